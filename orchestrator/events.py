@@ -1,0 +1,37 @@
+"""What the engine tells a display. Events are plain data, so displays stay out of the engine."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something the user should know, which does not stop the work."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A stage has done `done` of its `total` steps."""
+
+    stage: str
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
+class RoundDone:
+    """Round `round`, counted from 0, is in the model. `metrics` is by set, then by name."""
+
+    round: int
+    total: int
+    metrics: dict[str, dict[str, float | None]]
+
+
+Event = Notice | Progress | RoundDone
+Listener = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The listener of someone who does not care."""

@@ -1,0 +1,32 @@
+"""The array types, and the one way that kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+F32 = NDArray[np.float32]
+F64 = NDArray[np.float64]
+I32 = NDArray[np.int32]
+I64 = NDArray[np.int64]
+U8 = NDArray[np.uint8]
+U64 = NDArray[np.uint64]
+Mask = NDArray[np.bool_]
+Array = NDArray[Any]
+
+AddUp = Callable[[Array], Array]
+"""The elementwise sum of an array over all ranks."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile without fastmath, so that no operation is reordered or fused."""
+    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def alone(array: Array) -> Array:
+    """The AddUp of a single rank."""
+    return array

@@ -1,0 +1,107 @@
+"""exp, log and their relatives from + - * / alone.
+
+The C library and NumPy pick an implementation by the CPU's features, and those differ in the last
+bits. IEEE 754 fixes the result of the four basic operations, so these do not.
+"""
+
+import math
+
+import numpy as np
+
+from orchestrator.exact.arrays import F64, Array, kernel
+
+# ln 2 in two parts. The first has 32 significant bits, so multiples of it are exact.
+_LN2_HIGH = float.fromhex("0x1.62e42feep-1")
+_LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
+_LOG2_E = float.fromhex("0x1.71547652b82fep+0")
+_SQRT_2 = float.fromhex("0x1.6a09e667f3bcdp+0")
+_HALF_LOG_TAU = float.fromhex("0x1.d67f1c864beb5p-1")
+_ROUNDER = 1.5 * 2**52
+_EXP_SERIES = np.array([1 / math.factorial(power) for power in range(13, -1, -1)])
+_ATANH_SERIES = np.array([2 / power for power in range(23, 1, -2)])
+_MANTISSA = 2**52 - 1
+_ONE = 1023 << 52
+
+
+@kernel
+def _exp(values: F64) -> F64:
+    out = np.empty_like(values)
+    for at in range(values.size):
+        x = values[at]
+        x = -708.0 if x < -708.0 else x
+        x = 709.0 if x > 709.0 else x
+        shifted = x * _LOG2_E + _ROUNDER
+        doublings = shifted - _ROUNDER
+        rest = (x - doublings * _LN2_HIGH) - doublings * _LN2_LOW
+        series = 0.0
+        for term in range(14):  # a literal count lets the compiler unroll and vectorise
+            series = series * rest + _EXP_SERIES[term]
+        # The low bits of `shifted` hold the whole number of doublings.
+        bits = np.float64(shifted).view(np.int64)
+        out[at] = series * np.int64((bits + 1023) << 52).view(np.float64)
+    return out
+
+
+@kernel
+def _log(values: F64) -> F64:
+    out = np.empty_like(values)
+    for at in range(values.size):
+        x = values[at]
+        tiny = x < 1e-300
+        bits = np.float64(x * 2.0**100 if tiny else x).view(np.int64)
+        mantissa = np.int64((bits & _MANTISSA) | _ONE).view(np.float64)
+        high = mantissa > _SQRT_2
+        doublings = np.float64((bits >> 52) - 1023 + high - 100 * tiny)
+        excess = (mantissa * 0.5 if high else mantissa) - 1.0
+        ratio = excess / (2.0 + excess)
+        square = ratio * ratio
+        series = 0.0
+        for term in range(11):
+            series = series * square + _ATANH_SERIES[term]
+        small = excess - ratio * (excess - square * series)
+        result = doublings * _LN2_HIGH + (small + doublings * _LN2_LOW)
+        result = result if x < np.inf else x
+        out[at] = result if x > 0 else (-np.inf if x == 0 else np.nan)
+    return out
+
+
+def exp(values: Array) -> F64:
+    """e to the power of each value, which is first clipped to [-708, 709]."""
+    return _exp(_flat(values)).reshape(values.shape)
+
+
+def log(values: Array) -> F64:
+    return _log(_flat(values)).reshape(values.shape)
+
+
+def _flat(values: Array) -> F64:
+    return np.require(values, np.float64, "CW").ravel()
+
+
+def log1p(values: F64) -> F64:
+    """log(1 + x), which stays accurate where 1 + x rounds."""
+    rounded = 1 + values
+    result: F64 = log(rounded) + (values - (rounded - 1)) / rounded
+    return result
+
+
+def sigmoid(values: F64) -> F64:
+    return 1 / (1 + exp(-values))
+
+
+def x_log_x(values: F64) -> F64:
+    return values * log(np.where(values > 0, values, 1.0))
+
+
+def log_factorial(values: F64) -> F64:
+    """log(gamma(x + 1)) for x >= 0: Stirling's series at x + 13, brought down by recurrence."""
+    product = np.ones_like(values)
+    small = np.minimum(values, 12.0)
+    for step in range(1, 13):
+        product = product * (small + step)
+    x = np.where(values < 12, values + 13, values + 1)
+    square = 1 / (x * x)
+    tail = (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680))) / x
+    stirling = (x - 0.5) * log(x) - x + _HALF_LOG_TAU + tail
+    result: F64 = stirling - np.where(values < 12, log(product), 0.0)
+    return result

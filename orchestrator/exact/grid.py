@@ -1,0 +1,47 @@
+"""Rounding values to a grid on which every float64 partial sum is exact.
+
+If all values are multiples of a power of two, q, and their absolute values add up to at most
+2^53 q, then every sum of some of them is a float64. XGBoost adds gradients in float64, so on such
+a grid its histograms do not depend on the order of the rows or on who holds them.
+"""
+
+import math
+
+import numpy as np
+
+from orchestrator.exact.arrays import F32, I32, I64, AddUp, kernel
+
+EXPONENTS = 256
+
+
+@kernel
+def _count(bits: I32) -> I64:
+    counts = np.zeros(EXPONENTS, np.int64)
+    for word in bits:
+        counts[(word >> 23) & 255] += 1
+    return counts
+
+
+def count_exponents(values: F32) -> I64:
+    """How many values have each binary exponent. The last entry counts those not finite."""
+    return _count(np.require(values, np.float32, "CW").ravel().view(np.int32))
+
+
+def quantum(counts: I64) -> float:
+    """The spacing q for values with these exponents: sum(abs) <= 2^52 q.
+
+    That leaves 2^52 q for rounding, which adds at most q to each value.
+    """
+    # A value with the stored exponent e is below 2^(e - 126).
+    bound = sum(count << exponent for exponent, count in enumerate(counts[:-1].tolist()))
+    return math.ldexp(1.0, max((bound - 1).bit_length() - 126 - 52, -126))
+
+
+def snap(values: F32, spacing: float) -> F32:
+    """The nearest multiples of `spacing`. Each is still a float32."""
+    steps = np.rint(values.astype(np.float64) * (1 / spacing))
+    return (steps * spacing).astype(np.float32)
+
+
+def on_grid(values: F32, add_up: AddUp) -> F32:
+    return snap(values, quantum(add_up(count_exponents(values))))

@@ -1,0 +1,69 @@
+"""64-bit hashes for row keys and for every random choice that is made per row."""
+
+import numpy as np
+
+from orchestrator.exact.arrays import F32, I64, U8, U64, Mask, kernel
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_FIRST = np.uint64(0xBF58476D1CE4E5B9)
+_SECOND = np.uint64(0x94D049BB133111EB)
+
+# Each use of a row's identity gets its own stream, so the uses are independent of each other.
+SPLIT, BINS, SUBSAMPLE = 1, 2, 3
+
+
+@kernel
+def _absorb(state: np.uint64, word: np.uint64) -> np.uint64:
+    """SplitMix64's output function, applied to the state with a word folded in."""
+    mixed = (state ^ word) + _GOLDEN
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * _FIRST
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * _SECOND
+    return mixed ^ (mixed >> np.uint64(31))
+
+
+@kernel
+def _absorb_each(states: U64, words: U64) -> U64:
+    out = np.empty_like(states)
+    for at in range(states.size):
+        out[at] = _absorb(states[at], words[at])
+    return out
+
+
+def absorb(states: U64, words: U64) -> U64:
+    """Each state with its word folded in."""
+    return _absorb_each(np.require(states, np.uint64, "CW"), np.require(words, np.uint64, "CW"))
+
+
+def number_words(values: F32) -> U64:
+    return values.view(np.uint32).astype(np.uint64)
+
+
+@kernel
+def text_words(content: U8, offsets: I64) -> U64:
+    """A hash of each UTF-8 string: its length, then its bytes in little-endian words."""
+    out = np.empty(offsets.size - 1, np.uint64)
+    for at in range(out.size):
+        start, stop = offsets[at], offsets[at + 1]
+        state = _absorb(np.uint64(0), np.uint64(stop - start))
+        for first in range(start, stop, 8):
+            word = np.uint64(0)
+            for byte in range(min(8, stop - first)):
+                word |= np.uint64(content[first + byte]) << np.uint64(8 * byte)
+            state = _absorb(state, word)
+        out[at] = state
+    return out
+
+
+def draw(identities: U64, *stream: int) -> U64:
+    """A uniform word for each identity. `stream` is the purpose, then a seed and so on."""
+    salt = np.zeros(1, np.uint64)
+    for part in stream:
+        salt = absorb(salt, np.array([part % 2**64], np.uint64))
+    return absorb(identities, np.full(identities.size, salt[0]))
+
+
+def below(words: U64, share: float) -> Mask:
+    """Which of the uniform `words` fall in the lowest `share` of their range."""
+    if share >= 1:
+        return np.ones(words.size, np.bool_)
+    return words < np.uint64(int(share * 2.0**64))

@@ -1,0 +1,62 @@
+"""Sums with no rounding until the very end, so the order of the terms cannot matter.
+
+A tally is a fixed-point number wide enough for every float64, in base-2^32 digits held in int64.
+Tallies of different rows, threads or ranks combine by integer addition.
+"""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from orchestrator.exact.arrays import F64, I64, AddUp, Array, kernel
+
+_DIGITS = 68
+TALLY = _DIGITS + 1
+"""The length of a tally. Its last entry counts the terms that were not finite."""
+_LOW = 2**32 - 1
+_UNIT = 2**1074
+
+
+@kernel
+def _tally(bits: I64) -> I64:
+    digits = np.zeros(TALLY, np.int64)
+    for start in range(0, bits.size, 2**28):
+        for word in bits[start : start + 2**28]:
+            exponent = (word >> 52) & 2047
+            if exponent == 2047:
+                digits[_DIGITS] += 1
+                continue
+            mantissa = (word & (2**52 - 1)) | ((exponent > 0) << 52)
+            position = max(exponent - 1, 0)
+            digit, shift = position >> 5, position & 31
+            low, high = (mantissa & _LOW) << shift, (mantissa >> 32) << shift
+            sign = (word >> 63) | 1
+            digits[digit] += sign * (low & _LOW)
+            digits[digit + 1] += sign * ((low >> 32) + (high & _LOW))
+            digits[digit + 2] += sign * (high >> 32)
+        for digit in range(_DIGITS - 1):
+            digits[digit + 1] += digits[digit] >> 32
+            digits[digit] &= _LOW
+    return digits
+
+
+def tally(terms: Array) -> I64:
+    """The exact sum of `terms`. Up to 2^30 tallies can be added together."""
+    return _tally(np.require(terms, np.float64, "CW").ravel().view(np.int64))
+
+
+def value(digits: I64) -> float:
+    """A tally, correctly rounded. NaN if a term was not finite."""
+    if digits[_DIGITS]:
+        return math.nan
+    whole = sum(digit << 32 * at for at, digit in enumerate(digits[:_DIGITS].tolist()))
+    try:
+        return float(Fraction(whole, _UNIT))
+    except OverflowError:
+        return math.inf if whole > 0 else -math.inf
+
+
+def totals(terms: list[F64], add_up: AddUp) -> list[float]:
+    """The sum of each array over all ranks."""
+    return [value(digits) for digits in add_up(np.stack([tally(array) for array in terms]))]

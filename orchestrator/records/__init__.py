@@ -1,0 +1,1 @@
+"""The vocabulary: frozen records, parsed once at the edge."""

@@ -1,0 +1,88 @@
+"""What all records share: strict parsing, and one canonical JSON form to hash."""
+
+import hashlib
+import json
+from typing import Annotated, Any, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+
+from orchestrator.errors import InputError, quoted, suggest
+
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+"""A SHA-256 in hex. Only values of this shape ever become part of a path in a store."""
+
+Metrics = dict[str, dict[str, float | None]]
+"""Values by set, then by metric. None stands for undefined, such as the AUC of one class."""
+
+
+def canonical_json(value: Any) -> bytes:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def digest_of(value: Any) -> str:
+    return sha256(canonical_json(value))
+
+
+class Record(BaseModel):
+    """A field added after a release must default to None: then it changes no earlier hash."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
+
+    def plain(self) -> dict[str, Any]:
+        """The record as JSON values, without the fields that are None."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+    @classmethod
+    def parse(cls, value: Any, where: str) -> Self:
+        """Validate `value`, or raise an InputError that starts with `where`."""
+        try:
+            return cls.model_validate(value)
+        except ValidationError as error:
+            raise InputError(f"{where}: {_explain(cls, error)}") from None
+
+
+def _explain(record: type[BaseModel], error: ValidationError) -> str:
+    # A misspelt key also shows up as a missing one; the misspelling is the better clue.
+    problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    steps = [str(step) for step in problem["loc"]]
+    while len(steps) > 1 and _names_a_type(steps[-1]) and problem["type"] != "extra_forbidden":
+        steps.pop()
+    place = ".".join(steps)
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key {quoted(place)}.{suggest(steps[-1], _keys_at(record, steps[:-1]))}"
+    if problem["type"] == "missing":
+        return f"{place} is missing."
+    if problem["type"] == "value_error":
+        return (f"{place}: " if place else "") + f"{problem['ctx']['error']}."
+    wanted = problem["msg"].replace("Input should", "it should")
+    if problem["type"] == "model_type":
+        wanted = "it should be a mapping of keys to values"
+    return f"{place or 'the content'} is {quoted(problem['input'])}, but {wanted}."
+
+
+def _names_a_type(step: str) -> bool:
+    """Pydantic appends the member of a union that it tried to the place of an error."""
+    return "[" in step or step in ("str", "int", "float", "bool")
+
+
+def _keys_at(record: type[BaseModel], steps: list[str]) -> list[str]:
+    for step in steps:
+        if step in record.model_fields:
+            record = _record_in(record.model_fields[step].annotation) or record
+    return [field.alias or name for name, field in record.model_fields.items()]
+
+
+def _record_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_record_in, get_args(annotation))), None)

@@ -1,0 +1,218 @@
+"""The manifest: what was computed (the result), and by which invocation (the provenance)."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from orchestrator.errors import InputError
+from orchestrator.records.base import Digest, Metrics, Record, digest_of
+from orchestrator.records.recipe import Guarantee, Recipe
+from orchestrator.records.schema import ClassValue, Dataset
+from orchestrator.records.workflow import Count, Workflow
+
+FORMAT = 1
+ARITHMETIC = 1
+"""The version of our keys, bins, gradients and sums. A change adds a version beside this one."""
+
+Device = Literal["cpu", "cuda"]
+
+
+class Layout(Record):
+    ranks: Count
+    threads: Count
+
+
+class Inputs(Record):
+    """All that decides the model."""
+
+    dataset: Dataset
+    validation: Dataset | None = None
+    recipe: Recipe
+    guarantee: Guarantee
+    pinned: Layout | None = None
+    arithmetic: int
+    xgboost: str
+    device: Device
+
+    def _identity(self) -> dict[str, Any]:
+        datasets = {"dataset": self.dataset, "validation": self.validation}
+        ids = {name: dataset.id for name, dataset in datasets.items() if dataset}
+        return self.model_dump(mode="json", exclude_none=True, exclude=set(datasets)) | ids
+
+    @property
+    def run_id(self) -> str:
+        return digest_of(self._identity())
+
+    @property
+    def checkpoint_id(self) -> str:
+        """Runs that differ only in `rounds` take the same first rounds, so they share this."""
+        identity = self._identity()
+        del identity["recipe"]["rounds"]
+        return digest_of(identity)
+
+
+class Round(Record):
+    digest: Digest
+    """The model digest after this round."""
+    metrics: Metrics
+    largest_leaf: float | None = None
+    """By absolute value. Absent if a leaf is not finite."""
+
+
+class Repair(Record):
+    round: int
+    eta: float
+    """The learning rate that the round was retaken with."""
+    retakes: int
+    reason: str
+
+
+class Model(Record):
+    digest: Digest
+    sha256: Digest
+    """Of the file model.ubj."""
+    rounds: Count
+    classes: list[ClassValue] | None = None
+    base_score: list[float]
+    start_margin: list[float]
+    """What the booster derives from `base_score`."""
+
+
+class Result(Record):
+    """The same for every invocation that computes this run."""
+
+    run: Digest
+    inputs: Inputs
+    holdouts: dict[str, Dataset] = {}
+    bins: Digest
+    model: Model
+    rows: dict[str, int]
+    """By set."""
+    metrics: Metrics
+    """Of the saved model."""
+    history: Annotated[list[Round], Field(min_length=1)]
+    """Every round that was trained, also those past the best one."""
+    repairs: list[Repair]
+    flagged_rounds: list[int]
+    """Rounds whose largest leaf is far outside the run's usual size."""
+
+    @property
+    def datasets(self) -> list[Dataset]:
+        given = (self.inputs.dataset, self.inputs.validation, *self.holdouts.values())
+        return [dataset for dataset in given if dataset]
+
+
+class SourceFile(Record):
+    set: str
+    location: str
+    """A path, a URL without its secrets, or the kind of an in-memory table."""
+    sha256: Digest | None = None
+    rows: int
+    """Before the filter."""
+
+
+class Machine(Record):
+    host: str
+    platform: str
+    cpu: str
+    cores: int
+    memory: int
+    gpu: str | None = None
+    packages: dict[str, str]
+    xgboost_build: Digest
+    """A hash of XGBoost's build information."""
+
+
+class Rank(Record):
+    worker: str
+    machine: int
+    """An index into the provenance's machines."""
+    threads: int
+    rows: int
+
+
+class Restart(Record):
+    from_round: int
+    reason: str
+
+
+class Git(Record):
+    commit: str
+    dirty: bool
+
+
+class Provenance(Record):
+    """Belongs to one invocation, and has no part in the run id."""
+
+    user: str
+    started: str
+    finished: str
+    store: str
+    workflow: Workflow
+    sources: list[SourceFile]
+    machines: Annotated[list[Machine], Field(min_length=1)]
+    """The driver's first."""
+    ranks: list[Rank]
+    restarts: list[Restart] = []
+    resumed_from: int | None = None
+    computed_by: Digest | None = None
+    """For a cached result, the digest of the manifest that the computing invocation wrote."""
+    git: Git | None = None
+    tags: dict[str, str] = {}
+
+
+class Manifest(Record):
+    """The lineage of one model."""
+
+    format: Literal[1]
+    digest: Digest
+    """SHA-256 of the canonical JSON of the other three fields."""
+    result: Result
+    provenance: Provenance
+
+    @classmethod
+    def seal(cls, result: Result, provenance: Provenance) -> "Manifest":
+        body = {"format": FORMAT, "result": result.plain(), "provenance": provenance.plain()}
+        return cls(format=1, digest=digest_of(body), result=result, provenance=provenance)
+
+    @classmethod
+    def from_json(cls, content: bytes, where: str) -> "Manifest":
+        try:
+            value = json.loads(content, object_pairs_hook=_unique, parse_constant=_no_constant)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{where} is not a manifest: {error}.") from None
+        version = value.get("format") if isinstance(value, dict) else None
+        if not isinstance(version, int):
+            raise InputError(f"{where} is not a manifest: it has no format version.")
+        if version > FORMAT:
+            raise InputError(
+                f"{where} has format {version}, and this release reads up to {FORMAT}. "
+                "Upgrade orchestrator."
+            )
+        return cls.parse(value, where)
+
+    def to_json(self) -> bytes:
+        return json.dumps(self.plain(), indent=1, allow_nan=False).encode() + b"\n"
+
+    @property
+    def is_sealed(self) -> bool:
+        """Whether the content is still what the digest was computed from."""
+        return self.digest == Manifest.seal(self.result, self.provenance).digest
+
+
+def json_schema() -> dict[str, Any]:
+    """The JSON Schema of manifest.json."""
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return dialect | Manifest.model_json_schema(mode="serialization")
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    # With a repeated key, a reader could see one value while another was checked.
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return mapping
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")

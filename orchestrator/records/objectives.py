@@ -1,0 +1,125 @@
+"""Facts about XGBoost's objectives and metrics that hold before any data is read."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from orchestrator.errors import InputError, quoted, suggest
+
+Task = Literal["regression", "binary", "multiclass", "ranking", "survival"]
+LossName = Literal["squared", "logistic", "softmax", "poisson", "gamma", "tweedie", "huber"]
+LabelRange = Literal["any", "unit", "nonnegative", "positive", "above -1", "grade", "0 or 1"]
+
+
+@dataclass(frozen=True)
+class Objective:
+    task: Task
+    metric: str
+    """The default metric."""
+    labels: LabelRange = "any"
+    loss: LossName | None = None
+    """Our own implementation, where there is one. Without it a run is pinned."""
+    own: tuple[str, ...] = ()
+    """The parameters that only this objective, or a few, read."""
+
+    @property
+    def classifies(self) -> bool:
+        return self.task in ("binary", "multiclass")
+
+    @property
+    def log_link(self) -> bool:
+        return self.loss in ("poisson", "gamma", "tweedie")
+
+
+_SCALED = ("scale_pos_weight",)
+_RANKING = (
+    "lambdarank_pair_method",
+    "lambdarank_num_pair_per_sample",
+    "lambdarank_normalization",
+    "lambdarank_score_normalization",
+    "ndcg_exp_gain",
+)
+_AFT = ("aft_loss_distribution", "aft_loss_distribution_scale")
+
+OBJECTIVES = {
+    "reg:squarederror": Objective("regression", "rmse", "any", "squared", _SCALED),
+    "reg:logistic": Objective("regression", "rmse", "unit", "logistic", _SCALED),
+    "binary:logistic": Objective("binary", "logloss", "any", "logistic", _SCALED),
+    "binary:logitraw": Objective("binary", "logloss", "any", "logistic", _SCALED),
+    "multi:softprob": Objective("multiclass", "mlogloss", "any", "softmax"),
+    "multi:softmax": Objective("multiclass", "mlogloss", "any", "softmax"),
+    "count:poisson": Objective("regression", "poisson-nloglik", "nonnegative", "poisson"),
+    "reg:gamma": Objective("regression", "gamma-deviance", "positive", "gamma", _SCALED),
+    "reg:tweedie": Objective(
+        "regression", "tweedie-nloglik", "nonnegative", "tweedie", ("tweedie_variance_power",)
+    ),
+    "reg:pseudohubererror": Objective("regression", "mphe", "any", "huber", ("huber_slope",)),
+    "reg:squaredlogerror": Objective("regression", "rmsle", "above -1"),
+    "reg:absoluteerror": Objective("regression", "mae"),
+    "reg:quantileerror": Objective("regression", "quantile", own=("quantile_alpha",)),
+    "reg:expectileerror": Objective("regression", "expectile", own=("expectile_alpha",)),
+    "binary:hinge": Objective("binary", "error"),
+    "rank:ndcg": Objective("ranking", "ndcg", "nonnegative", own=_RANKING),
+    "rank:pairwise": Objective("ranking", "ndcg", "nonnegative", own=_RANKING),
+    "rank:map": Objective("ranking", "map", "0 or 1", own=_RANKING),
+    "survival:aft": Objective("survival", "aft-nloglik", "nonnegative", own=_AFT),
+    "survival:cox": Objective("survival", "cox-nloglik"),
+}
+
+_VALUE_METRICS = (
+    *("rmse", "rmsle", "mae", "mape", "mphe"),
+    *("poisson-nloglik", "gamma-deviance", "gamma-nloglik", "tweedie-nloglik"),
+)
+_BINARY_METRICS = ("logloss", "error", "auc", "aucpr")
+_MULTICLASS_METRICS = ("mlogloss", "merror", "auc", "aucpr")
+RANKING_METRICS = ("ndcg", "map", "pre")
+EXACT_METRICS = frozenset(_VALUE_METRICS + _BINARY_METRICS + _MULTICLASS_METRICS)
+_OWN_METRICS = {
+    "survival:aft": ("aft-nloglik", "interval-regression-accuracy"),
+    "survival:cox": ("cox-nloglik",),
+    "reg:quantileerror": ("quantile", *_VALUE_METRICS),
+    "reg:expectileerror": ("expectile", *_VALUE_METRICS),
+}
+_MAXIMISED = ("auc", "aucpr", "ams", "interval-regression-accuracy", *RANKING_METRICS)
+_ARGUMENTS = {
+    "error": r"(@(0?\.\d+|[01](\.0*)?))?",
+    "tweedie-nloglik": r"(@1(\.\d*)?)?",
+    "ams": r"@[\d]*\.?\d+",
+    **dict.fromkeys(RANKING_METRICS, r"(@[1-9]\d*)?-?"),
+}
+
+
+def label_range(params: Mapping[str, Any]) -> LabelRange:
+    objective = OBJECTIVES[params["objective"]]
+    graded = objective.task == "ranking" and objective.labels == "nonnegative"
+    return "grade" if graded and params.get("ndcg_exp_gain", True) else objective.labels
+
+
+def metric_family(name: str) -> str:
+    """`ndcg@5-` is of the family `ndcg`."""
+    return name.partition("@")[0].rstrip("-")
+
+
+def is_maximised(metric: str) -> bool:
+    return metric_family(metric) in _MAXIMISED
+
+
+def check_metric(name: str, objective: str) -> None:
+    """Refuse a metric that is unknown or that means nothing for `objective`."""
+    facts = OBJECTIVES[objective]
+    if objective in _OWN_METRICS:
+        fitting: tuple[str, ...] = _OWN_METRICS[objective]
+    elif facts.task == "multiclass":
+        fitting = _MULTICLASS_METRICS
+    elif facts.task == "binary" or facts.loss == "logistic":
+        fitting = (*_BINARY_METRICS, *_VALUE_METRICS, *RANKING_METRICS, "ams")
+    else:
+        fitting = (*_VALUE_METRICS, *RANKING_METRICS)
+        fitting += ("auc", "aucpr") if facts.task == "ranking" else ()
+    family = metric_family(name)
+    if family not in fitting:
+        hint = suggest(family, fitting) or f" It takes {', '.join(fitting)}."
+        raise InputError(f"params.eval_metric: {objective} has no metric {quoted(name)}.{hint}")
+    if not re.fullmatch(_ARGUMENTS.get(family, ""), name.removeprefix(family)):
+        raise InputError(f"params.eval_metric: what follows {family} in {quoted(name)} is wrong.")

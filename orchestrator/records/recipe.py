@@ -1,0 +1,215 @@
+"""The recipe: a workflow's settings with every alias and default resolved."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from orchestrator.errors import InputError, quoted, suggest
+from orchestrator.records.base import Record
+from orchestrator.records.objectives import (
+    EXACT_METRICS,
+    OBJECTIVES,
+    RANKING_METRICS,
+    Objective,
+    check_metric,
+    metric_family,
+)
+from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
+from orchestrator.records.schema import ClassValue, Schema
+from orchestrator.records.workflow import Count, Split, Workflow
+
+DEFAULT_ROUNDS = 100
+Guarantee = Literal["portable", "pinned"]
+
+
+class Recipe(Record):
+    params: dict[str, Any]
+    rounds: Count
+    early_stopping: Count | None = None
+    split: Split | None = None
+    positive: ClassValue | None = None
+    guard: Literal["repair", "stop", "off"]
+
+    @property
+    def objective(self) -> Objective:
+        return OBJECTIVES[self.params["objective"]]
+
+    @property
+    def metrics(self) -> list[str]:
+        """The last one decides early stopping."""
+        return list(self.params["eval_metric"])
+
+    @property
+    def uses_queries(self) -> bool:
+        ranked = any(metric_family(name) in RANKING_METRICS for name in self.metrics)
+        return ranked or self.objective.task == "ranking"
+
+    @property
+    def pinned_by(self) -> str | None:
+        """The setting that rules out the portable engine, if there is one."""
+        params = self.params
+        if self.objective.loss is None:
+            return f"objective={params['objective']}"
+        for name in ("booster", "tree_method", "multi_strategy"):
+            if params[name] != GENERAL[name].default:
+                return f"{name}={params[name]}"
+        if params["subsample"] < 1 and params["sampling_method"] != "uniform":
+            return f"sampling_method={params['sampling_method']}"
+        if params["subsample"] < 1 and params["num_parallel_tree"] > 1:
+            return f"num_parallel_tree={params['num_parallel_tree']} with subsample"
+        inexact = [name for name in self.metrics if metric_family(name) not in EXACT_METRICS]
+        return f"eval_metric={inexact[0]}" if inexact else None
+
+
+def resolve(
+    workflow: Workflow,
+    given: Mapping[str, Any],
+    schema: Schema,
+    classes: list[ClassValue] | None,
+    notify: Callable[[str], None],
+) -> tuple[Recipe, Guarantee]:
+    """The recipe and the guarantee. `given` is the normalised parameters, with the objective."""
+    recipe = Recipe(
+        params=resolve_params(given, schema, classes, notify),
+        rounds=_agreed("rounds", workflow.rounds, given) or DEFAULT_ROUNDS,
+        early_stopping=_agreed("early_stopping", workflow.early_stopping, given),
+        split=workflow.split,
+        positive=classes[-1] if classes else None,
+        guard=workflow.guard,
+    )
+    if recipe.early_stopping and workflow.validation is None:
+        raise InputError("early_stopping needs validation data. Add validation: {fraction: 0.2}.")
+    check_roles(recipe, schema)
+    cause = recipe.pinned_by
+    if cause and workflow.guarantee == "portable":
+        raise InputError(f"guarantee is portable, but {cause} needs pinned.")
+    if not cause and workflow.guarantee != "pinned":
+        if workflow.pinned:
+            notify("The run is portable, so its pinned section is not used.")
+        return recipe, "portable"
+    if workflow.guarantee == "auto":
+        notify(f"{cause} makes this run pinned: it replays on the same ranks and threads.")
+    guard = "stop" if recipe.guard == "repair" else recipe.guard
+    return recipe.model_copy(update={"guard": guard}), "pinned"
+
+
+def _agreed(key: str, value: int | None, given: Mapping[str, Any]) -> int | None:
+    pasted: int | None = given.get(key)
+    if value and pasted and value != pasted:
+        raise InputError(f"{key} is {value}, but params sets it to {pasted}. Keep one of them.")
+    return value or pasted
+
+
+def resolve_params(
+    given: Mapping[str, Any],
+    schema: Schema,
+    classes: list[ClassValue] | None,
+    notify: Callable[[str], None],
+) -> dict[str, Any]:
+    """Every parameter that can affect the model, and no other."""
+    name = given["objective"]
+    objective = OBJECTIVES[name]
+    dart = given.get("booster") == "dart" or given.get("rate_drop") or given.get("one_drop")
+    table = GENERAL | (DART if dart else {}) | {key: OF_OBJECTIVES[key] for key in objective.own}
+    for key, parameter in (DART | OF_OBJECTIVES).items():
+        if key not in table and given.get(key, parameter.default) != parameter.default:
+            notify(f"params.{key} has no effect with this objective and booster; it is ignored.")
+    params = {key: given.get(key, parameter.default) for key, parameter in table.items()}
+    if dart:
+        params["booster"] = "dart"
+    if objective.loss == "poisson":
+        params["max_delta_step"] = given.get("max_delta_step", 0.7)
+    if not params["max_depth"] and not params["max_leaves"]:
+        raise InputError("params.max_depth and params.max_leaves cannot both be 0.")
+    for key in ("quantile_alpha", "expectile_alpha"):
+        if key in params and (not params[key] or params[key] != sorted(set(params[key]))):
+            raise InputError(f"{name} needs params.{key}: a number, or an ascending list.")
+    features = [column.name for column in schema.features]
+    params["num_class"] = _class_count(params["num_class"], objective, classes)
+    params["base_score"] = _base_score(params)
+    params["eval_metric"] = resolve_metrics(params["eval_metric"] or [objective.metric], params)
+    params["monotone_constraints"] = _monotone(params["monotone_constraints"], schema)
+    params["interaction_constraints"] = [
+        sorted({_feature(member, features, "interaction_constraints") for member in members})
+        for members in params["interaction_constraints"] or []
+    ] or None
+    return {key: value for key, value in params.items() if value is not None}
+
+
+def resolve_metrics(names: list[str], params: Mapping[str, Any]) -> list[str]:
+    for name in names:
+        check_metric(name, params["objective"])
+    tweedie = f"tweedie-nloglik@{params.get('tweedie_variance_power', 1.5):g}"
+    spelled = [tweedie if name == "tweedie-nloglik" else name for name in names]
+    return list(dict.fromkeys(reversed(spelled)))[::-1]
+
+
+def _class_count(
+    given: int | None, objective: Objective, classes: list[ClassValue] | None
+) -> int | None:
+    count = len(classes or [])
+    if given and given != count and (given > 1 or objective.task == "multiclass"):
+        raise InputError(
+            f"params.num_class is {given}, but the objective and the labels give {count} "
+            "classes. Leave it out: it follows from the labels."
+        )
+    return count if objective.task == "multiclass" else None
+
+
+def _base_score(params: Mapping[str, Any]) -> list[float] | None:
+    scores: list[float] | None = params["base_score"]
+    if scores is None:
+        return None
+    name = params["objective"]
+    levels = params.get("quantile_alpha") or params.get("expectile_alpha") or [None]
+    outputs = params["num_class"] or len(levels)
+    if len(scores) not in (1, outputs):
+        raise InputError(f"params.base_score has {len(scores)} values; {name} has {outputs}.")
+    if name in ("binary:logistic", "reg:logistic") and not 0 < scores[0] < 1:
+        raise InputError(f"params.base_score should be between 0 and 1 for {name}.")
+    if (OBJECTIVES[name].log_link or name.startswith("survival")) and scores[0] <= 0:
+        raise InputError(f"params.base_score should be above 0 for {name}.")
+    return scores * outputs if len(scores) == 1 else scores
+
+
+def _monotone(given: list[int] | dict[str, int] | None, schema: Schema) -> list[int] | None:
+    names = [column.name for column in schema.features]
+    directions = [0] * len(names)
+    for member, direction in given.items() if isinstance(given, dict) else enumerate(given or []):
+        at = _feature(member, names, "monotone_constraints")
+        if direction and schema.features[at].kind == "category":
+            raise InputError(
+                f"params.monotone_constraints: {quoted(names[at])} is a category and has no order."
+            )
+        directions[at] = direction
+    return directions if any(directions) else None
+
+
+def _feature(member: int | str, names: list[str], parameter: str) -> int:
+    if isinstance(member, int):
+        if not 0 <= member < len(names):
+            raise InputError(f"params.{parameter} goes past the {len(names)} features.")
+        return member
+    if member not in names:
+        raise InputError(
+            f"params.{parameter}: there is no feature {quoted(member)}.{suggest(member, names)}"
+        )
+    return names.index(member)
+
+
+def check_roles(recipe: Recipe, schema: Schema) -> None:
+    """Refuse column roles that the objective and metrics cannot use, or cannot do without."""
+    name, objective = recipe.params["objective"], recipe.objective
+    roles = {column.role for column in schema.columns}
+    several_outputs = objective.task == "multiclass" or any(
+        len(recipe.params.get(key, [])) > 1 for key in ("quantile_alpha", "expectile_alpha")
+    )
+    if "exposure" in roles and not objective.log_link:
+        raise InputError(
+            f"data.exposure needs a log link (count:poisson, reg:gamma, reg:tweedie), not {name}."
+        )
+    if "base_margin" in roles and several_outputs:
+        raise InputError(f"data.base_margin is one column, but {name} has several outputs.")
+    if recipe.uses_queries and "group" not in roles:
+        raise InputError("Ranking needs the column that tells the queries apart: set data.group.")
+    if recipe.uses_queries and "weight" in roles:
+        raise InputError("data.weight cannot be used for ranking: xgboost.dask has no such weights.")

@@ -1,0 +1,195 @@
+"""The workflow: what to train, on which data. Where it runs is not part of it."""
+
+import os
+from collections.abc import Callable
+from datetime import date
+from typing import Annotated, Any, Literal, Self
+
+import fsspec
+from pydantic import BeforeValidator, Field, model_validator
+from ruamel.yaml import YAML
+
+from orchestrator.errors import quoted
+from orchestrator.records.base import Digest, Record
+from orchestrator.records.locations import Location, absolute
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _builtin(value: Any) -> Any:
+    """Dates, paths and NumPy values as what YAML and JSON can hold."""
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, dict):
+        return {key: _builtin(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_builtin(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(_builtin, value), key=repr)
+    return _builtin(value.tolist()) if hasattr(value, "tolist") else value
+
+
+def _name(value: Any) -> Any:
+    """YAML reads a column called 2013 as a number."""
+    return str(value) if type(value) is int else value
+
+
+def _alternatives(value: Any) -> Any:
+    """Like pyarrow, take one list of conditions as well as a list of such lists."""
+    match _builtin(value):
+        case [[str() | int(), str(), _], *_] as conditions:
+            return [conditions]
+        case [[list(), *_], *_] | [] as alternatives:
+            return alternatives
+    raise ValueError("it should be a list of [column, operator, value] conditions")
+
+
+Name = Annotated[str, BeforeValidator(_name)]
+Names = Annotated[list[Name], BeforeValidator(lambda value: _listed(_builtin(value)))]
+Scalar = Annotated[bool | int | float | str, BeforeValidator(_builtin)]
+Operator = Literal["=", "==", "!=", "<", "<=", ">", ">=", "in", "not in"]
+Condition = tuple[Name, Operator, Scalar | list[Scalar] | None]
+Filter = Annotated[list[list[Condition]], BeforeValidator(_alternatives)]
+Count = Annotated[int, BeforeValidator(_builtin), Field(ge=1, strict=True)]
+
+
+class Reading(Record):
+    """How to read files."""
+
+    format: Literal["parquet", "csv"] | None = None
+    columns: Names | None = None
+    missing: Annotated[list[Scalar], BeforeValidator(_listed)] | None = None
+    separator: Annotated[str, Field(min_length=1, max_length=4)] | None = None
+    decimal: Literal[".", ","] | None = None
+    skip_rows: Annotated[int, Field(ge=0)] | None = None
+    encoding: str | None = None
+
+
+class Source(Reading):
+    """Rows, from files or from a dataset that is already in the store."""
+
+    path: Names | None = None
+    dataset: Digest | None = None
+    filter: Filter | None = None
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if self.path is not None and self.dataset is not None:
+            raise ValueError("give path or dataset, not both")
+        return self
+
+    def like(self, other: "Source") -> "Source":
+        """This source, with the reading options and filter of `other` where it has none."""
+        options = [*Reading.model_fields, "filter"]
+        inherited = {name: getattr(other, name) for name in options}
+        own = {name: getattr(self, name) for name in Source.model_fields}
+        return Source(**inherited | {name: v for name, v in own.items() if v is not None})
+
+
+class Data(Source):
+    """The training table, and the role of each column."""
+
+    label: Name | tuple[Name, Name]
+    features: Names | None = None
+    drop: Names | None = None
+    categorical: Names | None = None
+    id: Names | None = None
+    keep: Names | None = None
+    weight: Name | None = None
+    base_margin: Name | None = None
+    exposure: Name | None = None
+    group: Name | None = None
+    partition_by: Name | None = None
+    positive: Scalar | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.label] if isinstance(self.label, str) else list(self.label)
+
+
+class Split(Record):
+    """Which rows of the training table are set aside for validation."""
+
+    fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
+    by: Name | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    column: Name | None = None
+    start: Scalar | None = Field(None, alias="from")
+
+
+class Validation(Split, Source):
+    """A split of the training table, or a table of its own."""
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        given = set(self.plain())
+        if "fraction" in given:
+            form, allowed = "fraction", {"fraction", "by", "seed"}
+        elif given & {"column", "from"}:
+            form, allowed = "column and from", {"column", "from"}
+            if not allowed <= given:
+                raise ValueError("column and from go together")
+        else:
+            form, allowed = "path", set(Source.model_fields)
+        if stray := sorted(given - allowed):
+            raise ValueError(f"{stray[0]} does not go with the {form} form")
+        return self
+
+    @property
+    def split(self) -> Split | None:
+        if self.fraction is not None:
+            return Split(fraction=self.fraction, by=self.by, seed=self.seed or 0)
+        return None if self.column is None else Split(column=self.column, start=self.start)
+
+
+class Pin(Record):
+    """The layout that a pinned run is exact on."""
+
+    ranks: Count | None = None
+    threads: Count | None = None
+
+
+class Workflow(Record):
+    """A training run, as a workflow file describes it."""
+
+    data: Data
+    validation: Validation | None = None
+    holdouts: dict[Name, Source] | None = None
+    params: Annotated[dict[str, Any], BeforeValidator(lambda value: _builtin(value or {}))] = {}
+    rounds: Count | None = None
+    early_stopping: Count | None = None
+    guarantee: Literal["auto", "portable", "pinned"] = "auto"
+    pinned: Pin | None = None
+    guard: Literal["repair", "stop", "off"] = "repair"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in ("train", "validation"):
+            if name in (self.holdouts or {}):
+                raise ValueError(f"a holdout cannot be called {quoted(name)}")
+        if self.pinned and self.guarantee == "portable":
+            raise ValueError("a portable run has no pinned layout; remove one of the two")
+        return self
+
+    @property
+    def split(self) -> Split | None:
+        return self.validation.split if self.validation else None
+
+    def with_paths(self, change: Callable[[str], str]) -> "Workflow":
+        """This workflow with every data path changed."""
+        plain = self.plain()
+        for source in (plain["data"], plain.get("validation"), *plain.get("holdouts", {}).values()):
+            if source and "path" in source:
+                source["path"] = [change(path) for path in source["path"]]
+        return Workflow.model_validate(plain)
+
+    def save(self, path: Location) -> None:
+        """Write this workflow as a YAML file that `train` accepts."""
+        yaml = YAML(typ="safe", pure=True)
+        yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+        with fsspec.open(absolute(path), "wt", encoding="utf-8") as file:
+            yaml.dump(self.plain(), file)

@@ -1,0 +1,75 @@
+"""Reading workflow files, and the KEY=VALUE settings that override them."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+import fsspec
+from ruamel.yaml import YAML, YAMLError
+
+from orchestrator.errors import InputError, first_line, quoted
+from orchestrator.records.locations import Location, absolute, parent, public
+from orchestrator.records.workflow import Workflow
+
+
+def load_workflow(path: Location, settings: Mapping[str, Any] | None = None) -> Workflow:
+    """Read a workflow. Its paths are relative to its file; those in `settings` are not."""
+    location = absolute(path)
+    where = public(location)
+    try:
+        with fsspec.open(location, "rb", expand=False) as file:
+            content = _yaml(file.read(), where)
+    except OSError as error:
+        raise InputError(f"{where}: cannot read the workflow: {error.strerror}.") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{where}: a workflow is a YAML mapping with at least a data key.")
+    holdouts = content.get("holdouts")
+    others = holdouts.values() if isinstance(holdouts, dict) else ()
+    for source in (content.get("data"), content.get("validation"), *others):
+        if isinstance(source, dict) and (paths := source.get("path")):
+            source["path"] = [
+                absolute(entry, parent(location)) if isinstance(entry, str) else entry
+                for entry in (paths if isinstance(paths, list) else [paths])
+            ]
+    return Workflow.parse(overridden(content, settings or {}), where).with_paths(absolute)
+
+
+def overridden(content: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`content` with each dotted key of `settings`, such as `params.eta`, set."""
+    result = deepcopy(dict(content))
+    for key, value in settings.items():
+        *sections, last = key.split(".")
+        section = result
+        for name in sections:
+            if section.get(name) is None:
+                section[name] = {}
+            section = section[name]
+            if not isinstance(section, dict):
+                raise InputError(f"Cannot set {quoted(key)}: {quoted(name)} is not a section.")
+        section[last] = value
+        if last in ("path", "dataset") and value is not None:
+            section.pop("dataset" if last == "path" else "path", None)
+    return result
+
+
+def parse_settings(pairs: list[str], flag: str) -> dict[str, Any]:
+    """KEY=VALUE arguments. A value is YAML, except punctuation such as `,`, which is itself."""
+    settings = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not key or not equals:
+            raise InputError(f"{flag} takes KEY=VALUE, not {quoted(pair)}.")
+        literal = (len(value) == 1 and not value.isdigit()) or value.startswith("*")
+        settings[key.strip()] = value if literal else _yaml(value, f"{flag} {quoted(pair)}")
+    return settings
+
+
+def _yaml(text: str | bytes, where: str) -> Any:
+    # YAML 1.2: `off` and `yes` are text, 1e-3 is a number, and a repeated key is an error.
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or first_line(error)
+        raise InputError(f"{where}{line}: not valid YAML: {problem}.") from None

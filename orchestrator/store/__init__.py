@@ -1,0 +1,1 @@
+"""Chunks, datasets, checkpoints and results, in a folder or a bucket."""

@@ -1,0 +1,174 @@
+"""A chunk: rows in canonical order, as a zarr group named by the hash of its decoded content."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import zarr
+from zarr.buffer import cpu
+from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.storage import MemoryStore
+
+from orchestrator.errors import DamagedError
+from orchestrator.exact import hashing
+from orchestrator.exact.arrays import F32, U64, Array
+from orchestrator.records.schema import ChunkRef, Schema
+from orchestrator.store.folder import Folder
+from orchestrator.tables.categories import factorise, utf8_buffers
+
+_ROOT = "zarr.json"
+
+
+@dataclass(frozen=True)
+class Chunk:
+    key: U64
+    occurrence: U64
+    features: F32
+    """Rows by features. A category is its code, and NaN is missing."""
+    others: dict[int, Array]
+    """By position in the schema: float32 values, or int32 codes with -1 for missing."""
+    vocabularies: dict[int, pa.Array]
+    """By position in the schema: the sorted texts that occur in this chunk."""
+
+    @classmethod
+    def from_table(cls, table: pa.Table, key: U64, occurrence: U64, schema: Schema) -> "Chunk":
+        width = len(schema.features)
+        features = np.empty((width, table.num_rows), np.float32)
+        others, vocabularies = {}, {}
+        for at, column in enumerate(schema.columns):
+            values = table[str(at)].combine_chunks()
+            if column.is_text:
+                values, vocabularies[at] = factorise(values)
+            if at >= width:
+                others[at] = np.asarray(values)
+            else:
+                features[at] = np.where(values < 0, np.nan, values) if column.is_text else values
+        return cls(key, occurrence, np.ascontiguousarray(features.T), others, vocabularies)
+
+    @property
+    def identities(self) -> U64:
+        """One word for each row, which tells identical rows apart too."""
+        return hashing.absorb(self.key, self.occurrence)
+
+    def codes(self, at: int) -> Array:
+        """A text column as positions in its vocabulary, with -1 for missing."""
+        if at in self.others:
+            return self.others[at]
+        return np.nan_to_num(self.features[:, at], nan=-1).astype(np.int32)
+
+    def arrays(self) -> dict[str, Array]:
+        """What is stored and hashed. An array with no elements is left out."""
+        arrays: dict[str, Array] = {"key": self.key, "occurrence": self.occurrence}
+        arrays["features"] = self.features
+        for name, text in (("numbers", False), ("codes", True)):
+            if columns := [v for at, v in self.others.items() if (at in self.vocabularies) == text]:
+                arrays[name] = np.stack(columns)
+        if vocabularies := list(self.vocabularies.values()):
+            arrays["text"], arrays["text_offsets"] = utf8_buffers(pa.concat_arrays(vocabularies))
+            arrays["vocabulary_offsets"] = np.cumsum([0, *map(len, vocabularies)], dtype=np.int64)
+        return {name: array for name, array in arrays.items() if array.size}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], schema: Schema) -> "Chunk":
+        width = len(schema.features)
+        texts = [at for at, column in enumerate(schema.columns) if column.is_text]
+        numbers = [at for at, c in enumerate(schema.columns) if at >= width and not c.is_text]
+        others = dict(zip(numbers, arrays.get("numbers", ()), strict=True))
+        others |= zip([at for at in texts if at >= width], arrays.get("codes", ()), strict=True)
+        vocabularies = {}
+        if texts:
+            offsets, content = arrays["text_offsets"], arrays.get("text", b"")
+            words = pa.LargeStringArray.from_buffers(
+                len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(content)
+            )
+            words.validate(full=True)
+            bounds = arrays["vocabulary_offsets"]
+            for at, start, stop in zip(texts, bounds[:-1], bounds[1:], strict=True):
+                vocabularies[at] = words[start:stop]
+        features = arrays["features"].reshape(len(arrays["key"]), width)
+        return cls(arrays["key"], arrays["occurrence"], features, others, vocabularies)
+
+
+def content_id(arrays: Mapping[str, Array]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        array = np.ascontiguousarray(arrays[name], arrays[name].dtype.newbyteorder("<"))
+        digest.update(f"{name} {array.dtype.name} {','.join(map(str, array.shape))}\n".encode())
+        digest.update(array.data)
+    return digest.hexdigest()
+
+
+def write_chunk(store: Folder, chunk: Chunk) -> ChunkRef:
+    """Store the chunk, unless a sound copy is there. A damaged copy is replaced."""
+    arrays = chunk.arrays()
+    ref = ChunkRef(id=content_id(arrays), rows=len(chunk.key))
+    try:
+        _read_arrays(store, ref)
+    except DamagedError:
+        objects = _encode(arrays)
+        for name in sorted(objects, key=lambda name: name == _ROOT):  # the root makes it visible
+            store.write(f"chunks/{ref.id}/{name}", objects[name])
+    return ref
+
+
+def read_chunk(store: Folder, ref: ChunkRef, schema: Schema) -> Chunk:
+    """The chunk, checked against its id."""
+    arrays = _read_arrays(store, ref)
+    try:
+        chunk = Chunk.from_arrays(arrays, schema)
+    except (KeyError, ValueError):
+        raise DamagedError(f"Chunk {ref.id} in {store} does not fit its schema.") from None
+    if len(chunk.key) != ref.rows:
+        raise DamagedError(f"Chunk {ref.id} in {store} has {len(chunk.key)} rows, not {ref.rows}.")
+    return chunk
+
+
+def _encode(arrays: Mapping[str, Array]) -> dict[str, bytes]:
+    objects: dict[str, Any] = {}
+    group = zarr.create_group(MemoryStore(objects), attributes={"arrays": sorted(arrays)})
+    for name, array in arrays.items():
+        group.create_array(
+            name,
+            data=array,
+            chunks=array.shape,
+            chunk_key_encoding={"name": "default", "separator": "."},
+            # The checksum is verified first, so the decompressor never sees damaged bytes.
+            compressors=[BloscCodec(cname="lz4", shuffle="shuffle"), Crc32cCodec()],
+            config={"write_empty_chunks": True},
+        )
+    return {name: buffer.to_bytes() for name, buffer in objects.items()}
+
+
+def _read_arrays(store: Folder, ref: ChunkRef) -> dict[str, Array]:
+    objects: dict[str, Any] = {}
+    memory = MemoryStore(objects, read_only=True)
+
+    def fetch(name: str) -> None:
+        # zarr would read a missing object as fill values, so each is fetched by name.
+        content = store.read(f"chunks/{ref.id}/{name}")
+        if content is None:
+            raise FileNotFoundError(name)
+        objects[name] = cpu.Buffer.from_bytes(content)
+
+    arrays: dict[str, Array] = {}
+    try:
+        fetch(_ROOT)
+        names: Any = zarr.open_group(memory, mode="r", zarr_format=3).attrs["arrays"]
+        for name in names:
+            if not name.isidentifier():
+                raise ValueError(name)
+            fetch(f"{name}/{_ROOT}")
+            array = zarr.open_array(memory, path=name, mode="r", zarr_format=3)
+            fetch(f"{name}/c{'.0' * array.ndim}")
+            arrays[name] = np.asarray(array[...])
+    except FileNotFoundError as error:
+        problem = "is missing" if str(error) == _ROOT else f"is damaged: it lacks {error}"
+        raise DamagedError(f"Chunk {ref.id} in {store} {problem}.") from None
+    except (ValueError, TypeError, KeyError, AttributeError, RuntimeError):
+        arrays = {}
+    if content_id(arrays) != ref.id:
+        raise DamagedError(f"Chunk {ref.id} in {store} is damaged: it does not match its hash.")
+    return arrays

@@ -1,0 +1,105 @@
+"""A local folder or a bucket prefix, in which a file appears whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import IO
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from orchestrator.errors import OrchestratorError, StoreError, first_line
+from orchestrator.records.locations import join, public
+
+PARTIAL = ".partial"
+
+
+@dataclass(frozen=True)
+class Folder:
+    location: str
+    """Absolute, so that it means the same on every worker."""
+
+    def __str__(self) -> str:
+        return public(self.location)
+
+    @contextmanager
+    def _at(self, name: str, action: str) -> Iterator[tuple[fsspec.AbstractFileSystem, str]]:
+        try:
+            # A cached listing would miss what other workers have written.
+            system, root = fsspec.url_to_fs(self.location, use_listings_cache=False)
+            yield system, join(root, name).rstrip("/")
+        except (OrchestratorError, MemoryError):
+            raise
+        except Exception as error:  # every file system has its own errors
+            cause = getattr(error, "strerror", None) or first_line(error)
+            cause = cause.replace(self.location, str(self))
+            raise StoreError(f"Cannot {action} {join(str(self), name)}: {cause}.") from None
+
+    def read(self, name: str) -> bytes | None:
+        """The file's content, or None if there is no such file."""
+        with self._at(name, "read") as (system, path):
+            try:
+                return bytes(system.cat_file(path))
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[IO[bytes]]:
+        with self._at(name, "read") as (system, path), system.open(path, "rb") as file:
+            yield file
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[IO[bytes]]:
+        """A file that replaces `name` once the block has ended without an error."""
+        with self._at(name, "write") as (system, path):
+            if not isinstance(system, LocalFileSystem):
+                file = system.open(path, "wb", autocommit=False)
+                try:
+                    yield file
+                    file.close()
+                except BaseException:
+                    file.discard()
+                    raise
+                file.commit()
+                return
+            folder, leaf = os.path.split(path)
+            os.makedirs(folder, exist_ok=True)
+            partial = os.path.join(folder, f".{leaf}.{secrets.token_hex(8)}{PARTIAL}")
+            try:
+                with open(partial, "wb") as file:
+                    yield file
+                os.replace(partial, path)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.remove(partial)
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.create(name) as file:
+            file.write(content)
+
+    def exists(self, name: str = "") -> bool:
+        with self._at(name, "read") as (system, path):
+            return bool(system.exists(path))
+
+    def children(self, name: str) -> list[str]:
+        """The names directly inside the folder `name`, sorted, without unfinished files."""
+        with self._at(name, "list") as (system, path):
+            try:
+                found = system.ls(path, detail=False)
+            except FileNotFoundError:
+                return []
+            names = (entry.rstrip("/").rpartition("/")[2] for entry in found)
+            return sorted(name for name in names if not name.endswith(PARTIAL))
+
+    def size(self, name: str) -> int:
+        """The bytes in a file, or in all files under a folder."""
+        with self._at(name, "list") as (system, path), suppress(FileNotFoundError):
+            return sum(entry["size"] for entry in system.find(path, detail=True).values())
+        return 0
+
+    def remove(self, name: str) -> None:
+        """Remove a file, or a folder with all in it. It need not exist."""
+        with self._at(name, "remove") as (system, path), suppress(FileNotFoundError):
+            system.rm(path, recursive=True)

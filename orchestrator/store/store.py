@@ -1,0 +1,93 @@
+"""The store: datasets, bins, models and finished runs, each named by a hash."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+
+from orchestrator.errors import DamagedError, InputError
+from orchestrator.records.base import canonical_json, sha256
+from orchestrator.records.locations import Location, absolute
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.schema import Bins, Dataset
+from orchestrator.store.folder import Folder
+
+DEFAULT_STORE = ".orchestrator"
+FORMAT = 1
+MARKER = "store.json"
+
+
+@dataclass(frozen=True)
+class Store(Folder):
+    @classmethod
+    def at(cls, location: Location) -> "Store":
+        """A store to read. Nothing is written, and it need not exist."""
+        store = cls(absolute(location))
+        if (marker := store.read(MARKER)) is not None:
+            try:
+                newer = json.loads(marker)["format"] > FORMAT
+            except (ValueError, KeyError, TypeError):
+                raise DamagedError(f"{store}/{MARKER} is damaged.") from None
+            if newer:
+                raise InputError(f"The store {store} is from a later release. Upgrade orchestrator.")
+        return store
+
+    @classmethod
+    def prepare(cls, location: Location) -> "Store":
+        """A store to write to, which is created if need be."""
+        store = cls.at(location)
+        if not store.exists(MARKER):
+            store.write(MARKER, canonical_json({"format": FORMAT}))
+        return store
+
+    def put_dataset(self, dataset: Dataset) -> None:
+        self.write(f"datasets/{dataset.id}.json", canonical_json(dataset.plain()))
+
+    def dataset(self, id: str) -> Dataset:
+        content = self.read(f"datasets/{id}.json")
+        if content is None:
+            raise InputError(f"The store {self} has no dataset {id}.")
+        with suppress(ValueError):
+            dataset = Dataset.model_validate_json(content)
+            if dataset.id == id and dataset.matches_its_id:
+                return dataset
+        raise DamagedError(f"Dataset {id} in {self} is damaged: it does not match its hash.")
+
+    def put_bins(self, bins: Bins) -> None:
+        self.write(f"bins/{bins.id}.json", canonical_json(bins.plain()))
+
+    def bins(self, id: str) -> Bins:
+        return Bins.model_validate_json(self._checked(f"bins/{id}.json", id))
+
+    def model(self, file_sha256: str) -> bytes:
+        return self._checked(f"models/{file_sha256}.ubj", file_sha256)
+
+    def _checked(self, name: str, expected: str) -> bytes:
+        content = self.read(name)
+        if content is None:
+            raise DamagedError(f"{name} in {self} is missing.")
+        if sha256(content) != expected:
+            raise DamagedError(f"{name} in {self} is damaged: it does not match its hash.")
+        return content
+
+    def put_run(self, manifest: Manifest, model: bytes) -> None:
+        """Record one invocation. The manifest goes last: with it, the run is finished."""
+        self.write(f"models/{manifest.result.model.sha256}.ubj", model)
+        self.write(f"runs/{manifest.result.run}/{manifest.digest}.json", manifest.to_json())
+
+    def manifests(self, run: str) -> list[Manifest]:
+        """The sound manifests of a run, oldest first."""
+        found = []
+        for name in self.children(f"runs/{run}"):
+            with suppress(InputError):
+                manifest = Manifest.from_json(self.read(f"runs/{run}/{name}") or b"", name)
+                if manifest.is_sealed and manifest.result.run == run:
+                    found.append(manifest)
+        return sorted(found, key=lambda manifest: manifest.provenance.finished)
+
+    def finished(self, run: str) -> tuple[Manifest, bytes] | None:
+        """The manifest of the invocation that computed a run, and its model, if both are sound."""
+        for manifest in self.manifests(run):
+            if manifest.provenance.computed_by is None:
+                with suppress(DamagedError):
+                    return manifest, self.model(manifest.result.model.sha256)
+        return None

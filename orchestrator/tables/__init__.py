@@ -1,0 +1,1 @@
+"""Files and frames become encoded tables, for training and prediction alike."""

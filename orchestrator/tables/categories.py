@@ -1,0 +1,32 @@
+"""Categories are identified by their text. Codes are only positions in a sorted vocabulary."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orchestrator.exact.arrays import F32, I32, I64, U8
+from orchestrator.tables.cells import without_point_zero
+
+
+def factorise(text: pa.Array) -> tuple[I32, pa.Array]:
+    """Codes, with -1 for missing, and the vocabulary sorted by code point."""
+    vocabulary = pc.unique(text).drop_null().sort()
+    return pc.index_in(text, vocabulary).fill_null(-1).to_numpy(), vocabulary
+
+
+def recode(text: pa.Array, vocabulary: pa.Array) -> F32:
+    """Each text's position in `vocabulary`. NaN where it is missing or unseen."""
+    codes = pc.index_in(text, vocabulary)
+    if codes.null_count > text.null_count:
+        codes = pc.coalesce(codes, pc.index_in(without_point_zero(text), vocabulary))
+    return np.asarray(codes.to_numpy(zero_copy_only=False), np.float32)
+
+
+def utf8_buffers(text: pa.Array) -> tuple[U8, I64]:
+    """The bytes of all strings, and the n + 1 offsets that delimit them. Missing is empty."""
+    filled = text.cast(pa.large_string()).fill_null("")
+    if not len(filled):
+        return np.zeros(0, np.uint8), np.zeros(1, np.int64)
+    _, offsets, content = filled.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[filled.offset : filled.offset + len(filled) + 1]
+    return np.frombuffer(content, np.uint8)[bounds[0] : bounds[-1]].copy(), bounds - bounds[0]

@@ -1,0 +1,210 @@
+"""One column's values in canonical form: float32, or text."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orchestrator.errors import quoted
+from orchestrator.exact.arrays import F32, Mask
+from orchestrator.records.schema import Kind
+from orchestrator.records.workflow import Reading
+
+Spelling = Literal["number", "boolean", "time", "numeral", "date", "category"]
+"""What a cell of text looks like. A numeral or a date is in a spelling that we do not read."""
+
+USUALLY_MISSING = pa.array(
+    ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NaT", "null", "NULL", "None", "\\N"],
+    pa.large_string(),
+)
+"""Missing in a column of numbers, booleans or times. Among categories they are just text."""
+
+WHOLE = r"^-?\d+(\.0+)?$"
+_NUMBER = r"(?i)^[-+]?((\d+{point}?\d*|{point}\d+)(e[-+]?\d+)?|inf|infinity{grouped})$"
+_NUMBERS = {
+    None: _NUMBER.format(point=r"\.", grouped=""),
+    ".": _NUMBER.format(point=r"\.", grouped=r"|[1-9]\d{0,2}(,\d{3})+(\.\d+)?"),
+    ",": _NUMBER.format(point=",", grouped=r"|[1-9]\d{0,2}(\.\d{3})+(,\d+)?"),
+}
+_OTHER_SPELLINGS: dict[Spelling, str] = {
+    "boolean": r"(?i)^(true|false)$",
+    "time": r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?$",
+    "date": r"^(\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}[-/.]\d\d?[-/.]\d\d?)([T ].*)?$",
+    "numeral": (
+        r"^(=\")?['(]?[-+\x{2212}]?\p{Sc}?\pZ?-?[.,]?\p{Nd}[\p{Nd}.,'_\x{2019}\pZ]*"
+        r"([eE][-+]?\d+)?(%|\p{Sc}|USD|EUR|GBP|CHF)?[-)\"]?$"
+    ),
+}
+_NOUNS = {"number": "a number", "boolean": "true or false", "time": "an ISO 8601 date or time"}
+_DAY = 86_400_000_000
+
+
+class BadCell(Exception):
+    """The value at `index` cannot be used. The encoder adds the file, row and column."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(index, problem)
+        self.index, self.problem = index, problem
+
+
+def refuse(bad: Mask, values: pa.Array | F32, problem: str) -> None:
+    """Raise for the first bad cell. In `problem`, {} stands for its value."""
+    if bad.any():
+        index = int(bad.argmax())
+        value = values[index] if isinstance(values, np.ndarray) else values[index].as_py()
+        shown = quoted(value) if isinstance(value, str) else f"{value:g}"
+        raise BadCell(index, problem.format(shown))
+
+
+def mask_of(flags: pa.Array) -> Mask:
+    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False), np.bool_)
+
+
+def kind_of(type: pa.DataType) -> Kind | None:
+    """What a column of this Arrow type holds, or None if it cannot be used."""
+    types = pa.types
+    if types.is_dictionary(type):
+        return kind_of(type.value_type) and "category"
+    if types.is_integer(type) or types.is_floating(type) or types.is_decimal(type):
+        return "number"
+    if types.is_boolean(type):
+        return "boolean"
+    if types.is_timestamp(type) or types.is_date(type):
+        return "time"
+    return "category" if str(type).removeprefix("large_").startswith(("string", "binary")) else None
+
+
+def is_text(array: pa.Array) -> bool:
+    return bool(pa.types.is_large_string(array.type))
+
+
+def clean(column: pa.Array | pa.ChunkedArray, reading: Reading) -> pa.Array:
+    """One plain array, in which empty text and the values of `reading.missing` are null."""
+    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if array.null_count == len(array):
+        return pa.nulls(len(array), pa.large_string())
+    if pa.types.is_dictionary(array.type):
+        return clean(array.dictionary, reading).take(array.indices)
+    if pa.types.is_decimal(array.type):
+        array = array.cast(pa.string())  # from text, the nearest float is found
+        array = array.cast(pa.float64()) if "." in array.drop_null()[0].as_py() else array
+    if pa.types.is_float16(array.type):
+        array = array.cast(pa.float32())
+    if kind_of(array.type) == "category":
+        words = pa.array(["", *map(str, reading.missing or [])], pa.large_string())
+        return _without(_decoded(array), words)
+    return _without_numbers(array, reading)
+
+
+def _decoded(array: pa.Array) -> pa.Array:
+    try:
+        return array.cast(pa.large_string())
+    except pa.ArrowInvalid:
+        cells = [cell or b"" for cell in array.to_pylist()]
+        broken = (cell.decode(errors="ignore").encode() != cell for cell in cells)
+        raise BadCell(list(broken).index(True), "the bytes are not UTF-8 text") from None
+
+
+def _without(array: pa.Array, values: pa.Array) -> pa.Array:
+    return _blanked(array, pc.is_in(array, values))
+
+
+def _blanked(array: pa.Array, where: pa.Array) -> pa.Array:
+    return pc.if_else(where, pa.scalar(None, array.type), array) if where.true_count else array
+
+
+def _without_numbers(array: pa.Array, reading: Reading) -> pa.Array:
+    if not reading.missing or kind_of(array.type) != "number":
+        return array
+    codes = pd.to_numeric(pd.Series(list(map(str, reading.missing))), errors="coerce").dropna()
+    width = array.type if pa.types.is_floating(array.type) else pa.float64()
+    wanted = pa.array(codes, pa.float64()).cast(width, safe=False)
+    return _blanked(array, pc.is_in(array.cast(width, safe=False), wanted))
+
+
+def spellings(text: pa.Array, reading: Reading) -> dict[Spelling, Mask]:
+    """For each spelling, the cells that are in it. Missing cells are in none."""
+    left = mask_of(_without(text, USUALLY_MISSING).is_valid())
+    found: dict[Spelling, Mask] = {}
+    patterns: dict[Spelling, str] = {"number": _NUMBERS[reading.decimal], **_OTHER_SPELLINGS}
+    for spelling, pattern in patterns.items():
+        if left.any():
+            found[spelling] = left & mask_of(pc.match_substring_regex(text, pattern))
+            left = left & ~found[spelling]
+    return found | {"category": left}
+
+
+def parse(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
+    """A cleaned array as Arrow numbers, booleans or microseconds, according to `kind`."""
+    if kind == "category":
+        return array
+    if not is_text(array):
+        if (kind_of(array.type) == "time") != (kind == "time"):
+            first = int(mask_of(array.is_valid()).argmax())
+            raise BadCell(first, f"{quoted(array[first])} is not {_NOUNS[kind]}")
+        return _microseconds(array) if kind == "time" else array
+    text = _without(array, USUALLY_MISSING)
+    present = mask_of(text.is_valid())
+    problem = f"{{}} is not {_NOUNS[kind]}"
+    if kind == "time":
+        readable = pc.match_substring_regex(text, _OTHER_SPELLINGS["time"])
+        times = pd.to_datetime(text.to_pandas(), format="ISO8601", utc=True, errors="coerce")
+        refuse(present & (times.isna().to_numpy() | ~mask_of(readable)), text, problem)
+        return _microseconds(pa.array(times))
+    truth = pc.match_substring_regex(text, _OTHER_SPELLINGS["boolean"])
+    if truth.true_count:
+        digits = pc.equal(pc.utf8_lower(text), "true").cast(pa.int8()).cast(pa.large_string())
+        text = pc.if_else(truth, digits, text)
+    numeric = mask_of(pc.match_substring_regex(text, _NUMBERS[reading.decimal]))
+    refuse(present & ~numeric, text, problem)
+    if reading.decimal:
+        text = pc.replace_substring(text, "." if reading.decimal == "," else ",", "")
+        text = pc.replace_substring(text, ",", ".")
+    try:
+        numbers = text.cast(pa.int64())
+    except pa.ArrowInvalid:
+        numbers = text.cast(pa.float64())
+    numbers = _without_numbers(numbers, reading)
+    return numbers.cast(pa.bool_()) if kind == "boolean" and truth.true_count else numbers
+
+
+def _microseconds(times: pa.Array) -> pa.Array:
+    """A time with a zone counts in UTC. One without is taken as it stands."""
+    return times.cast(pa.timestamp("us"), safe=False)
+
+
+def as_float32(parsed: pa.Array, *, infinite: bool = False) -> F32:
+    """Numbers with one NaN and no negative zero. Times are days since 1970."""
+    if pa.types.is_timestamp(parsed.type):
+        parsed = pc.divide(parsed.cast(pa.int64()).cast(pa.float64(), safe=False), float(_DAY))
+    if parsed.type != pa.float32():
+        parsed = parsed.cast(pa.float64(), safe=False)
+    with np.errstate(over="ignore", invalid="ignore"):
+        values: F32 = parsed.to_numpy(zero_copy_only=False).astype(np.float32) + np.float32(0)
+    if not np.isfinite(values).all():
+        given = mask_of(pc.is_inf(parsed))
+        refuse(np.isinf(values) & ~given, parsed, "{} is too large for a 32-bit float")
+        if not infinite:
+            refuse(given, parsed, "{} is not finite. Mend it, or list it under data.missing")
+        values[np.isnan(values)] = np.nan
+    return values
+
+
+def as_text(parsed: pa.Array) -> pa.Array:
+    """Text that does not depend on the width of a number or on the unit of a time."""
+    if pa.types.is_floating(parsed.type):
+        parsed = _blanked(parsed, pc.is_nan(parsed))
+        whole = pc.and_(pc.equal(pc.floor(parsed), parsed), pc.less(pc.abs(parsed), 2.0**63))
+        digits = pc.if_else(whole, parsed, 0).cast(pa.int64(), safe=False)
+        return pc.if_else(whole, digits.cast(pa.large_string()), parsed.cast(pa.large_string()))
+    if kind_of(parsed.type) == "time":
+        text = _microseconds(parsed).cast(pa.large_string())
+        return pc.replace_substring_regex(text, r"( 00:00:00)?\.0+$", "")
+    return parsed.cast(pa.large_string())
+
+
+def without_point_zero(text: pa.Array) -> pa.Array:
+    """3.0 as 3: pandas writes whole numbers that way once their column has a missing value."""
+    return pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")

@@ -1,0 +1,132 @@
+"""The one encoder that training, scoring and prediction share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orchestrator.errors import InputError, quoted
+from orchestrator.exact.arrays import I64
+from orchestrator.records.schema import Column, Kind, Schema
+from orchestrator.records.workflow import Source
+from orchestrator.tables import cells, checks, filters
+from orchestrator.tables.cells import BadCell
+from orchestrator.tables.checks import LabelRule
+from orchestrator.tables.parts import Batch
+from orchestrator.tables.survey import Columns
+
+_NEVER_MISSING = ("label", "weight", "base_margin", "exposure", "group")
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Turns a batch into a table with one float32 or text column for each of the schema's."""
+
+    schema: Schema
+    source: Source
+    labels: LabelRule | None
+    filter_kinds: dict[str, Kind]
+    whole: frozenset[str]
+    """Columns of delimited text in which 3.0 is the category or id 3."""
+    ordered_by: str | None
+    """The column of an out-of-time split, where no value may be missing."""
+
+    @classmethod
+    def of(
+        cls,
+        schema: Schema,
+        source: Source,
+        columns: Columns,
+        labels: LabelRule | None = None,
+        *,
+        training: bool = False,
+        ordered_by: str | None = None,
+    ) -> "Encoder":
+        for column in schema.columns:
+            columns.require([column.name], f"the model's {column.role.replace('_', ' ')}")
+        filtered = [name for conditions in source.filter or [] for name, _, _ in conditions]
+        columns.require(filtered, "data.filter")
+        known = {column.name: column.kind for column in schema.only("feature", "label").columns}
+        kinds = {name: known.get(name) or columns.kind(name) for name in filtered}
+        whole = {c.name for c in schema.columns if training and columns.is_whole(c.name)}
+        return cls(schema, source, labels, kinds, frozenset(whole), ordered_by)
+
+    @property
+    def names(self) -> list[str]:
+        """The columns to read."""
+        return list(dict.fromkeys([*(c.name for c in self.schema.columns), *self.filter_kinds]))
+
+    def encode(self, batch: Batch) -> tuple[pa.Table, I64]:
+        """The rows that pass the filter, and where each is in its file."""
+        table = batch.table.select(self.names)
+        rows = np.arange(batch.first_row, batch.first_row + table.num_rows)
+
+        def parsed(name: str) -> tuple[pa.Array, Kind]:
+            with _located(batch, rows, name):
+                kind = self.filter_kinds[name]
+                return cells.parse(self._clean(batch, table[name], name), kind, self.source), kind
+
+        if self.source.filter:
+            kept = filters.passing(self.source.filter, parsed)
+            table, rows = table.filter(kept), rows[kept]
+        arrays: list[pa.Array] = []
+        for at, column in enumerate(self.schema.columns):
+            with _located(batch, rows, column.name):
+                values = self._clean(batch, table[column.name], column.name)
+                upper = column.role == "label" and self.schema.columns[at - 1].role == "label"
+                arrays.append(self._canonical(values, column, upper))
+                if upper:
+                    checks.check_bounds(arrays[-2].to_numpy(), arrays[-1].to_numpy())
+        return pa.table(arrays, [str(at) for at in range(len(arrays))]), rows
+
+    def _clean(self, batch: Batch, column: pa.ChunkedArray, name: str) -> pa.Array:
+        values = cells.clean(column, self.source)
+        whole = batch.part.format == "csv" and name in self.whole
+        return cells.without_point_zero(values) if whole else values
+
+    def _canonical(self, values: pa.Array, column: Column, upper: bool) -> pa.Array:
+        if column.is_text:
+            verbatim = column.kind == "number" and column.name in self.whole
+            parsed = values if verbatim else cells.parse(values, column.kind, self.source)
+            text = cells.as_text(parsed)
+            self._check_present(text, column)
+            if column.role == "label" and self.labels:
+                self._check_text_label(text, self.labels)
+            return text
+        parsed = cells.parse(values, column.kind, self.source)
+        self._check_present(parsed, column)
+        numbers = cells.as_float32(parsed, infinite=upper)
+        checks.check_role(numbers, column.role)
+        if column.role == "label" and self.labels:
+            self.labels.check(numbers)
+        return pa.array(numbers)
+
+    def _check_present(self, values: pa.Array, column: Column) -> None:
+        if column.role in _NEVER_MISSING or column.name == self.ordered_by:
+            missing = cells.mask_of(pc.is_null(values, nan_is_null=True))
+            if missing.any():
+                what = column.role.replace("_", " ") if column.role in _NEVER_MISSING else "value"
+                raise BadCell(
+                    int(missing.argmax()),
+                    f"the {what} is missing. Mend it, or leave such rows out with "
+                    f'data.filter: [[{quoted(column.name)}, "!=", null]]',
+                )
+
+    def _check_text_label(self, text: pa.Array, rule: LabelRule) -> None:
+        if self.source.missing is None and not rule.classes:
+            doubtful = cells.mask_of(pc.is_in(text, cells.USUALLY_MISSING))
+            problem = "the label {} looks missing. List it under data.missing, or set that to []"
+            cells.refuse(doubtful, text, problem + " if it is a class")
+        rule.check(text)
+
+
+@contextmanager
+def _located(batch: Batch, rows: I64, name: str) -> Iterator[None]:
+    try:
+        yield
+    except BadCell as error:
+        place = batch.part.place(int(rows[error.index]))
+        raise InputError(f"{place}, column {quoted(name)}: {error.problem}.") from None

@@ -1,0 +1,56 @@
+"""Reading Parquet."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from orchestrator.tables.parts import BATCH_CELLS, Batch, Part, check_distinct
+
+_PART_CELLS = 4 * BATCH_CELLS
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+
+def _reader(file: IO[bytes]) -> pq.ParquetFile:
+    # In nanoseconds, which is the default, a date such as 9999-12-31 silently wraps around.
+    return pq.ParquetFile(file, coerce_int96_timestamp_unit="us", page_checksum_verification=True)
+
+
+def describe(part: Part) -> tuple[dict[str, pa.DataType], int, list[Part]]:
+    """The column types (null where every value is), the row count, and parts of bounded size."""
+    with part.open() as file:
+        reader = _reader(file)
+        schema, metadata = reader.schema_arrow, reader.metadata
+    check_distinct(schema.names, part.name)
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    filled = {
+        column.path_in_schema
+        for group in groups
+        for column in map(group.column, range(group.num_columns))
+        if not (column.is_stats_set and column.statistics.null_count == group.num_rows)
+    }
+    types = {
+        field.name: field.type if field.name in filled or field.type.num_fields else pa.null()
+        for field in schema
+        if not _UNNAMED_INDEX.fullmatch(field.name)
+    }
+    parts: list[Part] = []
+    row = 0
+    for index, group in enumerate(groups):
+        if not parts or (row - parts[-1].first_row) * len(types) >= _PART_CELLS:
+            parts.append(replace(part, first_row=row))
+        parts[-1] = replace(parts[-1], row_groups=(*(parts[-1].row_groups or ()), index))
+        row += group.num_rows
+    return types, row, parts
+
+
+def batches(part: Part, names: Sequence[str]) -> Iterator[Batch]:
+    row = part.first_row
+    with part.open() as file:
+        size = max(BATCH_CELLS // len(names), 1)
+        for batch in _reader(file).iter_batches(size, part.row_groups, list(names)):
+            yield Batch(part, pa.Table.from_batches([batch]), row)
+            row += batch.num_rows

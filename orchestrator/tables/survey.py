@@ -1,0 +1,210 @@
+"""Deciding each column's kind from all parts of a source, never from the first alone."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import cast
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orchestrator.errors import InputError, quoted, suggest
+from orchestrator.records.schema import Kind
+from orchestrator.records.workflow import Reading
+from orchestrator.tables import cells, delimited, parquet
+from orchestrator.tables.cells import Spelling
+from orchestrator.tables.frames import type_problem
+from orchestrator.tables.parts import Batch, Part
+
+_PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
+_READ: tuple[Kind, ...] = ("number", "boolean", "time")
+_NOUNS = {"number": "a number", "boolean": "true or false", "time": "an ISO 8601 date"}
+
+
+@dataclass
+class Evidence:
+    """What has been seen of one column."""
+
+    types: dict[pa.DataType, str] = field(default_factory=dict)
+    """From Parquet and frames: each type, and the first part that has it."""
+    counts: Counter[Spelling] = field(default_factory=Counter)
+    """From delimited text: how many cells are in each spelling."""
+    examples: dict[Spelling, tuple[str, str]] = field(default_factory=dict)
+    """The place and the text of the first cell in each spelling."""
+    whole: bool = True
+    """Whether all those cells are whole numbers, such as 007 or 3.0."""
+    plain: bool = True
+    """Whether they all survive a round trip through int64."""
+
+    def add(self, other: "Evidence") -> None:
+        self.types = self.types | other.types | self.types
+        self.examples = self.examples | other.examples | self.examples
+        self.counts += other.counts
+        self.whole &= other.whole
+        self.plain &= other.plain
+
+
+@dataclass
+class Survey:
+    """What one file or in-memory part holds."""
+
+    part: Part
+    columns: dict[str, Evidence]
+    rows: int
+    pieces: list[Part]
+    """The part again, cut to a size that suits one task."""
+    sha256: str | None = None
+
+
+def read(part: Part, table: pa.Table | None, reading: Reading, names: list[str]) -> Iterator[Batch]:
+    """The rows of any part, with at least the columns `names`."""
+    if table is not None:
+        return iter([Batch(part, table, part.first_row)])
+    if part.format == "parquet":
+        return parquet.batches(part, names)
+    return delimited.batches(part, reading)
+
+
+def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
+    if table is not None:
+        types = {
+            name: column.type if column.null_count < len(column) else pa.null()
+            for name, column in zip(table.column_names, table.columns, strict=True)
+        }
+        return Survey(part, _typed(types, part), table.num_rows, [part])
+    with part.open() as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    if part.format == "parquet":
+        types, rows, pieces = parquet.describe(part)
+        return Survey(part, _typed(types, part), rows, pieces, digest)
+    found = Survey(part, {}, 0, [part], digest)
+    for batch in delimited.batches(part, reading):
+        found.rows += batch.table.num_rows
+        for name in batch.table.column_names:
+            found.columns.setdefault(name, Evidence()).add(_spelled(batch, name, reading))
+    return found
+
+
+def _typed(types: dict[str, pa.DataType], part: Part) -> dict[str, Evidence]:
+    return {
+        name: Evidence({} if pa.types.is_null(type) else {type: part.name})
+        for name, type in types.items()
+    }
+
+
+def _spelled(batch: Batch, name: str, reading: Reading) -> Evidence:
+    text = cells.clean(batch.table[name], reading)
+    distinct, counts = pc.value_counts(text).flatten()
+    evidence = Evidence()
+    for spelling, mask in cells.spellings(distinct, reading).items():
+        if mask.any():
+            values = distinct.filter(mask)
+            row = batch.first_row + pc.index(text, values[0]).as_py()
+            evidence.counts[spelling] = int(counts.to_numpy()[mask].sum())
+            evidence.examples[spelling] = (batch.part.place(row), values[0].as_py())
+            evidence.whole &= not pc.match_substring_regex(values, cells.WHOLE).false_count
+    evidence.plain = not pc.match_substring_regex(distinct, _PLAIN_INTEGER).false_count
+    return evidence
+
+
+class Columns:
+    """The columns of a whole source, in the order of its first part."""
+
+    def __init__(self, surveys: Sequence[Survey]) -> None:
+        self._surveys = [found for found in surveys if found.rows] or list(surveys[:1])
+        self.names = list(self._surveys[0].columns)
+        self._evidence: dict[str, Evidence] = {}
+        for found in self._surveys:
+            for name, evidence in found.columns.items():
+                self._evidence.setdefault(name, Evidence()).add(evidence)
+
+    @property
+    def later_names(self) -> list[str]:
+        """The columns that the first part lacks."""
+        return list(self._evidence)[len(self.names) :]
+
+    def has(self, name: str) -> bool:
+        return name in self._evidence
+
+    def require(self, names: Iterable[str], why: str) -> None:
+        """Check that every part has these columns, in a type that can be read."""
+        for name in names:
+            for found in self._surveys:
+                if name not in found.columns:
+                    raise InputError(_absent(name, why, found))
+            for type, where in self._evidence[name].types.items():
+                if cells.kind_of(type) is None:
+                    raise InputError(f"{where}: {type_problem(name, type)}. Convert it or drop it.")
+
+    def is_whole(self, name: str) -> bool:
+        return self._evidence[name].whole
+
+    def natural_type(self, name: str) -> pa.DataType:
+        """A type that holds the column's values in all parts unchanged."""
+        evidence = self._evidence[name]
+        types = {getattr(type, "value_type", type) for type in evidence.types}
+        if evidence.counts:
+            types.add(pa.int64() if evidence.plain else pa.large_string())
+        return types.pop() if len(types) == 1 else pa.large_string()
+
+    def kind(self, name: str, *, strict: bool = True) -> Kind:
+        """What the column holds. If that is unclear: an error, or text when not `strict`."""
+        evidence = self._evidence[name]
+        kinds = {cast(Kind, cells.kind_of(type)): where for type, where in evidence.types.items()}
+        if evidence.counts:
+            kind = _kind_of_text(name, evidence, strict)
+            kinds.setdefault(kind, (evidence.examples.get(kind) or _first(evidence))[0])
+        if set(kinds) <= {"number", "boolean"}:
+            return "boolean" if set(kinds) == {"boolean"} else "number"
+        if len(kinds) > 1 and strict:
+            (one, here), (other, there), *_ = kinds.items()
+            raise InputError(
+                f"Column {quoted(name)} is a {one} in {here} but a {other} in {there}. "
+                "Give it one type, or list it under data.categorical."
+            )
+        return next(iter(kinds)) if len(kinds) == 1 else "category"
+
+
+def _first(evidence: Evidence) -> tuple[str, str]:
+    return next(iter(evidence.examples.values()))
+
+
+def _kind_of_text(name: str, evidence: Evidence, strict: bool) -> Kind:
+    counts = evidence.counts
+    likeliest = max(_READ, key=counts.__getitem__)
+    if counts[likeliest] == counts.total():
+        return likeliest
+    if not strict or 2 * counts["category"] > counts.total():
+        return "category"
+    odd = max((spelling for spelling in counts if spelling != likeliest), key=counts.__getitem__)
+    place, cell = evidence.examples[odd]
+    if odd == "date":
+        problem, remedy = "is a date in an ambiguous spelling", "Write it as YYYY-MM-DD"
+    elif odd == "numeral":
+        problem = "is a number in a spelling that is not read"
+        remedy = 'Set data.decimal to the decimal mark ("," or ".") or write plain numbers'
+    else:
+        share = int(1000 * counts[likeliest] / counts.total()) / 10
+        problem = f"is not {_NOUNS[likeliest]}, though {share:g}% of the column is"
+        remedy = "Mend the cell, or add it to data.missing"
+    raise InputError(
+        f"{place}, column {quoted(name)}: {quoted(cell)} {problem}. "
+        f"{remedy}, or list the column under data.categorical."
+    )
+
+
+def _absent(name: str, why: str, found: Survey) -> str:
+    names = list(found.columns)
+    message = f"{found.part.name} has no column {quoted(name)} ({why})."
+    if found.part.format == "csv" and len(names) == 1:
+        return (
+            f"{message} It was read as the one column {quoted(names[0])}: set data.separator, "
+            "or data.skip_rows for lines above the table."
+        )
+    if hint := suggest(name, names):
+        return message + hint
+    message += f" It has {', '.join(map(quoted, names[:8]))}{', ...' * (len(names) > 8)}."
+    if found.part.format == "csv":
+        message += " If those are not its column names, set data.columns or data.skip_rows."
+    return message
