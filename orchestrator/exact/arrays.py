@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 F32 = NDArray[np.float32]
 F64 = NDArray[np.float64]
@@ -25,6 +25,11 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 def kernel(function: _Function) -> _Function:
     """Compile without fastmath, so that no operation is reordered or fused."""
     return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def flat(values: Array, dtype: DTypeLike) -> Array:
+    """Contiguous, writable and one-dimensional, so that a kernel is compiled only once."""
+    return np.require(values, dtype, ["C", "W"]).ravel()
 
 
 def alone(array: Array) -> Array:

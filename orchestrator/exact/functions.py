@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from orchestrator.exact.arrays import F64, Array, kernel
+from orchestrator.exact.arrays import F64, Array, flat, kernel
 
 # ln 2 in two parts. The first has 32 significant bits, so multiples of it are exact.
 _LN2_HIGH = float.fromhex("0x1.62e42feep-1")
@@ -67,19 +67,15 @@ def _log(values: F64) -> F64:
 
 def exp(values: Array) -> F64:
     """e to the power of each value, which is first clipped to [-708, 709]."""
-    return _exp(_flat(values)).reshape(values.shape)
+    return _exp(flat(values, np.float64)).reshape(values.shape)
 
 
 def log(values: Array) -> F64:
-    return _log(_flat(values)).reshape(values.shape)
-
-
-def _flat(values: Array) -> F64:
-    return np.require(values, np.float64, "CW").ravel()
+    return _log(flat(values, np.float64)).reshape(values.shape)
 
 
 def log1p(values: F64) -> F64:
-    """log(1 + x), which stays accurate where 1 + x rounds."""
+    """log(1 + x) for finite x > -1, which stays accurate where 1 + x rounds."""
     rounded = 1 + values
     result: F64 = log(rounded) + (values - (rounded - 1)) / rounded
     return result

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, I32, I64, AddUp, kernel
+from orchestrator.exact.arrays import F32, I32, I64, AddUp, flat, kernel
 
 EXPONENTS = 256
 
@@ -24,7 +24,7 @@ def _count(bits: I32) -> I64:
 
 def count_exponents(values: F32) -> I64:
     """How many values have each binary exponent. The last entry counts those not finite."""
-    return _count(np.require(values, np.float32, "CW").ravel().view(np.int32))
+    return _count(flat(values, np.float32).view(np.int32))
 
 
 def quantum(counts: I64) -> float:

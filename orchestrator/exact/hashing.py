@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, I64, U8, U64, Mask, kernel
+from orchestrator.exact.arrays import F32, I64, U8, U64, Mask, flat, kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST = np.uint64(0xBF58476D1CE4E5B9)
@@ -31,7 +31,9 @@ def _absorb_each(states: U64, words: U64) -> U64:
 
 def absorb(states: U64, words: U64) -> U64:
     """Each state with its word folded in."""
-    return _absorb_each(np.require(states, np.uint64, "CW"), np.require(words, np.uint64, "CW"))
+    if states.shape != words.shape:  # a kernel checks no bounds
+        raise ValueError(f"{states.shape} states cannot absorb {words.shape} words")
+    return _absorb_each(flat(states, np.uint64), flat(words, np.uint64))
 
 
 def number_words(values: F32) -> U64:

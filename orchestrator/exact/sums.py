@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from orchestrator.exact.arrays import F64, I64, AddUp, Array, kernel
+from orchestrator.exact.arrays import F64, I64, AddUp, Array, flat, kernel
 
 _DIGITS = 68
 TALLY = _DIGITS + 1
@@ -43,7 +43,7 @@ def _tally(bits: I64) -> I64:
 
 def tally(terms: Array) -> I64:
     """The exact sum of `terms`. Up to 2^30 tallies can be added together."""
-    return _tally(np.require(terms, np.float64, "CW").ravel().view(np.int64))
+    return _tally(flat(terms, np.float64).view(np.int64))
 
 
 def value(digits: I64) -> float:

@@ -1,0 +1,77 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from orchestrator.exact import order
+from orchestrator.exact.arrays import alone
+from orchestrator.exact.order import curve_areas, weighted_median
+from tests.exact.ranks import on_ranks
+
+floats = st.floats(width=32, allow_nan=False, allow_infinity=False)
+weighted = st.tuples(floats | st.sampled_from([-1.0, -0.0, 0.0, 1.0]), st.integers(0, 5))
+
+
+@given(st.lists(weighted, min_size=1).filter(lambda rows: any(w for _, w in rows)), st.data())
+def test_the_weighted_median_is_the_lower_median_of_the_repeated_values(rows, data):
+    repeated = sorted(value for value, weight in rows for _ in range(weight))
+    shares = np.split(np.array(rows, np.float32), [data.draw(st.integers(0, len(rows)))])
+    found = on_ranks(2, lambda rank, add_up: weighted_median(*shares[rank].T, add_up))
+    assert found == [repeated[(len(repeated) - 1) // 2]] * 2
+
+
+def scored_rows(decimals):
+    random = np.random.default_rng(decimals)
+    labels = random.random(3000) < 0.3
+    scores = (random.normal(size=3000) + labels).round(decimals)
+    weights = random.exponential(size=3000) * (random.random(3000) < 0.9)
+    return np.column_stack([scores, weights * labels, weights * ~labels]).astype(np.float32)
+
+
+@pytest.mark.parametrize("decimals", [0, 2, 7], ids=["many ties", "some ties", "no ties"])
+def test_the_areas_agree_with_scikit_learn(decimals):
+    scores, positive, negative = scored_rows(decimals).T
+    labels, weights = positive > 0, (positive + negative).astype(np.float64)
+    wanted = (
+        roc_auc_score(labels, scores, sample_weight=weights),
+        average_precision_score(labels, scores, sample_weight=weights),
+        weights[labels].sum(),
+    )
+    found = curve_areas(scores, positive, negative, alone, 0, 1)
+    assert found == pytest.approx(wanted, rel=1e-10)
+
+
+@pytest.mark.exactness
+@pytest.mark.parametrize("window", [100, 2**20])
+@pytest.mark.parametrize("cuts", [[1500], [0, 1, 700, 700]], ids=["halves", "with empty ranks"])
+@pytest.mark.parametrize("decimals", [1, 7])
+def test_the_areas_have_the_same_bits_on_any_ranks(decimals, cuts, window, monkeypatch):
+    monkeypatch.setattr(order, "_WINDOW", window)
+    rows = scored_rows(decimals)
+    shares = np.split(np.random.default_rng(1).permutation(rows), cuts)
+    ranks = len(shares)
+    found = on_ranks(ranks, lambda rank, add_up: curve_areas(*shares[rank].T, add_up, rank, ranks))
+    assert found == [curve_areas(*rows.T, alone, 0, 1)] * ranks
+
+
+def test_ranks_that_hold_one_class_each_still_give_the_area():
+    shares = np.array([[[0.9, 1, 0], [0.2, 1, 0]], [[0.5, 0, 1], [0.1, 0, 1]]], np.float32)
+    found = on_ranks(2, lambda rank, add_up: curve_areas(*shares[rank].T, add_up, rank, 2)[0])
+    assert found == [0.75, 0.75]
+
+
+def test_the_two_zeros_are_one_score():
+    rows = np.array([[0.0, 1, 0], [-0.0, 0, 1]], np.float32)
+    assert curve_areas(*rows.T, alone, 0, 1) == (0.5, 0.5, 1)
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+def test_without_positives_the_areas_are_undefined(rows):
+    ones = np.ones(rows, np.float32)
+    roc, precision, positives = curve_areas(ones, 0 * ones, ones, alone, 0, 1)
+    assert math.isnan(roc)
+    assert math.isnan(precision)
+    assert positives == 0
