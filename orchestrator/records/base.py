@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self, get_args
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from orchestrator.errors import InputError, quoted, suggest
+from orchestrator.records.locations import without_secrets
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 """A SHA-256 in hex. Only values of this shape ever become part of a path in a store."""
@@ -59,7 +60,7 @@ def _explain(record: type[BaseModel], error: ValidationError) -> str:
         steps.pop()
     place = ".".join(steps)
     if problem["type"] == "extra_forbidden":
-        return f"unknown key {quoted(place)}.{suggest(steps[-1], _keys_at(record, steps[:-1]))}"
+        return f"unknown key {quoted(place)}.{_hint(record, steps)}"
     if problem["type"] == "missing":
         return f"{place} is missing."
     if problem["type"] == "value_error":
@@ -67,7 +68,19 @@ def _explain(record: type[BaseModel], error: ValidationError) -> str:
     wanted = problem["msg"].replace("Input should", "it should")
     if problem["type"] == "model_type":
         wanted = "it should be a mapping of keys to values"
-    return f"{place or 'the content'} is {quoted(problem['input'])}, but {wanted}."
+    if problem["type"] == "bool_type" and problem["loc"][-1] == "bool":
+        wanted = "it should be text, a finite number, true or false"
+    given = quoted(without_secrets(str(problem["input"])))
+    return f"{place or 'the content'} is {given}, but {wanted}."
+
+
+def _hint(record: type[BaseModel], steps: list[str]) -> str:
+    *section, key = steps
+    known = _keys_at(record, section)
+    for name in known if not section else ():
+        if key in _keys_at(record, [name]):
+            return f" It belongs under {name}."
+    return suggest(key, known)
 
 
 def _names_a_type(step: str) -> bool:

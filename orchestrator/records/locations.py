@@ -1,10 +1,15 @@
 """Paths and URLs, as users write them and as we may repeat them."""
 
 import os
+import posixpath
 import re
-from urllib.parse import urlsplit, urlunsplit
 
 Location = str | os.PathLike[str]
+
+# A password is often pasted unescaped, with / ? # or @ in it. A port is not a password.
+_LOGIN = re.compile(r"^([^/]*://)([^/:\[?]*:(?!\d+[/?])[^@]*@)?([^/?]*@)?")
+_AZURE_CONTAINER = re.compile(r"(abfss?|wasbs?)://[a-z0-9-]+@")
+_QUERY = re.compile(r"\?[^/=]*=.*")
 
 
 def is_url(location: str) -> bool:
@@ -16,8 +21,10 @@ def absolute(location: Location, base: str = ".") -> str:
     text = os.fspath(location)
     if is_url(text):
         return text
-    if is_url(base):
-        return text if os.path.isabs(text) else join(base, text)
+    if is_url(base) and not os.path.isabs(text):
+        # A bucket takes . and .. for names.
+        protocol, mark, folder = base.rpartition("://")
+        return protocol + mark + posixpath.normpath(join(folder, text))
     return os.path.abspath(os.path.join(base, os.path.expanduser(text)))
 
 
@@ -33,11 +40,15 @@ def public(location: str) -> str:
     """`location` without the parts of a URL that can hold a password or a signed token."""
     if not is_url(location):
         return location
-    return "::".join(_without_secrets(link) for link in location.split("::"))
+    return "::".join(map(_public_link, re.split(r"::(?=[\w+.-]+://)", location)))
 
 
-def _without_secrets(url: str) -> str:
-    parts = urlsplit(url)
-    if "@" not in parts.netloc and "=" not in parts.query:
-        return url
-    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
+def _public_link(url: str) -> str:
+    if not _AZURE_CONTAINER.match(url):
+        url = _LOGIN.sub(r"\1", url)
+    return _QUERY.sub("", url)
+
+
+def without_secrets(message: str) -> str:
+    """`message` with each URL in it made public. Libraries quote URLs in their errors."""
+    return re.sub(r"""[a-zA-Z][\w+.-]+://[^\s'"]+""", lambda url: public(url[0]), message)

@@ -212,4 +212,6 @@ def check_roles(recipe: Recipe, schema: Schema) -> None:
     if recipe.uses_queries and "group" not in roles:
         raise InputError("Ranking needs the column that tells the queries apart: set data.group.")
     if recipe.uses_queries and "weight" in roles:
-        raise InputError("data.weight cannot be used for ranking: xgboost.dask has no such weights.")
+        raise InputError(
+            "data.weight cannot be used for ranking: xgboost.dask has no such weights."
+        )

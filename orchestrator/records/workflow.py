@@ -1,5 +1,6 @@
 """The workflow: what to train, on which data. Where it runs is not part of it."""
 
+import math
 import os
 from collections.abc import Callable
 from datetime import date
@@ -9,9 +10,9 @@ import fsspec
 from pydantic import BeforeValidator, Field, model_validator
 from ruamel.yaml import YAML
 
-from orchestrator.errors import quoted
+from orchestrator.errors import StoreError, first_line, quoted
 from orchestrator.records.base import Digest, Record
-from orchestrator.records.locations import Location, absolute
+from orchestrator.records.locations import Location, absolute, without_secrets
 
 
 def _listed(value: Any) -> Any:
@@ -35,7 +36,14 @@ def _builtin(value: Any) -> Any:
 
 def _name(value: Any) -> Any:
     """YAML reads a column called 2013 as a number."""
+    value = _builtin(value)
     return str(value) if type(value) is int else value
+
+
+def _markers(value: Any) -> Any:
+    """The values that mean missing. JSON has no infinity, and YAML reads null as no value."""
+    markers = ["null" if item is None else item for item in _listed(_builtin(value))]
+    return [str(m) if isinstance(m, float) and not math.isfinite(m) else m for m in markers]
 
 
 def _alternatives(value: Any) -> Any:
@@ -53,7 +61,9 @@ Names = Annotated[list[Name], BeforeValidator(lambda value: _listed(_builtin(val
 Scalar = Annotated[bool | int | float | str, BeforeValidator(_builtin)]
 Operator = Literal["=", "==", "!=", "<", "<=", ">", ">=", "in", "not in"]
 Condition = tuple[Name, Operator, Scalar | list[Scalar] | None]
-Filter = Annotated[list[list[Condition]], BeforeValidator(_alternatives)]
+Conditions = Annotated[list[Condition], Field(min_length=1)]
+Filter = Annotated[list[Conditions], BeforeValidator(_alternatives)]
+Params = Annotated[dict[str, Any], BeforeValidator(lambda value: _builtin(value or {}))]
 Count = Annotated[int, BeforeValidator(_builtin), Field(ge=1, strict=True)]
 
 
@@ -62,7 +72,7 @@ class Reading(Record):
 
     format: Literal["parquet", "csv"] | None = None
     columns: Names | None = None
-    missing: Annotated[list[Scalar], BeforeValidator(_listed)] | None = None
+    missing: Annotated[list[Scalar], BeforeValidator(_markers)] | None = None
     separator: Annotated[str, Field(min_length=1, max_length=4)] | None = None
     decimal: Literal[".", ","] | None = None
     skip_rows: Annotated[int, Field(ge=0)] | None = None
@@ -72,7 +82,7 @@ class Reading(Record):
 class Source(Reading):
     """Rows, from files or from a dataset that is already in the store."""
 
-    path: Names | None = None
+    path: Annotated[Names, Field(min_length=1)] | None = None
     dataset: Digest | None = None
     filter: Filter | None = None
 
@@ -159,7 +169,7 @@ class Workflow(Record):
     data: Data
     validation: Validation | None = None
     holdouts: dict[Name, Source] | None = None
-    params: Annotated[dict[str, Any], BeforeValidator(lambda value: _builtin(value or {}))] = {}
+    params: Params = Field(default={})
     rounds: Count | None = None
     early_stopping: Count | None = None
     guarantee: Literal["auto", "portable", "pinned"] = "auto"
@@ -191,5 +201,10 @@ class Workflow(Record):
         """Write this workflow as a YAML file that `train` accepts."""
         yaml = YAML(typ="safe", pure=True)
         yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-        with fsspec.open(absolute(path), "wt", encoding="utf-8") as file:
-            yaml.dump(self.plain(), file)
+        location = absolute(path)
+        try:
+            with fsspec.open(location, "wt", encoding="utf-8", expand=False) as file:
+                yaml.dump(self.plain(), file)
+        except OSError as error:
+            cause = error.strerror or first_line(error)
+            raise StoreError(without_secrets(f"Cannot write {location}: {cause}.")) from None

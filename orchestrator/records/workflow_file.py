@@ -5,10 +5,11 @@ from copy import deepcopy
 from typing import Any
 
 import fsspec
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from orchestrator.errors import InputError, first_line, quoted
-from orchestrator.records.locations import Location, absolute, parent, public
+from orchestrator.records.locations import Location, absolute, parent, public, without_secrets
 from orchestrator.records.workflow import Workflow
 
 
@@ -19,8 +20,11 @@ def load_workflow(path: Location, settings: Mapping[str, Any] | None = None) -> 
     try:
         with fsspec.open(location, "rb", expand=False) as file:
             content = _yaml(file.read(), where)
-    except OSError as error:
-        raise InputError(f"{where}: cannot read the workflow: {error.strerror}.") from None
+    except FileNotFoundError:
+        raise InputError(f"{where}: cannot read the workflow: no such file.") from None
+    except (OSError, ValueError, ImportError) as error:
+        cause = without_secrets(getattr(error, "strerror", None) or first_line(error))
+        raise InputError(f"{where}: cannot read the workflow: {cause}.") from None
     if not isinstance(content, dict):
         raise InputError(f"{where}: a workflow is a YAML mapping with at least a data key.")
     holdouts = content.get("holdouts")
