@@ -18,8 +18,15 @@ def recode(text: pa.Array, vocabulary: pa.Array) -> F32:
     """Each text's position in `vocabulary`. NaN where it is missing or unseen."""
     codes = pc.index_in(text, vocabulary)
     if codes.null_count > text.null_count:
-        codes = pc.coalesce(codes, pc.index_in(without_point_zero(text), vocabulary))
+        codes = pc.coalesce(codes, pc.index_in(_respelled(text), _respelled(vocabulary)))
     return np.asarray(codes.to_numpy(zero_copy_only=False), np.float32)
+
+
+def _respelled(text: pa.Array) -> pa.Array:
+    """What a text file writes as 3.0 and True, a typed table gives as 3 and true."""
+    lower = pc.utf8_lower(text)
+    truth = pc.is_in(lower, pa.array(["true", "false"]))
+    return pc.if_else(truth, lower, without_point_zero(text))
 
 
 def utf8_buffers(text: pa.Array) -> tuple[U8, I64]:

@@ -1,5 +1,6 @@
 """One column's values in canonical form: float32, or text."""
 
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
@@ -16,7 +17,10 @@ Spelling = Literal["number", "boolean", "time", "numeral", "date", "category"]
 """What a cell of text looks like. A numeral or a date is in a spelling that we do not read."""
 
 USUALLY_MISSING = pa.array(
-    ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NaT", "null", "NULL", "None", "\\N"],
+    [
+        *("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-NaN", "-nan", "NaT"),
+        *("null", "NULL", "None", "\\N"),
+    ],
     pa.large_string(),
 )
 """Missing in a column of numbers, booleans or times. Among categories they are just text."""
@@ -30,7 +34,7 @@ _NUMBERS = {
 }
 _OTHER_SPELLINGS: dict[Spelling, str] = {
     "boolean": r"(?i)^(true|false)$",
-    "time": r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?$",
+    "time": r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z| UTC|[-+]\d\d(:?\d\d)?)?)?$",
     "date": r"^(\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}[-/.]\d\d?[-/.]\d\d?)([T ].*)?$",
     "numeral": (
         r"^(=\")?['(]?[-+\x{2212}]?\p{Sc}?\pZ?-?[.,]?\p{Nd}[\p{Nd}.,'_\x{2019}\pZ]*"
@@ -54,7 +58,7 @@ def refuse(bad: Mask, values: pa.Array | F32, problem: str) -> None:
     if bad.any():
         index = int(bad.argmax())
         value = values[index] if isinstance(values, np.ndarray) else values[index].as_py()
-        shown = quoted(value) if isinstance(value, str) else f"{value:g}"
+        shown = quoted(value) if isinstance(value, str) else str(value).removesuffix(".0")
         raise BadCell(index, problem.format(shown))
 
 
@@ -88,14 +92,36 @@ def clean(column: pa.Array | pa.ChunkedArray, reading: Reading) -> pa.Array:
     if pa.types.is_dictionary(array.type):
         return clean(array.dictionary, reading).take(array.indices)
     if pa.types.is_decimal(array.type):
-        array = array.cast(pa.string())  # from text, the nearest float is found
-        array = array.cast(pa.float64()) if "." in array.drop_null()[0].as_py() else array
+        array = _undecimal(array)
     if pa.types.is_float16(array.type):
         array = array.cast(pa.float32())
+    words = pa.array(["", *map(str, reading.missing or [])], pa.large_string())
     if kind_of(array.type) == "category":
-        words = pa.array(["", *map(str, reading.missing or [])], pa.large_string())
         return _without(_decoded(array), words)
+    if kind_of(array.type) == "time" and reading.missing:
+        return _blanked(array, pc.is_in(as_text(array), words))
     return _without_numbers(array, reading)
+
+
+def _undecimal(array: pa.Array) -> pa.Array:
+    """Whole numbers as their digits, whatever the scale, since they may be ids. Else floats."""
+    text = pc.replace_substring_regex(without_point_zero(array.cast(pa.string())), "^0E.*", "0")
+    if pc.match_substring_regex(text, WHOLE).false_count:
+        return text.cast(pa.float64())  # from text, the nearest float is found
+    return text
+
+
+def without_views(table: pa.Table) -> pa.Table:
+    """Arrow cannot filter the text types that Polars exports."""
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    for at, type in enumerate(table.schema.types):
+        if pa.types.is_string_view(type) or pa.types.is_binary_view(type):
+            table = table.set_column(at, table.field(at).name, table[at].cast(plain[type]))
+    return table
+
+
+def without_usually_missing(array: pa.Array) -> pa.Array:
+    return _without(array, USUALLY_MISSING) if is_text(array) else array
 
 
 def _decoded(array: pa.Array) -> pa.Array:
@@ -126,7 +152,7 @@ def _without_numbers(array: pa.Array, reading: Reading) -> pa.Array:
 
 def spellings(text: pa.Array, reading: Reading) -> dict[Spelling, Mask]:
     """For each spelling, the cells that are in it. Missing cells are in none."""
-    left = mask_of(_without(text, USUALLY_MISSING).is_valid())
+    left = mask_of(without_usually_missing(text).is_valid())
     found: dict[Spelling, Mask] = {}
     patterns: dict[Spelling, str] = {"number": _NUMBERS[reading.decimal], **_OTHER_SPELLINGS}
     for spelling, pattern in patterns.items():
@@ -145,12 +171,15 @@ def parse(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
             first = int(mask_of(array.is_valid()).argmax())
             raise BadCell(first, f"{quoted(array[first])} is not {_NOUNS[kind]}")
         return _microseconds(array) if kind == "time" else array
-    text = _without(array, USUALLY_MISSING)
+    text = without_usually_missing(array)
     present = mask_of(text.is_valid())
     problem = f"{{}} is not {_NOUNS[kind]}"
     if kind == "time":
         readable = pc.match_substring_regex(text, _OTHER_SPELLINGS["time"])
-        times = pd.to_datetime(text.to_pandas(), format="ISO8601", utc=True, errors="coerce")
+        # One cell with nanoseconds would limit its whole batch to the years 1678 to 2261.
+        short = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
+        short = pc.replace_substring(short, " UTC", "Z")
+        times = pd.to_datetime(short.to_pandas(), format="ISO8601", utc=True, errors="coerce")
         refuse(present & (times.isna().to_numpy() | ~mask_of(readable)), text, problem)
         return _microseconds(pa.array(times))
     truth = pc.match_substring_regex(text, _OTHER_SPELLINGS["boolean"])
@@ -162,12 +191,18 @@ def parse(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
     if reading.decimal:
         text = pc.replace_substring(text, "." if reading.decimal == "," else ",", "")
         text = pc.replace_substring(text, ",", ".")
-    try:
-        numbers = text.cast(pa.int64())
-    except pa.ArrowInvalid:
-        numbers = text.cast(pa.float64())
-    numbers = _without_numbers(numbers, reading)
+    numbers = _without_numbers(_numbers(text), reading)
     return numbers.cast(pa.bool_()) if kind == "boolean" and truth.true_count else numbers
+
+
+def _numbers(text: pa.Array) -> pa.Array:
+    """Integers where all cells are, so that large ones stay apart."""
+    for type in (pa.int64(), pa.uint64()):
+        # A cast goes on past a cell that fails, slowly, so a few cells are tried first.
+        with suppress(pa.ArrowInvalid):
+            text[:100].cast(type)
+            return text.cast(type)
+    return text.cast(pa.float64())
 
 
 def _microseconds(times: pa.Array) -> pa.Array:

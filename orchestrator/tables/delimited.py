@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
+from fsspec.utils import infer_compression
 
 from orchestrator.errors import InputError, first_line
 from orchestrator.records.workflow import Reading
@@ -31,16 +32,21 @@ def batches(part: Part, reading: Reading) -> Iterator[Batch]:
             columns = [column[1:] for column in columns]
         if len(names) != len(columns):
             raise InputError(
-                f"{part.name} has {len(columns)} columns, but data.columns names {len(names)}."
+                f"{part.name} has {len(columns)} columns, but data.columns names {len(names)}. "
+                "Mend the list, or set data.separator."
             )
-        check_distinct([name for name in names if name], part.name)
+        remedy = "Rename them, or set data.columns if the file has no header"
+        check_distinct([name for name in names if name], part.name, remedy)
         table = pa.table({name: cells for name, cells in zip(names, columns, strict=True) if name})
         yield Batch(part, table, row)
         row += table.num_rows
 
 
 def _cells(part: Part, reading: Reading) -> Iterator[list[pa.Array]]:
-    with TemporaryDirectory(prefix="orchestrator-") as folder, duckdb.connect(config=_OFFLINE) as db:
+    with (
+        TemporaryDirectory(prefix="orchestrator-") as folder,
+        duckdb.connect(config=_OFFLINE) as db,
+    ):
         plain = str(Path(folder, "rows.txt"))
         if not _copy_as_utf8(part, reading, plain):
             return
@@ -61,7 +67,7 @@ def _copy_as_utf8(part: Part, reading: Reading, target: str) -> bool:
     anything = False
     with (
         open(target, "w", encoding="utf-8", newline="") as copy,
-        part.open("rt", compression="infer", encoding=encoding) as source,
+        part.open("rt", compression=infer_compression(part.name), encoding=encoding) as source,
     ):
         for line in islice(source, reading.skip_rows, None):
             blank = line.isspace()
@@ -97,6 +103,8 @@ def _explain(error: Exception, part: Part, reading: Reading) -> str:
         )
     if "unterminated quote" in text:
         return f"{place}: a quote is not closed, or is followed by other text."
+    if "Error when sniffing" in text:
+        return f"{place} cannot be split into cells. Look for a quote that is not closed."
     if size := re.search(r"Maximum line size of (\d+)", text):
         return f"{place}: the line is longer than {int(size[1]):,} bytes."
     cause = re.sub(r' ?"[^"]*rows\.txt"', "", first_line(error))

@@ -1,5 +1,6 @@
 """The one encoder that training, scoring and prediction share."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -50,8 +51,13 @@ class Encoder:
         filtered = [name for conditions in source.filter or [] for name, _, _ in conditions]
         columns.require(filtered, "data.filter")
         known = {column.name: column.kind for column in schema.only("feature", "label").columns}
-        kinds = {name: known.get(name) or columns.kind(name) for name in filtered}
-        whole = {c.name for c in schema.columns if training and columns.is_whole(c.name)}
+        texts = [column.name for column in schema.columns if column.is_text]
+        unsure = {*texts, *(getattr(source, "categorical", None) or [])}
+        kinds = {n: known.get(n) or columns.kind(n, strict=n not in unsure) for n in filtered}
+        if not training:
+            # Features keep their spelling, and are matched to the training data's when recoded.
+            texts = [c.name for c in schema.only("label").columns if _whole_classes(labels)]
+        whole = filter(columns.is_whole, texts)
         return cls(schema, source, labels, kinds, frozenset(whole), ordered_by)
 
     @property
@@ -61,7 +67,10 @@ class Encoder:
 
     def encode(self, batch: Batch) -> tuple[pa.Table, I64]:
         """The rows that pass the filter, and where each is in its file."""
-        table = batch.table.select(self.names)
+        if batch.table.num_rows:
+            table = batch.table.select(self.names)
+        else:  # a file without rows need not have the columns
+            table = pa.table(dict.fromkeys(self.names, pa.nulls(0)))
         rows = np.arange(batch.first_row, batch.first_row + table.num_rows)
 
         def parsed(name: str) -> tuple[pa.Array, Kind]:
@@ -71,12 +80,12 @@ class Encoder:
 
         if self.source.filter:
             kept = filters.passing(self.source.filter, parsed)
-            table, rows = table.filter(kept), rows[kept]
+            table, rows = cells.without_views(table).filter(kept), rows[kept]
         arrays: list[pa.Array] = []
         for at, column in enumerate(self.schema.columns):
             with _located(batch, rows, column.name):
                 values = self._clean(batch, table[column.name], column.name)
-                upper = column.role == "label" and self.schema.columns[at - 1].role == "label"
+                upper = column.role == "label" and at != self.schema.position("label")
                 arrays.append(self._canonical(values, column, upper))
                 if upper:
                     checks.check_bounds(arrays[-2].to_numpy(), arrays[-1].to_numpy())
@@ -84,14 +93,16 @@ class Encoder:
 
     def _clean(self, batch: Batch, column: pa.ChunkedArray, name: str) -> pa.Array:
         values = cells.clean(column, self.source)
-        whole = batch.part.format == "csv" and name in self.whole
-        return cells.without_point_zero(values) if whole else values
+        if batch.part.format == "csv" and name in self.whole:
+            return cells.clean(cells.without_point_zero(values), self.source)
+        return values
 
     def _canonical(self, values: pa.Array, column: Column, upper: bool) -> pa.Array:
         if column.is_text:
-            verbatim = column.kind == "number" and column.name in self.whole
-            parsed = values if verbatim else cells.parse(values, column.kind, self.source)
-            text = cells.as_text(parsed)
+            if column.kind == "number" and column.name in self.whole:
+                text = cells.as_text(cells.without_usually_missing(values))
+            else:
+                text = cells.as_text(cells.parse(values, column.kind, self.source))
             self._check_present(text, column)
             if column.role == "label" and self.labels:
                 self._check_text_label(text, self.labels)
@@ -121,6 +132,12 @@ class Encoder:
             problem = "the label {} looks missing. List it under data.missing, or set that to []"
             cells.refuse(doubtful, text, problem + " if it is a class")
         rule.check(text)
+
+
+def _whole_classes(labels: LabelRule | None) -> bool:
+    """Whether the training data's classes are whole numbers stored as text."""
+    classes = (labels.classes or []) if labels else []
+    return bool(classes) and all(isinstance(c, str) and re.fullmatch(r"-?\d+", c) for c in classes)
 
 
 @contextmanager

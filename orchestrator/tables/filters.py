@@ -1,5 +1,6 @@
 """Row filters, written as pyarrow's (column, operator, value) triples."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -64,11 +65,14 @@ def _comparable(values: pa.Array, kind: Kind, operand: Any) -> tuple[pa.Array, p
     if kind == "category":
         return values, cells.as_text(pa.array([operand]))[0]
     text = str(operand)
-    if kind == "time" and len(text) in (4, 7):  # a year or a month stands for its first day
+    if kind == "time" and re.fullmatch(r"\d{4}(-\d\d)?", text):  # stands for its first day
         text += "-01-01"[: 10 - len(text)]
     right = cells.parse(pa.array([text], pa.large_string()), kind, Reading())
-    if kind == "time" or (values.type == right.type == pa.int64()):
+    if kind == "time":
         return values, right[0]
+    if pa.types.is_integer(values.type) and pa.types.is_integer(right.type):
+        exact = pa.decimal128(20) if pa.uint64() in (values.type, right.type) else pa.int64()
+        return values.cast(exact), right.cast(exact)[0]
     # A float32 column is compared in float32, so that 0.1 in it equals the filter's 0.1.
     width = pa.float32() if values.type == pa.float32() else pa.float64()
     return values.cast(width, safe=False), right.cast(width, safe=False)[0]

@@ -40,6 +40,11 @@ def to_arrow(frame: Any, name: str) -> pa.Table:
 
 
 def _array(series: pd.Series) -> pa.Array:
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    values = series.cat.categories if isinstance(series.dtype, pd.CategoricalDtype) else series
+    if isinstance(values.dtype, pd.IntervalDtype | pd.PeriodDtype):  # such as pandas.cut gives
+        series = series.astype("category").cat.rename_categories(str)
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError) as error:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from fsspec.utils import infer_compression
 
 from orchestrator.errors import InputError, first_line, quoted
-from orchestrator.records.locations import is_url, public
+from orchestrator.records.locations import is_url, public, without_secrets
 from orchestrator.records.workflow import Reading
 
 Format = Literal["parquet", "csv", "memory"]
@@ -23,6 +23,7 @@ _FORMATS: dict[str, Format] = {
     **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
     **dict.fromkeys(("csv", "tsv"), "csv"),
 }
+_HIDDEN = re.compile(r"/[._]")
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,13 @@ class Part:
         except (InputError, MemoryError):
             raise
         except UnicodeError:
+            encoding = options.get("encoding", "utf-8").removesuffix("-sig")
             raise InputError(
-                f"{self.name} is not {options['encoding'].removesuffix('-sig')} text. Set "
+                f"{self.name} is not {encoding} text. Set "
                 "data.encoding (to cp1252 or utf-16, say), or data.format if it is not text."
             ) from None
         except Exception as error:  # every file system, codec and format has its own errors
-            cause = first_line(error).replace(self.location, self.name)
+            cause = without_secrets(first_line(error))
             raise InputError(f"{self.name} cannot be read as {self.format}: {cause}.") from None
 
 
@@ -69,10 +71,10 @@ class Batch:
     first_row: int
 
 
-def check_distinct(names: Sequence[str], where: str) -> None:
+def check_distinct(names: Sequence[str], where: str, remedy: str = "Rename them") -> None:
     for name, count in Counter(names).items():
         if count > 1:
-            raise InputError(f"{where} has {count} columns called {quoted(name)}. Rename them.")
+            raise InputError(f"{where} has {count} columns called {quoted(name)}. {remedy}.")
 
 
 def list_files(paths: Sequence[str], reading: Reading, notify: Callable[[str], None]) -> list[Part]:
@@ -93,14 +95,16 @@ def _expand(path: str, reading: Reading, notify: Callable[[str], None]) -> list[
             return [path]
         folder = system.isdir(inner)
         roots = [inner] if folder else system.glob(inner) if has_magic(inner) else []
+        # Below the folder that the path spells out, hidden names count only if it asks for them.
+        top = len(inner) if folder else re.split(r"[*?[]", inner)[0].rfind("/")
         found = [
             name
             for root in roots
             for name in (system.find(root) if system.isdir(root) else [root])
-            if not re.search(r"/[._]", name[len(root if folder else root.rpartition("/")[0]) :])
+            if len(_HIDDEN.findall(name, top)) <= len(_HIDDEN.findall(inner, top))
         ]
     except (OSError, ValueError, ImportError) as error:
-        cause = first_line(error).replace(path, public(path))
+        cause = without_secrets(first_line(error))
         raise InputError(f"{public(path)} cannot be listed: {cause}.") from None
     tables = [name for name in found if _format_of(name)]
     if folder and tables and len(tables) < len(found) and reading.format is None:

@@ -74,7 +74,7 @@ def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
         }
         return Survey(part, _typed(types, part), table.num_rows, [part])
     with part.open() as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
     if part.format == "parquet":
         types, rows, pieces = parquet.describe(part)
         return Survey(part, _typed(types, part), rows, pieces, digest)
@@ -97,13 +97,14 @@ def _spelled(batch: Batch, name: str, reading: Reading) -> Evidence:
     text = cells.clean(batch.table[name], reading)
     distinct, counts = pc.value_counts(text).flatten()
     evidence = Evidence()
+    whole = r"^-?\d+$" if reading.decimal == "," else cells.WHOLE  # 1.000 can be a thousand
     for spelling, mask in cells.spellings(distinct, reading).items():
         if mask.any():
             values = distinct.filter(mask)
             row = batch.first_row + pc.index(text, values[0]).as_py()
             evidence.counts[spelling] = int(counts.to_numpy()[mask].sum())
             evidence.examples[spelling] = (batch.part.place(row), values[0].as_py())
-            evidence.whole &= not pc.match_substring_regex(values, cells.WHOLE).false_count
+            evidence.whole &= not pc.match_substring_regex(values, whole).false_count
     evidence.plain = not pc.match_substring_regex(distinct, _PLAIN_INTEGER).false_count
     return evidence
 
@@ -197,6 +198,8 @@ def _kind_of_text(name: str, evidence: Evidence, strict: bool) -> Kind:
 def _absent(name: str, why: str, found: Survey) -> str:
     names = list(found.columns)
     message = f"{found.part.name} has no column {quoted(name)} ({why})."
+    if not names:
+        return f"{message} It is empty."
     if found.part.format == "csv" and len(names) == 1:
         return (
             f"{message} It was read as the one column {quoted(names[0])}: set data.separator, "

@@ -1,0 +1,60 @@
+"""The steps from a source to an encoded table, in one process."""
+
+import os
+
+import pyarrow as pa
+
+from orchestrator.events import ignore
+from orchestrator.records.workflow import Data
+from orchestrator.tables import frames
+from orchestrator.tables.encoder import Encoder
+from orchestrator.tables.parts import list_files
+from orchestrator.tables.roles import build_schema
+from orchestrator.tables.survey import Columns, read, survey
+
+
+class Surveyed:
+    """A path or an in-memory table, surveyed with the options of a workflow's data section."""
+
+    def __init__(self, source, *, label="y", **options):
+        self.data = Data(label=label, **options)
+        if isinstance(source, os.PathLike):
+            parts = [(part, None) for part in list_files([str(source)], self.data, ignore)]
+        else:
+            name = frames.frame_name(source)
+            parts = frames.slices(frames.to_arrow(source, name), name)
+        self.surveys = [(survey(part, table, self.data), table) for part, table in parts]
+        self.columns = Columns([found for found, _ in self.surveys])
+
+    def schema(self, split=None, notify=ignore):
+        return build_schema(self.data, split, self.columns, notify)
+
+    def batches(self, schema=None, labels=None, **options):
+        """Each encoded table with its row numbers. With a `schema`, it is not training data."""
+        training = schema is None
+        schema = schema or self.schema()
+        encoder = Encoder.of(schema, self.data, self.columns, labels, training=training, **options)
+        return [
+            encoder.encode(batch)
+            for found, table in self.surveys
+            for piece in found.pieces
+            for batch in read(piece, table, self.data, encoder.names)
+        ]
+
+    def values(self, schema=None, labels=None, **options):
+        """The encoded values by column name, with None for missing."""
+        table = pa.concat_tables(table for table, _ in self.batches(schema, labels, **options))
+        return {
+            column.name: [value if value == value else None for value in array.to_pylist()]
+            for column, array in zip((schema or self.schema()).columns, table.columns, strict=True)
+        }
+
+
+def encoded(source, **options):
+    return Surveyed(source, **options).values()
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path

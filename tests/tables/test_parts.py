@@ -1,0 +1,83 @@
+import fsspec
+import pytest
+
+from orchestrator.errors import InputError
+from orchestrator.events import ignore
+from orchestrator.records.workflow import Reading
+from orchestrator.tables.parts import Part, list_files
+from tests.tables.pipeline import write
+
+
+@pytest.fixture
+def listed(tmp_path):
+    """Creates files, and lists paths, in a folder that is itself hidden."""
+    root = tmp_path / ".data"
+
+    def run(files, *paths, notify=ignore, **reading):
+        for name in files:
+            write(root / name, "")
+        parts = list_files([str(root / path) for path in paths], Reading(**reading), notify)
+        return [(part.location.removeprefix(f"{root}/"), part.format) for part in parts]
+
+    return run
+
+
+def test_files_come_once_each_in_the_order_of_their_paths(listed):
+    files = ["b.csv", "a.PARQUET", "deep/c.tsv.gz"]
+    assert listed(files, "deep", "b.csv", "*") == [
+        ("a.PARQUET", "parquet"),
+        ("b.csv", "csv"),
+        ("deep/c.tsv.gz", "csv"),
+    ]
+
+
+@pytest.mark.parametrize("path", ["t", "t/*", "t/**/*.csv", "?"])
+def test_markers_and_unfinished_output_are_not_data(listed, path):
+    files = ["t/a.csv", "t/_SUCCESS", "t/.a.csv.crc", "t/_temporary/0/a.csv", "t/.old/a.csv"]
+    assert listed(files, path) == [("t/a.csv", "csv")]
+
+
+@pytest.mark.parametrize("path", ["_a.csv", "_*.csv"])
+def test_a_hidden_name_counts_when_it_is_asked_for(listed, path):
+    assert listed(["_a.csv"], path) == [("_a.csv", "csv")]
+
+
+def test_a_name_that_looks_like_a_pattern_is_first_taken_as_it_stands(listed):
+    assert listed(["a[1].csv", "a1.csv"], "a[1].csv") == [("a[1].csv", "csv")]
+
+
+def test_other_files_in_a_folder_are_skipped_with_a_notice(listed):
+    notices = []
+    assert listed(["year=2013/a.pq", "README.md"], "", notify=notices.append) == [
+        ("year=2013/a.pq", "parquet")
+    ]
+    assert "README.md" in notices[0]
+    assert 'so "year" comes from none' in notices[1]
+
+
+def test_a_file_with_no_telling_extension_is_text_unless_a_format_is_set(listed):
+    assert listed(["part-0"], "") == [("part-0", "csv")]
+    assert listed(["part-0"], "", format="parquet") == [("part-0", "parquet")]
+
+
+@pytest.mark.parametrize("path", ["absent.csv", "*.parquet", "empty"])
+def test_a_path_that_names_nothing_is_an_error_even_beside_others(listed, path):
+    with pytest.raises(InputError, match="no such file, or no file in it"):
+        listed(["a.csv", "empty/_SUCCESS"], "a.csv", path)
+
+
+@pytest.mark.parametrize("path", ["", "/", "/*.csv"])
+def test_files_found_under_a_url_can_be_opened(tmp_path, path):
+    folder = f"memory://{tmp_path.name}"
+    fsspec.filesystem("memory").pipe_file(f"{folder}/a.csv", b"content")
+    (part,) = list_files([folder + path], Reading(), ignore)
+    with part.open() as file:
+        assert file.read() == b"content"
+
+
+def test_errors_do_not_repeat_the_secrets_of_a_url():
+    with pytest.raises(InputError, match=r"^nosuch://host/a\.csv cannot be listed"):
+        list_files(["nosuch://ann:secret@host/a.csv"], Reading(), ignore)
+    with pytest.raises(InputError) as raised, Part("memory://a.csv?sig=secret", "csv").open():
+        pass
+    assert "secret" not in str(raised.value)
