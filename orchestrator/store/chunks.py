@@ -20,6 +20,11 @@ from orchestrator.store.folder import Folder
 from orchestrator.tables.categories import factorise, utf8_buffers
 
 _ROOT = "zarr.json"
+_ZARR_ERRORS = (
+    *(ValueError, TypeError, KeyError, AttributeError),
+    *(RuntimeError, ArithmeticError, Warning),
+)
+"""What zarr raises for damaged bytes, which depends on where the damage is."""
 
 
 @dataclass(frozen=True)
@@ -167,7 +172,7 @@ def _read_arrays(store: Folder, ref: ChunkRef) -> dict[str, Array]:
     except FileNotFoundError as error:
         problem = "is missing" if str(error) == _ROOT else f"is damaged: it lacks {error}"
         raise DamagedError(f"Chunk {ref.id} in {store} {problem}.") from None
-    except (ValueError, TypeError, KeyError, AttributeError, RuntimeError):
+    except _ZARR_ERRORS:
         arrays = {}
     if content_id(arrays) != ref.id:
         raise DamagedError(f"Chunk {ref.id} in {store} is damaged: it does not match its hash.")
