@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import reduce
+from functools import cache, reduce
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,11 +42,14 @@ def batches(part: Part, reading: Reading) -> Iterator[Batch]:
         row += table.num_rows
 
 
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    """One for the process: starting it takes longer than reading a small file."""
+    return duckdb.connect(config=_OFFLINE)
+
+
 def _cells(part: Part, reading: Reading) -> Iterator[list[pa.Array]]:
-    with (
-        TemporaryDirectory(prefix="orchestrator-") as folder,
-        duckdb.connect(config=_OFFLINE) as db,
-    ):
+    with TemporaryDirectory(prefix="orchestrator-") as folder, _database().cursor() as db:
         plain = str(Path(folder, "rows.txt"))
         if not _copy_as_utf8(part, reading, plain):
             return

@@ -1,4 +1,5 @@
 import gzip
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -77,3 +78,12 @@ def test_kinds_and_row_numbers_span_batches(tmp_path, monkeypatch):
         encoded(write(tmp_path / "a.csv", start + "oops,1\n"))
     with pytest.raises(InputError, match='row 5001, column "y"'):
         encoded(write(tmp_path / "a.csv", start + "1,\n"))
+
+
+def test_threads_read_their_own_files_at_once(tmp_path):
+    def total(at):
+        found = rows(tmp_path / f"{at}.csv", "x,y\n" + f"{at},0\n" * 3000)
+        return sum(int(row["x"]) for row in found)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(total, range(8))) == [3000 * at for at in range(8)]
