@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class OrchestratorError(Exception):
@@ -24,6 +25,8 @@ class DivergedError(OrchestratorError):
     """Training blew up, and the guard stopped it."""
 
     exit_code = 1
+    last_sound: Any = None
+    """The run up to the round before, if there is one."""
 
 
 class EngineFault(DivergedError):

@@ -215,3 +215,13 @@ def check_roles(recipe: Recipe, schema: Schema) -> None:
         raise InputError(
             "data.weight cannot be used for ranking: xgboost.dask has no such weights."
         )
+
+
+def will_be_pinned(workflow: Workflow, given: Mapping[str, Any]) -> bool:
+    """What `resolve` will decide, for use before the data is read."""
+    params = {name: given.get(name, parameter.default) for name, parameter in GENERAL.items()}
+    params["objective"] = params["objective"] or "reg:squarederror"
+    params["eval_metric"] = params["eval_metric"] or []
+    forced = Recipe(params=params, rounds=1, guard="off").pinned_by or len(workflow.data.labels) > 1
+    dart = given.get("rate_drop") or given.get("one_drop")
+    return bool(workflow.guarantee == "pinned" or forced or dart)

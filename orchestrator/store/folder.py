@@ -11,7 +11,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from orchestrator.errors import OrchestratorError, StoreError, first_line
-from orchestrator.records.locations import join, public
+from orchestrator.records.locations import join, public, without_secrets
 
 PARTIAL = ".partial"
 
@@ -34,7 +34,7 @@ class Folder:
             raise
         except Exception as error:  # every file system has its own errors
             cause = getattr(error, "strerror", None) or first_line(error)
-            cause = cause.replace(self.location, str(self))
+            cause = without_secrets(cause)
             raise StoreError(f"Cannot {action} {join(str(self), name)}: {cause}.") from None
 
     def read(self, name: str) -> bytes | None:
@@ -92,6 +92,12 @@ class Folder:
                 return []
             names = (entry.rstrip("/").rpartition("/")[2] for entry in found)
             return sorted(name for name in names if not name.endswith(PARTIAL))
+
+    def unfinished(self) -> list[str]:
+        """The files that are being written, or whose writer was killed. Not those of leases."""
+        with self._at("", "list") as (system, root):
+            names = (path[len(root) + 1 :] for path in system.find(root) if path.endswith(PARTIAL))
+            return [name for name in names if not name.startswith("leases/")]
 
     def size(self, name: str) -> int:
         """The bytes in a file, or in all files under a folder."""

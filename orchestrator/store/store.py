@@ -1,19 +1,21 @@
 """The store: datasets, bins, models and finished runs, each named by a hash."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator.errors import DamagedError, InputError
 from orchestrator.records.base import canonical_json, sha256
 from orchestrator.records.locations import Location, absolute
-from orchestrator.records.manifest import Manifest
+from orchestrator.records.manifest import Inputs, Manifest
 from orchestrator.records.schema import Bins, Dataset
 from orchestrator.store.folder import Folder
 
 DEFAULT_STORE = ".orchestrator"
 FORMAT = 1
 MARKER = "store.json"
+_INPUTS = "inputs.json"
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,9 @@ class Store(Folder):
             except (ValueError, KeyError, TypeError):
                 raise DamagedError(f"{store}/{MARKER} is damaged.") from None
             if newer:
-                raise InputError(f"The store {store} is from a later release. Upgrade orchestrator.")
+                raise InputError(
+                    f"The store {store} is from a later release. Upgrade orchestrator."
+                )
         return store
 
     @classmethod
@@ -69,15 +73,32 @@ class Store(Folder):
             raise DamagedError(f"{name} in {self} is damaged: it does not match its hash.")
         return content
 
+    def begin_run(self, inputs: Inputs) -> None:
+        """From here on the store knows the run, and keeps what it needs to resume."""
+        self.write(f"runs/{inputs.run_id}/{_INPUTS}", canonical_json(inputs.plain()))
+
+    def runs(self) -> list[str]:
+        return [name for name in self.children("runs") if re.fullmatch("[0-9a-f]{64}", name)]
+
+    def inputs(self, run: str) -> Inputs | None:
+        """What a run, finished or not, was begun with."""
+        with suppress(ValueError):
+            inputs = Inputs.model_validate_json(self.read(f"runs/{run}/{_INPUTS}") or b"")
+            return inputs if inputs.run_id == run else None
+        return None
+
     def put_run(self, manifest: Manifest, model: bytes) -> None:
         """Record one invocation. The manifest goes last: with it, the run is finished."""
         self.write(f"models/{manifest.result.model.sha256}.ubj", model)
         self.write(f"runs/{manifest.result.run}/{manifest.digest}.json", manifest.to_json())
 
+    def manifest_names(self, run: str) -> list[str]:
+        return [name for name in self.children(f"runs/{run}") if name != _INPUTS]
+
     def manifests(self, run: str) -> list[Manifest]:
         """The sound manifests of a run, oldest first."""
         found = []
-        for name in self.children(f"runs/{run}"):
+        for name in self.manifest_names(run):
             with suppress(InputError):
                 manifest = Manifest.from_json(self.read(f"runs/{run}/{name}") or b"", name)
                 if manifest.is_sealed and manifest.result.run == run:

@@ -33,6 +33,8 @@ class LabelRule:
     """The classes of the training data, when other data is being read."""
     probabilities: bool = False
     """Whether values between the classes 0 and 1 are labels too."""
+    counted: bool = False
+    """Whether the classes are still to be found, so that the distinct labels are needed."""
 
     def check(self, labels: F32 | pa.Array) -> None:
         unseen = "the class {} does not occur in the training data"

@@ -1,0 +1,1 @@
+"""The public Python surface. Import its names from `orchestrator`."""

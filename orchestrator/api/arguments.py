@@ -1,0 +1,120 @@
+"""From the arguments of the public functions to records."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from orchestrator.cluster.placement import Placement
+from orchestrator.errors import InputError
+from orchestrator.records.locations import Location, absolute
+from orchestrator.records.workflow import Source, Workflow
+from orchestrator.records.workflow_file import load_workflow, overridden
+from orchestrator.tables.frames import frame_name
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Table = Any
+"""A path, folder, glob or URL, a list of them, or a pandas, Dask or Arrow table."""
+
+
+class Where(TypedDict, total=False):
+    """Where the work runs. With none of these, on one local worker with all cores."""
+
+    client: "Client | None"
+    scheduler: str | None
+    workers: int | None
+    threads: int | None
+    device: Literal["cpu", "cuda"] | None
+    worker_timeout: float
+
+
+class ReadingOptions(TypedDict, total=False):
+    """How to read a table. These are keys of a workflow's `data`."""
+
+    format: Literal["parquet", "csv"]
+    columns: Sequence[str]
+    missing: Sequence[str | float]
+    separator: str
+    decimal: Literal[".", ","]
+    skip_rows: int
+    encoding: str
+    filter: Sequence[Any]
+
+
+class SourceOptions(Where, ReadingOptions, total=False):
+    """How to read a table, and where."""
+
+
+class TrainOptions(SourceOptions, total=False):
+    """Also the column roles of a workflow's `data`."""
+
+    features: Sequence[str]
+    drop: Sequence[str]
+    categorical: Sequence[str]
+    id: str | Sequence[str]
+    keep: Sequence[str]
+    weight: str
+    base_margin: str
+    exposure: str
+    group: str
+    partition_by: str
+    positive: bool | int | float | str
+
+
+def split_placement(options: Mapping[str, Any]) -> tuple[Placement, dict[str, Any]]:
+    """The placement, and the other options."""
+    where = {key: value for key, value in options.items() if key in Where.__annotations__}
+    return Placement(**where), {key: value for key, value in options.items() if key not in where}
+
+
+def locate(table: Table) -> tuple[list[str] | None, Any]:
+    """The absolute paths that `table` names, or else the frame that it is."""
+    entries = table if isinstance(table, list | tuple) else [table]
+    if entries and all(isinstance(entry, str | os.PathLike) for entry in entries):
+        return [absolute(entry) for entry in entries], None
+    frame_name(table)
+    return None, table
+
+
+def source_of(table: Table, options: Mapping[str, Any]) -> tuple[Source, Any]:
+    paths, frame = locate(table)
+    return Source.parse({**options, "path": paths}, "Reading options"), frame
+
+
+def workflow_of(
+    base: Workflow | Location | Mapping[str, Any] | None,
+    data: Table,
+    validation: Any,
+    holdouts: Mapping[str, Any] | None,
+    settings: Mapping[str, Any],
+) -> tuple[Workflow, dict[str, Any]]:
+    """The workflow with the arguments laid over it, and the in-memory tables by set."""
+    frames, placed = {}, dict[str, Any]()
+
+    def section(name: str, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return dict(value)
+        paths, frame = locate(value)
+        if frame is not None:
+            frames[name] = frame
+        return {"path": paths}
+
+    if data is not None:
+        if isinstance(data, Mapping):
+            frame_name(data)
+        placed |= {"data.dataset": None, "data.path": section("train", data)["path"]}
+    if validation is not None:
+        fraction = isinstance(validation, int | float)
+        placed["validation"] = (
+            {"fraction": validation} if fraction else section("validation", validation)
+        )
+    if holdouts is not None:
+        placed["holdouts"] = {str(name): section(str(name), v) for name, v in holdouts.items()}
+    if isinstance(base, str | os.PathLike):
+        return load_workflow(base, placed | dict(settings)), frames
+    if base is None and data is None and "data.dataset" not in settings:
+        raise InputError("Give the data and its label, or a workflow.")
+    content = base.plain() if isinstance(base, Workflow) else base or {}
+    workflow = Workflow.parse(overridden(content, placed | dict(settings)), "The workflow")
+    return workflow.with_paths(absolute), frames

@@ -1,0 +1,5 @@
+"""The command line: thin commands over the Python interface."""
+
+from orchestrator.cli.entry import main
+
+__all__ = ["main"]

@@ -1,0 +1,240 @@
+"""The commands. Nothing heavy is imported before one of them runs."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option, Typer
+
+import orchestrator
+from orchestrator.cli import options as o
+from orchestrator.cluster.placement import WORKER_TIMEOUT
+from orchestrator.display import text
+from orchestrator.errors import InputError, quoted
+
+app = Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+_STORE = ".orchestrator"
+
+
+def _report(as_json: bool, fields: dict[str, Any], lines: Iterable[str], ok: bool = True) -> None:
+    print(json.dumps(fields) if as_json else "\n".join(map(text.printable, lines)))
+    if not ok:
+        raise Exit(1)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(orchestrator.__version__)
+        raise Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Distributed XGBoost training that replays exactly.
+
+    Exit codes: 0 done, 1 differs or diverged, 2 bad or missing input, 3 cluster or store failure.
+    """
+
+
+@app.command()
+def train(
+    source: Annotated[
+        list[str],
+        Argument(metavar="WORKFLOW.yaml | DATA...", help="A workflow, or data and --label."),
+    ],
+    out: Annotated[str, Option(metavar="DIR|URL", help="Gets manifest.json and model.ubj.")],
+    label: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")] = None,
+    rounds: Annotated[int | None, Option(metavar="N", help="Boosting rounds.")] = None,
+    param: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="An XGBoost parameter.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set", metavar="KEY=VALUE", help="A workflow key, such as validation.fraction=0.2."
+        ),
+    ] = None,
+    tag: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="A note for the manifest.")
+    ] = None,
+    store: o.NewStore = _STORE,
+    workers: o.Workers = None,
+    threads: o.Threads = None,
+    scheduler: o.Scheduler = None,
+    device: o.OnDevice = None,
+    worker_timeout: o.WorkerTimeout = WORKER_TIMEOUT,
+    as_json: o.AsJson = False,
+    quiet: o.Quiet = False,
+) -> None:
+    """Train a model. A finished run is taken from the store, and an unfinished one resumes."""
+    from orchestrator.records.workflow_file import parse_settings
+
+    keys = {f"params.{name}": v for name, v in parse_settings(param or [], "--param").items()}
+    keys |= parse_settings(settings or [], "--set")
+    is_workflow = len(source) == 1 and source[0].lower().endswith((".yaml", ".yml"))
+    if not is_workflow and label is None and "data.label" not in keys:
+        raise InputError(f"{quoted(source[0])} is not a .yaml workflow, so --label is needed.")
+    for pair in (pair for pair in tag or [] if "=" not in pair):
+        raise InputError(f"--tag takes KEY=VALUE, not {quoted(pair)}.")
+    run = orchestrator.train(
+        None if is_workflow else source,
+        label,
+        workflow=source[0] if is_workflow else None,
+        rounds=rounds,
+        settings=keys,
+        store=store,
+        out=out,
+        tags=dict(pair.split("=", 1) for pair in tag or []),
+        progress=not quiet,
+        **o.where(workers, threads, scheduler, device, worker_timeout),
+    )
+    _report(as_json, run.summary(), text.run_lines(run.manifest))
+
+
+@app.command()
+def replay(
+    manifest: o.ManifestPath,
+    data: Annotated[
+        list[str] | None,
+        Option(metavar="PATH", help="Read the rows from here, not from the store."),
+    ] = None,
+    validation: Annotated[
+        list[str] | None, Option(metavar="PATH", help="The same for a separate validation table.")
+    ] = None,
+    settings: o.ReadingSettings = None,
+    out: Annotated[str | None, Option(metavar="DIR|URL", help="Gets the retrained model.")] = None,
+    store: o.RecordedStore = None,
+    workers: o.Workers = None,
+    threads: o.Threads = None,
+    scheduler: o.Scheduler = None,
+    device: o.OnDevice = None,
+    worker_timeout: o.WorkerTimeout = WORKER_TIMEOUT,
+    as_json: o.AsJson = False,
+    quiet: o.Quiet = False,
+) -> None:
+    """Train a recorded run again, and compare it round by round."""
+    verdict = orchestrator.replay(
+        manifest,
+        data or None,
+        validation=validation or None,
+        store=store,
+        out=out,
+        progress=not quiet,
+        **o.reading(settings),
+        **o.where(workers, threads, scheduler, device, worker_timeout),
+    )
+    _report(as_json, verdict.summary(), text.replay_lines(verdict), verdict.identical)
+
+
+@app.command()
+def predict(
+    manifest: o.ManifestPath,
+    data: o.DataPaths,
+    out: Annotated[str, Option(metavar="FILE", help="A .parquet or .csv file.")],
+    settings: o.ReadingSettings = None,
+    store: o.RecordedStore = None,
+    as_json: o.AsJson = False,
+    quiet: o.Quiet = False,
+) -> None:
+    """Write a prediction for each row, in the input's order."""
+    run = orchestrator.load(manifest, store=store)
+    rows = run.predict_to(data, out, progress=not quiet, **o.reading(settings))
+    _report(as_json, {"model": run.digest, "rows": rows}, [f"Wrote {rows:,} prediction(s)."])
+
+
+@app.command()
+def evaluate(
+    manifest: o.ManifestPath,
+    data: o.DataPaths,
+    metric: Annotated[
+        list[str] | None, Option(metavar="NAME", help="The default is the run's own metrics.")
+    ] = None,
+    settings: o.ReadingSettings = None,
+    store: Annotated[
+        str | None,
+        Option(
+            metavar="PATH|URL", help="Where the rows are put. The default is a temporary folder."
+        ),
+    ] = None,
+    workers: o.Workers = None,
+    threads: o.Threads = None,
+    scheduler: o.Scheduler = None,
+    worker_timeout: o.WorkerTimeout = WORKER_TIMEOUT,
+    as_json: o.AsJson = False,
+    quiet: o.Quiet = False,
+) -> None:
+    """Measure a model on other labelled data."""
+    found = orchestrator.evaluate(
+        manifest,
+        data,
+        metrics=metric,
+        store=store,
+        progress=not quiet,
+        **o.reading(settings),
+        **o.where(workers, threads, scheduler, None, worker_timeout),
+    )
+    _report(as_json, asdict(found), [f"{found.rows:,} rows  {text.metrics_text(found.metrics)}"])
+
+
+@app.command()
+def verify(
+    manifest: o.ManifestPath,
+    expect: Annotated[
+        str | None, Option(metavar="DIGEST", help="The digest that the manifest should have.")
+    ] = None,
+    store: o.RecordedStore = None,
+    as_json: o.AsJson = False,
+    quiet: o.Quiet = False,
+) -> None:
+    """Rehash the manifest, the model, the bins and every chunk, with no training."""
+    found = orchestrator.verify(manifest, expect=expect, store=store, progress=not quiet)
+    sound = f"Verified: manifest {found.manifest}, its model and {found.chunks} chunk(s)."
+    lines = [sound] if found.ok else ["Not verified:", *(f"  {line}" for line in found.problems)]
+    _report(as_json, asdict(found), lines, found.ok)
+
+
+@app.command("ls")
+def list_runs(store: o.NewStore = _STORE, as_json: o.AsJson = False) -> None:
+    """List the runs in a store, finished or not."""
+    runs = orchestrator.list_runs(store=store)
+    lines = [f"{run.run[:12]}  {run.finished or 'unfinished':29}  {run.objective}" for run in runs]
+    _report(as_json, {"runs": list(map(asdict, runs))}, lines or ["The store holds no run."])
+
+
+@app.command()
+def rm(
+    run: Annotated[str, Argument(help="A manifest, or 6 or more digits of a run id.")],
+    store: Annotated[
+        str | None, Option(metavar="PATH|URL", help=f"The default is the manifest's, or {_STORE}.")
+    ] = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Forget a run. Its rows stay in the store until gc."""
+    forgotten = orchestrator.rm(run, store=store)
+    _report(as_json, {"run": forgotten}, [f"Forgot run {forgotten}. gc frees what only it needed."])
+
+
+@app.command()
+def gc(
+    store: o.NewStore = _STORE,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list what would go.")] = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Remove what no run refers to. It is safe beside a running job."""
+    found = orchestrator.gc(store=store, dry_run=dry_run)
+    verb = "Would remove" if dry_run else "Removed"
+    lines = [*found.removed] if dry_run else []
+    lines.append(f"{verb} {len(found.removed)} object(s), {found.bytes / 1e6:,.1f} MB.")
+    if found.running_jobs:
+        lines.append(f"Spared what {found.running_jobs} running job(s) may need.")
+    _report(as_json, asdict(found), lines)

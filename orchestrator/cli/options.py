@@ -1,0 +1,87 @@
+"""The arguments that several commands share."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+_WHERE = "Where it runs"
+
+
+class Device(StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+ManifestPath = Annotated[
+    str, Argument(metavar="MANIFEST", help="A manifest.json, or the folder that holds it.")
+]
+DataPaths = Annotated[
+    list[str], Argument(metavar="DATA...", help="Parquet or CSV: files, folders, globs or URLs.")
+]
+ReadingSettings = Annotated[
+    list[str] | None,
+    Option(
+        "--set", metavar="KEY=VALUE", help="A reading option. The default is the training data's."
+    ),
+]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Show notices, but no progress.")]
+NewStore = Annotated[
+    str, Option("--store", metavar="PATH|URL", help="Where chunks, checkpoints and runs are kept.")
+]
+RecordedStore = Annotated[
+    str | None, Option("--store", metavar="PATH|URL", help="The default is the manifest's store.")
+]
+Workers = Annotated[
+    int | None,
+    Option(metavar="N", help="How many ranks, given enough rows.", rich_help_panel=_WHERE),
+]
+Threads = Annotated[
+    int | None, Option(metavar="N", help="Threads for each rank.", rich_help_panel=_WHERE)
+]
+Scheduler = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS",
+        help="A Dask scheduler, in place of a local cluster.",
+        rich_help_panel=_WHERE,
+    ),
+]
+OnDevice = Annotated[Device | None, Option(help="What trains the trees.", rich_help_panel=_WHERE)]
+WorkerTimeout = Annotated[
+    float,
+    Option(
+        metavar="SECONDS",
+        help="How long a worker may be silent or missing.",
+        rich_help_panel=_WHERE,
+    ),
+]
+
+
+def where(
+    workers: int | None,
+    threads: int | None,
+    scheduler: str | None,
+    device: Device | None,
+    timeout: float,
+) -> dict[str, Any]:
+    return {
+        "workers": workers,
+        "threads": threads,
+        "scheduler": scheduler,
+        "device": device and device.value,
+        "worker_timeout": timeout,
+    }
+
+
+def reading(pairs: list[str] | None) -> dict[str, Any]:
+    """Reading options, with or without the `data.` that they have in a workflow."""
+    from orchestrator.records.workflow import Source
+    from orchestrator.records.workflow_file import parse_settings
+
+    found = {
+        key.removeprefix("data."): v for key, v in parse_settings(pairs or [], "--set").items()
+    }
+    Source.parse(found, "--set")
+    return found

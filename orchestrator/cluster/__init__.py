@@ -1,0 +1,1 @@
+"""Local, CUDA or existing Dask clusters, and running one task for each rank."""

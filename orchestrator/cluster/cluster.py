@@ -1,0 +1,207 @@
+"""A Dask cluster, watched: no wait here outlasts a worker that has died or frozen."""
+
+import concurrent.futures
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from distributed import Client, Future, KilledWorker
+
+from orchestrator.cluster import on_scheduler
+from orchestrator.cluster.placement import Placement
+from orchestrator.errors import ClusterError, OrchestratorError
+from orchestrator.events import Listener, Notice, Progress
+
+T = TypeVar("T")
+
+ATTEMPTS = 5
+"""How often in a row a step may be interrupted without getting any further."""
+_TICK = 0.05
+_POLL = 0.5
+
+
+class Interrupted(ClusterError):
+    """Work was lost with a worker. Trying again can help."""
+
+
+@dataclass(frozen=True)
+class Worker:
+    address: str
+    name: str
+    threads: int
+
+
+class Cluster:
+    def __init__(self, client: Client, placement: Placement, listener: Listener) -> None:
+        self.client, self.placement, self.listener = client, placement, listener
+        self._polled = time.monotonic()
+        self._heartbeats: dict[str, tuple[float, float]] = {}
+        self._empty_for = 0.0
+
+    def notify(self, text: str) -> None:
+        self.listener(Notice(text))
+
+    def _roll_call(self) -> dict[str, Any]:
+        try:
+            if self.client.status == "running":
+                identity = self.client.sync(
+                    self.client.scheduler.identity,  # type: ignore[union-attr]
+                    n_workers=-1,
+                    callback_timeout=self.placement.worker_timeout,
+                )
+                return dict(identity["workers"])
+        except (OSError, AttributeError):
+            pass
+        raise ClusterError("The connection to the scheduler was lost.")
+
+    def workers(self, at_least: int = 1) -> list[Worker]:
+        """The workers, in the order in which xgboost.dask ranks them. Waits for `at_least`."""
+        deadline = time.monotonic() + self.placement.worker_timeout
+        waited = 0
+        while True:
+            found = [
+                Worker(address, str(info["name"]), info["nthreads"])
+                for address, info in self._roll_call().items()
+                if not info["status"].startswith("clos")
+            ]
+            if len(found) >= at_least:
+                return sorted(found, key=lambda worker: f"{worker.name}]:{worker.address}")
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"The run needs {at_least} worker(s), and after "
+                    f"{self.placement.worker_timeout:g} s the cluster still has {len(found)}. "
+                    f"Start {at_least - len(found)} more, then run the same command again."
+                )
+            if (waited := waited + 1) == 10:
+                self.notify(f"Waiting for {at_least} worker(s); the cluster has {len(found)}.")
+            time.sleep(0.2)
+
+    def check(self, needed: Collection[str] = ()) -> None:
+        """Raise Interrupted if one of the `needed` workers is gone, or if any is frozen."""
+        # Time in which this process itself stood still is not held against a worker.
+        elapsed = min(time.monotonic() - self._polled, 4 * _POLL)
+        present, timeout = self._roll_call(), self.placement.worker_timeout
+        self._polled = time.monotonic()
+        # Heartbeats come from a worker's event loop, so they go on through a slow round.
+        heartbeats = {}
+        for address, info in present.items():
+            seen, silent_for = self._heartbeats.get(address, (0.0, 0.0))
+            silent_for = silent_for + elapsed if seen == info["last_seen"] else 0.0
+            heartbeats[address] = (info["last_seen"], silent_for)
+        self._heartbeats = heartbeats
+        if frozen := [address for address, (_, silent) in heartbeats.items() if silent > timeout]:
+            self.client.run_on_scheduler(on_scheduler.evict, frozen)
+            raise Interrupted(f"worker {frozen[0]} was silent for {timeout:g} s")
+        if lost := [address for address in needed if address not in present]:
+            raise Interrupted(f"worker {lost[0]} was lost")
+        self._empty_for = 0.0 if present else self._empty_for + elapsed
+        if self._empty_for > timeout:
+            raise ClusterError(f"The cluster has had no worker for {timeout:g} s.")
+
+    def wait_until(self, done: Callable[[], bool], needed: Collection[str] = ()) -> None:
+        pause = 0.002
+        while not done():
+            time.sleep(pause := min(1.5 * pause, _TICK))
+            if time.monotonic() - self._polled > _POLL:
+                self.check(needed)
+
+    def attend(
+        self,
+        call: Callable[[], T],
+        needed: Collection[str] = (),
+        tick: Callable[[], None] = lambda: None,
+    ) -> T:
+        """Make a call that blocks on workers, and give it up if one of them fails."""
+        outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(call())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        def done() -> bool:
+            finished = outcome.done()
+            tick()
+            return finished
+
+        threading.Thread(target=run, daemon=True, name="orchestrator-wait").start()
+        self.wait_until(done, needed)
+        try:
+            return outcome.result()
+        except KilledWorker:
+            raise ClusterError(
+                "A task was running each time that a worker died. It may need more memory."
+            ) from None
+        except (concurrent.futures.CancelledError, OSError):
+            self.check(needed)
+            raise Interrupted("data was lost with a worker") from None
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future:
+        """Start a task. An error meant for the user is its result, so workers do not log it."""
+        name = function.__name__.strip("_")
+        future: Future = self.client.submit(
+            guarded, function, *arguments, key=f"{name}-{on_scheduler.token()}"
+        )
+        return future
+
+    def gather(self, futures: Sequence[Future], stage: str | None = None) -> list[Any]:
+        """The results. Of several errors, that of the earliest task is raised, however timed."""
+        results: list[Any] = []
+        reported = -1
+
+        def ready() -> bool:
+            nonlocal reported
+            done = len(results) + sum(future.done() for future in futures[len(results) :])
+            if stage and done != reported:
+                self.listener(Progress(stage, reported := done, len(futures)))
+            return bool(futures[len(results)].done())
+
+        while len(results) < len(futures):
+            self.wait_until(ready)
+            waiting = futures[len(results) :]
+            count = next((at for at, f in enumerate(waiting) if not f.done()), len(waiting))
+            for result in self._fetch(waiting[: max(count, 1)]):
+                if isinstance(result, OrchestratorError):
+                    raise result
+                results.append(result)
+        if stage and reported != len(futures):
+            self.listener(Progress(stage, len(futures), len(futures)))
+        return results
+
+    def _fetch(self, futures: Sequence[Future]) -> list[Any]:
+        return self.attend(lambda: list(self.client.gather(list(futures))))
+
+    def retrying(self, step: Callable[[], T]) -> T:
+        """Take a step that leaves nothing half done, again if a worker's loss interrupts it."""
+        for _ in range(ATTEMPTS - 1):
+            try:
+                return step()
+            except Interrupted as error:
+                self.notify(f"Trying again, because {error}.")
+        try:
+            return step()
+        except Interrupted as error:
+            raise given_up(error) from None
+
+
+def given_up(error: Interrupted) -> ClusterError:
+    return ClusterError(
+        f"Giving up after {ATTEMPTS} attempts; the last ended because {error}. "
+        "The same command will take up the work again."
+    )
+
+
+def guarded(function: Callable[..., T], *arguments: Any) -> T | OrchestratorError:
+    for argument in arguments:
+        for item in argument if isinstance(argument, list) else [argument]:
+            if isinstance(item, OrchestratorError):
+                return item
+    try:
+        return function(*arguments)
+    except OrchestratorError as error:
+        return error.with_traceback(None)
+    except MemoryError:
+        return ClusterError("A worker ran out of memory. Use more workers, or larger ones.")

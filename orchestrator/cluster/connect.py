@@ -1,0 +1,102 @@
+"""Starting a cluster on this machine, or joining one that exists."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.placement import Placement
+from orchestrator.errors import ClusterError, InputError, first_line
+from orchestrator.events import Listener
+from orchestrator.records.locations import public
+
+_LOCAL: dict[str, Any] = {
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "silence_logs": logging.CRITICAL,
+    # Dask pauses a worker near its limit, which would stall the other ranks for good.
+    "memory_limit": 0,
+    "preload": ["orchestrator.cluster.preload"],
+}
+
+
+@contextmanager
+def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
+    """The cluster that `placement` asks for. What is started here is stopped here."""
+    with ExitStack() as stack:
+        client = placement.client
+        if client is None:
+            target = placement.scheduler or stack.enter_context(_local(placement))
+            client = stack.enter_context(_joined(target))
+        elif not isinstance(client, Client) or client.asynchronous:
+            raise InputError("client should be a synchronous distributed.Client.")
+        elif client.status != "running":
+            raise ClusterError("The Dask client is closed.")
+        yield Cluster(client, placement, listener)
+
+
+def _joined(target: Any) -> Client:
+    try:
+        return Client(target, set_as_default=False, timeout=10)
+    except (OSError, ValueError, TypeError) as error:
+        raise ClusterError(
+            f"Cannot reach the scheduler at {public(str(target))}: {first_line(error)}."
+        ) from None
+
+
+@contextmanager
+def _local(placement: Placement) -> Iterator[LocalCluster]:
+    with _main_left_alone():
+        cluster = _cuda(placement) if placement.device == "cuda" else _cpu(placement)
+        with cluster:
+            yield cluster
+
+
+def _cpu(placement: Placement) -> LocalCluster:
+    workers = placement.workers or 1
+    threads = placement.threads or max(CPU_COUNT // workers, 1)
+    return LocalCluster(n_workers=workers, threads_per_worker=threads, processes=True, **_LOCAL)
+
+
+def _cuda(placement: Placement) -> LocalCluster:
+    try:
+        from dask_cuda import LocalCUDACluster
+        from dask_cuda.utils import get_n_gpus
+    except ImportError as error:
+        raise ClusterError(
+            f"Device cuda needs orchestrator's gpu extra, which is not usable: {first_line(error)}."
+        ) from None
+    try:
+        gpus = get_n_gpus()
+    except Exception as error:  # NVML has an error class for each way of having no driver
+        raise ClusterError(f"Device cuda: no usable GPU: {first_line(error)}.") from None
+    workers = placement.workers or gpus
+    if not 0 < workers <= gpus:
+        raise ClusterError(f"Device cuda needs a GPU for each worker, and there are {gpus}.")
+    threads = placement.threads or max(CPU_COUNT // workers, 1)
+    cluster: LocalCluster = LocalCUDACluster(
+        n_workers=workers, threads_per_worker=threads, **_LOCAL
+    )
+    return cluster
+
+
+@contextmanager
+def _main_left_alone() -> Iterator[None]:
+    """Keep new workers from running the user's script again, so it needs no `__main__` guard.
+
+    multiprocessing imports the main module in a child, unless the module's spec is `__main__`.
+    """
+    main = sys.modules["__main__"]
+    spec = getattr(main, "__spec__", None)
+    main.__spec__ = ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        if spec is None or spec.name != "__main__":
+            main.__spec__ = spec

@@ -1,0 +1,160 @@
+"""Workers that are held together for one attempt, each running one rank."""
+
+import queue
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, TypeVar
+
+import xgboost
+from distributed import Client, Future
+from xgboost.core import XGBoostError
+
+from orchestrator import events
+from orchestrator.cluster import on_scheduler
+from orchestrator.cluster.cluster import Cluster, Interrupted, Worker, guarded
+from orchestrator.cluster.team import Abandoned, Team
+from orchestrator.errors import ClusterError, InputError, OrchestratorError
+
+T = TypeVar("T")
+
+_GRACE = 3.0
+"""Seconds between a rank's failure and the verdict: its peers' errors may only be echoes."""
+_COLLECTIVE = re.compile(r"collective/|socket|[Tt]racker|[Cc]onnection|NCCL|[Aa]llreduce")
+
+
+class Gang:
+    def __init__(self, cluster: Cluster, client: Client, workers: Sequence[Worker]) -> None:
+        self.cluster, self.client, self.workers = cluster, client, workers
+        self.addresses = [worker.address for worker in workers]
+        self.topic = f"orchestrator-{on_scheduler.token()}"
+        self._events: queue.SimpleQueue[tuple[str, dict[str, Any]]] = queue.SimpleQueue()
+        client.subscribe_topic(self.topic, lambda event: self._events.put(event[1]))
+
+    @cached_property
+    def tracker_host(self) -> str:
+        return str(self.client.run_on_scheduler(on_scheduler.tracker_host))
+
+    def relay(self) -> None:
+        """Pass on what the ranks have sent."""
+        while not self._events.empty():
+            kind, fields = self._events.get()
+            self.cluster.listener(getattr(events, kind)(**fields))
+
+    def attend(self, call: Callable[[], T]) -> T:
+        return self.cluster.attend(call, self.addresses, self.relay)
+
+    def team(self, rank: int, tracker: dict[str, Any] | None = None) -> Team:
+        return Team(rank, len(self.workers), self.workers[rank].threads, self.topic, tracker)
+
+    def start(
+        self, function: Callable[[Any, Team], Any], job: Any, tracker: dict[str, Any] | None = None
+    ) -> list[Future]:
+        """Start `function(job, team)` on each worker."""
+        (sent,) = self.attend(
+            lambda: self.client.scatter([job], self.addresses, broadcast=True, hash=False)
+        )
+        return [
+            self.client.submit(
+                _rank,
+                function,
+                sent,
+                self.team(rank, tracker),
+                key=f"{function.__name__.strip('_')}-{on_scheduler.token()}",
+                workers=[address],
+            )
+            for rank, address in enumerate(self.addresses)
+        ]
+
+    def run(self, function: Callable[[Any, Team], T], job: Any) -> list[T]:
+        """The result of each rank. The function can join the collective through its team."""
+        tracker = None
+        if len(self.workers) > 1:
+            tracker = self.client.run_on_scheduler(on_scheduler.start_tracker, self.client.id)
+        return self.results(self.start(function, job, tracker))
+
+    def results(self, futures: Sequence[Future]) -> list[Any]:
+        found: dict[int, Any] = {}
+        failed_at = None
+
+        def settled() -> bool:
+            nonlocal failed_at
+            for rank, future in enumerate(futures):
+                if rank not in found and future.done():
+                    found[rank] = self.attend(future.result)
+                    if isinstance(found[rank], Exception):
+                        failed_at = failed_at or time.monotonic()
+            self.relay()
+            overdue = failed_at is not None and time.monotonic() > failed_at + _GRACE
+            return overdue or len(found) == len(futures)
+
+        self.cluster.wait_until(settled, self.addresses)
+        results = [found[rank] for rank in sorted(found)]
+        if errors := [result for result in results if isinstance(result, Exception)]:
+            raise self.blame(errors)
+        return results
+
+    def blame(self, errors: Sequence[Exception]) -> Exception:
+        """The error that set the others off."""
+        for error in errors:
+            if isinstance(error, OrchestratorError) and not isinstance(error, Abandoned):
+                return error
+        refusals = [error for error in errors if isinstance(error, XGBoostError)]
+        for error in refusals:
+            if not _COLLECTIVE.search(str(error).partition("Stack trace")[0]):
+                return _refusal(error)
+        deadline = time.monotonic() + _GRACE
+        self.cluster.wait_until(lambda: time.monotonic() > deadline, self.addresses)
+        if refusals or isinstance(errors[0], Abandoned):
+            return Interrupted(f"the ranks lost each other ({_gist(errors[0])})")
+        return errors[0]
+
+
+def _gist(error: Exception) -> str:
+    text = str(error).partition("Stack trace")[0]
+    return " ".join(re.sub(r"\[[\d:]+\] \S+:\d+: |- \[\S+\|[\d:]+\]:", "", text).split())[:300]
+
+
+def _refusal(error: XGBoostError) -> OrchestratorError:
+    if re.search(r"bad_alloc|[Oo]ut of memory|cuda[A-Z]\w+", str(error)):
+        return ClusterError(f"XGBoost failed on a worker: {_gist(error).rstrip('.')}.")
+    return InputError(f"XGBoost refused the data or the settings: {_gist(error).rstrip('.')}.")
+
+
+def _rank(function: Callable[[Any, Team], T], job: Any, team: Team) -> T | Exception:
+    team.free_slot()
+    try:
+        # Dask starts workers with OMP_NUM_THREADS=1, which would cap XGBoost's nthread.
+        with xgboost.config_context(nthread=team.threads):
+            return guarded(function, job, team)
+    except XGBoostError as error:
+        # Leaving a broken collective raises too, and would hide what went wrong first.
+        first = error.__context__
+        return first if isinstance(first, OrchestratorError | XGBoostError) else error
+
+
+@contextmanager
+def gang_of(cluster: Cluster, workers: Sequence[Worker]) -> Iterator[Gang]:
+    """Hold `workers`, once no other run does. Leaving the block cancels what still runs."""
+    scheduler: Any = cluster.client.scheduler
+    try:
+        client = Client(scheduler.address, security=cluster.client.security, set_as_default=False)
+    except (OSError, AttributeError):
+        raise ClusterError("The connection to the scheduler was lost.") from None
+    with client:
+        gang = Gang(cluster, client, workers)
+        refused = 0
+
+        def reserved() -> bool:
+            nonlocal refused
+            if client.run_on_scheduler(on_scheduler.reserve, client.id, gang.addresses):
+                return True
+            if (refused := refused + 1) == 10:
+                cluster.notify("Waiting for another run to finish with the workers.")
+            time.sleep(0.1)
+            return False
+
+        cluster.wait_until(reserved, gang.addresses)
+        yield gang

@@ -1,0 +1,70 @@
+"""Progress bars and notices, on stderr."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+from orchestrator.display.text import metrics_text, printable
+from orchestrator.events import Event, Listener, Notice, Progress, RoundDone
+
+_LOG_SECONDS = 10.0
+
+
+class _Display:
+    """Bars on a terminal. In a log, a line when a stage ends, and now and then before that."""
+
+    def __init__(self, show_bars: bool) -> None:
+        self._console = Console(
+            stderr=True, markup=False, highlight=False, emoji=False, force_jupyter=False
+        )
+        self._quiet = not show_bars
+        self.bars = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(20),
+            bars.MofNCompleteColumn(),
+            bars.TimeElapsedColumn(),
+            bars.TextColumn("{task.fields[note]}", markup=False),
+            console=self._console,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            refresh_per_second=5,
+            disable=self._quiet or not self._console.is_terminal,
+        )
+        self._tasks: dict[str, bars.TaskID] = {}
+        self._logged = time.monotonic()
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Notice(text):
+                self._console.print(f"Note: {printable(text)}", soft_wrap=True)
+            case Progress(stage, done, total):
+                self._advance(printable(stage), done, total, "")
+            case RoundDone(round, total, metrics):
+                name = list(metrics)[-1]
+                self._advance("Training", round + 1, total, f"{name} {metrics_text(metrics[name])}")
+
+    def _advance(self, stage: str, done: int, total: int, note: str) -> None:
+        if not self.bars.disable:
+            if stage not in self._tasks:
+                self._tasks[stage] = self.bars.add_task(stage, note="")
+            self.bars.update(self._tasks[stage], completed=done, total=total, note=note)
+        elif not self._quiet and (done == total or time.monotonic() > self._logged + _LOG_SECONDS):
+            self._console.print(f"{stage} {done}/{total}  {note}".rstrip(), soft_wrap=True)
+            self._logged = time.monotonic()
+
+
+@contextmanager
+def listening(progress: bool | Listener) -> Iterator[Listener]:
+    """The listener that `progress` asks for. Without bars, notices are still shown."""
+    if not isinstance(progress, bool):
+        yield progress
+        return
+    display = _Display(progress)
+    if display.bars.disable:
+        yield display
+    else:
+        with display.bars:
+            yield display

@@ -1,0 +1,228 @@
+"""One pass over a dataset's chunks for all that training must know first."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.errors import InputError, quoted
+from orchestrator.exact import hashing
+from orchestrator.exact.arrays import F32, I64, U64, Mask
+from orchestrator.ingest.bins import edges_of, sample_size
+from orchestrator.ingest.keys import hash_text
+from orchestrator.ingest.labels import bounded
+from orchestrator.ingest.shares import RowSet
+from orchestrator.ingest.splits import held_out
+from orchestrator.records.classes import LabelValue
+from orchestrator.records.schema import Bins, ChunkRef, Dataset, Schema
+from orchestrator.records.workflow import Split
+from orchestrator.store.chunks import Chunk, read_chunk
+from orchestrator.store.folder import Folder
+from orchestrator.tables.cells import BadCell
+from orchestrator.tables.checks import LabelRule
+
+MAX_CATEGORIES = 2**20
+_STARTS_PER_CHUNK = 256
+
+
+@dataclass(frozen=True)
+class Census:
+    kept: RowSet
+    held: RowSet | None
+    labels: set[LabelValue]
+    """Of both sides. Only counted for an objective with classes."""
+    scattered_groups: bool
+    """Whether some group has rows in several partitions."""
+    bins: Bins | None
+
+
+@dataclass(frozen=True)
+class _Side:
+    rows: int
+    weighty: bool
+    starts: I64
+    """Some of the rows, after the first, at which a group starts."""
+    ends: tuple[int, int]
+    """The first and the last group's hash."""
+
+
+@dataclass(frozen=True)
+class _Features:
+    draws: U64
+    sample: F32
+    low: F32
+    high: F32
+    categories: dict[int, pa.Array]
+
+
+@dataclass(frozen=True)
+class _Count:
+    sides: tuple[_Side, _Side]
+    labels: list[LabelValue]
+    groups: U64 | None
+    features: _Features | None
+
+
+@dataclass(frozen=True)
+class _Question:
+    store: Folder
+    schema: Schema
+    split: Split | None
+    rule: LabelRule
+    max_bin: int | None
+    share: float
+    """Of the training rows, to sample."""
+
+
+def take_census(
+    cluster: Cluster,
+    store: Folder,
+    dataset: Dataset,
+    rule: LabelRule,
+    split: Split | None = None,
+    max_bin: int | None = None,
+) -> Census:
+    """Count the rows and check the labels. With `max_bin`, also choose the bins."""
+    wanted = sample_size(len(dataset.layout.features))
+
+    def ask(share: float) -> Census:
+        question = _Question(store, dataset.layout, split, rule, max_bin, share)
+        counts = [cluster.submit(_count, question, ref) for ref in dataset.chunks]
+        done = [cluster.submit(_checked, count) for count in counts]
+        cluster.gather(done, "Choosing bins" if max_bin else "Checking chunks")
+        census: Census = cluster.gather([cluster.submit(_combine, question, dataset, counts)])[0]
+        return census
+
+    # How many rows train is not known yet. If it is under half, the sample falls short.
+    census = cluster.retrying(lambda: ask(2 * wanted / dataset.rows))
+    if max_bin and census.bins is None:
+        census = cluster.retrying(lambda: ask(wanted / census.kept.rows))
+    return census
+
+
+def _checked(count: _Count) -> None:
+    """Brings a count's error to the driver, and leaves its sample on the worker."""
+
+
+def _count(question: _Question, ref: ChunkRef) -> _Count:
+    schema = question.schema
+    chunk = read_chunk(question.store, ref, schema)
+    held = held_out(chunk, schema, question.split)
+    groups = None
+    if (at := schema.position("group")) is not None:
+        groups = hash_text(chunk.vocabularies[at])[chunk.codes(at)]
+    partitioned = groups is not None and schema.position("partition") is not None
+    return _Count(
+        (_side(chunk, schema, groups, ~held), _side(chunk, schema, groups, held)),
+        _labels(chunk, schema, question.rule),
+        groups[np.r_[True, groups[1:] != groups[:-1]]]
+        if groups is not None and partitioned
+        else None,
+        _features(chunk, schema, ~held, question.share) if question.max_bin else None,
+    )
+
+
+def _side(chunk: Chunk, schema: Schema, groups: U64 | None, mine: Mask) -> _Side:
+    rows, weight = int(mine.sum()), schema.position("weight")
+    weighty = bool(rows if weight is None else chunk.others[weight][mine].any())
+    if groups is None or not rows:
+        return _Side(rows, weighty, np.zeros(0, np.int64), (0, 0))
+    groups = groups[mine]
+    starts = np.flatnonzero(groups[1:] != groups[:-1]) + 1
+    step = max(-(-starts.size // _STARTS_PER_CHUNK), 1)
+    return _Side(rows, weighty, starts[::step], (int(groups[0]), int(groups[-1])))
+
+
+def _labels(chunk: Chunk, schema: Schema, rule: LabelRule) -> list[LabelValue]:
+    at = schema.positions("label")[0]
+    values = chunk.vocabularies[at] if schema.label.is_text else chunk.others[at]
+    try:
+        rule.check(values)
+    except BadCell as error:
+        raise InputError(f"Column {quoted(schema.label.name)}: {error.problem}.") from None
+    if not rule.counted:
+        return []
+    distinct = values if schema.label.is_text else pa.array(np.unique(values))
+    return list(distinct.take(bounded(len(distinct))).to_pylist())
+
+
+def _features(chunk: Chunk, schema: Schema, training: Mask, share: float) -> _Features:
+    draws = hashing.draw(chunk.identities, hashing.BINS)
+    sampled = training & hashing.below(draws, share)
+    values = chunk.features if training.all() else chunk.features[training]
+    categories = {
+        at: chunk.vocabularies[at].take(np.setdiff1d(chunk.codes(at)[training], [-1]))
+        for at, feature in enumerate(schema.features)
+        if feature.is_text
+    }
+    low = np.fmin.reduce(values, axis=0, initial=np.inf)
+    high = np.fmax.reduce(values, axis=0, initial=-np.inf)
+    return _Features(draws[sampled], chunk.features[sampled], low, high, categories)
+
+
+def _combine(question: _Question, dataset: Dataset, counts: list[_Count]) -> Census:
+    def row_set(held: bool) -> RowSet:
+        sides = [count.sides[held] for count in counts]
+        rows = [side.rows for side in sides]
+        name = "validation" if held else "training" if question.split else "table's"
+        if not any(rows):
+            raise InputError(
+                f"validation: the split leaves no {name} rows, of {dataset.rows:,} in all."
+            )
+        if not any(side.weighty for side in sides):
+            raise InputError(f"data.weight: all of the {name} rows have a weight of 0.")
+        starts = None if question.schema.position("group") is None else _starts(sides)
+        return RowSet(question.store, dataset, question.split, held, rows, starts)
+
+    kept = row_set(False)
+    features = [count.features for count in counts if count.features]
+    share = sample_size(len(question.schema.features)) / kept.rows
+    enough = min(share, 1) <= question.share
+    return Census(
+        kept,
+        row_set(True) if question.split else None,
+        {label for count in counts for label in count.labels},
+        _scattered([count.groups for count in counts if count.groups is not None]),
+        _bins(question, features, share) if features and enough else None,
+    )
+
+
+def _starts(sides: list[_Side]) -> list[int]:
+    starts, first, previous = [], 0, None
+    for side in sides:
+        if side.rows:
+            starts += [first] * (side.ends[0] != previous) + (first + side.starts).tolist()
+            first, previous = first + side.rows, side.ends[1]
+    return starts
+
+
+def _scattered(groups: list[U64]) -> bool:
+    if not groups:
+        return False
+    ordered = np.concatenate(groups)
+    return bool(np.count_nonzero(ordered[1:] != ordered[:-1]) >= np.unique(ordered).size)
+
+
+def _bins(question: _Question, parts: list[_Features], share: float) -> Bins:
+    sample = np.concatenate([part.sample[hashing.below(part.draws, share)] for part in parts])
+    low = np.min([part.low for part in parts], axis=0)
+    high = np.max([part.high for part in parts], axis=0)
+    edges, categories = [], []
+    for at, feature in enumerate(question.schema.features):
+        if not feature.is_text:
+            edges.append(edges_of(sample[:, at], low[at], high[at], question.max_bin or 0))
+            categories.append([])
+            continue
+        words = pc.unique(pa.chunked_array([part.categories[at] for part in parts])).sort()
+        if len(words) > MAX_CATEGORIES:
+            raise InputError(
+                f"Column {quoted(feature.name)} has {len(words):,} categories, and the limit is "
+                f"{MAX_CATEGORIES:,}. If it names the rows, list it under data.id or data.drop."
+            )
+        edges.append([])
+        categories.append(words.to_pylist())
+    if not any(edges) and not any(categories):
+        raise InputError("Every feature is missing in every training row.")
+    return Bins(edges=edges, categories=categories)

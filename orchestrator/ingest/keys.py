@@ -1,0 +1,46 @@
+"""Row keys and the canonical order. Both depend on a row's values and on nothing else."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orchestrator.exact import hashing
+from orchestrator.exact.arrays import U64
+from orchestrator.records.schema import Schema
+from orchestrator.tables.categories import utf8_buffers
+
+
+def hash_text(text: pa.Array) -> U64:
+    return hashing.text_words(*utf8_buffers(text))
+
+
+def _words(column: pa.ChunkedArray) -> U64:
+    values = column.combine_chunks()
+    if pa.types.is_float32(values.type):
+        return hashing.number_words(values.to_numpy())
+    return hash_text(values)
+
+
+def with_keys(table: pa.Table, schema: Schema) -> pa.Table:
+    """An encoded table with each row's `key`, and its `route`, whose prefix picks its chunk."""
+    first = {column.name: at for at, column in reversed(list(enumerate(schema.columns)))}
+    key = np.zeros(table.num_rows, np.uint64)
+    for at in schema.positions("id") or sorted(first.values()):
+        key = hashing.absorb(key, _words(table[str(at)]))
+    group = schema.position("group")
+    route = key if group is None else _words(table[str(group)])
+    return table.append_column("key", pa.array(key)).append_column("route", pa.array(route))
+
+
+def in_order(table: pa.Table, schema: Schema) -> pa.Table:
+    """Rows of one partition by route, group and key. Ties break on the content."""
+    names = ["route", *map(str, schema.positions("group")), "key"]
+    names += [str(at) for at in range(len(schema.columns)) if str(at) not in names]
+    return table.take(pc.sort_indices(table, [(name, "ascending") for name in names]))
+
+
+def occurrences(key: U64) -> U64:
+    """For each row in canonical order, how many rows with its key come directly before it."""
+    index = np.arange(key.size)
+    starts = np.where(np.r_[True, key[1:] != key[:-1]], index, 0)
+    return (index - np.maximum.accumulate(starts)).astype(np.uint64)

@@ -1,0 +1,156 @@
+"""A set of rows in canonical order, and each rank's share of it."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import pyarrow as pa
+
+from orchestrator.exact.arrays import F32, U64, Array
+from orchestrator.ingest.keys import hash_text
+from orchestrator.ingest.splits import held_out
+from orchestrator.records.schema import ClassValue, Dataset, Role, Schema
+from orchestrator.records.workflow import Split
+from orchestrator.store.chunks import Chunk, read_chunk
+from orchestrator.store.folder import Folder
+from orchestrator.tables.categories import recode
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows as a model sees them."""
+
+    features: F32
+    """A category is its position in the training set's vocabulary, or NaN if it has none."""
+    identities: U64
+    label: F32
+    """A class is its position in the class list."""
+    upper: F32 | None = None
+    weight: F32 | None = None
+    base_margin: F32 | None = None
+    exposure: F32 | None = None
+    group: U64 | None = None
+    """The hash of the group's text."""
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def _arrays(self) -> dict[str, Array]:
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: array for name, array in arrays.items() if array is not None}
+
+    def __getitem__(self, which: slice | Array) -> "Rows":
+        return Rows(**{name: array[which] for name, array in self._arrays().items()})
+
+    @staticmethod
+    def join(blocks: Sequence["Rows"]) -> "Rows":
+        parts = [block._arrays() for block in blocks]
+        return Rows(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+
+    def without_features(self) -> "Rows":
+        return replace(self, features=np.empty((len(self), 0), np.float32))
+
+    @property
+    def queries(self) -> Array:
+        """Ascending numbers, one for each run of a group."""
+        assert self.group is not None
+        return np.cumsum(np.r_[False, self.group[1:] != self.group[:-1]], dtype=np.uint32)
+
+
+@dataclass(frozen=True)
+class Coding:
+    """What turns stored text into the model's numbers."""
+
+    categories: list[list[str]]
+    classes: list[ClassValue] | None
+
+
+@dataclass(frozen=True)
+class RowSet:
+    """A dataset, or one side of its split."""
+
+    store: Folder
+    dataset: Dataset
+    split: Split | None
+    held: bool
+    counts: list[int]
+    """The set's rows in each chunk."""
+    starts: list[int] | None = None
+    """With groups, the rows at which a share may start."""
+
+    @property
+    def rows(self) -> int:
+        return sum(self.counts)
+
+    @property
+    def most_ranks(self) -> int:
+        """How many shares there can be with none empty."""
+        return self.rows if self.starts is None else len(self.starts)
+
+    def bounds(self, ranks: int) -> list[int]:
+        """Where each share starts, and the end. Past `most_ranks`, shares are empty."""
+        used = min(ranks, self.most_ranks)
+        cuts = [self.rows * rank // used for rank in range(used)]
+        if self.starts is not None:
+            taken = -1
+            for rank, cut in enumerate(cuts):
+                # The next start, but one that leaves a start for each rank that follows.
+                taken = max(bisect_left(self.starts, cut), taken + 1)
+                taken = min(taken, len(self.starts) - (used - rank))
+                cuts[rank] = self.starts[taken]
+        return cuts + [self.rows] * (ranks - used + 1)
+
+    def share(self, rank: int, ranks: int, coding: Coding) -> Iterator[Rows]:
+        """A rank's rows, a chunk at a time."""
+        start, stop = self.bounds(ranks)[rank : rank + 2]
+        schema, first = self.dataset.layout, 0
+        vocabularies = [pa.array(words, pa.large_string()) for words in coding.categories]
+        for ref, count in zip(self.dataset.chunks, self.counts, strict=True):
+            if max(start, first) < min(stop, first + count):
+                chunk = read_chunk(self.store, ref, schema)
+                rows = _decode(chunk, schema, vocabularies, coding.classes)
+                wanted = slice(max(start - first, 0), stop - first)
+                if self.split is None:
+                    yield rows[wanted]
+                else:
+                    side = held_out(chunk, schema, self.split) == self.held
+                    yield rows[np.flatnonzero(side)[wanted]]
+            first += count
+
+
+def _decode(
+    chunk: Chunk, schema: Schema, vocabularies: list[pa.Array], classes: list[ClassValue] | None
+) -> Rows:
+    def recoded(at: int, vocabulary: pa.Array) -> F32:
+        positions = np.append(recode(chunk.vocabularies[at], vocabulary), np.float32("nan"))
+        result: F32 = positions[chunk.codes(at)]
+        return result
+
+    def column(role: Role) -> Array | None:
+        at = schema.position(role)
+        return None if at is None else chunk.others[at]
+
+    texts = [at for at, feature in enumerate(schema.features) if feature.is_text]
+    features = chunk.features.copy() if texts else chunk.features
+    for at in texts:
+        features[:, at] = recoded(at, vocabularies[at])
+    at, *upper = schema.positions("label")
+    label = chunk.others[at]
+    if schema.label.is_text:
+        label = recoded(at, pa.array(classes, pa.large_string()))
+    elif classes and classes != list(range(len(classes))):
+        values = np.array(classes, np.float32)
+        order = np.argsort(values)
+        label = order[np.searchsorted(values[order], label)].astype(np.float32)
+    group = schema.position("group")
+    return Rows(
+        features,
+        chunk.identities,
+        label,
+        chunk.others[upper[0]] if upper else None,
+        column("weight"),
+        column("base_margin"),
+        column("exposure"),
+        None if group is None else hash_text(chunk.vocabularies[group])[chunk.codes(group)],
+    )

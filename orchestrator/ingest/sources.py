@@ -1,0 +1,98 @@
+"""Finding out what a source holds: its parts, and the kind of each column."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import pyarrow as pa
+from distributed import Future
+
+from orchestrator.cluster.cluster import Cluster, guarded
+from orchestrator.errors import InputError, OrchestratorError, first_line
+from orchestrator.records.manifest import SourceFile
+from orchestrator.records.workflow import Source
+from orchestrator.tables import frames
+from orchestrator.tables.parts import Part, list_files
+from orchestrator.tables.survey import Columns, Survey, survey
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    name: str
+    columns: Columns
+    pieces: list[tuple[Part, Future | None]]
+    """With each piece that is not a file, its table on a worker."""
+    files: list[SourceFile]
+
+
+def survey_source(cluster: Cluster, set_name: str, source: Source, frame: Any) -> Surveyed:
+    """Survey `frame` if there is one, and otherwise the source's files."""
+    if frame is not None:
+        return _survey_frame(cluster, set_name, source, frame)
+    if not source.path:
+        key = {"train": "data", "validation": "validation"}.get(set_name, f"holdouts.{set_name}")
+        raise InputError(f"{key}.path is missing.")
+    parts = list_files(source.path, source, cluster.notify)
+    surveys: list[Survey] = cluster.gather(
+        [cluster.submit(survey, part, None, source) for part in parts], f"Surveying {set_name}"
+    )
+    name = parts[0].name + (f" and {len(parts) - 1} more file(s)" if parts[1:] else "")
+    _refuse_empty(name, surveys)
+    return Surveyed(
+        name,
+        Columns(surveys),
+        [(piece, None) for found in surveys if found.rows for piece in found.pieces],
+        [
+            SourceFile(set=set_name, location=found.part.name, sha256=found.sha256, rows=found.rows)
+            for found in surveys
+        ],
+    )
+
+
+def _survey_frame(cluster: Cluster, set_name: str, source: Source, frame: Any) -> Surveyed:
+    name = frames.frame_name(frame)
+    if frames.is_dask(frame):
+        tables, surveys = _survey_partitions(cluster, source, frame, name)
+    else:
+        slices = frames.slices(frames.to_arrow(frame, name), name)
+        surveys = [survey(part, table, source) for part, table in slices]
+        tables = [_send(cluster, table) for _, table in slices]
+    _refuse_empty(name, surveys)
+    pieces: list[tuple[Part, Future | None]] = []
+    rows = 0
+    for found, table in zip(surveys, tables, strict=True):
+        if found.rows:
+            pieces.append((replace(found.part, first_row=rows), table))
+        rows += found.rows
+    files = [SourceFile(set=set_name, location=name, rows=rows)]
+    return Surveyed(name, Columns(surveys), pieces, files)
+
+
+def _send(cluster: Cluster, table: pa.Table) -> Future:
+    cluster.workers()
+    sent: list[Future] = cluster.attend(lambda: cluster.client.scatter([table], hash=False))
+    return sent[0]
+
+
+def _survey_partitions(
+    cluster: Cluster, source: Source, frame: Any, name: str
+) -> tuple[list[Future], list[Survey]]:
+    convert = dask.delayed(guarded, pure=False)  # type: ignore[attr-defined]
+    try:
+        tables = cluster.client.compute(
+            [convert(frames.to_arrow, partition, name) for partition in frame.to_delayed()]
+        )
+        tasks = [cluster.submit(survey, Part(name, "memory"), table, source) for table in tables]
+        return tables, cluster.gather(tasks, "Computing the Dask frame")
+    except OrchestratorError:
+        raise
+    except Exception as error:  # the frame's graph is the user's code
+        raise InputError(
+            f"The Dask frame cannot be computed: {first_line(error)}. "
+            "If it lives on a cluster, pass that cluster's client."
+        ) from error
+
+
+def _refuse_empty(name: str, surveys: list[Survey]) -> None:
+    if not any(found.rows for found in surveys):
+        raise InputError(f"{name}: the table has no rows.")

@@ -1,0 +1,1 @@
+"""Whole operations: train, replay, predict, evaluate, verify and clean up."""

@@ -1,0 +1,97 @@
+"""A bundle: manifest.json and model.ubj, side by side in a folder."""
+
+import os
+from dataclasses import dataclass
+
+from orchestrator.errors import DamagedError, InputError, StoreError
+from orchestrator.records.base import sha256
+from orchestrator.records.locations import Location, absolute, is_url, join, parent, public
+from orchestrator.records.manifest import Manifest
+from orchestrator.store.folder import Folder
+from orchestrator.store.store import MARKER, Store
+
+MANIFEST, MODEL = "manifest.json", "model.ubj"
+MAX_MANIFEST_BYTES = 2**28
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A manifest as it was found, which may have been edited."""
+
+    manifest: Manifest
+    folder: Folder | None = None
+    name: str = "the manifest"
+
+    @classmethod
+    def at(cls, location: Location) -> "Opened":
+        """From a manifest's file, or from the folder that holds it."""
+        path = absolute(location)
+        folder, leaf = Folder(parent(path)), path.rstrip("/").rpartition("/")[2]
+        try:
+            if Folder(path).exists(MANIFEST):
+                folder, leaf = Folder(path), MANIFEST
+            name = join(str(folder), leaf)
+            if not folder.exists(leaf) or os.path.isdir(join(folder.location, leaf)):
+                raise InputError(f"{public(path)}: there is no manifest.")
+            with folder.open(leaf) as file:
+                content = file.read(MAX_MANIFEST_BYTES + 1)
+        except StoreError as error:
+            raise InputError(str(error)) from None
+        if len(content) > MAX_MANIFEST_BYTES:
+            raise InputError(
+                f"{name} is not a manifest: it is over {MAX_MANIFEST_BYTES >> 20} MiB."
+            )
+        return cls(Manifest.from_json(content, name), folder, name)
+
+    def store(self, given: Location | None) -> Store:
+        """The one given, else the one recorded, else one of its name that moved with the bundle."""
+        if given is not None:
+            return Store.at(given)
+        here = self.folder.location if self.folder else "."
+        recorded = absolute(self.manifest.provenance.store, here)
+        leaf = recorded.rstrip("/").rpartition("/")[2]
+        nearby = [] if is_url(recorded) else [absolute(leaf, base) for base in (here, parent(here))]
+        found = (place for place in (recorded, *nearby) if Folder(place).exists(MARKER))
+        return Store.at(next(found, recorded))
+
+    def model(self, store: Location | None) -> bytes:
+        """The model file beside the manifest, or else the store's, checked against its hash."""
+        expected = self.manifest.result.model.sha256
+        content = self.folder.read(MODEL) if self.folder else None
+        if content is None:
+            try:
+                return self.store(store).model(expected)
+            except DamagedError as error:
+                raise DamagedError(f"There is no {MODEL} beside {self.name}, and {error}") from None
+        if sha256(content) != expected:
+            raise DamagedError(f"{self.folder}/{MODEL} is not the model that {self.name} records.")
+        return content
+
+
+@dataclass(frozen=True)
+class Bundle:
+    manifest: Manifest
+    model: bytes
+
+    @classmethod
+    def of(cls, opened: Opened, store: Location | None) -> "Bundle":
+        if not opened.manifest.is_sealed:
+            raise DamagedError(f"{opened.name} was edited: it does not match its own digest.")
+        return cls(opened.manifest, opened.model(store))
+
+    def save(self, out: Location) -> None:
+        folder = Folder(absolute(out))
+        folder.write(MODEL, self.model)
+        folder.write(MANIFEST, self.manifest.to_json())
+
+
+def check_out(out: Location | None) -> None:
+    """Find out before the work, not after it, that the output has nowhere to go."""
+    if out is None or is_url(path := absolute(out)):
+        return
+    while not os.path.lexists(path):
+        path = os.path.dirname(path)
+    if not os.path.isdir(path):
+        raise InputError(f"The output needs a folder, but {path} is a file.")
+    if not os.access(path, os.W_OK):
+        raise StoreError(f"Cannot write to {path}: permission denied.")

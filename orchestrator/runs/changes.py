@@ -1,0 +1,102 @@
+"""What differs between a recorded run and its replay, besides the trees."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from orchestrator.records.manifest import Inputs, Machine, Manifest, Result
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: Literal["manifest", "recipe", "data", "packages", "hardware", "result"]
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.detail}"
+
+
+def edits(manifest: Manifest, original: Inputs | None) -> Iterator[Change]:
+    """Where a manifest contradicts itself. `original` is what the store has under its run id."""
+    result = manifest.result
+    if not manifest.is_sealed:
+        yield Change("manifest", "it was edited: it does not match its own digest")
+    for dataset in result.datasets:
+        if not dataset.matches_its_id:
+            yield Change("data", f"the schema or chunks listed do not give dataset {dataset.id}")
+    if result.inputs.run_id != result.run:
+        found = (
+            list(_differences(_settings(original), _settings(result.inputs))) if original else []
+        )
+        detail = ", ".join(found) or "the recipe and other inputs do not give the recorded run id"
+        yield Change("recipe", detail)
+
+
+def _settings(inputs: Inputs) -> dict[str, Any]:
+    plain = inputs.plain()
+    recipe = plain.pop("recipe")
+    ids = {name: plain[name]["id"] for name in ("dataset", "validation") if name in plain}
+    return {**plain, **ids, **recipe.pop("params"), **recipe}
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    for name in sorted({*old, *new}):
+        if old.get(name) != new.get(name):
+            yield f"{name} was {old.get(name, 'absent')} and is {new.get(name, 'absent')}"
+
+
+def environment(
+    manifest: Manifest, inputs: Inputs, machines: Sequence[Machine]
+) -> Iterator[Change]:
+    """Between the machines of the recorded ranks, and those of the replay's."""
+    recorded = manifest.provenance.machines
+    ranked = {rank.machine for rank in manifest.provenance.ranks}
+    before = [machine for at, machine in enumerate(recorded) if at in ranked] or recorded
+    old, new = _packages(before), _packages(machines)
+    old["xgboost"] = manifest.result.inputs.xgboost
+    if old["xgboost"] != new["xgboost"]:
+        del old["xgboost's build"], new["xgboost's build"]
+    if found := list(_differences(old, new)):
+        yield Change("packages", ", ".join(found))
+    old, new = _hardware(before, manifest.result.inputs), _hardware(machines, inputs)
+    if found := list(_differences(old, new)):
+        yield Change("hardware", ", ".join(found))
+
+
+def _merged(facts: list[dict[str, str | None]]) -> dict[str, str]:
+    values = {name: {each.get(name) for each in facts} for found in facts for name in found}
+    return {
+        name: " / ".join(sorted(filter(None, seen))) for name, seen in values.items() if any(seen)
+    }
+
+
+def _packages(machines: Sequence[Machine]) -> dict[str, str]:
+    return _merged([{**m.packages, "xgboost's build": m.xgboost_build[:12]} for m in machines])
+
+
+def _hardware(machines: Sequence[Machine], inputs: Inputs) -> dict[str, str]:
+    facts = [{"platform": m.platform, "the CPU": m.cpu, "the GPU": m.gpu} for m in machines]
+    return _merged(facts) | {"the device": inputs.device}
+
+
+def claims(recorded: Result, replayed: Result) -> Iterator[Change]:
+    """What the manifest says of the model, beyond its trees, that the replay did not find."""
+    was, now = recorded.inputs, replayed.inputs
+    same_engine = (was.xgboost, was.device) == (now.xgboost, now.device)
+    sets = list(replayed.metrics)
+
+    def facts(result: Result) -> dict[str, Any]:
+        found = {f"model.{name}": value for name, value in result.model.plain().items()}
+        found |= result.model_dump(include={"bins", "repairs", "flagged_rounds"})
+        found["rows"] = [result.rows.get(name) for name in sets]
+        found["largest_leaf"] = [entry.largest_leaf for entry in result.history]
+        if same_engine or was.guarantee == "portable":
+            found["metrics"] = [result.metrics.get(name) for name in sets]
+            found["history"] = [entry.metrics for entry in result.history]
+        if not same_engine:
+            del found["model.sha256"]  # the file holds XGBoost's version
+        return found
+
+    old, new = facts(recorded), facts(replayed)
+    if differing := [name for name in {**old, **new} if old.get(name) != new.get(name)]:
+        yield Change("result", f"the replay does not give the recorded {', '.join(differing)}")

@@ -1,0 +1,129 @@
+"""Listing and forgetting runs, and removing what no run refers to."""
+
+import re
+from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from orchestrator.errors import DamagedError, InputError, StoreError, quoted
+from orchestrator.records.locations import Location
+from orchestrator.records.manifest import Inputs
+from orchestrator.records.schema import Dataset
+from orchestrator.store.leases import Lease, claims
+from orchestrator.store.store import MARKER, Store
+
+_SWEPT = ("datasets", "checkpoints", "models", "bins", "chunks", "tmp")
+"""Datasets come before chunks, so that a dataset that is there has all its chunks."""
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    run: str
+    objective: str | None
+    model: str | None
+    """The digest. None for a run that has not finished."""
+    finished: str | None
+
+
+@dataclass(frozen=True)
+class Collection:
+    """What gc removed or, in a dry run, would remove."""
+
+    removed: list[str]
+    bytes: int
+    dry_run: bool
+    running_jobs: int
+    """What these may need was spared."""
+
+
+def _existing(location: Location) -> Store:
+    store = Store.at(location)
+    if not store.exists(MARKER):
+        raise InputError(f"There is no store at {store}.")
+    return store
+
+
+def list_runs(location: Location) -> list[StoredRun]:
+    """Finished runs from the oldest, then unfinished ones."""
+    store, found = _existing(location), []
+    for run in store.runs():
+        first = next(iter(store.manifests(run)), None)
+        inputs = first.result.inputs if first else store.inputs(run)
+        objective = inputs.recipe.params["objective"] if inputs else None
+        model, time = (
+            (first.result.model.digest, first.provenance.finished) if first else (None, None)
+        )
+        found.append(StoredRun(run, objective, model, time))
+    return sorted(found, key=lambda run: (run.finished is None, run.finished))
+
+
+def forget(location: Location, prefix: str) -> str:
+    """Remove the run whose id starts with `prefix`, and return the id. Its rows stay until gc."""
+    store = _existing(location)
+    if not re.fullmatch("[0-9a-f]{6,64}", prefix):
+        raise InputError(
+            f"{quoted(prefix)} is neither a manifest nor 6 or more digits of a run id."
+        )
+    matching = [run for run in store.runs() if run.startswith(prefix)]
+    if len(matching) != 1:
+        raise InputError(f"The store {store} has {len(matching)} runs whose id starts {prefix}.")
+    inputs = _inputs(store, matching[0])
+    store.remove(f"runs/{matching[0]}")
+    # With its checkpoints left, a forgotten run would come back without being trained.
+    others = (_inputs(store, run) for run in store.runs())
+    if inputs and inputs.checkpoint_id not in {other.checkpoint_id for other in others if other}:
+        store.remove(f"checkpoints/{inputs.checkpoint_id}")
+    return matching[0]
+
+
+def _inputs(store: Store, run: str) -> Inputs | None:
+    return store.inputs(run) or next((m.result.inputs for m in store.manifests(run)), None)
+
+
+def needs_of(inputs: Inputs, holdouts: Iterable[Dataset] = ()) -> set[str]:
+    datasets = [dataset for dataset in (inputs.dataset, inputs.validation, *holdouts) if dataset]
+    return {f"checkpoints/{inputs.checkpoint_id}", *(f"datasets/{d.id}.json" for d in datasets)}
+
+
+def collect(location: Location, dry_run: bool) -> Collection:
+    store, removed, size = _existing(location), [], 0
+    lease = Lease(store, "gc")
+    with nullcontext() if dry_run else lease.held():
+        # Leases are read before runs: a job that ends in between has written its run by then.
+        live, garbage = claims(store)
+        jobs = [claim for claim in live if claim.holder == "job"]
+        if all(job.needs is not None for job in jobs):
+            needed = _referred_to(store, {name for job in jobs for name in job.needs or ()})
+            # A running job writes its model before the manifest that refers to it.
+            for folder in (folder for folder in _SWEPT if folder != "models" or not jobs):
+                names = (f"{folder}/{leaf}" for leaf in store.children(folder))
+                garbage += [name for name in names if name not in needed]
+        if not live or (len(live) == 1 and not dry_run):
+            garbage += [name for name in store.unfinished() if not name.startswith(tuple(garbage))]
+        for name in garbage:
+            size += store.size(name)
+            if not dry_run:
+                if lease.has_lapsed:
+                    raise StoreError("gc was held up for too long to go on safely. Run it again.")
+                store.remove(name)
+            removed.append(name)
+    return Collection(removed, size, dry_run, len(jobs))
+
+
+def _referred_to(store: Store, needed: set[str]) -> set[str]:
+    datasets = [store.dataset(n.split("/")[1][:64]) for n in needed if n.startswith("datasets/")]
+    for run in store.runs():
+        names, manifests = store.manifest_names(run), store.manifests(run)
+        if len(manifests) < len(set(names) & set(store.manifest_names(run))):
+            raise DamagedError(
+                f"Run {run} in {store} has a damaged manifest, so what it needs is unknown. "
+                "Remove the run first."
+            )
+        if inputs := store.inputs(run):
+            needed |= needs_of(inputs)
+            datasets += filter(None, (inputs.dataset, inputs.validation))
+        for result in (manifest.result for manifest in manifests):
+            needed |= needs_of(result.inputs, result.holdouts.values())
+            needed |= {f"bins/{result.bins}.json", f"models/{result.model.sha256}.ubj"}
+            datasets += result.datasets
+    return needed | {f"chunks/{ref.id}" for dataset in datasets for ref in dataset.chunks}

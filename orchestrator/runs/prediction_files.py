@@ -1,0 +1,44 @@
+"""Writing predictions as Parquet or CSV."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from orchestrator.errors import InputError
+from orchestrator.records.locations import Location, absolute, parent, public
+from orchestrator.store.folder import Folder
+
+
+def write_predictions(tables: Iterator[pa.Table], out: Location) -> int:
+    """Returns the row count. The file appears whole, or not at all."""
+    path = absolute(out)
+    leaf = path.rpartition("/")[2]
+    if not leaf.lower().endswith((".parquet", ".csv")):
+        raise InputError(f"{public(path)}: the output's name should end in .parquet or .csv.")
+    as_csv = leaf.lower().endswith(".csv")
+    tables = map(_inert, tables) if as_csv else tables
+    first, rows = next(tables), 0
+    writer_of = pyarrow.csv.CSVWriter if as_csv else pyarrow.parquet.ParquetWriter
+    with Folder(parent(path)).create(leaf) as file, writer_of(file, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+            rows += table.num_rows
+    return rows
+
+
+def _inert(table: pa.Table) -> pa.Table:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+
+    def guarded(text: pa.Array) -> pa.Array:
+        number = pc.match_substring_regex(text, r"^[-+]?\d+(\.\d+)?$")
+        return pc.if_else(number, text, pc.replace_substring_regex(text, r"^([-+=@\t\r])", r"'\1"))
+
+    columns = [
+        guarded(column) if str(column.type).endswith("string") else column
+        for column in table.columns
+    ]
+    return pa.table(columns, guarded(pa.array(table.column_names)).to_pylist())

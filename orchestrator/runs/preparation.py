@@ -1,0 +1,168 @@
+"""From a workflow to datasets in the store, and to the recipe that follows from them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.errors import InputError, quoted
+from orchestrator.ingest.census import Census, take_census
+from orchestrator.ingest.datasets import Ingested, ingest
+from orchestrator.ingest.shares import RowSet
+from orchestrator.records.classes import class_list
+from orchestrator.records.manifest import SourceFile
+from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.records.parameters import GENERAL
+from orchestrator.records.recipe import Guarantee, Recipe, resolve
+from orchestrator.records.schema import Bins, ClassValue, Dataset, Schema
+from orchestrator.records.workflow import Source, Workflow
+from orchestrator.runs import labels
+from orchestrator.store.store import Store
+from orchestrator.tables.checks import LabelRule
+from orchestrator.tables.encoder import Encoder
+from orchestrator.tables.roles import build_schema, named_roles, split_column
+from orchestrator.tables.survey import Columns
+
+
+@dataclass(frozen=True)
+class Prepared:
+    workflow: Workflow
+    """With the id of its dataset in place of each table that was in memory."""
+    recipe: Recipe
+    guarantee: Guarantee
+    classes: list[ClassValue] | None
+    bins: Bins
+    sets: dict[str, RowSet]
+    holdouts: dict[str, RowSet]
+    files: list[SourceFile]
+
+    @property
+    def validation(self) -> Dataset | None:
+        """If it is a table of its own."""
+        rows = self.sets.get("validation")
+        return rows.dataset if rows and rows.split is None else None
+
+
+def prepare(
+    cluster: Cluster,
+    store: Store,
+    workflow: Workflow,
+    given: Mapping[str, Any],
+    frames: Mapping[str, Any],
+) -> Prepared:
+    """`given` is the normalised parameters. `frames` holds in-memory tables, by set."""
+    data, split = workflow.data, workflow.split
+
+    def params_for(schema: Schema) -> dict[str, Any]:
+        return {"objective": labels.likely_objective(schema, data.positive), **given}
+
+    def encoder_for(columns: Columns) -> Encoder:
+        schema = build_schema(data, split, columns, cluster.notify)
+        rule = labels.training_rule(params_for(schema), schema)
+        ordered_by = split.column if split else None
+        return Encoder.of(schema, data, columns, rule, training=True, ordered_by=ordered_by)
+
+    found = {"train": ingest(cluster, store, "train", data, frames.get("train"), encoder_for)}
+    dataset = found["train"].dataset
+    schema, params = dataset.layout, params_for(dataset.layout)
+    if not found["train"].files:
+        _check_stored(workflow, dataset, cluster)
+    max_bin = given.get("max_bin", GENERAL["max_bin"].default)
+    rule = labels.training_rule(params, schema)
+    census = take_census(cluster, store, dataset, rule, split, max_bin)
+    assert census.bins is not None
+    objective, places = OBJECTIVES[params["objective"]], found["train"].labels.places
+    classes = class_list(census.labels, schema.label, objective, data.positive, places)
+    if "objective" not in given and params["objective"] != "reg:squarederror":
+        if len(classes or ()) == 2:
+            params["objective"] = "binary:logistic"
+        cluster.notify(f"No objective is set; going by the label, it is {params['objective']}.")
+    recipe, guarantee = resolve(workflow, params, schema, classes, cluster.notify)
+    check_queries(recipe, census)
+
+    sets = {"train": census.kept} | ({"validation": census.held} if census.held else {})
+    others = dict(workflow.holdouts or {})
+    if workflow.validation and not split:
+        others = {"validation": workflow.validation, **others}
+    rule, holdouts = labels.scoring_rule(recipe.params, schema, classes), {}
+    for name, source in others.items():
+        found[name], rows = prepare_scored(
+            cluster, store, name, source.like(data), frames.get(name), schema, rule
+        )
+        (sets if name == "validation" else holdouts)[name] = rows
+    return Prepared(
+        _with_dataset_ids(workflow, {name: found[name].dataset for name in frames}),
+        recipe,
+        guarantee,
+        classes,
+        census.bins,
+        sets,
+        holdouts,
+        [file for ingested in found.values() for file in ingested.files],
+    )
+
+
+def prepare_scored(
+    cluster: Cluster,
+    store: Store,
+    name: str,
+    source: Source,
+    frame: Any,
+    schema: Schema,
+    rule: LabelRule,
+) -> tuple[Ingested, RowSet]:
+    """A table that a model with the training schema `schema` is measured on."""
+    wanted = schema.for_scoring()
+    ingested = ingest(
+        cluster,
+        store,
+        name,
+        source,
+        frame,
+        lambda columns: Encoder.of(wanted, source, columns, rule),
+    )
+    if ingested.dataset.layout.for_scoring() != wanted:
+        raise InputError(f"{name}: the stored dataset has other columns than the training data.")
+    return ingested, take_census(cluster, store, ingested.dataset, rule).kept
+
+
+def check_queries(recipe: Recipe, census: Census) -> None:
+    if recipe.uses_queries and census.scattered_groups:
+        raise InputError(
+            "A query has rows in several partitions, so it would be split. "
+            "Remove data.partition_by, or partition by a column that is the same within a query."
+        )
+
+
+def _check_stored(workflow: Workflow, dataset: Dataset, cluster: Cluster) -> None:
+    """A stored dataset's columns are settled. Refuse a workflow that asks for others."""
+    data, schema = workflow.data, dataset.layout
+    stored = {
+        role: [column.name for column in schema.columns if column.role == role]
+        for role in ("feature", *named_roles(data))
+    }
+    texts = {column.name for column in schema.columns if column.is_text}
+    agrees = {role: names in ([], stored[role]) for role, names in named_roles(data).items()}
+    agrees["keep"] = set(data.keep or ()) <= set(stored["keep"])
+    agrees["features"] = data.features in (None, stored["feature"])
+    agrees["drop"] = not set(data.drop or ()) & set(stored["feature"])
+    agrees["categorical"] = set(data.categorical or ()) & set(stored["feature"]) <= texts
+    for key in (key for key, agreed in agrees.items() if not agreed):
+        raise InputError(
+            f"data.{key} differs from what dataset {dataset.id[:12]} was stored with. "
+            "Train from the table itself to change it."
+        )
+    if (name := split_column(workflow.split)) and name not in texts:
+        raise InputError(f"validation: dataset {dataset.id[:12]} does not keep {quoted(name)}.")
+    if data.filter:
+        cluster.notify("A stored dataset is taken whole: data.filter is not applied again.")
+
+
+def _with_dataset_ids(workflow: Workflow, datasets: Mapping[str, Dataset]) -> Workflow:
+    plain = workflow.plain()
+    sources = {"train": plain["data"], "validation": plain.get("validation")}
+    for name, dataset in datasets.items():
+        source = sources[name] if name in sources else plain["holdouts"][name]
+        source.pop("path", None)
+        source["dataset"] = dataset.id
+    return Workflow.model_validate(plain)

@@ -1,0 +1,64 @@
+"""Checkpoints: the model so far, and the history from which all other state follows."""
+
+import io
+import zipfile
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass
+
+from orchestrator.records.base import Digest, Record, canonical_json, sha256
+from orchestrator.records.manifest import Repair, Round
+from orchestrator.store.folder import Folder
+
+_KEPT = 2
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    history: list[Round]
+    repairs: list[Repair]
+    model: bytes
+    """With every round of the history, also those past the best one."""
+
+
+class _State(Record):
+    id: Digest
+    model_sha256: Digest
+    history: list[Round]
+    repairs: list[Repair]
+
+
+def save_checkpoint(store: Folder, id: str, checkpoint: Checkpoint) -> None:
+    """Write one, then remove all but the two longest."""
+    state = _State(
+        id=id,
+        model_sha256=sha256(checkpoint.model),
+        history=checkpoint.history,
+        repairs=checkpoint.repairs,
+    )
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("state.json"), canonical_json(state.plain()))
+        archive.writestr(zipfile.ZipInfo("model.ubj"), checkpoint.model)
+    store.write(f"checkpoints/{id}/{len(checkpoint.history):010}.zip", content.getvalue())
+    for name in store.children(f"checkpoints/{id}")[:-_KEPT]:
+        store.remove(f"checkpoints/{id}/{name}")
+
+
+def latest_checkpoint(store: Folder, id: str) -> tuple[Checkpoint | None, list[str]]:
+    """The longest sound checkpoint, and the names of the damaged ones that were longer."""
+    damaged = []
+    for leaf in reversed(store.children(f"checkpoints/{id}")):
+        name = f"checkpoints/{id}/{leaf}"
+        if (content := store.read(name)) is None:
+            continue  # another run has written a longer one since
+        with (
+            suppress(zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, RuntimeError),
+            zipfile.ZipFile(io.BytesIO(content)) as archive,
+        ):
+            state = _State.model_validate_json(archive.read("state.json"))
+            model = archive.read("model.ubj")
+            if state.id == id and state.model_sha256 == sha256(model):
+                return Checkpoint(state.history, state.repairs, model), damaged
+        damaged.append(name)
+    return None, damaged

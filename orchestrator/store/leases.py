@@ -1,0 +1,94 @@
+"""How jobs and gc keep out of each other's way, with nothing but files.
+
+Each side writes its own lease and then reads the other's, so at least one sees the other.
+A job that sees gc waits for it. gc spares what the jobs that it sees may need.
+"""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal
+
+from orchestrator.errors import StoreError
+from orchestrator.records.base import Record, canonical_json
+from orchestrator.store.folder import Folder
+
+EXPIRY = 120.0
+"""Seconds without renewal after which the holder is taken for dead."""
+_RENEWAL = 10.0
+
+
+class Claim(Record):
+    holder: Literal["job", "gc"]
+    renewed: float
+    needs: list[str] | None = None
+    """Names in the store. None while the job cannot tell yet, as when it ingests."""
+
+
+class Lease:
+    def __init__(self, store: Folder, holder: Literal["job", "gc"]) -> None:
+        self._store, self._name = store, f"leases/{secrets.token_hex(16)}.json"
+        self._claim = Claim(holder=holder, renewed=time.time())
+        self._lock = threading.Lock()
+        self._lapsed = False
+
+    @property
+    def has_lapsed(self) -> bool:
+        """Whether others may have taken the holder for dead at some time."""
+        return self._lapsed or time.time() - self._claim.renewed > EXPIRY
+
+    def renew(self, needs: list[str] | None = None) -> None:
+        """Giving `needs` frees the rest of the store for gc."""
+        with self._lock:
+            now, self._lapsed = time.time(), self.has_lapsed
+            claim = Claim(holder=self._claim.holder, renewed=now, needs=needs or self._claim.needs)
+            self._store.write(self._name, canonical_json(claim.plain()))
+            self._claim = claim
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        ended = threading.Event()
+
+        def keep_alive() -> None:
+            while not ended.wait(_RENEWAL):
+                with suppress(StoreError):
+                    self.renew()
+
+        self.renew()
+        thread = threading.Thread(target=keep_alive, daemon=True, name="orchestrator-lease")
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+            with suppress(StoreError):
+                self._store.remove(self._name)
+
+
+def claims(store: Folder) -> tuple[list[Claim], list[str]]:
+    """The live claims, and the names of those that have expired."""
+    live, expired = [], []
+    for leaf in store.children("leases"):
+        if (content := store.read(f"leases/{leaf}")) is not None:
+            with suppress(ValueError):
+                claim = Claim.model_validate_json(content)
+                if time.time() - claim.renewed <= EXPIRY:
+                    live.append(claim)
+                    continue
+            expired.append(f"leases/{leaf}")
+    return live, expired
+
+
+@contextmanager
+def job_lease(store: Folder, notify: Callable[[str], None]) -> Iterator[Lease]:
+    lease = Lease(store, "job")
+    with lease.held():
+        waited = 0
+        while any(claim.holder == "gc" for claim in claims(store)[0]):
+            if (waited := waited + 1) == 10:
+                notify(f"Waiting for gc to finish in {store}.")
+            time.sleep(0.2)
+        yield lease

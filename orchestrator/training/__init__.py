@@ -1,0 +1,1 @@
+"""Objectives, metrics, the guard, and the two engines."""

@@ -1,0 +1,53 @@
+"""The intercept, from exact sums, and the margins that rows start from."""
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from orchestrator.exact import order, sums
+from orchestrator.exact.arrays import F32, F64, AddUp
+from orchestrator.exact.functions import exp, log
+from orchestrator.ingest.shares import Rows
+from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.training.losses import loss_weights
+
+_EDGE = 1e-6
+_TWEEDIE_POWERS = {"poisson": 1.0, "gamma": 2.0}
+
+
+def fit_base_score(rows: Rows, params: Mapping[str, Any], add_up: AddUp) -> list[float]:
+    """XGBoost's `base_score`: the one given, or else the best constant for all ranks' rows."""
+    scores = params.get("base_score") or _best_constant(rows, params, add_up)
+    return list(np.array(scores, np.float32).tolist())
+
+
+def _best_constant(rows: Rows, params: Mapping[str, Any], add_up: AddUp) -> list[float]:
+    objective = OBJECTIVES[params["objective"]]
+    weight = loss_weights(rows.label, rows.weight, params)
+    if objective.loss == "huber":
+        return [order.weighted_median(rows.label, weight.astype(np.float32), add_up)]
+    if objective.loss == "softmax":
+        classes = [weight[rows.label == code] for code in range(params["num_class"])]
+        total, *masses = sums.totals([weight, *classes], add_up)
+        priors = log(np.array(masses) / total + _EDGE)
+        return list((priors - reduce(np.add, priors) / len(priors)).tolist())
+    label: F64 = rows.label.astype(np.float64)
+    if rows.exposure is not None:
+        power = _TWEEDIE_POWERS.get(objective.loss or "") or params["tweedie_variance_power"]
+        label, weight = label / rows.exposure, weight * exp((2 - power) * log(rows.exposure))
+    weighted, total = sums.totals([weight * label, weight], add_up)
+    mean = weighted / total
+    if objective.loss == "logistic":
+        mean = min(max(mean, _EDGE), 1 - _EDGE)
+        raw = params["objective"] == "binary:logitraw"
+        return [float(log(np.array([mean / (1 - mean)]))[0]) if raw else mean]
+    return [min(max(mean, 1e-30), 1e38) if objective.log_link else mean]
+
+
+def offsets(base_margin: F32 | None, exposure: F32 | None, start: list[float]) -> F32 | None:
+    """XGBoost's `base_margin`, which stands in place of the intercept."""
+    if exposure is None:
+        return base_margin
+    return (start[0] + log(exposure)).astype(np.float32)

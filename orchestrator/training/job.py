@@ -1,0 +1,50 @@
+"""What the ranks are asked to do, and what they hand back."""
+
+from dataclasses import dataclass
+
+from orchestrator.ingest.shares import Coding, RowSet
+from orchestrator.records.base import Record
+from orchestrator.records.manifest import Inputs, Repair, Round
+from orchestrator.records.schema import Bins, ClassValue
+from orchestrator.store.checkpoints import Checkpoint
+from orchestrator.store.folder import Folder
+
+
+@dataclass(frozen=True)
+class Job:
+    inputs: Inputs
+    bins: Bins
+    classes: list[ClassValue] | None
+    sets: dict[str, RowSet]
+    """`train`, and perhaps `validation`."""
+    checkpoints: Folder | None = None
+    """The store to keep checkpoints in, if any."""
+    resume: Checkpoint | None = None
+    expected: list[str] | None = None
+    """In a replay, the digest of each round. The ranks stop at the first that differs."""
+
+    @property
+    def coding(self) -> Coding:
+        return Coding(self.bins.categories, self.classes)
+
+
+class Failure(Record):
+    """Why the guard stopped the run."""
+
+    message: str
+    engine_fault: bool = False
+
+
+class Trail(Record):
+    history: list[Round]
+    repairs: list[Repair]
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trail: Trail
+    model: bytes | None
+    """At least up to the best round. None if no round was sound."""
+    rows: list[int]
+    """The training rows that each rank held."""

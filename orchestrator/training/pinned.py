@@ -1,0 +1,202 @@
+"""The pinned engine: `xgboost.dask.train`, with one partition for each rank, in a fixed order."""
+
+import json
+import math
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+import xgboost
+import xgboost.dask
+from distributed import Future, get_worker
+from xgboost import Booster, collective
+from xgboost.callback import TrainingCallback
+from xgboost.core import XGBoostError
+from xgboost.dask import DaskDMatrix
+
+from orchestrator.cluster.gang import Gang
+from orchestrator.cluster.team import Abandoned, Team
+from orchestrator.errors import ClusterError, OrchestratorError
+from orchestrator.exact.arrays import Array
+from orchestrator.ingest.shares import Rows
+from orchestrator.records.recipe import Recipe
+from orchestrator.training import boosters, guard
+from orchestrator.training.intercept import fit_base_score, offsets
+from orchestrator.training.job import Job, Outcome, Trail
+from orchestrator.training.ledger import Course, Ledger, raw
+from orchestrator.training.metrics import defined
+from orchestrator.trees import model_file
+from orchestrator.trees.forest import Forest
+
+_REPORT = "orchestrator"
+"""The attribute in which the booster brings the ranks' report back."""
+
+
+def can_resume(recipe: Recipe) -> bool:
+    """DART, `approx` and sampled pairs keep state between rounds that a saved model lacks."""
+    params = recipe.params
+    stateless = params["booster"] == "gbtree" and params["tree_method"] == "hist"
+    return stateless and params.get("lambdarank_pair_method") != "mean"
+
+
+def train_pinned(gang: Gang, job: Job) -> Outcome:
+    recipe, layout = job.inputs.recipe, job.inputs.pinned
+    assert layout is not None
+    params, start = dict(recipe.params), []
+    if job.inputs.dataset.layout.position("exposure") is not None:
+        params["base_score"] = gang.run(_fit_intercept, job)[0]
+        start = boosters.start_margin(params, params["base_score"])
+    matrices = {name: _matrix(gang, job, name, start) for name in job.sets}
+    done = len(Ledger(recipe, job.resume.history).history) if job.resume else 0
+    earlier = model_file.load(job.resume.model)[:done] if job.resume else None
+    # The model travels as xgb_model, and need not travel twice.
+    light = replace(job, resume=replace(job.resume, model=b"")) if job.resume else job
+
+    def train() -> Booster:
+        with gang.client.as_current(), xgboost.config_context(verbosity=0):
+            trained: Booster = xgboost.dask.train(
+                gang.client,
+                boosters.engine_params(params, layout.threads, job.inputs.device),
+                matrices["train"],
+                recipe.rounds - done,
+                evals=[(matrix, name) for name, matrix in matrices.items()],
+                verbose_eval=False,
+                xgb_model=earlier,
+                callbacks=[_Watch(light, gang.team(0), gang.addresses)],
+                coll_cfg=collective.Config(
+                    tracker_host_ip=gang.tracker_host,
+                    tracker_timeout=math.ceil(gang.cluster.placement.worker_timeout),
+                ),
+            )["booster"]
+        return trained
+
+    try:
+        booster = gang.attend(train)
+    except (XGBoostError, Abandoned, ValueError, RuntimeError) as error:
+        raise gang.blame([error]) from None
+    report = json.loads(booster.attr(_REPORT) or "")
+    trail = Trail.model_validate(report["trail"])
+    return Outcome(trail, raw(booster) if trail.history else None, report["rows"])
+
+
+def _fit_intercept(job: Job, team: Team) -> list[float]:
+    blocks = job.sets["train"].share(team.rank, team.size, job.coding)
+    rows = Rows.join([block.without_features() for block in blocks])
+    with team.joined():
+        return fit_base_score(rows, job.inputs.recipe.params, team.add_up)
+
+
+def _load(task: tuple[Job, str, list[float]], team: Team) -> dict[str, Array]:
+    """A rank's rows, under the names of DaskDMatrix's arguments."""
+    job, name, start = task
+    rows = Rows.join(list(job.sets[name].share(team.rank, team.size, job.coding)))
+    arrays = {
+        "data": rows.features,
+        "label" if rows.upper is None else "label_lower_bound": rows.label,
+        "label_upper_bound": rows.upper,
+        "weight": rows.weight,
+        "base_margin": offsets(rows.base_margin, rows.exposure, start),
+        "qid": rows.queries if job.inputs.recipe.uses_queries else None,
+    }
+    return {key: array for key, array in arrays.items() if array is not None}
+
+
+def _shapes(arrays: dict[str, Array] | OrchestratorError) -> Any:
+    if isinstance(arrays, Exception):
+        return arrays
+    return {name: (array.shape, array.dtype) for name, array in arrays.items()}
+
+
+def _matrix(gang: Gang, job: Job, name: str, start: list[float]) -> DaskDMatrix:
+    loaded = gang.start(_load, (replace(job, resume=None), name, start))
+    shapes = gang.results([gang.client.submit(_shapes, share) for share in loaded])
+
+    def one_partition(share: Future, address: str, shape: dict[str, Any]) -> DaskDMatrix:
+        arrays = {
+            key: dask.array.from_delayed(  # type: ignore[attr-defined]
+                gang.client.submit(itemgetter(key), share, workers=[address]), *shape[key]
+            )
+            for key in shape
+        }
+        types = model_file.feature_types(job.bins.categories)
+        with gang.client.as_current():
+            return DaskDMatrix(gang.client, **arrays, feature_types=types, enable_categorical=True)
+
+    parts = gang.attend(lambda: list(map(one_partition, loaded, gang.addresses, shapes)))
+    # DaskDMatrix leaves a partition wherever Dask happened to pack it. We say where each goes.
+    parts[0].worker_map = {
+        address: [future for futures in part.worker_map.values() for future in futures]
+        for address, part in zip(gang.addresses, parts, strict=True)
+    }
+    return parts[0]
+
+
+class _Watch(TrainingCallback):
+    """Runs on every rank, between XGBoost's rounds."""
+
+    def __init__(self, job: Job, team: Team, addresses: list[str]) -> None:
+        super().__init__()
+        self._job, self._team, self._addresses = job, team, addresses
+        self._best: bytes | None = None
+
+    def before_training(self, model: Booster) -> Booster:
+        self._team.free_slot()
+        self._team = replace(self._team, rank=collective.get_rank())
+        if self._addresses[self._team.rank] != get_worker().address:
+            raise ClusterError("XGBoost ranked the workers in another order than was planned.")
+        boosters.confirm_device(model, self._job.inputs.device)
+        self._course = Course(self._job, self._team)
+        return model
+
+    def before_iteration(self, model: Booster, epoch: int, evals_log: Any) -> bool:
+        if self._course.is_over:
+            return True
+        if self._course.confer():
+            self._course.checkpoint(raw(model))
+        boosters.reseed_column_sampler(model, self._job.inputs.recipe.params)
+        return False
+
+    def after_iteration(self, model: Booster, epoch: int, evals_log: Any) -> bool:
+        course, recipe = self._course, self._job.inputs.recipe
+        forest = Forest.of_round(model, course.round)
+        digest, trees = course.digest(forest), forest.rounds[0]
+        if recipe.guard != "off":
+            try:
+                guard.check_same_trees(course.round, digest, self._team)
+            except guard.Fault as fault:
+                course.failure = fault.failure
+                return True
+            if not all(math.isfinite(tree.worst_leaf[1]) for tree in trees):
+                course.failure = guard.blow_up(
+                    self._job, course.round, trees, "a leaf is not finite"
+                )
+                return True
+        metrics = {
+            name: {
+                metric: defined(values[-1])
+                for metric, values in zip(recipe.metrics, log.values(), strict=True)
+            }
+            for name, log in evals_log.items()
+        }
+        course.record(forest, digest, metrics)
+        # DART reweighs earlier trees, so a slice of a later model is not this one.
+        if recipe.params["booster"] == "dart" and course.ledger.best == course.round - 1:
+            self._best = raw(model)
+        return course.is_over
+
+    def after_training(self, model: Booster) -> Booster:
+        course, team = self._course, self._team
+        course.confer()
+        if self._best is not None:
+            model = model_file.load(self._best)
+        elif course.round:
+            model = model[: course.round]
+            if not (course.failure and course.failure.engine_fault):
+                course.checkpoint(raw(model))
+        start, stop = self._job.sets["train"].bounds(team.size)[team.rank : team.rank + 2]
+        rows = team.collect(np.array([stop - start])).ravel().tolist()
+        model.set_attr(**{_REPORT: json.dumps({"trail": course.trail.plain(), "rows": rows})})
+        return model

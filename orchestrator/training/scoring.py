@@ -1,0 +1,94 @@
+"""A finished model's metrics on a set of rows."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.gang import gang_of
+from orchestrator.cluster.team import Team
+from orchestrator.exact.arrays import F32
+from orchestrator.ingest.shares import Coding, Rows, RowSet
+from orchestrator.records.objectives import (
+    EXACT_METRICS,
+    OBJECTIVES,
+    RANKING_METRICS,
+    metric_family,
+)
+from orchestrator.training import boosters
+from orchestrator.training.assessor import Assessor
+from orchestrator.training.intercept import offsets
+from orchestrator.training.metrics import defined
+from orchestrator.trees import model_file
+
+
+@dataclass(frozen=True)
+class Scoring:
+    model: bytes
+    params: dict[str, Any]
+    base_score: list[float]
+    start_margin: list[float]
+    coding: Coding
+    metrics: list[str]
+
+    @property
+    def exact(self) -> list[str]:
+        """The metrics that we compute. XGBoost computes the rest."""
+        if OBJECTIVES[self.params["objective"]].loss is None:
+            return []
+        return [name for name in self.metrics if metric_family(name) in EXACT_METRICS]
+
+
+def score(cluster: Cluster, scoring: Scoring, rows: RowSet) -> dict[str, float | None]:
+    """The same values on any cluster: XGBoost's own metrics are taken on one rank and thread."""
+
+    def attempt() -> dict[str, float | None]:
+        ranks = min(rows.most_ranks, cluster.placement.workers or rows.rows)
+        workers = cluster.workers()[: ranks if scoring.exact == scoring.metrics else 1]
+        with gang_of(cluster, workers) as gang:
+            return gang.run(_score_rank, (scoring, rows))[0]
+
+    return cluster.retrying(attempt)
+
+
+def _score_rank(task: tuple[Scoring, RowSet], team: Team) -> dict[str, float | None]:
+    scoring, row_set = task
+    booster = model_file.load(scoring.model)
+    booster.set_param("nthread", team.threads)
+    blocks, predicted = [], []
+    for block in row_set.share(team.rank, team.size, scoring.coding):
+        offset = offsets(block.base_margin, block.exposure, scoring.start_margin)
+        categories = scoring.coding.categories
+        matrix = boosters.plain_matrix(block.features, categories, team.threads, offset)
+        predicted.append(boosters.margins(booster, matrix))
+        blocks.append(block.without_features())
+    rows, margin = Rows.join(blocks), np.concatenate(predicted)
+    found: dict[str, float | None] = {}
+    if scoring.exact:
+        with team.joined(), ThreadPoolExecutor(team.threads) as pool:
+            assessor = Assessor(rows, scoring.params, scoring.exact, team, pool)
+            found = assessor.metrics(assessor.assess(margin))
+    return {
+        name: found[name] if name in found else _by_xgboost(name, scoring, rows, margin)
+        for name in scoring.metrics
+    }
+
+
+def _by_xgboost(name: str, scoring: Scoring, rows: Rows, margin: F32) -> float | None:
+    """A booster with no trees predicts the base margin, so the features are not needed again."""
+    matrix = xgboost.DMatrix(np.zeros((len(rows), 1), np.float32), base_margin=margin, nthread=1)
+    if rows.upper is None:
+        matrix.set_info(label=rows.label, weight=rows.weight)
+    else:
+        matrix.set_info(
+            label_lower_bound=rows.label, label_upper_bound=rows.upper, weight=rows.weight
+        )
+    ranking = OBJECTIVES[scoring.params["objective"]].task == "ranking"
+    if ranking or metric_family(name) in RANKING_METRICS:
+        matrix.set_info(qid=rows.queries)
+    with xgboost.config_context(verbosity=0):
+        judge = boosters.blank(scoring.params | {"eval_metric": name}, scoring.base_score, matrix)
+        return defined(float(judge.eval(matrix).rpartition(":")[2]))

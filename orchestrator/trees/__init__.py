@@ -1,0 +1,1 @@
+"""Reading, digesting and finishing XGBoost models."""

@@ -1,0 +1,67 @@
+"""A model's trees by round, and the digest of what they mean."""
+
+import json
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from xgboost import Booster
+
+from orchestrator.records.base import digest_of, sha256
+from orchestrator.records.schema import ClassValue, Schema
+from orchestrator.trees.tree import Tree
+
+
+@dataclass(frozen=True)
+class Forest:
+    objective: str
+    base_score: list[float]
+    rounds: list[list[Tree]]
+    weights: list[float]
+    """DART's weight for each tree. Empty for other boosters."""
+
+    @classmethod
+    def of(cls, booster: Booster) -> "Forest":
+        learner = json.loads(booster.save_raw("json"))["learner"]
+        outer = learner["gradient_booster"]
+        model = outer.get("gbtree", outer)["model"]  # XGBoost 3.2 wraps DART around a gbtree
+        trees = list(map(Tree.from_json, model["trees"], model["tree_info"]))
+        score = json.loads(learner["learner_model_param"]["base_score"])
+        return cls(
+            learner["objective"]["name"],
+            np.array(score, np.float32).ravel().tolist(),
+            [trees[start:stop] for start, stop in pairwise(model["iteration_indptr"])],
+            outer.get("weight_drop") or model.get("weight_drop") or [],
+        )
+
+    @classmethod
+    def of_round(cls, booster: Booster, round: int) -> "Forest":
+        """One round, at a cost that does not grow with the model."""
+        return cls.of(booster[round : round + 1])
+
+    def origin(
+        self, schema: Schema, categories: list[list[str]], classes: list[ClassValue] | None
+    ) -> str:
+        """The digest before the first round: what features, codes and outputs stand for."""
+        return digest_of(
+            {
+                "features": [[feature.name, feature.kind] for feature in schema.features],
+                "categories": categories,
+                "classes": classes,
+                "objective": self.objective,
+                "base_score": np.array(self.base_score, "<f4").tobytes().hex(),
+            }
+        )
+
+    def digests(self, previous: str) -> list[str]:
+        """The digest after each round, chained from `previous`."""
+        chain = [previous]
+        for trees in self.rounds:
+            chain.append(sha256(bytes.fromhex(chain[-1]) + b"".join(map(Tree.meaning, trees))))
+        return chain[1:]
+
+    def model_digest(self, last: str) -> str:
+        """From the last round's digest. DART reweighs earlier trees, so its weights come last."""
+        if all(weight == 1 for weight in self.weights):
+            return last
+        return sha256(bytes.fromhex(last) + np.array(self.weights, "<f4").tobytes())

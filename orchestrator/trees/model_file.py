@@ -1,0 +1,83 @@
+"""model.ubj: a file that stock XGBoost loads, with feature names and categories of its own."""
+
+import json
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import xgboost
+from xgboost import Booster, DMatrix
+
+from orchestrator.records.schema import Schema
+
+_CATEGORIES = re.compile(rb'"cats":\{"enc":\[\],"feature_segments":\[\],"sorted_idx":\[\]\}')
+_FORBIDDEN = {"[": "(", "]": ")", "<": "_lt_"}
+
+
+def load(content: bytes) -> Booster:
+    booster = Booster()
+    with xgboost.config_context(verbosity=0):
+        booster.load_model(bytearray(content))
+    return booster
+
+
+def feature_types(categories: Sequence[Sequence[str]]) -> list[str]:
+    """A text column that is always missing has no categories, and passes for a number."""
+    return ["c" if words else "float" for words in categories]
+
+
+def stock_names(schema: Schema) -> list[str]:
+    """Feature names without the characters that XGBoost forbids, and still distinct."""
+    names = [feature.name for feature in schema.features]
+    taken = set(names)
+    for at, name in enumerate(names):
+        allowed = name.translate(str.maketrans(_FORBIDDEN))
+        if allowed != name:
+            while allowed in taken:
+                allowed += "_"
+            names[at] = allowed
+            taken.add(allowed)
+    return names
+
+
+def finish(trained: Booster, schema: Schema, categories: list[list[str]]) -> bytes:
+    """The file for a booster that was trained on bare codes. It holds nothing of the cluster."""
+    text = bytes(trained.save_raw("json"))
+    if any(categories):
+        stored = b'"cats":' + _as_xgboost_stores(categories)
+        text, count = _CATEGORIES.subn(lambda _: stored, text)
+        if count != 1:
+            raise RuntimeError(f"XGBoost {xgboost.__version__} stores categories in a new way.")
+    booster = load(text)
+    booster.set_attr(**dict.fromkeys(booster.attributes()))
+    booster.feature_names = stock_names(schema)
+    booster.feature_types = feature_types(categories)
+    return bytes(booster.save_raw("ubj"))
+
+
+def _as_xgboost_stores(categories: list[list[str]]) -> bytes:
+    """XGBoost takes categories only from the data it trains on, so train on one row."""
+    first = pa.array([0], pa.int32())
+    columns = [
+        pa.DictionaryArray.from_arrays(first, pa.array(words, pa.string()))
+        if words
+        else pa.array([0], pa.float32())
+        for words in categories
+    ]
+    row = DMatrix(
+        pa.table(columns, [str(at) for at in range(len(columns))]),
+        np.zeros(1),
+        enable_categorical=True,
+    )
+    donor = xgboost.train({"max_depth": 1, "nthread": 1}, row, 1)
+    model = json.loads(donor.save_raw("json"))["learner"]["gradient_booster"]["model"]
+    return json.dumps(model["cats"]).encode()
+
+
+def categories_of(booster: Booster) -> list[list[str]]:
+    """Each feature's vocabulary, as the file holds it."""
+    if "c" not in (booster.feature_types or ()):
+        return [[] for _ in range(booster.num_features())]
+    exported = booster.get_categories(export_to_arrow=True).to_arrow()
+    return [[] if words is None else words.to_pylist() for _, words in exported]

@@ -1,0 +1,132 @@
+"""One tree of an XGBoost model, as arrays indexed by node."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from orchestrator.errors import quoted
+from orchestrator.exact.arrays import F32, I32, Mask
+
+
+@dataclass(frozen=True)
+class Tree:
+    output: int
+    """The class or quantile that the tree adds to."""
+    left: I32
+    """-1 at a leaf."""
+    right: I32
+    feature: I32
+    threshold: F32
+    missing_left: Mask
+    categories: dict[int, list[int]]
+    """At a categorical split, the codes that go right."""
+    values: F32
+    """Nodes by outputs. Meaningful at leaves."""
+    cover: F32
+    """The sum of the hessians."""
+
+    @classmethod
+    def from_json(cls, tree: Mapping[str, Any], output: int) -> "Tree":
+        left, right = (np.array(tree[f"{side}_children"], np.int32) for side in ("left", "right"))
+        threshold = np.array(tree["split_conditions"], np.float32)
+        values = threshold[:, None]
+        if (width := int(tree["tree_param"]["size_leaf_vector"])) > 1:
+            vectors = np.array(tree["leaf_weights"], np.float32).reshape(-1, width)
+            values = vectors[np.where(left < 0, right, 0)]
+        spans = (tree[f"categories_{name}"] for name in ("nodes", "segments", "sizes"))
+        return cls(
+            output,
+            left,
+            right,
+            np.array(tree["split_indices"], np.int32),
+            threshold,
+            np.array(tree["default_left"], np.bool_),
+            {
+                node: sorted(tree["categories"][start : start + size])
+                for node, start, size in zip(*spans, strict=True)
+            },
+            values,
+            np.array(tree["sum_hessian"], np.float32),
+        )
+
+    @cached_property
+    def nodes(self) -> I32:
+        """Level by level, from left to right, whatever numbers XGBoost gave them."""
+        levels = [np.zeros(1, np.int32)]
+        while (splits := levels[-1][self.left[levels[-1]] >= 0]).size:
+            levels.append(np.stack([self.left[splits], self.right[splits]], axis=1).ravel())
+            if len(levels) > self.left.size:
+                raise ValueError("a tree has a cycle")
+        return np.concatenate(levels)
+
+    @cached_property
+    def leaves(self) -> I32:
+        """Every leaf, whether or not a row reaches it."""
+        return self.nodes[self.left[self.nodes] < 0]
+
+    @cached_property
+    def worst_leaf(self) -> tuple[int, float]:
+        """The leaf with the largest absolute value, and that. NaN counts as the largest."""
+        sizes = np.abs(self.values[self.leaves]).max(axis=1)
+        at = int(np.argmax(sizes))
+        return int(self.leaves[at]), float(sizes[at])
+
+    def meaning(self) -> bytes:
+        """All that decides a prediction, and nothing else."""
+        is_split = self.left[self.nodes] >= 0
+        splits = self.nodes[is_split]
+        categorical = np.isin(splits, list(self.categories))
+        sets = [self.categories[node] for node in splits[categorical].tolist()]
+        leaves = self.values[self.leaves] + np.float32(0)
+        arrays = (
+            np.array([self.output, self.nodes.size, self.values.shape[1]], "<i4"),
+            is_split,
+            self.feature[splits].astype("<i4"),
+            self.missing_left[splits],
+            categorical,
+            (self.threshold[splits[~categorical]] + np.float32(0)).astype("<f4"),
+            np.array([number for codes in sets for number in (len(codes), *codes)], "<i4"),
+            np.where(np.isnan(leaves), np.float32("nan"), leaves).astype("<f4"),
+        )
+        return b"".join(array.tobytes() for array in arrays)
+
+    def path(self, leaf: int) -> list[tuple[int, bool]]:
+        """From the root, each split on the way to `leaf`, and whether the way goes left."""
+        splits = self.nodes[self.left[self.nodes] >= 0].tolist()
+        parents = {int(self.left[node]): (node, True) for node in splits}
+        parents |= {int(self.right[node]): (node, False) for node in splits}
+        steps = []
+        while leaf in parents:
+            steps.append(parents[leaf])
+            leaf = steps[-1][0]
+        return steps[::-1]
+
+    def reaching(self, leaf: int, features: F32) -> Mask:
+        """The rows that end in `leaf`, found without XGBoost."""
+        inside = np.ones(len(features), np.bool_)
+        for node, left in self.path(leaf):
+            values = features[:, self.feature[node]]
+            if node in self.categories:
+                goes_left = ~np.isin(values, self.categories[node])
+            else:
+                goes_left = values < self.threshold[node]
+            inside &= np.where(np.isnan(values), self.missing_left[node], goes_left) == left
+        return inside
+
+    def describe_path(
+        self, leaf: int, names: Sequence[str], vocabularies: Sequence[Sequence[str]]
+    ) -> str:
+        steps = []
+        for node, left in self.path(leaf):
+            at = self.feature[node]
+            if codes := self.categories.get(node):
+                words = [quoted(vocabularies[at][code], 20) for code in codes[:4]]
+                test = f"{'not in' if left else 'in'} {{{', '.join(words + ['...'] * (len(codes) > 4))}}}"
+            else:
+                test = f"{'<' if left else '>='} {self.threshold[node]:.7g}"
+            missing = " or missing" if self.missing_left[node] == left else ""
+            steps.append(f"{quoted(names[at])} {test}{missing}")
+        return ", ".join(steps) or "the root"
