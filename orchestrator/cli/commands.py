@@ -86,6 +86,7 @@ def train(
         raise InputError(f"{quoted(source[0])} is not a .yaml workflow, so --label is needed.")
     for pair in (pair for pair in tag or [] if "=" not in pair):
         raise InputError(f"--tag takes KEY=VALUE, not {quoted(pair)}.")
+    where = o.where(workers, threads, scheduler, device, worker_timeout)
     run = orchestrator.train(
         None if is_workflow else source,
         label,
@@ -96,7 +97,7 @@ def train(
         out=out,
         tags=dict(pair.split("=", 1) for pair in tag or []),
         progress=not quiet,
-        **o.where(workers, threads, scheduler, device, worker_timeout),
+        **where,
     )
     _report(as_json, run.summary(), text.run_lines(run.manifest))
 
@@ -123,6 +124,7 @@ def replay(
     quiet: o.Quiet = False,
 ) -> None:
     """Train a recorded run again, and compare it round by round."""
+    where = o.where(workers, threads, scheduler, device, worker_timeout)
     verdict = orchestrator.replay(
         manifest,
         data or None,
@@ -131,7 +133,7 @@ def replay(
         out=out,
         progress=not quiet,
         **o.reading(settings),
-        **o.where(workers, threads, scheduler, device, worker_timeout),
+        **where,
     )
     _report(as_json, verdict.summary(), text.replay_lines(verdict), verdict.identical)
 
@@ -174,6 +176,7 @@ def evaluate(
     quiet: o.Quiet = False,
 ) -> None:
     """Measure a model on other labelled data."""
+    where = o.where(workers, threads, scheduler, None, worker_timeout)
     found = orchestrator.evaluate(
         manifest,
         data,
@@ -181,7 +184,7 @@ def evaluate(
         store=store,
         progress=not quiet,
         **o.reading(settings),
-        **o.where(workers, threads, scheduler, None, worker_timeout),
+        **where,
     )
     _report(as_json, asdict(found), [f"{found.rows:,} rows  {text.metrics_text(found.metrics)}"])
 

@@ -7,6 +7,7 @@ import sys
 from types import FrameType
 
 from orchestrator.cli.commands import app
+from orchestrator.cluster.spawning import cool_down
 from orchestrator.display.text import printable
 from orchestrator.errors import OrchestratorError
 
@@ -32,6 +33,8 @@ def main() -> None:
         _fail(str(error), error.exit_code)
     except _Signalled as signalled:
         _fail("Stopped. The same command takes the work up again.", 128 + signalled.args[0])
+    finally:
+        cool_down()
 
 
 def _fail(message: str, code: int) -> None:

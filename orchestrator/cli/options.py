@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from orchestrator.cluster.spawning import warm_up
+
 _WHERE = "Where it runs"
 
 
@@ -66,6 +68,9 @@ def where(
     device: Device | None,
     timeout: float,
 ) -> dict[str, Any]:
+    """The placement's arguments. Call it before the Python interface is first touched."""
+    if scheduler is None and device != Device.cuda:
+        warm_up()
     return {
         "workers": workers,
         "threads": threads,

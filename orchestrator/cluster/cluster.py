@@ -139,15 +139,15 @@ class Cluster:
             self.check(needed)
             raise Interrupted("data was lost with a worker") from None
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future:
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         """Start a task. An error meant for the user is its result, so workers do not log it."""
         name = function.__name__.strip("_")
-        future: Future = self.client.submit(
+        future: Future[Any] = self.client.submit(
             guarded, function, *arguments, key=f"{name}-{on_scheduler.token()}"
         )
         return future
 
-    def gather(self, futures: Sequence[Future], stage: str | None = None) -> list[Any]:
+    def gather(self, futures: Sequence[Future[Any]], stage: str | None = None) -> list[Any]:
         """The results. Of several errors, that of the earliest task is raised, however timed."""
         results: list[Any] = []
         reported = -1
@@ -171,7 +171,7 @@ class Cluster:
             self.listener(Progress(stage, len(futures), len(futures)))
         return results
 
-    def _fetch(self, futures: Sequence[Future]) -> list[Any]:
+    def _fetch(self, futures: Sequence[Future[Any]]) -> list[Any]:
         return self.attend(lambda: list(self.client.gather(list(futures))))
 
     def retrying(self, step: Callable[[], T]) -> T:

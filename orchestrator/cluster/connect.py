@@ -1,10 +1,9 @@
 """Starting a cluster on this machine, or joining one that exists."""
 
 import logging
-import sys
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from importlib.machinery import ModuleSpec
 from typing import Any
 
 from dask.system import CPU_COUNT
@@ -12,6 +11,7 @@ from distributed import Client, LocalCluster
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.placement import Placement
+from orchestrator.cluster.spawning import spawning
 from orchestrator.errors import ClusterError, InputError, first_line
 from orchestrator.events import Listener
 from orchestrator.records.locations import public
@@ -52,7 +52,7 @@ def _joined(target: Any) -> Client:
 
 @contextmanager
 def _local(placement: Placement) -> Iterator[LocalCluster]:
-    with _main_left_alone():
+    with spawning(fork=placement.device != "cuda"):
         cluster = _cuda(placement) if placement.device == "cuda" else _cpu(placement)
         with cluster:
             yield cluster
@@ -61,7 +61,10 @@ def _local(placement: Placement) -> Iterator[LocalCluster]:
 def _cpu(placement: Placement) -> LocalCluster:
     workers = placement.workers or 1
     threads = placement.threads or max(CPU_COUNT // workers, 1)
-    return LocalCluster(n_workers=workers, threads_per_worker=threads, processes=True, **_LOCAL)
+    environment = dict(os.environ)  # the fork server's may be older
+    return LocalCluster(
+        n_workers=workers, threads_per_worker=threads, processes=True, env=environment, **_LOCAL
+    )
 
 
 def _cuda(placement: Placement) -> LocalCluster:
@@ -84,19 +87,3 @@ def _cuda(placement: Placement) -> LocalCluster:
         n_workers=workers, threads_per_worker=threads, **_LOCAL
     )
     return cluster
-
-
-@contextmanager
-def _main_left_alone() -> Iterator[None]:
-    """Keep new workers from running the user's script again, so it needs no `__main__` guard.
-
-    multiprocessing imports the main module in a child, unless the module's spec is `__main__`.
-    """
-    main = sys.modules["__main__"]
-    spec = getattr(main, "__spec__", None)
-    main.__spec__ = ModuleSpec("__main__", None)
-    try:
-        yield
-    finally:
-        if spec is None or spec.name != "__main__":
-            main.__spec__ = spec

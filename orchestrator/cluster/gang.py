@@ -51,7 +51,7 @@ class Gang:
 
     def start(
         self, function: Callable[[Any, Team], Any], job: Any, tracker: dict[str, Any] | None = None
-    ) -> list[Future]:
+    ) -> list[Future[Any]]:
         """Start `function(job, team)` on each worker."""
         (sent,) = self.attend(
             lambda: self.client.scatter([job], self.addresses, broadcast=True, hash=False)
@@ -75,7 +75,7 @@ class Gang:
             tracker = self.client.run_on_scheduler(on_scheduler.start_tracker, self.client.id)
         return self.results(self.start(function, job, tracker))
 
-    def results(self, futures: Sequence[Future]) -> list[Any]:
+    def results(self, futures: Sequence[Future[Any]]) -> list[Any]:
         found: dict[int, Any] = {}
         failed_at = None
 

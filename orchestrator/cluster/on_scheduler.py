@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
-from distributed.comm import get_address_host
+from distributed.comm.addressing import get_address_host
 
 
 def token() -> str:

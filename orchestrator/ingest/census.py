@@ -144,7 +144,7 @@ def _labels(chunk: Chunk, schema: Schema, rule: LabelRule) -> list[LabelValue]:
         raise InputError(f"Column {quoted(schema.label.name)}: {error.problem}.") from None
     if not rule.counted:
         return []
-    distinct = values if schema.label.is_text else pa.array(np.unique(values))
+    distinct: pa.Array = values if schema.label.is_text else pa.array(np.unique(values))
     return list(distinct.take(bounded(len(distinct))).to_pylist())
 
 
@@ -209,7 +209,8 @@ def _bins(question: _Question, parts: list[_Features], share: float) -> Bins:
     sample = np.concatenate([part.sample[hashing.below(part.draws, share)] for part in parts])
     low = np.min([part.low for part in parts], axis=0)
     high = np.max([part.high for part in parts], axis=0)
-    edges, categories = [], []
+    edges: list[list[float]] = []
+    categories: list[list[str]] = []
     for at, feature in enumerate(question.schema.features):
         if not feature.is_text:
             edges.append(edges_of(sample[:, at], low[at], high[at], question.max_bin or 0))

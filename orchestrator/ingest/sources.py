@@ -20,7 +20,7 @@ from orchestrator.tables.survey import Columns, Survey, survey
 class Surveyed:
     name: str
     columns: Columns
-    pieces: list[tuple[Part, Future | None]]
+    pieces: list[tuple[Part, Future[Any] | None]]
     """With each piece that is not a file, its table on a worker."""
     files: list[SourceFile]
 
@@ -58,7 +58,7 @@ def _survey_frame(cluster: Cluster, set_name: str, source: Source, frame: Any) -
         surveys = [survey(part, table, source) for part, table in slices]
         tables = [_send(cluster, table) for _, table in slices]
     _refuse_empty(name, surveys)
-    pieces: list[tuple[Part, Future | None]] = []
+    pieces: list[tuple[Part, Future[Any] | None]] = []
     rows = 0
     for found, table in zip(surveys, tables, strict=True):
         if found.rows:
@@ -68,15 +68,15 @@ def _survey_frame(cluster: Cluster, set_name: str, source: Source, frame: Any) -
     return Surveyed(name, Columns(surveys), pieces, files)
 
 
-def _send(cluster: Cluster, table: pa.Table) -> Future:
+def _send(cluster: Cluster, table: pa.Table) -> Future[Any]:
     cluster.workers()
-    sent: list[Future] = cluster.attend(lambda: cluster.client.scatter([table], hash=False))
+    sent: list[Future[Any]] = cluster.attend(lambda: cluster.client.scatter([table], hash=False))
     return sent[0]
 
 
 def _survey_partitions(
     cluster: Cluster, source: Source, frame: Any, name: str
-) -> tuple[list[Future], list[Survey]]:
+) -> tuple[list[Future[Any]], list[Survey]]:
     convert = dask.delayed(guarded, pure=False)  # type: ignore[attr-defined]
     try:
         tables = cluster.client.compute(

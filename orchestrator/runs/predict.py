@@ -105,7 +105,7 @@ class Predictor:
         if params["objective"] in ("binary:logitraw", "multi:softmax"):
             margin = boosters.margins(self._booster, matrix)
             mean = fit_of(margin, np.zeros(len(margin), np.float32), params).mean
-            values = mean.astype(np.float32).reshape(margin.shape)
+            values: F32 = mean.astype(np.float32).reshape(margin.shape)
         else:
             values = self._booster.predict(matrix, strict_shape=True, validate_features=False)
         if classes is None:

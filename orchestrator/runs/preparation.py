@@ -84,7 +84,8 @@ def prepare(
     others = dict(workflow.holdouts or {})
     if workflow.validation and not split:
         others = {"validation": workflow.validation, **others}
-    rule, holdouts = labels.scoring_rule(recipe.params, schema, classes), {}
+    rule = labels.scoring_rule(recipe.params, schema, classes)
+    holdouts: dict[str, RowSet] = {}
     for name, source in others.items():
         found[name], rows = prepare_scored(
             cluster, store, name, source.like(data), frames.get(name), schema, rule
@@ -142,7 +143,9 @@ def _check_stored(workflow: Workflow, dataset: Dataset, cluster: Cluster) -> Non
         for role in ("feature", *named_roles(data))
     }
     texts = {column.name for column in schema.columns if column.is_text}
-    agrees = {role: names in ([], stored[role]) for role, names in named_roles(data).items()}
+    agrees: dict[str, bool] = {
+        role: names in ([], stored[role]) for role, names in named_roles(data).items()
+    }
     agrees["keep"] = set(data.keep or ()) <= set(stored["keep"])
     agrees["features"] = data.features in (None, stored["feature"])
     agrees["drop"] = not set(data.drop or ()) & set(stored["feature"])

@@ -77,7 +77,8 @@ class RecordedData:
         if "train" not in self._sources:
             return self._store, recorded
         given, frame = self._sources["train"]
-        source, ordered_by = given.like(self._workflow.data), recipe.split and recipe.split.column
+        source = given.like(self._workflow.data)
+        ordered_by = recipe.split.column if recipe.split else None
 
         def encoder_for(columns: Columns) -> Encoder:
             schema = recorded.layout

@@ -47,7 +47,7 @@ def save_checkpoint(store: Folder, id: str, checkpoint: Checkpoint) -> None:
 
 def latest_checkpoint(store: Folder, id: str) -> tuple[Checkpoint | None, list[str]]:
     """The longest sound checkpoint, and the names of the damaged ones that were longer."""
-    damaged = []
+    damaged: list[str] = []
     for leaf in reversed(store.children(f"checkpoints/{id}")):
         name = f"checkpoints/{id}/{leaf}"
         if (content := store.read(name)) is None:

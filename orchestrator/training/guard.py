@@ -124,9 +124,12 @@ class Guard:
     def objection(self, attempt: Attempt) -> str | None:
         """Why the round cannot stand, if it cannot. Raises Fault if the engine is to blame."""
         pairs, outputs = attempt.pairs, self._rows.outputs
-        arrays = (pairs.gradient, pairs.hessian, pairs.sampled)
-        arrays += (attempt.old.deviance, attempt.new.deviance)  # type: ignore[assignment]
-        blocks = np.array(self._rows.each(lambda block: _summarise(*(a[block] for a in arrays))))
+
+        def summary(at: slice) -> F64:
+            deviances = attempt.old.deviance[at], attempt.new.deviance[at]
+            return _summarise(pairs.gradient[at], pairs.hessian[at], pairs.sampled[at], *deviances)
+
+        blocks = np.array(self._rows.each(summary))
         with np.errstate(over="ignore"):
             mine = np.r_[blocks[:, :-outputs].sum(axis=0), blocks[:, -outputs:].max(axis=0)]
             ranks = self._team.collect(mine)

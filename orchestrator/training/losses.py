@@ -59,11 +59,15 @@ class Squared(Fit):
 class Huber(Fit):
     @cached_property
     def _stretch(self) -> F64:
-        return np.sqrt(1 + np.square((self.margin - self.label) / self.params["huber_slope"]))
+        result: F64 = np.sqrt(
+            1 + np.square((self.margin - self.label) / self.params["huber_slope"])
+        )
+        return result
 
     @cached_property
     def loss(self) -> F64:
-        return np.square(self.margin - self.label) / (self._stretch + 1)
+        loss: F64 = np.square(self.margin - self.label) / (self._stretch + 1)
+        return loss
 
     def pair(self) -> tuple[F64, F64]:
         stretch = self._stretch
@@ -117,7 +121,8 @@ class Softmax(Fit):
 
     @cached_property
     def loss(self) -> F64:
-        return log(self._powers[1]) - self._shifted[self._truth]
+        loss: F64 = log(self._powers[1]) - self._shifted[self._truth]
+        return loss
 
     def pair(self) -> tuple[F64, F64]:
         gradient = self.mean.copy()

@@ -114,9 +114,9 @@ def _matrix(gang: Gang, job: Job, name: str, start: list[float]) -> DaskDMatrix:
     loaded = gang.start(_load, (replace(job, resume=None), name, start))
     shapes = gang.results([gang.client.submit(_shapes, share) for share in loaded])
 
-    def one_partition(share: Future, address: str, shape: dict[str, Any]) -> DaskDMatrix:
+    def one_partition(share: Future[Any], address: str, shape: dict[str, Any]) -> DaskDMatrix:
         arrays = {
-            key: dask.array.from_delayed(  # type: ignore[attr-defined]
+            key: dask.array.from_delayed(
                 gang.client.submit(itemgetter(key), share, workers=[address]), *shape[key]
             )
             for key in shape
@@ -175,8 +175,8 @@ class _Watch(TrainingCallback):
                 )
                 return True
         metrics = {
-            name: {
-                metric: defined(values[-1])
+            str(name): {
+                metric: defined(float(values[-1]))
                 for metric, values in zip(recipe.metrics, log.values(), strict=True)
             }
             for name, log in evals_log.items()

@@ -57,7 +57,7 @@ def score(cluster: Cluster, scoring: Scoring, rows: RowSet) -> dict[str, float |
 def _score_rank(task: tuple[Scoring, RowSet], team: Team) -> dict[str, float | None]:
     scoring, row_set = task
     booster = model_file.load(scoring.model)
-    booster.set_param("nthread", team.threads)
+    booster.set_param({"nthread": team.threads})
     blocks, predicted = [], []
     for block in row_set.share(team.rank, team.size, scoring.coding):
         offset = offsets(block.base_margin, block.exposure, scoring.start_margin)

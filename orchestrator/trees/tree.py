@@ -124,7 +124,8 @@ class Tree:
             at = self.feature[node]
             if codes := self.categories.get(node):
                 words = [quoted(vocabularies[at][code], 20) for code in codes[:4]]
-                test = f"{'not in' if left else 'in'} {{{', '.join(words + ['...'] * (len(codes) > 4))}}}"
+                shown = ", ".join(words + ["..."] * (len(codes) > 4))
+                test = f"{'not in' if left else 'in'} {{{shown}}}"
             else:
                 test = f"{'<' if left else '>='} {self.threshold[node]:.7g}"
             missing = " or missing" if self.missing_left[node] == left else ""

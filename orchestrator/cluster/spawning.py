@@ -1,0 +1,63 @@
+"""How the workers of a local cluster come to life.
+
+On Linux they are forked from a server that has imported everything once, so that a worker, or
+its replacement, starts at once.
+"""
+
+import multiprocessing
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.machinery import ModuleSpec
+from multiprocessing import forkserver
+
+import psutil
+
+_CAN_FORK = sys.platform == "linux"
+_lock, _settings, _users = threading.Lock(), ExitStack(), 0
+
+
+def warm_up() -> None:
+    """Start the fork server. It imports while the caller does."""
+    if _CAN_FORK:
+        multiprocessing.set_forkserver_preload(["orchestrator.cluster.fork_server"])
+        forkserver.ensure_running()
+
+
+def cool_down() -> None:
+    """End the fork server now. Left alone, it would outlive this process by some seconds."""
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if "multiprocessing.forkserver" in " ".join(child.cmdline()):
+                for process in (*child.children(), child):
+                    process.kill()
+
+
+@contextmanager
+def spawning(*, fork: bool) -> Iterator[None]:
+    """Process-wide settings, held while any local cluster of ours may need a new worker."""
+    import dask.config
+
+    global _users
+    with _lock:
+        if not _users:
+            # Dask would put OMP_NUM_THREADS=1 and the like into this process's environment.
+            settings: dict[str, object] = {"distributed.nanny.pre-spawn-environ": {}}
+            if fork and _CAN_FORK:
+                warm_up()
+                settings["distributed.worker.multiprocessing-method"] = "forkserver"
+            _settings.enter_context(dask.config.set(settings))
+            # multiprocessing runs the main module again in a child, unless its spec is called
+            # __main__. This way a script needs no guard.
+            main = sys.modules["__main__"]
+            _settings.callback(setattr, main, "__spec__", getattr(main, "__spec__", None))
+            main.__spec__ = ModuleSpec("__main__", None)
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _settings.close()

@@ -1,0 +1,39 @@
+"""Real clusters and real command lines."""
+
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+
+from orchestrator.cluster.connect import connect
+from orchestrator.cluster.placement import Placement
+from orchestrator.events import Notice, ignore
+
+
+@contextmanager
+def local_cluster(workers):
+    """A client of fresh worker processes with one thread each."""
+    with connect(Placement(workers=workers, threads=1), ignore) as cluster:
+        cluster.workers(workers)
+        yield cluster.client
+
+
+def command(*arguments, **options):
+    """Run the command line in a process of its own."""
+    line = [sys.executable, "-m", "orchestrator", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, timeout=240, **options)
+
+
+def command_json(*arguments, **options):
+    done = command(*arguments, "--json", **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def notices(events):
+    return [event.text for event in events if isinstance(event, Notice)]
+
+
+def model_bytes(run, folder):
+    run.save(folder)
+    return (folder / "model.ubj").read_bytes()

@@ -1,0 +1,66 @@
+import os
+
+# Tests run more threads than there are cores, and OpenMP's idle threads would spin.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+from functools import partial
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from orchestrator.cluster.spawning import warm_up
+
+warm_up()
+
+import orchestrator  # noqa: E402
+from tests.clusters import local_cluster  # noqa: E402
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Five worker processes, shared by all tests that do them no harm."""
+    with local_cluster(5) as shared:
+        yield shared
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def events():
+    return []
+
+
+@pytest.fixture
+def train(client, store, events):
+    """orchestrator.train on the shared cluster: by default one rank, and a store of its own."""
+    return partial(
+        orchestrator.train, client=client, workers=1, store=store, progress=events.append
+    )
+
+
+@pytest.fixture
+def replay(client, events):
+    return partial(orchestrator.replay, client=client, progress=events.append)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public data sets that docs/development.md lists."""
+    folder = os.environ.get("ORCHESTRATOR_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("ORCHESTRATOR_TEST_DATA does not name a folder with the public data sets")
+    return Path(folder)
