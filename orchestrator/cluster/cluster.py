@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 ATTEMPTS = 5
 """How often in a row a step may be interrupted without getting any further."""
-_TICK = 0.05
+_TICK = 0.02
 _POLL = 0.5
 
 
@@ -123,7 +123,7 @@ class Cluster:
                 outcome.set_exception(error)
 
         def done() -> bool:
-            finished = outcome.done()
+            finished = not concurrent.futures.wait([outcome], _TICK).not_done
             tick()
             return finished
 

@@ -18,7 +18,8 @@ from orchestrator.records.locations import public
 
 _LOCAL: dict[str, Any] = {
     "host": "127.0.0.1",
-    "dashboard_address": None,
+    "dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
     "silence_logs": logging.CRITICAL,
     # Dask pauses a worker near its limit, which would stall the other ranks for good.
     "memory_limit": 0,

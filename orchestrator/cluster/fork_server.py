@@ -9,4 +9,5 @@ import_module("orchestrator.training.attempts")
 import_module("orchestrator.training.scoring")
 import_module("orchestrator.ingest.census")
 import_module("orchestrator.ingest.datasets")
+import_module("orchestrator.exact.warm").load_kernels()
 gc.freeze()  # or a worker's first collection would copy every page that it shares

@@ -1,5 +1,6 @@
 """Workers that are held together for one attempt, each running one rank."""
 
+import pickle
 import queue
 import re
 import time
@@ -20,6 +21,7 @@ from orchestrator.errors import ClusterError, InputError, OrchestratorError
 
 T = TypeVar("T")
 
+_INLINE_BYTES = 2**20
 _GRACE = 3.0
 """Seconds between a rank's failure and the verdict: its peers' errors may only be echoes."""
 _COLLECTIVE = re.compile(r"collective/|socket|[Tt]racker|[Cc]onnection|NCCL|[Aa]llreduce")
@@ -53,9 +55,11 @@ class Gang:
         self, function: Callable[[Any, Team], Any], job: Any, tracker: dict[str, Any] | None = None
     ) -> list[Future[Any]]:
         """Start `function(job, team)` on each worker."""
-        (sent,) = self.attend(
-            lambda: self.client.scatter([job], self.addresses, broadcast=True, hash=False)
-        )
+        sent = pickle.dumps(job)
+        if len(sent) > _INLINE_BYTES:
+            (sent,) = self.attend(
+                lambda: self.client.scatter([sent], self.addresses, broadcast=True, hash=False)
+            )
         return [
             self.client.submit(
                 _rank,
@@ -123,12 +127,12 @@ def _refusal(error: XGBoostError) -> OrchestratorError:
     return InputError(f"XGBoost refused the data or the settings: {_gist(error).rstrip('.')}.")
 
 
-def _rank(function: Callable[[Any, Team], T], job: Any, team: Team) -> T | Exception:
+def _rank(function: Callable[[Any, Team], T], job: bytes, team: Team) -> T | Exception:
     team.free_slot()
     try:
         # Dask starts workers with OMP_NUM_THREADS=1, which would cap XGBoost's nthread.
         with xgboost.config_context(nthread=team.threads):
-            return guarded(function, job, team)
+            return guarded(function, pickle.loads(job), team)
     except XGBoostError as error:
         # Leaving a broken collective raises too, and would hide what went wrong first.
         first = error.__context__

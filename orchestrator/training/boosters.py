@@ -36,7 +36,7 @@ def blank(params: Mapping[str, Any], base_score: list[float], matrix: DMatrix) -
 
 def start_margin(params: Mapping[str, Any], base_score: list[float]) -> list[float]:
     """The margin that XGBoost derives from `base_score`."""
-    row = DMatrix(np.zeros((1, 1), np.float32), nthread=1)
+    row = DMatrix(np.zeros((1, 1), np.float32), np.zeros(1), nthread=1)
     with xgboost.config_context(verbosity=0):
         return list(margins(blank(params, base_score, row), row)[0].tolist())
 

@@ -12,7 +12,7 @@ import numpy as np
 import xgboost
 import xgboost.dask
 from distributed import Future, get_worker
-from xgboost import Booster, collective
+from xgboost import Booster, DMatrix, collective
 from xgboost.callback import TrainingCallback
 from xgboost.core import XGBoostError
 from xgboost.dask import DaskDMatrix
@@ -21,6 +21,7 @@ from orchestrator.cluster.gang import Gang
 from orchestrator.cluster.team import Abandoned, Team
 from orchestrator.errors import ClusterError, OrchestratorError
 from orchestrator.exact.arrays import Array
+from orchestrator.exact.functions import log
 from orchestrator.ingest.shares import Rows
 from orchestrator.records.recipe import Recipe
 from orchestrator.training import boosters, guard
@@ -49,6 +50,9 @@ def train_pinned(gang: Gang, job: Job) -> Outcome:
     if job.inputs.dataset.layout.position("exposure") is not None:
         params["base_score"] = gang.run(_fit_intercept, job)[0]
         start = boosters.start_margin(params, params["base_score"])
+    cox = params["objective"] == "survival:cox"
+    if cox:  # XGBoost refuses to compute this metric under a collective, even one of one rank
+        params |= {"eval_metric": [], "disable_default_eval_metric": True}
     matrices = {name: _matrix(gang, job, name, start) for name in job.sets}
     done = len(Ledger(recipe, job.resume.history).history) if job.resume else 0
     earlier = model_file.load(job.resume.model)[:done] if job.resume else None
@@ -64,6 +68,7 @@ def train_pinned(gang: Gang, job: Job) -> Outcome:
                 recipe.rounds - done,
                 evals=[(matrix, name) for name, matrix in matrices.items()],
                 verbose_eval=False,
+                custom_metric=_cox_loss if cox else None,
                 xgb_model=earlier,
                 callbacks=[_Watch(light, gang.team(0), gang.addresses)],
                 coll_cfg=collective.Config(
@@ -80,6 +85,15 @@ def train_pinned(gang: Gang, job: Job) -> Outcome:
     report = json.loads(booster.attr(_REPORT) or "")
     trail = Trail.model_validate(report["trail"])
     return Outcome(trail, raw(booster) if trail.history else None, report["rows"])
+
+
+def _cox_loss(hazards: Array, rows: DMatrix) -> tuple[str, float]:
+    """Breslow's negative log partial likelihood for each event. A negative time is censored."""
+    order = np.argsort(np.abs(rows.get_label()), kind="stable")
+    times, hazards = rows.get_label()[order], hazards[order].astype(np.float64)
+    at_risk = np.cumsum(hazards[::-1])[::-1][np.searchsorted(np.abs(times), np.abs(times))]
+    losses = log(at_risk / hazards)[times > 0]
+    return "cox-nloglik", math.fsum(losses) / max(losses.size, 1)
 
 
 def _fit_intercept(job: Job, team: Team) -> list[float]:
@@ -149,6 +163,9 @@ class _Watch(TrainingCallback):
             raise ClusterError("XGBoost ranked the workers in another order than was planned.")
         boosters.confirm_device(model, self._job.inputs.device)
         self._course = Course(self._job, self._team)
+        # XGBoost counts a resumed run's rounds from 0 again, and 3.2 seeds its sampling by them.
+        update, done = model.update, self._course.round
+        setattr(model, "update", lambda rows, iteration, fobj: update(rows, done + iteration, fobj))  # noqa: B010
         return model
 
     def before_iteration(self, model: Booster, epoch: int, evals_log: Any) -> bool:
@@ -177,9 +194,9 @@ class _Watch(TrainingCallback):
         metrics = {
             str(name): {
                 metric: defined(float(values[-1]))
-                for metric, values in zip(recipe.metrics, log.values(), strict=True)
+                for metric, values in zip(recipe.metrics, found.values(), strict=True)
             }
-            for name, log in evals_log.items()
+            for name, found in evals_log.items()
         }
         course.record(forest, digest, metrics)
         # DART reweighs earlier trees, so a slice of a later model is not this one.
@@ -190,6 +207,7 @@ class _Watch(TrainingCallback):
     def after_training(self, model: Booster) -> Booster:
         course, team = self._course, self._team
         course.confer()
+        delattr(model, "update")
         if self._best is not None:
             model = model_file.load(self._best)
         elif course.round:
