@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -17,7 +18,7 @@ from orchestrator.tables.cells import Spelling
 from orchestrator.tables.frames import type_problem
 from orchestrator.tables.parts import Batch, Part
 
-_PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
+_PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,18})$"
 _READ: tuple[Kind, ...] = ("number", "boolean", "time")
 _NOUNS = {"number": "a number", "boolean": "true or false", "time": "an ISO 8601 date"}
 
@@ -105,8 +106,16 @@ def _spelled(batch: Batch, name: str, reading: Reading) -> Evidence:
             evidence.counts[spelling] = int(counts.to_numpy()[mask].sum())
             evidence.examples[spelling] = (batch.part.place(row), values[0].as_py())
             evidence.whole &= not pc.match_substring_regex(values, whole).false_count
-    evidence.plain = not pc.match_substring_regex(distinct, _PLAIN_INTEGER).false_count
+    evidence.plain = _survive_int64(distinct)
     return evidence
+
+
+def _survive_int64(text: pa.Array) -> bool:
+    if not pc.match_substring_regex(text, _PLAIN_INTEGER).false_count:
+        with suppress(pa.ArrowInvalid):
+            text.cast(pa.int64())
+            return True
+    return False
 
 
 class Columns:

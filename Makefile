@@ -1,0 +1,31 @@
+# Needs only Python 3.11 or later. Everything else is installed inside this folder.
+PYTHON ?= python3
+VENV ?= .venv
+TESTS ?= -m "not slow"
+
+UV := .tools/bin/uv
+BIN := $(VENV)/bin
+SYNC := UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --locked --inexact --python $(PYTHON)
+
+.PHONY: demo test lint
+
+demo: $(UV)
+	$(SYNC) --group demo
+	$(BIN)/python workflows/fetch_flights.py
+	$(BIN)/orchestrator train workflows/flights.yaml --workers 2 --out out/flights
+	$(BIN)/orchestrator replay out/flights/manifest.json --workers 3
+
+test: $(UV)
+	$(SYNC) --group test
+	$(BIN)/pytest $(TESTS)
+
+lint: $(UV)
+	$(SYNC) --group test --group lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet "uv>=0.9"

@@ -1,0 +1,126 @@
+import json
+import logging
+import signal
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from orchestrator.cli import entry, options
+from tests.generated import table
+
+WORKFLOW = """
+data: {path: rows.csv, label: yes, features: [x, tree, shop], id: month}
+validation: {fraction: 0.2}
+params: {objective: "binary:logistic", max_depth: 3}
+rounds: 3
+"""
+
+
+@pytest.fixture
+def cli(client, tmp_path, monkeypatch, capsys):
+    """The command line in this process, on the shared cluster. Gives code, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/flow.yaml").write_text(WORKFLOW)
+    table(1_000).to_csv(tmp_path / "project/rows.csv", index=False)
+    # What main() does to a process of its own would outlast the test here.
+    for module, name in (
+        (signal, "signal"),
+        (logging, "disable"),
+        (entry, "cool_down"),
+        (options, "warm_up"),
+    ):
+        monkeypatch.setattr(module, name, lambda *_: None)
+
+    def run(line, *more):
+        arguments = [*line.split(), *more]
+        if arguments[0] in ("train", "replay", "evaluate") and "--scheduler" not in arguments:
+            arguments += ["--scheduler", client.scheduler.address, "--workers", "2"]
+        monkeypatch.setattr(sys, "argv", ["orchestrator", *arguments])
+        with pytest.raises(SystemExit) as exited:
+            entry.main()
+        return exited.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_from_a_workflow_to_predictions(cli, tmp_path):
+    code, out, err = cli(
+        "train project/flow.yaml --set params.eta=0.5 --tag ticket=A=1 --out run --json"
+    )
+    trained = json.loads(out)
+    assert code == 0
+    assert "Training 3/3" in err
+    expected = {"guarantee": "portable", "rows": 1_000, "ranks": 2, "rounds": 3, "repairs": []}
+    assert trained.items() >= (expected | {"cached": False, "resumed_from": None}).items()
+    manifest = json.loads((tmp_path / "run/manifest.json").read_text())
+    assert manifest["result"]["inputs"]["recipe"]["params"]["eta"] == 0.5
+    assert manifest["result"]["metrics"] == trained["metrics"]
+    assert manifest["provenance"]["tags"] == {"ticket": "A=1"}
+    assert manifest["provenance"]["store"] == str(tmp_path / ".orchestrator")
+
+    code, out, _ = cli("replay run/manifest.json --json")
+    same = {"identical": True, "model": trained["model"], "first_difference": None}
+    assert (code, json.loads(out).items() >= same.items()) == (0, True)
+    assert cli("verify run --expect", trained["manifest"])[0] == 0
+    assert cli("verify run --expect", "0" * 64)[0] == 1
+    assert cli("predict run/manifest.json project/rows.csv --out p.csv")[0] == 0
+    assert list(pd.read_csv("p.csv")) == ["month", "prediction", "probability_0", "probability_1"]
+    code, out, _ = cli("evaluate run project/rows.csv --metric auc --json")
+    assert json.loads(out)["metrics"]["auc"] > 0.7
+
+    table(1_000, 1).to_csv("other.csv", index=False)
+    code, out, _ = cli("replay run --data other.csv")
+    assert code == 1
+    assert "first difference is in round 0" in out
+    assert "Changed data" in out
+
+
+def test_from_data_and_flags(cli):
+    code, out, _ = cli(
+        "train project/rows.csv --label count --rounds 2 --param objective=count:poisson "
+        "--set data.features=[x] --out run"
+    )
+    assert code == 0
+    assert "poisson-nloglik" in out
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("train project/rows.csv --out run", 2, "--label is needed"),
+        ("train project/none.yaml --out run", 2, "cannot read the workflow"),
+        ("train project/flow.yaml --set round=3 --out run", 2, 'Did you mean "rounds"?'),
+        ("train project/flow.yaml --out project/rows.csv", 2, "is a file"),
+        ("train project/rows.csv --label [red]\x1b[2J --out run", 2, r'"[red]\x1b[2J"'),
+        ("train project/flow.yaml --store project/rows.csv --out run", 3, "Cannot write"),
+        ("train project/flow.yaml --device cuda --out run", 3, "GPU"),
+        (
+            "train project/flow.yaml --scheduler nosuch://x --out run",
+            3,
+            "Cannot reach the scheduler",
+        ),
+        ("replay project", 2, "there is no manifest"),
+        ("replay project/rows.csv", 2, "is not a manifest"),
+        ("gc", 2, "There is no store"),
+    ],
+)
+def test_an_expected_error_is_one_line_and_an_exit_code(line, code, message, cli):
+    found, out, err = cli(line, "--json")
+    (error,) = [text for text in err.splitlines() if text.startswith("Error: ")]
+    assert (found, json.loads(out)["exit_code"]) == (code, code)
+    assert message in error
+    assert err.endswith(error + "\n")
+
+
+def test_help_loads_neither_dask_nor_xgboost():
+    line = [sys.executable, "-X", "importtime", "-m", "orchestrator", "train", "--help"]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    imported = {
+        row.rpartition("|")[2].strip().partition(".")[0] for row in done.stderr.splitlines()
+    }
+    assert "--workers" in done.stdout
+    assert "typer" in imported
+    assert not imported & {"dask", "distributed", "xgboost", "numpy"}

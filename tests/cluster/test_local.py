@@ -1,0 +1,40 @@
+import importlib.util
+import ipaddress
+import os
+
+import psutil
+import pytest
+from dask.system import CPU_COUNT
+
+import orchestrator
+from orchestrator import ClusterError
+from tests.generated import table
+
+
+def test_a_local_cluster_listens_on_loopback_only(client):
+    workers = client.run(os.getpid).values()
+    listening = [
+        connection.laddr.ip
+        for process in (psutil.Process(), *map(psutil.Process, workers))
+        for connection in process.net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    ]
+    assert len(listening) > 10
+    assert all(ipaddress.ip_address(address).is_loopback for address in listening)
+
+
+def test_by_default_one_local_worker_has_all_cores(store):
+    run = orchestrator.train(
+        table(200), "value", features=["x"], rounds=1, store=store, progress=False
+    )
+    (rank,) = run.manifest.provenance.ranks
+    assert (rank.threads, rank.worker.startswith("tcp://127.0.0.1:")) == (CPU_COUNT, True)
+
+
+def test_cuda_never_falls_back_to_the_cpu(store):
+    if importlib.util.find_spec("dask_cuda"):
+        pytest.skip("the gpu extra is installed")
+    with pytest.raises(ClusterError, match="gpu extra"):
+        orchestrator.train(
+            table(200), "value", params={"tree_method": "gpu_hist"}, store=store, progress=False
+        )

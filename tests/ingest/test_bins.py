@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator.ingest.bins import edges_of
+from orchestrator.ingest.shares import Rows
+from orchestrator.records.schema import Bins
+from orchestrator.training.boosters import binned_matrix
+
+values = st.floats(-1e6, 1e6, width=32).map(lambda x: x + 0.0) | st.integers(0, 3).map(float)
+
+
+@pytest.mark.exactness
+@given(st.lists(values, min_size=1, max_size=80), st.integers(2, 20))
+def test_edges_span_the_data_and_xgboost_cuts_at_them(numbers, max_bin):
+    column = np.array(numbers, np.float32)
+    edges = edges_of(column[::2], column.min(), column.max(), max_bin)
+    assert edges == sorted(set(edges))
+    assert (edges[0], edges[-1]) == (column.min(), column.max())
+    distinct = len({*column[::2], column.min(), column.max()})
+    assert len(edges) == min(distinct, max_bin + 1)
+    rows = Rows(column[:, None], np.zeros(len(column), np.uint64), column)
+    matrix = binned_matrix([rows], Bins(edges=[edges], categories=[[]]), max_bin, 1)
+    assert len(edges) == 1 or matrix.get_quantile_cut()[1][1:-1].tolist() == edges[1:max_bin]
+
+
+def test_a_common_value_does_not_use_up_the_bins():
+    column = np.r_[np.zeros(90_000), np.linspace(1, 2, 10_000)].astype(np.float32)
+    counts, _ = np.histogram(column, edges_of(column, 0, 2, 11))
+    assert counts.tolist() == [90_000] + [pytest.approx(1_000, abs=2)] * 10

@@ -1,0 +1,86 @@
+"""The sort through the store, with chunks small enough that a small table needs many."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator.ingest import shuffle
+from orchestrator.ingest.shares import RowSet
+from orchestrator.ingest.splits import held_out
+from orchestrator.records.workflow import Data, Split
+from orchestrator.store.chunks import read_chunk
+from orchestrator.store.folder import Folder
+from orchestrator.tables.encoder import Encoder
+from orchestrator.tables.frames import to_arrow
+from orchestrator.tables.parts import Part
+from orchestrator.tables.roles import build_schema
+from orchestrator.tables.survey import Columns, survey
+from tests.generated import FEATURES, shuffled, table
+
+
+@pytest.fixture
+def sort(tmp_path, monkeypatch):
+    monkeypatch.setattr(shuffle, "CHUNK_CELLS", 2**11)
+    monkeypatch.setattr(shuffle, "_SEGMENT_CELLS", 2**9)
+    store = Folder(str(tmp_path))
+
+    def chunks_of(frame, pieces=1, **roles):
+        data, part = Data(label="value", features=FEATURES, **roles), Part("frame", "memory")
+        columns = Columns([survey(part, to_arrow(frame, "frame"), data)])
+        schema = build_schema(data, None, columns, print)
+        encoder = Encoder.of(schema, data, columns, training=True)
+        segments = []
+        for start in range(pieces):
+            rows = to_arrow(frame.iloc[start::pieces], "frame")
+            segments += shuffle.spill(part, rows, encoder, store, "tmp")[0]
+        buckets = shuffle.plan(segments, schema)
+        refs = [ref for bucket in buckets for ref in shuffle.merge(bucket, schema, store)]
+        return {ref.id: read_chunk(store, ref, schema) for ref in refs}, schema
+
+    return chunks_of
+
+
+@pytest.mark.parametrize(
+    "roles", [{}, {"id": ["steps"]}, {"group": "query", "partition_by": "flag"}]
+)
+def test_chunks_do_not_depend_on_order_or_pieces(roles, sort):
+    frame = table(900)
+    chunks, schema = sort(frame, **roles)
+    assert list(chunks) == list(sort(shuffled(frame), 5, **roles)[0])
+    assert len(chunks) >= 3
+    labels = np.concatenate([chunk.others[schema.position("label")] for chunk in chunks.values()])
+    assert sorted(labels) == sorted(frame["value"].astype(np.float32))
+
+
+def test_copies_of_a_row_are_cut_by_count_and_told_apart(sort):
+    chunks, schema = sort(table(50).iloc[[0] * 2_000], 3)
+    assert [len(chunk.key) for chunk in chunks.values()] == [512, 512, 512, 464]
+    assert len({word for chunk in chunks.values() for word in chunk.identities}) == 2_000
+    held = np.concatenate(
+        [held_out(chunk, schema, Split(fraction=0.2)) for chunk in chunks.values()]
+    )
+    assert held.mean() == pytest.approx(0.2, abs=0.03)
+
+
+def test_appending_rows_moves_none_across_a_split(sort):
+    def validation_labels(frame):
+        chunks, schema = sort(frame)
+        at, split = schema.position("label"), Split(fraction=0.3, seed=4)
+        return {
+            v for chunk in chunks.values() for v in chunk.others[at][held_out(chunk, schema, split)]
+        }
+
+    old = table(400).drop_duplicates("value")
+    before, after = validation_labels(old), validation_labels(pd.concat([old, table(500, 1)]))
+    assert before == after & set(old["value"].astype(np.float32)) != set()
+
+
+@given(st.lists(st.integers(1, 50), min_size=1, max_size=12), st.integers(1, 8))
+def test_shares_start_at_groups_and_none_is_empty(sizes, ranks):
+    starts = np.cumsum([0, *sizes]).tolist()
+    bounds = RowSet(None, None, None, False, [starts[-1]], starts[:-1]).bounds(ranks)
+    assert set(bounds) <= set(starts)
+    assert (bounds[0], bounds[-1]) == (0, starts[-1])
+    assert (np.diff(bounds) > 0).tolist() == [rank < len(sizes) for rank in range(ranks)]

@@ -1,0 +1,196 @@
+import json
+import shutil
+
+import pytest
+
+import orchestrator
+from orchestrator import DamagedError, InputError, Manifest
+from tests.clusters import notices
+from tests.generated import FEATURES, SAMPLED, shuffled, table, write
+
+
+@pytest.fixture(scope="module")
+def frame():
+    return table()
+
+
+@pytest.fixture(scope="module")
+def original(frame, client, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("original")
+    orchestrator.train(
+        write(frame, folder / "source", files=3),
+        "yes",
+        features=FEATURES,
+        params={"objective": "binary:logistic"} | SAMPLED,
+        rounds=4,
+        validation=0.2,
+        holdouts={"later": table(500, 9)},
+        client=client,
+        workers=3,
+        store=folder / "store",
+        out=folder / "out",
+        progress=False,
+    )
+    return folder
+
+
+@pytest.fixture
+def moved(original, tmp_path):
+    """A copy of the bundle and its store, with the original and its source files gone."""
+    for name in ("out", "store"):
+        shutil.copytree(original / name, tmp_path / name)
+    hidden = original.rename(original.with_name("hidden"))
+    yield tmp_path / "out"
+    hidden.rename(original)
+
+
+def edit(out, change, reseal=False):
+    content = json.loads((out / "manifest.json").read_text())
+    change(content)
+    if reseal:
+        manifest = Manifest.model_validate(content)
+        result = manifest.result.model_copy(update={"run": manifest.result.inputs.run_id})
+        content = Manifest.seal(result, manifest.provenance).plain()
+    (out / "manifest.json").write_text(json.dumps(content))
+
+
+def kinds(verdict):
+    return {change.kind for change in verdict.changes}
+
+
+@pytest.mark.exactness
+def test_without_the_source_files_on_other_workers(moved, replay, tmp_path):
+    verdict = replay(moved / "manifest.json", workers=5, out=tmp_path / "again")
+    assert (verdict.identical, verdict.first_difference, verdict.ranks) == (True, None, 5)
+    assert verdict.model == orchestrator.load(moved).digest
+    assert (tmp_path / "again/model.ubj").read_bytes() == (moved / "model.ubj").read_bytes()
+    assert (
+        orchestrator.load(tmp_path / "again").manifest.result
+        == orchestrator.load(moved).manifest.result
+    )
+
+
+@pytest.mark.exactness
+def test_from_data_without_the_store(moved, frame, replay, store, events, tmp_path):
+    shutil.rmtree(store)
+    with pytest.raises(InputError, match="There is no store at"):
+        replay(moved)
+    other_layout = shuffled(frame)[frame.columns[::-1]]
+    assert replay(moved, write(other_layout, tmp_path / "csv", 2, "csv"), workers=3).identical
+    assert not store.exists()
+    assert "Holdout later is not in the store; its metrics go unchecked." in notices(events)
+
+
+def test_other_data_stops_at_the_first_round_and_says_so(moved, frame, replay):
+    verdict = replay(moved, frame.iloc[100:], workers=1)
+    assert (verdict.identical, verdict.first_difference, verdict.rounds) == (False, 0, 1)
+    (change,) = verdict.changes
+    assert change.kind == "data"
+    assert "19,900 where there were 20,000" in change.detail
+
+
+def test_a_validation_table_of_its_own_is_read_again(frame, train, replay, store, tmp_path):
+    held = write(table(300, 4), tmp_path / "held")
+    run = train(frame.head(2000), "value", features=FEATURES, rounds=2, validation=held)
+    assert replay(run, workers=2).identical
+    shutil.rmtree(store)
+    assert replay(run, frame.head(2000), workers=1).identical
+    verdict = replay(run, frame.head(2000), validation=table(300, 5), workers=1)
+    assert (verdict.identical, verdict.first_difference) == (False, None)
+    assert "data" in kinds(verdict)
+
+
+@pytest.mark.parametrize("damage", ["flip", "delete"])
+def test_a_damaged_chunk_is_named_and_refused(damage, moved, replay, store):
+    chunk = orchestrator.load(moved).manifest.result.inputs.dataset.chunks[0].id
+    if damage == "delete":
+        shutil.rmtree(store / "chunks" / chunk)
+    else:
+        content = bytearray((file := store / "chunks" / chunk / "features/c.0.0").read_bytes())
+        content[len(content) // 2] ^= 1
+        file.write_bytes(content)
+    with pytest.raises(DamagedError, match=f"Chunk {chunk}"):
+        replay(moved)
+    found = orchestrator.verify(moved)
+    assert not found.ok
+    assert [chunk in problem for problem in found.problems] == [True]
+
+
+def recipe(content):
+    return content["result"]["inputs"]["recipe"]
+
+
+EDITS = {
+    "eta": (lambda m: recipe(m)["params"].update(eta=0.31), 0),
+    "rounds": (lambda m: recipe(m).update(rounds=3), 3),
+    "a round's digest": (lambda m: m["result"]["history"][2].update(digest="0" * 64), 2),
+    "the model digest": (lambda m: m["result"]["model"].update(digest="0" * 64), None),
+    "the file's hash": (lambda m: m["result"]["model"].update(sha256="0" * 64), None),
+    "the bins": (lambda m: m["result"].update(bins="0" * 64), None),
+    "a metric": (lambda m: m["result"]["metrics"]["validation"].update(logloss=0.1), None),
+    "a holdout's metric": (lambda m: m["result"]["metrics"]["later"].update(logloss=0.1), None),
+}
+
+
+@pytest.mark.parametrize("case", EDITS)
+def test_an_edit_is_caught_even_with_the_manifests_hashes_recomputed(case, moved, replay):
+    change, round = EDITS[case]
+    edit(moved, change, reseal=True)
+    verdict = replay(moved, workers=1)
+    assert (verdict.identical, verdict.first_difference) == (False, round)
+    assert round is not None or kinds(verdict) == {"result"}
+
+
+def test_an_edited_recipe_is_named_even_if_the_trees_stay(moved, replay):
+    edit(moved, lambda content: recipe(content).update(guard="off"))
+    verdict = replay(moved, workers=1)
+    assert (verdict.identical, verdict.first_difference) == (False, None)
+    assert "recipe: guard was repair and is off" in map(str, verdict.changes)
+    assert "manifest" in kinds(verdict)
+    with pytest.raises(DamagedError, match="was edited"):
+        orchestrator.load(moved)
+
+
+def test_other_packages_and_hardware_are_reported(moved, replay):
+    def elsewhere(content):
+        for machine in content["provenance"]["machines"]:
+            machine.update(cpu="Other", packages=machine["packages"] | {"numpy": "1.0"})
+
+    edit(moved, elsewhere, reseal=True)
+    verdict = replay(moved, workers=1)
+    assert verdict.identical
+    packages, hardware = verdict.changes
+    assert str(packages).startswith("packages: numpy was 1.0 and is")
+    assert str(hardware).startswith("hardware: the CPU was Other and is")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m: recipe(m)["params"].update(updater="refresh"), "cannot be replayed"),
+        (lambda m: m["result"]["inputs"].update(guarantee="pinned"), "contradict"),
+        (lambda m: m["result"]["inputs"].update(arithmetic=99), "arithmetic 99"),
+        (lambda m: m["result"]["inputs"]["dataset"]["chunks"][0].update(id="../x"), "chunks.0.id"),
+        (lambda m: m.update(format=2), "Upgrade"),
+    ],
+)
+def test_a_manifest_is_checked_like_any_input(change, message, moved, replay):
+    edit(moved, change)
+    with pytest.raises(InputError, match=message):
+        replay(moved)
+
+
+def test_verify_checks_the_digest_the_model_and_the_bins(moved, store):
+    manifest = orchestrator.load(moved).manifest
+    found = orchestrator.verify(moved, expect=manifest.digest)
+    assert (found.ok, found.chunks, found.problems) == (True, 2, [])
+    assert "not the expected" in orchestrator.verify(moved, expect="0" * 64).problems[0]
+    edit(moved, EDITS["a round's digest"][0], reseal=True)
+    assert orchestrator.verify(moved).problems == [
+        "model: round 2 of the file does not give the recorded digest."
+    ]
+    (moved / "model.ubj").write_bytes(b"other")
+    (store / f"bins/{manifest.result.bins}.json").write_text("{}")
+    model, bins = orchestrator.verify(moved).problems
+    assert "is not the model" in model
+    assert manifest.result.bins in bins
