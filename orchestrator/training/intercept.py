@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.exact import order, sums
 from orchestrator.exact.arrays import F32, F64, AddUp
-from orchestrator.exact.functions import exp, log
+from orchestrator.exact.functions import exp, log, sigmoid
 from orchestrator.ingest.shares import Rows
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.training.losses import loss_weights
@@ -18,12 +18,12 @@ _TWEEDIE_POWERS = {"poisson": 1.0, "gamma": 2.0}
 
 
 def fit_base_score(rows: Rows, params: Mapping[str, Any], add_up: AddUp) -> list[float]:
-    """XGBoost's `base_score`: the one given, or else the best constant for all ranks' rows."""
-    scores = params.get("base_score") or _best_constant(rows, params, add_up)
+    """XGBoost's `base_score`: the one given, or else one fitted to all ranks' rows."""
+    scores = params.get("base_score") or _fitted(rows, params, add_up)
     return list(np.array(scores, np.float32).tolist())
 
 
-def _best_constant(rows: Rows, params: Mapping[str, Any], add_up: AddUp) -> list[float]:
+def _fitted(rows: Rows, params: Mapping[str, Any], add_up: AddUp) -> list[float]:
     objective = OBJECTIVES[params["objective"]]
     weight = loss_weights(rows.label, rows.weight, params)
     if objective.loss == "huber":
@@ -40,10 +40,16 @@ def _best_constant(rows: Rows, params: Mapping[str, Any], add_up: AddUp) -> list
     weighted, total = sums.totals([weight * label, weight], add_up)
     mean = weighted / total
     if objective.loss == "logistic":
-        mean = min(max(mean, _EDGE), 1 - _EDGE)
-        raw = params["objective"] == "binary:logitraw"
-        return [float(log(np.array([mean / (1 - mean)]))[0]) if raw else mean]
+        return [_logistic_score(mean, params)]
     return [min(max(mean, 1e-30), 1e38) if objective.log_link else mean]
+
+
+def _logistic_score(mean: float, params: Mapping[str, Any]) -> float:
+    """As in XGBoost: the mean, even for `binary:logitraw`, or one Newton step from margin 0."""
+    if params.get("scale_pos_weight", 1) == 1:
+        return min(max(mean, _EDGE), 1 - _EDGE)
+    step = 4 * mean - 2
+    return step if params["objective"] == "binary:logitraw" else float(sigmoid(np.array([step]))[0])
 
 
 def offsets(base_margin: F32 | None, exposure: F32 | None, start: list[float]) -> F32 | None:
