@@ -4,7 +4,7 @@ Every decision rests on exact sums or on the trees, so all ranks reach the same 
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,6 @@ from orchestrator.cluster.team import Team
 from orchestrator.errors import quoted
 from orchestrator.exact import sums
 from orchestrator.exact.arrays import F32, F64, Mask, kernel
-from orchestrator.ingest.shares import Rows
 from orchestrator.training.assessor import Assessment, Assessor
 from orchestrator.training.job import Failure, Job
 from orchestrator.training.pairs import Pairs
@@ -47,10 +46,10 @@ def worst_tree(trees: Sequence[Tree]) -> int:
     return int(np.argmax([tree.worst_leaf[1] for tree in trees]))
 
 
-def describe_leaf(job: Job, trees: Sequence[Tree], at: int) -> str:
-    """The worst leaf of one of a round's trees."""
+def describe_leaf(job: Job, trees: Sequence[Tree], at: int, leaf: int | None = None) -> str:
+    """A leaf, by default the worst, of one of a round's trees."""
     tree = trees[at]
-    leaf, _ = tree.worst_leaf
+    leaf = tree.worst_leaf[0] if leaf is None else leaf
     names = [feature.name for feature in job.inputs.dataset.layout.features]
     value = tree.values[leaf][np.argmax(np.abs(tree.values[leaf]))]
     several = job.classes and len({other.output for other in trees}) > 1
@@ -144,10 +143,7 @@ class Guard:
         else:
             reason = self._rise(attempt)
         if reason:
-            share = self._job.sets["train"].share(
-                self._team.rank, self._team.size, self._job.coding
-            )
-            self._recompute_worst_leaf(attempt, share)
+            self._recompute(attempt)
         return reason
 
     def _step(self, attempt: Attempt) -> float:
@@ -192,42 +188,66 @@ class Guard:
         to = f"{2 * new:.6g}" if math.isfinite(new) else "infinity"
         return f"the training deviance rose from {2 * old:.6g} to {to}"
 
-    def _recompute_worst_leaf(self, attempt: Attempt, share: Iterable[Rows]) -> None:
-        """From the stored rows, so that neither XGBoost's bins nor its sums are trusted."""
-        at = worst_tree(attempt.trees)
-        tree, pairs = attempt.trees[at], attempt.pairs
-        leaf, _ = tree.worst_leaf
-        inside = np.concatenate([tree.reaching(leaf, rows.features) for rows in share])
-        gradient, hessian = sums.totals(
-            [
-                values[inside, tree.output].astype(np.float64)
-                for values in (pairs.gradient, pairs.hessian)
-            ],
-            self._team.add_up,
-        )
-        alpha, penalty, cap = (
-            _float32(self._params[name]) for name in ("alpha", "lambda", "max_delta_step")
+    def _recompute(self, attempt: Attempt) -> None:
+        """The round's leaves and margins, so that no fault is mistaken for a blow-up.
+
+        They come from the stored rows: neither XGBoost's bins nor its sums are trusted.
+        """
+        job, team, trees, pairs = self._job, self._team, attempt.trees, attempt.pairs
+        totals = [np.zeros((tree.left.size, 2)) for tree in trees]
+        margin, block = attempt.old.margin.copy(), slice(0, 0)
+        for rows in job.sets["train"].share(team.rank, team.size, job.coding):
+            block = slice(block.stop, block.stop + len(rows))
+            for tree, total in zip(trees, totals, strict=True):
+                leaves = tree.route(rows.features)
+                # The pairs are on a grid, so these sums are exact.
+                for side, values in enumerate((pairs.gradient, pairs.hessian)):
+                    total[:, side] += np.bincount(leaves, values[block, tree.output], len(total))
+                with np.errstate(over="ignore", invalid="ignore"):
+                    margin[block, tree.output] += tree.values[leaves, 0]
+        for at, tree in enumerate(trees):
+            by_leaf = team.add_up(totals[at][tree.leaves]).tolist()
+            for leaf, (gradient, hessian) in zip(tree.leaves.tolist(), by_leaf, strict=True):
+                self._check_leaf(attempt, at, leaf, gradient, hessian)
+        self.check_margins(attempt.round, "this round's model", margin, attempt.new.margin)
+
+    def _check_leaf(
+        self, attempt: Attempt, at: int, leaf: int, gradient: float, hessian: float
+    ) -> None:
+        tree = attempt.trees[at]
+        alpha, penalty, cap, least = (
+            _float32(self._params[name])
+            for name in ("alpha", "lambda", "max_delta_step", "min_child_weight")
         )
         size = max(abs(gradient) - alpha, 0) / (hessian + penalty) if hessian else 0.0
         weight = _float32(-math.copysign(min(size, cap or size), gradient))
         wanted, found = _float32(weight * self._step(attempt)), float(tree.values[leaf, 0])
         fits = (
             math.isclose(found, wanted, rel_tol=_ROUNDING - 1, abs_tol=_TINY)
-            or (found == 0 and hessian < self._params["min_child_weight"])
-            or "monotone_constraints" in self._params  # its bounds come from other leaves
+            or (found == 0 and hessian < least)
+            or self._is_constrained(tree, leaf)
         )
         if not fits or tree.cover[leaf] != _float32(hessian):
             raise Fault(
                 attempt.round,
-                f"{describe_leaf(self._job, attempt.trees, at)}, but the rows in that leaf give "
-                f"a value of {wanted:.6g} and a hessian of {hessian:.6g}",
+                f"{describe_leaf(self._job, attempt.trees, at, leaf)}, but the rows in that leaf "
+                f"give a value of {wanted:.6g} and a hessian of {hessian:.6g}",
             )
+
+    def _is_constrained(self, tree: Tree, leaf: int) -> bool:
+        """Below a split on a monotone feature, a leaf is bounded by the other branch."""
+        directions = self._params.get("monotone_constraints")
+        return directions is not None and any(
+            directions[tree.feature[node]] for node, _ in tree.path(leaf)
+        )
 
     def check_margins(self, round: int, what: str, found: F32, trained: F32) -> None:
         if self._job.inputs.device == "cpu":
             wrong = found != trained
         else:  # the GPU predictor may add up the trees in another order
-            wrong = ~np.isclose(found, trained, rtol=1e-4, atol=1e-4 * np.abs(trained).max())
+            scale = np.abs(trained[np.isfinite(trained)]).max(initial=0)
+            wrong = ~np.isclose(found, trained, rtol=1e-4, atol=1e-4 * scale)
+        wrong &= ~(np.isnan(found) & np.isnan(trained))
         counts = self._team.add_up(np.array([wrong.any(axis=1).sum(), len(wrong)], np.int64))
         if counts[0]:
             raise Fault(

@@ -58,7 +58,7 @@ class Tree:
         levels = [np.zeros(1, np.int32)]
         while (splits := levels[-1][self.left[levels[-1]] >= 0]).size:
             levels.append(np.stack([self.left[splits], self.right[splits]], axis=1).ravel())
-            if len(levels) > self.left.size:
+            if sum(map(len, levels)) > self.left.size:
                 raise ValueError("a tree has a cycle")
         return np.concatenate(levels)
 
@@ -104,17 +104,23 @@ class Tree:
             leaf = steps[-1][0]
         return steps[::-1]
 
-    def reaching(self, leaf: int, features: F32) -> Mask:
-        """The rows that end in `leaf`, found without XGBoost."""
-        inside = np.ones(len(features), np.bool_)
-        for node, left in self.path(leaf):
-            values = features[:, self.feature[node]]
+    def route(self, features: F32) -> I32:
+        """The leaf that each row ends in, found without XGBoost."""
+        leaves = np.empty(len(features), np.int32)
+        pending = [(0, np.arange(len(features)))]
+        while pending:
+            node, rows = pending.pop()
+            if self.left[node] < 0:
+                leaves[rows] = node
+                continue
+            values = features[rows, self.feature[node]]
             if node in self.categories:
-                goes_left = ~np.isin(values, self.categories[node])
+                left = ~np.isin(values, self.categories[node])
             else:
-                goes_left = values < self.threshold[node]
-            inside &= np.where(np.isnan(values), self.missing_left[node], goes_left) == left
-        return inside
+                left = values < self.threshold[node]
+            left[np.isnan(values)] = self.missing_left[node]
+            pending += [(int(self.left[node]), rows[left]), (int(self.right[node]), rows[~left])]
+        return leaves
 
     def describe_path(
         self, leaf: int, names: Sequence[str], vocabularies: Sequence[Sequence[str]]
