@@ -1,0 +1,73 @@
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import xgboost
+
+from orchestrator.records.schema import Column, Schema
+from orchestrator.trees import model_file
+
+pytestmark = pytest.mark.exactness
+
+
+def schema(**kinds):
+    return Schema(columns=[Column(name=n, role="feature", kind=k) for n, k in kinds.items()])
+
+
+def trained_on_codes(codes, threads=1):
+    features = np.stack([np.zeros(len(codes)), codes], axis=1)
+    matrix = xgboost.DMatrix(features, codes, feature_types=["float", "c"], enable_categorical=True)
+    return xgboost.train({"eta": 1, "lambda": 0, "nthread": threads}, matrix, 1)
+
+
+def as_pandas(words, order):
+    return pd.DataFrame({"age": 0.0, "tree": pd.Categorical(words, order)})
+
+
+def as_arrow(words, order):
+    codes = pa.array(map(order.index, words), pa.int32())
+    return pa.table(
+        {"age": np.zeros(len(words)), "tree": pa.DictionaryArray.from_arrays(codes, order)}
+    )
+
+
+PUNCTUATED = [" ", '"cats":{', "a\\1", "b\nc"]
+NOT_ASCII = ["ash", "cèdre", "zelkova", "杉", "🌲"]
+MISREAD = pytest.mark.xfail(
+    xgboost.__version__.startswith("3.2."),
+    reason="XGBoost 3.2 cuts the UTF-8 bytes of pandas categories at their character counts",
+    raises=AssertionError,
+    strict=True,
+)
+
+
+@pytest.mark.parametrize(
+    ("words", "form"),
+    [
+        (PUNCTUATED, as_pandas),
+        (NOT_ASCII, as_arrow),
+        pytest.param(NOT_ASCII, as_pandas, marks=MISREAD),
+    ],
+)
+def test_the_file_keeps_the_vocabulary_and_recodes_other_frames(words, form):
+    codes = np.arange(len(words))
+    content = model_file.finish(
+        trained_on_codes(codes), schema(age="number", tree="category"), [[], words]
+    )
+    booster = model_file.load(content)
+    assert model_file.categories_of(booster) == [[], words]
+    for order in (words, words[::-1]):
+        matrix = xgboost.DMatrix(form(words, order), enable_categorical=True)
+        np.testing.assert_allclose(booster.predict(matrix), codes, atol=1e-6)
+
+
+def test_the_file_holds_nothing_of_the_training_process():
+    one, other = trained_on_codes(np.arange(2)), trained_on_codes(np.arange(2), threads=2)
+    other.set_attr(worker="tcp://10.0.0.1")
+    layout, categories = schema(age="number", tree="category"), [[], ["ash", "birch"]]
+    assert len({model_file.finish(booster, layout, categories) for booster in (one, other)}) == 1
+
+
+def test_names_lose_what_xgboost_forbids_and_stay_distinct():
+    names = dict.fromkeys(["a[0]", "a(0)", "a(0]", "x<1"], "number")
+    assert model_file.stock_names(schema(**names)) == ["a(0)_", "a(0)", "a(0)__", "x_lt_1"]
