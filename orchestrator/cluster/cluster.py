@@ -39,6 +39,8 @@ class Cluster:
         self._polled = time.monotonic()
         self._heartbeats: dict[str, tuple[float, float]] = {}
         self._empty_for = 0.0
+        self.most_workers = 0
+        """The most that it has had at once."""
 
     def notify(self, text: str) -> None:
         self.listener(Notice(text))
@@ -51,6 +53,7 @@ class Cluster:
                     n_workers=-1,
                     callback_timeout=self.placement.worker_timeout,
                 )
+                self.most_workers = max(self.most_workers, len(identity["workers"]))
                 return dict(identity["workers"])
         except (OSError, AttributeError):
             pass

@@ -1,13 +1,16 @@
 """Starting a cluster on this machine, or joining one that exists."""
 
+import asyncio
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import psutil
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Status
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.placement import Placement
@@ -53,10 +56,28 @@ def _joined(target: Any) -> Client:
 
 @contextmanager
 def _local(placement: Placement) -> Iterator[LocalCluster]:
-    with spawning(fork=placement.device != "cuda"):
+    def start() -> LocalCluster:
         cluster = _cuda(placement) if placement.device == "cuda" else _cpu(placement)
-        with cluster:
-            yield cluster
+        stack.enter_context(cluster)
+        stack.callback(cluster.sync, _kill_workers, cluster)
+        return cluster
+
+    with spawning(fork=placement.device != "cuda"), ExitStack() as stack:
+        # An interrupt only reaches the main thread. There it would orphan a half-started cluster.
+        with ThreadPoolExecutor(1) as pool:
+            cluster = pool.submit(start).result()
+        yield cluster
+
+
+async def _kill_workers(cluster: LocalCluster) -> None:
+    """They hold nothing of value, and Dask would wait for each that is busy or frozen."""
+    nannies = [nanny for nanny in cluster.workers.values() if nanny.status == Status.running]
+    for nanny in nannies:
+        nanny.close_gracefully()  # or it would start another
+        if nanny.pid:
+            with suppress(psutil.NoSuchProcess):
+                psutil.Process(nanny.pid).kill()
+    await asyncio.gather(*(nanny.close() for nanny in nannies), return_exceptions=True)
 
 
 def _cpu(placement: Placement) -> LocalCluster:

@@ -6,16 +6,17 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, TypeVar
 
 import xgboost
 from distributed import Client, Future
+from distributed.comm.core import CommClosedError
 from xgboost.core import XGBoostError
 
 from orchestrator import events
 from orchestrator.cluster import on_scheduler
 from orchestrator.cluster.cluster import Cluster, Interrupted, Worker, guarded
+from orchestrator.cluster.gang_client import GangClient
 from orchestrator.cluster.team import Abandoned, Team
 from orchestrator.errors import ClusterError, InputError, OrchestratorError
 
@@ -34,10 +35,6 @@ class Gang:
         self.topic = f"orchestrator-{on_scheduler.token()}"
         self._events: queue.SimpleQueue[tuple[str, dict[str, Any]]] = queue.SimpleQueue()
         client.subscribe_topic(self.topic, lambda event: self._events.put(event[1]))
-
-    @cached_property
-    def tracker_host(self) -> str:
-        return str(self.client.run_on_scheduler(on_scheduler.tracker_host))
 
     def relay(self) -> None:
         """Pass on what the ranks have sent."""
@@ -128,7 +125,6 @@ def _refusal(error: XGBoostError) -> OrchestratorError:
 
 
 def _rank(function: Callable[[Any, Team], T], job: bytes, team: Team) -> T | Exception:
-    team.free_slot()
     try:
         # Dask starts workers with OMP_NUM_THREADS=1, which would cap XGBoost's nthread.
         with xgboost.config_context(nthread=team.threads):
@@ -142,9 +138,8 @@ def _rank(function: Callable[[Any, Team], T], job: bytes, team: Team) -> T | Exc
 @contextmanager
 def gang_of(cluster: Cluster, workers: Sequence[Worker]) -> Iterator[Gang]:
     """Hold `workers`, once no other run does. Leaving the block cancels what still runs."""
-    scheduler: Any = cluster.client.scheduler
     try:
-        client = Client(scheduler.address, security=cluster.client.security, set_as_default=False)
+        client = GangClient.beside(cluster.client)
     except (OSError, AttributeError):
         raise ClusterError("The connection to the scheduler was lost.") from None
     with client:
@@ -160,5 +155,9 @@ def gang_of(cluster: Cluster, workers: Sequence[Worker]) -> Iterator[Gang]:
             time.sleep(0.1)
             return False
 
-        cluster.wait_until(reserved, gang.addresses)
-        yield gang
+        try:
+            cluster.wait_until(reserved, gang.addresses)
+            yield gang
+        except CommClosedError:
+            cluster.check(gang.addresses)
+            raise Interrupted("a connection to the scheduler broke") from None

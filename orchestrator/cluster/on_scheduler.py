@@ -3,6 +3,7 @@
 All of it belongs to a client, and goes when that client does, so a killed driver leaves nothing.
 """
 
+import asyncio
 import secrets
 import threading
 from contextlib import suppress
@@ -12,6 +13,9 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 from distributed.comm.addressing import get_address_host
 
+_GOODBYE_SECONDS = 10
+"""A rank that finds its tracker gone keeps calling it for a while, and holds its memory."""
+
 
 def token() -> str:
     return secrets.token_hex(16)
@@ -20,7 +24,6 @@ def token() -> str:
 @dataclass
 class _Reservation:
     workers: set[str]
-    earlier_locks: set[Any]
     tracker: Any = None
 
 
@@ -32,20 +35,21 @@ class _Reservations(SchedulerPlugin):
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         reservation = self.held.pop(client, None)
-        if reservation is None:
-            return
-        if reservation.tracker is not None:
-            threading.Thread(target=_free, args=[reservation.tracker], daemon=True).start()
-        # xgboost.dask.train locks its workers, and the lock would outlive a client that is gone.
-        locks = scheduler.extensions["multi_locks"]
-        for request, names in locks.requests.items():
-            if names == reservation.workers and request not in reservation.earlier_locks:
-                locks.release(request)
-                break
+        if reservation is not None:
+            _stop_tracker(reservation)
+
+
+def _stop_tracker(reservation: _Reservation) -> None:
+    """Ranks that still wait for it then give up."""
+    if reservation.tracker is not None:
+        threading.Thread(target=_free, args=[reservation.tracker], daemon=True).start()
 
 
 def _free(tracker: Any) -> None:
-    with suppress(ValueError):  # XGBoostError, if ranks never arrived or never said goodbye
+    # These raise XGBoostError if ranks never arrived, or never said goodbye.
+    with suppress(ValueError):
+        tracker.wait_for(_GOODBYE_SECONDS)
+    with suppress(ValueError):
         tracker.free()
 
 
@@ -62,15 +66,8 @@ def reserve(client: str, workers: list[str], *, dask_scheduler: Scheduler) -> bo
     held = _reservations(dask_scheduler)
     if any(reservation.workers.intersection(workers) for reservation in held.values()):
         return False
-    held[client] = _Reservation(
-        set(workers), set(dask_scheduler.extensions["multi_locks"].requests)
-    )
+    held[client] = _Reservation(set(workers))
     return True
-
-
-def tracker_host(*, dask_scheduler: Scheduler) -> str:
-    """The scheduler's own address, which may not be the one that a driver reaches it by."""
-    return get_address_host(dask_scheduler.address).partition("/")[0]
 
 
 def start_tracker(client: str, *, dask_scheduler: Scheduler) -> dict[str, Any]:
@@ -78,7 +75,9 @@ def start_tracker(client: str, *, dask_scheduler: Scheduler) -> dict[str, Any]:
     from xgboost.tracker import RabitTracker
 
     reservation = _reservations(dask_scheduler)[client]
-    host = tracker_host(dask_scheduler=dask_scheduler)
+    _stop_tracker(reservation)
+    # The scheduler's own address, which may not be the one that a driver reaches it by.
+    host = get_address_host(dask_scheduler.address).partition("/")[0]
     tracker = RabitTracker(len(reservation.workers), host, sortby="task")
     tracker.start()
     reservation.tracker = tracker
@@ -87,10 +86,14 @@ def start_tracker(client: str, *, dask_scheduler: Scheduler) -> dict[str, Any]:
 
 async def evict(workers: list[str], *, dask_scheduler: Scheduler) -> None:
     """Have their nannies replace frozen workers. One that has no nanny is only removed."""
-    stimulus = f"frozen-{token()}"
-    with suppress(OSError):
-        await dask_scheduler.restart_workers(
-            workers, timeout=3, wait_for_workers=False, on_error="return", stimulus_id=stimulus
-        )
-    for address in workers:
+
+    async def replace(address: str) -> None:
+        stimulus = f"frozen-{token()}"
+        if (worker := dask_scheduler.workers.get(address)) and worker.nanny:
+            with suppress(OSError):  # the whole machine may be frozen
+                # Asking the worker to close is of no use, so the nanny does not wait for it.
+                killing = dask_scheduler.rpc(worker.nanny).kill(timeout=0.1, reason=stimulus)
+                await asyncio.wait_for(killing, 3)
         await dask_scheduler.remove_worker(address, stimulus_id=stimulus)
+
+    await asyncio.gather(*map(replace, workers))

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec
-from multiprocessing import forkserver
+from multiprocessing import forkserver, resource_tracker
 
 import psutil
 
@@ -21,6 +21,12 @@ _lock, _settings, _users = threading.Lock(), ExitStack(), 0
 def warm_up() -> None:
     """Start the fork server. It imports while the caller does."""
     if _CAN_FORK:
+        # The resource tracker removes the semaphores of killed processes. It need not say so.
+        sys.warnoptions.append("ignore:resource_tracker")
+        try:
+            resource_tracker.ensure_running()
+        finally:
+            sys.warnoptions.pop()
         multiprocessing.set_forkserver_preload(["orchestrator.cluster.fork_server"])
         forkserver.ensure_running()
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xgboost
 import xgboost.dask
-from distributed import get_worker, secede
+from distributed import get_worker
 from xgboost import collective
 
 from orchestrator.errors import ClusterError
@@ -51,11 +51,6 @@ class Team:
         worker = get_worker()
         task = worker.state.tasks.get(worker.get_current_task())
         return task is None or task.state in ("cancelled", "resumed", "released", "forgotten")
-
-    @staticmethod
-    def free_slot() -> None:
-        """Leave the worker's thread pool: a rank stuck on a lost peer then blocks no retry."""
-        secede()
 
     @contextmanager
     def joined(self) -> Iterator[None]:

@@ -64,7 +64,7 @@ def train_job(cluster: Cluster, job: Job) -> Trained:
             cluster.notify(f"Restarting from round {round}, because {interruption}.")
         furthest = max(furthest, round)
         try:
-            workers, machines = _choose_workers(cluster, job, first=not restarts)
+            workers, machines = _choose_workers(cluster, job)
             with gang_of(cluster, workers) as gang:
                 cluster.listener(Progress("Training", round, job.inputs.recipe.rounds))
                 outcome = (train_pinned if layout else train_portable)(gang, job)
@@ -84,12 +84,14 @@ def _checkpoint(cluster: Cluster, job: Job) -> Checkpoint | None:
     return checkpoint
 
 
-def _choose_workers(cluster: Cluster, job: Job, first: bool) -> tuple[list[Worker], list[Machine]]:
+def _choose_workers(cluster: Cluster, job: Job) -> tuple[list[Worker], list[Machine]]:
     layout, placement = job.inputs.pinned, cluster.placement
     if layout:
         workers = cluster.workers(layout.ranks)[: layout.ranks]
-    else:  # after a loss, the survivors will do
-        workers = cluster.workers(placement.workers or 1 if first else 1)[: placement.workers]
+    else:  # workers that were never there are waited for, but after a loss the survivors will do
+        wanted = placement.workers or 1
+        workers = cluster.workers(wanted if cluster.most_workers < wanted else 1)
+        workers = workers[: placement.workers]
         workers = workers[: job.sets["train"].most_ranks]
     machines = inspect_workers(cluster, workers, None)
     chosen = []

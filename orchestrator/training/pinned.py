@@ -71,10 +71,6 @@ def train_pinned(gang: Gang, job: Job) -> Outcome:
                 custom_metric=_cox_loss if cox else None,
                 xgb_model=earlier,
                 callbacks=[_Watch(light, gang.team(0), gang.addresses)],
-                coll_cfg=collective.Config(
-                    tracker_host_ip=gang.tracker_host,
-                    tracker_timeout=math.ceil(gang.cluster.placement.worker_timeout),
-                ),
             )["booster"]
         return trained
 
@@ -157,7 +153,6 @@ class _Watch(TrainingCallback):
         self._best: bytes | None = None
 
     def before_training(self, model: Booster) -> Booster:
-        self._team.free_slot()
         self._team = replace(self._team, rank=collective.get_rank())
         if self._addresses[self._team.rank] != get_worker().address:
             raise ClusterError("XGBoost ranked the workers in another order than was planned.")

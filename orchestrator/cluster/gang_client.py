@@ -1,0 +1,52 @@
+"""The client of one attempt. Whatever is started through it ends when it closes or is killed."""
+
+from collections.abc import Callable
+from typing import Any
+
+from distributed import Client, secede
+
+from orchestrator.cluster import on_scheduler
+
+
+class GangClient(Client):
+    """`xgboost.dask.train` counts on reaching its end. Given this client, it need not."""
+
+    @classmethod
+    def beside(cls, client: Client) -> "GangClient":
+        theirs: Any = client.scheduler
+        own = cls(theirs.address, security=client.security, set_as_default=False, timeout=10)
+        # XGBoost's lock on the workers would outlive a client that is gone, and block all later
+        # training on them. The gang's reservation stands in for it.
+        ours: Any = own.scheduler
+        ours.multi_lock_acquire = ours.multi_lock_release = _granted
+        return own
+
+    def submit(self, func: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """A task for a certain worker runs nowhere else, and takes none of its slots."""
+        if options.get("workers"):
+            func, options["allow_other_workers"] = _Seceding(func), False
+        return super().submit(func, *arguments, **options)
+
+    def run_on_scheduler(
+        self, function: Callable[..., Any], *arguments: Any, **options: Any
+    ) -> Any:
+        """XGBoost gets our tracker. Its own could not be stopped, nor the ranks that wait on it."""
+        if function.__name__ == "_start_tracker":
+            function, arguments = on_scheduler.start_tracker, (self.id,)
+        return Client.run_on_scheduler(self, function, *arguments, **options)
+
+
+async def _granted(**request: Any) -> bool:
+    return True
+
+
+class _Seceding:
+    """Leaves the worker's thread pool first: a rank stuck on a lost peer then blocks no retry."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self.__name__ = getattr(function, "__name__", type(function).__name__)
+
+    def __call__(self, *arguments: Any) -> Any:
+        secede()
+        return self._function(*arguments)
