@@ -2,7 +2,6 @@
 
 import io
 import zipfile
-import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -53,9 +52,11 @@ def latest_checkpoint(store: Folder, id: str) -> tuple[Checkpoint | None, list[s
         if (content := store.read(name)) is None:
             continue  # another run has written a longer one since
         with (
-            suppress(zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, RuntimeError),
+            suppress(zipfile.BadZipFile, KeyError, ValueError, EOFError, RuntimeError),
             zipfile.ZipFile(io.BytesIO(content)) as archive,
         ):
+            for member in archive.infolist():  # a damaged header must not call a decompressor
+                member.compress_type = zipfile.ZIP_STORED
             state = _State.model_validate_json(archive.read("state.json"))
             model = archive.read("model.ubj")
             if state.id == id and state.model_sha256 == sha256(model):

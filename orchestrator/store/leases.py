@@ -2,8 +2,13 @@
 
 Each side writes its own lease and then reads the other's, so at least one sees the other.
 A job that sees gc waits for it. gc spares what the jobs that it sees may need.
+
+A job's lease is a JSON file. That of gc is an empty file with the time in its name, which takes
+no space, so gc works on a full disk.
 """
 
+import math
+import re
 import secrets
 import threading
 import time
@@ -17,7 +22,7 @@ from orchestrator.store.folder import Folder
 
 EXPIRY = 120.0
 """Seconds without renewal after which the holder is taken for dead."""
-_RENEWAL = 10.0
+_RENEWAL, _PAUSE = 10.0, 0.2
 
 
 class Claim(Record):
@@ -29,7 +34,8 @@ class Claim(Record):
 
 class Lease:
     def __init__(self, store: Folder, holder: Literal["job", "gc"]) -> None:
-        self._store, self._name = store, f"leases/{secrets.token_hex(16)}.json"
+        self._store, self._token = store, secrets.token_hex(16)
+        self._name = f"leases/{self._token}.json"
         self._claim = Claim(holder=holder, renewed=time.time())
         self._lock = threading.Lock()
         self._lapsed = False
@@ -44,7 +50,13 @@ class Lease:
         with self._lock:
             now, self._lapsed = time.time(), self.has_lapsed
             claim = Claim(holder=self._claim.holder, renewed=now, needs=needs or self._claim.needs)
-            self._store.write(self._name, canonical_json(claim.plain()))
+            if claim.holder == "job":
+                self._store.write(self._name, canonical_json(claim.plain()))
+            else:
+                self._store.write(name := f"leases/{self._token}.{math.ceil(now)}.gc", b"")
+                earlier, self._name = self._name, name
+                if earlier != name:
+                    self._store.remove(earlier)
             self._claim = claim
 
     @contextmanager
@@ -72,13 +84,18 @@ def claims(store: Folder) -> tuple[list[Claim], list[str]]:
     """The live claims, and the names of those that have expired."""
     live, expired = [], []
     for leaf in store.children("leases"):
-        if (content := store.read(f"leases/{leaf}")) is not None:
+        name, claim = f"leases/{leaf}", None
+        if timed := re.fullmatch(r"\w+\.(\d{1,12})\.gc", leaf):
+            claim = Claim(holder="gc", renewed=float(timed[1]))
+        elif (content := store.read(name)) is None:
+            continue
+        else:
             with suppress(ValueError):
                 claim = Claim.model_validate_json(content)
-                if time.time() - claim.renewed <= EXPIRY:
-                    live.append(claim)
-                    continue
-            expired.append(f"leases/{leaf}")
+        if claim and time.time() - claim.renewed <= EXPIRY:
+            live.append(claim)
+        else:
+            expired.append(name)
     return live, expired
 
 
@@ -90,5 +107,5 @@ def job_lease(store: Folder, notify: Callable[[str], None]) -> Iterator[Lease]:
         while any(claim.holder == "gc" for claim in claims(store)[0]):
             if (waited := waited + 1) == 10:
                 notify(f"Waiting for gc to finish in {store}.")
-            time.sleep(0.2)
+            time.sleep(_PAUSE)
         yield lease
