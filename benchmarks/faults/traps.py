@@ -1,0 +1,147 @@
+"""Wrappers that hold a process of a run at a chosen place, until the harness lets it go.
+
+They are laid in the driver before it forks anything, so its workers inherit them.
+"""
+
+import errno
+import functools
+import io
+import json
+import math
+import os
+import re
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import xgboost
+
+from orchestrator.cluster import preload
+from orchestrator.ingest.shares import RowSet
+from orchestrator.store import folder
+from orchestrator.training import ledger
+
+CHECKPOINT_ROUNDS = 3
+_WRITES = {
+    "spill": r"/store/tmp/",
+    "chunk": r"/store/chunks/",
+    "checkpoint": r"/store/checkpoints/",
+    "stored model": r"/store/models/",
+    "stored manifest": r"/store/runs/\w+/\.[0-9a-f]{64}",
+    "saved model": r"/out/\.model",
+    "saved manifest": r"/out/\.manifest",
+}
+"""The sites that lie halfway through writing a file, and the path of that file."""
+
+
+@dataclass(frozen=True)
+class Trap:
+    site: str
+    """`load`, `matrix`, `boost`, or one of the writes."""
+    skip: int = 0
+    """How often a process passes the site before it is held."""
+    worker: str | None = None
+    """The name of the only worker to hold."""
+
+
+@dataclass(frozen=True)
+class Journal:
+    """The folder through which the processes of a run and the harness talk."""
+
+    folder: Path
+
+    def note(self, what, **facts):
+        entry = {"what": what, "pid": os.getpid(), "time": time.monotonic(), **facts}
+        with (self.folder / "journal").open("a") as file:
+            file.write(json.dumps(entry) + "\n")
+
+    def entries(self, what):
+        with suppress(FileNotFoundError):
+            *lines, _ = (self.folder / "journal").read_text().split("\n")
+            return [entry for entry in map(json.loads, lines) if entry["what"] == what]
+        return []
+
+    def raise_flag(self, name):
+        """Returns whether the caller is the first to do so."""
+        with suppress(FileExistsError):
+            (self.folder / name).touch(exist_ok=False)
+            return True
+        return False
+
+    def has_flag(self, name):
+        return (self.folder / name).exists()
+
+
+def lay(trap, journal, name=None):
+    """`name` is that of this worker, if it is one that runs already."""
+    passes = Counter()
+
+    def reach(site):
+        passes[site] += 1
+        wanted = trap and trap.site == site and trap.worker in (None, name)
+        if wanted and passes[site] > trap.skip and journal.raise_flag("sprung"):
+            journal.note("held", site=site, worker=name)
+            while not journal.has_flag("released"):
+                time.sleep(0.005)
+
+    def name_worker(worker):
+        nonlocal name
+        name = str(worker.name)
+        journal.note("worker", name=name)
+
+    def boost(*_, **__):
+        journal.note("boost", worker=name)
+        reach("boost")
+
+    class Written(io.BufferedWriter):
+        def write(self, content):
+            content = bytes(content)
+            half = len(content) // 2
+            try:
+                super().write(content[:half])
+                self.flush()
+                for site, path in _WRITES.items():
+                    if re.search(path, self.name):
+                        reach(site)
+                if journal.has_flag("full"):
+                    Path("/dev/full").write_bytes(content)
+                super().write(content[half:])
+                self.flush()
+            except OSError as error:
+                if error.errno == errno.ENOSPC:
+                    journal.note("no space", path=self.name)
+                raise
+            return len(content)
+
+    folder.open = lambda path, mode: Written(io.FileIO(path, mode))
+    _precede(preload, "dask_setup", name_worker)
+    _precede(RowSet, "share", lambda *_: reach("load"))
+    for matrix in (xgboost.DMatrix, xgboost.QuantileDMatrix):
+        _precede(matrix, "__init__", lambda *_, **__: name and reach("matrix"))
+    for method in ("boost", "update"):
+        _precede(xgboost.Booster, method, boost)
+
+
+def checkpoint_by_rounds():
+    """In place of the clock, so that a short run has checkpoints, and at known rounds."""
+    ledger.CHECKPOINT_SECONDS, ledger._CHECKPOINT_SHARE = 0.0, math.inf
+    checkpoint = ledger.Course.checkpoint
+
+    def now_and_then(course, model):
+        if course.round % CHECKPOINT_ROUNDS == 0 or course.is_over:
+            checkpoint(course, model)
+
+    ledger.Course.checkpoint = now_and_then
+
+
+def _precede(owner, name, first):
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*arguments, **options):
+        first(*arguments, **options)
+        return original(*arguments, **options)
+
+    setattr(owner, name, wrapped)

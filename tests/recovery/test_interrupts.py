@@ -1,0 +1,120 @@
+"""Ctrl-C, SIGTERM, a notebook's interrupt and a killed driver."""
+
+import os
+import signal
+import threading
+import time
+
+import psutil
+import pytest
+from distributed import MultiLock
+
+from benchmarks.faults.drivers import kill, until
+from benchmarks.faults.traps import Trap
+from tests.recovery.harm import bare_cluster, slow, train, wait_until_idle, when_held
+
+PROMPTLY = 4.0
+ROUND_7 = Trap("boost", 7, "1")
+
+
+@pytest.mark.parametrize(
+    ("send", "number", "engine", "trap"),
+    [
+        (os.killpg, signal.SIGINT, "pinned", ROUND_7),
+        (os.kill, signal.SIGTERM, "portable", Trap("spill")),
+        slow(os.killpg, signal.SIGINT, "portable", ROUND_7),
+        slow(os.killpg, signal.SIGTERM, "pinned", Trap("matrix")),
+    ],
+)
+def test_a_signal_stops_the_command_without_waiting_for_the_workers(
+    bench, send, number, engine, trap
+):
+    with bench.start(engine, place := bench.place(), trap=trap) as driver:
+        driver.held()
+        sent = time.monotonic()
+        send(driver.pid, number)
+        ending = driver.finish()
+        assert time.monotonic() - sent < PROMPTLY
+    assert ending.code == ending.summary["exit_code"] == 128 + number
+    assert ending.stderr.endswith("Error: Stopped. The same command takes the work up again.\n")
+    assert not list(place.glob("store/leases/*"))
+
+
+def _interrupt():
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    return time.monotonic()
+
+
+def _assert_usable(client):
+    wait_until_idle(client)
+    lock = MultiLock(list(client.nthreads()), client)  # the one that xgboost.dask.train takes
+    assert lock.acquire(timeout=5)
+    lock.release()
+
+
+@pytest.mark.usefixtures("keyboard")
+@pytest.mark.parametrize("engine", [slow("portable"), "pinned"])
+def test_an_interrupt_leaves_the_users_cluster_usable(bench, journal, tmp_path, engine):
+    def interrupt_and_hold(_):
+        sent = _interrupt()
+        stopped.wait(30)
+        return time.monotonic() - sent
+
+    stopped = threading.Event()
+    with bare_cluster(3) as (client, _):
+        workers = client.nthreads()
+        with when_held(client, journal, ROUND_7, interrupt_and_hold) as delay:
+            with pytest.raises(KeyboardInterrupt):
+                train(bench, engine, tmp_path, client=client, rounds=1000)
+            stopped.set()
+        assert delay.result() < PROMPTLY
+        _assert_usable(client)
+        assert client.nthreads() == workers
+        assert len(journal.entries("boost")) < 3 * 100
+        assert train(bench, engine, tmp_path, client=client).manifest.provenance.resumed_from >= 6
+    bench.compare(engine, tmp_path / "out")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["portable", "pinned"])
+def test_a_killed_driver_leaves_the_users_cluster_usable(bench, journal, engine):
+    with bare_cluster(3) as (client, _):
+        arguments = ("--scheduler", client.scheduler.address, "--rounds", 1000)
+        with (
+            when_held(client, journal, ROUND_7, lambda _: kill(driver.pid)),
+            bench.start(engine, place := bench.place(), *arguments) as driver,
+        ):
+            assert driver.finish().code == -signal.SIGKILL
+        _assert_usable(client)
+        assert len(journal.entries("boost")) < 3 * 100
+        assert train(bench, engine, place, client=client).manifest.provenance.resumed_from >= 6
+    bench.compare(engine, place / "out")
+
+
+def test_a_killed_drivers_workers_exit(bench):
+    with bench.start("portable", bench.place(), trap=Trap("spill")) as driver:
+        driver.held()
+        workers = {driver.worker(name) for name in "012"}
+        assert workers < set(driver.processes())
+        kill(driver.pid)
+        until(lambda: not driver.processes(), "the workers to exit", PROMPTLY)
+
+
+def _grandchildren():
+    return set(psutil.Process().children(recursive=True)) - set(psutil.Process().children())
+
+
+@pytest.mark.usefixtures("keyboard")
+@pytest.mark.parametrize("moment", ["start", slow("training")])
+def test_an_interrupt_ends_the_workers_that_train_started(bench, tmp_path, events, moment):
+    earlier = _grandchildren()
+    reached = {
+        "start": lambda: _grandchildren() - earlier,
+        "training": lambda: any(getattr(event, "round", 0) for event in events),
+    }
+    watcher = threading.Thread(target=lambda: until(reached[moment], moment) and _interrupt())
+    watcher.start()
+    with pytest.raises(KeyboardInterrupt):
+        train(bench, "portable", tmp_path, events, rounds=1000)
+    watcher.join()
+    assert not _grandchildren() - earlier
