@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from orchestrator.errors import DivergedError, EngineFault
+from orchestrator.trees.forest import Forest
 from tests.clusters import notices
 from tests.generated import FEATURES, LABELS, table
 from tests.training import faults
@@ -175,6 +176,8 @@ def test_a_sound_engine_is_never_accused(case, frame, train):
     assert {"tree", "shop"} & set(run.booster.get_score())
 
 
-def test_a_root_too_light_for_a_leaf_is_no_fault(frame, train):
-    run = train(frame, **DENSE, settings={"params.min_child_weight": 1e6, "params.base_score": 0})
-    assert run.history["largest_leaf"].max() == 0
+def test_a_root_lighter_than_min_child_weight_is_no_fault(frame, train):
+    """XGBoost 3.2 gives such a root the value 0, and 3.4 gives it the usual step."""
+    settings = {"params.min_child_weight": 1e6, "params.base_score": 0}
+    run = train(frame, **OVERSHOOTING, settings=settings)
+    assert [tree.nodes.size for (tree,) in Forest.of(run.booster).rounds] == [1] * (ROUND + 1)

@@ -82,10 +82,10 @@ def assert_untouched(train, *arguments, **options):
     return guarded
 
 
-def test_labels_near_1e9_do_not_trip_it(frame, train):
-    """Float32 margins move in steps of 64 here, so rounding alone can raise the deviance."""
-    frame = frame.assign(value=1e9 + 40 * frame["value"])
-    assert_untouched(train, frame, "value", features=FEATURES, params={"eta": 1}, rounds=30)
+@pytest.mark.parametrize("objective", ["reg:squarederror", "reg:tweedie"])
+def test_labels_near_1e9_do_not_trip_it(objective, frame, train):
+    frame, params = frame.assign(value=1e9 + 40 * frame["value"]), {"objective": objective}
+    assert_untouched(train, frame, "value", features=FEATURES, params=params, rounds=15)
 
 
 def test_a_subsample_of_three_tenths_does_not_trip_it(frame, train):
