@@ -61,6 +61,8 @@ def draw(kind, moment, engine, seed):
     }
     # The victim itself is held, at the sites that each worker passes.
     held = victim if site in ("spill", "load", "matrix", "boost") else None
+    if kind == "truncated checkpoint" and site == "boost":
+        held = "0"  # or it might be writing a longer checkpoint meanwhile
     victim = WRITER if victim and site == "chunk" else victim
     trap = Trap(site, chance.choice(skips.get(site, [0])), held)
     return Fault(kind, moment, engine, trap, victim, chance.random())

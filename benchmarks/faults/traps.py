@@ -39,7 +39,7 @@ _WRITES = {
 @dataclass(frozen=True)
 class Trap:
     site: str
-    """`load`, `matrix`, `boost`, or one of the writes."""
+    """`start`, `load`, `matrix`, `boost`, or one of the writes."""
     skip: int = 0
     """How often a process passes the site before it is held."""
     worker: str | None = None
@@ -90,6 +90,7 @@ def lay(trap, journal, name=None):
         nonlocal name
         name = str(worker.name)
         journal.note("worker", name=name)
+        reach("start")
 
     def boost(*_, **__):
         journal.note("boost", worker=name)

@@ -95,7 +95,8 @@ def suffer(bench, fault, mount=True):
             _leave_checkpoints(bench, fault, place)
         with bench.start(fault.engine, place, *more, trap=fault.trap) as driver:
             sound = _harm(fault, driver, place, disk)
-            driver.release()
+            if full or fault.victim:  # a killed driver's workers have to exit from where they are
+                driver.release()
             first = last = driver.finish()
         code = 3 if full else -signal.SIGKILL if fault.victim is None else 0
         expect(first.code == code, f"exit code {first.code}, not {code}\n{first.stderr}")

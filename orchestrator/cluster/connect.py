@@ -6,19 +6,22 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import psutil
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Status
+from distributed import Client, LocalCluster, Nanny, Status
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.placement import Placement
-from orchestrator.cluster.spawning import spawning
+from orchestrator.cluster.spawning import spawning, wait_until_warm
 from orchestrator.errors import ClusterError, InputError, first_line
 from orchestrator.events import Listener
 from orchestrator.records.locations import public
 
+_START_SECONDS = 30.0
+"""The least time that a local worker is given to start."""
 _LOCAL: dict[str, Any] = {
     "host": "127.0.0.1",
     "dashboard_address": "127.0.0.1:0",
@@ -56,13 +59,17 @@ def _joined(target: Any) -> Client:
 
 @contextmanager
 def _local(placement: Placement) -> Iterator[LocalCluster]:
+    fork = placement.device != "cuda"
+
     def start() -> LocalCluster:
-        cluster = _cuda(placement) if placement.device == "cuda" else _cpu(placement)
+        cluster = _cpu(placement) if fork else _cuda(placement)
         stack.enter_context(cluster)
         stack.callback(cluster.sync, _kill_workers, cluster)
         return cluster
 
-    with spawning(fork=placement.device != "cuda"), ExitStack() as stack:
+    with spawning(fork=fork), ExitStack() as stack:
+        if fork:
+            wait_until_warm()
         # An interrupt only reaches the main thread. There it would orphan a half-started cluster.
         with ThreadPoolExecutor(1) as pool:
             cluster = pool.submit(start).result()
@@ -74,19 +81,50 @@ async def _kill_workers(cluster: LocalCluster) -> None:
     nannies = [nanny for nanny in cluster.workers.values() if nanny.status == Status.running]
     for nanny in nannies:
         nanny.close_gracefully()  # or it would start another
-        if nanny.pid:
-            with suppress(psutil.NoSuchProcess):
-                psutil.Process(nanny.pid).kill()
+        _kill(nanny)
     await asyncio.gather(*(nanny.close() for nanny in nannies), return_exceptions=True)
+
+
+class _Nanny(Nanny):
+    """Kills a worker that freezes as it starts. Dask would wait for it for ever."""
+
+    def __init__(self, *arguments: Any, patience: float, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._patience = patience
+
+    async def instantiate(self) -> Status:
+        alarm = asyncio.get_running_loop().call_later(self._patience, _kill, self)
+        try:
+            return await super().instantiate()
+        finally:
+            alarm.cancel()
+
+
+def _kill(nanny: Nanny) -> None:
+    if nanny.pid:
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(nanny.pid).kill()
 
 
 def _cpu(placement: Placement) -> LocalCluster:
     workers = placement.workers or 1
-    threads = placement.threads or max(CPU_COUNT // workers, 1)
-    environment = dict(os.environ)  # the fork server's may be older
-    return LocalCluster(
-        n_workers=workers, threads_per_worker=threads, processes=True, env=environment, **_LOCAL
+    start = partial(
+        LocalCluster,
+        n_workers=workers,
+        threads_per_worker=placement.threads or max(CPU_COUNT // workers, 1),
+        processes=True,
+        worker_class=_Nanny,
+        patience=max(placement.worker_timeout, _START_SECONDS),
+        env=dict(os.environ),  # the fork server's may be older
+        **_LOCAL,
     )
+    with suppress(OSError, RuntimeError):  # one worker's death fails the whole start
+        return start()
+    try:
+        return start()
+    except (OSError, RuntimeError) as error:
+        cause = first_line(error.__cause__ or error)
+        raise ClusterError(f"The local workers did not start: {cause}.") from None
 
 
 def _cuda(placement: Placement) -> LocalCluster:

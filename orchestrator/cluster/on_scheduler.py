@@ -90,8 +90,8 @@ async def evict(workers: list[str], *, dask_scheduler: Scheduler) -> None:
     async def replace(address: str) -> None:
         stimulus = f"frozen-{token()}"
         if (worker := dask_scheduler.workers.get(address)) and worker.nanny:
-            with suppress(OSError):  # the whole machine may be frozen
-                # Asking the worker to close is of no use, so the nanny does not wait for it.
+            # The nanny may be frozen too, or complain that the process is slow to die.
+            with suppress(Exception):
                 killing = dask_scheduler.rpc(worker.nanny).kill(timeout=0.1, reason=stimulus)
                 await asyncio.wait_for(killing, 3)
         await dask_scheduler.remove_worker(address, stimulus_id=stimulus)

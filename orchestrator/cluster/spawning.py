@@ -31,6 +31,15 @@ def warm_up() -> None:
         forkserver.ensure_running()
 
 
+def wait_until_warm() -> None:
+    """Within `spawning`: return once the fork server has done its imports."""
+    if _CAN_FORK:
+        probe = multiprocessing.get_context("forkserver").Process(target=int)
+        probe.start()
+        probe.join()
+        probe.close()
+
+
 def cool_down() -> None:
     """End the fork server now. Left alone, it would outlive this process by some seconds."""
     for child in psutil.Process().children():

@@ -2,12 +2,15 @@
 
 import time
 
+import dask.dataframe
 import pytest
 
 import orchestrator
 from benchmarks.faults.drivers import freeze, kill, until
 from benchmarks.faults.traps import Trap
 from orchestrator import ClusterError, InputError, Notice, Progress
+from orchestrator.cli import main
+from orchestrator.cluster import connect
 from orchestrator.cluster.cluster import ATTEMPTS
 from orchestrator.training import attempts
 from tests import generated
@@ -144,3 +147,30 @@ def test_a_lost_scheduler_is_an_error_and_no_hang(bench, journal, engine):
             ending = driver.finish()
     assert ending.code == 3
     assert ending.summary["error"] == "The connection to the scheduler was lost."
+
+
+def _impatient_main():
+    connect._START_SECONDS = 0
+    main()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("harm", [kill, freeze])
+def test_a_local_worker_that_fails_as_it_starts_is_replaced(bench, harm):
+    options = {"trap": Trap("start"), "main": _impatient_main}
+    with bench.start("pinned", place := bench.place(), "--worker-timeout", 4, **options) as driver:
+        harm(driver.held())
+        ending = driver.finish()
+    assert ending.code == 0, ending.stderr
+    bench.compare("pinned", place / "out")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["pandas", "dask"])
+def test_a_frame_that_was_lost_with_its_worker_is_sent_again(bench, journal, tmp_path, kind):
+    frame = generated.table()
+    if kind == "dask":
+        frame = dask.dataframe.from_pandas(frame, npartitions=3)
+    with bare_cluster(3) as (client, _), when_held(client, journal, Trap("spill"), kill):
+        train(bench, "portable", tmp_path, data=frame, client=client)
+    bench.compare("portable", tmp_path / "out")
