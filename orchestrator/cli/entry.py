@@ -1,9 +1,12 @@
 """Running a command: signals, errors and exit codes."""
 
+import _thread
 import json
 import logging
 import signal
 import sys
+import threading
+import weakref
 from types import FrameType
 
 from orchestrator.cli.commands import app
@@ -11,30 +14,70 @@ from orchestrator.cluster.spawning import cool_down
 from orchestrator.display.text import printable
 from orchestrator.errors import OrchestratorError
 
+_STOPPING = (signal.SIGINT, signal.SIGTERM)
+
 
 class _Signalled(BaseException):
     """Not a KeyboardInterrupt, which Typer would turn into an exit code of its own."""
 
 
-def _stop(number: int, frame: FrameType | None) -> None:
-    for stopping in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stopping, signal.SIG_DFL)  # a second signal does not wait for the clean-up
-    raise _Signalled(number)
+class _Signals:
+    """Within the block, SIGINT and SIGTERM raise _Signalled."""
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self._raised: weakref.ref[_Signalled] | None = None
+        self._ended = threading.Event()
+
+    def __enter__(self) -> None:
+        for stopping in _STOPPING:
+            signal.signal(stopping, self._stop)
+
+    def __exit__(self, *error: object) -> None:
+        self._ended.set()
+
+    def _stop(self, number: int, frame: FrameType | None) -> None:
+        if self._raised and self._raised():  # a second signal does not wait for the clean-up
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        if self.received is None:
+            self.received = number
+            threading.Thread(target=self._insist, args=[number], daemon=True).start()
+        if not self._ended.is_set():
+            raise self._error()
+
+    def _error(self) -> _Signalled:
+        self._raised = weakref.ref(error := _Signalled())
+        return error
+
+    def _insist(self, number: int) -> None:
+        """An exception is lost if it lands in a finaliser, or in some libraries' imports."""
+        while not self._ended.wait(0.2):
+            if self._raised and not self._raised():
+                _thread.interrupt_main(signal.Signals(number))
 
 
 def main() -> None:
-    for stopping in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stopping, _stop)
     # Dask logs a lost worker at length. We report it ourselves, in one line.
     logging.disable(logging.CRITICAL)
+    sys.unraisablehook = _unraisable
+    signals = _Signals()
     try:
-        app(prog_name="orchestrator")
-    except OrchestratorError as error:
-        _fail(str(error), error.exit_code)
-    except _Signalled as signalled:
-        _fail("Stopped. The same command takes the work up again.", 128 + signalled.args[0])
+        with signals:
+            app(prog_name="orchestrator")
+    except (_Signalled, Exception) as error:
+        if signals.received:  # a library may have turned _Signalled into an error of its own
+            _fail("Stopped. The same command takes the work up again.", 128 + signals.received)
+        if isinstance(error, OrchestratorError):
+            _fail(str(error), error.exit_code)
+        raise
     finally:
         cool_down()
+
+
+def _unraisable(lost: "sys.UnraisableHookArgs") -> None:
+    if lost.exc_type is not _Signalled:
+        sys.__unraisablehook__(lost)
 
 
 def _fail(message: str, code: int) -> None:

@@ -5,6 +5,7 @@ import signal
 from importlib import import_module
 
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver alone acts on Ctrl-C
+signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 import_module("orchestrator.training.attempts")
 import_module("orchestrator.training.scoring")
 import_module("orchestrator.ingest.census")

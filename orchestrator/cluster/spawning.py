@@ -5,6 +5,7 @@ its replacement, starts at once.
 """
 
 import multiprocessing
+import signal
 import sys
 import threading
 from collections.abc import Iterator
@@ -28,7 +29,12 @@ def warm_up() -> None:
         finally:
             sys.warnoptions.pop()
         multiprocessing.set_forkserver_preload(["orchestrator.cluster.fork_server"])
-        forkserver.ensure_running()
+        # The server inherits the mask, which keeps Ctrl-C off it until it can ignore that.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            forkserver.ensure_running()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def wait_until_warm() -> None:

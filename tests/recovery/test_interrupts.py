@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -9,8 +10,9 @@ import psutil
 import pytest
 from distributed import MultiLock
 
-from benchmarks.faults.drivers import kill, until
+from benchmarks.faults.drivers import Driver, kill, until
 from benchmarks.faults.traps import Trap
+from orchestrator.cli import entry
 from tests.recovery.harm import bare_cluster, slow, train, wait_until_idle, when_held
 
 PROMPTLY = 4.0
@@ -38,6 +40,35 @@ def test_a_signal_stops_the_command_without_waiting_for_the_workers(
     assert ending.code == ending.summary["exit_code"] == 128 + number
     assert ending.stderr.endswith("Error: Stopped. The same command takes the work up again.\n")
     assert not list(place.glob("store/leases/*"))
+
+
+class _Finaliser:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+
+def _awkward_main():
+    def app(prog_name):
+        if sys.argv[1] == "lost":
+            _Finaliser()
+        else:
+            try:
+                signal.raise_signal(signal.SIGTERM)
+            except BaseException:
+                if sys.argv[1] == "replaced":
+                    raise ImportError("initialization failed") from None
+                signal.raise_signal(signal.SIGTERM)
+        for _ in range(100):
+            time.sleep(0.1)
+
+    entry.app = app
+    entry.main()
+
+
+@pytest.mark.parametrize(("fate", "code"), [("lost", 143), ("replaced", 143), ("repeated", -15)])
+def test_a_signal_ends_the_command_whatever_becomes_of_its_exception(bench, fate, code):
+    with Driver([fate], bench.folder, main=_awkward_main) as driver:
+        assert driver.finish().code == code
 
 
 def _interrupt():

@@ -104,24 +104,32 @@ class StoreMachine(RuleBasedStateMachine):
             self.manifests[name] = run
             self.known.add(run)
 
-    @initialize(finished=st.lists(runs, max_size=2, unique=True))
-    def fill(self, finished):
+    @initialize(finished=st.lists(runs, max_size=2, unique=True), crashed=st.none() | runs)
+    def fill(self, finished, crashed):
         for run in finished:
             self.start(run, steps=10)
+        if crashed:
+            self.start(crashed, steps=3)
+            self.kill(0)
+            self.let_dead_leases_expire()
 
     @precondition(lambda self: len(self.jobs) < 3)
-    @rule(run=runs, steps=st.integers(0, 7))
-    def start(self, run, steps):
+    @rule(run=runs, steps=st.sampled_from(range(8)), beside_gc=st.booleans())
+    def start(self, run, steps, beside_gc=False):
         self.jobs.append(job := Job(run, leases.Lease(self.store, "job")))
         job.steps = self.steps(job)
-        self.go_on(-1, 1 + steps)
+        self.go_on(-1, 1 + steps, beside_gc)
 
     @precondition(lambda self: self.jobs)
-    @rule(pick=picks, steps=st.integers(1, 7))
-    def go_on(self, pick, steps):
+    @rule(pick=picks, steps=st.sampled_from(range(1, 8)), beside_gc=st.booleans())
+    def go_on(self, pick, steps, beside_gc):
         job = self.jobs[pick % len(self.jobs)]
-        if len(list(itertools.islice(job.steps, steps))) < steps:
-            self.jobs.remove(job)
+        for _ in range(steps):
+            if next(job.steps, "ended") == "ended":
+                self.jobs.remove(job)
+                return
+            if beside_gc:
+                self.gc()
 
     @precondition(lambda self: self.jobs)
     @rule(pick=picks)
@@ -247,9 +255,9 @@ class StoreMachine(RuleBasedStateMachine):
 
 
 TestStore = StoreMachine.TestCase
-TestStore.settings = settings(max_examples=25, stateful_step_count=25)
+TestStore.settings = settings(max_examples=15, stateful_step_count=20)
 
 
 @pytest.mark.slow
 class TestStoreAtLength(StoreMachine.TestCase):
-    settings = settings(max_examples=50, stateful_step_count=50)
+    settings = settings(max_examples=40, stateful_step_count=40)
