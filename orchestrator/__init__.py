@@ -27,11 +27,13 @@ if TYPE_CHECKING:
         verify,
     )
     from orchestrator.api.run import Run
+    from orchestrator.api.showing import show
     from orchestrator.records.manifest import Manifest
     from orchestrator.records.workflow import Workflow
     from orchestrator.runs.evaluate import Evaluation
     from orchestrator.runs.replay import Replay
     from orchestrator.runs.verify import Verification
+    from orchestrator.tables.profile import Profile
 
 __all__ = [
     "ClusterError",
@@ -43,6 +45,7 @@ __all__ = [
     "Manifest",
     "Notice",
     "OrchestratorError",
+    "Profile",
     "Progress",
     "Replay",
     "RoundDone",
@@ -57,6 +60,7 @@ __all__ = [
     "predict",
     "replay",
     "rm",
+    "show",
     "train",
     "verify",
 ]
@@ -64,10 +68,12 @@ __all__ = [
 _MODULES = {
     "Evaluation": "runs.evaluate",
     "Manifest": "records.manifest",
+    "Profile": "tables.profile",
     "Replay": "runs.replay",
     "Run": "api.run",
     "Verification": "runs.verify",
     "Workflow": "records.workflow",
+    "show": "api.showing",
 }
 
 

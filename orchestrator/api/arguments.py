@@ -4,9 +4,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
+from numpy.typing import ArrayLike
+
+from orchestrator.api import arrays
 from orchestrator.cluster.placement import Placement
 from orchestrator.errors import InputError
 from orchestrator.records.locations import Location, absolute
+from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Source, Workflow
 from orchestrator.records.workflow_file import load_workflow, overridden
 from orchestrator.tables.frames import frame_name
@@ -15,7 +19,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 Table = Any
-"""A path, folder, glob or URL, a list of them, or a pandas, Dask or Arrow table."""
+"""A path, folder, glob or URL, or a list of them; a pandas, Polars, Dask or Arrow table; a NumPy,
+SciPy or Dask array; or a pair of such a table or array and its labels."""
 
 
 class Where(TypedDict, total=False):
@@ -32,7 +37,7 @@ class Where(TypedDict, total=False):
 class ReadingOptions(TypedDict, total=False):
     """How to read a table. These are keys of a workflow's `data`."""
 
-    format: Literal["parquet", "csv"]
+    format: Literal["parquet", "csv", "arrow", "libsvm"]
     columns: Sequence[str]
     missing: Sequence[str | float]
     separator: str
@@ -46,7 +51,7 @@ class SourceOptions(Where, ReadingOptions, total=False):
     """How to read a table, and where."""
 
 
-class TrainOptions(SourceOptions, total=False):
+class DataOptions(ReadingOptions, total=False):
     """Also the column roles of a workflow's `data`."""
 
     features: Sequence[str]
@@ -54,12 +59,16 @@ class TrainOptions(SourceOptions, total=False):
     categorical: Sequence[str]
     id: str | Sequence[str]
     keep: Sequence[str]
-    weight: str
-    base_margin: str
-    exposure: str
-    group: str
+    weight: str | ArrayLike
+    base_margin: str | ArrayLike
+    exposure: str | ArrayLike
+    group: str | ArrayLike
     partition_by: str
     positive: bool | int | float | str
+
+
+class TrainOptions(Where, DataOptions, total=False):
+    """The keys of a workflow's `data`, and where the work runs."""
 
 
 def split_placement(options: Mapping[str, Any]) -> tuple[Placement, dict[str, Any]]:
@@ -73,13 +82,15 @@ def locate(table: Table) -> tuple[list[str] | None, Any]:
     entries = table if isinstance(table, list | tuple) else [table]
     if entries and all(isinstance(entry, str | os.PathLike) for entry in entries):
         return [absolute(entry) for entry in entries], None
-    frame_name(table)
+    frame_name(table[0] if arrays.is_paired(table) else table)
     return None, table
 
 
-def source_of(table: Table, options: Mapping[str, Any]) -> tuple[Source, Any]:
+def source_of(table: Table, options: Mapping[str, Any], manifest: Manifest) -> tuple[Source, Any]:
+    """Other data for the model of `manifest`."""
     paths, frame = locate(table)
-    return Source.parse({**options, "path": paths}, "Reading options"), frame
+    source = Source.parse({**options, "path": paths}, "Reading options")
+    return source, arrays.joined(frame, manifest.provenance.workflow.data)
 
 
 def workflow_of(
@@ -100,6 +111,20 @@ def workflow_of(
             frames[name] = frame
         return {"path": paths}
 
+    settings = dict(settings)
+    beside = {
+        role: settings[f"data.{role}"]
+        for role in arrays.ROLES
+        if arrays.is_array(settings.get(f"data.{role}"))
+    }
+    if arrays.is_paired(data):
+        data, paired = data
+        beside |= paired if isinstance(paired, Mapping) else {"label": paired}
+    if beside:
+        if data is None or locate(data)[0]:
+            raise InputError(f"{next(iter(beside))} can be an array only if the data is in memory.")
+        data = (data, beside)
+        settings |= {f"data.{role}": name for role, name in arrays.default_names(beside).items()}
     if data is not None:
         if isinstance(data, Mapping):
             frame_name(data)
@@ -111,10 +136,12 @@ def workflow_of(
         )
     if holdouts is not None:
         placed["holdouts"] = {str(name): section(str(name), v) for name, v in holdouts.items()}
-    if isinstance(base, str | os.PathLike):
-        return load_workflow(base, placed | dict(settings)), frames
     if base is None and data is None and "data.dataset" not in settings:
         raise InputError("Give the data and its label, or a workflow.")
-    content = base.plain() if isinstance(base, Workflow) else base or {}
-    workflow = Workflow.parse(overridden(content, placed | dict(settings)), "The workflow")
-    return workflow.with_paths(absolute), frames
+    if isinstance(base, str | os.PathLike):
+        workflow = load_workflow(base, placed | settings)
+    else:
+        content = base.plain() if isinstance(base, Workflow) else base or {}
+        workflow = Workflow.parse(overridden(content, placed | settings), "The workflow")
+    named = {name: arrays.joined(frame, workflow.data) for name, frame in frames.items()}
+    return workflow.with_paths(absolute), named

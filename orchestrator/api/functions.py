@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack
 
+from numpy.typing import ArrayLike
+
 from orchestrator.api.arguments import (
     ReadingOptions,
     SourceOptions,
@@ -35,7 +37,7 @@ Recorded = Run | Manifest | Location
 
 def train(
     data: Table = None,
-    label: str | Sequence[str] | None = None,
+    label: str | Sequence[str] | ArrayLike | None = None,
     *,
     params: Mapping[str, Any] | None = None,
     rounds: int | None = None,
@@ -57,6 +59,7 @@ def train(
 
     The arguments have the names and meanings of a workflow's keys, and override those of
     `workflow`. `validation` may also be a fraction or a table, and a holdout may be a table.
+    `label`, `weight`, `base_margin`, `exposure` and `group` may be arrays beside in-memory data.
     `settings` sets dotted keys, such as `{"params.eta": 0.1}`. With `out`, the run is saved there.
     `progress` is whether to show progress on stderr, or a function that is given each event.
     """
@@ -112,11 +115,14 @@ def replay(
     """
     placement, reading = split_placement(options)
     tables = {"train": data, "validation": validation}
-    sources = {name: source_of(t, reading) for name, t in tables.items() if t is not None}
+    opened = _opened(manifest)
+    sources = {
+        name: source_of(t, reading, opened.manifest) for name, t in tables.items() if t is not None
+    }
     if reading and not sources:
         raise InputError(f"The option {quoted(next(iter(reading)))} is of no use without data.")
     with listening(progress) as listener:
-        return replaying.replay(_opened(manifest), sources, store, out, placement, listener)
+        return replaying.replay(opened, sources, store, out, placement, listener)
 
 
 def predict(

@@ -27,7 +27,7 @@ from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.evaluate import Evaluation, evaluate
 from orchestrator.runs.predict import Predictor
 from orchestrator.runs.prediction_files import write_predictions
-from orchestrator.tables.frames import is_dask
+from orchestrator.tables.frames import Joined, is_dask, partitions
 from orchestrator.trees import model_file
 
 
@@ -117,12 +117,11 @@ class Run:
         """A pandas frame with a row for each of `data`'s, in its order and with its index.
 
         It has the `id` columns, `prediction`, and for classes `probability_<class>`.
-        A Dask frame gives a lazy Dask frame.
+        A Dask frame or array gives a lazy Dask frame.
         """
-        source, frame = source_of(data, reading)
+        source, frame = source_of(data, reading, self.manifest)
         if is_dask(frame):
-            meta = _predict(frame._meta, self._bundle, source, False)
-            return frame.map_partitions(_predict, self._bundle, source, False, meta=meta)
+            return _predict_lazily(frame, self._bundle, source)
         return _predict(frame, self._bundle, source, progress)
 
     def predict_to(
@@ -134,9 +133,9 @@ class Run:
         **reading: Unpack[ReadingOptions],
     ) -> int:
         """Stream the predictions to a .parquet or .csv file. Returns the row count."""
-        source, frame = source_of(data, reading)
+        source, frame = source_of(data, reading, self.manifest)
         if is_dask(frame):
-            raise InputError("For a Dask frame, use predict(frame).to_parquet(...).")
+            raise InputError("For Dask data, use predict(data).to_parquet(...).")
         if absolute(out) in (source.path or ()):
             raise InputError("The output would replace the input. Give it another name.")
         with listening(progress) as listener:
@@ -156,15 +155,28 @@ class Run:
         The rows pass through `store`, which is by default a temporary folder.
         """
         placement, reading = split_placement(options)
-        source, frame = source_of(data, reading)
+        source, frame = source_of(data, reading, self.manifest)
         names = [metrics] if isinstance(metrics, str) else list(metrics or ())
         with listening(progress) as listener:
             return evaluate(self._bundle, source, frame, names, store, placement, listener)
 
 
+def _predict_lazily(frame: Any, bundle: Bundle, source: Source) -> Any:
+    import dask.dataframe
+
+    if hasattr(frame, "map_partitions"):
+        meta = _predict(frame._meta, bundle, source, False)
+        return frame.map_partitions(_predict, bundle, source, False, meta=meta)
+    task: Any = dask.delayed  # type: ignore[attr-defined]
+    shared = [task(value, traverse=False) for value in (bundle, source)]
+    blocks = [task(_predict)(block, *shared, False) for block in partitions(frame)]
+    return dask.dataframe.from_delayed(blocks)
+
+
 def _predict(frame: Any, bundle: Bundle, source: Source, progress: bool | Listener) -> pd.DataFrame:
     with listening(progress) as listener:
         table = pa.concat_tables(Predictor(bundle, listener).tables(source, frame))
+    frame = frame.features if isinstance(frame, Joined) else frame
     if not isinstance(frame, pd.DataFrame):
         return table.to_pandas(integer_object_nulls=True)
     predicted = table.to_pandas().set_axis(frame.index)

@@ -28,6 +28,11 @@ def _report(as_json: bool, fields: dict[str, Any], lines: Iterable[str], ok: boo
         raise Exit(1)
 
 
+def _data_or_workflow(source: list[str]) -> tuple[list[str] | None, str | None]:
+    is_workflow = len(source) == 1 and source[0].lower().endswith((".yaml", ".yml"))
+    return (None, source[0]) if is_workflow else (source, None)
+
+
 def _version(asked: bool) -> None:
     if asked:
         print(orchestrator.__version__)
@@ -48,22 +53,14 @@ def _root(
 
 @app.command()
 def train(
-    source: Annotated[
-        list[str],
-        Argument(metavar="WORKFLOW.yaml | DATA...", help="A workflow, or data and --label."),
-    ],
+    source: o.WorkflowOrData,
     out: Annotated[str, Option(metavar="DIR|URL", help="Gets manifest.json and model.ubj.")],
-    label: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")] = None,
+    label: o.Label = None,
     rounds: Annotated[int | None, Option(metavar="N", help="Boosting rounds.")] = None,
     param: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="An XGBoost parameter.")
     ] = None,
-    settings: Annotated[
-        list[str] | None,
-        Option(
-            "--set", metavar="KEY=VALUE", help="A workflow key, such as validation.fraction=0.2."
-        ),
-    ] = None,
+    settings: o.Settings = None,
     tag: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="A note for the manifest.")
     ] = None,
@@ -81,16 +78,16 @@ def train(
 
     keys = {f"params.{name}": v for name, v in parse_settings(param or [], "--param").items()}
     keys |= parse_settings(settings or [], "--set")
-    is_workflow = len(source) == 1 and source[0].lower().endswith((".yaml", ".yml"))
-    if not is_workflow and label is None and "data.label" not in keys:
+    data, workflow = _data_or_workflow(source)
+    if data and label is None and "data.label" not in keys:
         raise InputError(f"{quoted(source[0])} is not a .yaml workflow, so --label is needed.")
     for pair in (pair for pair in tag or [] if "=" not in pair):
         raise InputError(f"--tag takes KEY=VALUE, not {quoted(pair)}.")
     where = o.where(workers, threads, scheduler, device, worker_timeout)
     run = orchestrator.train(
-        None if is_workflow else source,
+        data,
         label,
-        workflow=source[0] if is_workflow else None,
+        workflow=workflow,
         rounds=rounds,
         settings=keys,
         store=store,
@@ -204,6 +201,22 @@ def verify(
     sound = f"Verified: manifest {found.manifest}, its model and {found.chunks} chunk(s)."
     lines = [sound] if found.ok else ["Not verified:", *(f"  {line}" for line in found.problems)]
     _report(as_json, asdict(found), lines, found.ok)
+
+
+@app.command()
+def show(
+    source: o.WorkflowOrData,
+    label: o.Label = None,
+    settings: o.Settings = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Print how the data will be read, with warnings. Nothing is stored."""
+    from orchestrator.records.workflow_file import parse_settings
+
+    data, workflow = _data_or_workflow(source)
+    keys = parse_settings(settings or [], "--set")
+    found = orchestrator.show(data, label, workflow=workflow, settings=keys)
+    _report(as_json, asdict(found), text.profile_lines(found))
 
 
 @app.command("ls")

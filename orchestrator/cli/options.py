@@ -18,8 +18,14 @@ class Device(StrEnum):
 ManifestPath = Annotated[
     str, Argument(metavar="MANIFEST", help="A manifest.json, or the folder that holds it.")
 ]
-DataPaths = Annotated[
-    list[str], Argument(metavar="DATA...", help="Parquet or CSV: files, folders, globs or URLs.")
+DataPaths = Annotated[list[str], Argument(metavar="DATA...", help="Files, folders, globs or URLs.")]
+WorkflowOrData = Annotated[
+    list[str], Argument(metavar="WORKFLOW.yaml | DATA...", help="A workflow, or the data itself.")
+]
+Label = Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A workflow key, such as data.separator=;."),
 ]
 ReadingSettings = Annotated[
     list[str] | None,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from orchestrator.records.manifest import Manifest
     from orchestrator.runs.replay import Replay
+    from orchestrator.tables.profile import Profile
 
 
 def printable(text: str) -> str:
@@ -61,3 +62,25 @@ def replay_lines(replay: "Replay") -> list[str]:
             "so the manifest's digests are not those of this run."
         )
     return lines
+
+
+def profile_lines(profile: "Profile") -> list[str]:
+    filtered = f", of {profile.source_rows:,} before the filter" * (
+        profile.rows < profile.source_rows
+    )
+    rows = [("column", "role", "type", "missing", "levels")]
+    for column in profile.columns:
+        missing = "" if column.missing is None else f"{column.missing:.1%}"
+        uncounted = "" if column.type in (None, "sparse") else "many"
+        levels = uncounted if column.levels is None else f"{column.levels:,}"
+        rows.append((printable(column.name), column.role, column.type or "", missing, levels))
+    width = max(len(row[0]) for row in rows)
+    return [
+        f"{profile.rows:,} rows{filtered}"
+        + f", in {profile.files:,} file(s)" * bool(profile.files),
+        *(
+            f"{n:{width}}  {role:11}  {kind:8}  {m:>7}  {levels:>7}".rstrip()
+            for n, role, kind, m, levels in rows
+        ),
+        *(f"Warning: {text}" for text in profile.warnings),
+    ]

@@ -15,6 +15,8 @@ U8 = NDArray[np.uint8]
 U64 = NDArray[np.uint64]
 Mask = NDArray[np.bool_]
 Array = NDArray[Any]
+Matrix = Any
+"""Rows by features, in float32: a NumPy array, or a SciPy CSR matrix."""
 
 AddUp = Callable[[Array], Array]
 """The elementwise sum of an array over all ranks."""

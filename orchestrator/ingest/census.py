@@ -1,6 +1,7 @@
 """One pass over a dataset's chunks for all that training must know first."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -9,11 +10,11 @@ import pyarrow.compute as pc
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
-from orchestrator.exact.arrays import F32, I64, U64, Mask
+from orchestrator.exact.arrays import F32, I64, U64, Mask, Matrix
 from orchestrator.ingest.bins import edges_of, sample_size
 from orchestrator.ingest.keys import hash_text
 from orchestrator.ingest.labels import bounded
-from orchestrator.ingest.shares import RowSet
+from orchestrator.ingest.shares import RowSet, stack
 from orchestrator.ingest.splits import held_out
 from orchestrator.records.classes import LabelValue
 from orchestrator.records.schema import Bins, ChunkRef, Dataset, Schema
@@ -36,6 +37,8 @@ class Census:
     scattered_groups: bool
     """Whether some group has rows in several partitions."""
     bins: Bins | None
+    sample_share: float
+    """Of the training rows, that the bins are chosen from."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,9 @@ class _Side:
 @dataclass(frozen=True)
 class _Features:
     draws: U64
-    sample: F32
+    entries: int
+    """The cells of the training rows, or the entries if they are sparse."""
+    sample: Matrix
     low: F32
     high: F32
     categories: dict[int, pa.Array]
@@ -85,7 +90,6 @@ def take_census(
     max_bin: int | None = None,
 ) -> Census:
     """Count the rows and check the labels. With `max_bin`, also choose the bins."""
-    wanted = sample_size(len(dataset.layout.features))
 
     def ask(share: float) -> Census:
         question = _Question(store, dataset.layout, split, rule, max_bin, share)
@@ -95,10 +99,12 @@ def take_census(
         census: Census = cluster.gather([cluster.submit(_combine, question, dataset, counts)])[0]
         return census
 
-    # How many rows train is not known yet. If it is under half, the sample falls short.
-    census = cluster.retrying(lambda: ask(2 * wanted / dataset.rows))
+    # The share to sample follows from what this pass counts. Twice the likely one mostly covers it.
+    schema = dataset.layout
+    guess = 0 if schema.sparse else 2 * sample_size(len(schema.features)) / dataset.rows
+    census = cluster.retrying(lambda: ask(guess))
     if max_bin and census.bins is None:
-        census = cluster.retrying(lambda: ask(wanted / census.kept.rows))
+        census = cluster.retrying(lambda: ask(census.sample_share))
     return census
 
 
@@ -154,12 +160,17 @@ def _features(chunk: Chunk, schema: Schema, training: Mask, share: float) -> _Fe
     values = chunk.features if training.all() else chunk.features[training]
     categories = {
         at: chunk.vocabularies[at].take(np.setdiff1d(chunk.codes(at)[training], [-1]))
-        for at, feature in enumerate(schema.features)
+        for at, feature in enumerate(schema.dense_features)
         if feature.is_text
     }
-    low = np.fmin.reduce(values, axis=0, initial=np.inf)
-    high = np.fmax.reduce(values, axis=0, initial=-np.inf)
-    return _Features(draws[sampled], chunk.features[sampled], low, high, categories)
+    if schema.sparse:
+        low, high = (np.full(schema.sparse, end, np.float32) for end in (np.inf, -np.inf))
+        np.minimum.at(low, values.indices, values.data)
+        np.maximum.at(high, values.indices, values.data)
+    else:
+        low = np.fmin.reduce(values, axis=0, initial=np.inf)
+        high = np.fmax.reduce(values, axis=0, initial=-np.inf)
+    return _Features(draws[sampled], values.size, chunk.features[sampled], low, high, categories)
 
 
 def _combine(question: _Question, dataset: Dataset, counts: list[_Count]) -> Census:
@@ -178,7 +189,7 @@ def _combine(question: _Question, dataset: Dataset, counts: list[_Count]) -> Cen
 
     kept = row_set(False)
     features = [count.features for count in counts if count.features]
-    share = sample_size(len(question.schema.features)) / kept.rows
+    share = sample_size(max(sum(part.entries for part in features) // kept.rows, 1)) / kept.rows
     enough = min(share, 1) <= question.share
     return Census(
         kept,
@@ -186,6 +197,7 @@ def _combine(question: _Question, dataset: Dataset, counts: list[_Count]) -> Cen
         {label for count in counts for label in count.labels},
         _scattered([count.groups for count in counts if count.groups is not None]),
         _bins(question, features, share) if features and enough else None,
+        share,
     )
 
 
@@ -206,14 +218,19 @@ def _scattered(groups: list[U64]) -> bool:
 
 
 def _bins(question: _Question, parts: list[_Features], share: float) -> Bins:
-    sample = np.concatenate([part.sample[hashing.below(part.draws, share)] for part in parts])
-    low = np.min([part.low for part in parts], axis=0)
-    high = np.max([part.high for part in parts], axis=0)
-    edges: list[list[float]] = []
+    sample = stack([part.sample[hashing.below(part.draws, share)] for part in parts])
+    if question.schema.sparse:
+        by_feature = sample.tocsc()
+        columns = np.split(by_feature.data, by_feature.indptr[1:-1])
+    else:
+        columns = sample.T
+    low = reduce(np.minimum, (part.low for part in parts))
+    high = reduce(np.maximum, (part.high for part in parts))
+    edges: list[F32] = []
     categories: list[list[str]] = []
     for at, feature in enumerate(question.schema.features):
         if not feature.is_text:
-            edges.append(edges_of(sample[:, at], low[at], high[at], question.max_bin or 0))
+            edges.append(edges_of(columns[at], low[at], high[at], question.max_bin or 0))
             categories.append([])
             continue
         words = pc.unique(pa.chunked_array([part.categories[at] for part in parts])).sort()
@@ -222,8 +239,8 @@ def _bins(question: _Question, parts: list[_Features], share: float) -> Bins:
                 f"Column {quoted(feature.name)} has {len(words):,} categories, and the limit is "
                 f"{MAX_CATEGORIES:,}. If it names the rows, list it under data.id or data.drop."
             )
-        edges.append([])
+        edges.append(np.empty(0, np.float32))
         categories.append(words.to_pylist())
-    if not any(edges) and not any(categories):
+    if not any(map(len, edges)) and not any(categories):
         raise InputError("Every feature is missing in every training row.")
     return Bins(edges=edges, categories=categories)

@@ -9,13 +9,16 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.on_scheduler import token
 from orchestrator.errors import InputError, StoreError
 from orchestrator.ingest import shuffle
+from orchestrator.ingest.fingerprints import check_unchanged, source_key, take_fingerprints
 from orchestrator.ingest.labels import LabelCounts
-from orchestrator.ingest.sources import survey_source
+from orchestrator.ingest.sources import Surveyed, survey_files, survey_frame
 from orchestrator.records.manifest import SourceFile
 from orchestrator.records.schema import Dataset
 from orchestrator.records.workflow import Source
+from orchestrator.store.sources import KnownSource, recall_source, remember_source
 from orchestrator.store.store import Store
 from orchestrator.tables.encoder import Encoder
+from orchestrator.tables.listing import list_files
 from orchestrator.tables.survey import Columns
 
 
@@ -24,6 +27,12 @@ class Ingested:
     dataset: Dataset
     files: list[SourceFile] = field(default_factory=list)
     labels: LabelCounts = field(default_factory=LabelCounts)
+    to_remember: KnownSource | None = None
+
+    def remember(self, store: Store) -> None:
+        """Call this when all checks have passed: only a parse can name a bad cell's place."""
+        if self.to_remember:
+            remember_source(store, self.to_remember)
 
 
 def ingest(
@@ -33,38 +42,76 @@ def ingest(
     source: Source,
     frame: Any,
     encoder_for: Callable[[Columns], Encoder],
+    request: dict[str, Any] | None = None,
+    *,
+    reuse: bool = True,
 ) -> Ingested:
-    """Store the rows of `frame`, or else of `source`, as the encoder for its columns gives them."""
+    """Store the rows of `frame`, or else of `source`, as the encoder for its columns gives them.
+
+    `request` is all that decides the encoder. With it, files seen before are not parsed again.
+    """
     if frame is None and source.dataset:
         return Ingested(store.dataset(source.dataset))
+    if frame is None and not source.path:
+        key = {"train": "data", "validation": "validation"}.get(set_name, f"holdouts.{set_name}")
+        raise InputError(f"{key}.path is missing.")
 
-    def attempt() -> Ingested:
-        surveyed = survey_source(cluster, set_name, source, frame)
-        encoder = encoder_for(surveyed.columns)
-        folder = f"tmp/{token()}"
-        tasks = [
-            cluster.submit(shuffle.spill, part, table, encoder, store, folder)
-            for part, table in surveyed.pieces
-        ]
-        try:
-            segments, labels = [], LabelCounts()
-            for spilled, counted in cluster.gather(tasks, f"Encoding {set_name}"):
-                segments += spilled
-                labels.add(counted)
-            if not segments:
-                raise InputError(f"{surveyed.name}: no row passes the filter.")
-            tasks = [
-                cluster.submit(shuffle.merge, bucket, encoder.schema, store)
-                for bucket in shuffle.plan(segments, encoder.schema)
+    def from_frame() -> Ingested:
+        surveyed = survey_frame(cluster, source, frame)
+        dataset, labels = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
+        file = SourceFile(set=set_name, location=surveyed.name, rows=surveyed.rows[0])
+        return Ingested(dataset, [file], labels)
+
+    def from_files() -> Ingested:
+        parts = list_files(source.path or [], source, cluster.notify)
+        fingerprints = take_fingerprints(cluster, parts, f"Hashing {set_name}")
+        key = source_key(fingerprints, request or {})
+
+        def files(rows: list[int]) -> list[SourceFile]:
+            counts = dict(zip(parts, rows, strict=True))
+            return [
+                SourceFile(
+                    set=set_name, location=f.part.name, sha256=f.sha256, rows=counts.get(f.part, 0)
+                )
+                for f in fingerprints
             ]
-            chunks = [ref for refs in cluster.gather(tasks, f"Sorting {set_name}") for ref in refs]
-        finally:
-            for task in tasks:
-                task.release()
-            with suppress(StoreError):  # gc removes what is left
-                store.remove(folder)
-        dataset = Dataset.of(encoder.schema, chunks)
-        store.put_dataset(dataset)
-        return Ingested(dataset, surveyed.files, labels)
 
-    return cluster.retrying(attempt)
+        if request and reuse and (known := recall_source(store, key)):
+            return Ingested(known[0], files(known[1]))
+        surveyed = survey_files(cluster, set_name, source, parts)
+        dataset, labels = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
+        check_unchanged(cluster, fingerprints)
+        entry = KnownSource(key=key, dataset=dataset.id, rows=surveyed.rows) if request else None
+        return Ingested(dataset, files(surveyed.rows), labels, entry)
+
+    return cluster.retrying(from_files if frame is None else from_frame)
+
+
+def _sort(
+    cluster: Cluster, store: Store, set_name: str, surveyed: Surveyed, encoder: Encoder
+) -> tuple[Dataset, LabelCounts]:
+    folder = f"tmp/{token()}"
+    tasks = [
+        cluster.submit(shuffle.spill, part, table, encoder, store, folder)
+        for part, table in surveyed.pieces
+    ]
+    try:
+        segments, labels = [], LabelCounts()
+        for spilled, counted in cluster.gather(tasks, f"Encoding {set_name}"):
+            segments += spilled
+            labels.add(counted)
+        if not segments:
+            raise InputError(f"{surveyed.name}: no row passes the filter.")
+        tasks = [
+            cluster.submit(shuffle.merge, bucket, encoder.schema, store)
+            for bucket in shuffle.plan(segments)
+        ]
+        chunks = [ref for refs in cluster.gather(tasks, f"Sorting {set_name}") for ref in refs]
+    finally:
+        for task in tasks:
+            task.release()
+        with suppress(StoreError):  # gc removes what is left
+            store.remove(folder)
+    dataset = Dataset.of(encoder.schema, chunks)
+    store.put_dataset(dataset)
+    return dataset, labels

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import U64
 from orchestrator.records.schema import Schema
+from orchestrator.tables import sparse
 from orchestrator.tables.categories import utf8_buffers
 
 
@@ -21,12 +22,17 @@ def _words(column: pa.ChunkedArray) -> U64:
     return hash_text(values)
 
 
+def _sparse(schema: Schema) -> list[str]:
+    return [sparse.COLUMN] if schema.sparse else []
+
+
 def with_keys(table: pa.Table, schema: Schema) -> pa.Table:
     """An encoded table with each row's `key`, and its `route`, whose prefix picks its chunk."""
     first = {column.name: at for at, column in reversed(list(enumerate(schema.columns)))}
     key = np.zeros(table.num_rows, np.uint64)
-    for at in schema.positions("id") or sorted(first.values()):
-        key = hashing.absorb(key, _words(table[str(at)]))
+    content = [*map(str, sorted(first.values())), *_sparse(schema)]
+    for name in list(map(str, schema.positions("id"))) or content:
+        key = hashing.absorb(key, _words(table[name]))
     group = schema.position("group")
     route = key if group is None else _words(table[str(group)])
     return table.append_column("key", pa.array(key)).append_column("route", pa.array(route))
@@ -36,6 +42,7 @@ def in_order(table: pa.Table, schema: Schema) -> pa.Table:
     """Rows of one partition by route, group and key. Ties break on the content."""
     names = ["route", *map(str, schema.positions("group")), "key"]
     names += [str(at) for at in range(len(schema.columns)) if str(at) not in names]
+    names += _sparse(schema)
     return table.take(pc.sort_indices(table, [(name, "ascending") for name in names]))
 
 

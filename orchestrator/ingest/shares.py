@@ -6,8 +6,9 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse
 
-from orchestrator.exact.arrays import F32, U64, Array
+from orchestrator.exact.arrays import F32, U64, Array, Matrix
 from orchestrator.ingest.keys import hash_text
 from orchestrator.ingest.splits import held_out
 from orchestrator.records.schema import ClassValue, Dataset, Role, Schema
@@ -17,11 +18,18 @@ from orchestrator.store.folder import Folder
 from orchestrator.tables.categories import recode
 
 
+def stack(blocks: Sequence[Matrix]) -> Matrix:
+    """Arrays or sparse matrices, one below the other."""
+    if isinstance(blocks[0], np.ndarray):
+        return np.concatenate(blocks)
+    return scipy.sparse.vstack(blocks, "csr")
+
+
 @dataclass(frozen=True)
 class Rows:
     """Rows as a model sees them."""
 
-    features: F32
+    features: Matrix
     """A category is its position in the training set's vocabulary, or NaN if it has none."""
     identities: U64
     label: F32
@@ -46,7 +54,7 @@ class Rows:
     @staticmethod
     def join(blocks: Sequence["Rows"]) -> "Rows":
         parts = [block._arrays() for block in blocks]
-        return Rows(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+        return Rows(**{name: stack([part[name] for part in parts]) for name in parts[0]})
 
     def without_features(self) -> "Rows":
         return replace(self, features=np.empty((len(self), 0), np.float32))
@@ -111,7 +119,9 @@ class RowSet:
                 chunk = read_chunk(self.store, ref, schema)
                 rows = _decode(chunk, schema, vocabularies, coding.classes)
                 wanted = slice(max(start - first, 0), stop - first)
-                if self.split is None:
+                if count == ref.rows and start <= first and first + count <= stop:
+                    yield rows
+                elif self.split is None:
                     yield rows[wanted]
                 else:
                     side = held_out(chunk, schema, self.split) == self.held
@@ -131,7 +141,7 @@ def _decode(
         at = schema.position(role)
         return None if at is None else chunk.others[at]
 
-    texts = [at for at, feature in enumerate(schema.features) if feature.is_text]
+    texts = [at for at, feature in enumerate(schema.dense_features) if feature.is_text]
     features = chunk.features.copy() if texts else chunk.features
     for at in texts:
         features[:, at] = recoded(at, vocabularies[at])

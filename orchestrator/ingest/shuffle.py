@@ -16,10 +16,11 @@ from orchestrator.ingest.labels import LabelCounts
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store.chunks import Chunk, write_chunk
 from orchestrator.store.folder import Folder
+from orchestrator.tables import sparse
 from orchestrator.tables.categories import factorise
 from orchestrator.tables.encoder import Encoder
 from orchestrator.tables.parts import Part
-from orchestrator.tables.survey import read
+from orchestrator.tables.reading import read
 
 CHUNK_CELLS = 2**21
 """Chunks hold this many cells or fewer on average. Dataset ids depend on it."""
@@ -36,6 +37,7 @@ class Segment:
     low: int
     high: int
     rows: int
+    cells: int
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Bucket:
 
     low: int
     high: int
+    most_rows: int
+    """For one chunk."""
     segments: list[Segment]
 
 
@@ -51,19 +55,20 @@ def spill(
     part: Part, table: pa.Table | None, encoder: Encoder, store: Folder, folder: str
 ) -> tuple[list[Segment], LabelCounts]:
     schema, segments, labels = encoder.schema, [], LabelCounts()
-    size = max(_SEGMENT_CELLS // len(schema.columns), 64)
     for batch in read(part, table, encoder.source, encoder.names):
         encoded, rows = encoder.encode(batch)
         if not encoded.num_rows:
             continue
         if encoder.labels and encoder.labels.counted:
             labels.count(encoded[str(schema.positions("label")[0])], rows, part)
+        size = max(_SEGMENT_CELLS * encoded.num_rows // _cells(encoded, schema), 64)
         keyed, name = keys.with_keys(encoded, schema), f"{folder}/{token()}.arrow"
         with store.create(name) as file, pa.ipc.new_file(file, keyed.schema) as writer:
             for index, (partition, rest) in enumerate(_segments(keyed, schema, size)):
                 writer.write_batch(rest)
                 low, high = rest["route"][0].as_py(), rest["route"][-1].as_py()
-                segments.append(Segment(name, index, partition, low, high, rest.num_rows))
+                sizes = rest.num_rows, _cells(rest, schema)
+                segments.append(Segment(name, index, partition, low, high, *sizes))
     return segments, labels
 
 
@@ -80,11 +85,12 @@ def _segments(table: pa.Table, schema: Schema, size: int) -> Iterator[tuple[str,
             yield partition, ordered.slice(first, min(size, stop - first))
 
 
-def chunk_rows(schema: Schema) -> int:
-    return max(CHUNK_CELLS // len(schema.columns), 1)
+def _cells(rows: pa.Table | pa.RecordBatch, schema: Schema) -> int:
+    entries = sparse.count_entries(rows[sparse.COLUMN]) if schema.sparse else 0
+    return int(rows.num_rows * len(schema.columns) + entries)
 
 
-def plan(segments: Sequence[Segment], schema: Schema) -> list[Bucket]:
+def plan(segments: Sequence[Segment]) -> list[Bucket]:
     """The buckets in canonical order. A partition's prefix length follows from its size alone."""
     partitions = defaultdict(list)
     for segment in segments:
@@ -92,13 +98,15 @@ def plan(segments: Sequence[Segment], schema: Schema) -> list[Bucket]:
     buckets = []
     for _, members in sorted(partitions.items()):
         rows = sum(segment.rows for segment in members)
-        shift = 64 - ((rows - 1) // chunk_rows(schema)).bit_length()
+        usual = max(CHUNK_CELLS * rows // sum(segment.cells for segment in members), 1)
+        shift = 64 - ((rows - 1) // usual).bit_length()
         prefixes = defaultdict(list)
         for segment in members:
             for prefix in range(segment.low >> shift, (segment.high >> shift) + 1):
                 prefixes[prefix].append(segment)
         for prefix, overlapping in sorted(prefixes.items()):
-            buckets.append(Bucket(prefix << shift, ((prefix + 1) << shift) - 1, overlapping))
+            low, high = prefix << shift, ((prefix + 1) << shift) - 1
+            buckets.append(Bucket(low, high, 2 * usual, overlapping))
     return buckets
 
 
@@ -118,7 +126,7 @@ def merge(bucket: Bucket, schema: Schema, store: Folder) -> list[ChunkRef]:
     if not table.num_rows:
         return []
     key = table["key"].to_numpy()
-    occurrence, most = keys.occurrences(key), 2 * chunk_rows(schema)
+    occurrence, most = keys.occurrences(key), bucket.most_rows
     cuts = [slice(start, start + most) for start in range(0, table.num_rows, most)]
     return [
         write_chunk(store, Chunk.from_table(table[cut], key[cut], occurrence[cut], schema))

@@ -9,10 +9,9 @@ from distributed import Future
 
 from orchestrator.cluster.cluster import Cluster, guarded
 from orchestrator.errors import InputError, OrchestratorError, first_line
-from orchestrator.records.manifest import SourceFile
 from orchestrator.records.workflow import Source
 from orchestrator.tables import frames
-from orchestrator.tables.parts import Part, list_files
+from orchestrator.tables.parts import Part
 from orchestrator.tables.survey import Columns, Survey, survey
 
 
@@ -22,17 +21,11 @@ class Surveyed:
     columns: Columns
     pieces: list[tuple[Part, Future[Any] | None]]
     """With each piece that is not a file, its table on a worker."""
-    files: list[SourceFile]
+    rows: list[int]
+    """In each file, or in the one frame."""
 
 
-def survey_source(cluster: Cluster, set_name: str, source: Source, frame: Any) -> Surveyed:
-    """Survey `frame` if there is one, and otherwise the source's files."""
-    if frame is not None:
-        return _survey_frame(cluster, set_name, source, frame)
-    if not source.path:
-        key = {"train": "data", "validation": "validation"}.get(set_name, f"holdouts.{set_name}")
-        raise InputError(f"{key}.path is missing.")
-    parts = list_files(source.path, source, cluster.notify)
+def survey_files(cluster: Cluster, set_name: str, source: Source, parts: list[Part]) -> Surveyed:
     surveys: list[Survey] = cluster.gather(
         [cluster.submit(survey, part, None, source) for part in parts], f"Surveying {set_name}"
     )
@@ -42,14 +35,11 @@ def survey_source(cluster: Cluster, set_name: str, source: Source, frame: Any) -
         name,
         Columns(surveys),
         [(piece, None) for found in surveys if found.rows for piece in found.pieces],
-        [
-            SourceFile(set=set_name, location=found.part.name, sha256=found.sha256, rows=found.rows)
-            for found in surveys
-        ],
+        [found.rows for found in surveys],
     )
 
 
-def _survey_frame(cluster: Cluster, set_name: str, source: Source, frame: Any) -> Surveyed:
+def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
     name = frames.frame_name(frame)
     if frames.is_dask(frame):
         tables, surveys = _survey_partitions(cluster, source, frame, name)
@@ -64,8 +54,7 @@ def _survey_frame(cluster: Cluster, set_name: str, source: Source, frame: Any) -
         if found.rows:
             pieces.append((replace(found.part, first_row=rows), table))
         rows += found.rows
-    files = [SourceFile(set=set_name, location=name, rows=rows)]
-    return Surveyed(name, Columns(surveys), pieces, files)
+    return Surveyed(name, Columns(surveys), pieces, [rows])
 
 
 def _send(cluster: Cluster, table: pa.Table) -> Future[Any]:
@@ -80,15 +69,15 @@ def _survey_partitions(
     convert = dask.delayed(guarded, pure=False)  # type: ignore[attr-defined]
     try:
         tables = cluster.client.compute(
-            [convert(frames.to_arrow, partition, name) for partition in frame.to_delayed()]
+            [convert(frames.to_arrow, partition, name) for partition in frames.partitions(frame)]
         )
         tasks = [cluster.submit(survey, Part(name, "memory"), table, source) for table in tables]
-        return tables, cluster.gather(tasks, "Computing the Dask frame")
+        return tables, cluster.gather(tasks, f"Computing {name}")
     except OrchestratorError:
         raise
     except Exception as error:  # the frame's graph is the user's code
         raise InputError(
-            f"The Dask frame cannot be computed: {first_line(error)}. "
+            f"{name} cannot be computed: {first_line(error)}. "
             "If it lives on a cluster, pass that cluster's client."
         ) from error
 

@@ -1,8 +1,12 @@
 """What a stored table consists of."""
 
-from typing import Annotated, Literal
+from array import array
+from base64 import b64decode, b64encode
+from functools import cached_property, lru_cache
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+import numpy as np
+from pydantic import Field, PlainSerializer, PlainValidator
 
 from orchestrator.records.base import Digest, Record, digest_of
 
@@ -14,6 +18,9 @@ ClassValue = bool | int | float | str
 
 TEXT_ROLES = ("group", "id", "keep", "partition")
 """Columns in these roles are stored as text, so that they never pass through a float."""
+
+MAX_COLUMNS = 50_000
+MAX_SPARSE_FEATURES = 2**21
 
 
 class Column(Record):
@@ -27,13 +34,28 @@ class Column(Record):
         return self.kind == "category" or self.role in TEXT_ROLES
 
 
+def sparse_name(index: int) -> str:
+    return f"f{index}"
+
+
+@lru_cache(2)
+def _sparse_features(width: int) -> list[Column]:
+    return [Column(name=sparse_name(at), role="feature", kind="number") for at in range(width)]
+
+
 class Schema(Record):
     """The stored columns, features first. A column with two roles is listed twice."""
 
     columns: list[Column]
+    sparse: Annotated[int, Field(ge=1, le=MAX_SPARSE_FEATURES)] | None = None
+    """For sparse data, the number of features. They are then not among the columns."""
 
     @property
     def features(self) -> list[Column]:
+        return _sparse_features(self.sparse) if self.sparse else self.dense_features
+
+    @property
+    def dense_features(self) -> list[Column]:
         return [column for column in self.columns if column.role == "feature"]
 
     @property
@@ -51,7 +73,8 @@ class Schema(Record):
         return next(at for at, c in enumerate(self.columns) if c.name == name and c.is_text)
 
     def only(self, *roles: Role) -> "Schema":
-        return Schema(columns=[column for column in self.columns if column.role in roles])
+        columns = [column for column in self.columns if column.role in roles]
+        return Schema(columns=columns, sparse=self.sparse if "feature" in roles else None)
 
     def for_scoring(self) -> "Schema":
         """The columns that a validation or holdout table needs."""
@@ -84,14 +107,27 @@ class Dataset(Record):
         return self == Dataset.of(self.layout, self.chunks)
 
 
+def _floats(value: Any) -> "array[float]":
+    numbers = np.frombuffer(b64decode(value), "<f4") if isinstance(value, str) else value
+    return array("f", np.array(numbers, np.float32).tobytes())
+
+
+def _base64(floats: "array[float]") -> str:
+    return b64encode(np.array(floats, "<f4").tobytes()).decode()
+
+
+Edges = Annotated[Any, PlainValidator(_floats), PlainSerializer(_base64)]
+"""An array of float32. As numbers in lists and in JSON, wide data's would take gigabytes."""
+
+
 class Bins(Record):
     """How one training set's features are discretised, in feature order."""
 
-    edges: list[list[float]]
+    edges: list[Edges]
     """Ascending float32 values from the true minimum to the true maximum; empty for categories."""
     categories: list[list[str]]
     """Sorted by code point; empty for numbers."""
 
-    @property
+    @cached_property
     def id(self) -> str:
         return digest_of(self.plain())

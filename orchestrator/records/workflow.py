@@ -70,7 +70,7 @@ Count = Annotated[int, BeforeValidator(_builtin), Field(ge=1, strict=True)]
 class Reading(Record):
     """How to read files."""
 
-    format: Literal["parquet", "csv"] | None = None
+    format: Literal["parquet", "csv", "arrow", "libsvm"] | None = None
     columns: Names | None = None
     missing: Annotated[list[Scalar], BeforeValidator(_markers)] | None = None
     separator: Annotated[str, Field(min_length=1, max_length=4)] | None = None

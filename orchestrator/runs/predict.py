@@ -9,14 +9,15 @@ import pyarrow as pa
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener, Notice, Progress
-from orchestrator.exact.arrays import F32
+from orchestrator.exact.arrays import F32, Matrix
+from orchestrator.records.schema import sparse_name
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
-from orchestrator.tables import cells, frames
+from orchestrator.tables import cells, sparse
 from orchestrator.tables.categories import recode
 from orchestrator.tables.encoder import Encoder
-from orchestrator.tables.parts import Batch, Part, list_files
-from orchestrator.tables.survey import Columns, read, survey
+from orchestrator.tables.local import LocalSource
+from orchestrator.tables.parts import Batch
 from orchestrator.training import boosters
 from orchestrator.training.intercept import offsets
 from orchestrator.training.losses import fit_of
@@ -35,43 +36,41 @@ class Predictor:
         self._vocabularies = [pa.array(words, pa.large_string()) for words in self._categories]
 
     def tables(self, given: Source, frame: Any = None) -> Iterator[pa.Table]:
-        """For a pandas or Arrow `frame`, or else the files of `given`. At least one table."""
+        """For a `frame` in memory, or else the files of `given`. At least one table."""
         source = given.like(self._manifest.provenance.workflow.data)
         source = source.model_copy(update={"filter": None})  # each row gets its prediction
         if given.filter:
             raise InputError("predict takes no filter: its rows are the input's, one for one.")
-        parts: list[tuple[Part, pa.Table | None]]
-        if frame is None:
-            files = list_files(source.path or [], source, lambda text: self._listener(Notice(text)))
-            parts = [(part, None) for part in files]
-        else:
-            name = frames.frame_name(frame)
-            parts = [*frames.slices(frames.to_arrow(frame, name), name)]
-        surveys = [survey(part, table, source) for part, table in parts]
-        columns = Columns(surveys)
+        local = LocalSource(source, frame, self._notify)
+        columns, width = local.columns, self._schema.sparse
         encoder = Encoder.of(self._schema, source, columns)
         ids = {name: columns.natural_type(name) for name in self._ids if columns.has(name)}
         columns.require(ids, "data.id")
         names = list(dict.fromkeys([*encoder.names, *ids]))
         unseen: Counter[str] = Counter()
-        done, total = 0, sum(found.rows for found in surveys)
-        for (part, table), found in zip(parts, surveys, strict=True):
-            for batch in read(part, table, source, names) if found.rows else ():
-                if batch.table.num_rows:
-                    yield self._predict(batch, encoder, ids, unseen)
-                    self._listener(
-                        Progress("Predicting", done := done + batch.table.num_rows, total)
-                    )
-        if not total:
+        done = 0
+        for batch in local.batches(names):
+            yield self._predict(batch, encoder, ids, unseen)
+            self._listener(Progress("Predicting", done := done + batch.table.num_rows, local.rows))
+        if skipped := sum(found.skipped for found in local.surveys):
+            self._notify(
+                f"{skipped:,} line(s) of only separators are not rows, and get no prediction."
+            )
+        if width and columns.width and columns.width > width:
+            self._notify(
+                f"Features from {sparse_name(width)} on were not in training, and are not used."
+            )
+        if not local.rows:
             nothing = {name: pa.array([], type) for name, type in ids.items()}
             yield pa.table(nothing | self.empty())
         for name, count in (+unseen).items():
-            self._listener(
-                Notice(
-                    f"Column {quoted(name)}: {count:,} row(s) have a category that training did "
-                    "not see. It counts as missing."
-                )
+            self._notify(
+                f"Column {quoted(name)}: {count:,} row(s) have a category that training did "
+                "not see. It counts as missing."
             )
+
+    def _notify(self, text: str) -> None:
+        self._listener(Notice(text))
 
     def empty(self) -> dict[str, pa.Array]:
         """The prediction columns, with no rows."""
@@ -82,8 +81,8 @@ class Predictor:
         self, batch: Batch, encoder: Encoder, ids: dict[str, pa.DataType], unseen: Counter[str]
     ) -> pa.Table:
         encoded, _ = encoder.encode(batch)
-        features = np.empty((len(self._vocabularies), encoded.num_rows), np.float32)
-        for at, feature in enumerate(self._schema.features):
+        features = np.empty((len(self._schema.dense_features), encoded.num_rows), np.float32)
+        for at, feature in enumerate(self._schema.dense_features):
             values = encoded[at].combine_chunks()
             features[at] = recode(values, self._vocabularies[at]) if feature.is_text else values
             if feature.is_text:
@@ -93,13 +92,17 @@ class Predictor:
             for at in (self._schema.position("base_margin"), self._schema.position("exposure"))
         )
         offset = offsets(base_margin, exposure, self._model.start_margin)
-        predicted = self._columns(np.ascontiguousarray(features.T), offset)
+        if self._schema.sparse:
+            matrix = sparse.matrix_of(encoded[sparse.COLUMN], self._schema.sparse)
+        else:
+            matrix = np.ascontiguousarray(features.T)
+        predicted = self._columns(matrix, offset)
         for name in set(ids) & set(predicted):
             raise InputError(f"The id column {quoted(name)} has the name of an output column.")
         kept = {name: _as_id(batch, name, type, encoder.source) for name, type in ids.items()}
         return pa.table(kept | predicted)
 
-    def _columns(self, features: F32, offset: F32 | None) -> dict[str, pa.Array]:
+    def _columns(self, features: Matrix, offset: F32 | None) -> dict[str, pa.Array]:
         params, classes = self._recipe.params, self._model.classes
         matrix = boosters.plain_matrix(features, self._categories, -1, offset)
         if params["objective"] in ("binary:logitraw", "multi:softmax"):

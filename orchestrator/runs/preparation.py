@@ -1,11 +1,11 @@
 """From a workflow to datasets in the store, and to the recipe that follows from them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.errors import InputError, quoted
+from orchestrator.errors import DamagedError, InputError, quoted
 from orchestrator.ingest.census import Census, take_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shares import RowSet
@@ -51,6 +51,28 @@ def prepare(
     frames: Mapping[str, Any],
 ) -> Prepared:
     """`given` is the normalised parameters. `frames` holds in-memory tables, by set."""
+    try:
+        return _prepare(cluster, store, workflow, given, frames, reuse=True)
+    except DamagedError as error:
+        if workflow.data.dataset:
+            raise
+        cluster.notify(f"{error} It is made again from the source.")
+        return _prepare(cluster, store, workflow, given, frames, reuse=False)
+
+
+def _options(source: Source) -> dict[str, Any]:
+    return {key: value for key, value in source.plain().items() if key != "path"}
+
+
+def _prepare(
+    cluster: Cluster,
+    store: Store,
+    workflow: Workflow,
+    given: Mapping[str, Any],
+    frames: Mapping[str, Any],
+    *,
+    reuse: bool,
+) -> Prepared:
     data, split = workflow.data, workflow.split
 
     def params_for(schema: Schema) -> dict[str, Any]:
@@ -62,7 +84,15 @@ def prepare(
         ordered_by = split.column if split else None
         return Encoder.of(schema, data, columns, rule, training=True, ordered_by=ordered_by)
 
-    found = {"train": ingest(cluster, store, "train", data, frames.get("train"), encoder_for)}
+    request = {
+        "data": _options(data),
+        "split": [split_column(split), split and split.column],
+        "labels": [given.get("objective"), given.get("ndcg_exp_gain")],
+    }
+    frame = frames.get("train")
+    found = {
+        "train": ingest(cluster, store, "train", data, frame, encoder_for, request, reuse=reuse)
+    }
     dataset = found["train"].dataset
     schema, params = dataset.layout, params_for(dataset.layout)
     if not found["train"].files:
@@ -73,6 +103,7 @@ def prepare(
     assert census.bins is not None
     objective, places = OBJECTIVES[params["objective"]], found["train"].labels.places
     classes = class_list(census.labels, schema.label, objective, data.positive, places)
+    found["train"].remember(store)
     if "objective" not in given and params["objective"] != "reg:squarederror":
         if len(classes or ()) == 2:
             params["objective"] = "binary:logistic"
@@ -88,7 +119,7 @@ def prepare(
     holdouts: dict[str, RowSet] = {}
     for name, source in others.items():
         found[name], rows = prepare_scored(
-            cluster, store, name, source.like(data), frames.get(name), schema, rule
+            cluster, store, name, source.like(data), frames.get(name), schema, rule, reuse=reuse
         )
         (sets if name == "validation" else holdouts)[name] = rows
     return Prepared(
@@ -111,17 +142,18 @@ def prepare_scored(
     frame: Any,
     schema: Schema,
     rule: LabelRule,
+    *,
+    reuse: bool = False,
 ) -> tuple[Ingested, RowSet]:
     """A table that a model with the training schema `schema` is measured on."""
     wanted = schema.for_scoring()
-    ingested = ingest(
-        cluster,
-        store,
-        name,
-        source,
-        frame,
-        lambda columns: Encoder.of(wanted, source, columns, rule),
-    )
+    request = {"source": _options(source), "schema": wanted.plain(), "labels": asdict(rule)}
+
+    def encoder_for(columns: Columns) -> Encoder:
+        return Encoder.of(wanted, source, columns, rule)
+
+    ingested = ingest(cluster, store, name, source, frame, encoder_for, request, reuse=reuse)
+    ingested.remember(store)
     if ingested.dataset.layout.for_scoring() != wanted:
         raise InputError(f"{name}: the stored dataset has other columns than the training data.")
     return ingested, take_census(cluster, store, ingested.dataset, rule).kept

@@ -109,6 +109,12 @@ class _Training:
         holdouts = [rows.dataset for rows in prepared.holdouts.values()]
         self._lease.renew(sorted(needs_of(inputs, holdouts) | {f"bins/{job.bins.id}.json"}))
         store.put_bins(job.bins)
+        words = (word for vocabulary in job.bins.categories for word in vocabulary)
+        if inputs.xgboost.startswith("3.2.") and not all(map(str.isascii, words)):
+            cluster.notify(
+                "Some categories are not ASCII, and stock XGBoost 3.2 misreads those from pandas. "
+                "Predict with orchestrator, from an Arrow table, or with a later XGBoost."
+            )
         if finished := store.finished(inputs.run_id):
             cluster.notify("The store already holds this run, so nothing is trained.")
             return self._record(job, finished[0].result, finished[1], finished[0])

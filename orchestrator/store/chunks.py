@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import zarr
+from scipy.sparse import csr_matrix
 from zarr.buffer import cpu
 from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import MemoryStore
 
 from orchestrator.errors import DamagedError
 from orchestrator.exact import hashing
-from orchestrator.exact.arrays import F32, U64, Array
+from orchestrator.exact.arrays import U64, Array, Matrix
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store.folder import Folder
+from orchestrator.tables import sparse
 from orchestrator.tables.categories import factorise, utf8_buffers
 
 _ROOT = "zarr.json"
@@ -31,8 +33,8 @@ _ZARR_ERRORS = (
 class Chunk:
     key: U64
     occurrence: U64
-    features: F32
-    """Rows by features. A category is its code, and NaN is missing."""
+    features: Matrix
+    """Rows by features. A category is its code. NaN, or an absent entry, is missing."""
     others: dict[int, Array]
     """By position in the schema: float32 values, or int32 codes with -1 for missing."""
     vocabularies: dict[int, pa.Array]
@@ -40,7 +42,7 @@ class Chunk:
 
     @classmethod
     def from_table(cls, table: pa.Table, key: U64, occurrence: U64, schema: Schema) -> "Chunk":
-        width = len(schema.features)
+        width = len(schema.dense_features)
         features = np.empty((width, table.num_rows), np.float32)
         others, vocabularies = {}, {}
         for at, column in enumerate(schema.columns):
@@ -51,6 +53,9 @@ class Chunk:
                 others[at] = np.asarray(values)
             else:
                 features[at] = np.where(values < 0, np.nan, values) if column.is_text else values
+        if schema.sparse:
+            matrix = sparse.matrix_of(table[sparse.COLUMN], schema.sparse)
+            return cls(key, occurrence, matrix, others, vocabularies)
         return cls(key, occurrence, np.ascontiguousarray(features.T), others, vocabularies)
 
     @property
@@ -62,12 +67,17 @@ class Chunk:
         """A text column as positions in its vocabulary, with -1 for missing."""
         if at in self.others:
             return self.others[at]
-        return np.nan_to_num(self.features[:, at], nan=-1).astype(np.int32)
+        return np.asarray(np.nan_to_num(self.features[:, at], nan=-1), np.int32)
 
     def arrays(self) -> dict[str, Array]:
         """What is stored and hashed. An array with no elements is left out."""
         arrays: dict[str, Array] = {"key": self.key, "occurrence": self.occurrence}
-        arrays["features"] = self.features
+        if isinstance(self.features, np.ndarray):
+            arrays["features"] = self.features
+        else:
+            arrays["row_offsets"] = self.features.indptr.astype(np.int64)
+            arrays["indices"] = self.features.indices.astype(np.int32, copy=False)
+            arrays["values"] = self.features.data
         for name, text in (("numbers", False), ("codes", True)):
             if columns := [v for at, v in self.others.items() if (at in self.vocabularies) == text]:
                 arrays[name] = np.stack(columns)
@@ -78,7 +88,7 @@ class Chunk:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array], schema: Schema) -> "Chunk":
-        width = len(schema.features)
+        width = len(schema.dense_features)
         texts = [at for at, column in enumerate(schema.columns) if column.is_text]
         numbers = [at for at, c in enumerate(schema.columns) if at >= width and not c.is_text]
         others = dict(zip(numbers, arrays.get("numbers", ()), strict=True))
@@ -93,7 +103,14 @@ class Chunk:
             bounds = arrays["vocabulary_offsets"]
             for at, start, stop in zip(texts, bounds[:-1], bounds[1:], strict=True):
                 vocabularies[at] = words[start:stop]
-        features = arrays["features"].reshape(len(arrays["key"]), width)
+        if schema.sparse:
+            values = arrays.get("values", np.empty(0, np.float32))
+            indices = arrays.get("indices", np.empty(0, np.int32))
+            shape = (len(arrays["key"]), schema.sparse)
+            features = csr_matrix((values, indices, arrays["row_offsets"]), shape)
+            features.check_format()
+        else:
+            features = arrays["features"].reshape(len(arrays["key"]), width)
         return cls(arrays["key"], arrays["occurrence"], features, others, vocabularies)
 
 

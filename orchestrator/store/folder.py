@@ -76,6 +76,10 @@ class Folder:
                     os.remove(partial)
 
     def write(self, name: str, content: bytes) -> None:
+        with self._at(name, "write") as (system, path):
+            if not isinstance(system, LocalFileSystem):
+                system.pipe_file(path, content)  # one request, where create() takes several
+                return
         with self.create(name) as file:
             file.write(content)
 

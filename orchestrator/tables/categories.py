@@ -31,9 +31,11 @@ def _respelled(text: pa.Array) -> pa.Array:
 
 def utf8_buffers(text: pa.Array) -> tuple[U8, I64]:
     """The bytes of all strings, and the n + 1 offsets that delimit them. Missing is empty."""
-    filled = text.cast(pa.large_string()).fill_null("")
+    filled = text.cast(pa.large_binary()).fill_null(b"")
     if not len(filled):
         return np.zeros(0, np.uint8), np.zeros(1, np.int64)
     _, offsets, content = filled.buffers()
     bounds = np.frombuffer(offsets, np.int64)[filled.offset : filled.offset + len(filled) + 1]
-    return np.frombuffer(content, np.uint8)[bounds[0] : bounds[-1]].copy(), bounds - bounds[0]
+    return np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]].copy(), bounds - bounds[
+        0
+    ]

@@ -43,6 +43,7 @@ _OTHER_SPELLINGS: dict[Spelling, str] = {
 }
 _NOUNS = {"number": "a number", "boolean": "true or false", "time": "an ISO 8601 date or time"}
 _DAY = 86_400_000_000
+_FIRST_DAY, _LAST_DAY = -719_163, 2_932_898
 
 
 class BadCell(Exception):
@@ -207,7 +208,14 @@ def _numbers(text: pa.Array) -> pa.Array:
 
 def _microseconds(times: pa.Array) -> pa.Array:
     """A time with a zone counts in UTC. One without is taken as it stands."""
-    return times.cast(pa.timestamp("us"), safe=False)
+    converted = times.cast(pa.timestamp("us"), safe=False)
+    # Past these, Parquet's writers and readers disagree, and units overflow in silence.
+    count = converted.cast(pa.int64())
+    outside = mask_of(
+        pc.or_(pc.less(count, _FIRST_DAY * _DAY), pc.greater(count, _LAST_DAY * _DAY))
+    )
+    refuse(outside, count, "the time is outside the years 1 to 9999")
+    return converted
 
 
 def as_float32(parsed: pa.Array, *, infinite: bool = False) -> F32:

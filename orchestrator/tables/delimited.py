@@ -3,18 +3,16 @@
 import re
 from collections.abc import Iterator
 from functools import cache, reduce
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
-from fsspec.utils import infer_compression
 
 from orchestrator.errors import InputError, first_line
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.parts import BATCH_CELLS, Batch, Part, check_distinct
+from orchestrator.tables.parts import BATCH_CELLS, Batch, Part, check_count, check_distinct
 
 _DIALECT = """header = false, skip = 0, quote = '"', escape = '"', comment = ''"""
 _OFFLINE: dict[str, str | bool | int | float | list[str]] = {
@@ -26,7 +24,7 @@ _OFFLINE: dict[str, str | bool | int | float | list[str]] = {
 def batches(part: Part, reading: Reading) -> Iterator[Batch]:
     """The rows of a file, trimmed, without empty rows and without columns that have no name."""
     names, row = reading.columns, 0
-    for columns in _cells(part, reading):
+    for columns, skipped in _cells(part, reading):
         if names is None:
             names = [column[0].as_py() or "" for column in columns]
             columns = [column[1:] for column in columns]
@@ -38,7 +36,7 @@ def batches(part: Part, reading: Reading) -> Iterator[Batch]:
         remedy = "Rename them, or set data.columns if the file has no header"
         check_distinct([name for name in names if name], part.name, remedy)
         table = pa.table({name: cells for name, cells in zip(names, columns, strict=True) if name})
-        yield Batch(part, table, row)
+        yield Batch(part, table, row, skipped)
         row += table.num_rows
 
 
@@ -48,7 +46,7 @@ def _database() -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config=_OFFLINE)
 
 
-def _cells(part: Part, reading: Reading) -> Iterator[list[pa.Array]]:
+def _cells(part: Part, reading: Reading) -> Iterator[tuple[list[pa.Array], int]]:
     with TemporaryDirectory(prefix="orchestrator-") as folder, _database().cursor() as db:
         plain = str(Path(folder, "rows.txt"))
         if not _copy_as_utf8(part, reading, plain):
@@ -58,22 +56,19 @@ def _cells(part: Part, reading: Reading) -> Iterator[list[pa.Array]]:
                 columns = [pc.utf8_trim_whitespace(column) for column in batch.columns]
                 filled = reduce(pc.or_, (pc.not_equal(c, "").fill_null(False) for c in columns))
                 if filled.true_count:
-                    yield [column.filter(filled) for column in columns]
+                    yield [column.filter(filled) for column in columns], filled.false_count
         except (duckdb.Error, OSError, pa.ArrowException) as error:
             raise InputError(_explain(error, part, reading)) from None
 
 
 def _copy_as_utf8(part: Part, reading: Reading, target: str) -> bool:
     """DuckDB gets a plain local file, whatever the compression, encoding and file system."""
-    encoding = reading.encoding or "utf-8"
-    encoding = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
     anything = False
-    with (
-        open(target, "w", encoding="utf-8", newline="") as copy,
-        part.open("rt", compression=infer_compression(part.name), encoding=encoding) as source,
-    ):
-        for line in islice(source, reading.skip_rows, None):
+    with open(target, "w", encoding="utf-8", newline="") as copy:
+        for line in part.lines(reading):
             blank = line.isspace()
+            if not anything:  # the sniffer would take minutes over a line of a million cells
+                check_count(max(map(line.count, reading.separator or ",;|\t")) + 1, part.name)
             anything = anything or not blank
             copy.write("\n" if blank else line)
     return anything

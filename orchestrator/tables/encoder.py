@@ -13,7 +13,7 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.exact.arrays import I64
 from orchestrator.records.schema import Column, Kind, Schema
 from orchestrator.records.workflow import Source
-from orchestrator.tables import cells, checks, filters
+from orchestrator.tables import cells, checks, filters, sparse
 from orchestrator.tables.cells import BadCell
 from orchestrator.tables.checks import LabelRule
 from orchestrator.tables.parts import Batch
@@ -24,7 +24,10 @@ _NEVER_MISSING = ("label", "weight", "base_margin", "exposure", "group")
 
 @dataclass(frozen=True)
 class Encoder:
-    """Turns a batch into a table with one float32 or text column for each of the schema's."""
+    """Turns a batch into a table with one float32 or text column for each of the schema's.
+
+    Sparse features follow them, in a column of their own.
+    """
 
     schema: Schema
     source: Source
@@ -46,6 +49,7 @@ class Encoder:
         training: bool = False,
         ordered_by: str | None = None,
     ) -> "Encoder":
+        columns.require_width(schema.sparse)
         for column in schema.columns:
             columns.require([column.name], f"the model's {column.role.replace('_', ' ')}")
         filtered = [name for conditions in source.filter or [] for name, _, _ in conditions]
@@ -63,7 +67,10 @@ class Encoder:
     @property
     def names(self) -> list[str]:
         """The columns to read."""
-        return list(dict.fromkeys([*(c.name for c in self.schema.columns), *self.filter_kinds]))
+        names = dict.fromkeys(
+            [*(column.name for column in self.schema.columns), *self.filter_kinds]
+        )
+        return [*names, sparse.COLUMN] if self.schema.sparse else list(names)
 
     def encode(self, batch: Batch) -> tuple[pa.Table, I64]:
         """The rows that pass the filter, and where each is in its file."""
@@ -89,7 +96,12 @@ class Encoder:
                 arrays.append(self._canonical(values, column, upper))
                 if upper:
                     checks.check_bounds(arrays[-2].to_numpy(), arrays[-1].to_numpy())
-        return pa.table(arrays, [str(at) for at in range(len(arrays))]), rows
+        columns = {str(at): array for at, array in enumerate(arrays)}
+        if self.schema.sparse:
+            with _located(batch, rows, sparse.COLUMN):
+                entries = table[sparse.COLUMN]
+                columns[sparse.COLUMN] = sparse.canonical(entries, self.schema.sparse, self.source)
+        return pa.table(columns), rows
 
     def _clean(self, batch: Batch, column: pa.ChunkedArray, name: str) -> pa.Array:
         values = cells.clean(column, self.source)
@@ -146,4 +158,5 @@ def _located(batch: Batch, rows: I64, name: str) -> Iterator[None]:
         yield
     except BadCell as error:
         place = batch.part.place(int(rows[error.index]))
+        name = error.column if isinstance(error, sparse.BadEntry) else name
         raise InputError(f"{place}, column {quoted(name)}: {error.problem}.") from None

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from orchestrator.tables.parts import BATCH_CELLS, Batch, Part, check_distinct
 
 _PART_CELLS = 4 * BATCH_CELLS
-_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 def _reader(file: IO[bytes]) -> pq.ParquetFile:
@@ -35,7 +35,7 @@ def describe(part: Part) -> tuple[dict[str, pa.DataType], int, list[Part]]:
     types = {
         field.name: field.type if field.name in filled or field.type.num_fields else pa.null()
         for field in schema
-        if not _UNNAMED_INDEX.fullmatch(field.name)
+        if not UNNAMED_INDEX.fullmatch(field.name)
     }
     parts: list[Part] = []
     row = 0
@@ -50,7 +50,8 @@ def describe(part: Part) -> tuple[dict[str, pa.DataType], int, list[Part]]:
 def batches(part: Part, names: Sequence[str]) -> Iterator[Batch]:
     row = part.first_row
     with part.open() as file:
-        size = max(BATCH_CELLS // len(names), 1)
-        for batch in _reader(file).iter_batches(size, part.row_groups, list(names)):
+        reader, size = _reader(file), max(BATCH_CELLS // len(names), 1)
+        held = set(reader.schema_arrow.names)
+        for batch in reader.iter_batches(size, part.row_groups, [n for n in names if n in held]):
             yield Batch(part, pa.Table.from_batches([batch]), row)
             row += batch.num_rows

@@ -1,29 +1,24 @@
 """A source, cut into parts that a worker can read on its own."""
 
-import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from glob import has_magic
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, cast
 
 import fsspec
 import pyarrow as pa
 from fsspec.utils import infer_compression
 
-from orchestrator.errors import InputError, first_line, quoted
-from orchestrator.records.locations import is_url, public, without_secrets
+from orchestrator.errors import InputError, OrchestratorError, StoreError, first_line, quoted
+from orchestrator.records.locations import public, without_secrets
+from orchestrator.records.schema import MAX_COLUMNS
 from orchestrator.records.workflow import Reading
 
-Format = Literal["parquet", "csv", "memory"]
+Format = Literal["parquet", "csv", "arrow", "libsvm", "memory"]
 BATCH_CELLS = 2**23
 
-_FORMATS: dict[str, Format] = {
-    **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
-    **dict.fromkeys(("csv", "tsv"), "csv"),
-}
-_HIDDEN = re.compile(r"/[._]")
+MAX_LINE = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -34,10 +29,21 @@ class Part:
     first_row: int = 0
     """How many rows of the file or frame come before this part."""
     row_groups: tuple[int, ...] | None = None
+    keys: tuple[tuple[str, str], ...] = ()
+    """The columns that the file's folders spell out, with their values."""
+    number: int = 0
+    """The file's position among its source's."""
+    companion: "Part | None" = None
+    """The .query file beside a libsvm file."""
 
     @property
     def name(self) -> str:
         return public(self.location)
+
+    @property
+    def compression(self) -> str | None:
+        """Of a text file, going by its name."""
+        return cast(str | None, infer_compression(self.name))
 
     def place(self, row: int) -> str:
         """Where a row is, for a message. Rows count from 1, and a header is not a row."""
@@ -47,9 +53,10 @@ class Part:
     def open(self, mode: str = "rb", **options: Any) -> Iterator[IO[Any]]:
         """The file. Whatever stops it from being read becomes an InputError that names it."""
         try:
-            with fsspec.open(self.location, mode, expand=False, **options) as file:
+            system, path = fsspec.url_to_fs(self.location, use_listings_cache=False)
+            with fsspec.core.OpenFile(system, path, mode, **options) as file:
                 yield file
-        except (InputError, MemoryError):
+        except (OrchestratorError, MemoryError):
             raise
         except UnicodeError:
             encoding = options.get("encoding", "utf-8").removesuffix("-sig")
@@ -58,8 +65,29 @@ class Part:
                 "data.encoding (to cp1252 or utf-16, say), or data.format if it is not text."
             ) from None
         except Exception as error:  # every file system, codec and format has its own errors
-            cause = without_secrets(first_line(error))
-            raise InputError(f"{self.name} cannot be read as {self.format}: {cause}.") from None
+            raise failure(f"{self.name} cannot be read as {self.format}", error) from None
+
+    def lines(self, reading: Reading) -> Iterator[str]:
+        """The text after the skipped lines, whatever its compression and encoding."""
+        encoding = reading.encoding or "utf-8"
+        encoding = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
+        with self.open("rt", compression=self.compression, encoding=encoding) as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
+                if len(line) > MAX_LINE:
+                    raise InputError(
+                        f"{self.name}, line {number}: "
+                        f"the line is longer than {MAX_LINE:,} characters."
+                    )
+                if number > (reading.skip_rows or 0):
+                    yield line
+
+
+def failure(what: str, error: Exception) -> OrchestratorError:
+    """A server that cannot be reached is no fault of the input."""
+    causes = [error, error.__cause__, error.__context__]
+    names = [kind.__name__ for cause in causes for kind in type(cause).__mro__]
+    outage = any(word in name for name in names for word in ("Connection", "Timeout", "Payload"))
+    return (StoreError if outage else InputError)(f"{what}: {without_secrets(first_line(error))}.")
 
 
 @dataclass(frozen=True)
@@ -69,53 +97,20 @@ class Batch:
     part: Part
     table: pa.Table
     first_row: int
+    skipped: int = 0
+    """Lines of nothing but separators that were left out."""
+
+
+def check_count(columns: int, where: str) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{where} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Wider data can be given as libsvm or as a sparse matrix."
+        )
 
 
 def check_distinct(names: Sequence[str], where: str, remedy: str = "Rename them") -> None:
+    check_count(len(names), where)
     for name, count in Counter(names).items():
         if count > 1:
             raise InputError(f"{where} has {count} columns called {quoted(name)}. {remedy}.")
-
-
-def list_files(paths: Sequence[str], reading: Reading, notify: Callable[[str], None]) -> list[Part]:
-    """The files that `paths` name, each once, in the order of their paths."""
-    locations = sorted({found for path in paths for found in _expand(path, reading, notify)})
-    return [Part(found, _format_of(found) or reading.format or "csv") for found in locations]
-
-
-def _format_of(location: str) -> Format | None:
-    pieces = public(location).lower().split(".")
-    return _FORMATS.get(pieces[-2 if infer_compression(public(location)) else -1])
-
-
-def _expand(path: str, reading: Reading, notify: Callable[[str], None]) -> list[str]:
-    try:
-        system, inner = fsspec.url_to_fs(path, use_listings_cache=False)
-        if system.isfile(inner):
-            return [path]
-        folder = system.isdir(inner)
-        roots = [inner] if folder else system.glob(inner) if has_magic(inner) else []
-        # Below the folder that the path spells out, hidden names count only if it asks for them.
-        top = len(inner) if folder else re.split(r"[*?[]", inner)[0].rfind("/")
-        found = [
-            name
-            for root in roots
-            for name in (system.find(root) if system.isdir(root) else [root])
-            if len(_HIDDEN.findall(name, top)) <= len(_HIDDEN.findall(inner, top))
-        ]
-    except (OSError, ValueError, ImportError) as error:
-        cause = without_secrets(first_line(error))
-        raise InputError(f"{public(path)} cannot be listed: {cause}.") from None
-    tables = [name for name in found if _format_of(name)]
-    if folder and tables and len(tables) < len(found) and reading.format is None:
-        other = next(name for name in found if name not in tables)
-        notify(f"Skipping {len(found) - len(tables)} file(s) that are not tables, such as {other}.")
-        found = tables
-    if not found:
-        raise InputError(f"{public(path)}: no such file, or no file in it.")
-    if keyed := re.search(r"/([^/=]+)=[^/]*/", found[0][len(inner) :] if folder else ""):
-        notify(f"Folder names are not read as columns, so {quoted(keyed[1])} comes from none.")
-    if not is_url(path):
-        return found
-    start = path.find(inner)  # what precedes it may hold a host and a login
-    return [path[:start] + name if start > 0 else system.unstrip_protocol(name) for name in found]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.schema import TEXT_ROLES, Column, Kind, Role, Schema
 from orchestrator.records.workflow import Data, Split
+from orchestrator.tables import libsvm
 from orchestrator.tables.survey import Columns
 
 
@@ -32,9 +33,13 @@ def split_column(split: Split | None) -> str | None:
 def build_schema(
     data: Data, split: Split | None, columns: Columns, notify: Callable[[str], None]
 ) -> Schema:
+    if columns.width is not None and data.group is None and columns.has(libsvm.QUERY):
+        data = data.model_copy(update={"group": libsvm.QUERY})
     named = named_roles(data)
+    if columns.width is not None:
+        _check_sparse(data, named, columns.width)
     _check_names(data, named, columns)
-    features = _features(data, named, columns, notify)
+    features = [] if columns.width else _features(data, named, columns, notify)
     roles: list[tuple[str, Role]] = [(name, "feature") for name in features]
     roles += [(name, role) for role, names in named.items() for name in names]
     stored = [Column(name=n, role=role, kind=_kind(n, role, data, columns)) for n, role in roles]
@@ -43,7 +48,18 @@ def build_schema(
         # A split reads the column's exact values, which a float32 feature does not hold.
         if not any(column.name == name and column.is_text for column in stored):
             stored.append(Column(name=name, role="keep", kind=_kind(name, "keep", data, columns)))
-    return Schema(columns=stored)
+    return Schema(columns=stored, sparse=columns.width)
+
+
+def _check_sparse(data: Data, named: dict[Role, list[str]], width: int) -> None:
+    if not width:
+        raise InputError("The sparse data has no entries, so there is no feature.")
+    others = {name for names in named.values() for name in names}
+    if data.features or {*(data.drop or ()), *(data.categorical or ())} - others:
+        raise InputError(
+            "Sparse features are taken whole, as numbers. "
+            "data.features, data.drop and data.categorical cannot choose among them."
+        )
 
 
 def _check_names(data: Data, named: dict[Role, list[str]], columns: Columns) -> None:

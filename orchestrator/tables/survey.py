@@ -1,8 +1,7 @@
 """Deciding each column's kind from all parts of a source, never from the first alone."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
@@ -13,10 +12,11 @@ import pyarrow.compute as pc
 from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.records.schema import Kind
 from orchestrator.records.workflow import Reading
-from orchestrator.tables import cells, delimited, parquet
+from orchestrator.tables import cells, parquet, sparse
 from orchestrator.tables.cells import Spelling
 from orchestrator.tables.frames import type_problem
 from orchestrator.tables.parts import Batch, Part
+from orchestrator.tables.reading import stored
 
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,18})$"
 _READ: tuple[Kind, ...] = ("number", "boolean", "time")
@@ -55,36 +55,44 @@ class Survey:
     rows: int
     pieces: list[Part]
     """The part again, cut to a size that suits one task."""
-    sha256: str | None = None
-
-
-def read(part: Part, table: pa.Table | None, reading: Reading, names: list[str]) -> Iterator[Batch]:
-    """The rows of any part, with at least the columns `names`."""
-    if table is not None:
-        return iter([Batch(part, table, part.first_row)])
-    if part.format == "parquet":
-        return parquet.batches(part, names)
-    return delimited.batches(part, reading)
+    width: int | None = None
+    """For sparse data, one more than the highest feature index."""
+    skipped: int = 0
+    """Lines of nothing but separators."""
 
 
 def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
-    if table is not None:
-        types = {
-            name: column.type if column.null_count < len(column) else pa.null()
-            for name, column in zip(table.column_names, table.columns, strict=True)
-        }
-        return Survey(part, _typed(types, part), table.num_rows, [part])
-    with part.open() as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
     if part.format == "parquet":
         types, rows, pieces = parquet.describe(part)
-        return Survey(part, _typed(types, part), rows, pieces, digest)
-    found = Survey(part, {}, 0, [part], digest)
-    for batch in delimited.batches(part, reading):
-        found.rows += batch.table.num_rows
-        for name in batch.table.column_names:
-            found.columns.setdefault(name, Evidence()).add(_spelled(batch, name, reading))
+        found = Survey(part, _typed(types, part), rows, pieces)
+    else:
+        found = Survey(part, {}, 0, [part])
+        for batch in stored(part, table, reading, []):
+            _take_in(found, batch, reading)
+    for name, value in part.keys:
+        if name not in found.columns:
+            cell = Batch(part, pa.table({name: pa.array([value], pa.large_string())}), 0)
+            found.columns[name] = _spelled(cell, name, reading)
+            for spelling in found.columns[name].counts:
+                found.columns[name].counts[spelling] = max(found.rows, 1)
     return found
+
+
+def _take_in(found: Survey, batch: Batch, reading: Reading) -> None:
+    table = batch.table
+    found.rows += table.num_rows
+    found.skipped += batch.skipped
+    if (width := sparse.width_of(table.schema)) is not None:
+        found.width, table = max(found.width or 0, width), table.drop_columns(sparse.COLUMN)
+    if batch.part.format == "csv":
+        seen = {name: _spelled(batch, name, reading) for name in table.column_names}
+    else:
+        columns = zip(table.column_names, table.columns, strict=True)
+        types = {name: c.type if c.null_count < len(c) else pa.null() for name, c in columns}
+        seen = _typed(types, batch.part)
+    for name, evidence in seen.items():
+        if not parquet.UNNAMED_INDEX.fullmatch(name):
+            found.columns.setdefault(name, Evidence()).add(evidence)
 
 
 def _typed(types: dict[str, pa.DataType], part: Part) -> dict[str, Evidence]:
@@ -128,6 +136,30 @@ class Columns:
         for found in self._surveys:
             for name, evidence in found.columns.items():
                 self._evidence.setdefault(name, Evidence()).add(evidence)
+        widths = {found.width is None: found for found in self._surveys}
+        if len(widths) > 1:
+            raise InputError(
+                f"{widths[False].part.name} is sparse, but {widths[True].part.name} is not."
+            )
+        self.width = None if True in widths else max(found.width or 0 for found in self._surveys)
+        """For sparse data, the number of features."""
+
+    def refuse_one_column(self) -> None:
+        first = self._surveys[0]
+        if first.part.format == "csv" and len(first.columns) == 1:
+            raise InputError(f"{first.part.name}: {_one_column(self.names[0])}")
+
+    def require_width(self, width: int | None) -> None:
+        """Check that the features are sparse if and only if the model's are."""
+        part = self._surveys[0].part
+        if (width is None) != (self.width is None) and self._surveys[0].rows:
+            theirs, ours = ("sparse", "dense") if width is None else ("dense", "sparse")
+            raise InputError(
+                f"{part.name} is {theirs}, but the model's data is {ours}. They do not mix: "
+                "an absent entry is a missing value, and a dense 0 is a number."
+            )
+        if part.format == "memory" and width != self.width and self._surveys[0].rows:
+            raise InputError(f"{part.name} has {self.width:,} columns, not the model's {width:,}.")
 
     @property
     def later_names(self) -> list[str]:
@@ -204,16 +236,20 @@ def _kind_of_text(name: str, evidence: Evidence, strict: bool) -> Kind:
     )
 
 
+def _one_column(name: str) -> str:
+    return (
+        f"It was read as the one column {quoted(name)}: set data.separator, "
+        "or data.skip_rows for lines above the table, or data.format if it is libsvm."
+    )
+
+
 def _absent(name: str, why: str, found: Survey) -> str:
     names = list(found.columns)
     message = f"{found.part.name} has no column {quoted(name)} ({why})."
     if not names:
         return f"{message} It is empty."
     if found.part.format == "csv" and len(names) == 1:
-        return (
-            f"{message} It was read as the one column {quoted(names[0])}: set data.separator, "
-            "or data.skip_rows for lines above the table."
-        )
+        return f"{message} {_one_column(names[0])}"
     if hint := suggest(name, names):
         return message + hint
     message += f" It has {', '.join(map(quoted, names[:8]))}{', ...' * (len(names) > 8)}."

@@ -10,11 +10,12 @@ import xgboost
 from xgboost import Booster, DataIter, DMatrix, QuantileDMatrix
 
 from orchestrator.errors import ClusterError, EngineFault
-from orchestrator.exact.arrays import F32
+from orchestrator.exact.arrays import F32, Matrix
 from orchestrator.ingest.shares import Rows
 from orchestrator.records.schema import Bins
 from orchestrator.trees.model_file import feature_types
 
+_HISTOGRAM_BYTES = 2**29
 _SAMPLER_KEEPS_STATE = xgboost.__version__.startswith("3.2.")
 
 
@@ -26,6 +27,12 @@ def engine_params(params: Mapping[str, Any], threads: int, device: str) -> dict[
     if "monotone_constraints" in params:
         spelled["monotone_constraints"] = f"({','.join(map(str, params['monotone_constraints']))})"
     return spelled | {"nthread": threads, "device": device, "seed_per_iteration": True}
+
+
+def cached_histograms(bins: Bins) -> int:
+    """How many nodes' histograms XGBoost may keep. With exact sums this changes no tree."""
+    size = 16 * (sum(map(len, bins.edges)) + sum(map(len, bins.categories)))
+    return min(max(_HISTOGRAM_BYTES // size, 1), 2**16)
 
 
 def blank(params: Mapping[str, Any], base_score: list[float], matrix: DMatrix) -> Booster:
@@ -63,7 +70,10 @@ def confirm_device(booster: Booster, device: str) -> None:
 
 
 def plain_matrix(
-    features: F32, categories: Sequence[Sequence[str]], threads: int, base_margin: F32 | None = None
+    features: Matrix,
+    categories: Sequence[Sequence[str]],
+    threads: int,
+    base_margin: F32 | None = None,
 ) -> DMatrix:
     return DMatrix(
         features,
@@ -111,6 +121,6 @@ def binned_matrix(blocks: Sequence[Rows], bins: Bins, max_bin: int, threads: int
     starts, cuts = matrix.get_quantile_cut()
     for at, edges in enumerate(bins.edges):
         found = cuts[starts[at] + 1 : starts[at + 1] - 1].tolist()
-        if len(edges) > 1 and found != edges[1:max_bin]:
+        if len(edges) > 1 and found != edges[1:max_bin].tolist():
             raise EngineFault(f"Engine fault: XGBoost did not cut feature {at} at the bin edges.")
     return matrix

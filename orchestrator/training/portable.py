@@ -102,6 +102,7 @@ class _Rank:
             if (offset := offsets(rows.base_margin, rows.exposure, self._start)) is not None:
                 matrix.set_base_margin(offset)
         ours = {"base_score": base_score, "subsample": 1.0, "sampling_method": "uniform"}
+        ours["max_cached_hist_node"] = boosters.cached_histograms(job.bins)
         self._params = boosters.engine_params(recipe.params | ours, team.threads, job.inputs.device)
         self._booster = self._rewound(model_file.load(job.resume.model) if job.resume else None)
         boosters.confirm_device(self._booster, job.inputs.device)

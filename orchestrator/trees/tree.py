@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.errors import quoted
-from orchestrator.exact.arrays import F32, I32, Mask
+from orchestrator.exact.arrays import F32, I32, Mask, Matrix
 
 
 @dataclass(frozen=True)
@@ -104,16 +104,17 @@ class Tree:
             leaf = steps[-1][0]
         return steps[::-1]
 
-    def route(self, features: F32) -> I32:
+    def route(self, features: Matrix) -> I32:
         """The leaf that each row ends in, found without XGBoost."""
-        leaves = np.empty(len(features), np.int32)
-        pending = [(0, np.arange(len(features)))]
+        leaves = np.empty(features.shape[0], np.int32)
+        pending = [(0, np.arange(features.shape[0]))]
+        columns = features if isinstance(features, np.ndarray) else features.tocsc()
         while pending:
             node, rows = pending.pop()
             if self.left[node] < 0:
                 leaves[rows] = node
                 continue
-            values = features[rows, self.feature[node]]
+            values = _column(columns, self.feature[node])[rows]
             if node in self.categories:
                 left = ~np.isin(values, self.categories[node])
             else:
@@ -137,3 +138,13 @@ class Tree:
             missing = " or missing" if self.missing_left[node] == left else ""
             steps.append(f"{quoted(names[at])} {test}{missing}")
         return ", ".join(steps) or "the root"
+
+
+def _column(features: Matrix, at: int) -> F32:
+    """Of an array or a CSC matrix, with NaN for an absent entry."""
+    if isinstance(features, np.ndarray):
+        return features[:, at]
+    values = np.full(features.shape[0], np.nan, np.float32)
+    entries = slice(*features.indptr[at : at + 2])
+    values[features.indices[entries]] = features.data[entries]
+    return values

@@ -15,7 +15,7 @@ values = st.floats(-1e6, 1e6, width=32).map(lambda x: x + 0.0) | st.integers(0, 
 @given(st.lists(values, min_size=1, max_size=80), st.integers(2, 20))
 def test_edges_span_the_data_and_xgboost_cuts_at_them(numbers, max_bin):
     column = np.array(numbers, np.float32)
-    edges = edges_of(column[::2], column.min(), column.max(), max_bin)
+    edges = edges_of(column[::2], column.min(), column.max(), max_bin).tolist()
     assert edges == sorted(set(edges))
     assert (edges[0], edges[-1]) == (column.min(), column.max())
     distinct = len({*column[::2], column.min(), column.max()})

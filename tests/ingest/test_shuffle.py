@@ -35,7 +35,7 @@ def sort(tmp_path, monkeypatch):
         for start in range(pieces):
             rows = to_arrow(frame.iloc[start::pieces], "frame")
             segments += shuffle.spill(part, rows, encoder, store, "tmp")[0]
-        buckets = shuffle.plan(segments, schema)
+        buckets = shuffle.plan(segments)
         refs = [ref for bucket in buckets for ref in shuffle.merge(bucket, schema, store)]
         return {ref.id: read_chunk(store, ref, schema) for ref in refs}, schema
 

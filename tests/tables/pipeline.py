@@ -8,9 +8,10 @@ from orchestrator.events import ignore
 from orchestrator.records.workflow import Data
 from orchestrator.tables import frames
 from orchestrator.tables.encoder import Encoder
-from orchestrator.tables.parts import list_files
+from orchestrator.tables.listing import list_files
+from orchestrator.tables.reading import read
 from orchestrator.tables.roles import build_schema
-from orchestrator.tables.survey import Columns, read, survey
+from orchestrator.tables.survey import Columns, survey
 
 
 class Surveyed:

@@ -44,8 +44,8 @@ def test_repeated_names_are_refused():
 
 
 def test_other_objects_are_refused():
-    with pytest.raises(InputError, match="not a ndarray"):
-        frames.frame_name(np.eye(2))
+    with pytest.raises(InputError, match="not a ndarray of 1 dimension"):
+        frames.frame_name(np.ones(2))
 
 
 def test_rows_are_counted_across_slices(monkeypatch):

@@ -1,5 +1,3 @@
-import hashlib
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -96,9 +94,8 @@ def test_an_absent_column_comes_with_a_hint(tmp_path, content, hint):
     assert hint in str(raised.value)
 
 
-def test_a_survey_records_the_files_hash_and_rows(tmp_path):
+def test_a_survey_records_the_files_rows(tmp_path):
     ((found, _),) = column(tmp_path / "a.csv", "123").surveys
-    assert found.sha256 == hashlib.sha256((tmp_path / "a.csv").read_bytes()).hexdigest()
     assert found.rows == 3
 
 

@@ -4,7 +4,8 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.events import ignore
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.parts import Part, list_files
+from orchestrator.tables.listing import list_files
+from orchestrator.tables.parts import Part
 from tests.tables.pipeline import write
 
 
@@ -52,7 +53,6 @@ def test_other_files_in_a_folder_are_skipped_with_a_notice(listed):
         ("year=2013/a.pq", "parquet")
     ]
     assert "README.md" in notices[0]
-    assert 'so "year" comes from none' in notices[1]
 
 
 def test_a_file_with_no_telling_extension_is_text_unless_a_format_is_set(listed):

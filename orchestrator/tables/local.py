@@ -1,0 +1,35 @@
+"""Reading a source in this process, for the operations that need no cluster."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from orchestrator.records.workflow import Source
+from orchestrator.tables import frames
+from orchestrator.tables.listing import list_files
+from orchestrator.tables.parts import Batch, Part
+from orchestrator.tables.reading import read
+from orchestrator.tables.survey import Columns, survey
+
+
+class LocalSource:
+    """`frame` if there is one, and otherwise the source's files."""
+
+    def __init__(self, source: Source, frame: Any, notify: Callable[[str], None]) -> None:
+        self._source = source
+        self._parts: list[tuple[Part, pa.Table | None]]
+        if frame is None:
+            self._parts = [(part, None) for part in list_files(source.path or [], source, notify)]
+        else:
+            name = frames.frame_name(frame)
+            self._parts = [*frames.slices(frames.to_arrow(frame, name), name)]
+        self.surveys = [survey(part, table, source) for part, table in self._parts]
+        self.columns = Columns(self.surveys)
+        self.rows = sum(found.rows for found in self.surveys)
+
+    def batches(self, names: list[str]) -> Iterator[Batch]:
+        """Those that have rows, in the source's order."""
+        for (part, table), found in zip(self._parts, self.surveys, strict=True):
+            if found.rows:
+                yield from (b for b in read(part, table, self._source, names) if b.table.num_rows)
