@@ -1,0 +1,87 @@
+"""What the guard and checkpoints cost a healthy run: `python -m benchmarks.guard_cost`.
+
+The peer is the replay of the same run with `guard: off`, since a replay writes no checkpoints.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import orchestrator
+from benchmarks.measure import hardware
+from orchestrator.cluster.connect import connect
+from orchestrator.cluster.placement import Placement
+from orchestrator.events import Event, Progress, ignore
+
+PARAMS = {"objective": "binary:logistic", "max_depth": 8, "eta": 0.1}
+
+
+def write(folder: Path, rows: int) -> None:
+    random = np.random.default_rng(0)
+    folder.mkdir()
+    for number in range(8):
+        x = random.normal(size=(rows // 8, 28)).astype(np.float32)
+        signal = x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]) + x[:, 3:12].sum(axis=1) / 3
+        frame = pd.DataFrame(x).add_prefix("x").assign(y=signal > random.logistic(size=len(x)))
+        frame.to_parquet(folder / f"{number}.parquet")
+
+
+def training_seconds(operation: Callable[..., Any]) -> tuple[float, Any]:
+    """From the start of the ranks to the end: the part of a run that the guard can slow."""
+    began = []
+
+    def listen(event: Event) -> None:
+        if isinstance(event, Progress) and event.stage == "Training":
+            began.append(time.perf_counter())
+
+    result = operation(progress=listen)
+    return time.perf_counter() - began[0], result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--repeats", type=int, default=5)
+    options = parser.parse_args()
+    with TemporaryDirectory() as name, connect(Placement(), ignore) as cluster:
+        rows, store = Path(name, "rows"), Path(name, "store")
+        write(rows, options.rows)
+        train = partial(
+            orchestrator.train,
+            rows,
+            "y",
+            params=PARAMS,
+            rounds=options.rounds,
+            store=store,
+            client=cluster.client,
+        )
+        bare = train(guard="off", progress=False)
+        guarded, unguarded = [], []
+        for _ in range(options.repeats):
+            seconds, run = training_seconds(train)
+            if run.digest != bare.digest or run.cached or run.manifest.provenance.resumed_from:
+                raise RuntimeError("The two sides did not do the same work.")
+            orchestrator.rm(run)
+            guarded.append(seconds)
+            unguarded.append(
+                training_seconds(partial(orchestrator.replay, bare, client=cluster.client))[0]
+            )
+    print(f"{options.rows:,} x 28, {options.rounds} rounds; {hardware()}")
+    for case, times in (("guard and checkpoints", guarded), ("neither", unguarded)):
+        print(
+            f"{case:22} median {statistics.median(times):5.1f} s, {min(times):.1f} to {max(times):.1f}"
+        )
+    print(f"ratio {statistics.median(guarded) / statistics.median(unguarded):.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""Peak memory on wide sparse data, beside XGBoost alone: `python -m benchmarks.sparse`."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import scipy.sparse
+from sklearn.datasets import dump_svmlight_file
+
+from benchmarks.measure import hardware, measure
+
+ROWS, FEATURES, FILLED, FILES = 200_000, 21_692, 0.01, 4
+PEER = """
+import sys, json, glob, scipy.sparse, numpy, xgboost
+from sklearn.datasets import load_svmlight_files
+loaded = load_svmlight_files(sorted(glob.glob(sys.argv[1] + "/*")), dtype=numpy.float32, zero_based=True)
+features, labels = scipy.sparse.vstack(loaded[::2]), numpy.concatenate(loaded[1::2])
+del loaded
+matrix = xgboost.QuantileDMatrix(features, labels)
+del features
+xgboost.train(json.loads(sys.argv[2]), matrix, int(sys.argv[3]))
+"""
+
+
+def write(folder: Path, values: str) -> None:
+    random = np.random.default_rng(0)
+    effects = random.normal(size=FEATURES) * (np.arange(FEATURES) < 500)
+    folder.mkdir()
+    for number in range(FILES):
+        matrix = scipy.sparse.random(ROWS // FILES, FEATURES, FILLED, "csr", np.float32, random)
+        if values == "counts":
+            matrix.data = random.geometric(0.4, matrix.nnz).astype(np.float32)
+        labels = matrix @ effects + random.normal(size=matrix.shape[0]) > 0
+        dump_svmlight_file(matrix, labels.astype(int), str(folder / f"{number}.libsvm"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--values", choices=["counts", "continuous"], default="counts")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--max-depth", type=int, default=6)
+    options = parser.parse_args()
+    params = {"objective": "binary:logistic", "max_depth": options.max_depth}
+    ours = [sys.executable, "-m", "orchestrator"]
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        write(folder / "rows", options.values)
+        train = [*ours, "train", folder / "rows", "--label", "label", "--rounds", options.rounds]
+        train += [f"--param={key}={value}" for key, value in params.items()]
+        found = {
+            "XGBoost alone": measure(
+                [sys.executable, "-c", PEER, folder / "rows", json.dumps(params), options.rounds]
+            ),
+            "train": measure([*train, "--store", folder / "store", "--out", folder / "out"]),
+            "replay": measure([*ours, "replay", folder / "out"]),
+        }
+    print(
+        f"{ROWS:,} x {FEATURES:,}, {FILLED:.0%} filled with {options.values} values; {hardware()}"
+    )
+    for case, result in found.items():
+        ratio = result.gigabytes / found["XGBoost alone"].gigabytes
+        print(f"{case:14} {result.seconds:5.0f} s  {result.gigabytes:5.2f} GB  {ratio:4.2f} x")
+
+
+if __name__ == "__main__":
+    main()
