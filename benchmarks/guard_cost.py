@@ -77,9 +77,8 @@ def main() -> None:
             )
     print(f"{options.rows:,} x 28, {options.rounds} rounds; {hardware()}")
     for case, times in (("guard and checkpoints", guarded), ("neither", unguarded)):
-        print(
-            f"{case:22} median {statistics.median(times):5.1f} s, {min(times):.1f} to {max(times):.1f}"
-        )
+        spread = f"{min(times):.1f} to {max(times):.1f}"
+        print(f"{case:22} median {statistics.median(times):5.1f} s, {spread}")
     print(f"ratio {statistics.median(guarded) / statistics.median(unguarded):.3f}")
 
 

@@ -16,7 +16,8 @@ ROWS, FEATURES, FILLED, FILES = 200_000, 21_692, 0.01, 4
 PEER = """
 import sys, json, glob, scipy.sparse, numpy, xgboost
 from sklearn.datasets import load_svmlight_files
-loaded = load_svmlight_files(sorted(glob.glob(sys.argv[1] + "/*")), dtype=numpy.float32, zero_based=True)
+files = sorted(glob.glob(sys.argv[1] + "/*"))
+loaded = load_svmlight_files(files, dtype=numpy.float32, zero_based=True)
 features, labels = scipy.sparse.vstack(loaded[::2]), numpy.concatenate(loaded[1::2])
 del loaded
 matrix = xgboost.QuantileDMatrix(features, labels)

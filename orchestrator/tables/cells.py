@@ -32,10 +32,14 @@ _NUMBERS = {
     ".": _NUMBER.format(point=r"\.", grouped=r"|[1-9]\d{0,2}(,\d{3})+(\.\d+)?"),
     ",": _NUMBER.format(point=",", grouped=r"|[1-9]\d{0,2}(\.\d{3})+(,\d+)?"),
 }
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-., ]+"
 _OTHER_SPELLINGS: dict[Spelling, str] = {
     "boolean": r"(?i)^(true|false)$",
     "time": r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z| UTC|[-+]\d\d(:?\d\d)?)?)?$",
-    "date": r"^(\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}[-/.]\d\d?[-/.]\d\d?)([T ].*)?$",
+    "date": (
+        r"(?i)^(\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}[-/.]\d\d?[-/.]\d\d?"
+        rf"|(\d\d?[-. ]+{_MONTH}|{_MONTH}\d\d?,? )(\d\d|\d{{4}}))([T ].*)?$"
+    ),
     "numeral": (
         r"^(=\")?['(]?[-+\x{2212}]?\p{Sc}?\pZ?-?[.,]?\p{Nd}[\p{Nd}.,'_\x{2019}\pZ]*"
         r"([eE][-+]?\d+)?(%|\p{Sc}|USD|EUR|GBP|CHF)?[-)\"]?$"
@@ -127,7 +131,7 @@ def without_usually_missing(array: pa.Array) -> pa.Array:
 
 def _decoded(array: pa.Array) -> pa.Array:
     try:
-        return array.cast(pa.large_string())
+        return pc.utf8_normalize(array.cast(pa.large_string()), "NFC")  # é has two spellings
     except pa.ArrowInvalid:
         cells = [cell or b"" for cell in array.to_pylist()]
         broken = (cell.decode(errors="ignore").encode() != cell for cell in cells)

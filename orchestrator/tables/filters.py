@@ -63,7 +63,7 @@ def meets(values: pa.Array, kind: Kind, condition: Condition, key: str) -> Mask:
 
 def _comparable(values: pa.Array, kind: Kind, operand: Any) -> tuple[pa.Array, pa.Scalar]:
     if kind == "category":
-        return values, cells.as_text(pa.array([operand]))[0]
+        return values, pc.utf8_normalize(cells.as_text(pa.array([operand])), "NFC")[0]
     text = str(operand)
     if kind == "time" and re.fullmatch(r"\d{4}(-\d\d)?", text):  # stands for its first day
         text += "-01-01"[: 10 - len(text)]

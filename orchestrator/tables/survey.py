@@ -222,7 +222,7 @@ def _kind_of_text(name: str, evidence: Evidence, strict: bool) -> Kind:
     odd = max((spelling for spelling in counts if spelling != likeliest), key=counts.__getitem__)
     place, cell = evidence.examples[odd]
     if odd == "date":
-        problem, remedy = "is a date in an ambiguous spelling", "Write it as YYYY-MM-DD"
+        problem, remedy = "is a date in a spelling that is not read", "Write it as YYYY-MM-DD"
     elif odd == "numeral":
         problem = "is a number in a spelling that is not read"
         remedy = 'Set data.decimal to the decimal mark ("," or ".") or write plain numbers'

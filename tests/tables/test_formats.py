@@ -91,6 +91,18 @@ def test_files_that_disagree_in_every_way(tmp_path):
     }
 
 
+def test_both_unicode_spellings_are_one_category(tmp_path):
+    file = write(tmp_path / "a.csv", "y,city\n1,Zu\u0308rich\n2,Z\u00fcrich\n3,Oslo\n")
+    assert encoded(file, filter=[("city", "==", "Zu\u0308rich")])["city"] == ["Z\u00fcrich"] * 2
+
+
+@pytest.mark.parametrize("day", ["31 Jan 2024", "1-Feb-24", '"March 5, 2024"'])
+def test_dates_with_month_names_are_not_taken_for_categories(day, tmp_path):
+    with pytest.raises(InputError, match=r'row 1, column "day": .* is a date'):
+        encoded(write(tmp_path / "a.csv", f"y,day,month\n1,{day},May\n"))
+    assert encoded(tmp_path / "a.csv", drop=["day"])["month"] == ["May"]
+
+
 def test_input_past_a_limit_is_refused(tmp_path):
     wide = write(tmp_path / "wide.csv", ",".join(f"c{n}" for n in range(MAX_COLUMNS + 1)) + "\n")
     with pytest.raises(InputError, match="50,001 columns, and the limit is 50,000"):
