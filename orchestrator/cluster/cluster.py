@@ -31,6 +31,9 @@ class Worker:
     address: str
     name: str
     threads: int
+    host: str
+    memory_limit: int
+    """Dask's, in bytes. 0 if it has none."""
 
 
 class Cluster:
@@ -65,7 +68,13 @@ class Cluster:
         waited = 0
         while True:
             found = [
-                Worker(address, str(info["name"]), info["nthreads"])
+                Worker(
+                    address,
+                    str(info["name"]),
+                    info["nthreads"],
+                    info["host"],
+                    info["memory_limit"] or 0,
+                )
                 for address, info in self._roll_call().items()
                 if not info["status"].startswith("clos")
             ]

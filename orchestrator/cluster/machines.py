@@ -1,6 +1,5 @@
 """What a process runs on, and whether the workers can do the job at all."""
 
-import os
 import platform
 import re
 import socket
@@ -12,9 +11,9 @@ from pathlib import Path
 import psutil
 import xgboost
 from dask.system import CPU_COUNT
-from distributed.diagnostics import nvml
 
 from orchestrator.cluster.cluster import Cluster, Interrupted, Worker
+from orchestrator.cluster.gpus import gpu_facts
 from orchestrator.errors import ClusterError, StoreError, first_line
 from orchestrator.records.base import digest_of
 from orchestrator.records.manifest import Machine
@@ -39,9 +38,9 @@ def this_machine() -> Machine:
         cpu=_cpu_model(),
         cores=CPU_COUNT,
         memory=psutil.virtual_memory().total,
-        gpu=_gpu_model(),
         packages=packages,
         xgboost_build=digest_of(build),
+        **gpu_facts(),
     )
 
 
@@ -50,12 +49,6 @@ def _cpu_model() -> str:
         if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
             return found[1]
     return platform.processor() or platform.machine()
-
-
-def _gpu_model() -> str | None:
-    if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not nvml.device_get_count():
-        return None
-    return str(nvml.one_time()["name"])
 
 
 def _inspect(store: Store | None) -> tuple[Machine, str | None]:
