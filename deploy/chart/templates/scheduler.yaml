@@ -1,0 +1,46 @@
+{{- $this := list . "scheduler" -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "orchestrator.metadata" $this | nindent 2 }}
+spec:
+  replicas: 1
+  strategy: {type: Recreate} # two schedulers at once would split the workers between them
+  selector:
+    matchLabels: {{- include "orchestrator.selector" $this | nindent 6 }}
+  template:
+    metadata: {{- include "orchestrator.podMetadata" (append $this .Values.scheduler) | nindent 6 }}
+    spec:
+      {{- include "orchestrator.pod" (list . .Values.scheduler) | nindent 6 }}
+      containers:
+        - name: scheduler
+          {{- include "orchestrator.container" . | nindent 10 }}
+          command: [dask, scheduler]
+          args:
+            # XGBoost's tracker takes this address too, with a port that the Service does not have.
+            - --host=$(POD_IP)
+            - --port=8786
+            - --dashboard-address=0.0.0.0:8787
+            {{- include "orchestrator.literals" .Values.scheduler.extraArgs | indent 12 }}
+          env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- include "orchestrator.env" (list . dict) | indent 12 }}
+          ports:
+            - {name: dask, containerPort: 8786}
+            - {name: http, containerPort: 8787}
+          {{- include "orchestrator.probes" "/health" | nindent 10 }}
+          resources: {{ toJson .Values.scheduler.resources }}
+          volumeMounts:
+            - {name: scratch, mountPath: /tmp}
+      volumes:
+        - {name: scratch, emptyDir: {}}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "orchestrator.metadata" $this | nindent 2 }}
+spec:
+  type: ClusterIP
+  selector: {{- include "orchestrator.selector" $this | nindent 4 }}
+  ports:
+    - {name: tcp-dask, port: 8786, targetPort: dask}
+    - {name: http, port: 8787, targetPort: http}
