@@ -7,7 +7,7 @@ UV := .tools/bin/uv
 BIN := $(VENV)/bin
 SYNC := UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --locked --inexact --python $(PYTHON)
 
-.PHONY: demo test lint
+.PHONY: demo test test-gpu benchmark lint
 
 demo: $(UV)
 	$(SYNC) --group demo
@@ -18,6 +18,14 @@ demo: $(UV)
 test: $(UV)
 	$(SYNC) --group test
 	$(BIN)/pytest $(TESTS)
+
+test-gpu: $(UV)
+	UV_PROJECT_ENVIRONMENT=.venv-gpu $(UV) sync --locked --python $(PYTHON) --extra gpu
+	.venv-gpu/bin/python -m benchmarks.gpu
+
+benchmark: $(UV)
+	$(SYNC) --group benchmark
+	$(BIN)/python -m benchmarks.speed
 
 lint: $(UV)
 	$(SYNC) --group test --group lint

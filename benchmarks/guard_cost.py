@@ -12,26 +12,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 import orchestrator
+from benchmarks.generated import write_dense
 from benchmarks.measure import hardware
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
 from orchestrator.events import Event, Progress, ignore
 
 PARAMS = {"objective": "binary:logistic", "max_depth": 8, "eta": 0.1}
-
-
-def write(folder: Path, rows: int) -> None:
-    random = np.random.default_rng(0)
-    folder.mkdir()
-    for number in range(8):
-        x = random.normal(size=(rows // 8, 28)).astype(np.float32)
-        signal = x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]) + x[:, 3:12].sum(axis=1) / 3
-        frame = pd.DataFrame(x).add_prefix("x").assign(y=signal > random.logistic(size=len(x)))
-        frame.to_parquet(folder / f"{number}.parquet")
 
 
 def training_seconds(operation: Callable[..., Any]) -> tuple[float, Any]:
@@ -54,11 +42,11 @@ def main() -> None:
     options = parser.parse_args()
     with TemporaryDirectory() as name, connect(Placement(), ignore) as cluster:
         rows, store = Path(name, "rows"), Path(name, "store")
-        write(rows, options.rows)
+        write_dense(rows, options.rows)
         train = partial(
             orchestrator.train,
             rows,
-            "y",
+            "label",
             params=PARAMS,
             rounds=options.rounds,
             store=store,

@@ -6,13 +6,10 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-import scipy.sparse
-from sklearn.datasets import dump_svmlight_file
-
+from benchmarks.generated import SPARSE_FEATURES, write_sparse
 from benchmarks.measure import hardware, measure
 
-ROWS, FEATURES, FILLED, FILES = 200_000, 21_692, 0.01, 4
+ROWS = 200_000
 PEER = """
 import sys, json, glob, scipy.sparse, numpy, xgboost
 from sklearn.datasets import load_svmlight_files
@@ -26,18 +23,6 @@ xgboost.train(json.loads(sys.argv[2]), matrix, int(sys.argv[3]))
 """
 
 
-def write(folder: Path, values: str) -> None:
-    random = np.random.default_rng(0)
-    effects = random.normal(size=FEATURES) * (np.arange(FEATURES) < 500)
-    folder.mkdir()
-    for number in range(FILES):
-        matrix = scipy.sparse.random(ROWS // FILES, FEATURES, FILLED, "csr", np.float32, random)
-        if values == "counts":
-            matrix.data = random.geometric(0.4, matrix.nnz).astype(np.float32)
-        labels = matrix @ effects + random.normal(size=matrix.shape[0]) > 0
-        dump_svmlight_file(matrix, labels.astype(int), str(folder / f"{number}.libsvm"))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--values", choices=["counts", "continuous"], default="counts")
@@ -48,7 +33,7 @@ def main() -> None:
     ours = [sys.executable, "-m", "orchestrator"]
     with TemporaryDirectory() as name:
         folder = Path(name)
-        write(folder / "rows", options.values)
+        write_sparse(folder / "rows", ROWS, values=options.values)
         train = [*ours, "train", folder / "rows", "--label", "label", "--rounds", options.rounds]
         train += [f"--param={key}={value}" for key, value in params.items()]
         found = {
@@ -58,9 +43,7 @@ def main() -> None:
             "train": measure([*train, "--store", folder / "store", "--out", folder / "out"]),
             "replay": measure([*ours, "replay", folder / "out"]),
         }
-    print(
-        f"{ROWS:,} x {FEATURES:,}, {FILLED:.0%} filled with {options.values} values; {hardware()}"
-    )
+    print(f"{ROWS:,} x {SPARSE_FEATURES:,}, 1% filled with {options.values} values; {hardware()}")
     for case, result in found.items():
         ratio = result.gigabytes / found["XGBoost alone"].gigabytes
         print(f"{case:14} {result.seconds:5.0f} s  {result.gigabytes:5.2f} GB  {ratio:4.2f} x")

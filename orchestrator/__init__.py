@@ -23,11 +23,11 @@ if TYPE_CHECKING:
         predict,
         replay,
         rm,
-        train,
         verify,
     )
     from orchestrator.api.run import Run
     from orchestrator.api.showing import show
+    from orchestrator.api.training import train
     from orchestrator.records.manifest import Manifest
     from orchestrator.records.workflow import Workflow
     from orchestrator.runs.evaluate import Evaluation
@@ -74,6 +74,7 @@ _MODULES = {
     "Verification": "runs.verify",
     "Workflow": "records.workflow",
     "show": "api.showing",
+    "train": "api.training",
 }
 
 

@@ -118,7 +118,7 @@ def lay(trap, journal, name=None):
 
     folder.open = lambda path, mode: Written(io.FileIO(path, mode))
     _precede(preload, "dask_setup", name_worker)
-    _precede(RowSet, "share", lambda *_: reach("load"))
+    _precede(RowSet, "reads", lambda *_: reach("load"))
     for matrix in (xgboost.DMatrix, xgboost.QuantileDMatrix):
         _precede(matrix, "__init__", lambda *_, **__: name and reach("matrix"))
     for method in ("boost", "update"):

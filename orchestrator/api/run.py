@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 import pyarrow as pa
-from xgboost import Booster
 
 from orchestrator.api.arguments import (
     ReadingOptions,
@@ -24,11 +23,13 @@ from orchestrator.records.locations import Location, absolute
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Source, Workflow
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.evaluate import Evaluation, evaluate
-from orchestrator.runs.predict import Predictor
 from orchestrator.runs.prediction_files import write_predictions
 from orchestrator.tables.frames import Joined, is_dask, partitions
-from orchestrator.trees import model_file
+
+if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoost and Dask to load
+    from xgboost import Booster
+
+    from orchestrator.runs.evaluate import Evaluation
 
 
 class Run:
@@ -45,8 +46,10 @@ class Run:
         return self._bundle.manifest
 
     @cached_property
-    def booster(self) -> Booster:
+    def booster(self) -> "Booster":
         """model.ubj, loaded by stock XGBoost."""
+        from orchestrator.trees import model_file
+
         return model_file.load(self._bundle.model)
 
     @property
@@ -133,6 +136,8 @@ class Run:
         **reading: Unpack[ReadingOptions],
     ) -> int:
         """Stream the predictions to a .parquet or .csv file. Returns the row count."""
+        from orchestrator.runs.predict import Predictor
+
         source, frame = source_of(data, reading, self.manifest)
         if is_dask(frame):
             raise InputError("For Dask data, use predict(data).to_parquet(...).")
@@ -149,11 +154,13 @@ class Run:
         store: Location | None = None,
         progress: bool | Listener = False,
         **options: Unpack[SourceOptions],
-    ) -> Evaluation:
+    ) -> "Evaluation":
         """The model's metrics on labelled `data`: the run's own, or else `metrics`.
 
         The rows pass through `store`, which is by default a temporary folder.
         """
+        from orchestrator.runs.evaluate import evaluate
+
         placement, reading = split_placement(options)
         source, frame = source_of(data, reading, self.manifest)
         names = [metrics] if isinstance(metrics, str) else list(metrics or ())
@@ -174,6 +181,8 @@ def _predict_lazily(frame: Any, bundle: Bundle, source: Source) -> Any:
 
 
 def _predict(frame: Any, bundle: Bundle, source: Source, progress: bool | Listener) -> pd.DataFrame:
+    from orchestrator.runs.predict import Predictor
+
     with listening(progress) as listener:
         table = pa.concat_tables(Predictor(bundle, listener).tables(source, frame))
     frame = frame.features if isinstance(frame, Joined) else frame

@@ -14,6 +14,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Nanny, Status
 
 from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.gpus import NO_EXTRA, require_gpus
 from orchestrator.cluster.placement import Placement
 from orchestrator.cluster.spawning import spawning, wait_until_warm
 from orchestrator.errors import ClusterError, InputError, first_line
@@ -45,7 +46,10 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
             raise InputError("client should be a synchronous distributed.Client.")
         elif client.status != "running":
             raise ClusterError("The Dask client is closed.")
-        yield Cluster(client, placement, listener)
+        cluster = Cluster(client, placement, listener)
+        if placement.device == "cuda":
+            cluster.retrying(lambda: require_gpus(cluster, cluster.workers()))
+        yield cluster
 
 
 def _joined(target: Any) -> Client:
@@ -60,6 +64,8 @@ def _joined(target: Any) -> Client:
 @contextmanager
 def _local(placement: Placement) -> Iterator[LocalCluster]:
     fork = placement.device != "cuda"
+    # It reports a killed worker with a traceback, at times after the cluster's silence has ended.
+    logging.getLogger("distributed.batched").setLevel(logging.WARNING)
 
     def start() -> LocalCluster:
         cluster = _cpu(placement) if fork else _cuda(placement)
@@ -132,15 +138,15 @@ def _cuda(placement: Placement) -> LocalCluster:
         from dask_cuda import LocalCUDACluster
         from dask_cuda.utils import get_n_gpus
     except ImportError as error:
-        raise ClusterError(
-            f"Device cuda needs orchestrator's gpu extra, which is not usable: {first_line(error)}."
-        ) from None
+        raise ClusterError(f"Device cuda: {NO_EXTRA}: {first_line(error)}.") from None
     try:
         gpus = get_n_gpus()
     except Exception as error:  # NVML has an error class for each way of having no driver
-        raise ClusterError(f"Device cuda: no usable GPU: {first_line(error)}.") from None
+        raise ClusterError(f"Device cuda: there is no usable GPU: {first_line(error)}.") from None
     workers = placement.workers or gpus
-    if not 0 < workers <= gpus:
+    if not gpus:
+        raise ClusterError("Device cuda: there is no usable GPU.")
+    if workers > gpus:
         raise ClusterError(f"Device cuda needs a GPU for each worker, and there are {gpus}.")
     threads = placement.threads or max(CPU_COUNT // workers, 1)
     cluster: LocalCluster = LocalCUDACluster(

@@ -1,13 +1,92 @@
-"""The GPU that a process would train on."""
+"""The GPU that a process would train on, and whether each worker has one of its own."""
 
+import json
 import os
+import socket
+import warnings
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
-from distributed.diagnostics import nvml
+import numpy as np
+import xgboost
+from xgboost.core import XGBoostError
+
+from orchestrator.cluster.cluster import Cluster, Worker
+from orchestrator.errors import ClusterError, first_line
+
+NO_EXTRA = "orchestrator's gpu extra is not installed"
+
+
+@cache
+def _first_gpu() -> dict[str, str] | str:
+    """The model, driver and UUID of the first visible GPU, or why there is none."""
+    if find_spec("pynvml") is None:
+        return NO_EXTRA
+    import pynvml
+
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
+    try:
+        pynvml.nvmlInit()
+        if first in ("", "-1"):
+            return "there is no usable GPU: CUDA_VISIBLE_DEVICES hides them all"
+        if first.isdigit():
+            handle = pynvml.nvmlDeviceGetHandleByIndex(int(first))
+        else:
+            handle = pynvml.nvmlDeviceGetHandleByUUID(first)
+        return {
+            "model": pynvml.nvmlDeviceGetName(handle),
+            "driver": pynvml.nvmlSystemGetDriverVersion(),
+            "uuid": pynvml.nvmlDeviceGetUUID(handle),
+        }
+    except pynvml.NVMLError as error:
+        return f"there is no usable GPU: {first_line(error)}"
 
 
 def gpu_facts() -> dict[str, Any]:
     """The fields of a `Machine` that describe its GPU."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not nvml.device_get_count():
-        return {"gpu": None}
-    return {"gpu": str(nvml.one_time()["name"])}
+    if isinstance(gpu := _first_gpu(), str):
+        return {}
+    build = xgboost.build_info()
+    cuda, nccl = (".".join(map(str, build.get(f"{name}_VERSION", []))) for name in ("CUDA", "NCCL"))
+    return {
+        "gpu": gpu["model"],
+        "gpu_driver": gpu["driver"],
+        "cuda": cuda or None,
+        "nccl": nccl or None,
+    }
+
+
+def device_of(booster: xgboost.Booster) -> str:
+    """With no usable GPU, XGBoost only warns, and goes on with the CPU. Its config tells."""
+    device: str = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
+    return device.partition(":")[0]
+
+
+def _try_gpu() -> tuple[str | None, str]:
+    """What is wrong, if anything, and which GPU this is."""
+    if isinstance(gpu := _first_gpu(), str):
+        return gpu, ""
+    with suppress(XGBoostError), warnings.catch_warnings(action="ignore"):
+        row = xgboost.DMatrix(np.zeros((1, 1), np.float32), np.zeros(1))
+        if device_of(xgboost.train({"device": "cuda"}, row, 1)) == "cuda":
+            return None, f"{socket.gethostname()} {gpu['uuid']}"
+    cuda = gpu_facts()["cuda"]
+    build = f"is built for CUDA {cuda}" if cuda else "is built without CUDA"
+    return f"XGBoost {build}, and cannot use the {gpu['model']} with driver {gpu['driver']}", ""
+
+
+def require_gpus(cluster: Cluster, workers: list[Worker]) -> None:
+    addresses = [worker.address for worker in workers]
+    replies = cluster.attend(lambda: cluster.client.run(_try_gpu, workers=addresses), addresses)
+    holders: dict[str, str] = {}
+    for address in addresses:
+        problem, gpu = replies[address]
+        if problem:
+            raise ClusterError(f"Device cuda: on worker {address}, {problem}.")
+        if holders.setdefault(gpu, address) != address:
+            raise ClusterError(
+                f"Device cuda: workers {holders[gpu]} and {address} share a GPU, and a rank needs "
+                "its own. Start them with `dask cuda worker`."
+            )

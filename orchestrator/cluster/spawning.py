@@ -16,6 +16,13 @@ from multiprocessing import forkserver, resource_tracker
 import psutil
 
 _CAN_FORK = sys.platform == "linux"
+_QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "2s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
+"""Dask's watchers wake a hundred times a second, and each time hold up one of XGBoost's threads."""
 _lock, _settings, _users = threading.Lock(), ExitStack(), 0
 
 
@@ -39,11 +46,22 @@ def warm_up() -> None:
 
 def wait_until_warm() -> None:
     """Within `spawning`: return once the fork server has done its imports."""
+
+    def probe() -> None:
+        process = multiprocessing.get_context("forkserver").Process(target=int)
+        with suppress(OSError, EOFError):  # the start of the workers will say what is wrong
+            process.start()
+            process.join()
+            process.close()
+        done.set()
+
     if _CAN_FORK:
-        probe = multiprocessing.get_context("forkserver").Process(target=int)
-        probe.start()
-        probe.join()
-        probe.close()
+        done = threading.Event()
+        try:
+            threading.Thread(target=probe, daemon=True).start()
+            done.wait()
+        finally:
+            done.wait(0.5)  # after an interrupt, for a probe that has just been forked
 
 
 def cool_down() -> None:
@@ -64,7 +82,7 @@ def spawning(*, fork: bool) -> Iterator[None]:
     with _lock:
         if not _users:
             # Dask would put OMP_NUM_THREADS=1 and the like into this process's environment.
-            settings: dict[str, object] = {"distributed.nanny.pre-spawn-environ": {}}
+            settings: dict[str, object] = {"distributed.nanny.pre-spawn-environ": {}, **_QUIET}
             if fork and _CAN_FORK:
                 warm_up()
                 settings["distributed.worker.multiprocessing-method"] = "forkserver"

@@ -29,6 +29,17 @@ def kernel(function: _Function) -> _Function:
     return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+def inlined(function: _Function) -> _Function:
+    """A function of single numbers, which becomes part of each kernel's loop that calls it."""
+    return cast(_Function, numba.njit(forceinline=True, error_model="numpy")(function))
+
+
+def unordered(function: _Function) -> _Function:
+    """A kernel that may add in any order. Only for sums that are exact, or decide nothing."""
+    compile = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
+    return cast(_Function, compile(function))
+
+
 def flat(values: Array, dtype: DTypeLike) -> Array:
     """Contiguous, writable and one-dimensional, so that a kernel is compiled only once."""
     return np.require(values, dtype, ["C", "W"]).ravel()

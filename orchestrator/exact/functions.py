@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from orchestrator.exact.arrays import F64, Array, flat, kernel
+from orchestrator.exact.arrays import F64, Array, flat, inlined, kernel
 
 # ln 2 in two parts. The first has 32 significant bits, so multiples of it are exact.
 _LN2_HIGH = float.fromhex("0x1.62e42feep-1")
@@ -23,22 +23,45 @@ _MANTISSA = 2**52 - 1
 _ONE = 1023 << 52
 
 
+@inlined
+def exp_of(x: float) -> float:
+    x = -708.0 if x < -708.0 else x
+    x = 709.0 if x > 709.0 else x
+    shifted = x * _LOG2_E + _ROUNDER
+    doublings = shifted - _ROUNDER
+    rest = (x - doublings * _LN2_HIGH) - doublings * _LN2_LOW
+    series = 0.0
+    for term in range(14):  # a literal count lets the compiler unroll and vectorise
+        series = series * rest + _EXP_SERIES[term]
+    # The low bits of `shifted` hold the whole number of doublings.
+    bits = np.float64(shifted).view(np.int64)
+    return series * np.int64((bits + 1023) << 52).view(np.float64)
+
+
+@inlined
+def log_of(x: float) -> float:
+    tiny = x < 1e-300
+    bits = np.float64(x * 2.0**100 if tiny else x).view(np.int64)
+    mantissa = np.int64((bits & _MANTISSA) | _ONE).view(np.float64)
+    high = mantissa > _SQRT_2
+    doublings = np.float64((bits >> 52) - 1023 + high - 100 * tiny)
+    excess = (mantissa * 0.5 if high else mantissa) - 1.0
+    ratio = excess / (2.0 + excess)
+    square = ratio * ratio
+    series = 0.0
+    for term in range(11):
+        series = series * square + _ATANH_SERIES[term]
+    small = excess - ratio * (excess - square * series)
+    result = doublings * _LN2_HIGH + (small + doublings * _LN2_LOW)
+    result = result if x < np.inf else x
+    return result if x > 0 else (-np.inf if x == 0 else np.nan)
+
+
 @kernel
 def _exp(values: F64) -> F64:
     out = np.empty_like(values)
     for at in range(values.size):
-        x = values[at]
-        x = -708.0 if x < -708.0 else x
-        x = 709.0 if x > 709.0 else x
-        shifted = x * _LOG2_E + _ROUNDER
-        doublings = shifted - _ROUNDER
-        rest = (x - doublings * _LN2_HIGH) - doublings * _LN2_LOW
-        series = 0.0
-        for term in range(14):  # a literal count lets the compiler unroll and vectorise
-            series = series * rest + _EXP_SERIES[term]
-        # The low bits of `shifted` hold the whole number of doublings.
-        bits = np.float64(shifted).view(np.int64)
-        out[at] = series * np.int64((bits + 1023) << 52).view(np.float64)
+        out[at] = exp_of(values[at])
     return out
 
 
@@ -46,22 +69,7 @@ def _exp(values: F64) -> F64:
 def _log(values: F64) -> F64:
     out = np.empty_like(values)
     for at in range(values.size):
-        x = values[at]
-        tiny = x < 1e-300
-        bits = np.float64(x * 2.0**100 if tiny else x).view(np.int64)
-        mantissa = np.int64((bits & _MANTISSA) | _ONE).view(np.float64)
-        high = mantissa > _SQRT_2
-        doublings = np.float64((bits >> 52) - 1023 + high - 100 * tiny)
-        excess = (mantissa * 0.5 if high else mantissa) - 1.0
-        ratio = excess / (2.0 + excess)
-        square = ratio * ratio
-        series = 0.0
-        for term in range(11):
-            series = series * square + _ATANH_SERIES[term]
-        small = excess - ratio * (excess - square * series)
-        result = doublings * _LN2_HIGH + (small + doublings * _LN2_LOW)
-        result = result if x < np.inf else x
-        out[at] = result if x > 0 else (-np.inf if x == 0 else np.nan)
+        out[at] = log_of(values[at])
     return out
 
 

@@ -16,10 +16,11 @@ EXPONENTS = 256
 
 @kernel
 def _count(bits: I32) -> I64:
-    counts = np.zeros(EXPONENTS, np.int64)
-    for word in bits:
-        counts[(word >> 23) & 255] += 1
-    return counts
+    counts = np.zeros((4, EXPONENTS), np.int64)  # neighbours then need not wait for each other
+    for at in range(bits.size):
+        counts[at & 3, (bits[at] >> 23) & 255] += 1
+    total: I64 = counts[0] + counts[1] + counts[2] + counts[3]
+    return total
 
 
 def count_exponents(values: F32) -> I64:

@@ -18,6 +18,46 @@ _LOW = 2**32 - 1
 _UNIT = 2**1074
 
 
+_RUN = 1024
+_MAGNITUDE = 2**63 - 1
+
+
+@kernel
+def _condensed(terms: F64) -> F64:
+    """Far fewer terms with the same exact sum, found with vector instructions.
+
+    Adding a large number and taking it away again cuts a term in two at a chosen bit, without
+    error. The upper parts of a run of terms are whole multiples of that bit, and add as integers.
+    """
+    out, size = np.empty(terms.size + 4), 0
+    for start in range(0, terms.size, _RUN):
+        run = terms[start : start + _RUN]
+        bits, largest = run.view(np.int64), 0
+        for at in range(run.size):
+            largest = max(largest, bits[at] & _MAGNITUDE)
+        exponent, left = max(largest >> 52, 200), 1
+        if exponent < 2000:
+            coarse = np.int64((exponent + 3) << 52 | 1 << 51)
+            fine = np.int64(coarse - (50 << 52))
+            upper, lower = coarse.view(np.float64), fine.view(np.float64)
+            high, low, left = 0, 0, 0
+            for at in range(run.size):
+                first = run[at] + upper
+                rest = run[at] - (first - upper)
+                second = rest + lower
+                high += np.float64(first).view(np.int64) - coarse
+                low += np.float64(second).view(np.int64) - fine
+                left |= rest != second - lower
+            for steps, unit in ((high, upper / (1.5 * 2**52)), (low, lower / (1.5 * 2**52))):
+                if not left:
+                    out[size], out[size + 1] = (steps >> 32 << 32) * unit, (steps & _LOW) * unit
+                    size += 2
+        if left:  # the run spans over 100 bits, or is not finite
+            out[size : size + run.size] = run
+            size += run.size
+    return out[:size]
+
+
 @kernel
 def _tally(bits: I64) -> I64:
     digits = np.zeros(TALLY, np.int64)
@@ -43,7 +83,7 @@ def _tally(bits: I64) -> I64:
 
 def tally(terms: Array) -> I64:
     """The exact sum of `terms`. Up to 2^30 tallies can be added together."""
-    return _tally(flat(terms, np.float64).view(np.int64))
+    return _tally(_condensed(flat(terms, np.float64)).view(np.int64))
 
 
 def value(digits: I64) -> float:

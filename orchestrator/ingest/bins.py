@@ -10,6 +10,20 @@ def sample_size(cells: int) -> int:
     return min(max(2**24 // cells, 2**14), 2**18)
 
 
+@kernel
+def extremes(rows: F32) -> tuple[F32, F32]:
+    """Each column's lowest and highest value. Infinite, the wrong way round, if it has none."""
+    low, high = (
+        np.full(rows.shape[1], np.inf, np.float32),
+        np.full(rows.shape[1], -np.inf, np.float32),
+    )
+    for row in range(rows.shape[0]):
+        for at in range(rows.shape[1]):
+            low[at] = rows[row, at] if rows[row, at] < low[at] else low[at]
+            high[at] = rows[row, at] if rows[row, at] > high[at] else high[at]
+    return low, high
+
+
 def edges_of(sample: F32, low: float, high: float, max_bin: int) -> F32:
     """At most `max_bin` + 1 ascending values from `low` to `high`, the feature's true extremes.
 

@@ -11,7 +11,7 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import F32, I64, U64, Mask, Matrix
-from orchestrator.ingest.bins import edges_of, sample_size
+from orchestrator.ingest.bins import edges_of, extremes, sample_size
 from orchestrator.ingest.keys import hash_text
 from orchestrator.ingest.labels import bounded
 from orchestrator.ingest.shares import RowSet, stack
@@ -44,6 +44,7 @@ class Census:
 @dataclass(frozen=True)
 class _Side:
     rows: int
+    present: int
     weighty: bool
     starts: I64
     """Some of the rows, after the first, at which a group starts."""
@@ -133,12 +134,19 @@ def _count(question: _Question, ref: ChunkRef) -> _Count:
 def _side(chunk: Chunk, schema: Schema, groups: U64 | None, mine: Mask) -> _Side:
     rows, weight = int(mine.sum()), schema.position("weight")
     weighty = bool(rows if weight is None else chunk.others[weight][mine].any())
+    if not rows:
+        present = 0
+    elif schema.sparse:
+        present = int(np.diff(chunk.features.indptr)[mine].sum())
+    else:
+        holes = np.isnan(chunk.features)
+        present = rows * holes.shape[1] - (int(np.count_nonzero(holes[mine])) if holes.any() else 0)
     if groups is None or not rows:
-        return _Side(rows, weighty, np.zeros(0, np.int64), (0, 0))
+        return _Side(rows, present, weighty, np.zeros(0, np.int64), (0, 0))
     groups = groups[mine]
     starts = np.flatnonzero(groups[1:] != groups[:-1]) + 1
     step = max(-(-starts.size // _STARTS_PER_CHUNK), 1)
-    return _Side(rows, weighty, starts[::step], (int(groups[0]), int(groups[-1])))
+    return _Side(rows, present, weighty, starts[::step], (int(groups[0]), int(groups[-1])))
 
 
 def _labels(chunk: Chunk, schema: Schema, rule: LabelRule) -> list[LabelValue]:
@@ -168,8 +176,7 @@ def _features(chunk: Chunk, schema: Schema, training: Mask, share: float) -> _Fe
         np.minimum.at(low, values.indices, values.data)
         np.maximum.at(high, values.indices, values.data)
     else:
-        low = np.fmin.reduce(values, axis=0, initial=np.inf)
-        high = np.fmax.reduce(values, axis=0, initial=-np.inf)
+        low, high = extremes(np.require(values, np.float32, ["C", "W"]))
     return _Features(draws[sampled], values.size, chunk.features[sampled], low, high, categories)
 
 
@@ -185,7 +192,8 @@ def _combine(question: _Question, dataset: Dataset, counts: list[_Count]) -> Cen
         if not any(side.weighty for side in sides):
             raise InputError(f"data.weight: all of the {name} rows have a weight of 0.")
         starts = None if question.schema.position("group") is None else _starts(sides)
-        return RowSet(question.store, dataset, question.split, held, rows, starts)
+        present = sum(side.present for side in sides)
+        return RowSet(question.store, dataset, question.split, held, rows, starts, present)
 
     kept = row_set(False)
     features = [count.features for count in counts if count.features]

@@ -9,17 +9,20 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.on_scheduler import token
 from orchestrator.errors import InputError, StoreError
 from orchestrator.ingest import shuffle
-from orchestrator.ingest.fingerprints import check_unchanged, source_key, take_fingerprints
 from orchestrator.ingest.labels import LabelCounts
 from orchestrator.ingest.sources import Surveyed, survey_files, survey_frame
 from orchestrator.records.manifest import SourceFile
 from orchestrator.records.schema import Dataset
 from orchestrator.records.workflow import Source
-from orchestrator.store.sources import KnownSource, recall_source, remember_source
+from orchestrator.store import memos
 from orchestrator.store.store import Store
 from orchestrator.tables.encoder import Encoder
+from orchestrator.tables.fingerprints import check_unchanged, files_of, fingerprint, identity
 from orchestrator.tables.listing import list_files
 from orchestrator.tables.survey import Columns
+
+_MOST_NARROWINGS = 4
+"""Each makes segments about a hundred times narrower."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,14 @@ class Ingested:
     dataset: Dataset
     files: list[SourceFile] = field(default_factory=list)
     labels: LabelCounts = field(default_factory=LabelCounts)
-    to_remember: KnownSource | None = None
+    memo: tuple[str, list[int]] | None = None
+    """Its key, and the rows in each file before the filter."""
 
     def remember(self, store: Store) -> None:
         """Call this when all checks have passed: only a parse can name a bad cell's place."""
-        if self.to_remember:
-            remember_source(store, self.to_remember)
+        if self.memo:
+            answer = {"dataset": self.dataset.id, "rows": self.memo[1]}
+            memos.remember(store, self.memo[0], answer, [f"datasets/{self.dataset.id}.json"])
 
 
 def ingest(
@@ -64,8 +69,10 @@ def ingest(
 
     def from_files() -> Ingested:
         parts = list_files(source.path or [], source, cluster.notify)
-        fingerprints = take_fingerprints(cluster, parts, f"Hashing {set_name}")
-        key = source_key(fingerprints, request or {})
+        fingerprints = cluster.gather(
+            [cluster.submit(fingerprint, file) for file in files_of(parts)], f"Hashing {set_name}"
+        )
+        key = memos.memo_key("source", [identity(fingerprints), request])
 
         def files(rows: list[int]) -> list[SourceFile]:
             counts = dict(zip(parts, rows, strict=True))
@@ -76,12 +83,13 @@ def ingest(
                 for f in fingerprints
             ]
 
-        if request and reuse and (known := recall_source(store, key)):
-            return Ingested(known[0], files(known[1]))
+        if request and reuse and (known := memos.recall(store, key)):
+            with suppress(InputError):
+                return Ingested(store.dataset(known["dataset"]), files(known["rows"]))
         surveyed = survey_files(cluster, set_name, source, parts)
         dataset, labels = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
-        check_unchanged(cluster, fingerprints)
-        entry = KnownSource(key=key, dataset=dataset.id, rows=surveyed.rows) if request else None
+        cluster.gather([cluster.submit(check_unchanged, found) for found in fingerprints])
+        entry = (key, surveyed.rows) if request else None
         return Ingested(dataset, files(surveyed.rows), labels, entry)
 
     return cluster.retrying(from_files if frame is None else from_frame)
@@ -102,6 +110,14 @@ def _sort(
             labels.add(counted)
         if not segments:
             raise InputError(f"{surveyed.name}: no row passes the filter.")
+        for _ in range(_MOST_NARROWINGS):
+            segments, groups = shuffle.too_wide(segments)
+            if not groups:
+                break
+            tasks = [
+                cluster.submit(shuffle.narrow, g, encoder.schema, store, folder) for g in groups
+            ]
+            segments += [s for run in cluster.gather(tasks, f"Grouping {set_name}") for s in run]
         tasks = [
             cluster.submit(shuffle.merge, bucket, encoder.schema, store)
             for bucket in shuffle.plan(segments)

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from orchestrator.exact import hashing
-from orchestrator.exact.arrays import U64
+from orchestrator.exact.arrays import I64, U64
 from orchestrator.records.schema import Schema
-from orchestrator.tables import sparse
+from orchestrator.tables import packed, sparse
 from orchestrator.tables.categories import utf8_buffers
 
 
@@ -27,7 +27,7 @@ def _sparse(schema: Schema) -> list[str]:
 
 
 def with_keys(table: pa.Table, schema: Schema) -> pa.Table:
-    """An encoded table with each row's `key`, and its `route`, whose prefix picks its chunk."""
+    """The rows packed, each with its `key`, and its `route`, whose prefix picks its chunk."""
     first = {column.name: at for at, column in reversed(list(enumerate(schema.columns)))}
     key = np.zeros(table.num_rows, np.uint64)
     content = [*map(str, sorted(first.values())), *_sparse(schema)]
@@ -35,15 +35,32 @@ def with_keys(table: pa.Table, schema: Schema) -> pa.Table:
         key = hashing.absorb(key, _words(table[name]))
     group = schema.position("group")
     route = key if group is None else _words(table[str(group)])
+    table = packed.pack(table, schema)
     return table.append_column("key", pa.array(key)).append_column("route", pa.array(route))
 
 
+def keyed_layout(schema: Schema) -> pa.Schema:
+    return pa.schema([*packed.fields(schema), ("key", pa.uint64()), ("route", pa.uint64())])
+
+
+def _ascending(table: pa.Table, names: list[str]) -> I64:
+    return np.array(pc.sort_indices(table, [(name, "ascending") for name in names]), np.int64)
+
+
 def in_order(table: pa.Table, schema: Schema) -> pa.Table:
-    """Rows of one partition by route, group and key. Ties break on the content."""
-    names = ["route", *map(str, schema.positions("group")), "key"]
-    names += [str(at) for at in range(len(schema.columns)) if str(at) not in names]
-    names += _sparse(schema)
-    return table.take(pc.sort_indices(table, [(name, "ascending") for name in names]))
+    """Packed rows of one partition by route, group and key. Ties break on the content."""
+    route, key = table["route"].to_numpy(), table["key"].to_numpy()
+    groups = list(map(str, schema.positions("group")))
+    names = ["route", *groups, "key"]
+    order = _ascending(table, names) if groups else np.argsort(route)
+    route, key = route[order], key[order]
+    same = (route[1:] == route[:-1]) & (key[1:] == key[:-1])
+    if (tied := np.flatnonzero(np.r_[same, False] | np.r_[False, same])).size:
+        rows = packed.unpack(table.take(order[tied]), schema)
+        names += [name for name in rows.column_names if name not in names]
+        rows = rows.append_column("route", [route[tied]]).append_column("key", [key[tied]])
+        order[tied] = order[tied][_ascending(rows, names)]
+    return table.take(order)
 
 
 def occurrences(key: U64) -> U64:

@@ -1,8 +1,9 @@
 """A set of rows in canonical order, and each rank's share of it."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ import scipy.sparse
 from orchestrator.exact.arrays import F32, U64, Array, Matrix
 from orchestrator.ingest.keys import hash_text
 from orchestrator.ingest.splits import held_out
-from orchestrator.records.schema import ClassValue, Dataset, Role, Schema
+from orchestrator.records.schema import ChunkRef, ClassValue, Dataset, Role, Schema
 from orchestrator.records.workflow import Split
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.folder import Folder
@@ -49,7 +50,12 @@ class Rows:
         return {name: array for name, array in arrays.items() if array is not None}
 
     def __getitem__(self, which: slice | Array) -> "Rows":
-        return Rows(**{name: array[which] for name, array in self._arrays().items()})
+        def part(array: Matrix) -> Matrix:
+            if isinstance(array, np.ndarray) and not isinstance(which, slice):
+                return array.take(which, axis=0)  # several times as fast as indexing
+            return array[which]
+
+        return Rows(**{name: part(array) for name, array in self._arrays().items()})
 
     @staticmethod
     def join(blocks: Sequence["Rows"]) -> "Rows":
@@ -86,6 +92,8 @@ class RowSet:
     """The set's rows in each chunk."""
     starts: list[int] | None = None
     """With groups, the rows at which a share may start."""
+    present: int = 0
+    """The values of its features that are not missing."""
 
     @property
     def rows(self) -> int:
@@ -109,28 +117,49 @@ class RowSet:
                 cuts[rank] = self.starts[taken]
         return cuts + [self.rows] * (ranks - used + 1)
 
-    def share(self, rank: int, ranks: int, coding: Coding) -> Iterator[Rows]:
-        """A rank's rows, a chunk at a time."""
+    def reads(self, rank: int, ranks: int, coding: Coding) -> list[Callable[[], Rows]]:
+        """For each chunk that has some of a rank's rows, a function that reads them."""
         start, stop = self.bounds(ranks)[rank : rank + 2]
-        schema, first = self.dataset.layout, 0
-        vocabularies = [pa.array(words, pa.large_string()) for words in coding.categories]
+        vocabularies = {
+            at: pa.array(coding.categories[at], pa.large_string())
+            for at, feature in enumerate(self.dataset.layout.dense_features)
+            if feature.is_text
+        }
+        reads: list[Callable[[], Rows]] = []
+        first = 0
         for ref, count in zip(self.dataset.chunks, self.counts, strict=True):
             if max(start, first) < min(stop, first + count):
-                chunk = read_chunk(self.store, ref, schema)
-                rows = _decode(chunk, schema, vocabularies, coding.classes)
-                wanted = slice(max(start - first, 0), stop - first)
-                if count == ref.rows and start <= first and first + count <= stop:
-                    yield rows
-                elif self.split is None:
-                    yield rows[wanted]
-                else:
-                    side = held_out(chunk, schema, self.split) == self.held
-                    yield rows[np.flatnonzero(side)[wanted]]
+                wanted = slice(max(start - first, 0), min(stop - first, count))
+                reads.append(partial(self._read, ref, wanted, vocabularies, coding.classes))
             first += count
+        return reads
+
+    def _read(
+        self,
+        ref: ChunkRef,
+        wanted: slice,
+        vocabularies: dict[int, pa.Array],
+        classes: list[ClassValue] | None,
+    ) -> Rows:
+        schema = self.dataset.layout
+        chunk = read_chunk(self.store, ref, schema)
+        rows = _decode(chunk, schema, vocabularies, classes)
+        if wanted == slice(0, ref.rows):
+            return rows
+        if self.split is None:
+            return rows[wanted]
+        return rows[np.flatnonzero(held_out(chunk, schema, self.split) == self.held)[wanted]]
+
+    def share(self, rank: int, ranks: int, coding: Coding) -> Iterator[Rows]:
+        """A rank's rows, a chunk at a time."""
+        return (read() for read in self.reads(rank, ranks, coding))
 
 
 def _decode(
-    chunk: Chunk, schema: Schema, vocabularies: list[pa.Array], classes: list[ClassValue] | None
+    chunk: Chunk,
+    schema: Schema,
+    vocabularies: dict[int, pa.Array],
+    classes: list[ClassValue] | None,
 ) -> Rows:
     def recoded(at: int, vocabulary: pa.Array) -> F32:
         positions = np.append(recode(chunk.vocabularies[at], vocabulary), np.float32("nan"))
@@ -141,10 +170,9 @@ def _decode(
         at = schema.position(role)
         return None if at is None else chunk.others[at]
 
-    texts = [at for at, feature in enumerate(schema.dense_features) if feature.is_text]
-    features = chunk.features.copy() if texts else chunk.features
-    for at in texts:
-        features[:, at] = recoded(at, vocabularies[at])
+    features = chunk.features.copy() if vocabularies else chunk.features
+    for at, vocabulary in vocabularies.items():
+        features[:, at] = recoded(at, vocabulary)
     at, *upper = schema.positions("label")
     label = chunk.others[at]
     if schema.label.is_text:

@@ -1,11 +1,14 @@
-"""A sort through the store: pieces are spilled as sorted runs, and runs merge into chunks.
+"""A sort through the store: pieces are spilled as runs, and runs merge into chunks.
 
-Nothing but descriptions passes through the driver or stays in a worker's memory.
+Nothing but descriptions passes through the driver or stays in a worker's memory. A run is cut into
+about 128 segments by the prefix of its rows' routes. Where there are many more merges than that,
+segments are first gathered into narrower runs, so that no merge has to open every run.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -24,15 +27,21 @@ from orchestrator.tables.reading import read
 
 CHUNK_CELLS = 2**21
 """Chunks hold this many cells or fewer on average. Dataset ids depend on it."""
-_SEGMENT_CELLS = 2**17
+_MERGE_BITS = 1
+"""One merge writes the chunks of 2 to this power prefixes."""
+_SEGMENT_CELLS = 2**15
+_RUN_CELLS = 2**22
+_REREADS = 4
+"""How often the merges may read the spilled rows before narrowing them first is cheaper."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Segment:
-    """A record batch of a spilled run: rows of one partition, with routes from low to high."""
+    """Bytes of a spilled run: rows of one partition, with routes from low to high."""
 
     file: str
-    index: int
+    start: int
+    stop: int
     partition: str
     low: int
     high: int
@@ -46,6 +55,8 @@ class Bucket:
 
     low: int
     high: int
+    shift: int
+    """Routes that agree above this bit share a chunk."""
     most_rows: int
     """For one chunk."""
     segments: list[Segment]
@@ -61,74 +72,140 @@ def spill(
             continue
         if encoder.labels and encoder.labels.counted:
             labels.count(encoded[str(schema.positions("label")[0])], rows, part)
-        size = max(_SEGMENT_CELLS * encoded.num_rows // _cells(encoded, schema), 64)
-        keyed, name = keys.with_keys(encoded, schema), f"{folder}/{token()}.arrow"
-        with store.create(name) as file, pa.ipc.new_file(file, keyed.schema) as writer:
-            for index, (partition, rest) in enumerate(_segments(keyed, schema, size)):
-                writer.write_batch(rest)
-                low, high = rest["route"][0].as_py(), rest["route"][-1].as_py()
-                sizes = rest.num_rows, _cells(rest, schema)
-                segments.append(Segment(name, index, partition, low, high, *sizes))
+        segments += _write_run(keys.with_keys(encoded, schema), schema, store, folder)
     return segments, labels
 
 
-def _segments(table: pa.Table, schema: Schema, size: int) -> Iterator[tuple[str, pa.RecordBatch]]:
-    order = np.argsort(table["route"].to_numpy())
-    partitions, bounds = [""], [0, table.num_rows]
+def _write_run(table: pa.Table, schema: Schema, store: Folder, folder: str) -> list[Segment]:
+    name, segments, start = f"{folder}/{token()}.run", [], 0
+    with store.create(name) as file:
+        for partition, batch in _cut(table, schema):
+            file.write(content := batch.serialize())
+            low, high = batch["route"][0].as_py(), batch["route"][-1].as_py()
+            place = name, start, (start := start + content.size)
+            sizes = batch.num_rows, _cells(batch, schema)
+            segments.append(Segment(*place, partition, low, high, *sizes))
+    return segments
+
+
+def _cut(table: pa.Table, schema: Schema) -> Iterator[tuple[str, pa.RecordBatch]]:
+    route = table["route"].to_numpy()
+    order, partitions, bounds = np.argsort(route), [""], [0, table.num_rows]
     if (at := schema.position("partition")) is not None:
         codes, vocabulary = factorise(table[str(at)].combine_chunks().fill_null(""))
         order = order[np.argsort(codes[order], kind="stable")]
         partitions, bounds = vocabulary.to_pylist(), [0, *np.cumsum(np.bincount(codes)).tolist()]
-    (ordered,) = table.take(order).combine_chunks().to_batches()
-    for partition, start, stop in zip(partitions, bounds, bounds[1:], strict=False):
-        for first in range(start, stop, size):
-            yield partition, ordered.slice(first, min(size, stop - first))
+    (whole,) = table.combine_chunks().to_batches()
+    width = _cells(whole, schema) / table.num_rows
+    for partition, (start, stop) in zip(partitions, pairwise(bounds), strict=True):
+        routes = route[mine := order[start:stop]]
+        bits = int(len(mine) * width / _SEGMENT_CELLS).bit_length()
+        shift = max(int(routes[-1] - routes[0]).bit_length() - bits, 0)
+        for piece in _by_prefix(routes, shift):
+            yield partition, whole.take(mine[piece])
 
 
-def _cells(rows: pa.Table | pa.RecordBatch, schema: Schema) -> int:
+def _by_prefix(routes: np.ndarray, shift: int) -> list[slice]:
+    prefixes = routes >> np.uint64(shift) if shift < 64 else np.zeros_like(routes)
+    starts = np.flatnonzero(prefixes[1:] != prefixes[:-1]) + 1
+    return [slice(*ends) for ends in pairwise([0, *starts.tolist(), len(routes)])]
+
+
+def _cells(rows: pa.RecordBatch, schema: Schema) -> int:
     entries = sparse.count_entries(rows[sparse.COLUMN]) if schema.sparse else 0
     return int(rows.num_rows * len(schema.columns) + entries)
 
 
-def plan(segments: Sequence[Segment]) -> list[Bucket]:
-    """The buckets in canonical order. A partition's prefix length follows from its size alone."""
+def _read(segments: Sequence[Segment], schema: Schema, store: Folder) -> list[pa.RecordBatch]:
+    """Segments that lie side by side are fetched together."""
+    stretches: list[list[Segment]] = []
+    for segment in sorted(segments, key=lambda segment: (segment.file, segment.start)):
+        last = stretches[-1][-1] if stretches else None
+        if not last or (last.file, last.stop) != (segment.file, segment.start):
+            stretches.append([])
+        stretches[-1].append(segment)
+    layout, batches = keys.keyed_layout(schema), []
+    for stretch in stretches:
+        first = stretch[0].start
+        content = pa.py_buffer(store.read_part(stretch[0].file, first, stretch[-1].stop))
+        batches += [
+            pa.ipc.read_record_batch(content[s.start - first : s.stop - first], layout)
+            for s in stretch
+        ]
+    return batches
+
+
+def _partitions(segments: Sequence[Segment]) -> Iterator[tuple[list[Segment], int, int]]:
+    """In order, each one's segments, the usual rows of its chunks, and their prefixes' shift."""
     partitions = defaultdict(list)
     for segment in segments:
         partitions[segment.partition].append(segment)
-    buckets = []
     for _, members in sorted(partitions.items()):
         rows = sum(segment.rows for segment in members)
         usual = max(CHUNK_CELLS * rows // sum(segment.cells for segment in members), 1)
-        shift = 64 - ((rows - 1) // usual).bit_length()
-        prefixes = defaultdict(list)
+        yield members, usual, 64 - ((rows - 1) // usual).bit_length()
+
+
+def _prefixes(segment: Segment, shift: int) -> range:
+    """Of the merges that need the segment."""
+    shift += _MERGE_BITS
+    return range(segment.low >> shift, (segment.high >> shift) + 1)
+
+
+def too_wide(segments: Sequence[Segment]) -> tuple[list[Segment], list[list[Segment]]]:
+    """The segments that can stay, and groups of the others, each to become one narrower run."""
+    staying: list[Segment] = []
+    groups: list[list[Segment]] = []
+    for members, _, shift in _partitions(segments):
+        spans = {segment: len(_prefixes(segment, shift)) for segment in members}
+        if sum(s.cells * (span - _REREADS) for s, span in spans.items()) <= 0:
+            staying += members
+            continue
+        room = 0
+        for segment in sorted(members, key=lambda segment: segment.low):
+            if spans[segment] <= _REREADS // 2:
+                staying.append(segment)
+                continue
+            if room <= 0:
+                groups.append([])
+                room = _RUN_CELLS
+            groups[-1].append(segment)
+            room -= segment.cells
+    return staying, groups
+
+
+def narrow(group: list[Segment], schema: Schema, store: Folder, folder: str) -> list[Segment]:
+    return _write_run(pa.Table.from_batches(_read(group, schema, store)), schema, store, folder)
+
+
+def plan(segments: Sequence[Segment]) -> list[Bucket]:
+    """The buckets in canonical order. A partition's prefix length follows from its size alone."""
+    buckets = []
+    for members, usual, shift in _partitions(segments):
+        prefixes, wider = defaultdict(list), shift + _MERGE_BITS
         for segment in members:
-            for prefix in range(segment.low >> shift, (segment.high >> shift) + 1):
+            for prefix in _prefixes(segment, shift):
                 prefixes[prefix].append(segment)
         for prefix, overlapping in sorted(prefixes.items()):
-            low, high = prefix << shift, ((prefix + 1) << shift) - 1
-            buckets.append(Bucket(low, high, 2 * usual, overlapping))
+            low, high = prefix << wider, min((prefix + 1) << wider, 2**64) - 1
+            buckets.append(Bucket(low, high, shift, 2 * usual, overlapping))
     return buckets
 
 
 def merge(bucket: Bucket, schema: Schema, store: Folder) -> list[ChunkRef]:
-    """Write a bucket's chunks: one, unless equal keys or a large group have swollen it."""
-    files = defaultdict(list)
-    for segment in bucket.segments:
-        files[segment.file].append(segment.index)
-    batches = []
-    for name, indices in files.items():
-        with store.open(name) as file, pa.ipc.open_file(file) as reader:
-            for batch in map(reader.get_batch, indices):
-                route = batch["route"].to_numpy()
-                start = np.searchsorted(route, np.uint64(bucket.low))
-                batches.append(batch[start : route.searchsorted(np.uint64(bucket.high), "right")])
-    table = keys.in_order(pa.Table.from_batches(batches).combine_chunks(), schema)
-    if not table.num_rows:
-        return []
-    key = table["key"].to_numpy()
-    occurrence, most = keys.occurrences(key), bucket.most_rows
-    cuts = [slice(start, start + most) for start in range(0, table.num_rows, most)]
-    return [
-        write_chunk(store, Chunk.from_table(table[cut], key[cut], occurrence[cut], schema))
-        for cut in cuts
-    ]
+    """Write a chunk for each prefix, or several if equal keys or a large group have swollen it."""
+    pieces = defaultdict(list)
+    for batch in _read(bucket.segments, schema, store):
+        route = batch["route"].to_numpy()
+        for piece in _by_prefix(route, bucket.shift):
+            if bucket.low <= (first := int(route[piece.start])) <= bucket.high:
+                pieces[first >> bucket.shift].append(batch[piece])
+    refs = []
+    for prefix in sorted(pieces):
+        table = keys.in_order(pa.Table.from_batches(pieces.pop(prefix)).combine_chunks(), schema)
+        key = table["key"].to_numpy()
+        occurrence, most = keys.occurrences(key), bucket.most_rows
+        for cut in (slice(start, start + most) for start in range(0, len(key), most)):
+            chunk = Chunk.from_table(table[cut], key[cut], occurrence[cut], schema)
+            refs.append(write_chunk(store, chunk))
+    return refs

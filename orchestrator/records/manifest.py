@@ -119,6 +119,10 @@ class Machine(Record):
     cores: int
     memory: int
     gpu: str | None = None
+    gpu_driver: str | None = None
+    cuda: str | None = None
+    """The version that XGBoost was built with. Like `nccl`, only beside a GPU."""
+    nccl: str | None = None
     packages: dict[str, str]
     xgboost_build: Digest
     """A hash of XGBoost's build information."""
@@ -130,6 +134,8 @@ class Rank(Record):
     """An index into the provenance's machines."""
     threads: int
     rows: int
+    on_disk: bool | None = None
+    """True if its matrix did not fit in memory."""
 
 
 class Restart(Record):

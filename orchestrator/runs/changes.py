@@ -75,7 +75,10 @@ def _packages(machines: Sequence[Machine]) -> dict[str, str]:
 
 
 def _hardware(machines: Sequence[Machine], inputs: Inputs) -> dict[str, str]:
-    facts = [{"platform": m.platform, "the CPU": m.cpu, "the GPU": m.gpu} for m in machines]
+    facts = [
+        {"platform": m.platform, "the CPU": m.cpu, "the GPU": m.gpu, "its driver": m.gpu_driver}
+        for m in machines
+    ]
     return _merged(facts) | {"the device": inputs.device}
 
 

@@ -10,10 +10,10 @@ from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Inputs
 from orchestrator.records.schema import Dataset
 from orchestrator.store.leases import Lease, claims
-from orchestrator.store.sources import known_source
+from orchestrator.store.memos import read_memo
 from orchestrator.store.store import MARKER, Store
 
-_SWEPT = ("sources", "datasets", "checkpoints", "models", "bins", "chunks", "tmp")
+_SWEPT = ("memos", "datasets", "checkpoints", "models", "bins", "chunks", "tmp")
 """Datasets come before chunks, so that a dataset that is there has all its chunks."""
 
 
@@ -120,6 +120,7 @@ def _referred_to(store: Store, needed: set[str]) -> set[str]:
                 f"Run {run} in {store} has a damaged manifest, so what it needs is unknown. "
                 "Remove the run first."
             )
+        needed |= {f"runs/{run}/{name}" for name in names}
         if inputs := store.inputs(run):
             needed |= needs_of(inputs)
             datasets += filter(None, (inputs.dataset, inputs.validation))
@@ -127,8 +128,8 @@ def _referred_to(store: Store, needed: set[str]) -> set[str]:
             needed |= needs_of(result.inputs, result.holdouts.values())
             needed |= {f"bins/{result.bins}.json", f"models/{result.model.sha256}.ubj"}
             datasets += result.datasets
-    for leaf in store.children("sources"):
-        known = known_source(store, leaf.removesuffix(".json"))
-        if known and f"datasets/{known.dataset}.json" in needed:
-            needed.add(f"sources/{leaf}")
+    for leaf in store.children("memos"):
+        memo = read_memo(store, leaf.removesuffix(".json"))
+        if memo and needed.issuperset(memo.needs):
+            needed.add(f"memos/{leaf}")
     return needed | {f"chunks/{ref.id}" for dataset in datasets for ref in dataset.chunks}

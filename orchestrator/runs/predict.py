@@ -18,7 +18,7 @@ from orchestrator.tables.categories import recode
 from orchestrator.tables.encoder import Encoder
 from orchestrator.tables.local import LocalSource
 from orchestrator.tables.parts import Batch
-from orchestrator.training import boosters
+from orchestrator.training import boosters, matrices
 from orchestrator.training.intercept import offsets
 from orchestrator.training.losses import fit_of
 from orchestrator.trees import model_file
@@ -104,7 +104,7 @@ class Predictor:
 
     def _columns(self, features: Matrix, offset: F32 | None) -> dict[str, pa.Array]:
         params, classes = self._recipe.params, self._model.classes
-        matrix = boosters.plain_matrix(features, self._categories, -1, offset)
+        matrix = matrices.plain(features, self._categories, -1, offset)
         if params["objective"] in ("binary:logitraw", "multi:softmax"):
             margin = boosters.margins(self._booster, matrix)
             mean = fit_of(margin, np.zeros(len(margin), np.float32), params).mean

@@ -5,8 +5,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.errors import DamagedError, InputError, quoted
-from orchestrator.ingest.census import Census, take_census
+from orchestrator.errors import InputError, quoted
+from orchestrator.ingest.census import Census
+from orchestrator.ingest.census_memo import remembered_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shares import RowSet
 from orchestrator.records.classes import class_list
@@ -43,28 +44,11 @@ class Prepared:
         return rows.dataset if rows and rows.split is None else None
 
 
-def prepare(
-    cluster: Cluster,
-    store: Store,
-    workflow: Workflow,
-    given: Mapping[str, Any],
-    frames: Mapping[str, Any],
-) -> Prepared:
-    """`given` is the normalised parameters. `frames` holds in-memory tables, by set."""
-    try:
-        return _prepare(cluster, store, workflow, given, frames, reuse=True)
-    except DamagedError as error:
-        if workflow.data.dataset:
-            raise
-        cluster.notify(f"{error} It is made again from the source.")
-        return _prepare(cluster, store, workflow, given, frames, reuse=False)
-
-
 def _options(source: Source) -> dict[str, Any]:
     return {key: value for key, value in source.plain().items() if key != "path"}
 
 
-def _prepare(
+def prepare(
     cluster: Cluster,
     store: Store,
     workflow: Workflow,
@@ -73,6 +57,7 @@ def _prepare(
     *,
     reuse: bool,
 ) -> Prepared:
+    """With `reuse`, what the store remembers of these sources is not worked out again."""
     data, split = workflow.data, workflow.split
 
     def params_for(schema: Schema) -> dict[str, Any]:
@@ -99,7 +84,7 @@ def _prepare(
         _check_stored(workflow, dataset, cluster)
     max_bin = given.get("max_bin", GENERAL["max_bin"].default)
     rule = labels.training_rule(params, schema)
-    census = take_census(cluster, store, dataset, rule, split, max_bin)
+    census = remembered_census(cluster, store, dataset, rule, split, max_bin, reuse=reuse)
     assert census.bins is not None
     objective, places = OBJECTIVES[params["objective"]], found["train"].labels.places
     classes = class_list(census.labels, schema.label, objective, data.positive, places)
@@ -156,7 +141,7 @@ def prepare_scored(
     ingested.remember(store)
     if ingested.dataset.layout.for_scoring() != wanted:
         raise InputError(f"{name}: the stored dataset has other columns than the training data.")
-    return ingested, take_census(cluster, store, ingested.dataset, rule).kept
+    return ingested, remembered_census(cluster, store, ingested.dataset, rule, reuse=reuse).kept
 
 
 def check_queries(recipe: Recipe, census: Census) -> None:

@@ -21,7 +21,8 @@ from orchestrator.records.workflow import Source
 from orchestrator.runs import changes
 from orchestrator.runs.bundle import Bundle, Opened, check_out
 from orchestrator.runs.changes import Change
-from orchestrator.runs.provenance import Invocation
+from orchestrator.runs.invocation import Invocation
+from orchestrator.runs.provenance import provenance_of
 from orchestrator.runs.recorded_data import RecordedData
 from orchestrator.runs.results import conclude, with_holdouts
 from orchestrator.runs.train import pinned_to
@@ -94,8 +95,8 @@ def replay(
             result = with_holdouts(cluster, result, model, job.coding, data.holdouts(job))
             found += changes.claims(manifest.result, result)
             kept = job.sets["train"].store if store_at else store
-            provenance = invocation.provenance(
-                kept, manifest.provenance.workflow, data.files, trained
+            provenance = provenance_of(
+                invocation, kept, manifest.provenance.workflow, data.files, trained
             )
             bundle = Bundle(Manifest.seal(result, provenance), model)
     if bundle and out is not None:

@@ -18,7 +18,7 @@ from orchestrator.exact import hashing
 from orchestrator.exact.arrays import U64, Array, Matrix
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store.folder import Folder
-from orchestrator.tables import sparse
+from orchestrator.tables import packed, sparse
 from orchestrator.tables.categories import factorise, utf8_buffers
 
 _ROOT = "zarr.json"
@@ -42,21 +42,25 @@ class Chunk:
 
     @classmethod
     def from_table(cls, table: pa.Table, key: U64, occurrence: U64, schema: Schema) -> "Chunk":
-        width = len(schema.dense_features)
-        features = np.empty((width, table.num_rows), np.float32)
-        others, vocabularies = {}, {}
-        for at, column in enumerate(schema.columns):
-            values = table[str(at)].combine_chunks()
-            if column.is_text:
-                values, vocabularies[at] = factorise(values)
-            if at >= width:
-                others[at] = np.asarray(values)
-            else:
-                features[at] = np.where(values < 0, np.nan, values) if column.is_text else values
+        """From packed rows."""
+        width, numbers = len(schema.dense_features), packed.numbers_of(table)
+        numeric, others, vocabularies = packed.number_positions(schema), {}, {}
+        for at in (at for at, column in enumerate(schema.columns) if column.is_text):
+            others[at], vocabularies[at] = factorise(table[str(at)].combine_chunks())
+        count = sum(at < width for at in numeric)
+        others |= {
+            at: numbers[:, column].copy() for column, at in enumerate(numeric) if at >= width
+        }
         if schema.sparse:
-            matrix = sparse.matrix_of(table[sparse.COLUMN], schema.sparse)
-            return cls(key, occurrence, matrix, others, vocabularies)
-        return cls(key, occurrence, np.ascontiguousarray(features.T), others, vocabularies)
+            features = sparse.matrix_of(table[sparse.COLUMN], schema.sparse)
+        elif count == width:
+            features = numbers[:, :width].copy()
+        else:
+            features = np.empty((table.num_rows, width), np.float32)
+            features[:, numeric[:count]] = numbers[:, :count]
+            for at in (at for at in vocabularies if at < width):
+                features[:, at] = np.where((codes := others.pop(at)) < 0, np.nan, codes)
+        return cls(key, occurrence, features, dict(sorted(others.items())), vocabularies)
 
     @property
     def identities(self) -> U64:

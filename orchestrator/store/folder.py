@@ -45,6 +45,13 @@ class Folder:
             except (FileNotFoundError, NotADirectoryError):
                 return None
 
+    def read_part(self, name: str, start: int, stop: int) -> bytes:
+        with self._at(name, "read") as (system, path):
+            content: bytes = system.cat_file(path, start, stop)
+            if len(content) != stop - start:
+                raise EOFError("it has been cut short")
+            return content
+
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
         with self._at(name, "read") as (system, path), system.open(path, "rb") as file:

@@ -59,6 +59,12 @@ class Lease:
                     self._store.remove(earlier)
             self._claim = claim
 
+    def widen(self) -> None:
+        """The job will ingest again, so it can no longer tell what it needs."""
+        with self._lock:
+            self._claim = self._claim.model_copy(update={"needs": None})
+        self.renew()
+
     @contextmanager
     def held(self) -> Iterator[None]:
         ended = threading.Event()

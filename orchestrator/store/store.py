@@ -56,6 +56,10 @@ class Store(Folder):
                 return dataset
         raise DamagedError(f"Dataset {id} in {self} is damaged: it does not match its hash.")
 
+    def lists_chunks_of(self, dataset: Dataset) -> bool:
+        """Whether they seem to be there. Only reading them tells whether they are sound."""
+        return {ref.id for ref in dataset.chunks} <= set(self.children("chunks"))
+
     def put_bins(self, bins: Bins) -> None:
         self.write(f"bins/{bins.id}.json", canonical_json(bins.plain()))
 

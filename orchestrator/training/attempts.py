@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator.cluster.cluster import ATTEMPTS, Cluster, Interrupted, Worker, given_up
 from orchestrator.cluster.gang import gang_of
+from orchestrator.cluster.gpus import require_gpus
 from orchestrator.cluster.machines import inspect_workers
 from orchestrator.errors import ClusterError, StoreError
 from orchestrator.events import Progress
@@ -15,6 +16,7 @@ from orchestrator.records.workflow import Pin
 from orchestrator.store.checkpoints import Checkpoint, latest_checkpoint
 from orchestrator.training.job import Job, Outcome
 from orchestrator.training.ledger import Ledger
+from orchestrator.training.memory import must_use_disk
 from orchestrator.training.pinned import can_resume, train_pinned
 from orchestrator.training.portable import train_portable
 
@@ -27,6 +29,7 @@ class Trained:
     machines: list[Machine]
     resumed_from: int | None
     restarts: list[Restart]
+    on_disk: bool
 
 
 def choose_layout(cluster: Cluster, pin: Pin, recipe: Recipe, sets: dict[str, RowSet]) -> Layout:
@@ -65,10 +68,11 @@ def train_job(cluster: Cluster, job: Job) -> Trained:
         furthest = max(furthest, round)
         try:
             workers, machines = _choose_workers(cluster, job)
+            job = replace(job, on_disk=must_use_disk(cluster, job, workers))
             with gang_of(cluster, workers) as gang:
                 cluster.listener(Progress("Training", round, job.inputs.recipe.rounds))
                 outcome = (train_pinned if layout else train_portable)(gang, job)
-            return Trained(outcome, workers, machines, resumed_from, restarts)
+            return Trained(outcome, workers, machines, resumed_from, restarts, job.on_disk)
         except Interrupted as error:
             interruption = error
 
@@ -94,6 +98,8 @@ def _choose_workers(cluster: Cluster, job: Job) -> tuple[list[Worker], list[Mach
         workers = workers[: placement.workers]
         workers = workers[: job.sets["train"].most_ranks]
     machines = inspect_workers(cluster, workers, None)
+    if job.inputs.device == "cuda":  # a replacement may have joined since the first check
+        require_gpus(cluster, workers)
     chosen = []
     for worker, machine in zip(workers, machines, strict=True):
         threads = layout.threads if layout else placement.threads or worker.threads

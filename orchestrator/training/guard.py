@@ -4,7 +4,7 @@ Every decision rests on exact sums or on the trees, so all ranks reach the same 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,14 +12,15 @@ import numpy as np
 from orchestrator.cluster.team import Team
 from orchestrator.errors import quoted
 from orchestrator.exact import sums
-from orchestrator.exact.arrays import F32, F64, Mask, kernel
-from orchestrator.training.assessor import Assessment, Assessor
+from orchestrator.exact.arrays import F32, F64
+from orchestrator.ingest.shares import Rows
 from orchestrator.training.job import Failure, Job
-from orchestrator.training.pairs import Pairs
+from orchestrator.training.pairs import Draft, Pairs, Slopes
 from orchestrator.trees.tree import Tree
 
 MAX_RETAKES = 32
 _RISE = 1.001
+_NOTHING = np.empty(0)
 _ROUNDING = 1 + 2.0**-20
 _TINY = float(np.finfo(np.float32).tiny)
 _HUGE = float(np.finfo(np.float32).max)
@@ -36,10 +37,13 @@ class Fault(Exception):
         )
 
 
-def check_same_trees(round: int, digest: str, team: Team) -> None:
-    words = team.collect(np.frombuffer(bytes.fromhex(digest), np.int64))
+def check_same_trees(round: int, digest: str, team: Team, beside: F64 = _NOTHING) -> F64:
+    """Returns each rank's `beside`, which travels in the same message."""
+    table = team.collect(np.r_[np.frombuffer(bytes.fromhex(digest), np.uint32), beside])
+    words = table[:, :8]
     if differing := np.flatnonzero((words != words[0]).any(axis=1)).tolist():
         raise Fault(round, f"rank {differing[0]} holds other trees than rank 0")
+    return table[:, 8:]
 
 
 def worst_tree(trees: Sequence[Tree]) -> int:
@@ -79,30 +83,6 @@ def blow_up(job: Job, round: int, trees: Sequence[Tree], reason: str, retakes: i
     )
 
 
-@kernel
-def _summarise(gradient: F32, hessian: F32, sampled: Mask, old: F64, new: F64) -> F64:
-    """The old and the new deviance; for each output its hessian sum; then its largest |g/h|."""
-    outputs = gradient.shape[1]
-    out = np.zeros(2 + 2 * outputs)
-    before, after = 0.0, 0.0
-    for row in range(sampled.size):
-        before += old[row] if sampled[row] else 0.0
-        after += new[row] if sampled[row] else 0.0
-    out[0], out[1] = before, after
-    for output in range(outputs):
-        total, ratio = 0.0, 0.0
-        for row in range(sampled.size):
-            size, curvature = (
-                abs(np.float64(gradient[row, output])),
-                np.float64(hessian[row, output]),
-            )
-            total += curvature
-            if size > ratio * curvature:
-                ratio = size / curvature
-        out[2 + output], out[2 + outputs + output] = total, ratio
-    return out
-
-
 @dataclass(frozen=True)
 class Attempt:
     """One take of a round of the portable engine."""
@@ -111,27 +91,25 @@ class Attempt:
     eta: float
     trees: list[Tree]
     pairs: Pairs
-    old: Assessment
-    new: Assessment
+    old: Draft
+    new: Draft
+    digest: str
 
 
 class Guard:
-    def __init__(self, job: Job, team: Team, rows: Assessor) -> None:
-        self._job, self._team, self._rows = job, team, rows
+    def __init__(
+        self, job: Job, team: Team, slopes: Slopes, stored: Callable[[], Iterator[Rows]]
+    ) -> None:
+        self._job, self._team, self._slopes, self._stored = job, team, slopes, stored
         self._params = job.inputs.recipe.params
 
     def objection(self, attempt: Attempt) -> str | None:
         """Why the round cannot stand, if it cannot. Raises Fault if the engine is to blame."""
-        pairs, outputs = attempt.pairs, self._rows.outputs
-
-        def summary(at: slice) -> F64:
-            deviances = attempt.old.deviance[at], attempt.new.deviance[at]
-            return _summarise(pairs.gradient[at], pairs.hessian[at], pairs.sampled[at], *deviances)
-
-        blocks = np.array(self._rows.each(summary))
+        pairs, outputs = attempt.pairs, self._slopes.rows.outputs
+        deviances = attempt.old.deviance, attempt.new.deviance_left
+        mine = np.r_[deviances, pairs.hessian_sums, pairs.largest_ratios]
+        ranks = check_same_trees(attempt.round, attempt.digest, self._team, mine)
         with np.errstate(over="ignore"):
-            mine = np.r_[blocks[:, :-outputs].sum(axis=0), blocks[:, -outputs:].max(axis=0)]
-            ranks = self._team.collect(mine)
             old, new, *hessians = ranks[:, :-outputs].sum(axis=0).tolist()
         self._check_bounds(attempt, hessians, ranks[:, -outputs:].max(axis=0))
         if not all(math.isfinite(tree.worst_leaf[1]) for tree in attempt.trees):
@@ -168,20 +146,21 @@ class Guard:
                 )
 
     def _rise(self, attempt: Attempt) -> str | None:
-        pairs, rows = attempt.pairs, self._rows
+        pairs, slopes = attempt.pairs, self._slopes
+        margins = attempt.old.assessment.margin, attempt.new.assessment.margin
 
         def tallies(block: slice) -> np.ndarray:
             sampled = pairs.sampled[block]
             # What rounding the margins to float32, and the deviance to float64, can cost.
-            spacing = np.spacing(np.abs(attempt.old.margin[block])).astype(np.float64)
+            spacing = np.spacing(np.abs(margins[0][block])).astype(np.float64)
             slack = (
                 np.abs(pairs.gradient[block]) * spacing + pairs.hessian[block] * spacing * spacing
             )
-            noise = 2.0**-50 * rows.weight[block] * np.abs(rows.least_loss[block])
-            terms = (attempt.old.deviance[block], attempt.new.deviance[block], slack, noise)
+            noise = 2.0**-50 * slopes.weight(block) * np.abs(slopes.least_loss(block))
+            terms = (*(slopes.deviance(margin, block) for margin in margins), slack, noise)
             return np.stack([sums.tally(values[sampled]) for values in terms])
 
-        totals = self._team.add_up(np.sum(rows.each(tallies), axis=0))
+        totals = self._team.add_up(np.sum(slopes.rows.each(tallies), axis=0))
         old, new, slack, noise = map(sums.value, totals)
         if new <= _RISE * old + slack + noise:
             return None
@@ -193,10 +172,10 @@ class Guard:
 
         They come from the stored rows: neither XGBoost's bins nor its sums are trusted.
         """
-        job, team, trees, pairs = self._job, self._team, attempt.trees, attempt.pairs
+        team, trees, pairs = self._team, attempt.trees, attempt.pairs
         totals = [np.zeros((tree.left.size, 2)) for tree in trees]
-        margin, block = attempt.old.margin.copy(), slice(0, 0)
-        for rows in job.sets["train"].share(team.rank, team.size, job.coding):
+        margin, block = attempt.old.assessment.margin.copy(), slice(0, 0)
+        for rows in self._stored():
             block = slice(block.stop, block.stop + len(rows))
             for tree, total in zip(trees, totals, strict=True):
                 leaves = tree.route(rows.features)
@@ -209,7 +188,9 @@ class Guard:
             by_leaf = team.add_up(totals[at][tree.leaves]).tolist()
             for leaf, (gradient, hessian) in zip(tree.leaves.tolist(), by_leaf, strict=True):
                 self._check_leaf(attempt, at, leaf, gradient, hessian)
-        self.check_margins(attempt.round, "this round's model", margin, attempt.new.margin)
+        self.check_margins(
+            attempt.round, "this round's model", margin, attempt.new.assessment.margin
+        )
 
     def _check_leaf(
         self, attempt: Attempt, at: int, leaf: int, gradient: float, hessian: float

@@ -22,6 +22,8 @@ class Job:
     resume: Checkpoint | None = None
     expected: list[str] | None = None
     """In a replay, the digest of each round. The ranks stop at the first that differs."""
+    on_disk: bool = False
+    """Whether the ranks keep their matrices on disk, for want of memory."""
 
     @property
     def coding(self) -> Coding:

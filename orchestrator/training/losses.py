@@ -4,18 +4,31 @@ Each follows XGBoost's objective of that name. Margins are rows by outputs.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from functools import cached_property, reduce
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from orchestrator.exact import functions
-from orchestrator.exact.arrays import F32, F64
-from orchestrator.exact.functions import exp, log
+from orchestrator.exact.arrays import F32, F64, kernel
+from orchestrator.exact.functions import exp, exp_of, log, log_of
 from orchestrator.records.objectives import OBJECTIVES
 
+T = TypeVar("T")
+
 _SMALLEST_HESSIAN = 1e-16
+
+
+class _once(Generic[T]):
+    """functools.cached_property, which in Python 3.11 makes all threads take turns."""
+
+    def __init__(self, method: Callable[[Any], T]) -> None:
+        self._method = method
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        value = vars(instance)[self._method.__name__] = self._method(instance)
+        return value
 
 
 class Fit(ABC):
@@ -24,19 +37,20 @@ class Fit(ABC):
     several_outputs: ClassVar[bool] = False
 
     def __init__(self, margin: F32, label: F32, params: Mapping[str, Any]) -> None:
-        self.margin: F64 = (margin if self.several_outputs else margin[:, 0]).astype(np.float64)
+        columns = margin if self.several_outputs else margin[:, 0]
+        self.margin: F64 = columns.astype(np.float64, order="F")
         self.label: F64 = label.astype(np.float64)
         self.params = params
 
-    @cached_property
+    @_once
     def mean(self) -> F64:
         """The prediction, on the scale of the label, or the probabilities."""
         return self.margin
 
-    @property
-    @abstractmethod
+    @_once
     def loss(self) -> F64:
         """Each row's loss, up to a term that depends on its label alone."""
+        raise NotImplementedError
 
     @abstractmethod
     def pair(self) -> tuple[F64, F64]:
@@ -48,7 +62,7 @@ class Fit(ABC):
 
 
 class Squared(Fit):
-    @cached_property
+    @_once
     def loss(self) -> F64:
         return np.square(self.margin - self.label) / 2
 
@@ -57,14 +71,14 @@ class Squared(Fit):
 
 
 class Huber(Fit):
-    @cached_property
+    @_once
     def _stretch(self) -> F64:
         result: F64 = np.sqrt(
             1 + np.square((self.margin - self.label) / self.params["huber_slope"])
         )
         return result
 
-    @cached_property
+    @_once
     def loss(self) -> F64:
         loss: F64 = np.square(self.margin - self.label) / (self._stretch + 1)
         return loss
@@ -74,70 +88,89 @@ class Huber(Fit):
         return (self.margin - self.label) / stretch, 1 / (stretch * stretch * stretch)
 
 
+@kernel
+def _logistic(margin: F64, label: F64) -> tuple[F64, F64, F64, F64]:
+    """The probability, the loss, the gradient and the hessian, in one pass."""
+    mean, loss = np.empty_like(margin), np.empty_like(margin)
+    gradient, hessian = np.empty_like(margin), np.empty_like(margin)
+    for at in range(margin.size):
+        loss[at] = exp_of(-abs(margin[at]))  # the odds of the less likely class: never above 1
+    for at in range(margin.size):
+        odds, below = loss[at], margin[at] < 0
+        yes, no = (odds if below else 1.0) / (1 + odds), (1.0 if below else odds) / (1 + odds)
+        mean[at], gradient[at] = yes, (1 - label[at]) * yes - label[at] * no
+        hessian[at] = _SMALLEST_HESSIAN if yes * no < _SMALLEST_HESSIAN else yes * no
+    for at in range(margin.size):
+        odds, hinge = loss[at], 0.0 if margin[at] < 0 else margin[at]
+        rounded = 1 + odds
+        log1p = log_of(rounded) + (odds - (rounded - 1)) / rounded
+        loss[at] = log1p + (hinge - label[at] * margin[at])
+    return mean, loss, gradient, hessian
+
+
 class Logistic(Fit):
-    @cached_property
-    def _odds(self) -> F64:
-        """Of the less likely class, so never above 1."""
-        return exp(-np.abs(self.margin))
+    @_once
+    def _terms(self) -> tuple[F64, F64, F64, F64]:
+        return _logistic(self.margin, self.label)
 
-    @cached_property
+    @_once
     def mean(self) -> F64:
-        return np.where(self.margin < 0, self._odds, 1.0) / (1 + self._odds)
+        return self._terms[0]
 
-    @cached_property
+    @_once
     def loss(self) -> F64:
-        return functions.log1p(self._odds) + (np.maximum(self.margin, 0) - self.label * self.margin)
+        return self._terms[1]
 
     def pair(self) -> tuple[F64, F64]:
-        yes, no = self.mean, np.where(self.margin < 0, 1.0, self._odds) / (1 + self._odds)
-        return (1 - self.label) * yes - self.label * no, np.maximum(yes * no, _SMALLEST_HESSIAN)
+        return self._terms[2:]
 
     def least_loss(self) -> F64:
         return -(functions.x_log_x(self.label) + functions.x_log_x(1 - self.label))
 
 
 class Softmax(Fit):
+    """Its private arrays are classes by rows, which NumPy works through much faster."""
+
     several_outputs = True
 
-    @cached_property
+    @_once
     def _shifted(self) -> F64:
-        result: F64 = self.margin - self.margin.max(axis=1, keepdims=True)
+        result: F64 = self.margin.T - self.margin.T.max(axis=0)
         return result
 
-    @cached_property
+    @_once
     def _powers(self) -> tuple[F64, F64]:
         powers = exp(self._shifted)
-        # np.sum picks its order of addition by the layout and the CPU.
-        return powers, reduce(np.add, powers.T)
+        return powers, reduce(np.add, powers)  # np.sum picks its order by the layout and the CPU
 
-    @cached_property
+    @_once
     def _truth(self) -> tuple[Any, Any]:
-        return np.arange(len(self.label)), self.label.astype(np.intp)
+        return self.label.astype(np.intp), np.arange(len(self.label))
 
-    @cached_property
+    @_once
     def mean(self) -> F64:
         powers, total = self._powers
-        return powers / total[:, None]
+        return (powers / total).T
 
-    @cached_property
+    @_once
     def loss(self) -> F64:
         loss: F64 = log(self._powers[1]) - self._shifted[self._truth]
         return loss
 
     def pair(self) -> tuple[F64, F64]:
-        gradient = self.mean.copy()
+        gradient = self.mean.T.copy()
         gradient[self._truth] -= 1
-        return gradient, np.maximum(2 * self.mean * (1 - self.mean), _SMALLEST_HESSIAN)
+        return gradient.T, np.maximum(2 * self.mean * (1 - self.mean), _SMALLEST_HESSIAN)
 
 
 class _LogLink(Fit):
-    @cached_property
+    @_once
     def mean(self) -> F64:
         return exp(self.margin)
 
 
 class Poisson(_LogLink):
-    @cached_property
+    @_once
     def loss(self) -> F64:
         return self.mean - self.label * self.margin
 
@@ -149,7 +182,7 @@ class Poisson(_LogLink):
 
 
 class Gamma(_LogLink):
-    @cached_property
+    @_once
     def loss(self) -> F64:
         return self.label / self.mean + self.margin
 
@@ -170,11 +203,11 @@ def tweedie_terms(margin: F64, label: F64, power: float) -> tuple[F64, F64, F64]
 
 
 class Tweedie(_LogLink):
-    @cached_property
+    @_once
     def _terms(self) -> tuple[F64, F64, F64]:
         return tweedie_terms(self.margin, self.label, self.params["tweedie_variance_power"])
 
-    @property
+    @_once
     def loss(self) -> F64:
         return self._terms[2]
 

@@ -160,7 +160,13 @@ class _Watch(TrainingCallback):
         self._course = Course(self._job, self._team)
         # XGBoost counts a resumed run's rounds from 0 again, and 3.2 seeds its sampling by them.
         update, done = model.update, self._course.round
-        setattr(model, "update", lambda rows, iteration, fobj: update(rows, done + iteration, fobj))  # noqa: B010
+
+        def resumed(rows: DMatrix, iteration: int, fobj: Any) -> None:
+            if iteration == 0 and self._job.inputs.device == "cuda":
+                boosters.restore_margins(model, rows)
+            update(rows, done + iteration, fobj)
+
+        setattr(model, "update", resumed)  # noqa: B010
         return model
 
     def before_iteration(self, model: Booster, epoch: int, evals_log: Any) -> bool:
@@ -203,6 +209,7 @@ class _Watch(TrainingCallback):
         course, team = self._course, self._team
         course.confer()
         delattr(model, "update")
+        boosters.confirm_device(model, self._job.inputs.device)
         if self._best is not None:
             model = model_file.load(self._best)
         elif course.round:

@@ -18,7 +18,7 @@ from orchestrator.records.objectives import (
     RANKING_METRICS,
     metric_family,
 )
-from orchestrator.training import boosters
+from orchestrator.training import boosters, matrices
 from orchestrator.training.assessor import Assessor
 from orchestrator.training.intercept import offsets
 from orchestrator.training.metrics import defined
@@ -62,7 +62,7 @@ def _score_rank(task: tuple[Scoring, RowSet], team: Team) -> dict[str, float | N
     for block in row_set.share(team.rank, team.size, scoring.coding):
         offset = offsets(block.base_margin, block.exposure, scoring.start_margin)
         categories = scoring.coding.categories
-        matrix = boosters.plain_matrix(block.features, categories, team.threads, offset)
+        matrix = matrices.plain(block.features, categories, team.threads, offset)
         predicted.append(boosters.margins(booster, matrix))
         blocks.append(block.without_features())
     rows, margin = Rows.join(blocks), np.concatenate(predicted)

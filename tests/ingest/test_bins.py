@@ -4,9 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.ingest.bins import edges_of
-from orchestrator.ingest.shares import Rows
 from orchestrator.records.schema import Bins
-from orchestrator.training.boosters import binned_matrix
+from orchestrator.training.matrices import binned
 
 values = st.floats(-1e6, 1e6, width=32).map(lambda x: x + 0.0) | st.integers(0, 3).map(float)
 
@@ -20,8 +19,7 @@ def test_edges_span_the_data_and_xgboost_cuts_at_them(numbers, max_bin):
     assert (edges[0], edges[-1]) == (column.min(), column.max())
     distinct = len({*column[::2], column.min(), column.max()})
     assert len(edges) == min(distinct, max_bin + 1)
-    rows = Rows(column[:, None], np.zeros(len(column), np.uint64), column)
-    matrix = binned_matrix([rows], Bins(edges=[edges], categories=[[]]), max_bin, 1)
+    matrix = binned([column[:, None]], Bins(edges=[edges], categories=[[]]), max_bin, 1)
     assert len(edges) == 1 or matrix.get_quantile_cut()[1][1:-1].tolist() == edges[1:max_bin]
 
 

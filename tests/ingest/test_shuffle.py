@@ -24,9 +24,10 @@ from tests.generated import FEATURES, shuffled, table
 def sort(tmp_path, monkeypatch):
     monkeypatch.setattr(shuffle, "CHUNK_CELLS", 2**11)
     monkeypatch.setattr(shuffle, "_SEGMENT_CELLS", 2**9)
+    monkeypatch.setattr(shuffle, "_RUN_CELLS", 2**12)
     store = Folder(str(tmp_path))
 
-    def chunks_of(frame, pieces=1, **roles):
+    def chunks_of(frame, pieces=1, narrowings=0, **roles):
         data, part = Data(label="value", features=FEATURES, **roles), Part("frame", "memory")
         columns = Columns([survey(part, to_arrow(frame, "frame"), data)])
         schema = build_schema(data, None, columns, print)
@@ -35,7 +36,11 @@ def sort(tmp_path, monkeypatch):
         for start in range(pieces):
             rows = to_arrow(frame.iloc[start::pieces], "frame")
             segments += shuffle.spill(part, rows, encoder, store, "tmp")[0]
+        for _ in range(narrowings):
+            segments, groups = shuffle.too_wide(segments)
+            segments += [s for group in groups for s in shuffle.narrow(group, schema, store, "tmp")]
         buckets = shuffle.plan(segments)
+        chunks_of.reads = sum(len(bucket.segments) for bucket in buckets)
         refs = [ref for bucket in buckets for ref in shuffle.merge(bucket, schema, store)]
         return {ref.id: read_chunk(store, ref, schema) for ref in refs}, schema
 
@@ -52,6 +57,15 @@ def test_chunks_do_not_depend_on_order_or_pieces(roles, sort):
     assert len(chunks) >= 3
     labels = np.concatenate([chunk.others[schema.position("label")] for chunk in chunks.values()])
     assert sorted(labels) == sorted(frame["value"].astype(np.float32))
+
+
+def test_narrowing_spares_each_merge_most_files_and_changes_no_chunk(sort):
+    frame = table(8_000)
+    direct = list(sort(frame, 150)[0])
+    merges, reads = len(direct) // 2, sort.reads
+    assert reads > 50 * merges
+    assert list(sort(frame, 150, narrowings=4)[0]) == direct
+    assert sort.reads < reads / 3
 
 
 def test_copies_of_a_row_are_cut_by_count_and_told_apart(sort):

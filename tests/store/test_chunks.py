@@ -13,6 +13,7 @@ from orchestrator.errors import DamagedError
 from orchestrator.records.schema import ChunkRef, Column, Schema
 from orchestrator.store.chunks import Chunk, content_id, read_chunk, write_chunk
 from orchestrator.store.folder import Folder
+from orchestrator.tables.packed import pack
 
 
 def schema_of(*columns):
@@ -33,7 +34,7 @@ def chunk_of(rows, schema=SCHEMA):
     ]
     keys = np.arange(len(rows), dtype=np.uint64) + np.uint64(2**63)
     table = pa.table(arrays, [str(at) for at in range(len(arrays))])
-    return Chunk.from_table(table, keys, np.zeros_like(keys), schema)
+    return Chunk.from_table(pack(table, schema), keys, np.zeros_like(keys), schema)
 
 
 def rows_of(chunk, schema=SCHEMA):

@@ -13,7 +13,7 @@ from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.training.assessor import Assessor
 from orchestrator.training.intercept import fit_base_score
 from orchestrator.training.losses import fit_of
-from orchestrator.training.pairs import pairs_for
+from orchestrator.training.pairs import Slopes
 from orchestrator.trees.forest import Forest
 from tests.generated import LABELS, table
 
@@ -60,8 +60,8 @@ def some_margins(params):
 
 def our_pairs(rows, params, margin):
     with ThreadPoolExecutor(1) as pool:
-        assessor = Assessor(rows, params, [], ALONE, pool, training=True)
-        return pairs_for(0, assessor.assess(margin), assessor, params, ALONE.add_up)
+        slopes = Slopes(Assessor(rows, params, [], ALONE, pool), guarded=False)
+        return slopes.pairs(slopes.draft(0, margin), ALONE.add_up)
 
 
 def stock_pairs(rows, params, margin):

@@ -1,0 +1,123 @@
+"""Whether training on this machine's GPUs is exact, and how fast it is: `make test-gpu`.
+
+Exits 1 if two runs that must give the same model do not.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import dask.dataframe
+import numpy as np
+import pandas as pd
+import xgboost.dask
+
+import orchestrator
+from benchmarks.measure import hardware
+from orchestrator.cluster.connect import connect
+from orchestrator.cluster.placement import Placement
+from orchestrator.events import ignore
+
+PARAMS = {"objective": "multi:softprob", "max_depth": 8, "subsample": 0.8, "colsample_bytree": 0.8}
+
+
+def table(rows):
+    """In the shape of the covertype data: 10 measurements, 44 indicators, 7 uneven classes."""
+    random = np.random.default_rng(0)
+    measured = random.standard_normal((rows, 10), np.float32)
+    area, soil = random.integers(0, 4, rows), random.geometric(0.1, rows) % 40
+    x = np.hstack([measured, np.eye(4, dtype="f")[area], np.eye(40, dtype="f")[soil]])
+    scores = np.tanh(x @ random.normal(size=(54, 7)) / 2) * 3 - np.arange(7) / 2
+    label = (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
+    return pd.DataFrame(x).add_prefix("x").assign(label=label)
+
+
+def exactness(train, folder, workers, rounds):
+    """For each engine, whether each variation gave the first run's model."""
+    for engine in ("portable", "pinned"):
+        run = partial(train, guarantee=engine, workers=workers)
+        first = run(folder / "rows")
+        yield f"{engine}: a repeat", run(folder / "rows").digest == first.digest
+        yield f"{engine}: shuffled rows", run(folder / "shuffled").digest == first.digest
+        run(folder / "rows", rounds=rounds // 2, store=folder / engine)
+        resumed = run(folder / "rows", store=folder / engine)
+        went_on = resumed.manifest.provenance.resumed_from == rounds // 2
+        yield f"{engine}: a resumed run", went_on and resumed.digest == first.digest
+        other = run(folder / "rows", params=PARAMS | {"seed": 1})
+        yield f"{engine}: another seed gives another model", other.digest != first.digest
+        for fewer in range(1, workers) if engine == "portable" else ():
+            same = run(folder / "rows", workers=fewer).digest == first.digest
+            yield f"{engine}: {fewer} of {workers} workers", same
+
+
+def stock(client, folder, device, rounds):
+    with client.as_current():
+        frame = client.persist(dask.dataframe.read_parquet(folder / "rows"))
+        matrix = xgboost.dask.DaskQuantileDMatrix(
+            client, frame.drop(columns="label"), frame["label"]
+        )
+        xgboost.dask.train(client, PARAMS | {"num_class": 7, "device": device}, matrix, rounds)
+
+
+def seconds(work):
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def check(cluster, folder, options):
+    workers, frame = len(cluster.workers(options.workers or 1)), table(options.rows)
+    for name, rows in (("rows", frame), ("shuffled", frame.sample(frac=1, random_state=1))):
+        (folder / name).mkdir()
+        for part in range(workers):
+            rows[part::workers].to_parquet(folder / name / f"{part}.parquet", index=False)
+
+    def train(source, **given):
+        with TemporaryDirectory(dir=folder) as fresh:
+            usual = {"params": PARAMS, "rounds": options.rounds, "device": options.device}
+            usual |= {"store": fresh, "client": cluster.client, "progress": ignore}
+            return orchestrator.train(source, "label", **usual | given)
+
+    run = train(folder / "rows")
+    machine = run.manifest.provenance.machines[run.manifest.provenance.ranks[0].machine]
+    print(f"{options.rows:,} x 54, 7 classes, {options.rounds} rounds; {hardware()}")
+    print(f"{workers} x {machine.gpu}, driver {machine.gpu_driver}, CUDA {machine.cuda}")
+    passed = True
+    for what, holds in exactness(train, folder, workers, options.rounds):
+        print(f"{'ok' if holds else 'FAILED':6} {what}", flush=True)
+        passed &= holds
+    same = train(folder / "rows", device="cpu").digest == run.digest
+    print(f"The CPU gives {'the same' if same else 'other'} trees.")
+    ours = partial(train, folder / "rows")
+    theirs = partial(stock, cluster.client, folder, options.device, options.rounds)
+    pairs = [(seconds(ours), seconds(theirs)) for _ in range(options.repeats)]
+    mine, peer = map(statistics.median, zip(*pairs, strict=True))
+    print(
+        f"From Parquet: {mine:.1f} s, xgboost.dask {peer:.1f} s, ratio {mine / peer:.2f} (aim: 1)"
+    )
+    return passed
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("--rows", type=int, default=581_012)
+    parser.add_argument("--rounds", type=int, default=50)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--workers", type=int, help="the default is one for each GPU")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    options = parser.parse_args(arguments)
+    placement = Placement(workers=options.workers, device=options.device)
+    try:
+        with TemporaryDirectory() as name, connect(placement, ignore) as cluster:
+            return 0 if check(cluster, Path(name), options) else 1
+    except orchestrator.OrchestratorError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return error.exit_code
+
+
+if __name__ == "__main__":
+    sys.exit(main())

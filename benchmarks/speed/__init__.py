@@ -1,0 +1,1 @@
+"""Whole runs beside their peers: `python -m benchmarks.speed`."""

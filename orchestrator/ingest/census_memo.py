@@ -1,0 +1,55 @@
+"""Keeping a census in the store, so that new parameters cost no pass over the rows."""
+
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.errors import DamagedError
+from orchestrator.ingest.census import Census, take_census
+from orchestrator.ingest.shares import RowSet
+from orchestrator.records.schema import Dataset
+from orchestrator.records.workflow import Split
+from orchestrator.store import memos
+from orchestrator.store.store import Store
+from orchestrator.tables.checks import LabelRule
+
+
+def remembered_census(
+    cluster: Cluster,
+    store: Store,
+    dataset: Dataset,
+    rule: LabelRule,
+    split: Split | None = None,
+    max_bin: int | None = None,
+    *,
+    reuse: bool,
+) -> Census:
+    """As `take_census`, and its bins are in the store."""
+    key = memos.memo_key("census", [dataset.id, asdict(rule), split and split.plain(), max_bin])
+    if reuse and (answer := memos.recall(store, key)) and store.lists_chunks_of(dataset):
+        kept, held = (
+            None if side is None else RowSet(store, dataset, split, bool(at), *side)
+            for at, side in enumerate(answer["sides"])
+        )
+        assert kept is not None
+        with suppress(DamagedError):
+            bins = store.bins(answer["bins"]) if answer["bins"] else None
+            return Census(kept, held, set(answer["labels"]), answer["scattered"], bins, 0)
+    census = take_census(cluster, store, dataset, rule, split, max_bin)
+    needs = [f"datasets/{dataset.id}.json"]
+    if census.bins:
+        store.put_bins(census.bins)
+        needs.append(f"bins/{census.bins.id}.json")
+    memos.remember(store, key, _answer(census), needs)
+    return census
+
+
+def _answer(census: Census) -> dict[str, Any]:
+    sides = (census.kept, census.held)
+    return {
+        "sides": [side and [side.counts, side.starts, side.present] for side in sides],
+        "labels": sorted(census.labels),
+        "scattered": census.scattered_groups,
+        "bins": census.bins and census.bins.id,
+    }

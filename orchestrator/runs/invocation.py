@@ -1,0 +1,61 @@
+"""Who asked for a run, when, and from which commit."""
+
+import getpass
+import os
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from orchestrator.records.manifest import Git, Manifest, Provenance
+from orchestrator.store.folder import Folder
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+@dataclass(frozen=True)
+class Invocation:
+    tags: Mapping[str, str] = field(default_factory=dict)
+    folder: str = "."
+    """Whose git commit is recorded."""
+    started: str = field(default_factory=_now)
+
+    def stamp(self, store: Folder) -> dict[str, Any]:
+        """Its fields of a provenance, as it ends."""
+        return {
+            "user": _user(),
+            "started": self.started,
+            "finished": _now(),
+            "store": str(store),
+            "git": _git(self.folder),
+            "tags": {str(key): str(value) for key, value in self.tags.items()},
+        }
+
+    def again(self, store: Folder, earlier: Manifest) -> Provenance:
+        """For the same request, on the same machine and files, as that of `earlier`."""
+        origin = earlier.provenance.computed_by or earlier.digest
+        untrained = {"restarts": [], "resumed_from": None, "computed_by": origin}
+        return earlier.provenance.model_copy(update=self.stamp(store) | untrained)
+
+
+def _user() -> str:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return f"uid {os.getuid()}"  # a container's user often has no name
+
+
+def _git(folder: str) -> Git | None:
+    def ask(*arguments: str) -> str:
+        command = ["git", "--no-optional-locks", "-C", folder, *arguments]
+        return subprocess.run(command, capture_output=True, check=True, timeout=10).stdout.decode(
+            errors="replace"
+        )
+
+    with suppress(OSError, subprocess.SubprocessError):
+        commit = ask("rev-parse", "HEAD").strip()
+        return Git(commit=commit, dirty=bool(ask("status", "--porcelain", "--untracked-files=no")))
+    return None

@@ -1,0 +1,37 @@
+"""Memos: answers that were slow to find. Losing one costs time, and changes no result."""
+
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+from orchestrator.records.base import Digest, Record, canonical_json, digest_of
+from orchestrator.records.manifest import ARITHMETIC
+from orchestrator.store.folder import Folder
+
+
+class Memo(Record):
+    answer: dict[str, Any]
+    needs: list[str]
+    """Names in the store. The memo holds, and gc keeps it, as long as they are there."""
+    seal: Digest
+
+
+def memo_key(kind: str, question: Any) -> str:
+    return digest_of([kind, question, ARITHMETIC, version("orchestrator")])
+
+
+def remember(store: Folder, key: str, answer: dict[str, Any], needs: list[str]) -> None:
+    memo = Memo(answer=answer, needs=needs, seal=digest_of([key, answer, needs]))
+    store.write(f"memos/{key}.json", canonical_json(memo.model_dump()))
+
+
+def read_memo(store: Folder, key: str) -> Memo | None:
+    with suppress(ValueError):
+        memo = Memo.model_validate_json(store.read(f"memos/{key}.json") or b"")
+        return memo if memo.seal == digest_of([key, memo.answer, memo.needs]) else None
+    return None
+
+
+def recall(store: Folder, key: str) -> dict[str, Any] | None:
+    memo = read_memo(store, key)
+    return memo.answer if memo and all(map(store.exists, memo.needs)) else None

@@ -1,0 +1,61 @@
+"""An encoded table with each row's numbers side by side, so that a row moves in one piece."""
+
+import numpy as np
+import pyarrow as pa
+
+from orchestrator.exact.arrays import F32
+from orchestrator.records.schema import Schema
+from orchestrator.tables import sparse
+
+_NUMBERS = "numbers"
+_TILE_CELLS = 2**15
+
+
+def number_positions(schema: Schema) -> list[int]:
+    return [at for at, column in enumerate(schema.columns) if not column.is_text]
+
+
+def fields(schema: Schema) -> list[tuple[str, pa.DataType]]:
+    width = 4 * len(number_positions(schema))
+    texts = [(str(at), pa.large_string()) for at, c in enumerate(schema.columns) if c.is_text]
+    numbers = [(_NUMBERS, pa.binary(width))] if width else []
+    return numbers + texts + [(sparse.COLUMN, pa.large_binary())] * bool(schema.sparse)
+
+
+def pack(table: pa.Table, schema: Schema) -> pa.Table:
+    columns = {}
+    for name, type in fields(schema):
+        if name == _NUMBERS:
+            values = [table.column(at).to_numpy() for at in number_positions(schema)]
+            content = pa.py_buffer(_side_by_side(values))
+            columns[name] = pa.Array.from_buffers(type, table.num_rows, [None, content])
+        else:
+            columns[name] = table[name].cast(type)
+    return pa.table(columns)
+
+
+def _side_by_side(columns: list[F32]) -> F32:
+    rows = np.empty((len(columns[0]), len(columns)), np.float32)
+    step = max(_TILE_CELLS // len(columns), 1024)  # a tile stays in the cache
+    for start in range(0, len(rows), step):
+        rows[start : start + step] = np.stack([c[start : start + step] for c in columns]).T
+    return rows
+
+
+def numbers_of(table: pa.Table) -> F32:
+    """Rows by the schema's numeric columns."""
+    if _NUMBERS not in table.column_names:
+        return np.empty((table.num_rows, 0), np.float32)
+    column = table[_NUMBERS]
+    array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    size = array.type.byte_width
+    cells = np.frombuffer(
+        array.buffers()[1], np.float32, len(array) * size // 4, array.offset * size
+    )
+    return cells.reshape(len(array), size // 4)
+
+
+def unpack(table: pa.Table, schema: Schema) -> pa.Table:
+    numbers = dict(zip(map(str, number_positions(schema)), numbers_of(table).T, strict=True))
+    names = [*map(str, range(len(schema.columns))), *[sparse.COLUMN] * bool(schema.sparse)]
+    return pa.table({name: numbers[name] if name in numbers else table[name] for name in names})

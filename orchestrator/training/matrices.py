@@ -1,0 +1,96 @@
+"""The matrices that XGBoost reads."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from xgboost import DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
+
+from orchestrator.errors import EngineFault
+from orchestrator.exact.arrays import F32, Matrix
+from orchestrator.ingest.shares import stack
+from orchestrator.records.schema import Bins
+from orchestrator.trees.model_file import feature_types
+
+PAGE_CELLS = 2**23
+"""On disk, blocks are joined into pages of about this size: each costs a pass of its own."""
+
+
+def plain(
+    features: Matrix,
+    categories: Sequence[Sequence[str]],
+    threads: int,
+    base_margin: F32 | None = None,
+) -> DMatrix:
+    return DMatrix(
+        features,
+        base_margin=base_margin,
+        feature_types=feature_types(categories),
+        enable_categorical=True,
+        nthread=threads,
+    )
+
+
+class _Passes(DataIter):
+    def __init__(self, blocks: Iterable[Matrix], types: list[str], cache: str | None) -> None:
+        super().__init__(cache_prefix=cache, on_host=False)
+        self._blocks, self._types, self._paged = blocks, types, cache is not None
+        self._left: Iterator[Matrix] | None = None
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        self._left = self._left or (_pages if self._paged else iter)(self._blocks)
+        if (features := next(self._left, None)) is None:
+            return False
+        input_data(data=features, feature_types=self._types)
+        return True
+
+    def reset(self) -> None:
+        self._left = None
+
+
+def _pages(blocks: Iterable[Matrix]) -> Iterator[Matrix]:
+    page: list[Matrix] = []
+    for block in blocks:
+        if page and block.size + sum(earlier.size for earlier in page) > PAGE_CELLS:
+            joined, page = stack(page), []
+            yield joined
+        page.append(block)
+    yield stack(page)
+
+
+def paged(
+    blocks: Iterable[Matrix], categories: Sequence[Sequence[str]], threads: int, folder: str
+) -> DMatrix:
+    """The values themselves, on disk."""
+    passes = _Passes(blocks, feature_types(categories), f"{folder}/plain")
+    return DMatrix(passes, nthread=threads, enable_categorical=True)
+
+
+def binned(
+    blocks: Iterable[Matrix], bins: Bins, max_bin: int, threads: int, folder: str | None = None
+) -> DMatrix:
+    """A matrix cut at our edges. With `folder` it is kept there, and not in memory."""
+    columns = [
+        np.array(edges or range(len(words)), np.float32)
+        for edges, words in zip(bins.edges, bins.categories, strict=True)
+    ]
+    sizes = [len(column) for column in columns]
+    edges_alone = scipy.sparse.csc_matrix(
+        (
+            np.concatenate(columns),
+            np.concatenate([np.arange(size) for size in sizes]),
+            np.cumsum([0, *sizes]),
+        )
+    ).tocsr()
+    types = feature_types(bins.categories)
+    options: dict[str, Any] = {"max_bin": max_bin, "nthread": threads, "enable_categorical": True}
+    reference = QuantileDMatrix(edges_alone, feature_types=types, **options)
+    kind = ExtMemQuantileDMatrix if folder else QuantileDMatrix
+    matrix = kind(_Passes(blocks, types, folder and f"{folder}/binned"), ref=reference, **options)
+    starts, cuts = matrix.get_quantile_cut()
+    for at, edges in enumerate(bins.edges):
+        found = cuts[starts[at] + 1 : starts[at + 1] - 1].tolist()
+        if len(edges) > 1 and found != edges[1:max_bin].tolist():
+            raise EngineFault(f"Engine fault: XGBoost did not cut feature {at} at the bin edges.")
+    return matrix

@@ -1,0 +1,100 @@
+"""Whether each rank's share will fit in its worker's memory, decided before it is loaded."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from distributed import system
+
+from orchestrator.cluster.cluster import Cluster, Worker
+from orchestrator.errors import ClusterError
+from orchestrator.training.boosters import cached_histograms, histogram_bytes
+from orchestrator.training.job import Job
+
+_USABLE = 0.8
+"""Of a worker's limit. Above this, Dask pauses it."""
+_PROCESS = 500e6
+"""The libraries, and the chunks and pages that are being read."""
+_MOST_WORKERS = 2**16
+
+
+@dataclass(frozen=True)
+class Need:
+    """Bytes."""
+
+    each: float
+    """On every rank, however many there are."""
+    shared: float
+    """Divided between the ranks."""
+
+    def on(self, ranks: int) -> float:
+        return self.each + self.shared / ranks
+
+    def workers_for(self, room: float) -> int | None:
+        workers = math.ceil(self.shared / (room - self.each)) if room > self.each else math.inf
+        return int(workers) if workers <= _MOST_WORKERS else None
+
+
+def estimate(job: Job, *, on_disk: bool = False) -> Need:
+    params, training = job.inputs.recipe.params, job.sets["train"]
+    outputs, pinned = params.get("num_class") or 1, job.inputs.guarantee == "pinned"
+    nodes = params["max_leaves"] or 2 ** min(params["max_depth"], 16)
+    # The cache stops at its limit, but the histograms of one level are always held.
+    kept = nodes if pinned else min(nodes, cached_histograms(job.bins) + nodes // 2)
+    shared, width = 0.0, len(job.bins.edges)
+    for name, rows in job.sets.items():
+        cells, present = rows.rows * width, rows.present
+        if name == "train":
+            size = 1 if params["max_bin"] <= 256 else 2
+            by_column = min(cells * (size + 0.125), present * (size + 8))
+            matrix = (cells * size if present == cells else 4 * present) + by_column
+            per_row = 64 + 40 * outputs
+        else:
+            matrix, per_row = 0, 32 + 12 * outputs
+        if pinned or name != "train":  # XGBoost's copy of the values, and ours while it is made
+            matrix += 8 * present + (8 * present if training.dataset.layout.sparse else 4 * cells)
+        shared += rows.rows * per_row + (0 if on_disk else matrix)
+    return Need(_PROCESS + kept * histogram_bytes(job.bins), shared)
+
+
+def _machine_limit() -> int:
+    return int(system.MEMORY_LIMIT)  # the least of the machine's, a container's and a ulimit
+
+
+def rooms(cluster: Cluster, workers: list[Worker]) -> list[float]:
+    """What each may use: its Dask limit, or else an equal part of its machine."""
+    unlimited = [worker.address for worker in workers if not worker.memory_limit]
+    machines = {}
+    if unlimited:
+        machines = cluster.attend(
+            lambda: cluster.client.run(_machine_limit, workers=unlimited), unlimited
+        )
+    neighbours = Counter(worker.host for worker in workers)
+    return [
+        _USABLE * (worker.memory_limit or machines[worker.address] / neighbours[worker.host])
+        for worker in workers
+    ]
+
+
+def must_use_disk(cluster: Cluster, job: Job, workers: list[Worker]) -> bool:
+    """Refuses a job that would not fit even so."""
+    room, worker = min(zip(rooms(cluster, workers), workers, strict=True), key=lambda pair: pair[0])
+    ranks, need = len(workers), estimate(job)
+    if need.on(ranks) <= room:
+        return False
+    problem = (
+        f"Each of the {ranks} rank(s) needs about {need.on(ranks) / 1e9:,.2f} GB, "
+        f"and worker {worker.address} has room for {room / 1e9:,.2f} GB"
+    )
+    if job.inputs.guarantee == "portable" and job.inputs.device == "cpu":
+        need = estimate(job, on_disk=True)
+        if need.on(ranks) <= room:
+            cluster.notify(f"{problem}, so they train from disk. The model is the same.")
+            return True
+        problem += f". Even from disk it would need {need.on(ranks) / 1e9:,.2f} GB"
+    if (enough := need.workers_for(room)) is None:
+        remedy = "Use larger workers, or a lower max_depth or max_bin"
+    else:
+        remedy = f"{enough:,} workers of this size would do"
+        remedy += ", with pinned.ranks set to match" * (job.inputs.guarantee == "pinned")
+    raise ClusterError(f"{problem}. {remedy}.")
