@@ -1,6 +1,7 @@
 """Running a command: signals, errors and exit codes."""
 
 import _thread
+import gc
 import json
 import logging
 import signal
@@ -61,6 +62,9 @@ def main() -> None:
     # Dask logs a lost worker at length. We report it ourselves, in one line.
     logging.disable(logging.CRITICAL)
     sys.unraisablehook = _unraisable
+    # XGBoost would take a second to load scikit-learn, for estimators that no command uses.
+    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
+    gc.set_threshold(100_000)  # most of what a command allocates is modules, which stay
     signals = _Signals()
     try:
         with signals:
@@ -73,6 +77,7 @@ def main() -> None:
         raise
     finally:
         cool_down()
+        gc.freeze()  # or the interpreter would search all of it for garbage as it exits
 
 
 def _unraisable(lost: "sys.UnraisableHookArgs") -> None:

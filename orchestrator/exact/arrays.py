@@ -1,9 +1,8 @@
-"""The array types, and the one way that kernels are compiled."""
+"""The array types."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -20,24 +19,6 @@ Matrix = Any
 
 AddUp = Callable[[Array], Array]
 """The elementwise sum of an array over all ranks."""
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def kernel(function: _Function) -> _Function:
-    """Compile without fastmath, so that no operation is reordered or fused."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
-
-
-def inlined(function: _Function) -> _Function:
-    """A function of single numbers, which becomes part of each kernel's loop that calls it."""
-    return cast(_Function, numba.njit(forceinline=True, error_model="numpy")(function))
-
-
-def unordered(function: _Function) -> _Function:
-    """A kernel that may add in any order. Only for sums that are exact, or decide nothing."""
-    compile = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
-    return cast(_Function, compile(function))
 
 
 def flat(values: Array, dtype: DTypeLike) -> Array:

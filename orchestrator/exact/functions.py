@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from orchestrator.exact.arrays import F64, Array, flat, inlined, kernel
+from orchestrator.exact.arrays import F64, Array, flat
+from orchestrator.exact.kernels import inlined, kernel
 
 # ln 2 in two parts. The first has 32 significant bits, so multiples of it are exact.
 _LN2_HIGH = float.fromhex("0x1.62e42feep-1")
@@ -52,8 +53,8 @@ def log_of(x: float) -> float:
     for term in range(11):
         series = series * square + _ATANH_SERIES[term]
     small = excess - ratio * (excess - square * series)
-    result = doublings * _LN2_HIGH + (small + doublings * _LN2_LOW)
-    result = result if x < np.inf else x
+    finite = doublings * _LN2_HIGH + (small + doublings * _LN2_LOW)
+    result = finite if x < np.inf else x
     return result if x > 0 else (-np.inf if x == 0 else np.nan)
 
 

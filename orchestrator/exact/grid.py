@@ -9,7 +9,8 @@ import math
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, I32, I64, AddUp, flat, kernel
+from orchestrator.exact.arrays import F32, I32, I64, AddUp, flat
+from orchestrator.exact.kernels import kernel
 
 EXPONENTS = 256
 

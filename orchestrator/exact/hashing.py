@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, I64, U8, U64, Mask, flat, kernel
+from orchestrator.exact.arrays import F32, I64, U8, U64, Mask, flat
+from orchestrator.exact.kernels import kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST = np.uint64(0xBF58476D1CE4E5B9)

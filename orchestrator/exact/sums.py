@@ -9,7 +9,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from orchestrator.exact.arrays import F64, I64, AddUp, Array, flat, kernel
+from orchestrator.exact.arrays import F64, I64, AddUp, Array, flat
+from orchestrator.exact.kernels import kernel
 
 _DIGITS = 68
 TALLY = _DIGITS + 1
@@ -45,8 +46,8 @@ def _condensed(terms: F64) -> F64:
                 first = run[at] + upper
                 rest = run[at] - (first - upper)
                 second = rest + lower
-                high += np.float64(first).view(np.int64) - coarse
-                low += np.float64(second).view(np.int64) - fine
+                high += int(np.float64(first).view(np.int64) - coarse)
+                low += int(np.float64(second).view(np.int64) - fine)
                 left |= rest != second - lower
             for steps, unit in ((high, upper / (1.5 * 2**52)), (low, lower / (1.5 * 2**52))):
                 if not left:

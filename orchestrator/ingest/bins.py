@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, I64, kernel
+from orchestrator.exact.arrays import F32, I64
+from orchestrator.exact.kernels import kernel
 
 
 def sample_size(cells: int) -> int:

@@ -38,7 +38,7 @@ class Invocation:
     def again(self, store: Folder, earlier: Manifest) -> Provenance:
         """For the same request, on the same machine and files, as that of `earlier`."""
         origin = earlier.provenance.computed_by or earlier.digest
-        untrained = {"restarts": [], "resumed_from": None, "computed_by": origin}
+        untrained: dict[str, Any] = {"restarts": [], "resumed_from": None, "computed_by": origin}
         return earlier.provenance.model_copy(update=self.stamp(store) | untrained)
 
 

@@ -44,7 +44,8 @@ class Chunk:
     def from_table(cls, table: pa.Table, key: U64, occurrence: U64, schema: Schema) -> "Chunk":
         """From packed rows."""
         width, numbers = len(schema.dense_features), packed.numbers_of(table)
-        numeric, others, vocabularies = packed.number_positions(schema), {}, {}
+        numeric, vocabularies = packed.number_positions(schema), {}
+        others: dict[int, Array] = {}
         for at in (at for at, column in enumerate(schema.columns) if column.is_text):
             others[at], vocabularies[at] = factorise(table[str(at)].combine_chunks())
         count = sum(at < width for at in numeric)

@@ -77,7 +77,7 @@ def _pilot(first: Rows) -> Booster | None:
     if len(first) < _PILOT_ROWS or not isinstance(first.features, np.ndarray):
         return None
     options = {"max_bin": 32, "nthread": 1}
-    rows = xgboost.QuantileDMatrix(first.features, np.arcsinh(first.label), **options)  # type: ignore[arg-type]
+    rows = xgboost.QuantileDMatrix(first.features, np.arcsinh(first.label), **options)
     return xgboost.train(options | {"max_depth": 8}, rows, 1)
 
 

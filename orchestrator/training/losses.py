@@ -11,8 +11,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from orchestrator.exact import functions
-from orchestrator.exact.arrays import F32, F64, kernel
+from orchestrator.exact.arrays import F32, F64
 from orchestrator.exact.functions import exp, exp_of, log, log_of
+from orchestrator.exact.kernels import kernel
 from orchestrator.records.objectives import OBJECTIVES
 
 T = TypeVar("T")

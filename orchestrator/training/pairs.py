@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from orchestrator.exact import grid, hashing
-from orchestrator.exact.arrays import F32, F64, I64, AddUp, Mask, flat, kernel, unordered
+from orchestrator.exact.arrays import F32, F64, I64, AddUp, Mask, flat
+from orchestrator.exact.kernels import kernel, unordered
 from orchestrator.training.assessor import Assessment, Assessor, weighted
 from orchestrator.training.losses import Fit, fit_of, loss_weights
 

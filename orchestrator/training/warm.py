@@ -1,0 +1,25 @@
+"""Compiling the kernels, or loading them from numba's cache, once for all forked workers."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from orchestrator.cluster.team import Team
+from orchestrator.exact import functions, hashing
+from orchestrator.ingest import bins
+from orchestrator.ingest.shares import Rows
+from orchestrator.training.assessor import Assessor
+from orchestrator.training.pairs import Slopes
+
+
+def load_kernels() -> None:
+    """It starts no thread: a fork would not bring one along."""
+    values, alone = np.arange(4, dtype=np.float32), Team(0, 1, 1, "")
+    keys = hashing.draw(hashing.text_words(np.zeros(4, np.uint8), np.arange(5)), hashing.SPLIT)
+    functions.exp(functions.log(values))
+    bins.extremes(values[:, None])
+    bins.edges_of(values, 0, 3, 2)
+    params = {"objective": "binary:logistic", "subsample": 1}
+    rows = Assessor(Rows(values, keys, values % 2), params, [], alone, ThreadPoolExecutor())
+    slopes = Slopes(rows, guarded=True)
+    slopes.pairs(slopes.draft(0, values[:, None]), alone.add_up)
