@@ -12,32 +12,42 @@ import pytest
 KEY, SECRET = "testkey", "testsecret123"
 
 
+def unavailable(reason):
+    """Skip the test, unless the services are meant to be there."""
+    (pytest.fail if os.environ.get("ORCHESTRATOR_REQUIRE_SERVICES") else pytest.skip)(reason)
+
+
+def program(name):
+    return shutil.which(name) or unavailable(f"{name} is not on PATH")
+
+
+def client_environment(address):
+    """With all of these set, no client looks anywhere else for keys or a server."""
+    return {
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_REGION": "us-east-1",
+        "AWS_ENDPOINT_URL": f"http://{address}",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+
+
+def server_environment(folder):
+    settings = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "HOME": str(folder)}
+    quiet = ("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE")
+    return settings | dict.fromkeys(quiet, "off")
+
+
 class Minio:
     def __init__(self, folder):
-        self._program, self._folder = shutil.which("minio"), folder
-        if not self._program and os.environ.get("ORCHESTRATOR_REQUIRE_SERVICES"):
-            pytest.fail("minio is not on PATH")
-        if not self._program:
-            pytest.skip("minio is not on PATH")
+        self._program, self._folder = program("minio"), folder
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self._address = f"127.0.0.1:{probe.getsockname()[1]}"
-        # With all of these set, no client looks anywhere else for keys or a server.
-        self.environment = {
-            "AWS_ACCESS_KEY_ID": KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-            "AWS_REGION": "us-east-1",
-            "AWS_ENDPOINT_URL": f"http://{self._address}",
-            "AWS_EC2_METADATA_DISABLED": "true",
-        }
+        self.environment = client_environment(self._address)
 
     def start(self):
-        settings = {
-            "MINIO_ROOT_USER": KEY,
-            "MINIO_ROOT_PASSWORD": SECRET,
-            "HOME": str(self._folder),
-        }
-        settings |= dict.fromkeys(("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"), "off")
+        settings = server_environment(self._folder)
         line = [
             self._program,
             "server",

@@ -32,6 +32,9 @@ class Where(TypedDict, total=False):
     threads: int | None
     device: Literal["cpu", "cuda"] | None
     worker_timeout: float
+    tracker_host: str | None
+    tracker_port: int | None
+    tracker_timeout: float
 
 
 class ReadingOptions(TypedDict, total=False):

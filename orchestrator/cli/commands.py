@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option, Typer
 
 import orchestrator
 from orchestrator.cli import options as o
-from orchestrator.cluster.placement import WORKER_TIMEOUT
+from orchestrator.cluster.placement import TRACKER_TIMEOUT, WORKER_TIMEOUT
 from orchestrator.display import text
 from orchestrator.errors import InputError, quoted
 
@@ -70,6 +70,9 @@ def train(
     scheduler: o.Scheduler = None,
     device: o.OnDevice = None,
     worker_timeout: o.WorkerTimeout = WORKER_TIMEOUT,
+    tracker_host: o.TrackerHost = None,
+    tracker_port: o.TrackerPort = None,
+    tracker_timeout: o.TrackerTimeout = TRACKER_TIMEOUT,
     as_json: o.AsJson = False,
     quiet: o.Quiet = False,
 ) -> None:
@@ -83,7 +86,8 @@ def train(
         raise InputError(f"{quoted(source[0])} is not a .yaml workflow, so --label is needed.")
     for pair in (pair for pair in tag or [] if "=" not in pair):
         raise InputError(f"--tag takes KEY=VALUE, not {quoted(pair)}.")
-    where = o.where(workers, threads, scheduler, device, worker_timeout)
+    tracker = (tracker_host, tracker_port, tracker_timeout)
+    where = o.where(workers, threads, scheduler, device, worker_timeout, tracker)
     run = orchestrator.train(
         data,
         label,
@@ -117,11 +121,15 @@ def replay(
     scheduler: o.Scheduler = None,
     device: o.OnDevice = None,
     worker_timeout: o.WorkerTimeout = WORKER_TIMEOUT,
+    tracker_host: o.TrackerHost = None,
+    tracker_port: o.TrackerPort = None,
+    tracker_timeout: o.TrackerTimeout = TRACKER_TIMEOUT,
     as_json: o.AsJson = False,
     quiet: o.Quiet = False,
 ) -> None:
     """Train a recorded run again, and compare it round by round."""
-    where = o.where(workers, threads, scheduler, device, worker_timeout)
+    tracker = (tracker_host, tracker_port, tracker_timeout)
+    where = o.where(workers, threads, scheduler, device, worker_timeout, tracker)
     verdict = orchestrator.replay(
         manifest,
         data or None,
@@ -169,11 +177,15 @@ def evaluate(
     threads: o.Threads = None,
     scheduler: o.Scheduler = None,
     worker_timeout: o.WorkerTimeout = WORKER_TIMEOUT,
+    tracker_host: o.TrackerHost = None,
+    tracker_port: o.TrackerPort = None,
+    tracker_timeout: o.TrackerTimeout = TRACKER_TIMEOUT,
     as_json: o.AsJson = False,
     quiet: o.Quiet = False,
 ) -> None:
     """Measure a model on other labelled data."""
-    where = o.where(workers, threads, scheduler, None, worker_timeout)
+    tracker = (tracker_host, tracker_port, tracker_timeout)
+    where = o.where(workers, threads, scheduler, None, worker_timeout, tracker)
     found = orchestrator.evaluate(
         manifest,
         data,

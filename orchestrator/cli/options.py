@@ -65,6 +65,27 @@ WorkerTimeout = Annotated[
         rich_help_panel=_WHERE,
     ),
 ]
+TrackerHost = Annotated[
+    str | None,
+    Option(
+        metavar="HOST",
+        help="The address of the scheduler's host at which ranks meet.",
+        show_default="the one that faces the workers",
+        rich_help_panel=_WHERE,
+    ),
+]
+TrackerPort = Annotated[
+    int | None,
+    Option(metavar="PORT", help="Its port.", show_default="any", rich_help_panel=_WHERE),
+]
+TrackerTimeout = Annotated[
+    float,
+    Option(
+        metavar="SECONDS",
+        help="How long a rank waits for the tracker, or for another rank.",
+        rich_help_panel=_WHERE,
+    ),
+]
 
 
 def where(
@@ -73,6 +94,7 @@ def where(
     scheduler: str | None,
     device: Device | None,
     timeout: float,
+    tracker: tuple[str | None, int | None, float],
 ) -> dict[str, Any]:
     """The placement's arguments. Call it before the Python interface is first touched."""
     if scheduler is None and device != Device.cuda:
@@ -83,6 +105,7 @@ def where(
         "scheduler": scheduler,
         "device": device and device.value,
         "worker_timeout": timeout,
+        **dict(zip(("tracker_host", "tracker_port", "tracker_timeout"), tracker, strict=True)),
     }
 
 

@@ -1,18 +1,21 @@
 """A Dask cluster, watched: no wait here outlasts a worker that has died or frozen."""
 
 import concurrent.futures
-import threading
+import pickle
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from distributed import Client, Future, KilledWorker
+from distributed.comm.core import CommClosedError
 
-from orchestrator.cluster import on_scheduler
+from orchestrator.cluster import on_scheduler, on_worker
 from orchestrator.cluster.placement import Placement
-from orchestrator.errors import ClusterError, OrchestratorError
+from orchestrator.errors import ClusterError, OrchestratorError, first_line
 from orchestrator.events import Listener, Notice, Progress
+from orchestrator.records.locations import without_secrets
+from orchestrator.store.store import Store
 
 T = TypeVar("T")
 
@@ -44,6 +47,15 @@ class Cluster:
         self._empty_for = 0.0
         self.most_workers = 0
         """The most that it has had at once."""
+        self.stores: list[Store] = []
+        """Those that the run uses, and which a worker that joins later must also see."""
+        self.inspected: set[str] = set()
+        """The workers that have passed the checks."""
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether the run started it, on this machine."""
+        return self.placement.client is None and self.placement.scheduler is None
 
     def notify(self, text: str) -> None:
         self.listener(Notice(text))
@@ -126,20 +138,13 @@ class Cluster:
         tick: Callable[[], None] = lambda: None,
     ) -> T:
         """Make a call that blocks on workers, and give it up if one of them fails."""
-        outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
-
-        def run() -> None:
-            try:
-                outcome.set_result(call())
-            except BaseException as error:
-                outcome.set_exception(error)
+        outcome = on_worker.in_thread(call)
 
         def done() -> bool:
             finished = not concurrent.futures.wait([outcome], _TICK).not_done
             tick()
             return finished
 
-        threading.Thread(target=run, daemon=True, name="orchestrator-wait").start()
         self.wait_until(done, needed)
         try:
             return outcome.result()
@@ -150,6 +155,35 @@ class Cluster:
         except (concurrent.futures.CancelledError, OSError):
             self.check(needed)
             raise Interrupted("data was lost with a worker") from None
+
+    def run(self, addresses: list[str], function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """What a quick function, or a coroutine, returns on each worker's event loop."""
+        replies = self.attend(
+            lambda: self.client.run(function, *arguments, workers=addresses, on_error="return"),
+            addresses,
+        )
+        for address in addresses:
+            if isinstance(reply := replies[address], OSError):
+                raise self._unanswered(address, reply)
+            if isinstance(reply, Exception):
+                cause = without_secrets(first_line(reply))
+                raise ClusterError(f"Worker {address} cannot run orchestrator: {cause}.")
+        return [replies[address] for address in addresses]
+
+    def ask(self, addresses: list[str], function: Callable[..., T], *arguments: Any) -> list[T]:
+        """The same for a slow function. It waits for no task, and holds up no heartbeat."""
+        return self.run(addresses, on_worker.aside, pickle.dumps((function, arguments)))
+
+    def _unanswered(self, address: str, error: OSError) -> ClusterError:
+        if isinstance(error, CommClosedError) or "trying to connect" not in str(error):
+            return Interrupted(f"worker {address} did not answer")
+        self.check([address])
+        heard = self._heartbeats[address][0]
+        self.wait_until(lambda: self._heartbeats[address][0] != heard, [address])
+        return ClusterError(
+            f"Worker {address} reaches the scheduler, but the scheduler cannot connect to it. "
+            "Open that port, or start the worker with another --host or --contact-address."
+        )
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         """Start a task. An error meant for the user is its result, so workers do not log it."""

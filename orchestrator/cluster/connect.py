@@ -17,6 +17,7 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.gpus import NO_EXTRA, require_gpus
 from orchestrator.cluster.placement import Placement
 from orchestrator.cluster.spawning import spawning, wait_until_warm
+from orchestrator.cluster.tls import why_not_joined
 from orchestrator.errors import ClusterError, InputError, first_line
 from orchestrator.events import Listener
 from orchestrator.records.locations import public
@@ -55,9 +56,9 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
 def _joined(target: Any) -> Client:
     try:
         return Client(target, set_as_default=False, timeout=10)
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, RuntimeError, ValueError, TypeError) as error:
         raise ClusterError(
-            f"Cannot reach the scheduler at {public(str(target))}: {first_line(error)}."
+            f"Cannot reach the scheduler at {public(str(target))}: {why_not_joined(target, error)}."
         ) from None
 
 

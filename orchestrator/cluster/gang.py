@@ -1,5 +1,7 @@
 """Workers that are held together for one attempt, each running one rank."""
 
+import math
+import os
 import pickle
 import queue
 import re
@@ -14,7 +16,7 @@ from distributed.comm.core import CommClosedError
 from xgboost.core import XGBoostError
 
 from orchestrator import events
-from orchestrator.cluster import on_scheduler
+from orchestrator.cluster import network, on_scheduler
 from orchestrator.cluster.cluster import Cluster, Interrupted, Worker, guarded
 from orchestrator.cluster.gang_client import GangClient
 from orchestrator.cluster.team import Abandoned, Team
@@ -26,21 +28,45 @@ _INLINE_BYTES = 2**20
 _GRACE = 3.0
 """Seconds between a rank's failure and the verdict: its peers' errors may only be echoes."""
 _COLLECTIVE = re.compile(r"collective/|socket|[Tt]racker|[Cc]onnection|NCCL|[Aa]llreduce")
+_WAITED_IN_VAIN = re.compile(r"Poll timeout|Failed to receive the rank")
 
 
 class Gang:
-    def __init__(self, cluster: Cluster, client: Client, workers: Sequence[Worker]) -> None:
-        self.cluster, self.client, self.workers = cluster, client, workers
+    def __init__(self, cluster: Cluster, client: GangClient, workers: Sequence[Worker]) -> None:
+        self.cluster, self.workers, self._own = cluster, workers, client
+        self.client: Client = client
         self.addresses = [worker.address for worker in workers]
         self.topic = f"orchestrator-{on_scheduler.token()}"
         self._events: queue.SimpleQueue[tuple[str, dict[str, Any]]] = queue.SimpleQueue()
-        client.subscribe_topic(self.topic, lambda event: self._events.put(event[1]))
+        self.client.subscribe_topic(self.topic, lambda event: self._events.put(event[1]))
+        self._route: network.Route | None = None
+        self._heard = time.monotonic()
 
     def relay(self) -> None:
-        """Pass on what the ranks have sent."""
+        """Pass on what the ranks have sent. If they have long been silent, look for the reason."""
         while not self._events.empty():
             kind, fields = self._events.get()
             self.cluster.listener(getattr(events, kind)(**fields))
+            self._heard = time.monotonic()
+        if time.monotonic() > self._heard + self.cluster.placement.worker_timeout:
+            self._check_links()
+            self._heard = time.monotonic()
+
+    def _check_links(self) -> None:
+        """Two workers can lose each other while the scheduler hears from both."""
+        if self._route and (broken := network.broken_link(self.cluster, self._route)):
+            raise Interrupted(f"worker {broken}")
+
+    def start_tracker(self) -> dict[str, Any]:
+        """A new tracker, which all workers are known to reach. Returns what a rank needs."""
+        cluster, client = self.cluster, self._own
+        self._route = route = self._route or network.find_route(cluster, client, self.workers)
+        tracker: dict[str, Any] = self.attend(
+            lambda: client.run_on_scheduler(on_scheduler.start_tracker, client.id, route.tracker)
+        )
+        client.tracker = tracker | {"dmlc_timeout": math.ceil(cluster.placement.tracker_timeout)}
+        client.hosts = route.hosts
+        return client.tracker
 
     def attend(self, call: Callable[[], T]) -> T:
         return self.cluster.attend(call, self.addresses, self.relay)
@@ -71,9 +97,7 @@ class Gang:
 
     def run(self, function: Callable[[Any, Team], T], job: Any) -> list[T]:
         """The result of each rank. The function can join the collective through its team."""
-        tracker = None
-        if len(self.workers) > 1:
-            tracker = self.client.run_on_scheduler(on_scheduler.start_tracker, self.client.id)
+        tracker = self.start_tracker() if len(self.workers) > 1 else None
         return self.results(self.start(function, job, tracker))
 
     def results(self, futures: Sequence[Future[Any]]) -> list[Any]:
@@ -108,6 +132,13 @@ class Gang:
                 return _refusal(error)
         deadline = time.monotonic() + _GRACE
         self.cluster.wait_until(lambda: time.monotonic() > deadline, self.addresses)
+        if any(_WAITED_IN_VAIN.search(str(error)) for error in refusals):
+            self.cluster.run(self.addresses, os.getpid)  # a frozen worker is found out here
+            self._check_links()
+            return ClusterError(
+                f"A rank waited over {self.cluster.placement.tracker_timeout:g} s for another, "
+                "though all workers are alive and connected. Raise --tracker-timeout."
+            )
         if refusals or isinstance(errors[0], Abandoned):
             return Interrupted(f"the ranks lost each other ({_gist(errors[0])})")
         return errors[0]
@@ -115,7 +146,7 @@ class Gang:
 
 def _gist(error: Exception) -> str:
     text = str(error).partition("Stack trace")[0]
-    return " ".join(re.sub(r"\[[\d:]+\] \S+:\d+: |- \[\S+\|[\d:]+\]:", "", text).split())[:300]
+    return " ".join(re.sub(r"\[[\d:]+\] \S+:\d+: |(- )?\[\S+\|[\d:]+\]:", "", text).split())[:300]
 
 
 def _refusal(error: XGBoostError) -> OrchestratorError:
@@ -138,17 +169,13 @@ def _rank(function: Callable[[Any, Team], T], job: bytes, team: Team) -> T | Exc
 @contextmanager
 def gang_of(cluster: Cluster, workers: Sequence[Worker]) -> Iterator[Gang]:
     """Hold `workers`, once no other run does. Leaving the block cancels what still runs."""
-    try:
-        client = GangClient.beside(cluster.client)
-    except (OSError, AttributeError):
-        raise ClusterError("The connection to the scheduler was lost.") from None
-    with client:
+    with GangClient.beside(cluster.client) as client:
         gang = Gang(cluster, client, workers)
-        refused = 0
+        port, refused = cluster.placement.tracker_port, 0
 
         def reserved() -> bool:
             nonlocal refused
-            if client.run_on_scheduler(on_scheduler.reserve, client.id, gang.addresses):
+            if client.run_on_scheduler(on_scheduler.reserve, client.id, gang.addresses, port):
                 return True
             if (refused := refused + 1) == 10:
                 cluster.notify("Waiting for another run to finish with the workers.")

@@ -1,20 +1,30 @@
 """The client of one attempt. Whatever is started through it ends when it closes or is killed."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from distributed import Client, secede
 
-from orchestrator.cluster import on_scheduler
+from orchestrator.cluster.stranded import freed_if_cancelled
+from orchestrator.errors import ClusterError
 
 
 class GangClient(Client):
     """`xgboost.dask.train` counts on reaching its end. Given this client, it need not."""
 
+    tracker: dict[str, Any] | None = None
+    """What a rank needs to join the tracker, once that has been started."""
+    hosts: frozenset[str] = frozenset()
+    """The addresses by which the ranks know each other, if they are on several hosts."""
+
     @classmethod
     def beside(cls, client: Client) -> "GangClient":
         theirs: Any = client.scheduler
-        own = cls(theirs.address, security=client.security, set_as_default=False, timeout=10)
+        try:
+            own = cls(theirs.address, security=client.security, set_as_default=False, timeout=10)
+        except (OSError, AttributeError):
+            raise ClusterError("The connection to the scheduler was lost.") from None
         # XGBoost's lock on the workers would outlive a client that is gone, and block all later
         # training on them. The gang's reservation stands in for it.
         ours: Any = own.scheduler
@@ -24,7 +34,7 @@ class GangClient(Client):
     def submit(self, func: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """A task for a certain worker runs nowhere else, and takes none of its slots."""
         if options.get("workers"):
-            func, options["allow_other_workers"] = _Seceding(func), False
+            func, options["allow_other_workers"] = _Seceding(func, self.hosts), False
         return super().submit(func, *arguments, **options)
 
     def run_on_scheduler(
@@ -32,8 +42,12 @@ class GangClient(Client):
     ) -> Any:
         """XGBoost gets our tracker. Its own could not be stopped, nor the ranks that wait on it."""
         if function.__name__ == "_start_tracker":
-            function, arguments = on_scheduler.start_tracker, (self.id,)
+            return self._started_tracker()
         return Client.run_on_scheduler(self, function, *arguments, **options)
+
+    async def _started_tracker(self) -> dict[str, Any]:
+        assert self.tracker is not None, "Gang.start_tracker comes first"
+        return dict(self.tracker)
 
 
 async def _granted(**request: Any) -> bool:
@@ -43,10 +57,11 @@ async def _granted(**request: Any) -> bool:
 class _Seceding:
     """Leaves the worker's thread pool first: a rank stuck on a lost peer then blocks no retry."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], hosts: frozenset[str]) -> None:
+        self._function, self._hosts = function, hosts
         self.__name__ = getattr(function, "__name__", type(function).__name__)
 
     def __call__(self, *arguments: Any) -> Any:
         secede()
-        return self._function(*arguments)
+        with freed_if_cancelled(self._hosts) if self._hosts else nullcontext():
+            return self._function(*arguments)

@@ -12,12 +12,14 @@ import psutil
 import xgboost
 from dask.system import CPU_COUNT
 
-from orchestrator.cluster.cluster import Cluster, Interrupted, Worker
+from orchestrator.cluster.cluster import Cluster, Worker
 from orchestrator.cluster.gpus import gpu_facts
-from orchestrator.errors import ClusterError, StoreError, first_line
+from orchestrator.cluster.network import check_network
+from orchestrator.cluster.reach import check_store
+from orchestrator.cluster.versions import check_versions
 from orchestrator.records.base import digest_of
 from orchestrator.records.manifest import Machine
-from orchestrator.store.store import MARKER, Store
+from orchestrator.store.store import Store
 
 _PACKAGES = (
     *("orchestrator", "dask", "distributed", "dask-cuda", "duckdb", "numba", "numpy", "pandas"),
@@ -51,38 +53,22 @@ def _cpu_model() -> str:
     return platform.processor() or platform.machine()
 
 
-def _inspect(store: Store | None) -> tuple[Machine, str | None]:
-    try:
-        problem = None if store is None or store.exists(MARKER) else "it is not there"
-    except StoreError as error:
-        problem = str(error).rstrip(".")
-    return this_machine(), problem
-
-
 def inspect_workers(cluster: Cluster, workers: list[Worker], store: Store | None) -> list[Machine]:
-    """Each worker's machine. Names a worker that lacks the store, a GPU or the driver's code."""
+    """Each worker's machine. Names one that lacks the driver's code, the store or the tracker.
+
+    Give the store before any work. Workers that join later are checked when they are first used.
+    """
     addresses = [worker.address for worker in workers]
-    replies = cluster.attend(
-        lambda: cluster.client.run(_inspect, store, workers=addresses, on_error="return"), addresses
-    )
-    machines = []
-    for address in addresses:
-        if isinstance(reply := replies[address], OSError):
-            raise Interrupted(f"worker {address} did not answer")
-        if isinstance(reply, Exception):
-            raise ClusterError(f"Worker {address} cannot run orchestrator: {first_line(reply)}.")
-        machine, problem = reply
-        if problem:
-            raise ClusterError(
-                f"Worker {address} cannot see the store {store}: {problem}. "
-                "Set the store to a place that the driver and all workers share."
-            )
-        for name in ("orchestrator", "xgboost"):
-            theirs, ours = machine.packages.get(name), this_machine().packages.get(name)
-            if theirs != ours:
-                raise ClusterError(
-                    f"Worker {address} has {name} {theirs}, but the driver has {ours}. "
-                    "Install the same version on both."
-                )
-        machines.append(machine)
+    new = [address for address in addresses if address not in cluster.inspected]
+    if new and not cluster.is_ours:
+        check_versions(cluster, new)
+    machines = cluster.ask(addresses, this_machine)
+    for earlier in cluster.stores if new else ():
+        check_store(cluster, new, earlier)
+    if store is not None and store not in cluster.stores:
+        check_store(cluster, addresses, store)
+        if not cluster.stores:
+            check_network(cluster, workers[: cluster.placement.workers])
+        cluster.stores.append(store)
+    cluster.inspected.update(new)
     return machines

@@ -11,6 +11,7 @@ import xgboost.dask
 from distributed import get_worker
 from xgboost import collective
 
+from orchestrator.cluster.stranded import is_cancelled
 from orchestrator.errors import ClusterError
 from orchestrator.events import Event
 from orchestrator.exact.arrays import Array
@@ -49,8 +50,7 @@ class Team:
     @staticmethod
     def is_cancelled() -> bool:
         worker = get_worker()
-        task = worker.state.tasks.get(worker.get_current_task())
-        return task is None or task.state in ("cancelled", "resumed", "released", "forgotten")
+        return is_cancelled(worker, worker.get_current_task())
 
     @contextmanager
     def joined(self) -> Iterator[None]:

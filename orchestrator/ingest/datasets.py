@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.on_scheduler import token
+from orchestrator.cluster.reach import check_sources
 from orchestrator.errors import InputError, StoreError
 from orchestrator.ingest import shuffle
 from orchestrator.ingest.labels import LabelCounts
@@ -69,6 +70,7 @@ def ingest(
 
     def from_files() -> Ingested:
         parts = list_files(source.path or [], source, cluster.notify)
+        check_sources(cluster, parts)
         fingerprints = cluster.gather(
             [cluster.submit(fingerprint, file) for file in files_of(parts)], f"Hashing {set_name}"
         )

@@ -74,6 +74,7 @@ def train_pinned(gang: Gang, job: Job) -> Outcome:
             )["booster"]
         return trained
 
+    gang.start_tracker()
     try:
         booster = gang.attend(train)
     except (XGBoostError, Abandoned, ValueError, RuntimeError) as error:

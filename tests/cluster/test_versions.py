@@ -1,0 +1,31 @@
+import pytest
+
+from orchestrator.cluster.versions import disagreement
+
+DRIVER = {
+    "python": "3.11.7.final.0",
+    "orchestrator": "0.1.0",
+    "dask": "2026.7.1",
+    "xgboost": "3.2.0",
+    "duckdb": "1.5.0",
+    "numpy": "2.4.6",
+    "zarr": "3.1.6",
+}
+
+
+@pytest.mark.parametrize(
+    ("changed", "on_worker", "on_scheduler"),
+    [
+        ({"python": "3.11.9.final.0", "numpy": "2.1.0", "zarr": "3.4.0"}, None, None),
+        ({"xgboost": None, "xgboost-cpu": "3.2.0"}, None, None),
+        ({"python": "3.12.1.final.0"}, "python 3.12.1", "python 3.12.1"),
+        ({"xgboost": "3.2.1"}, "xgboost 3.2.1", "xgboost 3.2.1"),
+        ({"dask": "2026.7.0"}, "dask 2026.7.0", "dask 2026.7.0"),
+        ({"duckdb": "1.5.1", "numpy": "3.0.0"}, "duckdb 1.5.1, numpy 3.0.0", None),
+        ({"zarr": None}, "no zarr", "no zarr"),
+    ],
+)
+def test_which_differences_matter(changed, on_worker, on_scheduler):
+    for scheduler, expected in ((False, on_worker), (True, on_scheduler)):
+        found = disagreement(DRIVER, DRIVER | changed, scheduler=scheduler)
+        assert (found and found.partition(", but")[0]) == (expected and f"has {expected}")
