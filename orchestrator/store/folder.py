@@ -47,7 +47,7 @@ class Folder:
 
     def read_part(self, name: str, start: int, stop: int) -> bytes:
         with self._at(name, "read") as (system, path):
-            content: bytes = system.cat_file(path, start, stop)
+            content: bytes = system.cat_file(path, start=start, end=stop)
             if len(content) != stop - start:
                 raise EOFError("it has been cut short")
             return content
