@@ -33,12 +33,12 @@ _WAITED_IN_VAIN = re.compile(r"Poll timeout|Failed to receive the rank")
 
 class Gang:
     def __init__(self, cluster: Cluster, client: GangClient, workers: Sequence[Worker]) -> None:
-        self.cluster, self.workers, self._own = cluster, workers, client
         self.client: Client = client
+        self.cluster, self.workers, self._own = cluster, workers, client
         self.addresses = [worker.address for worker in workers]
         self.topic = f"orchestrator-{on_scheduler.token()}"
         self._events: queue.SimpleQueue[tuple[str, dict[str, Any]]] = queue.SimpleQueue()
-        self.client.subscribe_topic(self.topic, lambda event: self._events.put(event[1]))
+        Client.subscribe_topic(client, self.topic, lambda event: self._events.put(event[1]))
         self._route: network.Route | None = None
         self._heard = time.monotonic()
 
