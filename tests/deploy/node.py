@@ -68,21 +68,22 @@ class Node(ExitStack):
         self._namespace, self._folder = namespace, folder
         network = f"127.{1 + secrets.randbelow(250)}.{secrets.randbelow(250)}"
         self._addresses = (f"{network}.{host}" for host in itertools.count(1))
-        self._pods, self.hosts = {}, {}
+        self.hosts = {self._host(s): next(self._addresses) for s in namespace.list("services")}
+        self._pods = {}
 
     def claim(self, name):
         self._namespace.get("persistentvolumeclaims", name)
         (folder := self._folder / "claims" / name).mkdir(parents=True, exist_ok=True)
         return folder
 
-    def expose(self, pod):
-        """Open the Services that select the pod."""
+    def expose(self, started):
+        """Open the Services that select a pod. Until it is ready, they refuse connections."""
+        started.wait_until_ready()
         for service in self._namespace.list("services"):
-            if matches(service["spec"]["selector"], pod["metadata"]["labels"]):
-                address = next(self._addresses)
-                self.hosts[f"{name_of(service)}.{self._namespace.name}.svc"] = address
+            if matches(service["spec"]["selector"], started.pod["metadata"]["labels"]):
+                address = self.hosts[self._host(service)]
                 for port in service["spec"]["ports"]:
-                    target = self._address(pod), _port(container(pod), port["targetPort"])
+                    target = started.address, _port(started.spec, port["targetPort"])
                     self.enter_context(forwarding((address, port["port"]), target))
 
     def start(self, pod, spec=None):
@@ -113,6 +114,9 @@ class Node(ExitStack):
             step = self.start(pod, spec)
             assert step.exit_code() == 0, step.log.read_text()
         return self.start(pod)
+
+    def _host(self, service):
+        return f"{name_of(service)}.{self._namespace.name}.svc"
 
     def _address(self, pod):
         if name_of(pod) not in self._pods:

@@ -62,13 +62,13 @@ def running(line, log, **options):
         process.wait()
 
 
-def eventually(look, what, seconds=120):
+def eventually(look, what, seconds=120, pause=0.1):
     """The first thing that `look` finds. `what` describes it, and may be a function."""
     deadline = time.monotonic() + seconds
     while not (found := look()):
         if time.monotonic() > deadline:
             pytest.fail(f"Gave up waiting for {what() if callable(what) else what}")
-        time.sleep(0.1)
+        time.sleep(pause)
     return found
 
 

@@ -111,12 +111,11 @@ def release(plane, authority, bucket, tmp_path_factory):
     }
     namespace.install("cpu", values)
     with Node(namespace, tmp_path_factory.mktemp("node")) as node:
-        [pod] = namespace.pods("scheduler")
-        node.expose(pod)
-        scheduler = node.start(pod)
+        scheduler = node.start(namespace.pods("scheduler")[0])
         workers = [node.start(pod) for pod in namespace.pods("worker", 3)]
-        for started in (scheduler, *workers):
-            started.wait_until_ready()
+        node.expose(scheduler)
+        for worker in workers:
+            worker.wait_until_ready()
         yield Release(namespace, node, values, scheduler, workers)
 
 
@@ -197,7 +196,7 @@ def test_a_killed_job_resumes_on_the_volume_and_its_manifest_replays(release, tm
         assert killed.process.poll() is None, killed.log.read_text()
         return list(volume.glob("store/checkpoints/*/*.zip"))
 
-    eventually(has_checkpoint, killed.log.read_text)
+    eventually(has_checkpoint, killed.log.read_text, pause=0.005)
     killed.process.kill()
     release.namespace.report_exit(killed.pod, 128 - killed.exit_code())
     trained = release.run_job()
