@@ -6,9 +6,12 @@ One scheduler and three workers serve all of these tests, as starting them is mo
 import base64
 import json
 import os
+import shutil
 import ssl
 from dataclasses import dataclass
+from hashlib import sha1
 from ipaddress import ip_address
+from pathlib import Path
 
 import psutil
 import pytest
@@ -87,6 +90,17 @@ def bucket(tmp_path_factory, authority):
         yield url
 
 
+def lend_kernels(worker):
+    """Fill its numba cache with what earlier tests compiled. That only saves time."""
+    cache = Path(psutil.Process(worker.process.pid).environ()["NUMBA_CACHE_DIR"])
+    assert cache.is_relative_to(worker.log.parent / "scratch")
+    for file in Path(orchestrator.__file__).parent.glob("*/__pycache__/*.nb[ci]"):
+        layer = file.parents[1]
+        folder = cache / f"{layer.name}_{sha1(bytes(layer)).hexdigest()}"
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, folder)
+
+
 @pytest.fixture(scope="module")
 def release(plane, authority, bucket, tmp_path_factory):
     namespace = Namespace(plane, "processes")
@@ -102,8 +116,8 @@ def release(plane, authority, bucket, tmp_path_factory):
         },
         "workers": {
             "resources": {
-                "requests": {"cpu": "500m", "memory": "1Gi"},
-                "limits": {"memory": "1Gi"},
+                "requests": {"cpu": "500m", "memory": "2Gi"},
+                "limits": {"memory": "2Gi"},
             },
         },
         # The containers run as whoever runs the tests, which in CI is often root.
@@ -116,6 +130,7 @@ def release(plane, authority, bucket, tmp_path_factory):
         node.expose(scheduler)
         for worker in workers:
             worker.wait_until_ready()
+            lend_kernels(worker)
         yield Release(namespace, node, values, scheduler, workers)
 
 
@@ -145,7 +160,7 @@ def test_workers_take_their_pods_names_and_limits_and_never_pause(release):
             )
         )
     assert set(found.values()) == {
-        (worker.pod["metadata"]["name"], worker.address, 1, 2**30, False, True)
+        (worker.pod["metadata"]["name"], worker.address, 1, 2**31, False, True)
         for worker in release.workers
     }
 
