@@ -227,7 +227,8 @@ def test_a_killed_job_resumes_on_the_volume_and_its_manifest_replays(release, tm
         )
     assert (volume / "out/late/model.ubj").read_bytes() == model_bytes(undisturbed, tmp_path)
 
-    release.namespace.change("--set", "job.mode=replay", "--set", "job.extraArgs={--workers=2}")
+    flags = "job.extraArgs={--workers=2,--tracker-timeout=120}"
+    release.namespace.change("--set", "job.mode=replay", "--set", flags)
     replayed = release.run_job()
     assert (replayed["identical"], replayed["model"]) == (True, trained["model"])
     assert replayed["ranks"] == 2
