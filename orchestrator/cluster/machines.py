@@ -1,5 +1,6 @@
 """What a process runs on, and whether the workers can do the job at all."""
 
+import pickle
 import platform
 import re
 import socket
@@ -12,11 +13,13 @@ import psutil
 import xgboost
 from dask.system import CPU_COUNT
 
+from orchestrator.cluster import on_worker
 from orchestrator.cluster.cluster import Cluster, Worker
 from orchestrator.cluster.gpus import gpu_facts
 from orchestrator.cluster.network import check_network
 from orchestrator.cluster.reach import check_store
 from orchestrator.cluster.versions import check_versions
+from orchestrator.errors import ClusterError, first_line
 from orchestrator.records.base import digest_of
 from orchestrator.records.manifest import Machine
 from orchestrator.store.store import Store
@@ -62,6 +65,7 @@ def inspect_workers(cluster: Cluster, workers: list[Worker], store: Store | None
     new = [address for address in addresses if address not in cluster.inspected]
     if new and not cluster.is_ours:
         check_versions(cluster, new)
+        _import_tasks(cluster, new)
     machines = cluster.ask(addresses, this_machine)
     for earlier in cluster.stores if new else ():
         check_store(cluster, new, earlier)
@@ -72,3 +76,13 @@ def inspect_workers(cluster: Cluster, workers: list[Worker], store: Store | None
         cluster.stores.append(store)
     cluster.inspected.update(new)
     return machines
+
+
+def _import_tasks(cluster: Cluster, addresses: list[str]) -> None:
+    call = pickle.dumps((on_worker.import_tasks, ()))
+    scheduler = on_worker.in_thread(lambda: cluster.client.run_on_scheduler(on_worker.aside, call))
+    cluster.ask(addresses, on_worker.import_tasks)
+    try:
+        cluster.attend(scheduler.result)
+    except ImportError as error:
+        raise ClusterError(f"The scheduler cannot run orchestrator: {first_line(error)}.") from None

@@ -13,14 +13,13 @@ import time
 from collections import Counter
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 from distributed.comm.addressing import get_address_host
 
 from orchestrator.cluster import sockets
-from orchestrator.cluster.tracker import GOODBYE_SECONDS, Tracker
+from orchestrator.cluster.tracker import HANDOVER_SECONDS, Tracker
 from orchestrator.errors import ClusterError, quoted
 
 
@@ -54,7 +53,7 @@ class _Reservations(SchedulerPlugin):
         if reservation.tracker:
             reservation.tracker.stop()
             if reservation.port:
-                self._free_by[reservation.port] = time.monotonic() + GOODBYE_SECONDS + 2
+                self._free_by[reservation.port] = time.monotonic() + HANDOVER_SECONDS + 5
         reservation.stand_in = reservation.tracker = None
 
     async def listen(self, host: str, port: int) -> socket.socket:
@@ -152,7 +151,6 @@ async def start_stand_in(client: str, host: str, *, dask_scheduler: Scheduler) -
 
 async def start_tracker(client: str, host: str, *, dask_scheduler: Scheduler) -> dict[str, Any]:
     """A new tracker for the client's workers. Returns what a rank needs to join it."""
-    await asyncio.to_thread(import_module, "xgboost")  # heartbeats must be heard meanwhile
     reservations = _reservations(dask_scheduler)
     reservations.stop_listening(reservation := reservations.held[client])
     listener = await reservations.listen(host, reservation.port) if reservation.port else None

@@ -6,6 +6,7 @@ import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from importlib import import_module
 from typing import Any, TypeVar
 
 from orchestrator.cluster import sockets
@@ -40,6 +41,12 @@ async def aside(call: bytes) -> Any:
         return function(*arguments)
 
     return await asyncio.wrap_future(in_thread(run))
+
+
+def import_tasks() -> None:
+    """Dask would import them on its event loop, and be silent for as long as that takes."""
+    for name in ("ingest.census", "ingest.datasets", "training.attempts", "training.scoring"):
+        import_module(f"orchestrator.{name}")
 
 
 def _cause(error: OSError, seconds: float) -> str:

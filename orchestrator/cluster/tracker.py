@@ -8,8 +8,10 @@ from typing import Any
 
 from orchestrator.cluster.sockets import native_sockets
 
-GOODBYE_SECONDS = 10
+_GOODBYE_SECONDS = 10
 """A rank that finds its tracker gone keeps calling it for a while, and holds its memory."""
+HANDOVER_SECONDS = 3
+"""The same on a port that the user chose, which the next attempt is waiting for."""
 
 
 class Tracker:
@@ -17,6 +19,7 @@ class Tracker:
         """It takes over `listener`, or else picks a port."""
         from xgboost.tracker import RabitTracker
 
+        self._goodbye = HANDOVER_SECONDS if listener else _GOODBYE_SECONDS
         earlier = native_sockets() if listener else set()
         self._tracker = RabitTracker(ranks, host, sortby="task")
         if listener:
@@ -36,6 +39,6 @@ class Tracker:
     def _free(self) -> None:
         # These raise XGBoostError if ranks never arrived, or never said goodbye.
         with suppress(ValueError):
-            self._tracker.wait_for(GOODBYE_SECONDS)
+            self._tracker.wait_for(self._goodbye)
         with suppress(ValueError):
             self._tracker.free()

@@ -1,8 +1,9 @@
 """A cluster whose Dask connections are encrypted, with certificates made here."""
 
-import json
 import logging
+import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import dask.config
 import pytest
@@ -11,7 +12,7 @@ from distributed import Client, LocalCluster, Security
 import orchestrator
 from orchestrator import ClusterError
 from orchestrator.cluster.spawning import spawning
-from tests.clusters import command
+from tests.clusters import command_json
 from tests.generated import table
 from tests.minio import program
 
@@ -72,22 +73,22 @@ def settings(keys, authority="ours.pem", certificate="ours-member.pem", key="our
     return {_PREFIX + name: str(keys / file) for name, file in files.items() if file}
 
 
-@pytest.mark.parametrize("engine", ["portable", "pinned"])
-def test_a_client_and_the_command_train_over_tls(
-    secured, keys, train, tmp_path, monkeypatch, engine
-):
+def test_a_client_and_the_command_train_over_tls(secured, keys, train, tmp_path):
     table().to_parquet(rows := tmp_path / "rows.parquet")
-    plain = train(rows, "value", guarantee=engine, **RUN)
-    run = train(rows, "value", guarantee=engine, **RUN, client=secured, store=tmp_path / "tls")
-    assert run.manifest.result.model == plain.manifest.result.model
-    assert [rank.worker[:6] for rank in run.manifest.provenance.ranks] == ["tls://"] * 2
+    engines = ["portable", "pinned"]
+    for engine in engines:
+        run = train(rows, "value", guarantee=engine, **RUN, client=secured, out=tmp_path / engine)
+        assert [rank.worker[:6] for rank in run.manifest.provenance.ranks] == ["tls://"] * 2
+        plain = train(rows, "value", guarantee=engine, **RUN, store=tmp_path / "plain")
+        assert run.manifest.result.model == plain.manifest.result.model
 
-    run.save(tmp_path / "out")
-    for name, value in settings(keys).items():
-        monkeypatch.setenv(name, value)
-    done = command("replay", tmp_path / "out", "--scheduler", secured.scheduler.address, "--json")
-    assert done.returncode == 0, done.stderr
-    assert [json.loads(done.stdout)[field] for field in ("identical", "ranks")] == [True, 2]
+    def replay(engine):
+        line = ("replay", tmp_path / engine, "--scheduler", secured.scheduler.address)
+        return command_json(*line, env=os.environ | settings(keys))
+
+    with ThreadPoolExecutor(2) as pool:
+        for verdict in pool.map(replay, engines):
+            assert (verdict["identical"], verdict["ranks"]) == (True, 2)
 
 
 def refusal(address, environment, store):

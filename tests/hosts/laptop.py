@@ -8,12 +8,12 @@ import os
 import pickle
 import socket
 import sys
-import traceback
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import cache
 from subprocess import CompletedProcess
 
 import fsspec
+import psutil
 from distributed import Client
 
 from orchestrator.cli import main
@@ -67,10 +67,11 @@ def use_keys(key, secret):
     fsspec.get_filesystem_class("s3").clear_instance_cache()
 
 
-def ranks_running():
-    """On a worker."""
-    stacks = map(traceback.extract_stack, sys._current_frames().values())
-    return sum(any(frame.name in ("_rank", "do_train") for frame in stack) for stack in stacks)
+def peers_of_ranks():
+    """On a worker: the hosts that XGBoost, unlike Python, has a connection to."""
+    links = psutil.Process().net_connections("tcp")
+    live = (link for link in links if link.status == psutil.CONN_ESTABLISHED)
+    return {link.raddr.ip for link in live if os.get_inheritable(link.fd)}
 
 
 _SOUND = {}

@@ -62,7 +62,8 @@ class Host(Namespace):
     def start(self, *line, env=None, **options):
         """A process. Its working folder has the same path on each host, and other content."""
         disk = str(self._network.disk)
-        ours = {"HOME": disk, "TMPDIR": disk, "PYTHONPATH": str(Path(__file__).parents[2])}
+        path = os.pathsep.join(map(str, (Path(__file__).parents[2], self._network.folder)))
+        ours = {"HOME": disk, "TMPDIR": disk, "PYTHONPATH": path}
         theirs = {
             name: value
             for name, value in os.environ.items()
@@ -94,6 +95,8 @@ class Network:
         self.folder, self.disk, self._cleanup = folder, folder / "disk", cleanup
         self.prefix = f"orchestrator-{secrets.token_hex(4)}"
         self.disk.mkdir()
+        # Only the tests need it, and XGBoost would spend a second in each process to import it.
+        (folder / "sklearn.py").write_text("raise ImportError")
         try:
             self.switch = Namespace(f"{self.prefix}-switch")
             cleanup.callback(self.switch.remove)

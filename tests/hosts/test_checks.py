@@ -55,16 +55,13 @@ def test_a_worker_with_other_packages(site, refused, other_python):
 
 def test_a_scheduler_with_other_packages(site, training, other_python):
     python, environment = other_python
-    line = (*python, "-m", "dask", "scheduler", "--port", 8800, "--no-dashboard")
-    scheduler = site.scheduler.start(*line, "--dashboard-address", ":0", env=environment)
-    try:
+    address, options = "10.2.0.1:8800", ("--no-dashboard", "--dashboard-address", ":0")
+    with ExitStack() as stack:
+        for line in (("scheduler", "--port", 8800), ("worker", address, "--no-nanny")):
+            process = site.scheduler.start(*python, "-m", "dask", *line, *options, env=environment)
+            stack.callback(process.kill)
         until(lambda: site.call(laptop.can_reach, "10.2.0.1", 8800), "the scheduler", PATIENCE)
-        line = (sys.executable, "-m", "dask", "worker", "10.2.0.1:8800", "--no-nanny")
-        worker = site.scheduler.start(*line, "--no-dashboard")
-        done = site.call(laptop.command, *training(), "--scheduler", "10.2.0.1:8800", "--json")
-        worker.kill()
-    finally:
-        scheduler.kill()
+        done = site.call(laptop.command, *training(), "--scheduler", address, "--json")
     assert refusal(done).startswith("The scheduler has no orchestrator, no xgboost, but the driver")
 
 
@@ -139,7 +136,7 @@ def test_a_wrong_tracker_setting(refused, options, error):
     assert error in refused(*options)
 
 
-def test_a_firewall_before_the_tracker(site, refused, training, on_one_machine):
+def test_a_pinned_run_through_the_one_open_port(site, refused, training, place, on_one_machine):
     odd = site.workers[1]
     with ExitStack() as stack:  # of the scheduler's ports, it lets Dask's and 9100 through
         for ports in ("1-8785", "8787-9099", "9101-18785"):
@@ -151,7 +148,9 @@ def test_a_firewall_before_the_tracker(site, refused, training, on_one_machine):
     assert error.startswith(
         f"Worker {odd.address} cannot reach the tracker at 10.1.0.1, port 9200: no answer in 1 s."
     )
-    assert (trained["model"], trained["restarts"]) == (on_one_machine("pinned")[0], [])
+    model = site.call(laptop.files, "cat_file", f"{place}/out/model.ubj")
+    assert (trained["model"], model) == on_one_machine("pinned")
+    assert trained["restarts"] == []
 
 
 def test_a_firewall_that_lets_only_dask_through_between_workers(site, refused):

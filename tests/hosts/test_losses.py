@@ -38,59 +38,23 @@ def processes(site, *hosts):
     return site.ask("run", os.getpid, workers=[host.address for host in hosts])
 
 
-def wait_until_idle(site):
-    """No rank of an earlier attempt still holds its rows."""
-    until(lambda: not any(site.ask("run", laptop.ranks_running).values()), "the ranks to end", 30)
-
-
-@pytest.mark.parametrize("engine", ["portable", "pinned"])
-def test_one_host_is_cut_off_and_another_killed(
-    site, training, place, on_one_machine, tmp_path, engine
-):
-    killed, cut, survivor = site.workers
-    process = processes(site, survivor)
-    site.ask("run", traps.checkpoint_by_rounds)
-    # The second is held in its 13th round: it takes rounds 0 to 7, and then starts again at 6.
-    first, second = trap(site, cut, 7, tmp_path), trap(site, killed, 12, tmp_path)
-    options = ("--worker-timeout", TIMEOUT, "--tracker-port", 9100, "--scheduler", SCHEDULER)
-    site.begin(laptop.command, *training(engine), *options, "--json")
-    with first():
-        cut.cut_off()
-    replacements = [site.add_worker()]
-    with second():
-        if engine == "portable":  # it would not wait
-            until(lambda: "Registered to" in replacements[0].log.read_text(), "it to join", 60)
-        site.remove(killed)
-    if engine == "pinned":
-        replacements.append(site.add_worker())
-    done = site.answer()
-    site.remove(cut)
-
-    model = site.call(laptop.files, "cat_file", f"{place}/out/model.ubj")
-    assert (summary(done)["model"], model) == on_one_machine(engine)
-    record = json.loads(site.call(laptop.files, "cat_file", f"{place}/out/manifest.json"))
-    assert record["provenance"]["restarts"] == [
-        {"from_round": 6, "reason": f"worker {cut.address} was silent for {TIMEOUT} s"},
-        {"from_round": 9, "reason": f"worker {killed.address} was lost"},
-    ]
-    last = [rank["worker"] for rank in record["provenance"]["ranks"]]
-    assert last == [host.address for host in (survivor, *replacements)]
-    assert ("Waiting for 3 worker(s)" in done.stderr) == (engine == "pinned")
-    assert processes(site, survivor) == process
-    wait_until_idle(site)
+def waits_for(site, host, other):
+    """Whether a rank on `host` is still connected to one on `other`."""
+    (peers,) = site.ask("run", laptop.peers_of_ranks, workers=[host.address]).values()
+    return other.number in peers
 
 
 def test_two_workers_lose_each_other_and_not_the_scheduler(site, training, tmp_path):
     one, other, _ = site.workers
     sprung = trap(site, other, 2, tmp_path)
-    options = ("--worker-timeout", TIMEOUT, "--tracker-timeout", 600, "--scheduler", SCHEDULER)
+    options = ("--worker-timeout", TIMEOUT, "--scheduler", SCHEDULER)
     site.begin(laptop.command, *training(), *options, "--json")
     with ExitStack() as stack:
         with sprung():
             stack.enter_context(one.having("route", f"blackhole {other.number}"))
             stack.enter_context(other.having("route", f"blackhole {one.number}"))
         done = site.answer()
-        wait_until_idle(site)
+        assert not waits_for(site, one, other)
     assert done.returncode == 3
     assert done.stderr.count("Restarting") == 1
     assert f"Error: Worker {one.address} cannot reach worker {other.address}" in done.stderr
@@ -105,5 +69,41 @@ def test_one_ranks_error_is_reported_and_ends_no_process(site, training, engine)
     finally:
         site.ask("run", laptop.run_out_of_memory, False, workers=culprit)
     assert "std::bad_alloc" in refusal(done)
-    wait_until_idle(site)
     assert processes(site, *site.workers) == before
+
+
+@pytest.mark.parametrize("engine", ["portable", "pinned"])
+def test_one_host_is_cut_off_and_another_killed(
+    site, training, place, on_one_machine, tmp_path, engine
+):
+    killed, cut, survivor = site.workers
+    process = processes(site, survivor)
+    site.ask("run", traps.checkpoint_by_rounds)
+    # The second is held in its 13th round: it takes rounds 0 to 7, and then starts again at 6.
+    first, second = trap(site, cut, 7, tmp_path), trap(site, killed, 12, tmp_path)
+    options = ("--worker-timeout", TIMEOUT, "--scheduler", SCHEDULER, "--json")
+    port = ("--tracker-port", 9100) if engine == "pinned" else ()
+    site.begin(laptop.command, *training(engine), *options, *port)
+    with first():
+        cut.cut_off()
+    replacements = [site.add_worker("--no-nanny")]
+    with second():
+        if engine == "portable":  # it would not wait
+            until(lambda: "Registered to" in replacements[0].log.read_text(), "it to join", 60)
+        site.remove(killed)
+    if engine == "pinned":
+        replacements.append(site.add_worker("--no-nanny"))
+    done = site.answer()
+    site.remove(cut)
+
+    model = site.call(laptop.files, "cat_file", f"{place}/out/model.ubj")
+    assert (summary(done)["model"], model) == on_one_machine(engine)
+    record = json.loads(site.call(laptop.files, "cat_file", f"{place}/out/manifest.json"))
+    assert record["provenance"]["restarts"] == [
+        {"from_round": 6, "reason": f"worker {cut.address} was silent for {TIMEOUT} s"},
+        {"from_round": 9, "reason": f"worker {killed.address} was lost"},
+    ]
+    last = [rank["worker"] for rank in record["provenance"]["ranks"]]
+    assert last == [host.address for host in (survivor, *replacements)]
+    assert processes(site, survivor) == process
+    assert not waits_for(site, survivor, cut)

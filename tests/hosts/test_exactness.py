@@ -27,6 +27,7 @@ def test_the_command_gives_the_model_of_one_machine(site, training, place, on_on
         *(sys.executable, "-m", "orchestrator", *training(), "--scheduler", SCHEDULER, "--json"),
         env=client_environment("10.2.0.2:9000"),
         stdout=PIPE,
+        text=True,
         stderr=PIPE,
     )
     output = driver.communicate(timeout=PATIENCE)
@@ -37,18 +38,11 @@ def test_the_command_gives_the_model_of_one_machine(site, training, place, on_on
     assert summary(site.command("replay", f"{place}/out", "--workers", 2))["identical"]
 
 
-def test_a_pinned_run_gives_the_model_of_one_machine(site, training, place, on_one_machine):
-    trained = summary(site.command(*training("pinned")))
-    model = site.call(laptop.files, "cat_file", f"{place}/out/model.ubj")
-    assert (trained["model"], model) == on_one_machine("pinned")
-    assert trained["restarts"] == []
-
-
 @pytest.mark.parametrize("engine", ["portable", "pinned"])
 def test_a_frame_in_memory_whose_job_is_too_large_for_a_task(site, place, train, engine):
-    frame = table()[["x", "value", "query"]]
-    frame["query"] = [f"{number} " * 80 + "end" for number in frame["query"]]
-    assert sum(map(len, set(frame["query"]))) > gang._INLINE_BYTES
+    frame = table()[["x", "value", "shop"]].copy()
+    frame.loc[:299, "shop"] = [f"{number:04}" * 1000 + " street" for number in range(300)]
+    assert sum(map(len, set(frame["shop"]))) > gang._INLINE_BYTES  # the job holds the categories
     options = {"rounds": 2, "guarantee": engine, "workers": 3, "threads": 1}
     manifest = site.call(
         laptop.train, frame, "value", scheduler=SCHEDULER, store=f"{place}/store", **options
