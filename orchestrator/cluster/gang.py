@@ -18,7 +18,7 @@ from xgboost.core import XGBoostError
 from orchestrator import events
 from orchestrator.cluster import network, on_scheduler
 from orchestrator.cluster.cluster import Cluster, Interrupted, Worker, guarded
-from orchestrator.cluster.gang_client import GangClient
+from orchestrator.cluster.gang_client import GangClient, first_error
 from orchestrator.cluster.team import Abandoned, Team
 from orchestrator.errors import ClusterError, InputError, OrchestratorError
 
@@ -123,6 +123,7 @@ class Gang:
 
     def blame(self, errors: Sequence[Exception]) -> Exception:
         """The error that set the others off."""
+        errors = [*errors, *self._errors_of_xgboost_ranks()]
         for error in errors:
             if isinstance(error, OrchestratorError) and not isinstance(error, Abandoned):
                 return error
@@ -130,8 +131,6 @@ class Gang:
         for error in refusals:
             if not _COLLECTIVE.search(str(error).partition("Stack trace")[0]):
                 return _refusal(error)
-        deadline = time.monotonic() + _GRACE
-        self.cluster.wait_until(lambda: time.monotonic() > deadline, self.addresses)
         if any(_WAITED_IN_VAIN.search(str(error)) for error in refusals):
             self.cluster.run(self.addresses, os.getpid)  # a frozen worker is found out here
             self._check_links()
@@ -139,9 +138,19 @@ class Gang:
                 f"A rank waited over {self.cluster.placement.tracker_timeout:g} s for another, "
                 "though all workers are alive and connected. Raise --tracker-timeout."
             )
+        deadline = time.monotonic() + _GRACE
+        self.cluster.wait_until(lambda: time.monotonic() > deadline, self.addresses)
         if refusals or isinstance(errors[0], Abandoned):
             return Interrupted(f"the ranks lost each other ({_gist(errors[0])})")
         return errors[0]
+
+    def _errors_of_xgboost_ranks(self) -> list[Exception]:
+        ranks, deadline = self._own.xgboost_ranks, time.monotonic() + _GRACE
+        self.cluster.wait_until(
+            lambda: all(rank.done() for rank in ranks) or time.monotonic() > deadline,
+            self.addresses,
+        )
+        return [rank.exception() for rank in ranks if rank.status == "error"]
 
 
 def _gist(error: Exception) -> str:
@@ -161,9 +170,7 @@ def _rank(function: Callable[[Any, Team], T], job: bytes, team: Team) -> T | Exc
         with xgboost.config_context(nthread=team.threads):
             return guarded(function, pickle.loads(job), team)
     except XGBoostError as error:
-        # Leaving a broken collective raises too, and would hide what went wrong first.
-        first = error.__context__
-        return first if isinstance(first, OrchestratorError | XGBoostError) else error
+        return first_error(error)
 
 
 @contextmanager

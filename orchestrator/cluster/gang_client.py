@@ -4,10 +4,11 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from distributed import Client, secede
+from distributed import Client, Future, secede
+from xgboost.core import XGBoostError
 
 from orchestrator.cluster.stranded import freed_if_cancelled
-from orchestrator.errors import ClusterError
+from orchestrator.errors import ClusterError, OrchestratorError
 
 
 class GangClient(Client):
@@ -17,6 +18,8 @@ class GangClient(Client):
     """What a rank needs to join the tracker, once that has been started."""
     hosts: frozenset[str] = frozenset()
     """The addresses by which the ranks know each other, if they are on several hosts."""
+    xgboost_ranks: tuple[Future[Any], ...] = ()
+    """The tasks of `xgboost.dask.train`. It raises the error of whichever is heard from first."""
 
     @classmethod
     def beside(cls, client: Client) -> "GangClient":
@@ -33,9 +36,13 @@ class GangClient(Client):
 
     def submit(self, func: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """A task for a certain worker runs nowhere else, and takes none of its slots."""
+        is_xgboosts = options.get("workers") and options.get("allow_other_workers")
         if options.get("workers"):
             func, options["allow_other_workers"] = _Seceding(func, self.hosts), False
-        return super().submit(func, *arguments, **options)
+        future = super().submit(func, *arguments, **options)
+        if is_xgboosts:
+            self.xgboost_ranks += (future,)
+        return future
 
     def run_on_scheduler(
         self, function: Callable[..., Any], *arguments: Any, **options: Any
@@ -64,4 +71,13 @@ class _Seceding:
     def __call__(self, *arguments: Any) -> Any:
         secede()
         with freed_if_cancelled(self._hosts) if self._hosts else nullcontext():
-            return self._function(*arguments)
+            try:
+                return self._function(*arguments)
+            except XGBoostError as error:
+                raise first_error(error) from None
+
+
+def first_error(error: XGBoostError) -> Exception:
+    """Leaving a broken collective raises too, and would hide what went wrong first."""
+    first = error.__context__
+    return first if isinstance(first, OrchestratorError | XGBoostError) else error

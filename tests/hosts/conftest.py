@@ -7,7 +7,7 @@ import orchestrator
 from tests.clusters import model_bytes
 from tests.generated import FEATURES, SAMPLED, table, write
 from tests.hosts import laptop
-from tests.hosts.site import running_site
+from tests.hosts.site import FEW_ROWS, running_site
 
 ROUNDS = 16
 
@@ -18,6 +18,7 @@ def _site(tmp_path_factory):
     with running_site(folder) as site:
         for file in write(table(), folder / "rows", files=3).iterdir():
             site.call(laptop.write, f"s3://bucket/rows/{file.name}", file.read_bytes())
+        site.call(laptop.write, FEW_ROWS, table(300).to_csv(index=False).encode())
         yield site
 
 

@@ -11,6 +11,7 @@ import json
 import pickle
 import select
 import sys
+import time
 from contextlib import contextmanager
 from itertools import count
 from subprocess import PIPE
@@ -21,7 +22,15 @@ from tests.hosts.namespaces import network
 from tests.minio import client_environment, program, server_environment
 
 SCHEDULER = "tcp://10.2.0.1:18786"
+FEW_ROWS = "s3://bucket/few.csv"
 PATIENCE = 120
+_CALM = {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__GIL__ENABLED": "False",
+}
+"""Dask's watchers would take much of a small machine that runs so many processes."""
 
 
 class Site:
@@ -35,7 +44,7 @@ class Site:
         self.scheduler.ip("route add default dev office")
         self.scheduler.start(
             *(sys.executable, "-m", "dask", "scheduler", "--host", "0.0.0.0", "--no-dashboard"),
-            env={"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "4s"},
+            env=_CALM | {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"},
         )
         self.scheduler.start(sys.executable, "-m", "tests.hosts.forwarder", 18786, 8786)
         self.laptop = net.host("laptop", office="10.2.0.9")
@@ -45,6 +54,8 @@ class Site:
             stdin=PIPE,
             stdout=PIPE,
         )
+        for _ in range(3):
+            self.add_worker()
         until(lambda: self.call(laptop.can_reach, "10.2.0.1", 8786), "the scheduler", PATIENCE)
         until(lambda: self.call(laptop.can_reach, "10.2.0.2", 9000), "minio", PATIENCE)
         self.call(laptop.files, "mkdir", "bucket")
@@ -84,19 +95,22 @@ class Site:
             *(*python, "-m", "dask", "worker", f"tcp://10.1.0.1:{8786 if number % 2 else 18786}"),
             *options,
             *("--name", host.label, "--worker-port", 8700, "--nthreads", 1, "--no-dashboard"),
-            env=client_environment("10.1.0.2:9000") | (env or {}),
+            env=client_environment("10.1.0.2:9000") | _CALM | (env or {}),
         )
         self.workers.append(host)
         return host
 
     def wait_for_workers(self):
         wanted = {host.address for host in self.workers}
-        until(lambda: set(self.ask("nthreads")) == wanted, "the workers", PATIENCE)
+        deadline = time.monotonic() + PATIENCE
+        while (found := set(self.ask("nthreads"))) != wanted:
+            assert time.monotonic() < deadline, f"the workers are {found}"
+            time.sleep(0.1)
 
     def fill(self):
         """Three workers."""
         while len(self.workers) < 3:
-            self.add_worker()
+            self.add_worker("--no-nanny")
         self.wait_for_workers()
 
     def remove(self, host):

@@ -9,11 +9,11 @@ import pytest
 from benchmarks.faults import traps
 from benchmarks.faults.drivers import until
 from tests.hosts import laptop
-from tests.hosts.site import PATIENCE, SCHEDULER, refusal, summary
+from tests.hosts.site import FEW_ROWS, PATIENCE, SCHEDULER, refusal, summary
 
 pytestmark = pytest.mark.slow
 
-TIMEOUT = 6
+TIMEOUT = 4
 
 
 def trap(site, host, rounds, folder):
@@ -38,23 +38,26 @@ def processes(site, *hosts):
     return site.ask("run", os.getpid, workers=[host.address for host in hosts])
 
 
-def waits_for(site, host, other):
-    """Whether a rank on `host` is still connected to one on `other`."""
-    (peers,) = site.ask("run", laptop.peers_of_ranks, workers=[host.address]).values()
-    return other.number in peers
+def confirm_let_go(site, host, other):
+    """No rank on `host` is left waiting for one on `other`."""
+
+    def peers():
+        return site.ask("run", laptop.peers_of_ranks, workers=[host.address])[host.address]
+
+    until(lambda: other.number not in peers(), "the old rank's connection to be broken", 5)
 
 
 def test_two_workers_lose_each_other_and_not_the_scheduler(site, training, tmp_path):
     one, other, _ = site.workers
     sprung = trap(site, other, 2, tmp_path)
     options = ("--worker-timeout", TIMEOUT, "--scheduler", SCHEDULER)
-    site.begin(laptop.command, *training(), *options, "--json")
+    site.begin(laptop.command, *training(source=FEW_ROWS), *options, "--json")
     with ExitStack() as stack:
         with sprung():
             stack.enter_context(one.having("route", f"blackhole {other.number}"))
             stack.enter_context(other.having("route", f"blackhole {one.number}"))
         done = site.answer()
-        assert not waits_for(site, one, other)
+        confirm_let_go(site, one, other)
     assert done.returncode == 3
     assert done.stderr.count("Restarting") == 1
     assert f"Error: Worker {one.address} cannot reach worker {other.address}" in done.stderr
@@ -65,7 +68,7 @@ def test_one_ranks_error_is_reported_and_ends_no_process(site, training, engine)
     before, culprit = processes(site, *site.workers), [site.workers[1].address]
     site.ask("run", laptop.run_out_of_memory, True, workers=culprit)
     try:
-        done = site.command(*training(engine))
+        done = site.command(*training(engine, FEW_ROWS))
     finally:
         site.ask("run", laptop.run_out_of_memory, False, workers=culprit)
     assert "std::bad_alloc" in refusal(done)
@@ -106,4 +109,4 @@ def test_one_host_is_cut_off_and_another_killed(
     last = [rank["worker"] for rank in record["provenance"]["ranks"]]
     assert last == [host.address for host in (survivor, *replacements)]
     assert processes(site, survivor) == process
-    assert not waits_for(site, survivor, cut)
+    confirm_let_go(site, survivor, cut)
