@@ -12,32 +12,32 @@ from orchestrator.errors import (
     OrchestratorError,
     StoreError,
 )
-from orchestrator.events import Notice, Progress, RoundDone
+from orchestrator.events import Dashboard, Notice, Progress, RoundDone
 
 if TYPE_CHECKING:
-    from orchestrator.api.functions import (
-        evaluate,
-        gc,
-        list_runs,
-        load,
-        predict,
-        replay,
-        rm,
-        verify,
-    )
+    from orchestrator.api.clusters import start_cluster, stop_cluster
+    from orchestrator.api.evidence import audit, diff, export, report
+    from orchestrator.api.functions import evaluate, gc, list_runs, predict, replay, rm, verify
+    from orchestrator.api.recorded import load
     from orchestrator.api.run import Run
     from orchestrator.api.showing import show
-    from orchestrator.api.training import train
+    from orchestrator.api.training import prepare, train
     from orchestrator.records.manifest import Manifest
     from orchestrator.records.workflow import Workflow
+    from orchestrator.runs.audit import Audit
+    from orchestrator.runs.diff import Diff
     from orchestrator.runs.evaluate import Evaluation
-    from orchestrator.runs.replay import Replay
+    from orchestrator.runs.prepared_data import PreparedData
+    from orchestrator.runs.verdicts import Replay
     from orchestrator.runs.verify import Verification
     from orchestrator.tables.profile import Profile
 
 __all__ = [
+    "Audit",
     "ClusterError",
     "DamagedError",
+    "Dashboard",
+    "Diff",
     "DivergedError",
     "EngineFault",
     "Evaluation",
@@ -45,6 +45,7 @@ __all__ = [
     "Manifest",
     "Notice",
     "OrchestratorError",
+    "PreparedData",
     "Profile",
     "Progress",
     "Replay",
@@ -53,28 +54,41 @@ __all__ = [
     "StoreError",
     "Verification",
     "Workflow",
+    "audit",
+    "diff",
     "evaluate",
+    "export",
     "gc",
     "list_runs",
     "load",
     "predict",
+    "prepare",
     "replay",
+    "report",
     "rm",
     "show",
+    "start_cluster",
+    "stop_cluster",
     "train",
     "verify",
 ]
 
 _MODULES = {
+    **dict.fromkeys(("audit", "diff", "export", "report"), "api.evidence"),
+    **dict.fromkeys(("start_cluster", "stop_cluster"), "api.clusters"),
+    **dict.fromkeys(("prepare", "train"), "api.training"),
+    "Audit": "runs.audit",
+    "Diff": "runs.diff",
     "Evaluation": "runs.evaluate",
     "Manifest": "records.manifest",
+    "PreparedData": "runs.prepared_data",
     "Profile": "tables.profile",
-    "Replay": "runs.replay",
+    "Replay": "runs.verdicts",
     "Run": "api.run",
     "Verification": "runs.verify",
     "Workflow": "records.workflow",
+    "load": "api.recorded",
     "show": "api.showing",
-    "train": "api.training",
 }
 
 

@@ -29,7 +29,14 @@ class RoundDone:
     metrics: dict[str, dict[str, float | None]]
 
 
-Event = Notice | Progress | RoundDone
+@dataclass(frozen=True)
+class Dashboard:
+    """Where the cluster can be watched. Only a notebook is told."""
+
+    link: str
+
+
+Event = Notice | Progress | RoundDone | Dashboard
 Listener = Callable[[Event], None]
 
 

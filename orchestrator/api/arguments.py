@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from numpy.typing import ArrayLike
 
 from orchestrator.api import arrays
+from orchestrator.cluster import kept
 from orchestrator.cluster.placement import Placement
 from orchestrator.errors import InputError
 from orchestrator.records.locations import Location, absolute
@@ -77,7 +78,10 @@ class TrainOptions(Where, DataOptions, total=False):
 def split_placement(options: Mapping[str, Any]) -> tuple[Placement, dict[str, Any]]:
     """The placement, and the other options."""
     where = {key: value for key, value in options.items() if key in Where.__annotations__}
-    return Placement(**where), {key: value for key, value in options.items() if key not in where}
+    others = {key: value for key, value in options.items() if key not in where}
+    if where.get("client") is None and where.get("scheduler") is None:
+        where["client"] = kept.users_client()
+    return Placement(**where), others
 
 
 def locate(table: Table) -> tuple[list[str] | None, Any]:

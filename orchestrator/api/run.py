@@ -1,12 +1,13 @@
 """A trained model with its lineage."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import pandas as pd
-import pyarrow as pa
 
+from orchestrator.api import tracking
 from orchestrator.api.arguments import (
     ReadingOptions,
     SourceOptions,
@@ -14,6 +15,8 @@ from orchestrator.api.arguments import (
     source_of,
     split_placement,
 )
+from orchestrator.display import plots
+from orchestrator.display.charts import Figure, stacked
 from orchestrator.display.progress import listening
 from orchestrator.display.text import printable, run_lines
 from orchestrator.errors import InputError
@@ -21,10 +24,11 @@ from orchestrator.events import Listener
 from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location, absolute
 from orchestrator.records.manifest import Manifest
-from orchestrator.records.workflow import Source, Workflow
-from orchestrator.runs.bundle import Bundle
+from orchestrator.records.workflow import Workflow
+from orchestrator.runs.bundle import Bundle, Opened
 from orchestrator.runs.prediction_files import write_predictions
-from orchestrator.tables.frames import Joined, is_dask, partitions
+from orchestrator.shown import Shown
+from orchestrator.tables.frames import is_dask
 
 if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoost and Dask to load
     from xgboost import Booster
@@ -32,11 +36,12 @@ if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoos
     from orchestrator.runs.evaluate import Evaluation
 
 
-class Run:
+class Run(Shown):
     """What `train` and `load` return."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, origin: Opened | None = None) -> None:
         self._bundle = bundle
+        self._origin = replace(origin or Opened(bundle.manifest), content=bundle.model)
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, run_lines(self.manifest)))
@@ -114,24 +119,58 @@ class Run:
         """Write manifest.json and model.ubj to the folder `out`."""
         self._bundle.save(out)
 
+    @property
+    def importance(self) -> pd.Series:
+        """Each feature's share of the gain of all splits, largest first."""
+        from orchestrator.trees.importance import gain_shares
+
+        return pd.Series(
+            gain_shares(self.booster, self.manifest.result.inputs.dataset.layout), name="gain"
+        )
+
+    def plot_history(self) -> Figure:
+        """A learning curve for each metric and the largest leaves, with repairs and restarts."""
+        return stacked([*plots.learning_curves(self.manifest), plots.leaf_sizes(self.manifest)])
+
+    def plot_importance(self, top: int = 20) -> Figure:
+        """The `top` features by their share of the gain."""
+        return Figure(str(plots.importance(self.importance.to_dict(), top)))
+
+    def log_to_mlflow(
+        self, experiment: str | None = None, *, tracking_uri: str | None = None
+    ) -> str:
+        """Log the parameters, metrics, dataset id, manifest and model. Returns MLflow's run id.
+
+        With no arguments they go to the active MLflow run, if there is one.
+        """
+        return tracking.log(self._bundle, experiment, tracking_uri)
+
     def predict(
-        self, data: Table, *, progress: bool | Listener = False, **reading: Unpack[ReadingOptions]
+        self,
+        data: Table,
+        *,
+        output: Literal["prediction", "margin", "contributions"] = "prediction",
+        lazy: bool | None = None,
+        progress: bool | Listener = False,
+        **reading: Unpack[ReadingOptions],
     ) -> Any:
         """A pandas frame with a row for each of `data`'s, in its order and with its index.
 
-        It has the `id` columns, `prediction`, and for classes `probability_<class>`.
-        A Dask frame or array gives a lazy Dask frame.
+        It has the `id` columns, then `prediction` and for classes `probability_<class>`, or the
+        margins, or the SHAP contributions. Dask data, and files of over 1 GiB, give a lazy Dask
+        frame, unless `lazy` says otherwise.
         """
+        from orchestrator.api.predicting import predictions
+
         source, frame = source_of(data, reading, self.manifest)
-        if is_dask(frame):
-            return _predict_lazily(frame, self._bundle, source)
-        return _predict(frame, self._bundle, source, progress)
+        return predictions(self._bundle, source, frame, output, lazy, progress)
 
     def predict_to(
         self,
         data: Table,
         out: Location,
         *,
+        output: Literal["prediction", "margin", "contributions"] = "prediction",
         progress: bool | Listener = False,
         **reading: Unpack[ReadingOptions],
     ) -> int:
@@ -144,7 +183,9 @@ class Run:
         if absolute(out) in (source.path or ()):
             raise InputError("The output would replace the input. Give it another name.")
         with listening(progress) as listener:
-            return write_predictions(Predictor(self._bundle, listener).tables(source, frame), out)
+            return write_predictions(
+                Predictor(self._bundle, listener, output).tables(source, frame), out
+            )
 
     def evaluate(
         self,
@@ -166,31 +207,3 @@ class Run:
         names = [metrics] if isinstance(metrics, str) else list(metrics or ())
         with listening(progress) as listener:
             return evaluate(self._bundle, source, frame, names, store, placement, listener)
-
-
-def _predict_lazily(frame: Any, bundle: Bundle, source: Source) -> Any:
-    import dask.dataframe
-
-    if hasattr(frame, "map_partitions"):
-        meta = _predict(frame._meta, bundle, source, False)
-        return frame.map_partitions(_predict, bundle, source, False, meta=meta)
-    task: Any = dask.delayed  # type: ignore[attr-defined]
-    shared = [task(value, traverse=False) for value in (bundle, source)]
-    blocks = [task(_predict)(block, *shared, False) for block in partitions(frame)]
-    return dask.dataframe.from_delayed(blocks)
-
-
-def _predict(frame: Any, bundle: Bundle, source: Source, progress: bool | Listener) -> pd.DataFrame:
-    from orchestrator.runs.predict import Predictor
-
-    with listening(progress) as listener:
-        table = pa.concat_tables(Predictor(bundle, listener).tables(source, frame))
-    frame = frame.features if isinstance(frame, Joined) else frame
-    if not isinstance(frame, pd.DataFrame):
-        return table.to_pandas(integer_object_nulls=True)
-    predicted = table.to_pandas().set_axis(frame.index)
-    ids = bundle.manifest.result.inputs.dataset.layout.only("id").columns
-    originals = {
-        str(name): frame[name].array for name in frame if str(name) in {c.name for c in ids}
-    }
-    return predicted.assign(**originals)

@@ -1,4 +1,4 @@
-"""Training, as a function."""
+"""Preparing data and training, as functions."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,14 +7,17 @@ from typing import Any, Literal, Unpack
 from numpy.typing import ArrayLike
 
 from orchestrator.api.arguments import Table, TrainOptions, split_placement, workflow_of
+from orchestrator.api.recorded import Recorded, is_id, open_recorded
 from orchestrator.api.run import Run
 from orchestrator.display.progress import listening
-from orchestrator.errors import DivergedError
+from orchestrator.errors import DivergedError, InputError
 from orchestrator.events import Listener
-from orchestrator.records.locations import Location, absolute, parent
+from orchestrator.records.locations import Location, absolute
+from orchestrator.records.locations import parent as folder_of
 from orchestrator.records.workflow import Workflow
 from orchestrator.runs import train as training
 from orchestrator.runs.invocation import Invocation
+from orchestrator.runs.prepared_data import PreparedData, prepare_data
 from orchestrator.store.store import DEFAULT_STORE
 
 
@@ -30,9 +33,10 @@ def train(
     guarantee: Literal["auto", "portable", "pinned"] | None = None,
     pinned: Mapping[str, int] | None = None,
     guard: Literal["repair", "stop", "off"] | None = None,
+    parent: Recorded | None = None,
     workflow: Workflow | Location | Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
-    store: Location = DEFAULT_STORE,
+    store: Location | None = None,
     out: Location | None = None,
     tags: Mapping[str, str] | None = None,
     progress: bool | Listener = True,
@@ -43,10 +47,20 @@ def train(
     The arguments have the names and meanings of a workflow's keys, and override those of
     `workflow`. `validation` may also be a fraction or a table, and a holdout may be a table.
     `label`, `weight`, `base_margin`, `exposure` and `group` may be arrays beside in-memory data.
+    `data` may be what `prepare` returned. `parent` is an earlier run to add rounds to.
+    `store` is by default that of prepared data, or else `.orchestrator`.
     `settings` sets dotted keys, such as `{"params.eta": 0.1}`. With `out`, the run is saved there.
     `progress` is whether to show progress on stderr, or a function that is given each event.
     """
     placement, columns = split_placement(options)
+    if isinstance(data, PreparedData):
+        store = store or data.store
+        if workflow is None:
+            workflow = data.workflow
+        else:
+            columns["dataset"] = data.id
+        data = None
+    store = store or DEFAULT_STORE
     keys = {
         "data.label": label,
         "rounds": rounds,
@@ -59,13 +73,42 @@ def train(
     }
     keys = {key: value for key, value in keys.items() if value is not None} | dict(settings or {})
     resolved, frames = workflow_of(workflow, data, validation, holdouts, keys)
-    folder = parent(absolute(workflow)) if isinstance(workflow, str | os.PathLike) else "."
+    folder = folder_of(absolute(workflow)) if isinstance(workflow, str | os.PathLike) else "."
     invocation = Invocation(tags or {}, folder)
+    earlier = None
+    if parent is not None:
+        earlier = open_recorded(parent, store if is_id(parent) else None)
     with listening(progress) as listener:
         try:
             return Run(
-                training.train(resolved, frames, store, out, placement, invocation, listener)
+                training.train(
+                    resolved, frames, store, out, placement, invocation, listener, earlier
+                )
             )
         except DivergedError as error:
             error.last_sound = error.last_sound and Run(error.last_sound)
             raise
+
+
+def prepare(
+    data: Table = None,
+    label: str | Sequence[str] | ArrayLike | None = None,
+    *,
+    validation: float | Mapping[str, Any] | None = None,
+    workflow: Workflow | Location | Mapping[str, Any] | None = None,
+    store: Location = DEFAULT_STORE,
+    progress: bool | Listener = True,
+    **options: Unpack[TrainOptions],
+) -> PreparedData:
+    """Sort a table into the store once, to train on it many times.
+
+    The arguments are those of `train`. A split by a column must be given here, so that the column
+    is kept. A workflow names the result as `data: {dataset: <id>, label: ...}`.
+    """
+    placement, columns = split_placement(options)
+    keys = {f"data.{key}": v for key, v in {"label": label, **columns}.items() if v is not None}
+    resolved, frames = workflow_of(workflow, data, validation, None, keys)
+    if "validation" in frames:
+        raise InputError("validation is a split here. Give a table of its own to train.")
+    with listening(progress) as listener:
+        return prepare_data(resolved, frames.get("train"), store, placement, listener)

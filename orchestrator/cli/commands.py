@@ -1,14 +1,14 @@
 """The commands. Nothing heavy is imported before one of them runs."""
 
-import json
-from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
 import orchestrator
+from orchestrator.cli import evidence
 from orchestrator.cli import options as o
+from orchestrator.cli.output import report_on
 from orchestrator.cluster.placement import TRACKER_TIMEOUT, WORKER_TIMEOUT
 from orchestrator.display import text
 from orchestrator.errors import InputError, quoted
@@ -20,12 +20,6 @@ app = Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _STORE = ".orchestrator"
-
-
-def _report(as_json: bool, fields: dict[str, Any], lines: Iterable[str], ok: bool = True) -> None:
-    print(json.dumps(fields) if as_json else "\n".join(map(text.printable, lines)))
-    if not ok:
-        raise Exit(1)
 
 
 def _data_or_workflow(source: list[str]) -> tuple[list[str] | None, str | None]:
@@ -64,6 +58,12 @@ def train(
     tag: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="A note for the manifest.")
     ] = None,
+    parent: Annotated[
+        str | None, Option(metavar="MANIFEST", help="An earlier run to add rounds to.")
+    ] = None,
+    mlflow: Annotated[
+        bool, Option("--mlflow", help="Log the run to the store of MLFLOW_TRACKING_URI.")
+    ] = False,
     store: o.NewStore = _STORE,
     workers: o.Workers = None,
     threads: o.Threads = None,
@@ -77,6 +77,7 @@ def train(
     quiet: o.Quiet = False,
 ) -> None:
     """Train a model. A finished run is taken from the store, and an unfinished one resumes."""
+    from orchestrator.api.tracking import require_mlflow
     from orchestrator.records.workflow_file import parse_settings
 
     keys = {f"params.{name}": v for name, v in parse_settings(param or [], "--param").items()}
@@ -86,6 +87,8 @@ def train(
         raise InputError(f"{quoted(source[0])} is not a .yaml workflow, so --label is needed.")
     for pair in (pair for pair in tag or [] if "=" not in pair):
         raise InputError(f"--tag takes KEY=VALUE, not {quoted(pair)}.")
+    if mlflow:
+        require_mlflow()
     tracker = (tracker_host, tracker_port, tracker_timeout)
     where = o.where(workers, threads, scheduler, device, worker_timeout, tracker)
     run = orchestrator.train(
@@ -93,6 +96,7 @@ def train(
         label,
         workflow=workflow,
         rounds=rounds,
+        parent=parent,
         settings=keys,
         store=store,
         out=out,
@@ -100,19 +104,20 @@ def train(
         progress=not quiet,
         **where,
     )
-    _report(as_json, run.summary(), text.run_lines(run.manifest))
+    logged = {"mlflow": run.log_to_mlflow()} if mlflow else {}
+    lines = [
+        *text.run_lines(run.manifest),
+        *(f"Logged as MLflow run {id}." for id in logged.values()),
+    ]
+    report_on(as_json, run.summary() | logged, lines)
 
 
 @app.command()
 def replay(
     manifest: o.ManifestPath,
-    data: Annotated[
-        list[str] | None,
-        Option(metavar="PATH", help="Read the rows from here, not from the store."),
-    ] = None,
-    validation: Annotated[
-        list[str] | None, Option(metavar="PATH", help="The same for a separate validation table.")
-    ] = None,
+    data: o.OtherData = None,
+    validation: o.OtherValidation = None,
+    parents: Annotated[bool, Option(help="First replay the runs that it continues.")] = True,
     settings: o.ReadingSettings = None,
     out: Annotated[str | None, Option(metavar="DIR|URL", help="Gets the retrained model.")] = None,
     store: o.RecordedStore = None,
@@ -134,13 +139,14 @@ def replay(
         manifest,
         data or None,
         validation=validation or None,
+        parents=parents,
         store=store,
         out=out,
         progress=not quiet,
         **o.reading(settings),
         **where,
     )
-    _report(as_json, verdict.summary(), text.replay_lines(verdict), verdict.identical)
+    report_on(as_json, verdict.summary(), text.replay_lines(verdict), verdict.identical)
 
 
 @app.command()
@@ -148,6 +154,9 @@ def predict(
     manifest: o.ManifestPath,
     data: o.DataPaths,
     out: Annotated[str, Option(metavar="FILE", help="A .parquet or .csv file.")],
+    output: Annotated[
+        o.Output, Option(help="Contributions are SHAP values.")
+    ] = o.Output.prediction,
     settings: o.ReadingSettings = None,
     store: o.RecordedStore = None,
     as_json: o.AsJson = False,
@@ -155,8 +164,9 @@ def predict(
 ) -> None:
     """Write a prediction for each row, in the input's order."""
     run = orchestrator.load(manifest, store=store)
-    rows = run.predict_to(data, out, progress=not quiet, **o.reading(settings))
-    _report(as_json, {"model": run.digest, "rows": rows}, [f"Wrote {rows:,} prediction(s)."])
+    kind: Any = output.value
+    rows = run.predict_to(data, out, output=kind, progress=not quiet, **o.reading(settings))
+    report_on(as_json, {"model": run.digest, "rows": rows}, [f"Wrote {rows:,} prediction(s)."])
 
 
 @app.command()
@@ -195,7 +205,7 @@ def evaluate(
         **o.reading(settings),
         **where,
     )
-    _report(as_json, asdict(found), [f"{found.rows:,} rows  {text.metrics_text(found.metrics)}"])
+    report_on(as_json, asdict(found), [f"{found.rows:,} rows  {text.metrics_text(found.metrics)}"])
 
 
 @app.command()
@@ -210,33 +220,41 @@ def verify(
 ) -> None:
     """Rehash the manifest, the model, the bins and every chunk, with no training."""
     found = orchestrator.verify(manifest, expect=expect, store=store, progress=not quiet)
-    sound = f"Verified: manifest {found.manifest}, its model and {found.chunks} chunk(s)."
-    lines = [sound] if found.ok else ["Not verified:", *(f"  {line}" for line in found.problems)]
-    _report(as_json, asdict(found), lines, found.ok)
+    report_on(as_json, asdict(found), text.verification_lines(found), found.ok)
 
 
 @app.command()
 def show(
-    source: o.WorkflowOrData,
+    source: Annotated[
+        list[str] | None,
+        Argument(metavar="[RUN | WORKFLOW.yaml | DATA...]", help="A run is a manifest or its id."),
+    ] = None,
     label: o.Label = None,
     settings: o.Settings = None,
+    store: Annotated[str | None, Option(metavar="PATH|URL", show_default=_STORE)] = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Print how the data will be read, with warnings. Nothing is stored."""
+    """List the store's runs, show one of them, or print how some data will be read."""
+    from orchestrator.api.recorded import names_a_run
     from orchestrator.records.workflow_file import parse_settings
 
+    if not source:
+        return list_runs(store or _STORE, as_json)
+    if len(source) == 1 and not (label or settings) and names_a_run(source[0]):
+        run = orchestrator.load(source[0], store=store)
+        return report_on(as_json, run.summary(), text.run_lines(run.manifest, in_full=True))
     data, workflow = _data_or_workflow(source)
     keys = parse_settings(settings or [], "--set")
     found = orchestrator.show(data, label, workflow=workflow, settings=keys)
-    _report(as_json, asdict(found), text.profile_lines(found))
+    return report_on(as_json, asdict(found), text.profile_lines(found))
 
 
 @app.command("ls")
 def list_runs(store: o.NewStore = _STORE, as_json: o.AsJson = False) -> None:
     """List the runs in a store, finished or not."""
     runs = orchestrator.list_runs(store=store)
-    lines = [f"{run.run[:12]}  {run.finished or 'unfinished':29}  {run.objective}" for run in runs]
-    _report(as_json, {"runs": list(map(asdict, runs))}, lines or ["The store holds no run."])
+    lines = list(map(text.stored_run_line, runs))
+    report_on(as_json, {"runs": list(map(asdict, runs))}, lines or ["The store holds no run."])
 
 
 @app.command()
@@ -249,7 +267,9 @@ def rm(
 ) -> None:
     """Forget a run. Its rows stay in the store until gc."""
     forgotten = orchestrator.rm(run, store=store)
-    _report(as_json, {"run": forgotten}, [f"Forgot run {forgotten}. gc frees what only it needed."])
+    report_on(
+        as_json, {"run": forgotten}, [f"Forgot run {forgotten}. gc frees what only it needed."]
+    )
 
 
 @app.command()
@@ -265,4 +285,7 @@ def gc(
     lines.append(f"{verb} {len(found.removed)} object(s), {found.bytes / 1e6:,.1f} MB.")
     if found.running_jobs:
         lines.append(f"Spared what {found.running_jobs} running job(s) may need.")
-    _report(as_json, asdict(found), lines)
+    report_on(as_json, asdict(found), lines)
+
+
+app.add_typer(evidence.app)

@@ -15,8 +15,14 @@ class Device(StrEnum):
     cuda = "cuda"
 
 
+class Output(StrEnum):
+    prediction = "prediction"
+    margin = "margin"
+    contributions = "contributions"
+
+
 ManifestPath = Annotated[
-    str, Argument(metavar="MANIFEST", help="A manifest.json, or the folder that holds it.")
+    str, Argument(metavar="MANIFEST", help="A manifest.json, its folder, a .zip, or a run id.")
 ]
 DataPaths = Annotated[list[str], Argument(metavar="DATA...", help="Files, folders, globs or URLs.")]
 WorkflowOrData = Annotated[
@@ -32,6 +38,12 @@ ReadingSettings = Annotated[
     Option(
         "--set", metavar="KEY=VALUE", help="A reading option. The default is the training data's."
     ),
+]
+OtherData = Annotated[
+    list[str] | None, Option(metavar="PATH", help="Read the rows from here, not from the store.")
+]
+OtherValidation = Annotated[
+    list[str] | None, Option(metavar="PATH", help="The same for a separate validation table.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show notices, but no progress.")]

@@ -7,19 +7,21 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import psutil
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Nanny, Status
 
+from orchestrator.cluster import kept
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.gpus import NO_EXTRA, require_gpus
 from orchestrator.cluster.placement import Placement
 from orchestrator.cluster.spawning import spawning, wait_until_warm
 from orchestrator.cluster.tls import why_not_joined
 from orchestrator.errors import ClusterError, InputError, first_line
-from orchestrator.events import Listener
+from orchestrator.events import Dashboard, Listener
 from orchestrator.records.locations import public
 
 _START_SECONDS = 30.0
@@ -27,7 +29,6 @@ _START_SECONDS = 30.0
 _LOCAL: dict[str, Any] = {
     "host": "127.0.0.1",
     "dashboard_address": "127.0.0.1:0",
-    "scheduler_kwargs": {"dashboard": False},
     "silence_logs": logging.CRITICAL,
     # Dask pauses a worker near its limit, which would stall the other ranks for good.
     "memory_limit": 0,
@@ -40,17 +41,37 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
     """The cluster that `placement` asks for. What is started here is stopped here."""
     with ExitStack() as stack:
         client = placement.client
-        if client is None:
-            target = placement.scheduler or stack.enter_context(_local(placement))
-            client = stack.enter_context(_joined(target))
+        if client is None and placement.scheduler:
+            client = stack.enter_context(_joined(placement.scheduler))
+        elif client is None and kept.in_notebook():
+            client = kept.fitting(placement)
+        elif client is None:
+            client = stack.enter_context(local_client(placement))
         elif not isinstance(client, Client) or client.asynchronous:
             raise InputError("client should be a synchronous distributed.Client.")
         elif client.status != "running":
             raise ClusterError("The Dask client is closed.")
+        if kept.in_notebook() and (link := _dashboard(client)):
+            listener(Dashboard(link))
         cluster = Cluster(client, placement, listener)
         if placement.device == "cuda":
             cluster.retrying(lambda: require_gpus(cluster, cluster.workers()))
         yield cluster
+
+
+def _dashboard(client: Client) -> str | None:
+    with suppress(KeyError):
+        link = str(client.dashboard_link)
+        return (
+            link if find_spec("bokeh") and link.startswith(("http://", "https://", "/")) else None
+        )
+    return None
+
+
+@contextmanager
+def local_client(placement: Placement, *, dashboard: bool = False) -> Iterator[Client]:
+    with _local(placement, dashboard) as cluster, _joined(cluster) as client:
+        yield client
 
 
 def _joined(target: Any) -> Client:
@@ -63,13 +84,14 @@ def _joined(target: Any) -> Client:
 
 
 @contextmanager
-def _local(placement: Placement) -> Iterator[LocalCluster]:
+def _local(placement: Placement, dashboard: bool) -> Iterator[LocalCluster]:
     fork = placement.device != "cuda"
+    options = _LOCAL | {"scheduler_kwargs": {"dashboard": dashboard and bool(find_spec("bokeh"))}}
     # It reports a killed worker with a traceback, at times after the cluster's silence has ended.
     logging.getLogger("distributed.batched").setLevel(logging.WARNING)
 
     def start() -> LocalCluster:
-        cluster = _cpu(placement) if fork else _cuda(placement)
+        cluster = (_cpu if fork else _cuda)(placement, options)
         stack.enter_context(cluster)
         stack.callback(cluster.sync, _kill_workers, cluster)
         return cluster
@@ -113,7 +135,7 @@ def _kill(nanny: Nanny) -> None:
             psutil.Process(nanny.pid).kill()
 
 
-def _cpu(placement: Placement) -> LocalCluster:
+def _cpu(placement: Placement, options: dict[str, Any]) -> LocalCluster:
     workers = placement.workers or 1
     start = partial(
         LocalCluster,
@@ -123,7 +145,7 @@ def _cpu(placement: Placement) -> LocalCluster:
         worker_class=_Nanny,
         patience=max(placement.worker_timeout, _START_SECONDS),
         env=dict(os.environ),  # the fork server's may be older
-        **_LOCAL,
+        **options,
     )
     with suppress(OSError, RuntimeError):  # one worker's death fails the whole start
         return start()
@@ -134,7 +156,7 @@ def _cpu(placement: Placement) -> LocalCluster:
         raise ClusterError(f"The local workers did not start: {cause}.") from None
 
 
-def _cuda(placement: Placement) -> LocalCluster:
+def _cuda(placement: Placement, options: dict[str, Any]) -> LocalCluster:
     try:
         from dask_cuda import LocalCUDACluster
         from dask_cuda.utils import get_n_gpus
@@ -151,6 +173,6 @@ def _cuda(placement: Placement) -> LocalCluster:
         raise ClusterError(f"Device cuda needs a GPU for each worker, and there are {gpus}.")
     threads = placement.threads or max(CPU_COUNT // workers, 1)
     cluster: LocalCluster = LocalCUDACluster(
-        n_workers=workers, threads_per_worker=threads, **_LOCAL
+        n_workers=workers, threads_per_worker=threads, **options
     )
     return cluster

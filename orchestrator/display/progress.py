@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from rich import progress as bars
 from rich.console import Console
 
+from orchestrator.cluster.kept import in_notebook
 from orchestrator.display.text import metrics_text, printable
 from orchestrator.events import Event, Listener, Notice, Progress, RoundDone
 
@@ -61,6 +62,12 @@ def listening(progress: bool | Listener) -> Iterator[Listener]:
     """The listener that `progress` asks for. Without bars, notices are still shown."""
     if not isinstance(progress, bool):
         yield progress
+        return
+    if in_notebook():
+        from orchestrator.display.live import Live
+
+        with closing(Live(show_progress=progress)) as live:
+            yield live
         return
     display = _Display(progress)
     if display.bars.disable:

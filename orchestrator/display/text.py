@@ -1,11 +1,16 @@
 """Results as lines of plain text."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from orchestrator.records.manifest import Manifest
-    from orchestrator.runs.replay import Replay
+    from orchestrator.runs.audit import Audit
+    from orchestrator.runs.cleanup import StoredRun
+    from orchestrator.runs.diff import Diff
+    from orchestrator.runs.verdicts import Replay
+    from orchestrator.runs.verify import Verification
     from orchestrator.tables.profile import Profile
 
 
@@ -14,11 +19,18 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def number(found: float | None) -> str:
+    return "undefined" if found is None else format(found, ".6g")
+
+
+def value(found: object, limit: int = 200) -> str:
+    """A setting or a fact, as a workflow would spell it."""
+    text = found if isinstance(found, str) else json.dumps(found, ensure_ascii=False)
+    return text[:limit] + "..." * (len(text) > limit)
+
+
 def metrics_text(metrics: Mapping[str, float | None]) -> str:
-    return "  ".join(
-        f"{name} {'undefined' if value is None else format(value, '.6g')}"
-        for name, value in metrics.items()
-    )
+    return "  ".join(f"{name} {number(found)}" for name, found in metrics.items())
 
 
 def aligned(rows: list[tuple[str, str]]) -> list[str]:
@@ -26,7 +38,7 @@ def aligned(rows: list[tuple[str, str]]) -> list[str]:
     return [f"{name:{width}}  {value}" for name, value in rows]
 
 
-def run_lines(manifest: "Manifest") -> list[str]:
+def run_facts(manifest: "Manifest") -> list[tuple[str, str]]:
     result = manifest.result
     trained, kept = len(result.history), result.model.rounds
     rows = [
@@ -41,9 +53,44 @@ def run_lines(manifest: "Manifest") -> list[str]:
     ]
     if result.repairs:
         rows.append(("repaired", "round(s) " + ", ".join(str(r.round) for r in result.repairs)))
+    if parent := result.inputs.parent:
+        rows.append(("continues", f"run {parent.run[:12]}, of {parent.rounds} round(s)"))
+    return rows
+
+
+def run_lines(manifest: "Manifest", *, in_full: bool = False) -> list[str]:
+    result, provenance, rows = manifest.result, manifest.provenance, run_facts(manifest)
     for name, metrics in result.metrics.items():
-        rows.append((name, f"{result.rows[name]:,} rows  {metrics_text(metrics)}"))
+        rows.append((name, f"{result.rows.get(name, 0):,} rows  {metrics_text(metrics)}"))
+    if in_full:
+        inputs, schema = result.inputs, result.inputs.dataset.layout
+        objective = inputs.recipe.params.get("objective")
+        rows += [
+            (
+                "objective",
+                f"{objective}, XGBoost {inputs.xgboost}, {inputs.device}",
+            ),
+            ("dataset", f"{inputs.dataset.id}, {len(schema.features):,} feature(s)"),
+            *(("source", file.location) for file in provenance.sources[:5]),
+            *[("", f"and {len(provenance.sources) - 5:,} more")] * (len(provenance.sources) > 5),
+            ("finished", f"{provenance.finished}, by {provenance.user}"),
+            *((f"tag {key}", text) for key, text in provenance.tags.items()),
+        ]
     return aligned(rows)
+
+
+def stored_run_line(run: "StoredRun") -> str:
+    line = f"{run.run[:12]}  {(run.finished or 'unfinished')[:19]:19}  {run.objective}"
+    if not run.metrics:
+        return line
+    name = "validation" if "validation" in run.metrics else "train"
+    return f"{line}  {run.rounds} round(s)  {name} {metrics_text(run.metrics.get(name, {}))}"
+
+
+def verification_lines(found: "Verification") -> list[str]:
+    if found.ok:
+        return [f"Verified: manifest {found.manifest}, its model and {found.chunks} chunk(s)."]
+    return ["Not verified:", *(f"  {line}" for line in found.problems)]
 
 
 def replay_lines(replay: "Replay") -> list[str]:
@@ -55,7 +102,27 @@ def replay_lines(replay: "Replay") -> list[str]:
         verdict = "Not identical: the trees are the recorded ones, but not all else is."
     else:
         verdict = f"Not identical: the first difference is in round {replay.first_difference}."
-    lines = [verdict, *(f"  Changed {change}." for change in replay.changes)]
+    return [verdict, *_causes(replay)]
+
+
+def audit_lines(audit: "Audit") -> list[str]:
+    rounds = ", ".join(map(str, audit.differing or audit.audited))
+    if audit.identical:
+        verdict = f"Identical: round(s) {rounds} were rebuilt from the trees before them."
+    elif audit.differing:
+        verdict = f"Not identical: the rows do not give the trees of round(s) {rounds}."
+    else:
+        verdict = "Not identical: the trees are the recorded ones, but not all else is."
+    gaps = [f"  Not checked: {what}." for what in audit.not_checked]
+    return [verdict, *_causes(audit), *(f"  Checked: {what}." for what in audit.checked), *gaps]
+
+
+def _causes(replay: "Replay") -> list[str]:
+    lines = [f"  Changed {change}." for change in replay.changes]
+    if replay.parents and replay.identical:
+        lines.append(f"  So did the {replay.parents} run(s) that it continues.")
+    if replay.recreate:
+        lines.append(f"  To install the recorded packages: {replay.recreate}")
     if not replay.identical and not replay.changes:
         lines.append(
             "  The data, recipe, packages and hardware are as recorded, "
@@ -64,20 +131,89 @@ def replay_lines(replay: "Replay") -> list[str]:
     return lines
 
 
-def profile_lines(profile: "Profile") -> list[str]:
+def diff_headline(diff: "Diff") -> str:
+    if diff.same_model:
+        return f"The same model: {diff.a}"
+    return f"Different models: A is {diff.a[:12]}, and B is {diff.b[:12]}."
+
+
+def diff_findings(diff: "Diff") -> Iterator[str]:
+    for name, rows in diff.rows.items():
+        counts = {"added": rows.added, "removed": rows.removed, "changed": rows.changed}
+        found = ", ".join(
+            f"{count:,} {what}" for what, count in counts.items() if count is not None
+        )
+        hint = " With no id column, an edited row counts as one of each."
+        unsure = rows.changed is None and rows.added > 0 and rows.removed > 0
+        yield f"Rows of {name}, from A to B: {found}, {rows.unchanged:,} unchanged.{hint * unsure}"
+    if at := diff.first_difference:
+        place = f"round {at.round}, tree {at.tree}, node {at.node} ({at.path})"
+        yield f"The first difference is in {place}. A has {at.a}. B has {at.b}."
+    if effect := diff.predictions:
+        share = effect.other_class
+        flipped = "" if share is None else f", and {share:.2%} get another class"
+        yield (
+            f"On {effect.rows:,} rows of {effect.rows_of}, predictions move by "
+            f"{effect.mean_change:.3g} on average and {effect.largest_change:.3g} at most{flipped}."
+        )
+    yield from diff.notes
+
+
+def diff_tables(diff: "Diff") -> dict[str, list[list[str]]]:
+    def cell(found: object) -> str:
+        if isinstance(found, list) and found and all(isinstance(item, float) for item in found):
+            return value(", ".join(map(number, found)), 60)
+        return (
+            number(found)
+            if isinstance(found, float)
+            else "-"
+            if found is None
+            else value(found, 60)
+        )
+
+    titles = {
+        "Recipe": diff.recipe,
+        "Columns": diff.schema,
+        "Environment": diff.environment,
+        "Metrics": diff.metrics,
+    }
+    return {
+        title: [[d.name, cell(d.a), cell(d.b)] for d in found]
+        for title, found in titles.items()
+        if found
+    }
+
+
+def diff_lines(diff: "Diff") -> list[str]:
+    lines = [diff_headline(diff), *(f"  {finding}" for finding in diff_findings(diff))]
+    for title, rows in diff_tables(diff).items():
+        table = [[title, "A", "B"], *([f"  {name}", a, b] for name, a, b in rows[:50])]
+        first, second = (max(len(row[at]) for row in table) for at in (0, 1))
+        lines += ["", *(f"{name:{first}}  {a:{second}}  {b}" for name, a, b in table)]
+        lines += [f"  and {len(rows) - 50:,} more"] * (len(rows) > 50)
+    return lines
+
+
+def profile_parts(profile: "Profile") -> tuple[str, list[tuple[str, str, str, str, str]]]:
     filtered = f", of {profile.source_rows:,} before the filter" * (
         profile.rows < profile.source_rows
     )
-    rows = [("column", "role", "type", "missing", "levels")]
+    rows = []
     for column in profile.columns:
         missing = "" if column.missing is None else f"{column.missing:.1%}"
         uncounted = "" if column.type in (None, "sparse") else "many"
         levels = uncounted if column.levels is None else f"{column.levels:,}"
         rows.append((printable(column.name), column.role, column.type or "", missing, levels))
+    files = f", in {profile.files:,} file(s)" * bool(profile.files)
+    return f"{profile.rows:,} rows{filtered}{files}", rows
+
+
+def profile_lines(profile: "Profile") -> list[str]:
+    headline, rows = profile_parts(profile)
+    rows.insert(0, ("column", "role", "type", "missing", "levels"))
     width = max(len(row[0]) for row in rows)
     return [
-        f"{profile.rows:,} rows{filtered}"
-        + f", in {profile.files:,} file(s)" * bool(profile.files),
+        headline,
         *(
             f"{n:{width}}  {role:11}  {kind:8}  {m:>7}  {levels:>7}".rstrip()
             for n, role, kind, m, levels in rows

@@ -1,5 +1,6 @@
 """One pass over a dataset's chunks for all that training must know first."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import reduce
 
@@ -21,6 +22,7 @@ from orchestrator.records.schema import Bins, ChunkRef, Dataset, Schema
 from orchestrator.records.workflow import Split
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.folder import Folder
+from orchestrator.tables.categories import recode
 from orchestrator.tables.cells import BadCell
 from orchestrator.tables.checks import LabelRule
 
@@ -39,6 +41,8 @@ class Census:
     bins: Bins | None
     sample_share: float
     """Of the training rows, that the bins are chosen from."""
+    unseen: dict[str, int]
+    """By feature, the rows whose category is not among the known ones."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ class _Count:
     labels: list[LabelValue]
     groups: U64 | None
     features: _Features | None
+    unseen: Counter[str]
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,7 @@ class _Question:
     max_bin: int | None
     share: float
     """Of the training rows, to sample."""
+    known: list[list[str]] | None
 
 
 def take_census(
@@ -89,11 +95,15 @@ def take_census(
     rule: LabelRule,
     split: Split | None = None,
     max_bin: int | None = None,
+    known: list[list[str]] | None = None,
 ) -> Census:
-    """Count the rows and check the labels. With `max_bin`, also choose the bins."""
+    """Count the rows and check the labels. With `max_bin`, also choose the bins.
+
+    `known` is the categories of the model that these rows are to be scored by.
+    """
 
     def ask(share: float) -> Census:
-        question = _Question(store, dataset.layout, split, rule, max_bin, share)
+        question = _Question(store, dataset.layout, split, rule, max_bin, share, known)
         counts = [cluster.submit(_count, question, ref) for ref in dataset.chunks]
         done = [cluster.submit(_checked, count) for count in counts]
         cluster.gather(done, "Choosing bins" if max_bin else "Checking chunks")
@@ -128,7 +138,17 @@ def _count(question: _Question, ref: ChunkRef) -> _Count:
         if groups is not None and partitioned
         else None,
         _features(chunk, schema, ~held, question.share) if question.max_bin else None,
+        _unseen(chunk, schema, question.known) if question.known else Counter(),
     )
+
+
+def _unseen(chunk: Chunk, schema: Schema, known: list[list[str]]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for at, feature in enumerate(schema.dense_features):
+        if feature.is_text:
+            new = np.isnan(recode(chunk.vocabularies[at], pa.array(known[at], pa.large_string())))
+            counts[feature.name] = int(np.append(new, False)[chunk.codes(at)].sum())
+    return counts
 
 
 def _side(chunk: Chunk, schema: Schema, groups: U64 | None, mine: Mask) -> _Side:
@@ -206,6 +226,7 @@ def _combine(question: _Question, dataset: Dataset, counts: list[_Count]) -> Cen
         _scattered([count.groups for count in counts if count.groups is not None]),
         _bins(question, features, share) if features and enough else None,
         share,
+        dict(sum((count.unseen for count in counts), Counter[str]())),
     )
 
 

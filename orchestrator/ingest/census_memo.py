@@ -22,11 +22,14 @@ def remembered_census(
     rule: LabelRule,
     split: Split | None = None,
     max_bin: int | None = None,
+    known: list[list[str]] | None = None,
     *,
     reuse: bool,
 ) -> Census:
     """As `take_census`, and its bins are in the store."""
-    key = memos.memo_key("census", [dataset.id, asdict(rule), split and split.plain(), max_bin])
+    key = memos.memo_key(
+        "census", [dataset.id, asdict(rule), split and split.plain(), max_bin, known]
+    )
     if reuse and (answer := memos.recall(store, key)) and store.lists_chunks_of(dataset):
         kept, held = (
             None if side is None else RowSet(store, dataset, split, bool(at), *side)
@@ -35,8 +38,10 @@ def remembered_census(
         assert kept is not None
         with suppress(DamagedError):
             bins = store.bins(answer["bins"]) if answer["bins"] else None
-            return Census(kept, held, set(answer["labels"]), answer["scattered"], bins, 0)
-    census = take_census(cluster, store, dataset, rule, split, max_bin)
+            return Census(
+                kept, held, set(answer["labels"]), answer["scattered"], bins, 0, answer["unseen"]
+            )
+    census = take_census(cluster, store, dataset, rule, split, max_bin, known)
     needs = [f"datasets/{dataset.id}.json"]
     if census.bins:
         store.put_bins(census.bins)
@@ -51,5 +56,6 @@ def _answer(census: Census) -> dict[str, Any]:
         "sides": [side and [side.counts, side.starts, side.present] for side in sides],
         "labels": sorted(census.labels),
         "scattered": census.scattered_groups,
+        "unseen": census.unseen,
         "bins": census.bins and census.bins.id,
     }

@@ -13,9 +13,10 @@ from orchestrator.ingest import shuffle
 from orchestrator.ingest.labels import LabelCounts
 from orchestrator.ingest.sources import Surveyed, survey_files, survey_frame
 from orchestrator.records.manifest import SourceFile
-from orchestrator.records.schema import Dataset
+from orchestrator.records.schema import ChunkRef, Dataset, Schema
 from orchestrator.records.workflow import Source
 from orchestrator.store import memos
+from orchestrator.store.chunks import read_chunk
 from orchestrator.store.store import Store
 from orchestrator.tables.encoder import Encoder
 from orchestrator.tables.fingerprints import check_unchanged, files_of, fingerprint, identity
@@ -133,3 +134,17 @@ def _sort(
     dataset = Dataset.of(encoder.schema, chunks)
     store.put_dataset(dataset)
     return dataset, labels
+
+
+def _check_chunk(store: Store, ref: ChunkRef, schema: Schema) -> None:
+    read_chunk(store, ref, schema)
+
+
+def check_chunks(cluster: Cluster, store: Store, datasets: list[Dataset]) -> None:
+    def check() -> None:
+        tasks = [
+            cluster.submit(_check_chunk, store, ref, d.layout) for d in datasets for ref in d.chunks
+        ]
+        cluster.gather(tasks, "Checking chunks")
+
+    cluster.retrying(check)

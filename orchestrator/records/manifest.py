@@ -23,6 +23,15 @@ class Layout(Record):
     threads: Count
 
 
+class Parent(Record):
+    """The run that this one continues."""
+
+    run: Digest
+    model: Digest
+    rounds: Count
+    """Its model's. They are the first in this run's file, and are not in its history."""
+
+
 class Inputs(Record):
     """All that decides the model."""
 
@@ -34,6 +43,11 @@ class Inputs(Record):
     arithmetic: int
     xgboost: str
     device: Device
+    parent: Parent | None = None
+
+    @property
+    def inherited_rounds(self) -> int:
+        return self.parent.rounds if self.parent else 0
 
     def _identity(self) -> dict[str, Any]:
         datasets = {"dataset": self.dataset, "validation": self.validation}

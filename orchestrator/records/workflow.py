@@ -175,6 +175,8 @@ class Workflow(Record):
     guarantee: Literal["auto", "portable", "pinned"] = "auto"
     pinned: Pin | None = None
     guard: Literal["repair", "stop", "off"] = "repair"
+    parent: str | None = None
+    """The run to continue: its manifest, or its id in the store."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -205,6 +207,6 @@ class Workflow(Record):
         try:
             with fsspec.open(location, "wt", encoding="utf-8", expand=False) as file:
                 yaml.dump(self.plain(), file)
-        except OSError as error:
-            cause = error.strerror or first_line(error)
+        except Exception as error:  # every file system has its own errors
+            cause = getattr(error, "strerror", None) or first_line(error)
             raise StoreError(without_secrets(f"Cannot write {location}: {cause}.")) from None

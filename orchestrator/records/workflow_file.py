@@ -1,5 +1,6 @@
 """Reading workflow files, and the KEY=VALUE settings that override them."""
 
+import re
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
@@ -22,7 +23,9 @@ def load_workflow(path: Location, settings: Mapping[str, Any] | None = None) -> 
             content = _yaml(file.read(), where)
     except FileNotFoundError:
         raise InputError(f"{where}: cannot read the workflow: no such file.") from None
-    except (OSError, ValueError, ImportError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # every file system has its own errors
         cause = without_secrets(getattr(error, "strerror", None) or first_line(error))
         raise InputError(f"{where}: cannot read the workflow: {cause}.") from None
     if not isinstance(content, dict):
@@ -35,6 +38,8 @@ def load_workflow(path: Location, settings: Mapping[str, Any] | None = None) -> 
                 absolute(entry, parent(location)) if isinstance(entry, str) else entry
                 for entry in (paths if isinstance(paths, list) else [paths])
             ]
+    if isinstance(run := content.get("parent"), str) and not re.fullmatch("[0-9a-f]{64}", run):
+        content["parent"] = absolute(run, parent(location))
     return Workflow.parse(overridden(content, settings or {}), where).with_paths(absolute)
 
 

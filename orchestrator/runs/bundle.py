@@ -1,16 +1,18 @@
 """A bundle: manifest.json and model.ubj, side by side in a folder."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.errors import DamagedError, InputError, StoreError
 from orchestrator.records.base import sha256
 from orchestrator.records.locations import Location, absolute, is_url, join, parent, public
 from orchestrator.records.manifest import Manifest
+from orchestrator.store.archive import Archive
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import MARKER, Store
 
 MANIFEST, MODEL = "manifest.json", "model.ubj"
+STORE_IN_ZIP = "store/"
 MAX_MANIFEST_BYTES = 2**28
 
 
@@ -21,14 +23,25 @@ class Opened:
     manifest: Manifest
     folder: Folder | None = None
     name: str = "the manifest"
+    held_in: Store | None = None
+    """Its store, if that is known to be another than the one that it records."""
+    content: bytes | None = field(default=None, repr=False)
+    """Its model file, if that has been read and checked."""
+
+    @property
+    def is_zip(self) -> bool:
+        return isinstance(self.held_in, Archive)
 
     @classmethod
     def at(cls, location: Location) -> "Opened":
-        """From a manifest's file, or from the folder that holds it."""
+        """From a manifest's file, the folder that holds it, or an exported zip."""
         path = absolute(location)
         folder, leaf = Folder(parent(path)), path.rstrip("/").rpartition("/")[2]
+        held_in = None
         try:
-            if Folder(path).exists(MANIFEST):
+            if leaf.lower().endswith(".zip"):
+                folder, leaf, held_in = Archive(path), MANIFEST, Archive(path, STORE_IN_ZIP)
+            elif Folder(path).exists(MANIFEST):
                 folder, leaf = Folder(path), MANIFEST
             name = join(str(folder), leaf)
             if not folder.exists(leaf) or os.path.isdir(join(folder.location, leaf)):
@@ -41,12 +54,14 @@ class Opened:
             raise InputError(
                 f"{name} is not a manifest: it is over {MAX_MANIFEST_BYTES >> 20} MiB."
             )
-        return cls(Manifest.from_json(content, name), folder, name)
+        return cls(Manifest.from_json(content, name), folder, name, held_in)
 
     def store(self, given: Location | None) -> Store:
         """The one given, else the one recorded, else one of its name that moved with the bundle."""
         if given is not None:
             return Store.at(given)
+        if self.held_in is not None:
+            return self.held_in
         here = self.folder.location if self.folder else "."
         recorded = absolute(self.manifest.provenance.store, here)
         leaf = recorded.rstrip("/").rpartition("/")[2]
@@ -54,8 +69,14 @@ class Opened:
         found = (place for place in (recorded, *nearby) if Folder(place).exists(MARKER))
         return Store.at(next(found, recorded))
 
+    def holds_another_model(self) -> bool:
+        content = self.content or (self.folder.read(MODEL) if self.folder else None)
+        return content is not None and sha256(content) != self.manifest.result.model.sha256
+
     def model(self, store: Location | None) -> bytes:
         """The model file beside the manifest, or else the store's, checked against its hash."""
+        if self.content is not None:
+            return self.content
         expected = self.manifest.result.model.sha256
         content = self.folder.read(MODEL) if self.folder else None
         if content is None:

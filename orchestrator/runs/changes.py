@@ -9,7 +9,7 @@ from orchestrator.records.manifest import Inputs, Machine, Manifest, Result
 
 @dataclass(frozen=True)
 class Change:
-    kind: Literal["manifest", "recipe", "data", "packages", "hardware", "result"]
+    kind: Literal["manifest", "recipe", "data", "packages", "hardware", "result", "parent"]
     detail: str
 
     def __str__(self) -> str:
@@ -25,14 +25,12 @@ def edits(manifest: Manifest, original: Inputs | None) -> Iterator[Change]:
         if not dataset.matches_its_id:
             yield Change("data", f"the schema or chunks listed do not give dataset {dataset.id}")
     if result.inputs.run_id != result.run:
-        found = (
-            list(_differences(_settings(original), _settings(result.inputs))) if original else []
-        )
+        found = list(_differences(settings(original), settings(result.inputs))) if original else []
         detail = ", ".join(found) or "the recipe and other inputs do not give the recorded run id"
         yield Change("recipe", detail)
 
 
-def _settings(inputs: Inputs) -> dict[str, Any]:
+def settings(inputs: Inputs) -> dict[str, Any]:
     plain = inputs.plain()
     recipe = plain.pop("recipe")
     ids = {name: plain[name]["id"] for name in ("dataset", "validation") if name in plain}
@@ -45,13 +43,22 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str
             yield f"{name} was {old.get(name, 'absent')} and is {new.get(name, 'absent')}"
 
 
+def _trainers(manifest: Manifest) -> list[Machine]:
+    recorded, ranked = manifest.provenance.machines, {r.machine for r in manifest.provenance.ranks}
+    return [machine for at, machine in enumerate(recorded) if at in ranked] or recorded
+
+
+def recorded_environment(manifest: Manifest) -> dict[str, Any]:
+    machines, ranks = _trainers(manifest), manifest.provenance.ranks
+    layout = {"ranks": len(ranks), "threads": max((rank.threads for rank in ranks), default=None)}
+    return _packages(machines) | _hardware(machines, manifest.result.inputs) | layout
+
+
 def environment(
     manifest: Manifest, inputs: Inputs, machines: Sequence[Machine]
 ) -> Iterator[Change]:
     """Between the machines of the recorded ranks, and those of the replay's."""
-    recorded = manifest.provenance.machines
-    ranked = {rank.machine for rank in manifest.provenance.ranks}
-    before = [machine for at, machine in enumerate(recorded) if at in ranked] or recorded
+    before = _trainers(manifest)
     old, new = _packages(before), _packages(machines)
     old["xgboost"] = manifest.result.inputs.xgboost
     if old["xgboost"] != new["xgboost"]:
@@ -101,5 +108,10 @@ def claims(recorded: Result, replayed: Result) -> Iterator[Change]:
         return found
 
     old, new = facts(recorded), facts(replayed)
+    # A holdout that is not in the store goes unchecked, but any other set must have been replayed.
+    old["sets"] = {*recorded.metrics, *recorded.rows}
+    new["sets"] = {*sets, *recorded.holdouts}
+    if not same_engine and was.guarantee == "pinned":
+        yield Change("packages", "XGBoost or its device, so its metrics were not compared")
     if differing := [name for name in {**old, **new} if old.get(name) != new.get(name)]:
         yield Change("result", f"the replay does not give the recorded {', '.join(differing)}")

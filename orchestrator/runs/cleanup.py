@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from orchestrator.errors import DamagedError, InputError, StoreError, quoted
+from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Inputs
 from orchestrator.records.schema import Dataset
@@ -13,8 +14,20 @@ from orchestrator.store.leases import Lease, claims
 from orchestrator.store.memos import read_memo
 from orchestrator.store.store import MARKER, Store
 
-_SWEPT = ("memos", "datasets", "checkpoints", "models", "bins", "chunks", "tmp")
-"""Datasets come before chunks, so that a dataset that is there has all its chunks."""
+_ID = "[0-9a-f]{64}"
+_SWEPT = {
+    "memos": rf"{_ID}\.json",
+    "datasets": rf"{_ID}\.json",
+    "checkpoints": _ID,
+    "models": rf"{_ID}\.ubj",
+    "bins": rf"{_ID}\.json",
+    "chunks": _ID,
+    "tmp": "[0-9a-f]{32}",
+}
+"""By folder, the shape of our names: a store may share its folder with files of the user's.
+
+Datasets come before chunks, so that a dataset that is there has all its chunks.
+"""
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,8 @@ class StoredRun:
     model: str | None
     """The digest. None for a run that has not finished."""
     finished: str | None
+    rounds: int | None
+    metrics: Metrics | None
 
 
 @dataclass(frozen=True)
@@ -37,7 +52,7 @@ class Collection:
     """What these may need was spared."""
 
 
-def _existing(location: Location) -> Store:
+def existing_store(location: Location) -> Store:
     store = Store.at(location)
     if not store.exists(MARKER):
         raise InputError(f"There is no store at {store}.")
@@ -46,7 +61,7 @@ def _existing(location: Location) -> Store:
 
 def list_runs(location: Location) -> list[StoredRun]:
     """Finished runs from the oldest, then unfinished ones."""
-    store, found = _existing(location), []
+    store, found = existing_store(location), []
     for run in store.runs():
         first = next(iter(store.manifests(run)), None)
         inputs = first.result.inputs if first else store.inputs(run)
@@ -54,13 +69,12 @@ def list_runs(location: Location) -> list[StoredRun]:
         model, time = (
             (first.result.model.digest, first.provenance.finished) if first else (None, None)
         )
-        found.append(StoredRun(run, objective, model, time))
+        saved = (first.result.model.rounds, first.result.metrics) if first else (None, None)
+        found.append(StoredRun(run, objective, model, time, *saved))
     return sorted(found, key=lambda run: (run.finished is None, run.finished))
 
 
-def forget(location: Location, prefix: str) -> str:
-    """Remove the run whose id starts with `prefix`, and return the id. Its rows stay until gc."""
-    store = _existing(location)
+def find_run(store: Store, prefix: str) -> str:
     if not re.fullmatch("[0-9a-f]{6,64}", prefix):
         raise InputError(
             f"{quoted(prefix)} is neither a manifest nor 6 or more digits of a run id."
@@ -68,13 +82,22 @@ def forget(location: Location, prefix: str) -> str:
     matching = [run for run in store.runs() if run.startswith(prefix)]
     if len(matching) != 1:
         raise InputError(f"The store {store} has {len(matching)} runs whose id starts {prefix}.")
-    inputs = _inputs(store, matching[0])
-    store.remove(f"runs/{matching[0]}")
+    return matching[0]
+
+
+def forget(location: Location, prefix: str) -> str:
+    """Remove the run whose id starts with `prefix`, and return the id. Its rows stay until gc."""
+    store = existing_store(location)
+    run = find_run(store, prefix)
+    inputs = _inputs(store, run)
+    others = [_inputs(store, other) for other in store.runs() if other != run]
+    for child in (o for o in others if o and o.parent and o.parent.run == run):
+        raise InputError(f"Run {child.run_id[:12]} continues this one. Remove that run first.")
+    store.remove(f"runs/{run}")
     # With its checkpoints left, a forgotten run would come back without being trained.
-    others = (_inputs(store, run) for run in store.runs())
     if inputs and inputs.checkpoint_id not in {other.checkpoint_id for other in others if other}:
         store.remove(f"checkpoints/{inputs.checkpoint_id}")
-    return matching[0]
+    return run
 
 
 def _inputs(store: Store, run: str) -> Inputs | None:
@@ -87,7 +110,7 @@ def needs_of(inputs: Inputs, holdouts: Iterable[Dataset] = ()) -> set[str]:
 
 
 def collect(location: Location, dry_run: bool) -> Collection:
-    store, removed, size = _existing(location), [], 0
+    store, removed, size = existing_store(location), [], 0
     lease = Lease(store, "gc")
     with nullcontext() if dry_run else lease.held():
         # Leases are read before runs: a job that ends in between has written its run by then.
@@ -97,7 +120,8 @@ def collect(location: Location, dry_run: bool) -> Collection:
             needed = _referred_to(store, {name for job in jobs for name in job.needs or ()})
             # A running job writes its model before the manifest that refers to it.
             for folder in (folder for folder in _SWEPT if folder != "models" or not jobs):
-                names = (f"{folder}/{leaf}" for leaf in store.children(folder))
+                ours = filter(re.compile(_SWEPT[folder]).fullmatch, store.children(folder))
+                names = (f"{folder}/{leaf}" for leaf in ours)
                 garbage += [name for name in names if name not in needed]
         if not live or (len(live) == 1 and not dry_run):
             garbage += [name for name in store.unfinished() if not name.startswith(tuple(garbage))]

@@ -10,8 +10,9 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.machines import inspect_workers
 from orchestrator.cluster.placement import Placement
-from orchestrator.errors import DamagedError, DivergedError, EngineFault, StoreError
+from orchestrator.errors import DamagedError, DivergedError, EngineFault, InputError, StoreError
 from orchestrator.events import Listener
+from orchestrator.ingest.datasets import check_chunks
 from orchestrator.records.locations import Location, absolute, join, public
 from orchestrator.records.manifest import ARITHMETIC, Inputs, Manifest, Result
 from orchestrator.records.workflow import Pin, Workflow
@@ -41,6 +42,8 @@ def compute(
     listener: Listener,
 ) -> Bundle:
     """`given` is the normalised parameters. `frames` holds in-memory tables, by set."""
+    if given.get("objective") == "reg:expectileerror" and xgboost.__version__.startswith("3.2."):
+        raise InputError("reg:expectileerror needs a later XGBoost than 3.2, and so Python 3.12.")
     with connect(placement, listener) as cluster, job_lease(store, cluster.notify) as lease:
         cluster.retrying(lambda: inspect_workers(cluster, cluster.workers(), store))
 
@@ -82,8 +85,10 @@ class Training:
             arithmetic=ARITHMETIC,
             xgboost=xgboost.__version__,
             device="cuda" if cluster.placement.device == "cuda" else "cpu",
+            parent=prepared.inheritance.parent if prepared.inheritance else None,
         )
         job = Job(inputs, prepared.bins, prepared.classes, prepared.sets, checkpoints=store)
+        job = prepared.inheritance.onto(job) if prepared.inheritance else job
         holdouts = [rows.dataset for rows in prepared.holdouts.values()]
         self._lease.renew(sorted(needs_of(inputs, holdouts) | {f"bins/{job.bins.id}.json"}))
         words = (word for vocabulary in job.bins.categories for word in vocabulary)
@@ -93,6 +98,9 @@ class Training:
                 "Predict with orchestrator, from an Arrow table, or with a later XGBoost."
             )
         if finished := store.finished(inputs.run_id):
+            check_chunks(
+                cluster, store, [*filter(None, (inputs.dataset, inputs.validation)), *holdouts]
+            )
             cluster.listener(ALREADY_DONE)
             return self._record(job, finished[0].result, finished[1], finished[0])
         store.begin_run(inputs)

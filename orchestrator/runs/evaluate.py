@@ -51,7 +51,9 @@ def evaluate(
             cluster.notify(
                 "The training data's filter applies. Set filter to [] to score all rows."
             )
-        _, rows = prepare_scored(cluster, store, "evaluation", source, frame, schema, rule)
+        _, rows = prepare_scored(
+            cluster, store, "evaluation", source, frame, schema, rule, coding.categories
+        )
         return Evaluation(
             result.model.digest, rows.dataset.id, rows.rows, score(cluster, scoring, rows)
         )

@@ -16,9 +16,12 @@ from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.parameters import GENERAL
 from orchestrator.records.recipe import Guarantee, Recipe, resolve
 from orchestrator.records.schema import Bins, ClassValue, Dataset, Schema
-from orchestrator.records.workflow import Source, Workflow
+from orchestrator.records.workflow import Data, Source, Split, Workflow
 from orchestrator.runs import labels
+from orchestrator.runs.inheritance import Inheritance
+from orchestrator.runs.parents import stored_run
 from orchestrator.store.store import Store
+from orchestrator.tables.categories import numbers_notice, unseen_notice
 from orchestrator.tables.checks import LabelRule
 from orchestrator.tables.encoder import Encoder
 from orchestrator.tables.roles import build_schema, named_roles, split_column
@@ -36,6 +39,7 @@ class Prepared:
     sets: dict[str, RowSet]
     holdouts: dict[str, RowSet]
     files: list[SourceFile]
+    inheritance: Inheritance | None
 
     @property
     def validation(self) -> Dataset | None:
@@ -48,6 +52,38 @@ def _options(source: Source) -> dict[str, Any]:
     return {key: value for key, value in source.plain().items() if key != "path"}
 
 
+def _with_objective(given: Mapping[str, Any], schema: Schema, data: Data) -> dict[str, Any]:
+    return {"objective": labels.likely_objective(schema, data.positive), **given}
+
+
+def ingest_training(
+    cluster: Cluster,
+    store: Store,
+    data: Data,
+    split: Split | None,
+    given: Mapping[str, Any],
+    frame: Any,
+    heir: Inheritance | None = None,
+    *,
+    reuse: bool,
+) -> Ingested:
+    def encoder_for(columns: Columns) -> Encoder:
+        schema = build_schema(data, split, columns, cluster.notify)
+        schema = heir.fitted(schema) if heir else schema
+        rule = labels.training_rule(params := _with_objective(given, schema, data), schema)
+        rule = labels.scoring_rule(params, schema, heir.result.model.classes) if heir else rule
+        ordered_by = split.column if split else None
+        return Encoder.of(schema, data, columns, rule, training=True, ordered_by=ordered_by)
+
+    request = {
+        "data": _options(data),
+        "split": [split_column(split), split and split.column],
+        "labels": [given.get("objective"), given.get("ndcg_exp_gain")],
+        "parent": heir and heir.schema.only("feature", "label", "exposure", "base_margin").plain(),
+    }
+    return ingest(cluster, store, "train", data, frame, encoder_for, request, reuse=reuse)
+
+
 def prepare(
     cluster: Cluster,
     store: Store,
@@ -58,37 +94,36 @@ def prepare(
     reuse: bool,
 ) -> Prepared:
     """With `reuse`, what the store remembers of these sources is not worked out again."""
-    data, split = workflow.data, workflow.split
-
-    def params_for(schema: Schema) -> dict[str, Any]:
-        return {"objective": labels.likely_objective(schema, data.positive), **given}
-
-    def encoder_for(columns: Columns) -> Encoder:
-        schema = build_schema(data, split, columns, cluster.notify)
-        rule = labels.training_rule(params_for(schema), schema)
-        ordered_by = split.column if split else None
-        return Encoder.of(schema, data, columns, rule, training=True, ordered_by=ordered_by)
-
-    request = {
-        "data": _options(data),
-        "split": [split_column(split), split and split.column],
-        "labels": [given.get("objective"), given.get("ndcg_exp_gain")],
-    }
+    data, split, heir = workflow.data, workflow.split, None
+    if workflow.parent:
+        heir = Inheritance.of(stored_run(store, workflow.parent))
+        data, given = heir.data(data), heir.params(given, cluster.notify)
     frame = frames.get("train")
-    found = {
-        "train": ingest(cluster, store, "train", data, frame, encoder_for, request, reuse=reuse)
-    }
+    found = {"train": ingest_training(cluster, store, data, split, given, frame, heir, reuse=reuse)}
     dataset = found["train"].dataset
-    schema, params = dataset.layout, params_for(dataset.layout)
+    schema, params = dataset.layout, _with_objective(given, dataset.layout, data)
     if not found["train"].files:
         _check_stored(workflow, dataset, cluster)
+        if heir and heir.fitted(schema) != schema:
+            raise InputError("The stored dataset has fewer sparse features than the parent.")
     max_bin = given.get("max_bin", GENERAL["max_bin"].default)
+    classes = heir.result.model.classes if heir else None
     rule = labels.training_rule(params, schema)
+    rule = labels.scoring_rule(params, schema, classes) if heir else rule
     census = remembered_census(cluster, store, dataset, rule, split, max_bin, reuse=reuse)
-    assert census.bins is not None
-    objective, places = OBJECTIVES[params["objective"]], found["train"].labels.places
-    classes = class_list(census.labels, schema.label, objective, data.positive, places)
+    bins = census.bins
+    assert bins is not None
+    if heir:
+        store.put_bins(bins := heir.bins(bins))
+    else:
+        objective, places = OBJECTIVES[params["objective"]], found["train"].labels.places
+        classes = class_list(census.labels, schema.label, objective, data.positive, places)
     found["train"].remember(store)
+    for feature, words in zip(schema.dense_features, bins.categories, strict=False):
+        if feature.name not in (data.categorical or ()) and (
+            doubt := numbers_notice(feature.name, words)
+        ):
+            cluster.notify(doubt)
     if "objective" not in given and params["objective"] != "reg:squarederror":
         if len(classes or ()) == 2:
             params["objective"] = "binary:logistic"
@@ -104,7 +139,15 @@ def prepare(
     holdouts: dict[str, RowSet] = {}
     for name, source in others.items():
         found[name], rows = prepare_scored(
-            cluster, store, name, source.like(data), frames.get(name), schema, rule, reuse=reuse
+            cluster,
+            store,
+            name,
+            source.like(data),
+            frames.get(name),
+            schema,
+            rule,
+            bins.categories,
+            reuse=reuse,
         )
         (sets if name == "validation" else holdouts)[name] = rows
     return Prepared(
@@ -112,10 +155,11 @@ def prepare(
         recipe,
         guarantee,
         classes,
-        census.bins,
+        bins,
         sets,
         holdouts,
         [file for ingested in found.values() for file in ingested.files],
+        heir,
     )
 
 
@@ -127,6 +171,7 @@ def prepare_scored(
     frame: Any,
     schema: Schema,
     rule: LabelRule,
+    categories: list[list[str]] | None = None,
     *,
     reuse: bool = False,
 ) -> tuple[Ingested, RowSet]:
@@ -141,7 +186,11 @@ def prepare_scored(
     ingested.remember(store)
     if ingested.dataset.layout.for_scoring() != wanted:
         raise InputError(f"{name}: the stored dataset has other columns than the training data.")
-    return ingested, remembered_census(cluster, store, ingested.dataset, rule, reuse=reuse).kept
+    known = categories if categories and any(categories) else None
+    census = remembered_census(cluster, store, ingested.dataset, rule, known=known, reuse=reuse)
+    for column, count in census.unseen.items():
+        cluster.notify(f"{name}: {unseen_notice(column, count)}")
+    return ingested, census.kept
 
 
 def check_queries(recipe: Recipe, census: Census) -> None:

@@ -11,12 +11,14 @@ from orchestrator.ingest.census import take_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shares import RowSet
 from orchestrator.records.classes import class_list
-from orchestrator.records.manifest import Manifest, SourceFile
+from orchestrator.records.manifest import SourceFile
 from orchestrator.records.recipe import Recipe
 from orchestrator.records.schema import Dataset
 from orchestrator.records.workflow import Source
 from orchestrator.runs import labels
+from orchestrator.runs.bundle import Opened
 from orchestrator.runs.changes import Change
+from orchestrator.runs.inheritance import Inheritance
 from orchestrator.runs.preparation import check_queries, prepare_scored
 from orchestrator.store.store import Store
 from orchestrator.tables.checks import LabelRule
@@ -29,29 +31,33 @@ class RecordedData:
     def __init__(
         self,
         cluster: Cluster,
-        manifest: Manifest,
+        opened: Opened,
         store: Store,
         sources: Mapping[str, tuple[Source, Any]],
         workspace: Callable[[], Store],
     ) -> None:
+        manifest, self._is_zip = opened.manifest, opened.is_zip
         self._cluster, self._manifest, self._store = cluster, manifest, store
         self._sources, self._workspace = sources, workspace
         self._workflow, self._inputs = manifest.provenance.workflow, manifest.result.inputs
         self.changes: list[Change] = []
         self.files: list[SourceFile] = []
 
-    def job(self, recipe: Recipe) -> Job:
+    def job(self, recipe: Recipe, heir: Inheritance | None) -> Job:
         """Bins and classes are worked out again. Nothing but the rows is taken on trust."""
         inputs, schema = self._inputs, self._inputs.dataset.layout
         rule = labels.training_rule(recipe.params, schema)
+        classes = heir.result.model.classes if heir else None
+        rule = labels.scoring_rule(recipe.params, schema, classes) if heir else rule
         store, dataset = self._training_rows(recipe, rule)
         max_bin = recipe.params["max_bin"]
         census = take_census(self._cluster, store, dataset, rule, recipe.split, max_bin)
         assert census.bins is not None
         check_queries(recipe, census)
-        classes = class_list(census.labels, schema.label, recipe.objective, None)
-        if classes and classes[-1] != recipe.positive:
-            classes = class_list(census.labels, schema.label, recipe.objective, recipe.positive)
+        if heir is None:
+            classes = class_list(census.labels, schema.label, recipe.objective, None)
+            if classes and classes[-1] != recipe.positive:
+                classes = class_list(census.labels, schema.label, recipe.objective, recipe.positive)
         if recipe.params.get("num_class", 0) not in (0, len(classes or ())):
             recipe = recipe.model_copy(
                 update={"params": recipe.params | {"num_class": len(classes or ())}}
@@ -70,7 +76,9 @@ class RecordedData:
             "device": self._cluster.placement.device,
         }
         expected = [entry.digest for entry in self._manifest.result.history]
-        return Job(inputs.model_copy(update=now), census.bins, classes, sets, expected=expected)
+        bins = heir.bins(census.bins) if heir else census.bins
+        job = Job(inputs.model_copy(update=now), bins, classes, sets, expected=expected)
+        return heir.onto(job) if heir else job
 
     def _training_rows(self, recipe: Recipe, rule: LabelRule) -> tuple[Store, Dataset]:
         recorded = self._inputs.dataset
@@ -94,7 +102,8 @@ class RecordedData:
             return take_census(self._cluster, self._store, recorded, rule).kept
         original = (self._workflow.validation or Source()).like(self._workflow.data)
         given, frame = self._sources.get("validation", (original, None))
-        if frame is None and not given.path:
+        # A bundle from elsewhere does not get to choose which files or URLs are read.
+        if (frame is None and not given.path) or (self._is_zip and given is original):
             raise InputError("The validation table is not in the store. Give it too.")
         schema = self._inputs.dataset.layout
         ingested, rows = prepare_scored(

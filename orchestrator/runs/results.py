@@ -11,7 +11,7 @@ from orchestrator.training import boosters
 from orchestrator.training.job import Job, Outcome
 from orchestrator.training.ledger import Ledger, flagged_rounds
 from orchestrator.training.scoring import Scoring, score
-from orchestrator.trees import model_file
+from orchestrator.trees import grafting, model_file
 from orchestrator.trees.forest import Forest
 
 
@@ -26,6 +26,8 @@ def conclude(cluster: Cluster, job: Job, outcome: Outcome) -> tuple[Result, byte
     else:
         booster = booster[: best + 1]
         forest = Forest.of_round(booster, 0)
+    if job.inherited is not None:
+        booster = grafting.joined(model_file.load(job.inherited), booster)
     content = model_file.finish(booster, inputs.dataset.layout, job.bins.categories)
     result = Result(
         run=inputs.run_id,

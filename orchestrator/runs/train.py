@@ -11,8 +11,9 @@ from orchestrator.records.locations import Location
 from orchestrator.records.parameters import normalise
 from orchestrator.records.recipe import will_be_pinned
 from orchestrator.records.workflow import Pin, Workflow
-from orchestrator.runs.bundle import Bundle, check_out
+from orchestrator.runs.bundle import Bundle, Opened, check_out
 from orchestrator.runs.invocation import Invocation
+from orchestrator.runs.parents import adopt
 from orchestrator.runs.recall import note_request, recall_request
 from orchestrator.store.store import Store
 
@@ -25,6 +26,7 @@ def train(
     placement: Placement,
     invocation: Invocation,
     listener: Listener,
+    parent: Opened | str | None = None,
 ) -> Bundle:
     def notify(text: str) -> None:
         listener(Notice(text))
@@ -37,6 +39,8 @@ def train(
     if will_be_pinned(workflow, given):
         placement = pinned_to(placement, pin.ranks, pin.threads, listener)
     store = Store.prepare(store_at)
+    if parent := parent or workflow.parent:
+        workflow = workflow.model_copy(update={"parent": adopt(store, parent)})
     bundle = None if frames else recall_request(store, workflow, placement, invocation, listener)
     if bundle is None:
         from orchestrator.runs.compute import compute  # Dask and XGBoost take seconds to import

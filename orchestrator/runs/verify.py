@@ -8,12 +8,14 @@ from functools import partial
 
 from xgboost.core import XGBoostError
 
-from orchestrator.errors import DamagedError, InputError, quoted
+from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener, Progress
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Result
 from orchestrator.runs import changes
 from orchestrator.runs.bundle import Opened
+from orchestrator.runs.parents import ancestors
+from orchestrator.shown import Shown
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.store import MARKER
 from orchestrator.trees import model_file
@@ -21,7 +23,7 @@ from orchestrator.trees.forest import Forest
 
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(Shown):
     ok: bool
     manifest: str
     """The digest that the manifest states."""
@@ -41,35 +43,41 @@ def verify(
     problems = [f"{change}." for change in changes.edits(manifest, store.inputs(result.run))]
     if expect is not None and expect.lower() != manifest.digest:
         problems.append(f"manifest: its digest is {manifest.digest}, not the expected {expect}.")
-    problems += _damage(lambda: problems.extend(_model_problems(result, opened.model(store_at))))
+    problems += _damage(lambda: problems.extend(model_problems(result, opened.model(store_at))))
     chunks = {ref: dataset.layout for dataset in result.datasets for ref in dataset.chunks}
     if not store.exists(MARKER):
         problems.append(f"There is no store at {store}, so the rows cannot be checked.")
         return Verification(False, manifest.digest, result.model.digest, 0, problems)
+    if opened.is_zip and store_at is None and not store.children("chunks"):
+        problems.append("The bundle was exported without its rows, so they cannot be checked.")
+        return Verification(False, manifest.digest, result.model.digest, 0, problems)
+    problems += _damage(lambda: list(ancestors(store, manifest)))
     problems += _damage(partial(store.bins, result.bins))
     with ThreadPoolExecutor(4) as pool:
         reads = [partial(read_chunk, store, ref, schema) for ref, schema in chunks.items()]
         for done, found in enumerate(pool.map(_damage, reads), 1):
             problems += found
             listener(Progress("Verifying", done, len(reads)))
+    if any(problem.startswith("Chunk") for problem in problems):
+        problems[-1] += " To mend the store, rm the run and train it again."
     return Verification(not problems, manifest.digest, result.model.digest, len(chunks), problems)
 
 
 def _damage(read: Callable[[], object]) -> list[str]:
     try:
         read()
-    except DamagedError as error:
+    except InputError as error:
         return [str(error)]
     return []
 
 
-def _model_problems(result: Result, content: bytes) -> Iterator[str]:
+def model_problems(result: Result, content: bytes) -> Iterator[str]:
     try:
         booster = model_file.load(content)
         forest, categories = Forest.of(booster), model_file.categories_of(booster)
         digests = forest.digests(
             forest.origin(result.inputs.dataset.layout, categories, result.model.classes)
-        )
+        )[result.inputs.inherited_rounds :]
     except (XGBoostError, ValueError, KeyError, IndexError):
         yield "model: this XGBoost cannot read the file."
         return

@@ -1,6 +1,8 @@
 """A chunk: rows in canonical order, as a zarr group named by the hash of its decoded content."""
 
 import hashlib
+import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -169,8 +171,17 @@ def _encode(arrays: Mapping[str, Array]) -> dict[str, bytes]:
     return {name: buffer.to_bytes() for name, buffer in objects.items()}
 
 
-def _read_arrays(store: Folder, ref: ChunkRef) -> dict[str, Array]:
+def chunk_objects(store: Folder, ref: ChunkRef) -> dict[str, bytes]:
+    """Its files as they are stored, once they have been checked."""
     objects: dict[str, Any] = {}
+    _read_arrays(store, ref, objects)
+    return {name: buffer.to_bytes() for name, buffer in objects.items()}
+
+
+def _read_arrays(
+    store: Folder, ref: ChunkRef, objects: dict[str, Any] | None = None
+) -> dict[str, Array]:
+    objects = {} if objects is None else objects
     memory = MemoryStore(objects, read_only=True)
 
     def fetch(name: str) -> None:
@@ -188,6 +199,7 @@ def _read_arrays(store: Folder, ref: ChunkRef) -> dict[str, Array]:
             if not name.isidentifier():
                 raise ValueError(name)
             fetch(f"{name}/{_ROOT}")
+            _check_metadata(objects[f"{name}/{_ROOT}"].to_bytes())
             array = zarr.open_array(memory, path=name, mode="r", zarr_format=3)
             fetch(f"{name}/c{'.0' * array.ndim}")
             arrays[name] = np.asarray(array[...])
@@ -199,3 +211,12 @@ def _read_arrays(store: Folder, ref: ChunkRef) -> dict[str, Array]:
     if content_id(arrays) != ref.id:
         raise DamagedError(f"Chunk {ref.id} in {store} is damaged: it does not match its hash.")
     return arrays
+
+
+def _check_metadata(content: bytes) -> None:
+    """A chunk may come from anyone, and zarr would load whichever codec it names."""
+    metadata = json.loads(content)
+    codecs = [codec["name"] for codec in metadata["codecs"]]
+    whole = metadata["chunk_grid"]["configuration"]["chunk_shape"] == metadata["shape"]
+    if codecs != ["bytes", "blosc", "crc32c"] or not whole or math.prod(metadata["shape"]) > 2**31:
+        raise ValueError(codecs)

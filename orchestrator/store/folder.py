@@ -1,6 +1,7 @@
 """A local folder or a bucket prefix, in which a file appears whole or not at all."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from orchestrator.errors import OrchestratorError, StoreError, first_line
 from orchestrator.records.locations import join, public, without_secrets
 
 PARTIAL = ".partial"
+_OURS = re.compile(r"/\.[^/]+\.[0-9a-f]{16}\.partial$")
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ class Folder:
     def unfinished(self) -> list[str]:
         """The files that are being written, or whose writer was killed. Not those of leases."""
         with self._at("", "list") as (system, root):
-            names = (path[len(root) + 1 :] for path in system.find(root) if path.endswith(PARTIAL))
+            names = (path[len(root) + 1 :] for path in system.find(root) if _OURS.search(path))
             return [name for name in names if not name.startswith("leases/")]
 
     def size(self, name: str) -> int:

@@ -89,7 +89,7 @@ class Lease:
 def claims(store: Folder) -> tuple[list[Claim], list[str]]:
     """The live claims, and the names of those that have expired."""
     live, expired = [], []
-    for leaf in store.children("leases"):
+    for leaf in filter(re.compile(r"[0-9a-f]{32}\.").match, store.children("leases")):
         name, claim = f"leases/{leaf}", None
         if timed := re.fullmatch(r"\w+\.(\d{1,12})\.gc", leaf):
             claim = Claim(holder="gc", renewed=float(timed[1]))

@@ -1,10 +1,12 @@
 """Memos: answers that were slow to find. Losing one costs time, and changes no result."""
 
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
-from orchestrator.records.base import Digest, Record, canonical_json, digest_of
+from orchestrator.records.base import Digest, Record, canonical_json, digest_of, sha256
 from orchestrator.records.manifest import ARITHMETIC
 from orchestrator.store.folder import Folder
 
@@ -16,8 +18,18 @@ class Memo(Record):
     seal: Digest
 
 
+@cache
+def _readers() -> str:
+    """The code that finds the answers. It can be mended without a new version number."""
+    package = Path(__file__).parents[1]
+    files = sorted(
+        f for layer in ("records", "tables", "ingest") for f in package.glob(f"{layer}/*.py")
+    )
+    return sha256(b"".join(file.read_bytes() for file in files))
+
+
 def memo_key(kind: str, question: Any) -> str:
-    return digest_of([kind, question, ARITHMETIC, version("orchestrator")])
+    return digest_of([kind, question, ARITHMETIC, version("orchestrator"), _readers()])
 
 
 def remember(store: Folder, key: str, answer: dict[str, Any], needs: list[str]) -> None:

@@ -37,6 +37,8 @@ class Encoder:
     """Columns of delimited text in which 3.0 is the category or id 3."""
     ordered_by: str | None
     """The column of an out-of-time split, where no value may be missing."""
+    respelled: dict[str, Kind]
+    """Text columns of delimited text that a typed table would hold as booleans or times."""
 
     @classmethod
     def of(
@@ -62,7 +64,14 @@ class Encoder:
             # Features keep their spelling, and are matched to the training data's when recoded.
             texts = [c.name for c in schema.only("label").columns if _whole_classes(labels)]
         whole = filter(columns.is_whole, texts)
-        return cls(schema, source, labels, kinds, frozenset(whole), ordered_by)
+        respelled: dict[str, Kind] = {}
+        for column in schema.columns if training else ():
+            spelling = columns.spelling(column.name) if column.kind == "category" else None
+            if spelling == "boolean" and column.role != "label":
+                respelled[column.name] = "boolean"
+            elif spelling == "time" and column.role in ("id", "group"):
+                respelled[column.name] = "time"
+        return cls(schema, source, labels, kinds, frozenset(whole), ordered_by, respelled)
 
     @property
     def names(self) -> list[str]:
@@ -92,6 +101,11 @@ class Encoder:
         for at, column in enumerate(self.schema.columns):
             with _located(batch, rows, column.name):
                 values = self._clean(batch, table[column.name], column.name)
+                kind = self.respelled.get(column.name) if batch.part.format == "csv" else None
+                if column.kind == "category" and (
+                    kind == "boolean" or (kind and column.role != "feature")
+                ):
+                    values = _respelled(values, kind, self.source)
                 upper = column.role == "label" and at != self.schema.position("label")
                 arrays.append(self._canonical(values, column, upper))
                 if upper:
@@ -144,6 +158,11 @@ class Encoder:
             problem = "the label {} looks missing. List it under data.missing, or set that to []"
             cells.refuse(doubtful, text, problem + " if it is a class")
         rule.check(text)
+
+
+def _respelled(text: pa.Array, kind: Kind, source: Source) -> pa.Array:
+    """Words such as NA are not of that kind, and stay as they are."""
+    return pc.coalesce(cells.as_text(cells.parse(text, kind, source)), text)
 
 
 def _whole_classes(labels: LabelRule | None) -> bool:

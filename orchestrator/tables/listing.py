@@ -36,6 +36,14 @@ def list_files(paths: Sequence[str], reading: Reading, notify: Callable[[str], N
             raise
         except Exception as error:  # every file system has its own errors
             raise failure(f"{public(path)} cannot be listed", error) from None
+    unread = {_keys(path) for path, keys in found.items() if not keys}
+    if len(unread) > 1 and (
+        name := next((name for keys in sorted(unread) for name, _ in keys), None)
+    ):
+        notify(
+            f"The folders called {name}=... are not read as a column, since the files are named "
+            "one by one. Give their top folder, or a glob in quotes."
+        )
     parts = []
     for number, (location, keys) in enumerate(sorted(found.items())):
         format = _format_of(location) or reading.format or "csv"

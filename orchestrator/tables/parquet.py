@@ -47,6 +47,13 @@ def describe(part: Part) -> tuple[dict[str, pa.DataType], int, list[Part]]:
     return types, row, parts
 
 
+def index_columns(part: Part) -> set[str]:
+    """Those that were the index of a pandas frame."""
+    with part.open() as file:
+        described = _reader(file).schema_arrow.pandas_metadata or {}
+    return {name for name in described.get("index_columns", ()) if isinstance(name, str)}
+
+
 def batches(part: Part, names: Sequence[str]) -> Iterator[Batch]:
     row = part.first_row
     with part.open() as file:

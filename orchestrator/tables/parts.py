@@ -1,9 +1,13 @@
 """A source, cut into parts that a worker can read on its own."""
 
+import io
+import re
+import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any, Literal, cast
 
 import fsspec
@@ -67,11 +71,25 @@ class Part:
         except Exception as error:  # every file system, codec and format has its own errors
             raise failure(f"{self.name} cannot be read as {self.format}", error) from None
 
+    @contextmanager
+    def _only_member(self, encoding: str) -> Iterator[IO[str]]:
+        """fsspec would read the first, whatever else the zip holds."""
+        with self.open(encoding=encoding) as file, zipfile.ZipFile(file) as archive:
+            names = [n for n in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX|$)", n)]
+            if len(names) != 1:
+                raise InputError(f"{self.name} holds {len(names)} files, and not one. Unzip it.")
+            with io.TextIOWrapper(archive.open(names[0]), encoding) as text:
+                yield text
+
     def lines(self, reading: Reading) -> Iterator[str]:
         """The text after the skipped lines, whatever its compression and encoding."""
         encoding = reading.encoding or "utf-8"
         encoding = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
-        with self.open("rt", compression=self.compression, encoding=encoding) as file:
+        zipped = self.compression == "zip"
+        opener = (
+            self._only_member if zipped else partial(self.open, "rt", compression=self.compression)
+        )
+        with opener(encoding=encoding) as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
                 if len(line) > MAX_LINE:
                     raise InputError(

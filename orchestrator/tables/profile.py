@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.schema import Column, Schema
 from orchestrator.records.workflow import Data, Split
+from orchestrator.shown import Shown
 from orchestrator.tables import cells, sparse
 from orchestrator.tables.encoder import Encoder
 from orchestrator.tables.local import LocalSource
@@ -32,7 +33,7 @@ class ColumnProfile:
 
 
 @dataclass(frozen=True)
-class Profile:
+class Profile(Shown):
     rows: int
     """After the filter."""
     source_rows: int

@@ -92,6 +92,9 @@ def _features(
     if features is None:
         taken = {name for role, names in named.items() if role != "partition" for name in names}
         taken.update(data.drop or [])
+        for name in sorted(columns.index.intersection(columns.names) - taken):
+            notify(f"Column {quoted(name)} is a pandas index, so it is a feature only if listed.")
+        taken |= columns.index
         features = [name for name in columns.names if name not in taken]
         columns.require(features, "a feature, since the first file has it")
         if extra := [name for name in columns.later_names if name not in taken]:

@@ -59,12 +59,14 @@ class Survey:
     """For sparse data, one more than the highest feature index."""
     skipped: int = 0
     """Lines of nothing but separators."""
+    index: set[str] = field(default_factory=set)
 
 
 def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
     if part.format == "parquet":
         types, rows, pieces = parquet.describe(part)
         found = Survey(part, _typed(types, part), rows, pieces)
+        found.index = parquet.index_columns(part) if part.number == 0 else set()
     else:
         found = Survey(part, {}, 0, [part])
         for batch in stored(part, table, reading, []):
@@ -132,6 +134,7 @@ class Columns:
     def __init__(self, surveys: Sequence[Survey]) -> None:
         self._surveys = [found for found in surveys if found.rows] or list(surveys[:1])
         self.names = list(self._surveys[0].columns)
+        self.index = surveys[0].index
         self._evidence: dict[str, Evidence] = {}
         for found in self._surveys:
             for name, evidence in found.columns.items():
@@ -181,6 +184,11 @@ class Columns:
 
     def is_whole(self, name: str) -> bool:
         return self._evidence[name].whole
+
+    def spelling(self, name: str) -> Spelling | None:
+        """The one spelling of all its cells in delimited text, if there is one."""
+        counts = self._evidence[name].counts
+        return next(iter(counts)) if len(counts) == 1 else None
 
     def natural_type(self, name: str) -> pa.DataType:
         """A type that holds the column's values in all parts unchanged."""

@@ -67,7 +67,7 @@ def train_job(cluster: Cluster, job: Job) -> Trained:
             cluster.notify(f"Restarting from round {round}, because {interruption}.")
         furthest = max(furthest, round)
         try:
-            workers, machines = _choose_workers(cluster, job)
+            workers, machines = choose_workers(cluster, job)
             job = replace(job, on_disk=must_use_disk(cluster, job, workers))
             with gang_of(cluster, workers) as gang:
                 cluster.listener(Progress("Training", round, job.inputs.recipe.rounds))
@@ -88,7 +88,7 @@ def _checkpoint(cluster: Cluster, job: Job) -> Checkpoint | None:
     return checkpoint
 
 
-def _choose_workers(cluster: Cluster, job: Job) -> tuple[list[Worker], list[Machine]]:
+def choose_workers(cluster: Cluster, job: Job) -> tuple[list[Worker], list[Machine]]:
     layout, placement = job.inputs.pinned, cluster.placement
     if layout:
         workers = cluster.workers(layout.ranks)[: layout.ranks]

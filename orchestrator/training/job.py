@@ -22,6 +22,10 @@ class Job:
     resume: Checkpoint | None = None
     expected: list[str] | None = None
     """In a replay, the digest of each round. The ranks stop at the first that differs."""
+    inherited: bytes | None = None
+    """The trees of the run that this one continues, on this run's codes."""
+    origin: str | None = None
+    """The model digest after those trees."""
     on_disk: bool = False
     """Whether the ranks keep their matrices on disk, for want of memory."""
 

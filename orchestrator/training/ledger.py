@@ -95,7 +95,8 @@ class Course:
         job, history = self._job, self.ledger.history
         if history:
             return forest.digests(history[-1].digest)[0]
-        origin = forest.origin(job.inputs.dataset.layout, job.bins.categories, job.classes)
+        schema = job.inputs.dataset.layout
+        origin = job.origin or forest.origin(schema, job.bins.categories, job.classes)
         return forest.digests(origin)[0]
 
     def record(self, forest: Forest, digest: str, metrics: Metrics) -> None:

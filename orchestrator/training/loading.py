@@ -20,6 +20,7 @@ from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import I64, Array, Matrix
 from orchestrator.ingest.shares import Rows, stack
 from orchestrator.training import matrices
+from orchestrator.training.inherited import reads_of
 from orchestrator.training.job import Job
 
 T = TypeVar("T")
@@ -111,7 +112,7 @@ def loaded(job: Job, team: Team) -> Iterator[Share]:
 
 def _load(job: Job, team: Team, scratch: str, cache: str | None) -> Share:
     params, training = job.inputs.recipe.params, job.sets["train"]
-    reads = training.reads(team.rank, team.size, job.coding)
+    reads = reads_of(job, "train", team)
     start, stop = training.bounds(team.size)[team.rank : team.rank + 2]
     probed = np.arange(0, stop - start, max((stop - start) // _PROBE_ROWS, 1))
     head = reads[0]()
@@ -136,8 +137,9 @@ def _load(job: Job, team: Team, scratch: str, cache: str | None) -> Share:
         built |= {} if matrix is None else {"validation": matrix}
 
     def stored() -> Iterator[Rows]:
-        for read, order in zip(reads, orders, strict=True):
-            yield read() if order is None else read()[order]
+        blocks = training.share(team.rank, team.size, job.coding)
+        for block, order in zip(blocks, orders, strict=True):
+            yield block if order is None else block[order]
 
     return Share(rows, built, probe, probed, stored)
 
@@ -152,7 +154,7 @@ def _validation(
     job: Job, team: Team, cache: str | None, probe: Rows
 ) -> tuple[Rows, DMatrix | None]:
     """Not binned: a value outside the training range must go where the saved model sends it."""
-    reads = job.sets["validation"].reads(team.rank, team.size, job.coding)
+    reads = reads_of(job, "validation", team)
     if not reads:
         return _light(probe[:0], False), None
     light: dict[int, Rows] = {}

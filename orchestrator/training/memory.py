@@ -15,6 +15,8 @@ _USABLE = 0.8
 """Of a worker's limit. Above this, Dask pauses it."""
 _PROCESS = 500e6
 """The libraries, and the chunks and pages that are being read."""
+_LIKELY_LEAVES = 64
+"""Deep trees are seldom full, so no more than this many leaves are held against a run."""
 _MOST_WORKERS = 2**16
 
 
@@ -35,10 +37,11 @@ class Need:
         return int(workers) if workers <= _MOST_WORKERS else None
 
 
-def estimate(job: Job, *, on_disk: bool = False) -> Need:
+def estimate(job: Job, *, on_disk: bool = False, most_leaves: float = _LIKELY_LEAVES) -> Need:
     params, training = job.inputs.recipe.params, job.sets["train"]
     outputs, pinned = params.get("num_class") or 1, job.inputs.guarantee == "pinned"
-    nodes = params["max_leaves"] or 2 ** min(params["max_depth"], 16)
+    limits = (params["max_leaves"], params["max_depth"] and 2 ** min(params["max_depth"], 40))
+    nodes = min(*filter(None, limits), training.rows, most_leaves)
     # The cache stops at its limit, but the histograms of one level are always held.
     kept = nodes if pinned else min(nodes, cached_histograms(job.bins) + nodes // 2)
     shared, width = 0.0, len(job.bins.edges)
@@ -81,6 +84,11 @@ def must_use_disk(cluster: Cluster, job: Job, workers: list[Worker]) -> bool:
     room, worker = min(zip(rooms(cluster, workers), workers, strict=True), key=lambda pair: pair[0])
     ranks, need = len(workers), estimate(job)
     if need.on(ranks) <= room:
+        if (worst := estimate(job, most_leaves=math.inf).on(ranks)) > room:
+            cluster.notify(
+                f"If its trees fill up, a rank needs {worst / 1e9:,.1f} GB, and worker "
+                f"{worker.address} has room for {room / 1e9:,.1f} GB. max_leaves bounds that."
+            )
         return False
     problem = (
         f"Each of the {ranks} rank(s) needs about {need.on(ranks) / 1e9:,.2f} GB, "

@@ -25,6 +25,7 @@ from orchestrator.exact.functions import log
 from orchestrator.ingest.shares import Rows
 from orchestrator.records.recipe import Recipe
 from orchestrator.training import boosters, guard
+from orchestrator.training.inherited import reads_of
 from orchestrator.training.intercept import fit_base_score, offsets
 from orchestrator.training.job import Job, Outcome, Trail
 from orchestrator.training.ledger import Course, Ledger, raw
@@ -57,7 +58,7 @@ def train_pinned(gang: Gang, job: Job) -> Outcome:
     done = len(Ledger(recipe, job.resume.history).history) if job.resume else 0
     earlier = model_file.load(job.resume.model)[:done] if job.resume else None
     # The model travels as xgb_model, and need not travel twice.
-    light = replace(job, resume=replace(job.resume, model=b"")) if job.resume else job
+    light = replace(job, resume=job.resume and replace(job.resume, model=b""), inherited=None)
 
     def train() -> Booster:
         with gang.client.as_current(), xgboost.config_context(verbosity=0):
@@ -103,7 +104,7 @@ def _fit_intercept(job: Job, team: Team) -> list[float]:
 def _load(task: tuple[Job, str, list[float]], team: Team) -> dict[str, Array]:
     """A rank's rows, under the names of DaskDMatrix's arguments."""
     job, name, start = task
-    rows = Rows.join(list(job.sets[name].share(team.rank, team.size, job.coding)))
+    rows = Rows.join([read() for read in reads_of(job, name, team)])
     arrays = {
         "data": rows.features,
         "label" if rows.upper is None else "label_lower_bound": rows.label,

@@ -16,7 +16,7 @@ from orchestrator.training.intercept import fit_base_score, offsets
 from orchestrator.training.job import Job, Outcome
 from orchestrator.training.ledger import Course, raw
 from orchestrator.training.loading import Share, loaded
-from orchestrator.training.pairs import Slopes
+from orchestrator.training.pairs import Pairs, Slopes
 from orchestrator.trees import model_file
 from orchestrator.trees.forest import Forest
 
@@ -28,10 +28,10 @@ def train_portable(gang: Gang, job: Job) -> Outcome:
 
 def _train_rank(job: Job, team: Team) -> Outcome:
     with loaded(job, team) as share, team.joined(), ThreadPoolExecutor(team.threads) as pool:
-        return _Rank(job, team, share, pool).train()
+        return PortableRank(job, team, share, pool).train()
 
 
-class _Rank:
+class PortableRank:
     """Every rank makes the same calls on its booster in the same order: some of them confer."""
 
     def __init__(self, job: Job, team: Team, share: Share, pool: Executor) -> None:
@@ -45,7 +45,9 @@ class _Rank:
         guarded = recipe.guard != "off"
         self._slopes = Slopes(self._assessors["train"], guarded=guarded)
         self._guard = Guard(job, team, self._slopes, share.stored) if guarded else None
-        base_score = fit_base_score(share.rows["train"], recipe.params, team.add_up)
+        self._base_score = base_score = fit_base_score(
+            share.rows["train"], recipe.params, team.add_up
+        )
         self._start = boosters.start_margin(recipe.params, base_score)
         for name, matrix in share.matrices.items():
             rows = share.rows[name]
@@ -63,12 +65,19 @@ class _Rank:
         """`booster` without what lies past the recorded rounds."""
         if booster is None or not self._course.round:  # booster[:0] would be the whole model
             return Booster(self._params, [self._share.matrices["train"]])
-        earlier = booster[: self._course.round]
-        earlier.set_param({k: v for k, v in self._params.items() if k != "eval_metric"})
+        earlier = self._configured(booster[: self._course.round])
         if self._job.inputs.device == "cuda":
             for matrix in self._share.matrices.values():
                 boosters.restore_margins(earlier, matrix)
         return earlier
+
+    def _configured(self, booster: Booster) -> Booster:
+        booster.set_param({k: v for k, v in self._params.items() if k != "eval_metric"})
+        return booster
+
+    def _boost(self, booster: Booster, round: int, pairs: Pairs) -> None:
+        boosters.reseed_column_sampler(booster, self._recipe.params)
+        booster.boost(self._share.matrices["train"], round, grad=pairs.gradient, hess=pairs.hessian)
 
     def _margins(self, name: str) -> np.ndarray:
         if name not in self._share.matrices:
@@ -97,9 +106,7 @@ class _Rank:
         pairs = self._slopes.pairs(old, self._team.add_up)
         first_objection = None
         for retakes in range(guard.MAX_RETAKES + 1):
-            boosters.reseed_column_sampler(self._booster, params)
-            matrix = self._share.matrices["train"]
-            self._booster.boost(matrix, round, grad=pairs.gradient, hess=pairs.hessian)
+            self._boost(self._booster, round, pairs)
             forest = Forest.of_round(self._booster, round)
             digest = course.digest(forest)
             new = self._slopes.draft(round + 1, self._margins("train"), old)

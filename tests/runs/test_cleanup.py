@@ -99,7 +99,7 @@ def test_gc_works_on_a_full_disk(store, monkeypatch):
     monkeypatch.setattr(folder, "open", full, raising=False)
     with pytest.raises(StoreError, match="No space left"):
         stored.write("more", b"rows")
-    assert orchestrator.gc(store=store).removed == ["tmp/left"]
+    assert orchestrator.gc(store=store).removed == [f"tmp/{32 * 'a'}"]
 
 
 def test_gc_stops_if_it_was_held_up_until_its_lease_lapsed(store, monkeypatch):
@@ -141,3 +141,13 @@ def test_gc_beside_a_running_job_takes_only_what_the_job_does_not_need(train, st
     assert orchestrator.rm(tmp_path / "out") == run.manifest.result.run
     orchestrator.gc(store=store)
     assert list(files(Store.at(store))) == ["store.json"]
+
+
+def test_gc_leaves_the_users_own_files_in_a_stores_folder(store):
+    Store.prepare(store)
+    theirs = ["datasets/raw.csv", "models/mine.pkl", "tmp/notes", "leases/flat.pdf", "big.partial"]
+    for name in theirs:
+        (store / name).parent.mkdir(exist_ok=True)
+        (store / name).write_text("mine")
+    assert orchestrator.gc(store=store).removed == []
+    assert all((store / name).exists() for name in theirs)

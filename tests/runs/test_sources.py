@@ -1,6 +1,8 @@
 """Training from every kind of source, and from data of awkward shapes."""
 
 import os
+import re
+import zipfile
 
 import dask.array as da
 import dask.dataframe as dd
@@ -215,3 +217,42 @@ def test_lines_of_separators_get_a_notice_at_prediction(train, events, tmp_path)
     (tmp_path / "a.csv").write_text("x,steps\n1,2\n,\n3,4\n")
     assert len(run.predict(tmp_path / "a.csv", progress=events.append)) == 2
     assert "1 line(s) of only separators are not rows, and get no prediction." in notices(events)
+
+
+def test_a_zip_is_read_only_if_it_holds_one_table(train, tmp_path):
+    text = table(60)[["x", "value"]].to_csv(index=False)
+    with zipfile.ZipFile(tmp_path / "one.zip", "w") as archive:
+        for name, content in {
+            "rows/": "",
+            "__MACOSX/rows/._a.csv": "x",
+            "rows/a.csv": text,
+        }.items():
+            archive.writestr(name, content)
+    assert dataset(train(tmp_path / "one.zip", "value", rounds=1)).rows == 60
+    with zipfile.ZipFile(tmp_path / "one.zip", "a") as archive:
+        archive.writestr("rows/b.csv", text)
+    with pytest.raises(orchestrator.InputError, match="holds 2 files"):
+        train(tmp_path / "one.zip", "value")
+
+
+def test_an_index_and_typed_ids_do_not_tell_a_frame_from_its_files(train, tmp_path):
+    frame = table(60)[["x", "flag", "value"]].set_axis(pd.Index(np.arange(60) ** 2, name="row"))
+    frame["hour"] = pd.date_range("2024-01-01", periods=60, freq="h")
+    frame.to_parquet(tmp_path / "rows.parquet")
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    sources = (frame, tmp_path / "rows.parquet", tmp_path / "rows.csv")
+    given = {"id": "hour", "categorical": ["flag"], "rounds": 1}
+    assert len({dataset(train(source, "value", **given)).id for source in sources}) == 1
+
+
+def test_what_is_probably_not_meant_gets_a_notice(train, events, tmp_path):
+    frame = table(200)[["skewed", "shop", "value"]].astype({"skewed": str})
+    frame.loc[3, "skewed"] = "n.a."
+    for day in (1, 2):
+        write(frame, tmp_path / f"day={day}")
+    elsewhere = frame.assign(shop="another")
+    train(sorted(tmp_path.glob("day=*/*")), "value", validation=elsewhere, rounds=1)
+    said = "\n".join(notices(events))
+    assert re.search(r'"skewed" is text.* of them are numbers, but not "n\.a\."', said)
+    assert 'validation: Column "shop": 200 row(s) have a category that training did not' in said
+    assert "folders called day=... are not read" in said

@@ -83,6 +83,12 @@ def test_a_refusal_names_a_number_of_workers_that_does_do(guarantee, megabytes, 
 
 
 def test_no_number_of_workers_makes_up_for_histograms_that_are_too_large(room, train):
-    room(1)
+    room(0.2)
     with pytest.raises(ClusterError, match="Use larger workers, or a lower max_depth"):
         train(table(2_000), "value", features=FEATURES, params={"max_depth": 12})
+
+
+def test_trees_that_may_not_fill_up_get_only_a_notice(room, train, events):
+    room(3)
+    train(table(2_000), "value", features=FEATURES, rounds=1, params={"max_depth": 16})
+    assert any("If its trees fill up" in text for text in notices(events))

@@ -1,0 +1,93 @@
+"""What a reviewer is given, and what they can do with it."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+from orchestrator.api.arguments import SourceOptions, Table, Where, split_placement
+from orchestrator.api.recorded import Recorded, open_recorded, other_sources
+from orchestrator.display.progress import listening
+from orchestrator.display.report import page
+from orchestrator.errors import InputError
+from orchestrator.events import Listener
+from orchestrator.records.locations import Location, absolute, parent, public
+from orchestrator.runs import audit as auditing
+from orchestrator.runs import diff as comparing
+from orchestrator.runs import export as exporting
+from orchestrator.runs.bundle import MANIFEST
+from orchestrator.runs.replay import replay as replay_run
+from orchestrator.runs.verdicts import Replay
+from orchestrator.runs.verify import Verification, verify
+from orchestrator.store.folder import Folder
+from orchestrator.trees import model_file
+from orchestrator.trees.importance import gain_shares
+
+
+def audit(
+    manifest: Recorded,
+    data: Table = None,
+    *,
+    rounds: Sequence[int] | None = None,
+    sample: int | None = None,
+    validation: Table = None,
+    store: Location | None = None,
+    progress: bool | Listener = True,
+    **options: Unpack[SourceOptions],
+) -> auditing.Audit:
+    """Rebuild some rounds of a portable run, each from the recorded trees before it.
+
+    Give `rounds`, counted from 0, or the size of a random `sample`. The default is 3 at random.
+    """
+    placement, reading = split_placement(options)
+    opened = open_recorded(manifest, store)
+    sources = other_sources(opened, data, validation, reading)
+    with listening(progress) as listener:
+        return auditing.audit(opened, rounds, sample, sources, store, placement, listener)
+
+
+def diff(a: Recorded, b: Recorded, *, store: Location | None = None) -> comparing.Diff:
+    """Why two runs differ: recipe, environment, columns, rows, first tree, and the effect."""
+    return comparing.diff(open_recorded(a, store), open_recorded(b, store), store)
+
+
+def export(
+    manifest: Recorded,
+    out: Location,
+    *,
+    data: bool = True,
+    store: Location | None = None,
+    progress: bool | Listener = False,
+) -> exporting.Exported:
+    """Write a .zip that replays on its own. It holds the rows, unless `data` is false."""
+    with listening(progress) as listener:
+        return exporting.export(open_recorded(manifest, store), store, out, data, listener)
+
+
+def report(
+    manifest: Recorded,
+    out: Location,
+    *,
+    replay: bool = False,
+    store: Location | None = None,
+    progress: bool | Listener = False,
+    **where: Unpack[Where],
+) -> Verification | Replay:
+    """Write one offline HTML page. Returns the verdict that it opens with.
+
+    The run is verified first and, with `replay`, trained again.
+    """
+    opened, path = open_recorded(manifest, store), absolute(out)
+    if not path.lower().endswith((".html", ".htm")):
+        raise InputError(f"{public(path)}: the report's name should end in .html.")
+    with listening(progress) as listener:
+        verified, replayed = verify(opened, None, store, listener), None
+        if replay and verified.ok:
+            replayed = replay_run(opened, {}, store, None, split_placement(where)[0], listener)
+    try:
+        schema = opened.manifest.result.inputs.dataset.layout
+        importance = gain_shares(model_file.load(opened.model(store)), schema)
+    except (InputError, ValueError):  # the verdict says what is wrong with the model
+        importance = {}
+    name = str(opened.folder).rpartition("/")[2] if opened.is_zip else MANIFEST
+    content = page(opened.manifest, name, verified, replayed, importance)
+    Folder(parent(path)).write(path.rpartition("/")[2], content.encode())
+    return replayed or verified

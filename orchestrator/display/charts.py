@@ -1,0 +1,149 @@
+"""Charts as SVG, with no script and nothing to load."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from orchestrator.display.markup import Html, tag
+from orchestrator.records.locations import Location, absolute, parent
+from orchestrator.store.folder import Folder
+
+COLOURS = ("#2f6fde", "#e8710a", "#1a9850", "#9b59b6")
+_GREY = "#85909e"
+_WIDTH, _HEIGHT = 460, 250
+_LEFT, _RIGHT, _TOP, _BOTTOM = 58, 448, 46, 214
+_MOST_POINTS = 800
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A vertical line at a round. Marks of one kind share an entry in the legend."""
+
+    round: int
+    kind: str
+    colour: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A picture that a notebook shows."""
+
+    svg: str
+
+    def _repr_svg_(self) -> str:
+        return self.svg
+
+    def save(self, file: Location) -> None:
+        """Write it as an .svg file."""
+        path = absolute(file)
+        Folder(parent(path)).write(path.rpartition("/")[2], self.svg.encode())
+
+
+def _svg(width: float, height: float, label: str, *children: object) -> Html:
+    style = {"font_family": "system-ui, sans-serif", "font_size": 11, "fill": _GREY}
+    box = {"viewBox": f"0 0 {width} {height}", "width": width, "height": height}
+    kind = {"xmlns": "http://www.w3.org/2000/svg", "role": "img", "aria_label": label}
+    return tag("svg", *children, **kind, **box, **style)
+
+
+def _text(content: object, x: float, y: float, anchor: str = "start", **style: object) -> Html:
+    return tag("text", content, x=f"{x:.1f}", y=f"{y:.1f}", text_anchor=anchor, **style)
+
+
+def _ticks(low: float, high: float, least_step: float = 0) -> list[float]:
+    rough = max((high - low) / 5, least_step)
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    return [at * step for at in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
+def _thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
+    """Each stretch keeps its lowest and highest point, so that no spike is lost."""
+    size = math.ceil(2 * len(points) / _MOST_POINTS) or 1
+    stretches = (points[start : start + size] for start in range(0, len(points), size))
+    return sorted({pick(part, key=lambda p: p[1]) for part in stretches for pick in (min, max)})
+
+
+def lines(
+    title: str,
+    series: Mapping[str, Sequence[float | None]],
+    marks: Sequence[Mark] = (),
+    *,
+    rounds: int = 0,
+    logarithmic: bool = False,
+) -> Html:
+    """Each series by round. `rounds` leaves room for those still to come."""
+    points = {
+        name: [
+            (round, math.log10(value) if logarithmic else max(min(value, 1e300), -1e300))
+            for round, value in enumerate(values)
+            if value is not None and (value > 0 or not logarithmic)
+        ]
+        for name, values in series.items()
+    }
+    heights = [y for found in points.values() for _, y in found] or [0.0]
+    spare = max((max(heights) - min(heights)) / 20, abs(max(heights)) * 1e-5) or 1.0
+    low, high = min(heights) - spare, max(heights) + spare
+    last = max(rounds - 1, *(len(values) - 1 for values in series.values()), 1)
+
+    def x(round: float) -> float:
+        return _LEFT + (_RIGHT - _LEFT) * round / last
+
+    def y(value: float) -> float:
+        return _BOTTOM - (_BOTTOM - _TOP) * (value - low) / (high - low)
+
+    drawn = [_text(title, 0, 14, font_size=13, font_weight=600), _text("round", _RIGHT, 246, "end")]
+    for value in _ticks(low, high):
+        level = f"M{_LEFT} {y(value):.1f}H{_RIGHT}"
+        drawn.append(tag("path", d=level, stroke=_GREY, stroke_opacity=0.25))
+        label = f"{10 ** min(value, 300):.3g}" if logarithmic else f"{value:.6g}"
+        drawn.append(_text(label, _LEFT - 6, y(value) + 4, "end"))
+    drawn += [
+        _text(f"{round:,.0f}", x(round), _BOTTOM + 16, "middle") for round in _ticks(0, last, 1)
+    ]
+    for mark in marks[:_MOST_POINTS]:
+        pole, tip = f"M{x(min(mark.round, last)):.1f} {_TOP}V{_BOTTOM}", tag("title", mark.detail)
+        drawn.append(
+            tag("path", tip, d=pole, stroke=mark.colour, stroke_width=1.5, stroke_dasharray="4 3")
+        )
+    legend = {name: (COLOURS[at % len(COLOURS)], "none") for at, name in enumerate(points)}
+    for name, found in points.items():
+        path = " ".join(f"{x(round):.1f},{y(value):.1f}" for round, value in _thinned(found))
+        pen = {"stroke": legend[name][0], "stroke_width": 2, "stroke_linecap": "round"}
+        drawn.append(
+            tag(
+                "polyline", points=f"{path} {path}" if len(found) == 1 else path, fill="none", **pen
+            )
+        )
+    left = 0.0
+    for name, (colour, dashes) in (legend | {m.kind: (m.colour, "4 3") for m in marks}).items():
+        key = f"M{left:.0f} 29h14"
+        drawn.append(tag("path", d=key, stroke=colour, stroke_width=2, stroke_dasharray=dashes))
+        drawn.append(_text(name, left + 18, 33))
+        left += 32 + 5.8 * len(name)
+    return _svg(_WIDTH, _HEIGHT, title, drawn)
+
+
+def bars(title: str, shares: Sequence[tuple[str, float]]) -> Html:
+    most, drawn = max((share for _, share in shares), default=0) or 1, []
+    for at, (name, share) in enumerate(shares):
+        top, length = 28 + 20 * at, 250 * share / most
+        short = name if len(name) <= 24 else f"{name[:23]}…"
+        drawn.append(_text([short, tag("title", name)], 154, top + 11, "end"))
+        drawn.append(
+            tag("rect", x=160, y=top, width=f"{length:.1f}", height=14, rx=2, fill=COLOURS[0])
+        )
+        drawn.append(_text(f"{share:.1%}", 165 + length, top + 11))
+    heading = _text(title, 0, 14, font_size=13, font_weight=600)
+    return _svg(_WIDTH, 32 + 20 * len(shares), title, heading, drawn)
+
+
+def stacked(charts: Sequence[Html]) -> Figure:
+    """Line charts, two to a row."""
+    placed = [
+        tag("g", chart, transform=f"translate({at % 2 * (_WIDTH + 20)} {at // 2 * (_HEIGHT + 10)})")
+        for at, chart in enumerate(charts)
+    ]
+    size = min(len(charts), 2) * (_WIDTH + 20), math.ceil(len(charts) / 2) * (_HEIGHT + 10)
+    return Figure(_svg(*size, "Learning curves", placed))

@@ -1,0 +1,65 @@
+"""Progress, notices and a learning curve that change in place in a notebook's cell."""
+
+import time
+from typing import Any
+
+from orchestrator.display import plots
+from orchestrator.display.markup import Html, bullets, tag
+from orchestrator.display.text import metrics_text
+from orchestrator.display.views import framed
+from orchestrator.events import Dashboard, Event, Notice, Progress, RoundDone
+from orchestrator.records.base import Metrics
+
+_REDRAW_SECONDS = 0.4
+_MOST_NOTICES = 12
+
+
+class Live:
+    def __init__(self, *, show_progress: bool) -> None:
+        self._show_progress, self._handle = show_progress, None
+        self._stage, self._link, self._drawn = ("Starting", 0, 1, ""), "", 0.0
+        self._notices: list[str] = []
+        self._history: list[Metrics] = []
+        self._rounds = 0
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Notice(text):
+                self._notices.append(text)
+            case Dashboard(link):
+                self._link = link
+            case Progress(stage, done, total):
+                self._stage = stage, done, total, ""
+            case RoundDone(round, total, metrics):
+                self._history[round:] = [{}] * (round - len(self._history)) + [metrics]
+                name, self._rounds = list(metrics)[-1], total
+                self._stage = "Training", round + 1, total, f"{name} {metrics_text(metrics[name])}"
+        if isinstance(event, Notice) or time.monotonic() > self._drawn + _REDRAW_SECONDS:
+            self._draw(running=True)
+
+    def close(self) -> None:
+        """The notices stay. The result has a view of its own."""
+        self._draw(running=False)
+
+    def _draw(self, *, running: bool) -> None:
+        from IPython.display import display
+
+        parts: list[Html | None] = []
+        if running and self._show_progress:
+            stage, done, total, note = self._stage
+            bar = tag("progress", value=done, max=total)
+            parts.append(tag("div", bar, f"{stage} {done:,}/{total:,} ", tag("span.muted", note)))
+            if self._history:
+                parts.append(tag("div.charts", plots.curves(self._history, rounds=self._rounds)))
+        if self._link and self._show_progress:
+            parts.append(tag("a", "Dask dashboard", href=self._link, target="_blank"))
+        hidden = len(self._notices) - _MOST_NOTICES
+        shown = self._notices[:_MOST_NOTICES] + [f"and {hidden} more"] * (hidden > 0)
+        parts.append(bullets(shown))
+        content = {"text/html": framed(parts), "text/plain": "\n".join(self._notices)}
+        show: Any = display
+        if self._handle is not None:
+            self._handle.update(content, raw=True)
+        elif any(parts):
+            self._handle = show(content, raw=True, display_id=True)
+        self._drawn = time.monotonic()

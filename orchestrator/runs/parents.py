@@ -1,0 +1,67 @@
+"""Finding the run that another continues, and keeping it in the store."""
+
+import re
+from collections.abc import Iterator
+
+from orchestrator.errors import DamagedError, InputError
+from orchestrator.records.manifest import Inputs, Manifest
+from orchestrator.runs.bundle import Bundle, Opened
+from orchestrator.store.store import Store
+
+
+def stored_run(store: Store, run: str) -> Bundle:
+    if (finished := store.finished(run)) is None:
+        raise InputError(f"The parent run {run} is not in the store {store}.")
+    return Bundle(*finished)
+
+
+def parent_of(store: Store, inputs: Inputs) -> Bundle | None:
+    if inputs.parent is None:
+        return None
+    parent = stored_run(store, inputs.parent.run)
+    if parent.manifest.result.model.digest != inputs.parent.model:
+        raise DamagedError(f"Run {inputs.parent.run} in {store} is not the recorded parent model.")
+    return parent
+
+
+def ancestors(store: Store, manifest: Manifest) -> Iterator[Bundle]:
+    """From the parent back to the first run."""
+    seen, inputs = set(), manifest.result.inputs
+    while parent := parent_of(store, inputs):
+        if (inputs := parent.manifest.result.inputs).run_id in seen:
+            raise DamagedError(f"The runs in {store} are each other's parents.")
+        seen.add(inputs.run_id)
+        yield parent
+
+
+def adopt(store: Store, parent: str | Opened) -> str:
+    """The id of a run given by its id, its manifest or itself. Then `store` has all of its line."""
+    if isinstance(parent, str) and re.fullmatch("[0-9a-f]{64}", parent):
+        return stored_run(store, parent).manifest.result.run
+    opened = Opened.at(parent) if isinstance(parent, str) else parent
+    bundle = Bundle.of(opened, None)
+    result = bundle.manifest.result
+    if result.inputs.run_id != result.run:
+        raise DamagedError(f"{opened.name} was edited: its inputs do not give its run id.")
+    if (held := store.finished(result.run)) is None:
+        line = [bundle, *ancestors(opened.store(None), bundle.manifest)]
+        for each in reversed(line):
+            store.put_run(_as_computed(each.manifest), each.model)
+    elif held[0].result.model.digest != result.model.digest:
+        raise DamagedError(f"{store} holds another model for the run of {opened.name}.")
+    return result.run
+
+
+def _as_computed(manifest: Manifest) -> Manifest:
+    """A store looks a run up by the manifest of the invocation that trained it."""
+    if manifest.provenance.computed_by is None:
+        return manifest
+    return Manifest.seal(
+        manifest.result, manifest.provenance.model_copy(update={"computed_by": None})
+    )
+
+
+def home_of(ancestor: Manifest, store: Store) -> Store:
+    """The store with an ancestor's rows: its descendant's, or else the one that it records."""
+    here = store.exists(f"datasets/{ancestor.result.inputs.dataset.id}.json")
+    return store if here or type(store) is not Store else Opened(ancestor).store(None)

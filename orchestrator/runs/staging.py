@@ -1,0 +1,119 @@
+"""Setting a recorded run up again, for a replay or an audit."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import xgboost
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.connect import connect
+from orchestrator.cluster.machines import inspect_workers
+from orchestrator.cluster.placement import Placement
+from orchestrator.errors import InputError
+from orchestrator.events import Listener, Notice
+from orchestrator.records.locations import Location
+from orchestrator.records.manifest import ARITHMETIC
+from orchestrator.records.parameters import normalise
+from orchestrator.records.recipe import Recipe, check_roles, resolve_params
+from orchestrator.records.workflow import Source
+from orchestrator.runs import changes
+from orchestrator.runs.bundle import Opened
+from orchestrator.runs.changes import Change
+from orchestrator.runs.inheritance import Inheritance
+from orchestrator.runs.recorded_data import RecordedData
+from orchestrator.runs.train import pinned_to
+from orchestrator.runs.workspace import workspace
+from orchestrator.store.store import MARKER, Store
+from orchestrator.training.job import Job
+
+Sources = Mapping[str, tuple[Source, Any]]
+"""By set, where to read rows from in place of the store, and any frame."""
+
+
+@dataclass(frozen=True)
+class Staged:
+    cluster: Cluster
+    store: Store
+    data: RecordedData
+    job: Job
+    changes: list[Change]
+    """Those that show before anything is trained."""
+
+
+@contextmanager
+def staged(
+    opened: Opened,
+    sources: Sources,
+    store_at: Location | None,
+    inheritance: Inheritance | None,
+    placement: Placement,
+    listener: Listener,
+) -> Iterator[Staged]:
+    manifest, recorded = opened.manifest, opened.manifest.result.inputs
+    recipe = _checked_recipe(opened)
+    placement = replace(placement, device=placement.device or recorded.device)
+    for what, was, now in (
+        ("XGBoost", recorded.xgboost, xgboost.__version__),
+        ("device", recorded.device, placement.device),
+    ):
+        if was != now:
+            listener(Notice(f"The run had {what} {was}, and this is {now}. The trees may differ."))
+    if recorded.pinned:
+        placement = pinned_to(placement, recorded.pinned.ranks, recorded.pinned.threads, listener)
+    store = opened.store(store_at)
+    if "train" not in sources and not store.exists(MARKER):
+        raise InputError(
+            f"There is no store at {store}. Say where it is, or give the data instead."
+        )
+    if "train" not in sources and opened.is_zip and not store.children("chunks"):
+        raise InputError(f"{opened.folder} was exported without its rows. Give the data.")
+    found = list(changes.edits(manifest, store.inputs(manifest.result.run)))
+    if opened.holds_another_model():
+        found.append(Change("result", "the model file beside the manifest is not the recorded one"))
+    with connect(placement, listener) as cluster, ExitStack() as stack:
+        if "train" not in sources:
+            cluster.retrying(lambda: inspect_workers(cluster, cluster.workers(), store))
+        scratch = cache(lambda: stack.enter_context(workspace(cluster, store_at)))
+        data = RecordedData(cluster, opened, store, sources, scratch)
+        job = data.job(recipe, inheritance)
+        yield Staged(cluster, store, data, job, found + data.changes)
+
+
+def own_inheritance(opened: Opened, store_at: Location | None) -> Inheritance | None:
+    """The parent's trees as the run's own model file has them, taken on trust."""
+    result = opened.manifest.result
+    if result.inputs.parent is None:
+        return None
+    return Inheritance(result.inputs.parent, result, opened.model(store_at))
+
+
+def _checked_recipe(opened: Opened) -> Recipe:
+    """A manifest is input like any other: XGBoost sees nothing that a workflow could not say."""
+    result = opened.manifest.result
+    inputs, recipe = result.inputs, result.inputs.recipe
+    if inputs.arithmetic != ARITHMETIC:
+        raise InputError(
+            f"{opened.name} has arithmetic {inputs.arithmetic}, which this release does not know. "
+            "Upgrade orchestrator."
+        )
+    try:
+        schema = inputs.dataset.layout
+        given = {"objective": "reg:squarederror", **normalise(recipe.params, lambda _: None)}
+        params = resolve_params(given, schema, result.model.classes, lambda _: None)
+        recipe = recipe.model_copy(update={"params": params})
+        check_roles(recipe, schema)
+        validated = recipe.split is not None or inputs.validation is not None
+        if (
+            (inputs.guarantee == "pinned") != (inputs.pinned is not None)
+            or (inputs.guarantee == "portable" and recipe.pinned_by)
+            or (inputs.parent and not params.get("base_score"))
+            or (recipe.early_stopping and not validated)
+            or not (schema.features and schema.positions("label"))
+        ):
+            raise InputError("its inputs contradict each other.")
+    except InputError as error:
+        raise InputError(f"{opened.name} cannot be replayed: {error}") from None
+    return recipe

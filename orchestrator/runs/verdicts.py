@@ -1,0 +1,51 @@
+"""What a replay found."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from orchestrator.records.manifest import Manifest
+from orchestrator.runs.changes import Change
+from orchestrator.runs.requirements import recreating_command
+from orchestrator.shown import Shown
+
+_CONTRADICTIONS = ("manifest", "recipe", "data", "result", "parent")
+
+
+@dataclass(frozen=True)
+class Replay(Shown):
+    """The verdict of a replay."""
+
+    identical: bool
+    model: str | None
+    """The digest of what was trained, up to the round at which the replay stopped."""
+    recorded_model: str
+    first_difference: int | None
+    """The first round whose trees differ."""
+    changes: list[Change]
+    """What else differs. Other packages or hardware alone do not make a replay differ."""
+    rounds: int
+    ranks: int
+    recreate: str | None
+    """If it differs and so do the packages, a command that installs the recorded ones."""
+    parents: int
+    """How many earlier runs of its line were replayed too."""
+
+    @staticmethod
+    def of(
+        manifest: Manifest,
+        model: str | None,
+        first: int | None,
+        changes: list[Change],
+        rounds: int,
+        ranks: int,
+        parents: int = 0,
+    ) -> "Replay":
+        kinds = {change.kind for change in changes}
+        identical = first is None and kinds.isdisjoint(_CONTRADICTIONS)
+        recreate = recreating_command(manifest) if "packages" in kinds and not identical else None
+        recorded = manifest.result.model.digest
+        return Replay(identical, model, recorded, first, changes, rounds, ranks, recreate, parents)
+
+    def summary(self) -> dict[str, Any]:
+        """What the command prints with `--json`."""
+        return asdict(self)

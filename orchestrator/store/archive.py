@@ -1,0 +1,104 @@
+"""A zip file, read as a folder or a store. Nothing is ever extracted from it."""
+
+import io
+import threading
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import IO, Any
+
+import fsspec
+
+from orchestrator.errors import DamagedError, InputError, first_line
+from orchestrator.records.locations import public, without_secrets
+from orchestrator.store.store import Store
+
+MAX_MEMBER_BYTES = 2**31
+_MOST_EXPANSION = 1_000
+_lock = threading.Lock()
+
+
+class _Reopened(io.RawIOBase):
+    """Holds no handle between reads, so an index of the archive can be kept for ever."""
+
+    def __init__(self, system: Any, path: str, size: int) -> None:
+        self._system, self._path, self._size, self._at = system, path, size, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        if (at := offset + (0, self._at, self._size)[whence]) < 0:
+            raise OSError("the file is too short")
+        self._at = at
+        return at
+
+    def read(self, size: int = -1) -> bytes:
+        start, stop = self._at, self._size if size < 0 else min(self._at + size, self._size)
+        self._at = max(start, stop)
+        return (
+            bytes(self._system.cat_file(self._path, start=start, end=stop)) if start < stop else b""
+        )
+
+
+@lru_cache(4)
+def _index(location: str, size: int, version: str) -> zipfile.ZipFile:
+    system, path = fsspec.url_to_fs(location, use_listings_cache=False)
+    file: Any = _Reopened(system, path, size)
+    return zipfile.ZipFile(file)
+
+
+@dataclass(frozen=True)
+class Archive(Store):
+    prefix: str = ""
+
+    def __str__(self) -> str:
+        return f"{public(self.location)}/{self.prefix}".rstrip("/")
+
+    @contextmanager
+    def _zip(self) -> Iterator[zipfile.ZipFile]:
+        try:
+            system, path = fsspec.url_to_fs(self.location, use_listings_cache=False)
+            info = system.info(path)
+            version = str([info.get(name) for name in ("mtime", "ino", "ETag", "generation")])
+            with _lock:
+                index = _index(self.location, info["size"], version)
+            yield index
+        except (InputError, MemoryError):
+            raise
+        except FileNotFoundError:
+            raise InputError(f"{public(self.location)}: there is no such bundle.") from None
+        except Exception as error:  # every file system and decompressor has its own errors
+            cause = without_secrets(first_line(error))
+            raise DamagedError(f"{public(self.location)} is not a sound zip: {cause}.") from None
+
+    def _at(self, name: str, action: str) -> Any:
+        raise InputError(f"Cannot {action} {self}/{name}: a bundle is only read.")
+
+    def read(self, name: str) -> bytes | None:
+        with self._zip() as archive:
+            try:
+                member = archive.getinfo(self.prefix + name)
+            except KeyError:
+                return None
+            likely = max(_MOST_EXPANSION * member.compress_size, 2**20)
+            if member.file_size > min(likely, MAX_MEMBER_BYTES):
+                raise DamagedError(f"{self}/{name} is too large to be part of a bundle.")
+            with archive.open(member) as file:
+                return file.read(member.file_size + 1)
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[IO[bytes]]:
+        yield io.BytesIO(self.read(name) or b"")
+
+    def exists(self, name: str = "") -> bool:
+        with self._zip() as archive:
+            return self.prefix + name in archive.namelist()
+
+    def children(self, name: str) -> list[str]:
+        folder = f"{self.prefix}{name}/"
+        with self._zip() as archive:
+            inside = (n.removeprefix(folder) for n in archive.namelist() if n.startswith(folder))
+            return sorted({rest.partition("/")[0] for rest in inside} - {""})

@@ -1,0 +1,37 @@
+"""Rows that start from the margins of a parent's trees.
+
+Those trees split at other edges than this run's bins, so they are applied to the values themselves.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from orchestrator.cluster.team import Team
+from orchestrator.ingest.shares import Rows
+from orchestrator.training import boosters, matrices
+from orchestrator.training.intercept import offsets
+from orchestrator.training.job import Job
+from orchestrator.trees import model_file
+
+
+def reads_of(job: Job, name: str, team: Team) -> list[Callable[[], Rows]]:
+    """A rank's rows of one set, a chunk at a time. Call them outside the collective."""
+    reads = job.sets[name].reads(team.rank, team.size, job.coding)
+    if job.inherited is None:
+        return reads
+    params, parent = job.inputs.recipe.params, model_file.load(job.inherited)
+    start = boosters.start_margin(params, params["base_score"])
+    parent.set_param({"nthread": 1})
+
+    def continued(read: Callable[[], Rows]) -> Rows:
+        rows = read()
+        offset = offsets(rows.base_margin, rows.exposure, start)
+        margin = boosters.margins(
+            parent, matrices.plain(rows.features, job.bins.categories, 1, offset)
+        )
+        return replace(
+            rows, base_margin=margin if margin.shape[1] > 1 else margin[:, 0], exposure=None
+        )
+
+    return [partial(continued, read) for read in reads]

@@ -1,0 +1,55 @@
+"""Where two models first part, in the words of their features."""
+
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from orchestrator.errors import quoted
+from orchestrator.trees.forest import Forest
+from orchestrator.trees.tree import Tree
+
+
+@dataclass(frozen=True)
+class Named:
+    """A model, with what its features and codes stand for."""
+
+    forest: Forest
+    names: list[str]
+    categories: list[list[str]]
+
+    def node(self, tree: Tree, node: int) -> tuple[object, str]:
+        """What a node means, and that in words."""
+        if tree.left[node] < 0:
+            values = tree.values[node]
+            return values.tobytes(), f"a leaf of {', '.join(f'{value:.9g}' for value in values)}"
+        at, missing = int(tree.feature[node]), "left" if tree.missing_left[node] else "right"
+        words = [self.categories[at][code] for code in tree.categories.get(node, ())]
+        shown = ", ".join([quoted(word, 20) for word in words[:6]] + ["..."] * (len(words) > 6))
+        test = f"not in {{{shown}}}" if words else f"< {tree.threshold[node]:.9g}"
+        text = f"{quoted(self.names[at])} {test}, missing goes {missing}"
+        return (self.names[at], words, text), text
+
+
+@dataclass(frozen=True)
+class Parting:
+    round: int
+    tree: int
+    node: int
+    """Its number in the first model."""
+    path: str
+    a: str
+    b: str
+
+
+def first_parting(a: Named, b: Named) -> Parting | None:
+    """The first node, level by level, that differs. None if all trees mean the same."""
+    for round, (left, right) in enumerate(zip_longest(a.forest.rounds, b.forest.rounds)):
+        for at, (ours, theirs) in enumerate(zip_longest(left or (), right or ())):
+            if ours is None or theirs is None:
+                said = ["no such tree" if tree is None else "a tree" for tree in (ours, theirs)]
+                return Parting(round, at, 0, "the root", *said)
+            for here, there in zip(ours.nodes.tolist(), theirs.nodes.tolist(), strict=True):
+                (meant, text), (other, other_text) = a.node(ours, here), b.node(theirs, there)
+                if meant != other:
+                    path = ours.describe_path(here, a.names, a.categories)
+                    return Parting(round, at, here, path, text, other_text)
+    return None

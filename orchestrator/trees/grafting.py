@@ -1,0 +1,66 @@
+"""Editing whole models: making a finished one trainable again, and joining two."""
+
+import json
+from typing import Any
+
+from xgboost import Booster
+
+from orchestrator.trees import model_file
+
+Document = dict[str, Any]
+
+
+def _document(booster: Booster) -> tuple[Document, Document]:
+    document = json.loads(booster.save_raw("json"))
+    return document, document["learner"]["gradient_booster"]["model"]
+
+
+def _booster(document: Document) -> Booster:
+    return model_file.load(json.dumps(document).encode())
+
+
+def bare(finished: Booster, categories: list[list[str]]) -> Booster:
+    """The model on plain codes into `categories`, which hold at least its own."""
+    own = model_file.categories_of(finished)
+    document, model = _document(finished)
+    document["learner"] |= {"feature_names": [], "feature_types": []}
+    model["cats"] = {"enc": [], "feature_segments": [], "sorted_idx": []}
+    changes = {}
+    for at, (old, new) in enumerate(zip(own, categories, strict=True)):
+        if old != new:
+            codes = {word: code for code, word in enumerate(new)}
+            changes[at] = [codes.pop(word) for word in old], list(codes.values())
+    for tree in model["trees"] if changes else ():
+        _recode(tree, changes)
+    return _booster(document)
+
+
+def _recode(tree: Document, changes: dict[int, tuple[list[int], list[int]]]) -> None:
+    """A category that the tree has never seen goes where a missing one does, as it did before."""
+    spans = (tree[f"categories_{name}"] for name in ("nodes", "segments", "sizes"))
+    everything: list[int] = []
+    starts, sizes = [], []
+    for node, start, size in zip(*spans, strict=True):
+        right = tree["categories"][start : start + size]
+        if change := changes.get(tree["split_indices"][node]):
+            moved, unseen = change
+            right = [moved[code] for code in right if code < len(moved)]
+            right = sorted(right if tree["default_left"][node] else right + unseen)
+        starts.append(len(everything))
+        sizes.append(len(right))
+        everything += right
+    tree |= {"categories": everything, "categories_segments": starts, "categories_sizes": sizes}
+
+
+def joined(first: Booster, second: Booster) -> Booster:
+    """The rounds of `first`, then those of `second`. Both are bare, and share an intercept."""
+    (_, earlier), (document, model) = _document(first), _document(second)
+    count = len(earlier["trees"])
+    for name in ("trees", "tree_info"):
+        model[name] = earlier[name] + model[name]
+    for number, tree in enumerate(model["trees"]):
+        tree["id"] = number
+    later = [count + start for start in model["iteration_indptr"][1:]]
+    model["iteration_indptr"] = earlier["iteration_indptr"] + later
+    model["gbtree_model_param"]["num_trees"] = str(len(model["trees"]))
+    return _booster(document)

@@ -1,0 +1,18 @@
+"""How much each feature matters to a model."""
+
+from xgboost import Booster
+
+from orchestrator.records.schema import Schema
+from orchestrator.trees.model_file import stock_names
+
+
+def gain_shares(booster: Booster, schema: Schema) -> dict[str, float]:
+    """Each feature's share of the gain of all splits, largest first, under our names."""
+    gains = booster.get_score(importance_type="total_gain")
+    found = {
+        feature.name: float(gains.get(name, 0))  # type: ignore[arg-type]
+        for feature, name in zip(schema.features, stock_names(schema), strict=True)
+    }
+    total = sum(found.values())
+    usable = 0 < total < float("inf")
+    return {n: found[n] / total if usable else 0.0 for n in sorted(found, key=lambda n: -found[n])}

@@ -1,0 +1,116 @@
+"""The workflows, the notebook and the examples in the docs, run as they stand."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import nbclient
+import nbformat
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import orchestrator
+from orchestrator.cli.commands import app
+from orchestrator.cluster import kept
+from orchestrator.records.workflow_file import load_workflow
+from tests.generated import table
+from workflows import fetch_flights
+
+pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parents[1]
+BOUNDS = {
+    "regression": ("rmse", 0, 13),
+    "multiclass": ("merror", 0, 0.15),
+    "ranking": ("ndcg@3", 0.8, 1),
+    "exposure": ("poisson-nloglik", 0, 2),
+    "out-of-time": ("logloss", 0, 0.55),
+    "blow-up": ("gamma-deviance", 0, 1.6),
+}
+
+
+@pytest.fixture(scope="module")
+def workflows(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples") / "workflows"
+    shutil.copytree(ROOT / "workflows", folder, ignore=shutil.ignore_patterns("data", "out", ".*"))
+    fetch_flights.write(folder / "data")
+    return folder
+
+
+def test_each_workflow_is_run_here_or_by_the_demo():
+    assert {file.stem for file in ROOT.glob("workflows/*.yaml")} == {*BOUNDS, "flights"}
+
+
+@pytest.mark.parametrize("name", BOUNDS)
+def test_a_workflow_learns_what_it_sets_out_to(name, workflows, train):
+    run, (metric, low, high) = train(workflow=workflows / f"{name}.yaml"), BOUNDS[name]
+    print(name, run.metrics, len(run.manifest.result.repairs))
+    assert low < run.metrics["validation"][metric] < high
+    assert bool(run.manifest.result.repairs) == (name == "blow-up")
+
+
+@pytest.mark.filterwarnings("ignore")  # Jupyter's own
+def test_the_tour_runs_in_a_kernel_with_no_stray_output(workflows):
+    tour = nbformat.read(workflows / "tour.ipynb", 4)
+    reuse = "orchestrator.stop_cluster()\nfor n in (1, 2):\n"
+    reuse += "  print(orchestrator.train(data, rounds=n).manifest.provenance.ranks[0].worker)"
+    tour.cells.append(nbformat.v4.new_code_cell(reuse))
+    updates = []
+
+    class Watched(nbclient.NotebookClient):
+        def process_message(self, message, *rest):
+            if message["msg_type"] == "update_display_data":
+                updates.append(message["content"]["data"]["text/html"])
+            return super().process_message(message, *rest)
+
+    Watched(tour, timeout=240, resources={"metadata": {"path": workflows}}).execute()
+    outputs = [output for cell in tour.cells for output in cell.get("outputs", ())]
+    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
+    printed = "".join(output.text for output in outputs if output.get("name") == "stdout")
+    assert "1 restart\nThe same bytes: True" in printed
+    assert len(set(printed.splitlines()[-2:])) == 1
+    shown = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
+    for words in ("Identical: 30 round(s) on 1 rank(s)", "removed", "Verified", "Dask dashboard"):
+        assert words in shown
+    assert any("<progress" in html and "<polyline" in html for html in updates)
+
+
+def blocks(page, language):
+    """Those that a comment does not mark as needing more than this machine."""
+    text = (ROOT / page).read_text()
+    return re.findall(
+        rf"(?<!not run -->\n)^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_examples_in_the_docs_run_in_order(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(kept, "users_client", lambda: client)
+    monkeypatch.setattr(orchestrator, "start_cluster", lambda **_: client, raising=False)
+    frame = table(600)[["x", "steps", "shop"]].assign(churned=table(600)["yes"] > 0)
+    frame["shop"] = frame["shop"].astype("category")
+    frame.to_csv("sales.csv", index=False)
+    frame[:400].to_csv("new.csv", index=False)
+    names, count = {"frame": frame}, 0
+    for page in ("README.md", "docs/review.md", "docs/notebooks.md", "docs/reference.md"):
+        for block in blocks(page, "sh"):
+            for line in re.findall(r"^orchestrator (.*)", block, re.MULTILINE):
+                done = CliRunner().invoke(app, shlex.split(line, comments=True))
+                assert done.exit_code == ("exits 1" in line), (line, done.output, done.exception)
+                count += 1
+        for block in blocks(page, "python"):
+            exec(block, names)
+            count += 1
+    assert count > 15
+    assert np.isfinite(names["run"].metrics["train"]["logloss"])
+
+
+def test_the_workflows_in_the_docs_are_valid(tmp_path):
+    found = blocks("docs/workflows.md", "yaml") + blocks("docs/notebooks.md", "yaml")
+    for block in found:
+        (tmp_path / "example.yaml").write_text(block)
+        assert load_workflow(tmp_path / "example.yaml").data.label
+    assert len(found) >= 2
