@@ -9,7 +9,7 @@ import fsspec
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.on_worker import in_thread
-from orchestrator.errors import ClusterError, first_line
+from orchestrator.errors import ClusterError, StoreError, first_line
 from orchestrator.records.locations import parent, without_secrets
 from orchestrator.store.store import MARKER, Store
 from orchestrator.tables.parts import Part
@@ -41,20 +41,26 @@ def _attempt(look: Callable[[], T], location: str, seconds: float) -> T | str:
         return without_secrets(getattr(cause, "strerror", None) or first_line(cause))
 
 
-def _leases(store: Store, seconds: float) -> list[str] | str:
+def _leases(store: Store) -> set[str]:
+    with suppress(StoreError):  # a replay may be allowed to read, but not to list
+        return set(store.children("leases"))
+    return set()
+
+
+def _visit(store: Store, with_leases: bool, seconds: float) -> list[str] | str:
     def look() -> list[str]:
         if store.read(MARKER) is None:
             raise FileNotFoundError
-        return store.children("leases")
+        return store.children("leases") if with_leases else []
 
     return _attempt(look, store.location, seconds)
 
 
 def check_store(cluster: Cluster, addresses: list[str], store: Store) -> None:
     """A job's lease tells the store from an older one that a worker has under the same path."""
-    before = set(store.children("leases"))
-    found = cluster.ask(addresses, _leases, store, _patience(cluster))
-    lasting = before.intersection(store.children("leases")) if before else before
+    before = _leases(store)
+    found = cluster.ask(addresses, _visit, store, bool(before), _patience(cluster))
+    lasting = before and before & _leases(store)
     for address, seen in zip(addresses, found, strict=True):
         if isinstance(seen, list) and lasting and lasting.isdisjoint(seen):
             seen = "it has another store under that path"
