@@ -13,6 +13,7 @@ import select
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from subprocess import PIPE
 
@@ -54,9 +55,10 @@ class Site:
             stdin=PIPE,
             stdout=PIPE,
         )
+        for port in (8786, 18786):  # a worker gives up if the forwarder hangs up on it
+            until(partial(self.call, laptop.can_reach, "10.2.0.1", port), "Dask", PATIENCE)
         for _ in range(3):
             self.add_worker()
-        until(lambda: self.call(laptop.can_reach, "10.2.0.1", 8786), "the scheduler", PATIENCE)
         until(lambda: self.call(laptop.can_reach, "10.2.0.2", 9000), "minio", PATIENCE)
         self.call(laptop.files, "mkdir", "bucket")
 
