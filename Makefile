@@ -7,13 +7,17 @@ UV := .tools/bin/uv
 BIN := $(VENV)/bin
 SYNC := UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --locked --inexact --python $(PYTHON)
 
-.PHONY: demo test test-gpu benchmark lint
+.PHONY: demo test test-gpu benchmark notebook lint
 
 demo: $(UV)
 	$(SYNC) --group demo
 	$(BIN)/python workflows/fetch_flights.py
 	$(BIN)/orchestrator train workflows/flights.yaml --workers 2 --out out/flights
 	$(BIN)/orchestrator replay out/flights/manifest.json --workers 3
+
+notebook: $(UV)
+	$(SYNC) --group demo --extra notebook
+	$(BIN)/jupyter lab --ip 127.0.0.1 workflows/tour.ipynb
 
 test: $(UV)
 	$(SYNC) --group test

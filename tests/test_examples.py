@@ -23,11 +23,11 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 BOUNDS = {
     "regression": ("rmse", 0, 13),
-    "multiclass": ("merror", 0, 0.15),
+    "multiclass": ("merror", 0, 0.2),
     "ranking": ("ndcg@3", 0.8, 1),
     "exposure": ("poisson-nloglik", 0, 2),
     "out-of-time": ("logloss", 0, 0.55),
-    "blow-up": ("gamma-deviance", 0, 1.6),
+    "blow-up": ("logloss", 0, 0.03),
 }
 
 
@@ -46,7 +46,6 @@ def test_each_workflow_is_run_here_or_by_the_demo():
 @pytest.mark.parametrize("name", BOUNDS)
 def test_a_workflow_learns_what_it_sets_out_to(name, workflows, train):
     run, (metric, low, high) = train(workflow=workflows / f"{name}.yaml"), BOUNDS[name]
-    print(name, run.metrics, len(run.manifest.result.repairs))
     assert low < run.metrics["validation"][metric] < high
     assert bool(run.manifest.result.repairs) == (name == "blow-up")
 

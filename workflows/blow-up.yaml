@@ -1,13 +1,15 @@
-# How long is the delay of a delayed flight? Delays have a heavy tail, and with little damping a
-# gamma model overshoots. The guard retakes those rounds. Try --set guard=off and --set guard=stop.
+# Will a flight leave four hours late? One in two hundred does, and with no damping a logistic model
+# overshoots. The guard retakes those rounds. Try --set guard=off and --set guard=stop.
 data:
   path: data/flights.parquet
-  label: dep_delay
+  label: stranded
   features: [month, day, sched_dep_time, carrier, origin, dest]
-  filter: [[dep_delay, ">", 0]]
+  filter: [[dep_delay, "!=", null]]
 validation: {fraction: 0.2}
 params:
-  objective: reg:gamma
+  objective: binary:logistic
+  eval_metric: [auc, logloss]
   eta: 1
-  max_depth: 8
-rounds: 15
+  lambda: 0
+  max_depth: 4
+rounds: 30

@@ -17,6 +17,7 @@ def flights() -> pd.DataFrame:
     frame["weekday"] = pd.to_datetime(frame[["year", "month", "day"]]).dt.day_name()
     # A cancelled or diverted flight has no arrival delay, and so no label.
     frame["late"] = (frame["arr_delay"] >= 15).astype("boolean").mask(frame["arr_delay"].isna())
+    frame["stranded"] = frame["dep_delay"] >= 240
     frame["route_day"] = frame.groupby(["origin", "dest", "month", "day"]).ngroup()
     frame["punctuality"] = pd.cut(-frame["arr_delay"], [-np.inf, -60, -15, 0, np.inf], labels=False)
     return frame

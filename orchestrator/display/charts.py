@@ -58,6 +58,18 @@ def _ticks(low: float, high: float, least_step: float = 0) -> list[float]:
     return [at * step for at in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
+def _log_ticks(low: float, high: float) -> list[float]:
+    """The logarithms of round numbers."""
+    if high - low > 2:
+        return _ticks(low, high, 1)
+    if high - low < 0.7:
+        return [math.log10(value) for value in _ticks(10**low, 10**high)]
+    decades = range(math.floor(low), math.ceil(high))
+    return [
+        at for d in decades for step in (1, 2, 5) if low <= (at := d + math.log10(step)) <= high
+    ]
+
+
 def _thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
     """Each stretch keeps its lowest and highest point, so that no spike is lost."""
     size = math.ceil(2 * len(points) / _MOST_POINTS) or 1
@@ -76,7 +88,12 @@ def lines(
     """Each series by round. `rounds` leaves room for those still to come."""
     points = {
         name: [
-            (round, math.log10(value) if logarithmic else max(min(value, 1e300), -1e300))
+            (
+                round,
+                math.log10(min(max(value, 1e-45), 1e39))
+                if logarithmic
+                else max(min(value, 1e300), -1e300),
+            )
             for round, value in enumerate(values)
             if value is not None and (value > 0 or not logarithmic)
         ]
@@ -94,10 +111,10 @@ def lines(
         return _BOTTOM - (_BOTTOM - _TOP) * (value - low) / (high - low)
 
     drawn = [_text(title, 0, 14, font_size=13, font_weight=600), _text("round", _RIGHT, 246, "end")]
-    for value in _ticks(low, high):
+    for value in (_log_ticks if logarithmic else _ticks)(low, high):
         level = f"M{_LEFT} {y(value):.1f}H{_RIGHT}"
         drawn.append(tag("path", d=level, stroke=_GREY, stroke_opacity=0.25))
-        label = f"{10 ** min(value, 300):.3g}" if logarithmic else f"{value:.6g}"
+        label = f"{10**value:.4g}" if logarithmic else f"{value:.6g}"
         drawn.append(_text(label, _LEFT - 6, y(value) + 4, "end"))
     drawn += [
         _text(f"{round:,.0f}", x(round), _BOTTOM + 16, "middle") for round in _ticks(0, last, 1)

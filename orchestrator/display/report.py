@@ -62,14 +62,23 @@ def page(
     return f"<!doctype html>\n{tag('html', head, tag('body.orchestrator', body), lang='en')}\n"
 
 
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def _verdict(verified: Verification, replayed: Replay | None) -> Html:
     if not verified.ok:
         return verdict(False, "Not verified", bullets(verified.problems[:20]))
-    hashes = f"The manifest, the model and all {verified.chunks:,} chunk(s) match their hashes."
+    hashes = (
+        f"The manifest, the model and its {_count(verified.chunks, 'chunk')} match their hashes."
+    )
     if replayed is None:
         gap = "The run was not trained again for this report."
         return verdict(True, "Verified, not replayed", tag("p", f"{hashes} {gap}"))
     first, *others = text.replay_lines(replayed)
+    if replayed.identical:
+        ranks = _count(replayed.ranks, "rank")
+        first = f"Training again, on {ranks}, gave the recorded trees and metrics in every round."
     headline = "Replayed: identical" if replayed.identical else "Replayed: not identical"
     return verdict(replayed.identical, headline, tag("p", hashes), tag("p", first), bullets(others))
 
@@ -78,9 +87,8 @@ def _promise(manifest: Manifest) -> str:
     inputs = manifest.result.inputs
     given = f"XGBoost {inputs.xgboost} and device {inputs.device}"
     if layout := inputs.pinned:
-        where = (
-            f"on {layout.ranks} rank(s) of {layout.threads} thread(s), with this build of {given}"
-        )
+        ranks, threads = _count(layout.ranks, "rank"), _count(layout.threads, "thread")
+        where = f"on {ranks} of {threads}, with this build of {given}"
     else:
         where = f"on any number of workers and threads, with {given}"
     return f"In any row order, these rows and this recipe give this model byte for byte, {where}."
@@ -93,13 +101,19 @@ def _step(title: str, detail: str, digest: str | None = None) -> Html:
 def _lineage(manifest: Manifest) -> list[Html | None]:
     result, provenance = manifest.result, manifest.provenance
     dataset, files, parent = result.inputs.dataset, provenance.sources, result.inputs.parent
-    read = f"{len(files):,} source(s), {sum(file.rows for file in files):,} rows"
+    read = f"{sum(file.rows for file in files):,} rows in {_count(len(files), 'source')}"
     steps = [
         _step("Sources", read if files else "a dataset in the store"),
-        _step("Dataset", f"{dataset.rows:,} rows in {len(dataset.chunks):,} chunk(s)", dataset.id),
+        _step(
+            "Dataset",
+            f"{dataset.rows:,} rows in {_count(len(dataset.chunks), 'chunk')}",
+            dataset.id,
+        ),
         _step("Bins", f"{len(dataset.layout.features):,} features", result.bins),
         _step(
-            "Run", f"{len(result.history):,} rounds on {len(provenance.ranks)} rank(s)", result.run
+            "Run",
+            f"{len(result.history):,} rounds on {_count(len(provenance.ranks), 'rank')}",
+            result.run,
         ),
         _step(
             "Model",
@@ -157,7 +171,7 @@ def _environment(manifest: Manifest) -> list[Html]:
     provenance, blocks = manifest.provenance, []
     for at, machine in enumerate(provenance.machines):
         ranks = [rank for rank in provenance.ranks if rank.machine == at]
-        roles = ["driver"] * (at == 0) + [f"{len(ranks)} rank(s)"] * bool(ranks)
+        roles = ["driver"] * (at == 0) + [_count(len(ranks), "rank")] * bool(ranks)
         libraries = f"CUDA {machine.cuda}, NCCL {machine.nccl}"
         gpu = machine.gpu and f"{machine.gpu}, driver {machine.gpu_driver}, {libraries}"
         size = f"{machine.cores} cores of {machine.cpu}, {machine.memory / 2**30:.0f} GiB"

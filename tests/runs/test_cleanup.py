@@ -15,6 +15,8 @@ from tests.recovery.stored import Clock, MadeUp, files
 
 FIRST, SECOND, UNFINISHED = MadeUp((0, 1)), MadeUp((1, 2)), MadeUp((3,))
 
+SPILLS = f"tmp/{32 * 'a'}"
+
 
 @pytest.fixture
 def stored(store):
@@ -95,11 +97,11 @@ def test_gc_works_on_a_full_disk(store, monkeypatch):
         Path(path).touch()
         return Path("/dev/full").open(mode)
 
-    (stored := Store.prepare(store)).write("tmp/left/over", b"rows")
+    (stored := Store.prepare(store)).write(f"{SPILLS}/over", b"rows")
     monkeypatch.setattr(folder, "open", full, raising=False)
     with pytest.raises(StoreError, match="No space left"):
         stored.write("more", b"rows")
-    assert orchestrator.gc(store=store).removed == [f"tmp/{32 * 'a'}"]
+    assert orchestrator.gc(store=store).removed == [SPILLS]
 
 
 def test_gc_stops_if_it_was_held_up_until_its_lease_lapsed(store, monkeypatch):
@@ -107,12 +109,12 @@ def test_gc_stops_if_it_was_held_up_until_its_lease_lapsed(store, monkeypatch):
         clock.now += leases.EXPIRY + 1
         return 0
 
-    (stored := Store.prepare(store)).write("tmp/left/over", b"rows")
+    (stored := Store.prepare(store)).write(f"{SPILLS}/over", b"rows")
     monkeypatch.setattr(leases, "time", clock := Clock())
     monkeypatch.setattr(Store, "size", slowly)
     with pytest.raises(StoreError, match="held up"):
         orchestrator.gc(store=store)
-    assert stored.exists("tmp/left/over")
+    assert stored.exists(f"{SPILLS}/over")
 
 
 def test_gc_beside_a_running_job_takes_only_what_the_job_does_not_need(train, store, tmp_path):

@@ -51,8 +51,8 @@ def test_everything_in_a_bucket_gives_the_local_model(minio, train, tmp_path):
         == 10_000
     )
     minio.files.rm("bucket/rows", recursive=True)
-    minio.files.pipe_file("bucket/store/tmp/left/over.arrow", b"x")
-    assert "tmp/left" in command_json("gc", "--store", "s3://bucket/store")["removed"]
+    minio.files.pipe_file(f"bucket/store/tmp/{32 * 'a'}/over", b"x")
+    assert f"tmp/{32 * 'a'}" in command_json("gc", "--store", "s3://bucket/store")["removed"]
     assert command_json("replay", "s3://bucket/out/manifest.json", "--workers", 2)["identical"]
     for content in minio.files.cat(minio.files.find("bucket")).values():
         assert KEY.encode() not in content

@@ -75,7 +75,7 @@ class StoreMachine(RuleBasedStateMachine):
         bins, folder = f"bins/{run.bins.id}.json", f"checkpoints/{run.inputs.checkpoint_id}"
         with job.lease.held():
             yield
-            spills = f"tmp/{next(self.serial)}"
+            spills = f"tmp/{next(self.serial):032x}"
             store.write(f"{spills}/rows", b"rows")
             run.ingest(store)
             self.wrote(spills, *run.to_resume - {folder})
