@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 TESTS ?= -m "not slow"
+JOBS ?= 2
 
 UV := .tools/bin/uv
 BIN := $(VENV)/bin
@@ -21,7 +22,7 @@ notebook: $(UV)
 
 test: $(UV)
 	$(SYNC) --group test
-	$(BIN)/pytest $(TESTS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(TESTS)
 
 test-gpu: $(UV)
 	UV_PROJECT_ENVIRONMENT=.venv-gpu $(UV) sync --locked --python $(PYTHON) --extra gpu

@@ -79,10 +79,8 @@ def _try_gpu() -> tuple[str | None, str]:
 
 def require_gpus(cluster: Cluster, workers: list[Worker]) -> None:
     addresses = [worker.address for worker in workers]
-    replies = cluster.attend(lambda: cluster.client.run(_try_gpu, workers=addresses), addresses)
     holders: dict[str, str] = {}
-    for address in addresses:
-        problem, gpu = replies[address]
+    for address, (problem, gpu) in zip(addresses, cluster.ask(addresses, _try_gpu), strict=True):
         if problem:
             raise ClusterError(f"Device cuda: on worker {address}, {problem}.")
         if holders.setdefault(gpu, address) != address:

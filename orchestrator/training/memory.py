@@ -69,9 +69,7 @@ def rooms(cluster: Cluster, workers: list[Worker]) -> list[float]:
     unlimited = [worker.address for worker in workers if not worker.memory_limit]
     machines = {}
     if unlimited:
-        machines = cluster.attend(
-            lambda: cluster.client.run(_machine_limit, workers=unlimited), unlimited
-        )
+        machines = dict(zip(unlimited, cluster.run(unlimited, _machine_limit), strict=True))
     neighbours = Counter(worker.host for worker in workers)
     return [
         _USABLE * (worker.memory_limit or machines[worker.address] / neighbours[worker.host])
