@@ -22,7 +22,7 @@ notebook: $(UV)
 
 test: $(UV)
 	$(SYNC) --group test
-	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(TESTS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup $(TESTS)
 
 test-gpu: $(UV)
 	UV_PROJECT_ENVIRONMENT=.venv-gpu $(UV) sync --locked --python $(PYTHON) --extra gpu

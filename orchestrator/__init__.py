@@ -16,25 +16,32 @@ from orchestrator.events import Dashboard, Notice, Progress, RoundDone
 
 if TYPE_CHECKING:
     from orchestrator.api.clusters import start_cluster, stop_cluster
+    from orchestrator.api.estimators import Classifier, Regressor
     from orchestrator.api.evidence import audit, diff, export, report
+    from orchestrator.api.folds import CrossValidation
     from orchestrator.api.functions import evaluate, gc, list_runs, predict, replay, rm, verify
     from orchestrator.api.recorded import load
     from orchestrator.api.run import Run
+    from orchestrator.api.search_run import SearchRun
     from orchestrator.api.showing import show
     from orchestrator.api.training import prepare, train
+    from orchestrator.api.tuning import cv, search
+    from orchestrator.exact.functions import exp, log, sigmoid
     from orchestrator.records.manifest import Manifest
     from orchestrator.records.workflow import Workflow
     from orchestrator.runs.audit import Audit
     from orchestrator.runs.diff import Diff
     from orchestrator.runs.evaluate import Evaluation
     from orchestrator.runs.prepared_data import PreparedData
-    from orchestrator.runs.verdicts import Replay
+    from orchestrator.runs.verdicts import Replay, SearchReplay
     from orchestrator.runs.verify import Verification
     from orchestrator.tables.profile import Profile
 
 __all__ = [
     "Audit",
+    "Classifier",
     "ClusterError",
+    "CrossValidation",
     "DamagedError",
     "Dashboard",
     "Diff",
@@ -48,25 +55,33 @@ __all__ = [
     "PreparedData",
     "Profile",
     "Progress",
+    "Regressor",
     "Replay",
     "RoundDone",
     "Run",
+    "SearchReplay",
+    "SearchRun",
     "StoreError",
     "Verification",
     "Workflow",
     "audit",
+    "cv",
     "diff",
     "evaluate",
+    "exp",
     "export",
     "gc",
     "list_runs",
     "load",
+    "log",
     "predict",
     "prepare",
     "replay",
     "report",
     "rm",
+    "search",
     "show",
+    "sigmoid",
     "start_cluster",
     "stop_cluster",
     "train",
@@ -77,6 +92,12 @@ _MODULES = {
     **dict.fromkeys(("audit", "diff", "export", "report"), "api.evidence"),
     **dict.fromkeys(("start_cluster", "stop_cluster"), "api.clusters"),
     **dict.fromkeys(("prepare", "train"), "api.training"),
+    **dict.fromkeys(("cv", "search"), "api.tuning"),
+    **dict.fromkeys(("Classifier", "Regressor"), "api.estimators"),
+    **dict.fromkeys(("exp", "log", "sigmoid"), "exact.functions"),
+    "CrossValidation": "api.folds",
+    "SearchReplay": "runs.verdicts",
+    "SearchRun": "api.search_run",
     "Audit": "runs.audit",
     "Diff": "runs.diff",
     "Evaluation": "runs.evaluate",

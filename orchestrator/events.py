@@ -42,3 +42,18 @@ Listener = Callable[[Event], None]
 
 def ignore(event: Event) -> None:
     """The listener of someone who does not care."""
+
+
+def among_many(listener: Listener, *stages: str) -> Listener:
+    """For many runs at once: each notice only once, and none of their rounds or own `stages`."""
+    told: set[Event] = set()
+
+    def pass_on(event: Event) -> None:
+        if isinstance(event, Notice | Dashboard):
+            if event not in told:
+                told.add(event)
+                listener(event)
+        elif isinstance(event, Progress) and event.stage not in stages:
+            listener(event)
+
+    return pass_on

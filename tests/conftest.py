@@ -27,6 +27,15 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share servers or other costly fixtures run in one process."""
+    for item in items:
+        folder = item.path.parent.name
+        group = folder if folder in ("deploy", "hosts") else f"{folder}-{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session")
 def client():
     """Five worker processes, shared by all tests that do them no harm."""

@@ -11,6 +11,7 @@ import xgboost
 
 import orchestrator
 from orchestrator.records.manifest import json_schema
+from orchestrator.records.search_manifest import SearchManifest
 from tests.clusters import notices
 
 pytestmark = pytest.mark.exactness
@@ -92,3 +93,5 @@ def test_a_manifest_can_be_checked_without_the_product(bundle):
 
 def test_the_published_json_schema_is_the_current_one():
     assert json.loads((ROOT / "docs/manifest.schema.json").read_text()) == json_schema()
+    published = json.loads((ROOT / "docs/search.schema.json").read_text())
+    assert published == json_schema(SearchManifest)

@@ -14,6 +14,7 @@ from orchestrator.records.locations import Location, absolute
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Source, Workflow
 from orchestrator.records.workflow_file import load_workflow, overridden
+from orchestrator.runs.code import Supplied, UserFunction
 from orchestrator.tables.frames import frame_name
 
 if TYPE_CHECKING:
@@ -73,6 +74,28 @@ class DataOptions(ReadingOptions, total=False):
 
 class TrainOptions(Where, DataOptions, total=False):
     """The keys of a workflow's `data`, and where the work runs."""
+
+
+class CodeOptions(TypedDict, total=False):
+    """A run's own objective and metric: the functions themselves, or leave to import them."""
+
+    objective: UserFunction | None
+    metric: UserFunction | str | None
+    allow_code: bool
+
+
+class ReplayOptions(SourceOptions, CodeOptions, total=False):
+    """How to read a table, where to train, and with which code."""
+
+
+class ReportOptions(Where, CodeOptions, total=False):
+    """Where to train, and with which code."""
+
+
+def split_code(options: Mapping[str, Any], folder: str = ".") -> tuple[Supplied, dict[str, Any]]:
+    code = {key: value for key, value in options.items() if key in CodeOptions.__annotations__}
+    others = {key: value for key, value in options.items() if key not in code}
+    return Supplied(**code, folders=(folder, ".")), others
 
 
 def split_placement(options: Mapping[str, Any]) -> tuple[Placement, dict[str, Any]]:

@@ -6,11 +6,13 @@ from typing import Any, Literal, Unpack
 
 from orchestrator.api.arguments import (
     ReadingOptions,
+    ReplayOptions,
     SourceOptions,
     Table,
+    split_code,
     split_placement,
 )
-from orchestrator.api.recorded import Recorded, load, open_recorded, other_sources
+from orchestrator.api.recorded import Recorded, load, open_recorded, open_search, other_sources
 from orchestrator.display.progress import listening
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location, is_url
@@ -31,18 +33,24 @@ def replay(
     out: Location | None = None,
     parents: bool = True,
     progress: bool | Listener = True,
-    **options: Unpack[SourceOptions],
+    **options: Unpack[ReplayOptions],
 ) -> Replay:
-    """Train a recorded run again, and stop at the first round that differs.
+    """Train a recorded run, or each trial of a search, again. Stops at the first difference.
 
     The rows come from the store, by default the manifest's, or else from `data` and `validation`.
     The runs that it continues are replayed first, unless `parents` is false.
+    An objective or metric of the user's is run only if it is passed in, or with `allow_code`.
     """
-    placement, reading = split_placement(options)
-    opened = open_recorded(manifest, store)
+    code, others = split_code(options)
+    placement, reading = split_placement(others)
+    search = open_search(manifest, store)
+    opened = search.winner if search else open_recorded(manifest, store)
     sources = other_sources(opened, data, validation, reading)
     with listening(progress) as listener:
-        return replaying.replay(opened, sources, store, out, placement, listener, parents=parents)
+        how = sources, store, out, placement, listener, code
+        if search:
+            return search.replay(*how, parents=parents)
+        return replaying.replay(opened, *how, parents=parents)
 
 
 def predict(
@@ -84,6 +92,8 @@ def verify(
 ) -> verifying.Verification:
     """Rehash the manifest, its model, bins and chunks. `expect` is the manifest's known digest."""
     with listening(progress) as listener:
+        if search := open_search(manifest, store):
+            return search.verify(expect, store, listener)
         return verifying.verify(open_recorded(manifest, store), expect, store, listener)
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError
-from orchestrator.events import Listener, Notice
+from orchestrator.events import Listener, Notice, ignore
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.predict import Output, Plan, Predictor
@@ -76,9 +76,11 @@ def _of_partitions(frame: Any, bundle: Bundle, source: Source, output: Output) -
         meta = _of_table(frame._meta, bundle, source, output)
         return frame.map_partitions(_of_table, bundle, source, output, meta=meta)
     shared = [_task(value, traverse=False) for value in (bundle, source)]
-    return dask.dataframe.from_delayed(
-        [_task(_of_table)(b, *shared, output) for b in partitions(frame)]
-    )
+    blocks = [_task(_of_table)(block, *shared, output) for block in partitions(frame)]
+    # With ids, their types are only known from a first block.
+    has_ids = bundle.manifest.result.inputs.dataset.layout.positions("id")
+    meta = None if has_ids else pa.table(Predictor(bundle, ignore, output).empty()).to_pandas()
+    return dask.dataframe.from_delayed(blocks, meta)
 
 
 def _as_frame(table: pa.Table, first_row: int) -> pd.DataFrame:

@@ -4,22 +4,29 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.api.arguments import Table, source_of
 from orchestrator.api.run import Run
+from orchestrator.api.search_run import SearchRun
 from orchestrator.errors import InputError, OrchestratorError, quoted
 from orchestrator.records.locations import Location, absolute
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Source
-from orchestrator.runs.bundle import MANIFEST, Bundle, Opened
+from orchestrator.runs.bundle import MANIFEST, Bundle, Found, Opened
 from orchestrator.runs.cleanup import existing_store, find_run
 from orchestrator.store.archive import Archive
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import DEFAULT_STORE
 
-Recorded = Run | Manifest | Location
-"""A run, its manifest, the manifest's file or folder, an exported .zip, or the start of its id."""
+if TYPE_CHECKING:
+    from orchestrator.runs.search_replay import OpenedSearch
+
+Recorded = Run | SearchRun | Manifest | Location
+"""A run, its manifest, the manifest's file or folder, an exported .zip, or the start of its id.
+
+Where only a run will do, a search stands for its winner.
+"""
 
 
 def is_id(name: object) -> bool:
@@ -31,6 +38,8 @@ def is_id(name: object) -> bool:
 
 
 def open_recorded(recorded: Recorded, store: Location | None) -> Opened:
+    if isinstance(recorded, SearchRun):
+        return recorded.best._origin
     if isinstance(recorded, Run):
         return recorded._origin
     if isinstance(recorded, Manifest):
@@ -41,6 +50,20 @@ def open_recorded(recorded: Recorded, store: Location | None) -> Opened:
     if not (manifests := home.manifests(run := find_run(home, str(recorded)))):
         raise InputError(f"Run {run[:12]} has not finished, so it has no manifest.")
     return Opened(manifests[0], name=f"run {run[:12]}", held_in=home)
+
+
+def open_search(recorded: Recorded, store: Location | None) -> "OpenedSearch | None":
+    """None for anything but a search, or a search's manifest."""
+    from orchestrator.runs.search_replay import OpenedSearch
+
+    if isinstance(recorded, SearchRun):
+        return OpenedSearch(
+            recorded.manifest, [run._origin if run else None for run in recorded.runs]
+        )
+    if isinstance(recorded, Run | Manifest) or is_id(recorded):
+        return None
+    found = Found.at(recorded)
+    return OpenedSearch.of(found, store) if found.is_search else None
 
 
 def load(manifest: Recorded, *, store: Location | None = None) -> Run:

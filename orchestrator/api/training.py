@@ -1,22 +1,21 @@
 """Preparing data and training, as functions."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from numpy.typing import ArrayLike
 
 from orchestrator.api.arguments import Table, TrainOptions, split_placement, workflow_of
-from orchestrator.api.recorded import Recorded, is_id, open_recorded
+from orchestrator.api.recorded import Recorded
+from orchestrator.api.requests import RunOptions, requested
 from orchestrator.api.run import Run
 from orchestrator.display.progress import listening
 from orchestrator.errors import DivergedError, InputError
 from orchestrator.events import Listener
-from orchestrator.records.locations import Location, absolute
-from orchestrator.records.locations import parent as folder_of
+from orchestrator.records.locations import Location
 from orchestrator.records.workflow import Workflow
 from orchestrator.runs import train as training
-from orchestrator.runs.invocation import Invocation
+from orchestrator.runs.code import UserFunction
 from orchestrator.runs.prepared_data import PreparedData, prepare_data
 from orchestrator.store.store import DEFAULT_STORE
 
@@ -33,6 +32,10 @@ def train(
     guarantee: Literal["auto", "portable", "pinned"] | None = None,
     pinned: Mapping[str, int] | None = None,
     guard: Literal["repair", "stop", "off"] | None = None,
+    objective: UserFunction | None = None,
+    metric: UserFunction | None = None,
+    maximize: bool | None = None,
+    allow_code: bool = False,
     parent: Recorded | None = None,
     workflow: Workflow | Location | Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -48,43 +51,22 @@ def train(
     `workflow`. `validation` may also be a fraction or a table, and a holdout may be a table.
     `label`, `weight`, `base_margin`, `exposure` and `group` may be arrays beside in-memory data.
     `data` may be what `prepare` returned. `parent` is an earlier run to add rounds to.
+    `objective(label, margin)` gives each row's gradient and hessian, and perhaps its loss.
+    `metric(label, prediction)` gives each row's value. `allow_code` lets a workflow name them.
     `store` is by default that of prepared data, or else `.orchestrator`.
     `settings` sets dotted keys, such as `{"params.eta": 0.1}`. With `out`, the run is saved there.
     `progress` is whether to show progress on stderr, or a function that is given each event.
     """
-    placement, columns = split_placement(options)
-    if isinstance(data, PreparedData):
-        store = store or data.store
-        if workflow is None:
-            workflow = data.workflow
-        else:
-            columns["dataset"] = data.id
-        data = None
-    store = store or DEFAULT_STORE
-    keys = {
-        "data.label": label,
-        "rounds": rounds,
-        "early_stopping": early_stopping,
-        "guarantee": guarantee,
-        "pinned": pinned,
-        "guard": guard,
-        **{f"data.{key}": value for key, value in columns.items()},
-        **{f"params.{key}": value for key, value in (params or {}).items()},
-    }
-    keys = {key: value for key, value in keys.items() if value is not None} | dict(settings or {})
-    resolved, frames = workflow_of(workflow, data, validation, holdouts, keys)
-    folder = folder_of(absolute(workflow)) if isinstance(workflow, str | os.PathLike) else "."
-    invocation = Invocation(tags or {}, folder)
-    earlier = None
-    if parent is not None:
-        earlier = open_recorded(parent, store if is_id(parent) else None)
-    with listening(progress) as listener:
+    given: RunOptions = {
+        "params": params, "rounds": rounds, "validation": validation, "holdouts": holdouts,
+        "early_stopping": early_stopping, "guarantee": guarantee, "pinned": pinned, "guard": guard,
+        "objective": objective, "metric": metric, "maximize": maximize, "allow_code": allow_code,
+        "parent": parent, "workflow": workflow, "settings": settings, "store": store, "out": out,
+        "tags": tags, "progress": progress,
+    }  # fmt: skip
+    with requested(data, label, {**given, **options}) as request:
         try:
-            return Run(
-                training.train(
-                    resolved, frames, store, out, placement, invocation, listener, earlier
-                )
-            )
+            return Run(training.train(request))
         except DivergedError as error:
             error.last_sound = error.last_sound and Run(error.last_sound)
             raise

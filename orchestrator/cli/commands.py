@@ -6,12 +6,11 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer
 
 import orchestrator
-from orchestrator.cli import evidence
+from orchestrator.cli import evidence, tuning
 from orchestrator.cli import options as o
 from orchestrator.cli.output import report_on
 from orchestrator.cluster.placement import TRACKER_TIMEOUT, WORKER_TIMEOUT
 from orchestrator.display import text
-from orchestrator.errors import InputError, quoted
 
 app = Typer(
     no_args_is_help=True,
@@ -19,12 +18,6 @@ app = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_STORE = ".orchestrator"
-
-
-def _data_or_workflow(source: list[str]) -> tuple[list[str] | None, str | None]:
-    is_workflow = len(source) == 1 and source[0].lower().endswith((".yaml", ".yml"))
-    return (None, source[0]) if is_workflow else (source, None)
 
 
 def _version(asked: bool) -> None:
@@ -50,21 +43,18 @@ def train(
     source: o.WorkflowOrData,
     out: Annotated[str, Option(metavar="DIR|URL", help="Gets manifest.json and model.ubj.")],
     label: o.Label = None,
-    rounds: Annotated[int | None, Option(metavar="N", help="Boosting rounds.")] = None,
-    param: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="An XGBoost parameter.")
-    ] = None,
+    rounds: o.Rounds = None,
+    param: o.Params = None,
     settings: o.Settings = None,
-    tag: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="A note for the manifest.")
-    ] = None,
+    tag: o.Tags = None,
+    allow_code: o.AllowCode = False,
     parent: Annotated[
         str | None, Option(metavar="MANIFEST", help="An earlier run to add rounds to.")
     ] = None,
     mlflow: Annotated[
         bool, Option("--mlflow", help="Log the run to the store of MLFLOW_TRACKING_URI.")
     ] = False,
-    store: o.NewStore = _STORE,
+    store: o.NewStore = o.STORE,
     workers: o.Workers = None,
     threads: o.Threads = None,
     scheduler: o.Scheduler = None,
@@ -78,29 +68,19 @@ def train(
 ) -> None:
     """Train a model. A finished run is taken from the store, and an unfinished one resumes."""
     from orchestrator.api.tracking import require_mlflow
-    from orchestrator.records.workflow_file import parse_settings
 
-    keys = {f"params.{name}": v for name, v in parse_settings(param or [], "--param").items()}
-    keys |= parse_settings(settings or [], "--set")
-    data, workflow = _data_or_workflow(source)
-    if data and label is None and "data.label" not in keys:
-        raise InputError(f"{quoted(source[0])} is not a .yaml workflow, so --label is needed.")
-    for pair in (pair for pair in tag or [] if "=" not in pair):
-        raise InputError(f"--tag takes KEY=VALUE, not {quoted(pair)}.")
+    what = o.what(source, label, param, settings, tag)
     if mlflow:
         require_mlflow()
     tracker = (tracker_host, tracker_port, tracker_timeout)
     where = o.where(workers, threads, scheduler, device, worker_timeout, tracker)
     run = orchestrator.train(
-        data,
-        label,
-        workflow=workflow,
+        **what,
         rounds=rounds,
         parent=parent,
-        settings=keys,
+        allow_code=allow_code,
         store=store,
         out=out,
-        tags=dict(pair.split("=", 1) for pair in tag or []),
         progress=not quiet,
         **where,
     )
@@ -118,6 +98,7 @@ def replay(
     data: o.OtherData = None,
     validation: o.OtherValidation = None,
     parents: Annotated[bool, Option(help="First replay the runs that it continues.")] = True,
+    allow_code: o.AllowCode = False,
     settings: o.ReadingSettings = None,
     out: Annotated[str | None, Option(metavar="DIR|URL", help="Gets the retrained model.")] = None,
     store: o.RecordedStore = None,
@@ -132,7 +113,7 @@ def replay(
     as_json: o.AsJson = False,
     quiet: o.Quiet = False,
 ) -> None:
-    """Train a recorded run again, and compare it round by round."""
+    """Train a recorded run or search again, and compare it round by round."""
     tracker = (tracker_host, tracker_port, tracker_timeout)
     where = o.where(workers, threads, scheduler, device, worker_timeout, tracker)
     verdict = orchestrator.replay(
@@ -140,6 +121,7 @@ def replay(
         data or None,
         validation=validation or None,
         parents=parents,
+        allow_code=allow_code,
         store=store,
         out=out,
         progress=not quiet,
@@ -231,7 +213,7 @@ def show(
     ] = None,
     label: o.Label = None,
     settings: o.Settings = None,
-    store: Annotated[str | None, Option(metavar="PATH|URL", show_default=_STORE)] = None,
+    store: Annotated[str | None, Option(metavar="PATH|URL", show_default=o.STORE)] = None,
     as_json: o.AsJson = False,
 ) -> None:
     """List the store's runs, show one of them, or print how some data will be read."""
@@ -239,18 +221,18 @@ def show(
     from orchestrator.records.workflow_file import parse_settings
 
     if not source:
-        return list_runs(store or _STORE, as_json)
+        return list_runs(store or o.STORE, as_json)
     if len(source) == 1 and not (label or settings) and names_a_run(source[0]):
         run = orchestrator.load(source[0], store=store)
         return report_on(as_json, run.summary(), text.run_lines(run.manifest, in_full=True))
-    data, workflow = _data_or_workflow(source)
+    data, workflow = o.data_or_workflow(source)
     keys = parse_settings(settings or [], "--set")
     found = orchestrator.show(data, label, workflow=workflow, settings=keys)
     return report_on(as_json, asdict(found), text.profile_lines(found))
 
 
 @app.command("ls")
-def list_runs(store: o.NewStore = _STORE, as_json: o.AsJson = False) -> None:
+def list_runs(store: o.NewStore = o.STORE, as_json: o.AsJson = False) -> None:
     """List the runs in a store, finished or not."""
     runs = orchestrator.list_runs(store=store)
     lines = list(map(text.stored_run_line, runs))
@@ -261,7 +243,7 @@ def list_runs(store: o.NewStore = _STORE, as_json: o.AsJson = False) -> None:
 def rm(
     run: Annotated[str, Argument(help="A manifest, or 6 or more digits of a run id.")],
     store: Annotated[
-        str | None, Option(metavar="PATH|URL", help=f"The default is the manifest's, or {_STORE}.")
+        str | None, Option(metavar="PATH|URL", help=f"The default is the manifest's, or {o.STORE}.")
     ] = None,
     as_json: o.AsJson = False,
 ) -> None:
@@ -274,7 +256,7 @@ def rm(
 
 @app.command()
 def gc(
-    store: o.NewStore = _STORE,
+    store: o.NewStore = o.STORE,
     dry_run: Annotated[bool, Option("--dry-run", help="Only list what would go.")] = False,
     as_json: o.AsJson = False,
 ) -> None:
@@ -288,4 +270,5 @@ def gc(
     report_on(as_json, asdict(found), lines)
 
 
+app.add_typer(tuning.app)
 app.add_typer(evidence.app)

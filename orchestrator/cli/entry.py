@@ -63,7 +63,8 @@ def main() -> None:
     logging.disable(logging.CRITICAL)
     sys.unraisablehook = _unraisable
     # XGBoost would take a second to load scikit-learn, for estimators that no command uses.
-    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
+    if "--allow-code" not in sys.argv:
+        sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
     gc.set_threshold(100_000)  # most of what a command allocates is modules, which stay
     signals = _Signals()
     try:

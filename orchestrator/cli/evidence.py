@@ -28,6 +28,7 @@ def audit(
     data: o.OtherData = None,
     validation: o.OtherValidation = None,
     settings: o.ReadingSettings = None,
+    allow_code: o.AllowCode = False,
     store: o.RecordedStore = None,
     workers: o.Workers = None,
     threads: o.Threads = None,
@@ -50,6 +51,7 @@ def audit(
         data or None,
         rounds=None if rounds is None else list(map(int, rounds.split(","))),
         sample=sample,
+        allow_code=allow_code,
         validation=validation or None,
         store=store,
         progress=not quiet,
@@ -95,6 +97,7 @@ def report(
     replay: Annotated[
         bool, Option("--replay", help="Train the run again for the verdict.")
     ] = False,
+    allow_code: o.AllowCode = False,
     store: o.RecordedStore = None,
     workers: o.Workers = None,
     threads: o.Threads = None,
@@ -107,7 +110,13 @@ def report(
     tracker = (None, None, TRACKER_TIMEOUT)
     where = o.where(workers, threads, scheduler, device, WORKER_TIMEOUT, tracker) if replay else {}
     found = orchestrator.report(
-        manifest, out, replay=replay, store=store, progress=not quiet, **where
+        manifest,
+        out,
+        replay=replay,
+        allow_code=allow_code,
+        store=store,
+        progress=not quiet,
+        **where,
     )
     if isinstance(found, orchestrator.Replay):
         ok, lines = found.identical, text.replay_lines(found)

@@ -6,7 +6,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from orchestrator.cluster.spawning import warm_up
+from orchestrator.errors import InputError, quoted
 
+STORE = ".orchestrator"
 _WHERE = "Where it runs"
 
 
@@ -38,6 +40,12 @@ ReadingSettings = Annotated[
     Option(
         "--set", metavar="KEY=VALUE", help="A reading option. The default is the training data's."
     ),
+]
+Rounds = Annotated[int | None, Option(metavar="N", help="Boosting rounds.")]
+Params = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="An XGBoost parameter.")]
+Tags = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A note for the manifest.")]
+AllowCode = Annotated[
+    bool, Option("--allow-code", help="Import and run the objective or metric that is named.")
 ]
 OtherData = Annotated[
     list[str] | None, Option(metavar="PATH", help="Read the rows from here, not from the store.")
@@ -131,3 +139,29 @@ def reading(pairs: list[str] | None) -> dict[str, Any]:
     }
     Source.parse(found, "--set")
     return found
+
+
+def data_or_workflow(source: list[str]) -> tuple[list[str] | None, str | None]:
+    is_workflow = len(source) == 1 and source[0].lower().endswith((".yaml", ".yml"))
+    return (None, source[0]) if is_workflow else (source, None)
+
+
+def what(
+    source: list[str],
+    label: str | None,
+    params: list[str] | None,
+    settings: list[str] | None,
+    tags: list[str] | None,
+) -> dict[str, Any]:
+    """The arguments that say what to train."""
+    from orchestrator.records.workflow_file import parse_settings
+
+    keys = {f"params.{name}": v for name, v in parse_settings(params or [], "--param").items()}
+    keys |= parse_settings(settings or [], "--set")
+    data, workflow = data_or_workflow(source)
+    if data and label is None and "data.label" not in keys:
+        raise InputError(f"{quoted(source[0])} is not a .yaml workflow, so --label is needed.")
+    for pair in (pair for pair in tags or [] if "=" not in pair):
+        raise InputError(f"--tag takes KEY=VALUE, not {quoted(pair)}.")
+    notes = dict(pair.split("=", 1) for pair in tags or [])
+    return {"data": data, "label": label, "workflow": workflow, "settings": keys, "tags": notes}

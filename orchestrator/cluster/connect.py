@@ -15,6 +15,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Nanny, Status
 
 from orchestrator.cluster import kept
+from orchestrator.cluster.clients import joined
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.gpus import NO_EXTRA, require_gpus
 from orchestrator.cluster.placement import Placement
@@ -76,7 +77,7 @@ def local_client(placement: Placement, *, dashboard: bool = False) -> Iterator[C
 
 def _joined(target: Any) -> Client:
     try:
-        return Client(target, set_as_default=False, timeout=10)
+        return joined(Client, target)
     except (OSError, RuntimeError, ValueError, TypeError) as error:
         raise ClusterError(
             f"Cannot reach the scheduler at {public(str(target))}: {why_not_joined(target, error)}."

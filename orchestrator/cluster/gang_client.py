@@ -1,14 +1,41 @@
 """The client of one attempt. Whatever is started through it ends when it closes or is killed."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
+import dask.config
 from distributed import Client, Future, secede
 from xgboost.core import XGBoostError
 
+from orchestrator.cluster.clients import joined
 from orchestrator.cluster.stranded import freed_if_cancelled
 from orchestrator.errors import ClusterError, OrchestratorError
+
+
+class _SharedSetting:
+    """Set by the first thread to come, and put back by the last to go."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._stack = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._stack.enter_context(dask.config.set(scheduler="dask.distributed"))
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._stack.close()
+
+
+_scheduler_setting = _SharedSetting()
 
 
 class GangClient(Client):
@@ -25,7 +52,7 @@ class GangClient(Client):
     def beside(cls, client: Client) -> "GangClient":
         theirs: Any = client.scheduler
         try:
-            own = cls(theirs.address, security=client.security, set_as_default=False, timeout=10)
+            own = joined(cls, theirs.address, security=client.security)
         except (OSError, AttributeError):
             raise ClusterError("The connection to the scheduler was lost.") from None
         # XGBoost's lock on the workers would outlive a client that is gone, and block all later
@@ -33,6 +60,12 @@ class GangClient(Client):
         ours: Any = own.scheduler
         ours.multi_lock_acquire = ours.multi_lock_release = _granted
         return own
+
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        """Dask's also sets a global, which threads that overlap would leave set for good."""
+        with _scheduler_setting.held(), super().as_current():
+            yield
 
     def submit(self, func: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """A task for a certain worker runs nowhere else, and takes none of its slots."""

@@ -77,6 +77,75 @@ def _thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
     return sorted({pick(part, key=lambda p: p[1]) for part in stretches for pick in (min, max)})
 
 
+def _span(values: Sequence[float]) -> tuple[float, float]:
+    low, high = min(values, default=0.0), max(values, default=0.0)
+    spare = max((high - low) / 20, abs(high) * 1e-5) or 1.0
+    return low - spare, high + spare
+
+
+def _height(value: float, low: float, high: float) -> float:
+    return _BOTTOM - (_BOTTOM - _TOP) * (value - low) / (high - low)
+
+
+def _frame(title: str, across: str, low: float, high: float, logarithmic: bool) -> list[Html]:
+    drawn = [_text(title, 0, 14, font_size=13, font_weight=600), _text(across, _RIGHT, 246, "end")]
+    for value in (_log_ticks if logarithmic else _ticks)(low, high):
+        y = _height(value, low, high)
+        drawn.append(tag("path", d=f"M{_LEFT} {y:.1f}H{_RIGHT}", stroke=_GREY, stroke_opacity=0.25))
+        label = f"{10**value:.4g}" if logarithmic else f"{value:.6g}"
+        drawn.append(_text(label, _LEFT - 6, y + 4, "end"))
+    return drawn
+
+
+def _legend(entries: Mapping[str, tuple[str, str]]) -> list[Html]:
+    """By name, the colour and the dashes."""
+    drawn, left = [], 0.0
+    for name, (colour, dashes) in entries.items():
+        key = f"M{left:.0f} 29h14"
+        drawn.append(tag("path", d=key, stroke=colour, stroke_width=2, stroke_dasharray=dashes))
+        drawn.append(_text(name, left + 18, 33))
+        left += 32 + 5.8 * len(name)
+    return drawn
+
+
+def dots(
+    title: str,
+    across: str,
+    groups: Mapping[str, Sequence[tuple[float, float, str]]],
+    names: Sequence[str] = (),
+    *,
+    logarithmic: bool = False,
+) -> Html:
+    """Points, each with its tip. `names` stand at 0, 1 and so on. `logarithmic` is of x."""
+    points = [
+        (at, math.log10(max(x, 1e-45)) if logarithmic else x, max(min(y, 1e300), -1e300), tip)
+        for at, found in enumerate(groups.values())
+        for x, y, tip in found
+    ]
+    (left, right), (low, high) = _span([p[1] for p in points]), _span([p[2] for p in points])
+    if names:
+        left, right = -0.5, len(names) - 0.5
+        labels = {float(at): name[: max(60 // len(names), 3)] for at, name in enumerate(names)}
+    elif logarithmic:
+        labels = {at: f"{10**at:.4g}" for at in _log_ticks(left, right)}
+    else:
+        whole = all(point[1] % 1 == 0 for point in points)
+        labels = {at: f"{at:.6g}" for at in _ticks(left, right, whole)}
+
+    def x(value: float) -> float:
+        return _LEFT + (_RIGHT - _LEFT) * (value - left) / (right - left)
+
+    drawn = _frame(title, across, low, high, False)
+    drawn += [_text(label, x(at), _BOTTOM + 16, "middle") for at, label in labels.items()]
+    for group, value, height, tip in points:
+        centre = {"cx": f"{x(value):.1f}", "cy": f"{_height(height, low, high):.1f}"}
+        drawn.append(
+            tag("circle", tag("title", tip), **centre, r=4, fill=COLOURS[group], opacity=0.8)
+        )
+    legend = {name: (COLOURS[at], "none") for at, name in enumerate(groups) if groups[name]}
+    return _svg(_WIDTH, _HEIGHT, title, drawn, _legend(legend))
+
+
 def lines(
     title: str,
     series: Mapping[str, Sequence[float | None]],
@@ -99,23 +168,16 @@ def lines(
         ]
         for name, values in series.items()
     }
-    heights = [y for found in points.values() for _, y in found] or [0.0]
-    spare = max((max(heights) - min(heights)) / 20, abs(max(heights)) * 1e-5) or 1.0
-    low, high = min(heights) - spare, max(heights) + spare
+    low, high = _span([y for found in points.values() for _, y in found])
     last = max(rounds - 1, *(len(values) - 1 for values in series.values()), 1)
 
     def x(round: float) -> float:
         return _LEFT + (_RIGHT - _LEFT) * round / last
 
     def y(value: float) -> float:
-        return _BOTTOM - (_BOTTOM - _TOP) * (value - low) / (high - low)
+        return _height(value, low, high)
 
-    drawn = [_text(title, 0, 14, font_size=13, font_weight=600), _text("round", _RIGHT, 246, "end")]
-    for value in (_log_ticks if logarithmic else _ticks)(low, high):
-        level = f"M{_LEFT} {y(value):.1f}H{_RIGHT}"
-        drawn.append(tag("path", d=level, stroke=_GREY, stroke_opacity=0.25))
-        label = f"{10**value:.4g}" if logarithmic else f"{value:.6g}"
-        drawn.append(_text(label, _LEFT - 6, y(value) + 4, "end"))
+    drawn = _frame(title, "round", low, high, logarithmic)
     drawn += [
         _text(f"{round:,.0f}", x(round), _BOTTOM + 16, "middle") for round in _ticks(0, last, 1)
     ]
@@ -133,12 +195,7 @@ def lines(
                 "polyline", points=f"{path} {path}" if len(found) == 1 else path, fill="none", **pen
             )
         )
-    left = 0.0
-    for name, (colour, dashes) in (legend | {m.kind: (m.colour, "4 3") for m in marks}).items():
-        key = f"M{left:.0f} 29h14"
-        drawn.append(tag("path", d=key, stroke=colour, stroke_width=2, stroke_dasharray=dashes))
-        drawn.append(_text(name, left + 18, 33))
-        left += 32 + 5.8 * len(name)
+    drawn += _legend(legend | {m.kind: (m.colour, "4 3") for m in marks})
     return _svg(_WIDTH, _HEIGHT, title, drawn)
 
 

@@ -3,11 +3,12 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
-from orchestrator.display import plots, text, views
+from orchestrator.display import plots, searches, text, views
 from orchestrator.display.markup import Html, bullets, facts, joined, table, tag
 from orchestrator.display.views import code, verdict
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
+from orchestrator.records.search_manifest import SearchManifest
 from orchestrator.runs.requirements import recreating_command
 from orchestrator.runs.verdicts import Replay
 from orchestrator.runs.verify import Verification
@@ -26,14 +27,17 @@ def page(
     verified: Verification,
     replayed: Replay | None,
     importance: Mapping[str, float],
+    search: SearchManifest | None = None,
 ) -> str:
-    """`name` is what the commands on the page call the manifest."""
+    """`name` is what the commands on the page call the manifest. `search` is what it won."""
     result, provenance = manifest.result, manifest.provenance
     schema = result.inputs.dataset.layout
     title = f"Model of {', '.join(schema.columns[at].name for at in schema.positions('label'))}"
     objective = result.inputs.recipe.params.get("objective")
     byline = f"{objective}, run by {provenance.user} on {provenance.finished[:10]}"
+    digest = (search or manifest).digest
     sections = {
+        **({"Search": searches.section(search)} if search else {}),
         "Lineage": _lineage(manifest),
         "Performance": [
             views.metrics_table(manifest),
@@ -47,13 +51,13 @@ def page(
         ),
         "Recipe": _recipe(manifest),
         "Environment": _environment(manifest),
-        "Check it yourself": _commands(manifest, name),
+        "Check it yourself": _commands(manifest, name, digest),
     }
     body = [
         tag("header", tag("h1", title), tag("p.muted", byline)),
         _verdict(verified, replayed),
         verdict(None, f"Guarantee: {result.inputs.guarantee}", tag("p", _promise(manifest))),
-        facts([("Model", code(result.model.digest)), ("Manifest", code(manifest.digest))]),
+        facts([("Model", code(result.model.digest)), ("Manifest", code(digest))]),
         [tag("section", tag("h2", heading), content) for heading, content in sections.items()],
     ]
     head = tag(
@@ -188,11 +192,12 @@ def _environment(manifest: Manifest) -> list[Html]:
     return blocks[:16]
 
 
-def _commands(manifest: Manifest, name: str) -> Html:
+def _commands(manifest: Manifest, name: str, digest: str) -> Html:
     target = shlex.quote(name)
-    verify = f"orchestrator verify {target} --expect {manifest.digest}"
+    verify = f"orchestrator verify {target} --expect {digest}"
+    allow = " --allow-code" * bool(manifest.result.inputs.recipe.custom)
     steps = {
-        "Train it again, and compare every round:": f"orchestrator replay {target}",
+        "Train it again, and compare every round:": f"orchestrator replay {target}{allow}",
         "Rehash it, against the digest on this page:": verify,
         "Install the recorded packages:": recreating_command(manifest),
     }

@@ -1,11 +1,13 @@
 """Results as lines of plain text."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from orchestrator.records.manifest import Manifest
+    from orchestrator.records.search_manifest import SearchResult
     from orchestrator.runs.audit import Audit
     from orchestrator.runs.cleanup import StoredRun
     from orchestrator.runs.diff import Diff
@@ -53,6 +55,9 @@ def run_facts(manifest: "Manifest") -> list[tuple[str, str]]:
     ]
     if result.repairs:
         rows.append(("repaired", "round(s) " + ", ".join(str(r.round) for r in result.repairs)))
+    if custom := result.inputs.recipe.custom:
+        own = {"own objective": custom.objective, "own metric": custom.metric}
+        rows += [(name, f"{f.path}, hash {f.sha256[:12]}") for name, f in own.items() if f]
     if parent := result.inputs.parent:
         rows.append(("continues", f"run {parent.run[:12]}, of {parent.rounds} round(s)"))
     return rows
@@ -102,7 +107,55 @@ def replay_lines(replay: "Replay") -> list[str]:
         verdict = "Not identical: the trees are the recorded ones, but not all else is."
     else:
         verdict = f"Not identical: the first difference is in round {replay.first_difference}."
-    return [verdict, *_causes(replay)]
+    return [verdict, *_of_trials(replay), *_causes(replay)]
+
+
+def _of_trials(replay: "Replay") -> Iterator[str]:
+    from orchestrator.runs.verdicts import SearchReplay
+
+    if not isinstance(replay, SearchReplay):
+        return
+    if replay.identical:
+        yield f"  That is the winner. The rounds are those of all {replay.trials} trial(s)."
+    elif replay.differing_trial is not None:
+        yield f"  That is in trial {replay.differing_trial}."
+    if replay.diverged:
+        yield f"  Not checked: trial(s) {', '.join(map(str, replay.diverged))}, which diverged."
+
+
+def search_headline(result: "SearchResult") -> str:
+    states = Counter(trial.state for trial in result.trials)
+    counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
+    score = f"{result.search.metric} {number(result.trials[result.best].value)}"
+    return f"Trial {result.best} wins, with {score}. Trials by {result.search.sampler}: {counts}."
+
+
+def trial_rows(result: "SearchResult") -> list[list[str]]:
+    """The headings, then the trials from the best."""
+    sign, names = -1 if result.maximize else 1, list(result.search.space)
+    ranked = sorted(
+        enumerate(result.trials),
+        key=lambda pair: (
+            pair[1].state != "complete",
+            pair[1].value is None,
+            sign * (pair[1].value or 0),
+        ),
+    )
+    return [["trial", "state", "rounds", str(result.search.metric), *names]] + [
+        [
+            str(at),
+            t.state,
+            str(t.rounds or ""),
+            number(t.value),
+            *(value(t.params.get(n), 40) for n in names),
+        ]
+        for at, t in ranked
+    ]
+
+
+def columns(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def audit_lines(audit: "Audit") -> list[str]:

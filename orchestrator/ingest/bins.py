@@ -36,12 +36,12 @@ def edges_of(sample: F32, low: float, high: float, max_bin: int) -> F32:
     values, counts = np.unique(present, return_counts=True)
     if values.size <= max_bin:
         return values
-    edges: F32 = values[_bin_starts(np.cumsum(counts[:-1]), max_bin)]
+    edges: F32 = values[bin_starts(np.cumsum(counts[:-1]), max_bin)]
     return edges
 
 
 @kernel
-def _bin_starts(reached: I64, bins: int) -> I64:
+def bin_starts(reached: I64, bins: int) -> I64:
     """Each bin takes an equal part of the rows that are left.
 
     A value that fills many bins' worth of rows therefore does not use up those bins.

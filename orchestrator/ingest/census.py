@@ -16,7 +16,8 @@ from orchestrator.ingest.bins import edges_of, extremes, sample_size
 from orchestrator.ingest.keys import hash_text
 from orchestrator.ingest.labels import bounded
 from orchestrator.ingest.shares import RowSet, stack
-from orchestrator.ingest.splits import held_out
+from orchestrator.ingest.splits import Strata, sides
+from orchestrator.ingest.strata import find_strata
 from orchestrator.records.classes import LabelValue
 from orchestrator.records.schema import Bins, ChunkRef, Dataset, Schema
 from orchestrator.records.workflow import Split
@@ -86,6 +87,7 @@ class _Question:
     share: float
     """Of the training rows, to sample."""
     known: list[list[str]] | None
+    strata: Strata | None
 
 
 def take_census(
@@ -96,14 +98,17 @@ def take_census(
     split: Split | None = None,
     max_bin: int | None = None,
     known: list[list[str]] | None = None,
+    strata: Strata | None = None,
 ) -> Census:
     """Count the rows and check the labels. With `max_bin`, also choose the bins.
 
     `known` is the categories of the model that these rows are to be scored by.
     """
+    if split and split.stratified and strata is None:
+        strata = find_strata(cluster, store, dataset, split)
 
     def ask(share: float) -> Census:
-        question = _Question(store, dataset.layout, split, rule, max_bin, share, known)
+        question = _Question(store, dataset.layout, split, rule, max_bin, share, known, strata)
         counts = [cluster.submit(_count, question, ref) for ref in dataset.chunks]
         done = [cluster.submit(_checked, count) for count in counts]
         cluster.gather(done, "Choosing bins" if max_bin else "Checking chunks")
@@ -126,18 +131,18 @@ def _checked(count: _Count) -> None:
 def _count(question: _Question, ref: ChunkRef) -> _Count:
     schema = question.schema
     chunk = read_chunk(question.store, ref, schema)
-    held = held_out(chunk, schema, question.split)
+    kept, held = sides(chunk, schema, question.split, question.strata)
     groups = None
     if (at := schema.position("group")) is not None:
         groups = hash_text(chunk.vocabularies[at])[chunk.codes(at)]
     partitioned = groups is not None and schema.position("partition") is not None
     return _Count(
-        (_side(chunk, schema, groups, ~held), _side(chunk, schema, groups, held)),
+        (_side(chunk, schema, groups, kept), _side(chunk, schema, groups, held)),
         _labels(chunk, schema, question.rule),
         groups[np.r_[True, groups[1:] != groups[:-1]]]
         if groups is not None and partitioned
         else None,
-        _features(chunk, schema, ~held, question.share) if question.max_bin else None,
+        _features(chunk, schema, kept, question.share) if question.max_bin else None,
         _unseen(chunk, schema, question.known) if question.known else Counter(),
     )
 
@@ -208,12 +213,16 @@ def _combine(question: _Question, dataset: Dataset, counts: list[_Count]) -> Cen
         if not any(rows):
             raise InputError(
                 f"validation: the split leaves no {name} rows, of {dataset.rows:,} in all."
+                + " Try fewer folds, or another seed."
+                * bool(question.split and question.split.folds)
             )
         if not any(side.weighty for side in sides):
-            raise InputError(f"data.weight: all of the {name} rows have a weight of 0.")
+            raise InputError(f"data.weight: all of the {name} rows have a weight of zero.")
         starts = None if question.schema.position("group") is None else _starts(sides)
         present = sum(side.present for side in sides)
-        return RowSet(question.store, dataset, question.split, held, rows, starts, present)
+        return RowSet(
+            question.store, dataset, question.split, held, rows, starts, present, question.strata
+        )
 
     kept = row_set(False)
     features = [count.features for count in counts if count.features]

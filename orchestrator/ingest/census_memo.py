@@ -8,6 +8,7 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import DamagedError
 from orchestrator.ingest.census import Census, take_census
 from orchestrator.ingest.shares import RowSet
+from orchestrator.ingest.strata import find_strata
 from orchestrator.records.schema import Dataset
 from orchestrator.records.workflow import Split
 from orchestrator.store import memos
@@ -30,9 +31,19 @@ def remembered_census(
     key = memos.memo_key(
         "census", [dataset.id, asdict(rule), split and split.plain(), max_bin, known]
     )
+    needs, strata = [f"datasets/{dataset.id}.json"], None
+    if split and split.stratified:
+        shared = memos.memo_key("strata", [dataset.id, split.folds, split.seed])
+        if reuse and (answer := memos.recall(store, shared)):
+            strata = dict(answer["starts"])
+        else:
+            strata = find_strata(cluster, store, dataset, split)
+            memos.remember(store, shared, {"starts": sorted(strata.items())}, needs)
     if reuse and (answer := memos.recall(store, key)) and store.lists_chunks_of(dataset):
         kept, held = (
-            None if side is None else RowSet(store, dataset, split, bool(at), *side)
+            None
+            if side is None
+            else RowSet(store, dataset, split, bool(at), side[0], side[1], side[2], strata)
             for at, side in enumerate(answer["sides"])
         )
         assert kept is not None
@@ -41,8 +52,7 @@ def remembered_census(
             return Census(
                 kept, held, set(answer["labels"]), answer["scattered"], bins, 0, answer["unseen"]
             )
-    census = take_census(cluster, store, dataset, rule, split, max_bin, known)
-    needs = [f"datasets/{dataset.id}.json"]
+    census = take_census(cluster, store, dataset, rule, split, max_bin, known, strata)
     if census.bins:
         store.put_bins(census.bins)
         needs.append(f"bins/{census.bins.id}.json")

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from orchestrator.exact.arrays import F32, U64, Array, Matrix
+from orchestrator.exact.arrays import F32, U64, Array, Mask, Matrix
 from orchestrator.ingest.keys import hash_text
-from orchestrator.ingest.splits import held_out
+from orchestrator.ingest.splits import Strata, sides
 from orchestrator.records.schema import ChunkRef, ClassValue, Dataset, Role, Schema
 from orchestrator.records.workflow import Split
 from orchestrator.store.chunks import Chunk, read_chunk
@@ -79,6 +79,13 @@ class Coding:
     categories: list[list[str]]
     classes: list[ClassValue] | None
 
+    def vocabularies(self, schema: Schema) -> dict[int, pa.Array]:
+        return {
+            at: pa.array(self.categories[at], pa.large_string())
+            for at, feature in enumerate(schema.dense_features)
+            if feature.is_text
+        }
+
 
 @dataclass(frozen=True)
 class RowSet:
@@ -94,6 +101,7 @@ class RowSet:
     """With groups, the rows at which a share may start."""
     present: int = 0
     """The values of its features that are not missing."""
+    strata: Strata | None = None
 
     @property
     def rows(self) -> int:
@@ -120,11 +128,7 @@ class RowSet:
     def reads(self, rank: int, ranks: int, coding: Coding) -> list[Callable[[], Rows]]:
         """For each chunk that has some of a rank's rows, a function that reads them."""
         start, stop = self.bounds(ranks)[rank : rank + 2]
-        vocabularies = {
-            at: pa.array(coding.categories[at], pa.large_string())
-            for at, feature in enumerate(self.dataset.layout.dense_features)
-            if feature.is_text
-        }
+        vocabularies = coding.vocabularies(self.dataset.layout)
         reads: list[Callable[[], Rows]] = []
         first = 0
         for ref, count in zip(self.dataset.chunks, self.counts, strict=True):
@@ -143,19 +147,22 @@ class RowSet:
     ) -> Rows:
         schema = self.dataset.layout
         chunk = read_chunk(self.store, ref, schema)
-        rows = _decode(chunk, schema, vocabularies, classes)
+        rows = decoded(chunk, schema, vocabularies, classes)
         if wanted == slice(0, ref.rows):
             return rows
         if self.split is None:
             return rows[wanted]
-        return rows[np.flatnonzero(held_out(chunk, schema, self.split) == self.held)[wanted]]
+        return rows[np.flatnonzero(self.mine(chunk))[wanted]]
+
+    def mine(self, chunk: Chunk) -> Mask:
+        return sides(chunk, self.dataset.layout, self.split, self.strata)[self.held]
 
     def share(self, rank: int, ranks: int, coding: Coding) -> Iterator[Rows]:
         """A rank's rows, a chunk at a time."""
         return (read() for read in self.reads(rank, ranks, coding))
 
 
-def _decode(
+def decoded(
     chunk: Chunk,
     schema: Schema,
     vocabularies: dict[int, pa.Array],

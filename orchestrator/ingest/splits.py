@@ -1,31 +1,75 @@
-"""Which rows of a chunk are set aside for validation. No other row has a say in it."""
+"""Which rows of a chunk are for training, and which are set aside for validation."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
-from orchestrator.exact.arrays import Mask
+from orchestrator.exact.arrays import I64, U64, Mask
 from orchestrator.ingest.keys import hash_text
+from orchestrator.records.classes import LabelValue
 from orchestrator.records.schema import Schema
 from orchestrator.records.workflow import Reading, Split
 from orchestrator.store.chunks import Chunk
 from orchestrator.tables import cells
 from orchestrator.tables.filters import meets
 
+Strata = dict[LabelValue, list[int]]
+"""By class, the draws at which the second and each later fold start."""
 
-def held_out(chunk: Chunk, schema: Schema, split: Split | None) -> Mask:
+
+def sides(
+    chunk: Chunk, schema: Schema, split: Split | None, strata: Strata | None = None
+) -> tuple[Mask, Mask]:
+    """The training rows and the validation rows. But for `strata`, no other row has a say."""
     if split is None:
-        return np.zeros(len(chunk.key), np.bool_)
-    if split.fraction is None:
-        return _from_start(chunk, schema, str(split.column), split.start)
-    at = schema.text_position(split.by) if split.by else schema.position("group")
-    if at is None:
-        words = chunk.identities
+        held = np.zeros(len(chunk.key), np.bool_)
+    elif split.folds:
+        held = folds(chunk, schema, split, strata) == split.fold
+    elif split.fraction:
+        held = hashing.below(draws(chunk, schema, split), split.fraction)
     else:
-        with_missing = pa.concat_arrays([chunk.vocabularies[at], pa.nulls(1, pa.large_string())])
-        words = hash_text(with_missing)[chunk.codes(at)]
-    return hashing.below(hashing.draw(words, hashing.SPLIT, split.seed or 0), split.fraction)
+        held = _from_start(chunk, schema, str(split.column), split.start)
+        if split.until is not None:
+            return ~held, held & ~_from_start(chunk, schema, str(split.column), split.until)
+    return ~held, held
+
+
+def draws(chunk: Chunk, schema: Schema, split: Split) -> U64:
+    at = schema.text_position(split.by) if split.by else schema.position("group")
+    words = chunk.identities if at is None else text_words(chunk, at)
+    return hashing.draw(words, hashing.SPLIT, split.seed or 0)
+
+
+def text_words(chunk: Chunk, at: int) -> U64:
+    with_missing = pa.concat_arrays([chunk.vocabularies[at], pa.nulls(1, pa.large_string())])
+    words: U64 = hash_text(with_missing)[chunk.codes(at)]
+    return words
+
+
+def by_class(chunk: Chunk, schema: Schema) -> Iterator[tuple[LabelValue, I64]]:
+    """Each class with its rows. A probability counts as the nearer class."""
+    at = schema.positions("label")[0]
+    labels = chunk.codes(at) if schema.label.is_text else np.rint(chunk.others[at])
+    order = np.argsort(labels)
+    found, starts = np.unique(labels[order], return_index=True)
+    names = (
+        chunk.vocabularies[at].take(found).to_pylist() if schema.label.is_text else found.tolist()
+    )
+    return zip(names, np.split(order, starts[1:]), strict=True)
+
+
+def folds(chunk: Chunk, schema: Schema, split: Split, strata: Strata | None) -> I64:
+    drawn, count = draws(chunk, schema, split), split.folds or 1
+    if strata is None:
+        starts = np.array([2**64 * fold // count for fold in range(1, count)], np.uint64)
+        return np.searchsorted(starts, drawn, "right")
+    found = np.empty(len(drawn), np.int64)
+    for name, rows in by_class(chunk, schema):
+        found[rows] = np.searchsorted(np.array(strata[name], np.uint64), drawn[rows], "right")
+    return found
 
 
 def _from_start(

@@ -1,7 +1,7 @@
 """The manifest: what was computed (the result), and by which invocation (the provenance)."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -182,7 +182,38 @@ class Provenance(Record):
     tags: dict[str, str] = {}
 
 
-class Manifest(Record):
+class Sealed(Record):
+    """A JSON file with a `format`, and a `digest` of its other fields."""
+
+    @classmethod
+    def from_json(cls, content: bytes, where: str) -> Self:
+        try:
+            value = json.loads(content, object_pairs_hook=_unique, parse_constant=_no_constant)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{where} is not a manifest: {error}.") from None
+        version = value.get("format") if isinstance(value, dict) else None
+        if not isinstance(version, int):
+            raise InputError(f"{where} is not a manifest: it has no format version.")
+        if version > FORMAT:
+            raise InputError(
+                f"{where} has format {version}, and this release reads up to {FORMAT}. "
+                "Upgrade orchestrator."
+            )
+        if value.get("kind") == "search" and "kind" not in cls.model_fields:
+            raise InputError(f"{where} is a search. Its winner is the manifest.json beside it.")
+        return cls.parse(value, where)
+
+    def to_json(self) -> bytes:
+        return json.dumps(self.plain(), indent=1, allow_nan=False).encode() + b"\n"
+
+    @property
+    def is_sealed(self) -> bool:
+        """Whether the content is still what the digest was computed from."""
+        body = self.plain()
+        return bool(body.pop("digest") == digest_of(body))
+
+
+class Manifest(Sealed):
     """The lineage of one model."""
 
     format: Literal[1]
@@ -196,35 +227,11 @@ class Manifest(Record):
         body = {"format": FORMAT, "result": result.plain(), "provenance": provenance.plain()}
         return cls(format=1, digest=digest_of(body), result=result, provenance=provenance)
 
-    @classmethod
-    def from_json(cls, content: bytes, where: str) -> "Manifest":
-        try:
-            value = json.loads(content, object_pairs_hook=_unique, parse_constant=_no_constant)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{where} is not a manifest: {error}.") from None
-        version = value.get("format") if isinstance(value, dict) else None
-        if not isinstance(version, int):
-            raise InputError(f"{where} is not a manifest: it has no format version.")
-        if version > FORMAT:
-            raise InputError(
-                f"{where} has format {version}, and this release reads up to {FORMAT}. "
-                "Upgrade orchestrator."
-            )
-        return cls.parse(value, where)
 
-    def to_json(self) -> bytes:
-        return json.dumps(self.plain(), indent=1, allow_nan=False).encode() + b"\n"
-
-    @property
-    def is_sealed(self) -> bool:
-        """Whether the content is still what the digest was computed from."""
-        return self.digest == Manifest.seal(self.result, self.provenance).digest
-
-
-def json_schema() -> dict[str, Any]:
-    """The JSON Schema of manifest.json."""
+def json_schema(record: type[Sealed] = Manifest) -> dict[str, Any]:
+    """The JSON Schema of a manifest."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    return dialect | Manifest.model_json_schema(mode="serialization")
+    return dialect | record.model_json_schema(mode="serialization")
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -5,12 +5,14 @@ from typing import Any, Literal
 
 from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.records.base import Record
+from orchestrator.records.custom import Custom
 from orchestrator.records.objectives import (
     EXACT_METRICS,
     OBJECTIVES,
     RANKING_METRICS,
     Objective,
     check_metric,
+    is_maximised,
     metric_family,
 )
 from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
@@ -28,6 +30,7 @@ class Recipe(Record):
     split: Split | None = None
     positive: ClassValue | None = None
     guard: Literal["repair", "stop", "off"]
+    custom: Custom | None = None
 
     @property
     def objective(self) -> Objective:
@@ -36,7 +39,13 @@ class Recipe(Record):
     @property
     def metrics(self) -> list[str]:
         """The last one decides early stopping."""
-        return list(self.params["eval_metric"])
+        own = self.custom.metric_name if self.custom else None
+        return [*self.params["eval_metric"], *filter(None, [own])]
+
+    def maximises(self, metric: str) -> bool:
+        if self.custom and metric == self.custom.metric_name:
+            return bool(self.custom.maximize)
+        return is_maximised(metric)
 
     @property
     def uses_queries(self) -> bool:
@@ -56,7 +65,9 @@ class Recipe(Record):
             return f"sampling_method={params['sampling_method']}"
         if params["subsample"] < 1 and params["num_parallel_tree"] > 1:
             return f"num_parallel_tree={params['num_parallel_tree']} with subsample"
-        inexact = [name for name in self.metrics if metric_family(name) not in EXACT_METRICS]
+        inexact = [
+            name for name in params["eval_metric"] if metric_family(name) not in EXACT_METRICS
+        ]
         return f"eval_metric={inexact[0]}" if inexact else None
 
 
@@ -66,6 +77,7 @@ def resolve(
     schema: Schema,
     classes: list[ClassValue] | None,
     notify: Callable[[str], None],
+    custom: Custom | None = None,
 ) -> tuple[Recipe, Guarantee]:
     """The recipe and the guarantee. `given` is the normalised parameters, with the objective."""
     recipe = Recipe(
@@ -75,11 +87,17 @@ def resolve(
         split=workflow.split,
         positive=classes[-1] if classes else None,
         guard=workflow.guard,
+        custom=custom,
     )
     if recipe.early_stopping and workflow.validation is None:
         raise InputError("early_stopping needs validation data. Add validation: {fraction: 0.2}.")
     check_roles(recipe, schema)
     cause = recipe.pinned_by
+    if custom and (cause or workflow.guarantee == "pinned"):
+        raise InputError(
+            "An objective or metric of your own needs a portable run, "
+            f"which {cause or 'guarantee=pinned'} rules out."
+        )
     if cause and workflow.guarantee == "portable":
         raise InputError(f"guarantee is portable, but {cause} needs pinned.")
     if not cause and workflow.guarantee != "pinned":

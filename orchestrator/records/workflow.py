@@ -12,7 +12,11 @@ from ruamel.yaml import YAML
 
 from orchestrator.errors import StoreError, first_line, quoted
 from orchestrator.records.base import Digest, Record
+from orchestrator.records.custom import NamedCode
 from orchestrator.records.locations import Location, absolute, without_secrets
+from orchestrator.records.search import Search
+
+MAX_FOLDS = 100
 
 
 def _listed(value: Any) -> Any:
@@ -27,7 +31,7 @@ def _builtin(value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, dict):
         return {key: _builtin(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return [_builtin(item) for item in value]
     if isinstance(value, set | frozenset):
         return sorted(map(_builtin, value), key=repr)
@@ -129,6 +133,11 @@ class Split(Record):
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     column: Name | None = None
     start: Scalar | None = Field(None, alias="from")
+    until: Scalar | None = None
+    """Rows from this value on are on neither side."""
+    folds: Annotated[Count, Field(ge=2, le=MAX_FOLDS)] | None = None
+    fold: Annotated[int, Field(ge=0, strict=True)] | None = None
+    stratified: bool | None = None
 
 
 class Validation(Split, Source):
@@ -140,9 +149,13 @@ class Validation(Split, Source):
         if "fraction" in given:
             form, allowed = "fraction", {"fraction", "by", "seed"}
         elif given & {"column", "from"}:
-            form, allowed = "column and from", {"column", "from"}
-            if not allowed <= given:
+            form, allowed = "column and from", {"column", "from", "until"}
+            if not {"column", "from"} <= given:
                 raise ValueError("column and from go together")
+        elif given & {"folds", "fold"}:
+            form, allowed = "folds", {"folds", "fold", "by", "seed", "stratified"}
+            if self.fold not in range(self.folds or 0):
+                raise ValueError("folds and fold go together, and fold is counted from 0")
         else:
             form, allowed = "path", set(Source.model_fields)
         if stray := sorted(given - allowed):
@@ -151,9 +164,10 @@ class Validation(Split, Source):
 
     @property
     def split(self) -> Split | None:
-        if self.fraction is not None:
-            return Split(fraction=self.fraction, by=self.by, seed=self.seed or 0)
-        return None if self.column is None else Split(column=self.column, start=self.start)
+        given = {name: getattr(self, name) for name in Split.model_fields}
+        if self.fraction or self.folds:
+            return Split(**given | {"seed": self.seed or 0})
+        return None if self.column is None else Split(**given)
 
 
 class Pin(Record):
@@ -177,6 +191,9 @@ class Workflow(Record):
     guard: Literal["repair", "stop", "off"] = "repair"
     parent: str | None = None
     """The run to continue: its manifest, or its id in the store."""
+    custom: NamedCode | None = None
+    search: Annotated[Search | None, BeforeValidator(_builtin)] = None
+    """Only `search` reads it."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -13,6 +13,7 @@ from orchestrator.records.manifest import Machine, Result
 from orchestrator.runs import changes
 from orchestrator.runs.bundle import Opened
 from orchestrator.runs.changes import Change
+from orchestrator.runs.code import Supplied
 from orchestrator.runs.staging import Sources, Staged, own_inheritance, staged
 from orchestrator.runs.verdicts import Replay
 from orchestrator.runs.verify import model_problems
@@ -44,10 +45,12 @@ def audit(
     store_at: Location | None,
     placement: Placement,
     listener: Listener,
+    supplied: Supplied,
 ) -> Audit:
     manifest, result = opened.manifest, opened.manifest.result
     if result.inputs.guarantee != "portable":
         raise InputError("Only a portable run's rounds can be rebuilt alone. Replay this one.")
+    supplied.refuse_unused(result.inputs.recipe.custom)
     chosen, content = _choose(result.model.rounds, rounds, sample), opened.model(store_at)
     problems = [Change("result", text.rstrip(".")) for text in model_problems(result, content)]
     try:
@@ -60,7 +63,7 @@ def audit(
         raise InputError(f"The model of {opened.name} does not have its recorded rounds.") from None
     eta, halvings = result.inputs.recipe.params["eta"], {r.round: r.retakes for r in result.repairs}
     inheritance = own_inheritance(opened, store_at)
-    with staged(opened, sources, store_at, inheritance, placement, listener) as stage:
+    with staged(opened, sources, store_at, inheritance, placement, listener, supplied) as stage:
         etas = {round: eta * 0.5 ** halvings.get(round, 0) for round in chosen}
         findings, machines = _rebuild(stage, AuditPlan(raw(own), etas))
         problems += stage.changes + list(changes.environment(manifest, stage.job.inputs, machines))

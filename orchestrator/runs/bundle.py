@@ -1,6 +1,8 @@
 """A bundle: manifest.json and model.ubj, side by side in a folder."""
 
+import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from orchestrator.errors import DamagedError, InputError, StoreError
@@ -17,23 +19,22 @@ MAX_MANIFEST_BYTES = 2**28
 
 
 @dataclass(frozen=True)
-class Opened:
-    """A manifest as it was found, which may have been edited."""
+class Found:
+    """A manifest's bytes."""
 
-    manifest: Manifest
-    folder: Folder | None = None
-    name: str = "the manifest"
-    held_in: Store | None = None
-    """Its store, if that is known to be another than the one that it records."""
-    content: bytes | None = field(default=None, repr=False)
-    """Its model file, if that has been read and checked."""
+    content: bytes
+    folder: Folder
+    name: str
+    held_in: Store | None
 
     @property
-    def is_zip(self) -> bool:
-        return isinstance(self.held_in, Archive)
+    def is_search(self) -> bool:
+        with suppress(ValueError, AttributeError, RecursionError):
+            return b'"search"' in self.content and json.loads(self.content).get("kind") == "search"
+        return False
 
     @classmethod
-    def at(cls, location: Location) -> "Opened":
+    def at(cls, location: Location) -> "Found":
         """From a manifest's file, the folder that holds it, or an exported zip."""
         path = absolute(location)
         folder, leaf = Folder(parent(path)), path.rstrip("/").rpartition("/")[2]
@@ -54,7 +55,31 @@ class Opened:
             raise InputError(
                 f"{name} is not a manifest: it is over {MAX_MANIFEST_BYTES >> 20} MiB."
             )
-        return cls(Manifest.from_json(content, name), folder, name, held_in)
+        return cls(content, folder, name, held_in)
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A manifest as it was found, which may have been edited."""
+
+    manifest: Manifest
+    folder: Folder | None = None
+    name: str = "the manifest"
+    held_in: Store | None = None
+    """Its store, if that is known to be another than the one that it records."""
+    content: bytes | None = field(default=None, repr=False)
+    """Its model file, if that has been read and checked."""
+
+    @property
+    def is_zip(self) -> bool:
+        return isinstance(self.held_in, Archive)
+
+    @classmethod
+    def at(cls, location: Location) -> "Opened":
+        found = Found.at(location)
+        return cls(
+            Manifest.from_json(found.content, found.name), found.folder, found.name, found.held_in
+        )
 
     def store(self, given: Location | None) -> Store:
         """The one given, else the one recorded, else one of its name that moved with the bundle."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from orchestrator.records.custom import Custom
 from orchestrator.records.manifest import Inputs, Machine, Manifest, Result
 
 
@@ -28,6 +29,13 @@ def edits(manifest: Manifest, original: Inputs | None) -> Iterator[Change]:
         found = list(_differences(settings(original), settings(result.inputs))) if original else []
         detail = ", ".join(found) or "the recipe and other inputs do not give the recorded run id"
         yield Change("recipe", detail)
+
+
+def of_code(recorded: Custom | None, given: Custom) -> Iterator[Change]:
+    for role in ("objective", "metric"):
+        if (was := getattr(recorded, role)) != (now := getattr(given, role)):
+            hashes = f"its hash was {was.sha256[:12]} and is {now.sha256[:12]}"
+            yield Change("recipe", f"the {role} {was.path} is not the recorded code: {hashes}")
 
 
 def settings(inputs: Inputs) -> dict[str, Any]:

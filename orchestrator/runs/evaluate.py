@@ -38,7 +38,7 @@ def evaluate(
 ) -> Evaluation:
     result = bundle.manifest.result
     recipe, schema = result.inputs.recipe, result.inputs.dataset.layout
-    names = resolve_metrics(metrics or recipe.metrics, recipe.params)
+    names = resolve_metrics(metrics or recipe.params["eval_metric"], recipe.params)
     check_roles(
         recipe.model_copy(update={"params": recipe.params | {"eval_metric": names}}), schema
     )

@@ -53,8 +53,8 @@ class Predictor:
         self._schema = result.inputs.dataset.layout.only("feature", "base_margin", "exposure")
         self._ids = [column.name for column in result.inputs.dataset.layout.only("id").columns]
         self._booster = model_file.load(bundle.model)
-        self._categories = model_file.categories_of(self._booster)
-        self._vocabularies = [pa.array(words, pa.large_string()) for words in self._categories]
+        self.categories = model_file.categories_of(self._booster)
+        self._vocabularies = [pa.array(words, pa.large_string()) for words in self.categories]
 
     def reading(self, given: Source) -> Source:
         if given.filter:
@@ -128,7 +128,7 @@ class Predictor:
         predicted = self.columns(matrix, base_margin, exposure)
         for name in set(ids) & set(predicted):
             raise InputError(f"The id column {quoted(name)} has the name of an output column.")
-        kept = {name: _as_id(batch, name, type, encoder.source) for name, type in ids.items()}
+        kept = {name: as_id(batch, name, type, encoder.source) for name, type in ids.items()}
         return pa.table(kept | predicted)
 
     def columns(
@@ -136,7 +136,7 @@ class Predictor:
     ) -> dict[str, pa.Array]:
         params, classes = self._recipe.params, self._model.classes
         offset = offsets(base_margin, exposure, self._model.start_margin)
-        matrix = matrices.plain(features, self._categories, -1, offset)
+        matrix = matrices.plain(features, self.categories, -1, offset)
         if self._output == "margin":
             margins = boosters.margins(self._booster, matrix).T
             return {
@@ -187,7 +187,7 @@ class Predictor:
         return dict(zip(names, map(pa.array, values.reshape(len(values), -1).T), strict=True))
 
 
-def _as_id(batch: Batch, name: str, type: pa.DataType, source: Source) -> pa.Array:
+def as_id(batch: Batch, name: str, type: pa.DataType, source: Source) -> pa.Array:
     column = batch.table[name].combine_chunks()
     if batch.part.format == "csv":
         column = cells.clean(column, source)

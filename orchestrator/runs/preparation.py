@@ -11,12 +11,13 @@ from orchestrator.ingest.census_memo import remembered_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shares import RowSet
 from orchestrator.records.classes import class_list
+from orchestrator.records.custom import Custom
 from orchestrator.records.manifest import SourceFile
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.parameters import GENERAL
 from orchestrator.records.recipe import Guarantee, Recipe, resolve
 from orchestrator.records.schema import Bins, ClassValue, Dataset, Schema
-from orchestrator.records.workflow import Data, Source, Split, Workflow
+from orchestrator.records.workflow import Data, Source, Workflow
 from orchestrator.runs import labels
 from orchestrator.runs.inheritance import Inheritance
 from orchestrator.runs.parents import stored_run
@@ -56,17 +57,17 @@ def _with_objective(given: Mapping[str, Any], schema: Schema, data: Data) -> dic
     return {"objective": labels.likely_objective(schema, data.positive), **given}
 
 
-def ingest_training(
+def training_table(
     cluster: Cluster,
     store: Store,
-    data: Data,
-    split: Split | None,
+    workflow: Workflow,
     given: Mapping[str, Any],
     frame: Any,
-    heir: Inheritance | None = None,
     *,
     reuse: bool,
 ) -> Ingested:
+    (heir, data, given), split = _inherited(cluster, store, workflow, given), workflow.split
+
     def encoder_for(columns: Columns) -> Encoder:
         schema = build_schema(data, split, columns, cluster.notify)
         schema = heir.fitted(schema) if heir else schema
@@ -81,7 +82,35 @@ def ingest_training(
         "labels": [given.get("objective"), given.get("ndcg_exp_gain")],
         "parent": heir and heir.schema.only("feature", "label", "exposure", "base_margin").plain(),
     }
-    return ingest(cluster, store, "train", data, frame, encoder_for, request, reuse=reuse)
+    found = ingest(cluster, store, "train", data, frame, encoder_for, request, reuse=reuse)
+    if not found.files:
+        _check_stored(workflow, found.dataset, cluster)
+        if heir and heir.fitted(found.dataset.layout) != found.dataset.layout:
+            raise InputError("The stored dataset has fewer sparse features than the parent.")
+    return found
+
+
+def _inherited(
+    cluster: Cluster, store: Store, workflow: Workflow, given: Mapping[str, Any]
+) -> tuple[Inheritance | None, Data, Mapping[str, Any]]:
+    if not workflow.parent:
+        return None, workflow.data, given
+    heir = Inheritance.of(stored_run(store, workflow.parent))
+    return heir, heir.data(workflow.data), heir.params(given, cluster.notify)
+
+
+def _with_strata(workflow: Workflow, rule: LabelRule, schema: Schema) -> Workflow:
+    """Unless the workflow says, folds are stratified where they can be."""
+    split = workflow.validation
+    if split is None or not split.folds:
+        return workflow
+    possible = rule.counted and not split.by and schema.position("group") is None
+    if split.stratified and not possible:
+        raise InputError("Stratified folds need a label with classes, and no by or group column.")
+    stratified = possible if split.stratified is None else split.stratified
+    return workflow.model_copy(
+        update={"validation": split.model_copy(update={"stratified": stratified})}
+    )
 
 
 def prepare(
@@ -90,25 +119,25 @@ def prepare(
     workflow: Workflow,
     given: Mapping[str, Any],
     frames: Mapping[str, Any],
+    custom: Custom | None,
+    found: dict[str, Ingested],
     *,
     reuse: bool,
 ) -> Prepared:
-    """With `reuse`, what the store remembers of these sources is not worked out again."""
-    data, split, heir = workflow.data, workflow.split, None
-    if workflow.parent:
-        heir = Inheritance.of(stored_run(store, workflow.parent))
-        data, given = heir.data(data), heir.params(given, cluster.notify)
-    frame = frames.get("train")
-    found = {"train": ingest_training(cluster, store, data, split, given, frame, heir, reuse=reuse)}
+    """`found` has the tables that were read already, by set, and gets the others.
+
+    With `reuse`, what the store remembers of these sources is not worked out again.
+    """
+    if "train" not in found:
+        frame = frames.get("train")
+        found["train"] = training_table(cluster, store, workflow, given, frame, reuse=reuse)
+    heir, data, given = _inherited(cluster, store, workflow, given)
     dataset = found["train"].dataset
     schema, params = dataset.layout, _with_objective(given, dataset.layout, data)
-    if not found["train"].files:
-        _check_stored(workflow, dataset, cluster)
-        if heir and heir.fitted(schema) != schema:
-            raise InputError("The stored dataset has fewer sparse features than the parent.")
     max_bin = given.get("max_bin", GENERAL["max_bin"].default)
     classes = heir.result.model.classes if heir else None
     rule = labels.training_rule(params, schema)
+    split = (workflow := _with_strata(workflow, rule, schema)).split
     rule = labels.scoring_rule(params, schema, classes) if heir else rule
     census = remembered_census(cluster, store, dataset, rule, split, max_bin, reuse=reuse)
     bins = census.bins
@@ -128,7 +157,7 @@ def prepare(
         if len(classes or ()) == 2:
             params["objective"] = "binary:logistic"
         cluster.notify(f"No objective is set; going by the label, it is {params['objective']}.")
-    recipe, guarantee = resolve(workflow, params, schema, classes, cluster.notify)
+    recipe, guarantee = resolve(workflow, params, schema, classes, cluster.notify, custom)
     check_queries(recipe, census)
 
     sets = {"train": census.kept} | ({"validation": census.held} if census.held else {})
@@ -148,10 +177,13 @@ def prepare(
             rule,
             bins.categories,
             reuse=reuse,
+            ingested=found.get(name),
         )
         (sets if name == "validation" else holdouts)[name] = rows
     return Prepared(
-        _with_dataset_ids(workflow, {name: found[name].dataset for name in frames}),
+        _with_dataset_ids(
+            workflow, {name: found[name].dataset for name in frames if name in found}
+        ),
         recipe,
         guarantee,
         classes,
@@ -174,6 +206,7 @@ def prepare_scored(
     categories: list[list[str]] | None = None,
     *,
     reuse: bool = False,
+    ingested: Ingested | None = None,
 ) -> tuple[Ingested, RowSet]:
     """A table that a model with the training schema `schema` is measured on."""
     wanted = schema.for_scoring()
@@ -182,7 +215,9 @@ def prepare_scored(
     def encoder_for(columns: Columns) -> Encoder:
         return Encoder.of(wanted, source, columns, rule)
 
-    ingested = ingest(cluster, store, name, source, frame, encoder_for, request, reuse=reuse)
+    ingested = ingested or ingest(
+        cluster, store, name, source, frame, encoder_for, request, reuse=reuse
+    )
     ingested.remember(store)
     if ingested.dataset.layout.for_scoring() != wanted:
         raise InputError(f"{name}: the stored dataset has other columns than the training data.")

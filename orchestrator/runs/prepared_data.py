@@ -39,7 +39,7 @@ def prepare_data(
 ) -> PreparedData:
     from orchestrator.cluster.connect import connect
     from orchestrator.cluster.machines import inspect_workers
-    from orchestrator.runs.preparation import ingest_training
+    from orchestrator.runs.preparation import training_table
 
     store, data = Store.prepare(store_at), workflow.data
     given: dict[str, Any] = {
@@ -49,9 +49,9 @@ def prepare_data(
     }
     with connect(placement, listener) as cluster, job_lease(store, cluster.notify):
         cluster.retrying(lambda: inspect_workers(cluster, cluster.workers(), store))
-        found = ingest_training(cluster, store, data, workflow.split, given, frame, reuse=True)
+        found = training_table(cluster, store, workflow, given, frame, reuse=True)
         if not store.lists_chunks_of(found.dataset):
-            found = ingest_training(cluster, store, data, workflow.split, given, frame, reuse=False)
+            found = training_table(cluster, store, workflow, given, frame, reuse=False)
         found.remember(store)
     stored = data.model_copy(update={"path": None, "dataset": found.dataset.id, "filter": None})
     return PreparedData(found.dataset, store.location, workflow.model_copy(update={"data": stored}))

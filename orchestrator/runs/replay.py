@@ -3,11 +3,13 @@
 from orchestrator.cluster.placement import Placement
 from orchestrator.errors import EngineFault
 from orchestrator.events import Listener, Notice
+from orchestrator.records.custom import Custom
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest, Result
 from orchestrator.runs import changes
 from orchestrator.runs.bundle import Bundle, Opened, check_out
 from orchestrator.runs.changes import Change
+from orchestrator.runs.code import Supplied
 from orchestrator.runs.inheritance import Inheritance
 from orchestrator.runs.invocation import Invocation
 from orchestrator.runs.parents import ancestors, home_of
@@ -25,11 +27,13 @@ def replay(
     out: Location | None,
     placement: Placement,
     listener: Listener,
+    supplied: Supplied,
     *,
     parents: bool = True,
 ) -> Replay:
     """With `parents`, the runs that this one continues are replayed first, from the earliest."""
     check_out(out)
+    supplied.refuse_unused(_code_of(opened))
     store = opened.store(store_at)
     line = list(ancestors(store, opened.manifest))[::-1] if parents else []
     found, heir = [], None if line else own_inheritance(opened, store_at)
@@ -37,17 +41,23 @@ def replay(
         run = ancestor.manifest.result.run[:12]
         listener(Notice(f"Replaying run {run}, which this one continues."))
         home = Opened(ancestor.manifest, held_in=home_of(ancestor.manifest, store))
-        verdict, _ = _replay_one(home, {}, None, heir, placement, listener)
+        same_code = _code_of(home) == _code_of(opened)
+        theirs = supplied if same_code else Supplied(allow_code=supplied.allow_code)
+        verdict, _ = _replay_one(home, {}, None, heir, placement, listener, theirs)
         if not verdict.identical:
             at = verdict.first_difference
             where = "; ".join(map(str, verdict.changes)) if at is None else f"from its round {at}"
             found.append(Change("parent", f"run {run} does not replay identically ({where})"))
         heir = Inheritance.of(ancestor)
-    verdict, bundle = _replay_one(opened, sources, store_at, heir, placement, listener)
+    verdict, bundle = _replay_one(opened, sources, store_at, heir, placement, listener, supplied)
     if bundle and out is not None:
         bundle.save(out)
     facts = (verdict.model, verdict.first_difference, found + verdict.changes)
     return Replay.of(opened.manifest, *facts, verdict.rounds, verdict.ranks, len(line))
+
+
+def _code_of(opened: Opened) -> Custom | None:
+    return opened.manifest.result.inputs.recipe.custom
 
 
 def _replay_one(
@@ -57,16 +67,17 @@ def _replay_one(
     heir: Inheritance | None,
     placement: Placement,
     listener: Listener,
+    supplied: Supplied,
 ) -> tuple[Replay, Bundle | None]:
     invocation, manifest = Invocation(), opened.manifest
-    with staged(opened, sources, store_at, heir, placement, listener) as stage:
+    with staged(opened, sources, store_at, heir, placement, listener, supplied) as stage:
         cluster, job = stage.cluster, stage.job
         trained = train_job(cluster, job)
         found = [*stage.changes, *changes.environment(manifest, job.inputs, trained.machines)]
         first, bundle = _first_difference(manifest.result, trained), None
         if first is None:
             result, model = conclude(cluster, job, trained.outcome)
-            result = with_holdouts(cluster, result, model, job.coding, stage.data.holdouts(job))
+            result = with_holdouts(cluster, result, model, job, stage.data.holdouts(job))
             found += changes.claims(manifest.result, result)
             kept = job.sets["train"].store if store_at else stage.store
             workflow, files = manifest.provenance.workflow, stage.data.files

@@ -54,12 +54,12 @@ def conclude(cluster: Cluster, job: Job, outcome: Outcome) -> tuple[Result, byte
 
 
 def with_holdouts(
-    cluster: Cluster, result: Result, model: bytes, coding: Coding, holdouts: Mapping[str, RowSet]
+    cluster: Cluster, result: Result, model: bytes, job: Job, holdouts: Mapping[str, RowSet]
 ) -> Result:
     """`result` with these holdouts, and no others. Scores that it already has are kept."""
     known = {name for name, rows in holdouts.items() if result.holdouts.get(name) == rows.dataset}
     new = {name: rows for name, rows in holdouts.items() if name not in known}
-    scores = result.metrics | _scores(cluster, scoring_of(result, model, coding), new)
+    scores = result.metrics | _scores(cluster, scoring_of(result, model, job.coding, job.code), new)
     rows = result.rows | {name: held.rows for name, held in holdouts.items()}
     names = [*(name for name in result.rows if name not in result.holdouts), *holdouts]
     return result.model_copy(
@@ -71,10 +71,10 @@ def with_holdouts(
     )
 
 
-def scoring_of(result: Result, model: bytes, coding: Coding) -> Scoring:
+def scoring_of(result: Result, model: bytes, coding: Coding, code: bytes | None = None) -> Scoring:
     recipe, facts = result.inputs.recipe, result.model
     return Scoring(
-        model, recipe.params, facts.base_score, facts.start_margin, coding, recipe.metrics
+        model, recipe.params, facts.base_score, facts.start_margin, coding, recipe.metrics, code
     )
 
 

@@ -18,13 +18,14 @@ from orchestrator.records.locations import Location
 from orchestrator.records.manifest import ARITHMETIC
 from orchestrator.records.parameters import normalise
 from orchestrator.records.recipe import Recipe, check_roles, resolve_params
-from orchestrator.records.workflow import Source
+from orchestrator.records.workflow import Source, Split, Validation
 from orchestrator.runs import changes
 from orchestrator.runs.bundle import Opened
 from orchestrator.runs.changes import Change
+from orchestrator.runs.code import Supplied
 from orchestrator.runs.inheritance import Inheritance
 from orchestrator.runs.recorded_data import RecordedData
-from orchestrator.runs.train import pinned_to
+from orchestrator.runs.request import pinned_to
 from orchestrator.runs.workspace import workspace
 from orchestrator.store.store import MARKER, Store
 from orchestrator.training.job import Job
@@ -51,9 +52,11 @@ def staged(
     inheritance: Inheritance | None,
     placement: Placement,
     listener: Listener,
+    supplied: Supplied,
 ) -> Iterator[Staged]:
     manifest, recorded = opened.manifest, opened.manifest.result.inputs
     recipe = _checked_recipe(opened)
+    code = supplied.code(recipe.custom.named if recipe.custom else None)
     placement = replace(placement, device=placement.device or recorded.device)
     for what, was, now in (
         ("XGBoost", recorded.xgboost, xgboost.__version__),
@@ -71,6 +74,9 @@ def staged(
     if "train" not in sources and opened.is_zip and not store.children("chunks"):
         raise InputError(f"{opened.folder} was exported without its rows. Give the data.")
     found = list(changes.edits(manifest, store.inputs(manifest.result.run)))
+    if code:
+        found += changes.of_code(recipe.custom, code.record)
+        recipe = recipe.model_copy(update={"custom": code.record})
     if opened.holds_another_model():
         found.append(Change("result", "the model file beside the manifest is not the recorded one"))
     with connect(placement, listener) as cluster, ExitStack() as stack:
@@ -78,7 +84,7 @@ def staged(
             cluster.retrying(lambda: inspect_workers(cluster, cluster.workers(), store))
         scratch = cache(lambda: stack.enter_context(workspace(cluster, store_at)))
         data = RecordedData(cluster, opened, store, sources, scratch)
-        job = data.job(recipe, inheritance)
+        job = replace(data.job(recipe, inheritance), code=code.pickled if code else None)
         yield Staged(cluster, store, data, job, found + data.changes)
 
 
@@ -109,6 +115,8 @@ def _checked_recipe(opened: Opened) -> Recipe:
         if (
             (inputs.guarantee == "pinned") != (inputs.pinned is not None)
             or (inputs.guarantee == "portable" and recipe.pinned_by)
+            or (inputs.pinned and recipe.custom)
+            or (recipe.split and _checked_split(recipe.split) != recipe.split)
             or (inputs.parent and not params.get("base_score"))
             or (recipe.early_stopping and not validated)
             or not (schema.features and schema.positions("label"))
@@ -117,3 +125,7 @@ def _checked_recipe(opened: Opened) -> Recipe:
     except InputError as error:
         raise InputError(f"{opened.name} cannot be replayed: {error}") from None
     return recipe
+
+
+def _checked_split(split: Split) -> Split | None:
+    return Validation.parse(split.plain(), "its split").split

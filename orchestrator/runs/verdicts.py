@@ -49,3 +49,15 @@ class Replay(Shown):
     def summary(self) -> dict[str, Any]:
         """What the command prints with `--json`."""
         return asdict(self)
+
+
+@dataclass(frozen=True)
+class SearchReplay(Replay):
+    """The verdict on a search. `model` is the winner's, and `rounds` counts those of all trials."""
+
+    trials: int
+    """How many were trained again."""
+    differing_trial: int | None
+    """The one that `first_difference` is of."""
+    diverged: list[int]
+    """Trials that left no run, and so were not checked."""

@@ -11,7 +11,9 @@ from orchestrator.cluster.team import Team
 from orchestrator.exact import sums
 from orchestrator.exact.arrays import F32, F64, I64, Array
 from orchestrator.ingest.shares import Rows
+from orchestrator.records.custom import PREFIX
 from orchestrator.training import metrics
+from orchestrator.training.custom import Functions
 from orchestrator.training.losses import Fit, fit_of
 
 T = TypeVar("T")
@@ -34,8 +36,15 @@ def weighted(values: F64, weight: Array | None) -> F64:
 
 class Assessor:
     def __init__(
-        self, rows: Rows, params: Mapping[str, Any], names: list[str], team: Team, pool: Executor
+        self,
+        rows: Rows,
+        params: Mapping[str, Any],
+        names: list[str],
+        team: Team,
+        pool: Executor,
+        code: bytes | None = None,
     ) -> None:
+        self.functions = Functions(code)
         self.rows, self.params, self._team, self._pool = rows, params, team, pool
         self._names, self._means = names, [name for name in names if name not in metrics.AREAS]
         self.outputs: int = params.get("num_class") or 1
@@ -77,7 +86,9 @@ class Assessor:
             weight = None if self.rows.weight is None else self.rows.weight[block]
             tallies = np.empty((len(self._means), sums.TALLY), np.int64)
             for at, name in enumerate(self._means):
-                tallies[at] = sums.tally(weighted(metrics.terms(name, fit), weight))
+                own = name.startswith(PREFIX)
+                terms = self.functions.terms(fit) if own else metrics.terms(name, fit)
+                tallies[at] = sums.tally(weighted(terms, weight))
             return tallies
 
         none = np.zeros((len(self._means), sums.TALLY), np.int64)

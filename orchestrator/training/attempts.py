@@ -55,6 +55,8 @@ def train_job(cluster: Cluster, job: Job) -> Trained:
     resumed_from, furthest, fruitless, interruption = None, 0, 0, None
     while True:
         job = replace(job, resume=_checkpoint(cluster, job))
+        if job.resume and job.bar and (end := job.bar.stops(job.resume.history)):
+            job = job.ending_at(end)
         round = len(Ledger(job.inputs.recipe, job.resume.history).history) if job.resume else 0
         if interruption is None and round:
             resumed_from = round

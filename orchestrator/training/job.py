@@ -1,6 +1,6 @@
 """What the ranks are asked to do, and what they hand back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.ingest.shares import Coding, RowSet
 from orchestrator.records.base import Record
@@ -8,6 +8,7 @@ from orchestrator.records.manifest import Inputs, Repair, Round
 from orchestrator.records.schema import Bins, ClassValue
 from orchestrator.store.checkpoints import Checkpoint
 from orchestrator.store.folder import Folder
+from orchestrator.training.pruning import Bar
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,21 @@ class Job:
     """The model digest after those trees."""
     on_disk: bool = False
     """Whether the ranks keep their matrices on disk, for want of memory."""
+    code: bytes | None = None
+    """The user's own objective and metric, pickled."""
+    bar: Bar | None = None
+    """For a trial, what it must reach so as to go on."""
+    kept_for: str | None = None
+    """Jobs with the same value here have the same rows, so a worker keeps its matrices for them."""
 
     @property
     def coding(self) -> Coding:
         return Coding(self.bins.categories, self.classes)
+
+    def ending_at(self, rounds: int) -> "Job":
+        """The first rounds of a run are a run of their own, which replays like any other."""
+        recipe = self.inputs.recipe.model_copy(update={"rounds": rounds})
+        return replace(self, inputs=self.inputs.model_copy(update={"recipe": recipe}))
 
 
 class Failure(Record):

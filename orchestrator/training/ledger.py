@@ -13,7 +13,6 @@ from orchestrator.errors import StoreError
 from orchestrator.events import Notice, RoundDone
 from orchestrator.records.base import Metrics
 from orchestrator.records.manifest import Repair, Round
-from orchestrator.records.objectives import is_maximised
 from orchestrator.records.recipe import Recipe
 from orchestrator.store.checkpoints import Checkpoint, save_checkpoint
 from orchestrator.training.job import Failure, Job, Trail
@@ -40,7 +39,7 @@ class Ledger:
         if self.recipe.early_stopping:
             name = self.recipe.metrics[-1]
             value = entry.metrics["validation"][name]
-            score = -math.inf if value is None else value if is_maximised(name) else -value
+            score = -math.inf if value is None else value if self.recipe.maximises(name) else -value
             if score > self._best_score:
                 self._best, self._best_score = len(self.history), score
         else:
@@ -84,7 +83,9 @@ class Course:
 
     @property
     def is_over(self) -> bool:
-        return self.ledger.is_complete or self._differs or self.failure is not None
+        bar = self._job.bar
+        pruned = bar is not None and bar.stops(self.ledger.history) is not None
+        return self.ledger.is_complete or pruned or self._differs or self.failure is not None
 
     @property
     def trail(self) -> Trail:

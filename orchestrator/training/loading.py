@@ -4,7 +4,7 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from tempfile import SpooledTemporaryFile, TemporaryDirectory
@@ -22,6 +22,7 @@ from orchestrator.ingest.shares import Rows, stack
 from orchestrator.training import matrices
 from orchestrator.training.inherited import reads_of
 from orchestrator.training.job import Job
+from orchestrator.training.keeping import keeping
 
 T = TypeVar("T")
 
@@ -91,9 +92,15 @@ def _ordered(read: Callable[[], Rows], pilot: Booster | None) -> tuple[Rows, Arr
     return block[order], order.astype(np.min_scalar_type(len(order)))
 
 
-@contextmanager
-def loaded(job: Job, team: Team) -> Iterator[Share]:
+def loaded(job: Job, team: Team) -> AbstractContextManager[Share]:
     """Enter this outside the collective: inside it, XGBoost would merge sketches across ranks."""
+    params = job.inputs.recipe.params
+    key = job.kept_for and (job.kept_for, params["max_bin"], team.rank, team.size, job.on_disk)
+    return keeping(get_worker().address, key, partial(_loading, job, team))
+
+
+@contextmanager
+def _loading(job: Job, team: Team) -> Iterator[Share]:
     scratch = get_worker().local_directory
     with ExitStack() as lasting:
         folder = lasting.enter_context(TemporaryDirectory(dir=scratch)) if job.on_disk else None
@@ -126,7 +133,7 @@ def _load(job: Job, team: Team, scratch: str, cache: str | None) -> Share:
                 raise Abandoned
             spool.add(block.features)
             probes.append(block[probed[(probed >= first) & (probed < first + len(block))] - first])
-            light.append(_light(block, params["subsample"] < 1))
+            light.append(_light(block, params["subsample"] < 1 or bool(job.kept_for)))
             orders.append(order)
             first += len(block)
         rows, probe = {"train": Rows.join(light)}, Rows.join(probes)

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from orchestrator.errors import InputError
 from orchestrator.exact import grid, hashing
 from orchestrator.exact.arrays import F32, F64, I64, AddUp, Mask, flat
 from orchestrator.exact.kernels import kernel, unordered
 from orchestrator.training.assessor import Assessment, Assessor, weighted
+from orchestrator.training.custom import OwnFit
 from orchestrator.training.losses import Fit, fit_of, loss_weights
 
 _LARGEST = 2.0**100
@@ -32,6 +34,8 @@ class Draft:
     """Roughly, over this rank's sampled rows."""
     deviance_left: float
     """The same over the rows that the round before sampled."""
+    flaw: str | None
+    """Why a user's objective cannot be followed from here. The guard may yet step back."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,11 @@ class Slopes:
         if (self._weight == 1).all():
             self._weight = None
         self._least: F64 | None = None
-        if guarded and any(map(np.any, least := rows.each(self._find_least_loss))):
+        if (
+            guarded
+            and not rows.functions.steers
+            and any(map(np.any, least := rows.each(self._find_least_loss)))
+        ):
             self._least = np.concatenate(least)
         self._ones, self._zeros = np.ones(rows.block_rows), np.zeros(rows.block_rows)
 
@@ -114,7 +122,8 @@ class Slopes:
 
     def deviance(self, margin: F32, block: slice) -> F64:
         """Each row's, weighted and halved, so that the gradient is its derivative."""
-        excess = np.maximum(self.rows.fit(margin, block).loss - self.least_loss(block), 0)
+        loss = self.rows.functions.steering(self.rows.fit(margin, block)).loss
+        excess = np.maximum(loss - self.least_loss(block), 0)
         return weighted(excess, self.weight(block))
 
     def draft(self, round: int, margin: F32, before: Draft | None = None) -> Draft:
@@ -125,7 +134,12 @@ class Slopes:
         earlier = before.sampled if before else sampled
         exponents, deviances = [], [(0.0, 0.0)]
 
-        def work(block: slice, fit: Fit) -> None:
+        flaws: dict[int, str] = {}
+
+        def work(block: slice, built_in: Fit) -> None:
+            fit = rows.functions.steering(built_in)
+            if isinstance(fit, OwnFit) and (flaw := fit.flaw()):
+                flaws[block.start] = flaw
             mine, weight = sampled[block], self.weight(block)
             if share < 1:
                 identities = rows.rows.identities[block]
@@ -144,10 +158,13 @@ class Slopes:
 
         assessment = rows.assess(margin, work)
         now, left = (sum(side) for side in zip(*deviances, strict=True))
-        return Draft(assessment, values, sampled, np.sum(exponents, axis=0), now, left)
+        flaw = flaws[min(flaws)] if flaws else None
+        return Draft(assessment, values, sampled, np.sum(exponents, axis=0), now, left, flaw)
 
     def pairs(self, draft: Draft, add_up: AddUp) -> Pairs:
         """The draft's pairs, rounded in place."""
+        if draft.flaw:
+            raise InputError(draft.flaw)
         coarse, fine = map(grid.quantum, add_up(draft.exponents))
         gradients, hessians = draft.values
 

@@ -39,7 +39,7 @@ class PortableRank:
         self._recipe = recipe = job.inputs.recipe
         self._course = Course(job, team)
         self._assessors = {
-            name: Assessor(rows, recipe.params, recipe.metrics, team, pool)
+            name: Assessor(rows, recipe.params, recipe.metrics, team, pool, job.code)
             for name, rows in share.rows.items()
         }
         guarded = recipe.guard != "off"

@@ -12,6 +12,7 @@ from orchestrator.cluster.gang import gang_of
 from orchestrator.cluster.team import Team
 from orchestrator.exact.arrays import F32
 from orchestrator.ingest.shares import Coding, Rows, RowSet
+from orchestrator.records.custom import PREFIX
 from orchestrator.records.objectives import (
     EXACT_METRICS,
     OBJECTIVES,
@@ -33,13 +34,18 @@ class Scoring:
     start_margin: list[float]
     coding: Coding
     metrics: list[str]
+    code: bytes | None = None
 
     @property
     def exact(self) -> list[str]:
         """The metrics that we compute. XGBoost computes the rest."""
         if OBJECTIVES[self.params["objective"]].loss is None:
             return []
-        return [name for name in self.metrics if metric_family(name) in EXACT_METRICS]
+        return [
+            name
+            for name in self.metrics
+            if metric_family(name) in EXACT_METRICS or name.startswith(PREFIX)
+        ]
 
 
 def score(cluster: Cluster, scoring: Scoring, rows: RowSet) -> dict[str, float | None]:
@@ -69,7 +75,7 @@ def _score_rank(task: tuple[Scoring, RowSet], team: Team) -> dict[str, float | N
     found: dict[str, float | None] = {}
     if scoring.exact:
         with team.joined(), ThreadPoolExecutor(team.threads) as pool:
-            assessor = Assessor(rows, scoring.params, scoring.exact, team, pool)
+            assessor = Assessor(rows, scoring.params, scoring.exact, team, pool, scoring.code)
             found = assessor.metrics(assessor.assess(margin))
     return {
         name: found[name] if name in found else _by_xgboost(name, scoring, rows, margin)

@@ -96,7 +96,7 @@ def test_from_data_and_flags(cli):
         ("train project/flow.yaml --out project/rows.csv", 2, "is a file"),
         ("train project/rows.csv --label [red]\x1b[2J --out run", 2, r'"[red]\x1b[2J"'),
         ("train project/flow.yaml --store project/rows.csv --out run", 3, "Cannot write"),
-        ("train project/flow.yaml --device cuda --out run", 3, "GPU"),
+        ("train project/flow.yaml --device cuda --out run", 3, "gpu extra"),
         (
             "train project/flow.yaml --scheduler nosuch://x --out run",
             3,

@@ -9,13 +9,13 @@ from tests.deploy.namespace import Namespace
 from tests.deploy.programs import require, unavailable
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def authority(tmp_path_factory):
     require("openssl")
     return Authority(tmp_path_factory.mktemp("certificates"))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def plane(tmp_path_factory, authority):
     if sys.platform != "linux":
         unavailable("kube-apiserver needs Linux")

@@ -56,8 +56,8 @@ def test_a_held_lease_renews_itself_and_keeps_its_needs(store, monkeypatch):
 
 
 def test_a_damaged_lease_counts_as_expired(store):
-    store.write("leases/a.json", b'{"holder": "gc", "ren')
-    assert claims(store) == ([], ["leases/a.json"])
+    store.write(name := f"leases/{'a' * 32}.json", b'{"holder": "gc", "ren')
+    assert claims(store) == ([], [name])
 
 
 def test_a_job_waits_for_gc_and_says_so(store, monkeypatch):

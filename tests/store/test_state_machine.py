@@ -140,7 +140,9 @@ class StoreMachine(RuleBasedStateMachine):
         self.store.write(lease, before[lease])
         self.dead.append(job)
         (self.root / "models").mkdir(exist_ok=True)
-        (self.root / (partial := f"models/.{next(self.serial)}.partial")).write_bytes(b"half")
+        (self.root / (partial := f"models/.m.{next(self.serial):016x}.partial")).write_bytes(
+            b"half"
+        )
         self.wrote(partial)
 
     @precondition(lambda self: self.dead)

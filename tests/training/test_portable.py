@@ -12,6 +12,7 @@ from numpy._core._multiarray_umath import __cpu_dispatch__
 import orchestrator
 from tests.clusters import model_bytes
 from tests.generated import FEATURES, LABELS, SAMPLED, shuffled, table, write
+from tests.own_code import close, lopsided
 
 pytestmark = pytest.mark.exactness
 
@@ -23,6 +24,8 @@ METRICS = {
 
 
 def options(objective, **params):
+    if objective == "custom":
+        return options("reg:squarederror") | {"objective": lopsided, "metric": close}
     return {
         "label": LABELS[objective],
         "features": FEATURES,
@@ -62,7 +65,7 @@ def assert_trained_on(run, ranks, threads):
     assert sum(rank.rows for rank in held) == run.manifest.result.rows["train"] >= 20_000
 
 
-@pytest.mark.parametrize("objective", LABELS)
+@pytest.mark.parametrize("objective", [*LABELS, "custom"])
 def test_every_layout_gives_one_model_and_one_history(objective, layouts, train, tmp_path):
     files, results = set(), []
     for source, ranks, threads in layouts:

@@ -1,0 +1,109 @@
+"""What `search` returns."""
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from orchestrator.api.run import Run
+from orchestrator.display import text
+from orchestrator.display.charts import Figure, stacked
+from orchestrator.records.locations import Location, absolute, join, public
+from orchestrator.records.search_manifest import FILE, SearchManifest
+from orchestrator.runs.bundle import MANIFEST
+
+if TYPE_CHECKING:
+    from orchestrator.runs.search import Searched
+
+_SHOWN = 10
+
+
+class SearchRun:
+    """A finished search: its trials as runs, and the winner."""
+
+    def __init__(self, searched: "Searched", out: Location | None) -> None:
+        self._searched, self._out = searched, out and absolute(out)
+        self.manifest: SearchManifest = searched.manifest
+        self.runs = [Run(bundle) if bundle else None for bundle in searched.bundles]
+        """By trial. None for one that diverged."""
+
+    def __repr__(self) -> str:
+        return "\n".join(map(text.printable, self.lines()))
+
+    def _repr_html_(self) -> str:
+        from orchestrator.display import searches, views
+
+        return views.framed(searches.section(self.manifest))
+
+    @property
+    def best(self) -> Run:
+        winner = self.runs[self.manifest.result.best]
+        assert winner is not None
+        return winner
+
+    @property
+    def best_params(self) -> dict[str, Any]:
+        """Those that the search chose for the winner."""
+        return dict(self.manifest.result.trials[self.manifest.result.best].params)
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """A row for each: `state`, `value`, `trained_rounds`, the parameters and `model`."""
+        rows = [
+            {
+                "state": t.state,
+                "value": t.value,
+                "trained_rounds": t.rounds,
+                **t.params,
+                "model": t.model,
+            }
+            for t in self.manifest.result.trials
+        ]
+        return pd.DataFrame(rows).rename_axis("trial")
+
+    def plot(self) -> Figure:
+        """The metric by trial, and by each parameter."""
+        from orchestrator.display import searches
+
+        return stacked(searches.scatters(self.manifest.result))
+
+    def save(self, out: Location) -> None:
+        """Write search.json, the winner's manifest.json and model.ubj, and `trials/N`."""
+        self._searched.save(out)
+        self._out = absolute(out)
+
+    def lines(self) -> list[str]:
+        """What `orchestrator search` prints."""
+        result = self.manifest.result
+        rows, hidden = text.trial_rows(result), len(result.trials) - _SHOWN
+        return [
+            text.search_headline(result),
+            *text.columns(rows[: _SHOWN + 1]),
+            *[f"and {hidden:,} more"] * (hidden > 0),
+            *text.aligned([("model", self.best.digest), ("search", self.manifest.digest)]),
+        ]
+
+    def summary(self) -> dict[str, Any]:
+        """What `orchestrator search --json` prints. The paths are null unless it was saved."""
+        result = self.manifest.result
+
+        def path(name: str) -> str | None:
+            return public(join(self._out, name)) if self._out else None
+
+        trials = [
+            {
+                "trial": number,
+                **trial.model_dump(mode="json"),
+                "manifest": run and path(f"trials/{number}/{MANIFEST}"),
+                "metrics": run and run.metrics,
+                "cached": bool(run and run.cached),
+            }
+            for number, (trial, run) in enumerate(zip(result.trials, self.runs, strict=True))
+        ]
+        return {
+            "search": self.manifest.digest,
+            "manifest": path(FILE),
+            "metric": result.search.metric,
+            "model": self.best.digest,
+            "best": trials[result.best] | {"manifest": path(MANIFEST)},
+            "trials": trials,
+        }

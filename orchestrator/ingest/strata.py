@@ -1,0 +1,84 @@
+"""Where to cut each class's draws, so that folds get equal parts of it, to within one row.
+
+No process sees all the draws. One pass counts them by their first bits, and a second fetches
+the few that share those bits with a cut.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.errors import InputError, quoted
+from orchestrator.exact.arrays import I64, U64
+from orchestrator.ingest.splits import Strata, by_class, draws
+from orchestrator.records.classes import MAX_CLASSES, LabelValue
+from orchestrator.records.schema import ChunkRef, Dataset, Schema
+from orchestrator.records.workflow import Split
+from orchestrator.store.chunks import read_chunk
+from orchestrator.store.folder import Folder
+
+_BITS = 10
+_SHIFT = np.uint64(64 - _BITS)
+_AT_ONCE = 256
+_PAST_ALL = 2**64 - 1
+
+
+def _drawn(store: Folder, ref: ChunkRef, schema: Schema, split: Split) -> dict[LabelValue, U64]:
+    chunk = read_chunk(store, ref, schema)
+    drawn = draws(chunk, schema, split)
+    return {name: drawn[rows] for name, rows in by_class(chunk, schema)}
+
+
+def _count_classes(*where: Any) -> dict[LabelValue, tuple[U64, I64]]:
+    found = _drawn(*where).items()
+    return {name: np.unique(drawn >> _SHIFT, return_counts=True) for name, drawn in found}
+
+
+def _near_cuts(wanted: dict[LabelValue, I64], *where: Any) -> dict[LabelValue, U64]:
+    return {name: d[np.isin(d >> _SHIFT, wanted[name])] for name, d in _drawn(*where).items()}
+
+
+def find_strata(cluster: Cluster, store: Folder, dataset: Dataset, split: Split) -> Strata:
+    def each_chunk(function: Callable[..., Any], *first: Any) -> Iterator[tuple[LabelValue, Any]]:
+        for start in range(0, len(dataset.chunks), _AT_ONCE):
+            tasks = [
+                cluster.submit(function, *first, store, ref, dataset.layout, split)
+                for ref in dataset.chunks[start : start + _AT_ONCE]
+            ]
+            yield from (item for found in cluster.gather(tasks) for item in found.items())
+
+    def find() -> Strata:
+        counts: dict[LabelValue, I64] = {}
+        for name, (buckets, sizes) in each_chunk(_count_classes):
+            counts.setdefault(name, np.zeros(2**_BITS, np.int64))[buckets] += sizes
+            if len(counts) > MAX_CLASSES:
+                label = quoted(dataset.layout.label.name)
+                raise InputError(f"Column {label} has more than {MAX_CLASSES:,} classes.")
+        ranks = _first_ranks({name: int(c.sum()) for name, c in counts.items()}, split.folds or 1)
+        wanted = {
+            name: np.searchsorted(counts[name].cumsum(), ranks[name], "right") for name in counts
+        }
+        near: dict[LabelValue, list[U64]] = {name: [] for name in counts}
+        for name, drawn in each_chunk(_near_cuts, wanted):
+            near[name].append(drawn)
+        strata = {}
+        for name, sizes in counts.items():
+            fetched = [*np.sort(np.concatenate(near[name])).tolist(), _PAST_ALL]
+            skipped = np.r_[
+                0, np.where(np.isin(range(len(sizes)), wanted[name]), 0, sizes).cumsum()
+            ]
+            strata[name] = [fetched[at] for at in ranks[name] - skipped[wanted[name]]]
+        return strata
+
+    return cluster.retrying(find)
+
+
+def _first_ranks(sizes: dict[LabelValue, int], folds: int) -> dict[LabelValue, I64]:
+    """Of the second and later folds. The rows that classes leave over go to the folds in turn."""
+    ranks, turn = {}, 0
+    for name, size in sorted(sizes.items()):
+        shares = size // folds + ((np.arange(folds) - turn) % folds < size % folds)
+        ranks[name], turn = shares.cumsum()[:-1], turn + size
+    return ranks

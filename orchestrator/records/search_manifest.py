@@ -1,0 +1,67 @@
+"""A search's manifest. Each trial has an ordinary manifest, which this one names by its digest."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from orchestrator.records.base import Digest, Record, digest_of
+from orchestrator.records.manifest import FORMAT, Git, Sealed
+from orchestrator.records.search import Search
+from orchestrator.records.workflow import Count, Workflow
+
+FILE = "search.json"
+
+
+class Trial(Record):
+    params: dict[str, Any]
+    """Those that the search chose."""
+    state: Literal["complete", "pruned", "diverged"]
+    value: float | None = None
+    """The metric of its saved model, on the validation rows."""
+    rounds: Count | None = None
+    """How many were trained. A trial that diverged has none of the fields from here on."""
+    run: Digest | None = None
+    model: Digest | None = None
+
+
+class SearchResult(Record):
+    """The same on any cluster."""
+
+    search: Search
+    maximize: bool
+    rounds: Count | None = None
+    """Of a trial that is not pruned, unless the search chooses them."""
+    dataset: Digest
+    optuna: str
+    trials: Annotated[list[Trial], Field(min_length=1)]
+    best: Annotated[int, Field(ge=0)]
+    """The number of the winning trial."""
+
+
+class SearchProvenance(Record):
+    user: str
+    started: str
+    finished: str
+    store: str
+    workflow: Workflow
+    manifests: list[Digest | None]
+    """Of each trial."""
+    git: Git | None = None
+    tags: dict[str, str] = {}
+
+
+class SearchManifest(Sealed):
+    """The lineage of one search."""
+
+    format: Literal[1]
+    kind: Literal["search"]
+    digest: Digest
+    """SHA-256 of the canonical JSON of the other fields."""
+    result: SearchResult
+    provenance: SearchProvenance
+
+    @classmethod
+    def seal(cls, result: SearchResult, provenance: SearchProvenance) -> "SearchManifest":
+        body = {"format": FORMAT, "kind": "search"}
+        body |= {"result": result.plain(), "provenance": provenance.plain()}
+        return cls.model_validate(body | {"digest": digest_of(body)})
