@@ -16,7 +16,7 @@ from tests.generated import FEATURES, table
 
 EXCEPTIONS = {
     "check_sample_weight_equivalence_on_dense_data": "bins are chosen without the weights",
-    "check_sample_weight_equivalence_on_sparse_data": "it also predicts dense rows from sparse ones",
+    "check_sample_weight_equivalence_on_sparse_data": "it mixes sparse and dense input",
 }
 
 

@@ -145,7 +145,7 @@ BAD = {
         {"weight": "weight"},
         PLACE + '"weight".*negative',
     ),
-    "no weight": (lambda frame: frame.assign(weight=0), {"weight": "weight"}, "a weight of 0"),
+    "no weight": (lambda frame: frame.assign(weight=0), {"weight": "weight"}, "weight of zero"),
     "infinity": (with_cell("x", np.inf), {}, PLACE + '"x": inf is not finite'),
     "1e39": (with_cell("x", 1e39), {}, PLACE + r'"x": 1e\+39 is too large'),
     "text label": (None, {"label": "kind", "params": {"objective": "reg:gamma"}}, "is text"),
