@@ -10,6 +10,7 @@ from benchmarks.generated import SPARSE_FEATURES, write_sparse
 from benchmarks.measure import hardware, measure
 
 ROWS = 200_000
+LIMIT_GB = 3
 PEER = """
 import sys, json, glob, scipy.sparse, numpy, xgboost
 from sklearn.datasets import load_svmlight_files
@@ -47,6 +48,8 @@ def main() -> None:
     for case, result in found.items():
         ratio = result.gigabytes / found["XGBoost alone"].gigabytes
         print(f"{case:14} {result.seconds:5.0f} s  {result.gigabytes:5.2f} GB  {ratio:4.2f} x")
+    if max(found["train"].gigabytes, found["replay"].gigabytes) > LIMIT_GB:
+        sys.exit(f"Over the aim of {LIMIT_GB} GB.")
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ def workflows(tmp_path_factory):
 
 
 def test_each_workflow_is_run_here_or_by_the_demo():
-    assert {file.stem for file in ROOT.glob("workflows/*.yaml")} == {*BOUNDS, "flights"}
+    assert {file.stem for file in ROOT.glob("workflows/*.yaml")} == {*BOUNDS, "flights", "search"}
 
 
 @pytest.mark.parametrize("name", BOUNDS)
@@ -48,6 +48,13 @@ def test_a_workflow_learns_what_it_sets_out_to(name, workflows, train):
     run, (metric, low, high) = train(workflow=workflows / f"{name}.yaml"), BOUNDS[name]
     assert low < run.metrics["validation"][metric] < high
     assert bool(run.manifest.result.repairs) == (name == "blow-up")
+
+
+def test_the_search_beats_its_first_trial(workflows, client, store):
+    found = orchestrator.search(
+        workflow=workflows / "search.yaml", client=client, workers=2, store=store
+    )
+    assert found.best.metrics["validation"]["logloss"] < found.trials["value"][0] < 0.55
 
 
 @pytest.mark.filterwarnings("ignore")  # Jupyter's own
@@ -93,22 +100,29 @@ def test_the_examples_in_the_docs_run_in_order(client, tmp_path, monkeypatch):
     frame["shop"] = frame["shop"].astype("category")
     frame.to_csv("sales.csv", index=False)
     frame[:400].to_csv("new.csv", index=False)
-    names, count = {"frame": frame}, 0
-    for page in ("README.md", "docs/review.md", "docs/notebooks.md", "docs/reference.md"):
+    names, count = {"frame": frame, "__name__": "__main__"}, 0
+    Path("example.yaml").write_text(blocks("docs/tuning.md", "yaml")[0])
+    pages = ("review", "notebooks", "reference", "tuning", "estimators", "custom")
+    for page in ("README.md", *(f"docs/{name}.md" for name in pages)):
         for block in blocks(page, "sh"):
             for line in re.findall(r"^orchestrator (.*)", block, re.MULTILINE):
                 done = CliRunner().invoke(app, shlex.split(line, comments=True))
                 assert done.exit_code == ("exits 1" in line), (line, done.output, done.exception)
                 count += 1
         for block in blocks(page, "python"):
-            exec(block, names)
+            (file := tmp_path / f"block_{count}.py").write_text(block)
+            exec(compile(block, file, "exec"), names)
             count += 1
     assert count > 15
     assert np.isfinite(names["run"].metrics["train"]["logloss"])
 
 
 def test_the_workflows_in_the_docs_are_valid(tmp_path):
-    found = blocks("docs/workflows.md", "yaml") + blocks("docs/notebooks.md", "yaml")
+    found = [
+        b
+        for name in ("workflows", "notebooks", "custom")
+        for b in blocks(f"docs/{name}.md", "yaml")
+    ]
     for block in found:
         (tmp_path / "example.yaml").write_text(block)
         assert load_workflow(tmp_path / "example.yaml").data.label

@@ -21,6 +21,7 @@ FIXTURES = ROOT / "tests/fixtures"
 BUNDLES = sorted(path.parent for path in FIXTURES.glob("*/*/*/manifest.json"))
 INSTALLED = f"xgboost-{xgboost.__version__}"
 REPLAYABLE = [bundle for bundle in BUNDLES if bundle.parent.name == INSTALLED]
+OTHERS = ("search.json", "continued.zip")
 
 
 def each(bundles):
@@ -39,10 +40,10 @@ def test_both_guarantees_and_a_repair_are_covered_for_this_xgboost():
     assert any(result.repairs for result in results)
 
 
-@each(REPLAYABLE)
+@each([*REPLAYABLE, *(FIXTURES / "format-1" / INSTALLED / name for name in OTHERS)])
 def test_it_replays_without_a_write(bundle, replay):
     before = files(bundle.parents[1])
-    verdict = replay(bundle, workers=1)
+    verdict = replay(bundle, workers=1, allow_code=True)
     assert verdict.identical, verdict
     assert files(bundle.parents[1]) == before
 
@@ -89,6 +90,18 @@ def test_a_manifest_can_be_checked_without_the_product(bundle):
     assert (
         result["model"]["sha256"] == hashlib.sha256((bundle / "model.ubj").read_bytes()).hexdigest()
     )
+
+
+def test_the_hash_of_code_and_a_search_do_not_depend_on_the_python():
+    folders = sorted((FIXTURES / "format-1").glob("xgboost-*"))
+    first, second = (
+        orchestrator.load(folder / "portable-custom").manifest for folder in folders[:2]
+    )
+    assert first.result.inputs.recipe.custom == second.result.inputs.recipe.custom
+    for folder in folders:
+        search = json.loads((folder / "search.json").read_text())
+        jsonschema.validate(search, json.loads((ROOT / "docs/search.schema.json").read_text()))
+        assert orchestrator.verify(folder / "search.json").problems == []
 
 
 def test_the_published_json_schema_is_the_current_one():

@@ -112,7 +112,7 @@ spec:
             - name: scheduler
               image: *image
               command: [dask, scheduler]
-              # XGBoost's tracker takes the pod's address from here.
+              # XGBoost's tracker listens on the pod's address too.
               args: ["--host=$(POD_IP)", "--dashboard-address=0.0.0.0:8787"]
               env:
                 - &pod-ip {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}

@@ -87,12 +87,7 @@ class Opened:
             return Store.at(given)
         if self.held_in is not None:
             return self.held_in
-        here = self.folder.location if self.folder else "."
-        recorded = absolute(self.manifest.provenance.store, here)
-        leaf = recorded.rstrip("/").rpartition("/")[2]
-        nearby = [] if is_url(recorded) else [absolute(leaf, base) for base in (here, parent(here))]
-        found = (place for place in (recorded, *nearby) if Folder(place).exists(MARKER))
-        return Store.at(next(found, recorded))
+        return nearest_store(self.manifest.provenance.store, self.folder)
 
     def holds_another_model(self) -> bool:
         content = self.content or (self.folder.read(MODEL) if self.folder else None)
@@ -129,6 +124,16 @@ class Bundle:
         folder = Folder(absolute(out))
         folder.write(MODEL, self.model)
         folder.write(MANIFEST, self.manifest.to_json())
+
+
+def nearest_store(written: str, folder: Folder | None) -> Store:
+    """The one that a manifest in `folder` records, or one of its name that moved with it."""
+    here = folder.location if folder else "."
+    recorded = absolute(written, here)
+    leaf = recorded.rstrip("/").rpartition("/")[2]
+    nearby = [] if is_url(recorded) else [absolute(leaf, base) for base in (here, parent(here))]
+    found = (place for place in (recorded, *nearby) if Folder(place).exists(MARKER))
+    return Store.at(next(found, recorded))
 
 
 def check_out(out: Location | None) -> None:

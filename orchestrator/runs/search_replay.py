@@ -9,7 +9,7 @@ from orchestrator.events import Listener, Progress, among_many
 from orchestrator.records.locations import Location, join
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import SearchManifest
-from orchestrator.runs.bundle import MANIFEST, Found, Opened
+from orchestrator.runs.bundle import MANIFEST, Found, Opened, nearest_store
 from orchestrator.runs.changes import Change
 from orchestrator.runs.code import Supplied
 from orchestrator.runs.replay import replay
@@ -34,22 +34,23 @@ class OpenedSearch:
         if not (whole and any(finished[result.best : result.best + 1]) and result.search.metric):
             raise InputError(f"{found.name} cannot be used: its trials contradict each other.")
 
+        store = (
+            Store.at(store_at)
+            if store_at
+            else nearest_store(manifest.provenance.store, found.folder)
+        )
+
         def opened(number: int, run: str | None, digest: str | None) -> Opened | None:
             if run is None:
                 return None
             if found.folder.exists(f"trials/{number}/{MANIFEST}"):
                 return Opened.at(join(found.folder.location, f"trials/{number}"))
-            store = Store.at(store_at or manifest.provenance.store)
             if (content := store.read(name := f"runs/{run}/{digest}.json")) is None:
                 raise DamagedError(f"Trial {number} is neither beside {found.name} nor in {store}.")
             return Opened(Manifest.from_json(content, name), name=f"trial {number}", held_in=store)
 
         trials = [opened(at, trial.run, digests[at]) for at, trial in enumerate(result.trials)]
-        # The store may have moved with the search's folder, which is two above a trial's.
-        home = replace(Opened(next(filter(None, trials)).manifest), folder=found.folder).store(
-            store_at
-        )
-        return cls(manifest, [trial and replace(trial, held_in=home) for trial in trials])
+        return cls(manifest, [trial and replace(trial, held_in=store) for trial in trials])
 
     @property
     def winner(self) -> Opened:

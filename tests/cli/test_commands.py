@@ -36,7 +36,10 @@ def cli(client, tmp_path, monkeypatch, capsys):
 
     def run(line, *more):
         arguments = [*line.split(), *more]
-        if arguments[0] in ("train", "replay", "evaluate") and "--scheduler" not in arguments:
+        if (
+            arguments[0] in ("train", "replay", "evaluate", "audit", "cv", "search")
+            and "--scheduler" not in arguments
+        ):
             arguments += ["--scheduler", client.scheduler.address, "--workers", "2"]
         monkeypatch.setattr(sys, "argv", ["orchestrator", *arguments])
         with pytest.raises(SystemExit) as exited:
@@ -124,3 +127,38 @@ def test_help_loads_neither_dask_nor_xgboost():
     assert "--workers" in done.stdout
     assert "typer" in imported
     assert not imported & {"dask", "distributed", "xgboost", "numpy"}
+
+
+def test_a_review_from_the_command_line(cli):
+    model = json.loads(cli("train project/flow.yaml --out a --json")[1])["model"]
+    assert cli("train project/flow.yaml --param max_depth=2 --out b")[0] == 0
+    assert cli("export a --out a.zip")[0] == 0
+    code, out, _ = cli("audit a.zip --rounds 0,2 --json")
+    expected = {"identical": True, "model": model, "first_difference": None, "audited": [0, 2]}
+    assert (code, json.loads(out).items() >= expected.items()) == (0, True)
+    assert cli("audit a --rounds 3")[0] == cli("audit a --rounds 1;2")[0] == 2
+    assert cli("diff a a.zip")[0] == 0
+    code, out, _ = cli("diff a b")
+    assert (code, "max_depth" in out) == (1, True)
+    assert cli("report a --out a.html")[0] == 0
+    first = json.loads(cli("show --json")[1])["runs"][0]["run"]
+    assert model in cli("show", first[:8])[1]
+
+
+def test_folds_and_a_search_from_the_command_line(cli):
+    code, out, _ = cli("cv project/flow.yaml --folds 2 --json")
+    folds = json.loads(out)["folds"]
+    assert (code, len(folds), list(folds[0]["metrics"])) == (0, 2, ["train", "validation"])
+    assert json.loads(cli("replay --json", folds[1]["manifest"])[1])["model"] == folds[1]["model"]
+    assert "mean" in cli("cv project/flow.yaml --folds 2 --out folds")[1]
+    assert list(pd.read_parquet("folds/predictions.parquet"))[:4] == [
+        "row",
+        "month",
+        "fold",
+        "prediction",
+    ]
+    space = "--set search.space.eta=[0.01,0.5] --set search.sampler=grid"
+    found = json.loads(cli(f"search project/flow.yaml {space} --out best --json")[1])
+    assert found["best"]["params"] == {"eta": 0.5}
+    assert found["model"] in cli("replay", found["manifest"])[1]
+    assert "wins, with logloss" in cli(f"search project/flow.yaml {space}")[1]

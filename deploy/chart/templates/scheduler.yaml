@@ -16,7 +16,7 @@ spec:
           {{- include "orchestrator.container" . | nindent 10 }}
           command: [dask, scheduler]
           args:
-            # XGBoost's tracker takes this address too, with a port that the Service does not have.
+            # XGBoost's tracker listens on the pod's address too, at a port that the Service lacks.
             - --host=$(POD_IP)
             - --port=8786
             - --dashboard-address=0.0.0.0:8787
