@@ -73,9 +73,12 @@ def restore_margins(booster: Booster, matrix: DMatrix) -> None:
 
 
 def reseed_column_sampler(booster: Booster, params: Mapping[str, Any]) -> None:
-    """XGBoost 3.2 seeds the sampler once for each updater. Have it make a new updater."""
-    samples = any(params[f"colsample_by{unit}"] < 1 for unit in ("tree", "level", "node"))
-    if samples and _SAMPLER_KEEPS_STATE:
+    """XGBoost 3.2 seeds the sampler once for each updater. Have it make a new updater.
+
+    That seed is drawn from the generator that samples the rows, so it shifts their draws too.
+    """
+    shares = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
+    if _SAMPLER_KEEPS_STATE and any(params[name] < 1 for name in shares):
         booster.set_param("tree_method", "approx" if params["tree_method"] == "hist" else "hist")
         booster.save_config()
         booster.set_param("tree_method", params["tree_method"])

@@ -76,7 +76,7 @@ class PortableRank:
         return booster
 
     def _boost(self, booster: Booster, round: int, pairs: Pairs) -> None:
-        boosters.reseed_column_sampler(booster, self._recipe.params)
+        boosters.reseed_column_sampler(booster, self._params)
         booster.boost(self._share.matrices["train"], round, grad=pairs.gradient, hess=pairs.hessian)
 
     def _margins(self, name: str) -> np.ndarray:

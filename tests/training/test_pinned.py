@@ -57,6 +57,9 @@ OTHERS = {
         objective="multi:softprob",
         multi_strategy="multi_output_tree",
     ),
+    "rows alone": options(
+        "value", objective="reg:absoluteerror", colsample_bytree=1, colsample_bynode=1
+    ),
     "gradient-based": options("value", sampling_method="gradient_based"),
 }
 
@@ -102,7 +105,7 @@ def test_cox_takes_one_rank(frame, train, replay, events):
     assert replay(run).identical
 
 
-@pytest.mark.parametrize("case", [*MAIN, "approx", "dart", "pairwise", "forest"])
+@pytest.mark.parametrize("case", [*MAIN, "approx", "dart", "pairwise", "forest", "rows alone"])
 def test_more_rounds_equal_a_run_from_scratch(case, frame, train, tmp_path):
     given = (MAIN | OTHERS)[case]
     train(frame, **given | {"rounds": 2})
