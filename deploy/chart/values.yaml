@@ -65,6 +65,7 @@ scheduler:
 workers:
   replicas: 3 # one rank each
   device: cpu # cuda runs dask-cuda with one GPU in each pod, and needs the GPU image
+  gpuResource: nvidia.com/gpu # or a MIG slice, such as nvidia.com/mig-1g.10gb
   runtimeClassName: ""
   scratch: {} # a volume source for /tmp. The default is an emptyDir.
   extraArgs: []

@@ -1,16 +1,6 @@
 # For clusters that run the Dask operator. It starts a scheduler and three workers, trains the
-# workflow, and removes them again. Set the image and the claim's class, put the data at
-# /data/flights.parquet, and apply this file. The manifest and the model are left in /data/out/late.
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  name: late-storage
-spec:
-  accessModes: [ReadWriteMany]
-  storageClassName: nfs
-  resources:
-    requests: {storage: 50Gi}
----
+# workflow, and removes them again. Apply storage.yaml, put flights.parquet on that volume, set the
+# image, and apply this file. The manifest and the model are left in the volume's out/late.
 apiVersion: v1
 kind: ConfigMap
 metadata:

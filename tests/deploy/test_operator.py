@@ -29,7 +29,8 @@ def crds(plane, tmp_path_factory):
 
 
 def test_the_example_fits_the_crd_and_its_pods_are_admitted(crds, namespace, tmp_path):
-    namespace.run("kubectl", "apply", "--validate=strict", "--filename", EXAMPLE)
+    namespace.run("kubectl", "apply", "--validate=strict", "--filename", EXAMPLE.parent)
+    assert namespace.get("persistentvolumeclaims", "late-storage")
     path = f"/apis/kubernetes.dask.org/v1/namespaces/{namespace.name}/daskjobs"
     stored = namespace.plane.api(f"{path}/late")["spec"]
     cluster = stored["cluster"]["spec"]

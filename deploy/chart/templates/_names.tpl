@@ -1,6 +1,9 @@
 {{/* Names, labels and places. Those for a component take (list $ "component"). */}}
 
 {{- define "orchestrator.name" -}}
+{{- if not (regexMatch "^[a-z][a-z0-9-]*$" (first .).Release.Name) }}
+{{- fail "The release's name goes into Services' names, so it must start with a letter and have no dot." }}
+{{- end -}}
 {{ printf "%s-%s" (first .).Release.Name (last .) }}
 {{- end }}
 

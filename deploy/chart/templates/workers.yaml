@@ -3,7 +3,7 @@
 {{- $cuda := eq $workers.device "cuda" }}
 {{- $resources := deepCopy $workers.resources }}
 {{- if $cuda }}
-{{- $_ := set $resources.limits "nvidia.com/gpu" 1 }}
+{{- $_ := set $resources.limits $workers.gpuResource 1 }}
 {{- end }}
 {{- /*
 A paused rank would stall all the others. Dask also counts the mapped pages of a disk cache as
