@@ -23,6 +23,7 @@ from orchestrator.cluster.placement import Placement
 from orchestrator.events import ignore
 
 PARAMS = {"objective": "multi:softprob", "max_depth": 8, "subsample": 0.8, "colsample_bytree": 0.8}
+BINARY = PARAMS | {"objective": "binary:logistic"}
 
 
 def table(rows):
@@ -36,7 +37,17 @@ def table(rows):
     return pd.DataFrame(x).add_prefix("x").assign(label=label)
 
 
-def exactness(train, folder, workers, rounds):
+def mixed(folder):
+    """With one output, a GPU predicts in another order than it trains. With seven it does not."""
+    frame = pd.read_parquet(folder / "rows", columns=["x0", "x1", "x2", "x3", "label"])
+    return frame.assign(
+        x0=frame["x0"].where(frame["x1"] < 1),
+        x2=frame["x2"].round().astype(str).radd("near "),
+        label=frame["label"] == 0,
+    )
+
+
+def exactness(train, client, folder, workers, rounds):
     """For each engine, whether each variation gave the first run's model."""
     for engine in ("portable", "pinned"):
         run = partial(train, guarantee=engine, workers=workers)
@@ -47,6 +58,10 @@ def exactness(train, folder, workers, rounds):
         resumed = run(folder / "rows", store=folder / engine)
         went_on = resumed.manifest.provenance.resumed_from == rounds // 2
         yield f"{engine}: a resumed run", went_on and resumed.digest == first.digest
+        halfway = partial(run, mixed(folder), params=BINARY, validation=0.2, store=folder / engine)
+        halfway(rounds=rounds // 2)
+        replayed = orchestrator.replay(halfway(), client=client, workers=workers, progress=False)
+        yield f"{engine}: the replay of a resumed binary run", replayed.identical
         other = run(folder / "rows", params=PARAMS | {"seed": 1})
         yield f"{engine}: another seed gives another model", other.digest != first.digest
         for fewer in range(1, workers) if engine == "portable" else ():
@@ -87,7 +102,7 @@ def check(cluster, folder, options):
     print(f"{options.rows:,} x 54, 7 classes, {options.rounds} rounds; {hardware()}")
     print(f"{workers} x {machine.gpu}, driver {machine.gpu_driver}, CUDA {machine.cuda}")
     passed = True
-    for what, holds in exactness(train, folder, workers, options.rounds):
+    for what, holds in exactness(train, cluster.client, folder, workers, options.rounds):
         print(f"{'ok' if holds else 'FAILED':6} {what}", flush=True)
         passed &= holds
     same = train(folder / "rows", device="cpu").digest == run.digest

@@ -153,8 +153,8 @@ def workflow_of(
     if beside:
         if data is None or locate(data)[0]:
             raise InputError(f"{next(iter(beside))} can be an array only if the data is in memory.")
-        data = (data, beside)
-        settings |= {f"data.{role}": name for role, name in arrays.default_names(beside).items()}
+        names, data = arrays.default_names(beside, data), (data, beside)
+        settings |= {f"data.{role}": name for role, name in names.items()}
     if data is not None:
         if isinstance(data, Mapping):
             frame_name(data)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.records.workflow import Data
@@ -20,11 +21,17 @@ def is_array(value: Any) -> bool:
     return getattr(value, "ndim", 0) > 0
 
 
-def default_names(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """The workflow's name for each array's column."""
-    names: dict[str, Any] = {role: role for role in arrays}
+def default_names(arrays: Mapping[str, Any], features: Any) -> dict[str, Any]:
+    """The workflow's name for each array's column, which none of the features has."""
+    columns = features.column_names if isinstance(features, pa.Table | pa.RecordBatch) else None
+    taken = set(map(str, columns or getattr(features, "columns", ())))
+
+    def free(name: str) -> str:
+        return free(f"{name}_") if name in taken else name
+
+    names: dict[str, Any] = {role: free(role) for role in arrays}
     if "label" in arrays and _is_pair(arrays["label"]):
-        names["label"] = _BOUNDS
+        names["label"] = list(map(free, _BOUNDS))
     return names
 
 

@@ -149,6 +149,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 options[keyword] = params.pop(name)
         if (missing := params.pop("missing", np.nan)) == missing:
             options["missing"] = [missing]
+            for role, values in data[1].items():
+                if isinstance(values, np.ndarray) and (values == missing).any():
+                    raise _Invalid(
+                        f"missing={missing} applies to the {role} too, which has that value. "
+                        "Put NaN in its place in X instead."
+                    )
         if isinstance(self.random_state, np.random.RandomState):
             params["random_state"] = check_random_state(self.random_state).randint(2**31)
         params = (
@@ -255,6 +261,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self.run_.manifest.result.model.rounds - 1
 
     @property
+    def best_score(self) -> float | None:
+        """The last metric, on the validation rows if there are any."""
+        check_is_fitted(self, "run_")
+        metrics = self.run_.metrics
+        name = self.run_.manifest.result.inputs.recipe.metrics[-1]
+        return metrics.get("validation", metrics["train"])[name]
+
+    @property
     def feature_importances_(self) -> Array:
         """Each feature's share of the total gain."""
         check_is_fitted(self, "run_")
@@ -278,6 +292,14 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     It takes the arguments of `xgboost.XGBRegressor`, and others of XGBoost's in `params`.
     `validation`, `guarantee`, `guard`, `store`, `workers` and `scheduler` are those of `train`.
     """
+
+    def predict(self, X: Any, *, output_margin: bool = False, base_margin: Any = None) -> Any:
+        """An array, or for Dask data a lazy one. A binary objective gives one probability."""
+        found = self._predicted(X, base_margin, "margin" if output_margin else "prediction")
+        chances = [name for name in found.columns if name.startswith("probability_")]
+        if self.run_.manifest.result.inputs.recipe.objective.task == "binary":
+            chances = chances[1:]
+        return _values(found[chances] if chances else found)
 
 
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Recorded = Run | SearchRun | Manifest | Location
 """A run, its manifest, the manifest's file or folder, an exported .zip, or the start of its id.
 
-Where only a run will do, a search stands for its winner.
+Where only a run will do, a `SearchRun` or its folder stands for its winner.
 """
 
 

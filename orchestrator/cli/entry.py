@@ -7,15 +7,17 @@ import logging
 import signal
 import sys
 import threading
+import traceback
 import weakref
 from types import FrameType
 
 from orchestrator.cli.commands import app
 from orchestrator.cluster.spawning import cool_down
 from orchestrator.display.text import printable
-from orchestrator.errors import OrchestratorError
+from orchestrator.errors import OrchestratorError, first_line
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
+_BUG = 4
 
 
 class _Signalled(BaseException):
@@ -75,7 +77,8 @@ def main() -> None:
             _fail("Stopped. The same command takes the work up again.", 128 + signals.received)
         if isinstance(error, OrchestratorError):
             _fail(str(error), error.exit_code)
-        raise
+        traceback.print_exc()  # Python would exit 1, which is a verdict
+        _fail(f"This is a bug in orchestrator: {first_line(error)}.", _BUG)
     finally:
         cool_down()
         gc.freeze()  # or the interpreter would search all of it for garbage as it exits

@@ -118,7 +118,7 @@ def where(
 ) -> dict[str, Any]:
     """The placement's arguments. Call it before the Python interface is first touched."""
     if scheduler is None and device != Device.cuda:
-        warm_up()
+        warm_up(for_one_rank=workers in (None, 1))
     return {
         "workers": workers,
         "threads": threads,

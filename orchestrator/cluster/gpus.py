@@ -4,7 +4,6 @@ import json
 import os
 import socket
 import warnings
-from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -68,13 +67,17 @@ def _try_gpu() -> tuple[str | None, str]:
     """What is wrong, if anything, and which GPU this is."""
     if isinstance(gpu := _first_gpu(), str):
         return gpu, ""
-    with suppress(XGBoostError), warnings.catch_warnings(action="ignore"):
-        row = xgboost.DMatrix(np.zeros((1, 1), np.float32), np.zeros(1))
-        if device_of(xgboost.train({"device": "cuda"}, row, 1)) == "cuda":
-            return None, f"{socket.gethostname()} {gpu['uuid']}"
+    row, cause = xgboost.DMatrix(np.zeros((1, 1), np.float32), np.zeros(1)), ""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if device_of(xgboost.train({"device": "cuda"}, row, 1)) == "cuda":
+                return None, f"{socket.gethostname()} {gpu['uuid']}"
+    except XGBoostError as error:
+        cause = f": {first_line(error)}"
     cuda = gpu_facts()["cuda"]
     build = f"is built for CUDA {cuda}" if cuda else "is built without CUDA"
-    return f"XGBoost {build}, and cannot use the {gpu['model']} with driver {gpu['driver']}", ""
+    card = f"the {gpu['model']} with driver {gpu['driver']}"
+    return f"XGBoost {build}, and cannot use {card}{cause}", ""
 
 
 def require_gpus(cluster: Cluster, workers: list[Worker]) -> None:

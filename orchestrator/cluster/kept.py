@@ -4,7 +4,7 @@ import atexit
 import sys
 import threading
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from orchestrator.cluster.placement import Placement
@@ -18,6 +18,7 @@ class _Kept:
     client: "Client"
     shape: tuple[object, ...] | None
     """What it was started for. None if the user started it."""
+    device: str | None
     stack: ExitStack
 
 
@@ -39,6 +40,14 @@ def users_client() -> "Client | None":
     return kept.client if kept and kept.shape is None else None
 
 
+def with_its_device(placement: Placement) -> Placement:
+    """A cluster that the user started for a device trains on it, unless told otherwise."""
+    kept = _running()
+    if kept and kept.client is placement.client:
+        return replace(placement, device=placement.device or kept.device)
+    return placement
+
+
 def start(placement: Placement, shape: tuple[object, ...] | None = None) -> "Client":
     from orchestrator.cluster.connect import local_client
 
@@ -46,7 +55,7 @@ def start(placement: Placement, shape: tuple[object, ...] | None = None) -> "Cli
     with _lock, ExitStack() as stack:
         stop()
         client = stack.enter_context(local_client(placement, dashboard=True))
-        _kept = _Kept(client, shape, stack.pop_all())
+        _kept = _Kept(client, shape, placement.device, stack.pop_all())
         # Dask has registered its own handlers by now, and this must run before them.
         atexit.unregister(stop)
         atexit.register(stop)
@@ -55,7 +64,8 @@ def start(placement: Placement, shape: tuple[object, ...] | None = None) -> "Cli
 
 def fitting(placement: Placement) -> "Client":
     """The one that a call would start. A pinned run's id must not depend on earlier cells."""
-    shape = placement.workers or 1, placement.threads, placement.device or "cpu"
+    device = placement.device or "cpu"
+    shape = placement.workers or ("each GPU" if device == "cuda" else 1), placement.threads, device
     with _lock:
         kept = _running()
         return kept.client if kept and kept.shape == shape else start(placement, shape)

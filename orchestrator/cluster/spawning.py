@@ -26,8 +26,8 @@ _QUIET = {
 _lock, _settings, _users = threading.Lock(), ExitStack(), 0
 
 
-def warm_up() -> None:
-    """Start the fork server. It imports while the caller does."""
+def warm_up(*, for_one_rank: bool = False) -> None:
+    """Start the fork server, unless it runs. It imports while the caller does."""
     if _CAN_FORK:
         # The resource tracker removes the semaphores of killed processes. It need not say so.
         sys.warnoptions.append("ignore:resource_tracker")
@@ -35,7 +35,8 @@ def warm_up() -> None:
             resource_tracker.ensure_running()
         finally:
             sys.warnoptions.pop()
-        multiprocessing.set_forkserver_preload(["orchestrator.cluster.fork_server"])
+        modules = ["orchestrator.cluster.fork_server", "orchestrator.training.pinned"]
+        multiprocessing.set_forkserver_preload(modules[:1] if for_one_rank else modules)
         # The server inherits the mask, which keeps Ctrl-C off it until it can ignore that.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import xgboost
-import xgboost.dask
 from distributed import get_worker
 from xgboost import collective
 
@@ -60,6 +59,8 @@ class Team:
         if self.tracker is None:
             yield
             return
+        from xgboost.dask import CommunicatorContext  # slow to load, and one rank can do without
+
         # Each rank's greeting, and its complaints about a lost peer, would go to stdout.
-        with xgboost.config_context(verbosity=0), xgboost.dask.CommunicatorContext(**self.tracker):
+        with xgboost.config_context(verbosity=0), CommunicatorContext(**self.tracker):
             yield

@@ -70,6 +70,10 @@ def audit(
     facts: dict[str, tuple[object, object]] = {
         "bins": (stage.job.bins.id, result.bins),
         "categories": (stage.job.bins.categories, model_file.categories_of(finished)),
+        "row counts": (
+            [rows.rows for rows in stage.job.sets.values()],
+            [result.rows.get(name) for name in stage.job.sets],
+        ),
         "classes": (stage.job.classes, result.model.classes),
         "intercept": (findings.base_score, Forest.of_round(own, 0).base_score),
     }
@@ -89,11 +93,11 @@ def audit(
     )
     checked = [
         "every training and validation chunk against its hash",
-        "the bins, classes and intercept against the rows",
+        "the bins, row counts, classes and intercept against the rows",
         "the model file against each round's digest",
         f"the trees and metrics of round(s) {', '.join(map(str, chosen))}",
     ]
-    gaps = list(_gaps(result, len(chosen)))
+    gaps = list(_gaps(result, chosen))
     return Audit(
         **vars(verdict), audited=chosen, differing=differing, checked=checked, not_checked=gaps
     )
@@ -126,9 +130,11 @@ def _rebuild(stage: Staged, plan: AuditPlan) -> tuple[Findings, list[Machine]]:
     return cluster.retrying(attempt)
 
 
-def _gaps(result: Result, audited: int) -> Iterator[str]:
-    if others := result.model.rounds - audited:
+def _gaps(result: Result, audited: list[int]) -> Iterator[str]:
+    if others := result.model.rounds - len(audited):
         yield f"the other {others:,} round(s), whose trees were taken as recorded"
+    if (last := result.model.rounds - 1) not in audited:
+        yield f"the model's final metrics, which are those of round {last}"
     if result.inputs.recipe.guard != "off":
         yield "the guard's decisions: a round is repaired here if the manifest says that it was"
     if result.inputs.recipe.early_stopping:

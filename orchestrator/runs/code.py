@@ -4,9 +4,9 @@ import functools
 import os
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.errors import InputError, first_line, quoted
@@ -40,10 +40,18 @@ class Supplied:
         keys |= {} if maximize is None else {"maximize": maximize}
         return NamedCode.parse(keys, "custom") if any(keys.values()) else None
 
-    def refuse_unused(self, recorded: Custom | None) -> None:
+    def refuse_unused(self, *recorded: Custom | None) -> None:
         for role in _ROLES:
-            if getattr(self, role) and not getattr(recorded, role, None):
+            if getattr(self, role) and not any(getattr(each, role, None) for each in recorded):
                 raise InputError(f"The run had no {role} of its own, so it takes none.")
+
+    def meant_for(self, one: Custom | None, line: Sequence[Custom | None]) -> "Supplied":
+        """Of runs that continue each other, latest first, a function is the latest one's."""
+        kept: dict[str, Any] = {}
+        for role in _ROLES:
+            latest = next(filter(None, (getattr(each, role, None) for each in line)), None)
+            kept[role] = getattr(self, role) if getattr(one, role, None) == latest else None
+        return replace(self, **kept)
 
     def code(self, named: NamedCode | None) -> Code | None:
         if named is None or not (named.objective or named.metric):

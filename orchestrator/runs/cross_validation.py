@@ -1,7 +1,8 @@
 """Cross-validation: each fold is an ordinary run, with a split and bins of its own."""
 
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import count, zip_longest
+from numbers import Integral
 
 import pyarrow as pa
 
@@ -11,11 +12,12 @@ from orchestrator.ingest.timeline import later_starts
 from orchestrator.records.locations import Location, absolute, join
 from orchestrator.records.workflow import MAX_FOLDS, Split, Validation
 from orchestrator.runs import out_of_fold
-from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.bundle import MANIFEST, MODEL, Bundle
 from orchestrator.runs.prediction_files import write_predictions
 from orchestrator.runs.preparation import training_table
 from orchestrator.runs.request import Request
 from orchestrator.runs.session import Session, in_session
+from orchestrator.store.folder import Folder
 
 PREDICTIONS = "predictions.parquet"
 
@@ -38,6 +40,14 @@ class Folded:
     """With a `row` column, which counts the source's rows before the filter."""
 
     def save(self, out: Location) -> None:
+        """In place of any earlier cross-validation there, which may have had more folds."""
+        folder = Folder(absolute(out))
+        folder.remove(PREDICTIONS)
+        for fold in count(len(self.bundles)):
+            if not folder.exists(f"fold-{fold}/{MANIFEST}"):
+                break
+            folder.remove(f"fold-{fold}/{MANIFEST}")
+            folder.remove(f"fold-{fold}/{MODEL}")
         for fold, bundle in enumerate(self.bundles):
             bundle.save(folder_of(out, fold))
         if self.predictions is not None:
@@ -77,9 +87,9 @@ def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Fold
 
 
 def _settled(request: Request, asked: Folding) -> Folding:
-    if type(asked.folds) is not int or not 2 <= asked.folds <= MAX_FOLDS:
+    if not isinstance(asked.folds, Integral) or not 2 <= asked.folds <= MAX_FOLDS:
         raise InputError(f"folds is {asked.folds}, but it should be from 2 to {MAX_FOLDS}.")
-    split = request.workflow.split
+    asked, split = replace(asked, folds=int(asked.folds)), request.workflow.split
     if request.workflow.validation and not split:
         request.notify("The folds take the place of the validation table, which is not used.")
     split = split or Split()

@@ -75,7 +75,9 @@ def _differences(a: dict[str, Any], b: dict[str, Any]) -> list[Difference]:
 
 def _recipe(manifest: Manifest) -> dict[str, Any]:
     result = manifest.result
-    found = changes.settings(result.inputs) | {"classes": result.model.classes}
+    found = changes.settings(result.inputs)
+    found["classes"] = result.model.classes
+    found |= {f"custom.{key}": value for key, value in found.pop("custom", {}).items()}
     return {
         k: v for k, v in found.items() if k not in ("dataset", "validation", "xgboost", "device")
     }

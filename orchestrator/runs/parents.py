@@ -10,7 +10,7 @@ from orchestrator.store.store import Store
 
 
 def stored_run(store: Store, run: str) -> Bundle:
-    if (finished := store.finished(run)) is None:
+    if (finished := store.finished(run, or_elsewhere=True)) is None:
         raise InputError(f"The parent run {run} is not in the store {store}.")
     return Bundle(*finished)
 
@@ -43,22 +43,19 @@ def adopt(store: Store, parent: str | Opened) -> str:
     result = bundle.manifest.result
     if result.inputs.run_id != result.run:
         raise DamagedError(f"{opened.name} was edited: its inputs do not give its run id.")
-    if (held := store.finished(result.run)) is None:
+    if (held := store.finished(result.run, or_elsewhere=True)) is None:
         line = [bundle, *ancestors(opened.store(None), bundle.manifest)]
         for each in reversed(line):
-            store.put_run(_as_computed(each.manifest), each.model)
+            store.put_run(_as_foreign(each.manifest), each.model)
     elif held[0].result.model.digest != result.model.digest:
         raise DamagedError(f"{store} holds another model for the run of {opened.name}.")
     return result.run
 
 
-def _as_computed(manifest: Manifest) -> Manifest:
-    """A store looks a run up by the manifest of the invocation that trained it."""
-    if manifest.provenance.computed_by is None:
-        return manifest
-    return Manifest.seal(
-        manifest.result, manifest.provenance.model_copy(update={"computed_by": None})
-    )
+def _as_foreign(manifest: Manifest) -> Manifest:
+    """It points to the invocation that trained it, so `train` never takes it for a result."""
+    origin = {"computed_by": manifest.provenance.computed_by or manifest.digest}
+    return Manifest.seal(manifest.result, manifest.provenance.model_copy(update=origin))
 
 
 def home_of(ancestor: Manifest, store: Store) -> Store:

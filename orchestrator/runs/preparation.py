@@ -113,6 +113,26 @@ def _with_strata(workflow: Workflow, rule: LabelRule, schema: Schema) -> Workflo
     )
 
 
+def _notice_objective(
+    cluster: Cluster,
+    given: Mapping[str, Any],
+    params: Mapping[str, Any],
+    custom: Custom | None,
+    heir: Inheritance | None,
+) -> None:
+    own, theirs = custom and custom.objective, heir and heir.result.inputs.recipe.custom
+    if own and "objective" not in given and params["objective"] == "reg:squarederror":
+        cluster.notify(
+            "params.objective is not set, so a prediction is the margin itself. "
+            "For probabilities, set it to binary:logistic."
+        )
+    if theirs and theirs.objective and not own:
+        cluster.notify(
+            f"The parent was trained with the objective {quoted(theirs.objective.path)}, "
+            f"and this run goes on with {params['objective']}."
+        )
+
+
 def prepare(
     cluster: Cluster,
     store: Store,
@@ -157,6 +177,7 @@ def prepare(
         if len(classes or ()) == 2:
             params["objective"] = "binary:logistic"
         cluster.notify(f"No objective is set; going by the label, it is {params['objective']}.")
+    _notice_objective(cluster, given, params, custom, heir)
     recipe, guarantee = resolve(workflow, params, schema, classes, cluster.notify, custom)
     check_queries(recipe, census)
 

@@ -1,7 +1,7 @@
 """Replay: train again from a manifest, and compare each round with the record."""
 
 from orchestrator.cluster.placement import Placement
-from orchestrator.errors import EngineFault
+from orchestrator.errors import EngineFault, InputError
 from orchestrator.events import Listener, Notice
 from orchestrator.records.custom import Custom
 from orchestrator.records.locations import Location
@@ -33,16 +33,21 @@ def replay(
 ) -> Replay:
     """With `parents`, the runs that this one continues are replayed first, from the earliest."""
     check_out(out)
-    supplied.refuse_unused(_code_of(opened))
     store = opened.store(store_at)
     line = list(ancestors(store, opened.manifest))[::-1] if parents else []
+    codes = [_code_of(opened.manifest), *(_code_of(each.manifest) for each in line[::-1])]
+    supplied.refuse_unused(*codes)
+    if line and opened.is_zip and store_at is None and not store.children("chunks"):
+        raise InputError(
+            f"{opened.folder} was exported without its rows, and those of the runs that it "
+            "continues. Give the data, and say --no-parents."
+        )
     found, heir = [], None if line else own_inheritance(opened, store_at)
     for ancestor in line:
         run = ancestor.manifest.result.run[:12]
         listener(Notice(f"Replaying run {run}, which this one continues."))
         home = Opened(ancestor.manifest, held_in=home_of(ancestor.manifest, store))
-        same_code = _code_of(home) == _code_of(opened)
-        theirs = supplied if same_code else Supplied(allow_code=supplied.allow_code)
+        theirs = supplied.meant_for(_code_of(ancestor.manifest), codes)
         verdict, _ = _replay_one(home, {}, None, heir, placement, listener, theirs)
         if not verdict.identical:
             at = verdict.first_difference
@@ -56,8 +61,8 @@ def replay(
     return Replay.of(opened.manifest, *facts, verdict.rounds, verdict.ranks, len(line))
 
 
-def _code_of(opened: Opened) -> Custom | None:
-    return opened.manifest.result.inputs.recipe.custom
+def _code_of(manifest: Manifest) -> Custom | None:
+    return manifest.result.inputs.recipe.custom
 
 
 def _replay_one(

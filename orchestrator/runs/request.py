@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from orchestrator.cluster.kept import with_its_device
 from orchestrator.cluster.placement import Placement
 from orchestrator.errors import InputError
 from orchestrator.events import Listener, Notice
@@ -49,7 +50,7 @@ class Request:
         if not (workflow.data.path or workflow.data.dataset or "train" in frames):
             raise InputError("data.path is missing.")
         check_out(out)
-        placement, pin = placement.filled_from(given), workflow.pinned or Pin()
+        placement, pin = with_its_device(placement.filled_from(given)), workflow.pinned or Pin()
         if will_be_pinned(workflow, given):
             placement = pinned_to(placement, pin.ranks, pin.threads, listener)
         store = Store.prepare(store_at)

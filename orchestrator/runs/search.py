@@ -15,6 +15,7 @@ from orchestrator.cluster.placement import Placement
 from orchestrator.errors import ClusterError, DivergedError, EngineFault, InputError
 from orchestrator.events import Progress, among_many
 from orchestrator.records.base import digest_of
+from orchestrator.records.custom import PREFIX
 from orchestrator.records.locations import Location, absolute, join, public
 from orchestrator.records.recipe import resolve_metrics, will_be_pinned
 from orchestrator.records.search import Search
@@ -35,6 +36,12 @@ from orchestrator.training import keeping
 from orchestrator.training.memory import estimate, rooms
 
 STAGE = "Trials"
+_DEFINED_BY = {
+    "tweedie-nloglik": "tweedie_variance_power",
+    "mphe": "huber_slope",
+    "quantile": "quantile_alpha",
+    "expectile": "expectile_alpha",
+}
 
 
 @dataclass(frozen=True)
@@ -130,6 +137,15 @@ class _Trials:
     def _with_metric(self, base: Prepared) -> Search:
         """One that the trials do not report yet goes first, so that early stopping is unchanged."""
         recipe, name = base.recipe, self._search.metric or base.recipe.metrics[-1]
+        asked = self._given.get("eval_metric") or [recipe.objective.metric]
+        spelled = self._search.metric or (name if name.startswith(PREFIX) else asked[-1])
+        if _DEFINED_BY.get(spelled) in self._search.space:
+            raise InputError(
+                f"search.space: {_DEFINED_BY[spelled]} also defines the metric {spelled}, so the "
+                "trials could not be compared. Set search.metric to another, such as mae."
+            )
+        if "tweedie_variance_power" in self._search.space:  # a metric's name would follow it
+            self._given["eval_metric"] = recipe.params["eval_metric"]
         if name not in recipe.metrics:
             try:
                 (name,) = resolve_metrics([name], recipe.params)

@@ -1,11 +1,12 @@
 """Checking a search: its choices from its trials' results, and each trial by training it again."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
 from orchestrator.errors import DamagedError, InputError
-from orchestrator.events import Listener, Progress, among_many
+from orchestrator.events import Listener, Notice, Progress, among_many
 from orchestrator.records.locations import Location, join
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import SearchManifest
@@ -16,6 +17,7 @@ from orchestrator.runs.replay import replay
 from orchestrator.runs.staging import Sources
 from orchestrator.runs.verdicts import Replay, SearchReplay
 from orchestrator.runs.verify import Verification, verify
+from orchestrator.store.folder import Folder
 from orchestrator.store.store import Store
 
 
@@ -23,6 +25,7 @@ from orchestrator.store.store import Store
 class OpenedSearch:
     manifest: SearchManifest
     trials: list[Opened | None]
+    folder: Folder | None = None
 
     @classmethod
     def of(cls, found: Found, store_at: Location | None) -> "OpenedSearch":
@@ -50,7 +53,9 @@ class OpenedSearch:
             return Opened(Manifest.from_json(content, name), name=f"trial {number}", held_in=store)
 
         trials = [opened(at, trial.run, digests[at]) for at, trial in enumerate(result.trials)]
-        return cls(manifest, [trial and replace(trial, held_in=store) for trial in trials])
+        return cls(
+            manifest, [trial and replace(trial, held_in=store) for trial in trials], found.folder
+        )
 
     @property
     def winner(self) -> Opened:
@@ -70,7 +75,7 @@ class OpenedSearch:
     def verify(
         self, expect: str | None, store_at: Location | None, listener: Listener
     ) -> Verification:
-        """The search's choices, and the winner's model and rows."""
+        """The search's choices, its model files, and the winner's trees and rows."""
         found, digest = verify(self.winner, None, store_at, listener), self.manifest.digest
         problems = [f"{change}." for change in self._contradictions() if change.kind != "packages"]
         problems += [
@@ -78,10 +83,22 @@ class OpenedSearch:
             for number, trial in enumerate(self.trials)
             if trial and not trial.manifest.is_sealed
         ]
+        problems += self._foreign_files()
+        if diverged := [str(number) for number, trial in enumerate(self.trials) if not trial]:
+            listener(Notice(f"Not checked: trial(s) {', '.join(diverged)}, recorded as diverged."))
         if expect is not None and expect.lower() != digest:
             problems.append(f"manifest: its digest is {digest}, not the expected {expect}.")
         problems += found.problems
         return replace(found, ok=not problems, manifest=digest, problems=problems)
+
+    def _foreign_files(self) -> Iterator[str]:
+        for number, trial in enumerate(self.trials):
+            if trial and trial is not self.winner and trial.holds_another_model():
+                yield f"model: the file of trial {number} is not the recorded one."
+        if self.folder and (content := self.folder.read(MANIFEST)) is not None:
+            beside = Opened(Manifest.from_json(content, MANIFEST), self.folder)
+            if beside.manifest != self.winner.manifest or beside.holds_another_model():
+                yield f"model: the run in {self.folder} is not the search's winner."
 
     def replay(
         self,

@@ -12,8 +12,16 @@ import sys
 import sysconfig
 import textwrap
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any
 
 import cloudpickle
@@ -34,6 +42,10 @@ def _is_users(module: str | None) -> bool:
     file = getattr(sys.modules.get(module or ""), "__file__", None)
     if file is None or top == "__main__":
         return True
+    return _is_users_file(file)
+
+
+def _is_users_file(file: str) -> bool:
     standard = Path(file).is_relative_to(sysconfig.get_path("stdlib"))
     return not standard and set(_INSTALLED).isdisjoint(Path(file).parts)
 
@@ -65,6 +77,36 @@ def _source(function: FunctionType) -> str:
     return text
 
 
+def _refuse_own_imports(function: FunctionType) -> None:
+    """What a function imports as it runs is neither hashed nor sent to the workers."""
+    for code in _nested(function.__code__):
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for level, step in zip(steps, steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME" and (level.argval or _imports_users(step.argval)):
+                raise InputError(
+                    f"{quoted(function.__qualname__)} imports {'.' * level.argval}{step.argval} "
+                    "as it runs, so that code cannot be recorded. Import it outside the function."
+                )
+
+
+def _imports_users(module: str) -> bool:
+    top = module.partition(".")[0]
+    if top in sys.modules or top in sys.stdlib_module_names:
+        return _is_users(top)
+    if (spec := find_spec(top)) is None:
+        return True
+    return any(map(_is_users_file, spec.submodule_search_locations or [spec.origin or ""]))
+
+
+def _is_written(name: str, member: Any) -> bool:
+    """As against what Python, a dataclass or a named tuple adds to a class."""
+    if not name.startswith("__"):
+        return not name.startswith("_abc_")
+    code = getattr(inspect.unwrap(member), "__code__", None)
+    generated = code is None or code.co_filename == "<string>" or name.startswith("__annotate")
+    return name == "__call__" or not (generated or member.__module__ in sys.stdlib_module_names)
+
+
 class SourceHash:
     def __init__(self, function: Any) -> None:
         self.modules: set[ModuleType] = set()
@@ -89,6 +131,10 @@ class SourceHash:
                 return repr(value.item() if isinstance(value, np.generic) else value)
             case np.ndarray() | np.generic() if value.dtype != object:
                 return [value.dtype.str, value.shape, sha256(value.tobytes())]
+            case list() | tuple() | dict() if type(value) not in (list, tuple, dict):
+                items = [*value.items()] if isinstance(value, dict) else [*value]
+                factory = getattr(value, "default_factory", None)
+                return each([type(value), items, factory, getattr(value, "__dict__", None) or {}])
             case list() | tuple():
                 return each(value)
             case set() | frozenset():
@@ -103,6 +149,12 @@ class SourceHash:
                 return each([value.__func__])
             case property():
                 return each([value.fget])
+            case BuiltinMethodType() | MethodWrapperType() if not isinstance(
+                value.__self__, ModuleType | None
+            ):
+                return each([value.__name__, value.__self__])
+            case np.ufunc() if value.__name__.endswith("(vectorized)"):
+                raise InputError("np.frompyfunc hides its function. Use np.vectorize.")
             case np.ufunc():
                 return value.__name__
             case ModuleType() if not self._counts(value.__name__):
@@ -123,9 +175,7 @@ class SourceHash:
             return self._describe(inner, names)
         if isinstance(value, type) and self._counts(value.__module__):
             own = {
-                name: member
-                for name, member in vars(value).items()
-                if name == "__call__" or not name.startswith(("__", "_abc_"))
+                name: member for name, member in vars(value).items() if _is_written(name, member)
             }
             return self._describe([value.__bases__, own], names)
         if inspect.isroutine(value) or isinstance(value, type):
@@ -135,13 +185,15 @@ class SourceHash:
         return sha256(cloudpickle.dumps(value))
 
     def _function(self, function: FunctionType) -> Any:
+        _refuse_own_imports(function)
         codes = _nested(function.__code__)
         names = tuple(sorted({name for code in codes for name in code.co_names}))
         referred = inspect.getclosurevars(function).nonlocals.items()
         scope = function.__globals__
         defaults = [function.__defaults__, function.__kwdefaults__]
         loaded = [(name, scope[name]) for name in _globals(function) if name in scope]
-        return [_source(function), self._describe([defaults, sorted(referred), loaded], names)]
+        known = [defaults, sorted(referred), loaded, *sorted(vars(function).items())]
+        return [_source(function), self._describe(known, names)]
 
 
 def _globals(function: FunctionType) -> list[str]:

@@ -81,6 +81,9 @@ def model_problems(result: Result, content: bytes) -> Iterator[str]:
     except (XGBoostError, ValueError, KeyError, IndexError):
         yield "model: this XGBoost cannot read the file."
         return
+    last = result.history[: result.model.rounds][-1].metrics
+    if not result.inputs.pinned and any(result.metrics.get(name) != last[name] for name in last):
+        yield "model: its metrics are not those of its last round."
     recorded = [entry.digest for entry in result.history]
     if len(digests) != result.model.rounds:
         yield f"model: the file has {len(digests)} rounds, not {result.model.rounds}."

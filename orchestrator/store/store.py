@@ -109,10 +109,13 @@ class Store(Folder):
                     found.append(manifest)
         return sorted(found, key=lambda manifest: manifest.provenance.finished)
 
-    def finished(self, run: str) -> tuple[Manifest, bytes] | None:
-        """The manifest of the invocation that computed a run, and its model, if both are sound."""
-        for manifest in self.manifests(run):
-            if manifest.provenance.computed_by is None:
+    def finished(self, run: str, *, or_elsewhere: bool = False) -> tuple[Manifest, bytes] | None:
+        """The manifest of the invocation that computed a run, and its model, if both are sound.
+
+        `or_elsewhere` also takes a run that was brought in as a parent, which nothing has checked.
+        """
+        for manifest in sorted(self.manifests(run), key=lambda m: bool(m.provenance.computed_by)):
+            if or_elsewhere or manifest.provenance.computed_by is None:
                 with suppress(DamagedError):
                     return manifest, self.model(manifest.result.model.sha256)
         return None

@@ -4,20 +4,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from orchestrator.cluster.cluster import ATTEMPTS, Cluster, Interrupted, Worker, given_up
-from orchestrator.cluster.gang import gang_of
+from orchestrator.cluster.gang import Gang, gang_of
 from orchestrator.cluster.gpus import require_gpus
 from orchestrator.cluster.machines import inspect_workers
 from orchestrator.errors import ClusterError, StoreError
 from orchestrator.events import Progress
 from orchestrator.ingest.shares import RowSet
-from orchestrator.records.manifest import Layout, Machine, Restart
+from orchestrator.records.manifest import Inputs, Layout, Machine, Restart
 from orchestrator.records.recipe import Recipe
 from orchestrator.records.workflow import Pin
 from orchestrator.store.checkpoints import Checkpoint, latest_checkpoint
 from orchestrator.training.job import Job, Outcome
 from orchestrator.training.ledger import Ledger
 from orchestrator.training.memory import must_use_disk
-from orchestrator.training.pinned import can_resume, train_pinned
 from orchestrator.training.portable import train_portable
 
 
@@ -47,9 +46,29 @@ def choose_layout(cluster: Cluster, pin: Pin, recipe: Recipe, sets: dict[str, Ro
     return Layout(ranks=ranks, threads=pin.threads or cluster.placement.threads or offered)
 
 
+def _can_resume(inputs: Inputs) -> bool:
+    """DART, `approx` and sampled pairs keep state between rounds that a saved model lacks.
+
+    A GPU's margins can be restored only a round at a time, and training adds a tree at a time.
+    """
+    params = inputs.recipe.params
+    return (
+        (params["booster"], params["tree_method"]) == ("gbtree", "hist")
+        and params.get("lambdarank_pair_method") != "mean"
+        and (inputs.device == "cpu" or params["num_parallel_tree"] == 1)
+    )
+
+
+def _train(gang: Gang, job: Job) -> Outcome:
+    if not job.inputs.pinned:
+        return train_portable(gang, job)
+    from orchestrator.training.pinned import train_pinned  # it loads Dask's frames and arrays
+
+    return train_pinned(gang, job)
+
+
 def train_job(cluster: Cluster, job: Job) -> Trained:
-    layout = job.inputs.pinned
-    if layout and not can_resume(job.inputs.recipe):
+    if not _can_resume(job.inputs):
         job = replace(job, checkpoints=None)
     restarts: list[Restart] = []
     resumed_from, furthest, fruitless, interruption = None, 0, 0, None
@@ -73,7 +92,7 @@ def train_job(cluster: Cluster, job: Job) -> Trained:
             job = replace(job, on_disk=must_use_disk(cluster, job, workers))
             with gang_of(cluster, workers) as gang:
                 cluster.listener(Progress("Training", round, job.inputs.recipe.rounds))
-                outcome = (train_pinned if layout else train_portable)(gang, job)
+                outcome = _train(gang, job)
             return Trained(outcome, workers, machines, resumed_from, restarts, job.on_disk)
         except Interrupted as error:
             interruption = error

@@ -11,6 +11,7 @@ from tempfile import SpooledTemporaryFile, TemporaryDirectory
 from typing import IO, TypeVar
 
 import numpy as np
+import pyarrow as pa
 import xgboost
 from distributed import get_worker
 from xgboost import Booster, DMatrix
@@ -102,6 +103,7 @@ def loaded(job: Job, team: Team) -> AbstractContextManager[Share]:
 @contextmanager
 def _loading(job: Job, team: Team) -> Iterator[Share]:
     scratch = get_worker().local_directory
+    pa.default_memory_pool().release_unused()  # what ingest left there is of no use to XGBoost
     with ExitStack() as lasting:
         folder = lasting.enter_context(TemporaryDirectory(dir=scratch)) if job.on_disk else None
         try:

@@ -23,7 +23,6 @@ from orchestrator.errors import ClusterError, OrchestratorError
 from orchestrator.exact.arrays import Array
 from orchestrator.exact.functions import log
 from orchestrator.ingest.shares import Rows
-from orchestrator.records.recipe import Recipe
 from orchestrator.training import boosters, guard
 from orchestrator.training.inherited import reads_of
 from orchestrator.training.intercept import fit_base_score, offsets
@@ -35,13 +34,6 @@ from orchestrator.trees.forest import Forest
 
 _REPORT = "orchestrator"
 """The attribute in which the booster brings the ranks' report back."""
-
-
-def can_resume(recipe: Recipe) -> bool:
-    """DART, `approx` and sampled pairs keep state between rounds that a saved model lacks."""
-    params = recipe.params
-    stateless = params["booster"] == "gbtree" and params["tree_method"] == "hist"
-    return stateless and params.get("lambdarank_pair_method") != "mean"
 
 
 def train_pinned(gang: Gang, job: Job) -> Outcome:
@@ -161,14 +153,21 @@ class _Watch(TrainingCallback):
         boosters.confirm_device(model, self._job.inputs.device)
         self._course = Course(self._job, self._team)
         # XGBoost counts a resumed run's rounds from 0 again, and 3.2 seeds its sampling by them.
-        update, done = model.update, self._course.round
+        update, evaluate, done = model.update, model.eval_set, self._course.round
+        on_gpu = self._job.inputs.device == "cuda"
 
         def resumed(rows: DMatrix, iteration: int, fobj: Any) -> None:
-            if iteration == 0 and self._job.inputs.device == "cuda":
+            if iteration == 0 and on_gpu:
                 boosters.restore_margins(model, rows)
             update(rows, done + iteration, fobj)
 
-        setattr(model, "update", resumed)  # noqa: B010
+        def scored(sets: list[tuple[DMatrix, str]], iteration: int, *others: Any) -> str:
+            for rows, name in sets:
+                if iteration == 0 and on_gpu and name != "train":
+                    boosters.restore_margins(model, rows)
+            return evaluate(sets, iteration, *others)
+
+        vars(model).update(update=resumed, eval_set=scored)
         return model
 
     def before_iteration(self, model: Booster, epoch: int, evals_log: Any) -> bool:
@@ -210,7 +209,7 @@ class _Watch(TrainingCallback):
     def after_training(self, model: Booster) -> Booster:
         course, team = self._course, self._team
         course.confer()
-        delattr(model, "update")
+        del vars(model)["update"], vars(model)["eval_set"]
         boosters.confirm_device(model, self._job.inputs.device)
         if self._best is not None:
             model = model_file.load(self._best)

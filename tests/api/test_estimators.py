@@ -105,3 +105,19 @@ def test_a_function_as_the_objective_and_a_marker_for_missing(make, frame):
     assert np.array_equal(own.predict(X.fillna(-999)), plain.predict(X))
     with pytest.raises(ValueError, match="max_depth"):
         make(Regressor, max_depth=-1).fit(X, y)
+
+
+def test_features_may_be_called_weight_and_label(make, frame):
+    X = frame[["x", "weight"]].assign(label=frame["steps"])
+    model = make(Regressor).fit(X, frame["value"], sample_weight=frame["weight"])
+    assert model.get_booster().feature_names == ["x", "weight", "label"]
+    assert model.predict(X).shape == (len(X),)
+
+
+def test_a_regressor_with_a_binary_objective_gives_one_probability(make, frame):
+    X, y = frame[["x"]], frame["yes"].astype(int)
+    model = make(Regressor, objective="binary:logistic").fit(X, y)
+    assert np.array_equal(model.predict(X), make(Classifier).fit(X, y).predict_proba(X)[:, 1])
+    assert model.best_score == model.evals_result()["train"]["logloss"][-1]
+    with pytest.raises(ValueError, match="missing=0 applies to the label too"):
+        make(Classifier, missing=0).fit(X, y)

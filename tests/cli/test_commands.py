@@ -32,7 +32,7 @@ def cli(client, tmp_path, monkeypatch, capsys):
         (entry, "cool_down"),
         (options, "warm_up"),
     ):
-        monkeypatch.setattr(module, name, lambda *_: None)
+        monkeypatch.setattr(module, name, lambda *_, **__: None)
 
     def run(line, *more):
         arguments = [*line.split(), *more]
@@ -162,3 +162,9 @@ def test_folds_and_a_search_from_the_command_line(cli):
     assert found["best"]["params"] == {"eta": 0.5}
     assert found["model"] in cli("replay", found["manifest"])[1]
     assert "wins, with logloss" in cli(f"search project/flow.yaml {space}")[1]
+
+
+def test_a_bug_is_not_mistaken_for_a_verdict(cli, monkeypatch):
+    monkeypatch.setattr(entry, "app", lambda **_: 1 / 0)
+    code, _, err = cli("ls")
+    assert (code, "Traceback" in err) == (4, True)

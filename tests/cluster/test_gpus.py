@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from uv import find_uv_bin
 import orchestrator
 from benchmarks import gpu as gpu_check
 from orchestrator import ClusterError
-from orchestrator.cluster import gpus
+from orchestrator.cluster import gpus, kept
 from orchestrator.records.manifest import Manifest
 from orchestrator.training import boosters
 from tests.clusters import notices
@@ -106,7 +107,7 @@ def test_margins_are_restored_from_the_cache_a_round_at_a_time():
 def test_the_gpu_check_itself_runs_on_the_cpu(capsys):
     line = "--device cpu --workers 3 --rows 20000 --rounds 2 --repeats 1"
     assert gpu_check.main(line.split()) == 0
-    assert capsys.readouterr().out.count("\nok ") == 10
+    assert capsys.readouterr().out.count("\nok ") == 12
 
 
 @pytest.mark.slow
@@ -121,3 +122,9 @@ def test_with_dask_cuda_installed_the_missing_gpu_is_named(tmp_path):
     assert done.returncode == 3
     assert json.loads(done.stdout)["error"].startswith("Device cuda: there is no usable GPU")
     assert "Traceback" not in done.stderr
+
+
+def test_a_cluster_started_for_gpus_does_not_train_on_the_cpu(client, store, monkeypatch):
+    monkeypatch.setattr(kept, "_kept", kept._Kept(client, None, "cuda", ExitStack()))
+    with pytest.raises(ClusterError, match="Device cuda"):
+        orchestrator.train(table(50), **SMALL, store=store, progress=False)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from orchestrator.ingest import shuffle
 from orchestrator.ingest.shares import RowSet
-from orchestrator.ingest.splits import held_out
+from orchestrator.ingest.splits import sides
 from orchestrator.records.workflow import Data, Split
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.folder import Folder
@@ -73,7 +73,7 @@ def test_copies_of_a_row_are_cut_by_count_and_told_apart(sort):
     assert [len(chunk.key) for chunk in chunks.values()] == [512, 512, 512, 464]
     assert len({word for chunk in chunks.values() for word in chunk.identities}) == 2_000
     held = np.concatenate(
-        [held_out(chunk, schema, Split(fraction=0.2)) for chunk in chunks.values()]
+        [sides(chunk, schema, Split(fraction=0.2))[1] for chunk in chunks.values()]
     )
     assert held.mean() == pytest.approx(0.2, abs=0.03)
 
@@ -83,7 +83,7 @@ def test_appending_rows_moves_none_across_a_split(sort):
         chunks, schema = sort(frame)
         at, split = schema.position("label"), Split(fraction=0.3, seed=4)
         return {
-            v for chunk in chunks.values() for v in chunk.others[at][held_out(chunk, schema, split)]
+            v for chunk in chunks.values() for v in chunk.others[at][sides(chunk, schema, split)[1]]
         }
 
     old = table(400).drop_duplicates("value")

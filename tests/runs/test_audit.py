@@ -81,3 +81,14 @@ def test_a_pinned_run_is_sent_to_replay(train, audit):
     run = train(table(300), "value", features=["x"], rounds=1, guarantee="pinned")
     with pytest.raises(InputError, match="Replay this one"):
         audit(run)
+
+
+def test_false_final_metrics_and_row_counts_are_caught(run, audit):
+    result = run.manifest.result
+    flattered = resealed(run.manifest, metrics=result.metrics | {"validation": {"mlogloss": 0.01}})
+    assert not orchestrator.verify(flattered).ok
+    assert "its metrics are not those" in audit(flattered, rounds=[0]).changes[0].detail
+    inflated = resealed(run.manifest, rows=result.rows | {"train": 10**6})
+    verdict = audit(inflated, rounds=[0])
+    assert (verdict.identical, "row counts" in verdict.changes[0].detail) == (False, True)
+    assert "the model's final metrics, which are those of round 7" in verdict.not_checked

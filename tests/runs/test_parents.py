@@ -7,8 +7,9 @@ import pytest
 
 import orchestrator
 from orchestrator import InputError
-from tests.clusters import model_bytes
-from tests.forgery import resealed
+from tests import own_code
+from tests.clusters import model_bytes, notices
+from tests.forgery import resealed, with_an_altered_leaf
 from tests.generated import FEATURES, SAMPLED, shuffled, table
 
 COMMON = {"features": FEATURES, "params": SAMPLED, "rounds": 3}
@@ -102,3 +103,21 @@ def test_what_the_parents_trees_cannot_take_is_refused(train):
     ]:
         with pytest.raises(InputError, match=complaint):
             train(frame, "kind", **given, parent=parent)
+
+
+def test_a_parent_from_elsewhere_is_never_taken_for_a_finished_run(train, tmp_path):
+    honest = train(table(900), "value", **COMMON, store=tmp_path / "elsewhere")
+    with_an_altered_leaf(honest, 0).save(tmp_path / "forged")
+    train(table(900, 1), "value", rounds=1, parent=tmp_path / "forged")
+    own = train(table(900), "value", **COMMON)
+    assert (own.cached, own.digest) == (False, honest.digest)
+
+
+def test_a_parents_own_objective_is_passed_to_its_childs_replay(train, replay, events, tmp_path):
+    first = train(table(900), "value", **COMMON, objective=own_code.lopsided)
+    child = train(table(900, 1), "value", rounds=1, parent=first)
+    assert any("goes on with reg:squarederror" in text for text in notices(events))
+    assert replay(child, workers=1, objective=own_code.lopsided).identical
+    orchestrator.export(child, tmp_path / "bare.zip", data=False)
+    with pytest.raises(InputError, match="say --no-parents"):
+        replay(tmp_path / "bare.zip", data=table(900, 1), workers=1)

@@ -10,7 +10,7 @@ import pytest
 
 import orchestrator
 from orchestrator import Progress
-from orchestrator.runs import compute
+from orchestrator.runs import session
 from tests.clusters import notices
 from tests.generated import FEATURES, table, write
 
@@ -30,13 +30,13 @@ def rows(tmp_path):
 @pytest.fixture
 def clusters(client, monkeypatch):
     """Each time that a run would start a local cluster. It gets the shared one."""
-    started, connect = [], compute.connect
+    started, connect = [], session.connect
 
     def shared(placement, listener):
         started.append(placement)
         return connect(type(placement)(client=client, workers=1), listener)
 
-    monkeypatch.setattr(compute, "connect", shared)
+    monkeypatch.setattr(session, "connect", shared)
     return started
 
 

@@ -275,3 +275,24 @@ def test_a_trial_that_diverges_is_left_out(search, frame, replay, tmp_path):
 def test_a_search_that_makes_no_sense_is_refused(options, message, search, frame):
     with pytest.raises(InputError, match=message):
         search(frame, "value", **SMALL | options)
+
+
+def test_a_parameter_that_defines_the_metric_needs_another_metric(search, frame):
+    options = SMALL | {"space": {"tweedie_variance_power": [1.1, 1.9]}}
+    options |= {"params": {"objective": "reg:tweedie"}}
+    with pytest.raises(InputError, match="also defines the metric tweedie-nloglik"):
+        search(frame, "claim", **options)
+    found = search(frame, "claim", **options, metric="tweedie-nloglik@1.1")
+    assert len({trial.value for trial in found.manifest.result.trials} - {None}) == 2
+    assert orchestrator.verify(found).ok
+
+
+def test_verify_checks_the_files_beside_a_search(search, frame, tmp_path):
+    found = search(frame, "value", **SMALL, out=(out := tmp_path / "out"))
+    assert orchestrator.verify(out / "search.json").ok
+    loser = 1 - found.manifest.result.best
+    found.runs[loser].save(out)
+    (out / f"trials/{loser}/model.ubj").write_bytes(b"junk")
+    first, second = orchestrator.verify(out / "search.json").problems
+    assert f"trial {loser} is not the recorded" in first
+    assert "is not the search's winner" in second

@@ -3,6 +3,8 @@
 import importlib
 import json
 import sys
+from collections import defaultdict, namedtuple
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -117,14 +119,63 @@ def _with_argument(label, margin, factor=1):
     return [own_code.lopsided(label * factor, margin) for _ in "x"].pop()
 
 
+def _with_attribute(factor):
+    function = _closure(1)
+    function.factor = factor
+    return function
+
+
+@dataclass
+class Lookup:
+    def __getitem__(self, key):
+        return own_code.UNDER
+
+
 @pytest.mark.parametrize(
-    "make", [lambda f: Scaled(np.array([f])), _closure, lambda f: partial(_with_argument, factor=f)]
+    "make",
+    [
+        lambda f: Scaled(np.array([f])),
+        _closure,
+        lambda f: partial(_with_argument, factor=f),
+        _with_attribute,
+        lambda f: _closure({0: f}.get),
+        lambda f: _closure(np.array([f]).take),
+        lambda f: _closure(defaultdict(partial(float, f))),
+        lambda f: _closure(namedtuple("Costs", f"cost{f:.0f}")(1)),
+    ],
 )
 def test_the_hash_follows_all_that_a_function_refers_to(make, monkeypatch):
     before = _hash(make(1.0))
     assert before == _hash(make(1.0)) != _hash(make(2.0))
     monkeypatch.setattr(own_code, "UNDER", 2.0)
     assert _hash(make(1.0)) != before
+
+
+def test_the_hash_follows_special_methods(monkeypatch):
+    lookup = Lookup()
+
+    def looking(label, margin):
+        return margin - label * lookup[0], np.ones_like(label)
+
+    before = _hash(looking)
+    monkeypatch.setattr(own_code, "UNDER", 2.0)
+    assert _hash(looking) != before
+
+
+def test_a_function_may_import_libraries_but_not_the_users_code():
+    def with_library(label, margin):
+        import scipy.special
+
+        return scipy.special.expit(margin) - label, np.ones_like(label)
+
+    def with_own(label, margin):
+        from tests.own_code import lopsided
+
+        return lopsided(label, margin)
+
+    assert len(_hash(with_library)) == 64
+    with pytest.raises(InputError, match=r"imports tests\.own_code as it runs"):
+        _hash(with_own)
 
 
 def test_a_file_edited_after_its_import_is_refused(tmp_path, monkeypatch):
