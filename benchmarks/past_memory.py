@@ -41,7 +41,7 @@ def watch(pid, peak):
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.past_memory", description=__doc__)
-    parser.add_argument("--limit", type=float, default=1.1, metavar="GB")
+    parser.add_argument("--limit", type=float, default=1.25, metavar="GB")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     rows = (int(4 * options.limit * 1e9 / (4 * WIDTH)) // 20_000 + 1) * 20_000

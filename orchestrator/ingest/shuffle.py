@@ -73,6 +73,8 @@ def spill(
         if encoder.labels and encoder.labels.counted:
             labels.count(encoded[str(schema.positions("label")[0])], rows, part)
         segments += _write_run(keys.with_keys(encoded, schema), schema, store, folder)
+        del batch, encoded
+        pa.default_memory_pool().release_unused()
     return segments, labels
 
 

@@ -15,8 +15,15 @@ UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 def _reader(file: IO[bytes]) -> pq.ParquetFile:
-    # In nanoseconds, which is the default, a date such as 9999-12-31 silently wraps around.
-    return pq.ParquetFile(file, coerce_int96_timestamp_unit="us", page_checksum_verification=True)
+    return pq.ParquetFile(
+        file,
+        # In nanoseconds, which is the default, a date such as 9999-12-31 silently wraps around.
+        coerce_int96_timestamp_unit="us",
+        page_checksum_verification=True,
+        # Or all of a part's row groups would be held at once, however large they are.
+        pre_buffer=False,
+        buffer_size=2**16,
+    )
 
 
 def describe(part: Part) -> tuple[dict[str, pa.DataType], int, list[Part]]:
@@ -57,7 +64,8 @@ def index_columns(part: Part) -> set[str]:
 def batches(part: Part, names: Sequence[str]) -> Iterator[Batch]:
     row = part.first_row
     with part.open() as file:
-        reader, size = _reader(file), max(BATCH_CELLS // len(names), 1)
+        # The reader holds about as much again in pages.
+        reader, size = _reader(file), max(BATCH_CELLS // 2 // len(names), 1)
         held = set(reader.schema_arrow.names)
         for batch in reader.iter_batches(size, part.row_groups, [n for n in names if n in held]):
             yield Batch(part, pa.Table.from_batches([batch]), row)
