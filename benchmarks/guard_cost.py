@@ -1,6 +1,7 @@
 """What the guard and checkpoints cost a healthy run: `python -m benchmarks.guard_cost`.
 
 The peer is the replay of the same run with `guard: off`, since a replay writes no checkpoints.
+A shared machine's speed drifts by more than the cost, so many short runs are compared in pairs.
 """
 
 import argparse
@@ -36,9 +37,9 @@ def training_seconds(operation: Callable[..., Any]) -> tuple[float, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--rows", type=int, default=500_000)
     parser.add_argument("--rounds", type=int, default=100)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=16)
     options = parser.parse_args()
     with TemporaryDirectory() as name, connect(Placement(), ignore) as cluster:
         rows, store = Path(name, "rows"), Path(name, "store")
@@ -54,20 +55,28 @@ def main() -> None:
         )
         bare = train(guard="off", progress=False)
         guarded, unguarded = [], []
-        for _ in range(options.repeats):
+
+        def with_both() -> None:
             seconds, run = training_seconds(train)
             if run.digest != bare.digest or run.cached or run.manifest.provenance.resumed_from:
                 raise RuntimeError("The two sides did not do the same work.")
             orchestrator.rm(run)
             guarded.append(seconds)
-            unguarded.append(
-                training_seconds(partial(orchestrator.replay, bare, client=cluster.client))[0]
-            )
+
+        def with_neither() -> None:
+            replay = partial(orchestrator.replay, bare, client=cluster.client)
+            unguarded.append(training_seconds(replay)[0])
+
+        for repeat in range(options.repeats):
+            for side in (with_both, with_neither)[:: -1 if repeat % 2 else 1]:
+                side()
     print(f"{options.rows:,} x 28, {options.rounds} rounds; {hardware()}")
     for case, times in (("guard and checkpoints", guarded), ("neither", unguarded)):
         spread = f"{min(times):.1f} to {max(times):.1f}"
         print(f"{case:22} median {statistics.median(times):5.1f} s, {spread}")
-    print(f"ratio {statistics.median(guarded) / statistics.median(unguarded):.3f}")
+    ratios = [ours / peer for ours, peer in zip(guarded, unguarded, strict=True)]
+    low, middle, high = statistics.quantiles(ratios)
+    print(f"ratio within a pair: median {middle:.3f}, quartiles {low:.3f} and {high:.3f}")
 
 
 if __name__ == "__main__":

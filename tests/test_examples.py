@@ -15,6 +15,7 @@ import orchestrator
 from orchestrator.cli.commands import app
 from orchestrator.cluster import kept
 from orchestrator.records.workflow_file import load_workflow
+from tests.clusters import local_cluster
 from tests.generated import table
 from workflows import fetch_flights
 
@@ -91,11 +92,17 @@ def blocks(page, language):
     )
 
 
+@pytest.fixture
+def three_workers():
+    with local_cluster(3) as client:
+        yield client
+
+
 @pytest.mark.filterwarnings("ignore")
-def test_the_examples_in_the_docs_run_in_order(client, tmp_path, monkeypatch):
+def test_the_examples_in_the_docs_run_in_order(three_workers, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(kept, "users_client", lambda: client)
-    monkeypatch.setattr(orchestrator, "start_cluster", lambda **_: client, raising=False)
+    monkeypatch.setattr(kept, "users_client", lambda: three_workers)
+    monkeypatch.setattr(orchestrator, "start_cluster", lambda **_: three_workers, raising=False)
     frame = table(600)[["x", "steps", "shop"]].assign(churned=table(600)["yes"] > 0)
     frame["shop"] = frame["shop"].astype("category")
     frame.to_csv("sales.csv", index=False)
