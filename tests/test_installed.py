@@ -50,18 +50,7 @@ def test_it_trains_and_replays(origin, tmp_path):
     )
     run(uv, "venv", "--python", sys.executable, cwd=work)
     tools = work / ".venv/bin"
-    run(
-        uv,
-        "pip",
-        "install",
-        "--python",
-        tools / "python",
-        "--compile-bytecode",
-        "-c",
-        "locked.txt",
-        package,
-        cwd=work,
-    )
+    run(uv, "pip", "install", "--python", tools / "python", "-c", "locked.txt", package, cwd=work)
     shutil.rmtree(source)
 
     table().drop(columns="upper").to_csv(work / "rows.csv", index=False)

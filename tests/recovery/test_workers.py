@@ -110,8 +110,8 @@ def test_what_xgboost_refuses_is_not_tried_again(client, store, events, monkeypa
         recipe.params["max_depth"] = -1  # past our own checks, which would refuse it first
         return engine(gang, job)
 
-    engine = getattr(attempts, f"train_{guarantee}")
-    monkeypatch.setattr(attempts, f"train_{guarantee}", with_a_bad_setting)
+    engine = attempts._train
+    monkeypatch.setattr(attempts, "_train", with_a_bad_setting)
     with pytest.raises(InputError, match=r"XGBoost refused.*max_depth"):
         orchestrator.train(
             generated.table(300),
