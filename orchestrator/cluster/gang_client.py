@@ -1,8 +1,8 @@
 """The client of one attempt. Whatever is started through it ends when it closes or is killed."""
 
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import dask.config
@@ -10,32 +10,11 @@ from distributed import Client, Future, secede
 from xgboost.core import XGBoostError
 
 from orchestrator.cluster.clients import joined
+from orchestrator.cluster.shared_settings import SharedSettings
 from orchestrator.cluster.stranded import freed_if_cancelled
 from orchestrator.errors import ClusterError, OrchestratorError
 
-
-class _SharedSetting:
-    """Set by the first thread to come, and put back by the last to go."""
-
-    def __init__(self) -> None:
-        self._lock, self._holders, self._stack = threading.Lock(), 0, ExitStack()
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            if not self._holders:
-                self._stack.enter_context(dask.config.set(scheduler="dask.distributed"))
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._stack.close()
-
-
-_scheduler_setting = _SharedSetting()
+_scheduler_setting = SharedSettings()
 
 
 class GangClient(Client):
@@ -64,7 +43,8 @@ class GangClient(Client):
     @contextmanager
     def as_current(self) -> Iterator[None]:
         """Dask's also sets a global, which threads that overlap would leave set for good."""
-        with _scheduler_setting.held(), super().as_current():
+        setting = partial(dask.config.set, scheduler="dask.distributed")
+        with _scheduler_setting.held(setting), super().as_current():
             yield
 
     def submit(self, func: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

@@ -9,11 +9,13 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec
 from multiprocessing import forkserver, resource_tracker
 
 import psutil
+
+from orchestrator.cluster.shared_settings import SharedSettings
 
 _CAN_FORK = sys.platform == "linux"
 _QUIET = {
@@ -23,7 +25,7 @@ _QUIET = {
     "distributed.admin.system-monitor.gil.enabled": False,
 }
 """Dask's watchers wake a hundred times a second, and each time hold up one of XGBoost's threads."""
-_lock, _settings, _users = threading.Lock(), ExitStack(), 0
+_shared = SharedSettings()
 
 
 def warm_up(*, for_one_rank: bool = False) -> None:
@@ -74,30 +76,24 @@ def cool_down() -> None:
                     process.kill()
 
 
-@contextmanager
-def spawning(*, fork: bool) -> Iterator[None]:
+def spawning(*, fork: bool) -> AbstractContextManager[None]:
     """Process-wide settings, held while any local cluster of ours may need a new worker."""
+    return _shared.held(lambda: _settings(fork))
+
+
+@contextmanager
+def _settings(fork: bool) -> Iterator[None]:
     import dask.config
 
-    global _users
-    with _lock:
-        if not _users:
-            # Dask would put OMP_NUM_THREADS=1 and the like into this process's environment.
-            settings: dict[str, object] = {"distributed.nanny.pre-spawn-environ": {}, **_QUIET}
-            if fork and _CAN_FORK:
-                warm_up()
-                settings["distributed.worker.multiprocessing-method"] = "forkserver"
-            _settings.enter_context(dask.config.set(settings))
-            # multiprocessing runs the main module again in a child, unless its spec is called
-            # __main__. This way a script needs no guard.
-            main = sys.modules["__main__"]
-            _settings.callback(setattr, main, "__spec__", getattr(main, "__spec__", None))
-            main.__spec__ = ModuleSpec("__main__", None)
-        _users += 1
-    try:
+    # Dask would put OMP_NUM_THREADS=1 and the like into this process's environment.
+    settings: dict[str, object] = {"distributed.nanny.pre-spawn-environ": {}, **_QUIET}
+    if fork and _CAN_FORK:
+        warm_up()
+        settings["distributed.worker.multiprocessing-method"] = "forkserver"
+    with dask.config.set(settings), ExitStack() as stack:
+        # multiprocessing runs the main module again in a child, unless its spec is called
+        # __main__. This way a script needs no guard.
+        main = sys.modules["__main__"]
+        stack.callback(setattr, main, "__spec__", getattr(main, "__spec__", None))
+        main.__spec__ = ModuleSpec("__main__", None)
         yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _settings.close()

@@ -1,0 +1,26 @@
+"""Process-wide settings that threads hold for overlapping times."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+
+class SharedSettings:
+    """Set by the first thread to come, and put back by the last to go."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._stack = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def held(self, settings: Callable[[], AbstractContextManager[object]]) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._stack.enter_context(settings())
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._stack.close()
