@@ -89,6 +89,10 @@ class Opened:
             return self.held_in
         return nearest_store(self.manifest.provenance.store, self.folder)
 
+    def lacks_rows(self, store: Store) -> bool:
+        """Whether it is a zip, and `store` has no rows for it."""
+        return self.is_zip and not store.children("chunks")
+
     def holds_another_model(self) -> bool:
         content = self.content or (self.folder.read(MODEL) if self.folder else None)
         return content is not None and sha256(content) != self.manifest.result.model.sha256

@@ -37,7 +37,7 @@ def replay(
     line = list(ancestors(store, opened.manifest))[::-1] if parents else []
     codes = [_code_of(opened.manifest), *(_code_of(each.manifest) for each in line[::-1])]
     supplied.refuse_unused(*codes)
-    if line and opened.is_zip and store_at is None and not store.children("chunks"):
+    if line and store_at is None and opened.lacks_rows(store):
         raise InputError(
             f"{opened.folder} was exported without its rows, and those of the runs that it "
             "continues. Give the data, and say --no-parents."

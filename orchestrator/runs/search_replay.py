@@ -50,7 +50,7 @@ class OpenedSearch:
                 return Opened.at(join(found.folder.location, f"trials/{number}"))
             if (content := store.read(name := f"runs/{run}/{digest}.json")) is None:
                 raise DamagedError(f"Trial {number} is neither beside {found.name} nor in {store}.")
-            return Opened(Manifest.from_json(content, name), name=f"trial {number}", held_in=store)
+            return Opened(Manifest.from_json(content, name), name=f"trial {number}")
 
         trials = [opened(at, trial.run, digests[at]) for at, trial in enumerate(result.trials)]
         return cls(

@@ -71,7 +71,7 @@ def staged(
         raise InputError(
             f"There is no store at {store}. Say where it is, or give the data instead."
         )
-    if "train" not in sources and opened.is_zip and not store.children("chunks"):
+    if "train" not in sources and opened.lacks_rows(store):
         raise InputError(f"{opened.folder} was exported without its rows. Give the data.")
     found = list(changes.edits(manifest, store.inputs(manifest.result.run)))
     if code:

@@ -48,7 +48,7 @@ def verify(
     if not store.exists(MARKER):
         problems.append(f"There is no store at {store}, so the rows cannot be checked.")
         return Verification(False, manifest.digest, result.model.digest, 0, problems)
-    if opened.is_zip and store_at is None and not store.children("chunks"):
+    if store_at is None and opened.lacks_rows(store):
         problems.append("The bundle was exported without its rows, so they cannot be checked.")
         return Verification(False, manifest.digest, result.model.digest, 0, problems)
     problems += _damage(lambda: list(ancestors(store, manifest)))
