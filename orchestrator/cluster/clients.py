@@ -19,6 +19,17 @@ def joined(kind: type[C], target: Any, **options: Any) -> C:
         client.__init__(target, set_as_default=False, timeout=10, **options)
     except Exception:
         with suppress(Exception):
-            client.close()
+            _discard(client)
         raise
     return cast(C, client)
+
+
+def _discard(client: Any) -> None:
+    if client.status == "newly-created":
+        return
+    loop = client.loop
+    client.status = "closing"  # one that has closed itself has left its event loop running
+    client.close()
+    if loop.asyncio_loop.is_closed():  # and so is not a cluster's
+        # Tornado abandons a connection whose peer speaks before the TLS handshake.
+        loop.close(all_fds=True)

@@ -3,11 +3,14 @@
 import logging
 import os
 import subprocess
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.config
 import pytest
 from distributed import Client, LocalCluster, Security
+from tornado.iostream import IOStream
 
 import orchestrator
 from orchestrator import ClusterError
@@ -15,6 +18,7 @@ from orchestrator.cluster.spawning import spawning
 from tests.clusters import command_json
 from tests.generated import table
 from tests.minio import program
+from tests.recovery.harm import bare_cluster
 
 pytestmark = pytest.mark.slow
 
@@ -122,3 +126,30 @@ def test_the_wrong_protocol_is_named(secured, client, keys, store):
     assert "set to require encryption" in refusal(client.scheduler.address, required, store)
     encrypted = client.scheduler.address.replace("tcp://", "tls://")
     assert "does not speak TLS" in refusal(encrypted, settings(keys), store)
+
+
+def test_a_scheduler_that_speaks_before_the_handshake_is_hung_up_on(keys, store, monkeypatch):
+    def slowly(stream, address):
+        connected = connect(stream, address)
+        if str(address[1]) == port:
+            links.append(stream.socket)
+            time.sleep(0.5)
+        return connected
+
+    connect, links = IOStream.connect, []
+    with bare_cluster(1) as (client, _):
+        port = client.scheduler.address.rpartition(":")[2]
+        monkeypatch.setattr(IOStream, "connect", slowly)
+        assert "does not speak TLS" in refusal(f"tls://127.0.0.1:{port}", settings(keys), store)
+        monkeypatch.undo()
+    assert {link.fileno() for link in links} == {-1}
+
+
+def test_a_refusal_leaves_no_event_loop_running(secured, keys, store):
+    def loops():
+        return {thread for thread in threading.enumerate() if thread.name == "IO loop"}
+
+    earlier = loops()
+    assert earlier
+    refusal(secured.scheduler.address, settings(keys, "theirs.pem"), store)
+    assert loops() <= earlier
