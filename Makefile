@@ -1,17 +1,30 @@
 # Needs only Python 3.11 or later. Everything else is installed inside this folder.
 PYTHON ?= python3
-VENV ?= .venv
+# Which versions to install: lock, floors (the oldest allowed), or newest (for the built wheel).
+PACKAGES ?= lock
+VENV ?= .venv$(if $(filter lock,$(PACKAGES)),,-$(PACKAGES))
 TESTS ?= -m "not slow"
 JOBS ?= 2
 
 UV := .tools/bin/uv
 BIN := $(VENV)/bin
 SYNC := UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --locked --inexact --python $(PYTHON)
+NEW_VENV := $(UV) venv --quiet --allow-existing --python $(PYTHON) $(VENV)
+PIP_INSTALL := $(UV) pip install --quiet --python $(VENV)
+
+# Each of these takes the dependency groups to add.
+INSTALL_lock := $(SYNC)
+INSTALL_floors := $(NEW_VENV) \
+	&& $(UV) pip compile --quiet pyproject.toml --python $(VENV) --resolution lowest-direct \
+		--extra s3 --extra notebook --extra mlflow > $(VENV)/floors.txt \
+	&& $(PIP_INSTALL) --requirements $(VENV)/floors.txt --editable .
+INSTALL_newest := $(NEW_VENV) && $(UV) build --quiet --wheel --out-dir $(VENV)/dist \
+	&& $(PIP_INSTALL) --upgrade --reinstall-package orchestrator $(VENV)/dist/*.whl
 
 .PHONY: demo test test-gpu benchmark notebook lint
 
 demo: $(UV)
-	$(SYNC) --group demo
+	$(INSTALL_$(PACKAGES)) --group demo
 	$(BIN)/python workflows/fetch_flights.py
 	$(BIN)/orchestrator train workflows/flights.yaml --workers 2 --out out/flights
 	$(BIN)/orchestrator replay out/flights/manifest.json --workers 3
@@ -21,7 +34,7 @@ notebook: $(UV)
 	$(BIN)/jupyter lab --ip 127.0.0.1 workflows/tour.ipynb
 
 test: $(UV)
-	$(SYNC) --group test
+	$(INSTALL_$(PACKAGES)) --group test
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup $(TESTS)
 
 test-gpu: $(UV)

@@ -9,6 +9,7 @@ from orchestrator.errors import (
     DivergedError,
     EngineFault,
     InputError,
+    InternalError,
     OrchestratorError,
     StoreError,
 )
@@ -49,6 +50,7 @@ __all__ = [
     "EngineFault",
     "Evaluation",
     "InputError",
+    "InternalError",
     "Manifest",
     "Notice",
     "OrchestratorError",

@@ -41,6 +41,12 @@ class StoreError(OrchestratorError):
     """The store, or the output folder, could not be read or written."""
 
 
+class InternalError(OrchestratorError):
+    """A check inside XGBoost failed, and the input is not known to be the cause."""
+
+    exit_code = 4
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence offering the nearest known name, with a leading space, or nothing."""
     spelled = {option.casefold(): option for option in known}

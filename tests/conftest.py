@@ -71,5 +71,6 @@ def real_data():
     """The folder of public data sets that docs/development.md lists."""
     folder = os.environ.get("ORCHESTRATOR_TEST_DATA")
     if not folder or not Path(folder).is_dir():
-        pytest.skip("ORCHESTRATOR_TEST_DATA does not name a folder with the public data sets")
+        give_up = pytest.fail if os.environ.get("ORCHESTRATOR_REQUIRE_SERVICES") else pytest.skip
+        give_up("ORCHESTRATOR_TEST_DATA does not name a folder with the public data sets")
     return Path(folder)

@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 import orchestrator
-from orchestrator.cli.commands import app
+from orchestrator.cli.entry import app
 from orchestrator.cluster import kept
 from orchestrator.records.workflow_file import load_workflow
 from tests.clusters import local_cluster

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.exactness
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
-BUNDLES = sorted(path.parent for path in FIXTURES.glob("*/*/*/manifest.json"))
+BUNDLES = sorted(path.parent for path in FIXTURES.glob("format-*/*/*/manifest.json"))
 INSTALLED = f"xgboost-{xgboost.__version__}"
 REPLAYABLE = [bundle for bundle in BUNDLES if bundle.parent.name == INSTALLED]
 OTHERS = ("search.json", "continued.zip")

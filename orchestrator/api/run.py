@@ -46,6 +46,14 @@ class Run(Shown):
     def __repr__(self) -> str:
         return "\n".join(map(printable, run_lines(self.manifest)))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the cached booster: its pickle is sound only for the XGBoost that wrote it."""
+        return {key: value for key, value in vars(self).items() if key != "booster"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).pop("booster", None)  # the first release pickled it
+
     @property
     def manifest(self) -> Manifest:
         return self._bundle.manifest

@@ -61,6 +61,7 @@ def _metrics(manifest: Manifest) -> list[tuple[str, float, int]]:
 
 def _fill(client: Any, run: str, bundle: Bundle) -> None:
     from mlflow import entities, xgboost
+    from xgboost import __version__ as written_by
 
     from orchestrator.trees import model_file
 
@@ -88,7 +89,8 @@ def _fill(client: Any, run: str, bundle: Bundle) -> None:
     client.log_inputs(run, [entities.DatasetInput(source, [])])
     with TemporaryDirectory(prefix="orchestrator-") as folder:
         bundle.save(Path(folder, "orchestrator"))
-        needs = [pin for pin in pins(manifest) if pin.startswith(("xgboost=", "pandas="))]
+        # The file is written anew here, in the format of the installed XGBoost.
+        needs = [f"xgboost=={written_by}", *(p for p in pins(manifest) if p.startswith("pandas="))]
         flavoured = str(Path(folder, "model"))
         xgboost.save_model(
             model_file.load(bundle.model), flavoured, pip_requirements=needs, model_format="ubj"

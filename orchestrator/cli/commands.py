@@ -3,42 +3,17 @@
 from dataclasses import asdict
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Option
 
 import orchestrator
-from orchestrator.cli import evidence, tuning
 from orchestrator.cli import options as o
+from orchestrator.cli.app import command
 from orchestrator.cli.output import report_on
 from orchestrator.cluster.placement import TRACKER_TIMEOUT, WORKER_TIMEOUT
 from orchestrator.display import text
 
-app = Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
 
-
-def _version(asked: bool) -> None:
-    if asked:
-        print(orchestrator.__version__)
-        raise Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """Distributed XGBoost training that replays exactly.
-
-    Exit codes: 0 done, 1 differs or diverged, 2 bad or missing input, 3 cluster or store failure.
-    """
-
-
-@app.command()
+@command()
 def train(
     source: o.WorkflowOrData,
     out: Annotated[str, Option(metavar="DIR|URL", help="Gets manifest.json and model.ubj.")],
@@ -92,7 +67,7 @@ def train(
     report_on(as_json, run.summary() | logged, lines)
 
 
-@app.command()
+@command()
 def replay(
     manifest: o.ManifestPath,
     data: o.OtherData = None,
@@ -131,7 +106,7 @@ def replay(
     report_on(as_json, verdict.summary(), text.replay_lines(verdict), verdict.identical)
 
 
-@app.command()
+@command()
 def predict(
     manifest: o.ManifestPath,
     data: o.DataPaths,
@@ -151,7 +126,7 @@ def predict(
     report_on(as_json, {"model": run.digest, "rows": rows}, [f"Wrote {rows:,} prediction(s)."])
 
 
-@app.command()
+@command()
 def evaluate(
     manifest: o.ManifestPath,
     data: o.DataPaths,
@@ -190,7 +165,7 @@ def evaluate(
     report_on(as_json, asdict(found), [f"{found.rows:,} rows  {text.metrics_text(found.metrics)}"])
 
 
-@app.command()
+@command()
 def verify(
     manifest: o.ManifestPath,
     expect: Annotated[
@@ -205,7 +180,7 @@ def verify(
     report_on(as_json, asdict(found), text.verification_lines(found), found.ok)
 
 
-@app.command()
+@command()
 def show(
     source: Annotated[
         list[str] | None,
@@ -231,7 +206,7 @@ def show(
     return report_on(as_json, asdict(found), text.profile_lines(found))
 
 
-@app.command("ls")
+@command("ls")
 def list_runs(store: o.NewStore = o.STORE, as_json: o.AsJson = False) -> None:
     """List the runs in a store, finished or not."""
     runs = orchestrator.list_runs(store=store)
@@ -239,7 +214,7 @@ def list_runs(store: o.NewStore = o.STORE, as_json: o.AsJson = False) -> None:
     report_on(as_json, {"runs": list(map(asdict, runs))}, lines or ["The store holds no run."])
 
 
-@app.command()
+@command()
 def rm(
     run: Annotated[str, Argument(help="A manifest, or 6 or more digits of a run id.")],
     store: Annotated[
@@ -254,7 +229,7 @@ def rm(
     )
 
 
-@app.command()
+@command()
 def gc(
     store: o.NewStore = o.STORE,
     dry_run: Annotated[bool, Option("--dry-run", help="Only list what would go.")] = False,
@@ -268,7 +243,3 @@ def gc(
     if found.running_jobs:
         lines.append(f"Spared what {found.running_jobs} running job(s) may need.")
     report_on(as_json, asdict(found), lines)
-
-
-app.add_typer(tuning.app)
-app.add_typer(evidence.app)

@@ -11,7 +11,8 @@ import traceback
 import weakref
 from types import FrameType
 
-from orchestrator.cli.commands import app
+from orchestrator.cli import commands, evidence, tuning  # noqa: F401  (they add the commands)
+from orchestrator.cli.app import app
 from orchestrator.cluster.spawning import cool_down
 from orchestrator.display.text import printable
 from orchestrator.errors import OrchestratorError, first_line
@@ -60,7 +61,8 @@ class _Signals:
                 _thread.interrupt_main(signal.Signals(number))
 
 
-def main() -> None:
+def _take_over_process() -> None:
+    """Change process-wide settings, as only a program that owns its process may."""
     # Dask logs a lost worker at length. We report it ourselves, in one line.
     logging.disable(logging.CRITICAL)
     sys.unraisablehook = _unraisable
@@ -68,6 +70,10 @@ def main() -> None:
     if "--allow-code" not in sys.argv:
         sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
     gc.set_threshold(100_000)  # most of what a command allocates is modules, which stay
+
+
+def main() -> None:
+    _take_over_process()
     signals = _Signals()
     try:
         with signals:

@@ -4,19 +4,18 @@ import re
 from dataclasses import asdict
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 import orchestrator
 from orchestrator.cli import options as o
+from orchestrator.cli.app import command
 from orchestrator.cli.output import report_on
 from orchestrator.cluster.placement import TRACKER_TIMEOUT, WORKER_TIMEOUT
 from orchestrator.display import text
 from orchestrator.errors import InputError, quoted
 
-app = Typer()
 
-
-@app.command()
+@command()
 def audit(
     manifest: o.ManifestPath,
     rounds: Annotated[
@@ -61,7 +60,7 @@ def audit(
     report_on(as_json, verdict.summary(), text.audit_lines(verdict), verdict.identical)
 
 
-@app.command()
+@command()
 def diff(
     a: Annotated[
         str, Argument(metavar="A", help="A manifest, a bundle, or the start of a run id.")
@@ -75,7 +74,7 @@ def diff(
     report_on(as_json, found.summary(), text.diff_lines(found), found.same_model)
 
 
-@app.command()
+@command()
 def export(
     manifest: o.ManifestPath,
     out: Annotated[str, Option(metavar="FILE.zip", help="The bundle to write.")],
@@ -90,7 +89,7 @@ def export(
     report_on(as_json, asdict(done), [f"Wrote {done.bytes / 1e6:,.1f} MB. {rows}"])
 
 
-@app.command()
+@command()
 def report(
     manifest: o.ManifestPath,
     out: Annotated[str, Option(metavar="FILE.html", help="The page to write.")],

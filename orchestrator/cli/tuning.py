@@ -2,17 +2,16 @@
 
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option
 
 import orchestrator
 from orchestrator.cli import options as o
+from orchestrator.cli.app import command
 from orchestrator.cli.output import report_on
 from orchestrator.cluster.placement import TRACKER_TIMEOUT, WORKER_TIMEOUT
 
-app = Typer()
 
-
-@app.command()
+@command()
 def cv(
     source: o.WorkflowOrData,
     folds: Annotated[int, Option(metavar="K", help="How many folds.")] = 5,
@@ -71,7 +70,7 @@ def cv(
     report_on(as_json, found.summary(), found.lines())
 
 
-@app.command()
+@command()
 def search(
     source: o.WorkflowOrData,
     out: Annotated[

@@ -21,6 +21,7 @@ from orchestrator.cluster.gpus import NO_EXTRA, require_gpus
 from orchestrator.cluster.placement import Placement
 from orchestrator.cluster.spawning import spawning, wait_until_warm
 from orchestrator.cluster.tls import why_not_joined
+from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import ClusterError, InputError, first_line
 from orchestrator.events import Dashboard, Listener
 from orchestrator.records.locations import public
@@ -40,6 +41,7 @@ _LOCAL: dict[str, Any] = {
 @contextmanager
 def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
     """The cluster that `placement` asks for. What is started here is stopped here."""
+    warn_if_untested(listener)
     with ExitStack() as stack:
         client = placement.client
         if client is None and placement.scheduler:

@@ -4,7 +4,6 @@ import math
 import os
 import pickle
 import queue
-import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,15 +19,14 @@ from orchestrator.cluster import network, on_scheduler
 from orchestrator.cluster.cluster import Cluster, Interrupted, Worker, guarded
 from orchestrator.cluster.gang_client import GangClient, first_error
 from orchestrator.cluster.team import Abandoned, Team
-from orchestrator.errors import ClusterError, InputError, OrchestratorError
+from orchestrator.compat import xgboost_errors
+from orchestrator.errors import ClusterError, OrchestratorError
 
 T = TypeVar("T")
 
 _INLINE_BYTES = 2**20
 _GRACE = 3.0
 """Seconds between a rank's failure and the verdict: its peers' errors may only be echoes."""
-_COLLECTIVE = re.compile(r"collective/|socket|[Tt]racker|[Cc]onnection|NCCL|[Aa]llreduce")
-_WAITED_IN_VAIN = re.compile(r"Poll timeout|Failed to receive the rank")
 
 
 class Gang:
@@ -129,9 +127,9 @@ class Gang:
                 return error
         refusals = [error for error in errors if isinstance(error, XGBoostError)]
         for error in refusals:
-            if not _COLLECTIVE.search(str(error).partition("Stack trace")[0]):
-                return _refusal(error)
-        if any(_WAITED_IN_VAIN.search(str(error)) for error in refusals):
+            if not xgboost_errors.is_from_collective(error):
+                return xgboost_errors.explained(error)
+        if any(map(xgboost_errors.is_timeout, refusals)):
             self.cluster.run(self.addresses, os.getpid)  # a frozen worker is found out here
             self._check_links()
             return ClusterError(
@@ -141,7 +139,7 @@ class Gang:
         deadline = time.monotonic() + _GRACE
         self.cluster.wait_until(lambda: time.monotonic() > deadline, self.addresses)
         if refusals or isinstance(errors[0], Abandoned):
-            return Interrupted(f"the ranks lost each other ({_gist(errors[0])})")
+            return Interrupted(f"the ranks lost each other ({xgboost_errors.gist(errors[0])})")
         return errors[0]
 
     def _errors_of_xgboost_ranks(self) -> list[Exception]:
@@ -153,21 +151,10 @@ class Gang:
         return [rank.exception() for rank in ranks if rank.status == "error"]
 
 
-def _gist(error: Exception) -> str:
-    text = str(error).partition("Stack trace")[0]
-    return " ".join(re.sub(r"\[[\d:]+\] \S+:\d+: |(- )?\[\S+\|[\d:]+\]:", "", text).split())[:300]
-
-
-def _refusal(error: XGBoostError) -> OrchestratorError:
-    if re.search(r"bad_alloc|[Oo]ut of memory|cuda[A-Z]\w+", str(error)):
-        return ClusterError(f"XGBoost failed on a worker: {_gist(error).rstrip('.')}.")
-    return InputError(f"XGBoost refused the data or the settings: {_gist(error).rstrip('.')}.")
-
-
 def _rank(function: Callable[[Any, Team], T], job: bytes, team: Team) -> T | Exception:
     try:
         # Dask starts workers with OMP_NUM_THREADS=1, which would cap XGBoost's nthread.
-        with xgboost.config_context(nthread=team.threads):
+        with xgboost.config_context(nthread=team.threads, verbosity=0):
             return guarded(function, pickle.loads(job), team)
     except XGBoostError as error:
         return first_error(error)

@@ -56,7 +56,7 @@ def audit(
     try:
         finished = model_file.load(content)
         own = grafting.bare(finished, model_file.categories_of(finished))
-        own = own[result.inputs.inherited_rounds : finished.num_boosted_rounds()]
+        own = model_file.sliced(own, result.inputs.inherited_rounds, finished.num_boosted_rounds())
         if own.num_boosted_rounds() != result.model.rounds or len(result.history) <= chosen[-1]:
             raise ValueError
     except (ValueError, IndexError, KeyError):

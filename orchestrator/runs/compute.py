@@ -3,6 +3,7 @@
 import xgboost
 
 from orchestrator.cluster.cluster import Cluster
+from orchestrator.compat.xgboost_versions import MISREADS_NON_ASCII
 from orchestrator.errors import DivergedError, EngineFault, StoreError
 from orchestrator.ingest.datasets import check_chunks
 from orchestrator.records.locations import Location, absolute, join, public
@@ -50,7 +51,7 @@ class Training:
         """`out` gets the last sound model, if training diverges."""
         cluster, store, inputs = self._cluster, self._store, job.inputs
         words = (word for vocabulary in job.bins.categories for word in vocabulary)
-        if inputs.xgboost.startswith("3.2.") and not all(map(str.isascii, words)):
+        if MISREADS_NON_ASCII and not all(map(str.isascii, words)):
             cluster.notify(
                 "Some categories are not ASCII, and stock XGBoost 3.2 misreads those from pandas. "
                 "Predict with orchestrator, from an Arrow table, or with a later XGBoost."

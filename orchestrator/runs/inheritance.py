@@ -91,7 +91,8 @@ class Inheritance:
 
     def onto(self, job: Job) -> Job:
         categories = job.bins.categories
-        trees = grafting.bare(model_file.load(self.model), categories)[: self.parent.rounds]
+        whole = grafting.bare(model_file.load(self.model), categories)
+        trees = model_file.sliced(whole, 0, self.parent.rounds)
         forest = Forest.of(trees)
         origin = forest.origin(job.inputs.dataset.layout, categories, job.classes)
         return replace(job, inherited=raw(trees), origin=forest.digests(origin)[-1])

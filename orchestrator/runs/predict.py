@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from xgboost import DMatrix
 
+from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener, Notice, Progress
 from orchestrator.exact.arrays import F32, Matrix
@@ -47,6 +48,7 @@ class Predictor:
             raise InputError(
                 f"output is {quoted(output)}, not one of {', '.join(get_args(Output))}."
             )
+        warn_if_untested(listener)
         self._listener, self._manifest, self._output = listener, bundle.manifest, output
         result = bundle.manifest.result
         self._recipe, self._model = result.inputs.recipe, result.model

@@ -24,10 +24,10 @@ def conclude(cluster: Cluster, job: Job, outcome: Outcome) -> tuple[Result, byte
     if params["booster"] == "dart":
         forest = Forest.of(booster)
     else:
-        booster = booster[: best + 1]
+        booster = model_file.sliced(booster, 0, best + 1)
         forest = Forest.of_round(booster, 0)
     if job.inherited is not None:
-        booster = grafting.joined(model_file.load(job.inherited), booster)
+        booster = grafting.joined([model_file.load(job.inherited), booster], like=booster)
     content = model_file.finish(booster, inputs.dataset.layout, job.bins.categories)
     result = Result(
         run=inputs.run_id,

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-import xgboost
-
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.machines import inspect_workers
+from orchestrator.compat.xgboost_versions import HAS_EXPECTILES
 from orchestrator.errors import DamagedError, InputError
 from orchestrator.ingest.datasets import Ingested
 from orchestrator.records.workflow import Workflow
@@ -42,7 +41,7 @@ class Session:
 def in_session(request: Request, work: Callable[[Session], T]) -> T:
     """If the store turns out to be damaged, `work` is called again, and reads the sources anew."""
     expectiles = request.given.get("objective") == "reg:expectileerror"
-    if expectiles and xgboost.__version__.startswith("3.2."):
+    if expectiles and not HAS_EXPECTILES:
         raise InputError("reg:expectileerror needs a later XGBoost than 3.2, and so Python 3.12.")
     with (
         connect(request.placement, request.listener) as cluster,

@@ -8,6 +8,7 @@ from functools import partial
 
 from xgboost.core import XGBoostError
 
+from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener, Progress
 from orchestrator.records.locations import Location
@@ -39,6 +40,7 @@ def verify(
     manifest, result = opened.manifest, opened.manifest.result
     if expect is not None and not re.fullmatch("[0-9a-fA-F]{64}", expect):
         raise InputError(f"The expected digest {quoted(expect)} should be 64 hexadecimal digits.")
+    warn_if_untested(listener)
     store = opened.store(store_at)
     problems = [f"{change}." for change in changes.edits(manifest, store.inputs(result.run))]
     if expect is not None and expect.lower() != manifest.digest:

@@ -7,9 +7,7 @@ from xgboost import Booster
 
 from orchestrator.cluster.team import Team
 from orchestrator.events import Progress
-from orchestrator.exact.arrays import F32
 from orchestrator.records.base import Metrics
-from orchestrator.training import boosters
 from orchestrator.training.job import Job
 from orchestrator.training.loading import loaded
 from orchestrator.training.portable import PortableRank
@@ -43,18 +41,8 @@ def audit_rank(task: tuple[Job, AuditPlan], team: Team) -> Findings:
 class _Auditor(PortableRank):
     def audit(self, plan: AuditPlan) -> Findings:
         recorded, same, metrics = self._configured(model_file.load(plan.model)), {}, {}
-        reached = dict.fromkeys(self._share.matrices, 0)
-
-        def margins(name: str, rounds: int) -> F32:
-            """XGBoost's cache only moves forward, so all calls together make one pass."""
-            if name not in reached:
-                return self._margins(name)
-            stepwise = self._job.inputs.device == "cuda"
-            for step in range(reached[name] + 1, rounds) if stepwise else ():
-                boosters.margins_up_to(recorded, self._share.matrices[name], step)
-            reached[name] = rounds
-            return boosters.margins_up_to(recorded, self._share.matrices[name], rounds)
-
+        self._follow(recorded)  # margins only move forward, so all rounds together make one pass
+        margins = self._margins
         for round, eta in plan.etas.items():
             self._course.confer()
             draft = self._slopes.draft(round, margins("train", round)) if round else self._now

@@ -9,12 +9,12 @@ import xgboost
 from xgboost import Booster, DMatrix
 
 from orchestrator.cluster.gpus import device_of
+from orchestrator.compat.xgboost_versions import SAMPLER_KEEPS_STATE
 from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import F32
 from orchestrator.records.schema import Bins
 
 _HISTOGRAM_BYTES = 2**29
-_SAMPLER_KEEPS_STATE = xgboost.__version__.startswith("3.2.")
 
 
 def engine_params(params: Mapping[str, Any], threads: int, device: str) -> dict[str, Any]:
@@ -37,10 +37,18 @@ def cached_histograms(bins: Bins) -> int:
     return min(max(_HISTOGRAM_BYTES // histogram_bytes(bins), 1), 2**16)
 
 
+def with_no_trees(settings: Mapping[str, Any], matrix: DMatrix) -> Booster:
+    """Return a new booster for `engine_params`, ready to predict and to evaluate."""
+    booster = Booster(dict(settings), [matrix])
+    # From 3.5, a booster has no intercept until it trains, or predicts as if for training.
+    booster.predict(matrix, output_margin=True, training=True, validate_features=False)
+    return booster
+
+
 def blank(params: Mapping[str, Any], base_score: list[float], matrix: DMatrix) -> Booster:
     """A booster with no trees, on one CPU thread."""
     settings = {name: value for name, value in params.items() if "constraints" not in name}
-    return Booster(engine_params(settings | {"base_score": base_score}, 1, "cpu"), [matrix])
+    return with_no_trees(engine_params(settings | {"base_score": base_score}, 1, "cpu"), matrix)
 
 
 def start_margin(params: Mapping[str, Any], base_score: list[float]) -> list[float]:
@@ -50,26 +58,15 @@ def start_margin(params: Mapping[str, Any], base_score: list[float]) -> list[flo
         return list(margins(blank(params, base_score, row), row)[0].tolist())
 
 
-def margins(booster: Booster, matrix: DMatrix) -> F32:
-    """Rows by outputs."""
-    return booster.predict(matrix, output_margin=True, strict_shape=True, validate_features=False)
-
-
-def margins_up_to(booster: Booster, matrix: DMatrix, rounds: int) -> F32:
-    """After the first `rounds` > 0. XGBoost goes on from its cache if that holds fewer."""
+def margins(booster: Booster, matrix: DMatrix, rounds: tuple[int, int] = (0, 0)) -> F32:
+    """Return the margins, rows by outputs, from a range of `rounds`. (0, 0) stands for all."""
     return booster.predict(
         matrix,
         output_margin=True,
         strict_shape=True,
         validate_features=False,
-        iteration_range=(0, rounds),
+        iteration_range=rounds,
     )
-
-
-def restore_margins(booster: Booster, matrix: DMatrix) -> None:
-    """Fill the cache as training did, a round at a time. A GPU would add up the trees first."""
-    for rounds in range(1, booster.num_boosted_rounds() + 1):
-        margins_up_to(booster, matrix, rounds)
 
 
 def reseed_column_sampler(booster: Booster, params: Mapping[str, Any]) -> None:
@@ -78,7 +75,7 @@ def reseed_column_sampler(booster: Booster, params: Mapping[str, Any]) -> None:
     That seed is drawn from the generator that samples the rows, so it shifts their draws too.
     """
     shares = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
-    if _SAMPLER_KEEPS_STATE and any(params[name] < 1 for name in shares):
+    if SAMPLER_KEEPS_STATE and any(params[name] < 1 for name in shares):
         booster.set_param("tree_method", "approx" if params["tree_method"] == "hist" else "hist")
         booster.save_config()
         booster.set_param("tree_method", params["tree_method"])

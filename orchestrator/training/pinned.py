@@ -19,6 +19,7 @@ from xgboost.dask import DaskDMatrix
 
 from orchestrator.cluster.gang import Gang
 from orchestrator.cluster.team import Abandoned, Team
+from orchestrator.compat.xgboost_versions import CACHES_OFFSET_MARGINS
 from orchestrator.errors import ClusterError, OrchestratorError
 from orchestrator.exact.arrays import Array
 from orchestrator.exact.functions import log
@@ -29,8 +30,8 @@ from orchestrator.training.intercept import fit_base_score, offsets
 from orchestrator.training.job import Job, Outcome, Trail
 from orchestrator.training.ledger import Course, Ledger, raw
 from orchestrator.training.metrics import defined
+from orchestrator.training.stock_rounds import SeparateRounds, StockRounds
 from orchestrator.trees import model_file
-from orchestrator.trees.forest import Forest
 
 _REPORT = "orchestrator"
 """The attribute in which the booster brings the ranks' report back."""
@@ -48,22 +49,23 @@ def train_pinned(gang: Gang, job: Job) -> Outcome:
         params |= {"eval_metric": [], "disable_default_eval_metric": True}
     matrices = {name: _matrix(gang, job, name, start) for name in job.sets}
     done = len(Ledger(recipe, job.resume.history).history) if job.resume else 0
-    earlier = model_file.load(job.resume.model)[:done] if job.resume else None
+    earlier = model_file.sliced(model_file.load(job.resume.model), 0, done) if job.resume else None
     # The model travels as xgb_model, and need not travel twice.
     light = replace(job, resume=job.resume and replace(job.resume, model=b""), inherited=None)
+    settings = boosters.engine_params(params, layout.threads, job.inputs.device)
 
     def train() -> Booster:
         with gang.client.as_current(), xgboost.config_context(verbosity=0):
             trained: Booster = xgboost.dask.train(
                 gang.client,
-                boosters.engine_params(params, layout.threads, job.inputs.device),
+                dict(settings),
                 matrices["train"],
                 recipe.rounds - done,
                 evals=[(matrix, name) for name, matrix in matrices.items()],
                 verbose_eval=False,
                 custom_metric=_cox_loss if cox else None,
                 xgb_model=earlier,
-                callbacks=[_Watch(light, gang.team(0), gang.addresses)],
+                callbacks=[_Watch(light, settings, gang.team(0), gang.addresses)],
             )["booster"]
         return trained
 
@@ -141,9 +143,9 @@ def _matrix(gang: Gang, job: Job, name: str, start: list[float]) -> DaskDMatrix:
 class _Watch(TrainingCallback):
     """Runs on every rank, between XGBoost's rounds."""
 
-    def __init__(self, job: Job, team: Team, addresses: list[str]) -> None:
+    def __init__(self, job: Job, params: dict[str, Any], team: Team, addresses: list[str]) -> None:
         super().__init__()
-        self._job, self._team, self._addresses = job, team, addresses
+        self._job, self._params, self._team, self._addresses = job, params, team, addresses
         self._best: bytes | None = None
 
     def before_training(self, model: Booster) -> Booster:
@@ -152,35 +154,25 @@ class _Watch(TrainingCallback):
             raise ClusterError("XGBoost ranked the workers in another order than was planned.")
         boosters.confirm_device(model, self._job.inputs.device)
         self._course = Course(self._job, self._team)
-        # XGBoost counts a resumed run's rounds from 0 again, and 3.2 seeds its sampling by them.
-        update, evaluate, done = model.update, model.eval_set, self._course.round
-        on_gpu = self._job.inputs.device == "cuda"
-
-        def resumed(rows: DMatrix, iteration: int, fobj: Any) -> None:
-            if iteration == 0 and on_gpu:
-                boosters.restore_margins(model, rows)
-            update(rows, done + iteration, fobj)
-
-        def scored(sets: list[tuple[DMatrix, str]], iteration: int, *others: Any) -> str:
-            for rows, name in sets:
-                if iteration == 0 and on_gpu and name != "train":
-                    boosters.restore_margins(model, rows)
-            return evaluate(sets, iteration, *others)
-
-        vars(model).update(update=resumed, eval_set=scored)
+        recipe, schema = self._job.inputs.recipe, self._job.inputs.dataset.layout
+        offset = self._job.inputs.parent or schema.only("base_margin", "exposure").columns
+        # DART reweighs its trees, so it predicts with all of them in any case.
+        separate = offset and not CACHES_OFFSET_MARGINS and recipe.params["booster"] != "dart"
+        kind = SeparateRounds if separate else StockRounds
+        self._rounds = rounds = kind(model, self._params, self._course.round)
+        vars(model).update(update=rounds.update, eval_set=rounds.eval_set)
         return model
 
     def before_iteration(self, model: Booster, epoch: int, evals_log: Any) -> bool:
         if self._course.is_over:
             return True
-        if self._course.confer():
-            self._course.checkpoint(raw(model))
-        boosters.reseed_column_sampler(model, self._job.inputs.recipe.params)
+        if self._course.confer() and self._course.round:
+            self._course.checkpoint(raw(self._rounds.model()))
         return False
 
     def after_iteration(self, model: Booster, epoch: int, evals_log: Any) -> bool:
         course, recipe = self._course, self._job.inputs.recipe
-        forest = Forest.of_round(model, course.round)
+        forest = self._rounds.latest()
         digest, trees = course.digest(forest), forest.rounds[0]
         if recipe.guard != "off":
             try:
@@ -214,7 +206,7 @@ class _Watch(TrainingCallback):
         if self._best is not None:
             model = model_file.load(self._best)
         elif course.round:
-            model = model[: course.round]
+            model = self._rounds.model()[: course.round]
             if not (course.failure and course.failure.engine_fault):
                 course.checkpoint(raw(model))
         start, stop = self._job.sets["train"].bounds(team.size)[team.rank : team.rank + 2]

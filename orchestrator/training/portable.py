@@ -16,6 +16,7 @@ from orchestrator.training.intercept import fit_base_score, offsets
 from orchestrator.training.job import Job, Outcome
 from orchestrator.training.ledger import Course, raw
 from orchestrator.training.loading import Share, loaded
+from orchestrator.training.margins import RunningMargins
 from orchestrator.training.pairs import Pairs, Slopes
 from orchestrator.trees import model_file
 from orchestrator.trees.forest import Forest
@@ -49,27 +50,30 @@ class PortableRank:
             share.rows["train"], recipe.params, team.add_up
         )
         self._start = boosters.start_margin(recipe.params, base_score)
-        for name, matrix in share.matrices.items():
-            rows = share.rows[name]
-            if (offset := offsets(rows.base_margin, rows.exposure, self._start)) is not None:
-                matrix.set_base_margin(offset)
         ours = {"base_score": base_score, "subsample": 1.0, "sampling_method": "uniform"}
         ours["max_cached_hist_node"] = boosters.cached_histograms(job.bins)
         self._params = boosters.engine_params(recipe.params | ours, team.threads, job.inputs.device)
-        self._booster = self._rewound(model_file.load(job.resume.model) if job.resume else None)
+        self._rewind(model_file.load(job.resume.model) if job.resume else None)
         boosters.confirm_device(self._booster, job.inputs.device)
         # This also fills XGBoost's cache of margins, which boost() would restart at the intercept.
-        self._now = self._slopes.draft(self._course.round, self._margins("train"))
+        round = self._course.round
+        self._now = self._slopes.draft(round, self._margins("train", round))
 
-    def _rewound(self, booster: Booster | None) -> Booster:
-        """`booster` without what lies past the recorded rounds."""
+    def _rewind(self, booster: Booster | None) -> None:
+        """Go on from `booster`, without what lies past the recorded rounds."""
         if booster is None or not self._course.round:  # booster[:0] would be the whole model
-            return Booster(self._params, [self._share.matrices["train"]])
-        earlier = self._configured(booster[: self._course.round])
-        if self._job.inputs.device == "cuda":
-            for matrix in self._share.matrices.values():
-                boosters.restore_margins(earlier, matrix)
-        return earlier
+            self._booster = boosters.with_no_trees(self._params, self._share.matrices["train"])
+        else:
+            self._booster = self._configured(booster[: self._course.round])
+        self._follow(self._booster)
+
+    def _follow(self, booster: Booster) -> None:
+        """Take each set's margins from `booster` from now on."""
+        self._running = {}
+        for name, matrix in self._share.matrices.items():
+            rows = self._share.rows[name]
+            offset = offsets(rows.base_margin, rows.exposure, self._start)
+            self._running[name] = RunningMargins(booster, matrix, offset, self._job.inputs.device)
 
     def _configured(self, booster: Booster) -> Booster:
         booster.set_param({k: v for k, v in self._params.items() if k != "eval_metric"})
@@ -79,10 +83,10 @@ class PortableRank:
         boosters.reseed_column_sampler(booster, self._params)
         booster.boost(self._share.matrices["train"], round, grad=pairs.gradient, hess=pairs.hessian)
 
-    def _margins(self, name: str) -> np.ndarray:
+    def _margins(self, name: str, rounds: int) -> np.ndarray:
         if name not in self._share.matrices:
             return np.empty((0, len(self._start)), np.float32)
-        return boosters.margins(self._booster, self._share.matrices[name])
+        return self._running[name].after(rounds)
 
     def train(self) -> Outcome:
         course = self._course
@@ -109,16 +113,17 @@ class PortableRank:
             self._boost(self._booster, round, pairs)
             forest = Forest.of_round(self._booster, round)
             digest = course.digest(forest)
-            new = self._slopes.draft(round + 1, self._margins("train"), old)
+            new = self._slopes.draft(round + 1, self._margins("train", round + 1), old)
             if self._guard is None:
                 break
             attempt = Attempt(round, eta, forest.rounds[0], pairs, old, new, digest)
             if (objection := self._guard.objection(attempt)) is None:
                 break
             first_objection = first_objection or (attempt.trees, objection)
-            self._booster = self._rewound(self._booster)
+            self._rewind(self._booster)
+            before = self._margins("train", self._booster.num_boosted_rounds())
             self._guard.check_margins(
-                round, "the model before this round", self._margins("train"), old.assessment.margin
+                round, "the model before this round", before, old.assessment.margin
             )
             if self._recipe.guard == "stop" or retakes == guard.MAX_RETAKES:
                 course.failure = guard.blow_up(self._job, round, *first_objection, retakes)
@@ -131,12 +136,10 @@ class PortableRank:
             course.repairs.append(Repair(round=round, eta=eta, retakes=retakes, reason=reason))
             self._team.send(Notice(f"Repaired round {round} with eta={eta:g}: {reason}."))
         self._now = new
-        metrics = {
-            name: assessor.metrics(
-                new.assessment if name == "train" else assessor.assess(self._margins(name))
-            )
-            for name, assessor in self._assessors.items()
-        }
+        metrics = {"train": self._assessors["train"].metrics(new.assessment)}
+        if held := self._assessors.get("validation"):
+            margins = self._margins("validation", round + 1)
+            metrics["validation"] = held.metrics(held.assess(margins))
         course.record(forest, digest, metrics)
 
     def _checkpoint(self) -> None:

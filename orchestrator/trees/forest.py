@@ -9,6 +9,7 @@ from xgboost import Booster
 
 from orchestrator.records.base import digest_of, sha256
 from orchestrator.records.schema import ClassValue, Schema
+from orchestrator.trees.model_file import sliced
 from orchestrator.trees.tree import Tree
 
 
@@ -37,7 +38,7 @@ class Forest:
     @classmethod
     def of_round(cls, booster: Booster, round: int) -> "Forest":
         """One round, at a cost that does not grow with the model."""
-        return cls.of(booster[round : round + 1])
+        return cls.of(sliced(booster, round, round + 1))
 
     def origin(
         self, schema: Schema, categories: list[list[str]], classes: list[ClassValue] | None

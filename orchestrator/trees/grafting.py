@@ -1,6 +1,7 @@
 """Editing whole models: making a finished one trainable again, and joining two."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from xgboost import Booster
@@ -52,15 +53,16 @@ def _recode(tree: Document, changes: dict[int, tuple[list[int], list[int]]]) -> 
     tree |= {"categories": everything, "categories_segments": starts, "categories_sizes": sizes}
 
 
-def joined(first: Booster, second: Booster) -> Booster:
-    """The rounds of `first`, then those of `second`. Both are bare, and share an intercept."""
-    (_, earlier), (document, model) = _document(first), _document(second)
-    count = len(earlier["trees"])
-    for name in ("trees", "tree_info"):
-        model[name] = earlier[name] + model[name]
-    for number, tree in enumerate(model["trees"]):
-        tree["id"] = number
-    later = [count + start for start in model["iteration_indptr"][1:]]
-    model["iteration_indptr"] = earlier["iteration_indptr"] + later
-    model["gbtree_model_param"]["num_trees"] = str(len(model["trees"]))
+def joined(parts: Sequence[Booster], *, like: Booster) -> Booster:
+    """Return the rounds of the bare `parts` in turn, with the intercept and objective of `like`."""
+    trees, outputs, starts = list[Document](), list[int](), [0]
+    for part in parts:
+        _, model = _document(part)
+        starts += [len(trees) + start for start in model["iteration_indptr"][1:]]
+        trees += model["trees"]
+        outputs += model["tree_info"]
+    document, model = _document(like)
+    model["trees"] = [tree | {"id": number} for number, tree in enumerate(trees)]
+    model |= {"tree_info": outputs, "iteration_indptr": starts}
+    model["gbtree_model_param"]["num_trees"] = str(len(trees))
     return _booster(document)

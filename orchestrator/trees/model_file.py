@@ -9,6 +9,9 @@ import pyarrow as pa
 import xgboost
 from xgboost import Booster, DMatrix
 
+from orchestrator.compat import model_formats, xgboost_errors
+from orchestrator.compat.xgboost_versions import INSTALLED
+from orchestrator.errors import InputError
 from orchestrator.records.schema import Schema
 
 _CATEGORIES = re.compile(rb'"cats":\{"enc":\[\],"feature_segments":\[\],"sorted_idx":\[\]\}')
@@ -16,10 +19,30 @@ _FORBIDDEN = {"[": "(", "]": ")", "<": "_lt_"}
 
 
 def load(content: bytes) -> Booster:
-    booster = Booster()
-    with xgboost.config_context(verbosity=0):
-        booster.load_model(bytearray(content))
+    """Return the booster in a model file, which any supported XGBoost may have written."""
+    booster, writer = Booster(), model_formats.writer_of(content)
+    foreign = writer[:2] != INSTALLED
+    try:
+        with xgboost.config_context(verbosity=0):
+            booster.load_model(bytearray(model_formats.readable(content)))
+            if foreign:  # some kinds of model load, and fail only when they predict
+                row = DMatrix(np.zeros((1, booster.num_features()), np.float32), nthread=1)
+                booster.predict(row, validate_features=False)
+    except (ValueError, KeyError) as error:
+        if not foreign:
+            raise
+        version = ".".join(map(str, writer))
+        raise InputError(
+            f"The model was written by XGBoost {version}, and XGBoost {xgboost.__version__} cannot "
+            f"use it: {xgboost_errors.gist(error)}. Install xgboost=={version}."
+        ) from None
     return booster
+
+
+def sliced(booster: Booster, start: int, stop: int) -> Booster:
+    """Return the rounds from `start` to before `stop`, as a new booster."""
+    with xgboost.config_context(verbosity=0):  # 3.5 calls some objectives deprecated in each copy
+        return booster[start:stop]
 
 
 def feature_types(categories: Sequence[Sequence[str]]) -> list[str]:

@@ -1,5 +1,4 @@
 import json
-import logging
 import signal
 import subprocess
 import sys
@@ -28,11 +27,11 @@ def cli(client, tmp_path, monkeypatch, capsys):
     # What main() does to a process of its own would outlast the test here.
     for module, name in (
         (signal, "signal"),
-        (logging, "disable"),
         (entry, "cool_down"),
         (options, "warm_up"),
     ):
         monkeypatch.setattr(module, name, lambda *_, **__: None)
+    monkeypatch.setattr(entry, "_take_over_process", lambda: None)
 
     def run(line, *more):
         arguments = [*line.split(), *more]
@@ -168,3 +167,16 @@ def test_a_bug_is_not_mistaken_for_a_verdict(cli, monkeypatch):
     monkeypatch.setattr(entry, "app", lambda **_: 1 / 0)
     code, _, err = cli("ls")
     assert (code, "Traceback" in err) == (4, True)
+
+
+@pytest.mark.exactness  # so that it runs on each Typer
+@pytest.mark.parametrize("line", ["--help", "cv --help", "export --help"])
+def test_help_shows_no_value_after_a_flag(line, cli):
+    code, out, _ = cli(line)
+    assert (code, "--help" in out, "bool" in out.lower()) == (0, True, False)
+
+
+def test_a_command_in_this_process_leaves_its_hooks_alone(cli):
+    hook = sys.unraisablehook
+    cli("--version")
+    assert sys.unraisablehook is hook

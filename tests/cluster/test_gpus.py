@@ -6,7 +6,6 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
 import pytest
 import xgboost
 from uv import find_uv_bin
@@ -16,7 +15,6 @@ from benchmarks import gpu as gpu_check
 from orchestrator import ClusterError
 from orchestrator.cluster import gpus, kept
 from orchestrator.records.manifest import Manifest
-from orchestrator.training import boosters
 from tests.clusters import notices
 from tests.generated import table
 
@@ -89,18 +87,6 @@ def test_a_replay_on_another_kind_of_device_says_so_first(train, replay, events)
     verdict = replay(on_a_gpu, device="cpu", workers=1)
     assert notices(events[:1])[0].startswith("The run had device cuda, and this is cpu")
     assert any("the device was cuda" in change.detail for change in verdict.changes)
-
-
-@pytest.mark.exactness
-def test_margins_are_restored_from_the_cache_a_round_at_a_time():
-    x = np.random.default_rng(0).normal(size=(200, 3))
-    matrix = xgboost.QuantileDMatrix(x, x[:, 0])
-    booster = xgboost.train({"nthread": 1}, matrix, 6)
-    expected, resumed = boosters.margins(booster, matrix), booster[:6]
-    boosters.margins_up_to(resumed, matrix, 1)
-    matrix.set_base_margin(np.full(200, 1e3))  # only a start from scratch would see this
-    boosters.restore_margins(resumed, matrix)
-    assert boosters.margins(resumed, matrix).tobytes() == expected.tobytes()
 
 
 @pytest.mark.slow

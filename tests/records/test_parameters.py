@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import xgboost
 
+from orchestrator.compat.xgboost_versions import INSTALLED
 from orchestrator.errors import InputError
 from orchestrator.records.parameters import DART, GENERAL, normalise
 
@@ -86,4 +87,6 @@ def test_the_defaults_are_those_of_xgboost():
     ours = {name: p.default for name, p in (GENERAL | DART).items() if name in theirs}
     numbers = {name: value for name, value in ours.items() if type(value) in (int, float)}
     assert len(numbers) > 12
+    if INSTALLED >= (3, 5):  # a recipe keeps 4, so that its trees stay what they were
+        assert int(theirs.pop("max_cat_to_onehot")) > 2**30 > numbers.pop("max_cat_to_onehot") == 4
     assert {name: float(theirs[name]) for name in numbers} == pytest.approx(numbers)

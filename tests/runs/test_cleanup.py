@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import orchestrator
 from orchestrator import DamagedError, InputError, Progress, RoundDone, StoreError
-from orchestrator.cli.commands import app
+from orchestrator.cli.entry import app
 from orchestrator.store import folder, leases
 from orchestrator.store.store import Store
 from tests import generated

@@ -7,6 +7,8 @@ import pandas as pd
 import xgboost
 from sklearn.metrics import log_loss, mean_gamma_deviance
 
+from tests.training import stock as oracle
+
 ROWS, HELD_OUT, ROUNDS = 80_000, 200_000, 60
 FEATURES = [f"x{at}" for at in range(5)]
 CASES = {
@@ -46,7 +48,7 @@ def stock(frame, label, params):
     matrix = xgboost.QuantileDMatrix(
         frame[FEATURES], frame[label], max_bin=params["max_bin"], nthread=1
     )
-    return xgboost.train(params | {"nthread": 1}, matrix, ROUNDS)
+    return oracle.train(params, matrix, ROUNDS)
 
 
 def main():

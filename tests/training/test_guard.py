@@ -17,7 +17,7 @@ from orchestrator.training.ledger import flagged_rounds
 from orchestrator.trees.forest import Forest
 from tests.clusters import command, model_bytes, notices
 from tests.generated import FEATURES, shuffled, table
-from tests.training import blow_ups, public_data
+from tests.training import blow_ups, public_data, stock
 
 pytestmark = pytest.mark.exactness
 
@@ -57,7 +57,7 @@ def test_bike_sharing_with_gamma_is_repaired(real_data, train):
     params, features = {"objective": "reg:gamma"}, held.drop(columns="y")
     run = train(frame, "y", params=params, rounds=60)
     matrix = xgboost.DMatrix(frame.drop(columns="y"), frame["y"], nthread=1)
-    stocks = [xgboost.train(params | {"max_delta_step": cap}, matrix, 60) for cap in (0, 1)]
+    stocks = [stock.train(params | {"max_delta_step": cap}, matrix, 60) for cap in (0, 1)]
     losses = {
         rounds: [
             mean_gamma_deviance(held["y"], booster[:rounds].inplace_predict(features))
@@ -314,9 +314,13 @@ def test_flagged_rounds(sizes, flagged):
     assert flagged_rounds(history) == flagged
 
 
+OVERFLOWING = AT_ONCE | ({"params": {"eta": 1e30}} if stock.NEW_HESSIANS else {})
+"""Stock XGBoost's second round has a leaf that is not finite. In 3.5, gamma has none."""
+
+
 def test_a_pinned_run_stops_at_a_leaf_that_is_not_finite(costs, train, replay):
     with pytest.raises(DivergedError, match=r"round \d: a leaf is not finite") as caught:
-        train(costs, **AT_ONCE, guarantee="pinned", workers=2)
+        train(costs, **OVERFLOWING, guarantee="pinned", workers=2)
     assert "guard: repair" not in str(caught.value)
     sound = caught.value.last_sound
     assert sound.manifest.result.inputs.recipe.guard == "stop"
@@ -325,6 +329,6 @@ def test_a_pinned_run_stops_at_a_leaf_that_is_not_finite(costs, train, replay):
 
 
 def test_with_the_guard_off_a_pinned_run_goes_on_and_is_flagged(costs, train):
-    result = train(costs, **AT_ONCE, guarantee="pinned", guard="off").manifest.result
+    result = train(costs, **OVERFLOWING, guarantee="pinned", guard="off").manifest.result
     assert result.model.rounds == 5
-    assert result.flagged_rounds == [1, 2, 3, 4]
+    assert result.flagged_rounds == ([1, 2] if stock.NEW_HESSIANS else [1, 2, 3, 4])

@@ -1,6 +1,5 @@
 """Our gradients and intercepts against stock XGBoost's objectives, with no cluster."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,6 +15,7 @@ from orchestrator.training.losses import fit_of
 from orchestrator.training.pairs import Slopes
 from orchestrator.trees.forest import Forest
 from tests.generated import LABELS, table
+from tests.training.stock import NEW_HESSIANS, formulas, intercept
 
 pytestmark = pytest.mark.exactness
 
@@ -73,7 +73,9 @@ def stock_pairs(rows, params, margin):
         matrix = xgboost.DMatrix(
             one.features, one.label, weight=one.weight, base_margin=margin[row : row + 1], nthread=1
         )
-        for tree in Forest.of(xgboost.train(params | lone, matrix, 1)).rounds[0]:
+        with xgboost.config_context(verbosity=0):
+            booster = xgboost.train(params | lone, matrix, 1)
+        for tree in Forest.of(booster).rounds[0]:
             hessian[row, tree.output] = cover = float(tree.cover[0])
             gradient[row, tree.output] = -float(tree.values[0, 0]) * (cover + lone["lambda"])
     return gradient, hessian
@@ -88,6 +90,15 @@ def test_each_rows_gradient_and_hessian_are_those_of_stock(objective, given):
     rows, stock, ours = setting(objective, given, weighted=True)
     margin = some_margins(ours)
     gradient, hessian = stock_pairs(rows, stock, margin)
+    weight = rows.weight[:PROBED, None]
+    scale = np.where(rows.label[:PROBED, None] == 1, given.get("scale_pos_weight", 1), 1)
+    if found := formulas(stock, margin[:PROBED], rows.label[:PROBED]):
+        _, earlier, newer = found
+        stocks = weight * (newer if NEW_HESSIANS else scale * earlier)
+        np.testing.assert_allclose(hessian, stocks, rtol=2e-5, atol=2e-6)
+        hessian = weight * earlier if NEW_HESSIANS else hessian
+    if NEW_HESSIANS and "logi" not in objective:  # 3.5 scales only the logistic objectives
+        gradient, hessian = scale * gradient, scale * hessian
     pairs = our_pairs(rows, ours, margin)
     np.testing.assert_allclose(pairs.gradient[:PROBED], gradient, rtol=2e-5, atol=2e-6)
     np.testing.assert_allclose(pairs.hessian[:PROBED], hessian, rtol=2e-5, atol=2e-6)
@@ -98,8 +109,7 @@ def test_each_rows_gradient_and_hessian_are_those_of_stock(objective, given):
 def test_the_intercept_is_that_of_stock(objective, given, weighted):
     rows, stock, ours = setting(objective, given, weighted)
     matrix = xgboost.DMatrix(rows.features, rows.label, weight=rows.weight, nthread=1)
-    config = json.loads(xgboost.train(stock, matrix, 1).save_config())
-    wanted = json.loads(config["learner"]["learner_model_param"]["base_score"])
+    wanted = intercept(stock, matrix)
     np.testing.assert_allclose(fit_base_score(rows, ours, ALONE.add_up), wanted, 1e-5, 1e-6)
 
 

@@ -11,6 +11,7 @@ from sklearn import metrics as sk
 
 from tests.generated import FEATURES, LABELS, table
 from tests.training import public_data
+from tests.training import stock as oracle
 
 pytestmark = pytest.mark.exactness
 
@@ -45,6 +46,7 @@ def best_rate(label, exposure, weight, power):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*`binary.logitraw` is deprecated")
 @pytest.mark.parametrize(("objective", "roles", "given"), SAME_BINS, ids=str)
 def test_the_same_bins_give_the_predictions_of_stock(objective, roles, given, coarse, train):
     params, label = {"objective": objective, "max_depth": 3} | given, coarse[LABELS[objective]]
@@ -60,7 +62,7 @@ def test_the_same_bins_give_the_predictions_of_stock(objective, roles, given, co
         )
     params |= {"num_class": 3} if objective.startswith("multi") else {}
     matrix = xgboost.DMatrix(coarse[COARSE], label, **columns, enable_categorical=True, nthread=1)
-    stock = xgboost.train(params | {"nthread": 1}, matrix, 6)
+    stock = oracle.train(params, matrix, 6)
 
     ours, theirs = (b.predict(matrix, output_margin=True) for b in (run.booster, stock))
     np.testing.assert_allclose(ours, theirs, atol=2e-5)
@@ -150,10 +152,7 @@ def test_held_out_loss_is_within_the_seed_to_seed_noise_of_stock(name, real_data
     def held_out(booster):
         return loss(held["y"], booster.inplace_predict(held.drop(columns="y")))
 
-    stock = [
-        held_out(xgboost.train(params | {"seed": seed, "nthread": 1}, matrix, rounds))
-        for seed in range(6)
-    ]
+    stock = [held_out(oracle.train(params | {"seed": seed}, matrix, rounds)) for seed in range(6)]
     ours = [
         held_out(train(frame, "y", params=params | {"seed": seed}, rounds=rounds).booster)
         for seed in range(3)

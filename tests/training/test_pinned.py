@@ -156,6 +156,7 @@ def test_one_rank_gives_stock_xgboosts_ranking_metric(frame, train):
         features, ordered["grade"], qid=ordered["query"] - 2**60, base_margin=scores
     )
     stock = xgboost.Booster({"objective": "rank:ndcg", "eval_metric": "ndcg"}, [matrix])
+    stock.predict(matrix, training=True)  # which readies a booster that has no trees
     assert run.metrics["train"]["ndcg"] == pytest.approx(
         float(stock.eval(matrix).split(":")[-1]), abs=2e-3
     )

@@ -1,0 +1,62 @@
+"""Rewriting a newer XGBoost's model file for an older XGBoost.
+
+XGBoost reads what its earlier releases wrote, but not the reverse: it fails on newer categories and
+objectives, and silently drops DART's weights. The trees themselves have not changed.
+"""
+
+import json
+import re
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from orchestrator.compat import ubjson
+from orchestrator.compat.xgboost_versions import INSTALLED, NEWEST
+
+_VERSION = re.compile(rb"version\[#L\0{7}\x03i(.)i(.)i(.)\}\Z", re.DOTALL)
+_DROPPED_SETTINGS = {
+    "reg_loss_param": {"scale_pos_weight": "1"},
+    "poisson_regression_param": {"max_delta_step": "0.7"},
+}
+"""3.5 leaves these out of some objectives. Older ones need them, though no prediction does."""
+
+
+def writer_of(content: bytes) -> tuple[int, ...]:
+    """Return the version of XGBoost that a .ubj file names, or else the installed one's."""
+    found = _VERSION.search(content[-32:])
+    return tuple(map(ord, found.groups())) if found else INSTALLED
+
+
+def readable(content: bytes) -> bytes:
+    """Return the model in a form that the installed XGBoost reads truly, or raise ValueError."""
+    writer = writer_of(content)[:2]
+    if writer <= INSTALLED:
+        return content
+    if writer > NEWEST:
+        raise ValueError("its format is not known")
+    document = ubjson.loads(content)
+    learner = document["learner"]
+    learner["objective"] = _DROPPED_SETTINGS | learner["objective"]
+    _sign_categories(learner["gradient_booster"]["model"]["cats"])
+    learner["gradient_booster"] = _with_dart_weights(learner["gradient_booster"])
+    return json.dumps(document).encode()
+
+
+def _sign_categories(stored: dict[str, Any]) -> None:
+    """Before 3.5, the bytes of a category are signed numbers, and sort as such."""
+    for column, start in zip(stored["enc"], stored["feature_segments"], strict=False):
+        if "utf8_bytes" in column:
+            signed = np.array(column.pop("utf8_bytes"), np.uint8).view(np.int8).tolist()
+            words = [signed[begin:end] for begin, end in pairwise(column["offsets"])]
+            order = sorted(range(len(words)), key=words.__getitem__)
+            column["values"], stored["sorted_idx"][start : start + len(words)] = signed, order
+
+
+def _with_dart_weights(booster: dict[str, Any]) -> dict[str, Any]:
+    """The weights lie inside the model from 3.4, beside it in 3.3, and around it in 3.2."""
+    weights = booster["model"].get("weight_drop") or booster.get("weight_drop")
+    if not weights:
+        return booster
+    outer = {"name": "dart", "gbtree": booster} if INSTALLED < (3, 3) else booster
+    return outer | {"weight_drop": weights}

@@ -1,0 +1,43 @@
+"""Which XGBoost releases are supported, and how the installed one differs from the others."""
+
+import re
+
+import xgboost
+
+from orchestrator.events import Listener, Notice
+
+OLDEST, NEWEST = (3, 2), (3, 5)
+"""The minor releases that the tests run on. pyproject.toml states the same range."""
+
+
+def minor_release(version: str) -> tuple[int, ...]:
+    """Return (3, 5) for "3.5.0", and for "3.5.0rc1" too."""
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+INSTALLED = minor_release(xgboost.__version__)
+
+SAMPLER_KEEPS_STATE = INSTALLED < (3, 3)
+"""Whether the column sampler is seeded once for each updater, and not in each round."""
+MISREADS_NON_ASCII = INSTALLED < (3, 3)
+"""Whether non-ASCII categories of a pandas frame are cut at the wrong bytes."""
+HAS_EXPECTILES = INSTALLED >= (3, 3)
+CACHES_OFFSET_MARGINS = INSTALLED < (3, 5)
+"""Whether the prediction cache also serves a matrix that has a `base_margin`."""
+
+
+def untested() -> str | None:
+    """Return a sentence about the installed XGBoost, if it is outside the supported range."""
+    if OLDEST <= minor_release(xgboost.__version__) <= NEWEST:
+        return None
+    oldest, newest = (".".join(map(str, release)) for release in (OLDEST, NEWEST))
+    return (
+        f"XGBoost {xgboost.__version__} is not supported: this release is tested with {oldest} "
+        f"to {newest}. Work may fail, or not replay. Install 'xgboost=={newest}.*', or upgrade "
+        "orchestrator."
+    )
+
+
+def warn_if_untested(listener: Listener) -> None:
+    if warning := untested():
+        listener(Notice(warning))

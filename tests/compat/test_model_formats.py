@@ -1,0 +1,83 @@
+"""A model from any supported XGBoost predicts the same under this one, or both are named."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import xgboost
+
+import orchestrator
+from orchestrator.compat import ubjson
+from orchestrator.compat.xgboost_versions import HAS_EXPECTILES, NEWEST, OLDEST, minor_release
+from orchestrator.errors import InputError
+from orchestrator.runs.verify import model_problems
+from orchestrator.trees import model_file
+from tests.fixtures.model_kinds import ROWS
+from tests.generated import FEATURES
+
+pytestmark = pytest.mark.exactness
+
+MODELS = Path(__file__).parents[1] / "fixtures/models"
+FRAME = pd.read_csv(ROWS)[:60]
+
+
+def test_there_are_models_of_every_supported_release():
+    releases = sorted(minor_release(folder.name) for folder in MODELS.iterdir())
+    assert releases == [(3, minor) for minor in range(OLDEST[1], NEWEST[1] + 1)]
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(MODELS.glob("*/*")), ids=lambda path: str(path.relative_to(MODELS))
+)
+def test_it_predicts_what_its_own_xgboost_did(folder):
+    run, writer = orchestrator.load(folder), folder.parent.name.removeprefix("xgboost-")
+    if folder.name == "expectile" and not HAS_EXPECTILES:
+        with pytest.raises(InputError, match=f"by XGBoost {writer}, and .* {xgboost.__version__} "):
+            run.predict(FRAME)
+        return
+    expected = pd.read_parquet(folder / "predictions.parquet")
+    pd.testing.assert_frame_equal(run.predict(FRAME), expected, check_dtype=False, rtol=1e-6)
+    assert list(model_problems(run.manifest.result, (folder / "model.ubj").read_bytes())) == []
+
+
+@pytest.mark.parametrize("folder", sorted(MODELS.glob("*/squared")), ids=lambda p: p.parent.name)
+def test_its_booster_recodes_categories_that_are_not_ascii(folder):
+    table = pa.Table.from_pandas(FRAME[FEATURES][::-1], preserve_index=False)
+    columns = [c.dictionary_encode() if "string" in str(c.type) else c for c in table.columns]
+    columns = [
+        c.cast(pa.dictionary(pa.int32(), pa.string()))
+        if pa.types.is_dictionary(c.type)
+        else c.cast(pa.float32())
+        for c in columns
+    ]
+    matrix = xgboost.DMatrix(pa.table(columns, FEATURES), enable_categorical=True)
+    expected = pd.read_parquet(folder / "predictions.parquet")["prediction"][::-1]
+    np.testing.assert_array_equal(orchestrator.load(folder).booster.predict(matrix), expected)
+
+
+def test_a_run_continues_a_parent_from_any_xgboost(train, tmp_path):
+    for folder in MODELS.glob("*/poisson"):
+        parent = orchestrator.load(shutil.copytree(folder, tmp_path / folder.parent.name))
+        child = train(pd.read_csv(ROWS), "count", exposure="weight", parent=parent, rounds=1)
+        assert child.booster.num_boosted_rounds() == 4
+        assert orchestrator.verify(child).problems == []
+
+
+def test_a_model_from_the_future_is_refused_with_both_versions():
+    content = (MODELS / "xgboost-3.5.0/squared/model.ubj").read_bytes()
+    with pytest.raises(InputError, match=f"XGBoost 3.99.0, and XGBoost {xgboost.__version__} "):
+        model_file.load(content.replace(b"i\x03i\x05i\x00}", b"i\x03i\x63i\x00}"))
+
+
+def test_ubjson_is_read_as_xgboost_reads_it():
+    booster = orchestrator.load(MODELS / "xgboost-3.2.0/dart").booster
+    as_text = json.loads(booster.save_raw("json"), parse_float=lambda s: float(np.float32(s)))
+    content = bytes(booster.save_raw("ubj"))
+    assert ubjson.loads(content) == as_text
+    for size in range(0, len(content), 97):
+        with pytest.raises(ValueError, match="not a model file"):
+            ubjson.loads(content[:size])

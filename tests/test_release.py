@@ -1,0 +1,63 @@
+"""What users keep from the first release: zips, pickled estimators and unfinished runs."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import xgboost
+
+import orchestrator
+from tests.fixtures.artifacts import FEATURES, GUARANTEES, RECIPE, ROWS
+
+pytestmark = pytest.mark.exactness
+
+FOLDERS = sorted((Path(__file__).parent / "fixtures").glob("release-*/xgboost-*"))
+OWN = [folder for folder in FOLDERS if folder.name == f"xgboost-{xgboost.__version__}"]
+FRAME = pd.read_csv(ROWS)
+
+
+def each(folders):
+    return pytest.mark.parametrize("folder", folders, ids=lambda folder: folder.name)
+
+
+def expected(folder, name):
+    return json.loads((folder / "expected.json").read_text())[name]
+
+
+@each(FOLDERS)
+@pytest.mark.parametrize("guarantee", GUARANTEES)
+def test_a_zip_verifies_and_predicts(folder, guarantee):
+    assert orchestrator.verify(folder / f"{guarantee}.zip").problems == []
+    predicted = orchestrator.predict(folder / f"{guarantee}.zip", FRAME[:20])["prediction"]
+    assert predicted.tolist() == expected(folder, guarantee)["predictions"]
+
+
+# One of them holds a pickled Booster, which another XGBoost warns of. It is not used.
+@pytest.mark.filterwarnings("ignore:(?s).*ou are loading a (serialized )?model")
+@each(FOLDERS)
+@pytest.mark.parametrize("label", ["kind", "value"])
+def test_a_pickled_estimator_predicts(folder, label):
+    estimator = pickle.loads((folder / f"{label}.pickle").read_bytes())
+    found = estimator.predict(FRAME[FEATURES][:20]).tolist()
+    assert {"digest": estimator.run_.digest, "predictions": found} == expected(folder, label)
+    assert estimator.get_booster().num_boosted_rounds() == 4
+    assert b"xgboost.core" not in pickle.dumps(estimator)
+
+
+@each(OWN)
+@pytest.mark.parametrize("guarantee", GUARANTEES)
+def test_a_zip_replays(folder, guarantee, replay):
+    verdict = replay(folder / f"{guarantee}.zip")
+    assert (verdict.identical, verdict.model) == (True, expected(folder, guarantee)["digest"])
+
+
+@each(OWN)
+@pytest.mark.parametrize("guarantee", GUARANTEES)
+def test_an_unfinished_run_resumes_to_the_same_model(folder, guarantee, train, store):
+    shutil.copytree(folder / "unfinished", store)
+    run = train(FRAME, **RECIPE, guarantee=guarantee)
+    assert run.manifest.provenance.resumed_from == 3
+    assert run.digest == expected(folder, guarantee)["digest"]
