@@ -58,6 +58,7 @@ def test_the_search_beats_its_first_trial(workflows, client, store):
     assert found.best.metrics["validation"]["logloss"] < found.trials["value"][0] < 0.55
 
 
+@pytest.mark.extras
 @pytest.mark.filterwarnings("ignore")  # Jupyter's own
 def test_the_tour_runs_in_a_kernel_with_no_stray_output(workflows):
     tour = nbformat.read(workflows / "tour.ipynb", 4)

@@ -27,7 +27,11 @@ def recode(text: pa.Array, vocabulary: pa.Array) -> F32:
 
 
 def _respelled(text: pa.Array) -> pa.Array:
-    """What a text file writes as 3.0 and True, a typed table gives as 3 and true."""
+    """Return one spelling for 3.0 and 3, for True and true, and for both forms of é.
+
+    A model that was trained under pyarrow 25 or earlier holds é as two code points.
+    """
+    text = pc.utf8_normalize(text, "NFC")
     lower = pc.utf8_lower(text)
     truth = pc.is_in(lower, pa.array(["true", "false"]))
     return pc.if_else(truth, lower, without_point_zero(text))

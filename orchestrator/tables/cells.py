@@ -46,7 +46,7 @@ _OTHER_SPELLINGS: dict[Spelling, str] = {
     ),
 }
 _NOUNS = {"number": "a number", "boolean": "true or false", "time": "an ISO 8601 date or time"}
-_DAY = 86_400_000_000
+_DAY, _DAYS_IN_400_YEARS = 86_400_000_000, 146_097
 _FIRST_DAY, _LAST_DAY = -719_163, 2_932_898
 
 
@@ -181,12 +181,9 @@ def parse(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
     problem = f"{{}} is not {_NOUNS[kind]}"
     if kind == "time":
         readable = pc.match_substring_regex(text, _OTHER_SPELLINGS["time"])
-        # One cell with nanoseconds would limit its whole batch to the years 1678 to 2261.
-        short = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
-        short = pc.replace_substring(short, " UTC", "Z")
-        times = pd.to_datetime(short.to_pandas(), format="ISO8601", utc=True, errors="coerce")
-        refuse(present & (times.isna().to_numpy() | ~mask_of(readable)), text, problem)
-        return _microseconds(pa.array(times))
+        times = _times(pc.if_else(readable, text, None))
+        refuse(present & ~mask_of(times.is_valid()), text, problem)
+        return _microseconds(times)
     truth = pc.match_substring_regex(text, _OTHER_SPELLINGS["boolean"])
     if truth.true_count:
         digits = pc.equal(pc.utf8_lower(text), "true").cast(pa.int8()).cast(pa.large_string())
@@ -198,6 +195,22 @@ def parse(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
         text = pc.replace_substring(text, ",", ".")
     numbers = _without_numbers(_numbers(text), reading)
     return numbers.cast(pa.bool_()) if kind == "boolean" and truth.true_count else numbers
+
+
+def _times(text: pa.Array) -> pa.Array:
+    """Parse ISO 8601 text, giving null for a day or a time that does not exist.
+
+    pandas 2 takes only the years 1678 to 2261. The calendar repeats every 400 years, so each year
+    is moved into that range and back.
+    """
+    years = pc.utf8_slice_codeunits(text, 0, 4).cast(pa.int64()).fill_null(2000).to_numpy()
+    cycles, year = np.divmod(years - 1800, 400)
+    rest = pc.replace_substring(pc.utf8_slice_codeunits(text, 4), " UTC", "Z")
+    rest = pc.replace_substring_regex(rest, r"(\.\d{6})\d+", r"\1").cast(pa.string())
+    moved = pc.binary_join_element_wise(pa.array(1800 + year).cast(pa.string()), rest, "")
+    times = pd.to_datetime(moved.to_pandas(), format="ISO8601", utc=True, errors="coerce")
+    shift = pa.array(cycles * _DAYS_IN_400_YEARS * _DAY, pa.duration("us"))
+    return pc.add(pa.array(times).cast(pa.timestamp("us")), shift)
 
 
 def _numbers(text: pa.Array) -> pa.Array:

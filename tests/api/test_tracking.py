@@ -19,6 +19,7 @@ def run(train):
 
 
 @pytest.mark.slow
+@pytest.mark.extras
 def test_a_real_store_gets_all_of_a_run(run, tmp_path, monkeypatch):
     import mlflow.xgboost
 

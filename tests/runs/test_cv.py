@@ -106,7 +106,7 @@ def test_forward_folds_train_on_the_past_alone(kind, cv, replay, frame):
             "train": (frame["month"] < first).sum(),
             "validation": size,
         }
-    assert list(months["min"][1:]) == list(months["max"][:-1] + 1)
+    assert list(months["min"].iloc[1:]) == list(months["max"].iloc[:-1] + 1)
     assert replay(found.folds[1]).identical
 
 

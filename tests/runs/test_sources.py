@@ -32,6 +32,8 @@ def parsed(events):
     return sorted(stage.split()[1] for stage in stages if stage.startswith("Encoding"))
 
 
+@pytest.mark.exactness
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")  # pandas 2's convert_dtypes
 def test_csv_parquet_pandas_and_polars_have_one_dataset_id(train, tmp_path):
     frame = table(1_000).assign(
         day=lambda f: pd.to_datetime("2024-01-01") + pd.to_timedelta(f["month"], "D")

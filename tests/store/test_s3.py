@@ -39,6 +39,7 @@ def minio(tmp_path, monkeypatch):
         server.stop()
 
 
+@pytest.mark.extras
 def test_everything_in_a_bucket_gives_the_local_model(minio, train, tmp_path):
     trained = command_json(*TRAIN, "--rounds", 3)
     local = train(table(), "value", features=FEATURES, rounds=3)

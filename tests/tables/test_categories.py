@@ -39,6 +39,7 @@ def test_the_buffers_of_a_slice_hold_only_its_text(values, start):
         (["1.0", "1.5"], ["1", "1.5"], [0, 1]),
         (["False", "True"], ["true", "FALSE"], [1, 0]),
         (["1", "1.0"], ["1.0", "1", "2"], [1, 0, np.nan]),
+        (["a", "e\u0301"], ["\xe9"], [1]),
         ([], ["a"], [np.nan]),
     ],
 )

@@ -210,3 +210,10 @@ def test_the_column_of_a_time_split_cannot_be_missing(tmp_path):
     surveyed = Surveyed(write(tmp_path / "a.csv", "x,month,y\n1,9,1\n1,NA,1\n"), keep="month")
     with pytest.raises(InputError, match='row 2, column "month": the value is missing'):
         surveyed.values(ordered_by="month")
+
+
+@pytest.mark.exactness
+@given(st.lists(st.datetimes(), min_size=1), st.sampled_from(["", "Z", " UTC", "+00:00"]))
+def test_times_of_any_year_are_read_as_python_writes_them(times, zone):
+    text = pa.array([time.isoformat() + zone for time in times] + [None], pa.large_string())
+    assert cells.parse(text, "time", Reading()).to_pylist() == [*times, None]
