@@ -19,17 +19,13 @@ class Memo(Record):
 
 
 @cache
-def _readers() -> str:
-    """The code that finds the answers. It can be mended without a new version number."""
-    package = Path(__file__).parents[1]
-    files = sorted(
-        f for layer in ("records", "tables", "ingest") for f in package.glob(f"{layer}/*.py")
-    )
-    return sha256(b"".join(file.read_bytes() for file in files))
+def code_digest(package: Path = Path(__file__).parents[1]) -> str:
+    """Return a hash of all our source, which can be mended without a new version number."""
+    return sha256(b"".join(file.read_bytes() for file in sorted(package.rglob("*.py"))))
 
 
 def memo_key(kind: str, question: Any) -> str:
-    return digest_of([kind, question, ARITHMETIC, version("orchestrator"), _readers()])
+    return digest_of([kind, question, ARITHMETIC, version("orchestrator"), code_digest()])
 
 
 def remember(store: Folder, key: str, answer: dict[str, Any], needs: list[str]) -> None:
