@@ -16,26 +16,26 @@ from orchestrator.errors import (
 from orchestrator.events import Dashboard, Notice, Progress, RoundDone
 
 if TYPE_CHECKING:
-    from orchestrator.api.clusters import start_cluster, stop_cluster
+    from orchestrator.api.arguments.recorded import load
+    from orchestrator.api.cross_validation import CrossValidation
     from orchestrator.api.estimators import Classifier, Regressor
-    from orchestrator.api.evidence import audit, diff, export, report
-    from orchestrator.api.folds import CrossValidation
-    from orchestrator.api.functions import evaluate, gc, list_runs, predict, replay, rm, verify
-    from orchestrator.api.recorded import load
+    from orchestrator.api.functions.clusters import start_cluster, stop_cluster
+    from orchestrator.api.functions.review import audit, diff, export, report
+    from orchestrator.api.functions.runs import evaluate, gc, list_runs, predict, replay, rm, verify
+    from orchestrator.api.functions.showing import show
+    from orchestrator.api.functions.training import prepare, train
+    from orchestrator.api.functions.tuning import cv, search
     from orchestrator.api.run import Run
     from orchestrator.api.search_run import SearchRun
-    from orchestrator.api.showing import show
-    from orchestrator.api.training import prepare, train
-    from orchestrator.api.tuning import cv, search
     from orchestrator.exact.functions import exp, log, sigmoid
     from orchestrator.records.manifest import Manifest
     from orchestrator.records.workflow import Workflow
-    from orchestrator.runs.audit import Audit
-    from orchestrator.runs.diff import Diff
-    from orchestrator.runs.evaluate import Evaluation
-    from orchestrator.runs.prepared_data import PreparedData
-    from orchestrator.runs.verdicts import Replay, SearchReplay
-    from orchestrator.runs.verify import Verification
+    from orchestrator.results.verdicts import Replay, SearchReplay
+    from orchestrator.runs.lineage.diff import Diff
+    from orchestrator.runs.predict.evaluate import Evaluation
+    from orchestrator.runs.replay.audit import Audit
+    from orchestrator.runs.replay.verify import Verification
+    from orchestrator.runs.train.prepare import PreparedData
     from orchestrator.tables.profile import Profile
 
 __all__ = [

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from orchestrator.cluster.spawning import warm_up
+from orchestrator.compat.multiprocess import warm_up
 
 warm_up()
 

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import orchestrator
 from orchestrator.cli.entry import app
-from orchestrator.cluster import kept
+from orchestrator.cluster.local import persistent
 from orchestrator.records.workflow_file import load_workflow
 from tests.clusters import local_cluster
 from tests.generated import table
@@ -102,7 +102,7 @@ def three_workers():
 @pytest.mark.filterwarnings("ignore")
 def test_the_examples_in_the_docs_run_in_order(three_workers, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(kept, "users_client", lambda: three_workers)
+    monkeypatch.setattr(persistent, "users_client", lambda: three_workers)
     monkeypatch.setattr(orchestrator, "start_cluster", lambda **_: three_workers, raising=False)
     frame = table(600)[["x", "steps", "shop"]].assign(churned=table(600)["yes"] > 0)
     frame["shop"] = frame["shop"].astype("category")

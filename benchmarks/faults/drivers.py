@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.faults import traps
-from orchestrator.cluster.spawning import spawning, warm_up
+from orchestrator.compat.multiprocess import spawning, warm_up
 
 PATIENCE = 90.0
 """Seconds after which a wait counts as a hang."""

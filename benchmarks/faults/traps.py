@@ -18,10 +18,10 @@ from pathlib import Path
 
 import xgboost
 
-from orchestrator.cluster import preload
-from orchestrator.ingest.shares import RowSet
+from orchestrator.cluster.local import preload
+from orchestrator.ingest.shards import RowSet
 from orchestrator.store import folder
-from orchestrator.training import ledger
+from orchestrator.training import history
 
 CHECKPOINT_ROUNDS = 3
 _WRITES = {
@@ -127,14 +127,14 @@ def lay(trap, journal, name=None):
 
 def checkpoint_by_rounds():
     """In place of the clock, so that a short run has checkpoints, and at known rounds."""
-    ledger.CHECKPOINT_SECONDS, ledger._CHECKPOINT_SHARE = 0.0, math.inf
-    checkpoint = ledger.Course.checkpoint
+    history.CHECKPOINT_SECONDS, history._CHECKPOINT_SHARE = 0.0, math.inf
+    checkpoint = history.RoundMonitor.checkpoint
 
-    def now_and_then(course, model):
-        if course.round % CHECKPOINT_ROUNDS == 0 or course.is_over:
-            checkpoint(course, model)
+    def now_and_then(monitor, model):
+        if monitor.round % CHECKPOINT_ROUNDS == 0 or monitor.is_over:
+            checkpoint(monitor, model)
 
-    ledger.Course.checkpoint = now_and_then
+    history.RoundMonitor.checkpoint = now_and_then
 
 
 def _precede(owner, name, first):

@@ -14,13 +14,13 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from orchestrator.api.functions.training import train
 from orchestrator.api.run import Run
-from orchestrator.api.training import train
 from orchestrator.errors import InputError
 from orchestrator.exact.arrays import Array
 from orchestrator.records.locations import Location
-from orchestrator.runs.code import UserFunction
-from orchestrator.tables.frames import is_dask
+from orchestrator.runs.user_code.functions import UserFunction
+from orchestrator.tables.readers.frames import is_dask
 
 if TYPE_CHECKING:
     from xgboost import Booster

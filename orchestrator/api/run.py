@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import pandas as pd
 
-from orchestrator.api import tracking
-from orchestrator.api.arguments import (
+from orchestrator.api.arguments.options import (
     ReadingOptions,
     SourceOptions,
     Table,
     source_of,
     split_placement,
 )
+from orchestrator.api.integrations import mlflow_logging
 from orchestrator.display import plots
 from orchestrator.display.charts import Figure, stacked
 from orchestrator.display.progress import listening
@@ -25,18 +25,18 @@ from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location, absolute
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Workflow
+from orchestrator.results.view import HasNotebookView
 from orchestrator.runs.bundle import Bundle, Opened
-from orchestrator.runs.prediction_files import write_predictions
-from orchestrator.shown import Shown
-from orchestrator.tables.frames import is_dask
+from orchestrator.runs.predict.files import write_predictions
+from orchestrator.tables.readers.frames import is_dask
 
 if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoost and Dask to load
     from xgboost import Booster
 
-    from orchestrator.runs.evaluate import Evaluation
+    from orchestrator.runs.predict.evaluate import Evaluation
 
 
-class Run(Shown):
+class Run(HasNotebookView):
     """What `train` and `load` return."""
 
     def __init__(self, bundle: Bundle, origin: Opened | None = None) -> None:
@@ -151,7 +151,7 @@ class Run(Shown):
 
         With no arguments they go to the active MLflow run, if there is one.
         """
-        return tracking.log(self._bundle, experiment, tracking_uri)
+        return mlflow_logging.log(self._bundle, experiment, tracking_uri)
 
     def predict(
         self,
@@ -168,7 +168,7 @@ class Run(Shown):
         margins, or the SHAP contributions. Dask data, and files of over 1 GiB, give a lazy Dask
         frame, unless `lazy` says otherwise.
         """
-        from orchestrator.api.predicting import predictions
+        from orchestrator.api.integrations.dataframes import predictions
 
         source, frame = source_of(data, reading, self.manifest)
         return predictions(self._bundle, source, frame, output, lazy, progress)
@@ -183,7 +183,7 @@ class Run(Shown):
         **reading: Unpack[ReadingOptions],
     ) -> int:
         """Stream the predictions to a .parquet or .csv file. Returns the row count."""
-        from orchestrator.runs.predict import Predictor
+        from orchestrator.runs.predict.predictor import Predictor
 
         source, frame = source_of(data, reading, self.manifest)
         if is_dask(frame):
@@ -208,7 +208,7 @@ class Run(Shown):
 
         The rows pass through `store`, which is by default a temporary folder.
         """
-        from orchestrator.runs.evaluate import evaluate
+        from orchestrator.runs.predict.evaluate import evaluate
 
         placement, reading = split_placement(options)
         source, frame = source_of(data, reading, self.manifest)

@@ -12,7 +12,7 @@ from orchestrator.records.search_manifest import FILE, SearchManifest
 from orchestrator.runs.bundle import MANIFEST
 
 if TYPE_CHECKING:
-    from orchestrator.runs.search import Searched
+    from orchestrator.runs.tuning.search import Searched
 
 _SHOWN = 10
 

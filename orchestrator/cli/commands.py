@@ -42,7 +42,7 @@ def train(
     quiet: o.Quiet = False,
 ) -> None:
     """Train a model. A finished run is taken from the store, and an unfinished one resumes."""
-    from orchestrator.api.tracking import require_mlflow
+    from orchestrator.api.integrations.mlflow_logging import require_mlflow
 
     what = o.what(source, label, param, settings, tag)
     if mlflow:
@@ -192,7 +192,7 @@ def show(
     as_json: o.AsJson = False,
 ) -> None:
     """List the store's runs, show one of them, or print how some data will be read."""
-    from orchestrator.api.recorded import names_a_run
+    from orchestrator.api.arguments.recorded import names_a_run
     from orchestrator.records.workflow_file import parse_settings
 
     if not source:

@@ -11,9 +11,8 @@ import traceback
 import weakref
 from types import FrameType
 
-from orchestrator.cli import commands, evidence, tuning  # noqa: F401  (they add the commands)
 from orchestrator.cli.app import app
-from orchestrator.cluster.spawning import cool_down
+from orchestrator.compat.multiprocess import cool_down
 from orchestrator.display.text import printable
 from orchestrator.errors import OrchestratorError, first_line
 

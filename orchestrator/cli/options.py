@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from orchestrator.cluster.spawning import warm_up
+from orchestrator.compat.multiprocess import warm_up
 from orchestrator.errors import InputError, quoted
 
 STORE = ".orchestrator"

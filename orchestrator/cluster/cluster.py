@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from distributed import Client, Future, KilledWorker
 from distributed.comm.core import CommClosedError
 
-from orchestrator.cluster import on_scheduler, on_worker
+from orchestrator.cluster import on_worker
+from orchestrator.cluster.collective import reservations
 from orchestrator.cluster.placement import Placement
 from orchestrator.errors import ClusterError, OrchestratorError, first_line
 from orchestrator.events import Listener, Notice, Progress
@@ -116,7 +117,7 @@ class Cluster:
             heartbeats[address] = (info["last_seen"], silent_for)
         self._heartbeats = heartbeats
         if frozen := [address for address, (_, silent) in heartbeats.items() if silent > timeout]:
-            self.client.run_on_scheduler(on_scheduler.evict, frozen)
+            self.client.run_on_scheduler(reservations.evict, frozen)
             raise Interrupted(f"worker {frozen[0]} was silent for {timeout:g} s")
         if lost := [address for address in needed if address not in present]:
             raise Interrupted(f"worker {lost[0]} was lost")
@@ -189,7 +190,7 @@ class Cluster:
         """Start a task. An error meant for the user is its result, so workers do not log it."""
         name = function.__name__.strip("_")
         future: Future[Any] = self.client.submit(
-            guarded, function, *arguments, key=f"{name}-{on_scheduler.token()}"
+            guarded, function, *arguments, key=f"{name}-{reservations.token()}"
         )
         return future
 

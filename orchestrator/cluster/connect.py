@@ -14,13 +14,13 @@ import psutil
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Nanny, Status
 
-from orchestrator.cluster import kept
-from orchestrator.cluster.clients import joined
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.gpus import NO_EXTRA, require_gpus
+from orchestrator.cluster.local import persistent
 from orchestrator.cluster.placement import Placement
-from orchestrator.cluster.spawning import spawning, wait_until_warm
-from orchestrator.cluster.tls import why_not_joined
+from orchestrator.cluster.preflight.gpus import NO_EXTRA, require_gpus
+from orchestrator.compat.dask_client import joined
+from orchestrator.compat.dask_tls import why_not_joined
+from orchestrator.compat.multiprocess import spawning, wait_until_warm
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import ClusterError, InputError, first_line
 from orchestrator.events import Dashboard, Listener
@@ -34,7 +34,7 @@ _LOCAL: dict[str, Any] = {
     "silence_logs": logging.CRITICAL,
     # Dask pauses a worker near its limit, which would stall the other ranks for good.
     "memory_limit": 0,
-    "preload": ["orchestrator.cluster.preload"],
+    "preload": ["orchestrator.cluster.local.preload"],
 }
 
 
@@ -46,15 +46,15 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
         client = placement.client
         if client is None and placement.scheduler:
             client = stack.enter_context(_joined(placement.scheduler))
-        elif client is None and kept.in_notebook():
-            client = kept.fitting(placement)
+        elif client is None and persistent.in_notebook():
+            client = persistent.fitting(placement)
         elif client is None:
             client = stack.enter_context(local_client(placement))
         elif not isinstance(client, Client) or client.asynchronous:
             raise InputError("client should be a synchronous distributed.Client.")
         elif client.status != "running":
             raise ClusterError("The Dask client is closed.")
-        if kept.in_notebook() and (link := _dashboard(client)):
+        if persistent.in_notebook() and (link := _dashboard(client)):
             listener(Dashboard(link))
         cluster = Cluster(client, placement, listener)
         if placement.device == "cuda":

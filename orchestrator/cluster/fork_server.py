@@ -11,7 +11,7 @@ gc.disable()  # imports make little garbage, and looking for it takes a tenth of
 # XGBoost would load scikit-learn, for estimators that no worker uses.
 if hidden := "sklearn" not in sys.modules:
     sys.modules["sklearn"] = None  # type: ignore[assignment]
-import_module("orchestrator.training.attempts")
+import_module("orchestrator.training.retries")
 import_module("orchestrator.training.scoring")
 import_module("orchestrator.ingest.census")
 import_module("orchestrator.ingest.datasets")

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
 from typing import Any, TypeVar
 
-from orchestrator.cluster import sockets
+from orchestrator.compat import sockets
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from orchestrator.cluster.kept import in_notebook
+from orchestrator.cluster.local.persistent import in_notebook
 from orchestrator.display.text import metrics_text, printable
 from orchestrator.events import Event, Listener, Notice, Progress, RoundDone
 

@@ -7,11 +7,11 @@ from orchestrator.display import plots, searches, text, views
 from orchestrator.display.markup import Html, bullets, facts, joined, table, tag
 from orchestrator.display.views import code, verdict
 from orchestrator.records.manifest import Manifest
+from orchestrator.records.packages import recreating_command
 from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
 from orchestrator.records.search_manifest import SearchManifest
-from orchestrator.runs.requirements import recreating_command
-from orchestrator.runs.verdicts import Replay
-from orchestrator.runs.verify import Verification
+from orchestrator.results.verdicts import Replay
+from orchestrator.runs.replay.verify import Verification
 
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from orchestrator.records.manifest import Manifest
     from orchestrator.records.search_manifest import SearchResult
-    from orchestrator.runs.audit import Audit
-    from orchestrator.runs.cleanup import StoredRun
-    from orchestrator.runs.diff import Diff
-    from orchestrator.runs.verdicts import Replay
-    from orchestrator.runs.verify import Verification
+    from orchestrator.results.verdicts import Replay
+    from orchestrator.runs.lineage.cleanup import StoredRun
+    from orchestrator.runs.lineage.diff import Diff
+    from orchestrator.runs.replay.audit import Audit
+    from orchestrator.runs.replay.verify import Verification
     from orchestrator.tables.profile import Profile
 
 
@@ -111,7 +111,7 @@ def replay_lines(replay: "Replay") -> list[str]:
 
 
 def _of_trials(replay: "Replay") -> Iterator[str]:
-    from orchestrator.runs.verdicts import SearchReplay
+    from orchestrator.results.verdicts import SearchReplay
 
     if not isinstance(replay, SearchReplay):
         return

@@ -8,11 +8,11 @@ from orchestrator.display import plots, text
 from orchestrator.display.markup import Html, bullets, facts, joined, table, tag
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Schema
-from orchestrator.runs.audit import Audit
-from orchestrator.runs.diff import Diff
-from orchestrator.runs.prepared_data import PreparedData
-from orchestrator.runs.verdicts import Replay
-from orchestrator.runs.verify import Verification
+from orchestrator.results.verdicts import Replay
+from orchestrator.runs.lineage.diff import Diff
+from orchestrator.runs.replay.audit import Audit
+from orchestrator.runs.replay.verify import Verification
+from orchestrator.runs.train.prepare import PreparedData
 from orchestrator.tables.profile import Profile
 
 

@@ -17,7 +17,7 @@ Array = NDArray[Any]
 Matrix = Any
 """Rows by features, in float32: a NumPy array, or a SciPy CSR matrix."""
 
-AddUp = Callable[[Array], Array]
+Allreduce = Callable[[Array], Array]
 """The elementwise sum of an array over all ranks."""
 
 

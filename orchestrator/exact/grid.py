@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, I32, I64, AddUp, flat
+from orchestrator.exact.arrays import F32, I32, I64, Allreduce, flat
 from orchestrator.exact.kernels import kernel
 
 EXPONENTS = 256
@@ -45,5 +45,5 @@ def snap(values: F32, spacing: float) -> F32:
     return (steps * spacing).astype(np.float32)
 
 
-def on_grid(values: F32, add_up: AddUp) -> F32:
-    return snap(values, quantum(add_up(count_exponents(values))))
+def on_grid(values: F32, allreduce: Allreduce) -> F32:
+    return snap(values, quantum(allreduce(count_exponents(values))))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.exact import sums
-from orchestrator.exact.arrays import F32, F64, AddUp, Array
+from orchestrator.exact.arrays import F32, F64, Allreduce, Array
 from orchestrator.exact.grid import on_grid
 
 _WINDOW = 2**20
@@ -19,14 +19,14 @@ def _sortable(values: F32) -> NDArray[np.uint32]:
     return np.where(bits >> 31, ~bits, bits | np.uint32(2**31))
 
 
-def weighted_median(values: F32, weights: F32, add_up: AddUp) -> float:
+def weighted_median(values: F32, weights: F32, allreduce: Allreduce) -> float:
     """The smallest value with at least half of the weight at or below it."""
-    keys, mass = _sortable(values), on_grid(weights, add_up).astype(np.float64)
-    wanted = add_up(np.array([mass.sum()]))[0] / 2
+    keys, mass = _sortable(values), on_grid(weights, allreduce).astype(np.float64)
+    wanted = allreduce(np.array([mass.sum()]))[0] / 2
     found = 0
     for shift in (24, 16, 8, 0):
         digits = (keys >> shift) & 255
-        reached = np.cumsum(add_up(np.bincount(digits, mass, 256).astype(np.float64)))
+        reached = np.cumsum(allreduce(np.bincount(digits, mass, 256).astype(np.float64)))
         digit = int(np.searchsorted(reached, wanted))
         wanted -= reached[digit - 1] if digit else 0
         found |= digit << shift
@@ -36,16 +36,16 @@ def weighted_median(values: F32, weights: F32, add_up: AddUp) -> float:
 
 
 def curve_areas(
-    scores: F32, positive: F32, negative: F32, add_up: AddUp, rank: int, ranks: int
+    scores: F32, positive: F32, negative: F32, allreduce: Allreduce, rank: int, ranks: int
 ) -> tuple[float, float, float]:
     """The area under the ROC curve, the average precision, and the total positive weight.
 
     `positive` and `negative` are each row's weight as either class.
     """
-    masses = [on_grid(side, add_up).astype(np.float64) for side in (positive, negative)]
+    masses = [on_grid(side, allreduce).astype(np.float64) for side in (positive, negative)]
     pairs, precisions = np.zeros(sums.TALLY, np.int64), np.zeros(sums.TALLY, np.int64)
     hits, alarms = 0.0, 0.0
-    for hit, alarm in _descending(scores, masses, add_up, rank, ranks):
+    for hit, alarm in _descending(scores, masses, allreduce, rank, ranks):
         # The weights are on a grid, so these running sums are exact.
         found, raised = hits + np.cumsum(hit), alarms + np.cumsum(alarm)
         pairs += sums.tally(alarm * (found - hit / 2))
@@ -57,7 +57,7 @@ def curve_areas(
 
 
 def _descending(
-    scores: F32, masses: list[F64], add_up: AddUp, rank: int, ranks: int
+    scores: F32, masses: list[F64], allreduce: Allreduce, rank: int, ranks: int
 ) -> Iterator[list[F64]]:
     """The masses at each distinct score of all ranks, from the highest, a window at a time."""
     keys, merged = _merge(~_sortable(scores), masses)
@@ -66,15 +66,15 @@ def _descending(
             yield merged
         return
     buckets = keys >> 20
-    everyone = add_up(np.bincount(buckets, minlength=2**12))
+    everyone = allreduce(np.bincount(buckets, minlength=2**12))
     window_of = ((np.cumsum(everyone) - everyone) // _WINDOW)[buckets]
     for window in np.unique(((np.cumsum(everyone) - everyone) // _WINDOW)[everyone > 0]):
         mine = window_of == window
-        sizes = add_up(np.eye(1, ranks, rank, np.int64)[0] * mine.sum())
+        sizes = allreduce(np.eye(1, ranks, rank, np.int64)[0] * mine.sum())
         start = sizes[:rank].sum()
         shared = np.zeros((3, sizes.sum()))
         shared[:, start : start + sizes[rank]] = [keys[mine], *(mass[mine] for mass in merged)]
-        gathered = add_up(shared)
+        gathered = allreduce(shared)
         yield _merge(gathered[0].astype(np.uint32), list(gathered[1:]))[1]
 
 

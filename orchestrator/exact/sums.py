@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from orchestrator.exact.arrays import F64, I64, AddUp, Array, flat
+from orchestrator.exact.arrays import F64, I64, Allreduce, Array, flat
 from orchestrator.exact.kernels import kernel
 
 _DIGITS = 68
@@ -38,16 +38,16 @@ def _condensed(terms: F64) -> F64:
             largest = max(largest, bits[at] & _MAGNITUDE)
         exponent, left = max(largest >> 52, 200), 1
         if exponent < 2000:
-            coarse = np.int64((exponent + 3) << 52 | 1 << 51)
-            fine = np.int64(coarse - (50 << 52))
-            upper, lower = coarse.view(np.float64), fine.view(np.float64)
+            gradient_step = np.int64((exponent + 3) << 52 | 1 << 51)
+            hessian_step = np.int64(gradient_step - (50 << 52))
+            upper, lower = gradient_step.view(np.float64), hessian_step.view(np.float64)
             high, low, left = 0, 0, 0
             for at in range(run.size):
                 first = run[at] + upper
                 rest = run[at] - (first - upper)
                 second = rest + lower
-                high += int(np.float64(first).view(np.int64) - coarse)
-                low += int(np.float64(second).view(np.int64) - fine)
+                high += int(np.float64(first).view(np.int64) - gradient_step)
+                low += int(np.float64(second).view(np.int64) - hessian_step)
                 left |= rest != second - lower
             for steps, unit in ((high, upper / (1.5 * 2**52)), (low, lower / (1.5 * 2**52))):
                 if not left:
@@ -98,6 +98,6 @@ def value(digits: I64) -> float:
         return math.inf if whole > 0 else -math.inf
 
 
-def totals(terms: list[F64], add_up: AddUp) -> list[float]:
+def totals(terms: list[F64], allreduce: Allreduce) -> list[float]:
     """The sum of each array over all ranks."""
-    return [value(digits) for digits in add_up(np.stack([tally(array) for array in terms]))]
+    return [value(digits) for digits in allreduce(np.stack([tally(array) for array in terms]))]

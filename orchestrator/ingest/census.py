@@ -15,7 +15,7 @@ from orchestrator.exact.arrays import F32, I64, U64, Mask, Matrix
 from orchestrator.ingest.bins import edges_of, extremes, sample_size
 from orchestrator.ingest.keys import hash_text
 from orchestrator.ingest.labels import bounded
-from orchestrator.ingest.shares import RowSet, stack
+from orchestrator.ingest.shards import RowSet, stack
 from orchestrator.ingest.splits import Strata, sides
 from orchestrator.ingest.strata import find_strata
 from orchestrator.records.classes import LabelValue
@@ -23,9 +23,9 @@ from orchestrator.records.schema import Bins, ChunkRef, Dataset, Schema
 from orchestrator.records.workflow import Split
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.folder import Folder
-from orchestrator.tables.categories import recode
-from orchestrator.tables.cells import BadCell
-from orchestrator.tables.checks import LabelRule
+from orchestrator.tables.encoding.categories import recode
+from orchestrator.tables.encoding.cells import BadCell
+from orchestrator.tables.encoding.checks import LabelRule
 
 MAX_CATEGORIES = 2**20
 _STARTS_PER_CHUNK = 256
@@ -33,8 +33,8 @@ _STARTS_PER_CHUNK = 256
 
 @dataclass(frozen=True)
 class Census:
-    kept: RowSet
-    held: RowSet | None
+    training: RowSet
+    validation: RowSet | None
     labels: set[LabelValue]
     """Of both sides. Only counted for an objective with classes."""
     scattered_groups: bool
@@ -131,18 +131,18 @@ def _checked(count: _Count) -> None:
 def _count(question: _Question, ref: ChunkRef) -> _Count:
     schema = question.schema
     chunk = read_chunk(question.store, ref, schema)
-    kept, held = sides(chunk, schema, question.split, question.strata)
+    training, held = sides(chunk, schema, question.split, question.strata)
     groups = None
     if (at := schema.position("group")) is not None:
         groups = hash_text(chunk.vocabularies[at])[chunk.codes(at)]
     partitioned = groups is not None and schema.position("partition") is not None
     return _Count(
-        (_side(chunk, schema, groups, kept), _side(chunk, schema, groups, held)),
+        (_side(chunk, schema, groups, training), _side(chunk, schema, groups, held)),
         _labels(chunk, schema, question.rule),
         groups[np.r_[True, groups[1:] != groups[:-1]]]
         if groups is not None and partitioned
         else None,
-        _features(chunk, schema, kept, question.share) if question.max_bin else None,
+        _features(chunk, schema, training, question.share) if question.max_bin else None,
         _unseen(chunk, schema, question.known) if question.known else Counter(),
     )
 
@@ -224,12 +224,14 @@ def _combine(question: _Question, dataset: Dataset, counts: list[_Count]) -> Cen
             question.store, dataset, question.split, held, rows, starts, present, question.strata
         )
 
-    kept = row_set(False)
+    training = row_set(False)
     features = [count.features for count in counts if count.features]
-    share = sample_size(max(sum(part.entries for part in features) // kept.rows, 1)) / kept.rows
+    share = (
+        sample_size(max(sum(part.entries for part in features) // training.rows, 1)) / training.rows
+    )
     enough = min(share, 1) <= question.share
     return Census(
-        kept,
+        training,
         row_set(True) if question.split else None,
         {label for count in counts for label in count.labels},
         _scattered([count.groups for count in counts if count.groups is not None]),

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.on_scheduler import token
-from orchestrator.cluster.reach import check_sources
+from orchestrator.cluster.collective.reservations import token
+from orchestrator.cluster.preflight.storage import check_sources
 from orchestrator.errors import InputError, StoreError
 from orchestrator.ingest import shuffle
 from orchestrator.ingest.labels import LabelCounts
@@ -18,9 +18,14 @@ from orchestrator.records.workflow import Source
 from orchestrator.store import memos
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.store import Store
-from orchestrator.tables.encoder import Encoder
-from orchestrator.tables.fingerprints import check_unchanged, files_of, fingerprint, identity
-from orchestrator.tables.listing import list_files
+from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.readers.fingerprints import (
+    check_unchanged,
+    files_of,
+    fingerprint,
+    identity,
+)
+from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.survey import Columns
 
 _MOST_NARROWINGS = 4

@@ -7,8 +7,9 @@ import pyarrow.compute as pc
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import I64, U64
 from orchestrator.records.schema import Schema
-from orchestrator.tables import packed, sparse
-from orchestrator.tables.categories import utf8_buffers
+from orchestrator.tables import sparse
+from orchestrator.tables.encoding import packed
+from orchestrator.tables.encoding.categories import utf8_buffers
 
 
 def hash_text(text: pa.Array) -> U64:

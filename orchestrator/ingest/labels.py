@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from orchestrator.exact.arrays import I64
 from orchestrator.records.classes import MAX_CLASSES, LabelValue
-from orchestrator.tables.parts import Part
+from orchestrator.tables.readers.parts import Part
 
 
 def bounded(size: int) -> I64:

@@ -13,17 +13,17 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from orchestrator.cluster.on_scheduler import token
+from orchestrator.cluster.collective.reservations import token
 from orchestrator.ingest import keys
 from orchestrator.ingest.labels import LabelCounts
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store.chunks import Chunk, write_chunk
 from orchestrator.store.folder import Folder
 from orchestrator.tables import sparse
-from orchestrator.tables.categories import factorise
-from orchestrator.tables.encoder import Encoder
-from orchestrator.tables.parts import Part
-from orchestrator.tables.reading import read
+from orchestrator.tables.encoding.categories import factorise
+from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.readers.parts import Part
+from orchestrator.tables.readers.registry import read
 
 CHUNK_CELLS = 2**21
 """Chunks hold this many cells or fewer on average. Dataset ids depend on it."""

@@ -10,8 +10,8 @@ from distributed import Future
 from orchestrator.cluster.cluster import Cluster, guarded
 from orchestrator.errors import InputError, OrchestratorError, first_line
 from orchestrator.records.workflow import Source
-from orchestrator.tables import frames
-from orchestrator.tables.parts import Part
+from orchestrator.tables.readers import frames
+from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.survey import Columns, Survey, survey
 
 

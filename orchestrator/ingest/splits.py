@@ -13,8 +13,8 @@ from orchestrator.records.classes import LabelValue
 from orchestrator.records.schema import Schema
 from orchestrator.records.workflow import Reading, Split
 from orchestrator.store.chunks import Chunk
-from orchestrator.tables import cells
-from orchestrator.tables.filters import meets
+from orchestrator.tables.encoding import cells
+from orchestrator.tables.encoding.filters import meets
 
 Strata = dict[LabelValue, list[int]]
 """By class, the draws at which the second and each later fold start."""

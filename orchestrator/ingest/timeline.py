@@ -14,7 +14,7 @@ from orchestrator.records.schema import ChunkRef, Dataset, Schema
 from orchestrator.records.workflow import Reading
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.folder import Folder
-from orchestrator.tables import cells
+from orchestrator.tables.encoding import cells
 
 _SAMPLE = 2**18
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from orchestrator.errors import InputError, quoted, suggest
-from orchestrator.records.objectives import Objective
+from orchestrator.records.objectives import ObjectiveInfo
 from orchestrator.records.schema import ClassValue, Column
 
 MAX_CLASSES = 10_000
@@ -16,7 +16,7 @@ LabelValue = float | str
 def class_list(
     values: Collection[LabelValue],
     label: Column,
-    objective: Objective,
+    objective: ObjectiveInfo,
     positive: ClassValue | None,
     places: Mapping[LabelValue, str] | None = None,
 ) -> list[ClassValue] | None:

@@ -13,7 +13,7 @@ LabelRange = Literal["any", "unit", "nonnegative", "positive", "above -1", "grad
 
 
 @dataclass(frozen=True)
-class Objective:
+class ObjectiveInfo:
     task: Task
     metric: str
     """The default metric."""
@@ -43,28 +43,28 @@ _RANKING = (
 _AFT = ("aft_loss_distribution", "aft_loss_distribution_scale")
 
 OBJECTIVES = {
-    "reg:squarederror": Objective("regression", "rmse", "any", "squared", _SCALED),
-    "reg:logistic": Objective("regression", "rmse", "unit", "logistic", _SCALED),
-    "binary:logistic": Objective("binary", "logloss", "any", "logistic", _SCALED),
-    "binary:logitraw": Objective("binary", "logloss", "any", "logistic", _SCALED),
-    "multi:softprob": Objective("multiclass", "mlogloss", "any", "softmax"),
-    "multi:softmax": Objective("multiclass", "mlogloss", "any", "softmax"),
-    "count:poisson": Objective("regression", "poisson-nloglik", "nonnegative", "poisson"),
-    "reg:gamma": Objective("regression", "gamma-deviance", "positive", "gamma", _SCALED),
-    "reg:tweedie": Objective(
+    "reg:squarederror": ObjectiveInfo("regression", "rmse", "any", "squared", _SCALED),
+    "reg:logistic": ObjectiveInfo("regression", "rmse", "unit", "logistic", _SCALED),
+    "binary:logistic": ObjectiveInfo("binary", "logloss", "any", "logistic", _SCALED),
+    "binary:logitraw": ObjectiveInfo("binary", "logloss", "any", "logistic", _SCALED),
+    "multi:softprob": ObjectiveInfo("multiclass", "mlogloss", "any", "softmax"),
+    "multi:softmax": ObjectiveInfo("multiclass", "mlogloss", "any", "softmax"),
+    "count:poisson": ObjectiveInfo("regression", "poisson-nloglik", "nonnegative", "poisson"),
+    "reg:gamma": ObjectiveInfo("regression", "gamma-deviance", "positive", "gamma", _SCALED),
+    "reg:tweedie": ObjectiveInfo(
         "regression", "tweedie-nloglik", "nonnegative", "tweedie", ("tweedie_variance_power",)
     ),
-    "reg:pseudohubererror": Objective("regression", "mphe", "any", "huber", ("huber_slope",)),
-    "reg:squaredlogerror": Objective("regression", "rmsle", "above -1"),
-    "reg:absoluteerror": Objective("regression", "mae"),
-    "reg:quantileerror": Objective("regression", "quantile", own=("quantile_alpha",)),
-    "reg:expectileerror": Objective("regression", "expectile", own=("expectile_alpha",)),
-    "binary:hinge": Objective("binary", "error"),
-    "rank:ndcg": Objective("ranking", "ndcg", "nonnegative", own=_RANKING),
-    "rank:pairwise": Objective("ranking", "ndcg", "nonnegative", own=_RANKING),
-    "rank:map": Objective("ranking", "map", "0 or 1", own=_RANKING),
-    "survival:aft": Objective("survival", "aft-nloglik", "nonnegative", own=_AFT),
-    "survival:cox": Objective("survival", "cox-nloglik"),
+    "reg:pseudohubererror": ObjectiveInfo("regression", "mphe", "any", "huber", ("huber_slope",)),
+    "reg:squaredlogerror": ObjectiveInfo("regression", "rmsle", "above -1"),
+    "reg:absoluteerror": ObjectiveInfo("regression", "mae"),
+    "reg:quantileerror": ObjectiveInfo("regression", "quantile", own=("quantile_alpha",)),
+    "reg:expectileerror": ObjectiveInfo("regression", "expectile", own=("expectile_alpha",)),
+    "binary:hinge": ObjectiveInfo("binary", "error"),
+    "rank:ndcg": ObjectiveInfo("ranking", "ndcg", "nonnegative", own=_RANKING),
+    "rank:pairwise": ObjectiveInfo("ranking", "ndcg", "nonnegative", own=_RANKING),
+    "rank:map": ObjectiveInfo("ranking", "map", "0 or 1", own=_RANKING),
+    "survival:aft": ObjectiveInfo("survival", "aft-nloglik", "nonnegative", own=_AFT),
+    "survival:cox": ObjectiveInfo("survival", "cox-nloglik"),
 }
 
 _VALUE_METRICS = (

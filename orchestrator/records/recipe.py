@@ -10,7 +10,7 @@ from orchestrator.records.objectives import (
     EXACT_METRICS,
     OBJECTIVES,
     RANKING_METRICS,
-    Objective,
+    ObjectiveInfo,
     check_metric,
     is_maximised,
     metric_family,
@@ -33,7 +33,7 @@ class Recipe(Record):
     custom: Custom | None = None
 
     @property
-    def objective(self) -> Objective:
+    def objective(self) -> ObjectiveInfo:
         return OBJECTIVES[self.params["objective"]]
 
     @property
@@ -162,7 +162,7 @@ def resolve_metrics(names: list[str], params: Mapping[str, Any]) -> list[str]:
 
 
 def _class_count(
-    given: int | None, objective: Objective, classes: list[ClassValue] | None
+    given: int | None, objective: ObjectiveInfo, classes: list[ClassValue] | None
 ) -> int | None:
     count = len(classes or [])
     if given and given != count and (given > 1 or objective.task == "multiclass"):

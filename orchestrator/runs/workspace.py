@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryDirectory
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.machines import inspect_workers
+from orchestrator.cluster.preflight.machines import inspect_workers
 from orchestrator.records.locations import Location
 from orchestrator.store.leases import job_lease
 from orchestrator.store.store import Store

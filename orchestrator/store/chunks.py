@@ -20,8 +20,9 @@ from orchestrator.exact import hashing
 from orchestrator.exact.arrays import U64, Array, Matrix
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store.folder import Folder
-from orchestrator.tables import packed, sparse
-from orchestrator.tables.categories import factorise, utf8_buffers
+from orchestrator.tables import sparse
+from orchestrator.tables.encoding import packed
+from orchestrator.tables.encoding.categories import factorise, utf8_buffers
 
 _ROOT = "zarr.json"
 _ZARR_ERRORS = (

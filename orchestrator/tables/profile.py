@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.schema import Column, Schema
 from orchestrator.records.workflow import Data, Split
-from orchestrator.shown import Shown
-from orchestrator.tables import cells, sparse
-from orchestrator.tables.encoder import Encoder
+from orchestrator.results.view import HasNotebookView
+from orchestrator.tables import sparse
+from orchestrator.tables.encoding import cells
+from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.encoding.roles import build_schema
 from orchestrator.tables.local import LocalSource
-from orchestrator.tables.roles import build_schema
 
 MAX_LEVELS = 100_000
 _ID_LIKE, _FEWEST_ROWS = 0.95, 50
@@ -33,7 +34,7 @@ class ColumnProfile:
 
 
 @dataclass(frozen=True)
-class Profile(Shown):
+class Profile(HasNotebookView):
     rows: int
     """After the filter."""
     source_rows: int

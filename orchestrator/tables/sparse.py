@@ -13,7 +13,7 @@ from orchestrator.errors import InputError
 from orchestrator.exact.arrays import I64, Array, Mask
 from orchestrator.records.schema import MAX_SPARSE_FEATURES, sparse_name
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.cells import BadCell
+from orchestrator.tables.encoding.cells import BadCell
 
 COLUMN = "(sparse features)"
 _ENTRY = np.dtype([("index", "<i4"), ("value", "<f4")])

@@ -12,11 +12,13 @@ import pyarrow.compute as pc
 from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.records.schema import Kind
 from orchestrator.records.workflow import Reading
-from orchestrator.tables import cells, parquet, sparse
-from orchestrator.tables.cells import Spelling
-from orchestrator.tables.frames import type_problem
-from orchestrator.tables.parts import Batch, Part
-from orchestrator.tables.reading import stored
+from orchestrator.tables import sparse
+from orchestrator.tables.encoding import cells
+from orchestrator.tables.encoding.cells import Spelling
+from orchestrator.tables.readers import parquet
+from orchestrator.tables.readers.frames import type_problem
+from orchestrator.tables.readers.parts import Batch, Part
+from orchestrator.tables.readers.registry import stored
 
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,18})$"
 _READ: tuple[Kind, ...] = ("number", "boolean", "time")

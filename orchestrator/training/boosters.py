@@ -8,7 +8,7 @@ import numpy as np
 import xgboost
 from xgboost import Booster, DMatrix
 
-from orchestrator.cluster.gpus import device_of
+from orchestrator.cluster.preflight.gpus import device_of
 from orchestrator.compat.xgboost_versions import SAMPLER_KEEPS_STATE
 from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import F32

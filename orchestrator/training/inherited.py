@@ -7,17 +7,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from orchestrator.cluster.team import Team
-from orchestrator.ingest.shares import Rows
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.ingest.shards import Rows
 from orchestrator.training import boosters, matrices
-from orchestrator.training.intercept import offsets
 from orchestrator.training.job import Job
+from orchestrator.training.objectives.intercept import offsets
 from orchestrator.trees import model_file
 
 
-def reads_of(job: Job, name: str, team: Team) -> list[Callable[[], Rows]]:
+def reads_of(job: Job, name: str, comm: Communicator) -> list[Callable[[], Rows]]:
     """A rank's rows of one set, a chunk at a time. Call them outside the collective."""
-    reads = job.sets[name].reads(team.rank, team.size, job.coding)
+    reads = job.sets[name].reads(comm.rank, comm.size, job.coding)
     if job.inherited is None:
         return reads
     params, parent = job.inputs.recipe.params, model_file.load(job.inherited)

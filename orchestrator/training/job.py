@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from orchestrator.ingest.shares import Coding, RowSet
+from orchestrator.ingest.shards import Coding, RowSet
 from orchestrator.records.base import Record
 from orchestrator.records.manifest import Inputs, Repair, Round
 from orchestrator.records.schema import Bins, ClassValue
 from orchestrator.store.checkpoints import Checkpoint
 from orchestrator.store.folder import Folder
-from orchestrator.training.pruning import Bar
+from orchestrator.training.pruning import PruningThreshold
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class Job:
     """Whether the ranks keep their matrices on disk, for want of memory."""
     code: bytes | None = None
     """The user's own objective and metric, pickled."""
-    bar: Bar | None = None
+    threshold: PruningThreshold | None = None
     """For a trial, what it must reach so as to go on."""
-    kept_for: str | None = None
+    matrix_cache_key: str | None = None
     """Jobs with the same value here have the same rows, so a worker keeps its matrices for them."""
 
     @property

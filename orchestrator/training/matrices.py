@@ -9,7 +9,7 @@ from xgboost import DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
 
 from orchestrator.errors import EngineFault
 from orchestrator.exact.arrays import F32, Matrix
-from orchestrator.ingest.shares import stack
+from orchestrator.ingest.shards import stack
 from orchestrator.records.schema import Bins
 from orchestrator.trees.model_file import feature_types
 

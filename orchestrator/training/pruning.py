@@ -15,7 +15,7 @@ def curve(history: Sequence[Round], metric: str) -> list[float | None]:
 
 
 @dataclass(frozen=True)
-class Bar:
+class PruningThreshold:
     """It is set before a trial starts, so the trials that run beside it have no say."""
 
     metric: str
@@ -27,7 +27,7 @@ class Bar:
     @classmethod
     def of(
         cls, completed: Sequence[Sequence[float | None]], rounds: int, metric: str, sign: int
-    ) -> "Bar":
+    ) -> "PruningThreshold":
         """At a quarter, a half and three quarters of `rounds`: the median of `completed` curves."""
         limits = {}
         for rung in sorted({rounds * quarter // 4 for quarter in (1, 2, 3)} - {0}):

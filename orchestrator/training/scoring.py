@@ -8,10 +8,10 @@ import numpy as np
 import xgboost
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.gang import gang_of
-from orchestrator.cluster.team import Team
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.cluster.collective.worker_group import reserve_workers
 from orchestrator.exact.arrays import F32
-from orchestrator.ingest.shares import Coding, Rows, RowSet
+from orchestrator.ingest.shards import Coding, Rows, RowSet
 from orchestrator.records.custom import PREFIX
 from orchestrator.records.objectives import (
     EXACT_METRICS,
@@ -20,9 +20,9 @@ from orchestrator.records.objectives import (
     metric_family,
 )
 from orchestrator.training import boosters, matrices
-from orchestrator.training.assessor import Assessor
-from orchestrator.training.intercept import offsets
-from orchestrator.training.metrics import defined
+from orchestrator.training.objectives.evaluator import Evaluator
+from orchestrator.training.objectives.intercept import offsets
+from orchestrator.training.objectives.metrics import defined
 from orchestrator.trees import model_file
 
 
@@ -54,29 +54,29 @@ def score(cluster: Cluster, scoring: Scoring, rows: RowSet) -> dict[str, float |
     def attempt() -> dict[str, float | None]:
         ranks = min(rows.most_ranks, cluster.placement.workers or rows.rows)
         workers = cluster.workers()[: ranks if scoring.exact == scoring.metrics else 1]
-        with gang_of(cluster, workers) as gang:
-            return gang.run(_score_rank, (scoring, rows))[0]
+        with reserve_workers(cluster, workers) as worker_group:
+            return worker_group.run(_score_rank, (scoring, rows))[0]
 
     return cluster.retrying(attempt)
 
 
-def _score_rank(task: tuple[Scoring, RowSet], team: Team) -> dict[str, float | None]:
+def _score_rank(task: tuple[Scoring, RowSet], comm: Communicator) -> dict[str, float | None]:
     scoring, row_set = task
     booster = model_file.load(scoring.model)
-    booster.set_param({"nthread": team.threads})
+    booster.set_param({"nthread": comm.threads})
     blocks, predicted = [], []
-    for block in row_set.share(team.rank, team.size, scoring.coding):
+    for block in row_set.shard(comm.rank, comm.size, scoring.coding):
         offset = offsets(block.base_margin, block.exposure, scoring.start_margin)
         categories = scoring.coding.categories
-        matrix = matrices.plain(block.features, categories, team.threads, offset)
+        matrix = matrices.plain(block.features, categories, comm.threads, offset)
         predicted.append(boosters.margins(booster, matrix))
         blocks.append(block.without_features())
     rows, margin = Rows.join(blocks), np.concatenate(predicted)
     found: dict[str, float | None] = {}
     if scoring.exact:
-        with team.joined(), ThreadPoolExecutor(team.threads) as pool:
-            assessor = Assessor(rows, scoring.params, scoring.exact, team, pool, scoring.code)
-            found = assessor.metrics(assessor.assess(margin))
+        with comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
+            evaluator = Evaluator(rows, scoring.params, scoring.exact, comm, pool, scoring.code)
+            found = evaluator.metrics(evaluator.evaluate(margin))
     return {
         name: found[name] if name in found else _by_xgboost(name, scoring, rows, margin)
         for name in scoring.metrics

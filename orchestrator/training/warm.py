@@ -4,22 +4,22 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from orchestrator.cluster.team import Team
+from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.exact import functions, hashing
 from orchestrator.ingest import bins
-from orchestrator.ingest.shares import Rows
-from orchestrator.training.assessor import Assessor
-from orchestrator.training.pairs import Slopes
+from orchestrator.ingest.shards import Rows
+from orchestrator.training.objectives.evaluator import Evaluator
+from orchestrator.training.portable.gradients import Gradients
 
 
 def load_kernels() -> None:
     """It starts no thread: a fork would not bring one along."""
-    values, alone = np.arange(4, dtype=np.float32), Team(0, 1, 1, "")
+    values, alone = np.arange(4, dtype=np.float32), Communicator(0, 1, 1, "")
     keys = hashing.draw(hashing.text_words(np.zeros(4, np.uint8), np.arange(5)), hashing.SPLIT)
     functions.exp(functions.log(values))
     bins.extremes(values[:, None])
     bins.edges_of(values, 0, 3, 2)
     params = {"objective": "binary:logistic", "subsample": 1}
-    rows = Assessor(Rows(values, keys, values % 2), params, [], alone, ThreadPoolExecutor())
-    slopes = Slopes(rows, guarded=True)
-    slopes.pairs(slopes.draft(0, values[:, None]), alone.add_up)
+    rows = Evaluator(Rows(values, keys, values % 2), params, [], alone, ThreadPoolExecutor())
+    gradients = Gradients(rows, guarded=True)
+    gradients.quantise(gradients.compute(0, values[:, None]), alone.allreduce)

@@ -13,7 +13,8 @@ from uv import find_uv_bin
 import orchestrator
 from benchmarks import gpu as gpu_check
 from orchestrator import ClusterError
-from orchestrator.cluster import gpus, kept
+from orchestrator.cluster.local import persistent
+from orchestrator.cluster.preflight import gpus
 from orchestrator.records.manifest import Manifest
 from tests.clusters import notices
 from tests.generated import table
@@ -111,6 +112,6 @@ def test_with_dask_cuda_installed_the_missing_gpu_is_named(tmp_path):
 
 
 def test_a_cluster_started_for_gpus_does_not_train_on_the_cpu(client, store, monkeypatch):
-    monkeypatch.setattr(kept, "_kept", kept._Kept(client, None, "cuda", ExitStack()))
+    monkeypatch.setattr(persistent, "_kept", persistent._Kept(client, None, "cuda", ExitStack()))
     with pytest.raises(ClusterError, match="Device cuda"):
         orchestrator.train(table(50), **SMALL, store=store, progress=False)

@@ -2,8 +2,8 @@ import pytest
 
 from orchestrator import ClusterError
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.machines import inspect_workers
 from orchestrator.cluster.placement import Placement
+from orchestrator.cluster.preflight.machines import inspect_workers
 from orchestrator.events import ignore
 from orchestrator.store.store import Store
 from tests.recovery.harm import bare_cluster

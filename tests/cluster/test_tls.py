@@ -14,7 +14,7 @@ from tornado.iostream import IOStream
 
 import orchestrator
 from orchestrator import ClusterError
-from orchestrator.cluster.spawning import spawning
+from orchestrator.compat.multiprocess import spawning
 from tests.clusters import command_json
 from tests.generated import table
 from tests.minio import program
@@ -64,7 +64,7 @@ def secured(keys):
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
-            preload=["orchestrator.cluster.preload"],
+            preload=["orchestrator.cluster.local.preload"],
         ) as cluster,
         Client(cluster.scheduler_address, security=security, set_as_default=False) as client,
     ):

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.cluster.versions import disagreement
+from orchestrator.cluster.preflight.versions import disagreement
 
 DRIVER = {
     "python": "3.11.7.final.0",

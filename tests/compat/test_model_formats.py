@@ -14,7 +14,7 @@ import orchestrator
 from orchestrator.compat import ubjson
 from orchestrator.compat.xgboost_versions import HAS_EXPECTILES, NEWEST, OLDEST, minor_release
 from orchestrator.errors import InputError
-from orchestrator.runs.verify import model_problems
+from orchestrator.runs.replay.verify import model_problems
 from orchestrator.trees import model_file
 from tests.fixtures.model_kinds import ROWS
 from tests.generated import FEATURES

@@ -198,9 +198,9 @@ def test_a_killed_job_resumes_on_the_volume_and_its_manifest_replays(release, tm
     release.install("cpu", job=job)
 
     def checkpoint_early():
-        from orchestrator.training import ledger
+        from orchestrator.training import history
 
-        ledger.CHECKPOINT_SECONDS *= 0  # after the first round, not after five seconds
+        history.CHECKPOINT_SECONDS *= 0  # after the first round, not after five seconds
 
     with release.client() as client:
         client.wait_for_workers(3, timeout=120)

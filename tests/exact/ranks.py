@@ -10,7 +10,7 @@ def on_ranks(ranks, work):
     offered = [None] * ranks
 
     def run(rank):
-        def add_up(array):
+        def allreduce(array):
             offered[rank] = array
             barrier.wait()
             assert all((o.shape, o.dtype) == (array.shape, array.dtype) for o in offered)
@@ -18,7 +18,7 @@ def on_ranks(ranks, work):
             barrier.wait()
             return total
 
-        return work(rank, add_up)
+        return work(rank, allreduce)
 
     with ThreadPoolExecutor(ranks) as pool:
         return list(pool.map(run, range(ranks)))

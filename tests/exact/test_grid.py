@@ -58,7 +58,7 @@ def test_the_grid_mends_sums_that_drift_without_it():
 def test_all_ranks_use_the_grid_of_the_whole():
     values = np.array([1e12, 0.1, 1e-9, -3.3], np.float32)
     shares = np.split(values, [1, 1])
-    found = on_ranks(3, lambda rank, add_up: on_grid(shares[rank], add_up))
+    found = on_ranks(3, lambda rank, allreduce: on_grid(shares[rank], allreduce))
     np.testing.assert_array_equal(np.concatenate(found), on_grid(values, alone))
     assert found[2][1] == 0
 

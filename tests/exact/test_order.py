@@ -19,7 +19,7 @@ weighted = st.tuples(floats | st.sampled_from([-1.0, -0.0, 0.0, 1.0]), st.intege
 def test_the_weighted_median_is_the_lower_median_of_the_repeated_values(rows, data):
     repeated = sorted(value for value, weight in rows for _ in range(weight))
     shares = np.split(np.array(rows, np.float32), [data.draw(st.integers(0, len(rows)))])
-    found = on_ranks(2, lambda rank, add_up: weighted_median(*shares[rank].T, add_up))
+    found = on_ranks(2, lambda rank, allreduce: weighted_median(*shares[rank].T, allreduce))
     assert found == [repeated[(len(repeated) - 1) // 2]] * 2
 
 
@@ -53,13 +53,15 @@ def test_the_areas_have_the_same_bits_on_any_ranks(decimals, cuts, window, monke
     rows = scored_rows(decimals)
     shares = np.split(np.random.default_rng(1).permutation(rows), cuts)
     ranks = len(shares)
-    found = on_ranks(ranks, lambda rank, add_up: curve_areas(*shares[rank].T, add_up, rank, ranks))
+    found = on_ranks(
+        ranks, lambda rank, allreduce: curve_areas(*shares[rank].T, allreduce, rank, ranks)
+    )
     assert found == [curve_areas(*rows.T, alone, 0, 1)] * ranks
 
 
 def test_ranks_that_hold_one_class_each_still_give_the_area():
     shares = np.array([[[0.9, 1, 0], [0.2, 1, 0]], [[0.5, 0, 1], [0.1, 0, 1]]], np.float32)
-    found = on_ranks(2, lambda rank, add_up: curve_areas(*shares[rank].T, add_up, rank, 2)[0])
+    found = on_ranks(2, lambda rank, allreduce: curve_areas(*shares[rank].T, allreduce, rank, 2)[0])
     assert found == [0.75, 0.75]
 
 

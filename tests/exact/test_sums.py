@@ -49,5 +49,7 @@ def test_overflow_keeps_its_sign(sign):
 
 def test_every_rank_gets_the_totals_of_all():
     shares = [np.array([1e100, 1.0]), np.array([]), np.array([-1e100, 0.5])]
-    found = on_ranks(3, lambda rank, add_up: totals([shares[rank], -2 * shares[rank]], add_up))
+    found = on_ranks(
+        3, lambda rank, allreduce: totals([shares[rank], -2 * shares[rank]], allreduce)
+    )
     assert found == [[1.5, -3.0]] * 3

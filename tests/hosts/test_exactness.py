@@ -5,7 +5,7 @@ from subprocess import PIPE, CompletedProcess
 
 import pytest
 
-from orchestrator.cluster import gang
+from orchestrator.cluster.collective import worker_group
 from tests.generated import table
 from tests.hosts import laptop
 from tests.hosts.site import PATIENCE, SCHEDULER, summary
@@ -42,7 +42,9 @@ def test_the_command_gives_the_model_of_one_machine(site, training, place, on_on
 def test_a_frame_in_memory_whose_job_is_too_large_for_a_task(site, place, train, engine):
     frame = table()[["x", "value", "shop"]].copy()
     frame.loc[:299, "shop"] = [f"{number:04}" * 1000 + " street" for number in range(300)]
-    assert sum(map(len, set(frame["shop"]))) > gang._INLINE_BYTES  # the job holds the categories
+    assert (
+        sum(map(len, set(frame["shop"]))) > worker_group._INLINE_BYTES
+    )  # the job holds the categories
     options = {"rounds": 2, "guarantee": engine, "workers": 3, "threads": 1}
     manifest = site.call(
         laptop.train, frame, "value", scheduler=SCHEDULER, store=f"{place}/store", **options

@@ -7,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.ingest import shuffle
-from orchestrator.ingest.shares import RowSet
+from orchestrator.ingest.shards import RowSet
 from orchestrator.ingest.splits import sides
 from orchestrator.records.workflow import Data, Split
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.folder import Folder
-from orchestrator.tables.encoder import Encoder
-from orchestrator.tables.frames import to_arrow
-from orchestrator.tables.parts import Part
-from orchestrator.tables.roles import build_schema
+from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.encoding.roles import build_schema
+from orchestrator.tables.readers.frames import to_arrow
+from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.survey import Columns, survey
 from tests.generated import FEATURES, shuffled, table
 

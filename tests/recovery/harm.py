@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster, Worker
 import orchestrator
 from benchmarks.faults import traps
 from benchmarks.faults.drivers import until
-from orchestrator.cluster.spawning import spawning
+from orchestrator.compat.multiprocess import spawning
 
 
 def slow(*values):

@@ -12,7 +12,7 @@ from orchestrator import ClusterError, InputError, Notice, Progress
 from orchestrator.cli import main
 from orchestrator.cluster import connect
 from orchestrator.cluster.cluster import ATTEMPTS
-from orchestrator.training import attempts
+from orchestrator.training import retries
 from tests import generated
 from tests.clusters import local_cluster, notices
 from tests.recovery.harm import bare_cluster, slow, train, wait_until_idle, when_held
@@ -105,13 +105,13 @@ def test_retries_are_bounded(store):
 
 @pytest.mark.parametrize("guarantee", ["portable", "pinned"])
 def test_what_xgboost_refuses_is_not_tried_again(client, store, events, monkeypatch, guarantee):
-    def with_a_bad_setting(gang, job):
+    def with_a_bad_setting(worker_group, job):
         recipe = job.inputs.recipe
         recipe.params["max_depth"] = -1  # past our own checks, which would refuse it first
-        return engine(gang, job)
+        return engine(worker_group, job)
 
-    engine = attempts._train
-    monkeypatch.setattr(attempts, "_train", with_a_bad_setting)
+    engine = retries._train
+    monkeypatch.setattr(retries, "_train", with_a_bad_setting)
     with pytest.raises(InputError, match=r"XGBoost refused.*max_depth"):
         orchestrator.train(
             generated.table(300),

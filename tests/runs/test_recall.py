@@ -10,7 +10,7 @@ import pytest
 
 import orchestrator
 from orchestrator import Progress
-from orchestrator.runs import session
+from orchestrator.runs.train import session
 from tests.clusters import notices
 from tests.generated import FEATURES, table, write
 

@@ -9,8 +9,8 @@ import pytest
 import orchestrator
 from orchestrator import DivergedError, InputError, Progress
 from orchestrator.records.search_manifest import SearchManifest
-from orchestrator.runs import search as searching
-from orchestrator.training import keeping, loading
+from orchestrator.runs.tuning import search as searching
+from orchestrator.training.portable import loading, matrix_cache
 from tests import own_code
 from tests.clusters import notices
 from tests.generated import FEATURES, shuffled, table
@@ -175,7 +175,7 @@ def _count_loads():
     if not hasattr(loading, "loads"):
         loading._load = counted
     before, loading.loads = getattr(loading, "loads", 0), 0
-    return before, len(keeping._kept)
+    return before, len(matrix_cache._kept)
 
 
 def test_a_grid_tries_each_point_and_loads_the_rows_once_for_each_worker(search, frame, client):

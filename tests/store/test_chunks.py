@@ -13,7 +13,7 @@ from orchestrator.errors import DamagedError
 from orchestrator.records.schema import ChunkRef, Column, Schema
 from orchestrator.store.chunks import Chunk, content_id, read_chunk, write_chunk
 from orchestrator.store.folder import Folder
-from orchestrator.tables.packed import pack
+from orchestrator.tables.encoding.packed import pack
 
 
 def schema_of(*columns):

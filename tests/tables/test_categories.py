@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.tables.categories import factorise, recode, utf8_buffers
+from orchestrator.tables.encoding.categories import factorise, recode, utf8_buffers
 
 texts = st.lists(st.none() | st.text("aB\0é\uffff😀", max_size=3), max_size=12)
 

@@ -5,8 +5,8 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.records.workflow import Reading
-from orchestrator.tables import delimited
-from orchestrator.tables.parts import Part
+from orchestrator.tables.readers import delimited
+from orchestrator.tables.readers.parts import Part
 from tests.tables.pipeline import encoded, write
 
 PLAIN = "town,y\nKöln,1\nBonn,2\n"

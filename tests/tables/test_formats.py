@@ -15,7 +15,7 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.records.schema import MAX_COLUMNS
-from orchestrator.tables.parts import MAX_LINE
+from orchestrator.tables.readers.parts import MAX_LINE
 from tests.tables.pipeline import Surveyed, encoded, write
 
 TABLE = pa.table(

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from orchestrator.errors import InputError
-from orchestrator.tables import frames
+from orchestrator.tables.readers import frames
 from tests.tables.pipeline import encoded
 
 

@@ -4,8 +4,8 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.events import ignore
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.listing import list_files
-from orchestrator.tables.parts import Part
+from orchestrator.tables.readers.listing import list_files
+from orchestrator.tables.readers.parts import Part
 from tests.tables.pipeline import write
 
 

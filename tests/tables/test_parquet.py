@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from orchestrator.errors import InputError
-from orchestrator.tables import parquet
+from orchestrator.tables.readers import parquet
 from tests.tables.pipeline import Surveyed, encoded, write
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import orchestrator
 from orchestrator import DivergedError, InputError
-from orchestrator.runs.code import Supplied
+from orchestrator.runs.user_code.functions import UserCode
 from tests import own_code
 from tests.clusters import command
 from tests.generated import FEATURES, shuffled, table
@@ -96,7 +96,7 @@ def test_a_changed_constant_is_another_run_and_reaches_the_workers(frame, train,
 
 
 def _hash(function):
-    supplied = Supplied(function)
+    supplied = UserCode(function)
     return supplied.code(supplied.laid_over(None, None)).record.objective.sha256
 
 

@@ -12,8 +12,8 @@ import orchestrator
 from orchestrator.errors import DivergedError, EngineFault
 from orchestrator.events import Notice, RoundDone
 from orchestrator.records.manifest import Round
-from orchestrator.training.guard import MAX_RETAKES
-from orchestrator.training.ledger import flagged_rounds
+from orchestrator.training.history import flagged_rounds
+from orchestrator.training.portable.guard import MAX_RETAKES
 from orchestrator.trees.forest import Forest
 from tests.clusters import command, model_bytes, notices
 from tests.generated import FEATURES, shuffled, table

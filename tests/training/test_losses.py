@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import xgboost
 
-from orchestrator.cluster.team import Team
-from orchestrator.ingest.shares import Rows
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.ingest.shards import Rows
 from orchestrator.records.objectives import OBJECTIVES
-from orchestrator.training.assessor import Assessor
-from orchestrator.training.intercept import fit_base_score
-from orchestrator.training.losses import fit_of
-from orchestrator.training.pairs import Slopes
+from orchestrator.training.objectives.evaluator import Evaluator
+from orchestrator.training.objectives.intercept import fit_base_score
+from orchestrator.training.objectives.losses import fit_of
+from orchestrator.training.portable.gradients import Gradients
 from orchestrator.trees.forest import Forest
 from tests.generated import LABELS, table
 from tests.training.stock import NEW_HESSIANS, formulas, intercept
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.exactness
 
 ROWS, PROBED = 300, 16
 FRAME = table(ROWS).assign(kind=lambda frame: frame["kind"].factorize()[0])
-ALONE = Team(rank=0, size=1, threads=1, topic="")
+ALONE = Communicator(rank=0, size=1, threads=1, topic="")
 CASES = [
     *((objective, {}) for objective in LABELS),
     *(
@@ -60,8 +60,8 @@ def some_margins(params):
 
 def our_pairs(rows, params, margin):
     with ThreadPoolExecutor(1) as pool:
-        slopes = Slopes(Assessor(rows, params, [], ALONE, pool), guarded=False)
-        return slopes.pairs(slopes.draft(0, margin), ALONE.add_up)
+        gradients = Gradients(Evaluator(rows, params, [], ALONE, pool), guarded=False)
+        return gradients.quantise(gradients.compute(0, margin), ALONE.allreduce)
 
 
 def stock_pairs(rows, params, margin):
@@ -110,7 +110,7 @@ def test_the_intercept_is_that_of_stock(objective, given, weighted):
     rows, stock, ours = setting(objective, given, weighted)
     matrix = xgboost.DMatrix(rows.features, rows.label, weight=rows.weight, nthread=1)
     wanted = intercept(stock, matrix)
-    np.testing.assert_allclose(fit_base_score(rows, ours, ALONE.add_up), wanted, 1e-5, 1e-6)
+    np.testing.assert_allclose(fit_base_score(rows, ours, ALONE.allreduce), wanted, 1e-5, 1e-6)
 
 
 @with_and_without_weights
@@ -119,14 +119,14 @@ def test_a_scaled_gamma_starts_from_the_mean(weighted):
     rows, _, ours = setting(*SCALED_GAMMA, weighted)
     weight = np.where(rows.label == 1, 4.0, 1.0) * (rows.weight if weighted else 1)
     mean = np.average(rows.label, weights=weight)
-    assert fit_base_score(rows, ours, ALONE.add_up) == [pytest.approx(mean)]
+    assert fit_base_score(rows, ours, ALONE.allreduce) == [pytest.approx(mean)]
 
 
 @with_and_without_weights
 def test_pseudo_huber_starts_from_the_median(weighted):
     rows, _, ours = setting("reg:pseudohubererror", {}, weighted)
     median = np.quantile(rows.label, 0.5, weights=rows.weight, method="inverted_cdf")
-    assert fit_base_score(rows, ours, ALONE.add_up) == [median]
+    assert fit_base_score(rows, ours, ALONE.allreduce) == [median]
 
 
 @every_case

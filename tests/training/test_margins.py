@@ -10,7 +10,7 @@ from xgboost import Booster
 from orchestrator.compat.xgboost_versions import CACHES_OFFSET_MARGINS
 from orchestrator.training import boosters
 from orchestrator.training.margins import RunningMargins
-from orchestrator.training.stock_rounds import SeparateRounds, StockRounds
+from orchestrator.training.pinned.rounds import SeparateRounds, StockRounds
 from orchestrator.trees.forest import Forest
 from tests.clusters import model_bytes
 from tests.generated import FEATURES, SAMPLED, table

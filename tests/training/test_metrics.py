@@ -10,10 +10,10 @@ import xgboost
 from scipy import special, stats
 from sklearn import metrics as sk
 
-from orchestrator.cluster.team import Team
-from orchestrator.ingest.shares import Rows
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.ingest.shards import Rows
 from orchestrator.records.objectives import EXACT_METRICS, metric_family
-from orchestrator.training.assessor import Assessor
+from orchestrator.training.objectives.evaluator import Evaluator
 from tests.exact.ranks import on_ranks
 from tests.generated import FEATURES, LABELS, table
 
@@ -83,10 +83,10 @@ def expected(objective, label, margin, weight):
 
 
 @dataclass(frozen=True)
-class ThreadTeam(Team):
+class ThreadCommunicator(Communicator):
     collective: Any = None
 
-    def add_up(self, array):
+    def allreduce(self, array):
         return self.collective(array)
 
 
@@ -96,11 +96,14 @@ def measured(objective, label, margin, weight=None, cuts=(), names=None):
     rows = Rows(margin, np.zeros(len(label), np.uint64), label, weight=weight)
     shares = np.split(np.arange(len(label)), cuts)
 
-    def work(rank, add_up):
-        team, mine = ThreadTeam(rank, len(shares), 1, "", collective=add_up), rows[shares[rank]]
+    def work(rank, allreduce):
+        comm, mine = (
+            ThreadCommunicator(rank, len(shares), 1, "", collective=allreduce),
+            rows[shares[rank]],
+        )
         with ThreadPoolExecutor(1) as pool:
-            assessor = Assessor(mine, params, names or list(JUDGES[objective][1]), team, pool)
-            return assessor.metrics(assessor.assess(mine.features))
+            evaluator = Evaluator(mine, params, names or list(JUDGES[objective][1]), comm, pool)
+            return evaluator.metrics(evaluator.evaluate(mine.features))
 
     first, *others = on_ranks(len(shares), work)
     assert all(other == first for other in others)

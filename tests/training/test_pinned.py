@@ -11,9 +11,9 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.placement import Placement
 from orchestrator.events import ignore
 from orchestrator.ingest.census import take_census
-from orchestrator.ingest.shares import Coding, Rows
+from orchestrator.ingest.shards import Coding, Rows
 from orchestrator.store.store import Store
-from orchestrator.tables.checks import LabelRule
+from orchestrator.tables.encoding.checks import LabelRule
 from tests.clusters import local_cluster, model_bytes, notices
 from tests.generated import FEATURES, SAMPLED, shuffled, table
 
@@ -129,8 +129,8 @@ def test_no_query_is_split_between_ranks_or_sides(frame, train, client, store):
     )
     coding = Coding([[] for _ in FEATURES], None)
     shares = [
-        Rows.join(list(rows.share(rank, 3, coding)))
-        for rows in (census.kept, census.held)
+        Rows.join(list(rows.shard(rank, 3, coding)))
+        for rows in (census.training, census.validation)
         for rank in range(3)
     ]
     assert [len(share) for share in shares[:3]] == [r.rows for r in run.manifest.provenance.ranks]

@@ -1,0 +1,1 @@
+"""Turning the arguments of the public functions into records."""

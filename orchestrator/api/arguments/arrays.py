@@ -1,0 +1,66 @@
+"""Labels and other columns given as arrays beside the features, as in `train(X, y)`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from orchestrator.errors import InputError, quoted, suggest
+from orchestrator.records.workflow import Data
+from orchestrator.tables.readers.frames import Joined
+
+ROLES = ("label", "weight", "base_margin", "exposure", "group")
+_BOUNDS = ["label_lower", "label_upper"]
+
+
+def is_array(value: Any) -> bool:
+    """As against a column's name, or the two names of a survival label."""
+    if isinstance(value, list | tuple):
+        return len(value) > 2 or not all(isinstance(item, str) for item in value)
+    return getattr(value, "ndim", 0) > 0
+
+
+def default_names(arrays: Mapping[str, Any], features: Any) -> dict[str, Any]:
+    """The workflow's name for each array's column, which none of the features has."""
+    columns = features.column_names if isinstance(features, pa.Table | pa.RecordBatch) else None
+    taken = set(map(str, columns or getattr(features, "columns", ())))
+
+    def free(name: str) -> str:
+        return free(f"{name}_") if name in taken else name
+
+    names: dict[str, Any] = {role: free(role) for role in arrays}
+    if "label" in arrays and _is_pair(arrays["label"]):
+        names["label"] = list(map(free, _BOUNDS))
+    return names
+
+
+def _is_pair(label: Any) -> bool:
+    shape = label.shape if hasattr(label, "shape") else np.shape(label)
+    return len(shape) == 2 and shape[1] == 2
+
+
+def is_paired(table: Any) -> bool:
+    """Whether it is `(features, labels)`, or `(features, {role: array})`."""
+    return isinstance(table, tuple) and len(table) == 2 and hasattr(table[0], "shape")
+
+
+def joined(table: Any, data: Data) -> Any:
+    """A pair as one table, its arrays named as `data` names their roles. Others are unchanged."""
+    if not is_paired(table):
+        return table
+    features, beside = table
+    columns = {}
+    for role, values in (beside if isinstance(beside, Mapping) else {"label": beside}).items():
+        if role not in ROLES:
+            raise InputError(f"{quoted(role)} cannot be an array.{suggest(str(role), ROLES)}")
+        if (name := getattr(data, role)) is None:
+            raise InputError(f"There is an array for {role}, but the training data has no {role}.")
+        if isinstance(name, str):
+            columns[name] = values
+        elif _is_pair(values):
+            both = values if hasattr(values, "rechunk") else np.asarray(values)
+            columns |= {name[0]: both[:, 0], name[1]: both[:, 1]}
+        else:
+            raise InputError("A survival label needs two values for each row: lower and upper.")
+    return Joined(features, columns)

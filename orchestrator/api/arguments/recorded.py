@@ -1,0 +1,98 @@
+"""The ways in which a finished run can be named."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.api.arguments.options import Table, source_of
+from orchestrator.api.run import Run
+from orchestrator.api.search_run import SearchRun
+from orchestrator.errors import InputError, OrchestratorError, quoted
+from orchestrator.records.locations import Location, absolute
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.workflow import Source
+from orchestrator.runs.bundle import MANIFEST, Bundle, Found, Opened
+from orchestrator.runs.lineage.cleanup import existing_store, find_run
+from orchestrator.store.archive import Archive
+from orchestrator.store.folder import Folder
+from orchestrator.store.store import DEFAULT_STORE
+
+if TYPE_CHECKING:
+    from orchestrator.runs.tuning.search_replay import OpenedSearch
+
+Recorded = Run | SearchRun | Manifest | Location
+"""A run, its manifest, the manifest's file or folder, an exported .zip, or the start of its id.
+
+Where only a run will do, a `SearchRun` or its folder stands for its winner.
+"""
+
+
+def is_id(name: object) -> bool:
+    return (
+        isinstance(name, str)
+        and bool(re.fullmatch("[0-9a-f]{6,64}", name))
+        and not os.path.exists(name)
+    )
+
+
+def open_recorded(recorded: Recorded, store: Location | None) -> Opened:
+    if isinstance(recorded, SearchRun):
+        return recorded.best._origin
+    if isinstance(recorded, Run):
+        return recorded._origin
+    if isinstance(recorded, Manifest):
+        return Opened(recorded)
+    if not is_id(recorded):
+        return Opened.at(recorded)
+    home = existing_store(store or DEFAULT_STORE)
+    if not (manifests := home.manifests(run := find_run(home, str(recorded)))):
+        raise InputError(f"Run {run[:12]} has not finished, so it has no manifest.")
+    return Opened(manifests[0], name=f"run {run[:12]}", held_in=home)
+
+
+def open_search(recorded: Recorded, store: Location | None) -> "OpenedSearch | None":
+    """None for anything but a search, or a search's manifest."""
+    from orchestrator.runs.tuning.search_replay import OpenedSearch
+
+    if isinstance(recorded, SearchRun):
+        return OpenedSearch(
+            recorded.manifest, [run._origin if run else None for run in recorded.runs]
+        )
+    if isinstance(recorded, Run | Manifest) or is_id(recorded):
+        return None
+    found = Found.at(recorded)
+    return OpenedSearch.of(found, store) if found.is_search else None
+
+
+def load(manifest: Recorded, *, store: Location | None = None) -> Run:
+    """A saved run. The model is the file beside the manifest, or else the store's."""
+    if isinstance(manifest, Run):
+        return manifest
+    opened = open_recorded(manifest, store)
+    return Run(Bundle.of(opened, store), opened)
+
+
+def other_sources(
+    opened: Opened, data: Table, validation: Table, reading: Mapping[str, Any]
+) -> dict[str, tuple[Source, Any]]:
+    """The tables that are to be read in place of the store's."""
+    tables = {"train": data, "validation": validation}
+    sources = {
+        name: source_of(t, reading, opened.manifest) for name, t in tables.items() if t is not None
+    }
+    if reading and not sources:
+        raise InputError(f"The option {quoted(next(iter(reading)))} is of no use without data.")
+    return sources
+
+
+def names_a_run(name: str) -> bool:
+    """As against data, which can be a folder or a .zip too."""
+    if is_id(name) or name.lower().endswith(".json"):
+        return True
+    with suppress(OrchestratorError):
+        return (Archive if name.lower().endswith(".zip") else Folder)(absolute(name)).exists(
+            MANIFEST
+        )
+    return False

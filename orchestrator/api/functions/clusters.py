@@ -1,0 +1,27 @@
+"""One local cluster for many calls."""
+
+from typing import TYPE_CHECKING, Literal
+
+from orchestrator.cluster.local import persistent
+from orchestrator.cluster.placement import Placement
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def start_cluster(
+    workers: int | None = None,
+    *,
+    threads: int | None = None,
+    device: Literal["cpu", "cuda"] | None = None,
+) -> "Client":
+    """Start a cluster on this machine, in place of any that was started before.
+
+    Every call that names no other uses it, until `stop_cluster` or the end of the program.
+    """
+    return persistent.start(Placement(workers=workers, threads=threads, device=device))
+
+
+def stop_cluster() -> None:
+    """Stop the cluster that `start_cluster` or a notebook's cell started, if there is one."""
+    persistent.stop()

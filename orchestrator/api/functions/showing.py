@@ -1,0 +1,47 @@
+"""Showing how data will be read. It needs neither a cluster nor XGBoost."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+from numpy.typing import ArrayLike
+
+from orchestrator.api.arguments import arrays
+from orchestrator.api.arguments.options import DataOptions, Table, workflow_of
+from orchestrator.display.progress import listening
+from orchestrator.errors import InputError
+from orchestrator.events import Listener, Notice
+from orchestrator.records.locations import Location
+from orchestrator.records.workflow import Workflow
+from orchestrator.tables.profile import Profile, profile
+from orchestrator.tables.readers.frames import is_dask
+
+
+def show(
+    data: Table = None,
+    label: str | Sequence[str] | ArrayLike | None = None,
+    *,
+    workflow: Workflow | Location | Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    progress: bool | Listener = False,
+    **options: Unpack[DataOptions],
+) -> Profile:
+    """The rows, and each column's role, type, missing share and levels, with warnings.
+
+    The arguments are those of `train`, but the label may be left out. Nothing is stored.
+    """
+    given = {f"data.{key}": value for key, value in {"label": label, **options}.items()}
+    keys = {key: value for key, value in given.items() if value is not None} | dict(settings or {})
+    unlabelled = workflow is None and "data.label" not in keys and not arrays.is_paired(data)
+    resolved, frames = workflow_of(
+        workflow, data, None, None, {"data.label": ""} | keys if unlabelled else keys
+    )
+    described = resolved.data.model_copy(update={"label": ()}) if unlabelled else resolved.data
+    frame = frames.get("train")
+    if is_dask(frame):
+        raise InputError(
+            "show reads in this process. Give it a part of the Dask data, or its files."
+        )
+    if frame is None and not described.path:
+        raise InputError("data.path is missing. A stored dataset's columns are in its manifest.")
+    with listening(progress) as listener:
+        return profile(described, resolved.split, frame, lambda text: listener(Notice(text)))

@@ -1,0 +1,1 @@
+"""Handing results to other libraries: pandas, Dask and MLflow."""

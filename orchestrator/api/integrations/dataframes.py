@@ -1,0 +1,119 @@
+"""Predictions as pandas frames, or as Dask frames that the workers compute."""
+
+from typing import Any
+
+import dask
+import fsspec
+import pandas as pd
+import pyarrow as pa
+
+from orchestrator.display.progress import listening
+from orchestrator.errors import InputError
+from orchestrator.events import Listener, Notice, ignore
+from orchestrator.records.workflow import Source
+from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.predict.predictor import Output, Plan, Predictor
+from orchestrator.tables.readers.frames import Joined, is_dask, partitions
+from orchestrator.tables.readers.listing import list_files
+from orchestrator.tables.readers.parts import Part
+from orchestrator.tables.readers.registry import read
+from orchestrator.tables.survey import Columns, survey
+
+LAZY_BYTES = 2**30
+_task: Any = dask.delayed  # type: ignore[attr-defined]
+
+
+def predictions(
+    bundle: Bundle,
+    source: Source,
+    frame: Any,
+    output: Output,
+    lazy: bool | None,
+    progress: bool | Listener,
+) -> Any:
+    if is_dask(frame):
+        result = _of_partitions(frame, bundle, source, output)
+        return result.compute() if lazy is False else result
+    if frame is not None and lazy:
+        raise InputError("lazy needs files or Dask data.")
+    with listening(progress) as listener:
+        if frame is None and lazy is not False:
+            predictor = Predictor(bundle, listener, output)
+            reading = predictor.reading(source)
+            parts = list_files(reading.path or [], reading, lambda _: None)
+            if lazy or sum(map(_size, parts)) > LAZY_BYTES:
+                if not lazy:
+                    listener(Notice("The files are large, so the result is a lazy Dask frame."))
+                return _of_files(parts, reading, predictor, bundle, output)
+        return _of_table(frame, bundle, source, output, listener)
+
+
+def _size(part: Part) -> int:
+    system, path = fsspec.url_to_fs(part.location)
+    return int(system.size(path) or 0)
+
+
+def _of_table(
+    frame: Any, bundle: Bundle, source: Source, output: Output, progress: bool | Listener = False
+) -> pd.DataFrame:
+    with listening(progress) as listener:
+        table = pa.concat_tables(Predictor(bundle, listener, output).tables(source, frame))
+    frame = frame.features if isinstance(frame, Joined) else frame
+    if not isinstance(frame, pd.DataFrame):
+        return table.to_pandas(integer_object_nulls=True)
+    predicted = table.to_pandas().set_axis(frame.index)
+    ids = bundle.manifest.result.inputs.dataset.layout.only("id").columns
+    originals = {
+        str(name): frame[name].array for name in frame if str(name) in {c.name for c in ids}
+    }
+    return predicted.assign(**originals)
+
+
+def _of_partitions(frame: Any, bundle: Bundle, source: Source, output: Output) -> Any:
+    import dask.dataframe
+
+    if hasattr(frame, "map_partitions"):
+        meta = _of_table(frame._meta, bundle, source, output)
+        return frame.map_partitions(_of_table, bundle, source, output, meta=meta)
+    shared = [_task(value, traverse=False) for value in (bundle, source)]
+    blocks = [_task(_of_table)(block, *shared, output) for block in partitions(frame)]
+    # With ids, their types are only known from a first block.
+    has_ids = bundle.manifest.result.inputs.dataset.layout.positions("id")
+    meta = None if has_ids else pa.table(Predictor(bundle, ignore, output).empty()).to_pandas()
+    return dask.dataframe.from_delayed(blocks, meta)
+
+
+def _as_frame(table: pa.Table, first_row: int) -> pd.DataFrame:
+    """Ids are nullable in every partition, so that all have the same types."""
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    frame = table.to_pandas(types_mapper=nullable.get)
+    return frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
+
+
+def _of_piece(
+    piece: Part, first_row: int, plan: Plan, bundle: Bundle, output: Output
+) -> pd.DataFrame:
+    with listening(False) as listener:
+        predictor = Predictor(bundle, listener, output)
+        batches = read(piece, None, plan.encoder.source, plan.names)
+        tables = [predictor.nothing(plan), *predictor.each(plan, batches)]
+    return _as_frame(pa.concat_tables(tables), first_row)
+
+
+def _of_files(
+    parts: list[Part], reading: Source, predictor: Predictor, bundle: Bundle, output: Output
+) -> Any:
+    import dask.dataframe
+
+    tasks = [_task(survey)(_task(part, traverse=False), None, reading) for part in parts]
+    surveys = dask.compute(*tasks)  # type: ignore[attr-defined, no-untyped-call]
+    plan = predictor.plan(reading, Columns(surveys))
+    shared = [_task(value, traverse=False) for value in (plan, bundle)]
+    blocks, first = [], 0
+    for found in surveys:
+        for piece in found.pieces if found.rows else ():
+            place = _task(piece, traverse=False), first + piece.first_row
+            blocks.append(_task(_of_piece)(*place, *shared, output))
+        first += found.rows
+    meta = _as_frame(predictor.nothing(plan), 0)
+    return dask.dataframe.from_delayed(blocks, meta) if blocks else dask.dataframe.from_pandas(meta)

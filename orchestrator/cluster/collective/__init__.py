@@ -1,0 +1,1 @@
+"""Running one task for each rank, joined by XGBoost's allreduce."""

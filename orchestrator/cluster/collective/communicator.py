@@ -1,0 +1,66 @@
+"""One rank's view of its team, on the worker."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import xgboost
+from distributed import get_worker
+from xgboost import collective
+
+from orchestrator.compat.xgboost_disconnect import is_cancelled
+from orchestrator.errors import ClusterError
+from orchestrator.events import Event
+from orchestrator.exact.arrays import Array
+
+
+class Abandoned(ClusterError):
+    """The driver has given up this attempt, or another rank has failed and will say why."""
+
+
+@dataclass(frozen=True)
+class Communicator:
+    rank: int
+    size: int
+    threads: int
+    topic: str
+    """Where the driver listens for events."""
+    tracker: dict[str, Any] | None = None
+
+    def allreduce(self, array: Array) -> Array:
+        """The sum over all ranks. The collective is thread-local: call this from the task."""
+        if self.size == 1:
+            return array
+        return collective.allreduce(array, collective.Op.SUM).reshape(array.shape)
+
+    def allgather(self, values: Array) -> Array:
+        """The values of every rank, a row each."""
+        table = np.zeros((self.size, *values.shape), values.dtype)
+        table[self.rank] = values
+        return self.allreduce(table)
+
+    def send(self, event: Event) -> None:
+        """Tell the driver. All ranks know the same, so the first speaks for them."""
+        if self.rank == 0:
+            get_worker().log_event(self.topic, (type(event).__name__, asdict(event)))
+
+    @staticmethod
+    def is_cancelled() -> bool:
+        worker = get_worker()
+        return is_cancelled(worker, worker.get_current_task())
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        """Be part of the collective."""
+        if self.is_cancelled():
+            raise Abandoned
+        if self.tracker is None:
+            yield
+            return
+        from xgboost.dask import CommunicatorContext  # slow to load, and one rank can do without
+
+        # Each rank's greeting, and its complaints about a lost peer, would go to stdout.
+        with xgboost.config_context(verbosity=0), CommunicatorContext(**self.tracker):
+            yield

@@ -1,0 +1,176 @@
+"""What we keep on the scheduler: who holds which workers, and their trackers.
+
+All of it belongs to a client, and goes when that client does, so a killed driver leaves nothing.
+"""
+
+import asyncio
+import errno
+import ipaddress
+import os
+import secrets
+import socket
+import time
+from collections import Counter
+from contextlib import closing, nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from distributed import Scheduler, SchedulerPlugin
+from distributed.comm.addressing import get_address_host
+
+from orchestrator.compat import sockets
+from orchestrator.compat.xgboost_tracker import HANDOVER_SECONDS, Tracker
+from orchestrator.errors import ClusterError, quoted
+
+
+def token() -> str:
+    return secrets.token_hex(16)
+
+
+@dataclass
+class _Reservation:
+    workers: set[str]
+    port: int | None
+    """The tracker's, if the user chose it."""
+    tracker: Tracker | None = None
+    stand_in: asyncio.Server | None = None
+
+
+class _Reservations(SchedulerPlugin):
+    name = "orchestrator-reservations"
+
+    def __init__(self) -> None:
+        self.held: dict[str, _Reservation] = {}
+        self._free_by: dict[int, float] = {}
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        if reservation := self.held.pop(client, None):
+            self.stop_listening(reservation)
+
+    def stop_listening(self, reservation: _Reservation) -> None:
+        if reservation.stand_in:
+            reservation.stand_in.close()
+        if reservation.tracker:
+            reservation.tracker.stop()
+            if reservation.port:
+                self._free_by[reservation.port] = time.monotonic() + HANDOVER_SECONDS + 5
+        reservation.stand_in = reservation.tracker = None
+
+    async def listen(self, host: str, port: int) -> socket.socket:
+        """Waits for the last tracker on that port, whose ranks may still be saying goodbye."""
+        while True:
+            try:
+                return sockets.listen(host, port)
+            except OSError as error:
+                ours = time.monotonic() < self._free_by.get(port, 0)
+                if error.errno != errno.EADDRINUSE or not ours:
+                    raise _cannot_listen(host, port, error) from None
+            await asyncio.sleep(0.05)
+
+
+def _cannot_listen(host: str, port: int, error: OSError) -> ClusterError:
+    if error.errno == errno.EADDRNOTAVAIL:
+        return ClusterError(
+            f"The tracker cannot listen on {host}: that is not an address of the scheduler's host. "
+            "Set --tracker-host to one that is, or leave it out."
+        )
+    return ClusterError(
+        f"The tracker cannot listen on {host}, port {port}, on the scheduler's host: "
+        f"{os.strerror(error.errno or 0)}. Set another --tracker-port, or leave it out."
+    )
+
+
+def _reservations(scheduler: Scheduler) -> _Reservations:
+    if _Reservations.name not in scheduler.plugins:
+        scheduler.add_plugin(_Reservations(), name=_Reservations.name)
+    plugin = scheduler.plugins[_Reservations.name]
+    assert isinstance(plugin, _Reservations)
+    return plugin
+
+
+def reserve(
+    client: str, workers: list[str], port: int | None, *, dask_scheduler: Scheduler
+) -> bool:
+    """Take all of the workers and the port, or none. Runs therefore queue, and cannot deadlock."""
+    held = _reservations(dask_scheduler).held
+    for other in held.values():
+        if other.workers.intersection(workers) or (port and port == other.port):
+            return False
+    held[client] = _Reservation(set(workers), port)
+    return True
+
+
+async def tracker_hosts(
+    given: str | None, workers: list[str], *, dask_scheduler: Scheduler
+) -> list[str]:
+    """Addresses of this host by which the hosts `workers` may reach it, the likeliest first."""
+    return await asyncio.to_thread(_tracker_hosts, given, workers, dask_scheduler.address)
+
+
+def _tracker_hosts(given: str | None, workers: list[str], scheduler: str) -> list[str]:
+    if given:
+        try:
+            return [str(socket.getaddrinfo(given, None)[0][4][0])]
+        except (OSError, UnicodeError):
+            raise ClusterError(
+                f"The scheduler's host cannot resolve the tracker host {quoted(given)}. "
+                "Set --tracker-host to one of its addresses, or leave it out."
+            ) from None
+    # A scheduler that listens on all interfaces goes by one of them, which may be the wrong one.
+    facing = Counter(filter(None, map(_facing, workers)))
+    own = _facing(get_address_host(scheduler).partition("/")[0])
+    hosts = [*dict.fromkeys([*(host for host, _ in facing.most_common()), own or "127.0.0.1"])]
+    remote = [host for host in hosts if not ipaddress.ip_address(host).is_loopback]
+    return hosts if set(facing).isdisjoint(remote) else remote
+
+
+def _facing(host: str) -> str | None:
+    """Our address on the route to `host`. Nothing is sent."""
+    with suppress(OSError), socket.socket(sockets.family_of(host), socket.SOCK_DGRAM) as probe:
+        probe.connect((host, 1))
+        return str(probe.getsockname()[0])
+    return None
+
+
+async def start_stand_in(client: str, host: str, *, dask_scheduler: Scheduler) -> int:
+    """Listen where the tracker will, and tell each caller its address. Returns the port."""
+
+    def greet(_: asyncio.StreamReader, caller: asyncio.StreamWriter) -> None:
+        with closing(caller):
+            caller.write(f"{client} {caller.get_extra_info('peername')[0]}\n".encode())
+
+    reservations = _reservations(dask_scheduler)
+    reservations.stop_listening(reservation := reservations.held[client])
+    listener = await reservations.listen(host, reservation.port or 0)
+    port: int = listener.getsockname()[1]
+    reservation.stand_in = await asyncio.start_server(greet, sock=listener)
+    if client not in reservations.held:  # it left during the wait
+        reservations.stop_listening(reservation)
+    return port
+
+
+async def start_tracker(client: str, host: str, *, dask_scheduler: Scheduler) -> dict[str, Any]:
+    """A new tracker for the client's workers. Returns what a rank needs to join it."""
+    reservations = _reservations(dask_scheduler)
+    reservations.stop_listening(reservation := reservations.held[client])
+    listener = await reservations.listen(host, reservation.port) if reservation.port else None
+    with listener or nullcontext():
+        reservation.tracker = tracker = Tracker(len(reservation.workers), host, listener)
+    if client not in reservations.held:  # it left during the wait
+        reservations.stop_listening(reservation)
+    return tracker.arguments
+
+
+async def evict(workers: list[str], *, dask_scheduler: Scheduler) -> None:
+    """Have their nannies replace frozen workers. One that has no nanny is only removed."""
+
+    async def replace(address: str) -> None:
+        stimulus = f"frozen-{token()}"
+        if (worker := dask_scheduler.workers.get(address)) and worker.nanny:
+            # The nanny may be frozen too, or complain that the process is slow to die.
+            with suppress(Exception):
+                killing = dask_scheduler.rpc(worker.nanny).kill(timeout=0.1, reason=stimulus)
+                await asyncio.wait_for(killing, 3)
+        await dask_scheduler.remove_worker(address, stimulus_id=stimulus)
+
+    await asyncio.gather(*map(replace, workers))

@@ -1,0 +1,194 @@
+"""Workers that are held together for one attempt, each running one rank."""
+
+import math
+import os
+import pickle
+import queue
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import xgboost
+from distributed import Client, Future
+from distributed.comm.core import CommClosedError
+from xgboost.core import XGBoostError
+
+from orchestrator import events
+from orchestrator.cluster.cluster import Cluster, Interrupted, Worker, guarded
+from orchestrator.cluster.collective import reservations
+from orchestrator.cluster.collective.communicator import Abandoned, Communicator
+from orchestrator.cluster.preflight import network
+from orchestrator.compat import xgboost_errors
+from orchestrator.compat.xgboost_dask import AttemptClient, first_error
+from orchestrator.errors import ClusterError, OrchestratorError
+
+T = TypeVar("T")
+
+_INLINE_BYTES = 2**20
+_GRACE = 3.0
+"""Seconds between a rank's failure and the verdict: its peers' errors may only be echoes."""
+
+
+class WorkerGroup:
+    def __init__(self, cluster: Cluster, client: AttemptClient, workers: Sequence[Worker]) -> None:
+        self.client: Client = client
+        self.cluster, self.workers, self._own = cluster, workers, client
+        self.addresses = [worker.address for worker in workers]
+        self.topic = f"orchestrator-{reservations.token()}"
+        self._events: queue.SimpleQueue[tuple[str, dict[str, Any]]] = queue.SimpleQueue()
+        Client.subscribe_topic(client, self.topic, lambda event: self._events.put(event[1]))
+        self._route: network.Route | None = None
+        self._heard = time.monotonic()
+
+    def relay(self) -> None:
+        """Pass on what the ranks have sent. If they have long been silent, look for the reason."""
+        while not self._events.empty():
+            kind, fields = self._events.get()
+            self.cluster.listener(getattr(events, kind)(**fields))
+            self._heard = time.monotonic()
+        if time.monotonic() > self._heard + self.cluster.placement.worker_timeout:
+            self._check_links()
+            self._heard = time.monotonic()
+
+    def _check_links(self) -> None:
+        """Two workers can lose each other while the scheduler hears from both."""
+        if self._route and (broken := network.broken_link(self.cluster, self._route)):
+            raise Interrupted(f"worker {broken}")
+
+    def start_tracker(self) -> dict[str, Any]:
+        """A new tracker, which all workers are known to reach. Returns what a rank needs."""
+        cluster, client = self.cluster, self._own
+        self._route = route = self._route or network.find_route(cluster, client, self.workers)
+        tracker: dict[str, Any] = self.attend(
+            lambda: client.run_on_scheduler(reservations.start_tracker, client.id, route.tracker)
+        )
+        client.tracker = tracker | {"dmlc_timeout": math.ceil(cluster.placement.tracker_timeout)}
+        client.hosts = route.hosts
+        return client.tracker
+
+    def attend(self, call: Callable[[], T]) -> T:
+        return self.cluster.attend(call, self.addresses, self.relay)
+
+    def comm(self, rank: int, tracker: dict[str, Any] | None = None) -> Communicator:
+        return Communicator(
+            rank, len(self.workers), self.workers[rank].threads, self.topic, tracker
+        )
+
+    def start(
+        self,
+        function: Callable[[Any, Communicator], Any],
+        job: Any,
+        tracker: dict[str, Any] | None = None,
+    ) -> list[Future[Any]]:
+        """Start `function(job, team)` on each worker."""
+        sent = pickle.dumps(job)
+        if len(sent) > _INLINE_BYTES:
+            (sent,) = self.attend(
+                lambda: self.client.scatter([sent], self.addresses, broadcast=True, hash=False)
+            )
+        return [
+            self.client.submit(
+                _rank,
+                function,
+                sent,
+                self.comm(rank, tracker),
+                key=f"{function.__name__.strip('_')}-{reservations.token()}",
+                workers=[address],
+            )
+            for rank, address in enumerate(self.addresses)
+        ]
+
+    def run(self, function: Callable[[Any, Communicator], T], job: Any) -> list[T]:
+        """The result of each rank. The function can join the collective through its team."""
+        tracker = self.start_tracker() if len(self.workers) > 1 else None
+        return self.results(self.start(function, job, tracker))
+
+    def results(self, futures: Sequence[Future[Any]]) -> list[Any]:
+        found: dict[int, Any] = {}
+        failed_at = None
+
+        def settled() -> bool:
+            nonlocal failed_at
+            for rank, future in enumerate(futures):
+                if rank not in found and future.done():
+                    found[rank] = self.attend(future.result)
+                    if isinstance(found[rank], Exception):
+                        failed_at = failed_at or time.monotonic()
+            self.relay()
+            overdue = failed_at is not None and time.monotonic() > failed_at + _GRACE
+            return overdue or len(found) == len(futures)
+
+        self.cluster.wait_until(settled, self.addresses)
+        results = [found[rank] for rank in sorted(found)]
+        if errors := [result for result in results if isinstance(result, Exception)]:
+            raise self.blame(errors)
+        return results
+
+    def blame(self, errors: Sequence[Exception]) -> Exception:
+        """The error that set the others off."""
+        errors = [*errors, *self._errors_of_xgboost_ranks()]
+        for error in errors:
+            if isinstance(error, OrchestratorError) and not isinstance(error, Abandoned):
+                return error
+        refusals = [error for error in errors if isinstance(error, XGBoostError)]
+        for error in refusals:
+            if not xgboost_errors.is_from_collective(error):
+                return xgboost_errors.explained(error)
+        if any(map(xgboost_errors.is_timeout, refusals)):
+            self.cluster.run(self.addresses, os.getpid)  # a frozen worker is found out here
+            self._check_links()
+            return ClusterError(
+                f"A rank waited over {self.cluster.placement.tracker_timeout:g} s for another, "
+                "though all workers are alive and connected. Raise --tracker-timeout."
+            )
+        deadline = time.monotonic() + _GRACE
+        self.cluster.wait_until(lambda: time.monotonic() > deadline, self.addresses)
+        if refusals or isinstance(errors[0], Abandoned):
+            return Interrupted(f"the ranks lost each other ({xgboost_errors.gist(errors[0])})")
+        return errors[0]
+
+    def _errors_of_xgboost_ranks(self) -> list[Exception]:
+        ranks, deadline = self._own.xgboost_ranks, time.monotonic() + _GRACE
+        self.cluster.wait_until(
+            lambda: all(rank.done() for rank in ranks) or time.monotonic() > deadline,
+            self.addresses,
+        )
+        return [rank.exception() for rank in ranks if rank.status == "error"]
+
+
+def _rank(
+    function: Callable[[Any, Communicator], T], job: bytes, comm: Communicator
+) -> T | Exception:
+    try:
+        # Dask starts workers with OMP_NUM_THREADS=1, which would cap XGBoost's nthread.
+        with xgboost.config_context(nthread=comm.threads, verbosity=0):
+            return guarded(function, pickle.loads(job), comm)
+    except XGBoostError as error:
+        return first_error(error)
+
+
+@contextmanager
+def reserve_workers(cluster: Cluster, workers: Sequence[Worker]) -> Iterator[WorkerGroup]:
+    """Hold `workers`, once no other run does. Leaving the block cancels what still runs."""
+    with AttemptClient.beside(cluster.client) as client:
+        worker_group = WorkerGroup(cluster, client, workers)
+        port, refused = cluster.placement.tracker_port, 0
+
+        def reserved() -> bool:
+            nonlocal refused
+            if client.run_on_scheduler(
+                reservations.reserve, client.id, worker_group.addresses, port
+            ):
+                return True
+            if (refused := refused + 1) == 10:
+                cluster.notify("Waiting for another run to finish with the workers.")
+            time.sleep(0.1)
+            return False
+
+        try:
+            cluster.wait_until(reserved, worker_group.addresses)
+            yield worker_group
+        except CommClosedError:
+            cluster.check(worker_group.addresses)
+            raise Interrupted("a connection to the scheduler broke") from None

@@ -1,0 +1,66 @@
+"""Runs side by side, each on a worker of its own."""
+
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from orchestrator.cluster.cluster import Cluster, Worker
+from orchestrator.errors import ClusterError
+from orchestrator.events import Event
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class OneWorkerView(Cluster):
+    """The cluster as one such run sees it. With fewer workers than lanes, runs take turns."""
+
+    def __init__(
+        self, whole: Cluster, number: int, heard: Callable[[Event], None], ended: threading.Event
+    ) -> None:
+        super().__init__(whole.client, replace(whole.placement, workers=1), heard)
+        self.stores, self.inspected = whole.stores, whole.inspected
+        self._number, self._ended = number, ended
+
+    def workers(self, at_least: int = 1) -> list[Worker]:
+        everyone = super().workers()
+        return [everyone[self._number % len(everyone)]]
+
+    def _roll_call(self) -> dict[str, Any]:
+        if self._ended.is_set():
+            raise ClusterError("The work beside this run has ended.")
+        return super()._roll_call()
+
+
+def run_in_parallel(
+    cluster: Cluster, lanes: int, work: Callable[[Cluster, T], R], items: Sequence[T]
+) -> list[R]:
+    """The results in order. Events reach the listener on this thread, and an error ends all."""
+    events, ended = queue.SimpleQueue[Event](), threading.Event()
+    free = queue.SimpleQueue[OneWorkerView]()
+    for number in range(lanes):
+        free.put(OneWorkerView(cluster, number, events.put, ended))
+
+    def in_lane(item: T) -> R:
+        lane = free.get()
+        try:
+            return work(lane, item)
+        finally:
+            free.put(lane)
+
+    pool = ThreadPoolExecutor(lanes, "orchestrator-lane")
+    try:
+        futures = [pool.submit(in_lane, item) for item in items]
+        while True:
+            done, pending = wait(futures, 0.1, FIRST_EXCEPTION)
+            while not events.empty():
+                cluster.listener(events.get())
+            results = [future.result() for future in futures if future in done]
+            if not pending:
+                return results
+    finally:
+        ended.set()
+        pool.shutdown(cancel_futures=True)

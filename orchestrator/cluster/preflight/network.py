@@ -1,0 +1,104 @@
+"""Whether the ranks will reach the tracker and each other. XGBoost would only hang, or not say."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from distributed import Client
+
+from orchestrator.cluster import on_worker
+from orchestrator.cluster.cluster import Cluster, Worker
+from orchestrator.cluster.collective import reservations
+from orchestrator.compat.xgboost_dask import AttemptClient
+from orchestrator.errors import ClusterError
+
+_CONNECT_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Route:
+    tracker: str
+    """The address that the tracker listens on."""
+    callers: dict[str, str]
+    """By worker, the address that the tracker sees it call from, and gives to the other ranks."""
+
+    @property
+    def hosts(self) -> frozenset[str]:
+        """Those addresses, if there are several."""
+        hosts = frozenset(self.callers.values())
+        return hosts if len(hosts) > 1 else frozenset()
+
+
+def check_network(cluster: Cluster, workers: Sequence[Worker]) -> None:
+    """Before the data is read, meet any fault that would stop the training."""
+    placement = cluster.placement
+    several_hosts = len({worker.host for worker in workers}) > 1
+    if several_hosts or placement.tracker_host or placement.tracker_port:
+        with AttemptClient.beside(cluster.client) as client:
+            # If another run has the port, the check waits until it is this run's turn to train.
+            if client.run_on_scheduler(reservations.reserve, client.id, [], placement.tracker_port):
+                find_route(cluster, client, workers)
+
+
+def find_route(cluster: Cluster, client: Client, workers: Sequence[Worker]) -> Route:
+    """`client` holds a reservation."""
+    placement, addresses = cluster.placement, [worker.address for worker in workers]
+    hosts = [worker.host for worker in workers]
+    candidates: list[str] = cluster.attend(
+        lambda: client.run_on_scheduler(reservations.tracker_hosts, placement.tracker_host, hosts)
+    )
+    chosen = placement.tracker_host or placement.tracker_port
+    if set(hosts) == {candidates[0]} and not chosen:  # all is on one machine
+        return Route(candidates[0], dict.fromkeys(addresses, candidates[0]))
+    failures = []
+    for host in candidates:
+        found = _try_host(cluster, client, addresses, host)
+        if isinstance(found, Route):
+            return found
+        failures.append(found)
+    raise failures[0]
+
+
+def _patience(cluster: Cluster) -> float:
+    return min(cluster.placement.tracker_timeout, _CONNECT_SECONDS)
+
+
+def _try_host(
+    cluster: Cluster, client: Client, addresses: list[str], host: str
+) -> Route | ClusterError:
+    port = cluster.attend(
+        lambda: client.run_on_scheduler(reservations.start_stand_in, client.id, host)
+    )
+    calls = cluster.ask(
+        addresses, on_worker.call_tracker, host, port, client.id, _patience(cluster)
+    )
+    callers = {}
+    for address, (callers[address], problem) in zip(addresses, calls, strict=True):
+        if problem:
+            return ClusterError(
+                f"Worker {address} cannot reach the tracker at {host}, port {port}: {problem}. "
+                "Set --tracker-host and --tracker-port to an address and a port of the "
+                "scheduler's host that are open to the workers."
+            )
+    if broken := broken_link(cluster, route := Route(host, callers)):
+        return ClusterError(
+            f"Worker {broken}. Ranks connect to each other on any port, so allow that between "
+            "the workers."
+        )
+    return route
+
+
+def broken_link(cluster: Cluster, route: Route) -> str | None:
+    """A worker that cannot connect to another one, and why."""
+    if not route.hosts:
+        return None
+    name, addresses = reservations.token(), list(route.callers)
+    ports = cluster.run(addresses, on_worker.open_door, name, route.tracker)
+    doors = list(zip(route.callers.values(), ports, strict=True))
+    found = cluster.ask(addresses, on_worker.knock, doors, _patience(cluster))
+    # If a worker has died meanwhile, this says so, and the network is not blamed.
+    cluster.run(addresses, on_worker.close_door, name)
+    for address, problems in zip(addresses, found, strict=True):
+        for other, (host, port), problem in zip(addresses, doors, problems, strict=True):
+            if problem:
+                return f"{address} cannot reach worker {other} at {host}, port {port}: {problem}"
+    return None

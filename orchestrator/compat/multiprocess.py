@@ -1,0 +1,99 @@
+"""How the workers of a local cluster come to life.
+
+On Linux they are forked from a server that has imported everything once, so that a worker, or
+its replacement, starts at once.
+"""
+
+import multiprocessing
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from importlib.machinery import ModuleSpec
+from multiprocessing import forkserver, resource_tracker
+
+import psutil
+
+from orchestrator.compat.shared_settings import SharedSettings
+
+_CAN_FORK = sys.platform == "linux"
+_QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "2s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
+"""Dask's watchers wake a hundred times a second, and each time hold up one of XGBoost's threads."""
+_shared = SharedSettings()
+
+
+def warm_up(*, for_one_rank: bool = False) -> None:
+    """Start the fork server, unless it runs. It imports while the caller does."""
+    if _CAN_FORK:
+        # The resource tracker removes the semaphores of killed processes. It need not say so.
+        sys.warnoptions.append("ignore:resource_tracker")
+        try:
+            resource_tracker.ensure_running()
+        finally:
+            sys.warnoptions.pop()
+        modules = ["orchestrator.cluster.fork_server", "orchestrator.training.pinned.dask_train"]
+        multiprocessing.set_forkserver_preload(modules[:1] if for_one_rank else modules)
+        # The server inherits the mask, which keeps Ctrl-C off it until it can ignore that.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            forkserver.ensure_running()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def wait_until_warm() -> None:
+    """Within `spawning`: return once the fork server has done its imports."""
+
+    def probe() -> None:
+        process = multiprocessing.get_context("forkserver").Process(target=int)
+        with suppress(OSError, EOFError):  # the start of the workers will say what is wrong
+            process.start()
+            process.join()
+            process.close()
+        done.set()
+
+    if _CAN_FORK:
+        done = threading.Event()
+        try:
+            threading.Thread(target=probe, daemon=True).start()
+            done.wait()
+        finally:
+            done.wait(0.5)  # after an interrupt, for a probe that has just been forked
+
+
+def cool_down() -> None:
+    """End the fork server now. Left alone, it would outlive this process by some seconds."""
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if "multiprocessing.forkserver" in " ".join(child.cmdline()):
+                for process in (*child.children(), child):
+                    process.kill()
+
+
+def spawning(*, fork: bool) -> AbstractContextManager[None]:
+    """Process-wide settings, held while any local cluster of ours may need a new worker."""
+    return _shared.held(lambda: _settings(fork))
+
+
+@contextmanager
+def _settings(fork: bool) -> Iterator[None]:
+    import dask.config
+
+    # Dask would put OMP_NUM_THREADS=1 and the like into this process's environment.
+    settings: dict[str, object] = {"distributed.nanny.pre-spawn-environ": {}, **_QUIET}
+    if fork and _CAN_FORK:
+        warm_up()
+        settings["distributed.worker.multiprocessing-method"] = "forkserver"
+    with dask.config.set(settings), ExitStack() as stack:
+        # multiprocessing runs the main module again in a child, unless its spec is called
+        # __main__. This way a script needs no guard.
+        main = sys.modules["__main__"]
+        stack.callback(setattr, main, "__spec__", getattr(main, "__spec__", None))
+        main.__spec__ = ModuleSpec("__main__", None)
+        yield

@@ -1,0 +1,96 @@
+"""The client of one attempt. Whatever is started through it ends when it closes or is killed."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import dask.config
+from distributed import Client, Future, secede
+from xgboost.core import XGBoostError
+
+from orchestrator.compat.dask_client import joined
+from orchestrator.compat.shared_settings import SharedSettings
+from orchestrator.compat.xgboost_disconnect import freed_if_cancelled
+from orchestrator.errors import ClusterError, OrchestratorError
+
+_scheduler_setting = SharedSettings()
+
+
+class AttemptClient(Client):
+    """`xgboost.dask.train` counts on reaching its end. Given this client, it need not."""
+
+    tracker: dict[str, Any] | None = None
+    """What a rank needs to join the tracker, once that has been started."""
+    hosts: frozenset[str] = frozenset()
+    """The addresses by which the ranks know each other, if they are on several hosts."""
+    xgboost_ranks: tuple[Future[Any], ...] = ()
+    """The tasks of `xgboost.dask.train`. It raises the error of whichever is heard from first."""
+
+    @classmethod
+    def beside(cls, client: Client) -> "AttemptClient":
+        theirs: Any = client.scheduler
+        try:
+            own = joined(cls, theirs.address, security=client.security)
+        except (OSError, AttributeError):
+            raise ClusterError("The connection to the scheduler was lost.") from None
+        # XGBoost's lock on the workers would outlive a client that is gone, and block all later
+        # training on them. The gang's reservation stands in for it.
+        ours: Any = own.scheduler
+        ours.multi_lock_acquire = ours.multi_lock_release = _granted
+        return own
+
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        """Dask's also sets a global, which threads that overlap would leave set for good."""
+        setting = partial(dask.config.set, scheduler="dask.distributed")
+        with _scheduler_setting.held(setting), super().as_current():
+            yield
+
+    def submit(self, func: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """A task for a certain worker runs nowhere else, and takes none of its slots."""
+        is_xgboosts = options.get("workers") and options.get("allow_other_workers")
+        if options.get("workers"):
+            func, options["allow_other_workers"] = _Seceding(func, self.hosts), False
+        future = super().submit(func, *arguments, **options)
+        if is_xgboosts:
+            self.xgboost_ranks += (future,)
+        return future
+
+    def run_on_scheduler(
+        self, function: Callable[..., Any], *arguments: Any, **options: Any
+    ) -> Any:
+        """XGBoost gets our tracker. Its own could not be stopped, nor the ranks that wait on it."""
+        if function.__name__ == "_start_tracker":
+            return self._started_tracker()
+        return Client.run_on_scheduler(self, function, *arguments, **options)
+
+    async def _started_tracker(self) -> dict[str, Any]:
+        assert self.tracker is not None, "Gang.start_tracker comes first"
+        return dict(self.tracker)
+
+
+async def _granted(**request: Any) -> bool:
+    return True
+
+
+class _Seceding:
+    """Leaves the worker's thread pool first: a rank stuck on a lost peer then blocks no retry."""
+
+    def __init__(self, function: Callable[..., Any], hosts: frozenset[str]) -> None:
+        self._function, self._hosts = function, hosts
+        self.__name__ = getattr(function, "__name__", type(function).__name__)
+
+    def __call__(self, *arguments: Any) -> Any:
+        secede()
+        with freed_if_cancelled(self._hosts) if self._hosts else nullcontext():
+            try:
+                return self._function(*arguments)
+            except XGBoostError as error:
+                raise first_error(error) from None
+
+
+def first_error(error: XGBoostError) -> Exception:
+    """Leaving a broken collective raises too, and would hide what went wrong first."""
+    first = error.__context__
+    return first if isinstance(first, OrchestratorError | XGBoostError) else error

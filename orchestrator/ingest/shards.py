@@ -1,0 +1,201 @@
+"""A set of rows in canonical order, and each rank's share of it."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+
+from orchestrator.exact.arrays import F32, U64, Array, Mask, Matrix
+from orchestrator.ingest.keys import hash_text
+from orchestrator.ingest.splits import Strata, sides
+from orchestrator.records.schema import ChunkRef, ClassValue, Dataset, Role, Schema
+from orchestrator.records.workflow import Split
+from orchestrator.store.chunks import Chunk, read_chunk
+from orchestrator.store.folder import Folder
+from orchestrator.tables.encoding.categories import recode
+
+
+def stack(blocks: Sequence[Matrix]) -> Matrix:
+    """Arrays or sparse matrices, one below the other."""
+    if isinstance(blocks[0], np.ndarray):
+        return np.concatenate(blocks)
+    return scipy.sparse.vstack(blocks, "csr")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows as a model sees them."""
+
+    features: Matrix
+    """A category is its position in the training set's vocabulary, or NaN if it has none."""
+    identities: U64
+    label: F32
+    """A class is its position in the class list."""
+    upper: F32 | None = None
+    weight: F32 | None = None
+    base_margin: F32 | None = None
+    exposure: F32 | None = None
+    group: U64 | None = None
+    """The hash of the group's text."""
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def _arrays(self) -> dict[str, Array]:
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: array for name, array in arrays.items() if array is not None}
+
+    def __getitem__(self, which: slice | Array) -> "Rows":
+        def part(array: Matrix) -> Matrix:
+            if isinstance(array, np.ndarray) and not isinstance(which, slice):
+                return array.take(which, axis=0)  # several times as fast as indexing
+            return array[which]
+
+        return Rows(**{name: part(array) for name, array in self._arrays().items()})
+
+    @staticmethod
+    def join(blocks: Sequence["Rows"]) -> "Rows":
+        parts = [block._arrays() for block in blocks]
+        return Rows(**{name: stack([part[name] for part in parts]) for name in parts[0]})
+
+    def without_features(self) -> "Rows":
+        return replace(self, features=np.empty((len(self), 0), np.float32))
+
+    @property
+    def queries(self) -> Array:
+        """Ascending numbers, one for each run of a group."""
+        assert self.group is not None
+        return np.cumsum(np.r_[False, self.group[1:] != self.group[:-1]], dtype=np.uint32)
+
+
+@dataclass(frozen=True)
+class Coding:
+    """What turns stored text into the model's numbers."""
+
+    categories: list[list[str]]
+    classes: list[ClassValue] | None
+
+    def vocabularies(self, schema: Schema) -> dict[int, pa.Array]:
+        return {
+            at: pa.array(self.categories[at], pa.large_string())
+            for at, feature in enumerate(schema.dense_features)
+            if feature.is_text
+        }
+
+
+@dataclass(frozen=True)
+class RowSet:
+    """A dataset, or one side of its split."""
+
+    store: Folder
+    dataset: Dataset
+    split: Split | None
+    held: bool
+    counts: list[int]
+    """The set's rows in each chunk."""
+    starts: list[int] | None = None
+    """With groups, the rows at which a share may start."""
+    present: int = 0
+    """The values of its features that are not missing."""
+    strata: Strata | None = None
+
+    @property
+    def rows(self) -> int:
+        return sum(self.counts)
+
+    @property
+    def most_ranks(self) -> int:
+        """How many shares there can be with none empty."""
+        return self.rows if self.starts is None else len(self.starts)
+
+    def bounds(self, ranks: int) -> list[int]:
+        """Where each share starts, and the end. Past `most_ranks`, shares are empty."""
+        used = min(ranks, self.most_ranks)
+        cuts = [self.rows * rank // used for rank in range(used)]
+        if self.starts is not None:
+            taken = -1
+            for rank, cut in enumerate(cuts):
+                # The next start, but one that leaves a start for each rank that follows.
+                taken = max(bisect_left(self.starts, cut), taken + 1)
+                taken = min(taken, len(self.starts) - (used - rank))
+                cuts[rank] = self.starts[taken]
+        return cuts + [self.rows] * (ranks - used + 1)
+
+    def reads(self, rank: int, ranks: int, coding: Coding) -> list[Callable[[], Rows]]:
+        """For each chunk that has some of a rank's rows, a function that reads them."""
+        start, stop = self.bounds(ranks)[rank : rank + 2]
+        vocabularies = coding.vocabularies(self.dataset.layout)
+        reads: list[Callable[[], Rows]] = []
+        first = 0
+        for ref, count in zip(self.dataset.chunks, self.counts, strict=True):
+            if max(start, first) < min(stop, first + count):
+                wanted = slice(max(start - first, 0), min(stop - first, count))
+                reads.append(partial(self._read, ref, wanted, vocabularies, coding.classes))
+            first += count
+        return reads
+
+    def _read(
+        self,
+        ref: ChunkRef,
+        wanted: slice,
+        vocabularies: dict[int, pa.Array],
+        classes: list[ClassValue] | None,
+    ) -> Rows:
+        schema = self.dataset.layout
+        chunk = read_chunk(self.store, ref, schema)
+        rows = decoded(chunk, schema, vocabularies, classes)
+        if wanted == slice(0, ref.rows):
+            return rows
+        if self.split is None:
+            return rows[wanted]
+        return rows[np.flatnonzero(self.mine(chunk))[wanted]]
+
+    def mine(self, chunk: Chunk) -> Mask:
+        return sides(chunk, self.dataset.layout, self.split, self.strata)[self.held]
+
+    def shard(self, rank: int, ranks: int, coding: Coding) -> Iterator[Rows]:
+        """A rank's rows, a chunk at a time."""
+        return (read() for read in self.reads(rank, ranks, coding))
+
+
+def decoded(
+    chunk: Chunk,
+    schema: Schema,
+    vocabularies: dict[int, pa.Array],
+    classes: list[ClassValue] | None,
+) -> Rows:
+    def recoded(at: int, vocabulary: pa.Array) -> F32:
+        positions = np.append(recode(chunk.vocabularies[at], vocabulary), np.float32("nan"))
+        result: F32 = positions[chunk.codes(at)]
+        return result
+
+    def column(role: Role) -> Array | None:
+        at = schema.position(role)
+        return None if at is None else chunk.others[at]
+
+    features = chunk.features.copy() if vocabularies else chunk.features
+    for at, vocabulary in vocabularies.items():
+        features[:, at] = recoded(at, vocabulary)
+    at, *upper = schema.positions("label")
+    label = chunk.others[at]
+    if schema.label.is_text:
+        label = recoded(at, pa.array(classes, pa.large_string()))
+    elif classes and classes != list(range(len(classes))):
+        values = np.array(classes, np.float32)
+        order = np.argsort(values)
+        label = order[np.searchsorted(values[order], label)].astype(np.float32)
+    group = schema.position("group")
+    return Rows(
+        features,
+        chunk.identities,
+        label,
+        chunk.others[upper[0]] if upper else None,
+        column("weight"),
+        column("base_margin"),
+        column("exposure"),
+        None if group is None else hash_text(chunk.vocabularies[group])[chunk.codes(group)],
+    )

@@ -1,0 +1,1 @@
+"""What the operations return: plain records, which `display` knows how to show."""

@@ -1,0 +1,1 @@
+"""Where runs came from, how they differ, and how they are exported or removed."""

@@ -1,0 +1,82 @@
+"""One zip file that holds all that a replay needs."""
+
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from orchestrator.errors import InputError
+from orchestrator.events import Listener, Progress
+from orchestrator.records.base import canonical_json
+from orchestrator.records.locations import Location, absolute, parent, public
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.packages import requirements_file
+from orchestrator.runs.bundle import MANIFEST, MODEL, STORE_IN_ZIP, Bundle, Opened
+from orchestrator.runs.lineage.parents import ancestors, home_of
+from orchestrator.store.chunks import chunk_objects
+from orchestrator.store.folder import Folder
+from orchestrator.store.store import FORMAT, MARKER, Store
+
+
+@dataclass(frozen=True)
+class Exported:
+    manifest: str
+    """Its digest."""
+    chunks: int
+    parents: int
+    bytes: int
+
+
+def export(
+    opened: Opened, store_at: Location | None, out: Location, with_data: bool, listener: Listener
+) -> Exported:
+    """Every chunk is checked on its way. The file appears whole, or not at all."""
+    path = absolute(out)
+    if not path.lower().endswith(".zip"):
+        raise InputError(f"{public(path)}: the bundle's name should end in .zip.")
+    bundle, store = Bundle.of(opened, store_at), opened.store(store_at)
+    parents = list(ancestors(store, bundle.manifest))
+    members = {
+        MANIFEST: bundle.manifest.to_json(),
+        MODEL: bundle.model,
+        "requirements.txt": requirements_file(bundle.manifest).encode(),
+        STORE_IN_ZIP + MARKER: canonical_json({"format": FORMAT}),
+    }
+    for each in parents:
+        result = each.manifest.result
+        members[f"{STORE_IN_ZIP}models/{result.model.sha256}.ubj"] = each.model
+        members[f"{STORE_IN_ZIP}runs/{result.run}/{each.manifest.digest}.json"] = (
+            each.manifest.to_json()
+        )
+    folder, leaf, written = Folder(parent(path)), path.rpartition("/")[2], set[str]()
+    with folder.create(leaf) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+        for each in (bundle, *parents) if with_data else ():
+            home = store if each is bundle else home_of(each.manifest, store)
+            for name, content in _rows(each.manifest, home, written, listener):
+                archive.writestr(zipfile.ZipInfo(STORE_IN_ZIP + name), content)
+    chunks = sum(name.startswith("chunks/") for name in written)
+    return Exported(bundle.manifest.digest, chunks, len(parents), folder.size(leaf))
+
+
+def _rows(
+    manifest: Manifest, store: Store, written: set[str], listener: Listener
+) -> Iterator[tuple[str, bytes]]:
+    def is_new(name: str) -> bool:
+        fresh = name not in written
+        written.add(name)
+        return fresh
+
+    result = manifest.result
+    if not store.exists(MARKER):
+        raise InputError(f"There is no store at {store}. Say where it is, or leave the data out.")
+    if is_new(name := f"bins/{result.bins}.json"):
+        yield name, canonical_json(store.bins(result.bins).plain())
+    for dataset in result.datasets:
+        for done, ref in enumerate(dataset.chunks, 1):
+            if is_new(f"chunks/{ref.id}"):
+                for leaf, content in chunk_objects(store, ref).items():
+                    yield f"chunks/{ref.id}/{leaf}", content
+            listener(Progress("Exporting", done, len(dataset.chunks)))
+        if is_new(name := f"datasets/{dataset.id}.json"):
+            yield name, canonical_json(dataset.plain())

@@ -1,0 +1,40 @@
+"""Where a run was trained."""
+
+from orchestrator.cluster.preflight.machines import this_machine
+from orchestrator.records.locations import public
+from orchestrator.records.manifest import Manifest, Provenance, Rank, SourceFile
+from orchestrator.records.workflow import Workflow
+from orchestrator.runs.lineage.invocation import Invocation
+from orchestrator.store.folder import Folder
+from orchestrator.training.retries import Trained
+
+
+def provenance_of(
+    invocation: Invocation,
+    store: Folder,
+    workflow: Workflow,
+    files: list[SourceFile],
+    work: Trained | Manifest,
+) -> Provenance:
+    """`work` is the training, or the manifest of the invocation whose result was taken."""
+    if isinstance(work, Trained):
+        theirs, on_disk = work.machines, work.on_disk or None
+        ranks = [
+            Rank(worker=w.address, machine=at, threads=w.threads, rows=rows, on_disk=on_disk)
+            for at, (w, rows) in enumerate(zip(work.workers, work.outcome.rows, strict=True))
+        ]
+    else:
+        theirs, ranks = work.provenance.machines, work.provenance.ranks
+    machines = [this_machine()]
+    for machine in (theirs[rank.machine] for rank in ranks):
+        machines += [machine] * (machine not in machines)
+    return Provenance(
+        **invocation.stamp(store),
+        workflow=workflow.with_paths(public),
+        sources=files,
+        machines=machines,
+        ranks=[r.model_copy(update={"machine": machines.index(theirs[r.machine])}) for r in ranks],
+        restarts=work.restarts if isinstance(work, Trained) else [],
+        resumed_from=work.resumed_from if isinstance(work, Trained) else None,
+        computed_by=None if isinstance(work, Trained) else work.digest,
+    )

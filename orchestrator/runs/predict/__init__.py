@@ -1,0 +1,1 @@
+"""Applying a finished model to other rows."""

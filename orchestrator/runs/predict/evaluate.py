@@ -1,0 +1,59 @@
+"""A model's metrics on other data."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from orchestrator.cluster.connect import connect
+from orchestrator.cluster.placement import Placement
+from orchestrator.events import Listener
+from orchestrator.ingest.shards import Coding
+from orchestrator.records.locations import Location
+from orchestrator.records.recipe import check_roles, resolve_metrics
+from orchestrator.records.workflow import Source
+from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.train import labels
+from orchestrator.runs.train.preparation import prepare_scored
+from orchestrator.runs.train.recording import scoring_of
+from orchestrator.runs.workspace import workspace
+from orchestrator.training.scoring import score
+from orchestrator.trees import model_file
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    model: str
+    dataset: str
+    rows: int
+    metrics: dict[str, float | None]
+
+
+def evaluate(
+    bundle: Bundle,
+    given: Source,
+    frame: Any,
+    metrics: list[str] | None,
+    store_at: Location | None,
+    placement: Placement,
+    listener: Listener,
+) -> Evaluation:
+    result = bundle.manifest.result
+    recipe, schema = result.inputs.recipe, result.inputs.dataset.layout
+    names = resolve_metrics(metrics or recipe.params["eval_metric"], recipe.params)
+    check_roles(
+        recipe.model_copy(update={"params": recipe.params | {"eval_metric": names}}), schema
+    )
+    coding = Coding(model_file.categories_of(model_file.load(bundle.model)), result.model.classes)
+    scoring = replace(scoring_of(result, bundle.model, coding), metrics=names)
+    source = given.like(bundle.manifest.provenance.workflow.data)
+    rule = labels.scoring_rule(recipe.params, schema, result.model.classes)
+    with connect(placement, listener) as cluster, workspace(cluster, store_at) as store:
+        if source.filter and given.filter is None:
+            cluster.notify(
+                "The training data's filter applies. Set filter to [] to score all rows."
+            )
+        _, rows = prepare_scored(
+            cluster, store, "evaluation", source, frame, schema, rule, coding.categories
+        )
+        return Evaluation(
+            result.model.digest, rows.dataset.id, rows.rows, score(cluster, scoring, rows)
+        )

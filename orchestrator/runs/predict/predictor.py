@@ -1,0 +1,197 @@
+"""Predictions, a batch at a time and in the input's order, through the training encoder."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pyarrow as pa
+from xgboost import DMatrix
+
+from orchestrator.compat.xgboost_versions import warn_if_untested
+from orchestrator.errors import InputError, quoted
+from orchestrator.events import Listener, Notice, Progress
+from orchestrator.exact.arrays import F32, Matrix
+from orchestrator.records.schema import MAX_COLUMNS, sparse_name
+from orchestrator.records.workflow import Source
+from orchestrator.runs.bundle import Bundle
+from orchestrator.tables import sparse
+from orchestrator.tables.encoding import cells
+from orchestrator.tables.encoding.categories import recode, unseen_notice
+from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.local import LocalSource
+from orchestrator.tables.readers.parts import Batch
+from orchestrator.tables.survey import Columns
+from orchestrator.training import boosters, matrices
+from orchestrator.training.objectives.intercept import offsets
+from orchestrator.training.objectives.losses import fit_of
+from orchestrator.trees import model_file
+
+Output = Literal["prediction", "margin", "contributions"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one source is read. It holds for all of its parts."""
+
+    encoder: Encoder
+    ids: dict[str, pa.DataType]
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.encoder.names, *self.ids]))
+
+
+class Predictor:
+    def __init__(self, bundle: Bundle, listener: Listener, output: Output = "prediction") -> None:
+        if output not in get_args(Output):
+            raise InputError(
+                f"output is {quoted(output)}, not one of {', '.join(get_args(Output))}."
+            )
+        warn_if_untested(listener)
+        self._listener, self._manifest, self._output = listener, bundle.manifest, output
+        result = bundle.manifest.result
+        self._recipe, self._model = result.inputs.recipe, result.model
+        self._schema = result.inputs.dataset.layout.only("feature", "base_margin", "exposure")
+        self._ids = [column.name for column in result.inputs.dataset.layout.only("id").columns]
+        self._booster = model_file.load(bundle.model)
+        self.categories = model_file.categories_of(self._booster)
+        self._vocabularies = [pa.array(words, pa.large_string()) for words in self.categories]
+
+    def reading(self, given: Source) -> Source:
+        if given.filter:
+            raise InputError("predict takes no filter: its rows are the input's, one for one.")
+        source = given.like(self._manifest.provenance.workflow.data)
+        return source.model_copy(update={"filter": None})
+
+    def plan(self, reading: Source, columns: Columns) -> Plan:
+        encoder, width = Encoder.of(self._schema, reading, columns), self._schema.sparse
+        ids = {name: columns.natural_type(name) for name in self._ids if columns.has(name)}
+        columns.require(ids, "data.id")
+        if width and columns.width and columns.width > width:
+            self._notify(
+                f"Features from {sparse_name(width)} on were not in training, and are not used."
+            )
+        return Plan(encoder, ids)
+
+    def tables(self, given: Source, frame: Any = None) -> Iterator[pa.Table]:
+        """For a `frame` in memory, or else the files of `given`. At least one table."""
+        local = LocalSource(reading := self.reading(given), frame, self._notify)
+        plan, done = self.plan(reading, local.columns), 0
+        for table in self.each(plan, local.batches(plan.names)):
+            yield table
+            self._listener(Progress("Predicting", done := done + table.num_rows, local.rows))
+        if skipped := sum(found.skipped for found in local.surveys):
+            self._notify(
+                f"{skipped:,} line(s) of only separators are not rows, and get no prediction."
+            )
+        if not local.rows:
+            yield self.nothing(plan)
+
+    def each(self, plan: Plan, batches: Iterable[Batch]) -> Iterator[pa.Table]:
+        unseen: Counter[str] = Counter()
+        for batch in batches:
+            if batch.table.num_rows:
+                yield self._predict(batch, plan.encoder, plan.ids, unseen)
+        for name, count in (+unseen).items():
+            self._notify(unseen_notice(name, count))
+
+    def nothing(self, plan: Plan) -> pa.Table:
+        return pa.table(
+            {name: pa.array([], type) for name, type in plan.ids.items()} | self.empty()
+        )
+
+    def _notify(self, text: str) -> None:
+        self._listener(Notice(text))
+
+    def empty(self) -> dict[str, pa.Array]:
+        """The prediction columns, with no rows."""
+        row = np.full((1, len(self._schema.features)), np.nan, np.float32)
+        return {name: column[:0] for name, column in self.columns(row, None, None).items()}
+
+    def _predict(
+        self, batch: Batch, encoder: Encoder, ids: dict[str, pa.DataType], unseen: Counter[str]
+    ) -> pa.Table:
+        encoded, _ = encoder.encode(batch)
+        features = np.empty((len(self._schema.dense_features), encoded.num_rows), np.float32)
+        for at, feature in enumerate(self._schema.dense_features):
+            values = encoded[at].combine_chunks()
+            features[at] = recode(values, self._vocabularies[at]) if feature.is_text else values
+            if feature.is_text:
+                unseen[feature.name] += int(np.isnan(features[at]).sum()) - values.null_count
+        base_margin, exposure = (
+            None if at is None else encoded[at].to_numpy()
+            for at in (self._schema.position("base_margin"), self._schema.position("exposure"))
+        )
+        if self._schema.sparse:
+            matrix = sparse.matrix_of(encoded[sparse.COLUMN], self._schema.sparse)
+        else:
+            matrix = np.ascontiguousarray(features.T)
+        predicted = self.columns(matrix, base_margin, exposure)
+        for name in set(ids) & set(predicted):
+            raise InputError(f"The id column {quoted(name)} has the name of an output column.")
+        kept = {name: as_id(batch, name, type, encoder.source) for name, type in ids.items()}
+        return pa.table(kept | predicted)
+
+    def columns(
+        self, features: Matrix, base_margin: F32 | None, exposure: F32 | None
+    ) -> dict[str, pa.Array]:
+        params, classes = self._recipe.params, self._model.classes
+        offset = offsets(base_margin, exposure, self._model.start_margin)
+        matrix = matrices.plain(features, self.categories, -1, offset)
+        if self._output == "margin":
+            margins = boosters.margins(self._booster, matrix).T
+            return {
+                f"margin{end}": pa.array(m) for end, m in zip(self._ends(), margins, strict=True)
+            }
+        if self._output == "contributions":
+            return self._contributions(matrix)
+        if params["objective"] in ("binary:logitraw", "multi:softmax"):
+            margin = boosters.margins(self._booster, matrix)
+            mean = fit_of(margin, np.zeros(len(margin), np.float32), params).mean
+            values: F32 = mean.astype(np.float32).reshape(margin.shape)
+        else:
+            values = self._booster.predict(matrix, strict_shape=True, validate_features=False)
+        if classes is None:
+            names = [f"prediction{end}" for end in self._ends()]
+            return dict(zip(names, map(pa.array, values.T), strict=True))
+        if values.shape[1] == 1:
+            values = np.hstack([1 - values, values])
+        columns = {"prediction": pa.array(classes).take(values.argmax(axis=1))}
+        if params["objective"] != "binary:hinge":
+            for name, probability in zip(classes, values.T, strict=True):
+                columns[f"probability_{name}"] = pa.array(probability)
+        return columns
+
+    def _ends(self) -> list[str]:
+        """What tells the columns of each of the model's outputs apart."""
+        params = self._recipe.params
+        levels = params.get("quantile_alpha") or params.get("expectile_alpha") or []
+        outputs = self._model.classes or [] if params.get("num_class") else levels
+        return [f"_{output}" for output in outputs] if outputs[1:] else [""]
+
+    def _contributions(self, matrix: DMatrix) -> dict[str, pa.Array]:
+        """SHAP values. With the bias, those of an output add up to its margin."""
+        features, ends = [feature.name for feature in self._schema.features], self._ends()
+        names = [
+            n for end in ends for n in (*(f"contribution{end}_{f}" for f in features), f"bias{end}")
+        ]
+        if len(names) > MAX_COLUMNS or len(set(names)) < len(names):
+            raise InputError(
+                f"The contributions need {len(names):,} distinct column names, of at most "
+                f"{MAX_COLUMNS:,}. Use run.booster.predict(..., pred_contribs=True)."
+            )
+        if self._recipe.params["multi_strategy"] != "one_output_per_tree":
+            raise InputError("There are no contributions for trees with vector leaves.")
+        values = self._booster.predict(
+            matrix, pred_contribs=True, strict_shape=True, validate_features=False
+        )
+        return dict(zip(names, map(pa.array, values.reshape(len(values), -1).T), strict=True))
+
+
+def as_id(batch: Batch, name: str, type: pa.DataType, source: Source) -> pa.Array:
+    column = batch.table[name].combine_chunks()
+    if batch.part.format == "csv":
+        column = cells.clean(column, source)
+    return column.cast(type)

@@ -1,0 +1,1 @@
+"""Checking a recorded run: replay, audit and verify."""

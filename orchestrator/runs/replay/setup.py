@@ -1,0 +1,131 @@
+"""Setting a recorded run up again, for a replay or an audit."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import xgboost
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.connect import connect
+from orchestrator.cluster.placement import Placement
+from orchestrator.cluster.preflight.machines import inspect_workers
+from orchestrator.errors import InputError
+from orchestrator.events import Listener, Notice
+from orchestrator.records.locations import Location
+from orchestrator.records.manifest import ARITHMETIC
+from orchestrator.records.parameters import normalise
+from orchestrator.records.recipe import Recipe, check_roles, resolve_params
+from orchestrator.records.workflow import Source, Split, Validation
+from orchestrator.runs.bundle import Opened
+from orchestrator.runs.replay import changes
+from orchestrator.runs.replay.changes import Change
+from orchestrator.runs.replay.recorded_data import RecordedData
+from orchestrator.runs.train.parent_state import ParentState
+from orchestrator.runs.train.request import pinned_to
+from orchestrator.runs.user_code.functions import UserCode
+from orchestrator.runs.workspace import workspace
+from orchestrator.store.store import MARKER, Store
+from orchestrator.training.job import Job
+
+Sources = Mapping[str, tuple[Source, Any]]
+"""By set, where to read rows from in place of the store, and any frame."""
+
+
+@dataclass(frozen=True)
+class Staged:
+    cluster: Cluster
+    store: Store
+    data: RecordedData
+    job: Job
+    changes: list[Change]
+    """Those that show before anything is trained."""
+
+
+@contextmanager
+def staged(
+    opened: Opened,
+    sources: Sources,
+    store_at: Location | None,
+    parent_state: ParentState | None,
+    placement: Placement,
+    listener: Listener,
+    user_code: UserCode,
+) -> Iterator[Staged]:
+    manifest, recorded = opened.manifest, opened.manifest.result.inputs
+    recipe = _checked_recipe(opened)
+    code = user_code.code(recipe.custom.named if recipe.custom else None)
+    placement = replace(placement, device=placement.device or recorded.device)
+    for what, was, now in (
+        ("XGBoost", recorded.xgboost, xgboost.__version__),
+        ("device", recorded.device, placement.device),
+    ):
+        if was != now:
+            listener(Notice(f"The run had {what} {was}, and this is {now}. The trees may differ."))
+    if recorded.pinned:
+        placement = pinned_to(placement, recorded.pinned.ranks, recorded.pinned.threads, listener)
+    store = opened.store(store_at)
+    if "train" not in sources and not store.exists(MARKER):
+        raise InputError(
+            f"There is no store at {store}. Say where it is, or give the data instead."
+        )
+    if "train" not in sources and opened.lacks_rows(store):
+        raise InputError(f"{opened.folder} was exported without its rows. Give the data.")
+    found = list(changes.edits(manifest, store.inputs(manifest.result.run)))
+    if code:
+        found += changes.of_code(recipe.custom, code.record)
+        recipe = recipe.model_copy(update={"custom": code.record})
+    if opened.holds_another_model():
+        found.append(Change("result", "the model file beside the manifest is not the recorded one"))
+    with connect(placement, listener) as cluster, ExitStack() as stack:
+        if "train" not in sources:
+            cluster.retrying(lambda: inspect_workers(cluster, cluster.workers(), store))
+        scratch = cache(lambda: stack.enter_context(workspace(cluster, store_at)))
+        data = RecordedData(cluster, opened, store, sources, scratch)
+        job = replace(data.job(recipe, parent_state), code=code.pickled if code else None)
+        yield Staged(cluster, store, data, job, found + data.changes)
+
+
+def parent_state_in_model(opened: Opened, store_at: Location | None) -> ParentState | None:
+    """The parent's trees as the run's own model file has them, taken on trust."""
+    result = opened.manifest.result
+    if result.inputs.parent is None:
+        return None
+    return ParentState(result.inputs.parent, result, opened.model(store_at))
+
+
+def _checked_recipe(opened: Opened) -> Recipe:
+    """A manifest is input like any other: XGBoost sees nothing that a workflow could not say."""
+    result = opened.manifest.result
+    inputs, recipe = result.inputs, result.inputs.recipe
+    if inputs.arithmetic != ARITHMETIC:
+        raise InputError(
+            f"{opened.name} has arithmetic {inputs.arithmetic}, which this release does not know. "
+            "Upgrade orchestrator."
+        )
+    try:
+        schema = inputs.dataset.layout
+        given = {"objective": "reg:squarederror", **normalise(recipe.params, lambda _: None)}
+        params = resolve_params(given, schema, result.model.classes, lambda _: None)
+        recipe = recipe.model_copy(update={"params": params})
+        check_roles(recipe, schema)
+        validated = recipe.split is not None or inputs.validation is not None
+        if (
+            (inputs.guarantee == "pinned") != (inputs.pinned is not None)
+            or (inputs.guarantee == "portable" and recipe.pinned_by)
+            or (inputs.pinned and recipe.custom)
+            or (recipe.split and _checked_split(recipe.split) != recipe.split)
+            or (inputs.parent and not params.get("base_score"))
+            or (recipe.early_stopping and not validated)
+            or not (schema.features and schema.positions("label"))
+        ):
+            raise InputError("its inputs contradict each other.")
+    except InputError as error:
+        raise InputError(f"{opened.name} cannot be replayed: {error}") from None
+    return recipe
+
+
+def _checked_split(split: Split) -> Split | None:
+    return Validation.parse(split.plain(), "its split").split

@@ -1,0 +1,97 @@
+"""Rehashing all that a manifest refers to, with no training."""
+
+import re
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+from xgboost.core import XGBoostError
+
+from orchestrator.compat.xgboost_versions import warn_if_untested
+from orchestrator.errors import InputError, quoted
+from orchestrator.events import Listener, Progress
+from orchestrator.records.locations import Location
+from orchestrator.records.manifest import Result
+from orchestrator.results.view import HasNotebookView
+from orchestrator.runs.bundle import Opened
+from orchestrator.runs.lineage.parents import ancestors
+from orchestrator.runs.replay import changes
+from orchestrator.store.chunks import read_chunk
+from orchestrator.store.store import MARKER
+from orchestrator.trees import model_file
+from orchestrator.trees.forest import Forest
+
+
+@dataclass(frozen=True)
+class Verification(HasNotebookView):
+    ok: bool
+    manifest: str
+    """The digest that the manifest states."""
+    model: str
+    chunks: int
+    """How many were read."""
+    problems: list[str]
+
+
+def verify(
+    opened: Opened, expect: str | None, store_at: Location | None, listener: Listener
+) -> Verification:
+    manifest, result = opened.manifest, opened.manifest.result
+    if expect is not None and not re.fullmatch("[0-9a-fA-F]{64}", expect):
+        raise InputError(f"The expected digest {quoted(expect)} should be 64 hexadecimal digits.")
+    warn_if_untested(listener)
+    store = opened.store(store_at)
+    problems = [f"{change}." for change in changes.edits(manifest, store.inputs(result.run))]
+    if expect is not None and expect.lower() != manifest.digest:
+        problems.append(f"manifest: its digest is {manifest.digest}, not the expected {expect}.")
+    problems += _damage(lambda: problems.extend(model_problems(result, opened.model(store_at))))
+    chunks = {ref: dataset.layout for dataset in result.datasets for ref in dataset.chunks}
+    if not store.exists(MARKER):
+        problems.append(f"There is no store at {store}, so the rows cannot be checked.")
+        return Verification(False, manifest.digest, result.model.digest, 0, problems)
+    if store_at is None and opened.lacks_rows(store):
+        problems.append("The bundle was exported without its rows, so they cannot be checked.")
+        return Verification(False, manifest.digest, result.model.digest, 0, problems)
+    problems += _damage(lambda: list(ancestors(store, manifest)))
+    problems += _damage(partial(store.bins, result.bins))
+    with ThreadPoolExecutor(4) as pool:
+        reads = [partial(read_chunk, store, ref, schema) for ref, schema in chunks.items()]
+        for done, found in enumerate(pool.map(_damage, reads), 1):
+            problems += found
+            listener(Progress("Verifying", done, len(reads)))
+    if any(problem.startswith("Chunk") for problem in problems):
+        problems[-1] += " To mend the store, rm the run and train it again."
+    return Verification(not problems, manifest.digest, result.model.digest, len(chunks), problems)
+
+
+def _damage(read: Callable[[], object]) -> list[str]:
+    try:
+        read()
+    except InputError as error:
+        return [str(error)]
+    return []
+
+
+def model_problems(result: Result, content: bytes) -> Iterator[str]:
+    try:
+        booster = model_file.load(content)
+        forest, categories = Forest.of(booster), model_file.categories_of(booster)
+        digests = forest.digests(
+            forest.origin(result.inputs.dataset.layout, categories, result.model.classes)
+        )[result.inputs.inherited_rounds :]
+    except (XGBoostError, ValueError, KeyError, IndexError):
+        yield "model: this XGBoost cannot read the file."
+        return
+    last = result.history[: result.model.rounds][-1].metrics
+    if not result.inputs.pinned and any(result.metrics.get(name) != last[name] for name in last):
+        yield "model: its metrics are not those of its last round."
+    recorded = [entry.digest for entry in result.history]
+    if len(digests) != result.model.rounds:
+        yield f"model: the file has {len(digests)} rounds, not {result.model.rounds}."
+    elif differing := [
+        at for at, digest in enumerate(digests) if [digest] != recorded[at : at + 1]
+    ]:
+        yield f"model: round {differing[0]} of the file does not give the recorded digest."
+    elif forest.model_digest(digests[-1]) != result.model.digest:
+        yield "model: the file does not give the recorded model digest."

@@ -1,0 +1,1 @@
+"""Training a run. `pipeline.py` has the steps in order."""

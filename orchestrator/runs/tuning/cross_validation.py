@@ -1,0 +1,121 @@
+"""Cross-validation: each fold is an ordinary run, with a split and bins of its own."""
+
+from dataclasses import dataclass, replace
+from itertools import count, zip_longest
+from numbers import Integral
+
+import pyarrow as pa
+
+from orchestrator.errors import DivergedError, InputError
+from orchestrator.events import Progress, among_many
+from orchestrator.ingest.timeline import later_starts
+from orchestrator.records.locations import Location, absolute, join
+from orchestrator.records.workflow import MAX_FOLDS, Split, Validation
+from orchestrator.runs.bundle import MANIFEST, MODEL, Bundle
+from orchestrator.runs.predict.files import write_predictions
+from orchestrator.runs.train.preparation import training_table
+from orchestrator.runs.train.request import Request
+from orchestrator.runs.train.session import Session, in_session
+from orchestrator.runs.tuning import out_of_fold
+from orchestrator.store.folder import Folder
+
+PREDICTIONS = "predictions.parquet"
+
+
+@dataclass(frozen=True)
+class Folding:
+    """What is None is taken from the workflow's `validation`."""
+
+    folds: int
+    by: str | None = None
+    forward: str | None = None
+    seed: int | None = None
+    stratified: bool | None = None
+
+
+@dataclass(frozen=True)
+class Folded:
+    bundles: list[Bundle]
+    predictions: pa.Table | None
+    """With a `row` column, which counts the source's rows before the filter."""
+
+    def save(self, out: Location) -> None:
+        """In place of any earlier cross-validation there, which may have had more folds."""
+        folder = Folder(absolute(out))
+        folder.remove(PREDICTIONS)
+        for fold in count(len(self.bundles)):
+            if not folder.exists(f"fold-{fold}/{MANIFEST}"):
+                break
+            folder.remove(f"fold-{fold}/{MANIFEST}")
+            folder.remove(f"fold-{fold}/{MODEL}")
+        for fold, bundle in enumerate(self.bundles):
+            bundle.save(folder_of(out, fold))
+        if self.predictions is not None:
+            write_predictions(iter([self.predictions]), join(absolute(out), PREDICTIONS))
+
+
+def folder_of(out: Location, fold: int) -> str:
+    return join(absolute(out), f"fold-{fold}")
+
+
+def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Folded:
+    folding = _settled(request, folding)
+    if request.workflow.early_stopping or "early_stopping" in request.given:
+        request.notify("Each fold stops early on the rows that score it, which flatters the score.")
+    listener = among_many(request.listener, "Training", "Scoring", "Choosing bins")
+    request = replace(request, listener=listener)
+
+    def work(session: Session) -> Folded:
+        bundles, held = [], []
+        for fold, validation in enumerate(_validations(session, folding)):
+            listener(Progress("Folds", fold, folding.folds))
+            keys = {"validation": validation, "search": None}
+            prepared = session.prepared(request.workflow.model_copy(update=keys), request.given)
+            training = session.training(prepared)
+            try:
+                bundles.append(training.run(training.job()))
+            except DivergedError as error:
+                raise type(error)(f"Fold {fold}: {error}") from None
+            held.append(prepared.sets["validation"])
+        listener(Progress("Folds", folding.folds, folding.folds))
+        return Folded(bundles, out_of_fold.predict(session, bundles, held) if predict else None)
+
+    folded = in_session(request, work)
+    if request.out is not None:
+        folded.save(request.out)
+    return folded
+
+
+def _settled(request: Request, asked: Folding) -> Folding:
+    if not isinstance(asked.folds, Integral) or not 2 <= asked.folds <= MAX_FOLDS:
+        raise InputError(f"folds is {asked.folds}, but it should be from 2 to {MAX_FOLDS}.")
+    asked, split = replace(asked, folds=int(asked.folds)), request.workflow.split
+    if request.workflow.validation and not split:
+        request.notify("The folds take the place of the validation table, which is not used.")
+    split = split or Split()
+    drawn = asked.by or asked.seed is not None or asked.stratified is not None
+    if asked.forward and drawn:
+        raise InputError("Forward folds are not drawn, so by, seed and stratified do not apply.")
+    if forward := asked.forward or (None if drawn else split.column):
+        return Folding(asked.folds, forward=forward)
+    seed = split.seed if asked.seed is None else asked.seed
+    stratified = split.stratified if asked.stratified is None else asked.stratified
+    return Folding(asked.folds, asked.by or split.by, None, seed, stratified)
+
+
+def _validations(session: Session, folding: Folding) -> list[Validation]:
+    request, keys = session.request, list[dict[str, object]]()
+    if folding.forward is None:
+        drawn = {"by": folding.by, "seed": folding.seed, "stratified": folding.stratified}
+        keys += [{"folds": folding.folds, "fold": fold, **drawn} for fold in range(folding.folds)]
+    else:
+        ordered = Validation.parse({"column": folding.forward, "from": 0}, "forward")
+        workflow = request.workflow.model_copy(update={"validation": ordered})
+        where = session.cluster, request.store
+        frame = request.frames.get("train")
+        table = training_table(*where, workflow, request.given, frame, reuse=session.reuse)
+        session.tables["train"] = table
+        starts = later_starts(*where, table.dataset, folding.forward, folding.folds + 1)
+        for start, until in zip_longest(starts, starts[1:]):
+            keys.append({"column": folding.forward, "from": start, "until": until})
+    return [Validation.parse(each, "The folds") for each in keys]

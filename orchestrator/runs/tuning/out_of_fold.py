@@ -1,0 +1,152 @@
+"""Each row's prediction by the model that did not train on it, in the source's order.
+
+The workers predict the stored rows. Those have forgotten their places in the source, so the two
+are matched by a hash of their whole content.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from orchestrator.errors import InputError, quoted
+from orchestrator.events import ignore
+from orchestrator.exact import hashing
+from orchestrator.exact.arrays import U64
+from orchestrator.ingest.shards import Coding, RowSet, decoded
+from orchestrator.ingest.sources import survey_files, survey_frame
+from orchestrator.ingest.splits import text_words
+from orchestrator.records.schema import ChunkRef, Schema
+from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.predict.predictor import Predictor, as_id
+from orchestrator.runs.train.session import Session
+from orchestrator.store.chunks import Chunk, read_chunk
+from orchestrator.tables.encoding import packed
+from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.readers.listing import list_files
+from orchestrator.tables.readers.parts import Part
+from orchestrator.tables.readers.registry import read
+
+ROW = "row"
+_CONTENT = "\0content"
+
+
+def predict(session: Session, bundles: Sequence[Bundle], held: Sequence[RowSet]) -> pa.Table:
+    cluster, dataset, data = session.cluster, held[0].dataset, session.request.workflow.data
+    folds = list(zip(bundles, held, strict=True))
+
+    def stored() -> pa.Table:
+        shared = cluster.submit(_given, folds)
+        tasks = [cluster.submit(_predict, shared, ref) for ref in dataset.chunks]
+        return pa.concat_tables(cluster.gather(tasks, "Predicting"))
+
+    table = cluster.retrying(stored)
+    if not data.dataset:
+        source = cluster.retrying(lambda: _source_rows(session, bundles[0]))
+        table = _in_order_of(source, table)
+    if len(set(names := table.column_names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"The id column {quoted(twice)} has the name of an output column.")
+    return table.filter(table["fold"].is_valid()).drop_columns(_CONTENT)
+
+
+def _given(folds: list[tuple[Bundle, RowSet]]) -> tuple[tuple[Bundle, RowSet], ...]:
+    """The models travel once, and not with each chunk's task."""
+    return tuple(folds)
+
+
+def _contents(chunk: Chunk, schema: Schema) -> U64:
+    words = np.zeros(len(chunk.key), np.uint64)
+    for at, column in enumerate(schema.columns):
+        if column.is_text:
+            words = hashing.absorb(words, text_words(chunk, at))
+        else:
+            values = chunk.others[at] if at in chunk.others else chunk.features[:, at]
+            words = hashing.absorb(words, hashing.number_words(values))
+    if schema.sparse:
+        matrix = chunk.features
+        places = hashing.draw(matrix.indices.astype(np.uint64))
+        running = np.cumsum(hashing.absorb(places, hashing.number_words(matrix.data)))
+        words = hashing.absorb(words, np.diff(np.r_[np.uint64(0), running][matrix.indptr]))
+    return words
+
+
+def _predict(folds: Sequence[tuple[Bundle, RowSet]], ref: ChunkRef) -> pa.Table:
+    """Every row of a chunk. One that no fold holds out has nulls."""
+    schema = folds[0][1].dataset.layout
+    chunk = read_chunk(folds[0][1].store, ref, schema)
+    parts, places, done = [], np.full(ref.rows, -1), 0
+    for fold, (bundle, held) in enumerate(folds):
+        predictor, mine = Predictor(bundle, ignore), np.flatnonzero(held.mine(chunk))
+        coding = Coding(predictor.categories, bundle.manifest.result.model.classes)
+        rows = decoded(chunk, schema, coding.vocabularies(schema), coding.classes)[mine]
+        columns = (
+            predictor.columns(rows.features, rows.base_margin, rows.exposure)
+            if len(mine)
+            else predictor.empty()
+        )
+        parts.append(pa.table({"fold": np.full(len(mine), fold, np.int32)} | columns))
+        places[mine], done = np.arange(done, done + len(mine)), done + len(mine)
+    table = pa.concat_tables(parts).take(pa.array(places, mask=places < 0))
+    for at in reversed(schema.positions("id")):
+        table = table.add_column(
+            0,
+            schema.columns[at].name,
+            chunk.vocabularies[at].take(pa.array(chunk.codes(at), mask=chunk.codes(at) < 0)),
+        )
+    return table.append_column(_CONTENT, pa.array(_contents(chunk, schema)))
+
+
+def _source_rows(session: Session, bundle: Bundle) -> pa.Table:
+    cluster, data, frame = (
+        session.cluster,
+        session.request.workflow.data,
+        session.request.frames.get("train"),
+    )
+    if frame is None:
+        surveyed = survey_files(
+            cluster, "train", data, list_files(data.path or [], data, lambda _: None)
+        )
+    else:
+        surveyed = survey_frame(cluster, data, frame)
+    schema = bundle.manifest.result.inputs.dataset.layout
+    encoder = Encoder.of(schema, data, surveyed.columns, training=True)
+    ids = {c.name: surveyed.columns.natural_type(c.name) for c in schema.only("id").columns}
+    before = np.cumsum([0, *surveyed.rows]).tolist()
+    tasks = [
+        cluster.submit(_read_rows, part, table, encoder, ids, before[part.number])
+        for part, table in surveyed.pieces
+    ]
+    return pa.concat_tables(table for tables in cluster.gather(tasks) for table in tables)
+
+
+def _read_rows(
+    part: Part, table: pa.Table | None, encoder: Encoder, ids: dict[str, pa.DataType], before: int
+) -> list[pa.Table]:
+    schema, tables = encoder.schema, []
+    for batch in read(part, table, encoder.source, encoder.names):
+        encoded, rows = encoder.encode(batch)
+        if len(rows):
+            no_keys = np.zeros(len(rows), np.uint64)
+            chunk = Chunk.from_table(packed.pack(encoded, schema), no_keys, no_keys, schema)
+            kept = [
+                as_id(batch, n, t, encoder.source).take(rows - batch.first_row)
+                for n, t in ids.items()
+            ]
+            tables.append(
+                pa.table([before + rows, *kept, _contents(chunk, schema)], [ROW, *ids, _CONTENT])
+            )
+    return tables
+
+
+def _in_order_of(source: pa.Table, stored: pa.Table) -> pa.Table:
+    """Identical rows can take each other's places, so they are matched in turn."""
+    theirs, ours = (table[_CONTENT].to_numpy() for table in (source, stored))
+    given, found = (np.argsort(words, kind="stable") for words in (theirs, ours))
+    if not np.array_equal(theirs[given], ours[found]):
+        raise InputError("The data changed while the folds were trained. Run the command again.")
+    matches = np.empty_like(given)
+    matches[given] = found
+    ids = source.num_columns - 2
+    columns = [*source.columns[:-1], *stored.take(matches).columns[ids:]]
+    return pa.table(columns, [ROW, *stored.column_names])

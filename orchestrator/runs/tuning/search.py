@@ -1,0 +1,222 @@
+"""Running a search: its trials as ordinary runs, side by side where they fit."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import count
+
+import optuna
+from dask.system import CPU_COUNT
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.collective.reservations import token
+from orchestrator.cluster.parallel_runs import run_in_parallel
+from orchestrator.cluster.placement import Placement
+from orchestrator.errors import ClusterError, DivergedError, EngineFault, InputError
+from orchestrator.events import Progress, among_many
+from orchestrator.records.base import digest_of
+from orchestrator.records.custom import PREFIX
+from orchestrator.records.locations import Location, absolute, join, public
+from orchestrator.records.recipe import resolve_metrics, will_be_pinned
+from orchestrator.records.search import Search
+from orchestrator.records.search_manifest import (
+    FILE,
+    SearchManifest,
+    SearchProvenance,
+    SearchResult,
+)
+from orchestrator.records.workflow import Pin
+from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.train.preparation import Prepared
+from orchestrator.runs.train.request import Request
+from orchestrator.runs.train.session import Session, in_session
+from orchestrator.runs.tuning.study import Proposal, Study
+from orchestrator.store.folder import Folder
+from orchestrator.training.memory import estimate, rooms
+from orchestrator.training.portable import matrix_cache
+
+STAGE = "Trials"
+_DEFINED_BY = {
+    "tweedie-nloglik": "tweedie_variance_power",
+    "mphe": "huber_slope",
+    "quantile": "quantile_alpha",
+    "expectile": "expectile_alpha",
+}
+
+
+@dataclass(frozen=True)
+class Searched:
+    manifest: SearchManifest
+    bundles: list[Bundle | None]
+
+    def save(self, out: Location) -> None:
+        """The search's manifest goes last."""
+        for number, bundle in enumerate(self.bundles):
+            if bundle:
+                bundle.save(join(absolute(out), f"trials/{number}"))
+                if number == self.manifest.result.best:
+                    bundle.save(out)
+        Folder(absolute(out)).write(FILE, self.manifest.to_json())
+
+
+def search(request: Request) -> Searched:
+    workflow = request.workflow
+    if workflow.search is None:
+        raise InputError("There is nothing to search over. Give the workflow a search.space.")
+    if workflow.validation is None:
+        raise InputError("A search needs validation data. Add validation: {fraction: 0.2}.")
+    settled = workflow.search.settled()
+    request = replace(
+        request,
+        placement=_spread(request, settled),
+        listener=among_many(request.listener, "Training", "Scoring"),
+    )
+    searched = in_session(request, lambda session: _Trials(session, settled).run())
+    if request.out is not None:
+        searched.save(request.out)
+    return searched
+
+
+def _spread(request: Request, search: Search) -> Placement:
+    """On this machine, trials side by side use the cores better than one trial's threads do."""
+    placement = request.placement
+    if placement.client or placement.scheduler or placement.workers or placement.device == "cuda":
+        return placement
+    cores = max(CPU_COUNT // (placement.threads or 1), 1)
+    return replace(placement, workers=min(cores, search.batch, search.trials or 1))
+
+
+class _Trials:
+    def __init__(self, session: Session, search: Search) -> None:
+        self._session, self._cluster = session, session.cluster
+        self._workflow, self._given = session.request.workflow, dict(session.request.given)
+        self._search, self._token, self._done = search, token(), count(1)
+        self._first_failure: DivergedError | None = None
+
+    def run(self) -> Searched:
+        request, cluster = self._session.request, self._cluster
+        # The first value of each dimension stands in for what the workflow may leave to the search.
+        some = {n: d[0] if isinstance(d, list) else d.low for n, d in self._search.space.items()}
+        base = self._prepared({n: v for n, v in some.items() if n != "max_bin"})
+        search = self._search = self._with_metric(base)
+        maximize = base.recipe.maximises(str(search.metric))
+        rounds = None if "rounds" in search.space else base.recipe.rounds
+        study, bundles = Study(search, maximize, rounds), list[Bundle | None]()
+        cluster.listener(Progress(STAGE, 0, search.trials or 0))
+        try:
+            while proposals := study.ask():
+                bundles += (batch := self._batch(proposals))
+                study.tell(
+                    proposals, [bundle.manifest.result if bundle else None for bundle in batch]
+                )
+        finally:
+            with suppress(ClusterError):
+                cluster.ask([worker.address for worker in cluster.workers(0)], matrix_cache.release)
+        if study.best is None:
+            raise self._first_failure or InputError(
+                f"{search.metric} is undefined on the validation rows, so no trial can win."
+            )
+        result = SearchResult(
+            search=search,
+            maximize=maximize,
+            rounds=rounds,
+            dataset=base.sets["train"].dataset.id,
+            optuna=optuna.__version__,
+            trials=study.trials,
+            best=study.best,
+        )
+        sources = {key: getattr(base.workflow, key) for key in ("data", "validation", "holdouts")}
+        workflow = request.workflow.model_copy(update=sources)
+        provenance = SearchProvenance(
+            **request.invocation.stamp(request.store),
+            workflow=workflow.with_paths(public),
+            manifests=[bundle and bundle.manifest.digest for bundle in bundles],
+        )
+        return Searched(SearchManifest.seal(result, provenance), bundles)
+
+    def _with_metric(self, base: Prepared) -> Search:
+        """One that the trials do not report yet goes first, so that early stopping is unchanged."""
+        recipe, name = base.recipe, self._search.metric or base.recipe.metrics[-1]
+        asked = self._given.get("eval_metric") or [recipe.objective.metric]
+        spelled = self._search.metric or (name if name.startswith(PREFIX) else asked[-1])
+        if _DEFINED_BY.get(spelled) in self._search.space:
+            raise InputError(
+                f"search.space: {_DEFINED_BY[spelled]} also defines the metric {spelled}, so the "
+                "trials could not be compared. Set search.metric to another, such as mae."
+            )
+        if "tweedie_variance_power" in self._search.space:  # a metric's name would follow it
+            self._given["eval_metric"] = recipe.params["eval_metric"]
+        if name not in recipe.metrics:
+            try:
+                (name,) = resolve_metrics([name], recipe.params)
+            except InputError as error:
+                raise InputError(
+                    str(error).replace("params.eval_metric", "search.metric")
+                ) from None
+            self._given["eval_metric"] = [name, *recipe.params["eval_metric"]]
+        return self._search.model_copy(update={"metric": name})
+
+    def _prepared(self, params: dict[str, object]) -> Prepared:
+        given, workflow = self._given | params, self._workflow
+        keys: dict[str, object] = {"params": given, "search": None}
+        keys |= dict.fromkeys({"rounds", "early_stopping"} & set(params))
+        if will_be_pinned(workflow, given):
+            pin = workflow.pinned or Pin()
+            keys["pinned"] = fixed = Pin(ranks=pin.ranks or 1, threads=pin.threads or 1)
+            if fixed != pin:
+                self._cluster.notify(
+                    f"Pinned trials take {fixed.ranks} rank(s) of {fixed.threads} thread(s), so "
+                    "that the winner does not depend on the cluster. Set pinned to change that."
+                )
+        return self._session.prepared(workflow.model_copy(update=keys), given)
+
+    def _batch(self, proposals: Sequence[Proposal]) -> list[Bundle | None]:
+        cluster = self._cluster
+        tasks = [(proposal, self._prepared(proposal.params)) for proposal in proposals]
+        firsts: dict[str, tuple[Proposal, Prepared]] = {}
+        for task in tasks:
+            if firsts.setdefault(digest_of(task[0].params), task) is not task:
+                self._count(cluster)
+        distinct = list(firsts.values())
+        if lanes := cluster.retrying(lambda: self._lanes([prepared for _, prepared in distinct])):
+            bundles = run_in_parallel(cluster, lanes, self._trial, distinct)
+        else:
+            bundles = [self._trial(cluster, task) for task in distinct]
+        found = dict(zip(firsts, bundles, strict=True))
+        return [found[digest_of(proposal.params)] for proposal in proposals]
+
+    def _lanes(self, batch: list[Prepared]) -> int:
+        """How many trials can run at once, or 0 if one needs more than one worker."""
+        cluster, wanted = self._cluster, self._cluster.placement.workers
+        workers = cluster.workers(wanted if wanted and cluster.most_workers < wanted else 1)
+        room = min(rooms(cluster, workers)[:wanted])
+        for prepared in batch:
+            job = self._session.training(prepared).job()
+            if job.inputs.pinned and job.inputs.pinned.ranks > 1:
+                return 0
+            if estimate(job).on(1) > room and workers[1:wanted]:
+                cluster.notify("A trial does not fit on one worker, so each uses all of them.")
+                return 0
+        if len(batch) == self._search.batch < len(workers[:wanted]):
+            cluster.notify(f"Only {len(batch)} workers are used. search.batch sets how many.")
+        return min(len(workers[:wanted]), len(batch))
+
+    def _trial(self, cluster: Cluster, task: tuple[Proposal, Prepared]) -> Bundle | None:
+        proposal, prepared = task
+        training, bundle = self._session.training(prepared, cluster), None
+        try:
+            bundle = training.run(
+                replace(training.job(), threshold=proposal.threshold, matrix_cache_key=self._token)
+            )
+        except EngineFault:
+            raise
+        except DivergedError as error:
+            cluster.notify(f"Trial {proposal.number} is left out. {error}")
+            self._first_failure = self._first_failure or DivergedError(
+                f"No trial can win. In trial {proposal.number}: {error}"
+            )
+        self._count(cluster)
+        return bundle
+
+    def _count(self, cluster: Cluster) -> None:
+        cluster.listener(Progress(STAGE, next(self._done), self._search.trials or 0))

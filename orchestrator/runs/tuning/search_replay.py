@@ -1,0 +1,157 @@
+"""Checking a search: its choices from its trials' results, and each trial by training it again."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from orchestrator.cluster.connect import connect
+from orchestrator.cluster.placement import Placement
+from orchestrator.errors import DamagedError, InputError
+from orchestrator.events import Listener, Notice, Progress, among_many
+from orchestrator.records.locations import Location, join
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.search_manifest import SearchManifest
+from orchestrator.results.verdicts import Replay, SearchReplay
+from orchestrator.runs.bundle import MANIFEST, Found, Opened, nearest_store
+from orchestrator.runs.replay.changes import Change
+from orchestrator.runs.replay.replay import replay
+from orchestrator.runs.replay.setup import Sources
+from orchestrator.runs.replay.verify import Verification, verify
+from orchestrator.runs.user_code.functions import UserCode
+from orchestrator.store.folder import Folder
+from orchestrator.store.store import Store
+
+
+@dataclass(frozen=True)
+class OpenedSearch:
+    manifest: SearchManifest
+    trials: list[Opened | None]
+    folder: Folder | None = None
+
+    @classmethod
+    def of(cls, found: Found, store_at: Location | None) -> "OpenedSearch":
+        """A trial's manifest lies beside the search's, or else in the store."""
+        manifest = SearchManifest.from_json(found.content, found.name)
+        result, digests = manifest.result, manifest.provenance.manifests
+        finished = [trial.run is not None for trial in result.trials]
+        whole = finished == [digest is not None for digest in digests]
+        if not (whole and any(finished[result.best : result.best + 1]) and result.search.metric):
+            raise InputError(f"{found.name} cannot be used: its trials contradict each other.")
+
+        store = (
+            Store.at(store_at)
+            if store_at
+            else nearest_store(manifest.provenance.store, found.folder)
+        )
+
+        def opened(number: int, run: str | None, digest: str | None) -> Opened | None:
+            if run is None:
+                return None
+            if found.folder.exists(f"trials/{number}/{MANIFEST}"):
+                return Opened.at(join(found.folder.location, f"trials/{number}"))
+            if (content := store.read(name := f"runs/{run}/{digest}.json")) is None:
+                raise DamagedError(f"Trial {number} is neither beside {found.name} nor in {store}.")
+            return Opened(Manifest.from_json(content, name), name=f"trial {number}")
+
+        trials = [opened(at, trial.run, digests[at]) for at, trial in enumerate(result.trials)]
+        return cls(
+            manifest, [trial and replace(trial, held_in=store) for trial in trials], found.folder
+        )
+
+    @property
+    def winner(self) -> Opened:
+        winner = self.trials[self.manifest.result.best]
+        assert winner is not None
+        return winner
+
+    def _contradictions(self) -> list[Change]:
+        from orchestrator.runs.tuning.search_checks import (
+            contradictions,  # a run's replay needs no Optuna
+        )
+
+        return list(
+            contradictions(
+                self.manifest, [trial.manifest if trial else None for trial in self.trials]
+            )
+        )
+
+    def verify(
+        self, expect: str | None, store_at: Location | None, listener: Listener
+    ) -> Verification:
+        """The search's choices, its model files, and the winner's trees and rows."""
+        found, digest = verify(self.winner, None, store_at, listener), self.manifest.digest
+        problems = [f"{change}." for change in self._contradictions() if change.kind != "packages"]
+        problems += [
+            f"manifest: that of trial {number} was edited."
+            for number, trial in enumerate(self.trials)
+            if trial and not trial.manifest.is_sealed
+        ]
+        problems += self._foreign_files()
+        if diverged := [str(number) for number, trial in enumerate(self.trials) if not trial]:
+            listener(Notice(f"Not checked: trial(s) {', '.join(diverged)}, recorded as diverged."))
+        if expect is not None and expect.lower() != digest:
+            problems.append(f"manifest: its digest is {digest}, not the expected {expect}.")
+        problems += found.problems
+        return replace(found, ok=not problems, manifest=digest, problems=problems)
+
+    def _foreign_files(self) -> Iterator[str]:
+        for number, trial in enumerate(self.trials):
+            if trial and trial is not self.winner and trial.holds_another_model():
+                yield f"model: the file of trial {number} is not the recorded one."
+        if self.folder and (content := self.folder.read(MANIFEST)) is not None:
+            beside = Opened(Manifest.from_json(content, MANIFEST), self.folder)
+            if beside.manifest != self.winner.manifest or beside.holds_another_model():
+                yield f"model: the run in {self.folder} is not the search's winner."
+
+    def replay(
+        self,
+        sources: Sources,
+        store_at: Location | None,
+        out: Location | None,
+        placement: Placement,
+        listener: Listener,
+        user_code: UserCode,
+        *,
+        parents: bool = True,
+    ) -> SearchReplay:
+        """The winner first, which is what `out` gets. It stops at the first trial that differs."""
+        best, listener = (
+            self.manifest.result.best,
+            among_many(listener, "Training", "Scoring", "Choosing bins"),
+        )
+        changes, done, differing = self._contradictions(), set[str](), None
+        trials = sorted(enumerate(self.trials), key=lambda pair: pair[0] != best)
+        inputs = [trial.manifest.result.inputs for _, trial in trials if trial]
+        ranks = max((each.pinned.ranks for each in inputs if each.pinned), default=0)
+        placement = replace(
+            placement,
+            device=placement.device or inputs[0].device,
+            workers=max(placement.workers or 0, ranks) or None,
+        )
+        verdicts: list[Replay] = []
+        with connect(placement, listener) as cluster:
+            shared = replace(placement, client=cluster.client, scheduler=None)
+            for at, (number, trial) in enumerate(trials, 1):
+                if trial and trial.manifest.digest not in done:
+                    done.add(trial.manifest.digest)
+                    where = (store_at, None if verdicts else out, shared, listener, user_code)
+                    verdicts.append(
+                        replay(trial, sources, *where, parents=parents and not verdicts)
+                    )
+                    changes += [change for change in verdicts[-1].changes if change not in changes]
+                    if not verdicts[-1].identical:
+                        differing = number
+                        break
+                listener(Progress("Trials", at, len(trials)))
+        verdict = Replay.of(
+            self.winner.manifest,
+            verdicts[0].model,
+            verdicts[-1].first_difference,
+            changes,
+            sum(each.rounds for each in verdicts),
+            verdicts[0].ranks,
+            verdicts[0].parents,
+        )
+        skipped = [number for number, trial in enumerate(self.trials) if trial is None]
+        return SearchReplay(
+            **vars(verdict), trials=len(verdicts), differing_trial=differing, diverged=skipped
+        )

@@ -1,0 +1,115 @@
+"""A user's own functions: those passed in, or imported with their leave."""
+
+import functools
+import os
+import pkgutil
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+from orchestrator.errors import InputError, first_line, quoted
+from orchestrator.records.custom import Custom, Function, NamedCode
+
+UserFunction = Callable[..., Any]
+_ROLES = ("objective", "metric")
+
+
+@dataclass(frozen=True)
+class Code:
+    record: Custom
+    pickled: bytes
+    """For the workers. It is never stored."""
+
+
+@dataclass(frozen=True)
+class UserCode:
+    """What the user has said about code."""
+
+    objective: UserFunction | None = None
+    metric: UserFunction | None = None
+    allow_code: bool = False
+    folders: tuple[str, ...] = (".",)
+    """Where a module is looked for first."""
+
+    def laid_over(self, named: NamedCode | None, maximize: bool | None) -> NamedCode | None:
+        """A workflow's section, with the functions that were passed in."""
+        keys = named.plain() if named else {}
+        keys |= {role: _path(role, f) for role in _ROLES if (f := getattr(self, role)) is not None}
+        keys |= {} if maximize is None else {"maximize": maximize}
+        return NamedCode.parse(keys, "custom") if any(keys.values()) else None
+
+    def refuse_unused(self, *recorded: Custom | None) -> None:
+        for role in _ROLES:
+            if getattr(self, role) and not any(getattr(each, role, None) for each in recorded):
+                raise InputError(f"The run had no {role} of its own, so it takes none.")
+
+    def meant_for(self, one: Custom | None, line: Sequence[Custom | None]) -> "UserCode":
+        """Of runs that continue each other, latest first, a function is the latest one's."""
+        kept: dict[str, Any] = {}
+        for role in _ROLES:
+            latest = next(filter(None, (getattr(each, role, None) for each in line)), None)
+            kept[role] = getattr(self, role) if getattr(one, role, None) == latest else None
+        return replace(self, **kept)
+
+    def code(self, named: NamedCode | None) -> Code | None:
+        if named is None or not (named.objective or named.metric):
+            return None
+        import cloudpickle
+
+        from orchestrator.runs.user_code.source_hash import SourceHash
+
+        paths = {role: path for role in _ROLES if (path := getattr(named, role))}
+        functions = {r: getattr(self, r) or self._imported(r, path) for r, path in paths.items()}
+        with ExitStack() as stack:
+            try:
+                hashes = {role: SourceHash(function) for role, function in functions.items()}
+                # A worker may lack the user's module, or hold an older copy of it.
+                for module in {module for each in hashes.values() for module in each.modules}:
+                    if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                        cloudpickle.register_pickle_by_value(module)
+                        stack.callback(cloudpickle.unregister_pickle_by_value, module)
+                pickled = cloudpickle.dumps(functions)
+            except (TypeError, ValueError, RecursionError, cloudpickle.pickle.PickleError) as error:
+                raise InputError(
+                    f"{' or '.join(paths.values())} refers to something that cannot be sent to a "
+                    f"worker: {first_line(error)}."
+                ) from None
+        records = {role: Function(path=paths[role], sha256=hashes[role].sha256) for role in paths}
+        return Code(Custom(**records, maximize=named.maximize or None), pickled)
+
+    def _imported(self, role: str, path: str) -> UserFunction:
+        if not self.allow_code:
+            raise InputError(
+                f"The {role} is the function {quoted(path)}, and no code is run unasked. If you "
+                f"trust it, use --allow-code. In Python, pass {role}= or allow_code=True."
+            )
+        searched = sys.path[:]
+        sys.path[:0] = map(os.path.abspath, self.folders)
+        try:
+            function = pkgutil.resolve_name(path)
+        except Exception as error:  # the module is the user's
+            raise InputError(
+                f"Cannot import the {role} {quoted(path)}: {first_line(error)}. Put its module in "
+                f"the current folder or on PYTHONPATH, or pass {role}= in Python."
+            ) from None
+        finally:
+            sys.path[:] = searched
+        if not callable(function):
+            raise InputError(f"The {role} {quoted(path)} is not a function.")
+        found: UserFunction = function
+        return found
+
+
+def _path(role: str, function: Any) -> str:
+    if not callable(function):
+        raise InputError(
+            f"{role}= takes a function of your own. Give one of XGBoost's by its name in params."
+        )
+    while isinstance(function, functools.partial):
+        function = function.func
+    named = function if hasattr(function, "__qualname__") else type(function)
+    if named.__name__ == "<lambda>":
+        raise InputError(f"The {role} is a lambda, which has no name to record. Use def.")
+    return f"{getattr(named, '__module__', None) or '__main__'}:{named.__qualname__}"

@@ -1,0 +1,182 @@
+"""The one encoder that training, scoring and prediction share."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orchestrator.errors import InputError, quoted
+from orchestrator.exact.arrays import I64
+from orchestrator.records.schema import Column, Kind, Schema
+from orchestrator.records.workflow import Source
+from orchestrator.tables import sparse
+from orchestrator.tables.encoding import cells, checks, filters
+from orchestrator.tables.encoding.cells import BadCell
+from orchestrator.tables.encoding.checks import LabelRule
+from orchestrator.tables.readers.parts import Batch
+from orchestrator.tables.survey import Columns
+
+_NEVER_MISSING = ("label", "weight", "base_margin", "exposure", "group")
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Turns a batch into a table with one float32 or text column for each of the schema's.
+
+    Sparse features follow them, in a column of their own.
+    """
+
+    schema: Schema
+    source: Source
+    labels: LabelRule | None
+    filter_kinds: dict[str, Kind]
+    whole: frozenset[str]
+    """Columns of delimited text in which 3.0 is the category or id 3."""
+    ordered_by: str | None
+    """The column of an out-of-time split, where no value may be missing."""
+    respelled: dict[str, Kind]
+    """Text columns of delimited text that a typed table would hold as booleans or times."""
+
+    @classmethod
+    def of(
+        cls,
+        schema: Schema,
+        source: Source,
+        columns: Columns,
+        labels: LabelRule | None = None,
+        *,
+        training: bool = False,
+        ordered_by: str | None = None,
+    ) -> "Encoder":
+        columns.require_width(schema.sparse)
+        for column in schema.columns:
+            columns.require([column.name], f"the model's {column.role.replace('_', ' ')}")
+        filtered = [name for conditions in source.filter or [] for name, _, _ in conditions]
+        columns.require(filtered, "data.filter")
+        known = {column.name: column.kind for column in schema.only("feature", "label").columns}
+        texts = [column.name for column in schema.columns if column.is_text]
+        unsure = {*texts, *(getattr(source, "categorical", None) or [])}
+        kinds = {n: known.get(n) or columns.kind(n, strict=n not in unsure) for n in filtered}
+        if not training:
+            # Features keep their spelling, and are matched to the training data's when recoded.
+            texts = [c.name for c in schema.only("label").columns if _whole_classes(labels)]
+        whole = filter(columns.is_whole, texts)
+        respelled: dict[str, Kind] = {}
+        for column in schema.columns if training else ():
+            spelling = columns.spelling(column.name) if column.kind == "category" else None
+            if spelling == "boolean" and column.role != "label":
+                respelled[column.name] = "boolean"
+            elif spelling == "time" and column.role in ("id", "group"):
+                respelled[column.name] = "time"
+        return cls(schema, source, labels, kinds, frozenset(whole), ordered_by, respelled)
+
+    @property
+    def names(self) -> list[str]:
+        """The columns to read."""
+        names = dict.fromkeys(
+            [*(column.name for column in self.schema.columns), *self.filter_kinds]
+        )
+        return [*names, sparse.COLUMN] if self.schema.sparse else list(names)
+
+    def encode(self, batch: Batch) -> tuple[pa.Table, I64]:
+        """The rows that pass the filter, and where each is in its file."""
+        if batch.table.num_rows:
+            table = batch.table.select(self.names)
+        else:  # a file without rows need not have the columns
+            table = pa.table(dict.fromkeys(self.names, pa.nulls(0)))
+        rows = np.arange(batch.first_row, batch.first_row + table.num_rows)
+
+        def parsed(name: str) -> tuple[pa.Array, Kind]:
+            with _located(batch, rows, name):
+                kind = self.filter_kinds[name]
+                return cells.parse(self._clean(batch, table[name], name), kind, self.source), kind
+
+        if self.source.filter:
+            kept = filters.passing(self.source.filter, parsed)
+            table, rows = cells.without_views(table).filter(kept), rows[kept]
+        arrays: list[pa.Array] = []
+        for at, column in enumerate(self.schema.columns):
+            with _located(batch, rows, column.name):
+                values = self._clean(batch, table[column.name], column.name)
+                kind = self.respelled.get(column.name) if batch.part.format == "csv" else None
+                if column.kind == "category" and (
+                    kind == "boolean" or (kind and column.role != "feature")
+                ):
+                    values = _respelled(values, kind, self.source)
+                upper = column.role == "label" and at != self.schema.position("label")
+                arrays.append(self._canonical(values, column, upper))
+                if upper:
+                    checks.check_bounds(arrays[-2].to_numpy(), arrays[-1].to_numpy())
+        columns = {str(at): array for at, array in enumerate(arrays)}
+        if self.schema.sparse:
+            with _located(batch, rows, sparse.COLUMN):
+                entries = table[sparse.COLUMN]
+                columns[sparse.COLUMN] = sparse.canonical(entries, self.schema.sparse, self.source)
+        return pa.table(columns), rows
+
+    def _clean(self, batch: Batch, column: pa.ChunkedArray, name: str) -> pa.Array:
+        values = cells.clean(column, self.source)
+        if batch.part.format == "csv" and name in self.whole:
+            return cells.clean(cells.without_point_zero(values), self.source)
+        return values
+
+    def _canonical(self, values: pa.Array, column: Column, upper: bool) -> pa.Array:
+        if column.is_text:
+            if column.kind == "number" and column.name in self.whole:
+                text = cells.as_text(cells.without_usually_missing(values))
+            else:
+                text = cells.as_text(cells.parse(values, column.kind, self.source))
+            self._check_present(text, column)
+            if column.role == "label" and self.labels:
+                self._check_text_label(text, self.labels)
+            return text
+        parsed = cells.parse(values, column.kind, self.source)
+        self._check_present(parsed, column)
+        numbers = cells.as_float32(parsed, infinite=upper)
+        checks.check_role(numbers, column.role)
+        if column.role == "label" and self.labels:
+            self.labels.check(numbers)
+        return pa.array(numbers)
+
+    def _check_present(self, values: pa.Array, column: Column) -> None:
+        if column.role in _NEVER_MISSING or column.name == self.ordered_by:
+            missing = cells.mask_of(pc.is_null(values, nan_is_null=True))
+            if missing.any():
+                what = column.role.replace("_", " ") if column.role in _NEVER_MISSING else "value"
+                raise BadCell(
+                    int(missing.argmax()),
+                    f"the {what} is missing. Mend it, or leave such rows out with "
+                    f'data.filter: [[{quoted(column.name)}, "!=", null]]',
+                )
+
+    def _check_text_label(self, text: pa.Array, rule: LabelRule) -> None:
+        if self.source.missing is None and not rule.classes:
+            doubtful = cells.mask_of(pc.is_in(text, cells.USUALLY_MISSING))
+            problem = "the label {} looks missing. List it under data.missing, or set that to []"
+            cells.refuse(doubtful, text, problem + " if it is a class")
+        rule.check(text)
+
+
+def _respelled(text: pa.Array, kind: Kind, source: Source) -> pa.Array:
+    """Words such as NA are not of that kind, and stay as they are."""
+    return pc.coalesce(cells.as_text(cells.parse(text, kind, source)), text)
+
+
+def _whole_classes(labels: LabelRule | None) -> bool:
+    """Whether the training data's classes are whole numbers stored as text."""
+    classes = (labels.classes or []) if labels else []
+    return bool(classes) and all(isinstance(c, str) and re.fullmatch(r"-?\d+", c) for c in classes)
+
+
+@contextmanager
+def _located(batch: Batch, rows: I64, name: str) -> Iterator[None]:
+    try:
+        yield
+    except BadCell as error:
+        place = batch.part.place(int(rows[error.index]))
+        name = error.column if isinstance(error, sparse.BadEntry) else name
+        raise InputError(f"{place}, column {quoted(name)}: {error.problem}.") from None

@@ -1,0 +1,78 @@
+"""Row filters, written as pyarrow's (column, operator, value) triples."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orchestrator.errors import InputError, quoted
+from orchestrator.exact.arrays import Mask
+from orchestrator.records.schema import Kind
+from orchestrator.records.workflow import Condition, Reading
+from orchestrator.tables.encoding import cells
+
+_COMPARISONS = {
+    "=": pc.equal,
+    "==": pc.equal,
+    "!=": pc.not_equal,
+    "<": pc.less,
+    "<=": pc.less_equal,
+    ">": pc.greater,
+    ">=": pc.greater_equal,
+}
+
+
+def passing(
+    alternatives: Sequence[Sequence[Condition]], column: Callable[[str], tuple[pa.Array, Kind]]
+) -> Mask:
+    """The rows that meet every condition of some alternative. `column` gives parsed values."""
+    met = [
+        np.logical_and.reduce([meets(*column(c[0]), c, "data.filter") for c in conditions])
+        for conditions in alternatives
+    ]
+    return np.asarray(np.logical_or.reduce(met))
+
+
+def meets(values: pa.Array, kind: Kind, condition: Condition, key: str) -> Mask:
+    """Which values meet the condition. A missing value meets only `== null` and `not in`."""
+    name, operator, operand = condition
+    values = cells.as_text(values) if kind == "category" else values
+    if isinstance(operand, list) != (operator in ("in", "not in")):
+        raise InputError(f"{key}: on {quoted(name)}, a list goes with in and not in, and only so.")
+    present = ~cells.mask_of(pc.is_null(values, nan_is_null=True))
+    if operand is None:
+        if operator not in ("=", "==", "!="):
+            raise InputError(f"{key}: on {quoted(name)}, null goes with == and != only.")
+        return present if operator == "!=" else ~present
+    if isinstance(operand, list):
+        found = np.zeros(len(values), np.bool_)
+        for item in operand:
+            found |= meets(values, kind, (name, "==", item), key)
+        return found if operator == "in" else ~found
+    try:
+        left, right = _comparable(values, kind, operand)
+    except cells.BadCell as error:
+        raise InputError(
+            f"{key}: {error.problem}, so it cannot be compared with column {quoted(name)}."
+        ) from None
+    return present & cells.mask_of(_COMPARISONS[operator](left, right))
+
+
+def _comparable(values: pa.Array, kind: Kind, operand: Any) -> tuple[pa.Array, pa.Scalar]:
+    if kind == "category":
+        return values, pc.utf8_normalize(cells.as_text(pa.array([operand])), "NFC")[0]
+    text = str(operand)
+    if kind == "time" and re.fullmatch(r"\d{4}(-\d\d)?", text):  # stands for its first day
+        text += "-01-01"[: 10 - len(text)]
+    right = cells.parse(pa.array([text], pa.large_string()), kind, Reading())
+    if kind == "time":
+        return values, right[0]
+    if pa.types.is_integer(values.type) and pa.types.is_integer(right.type):
+        exact = pa.decimal128(20) if pa.uint64() in (values.type, right.type) else pa.int64()
+        return values.cast(exact), right.cast(exact)[0]
+    # A float32 column is compared in float32, so that 0.1 in it equals the filter's 0.1.
+    width = pa.float32() if values.type == pa.float32() else pa.float64()
+    return values.cast(width, safe=False), right.cast(width, safe=False)[0]

@@ -1,0 +1,112 @@
+"""From a workflow's column roles and a table's columns to a schema."""
+
+from collections.abc import Callable
+
+from orchestrator.errors import InputError, quoted
+from orchestrator.records.schema import TEXT_ROLES, Column, Kind, Role, Schema
+from orchestrator.records.workflow import Data, Split
+from orchestrator.tables.readers import libsvm
+from orchestrator.tables.survey import Columns
+
+
+def named_roles(data: Data) -> dict[Role, list[str]]:
+    """The columns that the workflow gives a role other than feature, in the order of storage."""
+    singles: dict[Role, str | None] = {
+        "weight": data.weight,
+        "base_margin": data.base_margin,
+        "exposure": data.exposure,
+        "group": data.group,
+    }
+    return {
+        "label": data.labels,
+        **{role: [name] if name else [] for role, name in singles.items()},
+        "id": data.id or [],
+        "keep": data.keep or [],
+        "partition": [data.partition_by] if data.partition_by else [],
+    }
+
+
+def split_column(split: Split | None) -> str | None:
+    return (split.by or split.column) if split else None
+
+
+def build_schema(
+    data: Data, split: Split | None, columns: Columns, notify: Callable[[str], None]
+) -> Schema:
+    if columns.width is not None and data.group is None and columns.has(libsvm.QUERY):
+        data = data.model_copy(update={"group": libsvm.QUERY})
+    named = named_roles(data)
+    if columns.width is not None:
+        _check_sparse(data, named, columns.width)
+    _check_names(data, named, columns)
+    features = [] if columns.width else _features(data, named, columns, notify)
+    roles: list[tuple[str, Role]] = [(name, "feature") for name in features]
+    roles += [(name, role) for role, names in named.items() for name in names]
+    stored = [Column(name=n, role=role, kind=_kind(n, role, data, columns)) for n, role in roles]
+    if name := split_column(split):
+        columns.require([name], "validation")
+        # A split reads the column's exact values, which a float32 feature does not hold.
+        if not any(column.name == name and column.is_text for column in stored):
+            stored.append(Column(name=name, role="keep", kind=_kind(name, "keep", data, columns)))
+    return Schema(columns=stored, sparse=columns.width)
+
+
+def _check_sparse(data: Data, named: dict[Role, list[str]], width: int) -> None:
+    if not width:
+        raise InputError("The sparse data has no entries, so there is no feature.")
+    others = {name for names in named.values() for name in names}
+    if data.features or {*(data.drop or ()), *(data.categorical or ())} - others:
+        raise InputError(
+            "Sparse features are taken whole, as numbers. "
+            "data.features, data.drop and data.categorical cannot choose among them."
+        )
+
+
+def _check_names(data: Data, named: dict[Role, list[str]], columns: Columns) -> None:
+    lists = {f"data.{role}".replace("partition", "partition_by"): v for role, v in named.items()}
+    lists["data.features"] = data.features or []
+    for key, names in lists.items():
+        columns.require(names, key)
+        if len(set(names)) < len(names) and key != "data.label":
+            twice = next(name for name in names if names.count(name) > 1)
+            raise InputError(f"{key} lists {quoted(twice)} twice.")
+    for key, names in (
+        ("data.drop", data.drop or []),
+        ("data.categorical", data.categorical or []),
+    ):
+        columns.require([name for name in names if not columns.has(name)], key)
+    lists["data.drop"] = data.drop or []
+    exclusive = [("data.label", "data.features"), ("data.keep", "data.features")]
+    exclusive += [("data.drop", key) for key in ("data.label", "data.features", "data.keep")]
+    for one, other in exclusive:
+        if both := sorted(set(lists[one]) & set(lists[other])):
+            raise InputError(f"Column {quoted(both[0])} cannot be in both {one} and {other}.")
+    if data.exposure and data.base_margin:
+        raise InputError("Set data.exposure or data.base_margin, not both.")
+
+
+def _features(
+    data: Data, named: dict[Role, list[str]], columns: Columns, notify: Callable[[str], None]
+) -> list[str]:
+    features = data.features
+    if features is None:
+        taken = {name for role, names in named.items() if role != "partition" for name in names}
+        taken.update(data.drop or [])
+        for name in sorted(columns.index.intersection(columns.names) - taken):
+            notify(f"Column {quoted(name)} is a pandas index, so it is a feature only if listed.")
+        taken |= columns.index
+        features = [name for name in columns.names if name not in taken]
+        columns.require(features, "a feature, since the first file has it")
+        if extra := [name for name in columns.later_names if name not in taken]:
+            notify(f"Column {quoted(extra[0])} is not in the first file, so it is not a feature.")
+    if not features:
+        raise InputError("No column is left to be a feature.")
+    return features
+
+
+def _kind(name: str, role: Role, data: Data, columns: Columns) -> Kind:
+    if role in ("weight", "base_margin", "exposure") or (role == "label" and len(data.labels) > 1):
+        return "number"
+    if role in ("id", "group") or name in (data.categorical or []):
+        return "category"
+    return columns.kind(name, strict=role not in TEXT_ROLES)

@@ -1,0 +1,1 @@
+"""One reader for each kind of source. Add a source here, and list it in `registry.py`."""

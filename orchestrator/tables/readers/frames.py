@@ -1,0 +1,162 @@
+"""Tables and arrays that are already in memory, or that Dask will compute."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import scipy.sparse
+
+from orchestrator.errors import InputError, first_line, quoted
+from orchestrator.tables import sparse
+from orchestrator.tables.readers.parts import BATCH_CELLS, Part, check_distinct
+
+_UNREADABLE = pa.struct([])
+"""Stands in for a column that Arrow cannot hold, which only matters if the column is used."""
+
+
+@dataclass(frozen=True)
+class Joined:
+    """A table or array, with more columns that were given beside it, such as the labels."""
+
+    features: Any
+    columns: dict[str, Any]
+
+
+def is_dask(frame: Any) -> bool:
+    frame = frame.features if isinstance(frame, Joined) else frame
+    return hasattr(frame, "to_delayed") and getattr(frame, "ndim", 0) == 2
+
+
+def frame_name(frame: Any) -> str:
+    if isinstance(frame, Joined):
+        return frame_name(frame.features)
+    if isinstance(frame, pd.DataFrame):
+        return "the pandas frame"
+    if is_dask(frame):
+        return "the Dask frame" if hasattr(frame, "columns") else "the Dask array"
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        return "the Arrow table"
+    if scipy.sparse.issparse(frame) and frame.ndim == 2:
+        return "the sparse matrix"
+    if isinstance(frame, np.ndarray) and frame.ndim == (1 if frame.dtype.names else 2):
+        return "the array"
+    kind = type(frame)
+    if kind.__module__.startswith("polars") and kind.__name__ == "DataFrame":
+        return "the Polars frame"
+    shape = f" of {frame.ndim} dimension(s)" if hasattr(frame, "ndim") else ""
+    hint = " Call its collect() first." if kind.__name__ == "LazyFrame" else ""
+    raise InputError(
+        "Data should be a path, a list of paths, a pandas, Polars, Dask or Arrow table, or a "
+        f"two-dimensional NumPy, SciPy or Dask array, not a {kind.__name__}{shape}.{hint}"
+    )
+
+
+def to_arrow(frame: Any, name: str) -> pa.Table:
+    """A pandas index is not a column. An array's columns are called f0, f1 and so on."""
+    if isinstance(frame, Joined):
+        return _joined(frame, name)
+    if scipy.sparse.issparse(frame):
+        sparse.check_width(frame.shape[1], name)
+        if frame.dtype.kind == "c":
+            raise InputError(f"{name} holds complex numbers.")
+        matrix = scipy.sparse.csr_matrix(frame)
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        return sparse.table_of(matrix)
+    if isinstance(frame, np.ndarray):
+        frame = pd.DataFrame(frame, copy=False).add_prefix("" if frame.dtype.names else "f")
+    if not isinstance(frame, pd.DataFrame):
+        check_distinct(frame.schema.names if hasattr(frame, "num_rows") else frame.columns, name)
+        return pa.table(frame)
+    names = [str(column) for column in frame.columns]
+    check_distinct(names, name)
+    return pa.table({column: _array(frame.iloc[:, at]) for at, column in enumerate(names)})
+
+
+def _joined(frame: Joined, name: str) -> pa.Table:
+    table = to_arrow(frame.features, name)
+    check_distinct([*table.column_names, *frame.columns], f"{name}, with the arrays beside it,")
+    for column, values in frame.columns.items():
+        indexed = isinstance(values, pd.Series) and isinstance(frame.features, pd.DataFrame)
+        if indexed and not values.index.equals(frame.features.index):
+            raise InputError(f"{name} and {quoted(column)} have different indexes. Align them.")
+        values = values if isinstance(values, pd.Series) else np.asanyarray(values)
+        if values.shape not in ((table.num_rows,), (table.num_rows, 1)):
+            raise InputError(
+                f"{name} has {table.num_rows:,} rows, but {quoted(column)} has the shape "
+                f"{values.shape}. It needs one value for each row."
+            )
+        table = table.append_column(column, _array(pd.DataFrame(values).iloc[:, 0]))
+    return table
+
+
+def _array(series: pd.Series) -> pa.Array:
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    values = series.cat.categories if isinstance(series.dtype, pd.CategoricalDtype) else series
+    if isinstance(values.dtype, pd.IntervalDtype | pd.PeriodDtype):  # such as pandas.cut gives
+        series = series.astype("category").cat.rename_categories(str)
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        reason = pa.field(first_line(error), _UNREADABLE)
+        return pa.array([{}] * len(series), pa.struct([reason]))
+
+
+def partitions(frame: Any) -> list[Any]:
+    """A Dask collection's blocks of whole rows, each a delayed table that `to_arrow` takes."""
+    if not isinstance(frame, Joined):
+        whole_rows = (
+            frame if hasattr(frame, "columns") or frame.ndim == 1 else frame.rechunk({1: -1})
+        )
+        return list(np.ravel(_objects(whole_rows.to_delayed())))
+    blocks = partitions(frame.features)
+    sizes = getattr(frame.features, "chunks", [[np.nan]])[0]
+    columns = {
+        name: _cut(values, name, sizes, len(blocks)) for name, values in frame.columns.items()
+    }
+    join: Any = dask.delayed(Joined)  # type: ignore[attr-defined]
+    return [
+        join(block, {name: cut[at] for name, cut in columns.items()})
+        for at, block in enumerate(blocks)
+    ]
+
+
+def _objects(delayed: Any) -> Any:
+    return (
+        delayed if isinstance(delayed, np.ndarray) else np.fromiter(delayed, object, len(delayed))
+    )
+
+
+def _cut(values: Any, name: str, sizes: tuple[float, ...], count: int) -> list[Any]:
+    """A column in the same blocks as the features that it goes with."""
+    known = not np.isnan(sizes).any()
+    if known and not hasattr(values, "to_delayed") and len(values) == sum(sizes):
+        return list(np.split(np.asanyarray(values), np.cumsum(sizes[:-1], dtype=np.int64)))
+    if known and hasattr(values, "rechunk") and values.shape[0] == sum(sizes):
+        values = values.rechunk({0: sizes})
+    if not hasattr(values, "to_delayed") or len(blocks := partitions(values)) != count:
+        raise InputError(f"{quoted(name)} should have the rows and the partitions of the features.")
+    return blocks
+
+
+def type_problem(name: str, type: pa.DataType) -> str:
+    """Why a column of this type is of no use."""
+    if pa.types.is_struct(type) and type.num_fields == 1 and type[0].type == _UNREADABLE:
+        return f"column {quoted(name)} holds values of no single type ({type[0].name})"
+    return f"column {quoted(name)} is of type {type}, which is not a number, a time or text"
+
+
+def slices(table: pa.Table, name: str) -> list[tuple[Part, pa.Table]]:
+    cells = table.num_columns
+    if sparse.width_of(table.schema) is not None and table.num_rows:
+        cells += 2 * sparse.count_entries(table[sparse.COLUMN]) // table.num_rows
+    size = max(BATCH_CELLS // max(cells, 1), 1)
+    return [
+        (Part(name, "memory", start), table.slice(start, size))
+        for start in range(0, max(table.num_rows, 1), size)
+    ]

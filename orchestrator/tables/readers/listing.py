@@ -1,0 +1,112 @@
+"""From files, folders, globs and URLs to parts."""
+
+import re
+from collections.abc import Callable, Sequence
+from glob import has_magic
+from urllib.parse import unquote
+
+import fsspec
+from fsspec.utils import infer_compression
+
+from orchestrator.errors import InputError
+from orchestrator.records.locations import is_url, public
+from orchestrator.records.workflow import Reading
+from orchestrator.tables.readers.parts import Format, Part, failure
+
+_FORMATS: dict[str, Format] = {
+    **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
+    **dict.fromkeys(("csv", "tsv"), "csv"),
+    **dict.fromkeys(("arrow", "arrows", "feather", "ipc"), "arrow"),
+    **dict.fromkeys(("libsvm", "svm", "svmlight"), "libsvm"),
+}
+_HIDDEN = re.compile(r"/[._]")
+_QUERIES = ".query"
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+
+Keys = tuple[tuple[str, str], ...]
+
+
+def list_files(paths: Sequence[str], reading: Reading, notify: Callable[[str], None]) -> list[Part]:
+    """The files that `paths` name, each once, in the order of their paths."""
+    found: dict[str, Keys] = {}
+    for path in paths:
+        try:
+            found = _expand(path, reading, notify) | found
+        except InputError:
+            raise
+        except Exception as error:  # every file system has its own errors
+            raise failure(f"{public(path)} cannot be listed", error) from None
+    unread = {_keys(path) for path, keys in found.items() if not keys}
+    if len(unread) > 1 and (
+        name := next((name for keys in sorted(unread) for name, _ in keys), None)
+    ):
+        notify(
+            f"The folders called {name}=... are not read as a column, since the files are named "
+            "one by one. Give their top folder, or a glob in quotes."
+        )
+    parts = []
+    for number, (location, keys) in enumerate(sorted(found.items())):
+        format = _format_of(location) or reading.format or "csv"
+        companion = _queries_beside(location) if format == "libsvm" else None
+        parts.append(Part(location, format, keys=keys, number=number, companion=companion))
+    return parts
+
+
+def _uncompressed(location: str) -> str:
+    return location.rpartition(".")[0] if infer_compression(public(location)) else location
+
+
+def _format_of(location: str) -> Format | None:
+    return _FORMATS.get(_uncompressed(public(location)).lower().rpartition(".")[2])
+
+
+def _queries_beside(location: str) -> Part | None:
+    beside = _uncompressed(location) + _QUERIES
+    try:
+        system, inner = fsspec.url_to_fs(beside, use_listings_cache=False)
+        return Part(beside, "libsvm") if system.isfile(inner) else None
+    except Exception as error:
+        raise failure(f"{public(beside)} cannot be looked for", error) from None
+
+
+def _expand(path: str, reading: Reading, notify: Callable[[str], None]) -> dict[str, Keys]:
+    system, inner = fsspec.url_to_fs(path, use_listings_cache=False)
+    try:
+        folder = system.info(inner)["type"] == "directory"
+        if not folder:
+            return {path: ()}
+    except (FileNotFoundError, NotADirectoryError):
+        folder = False
+    roots = {inner: {"type": "directory"}} if folder else {}
+    if not folder and has_magic(inner):
+        roots = system.glob(inner, detail=True)
+    # Below the folder that the path spells out, hidden names count only if it asks for them.
+    top = len(inner) if folder else re.split(r"[*?[]", inner)[0].rfind("/")
+    found = [
+        name
+        for root, info in roots.items()
+        for name in (system.find(root) if info["type"] == "directory" else [root])
+        if len(_HIDDEN.findall(name, top)) <= len(_HIDDEN.findall(inner, top))
+        and not name.endswith((_QUERIES, "/"))
+    ]
+    tables = [name for name in found if _format_of(name)]
+    if folder and tables and len(tables) < len(found) and reading.format is None:
+        other = next(name for name in found if not _format_of(name))
+        notify(f"Skipping {len(found) - len(tables)} file(s) that are not tables, such as {other}.")
+        found = tables
+    if not found:
+        raise InputError(f"{public(path)}: no such file, or no file in it.")
+    start = path.find(inner)  # what precedes it may hold a host and a login
+
+    def location(name: str) -> str:
+        if not is_url(path):
+            return name
+        return path[:start] + name if start > 0 else str(system.unstrip_protocol(name))
+
+    return {location(name): _keys(name[top:]) for name in found}
+
+
+def _keys(below: str) -> Keys:
+    """Hive's `column=value` folders."""
+    pairs = (folder.split("=", 1) for folder in below.split("/")[:-1] if "=" in folder[1:])
+    return tuple((unquote(name), "" if v == _NO_VALUE else unquote(v)) for name, v in pairs)

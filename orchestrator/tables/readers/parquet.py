@@ -1,0 +1,72 @@
+"""Reading Parquet."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from orchestrator.tables.readers.parts import BATCH_CELLS, Batch, Part, check_distinct
+
+_PART_CELLS = 4 * BATCH_CELLS
+UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+
+def _reader(file: IO[bytes]) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        file,
+        # In nanoseconds, which is the default, a date such as 9999-12-31 silently wraps around.
+        coerce_int96_timestamp_unit="us",
+        page_checksum_verification=True,
+        # Or all of a part's row groups would be held at once, however large they are.
+        pre_buffer=False,
+        buffer_size=2**16,
+    )
+
+
+def describe(part: Part) -> tuple[dict[str, pa.DataType], int, list[Part]]:
+    """The column types (null where every value is), the row count, and parts of bounded size."""
+    with part.open() as file:
+        reader = _reader(file)
+        schema, metadata = reader.schema_arrow, reader.metadata
+    check_distinct(schema.names, part.name)
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    filled = {
+        column.path_in_schema
+        for group in groups
+        for column in map(group.column, range(group.num_columns))
+        if not (column.is_stats_set and column.statistics.null_count == group.num_rows)
+    }
+    types = {
+        field.name: field.type if field.name in filled or field.type.num_fields else pa.null()
+        for field in schema
+        if not UNNAMED_INDEX.fullmatch(field.name)
+    }
+    parts: list[Part] = []
+    row = 0
+    for index, group in enumerate(groups):
+        if not parts or (row - parts[-1].first_row) * len(types) >= _PART_CELLS:
+            parts.append(replace(part, first_row=row))
+        parts[-1] = replace(parts[-1], row_groups=(*(parts[-1].row_groups or ()), index))
+        row += group.num_rows
+    return types, row, parts
+
+
+def index_columns(part: Part) -> set[str]:
+    """Those that were the index of a pandas frame."""
+    with part.open() as file:
+        described = _reader(file).schema_arrow.pandas_metadata or {}
+    return {name for name in described.get("index_columns", ()) if isinstance(name, str)}
+
+
+def batches(part: Part, names: Sequence[str]) -> Iterator[Batch]:
+    row = part.first_row
+    with part.open() as file:
+        # The reader holds about as much again in pages.
+        reader, size = _reader(file), max(BATCH_CELLS // 2 // len(names), 1)
+        held = set(reader.schema_arrow.names)
+        for batch in reader.iter_batches(size, part.row_groups, [n for n in names if n in held]):
+            yield Batch(part, pa.Table.from_batches([batch]), row)
+            row += batch.num_rows

@@ -1,0 +1,1 @@
+"""Losses, intercepts and metrics. Add an objective in `losses.py`."""

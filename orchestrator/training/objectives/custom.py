@@ -1,0 +1,108 @@
+"""Calling a user's own objective and metric, and holding them to being row-wise."""
+
+import pickle
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from orchestrator.errors import InputError, first_line
+from orchestrator.exact.arrays import F64
+from orchestrator.training.objectives.losses import Fit
+
+_PROBED = 7
+
+
+class Functions:
+    def __init__(self, pickled: bytes | None) -> None:
+        try:
+            found = pickle.loads(pickled) if pickled else {}
+        except (ImportError, AttributeError) as error:
+            raise InputError(
+                f"A worker cannot load your objective or metric: {first_line(error)}."
+            ) from None
+        self._objective, self._metric = found.get("objective"), found.get("metric")
+
+    @property
+    def steers(self) -> bool:
+        return self._objective is not None
+
+    def steering(self, fit: Fit) -> "Fit | OwnFit":
+        """What the gradients and the guard's loss are taken from."""
+        return OwnFit(self._objective, fit) if self._objective else fit
+
+    def terms(self, fit: Fit) -> F64:
+        assert self._metric is not None
+        values = _row_wise("metric", self._metric, fit.label, fit.mean)
+        if [each.shape for each in values] != [fit.label.shape]:
+            raise InputError(
+                "Your metric should return one value for each row, and leave the mean to us. "
+                f"For {len(fit.label):,} rows it gave {_shapes(values)}."
+            )
+        return values[0]
+
+
+class OwnFit:
+    def __init__(self, function: Callable[..., Any], fit: Fit) -> None:
+        self._fit, self._values = fit, _row_wise("objective", function, fit.label, fit.margin)
+        wanted = [fit.margin.shape, fit.margin.shape, fit.label.shape]
+        if [each.shape for each in self._values] not in (wanted[:2], wanted):
+            raise InputError(
+                f"Your objective should return a gradient and a hessian of shape {wanted[0]}, and "
+                f"may add each row's loss. It gave {_shapes(self._values)}."
+            )
+
+    def pair(self) -> tuple[F64, F64]:
+        return self._values[0], self._values[1]
+
+    @property
+    def loss(self) -> F64:
+        """Without one, the guard sees a loss that never rises."""
+        return self._values[2] if self._values[2:] else np.zeros_like(self._fit.label)
+
+    def flaw(self) -> str | None:
+        gradient, hessian = self.pair()
+        for problem, found in (
+            ("a gradient that is not a number", np.isnan(gradient)),
+            ("a hessian that is negative or not a number", ~(hessian >= 0)),
+            ("a loss that is negative or not a number", ~(self.loss >= 0)),
+        ):
+            if found.any():
+                row = np.argwhere(found)[0][0]
+                return (
+                    f"Your objective gave {problem}, for the label {self._fit.label[row]:g} at "
+                    f"the margin {np.array2string(self._fit.margin[row], threshold=8)}."
+                )
+        return None
+
+
+def _shapes(values: list[F64]) -> str:
+    return f"the shape(s) {', '.join(str(each.shape) for each in values) or 'of nothing'}"
+
+
+def _row_wise(role: str, function: Callable[..., Any], label: F64, predicted: F64) -> list[F64]:
+    """The function's arrays. A few rows are tried again, alone and in another order."""
+
+    def call(rows: slice) -> list[F64]:
+        try:
+            found = function(label[rows].copy(), predicted[rows].copy())
+            arrays = found if isinstance(found, tuple) else [found]
+            return [np.asarray(each, np.float64) for each in arrays]
+        except Exception as error:  # the function is the user's
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            raise InputError(
+                f"Your {role} raised {type(error).__name__} in {place.name}, line {place.lineno}: "
+                f"{first_line(error)}."
+            ) from None
+
+    values, few = call(slice(None)), slice(None, None, -max(len(label) // _PROBED, 2))
+    if all(each.shape[:1] == label.shape for each in values):
+        again = call(few)
+        pairs = zip(values, again, strict=False)
+        if not all(np.array_equal(first[few], second, equal_nan=True) for first, second in pairs):
+            raise InputError(
+                f"Your {role} is not row-wise: a row's result changed with the rows beside it, or "
+                "by chance. The model would then depend on the workers."
+            )
+    return values

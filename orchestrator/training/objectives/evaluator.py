@@ -1,0 +1,109 @@
+"""A rank's rows against the model, in one threaded pass: the metrics, and what else needs it."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.exact import sums
+from orchestrator.exact.arrays import F32, F64, I64, Array
+from orchestrator.ingest.shards import Rows
+from orchestrator.records.custom import PREFIX
+from orchestrator.training.objectives import metrics
+from orchestrator.training.objectives.custom import Functions
+from orchestrator.training.objectives.losses import Fit, fit_of
+
+T = TypeVar("T")
+
+_BLOCK_CELLS = 2**15
+
+
+@dataclass(frozen=True)
+class MetricSums:
+    margin: F32
+    scores: F32
+    """What AUC ranks the rows by."""
+    tallies: I64
+
+
+def weighted(values: F64, weight: Array | None) -> F64:
+    """A row of weight 0 counts for nothing, even where its value is not finite."""
+    return values if weight is None else np.where(weight > 0, values * weight, 0.0)
+
+
+class Evaluator:
+    def __init__(
+        self,
+        rows: Rows,
+        params: Mapping[str, Any],
+        names: list[str],
+        comm: Communicator,
+        pool: Executor,
+        code: bytes | None = None,
+    ) -> None:
+        self.functions = Functions(code)
+        self.rows, self.params, self._comm, self._pool = rows, params, comm, pool
+        self._names, self._means = names, [name for name in names if name not in metrics.AREAS]
+        self.outputs: int = params.get("num_class") or 1
+        self.block_rows = size = max(_BLOCK_CELLS // self.outputs, 256)
+        self._blocks = [slice(start, start + size) for start in range(0, len(rows), size)]
+        weight = np.array([len(rows)]) if rows.weight is None else rows.weight
+        (self._total_weight,) = sums.totals([weight.astype(np.float64)], comm.allreduce)
+
+    def each(self, work: Callable[[slice], T]) -> list[T]:
+        """`work` on each block of rows. Blocks are small enough to stay in a core's cache."""
+
+        def quietly(blocks: list[slice]) -> list[T]:
+            with np.errstate(all="ignore"):
+                return list(map(work, blocks))
+
+        count = len(self._blocks)
+        threads = max(min(self._comm.threads, count), 1)
+        own, *others = (
+            self._blocks[count * at // threads : count * (at + 1) // threads]
+            for at in range(threads)
+        )
+        pending = [self._pool.submit(quietly, blocks) for blocks in others]
+        return quietly(own) + [result for future in pending for result in future.result()]
+
+    def fit(self, margin: F32, block: slice) -> Fit:
+        return fit_of(margin[block], self.rows.label[block], self.params)
+
+    def evaluate(self, margin: F32, also: Callable[[slice, Fit], None] | None = None) -> MetricSums:
+        """`also` sees each block's fit while it is still in the cache."""
+        ranked_by_probability = self.outputs > 1 and self._means != self._names
+        scores = np.empty_like(margin) if ranked_by_probability else margin
+
+        def work(block: slice) -> I64:
+            fit = self.fit(margin, block)
+            if also:
+                also(block, fit)
+            if ranked_by_probability:
+                scores[block] = fit.mean
+            weight = None if self.rows.weight is None else self.rows.weight[block]
+            tallies = np.empty((len(self._means), sums.TALLY), np.int64)
+            for at, name in enumerate(self._means):
+                own = name.startswith(PREFIX)
+                terms = self.functions.terms(fit) if own else metrics.terms(name, fit)
+                tallies[at] = sums.tally(weighted(terms, weight))
+            return tallies
+
+        none = np.zeros((len(self._means), sums.TALLY), np.int64)
+        return MetricSums(margin, scores, sum(self.each(work), none))
+
+    def metrics(self, metric_sums: MetricSums) -> dict[str, float | None]:
+        """Over the rows of all ranks."""
+        found = {}
+        if self._means:
+            for name, tally in zip(
+                self._means, self._comm.allreduce(metric_sums.tallies), strict=True
+            ):
+                found[name] = metrics.from_mean(name, sums.value(tally) / self._total_weight)
+        if self._means != self._names:
+            found |= metrics.areas(
+                metric_sums.scores, self.rows.label, self.rows.weight, self._comm
+            )
+        return {name: found[name] for name in self._names}

@@ -1,0 +1,222 @@
+"""The pinned engine: `xgboost.dask.train`, with one partition for each rank, in a fixed order."""
+
+import json
+import math
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+import xgboost
+import xgboost.dask
+from distributed import Future, get_worker
+from xgboost import Booster, DMatrix, collective
+from xgboost.callback import TrainingCallback
+from xgboost.core import XGBoostError
+from xgboost.dask import DaskDMatrix
+
+from orchestrator.cluster.collective.communicator import Abandoned, Communicator
+from orchestrator.cluster.collective.worker_group import WorkerGroup
+from orchestrator.compat.xgboost_versions import CACHES_OFFSET_MARGINS
+from orchestrator.errors import ClusterError, OrchestratorError
+from orchestrator.exact.arrays import Array
+from orchestrator.exact.functions import log
+from orchestrator.ingest.shards import Rows
+from orchestrator.training import boosters
+from orchestrator.training.history import Ledger, RoundMonitor, raw
+from orchestrator.training.inherited import reads_of
+from orchestrator.training.job import Job, Outcome, Trail
+from orchestrator.training.objectives.intercept import fit_base_score, offsets
+from orchestrator.training.objectives.metrics import defined
+from orchestrator.training.pinned.rounds import SeparateRounds, StockRounds
+from orchestrator.training.portable import guard
+from orchestrator.trees import model_file
+
+_REPORT = "orchestrator"
+"""The attribute in which the booster brings the ranks' report back."""
+
+
+def train_pinned(worker_group: WorkerGroup, job: Job) -> Outcome:
+    recipe, layout = job.inputs.recipe, job.inputs.pinned
+    assert layout is not None
+    params, start = dict(recipe.params), []
+    if job.inputs.dataset.layout.position("exposure") is not None:
+        params["base_score"] = worker_group.run(_fit_intercept, job)[0]
+        start = boosters.start_margin(params, params["base_score"])
+    cox = params["objective"] == "survival:cox"
+    if cox:  # XGBoost refuses to compute this metric under a collective, even one of one rank
+        params |= {"eval_metric": [], "disable_default_eval_metric": True}
+    matrices = {name: _matrix(worker_group, job, name, start) for name in job.sets}
+    done = len(Ledger(recipe, job.resume.history).history) if job.resume else 0
+    earlier = model_file.sliced(model_file.load(job.resume.model), 0, done) if job.resume else None
+    # The model travels as xgb_model, and need not travel twice.
+    light = replace(job, resume=job.resume and replace(job.resume, model=b""), inherited=None)
+    settings = boosters.engine_params(params, layout.threads, job.inputs.device)
+
+    def train() -> Booster:
+        with worker_group.client.as_current(), xgboost.config_context(verbosity=0):
+            trained: Booster = xgboost.dask.train(
+                worker_group.client,
+                dict(settings),
+                matrices["train"],
+                recipe.rounds - done,
+                evals=[(matrix, name) for name, matrix in matrices.items()],
+                verbose_eval=False,
+                custom_metric=_cox_loss if cox else None,
+                xgb_model=earlier,
+                callbacks=[_Watch(light, settings, worker_group.comm(0), worker_group.addresses)],
+            )["booster"]
+        return trained
+
+    worker_group.start_tracker()
+    try:
+        booster = worker_group.attend(train)
+    except (XGBoostError, Abandoned, ValueError, RuntimeError) as error:
+        raise worker_group.blame([error]) from None
+    report = json.loads(booster.attr(_REPORT) or "")
+    trail = Trail.model_validate(report["trail"])
+    return Outcome(trail, raw(booster) if trail.history else None, report["rows"])
+
+
+def _cox_loss(hazards: Array, rows: DMatrix) -> tuple[str, float]:
+    """Breslow's negative log partial likelihood for each event. A negative time is censored."""
+    order = np.argsort(np.abs(rows.get_label()), kind="stable")
+    times, hazards = rows.get_label()[order], hazards[order].astype(np.float64)
+    at_risk = np.cumsum(hazards[::-1])[::-1][np.searchsorted(np.abs(times), np.abs(times))]
+    losses = log(at_risk / hazards)[times > 0]
+    return "cox-nloglik", math.fsum(losses) / max(losses.size, 1)
+
+
+def _fit_intercept(job: Job, comm: Communicator) -> list[float]:
+    blocks = job.sets["train"].shard(comm.rank, comm.size, job.coding)
+    rows = Rows.join([block.without_features() for block in blocks])
+    with comm.connected():
+        return fit_base_score(rows, job.inputs.recipe.params, comm.allreduce)
+
+
+def _load(task: tuple[Job, str, list[float]], comm: Communicator) -> dict[str, Array]:
+    """A rank's rows, under the names of DaskDMatrix's arguments."""
+    job, name, start = task
+    rows = Rows.join([read() for read in reads_of(job, name, comm)])
+    arrays = {
+        "data": rows.features,
+        "label" if rows.upper is None else "label_lower_bound": rows.label,
+        "label_upper_bound": rows.upper,
+        "weight": rows.weight,
+        "base_margin": offsets(rows.base_margin, rows.exposure, start),
+        "qid": rows.queries if job.inputs.recipe.uses_queries else None,
+    }
+    return {key: array for key, array in arrays.items() if array is not None}
+
+
+def _shapes(arrays: dict[str, Array] | OrchestratorError) -> Any:
+    if isinstance(arrays, Exception):
+        return arrays
+    return {name: (array.shape, array.dtype) for name, array in arrays.items()}
+
+
+def _matrix(worker_group: WorkerGroup, job: Job, name: str, start: list[float]) -> DaskDMatrix:
+    loaded = worker_group.start(_load, (replace(job, resume=None), name, start))
+    shapes = worker_group.results([worker_group.client.submit(_shapes, share) for share in loaded])
+
+    def one_partition(share: Future[Any], address: str, shape: dict[str, Any]) -> DaskDMatrix:
+        arrays = {
+            key: dask.array.from_delayed(
+                worker_group.client.submit(itemgetter(key), share, workers=[address]), *shape[key]
+            )
+            for key in shape
+        }
+        types = model_file.feature_types(job.bins.categories)
+        with worker_group.client.as_current():
+            return DaskDMatrix(
+                worker_group.client, **arrays, feature_types=types, enable_categorical=True
+            )
+
+    parts = worker_group.attend(
+        lambda: list(map(one_partition, loaded, worker_group.addresses, shapes))
+    )
+    # DaskDMatrix leaves a partition wherever Dask happened to pack it. We say where each goes.
+    parts[0].worker_map = {
+        address: [future for futures in part.worker_map.values() for future in futures]
+        for address, part in zip(worker_group.addresses, parts, strict=True)
+    }
+    return parts[0]
+
+
+class _Watch(TrainingCallback):
+    """Runs on every rank, between XGBoost's rounds."""
+
+    def __init__(
+        self, job: Job, params: dict[str, Any], comm: Communicator, addresses: list[str]
+    ) -> None:
+        super().__init__()
+        self._job, self._params, self._comm, self._addresses = job, params, comm, addresses
+        self._best: bytes | None = None
+
+    def before_training(self, model: Booster) -> Booster:
+        self._comm = replace(self._comm, rank=collective.get_rank())
+        if self._addresses[self._comm.rank] != get_worker().address:
+            raise ClusterError("XGBoost ranked the workers in another order than was planned.")
+        boosters.confirm_device(model, self._job.inputs.device)
+        self._monitor = RoundMonitor(self._job, self._comm)
+        recipe, schema = self._job.inputs.recipe, self._job.inputs.dataset.layout
+        offset = self._job.inputs.parent or schema.only("base_margin", "exposure").columns
+        # DART reweighs its trees, so it predicts with all of them in any case.
+        separate = offset and not CACHES_OFFSET_MARGINS and recipe.params["booster"] != "dart"
+        kind = SeparateRounds if separate else StockRounds
+        self._rounds = rounds = kind(model, self._params, self._monitor.round)
+        vars(model).update(update=rounds.update, eval_set=rounds.eval_set)
+        return model
+
+    def before_iteration(self, model: Booster, epoch: int, evals_log: Any) -> bool:
+        if self._monitor.is_over:
+            return True
+        if self._monitor.synchronise() and self._monitor.round:
+            self._monitor.checkpoint(raw(self._rounds.model()))
+        return False
+
+    def after_iteration(self, model: Booster, epoch: int, evals_log: Any) -> bool:
+        monitor, recipe = self._monitor, self._job.inputs.recipe
+        forest = self._rounds.latest()
+        digest, trees = monitor.digest(forest), forest.rounds[0]
+        if recipe.guard != "off":
+            try:
+                guard.check_same_trees(monitor.round, digest, self._comm)
+            except guard.Fault as fault:
+                monitor.failure = fault.failure
+                return True
+            if not all(math.isfinite(tree.worst_leaf[1]) for tree in trees):
+                monitor.failure = guard.blow_up(
+                    self._job, monitor.round, trees, "a leaf is not finite"
+                )
+                return True
+        metrics = {
+            str(name): {
+                metric: defined(float(values[-1]))
+                for metric, values in zip(recipe.metrics, found.values(), strict=True)
+            }
+            for name, found in evals_log.items()
+        }
+        monitor.record(forest, digest, metrics)
+        # DART reweighs earlier trees, so a slice of a later model is not this one.
+        if recipe.params["booster"] == "dart" and monitor.ledger.best == monitor.round - 1:
+            self._best = raw(model)
+        return monitor.is_over
+
+    def after_training(self, model: Booster) -> Booster:
+        monitor, comm = self._monitor, self._comm
+        monitor.synchronise()
+        del vars(model)["update"], vars(model)["eval_set"]
+        boosters.confirm_device(model, self._job.inputs.device)
+        if self._best is not None:
+            model = model_file.load(self._best)
+        elif monitor.round:
+            model = self._rounds.model()[: monitor.round]
+            if not (monitor.failure and monitor.failure.engine_fault):
+                monitor.checkpoint(raw(model))
+        start, stop = self._job.sets["train"].bounds(comm.size)[comm.rank : comm.rank + 2]
+        rows = comm.allgather(np.array([stop - start])).ravel().tolist()
+        model.set_attr(**{_REPORT: json.dumps({"trail": monitor.trail.plain(), "rows": rows})})
+        return model

@@ -1,0 +1,105 @@
+"""The rounds of the pinned engine, in which XGBoost computes the gradients and the metrics."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from xgboost import Booster, DMatrix
+
+from orchestrator.training import boosters
+from orchestrator.training.history import raw
+from orchestrator.training.margins import RunningMargins
+from orchestrator.trees import grafting, model_file
+from orchestrator.trees.forest import Forest
+
+_SEED_STRIDE = 127
+"""With `seed_per_iteration`, XGBoost seeds round k with `127 * seed + k`."""
+
+
+class StockRounds:
+    """Stands in for `update` and `eval_set` of the booster that `xgboost.train` drives.
+
+    `xgboost.train` counts a resumed run's rounds from 0 again, and 3.2 seeds its sampling by them.
+    """
+
+    def __init__(self, booster: Booster, params: Mapping[str, Any], done: int) -> None:
+        self._booster, self._params, self._done = booster, params, done
+        self._round = done - 1
+        """The latest one that was grown."""
+
+    def update(self, rows: DMatrix, iteration: int, fobj: None) -> None:
+        if iteration == 0 and self._done:
+            self._catch_up(rows)
+        self._round = self._done + iteration
+        self._grow(rows)
+
+    def eval_set(self, sets: list[tuple[DMatrix, str]], iteration: int, *others: Any) -> str:
+        for rows, name in sets:
+            if iteration == 0 and self._done and name != "train":
+                self._catch_up(rows)
+        return Booster.eval_set(self._evaluator(sets), sets, iteration, *others)
+
+    def latest(self) -> Forest:
+        """Return the round that was grown last."""
+        return Forest.of_round(self._booster, self._round)
+
+    def model(self) -> Booster:
+        """Return a booster with all the rounds."""
+        return self._booster
+
+    def _catch_up(self, rows: DMatrix) -> None:
+        """Add the rounds of the checkpoint to the margins of `rows`, as training added them."""
+        if self._params["device"] == "cuda":
+            RunningMargins(self._booster, rows, None, "cuda").after(self._done)
+
+    def _grow(self, rows: DMatrix) -> None:
+        boosters.reseed_column_sampler(self._booster, self._params)
+        Booster.update(self._booster, rows, self._round)
+
+    def _evaluator(self, sets: list[tuple[DMatrix, str]]) -> Booster:
+        return self._booster
+
+
+class SeparateRounds(StockRounds):
+    """Grows each round in a new booster, on matrices whose `base_margin` holds the earlier rounds.
+
+    For rows with offsets, XGBoost 3.5 would otherwise predict with every tree in every round.
+    The trees and the metrics are those that one booster gives.
+    """
+
+    def __init__(self, booster: Booster, params: Mapping[str, Any], done: int) -> None:
+        super().__init__(booster, params, done)
+        self._parts = [raw(booster[:done])] if done else []
+        self._next: Booster | None = None
+
+    def latest(self) -> Forest:
+        return self._latest
+
+    def model(self) -> Booster:
+        parts = list(map(model_file.load, self._parts))
+        whole = grafting.joined(parts, like=parts[0])
+        self._parts = [raw(whole)]
+        return whole
+
+    def _catch_up(self, rows: DMatrix) -> None:
+        offset = rows.get_base_margin().reshape(rows.num_row(), -1)
+        running = RunningMargins(self._booster, rows, offset, self._params["device"])
+        rows.set_base_margin(running.after(self._done))
+
+    def _new_booster(self, round: int, rows: DMatrix) -> Booster:
+        if not round:  # it fits the intercept, which goes into the file although no row uses it
+            return Booster(dict(self._params), [rows])
+        seed = _SEED_STRIDE * self._params["seed"] + round
+        own = {"seed": seed, "seed_per_iteration": False}
+        return boosters.with_no_trees({**self._params, **own}, rows)
+
+    def _grow(self, rows: DMatrix) -> None:
+        self._grown = self._next or self._new_booster(self._round, rows)
+        self._grown.update(rows, self._round)
+        self._latest = Forest.of(self._grown)
+        self._parts.append(raw(self._grown))
+
+    def _evaluator(self, sets: list[tuple[DMatrix, str]]) -> Booster:
+        for rows, _ in sets:
+            rows.set_base_margin(boosters.margins(self._grown, rows))
+        self._next = self._new_booster(self._round + 1, sets[0][0])
+        return self._next

@@ -1,0 +1,63 @@
+"""Rebuilding single rounds of a portable run, each from the recorded trees before it."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from xgboost import Booster
+
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.events import Progress
+from orchestrator.records.base import Metrics
+from orchestrator.training.job import Job
+from orchestrator.training.portable.loading import loaded
+from orchestrator.training.portable.rank import PortableRank
+from orchestrator.trees import model_file
+from orchestrator.trees.forest import Forest
+
+
+@dataclass(frozen=True)
+class AuditPlan:
+    model: bytes
+    """The recorded rounds, bare, without those of a parent."""
+    etas: dict[int, float]
+    """The rounds to rebuild, ascending, with the learning rate that each was taken with."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    base_score: list[float]
+    """As the rows give it."""
+    same_trees: dict[int, bool]
+    metrics: dict[int, Metrics]
+    """Of the recorded model, after each of those rounds."""
+
+
+def audit_rank(task: tuple[Job, AuditPlan], comm: Communicator) -> Findings:
+    job, plan = task
+    with loaded(job, comm) as shard, comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
+        return _Auditor(job, comm, shard, pool).audit(plan)
+
+
+class _Auditor(PortableRank):
+    def audit(self, plan: AuditPlan) -> Findings:
+        recorded, same, metrics = self._configured(model_file.load(plan.model)), {}, {}
+        self._follow(recorded)  # margins only move forward, so all rounds together make one pass
+        margins = self._margins
+        for round, eta in plan.etas.items():
+            self._monitor.synchronise()
+            raw = self._gradients.compute(round, margins("train", round)) if round else self._now
+            pairs = self._gradients.quantise(raw, self._comm.allreduce)
+            booster = self._configured(recorded[:round]) if round else self._booster
+            booster.set_param({"eta": eta})
+            self._boost(booster, round, pairs)
+            same[round] = _meaning(booster, round) == _meaning(recorded, round)
+            metrics[round] = {
+                name: evaluator.metrics(evaluator.evaluate(margins(name, round + 1)))
+                for name, evaluator in self._evaluators.items()
+            }
+            self._comm.send(Progress("Auditing", len(same), len(plan.etas)))
+        return Findings(self._base_score, same, metrics)
+
+
+def _meaning(booster: Booster, round: int) -> list[bytes]:
+    return [tree.meaning() for tree in Forest.of_round(booster, round).rounds[0]]

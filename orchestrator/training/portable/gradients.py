@@ -1,0 +1,185 @@
+"""The gradient pairs that XGBoost is given: sampled by row key, and on an exact grid.
+
+A round passes over the rows twice. The first pass finds the pairs and how large they are, beside
+the metrics. Once the ranks agree on a grid, the second rounds them to it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from orchestrator.errors import InputError
+from orchestrator.exact import grid, hashing
+from orchestrator.exact.arrays import F32, F64, I64, Allreduce, Mask, flat
+from orchestrator.exact.kernels import kernel, unordered
+from orchestrator.training.objectives.custom import OwnFit
+from orchestrator.training.objectives.evaluator import Evaluator, MetricSums, weighted
+from orchestrator.training.objectives.losses import Fit, fit_of, loss_weights
+
+_LARGEST = 2.0**100
+"""Gradients are clipped here, so that their sums stay finite in float32."""
+
+
+@dataclass(frozen=True)
+class RawGradients:
+    """How the model stands before a round, with that round's pairs not yet on their grid."""
+
+    metric_sums: MetricSums
+    values: F32
+    """The gradients and the hessians, each outputs by rows."""
+    sampled: Mask
+    """The rows that take part in the round. The pairs of the others are zero."""
+    exponents: I64
+    deviance: float
+    """Roughly, over this rank's sampled rows."""
+    deviance_left: float
+    """The same over the rows that the round before sampled."""
+    flaw: str | None
+    """Why a user's objective cannot be followed from here. The guard may yet step back."""
+
+
+@dataclass(frozen=True)
+class GradientPairs:
+    gradient: F32
+    """Rows by outputs."""
+    hessian: F32
+    sampled: Mask
+    hessian_sums: F64
+    """Of this rank's rows, for each output."""
+    largest_ratios: F64
+    """The largest |g/h|, likewise."""
+
+
+@kernel
+def _weigh(values: F64, weight: F64, sampled: Mask, out: F32) -> None:
+    for row in range(out.size):
+        value = values[row] * weight[row]
+        value = _LARGEST if value > _LARGEST else value
+        value = -_LARGEST if value < -_LARGEST else value
+        out[row] = value if (value == value) & sampled[row] else 0.0
+
+
+@kernel
+def _snap(
+    gradient: F32, hessian: F32, sampled: Mask, gradient_step: float, hessian_step: float
+) -> None:
+    for row in range(sampled.size):
+        gradient[row] = np.rint(np.float64(gradient[row]) * (1 / gradient_step)) * gradient_step
+        steps = np.rint(np.float64(hessian[row]) * (1 / hessian_step))
+        hessian[row] = (1.0 if (steps < 1) & sampled[row] else steps) * hessian_step
+
+
+@unordered
+def _extent(gradient: F32, hessian: F32) -> tuple[float, float]:
+    """The sum of the hessians, which the grid makes exact, and the largest |g/h|."""
+    total, largest = 0.0, 0
+    for row in range(gradient.size):
+        size, curvature = abs(np.float64(gradient[row])), np.float64(hessian[row])
+        total += curvature
+        ratio = np.float64(size / curvature if size > 0 else 0.0)
+        largest = max(largest, int(ratio.view(np.int64)))  # as integers, they vectorise
+    return total, np.int64(largest).view(np.float64)
+
+
+@unordered
+def _deviances(loss: F64, least: F64, weight: F64, now: Mask, before: Mask) -> tuple[float, float]:
+    first, second = 0.0, 0.0
+    for row in range(loss.size):
+        excess = loss[row] - least[row]
+        excess = (0.0 if excess < 0 else excess) * weight[row]
+        first += excess if now[row] else 0.0
+        second += excess if before[row] else 0.0
+    return first, second
+
+
+class Gradients:
+    """The training rows' gradients and deviance."""
+
+    def __init__(self, rows: Evaluator, *, guarded: bool) -> None:
+        self.rows, self._guarded, share = rows, guarded, rows.rows
+        self._weight: F64 | None = loss_weights(share.label, share.weight, rows.params)
+        self._counted = self._weight > 0
+        if (self._weight == 1).all():
+            self._weight = None
+        self._least: F64 | None = None
+        if (
+            guarded
+            and not rows.functions.steers
+            and any(map(np.any, least := rows.each(self._find_least_loss)))
+        ):
+            self._least = np.concatenate(least)
+        self._ones, self._zeros = np.ones(rows.block_rows), np.zeros(rows.block_rows)
+
+    def _find_least_loss(self, block: slice) -> F64:
+        label = self.rows.rows.label[block]
+        return fit_of(np.zeros((len(label), 1), np.float32), label, self.rows.params).least_loss()
+
+    def weight(self, block: slice) -> F64:
+        rows = len(self._counted[block])
+        return self._ones[:rows] if self._weight is None else self._weight[block]
+
+    def least_loss(self, block: slice) -> F64:
+        rows = len(self._counted[block])
+        return self._zeros[:rows] if self._least is None else self._least[block]
+
+    def deviance(self, margin: F32, block: slice) -> F64:
+        """Each row's, weighted and halved, so that the gradient is its derivative."""
+        loss = self.rows.functions.steering(self.rows.fit(margin, block)).loss
+        excess = np.maximum(loss - self.least_loss(block), 0)
+        return weighted(excess, self.weight(block))
+
+    def compute(self, round: int, margin: F32, before: RawGradients | None = None) -> RawGradients:
+        """For `round`, from the margins that it starts with. `before` is the previous round's."""
+        rows, share = self.rows, self.rows.params["subsample"]
+        values = np.empty((2, rows.outputs, len(margin)), np.float32)
+        sampled = self._counted.copy() if share < 1 else self._counted
+        earlier = before.sampled if before else sampled
+        exponents, deviances = [], [(0.0, 0.0)]
+
+        flaws: dict[int, str] = {}
+
+        def work(block: slice, built_in: Fit) -> None:
+            fit = rows.functions.steering(built_in)
+            if isinstance(fit, OwnFit) and (flaw := fit.flaw()):
+                flaws[block.start] = flaw
+            mine, weight = sampled[block], self.weight(block)
+            if share < 1:
+                identities = rows.rows.identities[block]
+                draws = hashing.draw(identities, hashing.SUBSAMPLE, rows.params["seed"], round)
+                mine &= hashing.below(draws, share)
+            counts = np.zeros((2, grid.EXPONENTS), np.int64)
+            for side, found in enumerate(fit.pair()):
+                for output, column in enumerate(found.reshape(len(mine), -1).T):
+                    out = values[side, output, block]
+                    _weigh(flat(column, np.float64), weight, mine, out)
+                    counts[side] += grid.count_exponents(out)
+            exponents.append(counts)
+            if self._guarded:
+                least = self.least_loss(block)
+                deviances.append(_deviances(fit.loss, least, weight, mine, earlier[block]))
+
+        metric_sums = rows.evaluate(margin, work)
+        now, left = (sum(side) for side in zip(*deviances, strict=True))
+        flaw = flaws[min(flaws)] if flaws else None
+        return RawGradients(
+            metric_sums, values, sampled, np.sum(exponents, axis=0), now, left, flaw
+        )
+
+    def quantise(self, raw: RawGradients, allreduce: Allreduce) -> GradientPairs:
+        """The draft's pairs, rounded in place."""
+        if raw.flaw:
+            raise InputError(raw.flaw)
+        gradient_step, hessian_step = map(grid.quantum, allreduce(raw.exponents))
+        gradients, hessians = raw.values
+
+        def snap(block: slice) -> list[tuple[float, float]]:
+            extents = []
+            for gradient, hessian in zip(gradients[:, block], hessians[:, block], strict=True):
+                _snap(gradient, hessian, raw.sampled[block], gradient_step, hessian_step)
+                extents.append(_extent(gradient, hessian) if self._guarded else (0.0, 0.0))
+            return extents
+
+        totals, ratios = np.array(self.rows.each(snap)).T
+        return GradientPairs(
+            gradients.T, hessians.T, raw.sampled, totals.sum(axis=1), ratios.max(axis=1)
+        )

@@ -1,0 +1,246 @@
+"""The guard: after each round, is the model still sound, and did the engine do its job?
+
+Every decision rests on exact sums or on the trees, so all ranks reach the same one.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.errors import quoted
+from orchestrator.exact import sums
+from orchestrator.exact.arrays import F32, F64
+from orchestrator.ingest.shards import Rows
+from orchestrator.training.job import Failure, Job
+from orchestrator.training.portable.gradients import GradientPairs, Gradients, RawGradients
+from orchestrator.trees.tree import Tree
+
+MAX_RETAKES = 32
+_RISE = 1.001
+_NOTHING = np.empty(0)
+_ROUNDING = 1 + 2.0**-20
+_TINY = float(np.finfo(np.float32).tiny)
+_HUGE = float(np.finfo(np.float32).max)
+
+
+class Fault(Exception):
+    """A breach of what must hold. It is reported, and never repaired."""
+
+    def __init__(self, round: int, problem: str) -> None:
+        self.failure = Failure(
+            message=f"Engine fault in round {round}: {problem}. The data and the settings cannot "
+            "cause this: suspect the XGBoost build, or a worker's memory or device.",
+            engine_fault=True,
+        )
+
+
+def check_same_trees(round: int, digest: str, comm: Communicator, beside: F64 = _NOTHING) -> F64:
+    """Returns each rank's `beside`, which travels in the same message."""
+    table = comm.allgather(np.r_[np.frombuffer(bytes.fromhex(digest), np.uint32), beside])
+    words = table[:, :8]
+    if differing := np.flatnonzero((words != words[0]).any(axis=1)).tolist():
+        raise Fault(round, f"rank {differing[0]} holds other trees than rank 0")
+    return table[:, 8:]
+
+
+def worst_tree(trees: Sequence[Tree]) -> int:
+    return int(np.argmax([tree.worst_leaf[1] for tree in trees]))
+
+
+def describe_leaf(job: Job, trees: Sequence[Tree], at: int, leaf: int | None = None) -> str:
+    """A leaf, by default the worst, of one of a round's trees."""
+    tree = trees[at]
+    leaf = tree.worst_leaf[0] if leaf is None else leaf
+    names = [feature.name for feature in job.inputs.dataset.layout.features]
+    value = tree.values[leaf][np.argmax(np.abs(tree.values[leaf]))]
+    several = job.classes and len({other.output for other in trees}) > 1
+    which = f" (class {quoted(job.classes[tree.output])})" if job.classes and several else ""
+    return (
+        f"tree {at}{which} has a leaf of value {value:.6g} and hessian {tree.cover[leaf]:.6g} at "
+        f"{tree.describe_path(leaf, names, job.bins.categories)}"
+    )
+
+
+def blow_up(job: Job, round: int, trees: Sequence[Tree], reason: str, retakes: int = 0) -> Failure:
+    params = job.inputs.recipe.params
+    step = params["max_delta_step"]
+    remedies = [
+        f"max_delta_step={min(step / 2, 1) if step else 1:g}",
+        f"eta below {params['eta']:g}",
+        f"lambda above {params['lambda']:g}",
+        f"min_child_weight above {params['min_child_weight']:g}",
+    ]
+    if job.inputs.guarantee == "portable" and not retakes:
+        remedies.append("guard: repair")
+    tried = f", even with eta halved {retakes} times" if retakes else ""
+    return Failure(
+        message=f"Training diverged in round {round}: {reason}{tried}; "
+        f"{describe_leaf(job, trees, worst_tree(trees))}. "
+        f"Try {', '.join(remedies[:-1])} or {remedies[-1]}."
+    )
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One take of a round of the portable engine."""
+
+    round: int
+    eta: float
+    trees: list[Tree]
+    pairs: GradientPairs
+    old: RawGradients
+    new: RawGradients
+    digest: str
+
+
+class Guard:
+    def __init__(
+        self,
+        job: Job,
+        comm: Communicator,
+        gradients: Gradients,
+        stored: Callable[[], Iterator[Rows]],
+    ) -> None:
+        self._job, self._comm, self._gradients, self._stored = job, comm, gradients, stored
+        self._params = job.inputs.recipe.params
+
+    def objection(self, attempt: Attempt) -> str | None:
+        """Why the round cannot stand, if it cannot. Raises Fault if the engine is to blame."""
+        pairs, outputs = attempt.pairs, self._gradients.rows.outputs
+        deviances = attempt.old.deviance, attempt.new.deviance_left
+        mine = np.r_[deviances, pairs.hessian_sums, pairs.largest_ratios]
+        ranks = check_same_trees(attempt.round, attempt.digest, self._comm, mine)
+        with np.errstate(over="ignore"):
+            old, new, *hessians = ranks[:, :-outputs].sum(axis=0).tolist()
+        self._check_bounds(attempt, hessians, ranks[:, -outputs:].max(axis=0))
+        if not all(math.isfinite(tree.worst_leaf[1]) for tree in attempt.trees):
+            reason: str | None = "a leaf is not finite"
+        # These sums have no negative terms, so rounding moves them far less than this margin:
+        # what passes here passes the exact rule, which is slower.
+        elif new <= (1 + _RISE) / 2 * old < 1e300:
+            return None
+        else:
+            reason = self._rise(attempt)
+        if reason:
+            self._recompute(attempt)
+        return reason
+
+    def _step(self, attempt: Attempt) -> float:
+        return float(np.float32(attempt.eta)) / int(self._params["num_parallel_tree"])
+
+    def _check_bounds(self, attempt: Attempt, hessians: list[float], ratios: F64) -> None:
+        for at, tree in enumerate(attempt.trees):
+            cover = _float32(hessians[tree.output])
+            if tree.cover[0] != cover:
+                raise Fault(
+                    attempt.round,
+                    f"the root of tree {at} covers a hessian of {tree.cover[0]:.9g}, "
+                    f"but the rows' hessians add up to {cover:.9g}",
+                )
+            ratio = float(ratios[tree.output])
+            bound = self._step(attempt) * ratio * _ROUNDING + _TINY
+            if max(ratio, bound) < _HUGE and not tree.worst_leaf[1] <= bound:
+                raise Fault(
+                    attempt.round,
+                    f"{describe_leaf(self._job, attempt.trees, at)}, "
+                    f"but no leaf can exceed {bound:.6g} with these gradients",
+                )
+
+    def _rise(self, attempt: Attempt) -> str | None:
+        pairs, gradients = attempt.pairs, self._gradients
+        margins = attempt.old.metric_sums.margin, attempt.new.metric_sums.margin
+
+        def tallies(block: slice) -> np.ndarray:
+            sampled = pairs.sampled[block]
+            # What rounding the margins to float32, and the deviance to float64, can cost.
+            spacing = np.spacing(np.abs(margins[0][block])).astype(np.float64)
+            slack = (
+                np.abs(pairs.gradient[block]) * spacing + pairs.hessian[block] * spacing * spacing
+            )
+            noise = 2.0**-50 * gradients.weight(block) * np.abs(gradients.least_loss(block))
+            terms = (*(gradients.deviance(margin, block) for margin in margins), slack, noise)
+            return np.stack([sums.tally(values[sampled]) for values in terms])
+
+        totals = self._comm.allreduce(np.sum(gradients.rows.each(tallies), axis=0))
+        old, new, slack, noise = map(sums.value, totals)
+        if new <= _RISE * old + slack + noise:
+            return None
+        to = f"{2 * new:.6g}" if math.isfinite(new) else "infinity"
+        return f"the training deviance rose from {2 * old:.6g} to {to}"
+
+    def _recompute(self, attempt: Attempt) -> None:
+        """The round's leaves and margins, so that no fault is mistaken for a blow-up.
+
+        They come from the stored rows: neither XGBoost's bins nor its sums are trusted.
+        """
+        comm, trees, pairs = self._comm, attempt.trees, attempt.pairs
+        totals = [np.zeros((tree.left.size, 2)) for tree in trees]
+        margin, block = attempt.old.metric_sums.margin.copy(), slice(0, 0)
+        for rows in self._stored():
+            block = slice(block.stop, block.stop + len(rows))
+            for tree, total in zip(trees, totals, strict=True):
+                leaves = tree.route(rows.features)
+                # The pairs are on a grid, so these sums are exact.
+                for side, values in enumerate((pairs.gradient, pairs.hessian)):
+                    total[:, side] += np.bincount(leaves, values[block, tree.output], len(total))
+                with np.errstate(over="ignore", invalid="ignore"):
+                    margin[block, tree.output] += tree.values[leaves, 0]
+        for at, tree in enumerate(trees):
+            by_leaf = comm.allreduce(totals[at][tree.leaves]).tolist()
+            for leaf, (gradient, hessian) in zip(tree.leaves.tolist(), by_leaf, strict=True):
+                self._check_leaf(attempt, at, leaf, gradient, hessian)
+        self.check_margins(
+            attempt.round, "this round's model", margin, attempt.new.metric_sums.margin
+        )
+
+    def _check_leaf(
+        self, attempt: Attempt, at: int, leaf: int, gradient: float, hessian: float
+    ) -> None:
+        tree = attempt.trees[at]
+        alpha, penalty, cap, least = (
+            _float32(self._params[name])
+            for name in ("alpha", "lambda", "max_delta_step", "min_child_weight")
+        )
+        size = max(abs(gradient) - alpha, 0) / (hessian + penalty) if hessian else 0.0
+        weight = _float32(-math.copysign(min(size, cap or size), gradient))
+        wanted, found = _float32(weight * self._step(attempt)), float(tree.values[leaf, 0])
+        fits = (
+            math.isclose(found, wanted, rel_tol=_ROUNDING - 1, abs_tol=_TINY)
+            or (found == 0 and hessian < least)
+            or self._is_constrained(tree, leaf)
+        )
+        if not fits or tree.cover[leaf] != _float32(hessian):
+            raise Fault(
+                attempt.round,
+                f"{describe_leaf(self._job, attempt.trees, at, leaf)}, but the rows in that leaf "
+                f"give a value of {wanted:.6g} and a hessian of {hessian:.6g}",
+            )
+
+    def _is_constrained(self, tree: Tree, leaf: int) -> bool:
+        """Below a split on a monotone feature, a leaf is bounded by the other branch."""
+        directions = self._params.get("monotone_constraints")
+        return directions is not None and any(
+            directions[tree.feature[node]] for node, _ in tree.path(leaf)
+        )
+
+    def check_margins(self, round: int, what: str, found: F32, trained: F32) -> None:
+        if self._job.inputs.device == "cpu":
+            wrong = found != trained
+        else:  # the GPU predictor may add up the trees in another order
+            scale = np.abs(trained[np.isfinite(trained)]).max(initial=0)
+            wrong = ~np.isclose(found, trained, rtol=1e-4, atol=1e-4 * scale)
+        wrong &= ~(np.isnan(found) & np.isnan(trained))
+        counts = self._comm.allreduce(np.array([wrong.any(axis=1).sum(), len(wrong)], np.int64))
+        if counts[0]:
+            raise Fault(
+                round,
+                f"{what} does not give the training margins on {counts[0]} of {counts[1]} rows",
+            )
+
+
+def _float32(value: float) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.float32(value))

@@ -1,0 +1,160 @@
+"""The portable engine: XGBoost grows the trees, from our bins and our exact gradients."""
+
+from concurrent.futures import Executor, ThreadPoolExecutor
+
+import numpy as np
+from xgboost import Booster
+
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.cluster.collective.worker_group import WorkerGroup
+from orchestrator.events import Notice
+from orchestrator.records.manifest import Repair
+from orchestrator.training import boosters, matrices
+from orchestrator.training.history import RoundMonitor, raw
+from orchestrator.training.job import Job, Outcome
+from orchestrator.training.margins import RunningMargins
+from orchestrator.training.objectives.evaluator import Evaluator
+from orchestrator.training.objectives.intercept import fit_base_score, offsets
+from orchestrator.training.portable import guard
+from orchestrator.training.portable.gradients import GradientPairs, Gradients
+from orchestrator.training.portable.guard import Attempt, Fault, Guard
+from orchestrator.training.portable.loading import Shard, loaded
+from orchestrator.trees import model_file
+from orchestrator.trees.forest import Forest
+
+
+def train_portable(worker_group: WorkerGroup, job: Job) -> Outcome:
+    outcomes = worker_group.run(_train_rank, job)
+    return Outcome(outcomes[0].trail, outcomes[0].model, [outcome.rows[0] for outcome in outcomes])
+
+
+def _train_rank(job: Job, comm: Communicator) -> Outcome:
+    with loaded(job, comm) as shard, comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
+        return PortableRank(job, comm, shard, pool).train()
+
+
+class PortableRank:
+    """Every rank makes the same calls on its booster in the same order: some of them confer."""
+
+    def __init__(self, job: Job, comm: Communicator, shard: Shard, pool: Executor) -> None:
+        self._job, self._comm, self._shard = job, comm, shard
+        self._recipe = recipe = job.inputs.recipe
+        self._monitor = RoundMonitor(job, comm)
+        self._evaluators = {
+            name: Evaluator(rows, recipe.params, recipe.metrics, comm, pool, job.code)
+            for name, rows in shard.rows.items()
+        }
+        guarded = recipe.guard != "off"
+        self._gradients = Gradients(self._evaluators["train"], guarded=guarded)
+        self._guard = Guard(job, comm, self._gradients, shard.stored) if guarded else None
+        self._base_score = base_score = fit_base_score(
+            shard.rows["train"], recipe.params, comm.allreduce
+        )
+        self._start = boosters.start_margin(recipe.params, base_score)
+        ours = {"base_score": base_score, "subsample": 1.0, "sampling_method": "uniform"}
+        ours["max_cached_hist_node"] = boosters.cached_histograms(job.bins)
+        self._params = boosters.engine_params(recipe.params | ours, comm.threads, job.inputs.device)
+        self._rewind(model_file.load(job.resume.model) if job.resume else None)
+        boosters.confirm_device(self._booster, job.inputs.device)
+        # This also fills XGBoost's cache of margins, which boost() would restart at the intercept.
+        round = self._monitor.round
+        self._now = self._gradients.compute(round, self._margins("train", round))
+
+    def _rewind(self, booster: Booster | None) -> None:
+        """Go on from `booster`, without what lies past the recorded rounds."""
+        if booster is None or not self._monitor.round:  # booster[:0] would be the whole model
+            self._booster = boosters.with_no_trees(self._params, self._shard.matrices["train"])
+        else:
+            self._booster = self._configured(booster[: self._monitor.round])
+        self._follow(self._booster)
+
+    def _follow(self, booster: Booster) -> None:
+        """Take each set's margins from `booster` from now on."""
+        self._running = {}
+        for name, matrix in self._shard.matrices.items():
+            rows = self._shard.rows[name]
+            offset = offsets(rows.base_margin, rows.exposure, self._start)
+            self._running[name] = RunningMargins(booster, matrix, offset, self._job.inputs.device)
+
+    def _configured(self, booster: Booster) -> Booster:
+        booster.set_param({k: v for k, v in self._params.items() if k != "eval_metric"})
+        return booster
+
+    def _boost(self, booster: Booster, round: int, pairs: GradientPairs) -> None:
+        boosters.reseed_column_sampler(booster, self._params)
+        booster.boost(self._shard.matrices["train"], round, grad=pairs.gradient, hess=pairs.hessian)
+
+    def _margins(self, name: str, rounds: int) -> np.ndarray:
+        if name not in self._shard.matrices:
+            return np.empty((0, len(self._start)), np.float32)
+        return self._running[name].after(rounds)
+
+    def train(self) -> Outcome:
+        monitor = self._monitor
+        try:
+            while not monitor.is_over:
+                if monitor.synchronise():
+                    self._checkpoint()
+                self._take_round()
+            monitor.synchronise()
+            self._checkpoint()
+        except Fault as fault:
+            monitor.failure = fault.failure
+        boosters.confirm_device(self._booster, self._job.inputs.device)
+        keep = monitor.round and self._comm.rank == 0
+        model = raw(self._booster[: monitor.round]) if keep else None
+        return Outcome(monitor.trail, model, [self._shard.matrices["train"].num_row()])
+
+    def _take_round(self) -> None:
+        monitor, params, old = self._monitor, self._recipe.params, self._now
+        round, eta = monitor.round, params["eta"]
+        pairs = self._gradients.quantise(old, self._comm.allreduce)
+        first_objection = None
+        for retakes in range(guard.MAX_RETAKES + 1):
+            self._boost(self._booster, round, pairs)
+            forest = Forest.of_round(self._booster, round)
+            digest = monitor.digest(forest)
+            new = self._gradients.compute(round + 1, self._margins("train", round + 1), old)
+            if self._guard is None:
+                break
+            attempt = Attempt(round, eta, forest.rounds[0], pairs, old, new, digest)
+            if (objection := self._guard.objection(attempt)) is None:
+                break
+            first_objection = first_objection or (attempt.trees, objection)
+            self._rewind(self._booster)
+            before = self._margins("train", self._booster.num_boosted_rounds())
+            self._guard.check_margins(
+                round, "the model before this round", before, old.metric_sums.margin
+            )
+            if self._recipe.guard == "stop" or retakes == guard.MAX_RETAKES:
+                monitor.failure = guard.blow_up(self._job, round, *first_objection, retakes)
+                return
+            self._booster.set_param("eta", eta := eta / 2)
+            monitor.synchronise()
+        if first_objection:
+            self._booster.set_param("eta", params["eta"])
+            reason = first_objection[1]
+            monitor.repairs.append(Repair(round=round, eta=eta, retakes=retakes, reason=reason))
+            self._comm.send(Notice(f"Repaired round {round} with eta={eta:g}: {reason}."))
+        self._now = new
+        metrics = {"train": self._evaluators["train"].metrics(new.metric_sums)}
+        if held := self._evaluators.get("validation"):
+            margins = self._margins("validation", round + 1)
+            metrics["validation"] = held.metrics(held.evaluate(margins))
+        monitor.record(forest, digest, metrics)
+
+    def _checkpoint(self) -> None:
+        if not self._monitor.round:
+            return
+        model = raw(self._booster)
+        if self._guard:
+            probe, categories = self._shard.probe, self._job.bins.categories
+            offset = offsets(probe.base_margin, probe.exposure, self._start)
+            matrix = matrices.plain(probe.features, categories, 1, offset)
+            self._guard.check_margins(
+                self._monitor.round - 1,
+                "the saved model",
+                boosters.margins(model_file.load(model), matrix),
+                self._now.metric_sums.margin[self._shard.probed],
+            )
+        self._monitor.checkpoint(model)
