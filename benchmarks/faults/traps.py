@@ -21,7 +21,7 @@ import xgboost
 from orchestrator.cluster.local import preload
 from orchestrator.ingest.shards import RowSet
 from orchestrator.store import folder
-from orchestrator.training import history
+from orchestrator.training import monitor as monitoring
 
 CHECKPOINT_ROUNDS = 3
 _WRITES = {
@@ -127,14 +127,14 @@ def lay(trap, journal, name=None):
 
 def checkpoint_by_rounds():
     """In place of the clock, so that a short run has checkpoints, and at known rounds."""
-    history.CHECKPOINT_SECONDS, history._CHECKPOINT_SHARE = 0.0, math.inf
-    checkpoint = history.RoundMonitor.checkpoint
+    monitoring.CHECKPOINT_SECONDS, monitoring._CHECKPOINT_SHARE = 0.0, math.inf
+    checkpoint = monitoring.RoundMonitor.checkpoint
 
     def now_and_then(monitor, model):
         if monitor.round % CHECKPOINT_ROUNDS == 0 or monitor.is_over:
             checkpoint(monitor, model)
 
-    history.RoundMonitor.checkpoint = now_and_then
+    monitoring.RoundMonitor.checkpoint = now_and_then
 
 
 def _precede(owner, name, first):

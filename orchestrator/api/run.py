@@ -7,13 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import pandas as pd
 
-from orchestrator.api.arguments.options import (
-    ReadingOptions,
-    SourceOptions,
-    Table,
-    source_of,
-    split_placement,
-)
+from orchestrator.api.arguments.docstrings import documented
+from orchestrator.api.arguments.options import ReadingOptions, SourceOptions, Table, split_placement
+from orchestrator.api.arguments.sources import source_of
 from orchestrator.api.integrations import mlflow_logging
 from orchestrator.display import plots
 from orchestrator.display.charts import Figure, stacked
@@ -33,7 +29,7 @@ from orchestrator.tables.readers.frames import is_dask
 if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoost and Dask to load
     from xgboost import Booster
 
-    from orchestrator.runs.predict.evaluate import Evaluation
+    from orchestrator.results.data import Evaluation
 
 
 class Run(HasNotebookView):
@@ -153,6 +149,7 @@ class Run(HasNotebookView):
         """
         return mlflow_logging.log(self._bundle, experiment, tracking_uri)
 
+    @documented
     def predict(
         self,
         data: Table,
@@ -162,17 +159,17 @@ class Run(HasNotebookView):
         progress: bool | Listener = False,
         **reading: Unpack[ReadingOptions],
     ) -> Any:
-        """A pandas frame with a row for each of `data`'s, in its order and with its index.
+        """Return a frame with a row for each of `data`'s, in its order and with its index.
 
         It has the `id` columns, then `prediction` and for classes `probability_<class>`, or the
-        margins, or the SHAP contributions. Dask data, and files of over 1 GiB, give a lazy Dask
-        frame, unless `lazy` says otherwise.
+        margins, or the SHAP contributions.
         """
         from orchestrator.api.integrations.dataframes import predictions
 
         source, frame = source_of(data, reading, self.manifest)
         return predictions(self._bundle, source, frame, output, lazy, progress)
 
+    @documented
     def predict_to(
         self,
         data: Table,
@@ -182,7 +179,7 @@ class Run(HasNotebookView):
         progress: bool | Listener = False,
         **reading: Unpack[ReadingOptions],
     ) -> int:
-        """Stream the predictions to a .parquet or .csv file. Returns the row count."""
+        """Stream the predictions to `out`, a .parquet or .csv file, and return the row count."""
         from orchestrator.runs.predict.predictor import Predictor
 
         source, frame = source_of(data, reading, self.manifest)
@@ -195,6 +192,7 @@ class Run(HasNotebookView):
                 Predictor(self._bundle, listener, output).tables(source, frame), out
             )
 
+    @documented
     def evaluate(
         self,
         data: Table,
@@ -204,9 +202,12 @@ class Run(HasNotebookView):
         progress: bool | Listener = False,
         **options: Unpack[SourceOptions],
     ) -> "Evaluation":
-        """The model's metrics on labelled `data`: the run's own, or else `metrics`.
+        """Measure the model on labelled data.
 
-        The rows pass through `store`, which is by default a temporary folder.
+        Parameters
+        ----------
+        store
+            Where the rows are put. The default is a temporary folder.
         """
         from orchestrator.runs.predict.evaluate import evaluate
 

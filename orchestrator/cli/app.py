@@ -1,12 +1,15 @@
 """The Typer application, which the modules beside this one add their commands to."""
 
-from functools import partial
-from typing import Annotated, Any
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, TypeVar
 
 from typer import Exit, Option, Typer
 from typer.core import TyperCommand, TyperGroup
 
 import orchestrator
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _with_bare_flags(parameters: list[Any]) -> list[Any]:
@@ -34,7 +37,38 @@ app = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-command = partial(app.command, cls=_Command)
+
+
+def command(*groups: Callable[..., dict[str, Any]], name: str | None = None) -> Callable[[F], F]:
+    """Add a command. Its `**options` are what the `groups` return for their own flags.
+
+    A group is a function whose parameters are flags that several commands share.
+    """
+
+    def add(function: F) -> F:
+        def flags_of(owner: Callable[..., Any]) -> list[Parameter]:
+            parameters = signature(owner).parameters.values()
+            return [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.kind != p.VAR_KEYWORD]
+
+        def run(**given: Any) -> None:
+            options: dict[str, Any] = {}
+            for group in groups:
+                options |= group(**{flag.name: given.pop(flag.name) for flag in flags_of(group)})
+            function(**given, **options)
+
+        run.__doc__ = function.__doc__
+        flags = flags_of(function) + [flag for group in groups for flag in flags_of(group)]
+        app.command(name or function.__name__, cls=_Command)(with_flags(run, flags))
+        return function
+
+    return add
+
+
+def with_flags(function: F, flags: list[Parameter]) -> F:
+    """Give a function of `**kwargs` the signature from which Typer makes these flags."""
+    function.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    vars(function)["__signature__"] = Signature(flags)
+    return function
 
 
 def _print_version(asked: bool) -> None:

@@ -1,7 +1,6 @@
 """Running a command: signals, errors and exit codes."""
 
 import _thread
-import gc
 import json
 import logging
 import signal
@@ -11,7 +10,12 @@ import traceback
 import weakref
 from types import FrameType
 
+# isort: off
+from orchestrator.cli import training, review, runs  # noqa: F401  (each adds its commands)
+
+# isort: on
 from orchestrator.cli.app import app
+from orchestrator.compat import startup
 from orchestrator.compat.multiprocess import cool_down
 from orchestrator.display.text import printable
 from orchestrator.errors import OrchestratorError, first_line
@@ -65,10 +69,9 @@ def _take_over_process() -> None:
     # Dask logs a lost worker at length. We report it ourselves, in one line.
     logging.disable(logging.CRITICAL)
     sys.unraisablehook = _unraisable
-    # XGBoost would take a second to load scikit-learn, for estimators that no command uses.
-    if "--allow-code" not in sys.argv:
-        sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
-    gc.set_threshold(100_000)  # most of what a command allocates is modules, which stay
+    if "--allow-code" not in sys.argv:  # the user's code may need it
+        startup.hide_sklearn()
+    startup.collect_rarely()
 
 
 def main() -> None:
@@ -86,7 +89,7 @@ def main() -> None:
         _fail(f"This is a bug in orchestrator: {first_line(error)}.", _BUG)
     finally:
         cool_down()
-        gc.freeze()  # or the interpreter would search all of it for garbage as it exits
+        startup.freeze_heap()
 
 
 def _unraisable(lost: "sys.UnraisableHookArgs") -> None:

@@ -5,14 +5,15 @@ import pickle
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from secrets import token_hex
 from typing import Any, TypeVar
 
 from distributed import Client, Future, KilledWorker
-from distributed.comm.core import CommClosedError
 
 from orchestrator.cluster import on_worker
-from orchestrator.cluster.collective import reservations
 from orchestrator.cluster.placement import Placement
+from orchestrator.compat.dask_client import never_connected, worker_info
+from orchestrator.compat.dask_workers import evict, rank_order
 from orchestrator.errors import ClusterError, OrchestratorError, first_line
 from orchestrator.events import Listener, Notice, Progress
 from orchestrator.records.locations import without_secrets
@@ -61,19 +62,11 @@ class Cluster:
     def notify(self, text: str) -> None:
         self.listener(Notice(text))
 
-    def _roll_call(self) -> dict[str, Any]:
-        try:
-            if self.client.status == "running":
-                identity = self.client.sync(
-                    self.client.scheduler.identity,  # type: ignore[union-attr]
-                    n_workers=-1,
-                    callback_timeout=self.placement.worker_timeout,
-                )
-                self.most_workers = max(self.most_workers, len(identity["workers"]))
-                return dict(identity["workers"])
-        except (OSError, AttributeError):
-            pass
-        raise ClusterError("The connection to the scheduler was lost.")
+    def _worker_info(self) -> dict[str, Any]:
+        if (workers := worker_info(self.client, self.placement.worker_timeout)) is None:
+            raise ClusterError("The connection to the scheduler was lost.")
+        self.most_workers = max(self.most_workers, len(workers))
+        return workers
 
     def workers(self, at_least: int = 1) -> list[Worker]:
         """The workers, in the order in which xgboost.dask ranks them. Waits for `at_least`."""
@@ -81,18 +74,12 @@ class Cluster:
         waited = 0
         while True:
             found = [
-                Worker(
-                    address,
-                    str(info["name"]),
-                    info["nthreads"],
-                    info["host"],
-                    info["memory_limit"] or 0,
-                )
-                for address, info in self._roll_call().items()
-                if not info["status"].startswith("clos")
+                Worker(address, str(w["name"]), w["nthreads"], w["host"], w["memory_limit"] or 0)
+                for address, w in self._worker_info().items()
+                if not w["status"].startswith("clos")
             ]
             if len(found) >= at_least:
-                return sorted(found, key=lambda worker: f"{worker.name}]:{worker.address}")
+                return sorted(found, key=lambda worker: rank_order(worker.name, worker.address))
             if time.monotonic() > deadline:
                 raise ClusterError(
                     f"The run needs {at_least} worker(s), and after "
@@ -103,11 +90,16 @@ class Cluster:
                 self.notify(f"Waiting for {at_least} worker(s); the cluster has {len(found)}.")
             time.sleep(0.2)
 
+    def workers_or_survivors(self) -> list[Worker]:
+        """Wait for the workers that were asked for. After a loss, return those that are left."""
+        wanted = self.placement.workers
+        return self.workers(wanted if wanted and self.most_workers < wanted else 1)[:wanted]
+
     def check(self, needed: Collection[str] = ()) -> None:
         """Raise Interrupted if one of the `needed` workers is gone, or if any is frozen."""
         # Time in which this process itself stood still is not held against a worker.
         elapsed = min(time.monotonic() - self._polled, 4 * _POLL)
-        present, timeout = self._roll_call(), self.placement.worker_timeout
+        present, timeout = self._worker_info(), self.placement.worker_timeout
         self._polled = time.monotonic()
         # Heartbeats come from a worker's event loop, so they go on through a slow round.
         heartbeats = {}
@@ -117,7 +109,7 @@ class Cluster:
             heartbeats[address] = (info["last_seen"], silent_for)
         self._heartbeats = heartbeats
         if frozen := [address for address, (_, silent) in heartbeats.items() if silent > timeout]:
-            self.client.run_on_scheduler(reservations.evict, frozen)
+            self.client.run_on_scheduler(evict, frozen)
             raise Interrupted(f"worker {frozen[0]} was silent for {timeout:g} s")
         if lost := [address for address in needed if address not in present]:
             raise Interrupted(f"worker {lost[0]} was lost")
@@ -176,7 +168,7 @@ class Cluster:
         return self.run(addresses, on_worker.aside, pickle.dumps((function, arguments)))
 
     def _unanswered(self, address: str, error: OSError) -> ClusterError:
-        if isinstance(error, CommClosedError) or "trying to connect" not in str(error):
+        if not never_connected(error):
             return Interrupted(f"worker {address} did not answer")
         self.check([address])
         heard = self._heartbeats[address][0]
@@ -190,7 +182,7 @@ class Cluster:
         """Start a task. An error meant for the user is its result, so workers do not log it."""
         name = function.__name__.strip("_")
         future: Future[Any] = self.client.submit(
-            guarded, function, *arguments, key=f"{name}-{reservations.token()}"
+            guarded, function, *arguments, key=f"{name}-{token_hex(16)}"
         )
         return future
 

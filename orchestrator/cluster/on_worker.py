@@ -43,10 +43,8 @@ async def aside(call: bytes) -> Any:
     return await asyncio.wrap_future(in_thread(run))
 
 
-def import_tasks() -> None:
-    """Dask would import them on its event loop, and be silent for as long as that takes."""
-    for name in ("ingest.census", "ingest.datasets", "training.attempts", "training.scoring"):
-        import_module(f"orchestrator.{name}")
+def load_module(name: str) -> None:
+    import_module(name)
 
 
 def _cause(error: OSError, seconds: float) -> str:

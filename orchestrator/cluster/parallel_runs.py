@@ -29,10 +29,10 @@ class OneWorkerView(Cluster):
         everyone = super().workers()
         return [everyone[self._number % len(everyone)]]
 
-    def _roll_call(self) -> dict[str, Any]:
+    def _worker_info(self) -> dict[str, Any]:
         if self._ended.is_set():
             raise ClusterError("The work beside this run has ended.")
-        return super()._roll_call()
+        return super()._worker_info()
 
 
 def run_in_parallel(

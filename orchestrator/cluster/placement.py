@@ -5,9 +5,10 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypedDict
 
 from orchestrator.errors import InputError, quoted
+from orchestrator.events import Listener, Notice
 from orchestrator.records.locations import public
 
 if TYPE_CHECKING:
@@ -19,20 +20,50 @@ _LONGEST_WAIT = 2_000_000
 """Seconds. XGBoost passes milliseconds to poll(), which takes 32 bits."""
 
 
+class Help(NamedTuple):
+    """How an option is described, in docstrings and in `--help` alike."""
+
+    text: str
+    metavar: str | None = None
+    default: Any = None
+
+
+class PlacementOptions(TypedDict, total=False):
+    """The keyword arguments for where the work runs, from which the flags are made too."""
+
+    client: Annotated["Client | None", Help("A Dask client, in place of a local cluster.")]
+    scheduler: Annotated[
+        str | None, Help("A Dask scheduler, in place of a local cluster.", "ADDRESS")
+    ]
+    workers: Annotated[int | None, Help("How many ranks, given enough rows.", "N")]
+    threads: Annotated[int | None, Help("Threads for each rank.", "N")]
+    device: Annotated[Literal["cpu", "cuda"] | None, Help("What trains the trees.")]
+    worker_timeout: Annotated[
+        float, Help("How long a worker may be silent or missing.", "SECONDS", WORKER_TIMEOUT)
+    ]
+    tracker_host: Annotated[
+        str | None,
+        Help("The scheduler's address for ranks. By default, the one facing them.", "HOST"),
+    ]
+    tracker_port: Annotated[int | None, Help("The tracker's port. By default, any.", "PORT")]
+    tracker_timeout: Annotated[
+        float, Help("How long a rank waits for the tracker or a peer.", "SECONDS", TRACKER_TIMEOUT)
+    ]
+
+
 @dataclass(frozen=True)
 class Placement:
+    """`PlacementOptions`, checked."""
+
     client: "Client | None" = None
     scheduler: str | None = None
     workers: int | None = None
     threads: int | None = None
     device: str | None = None
     worker_timeout: float = WORKER_TIMEOUT
-    """Seconds that a worker may be silent, or missing, before it is given up."""
     tracker_host: str | None = None
-    """An address of the scheduler's host. The default is the one that faces the workers."""
     tracker_port: int | None = None
     tracker_timeout: float = TRACKER_TIMEOUT
-    """Seconds that a rank waits for the tracker, or for another rank."""
 
     def __post_init__(self) -> None:
         if self.client is not None and self.scheduler is not None:
@@ -69,6 +100,18 @@ class Placement:
             threads=self.threads or (threads if threads > 0 else None),
             device=self.device or params.get("device"),
         )
+
+    def pinned_to(self, ranks: int | None, threads: int | None, listener: Listener) -> "Placement":
+        """Return this placement with a pinned run's layout, and say where that overrules it."""
+        for name, pinned, asked in (
+            ("rank", ranks, self.workers),
+            ("thread", threads, self.threads),
+        ):
+            if pinned and asked and pinned != asked:
+                listener(
+                    Notice(f"The run is pinned to {pinned} {name}(s), so it does not use {asked}.")
+                )
+        return replace(self, workers=ranks or self.workers, threads=threads or self.threads)
 
 
 def _is_one_host(host: object) -> bool:

@@ -1,15 +1,20 @@
-"""Making a Dask client."""
+"""Dask's client: making one that leaves nothing behind, and asking what it does not offer."""
 
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from distributed import Client
+from distributed.comm.core import CommClosedError
+
+from orchestrator.compat.dask_tls import why_not_joined
+from orchestrator.errors import ClusterError
+from orchestrator.records.locations import public
 
 C = TypeVar("C", bound=Client)
 
 
-def joined(kind: type[C], target: Any, **options: Any) -> C:
-    """One that fails to connect is closed at once.
+def new_client(kind: type[C], target: Any, **options: Any) -> C:
+    """Connect a client. One that fails to connect is closed at once.
 
     Left to the garbage collector, it could be closed while another client starts, and both would
     wait for ever on the lock of Dask's event loops.
@@ -33,3 +38,31 @@ def _discard(client: Any) -> None:
     if loop.asyncio_loop.is_closed():  # and so is not a cluster's
         # Tornado abandons a connection whose peer speaks before the TLS handshake.
         loop.close(all_fds=True)
+
+
+def connect_client(target: Any) -> Client:
+    """Connect to a scheduler or a local cluster, or raise a ClusterError that says why not."""
+    try:
+        return new_client(Client, target)
+    except (OSError, RuntimeError, ValueError, TypeError) as error:
+        raise ClusterError(
+            f"Cannot reach the scheduler at {public(str(target))}: {why_not_joined(target, error)}."
+        ) from None
+
+
+def worker_info(client: Client, timeout: float) -> dict[str, Any] | None:
+    """Return what the scheduler knows of each worker, or None if it does not answer.
+
+    `Client.scheduler_info` has no timeout, and gives its last answer when the scheduler is gone.
+    """
+    scheduler: Any = client.scheduler
+    with suppress(OSError, AttributeError):
+        if client.status == "running":
+            identity = client.sync(scheduler.identity, n_workers=-1, callback_timeout=timeout)
+            return dict(identity["workers"])
+    return None
+
+
+def never_connected(error: OSError) -> bool:
+    """Tell a connection that was never made from one that broke. Only the text says which."""
+    return not isinstance(error, CommClosedError) and "trying to connect" in str(error)

@@ -1,4 +1,4 @@
-"""Rewriting a newer XGBoost's model file for an older XGBoost.
+"""Editing model files: adding categories, and rewriting a newer file for an older XGBoost.
 
 XGBoost reads what its earlier releases wrote, but not the reverse: it fails on newer categories and
 objectives, and silently drops DART's weights. The trees themselves have not changed.
@@ -10,11 +10,16 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import xgboost
+from xgboost import DMatrix
 
 from orchestrator.compat import ubjson
 from orchestrator.compat.xgboost_versions import INSTALLED, NEWEST
+from orchestrator.errors import InternalError
 
 _VERSION = re.compile(rb"version\[#L\0{7}\x03i(.)i(.)i(.)\}\Z", re.DOTALL)
+_NO_CATEGORIES = re.compile(rb'"cats":\{"enc":\[\],"feature_segments":\[\],"sorted_idx":\[\]\}')
 _DROPPED_SETTINGS = {
     "reg_loss_param": {"scale_pos_weight": "1"},
     "poisson_regression_param": {"max_delta_step": "0.7"},
@@ -60,3 +65,31 @@ def _with_dart_weights(booster: dict[str, Any]) -> dict[str, Any]:
         return booster
     outer = {"name": "dart", "gbtree": booster} if INSTALLED < (3, 3) else booster
     return outer | {"weight_drop": weights}
+
+
+def with_categories(text: bytes, categories: list[list[str]]) -> bytes:
+    """Put `categories` into the JSON of a model that was trained on bare codes."""
+    stored = b'"cats":' + _as_xgboost_stores(categories)
+    text, count = _NO_CATEGORIES.subn(lambda _: stored, text)
+    if count != 1:
+        raise InternalError(f"XGBoost {xgboost.__version__} stores categories in a new way.")
+    return text
+
+
+def _as_xgboost_stores(categories: list[list[str]]) -> bytes:
+    """XGBoost takes categories only from the data it trains on, so train on one row."""
+    first = pa.array([0], pa.int32())
+    columns = [
+        pa.DictionaryArray.from_arrays(first, pa.array(words, pa.string()))
+        if words
+        else pa.array([0], pa.float32())
+        for words in categories
+    ]
+    row = DMatrix(
+        pa.table(columns, [str(at) for at in range(len(columns))]),
+        np.zeros(1),
+        enable_categorical=True,
+    )
+    donor = xgboost.train({"max_depth": 1, "nthread": 1}, row, 1)
+    model = json.loads(donor.save_raw("json"))["learner"]["gradient_booster"]["model"]
+    return json.dumps(model["cats"]).encode()

@@ -3,16 +3,18 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import dask.config
 from distributed import Client, Future, secede
 from xgboost.core import XGBoostError
 
-from orchestrator.compat.dask_client import joined
+from orchestrator.compat.dask_client import new_client
 from orchestrator.compat.shared_settings import SharedSettings
 from orchestrator.compat.xgboost_disconnect import freed_if_cancelled
 from orchestrator.errors import ClusterError, OrchestratorError
+
+M = TypeVar("M", bound=Any)
 
 _scheduler_setting = SharedSettings()
 
@@ -31,7 +33,7 @@ class AttemptClient(Client):
     def beside(cls, client: Client) -> "AttemptClient":
         theirs: Any = client.scheduler
         try:
-            own = joined(cls, theirs.address, security=client.security)
+            own = new_client(cls, theirs.address, security=client.security)
         except (OSError, AttributeError):
             raise ClusterError("The connection to the scheduler was lost.") from None
         # XGBoost's lock on the workers would outlive a client that is gone, and block all later
@@ -94,3 +96,15 @@ def first_error(error: XGBoostError) -> Exception:
     """Leaving a broken collective raises too, and would hide what went wrong first."""
     first = error.__context__
     return first if isinstance(first, OrchestratorError | XGBoostError) else error
+
+
+def one_part_each(parts: list[M], addresses: list[str]) -> M:
+    """Join DaskDMatrix objects of one partition each, so that each worker gets its own.
+
+    DaskDMatrix would leave a partition wherever Dask happened to pack it.
+    """
+    parts[0].worker_map = {
+        address: [future for futures in part.worker_map.values() for future in futures]
+        for address, part in zip(addresses, parts, strict=True)
+    }
+    return parts[0]

@@ -8,18 +8,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dask.typing import Key
-from distributed import Worker, get_worker
+from distributed import get_worker
 
+from orchestrator.compat.dask_workers import is_cancelled
 from orchestrator.compat.sockets import native_sockets
 
 _lock = threading.Lock()
 _running: set["_Rank"] = set()
-
-
-def is_cancelled(worker: Worker, key: Key) -> bool:
-    task = worker.state.tasks.get(key)
-    return task is None or task.state in ("cancelled", "resumed", "released", "forgotten")
 
 
 class _Rank:

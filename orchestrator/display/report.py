@@ -10,8 +10,7 @@ from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import recreating_command
 from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
 from orchestrator.records.search_manifest import SearchManifest
-from orchestrator.results.verdicts import Replay
-from orchestrator.runs.replay.verify import Verification
+from orchestrator.results.verdicts import Replay, Verification
 
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'

@@ -8,12 +8,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from orchestrator.records.manifest import Manifest
     from orchestrator.records.search_manifest import SearchResult
-    from orchestrator.results.verdicts import Replay
-    from orchestrator.runs.lineage.cleanup import StoredRun
-    from orchestrator.runs.lineage.diff import Diff
-    from orchestrator.runs.replay.audit import Audit
-    from orchestrator.runs.replay.verify import Verification
-    from orchestrator.tables.profile import Profile
+    from orchestrator.results.data import Profile, StoredRun
+    from orchestrator.results.differences import Diff
+    from orchestrator.results.verdicts import Audit, Replay, Verification
 
 
 def printable(text: str) -> str:

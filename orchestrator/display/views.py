@@ -8,12 +8,10 @@ from orchestrator.display import plots, text
 from orchestrator.display.markup import Html, bullets, facts, joined, table, tag
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Schema
-from orchestrator.results.verdicts import Replay
-from orchestrator.runs.lineage.diff import Diff
-from orchestrator.runs.replay.audit import Audit
-from orchestrator.runs.replay.verify import Verification
-from orchestrator.runs.train.prepare import PreparedData
-from orchestrator.tables.profile import Profile
+from orchestrator.results.data import PreparedData, Profile
+from orchestrator.results.differences import Diff
+from orchestrator.results.verdicts import Audit, Replay, Verification
+from orchestrator.results.view import HasNotebookView, html_of
 
 
 @cache
@@ -25,7 +23,8 @@ def framed(*content: object) -> str:
     return str(joined([style("views.css"), tag("div.orchestrator", *content)]))
 
 
-def in_notebook(result: object) -> str:
+@html_of.register
+def _(result: HasNotebookView) -> str:
     return framed(view(result))
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from secrets import token_hex
 from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.collective.reservations import token
 from orchestrator.cluster.preflight.storage import check_sources
 from orchestrator.errors import InputError, StoreError
 from orchestrator.ingest import shuffle
@@ -55,7 +55,6 @@ def ingest(
     frame: Any,
     encoder_for: Callable[[Columns], Encoder],
     request: dict[str, Any] | None = None,
-    *,
     reuse: bool = True,
 ) -> Ingested:
     """Store the rows of `frame`, or else of `source`, as the encoder for its columns gives them.
@@ -106,7 +105,7 @@ def ingest(
 def _sort(
     cluster: Cluster, store: Store, set_name: str, surveyed: Surveyed, encoder: Encoder
 ) -> tuple[Dataset, LabelCounts]:
-    folder = f"tmp/{token()}"
+    folder = f"tmp/{token_hex(16)}"
     tasks = [
         cluster.submit(shuffle.spill, part, table, encoder, store, folder)
         for part, table in surveyed.pieces

@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from secrets import token_hex
 
 import numpy as np
 import pyarrow as pa
 
-from orchestrator.cluster.collective.reservations import token
 from orchestrator.ingest import keys
 from orchestrator.ingest.labels import LabelCounts
 from orchestrator.records.schema import ChunkRef, Schema
@@ -79,14 +79,14 @@ def spill(
 
 
 def _write_run(table: pa.Table, schema: Schema, store: Folder, folder: str) -> list[Segment]:
-    name, segments, start = f"{folder}/{token()}.run", [], 0
+    name, segments, start = f"{folder}/{token_hex(16)}.run", [], 0
     with store.create(name) as file:
         for partition, batch in _cut(table, schema):
             file.write(content := batch.serialize())
             low, high = batch["route"][0].as_py(), batch["route"][-1].as_py()
-            place = name, start, (start := start + content.size)
-            sizes = batch.num_rows, _cells(batch, schema)
-            segments.append(Segment(*place, partition, low, high, *sizes))
+            stop, cells = start + content.size, _cells(batch, schema)
+            segments.append(Segment(name, start, stop, partition, low, high, batch.num_rows, cells))
+            start = stop
     return segments
 
 

@@ -5,6 +5,7 @@ the few that share those bits with a cut.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,20 +32,21 @@ def _drawn(store: Folder, ref: ChunkRef, schema: Schema, split: Split) -> dict[L
     return {name: drawn[rows] for name, rows in by_class(chunk, schema)}
 
 
-def _count_classes(*where: Any) -> dict[LabelValue, tuple[U64, I64]]:
-    found = _drawn(*where).items()
-    return {name: np.unique(drawn >> _SHIFT, return_counts=True) for name, drawn in found}
+def _count_classes(drawn: Callable[[], dict[LabelValue, U64]]) -> dict[LabelValue, tuple[U64, I64]]:
+    return {name: np.unique(d >> _SHIFT, return_counts=True) for name, d in drawn().items()}
 
 
-def _near_cuts(wanted: dict[LabelValue, I64], *where: Any) -> dict[LabelValue, U64]:
-    return {name: d[np.isin(d >> _SHIFT, wanted[name])] for name, d in _drawn(*where).items()}
+def _near_cuts(
+    wanted: dict[LabelValue, I64], drawn: Callable[[], dict[LabelValue, U64]]
+) -> dict[LabelValue, U64]:
+    return {name: d[np.isin(d >> _SHIFT, wanted[name])] for name, d in drawn().items()}
 
 
 def find_strata(cluster: Cluster, store: Folder, dataset: Dataset, split: Split) -> Strata:
     def each_chunk(function: Callable[..., Any], *first: Any) -> Iterator[tuple[LabelValue, Any]]:
         for start in range(0, len(dataset.chunks), _AT_ONCE):
             tasks = [
-                cluster.submit(function, *first, store, ref, dataset.layout, split)
+                cluster.submit(function, *first, partial(_drawn, store, ref, dataset.layout, split))
                 for ref in dataset.chunks[start : start + _AT_ONCE]
             ]
             yield from (item for found in cluster.gather(tasks) for item in found.items())

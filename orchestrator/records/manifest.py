@@ -13,7 +13,9 @@ from orchestrator.records.workflow import Count, Workflow
 
 FORMAT = 1
 ARITHMETIC = 1
-"""The version of our keys, bins, gradients and sums. A change adds a version beside this one."""
+"""The version of our keys, bins, gradients and sums that a new run gets."""
+RELEASED_ARITHMETIC = {1}
+"""Every version that replays. A change adds one, and the code chooses by `Inputs.arithmetic`."""
 
 Device = Literal["cpu", "cuda"]
 

@@ -1,15 +1,45 @@
-"""The environment that a run was trained in, as pip would install it."""
+"""The packages that matter to a run: which are recorded, which must agree, and their pins."""
 
 import re
+from contextlib import suppress
+from importlib import metadata
 
 from orchestrator.records.manifest import Machine, Manifest
 
-_PUBLISHED = (
-    *("xgboost", "dask", "distributed", "dask-cuda", "duckdb", "numba", "numpy", "pandas"),
+RECORDED = (
+    *("dask", "distributed", "dask-cuda", "duckdb", "numba", "numpy", "pandas"),
     *("pyarrow", "zarr"),
 )
-"""A manifest is untrusted, so no other name is taken from it. orchestrator is not on an index."""
+"""What a manifest lists beside Python, XGBoost and orchestrator."""
+MUST_AGREE: dict[str, int | None] = {
+    # Tasks travel as pickles, which name the insides of these.
+    "python": 2,
+    "orchestrator": None,
+    "dask": None,
+    "distributed": None,
+    # Its version is part of the run id.
+    "xgboost": None,
+    # They parse the sources, and the store remembers a parse under the driver's versions.
+    "duckdb": None,
+    "pyarrow": None,
+    # Their objects are sent in both directions.
+    "numpy": 1,
+    "pandas": 1,
+    **dict.fromkeys(("numba", "pydantic", "scipy", "zarr"), 0),
+}
+"""How many leading numbers of each version must be equal on a cluster. None stands for all."""
+MUST_AGREE_ON_SCHEDULER = ("python", "orchestrator", "dask", "distributed", "xgboost")
+XGBOOST_BUILDS = ("xgboost", "xgboost-cpu", "xgboost-cu12", "xgboost-cu13")
 _VERSION = re.compile(r"\d[A-Za-z0-9.+]{0,40}")
+
+
+def installed(*names: str) -> dict[str, str]:
+    """Return the version of each of these packages that is installed, without importing it."""
+    versions = {}
+    for name in names:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
 
 
 def _trainer(manifest: Manifest) -> Machine:
@@ -23,7 +53,8 @@ def _version(manifest: Manifest, name: str) -> str | None:
 
 
 def pins(manifest: Manifest) -> list[str]:
-    return [f"{name}=={found}" for name in _PUBLISHED if (found := _version(manifest, name))]
+    """Return pip's pins for the run. A manifest is untrusted, so no name is taken from it."""
+    return [f"{n}=={found}" for n in ("xgboost", *RECORDED) if (found := _version(manifest, n))]
 
 
 def requirements_file(manifest: Manifest) -> str:

@@ -52,23 +52,33 @@ class Recipe(Record):
         ranked = any(metric_family(name) in RANKING_METRICS for name in self.metrics)
         return ranked or self.objective.task == "ranking"
 
-    @property
-    def pinned_by(self) -> str | None:
-        """The setting that rules out the portable engine, if there is one."""
-        params = self.params
-        if self.objective.loss is None:
-            return f"objective={params['objective']}"
-        for name in ("booster", "tree_method", "multi_strategy"):
-            if params[name] != GENERAL[name].default:
-                return f"{name}={params[name]}"
-        if params["subsample"] < 1 and params["sampling_method"] != "uniform":
-            return f"sampling_method={params['sampling_method']}"
-        if params["subsample"] < 1 and params["num_parallel_tree"] > 1:
-            return f"num_parallel_tree={params['num_parallel_tree']} with subsample"
-        inexact = [
-            name for name in params["eval_metric"] if metric_family(name) not in EXACT_METRICS
-        ]
-        return f"eval_metric={inexact[0]}" if inexact else None
+
+def pinned_by(given: Mapping[str, Any]) -> str | None:
+    """Return the setting that rules out the portable engine, if the parameters have one."""
+    params = {name: given.get(name, parameter.default) for name, parameter in GENERAL.items()}
+    params["booster"] = _booster(given)
+    if OBJECTIVES[params["objective"]].loss is None:
+        return f"objective={params['objective']}"
+    for name in ("booster", "tree_method", "multi_strategy"):
+        if params[name] != GENERAL[name].default:
+            return f"{name}={params[name]}"
+    if params["subsample"] < 1 and params["sampling_method"] != "uniform":
+        return f"sampling_method={params['sampling_method']}"
+    if params["subsample"] < 1 and params["num_parallel_tree"] > 1:
+        return f"num_parallel_tree={params['num_parallel_tree']} with subsample"
+    inexact = [n for n in params["eval_metric"] or () if metric_family(n) not in EXACT_METRICS]
+    return f"eval_metric={inexact[0]}" if inexact else None
+
+
+def is_pinned(workflow: Workflow, params: Mapping[str, Any]) -> bool:
+    """Decide the guarantee. No data is needed: of the default objectives, only survival pins."""
+    default = "survival:aft" if len(workflow.data.labels) > 1 else "reg:squarederror"
+    return workflow.guarantee == "pinned" or bool(pinned_by({"objective": default, **params}))
+
+
+def _booster(given: Mapping[str, Any]) -> str:
+    drops = given.get("rate_drop") or given.get("one_drop")
+    return "dart" if drops else given.get("booster", "gbtree")
 
 
 def resolve(
@@ -92,15 +102,15 @@ def resolve(
     if recipe.early_stopping and workflow.validation is None:
         raise InputError("early_stopping needs validation data. Add validation: {fraction: 0.2}.")
     check_roles(recipe, schema)
-    cause = recipe.pinned_by
-    if custom and (cause or workflow.guarantee == "pinned"):
+    cause, pinned = pinned_by(recipe.params), is_pinned(workflow, recipe.params)
+    if custom and pinned:
         raise InputError(
             "An objective or metric of your own needs a portable run, "
             f"which {cause or 'guarantee=pinned'} rules out."
         )
     if cause and workflow.guarantee == "portable":
         raise InputError(f"guarantee is portable, but {cause} needs pinned.")
-    if not cause and workflow.guarantee != "pinned":
+    if not pinned:
         if workflow.pinned:
             notify("The run is portable, so its pinned section is not used.")
         return recipe, "portable"
@@ -126,7 +136,7 @@ def resolve_params(
     """Every parameter that can affect the model, and no other."""
     name = given["objective"]
     objective = OBJECTIVES[name]
-    dart = given.get("booster") == "dart" or given.get("rate_drop") or given.get("one_drop")
+    dart = _booster(given) == "dart"
     table = GENERAL | (DART if dart else {}) | {key: OF_OBJECTIVES[key] for key in objective.own}
     for key, parameter in (DART | OF_OBJECTIVES).items():
         if key not in table and given.get(key, parameter.default) != parameter.default:
@@ -233,13 +243,3 @@ def check_roles(recipe: Recipe, schema: Schema) -> None:
         raise InputError(
             "data.weight cannot be used for ranking: xgboost.dask has no such weights."
         )
-
-
-def will_be_pinned(workflow: Workflow, given: Mapping[str, Any]) -> bool:
-    """What `resolve` will decide, for use before the data is read."""
-    params = {name: given.get(name, parameter.default) for name, parameter in GENERAL.items()}
-    params["objective"] = params["objective"] or "reg:squarederror"
-    params["eval_metric"] = params["eval_metric"] or []
-    forced = Recipe(params=params, rounds=1, guard="off").pinned_by or len(workflow.data.labels) > 1
-    dart = given.get("rate_drop") or given.get("one_drop")
-    return bool(workflow.guarantee == "pinned" or forced or dart)

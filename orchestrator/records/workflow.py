@@ -63,6 +63,7 @@ def _alternatives(value: Any) -> Any:
 Name = Annotated[str, BeforeValidator(_name)]
 Names = Annotated[list[Name], BeforeValidator(lambda value: _listed(_builtin(value)))]
 Scalar = Annotated[bool | int | float | str, BeforeValidator(_builtin)]
+FileFormat = Literal["parquet", "csv", "arrow", "libsvm"]
 Operator = Literal["=", "==", "!=", "<", "<=", ">", ">=", "in", "not in"]
 Condition = tuple[Name, Operator, Scalar | list[Scalar] | None]
 Conditions = Annotated[list[Condition], Field(min_length=1)]
@@ -74,7 +75,7 @@ Count = Annotated[int, BeforeValidator(_builtin), Field(ge=1, strict=True)]
 class Reading(Record):
     """How to read files."""
 
-    format: Literal["parquet", "csv", "arrow", "libsvm"] | None = None
+    format: FileFormat | None = None
     columns: Names | None = None
     missing: Annotated[list[Scalar], BeforeValidator(_markers)] | None = None
     separator: Annotated[str, Field(min_length=1, max_length=4)] | None = None

@@ -1,14 +1,22 @@
-"""What a replay found."""
+"""What a replay, an audit or a verification found."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
 
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import recreating_command
 from orchestrator.results.view import HasNotebookView
-from orchestrator.runs.replay.changes import Change
 
 _CONTRADICTIONS = ("manifest", "recipe", "data", "result", "parent")
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: Literal["manifest", "recipe", "data", "packages", "hardware", "result", "parent"]
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.detail}"
 
 
 @dataclass(frozen=True)
@@ -38,13 +46,12 @@ class Replay(HasNotebookView):
         changes: list[Change],
         rounds: int,
         ranks: int,
-        parents: int = 0,
     ) -> "Replay":
         kinds = {change.kind for change in changes}
         identical = first is None and kinds.isdisjoint(_CONTRADICTIONS)
         recreate = recreating_command(manifest) if "packages" in kinds and not identical else None
         recorded = manifest.result.model.digest
-        return Replay(identical, model, recorded, first, changes, rounds, ranks, recreate, parents)
+        return Replay(identical, model, recorded, first, changes, rounds, ranks, recreate, 0)
 
     def summary(self) -> dict[str, Any]:
         """What the command prints with `--json`."""
@@ -61,3 +68,24 @@ class SearchReplay(Replay):
     """The one that `first_difference` is of."""
     diverged: list[int]
     """Trials that left no run, and so were not checked."""
+
+
+@dataclass(frozen=True)
+class Audit(Replay):
+    """The verdict of an audit. `identical` speaks only of what was checked."""
+
+    audited: list[int]
+    differing: list[int]
+    checked: list[str]
+    not_checked: list[str]
+
+
+@dataclass(frozen=True)
+class Verification(HasNotebookView):
+    ok: bool
+    manifest: str
+    """The digest that the manifest states."""
+    model: str
+    chunks: int
+    """How many were read."""
+    problems: list[str]

@@ -1,7 +1,6 @@
 """How a source will be read: each column's role, type and spread, and what looks wrong."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.schema import Column, Schema
 from orchestrator.records.workflow import Data, Split
-from orchestrator.results.view import HasNotebookView
+from orchestrator.results.data import ColumnProfile, Profile
 from orchestrator.tables import sparse
 from orchestrator.tables.encoding import cells
 from orchestrator.tables.encoding.encoder import Encoder
@@ -20,27 +19,6 @@ from orchestrator.tables.local import LocalSource
 
 MAX_LEVELS = 100_000
 _ID_LIKE, _FEWEST_ROWS = 0.95, 50
-
-
-@dataclass(frozen=True)
-class ColumnProfile:
-    name: str
-    role: str
-    type: str | None = None
-    missing: float | None = None
-    """The share of the rows."""
-    levels: int | None = None
-    """Distinct values. None if there are more than MAX_LEVELS, or the column is not read."""
-
-
-@dataclass(frozen=True)
-class Profile(HasNotebookView):
-    rows: int
-    """After the filter."""
-    source_rows: int
-    files: int
-    columns: list[ColumnProfile]
-    warnings: list[str]
 
 
 class _Counter:

@@ -18,7 +18,7 @@ from orchestrator.tables.encoding.cells import Spelling
 from orchestrator.tables.readers import parquet
 from orchestrator.tables.readers.frames import type_problem
 from orchestrator.tables.readers.parts import Batch, Part
-from orchestrator.tables.readers.registry import stored
+from orchestrator.tables.readers.registry import READERS, stored
 
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,18})$"
 _READ: tuple[Kind, ...] = ("number", "boolean", "time")
@@ -65,10 +65,9 @@ class Survey:
 
 
 def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
-    if part.format == "parquet":
-        types, rows, pieces = parquet.describe(part)
-        found = Survey(part, _typed(types, part), rows, pieces)
-        found.index = parquet.index_columns(part) if part.number == 0 else set()
+    if table is None and (describe := READERS[part.format].describe):
+        types, rows, pieces, index = describe(part)
+        found = Survey(part, _typed(types, part), rows, pieces, index=index)
     else:
         found = Survey(part, {}, 0, [part])
         for batch in stored(part, table, reading, []):
@@ -88,7 +87,7 @@ def _take_in(found: Survey, batch: Batch, reading: Reading) -> None:
     found.skipped += batch.skipped
     if (width := sparse.width_of(table.schema)) is not None:
         found.width, table = max(found.width or 0, width), table.drop_columns(sparse.COLUMN)
-    if batch.part.format == "csv":
+    if batch.part.is_untyped:
         seen = {name: _spelled(batch, name, reading) for name in table.column_names}
     else:
         columns = zip(table.column_names, table.columns, strict=True)
@@ -151,7 +150,7 @@ class Columns:
 
     def refuse_one_column(self) -> None:
         first = self._surveys[0]
-        if first.part.format == "csv" and len(first.columns) == 1:
+        if first.part.is_untyped and len(first.columns) == 1:
             raise InputError(f"{first.part.name}: {_one_column(self.names[0])}")
 
     def require_width(self, width: int | None) -> None:
@@ -258,11 +257,11 @@ def _absent(name: str, why: str, found: Survey) -> str:
     message = f"{found.part.name} has no column {quoted(name)} ({why})."
     if not names:
         return f"{message} It is empty."
-    if found.part.format == "csv" and len(names) == 1:
+    if found.part.is_untyped and len(names) == 1:
         return f"{message} {_one_column(names[0])}"
     if hint := suggest(name, names):
         return message + hint
     message += f" It has {', '.join(map(quoted, names[:8]))}{', ...' * (len(names) > 8)}."
-    if found.part.format == "csv":
+    if found.part.is_untyped:
         message += " If those are not its column names, set data.columns or data.skip_rows."
     return message

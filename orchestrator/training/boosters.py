@@ -8,8 +8,7 @@ import numpy as np
 import xgboost
 from xgboost import Booster, DMatrix
 
-from orchestrator.cluster.preflight.gpus import device_of
-from orchestrator.compat.xgboost_versions import SAMPLER_KEEPS_STATE
+from orchestrator.compat.xgboost_booster import device_of, with_no_trees
 from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import F32
 from orchestrator.records.schema import Bins
@@ -37,14 +36,6 @@ def cached_histograms(bins: Bins) -> int:
     return min(max(_HISTOGRAM_BYTES // histogram_bytes(bins), 1), 2**16)
 
 
-def with_no_trees(settings: Mapping[str, Any], matrix: DMatrix) -> Booster:
-    """Return a new booster for `engine_params`, ready to predict and to evaluate."""
-    booster = Booster(dict(settings), [matrix])
-    # From 3.5, a booster has no intercept until it trains, or predicts as if for training.
-    booster.predict(matrix, output_margin=True, training=True, validate_features=False)
-    return booster
-
-
 def blank(params: Mapping[str, Any], base_score: list[float], matrix: DMatrix) -> Booster:
     """A booster with no trees, on one CPU thread."""
     settings = {name: value for name, value in params.items() if "constraints" not in name}
@@ -67,18 +58,6 @@ def margins(booster: Booster, matrix: DMatrix, rounds: tuple[int, int] = (0, 0))
         validate_features=False,
         iteration_range=rounds,
     )
-
-
-def reseed_column_sampler(booster: Booster, params: Mapping[str, Any]) -> None:
-    """XGBoost 3.2 seeds the sampler once for each updater. Have it make a new updater.
-
-    That seed is drawn from the generator that samples the rows, so it shifts their draws too.
-    """
-    shares = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
-    if SAMPLER_KEEPS_STATE and any(params[name] < 1 for name in shares):
-        booster.set_param("tree_method", "approx" if params["tree_method"] == "hist" else "hist")
-        booster.save_config()
-        booster.set_param("tree_method", params["tree_method"])
 
 
 def confirm_device(booster: Booster, device: str) -> None:

@@ -1,39 +1,38 @@
-"""The course of a run, which both engines keep alike on every rank."""
+"""The history of a run: its rounds, its repairs and its best round."""
 
 import math
 import statistics
-import time
 from collections.abc import Sequence
 
-import numpy as np
-from xgboost import Booster
-
-from orchestrator.cluster.collective.communicator import Abandoned, Communicator
-from orchestrator.errors import StoreError
-from orchestrator.events import Notice, RoundDone
-from orchestrator.records.base import Metrics
+from orchestrator.records.base import Record
 from orchestrator.records.manifest import Repair, Round
 from orchestrator.records.recipe import Recipe
-from orchestrator.store.checkpoints import Checkpoint, save_checkpoint
-from orchestrator.training.job import Failure, Job, Trail
-from orchestrator.training.objectives.metrics import defined
-from orchestrator.trees.forest import Forest
 
-CHECKPOINT_SECONDS = 5.0
-_CHECKPOINT_SHARE = 0.02
-"""Checkpoints of a large model are spaced out, so that they take no more of the time than this."""
 _NEIGHBOURS, _UNUSUAL = 10, 10
 
 
-class Ledger:
-    def __init__(self, recipe: Recipe, history: Sequence[Round] = ()) -> None:
-        """Take over as much of `history` as this recipe would have trained."""
-        self.recipe = recipe
-        self.history: list[Round] = []
-        self._best, self._best_score = 0, -math.inf
-        for entry in history:
+class Failure(Record):
+    """Why the guard stopped the run."""
+
+    message: str
+    engine_fault: bool = False
+
+
+class History:
+    """The rounds that a run has trained so far. Every rank holds the same one."""
+
+    def __init__(
+        self, recipe: Recipe, rounds: Sequence[Round] = (), repairs: Sequence[Repair] = ()
+    ) -> None:
+        """Take over as many of the earlier `rounds` as this recipe would have trained."""
+        self.recipe, self.rounds = recipe, list[Round]()
+        self.best, self._best_score = 0, -math.inf
+        """`best` is the round that the saved model ends with."""
+        self.failure: Failure | None = None
+        for entry in rounds:
             if not self.is_complete:
                 self.add(entry)
+        self.repairs = [repair for repair in repairs if repair.round < len(self.rounds)]
 
     def add(self, entry: Round) -> None:
         if self.recipe.early_stopping:
@@ -41,99 +40,15 @@ class Ledger:
             value = entry.metrics["validation"][name]
             score = -math.inf if value is None else value if self.recipe.maximises(name) else -value
             if score > self._best_score:
-                self._best, self._best_score = len(self.history), score
+                self.best, self._best_score = len(self.rounds), score
         else:
-            self._best = len(self.history)
-        self.history.append(entry)
-
-    @property
-    def best(self) -> int:
-        """The round that the saved model ends with."""
-        return self._best
+            self.best = len(self.rounds)
+        self.rounds.append(entry)
 
     @property
     def is_complete(self) -> bool:
-        patience = self.recipe.early_stopping or math.inf
-        rounds = len(self.history)
-        return rounds >= self.recipe.rounds or rounds - 1 - self._best >= patience
-
-
-class RoundMonitor:
-    """A rank's ledger, with the duties between rounds: events, checkpoints and stopping."""
-
-    def __init__(self, job: Job, comm: Communicator) -> None:
-        self._job, self._comm = job, comm
-        self.ledger = Ledger(job.inputs.recipe, job.resume.history if job.resume else ())
-        self.repairs: list[Repair] = [
-            repair
-            for repair in (job.resume.repairs if job.resume else ())
-            if repair.round < self.round
-        ]
-        self.failure: Failure | None = None
-        self._differs = False
-        self._saved = self.round
-        self._began = time.monotonic()
-        self._due = self._began + CHECKPOINT_SECONDS
-        self._complained = False
-
-    @property
-    def round(self) -> int:
-        """The next one, which is also how many there are."""
-        return len(self.ledger.history)
-
-    @property
-    def is_over(self) -> bool:
-        threshold = self._job.threshold
-        pruned = threshold is not None and threshold.stops(self.ledger.history) is not None
-        return self.ledger.is_complete or pruned or self._differs or self.failure is not None
-
-    @property
-    def trail(self) -> Trail:
-        return Trail(history=self.ledger.history, repairs=self.repairs, failure=self.failure)
-
-    def digest(self, forest: Forest) -> str:
-        """The model digest, were `forest` to be the next round."""
-        job, history = self._job, self.ledger.history
-        if history:
-            return forest.digests(history[-1].digest)[0]
-        schema = job.inputs.dataset.layout
-        origin = job.origin or forest.origin(schema, job.bins.categories, job.classes)
-        return forest.digests(origin)[0]
-
-    def record(self, forest: Forest, digest: str, metrics: Metrics) -> None:
-        round, expected = self.round, self._job.expected
-        largest = float(np.max([tree.worst_leaf[1] for tree in forest.rounds[0]]))
-        self.ledger.add(Round(digest=digest, metrics=metrics, largest_leaf=defined(largest)))
-        self._differs = expected is not None and expected[round : round + 1] != [digest]
-        self._comm.send(RoundDone(round, self.ledger.recipe.rounds, metrics))
-
-    def synchronise(self) -> bool:
-        """Stop all ranks if the driver has gone. Returns whether to checkpoint now."""
-        votes = [self._comm.is_cancelled(), self._comm.rank == 0 and time.monotonic() > self._due]
-        cancelled, due = self._comm.allreduce(np.array(votes, np.int64))
-        if cancelled:
-            raise Abandoned
-        self._began = time.monotonic()
-        return bool(due)
-
-    def checkpoint(self, model: bytes) -> None:
-        """A checkpoint that cannot be written costs nothing yet, so training goes on."""
-        store = self._job.checkpoints
-        if store is not None and self._comm.rank == 0 and self.round > self._saved:
-            state = Checkpoint(self.ledger.history, self.repairs, model)
-            try:
-                save_checkpoint(store, self._job.inputs.checkpoint_id, state)
-                self._saved, self._complained = self.round, False
-            except StoreError as error:
-                if not self._complained:
-                    self._comm.send(Notice(f"{error} Training goes on without this checkpoint."))
-                self._complained = True
-        now = time.monotonic()
-        self._due = now + max(CHECKPOINT_SECONDS, (now - self._began) / _CHECKPOINT_SHARE)
-
-
-def raw(booster: Booster) -> bytes:
-    return bytes(booster.save_raw("ubj"))
+        patience, done = self.recipe.early_stopping or math.inf, len(self.rounds)
+        return done >= self.recipe.rounds or done - 1 - self.best >= patience
 
 
 def flagged_rounds(history: Sequence[Round]) -> list[int]:

@@ -11,7 +11,7 @@ from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.ingest.shards import Rows
 from orchestrator.training import boosters, matrices
 from orchestrator.training.job import Job
-from orchestrator.training.objectives.intercept import offsets
+from orchestrator.training.margins import offsets
 from orchestrator.trees import model_file
 
 

@@ -1,13 +1,15 @@
 """What the ranks are asked to do, and what they hand back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from orchestrator.cluster.cluster import Worker
 from orchestrator.ingest.shards import Coding, RowSet
-from orchestrator.records.base import Record
-from orchestrator.records.manifest import Inputs, Repair, Round
+from orchestrator.records.manifest import Inputs, Machine, Restart
 from orchestrator.records.schema import Bins, ClassValue
 from orchestrator.store.checkpoints import Checkpoint
 from orchestrator.store.folder import Folder
+from orchestrator.training.history import History
 from orchestrator.training.pruning import PruningThreshold
 
 
@@ -40,29 +42,28 @@ class Job:
     def coding(self) -> Coding:
         return Coding(self.bins.categories, self.classes)
 
+    def resumed_history(self) -> History:
+        """Return the history that training starts from, which is empty without a checkpoint."""
+        earlier = self.resume or Checkpoint([], [], b"")
+        return History(self.inputs.recipe, earlier.history, earlier.repairs)
+
     def ending_at(self, rounds: int) -> "Job":
         """The first rounds of a run are a run of their own, which replays like any other."""
         recipe = self.inputs.recipe.model_copy(update={"rounds": rounds})
         return replace(self, inputs=self.inputs.model_copy(update={"recipe": recipe}))
 
 
-class Failure(Record):
-    """Why the guard stopped the run."""
-
-    message: str
-    engine_fault: bool = False
-
-
-class Trail(Record):
-    history: list[Round]
-    repairs: list[Repair]
-    failure: Failure | None = None
-
-
 @dataclass(frozen=True)
-class Outcome:
-    trail: Trail
+class TrainingResult:
+    """What came of a job. An engine gives the first three fields, and `train_job` the others."""
+
+    history: History
     model: bytes | None
-    """At least up to the best round. None if no round was sound."""
+    """The trees, at least up to the best round. None if no round was sound."""
     rows: list[int]
     """The training rows that each rank held."""
+    workers: Sequence[Worker] = ()
+    machines: Sequence[Machine] = ()
+    resumed_from: int | None = None
+    restarts: Sequence[Restart] = ()
+    on_disk: bool = False

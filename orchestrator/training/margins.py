@@ -4,11 +4,20 @@ A row's margin is its offset, or else the intercept, with each tree's leaf added
 Any other order of additions rounds differently, and so leads to other trees.
 """
 
+import numpy as np
 from xgboost import Booster, DMatrix
 
 from orchestrator.compat.xgboost_versions import CACHES_OFFSET_MARGINS
 from orchestrator.exact.arrays import F32
+from orchestrator.exact.functions import log
 from orchestrator.training import boosters
+
+
+def offsets(base_margin: F32 | None, exposure: F32 | None, start: list[float]) -> F32 | None:
+    """XGBoost's `base_margin`, which stands in place of the intercept."""
+    if exposure is None:
+        return base_margin
+    return (start[0] + log(exposure)).astype(np.float32)
 
 
 class RunningMargins:

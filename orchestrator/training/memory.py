@@ -4,11 +4,11 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from distributed import system
-
 from orchestrator.cluster.cluster import Cluster, Worker
+from orchestrator.compat.dask_workers import machine_memory
 from orchestrator.errors import ClusterError
 from orchestrator.training.boosters import cached_histograms, histogram_bytes
+from orchestrator.training.engines import ENGINES
 from orchestrator.training.job import Job
 
 _USABLE = 0.8
@@ -39,11 +39,11 @@ class Need:
 
 def estimate(job: Job, *, on_disk: bool = False, most_leaves: float = _LIKELY_LEAVES) -> Need:
     params, training = job.inputs.recipe.params, job.sets["train"]
-    outputs, pinned = params.get("num_class") or 1, job.inputs.guarantee == "pinned"
+    outputs, engine = params.get("num_class") or 1, ENGINES[job.inputs.guarantee]
     limits = (params["max_leaves"], params["max_depth"] and 2 ** min(params["max_depth"], 40))
     nodes = min(*filter(None, limits), training.rows, most_leaves)
     # The cache stops at its limit, but the histograms of one level are always held.
-    kept = nodes if pinned else min(nodes, cached_histograms(job.bins) + nodes // 2)
+    cached = min(nodes, cached_histograms(job.bins) + nodes // 2) if engine.exact else nodes
     shared, width = 0.0, len(job.bins.edges)
     for name, rows in job.sets.items():
         cells, present = rows.rows * width, rows.present
@@ -54,14 +54,10 @@ def estimate(job: Job, *, on_disk: bool = False, most_leaves: float = _LIKELY_LE
             per_row = 64 + 40 * outputs
         else:
             matrix, per_row = 0, 32 + 12 * outputs
-        if pinned or name != "train":  # XGBoost's copy of the values, and ours while it is made
+        if engine.holds_values or name != "train":  # XGBoost's copy, and ours while it is made
             matrix += 8 * present + (8 * present if training.dataset.layout.sparse else 4 * cells)
         shared += rows.rows * per_row + (0 if on_disk else matrix)
-    return Need(_PROCESS + kept * histogram_bytes(job.bins), shared)
-
-
-def _machine_limit() -> int:
-    return int(system.MEMORY_LIMIT)  # the least of the machine's, a container's and a ulimit
+    return Need(_PROCESS + cached * histogram_bytes(job.bins), shared)
 
 
 def rooms(cluster: Cluster, workers: list[Worker]) -> list[float]:
@@ -69,7 +65,7 @@ def rooms(cluster: Cluster, workers: list[Worker]) -> list[float]:
     unlimited = [worker.address for worker in workers if not worker.memory_limit]
     machines = {}
     if unlimited:
-        machines = dict(zip(unlimited, cluster.run(unlimited, _machine_limit), strict=True))
+        machines = dict(zip(unlimited, cluster.run(unlimited, machine_memory), strict=True))
     neighbours = Counter(worker.host for worker in workers)
     return [
         _USABLE * (worker.memory_limit or machines[worker.address] / neighbours[worker.host])
@@ -92,7 +88,7 @@ def must_use_disk(cluster: Cluster, job: Job, workers: list[Worker]) -> bool:
         f"Each of the {ranks} rank(s) needs about {need.on(ranks) / 1e9:,.2f} GB, "
         f"and worker {worker.address} has room for {room / 1e9:,.2f} GB"
     )
-    if job.inputs.guarantee == "portable" and job.inputs.device == "cpu":
+    if ENGINES[job.inputs.guarantee].can_use_disk(job.inputs):
         need = estimate(job, on_disk=True)
         if need.on(ranks) <= room:
             cluster.notify(f"{problem}, so they train from disk. The model is the same.")
@@ -102,5 +98,5 @@ def must_use_disk(cluster: Cluster, job: Job, workers: list[Worker]) -> bool:
         remedy = "Use larger workers, or a lower max_depth or max_bin"
     else:
         remedy = f"{enough:,} workers of this size would do"
-        remedy += ", with pinned.ranks set to match" * (job.inputs.guarantee == "pinned")
+        remedy += ", with pinned.ranks set to match" * bool(job.inputs.pinned)
     raise ClusterError(f"{problem}. {remedy}.")

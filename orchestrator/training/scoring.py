@@ -20,8 +20,8 @@ from orchestrator.records.objectives import (
     metric_family,
 )
 from orchestrator.training import boosters, matrices
+from orchestrator.training.margins import offsets
 from orchestrator.training.objectives.evaluator import Evaluator
-from orchestrator.training.objectives.intercept import offsets
 from orchestrator.training.objectives.metrics import defined
 from orchestrator.trees import model_file
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from orchestrator.errors import quoted
+from orchestrator.results.differences import Parting
 from orchestrator.trees.forest import Forest
 from orchestrator.trees.tree import Tree
 
@@ -33,17 +34,6 @@ class Named:
         test = f"not in {{{shown}}}" if words else f"< {tree.threshold[node]:.9g}"
         text = f"{quoted(self.names[at])} {test}, missing goes {missing}"
         return (self.names[at], words, text), text
-
-
-@dataclass(frozen=True)
-class Parting:
-    round: int
-    tree: int
-    node: int
-    """Its number in the first model."""
-    path: str
-    a: str
-    b: str
 
 
 def first_parting(a: Named, b: Named) -> Parting | None:

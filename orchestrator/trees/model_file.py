@@ -1,11 +1,8 @@
 """model.ubj: a file that stock XGBoost loads, with feature names and categories of its own."""
 
-import json
-import re
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 import xgboost
 from xgboost import Booster, DMatrix
 
@@ -14,7 +11,6 @@ from orchestrator.compat.xgboost_versions import INSTALLED
 from orchestrator.errors import InputError
 from orchestrator.records.schema import Schema
 
-_CATEGORIES = re.compile(rb'"cats":\{"enc":\[\],"feature_segments":\[\],"sorted_idx":\[\]\}')
 _FORBIDDEN = {"[": "(", "]": ")", "<": "_lt_"}
 
 
@@ -37,6 +33,10 @@ def load(content: bytes) -> Booster:
             f"use it: {xgboost_errors.gist(error)}. Install xgboost=={version}."
         ) from None
     return booster
+
+
+def to_bytes(booster: Booster) -> bytes:
+    return bytes(booster.save_raw("ubj"))
 
 
 def sliced(booster: Booster, start: int, stop: int) -> Booster:
@@ -67,35 +67,11 @@ def stock_names(schema: Schema) -> list[str]:
 def finish(trained: Booster, schema: Schema, categories: list[list[str]]) -> bytes:
     """The file for a booster that was trained on bare codes. It holds nothing of the cluster."""
     text = bytes(trained.save_raw("json"))
-    if any(categories):
-        stored = b'"cats":' + _as_xgboost_stores(categories)
-        text, count = _CATEGORIES.subn(lambda _: stored, text)
-        if count != 1:
-            raise RuntimeError(f"XGBoost {xgboost.__version__} stores categories in a new way.")
-    booster = load(text)
+    booster = load(model_formats.with_categories(text, categories) if any(categories) else text)
     booster.set_attr(**dict.fromkeys(booster.attributes()))
     booster.feature_names = stock_names(schema)
     booster.feature_types = feature_types(categories)
-    return bytes(booster.save_raw("ubj"))
-
-
-def _as_xgboost_stores(categories: list[list[str]]) -> bytes:
-    """XGBoost takes categories only from the data it trains on, so train on one row."""
-    first = pa.array([0], pa.int32())
-    columns = [
-        pa.DictionaryArray.from_arrays(first, pa.array(words, pa.string()))
-        if words
-        else pa.array([0], pa.float32())
-        for words in categories
-    ]
-    row = DMatrix(
-        pa.table(columns, [str(at) for at in range(len(columns))]),
-        np.zeros(1),
-        enable_categorical=True,
-    )
-    donor = xgboost.train({"max_depth": 1, "nthread": 1}, row, 1)
-    model = json.loads(donor.save_raw("json"))["learner"]["gradient_booster"]["model"]
-    return json.dumps(model["cats"]).encode()
+    return to_bytes(booster)
 
 
 def categories_of(booster: Booster) -> list[list[str]]:

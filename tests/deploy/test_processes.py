@@ -94,7 +94,7 @@ def lend_kernels(worker):
     """Fill its numba cache with what earlier tests compiled. That only saves time."""
     cache = Path(psutil.Process(worker.process.pid).environ()["NUMBA_CACHE_DIR"])
     assert cache.is_relative_to(worker.log.parent / "scratch")
-    for file in Path(orchestrator.__file__).parent.glob("*/__pycache__/*.nb[ci]"):
+    for file in Path(orchestrator.__file__).parent.glob("**/__pycache__/*.nb[ci]"):
         layer = file.parents[1]
         folder = cache / f"{layer.name}_{sha1(bytes(layer)).hexdigest()}"
         folder.mkdir(parents=True, exist_ok=True)
@@ -198,9 +198,9 @@ def test_a_killed_job_resumes_on_the_volume_and_its_manifest_replays(release, tm
     release.install("cpu", job=job)
 
     def checkpoint_early():
-        from orchestrator.training import history
+        from orchestrator.training import monitor as monitoring
 
-        history.CHECKPOINT_SECONDS *= 0  # after the first round, not after five seconds
+        monitoring.CHECKPOINT_SECONDS *= 0  # after the first round, not after five seconds
 
     with release.client() as client:
         client.wait_for_workers(3, timeout=120)

@@ -10,9 +10,9 @@ from benchmarks.faults.drivers import freeze, kill, until
 from benchmarks.faults.traps import Trap
 from orchestrator import ClusterError, InputError, Notice, Progress
 from orchestrator.cli import main
-from orchestrator.cluster import connect
 from orchestrator.cluster.cluster import ATTEMPTS
-from orchestrator.training import retries
+from orchestrator.cluster.local import start
+from orchestrator.training.engines import ENGINES
 from tests import generated
 from tests.clusters import local_cluster, notices
 from tests.recovery.harm import bare_cluster, slow, train, wait_until_idle, when_held
@@ -110,8 +110,8 @@ def test_what_xgboost_refuses_is_not_tried_again(client, store, events, monkeypa
         recipe.params["max_depth"] = -1  # past our own checks, which would refuse it first
         return engine(worker_group, job)
 
-    engine = retries._train
-    monkeypatch.setattr(retries, "_train", with_a_bad_setting)
+    engine = ENGINES[guarantee].train
+    monkeypatch.setattr(ENGINES[guarantee], "train", with_a_bad_setting)
     with pytest.raises(InputError, match=r"XGBoost refused.*max_depth"):
         orchestrator.train(
             generated.table(300),
@@ -150,7 +150,7 @@ def test_a_lost_scheduler_is_an_error_and_no_hang(bench, journal, engine):
 
 
 def _impatient_main():
-    connect._START_SECONDS = 0
+    start._START_SECONDS = 0
     main()
 
 

@@ -5,7 +5,7 @@ from scipy.sparse import csr_matrix
 
 import orchestrator
 from orchestrator.display.text import profile_lines
-from orchestrator.tables.profile import ColumnProfile
+from orchestrator.results.data import ColumnProfile
 from tests.tables.pipeline import write
 
 FRAME = pd.DataFrame(

@@ -2,17 +2,15 @@
 
 import os
 import re
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from orchestrator.api.arguments.options import Table, source_of
+from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.run import Run
 from orchestrator.api.search_run import SearchRun
-from orchestrator.errors import InputError, OrchestratorError, quoted
+from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.records.locations import Location, absolute
 from orchestrator.records.manifest import Manifest
-from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import MANIFEST, Bundle, Found, Opened
 from orchestrator.runs.lineage.cleanup import existing_store, find_run
 from orchestrator.store.archive import Archive
@@ -66,25 +64,13 @@ def open_search(recorded: Recorded, store: Location | None) -> "OpenedSearch | N
     return OpenedSearch.of(found, store) if found.is_search else None
 
 
+@documented
 def load(manifest: Recorded, *, store: Location | None = None) -> Run:
-    """A saved run. The model is the file beside the manifest, or else the store's."""
+    """Open a saved run. Its model is the file beside the manifest, or else the store's."""
     if isinstance(manifest, Run):
         return manifest
     opened = open_recorded(manifest, store)
     return Run(Bundle.of(opened, store), opened)
-
-
-def other_sources(
-    opened: Opened, data: Table, validation: Table, reading: Mapping[str, Any]
-) -> dict[str, tuple[Source, Any]]:
-    """The tables that are to be read in place of the store's."""
-    tables = {"train": data, "validation": validation}
-    sources = {
-        name: source_of(t, reading, opened.manifest) for name, t in tables.items() if t is not None
-    }
-    if reading and not sources:
-        raise InputError(f"The option {quoted(next(iter(reading)))} is of no use without data.")
-    return sources
 
 
 def names_a_run(name: str) -> bool:

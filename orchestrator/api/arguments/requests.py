@@ -1,59 +1,67 @@
 """From the arguments that `train`, `cv` and `search` share to a request."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal
-
-from numpy.typing import ArrayLike
+from typing import Annotated, Any, Literal
 
 from orchestrator.api.arguments.options import (
     CodeOptions,
+    Label,
     Table,
     TrainOptions,
     split_code,
     split_placement,
-    workflow_of,
 )
 from orchestrator.api.arguments.recorded import Recorded, is_id, open_recorded
+from orchestrator.api.arguments.sources import workflow_of
+from orchestrator.cluster.local import persistent
+from orchestrator.cluster.placement import Help
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError
-from orchestrator.events import Listener
+from orchestrator.events import Listener, Notice
 from orchestrator.records.locations import Location, absolute, parent
+from orchestrator.records.parameters import normalise
+from orchestrator.records.recipe import is_pinned
 from orchestrator.records.workflow import Workflow
+from orchestrator.results.data import PreparedData
+from orchestrator.runs.bundle import check_out
 from orchestrator.runs.lineage.invocation import Invocation
-from orchestrator.runs.train.prepare import PreparedData
+from orchestrator.runs.lineage.parents import adopt
 from orchestrator.runs.train.request import Request
-from orchestrator.store.store import DEFAULT_STORE
+from orchestrator.store.store import DEFAULT_STORE, Store
 
-Label = str | Sequence[str] | ArrayLike | None
 _TOP_LEVEL = ("rounds", "early_stopping", "guarantee", "pinned", "guard")
 
 
 class RunOptions(TrainOptions, CodeOptions, total=False):
-    """The keyword arguments of `train`."""
+    """The keyword arguments of `train`, `cv` and `search`."""
 
-    params: Mapping[str, Any] | None
-    rounds: int | None
-    validation: float | Mapping[str, Any] | Table
-    holdouts: Mapping[str, Any] | None
-    early_stopping: int | None
-    guarantee: Literal["auto", "portable", "pinned"] | None
-    pinned: Mapping[str, int] | None
-    guard: Literal["repair", "stop", "off"] | None
-    maximize: bool | None
-    parent: Recorded | None
-    workflow: Workflow | Location | Mapping[str, Any] | None
-    settings: Mapping[str, Any] | None
-    store: Location | None
-    out: Location | None
-    tags: Mapping[str, str] | None
-    progress: bool | Listener
+    params: Annotated[Mapping[str, Any] | None, Help("XGBoost's parameters.")]
+    rounds: Annotated[int | None, Help("How many boosting rounds. The default is 100.")]
+    validation: Annotated[Any, Help("A fraction, a mapping that describes a split, or a table.")]
+    holdouts: Annotated[Mapping[str, Any] | None, Help("Tables to score the model on, by name.")]
+    early_stopping: Annotated[int | None, Help("Stop after this many rounds with no gain.")]
+    guarantee: Annotated[
+        Literal["auto", "portable", "pinned"] | None, Help('"auto", "portable" or "pinned".')
+    ]
+    pinned: Annotated[Mapping[str, int] | None, Help("The `ranks` and `threads` of a pinned run.")]
+    guard: Annotated[
+        Literal["repair", "stop", "off"] | None, Help('At a blow-up: "repair", "stop" or "off".')
+    ]
+    maximize: Annotated[bool | None, Help("Whether more of your own metric is better.")]
+    parent: Annotated[Recorded | None, Help("An earlier run to add rounds to.")]
+    workflow: Annotated[Workflow | Location | Mapping[str, Any] | None, Help("")]
+    settings: Annotated[Mapping[str, Any] | None, Help("")]
+    store: Annotated[Location | None, Help("By default that of prepared data, or `.orchestrator`.")]
+    out: Annotated[Location | None, Help("A folder or URL to save the result in.")]
+    tags: Annotated[Mapping[str, str] | None, Help("Notes for the manifest.")]
+    progress: Annotated[bool | Listener, Help("", default=True)]
 
 
 @contextmanager
 def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator[Request]:
-    """Progress is shown for as long as the block lasts."""
+    """Check what can be checked without the data. Progress shows while the block lasts."""
     workflow, store = options.get("workflow"), options.get("store")
     folder = parent(absolute(workflow)) if isinstance(workflow, str | os.PathLike) else "."
     user_code, others = split_code(options, folder)
@@ -89,5 +97,16 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
         earlier = open_recorded(earlier, store if is_id(earlier) else None)
     invocation = Invocation(options.get("tags") or {}, folder)
     with listening(options.get("progress", True)) as listener:
-        where = store, options.get("out"), placement
-        yield Request.checked(resolved, frames, *where, invocation, listener, earlier, code)
+        params = normalise(resolved.params, lambda text: listener(Notice(text)))
+        if not (resolved.data.path or resolved.data.dataset or "train" in frames):
+            raise InputError("data.path is missing.")
+        check_out(out := options.get("out"))
+        placement = persistent.with_its_device(placement.filled_from(params))
+        if resolved.pinned and is_pinned(resolved, params):
+            placement = placement.pinned_to(
+                resolved.pinned.ranks, resolved.pinned.threads, listener
+            )
+        home = Store.prepare(store)
+        if earlier := earlier or resolved.parent:
+            resolved = resolved.model_copy(update={"parent": adopt(home, earlier)})
+        yield Request(resolved, params, frames, home, out, placement, invocation, listener, code)

@@ -18,6 +18,15 @@ def start_cluster(
     """Start a cluster on this machine, in place of any that was started before.
 
     Every call that names no other uses it, until `stop_cluster` or the end of the program.
+
+    Parameters
+    ----------
+    workers
+        How many worker processes. The default is 1, or one for each GPU.
+    threads
+        Threads for each worker. By default the cores are shared out.
+    device
+        "cpu" or "cuda". Later calls train on it.
     """
     return persistent.start(Placement(workers=workers, threads=threads, device=device))
 

@@ -1,9 +1,11 @@
 """What a reviewer is given, and what they can do with it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
+from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import (
     ReplayOptions,
     ReportOptions,
@@ -11,25 +13,82 @@ from orchestrator.api.arguments.options import (
     split_code,
     split_placement,
 )
-from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_search, other_sources
+from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_search
+from orchestrator.api.arguments.sources import source_of
 from orchestrator.display.progress import listening
 from orchestrator.display.report import page
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location, absolute, parent, public
 from orchestrator.records.search_manifest import FILE
-from orchestrator.results.verdicts import Replay
-from orchestrator.runs.bundle import MANIFEST
+from orchestrator.results.differences import Diff
+from orchestrator.results.verdicts import Audit, Replay, Verification
+from orchestrator.runs.bundle import MANIFEST, Opened
 from orchestrator.runs.lineage import diff as comparing
 from orchestrator.runs.lineage import export as exporting
 from orchestrator.runs.replay import audit as auditing
 from orchestrator.runs.replay.replay import replay as replay_run
-from orchestrator.runs.replay.verify import Verification, verify
+from orchestrator.runs.replay.setup import ReplayRequest
+from orchestrator.runs.replay.verify import verify as verify_run
 from orchestrator.store.folder import Folder
 from orchestrator.trees import model_file
 from orchestrator.trees.importance import gain_shares
 
 
+@contextmanager
+def _requested(
+    opened: Opened,
+    tables: Mapping[str, Table],
+    store: Location | None,
+    progress: bool | Listener,
+    options: Mapping[str, Any],
+) -> Iterator[ReplayRequest]:
+    """Make the request of a replay or an audit. `tables` stand in for the store's, by set."""
+    user_code, others = split_code(options)
+    placement, reading = split_placement(others)
+    sources = {
+        n: source_of(t, reading, opened.manifest) for n, t in tables.items() if t is not None
+    }
+    if not sources and (given := [name for name, value in reading.items() if value is not None]):
+        raise InputError(f"The option {quoted(given[0])} is of no use without data.")
+    with listening(progress) as listener:
+        yield ReplayRequest(sources, store, placement, listener, user_code)
+
+
+@documented
+def replay(
+    manifest: Recorded,
+    data: Table = None,
+    *,
+    validation: Table = None,
+    store: Location | None = None,
+    out: Location | None = None,
+    parents: bool = True,
+    progress: bool | Listener = True,
+    **options: Unpack[ReplayOptions],
+) -> Replay:
+    """Train a recorded run, or each trial of a search, again. Stop at the first difference.
+
+    The rows come from the store, unless `data` is given. An objective or a metric of the user's
+    runs only if it is passed in, or with `allow_code`.
+
+    Parameters
+    ----------
+    validation
+        A table to read in place of the stored validation table.
+    out
+        A folder or URL to save the retrained run in.
+    parents
+        Whether to replay the runs that it continues first.
+    """
+    search = open_search(manifest, store)
+    opened = search.winner if search else open_recorded(manifest, store)
+    tables = {"train": data, "validation": validation}
+    with _requested(opened, tables, store, progress, options) as request:
+        return (search.replay if search else partial(replay_run, opened))(request, out, parents)
+
+
+@documented
 def audit(
     manifest: Recorded,
     data: Table = None,
@@ -40,24 +99,59 @@ def audit(
     store: Location | None = None,
     progress: bool | Listener = True,
     **options: Unpack[ReplayOptions],
-) -> auditing.Audit:
+) -> Audit:
     """Rebuild some rounds of a portable run, each from the recorded trees before it.
 
-    Give `rounds`, counted from 0, or the size of a random `sample`. The default is 3 at random.
+    Parameters
+    ----------
+    rounds
+        The rounds to rebuild, counted from 0.
+    sample
+        How many rounds to draw at random instead. The default is 3.
+    validation
+        A table to read in place of the stored validation table.
     """
-    code, others = split_code(options)
-    placement, reading = split_placement(others)
-    opened = open_recorded(manifest, store)
-    sources = other_sources(opened, data, validation, reading)
+    opened, tables = open_recorded(manifest, store), {"train": data, "validation": validation}
+    with _requested(opened, tables, store, progress, options) as request:
+        return auditing.audit(opened, request, rounds, sample)
+
+
+@documented
+def verify(
+    manifest: Recorded,
+    *,
+    expect: str | None = None,
+    store: Location | None = None,
+    progress: bool | Listener = False,
+) -> Verification:
+    """Rehash a manifest and its model, bins and chunks, with no training.
+
+    Parameters
+    ----------
+    expect
+        The digest that the manifest is known to have.
+    """
     with listening(progress) as listener:
-        return auditing.audit(opened, rounds, sample, sources, store, placement, listener, code)
+        if search := open_search(manifest, store):
+            return search.verify(expect, store, listener)
+        return verify_run(open_recorded(manifest, store), expect, store, listener)
 
 
-def diff(a: Recorded, b: Recorded, *, store: Location | None = None) -> comparing.Diff:
-    """Why two runs differ: recipe, environment, columns, rows, first tree, and the effect."""
+@documented
+def diff(a: Recorded, b: Recorded, *, store: Location | None = None) -> Diff:
+    """Explain why two runs differ: in recipe, environment, columns, rows, trees and predictions.
+
+    Parameters
+    ----------
+    a
+        A Run, a manifest.json or its folder, an exported .zip, or the start of a run id.
+    b
+        The run to compare it with.
+    """
     return comparing.diff(open_recorded(a, store), open_recorded(b, store), store)
 
 
+@documented
 def export(
     manifest: Recorded,
     out: Location,
@@ -66,11 +160,20 @@ def export(
     store: Location | None = None,
     progress: bool | Listener = False,
 ) -> exporting.Exported:
-    """Write a .zip that replays on its own. It holds the rows, unless `data` is false."""
+    """Write one .zip that replays on its own.
+
+    Parameters
+    ----------
+    out
+        The file to write.
+    data
+        Whether to put the rows in.
+    """
     with listening(progress) as listener:
         return exporting.export(open_recorded(manifest, store), store, out, data, listener)
 
 
+@documented
 def report(
     manifest: Recorded,
     out: Location,
@@ -78,25 +181,32 @@ def report(
     replay: bool = False,
     store: Location | None = None,
     progress: bool | Listener = False,
-    **where: Unpack[ReportOptions],
+    **options: Unpack[ReportOptions],
 ) -> Verification | Replay:
-    """Write one offline HTML page. Returns the verdict that it opens with.
+    """Verify a run or a search, write one offline HTML page, and return the page's verdict.
 
-    The run is verified first and, with `replay`, trained again. A search is drawn above its winner.
+    Parameters
+    ----------
+    out
+        The .html file to write.
+    replay
+        Whether to train the run again for the verdict.
     """
     search, path = open_search(manifest, store), absolute(out)
     opened, (code, others) = (
         search.winner if search else open_recorded(manifest, store),
-        split_code(where),
+        split_code(options),
     )
     if not path.lower().endswith((".html", ".htm")):
         raise InputError(f"{public(path)}: the report's name should end in .html.")
     with listening(progress) as listener:
-        verified = (search.verify if search else partial(verify, opened))(None, store, listener)
+        verified = (search.verify if search else partial(verify_run, opened))(None, store, listener)
         replayed = None
         if replay and verified.ok:
             again = search.replay if search else partial(replay_run, opened)
-            replayed = again({}, store, None, split_placement(others)[0], listener, code)
+            replayed = again(
+                ReplayRequest({}, store, split_placement(others)[0], listener, code), None, True
+            )
     try:
         schema = opened.manifest.result.inputs.dataset.layout
         importance = gain_shares(model_file.load(opened.model(store)), schema)

@@ -1,33 +1,35 @@
 """Showing how data will be read. It needs neither a cluster nor XGBoost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Unpack
 
-from numpy.typing import ArrayLike
-
 from orchestrator.api.arguments import arrays
-from orchestrator.api.arguments.options import DataOptions, Table, workflow_of
+from orchestrator.api.arguments.docstrings import documented
+from orchestrator.api.arguments.options import DataOptions, Label, Table
+from orchestrator.api.arguments.sources import workflow_of
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError
 from orchestrator.events import Listener, Notice
 from orchestrator.records.locations import Location
 from orchestrator.records.workflow import Workflow
-from orchestrator.tables.profile import Profile, profile
+from orchestrator.results.data import Profile
+from orchestrator.tables.profile import profile
 from orchestrator.tables.readers.frames import is_dask
 
 
+@documented
 def show(
     data: Table = None,
-    label: str | Sequence[str] | ArrayLike | None = None,
+    label: Label = None,
     *,
     workflow: Workflow | Location | Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
     progress: bool | Listener = False,
     **options: Unpack[DataOptions],
 ) -> Profile:
-    """The rows, and each column's role, type, missing share and levels, with warnings.
+    """Show how a table will be read: each column's role, type, missing share and levels.
 
-    The arguments are those of `train`, but the label may be left out. Nothing is stored.
+    It also warns of what looks wrong. The label may be left out, and nothing is stored.
     """
     given = {f"data.{key}": value for key, value in {"label": label, **options}.items()}
     keys = {key: value for key, value in given.items() if value is not None} | dict(settings or {})

@@ -5,14 +5,16 @@ from typing import Any, Literal, Unpack
 
 import pandas as pd
 
-from orchestrator.api.arguments.options import Table
-from orchestrator.api.arguments.requests import Label, RunOptions, requested
+from orchestrator.api.arguments.docstrings import documented
+from orchestrator.api.arguments.options import Label, Table
+from orchestrator.api.arguments.requests import RunOptions, requested
 from orchestrator.api.cross_validation import CrossValidation
 from orchestrator.api.search_run import SearchRun
 from orchestrator.runs.tuning.cross_validation import Folding, cross_validate
 from orchestrator.tables.readers.frames import Joined
 
 
+@documented
 def cv(
     data: Table = None,
     label: Label = None,
@@ -27,9 +29,20 @@ def cv(
 ) -> CrossValidation:
     """Train a run for each fold, and predict each row with the run that did not see it.
 
-    Rows with the same `by` value or group stay together. Other folds are stratified if the label
-    has classes. With `forward`, each fold trains on that column's earlier values and is scored on
-    the next stretch. The other arguments are those of `train`.
+    Parameters
+    ----------
+    folds
+        How many folds.
+    by
+        A column whose equal values stay in one fold, as groups do.
+    forward
+        A column to order by. Each fold trains on earlier values and is scored on the next ones.
+    seed
+        The seed of the draw.
+    stratified
+        Whether folds get equal parts of each class. By default they do, where they can.
+    predictions
+        Whether to compute the out-of-fold predictions.
     """
     with requested(data, label, options) as request:
         folding = Folding(folds, by, forward, seed, stratified)
@@ -41,6 +54,7 @@ def cv(
     )
 
 
+@documented
 def search(
     data: Table = None,
     label: Label = None,
@@ -55,9 +69,22 @@ def search(
 ) -> SearchRun:
     """Try parameters from `space`. The trials and the winner are the same on any cluster.
 
-    `space` gives a parameter a list of values, or a range such as `{"low": 0.01, "high": 0.3,
-    "log": True}`. These arguments are the keys of a workflow's `search`, and the others are those
-    of `train`. `metric` is what decides: one of XGBoost's by its name, or a function of your own.
+    The `metric` decides the winner. Here it may also be the name of one of XGBoost's.
+
+    Parameters
+    ----------
+    space
+        For each parameter a list of values, or a range such as `{"low": 0.01, "high": 0.3}`.
+    trials
+        How many trials to run.
+    sampler
+        "tpe", "random" or "grid".
+    seed
+        The sampler's seed.
+    batch
+        How many trials are chosen at a time, and can run side by side.
+    pruning
+        Whether a trial that falls behind the median ends early.
     """
     from orchestrator.runs.tuning import search as searching
 

@@ -12,7 +12,7 @@ from orchestrator.errors import InputError
 from orchestrator.events import Listener, Notice, ignore
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.predict.predictor import Output, Plan, Predictor
+from orchestrator.runs.predict.predictor import Output, Predictor, ReadingPlan
 from orchestrator.tables.readers.frames import Joined, is_dask, partitions
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part
@@ -75,8 +75,8 @@ def _of_partitions(frame: Any, bundle: Bundle, source: Source, output: Output) -
     if hasattr(frame, "map_partitions"):
         meta = _of_table(frame._meta, bundle, source, output)
         return frame.map_partitions(_of_table, bundle, source, output, meta=meta)
-    shared = [_task(value, traverse=False) for value in (bundle, source)]
-    blocks = [_task(_of_table)(block, *shared, output) for block in partitions(frame)]
+    model, reading = _task(bundle, traverse=False), _task(source, traverse=False)
+    blocks = [_task(_of_table)(block, model, reading, output) for block in partitions(frame)]
     # With ids, their types are only known from a first block.
     has_ids = bundle.manifest.result.inputs.dataset.layout.positions("id")
     meta = None if has_ids else pa.table(Predictor(bundle, ignore, output).empty()).to_pandas()
@@ -91,7 +91,7 @@ def _as_frame(table: pa.Table, first_row: int) -> pd.DataFrame:
 
 
 def _of_piece(
-    piece: Part, first_row: int, plan: Plan, bundle: Bundle, output: Output
+    piece: Part, first_row: int, plan: ReadingPlan, bundle: Bundle, output: Output
 ) -> pd.DataFrame:
     with listening(False) as listener:
         predictor = Predictor(bundle, listener, output)
@@ -108,12 +108,12 @@ def _of_files(
     tasks = [_task(survey)(_task(part, traverse=False), None, reading) for part in parts]
     surveys = dask.compute(*tasks)  # type: ignore[attr-defined, no-untyped-call]
     plan = predictor.plan(reading, Columns(surveys))
-    shared = [_task(value, traverse=False) for value in (plan, bundle)]
+    shared_plan, shared_bundle = _task(plan, traverse=False), _task(bundle, traverse=False)
     blocks, first = [], 0
     for found in surveys:
         for piece in found.pieces if found.rows else ():
-            place = _task(piece, traverse=False), first + piece.first_row
-            blocks.append(_task(_of_piece)(*place, *shared, output))
+            part, row = _task(piece, traverse=False), first + piece.first_row
+            blocks.append(_task(_of_piece)(part, row, shared_plan, shared_bundle, output))
         first += found.rows
     meta = _as_frame(predictor.nothing(plan), 0)
     return dask.dataframe.from_delayed(blocks, meta) if blocks else dask.dataframe.from_pandas(meta)

@@ -10,7 +10,7 @@ import xgboost
 from distributed import get_worker
 from xgboost import collective
 
-from orchestrator.compat.xgboost_disconnect import is_cancelled
+from orchestrator.compat.dask_workers import is_cancelled
 from orchestrator.errors import ClusterError
 from orchestrator.events import Event
 from orchestrator.exact.arrays import Array

@@ -7,7 +7,6 @@ import asyncio
 import errno
 import ipaddress
 import os
-import secrets
 import socket
 import time
 from collections import Counter
@@ -21,10 +20,6 @@ from distributed.comm.addressing import get_address_host
 from orchestrator.compat import sockets
 from orchestrator.compat.xgboost_tracker import HANDOVER_SECONDS, Tracker
 from orchestrator.errors import ClusterError, quoted
-
-
-def token() -> str:
-    return secrets.token_hex(16)
 
 
 @dataclass
@@ -159,18 +154,3 @@ async def start_tracker(client: str, host: str, *, dask_scheduler: Scheduler) ->
     if client not in reservations.held:  # it left during the wait
         reservations.stop_listening(reservation)
     return tracker.arguments
-
-
-async def evict(workers: list[str], *, dask_scheduler: Scheduler) -> None:
-    """Have their nannies replace frozen workers. One that has no nanny is only removed."""
-
-    async def replace(address: str) -> None:
-        stimulus = f"frozen-{token()}"
-        if (worker := dask_scheduler.workers.get(address)) and worker.nanny:
-            # The nanny may be frozen too, or complain that the process is slow to die.
-            with suppress(Exception):
-                killing = dask_scheduler.rpc(worker.nanny).kill(timeout=0.1, reason=stimulus)
-                await asyncio.wait_for(killing, 3)
-        await dask_scheduler.remove_worker(address, stimulus_id=stimulus)
-
-    await asyncio.gather(*map(replace, workers))

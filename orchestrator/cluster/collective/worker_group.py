@@ -7,6 +7,7 @@ import queue
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from secrets import token_hex
 from typing import Any, TypeVar
 
 import xgboost
@@ -35,7 +36,7 @@ class WorkerGroup:
         self.client: Client = client
         self.cluster, self.workers, self._own = cluster, workers, client
         self.addresses = [worker.address for worker in workers]
-        self.topic = f"orchestrator-{reservations.token()}"
+        self.topic = f"orchestrator-{token_hex(16)}"
         self._events: queue.SimpleQueue[tuple[str, dict[str, Any]]] = queue.SimpleQueue()
         Client.subscribe_topic(client, self.topic, lambda event: self._events.put(event[1]))
         self._route: network.Route | None = None
@@ -93,7 +94,7 @@ class WorkerGroup:
                 function,
                 sent,
                 self.comm(rank, tracker),
-                key=f"{function.__name__.strip('_')}-{reservations.token()}",
+                key=f"{function.__name__.strip('_')}-{token_hex(16)}",
                 workers=[address],
             )
             for rank, address in enumerate(self.addresses)

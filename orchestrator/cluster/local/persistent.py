@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Kept:
+class _Running:
     client: "Client"
     shape: tuple[object, ...] | None
     """What it was started for. None if the user started it."""
@@ -22,7 +22,7 @@ class _Kept:
     stack: ExitStack
 
 
-_kept: _Kept | None = None
+_current: _Running | None = None
 _lock = threading.RLock()
 
 
@@ -31,31 +31,31 @@ def in_notebook() -> bool:
     return hasattr(shell, "kernel")
 
 
-def _running() -> _Kept | None:
-    return _kept if _kept and _kept.client.status == "running" else None
+def _running() -> _Running | None:
+    return _current if _current and _current.client.status == "running" else None
 
 
 def users_client() -> "Client | None":
-    kept = _running()
-    return kept.client if kept and kept.shape is None else None
+    running = _running()
+    return running.client if running and running.shape is None else None
 
 
 def with_its_device(placement: Placement) -> Placement:
     """A cluster that the user started for a device trains on it, unless told otherwise."""
-    kept = _running()
-    if kept and kept.client is placement.client:
-        return replace(placement, device=placement.device or kept.device)
+    running = _running()
+    if running and running.client is placement.client:
+        return replace(placement, device=placement.device or running.device)
     return placement
 
 
 def start(placement: Placement, shape: tuple[object, ...] | None = None) -> "Client":
-    from orchestrator.cluster.connect import local_client
+    from orchestrator.cluster.local.start import local_client
 
-    global _kept
+    global _current
     with _lock, ExitStack() as stack:
         stop()
         client = stack.enter_context(local_client(placement, dashboard=True))
-        _kept = _Kept(client, shape, placement.device, stack.pop_all())
+        _current = _Running(client, shape, placement.device, stack.pop_all())
         # Dask has registered its own handlers by now, and this must run before them.
         atexit.unregister(stop)
         atexit.register(stop)
@@ -67,13 +67,13 @@ def fitting(placement: Placement) -> "Client":
     device = placement.device or "cpu"
     shape = placement.workers or ("each GPU" if device == "cuda" else 1), placement.threads, device
     with _lock:
-        kept = _running()
-        return kept.client if kept and kept.shape == shape else start(placement, shape)
+        running = _running()
+        return running.client if running and running.shape == shape else start(placement, shape)
 
 
 def stop() -> None:
-    global _kept
+    global _current
     with _lock:
-        kept, _kept = _kept, None
-        if kept:
-            kept.stack.close()
+        running, _current = _current, None
+        if running:
+            running.stack.close()

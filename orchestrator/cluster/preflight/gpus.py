@@ -1,6 +1,5 @@
 """The GPU that a process would train on, and whether each worker has one of its own."""
 
-import json
 import os
 import socket
 import warnings
@@ -13,6 +12,7 @@ import xgboost
 from xgboost.core import XGBoostError
 
 from orchestrator.cluster.cluster import Cluster, Worker
+from orchestrator.compat.xgboost_booster import device_of
 from orchestrator.errors import ClusterError, first_line
 
 NO_EXTRA = "orchestrator's gpu extra is not installed"
@@ -55,12 +55,6 @@ def gpu_facts() -> dict[str, Any]:
         "cuda": cuda or None,
         "nccl": nccl or None,
     }
-
-
-def device_of(booster: xgboost.Booster) -> str:
-    """With no usable GPU, XGBoost only warns, and goes on with the CPU. Its config tells."""
-    device: str = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
-    return device.partition(":")[0]
 
 
 def _try_gpu() -> tuple[str | None, str]:

@@ -6,7 +6,6 @@ import re
 import socket
 from contextlib import suppress
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 
 import psutil
@@ -22,20 +21,16 @@ from orchestrator.cluster.preflight.versions import check_versions
 from orchestrator.errors import ClusterError, first_line
 from orchestrator.records.base import digest_of
 from orchestrator.records.manifest import Machine
+from orchestrator.records.packages import RECORDED, installed
 from orchestrator.store.store import Store
 
-_PACKAGES = (
-    *("orchestrator", "dask", "distributed", "dask-cuda", "duckdb", "numba", "numpy", "pandas"),
-    *("pyarrow", "zarr"),
-)
+_TASKS = "orchestrator.bootstrap.tasks"
 
 
 @cache
 def this_machine() -> Machine:
     packages = {"python": platform.python_version(), "xgboost": xgboost.__version__}
-    for name in _PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            packages[name] = metadata.version(name)
+    packages |= installed("orchestrator", *RECORDED)
     build = {key: value for key, value in xgboost.build_info().items() if key != "libxgboost"}
     return Machine(
         host=socket.gethostname(),
@@ -56,7 +51,9 @@ def _cpu_model() -> str:
     return platform.processor() or platform.machine()
 
 
-def inspect_workers(cluster: Cluster, workers: list[Worker], store: Store | None) -> list[Machine]:
+def inspect_workers(
+    cluster: Cluster, workers: list[Worker], store: Store | None = None
+) -> list[Machine]:
     """Each worker's machine. Names one that lacks the driver's code, the store or the tracker.
 
     Give the store before any work. Workers that join later are checked when they are first used.
@@ -79,10 +76,16 @@ def inspect_workers(cluster: Cluster, workers: list[Worker], store: Store | None
 
 
 def _import_tasks(cluster: Cluster, addresses: list[str]) -> None:
-    call = pickle.dumps((on_worker.import_tasks, ()))
+    """Dask would import them on its event loop, and be silent for as long as that takes."""
+    call = pickle.dumps((on_worker.load_module, (_TASKS,)))
     scheduler = on_worker.in_thread(lambda: cluster.client.run_on_scheduler(on_worker.aside, call))
-    cluster.ask(addresses, on_worker.import_tasks)
+    cluster.ask(addresses, on_worker.load_module, _TASKS)
     try:
         cluster.attend(scheduler.result)
     except ImportError as error:
         raise ClusterError(f"The scheduler cannot run orchestrator: {first_line(error)}.") from None
+
+
+def check_workers(cluster: Cluster, store: Store) -> None:
+    """Check all of the cluster's workers, before an operation gives them any work."""
+    cluster.retrying(lambda: inspect_workers(cluster, cluster.workers(), store))

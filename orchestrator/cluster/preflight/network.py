@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from secrets import token_hex
 
 from distributed import Client
 
@@ -91,7 +92,7 @@ def broken_link(cluster: Cluster, route: Route) -> str | None:
     """A worker that cannot connect to another one, and why."""
     if not route.hosts:
         return None
-    name, addresses = reservations.token(), list(route.callers)
+    name, addresses = token_hex(16), list(route.callers)
     ports = cluster.run(addresses, on_worker.open_door, name, route.tracker)
     doors = list(zip(route.callers.values(), ports, strict=True))
     found = cluster.ask(addresses, on_worker.knock, doors, _patience(cluster))

@@ -9,31 +9,12 @@ from typing import Any
 
 from orchestrator.cluster.cluster import Cluster, Interrupted
 from orchestrator.errors import ClusterError
-
-_AGREE: dict[str, int | None] = {
-    # Tasks travel as pickles, which name the insides of these.
-    "python": 2,
-    "orchestrator": None,
-    "dask": None,
-    "distributed": None,
-    # Its version is part of the run id.
-    "xgboost": None,
-    # They parse the sources, and the store remembers a parse under the driver's versions.
-    "duckdb": None,
-    "pyarrow": None,
-    # Their objects are sent in both directions.
-    "numpy": 1,
-    "pandas": 1,
-}
-"""How many leading numbers of each version must be equal. None stands for all."""
-_AGREE_ON_SCHEDULER = ("python", "orchestrator", "dask", "distributed", "xgboost")
-_PRESENT = ("numba", "pydantic", "scipy", "zarr")
-_XGBOOST_BUILDS = ("xgboost", "xgboost-cpu", "xgboost-cu12", "xgboost-cu13")
+from orchestrator.records.packages import MUST_AGREE, MUST_AGREE_ON_SCHEDULER, XGBOOST_BUILDS
 
 
 def check_versions(cluster: Cluster, addresses: list[str]) -> None:
     cluster.run(addresses, os.getpid)  # get_versions passes over a worker that it cannot reach
-    names = [name for name in (*_AGREE, *_PRESENT, *_XGBOOST_BUILDS) if name != "python"]
+    names = [name for name in (*MUST_AGREE, *XGBOOST_BUILDS) if name != "python"]
     found: Any = cluster.attend(lambda: cluster.client.get_versions(packages=names), addresses)
     ours = found["client"]["packages"]
     if problem := disagreement(ours, found["scheduler"]["packages"], scheduler=True):
@@ -50,10 +31,10 @@ def disagreement(
 ) -> str | None:
     """The rest of a sentence about the process that has `theirs`, if that will not do."""
     has, wanted = [], []
-    for name in (*_AGREE, *_PRESENT):
+    for name in MUST_AGREE:
         here, there = _version(ours, name), _version(theirs, name)
         # The scheduler unpickles each task, so it imports what a worker does, but runs little.
-        parts = _AGREE.get(name, 0) if name in _AGREE_ON_SCHEDULER or not scheduler else 0
+        parts = MUST_AGREE[name] if name in MUST_AGREE_ON_SCHEDULER or not scheduler else 0
         if here and (not there or here.split(".")[:parts] != there.split(".")[:parts]):
             has.append(f"{name} {there}" if there else f"no {name}")
             wanted.append(f"{name} {here}")
@@ -66,6 +47,6 @@ def disagreement(
 
 
 def _version(packages: Mapping[str, str | None], name: str) -> str | None:
-    builds = _XGBOOST_BUILDS if name == "xgboost" else [name]
+    builds = XGBOOST_BUILDS if name == "xgboost" else [name]
     version = next(filter(None, map(packages.get, builds)), None)
     return version and version.removesuffix(".final.0")

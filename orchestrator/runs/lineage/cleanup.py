@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterable
 from contextlib import nullcontext
-from dataclasses import dataclass
 
 from orchestrator.errors import DamagedError, InputError, StoreError, quoted
-from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Inputs
 from orchestrator.records.schema import Dataset
+from orchestrator.results.data import Collection, StoredRun
 from orchestrator.store.leases import Lease, claims
 from orchestrator.store.memos import read_memo
 from orchestrator.store.store import MARKER, Store
@@ -30,28 +29,6 @@ Datasets come before chunks, so that a dataset that is there has all its chunks.
 """
 
 
-@dataclass(frozen=True)
-class StoredRun:
-    run: str
-    objective: str | None
-    model: str | None
-    """The digest. None for a run that has not finished."""
-    finished: str | None
-    rounds: int | None
-    metrics: Metrics | None
-
-
-@dataclass(frozen=True)
-class Collection:
-    """What gc removed or, in a dry run, would remove."""
-
-    removed: list[str]
-    bytes: int
-    dry_run: bool
-    running_jobs: int
-    """What these may need was spared."""
-
-
 def existing_store(location: Location) -> Store:
     store = Store.at(location)
     if not store.exists(MARKER):
@@ -63,14 +40,15 @@ def list_runs(location: Location) -> list[StoredRun]:
     """Finished runs from the oldest, then unfinished ones."""
     store, found = existing_store(location), []
     for run in store.runs():
-        first = next(iter(store.manifests(run)), None)
-        inputs = first.result.inputs if first else store.inputs(run)
-        objective = inputs.recipe.params["objective"] if inputs else None
-        model, time = (
-            (first.result.model.digest, first.provenance.finished) if first else (None, None)
-        )
-        saved = (first.result.model.rounds, first.result.metrics) if first else (None, None)
-        found.append(StoredRun(run, objective, model, time, *saved))
+        if manifests := store.manifests(run):
+            result, time = manifests[0].result, manifests[0].provenance.finished
+            objective, model = result.inputs.recipe.params["objective"], result.model
+            found.append(
+                StoredRun(run, objective, model.digest, time, model.rounds, result.metrics)
+            )
+        else:
+            inputs = store.inputs(run)
+            found.append(StoredRun(run, inputs.recipe.params["objective"] if inputs else None))
     return sorted(found, key=lambda run: (run.finished is None, run.finished))
 
 

@@ -1,6 +1,5 @@
 """Why two runs differ, and how much it matters."""
 
-from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -11,62 +10,19 @@ from orchestrator.exact.arrays import F32, Array
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Schema
-from orchestrator.results.view import HasNotebookView
+from orchestrator.results.differences import Diff, Difference, Effect
 from orchestrator.runs.bundle import Bundle, Opened
-from orchestrator.runs.lineage.row_changes import RowChanges, row_changes
+from orchestrator.runs.lineage.row_changes import row_changes
 from orchestrator.runs.predict.predictor import Predictor
 from orchestrator.runs.replay import changes
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.store import Store
 from orchestrator.tables.encoding.categories import recode
 from orchestrator.trees import model_file
-from orchestrator.trees.comparing import Named, Parting, first_parting
+from orchestrator.trees.comparing import Named, first_parting
 from orchestrator.trees.forest import Forest
 
 SAMPLE_ROWS = 100_000
-
-
-@dataclass(frozen=True)
-class Difference:
-    name: str
-    a: Any
-    """None where a run has no such thing."""
-    b: Any
-
-
-@dataclass(frozen=True)
-class Effect:
-    """On the predictions for some of one run's stored rows."""
-
-    rows: int
-    rows_of: str
-    mean_change: float
-    """The mean absolute difference, of the values or of the probabilities."""
-    largest_change: float
-    other_class: float | None
-    """The share of the rows whose predicted class differs."""
-
-
-@dataclass(frozen=True)
-class Diff(HasNotebookView):
-    same_model: bool
-    a: str
-    """The model digest."""
-    b: str
-    recipe: list[Difference]
-    environment: list[Difference]
-    schema: list[Difference]
-    rows: dict[str, RowChanges]
-    """For the training table, and a separate validation table, if it differs."""
-    first_difference: Parting | None
-    metrics: list[Difference]
-    predictions: Effect | None
-    notes: list[str]
-    """What could not be compared."""
-
-    def summary(self) -> dict[str, Any]:
-        """What `orchestrator diff --json` prints."""
-        return asdict(self)
 
 
 def _differences(a: dict[str, Any], b: dict[str, Any]) -> list[Difference]:

@@ -6,7 +6,7 @@ from orchestrator.records.manifest import Manifest, Provenance, Rank, SourceFile
 from orchestrator.records.workflow import Workflow
 from orchestrator.runs.lineage.invocation import Invocation
 from orchestrator.store.folder import Folder
-from orchestrator.training.retries import Trained
+from orchestrator.training.job import TrainingResult
 
 
 def provenance_of(
@@ -14,14 +14,14 @@ def provenance_of(
     store: Folder,
     workflow: Workflow,
     files: list[SourceFile],
-    work: Trained | Manifest,
+    work: TrainingResult | Manifest,
 ) -> Provenance:
     """`work` is the training, or the manifest of the invocation whose result was taken."""
-    if isinstance(work, Trained):
-        theirs, on_disk = work.machines, work.on_disk or None
+    if isinstance(work, TrainingResult):
+        theirs, on_disk = list(work.machines), work.on_disk or None
         ranks = [
             Rank(worker=w.address, machine=at, threads=w.threads, rows=rows, on_disk=on_disk)
-            for at, (w, rows) in enumerate(zip(work.workers, work.outcome.rows, strict=True))
+            for at, (w, rows) in enumerate(zip(work.workers, work.rows, strict=True))
         ]
     else:
         theirs, ranks = work.provenance.machines, work.provenance.ranks
@@ -34,7 +34,7 @@ def provenance_of(
         sources=files,
         machines=machines,
         ranks=[r.model_copy(update={"machine": machines.index(theirs[r.machine])}) for r in ranks],
-        restarts=work.restarts if isinstance(work, Trained) else [],
-        resumed_from=work.resumed_from if isinstance(work, Trained) else None,
-        computed_by=None if isinstance(work, Trained) else work.digest,
+        restarts=list(work.restarts) if isinstance(work, TrainingResult) else [],
+        resumed_from=work.resumed_from if isinstance(work, TrainingResult) else None,
+        computed_by=None if isinstance(work, TrainingResult) else work.digest,
     )

@@ -1,7 +1,6 @@
 """How the rows of two datasets differ, from the chunks that they do not share."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -10,20 +9,10 @@ from orchestrator.exact import hashing
 from orchestrator.exact.arrays import U64
 from orchestrator.ingest.keys import hash_text
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
+from orchestrator.results.differences import RowChanges
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.folder import Folder
 from orchestrator.tables import sparse
-
-
-@dataclass(frozen=True)
-class RowChanges:
-    added: int
-    removed: int
-    changed: int | None
-    """None without `id` columns: an edited row then counts as one removed and one added."""
-    unchanged: int
-    """In the columns that both have."""
-    chunks_read: int
 
 
 def _words(chunk: Chunk, schema: Schema, at: int) -> U64:

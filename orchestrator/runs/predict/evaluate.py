@@ -1,6 +1,6 @@
 """A model's metrics on other data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from orchestrator.cluster.connect import connect
@@ -10,21 +10,13 @@ from orchestrator.ingest.shards import Coding
 from orchestrator.records.locations import Location
 from orchestrator.records.recipe import check_roles, resolve_metrics
 from orchestrator.records.workflow import Source
+from orchestrator.results.data import Evaluation
+from orchestrator.runs import labels
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.train import labels
-from orchestrator.runs.train.preparation import prepare_scored
-from orchestrator.runs.train.recording import scoring_of
-from orchestrator.runs.workspace import workspace
+from orchestrator.runs.finishing import scoring_of
+from orchestrator.runs.tables import Tables, workspace
 from orchestrator.training.scoring import score
 from orchestrator.trees import model_file
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    model: str
-    dataset: str
-    rows: int
-    metrics: dict[str, float | None]
 
 
 def evaluate(
@@ -51,9 +43,8 @@ def evaluate(
             cluster.notify(
                 "The training data's filter applies. Set filter to [] to score all rows."
             )
-        _, rows = prepare_scored(
-            cluster, store, "evaluation", source, frame, schema, rule, coding.categories
-        )
+        tables = Tables(cluster, store, {"evaluation": frame})
+        rows = tables.scored("evaluation", source, schema, rule, coding.categories)
         return Evaluation(
             result.model.digest, rows.dataset.id, rows.rows, score(cluster, scoring, rows)
         )

@@ -24,15 +24,15 @@ from orchestrator.tables.local import LocalSource
 from orchestrator.tables.readers.parts import Batch
 from orchestrator.tables.survey import Columns
 from orchestrator.training import boosters, matrices
-from orchestrator.training.objectives.intercept import offsets
-from orchestrator.training.objectives.losses import fit_of
+from orchestrator.training.margins import offsets
+from orchestrator.training.objectives.losses import objective_at
 from orchestrator.trees import model_file
 
 Output = Literal["prediction", "margin", "contributions"]
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReadingPlan:
     """How one source is read. It holds for all of its parts."""
 
     encoder: Encoder
@@ -65,7 +65,7 @@ class Predictor:
         source = given.like(self._manifest.provenance.workflow.data)
         return source.model_copy(update={"filter": None})
 
-    def plan(self, reading: Source, columns: Columns) -> Plan:
+    def plan(self, reading: Source, columns: Columns) -> ReadingPlan:
         encoder, width = Encoder.of(self._schema, reading, columns), self._schema.sparse
         ids = {name: columns.natural_type(name) for name in self._ids if columns.has(name)}
         columns.require(ids, "data.id")
@@ -73,7 +73,7 @@ class Predictor:
             self._notify(
                 f"Features from {sparse_name(width)} on were not in training, and are not used."
             )
-        return Plan(encoder, ids)
+        return ReadingPlan(encoder, ids)
 
     def tables(self, given: Source, frame: Any = None) -> Iterator[pa.Table]:
         """For a `frame` in memory, or else the files of `given`. At least one table."""
@@ -89,7 +89,7 @@ class Predictor:
         if not local.rows:
             yield self.nothing(plan)
 
-    def each(self, plan: Plan, batches: Iterable[Batch]) -> Iterator[pa.Table]:
+    def each(self, plan: ReadingPlan, batches: Iterable[Batch]) -> Iterator[pa.Table]:
         unseen: Counter[str] = Counter()
         for batch in batches:
             if batch.table.num_rows:
@@ -97,7 +97,7 @@ class Predictor:
         for name, count in (+unseen).items():
             self._notify(unseen_notice(name, count))
 
-    def nothing(self, plan: Plan) -> pa.Table:
+    def nothing(self, plan: ReadingPlan) -> pa.Table:
         return pa.table(
             {name: pa.array([], type) for name, type in plan.ids.items()} | self.empty()
         )
@@ -149,7 +149,7 @@ class Predictor:
             return self._contributions(matrix)
         if params["objective"] in ("binary:logitraw", "multi:softmax"):
             margin = boosters.margins(self._booster, matrix)
-            mean = fit_of(margin, np.zeros(len(margin), np.float32), params).mean
+            mean = objective_at(margin, np.zeros(len(margin), np.float32), params).mean
             values: F32 = mean.astype(np.float32).reshape(margin.shape)
         else:
             values = self._booster.predict(matrix, strict_shape=True, validate_features=False)
@@ -192,6 +192,6 @@ class Predictor:
 
 def as_id(batch: Batch, name: str, type: pa.DataType, source: Source) -> pa.Array:
     column = batch.table[name].combine_chunks()
-    if batch.part.format == "csv":
+    if batch.part.is_untyped:
         column = cells.clean(column, source)
     return column.cast(type)

@@ -2,22 +2,17 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from orchestrator.cluster.collective.worker_group import reserve_workers
-from orchestrator.cluster.placement import Placement
 from orchestrator.errors import InputError
-from orchestrator.events import Listener
-from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Machine, Result
-from orchestrator.results.verdicts import Replay
+from orchestrator.results.verdicts import Audit, Change, Replay
 from orchestrator.runs.bundle import Opened
 from orchestrator.runs.replay import changes
-from orchestrator.runs.replay.changes import Change
-from orchestrator.runs.replay.setup import Sources, Staged, parent_state_in_model, staged
+from orchestrator.runs.replay.setup import ReplayRequest, ReplaySetup, parent_state_in_model, set_up
 from orchestrator.runs.replay.verify import model_problems
-from orchestrator.runs.user_code.functions import UserCode
-from orchestrator.training.history import raw
+from orchestrator.training.engines import ENGINES
 from orchestrator.training.memory import must_use_disk
 from orchestrator.training.portable.auditor import AuditPlan, Findings, audit_rank
 from orchestrator.training.retries import choose_workers
@@ -27,31 +22,15 @@ from orchestrator.trees.forest import Forest
 DEFAULT_SAMPLE = 3
 
 
-@dataclass(frozen=True)
-class Audit(Replay):
-    """The verdict of an audit. `identical` speaks only of what was checked."""
-
-    audited: list[int]
-    differing: list[int]
-    checked: list[str]
-    not_checked: list[str]
-
-
 def audit(
-    opened: Opened,
-    rounds: Sequence[int] | None,
-    sample: int | None,
-    sources: Sources,
-    store_at: Location | None,
-    placement: Placement,
-    listener: Listener,
-    user_code: UserCode,
+    opened: Opened, request: ReplayRequest, rounds: Sequence[int] | None, sample: int | None
 ) -> Audit:
+    """Rebuild the given rounds, or a random sample, and compare them with the recorded trees."""
     manifest, result = opened.manifest, opened.manifest.result
-    if result.inputs.guarantee != "portable":
+    if not ENGINES[result.inputs.guarantee].exact:
         raise InputError("Only a portable run's rounds can be rebuilt alone. Replay this one.")
-    user_code.refuse_unused(result.inputs.recipe.custom)
-    chosen, content = _choose(result.model.rounds, rounds, sample), opened.model(store_at)
+    request.user_code.refuse_unused(result.inputs.recipe.custom)
+    chosen, content = _choose(result.model.rounds, rounds, sample), opened.model(request.store)
     problems = [Change("result", text.rstrip(".")) for text in model_problems(result, content)]
     try:
         finished = model_file.load(content)
@@ -62,19 +41,18 @@ def audit(
     except (ValueError, IndexError, KeyError):
         raise InputError(f"The model of {opened.name} does not have its recorded rounds.") from None
     eta, halvings = result.inputs.recipe.params["eta"], {r.round: r.retakes for r in result.repairs}
-    parent_state = parent_state_in_model(opened, store_at)
-    with staged(opened, sources, store_at, parent_state, placement, listener, user_code) as stage:
+    with set_up(opened, request, parent_state_in_model(opened, request.store)) as setup:
         etas = {round: eta * 0.5 ** halvings.get(round, 0) for round in chosen}
-        findings, machines = _rebuild(stage, AuditPlan(raw(own), etas))
-        problems += stage.changes + list(changes.environment(manifest, stage.job.inputs, machines))
+        findings, machines = _rebuild(setup, AuditPlan(model_file.to_bytes(own), etas))
+        problems += setup.changes + list(changes.environment(manifest, setup.job.inputs, machines))
     facts: dict[str, tuple[object, object]] = {
-        "bins": (stage.job.bins.id, result.bins),
-        "categories": (stage.job.bins.categories, model_file.categories_of(finished)),
+        "bins": (setup.job.bins.id, result.bins),
+        "categories": (setup.job.bins.categories, model_file.categories_of(finished)),
         "row counts": (
-            [rows.rows for rows in stage.job.sets.values()],
-            [result.rows.get(name) for name in stage.job.sets],
+            [rows.rows for rows in setup.job.sets.values()],
+            [result.rows.get(name) for name in setup.job.sets],
         ),
-        "classes": (stage.job.classes, result.model.classes),
+        "classes": (setup.job.classes, result.model.classes),
         "intercept": (findings.base_score, Forest.of_round(own, 0).base_score),
     }
     facts |= {
@@ -83,14 +61,8 @@ def audit(
     if wrong := [name for name, (found, recorded) in facts.items() if found != recorded]:
         problems.append(Change("result", f"the rows do not give the recorded {', '.join(wrong)}"))
     differing = [round for round in chosen if not findings.same_trees[round]]
-    verdict = Replay.of(
-        manifest,
-        result.model.digest,
-        min(differing, default=None),
-        problems,
-        len(chosen),
-        len(machines),
-    )
+    first, digest = min(differing, default=None), result.model.digest
+    verdict = Replay.of(manifest, digest, first, problems, len(chosen), len(machines))
     checked = [
         "every training and validation chunk against its hash",
         "the bins, row counts, classes and intercept against the rows",
@@ -118,12 +90,12 @@ def _choose(total: int, rounds: Sequence[int] | None, sample: int | None) -> lis
     return sorted(set(map(int, rounds)))
 
 
-def _rebuild(stage: Staged, plan: AuditPlan) -> tuple[Findings, list[Machine]]:
-    cluster = stage.cluster
+def _rebuild(setup: ReplaySetup, plan: AuditPlan) -> tuple[Findings, list[Machine]]:
+    cluster = setup.cluster
 
     def attempt() -> tuple[Findings, list[Machine]]:
-        workers, machines = choose_workers(cluster, stage.job)
-        job = replace(stage.job, on_disk=must_use_disk(cluster, stage.job, workers))
+        workers, machines = choose_workers(cluster, setup.job)
+        job = replace(setup.job, on_disk=must_use_disk(cluster, setup.job, workers))
         with reserve_workers(cluster, workers) as worker_group:
             return worker_group.run(audit_rank, (job, plan))[0], machines
 

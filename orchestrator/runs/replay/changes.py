@@ -1,20 +1,12 @@
 """What differs between a recorded run and its replay, besides the trees."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from orchestrator.records.custom import Custom
 from orchestrator.records.manifest import Inputs, Machine, Manifest, Result
-
-
-@dataclass(frozen=True)
-class Change:
-    kind: Literal["manifest", "recipe", "data", "packages", "hardware", "result", "parent"]
-    detail: str
-
-    def __str__(self) -> str:
-        return f"{self.kind}: {self.detail}"
+from orchestrator.results.verdicts import Change
+from orchestrator.training.engines import ENGINES
 
 
 def edits(manifest: Manifest, original: Inputs | None) -> Iterator[Change]:
@@ -101,14 +93,14 @@ def claims(recorded: Result, replayed: Result) -> Iterator[Change]:
     """What the manifest says of the model, beyond its trees, that the replay did not find."""
     was, now = recorded.inputs, replayed.inputs
     same_engine = (was.xgboost, was.device) == (now.xgboost, now.device)
-    sets = list(replayed.metrics)
+    sets, comparable = list(replayed.metrics), same_engine or ENGINES[was.guarantee].exact
 
     def facts(result: Result) -> dict[str, Any]:
         found = {f"model.{name}": value for name, value in result.model.plain().items()}
         found |= result.model_dump(include={"bins", "repairs", "flagged_rounds"})
         found["rows"] = [result.rows.get(name) for name in sets]
         found["largest_leaf"] = [entry.largest_leaf for entry in result.history]
-        if same_engine or was.guarantee == "portable":
+        if comparable:
             found["metrics"] = [result.metrics.get(name) for name in sets]
             found["history"] = [entry.metrics for entry in result.history]
         if not same_engine:
@@ -119,7 +111,7 @@ def claims(recorded: Result, replayed: Result) -> Iterator[Change]:
     # A holdout that is not in the store goes unchecked, but any other set must have been replayed.
     old["sets"] = {*recorded.metrics, *recorded.rows}
     new["sets"] = {*sets, *recorded.holdouts}
-    if not same_engine and was.guarantee == "pinned":
+    if not comparable:
         yield Change("packages", "XGBoost or its device, so its metrics were not compared")
     if differing := [name for name in {**old, **new} if old.get(name) != new.get(name)]:
         yield Change("result", f"the replay does not give the recorded {', '.join(differing)}")

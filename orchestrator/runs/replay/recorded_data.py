@@ -1,25 +1,26 @@
 """The rows that a manifest refers to: from the store, or read again from their source."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
-
-import xgboost
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import InputError
 from orchestrator.ingest.census import take_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shards import RowSet
-from orchestrator.records.classes import class_list
 from orchestrator.records.manifest import SourceFile
 from orchestrator.records.recipe import Recipe
 from orchestrator.records.schema import Dataset
 from orchestrator.records.workflow import Source
+from orchestrator.results.verdicts import Change
+from orchestrator.runs import labels
 from orchestrator.runs.bundle import Opened
-from orchestrator.runs.replay.changes import Change
-from orchestrator.runs.train import labels
-from orchestrator.runs.train.parent_state import ParentState
-from orchestrator.runs.train.preparation import check_queries, prepare_scored
+from orchestrator.runs.jobs import build_job, split_and_bin
+from orchestrator.runs.lineage.parent_state import ParentState
+from orchestrator.runs.tables import Tables
+from orchestrator.runs.user_code.functions import Code
 from orchestrator.store.store import Store
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
@@ -43,55 +44,47 @@ class RecordedData:
         self.changes: list[Change] = []
         self.files: list[SourceFile] = []
 
-    def job(self, recipe: Recipe, parent_state: ParentState | None) -> Job:
-        """Bins and classes are worked out again. Nothing but the rows is taken on trust."""
-        inputs, schema = self._inputs, self._inputs.dataset.layout
-        rule = labels.training_rule(recipe.params, schema)
-        classes = parent_state.result.model.classes if parent_state else None
-        rule = labels.scoring_rule(recipe.params, schema, classes) if parent_state else rule
-        store, dataset = self._training_rows(recipe, rule)
-        max_bin = recipe.params["max_bin"]
-        census = take_census(self._cluster, store, dataset, rule, recipe.split, max_bin)
-        assert census.bins is not None
-        check_queries(recipe, census)
-        if parent_state is None:
-            classes = class_list(census.labels, schema.label, recipe.objective, None)
-            if classes and classes[-1] != recipe.positive:
-                classes = class_list(census.labels, schema.label, recipe.objective, recipe.positive)
-        if recipe.params.get("num_class", 0) not in (0, len(classes or ())):
-            recipe = recipe.model_copy(
-                update={"params": recipe.params | {"num_class": len(classes or ())}}
-            )
-        sets = {"train": census.training} | (
-            {"validation": census.validation} if census.validation else {}
+    def job(self, recipe: Recipe, code: Code | None, parent_state: ParentState | None) -> Job:
+        """Work out the bins and classes again. Nothing but the rows is taken on trust."""
+        inputs, result = self._inputs, self._manifest.result
+        store, dataset = self._training_rows(recipe, parent_state)
+        # Labels may be probabilities as long as no class is named, and 1 is last in any case.
+        positive = (
+            None if (result.model.classes, recipe.positive) == ([0, 1], 1) else recipe.positive
         )
+        count, table = partial(take_census, self._cluster, store), Ingested(dataset)
+        rows = split_and_bin(count, table, recipe.params, recipe.split, positive, parent_state)
+        if recipe.params.get("num_class", 0) not in (0, classes := len(rows.classes or ())):
+            recipe = recipe.model_copy(update={"params": recipe.params | {"num_class": classes}})
         if inputs.validation:
-            rule = labels.scoring_rule(recipe.params, schema, classes)
-            sets["validation"] = self._validation_rows(inputs.validation, rule)
-        if inputs.pinned and inputs.pinned.ranks > min(rows.most_ranks for rows in sets.values()):
+            rule = labels.scoring_rule(recipe.params, dataset.layout, rows.classes)
+            rows.sets["validation"] = self._validation_rows(inputs.validation, rule)
+        if inputs.pinned and inputs.pinned.ranks > min(s.most_ranks for s in rows.sets.values()):
             raise InputError(f"There are too few rows or groups for {inputs.pinned.ranks} ranks.")
-        now = {
-            "dataset": dataset,
-            "validation": sets["validation"].dataset if inputs.validation else None,
-            "recipe": recipe,
-            "xgboost": xgboost.__version__,
-            "device": self._cluster.placement.device,
-        }
-        expected = [entry.digest for entry in self._manifest.result.history]
-        bins = parent_state.bins(census.bins) if parent_state else census.bins
-        job = Job(inputs.model_copy(update=now), bins, classes, sets, expected=expected)
-        return parent_state.onto(job) if parent_state else job
+        job = build_job(
+            self._cluster,
+            rows,
+            recipe,
+            code,
+            guarantee=inputs.guarantee,
+            layout=inputs.pinned,
+            arithmetic=inputs.arithmetic,
+            parent=inputs.parent,
+        )
+        return replace(job, expected=[entry.digest for entry in result.history])
 
-    def _training_rows(self, recipe: Recipe, rule: LabelRule) -> tuple[Store, Dataset]:
-        recorded = self._inputs.dataset
+    def _training_rows(self, recipe: Recipe, parent: ParentState | None) -> tuple[Store, Dataset]:
+        recorded, schema = self._inputs.dataset, self._inputs.dataset.layout
         if "train" not in self._sources:
             return self._store, recorded
         given, frame = self._sources["train"]
-        source = given.like(self._workflow.data)
-        ordered_by = recipe.split.column if recipe.split else None
+        source, ordered_by = (
+            given.like(self._workflow.data),
+            recipe.split.column if recipe.split else None,
+        )
+        rule = labels.training_rule(recipe.params, schema, parent)
 
         def encoder_for(columns: Columns) -> Encoder:
-            schema = recorded.layout
             return Encoder.of(schema, source, columns, rule, training=True, ordered_by=ordered_by)
 
         ingested = ingest(self._cluster, self._workspace(), "train", source, frame, encoder_for)
@@ -107,17 +100,9 @@ class RecordedData:
         # A bundle from elsewhere does not get to choose which files or URLs are read.
         if (frame is None and not given.path) or (self._is_zip and given is original):
             raise InputError("The validation table is not in the store. Give it too.")
-        schema = self._inputs.dataset.layout
-        ingested, rows = prepare_scored(
-            self._cluster,
-            self._workspace(),
-            "validation",
-            given.like(original),
-            frame,
-            schema,
-            rule,
-        )
-        self._compare("validation", recorded, ingested)
+        tables = Tables(self._cluster, self._workspace(), {"validation": frame})
+        rows = tables.scored("validation", given.like(original), self._inputs.dataset.layout, rule)
+        self._compare("validation", recorded, tables.ingested["validation"])
         return rows
 
     def holdouts(self, job: Job) -> dict[str, RowSet]:

@@ -1,37 +1,28 @@
 """Replay: train again from a manifest, and compare each round with the record."""
 
-from orchestrator.cluster.placement import Placement
+from dataclasses import replace
+
 from orchestrator.errors import EngineFault, InputError
-from orchestrator.events import Listener, Notice
+from orchestrator.events import Notice
 from orchestrator.records.custom import Custom
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest, Result
-from orchestrator.results.verdicts import Replay
+from orchestrator.results.verdicts import Change, Replay
 from orchestrator.runs.bundle import Bundle, Opened, check_out
+from orchestrator.runs.finishing import conclude, with_holdouts
 from orchestrator.runs.lineage.invocation import Invocation
+from orchestrator.runs.lineage.parent_state import ParentState
 from orchestrator.runs.lineage.parents import ancestors, home_of
 from orchestrator.runs.lineage.provenance import provenance_of
 from orchestrator.runs.replay import changes
-from orchestrator.runs.replay.changes import Change
-from orchestrator.runs.replay.setup import Sources, parent_state_in_model, staged
-from orchestrator.runs.train.parent_state import ParentState
-from orchestrator.runs.train.recording import conclude, with_holdouts
-from orchestrator.runs.user_code.functions import UserCode
-from orchestrator.training.retries import Trained, train_job
+from orchestrator.runs.replay.setup import ReplayRequest, parent_state_in_model, set_up
+from orchestrator.training.job import TrainingResult
+from orchestrator.training.retries import train_job
 
 
-def replay(
-    opened: Opened,
-    sources: Sources,
-    store_at: Location | None,
-    out: Location | None,
-    placement: Placement,
-    listener: Listener,
-    user_code: UserCode,
-    *,
-    parents: bool = True,
-) -> Replay:
-    """With `parents`, the runs that this one continues are replayed first, from the earliest."""
+def replay(opened: Opened, request: ReplayRequest, out: Location | None, parents: bool) -> Replay:
+    """Replay a run. With `parents`, first replay those that it continues, from the earliest."""
+    store_at, user_code = request.store, request.user_code
     check_out(out)
     store = opened.store(store_at)
     line = list(ancestors(store, opened.manifest))[::-1] if parents else []
@@ -45,22 +36,22 @@ def replay(
     found, parent_state = [], None if line else parent_state_in_model(opened, store_at)
     for ancestor in line:
         run = ancestor.manifest.result.run[:12]
-        listener(Notice(f"Replaying run {run}, which this one continues."))
+        request.listener(Notice(f"Replaying run {run}, which this one continues."))
         home = Opened(ancestor.manifest, held_in=home_of(ancestor.manifest, store))
         theirs = user_code.meant_for(_code_of(ancestor.manifest), codes)
-        verdict, _ = _replay_one(home, {}, None, parent_state, placement, listener, theirs)
+        from_store = replace(request, sources={}, store=None, user_code=theirs)
+        verdict, _ = _replay_one(home, from_store, parent_state)
         if not verdict.identical:
             at = verdict.first_difference
             where = "; ".join(map(str, verdict.changes)) if at is None else f"from its round {at}"
             found.append(Change("parent", f"run {run} does not replay identically ({where})"))
         parent_state = ParentState.of(ancestor)
-    verdict, bundle = _replay_one(
-        opened, sources, store_at, parent_state, placement, listener, user_code
-    )
+    verdict, bundle = _replay_one(opened, request, parent_state)
     if bundle and out is not None:
         bundle.save(out)
-    facts = (verdict.model, verdict.first_difference, found + verdict.changes)
-    return Replay.of(opened.manifest, *facts, verdict.rounds, verdict.ranks, len(line))
+    first, found = verdict.first_difference, found + verdict.changes
+    whole = Replay.of(opened.manifest, verdict.model, first, found, verdict.rounds, verdict.ranks)
+    return replace(whole, parents=len(line))
 
 
 def _code_of(manifest: Manifest) -> Custom | None:
@@ -68,40 +59,34 @@ def _code_of(manifest: Manifest) -> Custom | None:
 
 
 def _replay_one(
-    opened: Opened,
-    sources: Sources,
-    store_at: Location | None,
-    parent_state: ParentState | None,
-    placement: Placement,
-    listener: Listener,
-    user_code: UserCode,
+    opened: Opened, request: ReplayRequest, parent_state: ParentState | None
 ) -> tuple[Replay, Bundle | None]:
     invocation, manifest = Invocation(), opened.manifest
-    with staged(opened, sources, store_at, parent_state, placement, listener, user_code) as stage:
-        cluster, job = stage.cluster, stage.job
+    with set_up(opened, request, parent_state) as setup:
+        cluster, job = setup.cluster, setup.job
         trained = train_job(cluster, job)
-        found = [*stage.changes, *changes.environment(manifest, job.inputs, trained.machines)]
+        found = [*setup.changes, *changes.environment(manifest, job.inputs, trained.machines)]
         first, bundle = _first_difference(manifest.result, trained), None
         if first is None:
-            result, model = conclude(cluster, job, trained.outcome)
-            result = with_holdouts(cluster, result, model, job, stage.data.holdouts(job))
+            result, model = conclude(cluster, job, trained)
+            result = with_holdouts(cluster, result, model, job, setup.data.holdouts(job))
             found += changes.claims(manifest.result, result)
-            kept = job.sets["train"].store if store_at else stage.store
-            workflow, files = manifest.provenance.workflow, stage.data.files
+            kept = job.sets["train"].store if request.store else setup.store
+            workflow, files = manifest.provenance.workflow, setup.data.files
             provenance = provenance_of(invocation, kept, workflow, files, trained)
             bundle = Bundle(Manifest.seal(result, provenance), model)
-    history = trained.outcome.trail.history
+    history = trained.history.rounds
     last = history[-1].digest if history else None
     digest = bundle.manifest.result.model.digest if bundle else last
     return Replay.of(manifest, digest, first, found, len(history), len(trained.workers)), bundle
 
 
-def _first_difference(recorded: Result, trained: Trained) -> int | None:
-    trail = trained.outcome.trail
-    if trail.failure and trail.failure.engine_fault:
-        raise EngineFault(trail.failure.message)
-    for round, (was, now) in enumerate(zip(recorded.history, trail.history, strict=False)):
+def _first_difference(recorded: Result, trained: TrainingResult) -> int | None:
+    history = trained.history
+    if history.failure and history.failure.engine_fault:
+        raise EngineFault(history.failure.message)
+    for round, (was, now) in enumerate(zip(recorded.history, history.rounds, strict=False)):
         if was.digest != now.digest:
             return round
-    same = len(recorded.history) == len(trail.history) and not trail.failure
-    return None if same else min(len(recorded.history), len(trail.history))
+    same = len(recorded.history) == len(history.rounds) and not history.failure
+    return None if same else min(len(recorded.history), len(history.rounds))

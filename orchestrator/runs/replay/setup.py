@@ -11,53 +11,58 @@ import xgboost
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
-from orchestrator.cluster.preflight.machines import inspect_workers
+from orchestrator.cluster.preflight.machines import check_workers
 from orchestrator.errors import InputError
 from orchestrator.events import Listener, Notice
 from orchestrator.records.locations import Location
-from orchestrator.records.manifest import ARITHMETIC
+from orchestrator.records.manifest import RELEASED_ARITHMETIC
 from orchestrator.records.parameters import normalise
-from orchestrator.records.recipe import Recipe, check_roles, resolve_params
+from orchestrator.records.recipe import Recipe, check_roles, pinned_by, resolve_params
 from orchestrator.records.workflow import Source, Split, Validation
+from orchestrator.results.verdicts import Change
 from orchestrator.runs.bundle import Opened
+from orchestrator.runs.lineage.parent_state import ParentState
 from orchestrator.runs.replay import changes
-from orchestrator.runs.replay.changes import Change
 from orchestrator.runs.replay.recorded_data import RecordedData
-from orchestrator.runs.train.parent_state import ParentState
-from orchestrator.runs.train.request import pinned_to
+from orchestrator.runs.tables import workspace
 from orchestrator.runs.user_code.functions import UserCode
-from orchestrator.runs.workspace import workspace
 from orchestrator.store.store import MARKER, Store
+from orchestrator.training.engines import ENGINES
 from orchestrator.training.job import Job
-
-Sources = Mapping[str, tuple[Source, Any]]
-"""By set, where to read rows from in place of the store, and any frame."""
 
 
 @dataclass(frozen=True)
-class Staged:
+class ReplayRequest:
+    """How a replay or an audit is to be made."""
+
+    sources: Mapping[str, tuple[Source, Any]]
+    """By set, a source and perhaps a frame to read in place of the store's rows."""
+    store: Location | None
+    """The store, if the user names one."""
+    placement: Placement
+    listener: Listener
+    user_code: UserCode
+
+
+@dataclass(frozen=True)
+class ReplaySetup:
     cluster: Cluster
     store: Store
     data: RecordedData
     job: Job
     changes: list[Change]
-    """Those that show before anything is trained."""
+    """The differences from the record that can be found without training."""
 
 
 @contextmanager
-def staged(
-    opened: Opened,
-    sources: Sources,
-    store_at: Location | None,
-    parent_state: ParentState | None,
-    placement: Placement,
-    listener: Listener,
-    user_code: UserCode,
-) -> Iterator[Staged]:
-    manifest, recorded = opened.manifest, opened.manifest.result.inputs
-    recipe = _checked_recipe(opened)
-    code = user_code.code(recipe.custom.named if recipe.custom else None)
-    placement = replace(placement, device=placement.device or recorded.device)
+def set_up(
+    opened: Opened, request: ReplayRequest, parent_state: ParentState | None
+) -> Iterator[ReplaySetup]:
+    """Check the manifest, connect to a cluster, and build the run's job anew from its rows."""
+    manifest, recorded, listener = opened.manifest, opened.manifest.result.inputs, request.listener
+    recipe, from_store = _checked_recipe(opened), "train" not in request.sources
+    code = request.user_code.code(recipe.custom.named if recipe.custom else None)
+    placement = replace(request.placement, device=request.placement.device or recorded.device)
     for what, was, now in (
         ("XGBoost", recorded.xgboost, xgboost.__version__),
         ("device", recorded.device, placement.device),
@@ -65,13 +70,13 @@ def staged(
         if was != now:
             listener(Notice(f"The run had {what} {was}, and this is {now}. The trees may differ."))
     if recorded.pinned:
-        placement = pinned_to(placement, recorded.pinned.ranks, recorded.pinned.threads, listener)
-    store = opened.store(store_at)
-    if "train" not in sources and not store.exists(MARKER):
+        placement = placement.pinned_to(recorded.pinned.ranks, recorded.pinned.threads, listener)
+    store = opened.store(request.store)
+    if from_store and not store.exists(MARKER):
         raise InputError(
             f"There is no store at {store}. Say where it is, or give the data instead."
         )
-    if "train" not in sources and opened.lacks_rows(store):
+    if from_store and opened.lacks_rows(store):
         raise InputError(f"{opened.folder} was exported without its rows. Give the data.")
     found = list(changes.edits(manifest, store.inputs(manifest.result.run)))
     if code:
@@ -80,12 +85,12 @@ def staged(
     if opened.holds_another_model():
         found.append(Change("result", "the model file beside the manifest is not the recorded one"))
     with connect(placement, listener) as cluster, ExitStack() as stack:
-        if "train" not in sources:
-            cluster.retrying(lambda: inspect_workers(cluster, cluster.workers(), store))
-        scratch = cache(lambda: stack.enter_context(workspace(cluster, store_at)))
-        data = RecordedData(cluster, opened, store, sources, scratch)
-        job = replace(data.job(recipe, parent_state), code=code.pickled if code else None)
-        yield Staged(cluster, store, data, job, found + data.changes)
+        if from_store:
+            check_workers(cluster, store)
+        scratch = cache(lambda: stack.enter_context(workspace(cluster, request.store)))
+        data = RecordedData(cluster, opened, store, request.sources, scratch)
+        job = data.job(recipe, code, parent_state)
+        yield ReplaySetup(cluster, store, data, job, found + data.changes)
 
 
 def parent_state_in_model(opened: Opened, store_at: Location | None) -> ParentState | None:
@@ -100,7 +105,7 @@ def _checked_recipe(opened: Opened) -> Recipe:
     """A manifest is input like any other: XGBoost sees nothing that a workflow could not say."""
     result = opened.manifest.result
     inputs, recipe = result.inputs, result.inputs.recipe
-    if inputs.arithmetic != ARITHMETIC:
+    if inputs.arithmetic not in RELEASED_ARITHMETIC:
         raise InputError(
             f"{opened.name} has arithmetic {inputs.arithmetic}, which this release does not know. "
             "Upgrade orchestrator."
@@ -113,8 +118,8 @@ def _checked_recipe(opened: Opened) -> Recipe:
         check_roles(recipe, schema)
         validated = recipe.split is not None or inputs.validation is not None
         if (
-            (inputs.guarantee == "pinned") != (inputs.pinned is not None)
-            or (inputs.guarantee == "portable" and recipe.pinned_by)
+            ENGINES[inputs.guarantee].exact == bool(inputs.pinned)
+            or (not inputs.pinned and pinned_by(params))
             or (inputs.pinned and recipe.custom)
             or (recipe.split and _checked_split(recipe.split) != recipe.split)
             or (inputs.parent and not params.get("base_score"))

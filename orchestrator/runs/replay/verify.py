@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 
 from xgboost.core import XGBoostError
@@ -13,25 +12,15 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener, Progress
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Result
-from orchestrator.results.view import HasNotebookView
+from orchestrator.results.verdicts import Verification
 from orchestrator.runs.bundle import Opened
 from orchestrator.runs.lineage.parents import ancestors
 from orchestrator.runs.replay import changes
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.store import MARKER
+from orchestrator.training.engines import ENGINES
 from orchestrator.trees import model_file
 from orchestrator.trees.forest import Forest
-
-
-@dataclass(frozen=True)
-class Verification(HasNotebookView):
-    ok: bool
-    manifest: str
-    """The digest that the manifest states."""
-    model: str
-    chunks: int
-    """How many were read."""
-    problems: list[str]
 
 
 def verify(
@@ -84,7 +73,9 @@ def model_problems(result: Result, content: bytes) -> Iterator[str]:
         yield "model: this XGBoost cannot read the file."
         return
     last = result.history[: result.model.rounds][-1].metrics
-    if not result.inputs.pinned and any(result.metrics.get(name) != last[name] for name in last):
+    if ENGINES[result.inputs.guarantee].exact and any(
+        result.metrics.get(name) != last[name] for name in last
+    ):
         yield "model: its metrics are not those of its last round."
     recorded = [entry.digest for entry in result.history]
     if len(digests) != result.model.rounds:

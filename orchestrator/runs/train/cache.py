@@ -3,38 +3,30 @@
 import os
 import platform
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from importlib import metadata
 
 from dask.system import CPU_COUNT
 
-from orchestrator.cluster.placement import Placement
 from orchestrator.errors import InputError
-from orchestrator.events import Listener, Notice
+from orchestrator.events import Notice
 from orchestrator.records.manifest import Manifest
+from orchestrator.records.packages import RECORDED, XGBOOST_BUILDS, installed
 from orchestrator.records.workflow import Source, Workflow
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.lineage.invocation import Invocation
+from orchestrator.runs.train.request import Request
 from orchestrator.store import memos
 from orchestrator.store.leases import job_lease
-from orchestrator.store.store import Store
 from orchestrator.tables.readers.fingerprints import files_of, fingerprint
 from orchestrator.tables.readers.listing import list_files
 
 ALREADY_DONE = Notice("The store already holds this run, so nothing is trained.")
-_PACKAGES = (
-    *("xgboost", "xgboost-cpu", "dask", "distributed", "dask-cuda", "duckdb", "numba", "numpy"),
-    *("pandas", "pyarrow", "zarr"),
-)
 
 
-def _key(workflow: Workflow, placement: Placement) -> str | None:
-    """None if others may read the files, or decide the layout."""
-    versions = {}
-    for name in _PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    if placement.client or placement.scheduler or not {"xgboost", "xgboost-cpu"} & set(versions):
+def _key(request: Request) -> str | None:
+    """Return None if the rows or code are in memory, or if another cluster reads the files."""
+    workflow, placement = request.workflow, request.placement
+    versions = installed(*XGBOOST_BUILDS, *RECORDED)
+    elsewhere = placement.client or placement.scheduler
+    if request.frames or request.code or elsewhere or versions.keys().isdisjoint(XGBOOST_BUILDS):
         return None
     machine = [platform.node(), platform.python_version(), CPU_COUNT, versions]
     layout = [placement.device, placement.workers, placement.threads]
@@ -42,35 +34,29 @@ def _key(workflow: Workflow, placement: Placement) -> str | None:
     return memos.memo_key("request", [workflow.plain(), machine, layout, gpus])
 
 
-def note_request(store: Store, workflow: Workflow, placement: Placement, done: Manifest) -> None:
-    if key := _key(workflow, placement):
+def add(request: Request, done: Manifest) -> None:
+    if key := _key(request):
         name = f"runs/{done.result.run}/{done.digest}.json"
         datasets = [f"datasets/{dataset.id}.json" for dataset in done.result.datasets]
-        memos.remember(store, key, {"manifest": name}, [name, *datasets])
+        memos.remember(request.store, key, {"manifest": name}, [name, *datasets])
 
 
-def recall_request(
-    store: Store,
-    workflow: Workflow,
-    placement: Placement,
-    invocation: Invocation,
-    listener: Listener,
-) -> Bundle | None:
-    """The run that this request gave before on this machine, if its files hold the same bytes."""
-    key = _key(workflow, placement)
+def find(request: Request) -> Bundle | None:
+    """Return the run that this request gave before on this machine, if its files are unchanged."""
+    key, store = _key(request), request.store
     if key is None or (answer := memos.recall(store, key)) is None:
         return None
-    with job_lease(store, lambda text: listener(Notice(text))):
+    with job_lease(store, request.notify):
         try:
             earlier = Manifest.from_json(store.read(answer["manifest"]) or b"", "")
             model = store.model(earlier.result.model.sha256)
         except InputError:
             return None
         stored = all(map(store.lists_chunks_of, earlier.result.datasets))
-        if not (earlier.is_sealed and stored and _same_files(workflow, earlier)):
+        if not (earlier.is_sealed and stored and _same_files(request.workflow, earlier)):
             return None
-        listener(ALREADY_DONE)
-        manifest = Manifest.seal(earlier.result, invocation.again(store, earlier))
+        request.listener(ALREADY_DONE)
+        manifest = Manifest.seal(earlier.result, request.invocation.again(store, earlier))
         store.put_run(manifest, model)
     return Bundle(manifest, model)
 

@@ -1,123 +1,71 @@
-"""Training on a cluster: take the result from the store, resume it, or compute it."""
+"""The steps of training. Start reading at `train`."""
 
-import xgboost
+from collections.abc import Mapping
+from typing import Any
 
-from orchestrator.cluster.cluster import Cluster
 from orchestrator.compat.xgboost_versions import MISREADS_NON_ASCII
-from orchestrator.errors import DivergedError, EngineFault, StoreError
 from orchestrator.ingest.datasets import check_chunks
-from orchestrator.records.locations import Location, absolute, join, public
-from orchestrator.records.manifest import ARITHMETIC, Inputs, Manifest, Result
-from orchestrator.records.workflow import Pin
+from orchestrator.records.workflow import Workflow
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.lineage.provenance import provenance_of
+from orchestrator.runs.lineage.cleanup import needs_of
 from orchestrator.runs.train.cache import ALREADY_DONE
-from orchestrator.runs.train.preparation import Prepared
-from orchestrator.runs.train.recording import conclude, with_holdouts
-from orchestrator.runs.train.request import Request
-from orchestrator.store.leases import Lease
-from orchestrator.training.job import Job
-from orchestrator.training.retries import Trained, choose_layout, train_job
-
-LAST_SOUND = "last-sound"
+from orchestrator.runs.train.planning import Plan, choose_bins, make_plan
+from orchestrator.runs.train.recording import record
+from orchestrator.runs.train.session import Session
+from orchestrator.store.store import Store
+from orchestrator.training.job import Job, TrainingResult
+from orchestrator.training.retries import train_job
 
 
-class Training:
-    def __init__(
-        self, cluster: Cluster, lease: Lease, request: Request, prepared: Prepared
-    ) -> None:
-        self._cluster, self._store, self._lease = cluster, request.store, lease
-        self._request, self._prepared = request, prepared
+def train(session: Session) -> Bundle:
+    """Take the session's request from its sources to a model and a manifest in the store."""
+    request, tables = session.request, session.tables
+    # Read: the workers encode the source, and sort its rows into chunks.
+    table = tables.training(request.workflow, request.params)
+    # Split and bins: one pass over the chunks sets the validation rows aside and finds the edges.
+    rows = choose_bins(tables, table)
+    # With the classes known, the recipe can be settled, and gc told what the run needs.
+    plan = make_plan(tables, table, rows, request.code)
+    needs = needs_of(plan.job.inputs, [held.dataset for held in plan.holdouts.values()])
+    session.lease.renew(sorted(needs | {f"bins/{rows.bins.id}.json"}))
+    # Rounds: an engine grows the trees, unless the store holds them already.
+    trained = run_rounds(session, plan)
+    # Record: the model file and the manifest go into the store.
+    return record(session, plan, trained, request.out)
 
-    def job(self) -> Job:
-        cluster, store, prepared = self._cluster, self._store, self._prepared
-        pinned, pin = prepared.guarantee == "pinned", prepared.workflow.pinned or Pin()
-        inputs = Inputs(
-            dataset=prepared.sets["train"].dataset,
-            validation=prepared.validation,
-            recipe=prepared.recipe,
-            guarantee=prepared.guarantee,
-            pinned=choose_layout(cluster, pin, prepared.recipe, prepared.sets) if pinned else None,
-            arithmetic=ARITHMETIC,
-            xgboost=xgboost.__version__,
-            device="cuda" if cluster.placement.device == "cuda" else "cpu",
-            parent=prepared.parent_state.parent if prepared.parent_state else None,
+
+def plan_variant(session: Session, workflow: Workflow, params: Mapping[str, Any]) -> Plan:
+    """Take the steps before the rounds for a fold or a trial, which shares the session's tables."""
+    table = session.tables.training(workflow, params)
+    rows = choose_bins(session.tables, table)
+    return make_plan(session.tables, table, rows, session.request.code)
+
+
+def run_rounds(session: Session, plan: Plan) -> TrainingResult | Bundle:
+    """Train the plan's job, or return the finished run that the store has for it."""
+    cluster, store, job = session.cluster, session.request.store, plan.job
+    words = (word for vocabulary in job.bins.categories for word in vocabulary)
+    if MISREADS_NON_ASCII and not all(map(str.isascii, words)):
+        cluster.notify(
+            "Some categories are not ASCII, and stock XGBoost 3.2 misreads those from pandas. "
+            "Predict with orchestrator, from an Arrow table, or with a later XGBoost."
         )
-        code = self._request.code.pickled if self._request.code else None
-        job = Job(inputs, prepared.bins, prepared.classes, prepared.sets, store, code=code)
-        return prepared.parent_state.onto(job) if prepared.parent_state else job
-
-    def run(self, job: Job, out: Location | None = None) -> Bundle:
-        """`out` gets the last sound model, if training diverges."""
-        cluster, store, inputs = self._cluster, self._store, job.inputs
-        words = (word for vocabulary in job.bins.categories for word in vocabulary)
-        if MISREADS_NON_ASCII and not all(map(str.isascii, words)):
-            cluster.notify(
-                "Some categories are not ASCII, and stock XGBoost 3.2 misreads those from pandas. "
-                "Predict with orchestrator, from an Arrow table, or with a later XGBoost."
-            )
-        if finished := self._finished(job):
-            if job.matrix_cache_key is None:  # a search does not pass over the rows for each trial
-                holdouts = [rows.dataset for rows in self._prepared.holdouts.values()]
-                check_chunks(
-                    cluster, store, [*filter(None, (inputs.dataset, inputs.validation)), *holdouts]
-                )
-                cluster.listener(ALREADY_DONE)
-            return self._record(job, finished[0].result, finished[1], finished[0])
-        store.begin_run(inputs)
-        trained = train_job(cluster, job)
-        if trained.outcome.trail.failure:
-            raise self._stopped(job, trained, out)
-        end = job.threshold and job.threshold.stops(trained.outcome.trail.history)
-        if end:
-            store.begin_run((job := job.ending_at(end)).inputs)
-        bundle = self._record(job, *conclude(cluster, job, trained.outcome), trained)
-        if end and not store.manifest_names(inputs.run_id):
-            store.remove(f"runs/{inputs.run_id}")
-        return bundle
-
-    def _finished(self, job: Job) -> tuple[Manifest, bytes] | None:
-        """For a trial, the run that ends where its bar would end it."""
-        for end in (*(job.threshold.limits if job.threshold else ()), None):
-            found = self._store.finished((job.ending_at(end) if end else job).inputs.run_id)
-            if found and (job.threshold and job.threshold.stops(found[0].result.history)) == end:
-                return found
-        return None
-
-    def _record(self, job: Job, result: Result, model: bytes, work: Trained | Manifest) -> Bundle:
-        store, prepared = self._store, self._prepared
-        result = with_holdouts(self._cluster, result, model, job, prepared.holdouts)
-        datasets = [f"datasets/{dataset.id}.json" for dataset in result.datasets]
-        if self._lease.has_lapsed and not all(map(store.exists, datasets)):
-            raise StoreError(
-                f"gc removed this run's data from {store}. Run the same command again."
-            )
-        workflow, rounds = prepared.workflow, result.inputs.recipe.rounds
-        if job.threshold and rounds != prepared.recipe.rounds:
-            params = {name: value for name, value in workflow.params.items() if name != "rounds"}
-            workflow = workflow.model_copy(update={"rounds": rounds, "params": params})
-        provenance = provenance_of(self._request.invocation, store, workflow, prepared.files, work)
-        manifest = Manifest.seal(result, provenance)
-        store.put_run(manifest, model)
-        return Bundle(manifest, model)
-
-    def _stopped(self, job: Job, trained: Trained, out: Location | None) -> DivergedError:
-        trail = trained.outcome.trail
-        assert trail.failure is not None
-        if trail.failure.engine_fault:
-            return EngineFault(trail.failure.message)
-        if not trail.history:
-            return DivergedError(
-                f"{trail.failure.message} No round was sound, so no model is kept."
-            )
-        job = job.ending_at(rounds := len(trail.history))
-        bundle = self._record(job, *conclude(self._cluster, job, trained.outcome), trained)
-        place = f"the store, as run {job.inputs.run_id[:12]}"
-        if out is not None:
-            bundle.save(folder := join(absolute(out), LAST_SOUND))
-            place = public(folder)
-        error = DivergedError(
-            f"{trail.failure.message} The model of the {rounds} sound round(s) is in {place}."
+    if (finished := _finished(store, job)) is None:
+        store.begin_run(job.inputs)
+        return train_job(cluster, job)
+    if job.matrix_cache_key is None:  # a search does not pass over the rows for each trial
+        holdouts = [held.dataset for held in plan.holdouts.values()]
+        check_chunks(
+            cluster, store, [*filter(None, (job.inputs.dataset, job.inputs.validation)), *holdouts]
         )
-        error.last_sound = bundle
-        return error
+        cluster.listener(ALREADY_DONE)
+    return finished
+
+
+def _finished(store: Store, job: Job) -> Bundle | None:
+    """Look for the job's run. A trial's may be a shorter one, which ends where it is pruned."""
+    for end in (*(job.threshold.limits if job.threshold else ()), None):
+        found = store.finished((job.ending_at(end) if end else job).inputs.run_id)
+        if found and (job.threshold and job.threshold.stops(found[0].result.history)) == end:
+            return Bundle(*found)
+    return None

@@ -1,57 +1,34 @@
 """A table that is stored once, to be trained on many times."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
+from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
+from orchestrator.cluster.preflight.machines import check_workers
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location
-from orchestrator.records.schema import Dataset
 from orchestrator.records.workflow import Workflow
-from orchestrator.results.view import HasNotebookView
+from orchestrator.results.data import PreparedData
+from orchestrator.runs.tables import Tables
 from orchestrator.store.leases import job_lease
 from orchestrator.store.store import Store
 
 
-@dataclass(frozen=True, repr=False)
-class PreparedData(HasNotebookView):
-    """What `prepare` returns, and `train` takes as its data."""
-
-    dataset: Dataset
-    store: str
-    workflow: Workflow
-    """It names the dataset by its id, with the roles and the split that it was prepared with."""
-
-    @property
-    def id(self) -> str:
-        return self.dataset.id
-
-    @property
-    def rows(self) -> int:
-        return self.dataset.rows
-
-    def __repr__(self) -> str:
-        return f"<dataset {self.id}: {self.rows:,} rows>"
-
-
 def prepare_data(
-    workflow: Workflow, frame: Any, store_at: Location, placement: Placement, listener: Listener
+    workflow: Workflow,
+    frames: Mapping[str, Any],
+    store_at: Location,
+    placement: Placement,
+    listener: Listener,
 ) -> PreparedData:
-    from orchestrator.cluster.connect import connect
-    from orchestrator.cluster.preflight.machines import inspect_workers
-    from orchestrator.runs.train.preparation import training_table
-
     store, data = Store.prepare(store_at), workflow.data
-    given: dict[str, Any] = {
-        key: workflow.params[key]
-        for key in ("objective", "ndcg_exp_gain")
-        if key in workflow.params
-    }
+    params = {k: v for k, v in workflow.params.items() if k in ("objective", "ndcg_exp_gain")}
     with connect(placement, listener) as cluster, job_lease(store, cluster.notify):
-        cluster.retrying(lambda: inspect_workers(cluster, cluster.workers(), store))
-        found = training_table(cluster, store, workflow, given, frame, reuse=True)
+        check_workers(cluster, store)
+        found = Tables(cluster, store, frames, reuse=True).training(workflow, params).ingested
         if not store.lists_chunks_of(found.dataset):
-            found = training_table(cluster, store, workflow, given, frame, reuse=False)
+            found = Tables(cluster, store, frames).training(workflow, params).ingested
         found.remember(store)
     stored = data.model_copy(update={"path": None, "dataset": found.dataset.id, "filter": None})
     return PreparedData(found.dataset, store.location, workflow.model_copy(update={"data": stored}))

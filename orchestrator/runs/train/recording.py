@@ -1,88 +1,72 @@
-"""From what the ranks hand back to the model file and the manifest's result."""
+"""Putting a trained run into the store, or what is sound of one that diverged."""
 
-from collections.abc import Mapping
+from orchestrator.errors import DivergedError, EngineFault, StoreError
+from orchestrator.records.locations import Location, absolute, join, public
+from orchestrator.records.manifest import Manifest
+from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.finishing import conclude, with_holdouts
+from orchestrator.runs.lineage.provenance import provenance_of
+from orchestrator.runs.train.planning import Plan
+from orchestrator.runs.train.session import Session
+from orchestrator.training.job import Job, TrainingResult
 
-from orchestrator.cluster.cluster import Cluster
-from orchestrator.events import Progress
-from orchestrator.ingest.shards import Coding, RowSet
-from orchestrator.records.base import sha256
-from orchestrator.records.manifest import Model, Result
-from orchestrator.training import boosters
-from orchestrator.training.history import Ledger, flagged_rounds
-from orchestrator.training.job import Job, Outcome
-from orchestrator.training.scoring import Scoring, score
-from orchestrator.trees import grafting, model_file
-from orchestrator.trees.forest import Forest
+LAST_SOUND = "last-sound"
 
 
-def conclude(cluster: Cluster, job: Job, outcome: Outcome) -> tuple[Result, bytes]:
-    """The result without holdouts, and model.ubj."""
-    inputs, trail = job.inputs, outcome.trail
-    assert outcome.model is not None
-    best, params = Ledger(inputs.recipe, trail.history).best, inputs.recipe.params
-    booster = model_file.load(outcome.model)
-    if params["booster"] == "dart":
-        forest = Forest.of(booster)
+def record(
+    session: Session, plan: Plan, trained: TrainingResult | Bundle, out: Location | None = None
+) -> Bundle:
+    """Store the run. If it diverged, raise DivergedError and save its sound rounds under `out`."""
+    store, job = session.request.store, plan.job
+    if isinstance(trained, Bundle):
+        return _store(session, plan, job, trained)
+    if trained.history.failure:
+        raise _diverged(session, plan, trained, out)
+    end = job.threshold and job.threshold.stops(trained.history.rounds)
+    if end:  # a pruned trial is recorded as a shorter run, in place of the one that was begun
+        store.begin_run((job := job.ending_at(end)).inputs)
+    bundle = _store(session, plan, job, trained)
+    if end and not store.manifest_names(plan.job.inputs.run_id):
+        store.remove(f"runs/{plan.job.inputs.run_id}")
+    return bundle
+
+
+def _store(session: Session, plan: Plan, job: Job, work: TrainingResult | Bundle) -> Bundle:
+    cluster, store = session.cluster, session.request.store
+    if isinstance(work, Bundle):
+        result, model = work.manifest.result, work.model
     else:
-        booster = model_file.sliced(booster, 0, best + 1)
-        forest = Forest.of_round(booster, 0)
-    if job.inherited is not None:
-        booster = grafting.joined([model_file.load(job.inherited), booster], like=booster)
-    content = model_file.finish(booster, inputs.dataset.layout, job.bins.categories)
-    result = Result(
-        run=inputs.run_id,
-        inputs=inputs,
-        bins=job.bins.id,
-        model=Model(
-            digest=forest.model_digest(trail.history[best].digest),
-            sha256=sha256(content),
-            rounds=best + 1,
-            classes=job.classes,
-            base_score=forest.base_score,
-            start_margin=boosters.start_margin(params, forest.base_score),
-        ),
-        rows={name: rows.rows for name, rows in job.sets.items()},
-        metrics=trail.history[best].metrics,
-        history=trail.history,
-        repairs=trail.repairs,
-        flagged_rounds=flagged_rounds(trail.history),
+        result, model = conclude(cluster, job, work)
+    result = with_holdouts(cluster, result, model, job, plan.holdouts)
+    datasets = [f"datasets/{dataset.id}.json" for dataset in result.datasets]
+    if session.lease.has_lapsed and not all(map(store.exists, datasets)):
+        raise StoreError(f"gc removed this run's data from {store}. Run the same command again.")
+    workflow, rounds = plan.workflow, result.inputs.recipe.rounds
+    if job.threshold and rounds != plan.job.inputs.recipe.rounds:
+        params = {name: value for name, value in workflow.params.items() if name != "rounds"}
+        workflow = workflow.model_copy(update={"rounds": rounds, "params": params})
+    origin = work.manifest if isinstance(work, Bundle) else work
+    provenance = provenance_of(session.request.invocation, store, workflow, plan.files, origin)
+    store.put_run(manifest := Manifest.seal(result, provenance), model)
+    return Bundle(manifest, model)
+
+
+def _diverged(
+    session: Session, plan: Plan, trained: TrainingResult, out: Location | None
+) -> DivergedError:
+    failure, rounds = trained.history.failure, len(trained.history.rounds)
+    assert failure is not None
+    if failure.engine_fault:
+        return EngineFault(failure.message)
+    if not rounds:
+        return DivergedError(f"{failure.message} No round was sound, so no model is kept.")
+    bundle = _store(session, plan, plan.job.ending_at(rounds), trained)
+    place = f"the store, as run {bundle.manifest.result.run[:12]}"
+    if out is not None:
+        bundle.save(folder := join(absolute(out), LAST_SOUND))
+        place = public(folder)
+    error = DivergedError(
+        f"{failure.message} The model of the {rounds} sound round(s) is in {place}."
     )
-    if inputs.guarantee == "pinned":  # XGBoost's AUC on a cluster is a mean over the ranks
-        metrics = _scores(cluster, scoring_of(result, content, job.coding), job.sets)
-        result = result.model_copy(update={"metrics": metrics})
-    return result, content
-
-
-def with_holdouts(
-    cluster: Cluster, result: Result, model: bytes, job: Job, holdouts: Mapping[str, RowSet]
-) -> Result:
-    """`result` with these holdouts, and no others. Scores that it already has are kept."""
-    known = {name for name, rows in holdouts.items() if result.holdouts.get(name) == rows.dataset}
-    new = {name: rows for name, rows in holdouts.items() if name not in known}
-    scores = result.metrics | _scores(cluster, scoring_of(result, model, job.coding, job.code), new)
-    rows = result.rows | {name: held.rows for name, held in holdouts.items()}
-    names = [*(name for name in result.rows if name not in result.holdouts), *holdouts]
-    return result.model_copy(
-        update={
-            "holdouts": {name: held.dataset for name, held in holdouts.items()},
-            "rows": {name: rows[name] for name in names},
-            "metrics": {name: scores[name] for name in names},
-        }
-    )
-
-
-def scoring_of(result: Result, model: bytes, coding: Coding, code: bytes | None = None) -> Scoring:
-    recipe, facts = result.inputs.recipe, result.model
-    return Scoring(
-        model, recipe.params, facts.base_score, facts.start_margin, coding, recipe.metrics, code
-    )
-
-
-def _scores(
-    cluster: Cluster, scoring: Scoring, sets: Mapping[str, RowSet]
-) -> dict[str, dict[str, float | None]]:
-    scores = {}
-    for name, rows in sets.items():
-        scores[name] = score(cluster, scoring, rows)
-        cluster.listener(Progress("Scoring", len(scores), len(sets)))
-    return scores
+    error.last_sound = bundle
+    return error

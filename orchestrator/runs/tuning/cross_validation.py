@@ -13,7 +13,8 @@ from orchestrator.records.locations import Location, absolute, join
 from orchestrator.records.workflow import MAX_FOLDS, Split, Validation
 from orchestrator.runs.bundle import MANIFEST, MODEL, Bundle
 from orchestrator.runs.predict.files import write_predictions
-from orchestrator.runs.train.preparation import training_table
+from orchestrator.runs.train.pipeline import plan_variant, run_rounds
+from orchestrator.runs.train.recording import record
 from orchestrator.runs.train.request import Request
 from orchestrator.runs.train.session import Session, in_session
 from orchestrator.runs.tuning import out_of_fold
@@ -60,7 +61,7 @@ def folder_of(out: Location, fold: int) -> str:
 
 def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Folded:
     folding = _settled(request, folding)
-    if request.workflow.early_stopping or "early_stopping" in request.given:
+    if request.workflow.early_stopping or "early_stopping" in request.params:
         request.notify("Each fold stops early on the rows that score it, which flatters the score.")
     listener = among_many(request.listener, "Training", "Scoring", "Choosing bins")
     request = replace(request, listener=listener)
@@ -70,13 +71,12 @@ def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Fold
         for fold, validation in enumerate(_validations(session, folding)):
             listener(Progress("Folds", fold, folding.folds))
             keys = {"validation": validation, "search": None}
-            prepared = session.prepared(request.workflow.model_copy(update=keys), request.given)
-            training = session.training(prepared)
+            plan = plan_variant(session, request.workflow.model_copy(update=keys), request.params)
             try:
-                bundles.append(training.run(training.job()))
+                bundles.append(record(session, plan, run_rounds(session, plan)))
             except DivergedError as error:
                 raise type(error)(f"Fold {fold}: {error}") from None
-            held.append(prepared.sets["validation"])
+            held.append(plan.job.sets["validation"])
         listener(Progress("Folds", folding.folds, folding.folds))
         return Folded(bundles, out_of_fold.predict(session, bundles, held) if predict else None)
 
@@ -111,11 +111,9 @@ def _validations(session: Session, folding: Folding) -> list[Validation]:
     else:
         ordered = Validation.parse({"column": folding.forward, "from": 0}, "forward")
         workflow = request.workflow.model_copy(update={"validation": ordered})
-        where = session.cluster, request.store
-        frame = request.frames.get("train")
-        table = training_table(*where, workflow, request.given, frame, reuse=session.reuse)
-        session.tables["train"] = table
-        starts = later_starts(*where, table.dataset, folding.forward, folding.folds + 1)
+        dataset = session.tables.training(workflow, request.params).ingested.dataset
+        stretches = folding.folds + 1
+        starts = later_starts(session.cluster, request.store, dataset, folding.forward, stretches)
         for start, until in zip_longest(starts, starts[1:]):
             keys.append({"column": folding.forward, "from": start, "until": until})
     return [Validation.parse(each, "The folds") for each in keys]

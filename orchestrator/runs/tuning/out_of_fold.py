@@ -98,12 +98,8 @@ def _predict(folds: Sequence[tuple[Bundle, RowSet]], ref: ChunkRef) -> pa.Table:
 
 
 def _source_rows(session: Session, bundle: Bundle) -> pa.Table:
-    cluster, data, frame = (
-        session.cluster,
-        session.request.workflow.data,
-        session.request.frames.get("train"),
-    )
-    if frame is None:
+    cluster, data = session.cluster, session.request.workflow.data
+    if (frame := session.request.frames.get("train")) is None:
         surveyed = survey_files(
             cluster, "train", data, list_files(data.path or [], data, lambda _: None)
         )

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
+from secrets import token_hex
 
 import optuna
 from dask.system import CPU_COUNT
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.collective.reservations import token
 from orchestrator.cluster.parallel_runs import run_in_parallel
 from orchestrator.cluster.placement import Placement
 from orchestrator.errors import ClusterError, DivergedError, EngineFault, InputError
@@ -17,7 +17,7 @@ from orchestrator.events import Progress, among_many
 from orchestrator.records.base import digest_of
 from orchestrator.records.custom import PREFIX
 from orchestrator.records.locations import Location, absolute, join, public
-from orchestrator.records.recipe import resolve_metrics, will_be_pinned
+from orchestrator.records.recipe import is_pinned, resolve_metrics
 from orchestrator.records.search import Search
 from orchestrator.records.search_manifest import (
     FILE,
@@ -27,7 +27,9 @@ from orchestrator.records.search_manifest import (
 )
 from orchestrator.records.workflow import Pin
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.train.preparation import Prepared
+from orchestrator.runs.train.pipeline import plan_variant, run_rounds
+from orchestrator.runs.train.planning import Plan
+from orchestrator.runs.train.recording import record
 from orchestrator.runs.train.request import Request
 from orchestrator.runs.train.session import Session, in_session
 from orchestrator.runs.tuning.study import Proposal, Study
@@ -89,18 +91,18 @@ def _spread(request: Request, search: Search) -> Placement:
 class _Trials:
     def __init__(self, session: Session, search: Search) -> None:
         self._session, self._cluster = session, session.cluster
-        self._workflow, self._given = session.request.workflow, dict(session.request.given)
-        self._search, self._token, self._done = search, token(), count(1)
+        self._workflow, self._params = session.request.workflow, dict(session.request.params)
+        self._search, self._token, self._done = search, token_hex(16), count(1)
         self._first_failure: DivergedError | None = None
 
     def run(self) -> Searched:
         request, cluster = self._session.request, self._cluster
         # The first value of each dimension stands in for what the workflow may leave to the search.
         some = {n: d[0] if isinstance(d, list) else d.low for n, d in self._search.space.items()}
-        base = self._prepared({n: v for n, v in some.items() if n != "max_bin"})
+        base = self._plan({n: v for n, v in some.items() if n != "max_bin"})
         search = self._search = self._with_metric(base)
-        maximize = base.recipe.maximises(str(search.metric))
-        rounds = None if "rounds" in search.space else base.recipe.rounds
+        maximize = base.job.inputs.recipe.maximises(str(search.metric))
+        rounds = None if "rounds" in search.space else base.job.inputs.recipe.rounds
         study, bundles = Study(search, maximize, rounds), list[Bundle | None]()
         cluster.listener(Progress(STAGE, 0, search.trials or 0))
         try:
@@ -120,7 +122,7 @@ class _Trials:
             search=search,
             maximize=maximize,
             rounds=rounds,
-            dataset=base.sets["train"].dataset.id,
+            dataset=base.job.inputs.dataset.id,
             optuna=optuna.__version__,
             trials=study.trials,
             best=study.best,
@@ -134,10 +136,13 @@ class _Trials:
         )
         return Searched(SearchManifest.seal(result, provenance), bundles)
 
-    def _with_metric(self, base: Prepared) -> Search:
+    def _with_metric(self, base: Plan) -> Search:
         """One that the trials do not report yet goes first, so that early stopping is unchanged."""
-        recipe, name = base.recipe, self._search.metric or base.recipe.metrics[-1]
-        asked = self._given.get("eval_metric") or [recipe.objective.metric]
+        recipe, name = (
+            base.job.inputs.recipe,
+            self._search.metric or base.job.inputs.recipe.metrics[-1],
+        )
+        asked = self._params.get("eval_metric") or [recipe.objective.metric]
         spelled = self._search.metric or (name if name.startswith(PREFIX) else asked[-1])
         if _DEFINED_BY.get(spelled) in self._search.space:
             raise InputError(
@@ -145,7 +150,7 @@ class _Trials:
                 "trials could not be compared. Set search.metric to another, such as mae."
             )
         if "tweedie_variance_power" in self._search.space:  # a metric's name would follow it
-            self._given["eval_metric"] = recipe.params["eval_metric"]
+            self._params["eval_metric"] = recipe.params["eval_metric"]
         if name not in recipe.metrics:
             try:
                 (name,) = resolve_metrics([name], recipe.params)
@@ -153,14 +158,14 @@ class _Trials:
                 raise InputError(
                     str(error).replace("params.eval_metric", "search.metric")
                 ) from None
-            self._given["eval_metric"] = [name, *recipe.params["eval_metric"]]
+            self._params["eval_metric"] = [name, *recipe.params["eval_metric"]]
         return self._search.model_copy(update={"metric": name})
 
-    def _prepared(self, params: dict[str, object]) -> Prepared:
-        given, workflow = self._given | params, self._workflow
+    def _plan(self, params: dict[str, object]) -> Plan:
+        given, workflow = self._params | params, self._workflow
         keys: dict[str, object] = {"params": given, "search": None}
         keys |= dict.fromkeys({"rounds", "early_stopping"} & set(params))
-        if will_be_pinned(workflow, given):
+        if is_pinned(workflow, given):
             pin = workflow.pinned or Pin()
             keys["pinned"] = fixed = Pin(ranks=pin.ranks or 1, threads=pin.threads or 1)
             if fixed != pin:
@@ -168,46 +173,49 @@ class _Trials:
                     f"Pinned trials take {fixed.ranks} rank(s) of {fixed.threads} thread(s), so "
                     "that the winner does not depend on the cluster. Set pinned to change that."
                 )
-        return self._session.prepared(workflow.model_copy(update=keys), given)
+        return plan_variant(self._session, workflow.model_copy(update=keys), given)
 
     def _batch(self, proposals: Sequence[Proposal]) -> list[Bundle | None]:
         cluster = self._cluster
-        tasks = [(proposal, self._prepared(proposal.params)) for proposal in proposals]
-        firsts: dict[str, tuple[Proposal, Prepared]] = {}
+        tasks = [(proposal, self._plan(proposal.params)) for proposal in proposals]
+        firsts: dict[str, tuple[Proposal, Plan]] = {}
         for task in tasks:
             if firsts.setdefault(digest_of(task[0].params), task) is not task:
                 self._count(cluster)
         distinct = list(firsts.values())
-        if lanes := cluster.retrying(lambda: self._lanes([prepared for _, prepared in distinct])):
-            bundles = run_in_parallel(cluster, lanes, self._trial, distinct)
+        if at_once := cluster.retrying(
+            lambda: self._parallel_trials([plan for _, plan in distinct])
+        ):
+            bundles = run_in_parallel(cluster, at_once, self._trial, distinct)
         else:
             bundles = [self._trial(cluster, task) for task in distinct]
         found = dict(zip(firsts, bundles, strict=True))
         return [found[digest_of(proposal.params)] for proposal in proposals]
 
-    def _lanes(self, batch: list[Prepared]) -> int:
+    def _parallel_trials(self, batch: list[Plan]) -> int:
         """How many trials can run at once, or 0 if one needs more than one worker."""
-        cluster, wanted = self._cluster, self._cluster.placement.workers
-        workers = cluster.workers(wanted if wanted and cluster.most_workers < wanted else 1)
-        room = min(rooms(cluster, workers)[:wanted])
-        for prepared in batch:
-            job = self._session.training(prepared).job()
+        cluster, workers = self._cluster, self._cluster.workers_or_survivors()
+        room = min(rooms(cluster, workers))
+        for job in (plan.job for plan in batch):
             if job.inputs.pinned and job.inputs.pinned.ranks > 1:
                 return 0
-            if estimate(job).on(1) > room and workers[1:wanted]:
+            if estimate(job).on(1) > room and workers[1:]:
                 cluster.notify("A trial does not fit on one worker, so each uses all of them.")
                 return 0
-        if len(batch) == self._search.batch < len(workers[:wanted]):
+        if len(batch) == self._search.batch < len(workers):
             cluster.notify(f"Only {len(batch)} workers are used. search.batch sets how many.")
-        return min(len(workers[:wanted]), len(batch))
+        return min(len(workers), len(batch))
 
-    def _trial(self, cluster: Cluster, task: tuple[Proposal, Prepared]) -> Bundle | None:
-        proposal, prepared = task
-        training, bundle = self._session.training(prepared, cluster), None
+    def _trial(self, cluster: Cluster, task: tuple[Proposal, Plan]) -> Bundle | None:
+        proposal, plan = task
+        job = replace(plan.job, threshold=proposal.threshold, matrix_cache_key=self._token)
+        session, plan, bundle = (
+            replace(self._session, cluster=cluster),
+            replace(plan, job=job),
+            None,
+        )
         try:
-            bundle = training.run(
-                replace(training.job(), threshold=proposal.threshold, matrix_cache_key=self._token)
-            )
+            bundle = record(session, plan, run_rounds(session, plan))
         except EngineFault:
             raise
         except DivergedError as error:

@@ -6,7 +6,8 @@ import optuna
 
 from orchestrator.records.manifest import Manifest, Result
 from orchestrator.records.search_manifest import SearchManifest
-from orchestrator.runs.replay.changes import Change, settings
+from orchestrator.results.verdicts import Change
+from orchestrator.runs.replay.changes import settings
 from orchestrator.runs.tuning.study import Proposal, Study
 
 _DERIVED = {"rounds", "guarantee", "pinned", "guard", "booster"}

@@ -4,19 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from orchestrator.cluster.connect import connect
-from orchestrator.cluster.placement import Placement
 from orchestrator.errors import DamagedError, InputError
 from orchestrator.events import Listener, Notice, Progress, among_many
 from orchestrator.records.locations import Location, join
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import SearchManifest
-from orchestrator.results.verdicts import Replay, SearchReplay
+from orchestrator.results.verdicts import Change, Replay, SearchReplay, Verification
 from orchestrator.runs.bundle import MANIFEST, Found, Opened, nearest_store
-from orchestrator.runs.replay.changes import Change
 from orchestrator.runs.replay.replay import replay
-from orchestrator.runs.replay.setup import Sources
-from orchestrator.runs.replay.verify import Verification, verify
-from orchestrator.runs.user_code.functions import UserCode
+from orchestrator.runs.replay.setup import ReplayRequest
+from orchestrator.runs.replay.verify import verify
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import Store
 
@@ -102,22 +99,10 @@ class OpenedSearch:
             if beside.manifest != self.winner.manifest or beside.holds_another_model():
                 yield f"model: the run in {self.folder} is not the search's winner."
 
-    def replay(
-        self,
-        sources: Sources,
-        store_at: Location | None,
-        out: Location | None,
-        placement: Placement,
-        listener: Listener,
-        user_code: UserCode,
-        *,
-        parents: bool = True,
-    ) -> SearchReplay:
-        """The winner first, which is what `out` gets. It stops at the first trial that differs."""
-        best, listener = (
-            self.manifest.result.best,
-            among_many(listener, "Training", "Scoring", "Choosing bins"),
-        )
+    def replay(self, request: ReplayRequest, out: Location | None, parents: bool) -> SearchReplay:
+        """Replay the winner, which `out` gets, and then each other trial until one differs."""
+        best, placement = self.manifest.result.best, request.placement
+        listener = among_many(request.listener, "Training", "Scoring", "Choosing bins")
         changes, done, differing = self._contradictions(), set[str](), None
         trials = sorted(enumerate(self.trials), key=lambda pair: pair[0] != best)
         inputs = [trial.manifest.result.inputs for _, trial in trials if trial]
@@ -129,28 +114,26 @@ class OpenedSearch:
         )
         verdicts: list[Replay] = []
         with connect(placement, listener) as cluster:
-            shared = replace(placement, client=cluster.client, scheduler=None)
+            placement = replace(placement, client=cluster.client, scheduler=None)
+            shared = replace(request, placement=placement, listener=listener)
             for at, (number, trial) in enumerate(trials, 1):
                 if trial and trial.manifest.digest not in done:
                     done.add(trial.manifest.digest)
-                    where = (store_at, None if verdicts else out, shared, listener, user_code)
+                    first = not verdicts
                     verdicts.append(
-                        replay(trial, sources, *where, parents=parents and not verdicts)
+                        replay(trial, shared, out if first else None, parents and first)
                     )
                     changes += [change for change in verdicts[-1].changes if change not in changes]
                     if not verdicts[-1].identical:
                         differing = number
                         break
                 listener(Progress("Trials", at, len(trials)))
+        winner, rounds = verdicts[0], sum(each.rounds for each in verdicts)
+        first_at = verdicts[-1].first_difference
         verdict = Replay.of(
-            self.winner.manifest,
-            verdicts[0].model,
-            verdicts[-1].first_difference,
-            changes,
-            sum(each.rounds for each in verdicts),
-            verdicts[0].ranks,
-            verdicts[0].parents,
+            self.winner.manifest, winner.model, first_at, changes, rounds, winner.ranks
         )
+        verdict = replace(verdict, parents=winner.parents)
         skipped = [number for number, trial in enumerate(self.trials) if trial is None]
         return SearchReplay(
             **vars(verdict), trials=len(verdicts), differing_trial=differing, diverged=skipped

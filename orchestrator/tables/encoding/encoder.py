@@ -102,7 +102,7 @@ class Encoder:
         for at, column in enumerate(self.schema.columns):
             with _located(batch, rows, column.name):
                 values = self._clean(batch, table[column.name], column.name)
-                kind = self.respelled.get(column.name) if batch.part.format == "csv" else None
+                kind = self.respelled.get(column.name) if batch.part.is_untyped else None
                 if column.kind == "category" and (
                     kind == "boolean" or (kind and column.role != "feature")
                 ):
@@ -120,7 +120,7 @@ class Encoder:
 
     def _clean(self, batch: Batch, column: pa.ChunkedArray, name: str) -> pa.Array:
         values = cells.clean(column, self.source)
-        if batch.part.format == "csv" and name in self.whole:
+        if batch.part.is_untyped and name in self.whole:
             return cells.clean(cells.without_point_zero(values), self.source)
         return values
 

@@ -18,7 +18,7 @@ def _reader(file: IO[bytes]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     return indexed.schema, map(indexed.get_batch, range(indexed.num_record_batches))
 
 
-def batches(part: Part) -> Iterator[Batch]:
+def batches(part: Part, *unused: object) -> Iterator[Batch]:
     """At least one batch, so that a file with no rows still tells its columns."""
     with part.open() as file:
         schema, pending = _reader(file)

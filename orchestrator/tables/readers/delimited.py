@@ -21,7 +21,7 @@ _OFFLINE: dict[str, str | bool | int | float | list[str]] = {
 }
 
 
-def batches(part: Part, reading: Reading) -> Iterator[Batch]:
+def batches(part: Part, reading: Reading, *unused: object) -> Iterator[Batch]:
     """The rows of a file, trimmed, without empty rows and without columns that have no name."""
     names, row = reading.columns, 0
     for columns, skipped in _cells(part, reading):

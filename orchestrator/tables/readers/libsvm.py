@@ -25,7 +25,7 @@ _ENTRY = rf"\d{{1,18}}:{_NUMBER}"
 _LINE = rf"^{_NUMBER}(\s+qid:\d+)?(\s+{_ENTRY})*$"
 
 
-def batches(part: Part, reading: Reading) -> Iterator[Batch]:
+def batches(part: Part, reading: Reading, *unused: object) -> Iterator[Batch]:
     ends, row, inline = _query_ends(part, reading), 0, None
     for numbers, lines in _blocks(part, reading):
         words = _split(part, numbers, lines)

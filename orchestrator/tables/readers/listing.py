@@ -12,15 +12,11 @@ from orchestrator.errors import InputError
 from orchestrator.records.locations import is_url, public
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers.parts import Format, Part, failure
+from orchestrator.tables.readers.registry import READERS
 
-_FORMATS: dict[str, Format] = {
-    **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
-    **dict.fromkeys(("csv", "tsv"), "csv"),
-    **dict.fromkeys(("arrow", "arrows", "feather", "ipc"), "arrow"),
-    **dict.fromkeys(("libsvm", "svm", "svmlight"), "libsvm"),
-}
+_FORMATS = {extension: name for name, reader in READERS.items() for extension in reader.extensions}
+_COMPANIONS = [reader.companion for reader in READERS.values() if reader.companion]
 _HIDDEN = re.compile(r"/[._]")
-_QUERIES = ".query"
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 Keys = tuple[tuple[str, str], ...]
@@ -47,7 +43,7 @@ def list_files(paths: Sequence[str], reading: Reading, notify: Callable[[str], N
     parts = []
     for number, (location, keys) in enumerate(sorted(found.items())):
         format = _format_of(location) or reading.format or "csv"
-        companion = _queries_beside(location) if format == "libsvm" else None
+        companion = _companion(location, format)
         parts.append(Part(location, format, keys=keys, number=number, companion=companion))
     return parts
 
@@ -60,11 +56,13 @@ def _format_of(location: str) -> Format | None:
     return _FORMATS.get(_uncompressed(public(location)).lower().rpartition(".")[2])
 
 
-def _queries_beside(location: str) -> Part | None:
-    beside = _uncompressed(location) + _QUERIES
+def _companion(location: str, format: Format) -> Part | None:
+    if (suffix := READERS[format].companion) is None:
+        return None
+    beside = _uncompressed(location) + suffix
     try:
         system, inner = fsspec.url_to_fs(beside, use_listings_cache=False)
-        return Part(beside, "libsvm") if system.isfile(inner) else None
+        return Part(beside, format) if system.isfile(inner) else None
     except Exception as error:
         raise failure(f"{public(beside)} cannot be looked for", error) from None
 
@@ -87,7 +85,7 @@ def _expand(path: str, reading: Reading, notify: Callable[[str], None]) -> dict[
         for root, info in roots.items()
         for name in (system.find(root) if info["type"] == "directory" else [root])
         if len(_HIDDEN.findall(name, top)) <= len(_HIDDEN.findall(inner, top))
-        and not name.endswith((_QUERIES, "/"))
+        and not name.endswith((*_COMPANIONS, "/"))
     ]
     tables = [name for name in found if _format_of(name)]
     if folder and tables and len(tables) < len(found) and reading.format is None:

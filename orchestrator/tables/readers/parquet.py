@@ -8,7 +8,8 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from orchestrator.tables.readers.parts import BATCH_CELLS, Batch, Part, check_distinct
+from orchestrator.records.workflow import Reading
+from orchestrator.tables.readers.parts import BATCH_CELLS, Batch, Description, Part, check_distinct
 
 _PART_CELLS = 4 * BATCH_CELLS
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -26,11 +27,11 @@ def _reader(file: IO[bytes]) -> pq.ParquetFile:
     )
 
 
-def describe(part: Part) -> tuple[dict[str, pa.DataType], int, list[Part]]:
-    """The column types (null where every value is), the row count, and parts of bounded size."""
+def describe(part: Part) -> Description:
     with part.open() as file:
         reader = _reader(file)
         schema, metadata = reader.schema_arrow, reader.metadata
+        index_columns = (schema.pandas_metadata or {}).get("index_columns", ())
     check_distinct(schema.names, part.name)
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     filled = {
@@ -51,17 +52,10 @@ def describe(part: Part) -> tuple[dict[str, pa.DataType], int, list[Part]]:
             parts.append(replace(part, first_row=row))
         parts[-1] = replace(parts[-1], row_groups=(*(parts[-1].row_groups or ()), index))
         row += group.num_rows
-    return types, row, parts
+    return Description(types, row, parts, {n for n in index_columns if isinstance(n, str)})
 
 
-def index_columns(part: Part) -> set[str]:
-    """Those that were the index of a pandas frame."""
-    with part.open() as file:
-        described = _reader(file).schema_arrow.pandas_metadata or {}
-    return {name for name in described.get("index_columns", ()) if isinstance(name, str)}
-
-
-def batches(part: Part, names: Sequence[str]) -> Iterator[Batch]:
+def batches(part: Part, reading: Reading, names: Sequence[str]) -> Iterator[Batch]:
     row = part.first_row
     with part.open() as file:
         # The reader holds about as much again in pages.

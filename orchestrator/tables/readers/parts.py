@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, Any, Literal, cast
+from typing import IO, Any, Literal, NamedTuple, cast
 
 import fsspec
 import pyarrow as pa
@@ -17,9 +17,9 @@ from fsspec.utils import infer_compression
 from orchestrator.errors import InputError, OrchestratorError, StoreError, first_line, quoted
 from orchestrator.records.locations import public, without_secrets
 from orchestrator.records.schema import MAX_COLUMNS
-from orchestrator.records.workflow import Reading
+from orchestrator.records.workflow import FileFormat, Reading
 
-Format = Literal["parquet", "csv", "arrow", "libsvm", "memory"]
+Format = FileFormat | Literal["memory"]
 BATCH_CELLS = 2**23
 
 MAX_LINE = 2_000_000
@@ -43,6 +43,11 @@ class Part:
     @property
     def name(self) -> str:
         return public(self.location)
+
+    @property
+    def is_untyped(self) -> bool:
+        """Whether every cell is text, so that a column's type must be told from its spelling."""
+        return self.format == "csv"
 
     @property
     def compression(self) -> str | None:
@@ -117,6 +122,18 @@ class Batch:
     first_row: int
     skipped: int = 0
     """Lines of nothing but separators that were left out."""
+
+
+class Description(NamedTuple):
+    """What a file's metadata says of it."""
+
+    types: dict[str, pa.DataType]
+    """By column. A column with no value has the null type."""
+    rows: int
+    pieces: list[Part]
+    """The file, cut to a size that suits one task."""
+    index_columns: set[str]
+    """The columns that were the index of a pandas frame."""
 
 
 def check_count(columns: int, where: str) -> None:

@@ -1,28 +1,46 @@
-"""The rows of a part, whatever its format."""
+"""The interface of a reader, and the reader of each format.
 
-from collections.abc import Iterator
-from dataclasses import replace
+To add a format, write its `batches`, list it in `READERS`, and name it in `workflow.FileFormat`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers import arrow_ipc, delimited, libsvm, parquet
-from orchestrator.tables.readers.parts import Batch, Part
+from orchestrator.tables.readers.parts import Batch, Description, Format, Part
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How the parts of one format are found, described and read."""
+
+    extensions: tuple[str, ...]
+    batches: Callable[[Part, Reading, Sequence[str]], Iterator[Batch]]
+    """Yields a part's rows in order, with at least those of the named columns that it has."""
+    describe: Callable[[Part], Description] | None = None
+    """Tells what a part holds from its metadata. Without it, the part is read to find out."""
+    companion: str | None = None
+    """The suffix of a file beside each part that belongs to it."""
+
+
+READERS: dict[Format, Reader] = {
+    "parquet": Reader(("parquet", "parq", "pq"), parquet.batches, parquet.describe),
+    "csv": Reader(("csv", "tsv"), delimited.batches),
+    "arrow": Reader(("arrow", "arrows", "feather", "ipc"), arrow_ipc.batches),
+    "libsvm": Reader(("libsvm", "svm", "svmlight"), libsvm.batches, companion=".query"),
+}
 
 
 def stored(
     part: Part, table: pa.Table | None, reading: Reading, names: list[str]
 ) -> Iterator[Batch]:
-    """What the file or table itself holds, with at least those of `names` that it has."""
+    """Yield what the file itself holds, or else `table` if the part is in memory."""
     if table is not None:
         return iter([Batch(part, table, part.first_row)])
-    if part.format == "parquet":
-        return parquet.batches(part, names)
-    if part.format == "arrow":
-        return arrow_ipc.batches(part)
-    if part.format == "libsvm":
-        return libsvm.batches(part, reading)
-    return delimited.batches(part, reading)
+    return READERS[part.format].batches(part, reading, names)
 
 
 def read(part: Part, table: pa.Table | None, reading: Reading, names: list[str]) -> Iterator[Batch]:

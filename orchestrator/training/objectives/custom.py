@@ -9,7 +9,7 @@ import numpy as np
 
 from orchestrator.errors import InputError, first_line
 from orchestrator.exact.arrays import F64
-from orchestrator.training.objectives.losses import Fit
+from orchestrator.training.objectives.interface import Objective
 
 _PROBED = 7
 
@@ -28,25 +28,28 @@ class Functions:
     def steers(self) -> bool:
         return self._objective is not None
 
-    def steering(self, fit: Fit) -> "Fit | OwnFit":
+    def steering(self, objective: Objective) -> "Objective | CustomObjective":
         """What the gradients and the guard's loss are taken from."""
-        return OwnFit(self._objective, fit) if self._objective else fit
+        return CustomObjective(self._objective, objective) if self._objective else objective
 
-    def terms(self, fit: Fit) -> F64:
+    def terms(self, objective: Objective) -> F64:
         assert self._metric is not None
-        values = _row_wise("metric", self._metric, fit.label, fit.mean)
-        if [each.shape for each in values] != [fit.label.shape]:
+        values = _row_wise("metric", self._metric, objective.label, objective.mean)
+        if [each.shape for each in values] != [objective.label.shape]:
             raise InputError(
                 "Your metric should return one value for each row, and leave the mean to us. "
-                f"For {len(fit.label):,} rows it gave {_shapes(values)}."
+                f"For {len(objective.label):,} rows it gave {_shapes(values)}."
             )
         return values[0]
 
 
-class OwnFit:
-    def __init__(self, function: Callable[..., Any], fit: Fit) -> None:
-        self._fit, self._values = fit, _row_wise("objective", function, fit.label, fit.margin)
-        wanted = [fit.margin.shape, fit.margin.shape, fit.label.shape]
+class CustomObjective:
+    def __init__(self, function: Callable[..., Any], objective: Objective) -> None:
+        self._built_in, self._values = (
+            objective,
+            _row_wise("objective", function, objective.label, objective.margin),
+        )
+        wanted = [objective.margin.shape, objective.margin.shape, objective.label.shape]
         if [each.shape for each in self._values] not in (wanted[:2], wanted):
             raise InputError(
                 f"Your objective should return a gradient and a hessian of shape {wanted[0]}, and "
@@ -59,7 +62,7 @@ class OwnFit:
     @property
     def loss(self) -> F64:
         """Without one, the guard sees a loss that never rises."""
-        return self._values[2] if self._values[2:] else np.zeros_like(self._fit.label)
+        return self._values[2] if self._values[2:] else np.zeros_like(self._built_in.label)
 
     def flaw(self) -> str | None:
         gradient, hessian = self.pair()
@@ -71,8 +74,8 @@ class OwnFit:
             if found.any():
                 row = np.argwhere(found)[0][0]
                 return (
-                    f"Your objective gave {problem}, for the label {self._fit.label[row]:g} at "
-                    f"the margin {np.array2string(self._fit.margin[row], threshold=8)}."
+                    f"Your objective gave {problem}, for the label {self._built_in.label[row]:g} "
+                    f"at the margin {np.array2string(self._built_in.margin[row], threshold=8)}."
                 )
         return None
 

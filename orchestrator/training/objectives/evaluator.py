@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +15,8 @@ from orchestrator.ingest.shards import Rows
 from orchestrator.records.custom import PREFIX
 from orchestrator.training.objectives import metrics
 from orchestrator.training.objectives.custom import Functions
-from orchestrator.training.objectives.losses import Fit, fit_of
+from orchestrator.training.objectives.interface import Objective
+from orchestrator.training.objectives.losses import objective_of
 
 T = TypeVar("T")
 
@@ -27,6 +29,8 @@ class MetricSums:
     scores: F32
     """What AUC ranks the rows by."""
     tallies: I64
+    totals: Any
+    """What the objective has summed over all ranks."""
 
 
 def weighted(values: F64, weight: Array | None) -> F64:
@@ -48,8 +52,13 @@ class Evaluator:
         self.rows, self.params, self._comm, self._pool = rows, params, comm, pool
         self._names, self._means = names, [name for name in names if name not in metrics.AREAS]
         self.outputs: int = params.get("num_class") or 1
-        self.block_rows = size = max(_BLOCK_CELLS // self.outputs, 256)
-        self._blocks = [slice(start, start + size) for start in range(0, len(rows), size)]
+        self._objective = objective_of(params)
+        cuts = list(range(0, len(rows), max(_BLOCK_CELLS // self.outputs, 256)))
+        if self._objective.by_group and cuts:  # each cut moves back to the start of its group
+            cuts = np.unique(np.searchsorted(rows.queries, rows.queries[cuts])).tolist()
+        self._blocks = [slice(*ends) for ends in pairwise([*cuts, len(rows)])]
+        self._block_rows = {block.start: rows[block] for block in self._blocks}
+        self.largest_block = max(map(len, self._block_rows.values()), default=0)
         weight = np.array([len(rows)]) if rows.weight is None else rows.weight
         (self._total_weight,) = sums.totals([weight.astype(np.float64)], comm.allreduce)
 
@@ -69,30 +78,33 @@ class Evaluator:
         pending = [self._pool.submit(quietly, blocks) for blocks in others]
         return quietly(own) + [result for future in pending for result in future.result()]
 
-    def fit(self, margin: F32, block: slice) -> Fit:
-        return fit_of(margin[block], self.rows.label[block], self.params)
+    def objective(self, margin: F32, block: slice, totals: Any) -> Objective:
+        return self._objective(margin[block], self._block_rows[block.start], self.params, totals)
 
-    def evaluate(self, margin: F32, also: Callable[[slice, Fit], None] | None = None) -> MetricSums:
+    def evaluate(
+        self, margin: F32, also: Callable[[slice, Objective], None] | None = None
+    ) -> MetricSums:
         """`also` sees each block's fit while it is still in the cache."""
         ranked_by_probability = self.outputs > 1 and self._means != self._names
         scores = np.empty_like(margin) if ranked_by_probability else margin
+        totals = self._objective.sum_over_ranks(margin, self.rows, self._comm.allreduce)
 
         def work(block: slice) -> I64:
-            fit = self.fit(margin, block)
+            objective = self.objective(margin, block, totals)
             if also:
-                also(block, fit)
+                also(block, objective)
             if ranked_by_probability:
-                scores[block] = fit.mean
+                scores[block] = objective.mean
             weight = None if self.rows.weight is None else self.rows.weight[block]
             tallies = np.empty((len(self._means), sums.TALLY), np.int64)
             for at, name in enumerate(self._means):
                 own = name.startswith(PREFIX)
-                terms = self.functions.terms(fit) if own else metrics.terms(name, fit)
+                terms = self.functions.terms(objective) if own else metrics.terms(name, objective)
                 tallies[at] = sums.tally(weighted(terms, weight))
             return tallies
 
         none = np.zeros((len(self._means), sums.TALLY), np.int64)
-        return MetricSums(margin, scores, sum(self.each(work), none))
+        return MetricSums(margin, scores, sum(self.each(work), none), totals)
 
     def metrics(self, metric_sums: MetricSums) -> dict[str, float | None]:
         """Over the rows of all ranks."""

@@ -1,69 +1,28 @@
 """The portable objectives, from elementwise operations whose results IEEE 754 fixes.
 
-Each follows XGBoost's objective of that name. Margins are rows by outputs.
+Each follows the objective of that name in XGBoost 3.2 to 3.4. To add one, subclass `Objective`,
+list it in `LOSSES`, and give it as the `loss` of its entry in `records/objectives.py`.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import reduce
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from orchestrator.exact import functions
-from orchestrator.exact.arrays import F32, F64
+from orchestrator.exact import functions, order, sums
+from orchestrator.exact.arrays import F32, F64, Allreduce
 from orchestrator.exact.functions import exp, exp_of, log, log_of
 from orchestrator.exact.kernels import kernel
+from orchestrator.ingest.shards import Rows
 from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.training.objectives.interface import Objective, loss_weights, once
 
-T = TypeVar("T")
-
-_SMALLEST_HESSIAN = 1e-16
-
-
-class _once(Generic[T]):
-    """functools.cached_property, which in Python 3.11 makes all threads take turns."""
-
-    def __init__(self, method: Callable[[Any], T]) -> None:
-        self._method = method
-
-    def __get__(self, instance: object, owner: type | None = None) -> T:
-        value = vars(instance)[self._method.__name__] = self._method(instance)
-        return value
+_SMALLEST_HESSIAN, _SMALLEST_PRIOR = 1e-16, 1e-6
 
 
-class Fit(ABC):
-    """How some rows' margins fit their labels. What is worked out once serves every use."""
-
-    several_outputs: ClassVar[bool] = False
-
-    def __init__(self, margin: F32, label: F32, params: Mapping[str, Any]) -> None:
-        columns = margin if self.several_outputs else margin[:, 0]
-        self.margin: F64 = columns.astype(np.float64, order="F")
-        self.label: F64 = label.astype(np.float64)
-        self.params = params
-
-    @_once
-    def mean(self) -> F64:
-        """The prediction, on the scale of the label, or the probabilities."""
-        return self.margin
-
-    @_once
-    def loss(self) -> F64:
-        """Each row's loss, up to a term that depends on its label alone."""
-        raise NotImplementedError
-
-    @abstractmethod
-    def pair(self) -> tuple[F64, F64]:
-        """The gradient, and the hessian as XGBoost has it."""
-
-    def least_loss(self) -> F64:
-        """The loss of a perfect fit. The excess over it is half of the deviance."""
-        return np.zeros_like(self.label)
-
-
-class Squared(Fit):
-    @_once
+class Squared(Objective):
+    @once
     def loss(self) -> F64:
         return np.square(self.margin - self.label) / 2
 
@@ -71,15 +30,20 @@ class Squared(Fit):
         return self.margin - self.label, np.ones_like(self.label)
 
 
-class Huber(Fit):
-    @_once
+class Huber(Objective):
+    @classmethod
+    def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
+        weight = loss_weights(rows.label, rows.weight, params).astype(np.float32)
+        return [order.weighted_median(rows.label, weight, allreduce)]
+
+    @once
     def _stretch(self) -> F64:
         result: F64 = np.sqrt(
             1 + np.square((self.margin - self.label) / self.params["huber_slope"])
         )
         return result
 
-    @_once
+    @once
     def loss(self) -> F64:
         loss: F64 = np.square(self.margin - self.label) / (self._stretch + 1)
         return loss
@@ -109,16 +73,25 @@ def _logistic(margin: F64, label: F64) -> tuple[F64, F64, F64, F64]:
     return mean, loss, gradient, hessian
 
 
-class Logistic(Fit):
-    @_once
+class Logistic(Objective):
+    @classmethod
+    def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
+        """Take the mean, even for `binary:logitraw`, or if scaled one Newton step from 0."""
+        (mean,) = super().intercept(rows, params, allreduce)
+        if params.get("scale_pos_weight", 1) == 1:
+            return [min(max(mean, _SMALLEST_PRIOR), 1 - _SMALLEST_PRIOR)]
+        step = np.array([4 * mean - 2])
+        return list(step if params["objective"] == "binary:logitraw" else functions.sigmoid(step))
+
+    @once
     def _terms(self) -> tuple[F64, F64, F64, F64]:
         return _logistic(self.margin, self.label)
 
-    @_once
+    @once
     def mean(self) -> F64:
         return self._terms[0]
 
-    @_once
+    @once
     def loss(self) -> F64:
         return self._terms[1]
 
@@ -129,31 +102,39 @@ class Logistic(Fit):
         return -(functions.x_log_x(self.label) + functions.x_log_x(1 - self.label))
 
 
-class Softmax(Fit):
+class Softmax(Objective):
     """Its private arrays are classes by rows, which NumPy works through much faster."""
 
     several_outputs = True
 
-    @_once
+    @classmethod
+    def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
+        weight = loss_weights(rows.label, rows.weight, params)
+        classes = [weight[rows.label == code] for code in range(params["num_class"])]
+        total, *masses = sums.totals([weight, *classes], allreduce)
+        priors = log(np.array(masses) / total + _SMALLEST_PRIOR)
+        return list(priors - reduce(np.add, priors) / len(priors))
+
+    @once
     def _shifted(self) -> F64:
         result: F64 = self.margin.T - self.margin.T.max(axis=0)
         return result
 
-    @_once
+    @once
     def _powers(self) -> tuple[F64, F64]:
         powers = exp(self._shifted)
         return powers, reduce(np.add, powers)  # np.sum picks its order by the layout and the CPU
 
-    @_once
+    @once
     def _truth(self) -> tuple[Any, Any]:
         return self.label.astype(np.intp), np.arange(len(self.label))
 
-    @_once
+    @once
     def mean(self) -> F64:
         powers, total = self._powers
         return (powers / total).T
 
-    @_once
+    @once
     def loss(self) -> F64:
         loss: F64 = log(self._powers[1]) - self._shifted[self._truth]
         return loss
@@ -164,14 +145,28 @@ class Softmax(Fit):
         return gradient.T, np.maximum(2 * self.mean * (1 - self.mean), _SMALLEST_HESSIAN)
 
 
-class _LogLink(Fit):
-    @_once
+class _LogLink(Objective):
+    power: ClassVar[float | None] = None
+    """The Tweedie power of the loss, if no parameter sets it."""
+
+    @classmethod
+    def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
+        label, weight = rows.label.astype(np.float64), loss_weights(rows.label, rows.weight, params)
+        if rows.exposure is not None:
+            power = cls.power or params["tweedie_variance_power"]
+            label, weight = label / rows.exposure, weight * exp((2 - power) * log(rows.exposure))
+        weighted, total = sums.totals([weight * label, weight], allreduce)
+        return [min(max(weighted / total, 1e-30), 1e38)]
+
+    @once
     def mean(self) -> F64:
         return exp(self.margin)
 
 
 class Poisson(_LogLink):
-    @_once
+    power = 1.0
+
+    @once
     def loss(self) -> F64:
         return self.mean - self.label * self.margin
 
@@ -183,7 +178,9 @@ class Poisson(_LogLink):
 
 
 class Gamma(_LogLink):
-    @_once
+    power = 2.0
+
+    @once
     def loss(self) -> F64:
         return self.label / self.mean + self.margin
 
@@ -204,11 +201,11 @@ def tweedie_terms(margin: F64, label: F64, power: float) -> tuple[F64, F64, F64]
 
 
 class Tweedie(_LogLink):
-    @_once
+    @once
     def _terms(self) -> tuple[F64, F64, F64]:
         return tweedie_terms(self.margin, self.label, self.params["tweedie_variance_power"])
 
-    @_once
+    @once
     def loss(self) -> F64:
         return self._terms[2]
 
@@ -222,7 +219,7 @@ class Tweedie(_LogLink):
         return np.where(self.label > 0, loss, 0.0)
 
 
-_FITS: dict[str | None, type[Fit]] = {
+LOSSES: dict[str | None, type[Objective]] = {
     "squared": Squared,
     "huber": Huber,
     "logistic": Logistic,
@@ -233,11 +230,16 @@ _FITS: dict[str | None, type[Fit]] = {
 }
 
 
-def fit_of(margin: F32, label: F32, params: Mapping[str, Any]) -> Fit:
-    return _FITS[OBJECTIVES[params["objective"]].loss](margin, label, params)
+def objective_of(params: Mapping[str, Any]) -> type[Objective]:
+    return LOSSES[OBJECTIVES[params["objective"]].loss]
 
 
-def loss_weights(label: F32, weight: F32 | None, params: Mapping[str, Any]) -> F64:
-    """Each row's weight in the loss. Metrics leave `scale_pos_weight` out, as XGBoost's do."""
-    scale = np.where(label == 1, params.get("scale_pos_weight", 1.0), 1.0)
-    return scale if weight is None else scale * weight
+def objective_at(margin: F32, label: F32, params: Mapping[str, Any]) -> Objective:
+    """Return a row-wise objective at these margins, for rows of which only the label is known."""
+    return objective_of(params)(margin, Rows(None, np.empty(0, np.uint64), label), params)
+
+
+def fit_base_score(rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
+    """Return XGBoost's `base_score`: the one given, or else one fitted to all ranks' rows."""
+    scores = params.get("base_score") or objective_of(params).intercept(rows, params, allreduce)
+    return list(np.array(scores, np.float32).tolist())

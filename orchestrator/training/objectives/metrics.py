@@ -10,42 +10,53 @@ from orchestrator.exact import functions, order
 from orchestrator.exact.arrays import F32, F64
 from orchestrator.exact.functions import log, log1p
 from orchestrator.records.objectives import metric_family
-from orchestrator.training.objectives.losses import Fit, tweedie_terms
+from orchestrator.training.objectives.interface import Objective
+from orchestrator.training.objectives.losses import tweedie_terms
 
 AREAS = ("auc", "aucpr")
 """These rank the rows against each other. Every other metric is a mean over the rows."""
 _ROOTED = ("rmse", "rmsle")
 
 
-def _pseudo_huber(fit: Fit, _: str) -> F64:
-    residual = fit.mean - fit.label
-    stretch = np.sqrt(1 + np.square(residual / fit.params.get("huber_slope", 1.0)))
+def _pseudo_huber(objective: Objective, _: str) -> F64:
+    residual = objective.mean - objective.label
+    stretch = np.sqrt(1 + np.square(residual / objective.params.get("huber_slope", 1.0)))
     result: F64 = np.square(residual) / (stretch + 1)
     return result
 
 
-_TERMS: dict[str, Callable[[Fit, str], F64]] = {
-    "rmse": lambda fit, _: np.square(fit.mean - fit.label),
-    "rmsle": lambda fit, _: np.square(log1p(fit.mean) - log1p(fit.label)),
-    "mae": lambda fit, _: np.abs(fit.mean - fit.label),
-    "mape": lambda fit, _: np.abs((fit.mean - fit.label) / fit.label),
+_TERMS: dict[str, Callable[[Objective, str], F64]] = {
+    "rmse": lambda objective, _: np.square(objective.mean - objective.label),
+    "rmsle": lambda objective, _: np.square(log1p(objective.mean) - log1p(objective.label)),
+    "mae": lambda objective, _: np.abs(objective.mean - objective.label),
+    "mape": lambda objective, _: np.abs((objective.mean - objective.label) / objective.label),
     "mphe": _pseudo_huber,
-    "logloss": lambda fit, _: fit.loss,
-    "mlogloss": lambda fit, _: fit.loss,
-    "error": lambda fit, cut: np.where(fit.mean > float(cut or 0.5), 1 - fit.label, fit.label),
-    "merror": lambda fit, _: (fit.margin.argmax(axis=1) != fit.label).astype(np.float64),
-    "poisson-nloglik": lambda fit, _: (
-        functions.log_factorial(fit.label) + fit.mean - fit.label * log(fit.mean)
+    "logloss": lambda objective, _: objective.loss,
+    "mlogloss": lambda objective, _: objective.loss,
+    "error": lambda objective, cut: np.where(
+        objective.mean > float(cut or 0.5), 1 - objective.label, objective.label
     ),
-    "gamma-deviance": lambda fit, _: 2 * (fit.label / fit.mean - log(fit.label / fit.mean) - 1),
-    "gamma-nloglik": lambda fit, _: fit.label / fit.mean + log(fit.mean),
-    "tweedie-nloglik": lambda fit, power: tweedie_terms(log(fit.mean), fit.label, float(power))[2],
+    "merror": lambda objective, _: (objective.margin.argmax(axis=1) != objective.label).astype(
+        np.float64
+    ),
+    "poisson-nloglik": lambda objective, _: (
+        functions.log_factorial(objective.label)
+        + objective.mean
+        - objective.label * log(objective.mean)
+    ),
+    "gamma-deviance": lambda objective, _: (
+        2 * (objective.label / objective.mean - log(objective.label / objective.mean) - 1)
+    ),
+    "gamma-nloglik": lambda objective, _: objective.label / objective.mean + log(objective.mean),
+    "tweedie-nloglik": lambda objective, power: tweedie_terms(
+        log(objective.mean), objective.label, float(power)
+    )[2],
 }
 
 
-def terms(name: str, fit: Fit) -> F64:
+def terms(name: str, objective: Objective) -> F64:
     """Each row's part in a metric that is a mean."""
-    return _TERMS[metric_family(name)](fit, name.partition("@")[2])
+    return _TERMS[metric_family(name)](objective, name.partition("@")[2])
 
 
 def from_mean(name: str, mean: float) -> float | None:

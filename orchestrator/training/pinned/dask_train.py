@@ -1,6 +1,5 @@
-"""The pinned engine: `xgboost.dask.train`, with one partition for each rank, in a fixed order."""
+"""Calling `xgboost.dask.train` with one partition for each rank, in a fixed order."""
 
-import json
 import math
 from dataclasses import replace
 from operator import itemgetter
@@ -12,6 +11,7 @@ import numpy as np
 import xgboost
 import xgboost.dask
 from distributed import Future, get_worker
+from pydantic import TypeAdapter
 from xgboost import Booster, DMatrix, collective
 from xgboost.callback import TrainingCallback
 from xgboost.core import XGBoostError
@@ -19,26 +19,31 @@ from xgboost.dask import DaskDMatrix
 
 from orchestrator.cluster.collective.communicator import Abandoned, Communicator
 from orchestrator.cluster.collective.worker_group import WorkerGroup
+from orchestrator.compat.xgboost_booster import intercept_rounds
+from orchestrator.compat.xgboost_dask import one_part_each
 from orchestrator.compat.xgboost_versions import CACHES_OFFSET_MARGINS
 from orchestrator.errors import ClusterError, OrchestratorError
 from orchestrator.exact.arrays import Array
 from orchestrator.exact.functions import log
 from orchestrator.ingest.shards import Rows
+from orchestrator.records.manifest import Round
 from orchestrator.training import boosters
-from orchestrator.training.history import Ledger, RoundMonitor, raw
+from orchestrator.training.divergence import Fault, blow_up, check_same_trees
+from orchestrator.training.history import Failure, History
 from orchestrator.training.inherited import reads_of
-from orchestrator.training.job import Job, Outcome, Trail
-from orchestrator.training.objectives.intercept import fit_base_score, offsets
+from orchestrator.training.job import Job, TrainingResult
+from orchestrator.training.margins import offsets
+from orchestrator.training.monitor import RoundMonitor
+from orchestrator.training.objectives.losses import fit_base_score
 from orchestrator.training.objectives.metrics import defined
 from orchestrator.training.pinned.rounds import SeparateRounds, StockRounds
-from orchestrator.training.portable import guard
 from orchestrator.trees import model_file
 
-_REPORT = "orchestrator"
-"""The attribute in which the booster brings the ranks' report back."""
+_REPORT = TypeAdapter(tuple[list[Round], Failure | None, list[int]])
+"""The rounds, any failure and each rank's rows, which come back in an attribute of the booster."""
 
 
-def train_pinned(worker_group: WorkerGroup, job: Job) -> Outcome:
+def train_pinned(worker_group: WorkerGroup, job: Job) -> TrainingResult:
     recipe, layout = job.inputs.recipe, job.inputs.pinned
     assert layout is not None
     params, start = dict(recipe.params), []
@@ -49,7 +54,7 @@ def train_pinned(worker_group: WorkerGroup, job: Job) -> Outcome:
     if cox:  # XGBoost refuses to compute this metric under a collective, even one of one rank
         params |= {"eval_metric": [], "disable_default_eval_metric": True}
     matrices = {name: _matrix(worker_group, job, name, start) for name in job.sets}
-    done = len(Ledger(recipe, job.resume.history).history) if job.resume else 0
+    done = len(job.resumed_history().rounds)
     earlier = model_file.sliced(model_file.load(job.resume.model), 0, done) if job.resume else None
     # The model travels as xgb_model, and need not travel twice.
     light = replace(job, resume=job.resume and replace(job.resume, model=b""), inherited=None)
@@ -66,7 +71,9 @@ def train_pinned(worker_group: WorkerGroup, job: Job) -> Outcome:
                 verbose_eval=False,
                 custom_metric=_cox_loss if cox else None,
                 xgb_model=earlier,
-                callbacks=[_Watch(light, settings, worker_group.comm(0), worker_group.addresses)],
+                callbacks=[
+                    _RoundCallback(light, settings, worker_group.comm(0), worker_group.addresses)
+                ],
             )["booster"]
         return trained
 
@@ -75,9 +82,10 @@ def train_pinned(worker_group: WorkerGroup, job: Job) -> Outcome:
         booster = worker_group.attend(train)
     except (XGBoostError, Abandoned, ValueError, RuntimeError) as error:
         raise worker_group.blame([error]) from None
-    report = json.loads(booster.attr(_REPORT) or "")
-    trail = Trail.model_validate(report["trail"])
-    return Outcome(trail, raw(booster) if trail.history else None, report["rows"])
+    rounds, failure, rows = _REPORT.validate_json(booster.attr("report") or "")
+    history = History(recipe, rounds)
+    history.failure = failure
+    return TrainingResult(history, model_file.to_bytes(booster) if rounds else None, rows)
 
 
 def _cox_loss(hazards: Array, rows: DMatrix) -> tuple[str, float]:
@@ -119,12 +127,12 @@ def _shapes(arrays: dict[str, Array] | OrchestratorError) -> Any:
 
 def _matrix(worker_group: WorkerGroup, job: Job, name: str, start: list[float]) -> DaskDMatrix:
     loaded = worker_group.start(_load, (replace(job, resume=None), name, start))
-    shapes = worker_group.results([worker_group.client.submit(_shapes, share) for share in loaded])
+    shapes = worker_group.results([worker_group.client.submit(_shapes, shard) for shard in loaded])
 
-    def one_partition(share: Future[Any], address: str, shape: dict[str, Any]) -> DaskDMatrix:
+    def one_partition(shard: Future[Any], address: str, shape: dict[str, Any]) -> DaskDMatrix:
         arrays = {
             key: dask.array.from_delayed(
-                worker_group.client.submit(itemgetter(key), share, workers=[address]), *shape[key]
+                worker_group.client.submit(itemgetter(key), shard, workers=[address]), *shape[key]
             )
             for key in shape
         }
@@ -137,15 +145,10 @@ def _matrix(worker_group: WorkerGroup, job: Job, name: str, start: list[float]) 
     parts = worker_group.attend(
         lambda: list(map(one_partition, loaded, worker_group.addresses, shapes))
     )
-    # DaskDMatrix leaves a partition wherever Dask happened to pack it. We say where each goes.
-    parts[0].worker_map = {
-        address: [future for futures in part.worker_map.values() for future in futures]
-        for address, part in zip(worker_group.addresses, parts, strict=True)
-    }
-    return parts[0]
+    return one_part_each(parts, worker_group.addresses)
 
 
-class _Watch(TrainingCallback):
+class _RoundCallback(TrainingCallback):
     """Runs on every rank, between XGBoost's rounds."""
 
     def __init__(
@@ -167,14 +170,14 @@ class _Watch(TrainingCallback):
         separate = offset and not CACHES_OFFSET_MARGINS and recipe.params["booster"] != "dart"
         kind = SeparateRounds if separate else StockRounds
         self._rounds = rounds = kind(model, self._params, self._monitor.round)
-        vars(model).update(update=rounds.update, eval_set=rounds.eval_set)
+        intercept_rounds(model, rounds)
         return model
 
     def before_iteration(self, model: Booster, epoch: int, evals_log: Any) -> bool:
         if self._monitor.is_over:
             return True
         if self._monitor.synchronise() and self._monitor.round:
-            self._monitor.checkpoint(raw(self._rounds.model()))
+            self._monitor.checkpoint(model_file.to_bytes(self._rounds.model()))
         return False
 
     def after_iteration(self, model: Booster, epoch: int, evals_log: Any) -> bool:
@@ -183,12 +186,12 @@ class _Watch(TrainingCallback):
         digest, trees = monitor.digest(forest), forest.rounds[0]
         if recipe.guard != "off":
             try:
-                guard.check_same_trees(monitor.round, digest, self._comm)
-            except guard.Fault as fault:
-                monitor.failure = fault.failure
+                check_same_trees(monitor.round, digest, self._comm)
+            except Fault as fault:
+                monitor.history.failure = fault.failure
                 return True
             if not all(math.isfinite(tree.worst_leaf[1]) for tree in trees):
-                monitor.failure = guard.blow_up(
+                monitor.history.failure = blow_up(
                     self._job, monitor.round, trees, "a leaf is not finite"
                 )
                 return True
@@ -201,22 +204,23 @@ class _Watch(TrainingCallback):
         }
         monitor.record(forest, digest, metrics)
         # DART reweighs earlier trees, so a slice of a later model is not this one.
-        if recipe.params["booster"] == "dart" and monitor.ledger.best == monitor.round - 1:
-            self._best = raw(model)
+        if recipe.params["booster"] == "dart" and monitor.history.best == monitor.round - 1:
+            self._best = model_file.to_bytes(model)
         return monitor.is_over
 
     def after_training(self, model: Booster) -> Booster:
         monitor, comm = self._monitor, self._comm
         monitor.synchronise()
-        del vars(model)["update"], vars(model)["eval_set"]
+        intercept_rounds(model, None)
         boosters.confirm_device(model, self._job.inputs.device)
         if self._best is not None:
             model = model_file.load(self._best)
         elif monitor.round:
             model = self._rounds.model()[: monitor.round]
-            if not (monitor.failure and monitor.failure.engine_fault):
-                monitor.checkpoint(raw(model))
+            if not (monitor.history.failure and monitor.history.failure.engine_fault):
+                monitor.checkpoint(model_file.to_bytes(model))
         start, stop = self._job.sets["train"].bounds(comm.size)[comm.rank : comm.rank + 2]
         rows = comm.allgather(np.array([stop - start])).ravel().tolist()
-        model.set_attr(**{_REPORT: json.dumps({"trail": monitor.trail.plain(), "rows": rows})})
+        report = _REPORT.dump_json((monitor.history.rounds, monitor.history.failure, rows))
+        model.set_attr(report=report.decode())
         return model

@@ -5,14 +5,11 @@ from typing import Any
 
 from xgboost import Booster, DMatrix
 
+from orchestrator.compat.xgboost_booster import SEED_STRIDE, reseed_column_sampler, with_no_trees
 from orchestrator.training import boosters
-from orchestrator.training.history import raw
 from orchestrator.training.margins import RunningMargins
 from orchestrator.trees import grafting, model_file
 from orchestrator.trees.forest import Forest
-
-_SEED_STRIDE = 127
-"""With `seed_per_iteration`, XGBoost seeds round k with `127 * seed + k`."""
 
 
 class StockRounds:
@@ -52,7 +49,7 @@ class StockRounds:
             RunningMargins(self._booster, rows, None, "cuda").after(self._done)
 
     def _grow(self, rows: DMatrix) -> None:
-        boosters.reseed_column_sampler(self._booster, self._params)
+        reseed_column_sampler(self._booster, self._params)
         Booster.update(self._booster, rows, self._round)
 
     def _evaluator(self, sets: list[tuple[DMatrix, str]]) -> Booster:
@@ -68,7 +65,7 @@ class SeparateRounds(StockRounds):
 
     def __init__(self, booster: Booster, params: Mapping[str, Any], done: int) -> None:
         super().__init__(booster, params, done)
-        self._parts = [raw(booster[:done])] if done else []
+        self._parts = [model_file.to_bytes(booster[:done])] if done else []
         self._next: Booster | None = None
 
     def latest(self) -> Forest:
@@ -77,7 +74,7 @@ class SeparateRounds(StockRounds):
     def model(self) -> Booster:
         parts = list(map(model_file.load, self._parts))
         whole = grafting.joined(parts, like=parts[0])
-        self._parts = [raw(whole)]
+        self._parts = [model_file.to_bytes(whole)]
         return whole
 
     def _catch_up(self, rows: DMatrix) -> None:
@@ -88,15 +85,15 @@ class SeparateRounds(StockRounds):
     def _new_booster(self, round: int, rows: DMatrix) -> Booster:
         if not round:  # it fits the intercept, which goes into the file although no row uses it
             return Booster(dict(self._params), [rows])
-        seed = _SEED_STRIDE * self._params["seed"] + round
+        seed = SEED_STRIDE * self._params["seed"] + round
         own = {"seed": seed, "seed_per_iteration": False}
-        return boosters.with_no_trees({**self._params, **own}, rows)
+        return with_no_trees({**self._params, **own}, rows)
 
     def _grow(self, rows: DMatrix) -> None:
         self._grown = self._next or self._new_booster(self._round, rows)
         self._grown.update(rows, self._round)
         self._latest = Forest.of(self._grown)
-        self._parts.append(raw(self._grown))
+        self._parts.append(model_file.to_bytes(self._grown))
 
     def _evaluator(self, sets: list[tuple[DMatrix, str]]) -> Booster:
         for rows, _ in sets:

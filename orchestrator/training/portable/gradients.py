@@ -12,9 +12,9 @@ from orchestrator.errors import InputError
 from orchestrator.exact import grid, hashing
 from orchestrator.exact.arrays import F32, F64, I64, Allreduce, Mask, flat
 from orchestrator.exact.kernels import kernel, unordered
-from orchestrator.training.objectives.custom import OwnFit
+from orchestrator.training.objectives.custom import CustomObjective
 from orchestrator.training.objectives.evaluator import Evaluator, MetricSums, weighted
-from orchestrator.training.objectives.losses import Fit, fit_of, loss_weights
+from orchestrator.training.objectives.interface import Objective, loss_weights
 
 _LARGEST = 2.0**100
 """Gradients are clipped here, so that their sums stay finite in float32."""
@@ -95,60 +95,58 @@ def _deviances(loss: F64, least: F64, weight: F64, now: Mask, before: Mask) -> t
 class Gradients:
     """The training rows' gradients and deviance."""
 
-    def __init__(self, rows: Evaluator, *, guarded: bool) -> None:
-        self.rows, self._guarded, share = rows, guarded, rows.rows
-        self._weight: F64 | None = loss_weights(share.label, share.weight, rows.params)
+    def __init__(self, evaluator: Evaluator, *, guarded: bool) -> None:
+        self.evaluator, self._guarded, rows = evaluator, guarded, evaluator.rows
+        self._weight: F64 | None = loss_weights(rows.label, rows.weight, evaluator.params)
         self._counted = self._weight > 0
         if (self._weight == 1).all():
             self._weight = None
         self._least: F64 | None = None
-        if (
-            guarded
-            and not rows.functions.steers
-            and any(map(np.any, least := rows.each(self._find_least_loss)))
-        ):
-            self._least = np.concatenate(least)
-        self._ones, self._zeros = np.ones(rows.block_rows), np.zeros(rows.block_rows)
-
-    def _find_least_loss(self, block: slice) -> F64:
-        label = self.rows.rows.label[block]
-        return fit_of(np.zeros((len(label), 1), np.float32), label, self.rows.params).least_loss()
+        if guarded and not evaluator.functions.steers:
+            zeros = np.zeros((len(rows), 1), np.float32)
+            least = evaluator.each(lambda at: evaluator.objective(zeros, at, None).least_loss())
+            self._least = np.concatenate(least) if any(map(np.any, least)) else None
+        self._ones, self._zeros = (
+            np.ones(evaluator.largest_block),
+            np.zeros(evaluator.largest_block),
+        )
 
     def weight(self, block: slice) -> F64:
-        rows = len(self._counted[block])
-        return self._ones[:rows] if self._weight is None else self._weight[block]
+        size = block.stop - block.start
+        return self._ones[:size] if self._weight is None else self._weight[block]
 
     def least_loss(self, block: slice) -> F64:
-        rows = len(self._counted[block])
-        return self._zeros[:rows] if self._least is None else self._least[block]
+        size = block.stop - block.start
+        return self._zeros[:size] if self._least is None else self._least[block]
 
-    def deviance(self, margin: F32, block: slice) -> F64:
+    def deviance(self, at: MetricSums, block: slice) -> F64:
         """Each row's, weighted and halved, so that the gradient is its derivative."""
-        loss = self.rows.functions.steering(self.rows.fit(margin, block)).loss
+        built_in = self.evaluator.objective(at.margin, block, at.totals)
+        loss = self.evaluator.functions.steering(built_in).loss
         excess = np.maximum(loss - self.least_loss(block), 0)
         return weighted(excess, self.weight(block))
 
     def compute(self, round: int, margin: F32, before: RawGradients | None = None) -> RawGradients:
         """For `round`, from the margins that it starts with. `before` is the previous round's."""
-        rows, share = self.rows, self.rows.params["subsample"]
-        values = np.empty((2, rows.outputs, len(margin)), np.float32)
+        evaluator, share = self.evaluator, self.evaluator.params["subsample"]
+        values = np.empty((2, evaluator.outputs, len(margin)), np.float32)
         sampled = self._counted.copy() if share < 1 else self._counted
         earlier = before.sampled if before else sampled
         exponents, deviances = [], [(0.0, 0.0)]
 
         flaws: dict[int, str] = {}
 
-        def work(block: slice, built_in: Fit) -> None:
-            fit = rows.functions.steering(built_in)
-            if isinstance(fit, OwnFit) and (flaw := fit.flaw()):
+        def work(block: slice, built_in: Objective) -> None:
+            objective = evaluator.functions.steering(built_in)
+            if isinstance(objective, CustomObjective) and (flaw := objective.flaw()):
                 flaws[block.start] = flaw
             mine, weight = sampled[block], self.weight(block)
             if share < 1:
-                identities = rows.rows.identities[block]
-                draws = hashing.draw(identities, hashing.SUBSAMPLE, rows.params["seed"], round)
+                identities = evaluator.rows.identities[block]
+                draws = hashing.draw(identities, hashing.SUBSAMPLE, evaluator.params["seed"], round)
                 mine &= hashing.below(draws, share)
             counts = np.zeros((2, grid.EXPONENTS), np.int64)
-            for side, found in enumerate(fit.pair()):
+            for side, found in enumerate(objective.pair()):
                 for output, column in enumerate(found.reshape(len(mine), -1).T):
                     out = values[side, output, block]
                     _weigh(flat(column, np.float64), weight, mine, out)
@@ -156,9 +154,9 @@ class Gradients:
             exponents.append(counts)
             if self._guarded:
                 least = self.least_loss(block)
-                deviances.append(_deviances(fit.loss, least, weight, mine, earlier[block]))
+                deviances.append(_deviances(objective.loss, least, weight, mine, earlier[block]))
 
-        metric_sums = rows.evaluate(margin, work)
+        metric_sums = evaluator.evaluate(margin, work)
         now, left = (sum(side) for side in zip(*deviances, strict=True))
         flaw = flaws[min(flaws)] if flaws else None
         return RawGradients(
@@ -179,7 +177,7 @@ class Gradients:
                 extents.append(_extent(gradient, hessian) if self._guarded else (0.0, 0.0))
             return extents
 
-        totals, ratios = np.array(self.rows.each(snap)).T
+        totals, ratios = np.array(self.evaluator.each(snap)).T
         return GradientPairs(
             gradients.T, hessians.T, raw.sampled, totals.sum(axis=1), ratios.max(axis=1)
         )

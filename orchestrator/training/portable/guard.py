@@ -4,83 +4,25 @@ Every decision rests on exact sums or on the trees, so all ranks reach the same 
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from orchestrator.cluster.collective.communicator import Communicator
-from orchestrator.errors import quoted
 from orchestrator.exact import sums
 from orchestrator.exact.arrays import F32, F64
 from orchestrator.ingest.shards import Rows
-from orchestrator.training.job import Failure, Job
+from orchestrator.training.divergence import Fault, check_same_trees, describe_leaf
+from orchestrator.training.job import Job
 from orchestrator.training.portable.gradients import GradientPairs, Gradients, RawGradients
 from orchestrator.trees.tree import Tree
 
 MAX_RETAKES = 32
 _RISE = 1.001
-_NOTHING = np.empty(0)
 _ROUNDING = 1 + 2.0**-20
 _TINY = float(np.finfo(np.float32).tiny)
 _HUGE = float(np.finfo(np.float32).max)
-
-
-class Fault(Exception):
-    """A breach of what must hold. It is reported, and never repaired."""
-
-    def __init__(self, round: int, problem: str) -> None:
-        self.failure = Failure(
-            message=f"Engine fault in round {round}: {problem}. The data and the settings cannot "
-            "cause this: suspect the XGBoost build, or a worker's memory or device.",
-            engine_fault=True,
-        )
-
-
-def check_same_trees(round: int, digest: str, comm: Communicator, beside: F64 = _NOTHING) -> F64:
-    """Returns each rank's `beside`, which travels in the same message."""
-    table = comm.allgather(np.r_[np.frombuffer(bytes.fromhex(digest), np.uint32), beside])
-    words = table[:, :8]
-    if differing := np.flatnonzero((words != words[0]).any(axis=1)).tolist():
-        raise Fault(round, f"rank {differing[0]} holds other trees than rank 0")
-    return table[:, 8:]
-
-
-def worst_tree(trees: Sequence[Tree]) -> int:
-    return int(np.argmax([tree.worst_leaf[1] for tree in trees]))
-
-
-def describe_leaf(job: Job, trees: Sequence[Tree], at: int, leaf: int | None = None) -> str:
-    """A leaf, by default the worst, of one of a round's trees."""
-    tree = trees[at]
-    leaf = tree.worst_leaf[0] if leaf is None else leaf
-    names = [feature.name for feature in job.inputs.dataset.layout.features]
-    value = tree.values[leaf][np.argmax(np.abs(tree.values[leaf]))]
-    several = job.classes and len({other.output for other in trees}) > 1
-    which = f" (class {quoted(job.classes[tree.output])})" if job.classes and several else ""
-    return (
-        f"tree {at}{which} has a leaf of value {value:.6g} and hessian {tree.cover[leaf]:.6g} at "
-        f"{tree.describe_path(leaf, names, job.bins.categories)}"
-    )
-
-
-def blow_up(job: Job, round: int, trees: Sequence[Tree], reason: str, retakes: int = 0) -> Failure:
-    params = job.inputs.recipe.params
-    step = params["max_delta_step"]
-    remedies = [
-        f"max_delta_step={min(step / 2, 1) if step else 1:g}",
-        f"eta below {params['eta']:g}",
-        f"lambda above {params['lambda']:g}",
-        f"min_child_weight above {params['min_child_weight']:g}",
-    ]
-    if job.inputs.guarantee == "portable" and not retakes:
-        remedies.append("guard: repair")
-    tried = f", even with eta halved {retakes} times" if retakes else ""
-    return Failure(
-        message=f"Training diverged in round {round}: {reason}{tried}; "
-        f"{describe_leaf(job, trees, worst_tree(trees))}. "
-        f"Try {', '.join(remedies[:-1])} or {remedies[-1]}."
-    )
 
 
 @dataclass(frozen=True)
@@ -109,7 +51,7 @@ class Guard:
 
     def objection(self, attempt: Attempt) -> str | None:
         """Why the round cannot stand, if it cannot. Raises Fault if the engine is to blame."""
-        pairs, outputs = attempt.pairs, self._gradients.rows.outputs
+        pairs, outputs = attempt.pairs, self._gradients.evaluator.outputs
         deviances = attempt.old.deviance, attempt.new.deviance_left
         mine = np.r_[deviances, pairs.hessian_sums, pairs.largest_ratios]
         ranks = check_same_trees(attempt.round, attempt.digest, self._comm, mine)
@@ -151,20 +93,20 @@ class Guard:
 
     def _rise(self, attempt: Attempt) -> str | None:
         pairs, gradients = attempt.pairs, self._gradients
-        margins = attempt.old.metric_sums.margin, attempt.new.metric_sums.margin
+        states = attempt.old.metric_sums, attempt.new.metric_sums
 
         def tallies(block: slice) -> np.ndarray:
             sampled = pairs.sampled[block]
             # What rounding the margins to float32, and the deviance to float64, can cost.
-            spacing = np.spacing(np.abs(margins[0][block])).astype(np.float64)
+            spacing = np.spacing(np.abs(states[0].margin[block])).astype(np.float64)
             slack = (
                 np.abs(pairs.gradient[block]) * spacing + pairs.hessian[block] * spacing * spacing
             )
             noise = 2.0**-50 * gradients.weight(block) * np.abs(gradients.least_loss(block))
-            terms = (*(gradients.deviance(margin, block) for margin in margins), slack, noise)
+            terms = (*(gradients.deviance(state, block) for state in states), slack, noise)
             return np.stack([sums.tally(values[sampled]) for values in terms])
 
-        totals = self._comm.allreduce(np.sum(gradients.rows.each(tallies), axis=0))
+        totals = self._comm.allreduce(np.sum(gradients.evaluator.each(tallies), axis=0))
         old, new, slack, noise = map(sums.value, totals)
         if new <= _RISE * old + slack + noise:
             return None

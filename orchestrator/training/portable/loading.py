@@ -23,7 +23,8 @@ from orchestrator.ingest.shards import Rows, stack
 from orchestrator.training import matrices
 from orchestrator.training.inherited import reads_of
 from orchestrator.training.job import Job
-from orchestrator.training.portable.matrix_cache import keeping
+from orchestrator.training.objectives.losses import objective_of
+from orchestrator.training.portable.matrix_cache import cached_shard
 
 T = TypeVar("T")
 
@@ -103,7 +104,7 @@ def loaded(job: Job, comm: Communicator) -> AbstractContextManager[Shard]:
         comm.size,
         job.on_disk,
     )
-    return keeping(get_worker().address, key, partial(_loading, job, comm))
+    return cached_shard(get_worker().address, key, partial(_loading, job, comm))
 
 
 @contextmanager
@@ -131,7 +132,7 @@ def _load(job: Job, comm: Communicator, scratch: str, cache: str | None) -> Shar
     start, stop = training.bounds(comm.size)[comm.rank : comm.rank + 2]
     probed = np.arange(0, stop - start, max((stop - start) // _PROBE_ROWS, 1))
     head = reads[0]()
-    pilot = _pilot(head)
+    pilot = None if objective_of(params).by_group else _pilot(head)
     ordering = [partial(_ordered, read, pilot) for read in (lambda: head, *reads[1:])]
     light, probes, orders, first = [], [], [], 0
     with SpooledTemporaryFile(_SPOOLED_BYTES, dir=scratch) as file:
@@ -141,7 +142,7 @@ def _load(job: Job, comm: Communicator, scratch: str, cache: str | None) -> Shar
                 raise Abandoned
             spool.add(block.features)
             probes.append(block[probed[(probed >= first) & (probed < first + len(block))] - first])
-            light.append(_light(block, params["subsample"] < 1 or bool(job.matrix_cache_key)))
+            light.append(_light(job, block, params["subsample"] < 1 or bool(job.matrix_cache_key)))
             orders.append(order)
             first += len(block)
         rows, probe = {"train": Rows.join(light)}, Rows.join(probes)
@@ -159,10 +160,11 @@ def _load(job: Job, comm: Communicator, scratch: str, cache: str | None) -> Shar
     return Shard(rows, built, probe, probed, stored)
 
 
-def _light(block: Rows, sampled: bool) -> Rows:
+def _light(job: Job, block: Rows, sampled: bool) -> Rows:
     """What the rounds need of each row."""
     identities = block.identities if sampled else np.empty((len(block), 0), np.uint64)
-    return replace(block.without_features(), identities=identities, group=None)
+    group = block.group if objective_of(job.inputs.recipe.params).by_group else None
+    return replace(block.without_features(), identities=identities, group=group)
 
 
 def _validation(
@@ -171,13 +173,13 @@ def _validation(
     """Not binned: a value outside the training range must go where the saved model sends it."""
     reads = reads_of(job, "validation", comm)
     if not reads:
-        return _light(probe[:0], False), None
+        return _light(job, probe[:0], False), None
     light: dict[int, Rows] = {}
 
     class Blocks:
         def __iter__(self) -> Iterator[Matrix]:
             for at, block in enumerate(read_ahead(reads, comm.threads)):
-                light[at] = _light(block, False)
+                light[at] = _light(job, block, False)
                 yield block.features
 
     if cache:

@@ -13,44 +13,44 @@ _IDLE_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class _Kept:
+class _Entry:
     key: Hashable
     shard: Any
     stack: ExitStack
     expiry: threading.Timer
 
 
-_kept: dict[str, _Kept] = {}
+_cache: dict[str, _Entry] = {}
 """By worker address. A share that is in use is not in here, so no two tasks hold it."""
 
 
-def _take(address: str) -> _Kept | None:
-    if kept := _kept.pop(address, None):
-        kept.expiry.cancel()
-    return kept
+def _take(address: str) -> _Entry | None:
+    if entry := _cache.pop(address, None):
+        entry.expiry.cancel()
+    return entry
 
 
 def release(address: str | None = None) -> None:
-    for each in [address] if address else list(_kept):
-        if kept := _take(each):
-            kept.stack.close()
+    for each in [address] if address else list(_cache):
+        if entry := _take(each):
+            entry.stack.close()
 
 
 @contextmanager
-def keeping(
+def cached_shard(
     address: str, key: Hashable | None, load: Callable[[], AbstractContextManager[T]]
 ) -> Iterator[T]:
     """The share kept under `key`, or else a new one. With no key it is not kept."""
-    kept = _take(address)
-    if kept and kept.key != key:
-        kept.stack.close()
-        kept = None
-    with kept.stack if kept else ExitStack() as stack:
-        shard = kept.shard if kept else stack.enter_context(load())
+    entry = _take(address)
+    if entry and entry.key != key:
+        entry.stack.close()
+        entry = None
+    with entry.stack if entry else ExitStack() as stack:
+        shard = entry.shard if entry else stack.enter_context(load())
         yield shard
         if key is not None:
             release(address)
             expiry = threading.Timer(_IDLE_SECONDS, release, [address])
             expiry.daemon = True
-            _kept[address] = _Kept(key, shard, stack.pop_all(), expiry)
+            _cache[address] = _Entry(key, shard, stack.pop_all(), expiry)
             expiry.start()

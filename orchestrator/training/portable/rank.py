@@ -1,36 +1,27 @@
-"""The portable engine: XGBoost grows the trees, from our bins and our exact gradients."""
+"""One rank's rounds: XGBoost grows the trees, from our bins and our exact gradients."""
 
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 
 import numpy as np
 from xgboost import Booster
 
 from orchestrator.cluster.collective.communicator import Communicator
-from orchestrator.cluster.collective.worker_group import WorkerGroup
+from orchestrator.compat.xgboost_booster import reseed_column_sampler, with_no_trees
 from orchestrator.events import Notice
 from orchestrator.records.manifest import Repair
 from orchestrator.training import boosters, matrices
-from orchestrator.training.history import RoundMonitor, raw
-from orchestrator.training.job import Job, Outcome
-from orchestrator.training.margins import RunningMargins
+from orchestrator.training.divergence import Fault, blow_up
+from orchestrator.training.job import Job, TrainingResult
+from orchestrator.training.margins import RunningMargins, offsets
+from orchestrator.training.monitor import RoundMonitor
 from orchestrator.training.objectives.evaluator import Evaluator
-from orchestrator.training.objectives.intercept import fit_base_score, offsets
+from orchestrator.training.objectives.losses import fit_base_score
 from orchestrator.training.portable import guard
 from orchestrator.training.portable.gradients import GradientPairs, Gradients
-from orchestrator.training.portable.guard import Attempt, Fault, Guard
-from orchestrator.training.portable.loading import Shard, loaded
+from orchestrator.training.portable.guard import Attempt, Guard
+from orchestrator.training.portable.loading import Shard
 from orchestrator.trees import model_file
 from orchestrator.trees.forest import Forest
-
-
-def train_portable(worker_group: WorkerGroup, job: Job) -> Outcome:
-    outcomes = worker_group.run(_train_rank, job)
-    return Outcome(outcomes[0].trail, outcomes[0].model, [outcome.rows[0] for outcome in outcomes])
-
-
-def _train_rank(job: Job, comm: Communicator) -> Outcome:
-    with loaded(job, comm) as shard, comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
-        return PortableRank(job, comm, shard, pool).train()
 
 
 class PortableRank:
@@ -63,7 +54,7 @@ class PortableRank:
     def _rewind(self, booster: Booster | None) -> None:
         """Go on from `booster`, without what lies past the recorded rounds."""
         if booster is None or not self._monitor.round:  # booster[:0] would be the whole model
-            self._booster = boosters.with_no_trees(self._params, self._shard.matrices["train"])
+            self._booster = with_no_trees(self._params, self._shard.matrices["train"])
         else:
             self._booster = self._configured(booster[: self._monitor.round])
         self._follow(self._booster)
@@ -81,7 +72,7 @@ class PortableRank:
         return booster
 
     def _boost(self, booster: Booster, round: int, pairs: GradientPairs) -> None:
-        boosters.reseed_column_sampler(booster, self._params)
+        reseed_column_sampler(booster, self._params)
         booster.boost(self._shard.matrices["train"], round, grad=pairs.gradient, hess=pairs.hessian)
 
     def _margins(self, name: str, rounds: int) -> np.ndarray:
@@ -89,7 +80,7 @@ class PortableRank:
             return np.empty((0, len(self._start)), np.float32)
         return self._running[name].after(rounds)
 
-    def train(self) -> Outcome:
+    def train(self) -> TrainingResult:
         monitor = self._monitor
         try:
             while not monitor.is_over:
@@ -99,11 +90,11 @@ class PortableRank:
             monitor.synchronise()
             self._checkpoint()
         except Fault as fault:
-            monitor.failure = fault.failure
+            monitor.history.failure = fault.failure
         boosters.confirm_device(self._booster, self._job.inputs.device)
         keep = monitor.round and self._comm.rank == 0
-        model = raw(self._booster[: monitor.round]) if keep else None
-        return Outcome(monitor.trail, model, [self._shard.matrices["train"].num_row()])
+        model = model_file.to_bytes(self._booster[: monitor.round]) if keep else None
+        return TrainingResult(monitor.history, model, [self._shard.matrices["train"].num_row()])
 
     def _take_round(self) -> None:
         monitor, params, old = self._monitor, self._recipe.params, self._now
@@ -127,14 +118,16 @@ class PortableRank:
                 round, "the model before this round", before, old.metric_sums.margin
             )
             if self._recipe.guard == "stop" or retakes == guard.MAX_RETAKES:
-                monitor.failure = guard.blow_up(self._job, round, *first_objection, retakes)
+                monitor.history.failure = blow_up(self._job, round, *first_objection, retakes)
                 return
             self._booster.set_param("eta", eta := eta / 2)
             monitor.synchronise()
         if first_objection:
             self._booster.set_param("eta", params["eta"])
             reason = first_objection[1]
-            monitor.repairs.append(Repair(round=round, eta=eta, retakes=retakes, reason=reason))
+            monitor.history.repairs.append(
+                Repair(round=round, eta=eta, retakes=retakes, reason=reason)
+            )
             self._comm.send(Notice(f"Repaired round {round} with eta={eta:g}: {reason}."))
         self._now = new
         metrics = {"train": self._evaluators["train"].metrics(new.metric_sums)}
@@ -146,7 +139,7 @@ class PortableRank:
     def _checkpoint(self) -> None:
         if not self._monitor.round:
             return
-        model = raw(self._booster)
+        model = model_file.to_bytes(self._booster)
         if self._guard:
             probe, categories = self._shard.probe, self._job.bins.categories
             offset = offsets(probe.base_margin, probe.exposure, self._start)

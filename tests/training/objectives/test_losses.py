@@ -10,8 +10,7 @@ from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.ingest.shards import Rows
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.training.objectives.evaluator import Evaluator
-from orchestrator.training.objectives.intercept import fit_base_score
-from orchestrator.training.objectives.losses import fit_of
+from orchestrator.training.objectives.losses import fit_base_score, objective_at
 from orchestrator.training.portable.gradients import Gradients
 from orchestrator.trees.forest import Forest
 from tests.generated import LABELS, table
@@ -133,9 +132,11 @@ def test_pseudo_huber_starts_from_the_median(weighted):
 def test_the_gradient_is_the_slope_of_the_loss(objective, given):
     rows, _, params = setting(objective, given)
     margin, step = np.round(some_margins(params) * 64) / 64, 2.0**-12
-    gradient = fit_of(margin, rows.label, params).pair()[0].reshape(margin.shape)
+    gradient = objective_at(margin, rows.label, params).pair()[0].reshape(margin.shape)
     for output, nudge in enumerate(np.eye(margin.shape[1], dtype=np.float32) * step):
-        up, down = (fit_of(margin + sign * nudge, rows.label, params).loss for sign in (1, -1))
+        up, down = (
+            objective_at(margin + sign * nudge, rows.label, params).loss for sign in (1, -1)
+        )
         np.testing.assert_allclose((up - down) / (2 * step), gradient[:, output], 1e-6, 1e-6)
 
 
@@ -150,9 +151,9 @@ def test_the_deviance_is_zero_at_a_perfect_fit_and_positive_elsewhere(objective,
             perfect = np.log(label) - np.log(1 - label)
         else:
             perfect = np.log(label) if facts.log_link else label
-    fit = fit_of(np.float32(perfect.clip(-300, 300)).reshape(ROWS, -1), rows.label, params)
+    fit = objective_at(np.float32(perfect.clip(-300, 300)).reshape(ROWS, -1), rows.label, params)
     np.testing.assert_allclose(fit.loss, fit.least_loss(), atol=1e-9)
-    fit = fit_of(some_margins(params), rows.label, params)
+    fit = objective_at(some_margins(params), rows.label, params)
     assert (fit.loss > fit.least_loss()).all()
 
 

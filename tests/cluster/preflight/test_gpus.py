@@ -19,7 +19,7 @@ from orchestrator.records.manifest import Manifest
 from tests.clusters import notices
 from tests.generated import table
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 H100 = {"model": "NVIDIA H100", "driver": "580.1", "uuid": "GPU-1"}
 SMALL = {"label": "value", "features": ["x"], "rounds": 1}
 
@@ -112,6 +112,8 @@ def test_with_dask_cuda_installed_the_missing_gpu_is_named(tmp_path):
 
 
 def test_a_cluster_started_for_gpus_does_not_train_on_the_cpu(client, store, monkeypatch):
-    monkeypatch.setattr(persistent, "_kept", persistent._Kept(client, None, "cuda", ExitStack()))
+    monkeypatch.setattr(
+        persistent, "_current", persistent._Running(client, None, "cuda", ExitStack())
+    )
     with pytest.raises(ClusterError, match="Device cuda"):
         orchestrator.train(table(50), **SMALL, store=store, progress=False)

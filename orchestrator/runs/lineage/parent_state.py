@@ -9,7 +9,6 @@ from orchestrator.records.manifest import Parent, Result
 from orchestrator.records.schema import Bins, Schema
 from orchestrator.records.workflow import Data
 from orchestrator.runs.bundle import Bundle
-from orchestrator.training.history import raw
 from orchestrator.training.job import Job
 from orchestrator.trees import grafting, model_file
 from orchestrator.trees.forest import Forest
@@ -95,4 +94,4 @@ class ParentState:
         trees = model_file.sliced(whole, 0, self.parent.rounds)
         forest = Forest.of(trees)
         origin = forest.origin(job.inputs.dataset.layout, categories, job.classes)
-        return replace(job, inherited=raw(trees), origin=forest.digests(origin)[-1])
+        return replace(job, inherited=model_file.to_bytes(trees), origin=forest.digests(origin)[-1])

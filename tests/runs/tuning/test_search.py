@@ -175,7 +175,7 @@ def _count_loads():
     if not hasattr(loading, "loads"):
         loading._load = counted
     before, loading.loads = getattr(loading, "loads", 0), 0
-    return before, len(matrix_cache._kept)
+    return before, len(matrix_cache._cache)
 
 
 def test_a_grid_tries_each_point_and_loads_the_rows_once_for_each_worker(search, frame, client):

@@ -6,18 +6,25 @@ from typing import Any
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.objectives import OBJECTIVES, label_range
 from orchestrator.records.schema import ClassValue, Schema
+from orchestrator.records.workflow import Data
+from orchestrator.runs.lineage.parent_state import ParentState
 from orchestrator.tables.encoding.checks import LabelRule
 
 
-def likely_objective(schema: Schema, positive: ClassValue | None) -> str:
-    """For a workflow that names none. Whether there are just two classes is known only later."""
-    if len(schema.positions("label")) == 2:
-        return "survival:aft"
-    classifies = schema.label.kind in ("category", "boolean") or positive is not None
-    return "multi:softprob" if classifies else "reg:squarederror"
+def with_objective(params: Mapping[str, Any], schema: Schema, data: Data) -> dict[str, Any]:
+    """Add the likely objective, if there is none. The classes have not been counted yet."""
+    classifies = schema.label.kind in ("category", "boolean") or data.positive is not None
+    likely = "multi:softprob" if classifies else "reg:squarederror"
+    return {
+        "objective": "survival:aft" if len(schema.positions("label")) == 2 else likely,
+        **params,
+    }
 
 
-def training_rule(params: Mapping[str, Any], schema: Schema) -> LabelRule:
+def training_rule(
+    params: Mapping[str, Any], schema: Schema, parent: ParentState | None = None
+) -> LabelRule:
+    """Return what the training labels must obey. A run that continues has its parent's classes."""
     name = params["objective"]
     objective, bounds = OBJECTIVES[name], len(schema.positions("label")) == 2
     if bounds != (name == "survival:aft"):
@@ -28,6 +35,8 @@ def training_rule(params: Mapping[str, Any], schema: Schema) -> LabelRule:
             f"The label {quoted(schema.label.name)} is text, but {name} takes numbers. "
             "For classes, use binary:logistic or multi:softprob."
         )
+    if parent:
+        return scoring_rule(params, schema, parent.result.model.classes)
     return LabelRule(name, label_range(params), counted=objective.classifies)
 
 

@@ -1,0 +1,84 @@
+"""From the tables and settings that a function is given to sources and a workflow."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from orchestrator.api.arguments import arrays
+from orchestrator.api.arguments.options import Table
+from orchestrator.errors import InputError
+from orchestrator.records.locations import Location, absolute
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.workflow import Source, Workflow
+from orchestrator.records.workflow_file import load_workflow, overridden
+from orchestrator.tables.readers.frames import frame_name
+
+
+def locate(table: Table) -> tuple[list[str] | None, Any]:
+    """The absolute paths that `table` names, or else the frame that it is."""
+    entries = table if isinstance(table, list | tuple) else [table]
+    if entries and all(isinstance(entry, str | os.PathLike) for entry in entries):
+        return [absolute(entry) for entry in entries], None
+    frame_name(table[0] if arrays.is_paired(table) else table)
+    return None, table
+
+
+def source_of(table: Table, options: Mapping[str, Any], manifest: Manifest) -> tuple[Source, Any]:
+    """Other data for the model of `manifest`."""
+    paths, frame = locate(table)
+    source = Source.parse({**options, "path": paths}, "Reading options")
+    return source, arrays.joined(frame, manifest.provenance.workflow.data)
+
+
+def workflow_of(
+    base: Workflow | Location | Mapping[str, Any] | None,
+    data: Table,
+    validation: Any,
+    holdouts: Mapping[str, Any] | None,
+    settings: Mapping[str, Any],
+) -> tuple[Workflow, dict[str, Any]]:
+    """The workflow with the arguments laid over it, and the in-memory tables by set."""
+    frames, placed = {}, dict[str, Any]()
+
+    def section(name: str, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return dict(value)
+        paths, frame = locate(value)
+        if frame is not None:
+            frames[name] = frame
+        return {"path": paths}
+
+    settings = dict(settings)
+    beside = {
+        role: settings[f"data.{role}"]
+        for role in arrays.ROLES
+        if arrays.is_array(settings.get(f"data.{role}"))
+    }
+    if arrays.is_paired(data):
+        data, paired = data
+        beside |= paired if isinstance(paired, Mapping) else {"label": paired}
+    if beside:
+        if data is None or locate(data)[0]:
+            raise InputError(f"{next(iter(beside))} can be an array only if the data is in memory.")
+        names, data = arrays.default_names(beside, data), (data, beside)
+        settings |= {f"data.{role}": name for role, name in names.items()}
+    if data is not None:
+        if isinstance(data, Mapping):
+            frame_name(data)
+        placed |= {"data.dataset": None, "data.path": section("train", data)["path"]}
+    if validation is not None:
+        fraction = isinstance(validation, int | float)
+        placed["validation"] = (
+            {"fraction": validation} if fraction else section("validation", validation)
+        )
+    if holdouts is not None:
+        placed["holdouts"] = {str(name): section(str(name), v) for name, v in holdouts.items()}
+    if base is None and data is None and "data.dataset" not in settings:
+        raise InputError("Give the data and its label, or a workflow.")
+    if isinstance(base, str | os.PathLike):
+        workflow = load_workflow(base, placed | settings)
+    else:
+        content = base.plain() if isinstance(base, Workflow) else base or {}
+        workflow = Workflow.parse(overridden(content, placed | settings), "The workflow")
+    named = {name: arrays.joined(frame, workflow.data) for name, frame in frames.items()}
+    return workflow.with_paths(absolute), named

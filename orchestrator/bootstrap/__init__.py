@@ -1,0 +1,1 @@
+"""Entry points of other processes, which Dask and multiprocessing are given by name."""

@@ -1,0 +1,75 @@
+"""The commands that train. Nothing heavy is imported before one of them runs."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+import orchestrator
+from orchestrator.cli import options as o
+from orchestrator.cli.app import command
+from orchestrator.cli.output import report_on
+from orchestrator.display import text
+
+
+@command(o.training, o.placement(), o.progress)
+def train(
+    out: Annotated[str, Option(metavar="DIR|URL", help="Gets manifest.json and model.ubj.")],
+    parent: Annotated[
+        str | None, Option(metavar="MANIFEST", help="An earlier run to add rounds to.")
+    ] = None,
+    mlflow: Annotated[
+        bool, Option("--mlflow", help="Log the run to the store of MLFLOW_TRACKING_URI.")
+    ] = False,
+    as_json: o.AsJson = False,
+    **options: Any,
+) -> None:
+    """Train a model. A finished run is taken from the store, and an unfinished one resumes."""
+    from orchestrator.api.integrations.mlflow_logging import require_mlflow
+
+    if mlflow:
+        require_mlflow()
+    run = orchestrator.train(parent=parent, out=out, **options)
+    logged = {"mlflow": run.log_to_mlflow()} if mlflow else {}
+    lines = text.run_lines(run.manifest) + [f"Logged as MLflow run {id}." for id in logged.values()]
+    report_on(as_json, run.summary() | logged, lines)
+
+
+@command(o.training, o.placement(), o.progress)
+def cv(
+    folds: Annotated[int, Option(metavar="K", help="How many folds.")] = 5,
+    out: Annotated[
+        str | None, Option(metavar="DIR|URL", help="Gets each fold's run, and the predictions.")
+    ] = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Rows with the same value stay together.")
+    ] = None,
+    forward: Annotated[
+        str | None, Option(metavar="COLUMN", help="Train on earlier values, and score later ones.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="The seed of the draw.")] = None,
+    stratified: Annotated[
+        bool | None, Option(help="Equal parts of each class.", show_default="where it can be")
+    ] = None,
+    predictions: Annotated[bool, Option(help="With --out, write out-of-fold predictions.")] = True,
+    as_json: o.AsJson = False,
+    **options: Any,
+) -> None:
+    """Cross-validate. Each fold is an ordinary run, so finished ones are taken from the store."""
+    options |= {"out": out, "predictions": predictions and out is not None}
+    found = orchestrator.cv(
+        folds=folds, by=by, forward=forward, seed=seed, stratified=stratified, **options
+    )
+    report_on(as_json, found.summary(), found.lines())
+
+
+@command(o.training, o.placement(), o.progress)
+def search(
+    out: Annotated[
+        str | None, Option(metavar="DIR|URL", help="Gets search.json, the winner and the trials.")
+    ] = None,
+    as_json: o.AsJson = False,
+    **options: Any,
+) -> None:
+    """Try the parameters of the workflow's search section. An interrupted search resumes."""
+    found = orchestrator.search(out=out, **options)
+    report_on(as_json, found.summary(), found.lines())

@@ -1,0 +1,102 @@
+"""Starting a LocalCluster or a LocalCUDACluster, on loopback, and stopping it at once."""
+
+import logging
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster
+
+from orchestrator.cluster.placement import Placement
+from orchestrator.cluster.preflight.gpus import NO_EXTRA
+from orchestrator.compat.dask_client import connect_client
+from orchestrator.compat.dask_workers import ImpatientNanny, kill_workers
+from orchestrator.compat.multiprocess import spawning, wait_until_warm
+from orchestrator.errors import ClusterError, first_line
+
+_START_SECONDS = 30.0
+"""The least time that a local worker is given to start."""
+_LOCAL: dict[str, Any] = {
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "silence_logs": logging.CRITICAL,
+    # Dask pauses a worker near its limit, which would stall the other ranks for good.
+    "memory_limit": 0,
+    "preload": ["orchestrator.cluster.local.preload"],
+}
+
+
+@contextmanager
+def local_client(placement: Placement, *, dashboard: bool = False) -> Iterator[Client]:
+    with _local(placement, dashboard) as cluster, connect_client(cluster) as client:
+        yield client
+
+
+@contextmanager
+def _local(placement: Placement, dashboard: bool) -> Iterator[LocalCluster]:
+    fork = placement.device != "cuda"
+    options = _LOCAL | {"scheduler_kwargs": {"dashboard": dashboard and bool(find_spec("bokeh"))}}
+    # It reports a killed worker with a traceback, at times after the cluster's silence has ended.
+    logging.getLogger("distributed.batched").setLevel(logging.WARNING)
+
+    def start() -> LocalCluster:
+        cluster = (_cpu if fork else _cuda)(placement, options)
+        stack.enter_context(cluster)
+        stack.callback(cluster.sync, kill_workers, cluster)
+        return cluster
+
+    with spawning(fork=fork), ExitStack() as stack:
+        if fork:
+            wait_until_warm()
+        # An interrupt only reaches the main thread. There it would orphan a half-started cluster.
+        with ThreadPoolExecutor(1) as pool:
+            cluster = pool.submit(start).result()
+        yield cluster
+
+
+def _cpu(placement: Placement, options: dict[str, Any]) -> LocalCluster:
+    workers = placement.workers or 1
+    start = partial(
+        LocalCluster,
+        n_workers=workers,
+        threads_per_worker=placement.threads or max(CPU_COUNT // workers, 1),
+        processes=True,
+        worker_class=ImpatientNanny,
+        patience=max(placement.worker_timeout, _START_SECONDS),
+        env=dict(os.environ),  # the fork server's may be older
+        **options,
+    )
+    with suppress(OSError, RuntimeError):  # one worker's death fails the whole start
+        return start()
+    try:
+        return start()
+    except (OSError, RuntimeError) as error:
+        cause = first_line(error.__cause__ or error)
+        raise ClusterError(f"The local workers did not start: {cause}.") from None
+
+
+def _cuda(placement: Placement, options: dict[str, Any]) -> LocalCluster:
+    try:
+        from dask_cuda import LocalCUDACluster
+        from dask_cuda.utils import get_n_gpus
+    except ImportError as error:
+        raise ClusterError(f"Device cuda: {NO_EXTRA}: {first_line(error)}.") from None
+    try:
+        gpus = get_n_gpus()
+    except Exception as error:  # NVML has an error class for each way of having no driver
+        raise ClusterError(f"Device cuda: there is no usable GPU: {first_line(error)}.") from None
+    workers = placement.workers or gpus
+    if not gpus:
+        raise ClusterError("Device cuda: there is no usable GPU.")
+    if workers > gpus:
+        raise ClusterError(f"Device cuda needs a GPU for each worker, and there are {gpus}.")
+    threads = placement.threads or max(CPU_COUNT // workers, 1)
+    cluster: LocalCluster = LocalCUDACluster(
+        n_workers=workers, threads_per_worker=threads, **options
+    )
+    return cluster

@@ -1,0 +1,49 @@
+"""What we rely on in how a Booster behaves, beyond what XGBoost documents."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import xgboost
+from xgboost import Booster, DMatrix
+
+from orchestrator.compat.xgboost_versions import SAMPLER_KEEPS_STATE
+
+SEED_STRIDE = 127
+"""With `seed_per_iteration`, XGBoost seeds round k with `127 * seed + k`."""
+
+
+def with_no_trees(settings: Mapping[str, Any], matrix: DMatrix) -> Booster:
+    """Return a new booster for `engine_params`, ready to predict and to evaluate."""
+    booster = Booster(dict(settings), [matrix])
+    # From 3.5, a booster has no intercept until it trains, or predicts as if for training.
+    booster.predict(matrix, output_margin=True, training=True, validate_features=False)
+    return booster
+
+
+def reseed_column_sampler(booster: Booster, params: Mapping[str, Any]) -> None:
+    """XGBoost 3.2 seeds the sampler once for each updater. Have it make a new updater.
+
+    That seed is drawn from the generator that samples the rows, so it shifts their draws too.
+    """
+    shares = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
+    if SAMPLER_KEEPS_STATE and any(params[name] < 1 for name in shares):
+        booster.set_param("tree_method", "approx" if params["tree_method"] == "hist" else "hist")
+        booster.save_config()
+        booster.set_param("tree_method", params["tree_method"])
+
+
+def device_of(booster: xgboost.Booster) -> str:
+    """With no usable GPU, XGBoost only warns, and goes on with the CPU. Its config tells."""
+    device: str = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
+    return device.partition(":")[0]
+
+
+def intercept_rounds(booster: Booster, stand_in: Any) -> None:
+    """Have `xgboost.train` call `update` and `eval_set` of `stand_in`, or with None its own again.
+
+    No callback can change the round number that it passes, or the booster that grows the round.
+    """
+    for name in ("update", "eval_set"):
+        vars(booster).pop(name, None)
+        vars(booster).update({name: getattr(stand_in, name)} if stand_in else {})

@@ -1,0 +1,161 @@
+"""Reading the tables of an operation into a store: the training table, and those to be scored."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, field
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.preflight.machines import check_workers
+from orchestrator.errors import InputError, quoted
+from orchestrator.ingest.census_cache import cached_census
+from orchestrator.ingest.datasets import Ingested, ingest
+from orchestrator.ingest.shards import RowSet
+from orchestrator.records.locations import Location
+from orchestrator.records.schema import Dataset, Role, Schema
+from orchestrator.records.workflow import Data, Source, Workflow
+from orchestrator.runs import labels
+from orchestrator.runs.lineage.parent_state import ParentState
+from orchestrator.runs.lineage.parents import stored_run
+from orchestrator.store.leases import job_lease
+from orchestrator.store.store import Store
+from orchestrator.tables.encoding.categories import unseen_notice
+from orchestrator.tables.encoding.checks import LabelRule
+from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.encoding.roles import build_schema, named_roles, split_column
+from orchestrator.tables.survey import Columns
+
+
+@dataclass(frozen=True)
+class TrainingTable:
+    """A training table in the store, with the settings that a parent run imposes on it."""
+
+    ingested: Ingested
+    workflow: Workflow
+    data: Data
+    """The workflow's `data`, with the columns read as the parent's were."""
+    params: Mapping[str, Any]
+    parent_state: ParentState | None
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The tables of one operation. Each is read once, so all of its runs have the same rows."""
+
+    cluster: Cluster
+    store: Store
+    frames: Mapping[str, Any] = field(default_factory=dict)
+    """The tables that are in memory, by set."""
+    reuse: bool = False
+    """Whether to believe what the store has cached of these sources."""
+    ingested: dict[str, Ingested] = field(default_factory=dict)
+    """The tables that have been read, by set."""
+
+    def read(
+        self,
+        name: str,
+        source: Source,
+        encoder_for: Callable[[Columns], Encoder],
+        key: dict[str, Any] | None = None,
+    ) -> Ingested:
+        """Store one set's rows. `key` is all that decides the encoder, and lets them be cached."""
+        if name not in self.ingested:
+            frame, cluster = self.frames.get(name), self.cluster
+            found = ingest(cluster, self.store, name, source, frame, encoder_for, key, self.reuse)
+            self.ingested[name] = found
+        return self.ingested[name]
+
+    def training(self, workflow: Workflow, params: Mapping[str, Any]) -> TrainingTable:
+        data, split, notify, parent = workflow.data, workflow.split, self.cluster.notify, None
+        if workflow.parent:
+            parent = ParentState.of(stored_run(self.store, workflow.parent))
+            data, params = parent.data(data), parent.params(params, notify)
+
+        def encoder_for(columns: Columns) -> Encoder:
+            schema = build_schema(data, split, columns, notify)
+            schema = parent.fitted(schema) if parent else schema
+            rule = labels.training_rule(labels.with_objective(params, schema, data), schema, parent)
+            ordered_by = split.column if split else None
+            return Encoder.of(schema, data, columns, rule, training=True, ordered_by=ordered_by)
+
+        inherited: tuple[Role, ...] = ("feature", "label", "exposure", "base_margin")
+        key = {
+            "data": _options(data),
+            "split": [split_column(split), split and split.column],
+            "labels": [params.get("objective"), params.get("ndcg_exp_gain")],
+            "parent": parent and parent.schema.only(*inherited).plain(),
+        }
+        is_new, found = "train" not in self.ingested, self.read("train", data, encoder_for, key)
+        if is_new and not found.files:
+            _check_stored(workflow, found.dataset, self.cluster)
+            if parent and parent.fitted(found.dataset.layout) != found.dataset.layout:
+                raise InputError("The stored dataset has fewer sparse features than the parent.")
+        return TrainingTable(found, workflow, data, params, parent)
+
+    def scored(
+        self,
+        name: str,
+        source: Source,
+        schema: Schema,
+        rule: LabelRule,
+        categories: Sequence[list[str]] = (),
+    ) -> RowSet:
+        """Read a table on which a model of this training `schema` is to be measured."""
+        wanted = schema.for_scoring()
+        key = {"source": _options(source), "schema": wanted.plain(), "labels": asdict(rule)}
+        found = self.read(name, source, lambda c: Encoder.of(wanted, source, c, rule), key)
+        found.remember(self.store)
+        if found.dataset.layout.for_scoring() != wanted:
+            raise InputError(
+                f"{name}: the stored dataset has other columns than the training data."
+            )
+        known = list(categories) if any(categories) else None
+        census = cached_census(
+            self.cluster, self.store, found.dataset, rule, known=known, reuse=self.reuse
+        )
+        for column, count in census.unseen.items():
+            self.cluster.notify(f"{name}: {unseen_notice(column, count)}")
+        return census.training
+
+
+def _options(source: Source) -> dict[str, Any]:
+    return {key: value for key, value in source.plain().items() if key != "path"}
+
+
+def _check_stored(workflow: Workflow, dataset: Dataset, cluster: Cluster) -> None:
+    """A stored dataset's columns are settled. Refuse a workflow that asks for others."""
+    data, schema = workflow.data, dataset.layout
+    stored = {
+        role: [column.name for column in schema.columns if column.role == role]
+        for role in ("feature", *named_roles(data))
+    }
+    texts = {column.name for column in schema.columns if column.is_text}
+    agrees: dict[str, bool] = {
+        role: names in ([], stored[role]) for role, names in named_roles(data).items()
+    }
+    agrees["keep"] = set(data.keep or ()) <= set(stored["keep"])
+    agrees["features"] = data.features in (None, stored["feature"])
+    agrees["drop"] = not set(data.drop or ()) & set(stored["feature"])
+    agrees["categorical"] = set(data.categorical or ()) & set(stored["feature"]) <= texts
+    for key in (key for key, agreed in agrees.items() if not agreed):
+        raise InputError(
+            f"data.{key} differs from what dataset {dataset.id[:12]} was stored with. "
+            "Train from the table itself to change it."
+        )
+    if (name := split_column(workflow.split)) and name not in texts:
+        raise InputError(f"validation: dataset {dataset.id[:12]} does not keep {quoted(name)}.")
+    if data.filter:
+        cluster.notify("A stored dataset is taken whole: data.filter is not applied again.")
+
+
+@contextmanager
+def workspace(cluster: Cluster, given: Location | None) -> Iterator[Store]:
+    """A store to ingest into: the one given, or else one that is gone afterwards."""
+    with ExitStack() as stack:
+        store = Store.prepare(
+            given or stack.enter_context(TemporaryDirectory(prefix="orchestrator-"))
+        )
+        stack.enter_context(job_lease(store, cluster.notify))
+        check_workers(cluster, store)
+        yield store

@@ -1,0 +1,74 @@
+"""Saying why a run stopped, and checking that all ranks agree. Both engines use this."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.errors import quoted
+from orchestrator.exact.arrays import F64
+from orchestrator.training.history import Failure
+from orchestrator.training.job import Job
+from orchestrator.trees.tree import Tree
+
+_NOTHING = np.empty(0)
+
+
+class Fault(Exception):
+    """A breach of what must hold. It is reported, and never repaired."""
+
+    def __init__(self, round: int, problem: str) -> None:
+        self.failure = Failure(
+            message=f"Engine fault in round {round}: {problem}. The data and the settings cannot "
+            "cause this: suspect the XGBoost build, or a worker's memory or device.",
+            engine_fault=True,
+        )
+
+
+def check_same_trees(round: int, digest: str, comm: Communicator, beside: F64 = _NOTHING) -> F64:
+    """Returns each rank's `beside`, which travels in the same message."""
+    table = comm.allgather(np.r_[np.frombuffer(bytes.fromhex(digest), np.uint32), beside])
+    words = table[:, :8]
+    if differing := np.flatnonzero((words != words[0]).any(axis=1)).tolist():
+        raise Fault(round, f"rank {differing[0]} holds other trees than rank 0")
+    return table[:, 8:]
+
+
+def worst_tree(trees: Sequence[Tree]) -> int:
+    return int(np.argmax([tree.worst_leaf[1] for tree in trees]))
+
+
+def describe_leaf(job: Job, trees: Sequence[Tree], at: int, leaf: int | None = None) -> str:
+    """A leaf, by default the worst, of one of a round's trees."""
+    tree = trees[at]
+    leaf = tree.worst_leaf[0] if leaf is None else leaf
+    names = [feature.name for feature in job.inputs.dataset.layout.features]
+    value = tree.values[leaf][np.argmax(np.abs(tree.values[leaf]))]
+    several = job.classes and len({other.output for other in trees}) > 1
+    which = f" (class {quoted(job.classes[tree.output])})" if job.classes and several else ""
+    return (
+        f"tree {at}{which} has a leaf of value {value:.6g} and hessian {tree.cover[leaf]:.6g} at "
+        f"{tree.describe_path(leaf, names, job.bins.categories)}"
+    )
+
+
+def blow_up(
+    job: Job, round: int, trees: Sequence[Tree], reason: str, retakes: int | None = None
+) -> Failure:
+    """Describe a round that diverged. `retakes` is None for an engine that cannot repair."""
+    params = job.inputs.recipe.params
+    step = params["max_delta_step"]
+    remedies = [
+        f"max_delta_step={min(step / 2, 1) if step else 1:g}",
+        f"eta below {params['eta']:g}",
+        f"lambda above {params['lambda']:g}",
+        f"min_child_weight above {params['min_child_weight']:g}",
+    ]
+    if retakes == 0:
+        remedies.append("guard: repair")
+    tried = f", even with eta halved {retakes} times" if retakes else ""
+    return Failure(
+        message=f"Training diverged in round {round}: {reason}{tried}; "
+        f"{describe_leaf(job, trees, worst_tree(trees))}. "
+        f"Try {', '.join(remedies[:-1])} or {remedies[-1]}."
+    )

@@ -1,0 +1,83 @@
+"""What every rank does between rounds, in either engine."""
+
+import time
+
+import numpy as np
+
+from orchestrator.cluster.collective.communicator import Abandoned, Communicator
+from orchestrator.errors import StoreError
+from orchestrator.events import Notice, RoundDone
+from orchestrator.records.base import Metrics
+from orchestrator.records.manifest import Round
+from orchestrator.store.checkpoints import Checkpoint, save_checkpoint
+from orchestrator.training.job import Job
+from orchestrator.training.objectives.metrics import defined
+from orchestrator.trees.forest import Forest
+
+CHECKPOINT_SECONDS = 5.0
+_CHECKPOINT_SHARE = 0.02
+"""Checkpoints of a large model are spaced out, so that they take no more of the time than this."""
+
+
+class RoundMonitor:
+    """Records each round in the history, reports it, writes checkpoints, and ends the run."""
+
+    def __init__(self, job: Job, comm: Communicator) -> None:
+        self._job, self._comm = job, comm
+        self.history = job.resumed_history()
+        self._differs = False
+        self._saved = self.round
+        self._began = time.monotonic()
+        self._due = self._began + CHECKPOINT_SECONDS
+        self._complained = False
+
+    @property
+    def round(self) -> int:
+        """The next one, which is also how many there are."""
+        return len(self.history.rounds)
+
+    @property
+    def is_over(self) -> bool:
+        threshold = self._job.threshold
+        pruned = threshold is not None and threshold.stops(self.history.rounds) is not None
+        return self.history.is_complete or pruned or self._differs or bool(self.history.failure)
+
+    def digest(self, forest: Forest) -> str:
+        """The model digest, were `forest` to be the next round."""
+        job, history = self._job, self.history.rounds
+        if history:
+            return forest.digests(history[-1].digest)[0]
+        schema = job.inputs.dataset.layout
+        origin = job.origin or forest.origin(schema, job.bins.categories, job.classes)
+        return forest.digests(origin)[0]
+
+    def record(self, forest: Forest, digest: str, metrics: Metrics) -> None:
+        round, expected = self.round, self._job.expected
+        largest = float(np.max([tree.worst_leaf[1] for tree in forest.rounds[0]]))
+        self.history.add(Round(digest=digest, metrics=metrics, largest_leaf=defined(largest)))
+        self._differs = expected is not None and expected[round : round + 1] != [digest]
+        self._comm.send(RoundDone(round, self.history.recipe.rounds, metrics))
+
+    def synchronise(self) -> bool:
+        """Stop all ranks if the driver has gone. Returns whether to checkpoint now."""
+        votes = [self._comm.is_cancelled(), self._comm.rank == 0 and time.monotonic() > self._due]
+        cancelled, due = self._comm.allreduce(np.array(votes, np.int64))
+        if cancelled:
+            raise Abandoned
+        self._began = time.monotonic()
+        return bool(due)
+
+    def checkpoint(self, model: bytes) -> None:
+        """A checkpoint that cannot be written costs nothing yet, so training goes on."""
+        store = self._job.checkpoints
+        if store is not None and self._comm.rank == 0 and self.round > self._saved:
+            state = Checkpoint(self.history.rounds, self.history.repairs, model)
+            try:
+                save_checkpoint(store, self._job.inputs.checkpoint_id, state)
+                self._saved, self._complained = self.round, False
+            except StoreError as error:
+                if not self._complained:
+                    self._comm.send(Notice(f"{error} Training goes on without this checkpoint."))
+                self._complained = True
+        now = time.monotonic()
+        self._due = now + max(CHECKPOINT_SECONDS, (now - self._began) / _CHECKPOINT_SHARE)

@@ -1,0 +1,80 @@
+"""What the portable engine needs of an objective."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from orchestrator.exact import sums
+from orchestrator.exact.arrays import F32, F64, Allreduce
+from orchestrator.ingest.shards import Rows
+
+T = TypeVar("T")
+
+
+class once(Generic[T]):
+    """A cached property. That of functools makes all threads take turns in Python 3.11."""
+
+    def __init__(self, method: Callable[[Any], T]) -> None:
+        self._method = method
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        value = vars(instance)[self._method.__name__] = self._method(instance)
+        return value
+
+
+class Objective(ABC):
+    """A loss function. An instance is that loss on one block of a rank's rows, at given margins.
+
+    What a block gives must not depend on which other rows the rank holds. An objective sees past
+    single rows in two ways: `by_group` gives it whole groups, and `sum_over_ranks` all rows.
+    """
+
+    several_outputs: ClassVar[bool] = False
+    by_group: ClassVar[bool] = False
+    """Whether each block must hold whole groups, in their stored order, with `rows.group` set."""
+
+    def __init__(
+        self, margin: F32, rows: Rows, params: Mapping[str, Any], totals: Any = None
+    ) -> None:
+        columns = margin if self.several_outputs else margin[:, 0]
+        self.margin: F64 = columns.astype(np.float64, order="F")
+        self.label: F64 = rows.label.astype(np.float64)
+        self.rows, self.params, self.totals = rows, params, totals
+
+    @classmethod
+    def sum_over_ranks(cls, margin: F32, rows: Rows, allreduce: Allreduce) -> Any:
+        """Return the `totals` that each block gets. `rows` are all of this rank's."""
+        return None
+
+    @classmethod
+    def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
+        """Return XGBoost's `base_score` for the rows of all ranks. By default it is their mean."""
+        weight = loss_weights(rows.label, rows.weight, params)
+        weighted, total = sums.totals([weight * rows.label, weight], allreduce)
+        return [weighted / total]
+
+    @once
+    def mean(self) -> F64:
+        """The prediction, on the scale of the label, or the probabilities."""
+        return self.margin
+
+    @once
+    def loss(self) -> F64:
+        """Each row's loss, up to a term that depends on its label alone."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def pair(self) -> tuple[F64, F64]:
+        """Return each row's gradient and hessian."""
+
+    def least_loss(self) -> F64:
+        """Return each row's loss at a perfect fit. The excess over it is half of the deviance."""
+        return np.zeros_like(self.label)
+
+
+def loss_weights(label: F32, weight: F32 | None, params: Mapping[str, Any]) -> F64:
+    """Each row's weight in the loss. Metrics leave `scale_pos_weight` out, as XGBoost's do."""
+    scale = np.where(label == 1, params.get("scale_pos_weight", 1.0), 1.0)
+    return scale if weight is None else scale * weight

@@ -1,0 +1,32 @@
+"""The portable engine: the same model on any number of ranks."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from orchestrator.cluster.cluster import Cluster, Worker
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.cluster.collective.worker_group import WorkerGroup
+from orchestrator.records.manifest import Inputs
+from orchestrator.training.engine import Engine
+from orchestrator.training.job import Job, TrainingResult
+from orchestrator.training.portable.loading import loaded
+from orchestrator.training.portable.rank import PortableRank
+
+
+class PortableEngine(Engine):
+    exact, holds_values = True, False
+
+    def can_use_disk(self, inputs: Inputs) -> bool:
+        return inputs.device == "cpu"
+
+    def workers(self, cluster: Cluster, job: Job) -> list[Worker]:
+        return cluster.workers_or_survivors()[: job.sets["train"].most_ranks]
+
+    def train(self, worker_group: WorkerGroup, job: Job) -> TrainingResult:
+        results = worker_group.run(_train_rank, job)
+        return replace(results[0], rows=[result.rows[0] for result in results])
+
+
+def _train_rank(job: Job, comm: Communicator) -> TrainingResult:
+    with loaded(job, comm) as shard, comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
+        return PortableRank(job, comm, shard, pool).train()
