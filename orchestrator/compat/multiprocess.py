@@ -18,13 +18,16 @@ import psutil
 from orchestrator.compat.shared_settings import SharedSettings
 
 _CAN_FORK = sys.platform == "linux"
-_QUIET = {
+START_METHOD = "distributed.worker.multiprocessing-method"
+DASK_SETTINGS: dict[str, object] = {
+    # Dask would put OMP_NUM_THREADS=1 and the like into this process's environment.
+    "distributed.nanny.pre-spawn-environ": {},
+    # Its watchers wake a hundred times a second, and each time hold up one of XGBoost's threads.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "2s",
     "distributed.admin.system-monitor.gil.enabled": False,
 }
-"""Dask's watchers wake a hundred times a second, and each time hold up one of XGBoost's threads."""
 _shared = SharedSettings()
 
 
@@ -85,11 +88,10 @@ def spawning(*, fork: bool) -> AbstractContextManager[None]:
 def _settings(fork: bool) -> Iterator[None]:
     import dask.config
 
-    # Dask would put OMP_NUM_THREADS=1 and the like into this process's environment.
-    settings: dict[str, object] = {"distributed.nanny.pre-spawn-environ": {}, **_QUIET}
+    settings = dict(DASK_SETTINGS)
     if fork and _CAN_FORK:
         warm_up()
-        settings["distributed.worker.multiprocessing-method"] = "forkserver"
+        settings[START_METHOD] = "forkserver"
     with dask.config.set(settings), ExitStack() as stack:
         # multiprocessing runs the main module again in a child, unless its spec is called
         # __main__. This way a script needs no guard.

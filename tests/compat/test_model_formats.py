@@ -19,7 +19,7 @@ from orchestrator.trees import model_file
 from tests.fixtures.model_kinds import ROWS
 from tests.generated import FEATURES
 
-pytestmark = pytest.mark.exactness
+pytestmark = pytest.mark.contract
 
 MODELS = Path(__file__).parents[1] / "fixtures/models"
 FRAME = pd.read_csv(ROWS)[:60]

@@ -10,7 +10,7 @@ from orchestrator.errors import InputError, InternalError
 from tests.generated import table
 from tests.training.faults import injected
 
-pytestmark = pytest.mark.exactness
+pytestmark = pytest.mark.contract
 
 
 def error_of(params, label=(0, 1, 2)):

@@ -1,0 +1,75 @@
+"""What compat/dask_client.py and two users of `_meta` assume of Dask and Tornado."""
+
+import socket
+
+import dask.dataframe
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from distributed.comm import connect
+from distributed.comm.core import CommClosedError
+
+from orchestrator.compat import dask_client
+
+pytestmark = pytest.mark.contract
+
+
+@pytest.fixture
+def nobody():
+    """The address of a port of ours on which nothing listens."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield f"tcp://127.0.0.1:{bound.getsockname()[1]}"
+
+
+def test_a_client_that_has_not_started_is_called_newly_created():
+    class Seen(Client):
+        def start(self, **options):
+            raise LookupError(self.status)
+
+    with pytest.raises(LookupError, match="newly-created"):
+        dask_client.new_client(Seen, "tcp://127.0.0.1:1")
+
+
+def test_closing_a_client_that_failed_to_connect_closes_its_event_loop(nobody):
+    loops = []
+
+    class Hasty(Client):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options | {"timeout": 0.2})
+
+        def start(self, **options):
+            try:
+                super().start(**options)
+            finally:
+                loops.append(self.loop)
+
+    with pytest.raises(OSError, match="Timed out"):
+        dask_client.new_client(Hasty, nobody)
+    assert loops[0].asyncio_loop.is_closed()
+
+
+def test_dask_says_trying_to_connect_of_a_connection_never_made(client, nobody):
+    with pytest.raises(OSError, match="Timed out") as raised:
+        client.sync(connect, nobody, timeout=0.1)
+    assert dask_client.never_connected(raised.value)
+    assert not dask_client.never_connected(CommClosedError("trying to connect"))
+
+
+def test_the_schedulers_identity_lists_more_than_five_workers_when_asked():
+    options = {"processes": False, "dashboard_address": None, "threads_per_worker": 1}
+    with (
+        LocalCluster(n_workers=6, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        found = dask_client.worker_info(client, 30)
+    assert len(found) == 6
+    assert all({"name", "host", "nthreads", "nanny"} <= set(facts) for facts in found.values())
+    assert dask_client.worker_info(client, 30) is None
+
+
+def test_a_lazy_table_keeps_an_empty_copy_of_itself_in_meta():
+    frame = pd.DataFrame({"x": [1.5], "kind": pd.Categorical(["a"])})
+    empty = dask_client.empty_like(dask.dataframe.from_pandas(frame))
+    pd.testing.assert_frame_equal(empty, frame.iloc[:0], check_index_type=False)
+    assert dask_client.empty_like(frame) is frame
