@@ -12,7 +12,7 @@ OVERFITTING = {"objective": "reg:squarederror", "eta": 0.6, **generated.SAMPLED}
 
 @pytest.fixture
 def fit(train, tmp_path):
-    frame = generated.table(1500)
+    frame = generated.table(29_000)  # over 20,000 rows are left beside the validation rows
 
     def fit(rounds, store="shared", params=OVERFITTING, **options):
         run = train(
@@ -21,7 +21,7 @@ def fit(train, tmp_path):
             features=generated.FEATURES,
             params=params,
             rounds=rounds,
-            workers=2,
+            workers=3,
             store=tmp_path / store,
             **options,
         )
