@@ -38,16 +38,16 @@ def _condensed(terms: F64) -> F64:
             largest = max(largest, bits[at] & _MAGNITUDE)
         exponent, left = max(largest >> 52, 200), 1
         if exponent < 2000:
-            gradient_step = np.int64((exponent + 3) << 52 | 1 << 51)
-            hessian_step = np.int64(gradient_step - (50 << 52))
-            upper, lower = gradient_step.view(np.float64), hessian_step.view(np.float64)
+            upper_bits = np.int64((exponent + 3) << 52 | 1 << 51)
+            lower_bits = np.int64(upper_bits - (50 << 52))
+            upper, lower = upper_bits.view(np.float64), lower_bits.view(np.float64)
             high, low, left = 0, 0, 0
             for at in range(run.size):
                 first = run[at] + upper
                 rest = run[at] - (first - upper)
                 second = rest + lower
-                high += int(np.float64(first).view(np.int64) - gradient_step)
-                low += int(np.float64(second).view(np.int64) - hessian_step)
+                high += int(np.float64(first).view(np.int64) - upper_bits)
+                low += int(np.float64(second).view(np.int64) - lower_bits)
                 left |= rest != second - lower
             for steps, unit in ((high, upper / (1.5 * 2**52)), (low, lower / (1.5 * 2**52))):
                 if not left:
