@@ -14,10 +14,8 @@ def sample_size(cells: int) -> int:
 @kernel
 def extremes(rows: F32) -> tuple[F32, F32]:
     """Each column's lowest and highest value. Infinite, the wrong way round, if it has none."""
-    low, high = (
-        np.full(rows.shape[1], np.inf, np.float32),
-        np.full(rows.shape[1], -np.inf, np.float32),
-    )
+    low = np.full(rows.shape[1], np.inf, np.float32)
+    high = np.full(rows.shape[1], -np.inf, np.float32)
     for row in range(rows.shape[0]):
         for at in range(rows.shape[1]):
             low[at] = rows[row, at] if rows[row, at] < low[at] else low[at]

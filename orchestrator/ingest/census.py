@@ -13,10 +13,9 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import F32, I64, U64, Mask, Matrix
 from orchestrator.ingest.bins import edges_of, extremes, sample_size
-from orchestrator.ingest.keys import hash_text
 from orchestrator.ingest.labels import bounded
 from orchestrator.ingest.shards import RowSet, stack
-from orchestrator.ingest.splits import Strata, sides
+from orchestrator.ingest.splits import Strata, group_words, sides
 from orchestrator.ingest.strata import find_strata
 from orchestrator.records.classes import LabelValue
 from orchestrator.records.schema import Bins, ChunkRef, Dataset, Schema
@@ -40,8 +39,6 @@ class Census:
     scattered_groups: bool
     """Whether some group has rows in several partitions."""
     bins: Bins | None
-    sample_share: float
-    """Of the training rows, that the bins are chosen from."""
     unseen: dict[str, int]
     """By feature, the rows whose category is not among the known ones."""
 
@@ -50,7 +47,7 @@ class Census:
 class _Side:
     rows: int
     present: int
-    weighty: bool
+    has_weight: bool
     starts: I64
     """Some of the rows, after the first, at which a group starts."""
     ends: tuple[int, int]
@@ -78,7 +75,7 @@ class _Count:
 
 
 @dataclass(frozen=True)
-class _Question:
+class _Request:
     store: Folder
     schema: Schema
     split: Split | None
@@ -107,20 +104,20 @@ def take_census(
     if split and split.stratified and strata is None:
         strata = find_strata(cluster, store, dataset, split)
 
-    def ask(share: float) -> Census:
-        question = _Question(store, dataset.layout, split, rule, max_bin, share, known, strata)
-        counts = [cluster.submit(_count, question, ref) for ref in dataset.chunks]
+    def ask(share: float) -> tuple[Census, float]:
+        request = _Request(store, dataset.layout, split, rule, max_bin, share, known, strata)
+        counts = [cluster.submit(_count, request, ref) for ref in dataset.chunks]
         done = [cluster.submit(_checked, count) for count in counts]
         cluster.gather(done, "Choosing bins" if max_bin else "Checking chunks")
-        census: Census = cluster.gather([cluster.submit(_combine, question, dataset, counts)])[0]
-        return census
+        ((census, needed),) = cluster.gather([cluster.submit(_combine, request, dataset, counts)])
+        return census, needed
 
     # The share to sample follows from what this pass counts. Twice the likely one mostly covers it.
     schema = dataset.layout
     guess = 0 if schema.sparse else 2 * sample_size(len(schema.features)) / dataset.rows
-    census = cluster.retrying(lambda: ask(guess))
+    census, needed = cluster.retrying(lambda: ask(guess))
     if max_bin and census.bins is None:
-        census = cluster.retrying(lambda: ask(census.sample_share))
+        census, _ = cluster.retrying(lambda: ask(needed))
     return census
 
 
@@ -128,22 +125,19 @@ def _checked(count: _Count) -> None:
     """Brings a count's error to the driver, and leaves its sample on the worker."""
 
 
-def _count(question: _Question, ref: ChunkRef) -> _Count:
-    schema = question.schema
-    chunk = read_chunk(question.store, ref, schema)
-    training, held = sides(chunk, schema, question.split, question.strata)
-    groups = None
-    if (at := schema.position("group")) is not None:
-        groups = hash_text(chunk.vocabularies[at])[chunk.codes(at)]
-    partitioned = groups is not None and schema.position("partition") is not None
+def _count(request: _Request, ref: ChunkRef) -> _Count:
+    schema = request.schema
+    chunk = read_chunk(request.store, ref, schema)
+    training, held = sides(chunk, schema, request.split, request.strata)
+    groups, runs = group_words(chunk, schema), None
+    if groups is not None and schema.position("partition") is not None:
+        runs = groups[np.r_[True, groups[1:] != groups[:-1]]]
     return _Count(
         (_side(chunk, schema, groups, training), _side(chunk, schema, groups, held)),
-        _labels(chunk, schema, question.rule),
-        groups[np.r_[True, groups[1:] != groups[:-1]]]
-        if groups is not None and partitioned
-        else None,
-        _features(chunk, schema, training, question.share) if question.max_bin else None,
-        _unseen(chunk, schema, question.known) if question.known else Counter(),
+        _labels(chunk, schema, request.rule),
+        runs,
+        _features(chunk, schema, training, request.share) if request.max_bin else None,
+        _unseen(chunk, schema, request.known) if request.known else Counter(),
     )
 
 
@@ -158,7 +152,7 @@ def _unseen(chunk: Chunk, schema: Schema, known: list[list[str]]) -> Counter[str
 
 def _side(chunk: Chunk, schema: Schema, groups: U64 | None, mine: Mask) -> _Side:
     rows, weight = int(mine.sum()), schema.position("weight")
-    weighty = bool(rows if weight is None else chunk.others[weight][mine].any())
+    has_weight = bool(rows if weight is None else chunk.others[weight][mine].any())
     if not rows:
         present = 0
     elif schema.sparse:
@@ -167,11 +161,11 @@ def _side(chunk: Chunk, schema: Schema, groups: U64 | None, mine: Mask) -> _Side
         holes = np.isnan(chunk.features)
         present = rows * holes.shape[1] - (int(np.count_nonzero(holes[mine])) if holes.any() else 0)
     if groups is None or not rows:
-        return _Side(rows, present, weighty, np.zeros(0, np.int64), (0, 0))
+        return _Side(rows, present, has_weight, np.zeros(0, np.int64), (0, 0))
     groups = groups[mine]
     starts = np.flatnonzero(groups[1:] != groups[:-1]) + 1
     step = max(-(-starts.size // _STARTS_PER_CHUNK), 1)
-    return _Side(rows, present, weighty, starts[::step], (int(groups[0]), int(groups[-1])))
+    return _Side(rows, present, has_weight, starts[::step], (int(groups[0]), int(groups[-1])))
 
 
 def _labels(chunk: Chunk, schema: Schema, rule: LabelRule) -> list[LabelValue]:
@@ -205,40 +199,39 @@ def _features(chunk: Chunk, schema: Schema, training: Mask, share: float) -> _Fe
     return _Features(draws[sampled], values.size, chunk.features[sampled], low, high, categories)
 
 
-def _combine(question: _Question, dataset: Dataset, counts: list[_Count]) -> Census:
+def _combine(request: _Request, dataset: Dataset, counts: list[_Count]) -> tuple[Census, float]:
+    """Return the census, and the share of rows that bins need. Too small a sample gives no bins."""
+    store, split = request.store, request.split
+
     def row_set(held: bool) -> RowSet:
         sides = [count.sides[held] for count in counts]
         rows = [side.rows for side in sides]
-        name = "validation" if held else "training" if question.split else "table's"
+        name = "validation" if held else "training" if split else "table's"
         if not any(rows):
+            hint = " Try fewer folds, or another seed." if split and split.folds else ""
             raise InputError(
-                f"validation: the split leaves no {name} rows, of {dataset.rows:,} in all."
-                + " Try fewer folds, or another seed."
-                * bool(question.split and question.split.folds)
+                f"validation: the split leaves no {name} rows, of {dataset.rows:,} in all.{hint}"
             )
-        if not any(side.weighty for side in sides):
+        if not any(side.has_weight for side in sides):
             raise InputError(f"data.weight: all of the {name} rows have a weight of zero.")
-        starts = None if question.schema.position("group") is None else _starts(sides)
+        starts = None if request.schema.position("group") is None else _starts(sides)
         present = sum(side.present for side in sides)
-        return RowSet(
-            question.store, dataset, question.split, held, rows, starts, present, question.strata
-        )
+        return RowSet(store, dataset, split, held, rows, starts, present, request.strata)
 
     training = row_set(False)
     features = [count.features for count in counts if count.features]
-    share = (
-        sample_size(max(sum(part.entries for part in features) // training.rows, 1)) / training.rows
-    )
-    enough = min(share, 1) <= question.share
-    return Census(
+    cells_per_row = max(sum(part.entries for part in features) // training.rows, 1)
+    share = sample_size(cells_per_row) / training.rows
+    enough = min(share, 1) <= request.share
+    census = Census(
         training,
-        row_set(True) if question.split else None,
+        row_set(True) if split else None,
         {label for count in counts for label in count.labels},
         _scattered([count.groups for count in counts if count.groups is not None]),
-        _bins(question, features, share) if features and enough else None,
-        share,
+        _bins(request, features, share) if features and enough else None,
         dict(sum((count.unseen for count in counts), Counter[str]())),
     )
+    return census, share
 
 
 def _starts(sides: list[_Side]) -> list[int]:
@@ -257,9 +250,9 @@ def _scattered(groups: list[U64]) -> bool:
     return bool(np.count_nonzero(ordered[1:] != ordered[:-1]) >= np.unique(ordered).size)
 
 
-def _bins(question: _Question, parts: list[_Features], share: float) -> Bins:
+def _bins(request: _Request, parts: list[_Features], share: float) -> Bins:
     sample = stack([part.sample[hashing.below(part.draws, share)] for part in parts])
-    if question.schema.sparse:
+    if request.schema.sparse:
         by_feature = sample.tocsc()
         columns = np.split(by_feature.data, by_feature.indptr[1:-1])
     else:
@@ -268,9 +261,9 @@ def _bins(question: _Question, parts: list[_Features], share: float) -> Bins:
     high = reduce(np.maximum, (part.high for part in parts))
     edges: list[F32] = []
     categories: list[list[str]] = []
-    for at, feature in enumerate(question.schema.features):
+    for at, feature in enumerate(request.schema.features):
         if not feature.is_text:
-            edges.append(edges_of(columns[at], low[at], high[at], question.max_bin or 0))
+            edges.append(edges_of(columns[at], low[at], high[at], request.max_bin or 0))
             categories.append([])
             continue
         words = pc.unique(pa.chunked_array([part.categories[at] for part in parts])).sort()

@@ -28,9 +28,8 @@ def cached_census(
     reuse: bool,
 ) -> Census:
     """As `take_census`, and its bins are in the store."""
-    key = memos.memo_key(
-        "census", [dataset.id, asdict(rule), split and split.plain(), max_bin, known]
-    )
+    question = [dataset.id, asdict(rule), split and split.plain(), max_bin, known]
+    key = memos.memo_key("census", question)
     needs, strata = [f"datasets/{dataset.id}.json"], None
     if split and split.stratified:
         shared = memos.memo_key("strata", [dataset.id, split.folds, split.seed])
@@ -39,25 +38,18 @@ def cached_census(
         else:
             strata = find_strata(cluster, store, dataset, split)
             memos.remember(store, shared, {"starts": sorted(strata.items())}, needs)
+
+    def row_set(held: bool, side: list[Any]) -> RowSet:
+        counts, starts, present = side
+        return RowSet(store, dataset, split, held, counts, starts, present, strata)
+
     if reuse and (answer := memos.recall(store, key)) and store.lists_chunks_of(dataset):
-        training, held = (
-            None
-            if side is None
-            else RowSet(store, dataset, split, bool(at), side[0], side[1], side[2], strata)
-            for at, side in enumerate(answer["sides"])
-        )
-        assert training is not None
+        training = row_set(False, answer["sides"][0])
+        validation = row_set(True, answer["sides"][1]) if split else None
+        labels, scattered = set(answer["labels"]), answer["scattered"]
         with suppress(DamagedError):
             bins = store.bins(answer["bins"]) if answer["bins"] else None
-            return Census(
-                training,
-                held,
-                set(answer["labels"]),
-                answer["scattered"],
-                bins,
-                0,
-                answer["unseen"],
-            )
+            return Census(training, validation, labels, scattered, bins, answer["unseen"])
     census = take_census(cluster, store, dataset, rule, split, max_bin, known, strata)
     if census.bins:
         store.put_bins(census.bins)

@@ -1,5 +1,6 @@
 """From a source to a dataset in the store."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,12 +20,7 @@ from orchestrator.store import memos
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.store import Store
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.readers.fingerprints import (
-    check_unchanged,
-    files_of,
-    fingerprint,
-    identity,
-)
+from orchestrator.tables.readers import fingerprints
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.survey import Columns
 
@@ -76,18 +72,15 @@ def ingest(
     def from_files() -> Ingested:
         parts = list_files(source.path or [], source, cluster.notify)
         check_sources(cluster, parts)
-        fingerprints = cluster.gather(
-            [cluster.submit(fingerprint, file) for file in files_of(parts)], f"Hashing {set_name}"
-        )
-        key = memos.memo_key("source", [identity(fingerprints), request])
+        tasks = [cluster.submit(fingerprints.fingerprint, f) for f in fingerprints.files_of(parts)]
+        hashed = cluster.gather(tasks, f"Hashing {set_name}")
+        key = memos.memo_key("source", [fingerprints.identity(hashed), request])
 
         def files(rows: list[int]) -> list[SourceFile]:
-            counts = dict(zip(parts, rows, strict=True))
+            counts = Counter(dict(zip(parts, rows, strict=True)))
             return [
-                SourceFile(
-                    set=set_name, location=f.part.name, sha256=f.sha256, rows=counts.get(f.part, 0)
-                )
-                for f in fingerprints
+                SourceFile(set=set_name, location=f.part.name, sha256=f.sha256, rows=counts[f.part])
+                for f in hashed
             ]
 
         if request and reuse and (known := memos.recall(store, key)):
@@ -95,7 +88,7 @@ def ingest(
                 return Ingested(store.dataset(known["dataset"]), files(known["rows"]))
         surveyed = survey_files(cluster, set_name, source, parts)
         dataset, labels = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
-        cluster.gather([cluster.submit(check_unchanged, found) for found in fingerprints])
+        cluster.gather([cluster.submit(fingerprints.check_unchanged, found) for found in hashed])
         entry = (key, surveyed.rows) if request else None
         return Ingested(dataset, files(surveyed.rows), labels, entry)
 
@@ -105,7 +98,7 @@ def ingest(
 def _sort(
     cluster: Cluster, store: Store, set_name: str, surveyed: Surveyed, encoder: Encoder
 ) -> tuple[Dataset, LabelCounts]:
-    folder = f"tmp/{token_hex(16)}"
+    folder, schema = f"tmp/{token_hex(16)}", encoder.schema
     tasks = [
         cluster.submit(shuffle.spill, part, table, encoder, store, folder)
         for part, table in surveyed.pieces
@@ -121,21 +114,17 @@ def _sort(
             segments, groups = shuffle.too_wide(segments)
             if not groups:
                 break
-            tasks = [
-                cluster.submit(shuffle.narrow, g, encoder.schema, store, folder) for g in groups
-            ]
+            tasks = [cluster.submit(shuffle.narrow, g, schema, store, folder) for g in groups]
             segments += [s for run in cluster.gather(tasks, f"Grouping {set_name}") for s in run]
-        tasks = [
-            cluster.submit(shuffle.merge, bucket, encoder.schema, store)
-            for bucket in shuffle.plan(segments)
-        ]
+        buckets = shuffle.plan(segments)
+        tasks = [cluster.submit(shuffle.merge, bucket, schema, store) for bucket in buckets]
         chunks = [ref for refs in cluster.gather(tasks, f"Sorting {set_name}") for ref in refs]
     finally:
         for task in tasks:
             task.release()
         with suppress(StoreError):  # gc removes what is left
             store.remove(folder)
-    dataset = Dataset.of(encoder.schema, chunks)
+    dataset = Dataset.of(schema, chunks)
     store.put_dataset(dataset)
     return dataset, labels
 
@@ -145,10 +134,10 @@ def _check_chunk(store: Store, ref: ChunkRef, schema: Schema) -> None:
 
 
 def check_chunks(cluster: Cluster, store: Store, datasets: list[Dataset]) -> None:
+    chunks = [(ref, dataset.layout) for dataset in datasets for ref in dataset.chunks]
+
     def check() -> None:
-        tasks = [
-            cluster.submit(_check_chunk, store, ref, d.layout) for d in datasets for ref in d.chunks
-        ]
+        tasks = [cluster.submit(_check_chunk, store, ref, schema) for ref, schema in chunks]
         cluster.gather(tasks, "Checking chunks")
 
     cluster.retrying(check)

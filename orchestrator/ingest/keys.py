@@ -5,15 +5,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from orchestrator.exact import hashing
-from orchestrator.exact.arrays import I64, U64
+from orchestrator.exact.arrays import I64, U64, flat
 from orchestrator.records.schema import Schema
-from orchestrator.tables import sparse
 from orchestrator.tables.encoding import packed
 from orchestrator.tables.encoding.categories import utf8_buffers
 
 
 def hash_text(text: pa.Array) -> U64:
-    return hashing.text_words(*utf8_buffers(text))
+    content, offsets = utf8_buffers(text)
+    return hashing.text_words(flat(content, np.uint8), offsets)
 
 
 def _words(column: pa.ChunkedArray) -> U64:
@@ -23,15 +23,11 @@ def _words(column: pa.ChunkedArray) -> U64:
     return hash_text(values)
 
 
-def _sparse(schema: Schema) -> list[str]:
-    return [sparse.COLUMN] if schema.sparse else []
-
-
 def with_keys(table: pa.Table, schema: Schema) -> pa.Table:
     """The rows packed, each with its `key`, and its `route`, whose prefix picks its chunk."""
     first = {column.name: at for at, column in reversed(list(enumerate(schema.columns)))}
     key = np.zeros(table.num_rows, np.uint64)
-    content = [*map(str, sorted(first.values())), *_sparse(schema)]
+    content = [*map(str, sorted(first.values())), *packed.sparse_names(schema)]
     for name in list(map(str, schema.positions("id"))) or content:
         key = hashing.absorb(key, _words(table[name]))
     group = schema.position("group")

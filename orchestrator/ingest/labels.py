@@ -38,6 +38,5 @@ class LabelCounts:
     @property
     def places(self) -> dict[LabelValue, str]:
         """The rarest label first, since that is the likeliest mistake."""
-        return {
-            value: self.first[value] for value in sorted(self.counts, key=self.counts.__getitem__)
-        }
+        rarest_first = sorted(self.counts, key=self.counts.__getitem__)
+        return {value: self.first[value] for value in rarest_first}

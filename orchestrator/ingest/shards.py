@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,8 +10,7 @@ import pyarrow as pa
 import scipy.sparse
 
 from orchestrator.exact.arrays import F32, U64, Array, Mask, Matrix
-from orchestrator.ingest.keys import hash_text
-from orchestrator.ingest.splits import Strata, sides
+from orchestrator.ingest.splits import Strata, group_words, sides
 from orchestrator.records.schema import ChunkRef, ClassValue, Dataset, Role, Schema
 from orchestrator.records.workflow import Split
 from orchestrator.store.chunks import Chunk, read_chunk
@@ -46,8 +45,7 @@ class Rows:
         return len(self.label)
 
     def _arrays(self) -> dict[str, Array]:
-        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: array for name, array in arrays.items() if array is not None}
+        return {name: array for name, array in vars(self).items() if array is not None}
 
     def __getitem__(self, which: slice | Array) -> "Rows":
         def part(array: Matrix) -> Matrix:
@@ -128,31 +126,24 @@ class RowSet:
     def reads(self, rank: int, ranks: int, coding: Coding) -> list[Callable[[], Rows]]:
         """For each chunk that has some of a rank's rows, a function that reads them."""
         start, stop = self.bounds(ranks)[rank : rank + 2]
-        vocabularies = coding.vocabularies(self.dataset.layout)
+        schema = self.dataset.layout
+        vocabularies = coding.vocabularies(schema)
+
+        def read(ref: ChunkRef, wanted: slice) -> Rows:
+            chunk = read_chunk(self.store, ref, schema)
+            rows = decoded(chunk, schema, vocabularies, coding.classes)
+            if wanted == slice(0, ref.rows):
+                return rows
+            return rows[np.flatnonzero(self.mine(chunk))[wanted] if self.split else wanted]
+
         reads: list[Callable[[], Rows]] = []
         first = 0
         for ref, count in zip(self.dataset.chunks, self.counts, strict=True):
             if max(start, first) < min(stop, first + count):
                 wanted = slice(max(start - first, 0), min(stop - first, count))
-                reads.append(partial(self._read, ref, wanted, vocabularies, coding.classes))
+                reads.append(partial(read, ref, wanted))
             first += count
         return reads
-
-    def _read(
-        self,
-        ref: ChunkRef,
-        wanted: slice,
-        vocabularies: dict[int, pa.Array],
-        classes: list[ClassValue] | None,
-    ) -> Rows:
-        schema = self.dataset.layout
-        chunk = read_chunk(self.store, ref, schema)
-        rows = decoded(chunk, schema, vocabularies, classes)
-        if wanted == slice(0, ref.rows):
-            return rows
-        if self.split is None:
-            return rows[wanted]
-        return rows[np.flatnonzero(self.mine(chunk))[wanted]]
 
     def mine(self, chunk: Chunk) -> Mask:
         return sides(chunk, self.dataset.layout, self.split, self.strata)[self.held]
@@ -188,7 +179,6 @@ def decoded(
         values = np.array(classes, np.float32)
         order = np.argsort(values)
         label = order[np.searchsorted(values[order], label)].astype(np.float32)
-    group = schema.position("group")
     return Rows(
         features,
         chunk.identities,
@@ -197,5 +187,5 @@ def decoded(
         column("weight"),
         column("base_margin"),
         column("exposure"),
-        None if group is None else hash_text(chunk.vocabularies[group])[chunk.codes(group)],
+        group_words(chunk, schema),
     )

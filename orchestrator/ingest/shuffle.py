@@ -53,8 +53,7 @@ class Segment:
 class Bucket:
     """The rows of one partition whose routes share a prefix."""
 
-    low: int
-    high: int
+    prefix: int
     shift: int
     """Routes that agree above this bit share a chunk."""
     most_rows: int
@@ -184,13 +183,12 @@ def plan(segments: Sequence[Segment]) -> list[Bucket]:
     """The buckets in canonical order. A partition's prefix length follows from its size alone."""
     buckets = []
     for members, usual, shift in _partitions(segments):
-        prefixes, wider = defaultdict(list), shift + _MERGE_BITS
+        prefixes = defaultdict(list)
         for segment in members:
             for prefix in _prefixes(segment, shift):
                 prefixes[prefix].append(segment)
         for prefix, overlapping in sorted(prefixes.items()):
-            low, high = prefix << wider, min((prefix + 1) << wider, 2**64) - 1
-            buckets.append(Bucket(low, high, shift, 2 * usual, overlapping))
+            buckets.append(Bucket(prefix, shift, 2 * usual, overlapping))
     return buckets
 
 
@@ -200,8 +198,9 @@ def merge(bucket: Bucket, schema: Schema, store: Folder) -> list[ChunkRef]:
     for batch in _read(bucket.segments, schema, store):
         route = batch["route"].to_numpy()
         for piece in _by_prefix(route, bucket.shift):
-            if bucket.low <= (first := int(route[piece.start])) <= bucket.high:
-                pieces[first >> bucket.shift].append(batch[piece])
+            prefix = int(route[piece.start]) >> bucket.shift
+            if prefix >> _MERGE_BITS == bucket.prefix:
+                pieces[prefix].append(batch[piece])
     refs = []
     for prefix in sorted(pieces):
         table = keys.in_order(pa.Table.from_batches(pieces.pop(prefix)).combine_chunks(), schema)

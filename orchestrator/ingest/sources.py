@@ -1,5 +1,6 @@
 """Finding out what a source holds: its parts, and the kind of each column."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,31 +13,26 @@ from orchestrator.errors import InputError, OrchestratorError, first_line
 from orchestrator.records.workflow import Source
 from orchestrator.tables.readers import frames
 from orchestrator.tables.readers.parts import Part
-from orchestrator.tables.survey import Columns, Survey, survey
+from orchestrator.tables.survey import Columns, Survey, refuse_empty, survey
 
 
 @dataclass(frozen=True)
 class Surveyed:
     name: str
     columns: Columns
-    pieces: list[tuple[Part, Future[Any] | None]]
+    pieces: Sequence[tuple[Part, Future[Any] | None]]
     """With each piece that is not a file, its table on a worker."""
     rows: list[int]
     """In each file, or in the one frame."""
 
 
 def survey_files(cluster: Cluster, set_name: str, source: Source, parts: list[Part]) -> Surveyed:
-    surveys: list[Survey] = cluster.gather(
-        [cluster.submit(survey, part, None, source) for part in parts], f"Surveying {set_name}"
-    )
+    tasks = [cluster.submit(survey, part, None, source) for part in parts]
+    surveys: list[Survey] = cluster.gather(tasks, f"Surveying {set_name}")
     name = parts[0].name + (f" and {len(parts) - 1} more file(s)" if parts[1:] else "")
-    _refuse_empty(name, surveys)
-    return Surveyed(
-        name,
-        Columns(surveys),
-        [(piece, None) for found in surveys if found.rows for piece in found.pieces],
-        [found.rows for found in surveys],
-    )
+    refuse_empty(name, surveys)
+    pieces = [(piece, None) for found in surveys if found.rows for piece in found.pieces]
+    return Surveyed(name, Columns(surveys), pieces, [found.rows for found in surveys])
 
 
 def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
@@ -47,9 +43,8 @@ def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
         slices = frames.slices(frames.to_arrow(frame, name), name)
         surveys = [survey(part, table, source) for part, table in slices]
         tables = [_send(cluster, table) for _, table in slices]
-    _refuse_empty(name, surveys)
-    pieces: list[tuple[Part, Future[Any] | None]] = []
-    rows = 0
+    refuse_empty(name, surveys)
+    pieces, rows = [], 0
     for found, table in zip(surveys, tables, strict=True):
         if found.rows:
             pieces.append((replace(found.part, first_row=rows), table))
@@ -80,8 +75,3 @@ def _survey_partitions(
             f"{name} cannot be computed: {first_line(error)}. "
             "If it lives on a cluster, pass that cluster's client."
         ) from error
-
-
-def _refuse_empty(name: str, surveys: list[Survey]) -> None:
-    if not any(found.rows for found in surveys):
-        raise InputError(f"{name}: the table has no rows.")

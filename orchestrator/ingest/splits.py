@@ -49,16 +49,19 @@ def text_words(chunk: Chunk, at: int) -> U64:
     return words
 
 
+def group_words(chunk: Chunk, schema: Schema) -> U64 | None:
+    at = schema.position("group")
+    return None if at is None else text_words(chunk, at)
+
+
 def by_class(chunk: Chunk, schema: Schema) -> Iterator[tuple[LabelValue, I64]]:
     """Each class with its rows. A probability counts as the nearer class."""
     at = schema.positions("label")[0]
     labels = chunk.codes(at) if schema.label.is_text else np.rint(chunk.others[at])
     order = np.argsort(labels)
     found, starts = np.unique(labels[order], return_index=True)
-    names = (
-        chunk.vocabularies[at].take(found).to_pylist() if schema.label.is_text else found.tolist()
-    )
-    return zip(names, np.split(order, starts[1:]), strict=True)
+    names = chunk.vocabularies[at].take(found) if schema.label.is_text else found
+    return zip(names.tolist(), np.split(order, starts[1:]), strict=True)
 
 
 def folds(chunk: Chunk, schema: Schema, split: Split, strata: Strata | None) -> I64:

@@ -59,18 +59,15 @@ def find_strata(cluster: Cluster, store: Folder, dataset: Dataset, split: Split)
                 label = quoted(dataset.layout.label.name)
                 raise InputError(f"Column {label} has more than {MAX_CLASSES:,} classes.")
         ranks = _first_ranks({name: int(c.sum()) for name, c in counts.items()}, split.folds or 1)
-        wanted = {
-            name: np.searchsorted(counts[name].cumsum(), ranks[name], "right") for name in counts
-        }
+        wanted = {name: c.cumsum().searchsorted(ranks[name], "right") for name, c in counts.items()}
         near: dict[LabelValue, list[U64]] = {name: [] for name in counts}
         for name, drawn in each_chunk(_near_cuts, wanted):
             near[name].append(drawn)
         strata = {}
         for name, sizes in counts.items():
             fetched = [*np.sort(np.concatenate(near[name])).tolist(), _PAST_ALL]
-            skipped = np.r_[
-                0, np.where(np.isin(range(len(sizes)), wanted[name]), 0, sizes).cumsum()
-            ]
+            unfetched = np.where(np.isin(range(len(sizes)), wanted[name]), 0, sizes)
+            skipped = np.r_[0, unfetched.cumsum()]
             strata[name] = [fetched[at] for at in ranks[name] - skipped[wanted[name]]]
         return strata
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator.errors import InputError, quoted
-from orchestrator.records.schema import Column, Schema
+from orchestrator.errors import quoted
+from orchestrator.records.schema import Column
 from orchestrator.records.workflow import Data, Split
 from orchestrator.results.data import ColumnProfile, Profile
 from orchestrator.tables import sparse
@@ -16,12 +16,13 @@ from orchestrator.tables.encoding import cells
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.roles import build_schema
 from orchestrator.tables.local import LocalSource
+from orchestrator.tables.survey import refuse_empty
 
 MAX_LEVELS = 100_000
 _ID_LIKE, _FEWEST_ROWS = 0.95, 50
 
 
-class _Counter:
+class _ColumnStatistics:
     def __init__(self, column: Column) -> None:
         self.column, self.missing, self.counted, self.whole = column, 0, 0, True
         self.distinct = pa.array([], pa.large_string() if column.is_text else pa.float32())
@@ -43,6 +44,11 @@ class _Counter:
             rounded = large.astype(np.float32)
             if (same := np.flatnonzero(rounded[1:] == rounded[:-1])).size:
                 self.merged = int(large[same[0]])
+
+    def summary(self, rows: int) -> ColumnProfile:
+        column, missing = self.column, self.missing / max(rows, 1)
+        levels = len(self.distinct) if len(self.distinct) <= MAX_LEVELS else None
+        return ColumnProfile(column.name, column.role, column.kind, missing, levels)
 
     def warning(self, rows: int) -> str | None:
         name, levels = quoted(self.column.name), len(self.distinct)
@@ -71,13 +77,12 @@ class _Counter:
 def profile(data: Data, split: Split | None, frame: Any, notify: Callable[[str], None]) -> Profile:
     """Read the source through the training encoder, so that it fails as training would."""
     source = LocalSource(data, frame, notify)
-    if not source.rows:
-        raise InputError(f"{source.surveys[0].part.name}: the table has no rows.")
+    refuse_empty(source.surveys[0].part.name, source.surveys)
     source.columns.refuse_one_column()
     schema = build_schema(data, split, source.columns, notify)
     ordered_by = split.column if split else None
     encoder = Encoder.of(schema, data, source.columns, training=True, ordered_by=ordered_by)
-    counters, rows, entries = [_Counter(column) for column in schema.columns], 0, 0
+    counters, rows, entries = [_ColumnStatistics(column) for column in schema.columns], 0, 0
     for batch in source.batches(encoder.names):
         encoded, numbers = encoder.encode(batch)
         rows += encoded.num_rows
@@ -88,27 +93,13 @@ def profile(data: Data, split: Split | None, frame: Any, notify: Callable[[str],
                 given = cells.clean(batch.table[counter.column.name], data)
                 kept = given.take(numbers - batch.first_row)
                 counter.look_for_merged(cells.parse(kept, "number", data))
-    stored = {column.name for column in schema.columns}
-    columns = [*_sparse_profile(schema, rows, entries), *(_described(c, rows) for c in counters)]
-    columns += [
-        ColumnProfile(name, "unused") for name in source.columns.names if name not in stored
-    ]
+    columns = [counter.summary(rows) for counter in counters]
+    if schema.sparse:
+        name = f"{schema.features[0].name} to {schema.features[-1].name}"
+        missing = 1 - entries / max(rows * schema.sparse, 1)
+        columns.insert(0, ColumnProfile(name, "feature", "sparse", missing))
+    used = {column.name for column in schema.columns}
+    columns += [ColumnProfile(name, "unused") for name in source.columns.names if name not in used]
     warnings = [text for counter in counters if (text := counter.warning(rows))] if rows else []
-    return Profile(
-        rows, source.rows, 0 if frame is not None else len(source.surveys), columns, warnings
-    )
-
-
-def _described(counter: _Counter, rows: int) -> ColumnProfile:
-    column, levels = counter.column, len(counter.distinct)
-    share = counter.missing / max(rows, 1)
-    return ColumnProfile(
-        column.name, column.role, column.kind, share, levels if levels <= MAX_LEVELS else None
-    )
-
-
-def _sparse_profile(schema: Schema, rows: int, entries: int) -> list[ColumnProfile]:
-    if not schema.sparse:
-        return []
-    name = f"{schema.features[0].name} to {schema.features[-1].name}"
-    return [ColumnProfile(name, "feature", "sparse", 1 - entries / max(rows * schema.sparse, 1))]
+    files = len(source.surveys) if frame is None else 0
+    return Profile(rows, source.rows, files, columns, warnings)

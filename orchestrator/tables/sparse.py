@@ -13,6 +13,7 @@ from orchestrator.errors import InputError
 from orchestrator.exact.arrays import I64, Array, Mask
 from orchestrator.records.schema import MAX_SPARSE_FEATURES, sparse_name
 from orchestrator.records.workflow import Reading
+from orchestrator.tables.encoding.categories import utf8_buffers
 from orchestrator.tables.encoding.cells import BadCell
 
 COLUMN = "(sparse features)"
@@ -56,12 +57,8 @@ def _packed(entries: Array, starts: Array) -> pa.Array:
 
 def _unpacked(column: pa.Array | pa.ChunkedArray) -> tuple[Array, I64]:
     array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    if not len(array):
-        return np.empty(0, _ENTRY), np.zeros(1, np.int64)
-    _, offsets, content = array.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
-    entries = np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]].view(_ENTRY)
-    return entries, (bounds - bounds[0]) // _ENTRY.itemsize
+    content, offsets = utf8_buffers(array)
+    return content.view(_ENTRY), offsets // _ENTRY.itemsize
 
 
 def count_entries(column: pa.Array | pa.ChunkedArray) -> int:

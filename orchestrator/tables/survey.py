@@ -21,7 +21,7 @@ from orchestrator.tables.readers.parts import Batch, Part
 from orchestrator.tables.readers.registry import READERS, stored
 
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,18})$"
-_READ: tuple[Kind, ...] = ("number", "boolean", "time")
+_PARSED_KINDS: tuple[Kind, ...] = ("number", "boolean", "time")
 _NOUNS = {"number": "a number", "boolean": "true or false", "time": "an ISO 8601 date"}
 
 
@@ -67,45 +67,50 @@ class Survey:
 def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
     if table is None and (describe := READERS[part.format].describe):
         types, rows, pieces, index = describe(part)
-        found = Survey(part, _typed(types, part), rows, pieces, index=index)
+        found = Survey(part, _evidence_of_types(types, part), rows, pieces, index=index)
     else:
         found = Survey(part, {}, 0, [part])
         for batch in stored(part, table, reading, []):
-            _take_in(found, batch, reading)
+            _add_batch(found, batch, reading)
     for name, value in part.keys:
         if name not in found.columns:
             cell = Batch(part, pa.table({name: pa.array([value], pa.large_string())}), 0)
-            found.columns[name] = _spelled(cell, name, reading)
+            found.columns[name] = _evidence_of_text(cell, name, reading)
             for spelling in found.columns[name].counts:
                 found.columns[name].counts[spelling] = max(found.rows, 1)
     return found
 
 
-def _take_in(found: Survey, batch: Batch, reading: Reading) -> None:
+def refuse_empty(name: str, surveys: list[Survey]) -> None:
+    if not any(found.rows for found in surveys):
+        raise InputError(f"{name}: the table has no rows.")
+
+
+def _add_batch(found: Survey, batch: Batch, reading: Reading) -> None:
     table = batch.table
     found.rows += table.num_rows
     found.skipped += batch.skipped
     if (width := sparse.width_of(table.schema)) is not None:
         found.width, table = max(found.width or 0, width), table.drop_columns(sparse.COLUMN)
     if batch.part.is_untyped:
-        seen = {name: _spelled(batch, name, reading) for name in table.column_names}
+        seen = {name: _evidence_of_text(batch, name, reading) for name in table.column_names}
     else:
         columns = zip(table.column_names, table.columns, strict=True)
         types = {name: c.type if c.null_count < len(c) else pa.null() for name, c in columns}
-        seen = _typed(types, batch.part)
+        seen = _evidence_of_types(types, batch.part)
     for name, evidence in seen.items():
         if not parquet.UNNAMED_INDEX.fullmatch(name):
             found.columns.setdefault(name, Evidence()).add(evidence)
 
 
-def _typed(types: dict[str, pa.DataType], part: Part) -> dict[str, Evidence]:
+def _evidence_of_types(types: dict[str, pa.DataType], part: Part) -> dict[str, Evidence]:
     return {
         name: Evidence({} if pa.types.is_null(type) else {type: part.name})
         for name, type in types.items()
     }
 
 
-def _spelled(batch: Batch, name: str, reading: Reading) -> Evidence:
+def _evidence_of_text(batch: Batch, name: str, reading: Reading) -> Evidence:
     text = cells.clean(batch.table[name], reading)
     distinct, counts = pc.value_counts(text).flatten()
     evidence = Evidence()
@@ -151,18 +156,18 @@ class Columns:
     def refuse_one_column(self) -> None:
         first = self._surveys[0]
         if first.part.is_untyped and len(first.columns) == 1:
-            raise InputError(f"{first.part.name}: {_one_column(self.names[0])}")
+            raise InputError(f"{first.part.name}: {_one_column_hint(self.names[0])}")
 
     def require_width(self, width: int | None) -> None:
         """Check that the features are sparse if and only if the model's are."""
-        part = self._surveys[0].part
-        if (width is None) != (self.width is None) and self._surveys[0].rows:
+        part, rows = self._surveys[0].part, self._surveys[0].rows
+        if rows and (width is None) != (self.width is None):
             theirs, ours = ("sparse", "dense") if width is None else ("dense", "sparse")
             raise InputError(
                 f"{part.name} is {theirs}, but the model's data is {ours}. They do not mix: "
                 "an absent entry is a missing value, and a dense 0 is a number."
             )
-        if part.format == "memory" and width != self.width and self._surveys[0].rows:
+        if rows and part.format == "memory" and width != self.width:
             raise InputError(f"{part.name} has {self.width:,} columns, not the model's {width:,}.")
 
     @property
@@ -178,7 +183,7 @@ class Columns:
         for name in names:
             for found in self._surveys:
                 if name not in found.columns:
-                    raise InputError(_absent(name, why, found))
+                    raise InputError(_no_such_column(name, why, found))
             for type, where in self._evidence[name].types.items():
                 if cells.kind_of(type) is None:
                     raise InputError(f"{where}: {type_problem(name, type)}. Convert it or drop it.")
@@ -205,7 +210,8 @@ class Columns:
         kinds = {cast(Kind, cells.kind_of(type)): where for type, where in evidence.types.items()}
         if evidence.counts:
             kind = _kind_of_text(name, evidence, strict)
-            kinds.setdefault(kind, (evidence.examples.get(kind) or _first(evidence))[0])
+            place, _ = evidence.examples.get(kind) or next(iter(evidence.examples.values()))
+            kinds.setdefault(kind, place)
         if set(kinds) <= {"number", "boolean"}:
             return "boolean" if set(kinds) == {"boolean"} else "number"
         if len(kinds) > 1 and strict:
@@ -217,13 +223,9 @@ class Columns:
         return next(iter(kinds)) if len(kinds) == 1 else "category"
 
 
-def _first(evidence: Evidence) -> tuple[str, str]:
-    return next(iter(evidence.examples.values()))
-
-
 def _kind_of_text(name: str, evidence: Evidence, strict: bool) -> Kind:
     counts = evidence.counts
-    likeliest = max(_READ, key=counts.__getitem__)
+    likeliest = max(_PARSED_KINDS, key=counts.__getitem__)
     if counts[likeliest] == counts.total():
         return likeliest
     if not strict or 2 * counts["category"] > counts.total():
@@ -245,20 +247,20 @@ def _kind_of_text(name: str, evidence: Evidence, strict: bool) -> Kind:
     )
 
 
-def _one_column(name: str) -> str:
+def _one_column_hint(name: str) -> str:
     return (
         f"It was read as the one column {quoted(name)}: set data.separator, "
         "or data.skip_rows for lines above the table, or data.format if it is libsvm."
     )
 
 
-def _absent(name: str, why: str, found: Survey) -> str:
+def _no_such_column(name: str, why: str, found: Survey) -> str:
     names = list(found.columns)
     message = f"{found.part.name} has no column {quoted(name)} ({why})."
     if not names:
         return f"{message} It is empty."
     if found.part.is_untyped and len(names) == 1:
-        return f"{message} {_one_column(names[0])}"
+        return f"{message} {_one_column_hint(names[0])}"
     if hint := suggest(name, names):
         return message + hint
     message += f" It has {', '.join(map(quoted, names[:8]))}{', ...' * (len(names) > 8)}."

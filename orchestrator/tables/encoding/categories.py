@@ -44,9 +44,7 @@ def utf8_buffers(text: pa.Array) -> tuple[U8, I64]:
         return np.zeros(0, np.uint8), np.zeros(1, np.int64)
     _, offsets, content = filled.buffers()
     bounds = np.frombuffer(offsets, np.int64)[filled.offset : filled.offset + len(filled) + 1]
-    return np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]].copy(), bounds - bounds[
-        0
-    ]
+    return np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
 
 
 def unseen_notice(name: str, rows: int) -> str:

@@ -97,18 +97,19 @@ def clean(column: pa.Array | pa.ChunkedArray, reading: Reading) -> pa.Array:
     if pa.types.is_dictionary(array.type):
         return clean(array.dictionary, reading).take(array.indices)
     if pa.types.is_decimal(array.type):
-        array = _undecimal(array)
+        array = _from_decimal(array)
     if pa.types.is_float16(array.type):
         array = array.cast(pa.float32())
     words = pa.array(["", *map(str, reading.missing or [])], pa.large_string())
     if kind_of(array.type) == "category":
-        return _without(_decoded(array), words)
+        text = _decoded(array)
+        return _null_where(text, pc.is_in(text, words))
     if kind_of(array.type) == "time" and reading.missing:
-        return _blanked(array, pc.is_in(as_text(array), words))
-    return _without_numbers(array, reading)
+        return _null_where(array, pc.is_in(as_text(array), words))
+    return _without_missing_numbers(array, reading)
 
 
-def _undecimal(array: pa.Array) -> pa.Array:
+def _from_decimal(array: pa.Array) -> pa.Array:
     """Whole numbers as their digits, whatever the scale, since they may be ids. Else floats."""
     text = pc.replace_substring_regex(without_point_zero(array.cast(pa.string())), "^0E.*", "0")
     if pc.match_substring_regex(text, WHOLE).false_count:
@@ -126,7 +127,7 @@ def without_views(table: pa.Table) -> pa.Table:
 
 
 def without_usually_missing(array: pa.Array) -> pa.Array:
-    return _without(array, USUALLY_MISSING) if is_text(array) else array
+    return _null_where(array, pc.is_in(array, USUALLY_MISSING)) if is_text(array) else array
 
 
 def _decoded(array: pa.Array) -> pa.Array:
@@ -138,21 +139,17 @@ def _decoded(array: pa.Array) -> pa.Array:
         raise BadCell(list(broken).index(True), "the bytes are not UTF-8 text") from None
 
 
-def _without(array: pa.Array, values: pa.Array) -> pa.Array:
-    return _blanked(array, pc.is_in(array, values))
-
-
-def _blanked(array: pa.Array, where: pa.Array) -> pa.Array:
+def _null_where(array: pa.Array, where: pa.Array) -> pa.Array:
     return pc.if_else(where, pa.scalar(None, array.type), array) if where.true_count else array
 
 
-def _without_numbers(array: pa.Array, reading: Reading) -> pa.Array:
+def _without_missing_numbers(array: pa.Array, reading: Reading) -> pa.Array:
     if not reading.missing or kind_of(array.type) != "number":
         return array
     codes = pd.to_numeric(pd.Series(list(map(str, reading.missing))), errors="coerce").dropna()
     width = array.type if pa.types.is_floating(array.type) else pa.float64()
     wanted = pa.array(codes, pa.float64()).cast(width, safe=False)
-    return _blanked(array, pc.is_in(array.cast(width, safe=False), wanted))
+    return _null_where(array, pc.is_in(array.cast(width, safe=False), wanted))
 
 
 def spellings(text: pa.Array, reading: Reading) -> dict[Spelling, Mask]:
@@ -193,7 +190,7 @@ def parse(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
     if reading.decimal:
         text = pc.replace_substring(text, "." if reading.decimal == "," else ",", "")
         text = pc.replace_substring(text, ",", ".")
-    numbers = _without_numbers(_numbers(text), reading)
+    numbers = _without_missing_numbers(_numbers(text), reading)
     return numbers.cast(pa.bool_()) if kind == "boolean" and truth.true_count else numbers
 
 
@@ -228,10 +225,8 @@ def _microseconds(times: pa.Array) -> pa.Array:
     converted = times.cast(pa.timestamp("us"), safe=False)
     # Past these, Parquet's writers and readers disagree, and units overflow in silence.
     count = converted.cast(pa.int64())
-    outside = mask_of(
-        pc.or_(pc.less(count, _FIRST_DAY * _DAY), pc.greater(count, _LAST_DAY * _DAY))
-    )
-    refuse(outside, count, "the time is outside the years 1 to 9999")
+    outside = pc.or_(pc.less(count, _FIRST_DAY * _DAY), pc.greater(count, _LAST_DAY * _DAY))
+    refuse(mask_of(outside), count, "the time is outside the years 1 to 9999")
     return converted
 
 
@@ -255,7 +250,7 @@ def as_float32(parsed: pa.Array, *, infinite: bool = False) -> F32:
 def as_text(parsed: pa.Array) -> pa.Array:
     """Text that does not depend on the width of a number or on the unit of a time."""
     if pa.types.is_floating(parsed.type):
-        parsed = _blanked(parsed, pc.is_nan(parsed))
+        parsed = _null_where(parsed, pc.is_nan(parsed))
         whole = pc.and_(pc.equal(pc.floor(parsed), parsed), pc.less(pc.abs(parsed), 2.0**63))
         digits = pc.if_else(whole, parsed, 0).cast(pa.int64(), safe=False)
         return pc.if_else(whole, digits.cast(pa.large_string()), parsed.cast(pa.large_string()))

@@ -17,6 +17,7 @@ from orchestrator.tables import sparse
 from orchestrator.tables.encoding import cells, checks, filters
 from orchestrator.tables.encoding.cells import BadCell
 from orchestrator.tables.encoding.checks import LabelRule
+from orchestrator.tables.encoding.packed import sparse_names
 from orchestrator.tables.readers.parts import Batch
 from orchestrator.tables.survey import Columns
 
@@ -77,10 +78,8 @@ class Encoder:
     @property
     def names(self) -> list[str]:
         """The columns to read."""
-        names = dict.fromkeys(
-            [*(column.name for column in self.schema.columns), *self.filter_kinds]
-        )
-        return [*names, sparse.COLUMN] if self.schema.sparse else list(names)
+        stored = [column.name for column in self.schema.columns]
+        return [*dict.fromkeys([*stored, *self.filter_kinds]), *sparse_names(self.schema)]
 
     def encode(self, batch: Batch) -> tuple[pa.Table, I64]:
         """The rows that pass the filter, and where each is in its file."""
@@ -103,10 +102,11 @@ class Encoder:
             with _located(batch, rows, column.name):
                 values = self._clean(batch, table[column.name], column.name)
                 kind = self.respelled.get(column.name) if batch.part.is_untyped else None
-                if column.kind == "category" and (
-                    kind == "boolean" or (kind and column.role != "feature")
-                ):
-                    values = _respelled(values, kind, self.source)
+                as_typed = kind == "boolean" or column.role != "feature"
+                if kind and as_typed and column.kind == "category":
+                    # Words such as NA are not of that kind, and stay as they are.
+                    typed = cells.as_text(cells.parse(values, kind, self.source))
+                    values = pc.coalesce(typed, values)
                 upper = column.role == "label" and at != self.schema.position("label")
                 arrays.append(self._canonical(values, column, upper))
                 if upper:
@@ -159,11 +159,6 @@ class Encoder:
             problem = "the label {} looks missing. List it under data.missing, or set that to []"
             cells.refuse(doubtful, text, problem + " if it is a class")
         rule.check(text)
-
-
-def _respelled(text: pa.Array, kind: Kind, source: Source) -> pa.Array:
-    """Words such as NA are not of that kind, and stay as they are."""
-    return pc.coalesce(cells.as_text(cells.parse(text, kind, source)), text)
 
 
 def _whole_classes(labels: LabelRule | None) -> bool:

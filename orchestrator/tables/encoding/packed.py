@@ -15,11 +15,15 @@ def number_positions(schema: Schema) -> list[int]:
     return [at for at, column in enumerate(schema.columns) if not column.is_text]
 
 
+def sparse_names(schema: Schema) -> list[str]:
+    return [sparse.COLUMN] if schema.sparse else []
+
+
 def fields(schema: Schema) -> list[tuple[str, pa.DataType]]:
     width = 4 * len(number_positions(schema))
     texts = [(str(at), pa.large_string()) for at, c in enumerate(schema.columns) if c.is_text]
     numbers = [(_NUMBERS, pa.binary(width))] if width else []
-    return numbers + texts + [(sparse.COLUMN, pa.large_binary())] * bool(schema.sparse)
+    return numbers + texts + [(name, pa.large_binary()) for name in sparse_names(schema)]
 
 
 def pack(table: pa.Table, schema: Schema) -> pa.Table:
@@ -49,13 +53,10 @@ def numbers_of(table: pa.Table) -> F32:
     column = table[_NUMBERS]
     array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     size = array.type.byte_width
-    cells = np.frombuffer(
-        array.buffers()[1], np.float32, len(array) * size // 4, array.offset * size
-    )
-    return cells.reshape(len(array), size // 4)
+    return np.ndarray((len(array), size // 4), np.float32, array.buffers()[1], array.offset * size)
 
 
 def unpack(table: pa.Table, schema: Schema) -> pa.Table:
     numbers = dict(zip(map(str, number_positions(schema)), numbers_of(table).T, strict=True))
-    names = [*map(str, range(len(schema.columns))), *[sparse.COLUMN] * bool(schema.sparse)]
+    names = [*map(str, range(len(schema.columns))), *sparse_names(schema)]
     return pa.table({name: numbers[name] if name in numbers else table[name] for name in names})

@@ -70,11 +70,8 @@ def _check_names(data: Data, named: dict[Role, list[str]], columns: Columns) -> 
         if len(set(names)) < len(names) and key != "data.label":
             twice = next(name for name in names if names.count(name) > 1)
             raise InputError(f"{key} lists {quoted(twice)} twice.")
-    for key, names in (
-        ("data.drop", data.drop or []),
-        ("data.categorical", data.categorical or []),
-    ):
-        columns.require([name for name in names if not columns.has(name)], key)
+    for key, listed in (("data.drop", data.drop), ("data.categorical", data.categorical)):
+        columns.require([name for name in listed or [] if not columns.has(name)], key)
     lists["data.drop"] = data.drop or []
     exclusive = [("data.label", "data.features"), ("data.keep", "data.features")]
     exclusive += [("data.drop", key) for key in ("data.label", "data.features", "data.keep")]

@@ -15,10 +15,6 @@ from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers.parts import BATCH_CELLS, Batch, Part, check_count, check_distinct
 
 _DIALECT = """header = false, skip = 0, quote = '"', escape = '"', comment = ''"""
-_OFFLINE: dict[str, str | bool | int | float | list[str]] = {
-    "autoinstall_known_extensions": False,
-    "threads": 1,
-}
 
 
 def batches(part: Part, reading: Reading, *unused: object) -> Iterator[Batch]:
@@ -43,7 +39,7 @@ def batches(part: Part, reading: Reading, *unused: object) -> Iterator[Batch]:
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
     """One for the process: starting it takes longer than reading a small file."""
-    return duckdb.connect(config=_OFFLINE)
+    return duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
 
 
 def _cells(part: Part, reading: Reading) -> Iterator[tuple[list[pa.Array], int]]:

@@ -8,7 +8,7 @@ from typing import Any
 import fsspec
 
 from orchestrator.errors import InputError
-from orchestrator.tables.readers.parts import Part, failure
+from orchestrator.tables.readers.parts import Part, explaining_failure
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,9 @@ class Fingerprint:
 
 
 def _stamp(part: Part) -> str:
-    try:
+    with explaining_failure(f"{part.name} cannot be read"):
         system, path = fsspec.url_to_fs(part.location, use_listings_cache=False)
         info = system.info(path)
-    except Exception as error:  # every file system has its own errors
-        raise failure(f"{part.name} cannot be read", error) from None
     facts = ("size", "mtime", "created", "ino", "ETag", "etag", "generation", "last_modified")
     return str([info.get(name) for name in facts])
 
@@ -51,13 +49,7 @@ def check_unchanged(found: Fingerprint) -> None:
 def identity(fingerprints: list[Fingerprint]) -> list[Any]:
     """All of the files that decides a dataset: the bytes, how they are read, and by which code."""
     files = [
-        [
-            found.sha256,
-            found.part.format,
-            found.part.keys,
-            found.part.compression,
-            found.part.number,
-        ]
-        for found in fingerprints
+        [file.sha256, file.part.format, file.part.keys, file.part.compression, file.part.number]
+        for file in fingerprints
     ]
     return [files, version("duckdb"), version("pyarrow")]

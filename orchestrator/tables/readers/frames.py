@@ -110,26 +110,18 @@ def _array(series: pd.Series) -> pa.Array:
 def partitions(frame: Any) -> list[Any]:
     """A Dask collection's blocks of whole rows, each a delayed table that `to_arrow` takes."""
     if not isinstance(frame, Joined):
-        whole_rows = (
-            frame if hasattr(frame, "columns") or frame.ndim == 1 else frame.rechunk({1: -1})
-        )
-        return list(np.ravel(_objects(whole_rows.to_delayed())))
+        if not hasattr(frame, "columns") and frame.ndim != 1:
+            frame = frame.rechunk({1: -1})
+        delayed = frame.to_delayed()
+        return list(delayed.flat if isinstance(delayed, np.ndarray) else delayed)
     blocks = partitions(frame.features)
     sizes = getattr(frame.features, "chunks", [[np.nan]])[0]
-    columns = {
-        name: _cut(values, name, sizes, len(blocks)) for name, values in frame.columns.items()
-    }
+    columns = {name: _cut(given, name, sizes, len(blocks)) for name, given in frame.columns.items()}
     join: Any = dask.delayed(Joined)  # type: ignore[attr-defined]
     return [
         join(block, {name: cut[at] for name, cut in columns.items()})
         for at, block in enumerate(blocks)
     ]
-
-
-def _objects(delayed: Any) -> Any:
-    return (
-        delayed if isinstance(delayed, np.ndarray) else np.fromiter(delayed, object, len(delayed))
-    )
 
 
 def _cut(values: Any, name: str, sizes: tuple[float, ...], count: int) -> list[Any]:

@@ -37,16 +37,14 @@ def batches(part: Part, reading: Reading, *unused: object) -> Iterator[Batch]:
         table = sparse.table_of(_matrix(part, numbers, pc.list_slice(words, 1 + inline)))
         table = table.append_column(LABEL, _floats(pc.list_element(words, 0)))
         if inline:
-            table = table.append_column(
-                QUERY, pc.utf8_slice_codeunits(pc.list_element(words, 1), 4)
-            )
+            queries = pc.utf8_slice_codeunits(pc.list_element(words, 1), len("qid:"))
+            table = table.append_column(QUERY, queries)
         elif ends is not None:
             ordinals = np.searchsorted(ends, np.arange(row, row + len(lines)), "right")
             # The queries of two files are never the same query.
             prefix = f"{part.number}-" if part.number else ""
-            table = table.append_column(
-                QUERY, pa.array([f"{prefix}{n}" for n in ordinals.tolist()])
-            )
+            queries = pa.array([f"{prefix}{n}" for n in ordinals.tolist()])
+            table = table.append_column(QUERY, queries)
         yield Batch(part, table, row)
         row += len(lines)
     if ends is not None and not inline and (counted := int(ends[-1]) if ends.size else 0) != row:

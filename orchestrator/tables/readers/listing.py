@@ -11,7 +11,7 @@ from fsspec.utils import infer_compression
 from orchestrator.errors import InputError
 from orchestrator.records.locations import is_url, public
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.readers.parts import Format, Part, failure
+from orchestrator.tables.readers.parts import Format, Part, explaining_failure
 from orchestrator.tables.readers.registry import READERS
 
 _FORMATS = {extension: name for name, reader in READERS.items() for extension in reader.extensions}
@@ -26,16 +26,10 @@ def list_files(paths: Sequence[str], reading: Reading, notify: Callable[[str], N
     """The files that `paths` name, each once, in the order of their paths."""
     found: dict[str, Keys] = {}
     for path in paths:
-        try:
+        with explaining_failure(f"{public(path)} cannot be listed"):
             found = _expand(path, reading, notify) | found
-        except InputError:
-            raise
-        except Exception as error:  # every file system has its own errors
-            raise failure(f"{public(path)} cannot be listed", error) from None
     unread = {_keys(path) for path, keys in found.items() if not keys}
-    if len(unread) > 1 and (
-        name := next((name for keys in sorted(unread) for name, _ in keys), None)
-    ):
+    if len(unread) > 1 and (name := min(keys[0][0] for keys in unread if keys)):
         notify(
             f"The folders called {name}=... are not read as a column, since the files are named "
             "one by one. Give their top folder, or a glob in quotes."
@@ -60,11 +54,9 @@ def _companion(location: str, format: Format) -> Part | None:
     if (suffix := READERS[format].companion) is None:
         return None
     beside = _uncompressed(location) + suffix
-    try:
+    with explaining_failure(f"{public(beside)} cannot be looked for"):
         system, inner = fsspec.url_to_fs(beside, use_listings_cache=False)
         return Part(beside, format) if system.isfile(inner) else None
-    except Exception as error:
-        raise failure(f"{public(beside)} cannot be looked for", error) from None
 
 
 def _expand(path: str, reading: Reading, notify: Callable[[str], None]) -> dict[str, Keys]:

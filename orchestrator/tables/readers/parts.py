@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import IO, Any, Literal, NamedTuple, cast
 
 import fsspec
@@ -61,24 +60,25 @@ class Part:
     @contextmanager
     def open(self, mode: str = "rb", **options: Any) -> Iterator[IO[Any]]:
         """The file. Whatever stops it from being read becomes an InputError that names it."""
-        try:
-            system, path = fsspec.url_to_fs(self.location, use_listings_cache=False)
-            with fsspec.core.OpenFile(system, path, mode, **options) as file:
-                yield file
-        except (OrchestratorError, MemoryError):
-            raise
-        except UnicodeError:
-            encoding = options.get("encoding", "utf-8").removesuffix("-sig")
-            raise InputError(
-                f"{self.name} is not {encoding} text. Set "
-                "data.encoding (to cp1252 or utf-16, say), or data.format if it is not text."
-            ) from None
-        except Exception as error:  # every file system, codec and format has its own errors
-            raise failure(f"{self.name} cannot be read as {self.format}", error) from None
+        with explaining_failure(f"{self.name} cannot be read as {self.format}"):
+            try:
+                system, path = fsspec.url_to_fs(self.location, use_listings_cache=False)
+                with fsspec.core.OpenFile(system, path, mode, **options) as file:
+                    yield file
+            except UnicodeError:
+                encoding = options.get("encoding", "utf-8").removesuffix("-sig")
+                raise InputError(
+                    f"{self.name} is not {encoding} text. Set "
+                    "data.encoding (to cp1252 or utf-16, say), or data.format if it is not text."
+                ) from None
 
     @contextmanager
-    def _only_member(self, encoding: str) -> Iterator[IO[str]]:
-        """fsspec would read the first, whatever else the zip holds."""
+    def _open_text(self, encoding: str) -> Iterator[IO[str]]:
+        if self.compression != "zip":
+            with self.open("rt", compression=self.compression, encoding=encoding) as text:
+                yield text
+            return
+        # fsspec would read a zip's first member, whatever else it holds.
         with self.open(encoding=encoding) as file, zipfile.ZipFile(file) as archive:
             names = [n for n in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX|$)", n)]
             if len(names) != 1:
@@ -90,11 +90,7 @@ class Part:
         """The text after the skipped lines, whatever its compression and encoding."""
         encoding = reading.encoding or "utf-8"
         encoding = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
-        zipped = self.compression == "zip"
-        opener = (
-            self._only_member if zipped else partial(self.open, "rt", compression=self.compression)
-        )
-        with opener(encoding=encoding) as file:
+        with self._open_text(encoding) as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
                 if len(line) > MAX_LINE:
                     raise InputError(
@@ -105,12 +101,18 @@ class Part:
                     yield line
 
 
-def failure(what: str, error: Exception) -> OrchestratorError:
-    """A server that cannot be reached is no fault of the input."""
-    causes = [error, error.__cause__, error.__context__]
-    names = [kind.__name__ for cause in causes for kind in type(cause).__mro__]
-    outage = any(word in name for name in names for word in ("Connection", "Timeout", "Payload"))
-    return (StoreError if outage else InputError)(f"{what}: {without_secrets(first_line(error))}.")
+@contextmanager
+def explaining_failure(what: str) -> Iterator[None]:
+    """Turn a library's error into an InputError, or a StoreError if a server is unreachable."""
+    try:
+        yield
+    except (OrchestratorError, MemoryError):
+        raise
+    except Exception as error:  # every file system, codec and format has its own errors
+        causes = [error, error.__cause__, error.__context__]
+        names = " ".join(kind.__name__ for cause in causes for kind in type(cause).__mro__)
+        ours = StoreError if re.search("Connection|Timeout|Payload", names) else InputError
+        raise ours(f"{what}: {without_secrets(first_line(error))}.") from None
 
 
 @dataclass(frozen=True)
