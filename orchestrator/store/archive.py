@@ -37,10 +37,10 @@ class _Reopened(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         start, stop = self._at, self._size if size < 0 else min(self._at + size, self._size)
-        self._at = max(start, stop)
-        return (
-            bytes(self._system.cat_file(self._path, start=start, end=stop)) if start < stop else b""
-        )
+        if start >= stop:
+            return b""
+        self._at = stop
+        return bytes(self._system.cat_file(self._path, start=start, end=stop))
 
 
 @lru_cache(4)

@@ -29,17 +29,13 @@ class _State(Record):
 
 def save_checkpoint(store: Folder, id: str, checkpoint: Checkpoint) -> None:
     """Write one, then remove all but the two longest."""
-    state = _State(
-        id=id,
-        model_sha256=sha256(checkpoint.model),
-        history=checkpoint.history,
-        repairs=checkpoint.repairs,
-    )
+    history, repairs = checkpoint.history, checkpoint.repairs
+    state = _State(id=id, model_sha256=sha256(checkpoint.model), history=history, repairs=repairs)
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr(zipfile.ZipInfo("state.json"), canonical_json(state.plain()))
         archive.writestr(zipfile.ZipInfo("model.ubj"), checkpoint.model)
-    store.write(f"checkpoints/{id}/{len(checkpoint.history):010}.zip", content.getvalue())
+    store.write(f"checkpoints/{id}/{len(history):010}.zip", content.getvalue())
     for name in store.children(f"checkpoints/{id}")[:-_KEPT]:
         store.remove(f"checkpoints/{id}/{name}")
 

@@ -52,9 +52,8 @@ class Chunk:
         for at in (at for at, column in enumerate(schema.columns) if column.is_text):
             others[at], vocabularies[at] = factorise(table[str(at)].combine_chunks())
         count = sum(at < width for at in numeric)
-        others |= {
-            at: numbers[:, column].copy() for column, at in enumerate(numeric) if at >= width
-        }
+        for column, at in enumerate(numeric[count:], count):
+            others[at] = numbers[:, column].copy()
         if schema.sparse:
             features = sparse.matrix_of(table[sparse.COLUMN], schema.sparse)
         elif count == width:
@@ -136,7 +135,7 @@ def write_chunk(store: Folder, chunk: Chunk) -> ChunkRef:
     arrays = chunk.arrays()
     ref = ChunkRef(id=content_id(arrays), rows=len(chunk.key))
     try:
-        _read_arrays(store, ref)
+        _read_checked(store, ref)
     except DamagedError:
         objects = _encode(arrays)
         for name in sorted(objects, key=lambda name: name == _ROOT):  # the root makes it visible
@@ -146,7 +145,7 @@ def write_chunk(store: Folder, chunk: Chunk) -> ChunkRef:
 
 def read_chunk(store: Folder, ref: ChunkRef, schema: Schema) -> Chunk:
     """The chunk, checked against its id."""
-    arrays = _read_arrays(store, ref)
+    arrays, _ = _read_checked(store, ref)
     try:
         chunk = Chunk.from_arrays(arrays, schema)
     except (KeyError, ValueError):
@@ -173,16 +172,14 @@ def _encode(arrays: Mapping[str, Array]) -> dict[str, bytes]:
 
 
 def chunk_objects(store: Folder, ref: ChunkRef) -> dict[str, bytes]:
-    """Its files as they are stored, once they have been checked."""
+    """Return the chunk's files as they are stored, checked against its id."""
+    return _read_checked(store, ref)[1]
+
+
+def _read_checked(store: Folder, ref: ChunkRef) -> tuple[dict[str, Array], dict[str, bytes]]:
+    """Return the chunk's arrays and its files, or raise DamagedError."""
+    files: dict[str, bytes] = {}
     objects: dict[str, Any] = {}
-    _read_arrays(store, ref, objects)
-    return {name: buffer.to_bytes() for name, buffer in objects.items()}
-
-
-def _read_arrays(
-    store: Folder, ref: ChunkRef, objects: dict[str, Any] | None = None
-) -> dict[str, Array]:
-    objects = {} if objects is None else objects
     memory = MemoryStore(objects, read_only=True)
 
     def fetch(name: str) -> None:
@@ -190,7 +187,7 @@ def _read_arrays(
         content = store.read(f"chunks/{ref.id}/{name}")
         if content is None:
             raise FileNotFoundError(name)
-        objects[name] = cpu.Buffer.from_bytes(content)
+        files[name], objects[name] = content, cpu.Buffer.from_bytes(content)
 
     arrays: dict[str, Array] = {}
     try:
@@ -200,7 +197,7 @@ def _read_arrays(
             if not name.isidentifier():
                 raise ValueError(name)
             fetch(f"{name}/{_ROOT}")
-            _check_metadata(objects[f"{name}/{_ROOT}"].to_bytes())
+            _check_metadata(files[f"{name}/{_ROOT}"])
             array = zarr.open_array(memory, path=name, mode="r", zarr_format=3)
             fetch(f"{name}/c{'.0' * array.ndim}")
             arrays[name] = np.asarray(array[...])
@@ -211,7 +208,7 @@ def _read_arrays(
         arrays = {}
     if content_id(arrays) != ref.id:
         raise DamagedError(f"Chunk {ref.id} in {store} is damaged: it does not match its hash.")
-    return arrays
+    return arrays, files
 
 
 def _check_metadata(content: bytes) -> None:
