@@ -1,1 +1,1 @@
-"""What the operations return: plain records, which `display` knows how to show."""
+"""The results of the operations: plain records, which `display` knows how to show."""

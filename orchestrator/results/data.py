@@ -1,4 +1,4 @@
-"""What was found of tables and stores: profiles, datasets, scores and listings."""
+"""Results about tables and stores: profiles, datasets, scores and listings."""
 
 from dataclasses import dataclass
 
@@ -14,15 +14,26 @@ class ColumnProfile:
     role: str
     type: str | None = None
     missing: float | None = None
-    """The share of the rows."""
+    """The share of the rows that have no value."""
     levels: int | None = None
-    """Distinct values. None if there are more than 100,000, or the column is not read."""
+    """How many distinct values. None if there are more than 100,000, or the column is not read."""
 
 
 @dataclass(frozen=True)
 class Profile(HasNotebookView):
+    """A description of how a table will be read.
+
+    Attributes
+    ----------
+    rows, source_rows, files
+        How many rows pass the filter, how many there were before it, and in how many files.
+    columns
+        Each column's `name`, `role`, `type`, `missing` share and number of `levels`.
+    warnings
+        What looks wrong with the table.
+    """
+
     rows: int
-    """After the filter."""
     source_rows: int
     files: int
     columns: list[ColumnProfile]
@@ -31,19 +42,28 @@ class Profile(HasNotebookView):
 
 @dataclass(frozen=True, repr=False)
 class PreparedData(HasNotebookView):
-    """What `prepare` returns, and `train` takes as its data."""
+    """A table that has been sorted into the store, which `train` takes as its data.
+
+    Attributes
+    ----------
+    dataset, store
+        The record of the stored rows, and the folder or URL of their store.
+    workflow
+        A workflow that names the dataset by its id, with the roles and split given to `prepare`.
+    """
 
     dataset: Dataset
     store: str
     workflow: Workflow
-    """It names the dataset by its id, with the roles and the split that it was prepared with."""
 
     @property
     def id(self) -> str:
+        """The dataset's id, which is a hash of its content."""
         return self.dataset.id
 
     @property
     def rows(self) -> int:
+        """The number of stored rows."""
         return self.dataset.rows
 
     def __repr__(self) -> str:
@@ -52,6 +72,16 @@ class PreparedData(HasNotebookView):
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A model's metrics on labelled data.
+
+    Attributes
+    ----------
+    model, dataset, rows
+        The model's digest, and the id and the size of the data that it was scored on.
+    metrics
+        The values by name. None stands for undefined, such as the AUC of one class.
+    """
+
     model: str
     dataset: str
     rows: int
@@ -63,7 +93,7 @@ class StoredRun:
     run: str
     objective: str | None
     model: str | None = None
-    """The digest. None for a run that has not finished."""
+    """The model's digest. None for a run that has not finished."""
     finished: str | None = None
     rounds: int | None = None
     metrics: Metrics | None = None
@@ -71,10 +101,10 @@ class StoredRun:
 
 @dataclass(frozen=True)
 class Collection:
-    """What gc removed or, in a dry run, would remove."""
+    """The objects that `gc` removed or, in a dry run, would remove."""
 
     removed: list[str]
     bytes: int
     dry_run: bool
     running_jobs: int
-    """What these may need was spared."""
+    """How many jobs were running. What they may need was spared."""

@@ -1,4 +1,4 @@
-"""How two runs differ."""
+"""The result of `diff`: how two runs differ."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -10,13 +10,13 @@ from orchestrator.results.view import HasNotebookView
 class Difference:
     name: str
     a: Any
-    """None where a run has no such thing."""
+    """The value in the first run, as `b` is in the second. None if that run has no such thing."""
     b: Any
 
 
 @dataclass(frozen=True)
 class Effect:
-    """On the predictions for some of one run's stored rows."""
+    """The change in the predictions, measured on some of one run's stored rows."""
 
     rows: int
     rows_of: str
@@ -34,16 +34,18 @@ class RowChanges:
     changed: int | None
     """None without `id` columns: an edited row then counts as one removed and one added."""
     unchanged: int
-    """In the columns that both have."""
+    """How many rows are equal in the columns that both tables have."""
     chunks_read: int
 
 
 @dataclass(frozen=True)
 class Parting:
+    """The first node at which the trees of two models differ."""
+
     round: int
     tree: int
     node: int
-    """Its number in the first model."""
+    """The node's number in the first model."""
     path: str
     a: str
     b: str
@@ -51,21 +53,34 @@ class Parting:
 
 @dataclass(frozen=True)
 class Diff(HasNotebookView):
+    """The differences between two runs.
+
+    Attributes
+    ----------
+    same_model, a, b
+        Whether the models are the same, and their digests.
+    recipe, environment, schema, metrics
+        The entries that differ, each with a `name` and the values `a` and `b`.
+    rows
+        The rows added, removed and changed, for each training or validation table that differs.
+    first_difference, predictions
+        The first node at which the trees differ, and how far the predictions move.
+    notes
+        What could not be compared.
+    """
+
     same_model: bool
     a: str
-    """The model digest."""
     b: str
     recipe: list[Difference]
     environment: list[Difference]
     schema: list[Difference]
     rows: dict[str, RowChanges]
-    """For the training table, and a separate validation table, if it differs."""
     first_difference: Parting | None
     metrics: list[Difference]
     predictions: Effect | None
     notes: list[str]
-    """What could not be compared."""
 
     def summary(self) -> dict[str, Any]:
-        """What `orchestrator diff --json` prints."""
+        """Return the fields that `orchestrator diff --json` prints."""
         return asdict(self)

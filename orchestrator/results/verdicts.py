@@ -1,4 +1,4 @@
-"""What a replay, an audit or a verification found."""
+"""The verdicts of `replay`, `audit` and `verify`."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -21,22 +21,33 @@ class Change:
 
 @dataclass(frozen=True)
 class Replay(HasNotebookView):
-    """The verdict of a replay."""
+    """The verdict of a replay: whether training again gave the recorded run.
+
+    Attributes
+    ----------
+    identical
+        Whether the trees, the data, the recipe and the results are all as recorded.
+    model, recorded_model
+        The digest of what was trained until the replay stopped, and the digest in the manifest.
+    first_difference
+        The first round whose trees differ, or None.
+    changes
+        What else differs. Other packages or hardware alone do not make a replay differ.
+    rounds, ranks, parents
+        How many rounds were trained, on how many ranks, and how many earlier runs were replayed.
+    recreate
+        If the run differs and so do the packages, a command that installs the recorded ones.
+    """
 
     identical: bool
     model: str | None
-    """The digest of what was trained, up to the round at which the replay stopped."""
     recorded_model: str
     first_difference: int | None
-    """The first round whose trees differ."""
     changes: list[Change]
-    """What else differs. Other packages or hardware alone do not make a replay differ."""
     rounds: int
     ranks: int
     recreate: str | None
-    """If it differs and so do the packages, a command that installs the recorded ones."""
     parents: int
-    """How many earlier runs of its line were replayed too."""
 
     @staticmethod
     def of(
@@ -54,25 +65,38 @@ class Replay(HasNotebookView):
         return Replay(identical, model, recorded, first, changes, rounds, ranks, recreate, 0)
 
     def summary(self) -> dict[str, Any]:
-        """What the command prints with `--json`."""
+        """Return the fields that the command prints with `--json`."""
         return asdict(self)
 
 
 @dataclass(frozen=True)
 class SearchReplay(Replay):
-    """The verdict on a search. `model` is the winner's, and `rounds` counts those of all trials."""
+    """The verdict on a search. `model` is the winner's, and `rounds` counts those of all trials.
+
+    Attributes
+    ----------
+    trials, differing_trial
+        How many trials were trained again, and the one in which `first_difference` lies.
+    diverged
+        The trials that left no run, and so were not checked.
+    """
 
     trials: int
-    """How many were trained again."""
     differing_trial: int | None
-    """The one that `first_difference` is of."""
     diverged: list[int]
-    """Trials that left no run, and so were not checked."""
 
 
 @dataclass(frozen=True)
 class Audit(Replay):
-    """The verdict of an audit. `identical` speaks only of what was checked."""
+    """The verdict of an audit. `identical` speaks only of what was checked.
+
+    Attributes
+    ----------
+    audited, differing
+        The rounds that were rebuilt, and those of them whose trees are not the recorded ones.
+    checked, not_checked
+        What the audit covered and what it left out, in words.
+    """
 
     audited: list[int]
     differing: list[int]
@@ -82,10 +106,18 @@ class Audit(Replay):
 
 @dataclass(frozen=True)
 class Verification(HasNotebookView):
+    """The verdict of `verify`: whether a run's files and rows match their hashes.
+
+    Attributes
+    ----------
+    ok, problems
+        Whether everything matches, and a sentence for each thing that does not.
+    manifest, model, chunks
+        The two digests that the manifest states, and how many chunks of rows were read.
+    """
+
     ok: bool
     manifest: str
-    """The digest that the manifest states."""
     model: str
     chunks: int
-    """How many were read."""
     problems: list[str]

@@ -1,11 +1,11 @@
-"""How a result gets its view in a notebook, without importing the layer that draws it."""
+"""The hook that gives a result its notebook view without importing the layer that draws it."""
 
 from functools import singledispatch
 
 
 @singledispatch
 def html_of(result: object) -> str | None:
-    """Return a result's HTML. `display.views` registers the function that makes it."""
+    """Return a result's HTML. `display.views` registers a function for each type."""
     return None
 
 
