@@ -1,4 +1,4 @@
-"""What `cv` returns."""
+"""The result of `cv`."""
 
 import math
 import statistics
@@ -20,7 +20,13 @@ from orchestrator.runs.tuning.out_of_fold import ROW
 
 
 class CrossValidation:
-    """The folds' runs, their metrics and the out-of-fold predictions."""
+    """The result of a cross-validation: the folds' runs, metrics and out-of-fold predictions.
+
+    Attributes
+    ----------
+    folds : list of Run
+        The run that was trained for each fold.
+    """
 
     def __init__(self, folded: Folded, out: Location | None, index: "pd.Index | None") -> None:
         self._folded, self._out, self._index = folded, out and absolute(out), index
@@ -44,12 +50,12 @@ class CrossValidation:
 
     @property
     def metrics(self) -> Metrics:
-        """The mean over the folds, by set and then by name."""
+        """The mean of each metric over the folds, by set and then by name."""
         return self._across_folds(lambda values: math.fsum(values) / len(values))
 
     @property
     def std(self) -> Metrics:
-        """Their sample standard deviation."""
+        """The sample standard deviation of each metric over the folds, arranged as `metrics`."""
         return self._across_folds(statistics.stdev)
 
     @cached_property
@@ -67,7 +73,7 @@ class CrossValidation:
         return frame if self._index is None else frame.set_axis(self._index[frame.index])
 
     def save(self, out: Location) -> None:
-        """Write each fold's run to `fold-N`, and the predictions beside them."""
+        """Write each fold's run to `fold-N` in the folder `out`, and the predictions beside."""
         self._folded.save(out)
         self._out = absolute(out)
 
@@ -79,22 +85,21 @@ class CrossValidation:
         for fold, run in enumerate(self.folds):
             sizes = (f"{run.manifest.result.rows[name]:,}" for name in ("train", "validation"))
             rows.append([str(fold), *sizes, *numbers(run.metrics), run.digest[:12]])
-        return rows + [
-            [n, "", "", *numbers(m), ""] for n, m in (("mean", self.metrics), ("std", self.std))
-        ]
+        rows.append(["mean", "", "", *numbers(self.metrics), ""])
+        rows.append(["std", "", "", *numbers(self.std), ""])
+        return rows
 
     def lines(self) -> list[str]:
-        """What `orchestrator cv` prints."""
+        """Return the table of folds that `orchestrator cv` prints."""
         return text.columns(self._rows())
 
     def summary(self) -> dict[str, Any]:
-        """What `orchestrator cv --json` prints. Unless it was saved, manifests are the store's."""
+        """Return what `orchestrator cv --json` prints. Until `save`, its paths are the store's."""
         folds = []
         for fold, run in enumerate(self.folds):
             manifest, out = run.manifest, self._out
-            stored = join(
-                manifest.provenance.store, f"runs/{manifest.result.run}/{manifest.digest}.json"
-            )
+            name = f"runs/{manifest.result.run}/{manifest.digest}.json"
+            stored = join(manifest.provenance.store, name)
             path = join(folder_of(out, fold), MANIFEST) if out else stored
             split = manifest.result.inputs.recipe.plain()["split"]
             folds.append({"fold": fold, **run.summary(), "manifest": public(path), "split": split})

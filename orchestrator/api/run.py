@@ -21,6 +21,7 @@ from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location, absolute
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Workflow
+from orchestrator.results.data import Evaluation
 from orchestrator.results.view import HasNotebookView
 from orchestrator.runs.bundle import Bundle, Opened
 from orchestrator.runs.predict.files import write_predictions
@@ -29,11 +30,13 @@ from orchestrator.tables.readers.frames import is_dask
 if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoost and Dask to load
     from xgboost import Booster
 
-    from orchestrator.results.data import Evaluation
-
 
 class Run(HasNotebookView):
-    """What `train` and `load` return."""
+    """A trained model, with its metrics and the manifest from which it replays.
+
+    `train` and `load` return one. `booster` is the model itself, `metrics` and `history` say how
+    well it does, and `manifest` records the data, the recipe and the environment.
+    """
 
     def __init__(self, bundle: Bundle, origin: Opened | None = None) -> None:
         self._bundle = bundle
@@ -52,33 +55,34 @@ class Run(HasNotebookView):
 
     @property
     def manifest(self) -> Manifest:
+        """The record of the run, which is saved as manifest.json."""
         return self._bundle.manifest
 
     @cached_property
     def booster(self) -> "Booster":
-        """model.ubj, loaded by stock XGBoost."""
+        """The model as a plain `xgboost.Booster`."""
         from orchestrator.trees import model_file
 
         return model_file.load(self._bundle.model)
 
     @property
     def digest(self) -> str:
-        """The model digest."""
+        """The model's digest, which a replay must reproduce."""
         return self.manifest.result.model.digest
 
     @property
     def metrics(self) -> Metrics:
-        """Of the saved model, by set and then by name."""
+        """The saved model's metrics by set and name, as in `run.metrics["train"]["rmse"]`."""
         return self.manifest.result.metrics
 
     @property
     def cached(self) -> bool:
-        """Whether the result was taken from the store."""
+        """Whether the result was taken from the store, with no training."""
         return self.manifest.provenance.computed_by is not None
 
     @property
     def workflow(self) -> Workflow:
-        """What was run. A table that was in memory is named by its dataset in the store."""
+        """The workflow that was run. It names an in-memory table by its dataset in the store."""
         return self.manifest.provenance.workflow
 
     @property
@@ -86,11 +90,7 @@ class Run(HasNotebookView):
         """A row for each round: `<set>_<metric>` columns, `largest_leaf` and `digest`."""
         rounds = self.manifest.result.history
         numbers = [
-            {
-                f"{name}_{metric}": v
-                for name, found in entry.metrics.items()
-                for metric, v in found.items()
-            }
+            {f"{name}_{m}": v for name, found in entry.metrics.items() for m, v in found.items()}
             | {"largest_leaf": entry.largest_leaf}
             for entry in rounds
         ]
@@ -98,7 +98,7 @@ class Run(HasNotebookView):
         return table.assign(digest=[entry.digest for entry in rounds])
 
     def summary(self) -> dict[str, Any]:
-        """What `orchestrator train --json` prints."""
+        """Return the fields that `orchestrator train --json` prints."""
         result, provenance = self.manifest.result, self.manifest.provenance
         return {
             "run": result.run,
@@ -128,24 +128,24 @@ class Run(HasNotebookView):
         """Each feature's share of the gain of all splits, largest first."""
         from orchestrator.trees.importance import gain_shares
 
-        return pd.Series(
-            gain_shares(self.booster, self.manifest.result.inputs.dataset.layout), name="gain"
-        )
+        schema = self.manifest.result.inputs.dataset.layout
+        return pd.Series(gain_shares(self.booster, schema), name="gain")
 
     def plot_history(self) -> Figure:
-        """A learning curve for each metric and the largest leaves, with repairs and restarts."""
+        """Plot each metric and the largest leaf by round, with repairs and restarts marked."""
         return stacked([*plots.learning_curves(self.manifest), plots.leaf_sizes(self.manifest)])
 
     def plot_importance(self, top: int = 20) -> Figure:
-        """The `top` features by their share of the gain."""
+        """Plot the `top` most important features, by their share of the gain."""
         return Figure(str(plots.importance(self.importance.to_dict(), top)))
 
     def log_to_mlflow(
         self, experiment: str | None = None, *, tracking_uri: str | None = None
     ) -> str:
-        """Log the parameters, metrics, dataset id, manifest and model. Returns MLflow's run id.
+        """Log the parameters, metrics, dataset id, manifest and model. Return MLflow's run id.
 
-        With no arguments they go to the active MLflow run, if there is one.
+        They go to a new run of `experiment` on the server at `tracking_uri`. With neither argument,
+        they go to the active MLflow run, if there is one.
         """
         return mlflow_logging.log(self._bundle, experiment, tracking_uri)
 
@@ -179,7 +179,13 @@ class Run(HasNotebookView):
         progress: bool | Listener = False,
         **reading: Unpack[ReadingOptions],
     ) -> int:
-        """Stream the predictions to `out`, a .parquet or .csv file, and return the row count."""
+        """Write predictions to a file a batch at a time, and return the number of rows.
+
+        Parameters
+        ----------
+        out
+            The .parquet or .csv file to write.
+        """
         from orchestrator.runs.predict.predictor import Predictor
 
         source, frame = source_of(data, reading, self.manifest)
@@ -188,9 +194,8 @@ class Run(HasNotebookView):
         if absolute(out) in (source.path or ()):
             raise InputError("The output would replace the input. Give it another name.")
         with listening(progress) as listener:
-            return write_predictions(
-                Predictor(self._bundle, listener, output).tables(source, frame), out
-            )
+            predictor = Predictor(self._bundle, listener, output)
+            return write_predictions(predictor.tables(source, frame), out)
 
     @documented
     def evaluate(
@@ -201,13 +206,13 @@ class Run(HasNotebookView):
         store: Location | None = None,
         progress: bool | Listener = False,
         **options: Unpack[SourceOptions],
-    ) -> "Evaluation":
+    ) -> Evaluation:
         """Measure the model on labelled data.
 
         Parameters
         ----------
         store
-            Where the rows are put. The default is a temporary folder.
+            The store to put the rows in. The default is a temporary folder.
         """
         from orchestrator.runs.predict.evaluate import evaluate
 

@@ -1,11 +1,11 @@
-"""What `search` returns."""
+"""The result of `search`."""
 
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from orchestrator.api.run import Run
-from orchestrator.display import text
+from orchestrator.display import searches, text, views
 from orchestrator.display.charts import Figure, stacked
 from orchestrator.records.locations import Location, absolute, join, public
 from orchestrator.records.search_manifest import FILE, SearchManifest
@@ -18,36 +18,42 @@ _SHOWN = 10
 
 
 class SearchRun:
-    """A finished search: its trials as runs, and the winner."""
+    """A finished search: its trials as runs, and the winner.
+
+    Attributes
+    ----------
+    manifest : SearchManifest
+        The record of the search, which is saved as search.json.
+    runs : list of Run or None
+        The run of each trial, or None for a trial that diverged.
+    """
 
     def __init__(self, searched: "Searched", out: Location | None) -> None:
         self._searched, self._out = searched, out and absolute(out)
         self.manifest: SearchManifest = searched.manifest
         self.runs = [Run(bundle) if bundle else None for bundle in searched.bundles]
-        """By trial. None for one that diverged."""
 
     def __repr__(self) -> str:
         return "\n".join(map(text.printable, self.lines()))
 
     def _repr_html_(self) -> str:
-        from orchestrator.display import searches, views
-
         return views.framed(searches.section(self.manifest))
 
     @property
     def best(self) -> Run:
+        """The run of the winning trial."""
         winner = self.runs[self.manifest.result.best]
         assert winner is not None
         return winner
 
     @property
     def best_params(self) -> dict[str, Any]:
-        """Those that the search chose for the winner."""
+        """The parameters that the search chose for the winning trial."""
         return dict(self.manifest.result.trials[self.manifest.result.best].params)
 
     @property
     def trials(self) -> pd.DataFrame:
-        """A row for each: `state`, `value`, `trained_rounds`, the parameters and `model`."""
+        """A row for each trial: `state`, `value`, `trained_rounds`, the parameters and `model`."""
         rows = [
             {
                 "state": t.state,
@@ -61,18 +67,16 @@ class SearchRun:
         return pd.DataFrame(rows).rename_axis("trial")
 
     def plot(self) -> Figure:
-        """The metric by trial, and by each parameter."""
-        from orchestrator.display import searches
-
+        """Plot the metric against the trial number, and against each parameter."""
         return stacked(searches.scatters(self.manifest.result))
 
     def save(self, out: Location) -> None:
-        """Write search.json, the winner's manifest.json and model.ubj, and `trials/N`."""
+        """Write search.json, the winner's files and `trials/N` to the folder `out`."""
         self._searched.save(out)
         self._out = absolute(out)
 
     def lines(self) -> list[str]:
-        """What `orchestrator search` prints."""
+        """Return the table of the best trials that `orchestrator search` prints."""
         result = self.manifest.result
         rows, hidden = text.trial_rows(result), len(result.trials) - _SHOWN
         return [
@@ -83,7 +87,7 @@ class SearchRun:
         ]
 
     def summary(self) -> dict[str, Any]:
-        """What `orchestrator search --json` prints. The paths are null unless it was saved."""
+        """Return what `orchestrator search --json` prints. Until `save`, its paths are None."""
         result = self.manifest.result
 
         def path(name: str) -> str | None:

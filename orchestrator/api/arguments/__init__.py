@@ -1,1 +1,1 @@
-"""Turning the arguments of the public functions into records."""
+"""The arguments of the public functions: their declarations, and their conversion to records."""

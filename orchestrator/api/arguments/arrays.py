@@ -15,14 +15,14 @@ _BOUNDS = ["label_lower", "label_upper"]
 
 
 def is_array(value: Any) -> bool:
-    """As against a column's name, or the two names of a survival label."""
+    """Return whether `value` holds values, and is not a column's name or a survival label's two."""
     if isinstance(value, list | tuple):
         return len(value) > 2 or not all(isinstance(item, str) for item in value)
     return getattr(value, "ndim", 0) > 0
 
 
 def default_names(arrays: Mapping[str, Any], features: Any) -> dict[str, Any]:
-    """The workflow's name for each array's column, which none of the features has."""
+    """Return a column name for each role's array, chosen so that no feature has it."""
     columns = features.column_names if isinstance(features, pa.Table | pa.RecordBatch) else None
     taken = set(map(str, columns or getattr(features, "columns", ())))
 
@@ -30,23 +30,23 @@ def default_names(arrays: Mapping[str, Any], features: Any) -> dict[str, Any]:
         return free(f"{name}_") if name in taken else name
 
     names: dict[str, Any] = {role: free(role) for role in arrays}
-    if "label" in arrays and _is_pair(arrays["label"]):
+    if "label" in arrays and _has_two_columns(arrays["label"]):
         names["label"] = list(map(free, _BOUNDS))
     return names
 
 
-def _is_pair(label: Any) -> bool:
+def _has_two_columns(label: Any) -> bool:
     shape = label.shape if hasattr(label, "shape") else np.shape(label)
     return len(shape) == 2 and shape[1] == 2
 
 
 def is_paired(table: Any) -> bool:
-    """Whether it is `(features, labels)`, or `(features, {role: array})`."""
+    """Return whether `table` is `(features, labels)`, or `(features, {role: array})`."""
     return isinstance(table, tuple) and len(table) == 2 and hasattr(table[0], "shape")
 
 
 def joined(table: Any, data: Data) -> Any:
-    """A pair as one table, its arrays named as `data` names their roles. Others are unchanged."""
+    """Join a pair into one table, with the column names of `data`. Return other tables as is."""
     if not is_paired(table):
         return table
     features, beside = table
@@ -58,7 +58,7 @@ def joined(table: Any, data: Data) -> Any:
             raise InputError(f"There is an array for {role}, but the training data has no {role}.")
         if isinstance(name, str):
             columns[name] = values
-        elif _is_pair(values):
+        elif _has_two_columns(values):
             both = values if hasattr(values, "rechunk") else np.asarray(values)
             columns |= {name[0]: both[:, 0], name[1]: both[:, 1]}
         else:

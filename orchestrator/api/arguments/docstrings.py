@@ -1,13 +1,14 @@
-"""Adding the shared arguments to a function's signature and docstring, for `help` and Jupyter."""
+"""Complete signatures and numpydoc docstrings at import, for `help`, Jupyter and the manual."""
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from inspect import Parameter
 from typing import Any, TypeVar, get_args
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_COMMON = {
+COMMON = {
     "manifest": "A Run, a manifest.json or its folder, an exported .zip, or the start of a run id.",
     "data": "Paths, globs or URLs; a pandas, Polars, Dask or Arrow table; or an array.",
     "label": "The column to predict. With data in memory, it may be an array.",
@@ -15,29 +16,45 @@ _COMMON = {
     "progress": "Whether to show progress, or else a function that is given each event.",
     "workflow": "A workflow, its file or a mapping. The other arguments override its keys.",
     "settings": 'Dotted workflow keys to set, such as `{"params.eta": 0.1}`.',
-    "output": '"prediction", "margin", or "contributions" for SHAP values.',
-    "lazy": "Whether to return a Dask frame. By default for Dask data and files of over 1 GiB.",
-    "metrics": "The metrics to compute. By default, the run's own.",
+    "output": 'What to compute: "prediction", "margin", or "contributions" for SHAP values.',
+    "lazy": "Whether to return a Dask frame. The default is yes for Dask data or over 1 GiB.",
+    "metrics": "The names of the metrics to compute. The default is those of the run.",
 }
+_PARAMETERS, _RETURNS = "\n\nParameters\n----------\n", "\n\nReturns\n-------\n"
 
 
 def documented(function: F) -> F:
-    """Spell out `**options`, and describe each argument that the docstring does not describe."""
-    signature, text = inspect.signature(function), inspect.getdoc(function) or ""
-    parameters, helps = dict(signature.parameters), dict(_COMMON)
+    """Spell out a function's `**options`, and add what its docstring does not describe.
+
+    A result that is one of our classes is described by the first line of that class's docstring.
+    """
+    signature = inspect.signature(function)
+    parameters, options = dict(signature.parameters), {}
     for rest in (p for p in signature.parameters.values() if p.kind == Parameter.VAR_KEYWORD):
-        del parameters[rest.name]
-        for name, hint in get_args(rest.annotation)[0].__annotations__.items():
-            (about,) = hint.__metadata__
-            helps[name] = about.text or helps[name]
-            parameters.setdefault(
-                name, Parameter(name, Parameter.KEYWORD_ONLY, default=about.default)
-            )
-    shared = [f"{n}\n    {helps[n]}\n" for n in parameters if n in helps and f"\n{n}\n" not in text]
-    heading = "\n\nParameters\n----------\n"
-    before, _, after = text.partition("\n\nReturns\n")
-    summary, _, own = before.partition(heading)
-    listed = "".join([own and f"{own}\n", *shared])
-    function.__doc__ = summary + heading + listed + (after and f"\nReturns\n{after}")
+        options = get_args(parameters.pop(rest.name).annotation)[0].__annotations__
+    for name, hint in options.items():
+        default = get_args(hint)[1].default
+        parameters[name] = Parameter(name, Parameter.KEYWORD_ONLY, default=default)
+    text = with_parameters(inspect.getdoc(function) or "", parameters, options)
+    result = signature.return_annotation
+    if _RETURNS not in text and result.__module__.startswith("orchestrator."):
+        summary = (result.__doc__ or "").partition("\n")[0]
+        text += f"{_RETURNS}{result.__name__}\n    {summary}"
+    function.__doc__ = text
     vars(function)["__signature__"] = signature.replace(parameters=list(parameters.values()))
     return function
+
+
+def with_parameters(docstring: str, names: Iterable[str], options: dict[str, Any]) -> str:
+    """Return `docstring` with a Parameters section that describes `names`, in their order.
+
+    Its own entries win over the `Help` in the annotations of `options`, and those over `COMMON`.
+    """
+    before, heading, returns = docstring.partition(_RETURNS)
+    summary, _, own = before.partition(_PARAMETERS)
+    texts = COMMON | {name: get_args(hint)[1].text for name, hint in options.items()}
+    entries = {name: f"{name}\n    {text}" for name, text in texts.items()}
+    for entry in re.split(r"\n(?=\w)", own):  # its first line is a name, or several with commas
+        entries |= dict.fromkeys(entry.partition("\n")[0].split(", "), entry)
+    listed = dict.fromkeys(entries[name] for name in names if name in entries)
+    return summary + _PARAMETERS + "\n".join(listed) + heading + returns

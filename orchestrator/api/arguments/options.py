@@ -18,40 +18,46 @@ Column = str | ArrayLike
 
 
 class ReadingOptions(TypedDict, total=False):
-    """How to read a table. These are keys of a workflow's `data`."""
+    """The options for how to read a table. They are keys of a workflow's `data`."""
 
-    format: Annotated[FileFormat, Help("The format of files whose names do not tell it.")]
+    format: Annotated[FileFormat, Help("The file format, if the extension does not tell it.")]
     columns: Annotated[Sequence[str], Help("The column names of a text file with no header.")]
     missing: Annotated[Sequence[str | float], Help("Values that mean missing, such as -999.")]
-    separator: Annotated[str, Help("What separates the cells of a text file.")]
+    separator: Annotated[str, Help("The delimiter between the cells of a text file.")]
     decimal: Annotated[Literal[".", ","], Help("The decimal mark in a text file.")]
-    skip_rows: Annotated[int, Help("How many lines stand above the table.")]
+    skip_rows: Annotated[int, Help("How many lines to skip at the top of a text file.")]
     encoding: Annotated[str, Help("The encoding of a text file. The default is UTF-8.")]
-    filter: Annotated[Sequence[Any], Help("(column, operator, value) conditions that rows meet.")]
+    filter: Annotated[Sequence[Any], Help("The (column, operator, value) tests a row must pass.")]
 
 
 class DataOptions(ReadingOptions, total=False):
-    """How to read a table, and the role of each column."""
+    """The options for how to read a table, and for the role of each column."""
 
     features: Annotated[Sequence[str], Help("The features. By default, all columns with no role.")]
     drop: Annotated[Sequence[str], Help("Columns to leave out.")]
-    categorical: Annotated[Sequence[str], Help("Columns to take as categories in any case.")]
+    categorical: Annotated[Sequence[str], Help("Columns to read as categories, even if numeric.")]
     id: Annotated[str | Sequence[str], Help("Columns that name a row. Predictions carry them.")]
     keep: Annotated[Sequence[str], Help("Columns to store, but not to train on.")]
     weight: Annotated[Column, Help("A column or an array of row weights.")]
     base_margin: Annotated[Column, Help("A column or an array of margins to start from.")]
     exposure: Annotated[Column, Help("A column or an array of exposures, for a log link.")]
     group: Annotated[Column, Help("A column or an array of groups, such as ranking queries.")]
-    partition_by: Annotated[str, Help("A column whose values are each chunked on their own.")]
-    positive: Annotated[bool | int | float | str, Help("The class that counts as yes.")]
+    partition_by: Annotated[str, Help("A column, such as a day, whose values are stored apart.")]
+    positive: Annotated[bool | int | float | str, Help("The label of the positive class.")]
 
 
 class CodeOptions(TypedDict, total=False):
-    """A run's own objective and metric: the functions themselves, or leave to import them."""
+    """The options for a custom objective and metric: the functions, or permission to import."""
 
-    objective: Annotated[UserFunction | None, Help("Yours: (label, margin) to gradient, hessian.")]
-    metric: Annotated[UserFunction | str | None, Help("Yours: (label, prediction) to row values.")]
-    allow_code: Annotated[bool, Help("Import the functions that a file names.", default=False)]
+    objective: Annotated[
+        UserFunction | None, Help("Your own function from (label, margin) to (gradient, hessian).")
+    ]
+    metric: Annotated[
+        UserFunction | str | None, Help("Your own function from (label, prediction) to row scores.")
+    ]
+    allow_code: Annotated[
+        bool, Help("Whether to import and run functions that the run names.", default=False)
+    ]
 
 
 class SourceOptions(PlacementOptions, ReadingOptions): ...
@@ -66,18 +72,24 @@ class ReplayOptions(SourceOptions, CodeOptions): ...
 class ReportOptions(PlacementOptions, CodeOptions): ...
 
 
+def _split(options: Mapping[str, Any], kind: type) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the options that the TypedDict `kind` declares, and the others."""
+    own = {key: value for key, value in options.items() if key in kind.__annotations__}
+    return own, {key: value for key, value in options.items() if key not in own}
+
+
 def split_code(options: Mapping[str, Any], folder: str = ".") -> tuple[UserCode, dict[str, Any]]:
-    code = {key: value for key, value in options.items() if key in CodeOptions.__annotations__}
-    others = {key: value for key, value in options.items() if key not in code}
+    code, others = _split(options, CodeOptions)
     return UserCode(**code, folders=(folder, ".")), others
 
 
 def split_placement(options: Mapping[str, Any]) -> tuple[Placement, dict[str, Any]]:
-    """The placement, and the other options."""
-    where = {
-        key: value for key, value in options.items() if key in PlacementOptions.__annotations__
-    }
-    others = {key: value for key, value in options.items() if key not in where}
+    where, others = _split(options, PlacementOptions)
     if where.get("client") is None and where.get("scheduler") is None:
         where["client"] = persistent.users_client()
     return Placement(**where), others
+
+
+def dotted(section: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that are not None as workflow keys, such as `data.label`."""
+    return {f"{section}.{key}": value for key, value in options.items() if value is not None}

@@ -51,13 +51,12 @@ def open_recorded(recorded: Recorded, store: Location | None) -> Opened:
 
 
 def open_search(recorded: Recorded, store: Location | None) -> "OpenedSearch | None":
-    """None for anything but a search, or a search's manifest."""
+    """Open a search or a search's manifest. Return None for anything else."""
     from orchestrator.runs.tuning.search_replay import OpenedSearch
 
     if isinstance(recorded, SearchRun):
-        return OpenedSearch(
-            recorded.manifest, [run._origin if run else None for run in recorded.runs]
-        )
+        trials = [run._origin if run else None for run in recorded.runs]
+        return OpenedSearch(recorded.manifest, trials)
     if isinstance(recorded, Run | Manifest) or is_id(recorded):
         return None
     found = Found.at(recorded)
@@ -74,11 +73,10 @@ def load(manifest: Recorded, *, store: Location | None = None) -> Run:
 
 
 def names_a_run(name: str) -> bool:
-    """As against data, which can be a folder or a .zip too."""
+    """Return whether `name` is that of a run and not of data, which can be a folder or .zip too."""
     if is_id(name) or name.lower().endswith(".json"):
         return True
     with suppress(OrchestratorError):
-        return (Archive if name.lower().endswith(".zip") else Folder)(absolute(name)).exists(
-            MANIFEST
-        )
+        container = Archive if name.lower().endswith(".zip") else Folder
+        return container(absolute(name)).exists(MANIFEST)
     return False

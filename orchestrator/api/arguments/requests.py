@@ -1,15 +1,17 @@
-"""From the arguments that `train`, `cv` and `search` share to a request."""
+"""The arguments that `train`, `cv` and `search` share, and the request that is made of them."""
 
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
+from orchestrator.api.arguments.docstrings import COMMON
 from orchestrator.api.arguments.options import (
     CodeOptions,
     Label,
     Table,
     TrainOptions,
+    dotted,
     split_code,
     split_placement,
 )
@@ -37,31 +39,36 @@ _TOP_LEVEL = ("rounds", "early_stopping", "guarantee", "pinned", "guard")
 class RunOptions(TrainOptions, CodeOptions, total=False):
     """The keyword arguments of `train`, `cv` and `search`."""
 
-    params: Annotated[Mapping[str, Any] | None, Help("XGBoost's parameters.")]
+    params: Annotated[Mapping[str, Any] | None, Help("XGBoost's parameters, by name.")]
     rounds: Annotated[int | None, Help("How many boosting rounds. The default is 100.")]
-    validation: Annotated[Any, Help("A fraction, a mapping that describes a split, or a table.")]
-    holdouts: Annotated[Mapping[str, Any] | None, Help("Tables to score the model on, by name.")]
-    early_stopping: Annotated[int | None, Help("Stop after this many rounds with no gain.")]
+    validation: Annotated[Any, Help("Rows to score each round: a fraction, a split or a table.")]
+    holdouts: Annotated[Mapping[str, Any] | None, Help("Named tables to score the final model on.")]
+    early_stopping: Annotated[int | None, Help("Stop after this many rounds with no improvement.")]
     guarantee: Annotated[
-        Literal["auto", "portable", "pinned"] | None, Help('"auto", "portable" or "pinned".')
+        Literal["auto", "portable", "pinned"] | None,
+        Help('"portable" replays on any workers, "pinned" on the same number. "auto" chooses.'),
     ]
     pinned: Annotated[Mapping[str, int] | None, Help("The `ranks` and `threads` of a pinned run.")]
     guard: Annotated[
-        Literal["repair", "stop", "off"] | None, Help('At a blow-up: "repair", "stop" or "off".')
+        Literal["repair", "stop", "off"] | None,
+        Help('What to do when a round blows up: "repair" (the default), "stop" or "off".'),
     ]
-    maximize: Annotated[bool | None, Help("Whether more of your own metric is better.")]
+    maximize: Annotated[bool | None, Help("Whether a higher value of your own metric is better.")]
     parent: Annotated[Recorded | None, Help("An earlier run to add rounds to.")]
-    workflow: Annotated[Workflow | Location | Mapping[str, Any] | None, Help("")]
-    settings: Annotated[Mapping[str, Any] | None, Help("")]
-    store: Annotated[Location | None, Help("By default that of prepared data, or `.orchestrator`.")]
+    workflow: Annotated[Workflow | Location | Mapping[str, Any] | None, Help(COMMON["workflow"])]
+    settings: Annotated[Mapping[str, Any] | None, Help(COMMON["settings"])]
+    store: Annotated[
+        Location | None,
+        Help("The store's folder or URL. By default the prepared data's, or else `.orchestrator`."),
+    ]
     out: Annotated[Location | None, Help("A folder or URL to save the result in.")]
-    tags: Annotated[Mapping[str, str] | None, Help("Notes for the manifest.")]
-    progress: Annotated[bool | Listener, Help("", default=True)]
+    tags: Annotated[Mapping[str, str] | None, Help("Notes to record in the manifest, by name.")]
+    progress: Annotated[bool | Listener, Help(COMMON["progress"], default=True)]
 
 
 @contextmanager
 def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator[Request]:
-    """Check what can be checked without the data. Progress shows while the block lasts."""
+    """Yield the request, checked as far as it can be without the data, and show its progress."""
     workflow, store = options.get("workflow"), options.get("store")
     folder = parent(absolute(workflow)) if isinstance(workflow, str | os.PathLike) else "."
     user_code, others = split_code(options, folder)
@@ -76,13 +83,9 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
             columns["dataset"] = data.id
         data = None
     store = store or DEFAULT_STORE
-    keys = {
-        "data.label": label,
-        **{key: options.get(key) for key in _TOP_LEVEL},
-        **{f"data.{key}": value for key, value in columns.items()},
-        **{f"params.{key}": value for key, value in (options.get("params") or {}).items()},
-    }
-    keys = {key: value for key, value in keys.items() if value is not None}
+    keys = dotted("data", {"label": label})
+    keys |= {key: value for key in _TOP_LEVEL if (value := options.get(key)) is not None}
+    keys |= dotted("data", columns) | dotted("params", options.get("params") or {})
     for key, name in (("params.objective", "objective"), ("params.eval_metric", "metric")):
         if callable(keys.get(key)):
             raise InputError(f"{key} takes a name. Pass a function of your own as {name}=.")
@@ -102,10 +105,8 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
             raise InputError("data.path is missing.")
         check_out(out := options.get("out"))
         placement = persistent.with_its_device(placement.filled_from(params))
-        if resolved.pinned and is_pinned(resolved, params):
-            placement = placement.pinned_to(
-                resolved.pinned.ranks, resolved.pinned.threads, listener
-            )
+        if (layout := resolved.pinned) and is_pinned(resolved, params):
+            placement = placement.pinned_to(layout.ranks, layout.threads, listener)
         home = Store.prepare(store)
         if earlier := earlier or resolved.parent:
             resolved = resolved.model_copy(update={"parent": adopt(home, earlier)})

@@ -1,4 +1,4 @@
-"""From the tables and settings that a function is given to sources and a workflow."""
+"""Conversion of the tables and settings that a function is given to sources and a workflow."""
 
 import os
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from orchestrator.tables.readers.frames import frame_name
 
 
 def locate(table: Table) -> tuple[list[str] | None, Any]:
-    """The absolute paths that `table` names, or else the frame that it is."""
+    """Return (absolute paths, None) for files, and (None, the table) for a table in memory."""
     entries = table if isinstance(table, list | tuple) else [table]
     if entries and all(isinstance(entry, str | os.PathLike) for entry in entries):
         return [absolute(entry) for entry in entries], None
@@ -24,7 +24,7 @@ def locate(table: Table) -> tuple[list[str] | None, Any]:
 
 
 def source_of(table: Table, options: Mapping[str, Any], manifest: Manifest) -> tuple[Source, Any]:
-    """Other data for the model of `manifest`."""
+    """Return the source of new data for a recorded model, and its table if that is in memory."""
     paths, frame = locate(table)
     source = Source.parse({**options, "path": paths}, "Reading options")
     return source, arrays.joined(frame, manifest.provenance.workflow.data)
@@ -37,7 +37,7 @@ def workflow_of(
     holdouts: Mapping[str, Any] | None,
     settings: Mapping[str, Any],
 ) -> tuple[Workflow, dict[str, Any]]:
-    """The workflow with the arguments laid over it, and the in-memory tables by set."""
+    """Return the workflow as the arguments override it, and the in-memory tables by set."""
     frames, placed = {}, dict[str, Any]()
 
     def section(name: str, value: Any) -> Any:
@@ -64,13 +64,12 @@ def workflow_of(
         settings |= {f"data.{role}": name for role, name in names.items()}
     if data is not None:
         if isinstance(data, Mapping):
-            frame_name(data)
+            frame_name(data)  # raises, since a mapping is not a table
         placed |= {"data.dataset": None, "data.path": section("train", data)["path"]}
-    if validation is not None:
-        fraction = isinstance(validation, int | float)
-        placed["validation"] = (
-            {"fraction": validation} if fraction else section("validation", validation)
-        )
+    if isinstance(validation, int | float):
+        placed["validation"] = {"fraction": validation}
+    elif validation is not None:
+        placed["validation"] = section("validation", validation)
     if holdouts is not None:
         placed["holdouts"] = {str(name): section(str(name), v) for name, v in holdouts.items()}
     if base is None and data is None and "data.dataset" not in settings:

@@ -1,4 +1,4 @@
-"""One local cluster for many calls."""
+"""The functions that start and stop one local cluster for many calls."""
 
 from typing import TYPE_CHECKING, Literal
 
@@ -27,6 +27,11 @@ def start_cluster(
         Threads for each worker. By default the cores are shared out.
     device
         "cpu" or "cuda". Later calls train on it.
+
+    Returns
+    -------
+    distributed.Client
+        The client of the new cluster.
     """
     return persistent.start(Placement(workers=workers, threads=threads, device=device))
 

@@ -1,15 +1,11 @@
-"""Using saved runs, and tidying their store."""
+"""The functions that use saved runs, and that list and clean their store."""
 
 import os
 from collections.abc import Sequence
 from typing import Any, Literal, Unpack
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.options import (
-    ReadingOptions,
-    SourceOptions,
-    Table,
-)
+from orchestrator.api.arguments.options import ReadingOptions, SourceOptions, Table
 from orchestrator.api.arguments.recorded import Recorded, load, open_recorded
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location, is_url
@@ -29,10 +25,15 @@ def predict(
     progress: bool | Listener = False,
     **reading: Unpack[ReadingOptions],
 ) -> Any:
-    """Return a saved run's predictions, as `Run.predict` does."""
-    return load(manifest, store=store).predict(
-        data, output=output, lazy=lazy, progress=progress, **reading
-    )
+    """Predict with a saved run, as `Run.predict` does.
+
+    Returns
+    -------
+    pandas.DataFrame or dask.dataframe.DataFrame
+        A row for each row of `data`, in its order and with its index.
+    """
+    run = load(manifest, store=store)
+    return run.predict(data, output=output, lazy=lazy, progress=progress, **reading)
 
 
 @documented
@@ -45,25 +46,42 @@ def evaluate(
     progress: bool | Listener = False,
     **options: Unpack[SourceOptions],
 ) -> Evaluation:
-    """Measure a saved run on other labelled data, as `Run.evaluate` does."""
+    """Measure a saved run on other labelled data, as `Run.evaluate` does.
+
+    Parameters
+    ----------
+    store
+        The store to find the run in, and to put the rows in. By default they go to a temporary one.
+    """
     run = load(manifest, store=store)
     return run.evaluate(data, metrics=metrics, store=store, progress=progress, **options)
 
 
 @documented
 def list_runs(*, store: Location = DEFAULT_STORE) -> list[StoredRun]:
-    """List the runs in a store, finished or not."""
+    """List the runs in a store, finished or not.
+
+    Returns
+    -------
+    list of StoredRun
+        Each has a `run` id and an `objective`, and once finished a `model` digest and `metrics`.
+    """
     return cleanup.list_runs(store)
 
 
 @documented
 def rm(run: Recorded, *, store: Location | None = None) -> str:
-    """Forget a run, and return its id. Its rows stay in the store until `gc`.
+    """Remove a run from its store. Its rows stay there until `gc`.
 
     Parameters
     ----------
     run
         A Run, its manifest, or 6 or more digits of its id.
+
+    Returns
+    -------
+    str
+        The full id of the run.
     """
     if isinstance(run, str) and not is_url(run) and not os.path.exists(run):
         return cleanup.forget(store or DEFAULT_STORE, run)
@@ -78,6 +96,11 @@ def gc(*, store: Location = DEFAULT_STORE, dry_run: bool = False) -> Collection:
     Parameters
     ----------
     dry_run
-        Whether to only list what would go.
+        Whether to only list what would be removed.
+
+    Returns
+    -------
+    Collection
+        The names of the `removed` objects, and their size in `bytes`.
     """
     return cleanup.collect(store, dry_run)

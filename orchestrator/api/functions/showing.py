@@ -1,11 +1,11 @@
-"""Showing how data will be read. It needs neither a cluster nor XGBoost."""
+"""The function that shows how data will be read. It needs neither a cluster nor XGBoost."""
 
 from collections.abc import Mapping
 from typing import Any, Unpack
 
 from orchestrator.api.arguments import arrays
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.options import DataOptions, Label, Table
+from orchestrator.api.arguments.options import DataOptions, Label, Table, dotted
 from orchestrator.api.arguments.sources import workflow_of
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError
@@ -31,12 +31,11 @@ def show(
 
     It also warns of what looks wrong. The label may be left out, and nothing is stored.
     """
-    given = {f"data.{key}": value for key, value in {"label": label, **options}.items()}
-    keys = {key: value for key, value in given.items() if value is not None} | dict(settings or {})
+    keys = dotted("data", {"label": label, **options}) | dict(settings or {})
     unlabelled = workflow is None and "data.label" not in keys and not arrays.is_paired(data)
-    resolved, frames = workflow_of(
-        workflow, data, None, None, {"data.label": ""} | keys if unlabelled else keys
-    )
+    if unlabelled:
+        keys = {"data.label": ""} | keys  # a workflow must have one
+    resolved, frames = workflow_of(workflow, data, None, None, keys)
     described = resolved.data.model_copy(update={"label": ()}) if unlabelled else resolved.data
     frame = frames.get("train")
     if is_dask(frame):

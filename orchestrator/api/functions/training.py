@@ -1,10 +1,10 @@
-"""Preparing data and training, as functions."""
+"""The functions that prepare data and train on it."""
 
 from collections.abc import Mapping
 from typing import Any, Unpack
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.options import Label, Table, TrainOptions, split_placement
+from orchestrator.api.arguments.options import Label, Table, TrainOptions, dotted, split_placement
 from orchestrator.api.arguments.requests import RunOptions, requested
 from orchestrator.api.arguments.sources import workflow_of
 from orchestrator.api.run import Run
@@ -24,11 +24,6 @@ def train(data: Table = None, label: Label = None, **options: Unpack[RunOptions]
 
     A finished run is taken from the store, and an unfinished one resumes. `data` may also be what
     `prepare` returned. Most arguments have the name and the meaning of a workflow's key.
-
-    Returns
-    -------
-    Run
-        The model, with its metrics and its manifest.
     """
     with requested(data, label, options) as request:
         try:
@@ -56,13 +51,13 @@ def prepare(
     Parameters
     ----------
     validation
-        The split. One by a column must be given here, so that the column is stored.
+        The validation split. A split by a column must be given here, so that the column is stored.
     """
     # Imported here, so that `train` can return a finished run without loading Dask or XGBoost.
     from orchestrator.runs.train.prepare import prepare_data
 
     placement, columns = split_placement(options)
-    keys = {f"data.{key}": v for key, v in {"label": label, **columns}.items() if v is not None}
+    keys = dotted("data", {"label": label, **columns})
     resolved, frames = workflow_of(workflow, data, validation, None, keys)
     if "validation" in frames:
         raise InputError("validation is a split here. Give a table of its own to train.")

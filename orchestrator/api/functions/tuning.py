@@ -1,4 +1,4 @@
-"""Cross-validation and search, as functions."""
+"""The functions for cross-validation and parameter search."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, Unpack
@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack
 import pandas as pd
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.options import Label, Table
+from orchestrator.api.arguments.options import Label, Table, dotted
 from orchestrator.api.arguments.requests import RunOptions, requested
 from orchestrator.api.cross_validation import CrossValidation
 from orchestrator.api.search_run import SearchRun
@@ -38,7 +38,7 @@ def cv(
     forward
         A column to order by. Each fold trains on earlier values and is scored on the next ones.
     seed
-        The seed of the draw.
+        The seed of the random assignment of rows to folds.
     stratified
         Whether folds get equal parts of each class. By default they do, where they can.
     predictions
@@ -49,9 +49,8 @@ def cv(
         folded = cross_validate(request, folding, predict=predictions)
     frame = request.frames.get("train")
     frame = frame.features if isinstance(frame, Joined) else frame
-    return CrossValidation(
-        folded, request.out, frame.index if isinstance(frame, pd.DataFrame) else None
-    )
+    index = frame.index if isinstance(frame, pd.DataFrame) else None
+    return CrossValidation(folded, request.out, index)
 
 
 @documented
@@ -67,7 +66,7 @@ def search(
     pruning: bool | None = None,
     **options: Unpack[RunOptions],
 ) -> SearchRun:
-    """Try parameters from `space`. The trials and the winner are the same on any cluster.
+    """Find the best parameters in `space`. The trials and winner are the same on any cluster.
 
     The `metric` decides the winner. Here it may also be the name of one of XGBoost's.
 
@@ -76,13 +75,13 @@ def search(
     space
         For each parameter a list of values, or a range such as `{"low": 0.01, "high": 0.3}`.
     trials
-        How many trials to run.
+        How many trials to run. The default is 20, or the whole of a grid.
     sampler
-        "tpe", "random" or "grid".
+        How Optuna chooses the parameters: "tpe" (the default), "random" or "grid".
     seed
         The sampler's seed.
     batch
-        How many trials are chosen at a time, and can run side by side.
+        How many trials are chosen at a time, and can run side by side. The default is 4.
     pruning
         Whether a trial that falls behind the median ends early.
     """
@@ -93,8 +92,6 @@ def search(
     given: dict[str, Any] = dict(options)
     if isinstance(given.get("metric"), str):
         section["metric"] = given.pop("metric")
-    keys = {f"search.{key}": value for key, value in section.items() if value is not None}
-    given["settings"] = keys | dict(options.get("settings") or {})
+    given["settings"] = dotted("search", section) | dict(options.get("settings") or {})
     with requested(data, label, given) as request:
-        searched = searching.search(request)
-    return SearchRun(searched, request.out)
+        return SearchRun(searching.search(request), request.out)

@@ -1,1 +1,1 @@
-"""Handing results to other libraries: pandas, Dask and MLflow."""
+"""Adapters that hand results to other libraries: pandas, Dask and MLflow."""

@@ -62,11 +62,8 @@ def _of_table(
     if not isinstance(frame, pd.DataFrame):
         return table.to_pandas(integer_object_nulls=True)
     predicted = table.to_pandas().set_axis(frame.index)
-    ids = bundle.manifest.result.inputs.dataset.layout.only("id").columns
-    originals = {
-        str(name): frame[name].array for name in frame if str(name) in {c.name for c in ids}
-    }
-    return predicted.assign(**originals)
+    ids = {c.name for c in bundle.manifest.result.inputs.dataset.layout.only("id").columns}
+    return predicted.assign(**{str(name): frame[name].array for name in frame if str(name) in ids})
 
 
 def _of_partitions(frame: Any, bundle: Bundle, source: Source, output: Output) -> Any:
@@ -84,7 +81,7 @@ def _of_partitions(frame: Any, bundle: Bundle, source: Source, output: Output) -
 
 
 def _as_frame(table: pa.Table, first_row: int) -> pd.DataFrame:
-    """Ids are nullable in every partition, so that all have the same types."""
+    """Convert one partition. Its ids are nullable, so that all partitions have the same types."""
     nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
     frame = table.to_pandas(types_mapper=nullable.get)
     return frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))

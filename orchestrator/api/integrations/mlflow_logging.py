@@ -1,4 +1,4 @@
-"""Logging a run to MLflow."""
+"""The export of a run's parameters, metrics and model to MLflow."""
 
 import re
 import time
@@ -12,7 +12,7 @@ from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import pins
 from orchestrator.runs.bundle import Bundle
 
-_BATCH = 900
+_METRICS_PER_CALL = 900
 
 
 def require_mlflow() -> Any:
@@ -29,7 +29,7 @@ def log(bundle: Bundle, experiment: str | None, tracking_uri: str | None) -> str
         client = mlflow.MlflowClient(tracking_uri)
         active = None if experiment or tracking_uri else mlflow.active_run()
         if active:
-            _fill(client, active.info.run_id, bundle)
+            _log_into(client, active.info.run_id, bundle)
             return str(active.info.run_id)
         name = experiment or mlflow.environment_variables.MLFLOW_EXPERIMENT_NAME.get() or "Default"
         known = client.get_experiment_by_name(name)
@@ -37,7 +37,7 @@ def log(bundle: Bundle, experiment: str | None, tracking_uri: str | None) -> str
         run = client.create_run(home, run_name=bundle.manifest.result.run[:12]).info.run_id
         status = "FAILED"
         try:
-            _fill(client, run, bundle)
+            _log_into(client, run, bundle)
             status = "FINISHED"
         finally:
             client.set_terminated(run, status)
@@ -47,7 +47,7 @@ def log(bundle: Bundle, experiment: str | None, tracking_uri: str | None) -> str
 
 
 def _metrics(manifest: Manifest) -> list[tuple[str, float, int]]:
-    """Each round's as `<set>_<metric>`, and the saved model's as `final_<set>_<metric>`."""
+    """Return (name, value, step) for each round's metrics, and as `final_...` for the model's."""
     result = manifest.result
     steps = [("", at, entry.metrics) for at, entry in enumerate(result.history)]
     return [
@@ -59,7 +59,7 @@ def _metrics(manifest: Manifest) -> list[tuple[str, float, int]]:
     ]
 
 
-def _fill(client: Any, run: str, bundle: Bundle) -> None:
+def _log_into(client: Any, run: str, bundle: Bundle) -> None:
     from mlflow import entities, xgboost
     from xgboost import __version__ as written_by
 
@@ -81,8 +81,8 @@ def _fill(client: Any, run: str, bundle: Bundle) -> None:
     )
     now = int(1000 * time.time())
     metrics = [entities.Metric(name, value, now, step) for name, value, step in _metrics(manifest)]
-    for start in range(0, len(metrics), _BATCH):
-        client.log_batch(run, metrics=metrics[start : start + _BATCH])
+    for start in range(0, len(metrics), _METRICS_PER_CALL):
+        client.log_batch(run, metrics=metrics[start : start + _METRICS_PER_CALL])
     source = entities.Dataset(
         dataset.id, dataset.id[:32], "orchestrator", manifest.provenance.store
     )
