@@ -1,33 +1,43 @@
 """The Typer application, which the modules beside this one add their commands to."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable
 from inspect import Parameter, Signature, signature
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from typer import Exit, Option, Typer
 from typer.core import TyperCommand, TyperGroup
 
 import orchestrator
+from orchestrator.display.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
+_AsJson = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 
 
-def _with_bare_flags(parameters: list[Any]) -> list[Any]:
+class Output(NamedTuple):
+    """What a command prints: `fields` with --json, or else `lines`. Unless `ok`, it exits 1."""
+
+    fields: dict[str, Any]
+    lines: Iterable[str]
+    ok: bool = True
+
+
+class _BareFlags:
     """Newer Typers print `<bool>` after a flag, as if it took a value, unless it has a metavar."""
-    for parameter in parameters:
-        if getattr(parameter, "is_flag", False):
-            parameter.metavar = ""
-    return parameters
 
-
-class _Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
-        return _with_bare_flags(super().get_params(ctx))
+        parameters: list[Any] = super().get_params(ctx)  # type: ignore[misc]
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        return parameters
 
 
-class _Group(TyperGroup):
-    def get_params(self, ctx: Any) -> list[Any]:
-        return _with_bare_flags(super().get_params(ctx))
+class _Command(_BareFlags, TyperCommand): ...
+
+
+class _Group(_BareFlags, TyperGroup): ...
 
 
 app = Typer(
@@ -40,28 +50,33 @@ app = Typer(
 
 
 def command(*groups: Callable[..., dict[str, Any]], name: str | None = None) -> Callable[[F], F]:
-    """Add a command. Its `**options` are what the `groups` return for their own flags.
+    """Add a command that returns an `Output`. It gets --json, and the flags of the `groups`.
 
-    A group is a function whose parameters are flags that several commands share.
+    A group is a function whose parameters are flags that several commands share. What it returns
+    for them becomes part of the command's `**options`.
     """
 
     def add(function: F) -> F:
-        def flags_of(owner: Callable[..., Any]) -> list[Parameter]:
-            parameters = signature(owner).parameters.values()
-            return [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.kind != p.VAR_KEYWORD]
-
-        def run(**given: Any) -> None:
+        def run(as_json: _AsJson = False, **given: Any) -> None:
             options: dict[str, Any] = {}
             for group in groups:
-                options |= group(**{flag.name: given.pop(flag.name) for flag in flags_of(group)})
-            function(**given, **options)
+                options |= group(**{flag.name: given.pop(flag.name) for flag in _flags_of(group)})
+            fields, lines, ok = function(**given, **options)
+            print(json.dumps(fields) if as_json else "\n".join(map(printable, lines)))
+            if not ok:
+                raise Exit(1)
 
         run.__doc__ = function.__doc__
-        flags = flags_of(function) + [flag for group in groups for flag in flags_of(group)]
+        flags = _flags_of(function, run, *groups)
         app.command(name or function.__name__, cls=_Command)(with_flags(run, flags))
         return function
 
     return add
+
+
+def _flags_of(*functions: Callable[..., Any]) -> list[Parameter]:
+    parameters = [p for function in functions for p in signature(function).parameters.values()]
+    return [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.kind != p.VAR_KEYWORD]
 
 
 def with_flags(function: F, flags: list[Parameter]) -> F:

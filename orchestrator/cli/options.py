@@ -13,7 +13,6 @@ from orchestrator.errors import InputError, quoted
 
 STORE = ".orchestrator"
 
-
 ManifestPath = Annotated[
     str, Argument(metavar="MANIFEST", help="A manifest.json, its folder, a .zip, or a run id.")
 ]
@@ -21,17 +20,16 @@ DataPaths = Annotated[list[str], Argument(metavar="DATA...", help="Files, folder
 Label = Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")]
 Settings = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="A workflow key, such as data.separator=;."),
+    Option("--set", metavar="KEY=VALUE", help="Set a workflow key, such as params.eta=0.1."),
 ]
 AllowCode = Annotated[
-    bool, Option("--allow-code", help="Import and run the objective or metric that is named.")
+    bool, Option("--allow-code", help="Allow importing the run's custom objective or metric.")
 ]
-AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 NewStore = Annotated[
     str, Option("--store", metavar="PATH|URL", help="Where chunks, checkpoints and runs are kept.")
 ]
 RecordedStore = Annotated[
-    str | None, Option("--store", metavar="PATH|URL", help="The default is the manifest's store.")
+    str | None, Option(metavar="PATH|URL", help="The run's store. By default, the manifest's.")
 ]
 
 
@@ -65,7 +63,7 @@ def placement(*without: str, warm: bool = True) -> Callable[..., dict[str, Any]]
 
 
 def warm_up_for(options: dict[str, Any]) -> None:
-    """If workers will be local, have their fork server import while this process does."""
+    """If workers will be local, start their fork server, so that its imports overlap with ours."""
     if options["scheduler"] is None and options.get("device") != "cuda":
         warm_up(for_one_rank=options["workers"] in (None, 1))
 
@@ -73,12 +71,10 @@ def warm_up_for(options: dict[str, Any]) -> None:
 def reading(
     settings: Annotated[
         list[str] | None,
-        Option(
-            "--set", metavar="KEY=VALUE", help="A reading option. The default is as in training."
-        ),
+        Option("--set", metavar="KEY=VALUE", help="Override a reading option, such as separator."),
     ] = None,
 ) -> dict[str, Any]:
-    """Return the reading options, which may have the `data.` that they have in a workflow."""
+    """Return the reading options. A key may start with `data.`, as it does in a workflow."""
     from orchestrator.records.workflow import Source
     from orchestrator.records.workflow_file import parse_settings
 
@@ -90,10 +86,11 @@ def reading(
 def replaying(
     data: Annotated[
         list[str] | None,
-        Option(metavar="PATH", help="Read the rows from here, not from the store."),
+        Option(metavar="PATH", help="Read the training rows from these files, not from the store."),
     ] = None,
     validation: Annotated[
-        list[str] | None, Option(metavar="PATH", help="The same for a separate validation table.")
+        list[str] | None,
+        Option(metavar="PATH", help="Read a separate validation table from these files."),
     ] = None,
     allow_code: AllowCode = False,
     store: RecordedStore = None,
@@ -105,16 +102,16 @@ def replaying(
 
 def training(
     source: Annotated[
-        list[str], Argument(metavar="WORKFLOW.yaml | DATA...", help="A workflow, or the data.")
+        list[str], Argument(metavar="WORKFLOW.yaml | DATA...", help="A workflow, or data files.")
     ],
     label: Label = None,
-    rounds: Annotated[int | None, Option(metavar="N", help="Boosting rounds.")] = None,
+    rounds: Annotated[int | None, Option(metavar="N", help="How many boosting rounds.")] = None,
     param: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="An XGBoost parameter.")
+        list[str] | None, Option(metavar="NAME=VALUE", help="Set an XGBoost parameter.")
     ] = None,
     settings: Settings = None,
     tag: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="A note for the manifest.")
+        list[str] | None, Option(metavar="KEY=VALUE", help="A note to record in the manifest.")
     ] = None,
     allow_code: AllowCode = False,
     store: NewStore = STORE,

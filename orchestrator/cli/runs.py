@@ -7,28 +7,30 @@ from typer import Argument, Option
 
 import orchestrator
 from orchestrator.cli import options as o
-from orchestrator.cli.app import command
-from orchestrator.cli.output import report_on
+from orchestrator.cli.app import Output, command
 from orchestrator.display import text
+
+_AnyStore = Annotated[
+    str | None, Option(metavar="PATH|URL", help=f"The store. By default the run's, or {o.STORE}.")
+]
 
 
 @command(o.reading, o.progress)
 def predict(
     manifest: o.ManifestPath,
     data: o.DataPaths,
-    out: Annotated[str, Option(metavar="FILE", help="A .parquet or .csv file.")],
+    out: Annotated[str, Option(metavar="FILE", help="The .parquet or .csv file to write.")],
     output: Annotated[
         Literal["prediction", "margin", "contributions"],
-        Option(help="Contributions are SHAP values."),
+        Option(help="What to compute. Contributions are SHAP values."),
     ] = "prediction",
     store: o.RecordedStore = None,
-    as_json: o.AsJson = False,
     **options: Any,
-) -> None:
+) -> Output:
     """Write a prediction for each row, in the input's order."""
     run = orchestrator.load(manifest, store=store)
     rows = run.predict_to(data, out, output=output, **options)
-    report_on(as_json, {"model": run.digest, "rows": rows}, [f"Wrote {rows:,} prediction(s)."])
+    return Output({"model": run.digest, "rows": rows}, [f"Wrote {rows:,} prediction(s)."])
 
 
 @command(o.placement("device"), o.reading, o.progress)
@@ -36,74 +38,69 @@ def evaluate(
     manifest: o.ManifestPath,
     data: o.DataPaths,
     metric: Annotated[
-        list[str] | None, Option(metavar="NAME", help="The default is the run's own metrics.")
+        list[str] | None, Option(metavar="NAME", help="A metric to compute. By default, the run's.")
     ] = None,
     store: Annotated[
-        str | None, Option(metavar="PATH|URL", help="For the rows. The default is a temporary one.")
+        str | None,
+        Option(metavar="PATH|URL", help="The store for the rows. By default, a temporary one."),
     ] = None,
-    as_json: o.AsJson = False,
     **options: Any,
-) -> None:
+) -> Output:
     """Measure a model on other labelled data."""
     found = orchestrator.evaluate(manifest, data, metrics=metric, store=store, **options)
-    report_on(as_json, asdict(found), [f"{found.rows:,} rows  {text.metrics_text(found.metrics)}"])
+    return Output(asdict(found), [f"{found.rows:,} rows  {text.metrics_text(found.metrics)}"])
 
 
 @command()
 def show(
     source: Annotated[
         list[str] | None,
-        Argument(metavar="[RUN | WORKFLOW.yaml | DATA...]", help="A run is a manifest or its id."),
+        Argument(
+            metavar="[RUN | WORKFLOW.yaml | DATA...]", help="A run, a workflow or data files."
+        ),
     ] = None,
     label: o.Label = None,
     settings: o.Settings = None,
-    store: Annotated[str | None, Option(metavar="PATH|URL", show_default=o.STORE)] = None,
-    as_json: o.AsJson = False,
-) -> None:
+    store: _AnyStore = None,
+) -> Output:
     """List the store's runs, show one of them, or print how some data will be read."""
     from orchestrator.api.arguments.recorded import names_a_run
     from orchestrator.records.workflow_file import parse_settings
 
     if not source:
-        return list_runs(store or o.STORE, as_json)
+        return list_runs(store or o.STORE)
     if len(source) == 1 and not (label or settings) and names_a_run(source[0]):
         run = orchestrator.load(source[0], store=store)
-        return report_on(as_json, run.summary(), text.run_lines(run.manifest, in_full=True))
+        return Output(run.summary(), text.run_lines(run.manifest, in_full=True))
     data, workflow = o.data_or_workflow(source)
     keys = parse_settings(settings or [], "--set")
     found = orchestrator.show(data, label, workflow=workflow, settings=keys)
-    return report_on(as_json, asdict(found), text.profile_lines(found))
+    return Output(asdict(found), text.profile_lines(found))
 
 
 @command(name="ls")
-def list_runs(store: o.NewStore = o.STORE, as_json: o.AsJson = False) -> None:
+def list_runs(store: o.NewStore = o.STORE) -> Output:
     """List the runs in a store, finished or not."""
     runs = orchestrator.list_runs(store=store)
     lines = list(map(text.stored_run_line, runs))
-    report_on(as_json, {"runs": list(map(asdict, runs))}, lines or ["The store holds no run."])
+    return Output({"runs": list(map(asdict, runs))}, lines or ["The store holds no run."])
 
 
 @command()
 def rm(
     run: Annotated[str, Argument(help="A manifest, or 6 or more digits of a run id.")],
-    store: Annotated[
-        str | None, Option(metavar="PATH|URL", help=f"The default is the manifest's, or {o.STORE}.")
-    ] = None,
-    as_json: o.AsJson = False,
-) -> None:
-    """Forget a run. Its rows stay in the store until gc."""
+    store: _AnyStore = None,
+) -> Output:
+    """Remove a run from its store. Its rows stay there until gc."""
     forgotten = orchestrator.rm(run, store=store)
-    report_on(
-        as_json, {"run": forgotten}, [f"Forgot run {forgotten}. gc frees what only it needed."]
-    )
+    return Output({"run": forgotten}, [f"Forgot run {forgotten}. gc frees what only it needed."])
 
 
 @command()
 def gc(
     store: o.NewStore = o.STORE,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only list what would go.")] = False,
-    as_json: o.AsJson = False,
-) -> None:
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list what would be removed.")] = False,
+) -> Output:
     """Remove what no run refers to. It is safe beside a running job."""
     found = orchestrator.gc(store=store, dry_run=dry_run)
     verb = "Would remove" if dry_run else "Removed"
@@ -111,4 +108,4 @@ def gc(
     lines.append(f"{verb} {len(found.removed)} object(s), {found.bytes / 1e6:,.1f} MB.")
     if found.running_jobs:
         lines.append(f"Spared what {found.running_jobs} running job(s) may need.")
-    report_on(as_json, asdict(found), lines)
+    return Output(asdict(found), lines)

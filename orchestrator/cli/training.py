@@ -6,23 +6,21 @@ from typer import Option
 
 import orchestrator
 from orchestrator.cli import options as o
-from orchestrator.cli.app import command
-from orchestrator.cli.output import report_on
+from orchestrator.cli.app import Output, command
 from orchestrator.display import text
 
 
 @command(o.training, o.placement(), o.progress)
 def train(
-    out: Annotated[str, Option(metavar="DIR|URL", help="Gets manifest.json and model.ubj.")],
+    out: Annotated[str, Option(metavar="DIR|URL", help="Where to save the manifest and model.")],
     parent: Annotated[
         str | None, Option(metavar="MANIFEST", help="An earlier run to add rounds to.")
     ] = None,
     mlflow: Annotated[
-        bool, Option("--mlflow", help="Log the run to the store of MLFLOW_TRACKING_URI.")
+        bool, Option("--mlflow", help="Log the run to MLflow, at MLFLOW_TRACKING_URI.")
     ] = False,
-    as_json: o.AsJson = False,
     **options: Any,
-) -> None:
+) -> Output:
     """Train a model. A finished run is taken from the store, and an unfinished one resumes."""
     from orchestrator.api.integrations.mlflow_logging import require_mlflow
 
@@ -31,45 +29,43 @@ def train(
     run = orchestrator.train(parent=parent, out=out, **options)
     logged = {"mlflow": run.log_to_mlflow()} if mlflow else {}
     lines = text.run_lines(run.manifest) + [f"Logged as MLflow run {id}." for id in logged.values()]
-    report_on(as_json, run.summary() | logged, lines)
+    return Output(run.summary() | logged, lines)
 
 
 @command(o.training, o.placement(), o.progress)
 def cv(
     folds: Annotated[int, Option(metavar="K", help="How many folds.")] = 5,
     out: Annotated[
-        str | None, Option(metavar="DIR|URL", help="Gets each fold's run, and the predictions.")
+        str | None, Option(metavar="DIR|URL", help="Save each fold's run and the predictions here.")
     ] = None,
     by: Annotated[
-        str | None, Option(metavar="COLUMN", help="Rows with the same value stay together.")
+        str | None, Option(metavar="COLUMN", help="Keep rows with the same value in one fold.")
     ] = None,
     forward: Annotated[
-        str | None, Option(metavar="COLUMN", help="Train on earlier values, and score later ones.")
+        str | None, Option(metavar="COLUMN", help="Train on its earlier values, score later ones.")
     ] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="The seed of the draw.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="The seed that assigns folds.")] = None,
     stratified: Annotated[
-        bool | None, Option(help="Equal parts of each class.", show_default="where it can be")
+        bool | None, Option(help="Share each class evenly among folds.", show_default="if possible")
     ] = None,
     predictions: Annotated[bool, Option(help="With --out, write out-of-fold predictions.")] = True,
-    as_json: o.AsJson = False,
     **options: Any,
-) -> None:
+) -> Output:
     """Cross-validate. Each fold is an ordinary run, so finished ones are taken from the store."""
     options |= {"out": out, "predictions": predictions and out is not None}
     found = orchestrator.cv(
         folds=folds, by=by, forward=forward, seed=seed, stratified=stratified, **options
     )
-    report_on(as_json, found.summary(), found.lines())
+    return Output(found.summary(), found.lines())
 
 
 @command(o.training, o.placement(), o.progress)
 def search(
     out: Annotated[
-        str | None, Option(metavar="DIR|URL", help="Gets search.json, the winner and the trials.")
+        str | None, Option(metavar="DIR|URL", help="Save search.json, the winner and trials here.")
     ] = None,
-    as_json: o.AsJson = False,
     **options: Any,
-) -> None:
+) -> Output:
     """Try the parameters of the workflow's search section. An interrupted search resumes."""
     found = orchestrator.search(out=out, **options)
-    report_on(as_json, found.summary(), found.lines())
+    return Output(found.summary(), found.lines())

@@ -1,1 +1,1 @@
-"""Showing events and results. Users' text is never read as markup or as terminal codes."""
+"""Views of events and results. Users' text is never read as markup or as terminal codes."""

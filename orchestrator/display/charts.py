@@ -27,7 +27,7 @@ class Mark:
 
 @dataclass(frozen=True)
 class Figure:
-    """A picture that a notebook shows."""
+    """An SVG picture that a notebook shows, and that can be saved."""
 
     svg: str
 
@@ -35,7 +35,7 @@ class Figure:
         return self.svg
 
     def save(self, file: Location) -> None:
-        """Write it as an .svg file."""
+        """Write the picture to an .svg file."""
         path = absolute(file)
         Folder(parent(path)).write(path.rpartition("/")[2], self.svg.encode())
 
@@ -59,7 +59,7 @@ def _ticks(low: float, high: float, least_step: float = 0) -> list[float]:
 
 
 def _log_ticks(low: float, high: float) -> list[float]:
-    """The logarithms of round numbers."""
+    """Return the ticks of a log axis, as the logarithms of round numbers."""
     if high - low > 2:
         return _ticks(low, high, 1)
     if high - low < 0.7:
@@ -71,7 +71,7 @@ def _log_ticks(low: float, high: float) -> list[float]:
 
 
 def _thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    """Each stretch keeps its lowest and highest point, so that no spike is lost."""
+    """Thin a long series. Each stretch keeps its lowest and highest point, so no spike is lost."""
     size = math.ceil(2 * len(points) / _MOST_POINTS) or 1
     stretches = (points[start : start + size] for start in range(0, len(points), size))
     return sorted({pick(part, key=lambda p: p[1]) for part in stretches for pick in (min, max)})
@@ -83,14 +83,23 @@ def _span(values: Sequence[float]) -> tuple[float, float]:
     return low - spare, high + spare
 
 
-def _height(value: float, low: float, high: float) -> float:
+def _clamped(value: float) -> float:
+    """Limit a value, so that the span of an axis cannot overflow."""
+    return max(min(value, 1e300), -1e300)
+
+
+def _x(value: float, left: float, right: float) -> float:
+    return _LEFT + (_RIGHT - _LEFT) * (value - left) / (right - left)
+
+
+def _y(value: float, low: float, high: float) -> float:
     return _BOTTOM - (_BOTTOM - _TOP) * (value - low) / (high - low)
 
 
 def _frame(title: str, across: str, low: float, high: float, logarithmic: bool) -> list[Html]:
     drawn = [_text(title, 0, 14, font_size=13, font_weight=600), _text(across, _RIGHT, 246, "end")]
     for value in (_log_ticks if logarithmic else _ticks)(low, high):
-        y = _height(value, low, high)
+        y = _y(value, low, high)
         drawn.append(tag("path", d=f"M{_LEFT} {y:.1f}H{_RIGHT}", stroke=_GREY, stroke_opacity=0.25))
         label = f"{10**value:.4g}" if logarithmic else f"{value:.6g}"
         drawn.append(_text(label, _LEFT - 6, y + 4, "end"))
@@ -98,7 +107,7 @@ def _frame(title: str, across: str, low: float, high: float, logarithmic: bool) 
 
 
 def _legend(entries: Mapping[str, tuple[str, str]]) -> list[Html]:
-    """By name, the colour and the dashes."""
+    """Draw a legend from each name's colour and dash pattern."""
     drawn, left = [], 0.0
     for name, (colour, dashes) in entries.items():
         key = f"M{left:.0f} 29h14"
@@ -116,9 +125,9 @@ def dots(
     *,
     logarithmic: bool = False,
 ) -> Html:
-    """Points, each with its tip. `names` stand at 0, 1 and so on. `logarithmic` is of x."""
+    """Draw (x, y, tooltip) points. The x axis may be `logarithmic`, or have `names` at 0, 1, ..."""
     points = [
-        (at, math.log10(max(x, 1e-45)) if logarithmic else x, max(min(y, 1e300), -1e300), tip)
+        (at, math.log10(max(x, 1e-45)) if logarithmic else x, _clamped(y), tip)
         for at, found in enumerate(groups.values())
         for x, y, tip in found
     ]
@@ -132,16 +141,11 @@ def dots(
         whole = all(point[1] % 1 == 0 for point in points)
         labels = {at: f"{at:.6g}" for at in _ticks(left, right, whole)}
 
-    def x(value: float) -> float:
-        return _LEFT + (_RIGHT - _LEFT) * (value - left) / (right - left)
-
     drawn = _frame(title, across, low, high, False)
-    drawn += [_text(label, x(at), _BOTTOM + 16, "middle") for at, label in labels.items()]
-    for group, value, height, tip in points:
-        centre = {"cx": f"{x(value):.1f}", "cy": f"{_height(height, low, high):.1f}"}
-        drawn.append(
-            tag("circle", tag("title", tip), **centre, r=4, fill=COLOURS[group], opacity=0.8)
-        )
+    drawn += [_text(s, _x(at, left, right), _BOTTOM + 16, "middle") for at, s in labels.items()]
+    for group, x, y, tip in points:
+        circle = {"cx": f"{_x(x, left, right):.1f}", "cy": f"{_y(y, low, high):.1f}", "r": 4}
+        drawn.append(tag("circle", tag("title", tip), **circle, fill=COLOURS[group], opacity=0.8))
     legend = {name: (COLOURS[at], "none") for at, name in enumerate(groups) if groups[name]}
     return _svg(_WIDTH, _HEIGHT, title, drawn, _legend(legend))
 
@@ -154,15 +158,14 @@ def lines(
     rounds: int = 0,
     logarithmic: bool = False,
 ) -> Html:
-    """Each series by round. `rounds` leaves room for those still to come."""
+    """Draw each series by round. `rounds` leaves room for the rounds that are still to come."""
+
+    def scaled(value: float) -> float:
+        return math.log10(min(max(value, 1e-45), 1e39)) if logarithmic else _clamped(value)
+
     points = {
         name: [
-            (
-                round,
-                math.log10(min(max(value, 1e-45), 1e39))
-                if logarithmic
-                else max(min(value, 1e300), -1e300),
-            )
+            (round, scaled(value))
             for round, value in enumerate(values)
             if value is not None and (value > 0 or not logarithmic)
         ]
@@ -170,31 +173,19 @@ def lines(
     }
     low, high = _span([y for found in points.values() for _, y in found])
     last = max(rounds - 1, *(len(values) - 1 for values in series.values()), 1)
-
-    def x(round: float) -> float:
-        return _LEFT + (_RIGHT - _LEFT) * round / last
-
-    def y(value: float) -> float:
-        return _height(value, low, high)
-
     drawn = _frame(title, "round", low, high, logarithmic)
-    drawn += [
-        _text(f"{round:,.0f}", x(round), _BOTTOM + 16, "middle") for round in _ticks(0, last, 1)
-    ]
+    for round in _ticks(0, last, 1):
+        drawn.append(_text(f"{round:,.0f}", _x(round, 0, last), _BOTTOM + 16, "middle"))
     for mark in marks[:_MOST_POINTS]:
-        pole, tip = f"M{x(min(mark.round, last)):.1f} {_TOP}V{_BOTTOM}", tag("title", mark.detail)
-        drawn.append(
-            tag("path", tip, d=pole, stroke=mark.colour, stroke_width=1.5, stroke_dasharray="4 3")
-        )
+        pole = f"M{_x(min(mark.round, last), 0, last):.1f} {_TOP}V{_BOTTOM}"
+        pen = {"stroke": mark.colour, "stroke_width": 1.5, "stroke_dasharray": "4 3"}
+        drawn.append(tag("path", tag("title", mark.detail), d=pole, **pen))
     legend = {name: (COLOURS[at % len(COLOURS)], "none") for at, name in enumerate(points)}
     for name, found in points.items():
-        path = " ".join(f"{x(round):.1f},{y(value):.1f}" for round, value in _thinned(found))
+        shown = found * 2 if len(found) == 1 else _thinned(found)  # one point alone draws nothing
+        path = " ".join(f"{_x(x, 0, last):.1f},{_y(y, low, high):.1f}" for x, y in shown)
         pen = {"stroke": legend[name][0], "stroke_width": 2, "stroke_linecap": "round"}
-        drawn.append(
-            tag(
-                "polyline", points=f"{path} {path}" if len(found) == 1 else path, fill="none", **pen
-            )
-        )
+        drawn.append(tag("polyline", points=path, fill="none", **pen))
     drawn += _legend(legend | {m.kind: (m.colour, "4 3") for m in marks})
     return _svg(_WIDTH, _HEIGHT, title, drawn)
 
@@ -205,16 +196,15 @@ def bars(title: str, shares: Sequence[tuple[str, float]]) -> Html:
         top, length = 28 + 20 * at, 250 * share / most
         short = name if len(name) <= 24 else f"{name[:23]}…"
         drawn.append(_text([short, tag("title", name)], 154, top + 11, "end"))
-        drawn.append(
-            tag("rect", x=160, y=top, width=f"{length:.1f}", height=14, rx=2, fill=COLOURS[0])
-        )
+        bar = {"x": 160, "y": top, "width": f"{length:.1f}", "height": 14}
+        drawn.append(tag("rect", **bar, rx=2, fill=COLOURS[0]))
         drawn.append(_text(f"{share:.1%}", 165 + length, top + 11))
     heading = _text(title, 0, 14, font_size=13, font_weight=600)
     return _svg(_WIDTH, 32 + 20 * len(shares), title, heading, drawn)
 
 
 def stacked(charts: Sequence[Html]) -> Figure:
-    """Line charts, two to a row."""
+    """Arrange charts of the standard size in one figure, two to a row."""
     placed = [
         tag("g", chart, transform=f"translate({at % 2 * (_WIDTH + 20)} {at // 2 * (_HEIGHT + 10)})")
         for at, chart in enumerate(charts)

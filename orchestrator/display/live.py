@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestrator.display import plots
 from orchestrator.display.markup import Html, bullets, tag
-from orchestrator.display.text import metrics_text
+from orchestrator.display.text import round_note
 from orchestrator.display.views import framed
 from orchestrator.events import Dashboard, Event, Notice, Progress, RoundDone
 from orchestrator.records.base import Metrics
@@ -32,13 +32,13 @@ class Live:
                 self._stage = stage, done, total, ""
             case RoundDone(round, total, metrics):
                 self._history[round:] = [{}] * (round - len(self._history)) + [metrics]
-                name, self._rounds = list(metrics)[-1], total
-                self._stage = "Training", round + 1, total, f"{name} {metrics_text(metrics[name])}"
+                self._rounds = total
+                self._stage = "Training", round + 1, total, round_note(metrics)
         if isinstance(event, Notice) or time.monotonic() > self._drawn + _REDRAW_SECONDS:
             self._draw(running=True)
 
     def close(self) -> None:
-        """The notices stay. The result has a view of its own."""
+        """Leave only the notices and the link, since the result has a view of its own."""
         self._draw(running=False)
 
     def _draw(self, *, running: bool) -> None:

@@ -1,4 +1,4 @@
-"""HTML in which anything that is not built here is text."""
+"""Builders of HTML, which escape everything that they did not build themselves."""
 
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -7,13 +7,13 @@ from orchestrator.display.text import printable
 
 
 class Html(str):
-    """Markup. Only `tag` and `joined` make it."""
+    """Trusted markup, which is not escaped again. `tag` and `joined` make it."""
 
     __slots__ = ()
 
 
 def joined(parts: Iterable[object]) -> Html:
-    """Lists are flattened, and None is left out."""
+    """Concatenate parts as markup. Text is escaped, lists are flattened and None is left out."""
     return Html("".join(map(_markup, parts)))
 
 
@@ -24,7 +24,7 @@ def _markup(part: object) -> str:
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Html:
-    """`name.a.b` has the classes a and b. In an attribute's name, _ stands for -."""
+    """Build an element. `name.a.b` has the classes a and b. In attribute names, _ stands for -."""
     name, *classes = name.split(".")
     spelled = {key.replace("_", "-"): value for key, value in attributes.items()}
     spelled |= {"class": " ".join(classes)} if classes else {}
@@ -33,7 +33,7 @@ def tag(name: str, /, *children: object, **attributes: object) -> Html:
 
 
 def table(head: Sequence[str], rows: Sequence[Sequence[object]], most: int = 200) -> Html:
-    """A heading that ends in a space is that of a column of numbers."""
+    """Build a table of up to `most` rows. A heading that ends in a space marks a numeric column."""
     kinds = [".number" if title.endswith(" ") else "" for title in head]
     body = [
         tag("tr", [tag(f"td{kind}", cell) for kind, cell in zip(kinds, row, strict=True)])

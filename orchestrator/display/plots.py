@@ -1,4 +1,4 @@
-"""What is drawn of a run."""
+"""The charts of a run: learning curves, leaf sizes and feature importance."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,17 +12,13 @@ _RED, _VIOLET, _GREEN = "#d7263d", "#9b59b6", "#1a9850"
 
 
 def curves(history: Sequence[Metrics], marks: Sequence[Mark] = (), rounds: int = 0) -> list[Html]:
-    """A chart for each metric, with a line for each set."""
+    """Draw a chart for each metric, with a line for each set."""
     last = history[-1]
-    return [
-        charts.lines(
-            metric,
-            {name: [entry.get(name, {}).get(metric) for entry in history] for name in last},
-            marks,
-            rounds=rounds,
-        )
-        for metric in next(iter(last.values()), ())
-    ]
+    drawn = []
+    for metric in next(iter(last.values()), ()):
+        series = {name: [entry.get(name, {}).get(metric) for entry in history] for name in last}
+        drawn.append(charts.lines(metric, series, marks, rounds=rounds))
+    return drawn
 
 
 def _marks(manifest: Manifest) -> list[Mark]:
@@ -45,9 +41,8 @@ def leaf_sizes(manifest: Manifest) -> Html:
     sizes = [entry.largest_leaf for entry in result.history]
     marks = [mark for mark in _marks(manifest) if mark.kind == "repair"]
     marks += [Mark(at, "unusual", _VIOLET, f"Round {at}") for at in result.flagged_rounds]
-    return charts.lines(
-        "Largest leaf, on a log scale", {"absolute value": sizes}, marks, logarithmic=True
-    )
+    title = "Largest leaf, on a log scale"
+    return charts.lines(title, {"absolute value": sizes}, marks, logarithmic=True)
 
 
 def importance(shares: Mapping[str, float], top: int) -> Html:

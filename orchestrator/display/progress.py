@@ -2,20 +2,20 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 
 from rich import progress as bars
 from rich.console import Console
 
 from orchestrator.cluster.local.persistent import in_notebook
-from orchestrator.display.text import metrics_text, printable
+from orchestrator.display.text import printable, round_note
 from orchestrator.events import Event, Listener, Notice, Progress, RoundDone
 
 _LOG_SECONDS = 10.0
 
 
 class _Display:
-    """Bars on a terminal. In a log, a line when a stage ends, and now and then before that."""
+    """A listener that draws bars on a terminal, or logs a line now and then and as a stage ends."""
 
     def __init__(self, show_bars: bool) -> None:
         self._console = Console(
@@ -44,8 +44,7 @@ class _Display:
             case Progress(stage, done, total):
                 self._advance(printable(stage), done, total, "")
             case RoundDone(round, total, metrics):
-                name = list(metrics)[-1]
-                self._advance("Training", round + 1, total, f"{name} {metrics_text(metrics[name])}")
+                self._advance("Training", round + 1, total, round_note(metrics))
 
     def _advance(self, stage: str, done: int, total: int, note: str) -> None:
         if not self.bars.disable:
@@ -59,19 +58,15 @@ class _Display:
 
 @contextmanager
 def listening(progress: bool | Listener) -> Iterator[Listener]:
-    """The listener that `progress` asks for. Without bars, notices are still shown."""
+    """Yield the listener that `progress` asks for. Without bars, notices are still shown."""
     if not isinstance(progress, bool):
         yield progress
-        return
-    if in_notebook():
+    elif in_notebook():
         from orchestrator.display.live import Live
 
         with closing(Live(show_progress=progress)) as live:
             yield live
-        return
-    display = _Display(progress)
-    if display.bars.disable:
-        yield display
     else:
-        with display.bars:
+        display = _Display(progress)
+        with nullcontext() if display.bars.disable else display.bars:
             yield display

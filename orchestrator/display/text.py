@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from orchestrator.records.search_manifest import SearchResult
     from orchestrator.results.data import Profile, StoredRun
     from orchestrator.results.differences import Diff
-    from orchestrator.results.verdicts import Audit, Replay, Verification
+    from orchestrator.results.verdicts import Audit, Replay, SearchReplay, Verification
+
+_ONLY_TREES_MATCH = "Not identical: the trees are the recorded ones, but not all else is."
 
 
 def printable(text: str) -> str:
-    """One line, with control characters spelled out."""
+    """Return `text` as one line, with its control characters spelled out."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -23,7 +25,7 @@ def number(found: float | None) -> str:
 
 
 def value(found: object, limit: int = 200) -> str:
-    """A setting or a fact, as a workflow would spell it."""
+    """Spell a value as a workflow would, cut off after `limit` characters."""
     text = found if isinstance(found, str) else json.dumps(found, ensure_ascii=False)
     return text[:limit] + "..." * (len(text) > limit)
 
@@ -32,22 +34,25 @@ def metrics_text(metrics: Mapping[str, float | None]) -> str:
     return "  ".join(f"{name} {number(found)}" for name, found in metrics.items())
 
 
+def round_note(metrics: Mapping[str, Mapping[str, float | None]]) -> str:
+    """Return a round's metrics on its last set, to stand beside the progress bar."""
+    name = list(metrics)[-1]
+    return f"{name} {metrics_text(metrics[name])}"
+
+
 def aligned(rows: list[tuple[str, str]]) -> list[str]:
     width = max(len(name) for name, _ in rows)
     return [f"{name:{width}}  {value}" for name, value in rows]
 
 
 def run_facts(manifest: "Manifest") -> list[tuple[str, str]]:
-    result = manifest.result
+    result, ranks = manifest.result, len(manifest.provenance.ranks)
     trained, kept = len(result.history), result.model.rounds
     rows = [
         ("model", result.model.digest),
         ("manifest", manifest.digest),
         ("run", result.run),
-        (
-            "guarantee",
-            f"{result.inputs.guarantee}, trained on {len(manifest.provenance.ranks)} rank(s)",
-        ),
+        ("guarantee", f"{result.inputs.guarantee}, trained on {ranks} rank(s)"),
         ("rounds", f"{kept}" + (f", the best of {trained}" if kept < trained else "")),
     ]
     if result.repairs:
@@ -68,10 +73,7 @@ def run_lines(manifest: "Manifest", *, in_full: bool = False) -> list[str]:
         inputs, schema = result.inputs, result.inputs.dataset.layout
         objective = inputs.recipe.params.get("objective")
         rows += [
-            (
-                "objective",
-                f"{objective}, XGBoost {inputs.xgboost}, {inputs.device}",
-            ),
+            ("objective", f"{objective}, XGBoost {inputs.xgboost}, {inputs.device}"),
             ("dataset", f"{inputs.dataset.id}, {len(schema.features):,} feature(s)"),
             *(("source", file.location) for file in provenance.sources[:5]),
             *[("", f"and {len(provenance.sources) - 5:,} more")] * (len(provenance.sources) > 5),
@@ -89,29 +91,33 @@ def stored_run_line(run: "StoredRun") -> str:
     return f"{line}  {run.rounds} round(s)  {name} {metrics_text(run.metrics.get(name, {}))}"
 
 
-def verification_lines(found: "Verification") -> list[str]:
+def verdict(found: "Verification | Replay") -> tuple[bool, list[str]]:
+    """Return whether a verification, a replay or an audit passed, and the lines that say so."""
+    from orchestrator.results.verdicts import Audit, SearchReplay, Verification
+
+    if isinstance(found, Verification):
+        return found.ok, _verification_lines(found)
+    if isinstance(found, Audit):
+        return found.identical, _audit_lines(found)
+    trials = _trial_lines(found) if isinstance(found, SearchReplay) else ()
+    return found.identical, [_replay_headline(found), *trials, *_causes(found)]
+
+
+def _verification_lines(found: "Verification") -> list[str]:
     if found.ok:
         return [f"Verified: manifest {found.manifest}, its model and {found.chunks} chunk(s)."]
     return ["Not verified:", *(f"  {line}" for line in found.problems)]
 
 
-def replay_lines(replay: "Replay") -> list[str]:
+def _replay_headline(replay: "Replay") -> str:
     if replay.identical:
-        verdict = (
-            f"Identical: {replay.rounds} round(s) on {replay.ranks} rank(s) gave {replay.model}"
-        )
-    elif replay.first_difference is None:
-        verdict = "Not identical: the trees are the recorded ones, but not all else is."
-    else:
-        verdict = f"Not identical: the first difference is in round {replay.first_difference}."
-    return [verdict, *_of_trials(replay), *_causes(replay)]
+        return f"Identical: {replay.rounds} round(s) on {replay.ranks} rank(s) gave {replay.model}"
+    if replay.first_difference is None:
+        return _ONLY_TREES_MATCH
+    return f"Not identical: the first difference is in round {replay.first_difference}."
 
 
-def _of_trials(replay: "Replay") -> Iterator[str]:
-    from orchestrator.results.verdicts import SearchReplay
-
-    if not isinstance(replay, SearchReplay):
-        return
+def _trial_lines(replay: "SearchReplay") -> Iterator[str]:
     if replay.identical:
         yield f"  That is the winner. The rounds are those of all {replay.trials} trial(s)."
     elif replay.differing_trial is not None:
@@ -120,51 +126,16 @@ def _of_trials(replay: "Replay") -> Iterator[str]:
         yield f"  Not checked: trial(s) {', '.join(map(str, replay.diverged))}, which diverged."
 
 
-def search_headline(result: "SearchResult") -> str:
-    states = Counter(trial.state for trial in result.trials)
-    counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
-    score = f"{result.search.metric} {number(result.trials[result.best].value)}"
-    return f"Trial {result.best} wins, with {score}. Trials by {result.search.sampler}: {counts}."
-
-
-def trial_rows(result: "SearchResult") -> list[list[str]]:
-    """The headings, then the trials from the best."""
-    sign, names = -1 if result.maximize else 1, list(result.search.space)
-    ranked = sorted(
-        enumerate(result.trials),
-        key=lambda pair: (
-            pair[1].state != "complete",
-            pair[1].value is None,
-            sign * (pair[1].value or 0),
-        ),
-    )
-    return [["trial", "state", "rounds", str(result.search.metric), *names]] + [
-        [
-            str(at),
-            t.state,
-            str(t.rounds or ""),
-            number(t.value),
-            *(value(t.params.get(n), 40) for n in names),
-        ]
-        for at, t in ranked
-    ]
-
-
-def columns(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def audit_lines(audit: "Audit") -> list[str]:
+def _audit_lines(audit: "Audit") -> list[str]:
     rounds = ", ".join(map(str, audit.differing or audit.audited))
     if audit.identical:
-        verdict = f"Identical: round(s) {rounds} were rebuilt from the trees before them."
+        headline = f"Identical: round(s) {rounds} were rebuilt from the trees before them."
     elif audit.differing:
-        verdict = f"Not identical: the rows do not give the trees of round(s) {rounds}."
+        headline = f"Not identical: the rows do not give the trees of round(s) {rounds}."
     else:
-        verdict = "Not identical: the trees are the recorded ones, but not all else is."
+        headline = _ONLY_TREES_MATCH
     gaps = [f"  Not checked: {what}." for what in audit.not_checked]
-    return [verdict, *_causes(audit), *(f"  Checked: {what}." for what in audit.checked), *gaps]
+    return [headline, *_causes(audit), *(f"  Checked: {what}." for what in audit.checked), *gaps]
 
 
 def _causes(replay: "Replay") -> list[str]:
@@ -181,6 +152,32 @@ def _causes(replay: "Replay") -> list[str]:
     return lines
 
 
+def search_headline(result: "SearchResult") -> str:
+    states = Counter(trial.state for trial in result.trials)
+    counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
+    score = f"{result.search.metric} {number(result.trials[result.best].value)}"
+    return f"Trial {result.best} wins, with {score}. Trials by {result.search.sampler}: {counts}."
+
+
+def trial_rows(result: "SearchResult") -> list[list[str]]:
+    """Return a table of the trials, best first, under a row of headings."""
+    sign, names = -1 if result.maximize else 1, list(result.search.space)
+    ranked = sorted(
+        enumerate(result.trials),
+        key=lambda p: (p[1].state != "complete", p[1].value is None, sign * (p[1].value or 0)),
+    )
+    rows = [["trial", "state", "rounds", str(result.search.metric), *names]]
+    for at, trial in ranked:
+        params = [value(trial.params.get(name), 40) for name in names]
+        rows.append([str(at), trial.state, str(trial.rounds or ""), number(trial.value), *params])
+    return rows
+
+
+def columns(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 def diff_headline(diff: "Diff") -> str:
     if diff.same_model:
         return f"The same model: {diff.a}"
@@ -190,9 +187,7 @@ def diff_headline(diff: "Diff") -> str:
 def diff_findings(diff: "Diff") -> Iterator[str]:
     for name, rows in diff.rows.items():
         counts = {"added": rows.added, "removed": rows.removed, "changed": rows.changed}
-        found = ", ".join(
-            f"{count:,} {what}" for what, count in counts.items() if count is not None
-        )
+        found = ", ".join(f"{n:,} {what}" for what, n in counts.items() if n is not None)
         hint = " With no id column, an edited row counts as one of each."
         unsure = rows.changed is None and rows.added > 0 and rows.removed > 0
         yield f"Rows of {name}, from A to B: {found}, {rows.unchanged:,} unchanged.{hint * unsure}"
@@ -213,13 +208,9 @@ def diff_tables(diff: "Diff") -> dict[str, list[list[str]]]:
     def cell(found: object) -> str:
         if isinstance(found, list) and found and all(isinstance(item, float) for item in found):
             return value(", ".join(map(number, found)), 60)
-        return (
-            number(found)
-            if isinstance(found, float)
-            else "-"
-            if found is None
-            else value(found, 60)
-        )
+        if isinstance(found, float):
+            return number(found)
+        return "-" if found is None else value(found, 60)
 
     titles = {
         "Recipe": diff.recipe,
@@ -245,9 +236,9 @@ def diff_lines(diff: "Diff") -> list[str]:
 
 
 def profile_parts(profile: "Profile") -> tuple[str, list[tuple[str, str, str, str, str]]]:
-    filtered = f", of {profile.source_rows:,} before the filter" * (
-        profile.rows < profile.source_rows
-    )
+    """Return a profile's headline, and a row of cells for each column."""
+    before = profile.source_rows
+    filtered = f", of {before:,} before the filter" * (profile.rows < before)
     rows = []
     for column in profile.columns:
         missing = "" if column.missing is None else f"{column.missing:.1%}"
@@ -262,11 +253,5 @@ def profile_lines(profile: "Profile") -> list[str]:
     headline, rows = profile_parts(profile)
     rows.insert(0, ("column", "role", "type", "missing", "levels"))
     width = max(len(row[0]) for row in rows)
-    return [
-        headline,
-        *(
-            f"{n:{width}}  {role:11}  {kind:8}  {m:>7}  {levels:>7}".rstrip()
-            for n, role, kind, m, levels in rows
-        ),
-        *(f"Warning: {text}" for text in profile.warnings),
-    ]
+    table = [f"{n:{width}}  {role:11}  {kind:8}  {m:>7}  {lv:>7}" for n, role, kind, m, lv in rows]
+    return [headline, *map(str.rstrip, table), *(f"Warning: {text}" for text in profile.warnings)]

@@ -1,6 +1,6 @@
 """Results as HTML, for a notebook and for the report."""
 
-from functools import cache, singledispatch
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -10,7 +10,7 @@ from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Schema
 from orchestrator.results.data import PreparedData, Profile
 from orchestrator.results.differences import Diff
-from orchestrator.results.verdicts import Audit, Replay, Verification
+from orchestrator.results.verdicts import Replay, Verification
 from orchestrator.results.view import HasNotebookView, html_of
 
 
@@ -21,11 +21,6 @@ def style(name: str) -> Html:
 
 def framed(*content: object) -> str:
     return str(joined([style("views.css"), tag("div.orchestrator", *content)]))
-
-
-@html_of.register
-def _(result: HasNotebookView) -> str:
-    return framed(view(result))
 
 
 def verdict(good: bool | None, headline: str, *details: object) -> Html:
@@ -54,50 +49,38 @@ def columns_table(schema: Schema) -> Html:
     return table(["Column", "Role", "Type"], rows)
 
 
-@singledispatch
-def view(result: Any) -> Html:
-    """Of a run, unless a view below is for its type."""
-    manifest: Manifest = result.manifest
-    rows = [(name.capitalize(), value) for name, value in text.run_facts(manifest)]
+@html_of.register(HasNotebookView)
+def _run(run: Any) -> str:
+    """Show a Run. It is the default, since that class lies in a layer above this one."""
+    rows = [(name.capitalize(), value) for name, value in text.run_facts(run.manifest)]
     shown = [(name, code(value) if at < 3 else value) for at, (name, value) in enumerate(rows)]
-    charts = tag("div.charts", plots.learning_curves(manifest))
-    return joined([facts(shown), metrics_table(manifest), charts])
+    charts = tag("div.charts", plots.learning_curves(run.manifest))
+    return framed(facts(shown), metrics_table(run.manifest), charts)
 
 
-@view.register
-def _(data: PreparedData) -> Html:
+@html_of.register
+def _prepared_data(data: PreparedData) -> str:
     size = f"{data.rows:,} rows in {len(data.dataset.chunks):,} chunk(s)"
     known = facts([("Dataset", code(data.id)), ("Size", size), ("Store", data.store)])
-    return joined([known, columns_table(data.dataset.layout)])
+    return framed(known, columns_table(data.dataset.layout))
 
 
-@view.register
-def _(profile: Profile) -> Html:
+@html_of.register
+def _profile(profile: Profile) -> str:
     headline, rows = text.profile_parts(profile)
     head = ["Column", "Role", "Type", "Missing ", "Levels "]
     warnings = verdict(None, "Warnings", bullets(profile.warnings)) if profile.warnings else None
-    return joined([tag("strong", headline), table(head, rows), warnings])
+    return framed(tag("strong", headline), table(head, rows), warnings)
 
 
-@view.register
-def _(replay: Replay) -> Html:
-    lines = text.audit_lines(replay) if isinstance(replay, Audit) else text.replay_lines(replay)
-    return verdict(replay.identical, lines[0], bullets(line.strip() for line in lines[1:]))
+@html_of.register
+def _verdict(found: Replay | Verification) -> str:
+    good, (headline, *details) = text.verdict(found)
+    return framed(verdict(good, headline, bullets(map(str.strip, details))))
 
 
-@view.register
-def _(found: Verification) -> Html:
-    lines = text.verification_lines(found)
-    return verdict(found.ok, lines[0], bullets(line.strip() for line in lines[1:]))
-
-
-@view.register
-def _(diff: Diff) -> Html:
-    parts = [
-        verdict(
-            diff.same_model or None, text.diff_headline(diff), bullets(text.diff_findings(diff))
-        )
-    ]
-    for title, rows in text.diff_tables(diff).items():
-        parts.append(table([title, "A", "B"], rows))
-    return joined(parts)
+@html_of.register
+def _diff(diff: Diff) -> str:
+    findings = bullets(text.diff_findings(diff))
+    tables = [table([title, "A", "B"], rows) for title, rows in text.diff_tables(diff).items()]
+    return framed(verdict(diff.same_model or None, text.diff_headline(diff), findings), tables)

@@ -1,4 +1,4 @@
-"""What a reviewer is given, and what they can do with it."""
+"""The functions for a model review: replay, audit, verify, diff, export and report."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +16,8 @@ from orchestrator.api.arguments.options import (
 from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_search
 from orchestrator.api.arguments.sources import source_of
 from orchestrator.display.progress import listening
-from orchestrator.display.report import page
+from orchestrator.display.report.page import page
+from orchestrator.display.report.sections import Evidence
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location, absolute, parent, public
@@ -79,7 +80,7 @@ def replay(
     out
         A folder or URL to save the retrained run in.
     parents
-        Whether to replay the runs that it continues first.
+        Whether to first replay the earlier runs that this one continues.
     """
     search = open_search(manifest, store)
     opened = search.winner if search else open_recorded(manifest, store)
@@ -129,7 +130,7 @@ def verify(
     Parameters
     ----------
     expect
-        The digest that the manifest is known to have.
+        The digest that the manifest should have, from a source that you trust.
     """
     with listening(progress) as listener:
         if search := open_search(manifest, store):
@@ -143,10 +144,8 @@ def diff(a: Recorded, b: Recorded, *, store: Location | None = None) -> Diff:
 
     Parameters
     ----------
-    a
-        A Run, a manifest.json or its folder, an exported .zip, or the start of a run id.
-    b
-        The run to compare it with.
+    a, b
+        The runs. Each is a Run, a manifest.json or its folder, a .zip, or the start of a run id.
     """
     return comparing.diff(open_recorded(a, store), open_recorded(b, store), store)
 
@@ -160,14 +159,19 @@ def export(
     store: Location | None = None,
     progress: bool | Listener = False,
 ) -> exporting.Exported:
-    """Write one .zip that replays on its own.
+    """Write a run and its rows to one .zip, which replays with no store.
 
     Parameters
     ----------
     out
-        The file to write.
+        The .zip file to write.
     data
-        Whether to put the rows in.
+        Whether to include the training rows.
+
+    Returns
+    -------
+    Exported
+        The `manifest` digest, and how many `chunks`, `parents` and `bytes` the file holds.
     """
     with listening(progress) as listener:
         return exporting.export(open_recorded(manifest, store), store, out, data, listener)
@@ -183,7 +187,7 @@ def report(
     progress: bool | Listener = False,
     **options: Unpack[ReportOptions],
 ) -> Verification | Replay:
-    """Verify a run or a search, write one offline HTML page, and return the page's verdict.
+    """Verify a run or a search, and write one offline HTML page about it for a reviewer.
 
     Parameters
     ----------
@@ -191,29 +195,31 @@ def report(
         The .html file to write.
     replay
         Whether to train the run again for the verdict.
+
+    Returns
+    -------
+    Verification or Replay
+        The replay if there was one, and otherwise the verification.
     """
     search, path = open_search(manifest, store), absolute(out)
-    opened, (code, others) = (
-        search.winner if search else open_recorded(manifest, store),
-        split_code(options),
-    )
+    opened = search.winner if search else open_recorded(manifest, store)
+    code, others = split_code(options)
     if not path.lower().endswith((".html", ".htm")):
         raise InputError(f"{public(path)}: the report's name should end in .html.")
     with listening(progress) as listener:
         verified = (search.verify if search else partial(verify_run, opened))(None, store, listener)
         replayed = None
         if replay and verified.ok:
+            request = ReplayRequest({}, store, split_placement(others)[0], listener, code)
             again = search.replay if search else partial(replay_run, opened)
-            replayed = again(
-                ReplayRequest({}, store, split_placement(others)[0], listener, code), None, True
-            )
+            replayed = again(request, None, True)
     try:
         schema = opened.manifest.result.inputs.dataset.layout
         importance = gain_shares(model_file.load(opened.model(store)), schema)
     except (InputError, ValueError):  # the verdict says what is wrong with the model
         importance = {}
     name = str(opened.folder).rpartition("/")[2] if opened.is_zip else MANIFEST
-    won, name = (search.manifest, FILE) if search else (None, name)
-    content = page(opened.manifest, name, verified, replayed, importance, won)
+    name, won = (FILE, search.manifest) if search else (name, None)
+    content = page(Evidence(opened.manifest, won, name, verified, replayed, importance))
     Folder(parent(path)).write(path.rpartition("/")[2], content.encode())
     return replayed or verified
