@@ -1,1 +1,1 @@
-"""Arithmetic that gives the same bits on every CPU and in every order. It knows only arrays."""
+"""Array arithmetic that gives the same bits on every CPU and in every order of the rows."""

@@ -1,4 +1,4 @@
-"""The array types."""
+"""Names for the array types, and two small helpers for kernels and single ranks."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,17 +15,17 @@ U64 = NDArray[np.uint64]
 Mask = NDArray[np.bool_]
 Array = NDArray[Any]
 Matrix = Any
-"""Rows by features, in float32: a NumPy array, or a SciPy CSR matrix."""
+"""A float32 matrix of rows by features: a NumPy array, or a SciPy CSR matrix."""
 
 Allreduce = Callable[[Array], Array]
-"""The elementwise sum of an array over all ranks."""
+"""A function that returns the elementwise sum of an array over all ranks."""
 
 
 def flat(values: Array, dtype: DTypeLike) -> Array:
-    """Contiguous, writable and one-dimensional, so that a kernel is compiled only once."""
+    """Return `values` contiguous, writable and 1-D, so that a kernel is compiled only once."""
     return np.require(values, dtype, ["C", "W"]).ravel()
 
 
 def alone(array: Array) -> Array:
-    """The AddUp of a single rank."""
+    """Return `array` as it is, which is the allreduce of a single rank."""
     return array

@@ -1,4 +1,4 @@
-"""exp, log and their relatives from + - * / alone.
+"""exp, log and their relatives, computed from + - * / alone.
 
 The C library and NumPy pick an implementation by the CPU's features, and those differ in the last
 bits. IEEE 754 fixes the result of the four basic operations, so these do not.
@@ -75,7 +75,7 @@ def _log(values: F64) -> F64:
 
 
 def exp(values: Array) -> F64:
-    """e to the power of each value, which is first clipped to [-708, 709]."""
+    """Return e to the power of each value, which is first clipped to [-708, 709]."""
     return _exp(flat(values, np.float64)).reshape(values.shape)
 
 
@@ -84,7 +84,7 @@ def log(values: Array) -> F64:
 
 
 def log1p(values: F64) -> F64:
-    """log(1 + x) for finite x > -1, which stays accurate where 1 + x rounds."""
+    """Return log(1 + x) for finite x > -1, accurately even where 1 + x rounds."""
     rounded = 1 + values
     result: F64 = log(rounded) + (values - (rounded - 1)) / rounded
     return result
@@ -99,7 +99,7 @@ def x_log_x(values: F64) -> F64:
 
 
 def log_factorial(values: F64) -> F64:
-    """log(gamma(x + 1)) for x >= 0: Stirling's series at x + 13, brought down by recurrence."""
+    """Return log(gamma(x + 1)) for x >= 0, by Stirling's series at x + 13 and recurrence."""
     product = np.ones_like(values)
     small = np.minimum(values, 12.0)
     for step in range(1, 13):

@@ -25,12 +25,12 @@ def _count(bits: I32) -> I64:
 
 
 def count_exponents(values: F32) -> I64:
-    """How many values have each binary exponent. The last entry counts those not finite."""
+    """Count the values with each binary exponent. The last entry counts those not finite."""
     return _count(flat(values, np.float32).view(np.int32))
 
 
 def quantum(counts: I64) -> float:
-    """The spacing q for values with these exponents: sum(abs) <= 2^52 q.
+    """Return the grid spacing q for values with these exponents, so that sum(abs) <= 2^52 q.
 
     That leaves 2^52 q for rounding, which adds at most q to each value.
     """
@@ -40,7 +40,7 @@ def quantum(counts: I64) -> float:
 
 
 def snap(values: F32, spacing: float) -> F32:
-    """The nearest multiples of `spacing`. Each is still a float32."""
+    """Round the values to the nearest multiples of `spacing`. Each is still a float32."""
     steps = np.rint(values.astype(np.float64) * (1 / spacing))
     return (steps * spacing).astype(np.float32)
 

@@ -15,7 +15,7 @@ SPLIT, BINS, SUBSAMPLE = 1, 2, 3
 
 @kernel
 def _absorb(state: np.uint64, word: np.uint64) -> np.uint64:
-    """SplitMix64's output function, applied to the state with a word folded in."""
+    """Fold a word into the state, and apply SplitMix64's output function."""
     mixed = (state ^ word) + _GOLDEN
     mixed = (mixed ^ (mixed >> np.uint64(30))) * _FIRST
     mixed = (mixed ^ (mixed >> np.uint64(27))) * _SECOND
@@ -31,7 +31,7 @@ def _absorb_each(states: U64, words: U64) -> U64:
 
 
 def absorb(states: U64, words: U64) -> U64:
-    """Each state with its word folded in."""
+    """Return each hash state with its word folded in."""
     if states.shape != words.shape:  # a kernel checks no bounds
         raise ValueError(f"{states.shape} states cannot absorb {words.shape} words")
     return _absorb_each(flat(states, np.uint64), flat(words, np.uint64))
@@ -43,7 +43,7 @@ def number_words(values: F32) -> U64:
 
 @kernel
 def text_words(content: U8, offsets: I64) -> U64:
-    """A hash of each UTF-8 string: its length, then its bytes in little-endian words."""
+    """Hash each UTF-8 string: its length, then its bytes in little-endian words."""
     out = np.empty(offsets.size - 1, np.uint64)
     for at in range(out.size):
         start, stop = offsets[at], offsets[at + 1]
@@ -58,7 +58,7 @@ def text_words(content: U8, offsets: I64) -> U64:
 
 
 def draw(identities: U64, *stream: int) -> U64:
-    """A uniform word for each identity. `stream` is the purpose, then a seed and so on."""
+    """Return a uniform random word for each row. `stream` is the purpose, then a seed and so on."""
     salt = np.zeros(1, np.uint64)
     for part in stream:
         salt = absorb(salt, np.array([part % 2**64], np.uint64))
@@ -66,7 +66,7 @@ def draw(identities: U64, *stream: int) -> U64:
 
 
 def below(words: U64, share: float) -> Mask:
-    """Which of the uniform `words` fall in the lowest `share` of their range."""
+    """Return which of the uniform `words` fall in the lowest `share` of their range."""
     if share >= 1:
         return np.ones(words.size, np.bool_)
     return words < np.uint64(int(share * 2.0**64))

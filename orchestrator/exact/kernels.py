@@ -1,4 +1,4 @@
-"""The ways in which loops are compiled."""
+"""Decorators that compile loops with Numba."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -14,11 +14,11 @@ def kernel(function: _Function) -> _Function:
 
 
 def inlined(function: _Function) -> _Function:
-    """A function of single numbers, which becomes part of each kernel's loop that calls it."""
+    """Compile a scalar function so that it is inlined into each kernel that calls it."""
     return cast(_Function, numba.njit(forceinline=True, error_model="numpy")(function))
 
 
 def unordered(function: _Function) -> _Function:
-    """A kernel that may add in any order. Only for sums that are exact, or decide nothing."""
+    """Compile a kernel that may add in any order, for sums that are exact or decide nothing."""
     compile = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
     return cast(_Function, compile(function))

@@ -1,4 +1,4 @@
-"""Statistics that need the rows of all ranks in order, from nothing but an elementwise sum."""
+"""Order statistics over the rows of all ranks, computed with nothing but allreduce."""
 
 from collections.abc import Iterator
 
@@ -14,13 +14,13 @@ _WINDOW = 2**20
 
 
 def _sortable(values: F32) -> NDArray[np.uint32]:
-    """Integers in the order of the floats."""
+    """Map floats to integers that sort in the same order."""
     bits = (values + np.float32(0)).view(np.uint32)
     return np.where(bits >> 31, ~bits, bits | np.uint32(2**31))
 
 
 def weighted_median(values: F32, weights: F32, allreduce: Allreduce) -> float:
-    """The smallest value with at least half of the weight at or below it."""
+    """Return the smallest value with at least half of the weight at or below it."""
     keys, mass = _sortable(values), on_grid(weights, allreduce).astype(np.float64)
     wanted = allreduce(np.array([mass.sum()]))[0] / 2
     found = 0
@@ -38,7 +38,7 @@ def weighted_median(values: F32, weights: F32, allreduce: Allreduce) -> float:
 def curve_areas(
     scores: F32, positive: F32, negative: F32, allreduce: Allreduce, rank: int, ranks: int
 ) -> tuple[float, float, float]:
-    """The area under the ROC curve, the average precision, and the total positive weight.
+    """Return the area under the ROC curve, the average precision, and the positive weight.
 
     `positive` and `negative` are each row's weight as either class.
     """
@@ -59,7 +59,7 @@ def curve_areas(
 def _descending(
     scores: F32, masses: list[F64], allreduce: Allreduce, rank: int, ranks: int
 ) -> Iterator[list[F64]]:
-    """The masses at each distinct score of all ranks, from the highest, a window at a time."""
+    """Yield the weights at each distinct score of all ranks, highest first, in windows."""
     keys, merged = _merge(~_sortable(scores), masses)
     if ranks == 1:
         if keys.size:

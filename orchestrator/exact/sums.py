@@ -25,7 +25,7 @@ _MAGNITUDE = 2**63 - 1
 
 @kernel
 def _condensed(terms: F64) -> F64:
-    """Far fewer terms with the same exact sum, found with vector instructions.
+    """Return far fewer terms with the same exact sum, using vector instructions.
 
     Adding a large number and taking it away again cuts a term in two at a chosen bit, without
     error. The upper parts of a run of terms are whole multiples of that bit, and add as integers.
@@ -83,12 +83,12 @@ def _tally(bits: I64) -> I64:
 
 
 def tally(terms: Array) -> I64:
-    """The exact sum of `terms`. Up to 2^30 tallies can be added together."""
+    """Return the exact sum of `terms`. Up to 2^30 tallies can be added together."""
     return _tally(_condensed(flat(terms, np.float64)).view(np.int64))
 
 
 def value(digits: I64) -> float:
-    """A tally, correctly rounded. NaN if a term was not finite."""
+    """Round a tally correctly to a float. Return NaN if a term was not finite."""
     if digits[_DIGITS]:
         return math.nan
     whole = sum(digit << 32 * at for at, digit in enumerate(digits[:_DIGITS].tolist()))
@@ -99,5 +99,5 @@ def value(digits: I64) -> float:
 
 
 def totals(terms: list[F64], allreduce: Allreduce) -> list[float]:
-    """The sum of each array over all ranks."""
+    """Return the exact sum of each array over all ranks, rounded once."""
     return [value(digits) for digits in allreduce(np.stack([tally(array) for array in terms]))]

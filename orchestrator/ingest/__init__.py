@@ -1,1 +1,1 @@
-"""Tables become sorted chunks, and chunks become bins and shares. The workers do all of it."""
+"""The workers' passes that sort tables into chunks, choose bins, and share rows among ranks."""

@@ -7,13 +7,13 @@ from orchestrator.exact.kernels import kernel
 
 
 def sample_size(cells: int) -> int:
-    """About how many training rows the edges are chosen from, given the values in a row."""
+    """Return about how many training rows to choose the edges from, given the cells in a row."""
     return min(max(2**24 // cells, 2**14), 2**18)
 
 
 @kernel
 def extremes(rows: F32) -> tuple[F32, F32]:
-    """Each column's lowest and highest value. Infinite, the wrong way round, if it has none."""
+    """Return each column's lowest and highest value, or inf and -inf if it has none."""
     low = np.full(rows.shape[1], np.inf, np.float32)
     high = np.full(rows.shape[1], -np.inf, np.float32)
     for row in range(rows.shape[0]):
@@ -24,7 +24,7 @@ def extremes(rows: F32) -> tuple[F32, F32]:
 
 
 def edges_of(sample: F32, low: float, high: float, max_bin: int) -> F32:
-    """At most `max_bin` + 1 ascending values from `low` to `high`, the feature's true extremes.
+    """Return at most `max_bin` + 1 ascending edges, from the feature's true `low` to `high`.
 
     Each but the last starts a bin. With few distinct values, every one is an edge.
     """
@@ -40,7 +40,7 @@ def edges_of(sample: F32, low: float, high: float, max_bin: int) -> F32:
 
 @kernel
 def bin_starts(reached: I64, bins: int) -> I64:
-    """Each bin takes an equal part of the rows that are left.
+    """Return where bins start in cumulative counts, each taking an equal part of the rows left.
 
     A value that fills many bins' worth of rows therefore does not use up those bins.
     """

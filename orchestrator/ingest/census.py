@@ -1,4 +1,4 @@
-"""One pass over a dataset's chunks for all that training must know first."""
+"""The census: one pass over a dataset's chunks that counts rows, checks labels and picks bins."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -35,16 +35,16 @@ class Census:
     training: RowSet
     validation: RowSet | None
     labels: set[LabelValue]
-    """Of both sides. Only counted for an objective with classes."""
+    """The distinct labels on both sides of the split, if the objective has classes."""
     scattered_groups: bool
     """Whether some group has rows in several partitions."""
     bins: Bins | None
     unseen: dict[str, int]
-    """By feature, the rows whose category is not among the known ones."""
+    """For each feature, the number of rows whose category is not among the known ones."""
 
 
 @dataclass(frozen=True)
-class _Side:
+class _SideCount:
     rows: int
     present: int
     has_weight: bool
@@ -55,10 +55,10 @@ class _Side:
 
 
 @dataclass(frozen=True)
-class _Features:
+class _FeatureSample:
     draws: U64
     entries: int
-    """The cells of the training rows, or the entries if they are sparse."""
+    """The number of cells in the training rows, or of entries if they are sparse."""
     sample: Matrix
     low: F32
     high: F32
@@ -66,11 +66,11 @@ class _Features:
 
 
 @dataclass(frozen=True)
-class _Count:
-    sides: tuple[_Side, _Side]
+class _ChunkCount:
+    sides: tuple[_SideCount, _SideCount]
     labels: list[LabelValue]
     groups: U64 | None
-    features: _Features | None
+    features: _FeatureSample | None
     unseen: Counter[str]
 
 
@@ -82,7 +82,7 @@ class _Request:
     rule: LabelRule
     max_bin: int | None
     share: float
-    """Of the training rows, to sample."""
+    """The share of the training rows to sample."""
     known: list[list[str]] | None
     strata: Strata | None
 
@@ -107,7 +107,7 @@ def take_census(
     def ask(share: float) -> tuple[Census, float]:
         request = _Request(store, dataset.layout, split, rule, max_bin, share, known, strata)
         counts = [cluster.submit(_count, request, ref) for ref in dataset.chunks]
-        done = [cluster.submit(_checked, count) for count in counts]
+        done = [cluster.submit(_raise_if_failed, count) for count in counts]
         cluster.gather(done, "Choosing bins" if max_bin else "Checking chunks")
         ((census, needed),) = cluster.gather([cluster.submit(_combine, request, dataset, counts)])
         return census, needed
@@ -121,22 +121,22 @@ def take_census(
     return census
 
 
-def _checked(count: _Count) -> None:
-    """Brings a count's error to the driver, and leaves its sample on the worker."""
+def _raise_if_failed(count: _ChunkCount) -> None:
+    """Do nothing: as a task, this brings a count's error to the driver without its sample."""
 
 
-def _count(request: _Request, ref: ChunkRef) -> _Count:
+def _count(request: _Request, ref: ChunkRef) -> _ChunkCount:
     schema = request.schema
     chunk = read_chunk(request.store, ref, schema)
     training, held = sides(chunk, schema, request.split, request.strata)
     groups, runs = group_words(chunk, schema), None
     if groups is not None and schema.position("partition") is not None:
         runs = groups[np.r_[True, groups[1:] != groups[:-1]]]
-    return _Count(
-        (_side(chunk, schema, groups, training), _side(chunk, schema, groups, held)),
+    return _ChunkCount(
+        (_count_side(chunk, schema, groups, training), _count_side(chunk, schema, groups, held)),
         _labels(chunk, schema, request.rule),
         runs,
-        _features(chunk, schema, training, request.share) if request.max_bin else None,
+        _sample_features(chunk, schema, training, request.share) if request.max_bin else None,
         _unseen(chunk, schema, request.known) if request.known else Counter(),
     )
 
@@ -150,7 +150,7 @@ def _unseen(chunk: Chunk, schema: Schema, known: list[list[str]]) -> Counter[str
     return counts
 
 
-def _side(chunk: Chunk, schema: Schema, groups: U64 | None, mine: Mask) -> _Side:
+def _count_side(chunk: Chunk, schema: Schema, groups: U64 | None, mine: Mask) -> _SideCount:
     rows, weight = int(mine.sum()), schema.position("weight")
     has_weight = bool(rows if weight is None else chunk.others[weight][mine].any())
     if not rows:
@@ -161,11 +161,11 @@ def _side(chunk: Chunk, schema: Schema, groups: U64 | None, mine: Mask) -> _Side
         holes = np.isnan(chunk.features)
         present = rows * holes.shape[1] - (int(np.count_nonzero(holes[mine])) if holes.any() else 0)
     if groups is None or not rows:
-        return _Side(rows, present, has_weight, np.zeros(0, np.int64), (0, 0))
+        return _SideCount(rows, present, has_weight, np.zeros(0, np.int64), (0, 0))
     groups = groups[mine]
     starts = np.flatnonzero(groups[1:] != groups[:-1]) + 1
     step = max(-(-starts.size // _STARTS_PER_CHUNK), 1)
-    return _Side(rows, present, has_weight, starts[::step], (int(groups[0]), int(groups[-1])))
+    return _SideCount(rows, present, has_weight, starts[::step], (int(groups[0]), int(groups[-1])))
 
 
 def _labels(chunk: Chunk, schema: Schema, rule: LabelRule) -> list[LabelValue]:
@@ -181,7 +181,7 @@ def _labels(chunk: Chunk, schema: Schema, rule: LabelRule) -> list[LabelValue]:
     return list(distinct.take(bounded(len(distinct))).to_pylist())
 
 
-def _features(chunk: Chunk, schema: Schema, training: Mask, share: float) -> _Features:
+def _sample_features(chunk: Chunk, schema: Schema, training: Mask, share: float) -> _FeatureSample:
     draws = hashing.draw(chunk.identities, hashing.BINS)
     sampled = training & hashing.below(draws, share)
     values = chunk.features if training.all() else chunk.features[training]
@@ -196,10 +196,14 @@ def _features(chunk: Chunk, schema: Schema, training: Mask, share: float) -> _Fe
         np.maximum.at(high, values.indices, values.data)
     else:
         low, high = extremes(np.require(values, np.float32, ["C", "W"]))
-    return _Features(draws[sampled], values.size, chunk.features[sampled], low, high, categories)
+    return _FeatureSample(
+        draws[sampled], values.size, chunk.features[sampled], low, high, categories
+    )
 
 
-def _combine(request: _Request, dataset: Dataset, counts: list[_Count]) -> tuple[Census, float]:
+def _combine(
+    request: _Request, dataset: Dataset, counts: list[_ChunkCount]
+) -> tuple[Census, float]:
     """Return the census, and the share of rows that bins need. Too small a sample gives no bins."""
     store, split = request.store, request.split
 
@@ -214,7 +218,7 @@ def _combine(request: _Request, dataset: Dataset, counts: list[_Count]) -> tuple
             )
         if not any(side.has_weight for side in sides):
             raise InputError(f"data.weight: all of the {name} rows have a weight of zero.")
-        starts = None if request.schema.position("group") is None else _starts(sides)
+        starts = None if request.schema.position("group") is None else _group_starts(sides)
         present = sum(side.present for side in sides)
         return RowSet(store, dataset, split, held, rows, starts, present, request.strata)
 
@@ -234,7 +238,7 @@ def _combine(request: _Request, dataset: Dataset, counts: list[_Count]) -> tuple
     return census, share
 
 
-def _starts(sides: list[_Side]) -> list[int]:
+def _group_starts(sides: list[_SideCount]) -> list[int]:
     starts, first, previous = [], 0, None
     for side in sides:
         if side.rows:
@@ -250,7 +254,7 @@ def _scattered(groups: list[U64]) -> bool:
     return bool(np.count_nonzero(ordered[1:] != ordered[:-1]) >= np.unique(ordered).size)
 
 
-def _bins(request: _Request, parts: list[_Features], share: float) -> Bins:
+def _bins(request: _Request, parts: list[_FeatureSample], share: float) -> Bins:
     sample = stack([part.sample[hashing.below(part.draws, share)] for part in parts])
     if request.schema.sparse:
         by_feature = sample.tocsc()

@@ -1,4 +1,4 @@
-"""Keeping a census in the store, so that new parameters cost no pass over the rows."""
+"""Caching a census in the store, so that new parameters cost no pass over the rows."""
 
 from contextlib import suppress
 from dataclasses import asdict
@@ -27,7 +27,7 @@ def cached_census(
     *,
     reuse: bool,
 ) -> Census:
-    """As `take_census`, and its bins are in the store."""
+    """Return what `take_census` would, from the cache if possible. Its bins are then stored."""
     question = [dataset.id, asdict(rule), split and split.plain(), max_bin, known]
     key = memos.memo_key("census", question)
     needs, strata = [f"datasets/{dataset.id}.json"], None

@@ -1,4 +1,4 @@
-"""From a source to a dataset in the store."""
+"""Ingesting a source: its files or its frame become a dataset in the store."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -25,7 +25,7 @@ from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.survey import Columns
 
 _MOST_NARROWINGS = 4
-"""Each makes segments about a hundred times narrower."""
+"""Each narrowing pass makes the spilled segments about a hundred times narrower."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ class Ingested:
     files: list[SourceFile] = field(default_factory=list)
     labels: LabelCounts = field(default_factory=LabelCounts)
     memo: tuple[str, list[int]] | None = None
-    """Its key, and the rows in each file before the filter."""
+    """The key to cache the dataset under, and the rows in each file before the filter."""
 
     def remember(self, store: Store) -> None:
-        """Call this when all checks have passed: only a parse can name a bad cell's place."""
+        """Cache the dataset. Do so after all checks: only a parse can name a bad cell's place."""
         if self.memo:
             answer = {"dataset": self.dataset.id, "rows": self.memo[1]}
             memos.remember(store, self.memo[0], answer, [f"datasets/{self.dataset.id}.json"])

@@ -24,7 +24,7 @@ def _words(column: pa.ChunkedArray) -> U64:
 
 
 def with_keys(table: pa.Table, schema: Schema) -> pa.Table:
-    """The rows packed, each with its `key`, and its `route`, whose prefix picks its chunk."""
+    """Pack the rows, and add each one's `key`, and the `route` whose prefix picks its chunk."""
     first = {column.name: at for at, column in reversed(list(enumerate(schema.columns)))}
     key = np.zeros(table.num_rows, np.uint64)
     content = [*map(str, sorted(first.values())), *packed.sparse_names(schema)]
@@ -45,7 +45,7 @@ def _ascending(table: pa.Table, names: list[str]) -> I64:
 
 
 def in_order(table: pa.Table, schema: Schema) -> pa.Table:
-    """Packed rows of one partition by route, group and key. Ties break on the content."""
+    """Sort one partition's packed rows by route, group and key. Ties break on the content."""
     route, key = table["route"].to_numpy(), table["key"].to_numpy()
     groups = list(map(str, schema.positions("group")))
     names = ["route", *groups, "key"]
@@ -61,7 +61,7 @@ def in_order(table: pa.Table, schema: Schema) -> pa.Table:
 
 
 def occurrences(key: U64) -> U64:
-    """For each row in canonical order, how many rows with its key come directly before it."""
+    """Count, for each row in canonical order, the rows with its key directly before it."""
     index = np.arange(key.size)
     starts = np.where(np.r_[True, key[1:] != key[:-1]], index, 0)
     return (index - np.maximum.accumulate(starts)).astype(np.uint64)

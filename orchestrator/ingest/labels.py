@@ -13,7 +13,7 @@ from orchestrator.tables.readers.parts import Part
 
 
 def bounded(size: int) -> I64:
-    """Of `size` sorted labels, enough to tell that there are too many, and the largest."""
+    """Pick enough of `size` sorted labels to show that there are too many, and the largest."""
     return np.union1d(np.arange(min(size, MAX_CLASSES + 1)), [size - 1])
 
 
@@ -37,6 +37,6 @@ class LabelCounts:
 
     @property
     def places(self) -> dict[LabelValue, str]:
-        """The rarest label first, since that is the likeliest mistake."""
+        """Where each label first occurs, rarest first, since that is the likeliest mistake."""
         rarest_first = sorted(self.counts, key=self.counts.__getitem__)
         return {value: self.first[value] for value in rarest_first}

@@ -19,7 +19,7 @@ from orchestrator.tables.encoding.categories import recode
 
 
 def stack(blocks: Sequence[Matrix]) -> Matrix:
-    """Arrays or sparse matrices, one below the other."""
+    """Stack arrays or sparse matrices, one below the other."""
     if isinstance(blocks[0], np.ndarray):
         return np.concatenate(blocks)
     return scipy.sparse.vstack(blocks, "csr")
@@ -27,7 +27,7 @@ def stack(blocks: Sequence[Matrix]) -> Matrix:
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows as a model sees them."""
+    """A block of rows in the numbers that a model sees."""
 
     features: Matrix
     """A category is its position in the training set's vocabulary, or NaN if it has none."""
@@ -65,14 +65,14 @@ class Rows:
 
     @property
     def queries(self) -> Array:
-        """Ascending numbers, one for each run of a group."""
+        """Each row's query number, which ascends by one wherever the group changes."""
         assert self.group is not None
         return np.cumsum(np.r_[False, self.group[1:] != self.group[:-1]], dtype=np.uint32)
 
 
 @dataclass(frozen=True)
 class Coding:
-    """What turns stored text into the model's numbers."""
+    """The category and class lists that turn stored text into the model's numbers."""
 
     categories: list[list[str]]
     classes: list[ClassValue] | None
@@ -87,18 +87,18 @@ class Coding:
 
 @dataclass(frozen=True)
 class RowSet:
-    """A dataset, or one side of its split."""
+    """The rows of a dataset, or of one side of its split. `held` means the validation side."""
 
     store: Folder
     dataset: Dataset
     split: Split | None
     held: bool
     counts: list[int]
-    """The set's rows in each chunk."""
+    """The number of the set's rows in each chunk."""
     starts: list[int] | None = None
     """With groups, the rows at which a share may start."""
     present: int = 0
-    """The values of its features that are not missing."""
+    """The number of feature values that are not missing."""
     strata: Strata | None = None
 
     @property
@@ -107,11 +107,11 @@ class RowSet:
 
     @property
     def most_ranks(self) -> int:
-        """How many shares there can be with none empty."""
+        """The most ranks among which the rows can be shared with no share empty."""
         return self.rows if self.starts is None else len(self.starts)
 
     def bounds(self, ranks: int) -> list[int]:
-        """Where each share starts, and the end. Past `most_ranks`, shares are empty."""
+        """Return where each share starts, and the end. Shares past `most_ranks` are empty."""
         used = min(ranks, self.most_ranks)
         cuts = [self.rows * rank // used for rank in range(used)]
         if self.starts is not None:
@@ -124,7 +124,7 @@ class RowSet:
         return cuts + [self.rows] * (ranks - used + 1)
 
     def reads(self, rank: int, ranks: int, coding: Coding) -> list[Callable[[], Rows]]:
-        """For each chunk that has some of a rank's rows, a function that reads them."""
+        """Return, for each chunk that has some of a rank's rows, a function that reads them."""
         start, stop = self.bounds(ranks)[rank : rank + 2]
         schema = self.dataset.layout
         vocabularies = coding.vocabularies(schema)
@@ -149,7 +149,7 @@ class RowSet:
         return sides(chunk, self.dataset.layout, self.split, self.strata)[self.held]
 
     def shard(self, rank: int, ranks: int, coding: Coding) -> Iterator[Rows]:
-        """A rank's rows, a chunk at a time."""
+        """Yield a rank's rows, a chunk at a time."""
         return (read() for read in self.reads(rank, ranks, coding))
 
 

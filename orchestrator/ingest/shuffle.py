@@ -37,7 +37,7 @@ _REREADS = 4
 
 @dataclass(frozen=True, slots=True)
 class Segment:
-    """Bytes of a spilled run: rows of one partition, with routes from low to high."""
+    """A byte range of a spilled run: rows of one partition, with routes from `low` to `high`."""
 
     file: str
     start: int
@@ -51,13 +51,13 @@ class Segment:
 
 @dataclass(frozen=True)
 class Bucket:
-    """The rows of one partition whose routes share a prefix."""
+    """The input of one merge: the rows of one partition whose routes share a prefix."""
 
     prefix: int
     shift: int
     """Routes that agree above this bit share a chunk."""
     most_rows: int
-    """For one chunk."""
+    """The most rows that one chunk may hold."""
     segments: list[Segment]
 
 
@@ -118,7 +118,7 @@ def _cells(rows: pa.RecordBatch, schema: Schema) -> int:
 
 
 def _read(segments: Sequence[Segment], schema: Schema, store: Folder) -> list[pa.RecordBatch]:
-    """Segments that lie side by side are fetched together."""
+    """Read the segments, fetching those that lie side by side in one request."""
     stretches: list[list[Segment]] = []
     for segment in sorted(segments, key=lambda segment: (segment.file, segment.start)):
         last = stretches[-1][-1] if stretches else None
@@ -137,7 +137,7 @@ def _read(segments: Sequence[Segment], schema: Schema, store: Folder) -> list[pa
 
 
 def _partitions(segments: Sequence[Segment]) -> Iterator[tuple[list[Segment], int, int]]:
-    """In order, each one's segments, the usual rows of its chunks, and their prefixes' shift."""
+    """Yield, for each partition in order, its segments, usual rows per chunk, and prefix shift."""
     partitions = defaultdict(list)
     for segment in segments:
         partitions[segment.partition].append(segment)
@@ -148,13 +148,13 @@ def _partitions(segments: Sequence[Segment]) -> Iterator[tuple[list[Segment], in
 
 
 def _prefixes(segment: Segment, shift: int) -> range:
-    """Of the merges that need the segment."""
+    """Return the prefixes of the merges that need the segment."""
     shift += _MERGE_BITS
     return range(segment.low >> shift, (segment.high >> shift) + 1)
 
 
 def too_wide(segments: Sequence[Segment]) -> tuple[list[Segment], list[list[Segment]]]:
-    """The segments that can stay, and groups of the others, each to become one narrower run."""
+    """Return the segments that can stay, and groups of the others to rewrite as narrower runs."""
     staying: list[Segment] = []
     groups: list[list[Segment]] = []
     for members, _, shift in _partitions(segments):
@@ -180,7 +180,7 @@ def narrow(group: list[Segment], schema: Schema, store: Folder, folder: str) -> 
 
 
 def plan(segments: Sequence[Segment]) -> list[Bucket]:
-    """The buckets in canonical order. A partition's prefix length follows from its size alone."""
+    """Return the buckets in canonical order. A partition's size alone sets its prefix length."""
     buckets = []
     for members, usual, shift in _partitions(segments):
         prefixes = defaultdict(list)

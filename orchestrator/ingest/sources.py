@@ -1,4 +1,4 @@
-"""Finding out what a source holds: its parts, and the kind of each column."""
+"""Surveying a source on the cluster, to find its parts and the kind of each column."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,9 +21,9 @@ class Surveyed:
     name: str
     columns: Columns
     pieces: Sequence[tuple[Part, Future[Any] | None]]
-    """With each piece that is not a file, its table on a worker."""
+    """Each piece to read, with its table on a worker if it is not a file."""
     rows: list[int]
-    """In each file, or in the one frame."""
+    """The number of rows in each file, or in the one frame."""
 
 
 def survey_files(cluster: Cluster, set_name: str, source: Source, parts: list[Part]) -> Surveyed:

@@ -1,4 +1,4 @@
-"""Which rows of a chunk are for training, and which are set aside for validation."""
+"""Deciding which rows of a chunk are for training, and which are held out for validation."""
 
 from collections.abc import Iterator
 
@@ -17,13 +17,13 @@ from orchestrator.tables.encoding import cells
 from orchestrator.tables.encoding.filters import meets
 
 Strata = dict[LabelValue, list[int]]
-"""By class, the draws at which the second and each later fold start."""
+"""For each class, the random draws at which the second and each later fold start."""
 
 
 def sides(
     chunk: Chunk, schema: Schema, split: Split | None, strata: Strata | None = None
 ) -> tuple[Mask, Mask]:
-    """The training rows and the validation rows. But for `strata`, no other row has a say."""
+    """Return the training and validation masks. Other rows affect them only through `strata`."""
     if split is None:
         held = np.zeros(len(chunk.key), np.bool_)
     elif split.folds:
@@ -55,7 +55,7 @@ def group_words(chunk: Chunk, schema: Schema) -> U64 | None:
 
 
 def by_class(chunk: Chunk, schema: Schema) -> Iterator[tuple[LabelValue, I64]]:
-    """Each class with its rows. A probability counts as the nearer class."""
+    """Yield each class with its rows. A probability counts as the nearer class."""
     at = schema.positions("label")[0]
     labels = chunk.codes(at) if schema.label.is_text else np.rint(chunk.others[at])
     order = np.argsort(labels)

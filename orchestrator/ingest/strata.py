@@ -1,4 +1,4 @@
-"""Where to cut each class's draws, so that folds get equal parts of it, to within one row.
+"""Stratified folds: cutting each class's random draws into equal parts, to within one row.
 
 No process sees all the draws. One pass counts them by their first bits, and a second fetches
 the few that share those bits with a cut.
@@ -75,7 +75,7 @@ def find_strata(cluster: Cluster, store: Folder, dataset: Dataset, split: Split)
 
 
 def _first_ranks(sizes: dict[LabelValue, int], folds: int) -> dict[LabelValue, I64]:
-    """Of the second and later folds. The rows that classes leave over go to the folds in turn."""
+    """Return where each class's later folds start. Left-over rows go to the folds in turn."""
     ranks, turn = {}, 0
     for name, size in sorted(sizes.items()):
         shares = size // folds + ((np.arange(folds) - turn) % folds < size % folds)

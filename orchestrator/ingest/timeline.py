@@ -28,7 +28,7 @@ def _sample(store: Folder, ref: ChunkRef, schema: Schema, at: int, share: float)
 def later_starts(
     cluster: Cluster, store: Folder, dataset: Dataset, name: str, stretches: int
 ) -> list[bool | int | float | str]:
-    """The first value of each stretch but the first. Equal values stay together."""
+    """Return the first value of each stretch but the first. Equal values stay together."""
     schema, share = dataset.layout, _SAMPLE / dataset.rows
     at = schema.text_position(name)
 

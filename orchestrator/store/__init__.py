@@ -1,1 +1,1 @@
-"""Chunks, datasets, checkpoints and results, in a folder or a bucket."""
+"""The storage of chunks, datasets, checkpoints and results, in a folder or a bucket."""

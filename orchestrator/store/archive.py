@@ -21,7 +21,7 @@ _lock = threading.Lock()
 
 
 class _Reopened(io.RawIOBase):
-    """Holds no handle between reads, so an index of the archive can be kept for ever."""
+    """A file that holds no handle between reads, so that a zip's index can be cached for ever."""
 
     def __init__(self, system: Any, path: str, size: int) -> None:
         self._system, self._path, self._size, self._at = system, path, size, 0

@@ -17,7 +17,7 @@ class Checkpoint:
     history: list[Round]
     repairs: list[Repair]
     model: bytes
-    """With every round of the history, also those past the best one."""
+    """The model with every round of the history, also those past the best one."""
 
 
 class _State(Record):
@@ -28,7 +28,7 @@ class _State(Record):
 
 
 def save_checkpoint(store: Folder, id: str, checkpoint: Checkpoint) -> None:
-    """Write one, then remove all but the two longest."""
+    """Write a checkpoint, then remove all but the two with the most rounds."""
     history, repairs = checkpoint.history, checkpoint.repairs
     state = _State(id=id, model_sha256=sha256(checkpoint.model), history=history, repairs=repairs)
     content = io.BytesIO()
@@ -41,7 +41,7 @@ def save_checkpoint(store: Folder, id: str, checkpoint: Checkpoint) -> None:
 
 
 def latest_checkpoint(store: Folder, id: str) -> tuple[Checkpoint | None, list[str]]:
-    """The longest sound checkpoint, and the names of the damaged ones that were longer."""
+    """Return the longest sound checkpoint, and the names of the damaged ones that were longer."""
     damaged: list[str] = []
     for leaf in reversed(store.children(f"checkpoints/{id}")):
         name = f"checkpoints/{id}/{leaf}"

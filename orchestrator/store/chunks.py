@@ -37,15 +37,15 @@ class Chunk:
     key: U64
     occurrence: U64
     features: Matrix
-    """Rows by features. A category is its code. NaN, or an absent entry, is missing."""
+    """The feature matrix. A category is its code. NaN, or an absent entry, is missing."""
     others: dict[int, Array]
-    """By position in the schema: float32 values, or int32 codes with -1 for missing."""
+    """The other columns by schema position: float32 values, or int32 codes with -1 for missing."""
     vocabularies: dict[int, pa.Array]
-    """By position in the schema: the sorted texts that occur in this chunk."""
+    """The sorted texts that occur in this chunk, by their column's position in the schema."""
 
     @classmethod
     def from_table(cls, table: pa.Table, key: U64, occurrence: U64, schema: Schema) -> "Chunk":
-        """From packed rows."""
+        """Build a chunk from a table of packed rows."""
         width, numbers = len(schema.dense_features), packed.numbers_of(table)
         numeric, vocabularies = packed.number_positions(schema), {}
         others: dict[int, Array] = {}
@@ -67,17 +67,17 @@ class Chunk:
 
     @property
     def identities(self) -> U64:
-        """One word for each row, which tells identical rows apart too."""
+        """A 64-bit hash of each row, which tells identical rows apart too."""
         return hashing.absorb(self.key, self.occurrence)
 
     def codes(self, at: int) -> Array:
-        """A text column as positions in its vocabulary, with -1 for missing."""
+        """Return a text column as positions in its vocabulary, with -1 for missing."""
         if at in self.others:
             return self.others[at]
         return np.asarray(np.nan_to_num(self.features[:, at], nan=-1), np.int32)
 
     def arrays(self) -> dict[str, Array]:
-        """What is stored and hashed. An array with no elements is left out."""
+        """Return the arrays that are stored and hashed. One with no elements is left out."""
         arrays: dict[str, Array] = {"key": self.key, "occurrence": self.occurrence}
         if isinstance(self.features, np.ndarray):
             arrays["features"] = self.features
@@ -144,7 +144,7 @@ def write_chunk(store: Folder, chunk: Chunk) -> ChunkRef:
 
 
 def read_chunk(store: Folder, ref: ChunkRef, schema: Schema) -> Chunk:
-    """The chunk, checked against its id."""
+    """Read a chunk, and check it against its id."""
     arrays, _ = _read_checked(store, ref)
     try:
         chunk = Chunk.from_arrays(arrays, schema)
@@ -212,7 +212,7 @@ def _read_checked(store: Folder, ref: ChunkRef) -> tuple[dict[str, Array], dict[
 
 
 def _check_metadata(content: bytes) -> None:
-    """A chunk may come from anyone, and zarr would load whichever codec it names."""
+    """Refuse foreign metadata: a chunk may come from anyone, and zarr loads any codec named."""
     metadata = json.loads(content)
     codecs = [codec["name"] for codec in metadata["codecs"]]
     whole = metadata["chunk_grid"]["configuration"]["chunk_shape"] == metadata["shape"]

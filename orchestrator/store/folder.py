@@ -21,7 +21,7 @@ _OURS = re.compile(r"/\.[^/]+\.[0-9a-f]{16}\.partial$")
 @dataclass(frozen=True)
 class Folder:
     location: str
-    """Absolute, so that it means the same on every worker."""
+    """An absolute path or a URL, so that it means the same on every worker."""
 
     def __str__(self) -> str:
         return public(self.location)
@@ -40,7 +40,7 @@ class Folder:
             raise StoreError(f"Cannot {action} {join(str(self), name)}: {cause}.") from None
 
     def read(self, name: str) -> bytes | None:
-        """The file's content, or None if there is no such file."""
+        """Return the file's content, or None if there is no such file."""
         with self._at(name, "read") as (system, path):
             try:
                 return bytes(system.cat_file(path))
@@ -61,7 +61,7 @@ class Folder:
 
     @contextmanager
     def create(self, name: str) -> Iterator[IO[bytes]]:
-        """A file that replaces `name` once the block has ended without an error."""
+        """Open a file that replaces `name` once the block has ended without an error."""
         with self._at(name, "write") as (system, path):
             if not isinstance(system, LocalFileSystem):
                 file = system.open(path, "wb", autocommit=False)
@@ -97,7 +97,7 @@ class Folder:
             return bool(system.exists(path))
 
     def children(self, name: str) -> list[str]:
-        """The names directly inside the folder `name`, sorted, without unfinished files."""
+        """Return the sorted names directly inside the folder `name`, without unfinished files."""
         with self._at(name, "list") as (system, path):
             try:
                 found = system.ls(path, detail=False)
@@ -107,13 +107,13 @@ class Folder:
             return sorted(name for name in names if not name.endswith(PARTIAL))
 
     def unfinished(self) -> list[str]:
-        """The files that are being written, or whose writer was killed. Not those of leases."""
+        """Return the files that are being written or whose writer was killed, except leases."""
         with self._at("", "list") as (system, root):
             names = (path[len(root) + 1 :] for path in system.find(root) if _OURS.search(path))
             return [name for name in names if not name.startswith("leases/")]
 
     def size(self, name: str) -> int:
-        """The bytes in a file, or in all files under a folder."""
+        """Return the number of bytes in a file, or in all files under a folder."""
         with self._at(name, "list") as (system, path), suppress(FileNotFoundError):
             return sum(entry["size"] for entry in system.find(path, detail=True).values())
         return 0

@@ -1,4 +1,4 @@
-"""How jobs and gc keep out of each other's way, with nothing but files.
+"""Leases, which keep jobs and gc out of each other's way with nothing but files.
 
 Each side writes its own lease and then reads the other's, so at least one sees the other.
 A job that sees gc waits for it. gc spares what the jobs that it sees may need.
@@ -29,7 +29,7 @@ class Claim(Record):
     holder: Literal["job", "gc"]
     renewed: float
     needs: list[str] | None = None
-    """Names in the store. None while the job cannot tell yet, as when it ingests."""
+    """The names in the store that the job needs. None while it cannot tell, as when it ingests."""
 
 
 class Lease:
@@ -46,7 +46,7 @@ class Lease:
         return self._lapsed or time.time() - self._claim.renewed > EXPIRY
 
     def renew(self, needs: list[str] | None = None) -> None:
-        """Giving `needs` frees the rest of the store for gc."""
+        """Renew the lease. Giving `needs` frees the rest of the store for gc."""
         with self._lock:
             now, self._lapsed = time.time(), self.has_lapsed
             claim = Claim(holder=self._claim.holder, renewed=now, needs=needs or self._claim.needs)
@@ -60,7 +60,7 @@ class Lease:
             self._claim = claim
 
     def widen(self) -> None:
-        """The job will ingest again, so it can no longer tell what it needs."""
+        """Claim the whole store again, for a job that will ingest and cannot tell its needs."""
         with self._lock:
             self._claim = self._claim.model_copy(update={"needs": None})
         self.renew()
@@ -87,7 +87,7 @@ class Lease:
 
 
 def claims(store: Folder) -> tuple[list[Claim], list[str]]:
-    """The live claims, and the names of those that have expired."""
+    """Return the live claims, and the names of those that have expired."""
     live, expired = [], []
     for leaf in filter(re.compile(r"[0-9a-f]{32}\.").match, store.children("leases")):
         name, claim = f"leases/{leaf}", None

@@ -1,4 +1,4 @@
-"""Memos: answers that were slow to find. Losing one costs time, and changes no result."""
+"""Memos: cached answers that were slow to find. Losing one costs time, and changes no result."""
 
 from contextlib import suppress
 from functools import cache
@@ -14,7 +14,7 @@ from orchestrator.store.folder import Folder
 class Memo(Record):
     answer: dict[str, Any]
     needs: list[str]
-    """Names in the store. The memo holds, and gc keeps it, as long as they are there."""
+    """The names in the store without which the memo is void. gc keeps it while they are there."""
     seal: Digest
 
 

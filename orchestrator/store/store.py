@@ -22,7 +22,7 @@ _INPUTS = "inputs.json"
 class Store(Folder):
     @classmethod
     def at(cls, location: Location) -> "Store":
-        """A store to read. Nothing is written, and it need not exist."""
+        """Open a store for reading. Nothing is written, and it need not exist."""
         store = cls(absolute(location))
         if (marker := store.read(MARKER)) is not None:
             try:
@@ -37,7 +37,7 @@ class Store(Folder):
 
     @classmethod
     def prepare(cls, location: Location) -> "Store":
-        """A store to write to, which is created if need be."""
+        """Open a store for writing, and create it if need be."""
         store = cls.at(location)
         if not store.exists(MARKER):
             store.write(MARKER, canonical_json({"format": FORMAT}))
@@ -57,7 +57,7 @@ class Store(Folder):
         raise DamagedError(f"Dataset {id} in {self} is damaged: it does not match its hash.")
 
     def lists_chunks_of(self, dataset: Dataset) -> bool:
-        """Whether they seem to be there. Only reading them tells whether they are sound."""
+        """Return whether the dataset's chunks exist. Only reading tells if they are sound."""
         return {ref.id for ref in dataset.chunks} <= set(self.children("chunks"))
 
     def put_bins(self, bins: Bins) -> None:
@@ -78,14 +78,14 @@ class Store(Folder):
         return content
 
     def begin_run(self, inputs: Inputs) -> None:
-        """From here on the store knows the run, and keeps what it needs to resume."""
+        """Record a run's inputs, so that the store keeps what the run needs to resume."""
         self.write(f"runs/{inputs.run_id}/{_INPUTS}", canonical_json(inputs.plain()))
 
     def runs(self) -> list[str]:
         return [name for name in self.children("runs") if re.fullmatch("[0-9a-f]{64}", name)]
 
     def inputs(self, run: str) -> Inputs | None:
-        """What a run, finished or not, was begun with."""
+        """Return the inputs that a run, finished or not, was begun with."""
         with suppress(ValueError):
             inputs = Inputs.model_validate_json(self.read(f"runs/{run}/{_INPUTS}") or b"")
             return inputs if inputs.run_id == run else None
@@ -100,7 +100,7 @@ class Store(Folder):
         return [name for name in self.children(f"runs/{run}") if name != _INPUTS]
 
     def manifests(self, run: str) -> list[Manifest]:
-        """The sound manifests of a run, oldest first."""
+        """Return the sound manifests of a run, oldest first."""
         found = []
         for name in self.manifest_names(run):
             with suppress(InputError):
@@ -110,7 +110,7 @@ class Store(Folder):
         return sorted(found, key=lambda manifest: manifest.provenance.finished)
 
     def finished(self, run: str, *, or_elsewhere: bool = False) -> tuple[Manifest, bytes] | None:
-        """The manifest of the invocation that computed a run, and its model, if both are sound.
+        """Return the manifest and model of the invocation that computed a run, if both are sound.
 
         `or_elsewhere` also takes a run that was brought in as a parent, which nothing has checked.
         """

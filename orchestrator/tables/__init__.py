@@ -1,1 +1,1 @@
-"""Files and frames become encoded tables, for training and prediction alike."""
+"""Reading files and frames into encoded tables, for training and prediction alike."""

@@ -14,7 +14,7 @@ from orchestrator.tables.survey import Columns, survey
 
 
 class LocalSource:
-    """`frame` if there is one, and otherwise the source's files."""
+    """A surveyed source: `frame` if there is one, and otherwise the source's files."""
 
     def __init__(self, source: Source, frame: Any, notify: Callable[[str], None]) -> None:
         self._source = source
@@ -29,7 +29,7 @@ class LocalSource:
         self.rows = sum(found.rows for found in self.surveys)
 
     def batches(self, names: list[str]) -> Iterator[Batch]:
-        """Those that have rows, in the source's order."""
+        """Yield the batches that have rows, in the source's order."""
         for (part, table), found in zip(self._parts, self.surveys, strict=True):
             if found.rows:
                 yield from (b for b in read(part, table, self._source, names) if b.table.num_rows)

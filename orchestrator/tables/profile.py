@@ -1,4 +1,4 @@
-"""How a source will be read: each column's role, type and spread, and what looks wrong."""
+"""A source's profile: each column's role, type and spread, and what looks wrong."""
 
 from collections.abc import Callable
 from typing import Any

@@ -34,7 +34,7 @@ def check_width(width: int, where: str) -> None:
 
 
 def table_of(matrix: csr_matrix) -> pa.Table:
-    """A table of that one column, which knows the matrix's width. The indices must be sorted."""
+    """Return a table of the sparse column, with the width as metadata. Indices must be sorted."""
     entries = np.empty(matrix.nnz, _ENTRY)
     entries["index"] = matrix.indices
     with np.errstate(over="ignore"):
@@ -44,7 +44,7 @@ def table_of(matrix: csr_matrix) -> pa.Table:
 
 
 def width_of(schema: pa.Schema) -> int | None:
-    """None for a table that is not sparse."""
+    """Return the number of sparse features, or None for a table that is not sparse."""
     metadata = schema.field(COLUMN).metadata if COLUMN in schema.names else None
     return int(metadata[b"width"]) if metadata else None
 
@@ -66,7 +66,7 @@ def count_entries(column: pa.Array | pa.ChunkedArray) -> int:
 
 
 def canonical(column: pa.ChunkedArray, width: int, reading: Reading) -> pa.Array:
-    """Without missing values, negative zeros, and features past `width`."""
+    """Return the column without missing values, negative zeros, and features past `width`."""
     entries, starts = _unpacked(column)
     codes = pd.to_numeric(pd.Series(list(map(str, reading.missing or ()))), errors="coerce")
     with np.errstate(over="ignore"):

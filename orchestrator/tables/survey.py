@@ -27,12 +27,12 @@ _NOUNS = {"number": "a number", "boolean": "true or false", "time": "an ISO 8601
 
 @dataclass
 class Evidence:
-    """What has been seen of one column."""
+    """The types and spellings that have been seen in one column."""
 
     types: dict[pa.DataType, str] = field(default_factory=dict)
-    """From Parquet and frames: each type, and the first part that has it."""
+    """Each type seen in typed files and frames, and the first part that has it."""
     counts: Counter[Spelling] = field(default_factory=Counter)
-    """From delimited text: how many cells are in each spelling."""
+    """The number of cells of delimited text in each spelling."""
     examples: dict[Spelling, tuple[str, str]] = field(default_factory=dict)
     """The place and the text of the first cell in each spelling."""
     whole: bool = True
@@ -50,17 +50,17 @@ class Evidence:
 
 @dataclass
 class Survey:
-    """What one file or in-memory part holds."""
+    """The columns and the number of rows that one file or in-memory part holds."""
 
     part: Part
     columns: dict[str, Evidence]
     rows: int
     pieces: list[Part]
-    """The part again, cut to a size that suits one task."""
+    """The part, cut into pieces of a size that suits one task."""
     width: int | None = None
     """For sparse data, one more than the highest feature index."""
     skipped: int = 0
-    """Lines of nothing but separators."""
+    """The number of lines that held nothing but separators."""
     index: set[str] = field(default_factory=set)
 
 
@@ -192,12 +192,12 @@ class Columns:
         return self._evidence[name].whole
 
     def spelling(self, name: str) -> Spelling | None:
-        """The one spelling of all its cells in delimited text, if there is one."""
+        """Return the spelling that all the column's cells of delimited text share, if any."""
         counts = self._evidence[name].counts
         return next(iter(counts)) if len(counts) == 1 else None
 
     def natural_type(self, name: str) -> pa.DataType:
-        """A type that holds the column's values in all parts unchanged."""
+        """Return a type that holds the column's values in all parts unchanged."""
         evidence = self._evidence[name]
         types = {getattr(type, "value_type", type) for type in evidence.types}
         if evidence.counts:
@@ -205,7 +205,7 @@ class Columns:
         return types.pop() if len(types) == 1 else pa.large_string()
 
     def kind(self, name: str, *, strict: bool = True) -> Kind:
-        """What the column holds. If that is unclear: an error, or text when not `strict`."""
+        """Return the column's kind. If that is unclear, raise, or without `strict` say category."""
         evidence = self._evidence[name]
         kinds = {cast(Kind, cells.kind_of(type)): where for type, where in evidence.types.items()}
         if evidence.counts:

@@ -13,13 +13,13 @@ _MANY = 32
 
 
 def factorise(text: pa.Array) -> tuple[I32, pa.Array]:
-    """Codes, with -1 for missing, and the vocabulary sorted by code point."""
+    """Return codes, with -1 for missing, and the vocabulary sorted by code point."""
     vocabulary = pc.unique(text).drop_null().sort()
     return pc.index_in(text, vocabulary).fill_null(-1).to_numpy(), vocabulary
 
 
 def recode(text: pa.Array, vocabulary: pa.Array) -> F32:
-    """Each text's position in `vocabulary`. NaN where it is missing or unseen."""
+    """Return each text's position in `vocabulary`, or NaN where it is missing or unseen."""
     codes = pc.index_in(text, vocabulary)
     if codes.null_count > text.null_count:
         codes = pc.coalesce(codes, pc.index_in(_respelled(text), _respelled(vocabulary)))
@@ -38,7 +38,7 @@ def _respelled(text: pa.Array) -> pa.Array:
 
 
 def utf8_buffers(text: pa.Array) -> tuple[U8, I64]:
-    """The bytes of all strings, and the n + 1 offsets that delimit them. Missing is empty."""
+    """Return the bytes of all strings, and the n + 1 offsets between them. Missing is empty."""
     filled = text.cast(pa.large_binary()).fill_null(b"")
     if not len(filled):
         return np.zeros(0, np.uint8), np.zeros(1, np.int64)
@@ -55,7 +55,7 @@ def unseen_notice(name: str, rows: int) -> str:
 
 
 def numbers_notice(name: str, words: list[str]) -> str | None:
-    """For a column whose many categories are mostly numbers, which is seldom meant."""
+    """Return a notice if a column's many categories are mostly numbers, which is seldom meant."""
     if len(words) < _MANY:
         return None
     text = pa.array(words, pa.large_string())

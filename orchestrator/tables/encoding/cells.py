@@ -1,4 +1,4 @@
-"""One column's values in canonical form: float32, or text."""
+"""Cleaning and parsing one column's values into their canonical form: float32, or text."""
 
 from contextlib import suppress
 from typing import Literal
@@ -23,7 +23,7 @@ USUALLY_MISSING = pa.array(
     ],
     pa.large_string(),
 )
-"""Missing in a column of numbers, booleans or times. Among categories they are just text."""
+"""Words that mean missing among numbers, booleans or times. Among categories they are text."""
 
 WHOLE = r"^-?\d+(\.0+)?$"
 _NUMBER = r"(?i)^[-+]?((\d+{point}?\d*|{point}\d+)(e[-+]?\d+)?|inf|infinity{grouped})$"
@@ -72,7 +72,7 @@ def mask_of(flags: pa.Array) -> Mask:
 
 
 def kind_of(type: pa.DataType) -> Kind | None:
-    """What a column of this Arrow type holds, or None if it cannot be used."""
+    """Return the kind of a column of this Arrow type, or None if it cannot be used."""
     types = pa.types
     if types.is_dictionary(type):
         return kind_of(type.value_type) and "category"
@@ -90,7 +90,7 @@ def is_text(array: pa.Array) -> bool:
 
 
 def clean(column: pa.Array | pa.ChunkedArray, reading: Reading) -> pa.Array:
-    """One plain array, in which empty text and the values of `reading.missing` are null."""
+    """Return one plain array, in which empty text and the values of `reading.missing` are null."""
     array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if array.null_count == len(array):
         return pa.nulls(len(array), pa.large_string())
@@ -110,7 +110,7 @@ def clean(column: pa.Array | pa.ChunkedArray, reading: Reading) -> pa.Array:
 
 
 def _from_decimal(array: pa.Array) -> pa.Array:
-    """Whole numbers as their digits, whatever the scale, since they may be ids. Else floats."""
+    """Return decimals as digits if all are whole, since they may be ids, and else as floats."""
     text = pc.replace_substring_regex(without_point_zero(array.cast(pa.string())), "^0E.*", "0")
     if pc.match_substring_regex(text, WHOLE).false_count:
         return text.cast(pa.float64())  # from text, the nearest float is found
@@ -118,7 +118,7 @@ def _from_decimal(array: pa.Array) -> pa.Array:
 
 
 def without_views(table: pa.Table) -> pa.Table:
-    """Arrow cannot filter the text types that Polars exports."""
+    """Cast away the string and binary views that Polars exports, since Arrow cannot filter them."""
     plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
     for at, type in enumerate(table.schema.types):
         if pa.types.is_string_view(type) or pa.types.is_binary_view(type):
@@ -153,7 +153,7 @@ def _without_missing_numbers(array: pa.Array, reading: Reading) -> pa.Array:
 
 
 def spellings(text: pa.Array, reading: Reading) -> dict[Spelling, Mask]:
-    """For each spelling, the cells that are in it. Missing cells are in none."""
+    """Return, for each spelling, a mask of the cells that are in it. Missing cells are in none."""
     left = mask_of(without_usually_missing(text).is_valid())
     found: dict[Spelling, Mask] = {}
     patterns: dict[Spelling, str] = {"number": _NUMBERS[reading.decimal], **_OTHER_SPELLINGS}
@@ -165,7 +165,7 @@ def spellings(text: pa.Array, reading: Reading) -> dict[Spelling, Mask]:
 
 
 def parse(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
-    """A cleaned array as Arrow numbers, booleans or microseconds, according to `kind`."""
+    """Parse a cleaned array into Arrow numbers, booleans or microseconds, according to `kind`."""
     if kind == "category":
         return array
     if not is_text(array):
@@ -211,7 +211,7 @@ def _times(text: pa.Array) -> pa.Array:
 
 
 def _numbers(text: pa.Array) -> pa.Array:
-    """Integers where all cells are, so that large ones stay apart."""
+    """Parse numbers, as integers where all cells are, so that large ones stay apart."""
     for type in (pa.int64(), pa.uint64()):
         # A cast goes on past a cell that fails, slowly, so a few cells are tried first.
         with suppress(pa.ArrowInvalid):
@@ -221,7 +221,7 @@ def _numbers(text: pa.Array) -> pa.Array:
 
 
 def _microseconds(times: pa.Array) -> pa.Array:
-    """A time with a zone counts in UTC. One without is taken as it stands."""
+    """Convert times to microseconds: in UTC if they have a zone, and otherwise as they stand."""
     converted = times.cast(pa.timestamp("us"), safe=False)
     # Past these, Parquet's writers and readers disagree, and units overflow in silence.
     count = converted.cast(pa.int64())
@@ -231,7 +231,7 @@ def _microseconds(times: pa.Array) -> pa.Array:
 
 
 def as_float32(parsed: pa.Array, *, infinite: bool = False) -> F32:
-    """Numbers with one NaN and no negative zero. Times are days since 1970."""
+    """Convert to float32 with one NaN and no negative zero. Times become days since 1970."""
     if pa.types.is_timestamp(parsed.type):
         parsed = pc.divide(parsed.cast(pa.int64()).cast(pa.float64(), safe=False), float(_DAY))
     if parsed.type != pa.float32():
@@ -248,7 +248,7 @@ def as_float32(parsed: pa.Array, *, infinite: bool = False) -> F32:
 
 
 def as_text(parsed: pa.Array) -> pa.Array:
-    """Text that does not depend on the width of a number or on the unit of a time."""
+    """Convert to text that does not depend on the width of a number or on the unit of a time."""
     if pa.types.is_floating(parsed.type):
         parsed = _null_where(parsed, pc.is_nan(parsed))
         whole = pc.and_(pc.equal(pc.floor(parsed), parsed), pc.less(pc.abs(parsed), 2.0**63))
@@ -261,5 +261,5 @@ def as_text(parsed: pa.Array) -> pa.Array:
 
 
 def without_point_zero(text: pa.Array) -> pa.Array:
-    """3.0 as 3: pandas writes whole numbers that way once their column has a missing value."""
+    """Rewrite 3.0 as 3: pandas writes whole numbers that way in a column with missing values."""
     return pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")

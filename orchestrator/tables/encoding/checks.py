@@ -1,4 +1,4 @@
-"""What the values of a column must obey, given its role."""
+"""The checks that a column's values must pass, given its role."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

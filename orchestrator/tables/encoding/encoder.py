@@ -26,7 +26,7 @@ _NEVER_MISSING = ("label", "weight", "base_margin", "exposure", "group")
 
 @dataclass(frozen=True)
 class Encoder:
-    """Turns a batch into a table with one float32 or text column for each of the schema's.
+    """An encoder turns a batch into one float32 or text column for each of the schema's columns.
 
     Sparse features follow them, in a column of their own.
     """
@@ -82,7 +82,7 @@ class Encoder:
         return [*dict.fromkeys([*stored, *self.filter_kinds]), *sparse_names(self.schema)]
 
     def encode(self, batch: Batch) -> tuple[pa.Table, I64]:
-        """The rows that pass the filter, and where each is in its file."""
+        """Return the encoded rows that pass the filter, and each one's row number in its file."""
         if batch.table.num_rows:
             table = batch.table.select(self.names)
         else:  # a file without rows need not have the columns
@@ -162,7 +162,7 @@ class Encoder:
 
 
 def _whole_classes(labels: LabelRule | None) -> bool:
-    """Whether the training data's classes are whole numbers stored as text."""
+    """Return whether the training data's classes are whole numbers stored as text."""
     classes = (labels.classes or []) if labels else []
     return bool(classes) and all(isinstance(c, str) and re.fullmatch(r"-?\d+", c) for c in classes)
 

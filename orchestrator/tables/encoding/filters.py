@@ -28,7 +28,7 @@ _COMPARISONS = {
 def passing(
     alternatives: Sequence[Sequence[Condition]], column: Callable[[str], tuple[pa.Array, Kind]]
 ) -> Mask:
-    """The rows that meet every condition of some alternative. `column` gives parsed values."""
+    """Return which rows meet every condition of some alternative. `column` gives parsed values."""
     met = [
         np.logical_and.reduce([meets(*column(c[0]), c, "data.filter") for c in conditions])
         for conditions in alternatives
@@ -37,7 +37,7 @@ def passing(
 
 
 def meets(values: pa.Array, kind: Kind, condition: Condition, key: str) -> Mask:
-    """Which values meet the condition. A missing value meets only `== null` and `not in`."""
+    """Return which values meet the condition. A missing one meets only `== null` and `not in`."""
     name, operator, operand = condition
     values = cells.as_text(values) if kind == "category" else values
     if isinstance(operand, list) != (operator in ("in", "not in")):

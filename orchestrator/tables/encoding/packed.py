@@ -1,4 +1,4 @@
-"""An encoded table with each row's numbers side by side, so that a row moves in one piece."""
+"""Packed tables, which hold each row's numbers side by side so that a row moves in one piece."""
 
 import numpy as np
 import pyarrow as pa
@@ -47,7 +47,7 @@ def _side_by_side(columns: list[F32]) -> F32:
 
 
 def numbers_of(table: pa.Table) -> F32:
-    """Rows by the schema's numeric columns."""
+    """Return a packed table's numbers, as a matrix of rows by the schema's numeric columns."""
     if _NUMBERS not in table.column_names:
         return np.empty((table.num_rows, 0), np.float32)
     column = table[_NUMBERS]

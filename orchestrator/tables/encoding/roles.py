@@ -1,4 +1,4 @@
-"""From a workflow's column roles and a table's columns to a schema."""
+"""Building a schema from a workflow's column roles and a table's columns."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from orchestrator.tables.survey import Columns
 
 
 def named_roles(data: Data) -> dict[Role, list[str]]:
-    """The columns that the workflow gives a role other than feature, in the order of storage."""
+    """Return the columns that the workflow gives a role other than feature, in storage order."""
     singles: dict[Role, str | None] = {
         "weight": data.weight,
         "base_margin": data.base_margin,

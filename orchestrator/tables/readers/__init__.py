@@ -1,1 +1,12 @@
-"""One reader for each kind of source. Add a source here, and list it in `registry.py`."""
+"""The readers, which turn each kind of source into batches of Arrow rows.
+
+To add a file format:
+
+1. Write a module here with a `batches` function, as `registry.Reader` describes it.
+   `arrow_ipc.py` is the shortest example, and `parquet.py` also has the optional `describe`.
+2. List it, with its file extensions, in `registry.READERS`.
+3. Add its name to `FileFormat` in `records/workflow.py`, so that `data.format` accepts it.
+
+To add a kind of in-memory table, extend `frame_name` and `to_arrow` in `frames.py`.
+A reader only yields cells: `tables/survey.py` and `tables/encoding` decide what they mean.
+"""

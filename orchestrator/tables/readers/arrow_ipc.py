@@ -19,7 +19,7 @@ def _reader(file: IO[bytes]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
 
 
 def batches(part: Part, *unused: object) -> Iterator[Batch]:
-    """At least one batch, so that a file with no rows still tells its columns."""
+    """Yield at least one batch, so that a file with no rows still tells its columns."""
     with part.open() as file:
         schema, pending = _reader(file)
         check_distinct(schema.names, part.name)

@@ -18,7 +18,7 @@ _DIALECT = """header = false, skip = 0, quote = '"', escape = '"', comment = ''"
 
 
 def batches(part: Part, reading: Reading, *unused: object) -> Iterator[Batch]:
-    """The rows of a file, trimmed, without empty rows and without columns that have no name."""
+    """Yield the file's rows, trimmed, without empty rows and without columns that have no name."""
     names, row = reading.columns, 0
     for columns, skipped in _cells(part, reading):
         if names is None:
@@ -38,7 +38,7 @@ def batches(part: Part, reading: Reading, *unused: object) -> Iterator[Batch]:
 
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
-    """One for the process: starting it takes longer than reading a small file."""
+    """Return the process's one database: starting it takes longer than reading a small file."""
     return duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
 
 
@@ -58,7 +58,7 @@ def _cells(part: Part, reading: Reading) -> Iterator[tuple[list[pa.Array], int]]
 
 
 def _copy_as_utf8(part: Part, reading: Reading, target: str) -> bool:
-    """DuckDB gets a plain local file, whatever the compression, encoding and file system."""
+    """Copy the text to a plain local file for DuckDB. Return whether any line is not blank."""
     anything = False
     with open(target, "w", encoding="utf-8", newline="") as copy:
         for line in part.lines(reading):

@@ -1,4 +1,4 @@
-"""Telling that files are the ones read before. Only their content counts, never a date or size."""
+"""Fingerprints, which recognise files that were read before by content, never by date or size."""
 
 import hashlib
 from dataclasses import dataclass
@@ -36,18 +36,18 @@ def fingerprint(part: Part) -> Fingerprint:
 
 
 def files_of(parts: list[Part]) -> list[Part]:
-    """Each part, and after it its companion."""
+    """Return each part, followed by its companion file if it has one."""
     return [file for part in parts for file in (part, part.companion) if file]
 
 
 def check_unchanged(found: Fingerprint) -> None:
-    """Otherwise the rows that were parsed might not be the bytes that were hashed."""
+    """Refuse a file that has changed, since the rows parsed may not be the bytes hashed."""
     if _stamp(found.part) != found.stamp:
         raise InputError(f"{found.part.name} changed while it was being read. Try again.")
 
 
 def identity(fingerprints: list[Fingerprint]) -> list[Any]:
-    """All of the files that decides a dataset: the bytes, how they are read, and by which code."""
+    """Return all about the files that decides a dataset: their bytes, and how they are read."""
     files = [
         [file.sha256, file.part.format, file.part.keys, file.part.compression, file.part.number]
         for file in fingerprints

@@ -1,4 +1,4 @@
-"""Tables and arrays that are already in memory, or that Dask will compute."""
+"""Reading tables and arrays that are already in memory, or that Dask will compute."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ from orchestrator.tables import sparse
 from orchestrator.tables.readers.parts import BATCH_CELLS, Part, check_distinct
 
 _UNREADABLE = pa.struct([])
-"""Stands in for a column that Arrow cannot hold, which only matters if the column is used."""
+"""The stand-in type of a column that Arrow cannot hold, which matters only if it is used."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def frame_name(frame: Any) -> str:
 
 
 def to_arrow(frame: Any, name: str) -> pa.Table:
-    """A pandas index is not a column. An array's columns are called f0, f1 and so on."""
+    """Convert to Arrow, leaving out a pandas index. An array's columns become f0, f1 and so on."""
     if isinstance(frame, Joined):
         return _joined(frame, name)
     if scipy.sparse.issparse(frame):
@@ -108,7 +108,7 @@ def _array(series: pd.Series) -> pa.Array:
 
 
 def partitions(frame: Any) -> list[Any]:
-    """A Dask collection's blocks of whole rows, each a delayed table that `to_arrow` takes."""
+    """Return a Dask collection's blocks of whole rows, as delayed tables that `to_arrow` takes."""
     if not isinstance(frame, Joined):
         if not hasattr(frame, "columns") and frame.ndim != 1:
             frame = frame.rechunk({1: -1})
@@ -125,7 +125,7 @@ def partitions(frame: Any) -> list[Any]:
 
 
 def _cut(values: Any, name: str, sizes: tuple[float, ...], count: int) -> list[Any]:
-    """A column in the same blocks as the features that it goes with."""
+    """Cut a column into the same blocks as the features that it goes with."""
     known = not np.isnan(sizes).any()
     if known and not hasattr(values, "to_delayed") and len(values) == sum(sizes):
         return list(np.split(np.asanyarray(values), np.cumsum(sizes[:-1], dtype=np.int64)))
@@ -137,7 +137,7 @@ def _cut(values: Any, name: str, sizes: tuple[float, ...], count: int) -> list[A
 
 
 def type_problem(name: str, type: pa.DataType) -> str:
-    """Why a column of this type is of no use."""
+    """Explain why a column of this type cannot be used."""
     if pa.types.is_struct(type) and type.num_fields == 1 and type[0].type == _UNREADABLE:
         return f"column {quoted(name)} holds values of no single type ({type[0].name})"
     return f"column {quoted(name)} is of type {type}, which is not a number, a time or text"

@@ -55,7 +55,7 @@ def batches(part: Part, reading: Reading, *unused: object) -> Iterator[Batch]:
 
 
 def _blocks(part: Part, reading: Reading) -> Iterator[tuple[I64, pa.Array]]:
-    """Lines and their numbers, without comments and empty lines."""
+    """Yield blocks of lines with their line numbers, without comments and empty lines."""
     first, size = (reading.skip_rows or 0) + 1, 0
     block: list[str] = []
 

@@ -1,4 +1,4 @@
-"""From files, folders, globs and URLs to parts."""
+"""Listing the parts that files, folders, globs and URLs name."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ Keys = tuple[tuple[str, str], ...]
 
 
 def list_files(paths: Sequence[str], reading: Reading, notify: Callable[[str], None]) -> list[Part]:
-    """The files that `paths` name, each once, in the order of their paths."""
+    """Return a part for each file that `paths` name, once each, in the order of their paths."""
     found: dict[str, Keys] = {}
     for path in paths:
         with explaining_failure(f"{public(path)} cannot be listed"):
@@ -97,6 +97,6 @@ def _expand(path: str, reading: Reading, notify: Callable[[str], None]) -> dict[
 
 
 def _keys(below: str) -> Keys:
-    """Hive's `column=value` folders."""
+    """Return the columns and values that Hive's `column=value` folders spell out."""
     pairs = (folder.split("=", 1) for folder in below.split("/")[:-1] if "=" in folder[1:])
     return tuple((unquote(name), "" if v == _NO_VALUE else unquote(v)) for name, v in pairs)

@@ -1,4 +1,4 @@
-"""A source, cut into parts that a worker can read on its own."""
+"""The types that all readers share: parts that a worker can read on its own, and their batches."""
 
 import io
 import re
@@ -50,16 +50,16 @@ class Part:
 
     @property
     def compression(self) -> str | None:
-        """Of a text file, going by its name."""
+        """The compression of a text file, going by its name."""
         return cast(str | None, infer_compression(self.name))
 
     def place(self, row: int) -> str:
-        """Where a row is, for a message. Rows count from 1, and a header is not a row."""
+        """Name a row's place for a message. Rows count from 1, and a header is not a row."""
         return f"{self.name}, row {row + 1}"
 
     @contextmanager
     def open(self, mode: str = "rb", **options: Any) -> Iterator[IO[Any]]:
-        """The file. Whatever stops it from being read becomes an InputError that names it."""
+        """Open the file. Whatever stops it from being read becomes an error that names it."""
         with explaining_failure(f"{self.name} cannot be read as {self.format}"):
             try:
                 system, path = fsspec.url_to_fs(self.location, use_listings_cache=False)
@@ -87,7 +87,7 @@ class Part:
                 yield text
 
     def lines(self, reading: Reading) -> Iterator[str]:
-        """The text after the skipped lines, whatever its compression and encoding."""
+        """Yield the lines after the skipped ones, whatever the compression and encoding."""
         encoding = reading.encoding or "utf-8"
         encoding = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
         with self._open_text(encoding) as file:
@@ -123,14 +123,14 @@ class Batch:
     table: pa.Table
     first_row: int
     skipped: int = 0
-    """Lines of nothing but separators that were left out."""
+    """The number of lines that were left out because they held nothing but separators."""
 
 
 class Description(NamedTuple):
-    """What a file's metadata says of it."""
+    """The columns, rows and pieces of a file, as its metadata gives them."""
 
     types: dict[str, pa.DataType]
-    """By column. A column with no value has the null type."""
+    """Each column's type. A column with no value has the null type."""
     rows: int
     pieces: list[Part]
     """The file, cut to a size that suits one task."""

@@ -1,7 +1,4 @@
-"""The interface of a reader, and the reader of each format.
-
-To add a format, write its `batches`, list it in `READERS`, and name it in `workflow.FileFormat`.
-"""
+"""The interface of a reader, and the reader of each format. `__init__.py` says how to add one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +12,16 @@ from orchestrator.tables.readers.parts import Batch, Description, Format, Part
 
 @dataclass(frozen=True)
 class Reader:
-    """How the parts of one format are found, described and read."""
+    """A reader says how the files of one format are recognised, described and read."""
 
     extensions: tuple[str, ...]
     batches: Callable[[Part, Reading, Sequence[str]], Iterator[Batch]]
-    """Yields a part's rows in order, with at least those of the named columns that it has."""
+    """Yields a part's rows in order, with at least those of the named columns that it has.
+
+    It opens the file with `Part.open` or `Part.lines`, which turn failures into our errors.
+    """
     describe: Callable[[Part], Description] | None = None
-    """Tells what a part holds from its metadata. Without it, the part is read to find out."""
+    """Tells what a file holds from its metadata. Without it, `batches` must yield every column."""
     companion: str | None = None
     """The suffix of a file beside each part that belongs to it."""
 
@@ -44,7 +44,7 @@ def stored(
 
 
 def read(part: Part, table: pa.Table | None, reading: Reading, names: list[str]) -> Iterator[Batch]:
-    """The rows with at least the columns `names`, also those that are spelled in folder names."""
+    """Yield the part's rows with at least the columns `names`, also those from folder names."""
     for batch in stored(part, table, reading, names):
         rows = batch.table
         for name, value in part.keys:
