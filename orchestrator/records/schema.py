@@ -62,6 +62,9 @@ class Schema(Record):
     def label(self) -> Column:
         return self.columns[self.positions("label")[0]]
 
+    def names(self, role: Role) -> list[str]:
+        return [column.name for column in self.columns if column.role == role]
+
     def positions(self, role: Role) -> list[int]:
         return [at for at, column in enumerate(self.columns) if column.role == role]
 

@@ -72,7 +72,7 @@ def diff(a: Opened, b: Opened, store_at: Location | None) -> Diff:
     try:
         for name, (before, after) in pairs.items():
             if before and after and before.id != after.id:
-                rows[name] = row_changes((stores[0], before), (stores[1], after))
+                rows[name] = row_changes(stores, before, after)
             elif (before is None) != (after is None):
                 notes.append(f"Only {'B' if after else 'A'} has a validation table of its own.")
         if not same and (effect := _effect(bundles, models, stores)) is None:

@@ -11,13 +11,11 @@ import pyarrow as pa
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import ignore
-from orchestrator.exact import hashing
-from orchestrator.exact.arrays import U64
 from orchestrator.ingest.shards import Coding, RowSet, decoded
 from orchestrator.ingest.sources import survey_files, survey_frame
-from orchestrator.ingest.splits import text_words
-from orchestrator.records.schema import ChunkRef, Schema
+from orchestrator.records.schema import ChunkRef
 from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.lineage.row_changes import content_hashes
 from orchestrator.runs.predict.predictor import Predictor, as_id
 from orchestrator.runs.train.session import Session
 from orchestrator.store.chunks import Chunk, read_chunk
@@ -36,7 +34,7 @@ def predict(session: Session, bundles: Sequence[Bundle], held: Sequence[RowSet])
     folds = list(zip(bundles, held, strict=True))
 
     def stored() -> pa.Table:
-        shared = cluster.submit(_given, folds)
+        shared = cluster.submit(tuple, folds)  # the models travel once, not with each chunk's task
         tasks = [cluster.submit(_predict, shared, ref) for ref in dataset.chunks]
         return pa.concat_tables(cluster.gather(tasks, "Predicting"))
 
@@ -50,27 +48,6 @@ def predict(session: Session, bundles: Sequence[Bundle], held: Sequence[RowSet])
     return table.filter(table["fold"].is_valid()).drop_columns(_CONTENT)
 
 
-def _given(folds: list[tuple[Bundle, RowSet]]) -> tuple[tuple[Bundle, RowSet], ...]:
-    """The models travel once, and not with each chunk's task."""
-    return tuple(folds)
-
-
-def _contents(chunk: Chunk, schema: Schema) -> U64:
-    words = np.zeros(len(chunk.key), np.uint64)
-    for at, column in enumerate(schema.columns):
-        if column.is_text:
-            words = hashing.absorb(words, text_words(chunk, at))
-        else:
-            values = chunk.others[at] if at in chunk.others else chunk.features[:, at]
-            words = hashing.absorb(words, hashing.number_words(values))
-    if schema.sparse:
-        matrix = chunk.features
-        places = hashing.draw(matrix.indices.astype(np.uint64))
-        running = np.cumsum(hashing.absorb(places, hashing.number_words(matrix.data)))
-        words = hashing.absorb(words, np.diff(np.r_[np.uint64(0), running][matrix.indptr]))
-    return words
-
-
 def _predict(folds: Sequence[tuple[Bundle, RowSet]], ref: ChunkRef) -> pa.Table:
     """Every row of a chunk. One that no fold holds out has nulls."""
     schema = folds[0][1].dataset.layout
@@ -80,34 +57,29 @@ def _predict(folds: Sequence[tuple[Bundle, RowSet]], ref: ChunkRef) -> pa.Table:
         predictor, mine = Predictor(bundle, ignore), np.flatnonzero(held.mine(chunk))
         coding = Coding(predictor.categories, bundle.manifest.result.model.classes)
         rows = decoded(chunk, schema, coding.vocabularies(schema), coding.classes)[mine]
-        columns = (
-            predictor.columns(rows.features, rows.base_margin, rows.exposure)
-            if len(mine)
-            else predictor.empty()
-        )
+        if len(mine):
+            columns = predictor.columns(rows.features, rows.base_margin, rows.exposure)
+        else:
+            columns = predictor.empty()
         parts.append(pa.table({"fold": np.full(len(mine), fold, np.int32)} | columns))
         places[mine], done = np.arange(done, done + len(mine)), done + len(mine)
     table = pa.concat_tables(parts).take(pa.array(places, mask=places < 0))
     for at in reversed(schema.positions("id")):
-        table = table.add_column(
-            0,
-            schema.columns[at].name,
-            chunk.vocabularies[at].take(pa.array(chunk.codes(at), mask=chunk.codes(at) < 0)),
-        )
-    return table.append_column(_CONTENT, pa.array(_contents(chunk, schema)))
+        codes = pa.array(chunk.codes(at), mask=chunk.codes(at) < 0)
+        table = table.add_column(0, schema.columns[at].name, chunk.vocabularies[at].take(codes))
+    return table.append_column(_CONTENT, pa.array(content_hashes(chunk, schema)))
 
 
 def _source_rows(session: Session, bundle: Bundle) -> pa.Table:
     cluster, data = session.cluster, session.request.workflow.data
     if (frame := session.request.frames.get("train")) is None:
-        surveyed = survey_files(
-            cluster, "train", data, list_files(data.path or [], data, lambda _: None)
-        )
+        parts = list_files(data.path or [], data, lambda _: None)
+        surveyed = survey_files(cluster, "train", data, parts)
     else:
         surveyed = survey_frame(cluster, data, frame)
     schema = bundle.manifest.result.inputs.dataset.layout
     encoder = Encoder.of(schema, data, surveyed.columns, training=True)
-    ids = {c.name: surveyed.columns.natural_type(c.name) for c in schema.only("id").columns}
+    ids = {name: surveyed.columns.natural_type(name) for name in schema.names("id")}
     before = np.cumsum([0, *surveyed.rows]).tolist()
     tasks = [
         cluster.submit(_read_rows, part, table, encoder, ids, before[part.number])
@@ -125,13 +97,10 @@ def _read_rows(
         if len(rows):
             no_keys = np.zeros(len(rows), np.uint64)
             chunk = Chunk.from_table(packed.pack(encoded, schema), no_keys, no_keys, schema)
-            kept = [
-                as_id(batch, n, t, encoder.source).take(rows - batch.first_row)
-                for n, t in ids.items()
-            ]
-            tables.append(
-                pa.table([before + rows, *kept, _contents(chunk, schema)], [ROW, *ids, _CONTENT])
-            )
+            in_batch = rows - batch.first_row
+            kept = [as_id(batch, n, t, encoder.source).take(in_batch) for n, t in ids.items()]
+            columns = [before + rows, *kept, content_hashes(chunk, schema)]
+            tables.append(pa.table(columns, [ROW, *ids, _CONTENT]))
     return tables
 
 
