@@ -12,7 +12,7 @@ from orchestrator.ingest.census import Census
 from orchestrator.ingest.datasets import Ingested
 from orchestrator.ingest.shards import RowSet
 from orchestrator.records.classes import class_list
-from orchestrator.records.manifest import Inputs, Layout, Parent
+from orchestrator.records.manifest import ARITHMETIC, Inputs, Layout
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.parameters import GENERAL
 from orchestrator.records.recipe import Guarantee, Recipe
@@ -58,9 +58,9 @@ def split_and_bin(
     else:
         bins = census.bins
         classes = class_list(census.labels, schema.label, objective, positive, table.labels.places)
-    sets = {"train": census.training} | (
-        {"validation": census.validation} if census.validation else {}
-    )
+    sets = {"train": census.training}
+    if census.validation:
+        sets["validation"] = census.validation
     return BinnedRows(sets, bins, classes, census.scattered_groups, parent_state)
 
 
@@ -69,19 +69,18 @@ def build_job(
     rows: BinnedRows,
     recipe: Recipe,
     code: Code | None,
-    *,
     guarantee: Guarantee,
     layout: Layout | None,
-    arithmetic: int,
-    parent: Parent | None,
+    recorded: Inputs | None = None,
 ) -> Job:
-    """Return the job for these rows, with the installed XGBoost and the cluster's device."""
+    """Return the job for these rows. A replay keeps the arithmetic and the parent `recorded`."""
     if recipe.uses_queries and rows.scattered_groups:
         raise InputError(
             "A query has rows in several partitions, so it would be split. "
             "Remove data.partition_by, or partition by a column that is the same within a query."
         )
     held = rows.sets.get("validation")
+    parent = rows.parent_state.parent if rows.parent_state else None
     inputs = Inputs(
         dataset=rows.sets["train"].dataset,
         validation=held.dataset if held and held.split is None else None,
@@ -90,8 +89,8 @@ def build_job(
         device="cuda" if cluster.placement.device == "cuda" else "cpu",
         guarantee=guarantee,
         pinned=layout,
-        arithmetic=arithmetic,
-        parent=parent,
+        arithmetic=recorded.arithmetic if recorded else ARITHMETIC,
+        parent=recorded.parent if recorded else parent,
     )
     job = Job(inputs, rows.bins, rows.classes, rows.sets, code=code.pickled if code else None)
     return rows.parent_state.onto(job) if rows.parent_state else job

@@ -4,15 +4,17 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.collective.worker_group import reserve_workers
 from orchestrator.errors import InputError
 from orchestrator.records.manifest import Machine, Result
 from orchestrator.results.verdicts import Audit, Change, Replay
 from orchestrator.runs.bundle import Opened
 from orchestrator.runs.replay import changes
-from orchestrator.runs.replay.setup import ReplayRequest, ReplaySetup, parent_state_in_model, set_up
+from orchestrator.runs.replay.setup import ReplayRequest, parent_state_in_model, set_up
 from orchestrator.runs.replay.verify import model_problems
 from orchestrator.training.engines import ENGINES
+from orchestrator.training.job import Job
 from orchestrator.training.memory import must_use_disk
 from orchestrator.training.portable.auditor import AuditPlan, Findings, audit_rank
 from orchestrator.training.retries import choose_workers
@@ -41,23 +43,21 @@ def audit(
     except (ValueError, IndexError, KeyError):
         raise InputError(f"The model of {opened.name} does not have its recorded rounds.") from None
     eta, halvings = result.inputs.recipe.params["eta"], {r.round: r.retakes for r in result.repairs}
-    with set_up(opened, request, parent_state_in_model(opened, request.store)) as setup:
+    with set_up(opened, request, parent_state_in_model(opened, request.store)) as (data, job):
         etas = {round: eta * 0.5 ** halvings.get(round, 0) for round in chosen}
-        findings, machines = _rebuild(setup, AuditPlan(model_file.to_bytes(own), etas))
-        problems += setup.changes + list(changes.environment(manifest, setup.job.inputs, machines))
+        plan = AuditPlan(model_file.to_bytes(own), etas)
+        findings, machines = data.cluster.retrying(lambda: _rebuild(data.cluster, job, plan))
+        problems += [*data.changes, *changes.environment(manifest, job.inputs, machines)]
+    row_counts = {name: rows.rows for name, rows in job.sets.items()}
     facts: dict[str, tuple[object, object]] = {
-        "bins": (setup.job.bins.id, result.bins),
-        "categories": (setup.job.bins.categories, model_file.categories_of(finished)),
-        "row counts": (
-            [rows.rows for rows in setup.job.sets.values()],
-            [result.rows.get(name) for name in setup.job.sets],
-        ),
-        "classes": (setup.job.classes, result.model.classes),
+        "bins": (job.bins.id, result.bins),
+        "categories": (job.bins.categories, model_file.categories_of(finished)),
+        "row counts": (row_counts, {name: result.rows.get(name) for name in job.sets}),
+        "classes": (job.classes, result.model.classes),
         "intercept": (findings.base_score, Forest.of_round(own, 0).base_score),
     }
-    facts |= {
-        f"metrics of round {k}": (findings.metrics[k], result.history[k].metrics) for k in chosen
-    }
+    for at in chosen:
+        facts[f"metrics of round {at}"] = (findings.metrics[at], result.history[at].metrics)
     if wrong := [name for name, (found, recorded) in facts.items() if found != recorded]:
         problems.append(Change("result", f"the rows do not give the recorded {', '.join(wrong)}"))
     differing = [round for round in chosen if not findings.same_trees[round]]
@@ -81,25 +81,19 @@ def _choose(total: int, rounds: Sequence[int] | None, sample: int | None) -> lis
     if rounds is None:
         if sample is not None and sample < 1:
             raise InputError(f"The sample is {sample}, but it should be at least 1 round.")
+        size = min(sample or DEFAULT_SAMPLE, total)
         # Unseeded: whoever made the model must not be able to tell which rounds will be drawn.
-        return sorted(
-            random.SystemRandom().sample(range(total), min(sample or DEFAULT_SAMPLE, total))
-        )
+        return sorted(random.SystemRandom().sample(range(total), size))
     if not len(rounds) or not all(round in range(total) for round in rounds):
         raise InputError(f"The rounds to audit should be from 0 to {total - 1}, the model's last.")
     return sorted(set(map(int, rounds)))
 
 
-def _rebuild(setup: ReplaySetup, plan: AuditPlan) -> tuple[Findings, list[Machine]]:
-    cluster = setup.cluster
-
-    def attempt() -> tuple[Findings, list[Machine]]:
-        workers, machines = choose_workers(cluster, setup.job)
-        job = replace(setup.job, on_disk=must_use_disk(cluster, setup.job, workers))
-        with reserve_workers(cluster, workers) as worker_group:
-            return worker_group.run(audit_rank, (job, plan))[0], machines
-
-    return cluster.retrying(attempt)
+def _rebuild(cluster: Cluster, job: Job, plan: AuditPlan) -> tuple[Findings, list[Machine]]:
+    workers, machines = choose_workers(cluster, job)
+    job = replace(job, on_disk=must_use_disk(cluster, job, workers))
+    with reserve_workers(cluster, workers) as worker_group:
+        return worker_group.run(audit_rank, (job, plan))[0], machines
 
 
 def _gaps(result: Result, audited: list[int]) -> Iterator[str]:

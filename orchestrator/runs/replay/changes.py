@@ -18,9 +18,10 @@ def edits(manifest: Manifest, original: Inputs | None) -> Iterator[Change]:
         if not dataset.matches_its_id:
             yield Change("data", f"the schema or chunks listed do not give dataset {dataset.id}")
     if result.inputs.run_id != result.run:
-        found = list(_differences(settings(original), settings(result.inputs))) if original else []
-        detail = ", ".join(found) or "the recipe and other inputs do not give the recorded run id"
-        yield Change("recipe", detail)
+        detail = _differences(settings(original), settings(result.inputs)) if original else ""
+        yield Change(
+            "recipe", detail or "the recipe and other inputs do not give the recorded run id"
+        )
 
 
 def of_code(recorded: Custom | None, given: Custom) -> Iterator[Change]:
@@ -37,19 +38,18 @@ def settings(inputs: Inputs) -> dict[str, Any]:
     return {**plain, **ids, **recipe.pop("params"), **recipe}
 
 
-def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
-    for name in sorted({*old, *new}):
-        if old.get(name) != new.get(name):
-            yield f"{name} was {old.get(name, 'absent')} and is {new.get(name, 'absent')}"
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    names = [name for name in sorted({*old, *new}) if old.get(name) != new.get(name)]
+    return ", ".join(f"{n} was {old.get(n, 'absent')} and is {new.get(n, 'absent')}" for n in names)
 
 
-def _trainers(manifest: Manifest) -> list[Machine]:
+def _rank_machines(manifest: Manifest) -> list[Machine]:
     recorded, ranked = manifest.provenance.machines, {r.machine for r in manifest.provenance.ranks}
     return [machine for at, machine in enumerate(recorded) if at in ranked] or recorded
 
 
 def recorded_environment(manifest: Manifest) -> dict[str, Any]:
-    machines, ranks = _trainers(manifest), manifest.provenance.ranks
+    machines, ranks = _rank_machines(manifest), manifest.provenance.ranks
     layout = {"ranks": len(ranks), "threads": max((rank.threads for rank in ranks), default=None)}
     return _packages(machines) | _hardware(machines, manifest.result.inputs) | layout
 
@@ -58,16 +58,15 @@ def environment(
     manifest: Manifest, inputs: Inputs, machines: Sequence[Machine]
 ) -> Iterator[Change]:
     """Between the machines of the recorded ranks, and those of the replay's."""
-    before = _trainers(manifest)
+    before, recorded = _rank_machines(manifest), manifest.result.inputs
     old, new = _packages(before), _packages(machines)
-    old["xgboost"] = manifest.result.inputs.xgboost
+    old["xgboost"] = recorded.xgboost
     if old["xgboost"] != new["xgboost"]:
         del old["xgboost's build"], new["xgboost's build"]
-    if found := list(_differences(old, new)):
-        yield Change("packages", ", ".join(found))
-    old, new = _hardware(before, manifest.result.inputs), _hardware(machines, inputs)
-    if found := list(_differences(old, new)):
-        yield Change("hardware", ", ".join(found))
+    if detail := _differences(old, new):
+        yield Change("packages", detail)
+    if detail := _differences(_hardware(before, recorded), _hardware(machines, inputs)):
+        yield Change("hardware", detail)
 
 
 def _merged(facts: list[dict[str, str | None]]) -> dict[str, str]:

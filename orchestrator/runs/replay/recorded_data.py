@@ -1,7 +1,7 @@
 """The rows that a manifest refers to: from the store, or read again from their source."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -28,31 +28,28 @@ from orchestrator.tables.survey import Columns
 from orchestrator.training.job import Job
 
 
+@dataclass(frozen=True)
 class RecordedData:
-    def __init__(
-        self,
-        cluster: Cluster,
-        opened: Opened,
-        store: Store,
-        sources: Mapping[str, tuple[Source, Any]],
-        workspace: Callable[[], Store],
-    ) -> None:
-        manifest, self._is_zip = opened.manifest, opened.is_zip
-        self._cluster, self._manifest, self._store = cluster, manifest, store
-        self._sources, self._workspace = sources, workspace
-        self._workflow, self._inputs = manifest.provenance.workflow, manifest.result.inputs
-        self.changes: list[Change] = []
-        self.files: list[SourceFile] = []
+    """The rows of a recorded run, for a replay or an audit."""
+
+    cluster: Cluster
+    opened: Opened
+    store: Store
+    sources: Mapping[str, tuple[Source, Any]]
+    workspace: Callable[[], Store]
+    """It returns the store that `sources` are read into, which is made on first use."""
+    changes: list[Change]
+    """The differences from the record that can be found without training."""
+    files: list[SourceFile] = field(default_factory=list)
 
     def job(self, recipe: Recipe, code: Code | None, parent_state: ParentState | None) -> Job:
         """Work out the bins and classes again. Nothing but the rows is taken on trust."""
-        inputs, result = self._inputs, self._manifest.result
+        inputs, result = self.opened.manifest.result.inputs, self.opened.manifest.result
         store, dataset = self._training_rows(recipe, parent_state)
         # Labels may be probabilities as long as no class is named, and 1 is last in any case.
-        positive = (
-            None if (result.model.classes, recipe.positive) == ([0, 1], 1) else recipe.positive
-        )
-        count, table = partial(take_census, self._cluster, store), Ingested(dataset)
+        unnamed = (result.model.classes, recipe.positive) == ([0, 1], 1)
+        positive = None if unnamed else recipe.positive
+        count, table = partial(take_census, self.cluster, store), Ingested(dataset)
         rows = split_and_bin(count, table, recipe.params, recipe.split, positive, parent_state)
         if recipe.params.get("num_class", 0) not in (0, classes := len(rows.classes or ())):
             recipe = recipe.model_copy(update={"params": recipe.params | {"num_class": classes}})
@@ -61,47 +58,39 @@ class RecordedData:
             rows.sets["validation"] = self._validation_rows(inputs.validation, rule)
         if inputs.pinned and inputs.pinned.ranks > min(s.most_ranks for s in rows.sets.values()):
             raise InputError(f"There are too few rows or groups for {inputs.pinned.ranks} ranks.")
-        job = build_job(
-            self._cluster,
-            rows,
-            recipe,
-            code,
-            guarantee=inputs.guarantee,
-            layout=inputs.pinned,
-            arithmetic=inputs.arithmetic,
-            parent=inputs.parent,
-        )
+        job = build_job(self.cluster, rows, recipe, code, inputs.guarantee, inputs.pinned, inputs)
         return replace(job, expected=[entry.digest for entry in result.history])
 
     def _training_rows(self, recipe: Recipe, parent: ParentState | None) -> tuple[Store, Dataset]:
-        recorded, schema = self._inputs.dataset, self._inputs.dataset.layout
-        if "train" not in self._sources:
-            return self._store, recorded
-        given, frame = self._sources["train"]
-        source, ordered_by = (
-            given.like(self._workflow.data),
-            recipe.split.column if recipe.split else None,
-        )
+        manifest = self.opened.manifest
+        recorded, schema = manifest.result.inputs.dataset, manifest.result.inputs.dataset.layout
+        if "train" not in self.sources:
+            return self.store, recorded
+        given, frame = self.sources["train"]
+        source = given.like(manifest.provenance.workflow.data)
+        ordered_by = recipe.split.column if recipe.split else None
         rule = labels.training_rule(recipe.params, schema, parent)
 
         def encoder_for(columns: Columns) -> Encoder:
             return Encoder.of(schema, source, columns, rule, training=True, ordered_by=ordered_by)
 
-        ingested = ingest(self._cluster, self._workspace(), "train", source, frame, encoder_for)
+        ingested = ingest(self.cluster, self.workspace(), "train", source, frame, encoder_for)
         self._compare("training", recorded, ingested)
-        return self._workspace(), ingested.dataset
+        return self.workspace(), ingested.dataset
 
     def _validation_rows(self, recorded: Dataset, rule: LabelRule) -> RowSet:
-        stored = "train" not in self._sources or self._is_stored(recorded)
-        if stored and "validation" not in self._sources:
-            return take_census(self._cluster, self._store, recorded, rule).training
-        original = (self._workflow.validation or Source()).like(self._workflow.data)
-        given, frame = self._sources.get("validation", (original, None))
+        stored = "train" not in self.sources or self._is_stored(recorded)
+        if stored and "validation" not in self.sources:
+            return take_census(self.cluster, self.store, recorded, rule).training
+        manifest = self.opened.manifest
+        workflow, schema = manifest.provenance.workflow, manifest.result.inputs.dataset.layout
+        original = (workflow.validation or Source()).like(workflow.data)
+        given, frame = self.sources.get("validation", (original, None))
         # A bundle from elsewhere does not get to choose which files or URLs are read.
-        if (frame is None and not given.path) or (self._is_zip and given is original):
+        if (frame is None and not given.path) or (self.opened.is_zip and given is original):
             raise InputError("The validation table is not in the store. Give it too.")
-        tables = Tables(self._cluster, self._workspace(), {"validation": frame})
-        rows = tables.scored("validation", given.like(original), self._inputs.dataset.layout, rule)
+        tables = Tables(self.cluster, self.workspace(), {"validation": frame})
+        rows = tables.scored("validation", given.like(original), schema, rule)
         self._compare("validation", recorded, tables.ingested["validation"])
         return rows
 
@@ -109,17 +98,17 @@ class RecordedData:
         """Those that the store has. They decide nothing, so a replay can do without them."""
         rule = labels.scoring_rule(job.inputs.recipe.params, job.inputs.dataset.layout, job.classes)
         found = {}
-        for name, dataset in self._manifest.result.holdouts.items():
+        for name, dataset in self.opened.manifest.result.holdouts.items():
             if self._is_stored(dataset):
-                found[name] = take_census(self._cluster, self._store, dataset, rule).training
+                found[name] = take_census(self.cluster, self.store, dataset, rule).training
             else:
-                self._cluster.notify(
+                self.cluster.notify(
                     f"Holdout {name} is not in the store; its metrics go unchecked."
                 )
         return found
 
     def _is_stored(self, dataset: Dataset) -> bool:
-        return self._store.exists(f"datasets/{dataset.id}.json")
+        return self.store.exists(f"datasets/{dataset.id}.json")
 
     def _compare(self, name: str, recorded: Dataset, ingested: Ingested) -> None:
         self.files += ingested.files

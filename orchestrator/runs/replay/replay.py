@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from orchestrator.errors import EngineFault, InputError
 from orchestrator.events import Notice
-from orchestrator.records.custom import Custom
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest, Result
 from orchestrator.results.verdicts import Change, Replay
@@ -26,7 +25,7 @@ def replay(opened: Opened, request: ReplayRequest, out: Location | None, parents
     check_out(out)
     store = opened.store(store_at)
     line = list(ancestors(store, opened.manifest))[::-1] if parents else []
-    codes = [_code_of(opened.manifest), *(_code_of(each.manifest) for each in line[::-1])]
+    codes = [each.manifest.result.inputs.recipe.custom for each in (opened, *line[::-1])]
     user_code.refuse_unused(*codes)
     if line and store_at is None and opened.lacks_rows(store):
         raise InputError(
@@ -38,7 +37,7 @@ def replay(opened: Opened, request: ReplayRequest, out: Location | None, parents
         run = ancestor.manifest.result.run[:12]
         request.listener(Notice(f"Replaying run {run}, which this one continues."))
         home = Opened(ancestor.manifest, held_in=home_of(ancestor.manifest, store))
-        theirs = user_code.meant_for(_code_of(ancestor.manifest), codes)
+        theirs = user_code.meant_for(ancestor.manifest.result.inputs.recipe.custom, codes)
         from_store = replace(request, sources={}, store=None, user_code=theirs)
         verdict, _ = _replay_one(home, from_store, parent_state)
         if not verdict.identical:
@@ -54,26 +53,21 @@ def replay(opened: Opened, request: ReplayRequest, out: Location | None, parents
     return replace(whole, parents=len(line))
 
 
-def _code_of(manifest: Manifest) -> Custom | None:
-    return manifest.result.inputs.recipe.custom
-
-
 def _replay_one(
     opened: Opened, request: ReplayRequest, parent_state: ParentState | None
 ) -> tuple[Replay, Bundle | None]:
     invocation, manifest = Invocation(), opened.manifest
-    with set_up(opened, request, parent_state) as setup:
-        cluster, job = setup.cluster, setup.job
-        trained = train_job(cluster, job)
-        found = [*setup.changes, *changes.environment(manifest, job.inputs, trained.machines)]
+    with set_up(opened, request, parent_state) as (data, job):
+        trained = train_job(data.cluster, job)
+        found = [*data.changes, *changes.environment(manifest, job.inputs, trained.machines)]
         first, bundle = _first_difference(manifest.result, trained), None
         if first is None:
-            result, model = conclude(cluster, job, trained)
-            result = with_holdouts(cluster, result, model, job, setup.data.holdouts(job))
+            result, model = conclude(data.cluster, job, trained)
+            result = with_holdouts(data.cluster, result, model, job, data.holdouts(job))
             found += changes.claims(manifest.result, result)
-            kept = job.sets["train"].store if request.store else setup.store
-            workflow, files = manifest.provenance.workflow, setup.data.files
-            provenance = provenance_of(invocation, kept, workflow, files, trained)
+            store = job.sets["train"].store if request.store else data.store
+            workflow = manifest.provenance.workflow
+            provenance = provenance_of(invocation, store, workflow, data.files, trained)
             bundle = Bundle(Manifest.seal(result, provenance), model)
     history = trained.history.rounds
     last = history[-1].digest if history else None

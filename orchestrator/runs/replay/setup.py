@@ -8,7 +8,6 @@ from typing import Any
 
 import xgboost
 
-from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
 from orchestrator.cluster.preflight.machines import check_workers
@@ -18,7 +17,7 @@ from orchestrator.records.locations import Location
 from orchestrator.records.manifest import RELEASED_ARITHMETIC
 from orchestrator.records.parameters import normalise
 from orchestrator.records.recipe import Recipe, check_roles, pinned_by, resolve_params
-from orchestrator.records.workflow import Source, Split, Validation
+from orchestrator.records.workflow import Source, Validation
 from orchestrator.results.verdicts import Change
 from orchestrator.runs.bundle import Opened
 from orchestrator.runs.lineage.parent_state import ParentState
@@ -26,7 +25,7 @@ from orchestrator.runs.replay import changes
 from orchestrator.runs.replay.recorded_data import RecordedData
 from orchestrator.runs.tables import workspace
 from orchestrator.runs.user_code.functions import UserCode
-from orchestrator.store.store import MARKER, Store
+from orchestrator.store.store import MARKER
 from orchestrator.training.engines import ENGINES
 from orchestrator.training.job import Job
 
@@ -44,20 +43,10 @@ class ReplayRequest:
     user_code: UserCode
 
 
-@dataclass(frozen=True)
-class ReplaySetup:
-    cluster: Cluster
-    store: Store
-    data: RecordedData
-    job: Job
-    changes: list[Change]
-    """The differences from the record that can be found without training."""
-
-
 @contextmanager
 def set_up(
     opened: Opened, request: ReplayRequest, parent_state: ParentState | None
-) -> Iterator[ReplaySetup]:
+) -> Iterator[tuple[RecordedData, Job]]:
     """Check the manifest, connect to a cluster, and build the run's job anew from its rows."""
     manifest, recorded, listener = opened.manifest, opened.manifest.result.inputs, request.listener
     recipe, from_store = _checked_recipe(opened), "train" not in request.sources
@@ -88,9 +77,8 @@ def set_up(
         if from_store:
             check_workers(cluster, store)
         scratch = cache(lambda: stack.enter_context(workspace(cluster, request.store)))
-        data = RecordedData(cluster, opened, store, request.sources, scratch)
-        job = data.job(recipe, code, parent_state)
-        yield ReplaySetup(cluster, store, data, job, found + data.changes)
+        data = RecordedData(cluster, opened, store, request.sources, scratch, found)
+        yield data, data.job(recipe, code, parent_state)
 
 
 def parent_state_in_model(opened: Opened, store_at: Location | None) -> ParentState | None:
@@ -116,21 +104,17 @@ def _checked_recipe(opened: Opened) -> Recipe:
         params = resolve_params(given, schema, result.model.classes, lambda _: None)
         recipe = recipe.model_copy(update={"params": params})
         check_roles(recipe, schema)
-        validated = recipe.split is not None or inputs.validation is not None
+        split = recipe.split
         if (
             ENGINES[inputs.guarantee].exact == bool(inputs.pinned)
             or (not inputs.pinned and pinned_by(params))
             or (inputs.pinned and recipe.custom)
-            or (recipe.split and _checked_split(recipe.split) != recipe.split)
+            or (split and Validation.parse(split.plain(), "its split").split != split)
             or (inputs.parent and not params.get("base_score"))
-            or (recipe.early_stopping and not validated)
+            or (recipe.early_stopping and not (split or inputs.validation))
             or not (schema.features and schema.positions("label"))
         ):
             raise InputError("its inputs contradict each other.")
     except InputError as error:
         raise InputError(f"{opened.name} cannot be replayed: {error}") from None
     return recipe
-
-
-def _checked_split(split: Split) -> Split | None:
-    return Validation.parse(split.plain(), "its split").split

@@ -66,23 +66,20 @@ def model_problems(result: Result, content: bytes) -> Iterator[str]:
     try:
         booster = model_file.load(content)
         forest, categories = Forest.of(booster), model_file.categories_of(booster)
-        digests = forest.digests(
-            forest.origin(result.inputs.dataset.layout, categories, result.model.classes)
-        )[result.inputs.inherited_rounds :]
+        origin = forest.origin(result.inputs.dataset.layout, categories, result.model.classes)
+        digests = forest.digests(origin)[result.inputs.inherited_rounds :]
     except (XGBoostError, ValueError, KeyError, IndexError):
         yield "model: this XGBoost cannot read the file."
         return
     last = result.history[: result.model.rounds][-1].metrics
-    if ENGINES[result.inputs.guarantee].exact and any(
-        result.metrics.get(name) != last[name] for name in last
-    ):
+    agrees = all(result.metrics.get(name) == last[name] for name in last)
+    if ENGINES[result.inputs.guarantee].exact and not agrees:
         yield "model: its metrics are not those of its last round."
     recorded = [entry.digest for entry in result.history]
+    differing = [at for at, digest in enumerate(digests) if [digest] != recorded[at : at + 1]]
     if len(digests) != result.model.rounds:
         yield f"model: the file has {len(digests)} rounds, not {result.model.rounds}."
-    elif differing := [
-        at for at, digest in enumerate(digests) if [digest] != recorded[at : at + 1]
-    ]:
+    elif differing:
         yield f"model: round {differing[0]} of the file does not give the recorded digest."
     elif forest.model_digest(digests[-1]) != result.model.digest:
         yield "model: the file does not give the recorded model digest."

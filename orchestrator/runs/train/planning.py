@@ -9,7 +9,7 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.ingest.census_cache import cached_census
 from orchestrator.ingest.shards import RowSet
 from orchestrator.records.custom import Custom
-from orchestrator.records.manifest import ARITHMETIC, SourceFile
+from orchestrator.records.manifest import SourceFile
 from orchestrator.records.recipe import resolve
 from orchestrator.records.schema import ClassValue, Dataset
 from orchestrator.records.workflow import Pin, Workflow
@@ -66,17 +66,7 @@ def make_plan(tables: Tables, table: TrainingTable, rows: BinnedRows, code: Code
     if "validation" in scored:
         rows = replace(rows, sets=rows.sets | {"validation": scored.pop("validation")})
     layout = ENGINES[guarantee].layout(cluster, workflow.pinned or Pin(), recipe, rows.sets)
-    parent = rows.parent_state.parent if rows.parent_state else None
-    job = build_job(
-        cluster,
-        rows,
-        recipe,
-        code,
-        guarantee=guarantee,
-        layout=layout,
-        arithmetic=ARITHMETIC,
-        parent=parent,
-    )
+    job = build_job(cluster, rows, recipe, code, guarantee, layout)
     in_memory = {name: t.dataset for name, t in tables.ingested.items() if name in tables.frames}
     files = [file for each in tables.ingested.values() for file in each.files]
     job = replace(job, checkpoints=tables.store)
@@ -85,11 +75,8 @@ def make_plan(tables: Tables, table: TrainingTable, rows: BinnedRows, code: Code
 
 def _stratified(table: TrainingTable) -> Workflow:
     """Return the workflow, with its folds stratified where they can be, unless it says not to."""
-    workflow, split, schema = (
-        table.workflow,
-        table.workflow.validation,
-        table.ingested.dataset.layout,
-    )
+    workflow, schema = table.workflow, table.ingested.dataset.layout
+    split = workflow.validation
     if split is None or not split.folds:
         return workflow
     rule = labels.training_rule(labels.with_objective(table.params, schema, table.data), schema)
