@@ -56,7 +56,7 @@ class Recipe(Record):
 def pinned_by(given: Mapping[str, Any]) -> str | None:
     """Return the setting that rules out the portable engine, if the parameters have one."""
     params = {name: given.get(name, parameter.default) for name, parameter in GENERAL.items()}
-    params["booster"] = _booster(given)
+    params["booster"] = booster_of(given)
     if OBJECTIVES[params["objective"]].loss is None:
         return f"objective={params['objective']}"
     for name in ("booster", "tree_method", "multi_strategy"):
@@ -76,9 +76,14 @@ def is_pinned(workflow: Workflow, params: Mapping[str, Any]) -> bool:
     return workflow.guarantee == "pinned" or bool(pinned_by({"objective": default, **params}))
 
 
-def _booster(given: Mapping[str, Any]) -> str:
+def booster_of(given: Mapping[str, Any]) -> str:
     drops = given.get("rate_drop") or given.get("one_drop")
     return "dart" if drops else given.get("booster", "gbtree")
+
+
+def output_levels(params: Mapping[str, Any]) -> list[float]:
+    """Return the quantiles or expectiles that the model predicts, if any."""
+    return params.get("quantile_alpha") or params.get("expectile_alpha") or []
 
 
 def resolve(
@@ -136,7 +141,7 @@ def resolve_params(
     """Every parameter that can affect the model, and no other."""
     name = given["objective"]
     objective = OBJECTIVES[name]
-    dart = _booster(given) == "dart"
+    dart = booster_of(given) == "dart"
     table = GENERAL | (DART if dart else {}) | {key: OF_OBJECTIVES[key] for key in objective.own}
     for key, parameter in (DART | OF_OBJECTIVES).items():
         if key not in table and given.get(key, parameter.default) != parameter.default:
@@ -188,8 +193,7 @@ def _base_score(params: Mapping[str, Any]) -> list[float] | None:
     if scores is None:
         return None
     name = params["objective"]
-    levels = params.get("quantile_alpha") or params.get("expectile_alpha") or [None]
-    outputs = params["num_class"] or len(levels)
+    outputs = params["num_class"] or len(output_levels(params)) or 1
     if len(scores) not in (1, outputs):
         raise InputError(f"params.base_score has {len(scores)} values; {name} has {outputs}.")
     if name in ("binary:logistic", "reg:logistic") and not 0 < scores[0] < 1:
@@ -228,9 +232,7 @@ def check_roles(recipe: Recipe, schema: Schema) -> None:
     """Refuse column roles that the objective and metrics cannot use, or cannot do without."""
     name, objective = recipe.params["objective"], recipe.objective
     roles = {column.role for column in schema.columns}
-    several_outputs = objective.task == "multiclass" or any(
-        len(recipe.params.get(key, [])) > 1 for key in ("quantile_alpha", "expectile_alpha")
-    )
+    several_outputs = objective.task == "multiclass" or len(output_levels(recipe.params)) > 1
     if "exposure" in roles and not objective.log_link:
         raise InputError(
             f"data.exposure needs a log link (count:poisson, reg:gamma, reg:tweedie), not {name}."

@@ -77,9 +77,8 @@ class Opened:
     @classmethod
     def at(cls, location: Location) -> "Opened":
         found = Found.at(location)
-        return cls(
-            Manifest.from_json(found.content, found.name), found.folder, found.name, found.held_in
-        )
+        manifest = Manifest.from_json(found.content, found.name)
+        return cls(manifest, found.folder, found.name, found.held_in)
 
     def store(self, given: Location | None) -> Store:
         """The one given, else the one recorded, else one of its name that moved with the bundle."""

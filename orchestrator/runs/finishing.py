@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.events import Progress
 from orchestrator.ingest.shards import Coding, RowSet
-from orchestrator.records.base import sha256
+from orchestrator.records.base import Metrics, sha256
 from orchestrator.records.manifest import Model, Result
 from orchestrator.training import boosters
 from orchestrator.training.engines import ENGINES
@@ -58,8 +58,7 @@ def with_holdouts(
     cluster: Cluster, result: Result, model: bytes, job: Job, holdouts: Mapping[str, RowSet]
 ) -> Result:
     """`result` with these holdouts, and no others. Scores that it already has are kept."""
-    known = {name for name, rows in holdouts.items() if result.holdouts.get(name) == rows.dataset}
-    new = {name: rows for name, rows in holdouts.items() if name not in known}
+    new = {n: rows for n, rows in holdouts.items() if result.holdouts.get(n) != rows.dataset}
     scores = result.metrics | _scores(cluster, scoring_of(result, model, job.coding, job.code), new)
     rows = result.rows | {name: held.rows for name, held in holdouts.items()}
     names = [*(name for name in result.rows if name not in result.holdouts), *holdouts]
@@ -79,9 +78,7 @@ def scoring_of(result: Result, model: bytes, coding: Coding, code: bytes | None 
     )
 
 
-def _scores(
-    cluster: Cluster, scoring: Scoring, sets: Mapping[str, RowSet]
-) -> dict[str, dict[str, float | None]]:
+def _scores(cluster: Cluster, scoring: Scoring, sets: Mapping[str, RowSet]) -> Metrics:
     scores = {}
     for name, rows in sets.items():
         scores[name] = score(cluster, scoring, rows)

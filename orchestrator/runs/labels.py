@@ -15,10 +15,8 @@ def with_objective(params: Mapping[str, Any], schema: Schema, data: Data) -> dic
     """Add the likely objective, if there is none. The classes have not been counted yet."""
     classifies = schema.label.kind in ("category", "boolean") or data.positive is not None
     likely = "multi:softprob" if classifies else "reg:squarederror"
-    return {
-        "objective": "survival:aft" if len(schema.positions("label")) == 2 else likely,
-        **params,
-    }
+    has_bounds = len(schema.positions("label")) == 2
+    return {"objective": "survival:aft" if has_bounds else likely, **params}
 
 
 def training_rule(

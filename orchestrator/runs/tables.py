@@ -126,18 +126,14 @@ def _options(source: Source) -> dict[str, Any]:
 def _check_stored(workflow: Workflow, dataset: Dataset, cluster: Cluster) -> None:
     """A stored dataset's columns are settled. Refuse a workflow that asks for others."""
     data, schema = workflow.data, dataset.layout
-    stored = {
-        role: [column.name for column in schema.columns if column.role == role]
-        for role in ("feature", *named_roles(data))
-    }
-    texts = {column.name for column in schema.columns if column.is_text}
+    features, texts = schema.names("feature"), {c.name for c in schema.columns if c.is_text}
     agrees: dict[str, bool] = {
-        role: names in ([], stored[role]) for role, names in named_roles(data).items()
+        role: names in ([], schema.names(role)) for role, names in named_roles(data).items()
     }
-    agrees["keep"] = set(data.keep or ()) <= set(stored["keep"])
-    agrees["features"] = data.features in (None, stored["feature"])
-    agrees["drop"] = not set(data.drop or ()) & set(stored["feature"])
-    agrees["categorical"] = set(data.categorical or ()) & set(stored["feature"]) <= texts
+    agrees["keep"] = set(data.keep or ()) <= set(schema.names("keep"))
+    agrees["features"] = data.features in (None, features)
+    agrees["drop"] = not set(data.drop or ()) & set(features)
+    agrees["categorical"] = set(data.categorical or ()) & set(features) <= texts
     for key in (key for key, agreed in agrees.items() if not agreed):
         raise InputError(
             f"data.{key} differs from what dataset {dataset.id[:12]} was stored with. "
@@ -153,9 +149,8 @@ def _check_stored(workflow: Workflow, dataset: Dataset, cluster: Cluster) -> Non
 def workspace(cluster: Cluster, given: Location | None) -> Iterator[Store]:
     """A store to ingest into: the one given, or else one that is gone afterwards."""
     with ExitStack() as stack:
-        store = Store.prepare(
-            given or stack.enter_context(TemporaryDirectory(prefix="orchestrator-"))
-        )
+        location = given or stack.enter_context(TemporaryDirectory(prefix="orchestrator-"))
+        store = Store.prepare(location)
         stack.enter_context(job_lease(store, cluster.notify))
         check_workers(cluster, store)
         yield store

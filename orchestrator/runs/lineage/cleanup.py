@@ -43,12 +43,11 @@ def list_runs(location: Location) -> list[StoredRun]:
         if manifests := store.manifests(run):
             result, time = manifests[0].result, manifests[0].provenance.finished
             objective, model = result.inputs.recipe.params["objective"], result.model
-            found.append(
-                StoredRun(run, objective, model.digest, time, model.rounds, result.metrics)
-            )
+            entry = StoredRun(run, objective, model.digest, time, model.rounds, result.metrics)
         else:
             inputs = store.inputs(run)
-            found.append(StoredRun(run, inputs.recipe.params["objective"] if inputs else None))
+            entry = StoredRun(run, inputs.recipe.params["objective"] if inputs else None)
+        found.append(entry)
     return sorted(found, key=lambda run: (run.finished is None, run.finished))
 
 
@@ -88,7 +87,8 @@ def needs_of(inputs: Inputs, holdouts: Iterable[Dataset] = ()) -> set[str]:
 
 
 def collect(location: Location, dry_run: bool) -> Collection:
-    store, removed, size = existing_store(location), [], 0
+    """Remove what no run and no running job needs. With `dry_run`, only list it."""
+    store, size = existing_store(location), 0
     lease = Lease(store, "gc")
     with nullcontext() if dry_run else lease.held():
         # Leases are read before runs: a job that ends in between has written its run by then.
@@ -109,8 +109,7 @@ def collect(location: Location, dry_run: bool) -> Collection:
                 if lease.has_lapsed:
                     raise StoreError("gc was held up for too long to go on safely. Run it again.")
                 store.remove(name)
-            removed.append(name)
-    return Collection(removed, size, dry_run, len(jobs))
+    return Collection(garbage, size, dry_run, len(jobs))
 
 
 def _referred_to(store: Store, needed: set[str]) -> set[str]:

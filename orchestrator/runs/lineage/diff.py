@@ -1,11 +1,13 @@
 """Why two runs differ, and how much it matters."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from orchestrator.errors import DamagedError
+from orchestrator.events import ignore
 from orchestrator.exact.arrays import F32, Array
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest
@@ -25,18 +27,16 @@ from orchestrator.trees.forest import Forest
 SAMPLE_ROWS = 100_000
 
 
-def _differences(a: dict[str, Any], b: dict[str, Any]) -> list[Difference]:
+def _differences(facts: Callable[[Manifest], dict[str, Any]], *runs: Opened) -> list[Difference]:
+    a, b = (facts(run.manifest) for run in runs)
     return [Difference(n, a.get(n), b.get(n)) for n in {**a, **b} if a.get(n) != b.get(n)]
 
 
 def _recipe(manifest: Manifest) -> dict[str, Any]:
-    result = manifest.result
-    found = changes.settings(result.inputs)
-    found["classes"] = result.model.classes
+    found = changes.settings(manifest.result.inputs) | {"classes": manifest.result.model.classes}
     found |= {f"custom.{key}": value for key, value in found.pop("custom", {}).items()}
-    return {
-        k: v for k, v in found.items() if k not in ("dataset", "validation", "xgboost", "device")
-    }
+    shown_elsewhere = ("dataset", "validation", "xgboost", "device")
+    return {key: value for key, value in found.items() if key not in shown_elsewhere}
 
 
 def _columns(manifest: Manifest) -> dict[str, Any]:
@@ -50,7 +50,8 @@ def _columns(manifest: Manifest) -> dict[str, Any]:
 
 def _metrics(manifest: Manifest) -> dict[str, Any]:
     by_set = manifest.result.metrics.items()
-    return {f"{name} {metric}": value for name, found in by_set for metric, value in found.items()}
+    found = {f"{name} {metric}": value for name, each in by_set for metric, value in each.items()}
+    return found | {"intercept": manifest.result.model.base_score}
 
 
 def _named(bundle: Bundle) -> Named:
@@ -75,26 +76,23 @@ def diff(a: Opened, b: Opened, store_at: Location | None) -> Diff:
                 rows[name] = row_changes(stores, before, after)
             elif (before is None) != (after is None):
                 notes.append(f"Only {'B' if after else 'A'} has a validation table of its own.")
-        if not same and (effect := _effect(bundles, models, stores)) is None:
+        if not same and (effect := _effect(bundles, stores)) is None:
             notes.append("The predictions are not compared: the models' columns or outputs differ.")
     except DamagedError as error:
         notes.append(f"The rows could not all be compared. {error}")
-    schema = _differences(_columns(a.manifest), _columns(b.manifest))
+    schema = _differences(_columns, a, b)
     if not schema and models[0].names != models[1].names:
         schema = [Difference("(order of the features)", *(model.names for model in models))]
-    intercepts = [{"intercept": result.model.base_score} for result in (old, new)]
     return Diff(
         same_model=same,
         a=old.model.digest,
         b=new.model.digest,
-        recipe=_differences(_recipe(a.manifest), _recipe(b.manifest)),
-        environment=_differences(*(changes.recorded_environment(o.manifest) for o in (a, b))),
+        recipe=_differences(_recipe, a, b),
+        environment=_differences(changes.recorded_environment, a, b),
         schema=schema,
         rows=rows,
         first_difference=None if same else first_parting(*models),
-        metrics=_differences(
-            _metrics(a.manifest) | intercepts[0], _metrics(b.manifest) | intercepts[1]
-        ),
+        metrics=_differences(_metrics, a, b),
         predictions=effect,
         notes=notes,
     )
@@ -106,28 +104,25 @@ def _needs(schema: Schema) -> set[tuple[str, str, bool]]:
     return {(column.name, column.role, column.is_text) for column in columns} | sparse
 
 
-def _effect(bundles: list[Bundle], models: list[Named], stores: list[Store]) -> Effect | None:
-    """Chunks are in the order of a hash, so the first ones are a fair sample of a partition."""
+def _effect(bundles: list[Bundle], stores: list[Store]) -> Effect | None:
+    """Compare the two models' predictions on a sample of one run's rows, if both can take them."""
     datasets = [bundle.manifest.result.inputs.dataset for bundle in bundles]
     wanted = _needs(datasets[0].layout) | _needs(datasets[1].layout)
     at = next((at for at in (1, 0) if wanted <= _needs(datasets[at].layout)), None)
-    predictors = [Predictor(bundle, lambda _: None) for bundle in bundles]
+    predictors = [Predictor(bundle, ignore) for bundle in bundles]
     if at is None or set(predictors[0].empty()) != set(predictors[1].empty()):
         return None
     dataset, gaps, flips = datasets[at], [], []
-    step = max(dataset.rows // SAMPLE_ROWS, 1)
-    for ref in dataset.chunks[::step]:
+    # Rows are chunked in the order of a hash, so whole chunks are a fair sample of a partition.
+    for ref in dataset.chunks[:: max(dataset.rows // SAMPLE_ROWS, 1)]:
         chunk = read_chunk(stores[at], ref, dataset.layout)
         first, second = (
-            predictor.columns(*_inputs(chunk, dataset.layout, other.layout, model.categories))
-            for predictor, other, model in zip(predictors, datasets, models, strict=True)
+            predictor.columns(*_inputs(chunk, dataset.layout, own.layout, predictor.categories))
+            for predictor, own in zip(predictors, datasets, strict=True)
         )
-        classified = bundles[at].manifest.result.model.classes is not None
-        if classified:
+        if bundles[at].manifest.result.model.classes is not None:
             flips.append(np.array(first.pop("prediction")) != np.array(second.pop("prediction")))
-        apart = [
-            np.abs(np.array(first[name], np.float64) - np.array(second[name])) for name in first
-        ]
+        apart = [np.abs(np.subtract(first[name], second[name], dtype=np.float64)) for name in first]
         gaps.append(np.nan_to_num(np.max(apart, axis=0)) if apart else flips[-1])
     gap = np.concatenate(gaps)
     flipped = float(np.concatenate(flips).mean()) if flips else None

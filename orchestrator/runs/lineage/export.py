@@ -42,11 +42,9 @@ def export(
         STORE_IN_ZIP + MARKER: canonical_json({"format": FORMAT}),
     }
     for each in parents:
-        result = each.manifest.result
+        manifest, result = each.manifest, each.manifest.result
         members[f"{STORE_IN_ZIP}models/{result.model.sha256}.ubj"] = each.model
-        members[f"{STORE_IN_ZIP}runs/{result.run}/{each.manifest.digest}.json"] = (
-            each.manifest.to_json()
-        )
+        members[f"{STORE_IN_ZIP}runs/{result.run}/{manifest.digest}.json"] = manifest.to_json()
     folder, leaf, written = Folder(parent(path)), path.rpartition("/")[2], set[str]()
     with folder.create(leaf) as file, zipfile.ZipFile(file, "w") as archive:
         for name, content in members.items():

@@ -51,9 +51,8 @@ def _user() -> str:
 def _git(folder: str) -> Git | None:
     def ask(*arguments: str) -> str:
         command = ["git", "--no-optional-locks", "-C", folder, *arguments]
-        return subprocess.run(command, capture_output=True, check=True, timeout=10).stdout.decode(
-            errors="replace"
-        )
+        output = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=10)
+        return output.decode(errors="replace")
 
     with suppress(OSError, subprocess.SubprocessError):
         commit = ask("rev-parse", "HEAD").strip()

@@ -6,6 +6,7 @@ from typing import Any
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.manifest import Parent, Result
+from orchestrator.records.recipe import booster_of
 from orchestrator.records.schema import Bins, Schema
 from orchestrator.records.workflow import Data
 from orchestrator.runs.bundle import Bundle
@@ -37,9 +38,7 @@ class ParentState:
     def params(self, given: Mapping[str, Any], notify: Callable[[str], None]) -> dict[str, Any]:
         """`given`, with the parent's values for what gives a model its shape."""
         theirs = self.result.inputs.recipe.params
-        if "dart" in (theirs["booster"], given.get("booster")) or any(
-            given.get(name) for name in ("rate_drop", "one_drop")
-        ):
+        if "dart" in (theirs["booster"], booster_of(given)):
             raise InputError("parent: DART reweighs earlier trees, so it cannot be continued.")
         shaping = {name: theirs[name] for name in _SHAPING if name in theirs}
         for name, value in shaping.items():

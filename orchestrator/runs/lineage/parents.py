@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from orchestrator.errors import DamagedError, InputError
-from orchestrator.records.manifest import Inputs, Manifest
+from orchestrator.records.manifest import Manifest
 from orchestrator.runs.bundle import Bundle, Opened
 from orchestrator.store.store import Store
 
@@ -15,19 +15,13 @@ def stored_run(store: Store, run: str) -> Bundle:
     return Bundle(*finished)
 
 
-def parent_of(store: Store, inputs: Inputs) -> Bundle | None:
-    if inputs.parent is None:
-        return None
-    parent = stored_run(store, inputs.parent.run)
-    if parent.manifest.result.model.digest != inputs.parent.model:
-        raise DamagedError(f"Run {inputs.parent.run} in {store} is not the recorded parent model.")
-    return parent
-
-
 def ancestors(store: Store, manifest: Manifest) -> Iterator[Bundle]:
     """From the parent back to the first run."""
     seen, inputs = set(), manifest.result.inputs
-    while parent := parent_of(store, inputs):
+    while link := inputs.parent:
+        parent = stored_run(store, link.run)
+        if parent.manifest.result.model.digest != link.model:
+            raise DamagedError(f"Run {link.run} in {store} is not the recorded parent model.")
         if (inputs := parent.manifest.result.inputs).run_id in seen:
             raise DamagedError(f"The runs in {store} are each other's parents.")
         seen.add(inputs.run_id)

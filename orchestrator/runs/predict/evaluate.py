@@ -31,9 +31,8 @@ def evaluate(
     result = bundle.manifest.result
     recipe, schema = result.inputs.recipe, result.inputs.dataset.layout
     names = resolve_metrics(metrics or recipe.params["eval_metric"], recipe.params)
-    check_roles(
-        recipe.model_copy(update={"params": recipe.params | {"eval_metric": names}}), schema
-    )
+    params = recipe.params | {"eval_metric": names}
+    check_roles(recipe.model_copy(update={"params": params}), schema)
     coding = Coding(model_file.categories_of(model_file.load(bundle.model)), result.model.classes)
     scoring = replace(scoring_of(result, bundle.model, coding), metrics=names)
     source = given.like(bundle.manifest.provenance.workflow.data)
@@ -45,6 +44,5 @@ def evaluate(
             )
         tables = Tables(cluster, store, {"evaluation": frame})
         rows = tables.scored("evaluation", source, schema, rule, coding.categories)
-        return Evaluation(
-            result.model.digest, rows.dataset.id, rows.rows, score(cluster, scoring, rows)
-        )
+        scores = score(cluster, scoring, rows)
+        return Evaluation(result.model.digest, rows.dataset.id, rows.rows, scores)

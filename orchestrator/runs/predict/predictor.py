@@ -13,6 +13,7 @@ from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener, Notice, Progress
 from orchestrator.exact.arrays import F32, Matrix
+from orchestrator.records.recipe import output_levels
 from orchestrator.records.schema import MAX_COLUMNS, sparse_name
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
@@ -54,7 +55,7 @@ class Predictor:
         result = bundle.manifest.result
         self._recipe, self._model = result.inputs.recipe, result.model
         self._schema = result.inputs.dataset.layout.only("feature", "base_margin", "exposure")
-        self._ids = [column.name for column in result.inputs.dataset.layout.only("id").columns]
+        self._ids = result.inputs.dataset.layout.names("id")
         self._booster = model_file.load(bundle.model)
         self.categories = model_file.categories_of(self._booster)
         self._vocabularies = [pa.array(words, pa.large_string()) for words in self.categories]
@@ -93,14 +94,13 @@ class Predictor:
         unseen: Counter[str] = Counter()
         for batch in batches:
             if batch.table.num_rows:
-                yield self._predict(batch, plan.encoder, plan.ids, unseen)
+                yield self._predict(batch, plan, unseen)
         for name, count in (+unseen).items():
             self._notify(unseen_notice(name, count))
 
     def nothing(self, plan: ReadingPlan) -> pa.Table:
-        return pa.table(
-            {name: pa.array([], type) for name, type in plan.ids.items()} | self.empty()
-        )
+        ids = {name: pa.array([], type) for name, type in plan.ids.items()}
+        return pa.table(ids | self.empty())
 
     def _notify(self, text: str) -> None:
         self._listener(Notice(text))
@@ -110,10 +110,8 @@ class Predictor:
         row = np.full((1, len(self._schema.features)), np.nan, np.float32)
         return {name: column[:0] for name, column in self.columns(row, None, None).items()}
 
-    def _predict(
-        self, batch: Batch, encoder: Encoder, ids: dict[str, pa.DataType], unseen: Counter[str]
-    ) -> pa.Table:
-        encoded, _ = encoder.encode(batch)
+    def _predict(self, batch: Batch, plan: ReadingPlan, unseen: Counter[str]) -> pa.Table:
+        encoded, _ = plan.encoder.encode(batch)
         features = np.empty((len(self._schema.dense_features), encoded.num_rows), np.float32)
         for at, feature in enumerate(self._schema.dense_features):
             values = encoded[at].combine_chunks()
@@ -129,10 +127,10 @@ class Predictor:
         else:
             matrix = np.ascontiguousarray(features.T)
         predicted = self.columns(matrix, base_margin, exposure)
-        for name in set(ids) & set(predicted):
+        for name in set(plan.ids) & set(predicted):
             raise InputError(f"The id column {quoted(name)} has the name of an output column.")
-        kept = {name: as_id(batch, name, type, encoder.source) for name, type in ids.items()}
-        return pa.table(kept | predicted)
+        ids = {n: as_id(batch, n, type, plan.encoder.source) for n, type in plan.ids.items()}
+        return pa.table(ids | predicted)
 
     def columns(
         self, features: Matrix, base_margin: F32 | None, exposure: F32 | None
@@ -141,10 +139,7 @@ class Predictor:
         offset = offsets(base_margin, exposure, self._model.start_margin)
         matrix = matrices.plain(features, self.categories, -1, offset)
         if self._output == "margin":
-            margins = boosters.margins(self._booster, matrix).T
-            return {
-                f"margin{end}": pa.array(m) for end, m in zip(self._ends(), margins, strict=True)
-            }
+            return self._by_output("margin", boosters.margins(self._booster, matrix))
         if self._output == "contributions":
             return self._contributions(matrix)
         if params["objective"] in ("binary:logitraw", "multi:softmax"):
@@ -154,8 +149,7 @@ class Predictor:
         else:
             values = self._booster.predict(matrix, strict_shape=True, validate_features=False)
         if classes is None:
-            names = [f"prediction{end}" for end in self._ends()]
-            return dict(zip(names, map(pa.array, values.T), strict=True))
+            return self._by_output("prediction", values)
         if values.shape[1] == 1:
             values = np.hstack([1 - values, values])
         columns = {"prediction": pa.array(classes).take(values.argmax(axis=1))}
@@ -164,19 +158,22 @@ class Predictor:
                 columns[f"probability_{name}"] = pa.array(probability)
         return columns
 
-    def _ends(self) -> list[str]:
-        """What tells the columns of each of the model's outputs apart."""
-        params = self._recipe.params
-        levels = params.get("quantile_alpha") or params.get("expectile_alpha") or []
+    def _by_output(self, prefix: str, values: F32) -> dict[str, pa.Array]:
+        names = [prefix + suffix for suffix in self._suffixes()]
+        return dict(zip(names, map(pa.array, values.T), strict=True))
+
+    def _suffixes(self) -> list[str]:
+        """Return the ending of the column names for each of the model's outputs."""
+        params, levels = self._recipe.params, output_levels(self._recipe.params)
         outputs = self._model.classes or [] if params.get("num_class") else levels
         return [f"_{output}" for output in outputs] if outputs[1:] else [""]
 
     def _contributions(self, matrix: DMatrix) -> dict[str, pa.Array]:
         """SHAP values. With the bias, those of an output add up to its margin."""
-        features, ends = [feature.name for feature in self._schema.features], self._ends()
-        names = [
-            n for end in ends for n in (*(f"contribution{end}_{f}" for f in features), f"bias{end}")
-        ]
+        names = []
+        for suffix in self._suffixes():
+            names += [f"contribution{suffix}_{feature.name}" for feature in self._schema.features]
+            names.append(f"bias{suffix}")
         if len(names) > MAX_COLUMNS or len(set(names)) < len(names):
             raise InputError(
                 f"The contributions need {len(names):,} distinct column names, of at most "

@@ -54,10 +54,8 @@ def run_rounds(session: Session, plan: Plan) -> TrainingResult | Bundle:
         store.begin_run(job.inputs)
         return train_job(cluster, job)
     if job.matrix_cache_key is None:  # a search does not pass over the rows for each trial
-        holdouts = [held.dataset for held in plan.holdouts.values()]
-        check_chunks(
-            cluster, store, [*filter(None, (job.inputs.dataset, job.inputs.validation)), *holdouts]
-        )
+        own = filter(None, (job.inputs.dataset, job.inputs.validation))
+        check_chunks(cluster, store, [*own, *(held.dataset for held in plan.holdouts.values())])
         cluster.listener(ALREADY_DONE)
     return finished
 

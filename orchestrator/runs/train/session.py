@@ -35,10 +35,9 @@ def in_session(request: Request, work: Callable[[Session], T]) -> T:
         job_lease(store, cluster.notify) as lease,
     ):
         check_workers(cluster, store)
+        tables = Tables(cluster, store, request.frames, reuse=True)
         try:
-            return work(
-                Session(request, cluster, lease, Tables(cluster, store, request.frames, reuse=True))
-            )
+            return work(Session(request, cluster, lease, tables))
         except DamagedError as error:
             if request.workflow.data.dataset:
                 raise

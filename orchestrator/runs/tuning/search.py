@@ -108,9 +108,7 @@ class _Trials:
         try:
             while proposals := study.ask():
                 bundles += (batch := self._batch(proposals))
-                study.tell(
-                    proposals, [bundle.manifest.result if bundle else None for bundle in batch]
-                )
+                study.tell(proposals, [each.manifest.result if each else None for each in batch])
         finally:
             with suppress(ClusterError):
                 cluster.ask([worker.address for worker in cluster.workers(0)], matrix_cache.release)
@@ -138,10 +136,8 @@ class _Trials:
 
     def _with_metric(self, base: Plan) -> Search:
         """One that the trials do not report yet goes first, so that early stopping is unchanged."""
-        recipe, name = (
-            base.job.inputs.recipe,
-            self._search.metric or base.job.inputs.recipe.metrics[-1],
-        )
+        recipe = base.job.inputs.recipe
+        name = self._search.metric or recipe.metrics[-1]
         asked = self._params.get("eval_metric") or [recipe.objective.metric]
         spelled = self._search.metric or (name if name.startswith(PREFIX) else asked[-1])
         if _DEFINED_BY.get(spelled) in self._search.space:
@@ -155,9 +151,8 @@ class _Trials:
             try:
                 (name,) = resolve_metrics([name], recipe.params)
             except InputError as error:
-                raise InputError(
-                    str(error).replace("params.eval_metric", "search.metric")
-                ) from None
+                message = str(error).replace("params.eval_metric", "search.metric")
+                raise InputError(message) from None
             self._params["eval_metric"] = [name, *recipe.params["eval_metric"]]
         return self._search.model_copy(update={"metric": name})
 
@@ -183,9 +178,8 @@ class _Trials:
             if firsts.setdefault(digest_of(task[0].params), task) is not task:
                 self._count(cluster)
         distinct = list(firsts.values())
-        if at_once := cluster.retrying(
-            lambda: self._parallel_trials([plan for _, plan in distinct])
-        ):
+        plans = [plan for _, plan in distinct]
+        if at_once := cluster.retrying(lambda: self._parallel_trials(plans)):
             bundles = run_in_parallel(cluster, at_once, self._trial, distinct)
         else:
             bundles = [self._trial(cluster, task) for task in distinct]
@@ -209,11 +203,8 @@ class _Trials:
     def _trial(self, cluster: Cluster, task: tuple[Proposal, Plan]) -> Bundle | None:
         proposal, plan = task
         job = replace(plan.job, threshold=proposal.threshold, matrix_cache_key=self._token)
-        session, plan, bundle = (
-            replace(self._session, cluster=cluster),
-            replace(plan, job=job),
-            None,
-        )
+        session, plan = replace(self._session, cluster=cluster), replace(plan, job=job)
+        bundle = None
         try:
             bundle = record(session, plan, run_rounds(session, plan))
         except EngineFault:

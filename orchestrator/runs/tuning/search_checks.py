@@ -41,11 +41,10 @@ def contradictions(manifest: SearchManifest, trials: Sequence[Manifest | None]) 
         yield Change("packages", f"{was}, so the recorded choices of parameters were taken")
     study = Study(plan, recorded.maximize, recorded.rounds)
     while proposed := study.ask():
-        taken = [recorded.trials[each.number].params for each in proposed]
-        batch = [
-            Proposal(p.number, t, study.threshold(t)) for p, t in zip(proposed, taken, strict=True)
-        ]
-        for own, proposal in zip(proposed, batch, strict=True):
+        batch = []
+        for own in proposed:
+            params = recorded.trials[own.number].params
+            batch.append(proposal := Proposal(own.number, params, study.threshold(params)))
             result, name = results[own.number], f"trial {own.number}"
             if same_optuna and own.params != proposal.params:
                 yield Change("result", f"the sampler does not choose the parameters of {name}")

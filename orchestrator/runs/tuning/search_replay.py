@@ -33,26 +33,21 @@ class OpenedSearch:
         whole = finished == [digest is not None for digest in digests]
         if not (whole and any(finished[result.best : result.best + 1]) and result.search.metric):
             raise InputError(f"{found.name} cannot be used: its trials contradict each other.")
-
-        store = (
-            Store.at(store_at)
-            if store_at
-            else nearest_store(manifest.provenance.store, found.folder)
-        )
+        recorded = manifest.provenance.store
+        store = Store.at(store_at) if store_at else nearest_store(recorded, found.folder)
 
         def opened(number: int, run: str | None, digest: str | None) -> Opened | None:
             if run is None:
                 return None
             if found.folder.exists(f"trials/{number}/{MANIFEST}"):
-                return Opened.at(join(found.folder.location, f"trials/{number}"))
+                beside = Opened.at(join(found.folder.location, f"trials/{number}"))
+                return replace(beside, held_in=store)
             if (content := store.read(name := f"runs/{run}/{digest}.json")) is None:
                 raise DamagedError(f"Trial {number} is neither beside {found.name} nor in {store}.")
-            return Opened(Manifest.from_json(content, name), name=f"trial {number}")
+            return Opened(Manifest.from_json(content, name), name=f"trial {number}", held_in=store)
 
         trials = [opened(at, trial.run, digests[at]) for at, trial in enumerate(result.trials)]
-        return cls(
-            manifest, [trial and replace(trial, held_in=store) for trial in trials], found.folder
-        )
+        return cls(manifest, trials, found.folder)
 
     @property
     def winner(self) -> Opened:
@@ -61,15 +56,10 @@ class OpenedSearch:
         return winner
 
     def _contradictions(self) -> list[Change]:
-        from orchestrator.runs.tuning.search_checks import (
-            contradictions,  # a run's replay needs no Optuna
-        )
+        from orchestrator.runs.tuning import search_checks  # a run's replay needs no Optuna
 
-        return list(
-            contradictions(
-                self.manifest, [trial.manifest if trial else None for trial in self.trials]
-            )
-        )
+        trials = [trial.manifest if trial else None for trial in self.trials]
+        return list(search_checks.contradictions(self.manifest, trials))
 
     def verify(
         self, expect: str | None, store_at: Location | None, listener: Listener
@@ -120,19 +110,16 @@ class OpenedSearch:
                 if trial and trial.manifest.digest not in done:
                     done.add(trial.manifest.digest)
                     first = not verdicts
-                    verdicts.append(
-                        replay(trial, shared, out if first else None, parents and first)
-                    )
-                    changes += [change for change in verdicts[-1].changes if change not in changes]
-                    if not verdicts[-1].identical:
+                    verdict = replay(trial, shared, out if first else None, parents and first)
+                    verdicts.append(verdict)
+                    changes += [change for change in verdict.changes if change not in changes]
+                    if not verdict.identical:
                         differing = number
                         break
                 listener(Progress("Trials", at, len(trials)))
         winner, rounds = verdicts[0], sum(each.rounds for each in verdicts)
-        first_at = verdicts[-1].first_difference
-        verdict = Replay.of(
-            self.winner.manifest, winner.model, first_at, changes, rounds, winner.ranks
-        )
+        manifest, first_at = self.winner.manifest, verdicts[-1].first_difference
+        verdict = Replay.of(manifest, winner.model, first_at, changes, rounds, winner.ranks)
         verdict = replace(verdict, parents=winner.parents)
         skipped = [number for number, trial in enumerate(self.trials) if trial is None]
         return SearchReplay(

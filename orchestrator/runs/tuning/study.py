@@ -99,20 +99,15 @@ class Study:
             self._asked += [self._study.ask(space) for _ in range(size)]
         proposals = []
         for trial in self._asked[first:]:
-            params = {
-                name: _value(found, trial.params[name]) for name, found in self._space.items()
-            }
+            params = {name: _value(d, trial.params[name]) for name, d in self._space.items()}
             proposals.append(Proposal(trial.number, params, self.threshold(params)))
         return proposals
 
     def threshold(self, params: dict[str, Any]) -> PruningThreshold | None:
         rounds = self._rounds or params["rounds"]
-        pruning = self._search.pruning
-        return (
-            PruningThreshold.of(self._completed, rounds, self._metric, self._sign)
-            if pruning
-            else None
-        )
+        if not self._search.pruning:
+            return None
+        return PruningThreshold.of(self._completed, rounds, self._metric, self._sign)
 
     def tell(self, proposals: Sequence[Proposal], results: Sequence[Result | None]) -> None:
         """None stands for a run that diverged."""

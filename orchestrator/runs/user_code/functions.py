@@ -88,7 +88,7 @@ class UserCode:
         searched = sys.path[:]
         sys.path[:0] = map(os.path.abspath, self.folders)
         try:
-            function = pkgutil.resolve_name(path)
+            function: UserFunction = pkgutil.resolve_name(path)
         except Exception as error:  # the module is the user's
             raise InputError(
                 f"Cannot import the {role} {quoted(path)}: {first_line(error)}. Put its module in "
@@ -98,8 +98,7 @@ class UserCode:
             sys.path[:] = searched
         if not callable(function):
             raise InputError(f"The {role} {quoted(path)} is not a function.")
-        found: UserFunction = function
-        return found
+        return function
 
 
 def _path(role: str, function: Any) -> str:

@@ -40,9 +40,7 @@ def _is_users(module: str | None) -> bool:
     if top == "orchestrator" or top in sys.stdlib_module_names:
         return False
     file = getattr(sys.modules.get(module or ""), "__file__", None)
-    if file is None or top == "__main__":
-        return True
-    return _is_users_file(file)
+    return file is None or top == "__main__" or _is_users_file(file)
 
 
 def _is_users_file(file: str) -> bool:
@@ -174,9 +172,7 @@ class SourceHash:
         if (inner := inspect.unwrap(value)) is not value and callable(value):  # such as numba's
             return self._describe(inner, names)
         if isinstance(value, type) and self._counts(value.__module__):
-            own = {
-                name: member for name, member in vars(value).items() if _is_written(name, member)
-            }
+            own = {name: item for name, item in vars(value).items() if _is_written(name, item)}
             return self._describe([value.__bases__, own], names)
         if inspect.isroutine(value) or isinstance(value, type):
             return f"{(value.__module__ or '').partition('.')[0]}:{value.__qualname__}"
