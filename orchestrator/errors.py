@@ -6,7 +6,13 @@ from typing import Any
 
 
 class OrchestratorError(Exception):
-    """Base class. The message is complete: it names the place, the cause and the remedy."""
+    """The base class of all our errors. The message names the place, the cause and the remedy.
+
+    Attributes
+    ----------
+    exit_code : int
+        The status that the command line exits with.
+    """
 
     exit_code = 3
 
@@ -22,11 +28,16 @@ class DamagedError(InputError):
 
 
 class DivergedError(OrchestratorError):
-    """Training blew up, and the guard stopped it."""
+    """Training blew up, and the guard stopped it.
+
+    Attributes
+    ----------
+    last_sound : Run or None
+        The run up to the round before the blow-up, if any round was sound.
+    """
 
     exit_code = 1
     last_sound: Any = None
-    """The run up to the round before, if there is one."""
 
 
 class EngineFault(DivergedError):
@@ -48,20 +59,20 @@ class InternalError(OrchestratorError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence offering the nearest known name, with a leading space, or nothing."""
+    """Return a sentence that offers the nearest known name, with a leading space, or no text."""
     spelled = {option.casefold(): option for option in known}
     nearest = get_close_matches(name.casefold(), spelled, n=1, cutoff=0.5)
     return f" Did you mean {quoted(spelled[nearest[0]])}?" if nearest else ""
 
 
 def quoted(value: object, limit: int = 60) -> str:
-    """A user's text as it appears in a message: in quotes, on one line, of bounded length."""
+    """Format a user's text for a message: in quotes, on one line, and of bounded length."""
     text = str(value)
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:limit])
     return f'"{shown}{"..." if len(text) > limit else ""}"'
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error."""
+    """Return the first line of a library's error, or else the name of its type."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".") if lines else type(error).__name__

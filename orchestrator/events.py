@@ -1,4 +1,4 @@
-"""What the engine tells a display. Events are plain data, so displays stay out of the engine."""
+"""The events that a `progress` function gets. They are plain data, which keeps displays apart."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,14 +6,28 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Notice:
-    """Something the user should know, which does not stop the work."""
+    """A notice tells the user of something that does not stop the work.
+
+    Parameters
+    ----------
+    text : str
+        The message.
+    """
 
     text: str
 
 
 @dataclass(frozen=True)
 class Progress:
-    """A stage has done `done` of its `total` steps."""
+    """A stage of the work has advanced.
+
+    Parameters
+    ----------
+    stage : str
+        The stage's name, such as "Training".
+    done, total : int
+        How many of its steps are finished, and how many it has.
+    """
 
     stage: str
     done: int
@@ -22,7 +36,15 @@ class Progress:
 
 @dataclass(frozen=True)
 class RoundDone:
-    """Round `round`, counted from 0, is in the model. `metrics` is by set, then by name."""
+    """A boosting round has been added to the model.
+
+    Parameters
+    ----------
+    round, total : int
+        The round's number, counted from 0, and how many rounds were asked for.
+    metrics : dict
+        The values after this round, by set and then by metric. None means undefined.
+    """
 
     round: int
     total: int
@@ -31,7 +53,13 @@ class RoundDone:
 
 @dataclass(frozen=True)
 class Dashboard:
-    """Where the cluster can be watched. Only a notebook is told."""
+    """The cluster has a Dask dashboard. This event is sent only in a notebook.
+
+    Parameters
+    ----------
+    link : str
+        The dashboard's address.
+    """
 
     link: str
 
@@ -41,11 +69,11 @@ Listener = Callable[[Event], None]
 
 
 def ignore(event: Event) -> None:
-    """The listener of someone who does not care."""
+    """Discard the event."""
 
 
 def among_many(listener: Listener, *stages: str) -> Listener:
-    """For many runs at once: each notice only once, and none of their rounds or own `stages`."""
+    """Wrap `listener` for many runs: pass each notice once, and drop rounds and these `stages`."""
     told: set[Event] = set()
 
     def pass_on(event: Event) -> None:

@@ -1,1 +1,1 @@
-"""The vocabulary: frozen records, parsed once at the edge."""
+"""The frozen records that all layers share. Input is parsed into them once, at the edge."""

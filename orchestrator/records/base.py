@@ -1,4 +1,4 @@
-"""What all records share: strict parsing, and one canonical JSON form to hash."""
+"""The base of all records: strict parsing, and one canonical JSON form to hash."""
 
 import hashlib
 import json
@@ -29,7 +29,7 @@ def digest_of(value: Any) -> str:
 
 
 class Record(BaseModel):
-    """A field added after a release must default to None: then it changes no earlier hash."""
+    """A frozen model. A field added after a release must default to None, to change no old hash."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -40,7 +40,7 @@ class Record(BaseModel):
     )
 
     def plain(self) -> dict[str, Any]:
-        """The record as JSON values, without the fields that are None."""
+        """Return the record as JSON values, without the fields that are None."""
         return self.model_dump(mode="json", exclude_none=True)
 
     @classmethod

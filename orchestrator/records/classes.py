@@ -1,4 +1,4 @@
-"""From the values of a label column to an ordered list of classes."""
+"""Turning the values of a label column into an ordered list of classes."""
 
 from collections.abc import Collection, Mapping
 
@@ -20,7 +20,7 @@ def class_list(
     positive: ClassValue | None,
     places: Mapping[LabelValue, str] | None = None,
 ) -> list[ClassValue] | None:
-    """The sorted classes with `positive` last, or None if the objective has no classes.
+    """Return the sorted classes with `positive` last, or None if the objective has no classes.
 
     `places` tells where each value first occurs, rarest value first, for messages.
     """

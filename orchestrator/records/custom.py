@@ -1,4 +1,4 @@
-"""A user's own objective or metric: named and hashed here, and never held."""
+"""Records of a user's own objective or metric. They hold its name and hash, never its code."""
 
 from typing import Annotated, Self
 
@@ -7,10 +7,10 @@ from pydantic import StringConstraints, model_validator
 from orchestrator.records.base import Digest, Record
 
 ImportPath = Annotated[str, StringConstraints(pattern=r"^[\w.]+:[\w.<>]+$", max_length=500)]
-"""`module:function`."""
+"""A function's name in the form `module:function`."""
 
 PREFIX = "custom_"
-"""Of such a metric's name, so that it can be taken for none of XGBoost's."""
+"""It starts the name of a user's metric, so that none is mistaken for one of XGBoost's."""
 
 
 class NamedCode(Record):
@@ -30,7 +30,7 @@ class NamedCode(Record):
 class Function(Record):
     path: ImportPath
     sha256: Digest
-    """Of its source, and of the functions and values of the user's that it refers to."""
+    """The hash of its source, and of the user's functions and values that it refers to."""
 
 
 class Custom(Record):

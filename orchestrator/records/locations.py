@@ -1,4 +1,4 @@
-"""Paths and URLs, as users write them and as we may repeat them."""
+"""Resolving paths and URLs, and removing their secrets before they are shown or recorded."""
 
 import os
 import posixpath
@@ -17,7 +17,7 @@ def is_url(location: str) -> bool:
 
 
 def absolute(location: Location, base: str = ".") -> str:
-    """`location` in a form that means the same in any process, resolved against `base`."""
+    """Resolve `location` against `base`, so that it means the same in any process."""
     text = os.fspath(location)
     if is_url(text):
         return text
@@ -37,7 +37,7 @@ def parent(location: str) -> str:
 
 
 def public(location: str) -> str:
-    """`location` without the parts of a URL that can hold a password or a signed token."""
+    """Return `location` without the parts of a URL that can hold a password or a signed token."""
     if not is_url(location):
         return location
     return "::".join(map(_public_link, re.split(r"::(?=[\w+.-]+://)", location)))
@@ -50,5 +50,5 @@ def _public_link(url: str) -> str:
 
 
 def without_secrets(message: str) -> str:
-    """`message` with each URL in it made public. Libraries quote URLs in their errors."""
+    """Remove the secrets from each URL in `message`. Libraries quote URLs in their errors."""
     return re.sub(r"""[a-zA-Z][\w+.-]+://[^\s'"]+""", lambda url: public(url[0]), message)

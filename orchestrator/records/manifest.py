@@ -15,7 +15,7 @@ FORMAT = 1
 ARITHMETIC = 1
 """The version of our keys, bins, gradients and sums that a new run gets."""
 RELEASED_ARITHMETIC = {1}
-"""Every version that replays. A change adds one, and the code chooses by `Inputs.arithmetic`."""
+"""The versions that replay. A change adds one, and the code chooses by `Inputs.arithmetic`."""
 
 Device = Literal["cpu", "cuda"]
 
@@ -31,11 +31,11 @@ class Parent(Record):
     run: Digest
     model: Digest
     rounds: Count
-    """Its model's. They are the first in this run's file, and are not in its history."""
+    """The rounds of its model. They come first in this run's file, and are not in its history."""
 
 
 class Inputs(Record):
-    """All that decides the model."""
+    """Everything that decides the model. Its hash is the run id."""
 
     dataset: Dataset
     validation: Dataset | None = None
@@ -62,7 +62,7 @@ class Inputs(Record):
 
     @property
     def checkpoint_id(self) -> str:
-        """Runs that differ only in `rounds` take the same first rounds, so they share this."""
+        """The run id without `rounds`. Runs that differ only there share their first rounds."""
         identity = self._identity()
         del identity["recipe"]["rounds"]
         return digest_of(identity)
@@ -73,7 +73,7 @@ class Round(Record):
     """The model digest after this round."""
     metrics: Metrics
     largest_leaf: float | None = None
-    """By absolute value. Absent if a leaf is not finite."""
+    """The largest absolute value of a leaf. It is absent if a leaf is not finite."""
 
 
 class Repair(Record):
@@ -87,16 +87,16 @@ class Repair(Record):
 class Model(Record):
     digest: Digest
     sha256: Digest
-    """Of the file model.ubj."""
+    """The hash of the file model.ubj."""
     rounds: Count
     classes: list[ClassValue] | None = None
     base_score: list[float]
     start_margin: list[float]
-    """What the booster derives from `base_score`."""
+    """The margin that the booster derives from `base_score`."""
 
 
 class Result(Record):
-    """The same for every invocation that computes this run."""
+    """What a run computed. It is the same for every invocation of that run."""
 
     run: Digest
     inputs: Inputs
@@ -104,9 +104,9 @@ class Result(Record):
     bins: Digest
     model: Model
     rows: dict[str, int]
-    """By set."""
+    """The number of rows in each set."""
     metrics: Metrics
-    """Of the saved model."""
+    """The metrics of the saved model."""
     history: Annotated[list[Round], Field(min_length=1)]
     """Every round that was trained, also those past the best one."""
     repairs: list[Repair]
@@ -125,7 +125,7 @@ class SourceFile(Record):
     """A path, a URL without its secrets, or the kind of an in-memory table."""
     sha256: Digest | None = None
     rows: int
-    """Before the filter."""
+    """The number of rows before the filter."""
 
 
 class Machine(Record):
@@ -137,7 +137,7 @@ class Machine(Record):
     gpu: str | None = None
     gpu_driver: str | None = None
     cuda: str | None = None
-    """The version that XGBoost was built with. Like `nccl`, only beside a GPU."""
+    """The CUDA version that XGBoost was built with. Like `nccl`, it is set only with a GPU."""
     nccl: str | None = None
     packages: dict[str, str]
     xgboost_build: Digest
@@ -165,7 +165,7 @@ class Git(Record):
 
 
 class Provenance(Record):
-    """Belongs to one invocation, and has no part in the run id."""
+    """Who invoked a run, when and where. It has no part in the run id."""
 
     user: str
     started: str
@@ -174,7 +174,7 @@ class Provenance(Record):
     workflow: Workflow
     sources: list[SourceFile]
     machines: Annotated[list[Machine], Field(min_length=1)]
-    """The driver's first."""
+    """The driver's machine comes first."""
     ranks: list[Rank]
     restarts: list[Restart] = []
     resumed_from: int | None = None
@@ -216,11 +216,22 @@ class Sealed(Record):
 
 
 class Manifest(Sealed):
-    """The lineage of one model."""
+    """A manifest records how one model was made, with all that a replay must know.
+
+    Attributes
+    ----------
+    format : int
+        The version of the file format.
+    digest : str
+        The SHA-256 of the canonical JSON of the other three fields.
+    result : Result
+        The inputs, the model's digests, the metrics and the history of each round.
+    provenance : Provenance
+        Who trained the run, when, from which files and on which machines.
+    """
 
     format: Literal[1]
     digest: Digest
-    """SHA-256 of the canonical JSON of the other three fields."""
     result: Result
     provenance: Provenance
 
@@ -231,7 +242,7 @@ class Manifest(Sealed):
 
 
 def json_schema(record: type[Sealed] = Manifest) -> dict[str, Any]:
-    """The JSON Schema of a manifest."""
+    """Return the JSON Schema of a run's or a search's manifest."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return dialect | record.model_json_schema(mode="serialization")
 

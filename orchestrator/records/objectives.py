@@ -97,7 +97,7 @@ def label_range(params: Mapping[str, Any]) -> LabelRange:
 
 
 def metric_family(name: str) -> str:
-    """`ndcg@5-` is of the family `ndcg`."""
+    """Return a metric's name without its arguments: `ndcg` for `ndcg@5-`."""
     return name.partition("@")[0].rstrip("-")
 
 

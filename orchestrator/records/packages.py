@@ -10,7 +10,7 @@ RECORDED = (
     *("dask", "distributed", "dask-cuda", "duckdb", "numba", "numpy", "pandas"),
     *("pyarrow", "zarr"),
 )
-"""What a manifest lists beside Python, XGBoost and orchestrator."""
+"""The packages that a manifest lists beside Python, XGBoost and orchestrator."""
 MUST_AGREE: dict[str, int | None] = {
     # Tasks travel as pickles, which name the insides of these.
     "python": 2,
@@ -42,13 +42,13 @@ def installed(*names: str) -> dict[str, str]:
     return versions
 
 
-def _trainer(manifest: Manifest) -> Machine:
+def _first_rank_machine(manifest: Manifest) -> Machine:
     machines, ranks = manifest.provenance.machines, manifest.provenance.ranks
     return machines[ranks[0].machine if ranks and 0 <= ranks[0].machine < len(machines) else 0]
 
 
 def _version(manifest: Manifest, name: str) -> str | None:
-    known = _trainer(manifest).packages | {"xgboost": manifest.result.inputs.xgboost}
+    known = _first_rank_machine(manifest).packages | {"xgboost": manifest.result.inputs.xgboost}
     return known[name] if _VERSION.fullmatch(known.get(name, "")) else None
 
 

@@ -10,7 +10,7 @@ from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.records.objectives import OBJECTIVES
 
 Parser = Callable[[Any], Any]
-"""Gives a value its canonical form, or raises a ValueError that says what it should be."""
+"""A parser returns a value's canonical form, or raises a ValueError that says what it should be."""
 
 
 def _number(low: float = 0, high: float = 3e38, *, closed: str = "[]") -> Parser:
@@ -60,7 +60,7 @@ def _flag(value: Any) -> bool:
 
 
 def _literal(value: Any) -> Any:
-    """XGBoost takes lists as text too, such as "(1,0,-1)"."""
+    """Parse text such as "(1,0,-1)", which XGBoost takes for a list."""
     try:
         return ast.literal_eval(value) if isinstance(value, str) else value
     except (ValueError, SyntaxError):
@@ -202,7 +202,7 @@ _REFUSED = {
 
 
 def normalise(given: Mapping[str, Any], notify: Callable[[str], None]) -> dict[str, Any]:
-    """Parameters as people paste them, under canonical names and with canonical values."""
+    """Check the parameters, and return them under canonical names and with canonical values."""
     values: dict[str, Any] = {}
     spellings: dict[str, str] = {}
     for spelling, raw in given.items():

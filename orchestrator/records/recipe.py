@@ -38,7 +38,7 @@ class Recipe(Record):
 
     @property
     def metrics(self) -> list[str]:
-        """The last one decides early stopping."""
+        """The names of the metrics, of which the last decides early stopping."""
         own = self.custom.metric_name if self.custom else None
         return [*self.params["eval_metric"], *filter(None, [own])]
 
@@ -94,7 +94,7 @@ def resolve(
     notify: Callable[[str], None],
     custom: Custom | None = None,
 ) -> tuple[Recipe, Guarantee]:
-    """The recipe and the guarantee. `given` is the normalised parameters, with the objective."""
+    """Return the recipe and the guarantee. `given` is normalised, and includes the objective."""
     recipe = Recipe(
         params=resolve_params(given, schema, classes, notify),
         rounds=_agreed("rounds", workflow.rounds, given) or DEFAULT_ROUNDS,
@@ -138,7 +138,7 @@ def resolve_params(
     classes: list[ClassValue] | None,
     notify: Callable[[str], None],
 ) -> dict[str, Any]:
-    """Every parameter that can affect the model, and no other."""
+    """Return the value of every parameter that can affect the model, and of no other."""
     name = given["objective"]
     objective = OBJECTIVES[name]
     dart = booster_of(given) == "dart"

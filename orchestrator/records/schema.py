@@ -1,4 +1,4 @@
-"""What a stored table consists of."""
+"""The records of a stored table: its columns, its chunks and its bins."""
 
 from array import array
 from base64 import b64decode, b64encode
@@ -72,7 +72,7 @@ class Schema(Record):
         return next(iter(self.positions(role)), None)
 
     def text_position(self, name: str) -> int:
-        """Where the column `name` is stored as text."""
+        """Return the position at which the column `name` is stored as text."""
         return next(at for at, c in enumerate(self.columns) if c.name == name and c.is_text)
 
     def only(self, *roles: Role) -> "Schema":
@@ -80,7 +80,7 @@ class Schema(Record):
         return Schema(columns=columns, sparse=self.sparse if "feature" in roles else None)
 
     def for_scoring(self) -> "Schema":
-        """The columns that a validation or holdout table needs."""
+        """Return the columns that a validation or holdout table needs."""
         return self.only("feature", "label", "weight", "base_margin", "exposure", "group")
 
 
@@ -120,16 +120,16 @@ def _base64(floats: "array[float]") -> str:
 
 
 Edges = Annotated[Any, PlainValidator(_floats), PlainSerializer(_base64)]
-"""An array of float32. As numbers in lists and in JSON, wide data's would take gigabytes."""
+"""An array of float32, in JSON as base64. As lists of numbers, wide data's would take gigabytes."""
 
 
 class Bins(Record):
     """How one training set's features are discretised, in feature order."""
 
     edges: list[Edges]
-    """Ascending float32 values from the true minimum to the true maximum; empty for categories."""
+    """The edges ascend from the true minimum to the true maximum. A category has none."""
     categories: list[list[str]]
-    """Sorted by code point; empty for numbers."""
+    """A feature's categories are sorted by code point. A number has none."""
 
     @cached_property
     def id(self) -> str:

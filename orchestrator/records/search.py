@@ -13,11 +13,11 @@ MAX_TRIALS = 10_000
 MAX_GRID = 100_000
 _DEFAULT_TRIALS = 20
 _FIXED = ("objective", "eval_metric", "num_class", "nthread", "device", "ndcg_exp_gain")
-"""With another of these, two trials' scores could not be compared, or the model is the same."""
+"""These cannot be searched: the scores could not be compared, or the model would be the same."""
 
 
 class Range(Record):
-    """From `low` to `high`, both included. A parameter that is whole gets whole values."""
+    """The values from `low` to `high`, both included. An integer parameter gets integers."""
 
     low: int | float
     high: int | float
@@ -41,7 +41,7 @@ class Range(Record):
 
     @property
     def size(self) -> int | None:
-        """How many values a grid takes from it, if it can."""
+        """The number of values that a grid takes from the range, or None if it has no step."""
         step = self.step or (1 if self.is_whole and not self.log else None)
         return round((self.high - self.low) / step) + 1 if step else None
 
@@ -68,7 +68,7 @@ class Search(Record):
     pruning: bool = True
 
     def settled(self) -> "Search":
-        """With canonical names in their sorted order, canonical values, and a number of trials."""
+        """Return the search with canonical, sorted names, canonical values and a trial count."""
         space: dict[str, Dimension] = {}
         for spelling, dimension in self.space.items():
             name, settled = _settled(spelling, dimension)

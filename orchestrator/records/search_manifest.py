@@ -14,23 +14,23 @@ FILE = "search.json"
 
 class Trial(Record):
     params: dict[str, Any]
-    """Those that the search chose."""
+    """The parameters that the search chose."""
     state: Literal["complete", "pruned", "diverged"]
     value: float | None = None
     """The metric of its saved model, on the validation rows."""
     rounds: Count | None = None
-    """How many were trained. A trial that diverged has none of the fields from here on."""
+    """The number of rounds trained. A trial that diverged has none of the fields from here on."""
     run: Digest | None = None
     model: Digest | None = None
 
 
 class SearchResult(Record):
-    """The same on any cluster."""
+    """What a search found. It is the same on any cluster."""
 
     search: Search
     maximize: bool
     rounds: Count | None = None
-    """Of a trial that is not pruned, unless the search chooses them."""
+    """The rounds of a trial that is not pruned, or None if the search chooses them."""
     dataset: Digest
     optuna: str
     trials: Annotated[list[Trial], Field(min_length=1)]
@@ -45,7 +45,7 @@ class SearchProvenance(Record):
     store: str
     workflow: Workflow
     manifests: list[Digest | None]
-    """Of each trial."""
+    """The digest of each trial's manifest."""
     git: Git | None = None
     tags: dict[str, str] = {}
 

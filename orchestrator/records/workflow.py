@@ -24,7 +24,7 @@ def _listed(value: Any) -> Any:
 
 
 def _builtin(value: Any) -> Any:
-    """Dates, paths and NumPy values as what YAML and JSON can hold."""
+    """Convert dates, paths and NumPy values to types that YAML and JSON can hold."""
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, os.PathLike):
@@ -39,13 +39,13 @@ def _builtin(value: Any) -> Any:
 
 
 def _name(value: Any) -> Any:
-    """YAML reads a column called 2013 as a number."""
+    """Convert a column's name to text: YAML reads a column called 2013 as a number."""
     value = _builtin(value)
     return str(value) if type(value) is int else value
 
 
 def _markers(value: Any) -> Any:
-    """The values that mean missing. JSON has no infinity, and YAML reads null as no value."""
+    """List the values that mean missing. JSON has no infinity, and YAML reads null as no value."""
     markers = ["null" if item is None else item for item in _listed(_builtin(value))]
     return [str(m) if isinstance(m, float) and not math.isfinite(m) else m for m in markers]
 
@@ -73,7 +73,7 @@ Count = Annotated[int, BeforeValidator(_builtin), Field(ge=1, strict=True)]
 
 
 class Reading(Record):
-    """How to read files."""
+    """The options for reading files."""
 
     format: FileFormat | None = None
     columns: Names | None = None
@@ -98,7 +98,7 @@ class Source(Reading):
         return self
 
     def like(self, other: "Source") -> "Source":
-        """This source, with the reading options and filter of `other` where it has none."""
+        """Return this source with the reading options and filter of `other` where it has none."""
         options = [*Reading.model_fields, "filter"]
         inherited = {name: getattr(other, name) for name in options}
         own = {name: getattr(self, name) for name in Source.model_fields}
@@ -179,7 +179,35 @@ class Pin(Record):
 
 
 class Workflow(Record):
-    """A training run, as a workflow file describes it."""
+    """A workflow describes a training run, with the keys of a workflow file.
+
+    Parameters
+    ----------
+    data : mapping
+        The training table, and the role of each column.
+    validation : mapping, optional
+        The rows that are scored in each round: a split of `data`, or a table of their own.
+    holdouts : mapping, optional
+        Tables, by name, that the saved model is scored on.
+    params : mapping, optional
+        XGBoost's parameters.
+    rounds : int, optional
+        The number of boosting rounds. The default is 100.
+    early_stopping : int, optional
+        Stop after this many rounds with no gain on the validation rows.
+    guarantee : {"auto", "portable", "pinned"}
+        Whether the run replays on any number of ranks and threads, or on the recorded ones.
+    pinned : mapping, optional
+        The `ranks` and `threads` of a pinned run.
+    guard : {"repair", "stop", "off"}
+        What to do when a round blows up.
+    parent : str, optional
+        The run to continue: its manifest, or its id in the store.
+    custom : mapping, optional
+        Your own `objective` and `metric`, as `module:function`, and whether to `maximize` it.
+    search : mapping, optional
+        The parameters that `search` tries. Other functions do not use it.
+    """
 
     data: Data
     validation: Validation | None = None
@@ -191,10 +219,8 @@ class Workflow(Record):
     pinned: Pin | None = None
     guard: Literal["repair", "stop", "off"] = "repair"
     parent: str | None = None
-    """The run to continue: its manifest, or its id in the store."""
     custom: NamedCode | None = None
     search: Annotated[Search | None, BeforeValidator(_builtin)] = None
-    """Only `search` reads it."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -210,7 +236,7 @@ class Workflow(Record):
         return self.validation.split if self.validation else None
 
     def with_paths(self, change: Callable[[str], str]) -> "Workflow":
-        """This workflow with every data path changed."""
+        """Return this workflow with `change` applied to every data path."""
         plain = self.plain()
         for source in (plain["data"], plain.get("validation"), *plain.get("holdouts", {}).values()):
             if source and "path" in source:

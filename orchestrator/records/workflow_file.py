@@ -44,7 +44,7 @@ def load_workflow(path: Location, settings: Mapping[str, Any] | None = None) -> 
 
 
 def overridden(content: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """`content` with each dotted key of `settings`, such as `params.eta`, set."""
+    """Return a copy of `content` with each dotted key of `settings`, such as `params.eta`, set."""
     result = deepcopy(dict(content))
     for key, value in settings.items():
         *sections, last = key.split(".")
@@ -62,7 +62,7 @@ def overridden(content: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[
 
 
 def parse_settings(pairs: list[str], flag: str) -> dict[str, Any]:
-    """KEY=VALUE arguments. A value is YAML, except punctuation such as `,`, which is itself."""
+    """Parse KEY=VALUE arguments. A value is YAML, but punctuation such as `,` stays as it is."""
     settings = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")

@@ -20,7 +20,7 @@ MAX_MANIFEST_BYTES = 2**28
 
 @dataclass(frozen=True)
 class Found:
-    """A manifest's bytes."""
+    """The bytes of a run's or a search's manifest, and where they were found."""
 
     content: bytes
     folder: Folder
@@ -35,7 +35,7 @@ class Found:
 
     @classmethod
     def at(cls, location: Location) -> "Found":
-        """From a manifest's file, the folder that holds it, or an exported zip."""
+        """Read a manifest from its file, the folder that holds it, or an exported zip."""
         path = absolute(location)
         folder, leaf = Folder(parent(path)), path.rstrip("/").rpartition("/")[2]
         held_in = None
@@ -66,9 +66,9 @@ class Opened:
     folder: Folder | None = None
     name: str = "the manifest"
     held_in: Store | None = None
-    """Its store, if that is known to be another than the one that it records."""
+    """The run's store, if it is known to differ from the one that the manifest records."""
     content: bytes | None = field(default=None, repr=False)
-    """Its model file, if that has been read and checked."""
+    """The model file, if it has been read and checked."""
 
     @property
     def is_zip(self) -> bool:
@@ -81,7 +81,7 @@ class Opened:
         return cls(manifest, found.folder, found.name, found.held_in)
 
     def store(self, given: Location | None) -> Store:
-        """The one given, else the one recorded, else one of its name that moved with the bundle."""
+        """Return the store that is given, else the one that holds the run, else the nearest."""
         if given is not None:
             return Store.at(given)
         if self.held_in is not None:
@@ -89,7 +89,7 @@ class Opened:
         return nearest_store(self.manifest.provenance.store, self.folder)
 
     def lacks_rows(self, store: Store) -> bool:
-        """Whether it is a zip, and `store` has no rows for it."""
+        """Return whether the run came from a zip, and `store` has no rows for it."""
         return self.is_zip and not store.children("chunks")
 
     def holds_another_model(self) -> bool:
@@ -97,7 +97,7 @@ class Opened:
         return content is not None and sha256(content) != self.manifest.result.model.sha256
 
     def model(self, store: Location | None) -> bytes:
-        """The model file beside the manifest, or else the store's, checked against its hash."""
+        """Read the model file beside the manifest, or else the store's, and check its hash."""
         if self.content is not None:
             return self.content
         expected = self.manifest.result.model.sha256
@@ -130,7 +130,7 @@ class Bundle:
 
 
 def nearest_store(written: str, folder: Folder | None) -> Store:
-    """The one that a manifest in `folder` records, or one of its name that moved with it."""
+    """Return the recorded store, or one of the same name that was moved along with `folder`."""
     here = folder.location if folder else "."
     recorded = absolute(written, here)
     leaf = recorded.rstrip("/").rpartition("/")[2]
@@ -140,7 +140,7 @@ def nearest_store(written: str, folder: Folder | None) -> Store:
 
 
 def check_out(out: Location | None) -> None:
-    """Find out before the work, not after it, that the output has nowhere to go."""
+    """Refuse an output folder that cannot be written, before the work rather than after it."""
     if out is None or is_url(path := absolute(out)):
         return
     while not os.path.lexists(path):

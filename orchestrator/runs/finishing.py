@@ -1,4 +1,4 @@
-"""From what the ranks hand back to the model file and the manifest's result."""
+"""Turning what the ranks hand back into the model file and the manifest's result."""
 
 from collections.abc import Mapping
 
@@ -16,8 +16,8 @@ from orchestrator.trees import grafting, model_file
 from orchestrator.trees.forest import Forest
 
 
-def conclude(cluster: Cluster, job: Job, trained: TrainingResult) -> tuple[Result, bytes]:
-    """The result without holdouts, and model.ubj."""
+def finish_model(cluster: Cluster, job: Job, trained: TrainingResult) -> tuple[Result, bytes]:
+    """Return the manifest's result, as yet without holdouts, and the content of model.ubj."""
     inputs, history, params = job.inputs, trained.history, job.inputs.recipe.params
     assert trained.model is not None
     best = history.best
@@ -57,7 +57,7 @@ def conclude(cluster: Cluster, job: Job, trained: TrainingResult) -> tuple[Resul
 def with_holdouts(
     cluster: Cluster, result: Result, model: bytes, job: Job, holdouts: Mapping[str, RowSet]
 ) -> Result:
-    """`result` with these holdouts, and no others. Scores that it already has are kept."""
+    """Return `result` with exactly these holdouts, scoring those that it has no scores for."""
     new = {n: rows for n, rows in holdouts.items() if result.holdouts.get(n) != rows.dataset}
     scores = result.metrics | _scores(cluster, scoring_of(result, model, job.coding, job.code), new)
     rows = result.rows | {name: held.rows for name, held in holdouts.items()}

@@ -1,4 +1,4 @@
-"""From stored rows to a job. Train, replay and audit all come this way, so they cannot disagree."""
+"""Building a job from stored rows. Train, replay and audit share this, so they cannot disagree."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class BinnedRows:
     """A training table after its split, with all that was derived from its rows."""
 
     sets: dict[str, RowSet]
-    """`train`, and perhaps `validation`."""
+    """The rows of `train`, and of `validation` if there are any."""
     bins: Bins
     classes: list[ClassValue] | None
     scattered_groups: bool
@@ -93,4 +93,4 @@ def build_job(
         parent=recorded.parent if recorded else parent,
     )
     job = Job(inputs, rows.bins, rows.classes, rows.sets, code=code.pickled if code else None)
-    return rows.parent_state.onto(job) if rows.parent_state else job
+    return rows.parent_state.attach_to(job) if rows.parent_state else job

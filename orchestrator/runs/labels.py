@@ -41,7 +41,7 @@ def training_rule(
 def scoring_rule(
     params: Mapping[str, Any], schema: Schema, classes: list[ClassValue] | None
 ) -> LabelRule:
-    """For data that a model is measured on, whose classes must be the training data's."""
+    """Return what the labels of a scored table must obey: its classes are the training data's."""
     name = params["objective"]
     soft = classes == [0, 1] and schema.label.kind == "number"
     soft = soft and OBJECTIVES[name].loss == "logistic"

@@ -48,7 +48,7 @@ class Tables:
     frames: Mapping[str, Any] = field(default_factory=dict)
     """The tables that are in memory, by set."""
     reuse: bool = False
-    """Whether to believe what the store has cached of these sources."""
+    """Whether to trust what the store has cached of these sources."""
     ingested: dict[str, Ingested] = field(default_factory=dict)
     """The tables that have been read, by set."""
 
@@ -74,7 +74,7 @@ class Tables:
 
         def encoder_for(columns: Columns) -> Encoder:
             schema = build_schema(data, split, columns, notify)
-            schema = parent.fitted(schema) if parent else schema
+            schema = parent.checked(schema) if parent else schema
             rule = labels.training_rule(labels.with_objective(params, schema, data), schema, parent)
             ordered_by = split.column if split else None
             return Encoder.of(schema, data, columns, rule, training=True, ordered_by=ordered_by)
@@ -89,7 +89,7 @@ class Tables:
         is_new, found = "train" not in self.ingested, self.read("train", data, encoder_for, key)
         if is_new and not found.files:
             _check_stored(workflow, found.dataset, self.cluster)
-            if parent and parent.fitted(found.dataset.layout) != found.dataset.layout:
+            if parent and parent.checked(found.dataset.layout) != found.dataset.layout:
                 raise InputError("The stored dataset has fewer sparse features than the parent.")
         return TrainingTable(found, workflow, data, params, parent)
 
@@ -124,7 +124,7 @@ def _options(source: Source) -> dict[str, Any]:
 
 
 def _check_stored(workflow: Workflow, dataset: Dataset, cluster: Cluster) -> None:
-    """A stored dataset's columns are settled. Refuse a workflow that asks for others."""
+    """Refuse a workflow that asks for other columns than a stored dataset has."""
     data, schema = workflow.data, dataset.layout
     features, texts = schema.names("feature"), {c.name for c in schema.columns if c.is_text}
     agrees: dict[str, bool] = {
@@ -147,7 +147,7 @@ def _check_stored(workflow: Workflow, dataset: Dataset, cluster: Cluster) -> Non
 
 @contextmanager
 def workspace(cluster: Cluster, given: Location | None) -> Iterator[Store]:
-    """A store to ingest into: the one given, or else one that is gone afterwards."""
+    """Yield a leased store to ingest into: the one given, or else a temporary one."""
     with ExitStack() as stack:
         location = given or stack.enter_context(TemporaryDirectory(prefix="orchestrator-"))
         store = Store.prepare(location)

@@ -1,4 +1,4 @@
-"""A model's trees by round, and the digest of what they mean."""
+"""A model's trees by round, and their digests."""
 
 import json
 from dataclasses import dataclass
@@ -37,13 +37,13 @@ class Forest:
 
     @classmethod
     def of_round(cls, booster: Booster, round: int) -> "Forest":
-        """One round, at a cost that does not grow with the model."""
+        """Read one round, at a cost that does not grow with the model."""
         return cls.of(sliced(booster, round, round + 1))
 
     def origin(
         self, schema: Schema, categories: list[list[str]], classes: list[ClassValue] | None
     ) -> str:
-        """The digest before the first round: what features, codes and outputs stand for."""
+        """Return the digest before the first round, of what features, codes and outputs mean."""
         return digest_of(
             {
                 "features": [[feature.name, feature.kind] for feature in schema.features],
@@ -55,14 +55,14 @@ class Forest:
         )
 
     def digests(self, previous: str) -> list[str]:
-        """The digest after each round, chained from `previous`."""
+        """Return the digest after each round, chained from `previous`."""
         chain = [previous]
         for trees in self.rounds:
             chain.append(sha256(bytes.fromhex(chain[-1]) + b"".join(map(Tree.meaning, trees))))
         return chain[1:]
 
     def model_digest(self, last: str) -> str:
-        """From the last round's digest. DART reweighs earlier trees, so its weights come last."""
+        """Extend the `last` round's digest by DART's weights, since later rounds change them."""
         if all(weight == 1 for weight in self.weights):
             return last
         return sha256(bytes.fromhex(last) + np.array(self.weights, "<f4").tobytes())

@@ -21,7 +21,7 @@ def _booster(document: Document) -> Booster:
 
 
 def bare(finished: Booster, categories: list[list[str]]) -> Booster:
-    """The model on plain codes into `categories`, which hold at least its own."""
+    """Return the model without names, on codes into `categories`, which include all of its own."""
     own = model_file.categories_of(finished)
     document, model = _document(finished)
     document["learner"] |= {"feature_names": [], "feature_types": []}
@@ -37,7 +37,7 @@ def bare(finished: Booster, categories: list[list[str]]) -> Booster:
 
 
 def _recode(tree: Document, changes: dict[int, tuple[list[int], list[int]]]) -> None:
-    """A category that the tree has never seen goes where a missing one does, as it did before."""
+    """Renumber a tree's categories. One that it has never seen still goes where missing ones go."""
     spans = (tree[f"categories_{name}"] for name in ("nodes", "segments", "sizes"))
     everything: list[int] = []
     starts, sizes = [], []

@@ -1,4 +1,4 @@
-"""How much each feature matters to a model."""
+"""Feature importance."""
 
 from xgboost import Booster
 
@@ -7,7 +7,7 @@ from orchestrator.trees.model_file import stock_names
 
 
 def gain_shares(booster: Booster, schema: Schema) -> dict[str, float]:
-    """Each feature's share of the gain of all splits, largest first, under our names."""
+    """Return each feature's share of the total gain, largest first, by the column's own name."""
     gains = booster.get_score(importance_type="total_gain")
     found = {
         feature.name: float(gains.get(name, 0))  # type: ignore[arg-type]

@@ -46,12 +46,12 @@ def sliced(booster: Booster, start: int, stop: int) -> Booster:
 
 
 def feature_types(categories: Sequence[Sequence[str]]) -> list[str]:
-    """A text column that is always missing has no categories, and passes for a number."""
+    """Return XGBoost's feature types. A text column that is always missing counts as a number."""
     return ["c" if words else "float" for words in categories]
 
 
 def stock_names(schema: Schema) -> list[str]:
-    """Feature names without the characters that XGBoost forbids, and still distinct."""
+    """Return the feature names without the characters that XGBoost forbids, and still distinct."""
     names = [feature.name for feature in schema.features]
     taken = set(names)
     for at, name in enumerate(names):
@@ -65,7 +65,7 @@ def stock_names(schema: Schema) -> list[str]:
 
 
 def finish(trained: Booster, schema: Schema, categories: list[list[str]]) -> bytes:
-    """The file for a booster that was trained on bare codes. It holds nothing of the cluster."""
+    """Return model.ubj for a booster trained on bare codes. It holds nothing of the cluster."""
     text = bytes(trained.save_raw("json"))
     booster = load(model_formats.with_categories(text, categories) if any(categories) else text)
     booster.set_attr(**dict.fromkeys(booster.attributes()))
@@ -75,7 +75,7 @@ def finish(trained: Booster, schema: Schema, categories: list[list[str]]) -> byt
 
 
 def categories_of(booster: Booster) -> list[list[str]]:
-    """Each feature's vocabulary, as the file holds it."""
+    """Return each feature's categories, as the model file holds them."""
     if "c" not in (booster.feature_types or ()):
         return [[] for _ in range(booster.num_features())]
     exported = booster.get_categories(export_to_arrow=True).to_arrow()

@@ -16,7 +16,7 @@ class Tree:
     output: int
     """The class or quantile that the tree adds to."""
     left: I32
-    """-1 at a leaf."""
+    """Each node's left child, or -1 at a leaf."""
     right: I32
     feature: I32
     threshold: F32
@@ -24,7 +24,7 @@ class Tree:
     categories: dict[int, list[int]]
     """At a categorical split, the codes that go right."""
     values: F32
-    """Nodes by outputs. Meaningful at leaves."""
+    """The leaf values, as nodes by outputs. The rows of splits mean nothing."""
     cover: F32
     """The sum of the hessians."""
 
@@ -54,7 +54,7 @@ class Tree:
 
     @cached_property
     def nodes(self) -> I32:
-        """Level by level, from left to right, whatever numbers XGBoost gave them."""
+        """The nodes level by level and from left to right, however XGBoost numbered them."""
         levels = [np.zeros(1, np.int32)]
         while (splits := levels[-1][self.left[levels[-1]] >= 0]).size:
             levels.append(np.stack([self.left[splits], self.right[splits]], axis=1).ravel())
@@ -69,13 +69,13 @@ class Tree:
 
     @cached_property
     def worst_leaf(self) -> tuple[int, float]:
-        """The leaf with the largest absolute value, and that. NaN counts as the largest."""
+        """The leaf with the largest absolute value, and that value. NaN counts as the largest."""
         sizes = np.abs(self.values[self.leaves]).max(axis=1)
         at = int(np.argmax(sizes))
         return int(self.leaves[at]), float(sizes[at])
 
     def meaning(self) -> bytes:
-        """All that decides a prediction, and nothing else."""
+        """Serialise all that decides a prediction, and nothing else, for the digest."""
         is_split = self.left[self.nodes] >= 0
         splits = self.nodes[is_split]
         categorical = np.isin(splits, list(self.categories))
@@ -94,7 +94,7 @@ class Tree:
         return b"".join(array.tobytes() for array in arrays)
 
     def path(self, leaf: int) -> list[tuple[int, bool]]:
-        """From the root, each split on the way to `leaf`, and whether the way goes left."""
+        """Return each split from the root to `leaf`, and whether the path goes left there."""
         splits = self.nodes[self.left[self.nodes] >= 0].tolist()
         parents = {int(self.left[node]): (node, True) for node in splits}
         parents |= {int(self.right[node]): (node, False) for node in splits}
@@ -105,7 +105,7 @@ class Tree:
         return steps[::-1]
 
     def route(self, features: Matrix) -> I32:
-        """The leaf that each row ends in, found without XGBoost."""
+        """Return the leaf that each row ends in, without using XGBoost."""
         leaves = np.empty(features.shape[0], np.int32)
         pending = [(0, np.arange(features.shape[0]))]
         columns = features if isinstance(features, np.ndarray) else features.tocsc()
@@ -141,7 +141,7 @@ class Tree:
 
 
 def _column(features: Matrix, at: int) -> F32:
-    """Of an array or a CSC matrix, with NaN for an absent entry."""
+    """Return a column of an array or a CSC matrix, with NaN for an absent entry."""
     if isinstance(features, np.ndarray):
         return features[:, at]
     values = np.full(features.shape[0], np.nan, np.float32)

@@ -14,7 +14,7 @@ from orchestrator.store.memos import read_memo
 from orchestrator.store.store import MARKER, Store
 
 _ID = "[0-9a-f]{64}"
-_SWEPT = {
+_NAME_PATTERNS = {
     "memos": rf"{_ID}\.json",
     "datasets": rf"{_ID}\.json",
     "checkpoints": _ID,
@@ -23,7 +23,7 @@ _SWEPT = {
     "chunks": _ID,
     "tmp": "[0-9a-f]{32}",
 }
-"""By folder, the shape of our names: a store may share its folder with files of the user's.
+"""The pattern of our names in each folder. A store may share its folder with a user's files.
 
 Datasets come before chunks, so that a dataset that is there has all its chunks.
 """
@@ -37,7 +37,7 @@ def existing_store(location: Location) -> Store:
 
 
 def list_runs(location: Location) -> list[StoredRun]:
-    """Finished runs from the oldest, then unfinished ones."""
+    """Return the finished runs, oldest first, and then the unfinished ones."""
     store, found = existing_store(location), []
     for run in store.runs():
         if manifests := store.manifests(run):
@@ -82,6 +82,7 @@ def _inputs(store: Store, run: str) -> Inputs | None:
 
 
 def needs_of(inputs: Inputs, holdouts: Iterable[Dataset] = ()) -> set[str]:
+    """Return the names in the store that gc must keep for a run's checkpoints and datasets."""
     datasets = [dataset for dataset in (inputs.dataset, inputs.validation, *holdouts) if dataset]
     return {f"checkpoints/{inputs.checkpoint_id}", *(f"datasets/{d.id}.json" for d in datasets)}
 
@@ -97,8 +98,8 @@ def collect(location: Location, dry_run: bool) -> Collection:
         if all(job.needs is not None for job in jobs):
             needed = _referred_to(store, {name for job in jobs for name in job.needs or ()})
             # A running job writes its model before the manifest that refers to it.
-            for folder in (folder for folder in _SWEPT if folder != "models" or not jobs):
-                ours = filter(re.compile(_SWEPT[folder]).fullmatch, store.children(folder))
+            for folder in (folder for folder in _NAME_PATTERNS if folder != "models" or not jobs):
+                ours = filter(re.compile(_NAME_PATTERNS[folder]).fullmatch, store.children(folder))
                 names = (f"{folder}/{leaf}" for leaf in ours)
                 garbage += [name for name in names if name not in needed]
         if not live or (len(live) == 1 and not dry_run):

@@ -1,4 +1,4 @@
-"""Why two runs differ, and how much it matters."""
+"""Comparing two runs: why they differ, and by how much."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +21,7 @@ from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.store import Store
 from orchestrator.tables.encoding.categories import recode
 from orchestrator.trees import model_file
-from orchestrator.trees.comparing import Named, first_parting
+from orchestrator.trees.comparing import NamedForest, first_difference
 from orchestrator.trees.forest import Forest
 
 SAMPLE_ROWS = 100_000
@@ -54,10 +54,10 @@ def _metrics(manifest: Manifest) -> dict[str, Any]:
     return found | {"intercept": manifest.result.model.base_score}
 
 
-def _named(bundle: Bundle) -> Named:
+def _named(bundle: Bundle) -> NamedForest:
     booster = model_file.load(bundle.model)
     names = [feature.name for feature in bundle.manifest.result.inputs.dataset.layout.features]
-    return Named(Forest.of(booster), names, model_file.categories_of(booster))
+    return NamedForest(Forest.of(booster), names, model_file.categories_of(booster))
 
 
 def diff(a: Opened, b: Opened, store_at: Location | None) -> Diff:
@@ -91,7 +91,7 @@ def diff(a: Opened, b: Opened, store_at: Location | None) -> Diff:
         environment=_differences(changes.recorded_environment, a, b),
         schema=schema,
         rows=rows,
-        first_difference=None if same else first_parting(*models),
+        first_difference=None if same else first_difference(*models),
         metrics=_differences(_metrics, a, b),
         predictions=effect,
         notes=notes,
@@ -132,7 +132,7 @@ def _effect(bundles: list[Bundle], stores: list[Store]) -> Effect | None:
 def _inputs(
     chunk: Chunk, stored: Schema, wanted: Schema, categories: list[list[str]]
 ) -> tuple[Array, F32 | None, F32 | None]:
-    """A chunk's rows as a model with another schema takes them: features, base margin, exposure."""
+    """Return a chunk's features, base margin and exposure for a model with the `wanted` schema."""
     if wanted.sparse:
         features = chunk.features.copy()
         features.resize(len(chunk.key), wanted.sparse)

@@ -1,4 +1,4 @@
-"""One zip file that holds all that a replay needs."""
+"""Exporting a run as one zip file that holds all that a replay needs."""
 
 import zipfile
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from orchestrator.store.store import FORMAT, MARKER, Store
 @dataclass(frozen=True)
 class Exported:
     manifest: str
-    """Its digest."""
+    """The manifest's digest."""
     chunks: int
     parents: int
     bytes: int
@@ -29,7 +29,7 @@ class Exported:
 def export(
     opened: Opened, store_at: Location | None, out: Location, with_data: bool, listener: Listener
 ) -> Exported:
-    """Every chunk is checked on its way. The file appears whole, or not at all."""
+    """Write the zip, and check every chunk on the way. The file appears whole, or not at all."""
     path = absolute(out)
     if not path.lower().endswith(".zip"):
         raise InputError(f"{public(path)}: the bundle's name should end in .zip.")

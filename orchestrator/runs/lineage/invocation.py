@@ -21,11 +21,11 @@ def _now() -> str:
 class Invocation:
     tags: Mapping[str, str] = field(default_factory=dict)
     folder: str = "."
-    """Whose git commit is recorded."""
+    """The folder whose git commit is recorded."""
     started: str = field(default_factory=_now)
 
     def stamp(self, store: Folder) -> dict[str, Any]:
-        """Its fields of a provenance, as it ends."""
+        """Return the fields of a provenance that describe this invocation, which ends here."""
         return {
             "user": _user(),
             "started": self.started,
@@ -36,7 +36,7 @@ class Invocation:
         }
 
     def again(self, store: Folder, earlier: Manifest) -> Provenance:
-        """For the same request, on the same machine and files, as that of `earlier`."""
+        """Return the provenance for a repeat of `earlier`, on the same machine and files."""
         origin = earlier.provenance.computed_by or earlier.digest
         untrained: dict[str, Any] = {"restarts": [], "resumed_from": None, "computed_by": origin}
         return earlier.provenance.model_copy(update=self.stamp(store) | untrained)

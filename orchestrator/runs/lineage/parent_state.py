@@ -36,7 +36,7 @@ class ParentState:
         return self.result.inputs.dataset.layout
 
     def params(self, given: Mapping[str, Any], notify: Callable[[str], None]) -> dict[str, Any]:
-        """`given`, with the parent's values for what gives a model its shape."""
+        """Return `given` with the parent's intercept, and its parameters that shape the model."""
         theirs = self.result.inputs.recipe.params
         if "dart" in (theirs["booster"], booster_of(given)):
             raise InputError("parent: DART reweighs earlier trees, so it cannot be continued.")
@@ -49,7 +49,7 @@ class ParentState:
         return {**given, **shaping, "base_score": self.result.model.base_score}
 
     def data(self, data: Data) -> Data:
-        """The workflow's table, with its columns read as the parent's were."""
+        """Return the workflow's `data`, set to read the columns as the parent read them."""
         if self.schema.sparse or data.dataset:
             return data
         features = self.schema.features
@@ -58,8 +58,8 @@ class ParentState:
         names = data.features or [feature.name for feature in features]
         return data.model_copy(update={"features": names, "categorical": categorical, "drop": None})
 
-    def fitted(self, schema: Schema) -> Schema:
-        """`schema`, if the parent's trees can be applied to it."""
+    def checked(self, schema: Schema) -> Schema:
+        """Check that the parent's trees apply to `schema`. Return it, widened if it is sparse."""
         theirs = self.schema
         if theirs.sparse and schema.sparse and schema.sparse < theirs.sparse:
             schema = schema.model_copy(update={"sparse": theirs.sparse})
@@ -82,12 +82,13 @@ class ParentState:
         return schema
 
     def bins(self, bins: Bins) -> Bins:
-        """With the parent's categories too."""
+        """Return `bins` with the parent's categories added."""
         theirs = model_file.categories_of(model_file.load(self.model))
         both = [sorted({*old, *new}) for old, new in zip(theirs, bins.categories, strict=True)]
         return Bins(edges=bins.edges, categories=both)
 
-    def onto(self, job: Job) -> Job:
+    def attach_to(self, job: Job) -> Job:
+        """Return `job` with the parent's trees, on the job's category codes, and their digest."""
         categories = job.bins.categories
         whole = grafting.bare(model_file.load(self.model), categories)
         trees = model_file.sliced(whole, 0, self.parent.rounds)

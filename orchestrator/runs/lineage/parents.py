@@ -16,7 +16,7 @@ def stored_run(store: Store, run: str) -> Bundle:
 
 
 def ancestors(store: Store, manifest: Manifest) -> Iterator[Bundle]:
-    """From the parent back to the first run."""
+    """Yield the runs that `manifest` continues, from its parent back to the first."""
     seen, inputs = set(), manifest.result.inputs
     while link := inputs.parent:
         parent = stored_run(store, link.run)
@@ -29,7 +29,7 @@ def ancestors(store: Store, manifest: Manifest) -> Iterator[Bundle]:
 
 
 def adopt(store: Store, parent: str | Opened) -> str:
-    """The id of a run given by its id, its manifest or itself. Then `store` has all of its line."""
+    """Copy a parent run and its ancestors into `store` if they are not there, and return its id."""
     if isinstance(parent, str) and re.fullmatch("[0-9a-f]{64}", parent):
         return stored_run(store, parent).manifest.result.run
     opened = Opened.at(parent) if isinstance(parent, str) else parent
@@ -47,12 +47,12 @@ def adopt(store: Store, parent: str | Opened) -> str:
 
 
 def _as_foreign(manifest: Manifest) -> Manifest:
-    """It points to the invocation that trained it, so `train` never takes it for a result."""
+    """Mark a manifest as computed elsewhere, so that `train` never takes it for a cached result."""
     origin = {"computed_by": manifest.provenance.computed_by or manifest.digest}
     return Manifest.seal(manifest.result, manifest.provenance.model_copy(update=origin))
 
 
 def home_of(ancestor: Manifest, store: Store) -> Store:
-    """The store with an ancestor's rows: its descendant's, or else the one that it records."""
+    """Return the store with an ancestor's rows: its descendant's, or else the one it records."""
     here = store.exists(f"datasets/{ancestor.result.inputs.dataset.id}.json")
     return store if here or type(store) is not Store else Opened(ancestor).store(None)

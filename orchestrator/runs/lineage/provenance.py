@@ -1,4 +1,4 @@
-"""Where a run was trained."""
+"""Recording where a run was trained."""
 
 from orchestrator.cluster.preflight.machines import this_machine
 from orchestrator.records.locations import public
@@ -16,7 +16,7 @@ def provenance_of(
     files: list[SourceFile],
     work: TrainingResult | Manifest,
 ) -> Provenance:
-    """`work` is the training, or the manifest of the invocation whose result was taken."""
+    """Build the provenance. `work` is the training, or the manifest whose result was reused."""
     if isinstance(work, TrainingResult):
         theirs, on_disk = list(work.machines), work.on_disk or None
         ranks = [

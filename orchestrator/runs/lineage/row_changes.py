@@ -1,4 +1,4 @@
-"""How the rows of two datasets differ, from the chunks that they do not share."""
+"""Counting how the rows of two datasets differ, from the chunks that they do not share."""
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -42,7 +42,7 @@ def _positions(schema: Schema) -> dict[tuple[str, bool], int]:
 
 
 def _common(first: U64, second: U64) -> int:
-    """How many words pair off."""
+    """Count the hashes that both arrays hold, matching repeated ones one to one."""
     left, left_counts = np.unique(first, return_counts=True)
     right, right_counts = np.unique(second, return_counts=True)
     _, here, there = np.intersect1d(left, right, assume_unique=True, return_indices=True)

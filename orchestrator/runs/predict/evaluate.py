@@ -1,4 +1,4 @@
-"""A model's metrics on other data."""
+"""Computing a model's metrics on other data."""
 
 from dataclasses import replace
 from typing import Any

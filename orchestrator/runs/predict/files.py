@@ -14,13 +14,13 @@ from orchestrator.store.folder import Folder
 
 
 def write_predictions(tables: Iterator[pa.Table], out: Location) -> int:
-    """Returns the row count. The file appears whole, or not at all."""
+    """Write the tables as one file, which appears whole or not at all. Return the row count."""
     path = absolute(out)
     leaf = path.rpartition("/")[2]
     if not leaf.lower().endswith((".parquet", ".csv")):
         raise InputError(f"{public(path)}: the output's name should end in .parquet or .csv.")
     as_csv = leaf.lower().endswith(".csv")
-    tables = map(_inert, tables) if as_csv else tables
+    tables = map(_escape_formulas, tables) if as_csv else tables
     first, rows = next(tables), 0
     writer_of = pyarrow.csv.CSVWriter if as_csv else pyarrow.parquet.ParquetWriter
     with Folder(parent(path)).create(leaf) as file, writer_of(file, first.schema) as writer:
@@ -30,7 +30,7 @@ def write_predictions(tables: Iterator[pa.Table], out: Location) -> int:
     return rows
 
 
-def _inert(table: pa.Table) -> pa.Table:
+def _escape_formulas(table: pa.Table) -> pa.Table:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
 
     def guarded(text: pa.Array) -> pa.Array:

@@ -1,4 +1,4 @@
-"""Predictions, a batch at a time and in the input's order, through the training encoder."""
+"""Predicting a batch at a time, in the input's order, through the encoder that training uses."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -34,7 +34,7 @@ Output = Literal["prediction", "margin", "contributions"]
 
 @dataclass(frozen=True)
 class ReadingPlan:
-    """How one source is read. It holds for all of its parts."""
+    """The encoder and the id columns for all parts of one source."""
 
     encoder: Encoder
     ids: dict[str, pa.DataType]
@@ -77,7 +77,7 @@ class Predictor:
         return ReadingPlan(encoder, ids)
 
     def tables(self, given: Source, frame: Any = None) -> Iterator[pa.Table]:
-        """For a `frame` in memory, or else the files of `given`. At least one table."""
+        """Yield at least one table of predictions, for `frame` or else the files of `given`."""
         local = LocalSource(reading := self.reading(given), frame, self._notify)
         plan, done = self.plan(reading, local.columns), 0
         for table in self.each(plan, local.batches(plan.names)):
@@ -106,7 +106,7 @@ class Predictor:
         self._listener(Notice(text))
 
     def empty(self) -> dict[str, pa.Array]:
-        """The prediction columns, with no rows."""
+        """Return the prediction columns, with no rows."""
         row = np.full((1, len(self._schema.features)), np.nan, np.float32)
         return {name: column[:0] for name, column in self.columns(row, None, None).items()}
 
@@ -169,7 +169,7 @@ class Predictor:
         return [f"_{output}" for output in outputs] if outputs[1:] else [""]
 
     def _contributions(self, matrix: DMatrix) -> dict[str, pa.Array]:
-        """SHAP values. With the bias, those of an output add up to its margin."""
+        """Return the SHAP values. With the bias, those of an output add up to its margin."""
         names = []
         for suffix in self._suffixes():
             names += [f"contribution{suffix}_{feature.name}" for feature in self._schema.features]

@@ -69,7 +69,7 @@ def audit(
         "the model file against each round's digest",
         f"the trees and metrics of round(s) {', '.join(map(str, chosen))}",
     ]
-    gaps = list(_gaps(result, chosen))
+    gaps = list(_not_checked(result, chosen))
     return Audit(
         **vars(verdict), audited=chosen, differing=differing, checked=checked, not_checked=gaps
     )
@@ -96,7 +96,7 @@ def _rebuild(cluster: Cluster, job: Job, plan: AuditPlan) -> tuple[Findings, lis
         return worker_group.run(audit_rank, (job, plan))[0], machines
 
 
-def _gaps(result: Result, audited: list[int]) -> Iterator[str]:
+def _not_checked(result: Result, audited: list[int]) -> Iterator[str]:
     if others := result.model.rounds - len(audited):
         yield f"the other {others:,} round(s), whose trees were taken as recorded"
     if (last := result.model.rounds - 1) not in audited:

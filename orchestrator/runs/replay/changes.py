@@ -1,4 +1,4 @@
-"""What differs between a recorded run and its replay, besides the trees."""
+"""Finding what differs between a recorded run and its replay, besides the trees."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from orchestrator.training.engines import ENGINES
 
 
 def edits(manifest: Manifest, original: Inputs | None) -> Iterator[Change]:
-    """Where a manifest contradicts itself. `original` is what the store has under its run id."""
+    """Yield a manifest's contradictions. `original` is what the store has under its run id."""
     result = manifest.result
     if not manifest.is_sealed:
         yield Change("manifest", "it was edited: it does not match its own digest")
@@ -32,6 +32,7 @@ def of_code(recorded: Custom | None, given: Custom) -> Iterator[Change]:
 
 
 def settings(inputs: Inputs) -> dict[str, Any]:
+    """Flatten the inputs, the recipe and the parameters into one mapping."""
     plain = inputs.plain()
     recipe = plain.pop("recipe")
     ids = {name: plain[name]["id"] for name in ("dataset", "validation") if name in plain}
@@ -57,7 +58,7 @@ def recorded_environment(manifest: Manifest) -> dict[str, Any]:
 def environment(
     manifest: Manifest, inputs: Inputs, machines: Sequence[Machine]
 ) -> Iterator[Change]:
-    """Between the machines of the recorded ranks, and those of the replay's."""
+    """Yield how the packages and hardware of `machines` differ from those of the recorded ranks."""
     before, recorded = _rank_machines(manifest), manifest.result.inputs
     old, new = _packages(before), _packages(machines)
     old["xgboost"] = recorded.xgboost
@@ -89,7 +90,7 @@ def _hardware(machines: Sequence[Machine], inputs: Inputs) -> dict[str, str]:
 
 
 def claims(recorded: Result, replayed: Result) -> Iterator[Change]:
-    """What the manifest says of the model, beyond its trees, that the replay did not find."""
+    """Yield what the manifest says of the model, beyond its trees, that the replay did not find."""
     was, now = recorded.inputs, replayed.inputs
     same_engine = (was.xgboost, was.device) == (now.xgboost, now.device)
     sets, comparable = list(replayed.metrics), same_engine or ENGINES[was.guarantee].exact

@@ -1,4 +1,4 @@
-"""The rows that a manifest refers to: from the store, or read again from their source."""
+"""Finding the rows that a manifest refers to, in the store or by reading their source again."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -95,7 +95,7 @@ class RecordedData:
         return rows
 
     def holdouts(self, job: Job) -> dict[str, RowSet]:
-        """Those that the store has. They decide nothing, so a replay can do without them."""
+        """Return the holdouts that the store has. They decide nothing, so others can be missing."""
         rule = labels.scoring_rule(job.inputs.recipe.params, job.inputs.dataset.layout, job.classes)
         found = {}
         for name, dataset in self.opened.manifest.result.holdouts.items():

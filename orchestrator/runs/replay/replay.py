@@ -8,7 +8,7 @@ from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest, Result
 from orchestrator.results.verdicts import Change, Replay
 from orchestrator.runs.bundle import Bundle, Opened, check_out
-from orchestrator.runs.finishing import conclude, with_holdouts
+from orchestrator.runs.finishing import finish_model, with_holdouts
 from orchestrator.runs.lineage.invocation import Invocation
 from orchestrator.runs.lineage.parent_state import ParentState
 from orchestrator.runs.lineage.parents import ancestors, home_of
@@ -62,7 +62,7 @@ def _replay_one(
         found = [*data.changes, *changes.environment(manifest, job.inputs, trained.machines)]
         first, bundle = _first_difference(manifest.result, trained), None
         if first is None:
-            result, model = conclude(data.cluster, job, trained)
+            result, model = finish_model(data.cluster, job, trained)
             result = with_holdouts(data.cluster, result, model, job, data.holdouts(job))
             found += changes.claims(manifest.result, result)
             store = job.sets["train"].store if request.store else data.store

@@ -32,7 +32,7 @@ from orchestrator.training.job import Job
 
 @dataclass(frozen=True)
 class ReplayRequest:
-    """How a replay or an audit is to be made."""
+    """The options of a replay or an audit."""
 
     sources: Mapping[str, tuple[Source, Any]]
     """By set, a source and perhaps a frame to read in place of the store's rows."""
@@ -82,7 +82,7 @@ def set_up(
 
 
 def parent_state_in_model(opened: Opened, store_at: Location | None) -> ParentState | None:
-    """The parent's trees as the run's own model file has them, taken on trust."""
+    """Return the parent's state from the run's own model file, which is taken on trust."""
     result = opened.manifest.result
     if result.inputs.parent is None:
         return None
@@ -90,7 +90,7 @@ def parent_state_in_model(opened: Opened, store_at: Location | None) -> ParentSt
 
 
 def _checked_recipe(opened: Opened) -> Recipe:
-    """A manifest is input like any other: XGBoost sees nothing that a workflow could not say."""
+    """Check a manifest's recipe, so that XGBoost sees nothing that a workflow could not say."""
     result = opened.manifest.result
     inputs, recipe = result.inputs, result.inputs.recipe
     if inputs.arithmetic not in RELEASED_ARITHMETIC:

@@ -34,7 +34,9 @@ def verify(
     problems = [f"{change}." for change in changes.edits(manifest, store.inputs(result.run))]
     if expect is not None and expect.lower() != manifest.digest:
         problems.append(f"manifest: its digest is {manifest.digest}, not the expected {expect}.")
-    problems += _damage(lambda: problems.extend(model_problems(result, opened.model(store_at))))
+    problems += _problems_of(
+        lambda: problems.extend(model_problems(result, opened.model(store_at)))
+    )
     chunks = {ref: dataset.layout for dataset in result.datasets for ref in dataset.chunks}
     if not store.exists(MARKER):
         problems.append(f"There is no store at {store}, so the rows cannot be checked.")
@@ -42,11 +44,11 @@ def verify(
     if store_at is None and opened.lacks_rows(store):
         problems.append("The bundle was exported without its rows, so they cannot be checked.")
         return Verification(False, manifest.digest, result.model.digest, 0, problems)
-    problems += _damage(lambda: list(ancestors(store, manifest)))
-    problems += _damage(partial(store.bins, result.bins))
+    problems += _problems_of(lambda: list(ancestors(store, manifest)))
+    problems += _problems_of(partial(store.bins, result.bins))
     with ThreadPoolExecutor(4) as pool:
         reads = [partial(read_chunk, store, ref, schema) for ref, schema in chunks.items()]
-        for done, found in enumerate(pool.map(_damage, reads), 1):
+        for done, found in enumerate(pool.map(_problems_of, reads), 1):
             problems += found
             listener(Progress("Verifying", done, len(reads)))
     if any(problem.startswith("Chunk") for problem in problems):
@@ -54,7 +56,7 @@ def verify(
     return Verification(not problems, manifest.digest, result.model.digest, len(chunks), problems)
 
 
-def _damage(read: Callable[[], object]) -> list[str]:
+def _problems_of(read: Callable[[], object]) -> list[str]:
     try:
         read()
     except InputError as error:

@@ -1,4 +1,4 @@
-"""A finished run asked for again, answered with neither a cluster nor XGBoost."""
+"""The request cache, which answers a repeated request with neither a cluster nor XGBoost."""
 
 import os
 import platform
@@ -22,7 +22,7 @@ ALREADY_DONE = Notice("The store already holds this run, so nothing is trained."
 
 
 def _key(request: Request) -> str | None:
-    """Return None if the rows or code are in memory, or if another cluster reads the files."""
+    """Return the cache key, or None for rows or code in memory, or another cluster's files."""
     workflow, placement = request.workflow, request.placement
     versions = installed(*XGBOOST_BUILDS, *RECORDED)
     elsewhere = placement.client or placement.scheduler

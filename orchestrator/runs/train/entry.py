@@ -1,4 +1,4 @@
-"""A request to train: answered from the store or by a cluster, and saved."""
+"""The entry to training: it answers a request from the cache or a cluster, and saves the run."""
 
 from dataclasses import replace
 

@@ -28,7 +28,7 @@ class Plan:
 
     job: Job
     workflow: Workflow
-    """What was asked for, with the id of its dataset in place of each table that was in memory."""
+    """The workflow, with a dataset id in place of each table that was in memory."""
     holdouts: dict[str, RowSet]
     files: list[SourceFile]
 

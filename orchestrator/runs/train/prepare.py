@@ -1,4 +1,4 @@
-"""A table that is stored once, to be trained on many times."""
+"""Storing a table once, to be trained on many times."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,10 +1,10 @@
-"""Putting a trained run into the store, or what is sound of one that diverged."""
+"""Putting a trained run into the store, or the sound rounds of one that diverged."""
 
 from orchestrator.errors import DivergedError, EngineFault, StoreError
 from orchestrator.records.locations import Location, absolute, join, public
 from orchestrator.records.manifest import Manifest
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.finishing import conclude, with_holdouts
+from orchestrator.runs.finishing import finish_model, with_holdouts
 from orchestrator.runs.lineage.provenance import provenance_of
 from orchestrator.runs.train.planning import Plan
 from orchestrator.runs.train.session import Session
@@ -36,7 +36,7 @@ def _store(session: Session, plan: Plan, job: Job, work: TrainingResult | Bundle
     if isinstance(work, Bundle):
         result, model = work.manifest.result, work.model
     else:
-        result, model = conclude(cluster, job, work)
+        result, model = finish_model(cluster, job, work)
     result = with_holdouts(cluster, result, model, job, plan.holdouts)
     datasets = [f"datasets/{dataset.id}.json" for dataset in result.datasets]
     if session.lease.has_lapsed and not all(map(store.exists, datasets)):

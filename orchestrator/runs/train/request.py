@@ -1,4 +1,4 @@
-"""What `train`, `cv` and `search` are asked, checked as far as it can be without the data."""
+"""A request to `train`, `cv` or `search`, checked as far as it can be without the data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -21,7 +21,7 @@ class Session:
     request: Request
     cluster: Cluster
     lease: Lease
-    """It keeps gc off what the session writes."""
+    """The lease keeps gc from removing what the session writes."""
     tables: Tables
 
 

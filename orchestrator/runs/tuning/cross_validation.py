@@ -25,7 +25,7 @@ PREDICTIONS = "predictions.parquet"
 
 @dataclass(frozen=True)
 class Folding:
-    """What is None is taken from the workflow's `validation`."""
+    """The options for making folds. Any that is None comes from the workflow's `validation`."""
 
     folds: int
     by: str | None = None
@@ -38,10 +38,10 @@ class Folding:
 class Folded:
     bundles: list[Bundle]
     predictions: pa.Table | None
-    """With a `row` column, which counts the source's rows before the filter."""
+    """The out-of-fold predictions. Their `row` counts the source's rows before the filter."""
 
     def save(self, out: Location) -> None:
-        """In place of any earlier cross-validation there, which may have had more folds."""
+        """Save the folds in place of any earlier ones in `out`, of which there may be more."""
         folder = Folder(absolute(out))
         folder.remove(PREDICTIONS)
         for fold in count(len(self.bundles)):

@@ -1,6 +1,6 @@
-"""Each row's prediction by the model that did not train on it, in the source's order.
+"""Predicting each row with the model that did not train on it, in the source's order.
 
-The workers predict the stored rows. Those have forgotten their places in the source, so the two
+The workers predict the stored rows. Those do not record their places in the source, so the two
 are matched by a hash of their whole content.
 """
 
@@ -49,7 +49,7 @@ def predict(session: Session, bundles: Sequence[Bundle], held: Sequence[RowSet])
 
 
 def _predict(folds: Sequence[tuple[Bundle, RowSet]], ref: ChunkRef) -> pa.Table:
-    """Every row of a chunk. One that no fold holds out has nulls."""
+    """Predict every row of a chunk. A row that no fold holds out gets nulls."""
     schema = folds[0][1].dataset.layout
     chunk = read_chunk(folds[0][1].store, ref, schema)
     parts, places, done = [], np.full(ref.rows, -1), 0
@@ -105,7 +105,7 @@ def _read_rows(
 
 
 def _in_order_of(source: pa.Table, stored: pa.Table) -> pa.Table:
-    """Identical rows can take each other's places, so they are matched in turn."""
+    """Put `stored` in the order of `source`. Identical rows are interchangeable."""
     theirs, ours = (table[_CONTENT].to_numpy() for table in (source, stored))
     given, found = (np.argsort(words, kind="stable") for words in (theirs, ours))
     if not np.array_equal(theirs[given], ours[found]):

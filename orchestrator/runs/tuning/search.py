@@ -52,7 +52,7 @@ class Searched:
     bundles: list[Bundle | None]
 
     def save(self, out: Location) -> None:
-        """The search's manifest goes last."""
+        """Save each trial and the winner in `out`, and the search's manifest last."""
         for number, bundle in enumerate(self.bundles):
             if bundle:
                 bundle.save(join(absolute(out), f"trials/{number}"))
@@ -70,7 +70,7 @@ def search(request: Request) -> Searched:
     settled = workflow.search.settled()
     request = replace(
         request,
-        placement=_spread(request, settled),
+        placement=_with_local_workers(request, settled),
         listener=among_many(request.listener, "Training", "Scoring"),
     )
     searched = in_session(request, lambda session: _Trials(session, settled).run())
@@ -79,8 +79,8 @@ def search(request: Request) -> Searched:
     return searched
 
 
-def _spread(request: Request, search: Search) -> Placement:
-    """On this machine, trials side by side use the cores better than one trial's threads do."""
+def _with_local_workers(request: Request, search: Search) -> Placement:
+    """Ask for several local workers: parallel trials use the cores better than threads do."""
     placement = request.placement
     if placement.client or placement.scheduler or placement.workers or placement.device == "cuda":
         return placement
@@ -135,7 +135,7 @@ class _Trials:
         return Searched(SearchManifest.seal(result, provenance), bundles)
 
     def _with_metric(self, base: Plan) -> Search:
-        """One that the trials do not report yet goes first, so that early stopping is unchanged."""
+        """Settle the metric. A new one is listed first, so that early stopping is unchanged."""
         recipe = base.job.inputs.recipe
         name = self._search.metric or recipe.metrics[-1]
         asked = self._params.get("eval_metric") or [recipe.objective.metric]
@@ -187,7 +187,7 @@ class _Trials:
         return [found[digest_of(proposal.params)] for proposal in proposals]
 
     def _parallel_trials(self, batch: list[Plan]) -> int:
-        """How many trials can run at once, or 0 if one needs more than one worker."""
+        """Return how many trials can run at once, or 0 if one needs more than one worker."""
         cluster, workers = self._cluster, self._cluster.workers_or_survivors()
         room = min(rooms(cluster, workers))
         for job in (plan.job for plan in batch):

@@ -1,4 +1,4 @@
-"""Whether a search's choices follow from its trials' results."""
+"""Checking that a search's choices follow from its trials' results."""
 
 from collections.abc import Iterator, Sequence
 
@@ -57,7 +57,7 @@ def contradictions(manifest: SearchManifest, trials: Sequence[Manifest | None]) 
 
 
 def _follows(result: Result, proposal: Proposal, base: Result, rounds: int | None) -> bool:
-    """Whether a run is the winner's, but for the chosen parameters and for pruning."""
+    """Return whether a trial equals the winner, but for the chosen parameters and for pruning."""
     own, winners = settings(result.inputs), settings(base.inputs)
     end = proposal.threshold and proposal.threshold.stops(result.history)
     numbers = {n: v for n, v in proposal.params.items() if not isinstance(v, list | dict)}

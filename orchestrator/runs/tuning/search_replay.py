@@ -26,7 +26,7 @@ class OpenedSearch:
 
     @classmethod
     def of(cls, found: Found, store_at: Location | None) -> "OpenedSearch":
-        """A trial's manifest lies beside the search's, or else in the store."""
+        """Open a search, with each trial's manifest from beside it, or else from the store."""
         manifest = SearchManifest.from_json(found.content, found.name)
         result, digests = manifest.result, manifest.provenance.manifests
         finished = [trial.run is not None for trial in result.trials]
@@ -64,7 +64,7 @@ class OpenedSearch:
     def verify(
         self, expect: str | None, store_at: Location | None, listener: Listener
     ) -> Verification:
-        """The search's choices, its model files, and the winner's trees and rows."""
+        """Verify the search's choices, its model files, and the winner's trees and rows."""
         found, digest = verify(self.winner, None, store_at, listener), self.manifest.digest
         problems = [f"{change}." for change in self._contradictions() if change.kind != "packages"]
         problems += [

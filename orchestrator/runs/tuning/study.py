@@ -1,4 +1,4 @@
-"""Which trials are run, and which wins. It depends on the trials' results, and on nothing else."""
+"""Choosing the trials and the winner with Optuna, from the trials' results and nothing else."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from orchestrator.training.pruning import PruningThreshold, curve
 
 _RANDOM_AT_FIRST = 8
 _DIGITS = 4
-"""Optuna's last bits can differ between CPUs, and nobody wants to copy them."""
+"""Values are rounded: Optuna's last bits can differ between CPUs, and nobody wants to copy them."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def _quietly() -> Iterator[None]:
 
 
 def _distribution(dimension: Range | list[Any]) -> distributions.BaseDistribution:
-    """Optuna chooses a list's position, because a value may be a list itself."""
+    """Return Optuna's distribution. For a list it is of positions, as a value may be a list too."""
     if isinstance(dimension, list):
         return distributions.CategoricalDistribution(range(len(dimension)))
     low, high, log = dimension.low, dimension.high, bool(dimension.log)
@@ -66,7 +66,7 @@ def _listed(dimension: Range | list[Any]) -> list[Any]:
 
 class Study:
     def __init__(self, search: Search, maximize: bool, rounds: int | None) -> None:
-        """`search` is settled, and has its metric."""
+        """Start a study. `search` must be settled, and have its metric."""
         self._search, self._rounds, self._sign = search, rounds, -1 if maximize else 1
         self._metric, self._space = str(search.metric), search.space
         self.trials: list[Trial] = []
@@ -89,7 +89,7 @@ class Study:
         self._asked: list[optuna.Trial] = []
 
     def ask(self) -> list[Proposal]:
-        """The next batch, which is empty at the end. Tell of all of it before asking again."""
+        """Return the next batch, which is empty at the end. `tell` its results before the next."""
         search, first = self._search, len(self.trials)
         size = (search.trials or 0) - first
         if search.pruning or search.sampler == "tpe":  # else no trial needs to wait for another
@@ -110,7 +110,7 @@ class Study:
         return PruningThreshold.of(self._completed, rounds, self._metric, self._sign)
 
     def tell(self, proposals: Sequence[Proposal], results: Sequence[Result | None]) -> None:
-        """None stands for a run that diverged."""
+        """Take in a batch's results, where None stands for a run that diverged."""
         for proposal, result in zip(proposals, results, strict=True):
             trial, state = Trial(params=proposal.params, state="diverged"), TrialState.FAIL
             asked = self._asked[proposal.number]
@@ -137,7 +137,7 @@ class Study:
 
     @property
     def best(self) -> int | None:
-        """The earliest of the best trials that were not pruned."""
+        """The number of the best trial that was not pruned. The earliest wins a tie."""
         scores = [
             (self._sign * trial.value, number)
             for number, trial in enumerate(self.trials)

@@ -1,4 +1,4 @@
-"""A user's own functions: those passed in, or imported with their leave."""
+"""A user's own functions, which are passed in, or imported if the user allows it."""
 
 import functools
 import os
@@ -20,21 +20,21 @@ _ROLES = ("objective", "metric")
 class Code:
     record: Custom
     pickled: bytes
-    """For the workers. It is never stored."""
+    """The functions, pickled for the workers. They are never stored."""
 
 
 @dataclass(frozen=True)
 class UserCode:
-    """What the user has said about code."""
+    """The functions that the user passed in, and whether others may be imported."""
 
     objective: UserFunction | None = None
     metric: UserFunction | None = None
     allow_code: bool = False
     folders: tuple[str, ...] = (".",)
-    """Where a module is looked for first."""
+    """The folders in which a module is looked for first."""
 
     def laid_over(self, named: NamedCode | None, maximize: bool | None) -> NamedCode | None:
-        """A workflow's section, with the functions that were passed in."""
+        """Return a workflow's `custom` section, overridden by the functions passed in."""
         keys = named.plain() if named else {}
         keys |= {role: _path(role, f) for role in _ROLES if (f := getattr(self, role)) is not None}
         keys |= {} if maximize is None else {"maximize": maximize}
@@ -46,7 +46,7 @@ class UserCode:
                 raise InputError(f"The run had no {role} of its own, so it takes none.")
 
     def meant_for(self, one: Custom | None, line: Sequence[Custom | None]) -> "UserCode":
-        """Of runs that continue each other, latest first, a function is the latest one's."""
+        """Keep a function only if `one` has the same as the latest run in `line` that has one."""
         kept: dict[str, Any] = {}
         for role in _ROLES:
             latest = next(filter(None, (getattr(each, role, None) for each in line)), None)

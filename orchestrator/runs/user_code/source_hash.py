@@ -35,7 +35,7 @@ _INSTALLED = ("site-packages", "dist-packages")
 
 
 def _is_users(module: str | None) -> bool:
-    """As against a library's, which is known by its name alone."""
+    """Return whether a module is the user's. A library's is hashed by its name alone."""
     top = (module or "__main__").partition(".")[0]
     if top == "orchestrator" or top in sys.stdlib_module_names:
         return False
@@ -76,7 +76,7 @@ def _source(function: FunctionType) -> str:
 
 
 def _refuse_own_imports(function: FunctionType) -> None:
-    """What a function imports as it runs is neither hashed nor sent to the workers."""
+    """Refuse imports of the user's code inside a function: they are neither hashed nor sent."""
     for code in _nested(function.__code__):
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
         for level, step in zip(steps, steps[2:], strict=False):
@@ -97,7 +97,7 @@ def _imports_users(module: str) -> bool:
 
 
 def _is_written(name: str, member: Any) -> bool:
-    """As against what Python, a dataclass or a named tuple adds to a class."""
+    """Return whether the user wrote a class member, not Python, a dataclass or a named tuple."""
     if not name.startswith("__"):
         return not name.startswith("_abc_")
     code = getattr(inspect.unwrap(member), "__code__", None)
@@ -108,7 +108,7 @@ def _is_written(name: str, member: Any) -> bool:
 class SourceHash:
     def __init__(self, function: Any) -> None:
         self.modules: set[ModuleType] = set()
-        """Those whose code it takes in."""
+        """The modules whose code the hash covers."""
         self._seen: dict[int, int] = {}
         self._own = getattr(function, "__module__", None)
         self.sha256 = digest_of(self._describe(function, ()))
@@ -119,7 +119,7 @@ class SourceHash:
         return counts
 
     def _describe(self, value: Any, names: tuple[str, ...]) -> Any:
-        """`names` are those that the referring function uses, as attributes or otherwise."""
+        """Describe `value` as JSON. `names` are those that the function referring to it uses."""
 
         def each(values: Any) -> list[Any]:
             return [self._describe(item, names) for item in values]
