@@ -12,7 +12,7 @@ from orchestrator.ingest.census import Census
 from orchestrator.ingest.datasets import Ingested
 from orchestrator.ingest.shards import RowSet
 from orchestrator.records.classes import class_list
-from orchestrator.records.manifest import ARITHMETIC, Inputs, Layout
+from orchestrator.records.manifest import Inputs, Layout, Parent
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.parameters import GENERAL
 from orchestrator.records.recipe import Guarantee, Recipe
@@ -71,16 +71,16 @@ def build_job(
     code: Code | None,
     guarantee: Guarantee,
     layout: Layout | None,
-    recorded: Inputs | None = None,
+    arithmetic: int,
+    parent: Parent | None,
 ) -> Job:
-    """Return the job for these rows. A replay keeps the arithmetic and the parent `recorded`."""
+    """Return the job for these rows, with the installed XGBoost and the cluster's device."""
     if recipe.uses_queries and rows.scattered_groups:
         raise InputError(
             "A query has rows in several partitions, so it would be split. "
             "Remove data.partition_by, or partition by a column that is the same within a query."
         )
     held = rows.sets.get("validation")
-    parent = rows.parent_state.parent if rows.parent_state else None
     inputs = Inputs(
         dataset=rows.sets["train"].dataset,
         validation=held.dataset if held and held.split is None else None,
@@ -89,8 +89,8 @@ def build_job(
         device="cuda" if cluster.placement.device == "cuda" else "cpu",
         guarantee=guarantee,
         pinned=layout,
-        arithmetic=recorded.arithmetic if recorded else ARITHMETIC,
-        parent=recorded.parent if recorded else parent,
+        arithmetic=arithmetic,
+        parent=parent,
     )
     job = Job(inputs, rows.bins, rows.classes, rows.sets, code=code.pickled if code else None)
     return rows.parent_state.attach_to(job) if rows.parent_state else job

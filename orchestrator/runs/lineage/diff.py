@@ -33,7 +33,8 @@ def _differences(facts: Callable[[Manifest], dict[str, Any]], *runs: Opened) -> 
 
 
 def _recipe(manifest: Manifest) -> dict[str, Any]:
-    found = changes.settings(manifest.result.inputs) | {"classes": manifest.result.model.classes}
+    found = changes.settings(manifest.result.inputs)
+    found["classes"] = manifest.result.model.classes
     found |= {f"custom.{key}": value for key, value in found.pop("custom", {}).items()}
     shown_elsewhere = ("dataset", "validation", "xgboost", "device")
     return {key: value for key, value in found.items() if key not in shown_elsewhere}

@@ -58,7 +58,16 @@ class RecordedData:
             rows.sets["validation"] = self._validation_rows(inputs.validation, rule)
         if inputs.pinned and inputs.pinned.ranks > min(s.most_ranks for s in rows.sets.values()):
             raise InputError(f"There are too few rows or groups for {inputs.pinned.ranks} ranks.")
-        job = build_job(self.cluster, rows, recipe, code, inputs.guarantee, inputs.pinned, inputs)
+        job = build_job(
+            self.cluster,
+            rows,
+            recipe,
+            code,
+            guarantee=inputs.guarantee,
+            layout=inputs.pinned,
+            arithmetic=inputs.arithmetic,
+            parent=inputs.parent,
+        )
         return replace(job, expected=[entry.digest for entry in result.history])
 
     def _training_rows(self, recipe: Recipe, parent: ParentState | None) -> tuple[Store, Dataset]:
@@ -111,7 +120,7 @@ class RecordedData:
         return self.store.exists(f"datasets/{dataset.id}.json")
 
     def _compare(self, name: str, recorded: Dataset, ingested: Ingested) -> None:
-        self.files += ingested.files
+        self.files.extend(ingested.files)
         if (found := ingested.dataset).id != recorded.id:
             new = len({ref.id for ref in found.chunks} - {ref.id for ref in recorded.chunks})
             detail = (

@@ -25,7 +25,8 @@ def replay(opened: Opened, request: ReplayRequest, out: Location | None, parents
     check_out(out)
     store = opened.store(store_at)
     line = list(ancestors(store, opened.manifest))[::-1] if parents else []
-    codes = [each.manifest.result.inputs.recipe.custom for each in (opened, *line[::-1])]
+    latest_first = [opened.manifest, *(each.manifest for each in reversed(line))]
+    codes = [manifest.result.inputs.recipe.custom for manifest in latest_first]
     user_code.refuse_unused(*codes)
     if line and store_at is None and opened.lacks_rows(store):
         raise InputError(

@@ -9,7 +9,7 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.ingest.census_cache import cached_census
 from orchestrator.ingest.shards import RowSet
 from orchestrator.records.custom import Custom
-from orchestrator.records.manifest import SourceFile
+from orchestrator.records.manifest import ARITHMETIC, SourceFile
 from orchestrator.records.recipe import resolve
 from orchestrator.records.schema import ClassValue, Dataset
 from orchestrator.records.workflow import Pin, Workflow
@@ -66,7 +66,8 @@ def make_plan(tables: Tables, table: TrainingTable, rows: BinnedRows, code: Code
     if "validation" in scored:
         rows = replace(rows, sets=rows.sets | {"validation": scored.pop("validation")})
     layout = ENGINES[guarantee].layout(cluster, workflow.pinned or Pin(), recipe, rows.sets)
-    job = build_job(cluster, rows, recipe, code, guarantee, layout)
+    parent = rows.parent_state.parent if rows.parent_state else None
+    job = build_job(cluster, rows, recipe, code, guarantee, layout, ARITHMETIC, parent)
     in_memory = {name: t.dataset for name, t in tables.ingested.items() if name in tables.frames}
     files = [file for each in tables.ingested.values() for file in each.files]
     job = replace(job, checkpoints=tables.store)
