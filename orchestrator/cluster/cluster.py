@@ -5,6 +5,7 @@ import pickle
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from secrets import token_hex
 from typing import Any, TypeVar
 
@@ -180,10 +181,8 @@ class Cluster:
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         """Start a task. An error meant for the user is its result, so workers do not log it."""
-        name = function.__name__.strip("_")
-        future: Future[Any] = self.client.submit(
-            guarded, function, *arguments, key=f"{name}-{token_hex(16)}"
-        )
+        key = f"{function.__name__.strip('_')}-{token_hex(16)}"
+        future: Future[Any] = self.client.submit(guarded, function, *arguments, key=key)
         return future
 
     def gather(self, futures: Sequence[Future[Any]], stage: str | None = None) -> list[Any]:
@@ -200,18 +199,15 @@ class Cluster:
 
         while len(results) < len(futures):
             self.wait_until(ready)
-            waiting = futures[len(results) :]
+            waiting = list(futures[len(results) :])
             count = next((at for at, f in enumerate(waiting) if not f.done()), len(waiting))
-            for result in self._fetch(waiting[: max(count, 1)]):
+            for result in self.attend(partial(self.client.gather, waiting[: max(count, 1)])):
                 if isinstance(result, OrchestratorError):
                     raise result
                 results.append(result)
         if stage and reported != len(futures):
             self.listener(Progress(stage, len(futures), len(futures)))
         return results
-
-    def _fetch(self, futures: Sequence[Future[Any]]) -> list[Any]:
-        return self.attend(lambda: list(self.client.gather(list(futures))))
 
     def retrying(self, step: Callable[[], T]) -> T:
         """Take a step that leaves nothing half done, again if a worker's loss interrupts it."""

@@ -1,7 +1,7 @@
 """Starting a cluster on this machine, or joining one that exists."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 
 from distributed import Client
@@ -33,18 +33,18 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
             raise InputError("client should be a synchronous distributed.Client.")
         elif client.status != "running":
             raise ClusterError("The Dask client is closed.")
-        if persistent.in_notebook() and (link := _dashboard(client)):
-            listener(Dashboard(link))
+        if persistent.in_notebook():
+            _announce_dashboard(client, listener)
         cluster = Cluster(client, placement, listener)
         if placement.device == "cuda":
             cluster.retrying(lambda: require_gpus(cluster, cluster.workers()))
         yield cluster
 
 
-def _dashboard(client: Client) -> str | None:
-    with suppress(KeyError):
+def _announce_dashboard(client: Client, listener: Listener) -> None:
+    try:
         link = str(client.dashboard_link)
-        return (
-            link if find_spec("bokeh") and link.startswith(("http://", "https://", "/")) else None
-        )
-    return None
+    except KeyError:
+        return
+    if find_spec("bokeh") and link.startswith(("http://", "https://", "/")):
+        listener(Dashboard(link))

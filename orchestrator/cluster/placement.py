@@ -94,23 +94,17 @@ class Placement:
 
     def filled_from(self, params: Mapping[str, Any]) -> "Placement":
         """With `nthread` and `device` of pasted parameters, where nothing else was asked for."""
-        threads = params.get("nthread", 0)
-        return replace(
-            self,
-            threads=self.threads or (threads if threads > 0 else None),
-            device=self.device or params.get("device"),
-        )
+        nthread = params.get("nthread", 0)
+        threads = self.threads or (nthread if nthread > 0 else None)
+        return replace(self, threads=threads, device=self.device or params.get("device"))
 
     def pinned_to(self, ranks: int | None, threads: int | None, listener: Listener) -> "Placement":
         """Return this placement with a pinned run's layout, and say where that overrules it."""
-        for name, pinned, asked in (
-            ("rank", ranks, self.workers),
-            ("thread", threads, self.threads),
-        ):
+        layout = {"rank": (ranks, self.workers), "thread": (threads, self.threads)}
+        for name, (pinned, asked) in layout.items():
             if pinned and asked and pinned != asked:
-                listener(
-                    Notice(f"The run is pinned to {pinned} {name}(s), so it does not use {asked}.")
-                )
+                text = f"The run is pinned to {pinned} {name}(s), so it does not use {asked}."
+                listener(Notice(text))
         return replace(self, workers=ranks or self.workers, threads=threads or self.threads)
 
 

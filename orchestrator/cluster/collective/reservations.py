@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from distributed import Scheduler, SchedulerPlugin
 from distributed.comm.addressing import get_address_host
@@ -76,11 +76,8 @@ def _cannot_listen(host: str, port: int, error: OSError) -> ClusterError:
 
 
 def _reservations(scheduler: Scheduler) -> _Reservations:
-    if _Reservations.name not in scheduler.plugins:
-        scheduler.add_plugin(_Reservations(), name=_Reservations.name)
-    plugin = scheduler.plugins[_Reservations.name]
-    assert isinstance(plugin, _Reservations)
-    return plugin
+    scheduler.add_plugin(_Reservations(), name=_Reservations.name, idempotent=True)
+    return cast(_Reservations, scheduler.plugins[_Reservations.name])
 
 
 def reserve(

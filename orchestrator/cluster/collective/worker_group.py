@@ -25,6 +25,7 @@ from orchestrator.compat.xgboost_dask import AttemptClient, first_error
 from orchestrator.errors import ClusterError, OrchestratorError
 
 T = TypeVar("T")
+RankTask = Callable[[Any, Communicator], T]
 
 _INLINE_BYTES = 2**20
 _GRACE = 3.0
@@ -33,8 +34,7 @@ _GRACE = 3.0
 
 class WorkerGroup:
     def __init__(self, cluster: Cluster, client: AttemptClient, workers: Sequence[Worker]) -> None:
-        self.client: Client = client
-        self.cluster, self.workers, self._own = cluster, workers, client
+        self.cluster, self.client, self.workers = cluster, client, workers
         self.addresses = [worker.address for worker in workers]
         self.topic = f"orchestrator-{token_hex(16)}"
         self._events: queue.SimpleQueue[tuple[str, dict[str, Any]]] = queue.SimpleQueue()
@@ -59,7 +59,7 @@ class WorkerGroup:
 
     def start_tracker(self) -> dict[str, Any]:
         """A new tracker, which all workers are known to reach. Returns what a rank needs."""
-        cluster, client = self.cluster, self._own
+        cluster, client = self.cluster, self.client
         self._route = route = self._route or network.find_route(cluster, client, self.workers)
         tracker: dict[str, Any] = self.attend(
             lambda: client.run_on_scheduler(reservations.start_tracker, client.id, route.tracker)
@@ -72,15 +72,11 @@ class WorkerGroup:
         return self.cluster.attend(call, self.addresses, self.relay)
 
     def comm(self, rank: int, tracker: dict[str, Any] | None = None) -> Communicator:
-        return Communicator(
-            rank, len(self.workers), self.workers[rank].threads, self.topic, tracker
-        )
+        threads = self.workers[rank].threads
+        return Communicator(rank, len(self.workers), threads, self.topic, tracker)
 
     def start(
-        self,
-        function: Callable[[Any, Communicator], Any],
-        job: Any,
-        tracker: dict[str, Any] | None = None,
+        self, function: RankTask[Any], job: Any, tracker: dict[str, Any] | None = None
     ) -> list[Future[Any]]:
         """Start `function(job, team)` on each worker."""
         sent = pickle.dumps(job)
@@ -100,7 +96,7 @@ class WorkerGroup:
             for rank, address in enumerate(self.addresses)
         ]
 
-    def run(self, function: Callable[[Any, Communicator], T], job: Any) -> list[T]:
+    def run(self, function: RankTask[T], job: Any) -> list[T]:
         """The result of each rank. The function can join the collective through its team."""
         tracker = self.start_tracker() if len(self.workers) > 1 else None
         return self.results(self.start(function, job, tracker))
@@ -128,7 +124,9 @@ class WorkerGroup:
 
     def blame(self, errors: Sequence[Exception]) -> Exception:
         """The error that set the others off."""
-        errors = [*errors, *self._errors_of_xgboost_ranks()]
+        ranks = self.client.xgboost_ranks
+        self._wait_briefly(until=lambda: all(rank.done() for rank in ranks))
+        errors = [*errors, *(rank.exception() for rank in ranks if rank.status == "error")]
         for error in errors:
             if isinstance(error, OrchestratorError) and not isinstance(error, Abandoned):
                 return error
@@ -143,24 +141,17 @@ class WorkerGroup:
                 f"A rank waited over {self.cluster.placement.tracker_timeout:g} s for another, "
                 "though all workers are alive and connected. Raise --tracker-timeout."
             )
-        deadline = time.monotonic() + _GRACE
-        self.cluster.wait_until(lambda: time.monotonic() > deadline, self.addresses)
+        self._wait_briefly()  # a lost worker is found out here
         if refusals or isinstance(errors[0], Abandoned):
             return Interrupted(f"the ranks lost each other ({xgboost_errors.gist(errors[0])})")
         return errors[0]
 
-    def _errors_of_xgboost_ranks(self) -> list[Exception]:
-        ranks, deadline = self._own.xgboost_ranks, time.monotonic() + _GRACE
-        self.cluster.wait_until(
-            lambda: all(rank.done() for rank in ranks) or time.monotonic() > deadline,
-            self.addresses,
-        )
-        return [rank.exception() for rank in ranks if rank.status == "error"]
+    def _wait_briefly(self, until: Callable[[], bool] = lambda: False) -> None:
+        deadline = time.monotonic() + _GRACE
+        self.cluster.wait_until(lambda: until() or time.monotonic() > deadline, self.addresses)
 
 
-def _rank(
-    function: Callable[[Any, Communicator], T], job: bytes, comm: Communicator
-) -> T | Exception:
+def _rank(function: RankTask[T], job: bytes, comm: Communicator) -> T | Exception:
     try:
         # Dask starts workers with OMP_NUM_THREADS=1, which would cap XGBoost's nthread.
         with xgboost.config_context(nthread=comm.threads, verbosity=0):
@@ -174,13 +165,11 @@ def reserve_workers(cluster: Cluster, workers: Sequence[Worker]) -> Iterator[Wor
     """Hold `workers`, once no other run does. Leaving the block cancels what still runs."""
     with AttemptClient.beside(cluster.client) as client:
         worker_group = WorkerGroup(cluster, client, workers)
-        port, refused = cluster.placement.tracker_port, 0
+        addresses, port, refused = worker_group.addresses, cluster.placement.tracker_port, 0
 
         def reserved() -> bool:
             nonlocal refused
-            if client.run_on_scheduler(
-                reservations.reserve, client.id, worker_group.addresses, port
-            ):
+            if client.run_on_scheduler(reservations.reserve, client.id, addresses, port):
                 return True
             if (refused := refused + 1) == 10:
                 cluster.notify("Waiting for another run to finish with the workers.")
@@ -188,8 +177,8 @@ def reserve_workers(cluster: Cluster, workers: Sequence[Worker]) -> Iterator[Wor
             return False
 
         try:
-            cluster.wait_until(reserved, worker_group.addresses)
+            cluster.wait_until(reserved, addresses)
             yield worker_group
         except CommClosedError:
-            cluster.check(worker_group.addresses)
+            cluster.check(addresses)
             raise Interrupted("a connection to the scheduler broke") from None

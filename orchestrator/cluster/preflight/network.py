@@ -59,7 +59,7 @@ def find_route(cluster: Cluster, client: Client, workers: Sequence[Worker]) -> R
     raise failures[0]
 
 
-def _patience(cluster: Cluster) -> float:
+def _timeout(cluster: Cluster) -> float:
     return min(cluster.placement.tracker_timeout, _CONNECT_SECONDS)
 
 
@@ -69,9 +69,7 @@ def _try_host(
     port = cluster.attend(
         lambda: client.run_on_scheduler(reservations.start_stand_in, client.id, host)
     )
-    calls = cluster.ask(
-        addresses, on_worker.call_tracker, host, port, client.id, _patience(cluster)
-    )
+    calls = cluster.ask(addresses, on_worker.call_tracker, host, port, client.id, _timeout(cluster))
     callers = {}
     for address, (callers[address], problem) in zip(addresses, calls, strict=True):
         if problem:
@@ -95,7 +93,7 @@ def broken_link(cluster: Cluster, route: Route) -> str | None:
     name, addresses = token_hex(16), list(route.callers)
     ports = cluster.run(addresses, on_worker.open_door, name, route.tracker)
     doors = list(zip(route.callers.values(), ports, strict=True))
-    found = cluster.ask(addresses, on_worker.knock, doors, _patience(cluster))
+    found = cluster.ask(addresses, on_worker.knock, doors, _timeout(cluster))
     # If a worker has died meanwhile, this says so, and the network is not blamed.
     cluster.run(addresses, on_worker.close_door, name)
     for address, problems in zip(addresses, found, strict=True):
