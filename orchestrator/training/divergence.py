@@ -25,17 +25,19 @@ class Fault(Exception):
         )
 
 
-def check_same_trees(round: int, digest: str, comm: Communicator, beside: F64 = _NOTHING) -> F64:
-    """Returns each rank's `beside`, which travels in the same message."""
-    table = comm.allgather(np.r_[np.frombuffer(bytes.fromhex(digest), np.uint32), beside])
+def check_same_trees(round: int, digest: str, comm: Communicator, extra: F64 = _NOTHING) -> F64:
+    """Raise Fault if the digests differ. Return each rank's `extra`, sent in the same allreduce."""
+    table = comm.allgather(np.r_[np.frombuffer(bytes.fromhex(digest), np.uint32), extra])
     words = table[:, :8]
     if differing := np.flatnonzero((words != words[0]).any(axis=1)).tolist():
         raise Fault(round, f"rank {differing[0]} holds other trees than rank 0")
     return table[:, 8:]
 
 
-def worst_tree(trees: Sequence[Tree]) -> int:
-    return int(np.argmax([tree.worst_leaf[1] for tree in trees]))
+def non_finite_leaf(trees: Sequence[Tree]) -> str | None:
+    """Return the reason to reject these trees, if a leaf of theirs is infinite or NaN."""
+    finite = all(np.isfinite(tree.worst_leaf[1]) for tree in trees)
+    return None if finite else "a leaf is not finite"
 
 
 def describe_leaf(job: Job, trees: Sequence[Tree], at: int, leaf: int | None = None) -> str:
@@ -67,8 +69,8 @@ def blow_up(
     if retakes == 0:
         remedies.append("guard: repair")
     tried = f", even with eta halved {retakes} times" if retakes else ""
+    worst = int(np.argmax([tree.worst_leaf[1] for tree in trees]))
     return Failure(
         message=f"Training diverged in round {round}: {reason}{tried}; "
-        f"{describe_leaf(job, trees, worst_tree(trees))}. "
-        f"Try {', '.join(remedies[:-1])} or {remedies[-1]}."
+        f"{describe_leaf(job, trees, worst)}. Try {', '.join(remedies[:-1])} or {remedies[-1]}."
     )

@@ -9,7 +9,7 @@ from xgboost import DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
 
 from orchestrator.errors import EngineFault
 from orchestrator.exact.arrays import F32, Matrix
-from orchestrator.ingest.shards import stack
+from orchestrator.ingest.shards import Rows, stack
 from orchestrator.records.schema import Bins
 from orchestrator.trees.model_file import feature_types
 
@@ -30,6 +30,12 @@ def plain(
         enable_categorical=True,
         nthread=threads,
     )
+
+
+def label_arguments(rows: Rows) -> dict[str, Any]:
+    """Return the labels and the weights, under the names of DMatrix's arguments."""
+    label = "label" if rows.upper is None else "label_lower_bound"
+    return {label: rows.label, "label_upper_bound": rows.upper, "weight": rows.weight}
 
 
 class _Passes(DataIter):
@@ -76,13 +82,8 @@ def binned(
         for edges, words in zip(bins.edges, bins.categories, strict=True)
     ]
     sizes = [len(column) for column in columns]
-    edges_alone = scipy.sparse.csc_matrix(
-        (
-            np.concatenate(columns),
-            np.concatenate([np.arange(size) for size in sizes]),
-            np.cumsum([0, *sizes]),
-        )
-    ).tocsr()
+    rows, column_starts = np.concatenate(list(map(np.arange, sizes))), np.cumsum([0, *sizes])
+    edges_alone = scipy.sparse.csc_matrix((np.concatenate(columns), rows, column_starts)).tocsr()
     types = feature_types(bins.categories)
     options: dict[str, Any] = {"max_bin": max_bin, "nthread": threads, "enable_categorical": True}
     reference = QuantileDMatrix(edges_alone, feature_types=types, **options)

@@ -44,12 +44,9 @@ class RoundMonitor:
 
     def digest(self, forest: Forest) -> str:
         """The model digest, were `forest` to be the next round."""
-        job, history = self._job, self.history.rounds
-        if history:
-            return forest.digests(history[-1].digest)[0]
-        schema = job.inputs.dataset.layout
-        origin = job.origin or forest.origin(schema, job.bins.categories, job.classes)
-        return forest.digests(origin)[0]
+        job, schema = self._job, self._job.inputs.dataset.layout
+        before = self.history.rounds[-1].digest if self.round else job.origin
+        return forest.digests(before or forest.origin(schema, job.bins.categories, job.classes))[0]
 
     def record(self, forest: Forest, digest: str, metrics: Metrics) -> None:
         round, expected = self.round, self._job.expected

@@ -67,8 +67,7 @@ def _score_rank(task: tuple[Scoring, RowSet], comm: Communicator) -> dict[str, f
     blocks, predicted = [], []
     for block in row_set.shard(comm.rank, comm.size, scoring.coding):
         offset = offsets(block.base_margin, block.exposure, scoring.start_margin)
-        categories = scoring.coding.categories
-        matrix = matrices.plain(block.features, categories, comm.threads, offset)
+        matrix = matrices.plain(block.features, scoring.coding.categories, comm.threads, offset)
         predicted.append(boosters.margins(booster, matrix))
         blocks.append(block.without_features())
     rows, margin = Rows.join(blocks), np.concatenate(predicted)
@@ -86,12 +85,7 @@ def _score_rank(task: tuple[Scoring, RowSet], comm: Communicator) -> dict[str, f
 def _by_xgboost(name: str, scoring: Scoring, rows: Rows, margin: F32) -> float | None:
     """A booster with no trees predicts the base margin, so the features are not needed again."""
     matrix = xgboost.DMatrix(np.zeros((len(rows), 1), np.float32), base_margin=margin, nthread=1)
-    if rows.upper is None:
-        matrix.set_info(label=rows.label, weight=rows.weight)
-    else:
-        matrix.set_info(
-            label_lower_bound=rows.label, label_upper_bound=rows.upper, weight=rows.weight
-        )
+    matrix.set_info(**matrices.label_arguments(rows))
     ranking = OBJECTIVES[scoring.params["objective"]].task == "ranking"
     if ranking or metric_family(name) in RANKING_METRICS:
         matrix.set_info(qid=rows.queries)

@@ -14,7 +14,9 @@ from orchestrator.training.objectives.interface import Objective
 _PROBED = 7
 
 
-class Functions:
+class UserFunctions:
+    """The user's objective and metric, unpickled. Either may be None."""
+
     def __init__(self, pickled: bytes | None) -> None:
         try:
             found = pickle.loads(pickled) if pickled else {}
@@ -22,19 +24,16 @@ class Functions:
             raise InputError(
                 f"A worker cannot load your objective or metric: {first_line(error)}."
             ) from None
-        self._objective, self._metric = found.get("objective"), found.get("metric")
+        self.objective, self.metric = found.get("objective"), found.get("metric")
 
-    @property
-    def steers(self) -> bool:
-        return self._objective is not None
-
-    def steering(self, objective: Objective) -> "Objective | CustomObjective":
-        """What the gradients and the guard's loss are taken from."""
-        return CustomObjective(self._objective, objective) if self._objective else objective
+    def in_place_of(self, built_in: Objective) -> "Objective | CustomObjective":
+        """Return the source of the gradients and the guard's loss: the user's, if there is one."""
+        return CustomObjective(self.objective, built_in) if self.objective else built_in
 
     def terms(self, objective: Objective) -> F64:
-        assert self._metric is not None
-        values = _row_wise("metric", self._metric, objective.label, objective.mean)
+        """Return each row's value of the user's metric."""
+        assert self.metric is not None
+        values = _row_wise("metric", self.metric, objective.label, objective.mean)
         if [each.shape for each in values] != [objective.label.shape]:
             raise InputError(
                 "Your metric should return one value for each row, and leave the mean to us. "
@@ -44,38 +43,36 @@ class Functions:
 
 
 class CustomObjective:
-    def __init__(self, function: Callable[..., Any], objective: Objective) -> None:
-        self._built_in, self._values = (
-            objective,
-            _row_wise("objective", function, objective.label, objective.margin),
-        )
-        wanted = [objective.margin.shape, objective.margin.shape, objective.label.shape]
-        if [each.shape for each in self._values] not in (wanted[:2], wanted):
+    """The user's objective on the block of rows that `built_in` holds."""
+
+    def __init__(self, function: Callable[..., Any], built_in: Objective) -> None:
+        self._label, self._margin = label, margin = built_in.label, built_in.margin
+        values = _row_wise("objective", function, label, margin)
+        wanted = [margin.shape, margin.shape, label.shape]
+        if [each.shape for each in values] not in (wanted[:2], wanted):
             raise InputError(
                 f"Your objective should return a gradient and a hessian of shape {wanted[0]}, and "
-                f"may add each row's loss. It gave {_shapes(self._values)}."
+                f"may add each row's loss. It gave {_shapes(values)}."
             )
+        self._gradient, self._hessian, *loss = values
+        self.loss = loss[0] if loss else np.zeros_like(label)
+        """If the function gives no loss, the guard sees one that never rises."""
 
     def pair(self) -> tuple[F64, F64]:
-        return self._values[0], self._values[1]
-
-    @property
-    def loss(self) -> F64:
-        """Without one, the guard sees a loss that never rises."""
-        return self._values[2] if self._values[2:] else np.zeros_like(self._built_in.label)
+        return self._gradient, self._hessian
 
     def flaw(self) -> str | None:
-        gradient, hessian = self.pair()
+        """Return a message about the first value that cannot be trained on, if there is one."""
         for problem, found in (
-            ("a gradient that is not a number", np.isnan(gradient)),
-            ("a hessian that is negative or not a number", ~(hessian >= 0)),
+            ("a gradient that is not a number", np.isnan(self._gradient)),
+            ("a hessian that is negative or not a number", ~(self._hessian >= 0)),
             ("a loss that is negative or not a number", ~(self.loss >= 0)),
         ):
             if found.any():
                 row = np.argwhere(found)[0][0]
                 return (
-                    f"Your objective gave {problem}, for the label {self._built_in.label[row]:g} "
-                    f"at the margin {np.array2string(self._built_in.margin[row], threshold=8)}."
+                    f"Your objective gave {problem}, for the label {self._label[row]:g} "
+                    f"at the margin {np.array2string(self._margin[row], threshold=8)}."
                 )
         return None
 

@@ -14,7 +14,7 @@ from orchestrator.exact.arrays import F32, F64, I64, Array
 from orchestrator.ingest.shards import Rows
 from orchestrator.records.custom import PREFIX
 from orchestrator.training.objectives import metrics
-from orchestrator.training.objectives.custom import Functions
+from orchestrator.training.objectives.custom import UserFunctions
 from orchestrator.training.objectives.interface import Objective
 from orchestrator.training.objectives.losses import objective_of
 
@@ -25,7 +25,6 @@ _BLOCK_CELLS = 2**15
 
 @dataclass(frozen=True)
 class MetricSums:
-    margin: F32
     scores: F32
     """What AUC ranks the rows by."""
     tallies: I64
@@ -48,7 +47,7 @@ class Evaluator:
         pool: Executor,
         code: bytes | None = None,
     ) -> None:
-        self.functions = Functions(code)
+        self.functions = UserFunctions(code)
         self.rows, self.params, self._comm, self._pool = rows, params, comm, pool
         self._names, self._means = names, [name for name in names if name not in metrics.AREAS]
         self.outputs: int = params.get("num_class") or 1
@@ -104,18 +103,14 @@ class Evaluator:
             return tallies
 
         none = np.zeros((len(self._means), sums.TALLY), np.int64)
-        return MetricSums(margin, scores, sum(self.each(work), none), totals)
+        return MetricSums(scores, sum(self.each(work), none), totals)
 
-    def metrics(self, metric_sums: MetricSums) -> dict[str, float | None]:
-        """Over the rows of all ranks."""
+    def metrics(self, local: MetricSums) -> dict[str, float | None]:
+        """Combine this rank's sums with those of the others, and return each metric's value."""
         found = {}
         if self._means:
-            for name, tally in zip(
-                self._means, self._comm.allreduce(metric_sums.tallies), strict=True
-            ):
+            for name, tally in zip(self._means, self._comm.allreduce(local.tallies), strict=True):
                 found[name] = metrics.from_mean(name, sums.value(tally) / self._total_weight)
         if self._means != self._names:
-            found |= metrics.areas(
-                metric_sums.scores, self.rows.label, self.rows.weight, self._comm
-            )
+            found |= metrics.areas(local.scores, self.rows.label, self.rows.weight, self._comm)
         return {name: found[name] for name in self._names}

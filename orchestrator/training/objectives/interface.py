@@ -51,7 +51,7 @@ class Objective(ABC):
     @classmethod
     def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
         """Return XGBoost's `base_score` for the rows of all ranks. By default it is their mean."""
-        weight = loss_weights(rows.label, rows.weight, params)
+        weight = loss_weights(rows, params)
         weighted, total = sums.totals([weight * rows.label, weight], allreduce)
         return [weighted / total]
 
@@ -74,7 +74,7 @@ class Objective(ABC):
         return np.zeros_like(self.label)
 
 
-def loss_weights(label: F32, weight: F32 | None, params: Mapping[str, Any]) -> F64:
-    """Each row's weight in the loss. Metrics leave `scale_pos_weight` out, as XGBoost's do."""
-    scale = np.where(label == 1, params.get("scale_pos_weight", 1.0), 1.0)
-    return scale if weight is None else scale * weight
+def loss_weights(rows: Rows, params: Mapping[str, Any]) -> F64:
+    """Return each row's weight in the loss. Metrics omit `scale_pos_weight`, as XGBoost's do."""
+    scale = np.where(rows.label == 1, params.get("scale_pos_weight", 1.0), 1.0)
+    return scale if rows.weight is None else scale * rows.weight

@@ -33,15 +33,13 @@ class Squared(Objective):
 class Huber(Objective):
     @classmethod
     def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
-        weight = loss_weights(rows.label, rows.weight, params).astype(np.float32)
+        weight = loss_weights(rows, params).astype(np.float32)
         return [order.weighted_median(rows.label, weight, allreduce)]
 
     @once
     def _stretch(self) -> F64:
-        result: F64 = np.sqrt(
-            1 + np.square((self.margin - self.label) / self.params["huber_slope"])
-        )
-        return result
+        scaled: F64 = (self.margin - self.label) / self.params["huber_slope"]
+        return np.sqrt(1 + np.square(scaled))
 
     @once
     def loss(self) -> F64:
@@ -109,7 +107,7 @@ class Softmax(Objective):
 
     @classmethod
     def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
-        weight = loss_weights(rows.label, rows.weight, params)
+        weight = loss_weights(rows, params)
         classes = [weight[rows.label == code] for code in range(params["num_class"])]
         total, *masses = sums.totals([weight, *classes], allreduce)
         priors = log(np.array(masses) / total + _SMALLEST_PRIOR)
@@ -151,7 +149,7 @@ class _LogLink(Objective):
 
     @classmethod
     def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
-        label, weight = rows.label.astype(np.float64), loss_weights(rows.label, rows.weight, params)
+        label, weight = rows.label.astype(np.float64), loss_weights(rows, params)
         if rows.exposure is not None:
             power = cls.power or params["tweedie_variance_power"]
             label, weight = label / rows.exposure, weight * exp((2 - power) * log(rows.exposure))

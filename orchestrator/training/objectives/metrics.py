@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from orchestrator.cluster.collective.communicator import Communicator
-from orchestrator.exact import functions, order
+from orchestrator.exact import order
 from orchestrator.exact.arrays import F32, F64
-from orchestrator.exact.functions import log, log1p
+from orchestrator.exact.functions import log, log1p, log_factorial
 from orchestrator.records.objectives import metric_family
 from orchestrator.training.objectives.interface import Objective
 from orchestrator.training.objectives.losses import tweedie_terms
@@ -18,45 +19,35 @@ AREAS = ("auc", "aucpr")
 _ROOTED = ("rmse", "rmsle")
 
 
-def _pseudo_huber(objective: Objective, _: str) -> F64:
-    residual = objective.mean - objective.label
-    stretch = np.sqrt(1 + np.square(residual / objective.params.get("huber_slope", 1.0)))
-    result: F64 = np.square(residual) / (stretch + 1)
-    return result
-
-
-_TERMS: dict[str, Callable[[Objective, str], F64]] = {
-    "rmse": lambda objective, _: np.square(objective.mean - objective.label),
-    "rmsle": lambda objective, _: np.square(log1p(objective.mean) - log1p(objective.label)),
-    "mae": lambda objective, _: np.abs(objective.mean - objective.label),
-    "mape": lambda objective, _: np.abs((objective.mean - objective.label) / objective.label),
-    "mphe": _pseudo_huber,
-    "logloss": lambda objective, _: objective.loss,
-    "mlogloss": lambda objective, _: objective.loss,
-    "error": lambda objective, cut: np.where(
-        objective.mean > float(cut or 0.5), 1 - objective.label, objective.label
-    ),
-    "merror": lambda objective, _: (objective.margin.argmax(axis=1) != objective.label).astype(
-        np.float64
-    ),
-    "poisson-nloglik": lambda objective, _: (
-        functions.log_factorial(objective.label)
-        + objective.mean
-        - objective.label * log(objective.mean)
-    ),
-    "gamma-deviance": lambda objective, _: (
-        2 * (objective.label / objective.mean - log(objective.label / objective.mean) - 1)
-    ),
-    "gamma-nloglik": lambda objective, _: objective.label / objective.mean + log(objective.mean),
-    "tweedie-nloglik": lambda objective, power: tweedie_terms(
-        log(objective.mean), objective.label, float(power)
-    )[2],
+_TERMS: dict[str, Callable[[F64, F64], F64]] = {
+    "rmse": lambda mean, label: np.square(mean - label),
+    "rmsle": lambda mean, label: np.square(log1p(mean) - log1p(label)),
+    "mae": lambda mean, label: np.abs(mean - label),
+    "mape": lambda mean, label: np.abs((mean - label) / label),
+    "poisson-nloglik": lambda mean, label: log_factorial(label) + mean - label * log(mean),
+    "gamma-deviance": lambda mean, label: 2 * (label / mean - log(label / mean) - 1),
+    "gamma-nloglik": lambda mean, label: label / mean + log(mean),
 }
+"""The metrics that need only the prediction and the label."""
 
 
-def terms(name: str, objective: Objective) -> F64:
-    """Each row's part in a metric that is a mean."""
-    return _TERMS[metric_family(name)](objective, name.partition("@")[2])
+def terms(name: str, objective: Objective) -> Any:
+    """Return each row's term, before weighting, of a metric that is a mean over the rows."""
+    label, argument = objective.label, name.partition("@")[2]
+    match metric_family(name):
+        case "logloss" | "mlogloss":
+            return objective.loss
+        case "error":
+            return np.where(objective.mean > float(argument or 0.5), 1 - label, label)
+        case "merror":
+            return (objective.margin.argmax(axis=1) != label).astype(np.float64)
+        case "mphe":
+            residual, slope = objective.mean - label, objective.params.get("huber_slope", 1.0)
+            return np.square(residual) / (np.sqrt(1 + np.square(residual / slope)) + 1)
+        case "tweedie-nloglik":
+            return tweedie_terms(log(objective.mean), label, float(argument))[2]
+        case family:
+            return _TERMS[family](objective.mean, label)
 
 
 def from_mean(name: str, mean: float) -> float | None:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
-import dask
 import dask.array
 import numpy as np
 import xgboost
@@ -28,11 +27,12 @@ from orchestrator.exact.functions import log
 from orchestrator.ingest.shards import Rows
 from orchestrator.records.manifest import Round
 from orchestrator.training import boosters
-from orchestrator.training.divergence import Fault, blow_up, check_same_trees
+from orchestrator.training.divergence import Fault, blow_up, check_same_trees, non_finite_leaf
 from orchestrator.training.history import Failure, History
 from orchestrator.training.inherited import reads_of
 from orchestrator.training.job import Job, TrainingResult
 from orchestrator.training.margins import offsets
+from orchestrator.training.matrices import label_arguments
 from orchestrator.training.monitor import RoundMonitor
 from orchestrator.training.objectives.losses import fit_base_score
 from orchestrator.training.objectives.metrics import defined
@@ -59,6 +59,7 @@ def train_pinned(worker_group: WorkerGroup, job: Job) -> TrainingResult:
     # The model travels as xgb_model, and need not travel twice.
     light = replace(job, resume=job.resume and replace(job.resume, model=b""), inherited=None)
     settings = boosters.engine_params(params, layout.threads, job.inputs.device)
+    callback = _RoundCallback(light, settings, worker_group.comm(0), worker_group.addresses)
 
     def train() -> Booster:
         with worker_group.client.as_current(), xgboost.config_context(verbosity=0):
@@ -71,9 +72,7 @@ def train_pinned(worker_group: WorkerGroup, job: Job) -> TrainingResult:
                 verbose_eval=False,
                 custom_metric=_cox_loss if cox else None,
                 xgb_model=earlier,
-                callbacks=[
-                    _RoundCallback(light, settings, worker_group.comm(0), worker_group.addresses)
-                ],
+                callbacks=[callback],
             )["booster"]
         return trained
 
@@ -110,9 +109,7 @@ def _load(task: tuple[Job, str, list[float]], comm: Communicator) -> dict[str, A
     rows = Rows.join([read() for read in reads_of(job, name, comm)])
     arrays = {
         "data": rows.features,
-        "label" if rows.upper is None else "label_lower_bound": rows.label,
-        "label_upper_bound": rows.upper,
-        "weight": rows.weight,
+        **label_arguments(rows),
         "base_margin": offsets(rows.base_margin, rows.exposure, start),
         "qid": rows.queries if job.inputs.recipe.uses_queries else None,
     }
@@ -126,26 +123,20 @@ def _shapes(arrays: dict[str, Array] | OrchestratorError) -> Any:
 
 
 def _matrix(worker_group: WorkerGroup, job: Job, name: str, start: list[float]) -> DaskDMatrix:
+    """Load one set of rows on the workers, as a matrix with one partition on each."""
+    client, addresses = worker_group.client, worker_group.addresses
     loaded = worker_group.start(_load, (replace(job, resume=None), name, start))
-    shapes = worker_group.results([worker_group.client.submit(_shapes, shard) for shard in loaded])
+    shapes = worker_group.results([client.submit(_shapes, shard) for shard in loaded])
+    types = model_file.feature_types(job.bins.categories)
 
     def one_partition(shard: Future[Any], address: str, shape: dict[str, Any]) -> DaskDMatrix:
-        arrays = {
-            key: dask.array.from_delayed(
-                worker_group.client.submit(itemgetter(key), shard, workers=[address]), *shape[key]
-            )
-            for key in shape
-        }
-        types = model_file.feature_types(job.bins.categories)
-        with worker_group.client.as_current():
-            return DaskDMatrix(
-                worker_group.client, **arrays, feature_types=types, enable_categorical=True
-            )
+        futures = {key: client.submit(itemgetter(key), shard, workers=[address]) for key in shape}
+        arrays = {key: dask.array.from_delayed(futures[key], *shape[key]) for key in shape}
+        with client.as_current():
+            return DaskDMatrix(client, **arrays, feature_types=types, enable_categorical=True)
 
-    parts = worker_group.attend(
-        lambda: list(map(one_partition, loaded, worker_group.addresses, shapes))
-    )
-    return one_part_each(parts, worker_group.addresses)
+    parts = worker_group.attend(lambda: list(map(one_partition, loaded, addresses, shapes)))
+    return one_part_each(parts, addresses)
 
 
 class _RoundCallback(TrainingCallback):
@@ -169,8 +160,8 @@ class _RoundCallback(TrainingCallback):
         # DART reweighs its trees, so it predicts with all of them in any case.
         separate = offset and not CACHES_OFFSET_MARGINS and recipe.params["booster"] != "dart"
         kind = SeparateRounds if separate else StockRounds
-        self._rounds = rounds = kind(model, self._params, self._monitor.round)
-        intercept_rounds(model, rounds)
+        self._rounds = kind(model, self._params, self._monitor.round)
+        intercept_rounds(model, self._rounds)
         return model
 
     def before_iteration(self, model: Booster, epoch: int, evals_log: Any) -> bool:
@@ -190,10 +181,8 @@ class _RoundCallback(TrainingCallback):
             except Fault as fault:
                 monitor.history.failure = fault.failure
                 return True
-            if not all(math.isfinite(tree.worst_leaf[1]) for tree in trees):
-                monitor.history.failure = blow_up(
-                    self._job, monitor.round, trees, "a leaf is not finite"
-                )
+            if reason := non_finite_leaf(trees):
+                monitor.history.failure = blow_up(self._job, monitor.round, trees, reason)
                 return True
         metrics = {
             str(name): {

@@ -51,10 +51,7 @@ class _Auditor(PortableRank):
             booster.set_param({"eta": eta})
             self._boost(booster, round, pairs)
             same[round] = _meaning(booster, round) == _meaning(recorded, round)
-            metrics[round] = {
-                name: evaluator.metrics(evaluator.evaluate(margins(name, round + 1)))
-                for name, evaluator in self._evaluators.items()
-            }
+            metrics[round] = {name: self._metrics(name, round + 1) for name in self._evaluators}
             self._comm.send(Progress("Auditing", len(same), len(plan.etas)))
         return Findings(self._base_score, same, metrics)
 

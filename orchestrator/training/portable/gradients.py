@@ -24,6 +24,7 @@ _LARGEST = 2.0**100
 class RawGradients:
     """How the model stands before a round, with that round's pairs not yet on their grid."""
 
+    margin: F32
     metric_sums: MetricSums
     values: F32
     """The gradients and the hessians, each outputs by rows."""
@@ -97,19 +98,15 @@ class Gradients:
 
     def __init__(self, evaluator: Evaluator, *, guarded: bool) -> None:
         self.evaluator, self._guarded, rows = evaluator, guarded, evaluator.rows
-        self._weight: F64 | None = loss_weights(rows.label, rows.weight, evaluator.params)
-        self._counted = self._weight > 0
-        if (self._weight == 1).all():
-            self._weight = None
+        weight = loss_weights(rows, evaluator.params)
+        self._weight, self._counted = None if (weight == 1).all() else weight, weight > 0
         self._least: F64 | None = None
-        if guarded and not evaluator.functions.steers:
+        if guarded and evaluator.functions.objective is None:
             zeros = np.zeros((len(rows), 1), np.float32)
             least = evaluator.each(lambda at: evaluator.objective(zeros, at, None).least_loss())
             self._least = np.concatenate(least) if any(map(np.any, least)) else None
-        self._ones, self._zeros = (
-            np.ones(evaluator.largest_block),
-            np.zeros(evaluator.largest_block),
-        )
+        self._ones = np.ones(evaluator.largest_block)
+        self._zeros = np.zeros(evaluator.largest_block)
 
     def weight(self, block: slice) -> F64:
         size = block.stop - block.start
@@ -119,10 +116,10 @@ class Gradients:
         size = block.stop - block.start
         return self._zeros[:size] if self._least is None else self._least[block]
 
-    def deviance(self, at: MetricSums, block: slice) -> F64:
+    def deviance(self, at: RawGradients, block: slice) -> F64:
         """Each row's, weighted and halved, so that the gradient is its derivative."""
-        built_in = self.evaluator.objective(at.margin, block, at.totals)
-        loss = self.evaluator.functions.steering(built_in).loss
+        built_in = self.evaluator.objective(at.margin, block, at.metric_sums.totals)
+        loss = self.evaluator.functions.in_place_of(built_in).loss
         excess = np.maximum(loss - self.least_loss(block), 0)
         return weighted(excess, self.weight(block))
 
@@ -133,11 +130,10 @@ class Gradients:
         sampled = self._counted.copy() if share < 1 else self._counted
         earlier = before.sampled if before else sampled
         exponents, deviances = [], [(0.0, 0.0)]
-
         flaws: dict[int, str] = {}
 
         def work(block: slice, built_in: Objective) -> None:
-            objective = evaluator.functions.steering(built_in)
+            objective = evaluator.functions.in_place_of(built_in)
             if isinstance(objective, CustomObjective) and (flaw := objective.flaw()):
                 flaws[block.start] = flaw
             mine, weight = sampled[block], self.weight(block)
@@ -159,9 +155,8 @@ class Gradients:
         metric_sums = evaluator.evaluate(margin, work)
         now, left = (sum(side) for side in zip(*deviances, strict=True))
         flaw = flaws[min(flaws)] if flaws else None
-        return RawGradients(
-            metric_sums, values, sampled, np.sum(exponents, axis=0), now, left, flaw
-        )
+        counts = np.sum(exponents, axis=0)
+        return RawGradients(margin, metric_sums, values, sampled, counts, now, left, flaw)
 
     def quantise(self, raw: RawGradients, allreduce: Allreduce) -> GradientPairs:
         """The draft's pairs, rounded in place."""

@@ -4,7 +4,6 @@ Every decision rests on exact sums or on the trees, so all ranks reach the same 
 """
 
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +11,10 @@ import numpy as np
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.exact import sums
 from orchestrator.exact.arrays import F32, F64
-from orchestrator.ingest.shards import Rows
-from orchestrator.training.divergence import Fault, check_same_trees, describe_leaf
+from orchestrator.training.divergence import Fault, check_same_trees, describe_leaf, non_finite_leaf
 from orchestrator.training.job import Job
 from orchestrator.training.portable.gradients import GradientPairs, Gradients, RawGradients
+from orchestrator.training.portable.loading import Shard
 from orchestrator.trees.tree import Tree
 
 MAX_RETAKES = 32
@@ -39,14 +38,8 @@ class Attempt:
 
 
 class Guard:
-    def __init__(
-        self,
-        job: Job,
-        comm: Communicator,
-        gradients: Gradients,
-        stored: Callable[[], Iterator[Rows]],
-    ) -> None:
-        self._job, self._comm, self._gradients, self._stored = job, comm, gradients, stored
+    def __init__(self, job: Job, comm: Communicator, gradients: Gradients, shard: Shard) -> None:
+        self._job, self._comm, self._gradients, self._shard = job, comm, gradients, shard
         self._params = job.inputs.recipe.params
 
     def objection(self, attempt: Attempt) -> str | None:
@@ -58,13 +51,10 @@ class Guard:
         with np.errstate(over="ignore"):
             old, new, *hessians = ranks[:, :-outputs].sum(axis=0).tolist()
         self._check_bounds(attempt, hessians, ranks[:, -outputs:].max(axis=0))
-        if not all(math.isfinite(tree.worst_leaf[1]) for tree in attempt.trees):
-            reason: str | None = "a leaf is not finite"
+        reason = non_finite_leaf(attempt.trees)
         # These sums have no negative terms, so rounding moves them far less than this margin:
         # what passes here passes the exact rule, which is slower.
-        elif new <= (1 + _RISE) / 2 * old < 1e300:
-            return None
-        else:
+        if not reason and not new <= (1 + _RISE) / 2 * old < 1e300:
             reason = self._rise(attempt)
         if reason:
             self._recompute(attempt)
@@ -93,15 +83,14 @@ class Guard:
 
     def _rise(self, attempt: Attempt) -> str | None:
         pairs, gradients = attempt.pairs, self._gradients
-        states = attempt.old.metric_sums, attempt.new.metric_sums
+        states = attempt.old, attempt.new
 
         def tallies(block: slice) -> np.ndarray:
             sampled = pairs.sampled[block]
             # What rounding the margins to float32, and the deviance to float64, can cost.
-            spacing = np.spacing(np.abs(states[0].margin[block])).astype(np.float64)
-            slack = (
-                np.abs(pairs.gradient[block]) * spacing + pairs.hessian[block] * spacing * spacing
-            )
+            spacing = np.spacing(np.abs(attempt.old.margin[block])).astype(np.float64)
+            gradient, hessian = pairs.gradient[block], pairs.hessian[block]
+            slack = np.abs(gradient) * spacing + hessian * spacing * spacing
             noise = 2.0**-50 * gradients.weight(block) * np.abs(gradients.least_loss(block))
             terms = (*(gradients.deviance(state, block) for state in states), slack, noise)
             return np.stack([sums.tally(values[sampled]) for values in terms])
@@ -120,8 +109,8 @@ class Guard:
         """
         comm, trees, pairs = self._comm, attempt.trees, attempt.pairs
         totals = [np.zeros((tree.left.size, 2)) for tree in trees]
-        margin, block = attempt.old.metric_sums.margin.copy(), slice(0, 0)
-        for rows in self._stored():
+        margin, block = attempt.old.margin.copy(), slice(0, 0)
+        for rows in self._shard.stored():
             block = slice(block.stop, block.stop + len(rows))
             for tree, total in zip(trees, totals, strict=True):
                 leaves = tree.route(rows.features)
@@ -134,9 +123,7 @@ class Guard:
             by_leaf = comm.allreduce(totals[at][tree.leaves]).tolist()
             for leaf, (gradient, hessian) in zip(tree.leaves.tolist(), by_leaf, strict=True):
                 self._check_leaf(attempt, at, leaf, gradient, hessian)
-        self.check_margins(
-            attempt.round, "this round's model", margin, attempt.new.metric_sums.margin
-        )
+        self.check_margins(attempt.round, "this round's model", margin, attempt.new.margin)
 
     def _check_leaf(
         self, attempt: Attempt, at: int, leaf: int, gradient: float, hessian: float

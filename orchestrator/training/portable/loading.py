@@ -4,7 +4,7 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from tempfile import SpooledTemporaryFile, TemporaryDirectory
@@ -96,14 +96,8 @@ def _ordered(read: Callable[[], Rows], pilot: Booster | None) -> tuple[Rows, Arr
 
 def loaded(job: Job, comm: Communicator) -> AbstractContextManager[Shard]:
     """Enter this outside the collective: inside it, XGBoost would merge sketches across ranks."""
-    params = job.inputs.recipe.params
-    key = job.matrix_cache_key and (
-        job.matrix_cache_key,
-        params["max_bin"],
-        comm.rank,
-        comm.size,
-        job.on_disk,
-    )
+    shape = job.inputs.recipe.params["max_bin"], comm.rank, comm.size, job.on_disk
+    key = job.matrix_cache_key and (job.matrix_cache_key, *shape)
     return cached_shard(get_worker().address, key, partial(_loading, job, comm))
 
 
@@ -111,8 +105,7 @@ def loaded(job: Job, comm: Communicator) -> AbstractContextManager[Shard]:
 def _loading(job: Job, comm: Communicator) -> Iterator[Shard]:
     scratch = get_worker().local_directory
     pa.default_memory_pool().release_unused()  # what ingest left there is of no use to XGBoost
-    with ExitStack() as lasting:
-        folder = lasting.enter_context(TemporaryDirectory(dir=scratch)) if job.on_disk else None
+    with TemporaryDirectory(dir=scratch) if job.on_disk else nullcontext() as folder:
         try:
             shard = _load(job, comm, scratch, folder)
         except OSError as error:

@@ -37,12 +37,10 @@ class PortableRank:
         }
         guarded = recipe.guard != "off"
         self._gradients = Gradients(self._evaluators["train"], guarded=guarded)
-        self._guard = Guard(job, comm, self._gradients, shard.stored) if guarded else None
-        self._base_score = base_score = fit_base_score(
-            shard.rows["train"], recipe.params, comm.allreduce
-        )
-        self._start = boosters.start_margin(recipe.params, base_score)
-        ours = {"base_score": base_score, "subsample": 1.0, "sampling_method": "uniform"}
+        self._guard = Guard(job, comm, self._gradients, shard) if guarded else None
+        self._base_score = fit_base_score(shard.rows["train"], recipe.params, comm.allreduce)
+        self._start = boosters.start_margin(recipe.params, self._base_score)
+        ours = {"base_score": self._base_score, "subsample": 1.0, "sampling_method": "uniform"}
         ours["max_cached_hist_node"] = boosters.cached_histograms(job.bins)
         self._params = boosters.engine_params(recipe.params | ours, comm.threads, job.inputs.device)
         self._rewind(model_file.load(job.resume.model) if job.resume else None)
@@ -80,6 +78,10 @@ class PortableRank:
             return np.empty((0, len(self._start)), np.float32)
         return self._running[name].after(rounds)
 
+    def _metrics(self, name: str, rounds: int) -> dict[str, float | None]:
+        evaluator = self._evaluators[name]
+        return evaluator.metrics(evaluator.evaluate(self._margins(name, rounds)))
+
     def train(self) -> TrainingResult:
         monitor = self._monitor
         try:
@@ -114,9 +116,7 @@ class PortableRank:
             first_objection = first_objection or (attempt.trees, objection)
             self._rewind(self._booster)
             before = self._margins("train", self._booster.num_boosted_rounds())
-            self._guard.check_margins(
-                round, "the model before this round", before, old.metric_sums.margin
-            )
+            self._guard.check_margins(round, "the model before this round", before, old.margin)
             if self._recipe.guard == "stop" or retakes == guard.MAX_RETAKES:
                 monitor.history.failure = blow_up(self._job, round, *first_objection, retakes)
                 return
@@ -125,15 +125,13 @@ class PortableRank:
         if first_objection:
             self._booster.set_param("eta", params["eta"])
             reason = first_objection[1]
-            monitor.history.repairs.append(
-                Repair(round=round, eta=eta, retakes=retakes, reason=reason)
-            )
+            repair = Repair(round=round, eta=eta, retakes=retakes, reason=reason)
+            monitor.history.repairs.append(repair)
             self._comm.send(Notice(f"Repaired round {round} with eta={eta:g}: {reason}."))
         self._now = new
         metrics = {"train": self._evaluators["train"].metrics(new.metric_sums)}
-        if held := self._evaluators.get("validation"):
-            margins = self._margins("validation", round + 1)
-            metrics["validation"] = held.metrics(held.evaluate(margins))
+        if "validation" in self._evaluators:
+            metrics["validation"] = self._metrics("validation", round + 1)
         monitor.record(forest, digest, metrics)
 
     def _checkpoint(self) -> None:
@@ -144,10 +142,7 @@ class PortableRank:
             probe, categories = self._shard.probe, self._job.bins.categories
             offset = offsets(probe.base_margin, probe.exposure, self._start)
             matrix = matrices.plain(probe.features, categories, 1, offset)
-            self._guard.check_margins(
-                self._monitor.round - 1,
-                "the saved model",
-                boosters.margins(model_file.load(model), matrix),
-                self._now.metric_sums.margin[self._shard.probed],
-            )
+            saved = boosters.margins(model_file.load(model), matrix)
+            trained = self._now.margin[self._shard.probed]
+            self._guard.check_margins(self._monitor.round - 1, "the saved model", saved, trained)
         self._monitor.checkpoint(model)
