@@ -211,15 +211,14 @@ class Cluster:
 
     def retrying(self, step: Callable[[], T]) -> T:
         """Take a step that leaves nothing half done, again if a worker's loss interrupts it."""
-        for _ in range(ATTEMPTS - 1):
+        failures = 0
+        while True:
             try:
                 return step()
             except Interrupted as error:
+                if (failures := failures + 1) == ATTEMPTS:
+                    raise given_up(error) from None
                 self.notify(f"Trying again, because {error}.")
-        try:
-            return step()
-        except Interrupted as error:
-            raise given_up(error) from None
 
 
 def given_up(error: Interrupted) -> ClusterError:
