@@ -1,4 +1,4 @@
-"""A Dask cluster, watched: no wait here outlasts a worker that has died or frozen."""
+"""A Dask cluster on which no wait outlasts a worker that has died or frozen."""
 
 import concurrent.futures
 import pickle
@@ -39,7 +39,7 @@ class Worker:
     threads: int
     host: str
     memory_limit: int
-    """Dask's, in bytes. 0 if it has none."""
+    """Dask's memory limit for the worker, in bytes, or 0 if it has none."""
 
 
 class Cluster:
@@ -49,15 +49,15 @@ class Cluster:
         self._heartbeats: dict[str, tuple[float, float]] = {}
         self._empty_for = 0.0
         self.most_workers = 0
-        """The most that it has had at once."""
+        """The largest number of workers that the cluster has had at once."""
         self.stores: list[Store] = []
-        """Those that the run uses, and which a worker that joins later must also see."""
+        """The stores that the run uses, which a worker that joins later must also see."""
         self.inspected: set[str] = set()
-        """The workers that have passed the checks."""
+        """The addresses of the workers that have passed the preflight checks."""
 
     @property
     def is_ours(self) -> bool:
-        """Whether the run started it, on this machine."""
+        """Whether the run started this cluster itself, on this machine."""
         return self.placement.client is None and self.placement.scheduler is None
 
     def notify(self, text: str) -> None:
@@ -70,7 +70,7 @@ class Cluster:
         return workers
 
     def workers(self, at_least: int = 1) -> list[Worker]:
-        """The workers, in the order in which xgboost.dask ranks them. Waits for `at_least`."""
+        """Wait for `at_least` workers, and return all in the order that xgboost.dask ranks them."""
         deadline = time.monotonic() + self.placement.worker_timeout
         waited = 0
         while True:
@@ -131,7 +131,7 @@ class Cluster:
         needed: Collection[str] = (),
         tick: Callable[[], None] = lambda: None,
     ) -> T:
-        """Make a call that blocks on workers, and give it up if one of them fails."""
+        """Make a blocking call, and give it up if a worker freezes or a `needed` one is lost."""
         outcome = on_worker.in_thread(call)
 
         def done() -> bool:
@@ -151,7 +151,7 @@ class Cluster:
             raise Interrupted("data was lost with a worker") from None
 
     def run(self, addresses: list[str], function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """What a quick function, or a coroutine, returns on each worker's event loop."""
+        """Run a quick function or a coroutine on each worker's event loop. Return the results."""
         replies = self.attend(
             lambda: self.client.run(function, *arguments, workers=addresses, on_error="return"),
             addresses,
@@ -165,8 +165,8 @@ class Cluster:
         return [replies[address] for address in addresses]
 
     def ask(self, addresses: list[str], function: Callable[..., T], *arguments: Any) -> list[T]:
-        """The same for a slow function. It waits for no task, and holds up no heartbeat."""
-        return self.run(addresses, on_worker.aside, pickle.dumps((function, arguments)))
+        """Run a slow function in a thread on each worker, blocking no task and no heartbeat."""
+        return self.run(addresses, on_worker.call_pickled, pickle.dumps((function, arguments)))
 
     def _unanswered(self, address: str, error: OSError) -> ClusterError:
         if not never_connected(error):
@@ -180,13 +180,13 @@ class Cluster:
         )
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        """Start a task. An error meant for the user is its result, so workers do not log it."""
+        """Start a task. It returns an error meant for the user, so that workers do not log it."""
         key = f"{function.__name__.strip('_')}-{token_hex(16)}"
         future: Future[Any] = self.client.submit(guarded, function, *arguments, key=key)
         return future
 
     def gather(self, futures: Sequence[Future[Any]], stage: str | None = None) -> list[Any]:
-        """The results. Of several errors, that of the earliest task is raised, however timed."""
+        """Return the results. If several tasks fail, always raise the error of the first listed."""
         results: list[Any] = []
         reported = -1
 
@@ -210,7 +210,7 @@ class Cluster:
         return results
 
     def retrying(self, step: Callable[[], T]) -> T:
-        """Take a step that leaves nothing half done, again if a worker's loss interrupts it."""
+        """Call `step`, and again if a worker's loss interrupts it. It must be safe to repeat."""
         failures = 0
         while True:
             try:
@@ -229,6 +229,7 @@ def given_up(error: Interrupted) -> ClusterError:
 
 
 def guarded(function: Callable[..., T], *arguments: Any) -> T | OrchestratorError:
+    """Call `function`, but return our errors as values, and pass on any that is an argument."""
     for argument in arguments:
         for item in argument if isinstance(argument, list) else [argument]:
             if isinstance(item, OrchestratorError):

@@ -19,7 +19,7 @@ from orchestrator.events import Dashboard, Listener
 
 @contextmanager
 def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
-    """The cluster that `placement` asks for. What is started here is stopped here."""
+    """Yield the cluster that `placement` asks for. What is started here is stopped here."""
     warn_if_untested(listener)
     with ExitStack() as stack:
         client = placement.client

@@ -1,4 +1,4 @@
-"""What a worker does outside any task. Its event loop imports this, so it imports little."""
+"""Functions that a worker runs outside any task. Its event loop imports this, so keep it light."""
 
 import asyncio
 import pickle
@@ -13,13 +13,13 @@ from orchestrator.compat import sockets
 
 T = TypeVar("T")
 
-_doors: dict[tuple[str, str], socket.socket] = {}
-_DOOR_SECONDS = 600
-"""After this long, the driver that had a door opened is taken for dead."""
+_probe_ports: dict[tuple[str, str], socket.socket] = {}
+_PROBE_SECONDS = 600
+"""A probe port is closed after this long, in case its driver has died."""
 
 
 def in_thread(call: Callable[[], T]) -> Future[T]:
-    """Unlike a pool's, this thread can be left hanging: the process does not wait for it."""
+    """Start `call` in a daemon thread which, unlike a pool's, may hang without blocking exit."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -33,8 +33,8 @@ def in_thread(call: Callable[[], T]) -> Future[T]:
     return outcome
 
 
-async def aside(call: bytes) -> Any:
-    """Unpickling may import for seconds, so that too is kept off the event loop."""
+async def call_pickled(call: bytes) -> Any:
+    """Unpickle and make a call, both off the event loop: unpickling may import for seconds."""
 
     def run() -> Any:
         function, arguments = pickle.loads(call)
@@ -53,7 +53,7 @@ def _cause(error: OSError, seconds: float) -> str:
 
 
 def call_tracker(host: str, port: int, name: str, seconds: float) -> tuple[str, str | None]:
-    """This host's address as the tracker's stand-in `name` sees it, and else what went wrong."""
+    """Call the tracker's stand-in `name`. Return the address that it sees, and any problem."""
     try:
         with socket.create_connection((host, port), seconds) as link, link.makefile("rb") as lines:
             greeting, _, address = lines.readline(200).decode(errors="replace").partition(" ")
@@ -62,28 +62,28 @@ def call_tracker(host: str, port: int, name: str, seconds: float) -> tuple[str, 
     return address.strip(), None if greeting == name else "something else answers there"
 
 
-def open_door(name: str, tracker: str, *, dask_worker: Any) -> int:
-    """Listen as a rank does: on any port, and on all interfaces. Returns the port."""
-    door = sockets.listen("::" if ":" in tracker else "0.0.0.0", 0)
-    _doors[name, dask_worker.address] = door
-    asyncio.get_running_loop().call_later(_DOOR_SECONDS, door.close)
-    return int(door.getsockname()[1])
+def open_probe_port(name: str, tracker: str, *, dask_worker: Any) -> int:
+    """Listen as a rank does, on any port and on all interfaces, and return the port."""
+    listener = sockets.listen("::" if ":" in tracker else "0.0.0.0", 0)
+    _probe_ports[name, dask_worker.address] = listener
+    asyncio.get_running_loop().call_later(_PROBE_SECONDS, listener.close)
+    return int(listener.getsockname()[1])
 
 
-def close_door(name: str, *, dask_worker: Any) -> None:
-    if door := _doors.pop((name, dask_worker.address), None):
-        door.close()
+def close_probe_port(name: str, *, dask_worker: Any) -> None:
+    if listener := _probe_ports.pop((name, dask_worker.address), None):
+        listener.close()
 
 
-def knock(doors: list[tuple[str, int]], seconds: float) -> list[str | None]:
-    """For each door, why it cannot be reached."""
+def probe_ports(targets: list[tuple[str, int]], seconds: float) -> list[str | None]:
+    """Connect to each host and port. Return why each cannot be reached, or None if it can."""
 
-    def problem(door: tuple[str, int]) -> str | None:
+    def problem(target: tuple[str, int]) -> str | None:
         try:
-            socket.create_connection(door, seconds).close()
+            socket.create_connection(target, seconds).close()
         except OSError as error:
             return _cause(error, seconds)
         return None
 
     with ThreadPoolExecutor(64) as pool:
-        return list(pool.map(problem, doors))
+        return list(pool.map(problem, targets))

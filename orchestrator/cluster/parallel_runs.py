@@ -1,4 +1,4 @@
-"""Runs side by side, each on a worker of its own."""
+"""Training several runs at once, each on a worker of its own."""
 
 import queue
 import threading
@@ -16,12 +16,12 @@ R = TypeVar("R")
 
 
 class OneWorkerView(Cluster):
-    """The cluster as one such run sees it. With fewer workers than lanes, runs take turns."""
+    """A view of the cluster with one worker. With fewer workers than lanes, runs take turns."""
 
     def __init__(
-        self, whole: Cluster, number: int, heard: Callable[[Event], None], ended: threading.Event
+        self, whole: Cluster, number: int, listener: Callable[[Event], None], ended: threading.Event
     ) -> None:
-        super().__init__(whole.client, replace(whole.placement, workers=1), heard)
+        super().__init__(whole.client, replace(whole.placement, workers=1), listener)
         self.stores, self.inspected = whole.stores, whole.inspected
         self._number, self._ended = number, ended
 
@@ -38,7 +38,10 @@ class OneWorkerView(Cluster):
 def run_in_parallel(
     cluster: Cluster, lanes: int, work: Callable[[Cluster, T], R], items: Sequence[T]
 ) -> list[R]:
-    """The results in order. Events reach the listener on this thread, and an error ends all."""
+    """Call `work` on each item, `lanes` at a time, and return the results in order.
+
+    Events reach the listener on the calling thread. The first error ends all of the work.
+    """
     events, ended = queue.SimpleQueue[Event](), threading.Event()
     free = queue.SimpleQueue[OneWorkerView]()
     for number in range(lanes):

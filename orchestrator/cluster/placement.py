@@ -1,4 +1,4 @@
-"""Where a run takes place. None of this is part of a workflow."""
+"""The settings for where a run takes place. None of them is part of a workflow."""
 
 import ipaddress
 import re
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 WORKER_TIMEOUT = 45.0
 TRACKER_TIMEOUT = 1800.0
 _LONGEST_WAIT = 2_000_000
-"""Seconds. XGBoost passes milliseconds to poll(), which takes 32 bits."""
+"""The longest timeout in seconds: XGBoost passes milliseconds to poll(), which takes 32 bits."""
 
 
 class Help(NamedTuple):
@@ -53,7 +53,7 @@ class PlacementOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Placement:
-    """`PlacementOptions`, checked."""
+    """The values of `PlacementOptions`, validated and with their defaults."""
 
     client: "Client | None" = None
     scheduler: str | None = None
@@ -93,7 +93,7 @@ class Placement:
             )
 
     def filled_from(self, params: Mapping[str, Any]) -> "Placement":
-        """With `nthread` and `device` of pasted parameters, where nothing else was asked for."""
+        """Return a copy whose unset threads and device are taken from XGBoost's `params`."""
         nthread = params.get("nthread", 0)
         threads = self.threads or (nthread if nthread > 0 else None)
         return replace(self, threads=threads, device=self.device or params.get("device"))

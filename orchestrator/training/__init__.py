@@ -1,1 +1,1 @@
-"""Objectives, metrics, the guard, and the two engines."""
+"""Training a job on the workers: the two engines, and the objectives and metrics they use."""

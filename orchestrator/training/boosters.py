@@ -1,4 +1,4 @@
-"""A recipe in XGBoost's own terms, and the handling of boosters."""
+"""Turning a recipe's parameters into XGBoost's, and making and querying boosters."""
 
 import json
 from collections.abc import Mapping
@@ -27,23 +27,23 @@ def engine_params(params: Mapping[str, Any], threads: int, device: str) -> dict[
 
 
 def histogram_bytes(bins: Bins) -> int:
-    """For one node."""
+    """Return the size of one node's histogram."""
     return 16 * (sum(map(len, bins.edges)) + sum(map(len, bins.categories)))
 
 
 def cached_histograms(bins: Bins) -> int:
-    """How many nodes' histograms XGBoost may keep. With exact sums this changes no tree."""
+    """Return how many nodes' histograms XGBoost may cache. With exact sums this changes no tree."""
     return min(max(_HISTOGRAM_BYTES // histogram_bytes(bins), 1), 2**16)
 
 
 def blank(params: Mapping[str, Any], base_score: list[float], matrix: DMatrix) -> Booster:
-    """A booster with no trees, on one CPU thread."""
+    """Return a booster with no trees, on one CPU thread."""
     settings = {name: value for name, value in params.items() if "constraints" not in name}
     return with_no_trees(engine_params(settings | {"base_score": base_score}, 1, "cpu"), matrix)
 
 
 def start_margin(params: Mapping[str, Any], base_score: list[float]) -> list[float]:
-    """The margin that XGBoost derives from `base_score`."""
+    """Return the margin that XGBoost derives from `base_score`."""
     row = DMatrix(np.zeros((1, 1), np.float32), np.zeros(1), nthread=1)
     with xgboost.config_context(verbosity=0):
         return list(margins(blank(params, base_score, row), row)[0].tolist())

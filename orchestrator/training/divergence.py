@@ -15,7 +15,7 @@ _NOTHING = np.empty(0)
 
 
 class Fault(Exception):
-    """A breach of what must hold. It is reported, and never repaired."""
+    """An engine fault: a result that the mathematics rules out. It is reported, never repaired."""
 
     def __init__(self, round: int, problem: str) -> None:
         self.failure = Failure(
@@ -41,7 +41,7 @@ def non_finite_leaf(trees: Sequence[Tree]) -> str | None:
 
 
 def describe_leaf(job: Job, trees: Sequence[Tree], at: int, leaf: int | None = None) -> str:
-    """A leaf, by default the worst, of one of a round's trees."""
+    """Describe a leaf of `trees[at]` for a message. By default it is the largest leaf."""
     tree = trees[at]
     leaf = tree.worst_leaf[0] if leaf is None else leaf
     names = [feature.name for feature in job.inputs.dataset.layout.features]

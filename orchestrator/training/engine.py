@@ -1,4 +1,4 @@
-"""What the rest of the code knows of an engine, which grows a job's trees on its workers."""
+"""The interface of an engine, which grows a job's trees on its workers."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar

@@ -52,7 +52,7 @@ class History:
 
 
 def flagged_rounds(history: Sequence[Round]) -> list[int]:
-    """Rounds whose largest leaf is not finite, or dwarfs those both before and after it."""
+    """Return the rounds whose largest leaf is not finite, or dwarfs those before and after it."""
     sizes = [math.inf if entry.largest_leaf is None else entry.largest_leaf for entry in history]
     flagged = []
     for round, size in enumerate(sizes):

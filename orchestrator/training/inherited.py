@@ -1,4 +1,4 @@
-"""Rows that start from the margins of a parent's trees.
+"""Reading rows whose margins start from the trees of a parent run.
 
 Those trees split at other edges than this run's bins, so they are applied to the values themselves.
 """
@@ -16,7 +16,7 @@ from orchestrator.trees import model_file
 
 
 def reads_of(job: Job, name: str, comm: Communicator) -> list[Callable[[], Rows]]:
-    """A rank's rows of one set, a chunk at a time. Call them outside the collective."""
+    """Return a reader for each chunk of a rank's rows. Call them outside the collective."""
     reads = job.sets[name].reads(comm.rank, comm.size, job.coding)
     if job.inherited is None:
         return reads

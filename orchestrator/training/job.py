@@ -1,4 +1,4 @@
-"""What the ranks are asked to do, and what they hand back."""
+"""The job that the ranks are given, and the result that they return."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ class Job:
     bins: Bins
     classes: list[ClassValue] | None
     sets: dict[str, RowSet]
-    """`train`, and perhaps `validation`."""
+    """The rows by name: `train`, and perhaps `validation`."""
     checkpoints: Folder | None = None
     """The store to keep checkpoints in, if any."""
     resume: Checkpoint | None = None
@@ -34,7 +34,7 @@ class Job:
     code: bytes | None = None
     """The user's own objective and metric, pickled."""
     threshold: PruningThreshold | None = None
-    """For a trial, what it must reach so as to go on."""
+    """For a search trial, the scores that it must reach so as not to be pruned."""
     matrix_cache_key: str | None = None
     """Jobs with the same value here have the same rows, so a worker keeps its matrices for them."""
 
@@ -48,14 +48,14 @@ class Job:
         return History(self.inputs.recipe, earlier.history, earlier.repairs)
 
     def ending_at(self, rounds: int) -> "Job":
-        """The first rounds of a run are a run of their own, which replays like any other."""
+        """Return this job cut to `rounds`: a run of its own, which replays like any other."""
         recipe = self.inputs.recipe.model_copy(update={"rounds": rounds})
         return replace(self, inputs=self.inputs.model_copy(update={"recipe": recipe}))
 
 
 @dataclass(frozen=True)
 class TrainingResult:
-    """What came of a job. An engine gives the first three fields, and `train_job` the others."""
+    """The result of a job. An engine gives the first three fields, and `train_job` the others."""
 
     history: History
     model: bytes | None

@@ -14,7 +14,7 @@ from orchestrator.training import boosters
 
 
 def offsets(base_margin: F32 | None, exposure: F32 | None, start: list[float]) -> F32 | None:
-    """XGBoost's `base_margin`, which stands in place of the intercept."""
+    """Return the rows' `base_margin` for XGBoost, which stands in place of the intercept."""
     if exposure is None:
         return base_margin
     return (start[0] + log(exposure)).astype(np.float32)

@@ -23,6 +23,7 @@ def plain(
     threads: int,
     base_margin: F32 | None = None,
 ) -> DMatrix:
+    """Return a matrix of the unbinned values, in memory."""
     return DMatrix(
         features,
         base_margin=base_margin,
@@ -38,7 +39,7 @@ def label_arguments(rows: Rows) -> dict[str, Any]:
     return {label: rows.label, "label_upper_bound": rows.upper, "weight": rows.weight}
 
 
-class _Passes(DataIter):
+class _BlockIter(DataIter):
     def __init__(self, blocks: Iterable[Matrix], types: list[str], cache: str | None) -> None:
         super().__init__(cache_prefix=cache, on_host=False)
         self._blocks, self._types, self._paged = blocks, types, cache is not None
@@ -68,15 +69,15 @@ def _pages(blocks: Iterable[Matrix]) -> Iterator[Matrix]:
 def paged(
     blocks: Iterable[Matrix], categories: Sequence[Sequence[str]], threads: int, folder: str
 ) -> DMatrix:
-    """The values themselves, on disk."""
-    passes = _Passes(blocks, feature_types(categories), f"{folder}/plain")
+    """Return a matrix of the unbinned values, kept on disk in `folder`."""
+    passes = _BlockIter(blocks, feature_types(categories), f"{folder}/plain")
     return DMatrix(passes, nthread=threads, enable_categorical=True)
 
 
 def binned(
     blocks: Iterable[Matrix], bins: Bins, max_bin: int, threads: int, folder: str | None = None
 ) -> DMatrix:
-    """A matrix cut at our edges. With `folder` it is kept there, and not in memory."""
+    """Return a matrix quantised at our bin edges. With `folder` it is kept there, not in memory."""
     columns = [
         np.array(edges or range(len(words)), np.float32)
         for edges, words in zip(bins.edges, bins.categories, strict=True)
@@ -88,7 +89,9 @@ def binned(
     options: dict[str, Any] = {"max_bin": max_bin, "nthread": threads, "enable_categorical": True}
     reference = QuantileDMatrix(edges_alone, feature_types=types, **options)
     kind = ExtMemQuantileDMatrix if folder else QuantileDMatrix
-    matrix = kind(_Passes(blocks, types, folder and f"{folder}/binned"), ref=reference, **options)
+    matrix = kind(
+        _BlockIter(blocks, types, folder and f"{folder}/binned"), ref=reference, **options
+    )
     starts, cuts = matrix.get_quantile_cut()
     for at, edges in enumerate(bins.edges):
         found = cuts[starts[at] + 1 : starts[at + 1] - 1].tolist()

@@ -1,4 +1,4 @@
-"""Whether each rank's share will fit in its worker's memory, decided before it is loaded."""
+"""Estimating whether each rank's rows will fit in its worker's memory, before they are loaded."""
 
 import math
 from collections import Counter
@@ -12,9 +12,9 @@ from orchestrator.training.engines import ENGINES
 from orchestrator.training.job import Job
 
 _USABLE = 0.8
-"""Of a worker's limit. Above this, Dask pauses it."""
+"""The share of a worker's memory limit that a rank may use. Above it, Dask pauses the worker."""
 _PROCESS = 500e6
-"""The libraries, and the chunks and pages that are being read."""
+"""Bytes for the libraries, and for the chunks and pages that are being read."""
 _LIKELY_LEAVES = 64
 """Deep trees are seldom full, so no more than this many leaves are held against a run."""
 _MOST_WORKERS = 2**16
@@ -22,12 +22,12 @@ _MOST_WORKERS = 2**16
 
 @dataclass(frozen=True)
 class Need:
-    """Bytes."""
+    """The memory that a job needs, in bytes."""
 
     each: float
-    """On every rank, however many there are."""
+    """The part that every rank needs, however many there are."""
     shared: float
-    """Divided between the ranks."""
+    """The part that is divided between the ranks."""
 
     def on(self, ranks: int) -> float:
         return self.each + self.shared / ranks
@@ -61,7 +61,7 @@ def estimate(job: Job, *, on_disk: bool = False, most_leaves: float = _LIKELY_LE
 
 
 def rooms(cluster: Cluster, workers: list[Worker]) -> list[float]:
-    """What each may use: its Dask limit, or else an equal part of its machine."""
+    """Return the bytes that each worker may use, from its Dask limit or its part of the machine."""
     unlimited = [worker.address for worker in workers if not worker.memory_limit]
     machines = {}
     if unlimited:
@@ -74,7 +74,7 @@ def rooms(cluster: Cluster, workers: list[Worker]) -> list[float]:
 
 
 def must_use_disk(cluster: Cluster, job: Job, workers: list[Worker]) -> bool:
-    """Refuses a job that would not fit even so."""
+    """Tell whether the job must train from disk. Raise if it does not fit in either way."""
     room, worker = min(zip(rooms(cluster, workers), workers, strict=True), key=lambda pair: pair[0])
     ranks, need = len(workers), estimate(job)
     if need.on(ranks) <= room:

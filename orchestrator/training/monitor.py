@@ -1,4 +1,4 @@
-"""What every rank does between rounds, in either engine."""
+"""The bookkeeping that every rank does between rounds, in either engine."""
 
 import time
 
@@ -33,7 +33,7 @@ class RoundMonitor:
 
     @property
     def round(self) -> int:
-        """The next one, which is also how many there are."""
+        """The index of the next round, which is also the number of rounds so far."""
         return len(self.history.rounds)
 
     @property
@@ -43,7 +43,7 @@ class RoundMonitor:
         return self.history.is_complete or pruned or self._differs or bool(self.history.failure)
 
     def digest(self, forest: Forest) -> str:
-        """The model digest, were `forest` to be the next round."""
+        """Return the digest that the model would have with `forest` as its next round."""
         job, schema = self._job, self._job.inputs.dataset.layout
         before = self.history.rounds[-1].digest if self.round else job.origin
         return forest.digests(before or forest.origin(schema, job.bins.categories, job.classes))[0]
@@ -56,7 +56,7 @@ class RoundMonitor:
         self._comm.send(RoundDone(round, self.history.recipe.rounds, metrics))
 
     def synchronise(self) -> bool:
-        """Stop all ranks if the driver has gone. Returns whether to checkpoint now."""
+        """Stop all ranks if the driver has gone, and return whether a checkpoint is due."""
         votes = [self._comm.is_cancelled(), self._comm.rank == 0 and time.monotonic() > self._due]
         cancelled, due = self._comm.allreduce(np.array(votes, np.int64))
         if cancelled:
@@ -65,7 +65,7 @@ class RoundMonitor:
         return bool(due)
 
     def checkpoint(self, model: bytes) -> None:
-        """A checkpoint that cannot be written costs nothing yet, so training goes on."""
+        """Save a checkpoint. A failure to write it loses nothing yet, so training goes on."""
         store = self._job.checkpoints
         if store is not None and self._comm.rank == 0 and self.round > self._saved:
             state = Checkpoint(self.history.rounds, self.history.repairs, model)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from orchestrator.records.manifest import Round
 
-WITNESSES = 4
+_MIN_TRIALS = 4
 """How many completed trials must have reached a round before any trial is judged there."""
 
 
@@ -16,28 +16,28 @@ def curve(history: Sequence[Round], metric: str) -> list[float | None]:
 
 @dataclass(frozen=True)
 class PruningThreshold:
-    """It is set before a trial starts, so the trials that run beside it have no say."""
+    """The scores that a trial must reach. They are fixed at its start, whatever runs beside it."""
 
     metric: str
     sign: int
-    """-1 if more is better."""
+    """1 if a lower score is better, and -1 if a higher one is."""
     limits: dict[int, float]
-    """By number of rounds, in ascending order."""
+    """The score to reach, by number of rounds, in ascending order of rounds."""
 
     @classmethod
     def of(
         cls, completed: Sequence[Sequence[float | None]], rounds: int, metric: str, sign: int
     ) -> "PruningThreshold":
-        """At a quarter, a half and three quarters of `rounds`: the median of `completed` curves."""
+        """Take the median of the `completed` curves at 1/4, 1/2 and 3/4 of `rounds`."""
         limits = {}
         for rung in sorted({rounds * quarter // 4 for quarter in (1, 2, 3)} - {0}):
             values = [v for found in completed for v in found[rung - 1 : rung] if v is not None]
-            if len(values) >= WITNESSES:
+            if len(values) >= _MIN_TRIALS:
                 limits[rung] = statistics.median(values)
         return cls(metric, sign, limits)
 
     def stops(self, history: Sequence[Round]) -> int | None:
-        """The first number of rounds after which the best value so far is worse than the limit."""
+        """Return the first number of rounds at which the best score so far misses its limit."""
         for rung, limit in self.limits.items():
             if rung > len(history):
                 break

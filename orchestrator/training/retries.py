@@ -1,4 +1,4 @@
-"""Seeing a job through: choosing its ranks, and starting again when a worker is lost."""
+"""Training a job to its end: choosing its workers, and starting again when one is lost."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -62,6 +62,7 @@ def _checkpoint(cluster: Cluster, job: Job) -> Checkpoint | None:
 
 
 def choose_workers(cluster: Cluster, job: Job) -> tuple[list[Worker], list[Machine]]:
+    """Return the checked workers of an attempt, with the threads to use, and their machines."""
     layout, placement = job.inputs.pinned, cluster.placement
     workers = ENGINES[job.inputs.guarantee].workers(cluster, job)
     machines = inspect_workers(cluster, workers)

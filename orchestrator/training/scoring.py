@@ -1,4 +1,4 @@
-"""A finished model's metrics on a set of rows."""
+"""Computing a finished model's metrics on a set of rows."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ class Scoring:
 
 
 def score(cluster: Cluster, scoring: Scoring, rows: RowSet) -> dict[str, float | None]:
-    """The same values on any cluster: XGBoost's own metrics are taken on one rank and thread."""
+    """Return the metrics, alike on any cluster: XGBoost's own are taken on one rank and thread."""
 
     def attempt() -> dict[str, float | None]:
         ranks = min(rows.most_ranks, cluster.placement.workers or rows.rows)
@@ -83,12 +83,12 @@ def _score_rank(task: tuple[Scoring, RowSet], comm: Communicator) -> dict[str, f
 
 
 def _by_xgboost(name: str, scoring: Scoring, rows: Rows, margin: F32) -> float | None:
-    """A booster with no trees predicts the base margin, so the features are not needed again."""
+    """Have XGBoost compute a metric. With no trees it predicts `margin`, and needs no features."""
     matrix = xgboost.DMatrix(np.zeros((len(rows), 1), np.float32), base_margin=margin, nthread=1)
     matrix.set_info(**matrices.label_arguments(rows))
     ranking = OBJECTIVES[scoring.params["objective"]].task == "ranking"
     if ranking or metric_family(name) in RANKING_METRICS:
         matrix.set_info(qid=rows.queries)
     with xgboost.config_context(verbosity=0):
-        judge = boosters.blank(scoring.params | {"eval_metric": name}, scoring.base_score, matrix)
-        return defined(float(judge.eval(matrix).rpartition(":")[2]))
+        booster = boosters.blank(scoring.params | {"eval_metric": name}, scoring.base_score, matrix)
+        return defined(float(booster.eval(matrix).rpartition(":")[2]))

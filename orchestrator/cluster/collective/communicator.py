@@ -1,4 +1,4 @@
-"""One rank's view of its team, on the worker."""
+"""The communicator, through which a rank talks to the other ranks and to the driver."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,23 +26,23 @@ class Communicator:
     size: int
     threads: int
     topic: str
-    """Where the driver listens for events."""
+    """The Dask topic on which the driver listens for events."""
     tracker: dict[str, Any] | None = None
 
     def allreduce(self, array: Array) -> Array:
-        """The sum over all ranks. The collective is thread-local: call this from the task."""
+        """Sum `array` over all ranks. The collective is thread-local: call this from the task."""
         if self.size == 1:
             return array
         return collective.allreduce(array, collective.Op.SUM).reshape(array.shape)
 
     def allgather(self, values: Array) -> Array:
-        """The values of every rank, a row each."""
+        """Return the `values` of every rank, with one row for each rank."""
         table = np.zeros((self.size, *values.shape), values.dtype)
         table[self.rank] = values
         return self.allreduce(table)
 
     def send(self, event: Event) -> None:
-        """Tell the driver. All ranks know the same, so the first speaks for them."""
+        """Send an event to the driver. All ranks have the same events, so only rank 0 sends."""
         if self.rank == 0:
             get_worker().log_event(self.topic, (type(event).__name__, asdict(event)))
 
@@ -53,7 +53,7 @@ class Communicator:
 
     @contextmanager
     def connected(self) -> Iterator[None]:
-        """Be part of the collective."""
+        """Join XGBoost's collective for the length of the block."""
         if self.is_cancelled():
             raise Abandoned
         if self.tracker is None:

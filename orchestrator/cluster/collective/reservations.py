@@ -1,4 +1,4 @@
-"""What we keep on the scheduler: who holds which workers, and their trackers.
+"""State on the scheduler: which client has reserved which workers, and its tracker.
 
 All of it belongs to a client, and goes when that client does, so a killed driver leaves nothing.
 """
@@ -26,7 +26,7 @@ from orchestrator.errors import ClusterError, quoted
 class _Reservation:
     workers: set[str]
     port: int | None
-    """The tracker's, if the user chose it."""
+    """The tracker's port, if the user chose it."""
     tracker: Tracker | None = None
     stand_in: asyncio.Server | None = None
 
@@ -52,7 +52,7 @@ class _Reservations(SchedulerPlugin):
         reservation.stand_in = reservation.tracker = None
 
     async def listen(self, host: str, port: int) -> socket.socket:
-        """Waits for the last tracker on that port, whose ranks may still be saying goodbye."""
+        """Open a port, waiting for our last tracker on it, whose ranks may still be leaving."""
         while True:
             try:
                 return sockets.listen(host, port)
@@ -83,7 +83,7 @@ def _reservations(scheduler: Scheduler) -> _Reservations:
 def reserve(
     client: str, workers: list[str], port: int | None, *, dask_scheduler: Scheduler
 ) -> bool:
-    """Take all of the workers and the port, or none. Runs therefore queue, and cannot deadlock."""
+    """Reserve all of the workers and the port, or none, so that runs queue and cannot deadlock."""
     held = _reservations(dask_scheduler).held
     for other in held.values():
         if other.workers.intersection(workers) or (port and port == other.port):
@@ -95,7 +95,7 @@ def reserve(
 async def tracker_hosts(
     given: str | None, workers: list[str], *, dask_scheduler: Scheduler
 ) -> list[str]:
-    """Addresses of this host by which the hosts `workers` may reach it, the likeliest first."""
+    """Return this host's addresses that the hosts in `workers` may reach, the likeliest first."""
     return await asyncio.to_thread(_tracker_hosts, given, workers, dask_scheduler.address)
 
 
@@ -109,15 +109,15 @@ def _tracker_hosts(given: str | None, workers: list[str], scheduler: str) -> lis
                 "Set --tracker-host to one of its addresses, or leave it out."
             ) from None
     # A scheduler that listens on all interfaces goes by one of them, which may be the wrong one.
-    facing = Counter(filter(None, map(_facing, workers)))
-    own = _facing(get_address_host(scheduler).partition("/")[0])
+    facing = Counter(filter(None, map(_address_towards, workers)))
+    own = _address_towards(get_address_host(scheduler).partition("/")[0])
     hosts = [*dict.fromkeys([*(host for host, _ in facing.most_common()), own or "127.0.0.1"])]
     remote = [host for host in hosts if not ipaddress.ip_address(host).is_loopback]
     return hosts if set(facing).isdisjoint(remote) else remote
 
 
-def _facing(host: str) -> str | None:
-    """Our address on the route to `host`. Nothing is sent."""
+def _address_towards(host: str) -> str | None:
+    """Return this host's address on the route to `host`, without sending anything."""
     with suppress(OSError), socket.socket(sockets.family_of(host), socket.SOCK_DGRAM) as probe:
         probe.connect((host, 1))
         return str(probe.getsockname()[0])
@@ -125,7 +125,7 @@ def _facing(host: str) -> str | None:
 
 
 async def start_stand_in(client: str, host: str, *, dask_scheduler: Scheduler) -> int:
-    """Listen where the tracker will, and tell each caller its address. Returns the port."""
+    """Start a server in the tracker's place that tells callers their address. Return its port."""
 
     def greet(_: asyncio.StreamReader, caller: asyncio.StreamWriter) -> None:
         with closing(caller):
@@ -142,7 +142,7 @@ async def start_stand_in(client: str, host: str, *, dask_scheduler: Scheduler) -
 
 
 async def start_tracker(client: str, host: str, *, dask_scheduler: Scheduler) -> dict[str, Any]:
-    """A new tracker for the client's workers. Returns what a rank needs to join it."""
+    """Start a tracker for the client's workers, and return what a rank needs to join it."""
     reservations = _reservations(dask_scheduler)
     reservations.stop_listening(reservation := reservations.held[client])
     listener = await reservations.listen(host, reservation.port) if reservation.port else None

@@ -1,4 +1,4 @@
-"""Workers that are held together for one attempt, each running one rank."""
+"""The driver's side of the collective: workers reserved for one attempt, each with one rank."""
 
 import math
 import os
@@ -7,6 +7,7 @@ import queue
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from secrets import token_hex
 from typing import Any, TypeVar
 
@@ -29,7 +30,7 @@ RankTask = Callable[[Any, Communicator], T]
 
 _INLINE_BYTES = 2**20
 _GRACE = 3.0
-"""Seconds between a rank's failure and the verdict: its peers' errors may only be echoes."""
+"""Seconds to wait after a rank fails, since the first error to arrive may not be the cause."""
 
 
 class WorkerGroup:
@@ -43,7 +44,7 @@ class WorkerGroup:
         self._heard = time.monotonic()
 
     def relay(self) -> None:
-        """Pass on what the ranks have sent. If they have long been silent, look for the reason."""
+        """Pass the ranks' events to the listener. After a long silence, check their connections."""
         while not self._events.empty():
             kind, fields = self._events.get()
             self.cluster.listener(getattr(events, kind)(**fields))
@@ -53,12 +54,12 @@ class WorkerGroup:
             self._heard = time.monotonic()
 
     def _check_links(self) -> None:
-        """Two workers can lose each other while the scheduler hears from both."""
+        """Raise Interrupted if two workers have lost each other, which the scheduler cannot see."""
         if self._route and (broken := network.broken_link(self.cluster, self._route)):
             raise Interrupted(f"worker {broken}")
 
     def start_tracker(self) -> dict[str, Any]:
-        """A new tracker, which all workers are known to reach. Returns what a rank needs."""
+        """Start a tracker that all workers are known to reach. Return what a rank needs to join."""
         cluster, client = self.cluster, self.client
         self._route = route = self._route or network.find_route(cluster, client, self.workers)
         tracker: dict[str, Any] = self.attend(
@@ -78,12 +79,11 @@ class WorkerGroup:
     def start(
         self, function: RankTask[Any], job: Any, tracker: dict[str, Any] | None = None
     ) -> list[Future[Any]]:
-        """Start `function(job, team)` on each worker."""
+        """Start `function(job, comm)` on each worker."""
         sent = pickle.dumps(job)
         if len(sent) > _INLINE_BYTES:
-            (sent,) = self.attend(
-                lambda: self.client.scatter([sent], self.addresses, broadcast=True, hash=False)
-            )
+            scatter = partial(self.client.scatter, broadcast=True, hash=False)
+            (sent,) = self.attend(lambda: scatter([sent], self.addresses))
         return [
             self.client.submit(
                 _rank,
@@ -97,11 +97,12 @@ class WorkerGroup:
         ]
 
     def run(self, function: RankTask[T], job: Any) -> list[T]:
-        """The result of each rank. The function can join the collective through its team."""
+        """Run `function(job, comm)` on each worker, with a tracker, and return the results."""
         tracker = self.start_tracker() if len(self.workers) > 1 else None
         return self.results(self.start(function, job, tracker))
 
     def results(self, futures: Sequence[Future[Any]]) -> list[Any]:
+        """Wait for the result of each rank. If any fails, raise the error that `blame` picks."""
         found: dict[int, Any] = {}
         failed_at = None
 
@@ -123,7 +124,7 @@ class WorkerGroup:
         return results
 
     def blame(self, errors: Sequence[Exception]) -> Exception:
-        """The error that set the others off."""
+        """Return the error to raise for a failed attempt: the one that caused the others."""
         ranks = self.client.xgboost_ranks
         self._wait_briefly(until=lambda: all(rank.done() for rank in ranks))
         errors = [*errors, *(rank.exception() for rank in ranks if rank.status == "error")]
@@ -162,7 +163,7 @@ def _rank(function: RankTask[T], job: bytes, comm: Communicator) -> T | Exceptio
 
 @contextmanager
 def reserve_workers(cluster: Cluster, workers: Sequence[Worker]) -> Iterator[WorkerGroup]:
-    """Hold `workers`, once no other run does. Leaving the block cancels what still runs."""
+    """Reserve `workers`, once no other run holds them. Leaving the block cancels what runs."""
     with AttemptClient.beside(cluster.client) as client:
         worker_group = WorkerGroup(cluster, client, workers)
         addresses, port, refused = worker_group.addresses, cluster.placement.tracker_port, 0

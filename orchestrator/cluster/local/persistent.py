@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class _Running:
     client: "Client"
     shape: tuple[object, ...] | None
-    """What it was started for. None if the user started it."""
+    """The workers, threads and device that a cell asked for. None if the user started it."""
     device: str | None
     stack: ExitStack
 
@@ -41,7 +41,7 @@ def users_client() -> "Client | None":
 
 
 def with_its_device(placement: Placement) -> Placement:
-    """A cluster that the user started for a device trains on it, unless told otherwise."""
+    """Return `placement`, with the device of the user's cluster if it uses that and names none."""
     running = _running()
     if running and running.client is placement.client:
         return replace(placement, device=placement.device or running.device)
@@ -63,7 +63,10 @@ def start(placement: Placement, shape: tuple[object, ...] | None = None) -> "Cli
 
 
 def fitting(placement: Placement) -> "Client":
-    """The one that a call would start. A pinned run's id must not depend on earlier cells."""
+    """Return a client of the cluster that `placement` would start, reusing one that matches.
+
+    Any other cluster is replaced, because a pinned run's id must not depend on earlier cells.
+    """
     device = placement.device or "cpu"
     shape = placement.workers or ("each GPU" if device == "cuda" else 1), placement.threads, device
     with _lock:

@@ -1,4 +1,4 @@
-"""The GPU that a process would train on, and whether each worker has one of its own."""
+"""Finding the GPU of a process, and checking that each worker has one of its own."""
 
 import os
 import socket
@@ -20,7 +20,7 @@ NO_EXTRA = "orchestrator's gpu extra is not installed"
 
 @cache
 def _first_gpu() -> dict[str, str] | str:
-    """The model, driver and UUID of the first visible GPU, or why there is none."""
+    """Return the model, driver and UUID of the first visible GPU, or why there is none."""
     if find_spec("pynvml") is None:
         return NO_EXTRA
     import pynvml
@@ -44,7 +44,7 @@ def _first_gpu() -> dict[str, str] | str:
 
 
 def gpu_facts() -> dict[str, Any]:
-    """The fields of a `Machine` that describe its GPU."""
+    """Return the fields of a `Machine` that describe its GPU."""
     if isinstance(gpu := _first_gpu(), str):
         return {}
     build = xgboost.build_info()
@@ -58,7 +58,7 @@ def gpu_facts() -> dict[str, Any]:
 
 
 def _try_gpu() -> tuple[str | None, str]:
-    """What is wrong, if anything, and which GPU this is."""
+    """Train one round on the GPU. Return the problem, if any, and the GPU's host and UUID."""
     if isinstance(gpu := _first_gpu(), str):
         return gpu, ""
     row, cause = xgboost.DMatrix(np.zeros((1, 1), np.float32), np.zeros(1)), ""

@@ -1,4 +1,4 @@
-"""What a process runs on, and whether the workers can do the job at all."""
+"""Describing the machine of a process, and running all of the preflight checks on the workers."""
 
 import pickle
 import platform
@@ -54,7 +54,7 @@ def _cpu_model() -> str:
 def inspect_workers(
     cluster: Cluster, workers: list[Worker], store: Store | None = None
 ) -> list[Machine]:
-    """Each worker's machine. Names one that lacks the driver's code, the store or the tracker.
+    """Return each worker's machine. Raise if one lacks the driver's code, the store or the tracker.
 
     Give the store before any work. Workers that join later are checked when they are first used.
     """
@@ -76,9 +76,11 @@ def inspect_workers(
 
 
 def _import_tasks(cluster: Cluster, addresses: list[str]) -> None:
-    """Dask would import them on its event loop, and be silent for as long as that takes."""
+    """Import our tasks in a thread. Dask would use its event loop, and send no heartbeats."""
     call = pickle.dumps((on_worker.load_module, (_TASKS,)))
-    scheduler = on_worker.in_thread(lambda: cluster.client.run_on_scheduler(on_worker.aside, call))
+    scheduler = on_worker.in_thread(
+        lambda: cluster.client.run_on_scheduler(on_worker.call_pickled, call)
+    )
     cluster.ask(addresses, on_worker.load_module, _TASKS)
     try:
         cluster.attend(scheduler.result)

@@ -1,4 +1,4 @@
-"""Whether the ranks will reach the tracker and each other. XGBoost would only hang, or not say."""
+"""Checking that ranks can reach the tracker and each other. XGBoost would hang, or not say why."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,13 +24,13 @@ class Route:
 
     @property
     def hosts(self) -> frozenset[str]:
-        """Those addresses, if there are several."""
+        """The callers' distinct addresses, or none if all are on one host."""
         hosts = frozenset(self.callers.values())
         return hosts if len(hosts) > 1 else frozenset()
 
 
 def check_network(cluster: Cluster, workers: Sequence[Worker]) -> None:
-    """Before the data is read, meet any fault that would stop the training."""
+    """Raise any network fault that would stop the training, before the data is read."""
     placement = cluster.placement
     several_hosts = len({worker.host for worker in workers}) > 1
     if several_hosts or placement.tracker_host or placement.tracker_port:
@@ -41,7 +41,7 @@ def check_network(cluster: Cluster, workers: Sequence[Worker]) -> None:
 
 
 def find_route(cluster: Cluster, client: Client, workers: Sequence[Worker]) -> Route:
-    """`client` holds a reservation."""
+    """Find a tracker address that all workers can reach. `client` must hold a reservation."""
     placement, addresses = cluster.placement, [worker.address for worker in workers]
     hosts = [worker.host for worker in workers]
     candidates: list[str] = cluster.attend(
@@ -87,17 +87,17 @@ def _try_host(
 
 
 def broken_link(cluster: Cluster, route: Route) -> str | None:
-    """A worker that cannot connect to another one, and why."""
+    """Return which worker cannot connect to which other one and why, or None if all can."""
     if not route.hosts:
         return None
     name, addresses = token_hex(16), list(route.callers)
-    ports = cluster.run(addresses, on_worker.open_door, name, route.tracker)
-    doors = list(zip(route.callers.values(), ports, strict=True))
-    found = cluster.ask(addresses, on_worker.knock, doors, _timeout(cluster))
+    ports = cluster.run(addresses, on_worker.open_probe_port, name, route.tracker)
+    targets = list(zip(route.callers.values(), ports, strict=True))
+    found = cluster.ask(addresses, on_worker.probe_ports, targets, _timeout(cluster))
     # If a worker has died meanwhile, this says so, and the network is not blamed.
-    cluster.run(addresses, on_worker.close_door, name)
+    cluster.run(addresses, on_worker.close_probe_port, name)
     for address, problems in zip(addresses, found, strict=True):
-        for other, (host, port), problem in zip(addresses, doors, problems, strict=True):
+        for other, (host, port), problem in zip(addresses, targets, problems, strict=True):
             if problem:
                 return f"{address} cannot reach worker {other} at {host}, port {port}: {problem}"
     return None

@@ -1,4 +1,4 @@
-"""Whether each worker sees the store and the sources that the driver sees."""
+"""Checking that each worker sees the store and the sources that the driver sees."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,16 +17,16 @@ from orchestrator.tables.readers.parts import Part
 T = TypeVar("T")
 
 _ANSWER_SECONDS = 20.0
-"""A client library would go on calling a silent server for many minutes."""
+"""The longest wait for storage. A client library would retry a silent server for many minutes."""
 _FOLDERS = 8
 
 
-def _patience(cluster: Cluster) -> float:
+def _timeout(cluster: Cluster) -> float:
     return min(cluster.placement.worker_timeout, _ANSWER_SECONDS)
 
 
 def _attempt(look: Callable[[], T], location: str, seconds: float) -> T | str:
-    """What `look` finds, or else what went wrong."""
+    """Return what `look` returns within `seconds`, or else a text that says what went wrong."""
     with suppress(Exception):  # importing a file system is no part of the wait
         fsspec.get_filesystem_class(fsspec.utils.get_protocol(location))
     looking = in_thread(look)
@@ -47,7 +47,7 @@ def _leases(store: Store) -> set[str]:
     return set()
 
 
-def _visit(store: Store, with_leases: bool, seconds: float) -> list[str] | str:
+def _look_at_store(store: Store, with_leases: bool, seconds: float) -> list[str] | str:
     def look() -> list[str]:
         if store.read(MARKER) is None:
             raise FileNotFoundError
@@ -57,9 +57,9 @@ def _visit(store: Store, with_leases: bool, seconds: float) -> list[str] | str:
 
 
 def check_store(cluster: Cluster, addresses: list[str], store: Store) -> None:
-    """A job's lease tells the store from an older one that a worker has under the same path."""
+    """Raise unless each worker sees the store. Leases tell it from an older one at that path."""
     before = _leases(store)
-    found = cluster.ask(addresses, _visit, store, bool(before), _patience(cluster))
+    found = cluster.ask(addresses, _look_at_store, store, bool(before), _timeout(cluster))
     lasting = before and before & _leases(store)
     for address, seen in zip(addresses, found, strict=True):
         if isinstance(seen, list) and lasting and lasting.isdisjoint(seen):
@@ -72,7 +72,7 @@ def check_store(cluster: Cluster, addresses: list[str], store: Store) -> None:
 
 
 def _sizes(parts: list[Part], seconds: float) -> list[int | str]:
-    """It ends at the first file that cannot be read, with the reason."""
+    """Return each file's size, up to the first that cannot be read, for which return the reason."""
 
     def size(location: str) -> int:
         system, path = fsspec.url_to_fs(location, use_listings_cache=False)
@@ -90,16 +90,16 @@ def _sizes(parts: list[Part], seconds: float) -> list[int | str]:
 
 
 def check_sources(cluster: Cluster, parts: Sequence[Part]) -> None:
-    """Each worker tries a file in each of some of the folders."""
+    """Raise unless each worker sees a sample of the files, one per folder, as the driver does."""
     if cluster.is_ours:
         return
     files = list({parent(part.name): part for part in parts}.values())
     files = files[:: -(-len(files) // _FOLDERS)]
-    ours = _sizes(files, _patience(cluster))
+    ours = _sizes(files, _timeout(cluster))
     if isinstance(ours[-1], str):  # no worker is at fault, and reading the file will say what is
         return
     addresses = [worker.address for worker in cluster.workers()]
-    found = cluster.ask(addresses, _sizes, files, _patience(cluster))
+    found = cluster.ask(addresses, _sizes, files, _timeout(cluster))
     for address, sizes in zip(addresses, found, strict=True):
         for part, size, seen in zip(files, ours, sizes, strict=False):
             if seen != size:

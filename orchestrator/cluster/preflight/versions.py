@@ -1,4 +1,4 @@
-"""Whether the scheduler and the workers have the driver's packages.
+"""Checking that the scheduler and the workers have the driver's packages.
 
 Only Dask is asked, since our own code may be what is missing.
 """
@@ -29,7 +29,7 @@ def check_versions(cluster: Cluster, addresses: list[str]) -> None:
 def disagreement(
     ours: Mapping[str, str | None], theirs: Mapping[str, str | None], *, scheduler: bool = False
 ) -> str | None:
-    """The rest of a sentence about the process that has `theirs`, if that will not do."""
+    """Return a message, without its subject, if the versions in `theirs` do not match `ours`."""
     has, wanted = [], []
     for name in MUST_AGREE:
         here, there = _version(ours, name), _version(theirs, name)

@@ -1,4 +1,4 @@
-"""Calling a user's own objective and metric, and holding them to being row-wise."""
+"""Calling a user's own objective and metric, and checking that they treat each row alone."""
 
 import pickle
 import traceback
@@ -82,7 +82,7 @@ def _shapes(values: list[F64]) -> str:
 
 
 def _row_wise(role: str, function: Callable[..., Any], label: F64, predicted: F64) -> list[F64]:
-    """The function's arrays. A few rows are tried again, alone and in another order."""
+    """Call the user's function, and check that a few rows give the same alone and reordered."""
 
     def call(rows: slice) -> list[F64]:
         try:

@@ -1,4 +1,4 @@
-"""A rank's rows against the model, in one threaded pass: the metrics, and what else needs it."""
+"""The evaluator, which computes a rank's metrics in one threaded pass over blocks of its rows."""
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
@@ -25,15 +25,17 @@ _BLOCK_CELLS = 2**15
 
 @dataclass(frozen=True)
 class MetricSums:
+    """One rank's part of the metrics, before the allreduce."""
+
     scores: F32
-    """What AUC ranks the rows by."""
+    """The scores that AUC ranks the rows by."""
     tallies: I64
     totals: Any
     """What the objective has summed over all ranks."""
 
 
 def weighted(values: F64, weight: Array | None) -> F64:
-    """A row of weight 0 counts for nothing, even where its value is not finite."""
+    """Return the weighted values. A row of weight 0 gives 0, even if its value is not finite."""
     return values if weight is None else np.where(weight > 0, values * weight, 0.0)
 
 
@@ -61,8 +63,8 @@ class Evaluator:
         weight = np.array([len(rows)]) if rows.weight is None else rows.weight
         (self._total_weight,) = sums.totals([weight.astype(np.float64)], comm.allreduce)
 
-    def each(self, work: Callable[[slice], T]) -> list[T]:
-        """`work` on each block of rows. Blocks are small enough to stay in a core's cache."""
+    def map_blocks(self, work: Callable[[slice], T]) -> list[T]:
+        """Run `work` on each block of rows, in threads. A block fits in a core's cache."""
 
         def quietly(blocks: list[slice]) -> list[T]:
             with np.errstate(all="ignore"):
@@ -81,17 +83,17 @@ class Evaluator:
         return self._objective(margin[block], self._block_rows[block.start], self.params, totals)
 
     def evaluate(
-        self, margin: F32, also: Callable[[slice, Objective], None] | None = None
+        self, margin: F32, on_block: Callable[[slice, Objective], None] | None = None
     ) -> MetricSums:
-        """`also` sees each block's fit while it is still in the cache."""
+        """Sum this rank's metrics. `on_block` gets each block while it is in the CPU cache."""
         ranked_by_probability = self.outputs > 1 and self._means != self._names
         scores = np.empty_like(margin) if ranked_by_probability else margin
         totals = self._objective.sum_over_ranks(margin, self.rows, self._comm.allreduce)
 
         def work(block: slice) -> I64:
             objective = self.objective(margin, block, totals)
-            if also:
-                also(block, objective)
+            if on_block:
+                on_block(block, objective)
             if ranked_by_probability:
                 scores[block] = objective.mean
             weight = None if self.rows.weight is None else self.rows.weight[block]
@@ -103,7 +105,7 @@ class Evaluator:
             return tallies
 
         none = np.zeros((len(self._means), sums.TALLY), np.int64)
-        return MetricSums(scores, sum(self.each(work), none), totals)
+        return MetricSums(scores, sum(self.map_blocks(work), none), totals)
 
     def metrics(self, local: MetricSums) -> dict[str, float | None]:
         """Combine this rank's sums with those of the others, and return each metric's value."""

@@ -1,4 +1,4 @@
-"""What the portable engine needs of an objective."""
+"""The interface of an objective. This package's docstring lists the steps to add one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class once(Generic[T]):
-    """A cached property. That of functools makes all threads take turns in Python 3.11."""
+    """A cached property with no lock. That of functools makes threads take turns in Python 3.11."""
 
     def __init__(self, method: Callable[[Any], T]) -> None:
         self._method = method
@@ -27,11 +27,15 @@ class once(Generic[T]):
 class Objective(ABC):
     """A loss function. An instance is that loss on one block of a rank's rows, at given margins.
 
+    A subclass defines `pair` and `loss`, and overrides the rest where the default does not fit.
+    It takes `exp` and `log` from `exact.functions`, since NumPy's differ between CPUs.
+
     What a block gives must not depend on which other rows the rank holds. An objective sees past
     single rows in two ways: `by_group` gives it whole groups, and `sum_over_ranks` all rows.
     """
 
     several_outputs: ClassVar[bool] = False
+    """Whether `margin` is rows by outputs, and not one value for each row."""
     by_group: ClassVar[bool] = False
     """Whether each block must hold whole groups, in their stored order, with `rows.group` set."""
 
@@ -45,7 +49,10 @@ class Objective(ABC):
 
     @classmethod
     def sum_over_ranks(cls, margin: F32, rows: Rows, allreduce: Allreduce) -> Any:
-        """Return the `totals` that each block gets. `rows` are all of this rank's."""
+        """Return the `totals` that each block gets, given all of this rank's rows.
+
+        Sum with `exact.sums.totals`, whose result does not depend on how the rows are divided.
+        """
         return None
 
     @classmethod
@@ -57,20 +64,23 @@ class Objective(ABC):
 
     @once
     def mean(self) -> F64:
-        """The prediction, on the scale of the label, or the probabilities."""
+        """Each row's prediction on the scale of the label, or its probabilities. Metrics use it."""
         return self.margin
 
     @once
     def loss(self) -> F64:
-        """Each row's loss, up to a term that depends on its label alone."""
+        """Each row's unweighted loss, up to a term in its label alone. The guard needs it."""
         raise NotImplementedError
 
     @abstractmethod
     def pair(self) -> tuple[F64, F64]:
-        """Return each row's gradient and hessian."""
+        """Return each row's gradient and hessian, unweighted and shaped like `margin`."""
 
     def least_loss(self) -> F64:
-        """Return each row's loss at a perfect fit. The excess over it is half of the deviance."""
+        """Return each row's loss at a perfect fit. The excess over it is half of the deviance.
+
+        It may use only the rows and `params`: here the margins are 0, and `totals` is None.
+        """
         return np.zeros_like(self.label)
 
 

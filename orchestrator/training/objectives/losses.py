@@ -1,7 +1,6 @@
 """The portable objectives, from elementwise operations whose results IEEE 754 fixes.
 
-Each follows the objective of that name in XGBoost 3.2 to 3.4. To add one, subclass `Objective`,
-list it in `LOSSES`, and give it as the `loss` of its entry in `records/objectives.py`.
+Each follows the objective of that name in XGBoost 3.2 to 3.4.
 """
 
 from collections.abc import Mapping
@@ -53,7 +52,7 @@ class Huber(Objective):
 
 @kernel
 def _logistic(margin: F64, label: F64) -> tuple[F64, F64, F64, F64]:
-    """The probability, the loss, the gradient and the hessian, in one pass."""
+    """Return the probability, the loss, the gradient and the hessian, computed together."""
     mean, loss = np.empty_like(margin), np.empty_like(margin)
     gradient, hessian = np.empty_like(margin), np.empty_like(margin)
     for at in range(margin.size):
@@ -101,7 +100,7 @@ class Logistic(Objective):
 
 
 class Softmax(Objective):
-    """Its private arrays are classes by rows, which NumPy works through much faster."""
+    """The multiclass loss. Its private arrays are classes by rows, which is faster in NumPy."""
 
     several_outputs = True
 
@@ -191,7 +190,7 @@ class Gamma(_LogLink):
 
 
 def tweedie_terms(margin: F64, label: F64, power: float) -> tuple[F64, F64, F64]:
-    """y mu^(1 - power), mu^(2 - power), and the loss."""
+    """Return y mu^(1 - power), mu^(2 - power), and the loss."""
     first, second = label * exp((1 - power) * margin), exp((2 - power) * margin)
     if power == 1:
         return first, second, second - label * margin

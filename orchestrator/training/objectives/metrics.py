@@ -15,7 +15,7 @@ from orchestrator.training.objectives.interface import Objective
 from orchestrator.training.objectives.losses import tweedie_terms
 
 AREAS = ("auc", "aucpr")
-"""These rank the rows against each other. Every other metric is a mean over the rows."""
+"""The metrics that rank the rows against each other. Every other one is a mean over the rows."""
 _ROOTED = ("rmse", "rmsle")
 
 
@@ -61,7 +61,7 @@ def defined(value: float) -> float | None:
 def areas(
     scores: F32, label: F32, weight: F32 | None, comm: Communicator
 ) -> dict[str, float | None]:
-    """ROC AUC and average precision. Several classes: each against the rest, by prevalence."""
+    """Return ROC AUC and average precision. Several classes are one-vs-rest, weighted by size."""
     weight = np.ones_like(label) if weight is None else weight
     several = scores.shape[1] > 1
     curves = []

@@ -88,7 +88,7 @@ def train_pinned(worker_group: WorkerGroup, job: Job) -> TrainingResult:
 
 
 def _cox_loss(hazards: Array, rows: DMatrix) -> tuple[str, float]:
-    """Breslow's negative log partial likelihood for each event. A negative time is censored."""
+    """Return Breslow's negative log partial likelihood per event. A negative time is censored."""
     order = np.argsort(np.abs(rows.get_label()), kind="stable")
     times, hazards = rows.get_label()[order], hazards[order].astype(np.float64)
     at_risk = np.cumsum(hazards[::-1])[::-1][np.searchsorted(np.abs(times), np.abs(times))]
@@ -104,7 +104,7 @@ def _fit_intercept(job: Job, comm: Communicator) -> list[float]:
 
 
 def _load(task: tuple[Job, str, list[float]], comm: Communicator) -> dict[str, Array]:
-    """A rank's rows, under the names of DaskDMatrix's arguments."""
+    """Return a rank's rows, under the names of DaskDMatrix's arguments."""
     job, name, start = task
     rows = Rows.join([read() for read in reads_of(job, name, comm)])
     arrays = {
@@ -140,7 +140,7 @@ def _matrix(worker_group: WorkerGroup, job: Job, name: str, start: list[float]) 
 
 
 class _RoundCallback(TrainingCallback):
-    """Runs on every rank, between XGBoost's rounds."""
+    """The callback that checks, records and checkpoints XGBoost's rounds on every rank."""
 
     def __init__(
         self, job: Job, params: dict[str, Any], comm: Communicator, addresses: list[str]

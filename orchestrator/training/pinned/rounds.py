@@ -13,7 +13,7 @@ from orchestrator.trees.forest import Forest
 
 
 class StockRounds:
-    """Stands in for `update` and `eval_set` of the booster that `xgboost.train` drives.
+    """A replacement for `update` and `eval_set` of the booster that `xgboost.train` drives.
 
     `xgboost.train` counts a resumed run's rounds from 0 again, and 3.2 seeds its sampling by them.
     """
@@ -21,7 +21,7 @@ class StockRounds:
     def __init__(self, booster: Booster, params: Mapping[str, Any], done: int) -> None:
         self._booster, self._params, self._done = booster, params, done
         self._round = done - 1
-        """The latest one that was grown."""
+        """The index of the latest round that was grown."""
 
     def update(self, rows: DMatrix, iteration: int, fobj: None) -> None:
         if iteration == 0 and self._done:
@@ -57,7 +57,7 @@ class StockRounds:
 
 
 class SeparateRounds(StockRounds):
-    """Grows each round in a new booster, on matrices whose `base_margin` holds the earlier rounds.
+    """Rounds that each grow in a new booster, with the earlier ones in the matrix's `base_margin`.
 
     For rows with offsets, XGBoost 3.5 would otherwise predict with every tree in every round.
     The trees and the metrics are those that one booster gives.

@@ -18,7 +18,7 @@ from orchestrator.trees.forest import Forest
 @dataclass(frozen=True)
 class AuditPlan:
     model: bytes
-    """The recorded rounds, bare, without those of a parent."""
+    """The recorded model as `grafting.bare` gives it, without the rounds of a parent."""
     etas: dict[int, float]
     """The rounds to rebuild, ascending, with the learning rate that each was taken with."""
 
@@ -26,10 +26,10 @@ class AuditPlan:
 @dataclass(frozen=True)
 class Findings:
     base_score: list[float]
-    """As the rows give it."""
+    """The intercept, fitted to the rows again."""
     same_trees: dict[int, bool]
     metrics: dict[int, Metrics]
-    """Of the recorded model, after each of those rounds."""
+    """The recorded model's metrics after each of the rebuilt rounds."""
 
 
 def audit_rank(task: tuple[Job, AuditPlan], comm: Communicator) -> Findings:

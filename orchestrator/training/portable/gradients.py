@@ -22,7 +22,7 @@ _LARGEST = 2.0**100
 
 @dataclass(frozen=True)
 class RawGradients:
-    """How the model stands before a round, with that round's pairs not yet on their grid."""
+    """The margins, metrics and gradients before a round. The gradients are not yet on the grid."""
 
     margin: F32
     metric_sums: MetricSums
@@ -32,23 +32,24 @@ class RawGradients:
     """The rows that take part in the round. The pairs of the others are zero."""
     exponents: I64
     deviance: float
-    """Roughly, over this rank's sampled rows."""
-    deviance_left: float
-    """The same over the rows that the round before sampled."""
+    """The deviance of this rank's sampled rows. It is not an exact sum."""
+    previous_sample_deviance: float
+    """The deviance of the rows that the previous round sampled."""
     flaw: str | None
-    """Why a user's objective cannot be followed from here. The guard may yet step back."""
+    """Why the values of a user's objective cannot be trained on. A repair may yet avoid them."""
 
 
 @dataclass(frozen=True)
 class GradientPairs:
+    """A round's gradients and hessians on the grid, each rows by outputs."""
+
     gradient: F32
-    """Rows by outputs."""
     hessian: F32
     sampled: Mask
     hessian_sums: F64
-    """Of this rank's rows, for each output."""
+    """The sum of this rank's hessians, for each output."""
     largest_ratios: F64
-    """The largest |g/h|, likewise."""
+    """This rank's largest |g/h|, for each output."""
 
 
 @kernel
@@ -61,7 +62,7 @@ def _weigh(values: F64, weight: F64, sampled: Mask, out: F32) -> None:
 
 
 @kernel
-def _snap(
+def _round_to_grid(
     gradient: F32, hessian: F32, sampled: Mask, gradient_step: float, hessian_step: float
 ) -> None:
     for row in range(sampled.size):
@@ -72,7 +73,7 @@ def _snap(
 
 @unordered
 def _extent(gradient: F32, hessian: F32) -> tuple[float, float]:
-    """The sum of the hessians, which the grid makes exact, and the largest |g/h|."""
+    """Return the sum of the hessians, which the grid makes exact, and the largest |g/h|."""
     total, largest = 0.0, 0
     for row in range(gradient.size):
         size, curvature = abs(np.float64(gradient[row])), np.float64(hessian[row])
@@ -103,7 +104,9 @@ class Gradients:
         self._least: F64 | None = None
         if guarded and evaluator.functions.objective is None:
             zeros = np.zeros((len(rows), 1), np.float32)
-            least = evaluator.each(lambda at: evaluator.objective(zeros, at, None).least_loss())
+            least = evaluator.map_blocks(
+                lambda at: evaluator.objective(zeros, at, None).least_loss()
+            )
             self._least = np.concatenate(least) if any(map(np.any, least)) else None
         self._ones = np.ones(evaluator.largest_block)
         self._zeros = np.zeros(evaluator.largest_block)
@@ -117,14 +120,14 @@ class Gradients:
         return self._zeros[:size] if self._least is None else self._least[block]
 
     def deviance(self, at: RawGradients, block: slice) -> F64:
-        """Each row's, weighted and halved, so that the gradient is its derivative."""
+        """Return each row's weighted half deviance, of which the gradient is the derivative."""
         built_in = self.evaluator.objective(at.margin, block, at.metric_sums.totals)
         loss = self.evaluator.functions.in_place_of(built_in).loss
         excess = np.maximum(loss - self.least_loss(block), 0)
         return weighted(excess, self.weight(block))
 
     def compute(self, round: int, margin: F32, before: RawGradients | None = None) -> RawGradients:
-        """For `round`, from the margins that it starts with. `before` is the previous round's."""
+        """Compute the gradients for `round` at `margin`. `before` is the previous round's."""
         evaluator, share = self.evaluator, self.evaluator.params["subsample"]
         values = np.empty((2, evaluator.outputs, len(margin)), np.float32)
         sampled = self._counted.copy() if share < 1 else self._counted
@@ -159,7 +162,7 @@ class Gradients:
         return RawGradients(margin, metric_sums, values, sampled, counts, now, left, flaw)
 
     def quantise(self, raw: RawGradients, allreduce: Allreduce) -> GradientPairs:
-        """The draft's pairs, rounded in place."""
+        """Agree on a grid with the other ranks, and round the gradients of `raw` to it in place."""
         if raw.flaw:
             raise InputError(raw.flaw)
         gradient_step, hessian_step = map(grid.quantum, allreduce(raw.exponents))
@@ -168,11 +171,11 @@ class Gradients:
         def snap(block: slice) -> list[tuple[float, float]]:
             extents = []
             for gradient, hessian in zip(gradients[:, block], hessians[:, block], strict=True):
-                _snap(gradient, hessian, raw.sampled[block], gradient_step, hessian_step)
+                _round_to_grid(gradient, hessian, raw.sampled[block], gradient_step, hessian_step)
                 extents.append(_extent(gradient, hessian) if self._guarded else (0.0, 0.0))
             return extents
 
-        totals, ratios = np.array(self.evaluator.each(snap)).T
+        totals, ratios = np.array(self.evaluator.map_blocks(snap)).T
         return GradientPairs(
             gradients.T, hessians.T, raw.sampled, totals.sum(axis=1), ratios.max(axis=1)
         )

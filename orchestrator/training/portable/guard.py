@@ -1,4 +1,4 @@
-"""The guard: after each round, is the model still sound, and did the engine do its job?
+"""The guard, which checks after each round that neither the loss nor the engine has gone wrong.
 
 Every decision rests on exact sums or on the trees, so all ranks reach the same one.
 """
@@ -26,7 +26,7 @@ _HUGE = float(np.finfo(np.float32).max)
 
 @dataclass(frozen=True)
 class Attempt:
-    """One take of a round of the portable engine."""
+    """One attempt at a round, with the gradients before (`old`) and after (`new`) its trees."""
 
     round: int
     eta: float
@@ -43,9 +43,9 @@ class Guard:
         self._params = job.inputs.recipe.params
 
     def objection(self, attempt: Attempt) -> str | None:
-        """Why the round cannot stand, if it cannot. Raises Fault if the engine is to blame."""
+        """Return why the round must be rejected, if it must. Raise Fault for an engine fault."""
         pairs, outputs = attempt.pairs, self._gradients.evaluator.outputs
-        deviances = attempt.old.deviance, attempt.new.deviance_left
+        deviances = attempt.old.deviance, attempt.new.previous_sample_deviance
         mine = np.r_[deviances, pairs.hessian_sums, pairs.largest_ratios]
         ranks = check_same_trees(attempt.round, attempt.digest, self._comm, mine)
         with np.errstate(over="ignore"):
@@ -64,6 +64,7 @@ class Guard:
         return float(np.float32(attempt.eta)) / int(self._params["num_parallel_tree"])
 
     def _check_bounds(self, attempt: Attempt, hessians: list[float], ratios: F64) -> None:
+        """Raise Fault if a tree's hessian sum or largest leaf is impossible for the gradients."""
         for at, tree in enumerate(attempt.trees):
             cover = _float32(hessians[tree.output])
             if tree.cover[0] != cover:
@@ -82,6 +83,7 @@ class Guard:
                 )
 
     def _rise(self, attempt: Attempt) -> str | None:
+        """Describe the rise in the exact training deviance, if it is more than is allowed."""
         pairs, gradients = attempt.pairs, self._gradients
         states = attempt.old, attempt.new
 
@@ -95,7 +97,7 @@ class Guard:
             terms = (*(gradients.deviance(state, block) for state in states), slack, noise)
             return np.stack([sums.tally(values[sampled]) for values in terms])
 
-        totals = self._comm.allreduce(np.sum(gradients.evaluator.each(tallies), axis=0))
+        totals = self._comm.allreduce(np.sum(gradients.evaluator.map_blocks(tallies), axis=0))
         old, new, slack, noise = map(sums.value, totals)
         if new <= _RISE * old + slack + noise:
             return None
@@ -103,7 +105,7 @@ class Guard:
         return f"the training deviance rose from {2 * old:.6g} to {to}"
 
     def _recompute(self, attempt: Attempt) -> None:
-        """The round's leaves and margins, so that no fault is mistaken for a blow-up.
+        """Recompute the round's leaves and margins, so that no fault is mistaken for a blow-up.
 
         They come from the stored rows: neither XGBoost's bins nor its sums are trusted.
         """
@@ -149,13 +151,14 @@ class Guard:
             )
 
     def _is_constrained(self, tree: Tree, leaf: int) -> bool:
-        """Below a split on a monotone feature, a leaf is bounded by the other branch."""
+        """Tell whether a leaf is below a monotone split, where the other branch bounds it."""
         directions = self._params.get("monotone_constraints")
         return directions is not None and any(
             directions[tree.feature[node]] for node, _ in tree.path(leaf)
         )
 
     def check_margins(self, round: int, what: str, found: F32, trained: F32) -> None:
+        """Raise Fault if the margins `found` from the model `what` are not those of training."""
         if self._job.inputs.device == "cpu":
             wrong = found != trained
         else:  # the GPU predictor may add up the trees in another order

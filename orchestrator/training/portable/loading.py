@@ -1,4 +1,4 @@
-"""A rank's rows, from the store into XGBoost's matrices, a chunk at a time."""
+"""Loading a rank's rows from the store into XGBoost's matrices, a chunk at a time."""
 
 import pickle
 from collections import deque
@@ -37,10 +37,12 @@ _READERS = 4
 
 @dataclass(frozen=True)
 class Shard:
+    """One rank's loaded rows."""
+
     rows: dict[str, Rows]
-    """By set, without their features."""
+    """The rows of each set, without their features."""
     matrices: dict[str, DMatrix]
-    """By set. A rank may have no validation rows, and then has no such matrix."""
+    """The matrix of each set. A rank that has no validation rows has no such matrix."""
     probe: Rows
     """A few training rows with their features, to try saved models on."""
     probed: I64
@@ -64,7 +66,7 @@ class _Spool:
 
 
 def read_ahead(reads: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
-    """The results in order, with a few being read while the caller works on one."""
+    """Yield the results in order, reading a few ahead while the caller works on one."""
     ahead = min(threads, _READERS)
     with ThreadPoolExecutor(ahead) as pool:
         pending: deque[Future[T]] = deque()
@@ -77,7 +79,7 @@ def read_ahead(reads: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
 
 
 def _pilot(first: Rows) -> Booster | None:
-    """One tree. Rows that share its leaf tend to stay together in later trees too."""
+    """Train one tree to sort rows by. Rows that share its leaf tend to share later leaves too."""
     if len(first) < _PILOT_ROWS or not isinstance(first.features, np.ndarray):
         return None
     options = {"max_bin": 32, "nthread": 1}
@@ -86,7 +88,7 @@ def _pilot(first: Rows) -> Booster | None:
 
 
 def _ordered(read: Callable[[], Rows], pilot: Booster | None) -> tuple[Rows, Array | None]:
-    """Sums on the grid are exact, so the order changes no tree. It only helps the caches."""
+    """Read a block, sorted for the CPU caches. Sums are exact, so the order changes no tree."""
     block = read()
     if pilot is None:
         return block, None
@@ -95,7 +97,7 @@ def _ordered(read: Callable[[], Rows], pilot: Booster | None) -> tuple[Rows, Arr
 
 
 def loaded(job: Job, comm: Communicator) -> AbstractContextManager[Shard]:
-    """Enter this outside the collective: inside it, XGBoost would merge sketches across ranks."""
+    """Load or reuse a shard. Not inside the collective: XGBoost would merge the ranks' sketches."""
     shape = job.inputs.recipe.params["max_bin"], comm.rank, comm.size, job.on_disk
     key = job.matrix_cache_key and (job.matrix_cache_key, *shape)
     return cached_shard(get_worker().address, key, partial(_loading, job, comm))
@@ -135,7 +137,9 @@ def _load(job: Job, comm: Communicator, scratch: str, cache: str | None) -> Shar
                 raise Abandoned
             spool.add(block.features)
             probes.append(block[probed[(probed >= first) & (probed < first + len(block))] - first])
-            light.append(_light(job, block, params["subsample"] < 1 or bool(job.matrix_cache_key)))
+            light.append(
+                _stripped(job, block, params["subsample"] < 1 or bool(job.matrix_cache_key))
+            )
             orders.append(order)
             first += len(block)
         rows, probe = {"train": Rows.join(light)}, Rows.join(probes)
@@ -153,8 +157,8 @@ def _load(job: Job, comm: Communicator, scratch: str, cache: str | None) -> Shar
     return Shard(rows, built, probe, probed, stored)
 
 
-def _light(job: Job, block: Rows, sampled: bool) -> Rows:
-    """What the rounds need of each row."""
+def _stripped(job: Job, block: Rows, sampled: bool) -> Rows:
+    """Return the block without its features, or any other array that the rounds do not need."""
     identities = block.identities if sampled else np.empty((len(block), 0), np.uint64)
     group = block.group if objective_of(job.inputs.recipe.params).by_group else None
     return replace(block.without_features(), identities=identities, group=group)
@@ -163,16 +167,16 @@ def _light(job: Job, block: Rows, sampled: bool) -> Rows:
 def _validation(
     job: Job, comm: Communicator, cache: str | None, probe: Rows
 ) -> tuple[Rows, DMatrix | None]:
-    """Not binned: a value outside the training range must go where the saved model sends it."""
+    """Load the validation rows unbinned, so that values out of range go as in the saved model."""
     reads = reads_of(job, "validation", comm)
     if not reads:
-        return _light(job, probe[:0], False), None
+        return _stripped(job, probe[:0], False), None
     light: dict[int, Rows] = {}
 
     class Blocks:
         def __iter__(self) -> Iterator[Matrix]:
             for at, block in enumerate(read_ahead(reads, comm.threads)):
-                light[at] = _light(job, block, False)
+                light[at] = _stripped(job, block, False)
                 yield block.features
 
     if cache:

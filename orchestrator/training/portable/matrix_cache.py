@@ -1,4 +1,4 @@
-"""A worker keeps one loaded share between the trials of a search."""
+"""The cache in which a worker keeps one loaded shard between the trials of a search."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterator
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _IDLE_SECONDS = 120
-"""After this long without a trial, the driver is taken for dead."""
+"""A shard is dropped after this long without a trial, in case its driver has died."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class _Entry:
 
 
 _cache: dict[str, _Entry] = {}
-"""By worker address. A share that is in use is not in here, so no two tasks hold it."""
+"""The entry of each worker address. A shard in use is taken out, so no two tasks hold it."""
 
 
 def _take(address: str) -> _Entry | None:
@@ -40,7 +40,7 @@ def release(address: str | None = None) -> None:
 def cached_shard(
     address: str, key: Hashable | None, load: Callable[[], AbstractContextManager[T]]
 ) -> Iterator[T]:
-    """The share kept under `key`, or else a new one. With no key it is not kept."""
+    """Yield the shard cached under `key`, or else load one. With no key it is not cached."""
     entry = _take(address)
     if entry and entry.key != key:
         entry.stack.close()

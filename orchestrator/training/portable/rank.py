@@ -25,7 +25,10 @@ from orchestrator.trees.forest import Forest
 
 
 class PortableRank:
-    """Every rank makes the same calls on its booster in the same order: some of them confer."""
+    """One rank's training loop.
+
+    All ranks must make the same calls on their boosters in the same order: some are collective.
+    """
 
     def __init__(self, job: Job, comm: Communicator, shard: Shard, pool: Executor) -> None:
         self._job, self._comm, self._shard = job, comm, shard
