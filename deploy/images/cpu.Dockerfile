@@ -1,5 +1,6 @@
 # From the repository's root: docker build -f deploy/images/cpu.Dockerfile -t NAME .
-# The Python version decides XGBoost's: 3.11 gets 3.2, and later ones get 3.4.
+# Packages come from uv.lock, which has XGBoost 3.2 for Python 3.11 and 3.4 for later ones.
+# A plain `pip install` may bring 3.5, so install the image's version to replay its runs elsewhere.
 ARG PYTHON=3.13
 
 FROM python:${PYTHON}-slim AS build
