@@ -1,8 +1,11 @@
 """The workflows, the notebook and the examples in the docs, run as they stand."""
 
+import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import nbclient
@@ -135,3 +138,27 @@ def test_the_workflows_in_the_docs_are_valid(tmp_path):
         (tmp_path / "example.yaml").write_text(block)
         assert load_workflow(tmp_path / "example.yaml").data.label
     assert len(found) >= 2
+
+
+def test_the_tutorial_prints_what_it_says(tmp_path):
+    """Its commands run in one shell. Each file to be saved has its name in its first line."""
+    page = "docs/tutorial.md"
+    for block in blocks(page, "python") + blocks(page, "yaml"):
+        (tmp_path / block.splitlines()[0].removeprefix("# ")).write_text(block)
+    script = "".join(blocks(page, "sh")).replace("# exits 1", "&& exit 9 || test $? = 1")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        ["sh", "-ec", script],
+        cwd=tmp_path,
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    printed = iter(done.stdout.splitlines())  # each search goes on where the last one ended
+    for line in "".join(blocks(page, "text")).splitlines():
+        pattern = ".*".join(map(re.escape, line.split("...")))
+        assert any(re.fullmatch(pattern, found) for found in printed), (line, done.stdout)
+    trained = orchestrator.load(tmp_path / "run").digest
+    assert f"on 3 rank(s) gave {trained}" in done.stdout
+    assert trained in (tmp_path / "reviewer/report.html").read_text()
