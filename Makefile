@@ -21,7 +21,7 @@ INSTALL_floors := $(NEW_VENV) \
 INSTALL_newest := $(NEW_VENV) && $(UV) build --quiet --wheel --out-dir $(VENV)/dist \
 	&& $(PIP_INSTALL) --upgrade --reinstall-package orchestrator $(VENV)/dist/*.whl
 
-.PHONY: demo test test-gpu benchmark notebook lint
+.PHONY: demo test test-gpu benchmark notebook lint docs
 
 demo: $(UV)
 	$(INSTALL_$(PACKAGES)) --group demo
@@ -51,6 +51,10 @@ lint: $(UV)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(UV)
+	$(SYNC) --group docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . out/docs
 
 $(UV):
 	$(PYTHON) -m venv .tools
