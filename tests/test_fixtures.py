@@ -102,6 +102,8 @@ def test_the_hash_of_code_and_a_search_do_not_depend_on_the_python():
         search = json.loads((folder / "search.json").read_text())
         jsonschema.validate(search, json.loads((ROOT / "docs/search.schema.json").read_text()))
         assert orchestrator.verify(folder / "search.json").problems == []
+    with pytest.raises(orchestrator.InputError, match="64 hexadecimal digits"):
+        orchestrator.verify(folders[0] / "search.json", expect="abc")
 
 
 def test_the_published_json_schema_is_the_current_one():

@@ -18,6 +18,7 @@ from orchestrator.api.arguments.docstrings import with_parameters
 from orchestrator.api.arguments.requests import RunOptions
 from orchestrator.api.functions.training import train
 from orchestrator.api.run import Run
+from orchestrator.compat.dask_client import empty_like
 from orchestrator.errors import InputError
 from orchestrator.exact.arrays import Array
 from orchestrator.records.locations import Location
@@ -219,7 +220,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _features(self, X: Any, *, reset: bool) -> Any:
         """Validate `X`. Tables are not converted, as they may hold text, times and categories."""
         if is_dask(X):
-            empty = getattr(X, "_meta", X) if hasattr(X, "columns") else np.empty((0, X.shape[1]))
+            empty = empty_like(X) if hasattr(X, "columns") else np.empty((0, X.shape[1]))
             validate_data(self, empty, reset=reset, skip_check_array=True)
             return X
         if hasattr(X, "columns"):

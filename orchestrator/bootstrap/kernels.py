@@ -13,7 +13,7 @@ from orchestrator.training.portable.gradients import Gradients
 
 
 def load_kernels() -> None:
-    """It starts no thread: a fork would not bring one along."""
+    """Call each common kernel once. No thread may start here, as a fork would not copy it."""
     values, alone = np.arange(4, dtype=np.float32), Communicator(0, 1, 1, "")
     keys = hashing.draw(hashing.text_words(np.zeros(4, np.uint8), np.arange(5)), hashing.SPLIT)
     functions.exp(functions.log(values))

@@ -25,7 +25,7 @@ _BUG = 4
 
 
 class _Signalled(BaseException):
-    """Not a KeyboardInterrupt, which Typer would turn into an exit code of its own."""
+    """A signal has arrived. Typer would turn a KeyboardInterrupt into an exit code of its own."""
 
 
 class _Signals:
@@ -58,7 +58,7 @@ class _Signals:
         return error
 
     def _insist(self, number: int) -> None:
-        """An exception is lost if it lands in a finaliser, or in some libraries' imports."""
+        """Raise again if the exception is lost, as in a finaliser or some libraries' imports."""
         while not self._ended.wait(0.2):
             if self._raised and not self._raised():
                 _thread.interrupt_main(signal.Signals(number))

@@ -35,9 +35,11 @@ class PlacementOptions(TypedDict, total=False):
     scheduler: Annotated[
         str | None, Help("A Dask scheduler, in place of a local cluster.", "ADDRESS")
     ]
-    workers: Annotated[int | None, Help("How many ranks, given enough rows.", "N")]
-    threads: Annotated[int | None, Help("Threads for each rank.", "N")]
-    device: Annotated[Literal["cpu", "cuda"] | None, Help("What trains the trees.")]
+    workers: Annotated[
+        int | None, Help("How many workers train. By default all of a cluster, or 1 locally.", "N")
+    ]
+    threads: Annotated[int | None, Help("Threads for each worker. By default, its cores.", "N")]
+    device: Annotated[Literal["cpu", "cuda"] | None, Help("Whether to train on CPUs or GPUs.")]
     worker_timeout: Annotated[
         float, Help("How long a worker may be silent or missing.", "SECONDS", WORKER_TIMEOUT)
     ]

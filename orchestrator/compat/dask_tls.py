@@ -19,7 +19,7 @@ _NOT_TLS = re.compile("WRONG_VERSION_NUMBER|RECORD_LAYER_FAILURE|cannot convert 
 
 
 def why_not_joined(address: object, error: Exception) -> str:
-    """The cause and, if it is TLS, the remedy."""
+    """Return the cause of a failed connection and, if it is TLS, the remedy."""
     encrypted = str(address).startswith("tls://")
     if problem := _unusable_settings(needed=encrypted):
         return problem
@@ -59,7 +59,7 @@ def _unusable_settings(*, needed: bool) -> str | None:
 
 
 def _unreadable(setting: str | None) -> str | None:
-    """A setting may hold a key in place of a path, so it is never shown."""
+    """Return why a file cannot be read. The setting may be a key, so it is never shown."""
     if setting and "\n" not in setting:
         try:
             open(setting, "rb").close()

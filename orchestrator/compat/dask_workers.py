@@ -16,7 +16,7 @@ def is_cancelled(worker: Worker, key: Key) -> bool:
 
 
 async def evict(workers: list[str], *, dask_scheduler: Scheduler) -> None:
-    """Have their nannies replace frozen workers. One that has no nanny is only removed."""
+    """Have frozen workers replaced by their nannies. One that has no nanny is only removed."""
 
     async def replace(address: str) -> None:
         stimulus = f"frozen-{address}"
@@ -31,7 +31,7 @@ async def evict(workers: list[str], *, dask_scheduler: Scheduler) -> None:
 
 
 async def kill_workers(cluster: LocalCluster) -> None:
-    """They hold nothing of value, and Dask would wait for each that is busy or frozen."""
+    """Kill a local cluster's workers. Dask would wait for each that is busy or frozen."""
     nannies = [nanny for nanny in cluster.workers.values() if nanny.status == Status.running]
     for nanny in nannies:
         nanny.close_gracefully()  # or it would start another
@@ -40,7 +40,7 @@ async def kill_workers(cluster: LocalCluster) -> None:
 
 
 class ImpatientNanny(Nanny):
-    """Kills a worker that freezes as it starts. Dask would wait for it for ever."""
+    """A nanny that kills a worker that freezes as it starts. Dask would wait for ever."""
 
     def __init__(self, *arguments: Any, patience: float, **options: Any) -> None:
         super().__init__(*arguments, **options)

@@ -49,7 +49,7 @@ def readable(content: bytes) -> bytes:
 
 
 def _sign_categories(stored: dict[str, Any]) -> None:
-    """Before 3.5, the bytes of a category are signed numbers, and sort as such."""
+    """Store the bytes of each category as signed numbers, and sort by them, as before 3.5."""
     for column, start in zip(stored["enc"], stored["feature_segments"], strict=False):
         if "utf8_bytes" in column:
             signed = np.array(column.pop("utf8_bytes"), np.uint8).view(np.int8).tolist()
@@ -59,7 +59,7 @@ def _sign_categories(stored: dict[str, Any]) -> None:
 
 
 def _with_dart_weights(booster: dict[str, Any]) -> dict[str, Any]:
-    """The weights lie inside the model from 3.4, beside it in 3.3, and around it in 3.2."""
+    """Move DART's weights, which lie inside the model from 3.4, beside or around it before."""
     weights = booster["model"].get("weight_drop") or booster.get("weight_drop")
     if not weights:
         return booster
@@ -77,7 +77,7 @@ def with_categories(text: bytes, categories: list[list[str]]) -> bytes:
 
 
 def _as_xgboost_stores(categories: list[list[str]]) -> bytes:
-    """XGBoost takes categories only from the data it trains on, so train on one row."""
+    """Return XGBoost's JSON for these categories. It takes them only from data it trains on."""
     first = pa.array([0], pa.int32())
     columns = [
         pa.DictionaryArray.from_arrays(first, pa.array(words, pa.string()))

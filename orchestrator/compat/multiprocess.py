@@ -1,4 +1,4 @@
-"""How the workers of a local cluster come to life.
+"""Starting the processes of a local cluster.
 
 On Linux they are forked from a server that has imported everything once, so that a worker, or
 its replacement, starts at once.
@@ -51,7 +51,7 @@ def warm_up(*, for_one_rank: bool = False) -> None:
 
 
 def wait_until_warm() -> None:
-    """Within `spawning`: return once the fork server has done its imports."""
+    """Wait for the fork server's imports, so that they do not count as a worker's slow start."""
 
     def probe() -> None:
         process = multiprocessing.get_context("forkserver").Process(target=int)
@@ -80,7 +80,7 @@ def cool_down() -> None:
 
 
 def spawning(*, fork: bool) -> AbstractContextManager[None]:
-    """Process-wide settings, held while any local cluster of ours may need a new worker."""
+    """Hold the process-wide settings under which a local cluster starts or replaces workers."""
     return _shared.held(lambda: _settings(fork))
 
 

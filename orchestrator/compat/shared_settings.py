@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 
 class SharedSettings:
-    """Set by the first thread to come, and put back by the last to go."""
+    """Settings that the first thread to enter makes, and the last to leave puts back."""
 
     def __init__(self) -> None:
         self._lock, self._holders, self._stack = threading.Lock(), 0, ExitStack()

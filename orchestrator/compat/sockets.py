@@ -1,8 +1,7 @@
-"""The sockets that XGBoost opens. It gives no handle on them, and we need one."""
+"""Finding the sockets that XGBoost has opened, since it gives no handle on them."""
 
 import os
 import socket
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,30 +9,28 @@ import psutil
 
 
 @dataclass(frozen=True)
-class Native:
+class NativeSocket:
     descriptor: int
     local: tuple[str, int]
     remote: tuple[str, int] | None
-    """None if it listens."""
+    """The peer's address, or None for a socket that listens."""
 
     def shut_down(self) -> None:
-        """Whoever waits on it gets an error. Closing it is left to its owner."""
+        """Give whoever waits on the socket an error. Closing it is left to its owner."""
         with suppress(OSError), socket.socket(fileno=os.dup(self.descriptor)) as copy:
             # The owner may have closed it by now, and the number may be another socket's.
             if copy.getsockname()[:2] == self.local:
                 copy.shutdown(socket.SHUT_RDWR)
 
 
-def native_sockets() -> set[Native]:
-    """This process's TCP sockets, other than Python's, which a child would not inherit."""
-
-    def found() -> Iterator[Native]:
-        for entry in psutil.Process().net_connections("tcp"):
-            with suppress(OSError):
-                if os.get_inheritable(entry.fd):
-                    yield Native(entry.fd, tuple(entry.laddr), tuple(entry.raddr) or None)
-
-    return set(found())
+def native_sockets() -> set[NativeSocket]:
+    """Return the TCP sockets that C code has opened. Python's own are never inheritable."""
+    found = set()
+    for entry in psutil.Process().net_connections("tcp"):
+        with suppress(OSError):
+            if os.get_inheritable(entry.fd):
+                found.add(NativeSocket(entry.fd, tuple(entry.laddr), tuple(entry.raddr) or None))
+    return found
 
 
 def family_of(host: str) -> socket.AddressFamily:
@@ -41,5 +38,5 @@ def family_of(host: str) -> socket.AddressFamily:
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Also on a port whose last connections still linger."""
+    """Open a listening socket, even on a port whose last connections still linger."""
     return socket.create_server((host, port), family=family_of(host), backlog=socket.SOMAXCONN)

@@ -22,7 +22,7 @@ def with_no_trees(settings: Mapping[str, Any], matrix: DMatrix) -> Booster:
 
 
 def reseed_column_sampler(booster: Booster, params: Mapping[str, Any]) -> None:
-    """XGBoost 3.2 seeds the sampler once for each updater. Have it make a new updater.
+    """Have XGBoost 3.2 make a new updater, since it seeds the column sampler only then.
 
     That seed is drawn from the generator that samples the rows, so it shifts their draws too.
     """
@@ -34,7 +34,7 @@ def reseed_column_sampler(booster: Booster, params: Mapping[str, Any]) -> None:
 
 
 def device_of(booster: xgboost.Booster) -> str:
-    """With no usable GPU, XGBoost only warns, and goes on with the CPU. Its config tells."""
+    """Return the device in use. With no usable GPU, XGBoost only warns, and takes the CPU."""
     device: str = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
     return device.partition(":")[0]
 

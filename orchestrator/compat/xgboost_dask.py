@@ -1,4 +1,8 @@
-"""The client of one attempt. Whatever is started through it ends when it closes or is killed."""
+"""The Dask client through which `xgboost.dask.train` is run, so that it can be given up.
+
+XGBoost starts a tracker, takes a lock and submits tasks through the client that it is given. This
+one steps in at each, so that all of it ends when the client closes or its process is killed.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -20,7 +24,7 @@ _scheduler_setting = SharedSettings()
 
 
 class AttemptClient(Client):
-    """`xgboost.dask.train` counts on reaching its end. Given this client, it need not."""
+    """A client for one attempt at training."""
 
     tracker: dict[str, Any] | None = None
     """What a rank needs to join the tracker, once that has been started."""
@@ -37,20 +41,20 @@ class AttemptClient(Client):
         except (OSError, AttributeError):
             raise ClusterError("The connection to the scheduler was lost.") from None
         # XGBoost's lock on the workers would outlive a client that is gone, and block all later
-        # training on them. The gang's reservation stands in for it.
+        # training on them. The worker group's reservation stands in for it.
         ours: Any = own.scheduler
         ours.multi_lock_acquire = ours.multi_lock_release = _granted
         return own
 
     @contextmanager
     def as_current(self) -> Iterator[None]:
-        """Dask's also sets a global, which threads that overlap would leave set for good."""
+        """Share the global setting that Dask's method makes, or overlapping threads leak it."""
         setting = partial(dask.config.set, scheduler="dask.distributed")
         with _scheduler_setting.held(setting), super().as_current():
             yield
 
     def submit(self, func: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        """A task for a certain worker runs nowhere else, and takes none of its slots."""
+        """Keep a task for a certain worker on that worker, and out of its thread pool."""
         is_xgboosts = options.get("workers") and options.get("allow_other_workers")
         if options.get("workers"):
             func, options["allow_other_workers"] = _Seceding(func, self.hosts), False
@@ -62,13 +66,13 @@ class AttemptClient(Client):
     def run_on_scheduler(
         self, function: Callable[..., Any], *arguments: Any, **options: Any
     ) -> Any:
-        """XGBoost gets our tracker. Its own could not be stopped, nor the ranks that wait on it."""
+        """Give XGBoost our tracker: its own cannot be stopped, nor the ranks that wait on it."""
         if function.__name__ == "_start_tracker":
             return self._started_tracker()
         return Client.run_on_scheduler(self, function, *arguments, **options)
 
     async def _started_tracker(self) -> dict[str, Any]:
-        assert self.tracker is not None, "Gang.start_tracker comes first"
+        assert self.tracker is not None, "WorkerGroup.start_tracker comes first"
         return dict(self.tracker)
 
 
@@ -77,7 +81,7 @@ async def _granted(**request: Any) -> bool:
 
 
 class _Seceding:
-    """Leaves the worker's thread pool first: a rank stuck on a lost peer then blocks no retry."""
+    """A task that leaves the thread pool, so that a rank stuck on a lost peer blocks no retry."""
 
     def __init__(self, function: Callable[..., Any], hosts: frozenset[str]) -> None:
         self._function, self._hosts = function, hosts
@@ -93,7 +97,7 @@ class _Seceding:
 
 
 def first_error(error: XGBoostError) -> Exception:
-    """Leaving a broken collective raises too, and would hide what went wrong first."""
+    """Return the error that broke a collective, and not the one raised by leaving it."""
     first = error.__context__
     return first if isinstance(first, OrchestratorError | XGBoostError) else error
 

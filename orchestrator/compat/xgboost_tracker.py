@@ -9,14 +9,14 @@ from typing import Any
 from orchestrator.compat.sockets import native_sockets
 
 _GOODBYE_SECONDS = 10
-"""A rank that finds its tracker gone keeps calling it for a while, and holds its memory."""
+"""How long ranks get to leave. One that finds its tracker gone retries, and holds its memory."""
 HANDOVER_SECONDS = 3
-"""The same on a port that the user chose, which the next attempt is waiting for."""
+"""That time on a port that the user chose, which the next attempt is waiting for."""
 
 
 class Tracker:
     def __init__(self, ranks: int, host: str, listener: socket.socket | None) -> None:
-        """It takes over `listener`, or else picks a port."""
+        """Start a tracker on the socket `listener`, or else on a port of its choice."""
         from xgboost.tracker import RabitTracker
 
         self._goodbye = HANDOVER_SECONDS if listener else _GOODBYE_SECONDS
@@ -33,7 +33,7 @@ class Tracker:
             self.arguments["dmlc_tracker_port"] = listener.getsockname()[1]
 
     def stop(self) -> None:
-        """Returns at once. Ranks that still wait for the tracker then give up."""
+        """Stop the tracker in the background. Ranks that still wait for it then give up."""
         threading.Thread(target=self._free, daemon=True).start()
 
     def _free(self) -> None:

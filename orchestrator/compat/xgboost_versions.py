@@ -21,7 +21,11 @@ SAMPLER_KEEPS_STATE = INSTALLED < (3, 3)
 """Whether the column sampler is seeded once for each updater, and not in each round."""
 MISREADS_NON_ASCII = INSTALLED < (3, 3)
 """Whether non-ASCII categories of a pandas frame are cut at the wrong bytes."""
-HAS_EXPECTILES = INSTALLED >= (3, 3)
+_SINCE = {"reg:expectileerror": (3, 3), "reg:squaredlog1perror": (3, 5)}
+LACKED_OBJECTIVES = {name: f"{a}.{b}" for name, (a, b) in _SINCE.items() if (a, b) > INSTALLED}
+"""The objectives that only later releases have, with the first such release."""
+UNSCALED_OBJECTIVES = ("reg:squarederror", "reg:gamma") if INSTALLED >= (3, 5) else ()
+"""The objectives that once applied `scale_pos_weight`, and in this release ignore it."""
 CACHES_OFFSET_MARGINS = INSTALLED < (3, 5)
 """Whether the prediction cache also serves a matrix that has a `base_margin`."""
 

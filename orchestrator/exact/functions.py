@@ -80,6 +80,7 @@ def exp(values: Array) -> F64:
 
 
 def log(values: Array) -> F64:
+    """Return the natural logarithm of each value, with the same bits on every CPU."""
     return _log(flat(values, np.float64)).reshape(values.shape)
 
 
@@ -91,6 +92,7 @@ def log1p(values: F64) -> F64:
 
 
 def sigmoid(values: F64) -> F64:
+    """Return 1 / (1 + exp(-x)) for each value, with the same bits on every CPU."""
     return 1 / (1 + exp(-values))
 
 

@@ -56,6 +56,7 @@ OBJECTIVES = {
     ),
     "reg:pseudohubererror": ObjectiveInfo("regression", "mphe", "any", "huber", ("huber_slope",)),
     "reg:squaredlogerror": ObjectiveInfo("regression", "rmsle", "above -1"),
+    "reg:squaredlog1perror": ObjectiveInfo("regression", "rmsle", "above -1"),
     "reg:absoluteerror": ObjectiveInfo("regression", "mae"),
     "reg:quantileerror": ObjectiveInfo("regression", "quantile", own=("quantile_alpha",)),
     "reg:expectileerror": ObjectiveInfo("regression", "expectile", own=("expectile_alpha",)),

@@ -12,7 +12,7 @@ import xgboost
 
 import orchestrator
 from orchestrator.compat import ubjson
-from orchestrator.compat.xgboost_versions import HAS_EXPECTILES, NEWEST, OLDEST, minor_release
+from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES, NEWEST, OLDEST, minor_release
 from orchestrator.errors import InputError
 from orchestrator.runs.replay.verify import model_problems
 from orchestrator.trees import model_file
@@ -35,7 +35,7 @@ def test_there_are_models_of_every_supported_release():
 )
 def test_it_predicts_what_its_own_xgboost_did(folder):
     run, writer = orchestrator.load(folder), folder.parent.name.removeprefix("xgboost-")
-    if folder.name == "expectile" and not HAS_EXPECTILES:
+    if folder.name == "expectile" and "reg:expectileerror" in LACKED_OBJECTIVES:
         with pytest.raises(InputError, match=f"by XGBoost {writer}, and .* {xgboost.__version__} "):
             run.predict(FRAME)
         return

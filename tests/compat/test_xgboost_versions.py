@@ -5,8 +5,11 @@ import pytest
 import xgboost
 
 import orchestrator
+from orchestrator import InputError
+from orchestrator.compat import xgboost_versions
 from orchestrator.compat.xgboost_versions import NEWEST, OLDEST
 from orchestrator.events import Notice
+from tests.clusters import notices
 from tests.generated import table
 
 ROOT = Path(__file__).parents[2]
@@ -15,6 +18,32 @@ ROOT = Path(__file__).parents[2]
 def test_the_package_asks_for_the_supported_releases():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert f"xgboost>=3.{OLDEST[1]},<3.{NEWEST[1] + 1}" in project["dependencies"]
+
+
+@pytest.mark.contract
+@pytest.mark.parametrize("name", ["reg:expectileerror", "reg:squaredlog1perror"])
+def test_an_objective_trains_as_in_stock_xgboost_or_its_release_is_named(name, train):
+    frame = table(500)[["steps", "month", "cost"]]
+    params = {"objective": name} | ({"expectile_alpha": 0.7} if "expectile" in name else {})
+    rows = xgboost.DMatrix(frame[["steps", "month"]], frame["cost"])
+    if name in xgboost_versions.LACKED_OBJECTIVES:
+        with pytest.raises(xgboost.core.XGBoostError, match="Unknown objective"):
+            xgboost.train(params, rows, 3)
+        with pytest.raises(InputError, match=rf"{name} needs XGBoost 3\.\d or later"):
+            train(frame, "cost", params=params, rounds=3)
+    else:
+        ours = train(frame, "cost", params=params, rounds=3).predict(frame)["prediction"]
+        assert list(ours) == pytest.approx(xgboost.train(params, rows, 3).predict(rows), rel=1e-4)
+
+
+@pytest.mark.contract
+def test_a_pinned_run_says_so_if_xgboost_ignores_scale_pos_weight(train, events):
+    given = {"features": ["x"], "rounds": 1, "guarantee": "pinned"}
+    plain, scaled = (
+        train(table(300), "yes", **given, params={"scale_pos_weight": scale}) for scale in (1, 9)
+    )
+    said = any("ignores scale_pos_weight" in text for text in notices(events))
+    assert said == (plain.digest == scaled.digest)
 
 
 def test_a_later_release_is_named_before_any_work(train, events, monkeypatch):

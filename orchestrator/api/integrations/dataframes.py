@@ -69,8 +69,10 @@ def _of_table(
 def _of_partitions(frame: Any, bundle: Bundle, source: Source, output: Output) -> Any:
     import dask.dataframe
 
+    from orchestrator.compat.dask_client import empty_like
+
     if hasattr(frame, "map_partitions"):
-        meta = _of_table(frame._meta, bundle, source, output)
+        meta = _of_table(empty_like(frame), bundle, source, output)
         return frame.map_partitions(_of_table, bundle, source, output, meta=meta)
     model, reading = _task(bundle, traverse=False), _task(source, traverse=False)
     blocks = [_task(_of_table)(block, model, reading, output) for block in partitions(frame)]

@@ -1,4 +1,4 @@
-"""Run by each worker of a cluster that we start."""
+"""The preload module that Dask runs in each worker of a cluster that we start."""
 
 import os
 import signal

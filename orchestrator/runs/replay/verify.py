@@ -27,13 +27,11 @@ def verify(
     opened: Opened, expect: str | None, store_at: Location | None, listener: Listener
 ) -> Verification:
     manifest, result = opened.manifest, opened.manifest.result
-    if expect is not None and not re.fullmatch("[0-9a-fA-F]{64}", expect):
-        raise InputError(f"The expected digest {quoted(expect)} should be 64 hexadecimal digits.")
+    unexpected = digest_problems(manifest.digest, expect)
     warn_if_untested(listener)
     store = opened.store(store_at)
     problems = [f"{change}." for change in changes.edits(manifest, store.inputs(result.run))]
-    if expect is not None and expect.lower() != manifest.digest:
-        problems.append(f"manifest: its digest is {manifest.digest}, not the expected {expect}.")
+    problems += unexpected
     problems += _problems_of(
         lambda: problems.extend(model_problems(result, opened.model(store_at)))
     )
@@ -54,6 +52,14 @@ def verify(
     if any(problem.startswith("Chunk") for problem in problems):
         problems[-1] += " To mend the store, rm the run and train it again."
     return Verification(not problems, manifest.digest, result.model.digest, len(chunks), problems)
+
+
+def digest_problems(digest: str, expect: str | None) -> list[str]:
+    if expect is None or expect.lower() == digest:
+        return []
+    if not re.fullmatch("[0-9a-fA-F]{64}", expect):
+        raise InputError(f"The expected digest {quoted(expect)} should be 64 hexadecimal digits.")
+    return [f"manifest: its digest is {digest}, not the expected {expect}."]
 
 
 def _problems_of(read: Callable[[], object]) -> list[str]:

@@ -13,7 +13,7 @@ from orchestrator.results.verdicts import Change, Replay, SearchReplay, Verifica
 from orchestrator.runs.bundle import MANIFEST, Found, Opened, nearest_store
 from orchestrator.runs.replay.replay import replay
 from orchestrator.runs.replay.setup import ReplayRequest
-from orchestrator.runs.replay.verify import verify
+from orchestrator.runs.replay.verify import digest_problems, verify
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import Store
 
@@ -75,9 +75,7 @@ class OpenedSearch:
         problems += self._foreign_files()
         if diverged := [str(number) for number, trial in enumerate(self.trials) if not trial]:
             listener(Notice(f"Not checked: trial(s) {', '.join(diverged)}, recorded as diverged."))
-        if expect is not None and expect.lower() != digest:
-            problems.append(f"manifest: its digest is {digest}, not the expected {expect}.")
-        problems += found.problems
+        problems += digest_problems(digest, expect) + found.problems
         return replace(found, ok=not problems, manifest=digest, problems=problems)
 
     def _foreign_files(self) -> Iterator[str]:

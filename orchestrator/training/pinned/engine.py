@@ -3,6 +3,7 @@
 from orchestrator.cluster.cluster import Cluster, Worker
 from orchestrator.cluster.collective.worker_group import WorkerGroup
 from orchestrator.cluster.preflight.machines import inspect_workers
+from orchestrator.compat.xgboost_versions import UNSCALED_OBJECTIVES
 from orchestrator.ingest.shards import RowSet
 from orchestrator.records.manifest import Inputs, Layout
 from orchestrator.records.recipe import Recipe
@@ -16,10 +17,13 @@ class PinnedEngine(Engine):
 
     def layout(self, cluster: Cluster, pin: Pin, recipe: Recipe, sets: dict[str, RowSet]) -> Layout:
         """Take what the workflow says, and otherwise what the cluster has."""
+        name, scale = recipe.params["objective"], recipe.params.get("scale_pos_weight", 1)
+        if name in UNSCALED_OBJECTIVES and scale != 1:
+            cluster.notify(f"This XGBoost ignores scale_pos_weight for {name}. Use data.weight.")
         workers = cluster.workers(pin.ranks or cluster.placement.workers or 1)
         wanted = pin.ranks or cluster.placement.workers or len(workers)
         ranks = min(wanted, *(rows.most_ranks for rows in sets.values()))
-        if recipe.params["objective"] == "survival:cox" and ranks > 1:
+        if name == "survival:cox" and ranks > 1:
             cluster.notify("survival:cox compares each row with all others, so it takes one rank.")
             ranks = 1
         elif ranks < wanted:
