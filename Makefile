@@ -3,7 +3,7 @@ PYTHON ?= python3
 # Which versions to install: lock, floors (the oldest allowed), or newest (for the built wheel).
 PACKAGES ?= lock
 VENV ?= .venv$(if $(filter lock,$(PACKAGES)),,-$(PACKAGES))
-TESTS ?= -m "not slow"
+TESTS ?= -m "not slow and not thorough"
 JOBS ?= 2
 
 UV := .tools/bin/uv

@@ -29,11 +29,13 @@ settings.load_profile("quick")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share servers or other costly fixtures run in one process."""
+    """Keep tests that share costly fixtures in one process, and public data out of `make test`."""
     for item in items:
         folder = item.path.parent.name
         group = folder if folder in ("deploy", "hosts") else f"{folder}-{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))
+        if "real_data" in item.fixturenames:
+            item.add_marker(pytest.mark.thorough)
 
 
 @pytest.fixture(scope="session")

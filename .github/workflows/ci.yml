@@ -39,9 +39,9 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { packages: floors, python: "3.11", markers: (exactness and not slow) or extras }
+          - { packages: floors, python: "3.11", markers: (exactness or contract) and not slow or extras }
           - { packages: lock, python: "3.12", markers: not slow }
-          - { packages: newest, python: "3.13", markers: (exactness and not slow) or extras }
+          - { packages: newest, python: "3.13", markers: (exactness or contract) and not slow or extras }
     env:
       PACKAGES: ${{ matrix.packages }}
       PYTHON: python${{ matrix.python }}

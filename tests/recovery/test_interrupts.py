@@ -85,6 +85,7 @@ def _assert_usable(client):
 
 @pytest.mark.usefixtures("keyboard")
 @pytest.mark.parametrize("engine", [slow("portable"), "pinned"])
+@pytest.mark.thorough
 def test_an_interrupt_leaves_the_users_cluster_usable(bench, journal, tmp_path, engine):
     def interrupt_and_hold(_):
         sent = _interrupt()

@@ -39,6 +39,7 @@ def test_raising_and_lowering_rounds_equal_training_from_scratch(fit, guarantee)
 
 
 @pytest.mark.parametrize("guarantee", [slow("portable"), "pinned"])
+@pytest.mark.thorough
 def test_early_stopping_keeps_its_count_across_a_resume(fit, guarantee):
     options = {"guarantee": guarantee, "validation": 0.3, "early_stopping": 4}
     _, whole = fit(60, "whole", **options)

@@ -39,6 +39,7 @@ def test_a_portable_run_goes_on_with_the_survivors(bench, journal, tmp_path, har
     bench.compare("portable", tmp_path / "out")
 
 
+@pytest.mark.thorough
 def test_a_pinned_run_waits_and_then_says_what_is_missing(bench, journal, tmp_path, events):
     with bare_cluster(3) as (client, add):
         with (
@@ -78,6 +79,7 @@ def test_a_replay_restarts_from_round_0(bench, journal, events):
 
 
 @pytest.mark.parametrize("engine", ["portable", slow("pinned")])
+@pytest.mark.thorough
 def test_a_slow_round_is_not_taken_for_a_frozen_worker(bench, journal, tmp_path, engine):
     with (
         bare_cluster(3) as (client, _),

@@ -14,6 +14,7 @@ from orchestrator.training.pinned.rounds import SeparateRounds, StockRounds
 from orchestrator.trees.forest import Forest
 from tests.clusters import model_bytes
 from tests.generated import FEATURES, SAMPLED, table
+from tests.marks import thorough
 
 pytestmark = pytest.mark.exactness
 
@@ -63,7 +64,7 @@ OFFSETS = {
 }
 
 
-@pytest.mark.parametrize("guarantee", ["portable", "pinned"])
+@pytest.mark.parametrize("guarantee", thorough(["portable", "pinned"], but=["portable"]))
 def test_a_resumed_run_with_offsets_equals_one_from_scratch(guarantee, train, tmp_path):
     frame, given = table(24_000), OFFSETS | {"guarantee": guarantee}
     train(frame, **given, rounds=3)

@@ -18,6 +18,7 @@ import orchestrator
 from orchestrator import InputError, Progress
 from tests.clusters import local_cluster, model_bytes, notices
 from tests.generated import FEATURES, shuffled, table, write
+from tests.marks import thorough
 
 SMALL = {"label": "value", "features": FEATURES, "rounds": 1}
 
@@ -122,7 +123,9 @@ def wide():
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("objective", ["multi:softprob", "reg:absoluteerror"])
+@pytest.mark.parametrize(
+    "objective", thorough(["multi:softprob", "reg:absoluteerror"], but=["multi:softprob"])
+)
 def test_sparse_data_gives_one_model_and_absent_means_missing(
     objective, wide, train, replay, tmp_path
 ):

@@ -27,6 +27,7 @@ def frame():
 
 
 @pytest.mark.exactness
+@pytest.mark.thorough
 def test_five_folds_are_the_same_on_one_and_three_workers(cv, replay, tmp_path):
     rows, common = table(26_000), {"features": FEATURES, "rounds": 3, "params": SAMPLED}
     one = cv(rows, "kind", **common, store=tmp_path / "one")

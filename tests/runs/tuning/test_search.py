@@ -115,6 +115,7 @@ def test_a_search_that_was_stopped_goes_on(done, search):
     assert not all(run.cached for run in again.runs[16:])
 
 
+@pytest.mark.thorough
 def test_the_search_replays_and_is_drawn(done, replay, tmp_path):
     found, out = done
     verdict = replay(out / "search.json", workers=1)

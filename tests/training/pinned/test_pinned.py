@@ -16,6 +16,7 @@ from orchestrator.store.store import Store
 from orchestrator.tables.encoding.checks import LabelRule
 from tests.clusters import local_cluster, model_bytes, notices
 from tests.generated import FEATURES, SAMPLED, shuffled, table
+from tests.marks import thorough
 
 pytestmark = pytest.mark.exactness
 
@@ -69,6 +70,7 @@ def frame():
     return table(24_000)
 
 
+@pytest.mark.thorough
 def test_runs_repeat_on_fresh_clusters_from_shuffled_rows(frame, tmp_path):
     found = {name: [] for name in MAIN}
     for seed in range(3):
@@ -87,7 +89,7 @@ def test_runs_repeat_on_fresh_clusters_from_shuffled_rows(frame, tmp_path):
         assert others == [first, first], name
 
 
-@pytest.mark.parametrize("case", OTHERS)
+@pytest.mark.parametrize("case", thorough(OTHERS, but=["map", "dart"]))
 def test_every_other_kind_replays_and_verifies(case, frame, train, replay, events):
     run = train(frame, **OTHERS[case])
     assert any("makes this run pinned" in text for text in notices(events))
@@ -105,7 +107,9 @@ def test_cox_takes_one_rank(frame, train, replay, events):
     assert replay(run).identical
 
 
-@pytest.mark.parametrize("case", [*MAIN, "approx", "dart", "pairwise", "forest", "rows alone"])
+@pytest.mark.parametrize(
+    "case", thorough([*MAIN, "approx", "dart", "pairwise", "forest", "rows alone"], but=["ranking"])
+)
 def test_more_rounds_equal_a_run_from_scratch(case, frame, train, tmp_path):
     given = (MAIN | OTHERS)[case]
     train(frame, **given | {"rounds": 2})
@@ -138,6 +142,7 @@ def test_no_query_is_split_between_ranks_or_sides(frame, train, client, store):
     assert sorted(sizes) == sorted(uneven["query"].value_counts())
 
 
+@pytest.mark.thorough
 def test_early_stopping_keeps_darts_weights_of_the_best_round(frame, train):
     given = options("value", booster="dart", rate_drop=0.3, eta=1.0, max_depth=8) | {"workers": 1}
     stopped = train(frame, **given | {"rounds": 40, "early_stopping": 3})

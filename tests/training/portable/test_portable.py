@@ -12,6 +12,7 @@ from numpy._core._multiarray_umath import __cpu_dispatch__
 import orchestrator
 from tests.clusters import model_bytes
 from tests.generated import FEATURES, LABELS, SAMPLED, shuffled, table, write
+from tests.marks import thorough
 from tests.own_code import close, lopsided
 
 pytestmark = pytest.mark.exactness
@@ -65,7 +66,9 @@ def assert_trained_on(run, ranks, threads):
     assert sum(rank.rows for rank in held) == run.manifest.result.rows["train"] >= 20_000
 
 
-@pytest.mark.parametrize("objective", [*LABELS, "custom"])
+@pytest.mark.parametrize(
+    "objective", thorough([*LABELS, "custom"], but=[*METRICS, "count:poisson"])
+)
 def test_every_layout_gives_one_model_and_one_history(objective, layouts, train, tmp_path):
     files, results = set(), []
     for source, ranks, threads in layouts:
@@ -156,6 +159,7 @@ with local_cluster(3) as client:
 """
 
 
+@pytest.mark.thorough
 def test_the_bytes_do_not_depend_on_the_vector_features_of_the_cpu(layouts, train, tmp_path):
     source = str(layouts[0][0])
     jobs = {name.replace(":", "-"): options(name) for name in LABELS}
