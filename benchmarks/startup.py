@@ -6,6 +6,7 @@ switched off by a `sitecustomize` module, which reaches the fork server and the 
 
 import argparse
 import os
+import random
 import statistics
 import sys
 from pathlib import Path
@@ -29,7 +30,6 @@ WITHOUT = {
         "sys.modules['orchestrator.bootstrap.kernels'] = types.SimpleNamespace(load_kernels=int)"
     ),
     "hiding scikit-learn": "startup.hide_sklearn = int",
-    "collecting rarely": "startup.collect_rarely = int",
     "freezing the heap": "startup.freeze_heap = int",
 }
 
@@ -53,14 +53,14 @@ def main():
         workflow.write_text("data: {path: rows.parquet, label: label}\nrounds: 10\n")
         for workers in options.workers:
             one_run("", workflow, workers)  # numba's cache and the file cache fill
-            passes = [
-                [one_run(patch, workflow, workers) for patch in WITHOUT.values()]
-                for _ in range(options.repeats)
-            ]
-            for at, name in enumerate(WITHOUT):
-                seconds = statistics.median(runs[at].seconds for runs in passes)
-                ratio = statistics.median(runs[at].seconds / runs[0].seconds for runs in passes)
-                memory = statistics.median(runs[at].gigabytes for runs in passes)
+            runs = {name: [] for name in WITHOUT}
+            for seed in range(options.repeats):
+                for name in random.Random(seed).sample(list(WITHOUT), len(WITHOUT)):
+                    runs[name].append(one_run(WITHOUT[name], workflow, workers))
+            usual = statistics.median(run.seconds for run in runs["nothing"])
+            for name, found in runs.items():
+                seconds = statistics.median(run.seconds for run in found)
+                ratio, memory = seconds / usual, statistics.median(run.gigabytes for run in found)
                 print(
                     f"{workers} workers, without {name:34}"
                     f"{seconds:6.2f} s  {ratio:.2f} times  {memory:.2f} GB"

@@ -1,6 +1,5 @@
 """What the fork server does before it forks any worker."""
 
-import gc
 import signal
 
 from orchestrator.compat import startup
@@ -9,15 +8,12 @@ from orchestrator.compat import startup
 def _prepare() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver alone acts on Ctrl-C
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-    usual = gc.get_threshold()
-    startup.collect_rarely()
     startup.hide_sklearn()
     from orchestrator.bootstrap import kernels, tasks  # noqa: F401
 
     kernels.load_kernels()
     startup.reveal_sklearn()
     startup.freeze_heap()
-    gc.set_threshold(*usual)
 
 
 _prepare()

@@ -71,7 +71,6 @@ def _take_over_process() -> None:
     sys.unraisablehook = _unraisable
     if "--allow-code" not in sys.argv:  # the user's code may need it
         startup.hide_sklearn()
-    startup.collect_rarely()
 
 
 def main() -> None:

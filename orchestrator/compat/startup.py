@@ -17,11 +17,6 @@ def reveal_sklearn() -> None:
         sys.modules.pop("sklearn", None)
 
 
-def collect_rarely() -> None:
-    """Look for garbage less often. Imports make many objects, and nearly all of them stay."""
-    gc.set_threshold(100_000)
-
-
 def freeze_heap() -> None:
     """Hide all objects from the collector, which would search them at exit and after a fork."""
     gc.freeze()

@@ -3,7 +3,7 @@
 import atexit
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -57,8 +57,8 @@ def start(placement: Placement, shape: tuple[object, ...] | None = None) -> "Cli
         client = stack.enter_context(local_client(placement, dashboard=True))
         _current = _Running(client, shape, placement.device, stack.pop_all())
         # Dask has registered its own handlers by now, and this must run before them.
-        atexit.unregister(stop)
-        atexit.register(stop)
+        atexit.unregister(_stop_at_exit)
+        atexit.register(_stop_at_exit)
         return client
 
 
@@ -80,3 +80,9 @@ def stop() -> None:
         running, _current = _current, None
         if running:
             running.stack.close()
+
+
+def _stop_at_exit() -> None:
+    # Early releases of Python 3.12 start no thread now, and closing the event loop wants one last.
+    with suppress(RuntimeError):
+        stop()

@@ -1,6 +1,8 @@
 import importlib.util
 import ipaddress
 import os
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -29,6 +31,16 @@ def test_by_default_one_local_worker_has_all_cores(store):
     )
     (rank,) = run.manifest.provenance.ranks
     assert (rank.threads, rank.worker.startswith("tcp://127.0.0.1:")) == (CPU_COUNT, True)
+
+
+@pytest.mark.thorough
+def test_a_script_that_leaves_its_cluster_running_ends_quietly():
+    script = (
+        "import os, orchestrator; print(*orchestrator.start_cluster(1).run(os.getpid).values())"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert not psutil.pid_exists(int(done.stdout))
 
 
 def test_cuda_never_falls_back_to_the_cpu(store):
