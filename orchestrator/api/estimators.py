@@ -18,7 +18,7 @@ from orchestrator.api.arguments.docstrings import with_parameters
 from orchestrator.api.arguments.requests import RunOptions
 from orchestrator.api.functions.training import train
 from orchestrator.api.run import Run
-from orchestrator.compat.dask_client import empty_like
+from orchestrator.compat.dask_graphs import empty_like
 from orchestrator.errors import InputError
 from orchestrator.exact.arrays import Array
 from orchestrator.records.locations import Location
@@ -232,10 +232,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _table(
         self, X: Any, y: Any, weight: Any, margin: Any, *, reset: bool
     ) -> tuple[Any, dict[str, Any]]:
+        arrays = {"label": y, "weight": weight, "base_margin": margin}
+        _check_order(X, arrays)
         X = self._features(X, reset=reset)
         if not hasattr(y, "to_delayed"):
             y = self._labels(column_or_1d(y, warn=True))
-        arrays = {"label": y, "weight": weight, "base_margin": margin}
+        elif y.ndim == 2 and len(getattr(y, "columns", ())) == 1:
+            y = y[y.columns[0]]
+        arrays["label"] = y
         return X, {role: _without_index(v) for role, v in arrays.items() if v is not None}
 
     def _labels(self, y: Array) -> Array:
@@ -247,6 +251,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _predicted(self, X: Any, base_margin: Any, output_margin: bool = False) -> Any:
         schema = self._fitted_run().manifest.result.inputs.dataset.layout
+        _check_order(X, {"base_margin": base_margin})
         X = self._features(X, reset=False)
         if isinstance(X, np.ndarray) and not schema.sparse:
             X = pd.DataFrame(X, columns=[feature.name for feature in schema.features], copy=False)
@@ -288,6 +293,18 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """Each feature's share of the total gain."""
         names = [f.name for f in self._fitted_run().manifest.result.inputs.dataset.layout.features]
         return np.asarray(self.run_.importance.reindex(names, fill_value=0), np.float64)
+
+
+def _check_order(X: Any, arrays: Mapping[str, Any]) -> None:
+    """Refuse an index that is X's in another order. Others are ignored, as in scikit-learn."""
+    for role, values in arrays.items():
+        if isinstance(X, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame):
+            ours, theirs = X.index, values.index
+            if len(ours) == len(theirs) and not ours.equals(theirs) and set(ours) == set(theirs):
+                raise _Invalid(
+                    f"The {role} has the index of X in another order. Align it with "
+                    ".loc[X.index], or pass .to_numpy() if the rows do match by position."
+                )
 
 
 def _without_index(values: Any) -> Any:

@@ -112,6 +112,8 @@ class Run(HasNotebookView):
             "rounds": result.model.rounds,
             "trained_rounds": len(result.history),
             "metrics": result.metrics,
+            "overlap": {name: found.plain() for name, found in (provenance.overlap or {}).items()},
+            "warnings": provenance.warnings or [],
             "repairs": [repair.plain() for repair in result.repairs],
             "flagged_rounds": result.flagged_rounds,
             "cached": self.cached,

@@ -110,4 +110,5 @@ class SearchRun:
             "model": self.best.digest,
             "best": trials[result.best] | {"manifest": path(MANIFEST)},
             "trials": trials,
+            **{key: self.best.summary()[key] for key in ("overlap", "warnings")},
         }

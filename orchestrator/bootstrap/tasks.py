@@ -1,6 +1,6 @@
 """Every module that has tasks. A worker imports this one in a thread, before its first task."""
 
-from orchestrator.ingest import census, datasets
+from orchestrator.ingest import census, datasets, overlap
 from orchestrator.training import retries, scoring
 
-__all__ = ["census", "datasets", "retries", "scoring"]
+__all__ = ["census", "datasets", "overlap", "retries", "scoring"]

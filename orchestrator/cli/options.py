@@ -113,6 +113,10 @@ def training(
     tag: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="A note to record in the manifest.")
     ] = None,
+    upstream: Annotated[
+        list[str] | None,
+        Option(metavar="PATH", help="A file or script behind the data, to hash into the manifest."),
+    ] = None,
     allow_code: AllowCode = False,
     store: NewStore = STORE,
 ) -> dict[str, Any]:
@@ -128,4 +132,9 @@ def training(
         raise InputError(f"--tag takes KEY=VALUE, not {quoted(pair)}.")
     tags = dict(pair.split("=", 1) for pair in tag or [])
     asked = {"data": data, "label": label, "workflow": workflow, "settings": keys, "rounds": rounds}
-    return asked | {"tags": tags, "allow_code": allow_code, "store": store}
+    return asked | {
+        "tags": tags,
+        "upstream": upstream or None,
+        "allow_code": allow_code,
+        "store": store,
+    }

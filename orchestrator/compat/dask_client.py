@@ -66,8 +66,3 @@ def worker_info(client: Client, timeout: float) -> dict[str, Any] | None:
 def never_connected(error: OSError) -> bool:
     """Tell a connection that was never made from one that broke. Only the text says which."""
     return not isinstance(error, CommClosedError) and "trying to connect" in str(error)
-
-
-def empty_like(frame: Any) -> Any:
-    """Return a Dask DataFrame with no rows, as pandas. Any other table is left as it is."""
-    return getattr(frame, "_meta", frame)

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from orchestrator.records.manifest import Manifest
+    from orchestrator.records.lineage import SourceFile, Upstream
+    from orchestrator.records.manifest import Manifest, Provenance
     from orchestrator.records.search_manifest import SearchResult
     from orchestrator.results.data import Profile, StoredRun
     from orchestrator.results.differences import Diff
@@ -65,18 +66,49 @@ def run_facts(manifest: "Manifest") -> list[tuple[str, str]]:
     return rows
 
 
+def sources_of(provenance: "Provenance") -> list["SourceFile"]:
+    """Return the files that a run read, and those that its stored tables were made from."""
+    prepared = (provenance.prepared or {}).items()
+    earlier = [f.model_copy(update={"set": name}) for name, o in prepared for f in o.sources]
+    return earlier + provenance.sources
+
+
+def upstream_of(provenance: "Provenance") -> list["Upstream"]:
+    lists = [*(each.upstream for each in (provenance.prepared or {}).values()), provenance.upstream]
+    return list(dict.fromkeys(file for files in lists for file in files or ()))
+
+
+def filters_of(provenance: "Provenance") -> Iterator[tuple[str, str]]:
+    """Yield a heading and the conditions of each filter that the run's rows have passed."""
+    data, prepared = provenance.workflow.data, (provenance.prepared or {}).items()
+    filters = {f"Filter when {name} was stored": origin.filter for name, origin in prepared}
+    read = any(file.set == "train" for file in provenance.sources)
+    for heading, alternatives in (filters | {"Filter": data.filter if read else None}).items():
+        if alternatives:
+            each = (
+                " and ".join(f"{c} {op} {value(v)}" for c, op, v in all) for all in alternatives
+            )
+            yield heading, " or ".join(each)
+
+
 def run_lines(manifest: "Manifest", *, in_full: bool = False) -> list[str]:
     result, provenance, rows = manifest.result, manifest.provenance, run_facts(manifest)
     for name, metrics in result.metrics.items():
         rows.append((name, f"{result.rows.get(name, 0):,} rows  {metrics_text(metrics)}"))
     if in_full:
+        from orchestrator.records.lineage import cautions
+
+        sources = sources_of(provenance)
         inputs, schema = result.inputs, result.inputs.dataset.layout
         objective = inputs.recipe.params.get("objective")
         rows += [
             ("objective", f"{objective}, XGBoost {inputs.xgboost}, {inputs.device}"),
             ("dataset", f"{inputs.dataset.id}, {len(schema.features):,} feature(s)"),
-            *(("source", file.location) for file in provenance.sources[:5]),
-            *[("", f"and {len(provenance.sources) - 5:,} more")] * (len(provenance.sources) > 5),
+            *(("source", file.location) for file in sources[:5]),
+            *[("", f"and {len(sources) - 5:,} more")] * (len(sources) > 5),
+            *((heading.lower(), conditions) for heading, conditions in filters_of(provenance)),
+            *(("upstream", file.location) for file in upstream_of(provenance)[:20]),
+            *(("warning", text) for text in cautions(provenance.warnings, provenance.overlap)),
             ("finished", f"{provenance.finished}, by {provenance.user}"),
             *((f"tag {key}", text) for key, text in provenance.tags.items()),
         ]

@@ -6,6 +6,7 @@ from typing import Any
 
 from orchestrator.display import plots, text
 from orchestrator.display.markup import Html, bullets, facts, joined, table, tag
+from orchestrator.records.lineage import cautions
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Schema
 from orchestrator.results.data import PreparedData, Profile
@@ -55,7 +56,9 @@ def _run(run: Any) -> str:
     rows = [(name.capitalize(), value) for name, value in text.run_facts(run.manifest)]
     shown = [(name, code(value) if at < 3 else value) for at, (name, value) in enumerate(rows)]
     charts = tag("div.charts", plots.learning_curves(run.manifest))
-    return framed(facts(shown), metrics_table(run.manifest), charts)
+    noticed = bullets(cautions(run.manifest.provenance.warnings, run.manifest.provenance.overlap))
+    warnings = noticed and verdict(None, "Warnings", noticed)
+    return framed(facts(shown), metrics_table(run.manifest), warnings, charts)
 
 
 @html_of.register

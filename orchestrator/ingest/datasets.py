@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from secrets import token_hex
 from typing import Any
 
@@ -13,13 +13,14 @@ from orchestrator.errors import InputError, StoreError
 from orchestrator.ingest import shuffle
 from orchestrator.ingest.labels import LabelCounts
 from orchestrator.ingest.sources import Surveyed, survey_files, survey_frame
-from orchestrator.records.manifest import SourceFile
+from orchestrator.records.lineage import Origin, SourceFile, Upstream
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
 from orchestrator.records.workflow import Source
 from orchestrator.store import memos
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.store import Store
 from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.quality import Quality
 from orchestrator.tables.readers import fingerprints
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.survey import Columns
@@ -35,11 +36,21 @@ class Ingested:
     labels: LabelCounts = field(default_factory=LabelCounts)
     memo: tuple[str, list[int]] | None = None
     """The key to cache the dataset under, and the rows in each file before the filter."""
+    warnings: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
+    """All columns of the source, also those that were not stored."""
+
+    def origin(self, source: Source, upstream: list[Upstream] | None) -> Origin:
+        warnings = self.warnings or None
+        return Origin(
+            sources=self.files, filter=source.filter, upstream=upstream, warnings=warnings
+        )
 
     def remember(self, store: Store) -> None:
         """Cache the dataset. Do so after all checks: only a parse can name a bad cell's place."""
         if self.memo:
-            answer = {"dataset": self.dataset.id, "rows": self.memo[1]}
+            answer: dict[str, Any] = {"dataset": self.dataset.id, "rows": self.memo[1]}
+            answer |= {"warnings": self.warnings, "columns": self.columns}
             memos.remember(store, self.memo[0], answer, [f"datasets/{self.dataset.id}.json"])
 
 
@@ -65,9 +76,9 @@ def ingest(
 
     def from_frame() -> Ingested:
         surveyed = survey_frame(cluster, source, frame)
-        dataset, labels = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
+        found = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
         file = SourceFile(set=set_name, location=surveyed.name, rows=surveyed.rows[0])
-        return Ingested(dataset, [file], labels)
+        return replace(found, files=[file])
 
     def from_files() -> Ingested:
         parts = list_files(source.path or [], source, cluster.notify)
@@ -85,29 +96,31 @@ def ingest(
 
         if request and reuse and (known := memos.recall(store, key)):
             with suppress(InputError):
-                return Ingested(store.dataset(known["dataset"]), files(known["rows"]))
+                found = Ingested(store.dataset(known["dataset"]), files(known["rows"]))
+                return replace(found, warnings=known["warnings"], columns=known["columns"])
         surveyed = survey_files(cluster, set_name, source, parts)
-        dataset, labels = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
-        cluster.gather([cluster.submit(fingerprints.check_unchanged, found) for found in hashed])
+        found = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
+        cluster.gather([cluster.submit(fingerprints.check_unchanged, file) for file in hashed])
         entry = (key, surveyed.rows) if request else None
-        return Ingested(dataset, files(surveyed.rows), labels, entry)
+        return replace(found, files=files(surveyed.rows), memo=entry)
 
     return cluster.retrying(from_files if frame is None else from_frame)
 
 
 def _sort(
     cluster: Cluster, store: Store, set_name: str, surveyed: Surveyed, encoder: Encoder
-) -> tuple[Dataset, LabelCounts]:
+) -> Ingested:
     folder, schema = f"tmp/{token_hex(16)}", encoder.schema
     tasks = [
         cluster.submit(shuffle.spill, part, table, encoder, store, folder)
         for part, table in surveyed.pieces
     ]
     try:
-        segments, labels = [], LabelCounts()
-        for spilled, counted in cluster.gather(tasks, f"Encoding {set_name}"):
+        segments, labels, quality = [], LabelCounts(), Quality()
+        for spilled, counted, observed in cluster.gather(tasks, f"Encoding {set_name}"):
             segments += spilled
             labels.add(counted)
+            quality.add(observed)
         if not segments:
             raise InputError(f"{surveyed.name}: no row passes the filter.")
         for _ in range(_MOST_NARROWINGS):
@@ -126,7 +139,7 @@ def _sort(
             store.remove(folder)
     dataset = Dataset.of(schema, chunks)
     store.put_dataset(dataset)
-    return dataset, labels
+    return Ingested(dataset, [], labels, None, quality.warnings(), surveyed.columns.names)
 
 
 def _check_chunk(store: Store, ref: ChunkRef, schema: Schema) -> None:

@@ -20,10 +20,11 @@ from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store.chunks import Chunk, write_chunk
 from orchestrator.store.folder import Folder
 from orchestrator.tables import sparse
+from orchestrator.tables.batches import read
 from orchestrator.tables.encoding.categories import factorise
 from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.quality import Quality
 from orchestrator.tables.readers.parts import Part
-from orchestrator.tables.readers.registry import read
 
 CHUNK_CELLS = 2**21
 """Chunks hold this many cells or fewer on average. Dataset ids depend on it."""
@@ -63,18 +64,20 @@ class Bucket:
 
 def spill(
     part: Part, table: pa.Table | None, encoder: Encoder, store: Folder, folder: str
-) -> tuple[list[Segment], LabelCounts]:
-    schema, segments, labels = encoder.schema, [], LabelCounts()
+) -> tuple[list[Segment], LabelCounts, Quality]:
+    schema, segments, labels, quality = encoder.schema, [], LabelCounts(), Quality()
     for batch in read(part, table, encoder.source, encoder.names):
         encoded, rows = encoder.encode(batch)
         if not encoded.num_rows:
             continue
         if encoder.labels and encoder.labels.counted:
             labels.count(encoded[str(schema.positions("label")[0])], rows, part)
+        if encoder.training:
+            quality.observe(encoder, batch, encoded, rows)
         segments += _write_run(keys.with_keys(encoded, schema), schema, store, folder)
         del batch, encoded
         pa.default_memory_pool().release_unused()
-    return segments, labels
+    return segments, labels, quality
 
 
 def _write_run(table: pa.Table, schema: Schema, store: Folder, folder: str) -> list[Segment]:

@@ -11,7 +11,7 @@ from distributed import Future
 from orchestrator.cluster.cluster import Cluster, guarded
 from orchestrator.errors import InputError, OrchestratorError, first_line
 from orchestrator.records.workflow import Source
-from orchestrator.tables.readers import frames
+from orchestrator.tables.readers import frames, lazy
 from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.survey import Columns, Survey, refuse_empty, survey
 
@@ -26,6 +26,14 @@ class Surveyed:
     """The number of rows in each file, or in the one frame."""
 
 
+@dataclass(frozen=True)
+class Computed:
+    """A Dask table whose blocks lie on the workers, as Arrow tables."""
+
+    name: str
+    tables: list[Future[Any]]
+
+
 def survey_files(cluster: Cluster, set_name: str, source: Source, parts: list[Part]) -> Surveyed:
     tasks = [cluster.submit(survey, part, None, source) for part in parts]
     surveys: list[Survey] = cluster.gather(tasks, f"Surveying {set_name}")
@@ -36,10 +44,14 @@ def survey_files(cluster: Cluster, set_name: str, source: Source, parts: list[Pa
 
 
 def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
-    name = frames.frame_name(frame)
     if frames.is_dask(frame):
-        tables, surveys = _survey_partitions(cluster, source, frame, name)
+        (frame,) = compute_together(cluster, [frame])
+    if isinstance(frame, Computed):
+        name, tables = frame.name, frame.tables
+        tasks = [cluster.submit(survey, Part(name, "memory"), table, source) for table in tables]
+        surveys = cluster.gather(tasks)
     else:
+        name = frames.frame_name(frame)
         slices = frames.slices(frames.to_arrow(frame, name), name)
         surveys = [survey(part, table, source) for part, table in slices]
         tables = [_send(cluster, table) for _, table in slices]
@@ -58,20 +70,35 @@ def _send(cluster: Cluster, table: pa.Table) -> Future[Any]:
     return sent[0]
 
 
-def _survey_partitions(
-    cluster: Cluster, source: Source, frame: Any, name: str
-) -> tuple[list[Future[Any]], list[Survey]]:
+def compute_together(cluster: Cluster, given: Sequence[Any]) -> list[Computed]:
+    """Compute Dask tables in one graph, so that any step that they share runs once.
+
+    A shuffle that ran again would put the rows in another order. The loss of a worker can cause
+    that too, so it interrupts the whole computation.
+    """
     convert = dask.delayed(guarded, pure=False)  # type: ignore[attr-defined]
+    names, present = list(map(frames.frame_name, given)), [w.address for w in cluster.workers()]
+    tables: list[Future[Any]] = []
     try:
+        cut = [lazy.partitions(frame, alone=len(given) == 1) for frame in given]
         tables = cluster.client.compute(
-            [convert(frames.to_arrow, partition, name) for partition in frames.partitions(frame)]
+            [
+                convert(frames.to_arrow, b, n)
+                for blocks, n in zip(cut, names, strict=True)
+                for b in blocks
+            ]
         )
-        tasks = [cluster.submit(survey, Part(name, "memory"), table, source) for table in tables]
-        return tables, cluster.gather(tasks, f"Computing {name}")
+        cluster.gather([cluster.submit(len, table) for table in tables], f"Computing {names[0]}")
+        if len(given) > 1 or isinstance(given[0], frames.Joined):
+            cluster.check(present)
     except OrchestratorError:
+        for table in tables:
+            table.release()
         raise
     except Exception as error:  # the frame's graph is the user's code
         raise InputError(
-            f"{name} cannot be computed: {first_line(error)}. "
+            f"{names[0]} cannot be computed: {first_line(error)}. "
             "If it lives on a cluster, pass that cluster's client."
         ) from error
+    left = iter(tables)
+    return [Computed(n, [next(left) for _ in blocks]) for blocks, n in zip(cut, names, strict=True)]

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from orchestrator.errors import InputError
 from orchestrator.records.base import Digest, Metrics, Record, digest_of
+from orchestrator.records.lineage import Origin, Overlap, SourceFile, Upstream
 from orchestrator.records.recipe import Guarantee, Recipe
 from orchestrator.records.schema import ClassValue, Dataset
 from orchestrator.records.workflow import Count, Workflow
@@ -119,15 +120,6 @@ class Result(Record):
         return [dataset for dataset in given if dataset]
 
 
-class SourceFile(Record):
-    set: str
-    location: str
-    """A path, a URL without its secrets, or the kind of an in-memory table."""
-    sha256: Digest | None = None
-    rows: int
-    """The number of rows before the filter."""
-
-
 class Machine(Record):
     host: str
     platform: str
@@ -162,6 +154,7 @@ class Restart(Record):
 class Git(Record):
     commit: str
     dirty: bool
+    """Whether a tracked file has changes, or the workflow's file is not tracked."""
 
 
 class Provenance(Record):
@@ -182,6 +175,13 @@ class Provenance(Record):
     """For a cached result, the digest of the manifest that the computing invocation wrote."""
     git: Git | None = None
     tags: dict[str, str] = {}
+    upstream: list[Upstream] | None = None
+    prepared: dict[str, Origin] | None = None
+    """For each set that was taken from the store, how it came there."""
+    warnings: list[str] | None = None
+    """What looks wrong with the training table's columns."""
+    overlap: dict[str, Overlap] | None = None
+    """For each validation or holdout set, how many of its rows were also trained on."""
 
 
 class Sealed(Record):

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from orchestrator.records.base import Digest, Record, digest_of
+from orchestrator.records.lineage import Upstream
 from orchestrator.records.manifest import FORMAT, Git, Sealed
 from orchestrator.records.search import Search
 from orchestrator.records.workflow import Count, Workflow
@@ -48,6 +49,7 @@ class SearchProvenance(Record):
     """The digest of each trial's manifest."""
     git: Git | None = None
     tags: dict[str, str] = {}
+    upstream: list[Upstream] | None = None
 
 
 class SearchManifest(Sealed):

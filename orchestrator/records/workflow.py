@@ -2,12 +2,14 @@
 
 import math
 import os
+import re
 from collections.abc import Callable
-from datetime import date
+from contextlib import suppress
+from datetime import UTC, date, datetime
 from typing import Annotated, Any, Literal, Self
 
 import fsspec
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from ruamel.yaml import YAML
 
 from orchestrator.errors import StoreError, first_line, quoted
@@ -60,6 +62,23 @@ def _alternatives(value: Any) -> Any:
     raise ValueError("it should be a list of [column, operator, value] conditions")
 
 
+def _date_format(format: str) -> str:
+    moment = datetime(2001, 2, 3, tzinfo=UTC)
+    with suppress(ValueError, re.error):
+        again = datetime.strptime(moment.strftime(format), format)
+        if (again.year, again.month) == (moment.year, moment.month):
+            return format
+    raise ValueError(
+        'it should spell the year and the month in strptime\'s codes, as "%d/%m/%Y" does'
+    )
+
+
+def _symbol(symbol: str) -> str:
+    if not symbol or re.search(r"[-\d.,()\u2212]", symbol):
+        raise ValueError("a symbol cannot be empty, or hold a digit, a sign, a comma or a point")
+    return symbol
+
+
 Name = Annotated[str, BeforeValidator(_name)]
 Names = Annotated[list[Name], BeforeValidator(lambda value: _listed(_builtin(value)))]
 Scalar = Annotated[bool | int | float | str, BeforeValidator(_builtin)]
@@ -82,6 +101,10 @@ class Reading(Record):
     decimal: Literal[".", ","] | None = None
     skip_rows: Annotated[int, Field(ge=0)] | None = None
     encoding: str | None = None
+    date_format: Annotated[str, AfterValidator(_date_format)] | None = None
+    symbols: (
+        Annotated[list[Annotated[str, AfterValidator(_symbol)]], BeforeValidator(_listed)] | None
+    ) = None
 
 
 class Source(Reading):
@@ -207,6 +230,8 @@ class Workflow(Record):
         Your own `objective` and `metric`, as `module:function`, and whether to `maximize` it.
     search : mapping, optional
         The parameters that `search` tries. Other functions do not use it.
+    upstream : list of str, optional
+        Files that the data was made from or by. Their hashes go into the manifest's provenance.
     """
 
     data: Data
@@ -221,6 +246,7 @@ class Workflow(Record):
     parent: str | None = None
     custom: NamedCode | None = None
     search: Annotated[Search | None, BeforeValidator(_builtin)] = None
+    upstream: Names | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -241,6 +267,8 @@ class Workflow(Record):
         for source in (plain["data"], plain.get("validation"), *plain.get("holdouts", {}).values()):
             if source and "path" in source:
                 source["path"] = [change(path) for path in source["path"]]
+        if self.upstream:
+            plain["upstream"] = list(map(change, self.upstream))
         return Workflow.model_validate(plain)
 
     def save(self, path: Location) -> None:

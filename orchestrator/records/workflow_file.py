@@ -32,9 +32,10 @@ def load_workflow(path: Location, settings: Mapping[str, Any] | None = None) -> 
         raise InputError(f"{where}: a workflow is a YAML mapping with at least a data key.")
     holdouts = content.get("holdouts")
     others = holdouts.values() if isinstance(holdouts, dict) else ()
-    for source in (content.get("data"), content.get("validation"), *others):
-        if isinstance(source, dict) and (paths := source.get("path")):
-            source["path"] = [
+    sources = (content.get("data"), content.get("validation"), *others)
+    for section, key in [(content, "upstream"), *((source, "path") for source in sources)]:
+        if isinstance(section, dict) and (paths := section.get(key)):
+            section[key] = [
                 absolute(entry, parent(location)) if isinstance(entry, str) else entry
                 for entry in (paths if isinstance(paths, list) else [paths])
             ]
@@ -68,7 +69,7 @@ def parse_settings(pairs: list[str], flag: str) -> dict[str, Any]:
         key, equals, value = pair.partition("=")
         if not key or not equals:
             raise InputError(f"{flag} takes KEY=VALUE, not {quoted(pair)}.")
-        literal = (len(value) == 1 and not value.isdigit()) or value.startswith("*")
+        literal = (len(value) == 1 and not value.isdigit()) or value.startswith(("*", "%"))
         settings[key.strip()] = value if literal else _yaml(value, f"{flag} {quoted(pair)}")
     return settings
 

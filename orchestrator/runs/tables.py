@@ -1,8 +1,9 @@
 """Reading the tables of an operation into a store: the training table, and those to be scored."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -12,6 +13,7 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.ingest.census_cache import cached_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shards import RowSet
+from orchestrator.ingest.sources import Computed, compute_together
 from orchestrator.records.locations import Location
 from orchestrator.records.schema import Dataset, Role, Schema
 from orchestrator.records.workflow import Data, Source, Workflow
@@ -24,6 +26,7 @@ from orchestrator.tables.encoding.categories import unseen_notice
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.roles import build_schema, named_roles, split_column
+from orchestrator.tables.readers.frames import is_dask
 from orchestrator.tables.survey import Columns
 
 
@@ -51,6 +54,21 @@ class Tables:
     """Whether to trust what the store has cached of these sources."""
     ingested: dict[str, Ingested] = field(default_factory=dict)
     """The tables that have been read, by set."""
+    _sources: dict[str, Source] = field(default_factory=dict)
+    _with_ids: dict[str, RowSet | None] = field(default_factory=dict)
+    _computed: dict[str, Computed] = field(default_factory=dict)
+
+    def _frame(self, name: str) -> Any:
+        """Return a set's table in memory. Dask tables may be related, so all compute at once."""
+        lazy = {name: frame for name, frame in self.frames.items() if is_dask(frame)}
+        if len(lazy) > 1 and not self.ingested and not self._computed:
+            found = self.cluster.retrying(lambda: compute_together(self.cluster, [*lazy.values()]))
+            self._computed.update(zip(lazy, found, strict=True))
+        return self._computed.get(name, self.frames.get(name))
+
+    def release(self) -> None:
+        """Free the workers of the Dask tables' blocks, once all have been read."""
+        self._computed.clear()
 
     def read(
         self,
@@ -61,9 +79,9 @@ class Tables:
     ) -> Ingested:
         """Store one set's rows. `key` is all that decides the encoder, and lets them be cached."""
         if name not in self.ingested:
-            frame, cluster = self.frames.get(name), self.cluster
+            frame, cluster = self._frame(name), self.cluster
             found = ingest(cluster, self.store, name, source, frame, encoder_for, key, self.reuse)
-            self.ingested[name] = found
+            self.ingested[name], self._sources[name] = found, source
         return self.ingested[name]
 
     def training(self, workflow: Workflow, params: Mapping[str, Any]) -> TrainingTable:
@@ -117,6 +135,27 @@ class Tables:
         for column, count in census.unseen.items():
             self.cluster.notify(f"{name}: {unseen_notice(column, count)}")
         return census.training
+
+    def with_ids(self, name: str, schema: Schema) -> RowSet | None:
+        """Read a scored table again with the id columns of `schema`, if it has them.
+
+        Its own dataset cannot hold them: they would change its id, and with it the run's.
+        """
+        if name not in self._with_ids:
+            self._with_ids[name], source = None, self._sources[name]
+            rest = schema.only("label", "group", "id").columns
+            wanted = Schema(columns=[*schema.dense_features[:1], *rest], sparse=schema.sparse)
+            key = {"source": _options(source), "schema": wanted.plain()}
+            encoder_for = partial(Encoder.of, wanted, source, training=True)
+            if set(schema.names("id")) <= set(self.ingested[name].columns):
+                with suppress(InputError):
+                    cluster, store, frame = self.cluster, self.store, self._frame(name)
+                    found = ingest(
+                        cluster, store, name, source, frame, encoder_for, key, self.reuse
+                    )
+                    found.remember(store)
+                    self._with_ids[name] = RowSet(store, found.dataset, None, False, [])
+        return self._with_ids[name]
 
 
 def _options(source: Source) -> dict[str, Any]:

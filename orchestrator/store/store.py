@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from orchestrator.errors import DamagedError, InputError
 from orchestrator.records.base import canonical_json, sha256
+from orchestrator.records.lineage import Origin
 from orchestrator.records.locations import Location, absolute
 from orchestrator.records.manifest import Inputs, Manifest
 from orchestrator.records.schema import Bins, Dataset
@@ -55,6 +56,15 @@ class Store(Folder):
             if dataset.id == id and dataset.matches_its_id:
                 return dataset
         raise DamagedError(f"Dataset {id} in {self} is damaged: it does not match its hash.")
+
+    def put_origin(self, dataset: Dataset, origin: Origin) -> None:
+        self.write(f"origins/{dataset.id}.json", canonical_json(origin.plain()))
+
+    def origin(self, dataset: Dataset) -> Origin | None:
+        """Return how a dataset came into the store, if that was recorded."""
+        with suppress(ValueError):
+            return Origin.model_validate_json(self.read(f"origins/{dataset.id}.json") or b"")
+        return None
 
     def lists_chunks_of(self, dataset: Dataset) -> bool:
         """Return whether the dataset's chunks exist. Only reading tells if they are sound."""

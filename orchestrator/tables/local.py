@@ -6,10 +6,10 @@ from typing import Any
 import pyarrow as pa
 
 from orchestrator.records.workflow import Source
+from orchestrator.tables.batches import read
 from orchestrator.tables.readers import frames
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Batch, Part
-from orchestrator.tables.readers.registry import read
 from orchestrator.tables.survey import Columns, survey
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import pyarrow as pa
@@ -13,16 +13,18 @@ from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.records.schema import Kind
 from orchestrator.records.workflow import Reading
 from orchestrator.tables import sparse
-from orchestrator.tables.encoding import cells
+from orchestrator.tables.batches import stored
+from orchestrator.tables.encoding import advice, cells
 from orchestrator.tables.encoding.cells import Spelling
 from orchestrator.tables.readers import parquet
 from orchestrator.tables.readers.frames import type_problem
 from orchestrator.tables.readers.parts import Batch, Part
-from orchestrator.tables.readers.registry import READERS, stored
+from orchestrator.tables.readers.registry import READERS
 
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,18})$"
 _PARSED_KINDS: tuple[Kind, ...] = ("number", "boolean", "time")
-_NOUNS = {"number": "a number", "boolean": "true or false", "time": "an ISO 8601 date"}
+_NOUNS = {"number": "a number", "boolean": "true or false", "time": "a date"}
+OTHER_DATES: tuple[Spelling, ...] = ("slashed", "written")
 
 
 @dataclass
@@ -39,6 +41,8 @@ class Evidence:
     """Whether all those cells are whole numbers, such as 007 or 3.0."""
     plain: bool = True
     """Whether they all survive a round trip through int64."""
+    reading: Reading | None = None
+    """The options that the text was read with."""
 
     def add(self, other: "Evidence") -> None:
         self.types = self.types | other.types | self.types
@@ -46,6 +50,7 @@ class Evidence:
         self.counts += other.counts
         self.whole &= other.whole
         self.plain &= other.plain
+        self.reading = self.reading or other.reading
 
 
 @dataclass
@@ -113,7 +118,7 @@ def _evidence_of_types(types: dict[str, pa.DataType], part: Part) -> dict[str, E
 def _evidence_of_text(batch: Batch, name: str, reading: Reading) -> Evidence:
     text = cells.clean(batch.table[name], reading)
     distinct, counts = pc.value_counts(text).flatten()
-    evidence = Evidence()
+    evidence = Evidence(reading=reading)
     whole = r"^-?\d+$" if reading.decimal == "," else cells.WHOLE  # 1.000 can be a thousand
     for spelling, mask in cells.spellings(distinct, reading).items():
         if mask.any():
@@ -204,9 +209,14 @@ class Columns:
             types.add(pa.int64() if evidence.plain else pa.large_string())
         return types.pop() if len(types) == 1 else pa.large_string()
 
-    def kind(self, name: str, *, strict: bool = True) -> Kind:
-        """Return the column's kind. If that is unclear, raise, or without `strict` say category."""
-        evidence = self._evidence[name]
+    def kind(
+        self, name: str, *, strict: bool = True, dates: Sequence[Spelling] = OTHER_DATES
+    ) -> Kind:
+        """Return the column's kind. If that is unclear, raise, or without `strict` say category.
+
+        `dates` are the spellings that count as times, besides ISO 8601 and `date_format`.
+        """
+        evidence = _simplified(self._evidence[name], dates)
         kinds = {cast(Kind, cells.kind_of(type)): where for type, where in evidence.types.items()}
         if evidence.counts:
             kind = _kind_of_text(name, evidence, strict)
@@ -223,6 +233,17 @@ class Columns:
         return next(iter(kinds)) if len(kinds) == 1 else "category"
 
 
+def _simplified(evidence: Evidence, dates: Sequence[Spelling]) -> Evidence:
+    """Count each special spelling of a date as a time, a number, or a date that is not read."""
+    meant: dict[Spelling, Spelling] = {s: "time" if s in dates else "date" for s in OTHER_DATES}
+    meant["digits"] = "number" if evidence.counts["number"] > evidence.counts["digits"] else "time"
+    simple = replace(evidence, counts=Counter(), examples={})
+    for spelling, count in evidence.counts.items():
+        simple.counts[meant.get(spelling, spelling)] += count
+        simple.examples.setdefault(meant.get(spelling, spelling), evidence.examples[spelling])
+    return simple
+
+
 def _kind_of_text(name: str, evidence: Evidence, strict: bool) -> Kind:
     counts = evidence.counts
     likeliest = max(_PARSED_KINDS, key=counts.__getitem__)
@@ -232,11 +253,12 @@ def _kind_of_text(name: str, evidence: Evidence, strict: bool) -> Kind:
         return "category"
     odd = max((spelling for spelling in counts if spelling != likeliest), key=counts.__getitem__)
     place, cell = evidence.examples[odd]
+    reading = evidence.reading or Reading()
     if odd == "date":
-        problem, remedy = "is a date in a spelling that is not read", "Write it as YYYY-MM-DD"
+        problem, remedy = "is a date in a spelling that is not read", advice.for_date(cell, reading)
     elif odd == "numeral":
         problem = "is a number in a spelling that is not read"
-        remedy = 'Set data.decimal to the decimal mark ("," or ".") or write plain numbers'
+        remedy = advice.for_number(cell, reading)
     else:
         share = int(1000 * counts[likeliest] / counts.total()) / 10
         problem = f"is not {_NOUNS[likeliest]}, though {share:g}% of the column is"

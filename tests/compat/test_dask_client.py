@@ -1,9 +1,7 @@
-"""What compat/dask_client.py and two users of `_meta` assume of Dask and Tornado."""
+"""What compat/dask_client.py assumes of Dask and Tornado."""
 
 import socket
 
-import dask.dataframe
-import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from distributed.comm import connect
@@ -66,10 +64,3 @@ def test_the_schedulers_identity_lists_more_than_five_workers_when_asked():
     assert len(found) == 6
     assert all({"name", "host", "nthreads", "nanny"} <= set(facts) for facts in found.values())
     assert dask_client.worker_info(client, 30) is None
-
-
-def test_a_lazy_table_keeps_an_empty_copy_of_itself_in_meta():
-    frame = pd.DataFrame({"x": [1.5], "kind": pd.Categorical(["a"])})
-    empty = dask_client.empty_like(dask.dataframe.from_pandas(frame))
-    pd.testing.assert_frame_equal(empty, frame.iloc[:0], check_index_type=False)
-    assert dask_client.empty_like(frame) is frame

@@ -31,8 +31,8 @@ def test_the_kind_of_a_text_column(tmp_path, cells, kind):
         (["1", "1.234,50"], 'row 2, column "x": "1.234,50" is a number in a spelling'),
         (["1,5", "2,5"], "Set data.decimal"),
         (["$5", "$6"], '"$5" is a number in a spelling that is not read'),
-        (["01/02/2013"], "is a date in a spelling that is not read. Write it as YYYY-MM-DD"),
-        (["2013-01-01", "2013-01-02", "soon"], '"soon" is not an ISO 8601 date'),
+        (["01/02/2013"], "is a date in a spelling that is not read. Set data.date_format to"),
+        (["2013-01-01", "2013-01-02", "soon"], '"soon" is not a date, though'),
     ],
 )
 def test_a_doubtful_column_is_refused_until_it_is_called_categorical(tmp_path, cells, message):

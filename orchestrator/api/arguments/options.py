@@ -27,6 +27,8 @@ class ReadingOptions(TypedDict, total=False):
     decimal: Annotated[Literal[".", ","], Help("The decimal mark in a text file.")]
     skip_rows: Annotated[int, Help("How many lines to skip at the top of a text file.")]
     encoding: Annotated[str, Help("The encoding of a text file. The default is UTF-8.")]
+    date_format: Annotated[str, Help('The format of dates in a text file, such as "%d/%m/%Y".')]
+    symbols: Annotated[Sequence[str], Help('Text to ignore in numbers, such as ["%", "$"].')]
     filter: Annotated[Sequence[Any], Help("The (column, operator, value) tests a row must pass.")]
 
 

@@ -1,7 +1,7 @@
 """The arguments that `train`, `cv` and `search` share, and the request that is made of them."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
@@ -30,10 +30,11 @@ from orchestrator.results.data import PreparedData
 from orchestrator.runs.bundle import check_out
 from orchestrator.runs.lineage.invocation import Invocation
 from orchestrator.runs.lineage.parents import adopt
+from orchestrator.runs.lineage.upstream import hash_upstream
 from orchestrator.runs.train.request import Request
 from orchestrator.store.store import DEFAULT_STORE, Store
 
-_TOP_LEVEL = ("rounds", "early_stopping", "guarantee", "pinned", "guard")
+_TOP_LEVEL = ("rounds", "early_stopping", "guarantee", "pinned", "guard", "upstream")
 
 
 class RunOptions(TrainOptions, CodeOptions, total=False):
@@ -62,6 +63,7 @@ class RunOptions(TrainOptions, CodeOptions, total=False):
         Help("The store's folder or URL. By default the prepared data's, or else `.orchestrator`."),
     ]
     out: Annotated[Location | None, Help("A folder or URL to save the result in.")]
+    upstream: Annotated[Sequence[Location] | None, Help(COMMON["upstream"])]
     tags: Annotated[Mapping[str, str] | None, Help("Notes to record in the manifest, by name.")]
     progress: Annotated[bool | Listener, Help(COMMON["progress"], default=True)]
 
@@ -70,7 +72,8 @@ class RunOptions(TrainOptions, CodeOptions, total=False):
 def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator[Request]:
     """Yield the request, checked as far as it can be without the data, and show its progress."""
     workflow, store = options.get("workflow"), options.get("store")
-    folder = parent(absolute(workflow)) if isinstance(workflow, str | os.PathLike) else "."
+    file = absolute(workflow) if isinstance(workflow, str | os.PathLike) else None
+    folder = parent(file) if file else "."
     user_code, others = split_code(options, folder)
     placement, others = split_placement(others)
     own = RunOptions.__annotations__.keys() - TrainOptions.__annotations__.keys()
@@ -98,7 +101,9 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
     earlier = options.get("parent")
     if earlier is not None:
         earlier = open_recorded(earlier, store if is_id(earlier) else None)
-    invocation = Invocation(options.get("tags") or {}, folder)
+    invocation = Invocation(
+        options.get("tags") or {}, folder, file, hash_upstream(resolved.upstream)
+    )
     with listening(options.get("progress", True)) as listener:
         params = normalise(resolved.params, lambda text: listener(Notice(text)))
         if not (resolved.data.path or resolved.data.dataset or "train" in frames):

@@ -1,6 +1,6 @@
 """The functions that prepare data and train on it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from orchestrator.api.arguments.docstrings import documented
@@ -40,6 +40,7 @@ def prepare(
     *,
     validation: float | Mapping[str, Any] | None = None,
     workflow: Workflow | Location | Mapping[str, Any] | None = None,
+    upstream: Sequence[Location] | None = None,
     store: Location = DEFAULT_STORE,
     progress: bool | Listener = True,
     **options: Unpack[TrainOptions],
@@ -47,6 +48,7 @@ def prepare(
     """Sort a table into the store once, to train on it many times.
 
     Give the result to `train`, or name it in a workflow as `data: {dataset: <id>, label: ...}`.
+    The store keeps its sources, their hashes and the filter, and each run on it records them.
 
     Parameters
     ----------
@@ -58,6 +60,7 @@ def prepare(
 
     placement, columns = split_placement(options)
     keys = dotted("data", {"label": label, **columns})
+    keys |= {} if upstream is None else {"upstream": upstream}
     resolved, frames = workflow_of(workflow, data, validation, None, keys)
     if "validation" in frames:
         raise InputError("validation is a split here. Give a table of its own to train.")

@@ -7,16 +7,18 @@ import fsspec
 import pandas as pd
 import pyarrow as pa
 
+from orchestrator.compat.dask_graphs import empty_like
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError
 from orchestrator.events import Listener, Notice, ignore
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.predict.predictor import Output, Predictor, ReadingPlan
-from orchestrator.tables.readers.frames import Joined, is_dask, partitions
+from orchestrator.tables.batches import read
+from orchestrator.tables.readers.frames import Joined, is_dask
+from orchestrator.tables.readers.lazy import partitions
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part
-from orchestrator.tables.readers.registry import read
 from orchestrator.tables.survey import Columns, survey
 
 LAZY_BYTES = 2**30
@@ -68,8 +70,6 @@ def _of_table(
 
 def _of_partitions(frame: Any, bundle: Bundle, source: Source, output: Output) -> Any:
     import dask.dataframe
-
-    from orchestrator.compat.dask_client import empty_like
 
     if hasattr(frame, "map_partitions"):
         meta = _of_table(empty_like(frame), bundle, source, output)

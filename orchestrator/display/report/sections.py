@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from orchestrator.display import plots, searches, text, views
-from orchestrator.display.markup import Html, facts, table, tag
+from orchestrator.display.markup import Html, bullets, facts, table, tag
 from orchestrator.display.views import code
+from orchestrator.records.lineage import cautions
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import recreating_command
 from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
@@ -38,6 +39,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def _warnings(evidence: Evidence) -> Html | None:
+    provenance = evidence.manifest.provenance
+    return bullets(cautions(provenance.warnings, provenance.overlap)[:50])
+
+
 def _search(evidence: Evidence) -> Html | None:
     return searches.section(evidence.search) if evidence.search else None
 
@@ -48,7 +54,11 @@ def _step(title: str, detail: str, digest: str | None = None) -> Html:
 
 def _lineage(evidence: Evidence) -> list[Html | None]:
     result, provenance = evidence.manifest.result, evidence.manifest.provenance
-    dataset, files, parent = result.inputs.dataset, provenance.sources, result.inputs.parent
+    dataset, files, parent = (
+        result.inputs.dataset,
+        text.sources_of(provenance),
+        result.inputs.parent,
+    )
     read = f"{sum(file.rows for file in files):,} rows in {count(len(files), 'source')}"
     stored = f"{dataset.rows:,} rows in {count(len(dataset.chunks), 'chunk')}"
     trained = f"{len(result.history):,} rounds on {count(len(provenance.ranks), 'rank')}"
@@ -61,13 +71,13 @@ def _lineage(evidence: Evidence) -> list[Html | None]:
         _step("Model", f"{rounds:,} rounds", result.model.digest),
     ]
     rows = [[f.set, f.location, f"{f.rows:,}", f.sha256 and code(f.sha256[:16])] for f in files]
-    git, conditions = provenance.git, provenance.workflow.data.filter or []
-    kept = " or ".join(
-        " and ".join(f"{c} {op} {text.value(v)}" for c, op, v in all) for all in conditions
-    )
+    rows += [
+        ["upstream", f.location, None, code(f.sha256[:16])] for f in text.upstream_of(provenance)
+    ]
+    git = provenance.git
     known = [
         ("Continues", parent and ["run ", code(parent.run), f", of {parent.rounds:,} rounds"]),
-        ("Filter", kept),
+        *text.filters_of(provenance),
         ("Store", provenance.store),
         ("Git commit", git and [code(git.commit), ", with uncommitted changes" * git.dirty]),
         ("Trained by", provenance.computed_by and ["manifest ", code(provenance.computed_by)]),
@@ -147,6 +157,7 @@ def _commands(evidence: Evidence) -> list[list[Html]]:
 
 
 SECTIONS: list[tuple[str, Callable[[Evidence], object]]] = [
+    ("Warnings about the data", _warnings),
     ("Search", _search),
     ("Lineage", _lineage),
     ("Performance", _performance),

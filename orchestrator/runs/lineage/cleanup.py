@@ -17,6 +17,7 @@ _ID = "[0-9a-f]{64}"
 _NAME_PATTERNS = {
     "memos": rf"{_ID}\.json",
     "datasets": rf"{_ID}\.json",
+    "origins": rf"{_ID}\.json",
     "checkpoints": _ID,
     "models": rf"{_ID}\.ubj",
     "bins": rf"{_ID}\.json",
@@ -134,4 +135,5 @@ def _referred_to(store: Store, needed: set[str]) -> set[str]:
         memo = read_memo(store, leaf.removesuffix(".json"))
         if memo and needed.issuperset(memo.needs):
             needed.add(f"memos/{leaf}")
+    needed |= {f"origins/{dataset.id}.json" for dataset in datasets}
     return needed | {f"chunks/{ref.id}" for dataset in datasets for ref in dataset.chunks}

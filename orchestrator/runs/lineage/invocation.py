@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from orchestrator.records.lineage import Upstream
 from orchestrator.records.manifest import Git, Manifest, Provenance
 from orchestrator.store.folder import Folder
 
@@ -22,6 +23,8 @@ class Invocation:
     tags: Mapping[str, str] = field(default_factory=dict)
     folder: str = "."
     """The folder whose git commit is recorded."""
+    workflow_file: str | None = None
+    upstream: list[Upstream] | None = None
     started: str = field(default_factory=_now)
 
     def stamp(self, store: Folder) -> dict[str, Any]:
@@ -31,7 +34,8 @@ class Invocation:
             "started": self.started,
             "finished": _now(),
             "store": str(store),
-            "git": _git(self.folder),
+            "git": _git(self.folder, self.workflow_file),
+            "upstream": self.upstream,
             "tags": {str(key): str(value) for key, value in self.tags.items()},
         }
 
@@ -48,7 +52,7 @@ def _user() -> str:
     return f"uid {os.getuid()}"  # a container's user often has no name
 
 
-def _git(folder: str) -> Git | None:
+def _git(folder: str, workflow_file: str | None) -> Git | None:
     def ask(*arguments: str) -> str:
         command = ["git", "--no-optional-locks", "-C", folder, *arguments]
         output = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=10)
@@ -56,5 +60,7 @@ def _git(folder: str) -> Git | None:
 
     with suppress(OSError, subprocess.SubprocessError):
         commit = ask("rev-parse", "HEAD").strip()
-        return Git(commit=commit, dirty=bool(ask("status", "--porcelain", "--untracked-files=no")))
+        changed = ask("status", "--porcelain", "--untracked-files=no")
+        name = workflow_file and f":(literal){os.path.basename(workflow_file)}"
+        return Git(commit=commit, dirty=bool(changed or (name and not ask("ls-files", name))))
     return None

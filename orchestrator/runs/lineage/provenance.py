@@ -1,8 +1,9 @@
 """Recording where a run was trained."""
 
 from orchestrator.cluster.preflight.machines import this_machine
+from orchestrator.records.lineage import SourceFile
 from orchestrator.records.locations import public
-from orchestrator.records.manifest import Manifest, Provenance, Rank, SourceFile
+from orchestrator.records.manifest import Manifest, Provenance, Rank
 from orchestrator.records.workflow import Workflow
 from orchestrator.runs.lineage.invocation import Invocation
 from orchestrator.store.folder import Folder

@@ -1,40 +1,16 @@
 """Counting how the rows of two datasets differ, from the chunks that they do not share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from orchestrator.exact import hashing
 from orchestrator.exact.arrays import U64
-from orchestrator.ingest.keys import hash_text
-from orchestrator.ingest.splits import text_words
+from orchestrator.ingest.row_hashes import column_hashes, content_hashes
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
 from orchestrator.results.differences import RowChanges
-from orchestrator.store.chunks import Chunk, read_chunk
+from orchestrator.store.chunks import read_chunk
 from orchestrator.store.folder import Folder
-from orchestrator.tables import sparse
-
-
-def _column_hashes(chunk: Chunk, schema: Schema, positions: Iterable[int]) -> U64:
-    hashes = np.zeros(len(chunk.key), np.uint64)
-    for at in positions:
-        if schema.columns[at].is_text:
-            hashes = hashing.absorb(hashes, text_words(chunk, at))
-        else:
-            values = chunk.others[at] if at in chunk.others else chunk.features[:, at]
-            hashes = hashing.absorb(hashes, hashing.number_words(values))
-    return hashes
-
-
-def content_hashes(chunk: Chunk, schema: Schema, positions: Iterable[int] | None = None) -> U64:
-    """Hash each row's sparse features and its columns at `positions`, by default all of them."""
-    columns = range(len(schema.columns)) if positions is None else positions
-    hashes = _column_hashes(chunk, schema, columns)
-    if schema.sparse:
-        entries = sparse.table_of(chunk.features)[sparse.COLUMN].combine_chunks()
-        hashes = hashing.absorb(hashes, hash_text(entries))
-    return hashes
 
 
 def _positions(schema: Schema) -> dict[tuple[str, bool], int]:
@@ -64,7 +40,7 @@ def row_changes(stores: Sequence[Folder], old: Dataset, new: Dataset) -> RowChan
 
         def one(ref: ChunkRef) -> U64:
             chunk = read_chunk(store, ref, schema)
-            identity = _column_hashes(chunk, schema, [at[name, True] for name in named_by])
+            identity = column_hashes(chunk, schema, [at[name, True] for name in named_by])
             return np.stack([identity, content_hashes(chunk, schema, [at[c] for c in shared])])
 
         refs = [ref for ref in dataset.chunks if ref not in alike]

@@ -10,7 +10,7 @@ from orchestrator.errors import InputError
 from orchestrator.ingest.census import take_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shards import RowSet
-from orchestrator.records.manifest import SourceFile
+from orchestrator.records.lineage import SourceFile
 from orchestrator.records.recipe import Recipe
 from orchestrator.records.schema import Dataset
 from orchestrator.records.workflow import Source

@@ -8,6 +8,7 @@ from dask.system import CPU_COUNT
 
 from orchestrator.errors import InputError
 from orchestrator.events import Notice
+from orchestrator.records.lineage import cautions
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import RECORDED, XGBOOST_BUILDS, installed
 from orchestrator.records.workflow import Source, Workflow
@@ -55,6 +56,8 @@ def find(request: Request) -> Bundle | None:
         stored = all(map(store.lists_chunks_of, earlier.result.datasets))
         if not (earlier.is_sealed and stored and _same_files(request.workflow, earlier)):
             return None
+        for text in cautions(earlier.provenance.warnings, earlier.provenance.overlap):
+            request.notify(text)
         request.listener(ALREADY_DONE)
         manifest = Manifest.seal(earlier.result, request.invocation.again(store, earlier))
         store.put_run(manifest, model)

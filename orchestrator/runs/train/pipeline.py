@@ -1,14 +1,17 @@
 """The steps of training. Start reading at `train`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from orchestrator.compat.xgboost_versions import MISREADS_NON_ASCII
 from orchestrator.ingest.datasets import check_chunks
+from orchestrator.records.lineage import cautions
 from orchestrator.records.workflow import Workflow
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.lineage.cleanup import needs_of
 from orchestrator.runs.train.cache import ALREADY_DONE
+from orchestrator.runs.train.leakage import find_overlap
 from orchestrator.runs.train.planning import Plan, choose_bins, make_plan
 from orchestrator.runs.train.recording import record
 from orchestrator.runs.train.session import Session
@@ -24,8 +27,8 @@ def train(session: Session) -> Bundle:
     table = tables.training(request.workflow, request.params)
     # Split and bins: one pass over the chunks sets the validation rows aside and finds the edges.
     rows = choose_bins(tables, table)
-    # With the classes known, the recipe can be settled, and gc told what the run needs.
-    plan = make_plan(tables, table, rows, request.code)
+    # With the classes known, the recipe is settled, the rows are inspected, and gc is told.
+    plan = inspect_rows(session, make_plan(tables, table, rows, request.code))
     needs = needs_of(plan.job.inputs, [held.dataset for held in plan.holdouts.values()])
     session.lease.renew(sorted(needs | {f"bins/{rows.bins.id}.json"}))
     # Rounds: an engine grows the trees, unless the store holds them already.
@@ -38,7 +41,25 @@ def plan_variant(session: Session, workflow: Workflow, params: Mapping[str, Any]
     """Take the steps before the rounds for a fold or a trial, which shares the session's tables."""
     table = session.tables.training(workflow, params)
     rows = choose_bins(session.tables, table)
-    return make_plan(session.tables, table, rows, session.request.code)
+    return inspect_rows(session, make_plan(session.tables, table, rows, session.request.code))
+
+
+def inspect_rows(session: Session, plan: Plan) -> Plan:
+    """Add how stored tables were made, the warnings about columns, and any overlap of the sets."""
+    tables, store, request = session.tables, session.request.store, session.request
+    stored = {name: table.dataset for name, table in tables.ingested.items() if not table.files}
+    prepared = {name: origin for name, d in stored.items() if (origin := store.origin(d))}
+    training = tables.ingested["train"]
+    if training.files and not store.origin(training.dataset):
+        origin = training.origin(request.workflow.data, request.invocation.upstream)
+        store.put_origin(training.dataset, origin)
+    warnings = (prepared.get("train") or training).warnings or []
+    overlap = find_overlap(tables, plan.job, plan.holdouts)
+    tables.release()
+    for text in cautions(warnings, overlap):
+        session.cluster.notify(text)
+    findings = {"prepared": prepared, "warnings": warnings, "overlap": overlap}
+    return replace(plan, findings={name: found or None for name, found in findings.items()})
 
 
 def run_rounds(session: Session, plan: Plan) -> TrainingResult | Bundle:

@@ -1,7 +1,7 @@
 """Settling what a new run is: its split, its objective, its recipe, and the job for its ranks."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,8 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.ingest.census_cache import cached_census
 from orchestrator.ingest.shards import RowSet
 from orchestrator.records.custom import Custom
-from orchestrator.records.manifest import ARITHMETIC, SourceFile
+from orchestrator.records.lineage import SourceFile
+from orchestrator.records.manifest import ARITHMETIC
 from orchestrator.records.recipe import resolve
 from orchestrator.records.schema import ClassValue, Dataset
 from orchestrator.records.workflow import Pin, Workflow
@@ -31,6 +32,8 @@ class Plan:
     """The workflow, with a dataset id in place of each table that was in memory."""
     holdouts: dict[str, RowSet]
     files: list[SourceFile]
+    findings: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of the provenance that `inspect_rows` fills in."""
 
 
 def choose_bins(tables: Tables, table: TrainingTable) -> BinnedRows:

@@ -10,6 +10,7 @@ from orchestrator.events import Listener
 from orchestrator.records.locations import Location
 from orchestrator.records.workflow import Workflow
 from orchestrator.results.data import PreparedData
+from orchestrator.runs.lineage.upstream import hash_upstream
 from orchestrator.runs.tables import Tables
 from orchestrator.store.leases import job_lease
 from orchestrator.store.store import Store
@@ -23,6 +24,7 @@ def prepare_data(
     listener: Listener,
 ) -> PreparedData:
     store, data = Store.prepare(store_at), workflow.data
+    upstream = hash_upstream(workflow.upstream)
     params = {k: v for k, v in workflow.params.items() if k in ("objective", "ndcg_exp_gain")}
     with connect(placement, listener) as cluster, job_lease(store, cluster.notify):
         check_workers(cluster, store)
@@ -30,5 +32,10 @@ def prepare_data(
         if not store.lists_chunks_of(found.dataset):
             found = Tables(cluster, store, frames).training(workflow, params).ingested
         found.remember(store)
+        for warning in found.warnings:
+            cluster.notify(warning)
+        if found.files:
+            store.put_origin(found.dataset, found.origin(data, upstream))
     stored = data.model_copy(update={"path": None, "dataset": found.dataset.id, "filter": None})
-    return PreparedData(found.dataset, store.location, workflow.model_copy(update={"data": stored}))
+    named = workflow.model_copy(update={"data": stored, "upstream": None})
+    return PreparedData(found.dataset, store.location, named)

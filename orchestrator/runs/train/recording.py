@@ -47,6 +47,7 @@ def _store(session: Session, plan: Plan, job: Job, work: TrainingResult | Bundle
         workflow = workflow.model_copy(update={"rounds": rounds, "params": params})
     origin = work.manifest if isinstance(work, Bundle) else work
     provenance = provenance_of(session.request.invocation, store, workflow, plan.files, origin)
+    provenance = provenance.model_copy(update=plan.findings)
     store.put_run(manifest := Manifest.seal(result, provenance), model)
     return Bundle(manifest, model)
 

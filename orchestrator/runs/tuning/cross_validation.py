@@ -63,7 +63,9 @@ def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Fold
     folding = _settled(request, folding)
     if request.workflow.early_stopping or "early_stopping" in request.params:
         request.notify("Each fold stops early on the rows that score it, which flatters the score.")
-    listener = among_many(request.listener, "Training", "Scoring", "Choosing bins")
+    listener = among_many(
+        request.listener, "Training", "Scoring", "Choosing bins", "Comparing rows"
+    )
     request = replace(request, listener=listener)
 
     def work(session: Session) -> Folded:

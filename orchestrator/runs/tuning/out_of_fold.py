@@ -11,19 +11,19 @@ import pyarrow as pa
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import ignore
+from orchestrator.ingest.row_hashes import content_hashes
 from orchestrator.ingest.shards import Coding, RowSet, decoded
 from orchestrator.ingest.sources import survey_files, survey_frame
 from orchestrator.records.schema import ChunkRef
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.lineage.row_changes import content_hashes
 from orchestrator.runs.predict.predictor import Predictor, as_id
 from orchestrator.runs.train.session import Session
 from orchestrator.store.chunks import Chunk, read_chunk
+from orchestrator.tables.batches import read
 from orchestrator.tables.encoding import packed
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part
-from orchestrator.tables.readers.registry import read
 
 ROW = "row"
 _CONTENT = "\0content"

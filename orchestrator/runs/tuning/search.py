@@ -71,7 +71,7 @@ def search(request: Request) -> Searched:
     request = replace(
         request,
         placement=_with_local_workers(request, settled),
-        listener=among_many(request.listener, "Training", "Scoring"),
+        listener=among_many(request.listener, "Training", "Scoring", "Comparing rows"),
     )
     searched = in_session(request, lambda session: _Trials(session, settled).run())
     if request.out is not None:

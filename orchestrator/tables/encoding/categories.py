@@ -22,11 +22,11 @@ def recode(text: pa.Array, vocabulary: pa.Array) -> F32:
     """Return each text's position in `vocabulary`, or NaN where it is missing or unseen."""
     codes = pc.index_in(text, vocabulary)
     if codes.null_count > text.null_count:
-        codes = pc.coalesce(codes, pc.index_in(_respelled(text), _respelled(vocabulary)))
+        codes = pc.coalesce(codes, pc.index_in(respelled(text), respelled(vocabulary)))
     return np.asarray(codes.to_numpy(zero_copy_only=False), np.float32)
 
 
-def _respelled(text: pa.Array) -> pa.Array:
+def respelled(text: pa.Array) -> pa.Array:
     """Return one spelling for 3.0 and 3, for True and true, and for both forms of é.
 
     A model that was trained under pyarrow 25 or earlier holds é as two code points.

@@ -12,9 +12,17 @@ from orchestrator.errors import quoted
 from orchestrator.exact.arrays import F32, Mask
 from orchestrator.records.schema import Kind
 from orchestrator.records.workflow import Reading
+from orchestrator.tables.encoding import dates
+from orchestrator.tables.encoding.dates import DAY
 
-Spelling = Literal["number", "boolean", "time", "numeral", "date", "category"]
-"""What a cell of text looks like. A numeral or a date is in a spelling that we do not read."""
+Spelling = Literal[
+    "number", "boolean", "time", "digits", "slashed", "written", "numeral", "date", "category"
+]
+"""What a cell of text looks like. A numeral or a date is in a spelling that we do not read.
+
+A time is in ISO 8601 or in `date_format`, and `digits` are a number as well as such a time.
+`slashed` and `written` are the other spellings of `dates.py`.
+"""
 
 USUALLY_MISSING = pa.array(
     [
@@ -35,7 +43,9 @@ _NUMBERS = {
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-., ]+"
 _OTHER_SPELLINGS: dict[Spelling, str] = {
     "boolean": r"(?i)^(true|false)$",
-    "time": r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z| UTC|[-+]\d\d(:?\d\d)?)?)?$",
+    "time": dates.ISO,
+    "slashed": dates.SLASHED,
+    "written": dates.WRITTEN,
     "date": (
         r"(?i)^(\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}[-/.]\d\d?[-/.]\d\d?"
         rf"|(\d\d?[-. ]+{_MONTH}|{_MONTH}\d\d?,? )(\d\d|\d{{4}}))([T ].*)?$"
@@ -45,8 +55,8 @@ _OTHER_SPELLINGS: dict[Spelling, str] = {
         r"([eE][-+]?\d+)?(%|\p{Sc}|USD|EUR|GBP|CHF)?[-)\"]?$"
     ),
 }
-_NOUNS = {"number": "a number", "boolean": "true or false", "time": "an ISO 8601 date or time"}
-_DAY, _DAYS_IN_400_YEARS = 86_400_000_000, 146_097
+_NOUNS = {"number": "a number", "boolean": "true or false", "time": "a date or a time"}
+_IN_A_DAY = {"s": 86_400, "ms": 86_400_000, "us": DAY, "ns": 1000 * DAY}
 _FIRST_DAY, _LAST_DAY = -719_163, 2_932_898
 
 
@@ -78,6 +88,8 @@ def kind_of(type: pa.DataType) -> Kind | None:
         return kind_of(type.value_type) and "category"
     if types.is_integer(type) or types.is_floating(type) or types.is_decimal(type):
         return "number"
+    if types.is_duration(type):
+        return "number"
     if types.is_boolean(type):
         return "boolean"
     if types.is_timestamp(type) or types.is_date(type):
@@ -98,6 +110,8 @@ def clean(column: pa.Array | pa.ChunkedArray, reading: Reading) -> pa.Array:
         return clean(array.dictionary, reading).take(array.indices)
     if pa.types.is_decimal(array.type):
         array = _from_decimal(array)
+    if pa.types.is_duration(array.type):
+        array = _days(array)
     if pa.types.is_float16(array.type):
         array = array.cast(pa.float32())
     words = pa.array(["", *map(str, reading.missing or [])], pa.large_string())
@@ -115,6 +129,14 @@ def _from_decimal(array: pa.Array) -> pa.Array:
     if pc.match_substring_regex(text, WHOLE).false_count:
         return text.cast(pa.float64())  # from text, the nearest float is found
     return text
+
+
+def _days(durations: pa.Array) -> pa.Array:
+    """Return durations in days. Whole days are taken apart, so that every unit rounds alike."""
+    count, unit = durations.cast(pa.int64()), _IN_A_DAY[durations.type.unit]
+    whole = pc.divide(count, unit)
+    rest = pc.subtract(count, pc.multiply(whole, unit))
+    return pc.add(whole.cast(pa.float64()), pc.divide(rest.cast(pa.float64()), float(unit)))
 
 
 def without_views(table: pa.Table) -> pa.Table:
@@ -156,12 +178,28 @@ def spellings(text: pa.Array, reading: Reading) -> dict[Spelling, Mask]:
     """Return, for each spelling, a mask of the cells that are in it. Missing cells are in none."""
     left = mask_of(without_usually_missing(text).is_valid())
     found: dict[Spelling, Mask] = {}
-    patterns: dict[Spelling, str] = {"number": _NUMBERS[reading.decimal], **_OTHER_SPELLINGS}
-    for spelling, pattern in patterns.items():
+    numeric = pc.match_substring_regex(_without_symbols(text, reading), _NUMBERS[reading.decimal])
+    found["number"] = left & mask_of(numeric)
+    left = left & ~found["number"]
+    for spelling, pattern in _OTHER_SPELLINGS.items():
         if left.any():
             found[spelling] = left & mask_of(pc.match_substring_regex(text, pattern))
             left = left & ~found[spelling]
-    return found | {"category": left}
+    found["category"] = left
+    if reading.date_format:
+        fits = mask_of(dates.in_format(text, reading.date_format).is_valid())
+        digits, iso = fits & found["number"], found.get("time", False)
+        found = {spelling: mask & ~fits for spelling, mask in found.items()}
+        found |= {"digits": digits, "time": iso | (fits & ~digits)}
+    return found
+
+
+def _without_symbols(text: pa.Array, reading: Reading) -> pa.Array:
+    if not reading.symbols:
+        return text
+    for symbol in sorted(reading.symbols, key=len, reverse=True):
+        text = pc.replace_substring(text, symbol, "")
+    return pc.utf8_trim_whitespace(text)
 
 
 def parse(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
@@ -177,37 +215,21 @@ def parse(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
     present = mask_of(text.is_valid())
     problem = f"{{}} is not {_NOUNS[kind]}"
     if kind == "time":
-        readable = pc.match_substring_regex(text, _OTHER_SPELLINGS["time"])
-        times = _times(pc.if_else(readable, text, None))
+        times = dates.parse(text, reading.date_format)
         refuse(present & ~mask_of(times.is_valid()), text, problem)
         return _microseconds(times)
     truth = pc.match_substring_regex(text, _OTHER_SPELLINGS["boolean"])
     if truth.true_count:
         digits = pc.equal(pc.utf8_lower(text), "true").cast(pa.int8()).cast(pa.large_string())
         text = pc.if_else(truth, digits, text)
+    given, text = text, _without_symbols(text, reading)
     numeric = mask_of(pc.match_substring_regex(text, _NUMBERS[reading.decimal]))
-    refuse(present & ~numeric, text, problem)
+    refuse(present & ~numeric, given, problem)
     if reading.decimal:
         text = pc.replace_substring(text, "." if reading.decimal == "," else ",", "")
         text = pc.replace_substring(text, ",", ".")
     numbers = _without_missing_numbers(_numbers(text), reading)
     return numbers.cast(pa.bool_()) if kind == "boolean" and truth.true_count else numbers
-
-
-def _times(text: pa.Array) -> pa.Array:
-    """Parse ISO 8601 text, giving null for a day or a time that does not exist.
-
-    pandas 2 takes only the years 1678 to 2261. The calendar repeats every 400 years, so each year
-    is moved into that range and back.
-    """
-    years = pc.utf8_slice_codeunits(text, 0, 4).cast(pa.int64()).fill_null(2000).to_numpy()
-    cycles, year = np.divmod(years - 1800, 400)
-    rest = pc.replace_substring(pc.utf8_slice_codeunits(text, 4), " UTC", "Z")
-    rest = pc.replace_substring_regex(rest, r"(\.\d{6})\d+", r"\1").cast(pa.string())
-    moved = pc.binary_join_element_wise(pa.array(1800 + year).cast(pa.string()), rest, "")
-    times = pd.to_datetime(moved.to_pandas(), format="ISO8601", utc=True, errors="coerce")
-    shift = pa.array(cycles * _DAYS_IN_400_YEARS * _DAY, pa.duration("us"))
-    return pc.add(pa.array(times).cast(pa.timestamp("us")), shift)
 
 
 def _numbers(text: pa.Array) -> pa.Array:
@@ -225,7 +247,7 @@ def _microseconds(times: pa.Array) -> pa.Array:
     converted = times.cast(pa.timestamp("us"), safe=False)
     # Past these, Parquet's writers and readers disagree, and units overflow in silence.
     count = converted.cast(pa.int64())
-    outside = pc.or_(pc.less(count, _FIRST_DAY * _DAY), pc.greater(count, _LAST_DAY * _DAY))
+    outside = pc.or_(pc.less(count, _FIRST_DAY * DAY), pc.greater(count, _LAST_DAY * DAY))
     refuse(mask_of(outside), count, "the time is outside the years 1 to 9999")
     return converted
 
@@ -233,7 +255,7 @@ def _microseconds(times: pa.Array) -> pa.Array:
 def as_float32(parsed: pa.Array, *, infinite: bool = False) -> F32:
     """Convert to float32 with one NaN and no negative zero. Times become days since 1970."""
     if pa.types.is_timestamp(parsed.type):
-        parsed = pc.divide(parsed.cast(pa.int64()).cast(pa.float64(), safe=False), float(_DAY))
+        parsed = pc.divide(parsed.cast(pa.int64()).cast(pa.float64(), safe=False), float(DAY))
     if parsed.type != pa.float32():
         parsed = parsed.cast(pa.float64(), safe=False)
     with np.errstate(over="ignore", invalid="ignore"):

@@ -41,6 +41,7 @@ class Encoder:
     """The column of an out-of-time split, where no value may be missing."""
     respelled: dict[str, Kind]
     """Text columns of delimited text that a typed table would hold as booleans or times."""
+    training: bool
 
     @classmethod
     def of(
@@ -73,7 +74,7 @@ class Encoder:
                 respelled[column.name] = "boolean"
             elif spelling == "time" and column.role in ("id", "group"):
                 respelled[column.name] = "time"
-        return cls(schema, source, labels, kinds, frozenset(whole), ordered_by, respelled)
+        return cls(schema, source, labels, kinds, frozenset(whole), ordered_by, respelled, training)
 
     @property
     def names(self) -> list[str]:
@@ -108,7 +109,7 @@ class Encoder:
                     typed = cells.as_text(cells.parse(values, kind, self.source))
                     values = pc.coalesce(typed, values)
                 upper = column.role == "label" and at != self.schema.position("label")
-                arrays.append(self._canonical(values, column, upper))
+                arrays.append(self._canonical(values, column, upper, batch.part.is_untyped))
                 if upper:
                     checks.check_bounds(arrays[-2].to_numpy(), arrays[-1].to_numpy())
         columns = {str(at): array for at, array in enumerate(arrays)}
@@ -124,7 +125,7 @@ class Encoder:
             return cells.clean(cells.without_point_zero(values), self.source)
         return values
 
-    def _canonical(self, values: pa.Array, column: Column, upper: bool) -> pa.Array:
+    def _canonical(self, values: pa.Array, column: Column, upper: bool, untyped: bool) -> pa.Array:
         if column.is_text:
             if column.kind == "number" and column.name in self.whole:
                 text = cells.as_text(cells.without_usually_missing(values))
@@ -132,7 +133,7 @@ class Encoder:
                 text = cells.as_text(cells.parse(values, column.kind, self.source))
             self._check_present(text, column)
             if column.role == "label" and self.labels:
-                self._check_text_label(text, self.labels)
+                self._check_text_label(text, self.labels, untyped)
             return text
         parsed = cells.parse(values, column.kind, self.source)
         self._check_present(parsed, column)
@@ -153,8 +154,9 @@ class Encoder:
                     f'data.filter: [[{quoted(column.name)}, "!=", null]]',
                 )
 
-    def _check_text_label(self, text: pa.Array, rule: LabelRule) -> None:
-        if self.source.missing is None and not rule.classes:
+    def _check_text_label(self, text: pa.Array, rule: LabelRule, untyped: bool) -> None:
+        # A typed column has nulls for what is missing, so there every text is a class.
+        if untyped and self.source.missing is None and not rule.classes:
             doubtful = cells.mask_of(pc.is_in(text, cells.USUALLY_MISSING))
             problem = "the label {} looks missing. List it under data.missing, or set that to []"
             cells.refuse(doubtful, text, problem + " if it is a class")

@@ -65,8 +65,8 @@ def _comparable(values: pa.Array, kind: Kind, operand: Any) -> tuple[pa.Array, p
     if kind == "category":
         return values, pc.utf8_normalize(cells.as_text(pa.array([operand])), "NFC")[0]
     text = str(operand)
-    if kind == "time" and re.fullmatch(r"\d{4}(-\d\d)?", text):  # stands for its first day
-        text += "-01-01"[: 10 - len(text)]
+    if kind == "time" and re.fullmatch(r"\d{4}([-/]\d\d)?", text):  # stands for its first day
+        text = text.replace("/", "-") + "-01-01"[: 10 - len(text)]
     right = cells.parse(pa.array([text], pa.large_string()), kind, Reading())
     if kind == "time":
         return values, right[0]

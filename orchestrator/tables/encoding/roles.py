@@ -1,12 +1,13 @@
 """Building a schema from a workflow's column roles and a table's columns."""
 
+import re
 from collections.abc import Callable
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.schema import TEXT_ROLES, Column, Kind, Role, Schema
 from orchestrator.records.workflow import Data, Split
 from orchestrator.tables.readers import libsvm
-from orchestrator.tables.survey import Columns
+from orchestrator.tables.survey import OTHER_DATES, Columns
 
 
 def named_roles(data: Data) -> dict[Role, list[str]]:
@@ -42,12 +43,16 @@ def build_schema(
     features = [] if columns.width else _features(data, named, columns, notify)
     roles: list[tuple[str, Role]] = [(name, "feature") for name in features]
     roles += [(name, role) for role, names in named.items() for name in names]
-    stored = [Column(name=n, role=role, kind=_kind(n, role, data, columns)) for n, role in roles]
+
+    def column(name: str, role: Role) -> Column:
+        return Column(name=name, role=role, kind=_kind(name, role, data, split, columns))
+
+    stored = [column(name, role) for name, role in roles]
     if name := split_column(split):
         columns.require([name], "validation")
         # A split reads the column's exact values, which a float32 feature does not hold.
-        if not any(column.name == name and column.is_text for column in stored):
-            stored.append(Column(name=name, role="keep", kind=_kind(name, "keep", data, columns)))
+        if not any(each.name == name and each.is_text for each in stored):
+            stored.append(column(name, "keep"))
     return Schema(columns=stored, sparse=columns.width)
 
 
@@ -101,9 +106,15 @@ def _features(
     return features
 
 
-def _kind(name: str, role: Role, data: Data, columns: Columns) -> Kind:
+def _kind(name: str, role: Role, data: Data, split: Split | None, columns: Columns) -> Kind:
     if role in ("weight", "base_margin", "exposure") or (role == "label" and len(data.labels) > 1):
         return "number"
     if role in ("id", "group") or name in (data.categorical or []):
         return "category"
-    return columns.kind(name, strict=role not in TEXT_ROLES)
+    if role not in TEXT_ROLES:
+        return columns.kind(name)
+    # Released dataset ids hold such dates as text. A split by their order needs them as times.
+    ordered = split is not None and split.column == name
+    if ordered and split and columns.spelling(name) == "slashed":
+        ordered = isinstance(split.start, str) and not re.match(r"\d{4}(/\d\d|$)", split.start)
+    return columns.kind(name, strict=False, dates=OTHER_DATES if ordered else ())

@@ -1,5 +1,6 @@
 """Reading delimited text. Every cell stays text here; types are decided from all files."""
 
+import json
 import re
 from collections.abc import Iterator
 from functools import cache, reduce
@@ -10,7 +11,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator.errors import InputError, first_line
+from orchestrator.errors import InputError, first_line, quoted
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers.parts import BATCH_CELLS, Batch, Part, check_count, check_distinct
 
@@ -59,15 +60,32 @@ def _cells(part: Part, reading: Reading) -> Iterator[tuple[list[pa.Array], int]]
 
 def _copy_as_utf8(part: Part, reading: Reading, target: str) -> bool:
     """Copy the text to a plain local file for DuckDB. Return whether any line is not blank."""
-    anything = False
+    anything, begun = False, False
     with open(target, "w", encoding="utf-8", newline="") as copy:
         for line in part.lines(reading):
             blank = line.isspace()
             if not anything:  # the sniffer would take minutes over a line of a million cells
                 check_count(max(map(line.count, reading.separator or ",;|\t")) + 1, part.name)
+            if not (begun or blank or line.startswith("%")):  # which starts a comment in ARFF
+                _refuse_other_formats(line, part, reading)
+                begun = True
             anything = anything or not blank
             copy.write("\n" if blank else line)
     return anything
+
+
+def _refuse_other_formats(first: str, part: Part, reading: Reading) -> None:
+    if re.match(r"(?i)\s*@relation\s", first):
+        raise InputError(
+            f"{part.name} is in Weka's ARFF format, which is not read. Save it as CSV, or load it "
+            "with scipy.io.arff.loadarff and pass that as a pandas frame."
+        )
+    if hint := re.fullmatch(r'(?i)"?sep=(.)"?\1*\n?', first):
+        raise InputError(
+            f"{part.name} starts with Excel's line {quoted(first.strip())}, and not with a header. "
+            f"Set data.skip_rows to {(reading.skip_rows or 0) + 1} and data.separator to "
+            f"{json.dumps(hint[1])}."
+        )
 
 
 def _parse(db: duckdb.DuckDBPyConnection, path: str, separator: str | None) -> pa.RecordBatchReader:

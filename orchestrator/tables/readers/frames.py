@@ -1,9 +1,9 @@
 """Reading tables and arrays that are already in memory, or that Dask will compute."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -23,6 +23,8 @@ class Joined:
 
     features: Any
     columns: dict[str, Any]
+    shuffled_apart: Sequence[str] = ()
+    """The columns that Dask did not shuffle along with the features."""
 
 
 def is_dask(frame: Any) -> bool:
@@ -81,10 +83,9 @@ def _joined(frame: Joined, name: str) -> pa.Table:
     table = to_arrow(frame.features, name)
     check_distinct([*table.column_names, *frame.columns], f"{name}, with the arrays beside it,")
     for column, values in frame.columns.items():
-        indexed = isinstance(values, pd.Series) and isinstance(frame.features, pd.DataFrame)
-        if indexed and not values.index.equals(frame.features.index):
-            raise InputError(f"{name} and {quoted(column)} have different indexes. Align them.")
-        values = values if isinstance(values, pd.Series) else np.asanyarray(values)
+        values = values.compute() if hasattr(values, "to_delayed") else values
+        _check_rows_match(frame, column, values, name)
+        values = values if isinstance(values, pd.Series | pd.DataFrame) else np.asanyarray(values)
         if values.shape not in ((table.num_rows,), (table.num_rows, 1)):
             raise InputError(
                 f"{name} has {table.num_rows:,} rows, but {quoted(column)} has the shape "
@@ -92,6 +93,21 @@ def _joined(frame: Joined, name: str) -> pa.Table:
             )
         table = table.append_column(column, _array(pd.DataFrame(values).iloc[:, 0]))
     return table
+
+
+def _check_rows_match(frame: Joined, column: str, values: Any, name: str) -> None:
+    """Refuse a column whose index is not the features', or whose order nothing vouches for."""
+    indexed = isinstance(values, pd.Series | pd.DataFrame) and isinstance(
+        frame.features, pd.DataFrame
+    )
+    vouches = indexed and values.index.is_unique and not isinstance(values.index, pd.RangeIndex)
+    if column in frame.shuffled_apart and len(values) > 1 and not vouches:
+        raise InputError(
+            f"Dask shuffles {name} and {quoted(column)} apart, so their rows need not match. "
+            "Select both from one Dask frame, and persist that before making arrays of it."
+        )
+    if indexed and not values.index.equals(frame.features.index):
+        raise InputError(f"{name} and {quoted(column)} have different indexes. Align them.")
 
 
 def _array(series: pd.Series) -> pa.Array:
@@ -105,35 +121,6 @@ def _array(series: pd.Series) -> pa.Array:
     except (pa.ArrowException, TypeError, OverflowError) as error:
         reason = pa.field(first_line(error), _UNREADABLE)
         return pa.array([{}] * len(series), pa.struct([reason]))
-
-
-def partitions(frame: Any) -> list[Any]:
-    """Return a Dask collection's blocks of whole rows, as delayed tables that `to_arrow` takes."""
-    if not isinstance(frame, Joined):
-        if not hasattr(frame, "columns") and frame.ndim != 1:
-            frame = frame.rechunk({1: -1})
-        delayed = frame.to_delayed()
-        return list(delayed.flat if isinstance(delayed, np.ndarray) else delayed)
-    blocks = partitions(frame.features)
-    sizes = getattr(frame.features, "chunks", [[np.nan]])[0]
-    columns = {name: _cut(given, name, sizes, len(blocks)) for name, given in frame.columns.items()}
-    join: Any = dask.delayed(Joined)  # type: ignore[attr-defined]
-    return [
-        join(block, {name: cut[at] for name, cut in columns.items()})
-        for at, block in enumerate(blocks)
-    ]
-
-
-def _cut(values: Any, name: str, sizes: tuple[float, ...], count: int) -> list[Any]:
-    """Cut a column into the same blocks as the features that it goes with."""
-    known = not np.isnan(sizes).any()
-    if known and not hasattr(values, "to_delayed") and len(values) == sum(sizes):
-        return list(np.split(np.asanyarray(values), np.cumsum(sizes[:-1], dtype=np.int64)))
-    if known and hasattr(values, "rechunk") and values.shape[0] == sum(sizes):
-        values = values.rechunk({0: sizes})
-    if not hasattr(values, "to_delayed") or len(blocks := partitions(values)) != count:
-        raise InputError(f"{quoted(name)} should have the rows and the partitions of the features.")
-    return blocks
 
 
 def type_problem(name: str, type: pa.DataType) -> str:

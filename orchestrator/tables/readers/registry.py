@@ -1,9 +1,7 @@
 """The interface of a reader, and the reader of each format. `__init__.py` says how to add one."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-
-import pyarrow as pa
+from dataclasses import dataclass
 
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers import arrow_ipc, delimited, libsvm, parquet
@@ -32,23 +30,3 @@ READERS: dict[Format, Reader] = {
     "arrow": Reader(("arrow", "arrows", "feather", "ipc"), arrow_ipc.batches),
     "libsvm": Reader(("libsvm", "svm", "svmlight"), libsvm.batches, companion=".query"),
 }
-
-
-def stored(
-    part: Part, table: pa.Table | None, reading: Reading, names: list[str]
-) -> Iterator[Batch]:
-    """Yield what the file itself holds, or else `table` if the part is in memory."""
-    if table is not None:
-        return iter([Batch(part, table, part.first_row)])
-    return READERS[part.format].batches(part, reading, names)
-
-
-def read(part: Part, table: pa.Table | None, reading: Reading, names: list[str]) -> Iterator[Batch]:
-    """Yield the part's rows with at least the columns `names`, also those from folder names."""
-    for batch in stored(part, table, reading, names):
-        rows = batch.table
-        for name, value in part.keys:
-            if name in names and name not in rows.column_names:
-                column = pa.repeat(pa.scalar(value, pa.large_string()), rows.num_rows)
-                rows = rows.append_column(name, column)
-        yield replace(batch, table=rows)

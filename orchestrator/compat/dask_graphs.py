@@ -1,0 +1,24 @@
+"""What we read from a Dask collection's graph and metadata."""
+
+from typing import Any
+
+from dask.core import get_dependencies
+
+
+def empty_like(frame: Any) -> Any:
+    """Return a Dask DataFrame with no rows, as pandas. Any other table is left as it is."""
+    return getattr(frame, "_meta", frame)
+
+
+def unordered_steps(delayed: Any) -> set[str]:
+    """Name the shuffles behind `delayed` whose rows come in another order each time they run.
+
+    Those are the ones that wait at a barrier. An array's rechunking does too, but keeps the order.
+    """
+    graph = dict(delayed.dask)
+    barriers = {key for key in graph if "barrier-" in str(key)}
+    after = (
+        key for key in graph if barriers and not barriers.isdisjoint(get_dependencies(graph, key))
+    )
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in after}
+    return {name for name in names if not name.startswith("rechunk")}

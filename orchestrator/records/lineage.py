@@ -1,0 +1,93 @@
+"""The records of where a run's rows came from, and of what was noticed about them."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from orchestrator.errors import quoted
+from orchestrator.records.base import Digest, Record
+from orchestrator.records.workflow import Count, Filter
+
+
+class SourceFile(Record):
+    set: str
+    location: str
+    """A path, a URL without its secrets, or the kind of an in-memory table."""
+    sha256: Digest | None = None
+    rows: int
+    """The number of rows before the filter."""
+
+
+class Upstream(Record):
+    """A file that the user named as one that the data was made from or by."""
+
+    location: str
+    sha256: Digest
+
+
+class Origin(Record):
+    """How a dataset came into the store."""
+
+    sources: list[SourceFile]
+    filter: Filter | None = None
+    upstream: list[Upstream] | None = None
+    warnings: list[str] | None = None
+
+
+class Overlap(Record):
+    """How many rows of a validation or holdout set were also trained on."""
+
+    rows: int
+    """The rows that are training rows of this run, or of a run that it continues."""
+    of: Count
+    """All rows of the set."""
+    by: Literal["id", "content"]
+    """What was compared: the id columns, or else the features and the label."""
+    parent_rows: int | None = None
+    """Those of `rows` that only an earlier run trained on."""
+    group_rows: int | None = None
+    """The rows whose group also has training rows."""
+    repeated: Annotated[float, Field(ge=0, le=1)] | None = None
+    """By content, the share of sampled training rows that equal another: the level of chance."""
+    unchecked: list[Digest] | None = None
+    """The earlier runs whose rows could not be read, and so were not compared."""
+
+    def findings(self, name: str) -> Iterator[str]:
+        """Yield a sentence or two for each thing that a reader of the set's metrics should know."""
+        where = "Validation" if name == "validation" else f"Holdout {quoted(name)}"
+        if self.rows:
+            same = "the id" if self.by == "id" else "the features and the label"
+            earlier = (
+                self.parent_rows and f" ({self.parent_rows:,} only in a run that this continues)"
+            )
+            found = f"{self._share(self.rows)} have {same} of a training row{earlier or ''}"
+            yield f"{where}: {found}. {self._meaning()}"
+        if self.group_rows:
+            yield (
+                f"{where}: {self._share(self.group_rows)} are in a group that also has training "
+                "rows. Its metrics do not show how the model does on new groups."
+            )
+        for run in self.unchecked or ():
+            yield f"{where} was not compared with the rows of run {run[:12]}, which cannot be read."
+
+    def _share(self, rows: int) -> str:
+        return f"{rows:,} of {self.of:,} rows ({rows / self.of:.1%})"
+
+    def _meaning(self) -> str:
+        chance = self.repeated or 0
+        spread = math.sqrt(chance * (1 - chance) * self.of)
+        if self.rows > chance * self.of + 3 * spread:
+            beyond = f" Only {chance:.1%} of the training rows equal another." * (self.by != "id")
+            return f"That is a leak, which flatters its metrics.{beyond} Remove them from one set."
+        return (
+            f"{chance:.1%} of the training rows equal another too, so this may be chance, as in "
+            "data with few distinct values. Set data.id to tell true copies from lookalikes."
+        )
+
+
+def cautions(warnings: Sequence[str] | None, overlap: Mapping[str, Overlap] | None) -> list[str]:
+    """Return all that was noticed about a run's rows, in words."""
+    sets = (overlap or {}).items()
+    return [*(warnings or ()), *(text for name, found in sets for text in found.findings(name))]

@@ -1,0 +1,30 @@
+"""Hashing the files that the user names as the ones that the data was made from or by."""
+
+import hashlib
+from collections.abc import Sequence
+from glob import has_magic
+
+import fsspec
+
+from orchestrator.errors import InputError
+from orchestrator.records.lineage import Upstream
+from orchestrator.records.locations import is_url, public
+from orchestrator.tables.readers.parts import explaining_failure
+
+
+def hash_upstream(paths: Sequence[str] | None) -> list[Upstream] | None:
+    """Hash each file that `paths` name. A folder or a glob stands for all files in it."""
+    found = {}
+    for path in paths or ():
+        with explaining_failure(f"upstream: {public(path)} cannot be read"):
+            system, inner = fsspec.url_to_fs(path, use_listings_cache=False)
+            roots = system.glob(inner) if has_magic(inner) and not system.exists(inner) else [inner]
+            if not (names := sorted(name for root in roots for name in system.find(root))):
+                raise InputError(f"upstream: {public(path)}: no such file, or no file in it.")
+            for name in names:
+                digest = hashlib.sha256()
+                with system.open(name, "rb") as file:
+                    while block := file.read(2**20):
+                        digest.update(block)
+                found[public(system.unstrip_protocol(name)) if is_url(path) else name] = digest
+    return [Upstream(location=name, sha256=h.hexdigest()) for name, h in found.items()] or None

@@ -1,0 +1,140 @@
+"""Counts of the scored rows that were also trained on, against pandas."""
+
+import shutil
+
+import dask.dataframe
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import orchestrator
+from orchestrator.ingest import shuffle
+from tests.clusters import notices
+
+FEATURES = ["x", "shop", "flag"]
+SMALL = {"label": "y", "features": FEATURES, "rounds": 1}
+
+
+def rows(start, stop, seed=0):
+    random, count = np.random.default_rng(seed), stop - start
+    return pd.DataFrame(
+        {
+            "customer": np.arange(start, stop) + 2**55,
+            "household": np.arange(start, stop) // 10,
+            "x": pd.Series(random.normal(size=count)).mask(random.random(count) < 0.001),
+            "shop": random.choice(["Zürich", "Bern", None], count),
+            "flag": random.random(count) < 0.5,
+            "y": random.normal(size=count),
+        }
+    )
+
+
+def shared(held, trained, columns):
+    return len(held.merge(trained[columns].drop_duplicates(), on=columns))
+
+
+def about_overlap(events):
+    return [text for text in notices(events) if text.startswith(("Validation", "Holdout"))]
+
+
+@pytest.mark.exactness
+def test_counts_by_content_id_and_group_are_those_of_pandas(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(shuffle, "CHUNK_CELLS", 2**15)
+    frame = rows(0, 24_000)
+    held = pd.concat([frame[:700], frame[:50], rows(23_905, 26_000, seed=1)])
+    for roles, columns in (({}, [*FEATURES, "y"]), ({"id": "customer"}, ["customer"])):
+        given = SMALL | roles | {"group": "household", "holdouts": {"later": held}}
+        one, three = (train(frame, **given, workers=n, store=tmp_path / str(n)) for n in (1, 3))
+        assert len(three.manifest.result.inputs.dataset.chunks) > 3
+        assert one.summary()["overlap"] == three.summary()["overlap"]
+        found = three.manifest.provenance.overlap["later"]
+        assert (found.rows, found.of) == (shared(held, frame, columns), len(held))
+        assert found.group_rows == shared(held, frame, ["household"]) == 845
+        assert found.by == ("id" if roles else "content")
+
+
+def test_a_holdout_that_is_the_training_file_is_called_a_leak(train, events, tmp_path):
+    frame = rows(0, 500).assign(shop=lambda f: (f.household % 3).where(f.flag).astype(float))
+    frame.to_csv(path := tmp_path / "rows.csv", index=False)  # with 1.0 for 1, and True for true
+    given = SMALL | {"categorical": ["shop", "flag"], "holdouts": {"test": path}}
+    for roles in ({}, {"id": "customer"}, {"id": "customer"}):
+        events.clear()
+        run = train(path, **given, **roles)
+        (notice,) = about_overlap(events)
+        assert notice.startswith('Holdout "test": 500 of 500 rows (100.0%) have the ')
+        assert "That is a leak" in notice
+    orchestrator.report(run, tmp_path / "report.html")
+    assert "500 of 500 rows" in (tmp_path / "report.html").read_text()
+
+
+def test_lookalikes_are_counted_but_not_called_a_leak(train, events):
+    random = np.random.default_rng(0)
+    for levels in (3, 12, 40):
+        frame = pd.DataFrame(random.integers(0, levels, (6_000, 3)), columns=["a", "b", "y"])
+        events.clear()
+        run = train(frame[:4_000], "y", rounds=1, validation=frame[4_000:])
+        found = run.manifest.provenance.overlap["validation"]
+        assert found.rows == shared(frame[4_000:], frame[:4_000], ["a", "b", "y"]) > 0
+        assert found.repeated == pytest.approx(
+            frame[:4_000].duplicated(keep=False).mean(), abs=1e-6
+        )
+        (notice,) = about_overlap(events)
+        assert "may be chance" in notice
+        assert "leak" not in notice
+
+
+def test_clean_sets_get_zeros_and_no_notice(train, events):
+    given = SMALL | {"id": "customer", "group": "household", "validation": 0.2}
+    run = train(rows(0, 900), **given, holdouts={"later": rows(900, 1_000, 1)})
+    overlap = run.summary()["overlap"]
+    assert overlap["later"] == {"rows": 0, "of": 100, "by": "id", "group_rows": 0}
+    assert (overlap["validation"]["rows"], overlap["validation"]["group_rows"]) == (0, 0)
+    assert about_overlap(events) == []
+
+
+def test_ids_find_edited_rows_and_a_table_without_them_goes_by_content(train):
+    frame = rows(0, 400).astype({"customer": str})
+    frame.loc[:9, "customer"] = None  # no id is not the same id
+    edited = dask.dataframe.from_pandas(frame[:100].assign(x=0.5), npartitions=2)
+    holdouts = {"edited": edited, "nameless": frame[:30].drop(columns="customer")}
+    overlap = train(frame, **SMALL, id="customer", holdouts=holdouts).manifest.provenance.overlap
+    assert [(found.by, found.rows) for found in overlap.values()] == [("id", 90), ("content", 30)]
+
+
+def test_the_ids_of_a_validation_table_change_no_id_of_the_run(train):
+    frame, held = rows(0, 300), rows(250, 400)
+    runs = [
+        train(frame, **SMALL, id="customer", validation=v) for v in (held, held[[*FEATURES, "y"]])
+    ]
+    assert runs[0].manifest.result == runs[1].manifest.result
+
+
+def test_sparse_rows_are_compared_by_their_entries(train):
+    matrix = scipy.sparse.random(300, 40, 0.3, "csr", random_state=0)
+    labels = np.arange(300) % 2
+    run = train(matrix[:200], labels[:200], rounds=1, validation=(matrix[180:], labels[180:]))
+    assert run.manifest.provenance.overlap["validation"].rows == 20
+
+
+@pytest.mark.parametrize("roles", [{}, {"id": "customer"}])
+def test_a_parents_and_a_grandparents_training_rows_count(roles, train, events):
+    first, second, third = rows(0, 600), rows(600, 900, 1), rows(900, 1_200, 2)
+    oldest = train(first, **SMALL, **roles, validation=0.25)
+    parent = train(second, **SMALL, **roles, parent=oldest)
+    held = pd.concat([first, second[:40], third[:7]])
+    found = train(third, **SMALL, **roles, parent=parent, validation=held).summary()["overlap"]
+    inherited = oldest.manifest.result.rows["train"] + 40
+    assert (found["validation"]["rows"], found["validation"]["parent_rows"]) == (
+        inherited + 7,
+        inherited,
+    )
+    assert f"({inherited} only in a run that this continues)" in about_overlap(events)[-1]
+
+
+def test_a_parent_whose_rows_are_gone_is_named(train, events, tmp_path):
+    parent = train(rows(0, 300), **SMALL, store=tmp_path / "old", out=tmp_path / "parent")
+    shutil.rmtree(tmp_path / "old/chunks")
+    run = train(rows(300, 600, 1), **SMALL, parent=tmp_path / "parent", validation=rows(0, 300)[:9])
+    assert run.manifest.provenance.overlap["validation"].unchecked == [parent.manifest.result.run]
+    assert "was not compared" in about_overlap(events)[0]

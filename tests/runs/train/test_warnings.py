@@ -1,0 +1,68 @@
+"""Training gives the warnings that `show` gives, however the rows reach it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import orchestrator
+from tests.clusters import notices
+from tests.generated import write
+
+ROWS = 30_000
+FRAME = pd.DataFrame(
+    {
+        "Unnamed: 0": np.arange(ROWS) % 10_000,
+        "customer": [f"c{n}" for n in range(ROWS)],
+        "day": np.repeat([20240103, 20240104], [ROWS // 4, ROWS - ROWS // 4]),
+        "same": "x",
+        "often": np.arange(ROWS) % (ROWS * 9 // 10),
+        "large": 2**30 * (np.arange(ROWS) % 5),
+        "x": np.linspace(0, 1, ROWS),
+        "y": np.linspace(0, 1, ROWS) ** 2,
+    }
+)
+GISTS = [
+    '"Unnamed: 0" looks like a row number',
+    '"customer" looks like an id',
+    '"day" has whole numbers, such as 20240103',
+    '"same" is constant',
+]
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """Each day has a file of its own, so no one part has both of the numbers that merge."""
+    return write(FRAME, tmp_path_factory.mktemp("warned") / "rows", files=2, format="csv")
+
+
+def said(events):
+    found = [text for text in notices(events) if text.startswith("Column")]
+    events.clear()
+    return found
+
+
+def test_train_says_what_show_says_each_time_and_keeps_it(files, train, events, tmp_path):
+    shown = orchestrator.show(files, "y").warnings
+    assert [gist in text for gist, text in zip(GISTS, shown, strict=True)] == [True] * 4
+    for data, rounds in ((files, 1), (files, 2), (files, 2), (FRAME, 1)):
+        run = train(data, "y", rounds=rounds, workers=3)
+        assert said(events) == run.summary()["warnings"] == shown
+    again = train(workflow=run.workflow, rounds=3)
+    assert said(events) == again.manifest.provenance.warnings == shown
+    orchestrator.report(again, tmp_path / "report.html")
+    assert "looks like a row number" in (tmp_path / "report.html").read_text()
+
+
+def test_cv_and_search_say_it_once(client, store, events):
+    given = {"client": client, "store": store, "rounds": 1, "progress": events.append}
+    frame = FRAME[["customer", "x", "y"]][:200]
+    folds = orchestrator.cv(frame, "y", folds=2, **given).summary()["folds"]
+    assert len(said(events)) == len(folds[1]["warnings"]) == 1
+    found = orchestrator.search(frame, "y", space={"max_depth": [1, 2]}, validation=0.3, **given)
+    assert said(events) == found.summary()["warnings"] == folds[0]["warnings"]
+
+
+def test_each_remedy_ends_its_warning(files, train, events):
+    mended = {"drop": ["Unnamed: 0", "same"], "id": "customer", "rounds": 1}
+    for remedy in ({"categorical": ["day"]}, {"date_format": "%Y%m%d"}):
+        assert train(files, "y", **mended, **remedy).summary()["warnings"] == said(events) == []
