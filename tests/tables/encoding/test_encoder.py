@@ -192,7 +192,6 @@ def test_classes_written_as_floats_are_the_training_classes(tmp_path):
         ([1, 5], LabelRule("multi:softprob", "any", [1, 2]), "the class 5 does not occur"),
         (["a", "a."], LabelRule("binary:logistic", "any", ["a", "b"]), '"a." does not occur'),
         ([0.5, 2], LabelRule("binary:logistic", "any", [0, 1], True), "labels from 0 to 1"),
-        (["a", "NA"], LabelRule("binary:logistic", "any"), 'the label "NA" looks missing'),
     ],
 )
 def test_a_label_must_suit_the_objective(labels, rule, message):

@@ -96,7 +96,7 @@ def test_both_unicode_spellings_are_one_category(tmp_path):
     assert encoded(file, filter=[("city", "==", "Zu\u0308rich")])["city"] == ["Z\u00fcrich"] * 2
 
 
-@pytest.mark.parametrize("day", ["31 Jan 2024", "1-Feb-24", '"March 5, 2024"'])
+@pytest.mark.parametrize("day", ["31 Jan 24", "1-Feb-24", '"Mar. 5, 2024"'])
 def test_dates_with_month_names_are_not_taken_for_categories(day, tmp_path):
     with pytest.raises(InputError, match=r'row 1, column "day": .* is a date'):
         encoded(write(tmp_path / "a.csv", f"y,day,month\n1,{day},May\n"))
