@@ -39,6 +39,11 @@ class Record(BaseModel):
         serialize_by_alias=True,
     )
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """Give a record that an earlier release pickled the fields that have been added since."""
+        fields = dict.fromkeys(type(self).model_fields) | state["__dict__"]
+        super().__setstate__(state | {"__dict__": fields})
+
     def plain(self) -> dict[str, Any]:
         """Return the record as JSON values, without the fields that are None."""
         return self.model_dump(mode="json", exclude_none=True)
