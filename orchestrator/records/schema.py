@@ -43,16 +43,45 @@ def _sparse_features(width: int) -> list[Column]:
     return [Column(name=sparse_name(at), role="feature", kind="number") for at in range(width)]
 
 
+class WideVector(Record):
+    """The column of Spark vectors that sparse features come from. Its zeros are missing values."""
+
+    name: str
+    beside: list[Column]
+    """The other features, which are numbers. They follow the vector's own in the sparse matrix."""
+
+
 class Schema(Record):
     """The stored columns, features first. A column with two roles is listed twice."""
 
     columns: list[Column]
     sparse: Annotated[int, Field(ge=1, le=MAX_SPARSE_FEATURES)] | None = None
     """For sparse data, the number of features. They are then not among the columns."""
+    vector: WideVector | None = None
+    lengths: dict[str, Annotated[int, Field(ge=1, le=MAX_COLUMNS)]] | None = None
+    """The length of each list column whose last position is not among the features."""
 
     @property
     def features(self) -> list[Column]:
-        return _sparse_features(self.sparse) if self.sparse else self.dense_features
+        if not self.sparse:
+            return self.dense_features
+        own = _sparse_features(self.vector_size)
+        return own + self.beside if self.beside else own
+
+    @property
+    def beside(self) -> list[Column]:
+        """The features beside a wide vector."""
+        return self.vector.beside if self.vector else []
+
+    @property
+    def vector_size(self) -> int:
+        """The number of sparse features, without those beside a wide vector."""
+        return (self.sparse or 0) - len(self.beside)
+
+    @property
+    def scalar_features(self) -> list[Column]:
+        """The features that are read one by one."""
+        return self.dense_features + self.beside
 
     @property
     def dense_features(self) -> list[Column]:
@@ -77,7 +106,10 @@ class Schema(Record):
 
     def only(self, *roles: Role) -> "Schema":
         columns = [column for column in self.columns if column.role in roles]
-        return Schema(columns=columns, sparse=self.sparse if "feature" in roles else None)
+        whole = self if "feature" in roles else Schema(columns=[])
+        return Schema(
+            columns=columns, sparse=whole.sparse, vector=whole.vector, lengths=whole.lengths
+        )
 
     def for_scoring(self) -> "Schema":
         """Return the columns that a validation or holdout table needs."""
