@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.readers.parts import Batch, Part
+from orchestrator.tables.readers.parts import BATCH_CELLS, Batch, Part
 from orchestrator.tables.readers.registry import READERS
 
 
@@ -27,4 +27,14 @@ def read(part: Part, table: pa.Table | None, reading: Reading, names: list[str])
             if name in names and name not in rows.column_names:
                 column = pa.repeat(pa.scalar(value, pa.large_string()), rows.num_rows)
                 rows = rows.append_column(name, column)
-        yield replace(batch, table=rows)
+        yield from _small_enough(replace(batch, table=rows), names)
+
+
+def _small_enough(batch: Batch, names: list[str]) -> Iterator[Batch]:
+    """Cut a batch whose lists will spread into many cells: `names` includes their positions."""
+    table, size = batch.table, max(BATCH_CELLS // len(names), 1)
+    if table.num_rows <= size or set(names) <= set(table.column_names):
+        yield batch
+        return
+    for start in range(0, table.num_rows, size):
+        yield Batch(batch.part, table.slice(start, size), batch.first_row + start)

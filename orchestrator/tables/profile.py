@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator.records.schema import Column
+from orchestrator.records.schema import Column, sparse_name
 from orchestrator.records.workflow import Data, Split
 from orchestrator.results.data import ColumnProfile, Profile
 from orchestrator.tables import sparse
@@ -44,7 +44,7 @@ def profile(data: Data, split: Split | None, frame: Any, notify: Callable[[str],
     schema = build_schema(data, split, source.columns, notify)
     ordered_by = split.column if split else None
     encoder = Encoder.of(schema, data, source.columns, training=True, ordered_by=ordered_by)
-    counters, rows, entries = [_ColumnStatistics(column) for column in schema.columns], 0, 0
+    counters, rows, entries = [_ColumnStatistics(column) for column in encoder.columns], 0, 0
     quality = Quality()
     for batch in source.batches(encoder.names):
         encoded, numbers = encoder.encode(batch)
@@ -55,10 +55,13 @@ def profile(data: Data, split: Split | None, frame: Any, notify: Callable[[str],
         quality.observe(encoder, batch, encoded, numbers)
     columns = [counter.summary(rows) for counter in counters]
     if schema.sparse:
-        name = f"{schema.features[0].name} to {schema.features[-1].name}"
-        missing = 1 - entries / max(rows * schema.sparse, 1)
+        name = f"{sparse_name(0)} to {sparse_name(schema.vector_size - 1)}"
+        name = f"{schema.vector.name} ({name})" if schema.vector else name
+        entries -= sum(rows - counter.missing for counter in counters[len(schema.columns) :])
+        missing = 1 - entries / max(rows * schema.vector_size, 1)
         columns.insert(0, ColumnProfile(name, "feature", "sparse", missing))
-    used = {column.name for column in schema.columns}
+    used = {column.name for column in encoder.columns} | set(encoder.listed)
+    used |= {schema.vector.name} if schema.vector else set()
     columns += [ColumnProfile(name, "unused") for name in source.columns.names if name not in used]
     files = len(source.surveys) if frame is None else 0
     return Profile(rows, source.rows, files, columns, quality.warnings())

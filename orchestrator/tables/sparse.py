@@ -7,7 +7,7 @@ An absent entry is a missing value. A stored zero is the number 0.
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_matrix, hstack
 
 from orchestrator.errors import InputError
 from orchestrator.exact.arrays import I64, Array, Mask
@@ -79,6 +79,13 @@ def canonical(column: pa.ChunkedArray, width: int, reading: Reading) -> pa.Array
     entries = entries[kept]
     entries["value"] += np.float32(0)
     return _packed(entries, starts - np.searchsorted(np.flatnonzero(~kept), starts))
+
+
+def followed_by(column: pa.ChunkedArray, width: int, numbers: list[pa.Array]) -> pa.ChunkedArray:
+    """Return the column with more features after its `width`, whose zeros are stored."""
+    block = csr_matrix(np.ones((len(column), len(numbers)), np.float32))
+    block.data = np.column_stack(numbers).ravel()
+    return table_of(hstack([matrix_of(column, width), block], "csr"))[COLUMN]
 
 
 def matrix_of(column: pa.Array | pa.ChunkedArray, width: int) -> csr_matrix:

@@ -1,5 +1,6 @@
 """Deciding each column's kind from all parts of a source, never from the first alone."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -12,18 +13,22 @@ import pyarrow.compute as pc
 from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.records.schema import Kind
 from orchestrator.records.workflow import Reading
-from orchestrator.tables import sparse
+from orchestrator.tables import lists, sparse
 from orchestrator.tables.batches import stored
 from orchestrator.tables.encoding import advice, cells
 from orchestrator.tables.encoding.cells import Spelling
 from orchestrator.tables.readers import parquet
-from orchestrator.tables.readers.frames import type_problem
+from orchestrator.tables.readers.frames import DASK_FRAME, type_problem
 from orchestrator.tables.readers.parts import Batch, Part
 from orchestrator.tables.readers.registry import READERS
+from orchestrator.tables.spark_names import SparkNames, names_in
 
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,18})$"
 _PARSED_KINDS: tuple[Kind, ...] = ("number", "boolean", "time")
+_PRINTED = re.compile(r"\[\s*-?\d[-+\d.e]*,?\s+-?\d[^\]]*\]$|\{'type': [01], 'size'")
+_LISTED_KINDS = ("number", "boolean")
 _NOUNS = {"number": "a number", "boolean": "true or false", "time": "a date"}
+DASK_TEXT = "Dask turns lists into text unless its option dataframe.convert-string is False."
 OTHER_DATES: tuple[Spelling, ...] = ("slashed", "written")
 
 
@@ -43,6 +48,12 @@ class Evidence:
     """Whether they all survive a round trip through int64."""
     reading: Reading | None = None
     """The options that the text was read with."""
+    length: tuple[int, str] | None = None
+    """The length and the place of the first list or vector, if the rows have been read."""
+    printed: bool = False
+    """Whether a Dask frame's first text looks like a list or a vector that was turned into text."""
+    spark_names: dict[SparkNames, str] = field(default_factory=dict)
+    """Each way in which Spark names a vector's positions, and the first part that has it."""
 
     def add(self, other: "Evidence") -> None:
         self.types = self.types | other.types | self.types
@@ -51,6 +62,9 @@ class Evidence:
         self.whole &= other.whole
         self.plain &= other.plain
         self.reading = self.reading or other.reading
+        self.length = self.length or other.length
+        self.printed |= other.printed
+        self.spark_names = self.spark_names | other.spark_names | self.spark_names
 
 
 @dataclass
@@ -67,16 +81,20 @@ class Survey:
     skipped: int = 0
     """The number of lines that held nothing but separators."""
     index: set[str] = field(default_factory=set)
+    unread: Reading | None = None
+    """If only the part's metadata has been read, the options to read its rows with."""
 
 
 def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
     if table is None and (describe := READERS[part.format].describe):
         types, rows, pieces, index = describe(part)
         found = Survey(part, _evidence_of_types(types, part), rows, pieces, index=index)
+        found.unread = reading
     else:
         found = Survey(part, {}, 0, [part])
         for batch in stored(part, table, reading, []):
             _add_batch(found, batch, reading)
+    _add_spark_names(found, table)
     for name, value in part.keys:
         if name not in found.columns:
             cell = Batch(part, pa.table({name: pa.array([value], pa.large_string())}), 0)
@@ -103,9 +121,30 @@ def _add_batch(found: Survey, batch: Batch, reading: Reading) -> None:
         columns = zip(table.column_names, table.columns, strict=True)
         types = {name: c.type if c.null_count < len(c) else pa.null() for name, c in columns}
         seen = _evidence_of_types(types, batch.part)
+        for name, type in types.items():
+            if lists.has_positions(type):
+                seen[name].length = _first_length(batch, name)
+            elif batch.part.location == DASK_FRAME and pa.types.is_large_string(type):
+                seen[name].printed = bool(_PRINTED.match(pc.first(table[name]).as_py()))
     for name, evidence in seen.items():
         if not parquet.UNNAMED_INDEX.fullmatch(name):
             found.columns.setdefault(name, Evidence()).add(evidence)
+
+
+def _first_length(batch: Batch, name: str) -> tuple[int, str] | None:
+    found = lists.first_length(batch.table[name])
+    return found and (found[1], batch.part.place(batch.first_row + found[0]))
+
+
+def _add_spark_names(found: Survey, table: pa.Table | None) -> None:
+    vectors = {
+        name for name, seen in found.columns.items() if any(map(lists.is_vector, seen.types))
+    }
+    if vectors and (table is not None or found.part.format == "parquet"):
+        metadata = parquet.key_values(found.part) if table is None else table.schema.metadata
+        for name, names in names_in(metadata).items():
+            if name in vectors:
+                found.columns[name].spark_names[names] = found.part.name
 
 
 def _evidence_of_types(types: dict[str, pa.DataType], part: Part) -> dict[str, Evidence]:
@@ -186,19 +225,104 @@ class Columns:
     def require(self, names: Iterable[str], why: str) -> None:
         """Check that every part has these columns, in a type that can be read."""
         for name in names:
-            for found in self._surveys:
-                if name not in found.columns:
-                    raise InputError(_no_such_column(name, why, found))
+            self._require_everywhere(name, why)
             for type, where in self._evidence[name].types.items():
                 if cells.kind_of(type) is None:
                     raise InputError(f"{where}: {type_problem(name, type)}. Convert it or drop it.")
 
+    def _require_everywhere(self, name: str, why: str) -> None:
+        for found in self._surveys:
+            if name not in found.columns:
+                raise InputError(_no_such_column(name, why, found))
+
+    def require_features(self, names: Iterable[str], why: str) -> None:
+        """Check as `require` does, but take lists of numbers, vectors, and their positions too."""
+        for name in dict.fromkeys((self.position(name) or [name])[0] for name in names):
+            if self.has_positions(name):
+                self._require_everywhere(name, why)
+                self._check_lists(name)
+            else:
+                self.require([name], why)
+
+    def _check_lists(self, name: str) -> None:
+        evidence = self._evidence[name]
+        others = [place for place, _ in evidence.examples.values()]
+        others += [where for type, where in evidence.types.items() if not lists.has_positions(type)]
+        if others:
+            raise InputError(f"Column {quoted(name)} holds lists, but not in {others[0]}.")
+        for type, where in evidence.types.items():
+            element = lists.element_type(type)
+            if not pa.types.is_null(element) and cells.kind_of(element) not in _LISTED_KINDS:
+                own = [found for found in self._surveys if type in found.columns[name].types]
+                _, place = _length_in(own, name) or (0, where)
+                raise InputError(
+                    f"{place}, column {quoted(name)}: the list holds {element}, and only lists of "
+                    "numbers can be features. Convert it or drop it."
+                )
+        if len(evidence.spark_names) > 1:
+            here, there, *_ = evidence.spark_names.values()
+            raise InputError(
+                f"Spark names the positions of {quoted(name)} differently in {here} and in "
+                f"{there}, so they are not the same features. Write both with one fitted pipeline."
+            )
+
+    def require_vectors(self, name: str) -> None:
+        """Check that every part has a model's wide vector."""
+        self._require_everywhere(name, "the model's features")
+        for type, where in self._evidence[name].types.items():
+            if not lists.is_vector(type):
+                raise InputError(f"{where}: column {quoted(name)} is {type}, not a Spark vector.")
+        self._check_lists(name)
+
+    def has_positions(self, name: str) -> bool:
+        """Return whether the column holds lists or vectors."""
+        return self.has(name) and any(map(lists.has_positions, self._evidence[name].types))
+
+    def position(self, name: str) -> tuple[str, int] | None:
+        """Return the list column and the position that `name` stands for, unless it is a column."""
+        where = None if self.has(name) else lists.position_of(name)
+        if not where or not self.has(where[0]):
+            return None
+        evidence = self._evidence[where[0]]
+        only_nulls = not evidence.types and not evidence.reading
+        return where if only_nulls or self.has_positions(where[0]) else None
+
+    def first_length(self, name: str) -> tuple[int, str] | None:
+        """Return the length and the place of a column's first list, which may be read only now."""
+        evidence = self._evidence[name]
+        evidence.length = evidence.length or _length_in(self._surveys, name)
+        return evidence.length
+
+    def length(self, name: str) -> tuple[int, str]:
+        if found := self.first_length(name):
+            return found
+        raise InputError(f"Column {quoted(name)} holds no number in any row. Drop it.")
+
+    def is_wide(self, name: str) -> bool:
+        """Return whether the column holds Spark vectors that stay sparse."""
+        has_vectors = self.has(name) and any(map(lists.is_vector, self._evidence[name].types))
+        return has_vectors and self.length(name)[0] > lists.WIDEST_DENSE
+
+    def is_printed(self, name: str) -> bool:
+        return self._seen(name).printed
+
+    def spark_legend(self, name: str) -> str | None:
+        return next((names.legend for names in self._evidence[name].spark_names), None)
+
+    def _seen(self, name: str) -> Evidence:
+        """Return what has been seen in a column, or in the elements of a list."""
+        column, _ = self.position(name) or (name, 0)
+        if not self.has_positions(column):
+            return self._evidence[column]
+        types = {lists.element_type(t): at for t, at in self._evidence[column].types.items()}
+        return Evidence({type: at for type, at in types.items() if not pa.types.is_null(type)})
+
     def is_whole(self, name: str) -> bool:
-        return self._evidence[name].whole
+        return self._seen(name).whole
 
     def spelling(self, name: str) -> Spelling | None:
         """Return the spelling that all the column's cells of delimited text share, if any."""
-        counts = self._evidence[name].counts
+        counts = self._seen(name).counts
         return next(iter(counts)) if len(counts) == 1 else None
 
     def natural_type(self, name: str) -> pa.DataType:
@@ -216,7 +340,7 @@ class Columns:
 
         `dates` are the spellings that count as times, besides ISO 8601 and `date_format`.
         """
-        evidence = _simplified(self._evidence[name], dates)
+        evidence = _simplified(self._seen(name), dates)
         kinds = {cast(Kind, cells.kind_of(type)): where for type, where in evidence.types.items()}
         if evidence.counts:
             kind = _kind_of_text(name, evidence, strict)
@@ -231,6 +355,19 @@ class Columns:
                 "Give it one type, or list it under data.categorical."
             )
         return next(iter(kinds)) if len(kinds) == 1 else "category"
+
+
+def _length_in(surveys: list[Survey], name: str) -> tuple[int, str] | None:
+    for found in surveys:
+        evidence = found.columns.get(name, Evidence())
+        if evidence.length:
+            return evidence.length
+        if found.unread and any(map(lists.has_positions, evidence.types)):
+            for piece in found.pieces:
+                for batch in stored(piece, None, found.unread, [name]):
+                    if length := _first_length(batch, name):
+                        return length
+    return None
 
 
 def _simplified(evidence: Evidence, dates: Sequence[Spelling]) -> Evidence:
@@ -283,6 +420,11 @@ def _no_such_column(name: str, why: str, found: Survey) -> str:
         return f"{message} It is empty."
     if found.part.is_untyped and len(names) == 1:
         return f"{message} {_one_column_hint(names[0])}"
+    if (where := lists.position_of(name)) and where[0] in names:
+        if any(map(lists.has_positions, found.columns[where[0]].types)):
+            return f"{message} A position of {quoted(where[0])} can only be a feature."
+        message += f" Its column {quoted(where[0])} does not hold lists."
+        return f"{message} {DASK_TEXT}" if found.part.format == "memory" else message
     if hint := suggest(name, names):
         return message + hint
     message += f" It has {', '.join(map(quoted, names[:8]))}{', ...' * (len(names) > 8)}."

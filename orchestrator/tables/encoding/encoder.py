@@ -13,11 +13,12 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.exact.arrays import I64
 from orchestrator.records.schema import Column, Kind, Schema
 from orchestrator.records.workflow import Source
-from orchestrator.tables import sparse
+from orchestrator.tables import lists, sparse
 from orchestrator.tables.encoding import cells, checks, filters
 from orchestrator.tables.encoding.cells import BadCell
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.packed import sparse_names
+from orchestrator.tables.encoding.positions import ListFeatures, lists_to_read
 from orchestrator.tables.readers.parts import Batch
 from orchestrator.tables.survey import Columns
 
@@ -42,6 +43,8 @@ class Encoder:
     respelled: dict[str, Kind]
     """Text columns of delimited text that a typed table would hold as booleans or times."""
     training: bool
+    listed: dict[str, ListFeatures]
+    """The list and vector columns whose positions are features."""
 
     @classmethod
     def of(
@@ -54,9 +57,16 @@ class Encoder:
         training: bool = False,
         ordered_by: str | None = None,
     ) -> "Encoder":
-        columns.require_width(schema.sparse)
+        if schema.vector:
+            columns.require_vectors(schema.vector.name)
+        else:
+            columns.require_width(schema.sparse)
+        features = [feature.name for feature in schema.scalar_features]
+        columns.require(filter(columns.has_positions, features), "the model's feature")
+        columns.require_features(features, "the model's feature")
         for column in schema.columns:
-            columns.require([column.name], f"the model's {column.role.replace('_', ' ')}")
+            if column.role != "feature":
+                columns.require([column.name], f"the model's {column.role.replace('_', ' ')}")
         filtered = [name for conditions in source.filter or [] for name, _, _ in conditions]
         columns.require(filtered, "data.filter")
         known = {column.name: column.kind for column in schema.only("feature", "label").columns}
@@ -74,20 +84,56 @@ class Encoder:
                 respelled[column.name] = "boolean"
             elif spelling == "time" and column.role in ("id", "group"):
                 respelled[column.name] = "time"
-        return cls(schema, source, labels, kinds, frozenset(whole), ordered_by, respelled, training)
+        listed = lists_to_read(schema, columns, training)
+        return cls(
+            schema, source, labels, kinds, frozenset(whole), ordered_by, respelled, training, listed
+        )
+
+    @property
+    def columns(self) -> list[Column]:
+        """The encoded columns. Those beside a wide vector are among the sparse features too."""
+        return self.schema.columns + self.schema.beside
+
+    @property
+    def _scalars(self) -> list[str]:
+        spread = {name for features in self.listed.values() for name in features.positions}
+        names = dict.fromkeys([*(column.name for column in self.columns), *self.filter_kinds])
+        return [name for name in names if name not in spread]
+
+    @property
+    def _stored(self) -> list[str]:
+        vector = [self.schema.vector.name] if self.schema.vector else sparse_names(self.schema)
+        return [*dict.fromkeys([*self._scalars, *self.listed, *vector])]
 
     @property
     def names(self) -> list[str]:
-        """The columns to read."""
-        stored = [column.name for column in self.schema.columns]
-        return [*dict.fromkeys([*stored, *self.filter_kinds]), *sparse_names(self.schema)]
+        """The columns to read, and the positions of the lists, by which batches are sized."""
+        own = (lists.position_name(n, at) for n, f in self.listed.items() for at in range(f.length))
+        return [*dict.fromkeys([*self._stored, *own])]
+
+    def spread(self, batch: Batch) -> pa.Table:
+        """Return the batch's columns, with one for each feature that is a position in a list."""
+        if batch.table.num_rows:
+            table = batch.table.select(self._stored)
+        else:  # a file without rows need not have the columns
+            table = pa.table(dict.fromkeys(self._stored, pa.nulls(0)))
+        if not self.listed and not self.schema.vector:
+            return table
+        rows = np.arange(batch.first_row, batch.first_row + table.num_rows)
+        columns = {name: table[name] for name in self._scalars}
+        for name, features in self.listed.items():
+            with _located(batch, rows, name):
+                arrays = lists.spread(table[name], features.length)
+            columns |= {feature: arrays[at] for feature, at in features.positions.items()}
+        if vector := self.schema.vector:
+            with _located(batch, rows, vector.name):
+                matrix = lists.without_zeros(table[vector.name], self.schema.vector_size)
+            columns[sparse.COLUMN] = sparse.table_of(matrix)[sparse.COLUMN]
+        return pa.table(columns)
 
     def encode(self, batch: Batch) -> tuple[pa.Table, I64]:
         """Return the encoded rows that pass the filter, and each one's row number in its file."""
-        if batch.table.num_rows:
-            table = batch.table.select(self.names)
-        else:  # a file without rows need not have the columns
-            table = pa.table(dict.fromkeys(self.names, pa.nulls(0)))
+        table = self.spread(batch)
         rows = np.arange(batch.first_row, batch.first_row + table.num_rows)
 
         def parsed(name: str) -> tuple[pa.Array, Kind]:
@@ -99,7 +145,7 @@ class Encoder:
             kept = filters.passing(self.source.filter, parsed)
             table, rows = cells.without_views(table).filter(kept), rows[kept]
         arrays: list[pa.Array] = []
-        for at, column in enumerate(self.schema.columns):
+        for at, column in enumerate(self.columns):
             with _located(batch, rows, column.name):
                 values = self._clean(batch, table[column.name], column.name)
                 kind = self.respelled.get(column.name) if batch.part.is_untyped else None
@@ -116,6 +162,8 @@ class Encoder:
         if self.schema.sparse:
             with _located(batch, rows, sparse.COLUMN):
                 entries = table[sparse.COLUMN]
+                if beside := arrays[len(self.schema.columns) :]:
+                    entries = sparse.followed_by(entries, self.schema.vector_size, beside)
                 columns[sparse.COLUMN] = sparse.canonical(entries, self.schema.sparse, self.source)
         return pa.table(columns), rows
 

@@ -1,11 +1,13 @@
 """Building a schema from a workflow's column roles and a table's columns."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.schema import TEXT_ROLES, Column, Kind, Role, Schema
 from orchestrator.records.workflow import Data, Split
+from orchestrator.tables.encoding import positions
 from orchestrator.tables.readers import libsvm
 from orchestrator.tables.survey import OTHER_DATES, Columns
 
@@ -53,7 +55,7 @@ def build_schema(
         # A split reads the column's exact values, which a float32 feature does not hold.
         if not any(each.name == name and each.is_text for each in stored):
             stored.append(column(name, "keep"))
-    return Schema(columns=stored, sparse=columns.width)
+    return positions.schema_of(stored, columns, notify)
 
 
 def _check_sparse(data: Data, named: dict[Role, list[str]], width: int) -> None:
@@ -71,12 +73,17 @@ def _check_names(data: Data, named: dict[Role, list[str]], columns: Columns) -> 
     lists = {f"data.{role}".replace("partition", "partition_by"): v for role, v in named.items()}
     lists["data.features"] = data.features or []
     for key, names in lists.items():
-        columns.require(names, key)
+        (columns.require_features if key == "data.features" else columns.require)(names, key)
         if len(set(names)) < len(names) and key != "data.label":
             twice = next(name for name in names if names.count(name) > 1)
             raise InputError(f"{key} lists {quoted(twice)} twice.")
-    for key, listed in (("data.drop", data.drop), ("data.categorical", data.categorical)):
-        columns.require([name for name in listed or [] if not columns.has(name)], key)
+    choices = {"features": data.features, "drop": data.drop, "categorical": data.categorical}
+    for key, listed in choices.items():
+        for name in listed or []:
+            if columns.position(name):
+                positions.check_position(name, f"data.{key}", columns)
+            elif not columns.has(name):
+                columns.require([name], f"data.{key}")
     lists["data.drop"] = data.drop or []
     exclusive = [("data.label", "data.features"), ("data.keep", "data.features")]
     exclusive += [("data.drop", key) for key in ("data.label", "data.features", "data.keep")]
@@ -98,9 +105,18 @@ def _features(
             notify(f"Column {quoted(name)} is a pandas index, so it is a feature only if listed.")
         taken |= columns.index
         features = [name for name in columns.names if name not in taken]
-        columns.require(features, "a feature, since the first file has it")
+        columns.require_features(features, "a feature, since the first file has it")
         if extra := [name for name in columns.later_names if name not in taken]:
             notify(f"Column {quoted(extra[0])} is not in the first file, so it is not a feature.")
+    dropped = set(data.drop or ())
+    features = [n for n in positions.spread_names(features, columns, notify) if n not in dropped]
+    for name, count in Counter(features).items():
+        column, _ = columns.position(name) or (name, 0)
+        if count > 1 or column in dropped:
+            raise InputError(
+                f"data.features lists {quoted(name)}, but the whole of {quoted(column)} is "
+                f"{'listed too' if count > 1 else 'dropped'}."
+            )
     if not features:
         raise InputError("No column is left to be a feature.")
     return features
@@ -109,7 +125,8 @@ def _features(
 def _kind(name: str, role: Role, data: Data, split: Split | None, columns: Columns) -> Kind:
     if role in ("weight", "base_margin", "exposure") or (role == "label" and len(data.labels) > 1):
         return "number"
-    if role in ("id", "group") or name in (data.categorical or []):
+    column, _ = columns.position(name) or (name, 0)
+    if role in ("id", "group") or any(n in (data.categorical or []) for n in (name, column)):
         return "category"
     if role not in TEXT_ROLES:
         return columns.kind(name)

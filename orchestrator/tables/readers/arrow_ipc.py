@@ -5,6 +5,7 @@ from typing import IO
 
 import pyarrow as pa
 
+from orchestrator.tables import lists
 from orchestrator.tables.readers.parts import BATCH_CELLS, Batch, Part, check_distinct
 
 
@@ -23,9 +24,10 @@ def batches(part: Part, *unused: object) -> Iterator[Batch]:
     with part.open() as file:
         schema, pending = _reader(file)
         check_distinct(schema.names, part.name)
-        size, row, held = max(BATCH_CELLS // max(len(schema), 1), 1), 0, schema.empty_table()
+        row, held = 0, schema.empty_table()
         for batch in pending:
             batch.validate(full=True)
+            size = max(BATCH_CELLS // lists.row_cells(batch), 1)
             held = pa.concat_tables([held, pa.Table.from_batches([batch])])
             while held.num_rows > size:
                 yield Batch(part, held[:size], row)

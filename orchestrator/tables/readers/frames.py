@@ -10,9 +10,10 @@ import pyarrow as pa
 import scipy.sparse
 
 from orchestrator.errors import InputError, first_line, quoted
-from orchestrator.tables import sparse
+from orchestrator.tables import lists, sparse
 from orchestrator.tables.readers.parts import BATCH_CELLS, Part, check_distinct
 
+DASK_FRAME = "the Dask frame"
 _UNREADABLE = pa.struct([])
 """The stand-in type of a column that Arrow cannot hold, which matters only if it is used."""
 
@@ -38,7 +39,7 @@ def frame_name(frame: Any) -> str:
     if isinstance(frame, pd.DataFrame):
         return "the pandas frame"
     if is_dask(frame):
-        return "the Dask frame" if hasattr(frame, "columns") else "the Dask array"
+        return DASK_FRAME if hasattr(frame, "columns") else "the Dask array"
     if isinstance(frame, pa.Table | pa.RecordBatch):
         return "the Arrow table"
     if scipy.sparse.issparse(frame) and frame.ndim == 2:
@@ -131,10 +132,10 @@ def type_problem(name: str, type: pa.DataType) -> str:
 
 
 def slices(table: pa.Table, name: str) -> list[tuple[Part, pa.Table]]:
-    cells = table.num_columns
+    cells = lists.row_cells(table)
     if sparse.width_of(table.schema) is not None and table.num_rows:
         cells += 2 * sparse.count_entries(table[sparse.COLUMN]) // table.num_rows
-    size = max(BATCH_CELLS // max(cells, 1), 1)
+    size = max(BATCH_CELLS // cells, 1)
     return [
         (Part(name, "memory", start), table.slice(start, size))
         for start in range(0, max(table.num_rows, 1), size)

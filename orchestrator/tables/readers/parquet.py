@@ -27,6 +27,23 @@ def _reader(file: IO[bytes]) -> pq.ParquetFile:
     )
 
 
+def _in_lists(metadata: pq.FileMetaData, schema: pa.Schema, names: Sequence[str]) -> int:
+    """Return the number of values that the named list columns hold in an average row."""
+    nested = tuple(f"{f.name}." for f in schema if f.type.num_fields and f.name in names)
+    paths = (metadata.schema.column(at).path for at in range(metadata.num_columns) if nested)
+    leaves = [at for at, path in enumerate(paths) if path.startswith(nested)]
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    values = sum(group.column(at).num_values for group in groups for at in leaves)
+    return int(values // max(metadata.num_rows, 1))
+
+
+def key_values(part: Part) -> dict[bytes, bytes] | None:
+    """Return the metadata that the file's writer added."""
+    with part.open() as file:
+        found: dict[bytes, bytes] | None = _reader(file).metadata.metadata
+    return found
+
+
 def describe(part: Part) -> Description:
     with part.open() as file:
         reader = _reader(file)
@@ -46,9 +63,9 @@ def describe(part: Part) -> Description:
         if not UNNAMED_INDEX.fullmatch(field.name)
     }
     parts: list[Part] = []
-    row = 0
+    row, cells = 0, len(types) + _in_lists(metadata, schema, schema.names)
     for index, group in enumerate(groups):
-        if not parts or (row - parts[-1].first_row) * len(types) >= _PART_CELLS:
+        if not parts or (row - parts[-1].first_row) * cells >= _PART_CELLS:
             parts.append(replace(part, first_row=row))
         parts[-1] = replace(parts[-1], row_groups=(*(parts[-1].row_groups or ()), index))
         row += group.num_rows
@@ -59,8 +76,9 @@ def batches(part: Part, reading: Reading, names: Sequence[str]) -> Iterator[Batc
     row = part.first_row
     with part.open() as file:
         # The reader holds about as much again in pages.
-        reader, size = _reader(file), max(BATCH_CELLS // 2 // len(names), 1)
-        held = set(reader.schema_arrow.names)
+        schema = (reader := _reader(file)).schema_arrow
+        cells = len(names) + _in_lists(reader.metadata, schema, names)
+        size, held = max(BATCH_CELLS // 2 // cells, 1), set(schema.names)
         for batch in reader.iter_batches(size, part.row_groups, [n for n in names if n in held]):
             yield Batch(part, pa.Table.from_batches([batch]), row)
             row += batch.num_rows

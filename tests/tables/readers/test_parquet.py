@@ -32,9 +32,9 @@ def test_an_unnamed_pandas_index_is_not_a_feature(tmp_path):
 
 
 def test_a_nested_column_matters_only_if_it_is_used(tmp_path):
-    pq.write_table(pa.table({"tags": [[1]], "a.b": [2], "y": [1]}), tmp_path / "a.pq")
+    pq.write_table(pa.table({"tags": [{"a": 1}], "a.b": [2], "y": [1]}), tmp_path / "a.pq")
     assert encoded(tmp_path, drop="tags") == {"a.b": [2], "y": [1]}
-    with pytest.raises(InputError, match=r'a\.pq: column "tags" is of type list'):
+    with pytest.raises(InputError, match=r'a\.pq: column "tags" is of type struct'):
         encoded(tmp_path)
 
 
