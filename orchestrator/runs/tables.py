@@ -25,6 +25,7 @@ from orchestrator.store.store import Store
 from orchestrator.tables.encoding.categories import unseen_notice
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.encoding.positions import meant_by
 from orchestrator.tables.encoding.roles import build_schema, named_roles, split_column
 from orchestrator.tables.readers.frames import is_dask
 from orchestrator.tables.survey import Columns
@@ -144,7 +145,7 @@ class Tables:
         if name not in self._with_ids:
             self._with_ids[name], source = None, self._sources[name]
             rest = schema.only("label", "group", "id").columns
-            wanted = Schema(columns=[*schema.dense_features[:1], *rest], sparse=schema.sparse)
+            wanted = schema.model_copy(update={"columns": [*schema.dense_features[:1], *rest]})
             key = {"source": _options(source), "schema": wanted.plain()}
             encoder_for = partial(Encoder.of, wanted, source, training=True)
             if set(schema.names("id")) <= set(self.ingested[name].columns):
@@ -165,14 +166,19 @@ def _options(source: Source) -> dict[str, Any]:
 def _check_stored(workflow: Workflow, dataset: Dataset, cluster: Cluster) -> None:
     """Refuse a workflow that asks for other columns than a stored dataset has."""
     data, schema = workflow.data, dataset.layout
-    features, texts = schema.names("feature"), {c.name for c in schema.columns if c.is_text}
+    features = [feature.name for feature in schema.scalar_features]
+    texts = {c.name for c in schema.columns if c.is_text}
     agrees: dict[str, bool] = {
         role: names in ([], schema.names(role)) for role, names in named_roles(data).items()
     }
     agrees["keep"] = set(data.keep or ()) <= set(schema.names("keep"))
-    agrees["features"] = data.features in (None, features)
-    agrees["drop"] = not set(data.drop or ()) & set(features)
-    agrees["categorical"] = set(data.categorical or ()) & set(features) <= texts
+    dropped = set(meant_by(data.drop or (), schema))
+    listed = meant_by(data.features or (), schema)
+    if schema.vector:
+        features, listed = sorted([schema.vector.name, *features]), sorted(listed)
+    agrees["features"] = data.features is None or listed == features
+    agrees["drop"] = not dropped & set(features)
+    agrees["categorical"] = set(meant_by(data.categorical or (), schema)) & set(features) <= texts
     for key in (key for key, agreed in agrees.items() if not agreed):
         raise InputError(
             f"data.{key} differs from what dataset {dataset.id[:12]} was stored with. "

@@ -6,6 +6,7 @@ same in any order.
 
 import re
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -112,13 +113,14 @@ class Quality:
 
     def observe(self, encoder: Encoder, batch: Batch, encoded: pa.Table, rows: I64) -> None:
         """Take in the `encoded` rows, whose numbers in the batch's file are `rows`."""
-        for at, column in enumerate(encoder.schema.columns):
+        table = cache(lambda: encoder.spread(batch))
+        for at, column in enumerate(encoder.columns):
             if column.role not in ("feature", "label") or not len(rows):
                 continue
             found = _observed(column, values := encoded[at].combine_chunks())
             is_whole = column.kind == "number" and found.whole and not column.is_text
             if is_whole and (np.abs(values.to_numpy()) >= _EXACT).any():
-                given = cells.clean(batch.table[column.name], encoder.source)
+                given = cells.clean(table()[column.name], encoder.source)
                 exact = cells.parse(given.take(rows - batch.first_row), "number", encoder.source)
                 numbers = exact.drop_null().to_numpy(zero_copy_only=False)
                 found.look_for_merged(numbers[np.isfinite(numbers)])

@@ -56,12 +56,14 @@ class ParentState:
         texts = [c.name for c in features if c.is_text] + data.labels * self.schema.label.is_text
         categorical = list(dict.fromkeys([*(data.categorical or ()), *texts]))
         names = data.features or [feature.name for feature in features]
-        return data.model_copy(update={"features": names, "categorical": categorical, "drop": None})
+        # Of what is dropped, only the positions of a listed column still matter.
+        drop = [n for n in data.drop or () if n.rpartition("_")[0] in (data.features or ())] or None
+        return data.model_copy(update={"features": names, "categorical": categorical, "drop": drop})
 
     def checked(self, schema: Schema) -> Schema:
         """Check that the parent's trees apply to `schema`. Return it, widened if it is sparse."""
         theirs = self.schema
-        if theirs.sparse and schema.sparse and schema.sparse < theirs.sparse:
+        if theirs.sparse and schema.sparse and schema.sparse < theirs.sparse and not schema.vector:
             schema = schema.model_copy(update={"sparse": theirs.sparse})
         if len(schema.features) != len(theirs.features):
             raise InputError(
@@ -74,6 +76,9 @@ class ParentState:
                     f"Feature {quoted(ours.name)} ({ours.kind}) stands where the parent has "
                     f"{quoted(other.name)} ({other.kind}). They must be the same, in one order."
                 )
+        for name, length in (schema.lengths or {}).items():
+            if length != (theirs.lengths or {}).get(name):
+                raise InputError(f"Column {quoted(name)} has length {length}, unlike the parent's.")
         if schema.label.is_text != theirs.label.is_text:
             raise InputError("The label is text in only one of the data and its parent.")
         for role in ("exposure", "base_margin"):

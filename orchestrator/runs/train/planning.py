@@ -19,6 +19,7 @@ from orchestrator.runs.jobs import BinnedRows, build_job, split_and_bin
 from orchestrator.runs.tables import Tables, TrainingTable
 from orchestrator.runs.user_code.functions import Code
 from orchestrator.tables.encoding.categories import numbers_notice
+from orchestrator.tables.encoding.positions import meant_by
 from orchestrator.training.engines import ENGINES
 from orchestrator.training.job import Job
 
@@ -45,9 +46,9 @@ def choose_bins(tables: Tables, table: TrainingTable) -> BinnedRows:
     if table.parent_state:
         tables.store.put_bins(rows.bins)
     table.ingested.remember(tables.store)
+    listed = set(meant_by(data.categorical or (), schema))
     for feature, words in zip(schema.dense_features, rows.bins.categories, strict=False):
-        listed = feature.name in (data.categorical or ())
-        if not listed and (doubt := numbers_notice(feature.name, words)):
+        if feature.name not in listed and (doubt := numbers_notice(feature.name, words)):
             tables.cluster.notify(doubt)
     return rows
 
