@@ -16,7 +16,8 @@ PIP_INSTALL := $(UV) pip install --quiet --python $(VENV)
 INSTALL_lock := $(SYNC)
 INSTALL_floors := $(NEW_VENV) \
 	&& $(UV) pip compile --quiet pyproject.toml --python $(VENV) --resolution lowest-direct \
-		--extra s3 --extra notebook --extra mlflow > $(VENV)/floors.txt \
+		--extra s3 --extra notebook --extra mlflow \
+		--extra delta --extra iceberg --extra sql > $(VENV)/floors.txt \
 	&& $(PIP_INSTALL) --requirements $(VENV)/floors.txt --editable .
 INSTALL_newest := $(NEW_VENV) && $(UV) build --quiet --wheel --out-dir $(VENV)/dist \
 	&& $(PIP_INSTALL) --upgrade --reinstall-package orchestrator $(VENV)/dist/*.whl
