@@ -86,7 +86,7 @@ def reading(
 def replaying(
     data: Annotated[
         list[str] | None,
-        Option(metavar="PATH", help="Read the training rows from these files, not from the store."),
+        Option(metavar="PATH", help="Read the training rows from here, not from the store."),
     ] = None,
     validation: Annotated[
         list[str] | None,

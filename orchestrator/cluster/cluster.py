@@ -4,6 +4,7 @@ import concurrent.futures
 import pickle
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from secrets import token_hex
@@ -19,6 +20,7 @@ from orchestrator.errors import ClusterError, OrchestratorError, first_line
 from orchestrator.events import Listener, Notice, Progress
 from orchestrator.records.locations import without_secrets
 from orchestrator.store.store import Store
+from orchestrator.tables.readers.parts import Part
 
 T = TypeVar("T")
 
@@ -54,6 +56,10 @@ class Cluster:
         """The stores that the run uses, which a worker that joins later must also see."""
         self.inspected: set[str] = set()
         """The addresses of the workers that have passed the preflight checks."""
+        self.snapshots: dict[str, list[Part]] = {}
+        """The parts of the tables and queries that the operation has read, as it first saw them."""
+        self.at_exit = ExitStack()
+        """What to clear away when the operation ends."""
 
     @property
     def is_ours(self) -> bool:

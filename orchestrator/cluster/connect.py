@@ -36,6 +36,7 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
         if persistent.in_notebook():
             _announce_dashboard(client, listener)
         cluster = Cluster(client, placement, listener)
+        stack.enter_context(cluster.at_exit)
         if placement.device == "cuda":
             cluster.retrying(lambda: require_gpus(cluster, cluster.workers()))
         yield cluster

@@ -104,7 +104,7 @@ def run_lines(manifest: "Manifest", *, in_full: bool = False) -> list[str]:
         rows += [
             ("objective", f"{objective}, XGBoost {inputs.xgboost}, {inputs.device}"),
             ("dataset", f"{inputs.dataset.id}, {len(schema.features):,} feature(s)"),
-            *(("source", file.location) for file in sources[:5]),
+            *(("source", " ".join(file.description.splitlines())) for file in sources[:5]),
             *[("", f"and {len(sources) - 5:,} more")] * (len(sources) > 5),
             *((heading.lower(), conditions) for heading, conditions in filters_of(provenance)),
             *(("upstream", file.location) for file in upstream_of(provenance)[:20]),

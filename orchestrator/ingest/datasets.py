@@ -1,6 +1,5 @@
 """Ingesting a source: its files or its frame become a dataset in the store."""
 
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ from orchestrator.cluster.preflight.storage import check_sources
 from orchestrator.errors import InputError, StoreError
 from orchestrator.ingest import shuffle
 from orchestrator.ingest.labels import LabelCounts
+from orchestrator.ingest.snapshots import parts_of
 from orchestrator.ingest.sources import Surveyed, survey_files, survey_frame
 from orchestrator.records.lineage import Origin, SourceFile, Upstream
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
@@ -22,7 +22,6 @@ from orchestrator.store.store import Store
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.quality import Quality
 from orchestrator.tables.readers import fingerprints
-from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.survey import Columns
 
 _MOST_NARROWINGS = 4
@@ -81,18 +80,14 @@ def ingest(
         return replace(found, files=[file])
 
     def from_files() -> Ingested:
-        parts = list_files(source.path or [], source, cluster.notify)
+        parts = parts_of(cluster, store, source)
         check_sources(cluster, parts)
         tasks = [cluster.submit(fingerprints.fingerprint, f) for f in fingerprints.files_of(parts)]
         hashed = cluster.gather(tasks, f"Hashing {set_name}")
         key = memos.memo_key("source", [fingerprints.identity(hashed), request])
 
         def files(rows: list[int]) -> list[SourceFile]:
-            counts = Counter(dict(zip(parts, rows, strict=True)))
-            return [
-                SourceFile(set=set_name, location=f.part.name, sha256=f.sha256, rows=counts[f.part])
-                for f in hashed
-            ]
+            return fingerprints.records_of(set_name, hashed, dict(zip(parts, rows, strict=True)))
 
         if request and reuse and (known := memos.recall(store, key)):
             with suppress(InputError):

@@ -38,6 +38,7 @@ def survey_files(cluster: Cluster, set_name: str, source: Source, parts: list[Pa
     tasks = [cluster.submit(survey, part, None, source) for part in parts]
     surveys: list[Survey] = cluster.gather(tasks, f"Surveying {set_name}")
     name = parts[0].name + (f" and {len(parts) - 1} more file(s)" if parts[1:] else "")
+    name = parts[0].whole.name if parts[0].whole else name
     refuse_empty(name, surveys)
     pieces = [(piece, None) for found in surveys if found.rows for piece in found.pieces]
     return Surveyed(name, Columns(surveys), pieces, [found.rows for found in surveys])

@@ -18,6 +18,23 @@ class SourceFile(Record):
     sha256: Digest | None = None
     rows: int
     """The number of rows before the filter."""
+    kind: Literal["delta", "iceberg", "sql"] | None = None
+    """What `location` is, if it is a table or a database."""
+    version: int | None = None
+    """The Delta version, or the id of the Iceberg snapshot, that was read."""
+    schema_id: int | None = None
+    """The Iceberg schema that it was read with. A schema can change without a new snapshot."""
+    query: str | None = None
+
+    @property
+    def description(self) -> str:
+        """The location, with the version or the query that was read there."""
+        detail = {
+            "delta": f", Delta version {self.version}",
+            "iceberg": f", Iceberg snapshot {self.version}, schema {self.schema_id}",
+            "sql": f", query: {self.query}",
+        }
+        return self.location + detail.get(self.kind or "", "")
 
 
 class Upstream(Record):

@@ -18,7 +18,9 @@ def is_url(location: str) -> bool:
 
 def absolute(location: Location, base: str = ".") -> str:
     """Resolve `location` against `base`, so that it means the same in any process."""
-    text = os.fspath(location)
+    text = os.fspath(location).removeprefix("sqlite:///")  # as SQLAlchemy spells a file
+    if text.startswith("jdbc:") and "://" in text:
+        text = text.removeprefix("jdbc:")
     if is_url(text):
         return text
     if is_url(base) and not os.path.isabs(text):

@@ -89,6 +89,9 @@ Conditions = Annotated[list[Condition], Field(min_length=1)]
 Filter = Annotated[list[Conditions], BeforeValidator(_alternatives)]
 Params = Annotated[dict[str, Any], BeforeValidator(lambda value: _builtin(value or {}))]
 Count = Annotated[int, BeforeValidator(_builtin), Field(ge=1, strict=True)]
+Version = Annotated[int, BeforeValidator(_builtin), Field(ge=0, lt=2**63, strict=True)]
+SELECTORS = ("version", "schema_id", "query")
+"""The keys that say what to read at one path. No other source inherits them."""
 
 
 class Reading(Record):
@@ -108,11 +111,14 @@ class Reading(Record):
 
 
 class Source(Reading):
-    """Rows, from files or from a dataset that is already in the store."""
+    """Rows, from files, a table, a query, or a dataset that is already in the store."""
 
     path: Annotated[Names, Field(min_length=1)] | None = None
     dataset: Digest | None = None
     filter: Filter | None = None
+    version: Version | None = None
+    schema_id: Version | None = None
+    query: Annotated[str, Field(pattern=r"\S")] | None = None
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

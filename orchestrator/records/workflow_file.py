@@ -11,7 +11,7 @@ from ruamel.yaml.error import YAMLError
 
 from orchestrator.errors import InputError, first_line, quoted
 from orchestrator.records.locations import Location, absolute, parent, public, without_secrets
-from orchestrator.records.workflow import Workflow
+from orchestrator.records.workflow import SELECTORS, Workflow
 
 
 def load_workflow(path: Location, settings: Mapping[str, Any] | None = None) -> Workflow:
@@ -59,17 +59,22 @@ def overridden(content: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[
         section[last] = value
         if last in ("path", "dataset") and value is not None:
             section.pop("dataset" if last == "path" else "path", None)
+        if (last, value is None) in (("path", True), ("dataset", False)):
+            for name in SELECTORS:  # they were meant for the path that is gone
+                if ".".join([*sections, name]) not in settings:
+                    section.pop(name, None)
     return result
 
 
 def parse_settings(pairs: list[str], flag: str) -> dict[str, Any]:
-    """Parse KEY=VALUE arguments. A value is YAML, but punctuation such as `,` stays as it is."""
+    """Parse KEY=VALUE arguments. A value is YAML, but a query, or a mark such as `,`, is not."""
     settings = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
         if not key or not equals:
             raise InputError(f"{flag} takes KEY=VALUE, not {quoted(pair)}.")
         literal = (len(value) == 1 and not value.isdigit()) or value.startswith(("*", "%"))
+        literal |= key.strip().rpartition(".")[2] == "query" and value != "null"
         settings[key.strip()] = value if literal else _yaml(value, f"{flag} {quoted(pair)}")
     return settings
 

@@ -1,5 +1,8 @@
 """Reading a source in this process, for the operations that need no cluster."""
 
+import shutil
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -7,19 +10,24 @@ import pyarrow as pa
 
 from orchestrator.records.workflow import Source
 from orchestrator.tables.batches import read
-from orchestrator.tables.readers import frames
+from orchestrator.tables.readers import frames, sql
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Batch, Part
 from orchestrator.tables.survey import Columns, survey
 
 
 class LocalSource:
-    """A surveyed source: `frame` if there is one, and otherwise the source's files."""
+    """A surveyed source: `frame` if there is one, and otherwise what the source names."""
 
     def __init__(self, source: Source, frame: Any, notify: Callable[[str], None]) -> None:
         self._source = source
         self._parts: list[tuple[Part, pa.Table | None]]
-        if frame is None:
+        if frame is None and source.query:
+            folder = tempfile.mkdtemp(prefix="orchestrator-")
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            parts = sql.spool(source, folder, lambda name: open(f"{folder}/{name}", "wb"))  # noqa: SIM115
+            self._parts = [(part, None) for part in parts]
+        elif frame is None:
             self._parts = [(part, None) for part in list_files(source.path or [], source, notify)]
         else:
             name = frames.frame_name(frame)

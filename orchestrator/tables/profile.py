@@ -63,5 +63,5 @@ def profile(data: Data, split: Split | None, frame: Any, notify: Callable[[str],
     used = {column.name for column in encoder.columns} | set(encoder.listed)
     used |= {schema.vector.name} if schema.vector else set()
     columns += [ColumnProfile(name, "unused") for name in source.columns.names if name not in used]
-    files = len(source.surveys) if frame is None else 0
+    files = len(source.surveys) if frame is None and not data.query else 0
     return Profile(rows, source.rows, files, columns, quality.warnings())

@@ -11,8 +11,9 @@ from orchestrator.records.workflow import FileFormat
 from orchestrator.runs.user_code.functions import UserCode, UserFunction
 
 Table = Any
-"""A path, folder, glob or URL, or a list of them; a pandas, Polars, Dask or Arrow table; a NumPy,
-SciPy or Dask array; or a pair of such a table or array and its labels."""
+"""A path, folder, glob or URL, or a list of them; a Delta or Iceberg table or a database, by its
+path or URL; a pandas, Polars, Dask or Arrow table; a NumPy, SciPy or Dask array; or a pair of such
+a table or array and its labels."""
 Label = str | Sequence[str] | ArrayLike | None
 Column = str | ArrayLike
 
@@ -30,6 +31,9 @@ class ReadingOptions(TypedDict, total=False):
     date_format: Annotated[str, Help('The format of dates in a text file, such as "%d/%m/%Y".')]
     symbols: Annotated[Sequence[str], Help('Text to ignore in numbers, such as ["%", "$"].')]
     filter: Annotated[Sequence[Any], Help("The (column, operator, value) tests a row must pass.")]
+    version: Annotated[int, Help("The Delta version or Iceberg snapshot id to read.")]
+    schema_id: Annotated[int, Help("The id of the Iceberg schema to read it with.")]
+    query: Annotated[str, Help("The SELECT to run, if the data is a database's URL or file.")]
 
 
 class DataOptions(ReadingOptions, total=False):

@@ -74,6 +74,8 @@ def load(manifest: Recorded, *, store: Location | None = None) -> Run:
 
 def names_a_run(name: str) -> bool:
     """Return whether `name` is that of a run and not of data, which can be a folder or .zip too."""
+    if name.endswith(".metadata.json") or re.match(r"(jdbc:)?postgres[\w+]*://", name):
+        return False
     if is_id(name) or name.lower().endswith(".json"):
         return True
     with suppress(OrchestratorError):

@@ -9,7 +9,7 @@ from orchestrator.api.arguments.options import Table
 from orchestrator.errors import InputError
 from orchestrator.records.locations import Location, absolute
 from orchestrator.records.manifest import Manifest
-from orchestrator.records.workflow import Source, Workflow
+from orchestrator.records.workflow import SELECTORS, Source, Workflow
 from orchestrator.records.workflow_file import load_workflow, overridden
 from orchestrator.tables.readers.frames import frame_name
 
@@ -27,7 +27,14 @@ def source_of(table: Table, options: Mapping[str, Any], manifest: Manifest) -> t
     """Return the source of new data for a recorded model, and its table if that is in memory."""
     paths, frame = locate(table)
     source = Source.parse({**options, "path": paths}, "Reading options")
+    _check_selectors(source)
     return source, arrays.joined(frame, manifest.provenance.workflow.data)
+
+
+def _check_selectors(source: Source) -> None:
+    for name in SELECTORS:
+        if getattr(source, name) is not None and not source.path:
+            raise InputError(f"{name} is set, but there is no path of a table or a database.")
 
 
 def workflow_of(
@@ -79,5 +86,7 @@ def workflow_of(
     else:
         content = base.plain() if isinstance(base, Workflow) else base or {}
         workflow = Workflow.parse(overridden(content, placed | settings), "The workflow")
+    for source in filter(None, (workflow.data, workflow.validation)):
+        _check_selectors(source)
     named = {name: arrays.joined(frame, workflow.data) for name, frame in frames.items()}
     return workflow.with_paths(absolute), named

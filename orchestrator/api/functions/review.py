@@ -22,6 +22,7 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location, absolute, parent, public
 from orchestrator.records.search_manifest import FILE
+from orchestrator.records.workflow import SELECTORS
 from orchestrator.results.differences import Diff
 from orchestrator.results.verdicts import Audit, Replay, Verification
 from orchestrator.runs.bundle import MANIFEST, Opened
@@ -47,9 +48,11 @@ def _requested(
     """Make the request of a replay or an audit. `tables` stand in for the store's, by set."""
     user_code, others = split_code(options)
     placement, reading = split_placement(others)
-    sources = {
-        n: source_of(t, reading, opened.manifest) for n, t in tables.items() if t is not None
-    }
+    sources: dict[str, Any] = {}
+    for name, table in tables.items():
+        if table is not None:  # a version or a query is meant for the first table alone
+            own = {k: v for k, v in reading.items() if not (sources and k in SELECTORS)}
+            sources[name] = source_of(table, own, opened.manifest)
     if not sources and (given := [name for name, value in reading.items() if value is not None]):
         raise InputError(f"The option {quoted(given[0])} is of no use without data.")
     with listening(progress) as listener:

@@ -18,7 +18,7 @@ from orchestrator.tables.batches import read
 from orchestrator.tables.readers.frames import Joined, is_dask
 from orchestrator.tables.readers.lazy import partitions
 from orchestrator.tables.readers.listing import list_files
-from orchestrator.tables.readers.parts import Part
+from orchestrator.tables.readers.parts import Part, explaining_failure
 from orchestrator.tables.survey import Columns, survey
 
 LAZY_BYTES = 2**30
@@ -38,8 +38,10 @@ def predictions(
         return result.compute() if lazy is False else result
     if frame is not None and lazy:
         raise InputError("lazy needs files or Dask data.")
+    if source.query and lazy:
+        raise InputError("lazy needs files or Dask data. predict_to streams a query into a file.")
     with listening(progress) as listener:
-        if frame is None and lazy is not False:
+        if frame is None and lazy is not False and not source.query:
             predictor = Predictor(bundle, listener, output)
             reading = predictor.reading(source)
             parts = list_files(reading.path or [], reading, lambda _: None)
@@ -51,8 +53,9 @@ def predictions(
 
 
 def _size(part: Part) -> int:
-    system, path = fsspec.url_to_fs(part.location)
-    return int(system.size(path) or 0)
+    with explaining_failure(f"{part.name} cannot be read"):
+        system, path = fsspec.url_to_fs(part.location)
+        return int(system.size(path) or 0)
 
 
 def _of_table(

@@ -70,7 +70,7 @@ def _lineage(evidence: Evidence) -> list[Html | None]:
         _step("Run", trained, result.run),
         _step("Model", f"{rounds:,} rounds", result.model.digest),
     ]
-    rows = [[f.set, f.location, f"{f.rows:,}", f.sha256 and code(f.sha256[:16])] for f in files]
+    rows = [[f.set, f.description, f"{f.rows:,}", f.sha256 and code(f.sha256[:16])] for f in files]
     rows += [
         ["upstream", f.location, None, code(f.sha256[:16])] for f in text.upstream_of(provenance)
     ]

@@ -11,9 +11,10 @@ from orchestrator.ingest.census import take_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shards import RowSet
 from orchestrator.records.lineage import SourceFile
+from orchestrator.records.locations import public
 from orchestrator.records.recipe import Recipe
 from orchestrator.records.schema import Dataset
-from orchestrator.records.workflow import Source
+from orchestrator.records.workflow import SELECTORS, Source
 from orchestrator.results.verdicts import Change
 from orchestrator.runs import labels
 from orchestrator.runs.bundle import Opened
@@ -24,6 +25,9 @@ from orchestrator.runs.user_code.functions import Code
 from orchestrator.store.store import Store
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.readers.databases import is_database
+from orchestrator.tables.readers.parts import explaining_failure
+from orchestrator.tables.readers.table_folders import table_format
 from orchestrator.tables.survey import Columns
 from orchestrator.training.job import Job
 
@@ -76,7 +80,7 @@ class RecordedData:
         if "train" not in self.sources:
             return self.store, recorded
         given, frame = self.sources["train"]
-        source = given.like(manifest.provenance.workflow.data)
+        source = self._as_recorded("train", given).like(manifest.provenance.workflow.data)
         ordered_by = recipe.split.column if recipe.split else None
         rule = labels.training_rule(recipe.params, schema, parent)
 
@@ -98,10 +102,33 @@ class RecordedData:
         # A bundle from elsewhere does not get to choose which files or URLs are read.
         if (frame is None and not given.path) or (self.opened.is_zip and given is original):
             raise InputError("The validation table is not in the store. Give it too.")
+        if given is original and original.query:
+            raise InputError(
+                "The validation rows are not in the store, and a recorded query is run only on a "
+                "database that you name. Give it as the validation table."
+            )
+        given = self._as_recorded("validation", given)
         tables = Tables(self.cluster, self.workspace(), {"validation": frame})
         rows = tables.scored("validation", given.like(original), schema, rule)
         self._compare("validation", recorded, tables.ingested["validation"])
         return rows
+
+    def _as_recorded(self, name: str, given: Source) -> Source:
+        """Add the recorded version or query, if `given` is such a table or database without one."""
+        provenance = self.opened.manifest.provenance
+        stored = (provenance.prepared or {}).get(name)
+        files = stored.sources if stored else [f for f in provenance.sources if f.set == name]
+        if not (given.path and files and files[0].kind) or given.query or given.version is not None:
+            return given
+        read, path = files[0], given.path[0]
+        with explaining_failure(f"{public(path)} cannot be listed"):
+            kind = "sql" if is_database(path) else table_format(path)
+        if kind != read.kind:
+            return given
+        if read.query:
+            self.cluster.notify(f"Running the recorded query, read-only: {read.query}")
+        recorded = {key: getattr(read, key) for key in SELECTORS}
+        return Source.parse(recorded | given.like(Source()).plain(), "The recorded source")
 
     def holdouts(self, job: Job) -> dict[str, RowSet]:
         """Return the holdouts that the store has. They decide nothing, so others can be missing."""

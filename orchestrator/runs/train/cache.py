@@ -8,7 +8,7 @@ from dask.system import CPU_COUNT
 
 from orchestrator.errors import InputError
 from orchestrator.events import Notice
-from orchestrator.records.lineage import cautions
+from orchestrator.records.lineage import SourceFile, cautions
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import RECORDED, XGBOOST_BUILDS, installed
 from orchestrator.records.workflow import Source, Workflow
@@ -16,7 +16,7 @@ from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.train.request import Request
 from orchestrator.store import memos
 from orchestrator.store.leases import job_lease
-from orchestrator.tables.readers.fingerprints import files_of, fingerprint
+from orchestrator.tables.readers.fingerprints import files_of, fingerprint, records_of
 from orchestrator.tables.readers.listing import list_files
 
 ALREADY_DONE = Notice("The store already holds this run, so nothing is trained.")
@@ -29,6 +29,8 @@ def _key(request: Request) -> str | None:
     elsewhere = placement.client or placement.scheduler
     if request.frames or request.code or elsewhere or versions.keys().isdisjoint(XGBOOST_BUILDS):
         return None
+    if any(source.query for source in _sources(workflow).values()):
+        return None  # only running a query tells what its rows are
     machine = [platform.node(), platform.python_version(), CPU_COUNT, versions]
     layout = [placement.device, placement.workers, placement.threads]
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -64,17 +66,24 @@ def find(request: Request) -> Bundle | None:
     return Bundle(manifest, model)
 
 
-def _same_files(workflow: Workflow, earlier: Manifest) -> bool:
+def _sources(workflow: Workflow) -> dict[str, Source]:
     sources: dict[str, Source | None] = {"train": workflow.data, "validation": workflow.validation}
-    files = [
-        (name, file)
-        for name, source in (sources | (workflow.holdouts or {})).items()
-        if source and source.path
-        for file in files_of(list_files(source.path, source.like(workflow.data), lambda _: None))
-    ]
-    recorded = earlier.provenance.sources
-    if [(name, file.name) for name, file in files] != [(f.set, f.location) for f in recorded]:
-        return False
+    named = (sources | (workflow.holdouts or {})).items()
+    return {name: source.like(workflow.data) for name, source in named if source and source.path}
+
+
+def _same_files(workflow: Workflow, earlier: Manifest) -> bool:
+    """Return whether the files have the recorded bytes, and the tables the recorded versions."""
+    found: list[SourceFile] = []
     with ThreadPoolExecutor(min(CPU_COUNT, 8)) as pool:
-        found = pool.map(fingerprint, [file for _, file in files])
-        return [each.sha256 for each in found] == [file.sha256 for file in recorded]
+        for name, source in _sources(workflow).items():
+            files = files_of(list_files(source.path or [], source, lambda _: None))
+            recorded = [file for file in earlier.provenance.sources if file.set == name]
+            if whole := files[0].whole:
+                same = [whole.version] == [file.version for file in recorded]
+            else:
+                same = [file.name for file in files] == [file.location for file in recorded]
+            if not same:
+                return False
+            found += records_of(name, list(pool.map(fingerprint, files)), {})
+    return found == [file.model_copy(update={"rows": 0}) for file in earlier.provenance.sources]

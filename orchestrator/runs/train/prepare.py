@@ -8,7 +8,7 @@ from orchestrator.cluster.placement import Placement
 from orchestrator.cluster.preflight.machines import check_workers
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location
-from orchestrator.records.workflow import Workflow
+from orchestrator.records.workflow import SELECTORS, Workflow
 from orchestrator.results.data import PreparedData
 from orchestrator.runs.lineage.upstream import hash_upstream
 from orchestrator.runs.tables import Tables
@@ -36,6 +36,7 @@ def prepare_data(
             cluster.notify(warning)
         if found.files:
             store.put_origin(found.dataset, found.origin(data, upstream))
-    stored = data.model_copy(update={"path": None, "dataset": found.dataset.id, "filter": None})
+    applied = dict.fromkeys(("path", "filter", *SELECTORS))
+    stored = data.model_copy(update=applied | {"dataset": found.dataset.id})
     named = workflow.model_copy(update={"data": stored, "upstream": None})
     return PreparedData(found.dataset, store.location, named)

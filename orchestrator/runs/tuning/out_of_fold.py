@@ -13,6 +13,7 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.events import ignore
 from orchestrator.ingest.row_hashes import content_hashes
 from orchestrator.ingest.shards import Coding, RowSet, decoded
+from orchestrator.ingest.snapshots import parts_of
 from orchestrator.ingest.sources import survey_files, survey_frame
 from orchestrator.records.schema import ChunkRef
 from orchestrator.runs.bundle import Bundle
@@ -22,7 +23,6 @@ from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.tables.batches import read
 from orchestrator.tables.encoding import packed
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part
 
 ROW = "row"
@@ -73,7 +73,7 @@ def _predict(folds: Sequence[tuple[Bundle, RowSet]], ref: ChunkRef) -> pa.Table:
 def _source_rows(session: Session, bundle: Bundle) -> pa.Table:
     cluster, data = session.cluster, session.request.workflow.data
     if (frame := session.request.frames.get("train")) is None:
-        parts = list_files(data.path or [], data, lambda _: None)
+        parts = parts_of(cluster, session.request.store, data, quiet=True)
         surveyed = survey_files(cluster, "train", data, parts)
     else:
         surveyed = survey_frame(cluster, data, frame)

@@ -7,6 +7,9 @@ To add a file format:
 2. List it, with its file extensions, in `registry.READERS`.
 3. Add its name to `FileFormat` in `records/workflow.py`, so that `data.format` accepts it.
 
+A table format lists its files with a `table_files.View` of each, as `delta.py` does, and is
+recognised in `table_folders.py`. A kind of database is a cursor in `databases.py`.
+
 To add a kind of in-memory table, extend `frame_name` and `to_arrow` in `frames.py`.
 A reader only yields cells: `tables/survey.py` and `tables/encoding` decide what they mean.
 """

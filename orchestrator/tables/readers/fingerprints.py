@@ -1,6 +1,7 @@
 """Fingerprints, which recognise files that were read before by content, never by date or size."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
@@ -8,6 +9,9 @@ from typing import Any
 import fsspec
 
 from orchestrator.errors import InputError
+from orchestrator.records.base import digest_of
+from orchestrator.records.lineage import SourceFile
+from orchestrator.records.locations import public
 from orchestrator.tables.readers.parts import Part, explaining_failure
 
 
@@ -15,6 +19,7 @@ from orchestrator.tables.readers.parts import Part, explaining_failure
 class Fingerprint:
     part: Part
     sha256: str
+    """The hash of the file's bytes and, in a Delta or Iceberg table, of how they are read."""
     stamp: str
     """What the file system says of the file's version, from before it was hashed."""
 
@@ -32,12 +37,34 @@ def fingerprint(part: Part) -> Fingerprint:
     with part.open() as file:
         while block := file.read(2**20):
             digest.update(block)
+    if part.view:
+        digest.update(part.view.digest.encode())
     return Fingerprint(part, digest.hexdigest(), stamp)
 
 
 def files_of(parts: list[Part]) -> list[Part]:
     """Return each part, followed by its companion file if it has one."""
     return [file for part in parts for file in (part, part.companion) if file]
+
+
+def records_of(set: str, found: list[Fingerprint], rows: Mapping[Part, int]) -> list[SourceFile]:
+    """Return what a manifest says of a source: each of its files, or else its table or query."""
+    if (whole := found[0].part.whole) is None:
+        return [
+            SourceFile(set=set, location=f.part.name, sha256=f.sha256, rows=rows.get(f.part, 0))
+            for f in found
+        ]
+    record = SourceFile(
+        set=set,
+        location=public(whole.location),
+        sha256=None if whole.query else digest_of([file.sha256 for file in found]),
+        rows=sum(rows.values()),
+        kind=whole.kind,
+        version=whole.version,
+        schema_id=whole.schema_id,
+        query=whole.query,
+    )
+    return [record]
 
 
 def check_unchanged(found: Fingerprint) -> None:

@@ -10,9 +10,11 @@ from fsspec.utils import infer_compression
 
 from orchestrator.errors import InputError
 from orchestrator.records.locations import is_url, public
-from orchestrator.records.workflow import Reading
-from orchestrator.tables.readers.parts import Format, Part, explaining_failure
+from orchestrator.records.workflow import Reading, Source
+from orchestrator.tables.readers import databases, delta
+from orchestrator.tables.readers.parts import Format, Part, explaining_failure, require_extra
 from orchestrator.tables.readers.registry import READERS
+from orchestrator.tables.readers.table_folders import refuse_table_files, table_format
 
 _FORMATS = {extension: name for name, reader in READERS.items() for extension in reader.extensions}
 _COMPANIONS = [reader.companion for reader in READERS.values() if reader.companion]
@@ -22,8 +24,10 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 Keys = tuple[tuple[str, str], ...]
 
 
-def list_files(paths: Sequence[str], reading: Reading, notify: Callable[[str], None]) -> list[Part]:
+def list_files(paths: Sequence[str], reading: Source, notify: Callable[[str], None]) -> list[Part]:
     """Return a part for each file that `paths` name, once each, in the order of their paths."""
+    if (table := _table_parts(paths, reading, notify)) is not None:
+        return table
     found: dict[str, Keys] = {}
     for path in paths:
         with explaining_failure(f"{public(path)} cannot be listed"):
@@ -40,6 +44,37 @@ def list_files(paths: Sequence[str], reading: Reading, notify: Callable[[str], N
         companion = _companion(location, format)
         parts.append(Part(location, format, keys=keys, number=number, companion=companion))
     return parts
+
+
+def _table_parts(
+    paths: Sequence[str], source: Source, notify: Callable[[str], None]
+) -> list[Part] | None:
+    """Return the parts of the Delta or Iceberg table that `paths` name, if they name one."""
+    for path in paths:
+        with explaining_failure(f"{public(path)} cannot be listed"):
+            if databases.is_database(path):
+                name = databases.name_of(path)
+                raise InputError(f"{name} is a database. Set query to the SELECT for its rows.")
+            format = table_format(path)
+        if format and len(paths) > 1:
+            raise InputError(f"The {format.title()} table {public(path)} must be the only path.")
+        if source.schema_id is not None and format != "iceberg":
+            raise InputError(f"schema_id is set, but {public(path)} is not an Iceberg table.")
+        if source.version is not None and format is None:
+            raise InputError(f"version is set, but {public(path)} is no Delta or Iceberg table.")
+        if format == "delta":
+            return delta.parts(path, source)
+        if format == "iceberg":
+            require_extra("pyiceberg", "iceberg", f"{public(path)} is an Iceberg table")
+            from orchestrator.tables.readers import iceberg
+
+            return iceberg.parts(path, source, notify)
+    return None
+
+
+def _may_be_a_tables(name: str) -> bool:
+    """Return whether a table could own this file. A CSV file in its folder is someone else's."""
+    return _format_of(name) in ("parquet", None)
 
 
 def _uncompressed(location: str) -> str:
@@ -63,22 +98,26 @@ def _expand(path: str, reading: Reading, notify: Callable[[str], None]) -> dict[
     system, inner = fsspec.url_to_fs(path, use_listings_cache=False)
     try:
         folder = system.info(inner)["type"] == "directory"
-        if not folder:
-            return {path: ()}
     except (FileNotFoundError, NotADirectoryError):
         folder = False
+    else:
+        if not folder:
+            refuse_table_files(path, system, filter(_may_be_a_tables, [inner]), [], [])
+            return {path: ()}
     roots = {inner: {"type": "directory"}} if folder else {}
     if not folder and has_magic(inner):
         roots = system.glob(inner, detail=True)
     # Below the folder that the path spells out, hidden names count only if it asks for them.
     top = len(inner) if folder else re.split(r"[*?[]", inner)[0].rfind("/")
+    searched = {root for root, info in roots.items() if info["type"] == "directory"}
+    seen = [name for root in roots for name in (system.find(root) if root in searched else [root])]
     found = [
         name
-        for root, info in roots.items()
-        for name in (system.find(root) if info["type"] == "directory" else [root])
+        for name in seen
         if len(_HIDDEN.findall(name, top)) <= len(_HIDDEN.findall(inner, top))
         and not name.endswith((*_COMPANIONS, "/"))
     ]
+    refuse_table_files(path, system, filter(_may_be_a_tables, found), searched, seen)
     tables = [name for name in found if _format_of(name)]
     if folder and tables and len(tables) < len(found) and reading.format is None:
         other = next(name for name in found if not _format_of(name))

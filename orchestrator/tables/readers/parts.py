@@ -6,8 +6,9 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import IO, Any, Literal, NamedTuple, cast
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 import fsspec
 import pyarrow as pa
@@ -18,10 +19,28 @@ from orchestrator.records.locations import public, without_secrets
 from orchestrator.records.schema import MAX_COLUMNS
 from orchestrator.records.workflow import FileFormat, Reading
 
-Format = FileFormat | Literal["memory"]
+if TYPE_CHECKING:
+    from orchestrator.tables.readers.table_files import View
+
+Format = FileFormat | Literal["memory", "delta", "iceberg"]
 BATCH_CELLS = 2**23
 
 MAX_LINE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Whole:
+    """The version of a table, or the result of a query, that some parts make up together."""
+
+    location: str
+    kind: Literal["delta", "iceberg", "sql"]
+    version: int | None = None
+    schema_id: int | None = None
+    query: str | None = None
+
+    @property
+    def name(self) -> str:
+        return "The query on " * (self.kind == "sql") + public(self.location)
 
 
 @dataclass(frozen=True)
@@ -38,10 +57,17 @@ class Part:
     """The file's position among its source's."""
     companion: "Part | None" = None
     """The .query file beside a libsvm file."""
+    whole: Whole | None = None
+    view: "View | None" = field(default=None, compare=False, repr=False)
+    """For a file of a Delta or Iceberg table, how to read it."""
+    deleted_before: int = 0
+    """How many deleted rows of the file come before this part. `first_row` leaves them out."""
+    offset: int = 0
+    """How many rows of a query's result come before this file."""
 
     @property
     def name(self) -> str:
-        return public(self.location)
+        return self.whole.name if self.whole and self.whole.query else public(self.location)
 
     @property
     def is_untyped(self) -> bool:
@@ -55,7 +81,7 @@ class Part:
 
     def place(self, row: int) -> str:
         """Name a row's place for a message. Rows count from 1, and a header is not a row."""
-        return f"{self.name}, row {row + 1}"
+        return f"{self.name}, row {self.offset + row + 1}"
 
     @contextmanager
     def open(self, mode: str = "rb", **options: Any) -> Iterator[IO[Any]]:
@@ -99,6 +125,14 @@ class Part:
                     )
                 if number > (reading.skip_rows or 0):
                     yield line
+
+
+def require_extra(package: str, extra: str, why: str) -> None:
+    if find_spec(package) is None:
+        raise InputError(
+            f"{why}, and reading it needs the {extra} extra. "
+            f'In orchestrator\'s source folder, run pip install ".[{extra}]".'
+        )
 
 
 @contextmanager

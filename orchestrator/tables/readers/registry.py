@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.readers import arrow_ipc, delimited, libsvm, parquet
+from orchestrator.tables.readers import arrow_ipc, delimited, libsvm, parquet, table_files
 from orchestrator.tables.readers.parts import Batch, Description, Format, Part
 
 
@@ -29,4 +29,6 @@ READERS: dict[Format, Reader] = {
     "csv": Reader(("csv", "tsv"), delimited.batches),
     "arrow": Reader(("arrow", "arrows", "feather", "ipc"), arrow_ipc.batches),
     "libsvm": Reader(("libsvm", "svm", "svmlight"), libsvm.batches, companion=".query"),
+    "delta": Reader((), table_files.batches, table_files.describe),
+    "iceberg": Reader((), table_files.batches, table_files.describe),
 }
