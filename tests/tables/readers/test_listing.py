@@ -3,7 +3,7 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.events import ignore
-from orchestrator.records.workflow import Reading
+from orchestrator.records.workflow import Source
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part
 from tests.tables.pipeline import write
@@ -17,7 +17,7 @@ def listed(tmp_path):
     def run(files, *paths, notify=ignore, **reading):
         for name in files:
             write(root / name, "")
-        parts = list_files([str(root / path) for path in paths], Reading(**reading), notify)
+        parts = list_files([str(root / path) for path in paths], Source(**reading), notify)
         return [(part.location.removeprefix(f"{root}/"), part.format) for part in parts]
 
     return run
@@ -70,14 +70,14 @@ def test_a_path_that_names_nothing_is_an_error_even_beside_others(listed, path):
 def test_files_found_under_a_url_can_be_opened(tmp_path, path):
     folder = f"memory://{tmp_path.name}"
     fsspec.filesystem("memory").pipe_file(f"{folder}/a.csv", b"content")
-    (part,) = list_files([folder + path], Reading(), ignore)
+    (part,) = list_files([folder + path], Source(), ignore)
     with part.open() as file:
         assert file.read() == b"content"
 
 
 def test_errors_do_not_repeat_the_secrets_of_a_url():
     with pytest.raises(InputError, match=r"^nosuch://host/a\.csv cannot be listed"):
-        list_files(["nosuch://ann:secret@host/a.csv"], Reading(), ignore)
+        list_files(["nosuch://ann:secret@host/a.csv"], Source(), ignore)
     with pytest.raises(InputError) as raised, Part("memory://a.csv?sig=secret", "csv").open():
         pass
     assert "secret" not in str(raised.value)
