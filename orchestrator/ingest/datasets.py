@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from secrets import token_hex
 from typing import Any
 
+from distributed import Future
+
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.preflight.storage import check_sources
 from orchestrator.errors import InputError, StoreError
@@ -19,11 +21,14 @@ from orchestrator.records.workflow import Source
 from orchestrator.store import memos
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.store import Store
+from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.quality import Quality
 from orchestrator.tables.readers import fingerprints
-from orchestrator.tables.survey import Columns
 
+Spilled = tuple[list[shuffle.Segment], LabelCounts, Quality]
+
+_ADDED_AT_ONCE = 32
 _MOST_NARROWINGS = 4
 """Each narrowing pass makes the spilled segments about a hundred times narrower."""
 
@@ -110,12 +115,13 @@ def _sort(
         cluster.submit(shuffle.spill, part, table, encoder, store, folder)
         for part, table in surveyed.pieces
     ]
+    quality, tasks = _added_up(cluster, tasks), [cluster.submit(_heads, task) for task in tasks]
     try:
-        segments, labels, quality = [], LabelCounts(), Quality()
-        for spilled, counted, observed in cluster.gather(tasks, f"Encoding {set_name}"):
+        segments, labels = [], LabelCounts()
+        for spilled, counted in cluster.gather(tasks, f"Encoding {set_name}"):
             segments += spilled
             labels.add(counted)
-            quality.add(observed)
+        (warnings,) = cluster.gather([cluster.submit(Quality.warnings, quality)])
         if not segments:
             raise InputError(f"{surveyed.name}: no row passes the filter.")
         for _ in range(_MOST_NARROWINGS):
@@ -128,13 +134,32 @@ def _sort(
         tasks = [cluster.submit(shuffle.merge, bucket, schema, store) for bucket in buckets]
         chunks = [ref for refs in cluster.gather(tasks, f"Sorting {set_name}") for ref in refs]
     finally:
-        for task in tasks:
+        for task in (*tasks, quality):
             task.release()
         with suppress(StoreError):  # gc removes what is left
             store.remove(folder)
     dataset = Dataset.of(schema, chunks)
     store.put_dataset(dataset)
-    return Ingested(dataset, [], labels, None, quality.warnings(), surveyed.columns.names)
+    return Ingested(dataset, [], labels, None, warnings, surveyed.columns.names)
+
+
+def _heads(spilled: Spilled) -> tuple[list[shuffle.Segment], LabelCounts]:
+    return spilled[:2]
+
+
+def _added_up(cluster: Cluster, spills: list[Future[Any]]) -> Future[Any]:
+    """Add up the spills' observations on the workers. Together they would fill the driver."""
+    total = cluster.submit(Quality)
+    for start in range(0, len(spills), _ADDED_AT_ONCE):
+        total = cluster.submit(_added, total, spills[start : start + _ADDED_AT_ONCE])
+    return total
+
+
+def _added(earlier: Quality, spills: list[Spilled]) -> Quality:
+    total = Quality()
+    for observed in (earlier, *(spilled[2] for spilled in spills)):
+        total.add(observed)
+    return total
 
 
 def _check_chunk(store: Store, ref: ChunkRef, schema: Schema) -> None:

@@ -11,9 +11,10 @@ from distributed import Future
 from orchestrator.cluster.cluster import Cluster, guarded
 from orchestrator.errors import InputError, OrchestratorError, first_line
 from orchestrator.records.workflow import Source
+from orchestrator.tables.columns import Columns
 from orchestrator.tables.readers import frames, lazy
 from orchestrator.tables.readers.parts import Part
-from orchestrator.tables.survey import Columns, Survey, refuse_empty, survey
+from orchestrator.tables.survey import Survey, refuse_empty, survey
 
 
 @dataclass(frozen=True)

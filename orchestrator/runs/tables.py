@@ -22,13 +22,13 @@ from orchestrator.runs.lineage.parent_state import ParentState
 from orchestrator.runs.lineage.parents import stored_run
 from orchestrator.store.leases import job_lease
 from orchestrator.store.store import Store
+from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.categories import unseen_notice
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.positions import meant_by
 from orchestrator.tables.encoding.roles import build_schema, named_roles, split_column
 from orchestrator.tables.readers.frames import is_dask
-from orchestrator.tables.survey import Columns
 
 
 @dataclass(frozen=True)

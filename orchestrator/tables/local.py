@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from orchestrator.records.workflow import Source
 from orchestrator.tables.batches import read
+from orchestrator.tables.columns import Columns
 from orchestrator.tables.readers import frames, sql
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Batch, Part
-from orchestrator.tables.survey import Columns, survey
+from orchestrator.tables.survey import survey
 
 
 class LocalSource:

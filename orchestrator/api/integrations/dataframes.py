@@ -15,11 +15,12 @@ from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.predict.predictor import Output, Predictor, ReadingPlan
 from orchestrator.tables.batches import read
+from orchestrator.tables.columns import Columns
 from orchestrator.tables.readers.frames import Joined, is_dask
 from orchestrator.tables.readers.lazy import partitions
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part, explaining_failure
-from orchestrator.tables.survey import Columns, survey
+from orchestrator.tables.survey import survey
 
 LAZY_BYTES = 2**30
 _task: Any = dask.delayed  # type: ignore[attr-defined]

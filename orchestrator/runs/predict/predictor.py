@@ -18,12 +18,12 @@ from orchestrator.records.schema import MAX_COLUMNS, sparse_name
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
 from orchestrator.tables import sparse
+from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding import cells
 from orchestrator.tables.encoding.categories import recode, unseen_notice
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.local import LocalSource
 from orchestrator.tables.readers.parts import Batch
-from orchestrator.tables.survey import Columns
 from orchestrator.training import boosters, matrices
 from orchestrator.training.margins import offsets
 from orchestrator.training.objectives.losses import objective_at

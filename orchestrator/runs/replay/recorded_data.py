@@ -23,12 +23,12 @@ from orchestrator.runs.lineage.parent_state import ParentState
 from orchestrator.runs.tables import Tables
 from orchestrator.runs.user_code.functions import Code
 from orchestrator.store.store import Store
+from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.readers.databases import is_database
 from orchestrator.tables.readers.parts import explaining_failure
 from orchestrator.tables.readers.table_folders import table_format
-from orchestrator.tables.survey import Columns
 from orchestrator.training.job import Job
 
 

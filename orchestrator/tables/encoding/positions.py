@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.schema import MAX_COLUMNS, Column, Schema, WideVector
 from orchestrator.tables import lists, sparse
+from orchestrator.tables.columns import DASK_TEXT, Columns
 from orchestrator.tables.readers.parts import check_count
-from orchestrator.tables.survey import DASK_TEXT, Columns
 
 
 @dataclass(frozen=True)

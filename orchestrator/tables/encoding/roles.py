@@ -7,9 +7,9 @@ from collections.abc import Callable
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.schema import TEXT_ROLES, Column, Kind, Role, Schema
 from orchestrator.records.workflow import Data, Split
+from orchestrator.tables.columns import OTHER_DATES, Columns
 from orchestrator.tables.encoding import positions
 from orchestrator.tables.readers import libsvm
-from orchestrator.tables.survey import OTHER_DATES, Columns
 
 
 def named_roles(data: Data) -> dict[Role, list[str]]:

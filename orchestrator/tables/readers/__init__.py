@@ -11,5 +11,5 @@ A table format lists its files with a `table_files.View` of each, as `delta.py` 
 recognised in `table_folders.py`. A kind of database is a cursor in `databases.py`.
 
 To add a kind of in-memory table, extend `frame_name` and `to_arrow` in `frames.py`.
-A reader only yields cells: `tables/survey.py` and `tables/encoding` decide what they mean.
+A reader only yields cells: `tables/columns.py` and `tables/encoding` decide what they mean.
 """
