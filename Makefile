@@ -4,7 +4,8 @@ PYTHON ?= python3
 PACKAGES ?= lock
 VENV ?= .venv$(if $(filter lock,$(PACKAGES)),,-$(PACKAGES))
 TESTS ?= -m "not slow and not thorough"
-JOBS ?= 2
+# Tests often wait for their workers, so three keep two cores busy.
+JOBS ?= 3
 
 UV := .tools/bin/uv
 BIN := $(VENV)/bin

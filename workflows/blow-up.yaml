@@ -13,3 +13,4 @@ params:
   lambda: 0
   max_depth: 4
 rounds: 30
+early_stopping: 10

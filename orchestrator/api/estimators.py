@@ -1,6 +1,7 @@
 """scikit-learn estimators, with the arguments and habits of XGBoost's own."""
 
 import inspect
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -296,15 +297,18 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 def _check_order(X: Any, arrays: Mapping[str, Any]) -> None:
-    """Refuse an index that is X's in another order. Others are ignored, as in scikit-learn."""
+    """Object to X's index in another order. Others are ignored, as in scikit-learn."""
     for role, values in arrays.items():
         if isinstance(X, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame):
             ours, theirs = X.index, values.index
             if len(ours) == len(theirs) and not ours.equals(theirs) and set(ours) == set(theirs):
-                raise _Invalid(
+                problem = (
                     f"The {role} has the index of X in another order. Align it with "
                     ".loc[X.index], or pass .to_numpy() if the rows do match by position."
                 )
+                if not any(index.equals(pd.RangeIndex(len(X))) for index in (ours, theirs)):
+                    raise _Invalid(problem)
+                warnings.warn(problem, stacklevel=4)  # a default index may have been lost, or reset
 
 
 def _without_index(values: Any) -> Any:

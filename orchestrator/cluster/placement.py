@@ -36,9 +36,9 @@ class PlacementOptions(TypedDict, total=False):
         str | None, Help("A Dask scheduler, in place of a local cluster.", "ADDRESS")
     ]
     workers: Annotated[
-        int | None, Help("How many workers train. By default all of a cluster, or 1 locally.", "N")
+        int | None, Help("How many workers train. By default, all that a cluster has.", "N")
     ]
-    threads: Annotated[int | None, Help("Threads for each worker. By default, its cores.", "N")]
+    threads: Annotated[int | None, Help("Threads for each worker. By default, its share.", "N")]
     device: Annotated[Literal["cpu", "cuda"] | None, Help("Whether to train on CPUs or GPUs.")]
     worker_timeout: Annotated[
         float, Help("How long a worker may be silent or missing.", "SECONDS", WORKER_TIMEOUT)

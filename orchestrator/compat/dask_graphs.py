@@ -10,12 +10,12 @@ def empty_like(frame: Any) -> Any:
     return getattr(frame, "_meta", frame)
 
 
-def unordered_steps(delayed: Any) -> set[str]:
-    """Name the shuffles behind `delayed` whose rows come in another order each time they run.
+def unordered_steps(values: Any) -> set[str]:
+    """Name the shuffles behind `values` whose rows come in another order each time they run.
 
     Those are the ones that wait at a barrier. An array's rechunking does too, but keeps the order.
     """
-    graph = dict(delayed.dask)
+    graph = dict(values.__dask_graph__()) if hasattr(values, "to_delayed") else {}
     barriers = {key for key in graph if "barrier-" in str(key)}
     after = (
         key for key in graph if barriers and not barriers.isdisjoint(get_dependencies(graph, key))

@@ -75,12 +75,24 @@ def _log(values: F64) -> F64:
 
 
 def exp(values: Array) -> F64:
-    """Return e to the power of each value, which is first clipped to [-708, 709]."""
+    """Return e to the power of each value, which is first clipped to [-708, 709].
+
+    Parameters
+    ----------
+    values
+        A NumPy array of any shape.
+    """
     return _exp(flat(values, np.float64)).reshape(values.shape)
 
 
 def log(values: Array) -> F64:
-    """Return the natural logarithm of each value, with the same bits on every CPU."""
+    """Return the natural logarithm of each value, with the same bits on every CPU.
+
+    Parameters
+    ----------
+    values
+        A NumPy array of any shape.
+    """
     return _log(flat(values, np.float64)).reshape(values.shape)
 
 
@@ -92,7 +104,13 @@ def log1p(values: F64) -> F64:
 
 
 def sigmoid(values: F64) -> F64:
-    """Return 1 / (1 + exp(-x)) for each value, with the same bits on every CPU."""
+    """Return 1 / (1 + exp(-x)) for each value, with the same bits on every CPU.
+
+    Parameters
+    ----------
+    values
+        A NumPy array of any shape.
+    """
     return 1 / (1 + exp(-values))
 
 

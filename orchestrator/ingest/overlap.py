@@ -4,6 +4,7 @@ Each row has two 64-bit keys: one for its id or its content, and one for its gro
 scored rows are gathered on a worker, and each chunk of training rows is looked up in them.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -137,5 +138,6 @@ def _tally(keys: U64, wanted: U64, found: list[I64], samples: list[U64], by_id: 
         by="id" if by_id else "content",
         parent_rows=int((rows & ~own[0]).sum()) if inherited else None,
         group_rows=int(groups.sum()) if (keys[1] != _NO_KEY).any() else None,
-        repeated=None if by_id else round(float(max(repeated, default=0)), 6),
+        repeated=None if by_id else round(1 - math.prod(1 - float(r) for r in repeated), 6),
+        without_id=int((keys[0] == _NO_KEY).sum()) or None,
     )

@@ -67,7 +67,9 @@ class Overlap(Record):
     group_rows: int | None = None
     """The rows whose group also has training rows."""
     repeated: Annotated[float, Field(ge=0, le=1)] | None = None
-    """By content, the share of sampled training rows that equal another: the level of chance."""
+    """By content, the share of rows that would match by chance, going by the training rows."""
+    without_id: int | None = None
+    """By id, the rows whose id is missing, and which were therefore not compared."""
     unchecked: list[Digest] | None = None
     """The earlier runs whose rows could not be read, and so were not compared."""
 
@@ -86,6 +88,8 @@ class Overlap(Record):
                 f"{where}: {self._share(self.group_rows)} are in a group that also has training "
                 "rows. Its metrics do not show how the model does on new groups."
             )
+        if self.without_id:
+            yield f"{where}: {self._share(self.without_id)} have no id, and were not compared."
         for run in self.unchecked or ():
             yield f"{where} was not compared with the rows of run {run[:12]}, which cannot be read."
 
@@ -96,10 +100,10 @@ class Overlap(Record):
         chance = self.repeated or 0
         spread = math.sqrt(chance * (1 - chance) * self.of)
         if self.rows > chance * self.of + 3 * spread:
-            beyond = f" Only {chance:.1%} of the training rows equal another." * (self.by != "id")
+            beyond = f" Chance would explain {chance:.1%}." * (self.by != "id")
             return f"That is a leak, which flatters its metrics.{beyond} Remove them from one set."
         return (
-            f"{chance:.1%} of the training rows equal another too, so this may be chance, as in "
+            f"Repeats among the training rows suggest {chance:.1%}, so this may be chance, as in "
             "data with few distinct values. Set data.id to tell true copies from lookalikes."
         )
 

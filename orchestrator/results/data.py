@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from orchestrator.records.base import Metrics
+from orchestrator.records.lineage import Origin
 from orchestrator.records.schema import Dataset
 from orchestrator.records.workflow import Workflow
 from orchestrator.results.view import HasNotebookView
@@ -50,11 +51,14 @@ class PreparedData(HasNotebookView):
         The record of the stored rows, and the folder or URL of their store.
     workflow
         A workflow that names the dataset by its id, with the roles and split given to `prepare`.
+    origin
+        Its sources with their hashes, its filter, its upstream files and its warnings.
     """
 
     dataset: Dataset
     store: str
     workflow: Workflow
+    origin: Origin | None = None
 
     @property
     def id(self) -> str:

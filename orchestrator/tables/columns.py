@@ -43,6 +43,10 @@ class Columns:
         self.width = None if True in widths else max(found.width or 0 for found in self._surveys)
         """For sparse data, the number of features."""
 
+    @property
+    def has_delimited_text(self) -> bool:
+        return any(found.part.is_untyped for found in self._surveys)
+
     def refuse_one_column(self) -> None:
         first = self._surveys[0]
         if first.part.is_untyped and len(first.columns) == 1:

@@ -5,15 +5,11 @@ import dask.dataframe
 import pandas as pd
 import pytest
 
-from orchestrator.compat.dask_graphs import empty_like, unordered_steps
+from orchestrator.compat.dask_graphs import empty_like
+from orchestrator.compat.dask_graphs import unordered_steps as steps
 
 pytestmark = pytest.mark.contract
 FRAME = pd.DataFrame({"x": [1.5, 2.5] * 4, "kind": pd.Categorical(["a", "b"] * 4)})
-
-
-def steps(collection):
-    blocks = collection.to_delayed(optimize_graph=False)
-    return unordered_steps(blocks[0] if isinstance(blocks, list) else blocks.flat[0])
 
 
 def test_a_lazy_table_keeps_an_empty_copy_of_itself_in_meta():

@@ -60,6 +60,7 @@ def test_chunks_do_not_depend_on_order_or_pieces(roles, sort):
     assert sorted(labels) == sorted(frame["value"].astype(np.float32))
 
 
+@pytest.mark.thorough
 def test_narrowing_spares_each_merge_most_files_and_changes_no_chunk(sort):
     frame = table(8_000)
     direct = list(sort(frame, 150)[0])

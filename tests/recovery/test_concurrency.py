@@ -12,6 +12,7 @@ from benchmarks.faults.traps import Trap
 from tests.recovery.harm import bare_cluster, train, wait_until_idle, when_held
 
 
+@pytest.mark.thorough
 def test_runs_at_once_neither_deadlock_nor_corrupt(bench, tmp_path):
     runs = [("portable", 3), ("portable", 3), ("pinned", 3), ("portable", 2)]
     places = [tmp_path / str(number) for number in range(len(runs))]

@@ -11,7 +11,6 @@ from orchestrator import ClusterError
 from orchestrator.training import matrices, memory
 from tests.clusters import model_bytes, notices
 from tests.generated import FEATURES, SAMPLED, table
-from tests.marks import thorough
 
 
 @pytest.fixture
@@ -51,8 +50,9 @@ def scratch_files(dask_worker):
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize("data", thorough([wide, sparse], but=[wide]))
+@pytest.mark.parametrize("data", [wide, sparse])
 @pytest.mark.usefixtures("small_pages")
+@pytest.mark.thorough
 def test_from_disk_the_model_and_its_repairs_are_the_same(
     data, room, train, client, events, tmp_path
 ):

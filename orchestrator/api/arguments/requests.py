@@ -78,8 +78,9 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
     placement, others = split_placement(others)
     own = RunOptions.__annotations__.keys() - TrainOptions.__annotations__.keys()
     columns = {key: value for key, value in others.items() if key not in own}
+    origin = None
     if isinstance(data, PreparedData):
-        store = store or data.store
+        store, origin = store or data.store, data.origin
         if workflow is None:
             workflow = data.workflow
         else:
@@ -115,4 +116,6 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
         home = Store.prepare(store)
         if earlier := earlier or resolved.parent:
             resolved = resolved.model_copy(update={"parent": adopt(home, earlier)})
-        yield Request(resolved, params, frames, home, out, placement, invocation, listener, code)
+        yield Request(
+            resolved, params, frames, home, out, placement, invocation, listener, code, origin
+        )

@@ -114,10 +114,12 @@ class RecordedData:
         return rows
 
     def _as_recorded(self, name: str, given: Source) -> Source:
-        """Add the recorded version or query, if `given` is such a table or database without one."""
+        """Add a stored table's filter, and the recorded version or query, if `given` has none."""
         provenance = self.opened.manifest.provenance
         stored = (provenance.prepared or {}).get(name)
         files = stored.sources if stored else [f for f in provenance.sources if f.set == name]
+        if stored and given.filter is None:
+            given = given.model_copy(update={"filter": stored.filter})
         if not (given.path and files and files[0].kind) or given.query or given.version is not None:
             return given
         read, path = files[0], given.path[0]

@@ -33,8 +33,9 @@ def _key(request: Request) -> str | None:
         return None  # only running a query tells what its rows are
     machine = [platform.node(), platform.python_version(), CPU_COUNT, versions]
     layout = [placement.device, placement.workers, placement.threads]
+    origin = request.origin and request.origin.plain()
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return memos.memo_key("request", [workflow.plain(), machine, layout, gpus])
+    return memos.memo_key("request", [workflow.plain(), origin, machine, layout, gpus])
 
 
 def add(request: Request, done: Manifest) -> None:

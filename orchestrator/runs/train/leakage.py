@@ -57,8 +57,9 @@ def _count(tables: Tables, trained: list[RowSet], scored: dict[str, RowSet]) -> 
         for name, rows in scored.items():
             if with_ids := rows if ids_of(rows) == ids else tables.with_ids(name, schema):
                 named[name] = with_ids
-    others = {name: rows for name, rows in scored.items() if name not in named}
-    return _cached(tables, trained, named, True) | _cached(tables, trained, others, False)
+    found = {n: o for n, o in _cached(tables, trained, named, True).items() if o.without_id != o.of}
+    others = {name: rows for name, rows in scored.items() if name not in found}
+    return found | _cached(tables, trained, others, False)
 
 
 def _cached(

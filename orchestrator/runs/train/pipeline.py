@@ -49,6 +49,7 @@ def inspect_rows(session: Session, plan: Plan) -> Plan:
     tables, store, request = session.tables, session.request.store, session.request
     stored = {name: table.dataset for name, table in tables.ingested.items() if not table.files}
     prepared = {name: origin for name, d in stored.items() if (origin := store.origin(d))}
+    prepared |= {"train": request.origin} if request.origin else {}
     training = tables.ingested["train"]
     if training.files and not store.origin(training.dataset):
         origin = training.origin(request.workflow.data, request.invocation.upstream)

@@ -34,9 +34,11 @@ def prepare_data(
         found.remember(store)
         for warning in found.warnings:
             cluster.notify(warning)
-        if found.files:
-            store.put_origin(found.dataset, found.origin(data, upstream))
+        origin = found.origin(data, upstream) if found.files else store.origin(found.dataset)
+        in_memory = "train" in frames and not upstream  # which tells nothing that is not known
+        if origin and not (in_memory and store.origin(found.dataset)):
+            store.put_origin(found.dataset, origin)
     applied = dict.fromkeys(("path", "filter", *SELECTORS))
     stored = data.model_copy(update=applied | {"dataset": found.dataset.id})
     named = workflow.model_copy(update={"data": stored, "upstream": None})
-    return PreparedData(found.dataset, store.location, named)
+    return PreparedData(found.dataset, store.location, named, origin)

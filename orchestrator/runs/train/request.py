@@ -6,6 +6,7 @@ from typing import Any
 
 from orchestrator.cluster.placement import Placement
 from orchestrator.events import Listener, Notice
+from orchestrator.records.lineage import Origin
 from orchestrator.records.locations import Location
 from orchestrator.records.workflow import Workflow
 from orchestrator.runs.lineage.invocation import Invocation
@@ -26,6 +27,8 @@ class Request:
     invocation: Invocation
     listener: Listener
     code: Code | None
+    origin: Origin | None = None
+    """For prepared data, how it came into the store."""
 
     def notify(self, text: str) -> None:
         self.listener(Notice(text))

@@ -42,6 +42,8 @@ def build_schema(
     if columns.width is not None:
         _check_sparse(data, named, columns.width)
     _check_names(data, named, columns)
+    if (data.date_format or data.symbols) and not columns.has_delimited_text:
+        notify("data.date_format and data.symbols apply only to delimited text, not to this data.")
     features = [] if columns.width else _features(data, named, columns, notify)
     roles: list[tuple[str, Role]] = [(name, "feature") for name in features]
     roles += [(name, role) for role, names in named.items() for name in names]

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse
 
+from orchestrator.compat.dask_graphs import unordered_steps
 from orchestrator.errors import InputError, first_line, quoted
 from orchestrator.tables import lists, sparse
 from orchestrator.tables.readers.parts import BATCH_CELLS, Part, check_distinct
@@ -84,8 +85,9 @@ def _joined(frame: Joined, name: str) -> pa.Table:
     table = to_arrow(frame.features, name)
     check_distinct([*table.column_names, *frame.columns], f"{name}, with the arrays beside it,")
     for column, values in frame.columns.items():
+        apart = column in frame.shuffled_apart or bool(unordered_steps(values))
         values = values.compute() if hasattr(values, "to_delayed") else values
-        _check_rows_match(frame, column, values, name)
+        _check_rows_match(frame.features, values, f"{name} and {quoted(column)}", apart)
         values = values if isinstance(values, pd.Series | pd.DataFrame) else np.asanyarray(values)
         if values.shape not in ((table.num_rows,), (table.num_rows, 1)):
             raise InputError(
@@ -96,19 +98,17 @@ def _joined(frame: Joined, name: str) -> pa.Table:
     return table
 
 
-def _check_rows_match(frame: Joined, column: str, values: Any, name: str) -> None:
+def _check_rows_match(features: Any, values: Any, both: str, apart: bool) -> None:
     """Refuse a column whose index is not the features', or whose order nothing vouches for."""
-    indexed = isinstance(values, pd.Series | pd.DataFrame) and isinstance(
-        frame.features, pd.DataFrame
-    )
+    indexed = isinstance(values, pd.Series | pd.DataFrame) and isinstance(features, pd.DataFrame)
     vouches = indexed and values.index.is_unique and not isinstance(values.index, pd.RangeIndex)
-    if column in frame.shuffled_apart and len(values) > 1 and not vouches:
+    if apart and len(values) > 1 and not vouches:
         raise InputError(
-            f"Dask shuffles {name} and {quoted(column)} apart, so their rows need not match. "
-            "Select both from one Dask frame, and persist that before making arrays of it."
+            f"Dask shuffles {both} apart, so their rows need not match. "
+            "Select both from one Dask frame, and persist that before you convert either."
         )
-    if indexed and not values.index.equals(frame.features.index):
-        raise InputError(f"{name} and {quoted(column)} have different indexes. Align them.")
+    if indexed and not values.index.equals(features.index):
+        raise InputError(f"{both} have different indexes. Align them.")
 
 
 def _array(series: pd.Series) -> pa.Array:

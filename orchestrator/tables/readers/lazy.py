@@ -31,13 +31,8 @@ def partitions(frame: Any, *, alone: bool = True) -> list[Any]:
     blocks = partitions(frame.features, alone=False)
     sizes = getattr(frame.features, "chunks", [[np.nan]])[0]
     columns = {name: _cut(given, name, sizes, blocks) for name, given in frame.columns.items()}
-    steps = unordered_steps(blocks[0])
-    apart = [
-        name
-        for name, given in frame.columns.items()
-        if hasattr(given, "to_delayed")
-        and unordered_steps(partitions(given, alone=False)[0]) != steps
-    ]
+    steps = unordered_steps(frame.features)
+    apart = [name for name, given in frame.columns.items() if unordered_steps(given) != steps]
     return [
         _task(Joined)(block, {name: cut[at] for name, cut in columns.items()}, apart)
         for at, block in enumerate(blocks)

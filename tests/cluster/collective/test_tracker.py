@@ -52,6 +52,7 @@ def test_a_port_in_use_is_named_before_any_work(train, taken, events):
     assert not [event for event in events if isinstance(event, Progress)]
 
 
+@pytest.mark.thorough
 def test_runs_take_turns_on_one_port(train, taken, tmp_path):
     port = taken.getsockname()[1]
     taken.close()

@@ -31,7 +31,9 @@ def test_upstream_files_are_hashed_but_decide_nothing(train, tmp_path):
         train(table(200), "value", **SMALL, upstream=tmp_path / "absent.py")
 
 
-def test_a_run_on_prepared_data_shows_its_sources_and_filter(train, client, store, tmp_path):
+def test_a_run_on_prepared_data_shows_its_sources_and_filter(
+    train, replay, client, store, tmp_path
+):
     source = write(table(600), tmp_path / "rows", files=2)
     (script := tmp_path / "extract.sql").write_text("select 1")
     options = {"filter": [["month", "==", 2]], "features": ["x"], "upstream": script}
@@ -39,6 +41,8 @@ def test_a_run_on_prepared_data_shows_its_sources_and_filter(train, client, stor
         source, "value", **options, client=client, store=store, progress=False
     )
     train(table(600).query("month == 2"), "value", **SMALL)  # the same rows, with no files to name
+    again = {"features": ["x"], "client": client, "store": store, "progress": False}
+    assert orchestrator.prepare(table(600).query("month == 2"), "value", **again).id == data.id
     orchestrator.gc(store=store)
     for run in (
         train(data, rounds=2),
@@ -48,6 +52,10 @@ def test_a_run_on_prepared_data_shows_its_sources_and_filter(train, client, stor
         assert recorded(origin.sources) == hashes(source.iterdir())
         assert recorded(origin.upstream) == hashes([script])
         assert origin.filter == [[("month", "==", 2)]]
+    assert replay(run, source, workers=1).identical
+    other = write(table(600).query("month == 2"), tmp_path / "other")
+    assert orchestrator.prepare(other, "value", **again).id == data.id
+    assert train(data, rounds=1).manifest.provenance.prepared["train"] == origin
     orchestrator.report(run, tmp_path / "report.html")
     shown = "\n".join(run_lines(run.manifest, in_full=True))
     for text in ((tmp_path / "report.html").read_text(), shown):

@@ -38,6 +38,7 @@ def about_overlap(events):
     return [text for text in notices(events) if text.startswith(("Validation", "Holdout"))]
 
 
+@pytest.mark.thorough
 @pytest.mark.exactness
 def test_counts_by_content_id_and_group_are_those_of_pandas(train, tmp_path, monkeypatch):
     monkeypatch.setattr(shuffle, "CHUNK_CELLS", 2**15)
@@ -84,6 +85,14 @@ def test_lookalikes_are_counted_but_not_called_a_leak(train, events):
         assert "leak" not in notice
 
 
+def test_chance_counts_the_rows_of_a_parent_too(train, events):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.integers(0, 12, (7_000, 4)), columns=["a", "b", "c", "y"])
+    parent = train(frame[:3_000], "y", rounds=1)
+    train(frame[3_000:6_000], "y", rounds=1, parent=parent, validation=frame[6_000:])
+    assert "may be chance" in about_overlap(events)[0]
+
+
 def test_clean_sets_get_zeros_and_no_notice(train, events):
     given = SMALL | {"id": "customer", "group": "household", "validation": 0.2}
     run = train(rows(0, 900), **given, holdouts={"later": rows(900, 1_000, 1)})
@@ -98,8 +107,10 @@ def test_ids_find_edited_rows_and_a_table_without_them_goes_by_content(train):
     frame.loc[:9, "customer"] = None  # no id is not the same id
     edited = dask.dataframe.from_pandas(frame[:100].assign(x=0.5), npartitions=2)
     holdouts = {"edited": edited, "nameless": frame[:30].drop(columns="customer")}
+    holdouts["blank"] = frame[:20].assign(customer=None)
     overlap = train(frame, **SMALL, id="customer", holdouts=holdouts).manifest.provenance.overlap
-    assert [(found.by, found.rows) for found in overlap.values()] == [("id", 90), ("content", 30)]
+    counts = [(found.by, found.rows, found.without_id) for found in overlap.values()]
+    assert counts == [("id", 90, 10), ("content", 30, None), ("content", 20, None)]
 
 
 def test_the_ids_of_a_validation_table_change_no_id_of_the_run(train):
@@ -117,6 +128,7 @@ def test_sparse_rows_are_compared_by_their_entries(train):
     assert run.manifest.provenance.overlap["validation"].rows == 20
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("roles", [{}, {"id": "customer"}])
 def test_a_parents_and_a_grandparents_training_rows_count(roles, train, events):
     first, second, third = rows(0, 600), rows(600, 900, 1), rows(900, 1_200, 2)

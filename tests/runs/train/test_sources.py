@@ -18,7 +18,6 @@ import orchestrator
 from orchestrator import InputError, Progress
 from tests.clusters import local_cluster, model_bytes, notices
 from tests.generated import FEATURES, shuffled, table, write
-from tests.marks import thorough
 
 SMALL = {"label": "value", "features": FEATURES, "rounds": 1}
 
@@ -123,9 +122,8 @@ def wide():
 
 
 @pytest.mark.exactness
-@pytest.mark.parametrize(
-    "objective", thorough(["multi:softprob", "reg:absoluteerror"], but=["multi:softprob"])
-)
+@pytest.mark.parametrize("objective", ["multi:softprob", "reg:absoluteerror"])
+@pytest.mark.thorough
 def test_sparse_data_gives_one_model_and_absent_means_missing(
     objective, wide, train, replay, tmp_path
 ):
@@ -211,6 +209,7 @@ def test_a_million_copies_of_one_row(train, tmp_path):
     assert train(frame.iloc[::-1], **options, store=tmp_path / "other").digest == run.digest
 
 
+@pytest.mark.thorough
 def test_too_many_categories_are_refused(train):
     frame = pd.DataFrame({"name": np.arange(2**20 + 1), "y": 0})
     with pytest.raises(InputError, match=r'"name" has .* categories, and the limit is 1,048,576'):

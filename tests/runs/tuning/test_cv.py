@@ -83,6 +83,7 @@ def test_groups_stay_whole(how, cv, frame):
     assert set(folds) == {0, 1, 2}
 
 
+@pytest.mark.thorough
 def test_without_strata_more_rows_move_none(cv, frame):
     few, many = (
         cv(rows, "value", **SMALL).predictions["fold"] for rows in (frame[100:900], frame[100:1400])

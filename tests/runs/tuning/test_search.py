@@ -189,6 +189,7 @@ def test_a_grid_tries_each_point_and_loads_the_rows_once_for_each_worker(search,
     assert found.best.metrics["validation"]["auc"] == found.trials["value"].max()
 
 
+@pytest.mark.thorough
 def test_a_kept_matrix_changes_no_trial(search, train, frame, tmp_path):
     space = {"max_bin": [8, 64], "subsample": [1, 0.5], "n_estimators": [1, 3]}
     common = {"features": FEATURES, "validation": 0.3, "exposure": "years"}
@@ -222,6 +223,7 @@ def test_trials_that_do_not_fit_one_worker_use_them_all(
     assert "does not fit on one worker" in " ".join(notices(events))
 
 
+@pytest.mark.thorough
 def test_pinned_trials_do_not_depend_on_the_workers(search, frame, replay, tmp_path):
     common = SMALL | {
         "params": {"objective": "reg:absoluteerror"},

@@ -122,6 +122,12 @@ def test_no_option_is_suggested_that_would_drop_a_sign(cell, tmp_path):
         encoded(csv(tmp_path, ["1.5", cell]))
 
 
+def test_options_for_text_files_are_not_ignored_in_silence():
+    said = []
+    Surveyed(pa.table({"x": ["8%"], "y": [1]}), symbols=["%"]).schema(notify=said.append)
+    assert "only to delimited text" in said[0]
+
+
 def test_symbols_leave_categories_alone(tmp_path):
     cells = ["5% off", "free", "$ menu"]
     assert encoded(csv(tmp_path, cells), symbols=["%", "$"])["x"] == cells

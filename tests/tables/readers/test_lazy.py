@@ -56,6 +56,7 @@ def stored(client, store, table, **roles):
     return orchestrator.prepare(table, **roles, client=client, store=store, progress=False).id
 
 
+@pytest.mark.thorough
 @settings(max_examples=12)
 @given(
     st.lists(st.sampled_from(list(STEPS)), max_size=4), st.sampled_from(["p2p", "disk", "tasks"])
@@ -119,6 +120,7 @@ def test_arrays_that_dask_has_cut_apart_are_matched_by_position(client, files, s
 
 
 @pytest.mark.parametrize("method", ["p2p", "disk"])
+@pytest.mark.thorough
 def test_what_was_shuffled_apart_is_refused_until_the_table_is_persisted(client, store, method):
     left = dask.dataframe.from_pandas(LEFT, npartitions=4)
     table = merged(left, method)
@@ -127,8 +129,9 @@ def test_what_was_shuffled_apart_is_refused_until_the_table_is_persisted(client,
         (table[FEATURES].values, table.y.values),
         (table[FEATURES], table.y.values),
         twice,
+        (table[FEATURES].compute(scheduler=client), table.y),
     ):
-        with pytest.raises(InputError, match=r"shuffles .* apart.* persist"):
+        with client.as_current(), pytest.raises(InputError, match=r"shuffles .* apart.* persist"):
             stored(client, store, X, label=y)
     table, frame = client.persist(table), LEFT[LEFT.k % 2 == 0]
     lazy, eager = (
@@ -142,6 +145,7 @@ def _lazy(values):
 
 
 @pytest.mark.parametrize("role", ["label", "weight", "base_margin", "group"])
+@pytest.mark.thorough
 def test_every_container_with_an_index_is_checked(client, store, role):
     wrong = LEFT.w[::-1]
     containers = [wrong, wrong.to_frame(), _lazy(wrong), _lazy(wrong.to_frame())]
@@ -151,11 +155,13 @@ def test_every_container_with_an_index_is_checked(client, store, role):
             stored(client, store, table[FEATURES], **{"label": table.y, role: values})
 
 
-def test_an_estimator_refuses_a_reordered_index_and_ignores_an_unrelated_one(fit):
+def test_an_estimator_objects_to_a_reordered_index_and_ignores_an_unrelated_one(fit):
     X, y = LEFT[FEATURES], LEFT.y
-    for arguments in ((X, y[::-1]), (X, y[::-1].to_frame()), (X, y, LEFT.w[::-1])):
+    for arguments in ((y[:0:-1],), (y[:0:-1].to_frame(),), (y[1:], LEFT.w[:0:-1])):
         with pytest.raises(ValueError, match="index of X in another order"):
-            fit(*arguments)
+            fit(X[1:], *arguments)
+    with pytest.warns(UserWarning, match="index of X in another order"):
+        assert fit(X[::-1].reset_index(drop=True), y[::-1]).best_score < 0.4
     assert fit(X, y.set_axis(y.index + 7)).run_.digest == fit(X, y.to_numpy()).run_.digest
 
 
@@ -164,3 +170,9 @@ def test_a_classifier_takes_its_labels_as_a_dask_frame(client, store):
     model = orchestrator.Classifier(n_estimators=1, store=store, workers=1)
     model.client = client
     assert list(model.fit(table[FEATURES], table[["y"]]).classes_) == [False, True]
+
+
+def test_labels_in_memory_are_refused_beside_a_shuffled_array(client, store):
+    table = merged(dask.dataframe.from_pandas(LEFT, npartitions=4), "disk")
+    with client.as_current(), pytest.raises(InputError, match=r"shuffles .* apart"):
+        stored(client, store, table[FEATURES].to_dask_array(True), label=table.y.compute())

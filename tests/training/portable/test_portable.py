@@ -113,6 +113,7 @@ HARD = {
 
 
 @pytest.mark.parametrize("case", HARD)
+@pytest.mark.thorough
 def test_hard_cases_give_one_model(case, frame, train, tmp_path):
     objective, params = HARD[case]
     frame = frame.assign(yes=frame["yes"] * (frame["steps"] == 0) * frame["flag"])
@@ -127,6 +128,7 @@ def test_hard_cases_give_one_model(case, frame, train, tmp_path):
     assert one.manifest.result == three.manifest.result
 
 
+@pytest.mark.thorough
 def test_many_chunks_and_early_stopping_give_one_model(train, tmp_path):
     frame = table(24_000).join(
         table(24_000, 5)[["x"]].reindex(columns=[f"pad {n}" for n in range(200)], fill_value=1.0)
