@@ -18,7 +18,8 @@ INSTALL_lock := $(SYNC)
 INSTALL_floors := $(NEW_VENV) \
 	&& $(UV) pip compile --quiet pyproject.toml --python $(VENV) --resolution lowest-direct \
 		--extra s3 --extra notebook --extra mlflow \
-		--extra delta --extra iceberg --extra sql > $(VENV)/floors.txt \
+		--extra delta --extra iceberg --extra sql --extra onnx --extra sign \
+		--extra recorded > $(VENV)/floors.txt \
 	&& $(PIP_INSTALL) --requirements $(VENV)/floors.txt --editable .
 INSTALL_newest := $(NEW_VENV) && $(UV) build --quiet --wheel --out-dir $(VENV)/dist \
 	&& $(PIP_INSTALL) --upgrade --reinstall-package orchestrator $(VENV)/dist/*.whl

@@ -3,12 +3,12 @@ from .api.arguments.recorded import load as load
 from .api.cross_validation import CrossValidation as CrossValidation
 from .api.estimators import Classifier as Classifier
 from .api.estimators import Regressor as Regressor
+from .api.functions.audit import audit as audit
 from .api.functions.clusters import start_cluster as start_cluster
 from .api.functions.clusters import stop_cluster as stop_cluster
-from .api.functions.review import audit as audit
+from .api.functions.export import export as export
+from .api.functions.replay import replay as replay
 from .api.functions.review import diff as diff
-from .api.functions.review import export as export
-from .api.functions.review import replay as replay
 from .api.functions.review import report as report
 from .api.functions.review import verify as verify
 from .api.functions.runs import evaluate as evaluate
@@ -40,13 +40,13 @@ from .exact.functions import log as log
 from .exact.functions import sigmoid as sigmoid
 from .records.manifest import Manifest as Manifest
 from .records.workflow import Workflow as Workflow
+from .results.audits import Audit as Audit
 from .results.data import Evaluation as Evaluation
 from .results.data import PreparedData as PreparedData
 from .results.data import Profile as Profile
 from .results.differences import Diff as Diff
-from .results.verdicts import Audit as Audit
 from .results.verdicts import Replay as Replay
 from .results.verdicts import SearchReplay as SearchReplay
-from .results.verdicts import Verification as Verification
+from .results.verification import Verification as Verification
 
 __version__: str

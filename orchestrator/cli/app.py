@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from dataclasses import asdict
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ from typer.core import TyperCommand, TyperGroup
 
 import orchestrator
 from orchestrator.display.text import printable
+from orchestrator.display.verdicts import verdict
 
 F = TypeVar("F", bound=Callable[..., Any])
 _AsJson = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
@@ -21,6 +23,11 @@ class Output(NamedTuple):
     fields: dict[str, Any]
     lines: Iterable[str]
     ok: bool = True
+
+
+def verdict_output(found: "orchestrator.Replay | orchestrator.Verification") -> Output:
+    ok, lines = verdict(found)
+    return Output(asdict(found), lines, ok)
 
 
 class _BareFlags:

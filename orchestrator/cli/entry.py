@@ -10,8 +10,9 @@ import traceback
 import weakref
 from types import FrameType
 
+# Each of these adds its commands, which --help lists in this order.
 # isort: off
-from orchestrator.cli import training, review, runs  # noqa: F401  (each adds its commands)
+from orchestrator.cli import training, replay, audit, review, export, runs  # noqa: F401
 
 # isort: on
 from orchestrator.cli.app import app

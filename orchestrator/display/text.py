@@ -11,9 +11,6 @@ if TYPE_CHECKING:
     from orchestrator.records.search_manifest import SearchResult
     from orchestrator.results.data import Profile, StoredRun
     from orchestrator.results.differences import Diff
-    from orchestrator.results.verdicts import Audit, Replay, SearchReplay, Verification
-
-_ONLY_TREES_MATCH = "Not identical: the trees are the recorded ones, but not all else is."
 
 
 def printable(text: str) -> str:
@@ -121,67 +118,6 @@ def stored_run_line(run: "StoredRun") -> str:
         return line
     name = "validation" if "validation" in run.metrics else "train"
     return f"{line}  {run.rounds} round(s)  {name} {metrics_text(run.metrics.get(name, {}))}"
-
-
-def verdict(found: "Verification | Replay") -> tuple[bool, list[str]]:
-    """Return whether a verification, a replay or an audit passed, and the lines that say so."""
-    from orchestrator.results.verdicts import Audit, SearchReplay, Verification
-
-    if isinstance(found, Verification):
-        return found.ok, _verification_lines(found)
-    if isinstance(found, Audit):
-        return found.identical, _audit_lines(found)
-    trials = _trial_lines(found) if isinstance(found, SearchReplay) else ()
-    return found.identical, [_replay_headline(found), *trials, *_causes(found)]
-
-
-def _verification_lines(found: "Verification") -> list[str]:
-    if found.ok:
-        return [f"Verified: manifest {found.manifest}, its model and {found.chunks} chunk(s)."]
-    return ["Not verified:", *(f"  {line}" for line in found.problems)]
-
-
-def _replay_headline(replay: "Replay") -> str:
-    if replay.identical:
-        return f"Identical: {replay.rounds} round(s) on {replay.ranks} rank(s) gave {replay.model}"
-    if replay.first_difference is None:
-        return _ONLY_TREES_MATCH
-    return f"Not identical: the first difference is in round {replay.first_difference}."
-
-
-def _trial_lines(replay: "SearchReplay") -> Iterator[str]:
-    if replay.identical:
-        yield f"  That is the winner. The rounds are those of all {replay.trials} trial(s)."
-    elif replay.differing_trial is not None:
-        yield f"  That is in trial {replay.differing_trial}."
-    if replay.diverged:
-        yield f"  Not checked: trial(s) {', '.join(map(str, replay.diverged))}, which diverged."
-
-
-def _audit_lines(audit: "Audit") -> list[str]:
-    rounds = ", ".join(map(str, audit.differing or audit.audited))
-    if audit.identical:
-        headline = f"Identical: round(s) {rounds} were rebuilt from the trees before them."
-    elif audit.differing:
-        headline = f"Not identical: the rows do not give the trees of round(s) {rounds}."
-    else:
-        headline = _ONLY_TREES_MATCH
-    gaps = [f"  Not checked: {what}." for what in audit.not_checked]
-    return [headline, *_causes(audit), *(f"  Checked: {what}." for what in audit.checked), *gaps]
-
-
-def _causes(replay: "Replay") -> list[str]:
-    lines = [f"  Changed {change}." for change in replay.changes]
-    if replay.parents and replay.identical:
-        lines.append(f"  So did the {replay.parents} run(s) that it continues.")
-    if replay.recreate:
-        lines.append(f"  To install the recorded packages: {replay.recreate}")
-    if not replay.identical and not replay.changes:
-        lines.append(
-            "  The data, recipe, packages and hardware are as recorded, "
-            "so the manifest's digests are not those of this run."
-        )
-    return lines
 
 
 def search_headline(result: "SearchResult") -> str:

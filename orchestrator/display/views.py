@@ -4,14 +4,15 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from orchestrator.display import plots, text
+from orchestrator.display import plots, text, verdicts
 from orchestrator.display.markup import Html, bullets, facts, joined, table, tag
 from orchestrator.records.lineage import cautions
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Schema
 from orchestrator.results.data import PreparedData, Profile
 from orchestrator.results.differences import Diff
-from orchestrator.results.verdicts import Replay, Verification
+from orchestrator.results.verdicts import Replay
+from orchestrator.results.verification import Verification
 from orchestrator.results.view import HasNotebookView, html_of
 
 
@@ -78,7 +79,7 @@ def _profile(profile: Profile) -> str:
 
 @html_of.register
 def _verdict(found: Replay | Verification) -> str:
-    good, (headline, *details) = text.verdict(found)
+    good, (headline, *details) = verdicts.verdict(found)
     return framed(verdict(good, headline, bullets(map(str.strip, details))))
 
 

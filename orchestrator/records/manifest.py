@@ -7,6 +7,7 @@ from pydantic import Field
 
 from orchestrator.errors import InputError
 from orchestrator.records.base import Digest, Metrics, Record, digest_of
+from orchestrator.records.environment import Environment
 from orchestrator.records.lineage import Origin, Overlap, SourceFile, Upstream
 from orchestrator.records.recipe import Guarantee, Recipe
 from orchestrator.records.schema import ClassValue, Dataset
@@ -33,6 +34,8 @@ class Parent(Record):
     model: Digest
     rounds: Count
     """The rounds of its model. They come first in this run's file, and are not in its history."""
+    external: Literal[True] | None = None
+    """Set if it is a model from elsewhere, not a run. Both digests are then its file's SHA-256."""
 
 
 class Inputs(Record):
@@ -47,6 +50,8 @@ class Inputs(Record):
     xgboost: str
     device: Device
     parent: Parent | None = None
+    watched: dict[str, Dataset] | None = None
+    """The holdouts that are scored in each round. They decide the history, but no tree."""
 
     @property
     def inherited_rounds(self) -> int:
@@ -55,7 +60,9 @@ class Inputs(Record):
     def _identity(self) -> dict[str, Any]:
         datasets = {"dataset": self.dataset, "validation": self.validation}
         ids = {name: dataset.id for name, dataset in datasets.items() if dataset}
-        return self.model_dump(mode="json", exclude_none=True, exclude=set(datasets)) | ids
+        others = self.model_dump(mode="json", exclude_none=True, exclude={*datasets, "watched"})
+        watched = {name: dataset.id for name, dataset in (self.watched or {}).items()}
+        return others | ids | ({"watched": watched} if watched else {})
 
     @property
     def run_id(self) -> str:
@@ -182,6 +189,7 @@ class Provenance(Record):
     """What looks wrong with the training table's columns."""
     overlap: dict[str, Overlap] | None = None
     """For each validation or holdout set, how many of its rows were also trained on."""
+    environment: Environment | None = None
 
 
 class Sealed(Record):

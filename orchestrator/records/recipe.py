@@ -1,7 +1,9 @@
 """The recipe: a workflow's settings with every alias and default resolved."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.records.base import Record
@@ -17,7 +19,7 @@ from orchestrator.records.objectives import (
 )
 from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
 from orchestrator.records.schema import ClassValue, Schema
-from orchestrator.records.workflow import Count, Split, Workflow
+from orchestrator.records.workflow import Count, Sizes, Split, Workflow
 
 DEFAULT_ROUNDS = 100
 Guarantee = Literal["portable", "pinned"]
@@ -31,6 +33,19 @@ class Recipe(Record):
     positive: ClassValue | None = None
     guard: Literal["repair", "stop", "off"]
     custom: Custom | None = None
+    min_delta: Annotated[float, Field(gt=0)] | None = None
+    """By how much a round must beat the best one so far, to count as an improvement."""
+    eta_schedule: Sizes | None = None
+    """The learning rate of each round, in place of `eta`."""
+    column_sampling: Literal["keyed"] | None = None
+    """Whether we draw the columns of `colsample_bytree`, and not XGBoost."""
+    feature_weights: Sizes | None = None
+    """How likely each feature is to be drawn, relative to the others."""
+
+    def eta_at(self, round: int) -> float:
+        """Return the learning rate of a round. The last of a schedule holds for all later ones."""
+        rates = self.eta_schedule or [self.params["eta"]]
+        return rates[min(round, len(rates) - 1)]
 
     @property
     def objective(self) -> ObjectiveInfo:

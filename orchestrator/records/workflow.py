@@ -90,6 +90,8 @@ Filter = Annotated[list[Conditions], BeforeValidator(_alternatives)]
 Params = Annotated[dict[str, Any], BeforeValidator(lambda value: _builtin(value or {}))]
 Count = Annotated[int, BeforeValidator(_builtin), Field(ge=1, strict=True)]
 Version = Annotated[int, BeforeValidator(_builtin), Field(ge=0, lt=2**63, strict=True)]
+_Size = Annotated[float, Field(ge=0, le=3e38)]
+Sizes = Annotated[list[_Size], BeforeValidator(_builtin), Field(min_length=1)]
 SELECTORS = ("version", "schema_id", "query")
 """The keys that say what to read at one path. No other source inherits them."""
 

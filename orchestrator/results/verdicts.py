@@ -1,4 +1,4 @@
-"""The verdicts of `replay`, `audit` and `verify`."""
+"""The verdicts of `replay`."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -84,40 +84,3 @@ class SearchReplay(Replay):
     trials: int
     differing_trial: int | None
     diverged: list[int]
-
-
-@dataclass(frozen=True)
-class Audit(Replay):
-    """The verdict of an audit. `identical` speaks only of what was checked.
-
-    Attributes
-    ----------
-    audited, differing
-        The rounds that were rebuilt, and those of them whose trees are not the recorded ones.
-    checked, not_checked
-        What the audit covered and what it left out, in words.
-    """
-
-    audited: list[int]
-    differing: list[int]
-    checked: list[str]
-    not_checked: list[str]
-
-
-@dataclass(frozen=True)
-class Verification(HasNotebookView):
-    """The verdict of `verify`: whether a run's files and rows match their hashes.
-
-    Attributes
-    ----------
-    ok, problems
-        Whether everything matches, and a sentence for each thing that does not.
-    manifest, model, chunks
-        The two digests that the manifest states, and how many chunks of rows were read.
-    """
-
-    ok: bool
-    manifest: str
-    model: str
-    chunks: int
-    problems: list[str]

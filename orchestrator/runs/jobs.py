@@ -30,7 +30,7 @@ class BinnedRows:
     """A training table after its split, with all that was derived from its rows."""
 
     sets: dict[str, RowSet]
-    """The rows of `train`, and of `validation` if there are any."""
+    """The rows of `train`, and of `validation` and any watched holdouts."""
     bins: Bins
     classes: list[ClassValue] | None
     scattered_groups: bool
@@ -81,6 +81,7 @@ def build_job(
             "Remove data.partition_by, or partition by a column that is the same within a query."
         )
     held = rows.sets.get("validation")
+    watched = {n: s.dataset for n, s in rows.sets.items() if n not in ("train", "validation")}
     inputs = Inputs(
         dataset=rows.sets["train"].dataset,
         validation=held.dataset if held and held.split is None else None,
@@ -91,6 +92,7 @@ def build_job(
         pinned=layout,
         arithmetic=arithmetic,
         parent=parent,
+        watched=watched or None,
     )
     job = Job(inputs, rows.bins, rows.classes, rows.sets, code=code.pickled if code else None)
     return rows.parent_state.attach_to(job) if rows.parent_state else job

@@ -39,7 +39,7 @@ class History:
             name = self.recipe.metrics[-1]
             value = entry.metrics["validation"][name]
             score = -math.inf if value is None else value if self.recipe.maximises(name) else -value
-            if score > self._best_score:
+            if score - (self.recipe.min_delta or 0) > self._best_score:
                 self.best, self._best_score = len(self.rounds), score
         else:
             self.best = len(self.rounds)

@@ -1,11 +1,12 @@
 """The report's page, which loads nothing and runs nothing: a verdict, and then the sections."""
 
-from orchestrator.display import text
+from orchestrator.display import verdicts
 from orchestrator.display.markup import Html, bullets, facts, tag
 from orchestrator.display.report.sections import SECTIONS, Evidence, count
 from orchestrator.display.views import code, style, verdict
 from orchestrator.records.manifest import Manifest
-from orchestrator.results.verdicts import Replay, Verification
+from orchestrator.results.verdicts import Replay
+from orchestrator.results.verification import Verification
 
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -46,7 +47,7 @@ def _verdict(verified: Verification, replayed: Replay | None) -> Html:
     if replayed is None:
         gap = "The run was not trained again for this report."
         return verdict(True, "Verified, not replayed", tag("p", f"{hashes} {gap}"))
-    identical, (first, *others) = text.verdict(replayed)
+    identical, (first, *others) = verdicts.verdict(replayed)
     if identical:
         ranks = count(replayed.ranks, "rank")
         first = f"Training again, on {ranks}, gave the recorded trees and metrics in every round."

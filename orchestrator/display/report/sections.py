@@ -12,7 +12,8 @@ from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import recreating_command
 from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
 from orchestrator.records.search_manifest import SearchManifest
-from orchestrator.results.verdicts import Replay, Verification
+from orchestrator.results.verdicts import Replay
+from orchestrator.results.verification import Verification
 
 _DEFAULTS = {name: p.default for name, p in (GENERAL | DART | OF_OBJECTIVES).items()}
 

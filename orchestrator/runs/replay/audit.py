@@ -8,7 +8,8 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.collective.worker_group import reserve_workers
 from orchestrator.errors import InputError
 from orchestrator.records.manifest import Machine, Result
-from orchestrator.results.verdicts import Audit, Change, Replay
+from orchestrator.results.audits import Audit
+from orchestrator.results.verdicts import Change, Replay
 from orchestrator.runs.bundle import Opened
 from orchestrator.runs.replay import changes
 from orchestrator.runs.replay.setup import ReplayRequest, parent_state_in_model, set_up
@@ -42,9 +43,9 @@ def audit(
             raise ValueError
     except (ValueError, IndexError, KeyError):
         raise InputError(f"The model of {opened.name} does not have its recorded rounds.") from None
-    eta, halvings = result.inputs.recipe.params["eta"], {r.round: r.retakes for r in result.repairs}
+    eta_at, halvings = result.inputs.recipe.eta_at, {r.round: r.retakes for r in result.repairs}
     with set_up(opened, request, parent_state_in_model(opened, request.store)) as (data, job):
-        etas = {round: eta * 0.5 ** halvings.get(round, 0) for round in chosen}
+        etas = {round: eta_at(round) * 0.5 ** halvings.get(round, 0) for round in chosen}
         plan = AuditPlan(model_file.to_bytes(own), etas)
         findings, machines = data.cluster.retrying(lambda: _rebuild(data.cluster, job, plan))
         problems += [*data.changes, *changes.environment(manifest, job.inputs, machines)]

@@ -57,9 +57,11 @@ class RecordedData:
         rows = split_and_bin(count, table, recipe.params, recipe.split, positive, parent_state)
         if recipe.params.get("num_class", 0) not in (0, classes := len(rows.classes or ())):
             recipe = recipe.model_copy(update={"params": recipe.params | {"num_class": classes}})
+        rule = labels.scoring_rule(recipe.params, dataset.layout, rows.classes)
         if inputs.validation:
-            rule = labels.scoring_rule(recipe.params, dataset.layout, rows.classes)
             rows.sets["validation"] = self._validation_rows(inputs.validation, rule)
+        for name, watched in (inputs.watched or {}).items():
+            rows.sets[name] = take_census(self.cluster, self.store, watched, rule).training
         if inputs.pinned and inputs.pinned.ranks > min(s.most_ranks for s in rows.sets.values()):
             raise InputError(f"There are too few rows or groups for {inputs.pinned.ranks} ranks.")
         job = build_job(

@@ -12,7 +12,7 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener, Progress
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Result
-from orchestrator.results.verdicts import Verification
+from orchestrator.results.verification import Verification
 from orchestrator.runs.bundle import Opened
 from orchestrator.runs.lineage.parents import ancestors
 from orchestrator.runs.replay import changes

@@ -9,7 +9,8 @@ from orchestrator.events import Listener, Notice, Progress, among_many
 from orchestrator.records.locations import Location, join
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import SearchManifest
-from orchestrator.results.verdicts import Change, Replay, SearchReplay, Verification
+from orchestrator.results.verdicts import Change, Replay, SearchReplay
+from orchestrator.results.verification import Verification
 from orchestrator.runs.bundle import MANIFEST, Found, Opened, nearest_store
 from orchestrator.runs.replay.replay import replay
 from orchestrator.runs.replay.setup import ReplayRequest

@@ -1,0 +1,44 @@
+"""The function that checks a run's rounds one by one."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+from orchestrator.api.arguments.docstrings import documented
+from orchestrator.api.arguments.options import (
+    ReplayOptions,
+    Table,
+)
+from orchestrator.api.arguments.recorded import Recorded, open_recorded
+from orchestrator.api.arguments.replays import replay_request
+from orchestrator.events import Listener
+from orchestrator.records.locations import Location
+from orchestrator.results.audits import Audit
+from orchestrator.runs.replay import audit as auditing
+
+
+@documented
+def audit(
+    manifest: Recorded,
+    data: Table = None,
+    *,
+    rounds: Sequence[int] | None = None,
+    sample: int | None = None,
+    validation: Table = None,
+    store: Location | None = None,
+    progress: bool | Listener = True,
+    **options: Unpack[ReplayOptions],
+) -> Audit:
+    """Rebuild some rounds of a portable run, each from the recorded trees before it.
+
+    Parameters
+    ----------
+    rounds
+        The rounds to rebuild, counted from 0.
+    sample
+        How many rounds to draw at random instead. The default is 3.
+    validation
+        A table to read in place of the stored validation table.
+    """
+    opened, tables = open_recorded(manifest, store), {"train": data, "validation": validation}
+    with replay_request(opened, tables, store, progress, options) as request:
+        return auditing.audit(opened, request, rounds, sample)

@@ -1,0 +1,49 @@
+"""The function that trains a recorded run again."""
+
+from functools import partial
+from typing import Unpack
+
+from orchestrator.api.arguments.docstrings import documented
+from orchestrator.api.arguments.options import (
+    ReplayOptions,
+    Table,
+)
+from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_search
+from orchestrator.api.arguments.replays import replay_request
+from orchestrator.events import Listener
+from orchestrator.records.locations import Location
+from orchestrator.results.verdicts import Replay
+from orchestrator.runs.replay.replay import replay as replay_run
+
+
+@documented
+def replay(
+    manifest: Recorded,
+    data: Table = None,
+    *,
+    validation: Table = None,
+    store: Location | None = None,
+    out: Location | None = None,
+    parents: bool = True,
+    progress: bool | Listener = True,
+    **options: Unpack[ReplayOptions],
+) -> Replay:
+    """Train a recorded run, or each trial of a search, again. Stop at the first difference.
+
+    The rows come from the store, unless `data` is given. An objective or a metric of the user's
+    runs only if it is passed in, or with `allow_code`.
+
+    Parameters
+    ----------
+    validation
+        A table to read in place of the stored validation table.
+    out
+        A folder or URL to save the retrained run in.
+    parents
+        Whether to first replay the earlier runs that this one continues.
+    """
+    search = open_search(manifest, store)
+    opened = search.winner if search else open_recorded(manifest, store)
+    tables = {"train": data, "validation": validation}
+    with replay_request(opened, tables, store, progress, options) as request:
+        return (search.replay if search else partial(replay_run, opened))(request, out, parents)

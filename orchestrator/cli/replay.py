@@ -1,0 +1,22 @@
+"""The command that trains a recorded run again."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+import orchestrator
+from orchestrator.cli import options as o
+from orchestrator.cli.app import Output, command, verdict_output
+
+
+@command(o.replaying, o.placement(), o.reading, o.progress)
+def replay(
+    manifest: o.ManifestPath,
+    parents: Annotated[bool, Option(help="First replay the runs that it continues.")] = True,
+    out: Annotated[
+        str | None, Option(metavar="DIR|URL", help="Save the retrained run here.")
+    ] = None,
+    **options: Any,
+) -> Output:
+    """Train a recorded run or search again, and compare it round by round."""
+    return verdict_output(orchestrator.replay(manifest, parents=parents, out=out, **options))
