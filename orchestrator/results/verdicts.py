@@ -1,6 +1,6 @@
 """The verdicts of `replay`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from orchestrator.records.manifest import Manifest
@@ -37,6 +37,8 @@ class Replay(HasNotebookView):
         How many rounds were trained, on how many ranks, and how many earlier runs were replayed.
     recreate
         If the run differs and so do the packages, a command that installs the recorded ones.
+    not_checked
+        What the manifest says that `identical` does not speak for, in words.
     """
 
     identical: bool
@@ -48,6 +50,7 @@ class Replay(HasNotebookView):
     ranks: int
     recreate: str | None
     parents: int
+    not_checked: list[str] = field(default_factory=list, kw_only=True)
 
     @staticmethod
     def of(

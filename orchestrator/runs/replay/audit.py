@@ -71,9 +71,8 @@ def audit(
         f"the trees and metrics of round(s) {', '.join(map(str, chosen))}",
     ]
     gaps = list(_not_checked(result, chosen))
-    return Audit(
-        **vars(verdict), audited=chosen, differing=differing, checked=checked, not_checked=gaps
-    )
+    verdict = replace(verdict, not_checked=gaps)
+    return Audit(**vars(verdict), audited=chosen, differing=differing, checked=checked)
 
 
 def _choose(total: int, rounds: Sequence[int] | None, sample: int | None) -> list[int]:

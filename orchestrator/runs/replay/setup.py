@@ -45,18 +45,23 @@ class ReplayRequest:
 
 @contextmanager
 def set_up(
-    opened: Opened, request: ReplayRequest, parent_state: ParentState | None
+    opened: Opened, request: ReplayRequest, parent_state: ParentState | None, engine: bool = True
 ) -> Iterator[tuple[RecordedData, Job]]:
-    """Check the manifest, connect to a cluster, and build the run's job anew from its rows."""
+    """Check the manifest, connect to a cluster, and build the run's job anew from its rows.
+
+    Without `engine`, XGBoost is to grow no trees. The workers are then CPU workers, and it does
+    not matter which XGBoost and device the run had.
+    """
     manifest, recorded, listener = opened.manifest, opened.manifest.result.inputs, request.listener
     recipe, from_store = _checked_recipe(opened), "train" not in request.sources
     code = request.user_code.code(recipe.custom.named if recipe.custom else None)
-    placement = replace(request.placement, device=request.placement.device or recorded.device)
+    device = (request.placement.device or recorded.device) if engine else "cpu"
+    placement = replace(request.placement, device=device)
     for what, was, now in (
         ("XGBoost", recorded.xgboost, xgboost.__version__),
         ("device", recorded.device, placement.device),
     ):
-        if was != now:
+        if engine and was != now:
             listener(Notice(f"The run had {what} {was}, and this is {now}. The trees may differ."))
     if recorded.pinned:
         placement = placement.pinned_to(recorded.pinned.ranks, recorded.pinned.threads, listener)
