@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 
@@ -25,6 +25,7 @@ from orchestrator.results.data import Evaluation
 from orchestrator.results.view import HasNotebookView
 from orchestrator.runs.bundle import Bundle, Opened
 from orchestrator.runs.predict.files import write_predictions
+from orchestrator.runs.predict.request import IterationRange, Output, Wanted
 from orchestrator.tables.readers.frames import is_dask
 
 if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoost and Dask to load
@@ -156,7 +157,8 @@ class Run(HasNotebookView):
         self,
         data: Table,
         *,
-        output: Literal["prediction", "margin", "contributions"] = "prediction",
+        output: Output = "prediction",
+        iteration_range: IterationRange | None = None,
         lazy: bool | None = None,
         progress: bool | Listener = False,
         **reading: Unpack[ReadingOptions],
@@ -164,12 +166,13 @@ class Run(HasNotebookView):
         """Return a frame with a row for each of `data`'s, in its order and with its index.
 
         It has the `id` columns, then `prediction` and for classes `probability_<class>`, or the
-        margins, or the SHAP contributions.
+        margins, the SHAP contributions, or `leaf_<tree>` for each tree.
         """
         from orchestrator.api.integrations.dataframes import predictions
 
         source, frame = source_of(data, reading, self.manifest)
-        return predictions(self._bundle, source, frame, output, lazy, progress)
+        wanted = Wanted(output, iteration_range)
+        return predictions(self._bundle, source, frame, wanted, lazy, progress)
 
     @documented
     def predict_to(
@@ -177,7 +180,8 @@ class Run(HasNotebookView):
         data: Table,
         out: Location,
         *,
-        output: Literal["prediction", "margin", "contributions"] = "prediction",
+        output: Output = "prediction",
+        iteration_range: IterationRange | None = None,
         progress: bool | Listener = False,
         **reading: Unpack[ReadingOptions],
     ) -> int:
@@ -196,7 +200,7 @@ class Run(HasNotebookView):
         if absolute(out) in (source.path or ()):
             raise InputError("The output would replace the input. Give it another name.")
         with listening(progress) as listener:
-            predictor = Predictor(self._bundle, listener, output)
+            predictor = Predictor(self._bundle, listener, Wanted(output, iteration_range))
             return write_predictions(predictor.tables(source, frame), out)
 
     @documented

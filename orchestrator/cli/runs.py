@@ -1,7 +1,7 @@
 """The commands that use saved runs, and look after their store."""
 
 from dataclasses import asdict
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -9,6 +9,7 @@ import orchestrator
 from orchestrator.cli import options as o
 from orchestrator.cli.app import Output, command
 from orchestrator.display import text
+from orchestrator.runs.predict import request
 
 _AnyStore = Annotated[
     str | None, Option(metavar="PATH|URL", help=f"The store. By default the run's, or {o.STORE}.")
@@ -21,15 +22,19 @@ def predict(
     data: o.DataPaths,
     out: Annotated[str, Option(metavar="FILE", help="The .parquet or .csv file to write.")],
     output: Annotated[
-        Literal["prediction", "margin", "contributions"],
+        request.Output,
         Option(help="What to compute. Contributions are SHAP values."),
     ] = "prediction",
+    iteration_range: Annotated[
+        tuple[int, int] | None,
+        Option(metavar="START STOP", help="The rounds to use, from START to before STOP."),
+    ] = None,
     store: o.RecordedStore = None,
     **options: Any,
 ) -> Output:
     """Write a prediction for each row, in the input's order."""
     run = orchestrator.load(manifest, store=store)
-    rows = run.predict_to(data, out, output=output, **options)
+    rows = run.predict_to(data, out, output=output, iteration_range=iteration_range, **options)
     return Output({"model": run.digest, "rows": rows}, [f"Wrote {rows:,} prediction(s)."])
 
 

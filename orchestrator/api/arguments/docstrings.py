@@ -17,7 +17,8 @@ COMMON = {
     "workflow": "A workflow, its file or a mapping. The other arguments override its keys.",
     "settings": 'Dotted workflow keys to set, such as `{"params.eta": 0.1}`.',
     "upstream": "Files and scripts that the data was made from or by, to hash into the manifest.",
-    "output": 'What to compute: "prediction", "margin", or "contributions" for SHAP values.',
+    "output": 'What to compute: "prediction", "margin", "contributions" (SHAP values) or "leaves".',
+    "iteration_range": "The rounds to use, from `start` to before `stop`. The default is all.",
     "lazy": "Whether to return a Dask frame. The default is yes for Dask data or over 1 GiB.",
     "metrics": "The names of the metrics to compute. The default is those of the run.",
 }

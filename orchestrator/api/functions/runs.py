@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import ReadingOptions, SourceOptions, Table
@@ -11,6 +11,7 @@ from orchestrator.events import Listener
 from orchestrator.records.locations import Location, is_url
 from orchestrator.results.data import Collection, Evaluation, StoredRun
 from orchestrator.runs.lineage import cleanup
+from orchestrator.runs.predict.request import IterationRange, Output
 from orchestrator.store.store import DEFAULT_STORE
 
 
@@ -19,7 +20,8 @@ def predict(
     manifest: Recorded,
     data: Table,
     *,
-    output: Literal["prediction", "margin", "contributions"] = "prediction",
+    output: Output = "prediction",
+    iteration_range: IterationRange | None = None,
     lazy: bool | None = None,
     store: Location | None = None,
     progress: bool | Listener = False,
@@ -33,7 +35,14 @@ def predict(
         A row for each row of `data`, in its order and with its index.
     """
     run = load(manifest, store=store)
-    return run.predict(data, output=output, lazy=lazy, progress=progress, **reading)
+    return run.predict(
+        data,
+        output=output,
+        iteration_range=iteration_range,
+        lazy=lazy,
+        progress=progress,
+        **reading,
+    )
 
 
 @documented

@@ -13,7 +13,8 @@ from orchestrator.errors import InputError
 from orchestrator.events import Listener, Notice, ignore
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.predict.predictor import Output, Predictor, ReadingPlan
+from orchestrator.runs.predict.predictor import Predictor, ReadingPlan
+from orchestrator.runs.predict.request import Wanted
 from orchestrator.tables.batches import read
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.readers.frames import Joined, is_dask
@@ -30,12 +31,12 @@ def predictions(
     bundle: Bundle,
     source: Source,
     frame: Any,
-    output: Output,
+    wanted: Wanted,
     lazy: bool | None,
     progress: bool | Listener,
 ) -> Any:
     if is_dask(frame):
-        result = _of_partitions(frame, bundle, source, output)
+        result = _of_partitions(frame, bundle, source, wanted)
         return result.compute() if lazy is False else result
     if frame is not None and lazy:
         raise InputError("lazy needs files or Dask data.")
@@ -43,14 +44,14 @@ def predictions(
         raise InputError("lazy needs files or Dask data. predict_to streams a query into a file.")
     with listening(progress) as listener:
         if frame is None and lazy is not False and not source.query:
-            predictor = Predictor(bundle, listener, output)
+            predictor = Predictor(bundle, listener, wanted)
             reading = predictor.reading(source)
             parts = list_files(reading.path or [], reading, lambda _: None)
             if lazy or sum(map(_size, parts)) > LAZY_BYTES:
                 if not lazy:
                     listener(Notice("The files are large, so the result is a lazy Dask frame."))
-                return _of_files(parts, reading, predictor, bundle, output)
-        return _of_table(frame, bundle, source, output, listener)
+                return _of_files(parts, reading, predictor, bundle, wanted)
+        return _of_table(frame, bundle, source, wanted, listener)
 
 
 def _size(part: Part) -> int:
@@ -60,10 +61,10 @@ def _size(part: Part) -> int:
 
 
 def _of_table(
-    frame: Any, bundle: Bundle, source: Source, output: Output, progress: bool | Listener = False
+    frame: Any, bundle: Bundle, source: Source, wanted: Wanted, progress: bool | Listener = False
 ) -> pd.DataFrame:
     with listening(progress) as listener:
-        table = pa.concat_tables(Predictor(bundle, listener, output).tables(source, frame))
+        table = pa.concat_tables(Predictor(bundle, listener, wanted).tables(source, frame))
     frame = frame.features if isinstance(frame, Joined) else frame
     if not isinstance(frame, pd.DataFrame):
         return table.to_pandas(integer_object_nulls=True)
@@ -72,17 +73,17 @@ def _of_table(
     return predicted.assign(**{str(name): frame[name].array for name in frame if str(name) in ids})
 
 
-def _of_partitions(frame: Any, bundle: Bundle, source: Source, output: Output) -> Any:
+def _of_partitions(frame: Any, bundle: Bundle, source: Source, wanted: Wanted) -> Any:
     import dask.dataframe
 
     if hasattr(frame, "map_partitions"):
-        meta = _of_table(empty_like(frame), bundle, source, output)
-        return frame.map_partitions(_of_table, bundle, source, output, meta=meta)
+        meta = _of_table(empty_like(frame), bundle, source, wanted)
+        return frame.map_partitions(_of_table, bundle, source, wanted, meta=meta)
     model, reading = _task(bundle, traverse=False), _task(source, traverse=False)
-    blocks = [_task(_of_table)(block, model, reading, output) for block in partitions(frame)]
+    blocks = [_task(_of_table)(block, model, reading, wanted) for block in partitions(frame)]
     # With ids, their types are only known from a first block.
     has_ids = bundle.manifest.result.inputs.dataset.layout.positions("id")
-    meta = None if has_ids else pa.table(Predictor(bundle, ignore, output).empty()).to_pandas()
+    meta = None if has_ids else pa.table(Predictor(bundle, ignore, wanted).empty()).to_pandas()
     return dask.dataframe.from_delayed(blocks, meta)
 
 
@@ -94,17 +95,17 @@ def _as_frame(table: pa.Table, first_row: int) -> pd.DataFrame:
 
 
 def _of_piece(
-    piece: Part, first_row: int, plan: ReadingPlan, bundle: Bundle, output: Output
+    piece: Part, first_row: int, plan: ReadingPlan, bundle: Bundle, wanted: Wanted
 ) -> pd.DataFrame:
     with listening(False) as listener:
-        predictor = Predictor(bundle, listener, output)
+        predictor = Predictor(bundle, listener, wanted)
         batches = read(piece, None, plan.encoder.source, plan.names)
         tables = [predictor.nothing(plan), *predictor.each(plan, batches)]
     return _as_frame(pa.concat_tables(tables), first_row)
 
 
 def _of_files(
-    parts: list[Part], reading: Source, predictor: Predictor, bundle: Bundle, output: Output
+    parts: list[Part], reading: Source, predictor: Predictor, bundle: Bundle, wanted: Wanted
 ) -> Any:
     import dask.dataframe
 
@@ -116,7 +117,7 @@ def _of_files(
     for found in surveys:
         for piece in found.pieces if found.rows else ():
             part, row = _task(piece, traverse=False), first + piece.first_row
-            blocks.append(_task(_of_piece)(part, row, shared_plan, shared_bundle, output))
+            blocks.append(_task(_of_piece)(part, row, shared_plan, shared_bundle, wanted))
         first += found.rows
     meta = _as_frame(predictor.nothing(plan), 0)
     return dask.dataframe.from_delayed(blocks, meta) if blocks else dask.dataframe.from_pandas(meta)

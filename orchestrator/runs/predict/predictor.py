@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from orchestrator.records.recipe import output_levels
 from orchestrator.records.schema import MAX_COLUMNS, sparse_name
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.predict.request import Wanted
 from orchestrator.tables import sparse
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding import cells
@@ -29,7 +30,7 @@ from orchestrator.training.margins import offsets
 from orchestrator.training.objectives.losses import objective_at
 from orchestrator.trees import model_file
 
-Output = Literal["prediction", "margin", "contributions"]
+_USUAL = Wanted()
 
 
 @dataclass(frozen=True)
@@ -45,20 +46,21 @@ class ReadingPlan:
 
 
 class Predictor:
-    def __init__(self, bundle: Bundle, listener: Listener, output: Output = "prediction") -> None:
-        if output not in get_args(Output):
-            raise InputError(
-                f"output is {quoted(output)}, not one of {', '.join(get_args(Output))}."
-            )
+    def __init__(self, bundle: Bundle, listener: Listener, wanted: Wanted = _USUAL) -> None:
         warn_if_untested(listener)
-        self._listener, self._manifest, self._output = listener, bundle.manifest, output
+        self._listener, self._manifest, self._output = listener, bundle.manifest, wanted.output
         result = bundle.manifest.result
         self._recipe, self._model = result.inputs.recipe, result.model
         self._schema = result.inputs.dataset.layout.only("feature", "base_margin", "exposure")
+        if wanted.output == "leaves":  # no offset changes which leaf a row falls into
+            self._schema = self._schema.only("feature")
         self._ids = result.inputs.dataset.layout.names("id")
         self._booster = model_file.load(bundle.model)
         self.categories = model_file.categories_of(self._booster)
         self._vocabularies = [pa.array(words, pa.large_string()) for words in self.categories]
+        rounds = wanted.rounds(total := self._booster.num_boosted_rounds())
+        if len(rounds) < total:
+            self._booster = model_file.sliced(self._booster, rounds.start, rounds.stop)
 
     def reading(self, given: Source) -> Source:
         if given.filter:
@@ -119,8 +121,8 @@ class Predictor:
             if feature.is_text:
                 unseen[feature.name] += int(np.isnan(features[at]).sum()) - values.null_count
         base_margin, exposure = (
-            None if at is None else encoded[at].to_numpy()
-            for at in (self._schema.position("base_margin"), self._schema.position("exposure"))
+            _side_by_side([encoded[at].to_numpy() for at in self._schema.positions(role)])
+            for role in ("base_margin", "exposure")
         )
         if self._schema.sparse:
             matrix = sparse.matrix_of(encoded[sparse.COLUMN], self._schema.sparse)
@@ -142,6 +144,8 @@ class Predictor:
             return self._by_output("margin", boosters.margins(self._booster, matrix))
         if self._output == "contributions":
             return self._contributions(matrix)
+        if self._output == "leaves":
+            return self._leaves(matrix)
         if params["objective"] in ("binary:logitraw", "multi:softmax"):
             margin = boosters.margins(self._booster, matrix)
             mean = objective_at(margin, np.zeros(len(margin), np.float32), params).mean
@@ -168,6 +172,12 @@ class Predictor:
         outputs = self._model.classes or [] if params.get("num_class") else levels
         return [f"_{output}" for output in outputs] if outputs[1:] else [""]
 
+    def _leaves(self, matrix: DMatrix) -> dict[str, pa.Array]:
+        """Return the node at which each row ends in each tree, in the order of the model file."""
+        found = self._booster.predict(matrix, pred_leaf=True, validate_features=False)
+        leaves = found.reshape(matrix.num_row(), -1).astype(np.int32)
+        return {f"leaf_{tree}": pa.array(nodes) for tree, nodes in enumerate(leaves.T)}
+
     def _contributions(self, matrix: DMatrix) -> dict[str, pa.Array]:
         """Return the SHAP values. With the bias, those of an output add up to its margin."""
         names = []
@@ -185,6 +195,11 @@ class Predictor:
             matrix, pred_contribs=True, strict_shape=True, validate_features=False
         )
         return dict(zip(names, map(pa.array, values.reshape(len(values), -1).T), strict=True))
+
+
+def _side_by_side(columns: list[F32]) -> F32 | None:
+    """Return a role's one column, or its several as rows by outputs."""
+    return np.stack(columns, axis=1) if columns[1:] else next(iter(columns), None)
 
 
 def as_id(batch: Batch, name: str, type: pa.DataType, source: Source) -> pa.Array:

@@ -2,6 +2,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
 from sklearn.metrics import log_loss, roc_auc_score
 
 import orchestrator
@@ -86,6 +87,39 @@ def test_a_failed_prediction_leaves_no_file(run, frame, tmp_path):
     assert list(tmp_path.iterdir()) == [source]
     with pytest.raises(InputError, match='no column "shop"'):
         run.predict(frame.drop(columns="shop"))
+
+
+@pytest.mark.parametrize("rounds", [None, (0, 0), (0, 2), (1, 4), (3, 0)])
+def test_leaves_and_ranges_of_rounds_are_xgboosts(rounds, run, frame):
+    rows = frame.dropna(subset="tree")
+    codes = {name: rows[name].astype("category").cat.codes for name in ("tree", "shop")}
+    matrix = xgboost.DMatrix(
+        rows[FEATURES].assign(**codes).to_numpy(np.float32),
+        feature_names=FEATURES,
+        feature_types=run.booster.feature_types,
+        enable_categorical=True,
+    )
+    start, stop = rounds or (0, 0)
+    margin = run.booster.predict(matrix, output_margin=True, iteration_range=(start, stop))
+    found = run.predict(rows, output="margin", iteration_range=rounds)
+    assert np.array_equal(found["margin"], margin)
+    leaves = run.predict(rows, output="leaves", iteration_range=rounds).drop(columns="ticket")
+    assert np.array_equal(leaves, run.booster.predict(matrix, pred_leaf=True)[:, start : stop or 5])
+    assert (leaves.columns[0], set(leaves.dtypes)) == ("leaf_0", {np.dtype("int32")})
+
+
+def test_lazy_results_take_the_output_and_the_rounds(run, frame, tmp_path):
+    wanted = {"output": "leaves", "iteration_range": (1, 3)}
+    expected = run.predict(frame, **wanted).drop(columns="ticket")
+    for data in (dd.from_pandas(frame, npartitions=2), write(frame, tmp_path / "in", 2)):
+        lazy = run.predict(data, lazy=True, **wanted).drop(columns="ticket")
+        assert lazy.compute(scheduler="sync").equals(expected)
+
+
+@pytest.mark.parametrize("rounds", [(0, 6), (-1, 2), (2, 2), (3, 1), (5, 0), 3, (1,), (0, 2.0)])
+def test_a_range_outside_the_model_is_refused(rounds, run, frame):
+    with pytest.raises(InputError, match="iteration_range"):
+        run.predict(frame, iteration_range=rounds)
 
 
 def test_no_rows_give_the_columns(run, frame):
