@@ -11,6 +11,7 @@ from .api.functions.replay import replay as replay
 from .api.functions.review import diff as diff
 from .api.functions.review import report as report
 from .api.functions.review import verify as verify
+from .api.functions.rows import rows as rows
 from .api.functions.runs import evaluate as evaluate
 from .api.functions.runs import gc as gc
 from .api.functions.runs import list_runs as list_runs

@@ -1,7 +1,7 @@
 """The commands for a model review."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -23,6 +23,30 @@ def verify(
 ) -> Output:
     """Rehash the manifest, the model, the bins and every chunk, with no training."""
     return verdict_output(orchestrator.verify(manifest, expect=expect, store=store, **options))
+
+
+@command(o.progress)
+def rows(
+    manifest: o.ManifestPath,
+    out: Annotated[str, Option(metavar="FILE", help="The .parquet or .csv file to write.")],
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="SET", help="Write only this set: train, validation or a holdout."),
+    ] = None,
+    predictions: Annotated[
+        bool, Option("--predictions", help="Add the model's predictions.")
+    ] = False,
+    output: Annotated[
+        Literal["prediction", "margin", "contributions", "leaves"] | None,
+        Option(help="Add this instead. Contributions are SHAP values."),
+    ] = None,
+    store: o.RecordedStore = None,
+    **options: Any,
+) -> Output:
+    """Write a run's stored rows, with a column that says which set each was in."""
+    options |= {"sets": only, "predictions": output or predictions, "store": store}
+    written = orchestrator.rows(manifest, out, **options)
+    return Output({"rows": written}, [f"Wrote {written:,} row(s)."])
 
 
 @command()

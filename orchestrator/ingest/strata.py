@@ -4,8 +4,9 @@ No process sees all the draws. One pass counts them by their first bits, and a s
 the few that share those bits with a cut.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -43,35 +44,46 @@ def _near_cuts(
 
 
 def find_strata(cluster: Cluster, store: Folder, dataset: Dataset, split: Split) -> Strata:
+    def on_workers(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> list[Any]:
+        return cluster.gather([cluster.submit(function, *arguments) for arguments in calls])
+
+    return cluster.retrying(lambda: strata_of(store, dataset, split, on_workers))
+
+
+def strata_of(
+    store: Folder,
+    dataset: Dataset,
+    split: Split,
+    call_each: Callable[[Callable[..., Any], list[tuple[Any, ...]]], Iterable[Any]] = starmap,
+) -> Strata:
+    """Find the strata. `call_each` makes the calls for the chunks, by default in this process."""
+
     def each_chunk(function: Callable[..., Any], *first: Any) -> Iterator[tuple[LabelValue, Any]]:
         for start in range(0, len(dataset.chunks), _AT_ONCE):
-            tasks = [
-                cluster.submit(function, *first, partial(_drawn, store, ref, dataset.layout, split))
+            calls = [
+                (*first, partial(_drawn, store, ref, dataset.layout, split))
                 for ref in dataset.chunks[start : start + _AT_ONCE]
             ]
-            yield from (item for found in cluster.gather(tasks) for item in found.items())
+            yield from (item for found in call_each(function, calls) for item in found.items())
 
-    def find() -> Strata:
-        counts: dict[LabelValue, I64] = {}
-        for name, (buckets, sizes) in each_chunk(_count_classes):
-            counts.setdefault(name, np.zeros(2**_BITS, np.int64))[buckets] += sizes
-            if len(counts) > MAX_CLASSES:
-                label = quoted(dataset.layout.label.name)
-                raise InputError(f"Column {label} has more than {MAX_CLASSES:,} classes.")
-        ranks = _first_ranks({name: int(c.sum()) for name, c in counts.items()}, split.folds or 1)
-        wanted = {name: c.cumsum().searchsorted(ranks[name], "right") for name, c in counts.items()}
-        near: dict[LabelValue, list[U64]] = {name: [] for name in counts}
-        for name, drawn in each_chunk(_near_cuts, wanted):
-            near[name].append(drawn)
-        strata = {}
-        for name, sizes in counts.items():
-            fetched = [*np.sort(np.concatenate(near[name])).tolist(), _PAST_ALL]
-            unfetched = np.where(np.isin(range(len(sizes)), wanted[name]), 0, sizes)
-            skipped = np.r_[0, unfetched.cumsum()]
-            strata[name] = [fetched[at] for at in ranks[name] - skipped[wanted[name]]]
-        return strata
-
-    return cluster.retrying(find)
+    counts: dict[LabelValue, I64] = {}
+    for name, (buckets, sizes) in each_chunk(_count_classes):
+        counts.setdefault(name, np.zeros(2**_BITS, np.int64))[buckets] += sizes
+        if len(counts) > MAX_CLASSES:
+            label = quoted(dataset.layout.label.name)
+            raise InputError(f"Column {label} has more than {MAX_CLASSES:,} classes.")
+    ranks = _first_ranks({name: int(c.sum()) for name, c in counts.items()}, split.folds or 1)
+    wanted = {name: c.cumsum().searchsorted(ranks[name], "right") for name, c in counts.items()}
+    near: dict[LabelValue, list[U64]] = {name: [] for name in counts}
+    for name, drawn in each_chunk(_near_cuts, wanted):
+        near[name].append(drawn)
+    strata = {}
+    for name, sizes in counts.items():
+        fetched = [*np.sort(np.concatenate(near[name])).tolist(), _PAST_ALL]
+        unfetched = np.where(np.isin(range(len(sizes)), wanted[name]), 0, sizes)
+        skipped = np.r_[0, unfetched.cumsum()]
+        strata[name] = [fetched[at] for at in ranks[name] - skipped[wanted[name]]]
+    return strata
 
 
 def _first_ranks(sizes: dict[LabelValue, int], folds: int) -> dict[LabelValue, I64]:
