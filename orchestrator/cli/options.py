@@ -10,6 +10,7 @@ from orchestrator.cli.app import with_flags
 from orchestrator.cluster.placement import PlacementOptions
 from orchestrator.compat.multiprocess import warm_up
 from orchestrator.errors import InputError, quoted
+from orchestrator.records.locations import without_secrets
 
 STORE = ".orchestrator"
 
@@ -98,6 +99,22 @@ def replaying(
     """Return the arguments that `replay` and `audit` share."""
     tables = {"data": data or None, "validation": validation or None}
     return tables | {"allow_code": allow_code, "store": store}
+
+
+def holdouts(
+    holdout: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=PATH", help="Read a holdout from here. Repeat it for more files."),
+    ] = None,
+) -> dict[str, Any]:
+    """Return the tables that stand in for a recorded run's holdouts."""
+    paths: dict[str, list[str]] = {}
+    for pair in holdout or []:
+        name, _, path = pair.partition("=")
+        if not (name and path) or "://" in name:
+            raise InputError(f"--holdout takes NAME=PATH, not {quoted(without_secrets(pair))}.")
+        paths.setdefault(name, []).append(path)
+    return {"holdouts": paths or None}
 
 
 def training(

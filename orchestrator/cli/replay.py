@@ -9,12 +9,12 @@ from orchestrator.cli import options as o
 from orchestrator.cli.app import Output, command, verdict_output
 
 
-@command(o.replaying, o.placement(), o.reading, o.progress)
+@command(o.replaying, o.holdouts, o.placement(), o.reading, o.progress)
 def replay(
     manifest: o.ManifestPath,
     parents: Annotated[bool, Option(help="First replay the runs that it continues.")] = True,
     out: Annotated[
-        str | None, Option(metavar="DIR|URL", help="Save the retrained run here.")
+        str | None, Option(metavar="DIR|URL", help="Save the retrained run, even if it differs.")
     ] = None,
     **options: Any,
 ) -> Output:

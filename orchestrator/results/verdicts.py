@@ -8,6 +8,13 @@ from orchestrator.records.packages import recreating_command
 from orchestrator.results.view import HasNotebookView
 
 _CONTRADICTIONS = ("manifest", "recipe", "data", "result", "parent")
+PROVENANCE = "the provenance, such as who trained it, when, and from which files"
+"""The entry of `not_checked` that every replay has. Training again cannot show any of it."""
+TRY_RECORDED_PACKAGES = "To replay under the recorded packages, use replay --recorded-packages."
+TRY_INDEPENDENT = (
+    "To check the trees under any XGBoost and on any hardware, use "
+    "audit --independent --rounds all."
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,10 @@ class Replay(HasNotebookView):
         If the run differs and so do the packages, a command that installs the recorded ones.
     not_checked
         What the manifest says that `identical` does not speak for, in words.
+    next_steps
+        If the run differs and so do the packages or the hardware, the other ways to check it.
+    saved
+        Where the retrained run was saved, if it was.
     """
 
     identical: bool
@@ -51,6 +62,8 @@ class Replay(HasNotebookView):
     recreate: str | None
     parents: int
     not_checked: list[str] = field(default_factory=list, kw_only=True)
+    next_steps: list[str] = field(default_factory=list, kw_only=True)
+    saved: str | None = field(default=None, kw_only=True)
 
     @staticmethod
     def of(
@@ -65,7 +78,13 @@ class Replay(HasNotebookView):
         identical = first is None and kinds.isdisjoint(_CONTRADICTIONS)
         recreate = recreating_command(manifest) if "packages" in kinds and not identical else None
         recorded = manifest.result.model.digest
-        return Replay(identical, model, recorded, first, changes, rounds, ranks, recreate, 0)
+        steps = [TRY_RECORDED_PACKAGES] if recreate else []
+        is_portable = manifest.result.inputs.guarantee == "portable"
+        if is_portable and not identical and kinds & {"packages", "hardware"}:
+            steps.append(TRY_INDEPENDENT)
+        return Replay(
+            identical, model, recorded, first, changes, rounds, ranks, recreate, 0, next_steps=steps
+        )
 
     def summary(self) -> dict[str, Any]:
         """Return the fields that the command prints with `--json`."""

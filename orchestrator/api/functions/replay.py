@@ -1,5 +1,6 @@
 """The function that trains a recorded run again."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Unpack
 
@@ -22,6 +23,7 @@ def replay(
     data: Table = None,
     *,
     validation: Table = None,
+    holdouts: Mapping[str, Table] | None = None,
     store: Location | None = None,
     out: Location | None = None,
     parents: bool = True,
@@ -37,13 +39,17 @@ def replay(
     ----------
     validation
         A table to read in place of the stored validation table.
+    holdouts
+        Tables, by name, to read in place of the stored holdouts. The metrics of a holdout that is
+        neither stored nor given are listed under the verdict's `not_checked`.
     out
-        A folder or URL to save the retrained run in.
+        A folder or URL to save the retrained run in. A run that differs is then trained to its
+        end, so that `diff` can compare it with the record.
     parents
         Whether to first replay the earlier runs that this one continues.
     """
     search = open_search(manifest, store)
     opened = search.winner if search else open_recorded(manifest, store)
     tables = {"train": data, "validation": validation}
-    with replay_request(opened, tables, store, progress, options) as request:
+    with replay_request(opened, tables, store, progress, options, holdouts) as request:
         return (search.replay if search else partial(replay_run, opened))(request, out, parents)

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 
-from orchestrator.results.verdicts import Replay, SearchReplay
+from orchestrator.results.verdicts import PROVENANCE, Replay, SearchReplay
 
 ONLY_TREES_MATCH = "Not identical: the trees are the recorded ones, but not all else is."
 
 
 def replay_lines(replay: Replay) -> list[str]:
     trials = _trial_lines(replay) if isinstance(replay, SearchReplay) else ()
-    return [_replay_headline(replay), *trials, *causes(replay)]
+    # What is said of the model and went unchecked qualifies "Identical", so it shares that line.
+    limits = [gap for gap in replay.not_checked if gap != PROVENANCE] if replay.identical else []
+    headline = _replay_headline(replay) + (f". Not checked: {'; '.join(limits)}." if limits else "")
+    gaps = [f"  Not checked: {gap}." for gap in replay.not_checked if gap not in limits]
+    return [headline, *trials, *causes(replay), *gaps, *_saved_lines(replay)]
 
 
 def _replay_headline(replay: Replay) -> str:
@@ -25,16 +29,20 @@ def _trial_lines(replay: SearchReplay) -> Iterator[str]:
         yield f"  That is the winner. The rounds are those of all {replay.trials} trial(s)."
     elif replay.differing_trial is not None:
         yield f"  That is in trial {replay.differing_trial}."
-    if replay.diverged:
-        yield f"  Not checked: trial(s) {', '.join(map(str, replay.diverged))}, which diverged."
+
+
+def _saved_lines(replay: Replay) -> Iterator[str]:
+    if replay.saved and replay.model != replay.recorded_model:
+        yield f"  The retrained run is in {replay.saved}. diff shows how far it is from the record."
 
 
 def causes(replay: Replay) -> list[str]:
     lines = [f"  Changed {change}." for change in replay.changes]
     if replay.parents and replay.identical:
         lines.append(f"  So did the {replay.parents} run(s) that it continues.")
+    lines += [f"  {step}" for step in replay.next_steps]
     if replay.recreate:
-        lines.append(f"  To install the recorded packages: {replay.recreate}")
+        lines.append(f"  To install the recorded packages yourself: {replay.recreate}")
     if not replay.identical and not replay.changes:
         lines.append(
             "  The data, recipe, packages and hardware are as recorded, "

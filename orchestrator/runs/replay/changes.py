@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from orchestrator.errors import quoted
 from orchestrator.records.custom import Custom
 from orchestrator.records.manifest import Inputs, Machine, Manifest, Result
 from orchestrator.results.verdicts import Change
@@ -89,11 +90,30 @@ def _hardware(machines: Sequence[Machine], inputs: Inputs) -> dict[str, str]:
     return _merged(facts) | {"the device": inputs.device}
 
 
+def _same_engine(recorded: Result, replayed: Result) -> bool:
+    was, now = recorded.inputs, replayed.inputs
+    return (was.xgboost, was.device) == (now.xgboost, now.device)
+
+
+def _metrics_are_comparable(recorded: Result, replayed: Result) -> bool:
+    return _same_engine(recorded, replayed) or ENGINES[recorded.inputs.guarantee].exact
+
+
+def not_compared(recorded: Result, replayed: Result) -> Iterator[str]:
+    """Yield what `claims` leaves out."""
+    for name in recorded.holdouts:
+        if name not in replayed.metrics:
+            yield f"the metrics of holdout {quoted(name)}, whose rows were not given"
+    if not _metrics_are_comparable(recorded, replayed):
+        yield "the metrics, which in a pinned run depend on the XGBoost and the device"
+    if not _same_engine(recorded, replayed):
+        yield "the model file's own bytes, which only the recorded XGBoost and device give"
+
+
 def claims(recorded: Result, replayed: Result) -> Iterator[Change]:
     """Yield what the manifest says of the model, beyond its trees, that the replay did not find."""
-    was, now = recorded.inputs, replayed.inputs
-    same_engine = (was.xgboost, was.device) == (now.xgboost, now.device)
-    sets, comparable = list(replayed.metrics), same_engine or ENGINES[was.guarantee].exact
+    sets, same_engine = list(replayed.metrics), _same_engine(recorded, replayed)
+    comparable = _metrics_are_comparable(recorded, replayed)
 
     def facts(result: Result) -> dict[str, Any]:
         found = {f"model.{name}": value for name, value in result.model.plain().items()}

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, quoted
 from orchestrator.ingest.census import take_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shards import RowSet
@@ -45,6 +45,7 @@ class RecordedData:
     changes: list[Change]
     """The differences from the record that can be found without training."""
     files: list[SourceFile] = field(default_factory=list)
+    _given_holdouts: dict[str, RowSet] = field(default_factory=dict)
 
     def job(self, recipe: Recipe, code: Code | None, parent_state: ParentState | None) -> Job:
         """Work out the bins and classes again. Nothing but the rows is taken on trust."""
@@ -60,8 +61,17 @@ class RecordedData:
         rule = labels.scoring_rule(recipe.params, dataset.layout, rows.classes)
         if inputs.validation:
             rows.sets["validation"] = self._validation_rows(inputs.validation, rule)
+        # They are read now, so that a wrong path shows before the training and not after it.
+        for name, recorded in (result.holdouts | (inputs.watched or {})).items():
+            if name in self.sources:
+                self._given_holdouts[name] = self._read(name, recorded, rule, *self.sources[name])
         for name, watched in (inputs.watched or {}).items():
-            rows.sets[name] = take_census(self.cluster, self.store, watched, rule).training
+            if (held := self._holdout(name, watched, rule)) is None:
+                raise InputError(
+                    f"Holdout {quoted(name)} was scored in each round, and is not in the store. "
+                    "Give it too, with --holdout NAME=PATH."
+                )
+            rows.sets[name] = held
         if inputs.pinned and inputs.pinned.ranks > min(s.most_ranks for s in rows.sets.values()):
             raise InputError(f"There are too few rows or groups for {inputs.pinned.ranks} ranks.")
         job = build_job(
@@ -97,9 +107,7 @@ class RecordedData:
         stored = "train" not in self.sources or self._is_stored(recorded)
         if stored and "validation" not in self.sources:
             return take_census(self.cluster, self.store, recorded, rule).training
-        manifest = self.opened.manifest
-        workflow, schema = manifest.provenance.workflow, manifest.result.inputs.dataset.layout
-        original = (workflow.validation or Source()).like(workflow.data)
+        original = self._original("validation")
         given, frame = self.sources.get("validation", (original, None))
         # A bundle from elsewhere does not get to choose which files or URLs are read.
         if (frame is None and not given.path) or (self.opened.is_zip and given is original):
@@ -109,10 +117,26 @@ class RecordedData:
                 "The validation rows are not in the store, and a recorded query is run only on a "
                 "database that you name. Give it as the validation table."
             )
-        given = self._as_recorded("validation", given)
-        tables = Tables(self.cluster, self.workspace(), {"validation": frame})
-        rows = tables.scored("validation", given.like(original), schema, rule)
-        self._compare("validation", recorded, tables.ingested["validation"])
+        return self._read("validation", recorded, rule, given, frame)
+
+    def _original(self, name: str) -> Source:
+        """Return the source that a scored set was read from."""
+        workflow = self.opened.manifest.provenance.workflow
+        own = workflow.validation if name == "validation" else (workflow.holdouts or {}).get(name)
+        return (own or Source()).like(workflow.data)
+
+    def _read(
+        self, name: str, recorded: Dataset, rule: LabelRule, given: Source, frame: Any
+    ) -> RowSet:
+        """Read a scored set again, and note it if the rows are not the recorded ones."""
+        source = self._as_recorded(name, given).like(self._original(name))
+        schema = self.opened.manifest.result.inputs.dataset.layout
+        tables = Tables(self.cluster, self.workspace(), {name: frame})
+        if (own := recorded.layout) != own.for_scoring():  # it was prepared, with all its columns
+            tables.read(name, source, partial(Encoder.of, own, source, labels=rule, training=True))
+        rows = tables.scored(name, source, schema, rule)
+        label = name if name == "validation" else f"holdout {quoted(name)}"
+        self._compare(label, recorded, tables.ingested[name])
         return rows
 
     def _as_recorded(self, name: str, given: Source) -> Source:
@@ -135,17 +159,22 @@ class RecordedData:
         return Source.parse(recorded | given.like(Source()).plain(), "The recorded source")
 
     def holdouts(self, job: Job) -> dict[str, RowSet]:
-        """Return the holdouts that the store has. They decide nothing, so others can be missing."""
+        """Return the holdouts that are given or stored. They decide no tree, so any may lack."""
         rule = labels.scoring_rule(job.inputs.recipe.params, job.inputs.dataset.layout, job.classes)
         found = {}
         for name, dataset in self.opened.manifest.result.holdouts.items():
-            if self._is_stored(dataset):
-                found[name] = take_census(self.cluster, self.store, dataset, rule).training
+            if held := job.sets.get(name) or self._holdout(name, dataset, rule):
+                found[name] = held
             else:
                 self.cluster.notify(
                     f"Holdout {name} is not in the store; its metrics go unchecked."
                 )
         return found
+
+    def _holdout(self, name: str, recorded: Dataset, rule: LabelRule) -> RowSet | None:
+        if name not in self._given_holdouts and self._is_stored(recorded):
+            return take_census(self.cluster, self.store, recorded, rule).training
+        return self._given_holdouts.get(name)
 
     def _is_stored(self, dataset: Dataset) -> bool:
         return self.store.exists(f"datasets/{dataset.id}.json")

@@ -1,25 +1,24 @@
-"""Replay: train again from a manifest, and compare each round with the record."""
+"""Replay: train a run again, after the runs that it continues."""
 
 from dataclasses import replace
 
-from orchestrator.errors import EngineFault, InputError
+from orchestrator.errors import InputError
 from orchestrator.events import Notice
-from orchestrator.records.locations import Location
-from orchestrator.records.manifest import Manifest, Result
-from orchestrator.results.verdicts import Change, Replay
-from orchestrator.runs.bundle import Bundle, Opened, check_out
-from orchestrator.runs.finishing import finish_model, with_holdouts
-from orchestrator.runs.lineage.invocation import Invocation
-from orchestrator.runs.lineage.parent_state import ParentState
+from orchestrator.records.locations import Location, absolute
+from orchestrator.results.verdicts import PROVENANCE, Change, Replay
+from orchestrator.runs.bundle import Opened, check_out
 from orchestrator.runs.lineage.parents import ancestors, home_of
-from orchestrator.runs.lineage.provenance import provenance_of
-from orchestrator.runs.replay import changes
-from orchestrator.runs.replay.setup import ReplayRequest, parent_state_in_model, set_up
-from orchestrator.training.job import TrainingResult
-from orchestrator.training.retries import train_job
+from orchestrator.runs.replay.one_run import OneRun, Replayer, replay_here
+from orchestrator.runs.replay.setup import ReplayRequest
 
 
-def replay(opened: Opened, request: ReplayRequest, out: Location | None, parents: bool) -> Replay:
+def replay(
+    opened: Opened,
+    request: ReplayRequest,
+    out: Location | None,
+    parents: bool,
+    replayer: Replayer = replay_here,
+) -> Replay:
     """Replay a run. With `parents`, first replay those that it continues, from the earliest."""
     store_at, user_code = request.store, request.user_code
     check_out(out)
@@ -33,55 +32,35 @@ def replay(opened: Opened, request: ReplayRequest, out: Location | None, parents
             f"{opened.folder} was exported without its rows, and those of the runs that it "
             "continues. Give the data, and say --no-parents."
         )
-    found, parent_state = [], None if line else parent_state_in_model(opened, store_at)
+    earlier, parent = dict[str, Replay](), None
     for ancestor in line:
         run = ancestor.manifest.result.run[:12]
         request.listener(Notice(f"Replaying run {run}, which this one continues."))
-        home = Opened(ancestor.manifest, held_in=home_of(ancestor.manifest, store))
+        held_in = home_of(ancestor.manifest, store)
+        home = Opened(ancestor.manifest, name=f"run {run}", held_in=held_in, content=ancestor.model)
         theirs = user_code.meant_for(ancestor.manifest.result.inputs.recipe.custom, codes)
         from_store = replace(request, sources={}, store=None, user_code=theirs)
-        verdict, _ = _replay_one(home, from_store, parent_state)
+        earlier[ancestor.manifest.result.run] = replayer(OneRun(home, parent), from_store)
+        parent = ancestor
+    own = replayer(OneRun(opened, parent, None if out is None else absolute(out)), request)
+    return _of_the_line(earlier, own)
+
+
+def _of_the_line(earlier: dict[str, Replay], own: Replay) -> Replay:
+    """Join a run's verdict with those of its ancestors, which are given by their run ids."""
+    found, gaps, verdicts = [], list(own.not_checked), [*earlier.values(), own]
+    for run, verdict in earlier.items():
+        gaps += [f"in run {run[:12]}, {gap}" for gap in verdict.not_checked]
         if not verdict.identical:
             at = verdict.first_difference
             where = "; ".join(map(str, verdict.changes)) if at is None else f"from its round {at}"
-            found.append(Change("parent", f"run {run} does not replay identically ({where})"))
-        parent_state = ParentState.of(ancestor)
-    verdict, bundle = _replay_one(opened, request, parent_state)
-    if bundle and out is not None:
-        bundle.save(out)
-    first, found = verdict.first_difference, found + verdict.changes
-    whole = Replay.of(opened.manifest, verdict.model, first, found, verdict.rounds, verdict.ranks)
-    return replace(whole, parents=len(line))
-
-
-def _replay_one(
-    opened: Opened, request: ReplayRequest, parent_state: ParentState | None
-) -> tuple[Replay, Bundle | None]:
-    invocation, manifest = Invocation(), opened.manifest
-    with set_up(opened, request, parent_state) as (data, job):
-        trained = train_job(data.cluster, job)
-        found = [*data.changes, *changes.environment(manifest, job.inputs, trained.machines)]
-        first, bundle = _first_difference(manifest.result, trained), None
-        if first is None:
-            result, model = finish_model(data.cluster, job, trained)
-            result = with_holdouts(data.cluster, result, model, job, data.holdouts(job))
-            found += changes.claims(manifest.result, result)
-            store = job.sets["train"].store if request.store else data.store
-            workflow = manifest.provenance.workflow
-            provenance = provenance_of(invocation, store, workflow, data.files, trained)
-            bundle = Bundle(Manifest.seal(result, provenance), model)
-    history = trained.history.rounds
-    last = history[-1].digest if history else None
-    digest = bundle.manifest.result.model.digest if bundle else last
-    return Replay.of(manifest, digest, first, found, len(history), len(trained.workers)), bundle
-
-
-def _first_difference(recorded: Result, trained: TrainingResult) -> int | None:
-    history = trained.history
-    if history.failure and history.failure.engine_fault:
-        raise EngineFault(history.failure.message)
-    for round, (was, now) in enumerate(zip(recorded.history, history.rounds, strict=False)):
-        if was.digest != now.digest:
-            return round
-    same = len(recorded.history) == len(history.rounds) and not history.failure
-    return None if same else min(len(recorded.history), len(history.rounds))
+            found.append(Change("parent", f"run {run[:12]} does not replay identically ({where})"))
+    return replace(
+        own,
+        identical=own.identical and not found,
+        changes=found + own.changes,
+        parents=len(earlier),
+        recreate=next((each.recreate for each in reversed(verdicts) if each.recreate), None),
+        not_checked=[*gaps, PROVENANCE],
+        next_steps=list(dict.fromkeys(step for each in verdicts for step in each.next_steps)),
+    )

@@ -35,7 +35,7 @@ class ReplayRequest:
     """The options of a replay or an audit."""
 
     sources: Mapping[str, tuple[Source, Any]]
-    """By set, a source and perhaps a frame to read in place of the store's rows."""
+    """By set or holdout, a source and perhaps a frame to read in place of the store's rows."""
     store: Location | None
     """The store, if the user names one."""
     placement: Placement

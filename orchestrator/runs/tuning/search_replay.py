@@ -9,7 +9,7 @@ from orchestrator.events import Listener, Notice, Progress, among_many
 from orchestrator.records.locations import Location, join
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import SearchManifest
-from orchestrator.results.verdicts import Change, Replay, SearchReplay
+from orchestrator.results.verdicts import PROVENANCE, Change, Replay, SearchReplay
 from orchestrator.results.verification import Verification
 from orchestrator.runs.bundle import MANIFEST, Found, Opened, nearest_store
 from orchestrator.runs.replay.replay import replay
@@ -93,6 +93,7 @@ class OpenedSearch:
         best, placement = self.manifest.result.best, request.placement
         listener = among_many(request.listener, "Training", "Scoring", "Choosing bins")
         changes, done, differing = self._contradictions(), set[str](), None
+        other_optuna = any(change.kind == "packages" for change in changes)
         trials = sorted(enumerate(self.trials), key=lambda pair: pair[0] != best)
         inputs = [trial.manifest.result.inputs for _, trial in trials if trial]
         ranks = max((each.pinned.ranks for each in inputs if each.pinned), default=0)
@@ -119,8 +120,21 @@ class OpenedSearch:
         winner, rounds = verdicts[0], sum(each.rounds for each in verdicts)
         manifest, first_at = self.winner.manifest, verdicts[-1].first_difference
         verdict = Replay.of(manifest, winner.model, first_at, changes, rounds, winner.ranks)
-        verdict = replace(verdict, parents=winner.parents)
         skipped = [number for number, trial in enumerate(self.trials) if trial is None]
+        gaps = [gap for each in verdicts for gap in each.not_checked if gap != PROVENANCE]
+        if other_optuna:
+            gaps.append("the sampler's choices of parameters, which need the recorded Optuna")
+        if skipped:
+            gaps.append(f"trial(s) {', '.join(map(str, skipped))}, which diverged")
+        if left := {trial.manifest.digest for trial in self.trials if trial} - done:
+            gaps.append(f"the other {len(left)} trial(s)")
+        verdict = replace(
+            verdict,
+            parents=winner.parents,
+            saved=winner.saved,
+            next_steps=verdicts[-1].next_steps,
+            not_checked=[*dict.fromkeys(gaps), PROVENANCE],
+        )
         return SearchReplay(
             **vars(verdict), trials=len(verdicts), differing_trial=differing, diverged=skipped
         )

@@ -5,7 +5,9 @@ import pytest
 
 import orchestrator
 from orchestrator import DamagedError, InputError, Manifest
-from tests.clusters import notices
+from orchestrator.display.verdicts import verdict as in_words
+from orchestrator.results.verdicts import PROVENANCE
+from tests.clusters import command, notices
 from tests.generated import FEATURES, SAMPLED, shuffled, table, write
 
 
@@ -79,6 +81,59 @@ def test_from_data_without_the_store(moved, frame, replay, store, events, tmp_pa
     assert replay(moved, write(other_layout, tmp_path / "csv", 2, "csv"), workers=3).identical
     assert not store.exists()
     assert "Holdout later is not in the store; its metrics go unchecked." in notices(events)
+
+
+def test_a_forged_holdout_is_said_to_be_unchecked_until_its_rows_are_given(
+    moved, frame, replay, tmp_path
+):
+    orchestrator.export(moved, honest := tmp_path / "honest.zip", data=False)
+    edit(moved, EDITS["a holdout's metric"][0], reseal=True)
+    orchestrator.export(moved, forged := tmp_path / "forged.zip", data=False)
+    unchecked = replay(forged, frame, workers=1)
+    gap = 'the metrics of holdout "later", whose rows were not given'
+    assert (unchecked.identical, unchecked.summary()["not_checked"]) == (True, [gap, PROVENANCE])
+    assert in_words(unchecked)[1][0].endswith(f"Not checked: {gap}.")
+    held = {"later": write(shuffled(table(500, 9)), tmp_path / "held", 2, "csv")}
+    caught = replay(forged, frame, holdouts=held, workers=1)
+    assert (caught.identical, kinds(caught)) == (False, {"result"})
+    whole = replay(honest, frame, holdouts=held, workers=1)
+    assert (whole.identical, whole.not_checked) == (True, [PROVENANCE])
+
+
+def test_a_holdout_must_be_the_recorded_one(moved, replay):
+    other = replay(moved, holdouts={"later": table(400, 9)}, workers=1)
+    assert not other.identical
+    assert str(other.changes[0]).startswith('data: the holdout "later" rows are not the recorded')
+    with pytest.raises(InputError, match=r'no holdout "latter"\. Did you mean "later"'):
+        replay(moved, holdouts={"latter": table(400, 9)})
+
+
+@pytest.mark.thorough
+def test_a_holdout_is_given_on_the_command_line(moved, tmp_path):
+    table(500, 9)[:200].to_parquet(tmp_path / "a=1.parquet")
+    table(500, 9)[200:].to_parquet(tmp_path / "b.parquet")
+    flags = ["--holdout", "later=a=1.parquet", "--holdout", "later=b.parquet"]
+    assert command("replay", moved, *flags, cwd=tmp_path).stdout.startswith("Identical")
+    refused = command("replay", moved, "--holdout", "b.parquet")
+    assert (refused.returncode, "takes NAME=PATH" in refused.stderr) == (2, True)
+
+
+@pytest.mark.thorough
+def test_a_holdout_that_was_prepared_with_ids_can_be_given(train, replay, client, store):
+    rows = table(900).assign(number=range(900))
+    roles = {"features": FEATURES, "id": "number", "store": store}
+    held = orchestrator.prepare(rows[600:], "value", **roles, client=client, progress=False)
+    run = train(rows[:600], "value", **roles, rounds=1, holdouts={"held": {"dataset": held.id}})
+    assert replay(run, holdouts={"held": rows[600:]}, workers=1).identical
+
+
+def test_a_run_that_differs_is_trained_to_its_end_and_kept_beside_the_record(moved, frame, replay):
+    recorded = (moved / "model.ubj").read_bytes()
+    verdict = replay(moved, frame.iloc[100:], workers=1, out=moved, store=moved.parent / "store")
+    assert (verdict.first_difference, verdict.rounds) == (0, 4)
+    assert (verdict.saved, (moved / "model.ubj").read_bytes()) == (f"{moved}/replayed", recorded)
+    found = orchestrator.diff(moved, verdict.saved)
+    assert (found.b, found.predictions.largest_change > 0) == (verdict.model, True)
 
 
 def test_other_data_stops_at_the_first_round_and_says_so(moved, frame, replay):
@@ -162,6 +217,11 @@ def test_other_packages_and_hardware_are_reported(moved, replay):
     packages, hardware = verdict.changes
     assert str(packages).startswith("packages: numpy was 1.0 and is")
     assert str(hardware).startswith("hardware: the CPU was Other and is")
+    assert verdict.next_steps == []
+    edit(moved, EDITS["eta"][0], reseal=True)
+    said = "\n".join(in_words(replay(moved, workers=1))[1])
+    assert "replay --recorded-packages" in said
+    assert "audit --independent" in said
 
 
 @pytest.mark.parametrize(

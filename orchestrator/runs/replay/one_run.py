@@ -1,0 +1,97 @@
+"""Training one recorded run again, and comparing each round with the record."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from orchestrator.errors import EngineFault
+from orchestrator.records.locations import absolute, join, public
+from orchestrator.records.manifest import Manifest, Result
+from orchestrator.results.verdicts import Replay
+from orchestrator.runs.bundle import MANIFEST, Bundle, Opened
+from orchestrator.runs.finishing import finish_model, with_holdouts
+from orchestrator.runs.lineage.invocation import Invocation
+from orchestrator.runs.lineage.parent_state import ParentState
+from orchestrator.runs.lineage.provenance import provenance_of
+from orchestrator.runs.replay import changes
+from orchestrator.runs.replay.setup import ReplayRequest, parent_state_in_model, set_up
+from orchestrator.store.folder import Folder
+from orchestrator.training.job import TrainingResult
+from orchestrator.training.retries import train_job
+
+BESIDE_THE_RECORD = "replayed"
+
+
+@dataclass(frozen=True)
+class OneRun:
+    """A run to replay: one of a line of parents, or a trial of a search."""
+
+    opened: Opened
+    parent: Bundle | None = None
+    """The run that it continues, if that was replayed. Otherwise its trees are taken on trust."""
+    out: str | None = None
+    """Where to save what is trained. With it, training goes on past a difference."""
+
+
+Replayer = Callable[[OneRun, ReplayRequest], Replay]
+
+
+def replay_here(run: OneRun, request: ReplayRequest) -> Replay:
+    """Replay a run with the packages of this process."""
+    invocation, opened, manifest = Invocation(), run.opened, run.opened.manifest
+    if run.parent:
+        parent_state: ParentState | None = ParentState.of(run.parent)
+    else:
+        parent_state = parent_state_in_model(opened, request.store)
+    with set_up(opened, request, parent_state) as (data, job):
+        trained = train_job(data.cluster, replace(job, expected=None) if run.out else job)
+        first, bundle = _first_difference(manifest.result, trained), None
+        if first is None or (run.out and not trained.history.failure):
+            result, model = finish_model(data.cluster, job, trained)
+            result = with_holdouts(data.cluster, result, model, job, data.holdouts(job))
+            store = job.sets["train"].store if request.store else data.store
+            workflow = manifest.provenance.workflow
+            provenance = provenance_of(invocation, store, workflow, data.files, trained)
+            bundle = Bundle(Manifest.seal(result, provenance), model)
+        found = [*data.changes, *changes.environment(manifest, job.inputs, trained.machines)]
+    history = trained.history.rounds
+    if bundle and first is None:
+        found += changes.claims(manifest.result, bundle.manifest.result)
+        gaps = list(changes.not_compared(manifest.result, bundle.manifest.result))
+    else:
+        gaps = [f"the metrics, and any trees after round {first}"]
+    last = history[-1].digest if history else None
+    digest = bundle.manifest.result.model.digest if bundle else last
+    verdict = Replay.of(manifest, digest, first, found, len(history), len(trained.workers))
+    saved = _save(bundle, run.out, manifest, verdict) if bundle and run.out else None
+    return replace(verdict, not_checked=[*gaps, *_taken_on_trust(run)], saved=saved)
+
+
+def _first_difference(recorded: Result, trained: TrainingResult) -> int | None:
+    history = trained.history
+    if history.failure and history.failure.engine_fault:
+        raise EngineFault(history.failure.message)
+    for round, (was, now) in enumerate(zip(recorded.history, history.rounds, strict=False)):
+        if was.digest != now.digest:
+            return round
+    same = len(recorded.history) == len(history.rounds) and not history.failure
+    return None if same else min(len(recorded.history), len(history.rounds))
+
+
+def _taken_on_trust(run: OneRun) -> Iterator[str]:
+    link = run.opened.manifest.result.inputs.parent
+    if link and link.external:
+        yield (
+            f"the first {link.rounds:,} round(s): the line starts from a model that was trained "
+            f"elsewhere, in a file with the SHA-256 {link.model[:12]}"
+        )
+    elif link and not run.parent:
+        yield f"the first {link.rounds:,} round(s), which are those of run {link.run[:12]}"
+
+
+def _save(bundle: Bundle, out: str, recorded: Manifest, verdict: Replay) -> str:
+    """Save the retrained run, and return where. One that differs never replaces the record."""
+    folder = absolute(out)
+    if not verdict.identical and recorded.digest.encode() in (Folder(folder).read(MANIFEST) or b""):
+        folder = join(folder, BESIDE_THE_RECORD)
+    bundle.save(folder)
+    return public(folder)
