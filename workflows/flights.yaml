@@ -6,6 +6,7 @@ data:
   features: [month, day, weekday, sched_dep_time, sched_arr_time, carrier, origin, dest, distance]
   filter: [[late, "!=", null]]  # cancelled and diverted flights never arrive
 validation: {fraction: 0.2}
+column_sampling: keyed
 params:
   objective: binary:logistic
   eval_metric: [auc, logloss]

@@ -7,6 +7,7 @@ data:
 validation: {fraction: 0.2}
 params: {objective: "binary:logistic"}
 rounds: 24
+column_sampling: keyed
 search:
   trials: 12
   space:

@@ -14,7 +14,7 @@ from orchestrator.display import text
 def train(
     out: Annotated[str, Option(metavar="DIR|URL", help="Where to save the manifest and model.")],
     parent: Annotated[
-        str | None, Option(metavar="MANIFEST", help="An earlier run to add rounds to.")
+        str | None, Option(metavar="MANIFEST", help="A run or an XGBoost model to add rounds to.")
     ] = None,
     mlflow: Annotated[
         bool, Option("--mlflow", help="Log the run to MLflow, at MLFLOW_TRACKING_URI.")

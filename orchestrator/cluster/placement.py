@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypedDict
 
 from orchestrator.errors import InputError, quoted
@@ -68,14 +69,18 @@ class Placement:
     tracker_timeout: float = TRACKER_TIMEOUT
 
     def __post_init__(self) -> None:
+        if self.client is not None and not hasattr(self.client, "scheduler_info"):
+            raise InputError(f"client is {quoted(self.client)}, not a Dask client.")
+        if not isinstance(self.scheduler, str | None):
+            raise InputError(f"scheduler is {quoted(self.scheduler)}, not an address.")
         if self.client is not None and self.scheduler is not None:
             raise InputError("Give a client or a scheduler address, not both.")
         for name, count in (("workers", self.workers), ("threads", self.threads)):
             if count is not None and (type(count) is not int or count < 1):
                 raise InputError(f"{name} is {count}, but it should be a whole number above 0.")
-        if self.device not in (None, "cpu", "cuda"):
+        if self.device is not None and str(self.device) not in ("cpu", "cuda"):
             raise InputError(f"device is {quoted(self.device)}, but it should be cpu or cuda.")
-        if not self.worker_timeout >= 2:
+        if not (isinstance(self.worker_timeout, Real) and self.worker_timeout >= 2):
             raise InputError("The worker timeout should be at least 2 seconds.")
         self._check_tracker()
 

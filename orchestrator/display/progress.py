@@ -9,6 +9,7 @@ from rich.console import Console
 
 from orchestrator.cluster.local.persistent import in_notebook
 from orchestrator.display.text import printable, round_note
+from orchestrator.errors import InputError, quoted
 from orchestrator.events import Event, Listener, Notice, Progress, RoundDone
 
 _LOG_SECONDS = 10.0
@@ -57,9 +58,29 @@ class _Display:
 
 
 @contextmanager
+def logging_rounds(listener: Listener, period: int | None) -> Iterator[Listener]:
+    """Yield `listener`, wrapped to get a notice of every `period` rounds and of the last one."""
+    unreported: list[Notice] = []
+
+    def pass_on(event: Event) -> None:
+        listener(event)
+        if isinstance(event, RoundDone) and period:
+            notes = (round_note({name: scores}) for name, scores in event.metrics.items())
+            unreported[:] = [Notice(f"Round {event.round}: {'; '.join(notes)}")]
+            if event.round % period == 0:
+                listener(unreported.pop())
+
+    yield pass_on if period else listener
+    for notice in unreported:
+        listener(notice)
+
+
+@contextmanager
 def listening(progress: bool | Listener) -> Iterator[Listener]:
     """Yield the listener that `progress` asks for. Without bars, notices are still shown."""
     if not isinstance(progress, bool):
+        if not callable(progress):
+            raise InputError(f"progress is {quoted(progress)}, not True, False or a function.")
         yield progress
     elif in_notebook():
         from orchestrator.display.live import Live

@@ -33,8 +33,8 @@ def metrics_text(metrics: Mapping[str, float | None]) -> str:
 
 
 def round_note(metrics: Mapping[str, Mapping[str, float | None]]) -> str:
-    """Return a round's metrics on its last set, to stand beside the progress bar."""
-    name = list(metrics)[-1]
+    """Return a round's metrics on the set that decides, to stand beside the progress bar."""
+    name = "validation" if "validation" in metrics else list(metrics)[-1]
     return f"{name} {metrics_text(metrics[name])}"
 
 

@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
+from orchestrator.errors import InputError, quoted
 from orchestrator.exact.arrays import F32, U64, Array, Mask, Matrix
+from orchestrator.ingest.keys import hash_text
 from orchestrator.ingest.splits import Strata, group_words, sides
 from orchestrator.records.schema import ChunkRef, ClassValue, Dataset, Role, Schema
 from orchestrator.records.workflow import Split
@@ -152,6 +154,33 @@ class RowSet:
         """Yield a rank's rows, a chunk at a time."""
         return (read() for read in self.reads(rank, ranks, coding))
 
+    def as_queries(self, rows: Rows) -> dict[str, Array]:
+        """Return DMatrix's `qid` for some of these rows, and its `weight` of each whole query."""
+        queries = rows.queries
+        if rows.weight is None:
+            return {"qid": queries}
+        weights = rows.weight[np.r_[True, queries[1:] != queries[:-1]]]
+        for at in np.flatnonzero(rows.weight != weights[queries])[:1]:
+            assert rows.group is not None
+            raise InputError(
+                f"data.weight: query {quoted(self._group_name(rows.group[at]))} has rows of weight "
+                f"{weights[queries[at]]:g} and {rows.weight[at]:g}. Ranking weighs whole queries, "
+                "so give all rows of a query the same weight."
+            )
+        return {"qid": queries, "weight": weights}
+
+    def _group_name(self, word: np.uint64) -> str:
+        schema = self.dataset.layout
+        chunks = (read_chunk(self.store, ref, schema) for ref in self.dataset.chunks)
+        names = (chunk.vocabularies[schema.positions("group")[0]] for chunk in chunks)
+        return next(str(name) for each in names for name in each.filter(hash_text(each) == word))
+
+
+def values_of(chunk: Chunk, schema: Schema, role: Role) -> F32 | None:
+    """Return a role's one column, or its several as rows by outputs."""
+    columns = [chunk.others[at] for at in schema.positions(role)]
+    return np.stack(columns, axis=1) if columns[1:] else next(iter(columns), None)
+
 
 def decoded(
     chunk: Chunk,
@@ -163,10 +192,6 @@ def decoded(
         positions = np.append(recode(chunk.vocabularies[at], vocabulary), np.float32("nan"))
         result: F32 = positions[chunk.codes(at)]
         return result
-
-    def column(role: Role) -> Array | None:
-        at = schema.position(role)
-        return None if at is None else chunk.others[at]
 
     features = chunk.features.copy() if vocabularies else chunk.features
     for at, vocabulary in vocabularies.items():
@@ -184,8 +209,8 @@ def decoded(
         chunk.identities,
         label,
         chunk.others[upper[0]] if upper else None,
-        column("weight"),
-        column("base_margin"),
-        column("exposure"),
+        values_of(chunk, schema, "weight"),
+        values_of(chunk, schema, "base_margin"),
+        values_of(chunk, schema, "exposure"),
         group_words(chunk, schema),
     )

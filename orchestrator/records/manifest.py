@@ -57,6 +57,12 @@ class Inputs(Record):
     def inherited_rounds(self) -> int:
         return self.parent.rounds if self.parent else 0
 
+    @property
+    def datasets(self) -> list[Dataset]:
+        """The tables that the rounds read."""
+        given = (self.dataset, self.validation, *(self.watched or {}).values())
+        return [dataset for dataset in given if dataset]
+
     def _identity(self) -> dict[str, Any]:
         datasets = {"dataset": self.dataset, "validation": self.validation}
         ids = {name: dataset.id for name, dataset in datasets.items() if dataset}

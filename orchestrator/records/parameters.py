@@ -45,7 +45,7 @@ def _float(value: Any) -> float:
 
 def _choice(*options: str) -> Parser:
     def parse(value: Any) -> str:
-        if value not in options:
+        if not isinstance(value, str) or value not in options:
             hint = suggest(str(value), options)
             raise ValueError(f"a known name.{hint}" if hint else f"one of {', '.join(options)}")
         return str(value)
@@ -194,11 +194,16 @@ _WITHOUT_EFFECT = (
     *("disable_default_eval_metric", "lambdarank_bias_norm", "refresh_leaf", "process_type"),
     *("use_rmm", "use_cuda_async_pool", "missing"),
 )
+KNOWN_NAMES = (*_PARAMETERS, *_ALIASES, *_WITHOUT_EFFECT, "updater")
 _REFUSED = {
     ("booster", "gblinear"): "gblinear cannot be replayed. Use gbtree or dart.",
     ("tree_method", "exact"): "exact does not run on a cluster. Use hist or approx.",
     ("process_type", "update"): "updating an existing model's trees is not supported.",
 }
+
+
+def canonical_name(spelling: str) -> str:
+    return _ALIASES.get(spelling, spelling)
 
 
 def normalise(given: Mapping[str, Any], notify: Callable[[str], None]) -> dict[str, Any]:
@@ -228,7 +233,7 @@ def normalise(given: Mapping[str, Any], notify: Callable[[str], None]) -> dict[s
 
 
 def _translated(spelling: str, value: Any, notify: Callable[[str], None]) -> dict[str, Any]:
-    name = _ALIASES.get(spelling, spelling)
+    name = canonical_name(spelling)
     pair = (name, str(value))
     if value is None or pair in (("tree_method", "auto"), ("missing", "nan")):
         return {}  # as in a scikit-learn estimator's get_params()

@@ -22,6 +22,7 @@ from orchestrator.records.schema import ClassValue, Schema
 from orchestrator.records.workflow import Count, Sizes, Split, Workflow
 
 DEFAULT_ROUNDS = 100
+_BY_QUERY = (*RANKING_METRICS, "auc", "aucpr")
 Guarantee = Literal["portable", "pinned"]
 
 
@@ -61,6 +62,12 @@ class Recipe(Record):
         if self.custom and metric == self.custom.metric_name:
             return bool(self.custom.maximize)
         return is_maximised(metric)
+
+    @property
+    def left_to_xgboost(self) -> list[str]:
+        """The parameters whose columns XGBoost draws, differently in each of its releases."""
+        names = ["colsample_bytree", "colsample_bylevel", "colsample_bynode"]
+        return [name for name in names[bool(self.column_sampling) :] if self.params[name] < 1]
 
     @property
     def uses_queries(self) -> bool:
@@ -110,15 +117,23 @@ def resolve(
     custom: Custom | None = None,
 ) -> tuple[Recipe, Guarantee]:
     """Return the recipe and the guarantee. `given` is normalised, and includes the objective."""
+    params = resolve_params(given, schema, classes, notify)
+    keyed = workflow.column_sampling == "keyed" and params["colsample_bytree"] < 1
     recipe = Recipe(
-        params=resolve_params(given, schema, classes, notify),
+        params=params,
         rounds=_agreed("rounds", workflow.rounds, given) or DEFAULT_ROUNDS,
         early_stopping=_agreed("early_stopping", workflow.early_stopping, given),
         split=workflow.split,
         positive=classes[-1] if classes else None,
         guard=workflow.guard,
         custom=custom,
+        min_delta=workflow.min_delta or None,
+        eta_schedule=workflow.eta_schedule,
+        column_sampling="keyed" if keyed else None,
+        feature_weights=_feature_weights(workflow.feature_weights, schema),
     )
+    if recipe.min_delta and not recipe.early_stopping:
+        raise InputError("min_delta goes with early_stopping, which is not set.")
     if recipe.early_stopping and workflow.validation is None:
         raise InputError("early_stopping needs validation data. Add validation: {fraction: 0.2}.")
     check_roles(recipe, schema)
@@ -133,6 +148,12 @@ def resolve(
     if not pinned:
         if workflow.pinned:
             notify("The run is portable, so its pinned section is not used.")
+        if names := recipe.left_to_xgboost:
+            remedy = " column_sampling: keyed draws those of colsample_bytree alike everywhere."
+            notify(
+                f"XGBoost draws the columns of {' and '.join(names)}, which ties the trees to its "
+                f"version and C++ library.{remedy if 'colsample_bytree' in names else ''}"
+            )
         return recipe, "portable"
     if workflow.guarantee == "auto":
         notify(f"{cause} makes this run pinned: it replays on the same ranks and threads.")
@@ -177,7 +198,7 @@ def resolve_params(
     params["eval_metric"] = resolve_metrics(params["eval_metric"] or [objective.metric], params)
     params["monotone_constraints"] = _monotone(params["monotone_constraints"], schema)
     params["interaction_constraints"] = [
-        sorted({_feature(member, features, "interaction_constraints") for member in members})
+        sorted({_feature(one, features, "params.interaction_constraints") for one in members})
         for members in params["interaction_constraints"] or []
     ] or None
     return {key: value for key, value in params.items() if value is not None}
@@ -222,7 +243,7 @@ def _monotone(given: list[int] | dict[str, int] | None, schema: Schema) -> list[
     names = [column.name for column in schema.features]
     directions = [0] * len(names)
     for member, direction in given.items() if isinstance(given, dict) else enumerate(given or []):
-        at = _feature(member, names, "monotone_constraints")
+        at = _feature(member, names, "params.monotone_constraints")
         if direction and schema.features[at].kind == "category":
             raise InputError(
                 f"params.monotone_constraints: {quoted(names[at])} is a category and has no order."
@@ -231,15 +252,23 @@ def _monotone(given: list[int] | dict[str, int] | None, schema: Schema) -> list[
     return directions if any(directions) else None
 
 
-def _feature(member: int | str, names: list[str], parameter: str) -> int:
+def _feature_weights(
+    given: list[float] | dict[str, float] | None, schema: Schema
+) -> list[float] | None:
+    if not isinstance(given, dict):
+        return given
+    names = [column.name for column in schema.features]
+    by_position = {_feature(name, names, "feature_weights"): value for name, value in given.items()}
+    return [by_position.get(at, 1.0) for at in range(len(names))]
+
+
+def _feature(member: int | str, names: list[str], key: str) -> int:
     if isinstance(member, int):
         if not 0 <= member < len(names):
-            raise InputError(f"params.{parameter} goes past the {len(names)} features.")
+            raise InputError(f"{key} goes past the {len(names)} features.")
         return member
     if member not in names:
-        raise InputError(
-            f"params.{parameter}: there is no feature {quoted(member)}.{suggest(member, names)}"
-        )
+        raise InputError(f"{key}: there is no feature {quoted(member)}.{suggest(member, names)}")
     return names.index(member)
 
 
@@ -247,16 +276,28 @@ def check_roles(recipe: Recipe, schema: Schema) -> None:
     """Refuse column roles that the objective and metrics cannot use, or cannot do without."""
     name, objective = recipe.params["objective"], recipe.objective
     roles = {column.role for column in schema.columns}
-    several_outputs = objective.task == "multiclass" or len(output_levels(recipe.params)) > 1
+    outputs = recipe.params.get("num_class") or len(output_levels(recipe.params)) or 1
     if "exposure" in roles and not objective.log_link:
         raise InputError(
             f"data.exposure needs a log link (count:poisson, reg:gamma, reg:tweedie), not {name}."
         )
-    if "base_margin" in roles and several_outputs:
-        raise InputError(f"data.base_margin is one column, but {name} has several outputs.")
+    if (margins := len(schema.positions("base_margin"))) not in (0, outputs):
+        raise InputError(
+            f"data.base_margin has {margins} column(s), but {name} has {outputs} output(s) here. "
+            "Give one column for each class or quantile, in their order."
+        )
+    if (weights := recipe.feature_weights) and not (
+        len(weights) == len(schema.features) and any(weights)
+    ):
+        raise InputError(
+            f"feature_weights has {len(weights):,} values. It needs one for each of the "
+            f"{len(schema.features):,} features, and not all may be 0."
+        )
     if recipe.uses_queries and "group" not in roles:
         raise InputError("Ranking needs the column that tells the queries apart: set data.group.")
     if recipe.uses_queries and "weight" in roles:
-        raise InputError(
-            "data.weight cannot be used for ranking: xgboost.dask has no such weights."
-        )
+        by_query = [m for m in recipe.metrics if metric_family(m) in _BY_QUERY]
+        if objective.task != "ranking":
+            raise InputError(f"data.weight weighs rows for {name}, but whole queries for ranking.")
+        for metric in (metric for metric in recipe.metrics if metric not in by_query):
+            raise InputError(f"data.weight weighs whole queries for {name}, but rows for {metric}.")

@@ -1,5 +1,6 @@
 """The workflow: what to train, on which data. Where it runs is not part of it."""
 
+import json
 import math
 import os
 import re
@@ -46,6 +47,20 @@ def _name(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
+def _one_or_several(value: Any) -> Any:
+    names = _listed(_builtin(value))
+    return names if names[1:] else next(iter(names), None)
+
+
+def _params(value: Any) -> Any:
+    params = {} if value is None else _builtin(value) or {}
+    try:
+        json.dumps(params)
+    except TypeError:
+        raise ValueError("a parameter should be a number, text, or a list of those") from None
+    return params
+
+
 def _markers(value: Any) -> Any:
     """List the values that mean missing. JSON has no infinity, and YAML reads null as no value."""
     markers = ["null" if item is None else item for item in _listed(_builtin(value))]
@@ -81,17 +96,19 @@ def _symbol(symbol: str) -> str:
 
 Name = Annotated[str, BeforeValidator(_name)]
 Names = Annotated[list[Name], BeforeValidator(lambda value: _listed(_builtin(value)))]
+Outputs = Annotated[Name | list[Name], BeforeValidator(_one_or_several)]
 Scalar = Annotated[bool | int | float | str, BeforeValidator(_builtin)]
 FileFormat = Literal["parquet", "csv", "arrow", "libsvm"]
 Operator = Literal["=", "==", "!=", "<", "<=", ">", ">=", "in", "not in"]
 Condition = tuple[Name, Operator, Scalar | list[Scalar] | None]
 Conditions = Annotated[list[Condition], Field(min_length=1)]
 Filter = Annotated[list[Conditions], BeforeValidator(_alternatives)]
-Params = Annotated[dict[str, Any], BeforeValidator(lambda value: _builtin(value or {}))]
+Params = Annotated[dict[str, Any], BeforeValidator(_params)]
 Count = Annotated[int, BeforeValidator(_builtin), Field(ge=1, strict=True)]
 Version = Annotated[int, BeforeValidator(_builtin), Field(ge=0, lt=2**63, strict=True)]
 _Size = Annotated[float, Field(ge=0, le=3e38)]
 Sizes = Annotated[list[_Size], BeforeValidator(_builtin), Field(min_length=1)]
+SizesByName = Annotated[dict[Name, _Size], BeforeValidator(_builtin)]
 SELECTORS = ("version", "schema_id", "query")
 """The keys that say what to read at one path. No other source inherits them."""
 
@@ -146,7 +163,7 @@ class Data(Source):
     id: Names | None = None
     keep: Names | None = None
     weight: Name | None = None
-    base_margin: Name | None = None
+    base_margin: Outputs | None = None
     exposure: Name | None = None
     group: Name | None = None
     partition_by: Name | None = None
@@ -154,7 +171,12 @@ class Data(Source):
 
     @property
     def labels(self) -> list[str]:
-        return [self.label] if isinstance(self.label, str) else list(self.label)
+        return _listed(self.label)  # type: ignore[no-any-return]
+
+    @property
+    def base_margins(self) -> list[str]:
+        """The columns of margins to start from: none, or one for each of the model's outputs."""
+        return _listed(self.base_margin or [])  # type: ignore[no-any-return]
 
 
 class Split(Record):
@@ -226,6 +248,18 @@ class Workflow(Record):
         The number of boosting rounds. The default is 100.
     early_stopping : int, optional
         Stop after this many rounds with no gain on the validation rows.
+    min_delta : float, optional
+        For early stopping, by how much a round must beat the best one to count as a gain.
+    eta_schedule : list of float, optional
+        The learning rate of each round. The last holds for all later rounds.
+    column_sampling : {"xgboost", "keyed"}, optional
+        Who draws the columns of `colsample_bytree`. A keyed draw is alike under every XGBoost.
+    feature_weights : list or mapping, optional
+        How likely each feature is to be drawn, in order or by name. One not named has 1.
+    watch : list of str, optional
+        The holdouts to score in each round, and not only at the end.
+    log_every : int, optional
+        Report the metrics of every this many rounds.
     guarantee : {"auto", "portable", "pinned"}
         Whether the run replays on any number of ranks and threads, or on the recorded ones.
     pinned : mapping, optional
@@ -233,7 +267,7 @@ class Workflow(Record):
     guard : {"repair", "stop", "off"}
         What to do when a round blows up.
     parent : str, optional
-        The run to continue: its manifest, or its id in the store.
+        The run to continue, by its manifest or its id in the store, or an XGBoost model's file.
     custom : mapping, optional
         Your own `objective` and `metric`, as `module:function`, and whether to `maximize` it.
     search : mapping, optional
@@ -248,6 +282,12 @@ class Workflow(Record):
     params: Params = Field(default={})
     rounds: Count | None = None
     early_stopping: Count | None = None
+    min_delta: Annotated[_Size, BeforeValidator(_builtin)] | None = None
+    eta_schedule: Sizes | None = None
+    column_sampling: Literal["xgboost", "keyed"] | None = None
+    feature_weights: Sizes | SizesByName | None = None
+    watch: Names | None = None
+    log_every: Count | None = None
     guarantee: Literal["auto", "portable", "pinned"] = "auto"
     pinned: Pin | None = None
     guard: Literal["repair", "stop", "off"] = "repair"
@@ -261,6 +301,8 @@ class Workflow(Record):
         for name in ("train", "validation"):
             if name in (self.holdouts or {}):
                 raise ValueError(f"a holdout cannot be called {quoted(name)}")
+        for name in set(self.watch or ()) - set(self.holdouts or ()):
+            raise ValueError(f"watch names {quoted(name)}, which is not one of the holdouts")
         if self.pinned and self.guarantee == "portable":
             raise ValueError("a portable run has no pinned layout; remove one of the two")
         return self

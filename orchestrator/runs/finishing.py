@@ -58,7 +58,8 @@ def with_holdouts(
     cluster: Cluster, result: Result, model: bytes, job: Job, holdouts: Mapping[str, RowSet]
 ) -> Result:
     """Return `result` with exactly these holdouts, scoring those that it has no scores for."""
-    new = {n: rows for n, rows in holdouts.items() if result.holdouts.get(n) != rows.dataset}
+    scored = result.holdouts | (result.inputs.watched or {})
+    new = {name: rows for name, rows in holdouts.items() if scored.get(name) != rows.dataset}
     scores = result.metrics | _scores(cluster, scoring_of(result, model, job.coding, job.code), new)
     rows = result.rows | {name: held.rows for name, held in holdouts.items()}
     names = [*(name for name in result.rows if name not in result.holdouts), *holdouts]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import xgboost
@@ -53,11 +54,9 @@ def split_and_bin(
     rule = labels.training_rule(params, schema, parent_state)
     census = count(table.dataset, rule, split, params.get("max_bin", GENERAL["max_bin"].default))
     assert census.bins is not None
-    if parent_state:
-        bins, classes = parent_state.bins(census.bins), parent_state.result.model.classes
-    else:
-        bins = census.bins
-        classes = class_list(census.labels, schema.label, objective, positive, table.labels.places)
+    own = partial(class_list, census.labels, schema.label, objective, positive, table.labels.places)
+    bins = parent_state.bins(census.bins) if parent_state else census.bins
+    classes = parent_state.classes_for(census.labels, own) if parent_state else own()
     sets = {"train": census.training}
     if census.validation:
         sets["validation"] = census.validation

@@ -33,7 +33,7 @@ def training_rule(
             f"The label {quoted(schema.label.name)} is text, but {name} takes numbers. "
             "For classes, use binary:logistic or multi:softprob."
         )
-    if parent:
+    if parent and parent.result:
         return scoring_rule(params, schema, parent.result.model.classes)
     return LabelRule(name, label_range(params), counted=objective.classifies)
 

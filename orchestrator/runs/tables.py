@@ -15,11 +15,10 @@ from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shards import RowSet
 from orchestrator.ingest.sources import Computed, compute_together
 from orchestrator.records.locations import Location
-from orchestrator.records.schema import Dataset, Role, Schema
+from orchestrator.records.schema import Dataset, Schema
 from orchestrator.records.workflow import Data, Source, Workflow
 from orchestrator.runs import labels
-from orchestrator.runs.lineage.parent_state import ParentState
-from orchestrator.runs.lineage.parents import stored_run
+from orchestrator.runs.lineage.parent_state import ParentState, stored_parent
 from orchestrator.store.leases import job_lease
 from orchestrator.store.store import Store
 from orchestrator.tables.columns import Columns
@@ -88,7 +87,7 @@ class Tables:
     def training(self, workflow: Workflow, params: Mapping[str, Any]) -> TrainingTable:
         data, split, notify, parent = workflow.data, workflow.split, self.cluster.notify, None
         if workflow.parent:
-            parent = ParentState.of(stored_run(self.store, workflow.parent))
+            parent = stored_parent(self.store, workflow.parent)
             data, params = parent.data(data), parent.params(params, notify)
 
         def encoder_for(columns: Columns) -> Encoder:
@@ -98,12 +97,11 @@ class Tables:
             ordered_by = split.column if split else None
             return Encoder.of(schema, data, columns, rule, training=True, ordered_by=ordered_by)
 
-        inherited: tuple[Role, ...] = ("feature", "label", "exposure", "base_margin")
         key = {
             "data": _options(data),
             "split": [split_column(split), split and split.column],
             "labels": [params.get("objective"), params.get("ndcg_exp_gain")],
-            "parent": parent and parent.schema.only(*inherited).plain(),
+            "parent": parent and parent.key,
         }
         is_new, found = "train" not in self.ingested, self.read("train", data, encoder_for, key)
         if is_new and not found.files:

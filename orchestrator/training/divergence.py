@@ -62,7 +62,7 @@ def blow_up(
     step = params["max_delta_step"]
     remedies = [
         f"max_delta_step={min(step / 2, 1) if step else 1:g}",
-        f"eta below {params['eta']:g}",
+        f"eta below {job.inputs.recipe.eta_at(round):g}",
         f"lambda above {params['lambda']:g}",
         f"min_child_weight above {params['min_child_weight']:g}",
     ]

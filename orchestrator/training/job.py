@@ -19,7 +19,7 @@ class Job:
     bins: Bins
     classes: list[ClassValue] | None
     sets: dict[str, RowSet]
-    """The rows by name: `train`, and perhaps `validation`."""
+    """The rows by name: `train`, and perhaps `validation` and the watched holdouts."""
     checkpoints: Folder | None = None
     """The store to keep checkpoints in, if any."""
     resume: Checkpoint | None = None

@@ -77,18 +77,19 @@ def _score_rank(task: tuple[Scoring, RowSet], comm: Communicator) -> dict[str, f
             evaluator = Evaluator(rows, scoring.params, scoring.exact, comm, pool, scoring.code)
             found = evaluator.metrics(evaluator.evaluate(margin))
     return {
-        name: found[name] if name in found else _by_xgboost(name, scoring, rows, margin)
+        name: found[name] if name in found else _by_xgboost(name, scoring, row_set, rows, margin)
         for name in scoring.metrics
     }
 
 
-def _by_xgboost(name: str, scoring: Scoring, rows: Rows, margin: F32) -> float | None:
+def _by_xgboost(
+    name: str, scoring: Scoring, row_set: RowSet, rows: Rows, margin: F32
+) -> float | None:
     """Have XGBoost compute a metric. With no trees it predicts `margin`, and needs no features."""
     matrix = xgboost.DMatrix(np.zeros((len(rows), 1), np.float32), base_margin=margin, nthread=1)
-    matrix.set_info(**matrices.label_arguments(rows))
     ranking = OBJECTIVES[scoring.params["objective"]].task == "ranking"
-    if ranking or metric_family(name) in RANKING_METRICS:
-        matrix.set_info(qid=rows.queries)
+    queries = row_set.as_queries(rows) if ranking or metric_family(name) in RANKING_METRICS else {}
+    matrix.set_info(**matrices.label_arguments(rows) | queries)
     with xgboost.config_context(verbosity=0):
         booster = boosters.blank(scoring.params | {"eval_metric": name}, scoring.base_score, matrix)
         return defined(float(booster.eval(matrix).rpartition(":")[2]))

@@ -127,11 +127,11 @@ def test_constraints_by_name_become_positions():
         ({"interaction_constraints": [["aa"]]}, {}, 'no feature "aa". Did you mean "a"?'),
         ({}, {"roles": ["exposure"]}, "data.exposure needs a log link"),
         ({"objective": "rank:ndcg"}, {}, "set data.group"),
-        ({"objective": "rank:ndcg"}, {"roles": ["group", "weight"]}, "data.weight cannot be used"),
+        ({"eval_metric": ["ndcg"]}, {"roles": ["group", "weight"]}, "data.weight weighs rows"),
         (
             {"objective": "multi:softprob"},
             {"roles": ["base_margin"], "classes": [1, 2, 3]},
-            "has several outputs",
+            "has 3 output(s)",
         ),
     ],
 )

@@ -14,10 +14,11 @@ ROLES = ("label", "weight", "base_margin", "exposure", "group")
 _BOUNDS = ["label_lower", "label_upper"]
 
 
-def is_array(value: Any) -> bool:
-    """Return whether `value` holds values, and is not a column's name or a survival label's two."""
+def is_array(value: Any, role: str) -> bool:
+    """Return whether `value` holds a role's values, and not the names of its columns."""
     if isinstance(value, list | tuple):
-        return len(value) > 2 or not all(isinstance(item, str) for item in value)
+        too_many = len(value) > 2 and role != "base_margin"
+        return too_many or not all(isinstance(item, str) for item in value)
     return getattr(value, "ndim", 0) > 0
 
 
@@ -30,14 +31,26 @@ def default_names(arrays: Mapping[str, Any], features: Any) -> dict[str, Any]:
         return free(f"{name}_") if name in taken else name
 
     names: dict[str, Any] = {role: free(role) for role in arrays}
-    if "label" in arrays and _has_two_columns(arrays["label"]):
+    if _width(arrays.get("label")) == 2:
         names["label"] = list(map(free, _BOUNDS))
+    if (outputs := _width(arrays.get("base_margin"))) > 1:
+        names["base_margin"] = [free(f"base_margin_{at}") for at in range(outputs)]
     return names
 
 
-def _has_two_columns(label: Any) -> bool:
-    shape = label.shape if hasattr(label, "shape") else np.shape(label)
-    return len(shape) == 2 and shape[1] == 2
+def _width(values: Any) -> int:
+    """Return the number of columns of an array, a frame, a series or nested lists."""
+    try:
+        shape = values.shape if hasattr(values, "shape") else np.shape(values)
+    except ValueError:
+        raise InputError("The rows of an array beside the features differ in length.") from None
+    return int(shape[1]) if len(shape) == 2 else 1
+
+
+def _column(values: Any, at: int) -> Any:
+    if hasattr(values, "iloc"):
+        return values.iloc[:, at]
+    return (values if hasattr(values, "rechunk") else np.asarray(values))[:, at]
 
 
 def is_paired(table: Any) -> bool:
@@ -58,9 +71,10 @@ def joined(table: Any, data: Data) -> Any:
             raise InputError(f"There is an array for {role}, but the training data has no {role}.")
         if isinstance(name, str):
             columns[name] = values
-        elif _has_two_columns(values):
-            both = values if hasattr(values, "rechunk") else np.asarray(values)
-            columns |= {name[0]: both[:, 0], name[1]: both[:, 1]}
-        else:
+        elif _width(values) == len(name):
+            columns |= {column: _column(values, at) for at, column in enumerate(name)}
+        elif role == "label":
             raise InputError("A survival label needs two values for each row: lower and upper.")
+        else:
+            raise InputError(f"{role} needs {len(name)} values for each row, one for each output.")
     return Joined(features, columns)

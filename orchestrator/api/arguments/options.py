@@ -45,7 +45,7 @@ class DataOptions(ReadingOptions, total=False):
     id: Annotated[str | Sequence[str], Help("Columns that name a row. Predictions carry them.")]
     keep: Annotated[Sequence[str], Help("Columns to store, but not to train on.")]
     weight: Annotated[Column, Help("A column or an array of row weights.")]
-    base_margin: Annotated[Column, Help("A column or an array of margins to start from.")]
+    base_margin: Annotated[Label, Help("Margins to start from: a column or array for each output.")]
     exposure: Annotated[Column, Help("A column or an array of exposures, for a log link.")]
     group: Annotated[Column, Help("A column or an array of groups, such as ranking queries.")]
     partition_by: Annotated[str, Help("A column, such as a day, whose values are stored apart.")]

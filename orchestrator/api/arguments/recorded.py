@@ -3,7 +3,7 @@
 import os
 import re
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.run import Run
@@ -13,6 +13,7 @@ from orchestrator.records.locations import Location, absolute
 from orchestrator.records.manifest import Manifest
 from orchestrator.runs.bundle import MANIFEST, Bundle, Found, Opened
 from orchestrator.runs.lineage.cleanup import existing_store, find_run
+from orchestrator.runs.lineage.model_files import read_model_file
 from orchestrator.store.archive import Archive
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import DEFAULT_STORE
@@ -42,12 +43,38 @@ def open_recorded(recorded: Recorded, store: Location | None) -> Opened:
         return recorded._origin
     if isinstance(recorded, Manifest):
         return Opened(recorded)
+    if not isinstance(recorded, str | os.PathLike):
+        raise InputError(
+            f"A run is named by a Run, a manifest, a path or an id, not by a "
+            f"{type(recorded).__name__}."
+        )
     if not is_id(recorded):
         return Opened.at(recorded)
     home = existing_store(store or DEFAULT_STORE)
     if not (manifests := home.manifests(run := find_run(home, str(recorded)))):
         raise InputError(f"Run {run[:12]} has not finished, so it has no manifest.")
     return Opened(manifests[0], name=f"run {run[:12]}", held_in=home)
+
+
+def open_parent(parent: Any, store: Location) -> Opened | bytes | str:
+    """Open a run to continue, or return an external model's bytes. A whole id stays as it is."""
+    parent = getattr(parent, "run_", parent)
+    if hasattr(parent, "get_booster"):
+        try:
+            parent = parent.get_booster()
+        except ValueError:
+            raise InputError("The parent is an estimator that has not been fitted.") from None
+    if hasattr(parent, "save_raw"):
+        try:
+            parent = parent.save_raw("ubj")
+        except ValueError:
+            raise InputError("The parent is a booster that has no trees.") from None
+    if isinstance(parent, bytes | bytearray):
+        return bytes(parent)
+    if is_id(parent):
+        return parent if len(parent) == 64 else open_recorded(parent, store)
+    model = read_model_file(absolute(parent)) if isinstance(parent, str | os.PathLike) else None
+    return model or open_recorded(parent, None)
 
 
 def open_search(recorded: Recorded, store: Location | None) -> "OpenedSearch | None":

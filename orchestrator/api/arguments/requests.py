@@ -15,11 +15,13 @@ from orchestrator.api.arguments.options import (
     split_code,
     split_placement,
 )
-from orchestrator.api.arguments.recorded import Recorded, is_id, open_recorded
+from orchestrator.api.arguments.recorded import open_parent
+from orchestrator.api.arguments.shapes import check_shapes
 from orchestrator.api.arguments.sources import workflow_of
+from orchestrator.api.arguments.xgboost_keywords import from_xgboost
 from orchestrator.cluster.local import persistent
 from orchestrator.cluster.placement import Help
-from orchestrator.display.progress import listening
+from orchestrator.display.progress import listening, logging_rounds
 from orchestrator.errors import InputError
 from orchestrator.events import Listener, Notice
 from orchestrator.records.locations import Location, absolute, parent
@@ -34,7 +36,10 @@ from orchestrator.runs.lineage.upstream import hash_upstream
 from orchestrator.runs.train.request import Request
 from orchestrator.store.store import DEFAULT_STORE, Store
 
-_TOP_LEVEL = ("rounds", "early_stopping", "guarantee", "pinned", "guard", "upstream")
+_TOP_LEVEL = (
+    *("rounds", "early_stopping", "min_delta", "eta_schedule", "column_sampling"),
+    *("feature_weights", "watch", "log_every", "guarantee", "pinned", "guard", "upstream"),
+)
 
 
 class RunOptions(TrainOptions, CodeOptions, total=False):
@@ -45,6 +50,20 @@ class RunOptions(TrainOptions, CodeOptions, total=False):
     validation: Annotated[Any, Help("Rows to score each round: a fraction, a split or a table.")]
     holdouts: Annotated[Mapping[str, Any] | None, Help("Named tables to score the final model on.")]
     early_stopping: Annotated[int | None, Help("Stop after this many rounds with no improvement.")]
+    min_delta: Annotated[float | None, Help("How much better a round must be to improve.")]
+    eta_schedule: Annotated[
+        Sequence[float] | None, Help("The learning rate of each round. The last one holds on.")
+    ]
+    column_sampling: Annotated[
+        Literal["xgboost", "keyed"] | None,
+        Help('"keyed" draws the columns of `colsample_bytree` alike under every XGBoost.'),
+    ]
+    feature_weights: Annotated[
+        Sequence[float] | Mapping[str, float] | None,
+        Help("How likely each feature is to be drawn, in order or by name."),
+    ]
+    watch: Annotated[Sequence[str] | None, Help("The holdouts to score in each round.")]
+    log_every: Annotated[int | None, Help("Report the metrics of every this many rounds.")]
     guarantee: Annotated[
         Literal["auto", "portable", "pinned"] | None,
         Help('"portable" replays on any workers, "pinned" on the same number. "auto" chooses.'),
@@ -55,7 +74,9 @@ class RunOptions(TrainOptions, CodeOptions, total=False):
         Help('What to do when a round blows up: "repair" (the default), "stop" or "off".'),
     ]
     maximize: Annotated[bool | None, Help("Whether a higher value of your own metric is better.")]
-    parent: Annotated[Recorded | None, Help("An earlier run to add rounds to.")]
+    parent: Annotated[
+        Any, Help("A run to add rounds to, or an XGBoost booster, estimator or model file.")
+    ]
     workflow: Annotated[Workflow | Location | Mapping[str, Any] | None, Help(COMMON["workflow"])]
     settings: Annotated[Mapping[str, Any] | None, Help(COMMON["settings"])]
     store: Annotated[
@@ -71,6 +92,8 @@ class RunOptions(TrainOptions, CodeOptions, total=False):
 @contextmanager
 def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator[Request]:
     """Yield the request, checked as far as it can be without the data, and show its progress."""
+    options = from_xgboost(options, RunOptions.__annotations__)
+    check_shapes(options)
     workflow, store = options.get("workflow"), options.get("store")
     file = absolute(workflow) if isinstance(workflow, str | os.PathLike) else None
     folder = parent(file) if file else "."
@@ -99,13 +122,14 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
     )
     named = user_code.laid_over(resolved.custom, options.get("maximize"))
     resolved, code = resolved.model_copy(update={"custom": named}), user_code.code(named)
-    earlier = options.get("parent")
-    if earlier is not None:
-        earlier = open_recorded(earlier, store if is_id(earlier) else None)
+    earlier = None if options.get("parent") is None else open_parent(options["parent"], store)
     invocation = Invocation(
         options.get("tags") or {}, folder, file, hash_upstream(resolved.upstream)
     )
-    with listening(options.get("progress", True)) as listener:
+    with (
+        listening(options.get("progress", True)) as display,
+        logging_rounds(display, resolved.log_every) as listener,
+    ):
         params = normalise(resolved.params, lambda text: listener(Notice(text)))
         if not (resolved.data.path or resolved.data.dataset or "train" in frames):
             raise InputError("data.path is missing.")

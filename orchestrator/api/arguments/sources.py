@@ -59,7 +59,7 @@ def workflow_of(
     beside = {
         role: settings[f"data.{role}"]
         for role in arrays.ROLES
-        if arrays.is_array(settings.get(f"data.{role}"))
+        if arrays.is_array(settings.get(f"data.{role}"), role)
     }
     if arrays.is_paired(data):
         data, paired = data

@@ -83,9 +83,11 @@ def _inputs(store: Store, run: str) -> Inputs | None:
 
 
 def needs_of(inputs: Inputs, holdouts: Iterable[Dataset] = ()) -> set[str]:
-    """Return the names in the store that gc must keep for a run's checkpoints and datasets."""
-    datasets = [dataset for dataset in (inputs.dataset, inputs.validation, *holdouts) if dataset]
-    return {f"checkpoints/{inputs.checkpoint_id}", *(f"datasets/{d.id}.json" for d in datasets)}
+    """Return the names in the store that gc must keep for a run's checkpoints and inputs."""
+    needs = {f"datasets/{dataset.id}.json" for dataset in (*inputs.datasets, *holdouts)}
+    if inputs.parent and inputs.parent.external:
+        needs.add(f"models/{inputs.parent.model}.ubj")
+    return needs | {f"checkpoints/{inputs.checkpoint_id}"}
 
 
 def collect(location: Location, dry_run: bool) -> Collection:
@@ -126,7 +128,7 @@ def _referred_to(store: Store, needed: set[str]) -> set[str]:
         needed |= {f"runs/{run}/{name}" for name in names}
         if inputs := store.inputs(run):
             needed |= needs_of(inputs)
-            datasets += filter(None, (inputs.dataset, inputs.validation))
+            datasets += inputs.datasets
         for result in (manifest.result for manifest in manifests):
             needed |= needs_of(result.inputs, result.holdouts.values())
             needed |= {f"bins/{result.bins}.json", f"models/{result.model.sha256}.ubj"}

@@ -9,6 +9,7 @@ import pyarrow as pa
 from orchestrator.errors import DamagedError
 from orchestrator.events import ignore
 from orchestrator.exact.arrays import F32, Array
+from orchestrator.ingest.shards import values_of
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Schema
@@ -146,7 +147,7 @@ def _inputs(
                 codes = np.append(recode(chunk.vocabularies[source], words), np.nan)
                 features[:, at] = codes[chunk.codes(source)]
     base_margin, exposure = (
-        chunk.others[stored.positions(role)[0]] if wanted.positions(role) else None
+        values_of(chunk, stored, role) if wanted.positions(role) else None
         for role in ("base_margin", "exposure")
     )
     return features, base_margin, exposure

@@ -4,8 +4,11 @@ import re
 from collections.abc import Iterator
 
 from orchestrator.errors import DamagedError, InputError
+from orchestrator.records.base import sha256
+from orchestrator.records.locations import absolute
 from orchestrator.records.manifest import Manifest
 from orchestrator.runs.bundle import Bundle, Opened
+from orchestrator.runs.lineage.model_files import read_model_file
 from orchestrator.store.store import Store
 
 
@@ -16,9 +19,12 @@ def stored_run(store: Store, run: str) -> Bundle:
 
 
 def ancestors(store: Store, manifest: Manifest) -> Iterator[Bundle]:
-    """Yield the runs that `manifest` continues, from its parent back to the first."""
+    """Yield the runs that `manifest` continues, from its parent back to the first.
+
+    The first may have started from an external model, which is no run.
+    """
     seen, inputs = set(), manifest.result.inputs
-    while link := inputs.parent:
+    while (link := inputs.parent) and not link.external:
         parent = stored_run(store, link.run)
         if parent.manifest.result.model.digest != link.model:
             raise DamagedError(f"Run {link.run} in {store} is not the recorded parent model.")
@@ -28,17 +34,30 @@ def ancestors(store: Store, manifest: Manifest) -> Iterator[Bundle]:
         yield parent
 
 
-def adopt(store: Store, parent: str | Opened) -> str:
-    """Copy a parent run and its ancestors into `store` if they are not there, and return its id."""
+def adopt(store: Store, parent: str | Opened | bytes) -> str:
+    """Copy a parent run and its ancestors into `store` if they are not there, and return its id.
+
+    An external model, given as its bytes or its file, has their hash as its id.
+    """
     if isinstance(parent, str) and re.fullmatch("[0-9a-f]{64}", parent):
+        if store.exists(f"models/{parent}.ubj"):
+            return parent
         return stored_run(store, parent).manifest.result.run
+    if isinstance(parent, str):
+        parent = read_model_file(absolute(parent)) or parent
+    if isinstance(parent, bytes):
+        store.write(f"models/{sha256(parent)}.ubj", parent)
+        return sha256(parent)
     opened = Opened.at(parent) if isinstance(parent, str) else parent
     bundle = Bundle.of(opened, None)
     result = bundle.manifest.result
     if result.inputs.run_id != result.run:
         raise DamagedError(f"{opened.name} was edited: its inputs do not give its run id.")
     if (held := store.finished(result.run, or_elsewhere=True)) is None:
-        line = [bundle, *ancestors(opened.store(None), bundle.manifest)]
+        line = [bundle, *ancestors(home := opened.store(None), bundle.manifest)]
+        start = line[-1].manifest.result.inputs.parent
+        if start and home.exists(f"models/{start.model}.ubj"):
+            adopt(store, home.model(start.model))
         for each in reversed(line):
             store.put_run(_as_foreign(each.manifest), each.model)
     elif held[0].result.model.digest != result.model.digest:

@@ -37,7 +37,8 @@ def settings(inputs: Inputs) -> dict[str, Any]:
     plain = inputs.plain()
     recipe = plain.pop("recipe")
     ids = {name: plain[name]["id"] for name in ("dataset", "validation") if name in plain}
-    return {**plain, **ids, **recipe.pop("params"), **recipe}
+    watched = {f"watched.{name}": found["id"] for name, found in plain.pop("watched", {}).items()}
+    return {**plain, **ids, **watched, **recipe.pop("params"), **recipe}
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:

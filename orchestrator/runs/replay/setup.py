@@ -87,11 +87,16 @@ def set_up(
 
 
 def parent_state_in_model(opened: Opened, store_at: Location | None) -> ParentState | None:
-    """Return the parent's state from the run's own model file, which is taken on trust."""
+    """Return the parent's state from the run's own model file, which is taken on trust.
+
+    An external model's own file is used instead, if the store has it.
+    """
     result = opened.manifest.result
-    if result.inputs.parent is None:
+    if (link := result.inputs.parent) is None:
         return None
-    return ParentState(result.inputs.parent, result, opened.model(store_at))
+    if link.external and (store := opened.store(store_at)).exists(f"models/{link.model}.ubj"):
+        return ParentState.external(store.model(link.model))
+    return ParentState(link, result, opened.model(store_at))
 
 
 def _checked_recipe(opened: Opened) -> Recipe:

@@ -19,7 +19,7 @@ def find_overlap(tables: Tables, job: Job, holdouts: Mapping[str, RowSet]) -> di
     """Return the overlap of each scored set. An ancestor whose rows are gone is named in it."""
     scored = {name: rows for name, rows in (job.sets | dict(holdouts)).items() if name != "train"}
     line = []
-    if scored and job.inputs.parent:
+    if scored and job.inputs.parent and not job.inputs.parent.external:
         parent = stored_run(tables.store, job.inputs.parent.run).manifest
         line = [parent, *(each.manifest for each in ancestors(tables.store, parent))]
     inherited = {m.result.run: rows for m in line if (rows := _training_rows(tables, m))}

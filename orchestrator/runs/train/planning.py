@@ -69,6 +69,8 @@ def make_plan(tables: Tables, table: TrainingTable, rows: BinnedRows, code: Code
     }
     if "validation" in scored:
         rows = replace(rows, sets=rows.sets | {"validation": scored.pop("validation")})
+    watched = {name: held for name, held in scored.items() if name in (workflow.watch or ())}
+    rows = replace(rows, sets=rows.sets | watched)
     layout = ENGINES[guarantee].layout(cluster, workflow.pinned or Pin(), recipe, rows.sets)
     parent = rows.parent_state.parent if rows.parent_state else None
     job = build_job(cluster, rows, recipe, code, guarantee, layout, ARITHMETIC, parent)
@@ -110,7 +112,7 @@ def _with_final_objective(
             "params.objective is not set, so a prediction is the margin itself. "
             "For probabilities, set it to binary:logistic."
         )
-    theirs = table.parent_state and table.parent_state.result.inputs.recipe.custom
+    theirs = table.parent_state and table.parent_state.custom
     if theirs and theirs.objective and not own:
         notify(
             f"The parent was trained with the objective {quoted(theirs.objective.path)}, "

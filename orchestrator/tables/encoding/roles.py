@@ -14,15 +14,12 @@ from orchestrator.tables.readers import libsvm
 
 def named_roles(data: Data) -> dict[Role, list[str]]:
     """Return the columns that the workflow gives a role other than feature, in storage order."""
-    singles: dict[Role, str | None] = {
-        "weight": data.weight,
-        "base_margin": data.base_margin,
-        "exposure": data.exposure,
-        "group": data.group,
-    }
     return {
         "label": data.labels,
-        **{role: [name] if name else [] for role, name in singles.items()},
+        "weight": [data.weight] if data.weight else [],
+        "base_margin": data.base_margins,
+        "exposure": [data.exposure] if data.exposure else [],
+        "group": [data.group] if data.group else [],
         "id": data.id or [],
         "keep": data.keep or [],
         "partition": [data.partition_by] if data.partition_by else [],
@@ -76,7 +73,7 @@ def _check_names(data: Data, named: dict[Role, list[str]], columns: Columns) -> 
     lists["data.features"] = data.features or []
     for key, names in lists.items():
         (columns.require_features if key == "data.features" else columns.require)(names, key)
-        if len(set(names)) < len(names) and key != "data.label":
+        if len(set(names)) < len(names) and key not in ("data.label", "data.base_margin"):
             twice = next(name for name in names if names.count(name) > 1)
             raise InputError(f"{key} lists {quoted(twice)} twice.")
     choices = {"features": data.features, "drop": data.drop, "categorical": data.categorical}

@@ -27,6 +27,7 @@ from orchestrator.exact.functions import log
 from orchestrator.ingest.shards import Rows
 from orchestrator.records.manifest import Round
 from orchestrator.training import boosters
+from orchestrator.training.columns import check_columns
 from orchestrator.training.divergence import Fault, blow_up, check_same_trees, non_finite_leaf
 from orchestrator.training.history import Failure, History
 from orchestrator.training.inherited import reads_of
@@ -36,7 +37,7 @@ from orchestrator.training.matrices import label_arguments
 from orchestrator.training.monitor import RoundMonitor
 from orchestrator.training.objectives.losses import fit_base_score
 from orchestrator.training.objectives.metrics import defined
-from orchestrator.training.pinned.rounds import SeparateRounds, StockRounds
+from orchestrator.training.pinned.rounds import QUERY_WEIGHTS, SeparateRounds, StockRounds
 from orchestrator.trees import model_file
 
 _REPORT = TypeAdapter(tuple[list[Round], Failure | None, list[int]])
@@ -53,7 +54,9 @@ def train_pinned(worker_group: WorkerGroup, job: Job) -> TrainingResult:
     cox = params["objective"] == "survival:cox"
     if cox:  # XGBoost refuses to compute this metric under a collective, even one of one rank
         params |= {"eval_metric": [], "disable_default_eval_metric": True}
-    matrices = {name: _matrix(worker_group, job, name, start) for name in job.sets}
+    # XGBoost parses its own log, so the sets get names that a user's text cannot upset.
+    names = {"train" if name == "train" else f"set{at}": name for at, name in enumerate(job.sets)}
+    matrices = {alias: _matrix(worker_group, job, name, start) for alias, name in names.items()}
     done = len(job.resumed_history().rounds)
     earlier = model_file.sliced(model_file.load(job.resume.model), 0, done) if job.resume else None
     # The model travels as xgb_model, and need not travel twice.
@@ -111,8 +114,10 @@ def _load(task: tuple[Job, str, list[float]], comm: Communicator) -> dict[str, A
         "data": rows.features,
         **label_arguments(rows),
         "base_margin": offsets(rows.base_margin, rows.exposure, start),
-        "qid": rows.queries if job.inputs.recipe.uses_queries else None,
     }
+    if job.inputs.recipe.uses_queries:
+        qid = job.sets[name].as_queries(rows)["qid"]
+        arrays |= {"qid": qid, "weight": None, QUERY_WEIGHTS: rows.weight}
     return {key: array for key, array in arrays.items() if array is not None}
 
 
@@ -160,7 +165,7 @@ class _RoundCallback(TrainingCallback):
         # DART reweighs its trees, so it predicts with all of them in any case.
         separate = offset and not CACHES_OFFSET_MARGINS and recipe.params["booster"] != "dart"
         kind = SeparateRounds if separate else StockRounds
-        self._rounds = kind(model, self._params, self._monitor.round)
+        self._rounds = kind(model, recipe, self._params, self._monitor.round)
         intercept_rounds(model, self._rounds)
         return model
 
@@ -175,21 +180,22 @@ class _RoundCallback(TrainingCallback):
         monitor, recipe = self._monitor, self._job.inputs.recipe
         forest = self._rounds.latest()
         digest, trees = monitor.digest(forest), forest.rounds[0]
-        if recipe.guard != "off":
-            try:
+        try:
+            if recipe.guard != "off":
                 check_same_trees(monitor.round, digest, self._comm)
-            except Fault as fault:
-                monitor.history.failure = fault.failure
-                return True
-            if reason := non_finite_leaf(trees):
-                monitor.history.failure = blow_up(self._job, monitor.round, trees, reason)
-                return True
+            check_columns(trees, recipe, monitor.round, len(self._job.bins.edges))
+        except Fault as fault:
+            monitor.history.failure = fault.failure
+            return True
+        if recipe.guard != "off" and (reason := non_finite_leaf(trees)):
+            monitor.history.failure = blow_up(self._job, monitor.round, trees, reason)
+            return True
         metrics = {
-            str(name): {
+            name: {
                 metric: defined(float(values[-1]))
                 for metric, values in zip(recipe.metrics, found.values(), strict=True)
             }
-            for name, found in evals_log.items()
+            for name, found in zip(self._job.sets, evals_log.values(), strict=True)
         }
         monitor.record(forest, digest, metrics)
         # DART reweighs earlier trees, so a slice of a later model is not this one.

@@ -6,10 +6,15 @@ from typing import Any
 from xgboost import Booster, DMatrix
 
 from orchestrator.compat.xgboost_booster import SEED_STRIDE, reseed_column_sampler, with_no_trees
+from orchestrator.records.recipe import Recipe
 from orchestrator.training import boosters
+from orchestrator.training.columns import weigh_columns
 from orchestrator.training.margins import RunningMargins
 from orchestrator.trees import grafting, model_file
 from orchestrator.trees.forest import Forest
+
+QUERY_WEIGHTS = "label_lower_bound"
+"""The field that carries the weights for ranking, as DaskDMatrix takes none beside `qid`."""
 
 
 class StockRounds:
@@ -18,21 +23,24 @@ class StockRounds:
     `xgboost.train` counts a resumed run's rounds from 0 again, and 3.2 seeds its sampling by them.
     """
 
-    def __init__(self, booster: Booster, params: Mapping[str, Any], done: int) -> None:
-        self._booster, self._params, self._done = booster, params, done
+    def __init__(
+        self, booster: Booster, recipe: Recipe, params: Mapping[str, Any], done: int
+    ) -> None:
+        self._booster, self._recipe, self._params, self._done = booster, recipe, params, done
         self._round = done - 1
         """The index of the latest round that was grown."""
 
     def update(self, rows: DMatrix, iteration: int, fobj: None) -> None:
-        if iteration == 0 and self._done:
-            self._catch_up(rows)
+        if iteration == 0:
+            self._begin(rows)
         self._round = self._done + iteration
+        weigh_columns(rows, self._recipe, self._round)
         self._grow(rows)
 
     def eval_set(self, sets: list[tuple[DMatrix, str]], iteration: int, *others: Any) -> str:
         for rows, name in sets:
-            if iteration == 0 and self._done and name != "train":
-                self._catch_up(rows)
+            if iteration == 0 and name != "train":
+                self._begin(rows)
         return Booster.eval_set(self._evaluator(sets), sets, iteration, *others)
 
     def latest(self) -> Forest:
@@ -43,6 +51,13 @@ class StockRounds:
         """Return a booster with all the rounds."""
         return self._booster
 
+    def _begin(self, rows: DMatrix) -> None:
+        """Prepare a matrix for its first round."""
+        if self._recipe.uses_queries and (weights := rows.get_float_info(QUERY_WEIGHTS)).size:
+            rows.set_weight(weights[rows.get_uint_info("group_ptr")[:-1]])
+        if self._done:
+            self._catch_up(rows)
+
     def _catch_up(self, rows: DMatrix) -> None:
         """Add the rounds of the checkpoint to the margins of `rows`, as training added them."""
         if self._params["device"] == "cuda":
@@ -50,7 +65,12 @@ class StockRounds:
 
     def _grow(self, rows: DMatrix) -> None:
         reseed_column_sampler(self._booster, self._params)
-        Booster.update(self._booster, rows, self._round)
+        self._update(self._booster, rows)
+
+    def _update(self, booster: Booster, rows: DMatrix) -> None:
+        if self._recipe.eta_schedule:
+            booster.set_param({"eta": self._recipe.eta_at(self._round)})
+        Booster.update(booster, rows, self._round)
 
     def _evaluator(self, sets: list[tuple[DMatrix, str]]) -> Booster:
         return self._booster
@@ -63,8 +83,10 @@ class SeparateRounds(StockRounds):
     The trees and the metrics are those that one booster gives.
     """
 
-    def __init__(self, booster: Booster, params: Mapping[str, Any], done: int) -> None:
-        super().__init__(booster, params, done)
+    def __init__(
+        self, booster: Booster, recipe: Recipe, params: Mapping[str, Any], done: int
+    ) -> None:
+        super().__init__(booster, recipe, params, done)
         self._parts = [model_file.to_bytes(booster[:done])] if done else []
         self._next: Booster | None = None
 
@@ -91,7 +113,7 @@ class SeparateRounds(StockRounds):
 
     def _grow(self, rows: DMatrix) -> None:
         self._grown = self._next or self._new_booster(self._round, rows)
-        self._grown.update(rows, self._round)
+        self._update(self._grown, rows)
         self._latest = Forest.of(self._grown)
         self._parts.append(model_file.to_bytes(self._grown))
 

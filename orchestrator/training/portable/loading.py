@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from tempfile import SpooledTemporaryFile, TemporaryDirectory
+from tempfile import SpooledTemporaryFile, TemporaryDirectory, mkdtemp
 from typing import IO, TypeVar
 
 import numpy as np
@@ -42,7 +42,7 @@ class Shard:
     rows: dict[str, Rows]
     """The rows of each set, without their features."""
     matrices: dict[str, DMatrix]
-    """The matrix of each set. A rank that has no validation rows has no such matrix."""
+    """The matrix of each set. A rank that has no rows of a scored set has no such matrix."""
     probe: Rows
     """A few training rows with their features, to try saved models on."""
     probed: I64
@@ -98,7 +98,9 @@ def _ordered(read: Callable[[], Rows], pilot: Booster | None) -> tuple[Rows, Arr
 
 def loaded(job: Job, comm: Communicator) -> AbstractContextManager[Shard]:
     """Load or reuse a shard. Not inside the collective: XGBoost would merge the ranks' sketches."""
-    shape = job.inputs.recipe.params["max_bin"], comm.rank, comm.size, job.on_disk
+    recipe = job.inputs.recipe
+    # A matrix keeps the feature weights that a keyed draw gives it.
+    shape = recipe.params["max_bin"], recipe.column_sampling, comm.rank, comm.size, job.on_disk
     key = job.matrix_cache_key and (job.matrix_cache_key, *shape)
     return cached_shard(get_worker().address, key, partial(_loading, job, comm))
 
@@ -145,9 +147,9 @@ def _load(job: Job, comm: Communicator, scratch: str, cache: str | None) -> Shar
         rows, probe = {"train": Rows.join(light)}, Rows.join(probes)
         light.clear()
         built = {"train": matrices.binned(spool, job.bins, params["max_bin"], comm.threads, cache)}
-    if "validation" in job.sets:
-        rows["validation"], matrix = _validation(job, comm, cache, probe)
-        built |= {} if matrix is None else {"validation": matrix}
+    for name in (name for name in job.sets if name != "train"):
+        rows[name], matrix = _scored(job, name, comm, cache and mkdtemp(dir=cache), probe)
+        built |= {} if matrix is None else {name: matrix}
 
     def stored() -> Iterator[Rows]:
         blocks = training.shard(comm.rank, comm.size, job.coding)
@@ -164,11 +166,11 @@ def _stripped(job: Job, block: Rows, sampled: bool) -> Rows:
     return replace(block.without_features(), identities=identities, group=group)
 
 
-def _validation(
-    job: Job, comm: Communicator, cache: str | None, probe: Rows
+def _scored(
+    job: Job, name: str, comm: Communicator, cache: str | None, probe: Rows
 ) -> tuple[Rows, DMatrix | None]:
-    """Load the validation rows unbinned, so that values out of range go as in the saved model."""
-    reads = reads_of(job, "validation", comm)
+    """Load rows to score, unbinned, so that values out of range go as in the saved model."""
+    reads = reads_of(job, name, comm)
     if not reads:
         return _stripped(job, probe[:0], False), None
     light: dict[int, Rows] = {}

@@ -10,6 +10,7 @@ from orchestrator.compat.xgboost_booster import reseed_column_sampler, with_no_t
 from orchestrator.events import Notice
 from orchestrator.records.manifest import Repair
 from orchestrator.training import boosters, matrices
+from orchestrator.training.columns import check_columns, weigh_columns
 from orchestrator.training.divergence import Fault, blow_up
 from orchestrator.training.job import Job, TrainingResult
 from orchestrator.training.margins import RunningMargins, offsets
@@ -74,6 +75,7 @@ class PortableRank:
 
     def _boost(self, booster: Booster, round: int, pairs: GradientPairs) -> None:
         reseed_column_sampler(booster, self._params)
+        weigh_columns(self._shard.matrices["train"], self._recipe, round)
         booster.boost(self._shard.matrices["train"], round, grad=pairs.gradient, hess=pairs.hessian)
 
     def _margins(self, name: str, rounds: int) -> np.ndarray:
@@ -102,8 +104,10 @@ class PortableRank:
         return TrainingResult(monitor.history, model, [self._shard.matrices["train"].num_row()])
 
     def _take_round(self) -> None:
-        monitor, params, old = self._monitor, self._recipe.params, self._now
-        round, eta = monitor.round, params["eta"]
+        monitor, recipe, old = self._monitor, self._recipe, self._now
+        round, eta = monitor.round, recipe.eta_at(monitor.round)
+        if recipe.eta_schedule:
+            self._booster.set_param({"eta": eta})
         pairs = self._gradients.quantise(old, self._comm.allreduce)
         first_objection = None
         for retakes in range(guard.MAX_RETAKES + 1):
@@ -120,21 +124,21 @@ class PortableRank:
             self._rewind(self._booster)
             before = self._margins("train", self._booster.num_boosted_rounds())
             self._guard.check_margins(round, "the model before this round", before, old.margin)
-            if self._recipe.guard == "stop" or retakes == guard.MAX_RETAKES:
+            if recipe.guard == "stop" or retakes == guard.MAX_RETAKES:
                 monitor.history.failure = blow_up(self._job, round, *first_objection, retakes)
                 return
-            self._booster.set_param("eta", eta := eta / 2)
+            self._booster.set_param({"eta": (eta := eta / 2)})
             monitor.synchronise()
+        check_columns(forest.rounds[0], recipe, round, len(self._job.bins.edges))
         if first_objection:
-            self._booster.set_param("eta", params["eta"])
+            self._booster.set_param("eta", recipe.params["eta"])
             reason = first_objection[1]
             repair = Repair(round=round, eta=eta, retakes=retakes, reason=reason)
             monitor.history.repairs.append(repair)
             self._comm.send(Notice(f"Repaired round {round} with eta={eta:g}: {reason}."))
         self._now = new
         metrics = {"train": self._evaluators["train"].metrics(new.metric_sums)}
-        if "validation" in self._evaluators:
-            metrics["validation"] = self._metrics("validation", round + 1)
+        metrics |= {name: self._metrics(name, round + 1) for name in list(self._evaluators)[1:]}
         monitor.record(forest, digest, metrics)
 
     def _checkpoint(self) -> None:

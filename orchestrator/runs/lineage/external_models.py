@@ -1,0 +1,128 @@
+"""Models that XGBoost alone trained. One can be the parent of a run, but it cannot be replayed."""
+
+import json
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xgboost
+from xgboost import Booster
+
+from orchestrator.compat import model_formats, xgboost_errors
+from orchestrator.errors import InputError, quoted
+from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.records.schema import ClassValue, Schema, sparse_name
+from orchestrator.trees import grafting, model_file
+from orchestrator.trees.forest import Forest
+
+_LEVELS = {"quantile_alpha": "quantile_loss_param", "expectile_alpha": "expectile_loss_param"}
+
+
+@dataclass(frozen=True)
+class ExternalModel:
+    """What a model file says of the data and the settings that it was trained with."""
+
+    booster: Booster
+    """The model, with its categories spelled as text, as ours are."""
+    params: dict[str, Any]
+    """The parameters that shape the model."""
+    base_score: list[float]
+    names: list[str] | None
+    """The features' names, unless it was trained on an array."""
+
+    @classmethod
+    def of(cls, content: bytes, where: str) -> "ExternalModel":
+        try:
+            booster = model_file.load(content)
+        except ValueError as error:
+            raise InputError(f"{where} is no sound model: {xgboost_errors.gist(error)}.") from None
+        with xgboost.config_context(verbosity=0):
+            learner = json.loads(booster.save_config())["learner"]
+        if learner["gradient_booster"]["name"] == "gblinear":
+            raise InputError(f"{where} is a gblinear model, which has no trees.")
+        forest = Forest.of(booster)
+        if not forest.rounds or forest.objective not in OBJECTIVES:
+            problem = f"the unknown objective {quoted(forest.objective)}"
+            raise InputError(f"{where} has {problem if forest.rounds else 'no trees'}.")
+        params = _shaping(learner, forest)
+        if int(learner["learner_model_param"]["num_target"]) > 1 and not params.keys() & _LEVELS:
+            raise InputError(f"{where} predicts several labels, and a run has only one.")
+        names = list(booster.feature_names or ())
+        if names == list(map(sparse_name, range(len(names)))):
+            names = []
+        return cls(_with_text_categories(booster, where), params, forest.base_score, names or None)
+
+    @property
+    def text_features(self) -> list[str]:
+        """The names of the features that are categories, if the features have names."""
+        types = self.booster.feature_types or ()
+        return [name for name, type in zip(self.names or (), types, strict=False) if type == "c"]
+
+    def check_features(self, schema: Schema) -> None:
+        """Refuse a table whose features, equal in number, are not those of the model."""
+        ours, types = model_file.stock_names(schema), self.booster.feature_types
+        for at, feature in enumerate(schema.features):
+            if self.names and self.names[at] != ours[at]:
+                raise InputError(
+                    f"Feature {quoted(feature.name)} stands where the model has "
+                    f"{quoted(self.names[at])}. They must be the same, in one order."
+                )
+            if feature.is_text != bool(types and types[at] == "c"):
+                raise InputError(
+                    f"Feature {quoted(feature.name)} is a category in only one of the data and "
+                    "the model."
+                )
+
+    def classes(
+        self, labels: set[Any], find: Callable[[], list[ClassValue] | None]
+    ) -> list[ClassValue] | None:
+        """Return the classes that the model's outputs stand for. It knows only their number.
+
+        `labels` are those in the data, and `find` gives the classes that they make on their own.
+        """
+        count = self.params.get("num_class")
+        if count and len(labels) < count and labels <= set(range(count)):
+            return list(range(count))
+        classes = find()
+        if count and len(classes or ()) != count:
+            raise InputError(f"The label has {len(labels)} classes, but the parent has {count}.")
+        return classes
+
+
+def _shaping(learner: dict[str, Any], forest: Forest) -> dict[str, Any]:
+    trees = forest.rounds[0]
+    params: dict[str, Any] = {
+        "objective": forest.objective,
+        "booster": "gbtree" if all(weight == 1 for weight in forest.weights) else "dart",
+        "num_parallel_tree": len(trees) // len({tree.output for tree in trees}),
+        "multi_strategy": "multi_output_tree"
+        if trees[0].values.shape[1] > 1
+        else "one_output_per_tree",
+    }
+    if classes := int(learner["learner_model_param"]["num_class"]):
+        params["num_class"] = classes
+    for name, section in _LEVELS.items():
+        if section in learner["objective"]:
+            text = learner["objective"][section][name].strip("()[] ,")
+            params[name] = [float(str(np.float32(level))) for level in text.split(",")]
+    return params
+
+
+def _with_text_categories(booster: Booster, where: str) -> Booster:
+    """Return the model with categories such as 7 spelled "7", and with no attributes."""
+    booster.set_attr(**dict.fromkeys(booster.attributes()))
+    if "c" not in (booster.feature_types or ()):
+        return booster
+    if booster.get_categories().empty():
+        raise InputError(
+            f"{where} has categories, but holds only their codes, so they cannot be matched with "
+            "the data's. From 3.1, XGBoost keeps the categories of a data frame in the model."
+        )
+    own = model_file.categories_of(booster)
+    words = [[unicodedata.normalize("NFC", str(word)) for word in each] for each in own]
+    text = bytes(grafting.bare(booster, own).save_raw("json"))
+    spelled = model_file.load(model_formats.with_categories(text, words))
+    spelled.feature_names, spelled.feature_types = booster.feature_names, booster.feature_types
+    return spelled
