@@ -1,7 +1,7 @@
 """One tree of an XGBoost model, as arrays indexed by node."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,8 @@ class Tree:
     """The leaf values, as nodes by outputs. The rows of splits mean nothing."""
     cover: F32
     """The sum of the hessians."""
+    gain: F32
+    """What each split gained, by XGBoost's account."""
 
     @classmethod
     def from_json(cls, tree: Mapping[str, Any], output: int) -> "Tree":
@@ -50,6 +52,7 @@ class Tree:
             },
             values,
             np.array(tree["sum_hessian"], np.float32),
+            np.array(tree["loss_changes"], np.float32),
         )
 
     @cached_property
@@ -73,6 +76,11 @@ class Tree:
         sizes = np.abs(self.values[self.leaves]).max(axis=1)
         at = int(np.argmax(sizes))
         return int(self.leaves[at]), float(sizes[at])
+
+    def scaled(self, factor: float) -> "Tree":
+        """Return the tree with its leaves multiplied by `factor`, in float32."""
+        with np.errstate(over="ignore"):
+            return self if factor == 1 else replace(self, values=self.values * np.float32(factor))
 
     def meaning(self) -> bytes:
         """Serialise all that decides a prediction, and nothing else, for the digest."""

@@ -1,7 +1,7 @@
 """The function that checks a run's rounds one by one."""
 
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Literal, Unpack
 
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import (
@@ -21,24 +21,28 @@ def audit(
     manifest: Recorded,
     data: Table = None,
     *,
-    rounds: Sequence[int] | None = None,
+    rounds: Sequence[int] | Literal["all"] | None = None,
     sample: int | None = None,
+    independent: bool = False,
     validation: Table = None,
     store: Location | None = None,
     progress: bool | Listener = True,
     **options: Unpack[ReplayOptions],
 ) -> Audit:
-    """Rebuild some rounds of a portable run, each from the recorded trees before it.
+    """Check rounds of a portable run, each from the recorded trees before it.
 
     Parameters
     ----------
     rounds
-        The rounds to rebuild, counted from 0.
+        The rounds to check, counted from 0, or "all".
     sample
         How many rounds to draw at random instead. The default is 3.
+    independent
+        Whether to prove the trees from the rows, and not have XGBoost grow them again. That works
+        for a run of any XGBoost version or device, and needs no GPU.
     validation
         A table to read in place of the stored validation table.
     """
     opened, tables = open_recorded(manifest, store), {"train": data, "validation": validation}
     with replay_request(opened, tables, store, progress, options) as request:
-        return auditing.audit(opened, request, rounds, sample)
+        return auditing.audit(opened, request, rounds, sample, independent)

@@ -24,7 +24,7 @@ class AuditPlan:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Rebuilt:
     base_score: list[float]
     """The intercept, fitted to the rows again."""
     same_trees: dict[int, bool]
@@ -32,14 +32,14 @@ class Findings:
     """The recorded model's metrics after each of the rebuilt rounds."""
 
 
-def audit_rank(task: tuple[Job, AuditPlan], comm: Communicator) -> Findings:
+def audit_rank(task: tuple[Job, AuditPlan], comm: Communicator) -> Rebuilt:
     job, plan = task
     with loaded(job, comm) as shard, comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
         return _Auditor(job, comm, shard, pool).audit(plan)
 
 
 class _Auditor(PortableRank):
-    def audit(self, plan: AuditPlan) -> Findings:
+    def audit(self, plan: AuditPlan) -> Rebuilt:
         recorded, same, metrics = self._configured(model_file.load(plan.model)), {}, {}
         self._follow(recorded)  # margins only move forward, so all rounds together make one pass
         margins = self._margins
@@ -53,7 +53,7 @@ class _Auditor(PortableRank):
             same[round] = _meaning(booster, round) == _meaning(recorded, round)
             metrics[round] = {name: self._metrics(name, round + 1) for name in self._evaluators}
             self._comm.send(Progress("Auditing", len(same), len(plan.etas)))
-        return Findings(self._base_score, same, metrics)
+        return Rebuilt(self._base_score, same, metrics)
 
 
 def _meaning(booster: Booster, round: int) -> list[bytes]:

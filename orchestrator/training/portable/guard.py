@@ -5,12 +5,13 @@ Every decision rests on exact sums or on the trees, so all ranks reach the same 
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.exact import sums
-from orchestrator.exact.arrays import F32, F64
+from orchestrator.exact.arrays import F32, F64, Allreduce
 from orchestrator.training.divergence import Fault, check_same_trees, describe_leaf, non_finite_leaf
 from orchestrator.training.job import Job
 from orchestrator.training.portable.gradients import GradientPairs, Gradients, RawGradients
@@ -37,6 +38,49 @@ class Attempt:
     digest: str
 
 
+class Step(NamedTuple):
+    """A round's trees, with the gradients before (`old`) and after (`new`) them."""
+
+    trees: list[Tree]
+    pairs: GradientPairs
+    old: RawGradients
+    new: RawGradients
+
+
+def rejection(
+    step: Step, old: float, new: float, gradients: Gradients, allreduce: Allreduce
+) -> str | None:
+    """Return why the rule rejects a round, if it does, given all ranks' rough deviances."""
+    reason = non_finite_leaf(step.trees)
+    # These sums have no negative terms, so rounding moves them far less than this margin:
+    # what passes here passes the exact rule, which is slower.
+    if not reason and not new <= (1 + _RISE) / 2 * old < 1e300:
+        return _rise(step, gradients, allreduce)
+    return reason
+
+
+def _rise(step: Step, gradients: Gradients, allreduce: Allreduce) -> str | None:
+    """Describe the rise in the exact training deviance, if it is more than is allowed."""
+    pairs, states = step.pairs, (step.old, step.new)
+
+    def tallies(block: slice) -> np.ndarray:
+        sampled = pairs.sampled[block]
+        # What rounding the margins to float32, and the deviance to float64, can cost.
+        spacing = np.spacing(np.abs(step.old.margin[block])).astype(np.float64)
+        gradient, hessian = pairs.gradient[block], pairs.hessian[block]
+        slack = np.abs(gradient) * spacing + hessian * spacing * spacing
+        noise = 2.0**-50 * gradients.weight(block) * np.abs(gradients.least_loss(block))
+        terms = (*(gradients.deviance(state, block) for state in states), slack, noise)
+        return np.stack([sums.tally(values[sampled]) for values in terms])
+
+    totals = allreduce(np.sum(gradients.evaluator.map_blocks(tallies), axis=0))
+    old, new, slack, noise = map(sums.value, totals)
+    if new <= _RISE * old + slack + noise:
+        return None
+    to = f"{2 * new:.6g}" if math.isfinite(new) else "infinity"
+    return f"the training deviance rose from {2 * old:.6g} to {to}"
+
+
 class Guard:
     def __init__(self, job: Job, comm: Communicator, gradients: Gradients, shard: Shard) -> None:
         self._job, self._comm, self._gradients, self._shard = job, comm, gradients, shard
@@ -51,12 +95,8 @@ class Guard:
         with np.errstate(over="ignore"):
             old, new, *hessians = ranks[:, :-outputs].sum(axis=0).tolist()
         self._check_bounds(attempt, hessians, ranks[:, -outputs:].max(axis=0))
-        reason = non_finite_leaf(attempt.trees)
-        # These sums have no negative terms, so rounding moves them far less than this margin:
-        # what passes here passes the exact rule, which is slower.
-        if not reason and not new <= (1 + _RISE) / 2 * old < 1e300:
-            reason = self._rise(attempt)
-        if reason:
+        step = Step(attempt.trees, pairs, attempt.old, attempt.new)
+        if reason := rejection(step, old, new, self._gradients, self._comm.allreduce):
             self._recompute(attempt)
         return reason
 
@@ -81,28 +121,6 @@ class Guard:
                     f"{describe_leaf(self._job, attempt.trees, at)}, "
                     f"but no leaf can exceed {bound:.6g} with these gradients",
                 )
-
-    def _rise(self, attempt: Attempt) -> str | None:
-        """Describe the rise in the exact training deviance, if it is more than is allowed."""
-        pairs, gradients = attempt.pairs, self._gradients
-        states = attempt.old, attempt.new
-
-        def tallies(block: slice) -> np.ndarray:
-            sampled = pairs.sampled[block]
-            # What rounding the margins to float32, and the deviance to float64, can cost.
-            spacing = np.spacing(np.abs(attempt.old.margin[block])).astype(np.float64)
-            gradient, hessian = pairs.gradient[block], pairs.hessian[block]
-            slack = np.abs(gradient) * spacing + hessian * spacing * spacing
-            noise = 2.0**-50 * gradients.weight(block) * np.abs(gradients.least_loss(block))
-            terms = (*(gradients.deviance(state, block) for state in states), slack, noise)
-            return np.stack([sums.tally(values[sampled]) for values in terms])
-
-        totals = self._comm.allreduce(np.sum(gradients.evaluator.map_blocks(tallies), axis=0))
-        old, new, slack, noise = map(sums.value, totals)
-        if new <= _RISE * old + slack + noise:
-            return None
-        to = f"{2 * new:.6g}" if math.isfinite(new) else "infinity"
-        return f"the training deviance rose from {2 * old:.6g} to {to}"
 
     def _recompute(self, attempt: Attempt) -> None:
         """Recompute the round's leaves and margins, so that no fault is mistaken for a blow-up.

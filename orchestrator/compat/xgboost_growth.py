@@ -1,0 +1,69 @@
+"""The rules by which XGBoost grows a tree, as far as they differ between releases and devices.
+
+They are read from `src/tree/` of each release. The independent check holds a run to those of the
+release and device that it records, whichever XGBoost is installed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from orchestrator.compat.xgboost_versions import minor_release
+
+BATCH = 256
+"""The most nodes of one level that a CPU splits at a time. A GPU takes a multiple of it."""
+
+
+class Growth(NamedTuple):
+    least_gain: float
+    """What a split must gain, even if `gamma` is 0."""
+    zeroes_light_nodes: bool
+    """Whether a root or a category with a hessian below `min_child_weight` has a weight of 0."""
+    clipped_score_omits_alpha: bool
+    """Whether the score leaves out the L1 term, under `max_delta_step` or monotone constraints."""
+    sorts_by_ratio: bool
+    """Whether a partition sorts categories by -G/H, and not by their regularised weights."""
+    halves_difference: bool
+    """Whether the bound between two monotone branches is l + (r - l) / 2, and not (l + r) / 2."""
+    ends_at_empty_batch: bool
+    """Whether a tree ends if no node is split in a batch, though those of a deeper level wait."""
+    adds_forest_first: bool
+    """Whether a round's trees are summed before they are added to a single output's margin."""
+    gpu: bool
+    """A GPU tries no threshold above a feature's values, and it lets a feature into a branch if
+    it shares an interaction constraint with any feature above, and not only with all of them."""
+
+    @classmethod
+    def of(cls, version: str, device: str) -> "Growth":
+        release, gpu = minor_release(version), device == "cuda"
+        return cls(
+            least_gain=1e-6 if release < (3, 5) else 0.0,
+            zeroes_light_nodes=release < (3, 4),
+            clipped_score_omits_alpha=release < (3, 4),
+            sorts_by_ratio=release >= (3, 5),
+            halves_difference=release >= (3, 5),
+            ends_at_empty_batch=release < (3, 5),
+            adds_forest_first=gpu and release < (3, 5),
+            gpu=gpu,
+        )
+
+
+def as_parsed(setting: float) -> float:
+    """Return the float32 that XGBoost makes of a parameter, which is not always the nearest one.
+
+    It is given the number as text, and rounds the whole part, the fraction and the scale apart.
+    """
+    digits, _, exponent = str(float(setting)).partition("e")
+    whole, _, fraction = digits.partition(".")
+    fraction = fraction[:19]
+    value = np.float32(int(whole)) + np.float32(float(int(fraction or 0)) / 10.0 ** len(fraction))
+    power, scale = int(exponent or 0), np.float32(1)
+    with np.errstate(over="ignore"):
+        for factor in [1e8] * (abs(power) // 8) + [10.0] * (abs(power) % 8):
+            scale *= np.float32(factor)
+        return float(value / scale if power < 0 else value * scale)
+
+
+def drawn(share: float, columns: int) -> int:
+    """Return how many of `columns` XGBoost draws for a `colsample_` parameter."""
+    return max(int(np.float32(as_parsed(share)) * np.float32(columns)), 1)

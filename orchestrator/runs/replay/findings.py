@@ -1,0 +1,42 @@
+"""What either kind of audit reports back, and how it gets its workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.collective.worker_group import RankTask, reserve_workers
+from orchestrator.records.base import Metrics
+from orchestrator.records.manifest import Machine
+from orchestrator.results.audits import Flaw
+from orchestrator.training.job import Job
+from orchestrator.training.memory import must_use_disk
+from orchestrator.training.retries import choose_workers
+
+T = TypeVar("T")
+Facts = dict[str, tuple[object, object]]
+"""By name, what was found and what is recorded."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    machines: list[Machine]
+    differing: list[int]
+    base_score: list[float]
+    metrics: dict[int, Metrics]
+    facts: Facts
+    checked: list[str]
+    not_checked: list[str]
+    flaws: Sequence[Flaw] = ()
+
+
+def on_ranks(cluster: Cluster, task: RankTask[T], job: Job, plan: Any) -> tuple[T, list[Machine]]:
+    """Run `task` with the job and the plan on each rank. Return the first one's result."""
+
+    def attempt() -> tuple[T, list[Machine]]:
+        workers, machines = choose_workers(cluster, job)
+        placed = replace(job, on_disk=must_use_disk(cluster, job, workers))
+        with reserve_workers(cluster, workers) as worker_group:
+            return worker_group.run(task, (placed, plan))[0], machines
+
+    return cluster.retrying(attempt)

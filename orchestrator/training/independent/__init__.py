@@ -1,0 +1,6 @@
+"""The independent check, which proves recorded trees from the rows and has XGBoost grow nothing.
+
+`rank.py` goes through the rounds, with the gradients that training had. `pages.py` holds the rows
+as bin codes, and `routing.py` sends them down a tree. `gains.py` works out what each node's rows
+allow, and `judge.py` compares that with the tree. `columns.py` decides which features count.
+"""

@@ -1,0 +1,137 @@
+"""A rank's features as bin codes, in pages that are stored column by column."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from tempfile import TemporaryFile
+
+import numpy as np
+import scipy.sparse
+
+from orchestrator.exact.arrays import F32, I32, I64, Array, Mask, Matrix, flat
+from orchestrator.exact.kernels import kernel
+from orchestrator.ingest.shards import Rows
+from orchestrator.records.schema import Bins
+from orchestrator.trees.tree import Tree
+
+MISSING = 0
+"""The code of a missing value."""
+
+
+@kernel
+def _encode(
+    values: F32, features: I32, cuts: F32, starts: I64, sizes: I64, is_category: Mask
+) -> I32:
+    codes = np.full(values.size, MISSING, np.int32)
+    for at in range(values.size):
+        value, feature = values[at], features[at]
+        if is_category[feature]:
+            if 0 <= value < sizes[feature] - 1:
+                codes[at] = int(value) + 1
+        elif value == value:
+            first, count = starts[feature], sizes[feature] - 2
+            while count > 1:  # a binary search with no branch to mispredict
+                half = count // 2
+                first += half * (cuts[first + half - 1] <= value)
+                count -= half
+            codes[at] = 1 + first - starts[feature] + (count == 1 and cuts[first] <= value)
+    return codes
+
+
+class Cuts:
+    """The codes of each feature. They count from 1, by category or by the cuts up to a value."""
+
+    def __init__(self, cuts: Sequence[F32], categories: Sequence[Sequence[str]]) -> None:
+        self._values = np.concatenate(cuts)
+        counts, words = (np.array(list(map(len, each)), np.int64) for each in (cuts, categories))
+        self._starts = np.cumsum(counts) - counts
+        self.is_category: Mask = words > 0
+        self.sizes: I64 = np.where(self.is_category, words + 1, counts + 2)
+        """How many codes each feature has, with that of missing values."""
+        self.dtype = np.uint16 if self.sizes.max() <= 2**16 else np.uint32
+
+    @classmethod
+    def of_bins(cls, bins: Bins, max_bin: int) -> "Cuts":
+        """Return the cuts of training. A number's first and last codes are outside of its range."""
+        with np.errstate(over="ignore"):
+            cuts = [
+                np.append(edges[:max_bin], np.nextafter(edges[-1:], np.float32("inf")))
+                for edges in (np.asarray(edges, np.float32) for edges in bins.edges)
+            ]
+        return cls(cuts, bins.categories)
+
+    @classmethod
+    def of_trees(cls, trees: Iterable[Tree], categories: Sequence[Sequence[str]]) -> "Cuts":
+        """Return cuts at the trees' thresholds, by which any value goes where the trees send it."""
+        found: list[set[float]] = [set() for _ in categories]
+        for tree in trees:
+            splits = (tree.left >= 0) & ~np.isnan(tree.threshold)
+            pairs = tree.feature[splits].tolist(), tree.threshold[splits].tolist()
+            for feature, threshold in zip(*pairs, strict=True):
+                found[feature].add(threshold)
+        return cls([np.array(sorted(values), np.float32) for values in found], categories)
+
+    def encode(self, values: F32, features: Array) -> I32:
+        """Return the code of each value, given the feature that each belongs to."""
+        arrays = flat(values, np.float32), flat(features, np.int32)
+        return _encode(*arrays, self._values, self._starts, self.sizes, self.is_category)
+
+    def splits_a_bin(self, thresholds: F32, features: I32) -> Mask:
+        """Tell which thresholds lie between two cuts, or are NaN."""
+        codes = self.encode(thresholds, features)
+        inside = (codes > 1) & (codes < self.sizes[features] - 1)
+        wrong: Mask = codes == MISSING
+        below = self._values[(self._starts[features] + codes - 2)[inside]]
+        wrong[inside] = below != thresholds[inside]
+        return wrong
+
+
+@dataclass(frozen=True)
+class Page:
+    rows: slice
+    """The page's place among the rank's rows."""
+    codes: Array
+    """The codes of one feature after another."""
+    starts: I64
+    """Where the codes of each feature start, and where the last end."""
+    positions: I32
+    """In a sparse page, the row of each code. A dense page has a code for each row, and none."""
+    dense: bool
+
+    @classmethod
+    def of(cls, features: Matrix, cuts: Cuts, first: int) -> "Page":
+        count, width = features.shape
+        rows = slice(first, first + count)
+        if isinstance(features, np.ndarray):
+            codes = cuts.encode(features.T, np.arange(width, dtype=np.int32).repeat(count))
+            starts = np.arange(width + 1) * count
+            return cls(rows, codes.astype(cuts.dtype), starts, np.empty(0, np.int32), True)
+        columns = scipy.sparse.csc_matrix(features)
+        starts = columns.indptr.astype(np.int64)
+        codes = cuts.encode(columns.data, np.arange(width).repeat(np.diff(starts)))
+        return cls(rows, codes.astype(cuts.dtype), starts, flat(columns.indices, np.int32), False)
+
+    def on_disk(self, folder: str) -> "Page":
+        codes, positions = _mapped(self.codes, folder), _mapped(self.positions, folder)
+        return Page(self.rows, codes, self.starts, positions, self.dense)
+
+
+def _mapped(array: Array, folder: str) -> Array:
+    if not array.size:
+        return array
+    with TemporaryFile(dir=folder) as file:  # it has no name, and lasts as long as the map
+        file.write(array.data)
+        file.flush()
+        return np.asarray(np.memmap(file, array.dtype, "r+"))
+
+
+def paged(blocks: Iterable[Rows], cells: int) -> Iterator[Rows]:
+    """Join blocks of rows until each has at least `cells` values."""
+    page: list[Rows] = []
+    held = 0
+    for block in blocks:
+        page.append(block)
+        if (held := held + block.features.size) >= cells:
+            yield Rows.join(page)
+            page, held = [], 0
+    if page:
+        yield Rows.join(page)

@@ -1,0 +1,201 @@
+"""One rank's pass through a recorded run. It computes gradients and metrics as training does."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import chain
+
+import numpy as np
+
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.compat.xgboost_growth import Growth
+from orchestrator.events import Progress
+from orchestrator.exact.arrays import F32
+from orchestrator.ingest.shards import RowSet
+from orchestrator.records.base import Metrics
+from orchestrator.results.audits import Flaw
+from orchestrator.training.independent.columns import Draws
+from orchestrator.training.independent.gains import Rules
+from orchestrator.training.independent.judge import Case, Judge
+from orchestrator.training.independent.pages import Cuts
+from orchestrator.training.independent.routing import Router
+from orchestrator.training.independent.shard import CodedShard, Start
+from orchestrator.training.job import Job
+from orchestrator.training.monitor import RoundMonitor
+from orchestrator.training.objectives.evaluator import Evaluator
+from orchestrator.training.objectives.losses import fit_base_score
+from orchestrator.training.portable import guard
+from orchestrator.training.portable.gradients import GradientPairs, Gradients, RawGradients
+from orchestrator.trees.tree import Tree
+
+MOST_FLAWS = 20
+"""Only this many flaws are described. One wrong tree puts all later gradients in doubt."""
+
+
+@dataclass(frozen=True)
+class CheckPlan:
+    inherited: list[Tree]
+    """The parent's trees, which are applied but not judged."""
+    rounds: list[list[Tree]]
+    chosen: list[int]
+    """The rounds to judge, ascending."""
+    start_margin: list[float]
+    categories: list[list[str]]
+    """Those of the model file, to describe its trees with."""
+    retakes: dict[int, int]
+    """How often `eta` was halved, for each round that was repaired."""
+    growth: Growth
+    holdouts: dict[str, RowSet]
+    """The sets to score once, with the whole model."""
+
+
+@dataclass
+class Proof:
+    """What the ranks found. Each of them finds the same."""
+
+    base_score: list[float]
+    """The intercept, fitted to the rows again."""
+    metrics: dict[int, Metrics] = field(default_factory=dict)
+    holdouts: Metrics = field(default_factory=dict)
+    differing: list[int] = field(default_factory=list)
+    flaws: list[Flaw] = field(default_factory=list)
+    reasons: dict[int, str] = field(default_factory=dict)
+    """Why the guard rejects the first attempt at each repaired round."""
+    unjudged: int = 0
+    """How many nodes' choice of a split could not be judged."""
+    draws_known: bool = True
+
+
+def check_rank(task: tuple[Job, CheckPlan], comm: Communicator) -> Proof:
+    job, plan = task
+    categories, max_bin = job.bins.categories, job.inputs.recipe.params["max_bin"]
+    theirs = Cuts.of_trees(plan.inherited, categories)
+    start = Start(plan.start_margin, theirs, [Router(tree, theirs) for tree in plan.inherited])
+    # Other rows than the training rows can lie outside the bins, so they get cuts of their own.
+    binned, exact = Cuts.of_bins(job.bins, max_bin), Cuts.of_trees(chain(*plan.rounds), categories)
+    with ThreadPoolExecutor(comm.threads) as pool:
+        shards = {
+            name: CodedShard(job, rows, binned if name == "train" else exact, start, comm, pool)
+            for name, rows in (job.sets | plan.holdouts).items()
+        }
+        with comm.connected():
+            return _Checker(job, plan, shards, comm, pool).check()
+
+
+class _Checker:
+    def __init__(
+        self,
+        job: Job,
+        plan: CheckPlan,
+        shards: dict[str, CodedShard],
+        comm: Communicator,
+        pool: Executor,
+    ) -> None:
+        self._job, self._plan, self._shards, self._comm = job, plan, shards, comm
+        self._recipe = recipe = job.inputs.recipe
+        self._train = shards["train"]
+        self._evaluators = {
+            name: Evaluator(shard.rows, recipe.params, recipe.metrics, comm, pool, job.code)
+            for name, shard in shards.items()
+        }
+        self._gradients = Gradients(self._evaluators["train"], guarded=recipe.guard != "off")
+        self._rules = Rules.of(recipe.params, plan.growth)
+        self._names = [feature.name for feature in job.inputs.dataset.layout.features]
+        monotone = recipe.params.get("monotone_constraints") or [0] * len(self._names)
+        self._directions = np.array(monotone, np.int64)
+        self._proof = Proof(fit_base_score(self._train.rows, recipe.params, comm.allreduce))
+
+    def check(self) -> Proof:
+        plan, proof, monitor = self._plan, self._proof, RoundMonitor(self._job, self._comm)
+        chosen, now = set(plan.chosen), None
+        for round, trees in enumerate(plan.rounds[: plan.chosen[-1] + 1]):
+            monitor.synchronise()
+            for name, shard in self._shards.items():
+                if name != "train" or round not in chosen:
+                    routers = [Router(tree, shard.cuts) for tree in trees]
+                    shard.margin = self._after(shard, routers, in_training=name in self._job.sets)
+            if round not in chosen:
+                now = None
+                continue
+            now = self._check_round(
+                round, now or self._gradients.compute(round, self._train.margin)
+            )
+            self._train.margin = now.margin
+            proof.metrics[round] = {"train": self._evaluators["train"].metrics(now.metric_sums)}
+            proof.metrics[round] |= {n: self._metrics(n) for n in self._job.sets if n != "train"}
+            self._comm.send(Progress("Checking", len(proof.metrics), len(chosen)))
+        proof.holdouts = {name: self._metrics(name) for name in plan.holdouts}
+        return proof
+
+    def _metrics(self, name: str) -> dict[str, float | None]:
+        evaluator = self._evaluators[name]
+        return evaluator.metrics(evaluator.evaluate(self._shards[name].margin))
+
+    def _after(
+        self, shard: CodedShard, trees: list[Router], scale: float = 1, in_training: bool = True
+    ) -> F32:
+        """Return the shard's margins with a round's trees added, as the run's device adds them."""
+        together = (
+            in_training and self._plan.growth.adds_forest_first and shard.margin.shape[1] == 1
+        )
+        margin = np.zeros_like(shard.margin) if together else shard.margin.copy()
+        for tree in trees:
+            shard.add(margin, tree, shard.leaves(tree), scale)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return shard.margin + margin if together else margin
+
+    def _check_round(self, round: int, old: RawGradients) -> RawGradients:
+        """Judge a round, given the gradients before it. Return those after it."""
+        proof, shard = self._proof, self._train
+        pairs = self._gradients.quantise(old, self._comm.allreduce)
+        draws = Draws(self._recipe, len(self._names), round)
+        eta = self._recipe.eta_at(round) * 0.5 ** self._plan.retakes.get(round, 0)
+        case = Case(self._recipe, self._rules, shard, self._directions, self._names, draws, eta)
+        trees = [Router(tree, shard.cuts) for tree in self._plan.rounds[round]]
+        flaws, margin = list[Flaw](), shard.margin.copy()
+        for at, router in enumerate(trees):
+            tree, leaves = router.tree, shard.leaves(router)
+            pair = pairs.gradient[:, tree.output], pairs.hessian[:, tree.output]
+            judge = Judge(case, router, leaves, pair)
+            for kind, node, detail in judge.complaints():
+                path = tree.describe_path(tree.nodes[node], self._names, self._plan.categories)
+                flaws.append(Flaw(round, at, kind, f"the node at {path} {detail}"))
+            proof.unjudged += int(judge.unjudged.sum())
+            shard.add(margin, router, leaves)
+        if self._plan.growth.adds_forest_first and len(trees) > 1:
+            margin = self._after(shard, trees)
+        new = self._gradients.compute(round + 1, margin, old)
+        if self._recipe.guard != "off":
+            wrongs = self._of_guard(trees, pairs, old, new, round)
+            flaws += [Flaw(round, None, "repair", detail) for detail in wrongs]
+        proof.draws_known &= draws.are_known
+        proof.differing += [round] * bool(flaws)
+        proof.flaws += flaws[: MOST_FLAWS - len(proof.flaws)]
+        return new
+
+    def _of_guard(
+        self,
+        trees: list[Router],
+        pairs: GradientPairs,
+        old: RawGradients,
+        new: RawGradients,
+        round: int,
+    ) -> Iterator[str]:
+        """Take the guard's decisions again. Halving `eta` changes a tree's leaves and no more."""
+
+        def objection(new: RawGradients, scale: float) -> str | None:
+            deviances = self._comm.allreduce(np.array([old.deviance, new.previous_sample_deviance]))
+            scaled = [router.tree.scaled(scale) for router in trees]
+            step = guard.Step(scaled, pairs, old, new)
+            return guard.rejection(step, *deviances.tolist(), self._gradients, self._comm.allreduce)
+
+        if reason := objection(new, 1):
+            yield f"the guard would not have accepted the round, as {reason}"
+        retakes = self._plan.retakes.get(round, 0)
+        for halvings in range(retakes):
+            scale = 2.0 ** (retakes - halvings)
+            tried = self._gradients.compute(round + 1, self._after(self._train, trees, scale), old)
+            if (reason := objection(tried, scale)) is None:
+                yield f"eta was halved {retakes} time(s), but the guard is content with {halvings}"
+                return
+            self._proof.reasons.setdefault(round, reason)
