@@ -78,7 +78,7 @@ class Cuts:
     def splits_a_bin(self, thresholds: F32, features: I32) -> Mask:
         """Tell which thresholds lie between two cuts, or are NaN."""
         codes = self.encode(thresholds, features)
-        inside = (codes > 1) & (codes < self.sizes[features] - 1)
+        inside = (codes > 1) & (codes < self.sizes[features] - 1) & ~self.is_category[features]
         wrong: Mask = codes == MISSING
         below = self._values[(self._starts[features] + codes - 2)[inside]]
         wrong[inside] = below != thresholds[inside]

@@ -19,7 +19,7 @@ from orchestrator.training.independent.gains import Rules
 from orchestrator.training.independent.judge import Case, Judge
 from orchestrator.training.independent.pages import Cuts
 from orchestrator.training.independent.routing import Router
-from orchestrator.training.independent.shard import CodedShard, Start
+from orchestrator.training.independent.shard import CodedShard, Start, load
 from orchestrator.training.job import Job
 from orchestrator.training.monitor import RoundMonitor
 from orchestrator.training.objectives.evaluator import Evaluator
@@ -74,10 +74,10 @@ def check_rank(task: tuple[Job, CheckPlan], comm: Communicator) -> Proof:
     # Other rows than the training rows can lie outside the bins, so they get cuts of their own.
     binned, exact = Cuts.of_bins(job.bins, max_bin), Cuts.of_trees(chain(*plan.rounds), categories)
     with ThreadPoolExecutor(comm.threads) as pool:
-        shards = {
-            name: CodedShard(job, rows, binned if name == "train" else exact, start, comm, pool)
-            for name, rows in (job.sets | plan.holdouts).items()
-        }
+        shards = {}
+        for name, rows in (job.sets | plan.holdouts).items():
+            cuts = binned if name == "train" else exact
+            shards[name] = CodedShard(load(job, rows, cuts, start, comm), cuts, comm, pool)
         with comm.connected():
             return _Checker(job, plan, shards, comm, pool).check()
 
@@ -184,10 +184,11 @@ class _Checker:
         """Take the guard's decisions again. Halving `eta` changes a tree's leaves and no more."""
 
         def objection(new: RawGradients, scale: float) -> str | None:
-            deviances = self._comm.allreduce(np.array([old.deviance, new.previous_sample_deviance]))
+            mine = np.array([old.deviance, new.previous_sample_deviance])
+            before, after = self._comm.allreduce(mine).tolist()
             scaled = [router.tree.scaled(scale) for router in trees]
             step = guard.Step(scaled, pairs, old, new)
-            return guard.rejection(step, *deviances.tolist(), self._gradients, self._comm.allreduce)
+            return guard.rejection(step, before, after, self._gradients, self._comm.allreduce)
 
         if reason := objection(new, 1):
             yield f"the guard would not have accepted the round, as {reason}"

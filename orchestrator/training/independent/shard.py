@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import TypeVar
@@ -40,7 +40,7 @@ class Start:
     def margins(self, rows: Rows) -> F32:
         margin = np.empty((len(rows), len(self.intercept)), np.float32)
         offset = offsets(rows.base_margin, rows.exposure, self.intercept)
-        margin[:] = self.intercept if offset is None else offset.reshape(len(rows), -1)
+        margin[:] = self.intercept if offset is None else offset.reshape(margin.shape)
         if self.trees:
             page = Page.of(rows.features, self.cuts, 0)
             for tree in self.trees:
@@ -53,39 +53,50 @@ def _add(margin: F32, values: F32) -> None:
         margin += values
 
 
+@dataclass(frozen=True)
+class Loaded:
+    """A page, with its rows' other columns and their margins before the first round."""
+
+    page: Page
+    rows: Rows
+    margin: F32
+
+    @classmethod
+    def of(cls, rows: Rows, cuts: Cuts, start: Start, first: int) -> "Loaded":
+        return cls(
+            Page.of(rows.features, cuts, first), rows.without_features(), start.margins(rows)
+        )
+
+
+def load(job: Job, rows: RowSet, cuts: Cuts, start: Start, comm: Communicator) -> list[Loaded]:
+    """Read this rank's share of `rows`. That is slow, so do it outside the collective."""
+    # A rank with no rows of a set still takes part in its sums, and so needs its columns.
+    reads = rows.reads(comm.rank, comm.size, job.coding) or [
+        lambda: rows.reads(0, comm.size, job.coding)[0]()[:0]
+    ]
+    cells, loaded = min(PAGE_CELLS, rows.present // (comm.size * comm.threads)), []
+
+    def tasks() -> Iterator[Callable[[], Loaded]]:
+        first = 0
+        for block in paged(read_ahead(reads, comm.threads), cells):
+            yield partial(Loaded.of, block, cuts, start, first)
+            first += len(block)
+
+    for each in read_ahead(tasks(), comm.threads):
+        if comm.is_cancelled():
+            raise Abandoned
+        loaded.append(replace(each, page=_on_disk(each.page)) if job.on_disk else each)
+    return loaded
+
+
 class CodedShard:
     def __init__(
-        self, job: Job, rows: RowSet, cuts: Cuts, start: Start, comm: Communicator, pool: Executor
+        self, loaded: list[Loaded], cuts: Cuts, comm: Communicator, pool: Executor
     ) -> None:
-        """Read this rank's share of `rows`. That is slow, so do it outside the collective."""
-        self.cuts, self._comm, self._pool, self._pages = cuts, comm, pool, list[Page]()
-        reads = rows.reads(comm.rank, comm.size, job.coding)
-        # A rank with no rows of a set still takes part in its sums, and so needs its columns.
-        light = [] if reads else [rows.reads(0, comm.size, job.coding)[0]()[:0].without_features()]
-        margins, first = [np.empty((0, len(start.intercept)), np.float32)], 0
-        cells = min(PAGE_CELLS, rows.present // (comm.size * comm.threads))
-
-        def coded(block: Rows, first: int) -> tuple[Page, Rows, F32]:
-            return (
-                Page.of(block.features, cuts, first),
-                block.without_features(),
-                start.margins(block),
-            )
-
-        def tasks() -> Iterator[Callable[[], tuple[Page, Rows, F32]]]:
-            nonlocal first
-            for block in paged(read_ahead(reads, comm.threads), cells):
-                yield partial(coded, block, first)
-                first += len(block)
-
-        for page, block, margin in read_ahead(tasks(), comm.threads):
-            if comm.is_cancelled():
-                raise Abandoned
-            self._pages.append(_on_disk(page) if job.on_disk else page)
-            light.append(block)
-            margins.append(margin)
-        self.rows = Rows.join(light)
-        self.margin: F32 = np.concatenate(margins)
+        self.cuts, self._comm, self._pool = cuts, comm, pool
+        self._pages = [each.page for each in loaded]
+        self.rows = Rows.join([each.rows for each in loaded])
+        self.margin: F32 = np.concatenate([each.margin for each in loaded])
         """The margins after the rounds so far, rows by outputs."""
 
     def _map(self, work: Callable[..., T], *items: Sequence[object]) -> list[T]:
@@ -123,7 +134,7 @@ class CodedShard:
         A wave has a part for each thread: its histograms, where each starts, and its first feature.
         """
         sizes, threads = self.cuts.sizes, self._comm.threads
-        of_rows = self._map(slots.take, leaves)
+        of_rows: list[I32] = self._map(partial(np.take, slots), leaves)
         ends = np.r_[0, np.cumsum(sizes)] * (int(slots.max()) + 1)
 
         def fill(part: tuple[F64, I64, int]) -> None:

@@ -1,0 +1,73 @@
+"""Stock XGBoost and the judge on the same bins and gradients, in this process."""
+
+import numpy as np
+import xgboost
+
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.compat.xgboost_booster import with_no_trees
+from orchestrator.compat.xgboost_growth import Growth
+from orchestrator.exact import grid
+from orchestrator.exact.arrays import alone
+from orchestrator.ingest.bins import edges_of
+from orchestrator.ingest.shards import Rows
+from orchestrator.records.parameters import GENERAL
+from orchestrator.records.recipe import Recipe
+from orchestrator.records.schema import Bins
+from orchestrator.training import boosters, matrices
+from orchestrator.training.independent.columns import Draws
+from orchestrator.training.independent.gains import Rules
+from orchestrator.training.independent.judge import Case, Judge
+from orchestrator.training.independent.pages import Cuts
+from orchestrator.training.independent.routing import Router
+from orchestrator.training.independent.shard import CodedShard, Loaded, Start
+from orchestrator.trees.forest import Forest
+
+DEFAULTS = {name: each.default for name, each in GENERAL.items() if each.default is not None}
+
+
+class Bench:
+    """`kinds` gives the number of categories of each feature, or 0 for a number."""
+
+    def __init__(self, features, kinds, gradient, hessian, max_bin=32):
+        self.features, self.max_bin = features.astype(np.float32), max_bin
+        self.pair = tuple(grid.on_grid(np.float32(side), alone) for side in (gradient, hessian))
+        edges = [
+            np.empty(0, np.float32)
+            if count
+            else edges_of(values, np.nanmin(values), np.nanmax(values), max_bin)
+            for values, count in zip(self.features.T, kinds, strict=True)
+        ]
+        self.bins = Bins(edges=edges, categories=[[f"{k:03}" for k in range(n)] for n in kinds])
+
+    def grow(self, **params):
+        matrix = matrices.binned([self.features], self.bins, self.max_bin, 1)
+        params = DEFAULTS | params | {"max_bin": self.max_bin, "base_score": 0.0}
+        booster = with_no_trees(boosters.engine_params(params, 1, "cpu"), matrix)
+        booster.boost(matrix, 0, grad=self.pair[0], hess=self.pair[1])
+        return Forest.of(booster).rounds[0][0]
+
+    def judge(self, tree, version=xgboost.__version__, device="cpu", keyed=None, **params):
+        """Return the judge of `tree`, for a run that claims these parameters."""
+        recipe = Recipe(params=DEFAULTS | params, rounds=1, guard="off", column_sampling=keyed)
+        rows, width = self.features.shape
+        cuts = Cuts.of_bins(self.bins, self.max_bin)
+        block = Rows(self.features, np.zeros((rows, 0), np.uint64), np.zeros(rows, np.float32))
+        loaded = [Loaded.of(block, cuts, Start([0.0], cuts, []), 0)]
+        shard = CodedShard(loaded, cuts, Communicator(0, 1, 1, ""), None)
+        rules = Rules.of(recipe.params, Growth.of(version, device))
+        directions = np.array(params.get("monotone_constraints") or [0] * width)
+        names, router = [f"f{at}" for at in range(width)], Router(tree, cuts)
+        draws = Draws(recipe, width, 0)
+        case = Case(recipe, rules, shard, directions, names, draws, recipe.params["eta"])
+        return Judge(case, router, shard.leaves(router), self.pair)
+
+
+def random_bench(random, rows=None):
+    rows, kinds = rows or random.choice([30, 200, 2000]), random.choice([0, 0, 0, 2, 3, 7, 30], 6)
+    features = random.normal(size=(rows, 6)).round(random.integers(3))
+    features = np.where(kinds > 0, random.zipf(1.3, (rows, 6)) % np.maximum(kinds, 1), features)
+    hessian = random.lognormal(0, random.choice([0, 1, 3]), rows) * random.choice([1, 1, 1e-3])
+    signal = np.sin(features * 2) @ random.normal(size=6) + random.normal(size=rows)
+    features[1:][random.random((rows - 1, 6)) < random.choice([0, 0.1, 0.7], 6)] = np.nan
+    gradient = (signal + random.choice([0, 0, 30])) * hessian * random.choice([1, 1, 1e-4, 1e5])
+    return Bench(features, kinds, gradient, hessian, int(random.choice([2, 16, 256])))
