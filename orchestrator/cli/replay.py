@@ -16,7 +16,15 @@ def replay(
     out: Annotated[
         str | None, Option(metavar="DIR|URL", help="Save the retrained run, even if it differs.")
     ] = None,
+    recorded_packages: Annotated[
+        bool,
+        Option(
+            "--recorded-packages",
+            help="Install the recorded Python and packages, and replay there.",
+        ),
+    ] = False,
     **options: Any,
 ) -> Output:
     """Train a recorded run or search again, and compare it round by round."""
-    return verdict_output(orchestrator.replay(manifest, parents=parents, out=out, **options))
+    options |= {"parents": parents, "out": out, "recorded_packages": recorded_packages}
+    return verdict_output(orchestrator.replay(manifest, **options))

@@ -30,7 +30,7 @@ MUST_AGREE: dict[str, int | None] = {
 """How many leading numbers of each version must be equal on a cluster. None stands for all."""
 MUST_AGREE_ON_SCHEDULER = ("python", "orchestrator", "dask", "distributed", "xgboost")
 XGBOOST_BUILDS = ("xgboost", "xgboost-cpu", "xgboost-cu12", "xgboost-cu13")
-_VERSION = re.compile(r"\d[A-Za-z0-9.+]{0,40}")
+_VERSION = re.compile(r"[0-9][A-Za-z0-9.+]{0,40}")
 
 
 def installed(*names: str) -> dict[str, str]:
@@ -47,8 +47,15 @@ def _first_rank_machine(manifest: Manifest) -> Machine:
     return machines[ranks[0].machine if ranks and 0 <= ranks[0].machine < len(machines) else 0]
 
 
+def recorded_versions(manifest: Manifest) -> dict[str, str]:
+    """Return the versions that trained a run, unchecked. A rank's win over the driver's."""
+    environment = manifest.provenance.environment
+    drivers, ranks = environment.packages if environment else {}, _first_rank_machine(manifest)
+    return drivers | ranks.packages | {"xgboost": manifest.result.inputs.xgboost}
+
+
 def _version(manifest: Manifest, name: str) -> str | None:
-    known = _first_rank_machine(manifest).packages | {"xgboost": manifest.result.inputs.xgboost}
+    known = recorded_versions(manifest)
     return known[name] if _VERSION.fullmatch(known.get(name, "")) else None
 
 

@@ -48,6 +48,8 @@ class Replay(HasNotebookView):
         What the manifest says that `identical` does not speak for, in words.
     next_steps
         If the run differs and so do the packages or the hardware, the other ways to check it.
+    replayed_under
+        With the recorded packages, each Python and XGBoost that was used, from the earliest run on.
     saved
         Where the retrained run was saved, if it was.
     """
@@ -63,6 +65,7 @@ class Replay(HasNotebookView):
     parents: int
     not_checked: list[str] = field(default_factory=list, kw_only=True)
     next_steps: list[str] = field(default_factory=list, kw_only=True)
+    replayed_under: list[str] = field(default_factory=list, kw_only=True)
     saved: str | None = field(default=None, kw_only=True)
 
     @staticmethod

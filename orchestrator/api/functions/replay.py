@@ -11,9 +11,11 @@ from orchestrator.api.arguments.options import (
 )
 from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_search
 from orchestrator.api.arguments.replays import replay_request
+from orchestrator.errors import InputError
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location
 from orchestrator.results.verdicts import Replay
+from orchestrator.runs.replay.recorded_packages.replayer import under_recorded_packages
 from orchestrator.runs.replay.replay import replay as replay_run
 
 
@@ -27,6 +29,7 @@ def replay(
     store: Location | None = None,
     out: Location | None = None,
     parents: bool = True,
+    recorded_packages: bool = False,
     progress: bool | Listener = True,
     **options: Unpack[ReplayOptions],
 ) -> Replay:
@@ -47,9 +50,21 @@ def replay(
         end, so that `diff` can compare it with the record.
     parents
         Whether to first replay the earlier runs that this one continues.
+    recorded_packages
+        Whether to replay each run under its recorded Python and packages, on a local cluster. The
+        environment is built with uv, and kept. Tables must then be given by their paths.
     """
     search = open_search(manifest, store)
     opened = search.winner if search else open_recorded(manifest, store)
     tables = {"train": data, "validation": validation}
+    again = search.replay if search else partial(replay_run, opened)
     with replay_request(opened, tables, store, progress, options, holdouts) as request:
-        return (search.replay if search else partial(replay_run, opened))(request, out, parents)
+        if not recorded_packages:
+            return again(request, out, parents)
+        if options.get("client") is not None or options.get("scheduler") is not None:
+            raise InputError(
+                "The recorded packages are installed on this machine alone, so they cannot be used "
+                "with a client or a scheduler."
+            )
+        with under_recorded_packages(request) as replayer:
+            return again(request, out, parents, replayer)

@@ -13,7 +13,8 @@ def replay_lines(replay: Replay) -> list[str]:
     limits = [gap for gap in replay.not_checked if gap != PROVENANCE] if replay.identical else []
     headline = _replay_headline(replay) + (f". Not checked: {'; '.join(limits)}." if limits else "")
     gaps = [f"  Not checked: {gap}." for gap in replay.not_checked if gap not in limits]
-    return [headline, *trials, *causes(replay), *gaps, *_saved_lines(replay)]
+    under = [f"  Replayed under {packages}." for packages in replay.replayed_under]
+    return [headline, *trials, *under, *causes(replay), *gaps, *_saved_lines(replay)]
 
 
 def _replay_headline(replay: Replay) -> str:

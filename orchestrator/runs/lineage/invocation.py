@@ -34,7 +34,7 @@ class Invocation:
             "started": self.started,
             "finished": _now(),
             "store": str(store),
-            "git": _git(self.folder, self.workflow_file),
+            "git": git_state(self.folder, self.workflow_file),
             "upstream": self.upstream,
             "tags": {str(key): str(value) for key, value in self.tags.items()},
         }
@@ -52,7 +52,9 @@ def _user() -> str:
     return f"uid {os.getuid()}"  # a container's user often has no name
 
 
-def _git(folder: str, workflow_file: str | None) -> Git | None:
+def git_state(folder: str, workflow_file: str | None) -> Git | None:
+    """Return the commit of `folder`. It also counts as dirty if the file is not tracked."""
+
     def ask(*arguments: str) -> str:
         command = ["git", "--no-optional-locks", "-C", folder, *arguments]
         output = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=10)

@@ -5,6 +5,7 @@ from orchestrator.records.lineage import SourceFile
 from orchestrator.records.locations import public
 from orchestrator.records.manifest import Manifest, Provenance, Rank
 from orchestrator.records.workflow import Workflow
+from orchestrator.runs.lineage.environment import this_environment
 from orchestrator.runs.lineage.invocation import Invocation
 from orchestrator.store.folder import Folder
 from orchestrator.training.job import TrainingResult
@@ -26,6 +27,7 @@ def provenance_of(
         ]
     else:
         theirs, ranks = work.provenance.machines, work.provenance.ranks
+    environment = work.provenance.environment if isinstance(work, Manifest) else this_environment()
     machines = [this_machine()]
     for machine in (theirs[rank.machine] for rank in ranks):
         machines += [machine] * (machine not in machines)
@@ -38,4 +40,5 @@ def provenance_of(
         restarts=list(work.restarts) if isinstance(work, TrainingResult) else [],
         resumed_from=work.resumed_from if isinstance(work, TrainingResult) else None,
         computed_by=None if isinstance(work, TrainingResult) else work.digest,
+        environment=environment,
     )

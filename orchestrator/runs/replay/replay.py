@@ -61,6 +61,7 @@ def _of_the_line(earlier: dict[str, Replay], own: Replay) -> Replay:
         changes=found + own.changes,
         parents=len(earlier),
         recreate=next((each.recreate for each in reversed(verdicts) if each.recreate), None),
+        replayed_under=list(dict.fromkeys(at for each in verdicts for at in each.replayed_under)),
         not_checked=[*gaps, PROVENANCE],
         next_steps=list(dict.fromkeys(step for each in verdicts for step in each.next_steps)),
     )

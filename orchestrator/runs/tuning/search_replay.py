@@ -1,6 +1,7 @@
 """Checking a search: its choices from its trials' results, and each trial by training it again."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from orchestrator.cluster.connect import connect
@@ -12,6 +13,7 @@ from orchestrator.records.search_manifest import SearchManifest
 from orchestrator.results.verdicts import PROVENANCE, Change, Replay, SearchReplay
 from orchestrator.results.verification import Verification
 from orchestrator.runs.bundle import MANIFEST, Found, Opened, nearest_store
+from orchestrator.runs.replay.one_run import Replayer, replay_here
 from orchestrator.runs.replay.replay import replay
 from orchestrator.runs.replay.setup import ReplayRequest
 from orchestrator.runs.replay.verify import digest_problems, verify
@@ -88,7 +90,13 @@ class OpenedSearch:
             if beside.manifest != self.winner.manifest or beside.holds_another_model():
                 yield f"model: the run in {self.folder} is not the search's winner."
 
-    def replay(self, request: ReplayRequest, out: Location | None, parents: bool) -> SearchReplay:
+    def replay(
+        self,
+        request: ReplayRequest,
+        out: Location | None,
+        parents: bool,
+        replayer: Replayer = replay_here,
+    ) -> SearchReplay:
         """Replay the winner, which `out` gets, and then each other trial until one differs."""
         best, placement = self.manifest.result.best, request.placement
         listener = among_many(request.listener, "Training", "Scoring", "Choosing bins")
@@ -103,14 +111,17 @@ class OpenedSearch:
             workers=max(placement.workers or 0, ranks) or None,
         )
         verdicts: list[Replay] = []
-        with connect(placement, listener) as cluster:
-            placement = replace(placement, client=cluster.client, scheduler=None)
+        with ExitStack() as stack:
+            if replayer is replay_here:  # any other has workers of its own
+                cluster = stack.enter_context(connect(placement, listener))
+                placement = replace(placement, client=cluster.client, scheduler=None)
             shared = replace(request, placement=placement, listener=listener)
             for at, (number, trial) in enumerate(trials, 1):
                 if trial and trial.manifest.digest not in done:
                     done.add(trial.manifest.digest)
                     first = not verdicts
-                    verdict = replay(trial, shared, out if first else None, parents and first)
+                    kept = out if first else None
+                    verdict = replay(trial, shared, kept, parents and first, replayer)
                     verdicts.append(verdict)
                     changes += [change for change in verdict.changes if change not in changes]
                     if not verdict.identical:
@@ -132,6 +143,8 @@ class OpenedSearch:
             verdict,
             parents=winner.parents,
             saved=winner.saved,
+            recreate=verdicts[-1].recreate,
+            replayed_under=list(dict.fromkeys(at for v in verdicts for at in v.replayed_under)),
             next_steps=verdicts[-1].next_steps,
             not_checked=[*dict.fromkeys(gaps), PROVENANCE],
         )

@@ -100,6 +100,7 @@ def test_a_forged_holdout_is_said_to_be_unchecked_until_its_rows_are_given(
     assert (whole.identical, whole.not_checked) == (True, [PROVENANCE])
 
 
+@pytest.mark.thorough
 def test_a_holdout_must_be_the_recorded_one(moved, replay):
     other = replay(moved, holdouts={"later": table(400, 9)}, workers=1)
     assert not other.identical
@@ -127,6 +128,7 @@ def test_a_holdout_that_was_prepared_with_ids_can_be_given(train, replay, client
     assert replay(run, holdouts={"held": rows[600:]}, workers=1).identical
 
 
+@pytest.mark.thorough
 def test_a_run_that_differs_is_trained_to_its_end_and_kept_beside_the_record(moved, frame, replay):
     recorded = (moved / "model.ubj").read_bytes()
     verdict = replay(moved, frame.iloc[100:], workers=1, out=moved, store=moved.parent / "store")
