@@ -18,6 +18,7 @@ from .api.functions.runs import list_runs as list_runs
 from .api.functions.runs import predict as predict
 from .api.functions.runs import rm as rm
 from .api.functions.showing import show as show
+from .api.functions.signing import sign as sign
 from .api.functions.training import prepare as prepare
 from .api.functions.training import train as train
 from .api.functions.tuning import cv as cv
@@ -48,6 +49,7 @@ from .results.data import Profile as Profile
 from .results.differences import Diff as Diff
 from .results.verdicts import Replay as Replay
 from .results.verdicts import SearchReplay as SearchReplay
+from .results.verification import Signature as Signature
 from .results.verification import Verification as Verification
 
 __version__: str

@@ -113,9 +113,11 @@ def test_the_examples_in_the_docs_run_in_order(three_workers, tmp_path, monkeypa
     frame[:400].to_csv("new.csv", index=False)
     names, count = {"frame": frame, "__name__": "__main__"}, 0
     Path("example.yaml").write_text(blocks("docs/tuning.md", "yaml")[0])
-    pages = ("review", "notebooks", "reference", "tuning", "estimators", "custom")
+    pages = ("review", "signing", "notebooks", "reference", "tuning", "estimators", "custom")
     for page in ("README.md", *(f"docs/{name}.md" for name in pages)):
         for block in blocks(page, "sh"):
+            for line in re.findall(r"^openssl .*", block, re.MULTILINE):
+                subprocess.run(shlex.split(line), check=True)
             for line in re.findall(r"^orchestrator (.*)", block, re.MULTILINE):
                 done = CliRunner().invoke(app, shlex.split(line, comments=True))
                 assert done.exit_code == ("exits 1" in line), (line, done.output, done.exception)

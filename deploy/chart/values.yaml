@@ -39,6 +39,11 @@ job:
   out: "" # the default is out/RELEASE. A replay writes to replay/ inside it.
   manifest: "" # what to replay. The default is the manifest in job.out.
   extraArgs: [] # more flags for the command, such as --worker-timeout=120
+  signing: # a PEM private key in a Secret, with which the Job signs the manifest that it writes
+    secret: ""
+    key: private.pem
+    passphraseKey: "" # the Secret's key for the passphrase, if the private key has one
+    signer: "" # the name to sign with. The default is NAMESPACE/RELEASE.
   retries: 4
   waitSeconds: 900 # how long each attempt waits for the scheduler and all workers
   deadlineSeconds: 0 # for all attempts together; 0 is no limit

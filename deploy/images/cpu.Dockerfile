@@ -8,9 +8,9 @@ RUN pip install --no-cache-dir "uv>=0.9"
 ENV UV_PROJECT_ENVIRONMENT=/opt/orchestrator UV_PYTHON_DOWNLOADS=never UV_NO_CACHE=1
 WORKDIR /source
 COPY pyproject.toml uv.lock README.md ./
-RUN uv sync --frozen --extra s3 --extra notebook --no-install-project
+RUN uv sync --frozen --extra s3 --extra notebook --extra sign --no-install-project
 COPY orchestrator orchestrator
-RUN uv sync --frozen --extra s3 --extra notebook --no-editable
+RUN uv sync --frozen --extra s3 --extra notebook --extra sign --no-editable
 
 FROM python:${PYTHON}-slim
 RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home orchestrator

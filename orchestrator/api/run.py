@@ -79,7 +79,12 @@ class Run(HasNotebookView):
     @property
     def cached(self) -> bool:
         """Whether the result was taken from the store, with no training."""
-        return self.manifest.provenance.computed_by is not None
+        return self._bundle.cached
+
+    @property
+    def trained_by(self) -> Manifest | None:
+        """The manifest of the training: for a cached run an earlier one, or None if it is lost."""
+        return self._bundle.trainer
 
     @property
     def workflow(self) -> Workflow:

@@ -11,6 +11,13 @@ from orchestrator.cli.app import Output, command, verdict_output
 from orchestrator.display import text
 from orchestrator.display.verdicts import verdict
 
+_Keys = Annotated[
+    list[str] | None,
+    Option(
+        "--key", metavar="PUBLIC.pem", help="A key that must have signed it. It can be repeated."
+    ),
+]
+
 
 @command(o.progress)
 def verify(
@@ -18,11 +25,31 @@ def verify(
     expect: Annotated[
         str | None, Option(metavar="DIGEST", help="The digest that the manifest should have.")
     ] = None,
+    key: _Keys = None,
+    no_data: Annotated[bool, Option("--no-data", help="Leave the stored rows unchecked.")] = False,
     store: o.RecordedStore = None,
     **options: Any,
 ) -> Output:
-    """Rehash the manifest, the model, the bins and every chunk, with no training."""
-    return verdict_output(orchestrator.verify(manifest, expect=expect, store=store, **options))
+    """Rehash the manifest, the model, the bins and every chunk, and check signatures."""
+    options |= {"key": key or None, "data": not no_data, "store": store}
+    return verdict_output(orchestrator.verify(manifest, expect=expect, **options))
+
+
+@command()
+def sign(
+    manifest: Annotated[
+        str,
+        Argument(metavar="MANIFEST", help="A manifest.json, its folder, a search.json or a .zip."),
+    ],
+    key: Annotated[str, Option(metavar="PRIVATE.pem", help="An Ed25519, P-256 or RSA key.")],
+    signer: Annotated[
+        str | None, Option(metavar="NAME", help="The name to sign with.", show_default="your user")
+    ] = None,
+    store: o.RecordedStore = None,
+) -> Output:
+    """Add your signature to a saved run or search, beside any others."""
+    made = orchestrator.sign(manifest, key, signer=signer, store=store)
+    return Output(asdict(made), [f"Signed with key {made.key}, in {made.file}."])
 
 
 @command(o.progress)
@@ -61,22 +88,27 @@ def diff(
 
 
 _TIMEOUTS_AND_TRACKER = ("worker_timeout", "tracker_host", "tracker_port", "tracker_timeout")
+_WHERE = o.placement(*_TIMEOUTS_AND_TRACKER, warm=False)
 
 
-@command(o.placement(*_TIMEOUTS_AND_TRACKER, warm=False), o.progress)
+@command(o.replaying, o.holdouts, _WHERE, o.reading, o.progress)
 def report(
     manifest: o.ManifestPath,
     out: Annotated[str, Option(metavar="FILE.html", help="The page to write.")],
-    replay: Annotated[bool, Option("--replay", help="Replay the run for the verdict.")] = False,
-    allow_code: o.AllowCode = False,
-    store: o.RecordedStore = None,
+    replay: Annotated[
+        bool, Option("--replay", help="Replay the run for the verdict. --data implies it.")
+    ] = False,
+    independent: Annotated[
+        bool, Option("--independent", help="Give the independent check's verdict, on all rounds.")
+    ] = False,
+    parents: Annotated[bool, Option(help="First replay the runs that it continues.")] = True,
+    key: _Keys = None,
     **options: Any,
 ) -> Output:
-    """Write one offline page for a reviewer. Exits 1 if the run fails to verify or replay."""
-    if replay:
+    """Write one offline page for a reviewer. Exits 1 if the run fails one of its checks."""
+    if replay or independent or options["data"]:
         o.warm_up_for(options)
-    found = orchestrator.report(
-        manifest, out, replay=replay, allow_code=allow_code, store=store, **options
-    )
+    options |= {"independent": independent, "parents": parents, "key": key or None}
+    found = orchestrator.report(manifest, out, replay=replay, **options)
     ok, lines = verdict(found)
     return Output(asdict(found) | {"ok": ok}, [*lines, "Wrote the report."], ok)

@@ -76,7 +76,7 @@ def show(
         return list_runs(store or o.STORE)
     if len(source) == 1 and not (label or settings) and names_a_run(source[0]):
         run = orchestrator.load(source[0], store=store)
-        return Output(run.summary(), text.run_lines(run.manifest, in_full=True))
+        return Output(run.summary(), text.run_lines(run.manifest, run.trained_by, in_full=True))
     data, workflow = o.data_or_workflow(source)
     keys = parse_settings(settings or [], "--set")
     found = orchestrator.show(data, label, workflow=workflow, settings=keys)

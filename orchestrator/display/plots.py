@@ -24,7 +24,9 @@ def curves(history: Sequence[Metrics], marks: Sequence[Mark] = (), rounds: int =
 def _marks(manifest: Manifest) -> list[Mark]:
     result, provenance = manifest.result, manifest.provenance
     marks = [Mark(r.round, "repair", _RED, f"Round {r.round}: {r.reason}") for r in result.repairs]
-    marks += [Mark(r.from_round, "restart", _VIOLET, r.reason) for r in provenance.restarts]
+    marks += [
+        Mark(r.from_round, "restart", _VIOLET, f"Claimed: {r.reason}") for r in provenance.restarts
+    ]
     if provenance.resumed_from is not None:
         marks.append(Mark(provenance.resumed_from, "restart", _VIOLET, "Resumed from a checkpoint"))
     if (best := result.model.rounds - 1) < len(result.history) - 1:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from orchestrator.records.lineage import SourceFile, Upstream
-    from orchestrator.records.manifest import Manifest, Provenance
+    from orchestrator.records.manifest import Manifest, Parent, Provenance
     from orchestrator.records.search_manifest import SearchResult
     from orchestrator.results.data import Profile, StoredRun
     from orchestrator.results.differences import Diff
@@ -59,7 +59,7 @@ def run_facts(manifest: "Manifest") -> list[tuple[str, str]]:
         own = {"own objective": custom.objective, "own metric": custom.metric}
         rows += [(name, f"{f.path}, hash {f.sha256[:12]}") for name, f in own.items() if f]
     if parent := result.inputs.parent:
-        rows.append(("continues", f"run {parent.run[:12]}, of {parent.rounds} round(s)"))
+        rows.append(("continues", continues(parent)))
     return rows
 
 
@@ -88,7 +88,26 @@ def filters_of(provenance: "Provenance") -> Iterator[tuple[str, str]]:
             yield heading, " or ".join(each)
 
 
-def run_lines(manifest: "Manifest", *, in_full: bool = False) -> list[str]:
+def who_ran(manifest: "Manifest", trainer: "Manifest | None") -> list[tuple[str, str]]:
+    """Return who finished a run and when. For a cached run, that is also who trained it."""
+    own = f"{manifest.provenance.finished}, by {manifest.provenance.user}"
+    if (first := manifest.provenance.computed_by) is None:
+        return [("finished", own)]
+    who = trainer and f"{trainer.provenance.finished}, by {trainer.provenance.user}"
+    return [
+        ("trained", f"{who or 'earlier'}, with manifest {first[:12]}"),
+        ("finished", f"{own}, who took it from the store"),
+    ]
+
+
+def continues(parent: "Parent") -> str:
+    what = "the external model" if parent.external else "run"
+    return f"{what} {parent.run[:12]}, of {parent.rounds} round(s)"
+
+
+def run_lines(
+    manifest: "Manifest", trainer: "Manifest | None" = None, *, in_full: bool = False
+) -> list[str]:
     result, provenance, rows = manifest.result, manifest.provenance, run_facts(manifest)
     for name, metrics in result.metrics.items():
         rows.append((name, f"{result.rows.get(name, 0):,} rows  {metrics_text(metrics)}"))
@@ -106,7 +125,7 @@ def run_lines(manifest: "Manifest", *, in_full: bool = False) -> list[str]:
             *((heading.lower(), conditions) for heading, conditions in filters_of(provenance)),
             *(("upstream", file.location) for file in upstream_of(provenance)[:20]),
             *(("warning", text) for text in cautions(provenance.warnings, provenance.overlap)),
-            ("finished", f"{provenance.finished}, by {provenance.user}"),
+            *who_ran(manifest, trainer),
             *((f"tag {key}", text) for key, text in provenance.tags.items()),
         ]
     return aligned(rows)

@@ -1,5 +1,6 @@
 """Results as HTML, for a notebook and for the report."""
 
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -34,11 +35,16 @@ def code(content: object) -> Html:
     return tag("code", content)
 
 
-def metrics_table(manifest: Manifest) -> Html:
+def metrics_table(manifest: Manifest, marks: Mapping[str, Html] | None = None) -> Html:
+    """Build the table of the metrics. `marks` has what to put after some sets' names."""
     result = manifest.result
     names = list(next(iter(result.metrics.values()), ()))
     rows = [
-        [name, f"{result.rows.get(name, 0):,}", *(text.number(found.get(n)) for n in names)]
+        [
+            [name, (marks or {}).get(name)],
+            f"{result.rows.get(name, 0):,}",
+            *(text.number(found.get(n)) for n in names),
+        ]
         for name, found in result.metrics.items()
     ]
     return table(["Set", "Rows ", *(f"{name} " for name in names)], rows)

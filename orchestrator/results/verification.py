@@ -1,8 +1,31 @@
-"""The verdict of `verify`."""
+"""The verdict of `verify`, and the signatures that it lists."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.results.view import HasNotebookView
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One key's signature on a manifest.
+
+    Attributes
+    ----------
+    key
+        The key's id, which is the SHA-256 of the public key in DER form.
+    signer, signed
+        The name and the time that the signer gave.
+    verified
+        Whether it was checked against its key, and holds. If not, anyone may have written it.
+    file
+        Where it is, from the manifest's folder.
+    """
+
+    key: str
+    signer: str
+    signed: str
+    verified: bool
+    file: str
 
 
 @dataclass(frozen=True)
@@ -15,6 +38,10 @@ class Verification(HasNotebookView):
         Whether everything matches, and a sentence for each thing that does not.
     manifest, model, chunks
         The two digests that the manifest states, and how many chunks of rows were read.
+    not_checked
+        What the manifest says that `ok` does not speak for, in words.
+    signatures
+        The signatures on this manifest, verified or not.
     """
 
     ok: bool
@@ -22,3 +49,5 @@ class Verification(HasNotebookView):
     model: str
     chunks: int
     problems: list[str]
+    not_checked: list[str] = field(default_factory=list)
+    signatures: list[Signature] = field(default_factory=list)

@@ -1,19 +1,22 @@
-"""A bundle: manifest.json and model.ubj, side by side in a folder."""
+"""A bundle: manifest.json and model.ubj, side by side in a folder, and what is attached to them."""
 
 import json
 import os
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from orchestrator.errors import DamagedError, InputError, StoreError
 from orchestrator.records.base import sha256
 from orchestrator.records.locations import Location, absolute, is_url, join, parent, public
 from orchestrator.records.manifest import Manifest
+from orchestrator.runs.signing.envelopes import signature_files
 from orchestrator.store.archive import Archive
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import MARKER, Store
 
 MANIFEST, MODEL = "manifest.json", "model.ubj"
+TRAINED_BY = "trained-by.json"
+"""Beside a cached run's manifest, the manifest of the invocation that trained it."""
 STORE_IN_ZIP = "store/"
 MAX_MANIFEST_BYTES = 2**28
 
@@ -69,6 +72,13 @@ class Opened:
     """The run's store, if it is known to differ from the one that the manifest records."""
     content: bytes | None = field(default=None, repr=False)
     """The model file, if it has been read and checked."""
+    text: bytes | None = field(default=None, repr=False, compare=False)
+    """The manifest's file, if it was read from one."""
+
+    @property
+    def file(self) -> bytes:
+        """The bytes of the manifest, which are what a signature is on."""
+        return self.text or self.manifest.to_json()
 
     @property
     def is_zip(self) -> bool:
@@ -78,7 +88,7 @@ class Opened:
     def at(cls, location: Location) -> "Opened":
         found = Found.at(location)
         manifest = Manifest.from_json(found.content, found.name)
-        return cls(manifest, found.folder, found.name, found.held_in)
+        return cls(manifest, found.folder, found.name, found.held_in, text=found.content)
 
     def store(self, given: Location | None) -> Store:
         """Return the store that is given, else the one that holds the run, else the nearest."""
@@ -91,6 +101,27 @@ class Opened:
     def lacks_rows(self, store: Store) -> bool:
         """Return whether the run came from a zip, and `store` has no rows for it."""
         return self.is_zip and not store.children("chunks")
+
+    def trainer(self, store: Store | None = None) -> Manifest | None:
+        """For a cached run, return the manifest of its training: from beside it, or `store`."""
+        if (digest := self.manifest.provenance.computed_by) is None:
+            return None
+        stored = f"runs/{self.manifest.result.run}/{digest}.json"
+        for place, name in ((self.folder, TRAINED_BY), (store, stored)):
+            with suppress(InputError):
+                found = Manifest.from_json((place and place.read(name)) or b"", name)
+                same = found.result.model.digest == self.manifest.result.model.digest
+                if found.digest == digest and found.is_sealed and same:
+                    return found
+        return None
+
+    def attachments(self, store: Store | None = None) -> dict[str, bytes]:
+        """Return the files that go wherever the run goes: its signatures, and who trained it."""
+        files = filter(None, signature_files(self.folder).values())
+        found = {file.name: file.content for file in files if file.names(self.file)}
+        if found:  # they hold for these very bytes
+            found[MANIFEST] = self.file
+        return found | ({TRAINED_BY: first.to_json()} if (first := self.trainer(store)) else {})
 
     def holds_another_model(self) -> bool:
         content = self.content or (self.folder.read(MODEL) if self.folder else None)
@@ -116,17 +147,53 @@ class Opened:
 class Bundle:
     manifest: Manifest
     model: bytes
+    attachments: tuple[tuple[str, bytes], ...] = field(default=(), repr=False, compare=False)
+    reused: bool | None = field(default=None, compare=False)
+    """Whether nothing was trained, if the manifest is an earlier invocation's and cannot say."""
+
+    @property
+    def cached(self) -> bool:
+        own = self.manifest.provenance.computed_by is not None
+        return own if self.reused is None else self.reused
+
+    @property
+    def trainer(self) -> Manifest | None:
+        """The manifest of the invocation that trained the model, if it is at hand."""
+        if self.manifest.provenance.computed_by is None:
+            return self.manifest
+        text = dict(self.attachments).get(TRAINED_BY)
+        return Manifest.from_json(text, TRAINED_BY) if text else None
 
     @classmethod
     def of(cls, opened: Opened, store: Location | None) -> "Bundle":
         if not opened.manifest.is_sealed:
             raise DamagedError(f"{opened.name} was edited: it does not match its own digest.")
-        return cls(opened.manifest, opened.model(store))
+        bundle = cls(opened.manifest, opened.model(store))
+        with suppress(StoreError):  # a model can be used from a folder that cannot be listed
+            return bundle.attach(opened.attachments())
+        return bundle
+
+    @classmethod
+    def stored(cls, manifest: Manifest, model: bytes, store: Store) -> "Bundle":
+        """Put a run into the store. If it is a cached one, attach the manifest of its training."""
+        store.put_run(manifest, model)
+        return cls(manifest, model).attach(Opened(manifest).attachments(store))
+
+    def attach(self, files: dict[str, bytes]) -> "Bundle":
+        return replace(self, attachments=tuple(files.items()))
+
+    def files(self) -> dict[str, bytes]:
+        """Return the content of each file. The manifest is last: with it, the others are there."""
+        attached = dict(self.attachments)
+        text = attached.pop(MANIFEST, None) or self.manifest.to_json()
+        return {MODEL: self.model, **attached, MANIFEST: text}
 
     def save(self, out: Location) -> None:
-        folder = Folder(absolute(out))
-        folder.write(MODEL, self.model)
-        folder.write(MANIFEST, self.manifest.to_json())
+        folder, files = Folder(absolute(out)), self.files()
+        if TRAINED_BY not in files and folder.exists(TRAINED_BY):
+            folder.remove(TRAINED_BY)
+        for name, content in files.items():
+            folder.write(name, content)
 
 
 def nearest_store(written: str, folder: Folder | None) -> Store:

@@ -1,6 +1,7 @@
 """A zip file, read as a folder or a store. Nothing is ever extracted from it."""
 
 import io
+import os
 import threading
 import zipfile
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ from typing import IO, Any
 import fsspec
 
 from orchestrator.errors import DamagedError, InputError, first_line
-from orchestrator.records.locations import public, without_secrets
+from orchestrator.records.locations import is_url, parent, public, without_secrets
+from orchestrator.store.folder import Folder
 from orchestrator.store.store import Store
 
 MAX_MEMBER_BYTES = 2**31
@@ -92,6 +94,20 @@ class Archive(Store):
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
         yield io.BytesIO(self.read(name) or b"")
+
+    def add(self, name: str, content: bytes) -> None:
+        """Replace the zip with a copy that has this member too. It appears whole, or not at all."""
+        with self._zip() as archive:
+            others = {each.filename: each.compress_type for each in archive.infolist()}
+        others.pop(self.prefix + name, None)
+        whole, leaf = Archive(self.location), self.location.rpartition("/")[2]
+        with Folder(parent(self.location)).create(leaf) as file:
+            if not is_url(self.location):  # it may hold rows that only its owner may read
+                os.chmod(file.name, os.stat(self.location).st_mode & 0o777)
+            with zipfile.ZipFile(file, "w") as copy:
+                for other, compression in others.items():
+                    copy.writestr(zipfile.ZipInfo(other), whole.read(other) or b"", compression)
+                copy.writestr(zipfile.ZipInfo(self.prefix + name), content)
 
     def exists(self, name: str = "") -> bool:
         with self._zip() as archive:

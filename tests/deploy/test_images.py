@@ -29,6 +29,7 @@ def test_an_image_has_what_the_chart_runs(device):
     locked = output(find_uv_bin(), "export", *flags, "--python", sys.executable, cwd=ROOT)
     packages = set(re.findall(r"^([\w-]+)==", locked, re.M))
     assert {"distributed", "xgboost", "s3fs", "jupyterlab", "bokeh"} <= packages
+    assert {"securesystemslib", "cryptography"} <= packages
     assert ("dask-cuda" in packages, "pytest" in packages) == (device == "gpu", False)
 
     user = chart_file("values.yaml")["podSecurityContext"]

@@ -24,6 +24,7 @@ from tests.deploy.namespace import Namespace, container
 from tests.deploy.node import Container, Node
 from tests.deploy.programs import eventually, free_ports, request, require, running
 from tests.generated import FEATURES, table, write
+from tests.keys import key_pair
 from tests.minio import KEY, SECRET
 
 pytestmark = pytest.mark.slow
@@ -62,7 +63,8 @@ class Release:
         assert driver.exit_code() == 0, driver.log.read_text()
         self.namespace.report_exit(driver.pod, 0)
         assert self.namespace.job_outcome()[0] == "Complete"
-        [summary] = [line for line in driver.log.read_text().splitlines() if line.startswith("{")]
+        log = driver.log.with_name("driver.log").read_text()  # a signer may have run after it
+        [summary] = [line for line in log.splitlines() if line.startswith("{")]
         return json.loads(summary)
 
     def client(self):
@@ -236,7 +238,9 @@ def test_a_killed_job_resumes_on_the_volume_and_its_manifest_replays(release, tm
     assert orchestrator.load(volume / "out/late/replay").digest == trained["model"]
 
 
-def test_a_job_on_s3_with_a_private_authority_replays(release, bucket, authority, tmp_path):
+def test_a_job_on_s3_with_a_private_authority_signs_and_replays(
+    release, bucket, authority, tmp_path
+):
     options = {"endpoint_url": bucket, "region_name": "us-east-1", "verify": str(authority.ca)}
     files = s3fs.S3FileSystem(
         key=KEY,
@@ -248,11 +252,21 @@ def test_a_job_on_s3_with_a_private_authority_replays(release, bucket, authority
     files.mkdir("models")
     for file in write(table(), tmp_path / "rows", 2).iterdir():
         files.put_file(file, f"models/rows/{file.name}")
-    release.install("s3", job={"workflow": workflow("s3://models/rows", 5)})
+    pair = key_pair(tmp_path, "job", passphrase="sesame")
+    secret = {"job.pem": pair.private.read_text(), "phrase": "sesame"}
+    release.namespace.create("secrets", "signing", stringData=secret)
+    signing = {"secret": "signing", "key": "job.pem", "passphraseKey": "phrase"}
+    release.install("s3", job={"workflow": workflow("s3://models/rows", 5), "signing": signing})
     trained = release.run_job()
     manifest = files.cat_file("models/orchestrator/out/late/manifest.json").decode()
     assert json.loads(manifest)["provenance"]["store"] == "s3://models/orchestrator/store"
     assert (trained["ranks"], SECRET in manifest) == (3, False)
+
+    files.get("models/orchestrator/out/late", str(tmp_path / "late"), recursive=True)
+    signed = orchestrator.verify(tmp_path / "late", key=pair.public, data=False)
+    assert (signed.ok, signed.signatures[0].signer) == (True, "processes/late")
+    pod = release.namespace.job()["spec"]["template"]["spec"]
+    assert "signing-" not in json.dumps(pod["initContainers"])
 
     files.rm("models/rows", recursive=True)
     release.namespace.change("--set", "job.mode=replay")
@@ -261,3 +275,4 @@ def test_a_job_on_s3_with_a_private_authority_replays(release, bucket, authority
     assert files.cat_file("models/orchestrator/out/late/replay/model.ubj") == files.cat_file(
         "models/orchestrator/out/late/model.ubj"
     )
+    assert len(files.ls("models/orchestrator/out/late/replay/signatures")) == 1

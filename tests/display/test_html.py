@@ -1,5 +1,7 @@
 """The report and the notebook's views. Every text that a user chooses here is markup."""
 
+import re
+from functools import partial
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -9,7 +11,10 @@ from hypothesis import strategies as st
 
 import orchestrator
 from orchestrator.display import charts
+from orchestrator.records.manifest import Manifest, Provenance
+from orchestrator.runs.bundle import Bundle
 from tests.browser import rendered
+from tests.forgery import with_an_altered_leaf
 from tests.generated import table
 
 HOSTILE = "<img src=x onerror=\"document.title='run'\">&'"
@@ -70,6 +75,74 @@ def test_the_report_opens_with_its_verdict_and_holds_the_evidence(run, client, t
     ]
     places = [page.text.index(words) for words in expected]
     assert places == sorted(places)
+
+
+def unmarked(page):
+    """The page's text, without the blocks and the lines that are marked as claimed."""
+    body = ElementTree.fromstring(re.search("<body.*</body>", page, re.DOTALL)[0])
+    for element in body.iter():
+        mark = {"tr": "td/span", "p": "span", "li": "span", "span": "span"}.get(element.tag, "none")
+        block, tooltip = element.get("class") == "claims", str(element.text).startswith("Claimed: ")
+        if block or tooltip or element.findall(f"{mark}[@class='claim']"):
+            element.clear()
+    return "".join(body.itertext())
+
+
+def forged_claims(value, name=""):
+    """Put a telltale in place of all free text and counts in a provenance."""
+    if isinstance(value, dict):
+        return {key: forged_claims(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [forged_claims(item, name) for item in value]
+    counted = {"rows": 987, "cores": 987, "from_round": 987}.get(name, value)
+    return (
+        "FORGED"
+        if isinstance(value, str) and name not in ("sha256", "by", "xgboost_build", "code")
+        else counted
+    )
+
+
+@pytest.mark.thorough
+def test_what_a_replay_cannot_show_is_never_shown_as_checked(run, frame, client, tmp_path):
+    result, plain = run.manifest.result, run.manifest.provenance.plain()
+    plain |= {"git": {"commit": "", "dirty": False}, "warnings": [""]}
+    plain["restarts"] = [{"from_round": 1, "reason": ""}]
+    workflow = plain.pop("workflow")
+    workflow["data"]["filter"] = [["skewed", "<", 987e9]]
+    plain = forged_claims(plain) | {"workflow": workflow}
+    plain["sources"][0]["set"] = "train"
+    forged = Manifest.seal(
+        result.model_copy(
+            update={"metrics": result.metrics | {HOSTILE: {"gamma-deviance": 0.987}}}
+        ),
+        Provenance.parse(plain, "the forgery"),
+    )
+    Bundle(forged, run._bundle.model).save(tmp_path / "run")
+    store, page = run.manifest.provenance.store, tmp_path / "r.html"
+    orchestrator.export(tmp_path / "run", tmp_path / "bare.zip", data=False, store=store)
+    report = partial(orchestrator.report, tmp_path / "bare.zip", page, client=client, workers=1)
+
+    assert report(data=frame).identical
+    assert "Replayed: identical" in page.read_text()
+    assert page.read_text().count("FORGED") > 10
+    assert re.findall(".{40}FORGED", unmarked(page.read_text())) == []
+    assert "987" not in re.findall(r"[0-9a-f]+", unmarked(page.read_text()))
+    assert "The metrics of holdout" in unmarked(page.read_text())
+    assert not report(data=frame, holdouts={HOSTILE: frame}).identical
+
+
+@pytest.mark.thorough
+def test_the_report_carries_the_independent_checks_verdict(run, client, tmp_path):
+    page, store = tmp_path / "r.html", run.manifest.provenance.store
+    report = partial(orchestrator.report, out=page, independent=True, client=client, workers=1)
+    found = report(run)
+    assert (found.identical, found.independent, found.audited) == (True, True, [0, 1, 2, 3])
+    assert "Independent check: passed" in unmarked(page.read_text())
+    assert "Replayed" not in page.read_text()
+    with_an_altered_leaf(run, 2).save(tmp_path / "forged")
+    assert not report(tmp_path / "forged", store=store, replay=True).identical
+    for words in ("Independent check: failed", "Round 2, tree 0", "Replayed: not identical"):
+        assert words in page.read_text()
 
 
 def test_the_report_of_a_swapped_model_says_so(run, tmp_path):

@@ -46,7 +46,8 @@ workflow.yaml: {{ required $advice .Values.job.workflow | toJson }}
 {{- end }}
 
 {{- define "orchestrator.jobSpec" -}}
-{{- $job := .Values.job -}}
+{{- $job := .Values.job }}
+{{- $signing := $job.signing | default dict -}}
 backoffLimit: {{ int $job.retries }}
 {{- with int $job.deadlineSeconds }}
 activeDeadlineSeconds: {{ . }}
@@ -60,6 +61,10 @@ podFailurePolicy:
     # A difference, a divergence or bad input would only happen again.
     - action: FailJob
       onExitCodes: {containerName: driver, operator: In, values: [1, 2]}
+    {{- if $signing.secret }}
+    - action: FailJob
+      onExitCodes: {containerName: sign, operator: In, values: [1, 2]}
+    {{- end }}
 template:
   metadata:
     {{- $annotations := dict "kubectl.kubernetes.io/default-container" "driver" }}
@@ -80,7 +85,10 @@ template:
         volumeMounts:
           - {name: scratch, mountPath: /tmp}
           - {name: job, mountPath: /etc/orchestrator/job, readOnly: true}
+    {{- /* The driver unpickles what workers send, so the key is for a container after it. */}}
+    {{- if not $signing.secret }}
     containers:
+    {{- end }}
       - name: driver
         {{- include "orchestrator.container" . | nindent 8 }}
         command: [orchestrator, {{ $job.mode }}]
@@ -93,9 +101,47 @@ template:
         volumeMounts:
           {{- include "orchestrator.dataMounts" . | nindent 10 }}
           - {name: job, mountPath: /etc/orchestrator/job, readOnly: true}
+    {{- if $signing.secret }}
+    containers:
+      {{- include "orchestrator.signer" . | nindent 6 }}
+    {{- end }}
     volumes:
       {{- include "orchestrator.dataVolumes" (list . dict) | nindent 6 }}
       - name: job
         configMap:
           name: {{ include "orchestrator.jobFilesName" . | quote }}
+      {{- if $signing.secret }}
+      - {name: signing-scratch, emptyDir: {}}
+      - name: signing-key
+        secret:
+          secretName: {{ toJson $signing.secret }}
+          defaultMode: 0440
+          items:
+            - {key: {{ $signing.key | default "private.pem" | toJson }}, path: private.pem}
+      {{- end }}
+{{- end }}
+
+{{/* It has a /tmp of its own, since Python and numba load what they find in their home. */}}
+{{- define "orchestrator.signer" -}}
+{{- $signing := .Values.job.signing }}
+{{- $out := print (include "orchestrator.out" .) (eq .Values.job.mode "replay" | ternary "/replay" "") }}
+{{- $signer := $signing.signer | default (print .Release.Namespace "/" .Release.Name) }}
+{{- $args := list $out "--key=/etc/orchestrator/signing/private.pem" (print "--signer=" $signer) -}}
+- name: sign
+  {{- include "orchestrator.container" . | nindent 2 }}
+  command: [orchestrator, sign]
+  args: {{- include "orchestrator.literals" $args | indent 4 }}
+  env: {{- include "orchestrator.dataEnv" (list . dict) | indent 4 }}
+    {{- with $signing.passphraseKey }}
+    - name: ORCHESTRATOR_KEY_PASSPHRASE
+      valueFrom:
+        secretKeyRef: {name: {{ toJson $signing.secret }}, key: {{ toJson . }}}
+    {{- end }}
+  {{- with .Values.extraEnvFrom }}
+  envFrom: {{ toJson . }}
+  {{- end }}
+  resources: {{ toJson .Values.job.resources }}
+  volumeMounts:
+    {{- include "orchestrator.dataMounts" . | replace "{name: scratch," "{name: signing-scratch," | nindent 4 }}
+    - {name: signing-key, mountPath: /etc/orchestrator/signing, readOnly: true}
 {{- end }}

@@ -75,9 +75,6 @@ class TrainOptions(PlacementOptions, DataOptions): ...
 class ReplayOptions(SourceOptions, CodeOptions): ...
 
 
-class ReportOptions(PlacementOptions, CodeOptions): ...
-
-
 def _split(options: Mapping[str, Any], kind: type) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the options that the TypedDict `kind` declares, and the others."""
     own = {key: value for key, value in options.items() if key in kind.__annotations__}

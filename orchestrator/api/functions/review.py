@@ -1,33 +1,42 @@
 """The functions for a model review: verify, diff and report."""
 
+import os
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
+
+import xgboost
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.options import (
-    ReportOptions,
-    split_code,
-    split_placement,
-)
+from orchestrator.api.arguments.options import ReplayOptions, Table
 from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_search
+from orchestrator.api.arguments.replays import replay_request
 from orchestrator.display.progress import listening
+from orchestrator.display.report.evidence import Evidence
 from orchestrator.display.report.page import page
-from orchestrator.display.report.sections import Evidence
 from orchestrator.errors import InputError
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location, absolute, parent, public
 from orchestrator.records.search_manifest import FILE
 from orchestrator.results.differences import Diff
-from orchestrator.results.verdicts import Replay
+from orchestrator.results.verdicts import PROVENANCE, Replay
 from orchestrator.results.verification import Verification
-from orchestrator.runs.bundle import MANIFEST
+from orchestrator.runs.bundle import MANIFEST, Opened
 from orchestrator.runs.lineage import diff as comparing
+from orchestrator.runs.replay.audit import audit
 from orchestrator.runs.replay.replay import replay as replay_run
 from orchestrator.runs.replay.setup import ReplayRequest
 from orchestrator.runs.replay.verify import verify as verify_run
+from orchestrator.runs.signing.keys import PublicKey
+from orchestrator.runs.signing.signatures import with_signatures
 from orchestrator.store.folder import Folder
 from orchestrator.trees import model_file
 from orchestrator.trees.importance import gain_shares
+
+if TYPE_CHECKING:
+    from orchestrator.runs.tuning.search_replay import OpenedSearch
+
+Keys = Location | Sequence[Location] | None
 
 
 @documented
@@ -35,20 +44,40 @@ def verify(
     manifest: Recorded,
     *,
     expect: str | None = None,
+    key: Keys = None,
+    data: bool = True,
     store: Location | None = None,
     progress: bool | Listener = False,
 ) -> Verification:
-    """Rehash a manifest and its model, bins and chunks, with no training.
+    """Rehash a manifest and its model, bins and chunks, and check signatures, with no training.
 
     Parameters
     ----------
     expect
         The digest that the manifest should have, from a source that you trust.
+    key
+        A public key's PEM file, or several. Each must have signed the manifest.
+    data
+        Whether to check the stored rows. If so, a bundle without them does not verify.
     """
+    if not isinstance(data, bool):
+        raise InputError("data is True or False here. To check a table, give it to replay.")
+    keys, recorded = _keys(key), open_search(manifest, store) or open_recorded(manifest, store)
     with listening(progress) as listener:
-        if search := open_search(manifest, store):
-            return search.verify(expect, store, listener)
-        return verify_run(open_recorded(manifest, store), expect, store, listener)
+        found = _verifier(recorded)(expect, store, listener, data)
+    return with_signatures(found, recorded.folder, recorded.file, keys, expect is not None)
+
+
+def _keys(key: Keys) -> list[PublicKey]:
+    if key is None:
+        return []
+    if not (paths := [key] if isinstance(key, str | bytes | os.PathLike) else list(key)):
+        raise InputError("key is an empty list, so no signature would be checked.")
+    return [PublicKey.at(path) for path in paths]
+
+
+def _verifier(recorded: "Opened | OpenedSearch") -> Callable[..., Verification]:
+    return partial(verify_run, recorded) if isinstance(recorded, Opened) else recorded.verify
 
 
 @documented
@@ -69,9 +98,15 @@ def report(
     out: Location,
     *,
     replay: bool = False,
+    independent: bool = False,
+    data: Table = None,
+    validation: Table = None,
+    holdouts: Mapping[str, Table] | None = None,
+    parents: bool = True,
+    key: Keys = None,
     store: Location | None = None,
     progress: bool | Listener = False,
-    **options: Unpack[ReportOptions],
+    **options: Unpack[ReplayOptions],
 ) -> Verification | Replay:
     """Verify a run or a search, and write one offline HTML page about it for a reviewer.
 
@@ -80,32 +115,79 @@ def report(
     out
         The .html file to write.
     replay
-        Whether to train the run again for the verdict.
+        Whether to train the run again for the verdict. A table implies it, unless `independent`.
+    independent
+        Whether to give the verdict of the independent check, on all rounds.
+    data, validation
+        Tables to read in place of the stored training rows and validation table.
+    holdouts
+        Tables, by name, to read in place of the stored holdouts.
+    parents
+        Whether a replay starts with the earlier runs that this one continues.
+    key
+        A public key's PEM file, or several. Each must have signed the manifest.
 
     Returns
     -------
-    Verification or Replay
-        The replay if there was one, and otherwise the verification.
+    Verification, Replay or Audit
+        The verdict that failed. If none did: the replay, the independent check or the
+        verification, whichever is the first of them that was made.
     """
     search, path = open_search(manifest, store), absolute(out)
     opened = search.winner if search else open_recorded(manifest, store)
-    code, others = split_code(options)
     if not path.lower().endswith((".html", ".htm")):
         raise InputError(f"{public(path)}: the report's name should end in .html.")
-    with listening(progress) as listener:
-        verified = (search.verify if search else partial(verify_run, opened))(None, store, listener)
-        replayed = None
-        if replay and verified.ok:
-            request = ReplayRequest({}, store, split_placement(others)[0], listener, code)
+    keys, recorded = _keys(key), search or opened
+    tables, replayed, audited = {"train": data, "validation": validation}, None, None
+    with replay_request(opened, tables, store, progress, options, holdouts) as request:
+        hashed = _verifier(recorded)(None, store, request.listener, data is None)
+        verified = with_signatures(hashed, recorded.folder, recorded.file, keys, False)
+        if verified.ok and independent:
+            audited = audit(opened, request, "all", None, True)
+        if verified.ok and (replay or (request.sources and not independent)):
             again = search.replay if search else partial(replay_run, opened)
-            replayed = again(request, None, True)
+            replayed = again(request, None, parents)
+    checks, gaps = [check for check in (replayed, audited) if check], verified.not_checked
+    if checks:  # of what rehashing leaves open, the fuller check says what it leaves open too
+        trials = ["the search's other trials"] * bool(search and not replayed)
+        unsigned = [gap for gap in gaps if gap not in hashed.not_checked]
+        gaps = list(dict.fromkeys([*checks[0].not_checked, *trials, PROVENANCE, *unsigned]))
+    name = str(opened.folder).rpartition("/")[2] if opened.is_zip else MANIFEST
+    evidence = Evidence(
+        manifest=opened.manifest,
+        trainer=opened.trainer()
+        or opened.trainer(opened.store(store) if verified.chunks else None),
+        search=search.manifest if search else None,
+        file_name=FILE if search else name,
+        verified=verified,
+        replayed=replayed,
+        audited=audited,
+        not_checked=gaps,
+        scored=_scored(opened, request, replayed, audited),
+        importance=_importance(opened, store),
+    )
+    Folder(parent(path)).write(path.rpartition("/")[2], page(evidence).encode())
+    return min(checks, key=lambda check: check.identical, default=verified)
+
+
+def _scored(
+    opened: Opened, request: ReplayRequest, replayed: Replay | None, audited: Replay | None
+) -> frozenset[str]:
+    """Return the sets whose metrics a check has computed again, and found as recorded."""
+    result, inputs = opened.manifest.result, opened.manifest.result.inputs
+    engine = (xgboost.__version__, request.placement.device or inputs.device)
+    comparable = not inputs.pinned or engine == (inputs.xgboost, inputs.device)
+    if replayed and replayed.identical and comparable:
+        store, held = opened.store(request.store), result.holdouts.items()
+        absent = {name for name, d in held if not store.exists(f"datasets/{d.id}.json")}
+        return frozenset(result.metrics.keys() - (absent - request.sources.keys()))
+    proved = audited and audited.identical
+    return frozenset(result.metrics.keys() & {"train", "validation"} if proved else ())
+
+
+def _importance(opened: Opened, store: Location | None) -> dict[str, float]:
     try:
         schema = opened.manifest.result.inputs.dataset.layout
-        importance = gain_shares(model_file.load(opened.model(store)), schema)
+        return gain_shares(model_file.load(opened.model(store)), schema)
     except (InputError, ValueError):  # the verdict says what is wrong with the model
-        importance = {}
-    name = str(opened.folder).rpartition("/")[2] if opened.is_zip else MANIFEST
-    name, won = (FILE, search.manifest) if search else (name, None)
-    content = page(Evidence(opened.manifest, won, name, verified, replayed, importance))
-    Folder(parent(path)).write(path.rpartition("/")[2], content.encode())
-    return replayed or verified
+        return {}

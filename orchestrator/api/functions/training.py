@@ -14,6 +14,7 @@ from orchestrator.events import Listener
 from orchestrator.records.locations import Location
 from orchestrator.records.workflow import Workflow
 from orchestrator.results.data import PreparedData
+from orchestrator.runs.saving import saved_in
 from orchestrator.runs.train.entry import train_or_reuse
 from orchestrator.store.store import DEFAULT_STORE
 
@@ -27,7 +28,8 @@ def train(data: Table = None, label: Label = None, **options: Unpack[RunOptions]
     """
     with requested(data, label, options) as request:
         try:
-            return Run(train_or_reuse(request))
+            bundle = train_or_reuse(request)
+            return Run(bundle, saved_in(request.out, bundle))
         except DivergedError as error:
             error.last_sound = error.last_sound and Run(error.last_sound)
             raise

@@ -1,55 +1,48 @@
 """The sections of the report. To add one, write its function and list it in `SECTIONS`."""
 
 import shlex
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from orchestrator.display import plots, searches, text, views
-from orchestrator.display.markup import Html, bullets, facts, table, tag
+from orchestrator.display.markup import Html, bullets, facts, joined, table, tag
+from orchestrator.display.report.evidence import CLAIMED, Evidence, claimed, count
 from orchestrator.display.views import code
+from orchestrator.records.environment import Environment
 from orchestrator.records.lineage import cautions
-from orchestrator.records.manifest import Manifest
+from orchestrator.records.manifest import Manifest, Parent
 from orchestrator.records.packages import recreating_command
 from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
-from orchestrator.records.search_manifest import SearchManifest
-from orchestrator.results.verdicts import Replay
-from orchestrator.results.verification import Verification
 
 _DEFAULTS = {name: p.default for name, p in (GENERAL | DART | OF_OBJECTIVES).items()}
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """All that the report knows of a run."""
-
-    manifest: Manifest
-    search: SearchManifest | None
-    """The search that the run won, if the report is on a search."""
-    file_name: str
-    """What the commands on the page call the manifest."""
-    verified: Verification
-    replayed: Replay | None
-    importance: Mapping[str, float]
-
-    @property
-    def digest(self) -> str:
-        return (self.search or self.manifest).digest
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _warnings(evidence: Evidence) -> Html | None:
     provenance = evidence.manifest.provenance
-    return bullets(cautions(provenance.warnings, provenance.overlap)[:50])
+    found = bullets(cautions(provenance.warnings, provenance.overlap)[:50])
+    return found and claimed(found)
+
+
+def _signatures(evidence: Evidence) -> list[Html | None] | None:
+    signatures = sorted(evidence.verified.signatures, key=lambda each: not each.verified)
+    if not signatures:
+        return None
+    states = {True: tag("strong", "Verified"), False: tag("span.claim", "unverified")}
+    rows = [
+        [states[each.verified], text.value(each.signer), each.signed[:10], code(each.key[:64])]
+        for each in signatures
+    ]
+    meaning = (
+        "A verified signature shows that the key's holder vouched for this manifest, with all "
+        "that it claims. Anyone can write an unverified one, under any name."
+    )
+    return [table(["Signature", "Signer", "Date", "Key"], rows, 50), tag("p.muted", meaning)]
 
 
 def _search(evidence: Evidence) -> Html | None:
     return searches.section(evidence.search) if evidence.search else None
 
 
-def _step(title: str, detail: str, digest: str | None = None) -> Html:
+def _step(title: str, detail: object, digest: str | None = None) -> Html:
     return tag("div.step", tag("strong", title), tag("span", detail), digest and code(digest[:12]))
 
 
@@ -62,10 +55,10 @@ def _lineage(evidence: Evidence) -> list[Html | None]:
     )
     read = f"{sum(file.rows for file in files):,} rows in {count(len(files), 'source')}"
     stored = f"{dataset.rows:,} rows in {count(len(dataset.chunks), 'chunk')}"
-    trained = f"{len(result.history):,} rounds on {count(len(provenance.ranks), 'rank')}"
+    trained = count(len(result.history), "round")
     rounds = result.model.rounds + result.inputs.inherited_rounds
     steps = [
-        _step("Sources", read if files else "a dataset in the store"),
+        _step("Sources", [read if files else "a dataset in the store", " ", CLAIMED]),
         _step("Dataset", stored, dataset.id),
         _step("Bins", f"{len(dataset.layout.features):,} features", result.bins),
         _step("Run", trained, result.run),
@@ -77,35 +70,49 @@ def _lineage(evidence: Evidence) -> list[Html | None]:
     ]
     git = provenance.git
     known = [
-        ("Continues", parent and ["run ", code(parent.run), f", of {parent.rounds:,} rounds"]),
+        *(
+            (name.capitalize(), who)
+            for name, who in text.who_ran(evidence.manifest, evidence.trainer)
+        ),
         *text.filters_of(provenance),
         ("Store", provenance.store),
         ("Git commit", git and [code(git.commit), ", with uncommitted changes" * git.dirty]),
-        ("Trained by", provenance.computed_by and ["manifest ", code(provenance.computed_by)]),
         *((f"Tag {key}", value) for key, value in provenance.tags.items()),
     ]
     sources = table(["Set", "Source", "Rows ", "SHA-256"], rows, 25) if rows else None
-    return [tag("div.steps", steps), sources, facts(known)]
+    return [tag("div.steps", steps), _parent(parent), claimed(sources, facts(known))]
+
+
+def _parent(parent: Parent | None) -> Html | None:
+    if parent is None:
+        return None
+    what = "an external model, whose file has the SHA-256 " if parent.external else "run "
+    unknown = " Nothing is known of how that was trained." * bool(parent.external)
+    rounds = count(parent.rounds, "round")
+    return tag("p", f"It continues the {rounds} of {what}", code(parent.run), f".{unknown}")
 
 
 def _performance(evidence: Evidence) -> list[Html]:
     manifest = evidence.manifest
     charts = tag("div.charts", plots.learning_curves(manifest), plots.leaf_sizes(manifest))
-    return [views.metrics_table(manifest), charts, _incidents(manifest)]
+    unscored = manifest.result.metrics.keys() - evidence.scored
+    metrics = views.metrics_table(manifest, dict.fromkeys(unscored, joined([" ", CLAIMED])))
+    return [metrics, charts, _incidents(manifest)]
 
 
 def _incidents(manifest: Manifest) -> Html:
     result, provenance = manifest.result, manifest.provenance
-    rows: list[tuple[int, str, str]] = [
+    rows: list[tuple[int, object, str]] = [
         *((r.round, f"Repaired with eta={r.eta:g}", r.reason) for r in result.repairs),
-        *((r.from_round, "Restarted", r.reason) for r in provenance.restarts),
+        *((r.from_round, ["Restarted ", CLAIMED], r.reason) for r in provenance.restarts),
         *((at, "Flagged", "a leaf far outside the usual size") for at in result.flagged_rounds),
     ]
     if provenance.resumed_from is not None:
-        rows.append((provenance.resumed_from, "Resumed", "an earlier command left a checkpoint"))
+        cause = "an earlier command left a checkpoint"
+        rows.append((provenance.resumed_from, ["Resumed ", CLAIMED], cause))
     if not rows:
-        return tag("p.muted", "No round was repaired, flagged or restarted.")
-    return table(["Round ", "Event", "Cause"], sorted(rows), 50)
+        return tag("p.muted", "The manifest records no repair, flag or restart.")
+    return table(["Round ", "Event", "Cause"], sorted(rows, key=lambda row: row[0]), 50)
 
 
 def _columns(evidence: Evidence) -> Html:
@@ -126,8 +133,8 @@ def _recipe(evidence: Evidence) -> list[Html]:
     ]
 
 
-def _environment(evidence: Evidence) -> list[Html]:
-    provenance, blocks = evidence.manifest.provenance, []
+def _environment(evidence: Evidence) -> Html:
+    provenance, blocks = (evidence.trainer or evidence.manifest).provenance, []
     for at, machine in enumerate(provenance.machines):
         ranks = [rank for rank in provenance.ranks if rank.machine == at]
         roles = ["driver"] * (at == 0) + [count(len(ranks), "rank")] * bool(ranks)
@@ -142,7 +149,20 @@ def _environment(evidence: Evidence) -> list[Html]:
             ("Packages", packages),
         ]
         blocks.append(facts(known))
-    return blocks[:16]
+    return claimed(blocks[:16], _installed(provenance.environment))
+
+
+def _installed(environment: Environment | None) -> list[Html] | None:
+    if environment is None:
+        return None
+    commit = environment.commit and [code(environment.commit), ", edited" * bool(environment.dirty)]
+    own = [
+        ("orchestrator's source", environment.code and code(environment.code)),
+        ("Its commit", commit),
+    ]
+    every = ", ".join(f"{name} {version}" for name, version in environment.packages.items())
+    summary = tag("summary", f"{count(len(environment.packages), 'package')} on the driver")
+    return [facts(own), tag("details", summary, code(every))]
 
 
 def _commands(evidence: Evidence) -> list[list[Html]]:
@@ -154,10 +174,14 @@ def _commands(evidence: Evidence) -> list[list[Html]]:
         "Rehash it, against the digest on this page:": verify,
         "Install the recorded packages:": recreating_command(manifest),
     }
+    if evidence.verified.signatures:
+        signed = f"orchestrator verify {target} --key PUBLIC.pem"
+        steps["Check a signature, with a key that its signer gave you:"] = signed
     return [[tag("p", what), tag("pre", code(line))] for what, line in steps.items()]
 
 
 SECTIONS: list[tuple[str, Callable[[Evidence], object]]] = [
+    ("Signatures", _signatures),
     ("Warnings about the data", _warnings),
     ("Search", _search),
     ("Lineage", _lineage),

@@ -1,9 +1,20 @@
 """A verification's verdict in words."""
 
-from orchestrator.results.verification import Verification
+from orchestrator.errors import quoted
+from orchestrator.results.verification import Signature, Verification
 
 
 def verification_lines(found: Verification) -> list[str]:
+    signatures = [f"  {signature_line(each)}" for each in found.signatures]
+    gaps = f"Not checked: {'; '.join(found.not_checked)}." * bool(found.not_checked)
     if found.ok:
-        return [f"Verified: manifest {found.manifest}, its model and {found.chunks} chunk(s)."]
-    return ["Not verified:", *(f"  {line}" for line in found.problems)]
+        headline = f"Verified: manifest {found.manifest}, its model and {found.chunks} chunk(s)."
+        return [f"{headline} {gaps}".rstrip(), *signatures]
+    return ["Not verified:", *(f"  {line}" for line in found.problems), *signatures]
+
+
+def signature_line(signature: Signature) -> str:
+    who = f"{quoted(signature.signer)} on {signature.signed[:10]}"
+    if signature.verified:
+        return f"Signed with key {signature.key[:12]}, by {who}."
+    return f"Unverified: a signature that claims to be by {who}, with key {signature.key[:12]}."

@@ -10,7 +10,7 @@ from orchestrator.records.base import canonical_json
 from orchestrator.records.locations import Location, absolute, parent, public
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import requirements_file
-from orchestrator.runs.bundle import MANIFEST, MODEL, STORE_IN_ZIP, Bundle, Opened
+from orchestrator.runs.bundle import STORE_IN_ZIP, Bundle, Opened
 from orchestrator.runs.lineage.parents import ancestors, home_of
 from orchestrator.store.chunks import chunk_objects
 from orchestrator.store.folder import Folder
@@ -35,9 +35,7 @@ def export(
         raise InputError(f"{public(path)}: the bundle's name should end in .zip.")
     bundle, store = Bundle.of(opened, store_at), opened.store(store_at)
     parents = list(ancestors(store, bundle.manifest))
-    members = {
-        MANIFEST: bundle.manifest.to_json(),
-        MODEL: bundle.model,
+    members = bundle.attach(opened.attachments(store)).files() | {
         "requirements.txt": requirements_file(bundle.manifest).encode(),
         STORE_IN_ZIP + MARKER: canonical_json({"format": FORMAT}),
     }
@@ -45,6 +43,9 @@ def export(
         manifest, result = each.manifest, each.manifest.result
         members[f"{STORE_IN_ZIP}models/{result.model.sha256}.ubj"] = each.model
         members[f"{STORE_IN_ZIP}runs/{result.run}/{manifest.digest}.json"] = manifest.to_json()
+    first = (bundle, *parents)[-1].manifest.result.inputs.parent
+    if first and first.external and store.exists(name := f"models/{first.model}.ubj"):
+        members[STORE_IN_ZIP + name] = store.model(first.model)
     folder, leaf, written = Folder(parent(path)), path.rpartition("/")[2], set[str]()
     with folder.create(leaf) as file, zipfile.ZipFile(file, "w") as archive:
         for name, content in members.items():

@@ -14,7 +14,7 @@ from orchestrator.records.manifest import Git, Manifest, Provenance
 from orchestrator.store.folder import Folder
 
 
-def _now() -> str:
+def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
@@ -25,14 +25,14 @@ class Invocation:
     """The folder whose git commit is recorded."""
     workflow_file: str | None = None
     upstream: list[Upstream] | None = None
-    started: str = field(default_factory=_now)
+    started: str = field(default_factory=now)
 
     def stamp(self, store: Folder) -> dict[str, Any]:
         """Return the fields of a provenance that describe this invocation, which ends here."""
         return {
-            "user": _user(),
+            "user": user_name(),
             "started": self.started,
-            "finished": _now(),
+            "finished": now(),
             "store": str(store),
             "git": git_state(self.folder, self.workflow_file),
             "upstream": self.upstream,
@@ -46,7 +46,7 @@ class Invocation:
         return earlier.provenance.model_copy(update=self.stamp(store) | untrained)
 
 
-def _user() -> str:
+def user_name() -> str:
     with suppress(KeyError, OSError):
         return getpass.getuser()
     return f"uid {os.getuid()}"  # a container's user often has no name

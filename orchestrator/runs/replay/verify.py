@@ -11,39 +11,84 @@ from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener, Progress
 from orchestrator.records.locations import Location
-from orchestrator.records.manifest import Result
+from orchestrator.records.manifest import Manifest, Result
+from orchestrator.records.schema import ChunkRef, Schema
+from orchestrator.results.verdicts import PROVENANCE
 from orchestrator.results.verification import Verification
-from orchestrator.runs.bundle import Opened
+from orchestrator.runs.bundle import TRAINED_BY, Opened
 from orchestrator.runs.lineage.parents import ancestors
 from orchestrator.runs.replay import changes
 from orchestrator.store.chunks import read_chunk
-from orchestrator.store.store import MARKER
+from orchestrator.store.store import MARKER, Store
 from orchestrator.training.engines import ENGINES
 from orchestrator.trees import model_file
 from orchestrator.trees.forest import Forest
 
+_UNTRAINED = "whether the rows give these trees and metrics, which a replay shows"
+
 
 def verify(
-    opened: Opened, expect: str | None, store_at: Location | None, listener: Listener
+    opened: Opened,
+    expect: str | None,
+    store_at: Location | None,
+    listener: Listener,
+    rows: bool = True,
 ) -> Verification:
+    """Verify a run. Without `rows`, only the manifest and the model are read."""
     manifest, result = opened.manifest, opened.manifest.result
     unexpected = digest_problems(manifest.digest, expect)
     warn_if_untested(listener)
-    store = opened.store(store_at)
-    problems = [f"{change}." for change in changes.edits(manifest, store.inputs(result.run))]
-    problems += unexpected
+    store = opened.store(store_at) if rows else None
+    begun = store.inputs(result.run) if store else None
+    problems = [f"{change}." for change in changes.edits(manifest, begun)] + unexpected
     problems += _problems_of(
         lambda: problems.extend(model_problems(result, opened.model(store_at)))
     )
+    problems += _trainer_problems(opened)
     chunks = {ref: dataset.layout for dataset in result.datasets for ref in dataset.chunks}
-    if not store.exists(MARKER):
-        problems.append(f"There is no store at {store}, so the rows cannot be checked.")
-        return Verification(False, manifest.digest, result.model.digest, 0, problems)
-    if store_at is None and opened.lacks_rows(store):
-        problems.append("The bundle was exported without its rows, so they cannot be checked.")
-        return Verification(False, manifest.digest, result.model.digest, 0, problems)
-    problems += _problems_of(lambda: list(ancestors(store, manifest)))
-    problems += _problems_of(partial(store.bins, result.bins))
+    gaps, remedy = [_UNTRAINED, PROVENANCE], "Say --no-data to verify the rest."
+    if store and not store.exists(MARKER):
+        problems.append(f"There is no store at {store}, so the rows cannot be checked. {remedy}")
+    elif store and store_at is None and opened.lacks_rows(store):
+        problems.append(
+            f"The bundle was exported without its rows, so they cannot be checked. {remedy}"
+        )
+    elif store:
+        problems += _problems_of(partial(_read_parents, store, manifest, gaps))
+        problems += _problems_of(partial(store.bins, result.bins))
+        problems += _chunk_problems(store, chunks, listener)
+        return _verdict(manifest, len(chunks), problems, gaps)
+    earlier = ", and the model that it continues" * bool(result.inputs.parent)
+    return _verdict(manifest, 0, problems, [f"the stored rows and bins{earlier}", *gaps])
+
+
+def _verdict(manifest: Manifest, chunks: int, problems: list[str], gaps: list[str]) -> Verification:
+    model = manifest.result.model.digest
+    return Verification(not problems, manifest.digest, model, chunks, problems, gaps)
+
+
+def _trainer_problems(opened: Opened) -> Iterator[str]:
+    cached = opened.manifest.provenance.computed_by is not None
+    beside = cached and opened.text and opened.folder and opened.folder.exists(TRAINED_BY)
+    if beside and opened.trainer() is None:
+        yield f"manifest: {TRAINED_BY} is not the manifest that this one names."
+
+
+def _read_parents(store: Store, manifest: Manifest, gaps: list[str]) -> None:
+    """Check the manifests and models that the run continues, and add what is left to `gaps`."""
+    line = [manifest, *(each.manifest for each in ancestors(store, manifest))]
+    if line[1:]:
+        gaps.append(f"the rows of the {len(line) - 1} run(s) that it continues")
+    if (first := line[-1].result.inputs.parent) and first.external:
+        gaps.append("how the external model that it continues was trained")
+        if store.exists(f"models/{first.model}.ubj"):
+            store.model(first.model)
+        else:  # its trees are in the run's own file, so the run can do without it
+            gaps.append("that model's file, which is not in the store")
+
+
+def _chunk_problems(store: Store, chunks: dict[ChunkRef, Schema], listener: Listener) -> list[str]:
+    problems = []
     with ThreadPoolExecutor(4) as pool:
         reads = [partial(read_chunk, store, ref, schema) for ref, schema in chunks.items()]
         for done, found in enumerate(pool.map(_problems_of, reads), 1):
@@ -51,7 +96,7 @@ def verify(
             listener(Progress("Verifying", done, len(reads)))
     if any(problem.startswith("Chunk") for problem in problems):
         problems[-1] += " To mend the store, rm the run and train it again."
-    return Verification(not problems, manifest.digest, result.model.digest, len(chunks), problems)
+    return problems
 
 
 def digest_problems(digest: str, expect: str | None) -> list[str]:

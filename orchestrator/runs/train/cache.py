@@ -63,8 +63,7 @@ def find(request: Request) -> Bundle | None:
             request.notify(text)
         request.listener(ALREADY_DONE)
         manifest = Manifest.seal(earlier.result, request.invocation.again(store, earlier))
-        store.put_run(manifest, model)
-    return Bundle(manifest, model)
+        return Bundle.stored(manifest, model, store)
 
 
 def _sources(workflow: Workflow) -> dict[str, Source]:

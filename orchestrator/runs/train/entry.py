@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.saving import keep_or_save
 from orchestrator.runs.train import cache
 from orchestrator.runs.train.request import Request
 
@@ -23,6 +24,4 @@ def train_or_reuse(request: Request) -> Bundle:
             f"Round(s) {shown} have a leaf that is not finite or far outside the run's usual "
             "size. max_delta_step caps the leaves."
         )
-    if request.out is not None:
-        bundle.save(request.out)
-    return bundle
+    return bundle if request.out is None else keep_or_save(bundle, request.out, request.notify)

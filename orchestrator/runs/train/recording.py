@@ -48,8 +48,7 @@ def _store(session: Session, plan: Plan, job: Job, work: TrainingResult | Bundle
     origin = work.manifest if isinstance(work, Bundle) else work
     provenance = provenance_of(session.request.invocation, store, workflow, plan.files, origin)
     provenance = provenance.model_copy(update=plan.findings)
-    store.put_run(manifest := Manifest.seal(result, provenance), model)
-    return Bundle(manifest, model)
+    return Bundle.stored(Manifest.seal(result, provenance), model, store)
 
 
 def _diverged(

@@ -1,17 +1,21 @@
 """Cross-validation: each fold is an ordinary run, with a split and bins of its own."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import count, zip_longest
+from itertools import count, product, takewhile, zip_longest
 from numbers import Integral
 
 import pyarrow as pa
+from pyarrow.parquet import read_table
 
 from orchestrator.errors import DivergedError, InputError
 from orchestrator.events import Progress, among_many
 from orchestrator.ingest.timeline import later_starts
 from orchestrator.records.locations import Location, absolute, join
 from orchestrator.records.workflow import MAX_FOLDS, Split, Validation
-from orchestrator.runs.bundle import MANIFEST, MODEL, Bundle
+from orchestrator.runs import saving
+from orchestrator.runs.bundle import MANIFEST, MODEL, TRAINED_BY, Bundle
 from orchestrator.runs.predict.files import write_predictions
 from orchestrator.runs.train.pipeline import plan_variant, run_rounds
 from orchestrator.runs.train.recording import record
@@ -42,17 +46,44 @@ class Folded:
 
     def save(self, out: Location) -> None:
         """Save the folds in place of any earlier ones in `out`, of which there may be more."""
-        folder = Folder(absolute(out))
+        self._write(Folder(absolute(out)), range(len(self.bundles)))
+
+    def keep_or_save(self, out: Location, notify: saving.Notify) -> "Folded":
+        """Save the folds that `out` holds no equal of. Return the folds that are then there."""
+        folder, own = Folder(absolute(out)), list(enumerate(self.bundles))
+        kept = [saving.equal_in(folder_of(out, fold), bundle) for fold, bundle in own]
+        new, extra = [fold for fold, _ in own if kept[fold] is None], self._extra_folds(folder)
+        for fold in new:
+            saving.announce_replacing(folder_of(out, fold), self.bundles[fold], notify)
+        if extra:
+            notify(f"Removing {len(extra)} fold(s) of an earlier cross-validation from {folder}.")
+        if new or extra or self._lacks_predictions(folder):
+            self._write(folder, new)
+        else:
+            notify(saving.left_alone(out, "cross-validation"))
+        return replace(self, bundles=[kept[fold] or bundle for fold, bundle in own])
+
+    def _extra_folds(self, folder: Folder) -> list[str]:
+        names = (f"fold-{fold}" for fold in count(len(self.bundles)))
+        return list(takewhile(lambda name: folder.exists(f"{name}/{MANIFEST}"), names))
+
+    def _lacks_predictions(self, folder: Folder) -> bool:
+        """Return whether the file is missing, or differs, as it does if the source is reordered."""
+        if self.predictions is None:
+            return False
+        with suppress(pa.ArrowException, OSError):
+            saved = read_table(pa.BufferReader(folder.read(PREDICTIONS) or b""))
+            return not saved.equals(self.predictions)
+        return True
+
+    def _write(self, folder: Folder, folds: Iterable[int]) -> None:
         folder.remove(PREDICTIONS)
-        for fold in count(len(self.bundles)):
-            if not folder.exists(f"fold-{fold}/{MANIFEST}"):
-                break
-            folder.remove(f"fold-{fold}/{MANIFEST}")
-            folder.remove(f"fold-{fold}/{MODEL}")
-        for fold, bundle in enumerate(self.bundles):
-            bundle.save(folder_of(out, fold))
+        for name in product(self._extra_folds(folder), (MANIFEST, MODEL, TRAINED_BY)):
+            folder.remove("/".join(name))
+        for fold in folds:
+            self.bundles[fold].save(folder_of(folder.location, fold))
         if self.predictions is not None:
-            write_predictions(iter([self.predictions]), join(absolute(out), PREDICTIONS))
+            write_predictions(iter([self.predictions]), join(folder.location, PREDICTIONS))
 
 
 def folder_of(out: Location, fold: int) -> str:
@@ -83,9 +114,7 @@ def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Fold
         return Folded(bundles, out_of_fold.predict(session, bundles, held) if predict else None)
 
     folded = in_session(request, work)
-    if request.out is not None:
-        folded.save(request.out)
-    return folded
+    return folded if request.out is None else folded.keep_or_save(request.out, request.notify)
 
 
 def _settled(request: Request, asked: Folding) -> Folding:

@@ -12,7 +12,7 @@ from dask.system import CPU_COUNT
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.parallel_runs import run_in_parallel
 from orchestrator.cluster.placement import Placement
-from orchestrator.errors import ClusterError, DivergedError, EngineFault, InputError
+from orchestrator.errors import ClusterError, DivergedError, EngineFault, InputError, StoreError
 from orchestrator.events import Progress, among_many
 from orchestrator.records.base import digest_of
 from orchestrator.records.custom import PREFIX
@@ -26,6 +26,7 @@ from orchestrator.records.search_manifest import (
     SearchResult,
 )
 from orchestrator.records.workflow import Pin
+from orchestrator.runs import saving
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.train.pipeline import plan_variant, run_rounds
 from orchestrator.runs.train.planning import Plan
@@ -60,6 +61,36 @@ class Searched:
                     bundle.save(out)
         Folder(absolute(out)).write(FILE, self.manifest.to_json())
 
+    def keep_or_save(self, out: Location, notify: saving.Notify) -> "Searched":
+        """Save the search, unless `out` holds an equal one. Return the one that is then there."""
+        folder, saved, text = Folder(absolute(out)), None, b""
+        with suppress(InputError, StoreError):
+            saved = SearchManifest.from_json(text := folder.read(FILE) or b"", FILE)
+        if saved and (kept := self._equal_in(folder, saved)):
+            notify(saving.left_alone(out, "search"))
+            return kept
+        if saved:
+            notify(saving.replacing(folder, f"search {saved.digest[:12]}", text))
+        elif winner := self.bundles[self.manifest.result.best]:
+            saving.announce_replacing(out, winner, notify)
+        self.save(out)
+        return self
+
+    def _equal_in(self, folder: Folder, saved: SearchManifest) -> "Searched | None":
+        new, best = self.manifest, self.manifest.result.best
+        if saved.result != new.result or saving.adds_notes(new.provenance, saved.provenance):
+            return None
+        kept = [
+            bundle and saving.equal_in(join(folder.location, f"trials/{number}"), bundle)
+            for number, bundle in enumerate(self.bundles)
+        ]
+        named = [each and each.manifest.digest for each in kept] == saved.provenance.manifests
+        winner = kept[best]
+        beside = winner and saving.equal_in(folder.location, winner)
+        if not (saved.is_sealed and named and beside and beside == winner):
+            return None
+        return Searched(saved, kept)
+
 
 def search(request: Request) -> Searched:
     workflow = request.workflow
@@ -74,9 +105,7 @@ def search(request: Request) -> Searched:
         listener=among_many(request.listener, "Training", "Scoring", "Comparing rows"),
     )
     searched = in_session(request, lambda session: _Trials(session, settled).run())
-    if request.out is not None:
-        searched.save(request.out)
-    return searched
+    return searched if request.out is None else searched.keep_or_save(request.out, request.notify)
 
 
 def _with_local_workers(request: Request, search: Search) -> Placement:

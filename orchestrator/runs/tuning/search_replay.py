@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 
 from orchestrator.cluster.connect import connect
 from orchestrator.errors import DamagedError, InputError
@@ -26,6 +27,12 @@ class OpenedSearch:
     manifest: SearchManifest
     trials: list[Opened | None]
     folder: Folder | None = None
+    text: bytes | None = None
+    """The search's file, if it was read from one."""
+
+    @property
+    def file(self) -> bytes:
+        return self.text or self.manifest.to_json()
 
     @classmethod
     def of(cls, found: Found, store_at: Location | None) -> "OpenedSearch":
@@ -50,7 +57,7 @@ class OpenedSearch:
             return Opened(Manifest.from_json(content, name), name=f"trial {number}", held_in=store)
 
         trials = [opened(at, trial.run, digests[at]) for at, trial in enumerate(result.trials)]
-        return cls(manifest, trials, found.folder)
+        return cls(manifest, trials, found.folder, found.content)
 
     @property
     def winner(self) -> Opened:
@@ -65,10 +72,10 @@ class OpenedSearch:
         return list(search_checks.contradictions(self.manifest, trials))
 
     def verify(
-        self, expect: str | None, store_at: Location | None, listener: Listener
+        self, expect: str | None, store_at: Location | None, listener: Listener, rows: bool = True
     ) -> Verification:
         """Verify the search's choices, its model files, and the winner's trees and rows."""
-        found, digest = verify(self.winner, None, store_at, listener), self.manifest.digest
+        found, digest = verify(self.winner, None, store_at, listener, rows), self.manifest.digest
         problems = [f"{change}." for change in self._contradictions() if change.kind != "packages"]
         problems += [
             f"manifest: that of trial {number} was edited."
@@ -76,10 +83,16 @@ class OpenedSearch:
             if trial and not trial.manifest.is_sealed
         ]
         problems += self._foreign_files()
+        gaps = found.not_checked + ["the other trials' bins and round digests"] * bool(
+            self.trials[1:]
+        )
+        if self.manifest.result.optuna != version("optuna"):
+            gaps.append("the sampler's choices, which need the recorded version of Optuna")
         if diverged := [str(number) for number, trial in enumerate(self.trials) if not trial]:
+            gaps.append(f"trial(s) {', '.join(diverged)}, recorded as diverged")
             listener(Notice(f"Not checked: trial(s) {', '.join(diverged)}, recorded as diverged."))
         problems += digest_problems(digest, expect) + found.problems
-        return replace(found, ok=not problems, manifest=digest, problems=problems)
+        return replace(found, ok=not problems, manifest=digest, problems=problems, not_checked=gaps)
 
     def _foreign_files(self) -> Iterator[str]:
         for number, trial in enumerate(self.trials):

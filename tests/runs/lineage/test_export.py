@@ -5,6 +5,7 @@ import shutil
 import zipfile
 
 import pytest
+import xgboost
 
 import orchestrator
 from orchestrator import InputError, Manifest
@@ -116,6 +117,30 @@ def test_a_replay_that_differs_under_other_packages_says_how_to_get_them(
     assert verdict.first_difference == 1
     assert " numba==0.1.2 " in verdict.recreate
     assert not any(word in verdict.recreate for word in ("rm -rf", "stranger", "orchestrator=="))
+
+
+@pytest.mark.thorough
+def test_an_external_parent_goes_with_its_descendants(train, replay, store, tmp_path):
+    frame, file = table(400)[["x", "steps", "value"]], tmp_path / "old.ubj"
+    xgboost.train({}, xgboost.DMatrix(frame[["x", "steps"]], frame["value"]), 2).save_model(file)
+    first = train(frame, "value", parent=file, rounds=2)
+    orchestrator.export(first, tmp_path / "first.zip")
+    orchestrator.export(train(frame, "value", parent=first, rounds=1), tmp_path / "second.zip")
+    shutil.rmtree(store)
+    digest = first.manifest.result.inputs.parent.model
+    member = f"store/models/{digest}.ubj"
+    for bundle in (tmp_path / "second.zip", tmp_path / "first.zip"):
+        with zipfile.ZipFile(bundle) as archive:
+            assert archive.read(member) == file.read_bytes()
+        found = orchestrator.report(bundle, tmp_path / "r.html")
+        assert found.ok
+        assert "how the external model that it continues was trained" in found.not_checked
+        swapped = rewritten(bundle, tmp_path / "swapped.zip", {member: b"another"})
+        assert "does not match its hash" in orchestrator.verify(swapped).problems[0]
+    assert f"an external model, whose file has the SHA-256 <code>{digest}" in (
+        (tmp_path / "r.html").read_text()
+    )
+    assert replay(tmp_path / "second.zip", workers=1).identical
 
 
 def test_claims_that_no_replay_backs_are_not_identical(exported, replay, tmp_path):

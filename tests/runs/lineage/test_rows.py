@@ -62,6 +62,7 @@ def test_they_are_the_sources_rows_and_give_the_recorded_metrics(run):
         assert auc == pytest.approx(run.metrics[name]["auc"], abs=1e-6)
 
 
+@pytest.mark.thorough
 def test_a_file_a_bundle_and_a_dask_frame_agree(run, client, tmp_path):
     asked = {"sets": ["validation", "later"], "predictions": "margin"}
     whole = orchestrator.rows(run, **asked)

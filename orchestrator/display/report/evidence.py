@@ -1,0 +1,49 @@
+"""What the report knows of a run, and the marks for what it knows only from the manifest."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from orchestrator.display.markup import Html, tag
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.search_manifest import SearchManifest
+from orchestrator.results.audits import Audit
+from orchestrator.results.verdicts import Replay
+from orchestrator.results.verification import Verification
+
+CLAIMED = tag("span.claim", "claimed")
+"""The mark for a single thing that was not checked, as nothing in a provenance can be."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that the report knows of a run."""
+
+    manifest: Manifest
+    trainer: Manifest | None
+    """For a cached run, the manifest of its training, if that is at hand."""
+    search: SearchManifest | None
+    """The search that the run won, if the report is on a search."""
+    file_name: str
+    """What the commands on the page call the manifest."""
+    verified: Verification
+    replayed: Replay | None
+    audited: Audit | None
+    """The verdict of the independent check."""
+    not_checked: list[str]
+    """What none of these checks speaks for."""
+    scored: frozenset[str]
+    """The sets whose metrics a check has computed again."""
+    importance: Mapping[str, float]
+
+    @property
+    def digest(self) -> str:
+        return (self.search or self.manifest).digest
+
+
+def claimed(*content: object) -> Html:
+    """Frame a block of things that only the manifest says."""
+    return tag("div.claims", tag("p", CLAIMED, " Only the manifest says this."), *content)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

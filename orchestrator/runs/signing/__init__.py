@@ -1,0 +1,1 @@
+"""Signatures on manifests: in-toto statements in DSSE envelopes."""

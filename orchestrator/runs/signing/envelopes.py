@@ -1,0 +1,100 @@
+"""The signature files beside a manifest. Reading them needs no key, and proves nothing."""
+
+import re
+from base64 import b64decode
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from orchestrator.errors import DamagedError, StoreError
+from orchestrator.records.base import Digest, canonical_json, sha256
+from orchestrator.store.folder import Folder
+
+SIGNATURES = "signatures"
+PAYLOAD_TYPE = "application/vnd.in-toto+json"
+_STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
+_PREDICATE_TYPE = "urn:orchestrator:manifest:v1"
+_MAX_BYTES = 2**20
+
+_Base64 = Annotated[bytes, BeforeValidator(lambda text: b64decode(str(text), b"-_", validate=True))]
+"""DSSE allows both alphabets."""
+
+
+class Predicate(BaseModel):
+    """What a signer says of the files, besides their hashes."""
+
+    manifest: Digest
+    signer: str
+    signed: str
+
+
+class _Subject(BaseModel):
+    digest: dict[str, str]
+
+
+class _Statement(BaseModel):
+    type: str = Field(alias="_type")
+    subject: list[_Subject]
+    predicateType: str
+    predicate: Predicate
+
+
+class _Signature(BaseModel):
+    keyid: str
+    sig: _Base64
+
+
+class _Envelope(BaseModel):
+    payloadType: Literal["application/vnd.in-toto+json"]
+    payload: _Base64
+    signatures: list[_Signature]
+
+
+@dataclass(frozen=True)
+class SignatureFile:
+    name: str
+    """Its path from the manifest's folder."""
+    content: bytes
+    payload: bytes
+    signatures: dict[str, bytes]
+    """The signature of the payload, by the id of the key that is said to have made it."""
+    subjects: frozenset[str | None]
+    predicate: Predicate
+
+    @classmethod
+    def parse(cls, name: str, content: bytes) -> "SignatureFile":
+        envelope = _Envelope.model_validate_json(content)
+        said = _Statement.model_validate_json(envelope.payload)
+        if (said.type, said.predicateType) != (_STATEMENT_TYPE, _PREDICATE_TYPE):
+            raise ValueError("it is a statement of another kind")
+        signatures = {each.keyid: each.sig for each in envelope.signatures}
+        subjects = frozenset(subject.digest.get("sha256") for subject in said.subject)
+        return cls(name, content, envelope.payload, signatures, subjects, said.predicate)
+
+    def names(self, file: bytes) -> bool:
+        """Return whether the statement is about a file with exactly these bytes."""
+        return sha256(file) in self.subjects
+
+
+def statement(hashes: Mapping[str, str], predicate: Predicate) -> bytes:
+    """Return the in-toto statement on some files, which are given by name and SHA-256."""
+    subject = [{"name": name, "digest": {"sha256": digest}} for name, digest in hashes.items()]
+    about = {"predicateType": _PREDICATE_TYPE, "predicate": predicate.model_dump()}
+    return canonical_json({"_type": _STATEMENT_TYPE, "subject": subject, **about})
+
+
+def signature_files(folder: Folder | None) -> dict[str, SignatureFile | None]:
+    """Return the folder's signature files by name, with None for any that cannot be read."""
+    found: dict[str, SignatureFile | None] = {}
+    if folder is None:
+        return found
+    for leaf in filter(re.compile(r"[\w.-]+\.json").fullmatch, folder.children(SIGNATURES)):
+        found[name := f"{SIGNATURES}/{leaf}"] = None
+        with suppress(ValueError, DamagedError, StoreError):
+            with folder.open(name) as file:
+                content = file.read(_MAX_BYTES)
+            found[name] = SignatureFile.parse(name, content)
+    return found
