@@ -23,6 +23,7 @@ from .api.functions.training import prepare as prepare
 from .api.functions.training import train as train
 from .api.functions.tuning import cv as cv
 from .api.functions.tuning import search as search
+from .api.predictor import Predictor as Predictor
 from .api.run import Run as Run
 from .api.search_run import SearchRun as SearchRun
 from .errors import ClusterError as ClusterError

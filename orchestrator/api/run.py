@@ -206,7 +206,7 @@ class Run(HasNotebookView):
             raise InputError("The output would replace the input. Give it another name.")
         with listening(progress) as listener:
             predictor = Predictor(self._bundle, listener, Wanted(output, iteration_range))
-            return write_predictions(predictor.tables(source, frame), out)
+            return write_predictions(predictor.tables(source, frame), out, self.digest)
 
     @documented
     def evaluate(

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from dask.core import get_dependencies
-
 
 def empty_like(frame: Any) -> Any:
     """Return a Dask DataFrame with no rows, as pandas. Any other table is left as it is."""
@@ -15,7 +13,11 @@ def unordered_steps(values: Any) -> set[str]:
 
     Those are the ones that wait at a barrier. An array's rechunking does too, but keeps the order.
     """
-    graph = dict(values.__dask_graph__()) if hasattr(values, "to_delayed") else {}
+    if not hasattr(values, "to_delayed"):
+        return set()
+    from dask.core import get_dependencies  # a Predictor does not load Dask
+
+    graph = dict(values.__dask_graph__())
     barriers = {key for key in graph if "barrier-" in str(key)}
     after = (
         key for key in graph if barriers and not barriers.isdisjoint(get_dependencies(graph, key))

@@ -4,56 +4,37 @@ The C library and NumPy pick an implementation by the CPU's features, and those 
 bits. IEEE 754 fixes the result of the four basic operations, so these do not.
 """
 
-import math
-
 import numpy as np
 
+from orchestrator.exact import series
 from orchestrator.exact.arrays import F64, Array, flat
 from orchestrator.exact.kernels import inlined, kernel
+from orchestrator.exact.series import HIGHEST_POWER, LOWEST_POWER, MANTISSA, ONE, SQRT_2
 
-# ln 2 in two parts. The first has 32 significant bits, so multiples of it are exact.
-_LN2_HIGH = float.fromhex("0x1.62e42feep-1")
-_LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
-_LOG2_E = float.fromhex("0x1.71547652b82fep+0")
-_SQRT_2 = float.fromhex("0x1.6a09e667f3bcdp+0")
 _HALF_LOG_TAU = float.fromhex("0x1.d67f1c864beb5p-1")
-_ROUNDER = 1.5 * 2**52
-_EXP_SERIES = np.array([1 / math.factorial(power) for power in range(13, -1, -1)])
-_ATANH_SERIES = np.array([2 / power for power in range(23, 1, -2)])
-_MANTISSA = 2**52 - 1
-_ONE = 1023 << 52
+_exp_parts = inlined(series.exp_parts)
+_log_from_parts = inlined(series.log_from_parts)
 
 
 @inlined
 def exp_of(x: float) -> float:
-    x = -708.0 if x < -708.0 else x
-    x = 709.0 if x > 709.0 else x
-    shifted = x * _LOG2_E + _ROUNDER
-    doublings = shifted - _ROUNDER
-    rest = (x - doublings * _LN2_HIGH) - doublings * _LN2_LOW
-    series = 0.0
-    for term in range(14):  # a literal count lets the compiler unroll and vectorise
-        series = series * rest + _EXP_SERIES[term]
-    # The low bits of `shifted` hold the whole number of doublings.
+    x = LOWEST_POWER if x < LOWEST_POWER else x
+    x = HIGHEST_POWER if x > HIGHEST_POWER else x
+    scaled, shifted = _exp_parts(x)
     bits = np.float64(shifted).view(np.int64)
-    return series * np.int64((bits + 1023) << 52).view(np.float64)
+    result: float = scaled * np.int64((bits + 1023) << 52).view(np.float64)
+    return result
 
 
 @inlined
 def log_of(x: float) -> float:
     tiny = x < 1e-300
     bits = np.float64(x * 2.0**100 if tiny else x).view(np.int64)
-    mantissa = np.int64((bits & _MANTISSA) | _ONE).view(np.float64)
-    high = mantissa > _SQRT_2
+    mantissa = np.int64((bits & MANTISSA) | ONE).view(np.float64)
+    high = mantissa > SQRT_2
     doublings = np.float64((bits >> 52) - 1023 + high - 100 * tiny)
     excess = (mantissa * 0.5 if high else mantissa) - 1.0
-    ratio = excess / (2.0 + excess)
-    square = ratio * ratio
-    series = 0.0
-    for term in range(11):
-        series = series * square + _ATANH_SERIES[term]
-    small = excess - ratio * (excess - square * series)
-    finite = doublings * _LN2_HIGH + (small + doublings * _LN2_LOW)
+    finite: float = _log_from_parts(excess, doublings)
     result = finite if x < np.inf else x
     return result if x > 0 else (-np.inf if x == 0 else np.nan)
 

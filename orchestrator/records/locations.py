@@ -16,6 +16,15 @@ def is_url(location: str) -> bool:
     return re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+(://|::)", location) is not None
 
 
+def is_id(name: object) -> bool:
+    """Return whether `name` is the start of a run id, and not a path."""
+    return (
+        isinstance(name, str)
+        and bool(re.fullmatch("[0-9a-f]{6,64}", name))
+        and not os.path.exists(name)
+    )
+
+
 def absolute(location: Location, base: str = ".") -> str:
     """Resolve `location` against `base`, so that it means the same in any process."""
     text = os.fspath(location).removeprefix("sqlite:///")  # as SQLAlchemy spells a file

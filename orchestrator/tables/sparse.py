@@ -5,7 +5,6 @@ An absent entry is a missing value. A stored zero is the number 0.
 """
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from scipy.sparse import csr_matrix, hstack
 
@@ -14,7 +13,7 @@ from orchestrator.exact.arrays import I64, Array, Mask
 from orchestrator.records.schema import MAX_SPARSE_FEATURES, sparse_name
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.encoding.categories import utf8_buffers
-from orchestrator.tables.encoding.cells import BadCell
+from orchestrator.tables.encoding.cells import BadCell, missing_numbers
 
 COLUMN = "(sparse features)"
 _ENTRY = np.dtype([("index", "<i4"), ("value", "<f4")])
@@ -68,9 +67,8 @@ def count_entries(column: pa.Array | pa.ChunkedArray) -> int:
 def canonical(column: pa.ChunkedArray, width: int, reading: Reading) -> pa.Array:
     """Return the column without missing values, negative zeros, and features past `width`."""
     entries, starts = _unpacked(column)
-    codes = pd.to_numeric(pd.Series(list(map(str, reading.missing or ()))), errors="coerce")
     with np.errstate(over="ignore"):
-        missing = np.isin(entries["value"], codes.dropna().to_numpy(np.float32))
+        missing = np.isin(entries["value"], missing_numbers(reading).to_numpy().astype(np.float32))
     kept: Mask = ~(missing | np.isnan(entries["value"])) & (entries["index"] < width)
     if (infinite := np.flatnonzero(kept & np.isinf(entries["value"]))).size:
         row = int(np.searchsorted(starts, infinite[0], "right")) - 1

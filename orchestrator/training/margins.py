@@ -9,7 +9,7 @@ from xgboost import Booster, DMatrix
 
 from orchestrator.compat.xgboost_versions import CACHES_OFFSET_MARGINS
 from orchestrator.exact.arrays import F32
-from orchestrator.exact.functions import log
+from orchestrator.exact.series import log
 from orchestrator.training import boosters
 
 

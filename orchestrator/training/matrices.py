@@ -1,7 +1,7 @@
 """The matrices that XGBoost reads."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse
@@ -9,9 +9,11 @@ from xgboost import DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
 
 from orchestrator.errors import EngineFault
 from orchestrator.exact.arrays import F32, Matrix
-from orchestrator.ingest.shards import Rows, stack
 from orchestrator.records.schema import Bins
 from orchestrator.trees.model_file import feature_types
+
+if TYPE_CHECKING:  # a prediction does not wait for numba and zarr to load
+    from orchestrator.ingest.shards import Rows
 
 PAGE_CELLS = 2**23
 """On disk, blocks are joined into pages of about this size: each costs a pass of its own."""
@@ -33,7 +35,7 @@ def plain(
     )
 
 
-def label_arguments(rows: Rows) -> dict[str, Any]:
+def label_arguments(rows: "Rows") -> dict[str, Any]:
     """Return the labels and the weights, under the names of DMatrix's arguments."""
     label = "label" if rows.upper is None else "label_lower_bound"
     return {label: rows.label, "label_upper_bound": rows.upper, "weight": rows.weight}
@@ -57,6 +59,8 @@ class _BlockIter(DataIter):
 
 
 def _pages(blocks: Iterable[Matrix]) -> Iterator[Matrix]:
+    from orchestrator.ingest.shards import stack
+
     page: list[Matrix] = []
     for block in blocks:
         if page and block.size + sum(earlier.size for earlier in page) > PAGE_CELLS:

@@ -9,7 +9,7 @@ from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.run import Run
 from orchestrator.api.search_run import SearchRun
 from orchestrator.errors import InputError, OrchestratorError
-from orchestrator.records.locations import Location, absolute
+from orchestrator.records.locations import Location, absolute, is_id
 from orchestrator.records.manifest import Manifest
 from orchestrator.runs.bundle import MANIFEST, Bundle, Found, Opened
 from orchestrator.runs.lineage.cleanup import existing_store, find_run
@@ -26,14 +26,6 @@ Recorded = Run | SearchRun | Manifest | Location
 
 Where only a run will do, a `SearchRun` or its folder stands for its winner.
 """
-
-
-def is_id(name: object) -> bool:
-    return (
-        isinstance(name, str)
-        and bool(re.fullmatch("[0-9a-f]{6,64}", name))
-        and not os.path.exists(name)
-    )
 
 
 def open_recorded(recorded: Recorded, store: Location | None) -> Opened:

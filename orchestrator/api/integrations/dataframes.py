@@ -13,11 +13,12 @@ from orchestrator.errors import InputError
 from orchestrator.events import Listener, Notice, ignore
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.predict.frames import as_pandas
 from orchestrator.runs.predict.predictor import Predictor, ReadingPlan
 from orchestrator.runs.predict.request import Wanted
 from orchestrator.tables.batches import read
 from orchestrator.tables.columns import Columns
-from orchestrator.tables.readers.frames import Joined, is_dask
+from orchestrator.tables.readers.frames import is_dask
 from orchestrator.tables.readers.lazy import partitions
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part, explaining_failure
@@ -65,12 +66,7 @@ def _of_table(
 ) -> pd.DataFrame:
     with listening(progress) as listener:
         table = pa.concat_tables(Predictor(bundle, listener, wanted).tables(source, frame))
-    frame = frame.features if isinstance(frame, Joined) else frame
-    if not isinstance(frame, pd.DataFrame):
-        return table.to_pandas(integer_object_nulls=True)
-    predicted = table.to_pandas().set_axis(frame.index)
-    ids = {c.name for c in bundle.manifest.result.inputs.dataset.layout.only("id").columns}
-    return predicted.assign(**{str(name): frame[name].array for name in frame if str(name) in ids})
+    return as_pandas(table, frame, bundle.manifest.result.inputs.dataset.layout.names("id"))
 
 
 def _of_partitions(frame: Any, bundle: Bundle, source: Source, wanted: Wanted) -> Any:

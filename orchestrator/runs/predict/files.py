@@ -13,8 +13,11 @@ from orchestrator.records.locations import Location, absolute, parent, public
 from orchestrator.store.folder import Folder
 
 
-def write_predictions(tables: Iterator[pa.Table], out: Location) -> int:
-    """Write the tables as one file, which appears whole or not at all. Return the row count."""
+def write_predictions(tables: Iterator[pa.Table], out: Location, digest: str) -> int:
+    """Write the tables as one file, which appears whole or not at all. Return the row count.
+
+    A Parquet file has the model's `digest` in its metadata.
+    """
     path = absolute(out)
     leaf = path.rpartition("/")[2]
     if not leaf.lower().endswith((".parquet", ".csv")):
@@ -22,8 +25,9 @@ def write_predictions(tables: Iterator[pa.Table], out: Location) -> int:
     as_csv = leaf.lower().endswith(".csv")
     tables = map(_escape_formulas, tables) if as_csv else tables
     first, rows = next(tables), 0
+    schema = first.schema.with_metadata({"orchestrator.model": digest})
     writer_of = pyarrow.csv.CSVWriter if as_csv else pyarrow.parquet.ParquetWriter
-    with Folder(parent(path)).create(leaf) as file, writer_of(file, first.schema) as writer:
+    with Folder(parent(path)).create(leaf) as file, writer_of(file, schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
             rows += table.num_rows

@@ -17,6 +17,7 @@ from orchestrator.records.recipe import output_levels
 from orchestrator.records.schema import MAX_COLUMNS, sparse_name
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.predict import probabilities
 from orchestrator.runs.predict.request import Wanted
 from orchestrator.tables import sparse
 from orchestrator.tables.columns import Columns
@@ -27,7 +28,6 @@ from orchestrator.tables.local import LocalSource
 from orchestrator.tables.readers.parts import Batch
 from orchestrator.training import boosters, matrices
 from orchestrator.training.margins import offsets
-from orchestrator.training.objectives.losses import objective_at
 from orchestrator.trees import model_file
 
 _USUAL = Wanted()
@@ -116,10 +116,12 @@ class Predictor:
         encoded, _ = plan.encoder.encode(batch)
         features = np.empty((len(self._schema.dense_features), encoded.num_rows), np.float32)
         for at, feature in enumerate(self._schema.dense_features):
-            values = encoded[at].combine_chunks()
-            features[at] = recode(values, self._vocabularies[at]) if feature.is_text else values
-            if feature.is_text:
-                unseen[feature.name] += int(np.isnan(features[at]).sum()) - values.null_count
+            if not feature.is_text:
+                features[at] = encoded.column(at).to_numpy()
+                continue
+            values = encoded.column(at).combine_chunks()
+            features[at] = recode(values, self._vocabularies[at])
+            unseen[feature.name] += int(np.isnan(features[at]).sum()) - values.null_count
         base_margin, exposure = (
             _side_by_side([encoded[at].to_numpy() for at in self._schema.positions(role)])
             for role in ("base_margin", "exposure")
@@ -147,9 +149,7 @@ class Predictor:
         if self._output == "leaves":
             return self._leaves(matrix)
         if params["objective"] in ("binary:logitraw", "multi:softmax"):
-            margin = boosters.margins(self._booster, matrix)
-            mean = objective_at(margin, np.zeros(len(margin), np.float32), params).mean
-            values: F32 = mean.astype(np.float32).reshape(margin.shape)
+            values = probabilities.from_margins(boosters.margins(self._booster, matrix))
         else:
             values = self._booster.predict(matrix, strict_shape=True, validate_features=False)
         if classes is None:

@@ -83,7 +83,8 @@ class Folded:
         for fold in folds:
             self.bundles[fold].save(folder_of(folder.location, fold))
         if self.predictions is not None:
-            write_predictions(iter([self.predictions]), join(folder.location, PREDICTIONS))
+            digests = ",".join(bundle.manifest.result.model.digest for bundle in self.bundles)
+            write_predictions(iter([self.predictions]), join(folder.location, PREDICTIONS), digests)
 
 
 def folder_of(out: Location, fold: int) -> str:

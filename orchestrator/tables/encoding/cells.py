@@ -1,6 +1,7 @@
 """Cleaning and parsing one column's values into their canonical form: float32, or text."""
 
 from contextlib import suppress
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -114,13 +115,29 @@ def clean(column: pa.Array | pa.ChunkedArray, reading: Reading) -> pa.Array:
         array = _days(array)
     if pa.types.is_float16(array.type):
         array = array.cast(pa.float32())
-    words = pa.array(["", *map(str, reading.missing or [])], pa.large_string())
+    words = missing_words(reading)
     if kind_of(array.type) == "category":
         text = _decoded(array)
         return _null_where(text, pc.is_in(text, words))
     if kind_of(array.type) == "time" and reading.missing:
         return _null_where(array, pc.is_in(as_text(array), words))
     return _without_missing_numbers(array, reading)
+
+
+def missing_words(reading: Reading) -> pa.Array:
+    """Return the texts that mean missing."""
+    return _markers(*map(str, reading.missing or ()))[0]
+
+
+def missing_numbers(reading: Reading) -> pa.Array:
+    """Return the numbers that mean missing, as float64."""
+    return _markers(*map(str, reading.missing or ()))[1]
+
+
+@lru_cache(16)
+def _markers(*texts: str) -> tuple[pa.Array, pa.Array]:
+    numbers = pd.to_numeric(pd.Series(texts, dtype=object), errors="coerce").dropna()
+    return pa.array(["", *texts], pa.large_string()), pa.array(numbers.astype(float))
 
 
 def _from_decimal(array: pa.Array) -> pa.Array:
@@ -168,9 +185,8 @@ def _null_where(array: pa.Array, where: pa.Array) -> pa.Array:
 def _without_missing_numbers(array: pa.Array, reading: Reading) -> pa.Array:
     if not reading.missing or kind_of(array.type) != "number":
         return array
-    codes = pd.to_numeric(pd.Series(list(map(str, reading.missing))), errors="coerce").dropna()
     width = array.type if pa.types.is_floating(array.type) else pa.float64()
-    wanted = pa.array(codes, pa.float64()).cast(width, safe=False)
+    wanted = missing_numbers(reading).cast(width, safe=False)
     return _null_where(array, pc.is_in(array.cast(width, safe=False), wanted))
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +23,7 @@ from orchestrator.tables.encoding.positions import ListFeatures, lists_to_read
 from orchestrator.tables.readers.parts import Batch
 
 _NEVER_MISSING = ("label", "weight", "base_margin", "exposure", "group")
+_FEW_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,11 @@ class Encoder:
             kept = filters.passing(self.source.filter, parsed)
             table, rows = cells.without_views(table).filter(kept), rows[kept]
         arrays: list[pa.Array] = []
+        together = self._numbers_together(table)
         for at, column in enumerate(self.columns):
+            if at in together:
+                arrays.append(together[at])
+                continue
             with _located(batch, rows, column.name):
                 values = self._clean(batch, table[column.name], column.name)
                 kind = self.respelled.get(column.name) if batch.part.is_untyped else None
@@ -166,6 +171,28 @@ class Encoder:
                     entries = sparse.followed_by(entries, self.schema.vector_size, beside)
                 columns[sparse.COLUMN] = sparse.canonical(entries, self.schema.sparse, self.source)
         return pa.table(columns), rows
+
+    def _numbers_together(self, table: pa.Table) -> dict[int, pa.Array]:
+        """Encode a few rows' numeric features of each type as one array, to save the calls.
+
+        Those of a type with a bad cell are left out, so that the error names the cell's column.
+        """
+        if self.training or self.ordered_by or not 0 < (rows := table.num_rows) <= _FEW_ROWS:
+            return {}
+        columns, encoded = self.columns, {}
+        by_type: dict[pa.DataType, dict[int, pa.ChunkedArray]] = {}
+        for at, column in enumerate(columns):
+            if column.role == "feature" and not column.is_text and column.kind != "time":
+                values = table.column(column.name)
+                by_type.setdefault(values.type, {})[at] = values
+        for type, own in by_type.items():
+            if pa.types.is_floating(type) or pa.types.is_integer(type) or pa.types.is_boolean(type):
+                joined = pa.concat_arrays([chunk for each in own.values() for chunk in each.chunks])
+                with suppress(BadCell):
+                    parsed = cells.parse(cells.clean(joined, self.source), "number", self.source)
+                    numbers = pa.array(cells.as_float32(parsed))
+                    encoded |= {at: numbers.slice(n * rows, rows) for n, at in enumerate(own)}
+        return encoded
 
     def _clean(self, batch: Batch, column: pa.ChunkedArray, name: str) -> pa.Array:
         values = cells.clean(column, self.source)

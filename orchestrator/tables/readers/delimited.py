@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from functools import cache, reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from orchestrator.errors import InputError, first_line, quoted
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers.parts import BATCH_CELLS, Batch, Part, check_count, check_distinct
+
+if TYPE_CHECKING:  # a Predictor does not need DuckDB
+    from duckdb import DuckDBPyConnection
 
 _DIALECT = """header = false, skip = 0, quote = '"', escape = '"', comment = ''"""
 
@@ -38,12 +41,16 @@ def batches(part: Part, reading: Reading, *unused: object) -> Iterator[Batch]:
 
 
 @cache
-def _database() -> duckdb.DuckDBPyConnection:
+def _database() -> "DuckDBPyConnection":
     """Return the process's one database: starting it takes longer than reading a small file."""
+    import duckdb
+
     return duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
 
 
 def _cells(part: Part, reading: Reading) -> Iterator[tuple[list[pa.Array], int]]:
+    import duckdb
+
     with TemporaryDirectory(prefix="orchestrator-") as folder, _database().cursor() as db:
         plain = str(Path(folder, "rows.txt"))
         if not _copy_as_utf8(part, reading, plain):
@@ -88,7 +95,7 @@ def _refuse_other_formats(first: str, part: Part, reading: Reading) -> None:
         )
 
 
-def _parse(db: duckdb.DuckDBPyConnection, path: str, separator: str | None) -> pa.RecordBatchReader:
+def _parse(db: "DuckDBPyConnection", path: str, separator: str | None) -> pa.RecordBatchReader:
     # The sniffer may skip broken lines. Otherwise it takes a file with one for a single column.
     sniffed = db.execute(
         f"select Delimiter, len(Columns) from sniff_csv(?, {_DIALECT}, all_varchar = true, "

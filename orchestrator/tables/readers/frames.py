@@ -78,7 +78,7 @@ def to_arrow(frame: Any, name: str) -> pa.Table:
         return pa.table(frame)
     names = [str(column) for column in frame.columns]
     check_distinct(names, name)
-    return pa.table({column: _array(frame.iloc[:, at]) for at, column in enumerate(names)})
+    return pa.Table.from_arrays([array_of(series) for _, series in frame.items()], names)
 
 
 def _joined(frame: Joined, name: str) -> pa.Table:
@@ -94,7 +94,7 @@ def _joined(frame: Joined, name: str) -> pa.Table:
                 f"{name} has {table.num_rows:,} rows, but {quoted(column)} has the shape "
                 f"{values.shape}. It needs one value for each row."
             )
-        table = table.append_column(column, _array(pd.DataFrame(values).iloc[:, 0]))
+        table = table.append_column(column, array_of(pd.DataFrame(values).iloc[:, 0]))
     return table
 
 
@@ -111,7 +111,9 @@ def _check_rows_match(features: Any, values: Any, both: str, apart: bool) -> Non
         raise InputError(f"{both} have different indexes. Align them.")
 
 
-def _array(series: pd.Series) -> pa.Array:
+def array_of(series: pd.Series) -> pa.Array:
+    if isinstance(type := series.dtype, np.dtype) and type.char in "?ilqfd" and type.isnative:
+        return pa.array(series.values, from_pandas=True)  # for one row, several times faster
     if isinstance(series.dtype, pd.SparseDtype):
         series = series.sparse.to_dense()
     values = series.cat.categories if isinstance(series.dtype, pd.CategoricalDtype) else series

@@ -1,0 +1,154 @@
+"""A model that is loaded once, and then answers requests."""
+
+import inspect
+import logging
+import os
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import pyarrow as pa
+
+from orchestrator.api.arguments import arrays
+from orchestrator.api.arguments.docstrings import with_parameters
+from orchestrator.errors import InputError
+from orchestrator.events import Event, Notice
+from orchestrator.records.locations import Location, is_id
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.workflow import Source
+from orchestrator.runs.bundle import Bundle, Opened
+from orchestrator.runs.predict import predictor
+from orchestrator.runs.predict.columns import RawColumns
+from orchestrator.runs.predict.frames import as_pandas
+from orchestrator.runs.predict.request import IterationRange, Output, Wanted
+from orchestrator.tables import batches, sparse
+from orchestrator.tables.columns import Columns
+from orchestrator.tables.encoding.cells import kind_of
+from orchestrator.tables.readers import frames, records
+from orchestrator.tables.readers.parts import Part
+from orchestrator.tables.survey import survey
+
+if TYPE_CHECKING:
+    from orchestrator.api.arguments.recorded import Recorded
+
+_MOST_PLANS = 64
+
+
+class Predictor:
+    """A saved model that turns raw rows into what `Run.predict` gives, with little delay.
+
+    It needs no cluster, and no store if model.ubj is beside the manifest. Threads can share one.
+    Notices, such as of a category that training did not see, go to the logger `orchestrator`.
+    """
+
+    def __init__(
+        self,
+        manifest: "Recorded",
+        *,
+        output: Output = "prediction",
+        iteration_range: IterationRange | None = None,
+        store: Location | None = None,
+    ) -> None:
+        self._prepare(_bundle_of(manifest, store), Wanted(output, iteration_range))
+
+    def _prepare(self, bundle: Bundle, wanted: Wanted) -> None:
+        self._bundle, self._wanted = bundle, wanted
+        self._model = predictor.Predictor(bundle, _log, wanted)
+        self._schema = bundle.manifest.result.inputs.dataset.layout
+        self._reading = self._model.reading(Source())
+        self._raw = RawColumns.of(self._schema)
+        self._names = dict.fromkeys(self._raw.names)
+        self._plain = set(self._raw.scalars) - set(self._raw.ids)
+        self._plans: dict[Hashable, predictor.ReadingPlan] = {}
+
+    def __getstate__(self) -> tuple[Bundle, Wanted]:
+        """Leave out the booster: its pickle is sound only for the XGBoost that wrote it."""
+        return self._bundle, self._wanted
+
+    def __setstate__(self, state: tuple[Bundle, Wanted]) -> None:
+        self._prepare(*state)
+
+    def __repr__(self) -> str:
+        return f"<Predictor of model {self.digest[:12]}>"
+
+    @property
+    def manifest(self) -> Manifest:
+        """The record of the run that trained the model."""
+        return self._bundle.manifest
+
+    @property
+    def digest(self) -> str:
+        """The model's digest."""
+        return self.manifest.result.model.digest
+
+    def predict(self, rows: Any) -> pd.DataFrame:
+        """Return a frame with a row for each of `rows`, as `Run.predict` does.
+
+        Parameters
+        ----------
+        rows
+            A dict that is one row, a list of such dicts, a dict of columns, or the JSON text of any
+            of these; a pandas, Polars or Arrow table; or a NumPy or SciPy array.
+        """
+        table, name = self._table(rows)
+        parts = frames.slices(table, name)
+        plan = self._plan(table, parts)
+        names = plan.names
+        found = (b for part in parts for b in batches.read(*part, self._reading, names))
+        tables = list(self._model.each(plan, found)) or [self._model.nothing(plan)]
+        given = rows[0] if arrays.is_paired(rows) else rows
+        return as_pandas(pa.concat_tables(tables), given, self._raw.ids)
+
+    def _table(self, rows: Any) -> tuple[pa.Table, str]:
+        """Return the rows in Arrow, and what messages call them."""
+        rows = records.parsed(rows) if isinstance(rows, str | bytes) else rows
+        rows = rows.to_dict() if isinstance(rows, pd.Series) else rows
+        rows = arrays.joined(rows, self.manifest.provenance.workflow.data)
+        if isinstance(rows, Mapping | list | tuple):
+            if self._schema.sparse and not self._schema.vector:
+                matrix = records.to_sparse(rows, self._schema.sparse)
+                return frames.to_arrow(matrix, records.NAME), records.NAME
+            return records.to_arrow(rows, self._names, self._raw.nested), records.NAME
+        if frames.is_dask(rows):
+            raise InputError("A Predictor takes rows in memory. For Dask data, use run.predict.")
+        try:
+            name = frames.frame_name(rows)
+        except InputError:
+            raise InputError(
+                "Rows should be a dict, a list of dicts, JSON text, a table or a two-dimensional "
+                f"array, not a {type(rows).__name__}."
+            ) from None
+        return frames.to_arrow(rows, name), name
+
+    def _plan(self, table: pa.Table, parts: list[tuple[Part, pa.Table]]) -> predictor.ReadingPlan:
+        """Return how to read the table. That is worked out once for each shape of request."""
+        key: list[Hashable] = [sparse.width_of(table.schema), table.num_rows > 0]
+        for name, type in zip(table.schema.names, table.schema.types, strict=True):
+            if name in self._plain and (pa.types.is_null(type) or kind_of(type)):
+                key.append(name)  # the model decides its kind, and each cell is checked later
+            elif name in self._names:
+                key.append((name, type, table[name].null_count == table.num_rows))
+        if (plan := self._plans.get(shape := tuple(key))) is None:
+            columns = Columns([survey(*part, self._reading) for part in parts])
+            plan = self._model.plan(self._reading, columns)
+            if len(self._plans) < _MOST_PLANS:
+                self._plans[shape] = plan
+        return plan
+
+
+Predictor.__doc__ = with_parameters(
+    inspect.getdoc(Predictor) or "", inspect.signature(Predictor).parameters, {}
+)
+
+
+def _bundle_of(manifest: "Recorded", store: Location | None) -> Bundle:
+    if isinstance(manifest, str | os.PathLike) and not is_id(manifest):
+        return Bundle.of(Opened.at(manifest), store)
+    from orchestrator.api.arguments.recorded import open_recorded  # it imports far more
+
+    return Bundle.of(open_recorded(manifest, store), store)
+
+
+def _log(event: Event) -> None:
+    if isinstance(event, Notice):
+        logging.getLogger("orchestrator").warning(event.text)
