@@ -61,6 +61,12 @@ class Predictor:
         self._plain = set(self._raw.scalars) - set(self._raw.ids)
         self._plans: dict[Hashable, predictor.ReadingPlan] = {}
 
+    def _asked(self, output: Output, iteration_range: IterationRange) -> "Predictor":
+        """Return a predictor of the same model, for another output or other rounds."""
+        other = object.__new__(Predictor)
+        other._prepare(self._bundle, Wanted(output, iteration_range))
+        return other
+
     def __getstate__(self) -> tuple[Bundle, Wanted]:
         """Leave out the booster: its pickle is sound only for the XGBoost that wrote it."""
         return self._bundle, self._wanted

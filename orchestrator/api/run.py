@@ -209,6 +209,36 @@ class Run(HasNotebookView):
             return write_predictions(predictor.tables(source, frame), out, self.digest)
 
     @documented
+    def rows(
+        self,
+        out: Location | None = None,
+        *,
+        sets: Sequence[str] | None = None,
+        predictions: bool | Output = False,
+        lazy: bool = False,
+        store: Location | None = None,
+        progress: bool | Listener = False,
+    ) -> Any:
+        """Give the rows that the run stored, as `orchestrator.rows` does.
+
+        Parameters
+        ----------
+        out
+            A .parquet or .csv file to write the rows to.
+        sets
+            The sets to give, such as "train" or "validation". The default is all.
+        predictions
+            Whether to add the model's predictions, or else which output to add.
+        lazy
+            Whether to return a Dask frame.
+        """
+        from orchestrator.api.functions.rows import rows
+
+        return rows(
+            self, out, sets=sets, predictions=predictions, lazy=lazy, store=store, progress=progress
+        )
+
+    @documented
     def evaluate(
         self,
         data: Table,

@@ -21,6 +21,8 @@ SAMPLER_KEEPS_STATE = INSTALLED < (3, 3)
 """Whether the column sampler is seeded once for each updater, and not in each round."""
 MISREADS_NON_ASCII = INSTALLED < (3, 3)
 """Whether non-ASCII categories of a pandas frame are cut at the wrong bytes."""
+SORTS_QUANTILES = INSTALLED >= (3, 4)
+"""Whether a row's predicted quantiles are sorted, so that they never cross."""
 _SINCE = {"reg:expectileerror": (3, 3), "reg:squaredlog1perror": (3, 5)}
 LACKED_OBJECTIVES = {name: f"{a}.{b}" for name, (a, b) in _SINCE.items() if (a, b) > INSTALLED}
 """The objectives that only later releases have, with the first such release."""

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.exact import functions
+from orchestrator.exact import functions, series
 
 
 def worst_ulps(ours, reference, values):
@@ -85,3 +85,10 @@ def test_the_bits_are_those_that_stored_runs_were_trained_with(name, digest):
     values = np.arange(1, 10_000) / 97
     found = getattr(functions, name)(values - 50 if name in ("exp", "sigmoid") else values)
     assert hashlib.sha256(found.astype("<f8").tobytes()).hexdigest()[:16] == digest
+
+
+def test_numpy_alone_gives_the_compiled_bits():
+    powers = np.concatenate([spread(-800, 800), spread(-2, 2), [0, np.inf, -np.inf]])
+    assert series.exp(powers).tobytes() == functions.exp(powers).tobytes()
+    positive = np.concatenate([2 ** spread(-149, 127), spread(0.5, 2), [1]]).astype(np.float32)
+    assert series.log(positive).tobytes() == functions.log(positive).tobytes()

@@ -1,10 +1,15 @@
 """The function that writes a run as one file."""
 
+from importlib.util import find_spec
+from typing import Literal
+
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.recorded import Recorded, open_recorded
 from orchestrator.display.progress import listening
+from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
-from orchestrator.records.locations import Location
+from orchestrator.records.locations import Location, absolute, public
+from orchestrator.results.exports import ExportedOnnx
 from orchestrator.runs.lineage import export as exporting
 
 
@@ -13,23 +18,42 @@ def export(
     manifest: Recorded,
     out: Location,
     *,
+    format: Literal["zip", "onnx"] | None = None,
     data: bool = True,
     store: Location | None = None,
     progress: bool | Listener = False,
-) -> exporting.Exported:
-    """Write a run and its rows to one .zip, which replays with no store.
+) -> exporting.Exported | ExportedOnnx:
+    """Write a run and its rows to one .zip, which replays with no store, or its model to ONNX.
 
     Parameters
     ----------
     out
-        The .zip file to write.
+        The .zip or .onnx file to write.
+    format
+        "zip" or "onnx". The default goes by the name of `out`.
     data
-        Whether to include the training rows.
+        Whether to include the training rows, or for ONNX, to check the model on some of them.
 
     Returns
     -------
-    Exported
-        The `manifest` digest, and how many `chunks`, `parents` and `bytes` the file holds.
+    Exported or ExportedOnnx
+        The `manifest` digest and the file's `bytes`. For a zip, how many `chunks` and `parents` it
+        holds. For ONNX, the `largest_difference` from `predict` in `stored_rows` and `made_rows`.
     """
+    if format not in (None, "zip", "onnx"):
+        raise InputError(f'format is {quoted(format)}, not "zip" or "onnx".')
+    named_onnx = absolute(out).lower().endswith(".onnx")
+    if format == "onnx" and not named_onnx:
+        raise InputError(f"{public(absolute(out))}: an ONNX model's name should end in .onnx.")
     with listening(progress) as listener:
-        return exporting.export(open_recorded(manifest, store), store, out, data, listener)
+        opened = open_recorded(manifest, store)
+        if format == "zip" or not named_onnx:
+            return exporting.export(opened, store, out, data, listener)
+        if not (find_spec("onnx") and find_spec("onnxruntime")):
+            raise InputError(
+                "Exporting to ONNX needs the onnx extra. "
+                'In orchestrator\'s source folder, run pip install ".[onnx]".'
+            )
+        from orchestrator.runs.onnx import export as to_onnx
+
+        return to_onnx.export(opened, store, out, data, listener)

@@ -52,11 +52,14 @@ def rows(
     """
     output = "prediction" if predictions is True else predictions or None
     names = [sets] if isinstance(sets, str) else sets
-    stored = StoredRows.of(open_recorded(manifest, store), store, names, output)
+    opened = open_recorded(manifest, store)
+    stored = StoredRows.of(opened, store, names, output)
     with listening(progress) as listener:
         if out is not None:
             _check_out(absolute(out), stored, lazy)
-            return write_predictions(stored.tables(listener), out)
+            return write_predictions(
+                stored.tables(listener), out, opened.manifest.result.model.digest
+            )
         if not lazy:
             return pa.concat_tables(stored.tables(listener)).to_pandas()
         import dask.dataframe

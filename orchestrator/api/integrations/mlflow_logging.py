@@ -9,7 +9,6 @@ from typing import Any
 from orchestrator.errors import InputError, StoreError, first_line
 from orchestrator.records.locations import without_secrets
 from orchestrator.records.manifest import Manifest
-from orchestrator.records.packages import pins
 from orchestrator.runs.bundle import Bundle
 
 _METRICS_PER_CALL = 900
@@ -60,10 +59,9 @@ def _metrics(manifest: Manifest) -> list[tuple[str, float, int]]:
 
 
 def _log_into(client: Any, run: str, bundle: Bundle) -> None:
-    from mlflow import entities, xgboost
-    from xgboost import __version__ as written_by
+    from mlflow import entities
 
-    from orchestrator.trees import model_file
+    from orchestrator.api.integrations import mlflow_model
 
     manifest, result = bundle.manifest, bundle.manifest.result
     dataset, recipe = result.inputs.dataset, result.inputs.recipe.plain()
@@ -89,10 +87,5 @@ def _log_into(client: Any, run: str, bundle: Bundle) -> None:
     client.log_inputs(run, [entities.DatasetInput(source, [])])
     with TemporaryDirectory(prefix="orchestrator-") as folder:
         bundle.save(Path(folder, "orchestrator"))
-        # The file is written anew here, in the format of the installed XGBoost.
-        needs = [f"xgboost=={written_by}", *(p for p in pins(manifest) if p.startswith("pandas="))]
-        flavoured = str(Path(folder, "model"))
-        xgboost.save_model(
-            model_file.load(bundle.model), flavoured, pip_requirements=needs, model_format="ubj"
-        )
+        mlflow_model.save(bundle, Path(folder, "model"))
         client.log_artifacts(run, folder)

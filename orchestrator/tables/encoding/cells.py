@@ -58,7 +58,7 @@ _OTHER_SPELLINGS: dict[Spelling, str] = {
 }
 _NOUNS = {"number": "a number", "boolean": "true or false", "time": "a date or a time"}
 _IN_A_DAY = {"s": 86_400, "ms": 86_400_000, "us": DAY, "ns": 1000 * DAY}
-_FIRST_DAY, _LAST_DAY = -719_163, 2_932_898
+FIRST_DAY, LAST_DAY = -719_163, 2_932_898
 
 
 class BadCell(Exception):
@@ -263,7 +263,7 @@ def _microseconds(times: pa.Array) -> pa.Array:
     converted = times.cast(pa.timestamp("us"), safe=False)
     # Past these, Parquet's writers and readers disagree, and units overflow in silence.
     count = converted.cast(pa.int64())
-    outside = pc.or_(pc.less(count, _FIRST_DAY * DAY), pc.greater(count, _LAST_DAY * DAY))
+    outside = pc.or_(pc.less(count, FIRST_DAY * DAY), pc.greater(count, LAST_DAY * DAY))
     refuse(mask_of(outside), count, "the time is outside the years 1 to 9999")
     return converted
 

@@ -179,9 +179,9 @@ class Encoder:
         """
         if self.training or self.ordered_by or not 0 < (rows := table.num_rows) <= _FEW_ROWS:
             return {}
-        columns, encoded = self.columns, {}
+        encoded: dict[int, pa.Array] = {}
         by_type: dict[pa.DataType, dict[int, pa.ChunkedArray]] = {}
-        for at, column in enumerate(columns):
+        for at, column in enumerate(self.columns):
             if column.role == "feature" and not column.is_text and column.kind != "time":
                 values = table.column(column.name)
                 by_type.setdefault(values.type, {})[at] = values

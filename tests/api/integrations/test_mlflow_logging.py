@@ -36,6 +36,9 @@ def test_a_real_store_gets_all_of_a_run(run, tmp_path, monkeypatch):
     model = mlflow.xgboost.load_model(store.download_artifacts(id, "model"))
     rows = table(9)[["x"]]
     assert np.array_equal(model.inplace_predict(rows), run.predict(rows)["prediction"])
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    pyfunc = mlflow.pyfunc.load_model(store.download_artifacts(id, "model"))
+    assert pyfunc.predict(rows).equals(run.predict(rows))
     with pytest.raises(orchestrator.StoreError, match="Cannot log to MLflow") as error:
         run.log_to_mlflow(tracking_uri="nothing://user:secret@127.0.0.1/x")
     assert "secret" not in str(error.value)

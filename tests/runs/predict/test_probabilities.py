@@ -1,0 +1,12 @@
+import numpy as np
+import pytest
+
+from orchestrator.runs.predict.probabilities import from_margins
+from orchestrator.training.objectives.losses import objective_at
+
+
+@pytest.mark.parametrize(("objective", "outputs"), [("binary:logitraw", 1), ("multi:softmax", 11)])
+def test_they_have_the_bits_of_the_objective(objective, outputs):
+    margin = np.random.default_rng(0).standard_cauchy((20_000, outputs)).astype(np.float32)
+    mean = objective_at(margin, np.zeros(len(margin), np.float32), {"objective": objective}).mean
+    assert from_margins(margin).tobytes() == mean.astype(np.float32).tobytes()
