@@ -33,8 +33,9 @@ def _trial_lines(replay: SearchReplay) -> Iterator[str]:
 
 
 def _saved_lines(replay: Replay) -> Iterator[str]:
-    if replay.saved and replay.model != replay.recorded_model:
-        yield f"  The retrained run is in {replay.saved}. diff shows how far it is from the record."
+    if replay.saved:
+        advice = " diff shows how far it is from the record." * (not replay.identical)
+        yield f"  The retrained run is in {replay.saved}.{advice}"
 
 
 def causes(replay: Replay) -> list[str]:

@@ -115,6 +115,8 @@ def _effect(bundles: list[Bundle], stores: list[Store]) -> Effect | None:
     if at is None or set(predictors[0].empty()) != set(predictors[1].empty()):
         return None
     dataset, gaps, flips = datasets[at], [], []
+    if datasets[0].id == datasets[1].id and not stores[at].exists(f"datasets/{dataset.id}.json"):
+        at = 1 - at  # the replay of a zip has no store of its own
     # Rows are chunked in the order of a hash, so whole chunks are a fair sample of a partition.
     for ref in dataset.chunks[:: max(dataset.rows // SAMPLE_ROWS, 1)]:
         chunk = read_chunk(stores[at], ref, dataset.layout)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from orchestrator.errors import EngineFault
 from orchestrator.records.locations import absolute, join, public
 from orchestrator.records.manifest import Manifest, Result
-from orchestrator.results.verdicts import Replay
+from orchestrator.results.verdicts import Change, Replay
 from orchestrator.runs.bundle import MANIFEST, Bundle, Opened
 from orchestrator.runs.finishing import finish_model, with_holdouts
 from orchestrator.runs.lineage.invocation import Invocation
@@ -53,6 +53,8 @@ def replay_here(run: OneRun, request: ReplayRequest) -> Replay:
             provenance = provenance_of(invocation, store, workflow, data.files, trained)
             bundle = Bundle(Manifest.seal(result, provenance), model)
         found = [*data.changes, *changes.environment(manifest, job.inputs, trained.machines)]
+    if parent_state and parent_state.parent != manifest.result.inputs.parent:
+        found.append(Change("parent", "its model is not what the manifest says of it"))
     history = trained.history.rounds
     if bundle and first is None:
         found += changes.claims(manifest.result, bundle.manifest.result)
@@ -62,8 +64,8 @@ def replay_here(run: OneRun, request: ReplayRequest) -> Replay:
     last = history[-1].digest if history else None
     digest = bundle.manifest.result.model.digest if bundle else last
     verdict = Replay.of(manifest, digest, first, found, len(history), len(trained.workers))
-    saved = _save(bundle, run.out, manifest, verdict) if bundle and run.out else None
-    return replace(verdict, not_checked=[*gaps, *_taken_on_trust(run)], saved=saved)
+    saved = _save(bundle, run.out, manifest) if bundle and run.out else None
+    return replace(verdict, not_checked=[*gaps, *_taken_on_trust(run, parent_state)], saved=saved)
 
 
 def _first_difference(recorded: Result, trained: TrainingResult) -> int | None:
@@ -77,21 +79,22 @@ def _first_difference(recorded: Result, trained: TrainingResult) -> int | None:
     return None if same else min(len(recorded.history), len(history.rounds))
 
 
-def _taken_on_trust(run: OneRun) -> Iterator[str]:
-    link = run.opened.manifest.result.inputs.parent
-    if link and link.external:
-        yield (
-            f"the first {link.rounds:,} round(s): the line starts from a model that was trained "
-            f"elsewhere, in a file with the SHA-256 {link.model[:12]}"
-        )
-    elif link and not run.parent:
-        yield f"the first {link.rounds:,} round(s), which are those of run {link.run[:12]}"
+def _taken_on_trust(run: OneRun, state: ParentState | None) -> Iterator[str]:
+    if state is None:
+        return
+    link, rounds = state.parent, f"the first {state.parent.rounds:,} round(s)"
+    if link.external:
+        has_file = state.result is None
+        origin = f"the file with SHA-256 {link.model}" if has_file else "whose file is not at hand"
+        yield f"{rounds}, since the line starts from a model that was trained elsewhere, {origin}"
+    elif run.parent is None:
+        yield f"{rounds}, which are said to be those of run {link.run[:12]}"
 
 
-def _save(bundle: Bundle, out: str, recorded: Manifest, verdict: Replay) -> str:
-    """Save the retrained run, and return where. One that differs never replaces the record."""
+def _save(bundle: Bundle, out: str, recorded: Manifest) -> str:
+    """Save the retrained run, and return where. It never replaces the record itself."""
     folder = absolute(out)
-    if not verdict.identical and recorded.digest.encode() in (Folder(folder).read(MANIFEST) or b""):
+    if recorded.digest.encode() in (Folder(folder).read(MANIFEST) or b""):
         folder = join(folder, BESIDE_THE_RECORD)
     bundle.save(folder)
     return public(folder)

@@ -1,13 +1,16 @@
+import hashlib
 import json
 import shutil
 
 import pytest
+import xgboost
 
 import orchestrator
 from orchestrator import DamagedError, InputError, Manifest
 from orchestrator.display.verdicts import verdict as in_words
 from orchestrator.results.verdicts import PROVENANCE
 from tests.clusters import command, notices
+from tests.forgery import resealed
 from tests.generated import FEATURES, SAMPLED, shuffled, table, write
 
 
@@ -136,6 +139,52 @@ def test_a_run_that_differs_is_trained_to_its_end_and_kept_beside_the_record(mov
     assert (verdict.saved, (moved / "model.ubj").read_bytes()) == (f"{moved}/replayed", recorded)
     found = orchestrator.diff(moved, verdict.saved)
     assert (found.b, found.predictions.largest_change > 0) == (verdict.model, True)
+
+
+@pytest.mark.thorough
+def test_diff_sizes_the_replay_of_a_zip_on_the_zips_rows(moved, replay, tmp_path):
+    edit(moved, EDITS["eta"][0], reseal=True)
+    orchestrator.export(moved, bundle := tmp_path / "run.zip")
+    shutil.rmtree(tmp_path / "store")
+    assert replay(bundle, workers=1, out=tmp_path / "again").first_difference == 0
+    found = orchestrator.diff(bundle, tmp_path / "again")
+    assert (found.notes, found.predictions.rows) == ([], 20_000)
+
+
+@pytest.mark.thorough
+def test_a_watched_holdout_is_needed_and_can_be_given(train, replay, tmp_path):
+    rows, held = table(600), {"later": table(300, 9)}
+    run = train(rows, "value", features=FEATURES, rounds=2, holdouts=held, watch=["later"])
+    orchestrator.export(run, bare := tmp_path / "bare.zip", data=False)
+    with pytest.raises(InputError, match='"later" was scored in each round'):
+        replay(bare, rows)
+    verdict = replay(bare, rows, holdouts=held, workers=1)
+    assert (verdict.identical, verdict.not_checked) == (True, [PROVENANCE])
+
+
+@pytest.mark.thorough
+def test_trees_that_were_taken_on_trust_are_named(train, replay, store, tmp_path):
+    rows, label = table(600)[["x", "steps"]], table(600)["value"]
+    xgboost.train({}, xgboost.DMatrix(rows, label), 3).save_model(file := tmp_path / "old.json")
+    first = train(rows, label, parent=file, rounds=2)
+    second, run = train(rows, label, parent=first, rounds=1), first.manifest.result.run[:12]
+    id = hashlib.sha256(file.read_bytes()).hexdigest()
+
+    def headline(recorded, **options):
+        passed, lines = in_words(replay(recorded, workers=1, **options))
+        assert passed
+        return lines[0]
+
+    assert f"5 round(s), which are said to be those of run {run}" in headline(second, parents=False)
+    orchestrator.export(second, tmp_path / "second.zip")
+    said = headline(tmp_path / "second.zip")
+    assert f"Not checked: in run {run}, the first 3 round(s), since the line starts from" in said
+    assert said.endswith(f"trained elsewhere, the file with SHA-256 {id}.")
+    inputs = first.manifest.result.inputs
+    shorter = inputs.model_copy(update={"parent": inputs.parent.model_copy(update={"rounds": 2})})
+    assert "parent" in kinds(replay(resealed(first.manifest, inputs=shorter), workers=1))
+    (store / f"models/{id}.ubj").unlink()
+    assert headline(first).endswith("trained elsewhere, whose file is not at hand.")
 
 
 def test_other_data_stops_at_the_first_round_and_says_so(moved, frame, replay):
