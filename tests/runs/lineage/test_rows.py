@@ -24,7 +24,13 @@ def dated(rows, seed):
 def comparable(frame):
     numbers = frame[COLUMNS].select_dtypes(["number", "bool"]).columns
     types = dict.fromkeys(numbers, np.float32) | {"day": "datetime64[us]"}
-    return frame[COLUMNS].astype(types).sort_values(COLUMNS).reset_index(drop=True)
+    return (
+        frame[COLUMNS]
+        .astype(types)
+        .fillna({"tree": ""})
+        .sort_values(COLUMNS)
+        .reset_index(drop=True)
+    )
 
 
 @pytest.fixture(scope="module")
