@@ -2,7 +2,10 @@
 from .api.arguments.recorded import load as load
 from .api.cross_validation import CrossValidation as CrossValidation
 from .api.estimators import Classifier as Classifier
+from .api.estimators import Ranker as Ranker
 from .api.estimators import Regressor as Regressor
+from .api.estimators import RFClassifier as RFClassifier
+from .api.estimators import RFRegressor as RFRegressor
 from .api.functions.audit import audit as audit
 from .api.functions.clusters import start_cluster as start_cluster
 from .api.functions.clusters import stop_cluster as stop_cluster

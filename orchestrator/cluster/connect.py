@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 
-from distributed import Client
+from distributed import Client, get_worker, worker_client
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.local import persistent
@@ -23,6 +23,9 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
     warn_if_untested(listener)
     with ExitStack() as stack:
         client = placement.client
+        if _is_task():  # the work needs the thread that this task holds
+            own = stack.enter_context(worker_client())
+            client = client or (None if placement.scheduler else own)
         if client is None and placement.scheduler:
             client = stack.enter_context(connect_client(placement.scheduler))
         elif client is None and persistent.in_notebook():
@@ -40,6 +43,13 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
         if placement.device == "cuda":
             cluster.retrying(lambda: require_gpus(cluster, cluster.workers()))
         yield cluster
+
+
+def _is_task() -> bool:
+    try:
+        return bool(get_worker().get_current_task())
+    except (ValueError, KeyError):
+        return False
 
 
 def _announce_dashboard(client: Client, listener: Listener) -> None:

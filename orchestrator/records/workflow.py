@@ -119,6 +119,7 @@ class Reading(Record):
     format: FileFormat | None = None
     columns: Names | None = None
     missing: Annotated[list[Scalar], BeforeValidator(_markers)] | None = None
+    missing_in: Literal["all", "features"] | None = None
     separator: Annotated[str, Field(min_length=1, max_length=4)] | None = None
     decimal: Literal[".", ","] | None = None
     skip_rows: Annotated[int, Field(ge=0)] | None = None

@@ -27,7 +27,7 @@ from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.positions import meant_by
 from orchestrator.tables.encoding.roles import build_schema, named_roles, split_column
-from orchestrator.tables.readers.frames import is_dask
+from orchestrator.tables.readers.frames import Joined, columns_of, is_dask
 
 
 @dataclass(frozen=True)
@@ -120,6 +120,9 @@ class Tables:
     ) -> RowSet:
         """Read a table on which a model of this training `schema` is to be measured."""
         wanted = schema.for_scoring()
+        if _lacks_margins(self.frames.get(name), schema):
+            self.cluster.notify(f"{name} has no base_margin, so its rows start from the intercept.")
+            wanted = wanted.only("feature", "label", "weight", "group")
         key = {"source": _options(source), "schema": wanted.plain(), "labels": asdict(rule)}
         found = self.read(name, source, lambda c: Encoder.of(wanted, source, c, rule), key)
         found.remember(self.store)
@@ -155,6 +158,13 @@ class Tables:
                     found.remember(store)
                     self._with_ids[name] = RowSet(store, found.dataset, None, False, [])
         return self._with_ids[name]
+
+
+def _lacks_margins(frame: Any, schema: Schema) -> bool:
+    """Return whether a table's labels came as an array, and none of the run's margins with them."""
+    if not isinstance(frame, Joined) or not (margins := schema.names("base_margin")):
+        return False
+    return {*frame.columns, *columns_of(frame.features)}.isdisjoint(margins)
 
 
 def _options(source: Source) -> dict[str, Any]:

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.records.workflow import Data
-from orchestrator.tables.readers.frames import Joined
+from orchestrator.tables.readers.frames import Joined, columns_of
 
 ROLES = ("label", "weight", "base_margin", "exposure", "group")
 _BOUNDS = ["label_lower", "label_upper"]
@@ -24,8 +23,7 @@ def is_array(value: Any, role: str) -> bool:
 
 def default_names(arrays: Mapping[str, Any], features: Any) -> dict[str, Any]:
     """Return a column name for each role's array, chosen so that no feature has it."""
-    columns = features.column_names if isinstance(features, pa.Table | pa.RecordBatch) else None
-    taken = set(map(str, columns or getattr(features, "columns", ())))
+    taken = set(columns_of(features))
 
     def free(name: str) -> str:
         return free(f"{name}_") if name in taken else name

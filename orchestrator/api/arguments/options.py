@@ -24,6 +24,9 @@ class ReadingOptions(TypedDict, total=False):
     format: Annotated[FileFormat, Help("The file format, if the extension does not tell it.")]
     columns: Annotated[Sequence[str], Help("The column names of a text file with no header.")]
     missing: Annotated[Sequence[str | float], Help("Values that mean missing, such as -999.")]
+    missing_in: Annotated[
+        Literal["all", "features"], Help("Whether `missing` applies to all columns, or features.")
+    ]
     separator: Annotated[str, Help("The delimiter between the cells of a text file.")]
     decimal: Annotated[Literal[".", ","], Help("The decimal mark in a text file.")]
     skip_rows: Annotated[int, Help("How many lines to skip at the top of a text file.")]

@@ -31,6 +31,7 @@ class ExternalModel:
     base_score: list[float]
     names: list[str] | None
     """The features' names, unless it was trained on an array."""
+    attributes: dict[str, Any]
 
     @classmethod
     def of(cls, content: bytes, where: str) -> "ExternalModel":
@@ -52,7 +53,8 @@ class ExternalModel:
         names = list(booster.feature_names or ())
         if names == list(map(sparse_name, range(len(names)))):
             names = []
-        return cls(_with_text_categories(booster, where), params, forest.base_score, names or None)
+        attributes, booster = booster.attributes(), _with_text_categories(booster, where)
+        return cls(booster, params, forest.base_score, names or None, attributes)
 
     @property
     def text_features(self) -> list[str]:

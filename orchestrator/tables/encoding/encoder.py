@@ -140,7 +140,8 @@ class Encoder:
         def parsed(name: str) -> tuple[pa.Array, Kind]:
             with _located(batch, rows, name):
                 kind = self.filter_kinds[name]
-                return cells.parse(self._clean(batch, table[name], name), kind, self.source), kind
+                values = self._clean(batch, table[name], name, self.source)
+                return cells.parse(values, kind, self.source), kind
 
         if self.source.filter:
             kept = filters.passing(self.source.filter, parsed)
@@ -152,7 +153,7 @@ class Encoder:
                 arrays.append(together[at])
                 continue
             with _located(batch, rows, column.name):
-                values = self._clean(batch, table[column.name], column.name)
+                values = self._clean(batch, table[column.name], column.name, self._reading(column))
                 kind = self.respelled.get(column.name) if batch.part.is_untyped else None
                 as_typed = kind == "boolean" or column.role != "feature"
                 if kind and as_typed and column.kind == "category":
@@ -194,23 +195,29 @@ class Encoder:
                     encoded |= {at: numbers.slice(n * rows, rows) for n, at in enumerate(own)}
         return encoded
 
-    def _clean(self, batch: Batch, column: pa.ChunkedArray, name: str) -> pa.Array:
-        values = cells.clean(column, self.source)
+    def _clean(self, batch: Batch, column: pa.ChunkedArray, name: str, reading: Source) -> pa.Array:
+        values = cells.clean(column, reading)
         if batch.part.is_untyped and name in self.whole:
-            return cells.clean(cells.without_point_zero(values), self.source)
+            return cells.clean(cells.without_point_zero(values), reading)
         return values
+
+    def _reading(self, column: Column) -> Source:
+        """Return the reading options, without `missing` if that is for the features alone."""
+        if self.source.missing_in == "features" and column.role != "feature":
+            return self.source.model_copy(update={"missing": None})
+        return self.source
 
     def _canonical(self, values: pa.Array, column: Column, upper: bool, untyped: bool) -> pa.Array:
         if column.is_text:
             if column.kind == "number" and column.name in self.whole:
                 text = cells.as_text(cells.without_usually_missing(values))
             else:
-                text = cells.as_text(cells.parse(values, column.kind, self.source))
+                text = cells.as_text(cells.parse(values, column.kind, self._reading(column)))
             self._check_present(text, column)
             if column.role == "label" and self.labels:
                 self._check_text_label(text, self.labels, untyped)
             return text
-        parsed = cells.parse(values, column.kind, self.source)
+        parsed = cells.parse(values, column.kind, self._reading(column))
         self._check_present(parsed, column)
         numbers = cells.as_float32(parsed, infinite=upper)
         checks.check_role(numbers, column.role)

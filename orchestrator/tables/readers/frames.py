@@ -34,6 +34,12 @@ def is_dask(frame: Any) -> bool:
     return hasattr(frame, "to_delayed") and getattr(frame, "ndim", 0) == 2
 
 
+def columns_of(frame: Any) -> list[str]:
+    """Return the names of a table's columns. An array has none."""
+    is_arrow = isinstance(frame, pa.Table | pa.RecordBatch)
+    return list(map(str, frame.column_names if is_arrow else getattr(frame, "columns", ())))
+
+
 def frame_name(frame: Any) -> str:
     if isinstance(frame, Joined):
         return frame_name(frame.features)

@@ -2,13 +2,16 @@
 
 import pickle
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
+from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.errors import InputError, first_line
-from orchestrator.exact.arrays import F64
+from orchestrator.exact.arrays import F32, F64
+from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.training.objectives.interface import Objective
 
 _PROBED = 7
@@ -30,13 +33,47 @@ class UserFunctions:
         """Return the source of the gradients and the guard's loss: the user's, if there is one."""
         return CustomObjective(self.objective, built_in) if self.objective else built_in
 
+    def measures_whole_sets(self, params: Mapping[str, Any]) -> bool:
+        """Return whether the metric gives one number for all rows, as scikit-learn's do.
+
+        It is tried on made-up rows, so that every rank finds the same, whatever rows it has.
+        """
+        if self.metric is None:
+            return False
+        classes, chances = (
+            params.get("num_class"),
+            OBJECTIVES[params["objective"]].loss == "logistic",
+        )
+        label = np.arange(4.0 * (classes or 2)) % (classes or 2) + (not (classes or chances))
+        predicted = np.full((len(label), classes) if classes else len(label), 1 / (classes or 2))
+        with suppress(Exception), np.errstate(all="ignore"):  # real rows will show what is wrong
+            return np.ndim(self.metric(label, predicted)) == 0
+        return False
+
+    def of_whole_set(
+        self, label: F32, predicted: F64, weight: F32 | None, comm: Communicator
+    ) -> float:
+        """Return the metric of all ranks' rows. They are sorted, so that no layout shows."""
+        assert self.metric is not None
+        own = np.column_stack([label, np.ones_like(label) if weight is None else weight, predicted])
+        sizes = comm.allgather(np.array([len(own)])).ravel()
+        rows, first = np.zeros((sizes.sum(), own.shape[1])), sizes[: comm.rank].sum()
+        rows[first : first + len(own)] += own
+        rows = comm.allreduce(rows)
+        rows = rows[np.lexsort(rows.T)]
+        weights = {} if weight is None else {"sample_weight": rows[:, 1].copy()}
+        predicted = rows[:, 2:].reshape(-1, *predicted.shape[1:]).copy()
+        with _reporting("metric"):
+            value = float(self.metric(rows[:, 0].copy(), predicted, **weights))
+        return float(comm.allgather(np.array([value]))[0, 0])  # the ranks must agree
+
     def terms(self, objective: Objective) -> F64:
         """Return each row's value of the user's metric."""
         assert self.metric is not None
         values = _row_wise("metric", self.metric, objective.label, objective.mean)
         if [each.shape for each in values] != [objective.label.shape]:
             raise InputError(
-                "Your metric should return one value for each row, and leave the mean to us. "
+                "Your metric should return one value for each row, or one number for all. "
                 f"For {len(objective.label):,} rows it gave {_shapes(values)}."
             )
         return values[0]
@@ -81,20 +118,26 @@ def _shapes(values: list[F64]) -> str:
     return f"the shape(s) {', '.join(str(each.shape) for each in values) or 'of nothing'}"
 
 
+@contextmanager
+def _reporting(role: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the function is the user's
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise InputError(
+            f"Your {role} raised {type(error).__name__} in {place.name}, line {place.lineno}: "
+            f"{first_line(error)}."
+        ) from None
+
+
 def _row_wise(role: str, function: Callable[..., Any], label: F64, predicted: F64) -> list[F64]:
     """Call the user's function, and check that a few rows give the same alone and reordered."""
 
     def call(rows: slice) -> list[F64]:
-        try:
+        with _reporting(role):
             found = function(label[rows].copy(), predicted[rows].copy())
             arrays = found if isinstance(found, tuple) else [found]
             return [np.asarray(each, np.float64) for each in arrays]
-        except Exception as error:  # the function is the user's
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            raise InputError(
-                f"Your {role} raised {type(error).__name__} in {place.name}, line {place.lineno}: "
-                f"{first_line(error)}."
-            ) from None
 
     values, few = call(slice(None)), slice(None, None, -max(len(label) // _PROBED, 2))
     if all(each.shape[:1] == label.shape for each in values):

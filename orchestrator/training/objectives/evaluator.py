@@ -32,6 +32,8 @@ class MetricSums:
     tallies: I64
     totals: Any
     """What the objective has summed over all ranks."""
+    predicted: F64 | None = None
+    """The predictions, if the user's metric takes all rows at once."""
 
 
 def weighted(values: F64, weight: Array | None) -> F64:
@@ -51,7 +53,10 @@ class Evaluator:
     ) -> None:
         self.functions = UserFunctions(code)
         self.rows, self.params, self._comm, self._pool = rows, params, comm, pool
-        self._names, self._means = names, [name for name in names if name not in metrics.AREAS]
+        whole = self.functions.measures_whole_sets(params)
+        self._whole = [name for name in names if whole and name.startswith(PREFIX)]
+        self._means = [name for name in names if name not in (*metrics.AREAS, *self._whole)]
+        self._names, self._has_areas = names, any(name in metrics.AREAS for name in names)
         self.outputs: int = params.get("num_class") or 1
         self._objective = objective_of(params)
         cuts = list(range(0, len(rows), max(_BLOCK_CELLS // self.outputs, 256)))
@@ -86,8 +91,10 @@ class Evaluator:
         self, margin: F32, on_block: Callable[[slice, Objective], None] | None = None
     ) -> MetricSums:
         """Sum this rank's metrics. `on_block` gets each block while it is in the CPU cache."""
-        ranked_by_probability = self.outputs > 1 and self._means != self._names
+        ranked_by_probability = self.outputs > 1 and self._has_areas
         scores = np.empty_like(margin) if ranked_by_probability else margin
+        shape = margin.shape if self.outputs > 1 else len(margin)
+        predicted = np.empty(shape) if self._whole else None
         totals = self._objective.sum_over_ranks(margin, self.rows, self._comm.allreduce)
 
         def work(block: slice) -> I64:
@@ -96,6 +103,8 @@ class Evaluator:
                 on_block(block, objective)
             if ranked_by_probability:
                 scores[block] = objective.mean
+            if predicted is not None:
+                predicted[block] = objective.mean
             weight = None if self.rows.weight is None else self.rows.weight[block]
             tallies = np.empty((len(self._means), sums.TALLY), np.int64)
             for at, name in enumerate(self._means):
@@ -105,7 +114,7 @@ class Evaluator:
             return tallies
 
         none = np.zeros((len(self._means), sums.TALLY), np.int64)
-        return MetricSums(scores, sum(self.map_blocks(work), none), totals)
+        return MetricSums(scores, sum(self.map_blocks(work), none), totals, predicted)
 
     def metrics(self, local: MetricSums) -> dict[str, float | None]:
         """Combine this rank's sums with those of the others, and return each metric's value."""
@@ -113,6 +122,10 @@ class Evaluator:
         if self._means:
             for name, tally in zip(self._means, self._comm.allreduce(local.tallies), strict=True):
                 found[name] = metrics.from_mean(name, sums.value(tally) / self._total_weight)
-        if self._means != self._names:
-            found |= metrics.areas(local.scores, self.rows.label, self.rows.weight, self._comm)
+        label, weight = self.rows.label, self.rows.weight
+        if self._has_areas:
+            found |= metrics.areas(local.scores, label, weight, self._comm)
+        if local.predicted is not None:
+            value = self.functions.of_whole_set(label, local.predicted, weight, self._comm)
+            found[self._whole[0]] = metrics.defined(value)
         return {name: found[name] for name in self._names}

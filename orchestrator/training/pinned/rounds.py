@@ -100,7 +100,8 @@ class SeparateRounds(StockRounds):
         return whole
 
     def _catch_up(self, rows: DMatrix) -> None:
-        offset = rows.get_base_margin().reshape(rows.num_row(), -1)
+        given = rows.get_base_margin()
+        offset = given.reshape(rows.num_row(), -1) if given.size else None
         running = RunningMargins(self._booster, rows, offset, self._params["device"])
         rows.set_base_margin(running.after(self._done))
 

@@ -205,8 +205,8 @@ def one_array(label, margin):
     return margin - label
 
 
-def averaged(label, prediction):
-    return abs(label - prediction).mean()
+def extremes(label, prediction):
+    return np.array([prediction.min(), prediction.max()])
 
 
 def for_a_matrix(predicted, matrix):
@@ -221,7 +221,7 @@ def for_a_matrix(predicted, matrix):
         ({"objective": undefined}, "gradient that is not a number, for the label"),
         ({"objective": one_array}, "should return a gradient and a hessian"),
         ({"objective": for_a_matrix}, "raised AttributeError in for_a_matrix, line"),
-        ({"metric": averaged}, "leave the mean to us"),
+        ({"metric": extremes}, "one value for each row, or one number"),
         ({"objective": lambda y, m: (m, y)}, "lambda"),
         ({"objective": "reg:gamma"}, "by its name in params"),
         ({"params": {"objective": centred}}, "as objective="),

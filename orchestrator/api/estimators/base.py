@@ -1,0 +1,158 @@
+"""Fitting an estimator: its arrays and parameters become one call of `train`."""
+
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from distributed import Client
+from sklearn.utils import Tags
+
+from orchestrator.api.arguments.callbacks import stopping_set
+from orchestrator.api.arguments.xgboost_keywords import verbosity_options
+from orchestrator.api.estimators import inputs
+from orchestrator.api.estimators.inputs import Invalid, Table, as_value_errors
+from orchestrator.api.estimators.predicting import Predicting
+from orchestrator.api.functions.training import train
+from orchestrator.errors import quoted
+from orchestrator.records.custom import PREFIX
+from orchestrator.records.parameters import canonical_name
+from orchestrator.records.recipe import DEFAULT_ROUNDS
+
+History = dict[str, dict[str, list[float | None]]]
+Rows = tuple[Any, Mapping[str, Any]]
+"""Features, and the arrays beside them by role, as the user gave them."""
+_FOREST = {"eta": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "lambda": 1e-5}
+"""The defaults of XGBoost's random forests."""
+
+
+class Estimator(Predicting):
+    _is_forest: ClassVar[bool] = False
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        base_margin: Any = None,
+        eval_set: Sequence[tuple[Any, Any]] | None = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        verbose: bool | int = False,
+        xgb_model: Any = None,
+        feature_weights: Any = None,
+    ) -> Self:
+        """Train on the features `X` and the labels `y`, and return the estimator.
+
+        Each `(X, y)` pair of `eval_set` is scored in each round, and the last decides early
+        stopping. `xgb_model` is a model to add rounds to: an estimator, a booster, a file or a run.
+        """
+        rows = X, {"label": y, "weight": sample_weight, "base_margin": base_margin}
+        scored = evaluation_rows(eval_set, sample_weight_eval_set, base_margin_eval_set)
+        return self._fit(rows, scored, verbose, xgb_model, feature_weights)
+
+    def _fit(
+        self, rows: Rows, scored: list[Rows], verbose: Any, parent: Any, feature_weights: Any
+    ) -> Self:
+        if rows[1]["label"] is None:
+            name = type(self).__name__
+            raise Invalid(f"{name} requires y to be passed, but the target y is None.")
+        if parent is self:  # it is about to forget its model
+            parent = getattr(self, "run_", None) or self.get_booster()
+        self._forget()
+        table = self._table(rows, reset=True)
+        options = self._train_options() | verbosity_options(verbose) | {"parent": parent}
+        options |= self._scored_options(table, [self._table(each, reset=False) for each in scored])
+        if self.feature_types is not None:
+            options["categorical"] = inputs.categorical(table[0], self.feature_types) or None
+        if self._is_forest:
+            options["params"] = _as_forest(options)
+        weights = options.get("feature_weights") if feature_weights is None else feature_weights
+
+        def work(client: Client | None) -> Estimator:
+            options["feature_weights"] = inputs.computed(weights, client)
+            self._choose_objective(options, table[1]["label"], client)
+            with as_value_errors():
+                self.run_ = train(table, client=client, **options)
+            self._after_fit()
+            return self
+
+        fitted: Self = self._on_cluster(work)
+        return fitted
+
+    def _table(self, rows: Rows, *, reset: bool) -> Table:
+        X, arrays = rows
+        inputs.check_order(X, arrays)
+        X = self._features(X, reset=reset)
+        arrays = {**arrays, "label": self._labels(inputs.one_label(arrays["label"]))}
+        return X, {role: inputs.without_index(v) for role, v in arrays.items() if v is not None}
+
+    def _labels(self, y: Any) -> Any:
+        return y.astype(np.float64) if isinstance(y, np.ndarray) and y.dtype == object else y
+
+    def _scored_options(self, table: Table, scored: list[Table]) -> dict[str, Any]:
+        """Return the options that make one table the validation set, and watch the others."""
+        named = {f"validation_{at}": each for at, each in enumerate(scored)}
+        if not named:
+            return {}
+        if "weight" in table[1]:
+            for _, arrays in scored:
+                arrays.setdefault("weight", inputs.ones_like(arrays["label"]))
+        if (deciding := stopping_set(self.callbacks or ()) or list(named)[-1]) not in named:
+            raise Invalid(
+                f"EarlyStopping watches {quoted(deciding)}, but eval_set gives {', '.join(named)}."
+            )
+        validation = named.pop(deciding)
+        return {"validation": validation, "holdouts": named or None, "watch": list(named) or None}
+
+    def _choose_objective(self, options: dict[str, Any], y: Any, client: Client | None) -> None:
+        """Settle the objective in `train`'s options. A run that continues has its parent's."""
+        if options["parent"] is None:
+            options["params"].setdefault("objective", "reg:squarederror")
+
+    def _after_fit(self) -> None:
+        """Set the attributes that follow from the run."""
+
+    def evals_result(self) -> History:
+        """Return each round's value by set and metric. The sets are named as XGBoost's are."""
+        result = self._fitted_run().manifest.result
+        numbered = (f"validation_{at}" for at in count())
+        names = {"validation": next(name for name in numbered if name not in result.holdouts)}
+        found: History = {}
+        for name, metrics in result.history[0].metrics.items():
+            curves = {m: [entry.metrics[name][m] for entry in result.history] for m in metrics}
+            plain = {m.removeprefix(PREFIX): curve for m, curve in curves.items()}
+            found[names.get(name, name)] = plain | curves
+        return {name: found[name] for name in sorted(found, key=lambda name: (len(name), name))}
+
+    @property
+    def evals_result_(self) -> History:
+        """What `evals_result` returns."""
+        return self.evals_result()
+
+
+def evaluation_rows(eval_set: Any, weights: Any, margins: Any) -> list[Rows]:
+    pairs = inputs.pairs_of(eval_set)
+    weights = inputs.for_each_pair("sample_weight_eval_set", weights, len(pairs))
+    margins = inputs.for_each_pair("base_margin_eval_set", margins, len(pairs))
+    return [
+        (X, {"label": y, "weight": weight, "base_margin": margin})
+        for (X, y), weight, margin in zip(pairs, weights, margins, strict=True)
+    ]
+
+
+def _as_forest(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the parameters for one round, in which `n_estimators` trees grow side by side."""
+    params = dict(options["params"])
+    if options.get("callbacks") or params.get("early_stopping_rounds"):
+        raise Invalid("A random forest has one round, so it takes no early stopping or callbacks.")
+    given = set(map(canonical_name, params))
+    defaults = {name: value for name, value in _FOREST.items() if name not in given}
+    trees = params.pop("n_estimators", DEFAULT_ROUNDS)
+    return defaults | params | {"num_parallel_tree": trees, "n_estimators": 1}

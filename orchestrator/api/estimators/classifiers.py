@@ -1,0 +1,132 @@
+"""The classifiers."""
+
+from typing import Any
+
+import numpy as np
+from distributed import Client
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+
+from orchestrator.api.estimators import inputs, scores
+from orchestrator.api.estimators.base import Estimator
+from orchestrator.api.estimators.inputs import Invalid
+from orchestrator.api.estimators.model_files import FittedModel
+from orchestrator.api.estimators.parameters import documented
+from orchestrator.api.estimators.predicting import as_array
+from orchestrator.exact.arrays import Array
+from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.runs.predict.request import IterationRange
+from orchestrator.tables.readers.frames import is_dask
+
+_LOGISTIC = "reg:logistic"
+"""A regression objective, whose prediction is nevertheless the probability of the label 1."""
+
+
+@documented
+class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    """A scikit-learn classifier that replays exactly, with the arguments of `XGBClassifier`."""
+
+    classes_: Array
+
+    @property
+    def n_classes_(self) -> int:
+        """The number of classes."""
+        return len(self.classes_)
+
+    def _labels(self, y: Any) -> Any:
+        if not inputs.is_lazy(y):
+            check_classification_targets(y)
+        elif y.ndim > 1:
+            raise Invalid(f"y has {y.shape[1]} columns, but a classifier takes one label a row.")
+        return y
+
+    def _choose_objective(self, options: dict[str, Any], y: Any, client: Client | None) -> None:
+        if inputs.is_lazy(y):
+            distinct: Any = y.unique() if hasattr(y, "unique") else np.unique(y)
+            y = inputs.one_label(np.asarray(inputs.computed(distinct, client)))
+        self.classes_, params = np.unique(y), options["params"]
+        if (name := params.get("objective")) is not None:
+            _check_objective(str(name))
+        if options["parent"] is not None:
+            return
+        if self.n_classes_ < 2:
+            raise Invalid("The labels hold only one class, so there is nothing to learn.")
+        if name in (None, "binary:logistic") or (
+            name == _LOGISTIC and self.classes_.tolist() != [0, 1]
+        ):
+            params["objective"] = "binary:logistic" if self.n_classes_ == 2 else "multi:softprob"
+
+    def _after_fit(self) -> None:
+        """Take over a parent's classes, of which these labels may lack some."""
+        if self.run_.manifest.result.inputs.parent:
+            self._check_loaded(self._model())
+
+    def _check_loaded(self, model: FittedModel) -> None:
+        _check_objective(model.params["objective"])
+        self.classes_ = np.array(model.encoding.classes or [0, 1])
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: IterationRange | None = None,
+    ) -> Any:
+        """Return the likeliest class of each row, or its margins. Dask data gives a lazy array."""
+        if output_margin:
+            found = self._predicted(X, "margin", base_margin, iteration_range, validate_features)
+            return self._returned(as_array(found, X))
+        found = self._predicted(X, "prediction", base_margin, iteration_range, validate_features)
+        return self._returned(self._classes(found, X))
+
+    def _classes(self, found: Any, X: Any) -> Any:
+        return as_array(self._by_class(found)[["prediction"]], X).astype(self.classes_.dtype)
+
+    def predict_proba(
+        self,
+        X: Any,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: IterationRange | None = None,
+    ) -> Any:
+        """Return the probabilities, with a column for each of `classes_`."""
+        found = self._predicted(X, "prediction", base_margin, iteration_range, validate_features)
+        found = self._by_class(found).drop(columns="prediction")
+        if not len(found.columns):
+            raise Invalid("This objective gives no probabilities.")
+        return self._returned(as_array(found, X))
+
+    def _by_class(self, found: Any) -> Any:
+        """Return predictions as a class and its probabilities, whichever the objective."""
+        _check_objective(name := self._model().params["objective"])
+        if name != _LOGISTIC:
+            return found
+        chance = found["prediction"]
+        return found.assign(prediction=chance > 0.5, no=1 - chance, yes=chance)
+
+    def _predict_block(self, X: Any) -> Any:
+        return self._classes(self._predicted(X, "prediction"), X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy. The workers compute it for Dask data."""
+        if not is_dask(X):
+            return float(super().score(X, y, sample_weight))
+        table = self._table((X, {"label": y, "weight": sample_weight}), reset=False)
+        found: float = self._on_cluster(lambda c: scores.accuracy(self._predict_block, table, c))
+        return found
+
+
+def _check_objective(name: str) -> None:
+    if name in OBJECTIVES and not OBJECTIVES[name].classifies and name != _LOGISTIC:
+        raise Invalid(
+            f"{name} gives no classes. Use binary:logistic or multi:softprob, or else a Regressor."
+        )
+
+
+@documented
+class RFClassifier(Classifier):
+    """A random forest of `n_estimators` trees, with the arguments of `XGBRFClassifier`."""
+
+    _is_forest = True

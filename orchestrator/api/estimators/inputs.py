@@ -1,0 +1,129 @@
+"""Checking and converting the arrays that an estimator is given, in memory or in Dask."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from distributed import Client
+from sklearn.utils.validation import column_or_1d
+
+from orchestrator.compat.dask_graphs import empty_like
+from orchestrator.errors import InputError, quoted
+from orchestrator.records.schema import sparse_name
+from orchestrator.tables.readers.frames import columns_of, is_dask
+
+Table = tuple[Any, dict[str, Any]]
+"""Features, and the arrays beside them by role."""
+
+
+class Invalid(InputError, ValueError):
+    """An InputError that is also the ValueError that scikit-learn expects for bad input."""
+
+
+@contextmanager
+def as_value_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise Invalid(str(error)) from None
+
+
+def is_lazy(values: Any) -> bool:
+    return hasattr(values, "to_delayed")
+
+
+def is_sparse(X: Any) -> bool:
+    return bool(scipy.sparse.issparse(empty_like(X) if is_dask(X) else X))
+
+
+def column_names(X: Any) -> list[str]:
+    """Return the names that training gives the columns of a table or an array."""
+    return columns_of(X) or list(map(sparse_name, range(X.shape[1])))
+
+
+def renamed(X: Any, names: list[str]) -> Any:
+    """Return a dense table or array with its columns, in their order, under these names."""
+    if column_names(X) == names:
+        return X
+    if isinstance(X, np.ndarray):
+        return pd.DataFrame(X, columns=names, copy=False)
+    if is_dask(X) and not hasattr(X, "columns"):
+        return X.to_dask_dataframe(columns=names)
+    if hasattr(X, "rename_columns"):
+        return X.rename_columns(names)
+    changes = dict(zip(X.columns, names, strict=True))
+    return X.rename(columns=changes) if hasattr(X, "iloc") else X.rename(changes)
+
+
+def one_label(y: Any) -> Any:
+    """Return labels with one dimension, and Python's own numbers in an array of numbers."""
+    if not is_lazy(y):
+        y = column_or_1d(y, warn=True)
+        numbers = pd.Series(y).infer_objects() if y.dtype == object else None
+        return y if numbers is None or numbers.dtype.kind not in "biuf" else numbers.to_numpy()
+    if y.ndim == 2 and y.shape[1] == 1:
+        # Dask's optimiser fails on a selected column whose name is a number.
+        return y.map_partitions(pd.DataFrame.squeeze, axis=1) if hasattr(y, "iloc") else y[:, 0]
+    return y
+
+
+def for_each_pair(name: str, values: Any, count: int) -> Sequence[Any]:
+    """Return an argument that has an entry for each pair of `eval_set`, or else None for each."""
+    if values is None or (isinstance(values, list | tuple) and not values):
+        return [None] * count
+    if not isinstance(values, list | tuple) or len(values) != count:
+        raise Invalid(f"{name} should be a list of {count} array(s), one for each of eval_set.")
+    return values
+
+
+def pairs_of(eval_set: Any) -> Sequence[tuple[Any, Any]]:
+    pairs = () if eval_set is None else eval_set
+    if not isinstance(pairs, list | tuple) or not all(
+        isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs
+    ):
+        raise Invalid("eval_set should be a list of (X, y) pairs, even if there is only one.")
+    return pairs
+
+
+def categorical(X: Any, feature_types: Any) -> list[str]:
+    """Return the names of the columns that `feature_types` marks as categories."""
+    names = column_names(X)
+    listed = np.ndim(feature_types) == 1 and len(feature_types) == len(names)
+    if not listed or not {*map(str, feature_types)} <= {"c", "q", "i", "int", "float"}:
+        raise Invalid(
+            f'feature_types is {quoted(feature_types)}, but it should list "c" or "q" for each of '
+            f"the {len(names):,} features."
+        )
+    return [name for name, type in zip(names, feature_types, strict=True) if type == "c"]
+
+
+def check_order(X: Any, arrays: Mapping[str, Any]) -> None:
+    """Object to X's index in another order. Others are ignored, as in scikit-learn."""
+    for role, values in arrays.items():
+        if isinstance(X, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame):
+            ours, theirs = X.index, values.index
+            if len(ours) == len(theirs) and not ours.equals(theirs) and set(ours) == set(theirs):
+                problem = (
+                    f"The {role} has the index of X in another order. Align it with "
+                    ".loc[X.index], or pass .to_numpy() if the rows do match by position."
+                )
+                if not any(index.equals(pd.RangeIndex(len(X))) for index in (ours, theirs)):
+                    raise Invalid(problem)
+                warnings.warn(problem, stacklevel=2)  # a default index may have been lost, or reset
+
+
+def without_index(values: Any) -> Any:
+    return values if is_lazy(values) else np.asarray(values)
+
+
+def ones_like(labels: Any) -> Any:
+    """Return weights of 1, in the labels' own kind of array."""
+    return (labels == labels).astype(float)
+
+
+def computed(values: Any, client: Client | None) -> Any:
+    return values.compute(scheduler=client) if is_lazy(values) else values

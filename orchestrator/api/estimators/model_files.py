@@ -1,0 +1,129 @@
+"""The files of `save_model` and `load_model`, which stock XGBoost reads and writes too."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+from xgboost import Booster
+
+from orchestrator.errors import InputError
+from orchestrator.records.base import Record, sha256
+from orchestrator.records.locations import Location, absolute, public
+from orchestrator.records.manifest import Inputs, Manifest, Model, Provenance, Result
+from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.records.recipe import Recipe
+from orchestrator.records.schema import ClassValue, Column, Dataset, Schema, sparse_name
+from orchestrator.records.workflow import Data, Reading, Workflow
+from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.lineage.external_models import ExternalModel
+from orchestrator.runs.lineage.model_files import read_model_file
+from orchestrator.training import boosters
+from orchestrator.trees import model_file
+
+_ATTRIBUTE = "orchestrator"
+
+
+class Encoding(Record):
+    """How raw rows become a model's inputs, and its outputs classes. XGBoost keeps none of it."""
+
+    layout: Schema
+    reading: Reading
+    classes: list[ClassValue] | None = None
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """All that predicting needs. A run has it, and so has a model file, which has no manifest."""
+
+    content: bytes
+    params: dict[str, Any]
+    start_margin: list[float]
+    encoding: Encoding
+
+    @classmethod
+    def of_run(cls, bundle: Bundle) -> "FittedModel":
+        result, data = bundle.manifest.result, bundle.manifest.provenance.workflow.data
+        encoding = Encoding(
+            layout=result.inputs.dataset.layout.only("feature", "base_margin", "exposure"),
+            reading=Reading(missing=data.missing, missing_in=data.missing_in),
+            classes=result.model.classes,
+        )
+        return cls(bundle.model, result.inputs.recipe.params, result.model.start_margin, encoding)
+
+    @classmethod
+    def of_file(cls, file: Location | bytes | bytearray, reading: Reading) -> "FittedModel":
+        """Load a model. `reading` applies unless the file has an encoding of its own."""
+        if isinstance(file, bytes | bytearray):
+            content, where = bytes(file), "The model"
+        elif found := read_model_file(absolute(file)):
+            content, where = found, public(absolute(file))
+        else:
+            raise InputError(f"{public(absolute(file))}: there is no XGBoost model.")
+        external = ExternalModel.of(content, where)
+        booster, attributes = external.booster, external.attributes
+        best = attributes.get("best_iteration", "")  # XGBoost's estimators predict up to it
+        if best.isdecimal() and int(best) + 1 < booster.num_boosted_rounds():
+            booster = model_file.sliced(booster, 0, int(best) + 1)
+        if _ATTRIBUTE in attributes:
+            encoding = _parsed(attributes[_ATTRIBUTE], where)
+        else:
+            encoding = _encoding_of(external, reading)
+        start = boosters.start_margin(external.params, external.base_score)
+        return cls(model_file.to_bytes(booster), external.params, start, encoding)
+
+    def save(self, booster: Booster, file: Location) -> None:
+        """Write `booster`, which is this model, with the encoding as one of its attributes."""
+        booster.set_attr(**{_ATTRIBUTE: json.dumps(self.encoding.plain())})
+        try:
+            booster.save_model(str(file))
+        finally:
+            booster.set_attr(**{_ATTRIBUTE: None})
+
+    def with_layout(self, layout: Schema) -> "FittedModel":
+        return replace(self, encoding=self.encoding.model_copy(update={"layout": layout}))
+
+    def as_bundle(self) -> Bundle:
+        """Return a bundle to predict from. Its manifest has only the fields that this needs."""
+        encoding, margins = self.encoding, self.encoding.layout.names("base_margin")
+        inputs = _part(
+            Inputs,
+            dataset=_part(Dataset, layout=encoding.layout),
+            recipe=_part(Recipe, params=self.params),
+        )
+        model = _part(
+            Model,
+            digest=sha256(self.content),
+            classes=encoding.classes,
+            start_margin=self.start_margin,
+        )
+        data = Data(**encoding.reading.plain(), label="label", base_margin=margins or None)
+        manifest = _part(
+            Manifest,
+            result=_part(Result, inputs=inputs, model=model),
+            provenance=_part(Provenance, workflow=_part(Workflow, data=data)),
+        )
+        return Bundle(manifest, self.content)
+
+
+def _part(kind: type[Record], **fields: Any) -> Any:
+    return kind.model_construct(**fields)
+
+
+def _parsed(text: str, where: str) -> Encoding:
+    try:
+        return Encoding.model_validate_json(text)
+    except ValueError:
+        raise InputError(f"{where} has an attribute {_ATTRIBUTE} that cannot be read.") from None
+
+
+def _encoding_of(external: ExternalModel, reading: Reading) -> Encoding:
+    count = external.booster.num_features()
+    names = external.names or map(sparse_name, range(count))
+    types = external.booster.feature_types or ["q"] * count
+    features = [
+        Column(name=name, role="feature", kind="category" if type == "c" else "number")
+        for name, type in zip(names, types, strict=True)
+    ]
+    classifies = OBJECTIVES[external.params["objective"]].classifies
+    classes: Any = list(range(external.params.get("num_class", 2))) if classifies else None
+    return Encoding(layout=Schema(columns=features), reading=reading, classes=classes)

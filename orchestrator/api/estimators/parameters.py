@@ -1,0 +1,196 @@
+"""The estimators' parameters, and the options of `train` that they stand for."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from orchestrator.api.arguments.docstrings import with_parameters
+from orchestrator.api.arguments.requests import RunOptions
+from orchestrator.api.estimators.inputs import Invalid
+from orchestrator.errors import quoted
+from orchestrator.records.locations import Location
+from orchestrator.runs.user_code.functions import UserFunction
+
+E = TypeVar("E", bound=type)
+_NOT_OF_TRAINING = (
+    *("verbosity", "enable_categorical", "importance_type", "feature_types"),
+    *("allow_group_split", "coll_cfg"),
+)
+_TRAIN_OPTIONS = (
+    *("guarantee", "guard", "maximize", "store", "workers", "scheduler", "validation"),
+    *("callbacks", "feature_weights", "column_sampling"),
+)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Named:
+    """After `fit`, `run_` is the Run, with its manifest. A parameter left at None has XGBoost's
+    default. To train on a Dask client, set the `client` attribute, as with `xgboost.dask`.
+
+    Parameters
+    ----------
+    n_estimators
+        How many boosting rounds. The default is 100.
+    max_depth, max_leaves, grow_policy, gamma, min_child_weight
+        XGBoost's controls on how far a tree grows.
+    max_bin, max_cat_to_onehot, max_cat_threshold
+        XGBoost's limits on the splits that are tried for numbers and for categories.
+    learning_rate, max_delta_step, reg_alpha, reg_lambda
+        XGBoost's shrinkage, cap, and L1 and L2 penalties on the leaves.
+    objective, eval_metric
+        The name of one of XGBoost's, or a function of your own. `eval_metric` may be a list.
+    booster, tree_method, num_parallel_tree
+        XGBoost's kind of model, its training algorithm, and how many trees it grows in a round.
+    subsample, sampling_method, colsample_bytree, colsample_bylevel, colsample_bynode, random_state
+        XGBoost's sampling of rows and features, and its seed.
+    scale_pos_weight, base_score
+        The weight of the positive class, and the prediction that boosting starts from.
+    monotone_constraints, interaction_constraints
+        XGBoost's constraints on features.
+    early_stopping_rounds
+        Stop after this many rounds with no improvement. The model ends at the best round.
+    missing
+        A value of the features that means missing, besides NaN.
+    callbacks
+        XGBoost's `EarlyStopping`, `LearningRateScheduler` and `EvaluationMonitor`.
+    feature_types
+        "c" for each feature that is a category, and any other of XGBoost's types for a number.
+    importance_type
+        The measure behind `feature_importances_`. The default is "total_gain".
+    n_jobs
+        Threads for each worker.
+    verbosity, enable_categorical
+        Accepted as in XGBoost's estimators, but without effect.
+    params
+        Any other parameters of XGBoost, by name. They can be keywords too.
+    kwargs
+        Any other parameters of XGBoost.
+    store
+        The store's folder or URL. The default is `.orchestrator`.
+    """
+
+    n_estimators: int | None = None
+    max_depth: int | None = None
+    max_leaves: int | None = None
+    max_bin: int | None = None
+    grow_policy: str | None = None
+    learning_rate: float | None = None
+    objective: str | UserFunction | None = None
+    booster: str | None = None
+    tree_method: str | None = None
+    gamma: float | None = None
+    min_child_weight: float | None = None
+    max_delta_step: float | None = None
+    subsample: float | None = None
+    sampling_method: str | None = None
+    colsample_bytree: float | None = None
+    colsample_bylevel: float | None = None
+    colsample_bynode: float | None = None
+    reg_alpha: float | None = None
+    reg_lambda: float | None = None
+    scale_pos_weight: float | None = None
+    base_score: float | Sequence[float] | None = None
+    random_state: int | np.random.RandomState | None = None
+    num_parallel_tree: int | None = None
+    monotone_constraints: Any = None
+    interaction_constraints: Any = None
+    max_cat_to_onehot: int | None = None
+    max_cat_threshold: int | None = None
+    eval_metric: str | UserFunction | Sequence[str | UserFunction] | None = None
+    early_stopping_rounds: int | None = None
+    missing: float | None = None
+    n_jobs: int | None = None
+    device: str | None = None
+    verbosity: int | None = None
+    enable_categorical: bool | None = None
+    params: Mapping[str, Any] | None = None
+    validation: float | Mapping[str, Any] | None = None
+    maximize: bool | None = None
+    guarantee: Literal["auto", "portable", "pinned"] | None = None
+    guard: Literal["repair", "stop", "off"] | None = None
+    store: Location | None = None
+    workers: int | None = None
+    scheduler: str | None = None
+    callbacks: Sequence[Any] | None = None
+    feature_types: Sequence[str] | None = None
+    feature_weights: Any = None
+    importance_type: str | None = None
+    column_sampling: Literal["xgboost", "keyed"] | None = None
+
+
+_NAMES = frozenset(field.name for field in fields(_Named))
+
+
+class Parameters(_Named, BaseEstimator):  # type: ignore[misc]
+    """The named parameters, and any others in `kwargs`, which `clone` and grid searches see too."""
+
+    kwargs: Mapping[str, Any] = {}
+
+    def __init__(self, **given: Any) -> None:
+        super().__init__(**{name: given.pop(name) for name in _NAMES & given.keys()})
+        if given:
+            self.kwargs = given
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters by name."""
+        return {**super().get_params(deep), **self.kwargs}
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, and return the estimator. `fit` refuses one that XGBoost lacks."""
+        if others := {name: params.pop(name) for name in params.keys() - _NAMES}:
+            self.kwargs = {**self.kwargs, **others}
+        super().set_params(**params)
+        return self
+
+    def _train_options(self) -> dict[str, Any]:
+        """Return the parameters as arguments of `train`."""
+        given = {name: v for name, v in self.get_params(deep=False).items() if v is not None}
+        if not isinstance(rarer := given.pop("params", {}), Mapping):
+            raise Invalid(f"params is {quoted(rarer)}, not a mapping of names to values.")
+        options = {name: given.pop(name) for name in _TRAIN_OPTIONS if name in given}
+        params = {n: v for n, v in {**rarer, **given}.items() if n not in _NOT_OF_TRAINING}
+        if callable(params.get("objective")):
+            options["objective"] = params.pop("objective")
+        if "eval_metric" in params:
+            options |= _own_metric(params)
+        missing = params.pop("missing", np.nan)
+        if not (isinstance(missing, float | np.floating) and np.isnan(missing)):
+            options |= {"missing": [missing], "missing_in": "features"}
+        if isinstance(seed := self.random_state, np.random.RandomState):
+            params["random_state"] = seed.randint(2**31)
+        elif isinstance(seed, np.random.Generator):
+            params["random_state"] = seed.integers(2**31)
+        return options | {"params": params}
+
+
+def _own_metric(params: dict[str, Any]) -> dict[str, UserFunction]:
+    """Take any function out of `eval_metric`, and return it as an option of `train`."""
+    given = params.pop("eval_metric")
+    metrics = list(given) if isinstance(given, list | tuple) else [given]
+    functions = [metric for metric in metrics if callable(metric)]
+    if functions[1:]:
+        raise Invalid("eval_metric can hold only one function, as in XGBoost.")
+    if names := [metric for metric in metrics if not callable(metric)]:
+        params["eval_metric"] = names if isinstance(given, list | tuple) else given
+    return {"metric": functions[0]} if functions else {}
+
+
+def _signature() -> inspect.Signature:
+    named = inspect.signature(_Named.__init__)
+    rest = inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)
+    return named.replace(parameters=[*named.parameters.values(), rest])
+
+
+vars(Parameters.__init__)["__signature__"] = _signature()  # scikit-learn and Jupyter read it
+
+
+def documented(estimator: E) -> E:
+    """Add the docstring that all estimators share, and describe the options of `train`."""
+    text = f"{estimator.__doc__}\n\n{inspect.getdoc(_Named)}"
+    names = inspect.signature(estimator).parameters
+    estimator.__doc__ = with_parameters(text, names, RunOptions.__annotations__)
+    return estimator

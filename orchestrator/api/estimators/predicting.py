@@ -1,0 +1,194 @@
+"""What an estimator does once it has a model: predicting, saving and loading."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import validate_data
+from xgboost import Booster
+
+from orchestrator.api.arguments.arrays import default_names
+from orchestrator.api.arguments.sources import source_of
+from orchestrator.api.estimators import inputs
+from orchestrator.api.estimators.clients import HasClient
+from orchestrator.api.estimators.inputs import Invalid, as_value_errors
+from orchestrator.api.estimators.model_files import FittedModel
+from orchestrator.api.estimators.parameters import Parameters
+from orchestrator.api.integrations.dataframes import predictions
+from orchestrator.api.run import Run
+from orchestrator.compat.dask_graphs import empty_like
+from orchestrator.errors import quoted
+from orchestrator.exact.arrays import Array
+from orchestrator.records.locations import Location
+from orchestrator.records.schema import Column, Schema, sparse_name
+from orchestrator.records.workflow import Reading
+from orchestrator.runs.predict.request import IterationRange, Output, Wanted
+from orchestrator.tables.readers.frames import is_dask
+from orchestrator.trees import model_file
+from orchestrator.trees.forest import Forest
+
+_IMPORTANCES = ("total_gain", "gain", "weight", "cover", "total_cover")
+
+
+class Predicting(HasClient, Parameters):
+    run_: Run
+    _loaded: FittedModel
+    """The model that `load_model` read, which has no run."""
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "run_") or hasattr(self, "_loaded")
+
+    def _forget(self) -> None:
+        for name in ("run_", "_loaded", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+
+    def _model(self) -> FittedModel:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} needs fit or load_model first.")
+        return vars(self).get("_loaded") or FittedModel.of_run(self.run_._bundle)
+
+    def _fitted_run(self) -> Run:
+        self._model()
+        if not hasattr(self, "run_"):
+            raise NotFittedError("A model file has no history. For that, use orchestrator.load.")
+        return self.run_
+
+    def _features(self, X: Any, *, reset: bool) -> Any:
+        """Validate `X`. Tables are not converted, as they may hold text, times and categories."""
+        if is_dask(X):
+            empty = empty_like(X) if hasattr(X, "columns") else np.empty((0, X.shape[1]))
+            validate_data(self, empty, reset=reset, skip_check_array=True)
+            return X
+        if hasattr(X, "columns"):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        return validate_data(
+            self, X, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan"
+        )
+
+    def _predicted(
+        self,
+        X: Any,
+        output: Output,
+        base_margin: Any = None,
+        iteration_range: IterationRange | None = None,
+        validate_features: bool = True,
+    ) -> Any:
+        """Return the frame that `Run.predict` would, for columns that match by position."""
+        model = self._model()
+        layout = model.encoding.layout
+        inputs.check_order(X, {"base_margin": base_margin})
+        if (
+            not validate_features
+            and hasattr(X, "columns")
+            and len(X.columns) == self.n_features_in_
+        ):
+            X = inputs.renamed(X, list(getattr(self, "feature_names_in_", inputs.column_names(X))))
+        X = self._features(X, reset=False)
+        names = [feature.name for feature in layout.dense_features]
+        if inputs.is_sparse(X):
+            if "_loaded" in vars(self) and not any(column.is_text for column in layout.columns):
+                layout = Schema(columns=[], sparse=self.n_features_in_)
+        elif len(names) == self.n_features_in_ and not (
+            hasattr(X, "columns") and hasattr(self, "feature_names_in_")
+        ):
+            X = inputs.renamed(X, names)
+        with as_value_errors():
+            if base_margin is not None:
+                X = X, {"base_margin": inputs.without_index(base_margin)}
+                layout = _with_margins(layout, X, len(model.start_margin))
+            bundle = model.with_layout(layout).as_bundle()
+            source, frame = source_of(X, {}, bundle.manifest)
+            return predictions(bundle, source, frame, Wanted(output, iteration_range), None, False)
+
+    def apply(self, X: Any, iteration_range: IterationRange | None = None) -> Any:
+        """Return the leaf that each row ends in, with a column for each tree."""
+        return self._returned(as_array(self._predicted(X, "leaves", None, iteration_range), X))
+
+    def get_booster(self) -> Booster:
+        """Return the model as a plain `xgboost.Booster`."""
+        model = self._model()
+        booster = self.run_.booster if hasattr(self, "run_") else model_file.load(model.content)
+        unnamed = list(map(sparse_name, range(booster.num_features())))
+        if booster.feature_names == unnamed and not hasattr(self, "feature_names_in_"):
+            booster.feature_names = None  # or it would refuse the arrays that it was trained on
+        if hasattr(self, "run_") and self.run_.manifest.result.inputs.recipe.early_stopping:
+            score = np.nan if self.best_score is None else self.best_score
+            booster.set_attr(best_iteration=str(self.best_iteration), best_score=str(score))
+        return booster
+
+    def save_model(self, file: Location) -> None:
+        """Write the model to `file` in XGBoost's format. `run_.save` writes the manifest too."""
+        self._model().save(self.get_booster(), file)
+
+    def load_model(self, file: Location | bytes | bytearray) -> None:
+        """Predict from now on with a model that `save_model`, or stock XGBoost, wrote."""
+        options = self._train_options()
+        with as_value_errors():
+            reading = Reading.parse(
+                {n: options.get(n) for n in ("missing", "missing_in")}, "missing"
+            )
+            model = FittedModel.of_file(file, reading)
+        self._check_loaded(model)
+        self._forget()
+        self._loaded, features = model, model.encoding.layout.features
+        names = [feature.name for feature in features]
+        self.n_features_in_: int = len(names)
+        if names not in ([spell(at) for at in range(len(names))] for spell in (str, sparse_name)):
+            self.feature_names_in_ = np.array(names, object)
+
+    def _check_loaded(self, model: FittedModel) -> None:
+        """Refuse a model that this kind of estimator cannot predict with."""
+
+    @property
+    def best_iteration(self) -> int:
+        """The last round of the model, counted from 0."""
+        if not hasattr(self, "run_"):
+            return self.get_booster().num_boosted_rounds() - 1
+        result = self.run_.manifest.result
+        return result.inputs.inherited_rounds + result.model.rounds - 1
+
+    @property
+    def best_score(self) -> float | None:
+        """The model's value of the last metric, on the validation rows if there are any."""
+        result = self._fitted_run().manifest.result
+        scores = result.metrics.get("validation", result.metrics["train"])
+        return scores[result.inputs.recipe.metrics[-1]]
+
+    @property
+    def intercept_(self) -> Array:
+        """The `base_score`, with a value for each output."""
+        return np.array(Forest.of_round(self.get_booster(), 0).base_score, np.float32)
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share of the measure that `importance_type` names."""
+        booster, measure = self.get_booster(), self.importance_type or _IMPORTANCES[0]
+        if measure not in _IMPORTANCES:
+            raise Invalid(
+                f"importance_type is {quoted(measure)}, not one of {', '.join(_IMPORTANCES)}."
+            )
+        found = booster.get_score(importance_type=measure)
+        names = booster.feature_names or map(sparse_name, range(booster.num_features()))
+        sizes = np.array([found.get(name, 0) for name in names], np.float64)
+        return sizes / sizes.sum() if 0 < sizes.sum() < np.inf else np.zeros_like(sizes)
+
+
+def _with_margins(layout: Schema, table: inputs.Table, outputs: int) -> Schema:
+    """Return `layout` with columns for these margins, whether or not training had any."""
+    X, arrays = table
+    names = np.atleast_1d(default_names(arrays, X)["base_margin"]).tolist()
+    if len(names) != outputs:
+        raise Invalid(
+            f"base_margin has {len(names)} column(s), for a model of {outputs} output(s)."
+        )
+    margins = [Column(name=name, role="base_margin", kind="number") for name in names]
+    return layout.model_copy(update={"columns": layout.dense_features + margins})
+
+
+def as_array(frame: Any, X: Any) -> Any:
+    """Convert predictions for `X` to an array, which has one dimension if they have one column."""
+    chosen = frame[frame.columns[0]] if len(frame.columns) == 1 else frame
+    if not inputs.is_lazy(chosen):
+        return chosen.to_numpy(copy=True)
+    sizes = getattr(X, "chunks", [[np.nan]])[0]
+    return chosen.to_dask_array(None if np.isnan(sizes).any() else sizes)

@@ -1,0 +1,58 @@
+"""The regressors."""
+
+from typing import Any
+
+from sklearn.base import RegressorMixin
+
+from orchestrator.api.estimators import scores
+from orchestrator.api.estimators.base import Estimator
+from orchestrator.api.estimators.parameters import documented
+from orchestrator.api.estimators.predicting import as_array
+from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.runs.predict.request import IterationRange, Output
+from orchestrator.tables.readers.frames import is_dask
+
+
+class PredictsValues(Estimator):
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: IterationRange | None = None,
+    ) -> Any:
+        """Return an array, lazy for Dask data. A binary objective gives one probability a row."""
+        output: Output = "margin" if output_margin else "prediction"
+        found = self._predicted(X, output, base_margin, iteration_range, validate_features)
+        return self._returned(self._values(found, X))
+
+    def _values(self, found: Any, X: Any) -> Any:
+        probabilities = [name for name in found.columns if name.startswith("probability_")]
+        if OBJECTIVES[self._model().params["objective"]].task == "binary":
+            probabilities = probabilities[1:]
+        return as_array(found[probabilities] if probabilities else found, X)
+
+    def _predict_block(self, X: Any) -> Any:
+        return self._values(self._predicted(X, "prediction"), X)
+
+
+@documented
+class Regressor(RegressorMixin, PredictsValues):  # type: ignore[misc]
+    """A scikit-learn regressor that replays exactly, with the arguments of `XGBRegressor`."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination, R². The workers compute it for Dask data."""
+        if not is_dask(X):
+            return float(super().score(X, y, sample_weight))
+        table = self._table((X, {"label": y, "weight": sample_weight}), reset=False)
+        found: float = self._on_cluster(lambda c: scores.r_squared(self._predict_block, table, c))
+        return found
+
+
+@documented
+class RFRegressor(Regressor):
+    """A random forest of `n_estimators` trees, with the arguments of `XGBRFRegressor`."""
+
+    _is_forest = True
