@@ -106,7 +106,7 @@ def test_every_way_out_gives_the_same_predictions(objective, train, tmp_path, mo
     monkeypatch.setattr(sys, "path", [*sys.path])
     mlflow_model.save(run._bundle, tmp_path / "model")
     pyfunc = mlflow.pyfunc.load_model(str(tmp_path / "model"), suppress_warnings=True)
-    assert_frame_equal(pyfunc.predict(rows), expected, check_exact=True)
+    assert_frame_equal(pyfunc.predict(rows.reset_index(drop=True)), renumbered, check_exact=True)
     assert pyfunc.metadata.get_output_schema().input_names() == list(expected)
 
     done = orchestrator.export(run, tmp_path / "model.onnx")

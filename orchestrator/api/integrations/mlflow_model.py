@@ -4,7 +4,6 @@ import shutil
 import zipfile
 from collections.abc import Mapping
 from functools import lru_cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -73,8 +72,8 @@ def save(bundle: Bundle, folder: Path) -> None:
 
 def _requirements() -> list[str]:
     """Pin what is installed. On an index, the name `orchestrator` is another project's."""
-    versions = installed(*XGBOOST_BUILDS, *NEEDED)
-    versions["mlflow"] = metadata.version("mlflow-skinny")
+    # mlflow-skinny can serve, and does not hold pandas and pyarrow back as the whole of MLflow can.
+    versions = installed("mlflow-skinny", *XGBOOST_BUILDS, *NEEDED)
     return [f"{name}=={version}" for name, version in versions.items()]
 
 

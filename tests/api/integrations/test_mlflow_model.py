@@ -79,7 +79,7 @@ def test_a_real_server_gives_what_predict_does(train, tmp_path):
     for name in ("requirements.txt", "conda.yaml", "python_env.yaml"):
         assert "orchestrator" not in (model / name).read_text()
     pinned = {line.partition("==")[0] for line in (model / "requirements.txt").read_text().split()}
-    assert pinned == {"mlflow", "xgboost", *mlflow_model.NEEDED}
+    assert pinned == {"mlflow-skinny", "xgboost", *mlflow_model.NEEDED}
 
     def assert_same(response, **wanted):
         assert response.ok, response.text
