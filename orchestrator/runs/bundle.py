@@ -169,7 +169,8 @@ class Bundle:
         if not opened.manifest.is_sealed:
             raise DamagedError(f"{opened.name} was edited: it does not match its own digest.")
         bundle = cls(opened.manifest, opened.model(store))
-        with suppress(StoreError):  # a model can be used from a folder that cannot be listed
+        # A model can be used though its folder cannot be listed, or its zip has since gone.
+        with suppress(StoreError, InputError):
             return bundle.attach(opened.attachments())
         return bundle
 

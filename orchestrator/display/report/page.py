@@ -96,7 +96,7 @@ def _causes(found: Replay, lines: list[str]) -> Html | None:
 
 def _gaps(evidence: Evidence) -> Html:
     items = (f"{gap[:1].upper()}{gap[1:]}." for gap in evidence.not_checked)
-    marks = tag("p.muted", "On this page, what was not checked is marked ", CLAIMED, ".")
+    marks = tag("p.muted", "On this page, what only the manifest says is marked ", CLAIMED, ".")
     return verdict(None, "Not checked", bullets(items), marks)
 
 

@@ -39,7 +39,10 @@ def _signatures(evidence: Evidence) -> list[Html | None] | None:
 
 
 def _search(evidence: Evidence) -> Html | None:
-    return searches.section(evidence.search) if evidence.search else None
+    if evidence.search is None:
+        return None
+    trials = searches.section(evidence.search)
+    return trials if evidence.replayed and evidence.replayed.identical else claimed(trials)
 
 
 def _step(title: str, detail: object, digest: str | None = None) -> Html:
@@ -97,7 +100,8 @@ def _performance(evidence: Evidence) -> list[Html]:
     charts = tag("div.charts", plots.learning_curves(manifest), plots.leaf_sizes(manifest))
     unscored = manifest.result.metrics.keys() - evidence.scored
     metrics = views.metrics_table(manifest, dict.fromkeys(unscored, joined([" ", CLAIMED])))
-    return [metrics, charts, _incidents(manifest)]
+    rounds = [charts, _incidents(manifest)]
+    return [metrics, *(rounds if "train" in evidence.scored else [claimed(rounds)])]
 
 
 def _incidents(manifest: Manifest) -> Html:

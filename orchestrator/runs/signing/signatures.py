@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from orchestrator.errors import StoreError
 from orchestrator.results.verification import Signature, Verification
 from orchestrator.runs.lineage.invocation import now
 from orchestrator.runs.signing.envelopes import (
@@ -43,7 +44,13 @@ def with_signatures(
 
     `known` says that the manifest's digest was compared with one that the user trusts.
     """
-    by_name, by_id = signature_files(folder), {key.id: key for key in keys}
+    by_id, gaps = {key.id: key for key in keys}, [] if keys or known else [_UNVOUCHED]
+    try:
+        by_name = signature_files(folder)
+    except StoreError:
+        if keys:
+            raise
+        by_name, gaps = {}, [*gaps, "any signatures, since their folder cannot be listed"]
     files = list(filter(None, by_name.values()))
     signatures = [
         _signature(file, id, id in by_id and by_id[id].signed(file))
@@ -58,7 +65,6 @@ def with_signatures(
         for key in by_id.values()
         if key.id not in verified
     ]
-    gaps = [] if keys or known else [_UNVOUCHED]
     gaps += [f"{len(unread)} signature file(s) that cannot be read"] * bool(unread)
     if unverified := sum(each.key not in by_id for each in signatures):
         gaps.append(f"{unverified} signature(s) whose key was not given")
