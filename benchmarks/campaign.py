@@ -124,6 +124,12 @@ def recipe(random, objective, data, roles):
     settings = {"guard": pick(random, ("repair", "repair", "repair", "off"))}
     if random.random() < 0.4:
         settings |= {"validation": 0.25, "early_stopping": pick(random, (None, 1, 2))}
+        settings["min_delta"] = settings["early_stopping"] and pick(random, (None, 0.01))
+    if random.random() < 0.2:
+        settings["eta_schedule"] = random.uniform(0, 2, 3).tolist()
+    if "colsample_bytree" in params and random.random() < 0.5:
+        settings["column_sampling"] = "keyed"
+        settings["feature_weights"] = pick(random, (None, random.uniform(0.1, 3, len(names))))
     return {"params": params, "rounds": int(random.integers(2, 7)), **settings}
 
 
@@ -135,7 +141,7 @@ def run_case(number, client, store, workers=1):
     where = {"client": client, "store": store, "progress": ignore}
     settings = recipe(random, objective, data, roles)
     run = orchestrator.train(data, label, **roles, **settings, workers=1, **where)
-    if random.random() < 0.15:
+    if random.random() < 0.1:
         settings = recipe(random, objective, data, roles) | {"parent": run}
         settings["params"].pop("subsample", None)
         settings["params"].pop("num_parallel_tree", None)
@@ -147,14 +153,14 @@ def main():
     parser = argparse.ArgumentParser("python -m benchmarks.campaign", description=__doc__)
     parser.add_argument("--cases", type=int, default=200, help="how many runs to check")
     parser.add_argument("--first", type=int, default=0, help="the number of the first case")
+    parser.add_argument("--workers", type=int, default=1, help="how many check each run")
     options, counts, began = parser.parse_args(), Counter(), time.monotonic()
     number = options.first
-    with connect(Placement(workers=2, threads=1), ignore) as cluster:
+    with connect(Placement(workers=options.workers, threads=1), ignore) as cluster:
         while counts["proved"] + counts["not proved"] < options.cases:
             try:
                 with TemporaryDirectory() as folder:
-                    workers = 1 + (number % 5 == 0)
-                    run, verdict = run_case(number, cluster.client, Path(folder), workers)
+                    run, verdict = run_case(number, cluster.client, Path(folder), options.workers)
             except (orchestrator.InputError, orchestrator.DivergedError) as error:
                 counts["left no run"] += 1
                 print(f"Case {number} left no run: {error}", flush=True)
@@ -171,6 +177,7 @@ def main():
                         flush=True,
                     )
             number += 1
+            print(counts["proved"], "proved", end="\r", file=sys.stderr)
     summary = ", ".join(f"{count} {what}" for what, count in counts.items())
     print(f"XGBoost {xgboost.__version__}: {summary}; {time.monotonic() - began:.0f} s")
     sys.exit(bool(counts["not proved"]))

@@ -1,6 +1,6 @@
 """The function that checks a run's rounds one by one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, Unpack
 
 from orchestrator.api.arguments.docstrings import documented
@@ -25,6 +25,7 @@ def audit(
     sample: int | None = None,
     independent: bool = False,
     validation: Table = None,
+    holdouts: Mapping[str, Table] | None = None,
     store: Location | None = None,
     progress: bool | Listener = True,
     **options: Unpack[ReplayOptions],
@@ -42,7 +43,9 @@ def audit(
         for a run of any XGBoost version or device, and needs no GPU.
     validation
         A table to read in place of the stored validation table.
+    holdouts
+        Tables, by name, to read in place of the stored holdouts.
     """
     opened, tables = open_recorded(manifest, store), {"train": data, "validation": validation}
-    with replay_request(opened, tables, store, progress, options) as request:
+    with replay_request(opened, tables, store, progress, options, holdouts) as request:
         return auditing.audit(opened, request, rounds, sample, independent)

@@ -10,8 +10,9 @@ from xgboost import Booster
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.manifest import Result
 from orchestrator.results.audits import Audit, spans
-from orchestrator.results.verdicts import Change, Replay
+from orchestrator.results.verdicts import PROVENANCE, Change, Replay
 from orchestrator.runs.bundle import Opened
+from orchestrator.runs.lineage.parent_state import stored_parent
 from orchestrator.runs.replay import changes
 from orchestrator.runs.replay.findings import Facts, Findings, on_ranks
 from orchestrator.runs.replay.independent import prove
@@ -47,7 +48,7 @@ def audit(
         held = finished.num_boosted_rounds() - result.inputs.inherited_rounds
         if not held == result.model.rounds <= len(result.history):
             raise ValueError
-        for trees in Forest.of(finished).rounds:
+        for trees in (forest := Forest.of(finished)).rounds:
             if not all(tree.leaves.size for tree in trees) or not trees:
                 raise ValueError
     except (ValueError, IndexError, KeyError):
@@ -56,6 +57,9 @@ def audit(
     with set_up(opened, request, parent_state, engine=not independent) as (data, job):
         found = (prove if independent else _rebuild)(data, job, finished, chosen)
         problems += data.changes
+        inherits = _holds_its_parent(data, job, forest)
+    if inherits is False:
+        problems.append(Change("parent", "the model does not begin with its parent's trees"))
     if not independent:  # a proof does not depend on them
         problems += changes.environment(manifest, job.inputs, found.machines)
     facts = _facts(result, job, finished, found) | found.facts
@@ -68,6 +72,7 @@ def audit(
         "the bins, row counts, classes and intercept against the rows",
         "the model file against each round's digest",
         *found.checked,
+        *["that the model begins with the trees of its stored parent"] * (inherits is not None),
     ]
     verdict = replace(verdict, not_checked=list(_not_checked(result, chosen, found)))
     return Audit(
@@ -123,6 +128,22 @@ def _rebuild(data: RecordedData, job: Job, finished: Booster, chosen: list[int])
     return Findings(machines, differing, rebuilt.base_score, rebuilt.metrics, {}, checked, gaps)
 
 
+def _holds_its_parent(data: RecordedData, job: Job, forest: Forest) -> bool | None:
+    """Tell whether the model's first trees are its parent's. None if the store has no parent."""
+    if (link := job.inputs.parent) is None:
+        return None
+    try:
+        stored = stored_parent(data.store, link.run)
+    except InputError:
+        return None
+    origin = forest.origin(job.inputs.dataset.layout, job.bins.categories, job.classes)
+    return (
+        stored.parent == link
+        and stored.bins(job.bins).categories == job.bins.categories
+        and stored.attach_to(job).origin == forest.digests(origin)[link.rounds - 1]
+    )
+
+
 def _facts(result: Result, job: Job, finished: Booster, found: Findings) -> Facts:
     row_counts = {name: rows.rows for name, rows in job.sets.items()}
     false = [at for at, metrics in found.metrics.items() if metrics != result.history[at].metrics]
@@ -142,5 +163,7 @@ def _not_checked(result: Result, audited: list[int], found: Findings) -> Iterato
     if (last := result.model.rounds - 1) not in audited:
         yield f"the model's final metrics, which are those of round {last}"
     yield from found.not_checked
-    if result.inputs.parent:
-        yield "the parent's trees"
+    if link := result.inputs.parent:
+        whose = "which were trained elsewhere" if link.external else f"those of run {link.run[:12]}"
+        yield f"the parent's trees, {whose}"
+    yield PROVENANCE

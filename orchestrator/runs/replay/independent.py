@@ -8,7 +8,7 @@ import numpy as np
 from xgboost import Booster
 
 from orchestrator.compat.xgboost_growth import Growth
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, quoted
 from orchestrator.records.manifest import Result
 from orchestrator.records.recipe import Recipe
 from orchestrator.results.audits import spans
@@ -40,7 +40,7 @@ def prove(data: RecordedData, job: Job, finished: Booster, chosen: list[int]) ->
     )
     if not is_sound:
         raise InputError(f"The model of {data.opened.name} does not fit its features and outputs.")
-    is_whole = chosen[-1] == len(own) - 1
+    holdouts = data.holdouts(job) if chosen[-1] == len(own) - 1 else {}
     plan = CheckPlan(
         inherited=list(chain(*forest.rounds[:inherited])),
         rounds=own,
@@ -49,13 +49,13 @@ def prove(data: RecordedData, job: Job, finished: Booster, chosen: list[int]) ->
         categories=categories,
         retakes={r.round: min(max(r.retakes, 0), MAX_RETAKES) for r in result.repairs},
         growth=Growth.of(result.inputs.xgboost, result.inputs.device),
-        holdouts=data.holdouts(job) if is_whole else {},
+        holdouts={name: rows for name, rows in holdouts.items() if name not in job.sets},
     )
     proof, machines = on_ranks(data.cluster, check_rank, job, plan)
     facts = _of_model(result, recipe, forest) | _of_history(result, recipe, own, proof)
     for name, rows in plan.holdouts.items():
         recorded = result.rows.get(name), result.metrics.get(name)
-        facts[f"metrics of holdout {name}"] = (rows.rows, proof.holdouts[name]), recorded
+        facts[f"metrics of holdout {quoted(name)}"] = (rows.rows, proof.holdouts[name]), recorded
     return Findings(
         machines,
         proof.differing,
@@ -150,7 +150,7 @@ def _checked(result: Result, plan: CheckPlan) -> Iterator[str]:
     yield f"the metrics{guarded} in round(s) {spans(plan.chosen)}"
     yield "that the recorded metrics give the best round and the last"
     if plan.holdouts:
-        yield f"the metrics of holdout(s) {', '.join(plan.holdouts)}"
+        yield f"the metrics of holdout(s) {', '.join(map(quoted, plan.holdouts))}"
 
 
 def _not_checked(result: Result, plan: CheckPlan, proof: Proof) -> Iterator[str]:
@@ -173,5 +173,6 @@ def _not_checked(result: Result, plan: CheckPlan, proof: Proof) -> Iterator[str]
             f"the choice at {proof.unjudged:,} node(s), where XGBoost's scores overflow or it ends "
             "a very wide tree early"
         )
-    if unscored := [name for name in result.holdouts if name not in plan.holdouts]:
-        yield f"the metrics of holdout(s) {', '.join(unscored)}"
+    scored = {*plan.holdouts, *(result.inputs.watched or ())}
+    if unscored := [name for name in result.holdouts if name not in scored]:
+        yield f"the metrics of holdout(s) {', '.join(map(quoted, unscored))}"
