@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xgboost
 
-from benchmarks.campaign import CHOICES, pick
+from benchmarks.campaign.cases import CHOICES, pick
 from orchestrator.compat.xgboost_booster import with_no_trees
 from orchestrator.compat.xgboost_growth import as_parsed
 from tests.training.independent.bench import random_bench

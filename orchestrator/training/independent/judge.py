@@ -56,8 +56,13 @@ class Judge:
 
     def complaints(self) -> list[Complaint]:
         """Return what is wrong with the tree. This is collective."""
-        found = [*self._of_leaves(), *self._of_limits(), *self._of_thresholds()]
-        return [*found, *self._of_choices(), *self._of_statistics()]
+        # Bin codes cannot follow a threshold inside a bin, so nothing else is known of such a tree.
+        return list(self._of_thresholds()) or [
+            *self._of_leaves(),
+            *self._of_limits(),
+            *self._of_choices(),
+            *self._of_statistics(),
+        ]
 
     def _of_leaves(self) -> Iterator[Complaint]:
         tree, forest = self._tree, np.float32(self._params["num_parallel_tree"])

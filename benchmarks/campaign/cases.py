@@ -1,26 +1,8 @@
-"""Honest runs on random tables and recipes, each of which the independent check must prove.
-
-    python -m benchmarks.campaign --cases 200
-
-A case follows from its number alone. It exits 1 if a run is not proved.
-"""
-
-import argparse
-import sys
-import time
-from collections import Counter
-from pathlib import Path
-from tempfile import TemporaryDirectory
+"""The random tables and recipes."""
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
-import xgboost
-
-import orchestrator
-from orchestrator.cluster.connect import connect
-from orchestrator.cluster.placement import Placement
-from orchestrator.events import ignore
 
 OBJECTIVES = (
     *("reg:squarederror", "reg:pseudohubererror", "reg:logistic", "binary:logistic"),
@@ -133,55 +115,14 @@ def recipe(random, objective, data, roles):
     return {"params": params, "rounds": int(random.integers(2, 7)), **settings}
 
 
-def run_case(number, client, store, workers=1):
-    """Train the case with this number, and return the run and the check's verdict on it."""
+def case(number):
+    """Return a table as `table` does, and the recipes of a run on it and perhaps of a child."""
     random = np.random.default_rng(number)
     objective = pick(random, OBJECTIVES)
     data, label, roles = table(random, objective)
-    where = {"client": client, "store": store, "progress": ignore}
-    settings = recipe(random, objective, data, roles)
-    run = orchestrator.train(data, label, **roles, **settings, workers=1, **where)
+    recipes = [recipe(random, objective, data, roles)]
     if random.random() < 0.1:
-        settings = recipe(random, objective, data, roles) | {"parent": run}
-        settings["params"].pop("subsample", None)
-        settings["params"].pop("num_parallel_tree", None)
-        run = orchestrator.train(data, label, **roles, **settings, workers=1, **where)
-    return run, orchestrator.audit(run, rounds="all", independent=True, workers=workers, **where)
-
-
-def main():
-    parser = argparse.ArgumentParser("python -m benchmarks.campaign", description=__doc__)
-    parser.add_argument("--cases", type=int, default=200, help="how many runs to check")
-    parser.add_argument("--first", type=int, default=0, help="the number of the first case")
-    parser.add_argument("--workers", type=int, default=1, help="how many check each run")
-    options, counts, began = parser.parse_args(), Counter(), time.monotonic()
-    number = options.first
-    with connect(Placement(workers=options.workers, threads=1), ignore) as cluster:
-        while counts["proved"] + counts["not proved"] < options.cases:
-            try:
-                with TemporaryDirectory() as folder:
-                    run, verdict = run_case(number, cluster.client, Path(folder), options.workers)
-            except (orchestrator.InputError, orchestrator.DivergedError) as error:
-                counts["left no run"] += 1
-                print(f"Case {number} left no run: {error}", flush=True)
-            else:
-                counts["proved" if verdict.identical else "not proved"] += 1
-                counts["with repairs"] += bool(run.manifest.result.repairs)
-                counts["with unjudged nodes"] += any("choice at" in g for g in verdict.not_checked)
-                if not verdict.identical:
-                    print(
-                        f"Case {number}:",
-                        *verdict.flaws[:3],
-                        *verdict.changes,
-                        sep="\n  ",
-                        flush=True,
-                    )
-            number += 1
-            print(counts["proved"], "proved", end="\r", file=sys.stderr)
-    summary = ", ".join(f"{count} {what}" for what, count in counts.items())
-    print(f"XGBoost {xgboost.__version__}: {summary}; {time.monotonic() - began:.0f} s")
-    sys.exit(bool(counts["not proved"]))
-
-
-if __name__ == "__main__":
-    main()
+        recipes.append(recipe(random, objective, data, roles))
+        for name in ("subsample", "num_parallel_tree"):
+            recipes[1]["params"].pop(name, None)
+    return data, label, roles, recipes

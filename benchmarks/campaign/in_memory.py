@@ -1,0 +1,143 @@
+"""A case in one task: a rank of training and a rank of the check, on rows that are never stored.
+
+That leaves out the store and the manifest, and so is many times as fast.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xgboost
+
+from benchmarks.campaign.cases import case
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.compat.xgboost_growth import Growth
+from orchestrator.errors import DivergedError
+from orchestrator.events import ignore
+from orchestrator.ingest.bins import edges_of, extremes
+from orchestrator.ingest.shards import Rows
+from orchestrator.records.manifest import ARITHMETIC, Inputs
+from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.records.parameters import normalise
+from orchestrator.records.recipe import Recipe, resolve_params
+from orchestrator.records.schema import Bins, ChunkRef, Column, Dataset, Schema
+from orchestrator.training import boosters
+from orchestrator.training.independent.rank import CheckPlan, check_rank
+from orchestrator.training.job import Job
+from orchestrator.training.portable.loading import loaded
+from orchestrator.training.portable.rank import PortableRank
+from orchestrator.trees import model_file
+from orchestrator.trees.forest import Forest
+
+ALONE = Communicator(0, 1, 1, "campaign")
+
+
+@dataclass(frozen=True)
+class HeldRows:
+    """What a single rank uses of a RowSet."""
+
+    block: Rows
+
+    @property
+    def present(self):
+        return self.block.features.size
+
+    def bounds(self, ranks):
+        return [0, len(self.block)]
+
+    def reads(self, rank, ranks, coding):
+        return [lambda: self.block]
+
+    def shard(self, rank, ranks, coding):
+        return iter([self.block])
+
+
+def encoded(data, label, roles):
+    """Return a case's table as rows, with each feature's categories."""
+    identities = np.random.default_rng(0).integers(2**63, size=data.shape[0], dtype=np.uint64)
+    if not roles:
+        return Rows(data, identities, np.asarray(label, np.float32)), [[]] * data.shape[1]
+    columns, categories = [], []
+    for name in roles["features"]:
+        is_text = data[name].dtype != float
+        codes, words = data[name].factorize(sort=True)
+        columns.append(np.where(codes < 0, np.nan, codes) if is_text else data[name])
+        categories.append(list(words) if is_text else [])
+    others = {role: data[role].to_numpy(np.float32) for role in roles.keys() - {"features"}}
+    features = np.stack(columns, axis=1, dtype=np.float32)
+    return Rows(features, identities, data[label].to_numpy(np.float32), **others), categories
+
+
+def bins_of(features, categories, max_bin):
+    if not isinstance(features, np.ndarray):
+        entries, features = features.tocoo(), np.full(features.shape, np.nan, np.float32)
+        features[entries.row, entries.col] = entries.data
+    edges = [
+        [] if words else edges_of(values, low, high, max_bin)
+        for values, words, low, high in zip(
+            features.T, categories, *extremes(features), strict=True
+        )
+    ]
+    return Bins(edges=edges, categories=categories)
+
+
+def job_of(rows, categories, settings):
+    columns = [
+        Column(name=f"f{at}", role="feature", kind="category" if words else "number")
+        for at, words in enumerate(categories)
+    ]
+    schema = Schema(columns=[*columns, Column(name="label", role="label", kind="number")])
+    given = normalise(settings["params"], ignore)
+    has_classes = OBJECTIVES[given["objective"]].task in ("binary", "multiclass")
+    classes = list(range(max(int(rows.label.max()) + 1, 2))) if has_classes else None
+    rest = {key: value for key, value in settings.items() if key not in ("params", "validation")}
+    recipe = Recipe(params=resolve_params(given, schema, classes, ignore), **rest)
+    inputs = Inputs(
+        dataset=Dataset.of(schema, [ChunkRef(id="0" * 64, rows=len(rows))]),
+        recipe=recipe,
+        guarantee="portable",
+        arithmetic=ARITHMETIC,
+        xgboost=xgboost.__version__,
+        device="cpu",
+    )
+    held = int(len(rows) * settings.get("validation", 0))
+    sets = {"train": HeldRows(rows[held:])} | (
+        {"validation": HeldRows(rows[:held])} if held else {}
+    )
+    return Job(
+        inputs, bins_of(rows[held:].features, categories, recipe.params["max_bin"]), classes, sets
+    )
+
+
+def run_in_memory(number):
+    """Return the same as `run_in_store`. Call it on a worker."""
+    data, label, roles, recipes = case(number)
+    (rows, categories), model, forest, inherited = encoded(data, label, roles), None, None, []
+    for settings in recipes:
+        if forest:
+            inherited = [tree for trees in forest.rounds for tree in trees]
+            settings["params"]["base_score"] = forest.base_score
+        job = replace(job_of(rows, categories, settings), inherited=model)
+        with loaded(job, ALONE) as shard, ThreadPoolExecutor(1) as pool:
+            trained = PortableRank(job, ALONE, shard, pool).train()
+        if (history := trained.history).failure:
+            raise DivergedError(history.failure.message)
+        forest = Forest.of(model_file.load(model := trained.model))
+    plan = CheckPlan(
+        inherited,
+        forest.rounds,
+        list(range(len(forest.rounds))),
+        boosters.start_margin(job.inputs.recipe.params, forest.base_score),
+        categories,
+        {repair.round: repair.retakes for repair in history.repairs},
+        Growth.of(xgboost.__version__, "cpu"),
+        {},
+    )
+    proof = check_rank((job, plan), ALONE)
+    facts = {
+        "metrics": (list(proof.metrics.values()), [entry.metrics for entry in history.rounds]),
+        "reasons": (proof.reasons, {repair.round: repair.reason for repair in history.repairs}),
+        "intercepts": (proof.base_score, forest.base_score),
+    }
+    problems = [f"The {name} differ" for name, (ours, theirs) in facts.items() if ours != theirs]
+    return [*map(str, proof.flaws), *problems], len(history.repairs), not proof.unjudged

@@ -1,0 +1,118 @@
+"""Trees that stock XGBoost grew under one recipe, judged as if they came from another."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from orchestrator.training.independent import shard
+from orchestrator.training.independent.pages import Cuts, Page
+from orchestrator.training.independent.routing import Router
+from tests.training.independent.bench import Bench
+
+pytestmark = pytest.mark.thorough
+
+LOSSGUIDE = {"grow_policy": "lossguide", "max_leaves": 9}
+
+
+@pytest.fixture(scope="module")
+def bench():
+    random = np.random.default_rng(0)
+    features = np.c_[random.normal(size=(3_000, 5)), random.integers(0, 12, 3_000)]
+    signal = np.sin(2 * features) @ [1, 0.9, 0.8, 0.7, 0.6, 1] + np.exp(features[:, 0])
+    features[random.random(features.shape) < 0.1] = np.nan
+    return Bench(features, [0, 0, 0, 0, 0, 12], signal.mean() - signal, np.ones(3_000))
+
+
+def kinds(judge):
+    return {kind for kind, _, _ in judge.complaints()}
+
+
+@pytest.mark.parametrize(
+    ("grown", "claimed", "kind"),
+    [
+        ({"max_depth": 3}, {"max_depth": 4}, "early stop"),
+        ({"max_depth": 4}, {"max_depth": 3}, "too far"),
+        ({"gamma": 30}, {}, "early stop"),
+        ({}, {"gamma": 30}, "too far"),
+        ({"max_leaves": 9}, {"max_leaves": 10}, "early stop"),
+        ({"max_leaves": 10}, {"max_leaves": 9}, "too far"),
+        (LOSSGUIDE, {"max_leaves": 9}, "early stop"),
+        ({"max_leaves": 9}, LOSSGUIDE, "early stop"),
+        ({}, {"min_child_weight": 50}, "constraint"),
+        ({"min_child_weight": 50}, {}, "split"),
+        ({}, {"alpha": 0.01}, "leaf"),
+        ({}, {"max_delta_step": 1}, "leaf"),
+        ({"monotone_constraints": [0, 1, 0, 0, 0, 0]}, {}, "split"),
+        ({"interaction_constraints": [[0, 1]]}, {}, "split"),
+        ({"max_cat_to_onehot": 99}, {}, "split"),
+        ({}, {"max_cat_to_onehot": 99}, "split"),
+        ({}, {"max_cat_threshold": 2}, "split"),
+        ({}, {"colsample_bytree": 0.5}, "columns"),
+        ({}, {"colsample_bylevel": 0.5}, "columns"),
+        ({"colsample_bytree": 0.2}, {"colsample_bytree": 0.9}, "split"),
+        ({"colsample_bylevel": 0.2}, {"colsample_bylevel": 0.9}, "split"),
+        ({"colsample_bynode": 0.2}, {"colsample_bynode": 0.9}, "split"),
+    ],
+    ids=str,
+)
+def test_a_tree_fits_its_own_recipe_and_not_another(bench, grown, claimed, kind):
+    tree = bench.grow(**grown)
+    assert not kinds(bench.judge(tree, **grown))
+    assert kind in kinds(bench.judge(tree, **claimed))
+
+
+@pytest.mark.parametrize("field", ["cover", "gain"])
+def test_the_statistics_in_the_file_are_checked(bench, field):
+    tree = bench.grow()
+    forged = replace(tree, **{field: getattr(tree, field) * np.float32(1.001)})
+    assert kinds(bench.judge(forged)) == {"statistics"}
+
+
+def test_a_leaf_must_be_right_to_the_last_bit_except_on_a_gpu(bench):
+    tree = bench.grow()
+    nudged = replace(tree, values=np.nextafter(tree.values, np.float32(9)))
+    assert kinds(bench.judge(nudged)) == {"leaf"}
+    assert not kinds(bench.judge(nudged, device="cuda"))
+    assert kinds(bench.judge(tree.scaled(1.0001), device="cuda")) == {"leaf"}
+
+
+def test_a_gpu_may_join_interaction_constraints_that_overlap(bench):
+    tree = bench.grow(interaction_constraints=[[0, 1, 2]])
+    claimed = {"interaction_constraints": [[0, 1], [0, 2]]}
+    assert kinds(bench.judge(tree, **claimed)) == {"constraint"}
+    assert not kinds(bench.judge(tree, device="cuda", **claimed))
+
+
+def test_histograms_in_many_waves_give_the_same_complaints(bench, monkeypatch):
+    tree = bench.grow(min_child_weight=50)
+    whole = bench.judge(tree).complaints()
+    monkeypatch.setattr(shard, "WAVE_BINS", 100)
+    assert bench.judge(tree).complaints() == whole != []
+
+
+def test_a_level_that_fills_xgboosts_batch_may_end_the_tree():
+    """Of 512 nodes the first 256 are split and the rest refused. Before 3.5, growth ends there."""
+    bits = (np.arange(2**12)[:, None] >> np.arange(12)) & 1
+    sizes = np.r_[2.0 ** np.arange(12, 3, -1), 4, 2, 1]
+    fading = np.where((np.arange(12) > 8) & (bits[:, :1] == 1), 0.05, 1)
+    signal = ((bits - 0.5) * sizes * fading).sum(axis=1)
+    wide = Bench(bits, [0] * 12, signal, np.ones(len(bits)))
+    params = {"max_depth": 12, "gamma": 1, "lambda": 0}
+    tree = wide.grow(**params)
+    judge = wide.judge(tree, **params)
+    assert not kinds(judge)
+    assert (tree.leaves.size, judge.unjudged.sum()) in [(768, 512), (256 + 2048, 0)]
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_rows_go_where_the_tree_sends_their_values(bench, sparse):
+    tree, features = bench.grow(max_depth=8), bench.features.copy()
+    features[::3, :5] *= 1e6
+    cuts, held = Cuts.of_trees([tree], bench.bins.categories), features
+    if sparse:
+        present = np.nonzero(~np.isnan(features))
+        held = scipy.sparse.csr_matrix((features[present], present), features.shape)
+    leaves = Router(tree, cuts).leaves(Page.of(held, cuts, 0))
+    assert np.array_equal(tree.nodes[leaves], tree.route(features))
