@@ -76,13 +76,18 @@ def _error(gradient: float, hessian: float, weight: float, rules: Rules) -> floa
     return ROUNDING * terms + _SMALLEST * (1 + curvature + 1 / curvature)
 
 
+@inlined
+def _add(sums: F64, at: int, gradient: float, hessian: float) -> None:
+    sums[np.uint64(2 * at)] += gradient  # an unsigned index is not checked for its sign
+    sums[np.uint64(2 * at + 1)] += hessian
+
+
 @kernel
 def add_by_leaf(leaves: I32, gradient: F32, hessian: F32, nodes: int) -> F64:
-    sums = np.zeros((nodes, 2))
+    sums = np.zeros(2 * nodes)
     for row in range(leaves.size):
-        sums[leaves[row], GRADIENT] += gradient[row]
-        sums[leaves[row], HESSIAN] += hessian[row]
-    return sums
+        _add(sums, leaves[row], gradient[row], hessian[row])
+    return sums.reshape(nodes, 2)
 
 
 @kernel
@@ -130,21 +135,27 @@ def add_to_histograms(
     hessian: F32,
 ) -> None:
     """Add a page's pairs to the histograms of the features from `first`, each slots by codes."""
-    for feature in range(first, first + offsets.size - 1):
-        out, size = histograms[2 * offsets[feature - first] :], np.uint64(sizes[feature])
+    feature, stop = first, first + offsets.size - 1
+    while feature < stop:
+        out, size = histograms[2 * offsets[feature - first] :], sizes[feature]
         column = codes[starts[feature] : starts[feature + 1]]
         if positions.size:
             rows = positions[starts[feature] : starts[feature + 1]]
             for at in range(column.size):
                 row = np.uint32(rows[at])
-                cell = np.uint64(2) * (np.uint32(slots[row]) * size + column[at])
-                out[cell] += gradient[row]
-                out[cell + np.uint64(1)] += hessian[row]
+                _add(out, slots[row] * size + column[at], gradient[row], hessian[row])
+        elif feature + 1 < stop:  # two dense features in one pass, which reads each pair once
+            feature += 1
+            next_out, next_size = histograms[2 * offsets[feature - first] :], sizes[feature]
+            next_column = codes[starts[feature] : starts[feature + 1]]
+            for at in range(column.size):
+                slot, g, h = slots[at], gradient[at], hessian[at]
+                _add(out, slot * size + column[at], g, h)
+                _add(next_out, slot * next_size + next_column[at], g, h)
         else:
             for at in range(column.size):
-                cell = np.uint64(2) * (np.uint32(slots[at]) * size + column[at])
-                out[cell] += gradient[at]
-                out[cell + np.uint64(1)] += hessian[at]
+                _add(out, slots[at] * size + column[at], gradient[at], hessian[at])
+        feature += 1
 
 
 @kernel

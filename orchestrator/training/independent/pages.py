@@ -15,25 +15,35 @@ from orchestrator.trees.tree import Tree
 
 MISSING = 0
 """The code of a missing value."""
+_RUN = 1024
 
 
 @kernel
 def _encode(
     values: F32, features: I32, cuts: F32, starts: I64, sizes: I64, is_category: Mask
 ) -> I32:
-    codes = np.full(values.size, MISSING, np.int32)
-    for at in range(values.size):
-        value, feature = values[at], features[at]
+    codes = np.zeros(values.size, np.int32)
+    first = 0
+    while first < values.size:  # a run of one feature's values at a time, short enough to be cached
+        feature, stop = features[first], first + 1
+        while stop < min(first + _RUN, values.size) and features[stop] == feature:
+            stop += 1
+        run, out, size = values[first:stop], codes[first:stop], sizes[feature]
+        first = stop
         if is_category[feature]:
-            if 0 <= value < sizes[feature] - 1:
-                codes[at] = int(value) + 1
-        elif value == value:
-            first, count = starts[feature], sizes[feature] - 2
-            while count > 1:  # a binary search with no branch to mispredict
-                half = count // 2
-                first += half * (cuts[first + half - 1] <= value)
-                count -= half
-            codes[at] = 1 + first - starts[feature] + (count == 1 and cuts[first] <= value)
+            for at in range(run.size):
+                out[at] = int(run[at]) + 1 if 0 <= run[at] < size - 1 else MISSING
+            continue
+        # One step of all the binary searches at a time, so that none waits for its last step.
+        count = size - 2
+        while count:
+            half = (count + 1) // 2
+            probes = cuts[starts[feature] + half - 1 :]
+            for at in range(run.size):
+                out[at] += half * (probes[np.uint32(out[at])] <= run[at])
+            count -= half
+        for at in range(run.size):
+            out[at] = out[at] + 1 if run[at] == run[at] else MISSING
     return codes
 
 
