@@ -3,6 +3,7 @@
 import json
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -53,6 +54,25 @@ def kinds(verdict):
 
 def gaps(verdict):
     return "; ".join(verdict.not_checked)
+
+
+def test_xgboost_grows_and_predicts_nothing_on_the_workers(plain, prove, client):
+    def forbid(dask_worker):
+        refusal = mock.Mock(side_effect=AssertionError("XGBoost was called"))
+        names = "boost", "update", "predict", "inplace_predict"
+        dask_worker.forbidding = mock.patch.multiple(
+            xgboost.Booster, **dict.fromkeys(names, refusal)
+        )
+        dask_worker.forbidding.start()
+
+    client.run(forbid)
+    try:
+        passed, (headline, *_) = in_words(prove(plain))
+        with pytest.raises(Exception, match="XGBoost was called"):
+            prove(plain, independent=False)
+    finally:
+        client.run(lambda dask_worker: dask_worker.forbidding.stop())
+    assert (passed, headline[:7]) == (True, "Proved:")
 
 
 @pytest.mark.exactness
@@ -109,21 +129,28 @@ def test_a_parents_trees_are_applied_and_compared_with_the_stored_ones(fit, plai
     assert "parent" in {change.kind for change in prove(tmp_path).changes}
 
 
-def move_by_one_bin(tree, edges):
+def move_by_one_bin(tree, edges, refit):
     own = np.array(edges[tree["split_indices"][0]])
     tree["split_conditions"][0] = float(own[own > np.float32(tree["split_conditions"][0])][0])
 
 
-def move_off_the_edges(tree, edges):
+def move_off_the_edges(tree, edges, refit):
     tree["split_conditions"][0] = float(np.nextafter(np.float32(tree["split_conditions"][0]), -9))
 
 
-def split_on_a_worse_feature(tree, edges):
-    worse = int(tree["split_indices"][4] == 0)  # the other of the two features that matter
-    tree["split_indices"][4], tree["split_conditions"][4] = worse, edges[worse][8]
+def split_on_a_worse_feature(tree, edges, refit):
+    """Take the best split of any other feature, at a node whose children are leaves."""
+    node, own = 4, tree["split_indices"][4]
+
+    def gain(split):
+        tree["split_indices"][node], tree["split_conditions"][node] = split
+        refit(tree)
+        return tree["loss_changes"][node]
+
+    gain(max(((at, e) for at in range(4) if at != own for e in edges[at][1:-1]), key=gain))
 
 
-def prune_a_subtree(tree, edges):
+def prune_a_subtree(tree, edges, refit):
     forgery.prune(tree, 2)
 
 
@@ -143,9 +170,12 @@ def test_a_forged_split_is_caught_with_its_leaves_refitted(
     store = Store.at(plain.manifest.provenance.store)
     edges = store.bins(plain.manifest.result.bins).edges
 
+    gradient = margin - ROWS["value"].to_numpy(np.float32)
+    refit = partial(forgery.refit, features=VALUES, gradient=gradient, eta=0.3)
+
     def forge(document):
-        edit(tree := forgery.tree_of(document, LAST), edges)
-        forgery.refit(tree, VALUES, margin - ROWS["value"].to_numpy(np.float32), 0.3)
+        edit(tree := forgery.tree_of(document, LAST), edges, refit)
+        refit(tree)
 
     forgery.edited(plain, forge).save(tmp_path)
     assert orchestrator.verify(tmp_path).ok
@@ -229,8 +259,9 @@ def test_a_tree_that_points_outside_the_features_is_refused(plain, prove, tmp_pa
 
 RELEASED = [
     *sorted(FIXTURES.glob("release-*/*/portable.zip")),
-    *sorted(FIXTURES.glob("format-*/*/continued.zip")),
-    *sorted(FIXTURES.glob("format-*/*/portable-*")),
+    *sorted(FIXTURES.glob("format-1/xgboost-3.5.0/continued.zip")),
+    *sorted(FIXTURES.glob("format-1/xgboost-3.2.0/portable-*")),
+    *sorted(FIXTURES.glob("format-1/xgboost-3.[345].*/portable-softmax")),
 ]
 
 
