@@ -103,6 +103,7 @@ def test_every_way_out_gives_the_same_predictions(objective, train, tmp_path, mo
     singly = pd.concat(map(predictor.predict, json.loads(text)[:10]), ignore_index=True)
     assert_frame_equal(singly, renumbered[:10], check_exact=True)
 
+    monkeypatch.chdir(tmp_path)  # some releases of MLflow leave a database there
     monkeypatch.setattr(sys, "path", [*sys.path])
     mlflow_model.save(run._bundle, tmp_path / "model")
     pyfunc = mlflow.pyfunc.load_model(str(tmp_path / "model"), suppress_warnings=True)

@@ -102,6 +102,7 @@ def test_a_real_server_gives_what_predict_does(train, tmp_path):
 def test_a_model_of_arrays_takes_arrays(form, train, tmp_path, monkeypatch):
     import mlflow.pyfunc
 
+    monkeypatch.chdir(tmp_path)  # some releases of MLflow leave a database there
     monkeypatch.setattr(sys, "path", [*sys.path])
     matrix = np.random.default_rng(0).integers(0, 3, (100, 4))
     run = train(form(matrix), matrix.sum(axis=1), rounds=2)
