@@ -54,7 +54,8 @@ def _condensed(terms: F64) -> F64:
                     out[size], out[size + 1] = (steps >> 32 << 32) * unit, (steps & _LOW) * unit
                     size += 2
         if left:  # the run spans over 100 bits, or is not finite
-            out[size : size + run.size] = run
+            for at in range(run.size):  # assigning to a slice takes seconds to compile
+                out[size + at] = run[at]
             size += run.size
     return out[:size]
 
