@@ -17,6 +17,7 @@ BY_NODE = {
     "split_conditions": [0.5, NAN, 1.0, -3.0, 0.0],
     "default_left": [1, 0, 0, 0, 0],
     "sum_hessian": [9.0, 5.0, 4.0, 3.0, 2.0],
+    "loss_changes": [9.0, 5.0, 4.0, 3.0, 2.0],
 }
 REST = {
     "categories_nodes": [1],
