@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from orchestrator.compat.xgboost_versions import INSTALLED
 from orchestrator.training.independent import shard
 from orchestrator.training.independent.pages import Cuts, Page
 from orchestrator.training.independent.routing import Router
@@ -103,7 +104,9 @@ def test_a_level_that_fills_xgboosts_batch_may_end_the_tree():
     tree = wide.grow(**params)
     judge = wide.judge(tree, **params)
     assert not kinds(judge)
-    assert (tree.leaves.size, judge.unjudged.sum()) in [(768, 512), (256 + 2048, 0)]
+    # Each of the 256 has two more bits that gain over gamma, of which an early end takes one.
+    expected = (256 + 256 * 2, 512) if INSTALLED < (3, 5) else (256 + 256 * 4, 0)
+    assert (tree.leaves.size, judge.unjudged.sum()) == expected
 
 
 @pytest.mark.parametrize("sparse", [False, True])
