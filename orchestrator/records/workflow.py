@@ -129,6 +129,12 @@ class Reading(Record):
         Annotated[list[Annotated[str, AfterValidator(_symbol)]], BeforeValidator(_listed)] | None
     ) = None
 
+    def for_role(self, role: str) -> Self:
+        """Return the options for such a column: `missing` may be for the features alone."""
+        if self.missing_in == "features" and role != "feature":
+            return self.model_copy(update={"missing": None})
+        return self
+
 
 class Source(Reading):
     """Rows, from files, a table, a query, or a dataset that is already in the store."""

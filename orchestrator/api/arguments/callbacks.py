@@ -1,6 +1,7 @@
 """XGBoost's own callbacks, as settings that a manifest can record. No callback is ever run."""
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 from xgboost.callback import EarlyStopping, EvaluationMonitor, LearningRateScheduler
@@ -8,7 +9,7 @@ from xgboost.callback import EarlyStopping, EvaluationMonitor, LearningRateSched
 from orchestrator.compat.xgboost_callbacks import Stopping, period_of, rates_of, stopping_of
 from orchestrator.errors import InputError, first_line, quoted
 from orchestrator.records.objectives import OBJECTIVES, is_maximised, metric_family
-from orchestrator.records.parameters import GENERAL, normalise
+from orchestrator.records.parameters import GENERAL, canonical_name, normalise
 from orchestrator.records.recipe import DEFAULT_ROUNDS
 
 _ALTERNATIVES = {
@@ -60,12 +61,16 @@ def _params(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _schedule(callback: LearningRateScheduler, options: Mapping[str, Any]) -> list[float]:
     """Return each round's rate. As in XGBoost, the first round still has `eta`."""
-    params, rate = _params(options), rates_of(callback)
-    rounds = options.get("rounds") or params.get("rounds")
-    if rounds is None and options.get("workflow") is not None:
-        raise InputError("With a workflow, LearningRateScheduler needs rounds= beside it.")
+    settings, rate = options.get("settings") or {}, rates_of(callback)
+    dotted = {k.removeprefix("params."): v for k, v in settings.items() if k.startswith("params.")}
+    wanted = {k: v for k, v in dotted.items() if canonical_name(k) in ("eta", "rounds")}
+    params = _params(options) | _params({"params": wanted})
+    rounds = settings.get("rounds", options.get("rounds"))
+    rounds = params.get("rounds") if rounds is None else rounds
+    if options.get("workflow") is not None and (rounds is None or "eta" not in params):
+        raise InputError("With a workflow, LearningRateScheduler needs rounds= and eta= beside it.")
     rates = [params.get("eta", GENERAL["eta"].default)]
-    for round in range((rounds if isinstance(rounds, int) else DEFAULT_ROUNDS) - 1):
+    for round in range((int(rounds) if isinstance(rounds, Integral) else DEFAULT_ROUNDS) - 1):
         try:
             rates.append(float(rate(round)))
         except Exception as error:  # the function is the user's

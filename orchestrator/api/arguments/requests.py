@@ -16,7 +16,6 @@ from orchestrator.api.arguments.options import (
     split_placement,
 )
 from orchestrator.api.arguments.recorded import open_parent
-from orchestrator.api.arguments.shapes import check_shapes
 from orchestrator.api.arguments.sources import workflow_of
 from orchestrator.api.arguments.xgboost_keywords import from_xgboost
 from orchestrator.cluster.local import persistent
@@ -93,7 +92,6 @@ class RunOptions(TrainOptions, CodeOptions, total=False):
 def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator[Request]:
     """Yield the request, checked as far as it can be without the data, and show its progress."""
     options = from_xgboost(options, RunOptions.__annotations__)
-    check_shapes(options)
     workflow, store = options.get("workflow"), options.get("store")
     file = absolute(workflow) if isinstance(workflow, str | os.PathLike) else None
     folder = parent(file) if file else "."

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from orchestrator.api.arguments.shapes import check_shapes
 from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.records.parameters import KNOWN_NAMES, canonical_name
 from orchestrator.records.workflow import Data
@@ -50,11 +51,12 @@ def from_xgboost(given: Mapping[str, Any], ours: Collection[str]) -> dict[str, A
         else:
             hint = _INSTEAD.get(name) or suggest(name, [*ours, *KNOWN_NAMES]).lstrip()
             raise InputError(f"There is no argument {quoted(name)}. {hint}".rstrip())
+    check_shapes(options := options | {"params": params})
     if callbacks is not None:
         from orchestrator.api.arguments.callbacks import with_callbacks  # it loads XGBoost
 
-        return with_callbacks(options | {"params": params}, callbacks)
-    return options | {"params": params}
+        return with_callbacks(options, callbacks)
+    return options
 
 
 def verbosity_options(verbose: Any) -> dict[str, Any]:

@@ -48,6 +48,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         if (name := params.get("objective")) is not None:
             _check_objective(str(name))
         if options["parent"] is not None:
+            if name == "binary:logistic" and self.n_classes_ > 2:
+                params["objective"] = "multi:softprob"
             return
         if self.n_classes_ < 2:
             raise Invalid("The labels hold only one class, so there is nothing to learn.")

@@ -1,34 +1,27 @@
 """The files of `save_model` and `load_model`, which stock XGBoost reads and writes too."""
 
 import json
+import os
 from dataclasses import dataclass, replace
 from typing import Any
 
 from xgboost import Booster
+from xgboost.core import XGBoostError
 
+from orchestrator.compat import xgboost_errors
 from orchestrator.errors import InputError
 from orchestrator.records.base import Record, sha256
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.manifest import Inputs, Manifest, Model, Provenance, Result
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.recipe import Recipe
-from orchestrator.records.schema import ClassValue, Column, Dataset, Schema, sparse_name
+from orchestrator.records.schema import Column, Dataset, Schema, sparse_name
 from orchestrator.records.workflow import Data, Reading, Workflow
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.lineage.external_models import ExternalModel
+from orchestrator.runs.lineage.external_models import ATTRIBUTE, Encoding, ExternalModel
 from orchestrator.runs.lineage.model_files import read_model_file
 from orchestrator.training import boosters
 from orchestrator.trees import model_file
-
-_ATTRIBUTE = "orchestrator"
-
-
-class Encoding(Record):
-    """How raw rows become a model's inputs, and its outputs classes. XGBoost keeps none of it."""
-
-    layout: Schema
-    reading: Reading
-    classes: list[ClassValue] | None = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +48,7 @@ class FittedModel:
         """Load a model. `reading` applies unless the file has an encoding of its own."""
         if isinstance(file, bytes | bytearray):
             content, where = bytes(file), "The model"
-        elif found := read_model_file(absolute(file)):
+        elif found := read_model_file(absolute(_named(file))):
             content, where = found, public(absolute(file))
         else:
             raise InputError(f"{public(absolute(file))}: there is no XGBoost model.")
@@ -64,20 +57,20 @@ class FittedModel:
         best = attributes.get("best_iteration", "")  # XGBoost's estimators predict up to it
         if best.isdecimal() and int(best) + 1 < booster.num_boosted_rounds():
             booster = model_file.sliced(booster, 0, int(best) + 1)
-        if _ATTRIBUTE in attributes:
-            encoding = _parsed(attributes[_ATTRIBUTE], where)
-        else:
-            encoding = _encoding_of(external, reading)
+        booster.set_attr(**{ATTRIBUTE: attributes.get(ATTRIBUTE)})  # for a run that continues it
+        encoding = external.encoding or _encoding_of(external, reading)
         start = boosters.start_margin(external.params, external.base_score)
         return cls(model_file.to_bytes(booster), external.params, start, encoding)
 
     def save(self, booster: Booster, file: Location) -> None:
         """Write `booster`, which is this model, with the encoding as one of its attributes."""
-        booster.set_attr(**{_ATTRIBUTE: json.dumps(self.encoding.plain())})
+        booster.set_attr(**{ATTRIBUTE: json.dumps(self.encoding.plain())})
         try:
-            booster.save_model(str(file))
+            booster.save_model(os.fspath(_named(file)))
+        except XGBoostError as error:
+            raise InputError(f"{file} cannot be written: {xgboost_errors.gist(error)}.") from None
         finally:
-            booster.set_attr(**{_ATTRIBUTE: None})
+            booster.set_attr(**{ATTRIBUTE: None})
 
     def with_layout(self, layout: Schema) -> "FittedModel":
         return replace(self, encoding=self.encoding.model_copy(update={"layout": layout}))
@@ -105,15 +98,14 @@ class FittedModel:
         return Bundle(manifest, self.content)
 
 
+def _named(file: Location) -> Location:
+    if not isinstance(file, str | os.PathLike):
+        raise InputError(f"A model's file is named by a path, not by a {type(file).__name__}.")
+    return file
+
+
 def _part(kind: type[Record], **fields: Any) -> Any:
     return kind.model_construct(**fields)
-
-
-def _parsed(text: str, where: str) -> Encoding:
-    try:
-        return Encoding.model_validate_json(text)
-    except ValueError:
-        raise InputError(f"{where} has an attribute {_ATTRIBUTE} that cannot be read.") from None
 
 
 def _encoding_of(external: ExternalModel, reading: Reading) -> Encoding:

@@ -73,7 +73,7 @@ class Predicting(HasClient, Parameters):
         iteration_range: IterationRange | None = None,
         validate_features: bool = True,
     ) -> Any:
-        """Return the frame that `Run.predict` would, for columns that match by position."""
+        """Return the frame that `Run.predict` would. Columns of other names go by position."""
         model = self._model()
         layout = model.encoding.layout
         inputs.check_order(X, {"base_margin": base_margin})
@@ -88,10 +88,11 @@ class Predicting(HasClient, Parameters):
         if inputs.is_sparse(X):
             if "_loaded" in vars(self) and not any(column.is_text for column in layout.columns):
                 layout = Schema(columns=[], sparse=self.n_features_in_)
-        elif len(names) == self.n_features_in_ and not (
-            hasattr(X, "columns") and hasattr(self, "feature_names_in_")
-        ):
-            X = inputs.renamed(X, names)
+        elif len(names) == self.n_features_in_:
+            # scikit-learn does not check the order of columns whose names are numbers.
+            same_names = validate_features and set(inputs.column_names(X)) == set(names)
+            if not (hasattr(X, "columns") and (same_names or hasattr(self, "feature_names_in_"))):
+                X = inputs.renamed(X, names)
         with as_value_errors():
             if base_margin is not None:
                 X = X, {"base_margin": inputs.without_index(base_margin)}
@@ -118,7 +119,8 @@ class Predicting(HasClient, Parameters):
 
     def save_model(self, file: Location) -> None:
         """Write the model to `file` in XGBoost's format. `run_.save` writes the manifest too."""
-        self._model().save(self.get_booster(), file)
+        with as_value_errors():
+            self._model().save(self.get_booster(), file)
 
     def load_model(self, file: Location | bytes | bytearray) -> None:
         """Predict from now on with a model that `save_model`, or stock XGBoost, wrote."""

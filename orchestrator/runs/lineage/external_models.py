@@ -12,12 +12,24 @@ from xgboost import Booster
 
 from orchestrator.compat import model_formats, xgboost_errors
 from orchestrator.errors import InputError, quoted
+from orchestrator.records.base import Record
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.schema import ClassValue, Schema, sparse_name
+from orchestrator.records.workflow import Reading
 from orchestrator.trees import grafting, model_file
 from orchestrator.trees.forest import Forest
 
+ATTRIBUTE = "orchestrator"
+"""Where an estimator's `save_model` keeps the encoding."""
 _LEVELS = {"quantile_alpha": "quantile_loss_param", "expectile_alpha": "expectile_loss_param"}
+
+
+class Encoding(Record):
+    """How raw rows become a model's inputs, and its outputs classes. XGBoost keeps none of it."""
+
+    layout: Schema
+    reading: Reading
+    classes: list[ClassValue] | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,8 @@ class ExternalModel:
     names: list[str] | None
     """The features' names, unless it was trained on an array."""
     attributes: dict[str, Any]
+    encoding: Encoding | None
+    """What one of our estimators saved with it."""
 
     @classmethod
     def of(cls, content: bytes, where: str) -> "ExternalModel":
@@ -54,7 +68,8 @@ class ExternalModel:
         if names == list(map(sparse_name, range(len(names)))):
             names = []
         attributes, booster = booster.attributes(), _with_text_categories(booster, where)
-        return cls(booster, params, forest.base_score, names or None, attributes)
+        encoding = _parsed(text, where) if (text := attributes.get(ATTRIBUTE)) else None
+        return cls(booster, params, forest.base_score, names or None, attributes, encoding)
 
     @property
     def text_features(self) -> list[str]:
@@ -80,10 +95,16 @@ class ExternalModel:
     def classes(
         self, labels: set[Any], find: Callable[[], list[ClassValue] | None]
     ) -> list[ClassValue] | None:
-        """Return the classes that the model's outputs stand for. It knows only their number.
+        """Return the classes that the model's outputs stand for. XGBoost keeps only their number.
 
         `labels` are those in the data, and `find` gives the classes that they make on their own.
         """
+        if self.encoding and (saved := self.encoding.classes):
+            # Probabilities as labels have the classes 0 and 1.
+            if (others := labels - set(saved)) and find() != saved:
+                label = quoted(min(others))
+                raise InputError(f"The label {label} is not one of the parent's classes.")
+            return saved
         count = self.params.get("num_class")
         if count and len(labels) < count and labels <= set(range(count)):
             return list(range(count))
@@ -91,6 +112,13 @@ class ExternalModel:
         if count and len(classes or ()) != count:
             raise InputError(f"The label has {len(labels)} classes, but the parent has {count}.")
         return classes
+
+
+def _parsed(text: str, where: str) -> Encoding:
+    try:
+        return Encoding.model_validate_json(text)
+    except ValueError:
+        raise InputError(f"{where} has an attribute {ATTRIBUTE} that cannot be read.") from None
 
 
 def _shaping(learner: dict[str, Any], forest: Forest) -> dict[str, Any]:

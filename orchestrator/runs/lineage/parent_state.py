@@ -13,7 +13,7 @@ from orchestrator.records.recipe import booster_of
 from orchestrator.records.schema import Bins, ClassValue, Role, Schema
 from orchestrator.records.workflow import Data
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.lineage.external_models import ExternalModel
+from orchestrator.runs.lineage.external_models import Encoding, ExternalModel
 from orchestrator.runs.lineage.parents import stored_run
 from orchestrator.store.store import Store
 from orchestrator.training.job import Job
@@ -30,6 +30,8 @@ class ParentState:
     """The record of the run that made `model`. An external model has none."""
     model: bytes
     """A finished model whose first rounds are the parent's."""
+    encoding: Encoding | None = None
+    """What an estimator saved with an external model."""
 
     @classmethod
     def of(cls, parent: Bundle) -> "ParentState":
@@ -41,13 +43,14 @@ class ParentState:
     @classmethod
     def external(cls, content: bytes) -> "ParentState":
         """Return the state of a model that XGBoost alone trained, given its file's content."""
-        booster, id = ExternalModel.of(content, "The parent").booster, sha256(content)
+        model, id = ExternalModel.of(content, "The parent"), sha256(content)
+        booster = model.booster
         link = Parent(run=id, model=id, rounds=booster.num_boosted_rounds(), external=True)
-        return cls(link, None, model_file.to_bytes(booster))
+        return cls(link, None, model_file.to_bytes(booster), model.encoding)
 
     @cached_property
     def _external(self) -> ExternalModel:
-        return ExternalModel.of(self.model, "The parent")
+        return replace(ExternalModel.of(self.model, "The parent"), encoding=self.encoding)
 
     @property
     def _schema(self) -> Schema | None:

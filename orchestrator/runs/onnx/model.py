@@ -7,7 +7,7 @@ from onnx import ModelProto
 from orchestrator.compat.xgboost_versions import SORTS_QUANTILES
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.manifest import Manifest
-from orchestrator.records.schema import Schema
+from orchestrator.records.schema import Role, Schema
 from orchestrator.runs.onnx import trees
 from orchestrator.runs.onnx.graph import Graph
 from orchestrator.runs.onnx.inputs import TYPES, Input
@@ -69,17 +69,19 @@ def _margins(
     graph: Graph, manifest: Manifest, forest: Forest, inputs: dict[str, Input], width: int
 ) -> str:
     schema, start = manifest.result.inputs.dataset.layout, manifest.result.model.start_margin
-    encoded = {}
     for name, each in inputs.items():
         graph.input(name, *TYPES[each.form])
-        encoded[name] = each.encoded(graph, manifest.provenance.workflow.data)
-    features = graph.side_by_side(encoded[feature.name] for feature in schema.features)
-    total = graph.add("TreeEnsembleRegressor", features, **trees.ensemble(forest, width))
-    if names := schema.names("exposure"):
-        logarithm = graph.add("Log", graph.side_by_side([encoded[names[0]]]))
-        offset = graph.add("Add", graph.constant(start[0]), logarithm)
-    elif names := schema.names("base_margin"):
-        offset = graph.side_by_side(encoded[name] for name in names)
+
+    def encoded(role: Role) -> str:
+        reading = manifest.provenance.workflow.data.for_role(role)
+        names = schema.names(role)
+        return graph.side_by_side(inputs[name].encoded(graph, reading) for name in names)
+
+    total = graph.add("TreeEnsembleRegressor", encoded("feature"), **trees.ensemble(forest, width))
+    if schema.names("exposure"):
+        offset = graph.add("Add", graph.constant(start[0]), graph.add("Log", encoded("exposure")))
+    elif schema.names("base_margin"):
+        offset = encoded("base_margin")
     else:
         offset = graph.constant(start)
     return graph.add("Add", total, offset)

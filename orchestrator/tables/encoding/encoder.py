@@ -153,7 +153,8 @@ class Encoder:
                 arrays.append(together[at])
                 continue
             with _located(batch, rows, column.name):
-                values = self._clean(batch, table[column.name], column.name, self._reading(column))
+                reading = self.source.for_role(column.role)
+                values = self._clean(batch, table[column.name], column.name, reading)
                 kind = self.respelled.get(column.name) if batch.part.is_untyped else None
                 as_typed = kind == "boolean" or column.role != "feature"
                 if kind and as_typed and column.kind == "category":
@@ -201,23 +202,18 @@ class Encoder:
             return cells.clean(cells.without_point_zero(values), reading)
         return values
 
-    def _reading(self, column: Column) -> Source:
-        """Return the reading options, without `missing` if that is for the features alone."""
-        if self.source.missing_in == "features" and column.role != "feature":
-            return self.source.model_copy(update={"missing": None})
-        return self.source
-
     def _canonical(self, values: pa.Array, column: Column, upper: bool, untyped: bool) -> pa.Array:
+        reading = self.source.for_role(column.role)
         if column.is_text:
             if column.kind == "number" and column.name in self.whole:
                 text = cells.as_text(cells.without_usually_missing(values))
             else:
-                text = cells.as_text(cells.parse(values, column.kind, self._reading(column)))
+                text = cells.as_text(cells.parse(values, column.kind, reading))
             self._check_present(text, column)
             if column.role == "label" and self.labels:
                 self._check_text_label(text, self.labels, untyped)
             return text
-        parsed = cells.parse(values, column.kind, self._reading(column))
+        parsed = cells.parse(values, column.kind, reading)
         self._check_present(parsed, column)
         numbers = cells.as_float32(parsed, infinite=upper)
         checks.check_role(numbers, column.role)

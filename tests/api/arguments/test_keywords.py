@@ -43,11 +43,25 @@ class Own(EarlyStopping): ...
         ({"callbacks": [LearningRateScheduler([0.1])]}, "no rate for round 1"),
         ({"callbacks": [EarlyStopping(rounds=1, maximize=True)]}, "would keep the worst"),
         ({"callbacks": [EarlyStopping(rounds=1, data_name="train")]}, "only the validation"),
+        ({"callbacks": [EarlyStopping(rounds=1)], "holdouts": 5}, "should be a mapping"),
+        ({"callbacks": [LearningRateScheduler([0.1])], "workflow": {}, "rounds": 2}, "and eta="),
     ],
 )
 def test_what_cannot_work_names_the_remedy(options, message, train):
     with pytest.raises(InputError, match=message):
         train(X, Y, **options)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "options",
+    [{"rounds": np.int64(150), "eta": 0.5}, {"settings": {"rounds": 150, "params.eta": 0.5}}],
+)
+def test_a_scheduler_is_asked_for_every_round_however_they_are_given(options, tmp_path):
+    rates = [1 / (2 + round) for round in range(150)]
+    fixed = {"callbacks": [LearningRateScheduler(rates[1:])], "store": tmp_path, "progress": False}
+    with requested(X, Y, options | fixed) as request:
+        assert request.workflow.eta_schedule == rates
 
 
 WRONG = [7, -1.5, "text", [], [1, [2]], {1: 2}, {"a": object()}, object(), np.ones((2, 3, 2)), len]

@@ -282,3 +282,35 @@ def test_a_metric_of_scikit_learn_is_its_own_value_on_any_ranks(make, tmp_path):
 def test_an_argument_of_the_wrong_shape_is_named(params, arguments, message, make, frame):
     with pytest.raises(ValueError, match=message):
         make(Regressor, **params).fit(frame[["x"]], frame["value"], **arguments)
+
+
+@pytest.mark.thorough
+def test_columns_that_are_named_by_numbers_are_matched_by_name(make, frame):
+    X = frame[["x", "skewed"]].set_axis([0, 1], axis=1)
+    fitted = make(Regressor).fit(X, frame["count"])
+    swapped = X[[1, 0]]
+    assert np.array_equal(fitted.predict(swapped), fitted.predict(X))
+    by_position = fitted.predict(swapped, validate_features=False)
+    assert np.array_equal(by_position, fitted.predict(swapped.to_numpy()))
+    assert not np.array_equal(by_position, fitted.predict(X))
+
+
+@pytest.mark.thorough
+def test_a_saved_model_keeps_its_classes_as_a_parent(make, frame, tmp_path):
+    X = frame[["x", "skewed"]].dropna()
+    y, file = np.digitize(X["x"], X["x"].quantile([0.3, 0.6])) + 1, tmp_path / "model.json"
+    first = make(Classifier, objective="binary:logistic").fit(X, y)
+    first.save_model(file)
+    (loaded := make(Classifier)).load_model(file)
+    for parent in (file, loaded):
+        child = make(Classifier).fit(X[y < 3], y[y < 3], xgb_model=parent)
+        assert child.classes_.tolist() == [1, 2, 3]
+        assert np.array_equal(child.predict(X, iteration_range=(0, 5)), first.predict(X))
+    assert clone(first).fit(X, y, xgb_model=file).best_iteration == 9
+    with pytest.raises(ValueError, match="is not one of the parent's classes"):
+        make(Classifier).fit(X, y + 1, xgb_model=file)
+    for method in (first.save_model, first.load_model):
+        with pytest.raises(ValueError, match="named by a path, not by a int"):
+            method(5)
+    with pytest.raises(ValueError, match="cannot be written"):
+        first.save_model(tmp_path / "absent" / "model.json")

@@ -140,3 +140,11 @@ def test_the_code_on_the_serving_page_runs(train, tmp_path, monkeypatch):
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(block, names)
     assert np.array_equal(names["predicted"], run.predict(frame)["prediction"])
+
+
+def test_a_marker_for_the_features_alone_is_a_number_in_an_offset(train, tmp_path):
+    rows = pd.DataFrame({"x": np.arange(200.0) % 7, "start": np.arange(200.0) % 3})
+    options = {"base_margin": "start", "missing": [0], "missing_in": "features"}
+    run = train(rows.assign(y=rows["x"] ** 2), "y", rounds=2, features=["x"], **options)
+    orchestrator.export(run, tmp_path / "m.onnx", data=False)
+    pd.testing.assert_frame_equal(outputs(tmp_path / "m.onnx", rows), run.predict(rows), rtol=1e-5)
