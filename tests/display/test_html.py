@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import orchestrator
 from orchestrator.display import charts
 from orchestrator.records.manifest import Manifest, Provenance
+from orchestrator.results.verdicts import Replay
 from orchestrator.runs.bundle import Bundle
 from tests.browser import rendered
 from tests.forgery import with_an_altered_leaf
@@ -143,6 +144,23 @@ def test_the_report_carries_the_independent_checks_verdict(run, client, tmp_path
     assert not report(tmp_path / "forged", store=store, replay=True).identical
     for words in ("Independent check: failed", "Round 2, tree 0", "Replayed: not identical"):
         assert words in page.read_text()
+
+
+@pytest.mark.thorough
+def test_the_report_keeps_the_gaps_of_the_check_that_passed(train, client, tmp_path, monkeypatch):
+    params = {"eta": 1, "colsample_bynode": 0.5}
+    stopping = {"rounds": 20, "validation": 0.3, "early_stopping": 1}
+    run = train(table(200), "value", features=["x", "steps"], params=params, **stopping)
+    assert len(run.manifest.result.history) > run.manifest.result.model.rounds
+    differing = Replay.of(run.manifest, None, 0, [], 1, 1)  # as under another XGBoost
+    monkeypatch.setattr("orchestrator.api.functions.review.replay_run", lambda *_: differing)
+    page, checks = tmp_path / "r.html", {"replay": True, "independent": True}
+    found = orchestrator.report(run, page, client=client, workers=1, **checks)
+    assert (found.identical, "--key or --expect" in found.not_checked[-1]) == (False, True)
+    shown = unmarked(page.read_text())
+    for words in ("Independent check: passed", "Which columns XGBoost drew", "past the best one"):
+        assert words in shown
+    assert ("records no repair" in page.read_text(), "records no repair" in shown) == (True, False)
 
 
 def test_the_report_of_a_swapped_model_says_so(run, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Unpack
 
@@ -19,7 +20,7 @@ from orchestrator.events import Listener
 from orchestrator.records.locations import Location, absolute, parent, public
 from orchestrator.records.search_manifest import FILE
 from orchestrator.results.differences import Diff
-from orchestrator.results.verdicts import PROVENANCE, Replay
+from orchestrator.results.verdicts import Replay
 from orchestrator.results.verification import Verification
 from orchestrator.runs.bundle import MANIFEST, Opened
 from orchestrator.runs.lineage import diff as comparing
@@ -147,11 +148,15 @@ def report(
         if verified.ok and (replay or (request.sources and not independent)):
             again = search.replay if search else partial(replay_run, opened)
             replayed = again(request, None, parents)
-    checks, gaps = [check for check in (replayed, audited) if check], verified.not_checked
-    if checks:  # of what rehashing leaves open, the fuller check says what it leaves open too
-        trials = ["the search's other trials"] * bool(search and not replayed)
-        unsigned = [gap for gap in gaps if gap not in hashed.not_checked]
-        gaps = list(dict.fromkeys([*checks[0].not_checked, *trials, PROVENANCE, *unsigned]))
+    # Of what rehashing leaves open, a fuller check says what it leaves open too.
+    unsigned = [gap for gap in verified.not_checked if gap not in hashed.not_checked]
+    checks = [_leaving_open(replayed, unsigned)] if replayed else []
+    if audited:
+        checks.append(
+            _leaving_open(audited, ["the search's other trials"] * bool(search) + unsigned)
+        )
+    # A check that passed speaks for what one that failed did not reach.
+    gaps = max(checks, key=lambda check: check.identical, default=verified).not_checked
     name = str(opened.folder).rpartition("/")[2] if opened.is_zip else MANIFEST
     evidence = Evidence(
         manifest=opened.manifest,
@@ -170,6 +175,10 @@ def report(
     return min(checks, key=lambda check: check.identical, default=verified)
 
 
+def _leaving_open(check: Replay, gaps: list[str]) -> Replay:
+    return replace(check, not_checked=[*check.not_checked, *gaps])
+
+
 def _scored(
     opened: Opened, request: ReplayRequest, replayed: Replay | None, audited: Replay | None
 ) -> frozenset[str]:
@@ -177,12 +186,11 @@ def _scored(
     result, inputs = opened.manifest.result, opened.manifest.result.inputs
     engine = (xgboost.__version__, request.placement.device or inputs.device)
     comparable = not inputs.pinned or engine == (inputs.xgboost, inputs.device)
-    if replayed and replayed.identical and comparable:
-        store, held = opened.store(request.store), result.holdouts.items()
-        absent = {name for name, d in held if not store.exists(f"datasets/{d.id}.json")}
-        return frozenset(result.metrics.keys() - (absent - request.sources.keys()))
-    proved = audited and audited.identical
-    return frozenset(result.metrics.keys() & {"train", "validation"} if proved else ())
+    if not (comparable and any(check and check.identical for check in (replayed, audited))):
+        return frozenset()
+    store, held = opened.store(request.store), result.holdouts.items()
+    absent = {name for name, d in held if not store.exists(f"datasets/{d.id}.json")}
+    return frozenset(result.metrics.keys() - (absent - request.sources.keys()))
 
 
 def _importance(opened: Opened, store: Location | None) -> dict[str, float]:

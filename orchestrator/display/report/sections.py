@@ -101,7 +101,10 @@ def _performance(evidence: Evidence) -> list[Html]:
     unscored = manifest.result.metrics.keys() - evidence.scored
     metrics = views.metrics_table(manifest, dict.fromkeys(unscored, joined([" ", CLAIMED])))
     rounds = [charts, _incidents(manifest)]
-    return [metrics, *(rounds if "train" in evidence.scored else [claimed(rounds)])]
+    # The model holds no trees past its best round, so only a replay reaches those rounds.
+    ends_at_best = len(manifest.result.history) == manifest.result.model.rounds
+    reached = ends_at_best or (evidence.replayed and evidence.replayed.identical)
+    return [metrics, *(rounds if reached and "train" in evidence.scored else [claimed(rounds)])]
 
 
 def _incidents(manifest: Manifest) -> Html:

@@ -46,9 +46,6 @@ def export(
     first = (bundle, *parents)[-1].manifest.result.inputs.parent
     if first and first.external and store.exists(name := f"models/{first.model}.ubj"):
         members[STORE_IN_ZIP + name] = store.model(first.model)
-    start = [bundle, *parents][-1].manifest.result.inputs.parent  # an external model, if any
-    if start and store.exists(name := f"models/{start.model}.ubj"):
-        members[STORE_IN_ZIP + name] = store.model(start.model)
     folder, leaf, written = Folder(parent(path)), path.rpartition("/")[2], set[str]()
     with folder.create(leaf) as file, zipfile.ZipFile(file, "w") as archive:
         for name, content in members.items():

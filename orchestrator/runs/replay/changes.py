@@ -18,6 +18,9 @@ def edits(manifest: Manifest, original: Inputs | None) -> Iterator[Change]:
     for dataset in result.datasets:
         if not dataset.matches_its_id:
             yield Change("data", f"the schema or chunks listed do not give dataset {dataset.id}")
+    for name, watched in (result.inputs.watched or {}).items():
+        if result.holdouts.get(name, watched) != watched:
+            yield Change("data", f"holdout {quoted(name)} is not the table that the rounds scored")
     if result.inputs.run_id != result.run:
         detail = _differences(settings(original), settings(result.inputs)) if original else ""
         yield Change(

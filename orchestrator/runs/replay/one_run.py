@@ -1,9 +1,11 @@
 """Training one recorded run again, and comparing each round with the record."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from orchestrator.errors import EngineFault
+from orchestrator.errors import EngineFault, InputError
+from orchestrator.events import Listener, Notice
 from orchestrator.records.locations import absolute, join, public
 from orchestrator.records.manifest import Manifest, Result
 from orchestrator.results.verdicts import Change, Replay
@@ -14,6 +16,8 @@ from orchestrator.runs.lineage.parent_state import ParentState
 from orchestrator.runs.lineage.provenance import provenance_of
 from orchestrator.runs.replay import changes
 from orchestrator.runs.replay.setup import ReplayRequest, parent_state_in_model, set_up
+from orchestrator.runs.replay.verify import UNREADABLE, model_problems
+from orchestrator.runs.saving import announce_replacing
 from orchestrator.store.folder import Folder
 from orchestrator.training.job import TrainingResult
 from orchestrator.training.retries import train_job
@@ -58,13 +62,15 @@ def replay_here(run: OneRun, request: ReplayRequest) -> Replay:
     history = trained.history.rounds
     if bundle and first is None:
         found += changes.claims(manifest.result, bundle.manifest.result)
+        if bundle.manifest.result.model.sha256 != manifest.result.model.sha256:
+            found += _in_the_recorded_file(opened, request, bundle.manifest.result)
         gaps = list(changes.not_compared(manifest.result, bundle.manifest.result))
     else:
         gaps = [f"the metrics, and any trees after round {first}"]
     last = history[-1].digest if history else None
     digest = bundle.manifest.result.model.digest if bundle else last
     verdict = Replay.of(manifest, digest, first, found, len(history), len(trained.workers))
-    saved = _save(bundle, run.out, manifest) if bundle and run.out else None
+    saved = _save(bundle, run.out, manifest, request.listener) if bundle and run.out else None
     return replace(verdict, not_checked=[*gaps, *_taken_on_trust(run, parent_state)], saved=saved)
 
 
@@ -79,6 +85,16 @@ def _first_difference(recorded: Result, trained: TrainingResult) -> int | None:
     return None if same else min(len(recorded.history), len(history.rounds))
 
 
+def _in_the_recorded_file(
+    opened: Opened, request: ReplayRequest, replayed: Result
+) -> Iterator[Change]:
+    """Compare the file's trees with the replay's. Another XGBoost writes them as other bytes."""
+    with suppress(InputError):  # a replay needs no model file, and `set_up` reports a foreign one
+        for problem in model_problems(replayed, opened.model(request.store)):
+            if problem != UNREADABLE:
+                yield Change("result", "the model file does not hold the trees that were trained")
+
+
 def _taken_on_trust(run: OneRun, state: ParentState | None) -> Iterator[str]:
     if state is None:
         return
@@ -91,10 +107,11 @@ def _taken_on_trust(run: OneRun, state: ParentState | None) -> Iterator[str]:
         yield f"{rounds}, which are said to be those of run {link.run[:12]}"
 
 
-def _save(bundle: Bundle, out: str, recorded: Manifest) -> str:
+def _save(bundle: Bundle, out: str, recorded: Manifest, listener: Listener) -> str:
     """Save the retrained run, and return where. It never replaces the record itself."""
     folder = absolute(out)
     if recorded.digest.encode() in (Folder(folder).read(MANIFEST) or b""):
         folder = join(folder, BESIDE_THE_RECORD)
+    announce_replacing(folder, bundle, lambda text: listener(Notice(text)))
     bundle.save(folder)
     return public(folder)

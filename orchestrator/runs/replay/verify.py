@@ -8,7 +8,7 @@ from functools import partial
 from xgboost.core import XGBoostError
 
 from orchestrator.compat.xgboost_versions import warn_if_untested
-from orchestrator.errors import InputError, quoted
+from orchestrator.errors import DamagedError, InputError, quoted
 from orchestrator.events import Listener, Progress
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest, Result
@@ -25,6 +25,7 @@ from orchestrator.trees import model_file
 from orchestrator.trees.forest import Forest
 
 _UNTRAINED = "whether the rows give these trees and metrics, which a replay shows"
+UNREADABLE = "model: this XGBoost cannot read the file."
 
 
 def verify(
@@ -76,7 +77,12 @@ def _trainer_problems(opened: Opened) -> Iterator[str]:
 
 def _read_parents(store: Store, manifest: Manifest, gaps: list[str]) -> None:
     """Check the manifests and models that the run continues, and add what is left to `gaps`."""
-    line = [manifest, *(each.manifest for each in ancestors(store, manifest))]
+    line = [manifest]
+    for each in ancestors(store, manifest):
+        line.append(earlier := each.manifest)
+        edits = (f"{change}." for change in changes.edits(earlier, None))
+        for problem in (*edits, *model_problems(earlier.result, each.model)):
+            raise DamagedError(f"In run {earlier.result.run[:12]}, which it continues, {problem}")
     if line[1:]:
         gaps.append(f"the rows of the {len(line) - 1} run(s) that it continues")
     if (first := line[-1].result.inputs.parent) and first.external:
@@ -122,7 +128,7 @@ def model_problems(result: Result, content: bytes) -> Iterator[str]:
         origin = forest.origin(result.inputs.dataset.layout, categories, result.model.classes)
         digests = forest.digests(origin)[result.inputs.inherited_rounds :]
     except (XGBoostError, ValueError, KeyError, IndexError):
-        yield "model: this XGBoost cannot read the file."
+        yield UNREADABLE
         return
     last = result.history[: result.model.rounds][-1].metrics
     agrees = all(result.metrics.get(name) == last[name] for name in last)

@@ -1,6 +1,7 @@
 import hashlib
 import json
 import shutil
+from functools import partial
 
 import pytest
 import xgboost
@@ -9,8 +10,10 @@ import orchestrator
 from orchestrator import DamagedError, InputError, Manifest
 from orchestrator.display.verdicts import verdict as in_words
 from orchestrator.results.verdicts import PROVENANCE
+from orchestrator.runs.bundle import Bundle
+from orchestrator.store.store import Store
 from tests.clusters import command, notices
-from tests.forgery import resealed
+from tests.forgery import resealed, with_an_altered_leaf
 from tests.generated import FEATURES, SAMPLED, shuffled, table, write
 
 
@@ -185,6 +188,41 @@ def test_trees_that_were_taken_on_trust_are_named(train, replay, store, tmp_path
     assert "parent" in kinds(replay(resealed(first.manifest, inputs=shorter), workers=1))
     (store / f"models/{id}.ubj").unlink()
     assert headline(first).endswith("trained elsewhere, whose file is not at hand.")
+
+
+def holding_other_trees(run, **changes):
+    """Return the run with a leaf altered in its file, and only that file's hash recomputed."""
+    forged = with_an_altered_leaf(run, 0)
+    hashed = {"sha256": forged.manifest.result.model.sha256}
+    model = run.manifest.result.model.model_copy(update=hashed)
+    return Bundle(resealed(run.manifest, model=model, **changes), forged.model)
+
+
+@pytest.mark.thorough
+def test_under_another_xgboost_the_files_trees_are_still_compared(train, replay, events, tmp_path):
+    run = train(table(300), "value", features=["x"], rounds=1)
+    older = run.manifest.result.inputs.model_copy(update={"xgboost": "3.2.9"})
+    run.save(again := tmp_path / "again")
+    assert replay(resealed(run.manifest, inputs=older), workers=1).identical
+    holding_other_trees(run, inputs=older).save(tmp_path / "forged")
+    verdict = replay(tmp_path / "forged", workers=1, out=again)
+    assert (verdict.identical, verdict.first_difference) == (False, None)
+    assert "result: the model file does not hold" in "".join(map(str, verdict.changes))
+    assert any(text.startswith("Replacing an earlier record") for text in notices(events))
+
+
+@pytest.mark.thorough
+def test_verify_checks_a_parents_trees_and_a_watched_holdouts_table(train, store):
+    fit = partial(train, table(300), "value", features=["x"], rounds=1)
+    parent = fit(holdouts={"later": table(50, 9)}, watch=["later"])
+    child, result = fit(parent=parent), parent.manifest.result
+    assert (orchestrator.verify(parent).ok, orchestrator.verify(child).ok) == (True, True)
+    swapped = resealed(parent.manifest, holdouts={"later": result.inputs.dataset})
+    assert "not the table that the rounds scored" in orchestrator.verify(swapped).problems[0]
+    forged = holding_other_trees(parent)
+    shutil.rmtree(store / "runs" / result.run)
+    Store.at(store).put_run(forged.manifest, forged.model)
+    assert "which it continues, model: round 0" in orchestrator.verify(child).problems[0]
 
 
 def test_other_data_stops_at_the_first_round_and_says_so(moved, frame, replay):
