@@ -72,10 +72,17 @@ def test_the_source_gives_the_recorded_dataset_and_its_checkpoint_resumes(name, 
     assert run.manifest.provenance.resumed_from == 4
 
 
+@pytest.fixture(scope="module")
+def validator():
+    schema = json.loads((ROOT / "docs/manifest.schema.json").read_text())
+    jsonschema.Draft202012Validator.check_schema(schema)
+    return jsonschema.Draft202012Validator(schema)
+
+
 @each(BUNDLES)
-def test_a_manifest_can_be_checked_without_the_product(bundle):
+def test_a_manifest_can_be_checked_without_the_product(bundle, validator):
     manifest = json.loads((bundle / "manifest.json").read_text())
-    jsonschema.validate(manifest, json.loads((ROOT / "docs/manifest.schema.json").read_text()))
+    validator.validate(manifest)
 
     def digest(value):
         text = json.dumps(value, sort_keys=True, separators=(",", ":"))

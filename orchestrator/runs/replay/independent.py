@@ -53,6 +53,10 @@ def prove(data: RecordedData, job: Job, finished: Booster, chosen: list[int]) ->
     )
     proof, machines = on_ranks(data.cluster, check_rank, job, plan)
     facts = _of_model(result, recipe, forest) | _of_history(result, recipe, own, proof)
+    # Stock XGBoost finds a frame's columns by these names, and may stop at a best_iteration.
+    names = model_file.stock_names(job.inputs.dataset.layout)
+    facts["feature names in the model file"] = names, finished.feature_names
+    facts["attributes in the model file"] = {}, finished.attributes()
     for name, rows in plan.holdouts.items():
         recorded = result.rows.get(name), result.metrics.get(name)
         facts[f"metrics of holdout {quoted(name)}"] = (rows.rows, proof.holdouts[name]), recorded

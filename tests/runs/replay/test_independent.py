@@ -246,6 +246,19 @@ def test_what_the_manifest_says_of_the_rounds_is_checked(plain, prove):
         assert (verdict.identical, words in verdict.changes[0].detail) == (False, True)
 
 
+@pytest.mark.parametrize("field", ["feature_names", "attributes"])
+def test_what_would_mislead_stock_xgboost_is_caught(field, plain, prove, tmp_path):
+    def mislead(document):
+        learner = document["learner"]
+        others = {"feature_names": learner["feature_names"][::-1]}
+        learner[field] = others.get(field, {"best_iteration": "0"})
+
+    forgery.edited(plain, mislead).save(tmp_path / "forged")
+    verdict = prove(tmp_path / "forged")
+    assert not verdict.identical
+    assert field.replace("_", " ") in str(verdict.changes)
+
+
 def test_a_tree_that_points_outside_the_features_is_refused(plain, prove, tmp_path):
     def forge(document):
         forgery.tree_of(document, 0)["split_indices"][0] = 10**6

@@ -223,7 +223,7 @@ def for_a_matrix(predicted, matrix):
         ({"objective": for_a_matrix}, "raised AttributeError in for_a_matrix, line"),
         ({"metric": extremes}, "one value for each row, or one number"),
         ({"objective": lambda y, m: (m, y)}, "lambda"),
-        ({"objective": "reg:gamma"}, "by its name in params"),
+        ({"metric": "mae"}, "by its name in params"),
         ({"params": {"objective": centred}}, "as objective="),
         ({"objective": own_code.squared, "params": {"booster": "dart"}}, "booster=dart rules out"),
     ],
