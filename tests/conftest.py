@@ -3,6 +3,7 @@ import os
 # Tests run more threads than there are cores, and OpenMP's idle threads would spin.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
+import gc
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +27,9 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+LISTED = Path(__file__).with_name("exhaustive.txt").read_text().splitlines()
+EXHAUSTIVE = tuple(line for line in LISTED if line and not line.startswith("#"))
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -36,6 +40,13 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(group))
         if "real_data" in item.fixturenames:
             item.add_marker(pytest.mark.thorough)
+        is_long = item.get_closest_marker("slow") or item.get_closest_marker("thorough")
+        if is_long and item.nodeid.removeprefix("tests/").startswith(EXHAUSTIVE):
+            item.add_marker(pytest.mark.exhaustive)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would search all the imported modules and tests again
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import pytest
 
 
 def thorough(cases, *, but=()):
-    """Leave all `cases` but a few out of a plain `make test`. CI still runs them all."""
+    """Leave all `cases` but a few out of a plain `make test`."""
     return [
         case if case in but else pytest.param(case, marks=pytest.mark.thorough) for case in cases
     ]
