@@ -5,6 +5,11 @@ from dataclasses import dataclass
 
 from xgboost.callback import EarlyStopping, EvaluationMonitor, LearningRateScheduler
 
+from orchestrator.compat.xgboost_versions import INSTALLED
+
+SCHEDULER_DELAY = int(INSTALLED < (3, 5))
+"""The rounds until a scheduler's rate applies: before 3.5 it is set after its own round."""
+
 
 @dataclass(frozen=True)
 class Stopping:
@@ -24,7 +29,7 @@ def stopping_of(callback: EarlyStopping) -> Stopping:
 
 
 def rates_of(callback: LearningRateScheduler) -> Callable[[int], float]:
-    """Return the function from a round to the rate that is set after it, for the next round."""
+    """Return the function from a round to its rate. See `SCHEDULER_DELAY`."""
     rates: Callable[[int], float] = callback.learning_rates
     return rates
 

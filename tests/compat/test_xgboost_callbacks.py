@@ -5,7 +5,13 @@ import pytest
 import xgboost
 from xgboost.callback import EarlyStopping, EvaluationMonitor, LearningRateScheduler
 
-from orchestrator.compat.xgboost_callbacks import Stopping, period_of, rates_of, stopping_of
+from orchestrator.compat.xgboost_callbacks import (
+    SCHEDULER_DELAY,
+    Stopping,
+    period_of,
+    rates_of,
+    stopping_of,
+)
 
 pytestmark = pytest.mark.contract
 
@@ -17,9 +23,9 @@ def test_the_callbacks_keep_their_arguments_where_we_read_them():
     assert period_of(EvaluationMonitor(period=7)) == 7
 
 
-def test_a_scheduled_rate_applies_from_the_round_after():
+def test_a_scheduled_rate_applies_a_round_late_before_3_5():
     rows = xgboost.DMatrix(np.zeros((1, 1)), [1.0])
     params = {"eta": 0.5, "lambda": 0, "base_score": 0, "nthread": 1}
     booster = xgboost.train(params, rows, 2, callbacks=[LearningRateScheduler([0.25, 1.0])])
     leaves = [json.loads(tree)["leaf"] for tree in booster.get_dump(dump_format="json")]
-    assert leaves == [0.5, 0.25 * 0.5]
+    assert leaves == ([0.5, 0.25 * 0.5] if SCHEDULER_DELAY else [0.25, 1.0 * 0.75])

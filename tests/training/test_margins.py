@@ -8,6 +8,7 @@ import xgboost
 from xgboost import Booster
 
 from orchestrator.compat.xgboost_versions import CACHES_OFFSET_MARGINS
+from orchestrator.records.recipe import Recipe
 from orchestrator.training import boosters
 from orchestrator.training.margins import RunningMargins
 from orchestrator.training.pinned.rounds import SeparateRounds, StockRounds
@@ -41,10 +42,12 @@ def test_margins_are_those_of_a_fresh_prediction(offset, device):
 @pytest.mark.parametrize("objective", ["count:poisson", "reg:absoluteerror"])
 def test_separate_rounds_give_the_model_and_metrics_of_one_booster(objective):
     params = boosters.engine_params(POISSON | SAMPLED | {"objective": objective}, 1, "cpu")
+    settings = {"objective": objective, "eval_metric": []}
+    recipe = Recipe(params=settings, rounds=8, guard="off", eta_schedule=[0.3, 0.1, 0.4])
 
     def trained(kind):
         rows, held = (xgboost.DMatrix(X[s], COUNTS[s], base_margin=OFFSET[s]) for s in halves)
-        rounds, log = kind(Booster(params, [rows, held]), params, 0), []
+        rounds, log = kind(Booster(params, [rows, held]), recipe, params, 0), []
         for round in range(8):
             rounds.update(rows, round, None)
             log.append(rounds.eval_set([(rows, "train"), (held, "validation")], round))

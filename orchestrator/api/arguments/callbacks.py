@@ -6,7 +6,13 @@ from typing import Any
 
 from xgboost.callback import EarlyStopping, EvaluationMonitor, LearningRateScheduler
 
-from orchestrator.compat.xgboost_callbacks import Stopping, period_of, rates_of, stopping_of
+from orchestrator.compat.xgboost_callbacks import (
+    SCHEDULER_DELAY,
+    Stopping,
+    period_of,
+    rates_of,
+    stopping_of,
+)
 from orchestrator.errors import InputError, first_line, quoted
 from orchestrator.records.objectives import OBJECTIVES, is_maximised, metric_family
 from orchestrator.records.parameters import GENERAL, canonical_name, normalise
@@ -60,7 +66,7 @@ def _params(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _schedule(callback: LearningRateScheduler, options: Mapping[str, Any]) -> list[float]:
-    """Return each round's rate. As in XGBoost, the first round still has `eta`."""
+    """Return each round's rate, as the installed XGBoost would apply them."""
     settings, rate = options.get("settings") or {}, rates_of(callback)
     dotted = {k.removeprefix("params."): v for k, v in settings.items() if k.startswith("params.")}
     wanted = {k: v for k, v in dotted.items() if canonical_name(k) in ("eta", "rounds")}
@@ -69,8 +75,9 @@ def _schedule(callback: LearningRateScheduler, options: Mapping[str, Any]) -> li
     rounds = params.get("rounds") if rounds is None else rounds
     if options.get("workflow") is not None and (rounds is None or "eta" not in params):
         raise InputError("With a workflow, LearningRateScheduler needs rounds= and eta= beside it.")
-    rates = [params.get("eta", GENERAL["eta"].default)]
-    for round in range((int(rounds) if isinstance(rounds, Integral) else DEFAULT_ROUNDS) - 1):
+    rates = [params.get("eta", GENERAL["eta"].default)] * SCHEDULER_DELAY
+    total = int(rounds) if isinstance(rounds, Integral) else DEFAULT_ROUNDS
+    for round in range(total - SCHEDULER_DELAY):
         try:
             rates.append(float(rate(round)))
         except Exception as error:  # the function is the user's

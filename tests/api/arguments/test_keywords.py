@@ -9,6 +9,7 @@ from xgboost.callback import EarlyStopping, LearningRateScheduler, TrainingCheck
 import orchestrator
 from orchestrator import InputError
 from orchestrator.api.arguments.requests import RunOptions, requested
+from orchestrator.compat.xgboost_callbacks import SCHEDULER_DELAY
 from tests.generated import table
 
 X, Y = np.arange(40.0).reshape(20, 2), np.arange(20.0)
@@ -59,7 +60,8 @@ def test_what_cannot_work_names_the_remedy(options, message, train):
 )
 def test_a_scheduler_is_asked_for_every_round_however_they_are_given(options, tmp_path):
     rates = [1 / (2 + round) for round in range(150)]
-    fixed = {"callbacks": [LearningRateScheduler(rates[1:])], "store": tmp_path, "progress": False}
+    scheduler = LearningRateScheduler(rates[SCHEDULER_DELAY:])
+    fixed = {"callbacks": [scheduler], "store": tmp_path, "progress": False}
     with requested(X, Y, options | fixed) as request:
         assert request.workflow.eta_schedule == rates
 
