@@ -38,7 +38,7 @@ def class_list(
     numbers = [value for value in values if not isinstance(value, str)]
     if objective.task == "binary" and numbers and all(0 <= value <= 1 for value in numbers):
         soft = next((value for value in numbers if value not in (0, 1)), None)
-        if soft is not None and (positive is not None or objective.loss is None):
+        if soft is not None and (positive is not None or objective.loss != "logistic"):
             raise refuse(soft, "is a probability, not a class.")
         values = numbers = [0.0, 1.0]
     elif objective.task == "binary" and len(values) > 2:

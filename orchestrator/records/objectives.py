@@ -8,7 +8,11 @@ from typing import Any, Literal
 from orchestrator.errors import InputError, quoted, suggest
 
 Task = Literal["regression", "binary", "multiclass", "ranking", "survival"]
-LossName = Literal["squared", "logistic", "softmax", "poisson", "gamma", "tweedie", "huber"]
+LossName = Literal[
+    "squared", "logistic", "softmax", "poisson", "gamma", "tweedie", "huber",
+    "squaredlog", "absolute", "quantile", "expectile", "hinge",
+    "ndcg", "pairwise", "map", "aft", "cox",
+]  # fmt: skip
 LabelRange = Literal["any", "unit", "nonnegative", "positive", "above -1", "grade", "0 or 1"]
 
 
@@ -17,9 +21,9 @@ class ObjectiveInfo:
     task: Task
     metric: str
     """The default metric."""
-    labels: LabelRange = "any"
-    loss: LossName | None = None
-    """Our own implementation, where there is one. Without it a run is pinned."""
+    labels: LabelRange
+    loss: LossName
+    """Our own implementation, which portable runs train with."""
     own: tuple[str, ...] = ()
     """The parameters that only this objective, or a few, read."""
 
@@ -55,17 +59,21 @@ OBJECTIVES = {
         "regression", "tweedie-nloglik", "nonnegative", "tweedie", ("tweedie_variance_power",)
     ),
     "reg:pseudohubererror": ObjectiveInfo("regression", "mphe", "any", "huber", ("huber_slope",)),
-    "reg:squaredlogerror": ObjectiveInfo("regression", "rmsle", "above -1"),
-    "reg:squaredlog1perror": ObjectiveInfo("regression", "rmsle", "above -1"),
-    "reg:absoluteerror": ObjectiveInfo("regression", "mae"),
-    "reg:quantileerror": ObjectiveInfo("regression", "quantile", own=("quantile_alpha",)),
-    "reg:expectileerror": ObjectiveInfo("regression", "expectile", own=("expectile_alpha",)),
-    "binary:hinge": ObjectiveInfo("binary", "error"),
-    "rank:ndcg": ObjectiveInfo("ranking", "ndcg", "nonnegative", own=_RANKING),
-    "rank:pairwise": ObjectiveInfo("ranking", "ndcg", "nonnegative", own=_RANKING),
-    "rank:map": ObjectiveInfo("ranking", "map", "0 or 1", own=_RANKING),
-    "survival:aft": ObjectiveInfo("survival", "aft-nloglik", "nonnegative", own=_AFT),
-    "survival:cox": ObjectiveInfo("survival", "cox-nloglik"),
+    "reg:squaredlogerror": ObjectiveInfo("regression", "rmsle", "above -1", "squaredlog"),
+    "reg:squaredlog1perror": ObjectiveInfo("regression", "rmsle", "above -1", "squaredlog"),
+    "reg:absoluteerror": ObjectiveInfo("regression", "mae", "any", "absolute"),
+    "reg:quantileerror": ObjectiveInfo(
+        "regression", "quantile", "any", "quantile", ("quantile_alpha",)
+    ),
+    "reg:expectileerror": ObjectiveInfo(
+        "regression", "expectile", "any", "expectile", ("expectile_alpha",)
+    ),
+    "binary:hinge": ObjectiveInfo("binary", "error", "any", "hinge"),
+    "rank:ndcg": ObjectiveInfo("ranking", "ndcg", "nonnegative", "ndcg", _RANKING),
+    "rank:pairwise": ObjectiveInfo("ranking", "ndcg", "nonnegative", "pairwise", _RANKING),
+    "rank:map": ObjectiveInfo("ranking", "map", "0 or 1", "map", _RANKING),
+    "survival:aft": ObjectiveInfo("survival", "aft-nloglik", "nonnegative", "aft", _AFT),
+    "survival:cox": ObjectiveInfo("survival", "cox-nloglik", "any", "cox"),
 }
 
 _VALUE_METRICS = (
@@ -75,14 +83,23 @@ _VALUE_METRICS = (
 _BINARY_METRICS = ("logloss", "error", "auc", "aucpr")
 _MULTICLASS_METRICS = ("mlogloss", "merror", "auc", "aucpr")
 RANKING_METRICS = ("ndcg", "map", "pre")
-EXACT_METRICS = frozenset(_VALUE_METRICS + _BINARY_METRICS + _MULTICLASS_METRICS)
 _OWN_METRICS = {
-    "survival:aft": ("aft-nloglik", "interval-regression-accuracy"),
-    "survival:cox": ("cox-nloglik",),
+    "survival:aft": ("aft-nloglik", "interval-regression-accuracy", "concordance"),
+    "survival:cox": ("cox-nloglik", "concordance"),
     "reg:quantileerror": ("quantile", *_VALUE_METRICS),
     "reg:expectileerror": ("expectile", *_VALUE_METRICS),
 }
-_MAXIMISED = ("auc", "aucpr", "ams", "interval-regression-accuracy", *RANKING_METRICS)
+EXACT_METRICS = frozenset(
+    _VALUE_METRICS + _BINARY_METRICS + _MULTICLASS_METRICS + RANKING_METRICS
+).union(*_OWN_METRICS.values())
+_MAXIMISED = (
+    "auc",
+    "aucpr",
+    "ams",
+    "interval-regression-accuracy",
+    "concordance",
+    *RANKING_METRICS,
+)
 _ARGUMENTS = {
     "error": r"(@(0?\.\d+|[01](\.0*)?))?",
     "tweedie-nloglik": r"(@1(\.\d*)?)?",

@@ -23,6 +23,7 @@ from orchestrator.records.workflow import Count, Sizes, Split, Workflow
 
 DEFAULT_ROUNDS = 100
 _BY_QUERY = (*RANKING_METRICS, "auc", "aucpr")
+_ALWAYS_PORTABLE = ("squared", "logistic", "softmax", "poisson", "gamma", "tweedie", "huber")
 Guarantee = Literal["portable", "pinned"]
 
 
@@ -79,8 +80,6 @@ def pinned_by(given: Mapping[str, Any]) -> str | None:
     """Return the setting that rules out the portable engine, if the parameters have one."""
     params = {name: given.get(name, parameter.default) for name, parameter in GENERAL.items()}
     params["booster"] = booster_of(given)
-    if OBJECTIVES[params["objective"]].loss is None:
-        return f"objective={params['objective']}"
     for name in ("booster", "tree_method", "multi_strategy"):
         if params[name] != GENERAL[name].default:
             return f"{name}={params[name]}"
@@ -92,10 +91,23 @@ def pinned_by(given: Mapping[str, Any]) -> str | None:
     return f"eval_metric={inexact[0]}" if inexact else None
 
 
+def once_pinned_by(params: Mapping[str, Any]) -> str | None:
+    """Return the setting that is portable now, but with which earlier releases pinned a run."""
+    if OBJECTIVES[params["objective"]].loss not in _ALWAYS_PORTABLE:
+        return f"objective={params['objective']}"
+    ranked = [n for n in params.get("eval_metric") or () if metric_family(n) in RANKING_METRICS]
+    return f"eval_metric={ranked[0]}" if ranked else None
+
+
 def is_pinned(workflow: Workflow, params: Mapping[str, Any]) -> bool:
-    """Decide the guarantee. No data is needed: of the default objectives, only survival pins."""
+    """Decide the guarantee. No data is needed: of the default objectives, only survival was pinned.
+
+    A `pinned` section counts wherever it ever did, so that such a workflow keeps its model.
+    """
     default = "survival:aft" if len(workflow.data.labels) > 1 else "reg:squarederror"
-    return workflow.guarantee == "pinned" or bool(pinned_by({"objective": default, **params}))
+    given = {"objective": default, **params}
+    asked = workflow.guarantee == "pinned" or (workflow.pinned and once_pinned_by(given))
+    return bool(asked or pinned_by(given))
 
 
 def booster_of(given: Mapping[str, Any]) -> str:
@@ -106,6 +118,11 @@ def booster_of(given: Mapping[str, Any]) -> str:
 def output_levels(params: Mapping[str, Any]) -> list[float]:
     """Return the quantiles or expectiles that the model predicts, if any."""
     return params.get("quantile_alpha") or params.get("expectile_alpha") or []
+
+
+def output_count(params: Mapping[str, Any]) -> int:
+    """Return the number of margins that the model gives a row."""
+    return params.get("num_class") or len(output_levels(params)) or 1
 
 
 def resolve(
@@ -138,16 +155,23 @@ def resolve(
         raise InputError("early_stopping needs validation data. Add validation: {fraction: 0.2}.")
     check_roles(recipe, schema)
     cause, pinned = pinned_by(recipe.params), is_pinned(workflow, recipe.params)
+    earlier_cause = workflow.guarantee == "auto" and once_pinned_by(recipe.params)
     if custom and pinned:
         raise InputError(
             "An objective or metric of your own needs a portable run, "
-            f"which {cause or 'guarantee=pinned'} rules out."
+            f"which {cause or ('the pinned section' if earlier_cause else 'guarantee=pinned')} "
+            "rules out."
         )
     if cause and workflow.guarantee == "portable":
         raise InputError(f"guarantee is portable, but {cause} needs pinned.")
     if not pinned:
         if workflow.pinned:
             notify("The run is portable, so its pinned section is not used.")
+        if earlier_cause and not custom:
+            notify(
+                f"The run is portable. Earlier releases pinned one with {earlier_cause}: "
+                "set guarantee: pinned to get their model."
+            )
         if names := recipe.left_to_xgboost:
             remedy = " column_sampling: keyed draws those of colsample_bytree alike everywhere."
             notify(
@@ -156,6 +180,7 @@ def resolve(
             )
         return recipe, "portable"
     if workflow.guarantee == "auto":
+        cause = cause or "Its pinned section"
         notify(f"{cause} makes this run pinned: it replays on the same ranks and threads.")
     guard = "stop" if recipe.guard == "repair" else recipe.guard
     return recipe.model_copy(update={"guard": guard}), "pinned"
@@ -229,7 +254,7 @@ def _base_score(params: Mapping[str, Any]) -> list[float] | None:
     if scores is None:
         return None
     name = params["objective"]
-    outputs = params["num_class"] or len(output_levels(params)) or 1
+    outputs = output_count(params)
     if len(scores) not in (1, outputs):
         raise InputError(f"params.base_score has {len(scores)} values; {name} has {outputs}.")
     if name in ("binary:logistic", "reg:logistic") and not 0 < scores[0] < 1:
@@ -276,7 +301,7 @@ def check_roles(recipe: Recipe, schema: Schema) -> None:
     """Refuse column roles that the objective and metrics cannot use, or cannot do without."""
     name, objective = recipe.params["objective"], recipe.objective
     roles = {column.role for column in schema.columns}
-    outputs = recipe.params.get("num_class") or len(output_levels(recipe.params)) or 1
+    outputs = output_count(recipe.params)
     if "exposure" in roles and not objective.log_link:
         raise InputError(
             f"data.exposure needs a log link (count:poisson, reg:gamma, reg:tweedie), not {name}."

@@ -74,9 +74,8 @@ def with_holdouts(
 
 def scoring_of(result: Result, model: bytes, coding: Coding, code: bytes | None = None) -> Scoring:
     recipe, facts = result.inputs.recipe, result.model
-    return Scoring(
-        model, recipe.params, facts.base_score, facts.start_margin, coding, recipe.metrics, code
-    )
+    given = recipe.params, facts.base_score, facts.start_margin, coding, recipe.metrics
+    return Scoring(model, *given, code, pinned=result.inputs.guarantee == "pinned")
 
 
 def _scores(cluster: Cluster, scoring: Scoring, sets: Mapping[str, RowSet]) -> Metrics:

@@ -19,6 +19,7 @@ from orchestrator.records.objectives import (
     RANKING_METRICS,
     metric_family,
 )
+from orchestrator.records.recipe import once_pinned_by
 from orchestrator.training import boosters, matrices
 from orchestrator.training.margins import offsets
 from orchestrator.training.objectives.evaluator import Evaluator
@@ -35,17 +36,18 @@ class Scoring:
     coding: Coding
     metrics: list[str]
     code: bytes | None = None
+    pinned: bool = False
 
     @property
     def exact(self) -> list[str]:
         """The metrics that we compute. XGBoost computes the rest."""
-        if OBJECTIVES[self.params["objective"]].loss is None:
-            return []
-        return [
-            name
-            for name in self.metrics
-            if metric_family(name) in EXACT_METRICS or name.startswith(PREFIX)
-        ]
+        return [name for name in self.metrics if self._is_exact(name)]
+
+    def _is_exact(self, name: str) -> bool:
+        # A pinned run keeps XGBoost's figure wherever a released manifest has it, for its replay.
+        if self.pinned and once_pinned_by(self.params | {"eval_metric": [name]}):
+            return name == "concordance"
+        return metric_family(name) in EXACT_METRICS or name.startswith(PREFIX)
 
 
 def score(cluster: Cluster, scoring: Scoring, rows: RowSet) -> dict[str, float | None]:

@@ -20,6 +20,8 @@ from orchestrator.tables.readers.fingerprints import files_of, fingerprint, reco
 from orchestrator.tables.readers.listing import list_files
 
 ALREADY_DONE = Notice("The store already holds this run, so nothing is trained.")
+_RULES = 2
+"""Raised when `guarantee: auto` comes to mean another run, so that old answers are not found."""
 
 
 def _key(request: Request) -> str | None:
@@ -35,7 +37,7 @@ def _key(request: Request) -> str | None:
     layout = [placement.device, placement.workers, placement.threads]
     origin = request.origin and request.origin.plain()
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return memos.memo_key("request", [workflow.plain(), origin, machine, layout, gpus])
+    return memos.memo_key("request", [workflow.plain(), origin, machine, layout, gpus, _RULES])
 
 
 def add(request: Request, done: Manifest) -> None:

@@ -23,7 +23,7 @@ from orchestrator.training.independent.shard import CodedShard, Start, load
 from orchestrator.training.job import Job
 from orchestrator.training.monitor import RoundMonitor
 from orchestrator.training.objectives.evaluator import Evaluator
-from orchestrator.training.objectives.losses import fit_base_score
+from orchestrator.training.objectives.registry import fit_base_score
 from orchestrator.training.portable import guard
 from orchestrator.training.portable.gradients import GradientPairs, Gradients, RawGradients
 from orchestrator.trees.tree import Tree

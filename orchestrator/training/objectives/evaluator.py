@@ -13,10 +13,11 @@ from orchestrator.exact import sums
 from orchestrator.exact.arrays import F32, F64, I64, Array
 from orchestrator.ingest.shards import Rows
 from orchestrator.records.custom import PREFIX
+from orchestrator.records.recipe import output_count
 from orchestrator.training.objectives import metrics
 from orchestrator.training.objectives.custom import UserFunctions
 from orchestrator.training.objectives.interface import Objective
-from orchestrator.training.objectives.losses import objective_of
+from orchestrator.training.objectives.registry import objective_of, set_metric_of
 
 T = TypeVar("T")
 
@@ -27,6 +28,7 @@ _BLOCK_CELLS = 2**15
 class MetricSums:
     """One rank's part of the metrics, before the allreduce."""
 
+    margin: F32
     scores: F32
     """The scores that AUC ranks the rows by."""
     tallies: I64
@@ -55,10 +57,14 @@ class Evaluator:
         self.rows, self.params, self._comm, self._pool = rows, params, comm, pool
         whole = self.functions.measures_whole_sets(params)
         self._whole = [name for name in names if whole and name.startswith(PREFIX)]
-        self._means = [name for name in names if name not in (*metrics.AREAS, *self._whole)]
-        self._names, self._has_areas = names, any(name in metrics.AREAS for name in names)
-        self.outputs: int = params.get("num_class") or 1
+        kinds = {name: kind for name in names if (kind := set_metric_of(name, params))}
+        self._of_sets = {name: kind(name, rows, params, comm) for name, kind in kinds.items()}
+        others = [name for name in names if name not in (*kinds, *self._whole)]
+        self._means = [name for name in others if name not in metrics.AREAS]
+        self._names, self._has_areas = names, others != self._means
+        self.outputs = output_count(params)
         self._objective = objective_of(params)
+        self._totals = self._objective.set_totals(rows, params, comm)
         cuts = list(range(0, len(rows), max(_BLOCK_CELLS // self.outputs, 256)))
         if self._objective.by_group and cuts:  # each cut moves back to the start of its group
             cuts = np.unique(np.searchsorted(rows.queries, rows.queries[cuts])).tolist()
@@ -85,17 +91,24 @@ class Evaluator:
         return quietly(own) + [result for future in pending for result in future.result()]
 
     def objective(self, margin: F32, block: slice, totals: Any) -> Objective:
-        return self._objective(margin[block], self._block_rows[block.start], self.params, totals)
+        rows = self._block_rows[block.start]
+        return self._objective(margin[block], rows, self.params, totals, block)
 
     def evaluate(
-        self, margin: F32, on_block: Callable[[slice, Objective], None] | None = None
+        self,
+        margin: F32,
+        on_block: Callable[[slice, Objective], None] | None = None,
+        round: int | None = None,
     ) -> MetricSums:
-        """Sum this rank's metrics. `on_block` gets each block while it is in the CPU cache."""
+        """Sum this rank's metrics.
+
+        `on_block` gets each block while it is in the CPU cache, to take the gradients of `round`.
+        """
         ranked_by_probability = self.outputs > 1 and self._has_areas
         scores = np.empty_like(margin) if ranked_by_probability else margin
         shape = margin.shape if self.outputs > 1 else len(margin)
         predicted = np.empty(shape) if self._whole else None
-        totals = self._objective.sum_over_ranks(margin, self.rows, self._comm.allreduce)
+        totals = self._totals.at(margin, round)
 
         def work(block: slice) -> I64:
             objective = self.objective(margin, block, totals)
@@ -114,11 +127,11 @@ class Evaluator:
             return tallies
 
         none = np.zeros((len(self._means), sums.TALLY), np.int64)
-        return MetricSums(scores, sum(self.map_blocks(work), none), totals, predicted)
+        return MetricSums(margin, scores, sum(self.map_blocks(work), none), totals, predicted)
 
     def metrics(self, local: MetricSums) -> dict[str, float | None]:
         """Combine this rank's sums with those of the others, and return each metric's value."""
-        found = {}
+        found = {name: m.value(local.margin, local.totals) for name, m in self._of_sets.items()}
         if self._means:
             for name, tally in zip(self._means, self._comm.allreduce(local.tallies), strict=True):
                 found[name] = metrics.from_mean(name, sums.value(tally) / self._total_weight)

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
+from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.exact import sums
 from orchestrator.exact.arrays import F32, F64, Allreduce
 from orchestrator.ingest.shards import Rows
@@ -24,6 +25,37 @@ class once(Generic[T]):
         return value
 
 
+class SetTotals:
+    """What an objective knows of a whole set of rows, beyond one block. By default that is nothing.
+
+    Each rank makes one for each set. All ranks call it together, so it may use `comm`, and some
+    may have no rows. Sum with `exact.sums`, whose results do not depend on how rows are divided.
+    """
+
+    def __init__(self, rows: Rows, params: Mapping[str, Any], comm: Communicator) -> None:
+        self.rows, self.params, self.comm = rows, params, comm
+
+    def at(self, margin: F32, round: int | None) -> Any:
+        """Return the `totals` that each block gets at these margins. Later calls must not alter it.
+
+        `round` is the one whose gradients are wanted, or None if only metrics are.
+        """
+        return None
+
+
+class SetMetric(ABC):
+    """A metric that is no mean over single rows. Ranks make and call it as they do `SetTotals`."""
+
+    def __init__(
+        self, name: str, rows: Rows, params: Mapping[str, Any], comm: Communicator
+    ) -> None:
+        self.name, self.rows, self.params, self.comm = name, rows, params, comm
+
+    @abstractmethod
+    def value(self, margin: F32, totals: Any) -> float | None:
+        """Return the metric over all ranks' rows, or None where it is not defined."""
+
+
 class Objective(ABC):
     """A loss function. An instance is that loss on one block of a rank's rows, at given margins.
 
@@ -31,29 +63,32 @@ class Objective(ABC):
     It takes `exp` and `log` from `exact.functions`, since NumPy's differ between CPUs.
 
     What a block gives must not depend on which other rows the rank holds. An objective sees past
-    single rows in two ways: `by_group` gives it whole groups, and `sum_over_ranks` all rows.
+    single rows in two ways: `by_group` gives it whole groups, and `set_totals` all rows.
     """
 
     several_outputs: ClassVar[bool] = False
     """Whether `margin` is rows by outputs, and not one value for each row."""
     by_group: ClassVar[bool] = False
     """Whether each block must hold whole groups, in their stored order, with `rows.group` set."""
+    set_totals: ClassVar[type[SetTotals]] = SetTotals
+    """The source of `totals`."""
+    loss_moves: ClassVar[bool] = False
+    """Whether each round descends a loss of its own, such as one with a scale from the margins."""
 
     def __init__(
-        self, margin: F32, rows: Rows, params: Mapping[str, Any], totals: Any = None
+        self,
+        margin: F32,
+        rows: Rows,
+        params: Mapping[str, Any],
+        totals: Any = None,
+        block: slice = slice(None),
     ) -> None:
         columns = margin if self.several_outputs else margin[:, 0]
         self.margin: F64 = columns.astype(np.float64, order="F")
         self.label: F64 = rows.label.astype(np.float64)
         self.rows, self.params, self.totals = rows, params, totals
-
-    @classmethod
-    def sum_over_ranks(cls, margin: F32, rows: Rows, allreduce: Allreduce) -> Any:
-        """Return the `totals` that each block gets, given all of this rank's rows.
-
-        Sum with `exact.sums.totals`, whose result does not depend on how the rows are divided.
-        """
-        return None
+        self.block = block
+        """Where these rows are among the rank's, for arrays in `totals` that cover them all."""
 
     @classmethod
     def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
@@ -71,6 +106,14 @@ class Objective(ABC):
     def loss(self) -> F64:
         """Each row's unweighted loss, up to a term in its label alone. The guard needs it."""
         raise NotImplementedError
+
+    def loss_as_of(self, earlier: Self) -> F64:
+        """If `loss_moves`, return the loss that the round `earlier` descended, at these margins."""
+        raise NotImplementedError
+
+    def own_terms(self, metric: str) -> F64 | None:
+        """Return each row's unweighted term of a metric that this objective defines itself."""
+        return None
 
     @abstractmethod
     def pair(self) -> tuple[F64, F64]:

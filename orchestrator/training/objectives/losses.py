@@ -10,11 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from orchestrator.exact import functions, order, sums
-from orchestrator.exact.arrays import F32, F64, Allreduce
+from orchestrator.exact.arrays import F64, Allreduce
 from orchestrator.exact.functions import exp, exp_of, log, log_of
 from orchestrator.exact.kernels import kernel
 from orchestrator.ingest.shards import Rows
-from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.training.objectives.interface import Objective, loss_weights, once
 
 _SMALLEST_HESSIAN, _SMALLEST_PRIOR = 1e-16, 1e-6
@@ -216,7 +215,7 @@ class Tweedie(_LogLink):
         return np.where(self.label > 0, loss, 0.0)
 
 
-LOSSES: dict[str | None, type[Objective]] = {
+LOSSES: dict[str, type[Objective]] = {
     "squared": Squared,
     "huber": Huber,
     "logistic": Logistic,
@@ -225,18 +224,3 @@ LOSSES: dict[str | None, type[Objective]] = {
     "gamma": Gamma,
     "tweedie": Tweedie,
 }
-
-
-def objective_of(params: Mapping[str, Any]) -> type[Objective]:
-    return LOSSES[OBJECTIVES[params["objective"]].loss]
-
-
-def objective_at(margin: F32, label: F32, params: Mapping[str, Any]) -> Objective:
-    """Return a row-wise objective at these margins, for rows of which only the label is known."""
-    return objective_of(params)(margin, Rows(None, np.empty(0, np.uint64), label), params)
-
-
-def fit_base_score(rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
-    """Return XGBoost's `base_score`: the one given, or else one fitted to all ranks' rows."""
-    scores = params.get("base_score") or objective_of(params).intercept(rows, params, allreduce)
-    return list(np.array(scores, np.float32).tolist())

@@ -33,6 +33,8 @@ _TERMS: dict[str, Callable[[F64, F64], F64]] = {
 
 def terms(name: str, objective: Objective) -> Any:
     """Return each row's term, before weighting, of a metric that is a mean over the rows."""
+    if (own := objective.own_terms(name)) is not None:
+        return own
     label, argument = objective.label, name.partition("@")[2]
     match metric_family(name):
         case "logloss" | "mlogloss":

@@ -35,8 +35,8 @@ from orchestrator.training.job import Job, TrainingResult
 from orchestrator.training.margins import offsets
 from orchestrator.training.matrices import label_arguments
 from orchestrator.training.monitor import RoundMonitor
-from orchestrator.training.objectives.losses import fit_base_score
 from orchestrator.training.objectives.metrics import defined
+from orchestrator.training.objectives.registry import fit_base_score
 from orchestrator.training.pinned.rounds import QUERY_WEIGHTS, SeparateRounds, StockRounds
 from orchestrator.trees import model_file
 

@@ -103,7 +103,7 @@ class Gradients:
         self._weight, self._counted = None if (weight == 1).all() else weight, weight > 0
         self._least: F64 | None = None
         if guarded and evaluator.functions.objective is None:
-            zeros = np.zeros((len(rows), 1), np.float32)
+            zeros = np.zeros((len(rows), evaluator.outputs), np.float32)
             least = evaluator.map_blocks(
                 lambda at: evaluator.objective(zeros, at, None).least_loss()
             )
@@ -119,10 +119,23 @@ class Gradients:
         size = block.stop - block.start
         return self._zeros[:size] if self._least is None else self._least[block]
 
-    def deviance(self, at: RawGradients, block: slice) -> F64:
-        """Return each row's weighted half deviance, of which the gradient is the derivative."""
-        built_in = self.evaluator.objective(at.margin, block, at.metric_sums.totals)
-        loss = self.evaluator.functions.in_place_of(built_in).loss
+    def _objective(self, at: RawGradients, block: slice) -> Objective:
+        return self.evaluator.objective(at.margin, block, at.metric_sums.totals)
+
+    def _loss(
+        self, objective: Objective | CustomObjective, as_of: RawGradients | None, block: slice
+    ) -> F64:
+        if isinstance(objective, Objective) and objective.loss_moves and as_of:
+            return objective.loss_as_of(self._objective(as_of, block))
+        return objective.loss
+
+    def deviance(self, at: RawGradients, block: slice, as_of: RawGradients | None = None) -> F64:
+        """Return each row's weighted half deviance, of which the gradient is the derivative.
+
+        Where each round has a loss of its own, `as_of` names an earlier round to take it from.
+        """
+        objective = self.evaluator.functions.in_place_of(self._objective(at, block))
+        loss = self._loss(objective, as_of, block)
         excess = np.maximum(loss - self.least_loss(block), 0)
         return weighted(excess, self.weight(block))
 
@@ -152,10 +165,13 @@ class Gradients:
                     counts[side] += grid.count_exponents(out)
             exponents.append(counts)
             if self._guarded:
-                least = self.least_loss(block)
-                deviances.append(_deviances(objective.loss, least, weight, mine, earlier[block]))
+                given = self.least_loss(block), weight, mine, earlier[block]
+                now, left = _deviances(objective.loss, *given)
+                if (loss := self._loss(objective, before, block)) is not objective.loss:
+                    left = _deviances(loss, *given)[1]
+                deviances.append((now, left))
 
-        metric_sums = evaluator.evaluate(margin, work)
+        metric_sums = evaluator.evaluate(margin, work, round)
         now, left = (sum(side) for side in zip(*deviances, strict=True))
         flaw = flaws[min(flaws)] if flaws else None
         counts = np.sum(exponents, axis=0)

@@ -61,7 +61,7 @@ def rejection(
 
 def _rise(step: Step, gradients: Gradients, allreduce: Allreduce) -> str | None:
     """Describe the rise in the exact training deviance, if it is more than is allowed."""
-    pairs, states = step.pairs, (step.old, step.new)
+    pairs = step.pairs
 
     def tallies(block: slice) -> np.ndarray:
         sampled = pairs.sampled[block]
@@ -70,7 +70,11 @@ def _rise(step: Step, gradients: Gradients, allreduce: Allreduce) -> str | None:
         gradient, hessian = pairs.gradient[block], pairs.hessian[block]
         slack = np.abs(gradient) * spacing + hessian * spacing * spacing
         noise = 2.0**-50 * gradients.weight(block) * np.abs(gradients.least_loss(block))
-        terms = (*(gradients.deviance(state, block) for state in states), slack, noise)
+        old, new = (
+            gradients.deviance(step.old, block),
+            gradients.deviance(step.new, block, step.old),
+        )
+        terms = (old, new, slack, noise)
         return np.stack([sums.tally(values[sampled]) for values in terms])
 
     totals = allreduce(np.sum(gradients.evaluator.map_blocks(tallies), axis=0))

@@ -23,7 +23,7 @@ from orchestrator.ingest.shards import Rows, stack
 from orchestrator.training import matrices
 from orchestrator.training.inherited import reads_of
 from orchestrator.training.job import Job
-from orchestrator.training.objectives.losses import objective_of
+from orchestrator.training.objectives.registry import objective_of
 from orchestrator.training.portable.matrix_cache import cached_shard
 
 T = TypeVar("T")

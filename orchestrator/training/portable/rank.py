@@ -16,7 +16,7 @@ from orchestrator.training.job import Job, TrainingResult
 from orchestrator.training.margins import RunningMargins, offsets
 from orchestrator.training.monitor import RoundMonitor
 from orchestrator.training.objectives.evaluator import Evaluator
-from orchestrator.training.objectives.losses import fit_base_score
+from orchestrator.training.objectives.registry import fit_base_score
 from orchestrator.training.portable import guard
 from orchestrator.training.portable.gradients import GradientPairs, Gradients
 from orchestrator.training.portable.guard import Attempt, Guard

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from orchestrator.runs.predict.probabilities import from_margins
-from orchestrator.training.objectives.losses import objective_at
+from orchestrator.training.objectives.registry import objective_at
 
 
 @pytest.mark.parametrize(("objective", "outputs"), [("binary:logitraw", 1), ("multi:softmax", 11)])

@@ -5,8 +5,8 @@ import pytest
 import xgboost
 
 from orchestrator.exact import sums
-from orchestrator.training.objectives import losses
-from orchestrator.training.objectives.interface import Objective
+from orchestrator.training.objectives import losses, registry
+from orchestrator.training.objectives.interface import Objective, SetTotals
 from tests.generated import shuffled, table
 
 pytestmark = pytest.mark.exactness
@@ -15,15 +15,17 @@ FEATURES = ["steps", "month"]  # so few values that stock XGBoost finds the same
 PARAMS = {"objective": "reg:squarederror", "max_depth": 3, "base_score": 1}
 
 
+class MeanMargin(SetTotals):
+    def at(self, margin, round):
+        both = [margin[:, 0].astype(float), np.ones(len(margin))]
+        total, count = sums.totals(both, self.comm.allreduce)
+        return total / count
+
+
 class BelowTheBest(Objective):
     """Fits a label's distance from the largest of its group, less the mean of all margins."""
 
-    by_group = True
-
-    @classmethod
-    def sum_over_ranks(cls, margin, rows, allreduce):
-        total, count = sums.totals([margin[:, 0].astype(float), np.ones(len(rows))], allreduce)
-        return total / count
+    by_group, set_totals = True, MeanMargin
 
     def pair(self):
         _, group = np.unique(self.rows.group, return_inverse=True)
@@ -33,7 +35,7 @@ class BelowTheBest(Objective):
 
 
 def _use(objective):
-    losses.LOSSES["squared"] = objective
+    registry.LOSSES["squared"] = objective
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.ingest.shards import Rows
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.training.objectives.evaluator import Evaluator
-from orchestrator.training.objectives.losses import fit_base_score, objective_at
+from orchestrator.training.objectives.losses import LOSSES
+from orchestrator.training.objectives.registry import fit_base_score, objective_at
 from orchestrator.training.portable.gradients import Gradients
 from orchestrator.trees.forest import Forest
 from tests.generated import LABELS, table
@@ -80,8 +81,8 @@ def stock_pairs(rows, params, margin):
     return gradient, hessian
 
 
-def test_the_cases_cover_every_portable_objective():
-    assert set(LABELS) == {name for name, facts in OBJECTIVES.items() if facts.loss}
+def test_the_cases_cover_every_objective_of_the_module():
+    assert set(LABELS) == {name for name, facts in OBJECTIVES.items() if facts.loss in LOSSES}
 
 
 @every_case

@@ -127,7 +127,9 @@ def scored(objective):
 
 def test_every_exact_metric_has_an_oracle():
     judged = {metric_family(name) for _, judges in JUDGES.values() for name in judges}
-    assert judged == EXACT_METRICS
+    elsewhere = {"quantile", "expectile", "ndcg", "map", "pre", "concordance", "cox-nloglik"}
+    elsewhere |= {"aft-nloglik", "interval-regression-accuracy"}  # beside their objectives' tests
+    assert judged == EXACT_METRICS - elsewhere
 
 
 @pytest.mark.parametrize("weighted", [False, True])

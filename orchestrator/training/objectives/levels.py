@@ -1,0 +1,5 @@
+"""Quantiles, the absolute error and expectiles."""
+
+from orchestrator.training.objectives.interface import Objective
+
+LOSSES: dict[str, type[Objective]] = {}
