@@ -156,11 +156,15 @@ def resolve(
     check_roles(recipe, schema)
     cause, pinned = pinned_by(recipe.params), is_pinned(workflow, recipe.params)
     earlier_cause = workflow.guarantee == "auto" and once_pinned_by(recipe.params)
+    obstacle = cause or ("the pinned section" if earlier_cause else "guarantee=pinned")
     if custom and pinned:
         raise InputError(
-            "An objective or metric of your own needs a portable run, "
-            f"which {cause or ('the pinned section' if earlier_cause else 'guarantee=pinned')} "
-            "rules out."
+            f"An objective or metric of your own needs a portable run, which {obstacle} rules out."
+        )
+    if pinned and "concordance" in recipe.metrics:
+        raise InputError(
+            "params.eval_metric: XGBoost has no concordance, so it needs a portable run, which "
+            f"{obstacle} rules out. Leave it out, and ask evaluate for it after training."
         )
     if cause and workflow.guarantee == "portable":
         raise InputError(f"guarantee is portable, but {cause} needs pinned.")

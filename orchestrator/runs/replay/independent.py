@@ -112,7 +112,8 @@ def _margins(recipe: Recipe, score: float) -> list[float]:
         if recipe.params["objective"] in ("binary:logistic", "reg:logistic"):
             shares = np.array([score, np.clip(score, _LEAST_SHARE, 1 - _LEAST_SHARE)], np.float32)
             return list((-np.log((1 / shares - 1).astype(np.float64))).tolist())
-        return [float(np.log(score)) if recipe.objective.log_link else score]
+        is_logged = recipe.objective.log_link or recipe.objective.task == "survival"
+        return [float(np.log(score)) if is_logged else score]
 
 
 def _of_history(result: Result, recipe: Recipe, own: list[list[Tree]], proof: Proof) -> Facts:
