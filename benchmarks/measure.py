@@ -1,6 +1,7 @@
 """The time and the memory of a whole process, with all that it starts."""
 
 import platform
+import statistics
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -53,3 +54,15 @@ def hardware() -> str:
         f"{machine.cores} cores of {machine.cpu}, {machine.memory / 2**30:.0f} GiB, "
         f"Python {platform.python_version()}, XGBoost {xgboost.__version__}"
     )
+
+
+def in_turns(sides, repeats):
+    """Call each side with the number of the pass, in turns. Return each one's median seconds."""
+
+    def seconds(side, number):
+        began = time.perf_counter()
+        side(number)
+        return time.perf_counter() - began
+
+    passes = [[seconds(side, number) for side in sides] for number in range(repeats)]
+    return list(map(statistics.median, zip(*passes, strict=True)))

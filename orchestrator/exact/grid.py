@@ -6,6 +6,7 @@ a grid its histograms do not depend on the order of the rows or on who holds the
 """
 
 import math
+from operator import lshift
 
 import numpy as np
 
@@ -35,7 +36,8 @@ def quantum(counts: I64) -> float:
     That leaves 2^52 q for rounding, which adds at most q to each value.
     """
     # A value with the stored exponent e is below 2^(e - 126).
-    bound = sum(count << exponent for exponent, count in enumerate(counts[:-1].tolist()))
+    (present,) = counts[:-1].nonzero()
+    bound = sum(map(lshift, counts[present].tolist(), present.tolist()))
     return math.ldexp(1.0, max((bound - 1).bit_length() - 126 - 52, -126))
 
 

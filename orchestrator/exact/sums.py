@@ -5,7 +5,6 @@ Tallies of different rows, threads or ranks combine by integer addition.
 """
 
 import math
-from fractions import Fraction
 
 import numpy as np
 
@@ -92,9 +91,9 @@ def value(digits: I64) -> float:
     """Round a tally correctly to a float. Return NaN if a term was not finite."""
     if digits[_DIGITS]:
         return math.nan
-    whole = sum(digit << 32 * at for at, digit in enumerate(digits[:_DIGITS].tolist()))
+    whole: int = sum(digit << 32 * at for at, digit in enumerate(digits.tolist()) if digit)
     try:
-        return float(Fraction(whole, _UNIT))
+        return whole / _UNIT  # Python rounds the quotient of two integers correctly
     except OverflowError:
         return math.inf if whole > 0 else -math.inf
 

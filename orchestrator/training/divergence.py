@@ -1,17 +1,15 @@
 """Saying why a run stopped, and checking that all ranks agree. Both engines use this."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.errors import quoted
-from orchestrator.exact.arrays import F64
+from orchestrator.exact.arrays import I64
 from orchestrator.training.history import Failure
 from orchestrator.training.job import Job
 from orchestrator.trees.tree import Tree
-
-_NOTHING = np.empty(0)
 
 
 class Fault(Exception):
@@ -25,18 +23,22 @@ class Fault(Exception):
         )
 
 
-def check_same_trees(round: int, digest: str, comm: Communicator, extra: F64 = _NOTHING) -> F64:
-    """Raise Fault if the digests differ. Return each rank's `extra`, sent in the same allreduce."""
-    table = comm.allgather(np.r_[np.frombuffer(bytes.fromhex(digest), np.uint32), extra])
-    words = table[:, :8]
-    if differing := np.flatnonzero((words != words[0]).any(axis=1)).tolist():
-        raise Fault(round, f"rank {differing[0]} holds other trees than rank 0")
-    return table[:, 8:]
+def digest_words(digest: str) -> I64:
+    """Return a digest as numbers, which the ranks can gather."""
+    return np.frombuffer(bytes.fromhex(digest), np.int64)
+
+
+def check_same_trees(round: int, digests: I64) -> None:
+    """Raise Fault if the ranks' `digest_words`, of which each row holds one's, differ."""
+    first, *others = digests.tolist()
+    for rank, words in enumerate(others, 1):
+        if words != first:
+            raise Fault(round, f"rank {rank} holds other trees than rank 0")
 
 
 def non_finite_leaf(trees: Sequence[Tree]) -> str | None:
     """Return the reason to reject these trees, if a leaf of theirs is infinite or NaN."""
-    finite = all(np.isfinite(tree.worst_leaf[1]) for tree in trees)
+    finite = all(math.isfinite(tree.worst_leaf[1]) for tree in trees)
     return None if finite else "a leaf is not finite"
 
 

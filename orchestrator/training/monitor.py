@@ -1,14 +1,16 @@
 """The bookkeeping that every rank does between rounds, in either engine."""
 
+import math
 import time
 
 import numpy as np
 
 from orchestrator.cluster.collective.communicator import Abandoned, Communicator
 from orchestrator.errors import StoreError
-from orchestrator.events import Notice, RoundDone
+from orchestrator.events import Event, Notice, RoundDone
+from orchestrator.exact.arrays import I64
 from orchestrator.records.base import Metrics
-from orchestrator.records.manifest import Round
+from orchestrator.records.manifest import Repair, Round
 from orchestrator.store.checkpoints import Checkpoint, save_checkpoint
 from orchestrator.training.job import Job
 from orchestrator.training.objectives.metrics import defined
@@ -30,6 +32,7 @@ class RoundMonitor:
         self._began = time.monotonic()
         self._due = self._began + CHECKPOINT_SECONDS
         self._complained = False
+        self._unsent: list[Event] = []
 
     @property
     def round(self) -> int:
@@ -49,16 +52,36 @@ class RoundMonitor:
         return forest.digests(before or forest.origin(schema, job.bins.categories, job.classes))[0]
 
     def record(self, forest: Forest, digest: str, metrics: Metrics) -> None:
+        """Add a round to the history. The driver hears of it at the next `report`."""
         round, expected = self.round, self._job.expected
-        largest = float(np.max([tree.worst_leaf[1] for tree in forest.rounds[0]]))
+        sizes = [tree.worst_leaf[1] for tree in forest.rounds[0]]
+        largest = math.nan if any(map(math.isnan, sizes)) else max(sizes)
         self.history.add(Round(digest=digest, metrics=metrics, largest_leaf=defined(largest)))
         self._differs = expected is not None and expected[round : round + 1] != [digest]
-        self._comm.send(RoundDone(round, self.history.recipe.rounds, metrics))
+        self._unsent.append(RoundDone(round, self.history.recipe.rounds, metrics))
+
+    def record_repair(self, repair: Repair) -> None:
+        self.history.repairs.append(repair)
+        text = f"Repaired round {repair.round} with eta={repair.eta:g}: {repair.reason}."
+        self._unsent.append(Notice(text))
+
+    def report(self) -> None:
+        """Send what has been recorded to the driver, in one message."""
+        self._comm.send(*self._unsent)
+        self._unsent.clear()
 
     def synchronise(self) -> bool:
         """Stop all ranks if the driver has gone, and return whether a checkpoint is due."""
-        votes = [self._comm.is_cancelled(), self._comm.rank == 0 and time.monotonic() > self._due]
-        cancelled, due = self._comm.allreduce(np.array(votes, np.int64))
+        return self.heed(self._comm.allreduce(self.votes()))
+
+    def votes(self) -> I64:
+        """Return this rank's part in `synchronise`, for a caller that has an allreduce to share."""
+        due = self._comm.rank == 0 and time.monotonic() > self._due
+        return np.array([self._comm.is_cancelled(), due], np.int64)
+
+    def heed(self, votes: I64) -> bool:
+        """Finish `synchronise`, given the sum of all ranks' `votes`."""
+        cancelled, due = votes.tolist()
         if cancelled:
             raise Abandoned
         self._began = time.monotonic()

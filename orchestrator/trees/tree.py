@@ -58,12 +58,13 @@ class Tree:
     @cached_property
     def nodes(self) -> I32:
         """The nodes level by level and from left to right, however XGBoost numbered them."""
-        levels = [np.zeros(1, np.int32)]
-        while (splits := levels[-1][self.left[levels[-1]] >= 0]).size:
-            levels.append(np.stack([self.left[splits], self.right[splits]], axis=1).ravel())
-            if sum(map(len, levels)) > self.left.size:
-                raise ValueError("a tree has a cycle")
-        return np.concatenate(levels)
+        left, right, found = self.left.tolist(), self.right.tolist(), [0]
+        for node in found:  # it grows meanwhile
+            if left[node] >= 0:
+                found += left[node], right[node]
+                if len(found) > len(left):
+                    raise ValueError("a tree has a cycle")
+        return np.array(found, np.int32)
 
     @cached_property
     def leaves(self) -> I32:
@@ -74,7 +75,7 @@ class Tree:
     def worst_leaf(self) -> tuple[int, float]:
         """The leaf with the largest absolute value, and that value. NaN counts as the largest."""
         sizes = np.abs(self.values[self.leaves]).max(axis=1)
-        at = int(np.argmax(sizes))
+        at = sizes.argmax()
         return int(self.leaves[at]), float(sizes[at])
 
     def scaled(self, factor: float) -> "Tree":
@@ -86,7 +87,7 @@ class Tree:
         """Serialise all that decides a prediction, and nothing else, for the digest."""
         is_split = self.left[self.nodes] >= 0
         splits = self.nodes[is_split]
-        categorical = np.isin(splits, list(self.categories))
+        categorical = np.array([node in self.categories for node in splits.tolist()], np.bool_)
         sets = [self.categories[node] for node in splits[categorical].tolist()]
         leaves = self.values[self.leaves] + np.float32(0)
         arrays = (

@@ -1,8 +1,9 @@
 """The communicator, through which a rank talks to the other ranks and to the driver."""
 
-from collections.abc import Iterator
+import pickle
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from xgboost import collective
 from orchestrator.compat.dask_workers import is_cancelled
 from orchestrator.errors import ClusterError
 from orchestrator.events import Event
-from orchestrator.exact.arrays import Array
+from orchestrator.exact.arrays import I64, Array
 
 
 class Abandoned(ClusterError):
@@ -35,16 +36,28 @@ class Communicator:
             return array
         return collective.allreduce(array, collective.Op.SUM).reshape(array.shape)
 
-    def allgather(self, values: Array) -> Array:
-        """Return the `values` of every rank, with one row for each rank."""
+    def allreduce_together(self, arrays: Sequence[I64]) -> Sequence[I64]:
+        """Sum each of the `arrays` over all ranks, with the wait of a single call."""
+        if self.size == 1:
+            return arrays
+        totals = self.allreduce(np.concatenate([array.ravel() for array in arrays]))
+        parts = np.split(totals, np.cumsum([array.size for array in arrays[:-1]]))
+        return [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
+
+    def own_row(self, values: Array) -> Array:
+        """Return a table with a row for each rank, which is 0 but for `values` in this rank's."""
         table = np.zeros((self.size, *values.shape), values.dtype)
         table[self.rank] = values
-        return self.allreduce(table)
+        return table
 
-    def send(self, event: Event) -> None:
-        """Send an event to the driver. All ranks have the same events, so only rank 0 sends."""
-        if self.rank == 0:
-            get_worker().log_event(self.topic, (type(event).__name__, asdict(event)))
+    def allgather(self, values: Array) -> Array:
+        """Return the `values` of every rank, with one row for each rank."""
+        return self.allreduce(self.own_row(values))
+
+    def send(self, *events: Event) -> None:
+        """Send events to the driver. All ranks have the same events, so only rank 0 sends."""
+        if self.rank == 0 and events:
+            get_worker().log_event(self.topic, pickle.dumps(events))
 
     @staticmethod
     def is_cancelled() -> bool:

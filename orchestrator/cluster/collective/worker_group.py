@@ -16,7 +16,6 @@ from distributed import Client, Future
 from distributed.comm.core import CommClosedError
 from xgboost.core import XGBoostError
 
-from orchestrator import events
 from orchestrator.cluster.cluster import Cluster, Interrupted, Worker, guarded
 from orchestrator.cluster.collective import reservations
 from orchestrator.cluster.collective.communicator import Abandoned, Communicator
@@ -38,7 +37,7 @@ class WorkerGroup:
         self.cluster, self.client, self.workers = cluster, client, workers
         self.addresses = [worker.address for worker in workers]
         self.topic = f"orchestrator-{token_hex(16)}"
-        self._events: queue.SimpleQueue[tuple[str, dict[str, Any]]] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         Client.subscribe_topic(client, self.topic, lambda event: self._events.put(event[1]))
         self._route: network.Route | None = None
         self._heard = time.monotonic()
@@ -46,8 +45,8 @@ class WorkerGroup:
     def relay(self) -> None:
         """Pass the ranks' events to the listener. After a long silence, check their connections."""
         while not self._events.empty():
-            kind, fields = self._events.get()
-            self.cluster.listener(getattr(events, kind)(**fields))
+            for event in pickle.loads(self._events.get()):
+                self.cluster.listener(event)
             self._heard = time.monotonic()
         if time.monotonic() > self._heard + self.cluster.placement.worker_timeout:
             self._check_links()

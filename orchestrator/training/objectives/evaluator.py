@@ -82,7 +82,8 @@ class Evaluator:
                 return list(map(work, blocks))
 
         count = len(self._blocks)
-        threads = max(min(self._comm.threads, count), 1)
+        if (threads := min(self._comm.threads, count)) < 2:
+            return quietly(self._blocks)
         own, *others = (
             self._blocks[count * at // threads : count * (at + 1) // threads]
             for at in range(threads)
@@ -129,11 +130,15 @@ class Evaluator:
         none = np.zeros((len(self._means), sums.TALLY), np.int64)
         return MetricSums(margin, scores, sum(self.map_blocks(work), none), totals, predicted)
 
-    def metrics(self, local: MetricSums) -> dict[str, float | None]:
-        """Combine this rank's sums with those of the others, and return each metric's value."""
+    def metrics(self, local: MetricSums, tallies: I64 | None = None) -> dict[str, float | None]:
+        """Combine this rank's sums with those of the others, and return each metric's value.
+
+        `tallies` is the sum of all ranks' `local.tallies`, if the caller has it already.
+        """
         found = {name: m.value(local.margin, local.totals) for name, m in self._of_sets.items()}
         if self._means:
-            for name, tally in zip(self._means, self._comm.allreduce(local.tallies), strict=True):
+            tallies = self._comm.allreduce(local.tallies) if tallies is None else tallies
+            for name, tally in zip(self._means, tallies, strict=True):
                 found[name] = metrics.from_mean(name, sums.value(tally) / self._total_weight)
         label, weight = self.rows.label, self.rows.weight
         if self._has_areas:

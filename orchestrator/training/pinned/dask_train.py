@@ -28,7 +28,13 @@ from orchestrator.ingest.shards import Rows
 from orchestrator.records.manifest import Round
 from orchestrator.training import boosters
 from orchestrator.training.columns import check_columns
-from orchestrator.training.divergence import Fault, blow_up, check_same_trees, non_finite_leaf
+from orchestrator.training.divergence import (
+    Fault,
+    blow_up,
+    check_same_trees,
+    digest_words,
+    non_finite_leaf,
+)
 from orchestrator.training.history import Failure, History
 from orchestrator.training.inherited import reads_of
 from orchestrator.training.job import Job, TrainingResult
@@ -182,7 +188,7 @@ class _RoundCallback(TrainingCallback):
         digest, trees = monitor.digest(forest), forest.rounds[0]
         try:
             if recipe.guard != "off":
-                check_same_trees(monitor.round, digest, self._comm)
+                check_same_trees(monitor.round, self._comm.allgather(digest_words(digest)))
             check_columns(trees, recipe, monitor.round, len(self._job.bins.edges))
         except Fault as fault:
             monitor.history.failure = fault.failure
@@ -198,6 +204,7 @@ class _RoundCallback(TrainingCallback):
             for name, found in zip(self._job.sets, evals_log.values(), strict=True)
         }
         monitor.record(forest, digest, metrics)
+        monitor.report()
         # DART reweighs earlier trees, so a slice of a later model is not this one.
         if recipe.params["booster"] == "dart" and monitor.history.best == monitor.round - 1:
             self._best = model_file.to_bytes(model)

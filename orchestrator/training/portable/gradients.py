@@ -5,6 +5,7 @@ the metrics. Once the ranks agree on a grid, the second rounds them to it.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -174,24 +175,28 @@ class Gradients:
         metric_sums = evaluator.evaluate(margin, work, round)
         now, left = (sum(side) for side in zip(*deviances, strict=True))
         flaw = flaws[min(flaws)] if flaws else None
-        counts = np.sum(exponents, axis=0)
+        counts = reduce(np.add, exponents)
         return RawGradients(margin, metric_sums, values, sampled, counts, now, left, flaw)
 
     def quantise(self, raw: RawGradients, allreduce: Allreduce) -> GradientPairs:
         """Agree on a grid with the other ranks, and round the gradients of `raw` to it in place."""
+        return self.snap(raw, allreduce(raw.exponents))
+
+    def snap(self, raw: RawGradients, exponents: I64) -> GradientPairs:
+        """Round the gradients of `raw` in place, to the grid for all ranks' `exponents`."""
         if raw.flaw:
             raise InputError(raw.flaw)
-        gradient_step, hessian_step = map(grid.quantum, allreduce(raw.exponents))
+        gradient_step, hessian_step = map(grid.quantum, exponents)
         gradients, hessians = raw.values
 
-        def snap(block: slice) -> list[tuple[float, float]]:
+        def work(block: slice) -> list[tuple[float, float]]:
             extents = []
             for gradient, hessian in zip(gradients[:, block], hessians[:, block], strict=True):
                 _round_to_grid(gradient, hessian, raw.sampled[block], gradient_step, hessian_step)
                 extents.append(_extent(gradient, hessian) if self._guarded else (0.0, 0.0))
             return extents
 
-        totals, ratios = np.array(self.evaluator.map_blocks(snap)).T
+        totals, ratios = np.array(self.evaluator.map_blocks(work)).T
         return GradientPairs(
             gradients.T, hessians.T, raw.sampled, totals.sum(axis=1), ratios.max(axis=1)
         )

@@ -11,14 +11,21 @@ import numpy as np
 
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.exact import sums
-from orchestrator.exact.arrays import F32, F64, Allreduce
-from orchestrator.training.divergence import Fault, check_same_trees, describe_leaf, non_finite_leaf
+from orchestrator.exact.arrays import F32, I64, Allreduce
+from orchestrator.training.divergence import (
+    Fault,
+    check_same_trees,
+    describe_leaf,
+    digest_words,
+    non_finite_leaf,
+)
 from orchestrator.training.job import Job
 from orchestrator.training.portable.gradients import GradientPairs, Gradients, RawGradients
 from orchestrator.training.portable.loading import Shard
 from orchestrator.trees.tree import Tree
 
 MAX_RETAKES = 32
+_DIGEST_WORDS = 4
 _RISE = 1.001
 _ROUNDING = 1 + 2.0**-20
 _TINY = float(np.finfo(np.float32).tiny)
@@ -35,7 +42,6 @@ class Attempt:
     pairs: GradientPairs
     old: RawGradients
     new: RawGradients
-    digest: str
 
 
 class Step(NamedTuple):
@@ -52,11 +58,17 @@ def rejection(
 ) -> str | None:
     """Return why the rule rejects a round, if it does, given all ranks' rough deviances."""
     reason = non_finite_leaf(step.trees)
-    # These sums have no negative terms, so rounding moves them far less than this margin:
-    # what passes here passes the exact rule, which is slower.
-    if not reason and not new <= (1 + _RISE) / 2 * old < 1e300:
+    if not reason and may_have_risen(old, new):
         return _rise(step, gradients, allreduce)
     return reason
+
+
+def may_have_risen(old: float, new: float) -> bool:
+    """Tell from the rough deviances whether the exact rule, which is slower, could object.
+
+    These sums have no negative terms, so rounding moves them far less than the margin left here.
+    """
+    return not new <= (1 + _RISE) / 2 * old < 1e300
 
 
 def _rise(step: Step, gradients: Gradients, allreduce: Allreduce) -> str | None:
@@ -90,15 +102,22 @@ class Guard:
         self._job, self._comm, self._gradients, self._shard = job, comm, gradients, shard
         self._params = job.inputs.recipe.params
 
-    def objection(self, attempt: Attempt) -> str | None:
+    def evidence(self, attempt: Attempt, digest: str) -> I64:
+        """Return what this rank knows of an attempt. `objection` takes its sum over all ranks."""
+        pairs, deviances = (
+            attempt.pairs,
+            (attempt.old.deviance, attempt.new.previous_sample_deviance),
+        )
+        numbers = np.concatenate([deviances, pairs.hessian_sums, pairs.largest_ratios])
+        return self._comm.own_row(np.concatenate([digest_words(digest), numbers.view(np.int64)]))
+
+    def objection(self, attempt: Attempt, evidence: I64) -> str | None:
         """Return why the round must be rejected, if it must. Raise Fault for an engine fault."""
         pairs, outputs = attempt.pairs, self._gradients.evaluator.outputs
-        deviances = attempt.old.deviance, attempt.new.previous_sample_deviance
-        mine = np.r_[deviances, pairs.hessian_sums, pairs.largest_ratios]
-        ranks = check_same_trees(attempt.round, attempt.digest, self._comm, mine)
-        with np.errstate(over="ignore"):
-            old, new, *hessians = ranks[:, :-outputs].sum(axis=0).tolist()
-        self._check_bounds(attempt, hessians, ranks[:, -outputs:].max(axis=0))
+        check_same_trees(attempt.round, evidence[:, :_DIGEST_WORDS])
+        columns = evidence.view(np.float64).T[_DIGEST_WORDS:].tolist()
+        old, new, *hessians = map(sum, columns[:-outputs])
+        self._check_bounds(attempt, hessians, list(map(max, columns[-outputs:])))
         step = Step(attempt.trees, pairs, attempt.old, attempt.new)
         if reason := rejection(step, old, new, self._gradients, self._comm.allreduce):
             self._recompute(attempt)
@@ -107,7 +126,7 @@ class Guard:
     def _step(self, attempt: Attempt) -> float:
         return float(np.float32(attempt.eta)) / int(self._params["num_parallel_tree"])
 
-    def _check_bounds(self, attempt: Attempt, hessians: list[float], ratios: F64) -> None:
+    def _check_bounds(self, attempt: Attempt, hessians: list[float], ratios: list[float]) -> None:
         """Raise Fault if a tree's hessian sum or largest leaf is impossible for the gradients."""
         for at, tree in enumerate(attempt.trees):
             cover = _float32(hessians[tree.output])
@@ -117,7 +136,7 @@ class Guard:
                     f"the root of tree {at} covers a hessian of {tree.cover[0]:.9g}, "
                     f"but the rows' hessians add up to {cover:.9g}",
                 )
-            ratio = float(ratios[tree.output])
+            ratio = ratios[tree.output]
             bound = self._step(attempt) * ratio * _ROUNDING + _TINY
             if max(ratio, bound) < _HUGE and not tree.worst_leaf[1] <= bound:
                 raise Fault(
@@ -133,9 +152,8 @@ class Guard:
         """
         comm, trees, pairs = self._comm, attempt.trees, attempt.pairs
         totals = [np.zeros((tree.left.size, 2)) for tree in trees]
-        margin, block = attempt.old.margin.copy(), slice(0, 0)
-        for rows in self._shard.stored():
-            block = slice(block.stop, block.stop + len(rows))
+        margin = attempt.old.margin.copy()
+        for block, rows in self._shard.stored():
             for tree, total in zip(trees, totals, strict=True):
                 leaves = tree.route(rows.features)
                 # The pairs are on a grid, so these sums are exact.

@@ -1,6 +1,5 @@
 """Loading a rank's rows from the store into XGBoost's matrices, a chunk at a time."""
 
-import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,13 +7,12 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from tempfile import SpooledTemporaryFile, TemporaryDirectory, mkdtemp
-from typing import IO, TypeVar
+from typing import IO, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import xgboost
 from distributed import get_worker
-from xgboost import Booster, DMatrix
+from xgboost import DMatrix
 
 from orchestrator.cluster.collective.communicator import Abandoned, Communicator
 from orchestrator.errors import ClusterError
@@ -25,12 +23,14 @@ from orchestrator.training.inherited import reads_of
 from orchestrator.training.job import Job
 from orchestrator.training.objectives.registry import objective_of
 from orchestrator.training.portable.matrix_cache import cached_shard
+from orchestrator.training.portable.pilot import Pilot
+from orchestrator.training.portable.spool import MergingSpool, Spool
 
 T = TypeVar("T")
 
 _PROBE_ROWS = 512
-_PILOT_ROWS = 2**13
-"""Blocks with fewer rows have too few in a leaf for their order to matter."""
+_ORDERED_ROWS = 2**17
+"""Fewer rows than this fit in the CPU's caches, in any order."""
 _SPOOLED_BYTES = 2**25
 _READERS = 4
 
@@ -45,24 +45,9 @@ class Shard:
     """The matrix of each set. A rank that has no rows of a scored set has no such matrix."""
     probe: Rows
     """A few training rows with their features, to try saved models on."""
-    probed: I64
-    stored: Callable[[], Iterator[Rows]]
-    """Reads the training rows from the store again, in the order in which they are held."""
-
-
-class _Spool:
-    """Blocks of features, for XGBoost to pass over several times. The file has no name."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._count = file, 0
-
-    def add(self, features: Matrix) -> None:
-        pickle.dump(features, self._file, pickle.HIGHEST_PROTOCOL)
-        self._count += 1
-
-    def __iter__(self) -> Iterator[Matrix]:
-        self._file.seek(0)
-        return (pickle.load(self._file) for _ in range(self._count))
+    probed: Array
+    stored: Callable[[], Iterator[tuple[slice | Array, Rows]]]
+    """Reads the training rows from the store again, each block with where its rows are held."""
 
 
 def read_ahead(reads: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
@@ -76,24 +61,6 @@ def read_ahead(reads: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
-
-
-def _pilot(first: Rows) -> Booster | None:
-    """Train one tree to sort rows by. Rows that share its leaf tend to share later leaves too."""
-    if len(first) < _PILOT_ROWS or not isinstance(first.features, np.ndarray):
-        return None
-    options = {"max_bin": 32, "nthread": 1}
-    rows = xgboost.QuantileDMatrix(first.features, np.arcsinh(first.label), **options)
-    return xgboost.train(options | {"max_depth": 8}, rows, 1)
-
-
-def _ordered(read: Callable[[], Rows], pilot: Booster | None) -> tuple[Rows, Array | None]:
-    """Read a block, sorted for the CPU caches. Sums are exact, so the order changes no tree."""
-    block = read()
-    if pilot is None:
-        return block, None
-    order = np.argsort(pilot.inplace_predict(block.features))
-    return block[order], order.astype(np.min_scalar_type(len(order)))
 
 
 def loaded(job: Job, comm: Communicator) -> AbstractContextManager[Shard]:
@@ -124,39 +91,72 @@ def _loading(job: Job, comm: Communicator) -> Iterator[Shard]:
 
 
 def _load(job: Job, comm: Communicator, scratch: str, cache: str | None) -> Shard:
-    params, training = job.inputs.recipe.params, job.sets["train"]
-    reads = reads_of(job, "train", comm)
-    start, stop = training.bounds(comm.size)[comm.rank : comm.rank + 2]
-    probed = np.arange(0, stop - start, max((stop - start) // _PROBE_ROWS, 1))
-    head = reads[0]()
-    pilot = None if objective_of(params).by_group else _pilot(head)
-    ordering = [partial(_ordered, read, pilot) for read in (lambda: head, *reads[1:])]
-    light, probes, orders, first = [], [], [], 0
     with SpooledTemporaryFile(_SPOOLED_BYTES, dir=scratch) as file:
-        spool = _Spool(file)
-        for block, order in read_ahead(ordering, comm.threads):
-            if comm.is_cancelled():
-                raise Abandoned
-            spool.add(block.features)
-            probes.append(block[probed[(probed >= first) & (probed < first + len(block))] - first])
-            light.append(
-                _stripped(job, block, params["subsample"] < 1 or bool(job.matrix_cache_key))
-            )
-            orders.append(order)
-            first += len(block)
-        rows, probe = {"train": Rows.join(light)}, Rows.join(probes)
-        light.clear()
-        built = {"train": matrices.binned(spool, job.bins, params["max_bin"], comm.threads, cache)}
+        spool, training, probe, probed, places = _spooled(job, comm, file)
+        max_bin = job.inputs.recipe.params["max_bin"]
+        built = {"train": matrices.binned(spool, job.bins, max_bin, comm.threads, cache)}
+    rows = {"train": training}
     for name in (name for name in job.sets if name != "train"):
         rows[name], matrix = _scored(job, name, comm, cache and mkdtemp(dir=cache), probe)
         built |= {} if matrix is None else {name: matrix}
 
-    def stored() -> Iterator[Rows]:
-        blocks = training.shard(comm.rank, comm.size, job.coding)
-        for block, order in zip(blocks, orders, strict=True):
-            yield block if order is None else block[order]
+    def stored() -> Iterator[tuple[slice | Array, Rows]]:
+        at = slice(0, 0)
+        for block in job.sets["train"].shard(comm.rank, comm.size, job.coding):
+            at = slice(at.stop, at.stop + len(block))
+            yield at if places is None else places[at], block
 
-    return Shard(rows, built, probe, probed, stored)
+    return Shard(rows, built, probe, probed if places is None else places[probed], stored)
+
+
+class _Spooled(NamedTuple):
+    features: Iterable[Matrix]
+    rows: Rows
+    probe: Rows
+    probed: I64
+    """Where the rows of `probe` are, in the stored order."""
+    places: Array | None
+    """Where each row is held, if that is not in the stored order."""
+
+
+def _spooled(job: Job, comm: Communicator, file: IO[bytes]) -> _Spooled:
+    """Read the training rows, and put their features into `file`."""
+    params, reads = job.inputs.recipe.params, reads_of(job, "train", comm)
+    start, stop = job.sets["train"].bounds(comm.size)[comm.rank : comm.rank + 2]
+    probed = np.arange(0, stop - start, max((stop - start) // _PROBE_ROWS, 1))
+    head = reads[0]()
+    movable = not (job.on_disk or objective_of(params).by_group)
+    worthwhile = isinstance(head.features, np.ndarray) and _ORDERED_ROWS <= stop - start < 2**32
+    pilot = Pilot(head, comm.threads) if movable and worthwhile else None
+    spool = MergingSpool(file, head.features.shape[1]) if pilot else Spool(file)
+
+    def prepared(read: Callable[[], Rows]) -> tuple[Rows, Matrix, Array | None]:
+        block = read()
+        if pilot is None:
+            return block, block.features, None
+        keys = pilot.keys(block.features)
+        return block, block.features.take(np.argsort(keys, kind="stable"), axis=0), keys
+
+    sampled = params["subsample"] < 1 or bool(job.matrix_cache_key)
+    steps = [partial(prepared, read) for read in (lambda: head, *reads[1:])]
+    light, probes, keys, first = [], [], [], 0
+    for block, features, own_keys in read_ahead(steps, comm.threads):
+        if comm.is_cancelled():
+            raise Abandoned
+        spool.add(features)
+        probes.append(block[probed[(probed >= first) & (probed < first + len(block))] - first])
+        light.append(_stripped(job, block, sampled))
+        keys += [] if own_keys is None else [own_keys]
+        first += len(block)
+    rows, probe = Rows.join(light), Rows.join(probes)
+    if isinstance(spool, Spool):
+        return _Spooled(spool, rows, probe, probed, None)
+    order, places = np.argsort(np.concatenate(keys), kind="stable"), np.empty(first, np.uint32)
+    places[order] = np.arange(first, dtype=np.uint32)
+    spool.merge(
+        list(map(np.sort, np.split(places, np.cumsum(list(map(len, keys[:-1])), dtype=int))))
+    )
+    return _Spooled(spool, rows[order], probe, probed, places)
 
 
 def _stripped(job: Job, block: Rows, sampled: bool) -> Rows:

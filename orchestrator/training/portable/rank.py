@@ -1,13 +1,16 @@
 """One rank's rounds: XGBoost grows the trees, from our bins and our exact gradients."""
 
+import time
 from concurrent.futures import Executor
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from xgboost import Booster
 
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.compat.xgboost_booster import reseed_column_sampler, with_no_trees
-from orchestrator.events import Notice
+from orchestrator.exact.arrays import I64
 from orchestrator.records.manifest import Repair
 from orchestrator.training import boosters, matrices
 from orchestrator.training.columns import check_columns, weigh_columns
@@ -15,14 +18,27 @@ from orchestrator.training.divergence import Fault, blow_up
 from orchestrator.training.job import Job, TrainingResult
 from orchestrator.training.margins import RunningMargins, offsets
 from orchestrator.training.monitor import RoundMonitor
-from orchestrator.training.objectives.evaluator import Evaluator
+from orchestrator.training.objectives.evaluator import Evaluator, MetricSums
 from orchestrator.training.objectives.registry import fit_base_score
 from orchestrator.training.portable import guard
-from orchestrator.training.portable.gradients import GradientPairs, Gradients
+from orchestrator.training.portable.gradients import GradientPairs, Gradients, RawGradients
 from orchestrator.training.portable.guard import Attempt, Guard
 from orchestrator.training.portable.loading import Shard
 from orchestrator.trees import model_file
 from orchestrator.trees.forest import Forest
+
+AHEAD_SECONDS = 0.05
+"""For how long a single rank grows rounds before it reads their trees."""
+
+
+class _Grown(NamedTuple):
+    """A round whose trees XGBoost has grown, with the gradients before and after them."""
+
+    pairs: GradientPairs
+    old: RawGradients
+    new: RawGradients
+    sums: dict[str, MetricSums]
+    """This rank's part of each set's metrics."""
 
 
 class PortableRank:
@@ -88,37 +104,71 @@ class PortableRank:
         return evaluator.metrics(evaluator.evaluate(self._margins(name, rounds)))
 
     def train(self) -> TrainingResult:
-        monitor = self._monitor
+        monitor, model = self._monitor, None
         try:
+            self._exponents = self._comm.allreduce(self._now.exponents)
+            self._checkpoint_due = monitor.synchronise()
             while not monitor.is_over:
-                if monitor.synchronise():
+                if self._checkpoint_due:
                     self._checkpoint()
-                self._take_round()
-            monitor.synchronise()
-            self._checkpoint()
+                self._take_rounds()
+                monitor.report()
+            if self._booster.num_boosted_rounds() > monitor.round:  # it grew past an early stop
+                self._rewind(self._booster)
+            model = self._checkpoint()
         except Fault as fault:
             monitor.history.failure = fault.failure
+            monitor.report()
         boosters.confirm_device(self._booster, self._job.inputs.device)
-        keep = monitor.round and self._comm.rank == 0
-        model = model_file.to_bytes(self._booster[: monitor.round]) if keep else None
-        return TrainingResult(monitor.history, model, [self._shard.matrices["train"].num_row()])
+        rows = [self._shard.matrices["train"].num_row()]
+        return TrainingResult(monitor.history, model if self._comm.rank == 0 else None, rows)
 
-    def _take_round(self) -> None:
-        monitor, recipe, old = self._monitor, self._recipe, self._now
+    def _take_rounds(self) -> None:
+        """Grow the next round, or several quick ones, and then judge and record each in turn.
+
+        Reading trees out of XGBoost costs more for each call than for each tree. Whatever was grown
+        past a repair or a stop is dropped, so the number grown at a time changes no result.
+        """
+        first, grown = self._monitor.round, self._grow_ahead()
+        forest = Forest.of(model_file.sliced(self._booster, first, first + len(grown)))
+        for each, trees in zip(grown, forest.rounds, strict=True):
+            if not self._settle(each, replace(forest, rounds=[trees])) or self._monitor.is_over:
+                return
+
+    def _grow_ahead(self) -> list[_Grown]:
+        recipe, old, exponents = self._recipe, self._now, self._exponents
+        # Several ranks compare each round anyway, and a user's code must see no needless round.
+        alone = self._comm.size == 1 and self._job.code is None
+        until, grown = time.monotonic() + AHEAD_SECONDS * alone, []
+        for round in range(self._monitor.round, recipe.rounds):
+            if recipe.eta_schedule:
+                self._booster.set_param({"eta": recipe.eta_at(round)})
+            grown.append(self._grow(round, self._gradients.snap(old, exponents), old))
+            new = grown[-1].new
+            doubtful = guard.may_have_risen(old.deviance, new.previous_sample_deviance)
+            if doubtful or time.monotonic() >= until:
+                break
+            old, exponents = new, new.exponents
+        return grown
+
+    def _grow(self, round: int, pairs: GradientPairs, old: RawGradients) -> _Grown:
+        self._boost(self._booster, round, pairs)
+        new = self._gradients.compute(round + 1, self._margins("train", round + 1), old)
+        sums = {"train": new.metric_sums}
+        for name, evaluator in list(self._evaluators.items())[1:]:
+            sums[name] = evaluator.evaluate(self._margins(name, round + 1))
+        return _Grown(pairs, old, new, sums)
+
+    def _settle(self, grown: _Grown, forest: Forest) -> bool:
+        """Judge the next round, repair it if need be, and record it. Return whether it stood."""
+        monitor, recipe, (pairs, old, *_) = self._monitor, self._recipe, grown
         round, eta = monitor.round, recipe.eta_at(monitor.round)
-        if recipe.eta_schedule:
-            self._booster.set_param({"eta": eta})
-        pairs = self._gradients.quantise(old, self._comm.allreduce)
         first_objection = None
         for retakes in range(guard.MAX_RETAKES + 1):
-            self._boost(self._booster, round, pairs)
-            forest = Forest.of_round(self._booster, round)
+            attempt = Attempt(round, eta, forest.rounds[0], pairs, old, grown.new)
             digest = monitor.digest(forest)
-            new = self._gradients.compute(round + 1, self._margins("train", round + 1), old)
-            if self._guard is None:
-                break
-            attempt = Attempt(round, eta, forest.rounds[0], pairs, old, new, digest)
-            if (objection := self._guard.objection(attempt)) is None:
+            evidence, tallies = self._exchange(grown, attempt, digest)
+            if not self._guard or (objection := self._guard.objection(attempt, evidence)) is None:
                 break
             first_objection = first_objection or (attempt.trees, objection)
             self._rewind(self._booster)
@@ -126,24 +176,35 @@ class PortableRank:
             self._guard.check_margins(round, "the model before this round", before, old.margin)
             if recipe.guard == "stop" or retakes == guard.MAX_RETAKES:
                 monitor.history.failure = blow_up(self._job, round, *first_objection, retakes)
-                return
+                return False
             self._booster.set_param({"eta": (eta := eta / 2)})
-            monitor.synchronise()
+            grown, forest = self._grow(round, pairs, old), Forest.of_round(self._booster, round)
         check_columns(forest.rounds[0], recipe, round, len(self._job.bins.edges))
         if first_objection:
             self._booster.set_param("eta", recipe.params["eta"])
             reason = first_objection[1]
-            repair = Repair(round=round, eta=eta, retakes=retakes, reason=reason)
-            monitor.history.repairs.append(repair)
-            self._comm.send(Notice(f"Repaired round {round} with eta={eta:g}: {reason}."))
-        self._now = new
-        metrics = {"train": self._evaluators["train"].metrics(new.metric_sums)}
-        metrics |= {name: self._metrics(name, round + 1) for name in list(self._evaluators)[1:]}
+            monitor.record_repair(Repair(round=round, eta=eta, retakes=retakes, reason=reason))
+        self._now = grown.new
+        metrics = {
+            name: self._evaluators[name].metrics(local, tally)
+            for (name, local), tally in zip(grown.sums.items(), tallies, strict=True)
+        }
         monitor.record(forest, digest, metrics)
+        return first_objection is None
 
-    def _checkpoint(self) -> None:
+    def _exchange(self, grown: _Grown, attempt: Attempt, digest: str) -> tuple[I64, list[I64]]:
+        """Make the round's one allreduce. Return the guard's evidence, and each set's tallies."""
+        evidence = self._guard.evidence(attempt, digest) if self._guard else np.empty(0, np.int64)
+        own = [self._monitor.votes(), grown.new.exponents, evidence]
+        own += [local.tallies for local in grown.sums.values()]
+        votes, self._exponents, evidence, *tallies = self._comm.allreduce_together(own)
+        self._checkpoint_due = self._monitor.heed(votes)
+        return evidence, tallies
+
+    def _checkpoint(self) -> bytes | None:
+        """Check the model as it will be saved, put it in a checkpoint, and return it."""
         if not self._monitor.round:
-            return
+            return None
         model = model_file.to_bytes(self._booster)
         if self._guard:
             probe, categories = self._shard.probe, self._job.bins.categories
@@ -153,3 +214,4 @@ class PortableRank:
             trained = self._now.margin[self._shard.probed]
             self._guard.check_margins(self._monitor.round - 1, "the saved model", saved, trained)
         self._monitor.checkpoint(model)
+        return model

@@ -1,0 +1,76 @@
+"""Small fits on a running cluster, beside stock XGBoost: `python -m benchmarks.small`.
+
+Notebooks and grid searches make hundreds of these, so what counts is our fixed cost for a run and
+for a round. Each pass has another seed, which with no sampling is another run of the same work.
+"""
+
+import argparse
+from tempfile import TemporaryDirectory
+
+import xgboost
+
+import orchestrator
+from benchmarks.generated import dense
+from benchmarks.measure import hardware, in_turns
+
+
+def _regression(rows, width):
+    frame = dense(rows, 0, classes=50)
+    return frame.iloc[:, :width], frame["label"].astype(float)
+
+
+def fit(store):
+    x, y = _regression(54_000, 6)
+    return "`Regressor.fit`, 54,000 x 6, 200 rounds", (
+        lambda seed: orchestrator.Regressor(n_estimators=200, random_state=seed).fit(x, y),
+        lambda seed: xgboost.XGBRegressor(n_estimators=200, random_state=seed).fit(x, y),
+    )
+
+
+def rounds(store):
+    x, y = _regression(300, 6)
+    quiet = {"store": store, "progress": False}
+    return "`train`, 300 x 6, 10,000 rounds", (
+        lambda seed: orchestrator.train(
+            x, y, params={"eta": 0.001, "seed": seed}, rounds=10_000, **quiet
+        ),
+        lambda seed: xgboost.train({"eta": 0.001, "seed": seed}, xgboost.DMatrix(x, y), 10_000),
+    )
+
+
+def cv(store):
+    frame = dense(200_000, 0)
+    x, y = frame.drop(columns="label"), frame["label"]
+    params = {"objective": "binary:logistic", "eta": 0.1}
+    quiet = {"store": store, "progress": False}
+    return "Five-fold `cv`, 200,000 x 28, 100 rounds", (
+        lambda seed: orchestrator.cv(
+            x, y, params=params | {"seed": seed}, rounds=100, folds=5, seed=seed, **quiet
+        ),
+        lambda seed: xgboost.cv(params, xgboost.DMatrix(x, y), 100, nfold=5, seed=seed),
+    )
+
+
+CASES = {case.__name__: case for case in (fit, rounds, cv)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    orchestrator.start_cluster(1)
+    x, y = _regression(300, 6)
+    for model in (orchestrator.Regressor, xgboost.XGBRegressor):  # the first fit also imports
+        model(n_estimators=2).fit(x, y)
+    print(f"{hardware()}; medians of {options.repeats}")
+    print("\n| | Seconds | Stock XGBoost | Ratio |\n|---|--:|--:|--:|")
+    for name in options.cases:
+        with TemporaryDirectory() as store:
+            title, sides = CASES[name](store)
+            ours, stock = in_turns(sides, options.repeats)
+        print(f"| {title} | {ours:.2f} | {stock:.2f} | {ours / stock:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
