@@ -21,6 +21,8 @@ def engine_params(params: Mapping[str, Any], threads: int, device: str) -> dict[
         name: json.dumps(value) if isinstance(value, list) and name != "eval_metric" else value
         for name, value in params.items()
     }
+    if isinstance(metrics := params.get("eval_metric"), list):  # XGBoost would refuse this name
+        spelled["eval_metric"] = [name for name in metrics if name != "concordance"]
     if "monotone_constraints" in params:
         spelled["monotone_constraints"] = f"({','.join(map(str, params['monotone_constraints']))})"
     return spelled | {"nthread": threads, "device": device, "seed_per_iteration": True}
