@@ -1,35 +1,23 @@
 """A chunk: rows in canonical order, as a zarr group named by the hash of its decoded content."""
 
 import hashlib
-import json
-import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import zarr
 from scipy.sparse import csr_matrix
-from zarr.buffer import cpu
-from zarr.codecs import BloscCodec, Crc32cCodec
-from zarr.storage import MemoryStore
 
 from orchestrator.errors import DamagedError
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import U64, Array, Matrix
 from orchestrator.records.schema import ChunkRef, Schema
+from orchestrator.store import zarr_groups
 from orchestrator.store.folder import Folder
 from orchestrator.tables import sparse
 from orchestrator.tables.encoding import packed
 from orchestrator.tables.encoding.categories import factorise, utf8_buffers
-
-_ROOT = "zarr.json"
-_ZARR_ERRORS = (
-    *(ValueError, TypeError, KeyError, AttributeError),
-    *(RuntimeError, ArithmeticError, Warning),
-)
-"""What zarr raises for damaged bytes, which depends on where the damage is."""
 
 
 @dataclass(frozen=True)
@@ -137,15 +125,14 @@ def write_chunk(store: Folder, chunk: Chunk) -> ChunkRef:
     try:
         _read_checked(store, ref)
     except DamagedError:
-        objects = _encode(arrays)
-        for name in sorted(objects, key=lambda name: name == _ROOT):  # the root makes it visible
-            store.write(f"chunks/{ref.id}/{name}", objects[name])
+        for name, content in zarr_groups.encode(arrays).items():
+            store.write(f"chunks/{ref.id}/{name}", content)
     return ref
 
 
 def read_chunk(store: Folder, ref: ChunkRef, schema: Schema) -> Chunk:
     """Read a chunk, and check it against its id."""
-    arrays, _ = _read_checked(store, ref)
+    arrays = _read_checked(store, ref)
     try:
         chunk = Chunk.from_arrays(arrays, schema)
     except (KeyError, ValueError):
@@ -155,66 +142,27 @@ def read_chunk(store: Folder, ref: ChunkRef, schema: Schema) -> Chunk:
     return chunk
 
 
-def _encode(arrays: Mapping[str, Array]) -> dict[str, bytes]:
-    objects: dict[str, Any] = {}
-    group = zarr.create_group(MemoryStore(objects), attributes={"arrays": sorted(arrays)})
-    for name, array in arrays.items():
-        group.create_array(
-            name,
-            data=array,
-            chunks=array.shape,
-            chunk_key_encoding={"name": "default", "separator": "."},
-            # The checksum is verified first, so the decompressor never sees damaged bytes.
-            compressors=[BloscCodec(cname="lz4", shuffle="shuffle"), Crc32cCodec()],
-            config={"write_empty_chunks": True},
-        )
-    return {name: buffer.to_bytes() for name, buffer in objects.items()}
-
-
 def chunk_objects(store: Folder, ref: ChunkRef) -> dict[str, bytes]:
     """Return the chunk's files as they are stored, checked against its id."""
-    return _read_checked(store, ref)[1]
-
-
-def _read_checked(store: Folder, ref: ChunkRef) -> tuple[dict[str, Array], dict[str, bytes]]:
-    """Return the chunk's arrays and its files, or raise DamagedError."""
     files: dict[str, bytes] = {}
-    objects: dict[str, Any] = {}
-    memory = MemoryStore(objects, read_only=True)
-
-    def fetch(name: str) -> None:
-        # zarr would read a missing object as fill values, so each is fetched by name.
-        content = store.read(f"chunks/{ref.id}/{name}")
-        if content is None:
-            raise FileNotFoundError(name)
-        files[name], objects[name] = content, cpu.Buffer.from_bytes(content)
-
-    arrays: dict[str, Array] = {}
-    try:
-        fetch(_ROOT)
-        names: Any = zarr.open_group(memory, mode="r", zarr_format=3).attrs["arrays"]
-        for name in names:
-            if not name.isidentifier():
-                raise ValueError(name)
-            fetch(f"{name}/{_ROOT}")
-            _check_metadata(files[f"{name}/{_ROOT}"])
-            array = zarr.open_array(memory, path=name, mode="r", zarr_format=3)
-            fetch(f"{name}/c{'.0' * array.ndim}")
-            arrays[name] = np.asarray(array[...])
-    except FileNotFoundError as error:
-        problem = "is missing" if str(error) == _ROOT else f"is damaged: it lacks {error}"
-        raise DamagedError(f"Chunk {ref.id} in {store} {problem}.") from None
-    except _ZARR_ERRORS:
-        arrays = {}
-    if content_id(arrays) != ref.id:
-        raise DamagedError(f"Chunk {ref.id} in {store} is damaged: it does not match its hash.")
-    return arrays, files
+    _read_checked(store, ref, files)
+    return files
 
 
-def _check_metadata(content: bytes) -> None:
-    """Refuse foreign metadata: a chunk may come from anyone, and zarr loads any codec named."""
-    metadata = json.loads(content)
-    codecs = [codec["name"] for codec in metadata["codecs"]]
-    whole = metadata["chunk_grid"]["configuration"]["chunk_shape"] == metadata["shape"]
-    if codecs != ["bytes", "blosc", "crc32c"] or not whole or math.prod(metadata["shape"]) > 2**31:
-        raise ValueError(codecs)
+def _read_checked(
+    store: Folder, ref: ChunkRef, files: dict[str, bytes] | None = None
+) -> dict[str, Array]:
+    """Return the chunk's arrays, or raise DamagedError. What is read is added to `files`."""
+
+    def fetch(name: str) -> bytes:
+        if (content := store.read(f"chunks/{ref.id}/{name}")) is None:
+            problem = "is missing" if name == zarr_groups.ROOT else f"is damaged: it lacks {name}"
+            raise DamagedError(f"Chunk {ref.id} in {store} {problem}.")
+        if files is not None:
+            files[name] = content
+        return content
+
+    with suppress(ValueError):
+        if content_id(arrays := zarr_groups.decode(fetch)) == ref.id:
+            return arrays
+    raise DamagedError(f"Chunk {ref.id} in {store} is damaged: it does not match its hash.")

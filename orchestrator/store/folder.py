@@ -1,5 +1,6 @@
 """A local folder or a bucket prefix, in which a file appears whole or not at all."""
 
+import io
 import os
 import re
 import secrets
@@ -16,6 +17,7 @@ from orchestrator.records.locations import join, public, without_secrets
 
 PARTIAL = ".partial"
 _OURS = re.compile(r"/\.[^/]+\.[0-9a-f]{16}\.partial$")
+_LOCAL = LocalFileSystem()
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,10 @@ class Folder:
     @contextmanager
     def _at(self, name: str, action: str) -> Iterator[tuple[fsspec.AbstractFileSystem, str]]:
         try:
-            # A cached listing would miss what other workers have written.
-            system, root = fsspec.url_to_fs(self.location, use_listings_cache=False)
+            if self.location.startswith("/"):  # parsing it takes longer than reading a small file
+                system, root = _LOCAL, self.location
+            else:  # a cached listing would miss what other workers have written
+                system, root = fsspec.url_to_fs(self.location, use_listings_cache=False)
             yield system, join(root, name).rstrip("/")
         except (OrchestratorError, MemoryError):
             raise
@@ -43,7 +47,10 @@ class Folder:
         """Return the file's content, or None if there is no such file."""
         with self._at(name, "read") as (system, path):
             try:
-                return bytes(system.cat_file(path))
+                if system is not _LOCAL:
+                    return bytes(system.cat_file(path))
+                with io.FileIO(path) as file:
+                    return file.readall()
             except (FileNotFoundError, NotADirectoryError):
                 return None
 
@@ -80,9 +87,10 @@ class Folder:
                 with open(partial, "wb") as file:
                     yield file
                 os.replace(partial, path)
-            finally:
+            except BaseException:
                 with suppress(FileNotFoundError):
                     os.remove(partial)
+                raise
 
     def write(self, name: str, content: bytes) -> None:
         with self._at(name, "write") as (system, path):

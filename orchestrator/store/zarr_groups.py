@@ -1,0 +1,110 @@
+"""Arrays as the files of a zarr v3 group, in the one form that chunks take.
+
+Each array is a single block, compressed by Blosc and followed by its CRC-32C. The zarr library
+reads such groups, but spends milliseconds on each array, and would load any codec that a file names.
+"""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import google_crc32c
+import numpy as np
+from numcodecs import blosc
+
+from orchestrator.exact.arrays import Array
+
+ROOT = "zarr.json"
+_TYPES = {
+    name: np.dtype(name).newbyteorder("<")
+    for name in ("uint8", "int32", "int64", "uint64", "float32")
+}
+_LEVEL = 5
+_MOST_ELEMENTS = 2**31
+
+blosc.use_threads = False  # Blosc's own pool of threads does not survive a fork
+
+
+def encode(arrays: Mapping[str, Array]) -> dict[str, bytes]:
+    """Return the group's files by name. The root, which makes the group visible, comes last."""
+    files = {}
+    for name, array in arrays.items():
+        array = np.ascontiguousarray(array, _TYPES[array.dtype.name])
+        packed = blosc.compress(array, b"lz4", _LEVEL, blosc.SHUFFLE)
+        files[f"{name}/{ROOT}"] = _text(_array_metadata(array.dtype.name, list(array.shape)))
+        files[_block_name(name, array.ndim)] = packed + _checksum(packed)
+    return files | {ROOT: _text(_group_metadata(sorted(arrays)))}
+
+
+def decode(fetch: Callable[[str], bytes]) -> dict[str, Array]:
+    """Return the arrays of the group whose files `fetch` gives. Raise ValueError for damage."""
+    try:
+        root = json.loads(fetch(ROOT))
+        names = root["attributes"]["arrays"]
+        _require(root, _group_metadata(names))
+        return {name: _decode_array(name, fetch) for name in names}
+    except (TypeError, KeyError, AttributeError, RuntimeError) as error:
+        raise ValueError(error) from None
+
+
+def _decode_array(name: str, fetch: Callable[[str], bytes]) -> Array:
+    if not name.isidentifier():
+        raise ValueError(name)
+    metadata = json.loads(fetch(f"{name}/{ROOT}"))
+    kind, shape = metadata["data_type"], metadata["shape"]
+    expected = _array_metadata(kind, shape)
+    for each in (metadata, expected):  # Blosc's header has its settings
+        each["codecs"] = [codec["name"] for codec in each["codecs"]]
+    _require(metadata, expected)
+    content = fetch(_block_name(name, len(shape)))
+    packed, size = content[:-4], math.prod(shape)
+    # The decompressor never sees damaged bytes. Its header gives the sizes after and before.
+    if content[-4:] != _checksum(packed) or size > _MOST_ELEMENTS:
+        raise ValueError(name)
+    sizes = [int.from_bytes(packed[at : at + 4], "little") for at in (4, 12)]
+    if sizes != [size * _TYPES[kind].itemsize, len(packed)]:
+        raise ValueError(name)
+    array = np.empty(shape, _TYPES[kind])
+    blosc.decompress(packed, array)
+    return array
+
+
+def _require(found: dict[str, Any], expected: dict[str, Any]) -> None:
+    if any(found[key] != value for key, value in expected.items()):
+        raise ValueError("foreign metadata")
+
+
+def _group_metadata(names: list[str]) -> dict[str, Any]:
+    return {"attributes": {"arrays": names}, "zarr_format": 3, "node_type": "group"}
+
+
+def _array_metadata(kind: str, shape: list[int]) -> dict[str, Any]:
+    size = _TYPES[kind].itemsize
+    packing = {"typesize": size, "cname": "lz4", "clevel": _LEVEL, "shuffle": "shuffle"}
+    return {
+        "shape": shape,
+        "data_type": kind,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shape}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "fill_value": 0.0 if kind == "float32" else 0,
+        "codecs": [
+            {"name": "bytes"} | ({"configuration": {"endian": "little"}} if size > 1 else {}),
+            {"name": "blosc", "configuration": packing | {"blocksize": 0}},
+            {"name": "crc32c"},
+        ],
+        "zarr_format": 3,
+        "node_type": "array",
+    }
+
+
+def _block_name(name: str, dimensions: int) -> str:
+    return f"{name}/c{'.0' * dimensions}"
+
+
+def _checksum(content: bytes) -> bytes:
+    return int(google_crc32c.value(content)).to_bytes(4, "little")
+
+
+def _text(metadata: dict[str, Any]) -> bytes:
+    return json.dumps(metadata).encode()
