@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, I64
+from orchestrator.exact.arrays import F32, I32, I64
 from orchestrator.exact.kernels import kernel
 
 
@@ -20,6 +20,17 @@ def extremes(rows: F32) -> tuple[F32, F32]:
         for at in range(rows.shape[1]):
             low[at] = rows[row, at] if rows[row, at] < low[at] else low[at]
             high[at] = rows[row, at] if rows[row, at] > high[at] else high[at]
+    return low, high
+
+
+@kernel
+def sparse_extremes(indices: I32, values: F32, width: int) -> tuple[F32, F32]:
+    """Return what `extremes` does, for the entries of a sparse matrix."""
+    low = np.full(width, np.inf, np.float32)
+    high = np.full(width, -np.inf, np.float32)
+    for at in range(values.size):
+        low[indices[at]] = min(low[indices[at]], values[at])
+        high[indices[at]] = max(high[indices[at]], values[at])
     return low, high
 
 

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
-from orchestrator.exact.arrays import F32, I64, U64, Mask, Matrix
-from orchestrator.ingest.bins import edges_of, extremes, sample_size
+from orchestrator.exact.arrays import F32, I64, U64, Mask, Matrix, flat
+from orchestrator.ingest.batching import chunk_batches
+from orchestrator.ingest.bins import edges_of, extremes, sample_size, sparse_extremes
 from orchestrator.ingest.labels import bounded
 from orchestrator.ingest.shards import RowSet, stack
 from orchestrator.ingest.splits import Strata, group_words, sides
@@ -56,6 +57,7 @@ class _SideCount:
 
 @dataclass(frozen=True)
 class _FeatureSample:
+    share: float
     draws: U64
     entries: int
     """The number of cells in the training rows, or of entries if they are sparse."""
@@ -78,11 +80,12 @@ class _ChunkCount:
 class _Request:
     store: Folder
     schema: Schema
+    rows: int
     split: Split | None
     rule: LabelRule
     max_bin: int | None
-    share: float
-    """The share of the training rows to sample."""
+    share: float | None
+    """The share of the training rows to sample, if it is known."""
     known: list[list[str]] | None
     strata: Strata | None
 
@@ -104,25 +107,39 @@ def take_census(
     if split and split.stratified and strata is None:
         strata = find_strata(cluster, store, dataset, split)
 
-    def ask(share: float) -> tuple[Census, float]:
-        request = _Request(store, dataset.layout, split, rule, max_bin, share, known, strata)
-        counts = [cluster.submit(_count, request, ref) for ref in dataset.chunks]
+    batches, stage = chunk_batches(dataset), "Choosing bins" if max_bin else "Checking chunks"
+
+    def ask(share: float | None) -> tuple[Census, float]:
+        request = _Request(
+            store, dataset.layout, dataset.rows, split, rule, max_bin, share, known, strata
+        )
+        if len(batches) == 1:
+            ((census, needed),) = cluster.gather([cluster.submit(_whole, request, dataset)], stage)
+            return census, needed
+        counts = [cluster.submit(_count_each, request, refs) for refs in batches]
         done = [cluster.submit(_raise_if_failed, count) for count in counts]
-        cluster.gather(done, "Choosing bins" if max_bin else "Checking chunks")
-        ((census, needed),) = cluster.gather([cluster.submit(_combine, request, dataset, counts)])
+        combined = cluster.submit(_combine, request, dataset, counts)
+        cluster.gather(done, stage)
+        ((census, needed),) = cluster.gather([combined])
         return census, needed
 
-    # The share to sample follows from what this pass counts. Twice the likely one mostly covers it.
-    schema = dataset.layout
-    guess = 0 if schema.sparse else 2 * sample_size(len(schema.features)) / dataset.rows
-    census, needed = cluster.retrying(lambda: ask(guess))
+    # The share to sample follows from what this pass counts, so the first pass goes by a guess.
+    census, needed = cluster.retrying(lambda: ask(None))
     if max_bin and census.bins is None:
         census, _ = cluster.retrying(lambda: ask(needed))
     return census
 
 
-def _raise_if_failed(count: _ChunkCount) -> None:
+def _raise_if_failed(counts: list[_ChunkCount]) -> None:
     """Do nothing: as a task, this brings a count's error to the driver without its sample."""
+
+
+def _whole(request: _Request, dataset: Dataset) -> tuple[Census, float]:
+    return _combine(request, dataset, [_count_each(request, dataset.chunks)])
+
+
+def _count_each(request: _Request, refs: list[ChunkRef]) -> list[_ChunkCount]:
+    return [_count(request, ref) for ref in refs]
 
 
 def _count(request: _Request, ref: ChunkRef) -> _ChunkCount:
@@ -136,7 +153,7 @@ def _count(request: _Request, ref: ChunkRef) -> _ChunkCount:
         (_count_side(chunk, schema, groups, training), _count_side(chunk, schema, groups, held)),
         _labels(chunk, schema, request.rule),
         runs,
-        _sample_features(chunk, schema, training, request.share) if request.max_bin else None,
+        _sample_features(chunk, request, training) if request.max_bin else None,
         _unseen(chunk, schema, request.known) if request.known else Counter(),
     )
 
@@ -181,7 +198,15 @@ def _labels(chunk: Chunk, schema: Schema, rule: LabelRule) -> list[LabelValue]:
     return list(distinct.take(bounded(len(distinct))).to_pylist())
 
 
-def _sample_features(chunk: Chunk, schema: Schema, training: Mask, share: float) -> _FeatureSample:
+def _likely_share(chunk: Chunk, request: _Request) -> float:
+    """Guess the share to sample. Where a split or sparse rows leave doubt, take twice as much."""
+    cells_per_row = max(chunk.features.size // len(chunk.key), 1)
+    margin = 2 if request.split or request.schema.sparse else 1
+    return margin * sample_size(cells_per_row) / request.rows
+
+
+def _sample_features(chunk: Chunk, request: _Request, training: Mask) -> _FeatureSample:
+    schema, share = request.schema, request.share or _likely_share(chunk, request)
     draws = hashing.draw(chunk.identities, hashing.BINS)
     sampled = training & hashing.below(draws, share)
     values = chunk.features if training.all() else chunk.features[training]
@@ -191,21 +216,22 @@ def _sample_features(chunk: Chunk, schema: Schema, training: Mask, share: float)
         if feature.is_text
     }
     if schema.sparse:
-        low, high = (np.full(schema.sparse, end, np.float32) for end in (np.inf, -np.inf))
-        np.minimum.at(low, values.indices, values.data)
-        np.maximum.at(high, values.indices, values.data)
+        low, high = sparse_extremes(
+            flat(values.indices, np.int32), flat(values.data, np.float32), schema.sparse
+        )
     else:
         low, high = extremes(np.require(values, np.float32, ["C", "W"]))
     return _FeatureSample(
-        draws[sampled], values.size, chunk.features[sampled], low, high, categories
+        share, draws[sampled], values.size, chunk.features[sampled], low, high, categories
     )
 
 
 def _combine(
-    request: _Request, dataset: Dataset, counts: list[_ChunkCount]
+    request: _Request, dataset: Dataset, batches: list[list[_ChunkCount]]
 ) -> tuple[Census, float]:
     """Return the census, and the share of rows that bins need. Too small a sample gives no bins."""
     store, split = request.store, request.split
+    counts = [count for batch in batches for count in batch]
 
     def row_set(held: bool) -> RowSet:
         sides = [count.sides[held] for count in counts]
@@ -226,7 +252,7 @@ def _combine(
     features = [count.features for count in counts if count.features]
     cells_per_row = max(sum(part.entries for part in features) // training.rows, 1)
     share = sample_size(cells_per_row) / training.rows
-    enough = min(share, 1) <= request.share
+    enough = all(min(share, 1) <= part.share for part in features)
     census = Census(
         training,
         row_set(True) if split else None,

@@ -6,12 +6,15 @@ from dataclasses import dataclass, field, replace
 from secrets import token_hex
 from typing import Any
 
+import pyarrow as pa
 from distributed import Future
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.preflight.storage import check_sources
 from orchestrator.errors import InputError, StoreError
+from orchestrator.events import Progress
 from orchestrator.ingest import shuffle
+from orchestrator.ingest.batching import batched, chunk_batches
 from orchestrator.ingest.labels import LabelCounts
 from orchestrator.ingest.snapshots import parts_of
 from orchestrator.ingest.sources import Surveyed, survey_files, survey_frame
@@ -25,8 +28,11 @@ from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.quality import Quality
 from orchestrator.tables.readers import fingerprints
+from orchestrator.tables.readers.parts import Part
 
 Spilled = tuple[list[shuffle.Segment], LabelCounts, Quality]
+Sorted = tuple[list[ChunkRef], LabelCounts, list[str]]
+"""A table's chunks, its labels, and the warnings about its columns."""
 
 _ADDED_AT_ONCE = 32
 _MOST_NARROWINGS = 4
@@ -100,47 +106,86 @@ def ingest(
                 return replace(found, warnings=known["warnings"], columns=known["columns"])
         surveyed = survey_files(cluster, set_name, source, parts)
         found = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
-        cluster.gather([cluster.submit(fingerprints.check_unchanged, file) for file in hashed])
+        checks = batched(hashed, lambda _: 0)
+        cluster.gather([cluster.submit(_check_unchanged, some) for some in checks])
         entry = (key, surveyed.rows) if request else None
         return replace(found, files=files(surveyed.rows), memo=entry)
 
     return cluster.retrying(from_files if frame is None else from_frame)
 
 
+def _check_unchanged(files: list[fingerprints.Fingerprint]) -> None:
+    for file in files:
+        fingerprints.check_unchanged(file)
+
+
 def _sort(
     cluster: Cluster, store: Store, set_name: str, surveyed: Surveyed, encoder: Encoder
 ) -> Ingested:
     folder, schema = f"tmp/{token_hex(16)}", encoder.schema
+    try:
+        if _suits_one_task(surveyed, schema):
+            task = cluster.submit(_sort_piece, *surveyed.pieces[0], encoder, store, folder)
+            ((chunks, labels, warnings),) = cluster.gather([task], f"Encoding {set_name}")
+            cluster.listener(Progress(f"Sorting {set_name}", 1, 1))
+        else:
+            chunks, labels, warnings = _sort_pieces(
+                cluster, store, folder, set_name, surveyed, encoder
+            )
+    finally:
+        with suppress(StoreError):  # gc removes what is left
+            store.remove(folder)
+    if not chunks:
+        raise InputError(f"{surveyed.name}: no row passes the filter.")
+    dataset = Dataset.of(schema, chunks)
+    store.put_dataset(dataset)
+    return Ingested(dataset, [], labels, None, warnings, surveyed.columns.names)
+
+
+def _suits_one_task(surveyed: Surveyed, schema: Schema) -> bool:
+    """Tell whether there is one piece to spill and one merge, so that no worker could help."""
+    cells = sum(surveyed.rows) * (len(schema.columns) + (schema.sparse or 0))
+    unpartitioned = schema.position("partition") is None
+    return len(surveyed.pieces) == 1 and unpartitioned and cells <= 2 * shuffle.CHUNK_CELLS
+
+
+def _sort_piece(
+    part: Part, table: pa.Table | None, encoder: Encoder, store: Store, folder: str
+) -> Sorted:
+    segments, labels, quality = shuffle.spill(part, table, encoder, store, folder)
+    chunks = shuffle.merge_each(shuffle.plan(segments), encoder.schema, store)
+    return chunks, labels, quality.warnings()
+
+
+def _sort_pieces(
+    cluster: Cluster, store: Store, folder: str, set_name: str, surveyed: Surveyed, encoder: Encoder
+) -> Sorted:
+    schema = encoder.schema
     tasks = [
         cluster.submit(shuffle.spill, part, table, encoder, store, folder)
         for part, table in surveyed.pieces
     ]
-    quality, tasks = _added_up(cluster, tasks), [cluster.submit(_heads, task) for task in tasks]
+    warned = cluster.submit(Quality.warnings, _added_up(cluster, tasks))
+    tasks = [cluster.submit(_heads, task) for task in tasks]
     try:
         segments, labels = [], LabelCounts()
         for spilled, counted in cluster.gather(tasks, f"Encoding {set_name}"):
             segments += spilled
             labels.add(counted)
-        (warnings,) = cluster.gather([cluster.submit(Quality.warnings, quality)])
-        if not segments:
-            raise InputError(f"{surveyed.name}: no row passes the filter.")
         for _ in range(_MOST_NARROWINGS):
             segments, groups = shuffle.too_wide(segments)
             if not groups:
                 break
             tasks = [cluster.submit(shuffle.narrow, g, schema, store, folder) for g in groups]
             segments += [s for run in cluster.gather(tasks, f"Grouping {set_name}") for s in run]
-        buckets = shuffle.plan(segments)
-        tasks = [cluster.submit(shuffle.merge, bucket, schema, store) for bucket in buckets]
+        merges = batched(shuffle.plan(segments), lambda bucket: bucket.cells)
+        tasks = [cluster.submit(shuffle.merge_each, buckets, schema, store) for buckets in merges]
         chunks = [ref for refs in cluster.gather(tasks, f"Sorting {set_name}") for ref in refs]
+        (warnings,) = cluster.gather([warned])
     finally:
-        for task in (*tasks, quality):
+        for task in (*tasks, warned):
             task.release()
-        with suppress(StoreError):  # gc removes what is left
-            store.remove(folder)
-    dataset = Dataset.of(schema, chunks)
-    store.put_dataset(dataset)
-    return Ingested(dataset, [], labels, None, warnings, surveyed.columns.names)
+    return chunks, labels, warnings
 
 
 def _heads(spilled: Spilled) -> tuple[list[shuffle.Segment], LabelCounts]:
@@ -162,15 +207,16 @@ def _added(earlier: Quality, spills: list[Spilled]) -> Quality:
     return total
 
 
-def _check_chunk(store: Store, ref: ChunkRef, schema: Schema) -> None:
-    read_chunk(store, ref, schema)
+def _check_chunks(store: Store, refs: list[ChunkRef], schema: Schema) -> None:
+    for ref in refs:
+        read_chunk(store, ref, schema)
 
 
 def check_chunks(cluster: Cluster, store: Store, datasets: list[Dataset]) -> None:
-    chunks = [(ref, dataset.layout) for dataset in datasets for ref in dataset.chunks]
+    batches = [(refs, dataset.layout) for dataset in datasets for refs in chunk_batches(dataset)]
 
     def check() -> None:
-        tasks = [cluster.submit(_check_chunk, store, ref, schema) for ref, schema in chunks]
+        tasks = [cluster.submit(_check_chunks, store, refs, schema) for refs, schema in batches]
         cluster.gather(tasks, "Checking chunks")
 
     cluster.retrying(check)

@@ -18,6 +18,7 @@ from distributed import Future
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import I64, U64
+from orchestrator.ingest.batching import chunk_batches
 from orchestrator.ingest.keys import hash_text
 from orchestrator.ingest.row_hashes import column_hashes, content_hashes
 from orchestrator.ingest.shards import RowSet
@@ -53,7 +54,9 @@ def count_overlap(
 
     def each(task: Any, rows: RowSet, *more: Any, step: int = 1) -> list[Future[Any]]:
         side = _Side(rows.store, rows.dataset.layout, rows.split, rows.strata, rows.held, by_id)
-        return [cluster.submit(task, side, ref, *more) for ref in rows.dataset.chunks[::step]]
+        chosen = rows.dataset.model_copy(update={"chunks": rows.dataset.chunks[::step]})
+        batches = chunk_batches(chosen)
+        return [cluster.submit(task, side, refs, *more) for refs in batches]
 
     def sample(rows: RowSet) -> Future[Any]:
         step = -(-len(rows.dataset.chunks) // _SAMPLED_CHUNKS)
@@ -78,7 +81,11 @@ def _comparable(words: pa.Array, column: Column) -> pa.Array:
     return respelled(words)
 
 
-def _keys(side: _Side, ref: ChunkRef) -> U64:
+def _keys(side: _Side, refs: list[ChunkRef]) -> U64:
+    return np.hstack([_chunk_keys(side, ref) for ref in refs])
+
+
+def _chunk_keys(side: _Side, ref: ChunkRef) -> U64:
     """Return the row keys and the group keys of the side's rows in one chunk, as two rows."""
     schema = side.schema
     chunk = read_chunk(side.store, ref, schema)
@@ -108,9 +115,9 @@ def _distinct(sets: list[U64]) -> U64:
     return np.unique(np.hstack(sets))
 
 
-def _look_up(side: _Side, ref: ChunkRef, wanted: U64) -> tuple[I64, I64]:
-    """Return which of the `wanted` keys the chunk's rows have, and how often."""
-    keys, counts = np.unique(_keys(side, ref), return_counts=True)
+def _look_up(side: _Side, refs: list[ChunkRef], wanted: U64) -> tuple[I64, I64]:
+    """Return which of the `wanted` keys the chunks' rows have, and how often."""
+    keys, counts = np.unique(_keys(side, refs), return_counts=True)
     places = np.searchsorted(wanted, keys) % len(wanted)
     hit = (wanted[places] == keys) & (keys != _NO_KEY)
     return places[hit], counts[hit]

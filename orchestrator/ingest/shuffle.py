@@ -61,6 +61,10 @@ class Bucket:
     """The most rows that one chunk may hold."""
     segments: list[Segment]
 
+    @property
+    def cells(self) -> int:
+        return sum(segment.cells for segment in self.segments)
+
 
 def spill(
     part: Part, table: pa.Table | None, encoder: Encoder, store: Folder, folder: str
@@ -193,6 +197,10 @@ def plan(segments: Sequence[Segment]) -> list[Bucket]:
         for prefix, overlapping in sorted(prefixes.items()):
             buckets.append(Bucket(prefix, shift, 2 * usual, overlapping))
     return buckets
+
+
+def merge_each(buckets: list[Bucket], schema: Schema, store: Folder) -> list[ChunkRef]:
+    return [ref for bucket in buckets for ref in merge(bucket, schema, store)]
 
 
 def merge(bucket: Bucket, schema: Schema, store: Folder) -> list[ChunkRef]:

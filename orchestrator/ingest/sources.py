@@ -16,13 +16,16 @@ from orchestrator.tables.readers import frames, lazy
 from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.survey import Survey, refuse_empty, survey
 
+_WITH_ITS_TASK = 2**22
+"""A table of up to this many bytes travels with its task, which saves a round trip."""
+
 
 @dataclass(frozen=True)
 class Surveyed:
     name: str
     columns: Columns
-    pieces: Sequence[tuple[Part, Future[Any] | None]]
-    """Each piece to read, with its table on a worker if it is not a file."""
+    pieces: Sequence[tuple[Part, Future[Any] | pa.Table | None]]
+    """Each piece to read. If it is not a file, its table is on a worker, unless it is small."""
     rows: list[int]
     """The number of rows in each file, or in the one frame."""
 
@@ -66,8 +69,10 @@ def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
     return Surveyed(name, Columns(surveys), pieces, [rows])
 
 
-def _send(cluster: Cluster, table: pa.Table) -> Future[Any]:
+def _send(cluster: Cluster, table: pa.Table) -> Future[Any] | pa.Table:
     cluster.workers()
+    if table.get_total_buffer_size() <= _WITH_ITS_TASK:
+        return table
     sent: list[Future[Any]] = cluster.attend(lambda: cluster.client.scatter([table], hash=False))
     return sent[0]
 

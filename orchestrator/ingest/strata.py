@@ -14,6 +14,7 @@ import numpy as np
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact.arrays import I64, U64
+from orchestrator.ingest.batching import chunk_batches
 from orchestrator.ingest.splits import Strata, by_class, draws
 from orchestrator.records.classes import MAX_CLASSES, LabelValue
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
@@ -27,10 +28,15 @@ _AT_ONCE = 256
 _PAST_ALL = 2**64 - 1
 
 
-def _drawn(store: Folder, ref: ChunkRef, schema: Schema, split: Split) -> dict[LabelValue, U64]:
-    chunk = read_chunk(store, ref, schema)
-    drawn = draws(chunk, schema, split)
-    return {name: drawn[rows] for name, rows in by_class(chunk, schema)}
+def _drawn(
+    store: Folder, refs: list[ChunkRef], schema: Schema, split: Split
+) -> dict[LabelValue, U64]:
+    parts: dict[LabelValue, list[U64]] = {}
+    for chunk in (read_chunk(store, ref, schema) for ref in refs):
+        drawn = draws(chunk, schema, split)
+        for name, rows in by_class(chunk, schema):
+            parts.setdefault(name, []).append(drawn[rows])
+    return {name: np.concatenate(each) for name, each in parts.items()}
 
 
 def _count_classes(drawn: Callable[[], dict[LabelValue, U64]]) -> dict[LabelValue, tuple[U64, I64]]:
@@ -57,12 +63,13 @@ def strata_of(
     call_each: Callable[[Callable[..., Any], list[tuple[Any, ...]]], Iterable[Any]] = starmap,
 ) -> Strata:
     """Find the strata. `call_each` makes the calls for the chunks, by default in this process."""
+    batches = chunk_batches(dataset)
 
     def each_chunk(function: Callable[..., Any], *first: Any) -> Iterator[tuple[LabelValue, Any]]:
-        for start in range(0, len(dataset.chunks), _AT_ONCE):
+        for start in range(0, len(batches), _AT_ONCE):
             calls = [
-                (*first, partial(_drawn, store, ref, dataset.layout, split))
-                for ref in dataset.chunks[start : start + _AT_ONCE]
+                (*first, partial(_drawn, store, refs, dataset.layout, split))
+                for refs in batches[start : start + _AT_ONCE]
             ]
             yield from (item for found in call_each(function, calls) for item in found.items())
 

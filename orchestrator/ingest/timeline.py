@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
+from orchestrator.ingest.batching import chunk_batches
 from orchestrator.ingest.bins import bin_starts
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
 from orchestrator.records.workflow import Reading
@@ -19,10 +20,12 @@ from orchestrator.tables.encoding import cells
 _SAMPLE = 2**18
 
 
-def _sample(store: Folder, ref: ChunkRef, schema: Schema, at: int, share: float) -> pa.Array:
-    chunk = read_chunk(store, ref, schema)
-    codes = chunk.codes(at)[hashing.below(hashing.draw(chunk.identities, hashing.BINS), share)]
-    return chunk.vocabularies[at].take(codes[codes >= 0])
+def _sample(store: Folder, refs: list[ChunkRef], schema: Schema, at: int, share: float) -> pa.Array:
+    texts = []
+    for chunk in (read_chunk(store, ref, schema) for ref in refs):
+        codes = chunk.codes(at)[hashing.below(hashing.draw(chunk.identities, hashing.BINS), share)]
+        texts.append(chunk.vocabularies[at].take(codes[codes >= 0]))
+    return pa.concat_arrays(texts)
 
 
 def later_starts(
@@ -33,7 +36,8 @@ def later_starts(
     at = schema.text_position(name)
 
     def sample() -> pa.Array:
-        tasks = [cluster.submit(_sample, store, ref, schema, at, share) for ref in dataset.chunks]
+        batches = chunk_batches(dataset)
+        tasks = [cluster.submit(_sample, store, refs, schema, at, share) for refs in batches]
         return pa.concat_arrays(cluster.gather(tasks))
 
     text, kind = cluster.retrying(sample), schema.columns[at].kind

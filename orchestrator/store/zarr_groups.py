@@ -1,7 +1,7 @@
 """Arrays as the files of a zarr v3 group, in the one form that chunks take.
 
 Each array is a single block, compressed by Blosc and followed by its CRC-32C. The zarr library
-reads such groups, but spends milliseconds on each array, and would load any codec that a file names.
+reads such groups, but spends milliseconds on each array, and loads any codec that a file names.
 """
 
 import json

@@ -8,6 +8,7 @@ import pytest
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from zarr.codecs import BloscCodec, Crc32cCodec
 
 from orchestrator.errors import DamagedError
 from orchestrator.records.schema import ChunkRef, Column, Schema
@@ -104,6 +105,40 @@ def test_the_format_can_be_read_and_checked_with_plain_zarr(ref, tmp_path):
     assert group["text"][...].tobytes().decode() == "KölnUlmnoyes78"
     assert group["text_offsets"][...].tolist() == [0, 5, 8, 10, 13, 14, 15]
     assert group["vocabulary_offsets"][...].tolist() == [0, 2, 4, 6]
+
+
+def test_what_the_zarr_library_wrote_for_earlier_releases_is_read(store, tmp_path):
+    arrays = chunk_of(ROWS).arrays()
+    ref = ChunkRef(id=content_id(arrays), rows=len(ROWS))
+    group = zarr.create_group(tmp_path / "chunks" / ref.id, attributes={"arrays": sorted(arrays)})
+    for name, array in arrays.items():
+        group.create_array(
+            name,
+            data=array,
+            chunks=array.shape,
+            chunk_key_encoding={"name": "default", "separator": "."},
+            compressors=[BloscCodec(cname="lz4", shuffle="shuffle"), Crc32cCodec()],
+            config={"write_empty_chunks": True},
+        )
+    assert rows_of(read_chunk(store, ref, SCHEMA)) == ROWS
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"data_type": "object"},
+        {"data_type": "int32"},
+        {"shape": "3"},
+        {"shape": [4], "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [4]}}},
+        {"codecs": None},
+        {"codecs": [{"name": "numcodecs.pickle"}]},
+    ],
+)
+def test_metadata_that_does_not_describe_the_bytes_is_refused(store, ref, change):
+    name = f"chunks/{ref.id}/key/zarr.json"
+    store.write(name, json.dumps(json.loads(store.read(name)) | change).encode())
+    with pytest.raises(DamagedError, match="does not match its hash"):
+        read_chunk(store, ref, SCHEMA)
 
 
 def test_a_flipped_byte_in_any_object_is_refused(store, ref, objects):
