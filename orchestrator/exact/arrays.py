@@ -23,7 +23,8 @@ Allreduce = Callable[[Array], Array]
 
 def flat(values: Array, dtype: DTypeLike) -> Array:
     """Return `values` contiguous, writable and 1-D, so that a kernel is compiled only once."""
-    return np.require(values, dtype, ["C", "W"]).ravel()
+    array = np.ascontiguousarray(values, dtype)
+    return (array if array.flags.writeable else array.copy()).ravel()
 
 
 def alone(array: Array) -> Array:

@@ -10,24 +10,27 @@ from operator import lshift
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, I32, I64, Allreduce, flat
+from orchestrator.exact.arrays import F32, I64, Allreduce, flat
 from orchestrator.exact.kernels import kernel
 
 EXPONENTS = 256
 
 
 @kernel
-def _count(bits: I32) -> I64:
+def add_exponents(values: F32, total: I64) -> None:
+    """Add to `total` how many of the contiguous `values` have each binary exponent."""
+    bits = values.view(np.int32)
     counts = np.zeros((4, EXPONENTS), np.int64)  # neighbours then need not wait for each other
     for at in range(bits.size):
         counts[at & 3, (bits[at] >> 23) & 255] += 1
-    total: I64 = counts[0] + counts[1] + counts[2] + counts[3]
-    return total
+    for at in range(EXPONENTS):
+        total[at] += counts[0, at] + counts[1, at] + counts[2, at] + counts[3, at]
 
 
 def count_exponents(values: F32) -> I64:
     """Count the values with each binary exponent. The last entry counts those not finite."""
-    return _count(flat(values, np.float32).view(np.int32))
+    add_exponents(flat(values, np.float32), total := np.zeros(EXPONENTS, np.int64))
+    return total
 
 
 def quantum(counts: I64) -> float:

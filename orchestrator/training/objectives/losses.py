@@ -98,9 +98,33 @@ class Logistic(Objective):
         return -(functions.x_log_x(self.label) + functions.x_log_x(1 - self.label))
 
 
-class Softmax(Objective):
-    """The multiclass loss. Its private arrays are classes by rows, which is faster in NumPy."""
+@kernel
+def _softmax(margin: F64, label: F64) -> tuple[F64, F64, F64, F64]:
+    """Return what `_logistic` does. All but the losses are classes by rows, as `margin` is."""
+    classes, rows = margin.shape
+    mean, gradient, hessian = np.empty_like(margin), np.empty_like(margin), np.empty_like(margin)
+    largest, total, loss = margin[0].copy(), np.zeros(rows), np.full(rows, np.nan)
+    for code in range(1, classes):
+        for at in range(rows):
+            value = margin[code, at]
+            largest[at] = value if (value > largest[at]) | (value != value) else largest[at]
+    for code in range(classes):
+        for at in range(rows):
+            shifted = margin[code, at] - largest[at]
+            mean[code, at], loss[at] = exp_of(shifted), shifted if label[at] == code else loss[at]
+            total[at] += mean[code, at]
+    for code in range(classes):
+        for at in range(rows):
+            mean[code, at] = share = mean[code, at] / total[at]
+            gradient[code, at] = share - 1 if label[at] == code else share
+            curvature = 2 * share * (1 - share)
+            hessian[code, at] = _SMALLEST_HESSIAN if curvature < _SMALLEST_HESSIAN else curvature
+    for at in range(rows):
+        loss[at] = log_of(total[at]) - loss[at]
+    return mean, loss, gradient, hessian
 
+
+class Softmax(Objective):
     several_outputs = True
 
     @classmethod
@@ -112,33 +136,19 @@ class Softmax(Objective):
         return list(priors - reduce(np.add, priors) / len(priors))
 
     @once
-    def _shifted(self) -> F64:
-        result: F64 = self.margin.T - self.margin.T.max(axis=0)
-        return result
-
-    @once
-    def _powers(self) -> tuple[F64, F64]:
-        powers = exp(self._shifted)
-        return powers, reduce(np.add, powers)  # np.sum picks its order by the layout and the CPU
-
-    @once
-    def _truth(self) -> tuple[Any, Any]:
-        return self.label.astype(np.intp), np.arange(len(self.label))
+    def _terms(self) -> tuple[F64, F64, F64, F64]:
+        return _softmax(np.ascontiguousarray(self.margin.T), self.label)
 
     @once
     def mean(self) -> F64:
-        powers, total = self._powers
-        return (powers / total).T
+        return self._terms[0].T
 
     @once
     def loss(self) -> F64:
-        loss: F64 = log(self._powers[1]) - self._shifted[self._truth]
-        return loss
+        return self._terms[1]
 
     def pair(self) -> tuple[F64, F64]:
-        gradient = self.mean.T.copy()
-        gradient[self._truth] -= 1
-        return gradient.T, np.maximum(2 * self.mean * (1 - self.mean), _SMALLEST_HESSIAN)
+        return self._terms[2].T, self._terms[3].T
 
 
 class _LogLink(Objective):

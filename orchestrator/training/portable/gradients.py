@@ -63,6 +63,18 @@ def _weigh(values: F64, weight: F64, sampled: Mask, out: F32) -> None:
 
 
 @kernel
+def _take(gradient: F64, hessian: F64, weight: F64, sampled: Mask, values: F32, start: int) -> I64:
+    """Put a block's flat pairs into `values`, from the row `start`. Count their exponents."""
+    counts, size = np.zeros((2, grid.EXPONENTS), np.int64), sampled.size
+    for side, found in enumerate((gradient, hessian)):
+        for output in range(values.shape[1]):
+            out = values[side, output, start : start + size]
+            _weigh(found[output * size : (output + 1) * size], weight, sampled, out)
+            grid.add_exponents(out, counts[side])
+    return counts
+
+
+@kernel
 def _round_to_grid(
     gradient: F32, hessian: F32, sampled: Mask, gradient_step: float, hessian_step: float
 ) -> None:
@@ -82,6 +94,17 @@ def _extent(gradient: F32, hessian: F32) -> tuple[float, float]:
         ratio = np.float64(size / curvature if size > 0 else 0.0)
         largest = max(largest, int(ratio.view(np.int64)))  # as integers, they vectorise
     return total, np.int64(largest).view(np.float64)
+
+
+@kernel
+def _snap(values: F32, sampled: Mask, start: int, stop: int, steps: tuple[float, float]) -> F64:
+    """Round a block of `values` to the grid. Return the `_extent` of each output."""
+    extents = np.empty((2, values.shape[1]))
+    for output in range(values.shape[1]):
+        gradient, hessian = values[0, output, start:stop], values[1, output, start:stop]
+        _round_to_grid(gradient, hessian, sampled[start:stop], *steps)
+        extents[0, output], extents[1, output] = _extent(gradient, hessian)
+    return extents
 
 
 @unordered
@@ -158,13 +181,10 @@ class Gradients:
                 identities = evaluator.rows.identities[block]
                 draws = hashing.draw(identities, hashing.SUBSAMPLE, evaluator.params["seed"], round)
                 mine &= hashing.below(draws, share)
-            counts = np.zeros((2, grid.EXPONENTS), np.int64)
-            for side, found in enumerate(objective.pair()):
-                for output, column in enumerate(found.reshape(len(mine), -1).T):
-                    out = values[side, output, block]
-                    _weigh(flat(column, np.float64), weight, mine, out)
-                    counts[side] += grid.count_exponents(out)
-            exponents.append(counts)
+            gradient, hessian = (flat(found.T, np.float64) for found in objective.pair())
+            if not gradient.size == hessian.size == len(mine) * evaluator.outputs:
+                raise ValueError("an objective's pairs are not shaped like its margins")
+            exponents.append(_take(gradient, hessian, weight, mine, values, block.start))
             if self._guarded:
                 given = self.least_loss(block), weight, mine, earlier[block]
                 now, left = _deviances(objective.loss, *given)
@@ -186,17 +206,9 @@ class Gradients:
         """Round the gradients of `raw` in place, to the grid for all ranks' `exponents`."""
         if raw.flaw:
             raise InputError(raw.flaw)
-        gradient_step, hessian_step = map(grid.quantum, exponents)
-        gradients, hessians = raw.values
-
-        def work(block: slice) -> list[tuple[float, float]]:
-            extents = []
-            for gradient, hessian in zip(gradients[:, block], hessians[:, block], strict=True):
-                _round_to_grid(gradient, hessian, raw.sampled[block], gradient_step, hessian_step)
-                extents.append(_extent(gradient, hessian) if self._guarded else (0.0, 0.0))
-            return extents
-
-        totals, ratios = np.array(self.evaluator.map_blocks(work)).T
-        return GradientPairs(
-            gradients.T, hessians.T, raw.sampled, totals.sum(axis=1), ratios.max(axis=1)
+        steps = grid.quantum(exponents[0]), grid.quantum(exponents[1])
+        extents = self.evaluator.map_blocks(
+            lambda block: _snap(raw.values, raw.sampled, block.start, block.stop, steps)
         )
+        totals, ratios = reduce(np.add, extents)[0], reduce(np.maximum, extents)[1]
+        return GradientPairs(raw.values[0].T, raw.values[1].T, raw.sampled, totals, ratios)
