@@ -22,11 +22,14 @@ def class_list(
 ) -> list[ClassValue] | None:
     """Return the sorted classes with `positive` last, or None if the objective has no classes.
 
-    `places` tells where each value first occurs, rarest value first, for messages.
+    `places` tells where each value first occurs, rarest value first, for messages. Several labels
+    are each 0 or 1, so their values are not collected, and they have no list.
     """
     if not objective.classifies:
         if positive is not None:
             raise InputError("data.positive names a class, but the objective has no classes.")
+        return None
+    if not values:
         return None
     places = places or {}
 

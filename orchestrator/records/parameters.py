@@ -139,6 +139,7 @@ GENERAL = {
     "base_score": Parameter(_several(_number(-3e38))),
     "eval_metric": Parameter(_metrics),
     "num_class": Parameter(_whole(0)),
+    "num_target": Parameter(_whole(1)),
     # XGBoost multiplies the seed by 127 in 64 bits.
     "seed": Parameter(_whole(-(2**55), 2**55), 0),
 }

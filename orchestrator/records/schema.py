@@ -60,6 +60,8 @@ class Schema(Record):
     vector: WideVector | None = None
     lengths: dict[str, Annotated[int, Field(ge=1, le=MAX_COLUMNS)]] | None = None
     """The length of each list column whose last position is not among the features."""
+    several_labels: Literal[True] | None = None
+    """Whether each label column is a target of its own. Otherwise two are a survival's bounds."""
 
     @property
     def features(self) -> list[Column]:
@@ -91,6 +93,16 @@ class Schema(Record):
     def label(self) -> Column:
         return self.columns[self.positions("label")[0]]
 
+    @property
+    def targets(self) -> list[Column]:
+        """The label columns if the model has an output for each of several, and else none."""
+        return [c for c in self.columns if c.role == "label"] if self.several_labels else []
+
+    @property
+    def has_bounds(self) -> bool:
+        """Whether the labels are the lower and the upper bound of a survival time."""
+        return not self.several_labels and len(self.positions("label")) == 2
+
     def names(self, role: Role) -> list[str]:
         return [column.name for column in self.columns if column.role == role]
 
@@ -108,7 +120,11 @@ class Schema(Record):
         columns = [column for column in self.columns if column.role in roles]
         whole = self if "feature" in roles else Schema(columns=[])
         return Schema(
-            columns=columns, sparse=whole.sparse, vector=whole.vector, lengths=whole.lengths
+            columns=columns,
+            sparse=whole.sparse,
+            vector=whole.vector,
+            lengths=whole.lengths,
+            several_labels=self.several_labels if "label" in roles else None,
         )
 
     def for_scoring(self) -> "Schema":

@@ -97,6 +97,7 @@ def _symbol(symbol: str) -> str:
 Name = Annotated[str, BeforeValidator(_name)]
 Names = Annotated[list[Name], BeforeValidator(lambda value: _listed(_builtin(value)))]
 Outputs = Annotated[Name | list[Name], BeforeValidator(_one_or_several)]
+Labels = Annotated[Name | tuple[Name, ...], BeforeValidator(_one_or_several)]
 Scalar = Annotated[bool | int | float | str, BeforeValidator(_builtin)]
 FileFormat = Literal["parquet", "csv", "arrow", "libsvm"]
 Operator = Literal["=", "==", "!=", "<", "<=", ">", ">=", "in", "not in"]
@@ -163,7 +164,7 @@ class Source(Reading):
 class Data(Source):
     """The training table, and the role of each column."""
 
-    label: Name | tuple[Name, Name]
+    label: Labels
     features: Names | None = None
     drop: Names | None = None
     categorical: Names | None = None
@@ -179,6 +180,10 @@ class Data(Source):
     @property
     def labels(self) -> list[str]:
         return _listed(self.label)  # type: ignore[no-any-return]
+
+    def has_targets(self, objective: str | None) -> bool:
+        """Tell whether there are several labels to predict, and not one label or its two bounds."""
+        return len(self.labels) > (2 if objective in (None, "survival:aft") else 1)
 
     @property
     def base_margins(self) -> list[str]:

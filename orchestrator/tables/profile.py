@@ -36,12 +36,18 @@ class _ColumnStatistics:
         return ColumnProfile(column.name, column.role, column.kind, missing, levels)
 
 
-def profile(data: Data, split: Split | None, frame: Any, notify: Callable[[str], None]) -> Profile:
+def profile(
+    data: Data,
+    split: Split | None,
+    frame: Any,
+    notify: Callable[[str], None],
+    objective: str | None = None,
+) -> Profile:
     """Read the source through the training encoder, so that it fails as training would."""
     source = LocalSource(data, frame, notify)
     refuse_empty(source.surveys[0].part.name, source.surveys)
     source.columns.refuse_one_column()
-    schema = build_schema(data, split, source.columns, notify)
+    schema = build_schema(data, split, source.columns, notify, objective)
     ordered_by = split.column if split else None
     encoder = Encoder.of(schema, data, source.columns, training=True, ordered_by=ordered_by)
     counters, rows, entries = [_ColumnStatistics(column) for column in encoder.columns], 0, 0

@@ -13,26 +13,42 @@ ROLES = ("label", "weight", "base_margin", "exposure", "group")
 _BOUNDS = ["label_lower", "label_upper"]
 
 
-def is_array(value: Any, role: str) -> bool:
-    """Return whether `value` holds a role's values, and not the names of its columns."""
-    if isinstance(value, list | tuple):
-        too_many = len(value) > 2 and role != "base_margin"
-        return too_many or not all(isinstance(item, str) for item in value)
-    return getattr(value, "ndim", 0) > 0
+def is_array(value: Any, role: str, table: Any = None) -> bool:
+    """Return whether `value` holds a role's values, and not the names of columns of `table`."""
+    if not isinstance(value, list | tuple):
+        return getattr(value, "ndim", 0) > 0
+    if not all(isinstance(item, str) for item in value):
+        return True
+    if len(value) <= 2 or role == "base_margin":
+        return False
+    if role != "label":
+        return True
+    repeats = len(set(value)) < len(value)  # a class occurs in many rows
+    if not hasattr(table, "shape"):
+        return repeats
+    one_a_row = isinstance(rows := table.shape[0], int) and rows == len(value)
+    return set(value).isdisjoint(columns_of(table)) or (repeats and one_a_row)
 
 
-def default_names(arrays: Mapping[str, Any], features: Any) -> dict[str, Any]:
-    """Return a column name for each role's array, chosen so that no feature has it."""
+def default_names(
+    arrays: Mapping[str, Any], features: Any, *, bounds: bool = False
+) -> dict[str, Any]:
+    """Return a column name for each role's array, chosen so that no feature has it.
+
+    Several labels keep the names that their frame gives them. With `bounds`, two are a survival's.
+    """
     taken = set(columns_of(features))
 
     def free(name: str) -> str:
         return free(f"{name}_") if name in taken else name
 
     names: dict[str, Any] = {role: free(role) for role in arrays}
-    if _width(arrays.get("label")) == 2:
-        names["label"] = list(map(free, _BOUNDS))
     if (outputs := _width(arrays.get("base_margin"))) > 1:
         names["base_margin"] = [free(f"base_margin_{at}") for at in range(outputs)]
+    if (labels := _width(arrays.get("label"))) > 1:
+        taken.update(n for role in names.keys() - {"label"} for n in np.atleast_1d(names[role]))
+        own = columns_of(arrays["label"]) or [f"label_{at}" for at in range(labels)]
+        names["label"] = list(map(free, _BOUNDS if bounds and labels == 2 else own))
     return names
 
 
@@ -70,8 +86,11 @@ def joined(table: Any, data: Data) -> Any:
         if isinstance(name, str):
             columns[name] = values
         elif _width(values) == len(name):
-            columns |= {column: _column(values, at) for at, column in enumerate(name)}
-        elif role == "label":
+            # A frame with the same columns in another order is taken by name.
+            own = columns_of(values)
+            order = own if role == "label" and sorted(own) == sorted(name) else name
+            columns |= {column: _column(values, at) for at, column in enumerate(order)}
+        elif [column.rstrip("_") for column in name] == _BOUNDS:
             raise InputError("A survival label needs two values for each row: lower and upper.")
         else:
             raise InputError(f"{role} needs {len(name)} values for each row, one for each output.")

@@ -50,8 +50,9 @@ class Estimator(Predicting):
     ) -> Self:
         """Train on the features `X` and the labels `y`, and return the estimator.
 
-        Each `(X, y)` pair of `eval_set` is scored in each round, and the last decides early
-        stopping. `xgb_model` is a model to add rounds to: an estimator, a booster, a file or a run.
+        `y` may have a column for each of several labels. Each `(X, y)` pair of `eval_set` is scored
+        in each round, and the last decides early stopping. `xgb_model` is a model to add rounds to:
+        an estimator, a booster, a file or a run.
         """
         rows = X, {"label": y, "weight": sample_weight, "base_margin": base_margin}
         scored = evaluation_rows(eval_set, sample_weight_eval_set, base_margin_eval_set)
@@ -90,7 +91,7 @@ class Estimator(Predicting):
         X, arrays = rows
         inputs.check_order(X, arrays)
         X = self._features(X, reset=reset)
-        arrays = {**arrays, "label": self._labels(inputs.one_label(arrays["label"]))}
+        arrays = {**arrays, "label": self._labels(inputs.labels(arrays["label"]))}
         return X, {role: inputs.without_index(v) for role, v in arrays.items() if v is not None}
 
     def _labels(self, y: Any) -> Any:

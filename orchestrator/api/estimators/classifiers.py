@@ -5,28 +5,34 @@ from typing import Any
 import numpy as np
 from distributed import Client
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
-from orchestrator.api.estimators import inputs, scores
+from orchestrator.api.estimators import inputs
 from orchestrator.api.estimators.base import Estimator
 from orchestrator.api.estimators.inputs import Invalid
 from orchestrator.api.estimators.model_files import FittedModel
 from orchestrator.api.estimators.parameters import documented
 from orchestrator.api.estimators.predicting import as_array
+from orchestrator.api.estimators.scores import Scored
 from orchestrator.exact.arrays import Array
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.runs.predict.request import IterationRange
-from orchestrator.tables.readers.frames import is_dask
 
 _LOGISTIC = "reg:logistic"
 """A regression objective, whose prediction is nevertheless the probability of the label 1."""
 
 
 @documented
-class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+class Classifier(Scored, ClassifierMixin, Estimator):  # type: ignore[misc]
     """A scikit-learn classifier that replays exactly, with the arguments of `XGBClassifier`."""
 
     classes_: Array
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
     @property
     def n_classes_(self) -> int:
@@ -36,14 +42,14 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def _labels(self, y: Any) -> Any:
         if not inputs.is_lazy(y):
             check_classification_targets(y)
-        elif y.ndim > 1:
-            raise Invalid(f"y has {y.shape[1]} columns, but a classifier takes one label a row.")
         return y
 
     def _choose_objective(self, options: dict[str, Any], y: Any, client: Client | None) -> None:
-        if inputs.is_lazy(y):
+        if y.ndim > 1:  # each of several labels applies, or does not
+            y = np.arange(2).astype(_type_of_several(y))
+        elif inputs.is_lazy(y):
             distinct: Any = y.unique() if hasattr(y, "unique") else np.unique(y)
-            y = inputs.one_label(np.asarray(inputs.computed(distinct, client)))
+            y = inputs.labels(np.asarray(inputs.computed(distinct, client)))
         self.classes_, params = np.unique(y), options["params"]
         if (name := params.get("objective")) is not None:
             _check_objective(str(name))
@@ -65,7 +71,9 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def _check_loaded(self, model: FittedModel) -> None:
         _check_objective(model.params["objective"])
+        kinds = {target.kind for target in model.encoding.targets or ()}
         self.classes_ = np.array(model.encoding.classes or [0, 1])
+        self.classes_ = self.classes_.astype(bool) if kinds == {"boolean"} else self.classes_
 
     def predict(
         self,
@@ -76,7 +84,10 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         base_margin: Any = None,
         iteration_range: IterationRange | None = None,
     ) -> Any:
-        """Return the likeliest class of each row, or its margins. Dask data gives a lazy array."""
+        """Return the likeliest class of each row, or its margins. Dask data gives a lazy array.
+
+        With several labels, each has a column that says whether it applies.
+        """
         if output_margin:
             found = self._predicted(X, "margin", base_margin, iteration_range, validate_features)
             return self._returned(as_array(found, X))
@@ -84,7 +95,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return self._returned(self._classes(found, X))
 
     def _classes(self, found: Any, X: Any) -> Any:
-        return as_array(self._by_class(found)[["prediction"]], X).astype(self.classes_.dtype)
+        return as_array(self._by_class(found)[0], X).astype(self.classes_.dtype)
 
     def predict_proba(
         self,
@@ -93,31 +104,33 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         base_margin: Any = None,
         iteration_range: IterationRange | None = None,
     ) -> Any:
-        """Return the probabilities, with a column for each of `classes_`."""
+        """Return the probabilities, with a column for each of `classes_`, or of several labels."""
         found = self._predicted(X, "prediction", base_margin, iteration_range, validate_features)
-        found = self._by_class(found).drop(columns="prediction")
+        found = self._by_class(found)[1]
         if not len(found.columns):
             raise Invalid("This objective gives no probabilities.")
         return self._returned(as_array(found, X))
 
-    def _by_class(self, found: Any) -> Any:
-        """Return predictions as a class and its probabilities, whichever the objective."""
+    def _by_class(self, found: Any) -> tuple[Any, Any]:
+        """Return predictions as the classes and their probabilities, whichever the objective."""
         _check_objective(name := self._model().params["objective"])
         if name != _LOGISTIC:
-            return found
+            decided = [column for column in found.columns if column.startswith("prediction")]
+            return found[decided], found.drop(columns=decided)
+        if len(found.columns) > 1:
+            return found > 0.5, found
         chance = found["prediction"]
-        return found.assign(prediction=chance > 0.5, no=1 - chance, yes=chance)
+        return found > 0.5, found.assign(no=1 - chance, yes=chance)[["no", "yes"]]
 
     def _predict_block(self, X: Any) -> Any:
         return self._classes(self._predicted(X, "prediction"), X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy. The workers compute it for Dask data."""
-        if not is_dask(X):
-            return float(super().score(X, y, sample_weight))
-        table = self._table((X, {"label": y, "weight": sample_weight}), reset=False)
-        found: float = self._on_cluster(lambda c: scores.accuracy(self._predict_block, table, c))
-        return found
+
+def _type_of_several(y: Any) -> Any:
+    """Return the type in which to predict several labels: their own, if it is one of NumPy's."""
+    types = set(y.dtypes) if hasattr(y, "dtypes") else {y.dtype}
+    plain = all(isinstance(type, np.dtype) and type.kind in "biuf" for type in types)
+    return np.result_type(*types) if plain else np.int64
 
 
 def _check_objective(name: str) -> None:

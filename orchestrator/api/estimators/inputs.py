@@ -59,12 +59,16 @@ def renamed(X: Any, names: list[str]) -> Any:
     return X.rename(columns=changes) if hasattr(X, "iloc") else X.rename(changes)
 
 
-def one_label(y: Any) -> Any:
-    """Return labels with one dimension, and Python's own numbers in an array of numbers."""
+def labels(y: Any) -> Any:
+    """Return one label in one dimension, or several in two, with Python's own numbers unboxed."""
     if not is_lazy(y):
-        y = column_or_1d(y, warn=True)
-        numbers = pd.Series(y).infer_objects() if y.dtype == object else None
-        return y if numbers is None or numbers.dtype.kind not in "biuf" else numbers.to_numpy()
+        y = y.toarray() if scipy.sparse.issparse(y) else y
+        several = (shape := np.asarray(y).shape)[1:] > (1,) and len(shape) == 2
+        y = np.asarray(y) if several else column_or_1d(y, warn=True)
+        numbers = pd.Series(y.ravel()).infer_objects() if y.dtype == object else None
+        if numbers is None or numbers.dtype.kind not in "biuf":
+            return y
+        return numbers.to_numpy().reshape(y.shape)
     if y.ndim == 2 and y.shape[1] == 1:
         # Dask's optimiser fails on a selected column whose name is a number.
         return y.map_partitions(pd.DataFrame.squeeze, axis=1) if hasattr(y, "iloc") else y[:, 0]
@@ -121,8 +125,9 @@ def without_index(values: Any) -> Any:
 
 
 def ones_like(labels: Any) -> Any:
-    """Return weights of 1, in the labels' own kind of array."""
-    return (labels == labels).astype(float)
+    """Return a weight of 1 for each row, in the labels' own kind of array."""
+    same = labels == labels
+    return (same.all(axis=1) if labels.ndim > 1 else same).astype(float)
 
 
 def computed(values: Any, client: Client | None) -> Any:

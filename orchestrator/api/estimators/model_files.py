@@ -40,6 +40,7 @@ class FittedModel:
             layout=result.inputs.dataset.layout.only("feature", "base_margin", "exposure"),
             reading=Reading(missing=data.missing, missing_in=data.missing_in),
             classes=result.model.classes,
+            targets=result.inputs.dataset.layout.targets or None,
         )
         return cls(bundle.model, result.inputs.recipe.params, result.model.start_margin, encoding)
 
@@ -78,9 +79,13 @@ class FittedModel:
     def as_bundle(self) -> Bundle:
         """Return a bundle to predict from. Its manifest has only the fields that this needs."""
         encoding, margins = self.encoding, self.encoding.layout.names("base_margin")
+        layout = encoding.layout
+        if encoding.targets:
+            columns = layout.columns + encoding.targets
+            layout = layout.model_copy(update={"columns": columns, "several_labels": True})
         inputs = _part(
             Inputs,
-            dataset=_part(Dataset, layout=encoding.layout),
+            dataset=_part(Dataset, layout=layout),
             recipe=_part(Recipe, params=self.params),
         )
         model = _part(
@@ -116,6 +121,9 @@ def _encoding_of(external: ExternalModel, reading: Reading) -> Encoding:
         Column(name=name, role="feature", kind="category" if type == "c" else "number")
         for name, type in zip(names, types, strict=True)
     ]
+    if outputs := external.params.get("num_target"):
+        targets = [Column(name=f"label_{at}", role="label", kind="number") for at in range(outputs)]
+        return Encoding(layout=Schema(columns=features), reading=reading, targets=targets)
     classifies = OBJECTIVES[external.params["objective"]].classifies
     classes: Any = list(range(external.params.get("num_class", 2))) if classifies else None
     return Encoding(layout=Schema(columns=features), reading=reading, classes=classes)

@@ -3,14 +3,14 @@
 from typing import Any
 
 from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
 
-from orchestrator.api.estimators import scores
 from orchestrator.api.estimators.base import Estimator
 from orchestrator.api.estimators.parameters import documented
 from orchestrator.api.estimators.predicting import as_array
+from orchestrator.api.estimators.scores import Scored
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.runs.predict.request import IterationRange, Output
-from orchestrator.tables.readers.frames import is_dask
 
 
 class PredictsValues(Estimator):
@@ -30,7 +30,8 @@ class PredictsValues(Estimator):
 
     def _values(self, found: Any, X: Any) -> Any:
         probabilities = [name for name in found.columns if name.startswith("probability_")]
-        if OBJECTIVES[self._model().params["objective"]].task == "binary":
+        model = self._model()
+        if OBJECTIVES[model.params["objective"]].task == "binary" and not model.encoding.targets:
             probabilities = probabilities[1:]
         return as_array(found[probabilities] if probabilities else found, X)
 
@@ -39,16 +40,13 @@ class PredictsValues(Estimator):
 
 
 @documented
-class Regressor(RegressorMixin, PredictsValues):  # type: ignore[misc]
+class Regressor(Scored, RegressorMixin, PredictsValues):  # type: ignore[misc]
     """A scikit-learn regressor that replays exactly, with the arguments of `XGBRegressor`."""
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the coefficient of determination, R². The workers compute it for Dask data."""
-        if not is_dask(X):
-            return float(super().score(X, y, sample_weight))
-        table = self._table((X, {"label": y, "weight": sample_weight}), reset=False)
-        found: float = self._on_cluster(lambda c: scores.r_squared(self._predict_block, table, c))
-        return found
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
 
 @documented

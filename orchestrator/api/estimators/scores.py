@@ -1,4 +1,4 @@
-"""scikit-learn's default scores on Dask data, from a few sums for each block of rows."""
+"""scikit-learn's default scores. On Dask data they come from a few sums for each block of rows."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,58 +6,82 @@ from typing import Any
 import dask
 import numpy as np
 from distributed import Client
+from sklearn.base import is_classifier
 
-from orchestrator.api.arguments.arrays import default_names
-from orchestrator.api.estimators.inputs import Table
+from orchestrator.api.arguments.arrays import default_names, joined
+from orchestrator.api.estimators.inputs import Invalid, Table
 from orchestrator.exact.arrays import F64, Array
-from orchestrator.tables.readers.frames import Joined, to_arrow
+from orchestrator.records.workflow import Data
+from orchestrator.tables.readers.frames import Joined, is_dask, to_arrow
 from orchestrator.tables.readers.lazy import partitions
 
-Summary = Callable[[Array, Array, F64], list[float]]
-"""A function from a block's labels, predictions and weights to its sums."""
+Summary = Callable[[Array, Array, F64], list[Any]]
+"""A function from a block's labels and predictions, as rows by labels, and weights to its sums."""
 _task: Any = dask.delayed  # type: ignore[attr-defined]
 
 
-def accuracy(predict: Callable[[Any], Array], table: Table, client: Client | None) -> float:
-    weight, right = _sums(_right, predict, table, client).sum(axis=1)
+class Scored:
+    """The `score` method. It goes before scikit-learn's mixin, which scores data in memory."""
+
+    def score(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return a classifier's accuracy or a regressor's R², on the workers for Dask data.
+
+        With several labels, a row is right if all of its labels are, and R² is the labels' mean.
+        """
+        if not is_dask(X):
+            return float(super().score(X, y, sample_weight))  # type: ignore[misc]
+        table = self._table((X, {"label": y, "weight": sample_weight}), reset=False)
+        measure = _accuracy if is_classifier(self) else _r_squared
+        found: float = self._on_cluster(lambda client: measure(self._predict_block, table, client))
+        return found
+
+
+def _accuracy(predict: Callable[[Any], Array], table: Table, client: Client | None) -> float:
+    weight, right = _sums(_right, predict, table, client).sum(axis=0)
     return float(right / weight)
 
 
-def r_squared(predict: Callable[[Any], Array], table: Table, client: Client | None) -> float:
-    weights, means, spreads, errors = _sums(_squares, predict, table, client)
-    between = weights @ np.square(means - np.average(means, weights=weights))
-    total, error = spreads.sum() + between, errors.sum()
-    return float(1 - error / total if total else error == 0)
+def _r_squared(predict: Callable[[Any], Array], table: Table, client: Client | None) -> float:
+    each = []
+    for weights, means, spreads, errors in _sums(_squares, predict, table, client).T:
+        between = weights @ np.square(means - np.average(means, weights=weights))
+        total, error = spreads.sum() + between, errors.sum()
+        each.append(1 - error / total if total else error == 0)
+    return float(np.mean(each))
 
 
-def _right(label: Array, predicted: Array, weight: F64) -> list[float]:
-    return [weight.sum(), weight @ (label == predicted)]
+def _right(label: Array, predicted: Array, weight: F64) -> list[Any]:
+    return [weight.sum(), weight @ (label == predicted).all(axis=1)]
 
 
-def _squares(label: Array, predicted: Array, weight: F64) -> list[float]:
+def _squares(label: Array, predicted: Array, weight: F64) -> list[Any]:
     label = label.astype(np.float64)
-    mean = np.average(label, weights=weight)
-    return [weight.sum(), mean, weight @ np.square(label - mean), weight @ (label - predicted) ** 2]
+    mean = np.average(label, axis=0, weights=weight)
+    spread, error = (weight @ np.square(label - other) for other in (mean, predicted))
+    return [np.full_like(mean, weight.sum()), mean, spread, error]
 
 
 def _sums(
     summary: Summary, predict: Callable[[Any], Array], table: Table, client: Client | None
 ) -> F64:
-    """Return a column of sums for each block. Its labels come from the same run of the graph."""
+    """Return the sums of each block in turn. Its labels come from the same run of the graph."""
     X, arrays = table
     names, shared = default_names(arrays, X), _task(predict, traverse=False)
-    blocks = partitions(Joined(X, {names[role]: values for role, values in arrays.items()}))
+    blocks = partitions(joined(table, Data(**names)))
     tasks = [_task(_of_block)(summary, shared, block, names) for block in blocks]
     found = dask.compute(*tasks, scheduler=client)  # type: ignore[attr-defined, no-untyped-call]
-    return np.array([sums for sums in found if sums]).T
+    return np.array([sums for sums in found if sums])
 
 
 def _of_block(
-    summary: Summary, predict: Callable[[Any], Array], block: Joined, names: dict[str, str]
-) -> list[float]:
+    summary: Summary, predict: Callable[[Any], Array], block: Joined, names: dict[str, Any]
+) -> list[Any]:
     rows = to_arrow(block, "X")
     weight = rows[names["weight"]].to_numpy() if "weight" in names else np.ones(rows.num_rows)
     if not weight.any():
         return []
-    label = rows[names["label"]].to_numpy()
-    return summary(label, predict(block.features), weight.astype(np.float64))
+    label = np.column_stack([rows[name].to_numpy() for name in np.atleast_1d(names["label"])])
+    predicted = predict(block.features).reshape(len(label), -1)
+    if predicted.shape != label.shape:
+        raise Invalid(f"y has {label.shape[1]} column(s), but {predicted.shape[1]} are predicted.")
+    return summary(label, predicted, weight.astype(np.float64))

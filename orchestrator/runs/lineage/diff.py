@@ -124,8 +124,10 @@ def _effect(bundles: list[Bundle], stores: list[Store]) -> Effect | None:
             predictor.columns(*_inputs(chunk, dataset.layout, own.layout, predictor.categories))
             for predictor, own in zip(predictors, datasets, strict=True)
         )
-        if bundles[at].manifest.result.model.classes is not None:
-            flips.append(np.array(first.pop("prediction")) != np.array(second.pop("prediction")))
+        if bundles[at].manifest.result.inputs.recipe.objective.classifies:
+            decided = [name for name in first if name.startswith("prediction")]
+            changed = [np.array(first.pop(name)) != np.array(second.pop(name)) for name in decided]
+            flips.append(np.any(changed, axis=0))
         apart = [np.abs(np.subtract(first[name], second[name], dtype=np.float64)) for name in first]
         gaps.append(np.nan_to_num(np.max(apart, axis=0)) if apart else flips[-1])
     gap = np.concatenate(gaps)

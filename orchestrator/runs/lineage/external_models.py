@@ -14,7 +14,7 @@ from orchestrator.compat import model_formats, xgboost_errors
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.base import Record
 from orchestrator.records.objectives import OBJECTIVES
-from orchestrator.records.schema import ClassValue, Schema, sparse_name
+from orchestrator.records.schema import ClassValue, Column, Schema, sparse_name
 from orchestrator.records.workflow import Reading
 from orchestrator.trees import grafting, model_file
 from orchestrator.trees.forest import Forest
@@ -30,6 +30,8 @@ class Encoding(Record):
     layout: Schema
     reading: Reading
     classes: list[ClassValue] | None = None
+    targets: list[Column] | None = None
+    """The labels, if there are several."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,6 @@ class ExternalModel:
             problem = f"the unknown objective {quoted(forest.objective)}"
             raise InputError(f"{where} has {problem if forest.rounds else 'no trees'}.")
         params = _shaping(learner, forest)
-        if int(learner["learner_model_param"]["num_target"]) > 1 and not params.keys() & _LEVELS:
-            raise InputError(f"{where} predicts several labels, and a run has only one.")
         names = list(booster.feature_names or ())
         if names == list(map(sparse_name, range(len(names)))):
             names = []
@@ -137,6 +137,9 @@ def _shaping(learner: dict[str, Any], forest: Forest) -> dict[str, Any]:
         if section in learner["objective"]:
             text = learner["objective"][section][name].strip("()[] ,")
             params[name] = [float(str(np.float32(level))) for level in text.split(",")]
+    targets = int(learner["learner_model_param"]["num_target"])
+    if targets > 1 and not params.keys() & _LEVELS:
+        params["num_target"] = targets
     return params
 
 

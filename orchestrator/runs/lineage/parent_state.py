@@ -111,7 +111,22 @@ class ParentState:
             _check_columns(schema, theirs)
         else:
             self._external.check_features(schema)
+        self._check_targets(schema)
         return schema
+
+    def _check_targets(self, schema: Schema) -> None:
+        """Refuse other labels than the parent has outputs for. They may have new names."""
+        ours = [target.name for target in schema.targets]
+        params = (self.result.inputs.recipe if self.result else self._external).params
+        if (count := params.get("num_target", 1)) != (len(ours) or 1):
+            raise InputError(f"The data has {len(ours) or 1} label(s), but the parent has {count}.")
+        known = self._schema or self.encoding
+        for at, target in enumerate((known and known.targets) or ()):
+            if target.name in ours and ours[at] != target.name:
+                raise InputError(
+                    f"The label {quoted(ours[at])} stands where the parent has "
+                    f"{quoted(target.name)}. List the labels in the parent's order."
+                )
 
     def classes_for(
         self, labels: set[Any], own: Callable[[], list[ClassValue] | None]

@@ -74,10 +74,12 @@ def _as_table(feed: samples.Feed, inputs: dict[str, Input]) -> pa.Table:
 def _compare(bundle: Bundle, rows: pa.Table, found: samples.Feed) -> float:
     """Return the largest difference from `predict`, or raise if it is more than rounding."""
     expected, largest = _predicted(bundle, rows, Wanted()), 0.0
+    classifies = bundle.manifest.result.inputs.recipe.objective.classifies
     for name, values in found.items():
         wanted = expected[name].to_numpy()
-        if name == "prediction" and bundle.manifest.result.model.classes:
-            wrong = (values != wanted) & ~_near_a_tie(bundle, rows)
+        if name.startswith("prediction") and classifies:
+            margin = name.replace("prediction", "margin", 1)
+            wrong = (values != wanted) & ~_near_a_tie(bundle, rows, margin)
         else:
             with np.errstate(invalid="ignore"):
                 apart = np.where(values == wanted, 0, np.abs(values - wanted.astype(np.float64)))
@@ -98,11 +100,11 @@ def _predicted(bundle: Bundle, rows: pa.Table, wanted: Wanted) -> pa.Table:
     return pa.concat_tables(predictor.tables(Source(), rows)).select(list(predictor.empty()))
 
 
-def _near_a_tie(bundle: Bundle, rows: pa.Table) -> Mask:
-    """Return the rows whose class rounding may decide."""
-    margins = np.column_stack(_predicted(bundle, rows, Wanted("margin")).columns)
-    if margins.shape[1] == 1:
-        margins = np.hstack([margins, np.zeros_like(margins)])
+def _near_a_tie(bundle: Bundle, rows: pa.Table, margin: str) -> Mask:
+    """Return the rows whose class rounding may decide. A yes or no has one column, `margin`."""
+    found = _predicted(bundle, rows, Wanted("margin"))
+    binary = margin in found.column_names
+    margins = np.column_stack([found[margin], np.zeros(len(found))] if binary else found.columns)
     second, best = np.sort(margins)[:, -2:].T
     near: Mask = best - second <= TOLERANCE * np.abs(margins).max()
     return near

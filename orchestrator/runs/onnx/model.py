@@ -49,7 +49,7 @@ def convert(
     for name in inputs.keys() & outputs.keys():
         raise refuse(f"column {quoted(name)}, which has the name of an output")
     graph, classes = Graph([*inputs, *outputs]), result.model.classes
-    width = result.inputs.recipe.params.get("num_class") or (1 if classes else len(outputs))
+    width = len(result.model.start_margin)
     values = _linked(graph, _margins(graph, manifest, forest, inputs, width), objective, width)
     names = list(outputs)
     if classes:
@@ -59,6 +59,11 @@ def convert(
         type = outputs[name := names.pop(0)].to_numpy(zero_copy_only=False).dtype
         best = graph.add("ArgMax", values, axis=1, keepdims=0)
         graph.output(name, graph.add("Gather", graph.constant(classes, type), best), type)
+    elif result.inputs.recipe.objective.classifies:  # several labels, each of which may apply
+        for at in range(width):
+            type = outputs[name := names.pop(0)].to_numpy(zero_copy_only=False).dtype
+            applies = graph.add("Greater", graph.column(values, at), graph.constant(0.5))
+            graph.output(name, graph.cast(applies, type), type)
     for at, name in enumerate(names):
         graph.output(name, graph.column(values, at), np.float32)
     ids = {"model": result.model.digest, "manifest": manifest.digest}
@@ -79,7 +84,7 @@ def _margins(
 
     total = graph.add("TreeEnsembleRegressor", encoded("feature"), **trees.ensemble(forest, width))
     if schema.names("exposure"):
-        offset = graph.add("Add", graph.constant(start[0]), graph.add("Log", encoded("exposure")))
+        offset = graph.add("Add", graph.constant(start), graph.add("Log", encoded("exposure")))
     elif schema.names("base_margin"):
         offset = encoded("base_margin")
     else:

@@ -12,7 +12,7 @@ from xgboost import DMatrix
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener, Notice, Progress
-from orchestrator.exact.arrays import F32, Matrix
+from orchestrator.exact.arrays import F32, Matrix, side_by_side
 from orchestrator.records.recipe import output_levels
 from orchestrator.records.schema import MAX_COLUMNS, sparse_name
 from orchestrator.records.workflow import Source
@@ -54,6 +54,7 @@ class Predictor:
         self._schema = result.inputs.dataset.layout.only("feature", "base_margin", "exposure")
         if wanted.output == "leaves":  # no offset changes which leaf a row falls into
             self._schema = self._schema.only("feature")
+        self._targets = result.inputs.dataset.layout.targets
         self._ids = result.inputs.dataset.layout.names("id")
         self._booster = model_file.load(bundle.model)
         self.categories = model_file.categories_of(self._booster)
@@ -123,7 +124,7 @@ class Predictor:
             features[at] = recode(values, self._vocabularies[at])
             unseen[feature.name] += int(np.isnan(features[at]).sum()) - values.null_count
         base_margin, exposure = (
-            _side_by_side([encoded[at].to_numpy() for at in self._schema.positions(role)])
+            side_by_side([encoded[at].to_numpy() for at in self._schema.positions(role)])
             for role in ("base_margin", "exposure")
         )
         if self._schema.sparse:
@@ -149,9 +150,12 @@ class Predictor:
         if self._output == "leaves":
             return self._leaves(matrix)
         if params["objective"] in ("binary:logitraw", "multi:softmax"):
-            values = probabilities.from_margins(boosters.margins(self._booster, matrix))
+            link = probabilities.softmax if params.get("num_class") else probabilities.sigmoid
+            values = link(boosters.margins(self._booster, matrix))
         else:
             values = self._booster.predict(matrix, strict_shape=True, validate_features=False)
+        if self._targets and self._recipe.objective.classifies:
+            return self._by_label(values)
         if classes is None:
             return self._by_output("prediction", values)
         if values.shape[1] == 1:
@@ -162,12 +166,23 @@ class Predictor:
                 columns[f"probability_{name}"] = pa.array(probability)
         return columns
 
+    def _by_label(self, chances: F32) -> dict[str, pa.Array]:
+        """Return whether each of several labels applies, and then the probability of each."""
+        columns = {}
+        for target, applies in zip(self._targets, chances.T > 0.5, strict=True):
+            type = np.bool_ if target.kind == "boolean" else np.int64
+            columns[f"prediction_{target.name}"] = pa.array(applies.astype(type))
+        hinge = self._recipe.params["objective"] == "binary:hinge"
+        return columns if hinge else columns | self._by_output("probability", chances)
+
     def _by_output(self, prefix: str, values: F32) -> dict[str, pa.Array]:
         names = [prefix + suffix for suffix in self._suffixes()]
         return dict(zip(names, map(pa.array, values.T), strict=True))
 
     def _suffixes(self) -> list[str]:
         """Return the ending of the column names for each of the model's outputs."""
+        if self._targets:
+            return [f"_{target.name}" for target in self._targets]
         params, levels = self._recipe.params, output_levels(self._recipe.params)
         outputs = self._model.classes or [] if params.get("num_class") else levels
         return [f"_{output}" for output in outputs] if outputs[1:] else [""]
@@ -195,11 +210,6 @@ class Predictor:
             matrix, pred_contribs=True, strict_shape=True, validate_features=False
         )
         return dict(zip(names, map(pa.array, values.reshape(len(values), -1).T), strict=True))
-
-
-def _side_by_side(columns: list[F32]) -> F32 | None:
-    """Return a role's one column, or its several as rows by outputs."""
-    return np.stack(columns, axis=1) if columns[1:] else next(iter(columns), None)
 
 
 def as_id(batch: Batch, name: str, type: pa.DataType, source: Source) -> pa.Array:

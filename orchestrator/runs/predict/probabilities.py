@@ -11,12 +11,16 @@ from orchestrator.exact.arrays import F32
 from orchestrator.exact.series import exp
 
 
-def from_margins(margin: F32) -> F32:
-    """Return the sigmoid of one output, or the softmax of several, as rows by outputs."""
+def sigmoid(margin: F32) -> F32:
+    """Return the probability that each margin stands for."""
+    wide = margin.astype(np.float64)
+    odds = exp(-np.abs(wide))
+    return (np.where(wide < 0, odds, 1.0) / (1 + odds)).astype(np.float32)
+
+
+def softmax(margin: F32) -> F32:
+    """Return each class's probability, as rows by classes."""
     wide = margin.T.astype(np.float64)
-    if len(wide) == 1:
-        odds = exp(-np.abs(wide))
-        return (np.where(wide < 0, odds, 1.0) / (1 + odds)).T.astype(np.float32)
     powers = exp(wide - wide.max(axis=0))
     shares: F32 = (powers / reduce(np.add, powers)).T.astype(np.float32)
     return shares

@@ -23,6 +23,7 @@ _RANGES: dict[LabelRange, tuple[Callable[[F32], Mask], str]] = {
         "that are whole numbers from 0 to 31, unless ndcg_exp_gain is false",
     ),
 }
+_TWO_TARGETS = ". If the two labels are no survival bounds, set params.objective"
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class LabelRule:
         if range in _RANGES:
             outside, wanted = _RANGES[range]
             problem = f"the label {{}} is out of range: {self.objective} takes labels {wanted}"
+            problem += _TWO_TARGETS * (self.objective == "survival:aft")
             refuse(outside(labels), labels, problem)
         if self.classes and not self.probabilities:
             refuse(~np.isin(labels, np.array(self.classes, np.float32)), labels, unseen)
@@ -60,5 +62,5 @@ def check_role(values: F32, role: Role) -> None:
 
 
 def check_bounds(lower: F32, upper: F32) -> None:
-    refuse(upper < lower, upper, "the upper bound {} is below the lower bound")
-    refuse(upper == 0, upper, "the upper bound {} is not above 0")
+    refuse(upper < lower, upper, "the upper bound {} is below the lower bound" + _TWO_TARGETS)
+    refuse(upper == 0, upper, "the upper bound {} is not above 0" + _TWO_TARGETS)

@@ -161,7 +161,8 @@ class Encoder:
                     # Words such as NA are not of that kind, and stay as they are.
                     typed = cells.as_text(cells.parse(values, kind, self.source))
                     values = pc.coalesce(typed, values)
-                upper = column.role == "label" and at != self.schema.position("label")
+                bound = column.role == "label" and self.schema.has_bounds
+                upper = bound and at != self.schema.position("label")
                 arrays.append(self._canonical(values, column, upper, batch.part.is_untyped))
                 if upper:
                     checks.check_bounds(arrays[-2].to_numpy(), arrays[-1].to_numpy())

@@ -31,14 +31,20 @@ def split_column(split: Split | None) -> str | None:
 
 
 def build_schema(
-    data: Data, split: Split | None, columns: Columns, notify: Callable[[str], None]
+    data: Data,
+    split: Split | None,
+    columns: Columns,
+    notify: Callable[[str], None],
+    objective: str | None = None,
 ) -> Schema:
+    """Return the columns to store. The objective tells two targets from a survival's bounds."""
+    several = data.has_targets(objective)
     if columns.width is not None and data.group is None and columns.has(libsvm.QUERY):
         data = data.model_copy(update={"group": libsvm.QUERY})
     named = named_roles(data)
     if columns.width is not None:
         _check_sparse(data, named, columns.width)
-    _check_names(data, named, columns)
+    _check_names(data, named, columns, several)
     if (data.date_format or data.symbols) and not columns.has_delimited_text:
         notify("data.date_format and data.symbols apply only to delimited text, not to this data.")
     features = [] if columns.width else _features(data, named, columns, notify)
@@ -46,7 +52,9 @@ def build_schema(
     roles += [(name, role) for role, names in named.items() for name in names]
 
     def column(name: str, role: Role) -> Column:
-        return Column(name=name, role=role, kind=_kind(name, role, data, split, columns))
+        is_bound = role == "label" and len(data.labels) == 2 and not several
+        kind = "number" if is_bound else _kind(name, role, data, split, columns)
+        return Column(name=name, role=role, kind=kind)
 
     stored = [column(name, role) for name, role in roles]
     if name := split_column(split):
@@ -54,7 +62,8 @@ def build_schema(
         # A split reads the column's exact values, which a float32 feature does not hold.
         if not any(each.name == name and each.is_text for each in stored):
             stored.append(column(name, "keep"))
-    return positions.schema_of(stored, columns, notify)
+    schema = positions.schema_of(stored, columns, notify)
+    return schema.model_copy(update={"several_labels": True}) if several else schema
 
 
 def _check_sparse(data: Data, named: dict[Role, list[str]], width: int) -> None:
@@ -68,12 +77,13 @@ def _check_sparse(data: Data, named: dict[Role, list[str]], width: int) -> None:
         )
 
 
-def _check_names(data: Data, named: dict[Role, list[str]], columns: Columns) -> None:
+def _check_names(data: Data, named: dict[Role, list[str]], columns: Columns, several: bool) -> None:
     lists = {f"data.{role}".replace("partition", "partition_by"): v for role, v in named.items()}
     lists["data.features"] = data.features or []
+    may_repeat = ["data.base_margin"] if several else ["data.base_margin", "data.label"]
     for key, names in lists.items():
         (columns.require_features if key == "data.features" else columns.require)(names, key)
-        if len(set(names)) < len(names) and key not in ("data.label", "data.base_margin"):
+        if len(set(names)) < len(names) and key not in may_repeat:
             twice = next(name for name in names if names.count(name) > 1)
             raise InputError(f"{key} lists {quoted(twice)} twice.")
     choices = {"features": data.features, "drop": data.drop, "categorical": data.categorical}
@@ -91,6 +101,8 @@ def _check_names(data: Data, named: dict[Role, list[str]], columns: Columns) -> 
             raise InputError(f"Column {quoted(both[0])} cannot be in both {one} and {other}.")
     if data.exposure and data.base_margin:
         raise InputError("Set data.exposure or data.base_margin, not both.")
+    if several and data.positive is not None:
+        raise InputError("data.positive goes with one label. Of several, each is 0 or 1.")
 
 
 def _features(
@@ -122,7 +134,7 @@ def _features(
 
 
 def _kind(name: str, role: Role, data: Data, split: Split | None, columns: Columns) -> Kind:
-    if role in ("weight", "base_margin", "exposure") or (role == "label" and len(data.labels) > 1):
+    if role in ("weight", "base_margin", "exposure"):
         return "number"
     column, _ = columns.position(name) or (name, 0)
     if role in ("id", "group") or any(n in (data.categorical or []) for n in (name, column)):

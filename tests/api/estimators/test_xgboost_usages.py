@@ -1,7 +1,6 @@
 """Each use of an estimator in XGBoost 3.4's Dask tests and demos, with our class in its place.
 
-The data and the checks are our own. The last three tests are of the uses that do not work, which
-docs/estimators.md lists.
+The data and the checks are our own. docs/estimators.md lists the one use that does not work.
 """
 
 import asyncio
@@ -361,11 +360,26 @@ def test_a_checkpoint_callback_is_refused(make, tmp_path):
         make(Classifier, callbacks=[TrainingCheckPoint(tmp_path)]).fit(*arrays(X, YES))
 
 
-def test_regression_with_several_labels_is_refused(make):
-    with pytest.raises(ValueError, match="needs one value for each row"):
-        make(Regressor, multi_strategy="multi_output_tree").fit(*arrays(X, X[:, :3]))
+@pytest.mark.parametrize("lazy", [arrays, frames])
+@pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
+def test_regression_with_several_labels(make, lazy, strategy):
+    y = np.c_[VALUE, X[:, 0] * X[:, 1]]
+    features, labels = lazy(X, y)
+    model = make(Regressor, multi_strategy=strategy)
+    model.fit(features, labels, eval_set=[(features, labels)])
+    stock = xgboost.XGBRegressor(n_estimators=5, multi_strategy=strategy).fit(X, y)
+    np.testing.assert_allclose(model.predict(features), stock.predict(X), atol=1e-3)
+    assert model.score(features, labels) == pytest.approx(stock.score(X, y))
+    assert curve(model, "rmse")[-1] == pytest.approx(np.mean((stock.predict(X) - y) ** 2) ** 0.5)
 
 
-def test_classification_with_several_labels_is_refused(make):
-    with pytest.raises(ValueError, match="takes one label a row"):
-        make(Classifier, multi_strategy="multi_output_tree").fit(*arrays(X, X[:, :3] > 4))
+@pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
+def test_classification_with_several_labels(make, strategy):
+    y = np.c_[YES, X[:, :2] > 4]
+    features, labels = arrays(X, y)
+    model = make(Classifier, multi_strategy=strategy).fit(features, labels)
+    stock = xgboost.XGBClassifier(n_estimators=5, multi_strategy=strategy).fit(X, y)
+    np.testing.assert_allclose(model.predict_proba(features), stock.predict_proba(X), atol=1e-4)
+    assert same(model.predict(features), stock.predict(X))
+    assert same(model.classes_, stock.classes_)
+    assert model.score(features, labels) == pytest.approx(stock.score(X, y))

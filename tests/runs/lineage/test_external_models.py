@@ -92,7 +92,7 @@ def test_a_model_that_does_not_fit_is_refused(train, tmp_path):
         refusals = [
             (trained({"booster": "dart", "rate_drop": 1}, X, y), X, "DART"),
             (trained({"booster": "gblinear"}, X[["x"]], y).save_raw(), X, "gblinear"),
-            (trained({}, X, np.c_[y, y]), X, "several labels"),
+            (trained({}, X, np.c_[y, y]), X, "but the parent has 2"),
             (xgboost.train({}, by_code, 2), X, "holds only their codes"),
             (trained({}, codes, y), X, '"town" is a category in only one'),
             (stock, X.rename(columns={"town": "city"}), '"town"'),

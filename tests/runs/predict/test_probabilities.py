@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from orchestrator.runs.predict.probabilities import from_margins
+from orchestrator.runs.predict.probabilities import sigmoid, softmax
 from orchestrator.training.objectives.registry import objective_at
 
 
@@ -9,4 +9,6 @@ from orchestrator.training.objectives.registry import objective_at
 def test_they_have_the_bits_of_the_objective(objective, outputs):
     margin = np.random.default_rng(0).standard_cauchy((20_000, outputs)).astype(np.float32)
     mean = objective_at(margin, np.zeros(len(margin), np.float32), {"objective": objective}).mean
-    assert from_margins(margin).tobytes() == mean.astype(np.float32).tobytes()
+    assert (sigmoid if outputs == 1 else softmax)(margin).tobytes() == mean.astype(
+        np.float32
+    ).tobytes()
