@@ -1,4 +1,4 @@
-"""Names for the array types, and two small helpers for kernels and single ranks."""
+"""Names for the array types, and a few small helpers for kernels and single ranks."""
 
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +25,11 @@ def flat(values: Array, dtype: DTypeLike) -> Array:
     """Return `values` contiguous, writable and 1-D, so that a kernel is compiled only once."""
     array = np.ascontiguousarray(values, dtype)
     return (array if array.flags.writeable else array.copy()).ravel()
+
+
+def side_by_side(columns: list[F32]) -> F32 | None:
+    """Return no column as None, one as it is, and several as rows by columns."""
+    return np.stack(columns, axis=1) if columns[1:] else next(iter(columns), None)
 
 
 def alone(array: Array) -> Array:

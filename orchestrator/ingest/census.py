@@ -186,12 +186,13 @@ def _count_side(chunk: Chunk, schema: Schema, groups: U64 | None, mine: Mask) ->
 
 
 def _labels(chunk: Chunk, schema: Schema, rule: LabelRule) -> list[LabelValue]:
-    at = schema.positions("label")[0]
-    values = chunk.vocabularies[at] if schema.label.is_text else chunk.others[at]
-    try:
-        rule.check(values)
-    except BadCell as error:
-        raise InputError(f"Column {quoted(schema.label.name)}: {error.problem}.") from None
+    for at in schema.positions("label")[: len(schema.targets) or 1]:
+        values = chunk.vocabularies[at] if schema.label.is_text else chunk.others[at]
+        try:
+            rule.check(values)
+        except BadCell as error:
+            name = quoted(schema.columns[at].name)
+            raise InputError(f"Column {name}: {error.problem}.") from None
     if not rule.counted:
         return []
     distinct: pa.Array = values if schema.label.is_text else pa.array(np.unique(values))

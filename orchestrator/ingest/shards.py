@@ -10,7 +10,7 @@ import pyarrow as pa
 import scipy.sparse
 
 from orchestrator.errors import InputError, quoted
-from orchestrator.exact.arrays import F32, U64, Array, Mask, Matrix
+from orchestrator.exact.arrays import F32, U64, Array, Mask, Matrix, side_by_side
 from orchestrator.ingest.keys import hash_text
 from orchestrator.ingest.splits import Strata, group_words, sides
 from orchestrator.records.schema import ChunkRef, ClassValue, Dataset, Role, Schema
@@ -35,7 +35,7 @@ class Rows:
     """A category is its position in the training set's vocabulary, or NaN if it has none."""
     identities: U64
     label: F32
-    """A class is its position in the class list."""
+    """A class is its position in the class list. Several labels are rows by labels."""
     upper: F32 | None = None
     weight: F32 | None = None
     base_margin: F32 | None = None
@@ -178,8 +178,7 @@ class RowSet:
 
 def values_of(chunk: Chunk, schema: Schema, role: Role) -> F32 | None:
     """Return a role's one column, or its several as rows by outputs."""
-    columns = [chunk.others[at] for at in schema.positions(role)]
-    return np.stack(columns, axis=1) if columns[1:] else next(iter(columns), None)
+    return side_by_side([chunk.others[at] for at in schema.positions(role)])
 
 
 def decoded(
@@ -196,9 +195,11 @@ def decoded(
     features = chunk.features.copy() if vocabularies else chunk.features
     for at, vocabulary in vocabularies.items():
         features[:, at] = recoded(at, vocabulary)
-    at, *upper = schema.positions("label")
+    at, *others = schema.positions("label")
     label = chunk.others[at]
-    if schema.label.is_text:
+    if schema.targets:
+        label = np.stack([label, *(chunk.others[other] for other in others)], axis=1)
+    elif schema.label.is_text:
         label = recoded(at, pa.array(classes, pa.large_string()))
     elif classes and classes != list(range(len(classes))):
         values = np.array(classes, np.float32)
@@ -208,7 +209,7 @@ def decoded(
         features,
         chunk.identities,
         label,
-        chunk.others[upper[0]] if upper else None,
+        chunk.others[others[0]] if schema.has_bounds else None,
         values_of(chunk, schema, "weight"),
         values_of(chunk, schema, "base_margin"),
         values_of(chunk, schema, "exposure"),

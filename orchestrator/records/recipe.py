@@ -104,7 +104,7 @@ def is_pinned(workflow: Workflow, params: Mapping[str, Any]) -> bool:
 
     A `pinned` section counts wherever it ever did, so that such a workflow keeps its model.
     """
-    default = "survival:aft" if len(workflow.data.labels) > 1 else "reg:squarederror"
+    default = "survival:aft" if len(workflow.data.labels) == 2 else "reg:squarederror"
     given = {"objective": default, **params}
     asked = workflow.guarantee == "pinned" or (workflow.pinned and once_pinned_by(given))
     return bool(asked or pinned_by(given))
@@ -122,7 +122,7 @@ def output_levels(params: Mapping[str, Any]) -> list[float]:
 
 def output_count(params: Mapping[str, Any]) -> int:
     """Return the number of margins that the model gives a row."""
-    return params.get("num_class") or len(output_levels(params)) or 1
+    return params.get("num_class") or params.get("num_target") or len(output_levels(params)) or 1
 
 
 def resolve(
@@ -223,6 +223,7 @@ def resolve_params(
             raise InputError(f"{name} needs params.{key}: a number, or an ascending list.")
     features = [column.name for column in schema.features]
     params["num_class"] = _class_count(params["num_class"], objective, classes)
+    params["num_target"] = _target_count(params["num_target"], schema)
     params["base_score"] = _base_score(params)
     params["eval_metric"] = resolve_metrics(params["eval_metric"] or [objective.metric], params)
     params["monotone_constraints"] = _monotone(params["monotone_constraints"], schema)
@@ -253,6 +254,15 @@ def _class_count(
     return count if objective.task == "multiclass" else None
 
 
+def _target_count(given: int | None, schema: Schema) -> int | None:
+    if given and given != (count := len(schema.targets) or 1):
+        raise InputError(
+            f"params.num_target is {given}, but there are {count} label(s) to predict. "
+            "Leave it out: it follows from data.label."
+        )
+    return len(schema.targets) or None
+
+
 def _base_score(params: Mapping[str, Any]) -> list[float] | None:
     scores: list[float] | None = params["base_score"]
     if scores is None:
@@ -261,9 +271,9 @@ def _base_score(params: Mapping[str, Any]) -> list[float] | None:
     outputs = output_count(params)
     if len(scores) not in (1, outputs):
         raise InputError(f"params.base_score has {len(scores)} values; {name} has {outputs}.")
-    if name in ("binary:logistic", "reg:logistic") and not 0 < scores[0] < 1:
+    if name in ("binary:logistic", "reg:logistic") and not 0 < min(scores) <= max(scores) < 1:
         raise InputError(f"params.base_score should be between 0 and 1 for {name}.")
-    if (OBJECTIVES[name].log_link or name.startswith("survival")) and scores[0] <= 0:
+    if (OBJECTIVES[name].log_link or name.startswith("survival")) and min(scores) <= 0:
         raise InputError(f"params.base_score should be above 0 for {name}.")
     return scores * outputs if len(scores) == 1 else scores
 
@@ -313,7 +323,7 @@ def check_roles(recipe: Recipe, schema: Schema) -> None:
     if (margins := len(schema.positions("base_margin"))) not in (0, outputs):
         raise InputError(
             f"data.base_margin has {margins} column(s), but {name} has {outputs} output(s) here. "
-            "Give one column for each class or quantile, in their order."
+            "Give one column for each class, label or quantile, in their order."
         )
     if (weights := recipe.feature_weights) and not (
         len(weights) == len(schema.features) and any(weights)
@@ -322,6 +332,9 @@ def check_roles(recipe: Recipe, schema: Schema) -> None:
             f"feature_weights has {len(weights):,} values. It needs one for each of the "
             f"{len(schema.features):,} features, and not all may be 0."
         )
+    for metric in recipe.metrics if schema.targets else ():
+        if metric_family(metric) in (*RANKING_METRICS, "ams"):
+            raise InputError(f"params.eval_metric: {metric} takes one label, and not several.")
     if recipe.uses_queries and "group" not in roles:
         raise InputError("Ranking needs the column that tells the queries apart: set data.group.")
     if recipe.uses_queries and "weight" in roles:

@@ -12,7 +12,10 @@ from orchestrator.records.parameters import normalise
 MAX_TRIALS = 10_000
 MAX_GRID = 100_000
 _DEFAULT_TRIALS = 20
-_FIXED = ("objective", "eval_metric", "num_class", "nthread", "device", "ndcg_exp_gain")
+_FIXED = (
+    *("objective", "eval_metric", "num_class", "num_target"),
+    *("nthread", "device", "ndcg_exp_gain"),
+)
 """These cannot be searched: the scores could not be compared, or the model would be the same."""
 
 

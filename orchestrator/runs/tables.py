@@ -91,7 +91,7 @@ class Tables:
             data, params = parent.data(data), parent.params(params, notify)
 
         def encoder_for(columns: Columns) -> Encoder:
-            schema = build_schema(data, split, columns, notify)
+            schema = build_schema(data, split, columns, notify, params.get("objective"))
             schema = parent.checked(schema) if parent else schema
             rule = labels.training_rule(labels.with_objective(params, schema, data), schema, parent)
             ordered_by = split.column if split else None

@@ -50,6 +50,9 @@ def describe_leaf(job: Job, trees: Sequence[Tree], at: int, leaf: int | None = N
     value = tree.values[leaf][np.argmax(np.abs(tree.values[leaf]))]
     several = job.classes and len({other.output for other in trees}) > 1
     which = f" (class {quoted(job.classes[tree.output])})" if job.classes and several else ""
+    if targets := job.inputs.dataset.layout.targets:
+        output = tree.output + int(np.argmax(np.abs(tree.values[leaf])))
+        which = f" (label {quoted(targets[output].name)})"
     return (
         f"tree {at}{which} has a leaf of value {value:.6g} and hessian {tree.cover[leaf]:.6g} at "
         f"{tree.describe_path(leaf, names, job.bins.categories)}"

@@ -17,7 +17,7 @@ def offsets(base_margin: F32 | None, exposure: F32 | None, start: list[float]) -
     """Return the rows' `base_margin` for XGBoost, which stands in place of the intercept."""
     if exposure is None:
         return base_margin
-    return (start[0] + log(exposure)).astype(np.float32)
+    return np.add.outer(log(exposure), start if start[1:] else start[0]).astype(np.float32)
 
 
 class RunningMargins:

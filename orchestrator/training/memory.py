@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from orchestrator.cluster.cluster import Cluster, Worker
 from orchestrator.compat.dask_workers import machine_memory
 from orchestrator.errors import ClusterError
+from orchestrator.records.recipe import output_count
 from orchestrator.training.boosters import cached_histograms, histogram_bytes
 from orchestrator.training.engines import ENGINES
 from orchestrator.training.job import Job
@@ -39,7 +40,7 @@ class Need:
 
 def estimate(job: Job, *, on_disk: bool = False, most_leaves: float = _LIKELY_LEAVES) -> Need:
     params, training = job.inputs.recipe.params, job.sets["train"]
-    outputs, engine = params.get("num_class") or 1, ENGINES[job.inputs.guarantee]
+    outputs, engine = output_count(params), ENGINES[job.inputs.guarantee]
     limits = (params["max_leaves"], params["max_depth"] and 2 ** min(params["max_depth"], 40))
     nodes = min(*filter(None, limits), training.rows, most_leaves)
     # The cache stops at its limit, but the histograms of one level are always held.

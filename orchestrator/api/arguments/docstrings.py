@@ -11,7 +11,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 COMMON = {
     "manifest": "A Run, a manifest.json or its folder, an exported .zip, or the start of a run id.",
     "data": "Paths, globs or URLs; a pandas, Polars, Dask or Arrow table; or an array.",
-    "label": "The column to predict. With data in memory, it may be an array.",
+    "label": "The column or columns to predict. With data in memory, it may be an array.",
     "store": "The store's folder or URL. By default the manifest's, or else `.orchestrator`.",
     "progress": "Whether to show progress, or else a function that is given each event.",
     "workflow": "A workflow, its file or a mapping. The other arguments override its keys.",

@@ -59,7 +59,7 @@ def workflow_of(
     beside = {
         role: settings[f"data.{role}"]
         for role in arrays.ROLES
-        if arrays.is_array(settings.get(f"data.{role}"), role)
+        if arrays.is_array(settings.get(f"data.{role}"), role, data)
     }
     if arrays.is_paired(data):
         data, paired = data
@@ -67,7 +67,7 @@ def workflow_of(
     if beside:
         if data is None or locate(data)[0]:
             raise InputError(f"{next(iter(beside))} can be an array only if the data is in memory.")
-        names, data = arrays.default_names(beside, data), (data, beside)
+        names, data = arrays.default_names(beside, data, bounds=True), (data, beside)
         settings |= {f"data.{role}": name for role, name in names.items()}
     if data is not None:
         if isinstance(data, Mapping):
@@ -86,6 +86,10 @@ def workflow_of(
     else:
         content = base.plain() if isinstance(base, Workflow) else base or {}
         workflow = Workflow.parse(overridden(content, placed | settings), "The workflow")
+    if "label" in beside and workflow.data.has_targets(workflow.params.get("objective")):
+        targets = tuple(arrays.default_names(beside, frames["train"][0])["label"])
+        renamed = workflow.data.model_copy(update={"label": targets})
+        workflow = workflow.model_copy(update={"data": renamed})
     for source in filter(None, (workflow.data, workflow.validation)):
         _check_selectors(source)
     named = {name: arrays.joined(frame, workflow.data) for name, frame in frames.items()}

@@ -45,4 +45,6 @@ def show(
     if frame is None and not described.path:
         raise InputError("data.path is missing. A stored dataset's columns are in its manifest.")
     with listening(progress) as listener:
-        return profile(described, resolved.split, frame, lambda text: listener(Notice(text)))
+        given = described, resolved.split, frame
+        objective = resolved.params.get("objective")
+        return profile(*given, lambda text: listener(Notice(text)), objective)

@@ -10,7 +10,7 @@ from xgboost import Booster
 from orchestrator.compat.xgboost_growth import Growth
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.manifest import Result
-from orchestrator.records.recipe import Recipe
+from orchestrator.records.recipe import Recipe, output_count
 from orchestrator.results.audits import spans
 from orchestrator.runs.replay.findings import Facts, Findings, on_ranks
 from orchestrator.runs.replay.recorded_data import RecordedData
@@ -32,7 +32,7 @@ def prove(data: RecordedData, job: Job, finished: Booster, chosen: list[int]) ->
     result, recipe = data.opened.manifest.result, job.inputs.recipe
     forest, categories = Forest.of(finished), model_file.categories_of(finished)
     inherited = result.inputs.inherited_rounds
-    own, outputs = forest.rounds[inherited:], recipe.params.get("num_class") or 1
+    own, outputs = forest.rounds[inherited:], output_count(recipe.params)
     is_sound = (
         len(categories) == len(job.bins.categories)
         and len(result.model.start_margin) == outputs

@@ -13,6 +13,7 @@ from orchestrator.errors import InputError, first_line
 from orchestrator.exact.arrays import F32, F64
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.training.objectives.interface import Objective
+from orchestrator.training.objectives.metrics import mean_of_labels
 
 _PROBED = 7
 
@@ -46,6 +47,8 @@ class UserFunctions:
         )
         label = np.arange(4.0 * (classes or 2)) % (classes or 2) + (not (classes or chances))
         predicted = np.full((len(label), classes) if classes else len(label), 1 / (classes or 2))
+        if labels := params.get("num_target"):
+            label, predicted = (np.tile(each[:, None], labels) for each in (label, predicted))
         with suppress(Exception), np.errstate(all="ignore"):  # real rows will show what is wrong
             return np.ndim(self.metric(label, predicted)) == 0
         return False
@@ -55,28 +58,31 @@ class UserFunctions:
     ) -> float:
         """Return the metric of all ranks' rows. They are sorted, so that no layout shows."""
         assert self.metric is not None
-        own = np.column_stack([label, np.ones_like(label) if weight is None else weight, predicted])
+        own = np.column_stack([label, np.ones(len(label)) if weight is None else weight, predicted])
         sizes = comm.allgather(np.array([len(own)])).ravel()
         rows, first = np.zeros((sizes.sum(), own.shape[1])), sizes[: comm.rank].sum()
         rows[first : first + len(own)] += own
         rows = comm.allreduce(rows)
         rows = rows[np.lexsort(rows.T)]
-        weights = {} if weight is None else {"sample_weight": rows[:, 1].copy()}
-        predicted = rows[:, 2:].reshape(-1, *predicted.shape[1:]).copy()
+        at = label.shape[1] if label.ndim > 1 else 1
+        weights = {} if weight is None else {"sample_weight": rows[:, at].copy()}
+        labels = rows[:, :at].reshape(-1, *label.shape[1:]).copy()
+        predicted = rows[:, at + 1 :].reshape(-1, *predicted.shape[1:]).copy()
         with _reporting("metric"):
-            value = float(self.metric(rows[:, 0].copy(), predicted, **weights))
+            value = float(self.metric(labels, predicted, **weights))
         return float(comm.allgather(np.array([value]))[0, 0])  # the ranks must agree
 
     def terms(self, objective: Objective) -> F64:
         """Return each row's value of the user's metric."""
         assert self.metric is not None
         values = _row_wise("metric", self.metric, objective.label, objective.mean)
-        if [each.shape for each in values] != [objective.label.shape]:
+        shape = objective.label.shape
+        if [each.shape for each in values] not in ([shape], [shape[:1]]):
             raise InputError(
                 "Your metric should return one value for each row, or one number for all. "
                 f"For {len(objective.label):,} rows it gave {_shapes(values)}."
             )
-        return values[0]
+        return values[0] if values[0].ndim == 1 else mean_of_labels(list(values[0].T))
 
 
 class CustomObjective:
@@ -89,7 +95,7 @@ class CustomObjective:
         if [each.shape for each in values] not in (wanted[:2], wanted):
             raise InputError(
                 f"Your objective should return a gradient and a hessian of shape {wanted[0]}, and "
-                f"may add each row's loss. It gave {_shapes(values)}."
+                f"may add the loss of each row and label. It gave {_shapes(values)}."
             )
         self._gradient, self._hessian, *loss = values
         self.loss = loss[0] if loss else np.zeros_like(label)
@@ -106,7 +112,8 @@ class CustomObjective:
             ("a loss that is negative or not a number", ~(self.loss >= 0)),
         ):
             if found.any():
-                row = np.argwhere(found)[0][0]
+                cell = tuple(np.argwhere(found)[0])
+                row = cell[: self._label.ndim]
                 return (
                     f"Your objective gave {problem}, for the label {self._label[row]:g} "
                     f"at the margin {np.array2string(self._margin[row], threshold=8)}."
@@ -140,7 +147,7 @@ def _row_wise(role: str, function: Callable[..., Any], label: F64, predicted: F6
             return [np.asarray(each, np.float64) for each in arrays]
 
     values, few = call(slice(None)), slice(None, None, -max(len(label) // _PROBED, 2))
-    if all(each.shape[:1] == label.shape for each in values):
+    if all(each.shape[:1] == label.shape[:1] for each in values):
         again = call(few)
         pairs = zip(values, again, strict=False)
         if not all(np.array_equal(first[few], second, equal_nan=True) for first, second in pairs):

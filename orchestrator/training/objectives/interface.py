@@ -128,6 +128,6 @@ class Objective(ABC):
 
 
 def loss_weights(rows: Rows, params: Mapping[str, Any]) -> F64:
-    """Return each row's weight in the loss. Metrics omit `scale_pos_weight`, as XGBoost's do."""
+    """Return each label's weight in the loss. Metrics omit `scale_pos_weight`, as XGBoost's do."""
     scale = np.where(rows.label == 1, params.get("scale_pos_weight", 1.0), 1.0)
-    return scale if rows.weight is None else scale * rows.weight
+    return scale if rows.weight is None else (scale.T * rows.weight).T

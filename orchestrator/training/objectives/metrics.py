@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from orchestrator.exact.functions import log, log1p, log_factorial
 from orchestrator.records.objectives import metric_family
 from orchestrator.training.objectives.interface import Objective
 from orchestrator.training.objectives.losses import tweedie_terms
+from orchestrator.training.objectives.several_labels import EachLabel
 
 AREAS = ("auc", "aucpr")
 """The metrics that rank the rows against each other. Every other one is a mean over the rows."""
@@ -33,6 +35,8 @@ _TERMS: dict[str, Callable[[F64, F64], F64]] = {
 
 def terms(name: str, objective: Objective) -> Any:
     """Return each row's term, before weighting, of a metric that is a mean over the rows."""
+    if isinstance(objective, EachLabel):
+        return mean_of_labels([terms(name, part) for part in objective.parts])
     if (own := objective.own_terms(name)) is not None:
         return own
     label, argument = objective.label, name.partition("@")[2]
@@ -52,6 +56,12 @@ def terms(name: str, objective: Objective) -> Any:
             return _TERMS[family](objective.mean, label)
 
 
+def mean_of_labels(columns: list[F64]) -> F64:
+    """Return each row's mean term, adding the labels in their order."""
+    mean: F64 = reduce(np.add, columns) / len(columns)
+    return mean
+
+
 def from_mean(name: str, mean: float) -> float | None:
     return defined(math.sqrt(mean) if name in _ROOTED and mean >= 0 else mean)
 
@@ -63,7 +73,14 @@ def defined(value: float) -> float | None:
 def areas(
     scores: F32, label: F32, weight: F32 | None, comm: Communicator
 ) -> dict[str, float | None]:
-    """Return ROC AUC and average precision. Several classes are one-vs-rest, weighted by size."""
+    """Return ROC AUC and average precision.
+
+    Several classes are one-vs-rest, weighted by size. Several labels count equally.
+    """
+    if label.ndim > 1:
+        each = [areas(scores[:, [at]], own, weight, comm) for at, own in enumerate(label.T)]
+        found = {name: [math.nan if v[name] is None else v[name] for v in each] for name in AREAS}
+        return {name: defined(math.fsum(found[name]) / len(each)) for name in AREAS}
     weight = np.ones_like(label) if weight is None else weight
     several = scores.shape[1] > 1
     curves = []

@@ -10,6 +10,7 @@ from orchestrator.ingest.shards import Rows
 from orchestrator.records.objectives import OBJECTIVES, metric_family
 from orchestrator.training.objectives import levels, losses, margin_losses, ranking, survival
 from orchestrator.training.objectives.interface import Objective, SetMetric
+from orchestrator.training.objectives.several_labels import for_each_label
 
 LOSSES: dict[str, type[Objective]] = {
     **losses.LOSSES,
@@ -29,7 +30,8 @@ def set_metric_of(name: str, params: Mapping[str, Any]) -> type[SetMetric] | Non
 
 
 def objective_of(params: Mapping[str, Any]) -> type[Objective]:
-    return LOSSES[OBJECTIVES[params["objective"]].loss]
+    objective = LOSSES[OBJECTIVES[params["objective"]].loss]
+    return for_each_label(objective) if params.get("num_target") else objective
 
 
 def objective_at(margin: F32, label: F32, params: Mapping[str, Any]) -> Objective:

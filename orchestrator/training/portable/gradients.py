@@ -32,9 +32,10 @@ class RawGradients:
     sampled: Mask
     """The rows that take part in the round. The pairs of the others are zero."""
     exponents: I64
-    deviance: float
-    """The deviance of this rank's sampled rows. It is not an exact sum."""
-    previous_sample_deviance: float
+    """For each label, the exponents of its gradients and of its hessians."""
+    deviance: list[float]
+    """For each label, the deviance of this rank's sampled rows. It is not an exact sum."""
+    previous_sample_deviance: list[float]
     """The deviance of the rows that the previous round sampled."""
     flaw: str | None
     """Why the values of a user's objective cannot be trained on. A repair may yet avoid them."""
@@ -63,14 +64,14 @@ def _weigh(values: F64, weight: F64, sampled: Mask, out: F32) -> None:
 
 
 @kernel
-def _take(gradient: F64, hessian: F64, weight: F64, sampled: Mask, values: F32, start: int) -> I64:
+def _take(gradient: F64, hessian: F64, weights: F64, sampled: Mask, values: F32, start: int) -> I64:
     """Put a block's flat pairs into `values`, from the row `start`. Count their exponents."""
-    counts, size = np.zeros((2, grid.EXPONENTS), np.int64), sampled.size
+    counts, size = np.zeros((len(weights), 2, grid.EXPONENTS), np.int64), sampled.size
     for side, found in enumerate((gradient, hessian)):
         for output in range(values.shape[1]):
-            out = values[side, output, start : start + size]
-            _weigh(found[output * size : (output + 1) * size], weight, sampled, out)
-            grid.add_exponents(out, counts[side])
+            out, label = values[side, output, start : start + size], output % len(weights)
+            _weigh(found[output * size : (output + 1) * size], weights[label], sampled, out)
+            grid.add_exponents(out, counts[label, side])
     return counts
 
 
@@ -97,12 +98,13 @@ def _extent(gradient: F32, hessian: F32) -> tuple[float, float]:
 
 
 @kernel
-def _snap(values: F32, sampled: Mask, start: int, stop: int, steps: tuple[float, float]) -> F64:
-    """Round a block of `values` to the grid. Return the `_extent` of each output."""
+def _snap(values: F32, sampled: Mask, start: int, stop: int, steps: F64) -> F64:
+    """Round a block of `values` to each label's grid. Return the `_extent` of each output."""
     extents = np.empty((2, values.shape[1]))
     for output in range(values.shape[1]):
         gradient, hessian = values[0, output, start:stop], values[1, output, start:stop]
-        _round_to_grid(gradient, hessian, sampled[start:stop], *steps)
+        own = steps[output % len(steps)]
+        _round_to_grid(gradient, hessian, sampled[start:stop], own[0], own[1])
         extents[0, output], extents[1, output] = _extent(gradient, hessian)
     return extents
 
@@ -118,30 +120,43 @@ def _deviances(loss: F64, least: F64, weight: F64, now: Mask, before: Mask) -> t
     return first, second
 
 
+def _by_label(values: F64) -> F64:
+    """Return values for each row, or for each row and label, as labels by rows."""
+    return np.ascontiguousarray(values.T if values.ndim > 1 else values[None])
+
+
 class Gradients:
-    """The training rows' gradients and deviance."""
+    """The training rows' gradients and deviance.
+
+    Labels can differ in scale, so each of several has a grid and a deviance of its own.
+    """
 
     def __init__(self, evaluator: Evaluator, *, guarded: bool) -> None:
         self.evaluator, self._guarded, rows = evaluator, guarded, evaluator.rows
-        weight = loss_weights(rows, evaluator.params)
-        self._weight, self._counted = None if (weight == 1).all() else weight, weight > 0
+        weight = _by_label(loss_weights(rows, evaluator.params))
+        self._weight, self._counted = None if (weight == 1).all() else weight, weight[0] > 0
+        self.labels = len(weight)
         self._least: F64 | None = None
         if guarded and evaluator.functions.objective is None:
             zeros = np.zeros((len(rows), evaluator.outputs), np.float32)
             least = evaluator.map_blocks(
                 lambda at: evaluator.objective(zeros, at, None).least_loss()
             )
-            self._least = np.concatenate(least) if any(map(np.any, least)) else None
-        self._ones = np.ones(evaluator.largest_block)
-        self._zeros = np.zeros(evaluator.largest_block)
+            self._least = _by_label(np.concatenate(least)) if any(map(np.any, least)) else None
+        self._ones = np.ones(self.labels * evaluator.largest_block)
+        self._zeros = np.zeros(self.labels * evaluator.largest_block)
 
     def weight(self, block: slice) -> F64:
-        size = block.stop - block.start
-        return self._ones[:size] if self._weight is None else self._weight[block]
+        return self._part(self._weight, self._ones, block)
 
     def least_loss(self, block: slice) -> F64:
-        size = block.stop - block.start
-        return self._zeros[:size] if self._least is None else self._least[block]
+        return self._part(self._least, self._zeros, block)
+
+    def _part(self, values: F64 | None, usual: F64, block: slice) -> F64:
+        """Return a block of `values`, or else of the `usual` value, as labels by rows."""
+        if values is None:
+            return usual[: self.labels * (block.stop - block.start)].reshape(self.labels, -1)
+        return np.ascontiguousarray(values[:, block])
 
     def _objective(self, at: RawGradients, block: slice) -> Objective:
         return self.evaluator.objective(at.margin, block, at.metric_sums.totals)
@@ -154,12 +169,12 @@ class Gradients:
         return objective.loss
 
     def deviance(self, at: RawGradients, block: slice, as_of: RawGradients | None = None) -> F64:
-        """Return each row's weighted half deviance, of which the gradient is the derivative.
+        """Return the weighted half deviance, as labels by rows. The gradient is its derivative.
 
         Where each round has a loss of its own, `as_of` names an earlier round to take it from.
         """
         objective = self.evaluator.functions.in_place_of(self._objective(at, block))
-        loss = self._loss(objective, as_of, block)
+        loss = _by_label(self._loss(objective, as_of, block))
         excess = np.maximum(loss - self.least_loss(block), 0)
         return weighted(excess, self.weight(block))
 
@@ -169,7 +184,7 @@ class Gradients:
         values = np.empty((2, evaluator.outputs, len(margin)), np.float32)
         sampled = self._counted.copy() if share < 1 else self._counted
         earlier = before.sampled if before else sampled
-        exponents, deviances = [], [(0.0, 0.0)]
+        exponents, deviances = [], [[(0.0, 0.0)] for _ in range(self.labels)]
         flaws: dict[int, str] = {}
 
         def work(block: slice, built_in: Objective) -> None:
@@ -186,14 +201,17 @@ class Gradients:
                 raise ValueError("an objective's pairs are not shaped like its margins")
             exponents.append(_take(gradient, hessian, weight, mine, values, block.start))
             if self._guarded:
-                given = self.least_loss(block), weight, mine, earlier[block]
-                now, left = _deviances(objective.loss, *given)
-                if (loss := self._loss(objective, before, block)) is not objective.loss:
-                    left = _deviances(loss, *given)[1]
-                deviances.append((now, left))
+                least, losses = self.least_loss(block), _by_label(objective.loss)
+                moved = self._loss(objective, before, block)
+                for label, found in enumerate(deviances):
+                    given = least[label], weight[label], mine, earlier[block]
+                    now, left = _deviances(losses[label], *given)
+                    if moved is not objective.loss:
+                        left = _deviances(_by_label(moved)[label], *given)[1]
+                    found.append((now, left))
 
         metric_sums = evaluator.evaluate(margin, work, round)
-        now, left = (sum(side) for side in zip(*deviances, strict=True))
+        now, left = ([sum(pair[side] for pair in own) for own in deviances] for side in (0, 1))
         flaw = flaws[min(flaws)] if flaws else None
         counts = reduce(np.add, exponents)
         return RawGradients(margin, metric_sums, values, sampled, counts, now, left, flaw)
@@ -206,7 +224,7 @@ class Gradients:
         """Round the gradients of `raw` in place, to the grid for all ranks' `exponents`."""
         if raw.flaw:
             raise InputError(raw.flaw)
-        steps = grid.quantum(exponents[0]), grid.quantum(exponents[1])
+        steps = np.array([list(map(grid.quantum, counts)) for counts in exponents])
         extents = self.evaluator.map_blocks(
             lambda block: _snap(raw.values, raw.sampled, block.start, block.stop, steps)
         )

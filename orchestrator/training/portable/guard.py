@@ -54,39 +54,39 @@ class Step(NamedTuple):
 
 
 def rejection(
-    step: Step, old: float, new: float, gradients: Gradients, allreduce: Allreduce
+    step: Step, old: list[float], new: list[float], gradients: Gradients, allreduce: Allreduce
 ) -> str | None:
-    """Return why the rule rejects a round, if it does, given all ranks' rough deviances."""
+    """Return why the rule rejects a round, if it does, given each label's rough deviances."""
     reason = non_finite_leaf(step.trees)
-    if not reason and may_have_risen(old, new):
-        return _rise(step, gradients, allreduce)
+    for label in may_have_risen(old, new):
+        reason = reason or _rise(step, label, gradients, allreduce)
     return reason
 
 
-def may_have_risen(old: float, new: float) -> bool:
-    """Tell from the rough deviances whether the exact rule, which is slower, could object.
+def may_have_risen(old: list[float], new: list[float]) -> list[int]:
+    """Return the labels to whose rough deviances the exact rule, which is slower, could object.
 
     These sums have no negative terms, so rounding moves them far less than the margin left here.
     """
-    return not new <= (1 + _RISE) / 2 * old < 1e300
+    return [at for at, was in enumerate(old) if not new[at] <= (1 + _RISE) / 2 * was < 1e300]
 
 
-def _rise(step: Step, gradients: Gradients, allreduce: Allreduce) -> str | None:
-    """Describe the rise in the exact training deviance, if it is more than is allowed."""
-    pairs = step.pairs
+def _rise(step: Step, label: int, gradients: Gradients, allreduce: Allreduce) -> str | None:
+    """Describe the rise in a label's exact training deviance, if it is more than is allowed."""
+    pairs, outputs = step.pairs, slice(label, None, gradients.labels)
 
     def tallies(block: slice) -> np.ndarray:
         sampled = pairs.sampled[block]
         # What rounding the margins to float32, and the deviance to float64, can cost.
-        spacing = np.spacing(np.abs(step.old.margin[block])).astype(np.float64)
-        gradient, hessian = pairs.gradient[block], pairs.hessian[block]
+        spacing = np.spacing(np.abs(step.old.margin[block, outputs])).astype(np.float64)
+        gradient, hessian = pairs.gradient[block, outputs], pairs.hessian[block, outputs]
         slack = np.abs(gradient) * spacing + hessian * spacing * spacing
         noise = 2.0**-50 * gradients.weight(block) * np.abs(gradients.least_loss(block))
         old, new = (
             gradients.deviance(step.old, block),
             gradients.deviance(step.new, block, step.old),
         )
-        terms = (old, new, slack, noise)
+        terms = (old[label], new[label], slack, noise[label])
         return np.stack([sums.tally(values[sampled]) for values in terms])
 
     totals = allreduce(np.sum(gradients.evaluator.map_blocks(tallies), axis=0))
@@ -94,7 +94,8 @@ def _rise(step: Step, gradients: Gradients, allreduce: Allreduce) -> str | None:
     if new <= _RISE * old + slack + noise:
         return None
     to = f"{2 * new:.6g}" if math.isfinite(new) else "infinity"
-    return f"the training deviance rose from {2 * old:.6g} to {to}"
+    which = f" of label {label}" if gradients.labels > 1 else ""
+    return f"the training deviance{which} rose from {2 * old:.6g} to {to}"
 
 
 class Guard:
@@ -104,10 +105,8 @@ class Guard:
 
     def evidence(self, attempt: Attempt, digest: str) -> I64:
         """Return what this rank knows of an attempt. `objection` takes its sum over all ranks."""
-        pairs, deviances = (
-            attempt.pairs,
-            (attempt.old.deviance, attempt.new.previous_sample_deviance),
-        )
+        pairs = attempt.pairs
+        deviances = attempt.old.deviance + attempt.new.previous_sample_deviance
         numbers = np.concatenate([deviances, pairs.hessian_sums, pairs.largest_ratios])
         return self._comm.own_row(np.concatenate([digest_words(digest), numbers.view(np.int64)]))
 
@@ -116,7 +115,8 @@ class Guard:
         pairs, outputs = attempt.pairs, self._gradients.evaluator.outputs
         check_same_trees(attempt.round, evidence[:, :_DIGEST_WORDS])
         columns = evidence.view(np.float64).T[_DIGEST_WORDS:].tolist()
-        old, new, *hessians = map(sum, columns[:-outputs])
+        totals, labels = list(map(sum, columns[:-outputs])), self._gradients.labels
+        old, new, hessians = totals[:labels], totals[labels:-outputs], totals[-outputs:]
         self._check_bounds(attempt, hessians, list(map(max, columns[-outputs:])))
         step = Step(attempt.trees, pairs, attempt.old, attempt.new)
         if reason := rejection(step, old, new, self._gradients, self._comm.allreduce):
