@@ -30,6 +30,7 @@ WITHOUT = {
         "sys.modules['orchestrator.bootstrap.kernels'] = types.SimpleNamespace(load_kernels=int)"
     ),
     "hiding scikit-learn": "startup.hide_sklearn = int",
+    "collecting rarely": "startup.collect_rarely = int",
     "freezing the heap": "startup.freeze_heap = int",
 }
 

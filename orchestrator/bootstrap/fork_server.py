@@ -9,6 +9,7 @@ def _prepare() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver alone acts on Ctrl-C
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     startup.hide_sklearn()
+    startup.collect_rarely()
     from orchestrator.bootstrap import kernels, tasks  # noqa: F401
 
     kernels.load_kernels()

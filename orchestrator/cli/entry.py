@@ -70,6 +70,7 @@ def _take_over_process() -> None:
     # Dask logs a lost worker at length. We report it ourselves, in one line.
     logging.disable(logging.CRITICAL)
     sys.unraisablehook = _unraisable
+    startup.collect_rarely()
     if "--allow-code" not in sys.argv:  # the user's code may need it
         startup.hide_sklearn()
 

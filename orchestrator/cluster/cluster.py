@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import pickle
+import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
@@ -50,6 +51,7 @@ class Cluster:
         self._polled = time.monotonic()
         self._heartbeats: dict[str, tuple[float, float]] = {}
         self._empty_for = 0.0
+        self._news = threading.Event()
         self.most_workers = 0
         """The largest number of workers that the cluster has had at once."""
         self.stores: list[Store] = []
@@ -124,10 +126,18 @@ class Cluster:
         if self._empty_for > timeout:
             raise ClusterError(f"The cluster has had no worker for {timeout:g} s.")
 
-    def wait_until(self, done: Callable[[], bool], needed: Collection[str] = ()) -> None:
-        pause = 0.002
+    def wait_until(
+        self,
+        done: Callable[[], bool],
+        needed: Collection[str] = (),
+        watched: Sequence[Future[Any] | concurrent.futures.Future[Any]] = (),
+    ) -> None:
+        """Ask `done` again and again, and at once whenever one of the `watched` tasks ends."""
+        for future in watched:
+            future.add_done_callback(lambda _: self._news.set())
         while not done():
-            time.sleep(pause := min(1.5 * pause, _TICK))
+            self._news.wait(_TICK)
+            self._news.clear()
             if time.monotonic() - self._polled > _POLL:
                 self.check(needed)
 
@@ -141,11 +151,11 @@ class Cluster:
         outcome = on_worker.in_thread(call)
 
         def done() -> bool:
-            finished = not concurrent.futures.wait([outcome], _TICK).not_done
+            finished = outcome.done()
             tick()
             return finished
 
-        self.wait_until(done, needed)
+        self.wait_until(done, needed, [outcome])
         try:
             return outcome.result()
         except KilledWorker:
@@ -204,7 +214,7 @@ class Cluster:
             return bool(futures[len(results)].done())
 
         while len(results) < len(futures):
-            self.wait_until(ready)
+            self.wait_until(ready, watched=[futures[len(results)]])
             waiting = list(futures[len(results) :])
             count = next((at for at, f in enumerate(waiting) if not f.done()), len(waiting))
             for result in self.attend(partial(self.client.gather, waiting[: max(count, 1)])):

@@ -116,7 +116,7 @@ class WorkerGroup:
             overdue = failed_at is not None and time.monotonic() > failed_at + _GRACE
             return overdue or len(found) == len(futures)
 
-        self.cluster.wait_until(settled, self.addresses)
+        self.cluster.wait_until(settled, self.addresses, futures)
         results = [found[rank] for rank in sorted(found)]
         if errors := [result for result in results if isinstance(result, Exception)]:
             raise self.blame(errors)
