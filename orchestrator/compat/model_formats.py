@@ -15,7 +15,7 @@ import xgboost
 from xgboost import DMatrix
 
 from orchestrator.compat import ubjson
-from orchestrator.compat.xgboost_versions import INSTALLED, NEWEST
+from orchestrator.compat.xgboost_versions import INSTALLED, NEWEST, PLAIN_OBJECTIVE
 from orchestrator.errors import InternalError
 
 _VERSION = re.compile(rb"version\[#L\0{7}\x03i(.)i(.)i(.)\}\Z", re.DOTALL)
@@ -25,12 +25,45 @@ _DROPPED_SETTINGS = {
     "poisson_regression_param": {"max_delta_step": "0.7"},
 }
 """3.5 leaves these out of some objectives. Older ones need them, though no prediction does."""
+LEVEL_SECTIONS = {
+    "quantile_alpha": "quantile_loss_param",
+    "expectile_alpha": "expectile_loss_param",
+}
+"""Where a model's objective keeps its levels."""
+PLAIN_OBJECTIVE_SECTION = {"name": PLAIN_OBJECTIVE} | _DROPPED_SETTINGS
 
 
 def writer_of(content: bytes) -> tuple[int, ...]:
     """Return the version of XGBoost that a .ubj file names, or else the installed one's."""
     found = _VERSION.search(content[-32:])
     return tuple(map(ord, found.groups())) if found else INSTALLED
+
+
+def _is_text(content: bytes) -> bool:
+    """Tell JSON from its binary form, in which a letter follows the first brace."""
+    return not content[1:2].isalpha()
+
+
+def document_of(content: bytes) -> Any:
+    """Return the document in a .json or .ubj file, or raise ValueError."""
+    return json.loads(content) if _is_text(content) else ubjson.loads(content)
+
+
+def with_objective(content: bytes, objective: dict[str, Any], base_score: str) -> bytes:
+    """Put another objective and `base_score` into a model that XGBoost has just written.
+
+    They are the learner's last two members, so the trees need not be parsed.
+    """
+    is_text = _is_text(content)
+    start, stop = (
+        content.rindex(f'"{name}"'.encode() if is_text else ubjson.key(name))
+        for name in ("learner_model_param", "version")
+    )
+    stop -= is_text  # the comma
+    members = document_of(b"{" + content[start:stop])
+    members["learner_model_param"]["base_score"], members["objective"] = base_score, objective
+    written = json.dumps(members).encode() if is_text else ubjson.dumps(members)
+    return content[:start] + written[1:] + content[stop:]
 
 
 def readable(content: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""Reading the part of Universal Binary JSON that XGBoost writes its models in."""
+"""Reading and writing the part of Universal Binary JSON that XGBoost writes its models in."""
 
 import io
 import struct
@@ -6,6 +6,18 @@ from typing import Any
 
 _NUMBERS = {b"i": "b", b"U": "B", b"I": "h", b"l": "i", b"L": "q", b"d": "f", b"D": "d"}
 _CONSTANTS = {b"T": True, b"F": False, b"Z": None}
+
+
+def key(name: str) -> bytes:
+    """Return the name of a member, as XGBoost writes it."""
+    return b"L" + struct.pack(">q", len(name.encode())) + name.encode()
+
+
+def dumps(value: str | dict[str, Any]) -> bytes:
+    """Return a string, or an object of strings and such objects, as XGBoost writes it."""
+    if isinstance(value, str):
+        return b"S" + key(value)
+    return b"{" + b"".join(key(name) + dumps(value[name]) for name in sorted(value)) + b"}"
 
 
 def loads(content: bytes) -> Any:

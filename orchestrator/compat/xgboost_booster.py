@@ -7,15 +7,24 @@ from typing import Any
 import xgboost
 from xgboost import Booster, DMatrix
 
+from orchestrator.compat.xgboost_stand_in import StandInBooster
 from orchestrator.compat.xgboost_versions import SAMPLER_KEEPS_STATE
 
 SEED_STRIDE = 127
 """With `seed_per_iteration`, XGBoost seeds round k with `127 * seed + k`."""
 
 
-def with_no_trees(settings: Mapping[str, Any], matrix: DMatrix) -> Booster:
-    """Return a new booster for `engine_params`, ready to predict and to evaluate."""
-    booster = Booster(dict(settings), [matrix])
+def with_no_trees(
+    settings: Mapping[str, Any], matrix: DMatrix, stand_in_from: list[float] | None = None
+) -> Booster:
+    """Return a new booster for `engine_params`, ready to predict and to evaluate.
+
+    With `stand_in_from`, it is a `StandInBooster` that starts from those margins.
+    """
+    if stand_in_from:
+        booster: Booster = StandInBooster.of_settings(settings, stand_in_from, matrix)
+    else:
+        booster = Booster(dict(settings), [matrix])
     # From 3.5, a booster has no intercept until it trains, or predicts as if for training.
     booster.predict(matrix, output_margin=True, training=True, validate_features=False)
     return booster

@@ -4,6 +4,7 @@ import re
 
 import xgboost
 
+from orchestrator.errors import InputError
 from orchestrator.events import Listener, Notice
 
 OLDEST, NEWEST = (3, 2), (3, 5)
@@ -26,10 +27,25 @@ SORTS_QUANTILES = INSTALLED >= (3, 4)
 _SINCE = {"reg:expectileerror": (3, 3), "reg:squaredlog1perror": (3, 5)}
 LACKED_OBJECTIVES = {name: f"{a}.{b}" for name, (a, b) in _SINCE.items() if (a, b) > INSTALLED}
 """The objectives that only later releases have, with the first such release."""
+MEDDLING_OBJECTIVES = ("reg:quantileerror", "reg:expectileerror", "reg:absoluteerror")
+"""The objectives under whose names XGBoost cannot grow trees from our gradients alone.
+
+The first two want labels in every matrix. Before 3.4, the first and last also refit each leaf.
+"""
+PLAIN_OBJECTIVE = "reg:squarederror"
+"""The objective under which every release leaves margins and leaves as they are."""
 UNSCALED_OBJECTIVES = ("reg:squarederror", "reg:gamma") if INSTALLED >= (3, 5) else ()
 """The objectives that once applied `scale_pos_weight`, and in this release ignore it."""
 CACHES_OFFSET_MARGINS = INSTALLED < (3, 5)
 """Whether the prediction cache also serves a matrix that has a `base_margin`."""
+
+
+def lack_of(objective: str, work: str) -> InputError:
+    """Return the error for `work` that needs one of the `LACKED_OBJECTIVES` in XGBoost itself."""
+    return InputError(
+        f"{work} with {objective} needs XGBoost {LACKED_OBJECTIVES[objective]} or later, and so "
+        f"Python 3.12 or later. This is {xgboost.__version__}, on which a portable run trains it."
+    )
 
 
 def untested() -> str | None:

@@ -1,6 +1,6 @@
 """Order statistics over the rows of all ranks, computed with nothing but allreduce."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,8 @@ from orchestrator.exact.grid import on_grid
 
 _WINDOW = 2**20
 """About how many distinct scores a rank holds at a time on behalf of the others."""
+_SOME = 1e-300
+"""Less than any weight, but more than none."""
 
 
 def _sortable(values: F32) -> NDArray[np.uint32]:
@@ -21,8 +23,23 @@ def _sortable(values: F32) -> NDArray[np.uint32]:
 
 def weighted_median(values: F32, weights: F32, allreduce: Allreduce) -> float:
     """Return the smallest value with at least half of the weight at or below it."""
+    return weighted_quantiles(values, weights, [0.5], allreduce)[0]
+
+
+def weighted_quantiles(
+    values: F32, weights: F32, shares: Sequence[float], allreduce: Allreduce
+) -> list[float]:
+    """Return for each share the smallest value with that much of the weight at or below it.
+
+    A share of 0 gives the smallest value that has any weight.
+    """
     keys, mass = _sortable(values), on_grid(weights, allreduce).astype(np.float64)
-    wanted = allreduce(np.array([mass.sum()]))[0] / 2
+    total = allreduce(np.array([mass.sum()]))[0]
+    return [_select(keys, mass, max(share * total, _SOME), allreduce) for share in shares]
+
+
+def _select(keys: NDArray[np.uint32], mass: F64, wanted: float, allreduce: Allreduce) -> float:
+    """Find, a byte at a time, the value at which the running sum of `mass` reaches `wanted`."""
     found = 0
     for shift in (24, 16, 8, 0):
         digits = (keys >> shift) & 255

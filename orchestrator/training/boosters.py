@@ -9,11 +9,14 @@ import xgboost
 from xgboost import Booster, DMatrix
 
 from orchestrator.compat.xgboost_booster import device_of, with_no_trees
+from orchestrator.compat.xgboost_stand_in import StandInBooster, start_margins
+from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES, MEDDLING_OBJECTIVES
 from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import F32
 from orchestrator.records.schema import Bins
 
 _HISTOGRAM_BYTES = 2**29
+_STOOD_IN_FOR = (*MEDDLING_OBJECTIVES, *LACKED_OBJECTIVES)
 
 
 def engine_params(params: Mapping[str, Any], threads: int, device: str) -> dict[str, Any]:
@@ -38,6 +41,21 @@ def cached_histograms(bins: Bins) -> int:
     return min(max(_HISTOGRAM_BYTES // histogram_bytes(bins), 1), 2**16)
 
 
+def to_grow(settings: Mapping[str, Any], start: list[float], matrix: DMatrix) -> Booster:
+    """Return a booster with no trees, which grows them from our gradients and nothing else."""
+    hidden = settings["objective"] in _STOOD_IN_FOR
+    return with_no_trees(settings, matrix, start if hidden else None)
+
+
+def to_grow_on(booster: Booster, settings: Mapping[str, Any], start: list[float]) -> Booster:
+    """Return a loaded or sliced booster, ready to go on as that of `to_grow` would."""
+    if settings["objective"] in _STOOD_IN_FOR and not isinstance(booster, StandInBooster):
+        content, booster = booster.save_raw(), StandInBooster()
+        booster.load_model(content, start)
+    booster.set_param({name: value for name, value in settings.items() if name != "eval_metric"})
+    return booster
+
+
 def blank(params: Mapping[str, Any], base_score: list[float], matrix: DMatrix) -> Booster:
     """Return a booster with no trees, on one CPU thread."""
     settings = {name: value for name, value in params.items() if "constraints" not in name}
@@ -46,6 +64,8 @@ def blank(params: Mapping[str, Any], base_score: list[float], matrix: DMatrix) -
 
 def start_margin(params: Mapping[str, Any], base_score: list[float]) -> list[float]:
     """Return the margin that XGBoost derives from `base_score`."""
+    if params["objective"] in LACKED_OBJECTIVES:
+        return start_margins(params["objective"], base_score)
     row = DMatrix(np.zeros((1, 1), np.float32), np.zeros(1), nthread=1)
     with xgboost.config_context(verbosity=0):
         return list(margins(blank(params, base_score, row), row)[0].tolist())

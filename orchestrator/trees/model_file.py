@@ -7,6 +7,7 @@ import xgboost
 from xgboost import Booster, DMatrix
 
 from orchestrator.compat import model_formats, xgboost_errors
+from orchestrator.compat.xgboost_stand_in import StandInBooster, names_a_lacked_objective
 from orchestrator.compat.xgboost_versions import INSTALLED
 from orchestrator.errors import InputError
 from orchestrator.records.schema import Schema
@@ -16,11 +17,13 @@ _FORBIDDEN = {"[": "(", "]": ")", "<": "_lt_"}
 
 def load(content: bytes) -> Booster:
     """Return the booster in a model file, which any supported XGBoost may have written."""
-    booster, writer = Booster(), model_formats.writer_of(content)
+    writer = model_formats.writer_of(content)
     foreign = writer[:2] != INSTALLED
     try:
         with xgboost.config_context(verbosity=0):
-            booster.load_model(bytearray(model_formats.readable(content)))
+            content = model_formats.readable(content)
+            booster = StandInBooster() if names_a_lacked_objective(content) else Booster()
+            booster.load_model(bytearray(content))
             if foreign:  # some kinds of model load, and fail only when they predict
                 row = DMatrix(np.zeros((1, booster.num_features()), np.float32), nthread=1)
                 booster.predict(row, validate_features=False)

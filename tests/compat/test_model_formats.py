@@ -12,7 +12,7 @@ import xgboost
 
 import orchestrator
 from orchestrator.compat import ubjson
-from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES, NEWEST, OLDEST, minor_release
+from orchestrator.compat.xgboost_versions import NEWEST, OLDEST, minor_release
 from orchestrator.errors import InputError
 from orchestrator.runs.replay.verify import model_problems
 from orchestrator.trees import model_file
@@ -34,11 +34,7 @@ def test_there_are_models_of_every_supported_release():
     "folder", sorted(MODELS.glob("*/*")), ids=lambda path: str(path.relative_to(MODELS))
 )
 def test_it_predicts_what_its_own_xgboost_did(folder):
-    run, writer = orchestrator.load(folder), folder.parent.name.removeprefix("xgboost-")
-    if folder.name == "expectile" and "reg:expectileerror" in LACKED_OBJECTIVES:
-        with pytest.raises(InputError, match=f"by XGBoost {writer}, and .* {xgboost.__version__} "):
-            run.predict(FRAME)
-        return
+    run = orchestrator.load(folder)
     expected = pd.read_parquet(folder / "predictions.parquet")
     pd.testing.assert_frame_equal(run.predict(FRAME), expected, check_dtype=False, rtol=1e-6)
     assert list(model_problems(run.manifest.result, (folder / "model.ubj").read_bytes())) == []

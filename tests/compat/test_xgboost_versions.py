@@ -22,17 +22,18 @@ def test_the_package_asks_for_the_supported_releases():
 
 @pytest.mark.contract
 @pytest.mark.parametrize("name", ["reg:expectileerror", "reg:squaredlog1perror"])
-def test_an_objective_trains_as_in_stock_xgboost_or_its_release_is_named(name, train):
+def test_a_pinned_objective_trains_as_in_stock_xgboost_or_its_release_is_named(name, train):
     frame = table(500)[["steps", "month", "cost"]]
     params = {"objective": name} | ({"expectile_alpha": 0.7} if "expectile" in name else {})
     rows = xgboost.DMatrix(frame[["steps", "month"]], frame["cost"])
+    pinned = {"params": params, "rounds": 3, "guarantee": "pinned"}
     if name in xgboost_versions.LACKED_OBJECTIVES:
         with pytest.raises(xgboost.core.XGBoostError, match="Unknown objective"):
             xgboost.train(params, rows, 3)
         with pytest.raises(InputError, match=rf"{name} needs XGBoost 3\.\d or later"):
-            train(frame, "cost", params=params, rounds=3)
+            train(frame, "cost", **pinned)
     else:
-        ours = train(frame, "cost", params=params, rounds=3).predict(frame)["prediction"]
+        ours = train(frame, "cost", **pinned).predict(frame)["prediction"]
         assert list(ours) == pytest.approx(xgboost.train(params, rows, 3).predict(rows), rel=1e-4)
 
 

@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from orchestrator.exact import order
 from orchestrator.exact.arrays import alone
-from orchestrator.exact.order import curve_areas, weighted_median
+from orchestrator.exact.order import curve_areas, weighted_median, weighted_quantiles
 from tests.exact.ranks import on_ranks
 
 floats = st.floats(width=32, allow_nan=False, allow_infinity=False)
@@ -21,6 +21,14 @@ def test_the_weighted_median_is_the_lower_median_of_the_repeated_values(rows, da
     shares = np.split(np.array(rows, np.float32), [data.draw(st.integers(0, len(rows)))])
     found = on_ranks(2, lambda rank, allreduce: weighted_median(*shares[rank].T, allreduce))
     assert found == [repeated[(len(repeated) - 1) // 2]] * 2
+
+
+@given(st.lists(weighted, min_size=1).filter(lambda rows: any(w for _, w in rows)), st.data())
+def test_weighted_quantiles_are_numpys_of_the_repeated_values(rows, data):
+    repeated, levels = [value for value, weight in rows for _ in range(weight)], [0, 0.125, 0.75, 1]
+    parts = np.split(np.array(rows, np.float32), [data.draw(st.integers(0, len(rows)))])
+    found = on_ranks(2, lambda rank, add: weighted_quantiles(*parts[rank].T, levels, add))
+    assert found == [np.quantile(repeated, levels, method="inverted_cdf").tolist()] * 2
 
 
 def scored_rows(decimals):

@@ -1,0 +1,146 @@
+"""A booster for an objective that the installed XGBoost lacks, or must not see.
+
+Trees do not depend on the objective's name: it only decides how `base_score` becomes a margin, and
+a margin a prediction. So XGBoost is given a squared error model of the margins, and the booster
+does those two steps itself. What it saves names the real objective.
+"""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from xgboost import Booster, DMatrix
+from xgboost.core import XGBoostError
+
+from orchestrator.compat import model_formats
+from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES, PLAIN_OBJECTIVE, lack_of
+from orchestrator.exact.arrays import F32
+
+_GAP = np.float32(1e-6)
+_LOWEST, _HIGHEST = np.float32(-1 + 2.0**-24), np.finfo(np.float32).max
+_OWN_SETTINGS = ("objective", "base_score", "eval_metric", *model_formats.LEVEL_SECTIONS)
+_NOT_VALUES = ("output_margin", "pred_leaf", "pred_contribs", "pred_interactions")
+
+
+def start_margins(objective: str, base_score: Sequence[float]) -> list[float]:
+    """Return the margins that XGBoost derives from the `base_score` of one of its later objectives.
+
+    It rounds each step to float32, as this does. Its C library may differ in the last bit.
+    """
+
+    def rounded(function: np.ufunc, values: F32) -> F32:
+        result: F32 = function(values.astype(np.float64)).astype(np.float32)
+        return result
+
+    scores = np.array(base_score, np.float32)
+    with np.errstate(all="ignore"):
+        if objective == "reg:squaredlog1perror":
+            return list(rounded(np.log1p, scores).tolist())
+        gaps = np.maximum(np.diff(scores) - _GAP, _GAP)
+        steps = gaps + rounded(np.log, -rounded(np.expm1, -gaps))
+    return [*scores[:1].tolist(), *steps.tolist()]
+
+
+def names_a_lacked_objective(content: bytes) -> bool:
+    """Tell whether a model file has an objective that the installed XGBoost lacks."""
+    if not any(name.encode() in content for name in LACKED_OBJECTIVES):
+        return False
+    return model_formats.document_of(content)["learner"]["objective"]["name"] in LACKED_OBJECTIVES
+
+
+class StandInBooster(Booster):
+    """A booster that predicts and saves as one with the real objective would."""
+
+    _objective: dict[str, Any]
+    """The real objective, as a model file spells it."""
+    _base_score: str
+
+    @classmethod
+    def of_settings(cls, settings: Mapping[str, Any], starts: list[float], matrix: DMatrix) -> Self:
+        """Return a new booster for `engine_params`. `starts` are the margins of its intercept."""
+        booster = cls(dict(settings), [matrix])
+        booster._base_score = settings["base_score"]
+        booster._objective = {"name": settings["objective"]} | {
+            section: {name: settings[name]}
+            for name, section in model_formats.LEVEL_SECTIONS.items()
+            if name in settings
+        }
+        plain = {"objective": PLAIN_OBJECTIVE, "num_target": len(starts)}
+        Booster.set_param(booster, plain | {"base_score": json.dumps(starts)})
+        return booster
+
+    def _like(self, other: Booster) -> Self:
+        other.__class__ = type(self)
+        assert isinstance(other, type(self))
+        other._objective, other._base_score = self._objective, self._base_score
+        return other
+
+    def __getitem__(self, rounds: Any) -> Self:
+        return self._like(super().__getitem__(rounds))
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self._like(super().__deepcopy__(memo))
+
+    def set_param(self, params: Any, value: Any = None) -> None:
+        """Set parameters, except for those of the objective, which are fixed."""
+        given = {params: value} if isinstance(params, str) else params
+        pairs = given.items() if isinstance(given, Mapping) else given
+        super().set_param([pair for pair in pairs if pair[0] not in _OWN_SETTINGS])
+
+    def load_model(self, fname: Any, starts: list[float] | None = None) -> None:
+        """Load a model. Unless XGBoost lacks its objective, give the margins of its intercept."""
+        content = bytes(fname) if isinstance(fname, bytearray) else Path(fname).read_bytes()
+        document = model_formats.document_of(content)
+        learner = document["learner"]
+        model = learner["learner_model_param"]
+        self._objective, self._base_score = learner["objective"], model["base_score"]
+        starts = starts or start_margins(self._objective["name"], json.loads(self._base_score))
+        model["base_score"] = json.dumps(starts)
+        learner["objective"] = model_formats.PLAIN_OBJECTIVE_SECTION
+        super().load_model(bytearray(json.dumps(document).encode()))
+
+    def save_raw(self, raw_format: str = "ubj") -> bytearray:
+        plain = bytes(super().save_raw(raw_format))
+        return bytearray(model_formats.with_objective(plain, self._objective, self._base_score))
+
+    def save_model(self, fname: Any) -> None:
+        path = Path(os.path.expanduser(fname))
+        try:
+            path.write_bytes(self.save_raw("json" if path.suffix == ".json" else "ubj"))
+        except OSError as error:
+            raise XGBoostError(error.strerror) from None
+
+    def save_config(self) -> str:
+        config = json.loads(super().save_config())
+        learner = config["learner"]
+        learner["objective"] = self._objective
+        learner["learner_train_param"]["objective"] = self._objective["name"]
+        learner["learner_model_param"]["base_score"] = self._base_score
+        return json.dumps(config)
+
+    def predict(self, data: DMatrix, **options: Any) -> Any:
+        found = super().predict(data, **options)
+        return found if any(map(options.get, _NOT_VALUES)) else self._values(found)
+
+    def inplace_predict(self, data: Any, **options: Any) -> Any:
+        found = super().inplace_predict(data, **options)
+        return found if options.get("predict_type") == "margin" else self._values(found)
+
+    def _values(self, margins: F32) -> F32:
+        if self._objective["name"] == "reg:squaredlog1perror":
+            with np.errstate(over="ignore"):
+                values: F32 = np.expm1(margins.astype(np.float64)).astype(np.float32)
+            return np.clip(values, _LOWEST, _HIGHEST)
+        if margins.ndim == 1 or self._objective["name"] != "reg:expectileerror":
+            return margins
+        steps = _GAP + np.logaddexp(0, margins[:, 1:].astype(np.float64)).astype(np.float32)
+        return np.cumsum(np.hstack([margins[:, :1], steps]), axis=1)
+
+    def update(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise lack_of(self._objective["name"], "Training by XGBoost itself")
+
+    def eval_set(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise lack_of(self._objective["name"], "Evaluating by XGBoost itself")
