@@ -10,7 +10,7 @@ from orchestrator.errors import InputError, quoted, suggest
 Task = Literal["regression", "binary", "multiclass", "ranking", "survival"]
 LossName = Literal[
     "squared", "logistic", "softmax", "poisson", "gamma", "tweedie", "huber",
-    "squaredlog", "absolute", "quantile", "expectile", "hinge",
+    "squaredlog", "squaredlog1p", "absolute", "quantile", "expectile", "hinge",
     "ndcg", "pairwise", "map", "aft", "cox",
 ]  # fmt: skip
 LabelRange = Literal["any", "unit", "nonnegative", "positive", "above -1", "grade", "0 or 1"]
@@ -60,7 +60,7 @@ OBJECTIVES = {
     ),
     "reg:pseudohubererror": ObjectiveInfo("regression", "mphe", "any", "huber", ("huber_slope",)),
     "reg:squaredlogerror": ObjectiveInfo("regression", "rmsle", "above -1", "squaredlog"),
-    "reg:squaredlog1perror": ObjectiveInfo("regression", "rmsle", "above -1", "squaredlog"),
+    "reg:squaredlog1perror": ObjectiveInfo("regression", "rmsle", "above -1", "squaredlog1p"),
     "reg:absoluteerror": ObjectiveInfo("regression", "mae", "any", "absolute"),
     "reg:quantileerror": ObjectiveInfo(
         "regression", "quantile", "any", "quantile", ("quantile_alpha",)

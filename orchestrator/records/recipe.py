@@ -275,6 +275,8 @@ def _base_score(params: Mapping[str, Any]) -> list[float] | None:
         raise InputError(f"params.base_score should be between 0 and 1 for {name}.")
     if (OBJECTIVES[name].log_link or name.startswith("survival")) and min(scores) <= 0:
         raise InputError(f"params.base_score should be above 0 for {name}.")
+    if name == "reg:squaredlog1perror" and min(scores) <= -1:
+        raise InputError(f"params.base_score should be above -1 for {name}.")
     return scores * outputs if len(scores) == 1 else scores
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from xgboost import Booster
 
 from orchestrator.compat.xgboost_growth import Growth
+from orchestrator.compat.xgboost_stand_in import start_margins
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.manifest import Result
 from orchestrator.records.recipe import Recipe, output_count
@@ -94,8 +95,8 @@ def _of_model(result: Result, recipe: Recipe, forest: Forest) -> Facts:
     own = forest.rounds[result.inputs.inherited_rounds :]
     # XGBoost takes the logarithm from the C library, so the last bits are the recorded machine's.
     follows = len(starts) == len(forest.base_score) and all(
-        any(math.isclose(start, m, rel_tol=2**-21, abs_tol=2**-21) for m in _margins(recipe, score))
-        for start, score in zip(starts, forest.base_score, strict=True)
+        any(math.isclose(start, m, rel_tol=2**-21, abs_tol=2**-21) for m in margins)
+        for start, margins in zip(starts, _margins(recipe, forest.base_score), strict=True)
     )
     return {
         "objective": (params["objective"], forest.objective),
@@ -106,8 +107,14 @@ def _of_model(result: Result, recipe: Recipe, forest: Forest) -> Facts:
     }
 
 
-def _margins(recipe: Recipe, score: float) -> list[float]:
-    """Return the margins that XGBoost's releases derive from a `base_score`."""
+def _margins(recipe: Recipe, scores: list[float]) -> list[list[float]]:
+    """Return for each output the margins that XGBoost's releases derive from a `base_score`."""
+    if recipe.objective.loss in ("expectile", "squaredlog1p"):
+        return [[margin] for margin in start_margins(recipe.params["objective"], scores)]
+    return [_margins_of_one(recipe, score) for score in scores]
+
+
+def _margins_of_one(recipe: Recipe, score: float) -> list[float]:
     with np.errstate(all="ignore"):
         if recipe.params["objective"] in ("binary:logistic", "reg:logistic"):
             shares = np.array([score, np.clip(score, _LEAST_SHARE, 1 - _LEAST_SHARE)], np.float32)

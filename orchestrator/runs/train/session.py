@@ -7,8 +7,7 @@ from typing import TypeVar
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.preflight.machines import check_workers
-from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES
-from orchestrator.errors import DamagedError, InputError
+from orchestrator.errors import DamagedError
 from orchestrator.runs.tables import Tables
 from orchestrator.runs.train.request import Request
 from orchestrator.store.leases import Lease, job_lease
@@ -27,8 +26,6 @@ class Session:
 
 def in_session(request: Request, work: Callable[[Session], T]) -> T:
     """Call `work`. If the store turns out to be damaged, call it again to read the sources anew."""
-    if since := LACKED_OBJECTIVES.get(name := request.params.get("objective", "")):
-        raise InputError(f"{name} needs XGBoost {since} or later, and so Python 3.12 or later.")
     store = request.store
     with (
         connect(request.placement, request.listener) as cluster,

@@ -20,7 +20,7 @@ from orchestrator.cluster.collective.communicator import Abandoned, Communicator
 from orchestrator.cluster.collective.worker_group import WorkerGroup
 from orchestrator.compat.xgboost_booster import intercept_rounds
 from orchestrator.compat.xgboost_dask import one_part_each
-from orchestrator.compat.xgboost_versions import CACHES_OFFSET_MARGINS
+from orchestrator.compat.xgboost_versions import CACHES_OFFSET_MARGINS, LACKED_OBJECTIVES, lack_of
 from orchestrator.errors import ClusterError, OrchestratorError
 from orchestrator.exact.arrays import Array
 from orchestrator.exact.functions import log
@@ -54,6 +54,8 @@ def train_pinned(worker_group: WorkerGroup, job: Job) -> TrainingResult:
     recipe, layout = job.inputs.recipe, job.inputs.pinned
     assert layout is not None
     params, start = dict(recipe.params), []
+    if params["objective"] in LACKED_OBJECTIVES:
+        raise lack_of(params["objective"], "A pinned run")
     if job.inputs.dataset.layout.position("exposure") is not None:
         params["base_score"] = worker_group.run(_fit_intercept, job)[0]
         start = boosters.start_margin(params, params["base_score"])

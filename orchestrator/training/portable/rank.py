@@ -9,7 +9,7 @@ import numpy as np
 from xgboost import Booster
 
 from orchestrator.cluster.collective.communicator import Communicator
-from orchestrator.compat.xgboost_booster import reseed_column_sampler, with_no_trees
+from orchestrator.compat.xgboost_booster import reseed_column_sampler
 from orchestrator.exact.arrays import I64
 from orchestrator.records.manifest import Repair
 from orchestrator.training import boosters, matrices
@@ -72,7 +72,9 @@ class PortableRank:
     def _rewind(self, booster: Booster | None) -> None:
         """Go on from `booster`, without what lies past the recorded rounds."""
         if booster is None or not self._monitor.round:  # booster[:0] would be the whole model
-            self._booster = with_no_trees(self._params, self._shard.matrices["train"])
+            self._booster = boosters.to_grow(
+                self._params, self._start, self._shard.matrices["train"]
+            )
         else:
             self._booster = self._configured(booster[: self._monitor.round])
         self._follow(self._booster)
@@ -86,8 +88,7 @@ class PortableRank:
             self._running[name] = RunningMargins(booster, matrix, offset, self._job.inputs.device)
 
     def _configured(self, booster: Booster) -> Booster:
-        booster.set_param({k: v for k, v in self._params.items() if k != "eval_metric"})
-        return booster
+        return boosters.to_grow_on(booster, self._params, self._start)
 
     def _boost(self, booster: Booster, round: int, pairs: GradientPairs) -> None:
         reseed_column_sampler(booster, self._params)
