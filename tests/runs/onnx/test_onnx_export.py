@@ -12,7 +12,6 @@ from typer.testing import CliRunner
 import orchestrator
 from orchestrator import InputError, InternalError
 from orchestrator.cli.entry import app
-from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES
 from orchestrator.records.objectives import OBJECTIVES
 from tests.generated import table
 
@@ -64,8 +63,6 @@ def test_every_objective_has_a_link():
     ids=lambda params: params["objective"],
 )
 def test_the_rarer_links_are_xgboosts(params, train, tmp_path):
-    if params["objective"] in LACKED_OBJECTIVES:
-        pytest.skip("this XGBoost lacks the objective")
     run = train(rows := table(300), "cost", features=["x", "shop"], params=params, rounds=3)
     orchestrator.export(run, tmp_path / "m.onnx")
     assert np.allclose(outputs(tmp_path / "m.onnx", rows), run.predict(rows), rtol=1e-5)

@@ -134,8 +134,9 @@ def test_sparse_data_gives_one_model_and_absent_means_missing(
         "params": {"objective": objective, "subsample": 0.8, "max_depth": 3},
         "rounds": 3,
         "validation": 0.03,
+        "guarantee": "portable" if objective == "multi:softprob" else "pinned",
     }
-    ranks = 1 if objective == "multi:softprob" else 3
+    ranks = 1 if options["guarantee"] == "portable" else 3
     one = train(matrix, labels, **options, workers=ranks, store=tmp_path / "one")
     three = train(tmp_path / "rows.libsvm", "label", **options, workers=3)
     assert len(three.manifest.provenance.ranks) == 3

@@ -227,6 +227,7 @@ def test_trials_that_do_not_fit_one_worker_use_them_all(
 def test_pinned_trials_do_not_depend_on_the_workers(search, frame, replay, tmp_path):
     common = SMALL | {
         "params": {"objective": "reg:absoluteerror"},
+        "guarantee": "pinned",
         "sampler": "random",
         "trials": 4,
     }

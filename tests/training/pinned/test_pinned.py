@@ -34,19 +34,20 @@ def options(label, roles=None, **params):
 
 QUERIES = {"group": "query"}
 WEIGHTED = {"weight": "weight"}
+SECTION = {"pinned": {"ranks": 3}}
 MAIN = {
     "ranking": options("grade", QUERIES, objective="rank:ndcg"),
     "survival": options(["lower", "upper"], WEIGHTED, objective="survival:aft"),
     "quantile": options(
-        "value", WEIGHTED, objective="reg:quantileerror", quantile_alpha=[0.1, 0.9]
+        "value", WEIGHTED | SECTION, objective="reg:quantileerror", quantile_alpha=[0.1, 0.9]
     ),
 }
 OTHERS = {
     "pairwise": options("grade", QUERIES, objective="rank:pairwise", lambdarank_pair_method="mean"),
     "map": options("yes", QUERIES, objective="rank:map", eval_metric=["auc", "map@5"]),
-    "absolute": options("value", objective="reg:absoluteerror"),
-    "squared log": options("cost", objective="reg:squaredlogerror"),
-    "hinge": options("yes", objective="binary:hinge"),
+    "absolute": options("value", SECTION, objective="reg:absoluteerror"),
+    "squared log": options("cost", SECTION, objective="reg:squaredlogerror"),
+    "hinge": options("yes", SECTION, objective="binary:hinge"),
     "approx": options(
         "count", {"exposure": "years"}, objective="count:poisson", tree_method="approx"
     ),
@@ -59,7 +60,7 @@ OTHERS = {
         multi_strategy="multi_output_tree",
     ),
     "rows alone": options(
-        "value", objective="reg:absoluteerror", colsample_bytree=1, colsample_bynode=1
+        "value", SECTION, objective="reg:absoluteerror", colsample_bytree=1, colsample_bynode=1
     ),
     "gradient-based": options("value", sampling_method="gradient_based"),
 }
