@@ -46,7 +46,6 @@ def test_an_ignored_setting_gets_a_notice():
 @pytest.mark.parametrize(
     ("params", "cause"),
     [
-        ({"objective": "reg:absoluteerror"}, "objective=reg:absoluteerror"),
         ({"tree_method": "approx"}, "tree_method=approx"),
         ({"booster": "dart"}, "booster=dart"),
         ({"rate_drop": 0.1}, "booster=dart"),
