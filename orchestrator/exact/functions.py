@@ -11,7 +11,7 @@ from orchestrator.exact.arrays import F64, Array, flat
 from orchestrator.exact.kernels import inlined, kernel
 from orchestrator.exact.series import HIGHEST_POWER, LOWEST_POWER, MANTISSA, ONE, SQRT_2
 
-_HALF_LOG_TAU = float.fromhex("0x1.d67f1c864beb5p-1")
+HALF_LOG_TAU = float.fromhex("0x1.d67f1c864beb5p-1")
 _exp_parts = inlined(series.exp_parts)
 _log_from_parts = inlined(series.log_from_parts)
 
@@ -108,6 +108,6 @@ def log_factorial(values: F64) -> F64:
     x = np.where(values < 12, values + 13, values + 1)
     square = 1 / (x * x)
     tail = (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680))) / x
-    stirling = (x - 0.5) * log(x) - x + _HALF_LOG_TAU + tail
+    stirling = (x - 0.5) * log(x) - x + HALF_LOG_TAU + tail
     result: F64 = stirling - np.where(values < 12, log(product), 0.0)
     return result

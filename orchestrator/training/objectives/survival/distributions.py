@@ -1,0 +1,123 @@
+"""The three noise distributions of an accelerated failure time model.
+
+All lengths here are in units of the distribution's scale. A row's noise lies between `low` and
+`high`, either of which may be infinite. `width` is their difference, taken from the labels alone,
+and 0 for a time that is known exactly. A kernel returns three rows of values: the negative log of
+the interval's probability (or of the density), and its first two derivatives as the interval moves
+up. No formula subtracts two probabilities near 1, so each holds far into the tails.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from orchestrator.exact.arrays import F64
+from orchestrator.exact.functions import HALF_LOG_TAU, exp_of, log_of
+from orchestrator.exact.kernels import inlined, kernel
+from orchestrator.exact.tails import decay_ratio, mills_ratio, normal_density
+
+_NARROW = 1e-4
+"""Over so short an interval, the normal density in its middle stands for all of it."""
+
+
+@inlined
+def _normal_interval(near: float, far: float, width: float) -> tuple[float, float, float]:
+    """Return the three values for an interval with |near| <= far, and a finite `near`."""
+    if near < 0:
+        inner, outer = normal_density(near), normal_density(far)
+        chance = 1 - inner * mills_ratio(-near) - (outer * mills_ratio(far) if outer else 0.0)
+        left_out = 0.0
+    else:  # the density at `near` is left out of the densities and the probability
+        inner, outer = 1.0, exp_of(-0.5 * width * (near + far)) if far < np.inf else 0.0
+        chance = mills_ratio(near) - (outer * mills_ratio(far) if outer else 0.0)
+        left_out = 0.5 * near * near + HALF_LOG_TAU
+    slope = (inner - outer) / chance
+    curvature = slope * slope - (inner * near - (outer * far if outer else 0.0)) / chance
+    return left_out - log_of(chance), slope, min(max(curvature, 0.0), 1.0)
+
+
+@kernel
+def _normal(low: F64, high: F64, width: F64) -> F64:
+    out = np.zeros((3, low.size))
+    for at in range(low.size):
+        middle = 0.5 * (low[at] + high[at])
+        if width[at] * (1 + abs(middle)) < _NARROW:
+            loss = 0.5 * middle * middle + HALF_LOG_TAU - (log_of(width[at]) if width[at] else 0.0)
+            out[0, at], out[1, at], out[2, at] = loss, middle, 1.0
+        elif low[at] != -np.inf or high[at] != np.inf:
+            near, far = (-high[at], -low[at]) if middle < 0 else (low[at], high[at])
+            loss, slope, curvature = _normal_interval(near, far, width[at])
+            out[0, at], out[1, at], out[2, at] = loss, -slope if middle < 0 else slope, curvature
+    return out
+
+
+@inlined
+def _filled(width: float) -> float:
+    """Return 1 - exp(-width), or 1 for an exact time."""
+    return width * decay_ratio(width) if 0 < width < np.inf else 1.0
+
+
+@kernel
+def _logistic(low: F64, high: F64, width: F64) -> F64:
+    """Use that the probability is sigmoid(-low) * sigmoid(high) * (1 - exp(-width))."""
+    out = np.empty((3, low.size))
+    for at in range(low.size):
+        first, second = low[at], -high[at]
+        odds = exp_of(-abs(first)) if first != -np.inf else 0.0
+        other_odds = exp_of(-abs(second)) if second != -np.inf else 0.0
+        share, other_share = 1 / (1 + odds), 1 / (1 + other_odds)
+        hinges = (0.0 if first < 0 else first) + (0.0 if second < 0 else second)
+        out[0, at] = hinges - log_of(share * other_share * _filled(width[at]))
+        below = odds * share if first < 0 else share
+        above = other_odds * other_share if second < 0 else other_share
+        out[1, at] = below - above
+        out[2, at] = odds * share * share + other_odds * other_share * other_share
+    return out
+
+
+@kernel
+def _extreme(low: F64, high: F64, width: F64) -> F64:
+    """Use that the probability is exp(-before) * (1 - exp(-within)), for these two hazards."""
+    out = np.empty((3, low.size))
+    for at in range(low.size):
+        before = exp_of(low[at]) if low[at] != -np.inf else 0.0
+        loss, pull, curvature = 0.0, 0.0, 0.0
+        if width[at] == 0:
+            loss, pull = -low[at], 1.0
+        elif high[at] != np.inf:
+            filled = _filled(width[at])
+            within = exp_of(high[at]) * filled
+            if within < 700:
+                ratio = decay_ratio(within)
+                loss, pull = -high[at] - log_of(filled * ratio), exp_of(-within) / ratio
+                curvature = max(pull * (pull - 1 + within), 0.0)
+        out[0, at], out[1, at], out[2, at] = before + loss, before - pull, before + curvature
+    return out
+
+
+@kernel
+def _extreme_low(width: F64) -> F64:
+    out = np.empty_like(width)
+    for at in range(width.size):
+        out[at] = -width[at] - log_of(decay_ratio(width[at]))
+    return out
+
+
+def _centred_low(width: F64) -> F64:
+    return -0.5 * width
+
+
+@dataclass(frozen=True)
+class Distribution:
+    terms: Callable[[F64, F64, F64], F64]
+    """The kernel, which takes `low`, `high` and `width`."""
+    likeliest_low: Callable[[F64], F64]
+    """Where the likeliest interval of each finite width begins."""
+
+
+DISTRIBUTIONS = {
+    "normal": Distribution(_normal, _centred_low),
+    "logistic": Distribution(_logistic, _centred_low),
+    "extreme": Distribution(_extreme, _extreme_low),
+}
