@@ -28,8 +28,8 @@ NUMBERS = ["x", "skewed", "steps"]
 
 
 def mostly(*kinds):
-    """All kinds. The ids of those not named begin with "also", as `exhaustive.txt` lists them."""
-    return [pytest.param(kind, id=kind if kind in kinds else f"also {kind}") for kind in KINDS]
+    """All kinds. The ids of those not named begin with "more", as `exhaustive.txt` lists them."""
+    return [pytest.param(kind, id=kind if kind in kinds else f"more-{kind}") for kind in KINDS]
 
 
 def censored(size):
