@@ -37,7 +37,7 @@ WEIGHTED = {"weight": "weight"}
 SECTION = {"pinned": {"ranks": 3}}
 MAIN = {
     "ranking": options("grade", QUERIES, objective="rank:ndcg"),
-    "survival": options(["lower", "upper"], WEIGHTED, objective="survival:aft"),
+    "survival": options(["lower", "upper"], WEIGHTED | SECTION, objective="survival:aft"),
     "quantile": options(
         "value", WEIGHTED | SECTION, objective="reg:quantileerror", quantile_alpha=[0.1, 0.9]
     ),
@@ -102,7 +102,7 @@ def test_every_other_kind_replays_and_verifies(case, frame, train, replay, event
 
 def test_cox_takes_one_rank(frame, train, replay, events):
     censored = frame.assign(time=np.where(np.isinf(frame["upper"]), -1, 1) * frame["lower"])
-    run = train(censored, **options("time", objective="survival:cox"))
+    run = train(censored, **options("time", objective="survival:cox"), guarantee="pinned")
     assert run.manifest.result.inputs.pinned.ranks == 1
     assert any("takes one rank" in text for text in notices(events))
     assert replay(run).identical
