@@ -22,7 +22,9 @@ def _regression(rows, width):
 def fit(store):
     x, y = _regression(54_000, 6)
     return "`Regressor.fit`, 54,000 x 6, 200 rounds", (
-        lambda seed: orchestrator.Regressor(n_estimators=200, random_state=seed).fit(x, y),
+        lambda seed: orchestrator.Regressor(
+            n_estimators=200, random_state=seed, store=f"{store}/{seed}"
+        ).fit(x, y),
         lambda seed: xgboost.XGBRegressor(n_estimators=200, random_state=seed).fit(x, y),
     )
 
@@ -31,10 +33,8 @@ def rounds(store):
     x, y = _regression(300, 6)
     quiet = {"store": store, "progress": False}
     return "`train`, 300 x 6, 10,000 rounds", (
-        lambda seed: orchestrator.train(
-            x, y, params={"eta": 0.001, "seed": seed}, rounds=10_000, **quiet
-        ),
-        lambda seed: xgboost.train({"eta": 0.001, "seed": seed}, xgboost.DMatrix(x, y), 10_000),
+        lambda seed: orchestrator.train(x, y, params={"seed": seed}, rounds=10_000, **quiet),
+        lambda seed: xgboost.train({"seed": seed}, xgboost.DMatrix(x, y), 10_000),
     )
 
 
@@ -61,8 +61,9 @@ def main():
     options = parser.parse_args()
     orchestrator.start_cluster(1)
     x, y = _regression(300, 6)
-    for model in (orchestrator.Regressor, xgboost.XGBRegressor):  # the first fit also imports
-        model(n_estimators=2).fit(x, y)
+    with TemporaryDirectory() as store:  # the first fit also imports
+        orchestrator.Regressor(n_estimators=2, store=store).fit(x, y)
+        xgboost.XGBRegressor(n_estimators=2).fit(x, y)
     print(f"{hardware()}; medians of {options.repeats}")
     print("\n| | Seconds | Stock XGBoost | Ratio |\n|---|--:|--:|--:|")
     for name in options.cases:

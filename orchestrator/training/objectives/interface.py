@@ -129,5 +129,5 @@ class Objective(ABC):
 
 def loss_weights(rows: Rows, params: Mapping[str, Any]) -> F64:
     """Return each label's weight in the loss. Metrics omit `scale_pos_weight`, as XGBoost's do."""
-    scale = np.where(rows.label == 1, params.get("scale_pos_weight", 1.0), 1.0)
+    scale: F64 = np.where(rows.label == 1, params.get("scale_pos_weight", 1.0), 1.0)
     return scale if rows.weight is None else (scale.T * rows.weight).T

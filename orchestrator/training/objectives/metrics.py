@@ -79,7 +79,7 @@ def areas(
     """
     if label.ndim > 1:
         each = [areas(scores[:, [at]], own, weight, comm) for at, own in enumerate(label.T)]
-        found = {name: [math.nan if v[name] is None else v[name] for v in each] for name in AREAS}
+        found = {name: np.array([own[name] for own in each], np.float64) for name in AREAS}
         return {name: defined(math.fsum(found[name]) / len(each)) for name in AREAS}
     weight = np.ones_like(label) if weight is None else weight
     several = scores.shape[1] > 1

@@ -3,6 +3,7 @@
 Every decision rests on exact sums or on the trees, so all ranks reach the same one.
 """
 
+import ctypes
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -114,8 +115,8 @@ class Guard:
         """Return why the round must be rejected, if it must. Raise Fault for an engine fault."""
         pairs, outputs = attempt.pairs, self._gradients.evaluator.outputs
         check_same_trees(attempt.round, evidence[:, :_DIGEST_WORDS])
-        columns = evidence.view(np.float64).T[_DIGEST_WORDS:].tolist()
-        totals, labels = list(map(sum, columns[:-outputs])), self._gradients.labels
+        columns: list[list[float]] = evidence.view(np.float64).T[_DIGEST_WORDS:].tolist()
+        totals, labels = [sum(ranks, 0.0) for ranks in columns[:-outputs]], self._gradients.labels
         old, new, hessians = totals[:labels], totals[labels:-outputs], totals[-outputs:]
         self._check_bounds(attempt, hessians, list(map(max, columns[-outputs:])))
         step = Step(attempt.trees, pairs, attempt.old, attempt.new)
@@ -214,5 +215,4 @@ class Guard:
 
 
 def _float32(value: float) -> float:
-    with np.errstate(over="ignore"):
-        return float(np.float32(value))
+    return ctypes.c_float(value).value  # NumPy would warn of an overflow
