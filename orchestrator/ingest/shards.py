@@ -156,18 +156,23 @@ class RowSet:
 
     def as_queries(self, rows: Rows) -> dict[str, Array]:
         """Return DMatrix's `qid` for some of these rows, and its `weight` of each whole query."""
+        self.check_query_weights(rows)
         queries = rows.queries
         if rows.weight is None:
             return {"qid": queries}
-        weights = rows.weight[np.r_[True, queries[1:] != queries[:-1]]]
-        for at in np.flatnonzero(rows.weight != weights[queries])[:1]:
-            assert rows.group is not None
+        return {"qid": queries, "weight": rows.weight[np.r_[True, queries[1:] != queries[:-1]]]}
+
+    def check_query_weights(self, rows: Rows) -> None:
+        """Refuse a query whose rows differ in weight."""
+        if rows.weight is None or rows.group is None:
+            return
+        weight, group = rows.weight, rows.group
+        for at in np.flatnonzero((weight[1:] != weight[:-1]) & (group[1:] == group[:-1]))[:1]:
             raise InputError(
-                f"data.weight: query {quoted(self._group_name(rows.group[at]))} has rows of weight "
-                f"{weights[queries[at]]:g} and {rows.weight[at]:g}. Ranking weighs whole queries, "
+                f"data.weight: query {quoted(self._group_name(group[at]))} has rows of weight "
+                f"{weight[at]:g} and {weight[at + 1]:g}. Ranking weighs whole queries, "
                 "so give all rows of a query the same weight."
             )
-        return {"qid": queries, "weight": weights}
 
     def _group_name(self, word: np.uint64) -> str:
         schema = self.dataset.layout

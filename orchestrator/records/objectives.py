@@ -83,6 +83,8 @@ _VALUE_METRICS = (
 _BINARY_METRICS = ("logloss", "error", "auc", "aucpr")
 _MULTICLASS_METRICS = ("mlogloss", "merror", "auc", "aucpr")
 RANKING_METRICS = ("ndcg", "map", "pre")
+DEFAULT_TOP = 32
+"""How many of a query's first rows XGBoost pairs, and measures, unless it is told otherwise."""
 _OWN_METRICS = {
     "survival:aft": ("aft-nloglik", "interval-regression-accuracy", "concordance"),
     "survival:cox": ("cox-nloglik", "concordance"),

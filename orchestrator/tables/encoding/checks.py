@@ -12,7 +12,7 @@ from orchestrator.records.objectives import LabelRange
 from orchestrator.records.schema import ClassValue, Role
 from orchestrator.tables.encoding.cells import mask_of, refuse
 
-_RANGES: dict[LabelRange, tuple[Callable[[F32], Mask], str]] = {
+RANGES: dict[LabelRange, tuple[Callable[[F32], Mask], str]] = {
     "unit": (lambda y: (y < 0) | (y > 1), "from 0 to 1"),
     "nonnegative": (lambda y: y < 0, "of 0 or more"),
     "positive": (lambda y: y <= 0, "above 0"),
@@ -45,8 +45,8 @@ class LabelRule:
                 refuse(~mask_of(known), labels, unseen)
             return
         range = "unit" if self.probabilities else self.range
-        if range in _RANGES:
-            outside, wanted = _RANGES[range]
+        if range in RANGES:
+            outside, wanted = RANGES[range]
             problem = f"the label {{}} is out of range: {self.objective} takes labels {wanted}"
             problem += _TWO_TARGETS * (self.objective == "survival:aft")
             refuse(outside(labels), labels, problem)

@@ -181,7 +181,7 @@ def test_eleven_workers(train, tmp_path):
     ranking = {"label": "grade", "group": "query", "params": {"objective": "rank:ndcg"}}
     with local_cluster(11) as client:
         many = train(table(), **SMALL, client=client, workers=11, store=tmp_path / "many")
-        pinned = train(table(), **SMALL | ranking, client=client, workers=11)
+        pinned = train(table(), **SMALL | ranking, guarantee="pinned", client=client, workers=11)
         assert orchestrator.replay(pinned, client=client, progress=False).identical
     assert [len(run.manifest.provenance.ranks) for run in (many, pinned)] == [11, 11]
     assert many.digest == train(table(), **SMALL).digest

@@ -32,9 +32,9 @@ def options(label, roles=None, **params):
     } | (roles or {})
 
 
-QUERIES = {"group": "query"}
 WEIGHTED = {"weight": "weight"}
 SECTION = {"pinned": {"ranks": 3}}
+QUERIES = {"group": "query"} | SECTION
 MAIN = {
     "ranking": options("grade", QUERIES, objective="rank:ndcg"),
     "survival": options(["lower", "upper"], WEIGHTED | SECTION, objective="survival:aft"),

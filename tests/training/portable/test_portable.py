@@ -161,16 +161,14 @@ with local_cluster(3) as client:
 """
 
 
-@pytest.mark.thorough
-def test_the_bytes_do_not_depend_on_the_vector_features_of_the_cpu(layouts, train, tmp_path):
-    source = str(layouts[0][0])
-    jobs = {name.replace(":", "-"): options(name) for name in LABELS}
+def train_without_vectors(source, jobs, folder):
+    """The run of each job on 3 workers that use none of the CPU's vector features."""
     scalar = {
         "NPY_DISABLE_CPU_FEATURES": " ".join(__cpu_dispatch__),
         "NUMBA_CPU_NAME": "generic",
         "NUMBA_CPU_FEATURES": "",
     }
-    arguments = json.dumps([source, str(tmp_path / "scalar"), jobs])
+    arguments = json.dumps([source, str(folder / "scalar"), jobs])
     done = subprocess.run(
         [sys.executable, "-c", SCALAR_SCRIPT, arguments],
         env=os.environ | scalar,
@@ -178,8 +176,17 @@ def test_the_bytes_do_not_depend_on_the_vector_features_of_the_cpu(layouts, trai
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    for name, given in jobs.items():
-        here, there = train(source, **given), orchestrator.load(tmp_path / "scalar" / name)
-        assert_trained_on(there, 3, 1)
+    runs = {name: orchestrator.load(folder / "scalar" / name) for name in jobs}
+    for run in runs.values():
+        assert_trained_on(run, 3, 1)
+    return runs
+
+
+@pytest.mark.thorough
+def test_the_bytes_do_not_depend_on_the_vector_features_of_the_cpu(layouts, train, tmp_path):
+    source = str(layouts[0][0])
+    jobs = {name.replace(":", "-"): options(name) for name in LABELS}
+    for name, there in train_without_vectors(source, jobs, tmp_path).items():
+        here = train(source, **jobs[name])
         assert model_bytes(here, tmp_path) == model_bytes(there, tmp_path)
         assert here.manifest.result == there.manifest.result
