@@ -10,11 +10,11 @@ _FIRST = np.uint64(0xBF58476D1CE4E5B9)
 _SECOND = np.uint64(0x94D049BB133111EB)
 
 # Each use of a row's identity gets its own stream, so the uses are independent of each other.
-SPLIT, BINS, SUBSAMPLE = 1, 2, 3
+SPLIT, BINS, SUBSAMPLE, PAIRS = 1, 2, 3, 4
 
 
 @kernel
-def _absorb(state: np.uint64, word: np.uint64) -> np.uint64:
+def absorb_word(state: np.uint64, word: np.uint64) -> np.uint64:
     """Fold a word into the state, and apply SplitMix64's output function."""
     mixed = (state ^ word) + _GOLDEN
     mixed = (mixed ^ (mixed >> np.uint64(30))) * _FIRST
@@ -26,7 +26,7 @@ def _absorb(state: np.uint64, word: np.uint64) -> np.uint64:
 def _absorb_each(states: U64, words: U64) -> U64:
     out = np.empty_like(states)
     for at in range(states.size):
-        out[at] = _absorb(states[at], words[at])
+        out[at] = absorb_word(states[at], words[at])
     return out
 
 
@@ -47,12 +47,12 @@ def text_words(content: U8, offsets: I64) -> U64:
     out = np.empty(offsets.size - 1, np.uint64)
     for at in range(out.size):
         start, stop = offsets[at], offsets[at + 1]
-        state = _absorb(np.uint64(0), np.uint64(stop - start))
+        state = absorb_word(np.uint64(0), np.uint64(stop - start))
         for first in range(start, stop, 8):
             word = np.uint64(0)
             for byte in range(min(8, stop - first)):
                 word |= np.uint64(content[first + byte]) << np.uint64(8 * byte)
-            state = _absorb(state, word)
+            state = absorb_word(state, word)
         out[at] = state
     return out
 

@@ -1,5 +1,6 @@
 """Computing a finished model's metrics on a set of rows."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +30,8 @@ from orchestrator.trees import model_file
 
 @dataclass(frozen=True)
 class Scoring:
-    model: bytes
+    model: bytes | None
+    """With none, the rows' features are their margins."""
     params: dict[str, Any]
     base_score: list[float]
     start_margin: list[float]
@@ -62,18 +64,30 @@ def score(cluster: Cluster, scoring: Scoring, rows: RowSet) -> dict[str, float |
     return cluster.retrying(attempt)
 
 
+def _predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
+    if scoring.model is None:
+        return lambda block: np.asarray(block.features)
+    booster = model_file.load(scoring.model)
+    booster.set_param({"nthread": threads})
+
+    def margins(block: Rows) -> F32:
+        offset = offsets(block.base_margin, block.exposure, scoring.start_margin)
+        matrix = matrices.plain(block.features, scoring.coding.categories, threads, offset)
+        return boosters.margins(booster, matrix)
+
+    return margins
+
+
 def _score_rank(task: tuple[Scoring, RowSet], comm: Communicator) -> dict[str, float | None]:
     scoring, row_set = task
-    booster = model_file.load(scoring.model)
-    booster.set_param({"nthread": comm.threads})
-    blocks, predicted = [], []
+    margins_of, blocks, predicted = _predictor(scoring, comm.threads), [], []
     for block in row_set.shard(comm.rank, comm.size, scoring.coding):
-        offset = offsets(block.base_margin, block.exposure, scoring.start_margin)
-        matrix = matrices.plain(block.features, scoring.coding.categories, comm.threads, offset)
-        predicted.append(boosters.margins(booster, matrix))
+        predicted.append(margins_of(block))
         blocks.append(block.without_features())
     rows, margin = Rows.join(blocks), np.concatenate(predicted)
     found: dict[str, float | None] = {}
+    if OBJECTIVES[scoring.params["objective"]].task == "ranking":
+        row_set.check_query_weights(rows)
     if scoring.exact:
         with comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
             evaluator = Evaluator(rows, scoring.params, scoring.exact, comm, pool, scoring.code)

@@ -1,22 +1,33 @@
 """The estimator for learning to rank."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from distributed import Client
+from xgboost import Booster
 
+from orchestrator.api.arguments.arrays import joined
+from orchestrator.api.arguments.options import split_placement
 from orchestrator.api.estimators import inputs
 from orchestrator.api.estimators.base import Rows, evaluation_rows
 from orchestrator.api.estimators.inputs import Invalid, as_value_errors
 from orchestrator.api.estimators.parameters import documented
+from orchestrator.api.estimators.predicting import as_array
 from orchestrator.api.estimators.regressors import PredictsValues
-from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.records.custom import ROLES
+from orchestrator.records.objectives import DEFAULT_TOP, OBJECTIVES
+from orchestrator.records.parameters import normalise
+from orchestrator.records.schema import Column, Schema, sparse_name
+from orchestrator.records.workflow import Data
+from orchestrator.runs.predict.evaluate import evaluate_ranking
+from orchestrator.runs.user_code.per_query import per_query
 
 _QID = "qid"
 """As in XGBoost, a column of this name holds the queries, and is no feature."""
-_TOP = 32
-"""How many of a query's first rows XGBoost pairs, and measures, unless it is told otherwise."""
+_UNSET = 2**32 - 1
+"""What XGBoost saves as the number of pairs if it was given none."""
 
 
 @documented
@@ -57,18 +68,20 @@ class Ranker(PredictsValues):
         params = options["params"]
         if options["parent"] is None:
             params.setdefault("objective", "rank:ndcg")
-        facts = OBJECTIVES.get(str(params.get("objective")))
-        if facts and facts.task == "ranking" and params.get("lambdarank_pair_method") != "mean":
-            top = params.get("lambdarank_num_pair_per_sample", _TOP)
-            params.setdefault("eval_metric", f"{facts.metric}@{top}")
+        if metric := _default_metric(params):
+            params.setdefault("eval_metric", metric)
+        options |= {role: per_query(options[role]) for role in ROLES if role in options}
 
     def _features(self, X: Any, *, reset: bool) -> Any:
         return super()._features(_without_queries(X), reset=reset)
 
     def score(self, X: Any, y: Any, *, qid: Any = None) -> float | None:
         """Return the last metric. The queries are `qid`, or else the column of `X` so named."""
-        run = self._fitted_run()
+        self._model()
         X, arrays = self._table(_in_queries((X, {"label": y}), qid, None), reset=False)
+        if not hasattr(self, "run_"):
+            return self._score_loaded(X, arrays)
+        run = self.run_
         if run.workflow.data.weight:
             arrays["weight"] = inputs.ones_like(arrays["label"])
 
@@ -81,6 +94,58 @@ class Ranker(PredictsValues):
 
         score: float | None = self._on_cluster(work)
         return score
+
+    def _score_loaded(self, X: Any, arrays: dict[str, Any]) -> float | None:
+        """A model file has no run to evaluate, so measure its predictions."""
+        scores = self._predicted(X, "margin")
+        if len(scores.columns) > 1:
+            raise Invalid(f"The model gives a row {len(scores.columns)} scores, and not one.")
+        name = scores.columns[0]
+        if not hasattr(X, "columns"):
+            scores, name = as_array(scores, X)[:, None], sparse_name(0)
+        columns = [
+            Column(name=name, role="feature", kind="number"),
+            Column(name="label", role="label", kind="number"),
+            Column(name="group", role="group", kind="category"),
+        ]
+        table = joined((scores, arrays), Data(label="label", group="group"))
+        options = self._train_options()
+
+        def work(client: Client | None) -> float | None:
+            with as_value_errors():
+                params = _scoring_params(self.get_booster(), options["params"])
+                where = {name: options.get(name) for name in ("scheduler", "workers")}
+                placement, _ = split_placement({"client": client, **where})
+                found = evaluate_ranking(
+                    table, Schema(columns=columns), params, self.store, placement
+                )
+            return list(found.values())[-1]
+
+        score: float | None = self._on_cluster(work)
+        return score
+
+
+def _default_metric(params: Mapping[str, Any]) -> str | None:
+    """Return the metric of a ranking by its top pairs, which XGBoost cuts at the same rank."""
+    facts = OBJECTIVES.get(str(params.get("objective")))
+    if facts and facts.task == "ranking" and params.get("lambdarank_pair_method") != "mean":
+        return f"{facts.metric}@{params.get('lambdarank_num_pair_per_sample', DEFAULT_TOP)}"
+    return None
+
+
+def _scoring_params(booster: Booster, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the ranking parameters that a model was saved with, under those `given`."""
+    objective = json.loads(booster.save_config())["learner"]["objective"]
+    params: dict[str, Any] = {"objective": "rank:ndcg"}
+    if saved := objective.get("lambdarank_param"):
+        params["objective"] = objective["name"]
+        params["lambdarank_pair_method"] = saved["lambdarank_pair_method"]
+        params["ndcg_exp_gain"] = saved["ndcg_exp_gain"] == "1"
+        if (pairs := int(saved["lambdarank_num_pair_per_sample"])) != _UNSET:
+            params["lambdarank_num_pair_per_sample"] = pairs
+    params |= normalise(given, lambda _: None) | {"objective": params["objective"]}
+    default = _default_metric(params) or OBJECTIVES[params["objective"]].metric
+    return params | {"eval_metric": params.get("eval_metric") or [default]}
 
 
 def _has_queries(X: Any) -> bool:

@@ -5,17 +5,18 @@ from typing import Any
 
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
-from orchestrator.events import Listener
+from orchestrator.events import Listener, ignore
 from orchestrator.ingest.shards import Coding
 from orchestrator.records.locations import Location
 from orchestrator.records.recipe import check_roles, resolve_metrics
+from orchestrator.records.schema import Schema
 from orchestrator.records.workflow import Source
 from orchestrator.results.data import Evaluation
 from orchestrator.runs import labels
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.finishing import scoring_of
 from orchestrator.runs.tables import Tables, workspace
-from orchestrator.training.scoring import score
+from orchestrator.training.scoring import Scoring, score
 from orchestrator.trees import model_file
 
 
@@ -46,3 +47,19 @@ def evaluate(
         rows = tables.scored("evaluation", source, schema, rule, coding.categories)
         scores = score(cluster, scoring, rows)
         return Evaluation(result.model.digest, rows.dataset.id, rows.rows, scores)
+
+
+def evaluate_ranking(
+    frame: Any,
+    schema: Schema,
+    params: dict[str, Any],
+    store_at: Location | None,
+    placement: Placement,
+) -> dict[str, float | None]:
+    """Return the metrics of a table in memory whose only feature is a ranking's score."""
+    names = resolve_metrics(params["eval_metric"], params)
+    scoring = Scoring(None, params, [0.0], [0.0], Coding([[]], None), names)
+    rule = labels.scoring_rule(params, schema, None)
+    with connect(placement, ignore) as cluster, workspace(cluster, store_at) as store:
+        tables = Tables(cluster, store, {"evaluation": frame})
+        return score(cluster, scoring, tables.scored("evaluation", Source(), schema, rule))

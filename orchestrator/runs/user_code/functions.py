@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.errors import InputError, first_line, quoted
-from orchestrator.records.custom import Custom, Function, NamedCode
+from orchestrator.records.custom import ROLES, Custom, Function, NamedCode
+from orchestrator.runs.user_code.per_query import is_marked, unmarked
 
 UserFunction = Callable[..., Any]
-_ROLES = ("objective", "metric")
 
 
 @dataclass(frozen=True)
@@ -36,19 +36,23 @@ class UserCode:
     def laid_over(self, named: NamedCode | None, maximize: bool | None) -> NamedCode | None:
         """Return a workflow's `custom` section, overridden by the functions passed in."""
         keys = named.plain() if named else {}
-        keys |= {role: _path(role, f) for role in _ROLES if (f := getattr(self, role)) is not None}
+        paths = {role: _path(role, f) for role in ROLES if (f := getattr(self, role)) is not None}
+        # What the section says of a function does not hold for another one in its place.
+        kept = [r for r in keys.get("per_query", ()) if paths.get(r, keys[r]) == keys[r]]
+        marked = [r for r in ROLES if r in kept or is_marked(getattr(self, r))]
+        keys |= paths | {"per_query": marked or None}
         keys |= {} if maximize is None else {"maximize": maximize}
         return NamedCode.parse(keys, "custom") if any(keys.values()) else None
 
     def refuse_unused(self, *recorded: Custom | None) -> None:
-        for role in _ROLES:
+        for role in ROLES:
             if getattr(self, role) and not any(getattr(each, role, None) for each in recorded):
                 raise InputError(f"The run had no {role} of its own, so it takes none.")
 
     def meant_for(self, one: Custom | None, line: Sequence[Custom | None]) -> "UserCode":
         """Keep a function only if `one` has the same as the latest run in `line` that has one."""
         kept: dict[str, Any] = {}
-        for role in _ROLES:
+        for role in ROLES:
             latest = next(filter(None, (getattr(each, role, None) for each in line)), None)
             kept[role] = getattr(self, role) if getattr(one, role, None) == latest else None
         return replace(self, **kept)
@@ -60,8 +64,11 @@ class UserCode:
 
         from orchestrator.runs.user_code.source_hash import SourceHash
 
-        paths = {role: path for role in _ROLES if (path := getattr(named, role))}
-        functions = {r: getattr(self, r) or self._imported(r, path) for r, path in paths.items()}
+        paths = {role: path for role in ROLES if (path := getattr(named, role))}
+        given = {r: getattr(self, r) or self._imported(r, path) for r, path in paths.items()}
+        listed = named.per_query or ()
+        per_query = [r for r, each in given.items() if r in listed or is_marked(each)]
+        functions = {role: unmarked(function) for role, function in given.items()}
         with ExitStack() as stack:
             try:
                 hashes = {role: SourceHash(function) for role, function in functions.items()}
@@ -70,13 +77,18 @@ class UserCode:
                     if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                         cloudpickle.register_pickle_by_value(module)
                         stack.callback(cloudpickle.unregister_pickle_by_value, module)
-                pickled = cloudpickle.dumps(functions)
+                pickled = cloudpickle.dumps({**functions, "per_query": per_query})
             except (TypeError, ValueError, RecursionError, cloudpickle.pickle.PickleError) as error:
                 raise InputError(
                     f"{' or '.join(paths.values())} refers to something that cannot be sent to a "
                     f"worker: {first_line(error)}."
                 ) from None
-        records = {role: Function(path=paths[role], sha256=hashes[role].sha256) for role in paths}
+        records: dict[str, Function] = {
+            role: Function(
+                path=path, sha256=hashes[role].sha256, per_query=role in per_query or None
+            )
+            for role, path in paths.items()
+        }
         return Code(Custom(**records, maximize=named.maximize or None), pickled)
 
     def _imported(self, role: str, path: str) -> UserFunction:
@@ -106,8 +118,9 @@ def _path(role: str, function: Any) -> str:
         raise InputError(
             f"{role}= takes a function of your own. Give one of XGBoost's by its name in params."
         )
+    function = unmarked(function)
     while isinstance(function, functools.partial):
-        function = function.func
+        function = unmarked(function.func)
     named = function if hasattr(function, "__qualname__") else type(function)
     if named.__name__ == "<lambda>":
         raise InputError(f"The {role} is a lambda, which has no name to record. Use def.")

@@ -1,19 +1,29 @@
-"""Calling a user's own objective and metric, and checking that they treat each row alone."""
+"""Calling a user's own objective and metric, and checking that they treat each row alone.
+
+A function that is marked as per query gets each query alone instead.
+"""
 
 import pickle
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import pairwise, takewhile
 from typing import Any
 
 import numpy as np
 
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.errors import InputError, first_line
-from orchestrator.exact.arrays import F32, F64
+from orchestrator.exact.arrays import F32, F64, I64
+from orchestrator.ingest.shards import Rows
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.training.objectives.interface import Objective
 from orchestrator.training.objectives.metrics import mean_of_labels
+from orchestrator.training.objectives.ranking.queries import (
+    mean_over_queries,
+    query_starts,
+    query_weights,
+)
 
 _PROBED = 7
 
@@ -29,18 +39,24 @@ class UserFunctions:
                 f"A worker cannot load your objective or metric: {first_line(error)}."
             ) from None
         self.objective, self.metric = found.get("objective"), found.get("metric")
+        self.per_query: list[str] = found.get("per_query", [])
+        """The roles of the functions that take one query's rows at a time."""
 
     def in_place_of(self, built_in: Objective) -> "Objective | CustomObjective":
         """Return the source of the gradients and the guard's loss: the user's, if there is one."""
-        return CustomObjective(self.objective, built_in) if self.objective else built_in
+        if self.objective is None:
+            return built_in
+        return CustomObjective(self.objective, built_in, per_query="objective" in self.per_query)
 
     def measures_whole_sets(self, params: Mapping[str, Any]) -> bool:
-        """Return whether the metric gives one number for all rows, as scikit-learn's do.
+        """Return whether the metric gives one number for many rows, as scikit-learn's do.
 
         It is tried on made-up rows, so that every rank finds the same, whatever rows it has.
         """
         if self.metric is None:
             return False
+        if "metric" in self.per_query:
+            return True
         classes, chances = (
             params.get("num_class"),
             OBJECTIVES[params["objective"]].loss == "logistic",
@@ -53,10 +69,29 @@ class UserFunctions:
             return np.ndim(self.metric(label, predicted)) == 0
         return False
 
-    def of_whole_set(
+    def of_whole_set(self, rows: Rows, predicted: F64, comm: Communicator) -> float:
+        """Return the metric of all ranks' rows."""
+        if "metric" in self.per_query:
+            return self._mean_over_queries(rows, predicted, comm)
+        return self._of_gathered(rows.label, predicted, rows.weight, comm)
+
+    def _mean_over_queries(self, rows: Rows, predicted: F64, comm: Communicator) -> float:
+        assert self.metric is not None
+        starts, values = query_starts(rows), []
+        label = rows.label.astype(np.float64)
+        for size, found in _by_query("metric", self.metric, label, predicted, starts):
+            if [each.shape for each in found] != [()]:
+                raise InputError(
+                    "Your metric is per query, so it should return one number. "
+                    f"For a query of {size:,} rows it gave {_shapes(found)}."
+                )
+            values.append(float(found[0]))
+        return mean_over_queries(np.array(values), query_weights(rows, starts), comm.allreduce)
+
+    def _of_gathered(
         self, label: F32, predicted: F64, weight: F32 | None, comm: Communicator
     ) -> float:
-        """Return the metric of all ranks' rows. They are sorted, so that no layout shows."""
+        """Call the metric with all ranks' rows. They are sorted, so that no layout shows."""
         assert self.metric is not None
         own = np.column_stack([label, np.ones(len(label)) if weight is None else weight, predicted])
         sizes = comm.allgather(np.array([len(own)])).ravel()
@@ -88,15 +123,15 @@ class UserFunctions:
 class CustomObjective:
     """The user's objective on the block of rows that `built_in` holds."""
 
-    def __init__(self, function: Callable[..., Any], built_in: Objective) -> None:
+    def __init__(
+        self, function: Callable[..., Any], built_in: Objective, *, per_query: bool = False
+    ) -> None:
         self._label, self._margin = label, margin = built_in.label, built_in.margin
-        values = _row_wise("objective", function, label, margin)
-        wanted = [margin.shape, margin.shape, label.shape]
-        if [each.shape for each in values] not in (wanted[:2], wanted):
-            raise InputError(
-                f"Your objective should return a gradient and a hessian of shape {wanted[0]}, and "
-                f"may add the loss of each row and label. It gave {_shapes(values)}."
-            )
+        if per_query:
+            values = _joined_queries(function, label, margin, query_starts(built_in.rows))
+        else:
+            values = _row_wise("objective", function, label, margin)
+            _check_shapes(values, margin.shape, label.shape)
         self._gradient, self._hessian, *loss = values
         self.loss = loss[0] if loss else np.zeros_like(label)
         """If the function gives no loss, the guard sees one that never rises."""
@@ -121,6 +156,30 @@ class CustomObjective:
         return None
 
 
+def _check_shapes(values: list[F64], pair: tuple[int, ...], loss: tuple[int, ...]) -> None:
+    if [each.shape for each in values] not in ([pair, pair], [pair, pair, loss]):
+        raise InputError(
+            f"Your objective should return a gradient and a hessian of shape {pair}, and "
+            f"may add the loss of each row and label. It gave {_shapes(values)}."
+        )
+
+
+def _joined_queries(
+    function: Callable[..., Any], label: F64, margin: F64, starts: I64
+) -> list[F64]:
+    """Return the gradients, hessians and losses of an objective that takes one query at a time."""
+    gradient, hessian, loss = np.empty_like(margin), np.empty_like(margin), np.zeros_like(label)
+    results = _by_query("objective", function, label, margin, starts)
+    for first, (size, found) in zip(starts.tolist(), results, strict=False):
+        is_total = len(found) == 3 and found[2].ndim == 0
+        _check_shapes(found, (size, *margin.shape[1:]), () if is_total else label[:size].shape)
+        rows = slice(first, first + size)
+        gradient[rows], hessian[rows] = found[:2]
+        if found[2:]:  # a query's rows are sampled and weighed together, so one can hold its loss
+            loss[first if is_total else rows] = found[2]
+    return [gradient, hessian, loss]
+
+
 def _shapes(values: list[F64]) -> str:
     return f"the shape(s) {', '.join(str(each.shape) for each in values) or 'of nothing'}"
 
@@ -137,22 +196,43 @@ def _reporting(role: str) -> Iterator[None]:
         ) from None
 
 
+def _call(role: str, function: Callable[..., Any], label: F64, predicted: F64) -> list[F64]:
+    with _reporting(role):
+        found = function(label.copy(), predicted.copy())
+        arrays = found if isinstance(found, tuple) else [found]
+        return [np.asarray(each, np.float64) for each in arrays]
+
+
+def _are_equal(first: list[F64], second: list[F64]) -> bool:
+    return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(first, second, strict=False))
+
+
 def _row_wise(role: str, function: Callable[..., Any], label: F64, predicted: F64) -> list[F64]:
     """Call the user's function, and check that a few rows give the same alone and reordered."""
-
-    def call(rows: slice) -> list[F64]:
-        with _reporting(role):
-            found = function(label[rows].copy(), predicted[rows].copy())
-            arrays = found if isinstance(found, tuple) else [found]
-            return [np.asarray(each, np.float64) for each in arrays]
-
-    values, few = call(slice(None)), slice(None, None, -max(len(label) // _PROBED, 2))
-    if all(each.shape[:1] == label.shape[:1] for each in values):
-        again = call(few)
-        pairs = zip(values, again, strict=False)
-        if not all(np.array_equal(first[few], second, equal_nan=True) for first, second in pairs):
+    values = _call(role, function, label, predicted)
+    few = slice(None, None, -max(len(label) // _PROBED, 2))
+    if of_rows := list(takewhile(lambda each: each.shape[:1] == label.shape[:1], values)):
+        again = _call(role, function, label[few], predicted[few])
+        if not _are_equal([each[few] for each in of_rows], again):
             raise InputError(
                 f"Your {role} is not row-wise: a row's result changed with the rows beside it, or "
-                "by chance. The model would then depend on the workers."
+                "by chance. The model would then depend on the workers. If it compares the rows "
+                "of a query, mark it with orchestrator.per_query."
             )
     return values
+
+
+def _by_query(
+    role: str, function: Callable[..., Any], label: F64, predicted: F64, starts: I64
+) -> Iterator[tuple[int, list[F64]]]:
+    """Yield each query's size and the function's values. A few queries are tried twice."""
+    step = max(len(starts) // _PROBED, _PROBED)
+    for at, (first, stop) in enumerate(pairwise(starts.tolist())):
+        given = role, function, label[first:stop], predicted[first:stop]
+        values = _call(*given)
+        if at % step == 0 and not _are_equal(values, _call(*given)):
+            raise InputError(
+                f"Your {role} gave two results for one query. It may depend on that query's "
+                "labels and scores alone, or the model would depend on the workers."
+            )
+        yield stop - first, values
