@@ -55,5 +55,6 @@ from .results.verdicts import Replay as Replay
 from .results.verdicts import SearchReplay as SearchReplay
 from .results.verification import Signature as Signature
 from .results.verification import Verification as Verification
+from .runs.user_code.per_query import per_query as per_query
 
 __version__: str

@@ -30,3 +30,18 @@ def gamma(label, margin):
 
 def close(label, prediction):
     return abs(label - prediction) < 1
+
+
+@orchestrator.per_query
+def softmax_of_query(label, margin):
+    """ListNet: the cross entropy between a query's shares of the labels and of exp(margin)."""
+    powers = orchestrator.exp(margin - margin.max())
+    p, mass = powers / sum(powers), min(sum(label), 1)
+    wanted = label / max(sum(label), 1)
+    return mass * p - wanted, mass * p * (1 - p), -sum(wanted * orchestrator.log(p + 1e-300))
+
+
+@orchestrator.per_query
+def reciprocal_rank(label, prediction):
+    """One over the place of the first row with the best label, which loses its ties."""
+    return 1 / np.sum(prediction >= prediction[label == label.max()].max())

@@ -1,5 +1,4 @@
 # Of the flights on one route and day, which will be the most punctual?
-# Ranking is pinned: it replays on the ranks and threads that are given here.
 data:
   path: data/flights.parquet
   label: punctuality
@@ -11,4 +10,3 @@ params:
   objective: rank:ndcg
   eval_metric: ndcg@3
 rounds: 15
-pinned: {ranks: 2, threads: 1}

@@ -73,7 +73,8 @@ class Recipe(Record):
     @property
     def uses_queries(self) -> bool:
         ranked = any(metric_family(name) in RANKING_METRICS for name in self.metrics)
-        return ranked or self.objective.task == "ranking"
+        own = bool(self.custom and self.custom.per_query)
+        return ranked or own or self.objective.task == "ranking"
 
 
 def pinned_by(given: Mapping[str, Any]) -> str | None:
@@ -341,6 +342,8 @@ def check_roles(recipe: Recipe, schema: Schema) -> None:
         raise InputError("Ranking needs the column that tells the queries apart: set data.group.")
     if recipe.uses_queries and "weight" in roles:
         by_query = [m for m in recipe.metrics if metric_family(m) in _BY_QUERY]
+        if recipe.custom and "metric" in recipe.custom.per_query:
+            by_query.append(recipe.metrics[-1])
         if objective.task != "ranking":
             raise InputError(f"data.weight weighs rows for {name}, but whole queries for ranking.")
         for metric in (metric for metric in recipe.metrics if metric not in by_query):

@@ -282,6 +282,7 @@ class Workflow(Record):
         The run to continue, by its manifest or its id in the store, or an XGBoost model's file.
     custom : mapping, optional
         Your own `objective` and `metric`, as `module:function`, and whether to `maximize` it.
+        `per_query` lists those of the two that take one query's rows at a time.
     search : mapping, optional
         The parameters that `search` tries. Other functions do not use it.
     upstream : list of str, optional

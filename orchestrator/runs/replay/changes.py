@@ -32,6 +32,8 @@ def of_code(recorded: Custom | None, given: Custom) -> Iterator[Change]:
     for role in ("objective", "metric"):
         if (was := getattr(recorded, role)) != (now := getattr(given, role)):
             hashes = f"its hash was {was.sha256[:12]} and is {now.sha256[:12]}"
+            if was.sha256 == now.sha256 and was.per_query != now.per_query:
+                hashes = "it was not per query"
             yield Change("recipe", f"the {role} {was.path} is not the recorded code: {hashes}")
 
 

@@ -65,8 +65,9 @@ class Evaluator:
         self.outputs = output_count(params)
         self._objective = objective_of(params)
         self._totals = self._objective.set_totals(rows, params, comm)
+        self.by_group = self._objective.by_group or "objective" in self.functions.per_query
         cuts = list(range(0, len(rows), max(_BLOCK_CELLS // self.outputs, 256)))
-        if self._objective.by_group and cuts:  # each cut moves back to the start of its group
+        if self.by_group and cuts:  # each cut moves back to the start of its group
             cuts = np.unique(np.searchsorted(rows.queries, rows.queries[cuts])).tolist()
         self._blocks = [slice(*ends) for ends in pairwise([*cuts, len(rows)])]
         self._block_rows = {block.start: rows[block] for block in self._blocks}
@@ -144,6 +145,6 @@ class Evaluator:
         if self._has_areas:
             found |= metrics.areas(local.scores, label, weight, self._comm)
         if local.predicted is not None:
-            value = self.functions.of_whole_set(label, local.predicted, weight, self._comm)
+            value = self.functions.of_whole_set(self.rows, local.predicted, self._comm)
             found[self._whole[0]] = metrics.defined(value)
         return {name: found[name] for name in self._names}

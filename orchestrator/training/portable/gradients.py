@@ -145,6 +145,9 @@ class Gradients:
             self._least = _by_label(np.concatenate(least)) if any(map(np.any, least)) else None
         self._ones = np.ones(self.labels * evaluator.largest_block)
         self._zeros = np.zeros(self.labels * evaluator.largest_block)
+        groups = rows.group if evaluator.by_group else None
+        self._identities = rows.identities if groups is None else groups
+        """What `subsample` draws. Rows whose gradients depend on each other go together."""
 
     def weight(self, block: slice) -> F64:
         return self._part(self._weight, self._ones, block)
@@ -193,7 +196,7 @@ class Gradients:
                 flaws[block.start] = flaw
             mine, weight = sampled[block], self.weight(block)
             if share < 1:
-                identities = evaluator.rows.identities[block]
+                identities = self._identities[block]
                 draws = hashing.draw(identities, hashing.SUBSAMPLE, evaluator.params["seed"], round)
                 mine &= hashing.below(draws, share)
             gradient, hessian = (flat(found.T, np.float64) for found in objective.pair())

@@ -99,6 +99,8 @@ def _load(job: Job, comm: Communicator, scratch: str, cache: str | None) -> Shar
     for name in (name for name in job.sets if name != "train"):
         rows[name], matrix = _scored(job, name, comm, cache and mkdtemp(dir=cache), probe)
         built |= {} if matrix is None else {name: matrix}
+    for name in rows if job.inputs.recipe.uses_queries else ():
+        job.sets[name].check_query_weights(rows[name])
 
     def stored() -> Iterator[tuple[slice | Array, Rows]]:
         at = slice(0, 0)
@@ -125,7 +127,7 @@ def _spooled(job: Job, comm: Communicator, file: IO[bytes]) -> _Spooled:
     start, stop = job.sets["train"].bounds(comm.size)[comm.rank : comm.rank + 2]
     probed = np.arange(0, stop - start, max((stop - start) // _PROBE_ROWS, 1))
     head = reads[0]()
-    movable = not (job.on_disk or objective_of(params).by_group)
+    movable = not (job.on_disk or _needs_groups(job))
     worthwhile = isinstance(head.features, np.ndarray) and _ORDERED_ROWS <= stop - start < 2**32
     pilot = Pilot(head, comm.threads) if movable and worthwhile else None
     spool = MergingSpool(file, head.features.shape[1]) if pilot else Spool(file)
@@ -159,10 +161,15 @@ def _spooled(job: Job, comm: Communicator, file: IO[bytes]) -> _Spooled:
     return _Spooled(spool, rows[order], probe, probed, places)
 
 
+def _needs_groups(job: Job) -> bool:
+    """Return whether the rows must keep their groups, and their stored order."""
+    return job.inputs.recipe.uses_queries or objective_of(job.inputs.recipe.params).by_group
+
+
 def _stripped(job: Job, block: Rows, sampled: bool) -> Rows:
     """Return the block without its features, or any other array that the rounds do not need."""
     identities = block.identities if sampled else np.empty((len(block), 0), np.uint64)
-    group = block.group if objective_of(job.inputs.recipe.params).by_group else None
+    group = block.group if _needs_groups(job) else None
     return replace(block.without_features(), identities=identities, group=group)
 
 
