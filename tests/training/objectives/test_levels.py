@@ -329,7 +329,7 @@ def test_tuning_and_the_estimators_take_the_objective(case, client, store, tmp_p
     folds = orchestrator.cv(FRAME, label, folds=2, **given)
     space = {"max_depth": [1, 3]}
     found = orchestrator.search(FRAME, label, space=space, sampler="grid", validation=0.3, **given)
-    for run in (*folds.runs, found.best):
+    for run in (*folds.folds, found.best):
         assert run.manifest.result.inputs.guarantee == "portable"
     kind = orchestrator.Classifier if case == "hinge" else orchestrator.Regressor
     X, y = FRAME[["x", "steps"]], FRAME[label]
