@@ -324,8 +324,9 @@ def test_the_guard_leaves_a_healthy_run_alone_and_repairs_an_overshoot(case, tra
 
 @repeats("expectiles")
 def test_tuning_and_the_estimators_take_the_objective(case, client, store, tmp_path):
-    (label, params), where = CASES[case], {"client": client, "store": store, "workers": 1}
+    (label, params), where = CASES[case], {"store": store, "workers": 1}
     given = {"features": ["x", "steps"], "params": params, "rounds": 3, "progress": False} | where
+    given["client"] = client
     folds = orchestrator.cv(FRAME, label, folds=2, **given)
     space = {"max_depth": [1, 3]}
     found = orchestrator.search(FRAME, label, space=space, sampler="grid", validation=0.3, **given)
@@ -333,9 +334,11 @@ def test_tuning_and_the_estimators_take_the_objective(case, client, store, tmp_p
         assert run.manifest.result.inputs.guarantee == "portable"
     kind = orchestrator.Classifier if case == "hinge" else orchestrator.Regressor
     X, y = FRAME[["x", "steps"]], FRAME[label]
-    model = kind(n_estimators=3, **params, **where).fit(X, y)
-    predicted = model.predict(X)
-    assert score_of(params, y, predicted) == pytest.approx(model.best_score, rel=1e-5)
+    model = kind(n_estimators=3, **params, **where)
+    model.client = client
+    predicted = model.fit(X, y).predict(X)
+    (trained,) = model.run_.metrics["train"].values()
+    assert score_of(params, y, predicted) == pytest.approx(trained, rel=1e-5)
     for name in ("model.json", "model.ubj"):
         model.save_model(tmp_path / name)
         loaded = kind()
