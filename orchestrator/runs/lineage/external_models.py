@@ -21,7 +21,6 @@ from orchestrator.trees.forest import Forest
 
 ATTRIBUTE = "orchestrator"
 """Where an estimator's `save_model` keeps the encoding."""
-_LEVELS = {"quantile_alpha": "quantile_loss_param", "expectile_alpha": "expectile_loss_param"}
 
 
 class Encoding(Record):
@@ -133,12 +132,12 @@ def _shaping(learner: dict[str, Any], forest: Forest) -> dict[str, Any]:
     }
     if classes := int(learner["learner_model_param"]["num_class"]):
         params["num_class"] = classes
-    for name, section in _LEVELS.items():
+    for name, section in model_formats.LEVEL_SECTIONS.items():
         if section in learner["objective"]:
             text = learner["objective"][section][name].strip("()[] ,")
             params[name] = [float(str(np.float32(level))) for level in text.split(",")]
     targets = int(learner["learner_model_param"]["num_target"])
-    if targets > 1 and not params.keys() & _LEVELS:
+    if targets > 1 and not params.keys() & model_formats.LEVEL_SECTIONS:
         params["num_target"] = targets
     return params
 
