@@ -1,8 +1,29 @@
 """The errors a user can expect. Each carries the exit code that the command line gives it."""
 
-from collections.abc import Iterable
+import errno
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any
+
+_OUTAGE_ERRNOS = {
+    getattr(errno, name)
+    for name in (
+        *("EIO", "EREMOTEIO", "EBUSY", "EAGAIN", "ESTALE", "ENOTCONN", "EMFILE", "ENFILE"),
+        *("ENETDOWN", "ENETUNREACH", "ENETRESET", "EHOSTDOWN", "EHOSTUNREACH", "ETIMEDOUT"),
+    )
+    if hasattr(errno, name)
+}
+_OUTAGE_STATUSES = (408, 429, 500, 502, 503, 504)
+_BROKEN_TRANSFERS = {
+    "builtins": ("ConnectionError", "TimeoutError"),
+    "socket": ("gaierror",),
+    "http.client": ("IncompleteRead",),
+    "aiohttp": ("ClientConnectionError", "ClientPayloadError"),
+    "botocore.exceptions": ("ConnectionError", "HTTPClientError", "IncompleteReadError"),
+}
+"""By module, the errors for a request that got no whole answer. They need not have an errno."""
 
 
 class OrchestratorError(Exception):
@@ -49,13 +70,59 @@ class ClusterError(OrchestratorError):
 
 
 class StoreError(OrchestratorError):
-    """The store, or the output folder, could not be read or written."""
+    """The store or the output folder cannot be used, or a source's storage has an outage."""
 
 
 class InternalError(OrchestratorError):
     """A check inside XGBoost failed, and the input is not known to be the cause."""
 
     exit_code = 4
+
+
+def is_outage(error: BaseException) -> bool:
+    """Tell whether storage failed or was busy, so that the same request may succeed later."""
+    broken = tuple(
+        getattr(sys.modules[module], name)
+        for module, names in _BROKEN_TRANSFERS.items()
+        for name in names
+        if hasattr(sys.modules.get(module), name)
+    )
+    causes = list(_causes(error))
+    statuses = {status for cause in causes if (status := _http_status(cause))}
+    numbers = {cause.errno for cause in causes if isinstance(cause, OSError)}
+    if statuses:  # s3fs gives EIO for each answer that it does not know, also for a refusal
+        numbers.discard(errno.EIO)
+    return bool(
+        numbers & _OUTAGE_ERRNOS
+        or statuses.intersection(_OUTAGE_STATUSES)
+        or any(isinstance(cause, broken) for cause in causes)
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        # An error that a caller further up is handling has nothing to do with this one.
+        passed = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        caught = getattr(error.__context__, "__traceback__", None)
+        related = caught is not None and caught.tb_frame in passed
+        error = error.__cause__ or (error.__context__ if related else None)
+
+
+def _http_status(error: BaseException) -> int | None:
+    """Return the status in an error of botocore, aiohttp, Azure's client or gcsfs."""
+    if isinstance(response := getattr(error, "response", None), dict):
+        found = [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
+    else:
+        found = [vars(error).get(name) for name in ("status", "status_code", "code")]
+    return next((status for status in found if isinstance(status, int) and status >= 400), None)
+
+
+def read_error(error: BaseException, message: str) -> OrchestratorError:
+    """Return our error for an input that could not be read because of `error`."""
+    return StoreError(message) if is_outage(error) else InputError(message)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -12,7 +12,14 @@ from typing import IO, Any
 
 import fsspec
 
-from orchestrator.errors import DamagedError, InputError, first_line
+from orchestrator.errors import (
+    DamagedError,
+    InputError,
+    OrchestratorError,
+    StoreError,
+    first_line,
+    is_outage,
+)
 from orchestrator.records.locations import is_url, parent, public, without_secrets
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import Store
@@ -68,13 +75,16 @@ class Archive(Store):
             with _lock:
                 index = _index(self.location, info["size"], version)
             yield index
-        except (InputError, MemoryError):
+        except (OrchestratorError, MemoryError):
             raise
-        except FileNotFoundError:
-            raise InputError(f"{public(self.location)}: there is no such bundle.") from None
         except Exception as error:  # every file system and decompressor has its own errors
-            cause = without_secrets(first_line(error))
-            raise DamagedError(f"{public(self.location)} is not a sound zip: {cause}.") from None
+            name, cause = public(self.location), without_secrets(first_line(error))
+            if is_outage(error):
+                cause = without_secrets(first_line(error.__cause__ or error.__context__ or error))
+                raise StoreError(f"Cannot read {name}: {cause}.") from None
+            if isinstance(error, FileNotFoundError):
+                raise InputError(f"{name}: there is no such bundle.") from None
+            raise DamagedError(f"{name} is not a sound zip: {cause}.") from None
 
     def _at(self, name: str, action: str) -> Any:
         raise InputError(f"Cannot {action} {self}/{name}: a bundle is only read.")

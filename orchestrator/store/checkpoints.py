@@ -5,6 +5,7 @@ import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
 
+from orchestrator.errors import StoreError
 from orchestrator.records.base import Digest, Record, canonical_json, sha256
 from orchestrator.records.manifest import Repair, Round
 from orchestrator.store.folder import Folder
@@ -36,8 +37,10 @@ def save_checkpoint(store: Folder, id: str, checkpoint: Checkpoint) -> None:
         archive.writestr(zipfile.ZipInfo("state.json"), canonical_json(state.plain()))
         archive.writestr(zipfile.ZipInfo("model.ubj"), checkpoint.model)
     store.write(f"checkpoints/{id}/{len(history):010}.zip", content.getvalue())
-    for name in store.children(f"checkpoints/{id}")[:-_KEPT]:
-        store.remove(f"checkpoints/{id}/{name}")
+    # The checkpoint counts even if an old one must stay. Those go last, and hold up no other.
+    with suppress(StoreError):
+        for name in reversed(store.children(f"checkpoints/{id}")[:-_KEPT]):
+            store.remove(f"checkpoints/{id}/{name}")
 
 
 def latest_checkpoint(store: Folder, id: str) -> tuple[Checkpoint | None, list[str]]:

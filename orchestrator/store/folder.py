@@ -5,15 +5,16 @@ import os
 import re
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from orchestrator.errors import OrchestratorError, StoreError, first_line
+from orchestrator.errors import OrchestratorError, StoreError, first_line, is_outage
 from orchestrator.records.locations import join, public, without_secrets
+from orchestrator.tables.scratch import try_lock
 
 PARTIAL = ".partial"
 _OURS = re.compile(r"/\.[^/]+\.[0-9a-f]{16}\.partial$")
@@ -51,7 +52,9 @@ class Folder:
                     return bytes(system.cat_file(path))
                 with io.FileIO(path) as file:
                     return file.readall()
-            except (FileNotFoundError, NotADirectoryError):
+            except (FileNotFoundError, NotADirectoryError) as error:
+                if is_outage(error):
+                    raise
                 return None
 
     def read_part(self, name: str, start: int, stop: int) -> bytes:
@@ -84,9 +87,14 @@ class Folder:
             os.makedirs(folder, exist_ok=True)
             partial = os.path.join(folder, f".{leaf}.{secrets.token_hex(8)}{PARTIAL}")
             try:
-                with open(partial, "wb") as file:
-                    yield file
-                os.replace(partial, path)
+                with ExitStack() as stack:
+                    with open(partial, "wb") as file:
+                        if "/" not in name:  # an output, which no gc looks after
+                            _remove_abandoned(folder, leaf)
+                            if try_lock(file.fileno()):  # the copy keeps it until the rename
+                                stack.callback(os.close, os.dup(file.fileno()))
+                        yield file
+                    os.replace(partial, path)
             except BaseException:
                 with suppress(FileNotFoundError):
                     os.remove(partial)
@@ -128,5 +136,20 @@ class Folder:
 
     def remove(self, name: str) -> None:
         """Remove a file, or a folder with all in it. It need not exist."""
-        with self._at(name, "remove") as (system, path), suppress(FileNotFoundError):
-            system.rm(path, recursive=True)
+        with self._at(name, "remove") as (system, path):
+            with suppress(FileNotFoundError):
+                system.rm(path, recursive=True)
+            # A bucket's bulk delete hides the keys that it refused. A single delete says why.
+            for left in () if isinstance(system, LocalFileSystem) else system.find(path):
+                with suppress(FileNotFoundError):
+                    system.rm_file(left)
+
+
+def _remove_abandoned(folder: str, leaf: str) -> None:
+    """Remove what killed writers left of a file. A live one locks it before its first byte."""
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            if name.startswith(f".{leaf}.") and _OURS.search(path := f"{folder}/{name}"):
+                with suppress(OSError), io.FileIO(path, "r+") as file:
+                    if os.path.getsize(path) and try_lock(file.fileno()):
+                        os.remove(path)

@@ -4,7 +4,8 @@ Each side writes its own lease and then reads the other's, so at least one sees 
 A job that sees gc waits for it. gc spares what the jobs that it sees may need.
 
 A job's lease is a JSON file. That of gc is an empty file with the time in its name, which takes
-no space, so gc works on a full disk.
+no space, so gc works on a full disk. A lease that the store refuses to remove is overwritten with
+`_ENDED`, so that nobody waits for it to expire.
 """
 
 import math
@@ -16,13 +17,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Literal
 
-from orchestrator.errors import StoreError
+from orchestrator.errors import StoreError, is_outage
 from orchestrator.records.base import Record, canonical_json
 from orchestrator.store.folder import Folder
 
 EXPIRY = 120.0
 """Seconds without renewal after which the holder is taken for dead."""
 _RENEWAL, _PAUSE = 10.0, 0.2
+_ENDED = b"ended"
+SPILL = re.compile("[0-9a-f]{32}")
+"""The name of a folder in tmp/, where a job keeps rows while it sorts them."""
 
 
 class Claim(Record):
@@ -39,6 +43,8 @@ class Lease:
         self._claim = Claim(holder=holder, renewed=time.time())
         self._lock = threading.Lock()
         self._lapsed = False
+        self.refusal: StoreError | None = None
+        """Why a file of this lease could not be removed, if one could not."""
 
     @property
     def has_lapsed(self) -> bool:
@@ -56,8 +62,17 @@ class Lease:
                 self._store.write(name := f"leases/{self._token}.{math.ceil(now)}.gc", b"")
                 earlier, self._name = self._name, name
                 if earlier != name:
-                    self._store.remove(earlier)
+                    self._end(earlier)
             self._claim = claim
+
+    def _end(self, name: str) -> None:
+        try:
+            self._store.remove(name)
+        except StoreError as error:
+            self.refusal = error
+            if not is_outage(error):
+                with suppress(StoreError):
+                    self._store.write(name, _ENDED)
 
     def widen(self) -> None:
         """Claim the whole store again, for a job that will ingest and cannot tell its needs."""
@@ -82,8 +97,7 @@ class Lease:
         finally:
             ended.set()
             thread.join()
-            with suppress(StoreError):
-                self._store.remove(self._name)
+            self._end(self._name)
 
 
 def claims(store: Folder) -> tuple[list[Claim], list[str]]:
@@ -92,7 +106,9 @@ def claims(store: Folder) -> tuple[list[Claim], list[str]]:
     for leaf in filter(re.compile(r"[0-9a-f]{32}\.").match, store.children("leases")):
         name, claim = f"leases/{leaf}", None
         if timed := re.fullmatch(r"\w+\.(\d{1,12})\.gc", leaf):
-            claim = Claim(holder="gc", renewed=float(timed[1]))
+            # A file that has gone since the listing may have been renewed under another name.
+            if store.read(name) != _ENDED:
+                claim = Claim(holder="gc", renewed=float(timed[1]))
         elif (content := store.read(name)) is None:
             continue
         else:
@@ -107,11 +123,18 @@ def claims(store: Folder) -> tuple[list[Claim], list[str]]:
 
 @contextmanager
 def job_lease(store: Folder, notify: Callable[[str], None]) -> Iterator[Lease]:
+    """Hold a job's lease, once no gc runs. A job that is alone clears what killed ones spilled."""
     lease = Lease(store, "job")
     with lease.held():
-        waited = 0
-        while any(claim.holder == "gc" for claim in claims(store)[0]):
+        # These are listed before the leases, so the job that wrote one is seen if it still runs.
+        spills, waited = store.children("tmp"), 0
+        while "gc" in (holders := [claim.holder for claim in claims(store)[0]]):
             if (waited := waited + 1) == 10:
                 notify(f"Waiting for gc to finish in {store}.")
             time.sleep(_PAUSE)
+        for name in filter(SPILL.fullmatch, spills) if holders == ["job"] else ():
+            with suppress(StoreError):
+                store.remove(f"tmp/{name}")
         yield lease
+    if lease.refusal:
+        notify(f"{lease.refusal} Temporary files stay in the store until gc can remove them.")

@@ -1,9 +1,8 @@
 """Reading a source in this process, for the operations that need no cluster."""
 
-import shutil
-import tempfile
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +13,7 @@ from orchestrator.tables.columns import Columns
 from orchestrator.tables.readers import frames, sql
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Batch, Part
+from orchestrator.tables.scratch import scratch_folder, writing_scratch
 from orchestrator.tables.survey import survey
 
 
@@ -24,9 +24,10 @@ class LocalSource:
         self._source = source
         self._parts: list[tuple[Part, pa.Table | None]]
         if frame is None and source.query:
-            folder = tempfile.mkdtemp(prefix="orchestrator-")
-            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-            parts = sql.spool(source, folder, lambda name: open(f"{folder}/{name}", "wb"))  # noqa: SIM115
+            with ExitStack() as stack, writing_scratch():
+                folder = stack.enter_context(scratch_folder())
+                parts = sql.spool(source, folder, lambda name: open(f"{folder}/{name}", "wb"))  # noqa: SIM115
+                weakref.finalize(self, stack.pop_all().close)
             self._parts = [(part, None) for part in parts]
         elif frame is None:
             self._parts = [(part, None) for part in list_files(source.path or [], source, notify)]

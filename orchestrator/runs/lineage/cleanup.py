@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 from contextlib import nullcontext
 
-from orchestrator.errors import DamagedError, InputError, StoreError, quoted
+from orchestrator.errors import DamagedError, InputError, StoreError, is_outage, quoted
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Inputs
 from orchestrator.records.schema import Dataset
 from orchestrator.results.data import Collection, StoredRun
-from orchestrator.store.leases import Lease, claims
+from orchestrator.store.leases import SPILL, Lease, claims
 from orchestrator.store.memos import read_memo
 from orchestrator.store.store import MARKER, Store
 
@@ -22,7 +22,7 @@ _NAME_PATTERNS = {
     "models": rf"{_ID}\.ubj",
     "bins": rf"{_ID}\.json",
     "chunks": _ID,
-    "tmp": "[0-9a-f]{32}",
+    "tmp": SPILL.pattern,
 }
 """The pattern of our names in each folder. A store may share its folder with a user's files.
 
@@ -71,10 +71,11 @@ def forget(location: Location, prefix: str) -> str:
     others = [_inputs(store, other) for other in store.runs() if other != run]
     for child in (o for o in others if o and o.parent and o.parent.run == run):
         raise InputError(f"Run {child.run_id[:12]} continues this one. Remove that run first.")
-    store.remove(f"runs/{run}")
-    # With its checkpoints left, a forgotten run would come back without being trained.
+    # With its checkpoints left, a forgotten run would come back without being trained. They go
+    # first, so that the command can be given again if the store refuses.
     if inputs and inputs.checkpoint_id not in {other.checkpoint_id for other in others if other}:
         store.remove(f"checkpoints/{inputs.checkpoint_id}")
+    store.remove(f"runs/{run}")
     return run
 
 
@@ -92,7 +93,7 @@ def needs_of(inputs: Inputs, holdouts: Iterable[Dataset] = ()) -> set[str]:
 
 def collect(location: Location, dry_run: bool) -> Collection:
     """Remove what no run and no running job needs. With `dry_run`, only list it."""
-    store, size = existing_store(location), 0
+    store = existing_store(location)
     lease = Lease(store, "gc")
     with nullcontext() if dry_run else lease.held():
         # Leases are read before runs: a job that ends in between has written its run by then.
@@ -107,13 +108,31 @@ def collect(location: Location, dry_run: bool) -> Collection:
                 garbage += [name for name in names if name not in needed]
         if not live or (len(live) == 1 and not dry_run):
             garbage += [name for name in store.unfinished() if not name.startswith(tuple(garbage))]
-        for name in garbage:
-            size += store.size(name)
-            if not dry_run:
-                if lease.has_lapsed:
-                    raise StoreError("gc was held up for too long to go on safely. Run it again.")
-                store.remove(name)
+        size = sum(map(store.size, garbage)) if dry_run else _remove(store, garbage, lease)
     return Collection(garbage, size, dry_run, len(jobs))
+
+
+def _remove(store: Store, garbage: list[str], lease: Lease) -> int:
+    """Remove all that the store lets go, and return its size. Raise if anything has to stay."""
+    size, removed = 0, 0
+    refused: dict[str, StoreError] = {}
+    for name in garbage:
+        if name.startswith("chunks/") and any(kept.startswith("datasets/") for kept in refused):
+            continue  # a dataset that is there must have all its chunks
+        held = store.size(name)
+        if lease.has_lapsed:
+            raise StoreError("gc was held up for too long to go on safely. Run it again.")
+        try:
+            store.remove(name)
+        except StoreError as error:
+            refused[name] = error
+            if is_outage(error):
+                break
+        else:
+            size, removed = size + held, removed + 1
+    for first in refused.values():
+        raise StoreError(f"{first} gc removed {removed} of {len(garbage)} object(s).")
+    return size
 
 
 def _referred_to(store: Store, needed: set[str]) -> set[str]:

@@ -8,13 +8,16 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import InputError, first_line
+from orchestrator.errors import InputError, StoreError, first_line
 from orchestrator.records.locations import is_url, public, without_secrets
 from orchestrator.tables.readers.parts import require_extra
 
 _POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://")
 _ESCAPED = re.compile(r"([^/?@]*@)?[^/?@]*(/[^?@]*)?(\?\w+=[^@]*)?")
 _READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION)
+_SQLITE_OUTAGES = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR", "SQLITE_FULL")
+_POSTGRES_OUTAGES = ("08", "40", "53", "55P03", "57P", "58")
+"""The SQLSTATEs of a lost connection, a conflict, a lack of resources, a lock and a shutdown."""
 _AS_TEXT = ("uuid", "json", "jsonb", "time", "timetz", "inet", "cidr")
 
 
@@ -63,7 +66,9 @@ def _sqlite(path: str, query: str) -> Iterator[Any]:
             yield connection.execute(query)
     except sqlite3.Error as error:
         hint = " It may only read." * ("authoriz" in str(error))
-        raise InputError(f"The query on {path} failed: {_cause(error)}.{hint}") from None
+        outage = getattr(error, "sqlite_errorname", "").startswith(_SQLITE_OUTAGES)
+        ours = StoreError if outage else InputError
+        raise ours(f"The query on {path} failed: {_cause(error)}.{hint}") from None
 
 
 @contextmanager
@@ -80,6 +85,7 @@ def _postgres(url: str, query: str) -> Iterator[Any]:
     if "PGCONNECT_TIMEOUT" not in os.environ:
         options.setdefault("connect_timeout", 20)
     options["client_encoding"] = "utf8"
+    connection = None
     try:
         with closing(psycopg.connect(**options)) as connection:
             connection.read_only = True
@@ -97,7 +103,24 @@ def _postgres(url: str, query: str) -> Iterator[Any]:
         cause = _cause(error)
         if password := options.get("password"):
             cause = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "***", cause)
-        raise InputError(f"The query on {name} failed: {cause}.") from None
+        if error.sqlstate or not isinstance(error, psycopg.OperationalError):
+            outage = (error.sqlstate or "").startswith(_POSTGRES_OUTAGES)
+        else:
+            outage = connection is not None or _takes_no_connections(error, options)
+        ours = StoreError if outage else InputError
+        raise ours(f"The query on {name} failed: {cause}.") from None
+
+
+def _takes_no_connections(error: Exception, options: dict[str, Any]) -> bool:
+    """Tell a server that is down or full from a wrong login. libpq has no SQLSTATE for either."""
+    from psycopg import conninfo, errors, pq
+
+    if isinstance(error, errors.ConnectionTimeout):
+        return True
+    if re.search("too many (clients|connections)|connection slots", str(error)):
+        return True
+    answer = pq.PGconn.ping(conninfo.make_conninfo(**options).encode())
+    return answer in (pq.Ping.REJECT, pq.Ping.NO_RESPONSE)
 
 
 def _cause(error: Exception) -> str:

@@ -4,9 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import cache, reduce
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +12,7 @@ import pyarrow.compute as pc
 from orchestrator.errors import InputError, first_line, quoted
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers.parts import BATCH_CELLS, Batch, Part, check_count, check_distinct
+from orchestrator.tables.scratch import scratch_file, writing_scratch
 
 if TYPE_CHECKING:  # a Predictor does not need DuckDB
     from duckdb import DuckDBPyConnection
@@ -45,15 +44,16 @@ def _database() -> "DuckDBPyConnection":
     """Return the process's one database: starting it takes longer than reading a small file."""
     import duckdb
 
-    return duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
+    # The path of a scratch file is soon that of another, so nothing may be cached by path.
+    off = dict.fromkeys(("autoinstall_known_extensions", "enable_external_file_cache"), False)
+    return duckdb.connect(config={**off, "threads": 1})
 
 
 def _cells(part: Part, reading: Reading) -> Iterator[tuple[list[pa.Array], int]]:
     import duckdb
 
-    with TemporaryDirectory(prefix="orchestrator-") as folder, _database().cursor() as db:
-        plain = str(Path(folder, "rows.txt"))
-        if not _copy_as_utf8(part, reading, plain):
+    with writing_scratch(), scratch_file() as (file, plain), _database().cursor() as db:
+        if not _copy_as_utf8(part, reading, file):
             return
         try:
             for batch in _parse(db, plain, reading.separator):
@@ -65,10 +65,10 @@ def _cells(part: Part, reading: Reading) -> Iterator[tuple[list[pa.Array], int]]
             raise InputError(_explain(error, part, reading)) from None
 
 
-def _copy_as_utf8(part: Part, reading: Reading, target: str) -> bool:
+def _copy_as_utf8(part: Part, reading: Reading, target: IO[bytes]) -> bool:
     """Copy the text to a plain local file for DuckDB. Return whether any line is not blank."""
     anything, begun = False, False
-    with open(target, "w", encoding="utf-8", newline="") as copy:
+    with open(target.fileno(), "w", encoding="utf-8", newline="", closefd=False) as copy:
         for line in part.lines(reading):
             blank = line.isspace()
             if not anything:  # the sniffer would take minutes over a line of a million cells
@@ -126,5 +126,5 @@ def _explain(error: Exception, part: Part, reading: Reading) -> str:
         return f"{place} cannot be split into cells. Look for a quote that is not closed."
     if size := re.search(r"Maximum line size of (\d+)", text):
         return f"{place}: the line is longer than {int(size[1]):,} bytes."
-    cause = re.sub(r' ?"[^"]*rows\.txt"', "", first_line(error))
+    cause = re.sub(r' ?"[^"]*(rows\.txt|/fd/\d+)"', "", first_line(error))
     return f"{place} cannot be read as delimited text: {cause}."

@@ -1,12 +1,15 @@
 """Planning the read of a Delta table, with the deltalake package."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
+from orchestrator.compat.delta_errors import outage_in
 from orchestrator.errors import InputError
 from orchestrator.records.locations import is_url, join, public
 from orchestrator.records.workflow import Source
@@ -31,7 +34,7 @@ def parts(location: str, source: Source) -> list[Part]:
     from deltalake import DeltaTable
 
     at = "" if source.version is None else f" at version {source.version}"
-    with explaining_failure(f"The Delta table {public(location)} cannot be read{at}"):
+    with explaining_failure(f"The Delta table {public(location)} cannot be read{at}"), _outages():
         if unquote(location) != location:  # it would look for the log in another folder
             raise ValueError("deltalake takes a % in a table's path for an escape. Rename it")
         table = DeltaTable(location, source.version, _storage_options(location))
@@ -64,6 +67,16 @@ def parts(location: str, source: Source) -> list[Part]:
         if deleted:
             raise ValueError(f"the deletion vector of {min(deleted)} belongs to none of its files")
     return found
+
+
+@contextmanager
+def _outages() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if text := outage_in(error):
+            raise ConnectionError(text) from error
+        raise
 
 
 def _plain(uri: str) -> str:

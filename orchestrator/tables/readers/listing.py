@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from glob import has_magic
 from urllib.parse import unquote
 
@@ -11,7 +12,7 @@ from fsspec.utils import infer_compression
 from orchestrator.errors import InputError
 from orchestrator.records.locations import is_url, public
 from orchestrator.records.workflow import Reading, Source
-from orchestrator.tables.readers import databases, delta
+from orchestrator.tables.readers import databases, delta, walking
 from orchestrator.tables.readers.parts import Format, Part, explaining_failure, require_extra
 from orchestrator.tables.readers.registry import READERS
 from orchestrator.tables.readers.table_folders import refuse_table_files, table_format
@@ -91,26 +92,25 @@ def _companion(location: str, format: Format) -> Part | None:
     beside = _uncompressed(location) + suffix
     with explaining_failure(f"{public(beside)} cannot be looked for"):
         system, inner = fsspec.url_to_fs(beside, use_listings_cache=False)
-        return Part(beside, format) if system.isfile(inner) else None
+        with suppress(PermissionError):  # S3's answer for a missing file, to one who may not list
+            return Part(beside, format) if walking.kind_of(system, inner) == "file" else None
+    return None
 
 
 def _expand(path: str, reading: Reading, notify: Callable[[str], None]) -> dict[str, Keys]:
     system, inner = fsspec.url_to_fs(path, use_listings_cache=False)
-    try:
-        folder = system.info(inner)["type"] == "directory"
-    except (FileNotFoundError, NotADirectoryError):
-        folder = False
-    else:
-        if not folder:
-            refuse_table_files(path, system, filter(_may_be_a_tables, [inner]), [], [])
-            return {path: ()}
-    roots = {inner: {"type": "directory"}} if folder else {}
+    kind = walking.kind_of(system, inner)
+    folder = kind == "directory"
+    if kind and not folder:
+        refuse_table_files(path, system, filter(_may_be_a_tables, [inner]), [], [])
+        return {path: ()}
+    roots = {inner: True} if folder else {}
     if not folder and has_magic(inner):
-        roots = system.glob(inner, detail=True)
+        roots = walking.glob(system, inner)
     # Below the folder that the path spells out, hidden names count only if it asks for them.
     top = len(inner) if folder else re.split(r"[*?[]", inner)[0].rfind("/")
-    searched = {root for root, info in roots.items() if info["type"] == "directory"}
-    seen = [name for root in roots for name in (system.find(root) if root in searched else [root])]
+    searched = {root for root, is_folder in roots.items() if is_folder}
+    seen = [n for root in roots for n in (walking.find(system, root) if roots[root] else [root])]
     found = [
         name
         for name in seen

@@ -14,7 +14,14 @@ import fsspec
 import pyarrow as pa
 from fsspec.utils import infer_compression
 
-from orchestrator.errors import InputError, OrchestratorError, StoreError, first_line, quoted
+from orchestrator.errors import (
+    InputError,
+    OrchestratorError,
+    first_line,
+    is_outage,
+    quoted,
+    read_error,
+)
 from orchestrator.records.locations import public, without_secrets
 from orchestrator.records.schema import MAX_COLUMNS
 from orchestrator.records.workflow import FileFormat, Reading
@@ -137,16 +144,16 @@ def require_extra(package: str, extra: str, why: str) -> None:
 
 @contextmanager
 def explaining_failure(what: str) -> Iterator[None]:
-    """Turn a library's error into an InputError, or a StoreError if a server is unreachable."""
+    """Turn a library's error into an InputError, or a StoreError if storage has an outage."""
     try:
         yield
     except (OrchestratorError, MemoryError):
         raise
     except Exception as error:  # every file system, codec and format has its own errors
-        causes = [error, error.__cause__, error.__context__]
-        names = " ".join(kind.__name__ for cause in causes for kind in type(cause).__mro__)
-        ours = StoreError if re.search("Connection|Timeout|Payload", names) else InputError
-        raise ours(f"{what}: {without_secrets(first_line(error))}.") from None
+        # For a web server, fsspec calls every failure a missing file.
+        misnamed = isinstance(error, FileNotFoundError) and is_outage(error)
+        cause = (misnamed and error.__cause__) or error
+        raise read_error(error, f"{what}: {without_secrets(first_line(cause))}.") from None
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 A database may give other rows each time that it is asked, and a source is read more than once.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing
 from decimal import Decimal
 from itertools import chain, groupby
 from typing import IO, Any
@@ -36,8 +36,8 @@ def spool(source: Source, folder: str, create: Create) -> list[Part]:
         raise InputError("A query has no version. Only Delta and Iceberg tables do.")
     whole = Whole(databases.name_of(location), "sql", query=source.query)
     parts: list[Part] = []
-    with databases.execute(location, source.query) as cursor:
-        rows, tables = 0, enumerate(_tables(cursor, whole.name, source))
+    with closing(_results(location, source.query, whole.name, source)) as results:
+        rows, tables = 0, enumerate(results)
         for _, alike in groupby(tables, lambda t: (t[0] * FETCH_CELLS // BATCH_CELLS, t[1].schema)):
             name, first = f"{len(parts)}.parquet", next(alike)
             part = Part(join(folder, name), "parquet", number=len(parts), whole=whole, offset=rows)
@@ -47,6 +47,14 @@ def spool(source: Source, folder: str, create: Create) -> list[Part]:
                     rows += table.num_rows
             parts.append(part)
     return parts
+
+
+def _results(
+    location: str, query: str, where: str, source: Source
+) -> Generator[pa.Table, None, None]:
+    """Yield the result. A failure midway is then the query's, and not that of the open file."""
+    with databases.execute(location, query) as cursor:
+        yield from _tables(cursor, where, source)
 
 
 def _tables(cursor: Any, where: str, source: Source) -> Iterator[pa.Table]:

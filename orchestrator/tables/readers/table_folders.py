@@ -36,13 +36,13 @@ def _marked(names: Iterable[str]) -> dict[str, TableFormat]:
     return {m[1]: "delta" if m[2] else "iceberg" for m in sorted(marks, key=lambda m: bool(m[2]))}
 
 
-def _is_web(system: Any) -> bool:
+def is_web(system: Any) -> bool:
     """Return whether this is a web server, perhaps behind a cache. It has pages, not folders."""
     return "http" in getattr(system, "fs", system).protocol
 
 
 def _format_at(system: Any, folder: str) -> TableFormat | None:
-    if _is_web(system):
+    if is_web(system):
         return None
     names = (
         n for inner in ("_delta_log", "metadata") for n in _children(system, join(folder, inner))
@@ -55,7 +55,7 @@ def table_format(location: str) -> TableFormat | None:
     if is_metadata_file(location):
         return "iceberg"
     system, path = fsspec.url_to_fs(location, use_listings_cache=False)
-    return _format_at(system, path) if not _is_web(system) and system.isdir(path) else None
+    return _format_at(system, path) if not is_web(system) and system.isdir(path) else None
 
 
 def metadata_files(folder: str) -> dict[str, int]:
