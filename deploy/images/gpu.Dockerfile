@@ -18,6 +18,8 @@ COPY --from=build /opt/orchestrator /opt/orchestrator
 ENV PATH=/opt/orchestrator/bin:$PATH PYTHONUNBUFFERED=1 NUMBA_CACHE_DIR=/tmp/numba-cache
 # NVIDIA_VISIBLE_DEVICES is left to the device plugin, so that a pod sees only the GPU it asked for.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver here, and leaves it to the image to look there.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 10001:10001
 WORKDIR /tmp
 CMD ["orchestrator", "--help"]

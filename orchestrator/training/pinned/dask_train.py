@@ -20,6 +20,7 @@ from orchestrator.cluster.collective.communicator import Abandoned, Communicator
 from orchestrator.cluster.collective.worker_group import WorkerGroup
 from orchestrator.compat.xgboost_booster import intercept_rounds
 from orchestrator.compat.xgboost_dask import one_part_each
+from orchestrator.compat.xgboost_gpu import intercept_params
 from orchestrator.compat.xgboost_versions import CACHES_OFFSET_MARGINS, LACKED_OBJECTIVES, lack_of
 from orchestrator.errors import ClusterError, OrchestratorError
 from orchestrator.exact.arrays import Array
@@ -76,7 +77,7 @@ def train_pinned(worker_group: WorkerGroup, job: Job) -> TrainingResult:
         with worker_group.client.as_current(), xgboost.config_context(verbosity=0):
             trained: Booster = xgboost.dask.train(
                 worker_group.client,
-                dict(settings),
+                settings | (intercept_params(earlier) if earlier else {}),
                 matrices["train"],
                 recipe.rounds - done,
                 evals=[(matrix, name) for name, matrix in matrices.items()],
