@@ -103,7 +103,7 @@ spec:
               image: *image
               command: [dask, scheduler]
               # XGBoost's tracker listens on the pod's address too.
-              args: ["--host=$(POD_IP)", "--dashboard-address=0.0.0.0:8787"]
+              args: ["--host=[$(POD_IP)]", "--dashboard-address=*:8787"]
               env:
                 - &pod-ip {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
               ports:
@@ -140,12 +140,12 @@ spec:
               args:
                 - tcp://late-scheduler:8786
                 - --name=$(DASK_WORKER_NAME) # set by the operator, which finds workers by it
-                - --host=$(POD_IP)
+                - --host=[$(POD_IP)]
                 - --nthreads=2
                 - --memory-limit=8GiB
                 - --local-directory=/tmp/dask-scratch
                 - --no-dashboard
-                - --dashboard-address=$(POD_IP):8790
+                - --dashboard-address=*:8790
               env:
                 - *pod-ip
                 # A paused rank would stall all the others. The kernel enforces the limit.

@@ -15,12 +15,14 @@ from orchestrator.compat.dask_client import connect_client
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import ClusterError, InputError
 from orchestrator.events import Dashboard, Listener
+from orchestrator.tables import scratch
 
 
 @contextmanager
 def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
     """Yield the cluster that `placement` asks for. What is started here is stopped here."""
     warn_if_untested(listener)
+    scratch.sweep()
     with ExitStack() as stack:
         client = placement.client
         if _is_task():  # the work needs the thread that this task holds

@@ -9,7 +9,7 @@ import pyarrow as pa
 from distributed import Future
 
 from orchestrator.cluster.cluster import Cluster, guarded
-from orchestrator.errors import InputError, OrchestratorError, first_line
+from orchestrator.errors import InputError, OrchestratorError, StoreError, first_line, is_outage
 from orchestrator.records.workflow import Source
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.readers import frames, lazy
@@ -103,6 +103,8 @@ def compute_together(cluster: Cluster, given: Sequence[Any]) -> list[Computed]:
             table.release()
         raise
     except Exception as error:  # the frame's graph is the user's code
+        if is_outage(error):
+            raise StoreError(f"{names[0]} cannot be computed: {first_line(error)}.") from error
         raise InputError(
             f"{names[0]} cannot be computed: {first_line(error)}. "
             "If it lives on a cluster, pass that cluster's client."

@@ -9,7 +9,7 @@ import fsspec
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from orchestrator.errors import InputError, first_line, quoted
+from orchestrator.errors import InputError, first_line, is_outage, quoted, read_error
 from orchestrator.records.locations import Location, absolute, parent, public, without_secrets
 from orchestrator.records.workflow import SELECTORS, Workflow
 
@@ -21,13 +21,14 @@ def load_workflow(path: Location, settings: Mapping[str, Any] | None = None) -> 
     try:
         with fsspec.open(location, "rb", expand=False) as file:
             content = _yaml(file.read(), where)
-    except FileNotFoundError:
-        raise InputError(f"{where}: cannot read the workflow: no such file.") from None
     except InputError:
         raise
     except Exception as error:  # every file system has its own errors
-        cause = without_secrets(getattr(error, "strerror", None) or first_line(error))
-        raise InputError(f"{where}: cannot read the workflow: {cause}.") from None
+        cause = getattr(error, "strerror", None) or first_line(error.__cause__ or error)
+        if isinstance(error, FileNotFoundError) and not is_outage(error):
+            cause = "no such file"
+        message = f"{where}: cannot read the workflow: {without_secrets(cause)}."
+        raise read_error(error, message) from None
     if not isinstance(content, dict):
         raise InputError(f"{where}: a workflow is a YAML mapping with at least a data key.")
     holdouts = content.get("holdouts")

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from orchestrator.errors import DamagedError, InputError, StoreError
+from orchestrator.errors import DamagedError, InputError, StoreError, read_error
 from orchestrator.records.base import sha256
 from orchestrator.records.locations import Location, absolute, is_url, join, parent, public
 from orchestrator.records.manifest import Manifest
@@ -53,7 +53,7 @@ class Found:
             with folder.open(leaf) as file:
                 content = file.read(MAX_MANIFEST_BYTES + 1)
         except StoreError as error:
-            raise InputError(str(error)) from None
+            raise read_error(error, str(error)) from None
         if len(content) > MAX_MANIFEST_BYTES:
             raise InputError(
                 f"{name} is not a manifest: it is over {MAX_MANIFEST_BYTES >> 20} MiB."

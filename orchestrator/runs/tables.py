@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
@@ -28,6 +27,7 @@ from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.positions import meant_by
 from orchestrator.tables.encoding.roles import build_schema, named_roles, split_column
 from orchestrator.tables.readers.frames import Joined, columns_of, is_dask
+from orchestrator.tables.scratch import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -202,7 +202,7 @@ def _check_stored(workflow: Workflow, dataset: Dataset, cluster: Cluster) -> Non
 def workspace(cluster: Cluster, given: Location | None) -> Iterator[Store]:
     """Yield a leased store to ingest into: the one given, or else a temporary one."""
     with ExitStack() as stack:
-        location = given or stack.enter_context(TemporaryDirectory(prefix="orchestrator-"))
+        location = given or stack.enter_context(scratch_folder())
         store = Store.prepare(location)
         stack.enter_context(job_lease(store, cluster.notify))
         check_workers(cluster, store)

@@ -89,7 +89,7 @@ class Node(ExitStack):
     def start(self, pod, spec=None):
         spec = spec or container(pod)
         mounts = {m["mountPath"]: self._volume(pod, m["name"]) for m in spec["volumeMounts"]}
-        moves = mounts | self.hosts | {"0.0.0.0": self._address(pod)}
+        moves = mounts | self.hosts
         places = re.compile(
             rf"(?:(?<=://)|(?<![\w/.]))({'|'.join(map(re.escape, moves))})(?![\w.])"
         )
@@ -102,6 +102,8 @@ class Node(ExitStack):
                 (self._volume(pod, volume["name"]) / name).write_text(here(text))
         variables = self._variables(pod, spec)
         line = [here(expand(word, variables)) for word in (*spec["command"], *spec["args"])]
+        everywhere = re.compile(r"^(--ip=|--dashboard-address=)\*")
+        line = [everywhere.sub(rf"\g<1>{self._address(pod)}", word) for word in line]
         env = _IMAGE | {name: here(value) for name, value in variables.items()}
         log = self._folder / name_of(pod) / f"{spec['name']}.log"
         process = self.enter_context(running(line, log, env=env, cwd=here(spec["workingDir"])))

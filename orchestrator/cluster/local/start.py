@@ -9,15 +9,17 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
 from orchestrator.cluster.placement import Placement
-from orchestrator.cluster.preflight.gpus import NO_EXTRA
+from orchestrator.cluster.preflight.gpus import NO_EXTRA, explaining_mig
 from orchestrator.compat.dask_client import connect_client
 from orchestrator.compat.dask_workers import ImpatientNanny, kill_workers
 from orchestrator.compat.multiprocess import spawning, wait_until_warm
 from orchestrator.errors import ClusterError, first_line
+from orchestrator.tables.scratch import scratch_folder
 
 _START_SECONDS = 30.0
 """The least time that a local worker is given to start."""
@@ -51,6 +53,10 @@ def _local(placement: Placement, dashboard: bool) -> Iterator[LocalCluster]:
         return cluster
 
     with spawning(fork=fork), ExitStack() as stack:
+        # Killed workers do not clear their folders, which hold rows when they train from disk.
+        options["local_directory"] = stack.enter_context(
+            scratch_folder(dask.config.get("temporary-directory", None))
+        )
         if fork:
             wait_until_warm()
         # An interrupt only reaches the main thread. There it would orphan a half-started cluster.
@@ -96,7 +102,8 @@ def _cuda(placement: Placement, options: dict[str, Any]) -> LocalCluster:
     if workers > gpus:
         raise ClusterError(f"Device cuda needs a GPU for each worker, and there are {gpus}.")
     threads = placement.threads or max(CPU_COUNT // workers, 1)
-    cluster: LocalCluster = LocalCUDACluster(
-        n_workers=workers, threads_per_worker=threads, **options
-    )
+    with explaining_mig():
+        cluster: LocalCluster = LocalCUDACluster(
+            n_workers=workers, threads_per_worker=threads, **options
+        )
     return cluster

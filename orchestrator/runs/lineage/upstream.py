@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
-from glob import has_magic
 
 import fsspec
 
 from orchestrator.errors import InputError
 from orchestrator.records.lineage import Upstream
 from orchestrator.records.locations import is_url, public
+from orchestrator.tables.readers import walking
 from orchestrator.tables.readers.parts import explaining_failure
 
 
@@ -18,8 +18,7 @@ def hash_upstream(paths: Sequence[str] | None) -> list[Upstream] | None:
     for path in paths or ():
         with explaining_failure(f"upstream: {public(path)} cannot be read"):
             system, inner = fsspec.url_to_fs(path, use_listings_cache=False)
-            roots = system.glob(inner) if has_magic(inner) and not system.exists(inner) else [inner]
-            if not (names := sorted(name for root in roots for name in system.find(root))):
+            if not (names := walking.files_at(system, inner)):
                 raise InputError(f"upstream: {public(path)}: no such file, or no file in it.")
             for name in names:
                 digest = hashlib.sha256()

@@ -3,13 +3,12 @@
 import re
 from base64 import b64decode
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from orchestrator.errors import DamagedError, StoreError
+from orchestrator.errors import DamagedError, StoreError, is_outage
 from orchestrator.records.base import Digest, canonical_json, sha256
 from orchestrator.store.folder import Folder
 
@@ -93,8 +92,11 @@ def signature_files(folder: Folder | None) -> dict[str, SignatureFile | None]:
         return found
     for leaf in filter(re.compile(r"[\w.-]+\.json").fullmatch, folder.children(SIGNATURES)):
         found[name := f"{SIGNATURES}/{leaf}"] = None
-        with suppress(ValueError, DamagedError, StoreError):
+        try:
             with folder.open(name) as file:
                 content = file.read(_MAX_BYTES)
             found[name] = SignatureFile.parse(name, content)
+        except (ValueError, DamagedError, StoreError) as error:
+            if is_outage(error):  # that is no verdict on the signature
+                raise
     return found

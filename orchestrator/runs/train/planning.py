@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from orchestrator.cluster.preflight.gpus import refuse_gpu_defects
 from orchestrator.errors import InputError, quoted
 from orchestrator.ingest.census_cache import cached_census
 from orchestrator.ingest.shards import RowSet
@@ -74,6 +75,7 @@ def make_plan(tables: Tables, table: TrainingTable, rows: BinnedRows, code: Code
     layout = ENGINES[guarantee].layout(cluster, workflow.pinned or Pin(), recipe, rows.sets)
     parent = rows.parent_state.parent if rows.parent_state else None
     job = build_job(cluster, rows, recipe, code, guarantee, layout, ARITHMETIC, parent)
+    refuse_gpu_defects(job.inputs)
     in_memory = {name: t.dataset for name, t in tables.ingested.items() if name in tables.frames}
     files = [file for each in tables.ingested.values() for file in each.files]
     job = replace(job, checkpoints=tables.store)

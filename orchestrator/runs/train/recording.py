@@ -1,5 +1,7 @@
 """Putting a trained run into the store, or the sound rounds of one that diverged."""
 
+from contextlib import suppress
+
 from orchestrator.errors import DivergedError, EngineFault, StoreError
 from orchestrator.records.locations import Location, absolute, join, public
 from orchestrator.records.manifest import Manifest
@@ -27,7 +29,8 @@ def record(
         store.begin_run((job := job.ending_at(end)).inputs)
     bundle = _store(session, plan, job, trained)
     if end and not store.manifest_names(plan.job.inputs.run_id):
-        store.remove(f"runs/{plan.job.inputs.run_id}")
+        with suppress(StoreError):  # it is then listed as unfinished
+            store.remove(f"runs/{plan.job.inputs.run_id}")
     return bundle
 
 
