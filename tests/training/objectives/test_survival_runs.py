@@ -14,16 +14,16 @@ from numpy._core._multiarray_umath import __cpu_dispatch__
 import orchestrator
 from benchmarks.faults.drivers import kill
 from benchmarks.faults.traps import Journal, Trap
+from benchmarks.survival import KINDS, held_out_losses
 from orchestrator import InputError
 from tests.clusters import model_bytes, notices
 from tests.generated import FEATURES, SAMPLED, shuffled, table, write
 from tests.recovery.harm import bare_cluster, when_held
-from tests.training.objectives.test_survival import COX, NOISE, aft, harrell, rows_of
+from tests.training.objectives.test_survival import COX, aft, harrell, rows_of
 from tests.training.portable.test_portable import SCALAR_SCRIPT, assert_trained_on
 
 pytestmark = pytest.mark.thorough
 
-KINDS = ["cox", *NOISE]
 NUMBERS = ["x", "skewed", "steps"]
 
 
@@ -95,6 +95,14 @@ def test_every_layout_gives_one_model(kind, ranks, frame, reference, train, tmp_
     assert (run.manifest.result.inputs.guarantee, run.manifest.result.repairs) == ("portable", [])
     assert run.metrics["validation"]["concordance"] > 0.65
     assert_same(run, reference(kind), tmp_path)
+
+
+def test_cox_gives_one_model_when_a_rank_reorders_its_rows(train, tmp_path):
+    """A rank with over 2^17 rows holds them in an order of its own."""
+    rows, given = censored(160_000), options("cox") | {"rounds": 2, "features": NUMBERS}
+    one = train(rows, **given, workers=1, store=tmp_path / "one")
+    assert one.manifest.result.rows["train"] > 2**17
+    assert_same(train(rows, **given, workers=3), one, tmp_path)
 
 
 def test_cox_gives_one_model_when_most_ranks_have_no_event(frame, train, tmp_path):
@@ -169,6 +177,8 @@ def test_stock_xgboost_loads_the_model_and_a_child_goes_on(kind, small, train, c
     assert metrics[loss] == pytest.approx(float(booster.eval(matrix).split(":")[1]), rel=1e-6)
     assert metrics["concordance"] == pytest.approx(harrell(rows, margin[:, None]), rel=1e-12)
     assert run.evaluate(small, client=client, workers=3).metrics == metrics
+    orchestrator.report(run, tmp_path / "report.html")
+    assert "concordance" in (tmp_path / "report.html").read_text()
     child = train(small, **given, parent=run, workers=2)
     assert child.booster.num_boosted_rounds() == 10
     assert child.metrics["train"][loss] < metrics[loss]
@@ -232,29 +242,6 @@ def test_cox_refuses_rows_with_no_event(small, train):
 
 @pytest.mark.parametrize("kind", mostly("cox", "normal"))
 def test_held_out_loss_on_veterans_is_within_stocks_spread(kind, real_data, train):
-    """Stock's AFT starts at 0.5 whatever the times are, so it is also tried from our intercept."""
-    frame = pd.read_csv(real_data / "veterans" / "veterans_lung_cancer.csv")
-    lower, upper, *features = frame
-    frame["time"] = frame[lower].where(np.isfinite(frame[upper]), -frame[lower])
-    held, rest = frame[frame.index % 3 == 0], frame[frame.index % 3 > 0]
-    label, loss = ("time", "cox-nloglik") if kind == "cox" else ([lower, upper], "aft-nloglik")
-    params = (COX if kind == "cox" else aft(kind, 1)) | {"eta": 0.1, "max_depth": 2}
-    params |= {"subsample": 0.8, "colsample_bynode": 0.8, "eval_metric": loss}
-
-    def matrix(rows):
-        bounds = {"label_lower_bound": rows[lower], "label_upper_bound": rows[upper]}
-        return xgboost.DMatrix(rows[features], rows["time"], **bounds)
-
-    def stock(seed, **start):
-        booster = xgboost.train(params | {"seed": seed, "nthread": 1} | start, matrix(rest), 40)
-        return float(booster.eval(matrix(held)).split(":")[1])
-
-    given = {"features": features, "validation": held, "rounds": 40}
-    runs = [train(rest, label, **given, params=params | {"seed": seed}) for seed in range(5)]
-    ours = [run.metrics["validation"][loss] for run in runs]
-    (start,) = runs[0].manifest.result.model.base_score
-    plain = [stock(seed) for seed in range(20)]
-    alike = [stock(seed, base_score=start) for seed in range(20)]
-    print(kind, *(f"{np.mean(v):.3f} ± {np.std(v, ddof=1):.3f}" for v in (ours, plain, alike)))
+    ours, plain, alike = held_out_losses(real_data, kind, train, seeds=5)
     assert np.mean(ours) < np.mean(plain) + 2 * np.std(plain)
     assert abs(np.mean(ours) - np.mean(alike)) < 2 * np.std(alike)
