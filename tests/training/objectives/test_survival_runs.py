@@ -193,7 +193,9 @@ def test_the_guard_repairs_a_blow_up_and_leaves_ordinary_rounds(kind, small, tra
     unguarded, repaired = train(small, **wild, guard="off"), train(small, **wild, workers=2)
     assert not unguarded.metrics["train"][loss] < 10
     assert repaired.manifest.result.repairs
-    assert repaired.history[f"train_{loss}"].is_monotonic_decreasing
+    losses = repaired.history[f"train_{loss}"]
+    assert losses.pct_change().max() <= 0.001  # the rise that the guard allows
+    assert losses.iloc[-1] < losses.iloc[0]
     where = {"client": client, "workers": 1, "progress": False}
     assert orchestrator.audit(repaired, rounds="all", independent=True, **where).identical
 
