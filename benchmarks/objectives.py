@@ -35,6 +35,10 @@ CASES = {
     "Cox": ({"label": "signed"}, {"objective": "survival:cox"}),
     "Two regression labels": ({"label": ["value", "lower"]}, {"objective": "reg:squarederror"}),
     "Two binary labels": ({"label": ["yes", "censored"]}, {"objective": "binary:logistic"}),
+    "Vector leaves": (
+        {"label": ["value", "lower"]},
+        {"objective": "reg:squarederror", "multi_strategy": "multi_output_tree"},
+    ),
 }
 
 

@@ -15,6 +15,7 @@ LABELS = {
     "reg:gamma": ["cost", "lower"],
     "reg:tweedie": ["claim", "count"],
 }
+VECTORS = {"multi_strategy": "multi_output_tree"}
 NUMBERS = ["x", "skewed", "steps", "sparse"]
 """The features that are no categories."""
 

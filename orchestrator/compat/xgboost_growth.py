@@ -29,6 +29,9 @@ class Growth(NamedTuple):
     """Whether a tree ends if no node is split in a batch, though those of a deeper level wait."""
     adds_forest_first: bool
     """Whether a round's trees are summed before they are added to a single output's margin."""
+    early_vector_leaves: bool
+    """Whether vector leaves are as before 3.4: `min_child_weight` refuses no split, a score is the
+    weight times the gradient, a leaf is rounded only after `eta`, and categories are one-hot."""
     gpu: bool
     """A GPU tries no threshold above a feature's values, and it lets a feature into a branch if
     it shares an interaction constraint with any feature above, and not only with all of them."""
@@ -44,6 +47,7 @@ class Growth(NamedTuple):
             halves_difference=release >= (3, 5),
             ends_at_empty_batch=release < (3, 5),
             adds_forest_first=gpu and release < (3, 5),
+            early_vector_leaves=release < (3, 4),
             gpu=gpu,
         )
 

@@ -81,7 +81,7 @@ def pinned_by(given: Mapping[str, Any]) -> str | None:
     """Return the setting that rules out the portable engine, if the parameters have one."""
     params = {name: given.get(name, parameter.default) for name, parameter in GENERAL.items()}
     params["booster"] = booster_of(given)
-    for name in ("booster", "tree_method", "multi_strategy"):
+    for name in ("booster", "tree_method"):
         if params[name] != GENERAL[name].default:
             return f"{name}={params[name]}"
     if params["subsample"] < 1 and params["sampling_method"] != "uniform":
@@ -94,6 +94,12 @@ def pinned_by(given: Mapping[str, Any]) -> str | None:
 
 def once_pinned_by(params: Mapping[str, Any]) -> str | None:
     """Return the setting that is portable now, but with which earlier releases pinned a run."""
+    vectors = "multi_strategy=multi_output_tree" if has_vector_leaves(params) else None
+    return once_inexact(params) or vectors
+
+
+def once_inexact(params: Mapping[str, Any]) -> str | None:
+    """Return the objective or the metric that earlier releases left to XGBoost to compute."""
     if OBJECTIVES[params["objective"]].loss not in _ALWAYS_PORTABLE:
         return f"objective={params['objective']}"
     ranked = [n for n in params.get("eval_metric") or () if metric_family(n) in RANKING_METRICS]
@@ -114,6 +120,11 @@ def is_pinned(workflow: Workflow, params: Mapping[str, Any]) -> bool:
 def booster_of(given: Mapping[str, Any]) -> str:
     drops = given.get("rate_drop") or given.get("one_drop")
     return "dart" if drops else given.get("booster", "gbtree")
+
+
+def has_vector_leaves(params: Mapping[str, Any]) -> bool:
+    """Tell whether one tree serves all outputs, with a value for each in every leaf."""
+    return params.get("multi_strategy") == "multi_output_tree"
 
 
 def output_levels(params: Mapping[str, Any]) -> list[float]:

@@ -13,6 +13,7 @@ from orchestrator.compat.xgboost_stand_in import StandInBooster, start_margins
 from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES, MEDDLING_OBJECTIVES
 from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import F32
+from orchestrator.records.recipe import has_vector_leaves, output_count
 from orchestrator.records.schema import Bins
 
 _HISTOGRAM_BYTES = 2**29
@@ -31,14 +32,15 @@ def engine_params(params: Mapping[str, Any], threads: int, device: str) -> dict[
     return spelled | {"nthread": threads, "device": device, "seed_per_iteration": True}
 
 
-def histogram_bytes(bins: Bins) -> int:
+def histogram_bytes(bins: Bins, params: Mapping[str, Any]) -> int:
     """Return the size of one node's histogram."""
-    return 16 * (sum(map(len, bins.edges)) + sum(map(len, bins.categories)))
+    outputs = output_count(params) if has_vector_leaves(params) else 1
+    return 16 * outputs * (sum(map(len, bins.edges)) + sum(map(len, bins.categories)))
 
 
-def cached_histograms(bins: Bins) -> int:
+def cached_histograms(bins: Bins, params: Mapping[str, Any]) -> int:
     """Return how many nodes' histograms XGBoost may cache. With exact sums this changes no tree."""
-    return min(max(_HISTOGRAM_BYTES // histogram_bytes(bins), 1), 2**16)
+    return min(max(_HISTOGRAM_BYTES // histogram_bytes(bins, params), 1), 2**16)
 
 
 def to_grow(settings: Mapping[str, Any], start: list[float], matrix: DMatrix) -> Booster:

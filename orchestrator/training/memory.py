@@ -44,7 +44,7 @@ def estimate(job: Job, *, on_disk: bool = False, most_leaves: float = _LIKELY_LE
     limits = (params["max_leaves"], params["max_depth"] and 2 ** min(params["max_depth"], 40))
     nodes = min(*filter(None, limits), training.rows, most_leaves)
     # The cache stops at its limit, but the histograms of one level are always held.
-    cached = min(nodes, cached_histograms(job.bins) + nodes // 2) if engine.exact else nodes
+    cached = min(nodes, cached_histograms(job.bins, params) + nodes // 2) if engine.exact else nodes
     shared, width = 0.0, len(job.bins.edges)
     for name, rows in job.sets.items():
         cells, present = rows.rows * width, rows.present
@@ -58,7 +58,7 @@ def estimate(job: Job, *, on_disk: bool = False, most_leaves: float = _LIKELY_LE
         if engine.holds_values or name != "train":  # XGBoost's copy, and ours while it is made
             matrix += 8 * present + (8 * present if training.dataset.layout.sparse else 4 * cells)
         shared += rows.rows * per_row + (0 if on_disk else matrix)
-    return Need(_PROCESS + cached * histogram_bytes(job.bins), shared)
+    return Need(_PROCESS + cached * histogram_bytes(job.bins, params), shared)
 
 
 def rooms(cluster: Cluster, workers: list[Worker]) -> list[float]:

@@ -20,7 +20,7 @@ from orchestrator.records.objectives import (
     RANKING_METRICS,
     metric_family,
 )
-from orchestrator.records.recipe import once_pinned_by
+from orchestrator.records.recipe import once_inexact
 from orchestrator.training import boosters, matrices
 from orchestrator.training.margins import offsets
 from orchestrator.training.objectives.evaluator import Evaluator
@@ -47,7 +47,7 @@ class Scoring:
 
     def _is_exact(self, name: str) -> bool:
         # A pinned run keeps XGBoost's figure wherever a released manifest has it, for its replay.
-        if self.pinned and once_pinned_by(self.params | {"eval_metric": [name]}):
+        if self.pinned and once_inexact(self.params | {"eval_metric": [name]}):
             return name == "concordance"
         return metric_family(name) in EXACT_METRICS or name.startswith(PREFIX)
 

@@ -26,7 +26,7 @@ class Tree:
     values: F32
     """The leaf values, as nodes by outputs. The rows of splits mean nothing."""
     cover: F32
-    """The sum of the hessians."""
+    """The sum of the hessians, over all of the tree's outputs."""
     gain: F32
     """What each split gained, by XGBoost's account."""
 
@@ -54,6 +54,17 @@ class Tree:
             np.array(tree["sum_hessian"], np.float32),
             np.array(tree["loss_changes"], np.float32),
         )
+
+    @property
+    def outputs(self) -> slice:
+        """The outputs that the tree adds to: one, or all of them if its leaves are vectors."""
+        return slice(self.output, self.output + self.values.shape[1])
+
+    @property
+    def cover_rounding(self) -> float:
+        """A cover's relative error. XGBoost may add a vector leaf's hessians up in float32."""
+        width = int(self.values.shape[1])
+        return (width + 1) * 2.0**-23 if width > 1 else 0.0
 
     @cached_property
     def nodes(self) -> I32:

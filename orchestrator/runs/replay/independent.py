@@ -11,7 +11,7 @@ from orchestrator.compat.xgboost_growth import Growth
 from orchestrator.compat.xgboost_stand_in import start_margins
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.manifest import Result
-from orchestrator.records.recipe import Recipe, output_count
+from orchestrator.records.recipe import Recipe, has_vector_leaves, output_count
 from orchestrator.results.audits import spans
 from orchestrator.runs.replay.findings import Facts, Findings, on_ranks
 from orchestrator.runs.replay.recorded_data import RecordedData
@@ -80,7 +80,7 @@ def _is_well_formed(tree: Tree, categories: list[list[str]], outputs: int) -> bo
     return (
         all(((indices >= 0) & (indices < size)).all() for indices, size in ranges)
         and tree.output in range(outputs)
-        and tree.values.shape[1] == 1
+        and (tree.values.shape[1] == 1 or tree.outputs == slice(0, outputs))
         and all(
             0 <= codes[0] <= codes[-1] < len(categories[tree.feature[node]])
             for node, codes in tree.categories.items()
@@ -91,8 +91,10 @@ def _is_well_formed(tree: Tree, categories: list[list[str]], outputs: int) -> bo
 
 def _of_model(result: Result, recipe: Recipe, forest: Forest) -> Facts:
     params, starts = recipe.params, result.model.start_margin
-    outputs = np.arange(len(starts)).repeat(params["num_parallel_tree"]).tolist()
+    width, copies = len(starts) if has_vector_leaves(params) else 1, params["num_parallel_tree"]
+    outputs = [(at, width) for at in range(0, len(starts), width or 1) for _ in range(copies)]
     own = forest.rounds[result.inputs.inherited_rounds :]
+    grown = [[(tree.output, tree.values.shape[1]) for tree in trees] for trees in own]
     # XGBoost takes the logarithm from the C library, so the last bits are the recorded machine's.
     follows = len(starts) == len(forest.base_score) and all(
         any(math.isclose(start, m, rel_tol=2**-21, abs_tol=2**-21) for m in margins)
@@ -102,7 +104,7 @@ def _of_model(result: Result, recipe: Recipe, forest: Forest) -> Facts:
         "objective": (params["objective"], forest.objective),
         "base_score": (forest.base_score, result.model.base_score),
         "start_margin": (follows, True),
-        "trees of each round": ([outputs] * len(own), [[t.output for t in ts] for ts in own]),
+        "trees of each round": ([outputs] * len(own), grown),
         "weights of the trees": (set(), set(forest.weights) - {1}),
     }
 

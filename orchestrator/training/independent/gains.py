@@ -17,7 +17,7 @@ from orchestrator.exact.kernels import inlined, kernel
 
 ROUNDING = 2.0**-21
 """Eight roundings to float32, relative to the terms of a score."""
-_SMALLEST, _LARGEST = 2.0**-148, 1e38
+SMALLEST, LARGEST = 2.0**-148, 1e38
 GRADIENT, HESSIAN, LOW, HIGH, WEIGHT, SCORE, ERROR = range(7)
 """The columns of a table of nodes. Monotone constraints keep a weight from LOW to HIGH."""
 
@@ -71,9 +71,9 @@ def _error(gradient: float, hessian: float, weight: float, rules: Rules) -> floa
     terms = curvature * weight**2
     if rules.clipped:
         terms += 2 * (abs(gradient) + rules.alpha) * abs(weight)
-    if not max(terms, gradient**2, weight**2, curvature) < _LARGEST:
+    if not max(terms, gradient**2, weight**2, curvature) < LARGEST:
         return math.inf
-    return ROUNDING * terms + _SMALLEST * (1 + curvature + 1 / curvature)
+    return ROUNDING * terms + SMALLEST * (1 + curvature + 1 / curvature)
 
 
 @inlined

@@ -40,8 +40,7 @@ class Judge:
         self._params, self._growth = case.recipe.params, case.rules.growth
         self._splits = splits = np.flatnonzero(tree.is_split)
         self._directions = case.directions[tree.feature]
-        sums = case.shard.sums(tree, leaves, pair)
-        self._table = table = gains.node_table(sums, tree.left, self._directions, case.rules)
+        self._table = table = self._node_table()
         self._children = table[tree.left[splits]], table[tree.left[splits] + 1]
         self._gain, self._error = np.zeros(len(table)), table[:, ERROR].copy()
         with np.errstate(invalid="ignore"):
@@ -53,6 +52,14 @@ class Judge:
         self.unjudged = ~np.isfinite(self._error)
         """The nodes that XGBoost may have split, or left, for another reason than their gain."""
         self._gain[self.unjudged] = 0
+
+    def _node_table(self) -> F64:
+        sums = self._case.shard.sums(self._tree, self._leaves, self._pair)
+        return gains.node_table(sums, self._tree.left, self._directions, self._case.rules)
+
+    def _values(self, step: np.float32) -> F32:
+        """Return the values that the nodes have as leaves, as nodes by the tree's outputs."""
+        return self._table[:, [WEIGHT]].astype(np.float32) * step
 
     def complaints(self) -> list[Complaint]:
         """Return what is wrong with the tree. This is collective."""
@@ -67,16 +74,19 @@ class Judge:
     def _of_leaves(self) -> Iterator[Complaint]:
         tree, forest = self._tree, np.float32(self._params["num_parallel_tree"])
         with np.errstate(over="ignore", invalid="ignore"):
-            step = np.float32(as_parsed(self._case.eta)) / forest
-            wanted = self._table[:, WEIGHT].astype(np.float32) * step
-        for node in _first(~tree.is_split & self._differ(tree.values, wanted)):
-            yield "leaf", node, f"is {tree.values[node]:.9g}, but its rows give {wanted[node]:.9g}"
+            wanted = self._values(np.float32(as_parsed(self._case.eta)) / forest)
+        wrong = self._differ(tree.values, wanted)
+        for node in _first(~tree.is_split & wrong.any(axis=1)):
+            at = node, wrong[node].argmax()
+            which = f" for output {at[1]}" if wanted.shape[1] > 1 else ""
+            found = f"{tree.values[at]:.9g}{which}, but its rows give {wanted[at]:.9g}"
+            yield "leaf", node, f"is {found}"
 
-    def _differ(self, recorded: F32, wanted: F32) -> Mask:
+    def _differ(self, recorded: F32, wanted: F32, rounding: float = 0) -> Mask:
         """Compare bit for bit, except for a GPU, which rounds the gradients once more."""
         same = (recorded == wanted) | (np.isnan(recorded) & np.isnan(wanted))
-        if self._growth.gpu:
-            same |= np.isclose(recorded, wanted, rtol=gains.ROUNDING, atol=0)
+        if rounding := rounding + gains.ROUNDING * self._growth.gpu:
+            same |= np.isclose(recorded, wanted, rtol=rounding, atol=0)
         return np.asarray(~same)
 
     def _of_statistics(self) -> Iterator[Complaint]:
@@ -85,7 +95,7 @@ class Judge:
         cover, gain = tree.cover[tree.nodes], tree.gain[tree.nodes]
         with np.errstate(over="ignore"):
             hessian = self._table[:, HESSIAN].astype(np.float32)
-        for node in _first(self._differ(cover, hessian)):
+        for node in _first(self._differ(cover, hessian, tree.cover_rounding)):
             found = f"a cover of {cover[node]:.9g}, but its rows give {hessian[node]:.9g}"
             yield "statistics", node, f"records {found}"
         near = np.abs(gain - self._gain) <= self._error
@@ -183,7 +193,7 @@ class Judge:
         return ceilings
 
     def _search(self, ceilings: F64) -> tuple[Rivals, Mask]:
-        tree, case, table = self._tree, self._case, self._table
+        tree, table = self._tree, self._table
         at_limit = 0 < self._params["max_depth"] <= tree.depth
         count = int(tree.levels[-2] if at_limit else tree.left.size)
         self.unjudged[count:] = False
@@ -200,7 +210,11 @@ class Judge:
         nodes = Nodes(
             table, bars[:count], slots, tree.left, tree.feature, tree.table_at, tree.tables
         )
-        histograms = case.shard.histograms(slots, self._leaves, self._pair)
+        return self._rivals(nodes)
+
+    def _rivals(self, nodes: Nodes) -> tuple[Rivals, Mask]:
+        case = self._case
+        histograms = case.shard.histograms(nodes.slots, self._leaves, self._pair)
         return case.shard.search(nodes, histograms, case.directions, case.rules)
 
     def _name_at(self, node: int) -> str:

@@ -16,10 +16,11 @@ from orchestrator.records.base import Metrics
 from orchestrator.results.audits import Flaw
 from orchestrator.training.independent.columns import Draws
 from orchestrator.training.independent.gains import Rules
-from orchestrator.training.independent.judge import Case, Judge
+from orchestrator.training.independent.judge import Case
 from orchestrator.training.independent.pages import Cuts
 from orchestrator.training.independent.routing import Router
 from orchestrator.training.independent.shard import CodedShard, Start, load
+from orchestrator.training.independent.vector_leaves import judge_of
 from orchestrator.training.job import Job
 from orchestrator.training.monitor import RoundMonitor
 from orchestrator.training.objectives.evaluator import Evaluator
@@ -155,8 +156,7 @@ class _Checker:
         flaws, margin = list[Flaw](), shard.margin.copy()
         for at, router in enumerate(trees):
             tree, leaves = router.tree, shard.leaves(router)
-            pair = pairs.gradient[:, tree.output], pairs.hessian[:, tree.output]
-            judge = Judge(case, router, leaves, pair)
+            judge = judge_of(case, router, leaves, pairs.gradient, pairs.hessian)
             for kind, node, detail in judge.complaints():
                 path = tree.describe_path(tree.nodes[node], self._names, self._plan.categories)
                 flaws.append(Flaw(round, at, kind, f"the node at {path} {detail}"))

@@ -60,7 +60,8 @@ class Router:
         self.left: I32 = np.where(split, 2 * before + 1, np.arange(nodes.size)).astype(np.int32)
         """Each split's left child, which the right one follows. A leaf has itself here."""
         self.feature: I32 = np.where(split, tree.feature[nodes], 0).astype(np.int32)
-        self.values: F32 = tree.values[nodes, 0]
+        self.values: F32 = tree.values[nodes]
+        """The leaves' values, as nodes by the tree's outputs."""
         levels = [0, 1]
         while levels[-1] < nodes.size:
             levels.append(2 * int(before[levels[-1]]) + 1)

@@ -44,7 +44,7 @@ class Start:
         if self.trees:
             page = Page.of(rows.features, self.cuts, 0)
             for tree in self.trees:
-                _add(margin[:, tree.tree.output], tree.values.take(tree.leaves(page)))
+                _add(margin[:, tree.tree.outputs], tree.values.take(tree.leaves(page), axis=0))
         return margin
 
 
@@ -108,12 +108,12 @@ class CodedShard:
         return self._map(tree.leaves, self._pages)
 
     def add(self, margin: F32, tree: Router, leaves: list[I32], scale: float = 1) -> None:
-        """Add the value of each row's leaf, times `scale`, to the tree's column of `margin`."""
+        """Add the value of each row's leaf, times `scale`, to the tree's columns of `margin`."""
         with np.errstate(over="ignore", invalid="ignore"):
             values = tree.values * np.float32(scale)
 
         def work(page: Page, found: I32) -> None:
-            _add(margin[page.rows, tree.tree.output], values.take(found))
+            _add(margin[page.rows, tree.tree.outputs], values.take(found, axis=0))
 
         self._map(work, self._pages, leaves)
 
@@ -127,11 +127,12 @@ class CodedShard:
         return self._comm.allreduce(np.sum(self._map(work, self._pages, leaves), axis=0))
 
     def histograms(
-        self, slots: I32, leaves: list[I32], pair: tuple[F32, F32]
+        self, slots: I32, leaves: list[I32], pair: tuple[F32, F32], outputs: int = 1
     ) -> Iterator[list[tuple[F64, I64, int]]]:
         """Yield all ranks' histograms, for a wave of features at a time. `slots` is by leaf.
 
         A wave has a part for each thread: its histograms, where each starts, and its first feature.
+        The waves are smaller if those of several `outputs` will be held together.
         """
         sizes, threads = self.cuts.sizes, self._comm.threads
         of_rows: list[I32] = self._map(partial(np.take, slots), leaves)
@@ -143,7 +144,7 @@ class CodedShard:
                 gradient, hessian = pair[0][page.rows], pair[1][page.rows]
                 gains.add_to_histograms(*part, sizes, *columns, of_row, gradient, hessian)
 
-        waves = np.unique(ends[:-1] // WAVE_BINS, return_index=True)[1].tolist()
+        waves = np.unique(ends[:-1] * outputs // WAVE_BINS, return_index=True)[1].tolist()
         for first, stop in pairwise([*waves, sizes.size]):
             starts = ends[first : stop + 1] - ends[first]
             shares = sorted({(stop - first) * at // threads for at in range(threads + 1)})

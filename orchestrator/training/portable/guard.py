@@ -130,14 +130,14 @@ class Guard:
     def _check_bounds(self, attempt: Attempt, hessians: list[float], ratios: list[float]) -> None:
         """Raise Fault if a tree's hessian sum or largest leaf is impossible for the gradients."""
         for at, tree in enumerate(attempt.trees):
-            cover = _float32(hessians[tree.output])
-            if tree.cover[0] != cover:
+            cover = sum(hessians[tree.outputs])
+            if not _covers(tree, 0, cover):
                 raise Fault(
                     attempt.round,
                     f"the root of tree {at} covers a hessian of {tree.cover[0]:.9g}, "
-                    f"but the rows' hessians add up to {cover:.9g}",
+                    f"but the rows' hessians add up to {_float32(cover):.9g}",
                 )
-            ratio = ratios[tree.output]
+            ratio = max(ratios[tree.outputs])
             bound = self._step(attempt) * ratio * _ROUNDING + _TINY
             if max(ratio, bound) < _HUGE and not tree.worst_leaf[1] <= bound:
                 raise Fault(
@@ -152,44 +152,45 @@ class Guard:
         They come from the stored rows: neither XGBoost's bins nor its sums are trusted.
         """
         comm, trees, pairs = self._comm, attempt.trees, attempt.pairs
-        totals = [np.zeros((tree.left.size, 2)) for tree in trees]
+        totals = [np.zeros((*tree.values.shape, 2)) for tree in trees]
         margin = attempt.old.margin.copy()
         for block, rows in self._shard.stored():
             for tree, total in zip(trees, totals, strict=True):
                 leaves = tree.route(rows.features)
                 # The pairs are on a grid, so these sums are exact.
                 for side, values in enumerate((pairs.gradient, pairs.hessian)):
-                    total[:, side] += np.bincount(leaves, values[block, tree.output], len(total))
+                    for column, own in enumerate(values[block, tree.outputs].T):
+                        total[:, column, side] += np.bincount(leaves, own, len(total))
                 with np.errstate(over="ignore", invalid="ignore"):
-                    margin[block, tree.output] += tree.values[leaves, 0]
+                    margin[block, tree.outputs] += tree.values[leaves]
         for at, tree in enumerate(trees):
             by_leaf = comm.allreduce(totals[at][tree.leaves]).tolist()
-            for leaf, (gradient, hessian) in zip(tree.leaves.tolist(), by_leaf, strict=True):
-                self._check_leaf(attempt, at, leaf, gradient, hessian)
+            for leaf, by_output in zip(tree.leaves.tolist(), by_leaf, strict=True):
+                self._check_leaf(attempt, at, leaf, by_output)
         self.check_margins(attempt.round, "this round's model", margin, attempt.new.margin)
 
-    def _check_leaf(
-        self, attempt: Attempt, at: int, leaf: int, gradient: float, hessian: float
-    ) -> None:
-        tree = attempt.trees[at]
+    def _check_leaf(self, attempt: Attempt, at: int, leaf: int, pairs: list[list[float]]) -> None:
+        """Raise Fault unless a leaf follows from the sums of its rows' `pairs` for each output."""
+        tree, cover = attempt.trees[at], sum(hessian for _, hessian in pairs)
         alpha, penalty, cap, least = (
             _float32(self._params[name])
             for name in ("alpha", "lambda", "max_delta_step", "min_child_weight")
         )
-        size = max(abs(gradient) - alpha, 0) / (hessian + penalty) if hessian else 0.0
-        weight = _float32(-math.copysign(min(size, cap or size), gradient))
-        wanted, found = _float32(weight * self._step(attempt)), float(tree.values[leaf, 0])
-        fits = (
-            math.isclose(found, wanted, rel_tol=_ROUNDING - 1, abs_tol=_TINY)
-            or (found == 0 and hessian < least)
-            or self._is_constrained(tree, leaf)
-        )
-        if not fits or tree.cover[leaf] != _float32(hessian):
-            raise Fault(
-                attempt.round,
-                f"{describe_leaf(self._job, attempt.trees, at, leaf)}, but the rows in that leaf "
-                f"give a value of {wanted:.6g} and a hessian of {hessian:.6g}",
+        for found, (gradient, hessian) in zip(tree.values[leaf].tolist(), pairs, strict=True):
+            size = max(abs(gradient) - alpha, 0) / (hessian + penalty) if hessian else 0.0
+            weight = _float32(-math.copysign(min(size, cap or size), gradient))
+            wanted = _float32(weight * self._step(attempt))
+            fits = (
+                math.isclose(found, wanted, rel_tol=_ROUNDING - 1, abs_tol=_TINY)
+                or (found == 0 and hessian < least)
+                or self._is_constrained(tree, leaf)
             )
+            if not fits or not _covers(tree, leaf, cover):
+                raise Fault(
+                    attempt.round,
+                    f"{describe_leaf(self._job, attempt.trees, at, leaf)}, but the rows in that "
+                    f"leaf give a value of {wanted:.6g} and a hessian of {cover:.6g}",
+                )
 
     def _is_constrained(self, tree: Tree, leaf: int) -> bool:
         """Tell whether a leaf is below a monotone split, where the other branch bounds it."""
@@ -212,6 +213,10 @@ class Guard:
                 round,
                 f"{what} does not give the training margins on {counts[0]} of {counts[1]} rows",
             )
+
+
+def _covers(tree: Tree, node: int, hessian: float) -> bool:
+    return math.isclose(tree.cover[node], _float32(hessian), rel_tol=tree.cover_rounding)
 
 
 def _float32(value: float) -> float:

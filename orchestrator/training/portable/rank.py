@@ -61,7 +61,7 @@ class PortableRank:
         self._base_score = fit_base_score(shard.rows["train"], recipe.params, comm.allreduce)
         self._start = boosters.start_margin(recipe.params, self._base_score)
         ours = {"base_score": self._base_score, "subsample": 1.0, "sampling_method": "uniform"}
-        ours["max_cached_hist_node"] = boosters.cached_histograms(job.bins)
+        ours["max_cached_hist_node"] = boosters.cached_histograms(job.bins, recipe.params)
         self._params = boosters.engine_params(recipe.params | ours, comm.threads, job.inputs.device)
         self._rewind(model_file.load(job.resume.model) if job.resume else None)
         boosters.confirm_device(self._booster, job.inputs.device)

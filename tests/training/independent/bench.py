@@ -16,17 +16,21 @@ from orchestrator.records.schema import Bins
 from orchestrator.training import boosters, matrices
 from orchestrator.training.independent.columns import Draws
 from orchestrator.training.independent.gains import Rules
-from orchestrator.training.independent.judge import Case, Judge
+from orchestrator.training.independent.judge import Case
 from orchestrator.training.independent.pages import Cuts
 from orchestrator.training.independent.routing import Router
 from orchestrator.training.independent.shard import CodedShard, Loaded, Start
+from orchestrator.training.independent.vector_leaves import judge_of
 from orchestrator.trees.forest import Forest
 
 DEFAULTS = {name: each.default for name, each in GENERAL.items() if each.default is not None}
 
 
 class Bench:
-    """`kinds` gives the number of categories of each feature, or 0 for a number."""
+    """`kinds` gives the number of categories of each feature, or 0 for a number.
+
+    Pairs that are rows by outputs grow a tree with vector leaves.
+    """
 
     def __init__(self, features, kinds, gradient, hessian, max_bin=32):
         self.features, self.max_bin = features.astype(np.float32), max_bin
@@ -42,6 +46,8 @@ class Bench:
     def grow(self, **params):
         matrix = matrices.binned([self.features], self.bins, self.max_bin, 1)
         params = DEFAULTS | params | {"max_bin": self.max_bin, "base_score": 0.0}
+        if self.pair[0].ndim > 1:
+            params |= {"multi_strategy": "multi_output_tree", "num_target": self.pair[0].shape[1]}
         booster = with_no_trees(boosters.engine_params(params, 1, "cpu"), matrix)
         booster.boost(matrix, 0, grad=self.pair[0], hess=self.pair[1])
         return Forest.of(booster).rounds[0][0]
@@ -59,15 +65,21 @@ class Bench:
         names, router = [f"f{at}" for at in range(width)], Router(tree, cuts)
         draws = Draws(recipe, width, 0)
         case = Case(recipe, rules, shard, directions, names, draws, recipe.params["eta"])
-        return Judge(case, router, shard.leaves(router), self.pair)
+        pair = (side.reshape(rows, -1) for side in self.pair)
+        return judge_of(case, router, shard.leaves(router), *pair)
 
 
-def random_bench(random, rows=None):
+def random_bench(random, rows=None, outputs=1, categories=True):
     rows, kinds = rows or random.choice([30, 200, 2000]), random.choice([0, 0, 0, 2, 3, 7, 30], 6)
+    kinds *= categories
     features = random.normal(size=(rows, 6)).round(random.integers(3))
     features = np.where(kinds > 0, random.zipf(1.3, (rows, 6)) % np.maximum(kinds, 1), features)
     hessian = random.lognormal(0, random.choice([0, 1, 3]), rows) * random.choice([1, 1, 1e-3])
     signal = np.sin(features * 2) @ random.normal(size=6) + random.normal(size=rows)
     features[1:][random.random((rows - 1, 6)) < random.choice([0, 0.1, 0.7], 6)] = np.nan
     gradient = (signal + random.choice([0, 0, 30])) * hessian * random.choice([1, 1, 1e-4, 1e5])
+    if outputs > 1:
+        mixed = np.sin(np.nan_to_num(features) * 2) @ random.normal(size=(6, outputs))
+        gradient = gradient[:, None] * (mixed + random.normal(size=outputs))
+        hessian = hessian[:, None] * random.lognormal(0, 1, (rows, outputs))
     return Bench(features, kinds, gradient, hessian, int(random.choice([2, 16, 256])))

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 from orchestrator.compat.xgboost_versions import INSTALLED
-from orchestrator.training.independent import shard
+from orchestrator.training.independent import shard, vector_leaves
 from orchestrator.training.independent.pages import Cuts, Page
 from orchestrator.training.independent.routing import Router
 from tests.training.independent.bench import Bench
@@ -64,9 +64,54 @@ def test_a_tree_fits_its_own_recipe_and_not_another(bench, grown, claimed, kind)
     assert kind in kinds(bench.judge(tree, **claimed))
 
 
+@pytest.fixture(scope="module")
+def vectors(bench):
+    """Three outputs. Vector leaves divide categories into subsets from XGBoost 3.4."""
+    gradient = np.c_[bench.pair[0], np.cos(np.nan_to_num(bench.features[:, [1, 5]]))]
+    kinds = [0, 0, 0, 0, 0, 12 * (INSTALLED >= (3, 4))]
+    return Bench(bench.features, kinds, gradient, np.ones_like(gradient))
+
+
+FROM_3_4 = pytest.mark.skipif(INSTALLED < (3, 4), reason="its vector leaves lack this")
+
+
+@pytest.mark.parametrize(
+    ("grown", "claimed", "kind"),
+    [
+        ({"max_depth": 3}, {"max_depth": 4}, "early stop"),
+        ({}, {"gamma": 30}, "too far"),
+        ({}, {"alpha": 0.01}, "leaf"),
+        ({"colsample_bytree": 0.2}, {"colsample_bytree": 0.9}, "split"),
+        pytest.param({}, {"min_child_weight": 50}, "constraint", marks=FROM_3_4),
+        pytest.param({"min_child_weight": 50}, {}, "split", marks=FROM_3_4),
+        pytest.param({}, {"monotone_constraints": [0, 1, 0, 0, 0, 0]}, "leaf", marks=FROM_3_4),
+        pytest.param({"max_cat_to_onehot": 99}, {}, "split", marks=FROM_3_4),
+        pytest.param({}, {"max_cat_to_onehot": 99}, "split", marks=FROM_3_4),
+        pytest.param({}, {"max_cat_threshold": 2}, "split", marks=FROM_3_4),
+    ],
+    ids=str,
+)
+def test_so_does_a_tree_with_vector_leaves(vectors, grown, claimed, kind, monkeypatch):
+    monkeypatch.setattr(shard, "WAVE_BINS", 10_000)
+    monkeypatch.setattr(vector_leaves, "_CELLS", 2_000)
+    test_a_tree_fits_its_own_recipe_and_not_another(vectors, grown, claimed, kind)
+
+
+def test_each_value_of_a_vector_leaf_must_be_right_to_the_last_bit(vectors):
+    values = (tree := vectors.grow()).values.copy()
+    values[tree.leaves[3], 2] = np.nextafter(values[tree.leaves[3], 2], np.float32(9))
+    [(kind, _, detail)] = vectors.judge(replace(tree, values=values)).complaints()
+    assert (kind, "for output 2" in detail) == ("leaf", True)
+
+
+def test_a_small_cache_of_histograms_changes_no_vector_leaf(vectors):
+    assert vectors.grow(max_cached_hist_node=2).meaning() == vectors.grow().meaning()
+
+
 @pytest.mark.parametrize("field", ["cover", "gain"])
-def test_the_statistics_in_the_file_are_checked(bench, field):
-    tree = bench.grow()
+@pytest.mark.parametrize("leaves", ["bench", "vectors"])
+def test_the_statistics_in_the_file_are_checked(leaves, field, request):
+    tree = (bench := request.getfixturevalue(leaves)).grow()
     forged = replace(tree, **{field: getattr(tree, field) * np.float32(1.001)})
     assert kinds(bench.judge(forged)) == {"statistics"}
 

@@ -55,7 +55,7 @@ OTHERS = {
     "forest": options("kind", objective="multi:softprob", num_parallel_tree=2),
     "vector leaves": options(
         "kind",
-        {"features": FEATURES[:5]},
+        {"features": FEATURES[:5], **SECTION},
         objective="multi:softprob",
         multi_strategy="multi_output_tree",
     ),
