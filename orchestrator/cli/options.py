@@ -18,7 +18,9 @@ ManifestPath = Annotated[
     str, Argument(metavar="MANIFEST", help="A manifest.json, its folder, a .zip, or a run id.")
 ]
 DataPaths = Annotated[list[str], Argument(metavar="DATA...", help="Files, folders, globs or URLs.")]
-Label = Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")]
+Label = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="The column to predict. Repeat it for several.")
+]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Set a workflow key, such as params.eta=0.1."),
@@ -143,13 +145,14 @@ def training(
     keys = {f"params.{name}": v for name, v in parse_settings(param or [], "--param").items()}
     keys |= parse_settings(settings or [], "--set")
     data, workflow = data_or_workflow(source)
-    if data and label is None and "data.label" not in keys:
+    if data and not label and "data.label" not in keys:
         raise InputError(f"{quoted(source[0])} is not a .yaml workflow, so --label is needed.")
     for pair in (pair for pair in tag or [] if "=" not in pair):
         raise InputError(f"--tag takes KEY=VALUE, not {quoted(pair)}.")
     tags = dict(pair.split("=", 1) for pair in tag or [])
-    asked = {"data": data, "label": label, "workflow": workflow, "settings": keys, "rounds": rounds}
+    asked = {"data": data, "workflow": workflow, "settings": keys, "rounds": rounds}
     return asked | {
+        "label": label or None,
         "tags": tags,
         "upstream": upstream or None,
         "allow_code": allow_code,

@@ -79,7 +79,7 @@ def show(
         return Output(run.summary(), text.run_lines(run.manifest, run.trained_by, in_full=True))
     data, workflow = o.data_or_workflow(source)
     keys = parse_settings(settings or [], "--set")
-    found = orchestrator.show(data, label, workflow=workflow, settings=keys)
+    found = orchestrator.show(data, label or None, workflow=workflow, settings=keys)
     return Output(asdict(found), text.profile_lines(found))
 
 

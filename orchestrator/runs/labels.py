@@ -62,7 +62,8 @@ def _check_label_count(name: str, schema: Schema) -> None:
     elif schema.has_bounds:
         raise InputError(
             "The dataset's two labels were stored as survival bounds. For two targets, "
-            f"prepare it with the objective {name}, or train from the table itself."
+            f"prepare it from a workflow whose params.objective is {name}, or train from the "
+            "table itself."
         )
     for text in (target for target in schema.targets if target.is_text):
         raise InputError(

@@ -28,7 +28,7 @@ from orchestrator.records.parameters import normalise
 from orchestrator.records.recipe import is_pinned
 from orchestrator.records.workflow import Workflow
 from orchestrator.results.data import PreparedData
-from orchestrator.runs.bundle import check_out
+from orchestrator.runs.bundle import Opened, check_out
 from orchestrator.runs.lineage.invocation import Invocation
 from orchestrator.runs.lineage.parents import adopt
 from orchestrator.runs.lineage.upstream import hash_upstream
@@ -88,6 +88,13 @@ class RunOptions(TrainOptions, CodeOptions, total=False):
     progress: Annotated[bool | Listener, Help(COMMON["progress"], default=True)]
 
 
+def _has_targets(parent: Opened | bytes | str | None) -> bool:
+    """Tell whether a parent is known to take two labels as targets, without loading XGBoost."""
+    if isinstance(parent, Opened):
+        return bool(parent.manifest.result.inputs.dataset.layout.targets)
+    return isinstance(parent, bytes) and b"survival:aft" not in parent
+
+
 @contextmanager
 def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator[Request]:
     """Yield the request, checked as far as it can be without the data, and show its progress."""
@@ -115,12 +122,11 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
         if callable(keys.get(key)):
             raise InputError(f"{key} takes a name. Pass a function of your own as {name}=.")
     keys |= options.get("settings") or {}
-    resolved, frames = workflow_of(
-        workflow, data, options.get("validation"), options.get("holdouts"), keys
-    )
+    earlier = None if options.get("parent") is None else open_parent(options["parent"], store)
+    scored = options.get("validation"), options.get("holdouts")
+    resolved, frames = workflow_of(workflow, data, *scored, keys, targets=_has_targets(earlier))
     named = user_code.laid_over(resolved.custom, options.get("maximize"))
     resolved, code = resolved.model_copy(update={"custom": named}), user_code.code(named)
-    earlier = None if options.get("parent") is None else open_parent(options["parent"], store)
     invocation = Invocation(
         options.get("tags") or {}, folder, file, hash_upstream(resolved.upstream)
     )

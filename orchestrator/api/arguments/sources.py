@@ -43,8 +43,13 @@ def workflow_of(
     validation: Any,
     holdouts: Mapping[str, Any] | None,
     settings: Mapping[str, Any],
+    *,
+    targets: bool = False,
 ) -> tuple[Workflow, dict[str, Any]]:
-    """Return the workflow as the arguments override it, and the in-memory tables by set."""
+    """Return the workflow as the arguments override it, and the in-memory tables by set.
+
+    With `targets`, an array of two labels is no survival's bounds, even if no objective says so.
+    """
     frames, placed = {}, dict[str, Any]()
 
     def section(name: str, value: Any) -> Any:
@@ -67,7 +72,7 @@ def workflow_of(
     if beside:
         if data is None or locate(data)[0]:
             raise InputError(f"{next(iter(beside))} can be an array only if the data is in memory.")
-        names, data = arrays.default_names(beside, data, bounds=True), (data, beside)
+        names, data = arrays.default_names(beside, data, bounds=not targets), (data, beside)
         settings |= {f"data.{role}": name for role, name in names.items()}
     if data is not None:
         if isinstance(data, Mapping):
@@ -87,8 +92,8 @@ def workflow_of(
         content = base.plain() if isinstance(base, Workflow) else base or {}
         workflow = Workflow.parse(overridden(content, placed | settings), "The workflow")
     if "label" in beside and workflow.data.has_targets(workflow.params.get("objective")):
-        targets = tuple(arrays.default_names(beside, frames["train"][0])["label"])
-        renamed = workflow.data.model_copy(update={"label": targets})
+        own = tuple(arrays.default_names(beside, frames["train"][0])["label"])
+        renamed = workflow.data.model_copy(update={"label": own})
         workflow = workflow.model_copy(update={"data": renamed})
     for source in filter(None, (workflow.data, workflow.validation)):
         _check_selectors(source)

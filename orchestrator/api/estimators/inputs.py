@@ -65,10 +65,10 @@ def labels(y: Any) -> Any:
         y = y.toarray() if scipy.sparse.issparse(y) else y
         several = (shape := np.asarray(y).shape)[1:] > (1,) and len(shape) == 2
         y = np.asarray(y) if several else column_or_1d(y, warn=True)
-        numbers = pd.Series(y.ravel()).infer_objects() if y.dtype == object else None
-        if numbers is None or numbers.dtype.kind not in "biuf":
+        if y.dtype != object:
             return y
-        return numbers.to_numpy().reshape(y.shape)
+        types = pd.DataFrame(y).infer_objects().dtypes
+        return y.astype(np.result_type(*types)) if all(t.kind in "biuf" for t in types) else y
     if y.ndim == 2 and y.shape[1] == 1:
         # Dask's optimiser fails on a selected column whose name is a number.
         return y.map_partitions(pd.DataFrame.squeeze, axis=1) if hasattr(y, "iloc") else y[:, 0]

@@ -1,5 +1,7 @@
 """Runs with several labels, from the workflow to the ways out."""
 
+import json
+import pickle
 from functools import partial
 
 import numpy as np
@@ -8,12 +10,15 @@ import pandas as pd
 import pytest
 import xgboost
 from sklearn import metrics as sk
+from typer.testing import CliRunner
 
 import orchestrator
-from orchestrator import DivergedError, InputError
+from orchestrator import Classifier, DivergedError, InputError, Regressor
+from orchestrator.api.integrations import mlflow_model
+from orchestrator.cli.entry import app
 from tests.clusters import notices
 from tests.generated import FEATURES
-from tests.several_labels import FLAGS, NUMBERS, VALUES, table
+from tests.several_labels import FLAGS, NUMBERS, VALUES, VECTORS, table
 
 FRAME, HELD = table(900), table(300, 1)
 SMALL = {"features": FEATURES, "rounds": 3}
@@ -87,7 +92,7 @@ def test_every_check_and_every_way_out(kind, runs, client, replay, tmp_path):
         checked = orchestrator.audit(run, rounds="all", independent=independent, client=client)
         assert checked.identical, checked
     assert run.evaluate(HELD, client=client).metrics == run.metrics["validation"]
-    stored = run.rows(output="prediction")
+    stored = run.rows(predictions=True)
     assert {*labels, *named("prediction", labels)} < set(stored)
     pd.testing.assert_frame_equal(stored[list(found := run.predict(stored))], found)
     orchestrator.export(run, tmp_path / "model.onnx")
@@ -221,8 +226,8 @@ def test_cross_validation_and_search(client, store):
         wrong.groupby(found["fold"]).mean().mean()
     )
     space = {"space": {"eta": [1e-6, 0.5]}, "sampler": "grid", "validation": HELD}
-    best = orchestrator.search(FRAME, FLAGS, **space, **given)
-    assert best.manifest.result.inputs.recipe.params["eta"] == 0.5
+    searched = orchestrator.search(FRAME, FLAGS, **space, **given)
+    assert searched.best_params == {"eta": 0.5}
 
 
 def squared(label, margin):
@@ -240,3 +245,79 @@ def test_your_own_objective_and_metric_get_rows_by_labels(metric, runs, train):
     assert run.predict(HELD).equals(runs["values"].predict(HELD))
     *_, own = run.metrics["train"].values()
     assert own == pytest.approx(runs["values"].metrics["train"]["mae"])
+
+
+@pytest.mark.thorough
+def test_two_labels_in_a_frame_keep_their_names_when_a_model_is_continued(train):
+    X, y = FRAME[NUMBERS], FRAME[["value", "cost"]]
+    parent = train(X, y, params={"objective": "reg:squarederror"}, rounds=1)
+    for each in (parent, xgboost.XGBRegressor(n_estimators=1, **VECTORS).fit(X, y)):
+        assert list(train(X, y, parent=each, rounds=1).predict(X)) == named("prediction", y)
+    with pytest.raises(InputError, match="in the parent's order"):
+        train(X, y[["cost", "value"]], parent=parent)
+
+
+@pytest.mark.thorough
+def test_the_commands(client, tmp_path, monkeypatch):
+    def command(line, *, on_workers=False):
+        where = ["--scheduler", client.scheduler.address, "--workers", "2"] * on_workers
+        done = CliRunner().invoke(app, [*line.split(), *where, "--json"])
+        assert done.exit_code == 0, (done.output, done.exception)
+        return json.loads(done.stdout)
+
+    monkeypatch.chdir(tmp_path)
+    FRAME[NUMBERS + VALUES].to_csv("rows.csv", index=False)
+    two = "rows.csv --label value --label cost"
+    roles = [column["role"] for column in command(f"show {two} --label tiny")["columns"]]
+    assert roles.count("label") == 3
+    command(f"train {two} --param objective=reg:squarederror --rounds 2 --out a", on_workers=True)
+    command("train rows.csv --label value --rounds 2 --out b", on_workers=True)
+    command("replay a --data rows.csv", on_workers=True)
+    command("predict a rows.csv --out found.csv")
+    found, labels = pd.read_csv("found.csv"), ["value", "cost"]
+    assert list(found) == named("prediction", labels)
+    scores = command("evaluate a rows.csv --metric mae", on_workers=True)["metrics"]
+    assert scores["mae"] == pytest.approx(sk.mean_absolute_error(FRAME[labels], found))
+    command("show a")
+    assert orchestrator.diff("a", "b").predictions is None
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_a_logged_mlflow_model_predicts_each_label(runs, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    pyfunc = pytest.importorskip("mlflow.pyfunc")
+    mlflow_model.save(runs["flags"]._bundle, tmp_path / "model")
+    served = pyfunc.load_model(str(tmp_path / "model"))
+    pd.testing.assert_frame_equal(served.predict(HELD[FEATURES]), runs["flags"].predict(HELD))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("kind", "y"),
+    [
+        (Regressor, FRAME[["value", "cost"]]),
+        (Classifier, FRAME[FLAGS].astype(bool)),
+        (Classifier, FRAME[["yes", "late"]].astype({"yes": bool})),
+        (orchestrator.RFClassifier, FRAME[FLAGS].astype("Int64")),
+    ],
+)
+def test_an_estimator_is_fitted_saved_and_continued(kind, y, client, store, tmp_path):
+    X, model = FRAME[NUMBERS], kind(n_estimators=2, store=store, workers=1)
+    model.client = client
+    predicted = model.fit(X, y, FRAME["weight"], eval_set=[(X, y)]).predict(X)
+    assert predicted.shape == y.shape
+    model.save_model(tmp_path / "model.ubj")
+    (loaded := kind()).load_model(tmp_path / "model.ubj")
+    stock = xgboost.XGBRegressor() if kind is Regressor else xgboost.XGBClassifier()
+    stock.load_model(tmp_path / "model.ubj")
+    for other in (loaded, stock, pickle.loads(pickle.dumps(model))):
+        assert np.array_equal(other.predict(X), predicted)
+    assert loaded.predict(X).dtype == predicted.dtype
+    stock.save_model(tmp_path / "stock.ubj")
+    loaded.load_model(tmp_path / "stock.ubj")
+    assert np.array_equal(loaded.predict(X), predicted)
+    first = (0, stock.get_booster().num_boosted_rounds())
+    model.fit(X, y, xgb_model=model)
+    assert np.array_equal(model.predict(X, iteration_range=first), predicted)
+    assert "prediction_label_1" in model.run_.predict(X)
