@@ -71,6 +71,7 @@ workers:
   replicas: 3 # one rank each
   device: cpu # cuda runs dask-cuda with one GPU in each pod, and needs the GPU image
   gpuResource: nvidia.com/gpu # or a MIG slice, such as nvidia.com/mig-1g.10gb
+  mig: false # true if gpuResource is a MIG slice though its name does not say so, as on GKE
   runtimeClassName: ""
   scratch: {} # a volume source for /tmp. The default is an emptyDir.
   extraArgs: []

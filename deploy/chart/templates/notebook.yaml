@@ -32,7 +32,7 @@ spec:
           {{- include "orchestrator.container" . | nindent 10 }}
           command: [jupyter, lab]
           args:
-            - --ip=0.0.0.0
+            - --ip=*
             - --port=8888
             - --no-browser
             - --ServerApp.port_retries=0

@@ -17,9 +17,11 @@ spec:
           command: [dask, scheduler]
           args:
             # XGBoost's tracker listens on the pod's address too, at a port that the Service lacks.
-            - --host=$(POD_IP)
+            # Dask needs the brackets for IPv6, and accepts them for IPv4.
+            - --host=[$(POD_IP)]
             - --port=8786
-            - --dashboard-address=0.0.0.0:8787
+            # This flag cannot take an IPv6 address. To glibc, * is every address of both families.
+            - --dashboard-address=*:8787
             {{- include "orchestrator.literals" .Values.scheduler.extraArgs | indent 12 }}
           env:
             - name: POD_IP

@@ -1,6 +1,8 @@
 {{- $this := list . "worker" }}
 {{- $workers := .Values.workers }}
 {{- $cuda := eq $workers.device "cuda" }}
+{{- /* dask-cuda and Dask's monitor ask for the whole card's memory, which a slice may not do. */}}
+{{- $mig := and $cuda (or $workers.mig (contains "/mig-" $workers.gpuResource)) }}
 {{- $resources := deepCopy $workers.resources }}
 {{- if $cuda }}
 {{- $_ := set $resources.limits $workers.gpuResource 1 }}
@@ -10,6 +12,9 @@ A paused rank would stall all the others. Dask also counts the mapped pages of a
 memory in use, so it neither spills nor kills by that measure: the kernel enforces the limit.
 */}}
 {{- $env := dict }}
+{{- if $mig }}
+{{- $_ := set $env "DASK_DISTRIBUTED__DIAGNOSTICS__NVML" "False" }}
+{{- end }}
 {{- range list "PAUSE" "SPILL" "TERMINATE" }}
 {{- $_ := set $env (print "DASK_DISTRIBUTED__WORKER__MEMORY__" .) "False" }}
 {{- end -}}
@@ -28,17 +33,17 @@ spec:
       containers:
         - name: worker
           {{- include "orchestrator.container" . | nindent 10 }}
-          command: {{ $cuda | ternary "[dask, cuda, worker]" "[dask, worker]" }}
+          command: {{ and $cuda (not $mig) | ternary "[dask, cuda, worker]" "[dask, worker]" }}
           args:
             - {{ include "orchestrator.schedulerAddress" . }}
             - --name=$(POD_NAME)
-            - --host=$(POD_IP)
+            - --host=[$(POD_IP)]
             - --nthreads=$(CPU_REQUEST)
             - --memory-limit=$(MEMORY_LIMIT)
             - --local-directory=/tmp/dask-scratch
             - --death-timeout=300
             - --no-dashboard
-            - --dashboard-address=$(POD_IP):8790
+            - --dashboard-address=*:8790
             {{- include "orchestrator.literals" $workers.extraArgs | indent 12 }}
           env:
             - name: POD_NAME
