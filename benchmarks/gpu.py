@@ -1,13 +1,16 @@
 """Whether training on this machine's GPUs is exact, and how fast it is: `make test-gpu`.
 
-Exits 1 if two runs that must give the same model do not.
+Exits 1 if two runs that must give the same model do not, or if the CPU cannot prove a GPU's trees.
 """
 
 import argparse
+import json
 import statistics
+import subprocess
 import sys
 import time
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,10 +23,15 @@ import orchestrator
 from benchmarks.measure import hardware
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
+from orchestrator.cluster.preflight.gpus import try_gpu
+from orchestrator.compat.xgboost_gpu import is_mended
 from orchestrator.events import ignore
 
 PARAMS = {"objective": "multi:softprob", "max_depth": 8, "subsample": 0.8, "colsample_bytree": 0.8}
 BINARY = PARAMS | {"objective": "binary:logistic"}
+ALL_COLUMNS = {"colsample_bytree": 1}
+"""The two devices draw columns differently, and a proof cannot tell which ones XGBoost drew."""
+GROUPS = [["x0", "x1"], ["x2", "x3"]]
 
 
 def table(rows):
@@ -69,6 +77,90 @@ def exactness(train, client, folder, workers, rounds):
             yield f"{engine}: {fewer} of {workers} workers", same
 
 
+def defects(train, folder, device):
+    """What a GPU gets wrong before XGBoost 3.5 is refused there, and right from then on."""
+    rows = mixed(folder)
+    weighted = rows.assign(weight=np.random.default_rng(0).lognormal(size=len(rows)))
+    pinned = partial(train, params=BINARY, guarantee="pinned")
+
+    def constrained():
+        run = train(rows, params=BINARY | ALL_COLUMNS | {"interaction_constraints": GROUPS})
+        trees = (json.loads(tree) for tree in run.booster.get_dump(dump_format="json"))
+        return all(keeps_to_a_group(tree, set()) for tree in trees)
+
+    def repeats(run):
+        return len({run().digest for _ in range(3)}) == 1
+
+    cases = {
+        "interaction constraints hold": constrained,
+        "pinned: weights repeat": partial(repeats, partial(pinned, weighted, weight="weight")),
+        "pinned: approx repeats": partial(
+            repeats, partial(pinned, rows, params=BINARY | {"tree_method": "approx"})
+        ),
+    }
+    for what, holds in cases.items():
+        if device == "cpu" or is_mended(xgboost.__version__):
+            yield what, holds()
+        else:
+            yield f"refused, as this XGBoost cannot promise that {what}", is_refused(holds)
+    again = partial(train, weighted, weight="weight", params=BINARY, guarantee="portable")
+    yield "portable: weights repeat", repeats(again)
+
+
+def keeps_to_a_group(node, above):
+    if "leaf" in node:
+        return any(above <= set(group) for group in GROUPS)
+    return all(keeps_to_a_group(child, above | {node["split"]}) for child in node["children"])
+
+
+def is_refused(work):
+    try:
+        work()
+    except orchestrator.InputError as error:
+        return "On a GPU" in str(error)
+    return False
+
+
+def intercepts(train, folder, rounds):
+    """A pinned resume starts from the GPU's own margin. Only some intercepts round differently."""
+    rows = mixed(folder)[:20_000]
+    run = partial(train, params=BINARY, guarantee="pinned", rounds=min(rounds, 4))
+    for objective in ("binary:logistic", "count:poisson"):
+        same = []
+        for share in (0.1, 0.3, 0.5, 0.7):
+            given = rows.assign(label=(rows["x3"] < rows["x3"].quantile(share)).astype(int))
+            fit = partial(run, given, params=BINARY | {"objective": objective})
+            fit(rounds=1, store=folder / "intercepts")
+            resumed = fit(store=folder / "intercepts")
+            went_on = resumed.manifest.provenance.resumed_from == 1
+            same.append(went_on and resumed.manifest.result == fit().manifest.result)
+        yield f"pinned: a resumed {objective} run keeps its intercept", all(same)
+
+
+def proofs(train, client, folder):
+    """The CPU proves each round of a portable run from its rows, without XGBoost."""
+    keep = partial(train, guarantee="portable", store=folder / "proved")
+    runs = {
+        "seven classes": keep(folder / "rows", params=PARAMS | ALL_COLUMNS),
+        "keyed columns": keep(folder / "rows", column_sampling="keyed"),
+        "a binary run": keep(mixed(folder), params=BINARY | ALL_COLUMNS, validation=0.2),
+    }
+    for what, run in runs.items():
+        audit = orchestrator.audit(
+            run, rounds="all", independent=True, client=client, progress=False
+        )
+        yield f"the independent check proves {what}", audit.identical
+
+
+def identities(cluster, device):
+    """NVML names each worker's own card or MIG slice, as the driver's own listing does."""
+    if device == "cuda":
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
+        found = [uuid for _, uuid in cluster.client.run(try_gpu).values()]
+        known = all(uuid and f"(UUID: {uuid})" in listed for uuid in found)
+        yield "each worker has a UUID of its own", known and len(set(found)) == len(found)
+
+
 def stock(client, folder, device, rounds):
     with client.as_current():
         frame = client.persist(dask.dataframe.read_parquet(folder / "rows"))
@@ -102,11 +194,19 @@ def check(cluster, folder, options):
     print(f"{options.rows:,} x 54, 7 classes, {options.rounds} rounds; {hardware()}")
     print(f"{workers} x {machine.gpu}, driver {machine.gpu_driver}, CUDA {machine.cuda}")
     passed = True
-    for what, holds in exactness(train, cluster.client, folder, workers, options.rounds):
+    for what, holds in chain(
+        exactness(train, cluster.client, folder, workers, options.rounds),
+        defects(train, folder, options.device),
+        intercepts(train, folder, options.rounds),
+        proofs(train, cluster.client, folder),
+        identities(cluster, options.device),
+    ):
         print(f"{'ok' if holds else 'FAILED':6} {what}", flush=True)
         passed &= holds
-    same = train(folder / "rows", device="cpu").digest == run.digest
-    print(f"The CPU gives {'the same' if same else 'other'} trees.")
+    unsampled = partial(train, folder / "rows", params=PARAMS | ALL_COLUMNS)
+    histories = (r.manifest.result.history for r in (unsampled(), unsampled(device="cpu")))
+    same = sum(ours.digest == cpus.digest for ours, cpus in zip(*histories, strict=True))
+    print(f"Without column sampling, the CPU gives the same trees for {same} round(s).")
     ours = partial(train, folder / "rows")
     theirs = partial(stock, cluster.client, folder, options.device, options.rounds)
     pairs = [(seconds(ours), seconds(theirs)) for _ in range(options.repeats)]
@@ -124,8 +224,11 @@ def main(arguments=None):
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--workers", type=int, help="the default is one for each GPU")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--scheduler", help="of workers that run on this machine already")
     options = parser.parse_args(arguments)
-    placement = Placement(workers=options.workers, device=options.device)
+    placement = Placement(
+        workers=options.workers, device=options.device, scheduler=options.scheduler
+    )
     try:
         with TemporaryDirectory() as name, connect(placement, ignore) as cluster:
             return 0 if check(cluster, Path(name), options) else 1

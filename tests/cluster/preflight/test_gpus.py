@@ -3,8 +3,11 @@
 import json
 import os
 import subprocess
+import sys
 from contextlib import ExitStack
+from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import xgboost
@@ -12,9 +15,11 @@ from uv import find_uv_bin
 
 import orchestrator
 from benchmarks import gpu as gpu_check
-from orchestrator import ClusterError
-from orchestrator.cluster.local import persistent
+from orchestrator import ClusterError, InputError
+from orchestrator.cluster.local import persistent, start
+from orchestrator.cluster.placement import Placement
 from orchestrator.cluster.preflight import gpus
+from orchestrator.compat.xgboost_versions import INSTALLED
 from orchestrator.records.manifest import Manifest
 from tests.clusters import notices
 from tests.generated import table
@@ -35,7 +40,7 @@ def _replace(name, value):
 def pretend(client):
     """Has a function of the workers' `gpus` module return a value."""
     yield lambda name, value: client.run(_replace, name, value)
-    for name in ("_first_gpu", "_try_gpu"):
+    for name in ("_first_gpu", "try_gpu"):
         client.run(_replace, name, None)
 
 
@@ -51,21 +56,109 @@ def test_a_gpu_that_xgboost_cannot_use_is_refused(train, pretend):
         train(table(50), **SMALL, device="cuda")
 
 
+def test_a_gpu_is_known_by_its_uuid_whatever_its_pod_is_called(monkeypatch):
+    monkeypatch.setattr(gpus, "_first_gpu", lambda: H100)
+    monkeypatch.setattr(gpus, "device_of", lambda booster: "cuda")
+    assert gpus.try_gpu() == (None, "GPU-1")
+
+
+class NVMLError(Exception):
+    pass
+
+
+class NoPermission(NVMLError):
+    pass
+
+
+def install_nvml(monkeypatch, slices):
+    """Stand in for NVML, with one card whose MIG slices are those given by their index."""
+
+    def slice_at(card, index):
+        if index not in slices:
+            raise NVMLError
+        return slices[index]
+
+    nvml = SimpleNamespace(
+        __spec__=ModuleSpec("pynvml", None),
+        NVMLError=NVMLError,
+        NVMLError_NoPermission=NoPermission,
+        nvmlInit=lambda: None,
+        nvmlSystemGetDriverVersion=lambda: "580.1",
+        nvmlDeviceGetHandleByIndex=lambda index: "GPU-1",
+        nvmlDeviceGetMaxMigDeviceCount=lambda card: 7,
+        nvmlDeviceGetMigDeviceHandleByIndex=slice_at,
+        nvmlDeviceGetName=str,
+        nvmlDeviceGetUUID=str,
+    )
+    monkeypatch.setitem(sys.modules, "pynvml", nvml)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+
+@pytest.mark.parametrize(("slices", "uuid"), [({}, "GPU-1"), ({3: "MIG-3"}, "MIG-3")])
+def test_slices_of_one_card_are_not_one_gpu(slices, uuid, monkeypatch):
+    install_nvml(monkeypatch, slices)
+    assert gpus._first_gpu.__wrapped__()["uuid"] == uuid
+
+
+def test_a_local_cluster_on_a_mig_slice_says_what_to_do(monkeypatch):
+    def refuse(**options):
+        raise NoPermission
+
+    install_nvml(monkeypatch, {0: "MIG-0"})
+    monkeypatch.setitem(sys.modules, "dask_cuda", SimpleNamespace(LocalCUDACluster=refuse))
+    monkeypatch.setitem(sys.modules, "dask_cuda.utils", SimpleNamespace(get_n_gpus=lambda: 1))
+    with pytest.raises(ClusterError, match=r"MIG slice\. Start `dask worker`"):
+        start._cuda(Placement(device="cuda"), {})
+
+
+@pytest.fixture
+def own_gpus(client):
+    """Each worker passes for one with a GPU of its own, until XGBoost is to use it."""
+    client.run(lambda dask_worker: _replace("try_gpu", (None, dask_worker.address)))
+    yield
+    client.run(_replace, "try_gpu", None)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.usefixtures("own_gpus")
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"params": {"interaction_constraints": [["x"]]}}, "interaction_constraints"),
+        ({"params": {"tree_method": "approx"}}, "tree_method=approx"),
+        ({"weight": "weight", "guarantee": "pinned"}, "data.weight"),
+        ({"weight": "weight", "guarantee": "portable"}, None),
+    ],
+)
+def test_what_a_gpu_gets_wrong_before_3_5_is_refused(settings, named, train, replay):
+    recorded = train(table(50), **SMALL, **settings).manifest
+    refused = named and INSTALLED < (3, 5)
+    kind, text = (InputError, f"{named}.*3.5") if refused else (ClusterError, "no usable GPU")
+    with pytest.raises(kind, match=text):
+        train(table(50), **SMALL, **settings, device="cuda")
+    inputs = recorded.result.inputs.model_copy(update={"device": "cuda", "xgboost": "3.5.0"})
+    gpus.refuse_gpu_defects(inputs)
+    with pytest.raises(ClusterError, match="no usable GPU"):  # a record is not refused
+        replay(recorded, device="cuda", workers=1)
+
+
+def test_the_image_looks_for_the_driver_where_gke_mounts_it():
+    text = (ROOT / "deploy/images/gpu.Dockerfile").read_text()
+    assert "\nENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64\n" in text.rpartition("\nFROM ")[2]
+
+
 def test_workers_that_share_a_gpu_are_refused(train, pretend):
-    pretend("_try_gpu", (None, "host GPU-1"))
+    pretend("try_gpu", (None, "GPU-1"))
     with pytest.raises(ClusterError, match=r"workers tcp://.* and tcp://.* share a GPU"):
         train(table(50), **SMALL, device="cuda")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("guarantee", ["portable", "pinned"])
-def test_the_booster_itself_gives_away_a_fall_back_to_the_cpu(guarantee, train, client):
-    try:
-        client.run(lambda dask_worker: _replace("_try_gpu", (None, dask_worker.address)))
-        with pytest.raises(ClusterError, match="XGBoost finds no usable GPU"):
-            train(table(50), **SMALL, device="cuda", guarantee=guarantee)
-    finally:
-        client.run(_replace, "_try_gpu", None)
+@pytest.mark.usefixtures("own_gpus")
+def test_the_booster_itself_gives_away_a_fall_back_to_the_cpu(guarantee, train):
+    with pytest.raises(ClusterError, match="XGBoost finds no usable GPU"):
+        train(table(50), **SMALL, device="cuda", guarantee=guarantee)
 
 
 def test_the_facts_of_a_gpu_fit_a_manifest(monkeypatch):
@@ -94,7 +187,7 @@ def test_a_replay_on_another_kind_of_device_says_so_first(train, replay, events)
 def test_the_gpu_check_itself_runs_on_the_cpu(capsys):
     line = "--device cpu --workers 3 --rows 20000 --rounds 2 --repeats 1"
     assert gpu_check.main(line.split()) == 0
-    assert capsys.readouterr().out.count("\nok ") == 12
+    assert capsys.readouterr().out.count("\nok ") == 21
 
 
 @pytest.mark.slow

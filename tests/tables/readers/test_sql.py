@@ -1,18 +1,22 @@
 """Queries on SQLite and PostgreSQL."""
 
+import socket
 import sqlite3
 import sys
 import tracemalloc
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 
 import psycopg
 import pytest
 
 import orchestrator
-from orchestrator import InputError
+from orchestrator import InputError, StoreError
+from orchestrator.records.workflow import Source
 from orchestrator.records.workflow_file import parse_settings
+from orchestrator.store.folder import Folder
 from orchestrator.tables.readers import sql
 from tests.postgres import PASSWORD, postgres
 from tests.tables.lakes import numbered, rows_of, write_sqlite
@@ -159,6 +163,20 @@ class TestPostgres:
             sql.spool(source, str(tmp_path), lambda name: (tmp_path / name).open("wb"))
         assert len(rows_of(tmp_path / "0.parquet")) == 40
 
+    def test_a_server_that_ends_the_query_or_is_down_is_an_outage(self, server):
+        with pytest.raises(StoreError, match="terminating connection"):
+            rows_of(server, query="SELECT pg_terminate_backend(pg_backend_pid()) AS n")
+        with socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            with pytest.raises(StoreError, match="The query on"):
+                rows_of(f"postgresql://127.0.0.1:{closed.getsockname()[1]}/db", query=ALL)
+
+    def test_a_mistake_midway_is_not_blamed_on_the_store(self, server, tmp_path, monkeypatch):
+        monkeypatch.setattr(sql, "FETCH_CELLS", 10)
+        source = Source(path=server, query="SELECT 1 / (50 - n) FROM generate_series(1, 60) AS n")
+        with pytest.raises(InputError, match="division by zero"):
+            sql.spool(source, str(tmp_path), Folder(str(tmp_path)).create)
+
     def test_messages_hold_no_password(self, server, monkeypatch):
         with pytest.raises(InputError, match="password authentication failed") as refusal:
             rows_of(server.replace(PASSWORD, "wrong%40secret"), query=ALL)
@@ -167,3 +185,12 @@ class TestPostgres:
         with pytest.raises(InputError, match="needs the sql extra") as refusal:
             rows_of(server, query=ALL)
         assert PASSWORD not in str(refusal.value)
+
+
+def test_a_locked_sqlite_file_is_an_outage(tmp_path, monkeypatch):
+    path = write_sqlite(tmp_path / "t.db", numbered(0, 5))
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, timeout=0))
+    with closing(sqlite3.connect(path)) as writer:
+        writer.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(StoreError, match="database is locked"):
+            rows_of(path, query=ALL)
