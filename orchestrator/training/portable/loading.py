@@ -10,11 +10,11 @@ from tempfile import SpooledTemporaryFile, TemporaryDirectory, mkdtemp
 from typing import IO, NamedTuple, TypeVar
 
 import numpy as np
-import pyarrow as pa
 from distributed import get_worker
 from xgboost import DMatrix
 
 from orchestrator.cluster.collective.communicator import Abandoned, Communicator
+from orchestrator.compat.allocators import release_freed_memory
 from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import I64, Array, Matrix
 from orchestrator.ingest.shards import Rows, stack
@@ -75,7 +75,7 @@ def loaded(job: Job, comm: Communicator) -> AbstractContextManager[Shard]:
 @contextmanager
 def _loading(job: Job, comm: Communicator) -> Iterator[Shard]:
     scratch = get_worker().local_directory
-    pa.default_memory_pool().release_unused()  # what ingest left there is of no use to XGBoost
+    release_freed_memory()  # what ingest left there is of no use to XGBoost
     with TemporaryDirectory(dir=scratch) if job.on_disk else nullcontext() as folder:
         try:
             shard = _load(job, comm, scratch, folder)
@@ -84,6 +84,7 @@ def _loading(job: Job, comm: Communicator) -> Iterator[Shard]:
                 f"Worker {get_worker().address} cannot use its scratch folder {scratch}: "
                 f"{error.strerror}. Give Dask a --local-directory with room for its rows."
             ) from None
+        release_freed_memory()
         try:
             yield shard
         finally:
