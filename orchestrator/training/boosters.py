@@ -18,6 +18,8 @@ from orchestrator.records.schema import Bins
 
 _HISTOGRAM_BYTES = 2**29
 _STOOD_IN_FOR = (*MEDDLING_OBJECTIVES, *LACKED_OBJECTIVES)
+LIKELY_LEAVES = 64
+"""Deep trees are seldom full, so memory is planned for no more than this many leaves."""
 
 
 def engine_params(params: Mapping[str, Any], threads: int, device: str) -> dict[str, Any]:
@@ -38,9 +40,19 @@ def histogram_bytes(bins: Bins, params: Mapping[str, Any]) -> int:
     return 16 * outputs * (sum(map(len, bins.edges)) + sum(map(len, bins.categories)))
 
 
+def most_leaves(params: Mapping[str, Any]) -> int:
+    by_depth = 2 ** min(params["max_depth"] or 40, 40)
+    return int(min(params["max_leaves"] or by_depth, by_depth))
+
+
 def cached_histograms(bins: Bins, params: Mapping[str, Any]) -> int:
-    """Return how many nodes' histograms XGBoost may cache. With exact sums this changes no tree."""
-    return min(max(_HISTOGRAM_BYTES // histogram_bytes(bins, params), 1), 2**16)
+    """Return how many nodes' histograms XGBoost may cache. With exact sums this changes no tree.
+
+    A level whose parents have left the cache costs a pass over all rows. The last level is held
+    whatever the limit, so the levels above it may have as much room.
+    """
+    last_level = min(most_leaves(params), LIKELY_LEAVES) // 2
+    return min(max(_HISTOGRAM_BYTES // histogram_bytes(bins, params), last_level, 1), 2**16)
 
 
 def to_grow(settings: Mapping[str, Any], start: list[float], matrix: DMatrix) -> Booster:

@@ -92,4 +92,38 @@ def test_no_number_of_workers_makes_up_for_histograms_that_are_too_large(room, t
 def test_trees_that_may_not_fill_up_get_only_a_notice(room, train, events):
     room(3)
     train(table(2_000), "value", features=FEATURES, rounds=1, params={"max_depth": 16})
-    assert any("If its trees fill up" in text for text in notices(events))
+    assert any(
+        re.match(r"If its trees fill up.* max_bin=\d+ even", text) for text in notices(events)
+    )
+
+
+@pytest.mark.parametrize(
+    ("guarantee", "megabytes", "where"),
+    [
+        ("portable", 1.0, "in memory"),
+        ("pinned", 1.5, "in memory"),
+        ("portable", 0.3, "from disk"),
+    ],
+)
+def test_a_refusal_names_the_highest_max_bin_that_fits(
+    guarantee, megabytes, where, room, train, events
+):
+    features = np.random.default_rng(0).normal(size=(2_000, 30))
+
+    def on_disk(max_bin):
+        params = {"max_bin": max_bin, "max_depth": 4}
+        run = train(features, features[:, 0], rounds=1, guarantee=guarantee, params=params)
+        return bool(run.manifest.provenance.ranks[0].on_disk)
+
+    room(megabytes)
+    with pytest.raises(ClusterError, match=rf"With max_bin=\d+ the run would fit {where}") as error:
+        on_disk(256)
+    assert not any(getattr(event, "stage", None) == "Training" for event in events)
+    highest = int(re.search(r"max_bin=(\d+)", str(error.value))[1])
+    assert on_disk(highest) == (where == "from disk")
+    if (guarantee, where) == ("portable", "in memory"):
+        assert on_disk(highest + 1)
+        assert f"With max_bin={highest} the run would fit in memory" in notices(events)[-1]
+    else:
+        with pytest.raises(ClusterError, match=f"With max_bin={highest} "):
+            on_disk(highest + 1)
