@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import scipy.sparse
 from sklearn.datasets import dump_svmlight_file
 
@@ -23,18 +25,50 @@ def write_dense(folder, rows, files=8, **shape):
         dense(rows // files, number, **shape).to_parquet(folder / f"{number:03}.parquet")
 
 
-def sparse(rows, seed, values="counts"):
-    """1% filled. The first 500 features matter."""
+def _effects():
+    """The first 500 sparse features matter."""
     effects = np.random.default_rng(0).normal(size=SPARSE_FEATURES)
     effects[500:] = 0
+    return effects
+
+
+def sparse(rows, seed, values="counts"):
+    """1% filled."""
     random = np.random.default_rng([1, seed])
     matrix = scipy.sparse.random(rows, SPARSE_FEATURES, 0.01, "csr", np.float32, random)
     if values == "counts":
         matrix.data = random.geometric(0.4, matrix.nnz).astype(np.float32)
-    return matrix, (matrix @ effects + random.normal(size=rows) > 0).astype(int)
+    return matrix, (matrix @ _effects() + random.normal(size=rows) > 0).astype(int)
 
 
 def write_sparse(folder, rows, files=4, values="counts"):
     folder.mkdir(parents=True)
     for number in range(files):
         dump_svmlight_file(*sparse(rows // files, number, values), str(folder / f"{number}.libsvm"))
+
+
+def vectors(rows, seed, filled=0.002):
+    """Continuous values as Spark's sparse vectors, and three classes."""
+    random, cells = np.random.default_rng([2, seed]), rows * SPARSE_FEATURES
+    gaps = random.standard_exponential(int(1.05 * cells * filled) + 100, np.float32) / filled
+    places = np.cumsum(gaps.astype(np.int64) + 1) - 1
+    starts = np.searchsorted(places, np.arange(rows + 1) * SPARSE_FEATURES).astype(np.int32)
+    indices = (places[: starts[-1]] % SPARSE_FEATURES).astype(np.int32)
+    values = 1 - random.random(len(indices), np.float32)
+    matrix = scipy.sparse.csr_matrix((values, indices, starts), (rows, SPARSE_FEATURES))
+    label = np.digitize(matrix @ _effects() + random.normal(0, 0.3, rows), [-0.2, 0.2])
+    fields = {
+        "type": np.zeros(rows, np.int8),
+        "size": np.full(rows, SPARSE_FEATURES, np.int32),
+        "indices": pa.ListArray.from_arrays(starts, indices),
+        "values": pa.ListArray.from_arrays(starts, values),
+    }
+    features = pa.StructArray.from_arrays(list(fields.values()), list(fields))
+    return pa.table({"features": features, "label": label})
+
+
+def write_vectors(folder, rows, each=100_000):
+    folder.mkdir(parents=True)
+    for number, start in enumerate(range(0, rows, each)):
+        table = vectors(min(each, rows - start), number)
+        pq.write_table(table, folder / f"{number:03}.parquet", use_dictionary=False)

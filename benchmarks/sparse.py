@@ -1,55 +1,131 @@
-"""Peak memory on wide sparse data, beside XGBoost alone: `python -m benchmarks.sparse`."""
+"""Time and peak memory on wide sparse data, beside XGBoost alone: `python -m benchmarks.sparse`.
+
+`--case full` is 11,068,163 rows on two ranks. It needs about 20 GB of memory and 16 GB of disk.
+"""
 
 import argparse
 import json
+import shutil
 import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.generated import SPARSE_FEATURES, write_sparse
+from benchmarks.generated import SPARSE_FEATURES, write_sparse, write_vectors
 from benchmarks.measure import hardware, measure
 
-ROWS = 200_000
-LIMIT_GB = 3
-PEER = """
+STEPS = ("stock", "train", "replay")
+FROM_LIBSVM = """
 import sys, json, glob, scipy.sparse, numpy, xgboost
 from sklearn.datasets import load_svmlight_files
 files = sorted(glob.glob(sys.argv[1] + "/*"))
 loaded = load_svmlight_files(files, dtype=numpy.float32, zero_based=True)
 features, labels = scipy.sparse.vstack(loaded[::2]), numpy.concatenate(loaded[1::2])
 del loaded
-matrix = xgboost.QuantileDMatrix(features, labels)
+params = json.loads(sys.argv[2])
+matrix = xgboost.QuantileDMatrix(features, labels, max_bin=params["max_bin"])
 del features
-xgboost.train(json.loads(sys.argv[2]), matrix, int(sys.argv[3]))
+xgboost.train(params, matrix, int(sys.argv[3]))
+"""
+FROM_VECTORS = """
+import sys, json, glob, scipy.sparse, pyarrow.parquet, xgboost
+class Files(xgboost.DataIter):
+    def reset(self):
+        self.left = sorted(glob.glob(sys.argv[1] + "/*"))
+    def next(self, input_data):
+        if not self.left:
+            return False
+        table = pyarrow.parquet.read_table(self.left.pop(0))
+        _, size, indices, values = table["features"].combine_chunks().flatten()
+        arrays = tuple(a.to_numpy() for a in (values.values, indices.values, indices.offsets))
+        features = scipy.sparse.csr_matrix(arrays, (len(table), size[0].as_py()))
+        input_data(data=features, label=table["label"].to_numpy())
+        return True
+files, params = Files(), json.loads(sys.argv[2])
+files.reset()
+xgboost.train(params, xgboost.QuantileDMatrix(files, max_bin=params["max_bin"]), int(sys.argv[3]))
 """
 
 
+@dataclass(frozen=True)
+class Case:
+    filling: str
+    rows: int
+    write: Callable
+    peer: str
+    """The script that trains with XGBoost alone."""
+    params: dict
+    rounds: int
+    placement: tuple = ()
+    limit_gb: float | None = None
+
+
+def _libsvm(values):
+    write, params = partial(write_sparse, values=values), {"objective": "binary:logistic"}
+    return Case(f"1% filled with {values} values", 200_000, write, FROM_LIBSVM, params, 5, (), 3)
+
+
+CASES = {
+    "counts": _libsvm("counts"),
+    "continuous": _libsvm("continuous"),
+    "full": Case(
+        "0.2% filled with continuous values, 3 classes",
+        11_068_163,
+        write_vectors,
+        FROM_VECTORS,
+        {"objective": "multi:softprob", "num_class": 3, "eta": 0.1},
+        10,
+        ("--workers", 2, "--threads", 1),
+    ),
+}
+
+
+def _lines(case, options, folder):
+    """Write the rows unless the folder has them, and return the command of each step."""
+    rows = folder / "rows"
+    if not rows.exists():
+        shutil.rmtree(unfinished := folder / "unfinished", ignore_errors=True)
+        case.write(unfinished, options.rows)
+        unfinished.rename(rows)
+    params = case.params | {"max_depth": options.max_depth, "max_bin": options.max_bin}
+    ours, rounds = [sys.executable, "-m", "orchestrator"], options.rounds or case.rounds
+    train = [*ours, "train", rows, "--label", "label", "--rounds", rounds, *case.placement]
+    train += [f"--param={key}={value}" for key, value in params.items()]
+    return {
+        "stock": [sys.executable, "-c", case.peer, rows, json.dumps(params), rounds],
+        "train": [*train, "--store", folder / "store", "--out", folder / "out"],
+        "replay": [*ours, "replay", folder / "out", *case.placement],
+    }
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--values", choices=["counts", "continuous"], default="counts")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = argparse.ArgumentParser("python -m benchmarks.sparse", description=__doc__)
+    parser.add_argument("--case", "--values", choices=CASES, default="counts")
+    parser.add_argument("--rows", type=int, help="in place of the case's own number")
+    parser.add_argument("--rounds", type=int)
     parser.add_argument("--max-depth", type=int, default=6)
+    parser.add_argument("--max-bin", type=int, default=256)
+    parser.add_argument("--folder", type=Path, help="keeps the rows and the run for a later call")
+    parser.add_argument("--steps", nargs="*", choices=STEPS, default=STEPS)
     options = parser.parse_args()
-    params = {"objective": "binary:logistic", "max_depth": options.max_depth}
-    ours = [sys.executable, "-m", "orchestrator"]
-    with TemporaryDirectory() as name:
-        folder = Path(name)
-        write_sparse(folder / "rows", ROWS, values=options.values)
-        train = [*ours, "train", folder / "rows", "--label", "label", "--rounds", options.rounds]
-        train += [f"--param={key}={value}" for key, value in params.items()]
-        found = {
-            "XGBoost alone": measure(
-                [sys.executable, "-c", PEER, folder / "rows", json.dumps(params), options.rounds]
-            ),
-            "train": measure([*train, "--store", folder / "store", "--out", folder / "out"]),
-            "replay": measure([*ours, "replay", folder / "out"]),
-        }
-    print(f"{ROWS:,} x {SPARSE_FEATURES:,}, 1% filled with {options.values} values; {hardware()}")
-    for case, result in found.items():
-        ratio = result.gigabytes / found["XGBoost alone"].gigabytes
-        print(f"{case:14} {result.seconds:5.0f} s  {result.gigabytes:5.2f} GB  {ratio:4.2f} x")
-    if max(found["train"].gigabytes, found["replay"].gigabytes) > LIMIT_GB:
-        sys.exit(f"Over the aim of {LIMIT_GB} GB.")
+    case = CASES[options.case]
+    options.rows = options.rows or case.rows
+    print(f"{options.rows:,} x {SPARSE_FEATURES:,}, {case.filling}; {hardware()}", flush=True)
+    peak = 0.0
+    with nullcontext(options.folder) if options.folder else TemporaryDirectory() as name:
+        folder = Path(name, f"{options.case}-{options.rows}")
+        lines = _lines(case, options, folder)
+        for step in options.steps:
+            for earlier in ("store", "out") if step == "train" else ():  # each run is a cold one
+                shutil.rmtree(folder / earlier, ignore_errors=True)
+            found = measure(lines[step], every=1 if options.case == "full" else 0.25)
+            peak = max(peak, found.gigabytes * (step != "stock"))
+            print(f"{step:6} {found.seconds:5.0f} s  {found.gigabytes:5.2f} GB", flush=True)
+    if case.limit_gb and peak > case.limit_gb:
+        sys.exit(f"Over the aim of {case.limit_gb} GB.")
 
 
 if __name__ == "__main__":
