@@ -1,11 +1,13 @@
 """Seeded tables for the benchmarks."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import scipy.sparse
-from sklearn.datasets import dump_svmlight_file
 
 SPARSE_FEATURES = 21_692
 
@@ -42,6 +44,8 @@ def sparse(rows, seed, values="counts"):
 
 
 def write_sparse(folder, rows, files=4, values="counts"):
+    from sklearn.datasets import dump_svmlight_file  # the hosts of `benchmarks.hosts` lack it
+
     folder.mkdir(parents=True)
     for number in range(files):
         dump_svmlight_file(*sparse(rows // files, number, values), str(folder / f"{number}.libsvm"))
@@ -68,7 +72,10 @@ def vectors(rows, seed, filled=0.002):
 
 
 def write_vectors(folder, rows, each=100_000):
-    folder.mkdir(parents=True)
-    for number, start in enumerate(range(0, rows, each)):
-        table = vectors(min(each, rows - start), number)
+    def write(number):
+        table = vectors(min(each, rows - number * each), number)
         pq.write_table(table, folder / f"{number:03}.parquet", use_dictionary=False)
+
+    folder.mkdir(parents=True)
+    with ThreadPoolExecutor(min(os.cpu_count(), 8)) as pool:
+        list(pool.map(write, range(-(-rows // each))))
