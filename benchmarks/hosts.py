@@ -1,7 +1,7 @@
 """A round on 3 hosts with a delay between them, beside xgboost.dask: `python -m benchmarks.hosts`.
 
 The hosts are network namespaces on this machine, with no route to anything else. It needs root,
-and Debian's iproute2, vde-switch and vde-wirefilter. Both sides use the same Dask workers, in turns.
+and Debian's iproute2, vde-switch and vde-wirefilter. Both sides use the same Dask workers.
 """
 
 import argparse

@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.generated import SPARSE_FEATURES, write_sparse, write_vectors
 from benchmarks.measure import hardware, measure
 
-STEPS = ("stock", "train", "replay")
+STEPS = ("train", "replay", "stock")
 FROM_LIBSVM = """
 import sys, json, glob, scipy.sparse, numpy, xgboost
 from sklearn.datasets import load_svmlight_files
@@ -63,13 +63,14 @@ class Case:
     limit_gb: float | None = None
 
 
-def _libsvm(values):
+def _libsvm(values, limit_gb=None):
     write, params = partial(write_sparse, values=values), {"objective": "binary:logistic"}
-    return Case(f"1% filled with {values} values", 200_000, write, FROM_LIBSVM, params, 5, (), 3)
+    filling = f"1% filled with {values} values"
+    return Case(filling, 200_000, write, FROM_LIBSVM, params, 5, limit_gb=limit_gb)
 
 
 CASES = {
-    "counts": _libsvm("counts"),
+    "counts": _libsvm("counts", limit_gb=3),
     "continuous": _libsvm("continuous"),
     "full": Case(
         "0.2% filled with continuous values, 3 classes",
@@ -101,6 +102,14 @@ def _lines(case, options, folder):
     }
 
 
+def _summary(manifest):
+    result, ranks = manifest["result"], manifest["provenance"]["ranks"]
+    where = "from disk" if ranks[0].get("on_disk") else "in memory"
+    first, last = (result["history"][at]["metrics"] for at in (0, -1))
+    repairs = len(result.get("repairs", []))
+    return f"       {len(ranks)} rank(s) {where}, {repairs} repair(s); from {first} to {last}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.sparse", description=__doc__)
     parser.add_argument("--case", "--values", choices=CASES, default="counts")
@@ -124,6 +133,8 @@ def main() -> None:
             found = measure(lines[step], every=1 if options.case == "full" else 0.25)
             peak = max(peak, found.gigabytes * (step != "stock"))
             print(f"{step:6} {found.seconds:5.0f} s  {found.gigabytes:5.2f} GB", flush=True)
+            if step == "train":
+                print(_summary(json.loads((folder / "out/manifest.json").read_bytes())), flush=True)
     if case.limit_gb and peak > case.limit_gb:
         sys.exit(f"Over the aim of {case.limit_gb} GB.")
 

@@ -41,12 +41,22 @@ def edges_of(sample: F32, low: float, high: float, max_bin: int) -> F32:
     """
     if not low <= high:
         return np.empty(0, np.float32)  # the feature is always missing
-    present = np.concatenate([sample[~np.isnan(sample)], np.array([low, high], np.float32)])
-    values, counts = np.unique(present, return_counts=True)
-    if values.size <= max_bin:
-        return values
-    edges: F32 = values[bin_starts(np.cumsum(counts[:-1]), max_bin)]
-    return edges
+    ordered = np.concatenate([sample, np.array([low, high], np.float32)])
+    ordered.sort()
+    return _edges_of_sorted(ordered, max_bin)
+
+
+@kernel
+def _edges_of_sorted(ordered: F32, max_bin: int) -> F32:
+    """Return the edges of ascending values, which end with any that are missing."""
+    firsts, distinct = np.zeros(ordered.size, np.int64), 1
+    for at in range(1, ordered.size):
+        if ordered[at] > ordered[at - 1]:
+            firsts[distinct] = at
+            distinct += 1
+    if distinct <= max_bin:
+        return ordered[firsts[:distinct]]
+    return ordered[firsts[bin_starts(firsts[1:distinct], max_bin)]]
 
 
 @kernel

@@ -210,7 +210,7 @@ def _sample_features(chunk: Chunk, request: _Request, training: Mask) -> _Featur
     schema, share = request.schema, request.share or _likely_share(chunk, request)
     draws = hashing.draw(chunk.identities, hashing.BINS)
     sampled = training & hashing.below(draws, share)
-    values = chunk.features if training.all() else chunk.features[training]
+    values = _rows_where(chunk.features, training)
     categories = {
         at: chunk.vocabularies[at].take(np.setdiff1d(chunk.codes(at)[training], [-1]))
         for at, feature in enumerate(schema.dense_features)
@@ -222,9 +222,14 @@ def _sample_features(chunk: Chunk, request: _Request, training: Mask) -> _Featur
         )
     else:
         low, high = extremes(np.require(values, np.float32, ["C", "W"]))
-    return _FeatureSample(
-        share, draws[sampled], values.size, chunk.features[sampled], low, high, categories
-    )
+    sample = _rows_where(chunk.features, sampled)
+    return _FeatureSample(share, draws[sampled], values.size, sample, low, high, categories)
+
+
+def _rows_where(features: Matrix, wanted: Mask) -> Matrix:
+    if wanted.all():
+        return features
+    return features.compress(wanted, 0) if isinstance(features, np.ndarray) else features[wanted]
 
 
 def _combine(
@@ -282,12 +287,14 @@ def _scattered(groups: list[U64]) -> bool:
 
 
 def _bins(request: _Request, parts: list[_FeatureSample], share: float) -> Bins:
-    sample = stack([part.sample[hashing.below(part.draws, share)] for part in parts])
+    samples = [_rows_where(part.sample, hashing.below(part.draws, share)) for part in parts]
+    columns: Matrix
     if request.schema.sparse:
-        by_feature = sample.tocsc()
+        by_feature = stack(samples).tocsc()
         columns = np.split(by_feature.data, by_feature.indptr[1:-1])
     else:
-        columns = sample.T
+        columns = np.empty((samples[0].shape[1], sum(map(len, samples))), np.float32)
+        np.concatenate([sample.T for sample in samples], axis=1, out=columns)
     low = reduce(np.minimum, (part.low for part in parts))
     high = reduce(np.maximum, (part.high for part in parts))
     edges: list[F32] = []

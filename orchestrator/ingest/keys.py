@@ -17,10 +17,9 @@ def hash_text(text: pa.Array) -> U64:
 
 
 def _words(column: pa.ChunkedArray) -> U64:
-    values = column.combine_chunks()
-    if pa.types.is_float32(values.type):
-        return hashing.number_words(values.to_numpy())
-    return hash_text(values)
+    if pa.types.is_float32(column.type):
+        return hashing.number_words(column.to_numpy())
+    return hash_text(column.combine_chunks())
 
 
 def with_keys(table: pa.Table, schema: Schema) -> pa.Table:

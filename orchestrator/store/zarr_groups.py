@@ -22,6 +22,8 @@ _TYPES = {
 }
 _LEVEL = 5
 _MOST_ELEMENTS = 2**31
+_HEADER = 16
+"""The bytes of Blosc's header, which it reads without checking that they are there."""
 
 blosc.use_threads = False  # Blosc's own pool of threads does not survive a fork
 
@@ -53,16 +55,18 @@ def _decode_array(name: str, fetch: Callable[[str], bytes]) -> Array:
         raise ValueError(name)
     metadata = json.loads(fetch(f"{name}/{ROOT}"))
     kind, shape = metadata["data_type"], metadata["shape"]
+    if not (shape and all(type(length) is int and length > 0 for length in shape)):
+        raise ValueError(name)
     expected = _array_metadata(kind, shape)
     for each in (metadata, expected):  # Blosc's header has its settings
         each["codecs"] = [codec["name"] for codec in each["codecs"]]
     _require(metadata, expected)
     content = fetch(_block_name(name, len(shape)))
-    packed, size = content[:-4], math.prod(shape)
+    packed, size = np.frombuffer(content, np.uint8)[:-4], math.prod(shape)
     # The decompressor never sees damaged bytes. Its header gives the sizes after and before.
-    if content[-4:] != _checksum(packed) or size > _MOST_ELEMENTS:
+    if content[-4:] != _checksum(packed) or size > _MOST_ELEMENTS or len(packed) < _HEADER:
         raise ValueError(name)
-    sizes = [int.from_bytes(packed[at : at + 4], "little") for at in (4, 12)]
+    sizes = [int.from_bytes(content[at : at + 4], "little") for at in (4, 12)]
     if sizes != [size * _TYPES[kind].itemsize, len(packed)]:
         raise ValueError(name)
     array = np.empty(shape, _TYPES[kind])
@@ -102,7 +106,7 @@ def _block_name(name: str, dimensions: int) -> str:
     return f"{name}/c{'.0' * dimensions}"
 
 
-def _checksum(content: bytes) -> bytes:
+def _checksum(content: bytes | Array) -> bytes:
     return int(google_crc32c.value(content)).to_bytes(4, "little")
 
 

@@ -27,3 +27,13 @@ def test_a_common_value_does_not_use_up_the_bins():
     column = np.r_[np.zeros(90_000), np.linspace(1, 2, 10_000)].astype(np.float32)
     counts, _ = np.histogram(column, edges_of(column, 0, 2, 11))
     assert counts.tolist() == [90_000] + [pytest.approx(1_000, abs=2)] * 10
+
+
+@given(st.lists(values | st.just(np.nan), max_size=80), st.integers(2, 20))
+def test_missing_values_move_no_edge_and_few_values_are_all_edges(numbers, max_bin):
+    column = np.array(numbers, np.float32)
+    present = column[~np.isnan(column)]
+    edges = edges_of(column, -2e6, 2e6, max_bin).tolist()
+    assert edges == edges_of(present, -2e6, 2e6, max_bin).tolist()
+    if len(distinct := np.unique([*present, -2e6, 2e6])) <= max_bin:
+        assert edges == distinct.tolist()

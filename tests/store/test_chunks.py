@@ -2,6 +2,7 @@ import hashlib
 import json
 import shutil
 
+import google_crc32c
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -92,6 +93,7 @@ def test_the_id_is_the_one_that_existing_stores_hold(ref):
     )
 
 
+@pytest.mark.contract
 def test_the_format_can_be_read_and_checked_with_plain_zarr(ref, tmp_path):
     group = zarr.open_group(tmp_path / "chunks" / ref.id, mode="r")
     digest = hashlib.sha256()
@@ -107,6 +109,7 @@ def test_the_format_can_be_read_and_checked_with_plain_zarr(ref, tmp_path):
     assert group["vocabulary_offsets"][...].tolist() == [0, 2, 4, 6]
 
 
+@pytest.mark.contract
 def test_what_the_zarr_library_wrote_for_earlier_releases_is_read(store, tmp_path):
     arrays = chunk_of(ROWS).arrays()
     ref = ChunkRef(id=content_id(arrays), rows=len(ROWS))
@@ -129,6 +132,10 @@ def test_what_the_zarr_library_wrote_for_earlier_releases_is_read(store, tmp_pat
         {"data_type": "object"},
         {"data_type": "int32"},
         {"shape": "3"},
+        *(
+            {"shape": s, "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": s}}}
+            for s in ([], [0], [-3], [3.0], ["3", 2**60])
+        ),
         {"shape": [4], "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [4]}}},
         {"codecs": None},
         {"codecs": [{"name": "numcodecs.pickle"}]},
@@ -150,6 +157,17 @@ def test_a_flipped_byte_in_any_object_is_refused(store, ref, objects):
         with pytest.raises(DamagedError, match=f"Chunk {ref.id} in .* is damaged"):
             read_chunk(store, ref, SCHEMA)
         path.write_bytes(sound)
+
+
+@pytest.mark.contract
+@pytest.mark.parametrize("kept", [0, 3, 4, 15, 16, -5, -1])
+@pytest.mark.parametrize("resealed", [False, True])
+def test_a_block_that_is_cut_short_is_refused(store, ref, kept, resealed):
+    name = f"chunks/{ref.id}/key/c.0"
+    left = store.read(name)[:kept]
+    store.write(name, left + resealed * google_crc32c.value(left).to_bytes(4, "little"))
+    with pytest.raises(DamagedError, match=f"Chunk {ref.id} in .* is damaged"):
+        read_chunk(store, ref, SCHEMA)
 
 
 def test_metadata_that_is_valid_json_but_makes_no_sense_is_refused(store, ref):
