@@ -11,6 +11,10 @@ class SharedSettings:
     def __init__(self) -> None:
         self._lock, self._holders, self._stack = threading.Lock(), 0, ExitStack()
 
+    def forget_holders(self) -> None:
+        """In a forked process, which has none of their threads, have the settings made anew."""
+        self._lock, self._holders = threading.Lock(), 0
+
     @contextmanager
     def held(self, settings: Callable[[], AbstractContextManager[object]]) -> Iterator[None]:
         with self._lock:
