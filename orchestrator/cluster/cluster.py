@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 from distributed import Client, Future, KilledWorker
 
 from orchestrator.cluster import on_worker
+from orchestrator.cluster.deadlocks import Deadlocks
+from orchestrator.cluster.demand import Demand
 from orchestrator.cluster.placement import Placement
 from orchestrator.compat.dask_client import never_connected, worker_info
 from orchestrator.compat.dask_workers import evict, rank_order
@@ -62,6 +64,9 @@ class Cluster:
         """The parts of the tables and queries that the operation has read, as it first saw them."""
         self.at_exit = ExitStack()
         """What to clear away when the operation ends."""
+        self.demand: Demand | None = None
+        """What has been asked of a cluster that may be adaptive."""
+        self.deadlocks = Deadlocks(client, self.notify)
 
     @property
     def is_ours(self) -> bool:
@@ -87,17 +92,28 @@ class Cluster:
                 for address, w in self._worker_info().items()
                 if not w["status"].startswith("clos")
             ]
+            found.sort(key=lambda worker: rank_order(worker.name, worker.address))
+            if self.demand:
+                self.demand.state(at_least, [worker.address for worker in found])
             if len(found) >= at_least:
-                return sorted(found, key=lambda worker: rank_order(worker.name, worker.address))
+                return found
             if time.monotonic() > deadline:
-                raise ClusterError(
-                    f"The run needs {at_least} worker(s), and after "
-                    f"{self.placement.worker_timeout:g} s the cluster still has {len(found)}. "
-                    f"Start {at_least - len(found)} more, then run the same command again."
-                )
+                raise self._too_few(at_least, len(found))
             if (waited := waited + 1) == 10:
                 self.notify(f"Waiting for {at_least} worker(s); the cluster has {len(found)}.")
             time.sleep(0.2)
+
+    def _too_few(self, needed: int, found: int) -> ClusterError:
+        advice = ""
+        if self.demand and self.demand.refusal:
+            advice = f" The scheduler could not be asked for more: {self.demand.refusal}."
+        elif self.demand:
+            advice = " If the cluster is adaptive, raise its maximum or --worker-timeout."
+        return ClusterError(
+            f"The run needs {needed} worker(s), and after "
+            f"{self.placement.worker_timeout:g} s the cluster still has {found}. "
+            f"Start {needed - found} more, then run the same command again.{advice}"
+        )
 
     def workers_or_survivors(self) -> list[Worker]:
         """Wait for the workers that were asked for. After a loss, return those that are left."""
@@ -225,14 +241,18 @@ class Cluster:
             self.listener(Progress(stage, len(futures), len(futures)))
         return results
 
-    def retrying(self, step: Callable[[], T]) -> T:
-        """Call `step`, and again if a worker's loss interrupts it. It must be safe to repeat."""
-        failures = 0
+    def retrying(self, step: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
+        """Call `step`, and again if a worker's loss interrupts it. It must be safe to repeat.
+
+        A step that keeps part of its work says how much through `progress`.
+        """
+        failures, furthest = 0, progress()
         while True:
             try:
                 return step()
             except Interrupted as error:
-                if (failures := failures + 1) == ATTEMPTS:
+                failures, furthest = 1 if progress() > furthest else failures + 1, progress()
+                if failures == ATTEMPTS:
                     raise given_up(error) from None
                 self.notify(f"Trying again, because {error}.")
 

@@ -7,11 +7,13 @@ from importlib.util import find_spec
 from distributed import Client, get_worker, worker_client
 
 from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.demand import Demand
 from orchestrator.cluster.local import persistent
 from orchestrator.cluster.local.start import local_client
 from orchestrator.cluster.placement import Placement
 from orchestrator.cluster.preflight.gpus import require_gpus
-from orchestrator.compat.dask_client import connect_client
+from orchestrator.compat.dask_client import connect_client, is_inherited, same_scheduler
+from orchestrator.compat.xgboost_fork import one_thread_after_fork
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import ClusterError, InputError
 from orchestrator.events import Dashboard, Listener
@@ -23,6 +25,7 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
     """Yield the cluster that `placement` asks for. What is started here is stopped here."""
     warn_if_untested(listener)
     scratch.sweep()
+    one_thread_after_fork()
     with ExitStack() as stack:
         client = placement.client
         if _is_task():  # the work needs the thread that this task holds
@@ -38,13 +41,29 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
             raise InputError("client should be a synchronous distributed.Client.")
         elif client.status != "running":
             raise ClusterError("The Dask client is closed.")
+        if is_inherited(client):
+            client = stack.enter_context(_reconnected(client))
         if persistent.in_notebook():
             _announce_dashboard(client, listener)
         cluster = Cluster(client, placement, listener)
+        if not cluster.is_ours or _is_task():
+            cluster.demand = Demand(client, placement.workers, placement.worker_timeout)
+            stack.callback(cluster.demand.withdraw)
+        stack.callback(cluster.deadlocks.report)
         stack.enter_context(cluster.at_exit)
         if placement.device == "cuda":
             cluster.retrying(lambda: require_gpus(cluster, cluster.workers()))
         yield cluster
+
+
+def _reconnected(client: Client) -> Client:
+    try:
+        return same_scheduler(client)
+    except OSError:
+        raise ClusterError(
+            "The Dask client was made before this process was forked, and its scheduler cannot be "
+            "reached from here. Make the client in this process, or pass scheduler=."
+        ) from None
 
 
 def _is_task() -> bool:

@@ -23,6 +23,7 @@ class OneWorkerView(Cluster):
     ) -> None:
         super().__init__(whole.client, replace(whole.placement, workers=1), listener)
         self.stores, self.inspected = whole.stores, whole.inspected
+        self.demand, self.deadlocks = whole.demand, whole.deadlocks
         self._number, self._ended = number, ended
 
     def workers(self, at_least: int = 1) -> list[Worker]:

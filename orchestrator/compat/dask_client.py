@@ -1,9 +1,12 @@
 """Dask's client: making one that leaves nothing behind, and asking what it does not offer."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar, cast
+from weakref import WeakSet
 
-from distributed import Client
+from distributed import Client, utils
 from distributed.comm.core import CommClosedError
 
 from orchestrator.compat.dask_tls import why_not_joined
@@ -11,6 +14,29 @@ from orchestrator.errors import ClusterError
 from orchestrator.records.locations import public
 
 C = TypeVar("C", bound=Client)
+
+_inherited: WeakSet[Client] = WeakSet()
+
+
+def _after_fork() -> None:
+    """A fork copies no threads, so whatever waited for one of Dask's would wait for ever."""
+    _inherited.update(Client._instances)
+    utils._offload_executor = ThreadPoolExecutor(1, "Dask-Offload")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def is_inherited(client: Client) -> bool:
+    """Tell whether the client was made in a process from which this one was forked."""
+    return client in _inherited
+
+
+def same_scheduler(client: Client) -> Client:
+    """Connect a new, synchronous client to the scheduler of `client`."""
+    scheduler: Any = client.scheduler
+    return new_client(Client, scheduler.address, security=client.security)
 
 
 def new_client(kind: type[C], target: Any, **options: Any) -> C:

@@ -5,6 +5,7 @@ its replacement, starts at once.
 """
 
 import multiprocessing
+import os
 import signal
 import sys
 import threading
@@ -31,6 +32,19 @@ DASK_SETTINGS: dict[str, object] = {
 _shared = SharedSettings()
 
 
+def _start_afresh() -> None:
+    """In a forked process, let go of the parent's fork server, and the settings that it holds."""
+    _shared.forget_holders()
+    server = vars(vars(forkserver)["_forkserver"])
+    if server["_forkserver_pid"] is not None:  # asking whether it runs would raise
+        os.close(server["_forkserver_alive_fd"])
+        server.update(_forkserver_pid=None, _forkserver_address=None, _forkserver_alive_fd=None)
+
+
+if _CAN_FORK:
+    os.register_at_fork(after_in_child=_start_afresh)
+
+
 def warm_up(*, for_one_rank: bool = False) -> None:
     """Start the fork server, unless it runs. It imports while the caller does."""
     if _CAN_FORK:
@@ -54,8 +68,8 @@ def wait_until_warm() -> None:
     """Wait for the fork server's imports, so that they do not count as a worker's slow start."""
 
     def probe() -> None:
-        process = multiprocessing.get_context("forkserver").Process(target=int)
-        with suppress(OSError, EOFError):  # the start of the workers will say what is wrong
+        with suppress(Exception):  # the start of the workers will say what is wrong
+            process = multiprocessing.get_context("forkserver").Process(target=int)
             process.start()
             process.join()
             process.close()
@@ -98,4 +112,22 @@ def _settings(fork: bool) -> Iterator[None]:
         main = sys.modules["__main__"]
         stack.callback(setattr, main, "__spec__", getattr(main, "__spec__", None))
         main.__spec__ = ModuleSpec("__main__", None)
+        stack.enter_context(_children_allowed())
         yield
+
+
+@contextmanager
+def _children_allowed() -> Iterator[None]:
+    """Let a daemonic process, such as a worker of Celery or of a `Pool`, start processes.
+
+    multiprocessing forbids that for fear of orphans, but Dask's workers end with their parent.
+    """
+    config = vars(multiprocessing.current_process())["_config"]
+    earlier = {"daemon": config.get("daemon", False), "authkey": config["authkey"]}
+    # Celery's fork of multiprocessing has its own class of key, which refuses to be passed on.
+    key = multiprocessing.process.AuthenticationString(config["authkey"])  # type: ignore[attr-defined]
+    config.update(daemon=False, authkey=key)
+    try:
+        yield
+    finally:
+        config.update(earlier)

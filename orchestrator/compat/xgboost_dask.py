@@ -5,7 +5,7 @@ one steps in at each, so that all of it ends when the client closes or its proce
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from xgboost.core import XGBoostError
 
 from orchestrator.compat.dask_client import new_client
 from orchestrator.compat.shared_settings import SharedSettings
+from orchestrator.compat.xgboost_deadlock import restarted_if_deadlocked
 from orchestrator.compat.xgboost_disconnect import freed_if_cancelled
 from orchestrator.errors import ClusterError, OrchestratorError
 
@@ -30,6 +31,8 @@ class AttemptClient(Client):
     """What a rank needs to join the tracker, once that has been started."""
     hosts: frozenset[str] = frozenset()
     """The addresses by which the ranks know each other, if they are on several hosts."""
+    deadlock_topic: str | None = None
+    """Where a worker reports a deadlocked rank. None until there is a collective."""
     xgboost_ranks: tuple[Future[Any], ...] = ()
     """The tasks of `xgboost.dask.train`. It raises the error of whichever is heard from first."""
 
@@ -41,7 +44,7 @@ class AttemptClient(Client):
         except (OSError, AttributeError):
             raise ClusterError("The connection to the scheduler was lost.") from None
         # XGBoost's lock on the workers would outlive a client that is gone, and block all later
-        # training on them. The worker group's reservation stands in for it.
+        # training on them. The worker group's reservation holds that lock, and ends with it.
         ours: Any = own.scheduler
         ours.multi_lock_acquire = ours.multi_lock_release = _granted
         return own
@@ -57,7 +60,10 @@ class AttemptClient(Client):
         """Keep a task for a certain worker on that worker, and out of its thread pool."""
         is_xgboosts = options.get("workers") and options.get("allow_other_workers")
         if options.get("workers"):
-            func, options["allow_other_workers"] = _Seceding(func, self.hosts), False
+            # Under XGBoost's name for it, the task would be taken for one of a plain job.
+            name = "train_rank" if is_xgboosts else getattr(func, "__name__", type(func).__name__)
+            func = _Seceding(func, name, self.hosts, self.deadlock_topic)
+            options["allow_other_workers"] = False
         future = super().submit(func, *arguments, **options)
         if is_xgboosts:
             self.xgboost_ranks += (future,)
@@ -83,13 +89,18 @@ async def _granted(**request: Any) -> bool:
 class _Seceding:
     """A task that leaves the thread pool, so that a rank stuck on a lost peer blocks no retry."""
 
-    def __init__(self, function: Callable[..., Any], hosts: frozenset[str]) -> None:
-        self._function, self._hosts = function, hosts
-        self.__name__ = getattr(function, "__name__", type(function).__name__)
+    def __init__(
+        self, function: Callable[..., Any], name: str, hosts: frozenset[str], topic: str | None
+    ) -> None:
+        self._function, self.__name__, self._hosts, self._topic = function, name, hosts, topic
 
     def __call__(self, *arguments: Any) -> Any:
         secede()
-        with freed_if_cancelled(self._hosts) if self._hosts else nullcontext():
+        with ExitStack() as stack:
+            if self._hosts:
+                stack.enter_context(freed_if_cancelled(self._hosts))
+            if self._topic:
+                stack.enter_context(restarted_if_deadlocked(self._topic))
             try:
                 return self._function(*arguments)
             except XGBoostError as error:

@@ -12,6 +12,7 @@ from distributed import get_worker
 
 from orchestrator.compat.dask_workers import is_cancelled
 from orchestrator.compat.sockets import native_sockets
+from orchestrator.compat.xgboost_lock import runs_plain_job
 
 _lock = threading.Lock()
 _running: set["_Rank"] = set()
@@ -32,8 +33,9 @@ class _Rank:
 def _free_the_cancelled() -> None:
     with _lock:
         for rank in [rank for rank in _running if is_cancelled(rank.worker, rank.key)]:
-            _running.remove(rank)
-            rank.disconnect()
+            if not runs_plain_job(rank.worker):  # its connections would be taken for the rank's
+                _running.remove(rank)
+                rank.disconnect()
 
 
 @contextmanager

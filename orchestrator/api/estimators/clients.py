@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from distributed import Client, default_client
 
-from orchestrator.compat.dask_client import new_client
+from orchestrator.compat.dask_client import same_scheduler
 
 
 class HasClient:
@@ -47,7 +47,7 @@ class HasClient:
             return work(client)
 
         def with_own_client() -> Any:
-            with new_client(Client, client.scheduler.address, security=client.security) as own:
+            with same_scheduler(client) as own:
                 return work(own)
 
         return asyncio.to_thread(with_own_client)

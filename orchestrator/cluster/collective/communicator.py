@@ -22,6 +22,13 @@ class Abandoned(ClusterError):
 
 
 @dataclass(frozen=True)
+class Kept:
+    """Work that the driver is to keep, so that another attempt need not do it again."""
+
+    work: Any
+
+
+@dataclass(frozen=True)
 class Communicator:
     rank: int
     size: int
@@ -54,7 +61,7 @@ class Communicator:
         """Return the `values` of every rank, with one row for each rank."""
         return self.allreduce(self.own_row(values))
 
-    def send(self, *events: Event) -> None:
+    def send(self, *events: Event | Kept) -> None:
         """Send events to the driver. All ranks have the same events, so only rank 0 sends."""
         if self.rank == 0 and events:
             get_worker().log_event(self.topic, pickle.dumps(events))

@@ -12,14 +12,19 @@ import time
 from collections import Counter
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from distributed import Scheduler, SchedulerPlugin
 from distributed.comm.addressing import get_address_host
 
 from orchestrator.compat import sockets
+from orchestrator.compat.dask_scheduler import forget_events
+from orchestrator.compat.xgboost_lock import WorkerLocks
 from orchestrator.compat.xgboost_tracker import HANDOVER_SECONDS, Tracker
 from orchestrator.errors import ClusterError, quoted
+
+RANK_TOPICS = "orchestrator-ranks-"
+"""How the topics begin on which ranks send their events to the driver."""
 
 
 @dataclass
@@ -34,13 +39,19 @@ class _Reservation:
 class _Reservations(SchedulerPlugin):
     name = "orchestrator-reservations"
 
-    def __init__(self) -> None:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self.locks = scheduler, WorkerLocks(scheduler)
         self.held: dict[str, _Reservation] = {}
         self._free_by: dict[int, float] = {}
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         if reservation := self.held.pop(client, None):
+            self.locks.release(client)
             self.stop_listening(reservation)
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        if topic.startswith(RANK_TOPICS):  # it has been passed on, and may hold a whole model
+            forget_events(self._scheduler, topic)
 
     def stop_listening(self, reservation: _Reservation) -> None:
         if reservation.stand_in:
@@ -76,20 +87,29 @@ def _cannot_listen(host: str, port: int, error: OSError) -> ClusterError:
 
 
 def _reservations(scheduler: Scheduler) -> _Reservations:
-    scheduler.add_plugin(_Reservations(), name=_Reservations.name, idempotent=True)
+    if _Reservations.name not in scheduler.plugins:
+        scheduler.add_plugin(_Reservations(scheduler), name=_Reservations.name)
     return cast(_Reservations, scheduler.plugins[_Reservations.name])
 
 
-def reserve(
-    client: str, workers: list[str], port: int | None, *, dask_scheduler: Scheduler
-) -> bool:
-    """Reserve all of the workers and the port, or none, so that runs queue and cannot deadlock."""
-    held = _reservations(dask_scheduler).held
-    for other in held.values():
+async def reserve(
+    client: str, workers: list[str], port: int | None, patience: float, *, dask_scheduler: Scheduler
+) -> Literal["another run", "an xgboost.dask job"] | None:
+    """Reserve all of the workers and the port, or none, so that runs queue and cannot deadlock.
+
+    Return who is in the way, or None if they are now the client's. The lock of an `xgboost.dask`
+    job that has shown no sign of life for `patience` seconds is released.
+    """
+    reservations = _reservations(dask_scheduler)
+    for other in reservations.held.values():
         if other.workers.intersection(workers) or (port and port == other.port):
-            return False
-    held[client] = _Reservation(set(workers), port)
-    return True
+            return "another run"
+    if not await reservations.locks.acquire(client, workers, patience):
+        return "an xgboost.dask job"
+    reservations.held[client] = _Reservation(set(workers), port)
+    if client not in dask_scheduler.clients:  # it left while its request was on the way
+        reservations.remove_client(dask_scheduler, client)
+    return None
 
 
 async def tracker_hosts(

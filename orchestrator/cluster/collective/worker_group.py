@@ -18,7 +18,7 @@ from xgboost.core import XGBoostError
 
 from orchestrator.cluster.cluster import Cluster, Interrupted, Worker, guarded
 from orchestrator.cluster.collective import reservations
-from orchestrator.cluster.collective.communicator import Abandoned, Communicator
+from orchestrator.cluster.collective.communicator import Abandoned, Communicator, Kept
 from orchestrator.cluster.preflight import network
 from orchestrator.compat import xgboost_errors
 from orchestrator.compat.xgboost_dask import AttemptClient, first_error
@@ -26,6 +26,8 @@ from orchestrator.errors import ClusterError, OrchestratorError
 
 T = TypeVar("T")
 RankTask = Callable[[Any, Communicator], T]
+Keeper = Callable[[Any], None]
+"""Is given the work that the ranks send as `Kept`."""
 
 _INLINE_BYTES = 2**20
 _GRACE = 3.0
@@ -33,10 +35,12 @@ _GRACE = 3.0
 
 
 class WorkerGroup:
-    def __init__(self, cluster: Cluster, client: AttemptClient, workers: Sequence[Worker]) -> None:
-        self.cluster, self.client, self.workers = cluster, client, workers
+    def __init__(
+        self, cluster: Cluster, client: AttemptClient, workers: Sequence[Worker], keep: Keeper
+    ) -> None:
+        self.cluster, self.client, self.workers, self._keep = cluster, client, workers, keep
         self.addresses = [worker.address for worker in workers]
-        self.topic = f"orchestrator-{token_hex(16)}"
+        self.topic = reservations.RANK_TOPICS + token_hex(16)
         self._events: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         Client.subscribe_topic(client, self.topic, lambda event: self._events.put(event[1]))
         self._route: network.Route | None = None
@@ -46,7 +50,10 @@ class WorkerGroup:
         """Pass the ranks' events to the listener. After a long silence, check their connections."""
         while not self._events.empty():
             for event in pickle.loads(self._events.get()):
-                self.cluster.listener(event)
+                if isinstance(event, Kept):
+                    self._keep(event.work)
+                else:
+                    self.cluster.listener(event)
             self._heard = time.monotonic()
         if time.monotonic() > self._heard + self.cluster.placement.worker_timeout:
             self._check_links()
@@ -65,7 +72,7 @@ class WorkerGroup:
             lambda: client.run_on_scheduler(reservations.start_tracker, client.id, route.tracker)
         )
         client.tracker = tracker | {"dmlc_timeout": math.ceil(cluster.placement.tracker_timeout)}
-        client.hosts = route.hosts
+        client.hosts, client.deadlock_topic = route.hosts, cluster.deadlocks.topic
         return client.tracker
 
     def attend(self, call: Callable[[], T]) -> T:
@@ -161,18 +168,22 @@ def _rank(function: RankTask[T], job: bytes, comm: Communicator) -> T | Exceptio
 
 
 @contextmanager
-def reserve_workers(cluster: Cluster, workers: Sequence[Worker]) -> Iterator[WorkerGroup]:
-    """Reserve `workers`, once no other run holds them. Leaving the block cancels what runs."""
+def reserve_workers(
+    cluster: Cluster, workers: Sequence[Worker], keep: Keeper = lambda work: None
+) -> Iterator[WorkerGroup]:
+    """Reserve `workers`, once no other job holds them. Leaving the block cancels what runs."""
+    cluster.deadlocks.report()
     with AttemptClient.beside(cluster.client) as client:
-        worker_group = WorkerGroup(cluster, client, workers)
-        addresses, port, refused = worker_group.addresses, cluster.placement.tracker_port, 0
+        worker_group = WorkerGroup(cluster, client, workers, keep)
+        addresses, placement, refused = worker_group.addresses, cluster.placement, 0
+        request = client.id, addresses, placement.tracker_port, placement.worker_timeout
 
         def reserved() -> bool:
             nonlocal refused
-            if client.run_on_scheduler(reservations.reserve, client.id, addresses, port):
+            if (holder := client.run_on_scheduler(reservations.reserve, *request)) is None:
                 return True
             if (refused := refused + 1) == 10:
-                cluster.notify("Waiting for another run to finish with the workers.")
+                cluster.notify(f"Waiting for {holder} to finish with the workers.")
             time.sleep(0.1)
             return False
 
@@ -182,3 +193,6 @@ def reserve_workers(cluster: Cluster, workers: Sequence[Worker]) -> Iterator[Wor
         except CommClosedError:
             cluster.check(addresses)
             raise Interrupted("a connection to the scheduler broke") from None
+        except OrchestratorError:
+            cluster.deadlocks.are_possible = True
+            raise

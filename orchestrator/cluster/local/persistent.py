@@ -1,10 +1,11 @@
 """A local cluster that outlives one call: started by the user, or by a notebook's cell."""
 
 import atexit
+import os
 import sys
 import threading
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from orchestrator.cluster.placement import Placement
@@ -20,6 +21,8 @@ class _Running:
     """The workers, threads and device that a cell asked for. None if the user started it."""
     device: str | None
     stack: ExitStack
+    owner: int = field(default_factory=os.getpid)
+    """The process that started it. One that is forked from that must leave it alone."""
 
 
 _current: _Running | None = None
@@ -32,7 +35,8 @@ def in_notebook() -> bool:
 
 
 def _running() -> _Running | None:
-    return _current if _current and _current.client.status == "running" else None
+    is_live = _current and _current.owner == os.getpid() and _current.client.status == "running"
+    return _current if is_live else None
 
 
 def users_client() -> "Client | None":
@@ -78,7 +82,7 @@ def stop() -> None:
     global _current
     with _lock:
         running, _current = _current, None
-        if running:
+        if running and running.owner == os.getpid():
             running.stack.close()
 
 

@@ -36,7 +36,8 @@ def check_network(cluster: Cluster, workers: Sequence[Worker]) -> None:
     if several_hosts or placement.tracker_host or placement.tracker_port:
         with AttemptClient.beside(cluster.client) as client:
             # If another run has the port, the check waits until it is this run's turn to train.
-            if client.run_on_scheduler(reservations.reserve, client.id, [], placement.tracker_port):
+            request = client.id, list[str](), placement.tracker_port, placement.worker_timeout
+            if client.run_on_scheduler(reservations.reserve, *request) is None:
                 find_route(cluster, client, workers)
 
 

@@ -1,0 +1,93 @@
+"""Finding a rank that XGBoost has deadlocked, and freeing its memory by restarting its worker.
+
+XGBoost's sockets are served by a loop thread (`collective/loop.cc`). When a connection breaks, that
+thread first wakes the rank, and only then records the error. A rank that wakes in between takes its
+step of the allreduce for a success. At the next step it queues its work, sees the error, tells the
+loop thread to stop, and waits for the queued work, which nobody will now do. That wait has no
+timeout, and no socket can end it. The rank's C++ stack holds its matrices, so only the end of the
+process frees them.
+"""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from secrets import token_hex
+
+from distributed import Worker, get_worker
+
+from orchestrator.compat.dask_workers import is_cancelled
+
+_THREADS = Path("/proc/self/task")
+LOOP = ">lw"
+"""XGBoost names its loop thread as the thread that starts it, with this at the end."""
+_LOOK_SECONDS = 1.0
+
+
+class RankThread:
+    """The calling thread, given a name that the threads it starts inherit on Linux."""
+
+    def __init__(self) -> None:
+        self._ident, self._native_id = threading.get_ident(), threading.get_native_id()
+        self._name = f"rank{token_hex(4)}"
+        self._sleeps: int | None = None
+        with suppress(OSError):
+            (_THREADS / str(self._native_id) / "comm").write_text(self._name)
+
+    def threads(self) -> dict[int, dict[str, str]]:
+        """Return the kernel's status of this thread and of those that it has started, by id."""
+        found = {}
+        with suppress(OSError):
+            for folder in _THREADS.iterdir():
+                with suppress(OSError):  # it has just ended
+                    lines = (folder / "status").read_text(errors="replace").splitlines()
+                    status = {key: value for key, _, value in (n.partition(":\t") for n in lines)}
+                    if status.get("Name", "").startswith(self._name):
+                        found[int(folder.name)] = status
+        return found
+
+    def is_deadlocked(self) -> bool:
+        """Tell whether it has slept in XGBoost, with no loop thread, since this was last asked."""
+        before, self._sleeps = self._sleeps, self._sleeps_if_stranded()
+        return before is not None and before == self._sleeps
+
+    def _sleeps_if_stranded(self) -> int | None:
+        """Return how often it has gone to sleep, or None if something is left that can wake it."""
+        frame = sys._current_frames().get(self._ident)
+        in_xgboost = frame and frame.f_globals.get("__name__", "").startswith("xgboost.")
+        # Leaving the collective sleeps between its calls to a tracker that has gone, but ends.
+        if not frame or not in_xgboost or frame.f_code.co_name == "finalize":
+            return None
+        threads = self.threads()
+        threads.pop(threading.get_native_id(), None)
+        if any(t["Name"].endswith(LOOP) or t["State"][0] != "S" for t in threads.values()):
+            return None
+        sleeps = threads.get(self._native_id, {}).get("voluntary_ctxt_switches")
+        return None if sleeps is None else int(sleeps)
+
+
+@contextmanager
+def restarted_if_deadlocked(topic: str) -> Iterator[None]:
+    """If this task is cancelled and then deadlocks, restart its worker and say so on `topic`."""
+    worker, rank, ended = get_worker(), RankThread(), threading.Event()
+    key = worker.get_current_task()
+
+    def watch() -> None:
+        while not ended.wait(_LOOK_SECONDS):
+            if is_cancelled(worker, key) and rank.is_deadlocked():
+                _restart(worker, topic)
+                return
+
+    threading.Thread(target=watch, daemon=True, name="orchestrator-deadlock").start()
+    try:
+        yield
+    finally:
+        ended.set()
+
+
+def _restart(worker: Worker, topic: str) -> None:
+    """Move the worker's data to others and have its nanny replace it. Without one, it stays."""
+    worker.log_event(topic, {"address": worker.address, "restarted": bool(worker.nanny)})
+    if worker.nanny:
+        worker.loop.add_callback(worker.close_gracefully, restart=True, reason="xgboost-deadlock")

@@ -1,0 +1,82 @@
+"""A rank that XGBoost deadlocks when its peer dies."""
+
+import os
+
+import psutil
+import pytest
+import xgboost
+from distributed import get_worker
+
+from benchmarks.faults import traps
+from benchmarks.faults.drivers import until
+from orchestrator import Notice
+from tests.clusters import local_cluster, notices
+from tests.recovery.deadlock import miss_the_error, require_priority
+from tests.recovery.harm import bare_cluster, train
+
+pytestmark = pytest.mark.slow
+
+
+def deadlocks(events):
+    return [text for text in notices(events) if "deadlock" in text]
+
+
+def _is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def _lay(journal):
+    """In the first round of the first attempt, worker 0 dies and worker 1 misses the error."""
+
+    def before_a_round(*_, **__):
+        name = str(get_worker().name)
+        if journal.raise_flag(f"round of {name}"):
+            journal.note(name)
+            until(lambda: journal.entries("0") and journal.entries("1"), "both ranks")
+            if name == "0":
+                os._exit(1)
+            until(lambda: _is_gone(journal.entries("0")[0]["pid"]), "the peer's death")
+            miss_the_error()
+
+    for method in ("boost", "update"):
+        traps._precede(xgboost.Booster, method, before_a_round)
+
+
+def _train(bench, journal, place, events, client, then):
+    """Train, and hold the second attempt back until `then()`, so that the run outlasts that."""
+
+    class Listener:
+        def append(self, event):
+            if isinstance(event, Notice) and event.text.startswith("Restarting"):
+                until(then, "the deadlock to be dealt with")
+            events.append(event)
+
+    require_priority()
+    client.run(_lay, journal)
+    train(bench, "portable", place, Listener(), client=client, workers=2)
+    bench.compare("portable", place / "out")
+
+
+def test_its_worker_is_restarted_and_the_data_of_others_is_kept(bench, journal, tmp_path, events):
+    with local_cluster(3) as client:
+        address = client.cluster.workers[1].worker_address
+        (theirs,) = client.scatter(["not ours"], workers=[address])
+        replaced = lambda: _is_gone(journal.entries("1")[0]["pid"]) and len(client.nthreads()) == 3  # noqa: E731
+        _train(bench, journal, tmp_path, events, client, then=replaced)
+        assert theirs.result() == "not ours"
+    assert deadlocks(events) == [
+        f"XGBoost deadlocked on worker {address} when a connection broke. "
+        "The worker was restarted, to free that rank's rows."
+    ]
+
+
+def test_a_worker_that_nothing_would_replace_stays(bench, journal, tmp_path, events):
+    with bare_cluster(2) as (client, _):
+        found = lambda: any("deadlocks" in topic for topic in client.get_events())  # noqa: E731
+        _train(bench, journal, tmp_path, events, client, then=found)
+        assert not _is_gone(journal.entries("1")[0]["pid"])
+    (notice,) = deadlocks(events)
+    assert "has no nanny, so restart it yourself" in notice
