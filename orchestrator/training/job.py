@@ -22,6 +22,8 @@ class Job:
     """The rows by name: `train`, and perhaps `validation` and the watched holdouts."""
     checkpoints: Folder | None = None
     """The store to keep checkpoints in, if any."""
+    sends_checkpoints: bool = False
+    """Whether the driver keeps the checkpoints, in place of a store."""
     resume: Checkpoint | None = None
     expected: list[str] | None = None
     """In a replay, the digest of each round. The ranks stop at the first that differs."""

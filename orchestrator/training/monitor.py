@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from orchestrator.cluster.collective.communicator import Abandoned, Communicator
+from orchestrator.cluster.collective.communicator import Abandoned, Communicator, Kept
 from orchestrator.errors import StoreError
 from orchestrator.events import Event, Notice, RoundDone
 from orchestrator.exact.arrays import I64
@@ -90,8 +90,10 @@ class RoundMonitor:
     def checkpoint(self, model: bytes) -> None:
         """Save a checkpoint. A failure to write it loses nothing yet, so training goes on."""
         store = self._job.checkpoints
-        if store is not None and self._comm.rank == 0 and self.round > self._saved:
-            state = Checkpoint(self.history.rounds, self.history.repairs, model)
+        state = Checkpoint(self.history.rounds, self.history.repairs, model)
+        if self._job.sends_checkpoints and not self.is_over:
+            self._comm.send(Kept(state))
+        elif store is not None and self._comm.rank == 0 and self.round > self._saved:
             try:
                 save_checkpoint(store, self._job.inputs.checkpoint_id, state)
                 self._saved, self._complained = self.round, False
@@ -99,5 +101,13 @@ class RoundMonitor:
                 if not self._complained:
                     self._comm.send(Notice(f"{error} Training goes on without this checkpoint."))
                 self._complained = True
+        self._schedule()
+
+    def keep(self, findings: object) -> None:
+        """Have the driver keep an audit's findings so far. They are its checkpoint."""
+        self._comm.send(Kept(findings))
+        self._schedule()
+
+    def _schedule(self) -> None:
         now = time.monotonic()
         self._due = now + max(CHECKPOINT_SECONDS, (now - self._began) / _CHECKPOINT_SHARE)

@@ -1,5 +1,6 @@
 """What either kind of audit reports back, and how it gets its workers."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -31,12 +32,22 @@ class Findings:
 
 
 def on_ranks(cluster: Cluster, task: RankTask[T], job: Job, plan: Any) -> tuple[T, list[Machine]]:
-    """Run `task` with the job and the plan on each rank. Return the first one's result."""
+    """Run `task` with the job and the plan on each rank. Return the first one's result.
+
+    After the loss of a worker, the plan's `resume` is the part of that result that was kept.
+    """
+    kept = deque[Any](maxlen=1)
+
+    def rounds_done() -> int:
+        return len(kept[-1].metrics) if kept else 0
 
     def attempt() -> tuple[T, list[Machine]]:
         workers, machines = choose_workers(cluster, job)
         placed = replace(job, on_disk=must_use_disk(cluster, job, workers))
-        with reserve_workers(cluster, workers) as worker_group:
-            return worker_group.run(task, (placed, plan))[0], machines
+        resumed = replace(plan, resume=kept[-1]) if kept else plan
+        if rounds_done():
+            cluster.notify(f"Going on after the {rounds_done():,} round(s) already checked.")
+        with reserve_workers(cluster, workers, kept.append) as worker_group:
+            return worker_group.run(task, (placed, resumed))[0], machines
 
-    return cluster.retrying(attempt)
+    return cluster.retrying(attempt, rounds_done)

@@ -48,6 +48,8 @@ class CheckPlan:
     growth: Growth
     holdouts: dict[str, RowSet]
     """The sets to score once, with the whole model."""
+    resume: "Proof | None" = None
+    """What an earlier attempt of this check had found when it lost a worker."""
 
 
 @dataclass
@@ -104,13 +106,15 @@ class _Checker:
         self._names = [feature.name for feature in job.inputs.dataset.layout.features]
         monotone = recipe.params.get("monotone_constraints") or [0] * len(self._names)
         self._directions = np.array(monotone, np.int64)
-        self._proof = Proof(fit_base_score(self._train.rows, recipe.params, comm.allreduce))
+        base_score = fit_base_score(self._train.rows, recipe.params, comm.allreduce)
+        self._proof = plan.resume or Proof(base_score)
 
     def check(self) -> Proof:
         plan, proof, monitor = self._plan, self._proof, RoundMonitor(self._job, self._comm)
-        chosen, now = set(plan.chosen), None
+        chosen, now = set(plan.chosen) - set(proof.metrics), None
         for round, trees in enumerate(plan.rounds[: plan.chosen[-1] + 1]):
-            monitor.synchronise()
+            if monitor.synchronise():
+                monitor.keep(proof)
             for name, shard in self._shards.items():
                 if name != "train" or round not in chosen:
                     routers = [Router(tree, shard.cuts) for tree in trees]
@@ -124,7 +128,7 @@ class _Checker:
             self._train.margin = now.margin
             proof.metrics[round] = {"train": self._evaluators["train"].metrics(now.metric_sums)}
             proof.metrics[round] |= {n: self._metrics(n) for n in self._job.sets if n != "train"}
-            self._comm.send(Progress("Checking", len(proof.metrics), len(chosen)))
+            self._comm.send(Progress("Checking", len(proof.metrics), len(plan.chosen)))
         proof.holdouts = {name: self._metrics(name) for name in plan.holdouts}
         return proof
 

@@ -21,6 +21,8 @@ class AuditPlan:
     """The recorded model as `grafting.bare` gives it, without the rounds of a parent."""
     etas: dict[int, float]
     """The rounds to rebuild, ascending, with the learning rate that each was taken with."""
+    resume: "Rebuilt | None" = None
+    """What an earlier attempt of this audit had found when it lost a worker."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,16 @@ def audit_rank(task: tuple[Job, AuditPlan], comm: Communicator) -> Rebuilt:
 
 class _Auditor(PortableRank):
     def audit(self, plan: AuditPlan) -> Rebuilt:
-        recorded, same, metrics = self._configured(model_file.load(plan.model)), {}, {}
+        recorded = self._configured(model_file.load(plan.model))
+        rebuilt = plan.resume or Rebuilt(self._base_score, {}, {})
+        same, metrics = rebuilt.same_trees, rebuilt.metrics
         self._follow(recorded)  # margins only move forward, so all rounds together make one pass
         margins = self._margins
         for round, eta in plan.etas.items():
-            self._monitor.synchronise()
+            if round in same:
+                continue
+            if self._monitor.synchronise():
+                self._monitor.keep(rebuilt)
             raw = self._gradients.compute(round, margins("train", round)) if round else self._now
             pairs = self._gradients.quantise(raw, self._comm.allreduce)
             booster = self._configured(recorded[:round]) if round else self._booster
@@ -53,7 +60,7 @@ class _Auditor(PortableRank):
             same[round] = _meaning(booster, round) == _meaning(recorded, round)
             metrics[round] = {name: self._metrics(name, round + 1) for name in self._evaluators}
             self._comm.send(Progress("Auditing", len(same), len(plan.etas)))
-        return Rebuilt(self._base_score, same, metrics)
+        return rebuilt
 
 
 def _meaning(booster: Booster, round: int) -> list[bytes]:

@@ -214,5 +214,7 @@ class PortableRank:
             saved = boosters.margins(model_file.load(model), matrix)
             trained = self._now.margin[self._shard.probed]
             self._guard.check_margins(self._monitor.round - 1, "the saved model", saved, trained)
+        else:  # XGBoost may report a broken allreduce only at the next one, so there must be one
+            self._comm.allreduce(np.zeros(1, np.int64))
         self._monitor.checkpoint(model)
         return model
