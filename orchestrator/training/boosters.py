@@ -17,6 +17,7 @@ from orchestrator.records.recipe import has_vector_leaves, output_count
 from orchestrator.records.schema import Bins
 
 _HISTOGRAM_BYTES = 2**29
+_LIKELY_TREE_BYTES = 2**31
 _STOOD_IN_FOR = (*MEDDLING_OBJECTIVES, *LACKED_OBJECTIVES)
 LIKELY_LEAVES = 64
 """Deep trees are seldom full, so memory is planned for no more than this many leaves."""
@@ -48,11 +49,12 @@ def most_leaves(params: Mapping[str, Any]) -> int:
 def cached_histograms(bins: Bins, params: Mapping[str, Any]) -> int:
     """Return how many nodes' histograms XGBoost may cache. With exact sums this changes no tree.
 
-    A level whose parents have left the cache costs a pass over all rows. The last level is held
-    whatever the limit, so the levels above it may have as much room.
+    A level whose parents have left the cache costs a pass over all rows, so a tree of the likely
+    size gets more room than a larger one. Its last level is held whatever the limit.
     """
-    last_level = min(most_leaves(params), LIKELY_LEAVES) // 2
-    return min(max(_HISTOGRAM_BYTES // histogram_bytes(bins, params), last_level, 1), 2**16)
+    size, leaves = histogram_bytes(bins, params), min(most_leaves(params), LIKELY_LEAVES)
+    likely = leaves if leaves * size <= _LIKELY_TREE_BYTES else leaves // 2
+    return min(max(_HISTOGRAM_BYTES // size, likely, 1), 2**16)
 
 
 def to_grow(settings: Mapping[str, Any], start: list[float], matrix: DMatrix) -> Booster:

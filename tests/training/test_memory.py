@@ -8,7 +8,8 @@ import pytest
 import scipy.sparse
 
 from orchestrator import ClusterError
-from orchestrator.training import matrices, memory
+from orchestrator.records.schema import Bins
+from orchestrator.training import boosters, matrices, memory
 from tests.clusters import model_bytes, notices
 from tests.generated import FEATURES, SAMPLED, table
 
@@ -127,3 +128,12 @@ def test_a_refusal_names_the_highest_max_bin_that_fits(
     else:
         with pytest.raises(ClusterError, match=f"With max_bin={highest} "):
             on_disk(highest + 1)
+
+
+@pytest.mark.parametrize(
+    ("max_bin", "max_depth", "nodes"), [(3, 12, 386), (64, 6, 64), (64, 12, 64), (256, 6, 32)]
+)
+def test_wide_data_keeps_the_parents_of_a_likely_tree_in_the_cache(max_bin, max_depth, nodes):
+    bins = Bins.model_construct(edges=[range(max_bin + 1)] * 21_692, categories=[])
+    params = {"objective": "reg:squarederror", "max_depth": max_depth, "max_leaves": 0}
+    assert boosters.cached_histograms(bins, params) == nodes
