@@ -1,5 +1,6 @@
 """Training a job to its end: choosing its workers, and starting again when one is lost."""
 
+from collections import deque
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,14 +18,21 @@ from orchestrator.training.memory import must_use_disk
 
 
 def train_job(cluster: Cluster, job: Job) -> TrainingResult:
-    """Train the job, and go on from its latest checkpoint whenever a worker is lost."""
+    """Train the job, and go on from its latest checkpoint whenever a worker is lost.
+
+    A job with no store for checkpoints, such as a replay, has them kept here in memory. So it
+    can resume only from what it has itself computed.
+    """
     engine = ENGINES[job.inputs.guarantee]
     if not engine.can_resume(job.inputs):
         job = replace(job, checkpoints=None)
+    elif job.checkpoints is None:
+        job = replace(job, sends_checkpoints=True)
+    sent = deque[Checkpoint](maxlen=1)
     restarts: list[Restart] = []
     resumed_from, furthest, fruitless, interruption = None, 0, 0, None
     while True:
-        job = replace(job, resume=_checkpoint(cluster, job))
+        job = replace(job, resume=sent[-1] if sent else _checkpoint(cluster, job))
         if job.resume and job.threshold and (end := job.threshold.stops(job.resume.history)):
             job = job.ending_at(end)
         round = len(job.resumed_history().rounds)
@@ -41,7 +49,7 @@ def train_job(cluster: Cluster, job: Job) -> TrainingResult:
         try:
             workers, machines = choose_workers(cluster, job)
             job = replace(job, on_disk=must_use_disk(cluster, job, workers))
-            with reserve_workers(cluster, workers) as worker_group:
+            with reserve_workers(cluster, workers, sent.append) as worker_group:
                 cluster.listener(Progress("Training", round, job.inputs.recipe.rounds))
                 result = engine.train(worker_group, job)
             result = replace(result, workers=workers, machines=machines, on_disk=job.on_disk)

@@ -70,14 +70,6 @@ def test_ranks_stuck_on_a_frozen_peer_do_not_block_the_next_attempt(bench, journ
     bench.compare("pinned", tmp_path / "out")
 
 
-@pytest.mark.slow
-def test_a_replay_restarts_from_round_0(bench, journal, events):
-    with bare_cluster(3) as (client, _), when_held(client, journal, ROUND_7, kill):
-        out = bench.undisturbed("portable")
-        assert orchestrator.replay(out, client=client, workers=3, progress=events.append).identical
-    assert any(text.startswith("Restarting from round 0") for text in notices(events))
-
-
 @pytest.mark.parametrize("engine", ["portable", slow("pinned")])
 @pytest.mark.thorough
 def test_a_slow_round_is_not_taken_for_a_frozen_worker(bench, journal, tmp_path, engine):
