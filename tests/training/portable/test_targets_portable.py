@@ -96,7 +96,7 @@ def test_a_run_goes_on_with_the_survivors(case, frame, train, tmp_path):
 
 
 def test_the_bytes_do_not_depend_on_vector_features(frame, train, tmp_path):
-    source, jobs = str(write(frame, tmp_path / "rows")), {case: options(case) for case in CASES}
+    source, jobs = str(write(frame, tmp_path / "rows")), {case: options(case) for case in MAIN}
     scalar = {
         "NPY_DISABLE_CPU_FEATURES": " ".join(__cpu_dispatch__),
         "NUMBA_CPU_NAME": "generic",
