@@ -33,7 +33,9 @@ class PredictsValues(Estimator):
         model = self._model()
         if OBJECTIVES[model.params["objective"]].task == "binary" and not model.encoding.targets:
             probabilities = probabilities[1:]
-        return as_array(found[probabilities] if probabilities else found, X)
+        values = as_array(found[probabilities] if probabilities else found, X)
+        # scikit-learn requires this type of a regressor with several outputs.
+        return values.astype("float64") if model.encoding.targets else values
 
     def _predict_block(self, X: Any) -> Any:
         return self._values(self._predicted(X, "prediction"), X)
