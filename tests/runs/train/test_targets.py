@@ -157,6 +157,8 @@ def test_booleans_are_classified_and_predicted_as_booleans(train):
     [
         ("count:poisson", ["count", "grade"], {"exposure": "years"}),
         ("binary:logitraw", ["yes", "late"], {"base_margin": ["share", "years"]}),
+        ("reg:absoluteerror", ["value", "tiny"], {"weight": "weight"}),
+        ("reg:squaredlog1perror", ["cost", "count"], {}),
     ],
 )
 def test_each_label_gets_the_model_that_it_gets_alone(objective, labels, roles, train):
