@@ -52,6 +52,10 @@ def options(kind, **params):
     return {"label": "yes" if name == "map" else "grade", **roles, **given}
 
 
+def last_metric(run):
+    return run.manifest.result.inputs.recipe.metrics[-1]
+
+
 def code_of(kind):
     return CODE if kind == "own" else {}
 
@@ -138,7 +142,7 @@ def test_a_run_resumes_stops_early_and_passes_both_audits(kind, small, train, wh
     run = train(small, **given, workers=3)
     assert run.manifest.provenance.resumed_from == 2
     assert_same(run, train(small, **given, store=tmp_path / "other"), tmp_path)
-    deciding = run.history.filter(like="validation_").iloc[:, -1]
+    deciding = run.history[f"validation_{last_metric(run)}"]
     assert run.booster.num_boosted_rounds() == 1 + deciding.argmax()
     assert len(run.history) < 60
     assert orchestrator.replay(run, **where, **code_of(kind)).identical
@@ -189,7 +193,7 @@ def test_tuning_keeps_queries_whole(kind, small, where, store):
     space = {"lambdarank_num_pair_per_sample": [1, 8], "subsample": [1, 0.5]}
     given["params"] = {k: v for k, v in given["params"].items() if k not in space}
     found = orchestrator.search(small, **given, space=space, sampler="grid", pruning=False, **where)
-    assert list(found.best.metrics["validation"].values())[-1] == found.trials["value"].max()
+    assert found.best.metrics["validation"][last_metric(found.best)] == found.trials["value"].max()
     assert found.trials["value"].nunique() > 1
     assert orchestrator.replay(found.best, **where, **code_of(kind)).identical
 
