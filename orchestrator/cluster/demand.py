@@ -4,21 +4,26 @@ The scheduler imports this on its event loop, so keep it light.
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from secrets import token_hex
-from typing import Any, cast
+from weakref import WeakSet
 
 from distributed import Client, Scheduler, SchedulerPlugin
 from distributed.scheduler import WorkerState
 
 from orchestrator.cluster.on_worker import in_thread
-from orchestrator.compat.dask_scheduler import floor_adaptive_target
+from orchestrator.compat.dask_scheduler import (
+    accept_notes,
+    connection_of,
+    floor_adaptive_target,
+    send_note,
+)
 from orchestrator.errors import first_line
 from orchestrator.records.locations import without_secrets
 
-_WITHDRAWAL_SECONDS = 2.0
-"""The longest wait for the scheduler as an operation ends. It may have ended for want of one."""
+_heard: WeakSet[object] = WeakSet()
+"""The connections whose scheduler is known to accept what a `Demand` sends."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,12 @@ class _Needs(SchedulerPlugin):
     def __init__(self) -> None:
         self.by_operation: dict[str, _Need] = {}
 
+    def record(self, client: str, operation: str, count: int, kept: Sequence[str]) -> None:
+        if count:
+            self.by_operation[operation] = _Need(client, count, frozenset(kept))
+        else:
+            self.by_operation.pop(operation, None)
+
     def count(self) -> int:
         """Runs take turns on the workers, so their needs do not add up."""
         return max((need.count for need in self.by_operation.values()), default=0)
@@ -51,15 +62,11 @@ class _Needs(SchedulerPlugin):
         self.by_operation = {name: need for name, need in needs if need.client != client}
 
 
-def _record(operation: str, need: _Need | None, *, dask_scheduler: Scheduler) -> None:
+def _install(*, dask_scheduler: Scheduler) -> None:
     if _Needs.name not in dask_scheduler.plugins:
-        dask_scheduler.add_plugin(new := _Needs(), name=_Needs.name)
-        floor_adaptive_target(dask_scheduler, new.count)
-    needs = cast(_Needs, dask_scheduler.plugins[_Needs.name]).by_operation
-    if need and need.client in dask_scheduler.clients:
-        needs[operation] = need
-    else:
-        needs.pop(operation, None)
+        dask_scheduler.add_plugin(needs := _Needs(), name=_Needs.name)
+        floor_adaptive_target(dask_scheduler, needs.count)
+        accept_notes(dask_scheduler, _Needs.name, needs.record)
 
 
 class Demand:
@@ -69,27 +76,32 @@ class Demand:
         """`wanted` is the number of workers that the user asked for. None means all there are."""
         self._client, self._wanted, self._timeout = client, wanted, timeout
         self._operation, self._lock = token_hex(16), threading.Lock()
-        self._need = _Need(client.id, 0, frozenset())
+        self._count, self._kept = 0, frozenset[str]()
         self.refusal: str | None = None
         """Why the scheduler could not be told, if it could not."""
 
     def state(self, at_least: int, present: Sequence[str]) -> None:
         """Ask for `at_least` workers, and keep the `present` ones that would get a rank."""
         with self._lock:
-            count = max(self._need.count, at_least, self._wanted or 1)
-            kept = self._need.workers.union(present[:count] if self._wanted else present)
-            if (need := _Need(self._client.id, count, kept)) != self._need:
-                self._need = need
-                self._send(need, self._timeout)
+            count = max(self._count, at_least, self._wanted or 1)
+            kept = self._kept.union(present[:count] if self._wanted else present)
+            if (count, kept) != (self._count, self._kept) and self._is_heard():
+                self._count, self._kept = count, kept
+                self._send(count, list(kept))
 
     def withdraw(self) -> None:
-        with self._lock:
-            if self._need.count and self._client.status == "running":
-                self._send(None, _WITHDRAWAL_SECONDS)
+        if connection_of(self._client) in _heard:
+            self._send(0, [])
 
-    def _send(self, need: _Need | None, timeout: float) -> None:
-        run: Callable[..., Any] = self._client.run_on_scheduler
-        try:
-            in_thread(lambda: run(_record, self._operation, need)).result(timeout)
-        except Exception as error:  # the preflight checks say what is wrong with a scheduler
-            self.refusal = without_secrets(first_line(error))
+    def _is_heard(self) -> bool:
+        """Prepare the scheduler, once for each connection. Later operations wait for nothing."""
+        if (connection := connection_of(self._client)) not in _heard and not self.refusal:
+            try:
+                in_thread(lambda: self._client.run_on_scheduler(_install)).result(self._timeout)
+                _heard.add(connection)
+            except Exception as error:  # the preflight checks say what is wrong with a scheduler
+                self.refusal = without_secrets(first_line(error))
+        return connection in _heard
+
+    def _send(self, count: int, workers: list[str]) -> None:
+        send_note(self._client, _Needs.name, operation=self._operation, count=count, kept=workers)

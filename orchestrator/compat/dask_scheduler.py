@@ -1,9 +1,9 @@
-"""Reaching into Dask's scheduler: the size that it recommends, and the events that it keeps."""
+"""Reaching into Dask's scheduler: the size that it recommends, and what it hears and keeps."""
 
 from collections.abc import Callable
 from typing import Any
 
-from distributed import Scheduler
+from distributed import Client, Scheduler
 
 
 def floor_adaptive_target(scheduler: Scheduler, floor: Callable[[], int]) -> None:
@@ -18,6 +18,25 @@ def floor_adaptive_target(scheduler: Scheduler, floor: Callable[[], int]) -> Non
         return max(by_load(target_duration), floor())
 
     vars(scheduler)["adaptive_target"] = scheduler.handlers["adaptive_target"] = adaptive_target
+
+
+def accept_notes(scheduler: Scheduler, name: str, handler: Callable[..., None]) -> None:
+    """Have the scheduler call `handler` with each note of that name, and its sender as `client`."""
+    scheduler.stream_handlers[name] = handler
+
+
+def send_note(client: Client, name: str, **content: Any) -> None:
+    """Send a note along with the client's tasks, in order, and without waiting for an answer.
+
+    The scheduler must accept it, or it drops the connection. Dask's public calls all wait.
+    """
+    if client.status == "running":
+        client._send_to_scheduler({"op": name, **content})
+
+
+def connection_of(client: Client) -> object:
+    """Return what stands for the client's connection. It is another once that is made again."""
+    return client.scheduler_comm
 
 
 def forget_events(scheduler: Scheduler, topic: str) -> None:
