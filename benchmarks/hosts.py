@@ -186,9 +186,9 @@ def compare(options):
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.hosts", description=__doc__)
     parser.add_argument("--rows", type=int, default=150_000)
-    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--max-depth", type=int, default=6)
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument(
         "--delays", type=float, nargs="+", default=[0, 1, 5], help="0 leaves the filter out"
     )
