@@ -1,11 +1,16 @@
 """Run the campaign, and print a table of the faults that were survived."""
 
 import argparse
+import multiprocessing
 import os
 import random
+import shutil
 import sys
 import tempfile
 import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import forkserver
 from pathlib import Path
 
 # The workers outnumber the cores, and OpenMP's idle threads would spin.
@@ -16,23 +21,31 @@ from benchmarks.faults.drivers import Failed
 from benchmarks.faults.trials import Bench, suffer
 
 
-def run_campaign(bench, faults):
+def run_campaign(bench, faults, jobs):
     began, verdicts = time.monotonic(), {}
-    for number, fault in faults.items():
-        started, outcome = time.monotonic(), "ok"
+
+    def run(number):
+        fault, started, outcome = faults[number], time.monotonic(), "ok"
         try:
             verdicts[number] = suffer(bench, fault)
         except Failed as failure:
             outcome = f"FAILED: {failure}"
-        print(f"{number:3} {fault} ({time.monotonic() - started:.1f} s) {outcome}", file=sys.stderr)
+        except Exception:  # one surprise should not cost the rest of the campaign
+            outcome = f"FAILED: {traceback.format_exc()}"
+        sys.stderr.write(f"{number:3} {fault} ({time.monotonic() - started:.1f} s) {outcome}\n")
+
+    with ThreadPoolExecutor(jobs) as pool:
+        list(pool.map(run, faults))
 
     def tally(**wanted):
         numbers = [n for n, fault in faults.items() if wanted.items() <= vars(fault).items()]
         return f"{sum(number in verdicts for number in numbers)}/{len(numbers)}"
 
-    print(f"| Passed | {' | '.join(plan.SITES)} |\n|{'---|' * (len(plan.SITES) + 1)}")
-    for kind in plan.KINDS:
-        print(f"| {kind} | {' | '.join(tally(kind=kind, moment=m) for m in plan.SITES)} |")
+    kinds = dict.fromkeys(kind for cells in plan.WORKS.values() for kind, _ in cells)
+    for field, values in (("moment", plan.SITES), ("work", plan.WORKS)):
+        print(f"\n| Passed | {' | '.join(values)} |\n|{'---|' * (len(values) + 1)}")
+        for kind in kinds:
+            print(f"| {kind} | {' | '.join(tally(kind=kind, **{field: v}) for v in values)} |")
     engines = ", ".join(f"{engine} {tally(engine=engine)}" for engine in plan.ENGINES)
     by_itself = sum(verdict.by_itself for verdict in verdicts.values())
     print(f"\n{tally()} passed ({engines}) in {time.monotonic() - began:.0f} s.")
@@ -63,15 +76,20 @@ def main():
     parser.add_argument(
         "--timings", action="store_true", help="instead, time a kill and a freeze at the defaults"
     )
+    parser.add_argument("--works", nargs="+", choices=plan.WORKS, default=list(plan.WORKS))
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="faults at a time")
     options = parser.parse_args()
-    faults = dict(enumerate(plan.campaign(options.faults, options.seed)))
+    if "s3" in options.works and not options.timings and not shutil.which("minio"):
+        parser.error("the s3 faults need minio on the PATH. Leave them out with --works")
+    faults = dict(enumerate(plan.campaign(options.faults, options.seed, options.works)))
     if not set(options.only or ()) <= set(faults):
         parser.error(f"--only takes numbers from 0 to {options.faults - 1}")
-    with tempfile.TemporaryDirectory(prefix="faults-") as folder:
-        bench = Bench(Path(folder))
+    multiprocessing.set_forkserver_preload(["benchmarks.faults.preload"])
+    forkserver.ensure_running()
+    with tempfile.TemporaryDirectory(prefix="faults-") as folder, Bench(Path(folder)) as bench:
         if options.timings:
             run_timings(bench, options.seed)
-        elif not run_campaign(bench, {n: faults[n] for n in options.only or faults}):
+        elif not run_campaign(bench, {n: faults[n] for n in options.only or faults}, options.jobs):
             sys.exit(1)
 
 

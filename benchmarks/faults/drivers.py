@@ -7,6 +7,7 @@ import re
 import signal
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from orchestrator.compat.multiprocess import spawning, warm_up
 
 PATIENCE = 90.0
 """Seconds after which a wait counts as a hang."""
+_polling = threading.Lock()
+"""multiprocessing loses a child's exit code if two threads ask for it at once, as `start` does."""
 
 
 class Failed(AssertionError):
@@ -53,13 +56,24 @@ class Ending:
 class Driver:
     """Starts at once. Use it as a context manager, which kills whatever is left of it."""
 
-    def __init__(self, arguments, folder, trap=None, *, by_rounds=True, main=None):
+    def __init__(
+        self,
+        arguments,
+        folder,
+        trap=None,
+        *,
+        by_rounds=True,
+        from_disk=False,
+        environment=(),
+        main=None,
+    ):
         """`main` takes the place of the command line's."""
         self.journal = traps.Journal(Path(tempfile.mkdtemp(prefix="driver-", dir=folder)))
-        self._process = multiprocessing.get_context("forkserver").Process(
-            target=_drive, args=(list(map(str, arguments)), self.journal, trap, by_rounds, main)
-        )
-        with spawning(fork=True):
+        settings = [traps.checkpoint_by_rounds] * by_rounds + [traps.train_from_disk] * from_disk
+        environment = {"TMPDIR": str(self.journal.folder), **dict(environment)}
+        given = (list(map(str, arguments)), environment, self.journal, trap, settings, main)
+        self._process = multiprocessing.get_context("forkserver").Process(None, _drive, None, given)
+        with _polling, spawning(fork=True):
             self._process.start()
         self.pid = self._process.pid
 
@@ -67,12 +81,18 @@ class Driver:
         return self
 
     def __exit__(self, *_):
-        self._process.kill()
+        with _polling:
+            self._process.kill()
         for pid in self.processes():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        self._process.join()
-        self._process.close()
+        with _polling:
+            self._process.join()
+            self._process.close()
+
+    def _exit_code(self):
+        with _polling:
+            return self._process.exitcode
 
     @property
     def stderr(self):
@@ -95,7 +115,7 @@ class Driver:
 
     def held(self):
         """Wait until a process is in the trap. Returns its id."""
-        until(lambda: self.journal.entries("held") or not self._process.is_alive(), "the trap")
+        until(lambda: self.journal.has_flag("held") or self._exit_code() is not None, "the trap")
         expect(self.journal.entries("held"), f"the run never came to the trap\n{self.stderr}")
         return self.journal.entries("held")[0]["pid"]
 
@@ -104,13 +124,20 @@ class Driver:
 
     def finish(self):
         """Wait for the driver to end, and for each process that it started."""
-        self._process.join(PATIENCE)
-        expect(not self._process.is_alive(), f"the driver hangs\n{self.stderr}")
+        deadline = time.monotonic() + PATIENCE
+        while (code := self._exit_code()) is None:
+            expect(time.monotonic() < deadline, f"the driver hangs\n{self.stderr}")
+            time.sleep(0.02)
         until(lambda: not self.processes(), "the driver's processes to exit", 10)
         noise = re.search("Traceback|Warning|Stack trace", self.stderr)
         expect(not noise, f"the user is shown a library's complaint\n{self.stderr}")
         stdout = (self.journal.folder / "stdout").read_text()
-        return Ending(self._process.exitcode, stdout, self.stderr)
+        return Ending(code, stdout, self.stderr)
+
+    def succeed(self):
+        ending = self.finish()
+        expect(ending.code == 0, f"exit code {ending.code}\n{ending.stderr}")
+        return ending
 
 
 def kill(pid):
@@ -129,14 +156,15 @@ def _status(pid):
     return psutil.STATUS_ZOMBIE
 
 
-def _drive(arguments, journal, trap, by_rounds, main):
+def _drive(arguments, environment, journal, trap, settings, main):
     os.setsid()
-    os.environ["TMPDIR"] = tempfile.tempdir = str(journal.folder)
+    os.environ.update(environment)
+    tempfile.tempdir = environment["TMPDIR"]
     for number, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(os.open(journal.folder / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
     traps.lay(trap, journal)
-    if by_rounds:
-        traps.checkpoint_by_rounds()
+    for change in settings:
+        change()
     _start_helpers()
     sys.argv = ["orchestrator", *arguments]
     signal.signal(signal.SIGINT, signal.default_int_handler)

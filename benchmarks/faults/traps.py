@@ -3,7 +3,6 @@
 They are laid in the driver before it forks anything, so its workers inherit them.
 """
 
-import errno
 import functools
 import io
 import json
@@ -21,19 +20,24 @@ import xgboost
 from orchestrator.cluster.local import preload
 from orchestrator.ingest.shards import RowSet
 from orchestrator.store import folder
+from orchestrator.training import matrices, retries
 from orchestrator.training import monitor as monitoring
 
 CHECKPOINT_ROUNDS = 3
+_STORE = r"/(store|orchestrator-scratch-\w+)"
 _WRITES = {
-    "spill": r"/store/tmp/",
-    "chunk": r"/store/chunks/",
+    "spill": rf"{_STORE}/tmp/",
+    "chunk": rf"{_STORE}/chunks/",
     "checkpoint": r"/store/checkpoints/",
     "stored model": r"/store/models/",
     "stored manifest": r"/store/runs/\w+/\.[0-9a-f]{64}",
     "saved model": r"/out/\.model",
     "saved manifest": r"/out/\.manifest",
 }
-"""The sites that lie halfway through writing a file, and the path of that file."""
+"""The sites that lie halfway through writing a file, and the path of that file.
+
+In a bucket a file comes whole or not at all, so there they lie just before it is sent.
+"""
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,7 @@ def lay(trap, journal, name=None):
         wanted = trap and trap.site == site and trap.worker in (None, name)
         if wanted and passes[site] > trap.skip and journal.raise_flag("sprung"):
             journal.note("held", site=site, worker=name)
+            journal.raise_flag("held")
             while not journal.has_flag("released"):
                 time.sleep(0.005)
 
@@ -96,27 +101,31 @@ def lay(trap, journal, name=None):
         journal.note("boost", worker=name)
         reach("boost")
 
+    def write_to(partial):
+        for site, path in _WRITES.items():
+            if re.search(path, partial):
+                reach(site)
+
+    def send(store, name, *_):
+        if store.location.startswith("s3://"):
+            write_to("/.".join(f"{store.location}/{name}".rsplit("/", 1)))
+
     class Written(io.BufferedWriter):
         def write(self, content):
             content = bytes(content)
             half = len(content) // 2
-            try:
-                super().write(content[:half])
-                self.flush()
-                for site, path in _WRITES.items():
-                    if re.search(path, self.name):
-                        reach(site)
-                if journal.has_flag("full"):
-                    Path("/dev/full").write_bytes(content)
-                super().write(content[half:])
-                self.flush()
-            except OSError as error:
-                if error.errno == errno.ENOSPC:
-                    journal.note("no space", path=self.name)
-                raise
+            super().write(content[:half])
+            self.flush()
+            write_to(self.name)
+            if journal.has_flag("full"):
+                Path("/dev/full").write_bytes(content)
+            super().write(content[half:])
+            self.flush()
             return len(content)
 
     folder.open = lambda path, mode: Written(io.FileIO(path, mode))
+    for method in ("write", "create"):
+        _precede(folder.Folder, method, send)
     _precede(preload, "dask_setup", name_worker)
     _precede(RowSet, "reads", lambda *_: reach("load"))
     for matrix in (xgboost.DMatrix, xgboost.QuantileDMatrix):
@@ -135,6 +144,11 @@ def checkpoint_by_rounds():
             checkpoint(monitor, model)
 
     monitoring.RoundMonitor.checkpoint = now_and_then
+
+
+def train_from_disk():
+    """Whatever memory there is, and with a page for each chunk."""
+    retries.must_use_disk, matrices.PAGE_CELLS = lambda *_: True, 1
 
 
 def _precede(owner, name, first):

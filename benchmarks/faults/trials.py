@@ -1,10 +1,11 @@
 """One fault: hold the run, do the harm, and judge how it ends."""
 
 import json
-import os
 import signal
 import tempfile
-from contextlib import nullcontext
+import threading
+from collections import defaultdict
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from benchmarks.faults.disks import small_disk
 from benchmarks.faults.drivers import Driver, expect, freeze, kill
 from benchmarks.faults.plan import ROUNDS, WRITER
 from benchmarks.faults.traps import CHECKPOINT_ROUNDS
+from benchmarks.faults.works import WORKS
 from tests import generated
+from tests.minio import KEY, SECRET, Minio
 
 WORKERS = 3
 FROZEN_AFTER = 3
@@ -27,11 +30,12 @@ class Verdict:
     disk: str | None
 
 
-class Bench:
+class Bench(ExitStack):
     """A table of 20,000 rows, and what undisturbed runs make of it."""
 
     def __init__(self, folder):
-        self.folder, self._undisturbed = folder, {}
+        super().__init__()
+        self.folder, self._made, self._locks = folder, {}, defaultdict(threading.Lock)
         generated.write(generated.table(), folder / "data", files=6)
         workflow = {
             "data": {
@@ -53,96 +57,144 @@ class Bench:
         """A new folder, for a store and an output."""
         return Path(tempfile.mkdtemp(prefix="run-", dir=self.folder))
 
-    def start(self, engine, place, *more, trap=None, **options):
-        arguments = [
-            *("train", self.workflow, "--set", f"guarantee={engine}", "--json"),
-            *("--workers", WORKERS, "--threads", 1),
-            *("--store", place / "store", "--out", place / "out", *more),
-        ]
+    def once(self, key, make):
+        """What `make` returns, which all faults share."""
+        with self._locks[key]:
+            if key not in self._made:
+                self._made[key] = make()
+            return self._made[key]
+
+    def options(self, place):
+        return ["--json", "--workers", WORKERS, "--threads", 1, "--out", place / "out"]
+
+    def arguments(self, engine, place):
+        run = ("train", self.workflow, "--set", f"guarantee={engine}")
+        return [*run, "--store", place / "store", *self.options(place)]
+
+    def driver(self, arguments, trap, **options):
         return Driver(arguments, self.folder, trap, **options)
+
+    def start(self, engine, place, *more, trap=None, **options):
+        return self.driver([*self.arguments(engine, place), *more], trap, **options)
 
     def complete(self, engine, place, *more):
         with self.start(engine, place, *more) as driver:
-            ending = driver.finish()
-        expect(ending.code == 0, f"exit code {ending.code}\n{ending.stderr}")
-        return ending
+            return driver.succeed()
 
     def undisturbed(self, engine):
         """The output folder."""
-        if engine not in self._undisturbed:
+
+        def train():
             summary = self.complete(engine, place := self.place()).summary
             facts = [summary[key] for key in ("guarantee", "ranks", "restarts", "resumed_from")]
             expect(facts == [engine, WORKERS, [], None], f"the run was disturbed: {summary}")
-            self._undisturbed[engine] = place / "out"
-        return self._undisturbed[engine]
+            return place / "out"
 
-    def compare(self, engine, out):
-        both = (out, self.undisturbed(engine))
+        return self.once(engine, train)
+
+    def bucket(self):
+        """A MinIO server that has the table, and a client of it."""
+
+        def start():
+            import s3fs
+
+            (minio := Minio(self.place())).start()
+            self.callback(minio.stop)
+            address = {"endpoint_url": minio.environment["AWS_ENDPOINT_URL"]}
+            region = {"client_kwargs": {"region_name": minio.environment["AWS_REGION"]}}
+            files = s3fs.S3FileSystem(
+                key=KEY, secret=SECRET, use_listings_cache=False, **address, **region
+            )
+            files.mkdir("bucket")
+            files.put(str(self.folder / "data"), "bucket/data", recursive=True)
+            return minio, files
+
+        return self.once("bucket", start)
+
+    def compare(self, engine, out, store=None):
+        self.compare_with(self.undisturbed(engine), out, store)
+
+    def compare_with(self, undisturbed, out, store=None):
+        both = (out, undisturbed)
         ours, theirs = ((folder / "model.ubj").read_bytes() for folder in both)
         expect(ours == theirs, "model.ubj differs from the undisturbed run's")
         ours, theirs = (json.loads((folder / "manifest.json").read_text()) for folder in both)
         expect(ours["result"] == theirs["result"], "the manifest's result differs")
-        verification = orchestrator.verify(out)
+        verification = orchestrator.verify(out, store=store)
         expect(verification.ok, f"the store does not verify: {verification.problems}")
 
 
 def suffer(bench, fault, mount=True):
-    """Raises Failed, unless the fault lands and the run still ends as an undisturbed one does."""
-    place, full = bench.place(), fault.kind == "full disk"
+    """Raises Failed, unless the fault lands and the work still ends as undisturbed work does."""
     more = ("--worker-timeout", FROZEN_AFTER) if fault.kind == "freeze worker" else ()
-    with small_disk(place, mount) if full else nullcontext() as disk:
+    with (
+        WORKS[fault.work](bench, fault.engine) as work,
+        small_disk(work.place, mount) if fault.kind == "full disk" else nullcontext() as disk,
+    ):
+        if disk and work.from_disk and fault.moment == "matrix":
+            work.temporary = work.place / "tmp"  # so that it is the ranks' pages that do not fit
         if fault.kind == "truncated checkpoint" and fault.moment in ("ingest", "matrix"):
-            _leave_checkpoints(bench, fault, place)
-        with bench.start(fault.engine, place, *more, trap=fault.trap) as driver:
-            sound = _harm(fault, driver, place, disk)
-            if full or fault.victim:  # a killed driver's workers have to exit from where they are
+            _leave_checkpoints(work)
+        with work.start(*more, trap=fault.trap) as driver:
+            saved = _harm(fault, driver, work, disk)
+            if not fault.kills_driver:  # whose workers have to exit from where they are
                 driver.release()
             first = last = driver.finish()
-        code = 3 if full else -signal.SIGKILL if fault.victim is None else 0
-        expect(first.code == code, f"exit code {first.code}, not {code}\n{first.stderr}")
-        if full:
-            expect(driver.journal.entries("no space"), "no write met the full disk")
-            expect("No space left" in first.summary["error"], f"unexplained\n{first.stderr}")
+        _check_ending(fault, first, work)
+        if disk:
             disk.clear()
+        if fault.kind == "S3 outage":
+            work.mend()
         if first.code:
-            last = bench.complete(fault.engine, place, *more)
-        _check_recovery(fault, last, sound)
-        bench.compare(fault.engine, place / "out")
+            last = work.complete(*more)
+        if not (fault.victim and fault.moment == "final write"):  # no round was left to lose
+            work.check_recovery(fault, last, saved)
+            reported = "is damaged" in last.stderr or fault.kind != "truncated checkpoint"
+            expect(reported, f"the damage is not reported\n{last.stderr}")
+        work.compare(last)
+        _check_no_rows_left(work)
     return Verdict(first is last, disk and str(disk))
 
 
-def _leave_checkpoints(bench, fault, place):
+def _leave_checkpoints(work):
     """Those of a shorter run, with its chunks gone so that the next ingest writes them again."""
-    bench.complete(fault.engine, place, "--rounds", 2 * CHECKPOINT_ROUNDS)
-    (place / "store" / "chunks").rename(place / "old chunks")
+    work.complete("--rounds", 2 * CHECKPOINT_ROUNDS)
+    work.files.rm(f"{work.store}/chunks", recursive=True)
 
 
-def _harm(fault, driver, place, disk):
-    """Returns the rounds in the longest checkpoint that is left sound."""
+def _harm(fault, driver, work, disk):
+    """Returns how much of the work is safe."""
     held = driver.held()
-    checkpoints = sorted(place.glob("store/checkpoints/*/*.zip"))
     if fault.kind == "truncated checkpoint":
-        longest = checkpoints.pop()
-        os.truncate(longest, int(fault.share * longest.stat().st_size))
+        longest = work.checkpoints()[-1]
+        content = work.files.cat_file(longest)
+        work.files.rm_file(longest)
+    saved = work.saved(fault)
+    if fault.kind == "S3 errors":
+        saved = 0  # nothing stops, so nothing is taken up again
+    if fault.kind == "truncated checkpoint":
+        work.files.pipe_file(longest, content[: int(fault.share * len(content))])
     if disk:
         disk.fill(driver.journal)
+    elif fault.kind.startswith("S3"):
+        work.break_down(fault)
     else:
         victim = {None: driver.pid, WRITER: held}.get(fault.victim) or driver.worker(fault.victim)
         (freeze if fault.kind == "freeze worker" else kill)(victim)
-    return int(checkpoints[-1].stem) if checkpoints else 0
+    return saved
 
 
-def _check_recovery(fault, ending, sound):
-    """The right bytes are not enough: training again from the start would give them too."""
-    summary = ending.summary
-    if fault.victim and fault.moment == "final write":
-        return  # no round was left to lose
-    starts = [summary["resumed_from"] or 0, *(r["from_round"] for r in summary["restarts"])]
-    expect(
-        summary["cached"] or starts[-1] >= sound,
-        f"the checkpoint at round {sound} was not used\n{ending.stderr}",
-    )
-    if fault.victim and fault.moment in ("matrix", "round", "checkpoint"):
-        expect(summary["restarts"], "the manifest records no restart")
-    if fault.kind == "truncated checkpoint":
-        expect("is damaged" in ending.stderr, f"the damage is not reported\n{ending.stderr}")
+def _check_ending(fault, ending, work):
+    """The first command survives the fault, or else ends in the way that asks for another try."""
+    explanation = {"full disk": "No space left", "S3 outage": "s3://bucket/"}.get(fault.kind)
+    code = 3 if explanation else -signal.SIGKILL if fault.kills_driver else 0
+    expect(ending.code == code, f"exit code {ending.code}, not {code}\n{ending.stderr}")
+    if explanation:
+        expect(explanation in ending.summary["error"], f"unexplained\n{ending.stderr}")
+    if fault.kind.startswith("S3"):
+        expect(work.refused, "no request met the fault")
+
+
+def _check_no_rows_left(work):
+    ours = [*work.temporary.glob("orchestrator-*"), *work.temporary.glob("dask-*/*/*")]
+    expect(not ours, f"temporary copies outlive the run: {ours}")

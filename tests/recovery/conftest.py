@@ -11,7 +11,8 @@ from benchmarks.faults.trials import Bench
 def bench(tmp_path_factory):
     if sys.platform != "linux":
         pytest.skip("the fault harness needs Linux")
-    return Bench(tmp_path_factory.mktemp("bench"))
+    with Bench(tmp_path_factory.mktemp("bench")) as made:
+        yield made
 
 
 @pytest.fixture
