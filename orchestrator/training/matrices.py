@@ -1,5 +1,8 @@
 """The matrices that XGBoost reads."""
 
+import errno
+import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -51,11 +54,19 @@ class _BlockIter(DataIter):
         self._left = self._left or (_pages if self._paged else iter)(self._blocks)
         if (features := next(self._left, None)) is None:
             return False
+        if self.cache_prefix:
+            _require_room(features, os.path.dirname(self.cache_prefix))
         input_data(data=features, feature_types=self._types)
         return True
 
     def reset(self) -> None:
         self._left = None
+
+
+def _require_room(page: Matrix, folder: str) -> None:
+    """Raise if a page may not fit on the disk. A write that fails in XGBoost ends the process."""
+    if shutil.disk_usage(folder).free < 8 * (page.size + page.shape[0]):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def _pages(blocks: Iterable[Matrix]) -> Iterator[Matrix]:

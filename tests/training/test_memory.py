@@ -2,6 +2,7 @@
 
 import os
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -137,3 +138,9 @@ def test_wide_data_keeps_the_parents_of_a_likely_tree_in_the_cache(max_bin, max_
     bins = Bins.model_construct(edges=[range(max_bin + 1)] * 21_692, categories=[])
     params = {"objective": "reg:squarederror", "max_depth": max_depth, "max_leaves": 0}
     assert boosters.cached_histograms(bins, params) == nodes
+
+
+def test_a_page_that_will_not_fit_on_the_disk_is_not_given_to_xgboost(tmp_path, monkeypatch):
+    monkeypatch.setattr(matrices.shutil, "disk_usage", lambda _: SimpleNamespace(free=1_000))
+    with pytest.raises(OSError, match="No space left"):
+        matrices.paged([np.ones((100, 2), np.float32)], [[], []], 1, str(tmp_path))
