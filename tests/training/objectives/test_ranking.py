@@ -10,6 +10,7 @@ import xgboost
 from sklearn import metrics as sk
 
 from orchestrator import InputError
+from orchestrator.compat.xgboost_versions import INSTALLED
 from orchestrator.ingest.shards import Rows
 from orchestrator.records.parameters import OF_OBJECTIVES
 from orchestrator.training.objectives import evaluator
@@ -172,6 +173,10 @@ def test_a_name_means_what_it_means_in_stock_xgboost(family):
     names = [family + rest for rest in ("", "-", "@1", "@5", "@5-", "@1000")]
     for given in ({}, {"ndcg_exp_gain": False}):
         expected = {name: stock_metric(rows, margin, name, **given) for name in names}
+        if INSTALLED >= (3, 5):  # which no longer stops at 32 rows, as we do under every XGBoost
+            assert expected[family] == expected[f"{family}@1000"]
+            for end in ("", "-"):
+                expected[family + end] = stock_metric(rows, margin, f"{family}@32{end}", **given)
         assert measured(rows, margin, names, **given) == pytest.approx(expected, rel=1e-12)
 
 
