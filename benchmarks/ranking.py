@@ -18,7 +18,7 @@ from sklearn.datasets import load_svmlight_file
 import orchestrator
 from benchmarks.measure import hardware
 
-SEEDS, ROUNDS = 5, 40
+SEEDS, ROUNDS = 20, 40
 PARAMS = {"eta": 0.1, "subsample": 0.8, "colsample_bynode": 0.8}
 
 
@@ -30,8 +30,8 @@ def read(folder, part, binary):
     return features, grade >= 2 if binary else grade, np.repeat(np.arange(len(sizes)), sizes)
 
 
-def held_out(folder, params, train):
-    """Return each seed's NDCG@10, or MAP@10 for `rank:map`: ours, and then stock's."""
+def held_out(folder, params, train, seeds=SEEDS):
+    """Return each seed's NDCG@10, or MAP@10 for `rank:map`: ours over `seeds`, and stock's."""
     binary = params["objective"] == "rank:map"
     (X, y, query), (held_X, held_y, held_query) = (
         read(folder, p, binary) for p in ("train", "test")
@@ -43,14 +43,10 @@ def held_out(folder, params, train):
         booster.set_param("eval_metric", "map@10" if binary else "ndcg@10")
         return float(booster.eval(held).rpartition(":")[2])
 
-    ours, stock = [], []
-    for seed in range(SEEDS):
-        given = PARAMS | params | {"seed": seed}
-        ours.append(
-            quality(train(X, y.astype(int), group=query, params=given, rounds=ROUNDS).booster)
-        )
-        stock.append(quality(xgboost.train(given | {"nthread": 1}, matrix, ROUNDS)))
-    return ours, stock
+    each = [PARAMS | params | {"seed": seed} for seed in range(SEEDS)]
+    ours = (train(X, y.astype(int), group=query, params=p, rounds=ROUNDS) for p in each[:seeds])
+    stock = (xgboost.train(given | {"nthread": 1}, matrix, ROUNDS) for given in each)
+    return [quality(run.booster) for run in ours], list(map(quality, stock))
 
 
 def main(folder):

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any, NoReturn, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from xgboost import Booster, DMatrix
 from xgboost.core import XGBoostError
 
 from orchestrator.compat import model_formats
 from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES, PLAIN_OBJECTIVE, lack_of
-from orchestrator.exact.arrays import F32
 
+F32 = NDArray[np.float32]
 _GAP = np.float32(1e-6)
 _LOWEST, _HIGHEST = np.float32(-1 + 2.0**-24), np.finfo(np.float32).max
 _OWN_SETTINGS = ("objective", "base_score", "eval_metric", *model_formats.LEVEL_SECTIONS)

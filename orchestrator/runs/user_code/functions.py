@@ -68,7 +68,7 @@ class UserCode:
         given = {r: getattr(self, r) or self._imported(r, path) for r, path in paths.items()}
         listed = named.per_query or ()
         per_query = [r for r, each in given.items() if r in listed or is_marked(each)]
-        functions = {role: unmarked(function) for role, function in given.items()}
+        functions: dict[str, Any] = {role: unmarked(function) for role, function in given.items()}
         with ExitStack() as stack:
             try:
                 hashes = {role: SourceHash(function) for role, function in functions.items()}
@@ -77,7 +77,7 @@ class UserCode:
                     if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                         cloudpickle.register_pickle_by_value(module)
                         stack.callback(cloudpickle.unregister_pickle_by_value, module)
-                pickled = cloudpickle.dumps({**functions, "per_query": per_query})
+                pickled = cloudpickle.dumps(functions | {"per_query": per_query})
             except (TypeError, ValueError, RecursionError, cloudpickle.pickle.PickleError) as error:
                 raise InputError(
                     f"{' or '.join(paths.values())} refers to something that cannot be sent to a "

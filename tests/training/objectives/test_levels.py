@@ -1,16 +1,11 @@
 """Quantiles, the absolute error, expectiles, the squared log errors and the hinge loss."""
 
-import json
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 import pytest
 import xgboost
-from numpy._core._multiarray_umath import __cpu_dispatch__
 from sklearn import metrics
 
 import orchestrator
@@ -31,7 +26,7 @@ from tests.marks import thorough
 from tests.recovery.harm import bare_cluster, when_held
 from tests.training import public_data
 from tests.training.objectives.test_losses import ALONE, PROBED, our_pairs, stock_pairs
-from tests.training.portable.test_portable import SCALAR_SCRIPT, assert_trained_on
+from tests.training.portable.test_portable import assert_trained_on, train_without_vectors
 
 CASES = {
     "quantile": ("value", {"objective": "reg:quantileerror", "quantile_alpha": [0.9]}),
@@ -383,12 +378,8 @@ def test_the_survivors_of_a_killed_worker_give_the_same_model(case, frame, train
 @pytest.mark.thorough
 def test_the_bytes_do_not_depend_on_the_vector_features_of_the_cpu(frame, train, tmp_path):
     source, jobs = str(write(frame, tmp_path / "rows")), {case: options(case) for case in CASES}
-    scalar = {"NPY_DISABLE_CPU_FEATURES": " ".join(__cpu_dispatch__), "NUMBA_CPU_NAME": "generic"}
-    line = [sys.executable, "-c", SCALAR_SCRIPT, json.dumps([source, f"{tmp_path}/scalar", jobs])]
-    subprocess.run(line, env=os.environ | scalar | {"NUMBA_CPU_FEATURES": ""}, check=True)
-    for case, given in jobs.items():
-        here, there = train(source, **given), orchestrator.load(tmp_path / "scalar" / case)
-        assert_trained_on(there, 3, 1)
+    for case, there in train_without_vectors(source, jobs, tmp_path).items():
+        here = train(source, **jobs[case])
         assert model_bytes(here, tmp_path) == model_bytes(there, tmp_path)
         assert here.manifest.result == there.manifest.result
 

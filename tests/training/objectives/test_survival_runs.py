@@ -1,15 +1,12 @@
 """Survival runs on real workers."""
 
 import json
-import os
-import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from numpy._core._multiarray_umath import __cpu_dispatch__
 
 import orchestrator
 from benchmarks.faults.drivers import kill
@@ -20,7 +17,7 @@ from tests.clusters import model_bytes, notices
 from tests.generated import FEATURES, SAMPLED, shuffled, table, write
 from tests.recovery.harm import bare_cluster, when_held
 from tests.training.objectives.test_survival import COX, aft, harrell, rows_of
-from tests.training.portable.test_portable import SCALAR_SCRIPT, assert_trained_on
+from tests.training.portable.test_portable import assert_trained_on, train_without_vectors
 
 pytestmark = pytest.mark.thorough
 
@@ -130,18 +127,8 @@ def test_a_run_goes_on_with_the_survivors(kind, frame, reference, store, tmp_pat
 
 def test_the_bytes_do_not_depend_on_vector_features(frame, train, tmp_path):
     source, jobs = str(write(frame, tmp_path / "rows")), {kind: options(kind) for kind in KINDS}
-    scalar = {
-        "NPY_DISABLE_CPU_FEATURES": " ".join(__cpu_dispatch__),
-        "NUMBA_CPU_NAME": "generic",
-        "NUMBA_CPU_FEATURES": "",
-    }
-    command = [sys.executable, "-c", SCALAR_SCRIPT, json.dumps([source, str(tmp_path), jobs])]
-    done = subprocess.run(command, env=os.environ | scalar, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    for kind, given in jobs.items():
-        there = orchestrator.load(tmp_path / kind)
-        assert_trained_on(there, 3, 1)
-        assert_same(there, train(source, **given), tmp_path)
+    for kind, there in train_without_vectors(source, jobs, tmp_path).items():
+        assert_same(there, train(source, **jobs[kind]), tmp_path)
 
 
 @pytest.mark.parametrize("kind", mostly("cox", "extreme"))

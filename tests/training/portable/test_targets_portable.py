@@ -1,15 +1,12 @@
 """Several labels, and trees with vector leaves: one model.ubj, and as good a one as stock's."""
 
 import json
-import os
-import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from numpy._core._multiarray_umath import __cpu_dispatch__
 from sklearn import metrics as sk
 
 import orchestrator
@@ -22,7 +19,7 @@ from tests.generated import FEATURES, SAMPLED, shuffled, write
 from tests.recovery.harm import bare_cluster, when_held
 from tests.several_labels import FLAGS, LABELS, NUMBERS, VALUES, VECTORS, table
 from tests.training import public_data
-from tests.training.portable.test_portable import METRICS, SCALAR_SCRIPT, assert_trained_on
+from tests.training.portable.test_portable import METRICS, assert_trained_on, train_without_vectors
 
 pytestmark = pytest.mark.thorough
 
@@ -97,18 +94,8 @@ def test_a_run_goes_on_with_the_survivors(case, frame, train, tmp_path):
 
 def test_the_bytes_do_not_depend_on_vector_features(frame, train, tmp_path):
     source, jobs = str(write(frame, tmp_path / "rows")), {case: options(case) for case in MAIN}
-    scalar = {
-        "NPY_DISABLE_CPU_FEATURES": " ".join(__cpu_dispatch__),
-        "NUMBA_CPU_NAME": "generic",
-        "NUMBA_CPU_FEATURES": "",
-    }
-    command = [sys.executable, "-c", SCALAR_SCRIPT, json.dumps([source, str(tmp_path), jobs])]
-    done = subprocess.run(command, env=os.environ | scalar, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    for case, given in jobs.items():
-        there = orchestrator.load(tmp_path / case)
-        assert_trained_on(there, 3, 1)
-        assert outcome(there, tmp_path) == outcome(train(source, **given), tmp_path)
+    for case, there in train_without_vectors(source, jobs, tmp_path).items():
+        assert outcome(there, tmp_path) == outcome(train(source, **jobs[case]), tmp_path)
 
 
 @pytest.mark.parametrize("case", cases("vector-values"))
