@@ -77,6 +77,13 @@ def log(values: Array) -> F64:
     return _log(flat(values, np.float64)).reshape(values.shape)
 
 
+@inlined
+def log1p_of(x: float) -> float:
+    """Return log(1 + x), inside a kernel."""
+    rounded = 1 + x
+    return log_of(rounded) + (x - (rounded - 1)) / rounded
+
+
 def log1p(values: F64) -> F64:
     """Return log(1 + x) for finite x > -1, accurately even where 1 + x rounds."""
     rounded = 1 + values

@@ -29,6 +29,10 @@ from orchestrator.tables.encoding.checks import LabelRule
 
 MAX_CATEGORIES = 2**20
 _STARTS_PER_CHUNK = 256
+SPLIT_QUERY = (
+    "A query has rows in several partitions, so it would be split. "
+    "Remove data.partition_by, or partition by a column that is the same within a query."
+)
 
 
 @dataclass(frozen=True)

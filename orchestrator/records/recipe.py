@@ -183,7 +183,8 @@ def resolve(
     if not pinned:
         if workflow.pinned:
             notify("The run is portable, so its pinned section is not used.")
-        if earlier_cause and not custom:
+        is_new = custom or schema.targets or "concordance" in recipe.metrics
+        if earlier_cause and not is_new:
             notify(
                 f"The run is portable. Earlier releases pinned one with {earlier_cause}: "
                 "set guarantee: pinned to get their model."

@@ -9,7 +9,7 @@ import xgboost
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import InputError
-from orchestrator.ingest.census import Census
+from orchestrator.ingest.census import SPLIT_QUERY, Census
 from orchestrator.ingest.datasets import Ingested
 from orchestrator.ingest.shards import RowSet
 from orchestrator.records.classes import class_list
@@ -75,10 +75,7 @@ def build_job(
 ) -> Job:
     """Return the job for these rows, with the installed XGBoost and the cluster's device."""
     if recipe.uses_queries and rows.scattered_groups:
-        raise InputError(
-            "A query has rows in several partitions, so it would be split. "
-            "Remove data.partition_by, or partition by a column that is the same within a query."
-        )
+        raise InputError(SPLIT_QUERY)
     held = rows.sets.get("validation")
     watched = {n: s.dataset for n, s in rows.sets.items() if n not in ("train", "validation")}
     inputs = Inputs(

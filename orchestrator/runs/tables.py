@@ -9,6 +9,7 @@ from typing import Any
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.preflight.machines import check_workers
 from orchestrator.errors import InputError, quoted
+from orchestrator.ingest.census import SPLIT_QUERY
 from orchestrator.ingest.census_cache import cached_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shards import RowSet
@@ -117,6 +118,8 @@ class Tables:
         schema: Schema,
         rule: LabelRule,
         categories: Sequence[list[str]] = (),
+        *,
+        by_query: bool = False,
     ) -> RowSet:
         """Read a table on which a model of this training `schema` is to be measured."""
         wanted = schema.for_scoring()
@@ -134,6 +137,8 @@ class Tables:
         census = cached_census(
             self.cluster, self.store, found.dataset, rule, known=known, reuse=self.reuse
         )
+        if by_query and census.scattered_groups:
+            raise InputError(f"{name}: {SPLIT_QUERY}")
         for column, count in census.unseen.items():
             self.cluster.notify(f"{name}: {unseen_notice(column, count)}")
         return census.training

@@ -18,6 +18,8 @@ _USABLE = 0.8
 """The share of a worker's memory limit that a rank may use. Above it, Dask pauses the worker."""
 _PROCESS = 500e6
 """Bytes for the libraries, and for the chunks and pages that are being read."""
+_SORTED_ROW = 48
+"""Bytes allowed for a row's place and terms within its query, or among the event times."""
 _MOST_WORKERS = 2**16
 
 
@@ -49,6 +51,7 @@ def estimate(job: Job, *, on_disk: bool = False, full_trees: bool = False) -> Ne
     cache = boosters.cached_histograms(job.bins, params) if engine.exact else nodes
     # A full cache is emptied, and the level that did not fit is then built and sent whole.
     held, sent = (nodes, nodes // 4) if nodes <= cache else (max(cache, nodes // 2), nodes // 2)
+    sorts = job.inputs.recipe.uses_queries or job.inputs.recipe.objective.task == "survival"
     shared, width = 0.0, len(job.bins.edges)
     for name, rows in job.sets.items():
         cells, present = rows.rows * width, rows.present
@@ -59,6 +62,7 @@ def estimate(job: Job, *, on_disk: bool = False, full_trees: bool = False) -> Ne
             per_row = 64 + 40 * outputs
         else:
             matrix, per_row = 0, 32 + 12 * outputs
+        per_row += _SORTED_ROW * (engine.exact and sorts)
         if engine.holds_values or name != "train":  # XGBoost's copy, and ours while it is made
             matrix += 8 * present + (8 * present if training.dataset.layout.sparse else 4 * cells)
         shared += rows.rows * per_row + (0 if on_disk else matrix)

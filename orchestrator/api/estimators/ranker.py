@@ -70,7 +70,8 @@ class Ranker(PredictsValues):
             params.setdefault("objective", "rank:ndcg")
         if metric := _default_metric(params):
             params.setdefault("eval_metric", metric)
-        options |= {role: per_query(options[role]) for role in ROLES if role in options}
+        if str(params.get("objective", "rank:")).startswith("rank:"):
+            options |= {role: per_query(options[role]) for role in ROLES if role in options}
 
     def _features(self, X: Any, *, reset: bool) -> Any:
         return super()._features(_without_queries(X), reset=reset)

@@ -33,7 +33,7 @@ def evaluate(
     recipe, schema = result.inputs.recipe, result.inputs.dataset.layout
     names = resolve_metrics(metrics or recipe.params["eval_metric"], recipe.params)
     params = recipe.params | {"eval_metric": names}
-    check_roles(recipe.model_copy(update={"params": params}), schema)
+    check_roles(asked := recipe.model_copy(update={"params": params}), schema)
     coding = Coding(model_file.categories_of(model_file.load(bundle.model)), result.model.classes)
     scoring = replace(scoring_of(result, bundle.model, coding), metrics=names)
     source = given.like(bundle.manifest.provenance.workflow.data)
@@ -44,7 +44,9 @@ def evaluate(
                 "The training data's filter applies. Set filter to [] to score all rows."
             )
         tables = Tables(cluster, store, {"evaluation": frame})
-        rows = tables.scored("evaluation", source, schema, rule, coding.categories)
+        rows = tables.scored(
+            "evaluation", source, schema, rule, coding.categories, by_query=asked.uses_queries
+        )
         scores = score(cluster, scoring, rows)
         return Evaluation(result.model.digest, rows.dataset.id, rows.rows, scores)
 

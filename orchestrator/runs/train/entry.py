@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from orchestrator.records.manifest import Result
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.saving import keep_or_save
 from orchestrator.runs.train import cache
@@ -18,6 +19,7 @@ def train_or_reuse(request: Request) -> Bundle:
 
         bundle = session.in_session(request, pipeline.train)
         cache.add(request, bundle.manifest)
+    _warn_of_blind_stopping(request, bundle.manifest.result)
     if flagged := bundle.manifest.result.flagged_rounds:
         shown = ", ".join(map(str, flagged[:8])) + ", ..." * (len(flagged) > 8)
         request.notify(
@@ -25,3 +27,13 @@ def train_or_reuse(request: Request) -> Bundle:
             "size. max_delta_step caps the leaves."
         )
     return bundle if request.out is None else keep_or_save(bundle, request.out, request.notify)
+
+
+def _warn_of_blind_stopping(request: Request, result: Result) -> None:
+    recipe = result.inputs.recipe
+    if recipe.early_stopping and result.metrics["validation"][recipe.metrics[-1]] is None:
+        request.notify(
+            f"{recipe.metrics[-1]} is not defined on the validation rows, so early stopping kept "
+            "only the first round. A label may have a single class there, or no event. Choose "
+            "another metric, or other rows."
+        )

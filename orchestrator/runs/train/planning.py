@@ -64,8 +64,9 @@ def make_plan(tables: Tables, table: TrainingTable, rows: BinnedRows, code: Code
     if workflow.validation and not workflow.split:
         sources = {"validation": workflow.validation, **sources}
     rule = labels.scoring_rule(recipe.params, schema, rows.classes)
+    read = partial(tables.scored, by_query=recipe.uses_queries)
     scored = {
-        name: tables.scored(name, source.like(table.data), schema, rule, rows.bins.categories)
+        name: read(name, source.like(table.data), schema, rule, rows.bins.categories)
         for name, source in sources.items()
     }
     if "validation" in scored:

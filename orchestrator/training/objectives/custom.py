@@ -17,6 +17,7 @@ from orchestrator.errors import InputError, first_line
 from orchestrator.exact.arrays import F32, F64, I64
 from orchestrator.ingest.shards import Rows
 from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.records.recipe import output_count
 from orchestrator.training.objectives.interface import Objective
 from orchestrator.training.objectives.metrics import mean_of_labels
 from orchestrator.training.objectives.ranking.queries import (
@@ -62,9 +63,10 @@ class UserFunctions:
             OBJECTIVES[params["objective"]].loss == "logistic",
         )
         label = np.arange(4.0 * (classes or 2)) % (classes or 2) + (not (classes or chances))
-        predicted = np.full((len(label), classes) if classes else len(label), 1 / (classes or 2))
+        outputs = output_count(params)
+        predicted = np.full((len(label), outputs), 1 / (classes or 2)).squeeze()
         if labels := params.get("num_target"):
-            label, predicted = (np.tile(each[:, None], labels) for each in (label, predicted))
+            label = np.tile(label[:, None], labels)
         with suppress(Exception), np.errstate(all="ignore"):  # real rows will show what is wrong
             return np.ndim(self.metric(label, predicted)) == 0
         return False

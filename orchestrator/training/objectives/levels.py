@@ -5,7 +5,7 @@ of the residuals, and its hessian is that of a parabola above it, so a step does
 """
 
 from collections.abc import Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +13,12 @@ import numpy as np
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.exact import order, sums
 from orchestrator.exact.arrays import F32, F64, Allreduce, flat
-from orchestrator.exact.functions import exp_of, log_of
+from orchestrator.exact.functions import exp, exp_of, log1p_of, log_of
 from orchestrator.exact.kernels import inlined, kernel
 from orchestrator.ingest.shards import Rows
 from orchestrator.records.recipe import output_levels
 from orchestrator.training.objectives import metrics
+from orchestrator.training.objectives.intercepts import unambiguous
 from orchestrator.training.objectives.interface import Objective, SetTotals, loss_weights, once
 from orchestrator.training.objectives.losses import Squared
 
@@ -139,12 +140,6 @@ class _Levels(Objective):
         terms = [metrics.terms(metric, Squared(one, self.rows, self.params)) for one in outputs]
         mean: F64 = reduce(np.add, terms) / len(terms)
         return mean
-
-
-@inlined
-def log1p_of(x: float) -> float:
-    rounded = 1 + x
-    return log_of(rounded) + (x - (rounded - 1)) / rounded
 
 
 @inlined
@@ -277,6 +272,12 @@ def _expectile(predicted: F64, slopes: F64, label: F64, levels: F64) -> tuple[F6
     return gradient, hessian, loss
 
 
+def _expm1_of_gap(below: float, scores: F32) -> F64:
+    """Return what XGBoost takes from the C library, to turn two intercepts into a margin."""
+    gaps = np.maximum(scores - np.float32(below) - np.float32(_LEAST_GAP), np.float32(_LEAST_GAP))
+    return exp(-gaps.astype(np.float64)) - 1
+
+
 class Expectile(_Levels):
     """A lopsided squared error. The first margin is the lowest expectile, and the rest step up."""
 
@@ -291,7 +292,10 @@ class Expectile(_Levels):
         for level in output_levels(params):
             stiffness = level * above + (1 - level) * below
             found.append(mean + ((level * up + (1 - level) * down) / stiffness if stiffness else 0))
-        return list(np.maximum.accumulate(found).tolist())
+        for at in range(1, len(found)):
+            below = found[at - 1]
+            found[at] = unambiguous(max(found[at], below), partial(_expm1_of_gap, below))
+        return found
 
     @once
     def _steps(self) -> tuple[F64, F64]:

@@ -7,11 +7,11 @@ import numpy as np
 
 from orchestrator.exact import sums
 from orchestrator.exact.arrays import F64, Allreduce
-from orchestrator.exact.functions import exp
+from orchestrator.exact.functions import exp, log1p_of
 from orchestrator.exact.kernels import kernel
 from orchestrator.ingest.shards import Rows
+from orchestrator.training.objectives.intercepts import unambiguous
 from orchestrator.training.objectives.interface import Objective, loss_weights, once
-from orchestrator.training.objectives.levels import log1p_of
 
 _LOWEST_MARGIN = float(np.float32(-1) + np.float32(1e-6))
 """`reg:squaredlogerror` treats any margin below this as if it were this."""
@@ -90,6 +90,11 @@ class SquaredLog(_SquaredLog):
 
 class SquaredLog1p(_SquaredLog):
     """`reg:squaredlog1perror`, whose margin is log(1 + prediction)."""
+
+    @classmethod
+    def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
+        (mean,) = super().intercept(rows, params, allreduce)
+        return [unambiguous(mean, lambda scores: _log1p(scores.astype(np.float64)))]
 
     @once
     def mean(self) -> F64:

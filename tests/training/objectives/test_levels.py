@@ -1,6 +1,10 @@
 """Quantiles, the absolute error, expectiles, the squared log errors and the hinge loss."""
 
+import ctypes
+import math
 from concurrent.futures import ThreadPoolExecutor
+from ctypes.util import find_library
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -172,6 +176,22 @@ def test_the_pairs_stay_finite_at_absurd_margins_and_at_a_perfect_fit(case):
         assert np.isfinite(pairs.gradient.sum(dtype=np.float32))
         assert np.isfinite(pairs.hessian.sum(dtype=np.float32))
         assert (pairs.hessian > 0).all()
+
+
+@pytest.mark.exactness
+@pytest.mark.parametrize("case", ["expectiles", "log1p"])
+def test_the_c_library_has_no_say_in_the_margin_of_a_fitted_intercept(case):
+    """glibc 2.36 misrounds about one in 15 of other intercepts."""
+    rows, params, _ = setting(case)
+    name = "log1p" if case == "log1p" else "expm1"
+    signature = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)
+    in_floats = signature((f"{name}f", ctypes.CDLL(find_library("m"))))
+    for scale in np.geomspace(1e-3, 1e3, 150):
+        scaled = replace(rows, label=np.float32(rows.label * scale))
+        scores = fit_base_score(scaled, params, ALONE.allreduce)
+        gaps = np.maximum(np.diff(np.float32(scores)) - np.float32(1e-6), np.float32(1e-6))
+        for x in scores if case == "log1p" else (-gaps).tolist():
+            assert in_floats(x) == np.float32(getattr(math, name)(x))
 
 
 DIGESTS = {
@@ -413,3 +433,15 @@ def test_the_held_out_loss_and_coverage_are_within_stocks_spread(case, name, rea
     print("repairs", [len(run.manifest.result.repairs) for run in runs])
     assert loss <= high[0]
     assert case != "quantile" or low[1] <= coverage <= high[1]
+
+
+def test_a_metric_of_the_whole_set_gets_a_column_for_each_quantile(train):
+    def inside(label, predicted):
+        return np.mean((predicted[:, 0] <= label) & (label <= predicted[:, 2]))
+
+    params = CASES["quantiles"][1]
+    given = {"features": ["x"], "params": params, "rounds": 2, "metric": inside, "maximize": True}
+    run = train(FRAME, "value", **given)
+    predicted = np.sort(run.predict(FRAME).to_numpy())
+    wanted = inside(FRAME["value"].to_numpy(np.float32), predicted)
+    assert run.metrics["train"]["custom:inside"] == pytest.approx(wanted)

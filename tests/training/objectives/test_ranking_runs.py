@@ -12,7 +12,7 @@ from benchmarks import ranking
 from benchmarks.faults.drivers import kill
 from benchmarks.faults.traps import Journal, Trap
 from orchestrator import InputError
-from tests.clusters import model_bytes
+from tests.clusters import model_bytes, notices
 from tests.generated import FEATURES, SAMPLED, shuffled, table, write
 from tests.own_code import reciprocal_rank, softmax_of_query
 from tests.recovery.harm import bare_cluster, when_held
@@ -237,3 +237,19 @@ def test_held_out_quality_is_within_stocks_spread(kind, real_data, train):
     ours, stock = ranking.held_out(real_data, params, train, seeds=5)
     print(kind, *(f"{np.mean(each):.3f} ± {np.std(each, ddof=1):.3f}" for each in (ours, stock)))
     assert np.mean(ours) > np.mean(stock) - 2 * np.std(stock, ddof=1)
+
+
+def test_a_scored_table_whose_queries_are_split_is_refused(small, train, client, store):
+    roles = {"label": "grade", "group": "query", "features": NUMBERS}
+    parted = orchestrator.prepare(small, **roles, partition_by="flag", client=client, store=store)
+    given = roles | {"params": {"objective": "rank:ndcg"}, "rounds": 1}
+    with pytest.raises(InputError, match="validation: A query has rows in several partitions"):
+        train(small, **given, validation=parted)
+
+
+def test_early_stopping_by_a_metric_that_is_not_defined_says_so(small, train, events):
+    given = {"features": NUMBERS, "group": "query", "early_stopping": 2}
+    params = {"objective": "rank:ndcg", "eval_metric": "auc"}
+    run = train(small, "grade", **given, params=params, validation=small.assign(grade=1))
+    assert run.booster.num_boosted_rounds() == 1
+    assert any(text.startswith("auc is not defined on the validation") for text in notices(events))
