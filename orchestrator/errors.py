@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from ssl import SSLCertVerificationError
 from typing import Any
 
 _OUTAGE_ERRNOS = {
@@ -88,6 +89,8 @@ def is_outage(error: BaseException) -> bool:
         if hasattr(sys.modules.get(module), name)
     )
     causes = list(_causes(error))
+    if any(isinstance(cause, SSLCertVerificationError) for cause in causes):
+        return False
     statuses = {status for cause in causes if (status := _http_status(cause))}
     numbers = {cause.errno for cause in causes if isinstance(cause, OSError)}
     if statuses:  # s3fs gives EIO for each answer that it does not know, also for a refusal

@@ -1,9 +1,14 @@
 import errno
+import ssl
 
 import pytest
 
 from orchestrator.errors import is_outage
 from orchestrator.store.folder import Folder
+
+
+class UntrustedServer(ssl.SSLCertVerificationError, ConnectionError):
+    """As aiohttp's error for a certificate that is rejected."""
 
 
 class ConnectionStringError(ValueError):
@@ -21,6 +26,7 @@ class ConnectionStringError(ValueError):
         (OSError(errno.EACCES, ""), False),
         (OSError("Not a gzipped file"), False),
         (ConnectionStringError(), False),
+        (UntrustedServer(), False),
     ],
 )
 def test_an_outage_is_told_by_its_errno_however_it_is_wrapped(error, expected):

@@ -18,6 +18,7 @@ from secrets import token_hex
 from distributed import Worker, get_worker
 
 from orchestrator.compat.dask_workers import is_cancelled
+from orchestrator.compat.xgboost_lock import runs_plain_job
 
 _THREADS = Path("/proc/self/task")
 LOOP = ">lw"
@@ -75,7 +76,7 @@ def restarted_if_deadlocked(topic: str) -> Iterator[None]:
 
     def watch() -> None:
         while not ended.wait(_LOOK_SECONDS):
-            if is_cancelled(worker, key) and rank.is_deadlocked():
+            if is_cancelled(worker, key) and rank.is_deadlocked() and not runs_plain_job(worker):
                 _restart(worker, topic)
                 return
 

@@ -27,7 +27,7 @@ class WorkerLocks:
         A job that has held its lock for `patience` seconds with no task is taken for dead.
         """
         if any(self._locks.locks.get(address) for address in workers):
-            self._release_abandoned(patience)
+            self._release_abandoned(workers, patience)
             return False
         if workers:
             self._ours.add(owner)
@@ -39,13 +39,15 @@ class WorkerLocks:
             self._ours.remove(owner)
             self._locks.release(owner)
 
-    def _release_abandoned(self, patience: float) -> None:
-        now = time.monotonic()
+    def _release_abandoned(self, workers: list[str], patience: float) -> None:
+        now, names = time.monotonic(), self._locks.requests
         holders = [job for job, left in self._locks.requests_left.items() if not left]
+        # Users take a MultiLock for other things too. XGBoost's names nothing but workers.
+        holders = [job for job in holders if all("://" in str(name) for name in names[job])]
         idle = [job for job in holders if job not in self._ours and not self._has_tasks(job)]
         self._idle_since = {job: self._idle_since.get(job, now) for job in idle}
         for job, since in self._idle_since.items():
-            if now - since > patience:
+            if now - since > patience and not set(names[job]).isdisjoint(workers):
                 self._locks.release(job)
 
     def _has_tasks(self, job: str) -> bool:

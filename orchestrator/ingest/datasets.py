@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from secrets import token_hex
 from typing import Any
 
 import pyarrow as pa
@@ -23,6 +22,7 @@ from orchestrator.records.schema import ChunkRef, Dataset, Schema
 from orchestrator.records.workflow import Source
 from orchestrator.store import memos
 from orchestrator.store.chunks import read_chunk
+from orchestrator.store.leases import new_spill
 from orchestrator.store.store import Store
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.encoder import Encoder
@@ -122,7 +122,7 @@ def _check_unchanged(files: list[fingerprints.Fingerprint]) -> None:
 def _sort(
     cluster: Cluster, store: Store, set_name: str, surveyed: Surveyed, encoder: Encoder
 ) -> Ingested:
-    folder, schema = f"tmp/{token_hex(16)}", encoder.schema
+    folder, schema = new_spill(), encoder.schema
     try:
         if _suits_one_task(surveyed, schema):
             task = cluster.submit(_sort_piece, *surveyed.pieces[0], encoder, store, folder)

@@ -1,12 +1,12 @@
 """Listing a source on a cluster, so that an operation sees a table or a query's rows only once."""
 
 from contextlib import suppress
-from secrets import token_hex
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import StoreError
 from orchestrator.records.locations import join
 from orchestrator.records.workflow import Source
+from orchestrator.store.leases import new_spill
 from orchestrator.store.store import Store
 from orchestrator.tables.readers import sql
 from orchestrator.tables.readers.listing import list_files
@@ -23,7 +23,7 @@ def parts_of(cluster: Cluster, store: Store, source: Source, quiet: bool = False
     if key in cluster.snapshots:
         return cluster.snapshots[key]
     if source.query:
-        folder = f"tmp/{token_hex(16)}"
+        folder = new_spill()
         cluster.at_exit.callback(_remove, store, folder)
         parts = sql.spool(
             source, join(store.location, folder), lambda name: store.create(f"{folder}/{name}")

@@ -10,6 +10,7 @@ from distributed import Future
 
 from orchestrator.cluster.cluster import Cluster, guarded
 from orchestrator.errors import InputError, OrchestratorError, StoreError, first_line, is_outage
+from orchestrator.records.locations import without_secrets
 from orchestrator.records.workflow import Source
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.readers import frames, lazy
@@ -103,11 +104,11 @@ def compute_together(cluster: Cluster, given: Sequence[Any]) -> list[Computed]:
             table.release()
         raise
     except Exception as error:  # the frame's graph is the user's code
+        message = f"{names[0]} cannot be computed: {without_secrets(first_line(error))}."
         if is_outage(error):
-            raise StoreError(f"{names[0]} cannot be computed: {first_line(error)}.") from error
+            raise StoreError(message) from None
         raise InputError(
-            f"{names[0]} cannot be computed: {first_line(error)}. "
-            "If it lives on a cluster, pass that cluster's client."
+            f"{message} If it lives on a cluster, pass that cluster's client."
         ) from error
     left = iter(tables)
     return [Computed(n, [next(left) for _ in blocks]) for blocks, n in zip(cut, names, strict=True)]

@@ -25,7 +25,7 @@ EXPIRY = 120.0
 """Seconds without renewal after which the holder is taken for dead."""
 _RENEWAL, _PAUSE = 10.0, 0.2
 _ENDED = b"ended"
-SPILL = re.compile("[0-9a-f]{32}")
+SPILL = re.compile(r"[0-9a-f]{32}\.spill")
 """The name of a folder in tmp/, where a job keeps rows while it sorts them."""
 
 
@@ -119,6 +119,11 @@ def claims(store: Folder) -> tuple[list[Claim], list[str]]:
         else:
             expired.append(name)
     return live, expired
+
+
+def new_spill() -> str:
+    """Return the name of a new folder for a job's temporary rows."""
+    return f"tmp/{secrets.token_hex(16)}.spill"
 
 
 @contextmanager

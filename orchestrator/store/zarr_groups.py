@@ -59,7 +59,7 @@ def _decode_array(name: str, fetch: Callable[[str], bytes]) -> Array:
         raise ValueError(name)
     expected = _array_metadata(kind, shape)
     for each in (metadata, expected):  # Blosc's header has its settings
-        each["codecs"] = [codec["name"] for codec in each["codecs"]]
+        each["codecs"] = [None if codec["name"] == "blosc" else codec for codec in each["codecs"]]
     _require(metadata, expected)
     content = fetch(_block_name(name, len(shape)))
     packed, size = np.frombuffer(content, np.uint8)[:-4], math.prod(shape)

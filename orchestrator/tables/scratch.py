@@ -5,17 +5,20 @@ locked by its process. The kernel frees the lock however that ends, and the next
 """
 
 import os
+import platform
 import re
 import shutil
 import sys
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
 from orchestrator.errors import StoreError
 
-_PREFIX = "orchestrator-scratch-"
+_PREFIX = f"orchestrator-scratch-{zlib.crc32(platform.node().encode()):08x}"
+"""It names the host: where hosts share a folder, one may not see another's locks."""
 _OURS = re.compile(rf"{_PREFIX}\w{{8}}")
 _LOCK = ".lock"
 _DESCRIPTORS = "/proc/self/fd"
@@ -51,7 +54,7 @@ def _locked(folder: str) -> Iterator[bool | None]:
 
 
 def sweep(parent: str | None = None) -> None:
-    """Remove this user's scratch folders whose process has died."""
+    """Remove this user's scratch folders on this host whose process has died."""
     if sys.platform == "win32":
         return
     with suppress(OSError), os.scandir(parent or tempfile.gettempdir()) as entries:

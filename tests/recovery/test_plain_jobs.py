@@ -118,6 +118,8 @@ def test_a_plain_job_waits_for_our_run(client, journal, ours, guarantee, tmp_pat
 def test_the_lock_of_a_killed_plain_job_holds_our_run_up_only_for_a_while(client, ours, events):
     with Client(client.scheduler.address, set_as_default=False) as killed:
         assert MultiLock(list(client.nthreads()), killed).acquire()
-    ours(worker_timeout=4)
+    with MultiLock(["a user's own"], client):
+        ours(worker_timeout=4)
+        assert not MultiLock(["a user's own"], client).acquire(blocking=False)
     assert WAITING in notices(events)
     until(lambda: not locks(client), "all locks to be released")

@@ -138,6 +138,12 @@ def test_what_the_zarr_library_wrote_for_earlier_releases_is_read(store, tmp_pat
         ),
         {"shape": [4], "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [4]}}},
         {"codecs": None},
+        {
+            "codecs": [
+                {"name": "bytes", "configuration": {"endian": "big"}},
+                *({"name": name} for name in ("blosc", "crc32c")),
+            ]
+        },
         {"codecs": [{"name": "numcodecs.pickle"}]},
     ],
 )

@@ -14,7 +14,7 @@ from orchestrator.errors import InputError, StoreError
 from orchestrator.events import ignore
 from orchestrator.records.workflow import Reading, Source
 from orchestrator.store.folder import Folder
-from orchestrator.store.leases import job_lease
+from orchestrator.store.leases import job_lease, new_spill
 from orchestrator.tables import scratch
 from orchestrator.tables.local import LocalSource
 from orchestrator.tables.readers import delimited
@@ -115,9 +115,15 @@ def test_the_next_writer_removes_what_a_killed_one_left_of_an_output(temporary, 
 
 def test_a_sweep_touches_nothing_else(temporary, tmp_path):
     kept = [write(temporary / "orchestrator-notes/a", "1"), write(tmp_path / "linked/a", "1")]
-    (temporary / "orchestrator-scratch-12345678").symlink_to(tmp_path / "linked")
+    (temporary / f"{scratch._PREFIX}12345678").symlink_to(tmp_path / "linked")
     scratch.sweep()
     assert [*copies(temporary / "orchestrator-notes"), *(tmp_path / "linked").iterdir()] == kept
+
+
+def test_a_sweep_leaves_the_folders_of_other_hosts(temporary):
+    theirs = write(temporary / "orchestrator-scratch-0000000012345678/rows", "1")
+    scratch.sweep()
+    assert theirs.exists()
 
 
 def test_a_query_that_fails_leaves_nothing(temporary, tmp_path):
@@ -134,11 +140,11 @@ def test_a_temporary_folder_that_cannot_be_written_is_named(temporary, tmp_path)
 
 
 def test_a_job_that_is_alone_clears_the_spills_of_killed_ones(tmp_path):
-    store, spill = Folder(str(tmp_path)), f"tmp/{32 * 'a'}/rows"
-    store.write("tmp/notes", b"the user's")
+    store, spill = Folder(str(tmp_path)), f"{new_spill()}/rows"
+    store.write(f"tmp/{32 * 'a'}/notes", b"the user's")
     with job_lease(store, ignore):
         store.write(spill, b"rows")
         with job_lease(store, ignore):
             assert store.exists(spill)
     with job_lease(store, ignore):
-        assert store.children("tmp") == ["notes"]
+        assert store.children("tmp") == [32 * "a"]

@@ -22,7 +22,7 @@ _NAME_PATTERNS = {
     "models": rf"{_ID}\.ubj",
     "bins": rf"{_ID}\.json",
     "chunks": _ID,
-    "tmp": SPILL.pattern,
+    "tmp": f"{SPILL.pattern}|[0-9a-f]{{32}}",  # earlier releases' have no ending
 }
 """The pattern of our names in each folder. A store may share its folder with a user's files.
 

@@ -1,8 +1,8 @@
-"""fsspec's `glob` and `find`, but for outages. fsspec skips a folder that it fails to list."""
+"""fsspec's `glob` and `find`, but a folder that cannot be listed is an error. fsspec skips it."""
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from glob import has_magic
 from typing import Any
 
@@ -10,6 +10,8 @@ from fsspec.utils import glob_translate
 
 from orchestrator.errors import is_outage
 from orchestrator.tables.readers.table_folders import is_web
+
+_HOLDS_NO_DATA = re.compile(r"/([._][^/=]*|lost\+found)$")
 
 
 def kind_of(system: Any, path: str) -> str | None:
@@ -38,7 +40,15 @@ def glob(system: Any, pattern: str) -> dict[str, bool]:
         return {name: info["type"] == "directory" for name, info in found.items()}
     depth = math.inf if "**" in pattern else pattern.count("/", start) + 1
     matches = re.compile(glob_translate(pattern)).match
-    entries = _below(system, pattern[:start].rstrip("/") or pattern[:start], depth)
+    levels = pattern.split("/")
+
+    def may_hold_matches(folder: str) -> bool:
+        leading = levels[: folder.count("/") + 1]
+        leading = leading[: leading.index("**") + 1] if "**" in leading else leading
+        return bool(re.match(glob_translate("/".join(leading)), folder))
+
+    top = pattern[:start].rstrip("/") or pattern[:start]
+    entries = _below(system, top, depth, may_hold_matches)
     return {name: is_folder for name, is_folder in sorted(entries) if matches(name)}
 
 
@@ -49,7 +59,9 @@ def find(system: Any, folder: str) -> list[str]:
     return sorted(name for name, is_folder in _below(system, folder, math.inf) if not is_folder)
 
 
-def _below(system: Any, folder: str, depth: float) -> Iterator[tuple[str, bool]]:
+def _below(
+    system: Any, folder: str, depth: float, matters: Callable[[str], bool] = bool
+) -> Iterator[tuple[str, bool]]:
     flat = system.async_impl and depth == math.inf  # a bucket lists all levels in one go
     try:
         if flat:
@@ -57,7 +69,9 @@ def _below(system: Any, folder: str, depth: float) -> Iterator[tuple[str, bool]]
         else:
             entries = system.ls(folder, detail=True)
     except OSError as error:
-        if is_outage(error) or (flat and not isinstance(error, FileNotFoundError)):
+        is_absent = isinstance(error, FileNotFoundError | NotADirectoryError)
+        is_needed = flat or (matters(folder) and not _HOLDS_NO_DATA.search(folder))
+        if is_outage(error) or (is_needed and not is_absent):
             raise
         return
     for entry in entries:
@@ -65,4 +79,4 @@ def _below(system: Any, folder: str, depth: float) -> Iterator[tuple[str, bool]]
         if name.rstrip("/") != folder.rstrip("/"):
             yield name.rstrip("/") if is_folder else name, is_folder
             if is_folder and depth > 1 and not flat:
-                yield from _below(system, name.rstrip("/"), depth - 1)
+                yield from _below(system, name.rstrip("/"), depth - 1, matters)

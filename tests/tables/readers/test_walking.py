@@ -3,7 +3,7 @@ import errno
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
-from orchestrator.errors import StoreError
+from orchestrator.errors import InputError, StoreError
 from orchestrator.tables.readers import walking
 from tests.tables.lakes import rows_of
 from tests.tables.pipeline import write
@@ -28,13 +28,20 @@ def test_it_finds_what_fsspec_finds(folder, pattern):
 
 
 @pytest.mark.parametrize("pattern", ["", "*/*.csv", "**/*.csv"])
-def test_a_folder_that_fails_to_be_listed_is_not_left_out(folder, pattern, monkeypatch):
+@pytest.mark.parametrize(
+    ("number", "kind"), [(errno.ESTALE, StoreError), (errno.EACCES, InputError)]
+)
+def test_a_folder_that_fails_to_be_listed_is_not_left_out(
+    folder, pattern, number, kind, monkeypatch
+):
     def failing(self, path, *arguments, **options):
         if path.endswith("k=2"):
-            raise OSError(errno.ESTALE, "Stale file handle")
+            raise OSError(number, "the reason")
         return ls(self, path, *arguments, **options)
 
     ls = LocalFileSystem.ls
     monkeypatch.setattr(LocalFileSystem, "ls", failing)
-    with pytest.raises(StoreError, match=r"cannot be listed: .*Stale file handle"):
+    with pytest.raises(kind, match=r"cannot be listed: .*the reason"):
         rows_of(folder / pattern)
+    if kind is InputError:  # it could hold no match
+        assert list(walking.glob(LocalFileSystem(), f"{folder}/*1/*")) == [f"{folder}/k=1/b.csv"]

@@ -199,9 +199,9 @@ DIGESTS = {
     "quantiles": "d02608b303a78076",
     "absolute": "d00df7c9a25c8026",
     "expectile": "833728f586a9626b",
-    "expectiles": "64b20fc2d634e3d9",
+    "expectiles": "144056ba9039ac67",
     "log": "75fdb61e534530b9",
-    "log1p": "1976df857758e062",
+    "log1p": "802639f1bbacccf2",
     "hinge": "ab576e1cb2d0be4d",
 }
 
@@ -444,4 +444,4 @@ def test_a_metric_of_the_whole_set_gets_a_column_for_each_quantile(train):
     run = train(FRAME, "value", **given)
     predicted = np.sort(run.predict(FRAME).to_numpy())
     wanted = inside(FRAME["value"].to_numpy(np.float32), predicted)
-    assert run.metrics["train"]["custom:inside"] == pytest.approx(wanted)
+    assert run.metrics["train"]["custom_inside"] == pytest.approx(wanted)

@@ -244,7 +244,7 @@ def test_a_scored_table_whose_queries_are_split_is_refused(small, train, client,
     parted = orchestrator.prepare(small, **roles, partition_by="flag", client=client, store=store)
     given = roles | {"params": {"objective": "rank:ndcg"}, "rounds": 1}
     with pytest.raises(InputError, match="validation: A query has rows in several partitions"):
-        train(small, **given, validation=parted)
+        train(small, **given, validation={"dataset": parted.dataset.id})
 
 
 def test_early_stopping_by_a_metric_that_is_not_defined_says_so(small, train, events):
