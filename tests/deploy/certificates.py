@@ -1,7 +1,8 @@
-"""A private certificate authority, for servers on loopback."""
+"""A private certificate authority, for servers on loopback that pods may reach too."""
 
 import ssl
 
+from tests.deploy.network import GATEWAY
 from tests.deploy.programs import output
 
 
@@ -18,6 +19,7 @@ class Authority:
         )
         output(
             *(*make, "-subj", "/CN=server", "-keyout", self.key, "-out", self.certificate),
-            *("-CA", self.ca, "-CAkey", ca_key, "-addext", "subjectAltName=IP:127.0.0.1"),
+            *("-CA", self.ca, "-CAkey", ca_key),
+            *("-addext", f"subjectAltName=IP:127.0.0.1,IP:{GATEWAY}"),
         )
         self.trust = ssl.create_default_context(cafile=self.ca)

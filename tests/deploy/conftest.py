@@ -5,6 +5,7 @@ import pytest
 
 from tests.deploy.certificates import Authority
 from tests.deploy.control_plane import PROGRAMS, control_plane
+from tests.deploy.images import built
 from tests.deploy.namespace import Namespace
 from tests.deploy.programs import require, unavailable
 
@@ -22,6 +23,11 @@ def plane(tmp_path_factory, authority):
     require(*PROGRAMS)
     with control_plane(tmp_path_factory.mktemp("kubernetes"), authority) as started:
         yield started
+
+
+@pytest.fixture(scope="package")
+def image():
+    return built("cpu")
 
 
 @pytest.fixture

@@ -1,39 +1,53 @@
-"""What can be shown of the Dockerfiles with no container engine."""
+"""The images by themselves. test_containers.py runs the chart on the CPU image."""
 
-import re
-import sys
+import json
 import tomllib
 
 import pytest
 from ruamel.yaml import YAML
-from uv import find_uv_bin
 
-from tests.deploy.programs import DEPLOY, ROOT, output
+from tests.deploy.images import PODMAN, RUN, built
+from tests.deploy.programs import DEPLOY, ROOT, call, output
+from tests.generated import table
 
 pytestmark = pytest.mark.slow
+
+CONFINED = (*RUN, "--network=none", "--read-only", "--cap-drop=all")
+PACKAGES = "from importlib import metadata; print(*(d.name for d in metadata.distributions()))"
 
 
 def chart_file(name):
     return YAML(typ="safe").load(DEPLOY / "chart" / name)
 
 
-@pytest.mark.parametrize("device", ["cpu", "gpu"])
-def test_an_image_has_what_the_chart_runs(device):
-    text = (DEPLOY / f"images/{device}.Dockerfile").read_text()
-    context = set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M))
-    copied = " ".join(re.findall(r"^COPY (?!--from)(.*) \S+$", text, re.M)).split()
-    assert set(copied) == context
-    assert all((ROOT / name).exists() for name in copied)
-
-    flags = re.findall(r"^RUN uv sync (.*)", text, re.M)[-1].split()
-    locked = output(find_uv_bin(), "export", *flags, "--python", sys.executable, cwd=ROOT)
-    packages = set(re.findall(r"^([\w-]+)==", locked, re.M))
-    assert {"distributed", "xgboost", "s3fs", "jupyterlab", "bokeh"} <= packages
-    assert {"securesystemslib", "cryptography"} <= packages
-    assert ("dask-cuda" in packages, "pytest" in packages) == (device == "gpu", False)
-
+def checked_packages(image):
+    """Check what both images must have, and return the names of this one's packages."""
+    [config] = json.loads(output(PODMAN, "image", "inspect", image))
     user = chart_file("values.yaml")["podSecurityContext"]
-    assert f"\nUSER {user['runAsUser']}:{user['runAsGroup']}\n" in text
+    assert config["User"] == f"{user['runAsUser']}:{user['runAsGroup']}"
+    packages = set(output(*CONFINED, image, "python", "-c", PACKAGES).lower().split())
+    assert {"s3fs", "jupyterlab", "bokeh", "securesystemslib", "cryptography"} <= packages
+    assert packages.isdisjoint({"pytest", "uv"})
+    return packages
+
+
+def test_the_cpu_image_has_bytecode_and_nothing_for_gpus_or_tests(image):
+    assert [name for name in checked_packages(image) if "nvidia" in name or "cuda" in name] == []
+    files = output(*CONFINED, image, "find", "/opt/orchestrator", "-name", "*.py*")
+    assert "/pandas/tests/" not in files
+    assert "/pandas/__pycache__/" in files
+    assert "/orchestrator/cli/__pycache__/" in files
+
+
+def test_the_gpu_image_refuses_to_train_without_a_gpu(tmp_path):
+    """No container here is given one, whatever the machine has."""
+    image = built("gpu")
+    assert "dask-cuda" in checked_packages(image)
+    table(300)[["x", "value"]].to_parquet(rows := tmp_path / "rows.parquet")
+    train = ("orchestrator", "train", "/rows.parquet", "--label=value", "--device=cuda")
+    done = call(*CONFINED, f"--volume={rows}:/rows.parquet:ro", image, *train, "--out=out")
+    assert done.returncode == 3, done.stderr
+    assert "there is no usable GPU" in done.stderr
 
 
 def test_the_default_tag_is_the_packages_version():

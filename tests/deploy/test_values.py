@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from tests.deploy.containers import expand
 from tests.deploy.namespace import Namespace, container
-from tests.deploy.node import expand
 from tests.deploy.policies import admits
 from tests.deploy.programs import DEPLOY
 
