@@ -2,8 +2,9 @@
 # CUDA comes from wheels, and the driver from the node. The gpu extra is for CUDA 13, as is the
 # XGBoost of Python 3.12 and later.
 ARG PYTHON=3.13
+ARG BASE=python:${PYTHON}-slim
 
-FROM python:${PYTHON}-slim AS build
+FROM ${BASE} AS build
 RUN pip install --no-cache-dir "uv>=0.9"
 ENV UV_PROJECT_ENVIRONMENT=/opt/orchestrator UV_PYTHON_DOWNLOADS=never UV_NO_CACHE=1
 WORKDIR /source
@@ -12,7 +13,7 @@ RUN uv sync --frozen --extra s3 --extra notebook --extra sign --extra gpu --no-i
 COPY orchestrator orchestrator
 RUN uv sync --frozen --extra s3 --extra notebook --extra sign --extra gpu --no-editable
 
-FROM python:${PYTHON}-slim
+FROM ${BASE}
 RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home orchestrator
 COPY --from=build /opt/orchestrator /opt/orchestrator
 ENV PATH=/opt/orchestrator/bin:$PATH PYTHONUNBUFFERED=1 NUMBA_CACHE_DIR=/tmp/numba-cache
