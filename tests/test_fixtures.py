@@ -66,7 +66,8 @@ def test_the_source_gives_the_recorded_dataset_and_its_checkpoint_resumes(name, 
     recorded = orchestrator.load(folder / INSTALLED / name)
     shutil.copytree(folder / "store", store)
     source = folder / recorded.workflow.data.path[0]
-    run = train(source, workflow=recorded.workflow, rounds=5, workers=3, threads=1)
+    earlier = {"guarantee": "pinned"} if name.startswith("pinned") else {}
+    run = train(source, workflow=recorded.workflow, rounds=5, workers=3, threads=1, **earlier)
     assert run.manifest.result.inputs.dataset == recorded.manifest.result.inputs.dataset
     assert run.manifest.result.bins == recorded.manifest.result.bins
     assert run.manifest.provenance.resumed_from == 4

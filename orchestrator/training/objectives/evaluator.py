@@ -106,7 +106,7 @@ class Evaluator:
 
         `on_block` gets each block while it is in the CPU cache, to take the gradients of `round`.
         """
-        ranked_by_probability = "num_class" in self.params and self._has_areas
+        ranked_by_probability = self.params.get("num_class", 1) > 1 and self._has_areas
         scores = np.empty_like(margin) if ranked_by_probability else margin
         shape = margin.shape if self.outputs > 1 else len(margin)
         predicted = np.empty(shape) if self._whole else None
