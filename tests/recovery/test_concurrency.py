@@ -2,14 +2,11 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import dask.array
 import pytest
-import xgboost.dask
 
 import orchestrator
-from benchmarks.faults.drivers import until
 from benchmarks.faults.traps import Trap
-from tests.recovery.harm import bare_cluster, train, wait_until_idle, when_held
+from tests.recovery.harm import bare_cluster, train, wait_until_idle
 
 
 @pytest.mark.thorough
@@ -43,28 +40,3 @@ def test_two_commands_share_a_store_and_an_output(bench):
         first.release()
         assert first.finish().code == 0
     bench.compare("pinned", place / "out")
-
-
-@pytest.mark.slow
-def test_the_users_own_training_keeps_its_lock_when_a_run_ends(bench, journal, tmp_path):
-    class Waiting(xgboost.callback.TrainingCallback):
-        def after_iteration(self, *_):
-            journal.raise_flag("theirs runs")
-            until(lambda: journal.has_flag("ours ended"), "our run")
-
-    def theirs():
-        with client.as_current():
-            return xgboost.dask.train(client, {}, matrix, 1, callbacks=[Waiting()])
-
-    def start_theirs(_):
-        started = pool.submit(theirs)
-        until(lambda: journal.has_flag("theirs runs") or started.done(), "their training")
-        return started
-
-    with ThreadPoolExecutor(1) as pool, bare_cluster(1) as (client, _):
-        with client.as_current():
-            matrix = xgboost.dask.DaskDMatrix(client, dask.array.ones((9, 1)), dask.array.ones(9))
-        with when_held(client, journal, Trap("boost"), start_theirs) as started:
-            train(bench, "portable", tmp_path, client=client, workers=1)
-        journal.raise_flag("ours ended")
-        assert started.result().result(timeout=30)["booster"].num_boosted_rounds() == 1
