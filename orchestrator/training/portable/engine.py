@@ -12,6 +12,9 @@ from orchestrator.training.job import Job, TrainingResult
 from orchestrator.training.portable.loading import loaded
 from orchestrator.training.portable.rank import PortableRank
 
+_THREADED_CELLS = 2**13
+"""With fewer values than this on a rank, a second thread costs more than it saves."""
+
 
 class PortableEngine(Engine):
     exact, holds_values = True, False
@@ -28,5 +31,7 @@ class PortableEngine(Engine):
 
 
 def _train_rank(job: Job, comm: Communicator) -> TrainingResult:
+    if job.sets["train"].present < _THREADED_CELLS * comm.size:
+        comm = replace(comm, threads=1)
     with loaded(job, comm) as shard, comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
         return PortableRank(job, comm, shard, pool).train()

@@ -18,6 +18,7 @@ from orchestrator.compat.allocators import release_freed_memory
 from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import I64, Array, Matrix
 from orchestrator.ingest.shards import Rows, stack
+from orchestrator.records.recipe import output_count
 from orchestrator.training import matrices
 from orchestrator.training.inherited import reads_of
 from orchestrator.training.job import Job
@@ -31,6 +32,8 @@ T = TypeVar("T")
 _PROBE_ROWS = 512
 _ORDERED_ROWS = 2**17
 """Fewer rows than this fit in the CPU's caches, in any order."""
+_REPAYING_TREES = 256
+"""On that many rows, so many trees repay the pilot's own time. On more rows, fewer do."""
 _SPOOLED_BYTES = 2**25
 _READERS = 4
 
@@ -129,7 +132,10 @@ def _spooled(job: Job, comm: Communicator, file: IO[bytes]) -> _Spooled:
     probed = np.arange(0, stop - start, max((stop - start) // _PROBE_ROWS, 1))
     head = reads[0]()
     movable = not (job.on_disk or _needs_groups(job))
-    worthwhile = isinstance(head.features, np.ndarray) and _ORDERED_ROWS <= stop - start < 2**32
+    trees = job.inputs.recipe.rounds * output_count(params)
+    repaid = job.matrix_cache_key or (stop - start) * trees >= _ORDERED_ROWS * _REPAYING_TREES
+    worthwhile = repaid and _ORDERED_ROWS <= stop - start < 2**32
+    movable &= isinstance(head.features, np.ndarray)
     pilot = Pilot(head, comm.threads) if movable and worthwhile else None
     spool = MergingSpool(file, head.features.shape[1]) if pilot else Spool(file)
 
