@@ -1,6 +1,6 @@
 """A portable round beside a pinned one, for each objective: `python -m benchmarks.objectives`.
 
-A round's time is the mean gap between the ranks' reports after the second, without the loading.
+A round's time is the mean gap between the ranks' reports after the first, without the loading.
 """
 
 import argparse
@@ -15,6 +15,8 @@ from benchmarks.generated import dense
 from benchmarks.measure import hardware
 from orchestrator.events import RoundDone
 
+TOGETHER = 0.005
+"""Rounds that are heard of within so many seconds came in one report."""
 QUANTILES = {"objective": "reg:quantileerror", "quantile_alpha": 0.9}
 BOUNDS, QUERIES = {"label": ["lower", "upper"]}, {"label": "grade", "group": "query"}
 CASES = {
@@ -68,7 +70,8 @@ def round_seconds(data, **options):
             heard.append(time.perf_counter())
 
     orchestrator.train(data, progress=listen, **options)
-    return (heard[-1] - heard[1]) / (len(heard) - 2)
+    first = max(at for at, when in enumerate(heard) if when < heard[0] + TOGETHER)
+    return (heard[-1] - heard[first]) / (len(heard) - 1 - first)
 
 
 def main():

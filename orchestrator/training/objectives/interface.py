@@ -83,12 +83,18 @@ class Objective(ABC):
         totals: Any = None,
         block: slice = slice(None),
     ) -> None:
-        columns = margin if self.several_outputs else margin[:, 0]
-        self.margin: F64 = columns.astype(np.float64, order="F")
-        self.label: F64 = rows.label.astype(np.float64)
+        self._given = margin if self.several_outputs else margin[:, 0]
         self.rows, self.params, self.totals = rows, params, totals
         self.block = block
         """Where these rows are among the rank's, for arrays in `totals` that cover them all."""
+
+    @once
+    def margin(self) -> F64:
+        return self._given.astype(np.float64, order="F")
+
+    @once
+    def label(self) -> F64:
+        return self.rows.label.astype(np.float64)
 
     @classmethod
     def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:

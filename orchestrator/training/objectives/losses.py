@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from orchestrator.exact import functions, order, sums
-from orchestrator.exact.arrays import F64, Allreduce
+from orchestrator.exact.arrays import F32, F64, Allreduce
 from orchestrator.exact.functions import exp, exp_of, log, log_of
 from orchestrator.exact.kernels import kernel
 from orchestrator.ingest.shards import Rows
@@ -19,13 +19,33 @@ from orchestrator.training.objectives.interface import Objective, loss_weights, 
 _SMALLEST_HESSIAN, _SMALLEST_PRIOR = 1e-16, 1e-6
 
 
+@kernel
+def _squared(margin: F32, label: F32) -> tuple[F64, F64, F64, F64]:
+    """Return the residual, its square, the loss and the hessian, computed together."""
+    residual, square = np.empty(margin.size), np.empty(margin.size)
+    loss, hessian = np.empty(margin.size), np.ones(margin.size)
+    for at in range(margin.size):
+        residual[at] = np.float64(margin[at]) - np.float64(label[at])
+    for at in range(margin.size):
+        square[at] = residual[at] * residual[at]
+        loss[at] = square[at] / 2
+    return residual, square, loss, hessian
+
+
 class Squared(Objective):
     @once
+    def _terms(self) -> tuple[F64, F64, F64, F64]:
+        return _squared(self._given, self.rows.label)
+
+    @once
     def loss(self) -> F64:
-        return np.square(self.margin - self.label) / 2
+        return self._terms[2]
+
+    def own_terms(self, metric: str) -> F64 | None:
+        return self._terms[1] if metric == "rmse" else None
 
     def pair(self) -> tuple[F64, F64]:
-        return self.margin - self.label, np.ones_like(self.label)
+        return self._terms[0], self._terms[3]
 
 
 class Huber(Objective):
