@@ -57,6 +57,12 @@ class Fault:
     def stops_a_rank(self):
         return bool(self.victim) and self.moment in ("matrix", "round", "checkpoint")
 
+    @property
+    def may_come_too_late(self):
+        """While rank 0 writes the last checkpoint, the other ranks may already have ended."""
+        is_last = (self.trap.site, self.trap.skip) == ("checkpoint", ROUNDS // CHECKPOINT_ROUNDS)
+        return is_last and self.victim in ("1", "2")
+
     def __str__(self):
         victim = "the driver" if self.victim is None else f"worker {self.victim}"
         whom = f", {victim}" if self.victim or self.kills_driver else ""

@@ -52,6 +52,8 @@ class Training(ExitStack):
     def check_recovery(self, fault, ending, saved):
         """The right bytes are not enough: training again from the start would give them too."""
         summary = ending.summary
+        if fault.may_come_too_late and not summary["restarts"]:
+            return  # the one attempt ran to its end, so no round was trained twice
         starts = [summary["resumed_from"] or 0, *(r["from_round"] for r in summary["restarts"])]
         expect(
             summary["cached"] or starts[-1] >= saved,
