@@ -18,7 +18,7 @@ from sklearn.datasets import load_svmlight_file
 import orchestrator
 from benchmarks.measure import hardware
 
-SEEDS, ROUNDS = 20, 40
+OUR_SEEDS, SEEDS, ROUNDS = 5, 20, 40
 PARAMS = {"eta": 0.1, "subsample": 0.8, "colsample_bynode": 0.8}
 
 
@@ -30,8 +30,8 @@ def read(folder, part, binary):
     return features, grade >= 2 if binary else grade, np.repeat(np.arange(len(sizes)), sizes)
 
 
-def held_out(folder, params, train, seeds=SEEDS):
-    """Return each seed's NDCG@10, or MAP@10 for `rank:map`: ours over `seeds`, and stock's."""
+def held_out(folder, params, train):
+    """Return each seed's NDCG@10, or MAP@10 for `rank:map`: ours, and then stock's."""
     binary = params["objective"] == "rank:map"
     (X, y, query), (held_X, held_y, held_query) = (
         read(folder, p, binary) for p in ("train", "test")
@@ -44,14 +44,14 @@ def held_out(folder, params, train, seeds=SEEDS):
         return float(booster.eval(held).rpartition(":")[2])
 
     each = [PARAMS | params | {"seed": seed} for seed in range(SEEDS)]
-    ours = (train(X, y.astype(int), group=query, params=p, rounds=ROUNDS) for p in each[:seeds])
+    ours = (train(X, y.astype(int), group=query, params=p, rounds=ROUNDS) for p in each[:OUR_SEEDS])
     stock = (xgboost.train(given | {"nthread": 1}, matrix, ROUNDS) for given in each)
     return [quality(run.booster) for run in ours], list(map(quality, stock))
 
 
 def main(folder):
     orchestrator.start_cluster(1, threads=1)
-    print(f"{hardware()}. Portable and stock, after {ROUNDS} rounds, over {SEEDS} seeds:")
+    print(f"{hardware()}. Portable and stock, {ROUNDS} rounds, over {OUR_SEEDS} and {SEEDS} seeds:")
     for name, pairs in product(("rank:ndcg", "rank:pairwise", "rank:map"), ("topk", "mean")):
         with TemporaryDirectory() as store:
             train = partial(orchestrator.train, store=store, progress=lambda _: None)

@@ -234,7 +234,7 @@ def test_a_fault_on_one_rank_ends_the_run_with_its_cause(small, train, where):
 def test_held_out_quality_is_within_stocks_spread(kind, real_data, train):
     name, pairs = kind.split("-")
     params = {"objective": f"rank:{name}"} | (DRAWN if pairs == "mean" else {})
-    ours, stock = ranking.held_out(real_data, params, train, seeds=5)
+    ours, stock = ranking.held_out(real_data, params, train)
     print(kind, *(f"{np.mean(each):.3f} ± {np.std(each, ddof=1):.3f}" for each in (ours, stock)))
     assert np.mean(ours) > np.mean(stock) - 2 * np.std(stock, ddof=1)
 
