@@ -84,11 +84,17 @@ def log1p_of(x: float) -> float:
     return log_of(rounded) + (x - (rounded - 1)) / rounded
 
 
+@kernel
+def _log1p(values: F64) -> F64:
+    out = np.empty_like(values)
+    for at in range(values.size):
+        out[at] = log1p_of(values[at])
+    return out
+
+
 def log1p(values: F64) -> F64:
     """Return log(1 + x) for finite x > -1, accurately even where 1 + x rounds."""
-    rounded = 1 + values
-    result: F64 = log(rounded) + (values - (rounded - 1)) / rounded
-    return result
+    return _log1p(flat(values, np.float64)).reshape(values.shape)
 
 
 def sigmoid(values: F64) -> F64:

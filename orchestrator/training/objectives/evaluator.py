@@ -83,9 +83,8 @@ class Evaluator:
                 return list(map(work, blocks))
 
         count = len(self._blocks)
-        if (
-            threads := min(self._comm.threads, count // 2)
-        ) < 2:  # one block does not repay a thread
+        threads = min(self._comm.threads, count // 2)  # one block does not repay a thread
+        if threads < 2:
             return quietly(self._blocks)
         own, *others = (
             self._blocks[count * at // threads : count * (at + 1) // threads]

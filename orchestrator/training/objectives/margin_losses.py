@@ -7,7 +7,7 @@ import numpy as np
 
 from orchestrator.exact import sums
 from orchestrator.exact.arrays import F64, Allreduce
-from orchestrator.exact.functions import exp, log1p_of
+from orchestrator.exact.functions import exp, log1p
 from orchestrator.exact.kernels import kernel
 from orchestrator.ingest.shards import Rows
 from orchestrator.training.objectives.intercepts import unambiguous
@@ -22,14 +22,6 @@ _WRONG_CLASS = float.fromhex("0x1.26bb1bbb55516p+5")
 """XGBoost's log loss of a prediction that is certain and wrong: -log(1e-16)."""
 
 
-@kernel
-def _log1p(values: F64) -> F64:
-    out = np.empty_like(values)
-    for at in range(values.size):
-        out[at] = log1p_of(values[at])
-    return out
-
-
 def _value_of(logs: F64) -> F64:
     """Return exp(x) - 1, within the range that XGBoost keeps it to."""
     values = np.where(np.abs(logs) < 1e-5, logs + logs * logs / 2, exp(logs) - 1)
@@ -40,7 +32,7 @@ class _SquaredLog(Objective):
     @classmethod
     def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
         """Take the mean on the scale of log(1 + x)."""
-        weight, logs = loss_weights(rows, params), _log1p(rows.label.astype(np.float64))
+        weight, logs = loss_weights(rows, params), log1p(rows.label.astype(np.float64))
         weighted, total = sums.totals([weight * logs, weight], allreduce)
         return list(_value_of(np.array([weighted / total])).tolist())
 
@@ -74,14 +66,14 @@ class SquaredLog(_SquaredLog):
 
     @once
     def _error(self) -> F64:
-        return _log1p(self._bounded) - _log1p(self.label)
+        return log1p(self._bounded) - log1p(self.label)
 
     def own_terms(self, metric: str) -> F64 | None:
         """Reuse the loss's logarithms for `rmsle`, in the rows where they are the metric's too."""
         if metric != "rmsle":
             return None
         terms, low = np.square(self._error), self.margin < _LOWEST_MARGIN
-        terms[low] = np.square(_log1p(self.margin[low]) - _log1p(self.label[low]))
+        terms[low] = np.square(log1p(self.margin[low]) - log1p(self.label[low]))
         return terms
 
     def pair(self) -> tuple[F64, F64]:
@@ -94,7 +86,7 @@ class SquaredLog1p(_SquaredLog):
     @classmethod
     def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
         (mean,) = super().intercept(rows, params, allreduce)
-        return [unambiguous(mean, lambda scores: _log1p(scores.astype(np.float64)))]
+        return [unambiguous(mean, lambda scores: log1p(scores.astype(np.float64)))]
 
     @once
     def mean(self) -> F64:
@@ -102,7 +94,7 @@ class SquaredLog1p(_SquaredLog):
 
     @once
     def _error(self) -> F64:
-        return self.margin - _log1p(self.label)
+        return self.margin - log1p(self.label)
 
     def own_terms(self, metric: str) -> F64 | None:
         return np.square(self._error) if metric == "rmsle" else None

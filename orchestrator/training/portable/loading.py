@@ -131,11 +131,10 @@ def _spooled(job: Job, comm: Communicator, file: IO[bytes]) -> _Spooled:
     start, stop = job.sets["train"].bounds(comm.size)[comm.rank : comm.rank + 2]
     probed = np.arange(0, stop - start, max((stop - start) // _PROBE_ROWS, 1))
     head = reads[0]()
-    movable = not (job.on_disk or _needs_groups(job))
+    movable = isinstance(head.features, np.ndarray) and not (job.on_disk or _needs_groups(job))
     trees = job.inputs.recipe.rounds * output_count(params)
     repaid = job.matrix_cache_key or (stop - start) * trees >= _ORDERED_ROWS * _REPAYING_TREES
     worthwhile = repaid and _ORDERED_ROWS <= stop - start < 2**32
-    movable &= isinstance(head.features, np.ndarray)
     pilot = Pilot(head, comm.threads) if movable and worthwhile else None
     spool = MergingSpool(file, head.features.shape[1]) if pilot else Spool(file)
 
