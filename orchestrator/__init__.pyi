@@ -13,6 +13,7 @@ from .api.functions.export import export as export
 from .api.functions.replay import replay as replay
 from .api.functions.review import diff as diff
 from .api.functions.review import report as report
+from .api.functions.review import validate as validate
 from .api.functions.review import verify as verify
 from .api.functions.rows import rows as rows
 from .api.functions.runs import evaluate as evaluate
@@ -51,6 +52,7 @@ from .results.data import Evaluation as Evaluation
 from .results.data import PreparedData as PreparedData
 from .results.data import Profile as Profile
 from .results.differences import Diff as Diff
+from .results.validation import ModelValidation as ModelValidation
 from .results.verdicts import Replay as Replay
 from .results.verdicts import SearchReplay as SearchReplay
 from .results.verification import Signature as Signature

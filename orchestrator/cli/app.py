@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, NamedTuple, TypeVar
 
@@ -27,7 +26,7 @@ class Output(NamedTuple):
 
 def verdict_output(found: "orchestrator.Replay | orchestrator.Verification") -> Output:
     ok, lines = verdict(found)
-    return Output(asdict(found), lines, ok)
+    return Output(found.summary(), lines, ok)
 
 
 class _BareFlags:

@@ -11,7 +11,7 @@ from orchestrator.cli.app import Output, command, verdict_output
 from orchestrator.errors import InputError, quoted
 
 
-@command(o.replaying, o.holdouts, o.placement(), o.reading, o.progress)
+@command(o.recorded_rows, o.code, o.holdouts, o.placement(), o.reading, o.progress)
 def audit(
     manifest: o.ManifestPath,
     rounds: Annotated[

@@ -86,7 +86,7 @@ def reading(
     return found
 
 
-def replaying(
+def recorded_rows(
     data: Annotated[
         list[str] | None,
         Option(metavar="PATH", help="Read the training rows from here, not from the store."),
@@ -95,12 +95,14 @@ def replaying(
         list[str] | None,
         Option(metavar="PATH", help="Read a separate validation table from these files."),
     ] = None,
-    allow_code: AllowCode = False,
     store: RecordedStore = None,
 ) -> dict[str, Any]:
-    """Return the arguments that `replay` and `audit` share."""
-    tables = {"data": data or None, "validation": validation or None}
-    return tables | {"allow_code": allow_code, "store": store}
+    """Return the arguments that say where a recorded run's rows are."""
+    return {"data": data or None, "validation": validation or None, "store": store}
+
+
+def code(allow_code: AllowCode = False) -> dict[str, Any]:
+    return {"allow_code": allow_code}
 
 
 def holdouts(

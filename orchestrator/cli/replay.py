@@ -9,7 +9,7 @@ from orchestrator.cli import options as o
 from orchestrator.cli.app import Output, command, verdict_output
 
 
-@command(o.replaying, o.holdouts, o.placement(), o.reading, o.progress)
+@command(o.recorded_rows, o.code, o.holdouts, o.placement(), o.reading, o.progress)
 def replay(
     manifest: o.ManifestPath,
     parents: Annotated[bool, Option(help="First replay the runs that it continues.")] = True,

@@ -9,6 +9,7 @@ import orchestrator
 from orchestrator.cli import options as o
 from orchestrator.cli.app import Output, command, verdict_output
 from orchestrator.display import text
+from orchestrator.display.validation_text import validation_lines
 from orchestrator.display.verdicts import verdict
 
 _Keys = Annotated[
@@ -76,22 +77,45 @@ def rows(
     return Output({"rows": written}, [f"Wrote {written:,} row(s)."])
 
 
-@command()
+_TIMEOUTS_AND_TRACKER = ("worker_timeout", "tracker_host", "tracker_port", "tracker_timeout")
+_WHERE = o.placement(*_TIMEOUTS_AND_TRACKER, warm=False)
+_By = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="A stored column to give the metrics by. It can be repeated."),
+]
+
+
+@command(_WHERE, o.reading, o.progress)
 def diff(
     a: Annotated[str, Argument(metavar="A", help="A manifest, its folder, a .zip, or a run id.")],
     b: Annotated[str, Argument(metavar="B", help="The run to compare it with.")],
+    data: Annotated[
+        list[str] | None,
+        Option(metavar="PATH", help="Labelled rows to score both models on. It can be repeated."),
+    ] = None,
+    metric: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A metric to score them by. It can be repeated."),
+    ] = None,
     store: o.RecordedStore = None,
+    **options: Any,
 ) -> Output:
     """Explain why two runs differ. Exits 0 for the same model, and otherwise 1."""
-    found = orchestrator.diff(a, b, store=store)
+    if data:
+        o.warm_up_for(options)
+    found = orchestrator.diff(a, b, data=data or None, metrics=metric, store=store, **options)
     return Output(found.summary(), text.diff_lines(found), found.same_model)
 
 
-_TIMEOUTS_AND_TRACKER = ("worker_timeout", "tracker_host", "tracker_port", "tracker_timeout")
-_WHERE = o.placement(*_TIMEOUTS_AND_TRACKER, warm=False)
+@command(o.recorded_rows, o.holdouts, _WHERE, o.reading, o.progress)
+def validate(manifest: o.ManifestPath, by: _By = None, **options: Any) -> Output:
+    """Measure a model on its stored rows. Exits 1 if the manifest records other metrics."""
+    o.warm_up_for(options)
+    found = orchestrator.validate(manifest, by=by or None, **options)
+    return Output(found.summary(), validation_lines(found), not found.contradictions)
 
 
-@command(o.replaying, o.holdouts, _WHERE, o.reading, o.progress)
+@command(o.recorded_rows, o.code, o.holdouts, _WHERE, o.reading, o.progress)
 def report(
     manifest: o.ManifestPath,
     out: Annotated[str, Option(metavar="FILE.html", help="The page to write.")],
@@ -101,14 +125,17 @@ def report(
     independent: Annotated[
         bool, Option("--independent", help="Give the independent check's verdict, on all rounds.")
     ] = False,
+    validate: Annotated[bool, Option(help="Measure the model on its rows.")] = True,
+    by: _By = None,
     parents: Annotated[bool, Option(help="First replay the runs that it continues.")] = True,
     key: _Keys = None,
     **options: Any,
 ) -> Output:
     """Write one offline page for a reviewer. Exits 1 if the run fails one of its checks."""
-    if replay or independent or options["data"]:
+    if validate or replay or independent or options["data"]:
         o.warm_up_for(options)
     options |= {"independent": independent, "parents": parents, "key": key or None}
+    options |= {"validate": validate, "by": by or None}
     found = orchestrator.report(manifest, out, replay=replay, **options)
     ok, lines = verdict(found)
-    return Output(asdict(found) | {"ok": ok}, [*lines, "Wrote the report."], ok)
+    return Output(found.summary() | {"ok": ok}, [*lines, "Wrote the report."], ok)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from orchestrator.records.manifest import Manifest, Parent, Provenance
     from orchestrator.records.search_manifest import SearchResult
     from orchestrator.results.data import Profile, StoredRun
-    from orchestrator.results.differences import Diff
+    from orchestrator.results.differences import Comparison, Diff
 
 
 def printable(text: str) -> str:
@@ -171,7 +171,35 @@ def diff_headline(diff: "Diff") -> str:
     return f"Different models: A is {diff.a[:12]}, and B is {diff.b[:12]}."
 
 
+def _contest_findings(comparison: "Comparison") -> Iterator[str]:
+    first, where = comparison.metrics[0], f"On the table's {comparison.rows:,} rows"
+    if first.better:
+        yield f"{where}, {first.better} has the better {first.metric}."
+    elif first.difference.low is None:
+        yield f"{where}, the difference in {first.metric} has no interval to judge it by."
+    else:
+        yield f"{where}, the difference in {first.metric} may be chance."
+    yield from comparison.notes
+
+
+def contest_rows(comparison: "Comparison") -> list[list[str]]:
+    """Return a table of both models' metrics on the same rows, under a row of headings."""
+    rows = [["On the same rows", "A", "B", "B less A", "95% interval", "Better"]]
+    for each in comparison.metrics:
+        change, low, high = each.difference.value, each.difference.low, each.difference.high
+        gap = "undefined" if change is None else f"{change:+.3g}"
+        interval = "-" if low is None else f"{low:+.3g} to {high:+.3g}"
+        values = [number(each.a.value), number(each.b.value)]
+        rows.append([each.metric, *values, gap, interval, each.better or "-"])
+    return rows
+
+
 def diff_findings(diff: "Diff") -> Iterator[str]:
+    if diff.comparison:
+        yield from _contest_findings(diff.comparison)
+    for name, reason in diff.other_rows.items():
+        advice = " To score both on one table, give it with --data." * (not diff.comparison)
+        yield f"The recorded metrics of {name} are of different rows: {reason}.{advice}"
     for name, rows in diff.rows.items():
         counts = {"added": rows.added, "removed": rows.removed, "changed": rows.changed}
         found = ", ".join(f"{n:,} {what}" for what, n in counts.items() if n is not None)
@@ -199,6 +227,10 @@ def diff_tables(diff: "Diff") -> dict[str, list[list[str]]]:
             return number(found)
         return "-" if found is None else value(found, 60)
 
+    def name_of(title: str, name: str) -> str:
+        unlike = title == "Metrics" and name.rpartition(" ")[0] in diff.other_rows
+        return name + " (different rows)" * unlike
+
     titles = {
         "Recipe": diff.recipe,
         "Columns": diff.schema,
@@ -206,7 +238,7 @@ def diff_tables(diff: "Diff") -> dict[str, list[list[str]]]:
         "Metrics": diff.metrics,
     }
     return {
-        title: [[d.name, cell(d.a), cell(d.b)] for d in found]
+        title: [[name_of(title, d.name), cell(d.a), cell(d.b)] for d in found]
         for title, found in titles.items()
         if found
     }
@@ -214,6 +246,8 @@ def diff_tables(diff: "Diff") -> dict[str, list[list[str]]]:
 
 def diff_lines(diff: "Diff") -> list[str]:
     lines = [diff_headline(diff), *(f"  {finding}" for finding in diff_findings(diff))]
+    if diff.comparison:
+        lines += ["", *columns(contest_rows(diff.comparison))]
     for title, rows in diff_tables(diff).items():
         table = [[title, "A", "B"], *([f"  {name}", a, b] for name, a, b in rows[:50])]
         first, second = (max(len(row[at]) for row in table) for at in (0, 1))

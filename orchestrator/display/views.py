@@ -93,4 +93,7 @@ def _verdict(found: Replay | Verification) -> str:
 def _diff(diff: Diff) -> str:
     findings = bullets(text.diff_findings(diff))
     tables = [table([title, "A", "B"], rows) for title, rows in text.diff_tables(diff).items()]
+    if diff.comparison:
+        head, *rows = text.contest_rows(diff.comparison)
+        tables.insert(0, table([head[0], *(f"{title} " for title in head[1:])], rows))
     return framed(verdict(diff.same_model or None, text.diff_headline(diff), findings), tables)

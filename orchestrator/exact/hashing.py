@@ -10,7 +10,7 @@ _FIRST = np.uint64(0xBF58476D1CE4E5B9)
 _SECOND = np.uint64(0x94D049BB133111EB)
 
 # Each use of a row's identity gets its own stream, so the uses are independent of each other.
-SPLIT, BINS, SUBSAMPLE, PAIRS = 1, 2, 3, 4
+SPLIT, BINS, SUBSAMPLE, PAIRS, REVIEW = 1, 2, 3, 4, 5
 
 
 @kernel

@@ -1,6 +1,7 @@
 """Order statistics over the rows of all ranks, computed with nothing but allreduce."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,35 +53,63 @@ def _select(keys: NDArray[np.uint32], mass: F64, wanted: float, allreduce: Allre
     return float(np.uint32(bits).view(np.float32))
 
 
+class Areas(NamedTuple):
+    roc: float
+    precision: float
+    """The average precision."""
+    positives: float
+    """The weight of the positive class."""
+    ks: float
+    """The Kolmogorov-Smirnov statistic: the widest gap between the two classes' distributions."""
+
+
 def curve_areas(
     scores: F32, positive: F32, negative: F32, allreduce: Allreduce, rank: int, ranks: int
-) -> tuple[float, float, float]:
-    """Return the area under the ROC curve, the average precision, and the positive weight.
-
-    `positive` and `negative` are each row's weight as either class.
-    """
+) -> Areas:
+    """Measure how well the scores rank. `positive` and `negative` are a row's weight as either."""
     masses = [on_grid(side, allreduce).astype(np.float64) for side in (positive, negative)]
     pairs, precisions = np.zeros(sums.TALLY, np.int64), np.zeros(sums.TALLY, np.int64)
-    hits, alarms = 0.0, 0.0
-    for hit, alarm in _descending(scores, masses, allreduce, rank, ranks):
+    all_hits, all_alarms = allreduce(np.array([mass.sum() for mass in masses])).tolist()
+    hits, alarms, gap = 0.0, 0.0, 0.0
+    for _, (hit, alarm) in _windows(*_merge(~_sortable(scores), masses), allreduce, rank, ranks):
         # The weights are on a grid, so these running sums are exact.
         found, raised = hits + np.cumsum(hit), alarms + np.cumsum(alarm)
         pairs += sums.tally(alarm * (found - hit / 2))
         some = hit > 0
         precisions += sums.tally(hit[some] * (found[some] / (found[some] + raised[some])))
+        gap = max(gap, float(np.abs(found * all_alarms - raised * all_hits).max()))
         hits, alarms = float(found[-1]), float(raised[-1])
-    roc = sums.value(pairs) / (hits * alarms) if hits and alarms else np.nan
-    return roc, sums.value(precisions) / hits if hits else np.nan, hits
+    both = hits * alarms or np.nan
+    precision = sums.value(precisions) / hits if hits else np.nan
+    return Areas(sums.value(pairs) / both, precision, hits, gap / both)
 
 
-def _descending(
+def standings(
     scores: F32, masses: list[F64], allreduce: Allreduce, rank: int, ranks: int
-) -> Iterator[list[F64]]:
-    """Yield the weights at each distinct score of all ranks, highest first, in windows."""
-    keys, merged = _merge(~_sortable(scores), masses)
+) -> tuple[F64, F64]:
+    """Return how much of each mass, on all ranks, scores above each row, and how much ties with it.
+
+    Both are masses by rows, and a row ties with itself. The masses must be on a grid.
+    """
+    own, which = np.unique(~_sortable(scores), return_inverse=True)
+    merged = [np.bincount(which, mass, len(own)).astype(np.float64) for mass in masses]
+    above, tied = np.empty((2, len(masses), len(own)))
+    before = np.zeros((len(masses), 1))
+    for keys, window in _windows(own, merged, allreduce, rank, ranks):
+        mine = slice(np.searchsorted(own, keys[0]), np.searchsorted(own, keys[-1], "right"))
+        places, through = np.searchsorted(keys, own[mine]), before + np.cumsum(window, axis=1)
+        tied[:, mine] = np.array(window)[:, places]
+        above[:, mine], before = through[:, places] - tied[:, mine], through[:, -1:]
+    return above.take(which, axis=1), tied.take(which, axis=1)
+
+
+def _windows(
+    keys: Array, merged: list[F64], allreduce: Allreduce, rank: int, ranks: int
+) -> Iterator[tuple[Array, list[F64]]]:
+    """Yield all ranks' distinct keys with their masses, in ascending windows, from this rank's."""
     if ranks == 1:
         if keys.size:
-            yield merged
+            yield keys, merged
         return
     buckets = keys >> 20
     everyone = allreduce(np.bincount(buckets, minlength=2**12))
@@ -89,10 +118,10 @@ def _descending(
         mine = window_of == window
         sizes = allreduce(np.eye(1, ranks, rank, np.int64)[0] * mine.sum())
         start = sizes[:rank].sum()
-        shared = np.zeros((3, sizes.sum()))
+        shared = np.zeros((1 + len(merged), sizes.sum()))
         shared[:, start : start + sizes[rank]] = [keys[mine], *(mass[mine] for mass in merged)]
         gathered = allreduce(shared)
-        yield _merge(gathered[0].astype(np.uint32), list(gathered[1:]))[1]
+        yield _merge(gathered[0].astype(np.uint32), list(gathered[1:]))
 
 
 def _merge(keys: Array, masses: list[F64]) -> tuple[Array, list[F64]]:

@@ -101,3 +101,18 @@ def value(digits: I64) -> float:
 def totals(terms: list[F64], allreduce: Allreduce) -> list[float]:
     """Return the exact sum of each array over all ranks, rounded once."""
     return [value(digits) for digits in allreduce(np.stack([tally(array) for array in terms]))]
+
+
+def totals_by(groups: Array, count: int, terms: list[F64], allreduce: Allreduce) -> F64:
+    """Return each array's sum in each of `count` groups over all ranks, as arrays by groups.
+
+    A term is first rounded to 2^-51 of its array's total size, after which no sum rounds. An array
+    with a term that is not finite gives NaN.
+    """
+    sizes = totals([np.abs(array) for array in terms], allreduce)
+    found = np.full((len(terms), count), np.nan)
+    for at, (array, size) in enumerate(zip(terms, sizes, strict=True)):
+        if math.isfinite(size):
+            step = math.ldexp(1.0, max(math.frexp(size)[1] - 52, -1000))
+            found[at] = np.bincount(groups, np.rint(array / step) * step, count)
+    return allreduce(found)

@@ -45,15 +45,26 @@ class _Side:
     strata: Strata | None
     held: bool
     by_id: bool
+    columns: Sequence[Column] | None
 
 
 def count_overlap(
-    cluster: Cluster, trained: Sequence[RowSet], scored: Mapping[str, RowSet], *, by_id: bool
+    cluster: Cluster,
+    trained: Sequence[RowSet],
+    scored: Mapping[str, RowSet],
+    *,
+    by_id: bool,
+    columns: Sequence[Column] | None = None,
 ) -> dict[str, Overlap]:
-    """Compare each `scored` set with the `trained` rows: a run's own, and then its ancestors'."""
+    """Compare each `scored` set with the `trained` rows: a run's own, and then its ancestors'.
+
+    Content is compared in `columns`, by default each table's features and label.
+    """
 
     def each(task: Any, rows: RowSet, *more: Any, step: int = 1) -> list[Future[Any]]:
-        side = _Side(rows.store, rows.dataset.layout, rows.split, rows.strata, rows.held, by_id)
+        side = _Side(
+            rows.store, rows.dataset.layout, rows.split, rows.strata, rows.held, by_id, columns
+        )
         chosen = rows.dataset.model_copy(update={"chunks": rows.dataset.chunks[::step]})
         batches = chunk_batches(chosen)
         return [cluster.submit(task, side, refs, *more) for refs in batches]
@@ -91,7 +102,11 @@ def _chunk_keys(side: _Side, ref: ChunkRef) -> U64:
     chunk = read_chunk(side.store, ref, schema)
     mine = sides(chunk, schema, side.split, side.strata)[side.held]
     ids = sorted(schema.positions("id"), key=lambda at: schema.columns[at].name)
-    named = ids if side.by_id else [*schema.positions("feature"), *schema.positions("label")]
+    content = [*schema.positions("feature"), *schema.positions("label")]
+    if side.columns is not None:
+        places = {column: at for at, column in enumerate(schema.columns)}
+        content = [places[column] for column in side.columns]
+    named = ids if side.by_id else content
     used, stored = {*named, *schema.positions("group")}, chunk.vocabularies
     words = {at: _comparable(stored[at], schema.columns[at]) for at in used & stored.keys()}
     chunk, keys = replace(chunk, vocabularies=words), np.full((2, ref.rows), _NO_KEY, np.uint64)

@@ -127,25 +127,37 @@ class RowSet:
 
     def reads(self, rank: int, ranks: int, coding: Coding) -> list[Callable[[], Rows]]:
         """Return, for each chunk that has some of a rank's rows, a function that reads them."""
-        start, stop = self.bounds(ranks)[rank : rank + 2]
         schema = self.dataset.layout
         vocabularies = coding.vocabularies(schema)
 
         def read(ref: ChunkRef, wanted: slice) -> Rows:
             chunk = read_chunk(self.store, ref, schema)
             rows = decoded(chunk, schema, vocabularies, coding.classes)
-            if wanted == slice(0, ref.rows):
-                return rows
-            return rows[np.flatnonzero(self.mine(chunk))[wanted] if self.split else wanted]
+            return rows if wanted == slice(0, ref.rows) else rows[self._places(chunk, wanted)]
 
-        reads: list[Callable[[], Rows]] = []
-        first = 0
+        return [partial(read, ref, wanted) for ref, wanted in self._share(rank, ranks)]
+
+    def chunks(self, rank: int, ranks: int) -> Iterator[tuple[Chunk, slice | Array]]:
+        """Yield each chunk that has some of a rank's rows, and where in it they are.
+
+        A rank with no rows gets one chunk and no place, from which to make empty arrays.
+        """
+        for ref, wanted in self._share(rank, ranks) or [(self.dataset.chunks[0], slice(0, 0))]:
+            chunk = read_chunk(self.store, ref, self.dataset.layout)
+            yield chunk, self._places(chunk, wanted)
+
+    def _share(self, rank: int, ranks: int) -> list[tuple[ChunkRef, slice]]:
+        """Return the chunks of a rank's rows, each with a range among the set's rows in it."""
+        start, stop = self.bounds(ranks)[rank : rank + 2]
+        share, first = [], 0
         for ref, count in zip(self.dataset.chunks, self.counts, strict=True):
             if max(start, first) < min(stop, first + count):
-                wanted = slice(max(start - first, 0), min(stop - first, count))
-                reads.append(partial(read, ref, wanted))
+                share.append((ref, slice(max(start - first, 0), min(stop - first, count))))
             first += count
-        return reads
+        return share
+
+    def _places(self, chunk: Chunk, wanted: slice) -> slice | Array:
+        return np.flatnonzero(self.mine(chunk))[wanted] if self.split else wanted
 
     def mine(self, chunk: Chunk) -> Mask:
         return sides(chunk, self.dataset.layout, self.split, self.strata)[self.held]

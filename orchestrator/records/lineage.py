@@ -96,10 +96,15 @@ class Overlap(Record):
     def _share(self, rows: int) -> str:
         return f"{rows:,} of {self.of:,} rows ({rows / self.of:.1%})"
 
+    @property
+    def is_leak(self) -> bool:
+        """Whether more rows match than chance would explain."""
+        chance = self.repeated or 0
+        return self.rows > chance * self.of + 3 * math.sqrt(chance * (1 - chance) * self.of)
+
     def _meaning(self) -> str:
         chance = self.repeated or 0
-        spread = math.sqrt(chance * (1 - chance) * self.of)
-        if self.rows > chance * self.of + 3 * spread:
+        if self.is_leak:
             beyond = f" Chance would explain {chance:.1%}." * (self.by != "id")
             return f"That is a leak, which flatters its metrics.{beyond} Remove them from one set."
         return (

@@ -78,10 +78,12 @@ OBJECTIVES = {
 
 _VALUE_METRICS = (
     *("rmse", "rmsle", "mae", "mape", "mphe"),
-    *("poisson-nloglik", "gamma-deviance", "gamma-nloglik", "tweedie-nloglik"),
+    *("poisson-nloglik", "poisson-deviance", "gamma-deviance", "gamma-nloglik", "tweedie-nloglik"),
 )
-_BINARY_METRICS = ("logloss", "error", "auc", "aucpr")
-_MULTICLASS_METRICS = ("mlogloss", "merror", "auc", "aucpr")
+_BINARY_METRICS = ("logloss", "error", "auc", "aucpr", "ks", "gini", "brier")
+_MULTICLASS_METRICS = ("mlogloss", "merror", "auc", "aucpr", "ks", "gini", "brier")
+NOT_IN_XGBOOST = ("concordance", "ks", "gini", "brier", "poisson-deviance")
+"""The metrics that only we compute, and so only a portable run has in each round."""
 RANKING_METRICS = ("ndcg", "map", "pre")
 DEFAULT_TOP = 32
 """How many of a query's first rows XGBoost pairs, and measures, unless it is told otherwise."""
@@ -97,6 +99,8 @@ EXACT_METRICS = frozenset(
 _MAXIMISED = (
     "auc",
     "aucpr",
+    "ks",
+    "gini",
     "ams",
     "interval-regression-accuracy",
     "concordance",

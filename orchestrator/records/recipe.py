@@ -10,6 +10,7 @@ from orchestrator.records.base import Record
 from orchestrator.records.custom import Custom
 from orchestrator.records.objectives import (
     EXACT_METRICS,
+    NOT_IN_XGBOOST,
     OBJECTIVES,
     RANKING_METRICS,
     ObjectiveInfo,
@@ -173,9 +174,10 @@ def resolve(
         raise InputError(
             f"An objective or metric of your own needs a portable run, which {obstacle} rules out."
         )
-    if pinned and "concordance" in recipe.metrics:
+    ours = [name for name in recipe.metrics if name in NOT_IN_XGBOOST]
+    if pinned and ours:
         raise InputError(
-            "params.eval_metric: XGBoost has no concordance, so it needs a portable run, which "
+            f"params.eval_metric: XGBoost has no {ours[0]}, so it needs a portable run, which "
             f"{obstacle} rules out. Leave it out, and ask evaluate for it after training."
         )
     if cause and workflow.guarantee == "portable":
@@ -183,7 +185,7 @@ def resolve(
     if not pinned:
         if workflow.pinned:
             notify("The run is portable, so its pinned section is not used.")
-        is_new = custom or schema.targets or "concordance" in recipe.metrics
+        is_new = custom or schema.targets or ours
         if earlier_cause and not is_new:
             notify(
                 f"The run is portable. Earlier releases pinned one with {earlier_cause}: "

@@ -243,6 +243,15 @@ class Pin(Record):
     threads: Count | None = None
 
 
+class Review(Record):
+    """What a report says of the model, and how it divides the rows. None of it changes a tree."""
+
+    purpose: str | None = None
+    owner: str | None = None
+    limitations: Annotated[list[str], BeforeValidator(_listed)] | None = None
+    by: Names | None = None
+
+
 class Workflow(Record):
     """A workflow describes a training run, with the keys of a workflow file.
 
@@ -287,6 +296,9 @@ class Workflow(Record):
         The parameters that `search` tries. Other functions do not use it.
     upstream : list of str, optional
         Files that the data was made from or by. Their hashes go into the manifest's provenance.
+    review : mapping, optional
+        For the report: the model's `purpose`, `owner` and `limitations`, and the columns to give
+        metrics `by`.
     """
 
     data: Data
@@ -308,6 +320,7 @@ class Workflow(Record):
     custom: NamedCode | None = None
     search: Annotated[Search | None, BeforeValidator(_builtin)] = None
     upstream: Names | None = None
+    review: Review | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

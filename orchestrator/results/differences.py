@@ -1,8 +1,9 @@
 """The result of `diff`: how two runs differ."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from orchestrator.results.validation import Estimate
 from orchestrator.results.view import HasNotebookView
 
 
@@ -52,6 +53,31 @@ class Parting:
 
 
 @dataclass(frozen=True)
+class Contest:
+    """One metric of both models on the same rows."""
+
+    metric: str
+    a: Estimate
+    b: Estimate
+    difference: Estimate
+    """B less A. Its interval is paired, so the noise that both share does not widen it."""
+    better: str | None
+    """`A` or `B`, if the interval of the difference leaves out 0."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Both models on one table."""
+
+    rows: int
+    metrics: list[Contest]
+    """The most telling comes first."""
+    trained_on: dict[str, int | None]
+    """For `A` and `B`, how many rows equal one of its training rows. None if those are gone."""
+    notes: list[str]
+
+
+@dataclass(frozen=True)
 class Diff(HasNotebookView):
     """The differences between two runs.
 
@@ -62,11 +88,15 @@ class Diff(HasNotebookView):
     recipe, environment, schema, metrics
         The entries that differ, each with a `name` and the values `a` and `b`.
     rows
-        The rows added, removed and changed, for each training or validation table that differs.
+        The rows added, removed and changed, for each table that differs.
     first_difference, predictions
         The first node at which the trees differ, and how far the predictions move.
     notes
         What could not be compared.
+    other_rows
+        The sets whose recorded metrics are not of the same rows in both runs, each with the reason.
+    comparison
+        With a table, both models' metrics on it, and a paired interval for each difference.
     """
 
     same_model: bool
@@ -80,6 +110,8 @@ class Diff(HasNotebookView):
     metrics: list[Difference]
     predictions: Effect | None
     notes: list[str]
+    other_rows: dict[str, str] = field(default_factory=dict)
+    comparison: Comparison | None = None
 
     def summary(self) -> dict[str, Any]:
         """Return the fields that `orchestrator diff --json` prints."""

@@ -1,11 +1,11 @@
 """The verdicts of `replay`."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import recreating_command
-from orchestrator.results.view import HasNotebookView
+from orchestrator.results.reported import Reportable
 
 _CONTRADICTIONS = ("manifest", "recipe", "data", "result", "parent")
 PROVENANCE = "the provenance, such as who trained it, when, and from which files"
@@ -27,7 +27,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Replay(HasNotebookView):
+class Replay(Reportable):
     """The verdict of a replay: whether training again gave the recorded run.
 
     Attributes
@@ -52,6 +52,8 @@ class Replay(HasNotebookView):
         With the recorded packages, each Python and XGBoost that was used, from the earliest run on.
     saved
         Where the retrained run was saved, if it was.
+    page, validation
+        From `report`: where the page was written, and the figures on it.
     """
 
     identical: bool
@@ -88,10 +90,6 @@ class Replay(HasNotebookView):
         return Replay(
             identical, model, recorded, first, changes, rounds, ranks, recreate, 0, next_steps=steps
         )
-
-    def summary(self) -> dict[str, Any]:
-        """Return the fields that the command prints with `--json`."""
-        return asdict(self)
 
 
 @dataclass(frozen=True)

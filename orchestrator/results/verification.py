@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from orchestrator.results.view import HasNotebookView
+from orchestrator.results.reported import Reportable
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Signature:
 
 
 @dataclass(frozen=True)
-class Verification(HasNotebookView):
+class Verification(Reportable):
     """The verdict of `verify`: whether a run's files and rows match their hashes.
 
     Attributes
@@ -42,6 +42,8 @@ class Verification(HasNotebookView):
         What the manifest says that `ok` does not speak for, in words.
     signatures
         The signatures on this manifest, verified or not.
+    page, validation
+        From `report`: where the page was written, and the figures on it.
     """
 
     ok: bool

@@ -13,6 +13,7 @@ from orchestrator.compat.xgboost_stand_in import StandInBooster, start_margins
 from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES, MEDDLING_OBJECTIVES
 from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import F32
+from orchestrator.records.objectives import NOT_IN_XGBOOST
 from orchestrator.records.recipe import has_vector_leaves, output_count
 from orchestrator.records.schema import Bins
 
@@ -28,8 +29,8 @@ def engine_params(params: Mapping[str, Any], threads: int, device: str) -> dict[
         name: json.dumps(value) if isinstance(value, list) and name != "eval_metric" else value
         for name, value in params.items()
     }
-    if isinstance(metrics := params.get("eval_metric"), list):  # XGBoost would refuse this name
-        spelled["eval_metric"] = [name for name in metrics if name != "concordance"]
+    if isinstance(metrics := params.get("eval_metric"), list):  # XGBoost would refuse these
+        spelled["eval_metric"] = [name for name in metrics if name not in NOT_IN_XGBOOST]
     if "monotone_constraints" in params:
         spelled["monotone_constraints"] = f"({','.join(map(str, params['monotone_constraints']))})"
     return spelled | {"nthread": threads, "device": device, "seed_per_iteration": True}

@@ -3,29 +3,32 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import xgboost
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.collective.communicator import Communicator
-from orchestrator.cluster.collective.worker_group import reserve_workers
+from orchestrator.cluster.collective.worker_group import RankTask, reserve_workers
 from orchestrator.exact.arrays import F32
 from orchestrator.ingest.shards import Coding, Rows, RowSet
 from orchestrator.records.custom import PREFIX
 from orchestrator.records.objectives import (
     EXACT_METRICS,
+    NOT_IN_XGBOOST,
     OBJECTIVES,
     RANKING_METRICS,
     metric_family,
 )
-from orchestrator.records.recipe import once_inexact
+from orchestrator.records.recipe import once_inexact, output_count
 from orchestrator.training import boosters, matrices
 from orchestrator.training.margins import offsets
 from orchestrator.training.objectives.evaluator import Evaluator
 from orchestrator.training.objectives.metrics import defined
 from orchestrator.trees import model_file
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -48,41 +51,49 @@ class Scoring:
     def _is_exact(self, name: str) -> bool:
         # A pinned run keeps XGBoost's figure wherever a released manifest has it, for its replay.
         if self.pinned and once_inexact(self.params | {"eval_metric": [name]}):
-            return name == "concordance"
+            return name in NOT_IN_XGBOOST
         return metric_family(name) in EXACT_METRICS or name.startswith(PREFIX)
 
 
 def score(cluster: Cluster, scoring: Scoring, rows: RowSet) -> dict[str, float | None]:
     """Return the metrics, alike on any cluster: XGBoost's own are taken on one rank and thread."""
+    ranks = rows.most_ranks if scoring.exact == scoring.metrics else 1
+    return on_all_workers(cluster, _score_rank, (scoring, rows), ranks)
 
-    def attempt() -> dict[str, float | None]:
-        ranks = min(rows.most_ranks, cluster.placement.workers or rows.rows)
-        workers = cluster.workers()[: ranks if scoring.exact == scoring.metrics else 1]
+
+def on_all_workers(cluster: Cluster, function: RankTask[T], task: Any, most_ranks: int) -> T:
+    """Run a rank on each worker, again after a loss, and return the first rank's result."""
+
+    def attempt() -> T:
+        workers = cluster.workers()[: min(most_ranks, cluster.placement.workers or most_ranks)]
         with reserve_workers(cluster, workers) as worker_group:
-            return worker_group.run(_score_rank, (scoring, rows))[0]
+            return worker_group.run(function, task)[0]
 
     return cluster.retrying(attempt)
 
 
-def _predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
+def predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
+    """Return a function that gives a block's margins, as rows by outputs. Call it unconnected."""
     if scoring.model is None:
         return lambda block: np.asarray(block.features)
     booster = model_file.load(scoring.model)
     booster.set_param({"nthread": threads})
+    return lambda block: margins_of(booster, scoring, block, threads)
 
-    def margins(block: Rows) -> F32:
-        offset = offsets(block.base_margin, block.exposure, scoring.start_margin)
-        matrix = matrices.plain(block.features, scoring.coding.categories, threads, offset)
-        return boosters.margins(booster, matrix)
 
-    return margins
+def margins_of(booster: xgboost.Booster, scoring: Scoring, block: Rows, threads: int) -> F32:
+    if not len(block):
+        return np.empty((0, output_count(scoring.params)), np.float32)
+    offset = offsets(block.base_margin, block.exposure, scoring.start_margin)
+    matrix = matrices.plain(block.features, scoring.coding.categories, threads, offset)
+    return boosters.margins(booster, matrix)
 
 
 def _score_rank(task: tuple[Scoring, RowSet], comm: Communicator) -> dict[str, float | None]:
     scoring, row_set = task
-    margins_of, blocks, predicted = _predictor(scoring, comm.threads), [], []
+    predict, blocks, predicted = predictor(scoring, comm.threads), [], []
     for block in row_set.shard(comm.rank, comm.size, scoring.coding):
-        predicted.append(margins_of(block))
+        predicted.append(predict(block))
         blocks.append(block.without_features())
     rows, margin = Rows.join(blocks), np.concatenate(predicted)
     found: dict[str, float | None] = {}

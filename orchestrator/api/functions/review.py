@@ -1,4 +1,4 @@
-"""The functions for a model review: verify, diff and report."""
+"""The functions for a model review: verify, diff, validate and report."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -9,17 +9,20 @@ from typing import TYPE_CHECKING, Unpack
 import xgboost
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.options import ReplayOptions, Table
+from orchestrator.api.arguments.options import ReplayOptions, SourceOptions, Table, split_placement
 from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_search
 from orchestrator.api.arguments.replays import replay_request
+from orchestrator.api.arguments.sources import source_of
 from orchestrator.display.progress import listening
 from orchestrator.display.report.evidence import Evidence
 from orchestrator.display.report.page import page
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location, absolute, parent, public
 from orchestrator.records.search_manifest import FILE
+from orchestrator.records.workflow import Review
 from orchestrator.results.differences import Diff
+from orchestrator.results.validation import ModelValidation
 from orchestrator.results.verdicts import Replay
 from orchestrator.results.verification import Verification
 from orchestrator.runs.bundle import MANIFEST, Opened
@@ -28,6 +31,9 @@ from orchestrator.runs.replay.audit import audit
 from orchestrator.runs.replay.replay import replay as replay_run
 from orchestrator.runs.replay.setup import ReplayRequest
 from orchestrator.runs.replay.verify import verify as verify_run
+from orchestrator.runs.review.contest import ContestRequest
+from orchestrator.runs.review.validate import asked_columns
+from orchestrator.runs.review.validate import validate as validate_run
 from orchestrator.runs.signing.keys import PublicKey
 from orchestrator.runs.signing.signatures import with_signatures
 from orchestrator.store.folder import Folder
@@ -82,15 +88,71 @@ def _verifier(recorded: "Opened | OpenedSearch") -> Callable[..., Verification]:
 
 
 @documented
-def diff(a: Recorded, b: Recorded, *, store: Location | None = None) -> Diff:
+def diff(
+    a: Recorded,
+    b: Recorded,
+    *,
+    data: Table = None,
+    metrics: Sequence[str] | None = None,
+    store: Location | None = None,
+    progress: bool | Listener = False,
+    **options: Unpack[SourceOptions],
+) -> Diff:
     """Explain why two runs differ: in recipe, environment, columns, rows, trees and predictions.
 
     Parameters
     ----------
     a, b
         The runs. Each is a Run, a manifest.json or its folder, a .zip, or the start of a run id.
+    data
+        A labelled table on which to score both models, with a paired interval for each metric.
+    metrics
+        The metrics to score them by. The default is the usual ones that fit both.
     """
-    return comparing.diff(open_recorded(a, store), open_recorded(b, store), store)
+    first, second = open_recorded(a, store), open_recorded(b, store)
+    placement, reading = split_placement(options)
+    if data is None:
+        for name in (name for name, given in {"metrics": metrics, **reading}.items() if given):
+            raise InputError(f"The option {quoted(name)} is of no use without data.")
+        return comparing.diff(first, second, store)
+    names = [metrics] if isinstance(metrics, str) else list(metrics or ())
+    with listening(progress) as listener:
+        table = ContestRequest(
+            *source_of(data, reading, first.manifest), names, placement, listener
+        )
+        return comparing.diff(first, second, store, table)
+
+
+@documented
+def validate(
+    manifest: Recorded,
+    *,
+    by: str | Sequence[str] | None = None,
+    data: Table = None,
+    validation: Table = None,
+    holdouts: Mapping[str, Table] | None = None,
+    store: Location | None = None,
+    progress: bool | Listener = False,
+    **options: Unpack[SourceOptions],
+) -> ModelValidation:
+    """Measure how good a model is, and on whom, on each set of rows that its run stored.
+
+    Parameters
+    ----------
+    data, validation
+        Tables to read in place of the stored training rows and validation table.
+    holdouts
+        Tables, by name, to read in place of the stored holdouts.
+    """
+    search = open_search(manifest, store)
+    opened = search.winner if search else open_recorded(manifest, store)
+    tables = {"train": data, "validation": validation}
+    with replay_request(opened, tables, store, progress, options, holdouts) as request:
+        return validate_run(opened, request, _columns(by))
+
+
+def _columns(by: str | Sequence[str] | None) -> list[str] | None:
+    return None if by is None else Review.parse({"by": by}, "The columns to give metrics by").by
 
 
 @documented
@@ -100,6 +162,8 @@ def report(
     *,
     replay: bool = False,
     independent: bool = False,
+    validate: bool = True,
+    by: str | Sequence[str] | None = None,
     data: Table = None,
     validation: Table = None,
     holdouts: Mapping[str, Table] | None = None,
@@ -119,6 +183,8 @@ def report(
         Whether to train the run again for the verdict. A table implies it, unless `independent`.
     independent
         Whether to give the verdict of the independent check, on all rounds.
+    validate
+        Whether to measure the model on its rows, as the function `validate` does.
     data, validation
         Tables to read in place of the stored training rows and validation table.
     holdouts
@@ -132,7 +198,8 @@ def report(
     -------
     Verification, Replay or Audit
         The verdict that failed. If none did: the replay, the independent check or the
-        verification, whichever is the first of them that was made.
+        verification, whichever is the first of them that was made. Its `page` is the file's
+        location, and its `validation` has the page's figures.
     """
     search, path = open_search(manifest, store), absolute(out)
     opened = search.winner if search else open_recorded(manifest, store)
@@ -140,6 +207,8 @@ def report(
         raise InputError(f"{public(path)}: the report's name should end in .html.")
     keys, recorded = _keys(key), search or opened
     tables, replayed, audited = {"train": data, "validation": validation}, None, None
+    columns = asked_columns(opened.manifest, _columns(by)) if validate else None
+    figures, no_figures = None, "It was not asked for."
     with replay_request(opened, tables, store, progress, options, holdouts) as request:
         hashed = _verifier(recorded)(None, store, request.listener, data is None)
         verified = with_signatures(hashed, recorded.folder, recorded.file, keys, False)
@@ -148,6 +217,12 @@ def report(
         if verified.ok and (replay or (request.sources and not independent)):
             again = search.replay if search else partial(replay_run, opened)
             replayed = again(request, None, parents)
+        if validate:
+            figures, no_figures = _figures(opened, request, columns, verified)
+    if figures and figures.contradictions:
+        verified = replace(
+            verified, ok=False, problems=[*verified.problems, *figures.contradictions]
+        )
     # Of what rehashing leaves open, a fuller check says what it leaves open too.
     unsigned = [gap for gap in verified.not_checked if gap not in hashed.not_checked]
     checks = [_leaving_open(replayed, unsigned)] if replayed else []
@@ -170,9 +245,26 @@ def report(
         not_checked=gaps,
         scored=_scored(opened, request, replayed, audited),
         importance=_importance(opened, store),
+        validation=figures,
+        not_validated=no_figures,
     )
     Folder(parent(path)).write(path.rpartition("/")[2], page(evidence).encode())
-    return min(checks, key=lambda check: check.identical, default=verified)
+    found = min(checks, key=lambda check: check.identical, default=verified)
+    if not verified.ok and all(check.identical for check in checks):
+        found = verified
+    return replace(found, page=public(path), validation=figures)
+
+
+def _figures(
+    opened: Opened, request: ReplayRequest, by: list[str] | None, verified: Verification
+) -> tuple[ModelValidation | None, str | None]:
+    """Return the validation, or else why there is none. The page is still written then."""
+    if not verified.ok:
+        return None, "The run's files or rows are not the recorded ones."
+    try:
+        return validate_run(opened, request, by), None
+    except InputError as error:
+        return None, str(error)
 
 
 def _leaving_open(check: Replay, gaps: list[str]) -> Replay:

@@ -7,6 +7,7 @@ from orchestrator.display.markup import Html, tag
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import SearchManifest
 from orchestrator.results.audits import Audit
+from orchestrator.results.validation import ModelValidation
 from orchestrator.results.verdicts import Replay
 from orchestrator.results.verification import Verification
 
@@ -34,6 +35,9 @@ class Evidence:
     scored: frozenset[str]
     """The sets whose metrics a check has computed again."""
     importance: Mapping[str, float]
+    validation: ModelValidation | None
+    not_validated: str | None
+    """If there is no validation, a sentence that says why."""
 
     @property
     def digest(self) -> str:

@@ -4,26 +4,25 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from orchestrator.errors import DamagedError
 from orchestrator.events import ignore
-from orchestrator.exact.arrays import F32, Array
-from orchestrator.ingest.shards import values_of
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Schema
 from orchestrator.results.differences import Diff, Difference, Effect
 from orchestrator.runs.bundle import Bundle, Opened
+from orchestrator.runs.lineage.comparable import other_rows
 from orchestrator.runs.lineage.row_changes import row_changes
 from orchestrator.runs.predict.predictor import Predictor
 from orchestrator.runs.replay import changes
-from orchestrator.store.chunks import Chunk, read_chunk
+from orchestrator.runs.review.contest import ContestRequest, contest
+from orchestrator.store.chunks import read_chunk
 from orchestrator.store.store import Store
-from orchestrator.tables.encoding.categories import recode
 from orchestrator.trees import model_file
 from orchestrator.trees.comparing import NamedForest, first_difference
 from orchestrator.trees.forest import Forest
+from orchestrator.validation.comparison import inputs_for
 
 SAMPLE_ROWS = 100_000
 
@@ -62,15 +61,23 @@ def _named(bundle: Bundle) -> NamedForest:
     return NamedForest(Forest.of(booster), names, model_file.categories_of(booster))
 
 
-def diff(a: Opened, b: Opened, store_at: Location | None) -> Diff:
+def diff(
+    a: Opened, b: Opened, store_at: Location | None, table: ContestRequest | None = None
+) -> Diff:
     bundles = [Bundle.of(opened, store_at) for opened in (a, b)]
     stores = [opened.store(store_at) for opened in (a, b)]
     old, new = a.manifest.result, b.manifest.result
     same, models = old.model.digest == new.model.digest, list(map(_named, bundles))
+    comparison = table and contest(bundles, stores, table)
     notes, rows, effect = [], {}, None
     pairs = {
         "train": (old.inputs.dataset, new.inputs.dataset),
         "validation": (old.inputs.validation, new.inputs.validation),
+        **{
+            name: (held, new.holdouts[name])
+            for name, held in old.holdouts.items()
+            if name in new.holdouts
+        },
     }
     try:
         for name, (before, after) in pairs.items():
@@ -97,6 +104,8 @@ def diff(a: Opened, b: Opened, store_at: Location | None) -> Diff:
         metrics=_differences(_metrics, a, b),
         predictions=effect,
         notes=notes,
+        other_rows=other_rows(old, new, rows),
+        comparison=comparison,
     )
 
 
@@ -121,7 +130,7 @@ def _effect(bundles: list[Bundle], stores: list[Store]) -> Effect | None:
     for ref in dataset.chunks[:: max(dataset.rows // SAMPLE_ROWS, 1)]:
         chunk = read_chunk(stores[at], ref, dataset.layout)
         first, second = (
-            predictor.columns(*_inputs(chunk, dataset.layout, own.layout, predictor.categories))
+            predictor.columns(*inputs_for(chunk, dataset.layout, own.layout, predictor.categories))
             for predictor, own in zip(predictors, datasets, strict=True)
         )
         if bundles[at].manifest.result.inputs.recipe.objective.classifies:
@@ -133,25 +142,3 @@ def _effect(bundles: list[Bundle], stores: list[Store]) -> Effect | None:
     gap = np.concatenate(gaps)
     flipped = float(np.concatenate(flips).mean()) if flips else None
     return Effect(len(gap), "AB"[at], float(gap.mean()), float(gap.max()), flipped)
-
-
-def _inputs(
-    chunk: Chunk, stored: Schema, wanted: Schema, categories: list[list[str]]
-) -> tuple[Array, F32 | None, F32 | None]:
-    """Return a chunk's features, base margin and exposure for a model with the `wanted` schema."""
-    if wanted.sparse:
-        features = chunk.features.copy()
-        features.resize(len(chunk.key), wanted.sparse)
-    else:
-        positions = {column.name: at for at, column in enumerate(stored.dense_features)}
-        features = chunk.features[:, [positions[column.name] for column in wanted.features]]
-        for at, column in enumerate(wanted.features):
-            if column.is_text:
-                source, words = positions[column.name], pa.array(categories[at], pa.large_string())
-                codes = np.append(recode(chunk.vocabularies[source], words), np.nan)
-                features[:, at] = codes[chunk.codes(source)]
-    base_margin, exposure = (
-        values_of(chunk, stored, role) if wanted.positions(role) else None
-        for role in ("base_margin", "exposure")
-    )
-    return features, base_margin, exposure

@@ -13,7 +13,7 @@ from orchestrator.ingest.shards import RowSet
 from orchestrator.records.lineage import SourceFile
 from orchestrator.records.locations import public
 from orchestrator.records.recipe import Recipe
-from orchestrator.records.schema import Dataset
+from orchestrator.records.schema import Bins, Dataset
 from orchestrator.records.workflow import SELECTORS, Source
 from orchestrator.results.verdicts import Change
 from orchestrator.runs import labels
@@ -85,6 +85,22 @@ class RecordedData:
             parent=inputs.parent,
         )
         return replace(job, expected=[entry.digest for entry in result.history])
+
+    def sets(self, recipe: Recipe, max_bin: int) -> tuple[dict[str, RowSet], Bins]:
+        """Return the sets that are stored or given, and bins of the training rows."""
+        result = self.opened.manifest.result
+        store, dataset = self._training_rows(recipe, None)
+        rule = labels.scoring_rule(recipe.params, dataset.layout, result.model.classes)
+        census = take_census(self.cluster, store, dataset, rule, recipe.split, max_bin)
+        sets = {"train": census.training, "validation": census.validation}
+        if result.inputs.validation:
+            sets["validation"] = self._validation_rows(result.inputs.validation, rule)
+        for name, recorded in result.holdouts.items():
+            if name in self.sources:
+                self._given_holdouts[name] = self._read(name, recorded, rule, *self.sources[name])
+            sets[name] = self._holdout(name, recorded, rule)
+        assert census.bins is not None
+        return {name: rows for name, rows in sets.items() if rows}, census.bins
 
     def _training_rows(self, recipe: Recipe, parent: ParentState | None) -> tuple[Store, Dataset]:
         manifest = self.opened.manifest

@@ -25,7 +25,7 @@ from orchestrator.runs.replay import changes
 from orchestrator.runs.replay.recorded_data import RecordedData
 from orchestrator.runs.tables import workspace
 from orchestrator.runs.user_code.functions import UserCode
-from orchestrator.store.store import MARKER
+from orchestrator.store.store import MARKER, Store
 from orchestrator.training.engines import ENGINES
 from orchestrator.training.job import Job
 
@@ -53,7 +53,7 @@ def set_up(
     not matter which XGBoost and device the run had.
     """
     manifest, recorded, listener = opened.manifest, opened.manifest.result.inputs, request.listener
-    recipe, from_store = _checked_recipe(opened), "train" not in request.sources
+    recipe = checked_recipe(opened)
     code = request.user_code.code(recipe.custom.named if recipe.custom else None)
     device = (request.placement.device or recorded.device) if engine else "cpu"
     placement = replace(request.placement, device=device)
@@ -65,25 +65,39 @@ def set_up(
             listener(Notice(f"The run had {what} {was}, and this is {now}. The trees may differ."))
     if recorded.pinned:
         placement = placement.pinned_to(recorded.pinned.ranks, recorded.pinned.threads, listener)
-    store = opened.store(request.store)
-    if from_store and not store.exists(MARKER):
-        raise InputError(
-            f"There is no store at {store}. Say where it is, or give the data instead."
-        )
-    if from_store and opened.lacks_rows(store):
-        raise InputError(f"{opened.folder} was exported without its rows. Give the data.")
+    store = store_with_rows(opened, request)
     found = list(changes.edits(manifest, store.inputs(manifest.result.run)))
     if code:
         found += changes.of_code(recipe.custom, code.record)
         recipe = recipe.model_copy(update={"custom": code.record})
     if opened.holds_another_model():
         found.append(Change("result", "the model file beside the manifest is not the recorded one"))
-    with connect(placement, listener) as cluster, ExitStack() as stack:
-        if from_store:
+    with recorded_data(opened, replace(request, placement=placement), store, found) as data:
+        yield data, data.job(recipe, code, parent_state)
+
+
+def store_with_rows(opened: Opened, request: ReplayRequest) -> Store:
+    """Return the run's store, and refuse one without the training rows unless those are given."""
+    store, from_store = opened.store(request.store), "train" not in request.sources
+    if from_store and not store.exists(MARKER):
+        raise InputError(
+            f"There is no store at {store}. Say where it is, or give the data instead."
+        )
+    if from_store and opened.lacks_rows(store):
+        raise InputError(f"{opened.folder} was exported without its rows. Give the data.")
+    return store
+
+
+@contextmanager
+def recorded_data(
+    opened: Opened, request: ReplayRequest, store: Store, found: list[Change]
+) -> Iterator[RecordedData]:
+    """Connect to a cluster that can read the run's rows. What differs is added to `found`."""
+    with connect(request.placement, request.listener) as cluster, ExitStack() as stack:
+        if "train" not in request.sources:
             check_workers(cluster, store)
         scratch = cache(lambda: stack.enter_context(workspace(cluster, request.store)))
-        data = RecordedData(cluster, opened, store, request.sources, scratch, found)
-        yield data, data.job(recipe, code, parent_state)
+        yield RecordedData(cluster, opened, store, request.sources, scratch, found)
 
 
 def parent_state_in_model(opened: Opened, store_at: Location | None) -> ParentState | None:
@@ -99,7 +113,7 @@ def parent_state_in_model(opened: Opened, store_at: Location | None) -> ParentSt
     return ParentState(link, result, opened.model(store_at))
 
 
-def _checked_recipe(opened: Opened) -> Recipe:
+def checked_recipe(opened: Opened) -> Recipe:
     """Check a manifest's recipe, so that XGBoost sees nothing that a workflow could not say."""
     result = opened.manifest.result
     inputs, recipe = result.inputs, result.inputs.recipe

@@ -10,15 +10,15 @@ import numpy as np
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.exact import order
 from orchestrator.exact.arrays import F32, F64
-from orchestrator.exact.functions import log, log1p, log_factorial
+from orchestrator.exact.functions import log, log1p, log_factorial, x_log_x
 from orchestrator.records.objectives import metric_family
 from orchestrator.training.objectives.interface import Objective
 from orchestrator.training.objectives.losses import tweedie_terms
 from orchestrator.training.objectives.several_labels import EachLabel
 
-AREAS = ("auc", "aucpr")
+AREAS = ("auc", "aucpr", "ks", "gini")
 """The metrics that rank the rows against each other. Every other one is a mean over the rows."""
-_ROOTED = ("rmse", "rmsle")
+ROOTED = ("rmse", "rmsle")
 
 
 _TERMS: dict[str, Callable[[F64, F64], F64]] = {
@@ -27,6 +27,7 @@ _TERMS: dict[str, Callable[[F64, F64], F64]] = {
     "mae": lambda mean, label: np.abs(mean - label),
     "mape": lambda mean, label: np.abs((mean - label) / label),
     "poisson-nloglik": lambda mean, label: log_factorial(label) + mean - label * log(mean),
+    "poisson-deviance": lambda mean, label: 2 * (x_log_x(label) - label * log(mean) - label + mean),
     "gamma-deviance": lambda mean, label: 2 * (label / mean - log(label / mean) - 1),
     "gamma-nloglik": lambda mean, label: label / mean + log(mean),
 }
@@ -47,6 +48,13 @@ def terms(name: str, objective: Objective) -> Any:
             return np.where(objective.mean > float(argument or 0.5), 1 - label, label)
         case "merror":
             return (objective.margin.argmax(axis=1) != label).astype(np.float64)
+        case "brier" if objective.mean.ndim > 1:
+            misses = (
+                np.square(chance - (label == at)) for at, chance in enumerate(objective.mean.T)
+            )
+            return reduce(np.add, misses)
+        case "brier":  # a label between 0 and 1 is that share of a positive row
+            return np.square(objective.mean - label) + label * (1 - label)
         case "mphe":
             residual, slope = objective.mean - label, objective.params.get("huber_slope", 1.0)
             return np.square(residual) / (np.sqrt(1 + np.square(residual / slope)) + 1)
@@ -63,7 +71,7 @@ def mean_of_labels(columns: list[F64]) -> F64:
 
 
 def from_mean(name: str, mean: float) -> float | None:
-    return defined(math.sqrt(mean) if name in _ROOTED and mean >= 0 else mean)
+    return defined(math.sqrt(mean) if name in ROOTED and mean >= 0 else mean)
 
 
 def defined(value: float) -> float | None:
@@ -73,7 +81,7 @@ def defined(value: float) -> float | None:
 def areas(
     scores: F32, label: F32, weight: F32 | None, comm: Communicator
 ) -> dict[str, float | None]:
-    """Return ROC AUC and average precision.
+    """Return ROC AUC, average precision, the KS statistic and the Gini coefficient.
 
     Several classes are one-vs-rest, weighted by size. Several labels count equally.
     """
@@ -88,12 +96,14 @@ def areas(
         truth = (label == output).astype(np.float32) if several else label
         positive, negative = weight * truth, weight * (1 - truth)
         curve = order.curve_areas(score, positive, negative, comm.allreduce, comm.rank, comm.size)
-        if curve[2] or not several:
+        if curve.positives or not several:
             curves.append(curve)
+    each_class = [(curve.roc, curve.precision, curve.ks, 2 * curve.roc - 1) for curve in curves]
     if not several:
-        return dict(zip(AREAS, map(defined, curves[0]), strict=False))
-    total = math.fsum(curve[2] for curve in curves)
+        return dict(zip(AREAS, map(defined, each_class[0]), strict=True))
+    sizes = [curve.positives for curve in curves]
+    total = math.fsum(sizes)
     return {
-        name: defined(math.fsum(curve[at] * curve[2] for curve in curves) / total)
+        name: defined(math.fsum(np.array(each_class)[:, at] * sizes) / total)
         for at, name in enumerate(AREAS)
     }

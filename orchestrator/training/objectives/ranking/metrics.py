@@ -49,7 +49,7 @@ class QueryMetric(SetMetric):
             "nonnegative" if self.takes == "grade" and not exponential else self.takes
         )
         starts = query_starts(rows)
-        self._weights = query_weights(rows, starts)
+        self.weights = query_weights(rows, starts)
         wanted = [*range(0, len(rows), _PART_ROWS), len(rows)]
         cuts = np.unique(starts[np.searchsorted(starts, wanted)]).tolist()
         self._parts = [slice(*ends) for ends in pairwise(cuts)]
@@ -70,6 +70,11 @@ class QueryMetric(SetMetric):
         """Return the value of each of a part's queries, or NaN for one that does not count."""
 
     def value(self, margin: F32, totals: Any) -> float | None:
+        return defined(mean_over_queries(self.each(margin), self.weights, self.comm.allreduce))
+
+    def each(self, margin: F32) -> F64:
+        """Return the value of each of this rank's queries, or NaN for one that does not count."""
+
         def of_part(part: int) -> F64:
             score = flat(margin[self._parts[part], 0], np.float32)
             return self.of_queries(part, score, self.queries[part].ordered_by(score))
@@ -77,8 +82,7 @@ class QueryMetric(SetMetric):
         parts = range(len(self._parts))
         with ThreadPoolExecutor(self.comm.threads) as pool:  # it starts none until it is used
             spread = pool.map if min(self.comm.threads, len(parts)) > 1 else map
-            values = np.concatenate([np.empty(0), *spread(of_part, parts)])
-        return defined(mean_over_queries(values, self._weights, self.comm.allreduce))
+            return np.concatenate([np.empty(0), *spread(of_part, parts)])
 
 
 class Ndcg(QueryMetric):

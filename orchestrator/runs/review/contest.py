@@ -1,0 +1,171 @@
+"""Champion against challenger: two models on the same rows of one table."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.connect import connect
+from orchestrator.cluster.placement import Placement
+from orchestrator.errors import InputError, StoreError, quoted
+from orchestrator.events import Listener
+from orchestrator.ingest.census import take_census
+from orchestrator.ingest.overlap import count_overlap
+from orchestrator.ingest.shards import Coding, RowSet
+from orchestrator.ingest.strata import find_strata
+from orchestrator.records.lineage import Overlap
+from orchestrator.records.manifest import Result
+from orchestrator.records.objectives import EXACT_METRICS, metric_family
+from orchestrator.records.recipe import check_roles, output_count, resolve_metrics
+from orchestrator.records.schema import Schema
+from orchestrator.records.workflow import Source
+from orchestrator.results.differences import Comparison
+from orchestrator.runs import labels
+from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.finishing import scoring_of
+from orchestrator.runs.tables import Tables, workspace
+from orchestrator.store.store import Store
+from orchestrator.training.scoring import on_all_workers
+from orchestrator.trees import model_file
+from orchestrator.validation import metric_choice
+from orchestrator.validation.comparison import Contestant, compare_rank
+
+_REFUSAL = "The models cannot be scored against each other"
+
+
+@dataclass(frozen=True)
+class ContestRequest:
+    source: Source
+    frame: Any
+    metrics: list[str]
+    placement: Placement
+    listener: Listener
+
+
+def contest(
+    bundles: Sequence[Bundle], stores: Sequence[Store], request: ContestRequest
+) -> Comparison:
+    """Score both models. The table is read as A's data was, with A's weights and groups."""
+    results = a, b = [bundle.manifest.result for bundle in bundles]
+    _check_alike(a, b)
+    schema, names = _both_schemas(a, b), _metrics(a, b, request.metrics)
+    recipe = a.inputs.recipe
+    asked = recipe.model_copy(update={"params": recipe.params | {"eval_metric": names}})
+    check_roles(asked, a.inputs.dataset.layout)
+    contestants = [_contestant(bundle, names, a) for bundle in bundles]
+    source = request.source.like(bundles[0].manifest.provenance.workflow.data)
+    rule, other = (
+        labels.scoring_rule(r.inputs.recipe.params, schema, a.model.classes) for r in results
+    )
+    with connect(request.placement, request.listener) as cluster, workspace(cluster, None) as store:
+        if source.filter and request.source.filter is None:
+            cluster.notify(
+                "The filter of A's training data applies. Set filter to [] to score all rows."
+            )
+        tables = Tables(cluster, store, {"data": request.frame})
+        rows = tables.scored("data", source, schema, rule, by_query=asked.uses_queries)
+        if other != rule:
+            take_census(cluster, store, rows.dataset, other)
+        contests = on_all_workers(cluster, compare_rank, (contestants, rows), rows.most_ranks)
+        overlaps = {
+            name: _trained_on(cluster, result, home, rows)
+            for name, result, home in zip("AB", results, stores, strict=True)
+        }
+    seen = {name: found and found.rows for name, found in overlaps.items()}
+    return Comparison(rows.rows, contests, seen, [*_leak_notes(overlaps), *_differing_roles(a, b)])
+
+
+def _check_alike(a: Result, b: Result) -> None:
+    """Refuse models that do not predict the same thing, or cannot read the same table."""
+
+    def facts(result: Result) -> dict[str, object]:
+        recipe, schema = result.inputs.recipe, result.inputs.dataset.layout
+        return {
+            "label": [column.name for column in schema.only("label").columns],
+            "label's type": [column.kind for column in schema.only("label").columns],
+            "task": recipe.objective.task,
+            "classes, with the positive one last,": result.model.classes,
+            "number of outputs": output_count(recipe.params),
+            "kind of features": "sparse" if schema.sparse else "columns",
+            "wide vector": schema.vector
+            and [schema.vector.name, schema.sparse, *(c.name for c in schema.beside)],
+        }
+
+    first, second = facts(a), facts(b)
+    for what in (what for what in first if first[what] != second[what]):
+        raise InputError(
+            f"{_REFUSAL}: A has the {what} {quoted(first[what])}, and B has {quoted(second[what])}."
+        )
+
+
+def _both_schemas(a: Result, b: Result) -> Schema:
+    """Return the columns that either model needs, with the label, weights and groups of A."""
+    first, second = (result.inputs.dataset.layout.for_scoring() for result in (a, b))
+    added = [
+        c
+        for c in second.only("feature", "base_margin", "exposure").columns
+        if c not in first.columns
+    ]
+    columns = sorted([*first.columns, *added], key=lambda column: column.role != "feature")
+    return first.model_copy(
+        update={
+            "columns": columns,
+            "sparse": max(first.sparse or 0, second.sparse or 0) or None,
+            "lengths": (second.lengths or {}) | (first.lengths or {}) or None,
+        }
+    )
+
+
+def _metrics(a: Result, b: Result, asked: list[str]) -> list[str]:
+    recipes = a.inputs.recipe, b.inputs.recipe
+    names = resolve_metrics(asked, recipes[0].params) if asked else metric_choice.shared(*recipes)
+    for name in names:
+        fits = metric_choice.fits_both(name, *(recipe.params for recipe in recipes))
+        if not fits or metric_family(name) not in EXACT_METRICS:
+            raise InputError(f"{_REFUSAL} by {quoted(name)}: it does not mean the same for both.")
+    if not names:
+        raise InputError(f"{_REFUSAL}: no metric means the same for both. Name one to use.")
+    return names
+
+
+def _contestant(bundle: Bundle, names: list[str], a: Result) -> Contestant:
+    result = bundle.manifest.result
+    coding = Coding(model_file.categories_of(model_file.load(bundle.model)), result.model.classes)
+    own = scoring_of(result, bundle.model, coding)
+    gain = {k: v for k, v in a.inputs.recipe.params.items() if k == "ndcg_exp_gain"}
+    scoring = replace(own, params=own.params | gain, metrics=names)
+    return Contestant(scoring, result.inputs.dataset.layout)
+
+
+def _differing_roles(a: Result, b: Result) -> Iterator[str]:
+    for role in ("weight", "group"):
+        first, second = (result.inputs.dataset.layout.names(role) for result in (a, b))
+        if first != second:
+            used = f"by A's column {quoted(first[0])}" if first else "without one, as A was trained"
+            yield f"The runs differ in their {role} column. Both are measured {used}."
+
+
+def _trained_on(cluster: Cluster, result: Result, store: Store, rows: RowSet) -> Overlap | None:
+    """Look for the table's rows among a model's training rows, if its store still has them."""
+    dataset, split = result.inputs.dataset, result.inputs.recipe.split
+    with suppress(InputError, StoreError):
+        if store.lists_chunks_of(dataset):
+            strata = (
+                find_strata(cluster, store, dataset, split) if split and split.stratified else None
+            )
+            trained = RowSet(store, dataset, split, False, [], strata=strata)
+            columns = dataset.layout.only("feature", "label").columns
+            return count_overlap(cluster, [trained], {"": rows}, by_id=False, columns=columns)[""]
+    return None
+
+
+def _leak_notes(overlaps: Mapping[str, Overlap | None]) -> Iterator[str]:
+    for name, found in overlaps.items():
+        if found is None:
+            yield f"The training rows of {name} cannot be read, so some may be in the table."
+        elif found.is_leak:
+            yield (
+                f"{found.rows:,} of the table's {found.of:,} rows have the features and the label "
+                f"of a row that {name} was trained on, which flatters it."
+            )

@@ -1,0 +1,58 @@
+"""Which metrics a model is judged by, beyond those that its recipe names."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from orchestrator.errors import InputError
+from orchestrator.records.objectives import EXACT_METRICS, check_metric, metric_family
+from orchestrator.records.recipe import Recipe
+
+_MAIN = 3
+_USUAL = {
+    "binary": ["auc", "ks", "brier", "logloss", "gini", "aucpr", "error"],
+    "multiclass": ["mlogloss", "merror", "auc", "brier"],
+    "regression": ["rmse", "mae"],
+    "ranking": ["ndcg@10"],
+    "survival": ["concordance"],
+    "hinge": ["error", "auc"],
+    "poisson": ["poisson-deviance", "rmse", "mae"],
+    "gamma": ["gamma-deviance", "rmse", "mae"],
+    "quantile": ["quantile"],
+    "expectile": ["expectile"],
+}
+"""By loss, or else by task, with the most telling first."""
+_DEFINED_BY = {
+    "quantile": ["quantile_alpha"],
+    "expectile": ["expectile_alpha"],
+    "mphe": ["huber_slope"],
+    "aft-nloglik": ["aft_loss_distribution", "aft_loss_distribution_scale"],
+}
+"""The parameters under which a metric's name means the same for two models."""
+
+
+def for_validation(recipe: Recipe) -> tuple[list[str], list[str]]:
+    """Return the few metrics to read first, and the others. All are ones that we compute."""
+    objective = recipe.objective
+    own = [name for name in recipe.params["eval_metric"] if metric_family(name) in EXACT_METRICS]
+    usual = _USUAL.get(objective.loss) or _USUAL[objective.task]
+    if objective.task == "ranking" and any(metric_family(name) == "ndcg" for name in own):
+        usual = []
+    # A likelihood says no more than its deviance, and has no natural zero.
+    deciding = [name for name in own[-1:] if name not in ("poisson-nloglik", "gamma-nloglik")]
+    names = list(dict.fromkeys([*usual[:1], *deciding, *usual[1:], *own]))
+    return names[:_MAIN], names[_MAIN:]
+
+
+def shared(a: Recipe, b: Recipe) -> list[str]:
+    """Return the metrics that mean the same for both models."""
+    names = [name for recipe in (a, b) for part in for_validation(recipe) for name in part]
+    return [name for name in dict.fromkeys(names) if fits_both(name, a.params, b.params)]
+
+
+def fits_both(metric: str, a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
+    try:
+        for params in (a, b):
+            check_metric(metric, params["objective"])
+    except InputError:
+        return False
+    return all(a.get(key) == b.get(key) for key in _DEFINED_BY.get(metric, ()))
