@@ -4,9 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from orchestrator.display.figure import Figure as Figure
 from orchestrator.display.markup import Html, tag
-from orchestrator.records.locations import Location, absolute, parent
-from orchestrator.store.folder import Folder
 
 COLOURS = ("#2f6fde", "#e8710a", "#1a9850", "#9b59b6")
 _GREY = "#85909e"
@@ -23,21 +22,6 @@ class Mark:
     kind: str
     colour: str
     detail: str
-
-
-@dataclass(frozen=True)
-class Figure:
-    """An SVG picture that a notebook shows, and that can be saved."""
-
-    svg: str
-
-    def _repr_svg_(self) -> str:
-        return self.svg
-
-    def save(self, file: Location) -> None:
-        """Write the picture to an .svg file."""
-        path = absolute(file)
-        Folder(parent(path)).write(path.rpartition("/")[2], self.svg.encode())
 
 
 def _svg(width: float, height: float, label: str, *children: object) -> Html:
