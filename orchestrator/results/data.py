@@ -1,6 +1,6 @@
 """Results about tables and stores: profiles, datasets, scores and listings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.records.base import Metrics
 from orchestrator.records.lineage import Origin
@@ -101,6 +101,10 @@ class StoredRun:
     finished: str | None = None
     rounds: int | None = None
     metrics: Metrics | None = None
+    label: str | None = None
+    """The label column, or the columns with commas between."""
+    user: str | None = None
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

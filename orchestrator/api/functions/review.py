@@ -16,6 +16,7 @@ from orchestrator.api.arguments.sources import source_of
 from orchestrator.display.progress import listening
 from orchestrator.display.report.evidence import Evidence
 from orchestrator.display.report.page import page
+from orchestrator.display.report.whereabouts import Whereabouts
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location, absolute, parent, public
@@ -238,7 +239,7 @@ def report(
         trainer=opened.trainer()
         or opened.trainer(opened.store(store) if verified.chunks else None),
         search=search.manifest if search else None,
-        file_name=FILE if search else name,
+        whereabouts=Whereabouts(FILE if search else name),
         verified=verified,
         replayed=replayed,
         audited=audited,

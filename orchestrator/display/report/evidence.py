@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from orchestrator.display.markup import Html, tag
+from orchestrator.display.report.whereabouts import Whereabouts
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import SearchManifest
 from orchestrator.results.audits import Audit
@@ -24,8 +25,8 @@ class Evidence:
     """For a cached run, the manifest of its training, if that is at hand."""
     search: SearchManifest | None
     """The search that the run won, if the report is on a search."""
-    file_name: str
-    """What the commands on the page call the manifest."""
+    whereabouts: Whereabouts
+    """What the commands on the page are made from."""
     verified: Verification
     replayed: Replay | None
     audited: Audit | None

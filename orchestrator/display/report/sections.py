@@ -1,16 +1,15 @@
 """The sections of the report. To add one, write its function and list it in `SECTIONS`."""
 
-import shlex
 from collections.abc import Callable
 
 from orchestrator.display import plots, searches, text, views
 from orchestrator.display.markup import Html, bullets, facts, joined, table, tag
+from orchestrator.display.report import commands
 from orchestrator.display.report.evidence import CLAIMED, Evidence, claimed, count
 from orchestrator.display.views import code
 from orchestrator.records.environment import Environment
 from orchestrator.records.lineage import cautions
 from orchestrator.records.manifest import Manifest, Parent
-from orchestrator.records.packages import recreating_command
 from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
 
 _DEFAULTS = {name: p.default for name, p in (GENERAL | DART | OF_OBJECTIVES).items()}
@@ -172,21 +171,6 @@ def _installed(environment: Environment | None) -> list[Html] | None:
     return [facts(own), tag("details", summary, code(every))]
 
 
-def _commands(evidence: Evidence) -> list[list[Html]]:
-    manifest, target = evidence.manifest, shlex.quote(evidence.file_name)
-    verify = f"orchestrator verify {target} --expect {evidence.digest}"
-    allow = " --allow-code" * bool(manifest.result.inputs.recipe.custom)
-    steps = {
-        "Train it again, and compare every round:": f"orchestrator replay {target}{allow}",
-        "Rehash it, against the digest on this page:": verify,
-        "Install the recorded packages:": recreating_command(manifest),
-    }
-    if evidence.verified.signatures:
-        signed = f"orchestrator verify {target} --key PUBLIC.pem"
-        steps["Check a signature, with a key that its signer gave you:"] = signed
-    return [[tag("p", what), tag("pre", code(line))] for what, line in steps.items()]
-
-
 SECTIONS: list[tuple[str, Callable[[Evidence], object]]] = [
     ("Signatures", _signatures),
     ("Warnings about the data", _warnings),
@@ -196,6 +180,6 @@ SECTIONS: list[tuple[str, Callable[[Evidence], object]]] = [
     ("Columns", _columns),
     ("Recipe", _recipe),
     ("Environment", _environment),
-    ("Check it yourself", _commands),
+    ("Check it yourself", commands.section),
 ]
 """Each heading and the function that makes its HTML, in page order. None leaves a section out."""
