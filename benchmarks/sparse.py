@@ -1,6 +1,6 @@
 """Time and peak memory on wide sparse data, beside XGBoost alone: `python -m benchmarks.sparse`.
 
-`--case full` is 11,068,163 rows on two ranks. It needs about 20 GB of memory and 16 GB of disk.
+`--case full` is 11,068,163 rows on two ranks. With `--max-bin 64` it needs 12 GB of memory.
 """
 
 import argparse

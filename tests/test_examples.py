@@ -114,9 +114,7 @@ def test_the_examples_in_the_docs_run_in_order(three_workers, tmp_path, monkeypa
     names, count = {"frame": frame, "__name__": "__main__"}, 0
     Path("example.yaml").write_text(blocks("docs/tuning.md", "yaml")[0])
     pages = ("review", "signing", "notebooks", "reference", "tuning", "estimators", "custom")
-    pages += ("ranking",)
-    pages += ("quantiles", "survival")
-    pages += ("labels",)
+    pages += ("ranking", "quantiles", "survival", "labels", "validation")
     for page in ("README.md", *(f"docs/{name}.md" for name in pages)):
         for block in blocks(page, "sh"):
             for line in re.findall(r"^openssl .*", block, re.MULTILINE):

@@ -10,7 +10,7 @@ from operator import lshift
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, I64, Allreduce, flat
+from orchestrator.exact.arrays import F32, F64, I64, Allreduce, flat
 from orchestrator.exact.kernels import kernel
 
 EXPONENTS = 256
@@ -52,3 +52,9 @@ def snap(values: F32, spacing: float) -> F32:
 
 def on_grid(values: F32, allreduce: Allreduce) -> F32:
     return snap(values, quantum(allreduce(count_exponents(values))))
+
+
+def on_grids(arrays: list[F32], allreduce: Allreduce) -> list[F64]:
+    """Put each array on a grid of its own, with one allreduce for all."""
+    counts = allreduce(np.stack([count_exponents(values) for values in arrays]))
+    return [snap(v, quantum(c)).astype(np.float64) for v, c in zip(arrays, counts, strict=True)]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from orchestrator.exact import sums
 from orchestrator.exact.arrays import F32, F64, Allreduce, Array
-from orchestrator.exact.grid import on_grid
+from orchestrator.exact.grid import on_grid, on_grids
 
 _WINDOW = 2**20
 """About how many distinct scores a rank holds at a time on behalf of the others."""
@@ -67,7 +67,7 @@ def curve_areas(
     scores: F32, positive: F32, negative: F32, allreduce: Allreduce, rank: int, ranks: int
 ) -> Areas:
     """Measure how well the scores rank. `positive` and `negative` are a row's weight as either."""
-    masses = [on_grid(side, allreduce).astype(np.float64) for side in (positive, negative)]
+    masses = on_grids([positive, negative], allreduce)
     pairs, precisions = np.zeros(sums.TALLY, np.int64), np.zeros(sums.TALLY, np.int64)
     all_hits, all_alarms = allreduce(np.array([mass.sum() for mass in masses])).tolist()
     hits, alarms, gap = 0.0, 0.0, 0.0

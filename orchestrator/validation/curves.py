@@ -7,7 +7,7 @@ import numpy as np
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.exact import order, sums
 from orchestrator.exact.arrays import F32, F64, Array
-from orchestrator.exact.grid import on_grid
+from orchestrator.exact.grid import on_grids
 from orchestrator.results.validation import Curve
 from orchestrator.training.objectives.interface import once
 from orchestrator.training.objectives.metrics import defined
@@ -32,8 +32,8 @@ class Separation:
 
     def __init__(self, key: F32, truth: F64, weight: F64, comm: Communicator) -> None:
         sides = (weight * truth, weight * (1 - truth))
-        masses = [on_grid(side.astype(np.float32), comm.allreduce) for side in sides]
-        self._masses, self._comm = np.array(masses, np.float64), comm
+        masses = on_grids([side.astype(np.float32) for side in sides], comm.allreduce)
+        self._masses, self._comm = np.array(masses), comm
         own = np.array([self._masses.sum(axis=1), np.count_nonzero(self._masses, axis=1)])
         self._totals, self._counts = comm.allreduce(own)
         above, tied = order.standings(key, list(self._masses), comm.allreduce, comm.rank, comm.size)

@@ -76,7 +76,7 @@ class Scored:
         """The predictions or the probabilities, as rows by outputs. A ranking's are its margins."""
         if OBJECTIVES[self.params["objective"]].task == "ranking":
             return self.margin.astype(np.float64)
-        return self.objective.mean.reshape(self.margin.shape)
+        return np.reshape(self.objective.mean, self.margin.shape)
 
     @once
     def scores(self) -> F32:
@@ -93,7 +93,7 @@ class Scored:
     def totals(self, *terms: F64) -> list[float]:
         return sums.totals(list(terms), self.comm.allreduce)
 
-    def count(self, local: int) -> int:
+    def count(self, local: int | np.integer[Any]) -> int:
         return int(self.comm.allreduce(np.array([local]))[0])
 
     def separation(self, output: int) -> Separation:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import average_precision_score, roc_auc_score
+from scipy.stats import rankdata
+from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from orchestrator.exact import order
 from orchestrator.exact.arrays import alone
@@ -47,6 +48,7 @@ def test_the_areas_agree_with_scikit_learn(decimals):
         roc_auc_score(labels, scores, sample_weight=weights),
         average_precision_score(labels, scores, sample_weight=weights),
         weights[labels].sum(),
+        np.abs(np.subtract(*roc_curve(labels, scores, sample_weight=weights)[:2])).max(),
     )
     found = curve_areas(scores, positive, negative, alone, 0, 1)
     assert found == pytest.approx(wanted, rel=1e-10)
@@ -67,6 +69,20 @@ def test_the_areas_have_the_same_bits_on_any_ranks(decimals, cuts, window, monke
     assert found == [curve_areas(*rows.T, alone, 0, 1)] * ranks
 
 
+@pytest.mark.parametrize("window", [100, 2**20])
+def test_each_rows_standing_is_its_rank_among_all_ranks_rows(window, monkeypatch):
+    monkeypatch.setattr(order, "_WINDOW", window)
+    scores = scored_rows(2)[:, 0]
+    shares = np.split(scores, [0, 1, 700, 700])
+
+    def standing(rank, allreduce):
+        return order.standings(shares[rank], [np.ones(len(shares[rank]))], allreduce, rank, 5)
+
+    (above,), (tied,) = np.concatenate(on_ranks(5, standing), axis=2)
+    assert (above + 1).tolist() == rankdata(-scores, "min").tolist()
+    assert (above + tied).tolist() == rankdata(-scores, "max").tolist()
+
+
 def test_ranks_that_hold_one_class_each_still_give_the_area():
     shares = np.array([[[0.9, 1, 0], [0.2, 1, 0]], [[0.5, 0, 1], [0.1, 0, 1]]], np.float32)
     found = on_ranks(2, lambda rank, allreduce: curve_areas(*shares[rank].T, allreduce, rank, 2)[0])
@@ -75,13 +91,14 @@ def test_ranks_that_hold_one_class_each_still_give_the_area():
 
 def test_the_two_zeros_are_one_score():
     rows = np.array([[0.0, 1, 0], [-0.0, 0, 1]], np.float32)
-    assert curve_areas(*rows.T, alone, 0, 1) == (0.5, 0.5, 1)
+    assert curve_areas(*rows.T, alone, 0, 1) == (0.5, 0.5, 1, 0)
 
 
 @pytest.mark.parametrize("rows", [0, 3])
 def test_without_positives_the_areas_are_undefined(rows):
     ones = np.ones(rows, np.float32)
-    roc, precision, positives = curve_areas(ones, 0 * ones, ones, alone, 0, 1)
+    roc, precision, positives, ks = curve_areas(ones, 0 * ones, ones, alone, 0, 1)
     assert math.isnan(roc)
+    assert math.isnan(ks)
     assert math.isnan(precision)
     assert positives == 0

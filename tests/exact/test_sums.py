@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.exact.sums import tally, totals, value
+from orchestrator.exact.sums import tally, totals, totals_by, value
 from tests.exact.ranks import on_ranks
 
 pytestmark = pytest.mark.exactness
@@ -53,3 +53,20 @@ def test_every_rank_gets_the_totals_of_all():
         3, lambda rank, allreduce: totals([shares[rank], -2 * shares[rank]], allreduce)
     )
     assert found == [[1.5, -3.0]] * 3
+
+
+def test_totals_by_group_have_the_same_bits_on_any_ranks():
+    random = np.random.default_rng(0)
+    terms, groups = random.lognormal(0, 3, 20_000), random.integers(0, 7, 20_000)
+
+    def added(shares):
+        def work(rank, allreduce):
+            mine = shares[rank]
+            return totals_by(groups[mine], 8, [terms[mine], np.inf * terms[mine]], allreduce)
+
+        return on_ranks(len(shares), work)[0]
+
+    found, broken = added([np.arange(20_000)])
+    assert found.tolist() == added(np.split(random.permutation(20_000), [0, 9000]))[0].tolist()
+    assert found == pytest.approx([math.fsum(terms[groups == at]) for at in range(8)], rel=1e-12)
+    assert np.isnan(broken).all()

@@ -368,3 +368,18 @@ def test_a_column_that_is_not_stored_is_refused_with_the_remedy(trained):
         orchestrator.validate(trained("plain"), by="region")
     with pytest.raises(InputError, match=r'no column "mnth".*"month"'):
         orchestrator.validate(trained("plain"), by="mnth")
+
+
+def test_a_pinned_run_cannot_train_with_our_own_metrics_but_is_measured_by_them(
+    train, client, frame
+):
+    given = {"data": frame[:2000], "label": "yes", "features": FEATURES, "rounds": 2}
+    params = {"objective": "binary:logistic", "rate_drop": 0.5}
+    with pytest.raises(InputError, match="XGBoost has no ks, so it needs a portable run"):
+        train(**given, params=params | {"eval_metric": "ks"})
+    run = train(**given, params=params)
+    found = orchestrator.validate(run, client=client, workers=2)
+    chance = run.predict(given["data"]).probability_1
+    expected = stats.ks_2samp(*(chance[frame.yes[:2000] == label] for label in (0, 1))).statistic
+    assert found.sets["train"].metrics["ks"].value == approx(expected)
+    assert found.confirmed == ["train"]

@@ -68,7 +68,7 @@ def diff(
     stores = [opened.store(store_at) for opened in (a, b)]
     old, new = a.manifest.result, b.manifest.result
     same, models = old.model.digest == new.model.digest, list(map(_named, bundles))
-    comparison = table and contest(bundles, stores, table)
+    comparison = contest(bundles, stores, table) if table else None
     notes, rows, effect = [], {}, None
     pairs = {
         "train": (old.inputs.dataset, new.inputs.dataset),

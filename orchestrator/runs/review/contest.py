@@ -72,7 +72,7 @@ def contest(
             name: _trained_on(cluster, result, home, rows)
             for name, result, home in zip("AB", results, stores, strict=True)
         }
-    seen = {name: found and found.rows for name, found in overlaps.items()}
+    seen = {name: found.rows if found else None for name, found in overlaps.items()}
     return Comparison(rows.rows, contests, seen, [*_leak_notes(overlaps), *_differing_roles(a, b)])
 
 

@@ -12,7 +12,7 @@ from sklearn import metrics as sk
 
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.ingest.shards import Rows
-from orchestrator.records.objectives import EXACT_METRICS, metric_family
+from orchestrator.records.objectives import EXACT_METRICS, NOT_IN_XGBOOST, metric_family
 from orchestrator.training.objectives.evaluator import Evaluator
 from tests.exact.ranks import on_ranks
 from tests.generated import FEATURES, LABELS, table
@@ -32,7 +32,24 @@ def one_against_the_rest(score):
     return weighted_by_prevalence
 
 
+def ks(y, p, sample_weight):
+    false_positive_rate, recall, _ = sk.roc_curve(y, p, sample_weight=sample_weight)
+    return np.abs(recall - false_positive_rate).max()
+
+
+def ks_of_classes(y, p, sample_weight):
+    each = [ks(y == code, p[:, code], sample_weight) for code in range(p.shape[1])]
+    return np.average(each, weights=np.bincount(y.astype(int), sample_weight))
+
+
+def gini(auc):
+    return lambda y, p, **weight: 2 * auc(y, p, **weight) - 1
+
+
 BINARY = {
+    "ks": ks,
+    "gini": gini(sk.roc_auc_score),
+    "brier": sk.brier_score_loss,
     "logloss": sk.log_loss,
     "error": lambda y, p, **weight: sk.zero_one_loss(y, p > 0.5, **weight),
     "error@0.7": lambda y, p, **weight: sk.zero_one_loss(y, p > 0.7, **weight),
@@ -41,6 +58,9 @@ BINARY = {
     "rmse": sk.root_mean_squared_error,
 }
 MULTICLASS = {
+    "ks": ks_of_classes,
+    "gini": gini(one_against_the_rest(sk.roc_auc_score)),
+    "brier": mean_of(lambda y, p: np.square(p - np.eye(3)[y.astype(int)]).sum(axis=1)),
     "mlogloss": sk.log_loss,
     "merror": lambda y, p, **weight: sk.zero_one_loss(y, p.argmax(axis=1), **weight),
     "auc": one_against_the_rest(sk.roc_auc_score),
@@ -53,6 +73,7 @@ ANY_VALUE = {
     "mphe": mean_of(lambda y, p: special.pseudo_huber(1, y - p)),
 }
 COUNT = {
+    "poisson-deviance": sk.mean_poisson_deviance,
     "rmsle": sk.root_mean_squared_log_error,
     "poisson-nloglik": mean_of(lambda y, p: -stats.poisson.logpmf(y, p)),
     "tweedie-nloglik@1.3": mean_of(lambda y, p: p**0.7 / 0.7 + y * p**-0.3 / 0.3),
@@ -148,7 +169,7 @@ def test_metrics_are_the_oracles_however_the_rows_are_divided(objective, weighte
 def test_a_name_means_what_it_means_in_stock_xgboost(objective):
     label, margin, weight = scored(objective)
     # XGBoost interpolates between the points of the precision-recall curve, and we do not.
-    names = [name for name in JUDGES[objective][1] if name != "aucpr"]
+    names = [name for name in JUDGES[objective][1] if name not in ("aucpr", *NOT_IN_XGBOOST)]
     matrix = xgboost.DMatrix(margin, label, weight=weight, base_margin=margin, nthread=1)
     params = {"objective": objective, "eta": 0, "eval_metric": names, "nthread": 1}
     params |= {"num_class": 3} if "multi" in objective else {}
