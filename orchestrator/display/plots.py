@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from orchestrator.display import charts
-from orchestrator.display.charts import Mark
+from orchestrator.display.charts import Axis, Mark, Values
 from orchestrator.display.markup import Html
 from orchestrator.records.base import Metrics
 from orchestrator.records.manifest import Manifest
@@ -49,4 +49,8 @@ def leaf_sizes(manifest: Manifest) -> Html:
 
 def importance(shares: Mapping[str, float], top: int) -> Html:
     title = "Share of the total gain" + f", first {top} of {len(shares):,}" * (len(shares) > top)
-    return charts.bars(title, list(shares.items())[:top])
+    names, values = list(shares)[:top], list(shares.values())[:top]
+    notes = [f"{share:.1%}" for share in values]
+    return charts.rows(
+        title, names, [Values("", values)], Axis(kind="share"), bars=True, notes=notes
+    )

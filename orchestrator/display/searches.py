@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from orchestrator.display import charts, text
+from orchestrator.display.charts import Axis, Series
 from orchestrator.display.markup import Html, joined, table, tag
 from orchestrator.records.search import Range
 from orchestrator.records.search_manifest import SearchManifest, SearchResult
@@ -39,7 +40,15 @@ def _scatter(
             continue
         if isinstance(x, int | float) and abs(x) < 1e300:
             groups[kind].append((x, trial.value, f"Trial {number}: {text.value(trial.params)}"))
-    return charts.dots(f"{result.search.metric} by {axis}", axis, groups, names, logarithmic=log)
+    series = [
+        Series(
+            kind, [x for x, _, _ in dots], [y for _, y, _ in dots], at, "dots", [d[2] for d in dots]
+        )
+        for at, (kind, dots) in enumerate(groups.items())
+    ]
+    whole = all(isinstance(x, int) for x in xs)
+    across = Axis(axis, "log" if log else "whole" if whole else "number", names=names)
+    return charts.plot(f"{result.search.metric} by {axis}", across, Axis(), series)
 
 
 def section(manifest: SearchManifest) -> Html:

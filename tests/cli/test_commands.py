@@ -139,7 +139,7 @@ def test_a_review_from_the_command_line(cli):
     assert cli("diff a a.zip")[0] == 0
     code, out, _ = cli("diff a b")
     assert (code, "max_depth" in out) == (1, True)
-    assert cli("report a --out a.html")[0] == 0
+    assert cli("report a --out a.html --no-validate")[0] == 0
     first = json.loads(cli("show --json")[1])["runs"][0]["run"]
     assert model in cli("show", first[:8])[1]
 

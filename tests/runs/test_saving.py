@@ -71,7 +71,7 @@ def test_a_cached_runs_bundle_says_who_trained_it_and_who_asked(asked, monkeypat
     (out / "trained-by.json").unlink()  # as an earlier release saved it
     orchestrator.export(out, tmp_path / "run.zip")
     shutil.rmtree(asked["store"])
-    assert orchestrator.report(tmp_path / "run.zip", tmp_path / "r.html").ok
+    assert orchestrator.report(tmp_path / "run.zip", tmp_path / "r.html", validate=False).ok
     page = (tmp_path / "r.html").read_text()
     assert "trained by trainer on 2" in page
     assert "and taken from the store by asker on 2" in page

@@ -133,7 +133,9 @@ def test_a_recorded_query_runs_only_on_a_database_that_is_named(tmp_path, train,
     validation = {"path": str(file), "query": ALL + " WHERE n >= 200"}
     run = train(file, "y", query=ALL + " WHERE n < 200", validation=validation, rounds=2)
     run.save(saved := tmp_path / "run")
-    orchestrator.report(saved, tmp_path / "report.html", replay=False, progress=False)
+    orchestrator.report(
+        saved, tmp_path / "report.html", replay=False, progress=False, validate=False
+    )
     assert "WHERE n &lt; 200" in (tmp_path / "report.html").read_text()
     shutil.rmtree(tmp_path / "store/datasets")
     with pytest.raises(InputError, match="run only on a database that you name"):

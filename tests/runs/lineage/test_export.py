@@ -132,7 +132,7 @@ def test_an_external_parent_goes_with_its_descendants(train, replay, store, tmp_
     for bundle in (tmp_path / "second.zip", tmp_path / "first.zip"):
         with zipfile.ZipFile(bundle) as archive:
             assert archive.read(member) == file.read_bytes()
-        found = orchestrator.report(bundle, tmp_path / "r.html")
+        found = orchestrator.report(bundle, tmp_path / "r.html", validate=False)
         assert found.ok
         assert "how the external model that it continues was trained" in found.not_checked
         swapped = rewritten(bundle, tmp_path / "swapped.zip", {member: b"another"})

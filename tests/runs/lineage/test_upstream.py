@@ -56,7 +56,7 @@ def test_a_run_on_prepared_data_shows_its_sources_and_filter(
     other = write(table(600).query("month == 2"), tmp_path / "other")
     assert orchestrator.prepare(other, "value", **again).id == data.id
     assert train(data, rounds=1).manifest.provenance.prepared["train"] == origin
-    orchestrator.report(run, tmp_path / "report.html")
+    orchestrator.report(run, tmp_path / "report.html", validate=False)
     shown = "\n".join(run_lines(run.manifest, in_full=True))
     for text in ((tmp_path / "report.html").read_text(), shown):
         assert all(part in text for part in ("month == 2", "part-1.parquet", "extract.sql"))

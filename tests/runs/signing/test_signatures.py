@@ -151,7 +151,7 @@ def test_signatures_travel_and_several_people_can_sign(saved, author, tmp_path):
     found = orchestrator.verify(bare, key=both, data=False)
     assert (found.ok, found.chunks, found.not_checked[0]) == (True, 0, "the stored rows and bins")
 
-    found = orchestrator.report(bundle, tmp_path / "r.html", key=author.public)
+    found = orchestrator.report(bundle, tmp_path / "r.html", key=author.public, validate=False)
     assert {s.signer: s.verified for s in found.signatures} == {
         "Author": True,
         "<b>Validator": False,

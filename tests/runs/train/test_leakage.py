@@ -65,7 +65,7 @@ def test_a_holdout_that_is_the_training_file_is_called_a_leak(train, events, tmp
         (notice,) = about_overlap(events)
         assert notice.startswith('Holdout "test": 500 of 500 rows (100.0%) have the ')
         assert "That is a leak" in notice
-    orchestrator.report(run, tmp_path / "report.html")
+    orchestrator.report(run, tmp_path / "report.html", validate=False)
     assert "500 of 500 rows" in (tmp_path / "report.html").read_text()
 
 

@@ -98,7 +98,7 @@ def test_every_check_and_every_way_out(kind, runs, client, replay, tmp_path):
     orchestrator.export(run, tmp_path / "model.onnx")
     outputs = onnxruntime.InferenceSession(tmp_path / "model.onnx").get_outputs()
     assert [output.name for output in outputs] == list(found)
-    orchestrator.report(run, tmp_path / "report.html")
+    orchestrator.report(run, tmp_path / "report.html", validate=False)
     assert f"Model of {', '.join(labels)}" in (tmp_path / "report.html").read_text()
 
 

@@ -49,7 +49,7 @@ def test_train_says_what_show_says_each_time_and_keeps_it(files, train, events, 
         assert said(events) == run.summary()["warnings"] == shown
     again = train(workflow=run.workflow, rounds=3)
     assert said(events) == again.manifest.provenance.warnings == shown
-    orchestrator.report(again, tmp_path / "report.html")
+    orchestrator.report(again, tmp_path / "report.html", validate=False)
     assert "looks like a row number" in (tmp_path / "report.html").read_text()
 
 

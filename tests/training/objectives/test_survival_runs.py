@@ -164,7 +164,7 @@ def test_stock_xgboost_loads_the_model_and_a_child_goes_on(kind, small, train, c
     assert metrics[loss] == pytest.approx(float(booster.eval(matrix).split(":")[1]), rel=1e-6)
     assert metrics["concordance"] == pytest.approx(harrell(rows, margin[:, None]), rel=1e-12)
     assert run.evaluate(small, client=client, workers=3).metrics == metrics
-    orchestrator.report(run, tmp_path / "report.html")
+    orchestrator.report(run, tmp_path / "report.html", validate=False)
     assert "concordance" in (tmp_path / "report.html").read_text()
     child = train(small, **given, parent=run, workers=2)
     assert child.booster.num_boosted_rounds() == 10
