@@ -31,6 +31,7 @@ demo: $(UV)
 	$(BIN)/python workflows/fetch_flights.py
 	$(BIN)/orchestrator train workflows/flights.yaml --workers 2 --out out/flights
 	$(BIN)/orchestrator replay out/flights/manifest.json --workers 3
+	$(BIN)/orchestrator report out/flights --out out/flights/report.html
 
 notebook: $(UV)
 	$(SYNC) --group demo --extra notebook

@@ -10,3 +10,9 @@ params:
   objective: count:poisson
   max_depth: 3
 rounds: 40
+review:
+  purpose: Plan reserve crews by the number of cancellations to expect.
+  owner: Flight operations
+  limitations:
+    - Storms cancel many flights at once, so a day's count varies far more than a Poisson count.
+  by: [month, origin]

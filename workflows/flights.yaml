@@ -16,3 +16,11 @@ params:
   colsample_bytree: 0.8
 rounds: 60
 early_stopping: 10
+review:
+  purpose: Warn travellers, when they book, that a flight from New York is likely to arrive late.
+  owner: Flight operations
+  limitations:
+    - It has seen only departures from New York's three airports in 2013.
+    - It knows the timetable, and nothing of the day's weather or of earlier delays.
+    - Validation flights share their days with training flights, so another year will score worse.
+  by: [month, carrier]

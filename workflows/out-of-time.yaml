@@ -15,3 +15,9 @@ params:
   max_depth: 4
 rounds: 100
 early_stopping: 3
+review:
+  purpose: Show how a model of late arrivals holds up in the months after its training.
+  owner: Flight operations
+  limitations:
+    - It was trained on January to June, and has not seen the holidays at the end of the year.
+  by: [month, carrier]  # month is no feature, but the split stores it

@@ -25,7 +25,7 @@ def export(
     store: o.RecordedStore = None,
     **options: Any,
 ) -> Output:
-    """Write a run and its rows to a .zip that replays with no store, or its model to ONNX."""
+    """Write a run or a search to a .zip that replays with no store, or its model to ONNX."""
     done = orchestrator.export(
         manifest, out, format=format, data=not no_data, store=store, **options
     )
@@ -36,4 +36,5 @@ def export(
         )
         return Output(asdict(done), [f"Wrote {done.bytes / 1e6:,.1f} MB. {checked}"])
     rows = "It holds no rows." if no_data else f"It holds your rows, in {done.chunks:,} chunk(s)."
-    return Output(asdict(done), [f"Wrote {done.bytes / 1e6:,.1f} MB. {rows}"])
+    search = f", a search of {done.trials:,} trial(s)" * bool(done.trials)
+    return Output(asdict(done), [f"Wrote {done.bytes / 1e6:,.1f} MB{search}. {rows}"])

@@ -79,13 +79,14 @@ def rows(
 
 _TIMEOUTS_AND_TRACKER = ("worker_timeout", "tracker_host", "tracker_port", "tracker_timeout")
 _WHERE = o.placement(*_TIMEOUTS_AND_TRACKER, warm=False)
+_ON_CPUS = o.placement("device", *_TIMEOUTS_AND_TRACKER, warm=False)
 _By = Annotated[
     list[str] | None,
     Option(metavar="COLUMN", help="A stored column to give the metrics by. It can be repeated."),
 ]
 
 
-@command(_WHERE, o.reading, o.progress)
+@command(_ON_CPUS, o.reading, o.progress)
 def diff(
     a: Annotated[str, Argument(metavar="A", help="A manifest, its folder, a .zip, or a run id.")],
     b: Annotated[str, Argument(metavar="B", help="The run to compare it with.")],
@@ -107,7 +108,7 @@ def diff(
     return Output(found.summary(), text.diff_lines(found), found.same_model)
 
 
-@command(o.recorded_rows, o.holdouts, _WHERE, o.reading, o.progress)
+@command(o.recorded_rows, o.holdouts, _ON_CPUS, o.reading, o.progress)
 def validate(manifest: o.ManifestPath, by: _By = None, **options: Any) -> Output:
     """Measure a model on its stored rows. Exits 1 if the manifest records other metrics."""
     o.warm_up_for(options)

@@ -76,7 +76,11 @@ def show(
         return list_runs(store or o.STORE)
     if len(source) == 1 and not (label or settings) and names_a_run(source[0]):
         run = orchestrator.load(source[0], store=store)
-        return Output(run.summary(), text.run_lines(run.manifest, run.trained_by, in_full=True))
+        review = run.workflow.review
+        fields = {"review": review and review.plain(), "tags": run.manifest.provenance.tags}
+        return Output(
+            run.summary() | fields, text.run_lines(run.manifest, run.trained_by, in_full=True)
+        )
     data, workflow = o.data_or_workflow(source)
     keys = parse_settings(settings or [], "--set")
     found = orchestrator.show(data, label or None, workflow=workflow, settings=keys)
@@ -87,8 +91,8 @@ def show(
 def list_runs(store: o.NewStore = o.STORE) -> Output:
     """List the runs in a store, finished or not."""
     runs = orchestrator.list_runs(store=store)
-    lines = list(map(text.stored_run_line, runs))
-    return Output({"runs": list(map(asdict, runs))}, lines or ["The store holds no run."])
+    lines = text.columns(text.stored_run_rows(runs)) if runs else ["The store holds no run."]
+    return Output({"runs": list(map(asdict, runs))}, lines)
 
 
 @command()

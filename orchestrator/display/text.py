@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from orchestrator.records.lineage import SourceFile, Upstream
     from orchestrator.records.manifest import Manifest, Parent, Provenance
     from orchestrator.records.search_manifest import SearchResult
+    from orchestrator.records.workflow import Review
     from orchestrator.results.data import Profile, StoredRun
     from orchestrator.results.differences import Comparison, Diff
 
@@ -126,17 +127,33 @@ def run_lines(
             *(("upstream", file.location) for file in upstream_of(provenance)[:20]),
             *(("warning", text) for text in cautions(provenance.warnings, provenance.overlap)),
             *who_ran(manifest, trainer),
+            *_review_rows(provenance.workflow.review),
             *((f"tag {key}", text) for key, text in provenance.tags.items()),
         ]
     return aligned(rows)
 
 
-def stored_run_line(run: "StoredRun") -> str:
-    line = f"{run.run[:12]}  {(run.finished or 'unfinished')[:19]:19}  {run.objective}"
-    if not run.metrics:
-        return line
-    name = "validation" if "validation" in run.metrics else "train"
-    return f"{line}  {run.rounds} round(s)  {name} {metrics_text(run.metrics.get(name, {}))}"
+def _review_rows(review: "Review | None") -> Iterator[tuple[str, str]]:
+    if review:
+        rows = [("purpose", review.purpose), ("owner", review.owner)]
+        rows += [("limitation", text) for text in review.limitations or ()]
+        rows.append(("metrics by", ", ".join(review.by or ())))
+        yield from ((name, " ".join(text.split())) for name, text in rows if text)
+
+
+def stored_run_rows(runs: list["StoredRun"]) -> list[list[str]]:
+    """Return a table of a store's runs, under a row of headings."""
+    rows = [["run", "finished (UTC)", "user", "label", "objective", "rounds", "metrics", "tags"]]
+    for run in runs:
+        when, scores = (run.finished or "unfinished")[:16].replace("T", " "), None
+        if run.metrics:
+            name = "validation" if "validation" in run.metrics else "train"
+            scores = f"{name} {metrics_text(run.metrics.get(name, {}))}"
+        tags = "  ".join(f"{key}={value(text, 60)}" for key, text in run.tags.items())
+        label = run.label and value(run.label, 40)
+        cells = [run.run[:12], when, run.user, label, run.objective, run.rounds, scores]
+        rows.append([*(printable(str(cell or "-")) for cell in cells), printable(tags)])
+    return rows
 
 
 def search_headline(result: "SearchResult") -> str:
@@ -161,8 +178,11 @@ def trial_rows(result: "SearchResult") -> list[list[str]]:
 
 
 def columns(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    """Align a table by the width on a terminal, where a character such as 杉 takes two places."""
+    from rich.cells import cell_len, set_cell_size
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows]
 
 
 def diff_headline(diff: "Diff") -> str:

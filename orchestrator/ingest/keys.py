@@ -24,7 +24,8 @@ def _words(column: pa.ChunkedArray) -> U64:
 
 def with_keys(table: pa.Table, schema: Schema) -> pa.Table:
     """Pack the rows, and add each one's `key`, and the `route` whose prefix picks its chunk."""
-    first = {column.name: at for at, column in reversed(list(enumerate(schema.columns)))}
+    hashed = [(at, column) for at, column in enumerate(schema.columns) if column.role != "segment"]
+    first = {column.name: at for at, column in reversed(hashed)}
     key = np.zeros(table.num_rows, np.uint64)
     content = [*map(str, sorted(first.values())), *packed.sparse_names(schema)]
     for name in list(map(str, schema.positions("id"))) or content:

@@ -12,11 +12,21 @@ from orchestrator.records.base import Digest, Record, digest_of
 
 Kind = Literal["number", "boolean", "time", "category"]
 Role = Literal[
-    "feature", "label", "weight", "base_margin", "exposure", "group", "id", "keep", "partition"
+    "feature",
+    "label",
+    "weight",
+    "base_margin",
+    "exposure",
+    "group",
+    "id",
+    "keep",
+    "partition",
+    "segment",
 ]
+"""A segment is a scored table's column to give metrics by. It has no part in a row's key."""
 ClassValue = bool | int | float | str
 
-TEXT_ROLES = ("group", "id", "keep", "partition")
+TEXT_ROLES = ("group", "id", "keep", "partition", "segment")
 """Columns in these roles are stored as text, so that they never pass through a float."""
 
 MAX_COLUMNS = 50_000

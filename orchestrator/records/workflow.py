@@ -337,6 +337,10 @@ class Workflow(Record):
     def split(self) -> Split | None:
         return self.validation.split if self.validation else None
 
+    @property
+    def review_by(self) -> list[str]:
+        return (self.review.by or []) if self.review else []
+
     def with_paths(self, change: Callable[[str], str]) -> "Workflow":
         """Return this workflow with `change` applied to every data path."""
         plain = self.plain()

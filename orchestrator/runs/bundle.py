@@ -9,6 +9,7 @@ from orchestrator.errors import DamagedError, InputError, StoreError, read_error
 from orchestrator.records.base import sha256
 from orchestrator.records.locations import Location, absolute, is_url, join, parent, public
 from orchestrator.records.manifest import Manifest
+from orchestrator.records.search_manifest import FILE
 from orchestrator.runs.signing.envelopes import signature_files
 from orchestrator.store.archive import Archive
 from orchestrator.store.folder import Folder
@@ -37,14 +38,20 @@ class Found:
         return False
 
     @classmethod
-    def at(cls, location: Location) -> "Found":
-        """Read a manifest from its file, the folder that holds it, or an exported zip."""
+    def at(cls, location: Location, *, or_search: bool = False) -> "Found":
+        """Read a manifest from its file, the folder that holds it, or an exported zip.
+
+        A search's zip gives its winner's, unless `or_search`. `x.zip/manifest.json` always does.
+        """
         path = absolute(location)
         folder, leaf = Folder(parent(path)), path.rstrip("/").rpartition("/")[2]
         held_in = None
         try:
             if leaf.lower().endswith(".zip"):
                 folder, leaf, held_in = Archive(path), MANIFEST, Archive(path, STORE_IN_ZIP)
+                leaf = FILE if or_search and folder.exists(FILE) else leaf
+            elif path.lower().endswith(f".zip/{MANIFEST}") and not folder.exists(leaf):
+                folder, held_in = Archive(parent(path)), Archive(parent(path), STORE_IN_ZIP)
             elif Folder(path).exists(MANIFEST):
                 folder, leaf = Folder(path), MANIFEST
             name = join(str(folder), leaf)
@@ -199,6 +206,8 @@ class Bundle:
 
 def nearest_store(written: str, folder: Folder | None) -> Store:
     """Return the recorded store, or one of the same name that was moved along with `folder`."""
+    if isinstance(folder, Archive):  # a zip does not get to name a store outside itself
+        return Archive(folder.location, STORE_IN_ZIP)
     here = folder.location if folder else "."
     recorded = absolute(written, here)
     leaf = recorded.rstrip("/").rpartition("/")[2]

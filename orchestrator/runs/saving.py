@@ -56,7 +56,9 @@ def equal_in(out: Location, bundle: Bundle) -> Bundle | None:
 
 
 def adds_notes(new: Provenance | SearchProvenance, old: Provenance | SearchProvenance) -> bool:
-    """Return whether the user asks to record tags or upstream files that `old` does not have."""
+    """Return whether the user asks to record tags, upstream files or a review that `old` lacks."""
+    if new.workflow.review not in (None, old.workflow.review):
+        return True
     upstream = set(new.upstream or ()) <= set(old.upstream or ())
     return not (upstream and new.tags.items() <= old.tags.items())
 

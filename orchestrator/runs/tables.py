@@ -8,14 +8,14 @@ from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.preflight.machines import check_workers
-from orchestrator.errors import InputError, quoted
+from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.ingest.census import SPLIT_QUERY
 from orchestrator.ingest.census_cache import cached_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shards import RowSet
 from orchestrator.ingest.sources import Computed, compute_together
 from orchestrator.records.locations import Location
-from orchestrator.records.schema import Dataset, Schema
+from orchestrator.records.schema import Column, Dataset, Schema
 from orchestrator.records.workflow import Data, Source, Workflow
 from orchestrator.runs import labels
 from orchestrator.runs.lineage.parent_state import ParentState, stored_parent
@@ -29,6 +29,7 @@ from orchestrator.tables.encoding.positions import meant_by
 from orchestrator.tables.encoding.roles import build_schema, named_roles, split_column
 from orchestrator.tables.readers.frames import Joined, columns_of, is_dask
 from orchestrator.tables.scratch import scratch_folder
+from orchestrator.validation.columns import column_named
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ class Tables:
         def encoder_for(columns: Columns) -> Encoder:
             schema = build_schema(data, split, columns, notify, params.get("objective"))
             schema = parent.checked(schema) if parent else schema
+            _check_review(workflow, schema, columns.names)
             rule = labels.training_rule(labels.with_objective(params, schema, data), schema, parent)
             ordered_by = split.column if split else None
             return Encoder.of(schema, data, columns, rule, training=True, ordered_by=ordered_by)
@@ -109,6 +111,7 @@ class Tables:
             _check_stored(workflow, found.dataset, self.cluster)
             if parent and parent.checked(found.dataset.layout) != found.dataset.layout:
                 raise InputError("The stored dataset has fewer sparse features than the parent.")
+        _check_review(workflow, found.dataset.layout, found.columns)
         return TrainingTable(found, workflow, data, params, parent)
 
     def scored(
@@ -120,15 +123,35 @@ class Tables:
         categories: Sequence[list[str]] = (),
         *,
         by_query: bool = False,
+        segments: Sequence[Column] = (),
     ) -> RowSet:
-        """Read a table on which a model of this training `schema` is to be measured."""
+        """Read a table on which a model of this training `schema` is to be measured.
+
+        Besides what scoring needs, it stores those of the `segments` that it has.
+        """
         wanted = schema.for_scoring()
         if _lacks_margins(self.frames.get(name), schema):
             self.cluster.notify(f"{name} has no base_margin, so its rows start from the intercept.")
             wanted = wanted.only("feature", "label", "weight", "group")
-        key = {"source": _options(source), "schema": wanted.plain(), "labels": asdict(rule)}
-        found = self.read(name, source, lambda c: Encoder.of(wanted, source, c, rule), key)
+        key: dict[str, Any] = {
+            "source": _options(source),
+            "schema": wanted.plain(),
+            "labels": asdict(rule),
+        }
+        key |= {"segments": [column.plain() for column in segments]} if segments else {}
+
+        def encoder_for(columns: Columns) -> Encoder:
+            stored = [*wanted.columns, *(each for each in segments if columns.has(each.name))]
+            return Encoder.of(wanted.model_copy(update={"columns": stored}), source, columns, rule)
+
+        is_new, found = name not in self.ingested, self.read(name, source, encoder_for, key)
         found.remember(self.store)
+        for each in segments:
+            if is_new and not column_named(found.dataset.layout, each.name):
+                self.cluster.notify(
+                    f"{name} has no column {quoted(each.name)}, which review.by names, so its "
+                    "metrics cannot be given by that."
+                )
         if found.dataset.layout.for_scoring() != wanted:
             raise InputError(
                 f"{name}: the stored dataset has other columns than the training data."
@@ -163,6 +186,29 @@ class Tables:
                     found.remember(store)
                     self._with_ids[name] = RowSet(store, found.dataset, None, False, [])
         return self._with_ids[name]
+
+
+def segments_of(workflow: Workflow, schema: Schema) -> list[Column]:
+    """Return the columns of `review.by` that a scored table would not store for scoring."""
+    segments = []
+    for name in sorted(set(workflow.review_by)):
+        column, scored = column_named(schema, name), column_named(schema.for_scoring(), name)
+        if column and not (scored and scored.kind == column.kind):
+            segments.append(Column(name=name, role="segment", kind=column.kind))
+    return segments
+
+
+def _check_review(workflow: Workflow, schema: Schema, in_source: Sequence[str]) -> None:
+    """Refuse to give metrics by a column that is not stored. Storing it unasked moves the split."""
+    for name in (name for name in workflow.review_by if not column_named(schema, name)):
+        if in_source and name not in in_source:
+            problem = f"the training table does not have.{suggest(name, in_source)}"
+        else:
+            problem = (
+                "the run does not store. To store it without training on it, list it under "
+                "data.keep. Stored columns decide a random split, so the model may then differ."
+            )
+        raise InputError(f"review.by names the column {quoted(name)}, which {problem}")
 
 
 def _lacks_margins(frame: Any, schema: Schema) -> bool:

@@ -1,4 +1,6 @@
+import getpass
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -15,6 +17,7 @@ validation: {fraction: 0.2}
 params: {objective: "binary:logistic", max_depth: 3}
 rounds: 3
 """
+REVIEWS = ("validate", "report", "diff")
 
 
 @pytest.fixture
@@ -36,7 +39,7 @@ def cli(client, tmp_path, monkeypatch, capsys):
     def run(line, *more):
         arguments = [*line.split(), *more]
         if (
-            arguments[0] in ("train", "replay", "evaluate", "audit", "cv", "search")
+            arguments[0] in ("train", "replay", "evaluate", "audit", "cv", "search", *REVIEWS)
             and "--scheduler" not in arguments
         ):
             arguments += ["--scheduler", client.scheduler.address, "--workers", "2"]
@@ -180,3 +183,47 @@ def test_a_command_in_this_process_leaves_its_hooks_alone(cli):
     hook = sys.unraisablehook
     cli("--version")
     assert sys.unraisablehook is hook
+
+
+def test_ls_tells_runs_apart_and_show_gives_the_review(cli):
+    train = "train project/flow.yaml --out run --tag month=may --tag"
+    assert cli(train, "note=[red]\x1b[31m杉", "--set", "review.owner=Credit risk")[0] == 0
+    assert re.search(r"^owner +Credit risk$", cli("show run")[1], re.MULTILINE)
+    assert cli(train, "month=june")[0] == 0
+    (listed,) = json.loads(cli("ls --json")[1])["runs"]
+    assert (listed["label"], listed["user"]) == ("yes", getpass.getuser())
+    assert listed["tags"] == {"month": "may, june", "note": "[red]\x1b[31m杉"}
+    head, line = cli("ls")[1].splitlines()
+    assert line[head.index("tags") :] == r"month=may, june  note=[red]\x1b[31m杉"
+    assert line[head.index("label") :].startswith("yes ")
+    assert line[head.index("finished") :].startswith(listed["finished"][:10])
+
+
+@pytest.mark.slow
+def test_validating_and_comparing_on_one_table(cli):
+    metrics = "params.eval_metric=[ks, gini, brier]"
+    trained = json.loads(cli("train project/flow.yaml --out a --json --set", metrics)[1])
+    assert cli("train project/flow.yaml --out b --rounds 1 --set validation.seed=1")[0] == 0
+    code, out, _ = cli("validate a --by tree --json")
+    figures = json.loads(out)
+    assert (code, list(figures["segments"])) == (0, ["tree"])
+    ks = figures["sets"]["validation"]["metrics"]["ks"]["value"]
+    assert ks == pytest.approx(trained["metrics"]["validation"]["ks"])
+    reported = json.loads(cli("report a --out a.html --by tree --json")[1])
+    assert (reported["validation"], reported["page"][-7:]) == (figures, "/a.html")
+    assert not json.loads(cli("report a --out a.html --no-validate --json")[1]).get("validation")
+    code, out, _ = cli("diff a b --data project/rows.csv --metric brier --json")
+    found = json.loads(out)
+    assert (code, list(found["other_rows"])) == (1, ["validation"])
+    scored = json.loads(cli("evaluate a project/rows.csv --metric brier --json")[1])
+    assert found["comparison"]["metrics"][0]["a"]["value"] == scored["metrics"]["brier"]
+    for line, message in {
+        "validate a --by tre": 'Did you mean "tree"',
+        "validate a --device cuda": "No such option",
+        "diff a b --device cpu": "No such option",
+        "diff a b --metric auc": "of no use without data",
+        "diff a b --data project/rows.csv --metric gino": 'Did you mean "gini"',
+        "report a --out a.html --no-validate --by tree": "of no use",
+    }.items():
+        code, _, err = cli(line)
+        assert (code, message in err) == (2, True), err

@@ -3,15 +3,17 @@
 import os
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.run import Run
 from orchestrator.api.search_run import SearchRun
-from orchestrator.errors import InputError, OrchestratorError
-from orchestrator.records.locations import Location, absolute, is_id
+from orchestrator.errors import InputError, OrchestratorError, StoreError
+from orchestrator.records.locations import Location, absolute, is_id, join
 from orchestrator.records.manifest import Manifest
-from orchestrator.runs.bundle import MANIFEST, Bundle, Found, Opened
+from orchestrator.records.search_manifest import FILE, SearchManifest
+from orchestrator.runs.bundle import MANIFEST, STORE_IN_ZIP, Bundle, Found, Opened
 from orchestrator.runs.lineage.cleanup import existing_store, find_run
 from orchestrator.runs.lineage.model_files import read_model_file
 from orchestrator.store.archive import Archive
@@ -75,11 +77,29 @@ def open_search(recorded: Recorded, store: Location | None) -> "OpenedSearch | N
 
     if isinstance(recorded, SearchRun):
         trials = [run._origin if run else None for run in recorded.runs]
-        return OpenedSearch(recorded.manifest, trials)
+        search = OpenedSearch(recorded.manifest, trials)
+        with suppress(InputError, StoreError):  # its folder may have its signatures
+            saved = Found.at(join(os.fspath(recorded._out), FILE)) if recorded._out else None
+            if saved and SearchManifest.from_json(saved.content, FILE) == search.manifest:
+                return replace(search, folder=saved.folder, text=saved.content)
+        return search
     if isinstance(recorded, Run | Manifest) or is_id(recorded):
         return None
-    found = Found.at(recorded)
-    return OpenedSearch.of(found, store) if found.is_search else None
+    if not (found := Found.at(recorded, or_search=True)).is_search:
+        return None
+    if found.held_in is None:
+        return OpenedSearch.of(found, store)
+    search = OpenedSearch.of(found, None)
+    trials = [trial and _in_zip(trial, found, trial is search.winner) for trial in search.trials]
+    return replace(search, trials=trials)
+
+
+def _in_zip(trial: Opened, search: Found, won: bool) -> Opened:
+    """Give a trial its model from the zip, whichever store its rows are to be read from."""
+    if won:
+        return replace(trial, folder=search.folder, name=join(str(search.folder), MANIFEST))
+    name = f"{STORE_IN_ZIP}models/{trial.manifest.result.model.sha256}.ubj"
+    return replace(trial, content=search.folder.read(name) or trial.model(None))
 
 
 @documented

@@ -31,6 +31,7 @@ from orchestrator.results.data import PreparedData
 from orchestrator.runs.bundle import Opened, check_out
 from orchestrator.runs.lineage.invocation import Invocation
 from orchestrator.runs.lineage.parents import adopt
+from orchestrator.runs.lineage.reviews import with_parents_review
 from orchestrator.runs.lineage.upstream import hash_upstream
 from orchestrator.runs.train.request import Request
 from orchestrator.store.store import DEFAULT_STORE, Store
@@ -85,6 +86,12 @@ class RunOptions(TrainOptions, CodeOptions, total=False):
     out: Annotated[Location | None, Help("A folder or URL to save the result in.")]
     upstream: Annotated[Sequence[Location] | None, Help(COMMON["upstream"])]
     tags: Annotated[Mapping[str, str] | None, Help("Notes to record in the manifest, by name.")]
+    review: Annotated[
+        Mapping[str, Any] | None,
+        Help(
+            "For the report: `purpose`, `owner`, `limitations`, and columns to give metrics `by`."
+        ),
+    ]
     progress: Annotated[bool | Listener, Help(COMMON["progress"], default=True)]
 
 
@@ -118,6 +125,7 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
     keys = dotted("data", {"label": label})
     keys |= {key: value for key in _TOP_LEVEL if (value := options.get(key)) is not None}
     keys |= dotted("data", columns) | dotted("params", options.get("params") or {})
+    keys |= dotted("review", options.get("review") or {})
     for key, name in (("params.objective", "objective"), ("params.eval_metric", "metric")):
         if callable(keys.get(key)):
             raise InputError(f"{key} takes a name. Pass a function of your own as {name}=.")
@@ -144,6 +152,7 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
         home = Store.prepare(store)
         if earlier := earlier or resolved.parent:
             resolved = resolved.model_copy(update={"parent": adopt(home, earlier)})
+            resolved = with_parents_review(resolved, earlier, home)
         yield Request(
             resolved, params, frames, home, out, placement, invocation, listener, code, origin
         )

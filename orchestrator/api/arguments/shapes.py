@@ -12,7 +12,7 @@ from orchestrator.records.workflow import Workflow
 _PLACE = (str | os.PathLike, "a path or a URL")
 _BY_NAME = (Mapping, "a mapping of names to values")
 _WANTED: dict[str, tuple[Any, str]] = {
-    **dict.fromkeys(("params", "settings", "tags"), _BY_NAME),
+    **dict.fromkeys(("params", "settings", "tags", "review"), _BY_NAME),
     **dict.fromkeys(("store", "out"), _PLACE),
     "maximize": (bool | np.bool_, "True or False"),
     "holdouts": (Mapping, "a mapping of names to tables"),

@@ -4,11 +4,12 @@ from importlib.util import find_spec
 from typing import Literal
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.recorded import Recorded, open_recorded
+from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_search
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError, quoted
-from orchestrator.events import Listener
+from orchestrator.events import Listener, Notice
 from orchestrator.records.locations import Location, absolute, public
+from orchestrator.records.search_manifest import FILE
 from orchestrator.results.exports import ExportedOnnx
 from orchestrator.runs.lineage import export as exporting
 
@@ -25,6 +26,8 @@ def export(
 ) -> exporting.Exported | ExportedOnnx:
     """Write a run and its rows to one .zip, which replays with no store, or its model to ONNX.
 
+    The zip of a `SearchRun` or a search.json holds every trial, and is checked as a search.
+
     Parameters
     ----------
     out
@@ -37,8 +40,9 @@ def export(
     Returns
     -------
     Exported or ExportedOnnx
-        The `manifest` digest and the file's `bytes`. For a zip, how many `chunks` and `parents` it
-        holds. For ONNX, the `largest_difference` from `predict` in `stored_rows` and `made_rows`.
+        The `manifest` digest and the file's `bytes`. For a zip, how many `chunks`, `parents` and
+        `trials` it holds. For ONNX, the `largest_difference` from `predict` in `stored_rows` and
+        `made_rows`.
     """
     if format not in (None, "zip", "onnx"):
         raise InputError(f'format is {quoted(format)}, not "zip" or "onnx".')
@@ -46,9 +50,14 @@ def export(
     if format == "onnx" and not named_onnx:
         raise InputError(f"{public(absolute(out))}: an ONNX model's name should end in .onnx.")
     with listening(progress) as listener:
-        opened = open_recorded(manifest, store)
+        search = open_search(manifest, store)
+        opened = search.winner if search else open_recorded(manifest, store)
         if format == "zip" or not named_onnx:
-            return exporting.export(opened, store, out, data, listener)
+            if not search and opened.folder and not opened.is_zip and opened.folder.exists(FILE):
+                listener(
+                    Notice(f"This exports one run. For the search, export {opened.folder}/{FILE}.")
+                )
+            return exporting.export(search or opened, store, out, data, listener)
         if not (find_spec("onnx") and find_spec("onnxruntime")):
             raise InputError(
                 "Exporting to ONNX needs the onnx extra. "

@@ -13,20 +13,19 @@ from orchestrator.api.arguments.options import ReplayOptions, SourceOptions, Tab
 from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_search
 from orchestrator.api.arguments.replays import replay_request
 from orchestrator.api.arguments.sources import source_of
+from orchestrator.api.arguments.whereabouts import whereabouts
 from orchestrator.display.progress import listening
 from orchestrator.display.report.evidence import Evidence
 from orchestrator.display.report.page import page
-from orchestrator.display.report.whereabouts import Whereabouts
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location, absolute, parent, public
-from orchestrator.records.search_manifest import FILE
 from orchestrator.records.workflow import Review
 from orchestrator.results.differences import Diff
 from orchestrator.results.validation import ModelValidation
 from orchestrator.results.verdicts import Replay
 from orchestrator.results.verification import Verification
-from orchestrator.runs.bundle import MANIFEST, Opened
+from orchestrator.runs.bundle import Opened
 from orchestrator.runs.lineage import diff as comparing
 from orchestrator.runs.replay.audit import audit
 from orchestrator.runs.replay.replay import replay as replay_run
@@ -206,10 +205,13 @@ def report(
     opened = search.winner if search else open_recorded(manifest, store)
     if not path.lower().endswith((".html", ".htm")):
         raise InputError(f"{public(path)}: the report's name should end in .html.")
+    if by and not validate:
+        raise InputError('The option "by" is of no use without the validation.')
     keys, recorded = _keys(key), search or opened
     tables, replayed, audited = {"train": data, "validation": validation}, None, None
     columns = asked_columns(opened.manifest, _columns(by)) if validate else None
-    figures, no_figures = None, "It was not asked for."
+    figures = None
+    no_figures: str | None = "It was not asked for."
     with replay_request(opened, tables, store, progress, options, holdouts) as request:
         hashed = _verifier(recorded)(None, store, request.listener, data is None)
         verified = with_signatures(hashed, recorded.folder, recorded.file, keys, False)
@@ -233,13 +235,12 @@ def report(
         )
     # A check that passed speaks for what one that failed did not reach.
     gaps = max(checks, key=lambda check: check.identical, default=verified).not_checked
-    name = str(opened.folder).rpartition("/")[2] if opened.is_zip else MANIFEST
     evidence = Evidence(
         manifest=opened.manifest,
         trainer=opened.trainer()
         or opened.trainer(opened.store(store) if verified.chunks else None),
         search=search.manifest if search else None,
-        whereabouts=Whereabouts(FILE if search else name),
+        whereabouts=whereabouts(manifest, recorded, request, path, parents),
         verified=verified,
         replayed=replayed,
         audited=audited,

@@ -73,7 +73,9 @@ def list_runs(*, store: Location = DEFAULT_STORE) -> list[StoredRun]:
     Returns
     -------
     list of StoredRun
-        Each has a `run` id and an `objective`, and once finished a `model` digest and `metrics`.
+        Each has a `run` id, a `label` and an `objective`. A finished one also has a `model` digest,
+        `finished`, `rounds`, `metrics`, `user` and `tags`. Where several commands asked for one
+        run, their users, and a tag's different values, have commas between them.
     """
     return cleanup.list_runs(store)
 

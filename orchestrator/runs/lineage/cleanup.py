@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 
 from orchestrator.errors import DamagedError, InputError, StoreError, is_outage, quoted
 from orchestrator.records.locations import Location
@@ -39,17 +40,35 @@ def existing_store(location: Location) -> Store:
 
 def list_runs(location: Location) -> list[StoredRun]:
     """Return the finished runs, oldest first, and then the unfinished ones."""
-    store, found = existing_store(location), []
-    for run in store.runs():
-        if manifests := store.manifests(run):
-            result, time = manifests[0].result, manifests[0].provenance.finished
-            objective, model = result.inputs.recipe.params["objective"], result.model
-            entry = StoredRun(run, objective, model.digest, time, model.rounds, result.metrics)
-        else:
-            inputs = store.inputs(run)
-            entry = StoredRun(run, inputs.recipe.params["objective"] if inputs else None)
-        found.append(entry)
+    store = existing_store(location)
+    found = (_listed(store, run) for run in store.runs())
     return sorted(found, key=lambda run: (run.finished is None, run.finished))
+
+
+def _listed(store: Store, run: str) -> StoredRun:
+    """Describe a run by its first manifest, with the users and tags of all that asked for it."""
+    manifests = store.manifests(run)
+    if (inputs := manifests[0].result.inputs if manifests else store.inputs(run)) is None:
+        return StoredRun(run, None)
+    label = _together(inputs.dataset.layout.names("label"))
+    begun = StoredRun(run, inputs.recipe.params["objective"], label=label)
+    if not manifests:
+        return begun
+    result, asked = manifests[0].result, [manifest.provenance for manifest in manifests]
+    keys = dict.fromkeys(key for each in asked for key in each.tags)
+    return replace(
+        begun,
+        model=result.model.digest,
+        finished=asked[0].finished,
+        rounds=result.model.rounds,
+        metrics=result.metrics,
+        user=_together(each.user for each in asked),
+        tags={key: _together(p.tags[key] for p in asked if key in p.tags) for key in keys},
+    )
+
+
+def _together(texts: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(texts))
 
 
 def find_run(store: Store, prefix: str) -> str:

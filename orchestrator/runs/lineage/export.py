@@ -1,45 +1,62 @@
-"""Exporting a run as one zip file that holds all that a replay needs."""
+"""Exporting a run or a search as one zip file that holds all that a replay needs."""
 
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from orchestrator.errors import InputError
+from orchestrator.errors import DamagedError, InputError
 from orchestrator.events import Listener, Progress
 from orchestrator.records.base import canonical_json
 from orchestrator.records.locations import Location, absolute, parent, public
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import requirements_file
+from orchestrator.records.search_manifest import FILE
 from orchestrator.runs.bundle import STORE_IN_ZIP, Bundle, Opened
 from orchestrator.runs.lineage.parents import ancestors, home_of
+from orchestrator.runs.signing.envelopes import signature_files
 from orchestrator.store.chunks import chunk_objects
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import FORMAT, MARKER, Store
+
+if TYPE_CHECKING:
+    from orchestrator.runs.tuning.search_replay import OpenedSearch
 
 
 @dataclass(frozen=True)
 class Exported:
     manifest: str
-    """The manifest's digest."""
+    """The digest of the run's manifest, or of the search's."""
     chunks: int
     parents: int
     bytes: int
+    trials: int = 0
+    """For a search, how many trials have a run in the zip."""
 
 
 def export(
-    opened: Opened, store_at: Location | None, out: Location, with_data: bool, listener: Listener
+    recorded: "Opened | OpenedSearch",
+    store_at: Location | None,
+    out: Location,
+    with_data: bool,
+    listener: Listener,
 ) -> Exported:
     """Write the zip, and check every chunk on the way. The file appears whole, or not at all."""
     path = absolute(out)
     if not path.lower().endswith(".zip"):
         raise InputError(f"{public(path)}: the bundle's name should end in .zip.")
+    opened, search = (
+        (recorded, None) if isinstance(recorded, Opened) else (recorded.winner, recorded)
+    )
     bundle, store = Bundle.of(opened, store_at), opened.store(store_at)
+    trials = [Bundle.of(trial, store_at) for trial in search.trials if trial] if search else []
     parents = list(ancestors(store, bundle.manifest))
     members = bundle.attach(opened.attachments(store)).files() | {
         "requirements.txt": requirements_file(bundle.manifest).encode(),
         STORE_IN_ZIP + MARKER: canonical_json({"format": FORMAT}),
     }
-    for each in parents:
+    members |= search_files(search) if search else {}
+    for each in (*parents, *trials):
         manifest, result = each.manifest, each.manifest.result
         members[f"{STORE_IN_ZIP}models/{result.model.sha256}.ubj"] = each.model
         members[f"{STORE_IN_ZIP}runs/{result.run}/{manifest.digest}.json"] = manifest.to_json()
@@ -50,12 +67,22 @@ def export(
     with folder.create(leaf) as file, zipfile.ZipFile(file, "w") as archive:
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
-        for each in (bundle, *parents) if with_data else ():
-            home = store if each is bundle else home_of(each.manifest, store)
+        homes = [(each, store) for each in trials or [bundle]]
+        homes += [(each, home_of(each.manifest, store)) for each in parents if with_data]
+        for each, home in homes if with_data else ():
             for name, content in _rows(each.manifest, home, written, listener):
                 archive.writestr(zipfile.ZipInfo(STORE_IN_ZIP + name), content)
     chunks = sum(name.startswith("chunks/") for name in written)
-    return Exported(bundle.manifest.digest, chunks, len(parents), folder.size(leaf))
+    return Exported(recorded.manifest.digest, chunks, len(parents), folder.size(leaf), len(trials))
+
+
+def search_files(search: "OpenedSearch") -> dict[str, bytes]:
+    """Return a search's manifest, and the signatures on it or on its winner."""
+    if not search.manifest.is_sealed:
+        raise DamagedError(f"{FILE} was edited: it does not match its own digest.")
+    files = filter(None, signature_files(search.folder).values())
+    signed = (file for file in files if file.names(search.file) or file.names(search.winner.file))
+    return {file.name: file.content for file in signed} | {FILE: search.file}
 
 
 def _rows(
@@ -71,7 +98,7 @@ def _rows(
         raise InputError(f"There is no store at {store}. Say where it is, or leave the data out.")
     if is_new(name := f"bins/{result.bins}.json"):
         yield name, canonical_json(store.bins(result.bins).plain())
-    for dataset in result.datasets:
+    for dataset in (d for d in result.datasets if f"datasets/{d.id}.json" not in written):
         for done, ref in enumerate(dataset.chunks, 1):
             if is_new(f"chunks/{ref.id}"):
                 for leaf, content in chunk_objects(store, ref).items():

@@ -148,9 +148,11 @@ class RecordedData:
         source = self._as_recorded(name, given).like(self._original(name))
         schema = self.opened.manifest.result.inputs.dataset.layout
         tables = Tables(self.cluster, self.workspace(), {name: frame})
-        if (own := recorded.layout) != own.for_scoring():  # it was prepared, with all its columns
+        own = recorded.layout
+        segments = own.only("segment").columns
+        if own != own.for_scoring() and not segments:  # it was prepared, with all its columns
             tables.read(name, source, partial(Encoder.of, own, source, labels=rule, training=True))
-        rows = tables.scored(name, source, schema, rule)
+        rows = tables.scored(name, source, schema, rule, segments=segments)
         label = name if name == "validation" else f"holdout {quoted(name)}"
         self._compare(label, recorded, tables.ingested[name])
         return rows

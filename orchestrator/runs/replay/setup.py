@@ -84,7 +84,8 @@ def store_with_rows(opened: Opened, request: ReplayRequest) -> Store:
             f"There is no store at {store}. Say where it is, or give the data instead."
         )
     if from_store and opened.lacks_rows(store):
-        raise InputError(f"{opened.folder} was exported without its rows. Give the data.")
+        bundle = opened.folder or "The search"
+        raise InputError(f"{bundle} was exported without its rows. Give the data.")
     return store
 
 

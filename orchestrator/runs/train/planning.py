@@ -17,7 +17,7 @@ from orchestrator.records.schema import ClassValue, Dataset
 from orchestrator.records.workflow import Pin, Workflow
 from orchestrator.runs import labels
 from orchestrator.runs.jobs import BinnedRows, build_job, split_and_bin
-from orchestrator.runs.tables import Tables, TrainingTable
+from orchestrator.runs.tables import Tables, TrainingTable, segments_of
 from orchestrator.runs.user_code.functions import Code
 from orchestrator.tables.encoding.categories import numbers_notice
 from orchestrator.tables.encoding.positions import meant_by
@@ -64,7 +64,9 @@ def make_plan(tables: Tables, table: TrainingTable, rows: BinnedRows, code: Code
     if workflow.validation and not workflow.split:
         sources = {"validation": workflow.validation, **sources}
     rule = labels.scoring_rule(recipe.params, schema, rows.classes)
-    read = partial(tables.scored, by_query=recipe.uses_queries)
+    read = partial(
+        tables.scored, by_query=recipe.uses_queries, segments=segments_of(workflow, schema)
+    )
     scored = {
         name: read(name, source.like(table.data), schema, rule, rows.bins.categories)
         for name, source in sources.items()
