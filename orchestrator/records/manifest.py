@@ -219,6 +219,10 @@ class Sealed(Record):
             raise InputError(f"{where} is a search. Its winner is the manifest.json beside it.")
         return cls.parse(value, where)
 
+    def __repr__(self) -> str:
+        digest = vars(self)["digest"][:12]
+        return f"<{type(self).__name__} {digest}: read its .result and .provenance>"
+
     def to_json(self) -> bytes:
         return json.dumps(self.plain(), indent=1, allow_nan=False).encode() + b"\n"
 
