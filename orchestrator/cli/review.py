@@ -139,4 +139,4 @@ def report(
     options |= {"validate": validate, "by": by or None}
     found = orchestrator.report(manifest, out, replay=replay, **options)
     ok, lines = verdict(found)
-    return Output(found.summary() | {"ok": ok}, [*lines, "Wrote the report."], ok)
+    return Output(found.summary() | {"ok": ok}, [*lines, f"Wrote the report to {found.page}."], ok)

@@ -13,6 +13,9 @@ from orchestrator.errors import InputError, first_line, is_outage, quoted, read_
 from orchestrator.records.locations import Location, absolute, parent, public, without_secrets
 from orchestrator.records.workflow import SELECTORS, Workflow
 
+_PROSE = ("review.purpose", "review.owner", "review.limitations")
+"""YAML would cut their text off at a #, and take one with a colon for a mapping."""
+
 
 def load_workflow(path: Location, settings: Mapping[str, Any] | None = None) -> Workflow:
     """Read a workflow. Its paths are relative to its file; those in `settings` are not."""
@@ -68,7 +71,7 @@ def overridden(content: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[
 
 
 def parse_settings(pairs: list[str], flag: str) -> dict[str, Any]:
-    """Parse KEY=VALUE arguments. A value is YAML, but a query, or a mark such as `,`, is not."""
+    """Parse KEY=VALUE arguments. A value is YAML, but not a query, prose, or a mark like `,`."""
     settings = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
@@ -76,6 +79,8 @@ def parse_settings(pairs: list[str], flag: str) -> dict[str, Any]:
             raise InputError(f"{flag} takes KEY=VALUE, not {quoted(pair)}.")
         literal = (len(value) == 1 and not value.isdigit()) or value.startswith(("*", "%"))
         literal |= key.strip().rpartition(".")[2] == "query" and value != "null"
+        is_list = key.strip() == "review.limitations" and value.startswith("[")
+        literal |= key.strip() in _PROSE and value != "null" and not is_list
         settings[key.strip()] = value if literal else _yaml(value, f"{flag} {quoted(pair)}")
     return settings
 

@@ -187,8 +187,8 @@ def test_a_command_in_this_process_leaves_its_hooks_alone(cli):
 
 def test_ls_tells_runs_apart_and_show_gives_the_review(cli):
     train = "train project/flow.yaml --out run --tag month=may --tag"
-    assert cli(train, "note=[red]\x1b[31m杉", "--set", "review.owner=Credit risk")[0] == 0
-    assert re.search(r"^owner +Credit risk$", cli("show run")[1], re.MULTILINE)
+    assert cli(train, "note=[red]\x1b[31m杉", "--set", "review.owner=Risk: team #2")[0] == 0
+    assert re.search(r"^owner +Risk: team #2$", cli("show run")[1], re.MULTILINE)
     assert cli(train, "month=june")[0] == 0
     (listed,) = json.loads(cli("ls --json")[1])["runs"]
     assert (listed["label"], listed["user"]) == ("yes", getpass.getuser())

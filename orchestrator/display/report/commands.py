@@ -95,7 +95,7 @@ def _checks(evidence: Evidence) -> Iterator[tuple[str, _Check]]:
         recorded = replace(replay, options=alone | {"recorded_packages": True})
         yield (
             "The same under the recorded Python and packages. If yours differ, this installs "
-            "them apart, for which it needs orchestrator's extra called recorded:",
+            'them in an environment of their own, and needs orchestrator\'s "recorded" extra:',
             recorded,
         )
 
