@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import count, product, takewhile, zip_longest
+from itertools import chain, count, product, takewhile, zip_longest
 from numbers import Integral
 
 import pyarrow as pa
 from pyarrow.parquet import read_table
 
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.parallel_runs import run_in_parallel
 from orchestrator.errors import DivergedError, InputError
 from orchestrator.events import Progress, among_many
 from orchestrator.ingest.timeline import later_starts
@@ -18,11 +20,13 @@ from orchestrator.runs import saving
 from orchestrator.runs.bundle import MANIFEST, MODEL, TRAINED_BY, Bundle
 from orchestrator.runs.predict.files import write_predictions
 from orchestrator.runs.train.pipeline import plan_variant, run_rounds
+from orchestrator.runs.train.planning import Plan
 from orchestrator.runs.train.recording import record
 from orchestrator.runs.train.request import Request
 from orchestrator.runs.train.session import Session, in_session
 from orchestrator.runs.tuning import out_of_fold
 from orchestrator.store.folder import Folder
+from orchestrator.training.memory import estimate, rooms
 
 PREDICTIONS = "predictions.parquet"
 
@@ -101,21 +105,49 @@ def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Fold
     request = replace(request, listener=listener)
 
     def work(session: Session) -> Folded:
-        bundles, held = [], []
-        for fold, validation in enumerate(_validations(session, folding)):
-            listener(Progress("Folds", fold, folding.folds))
-            keys = {"validation": validation, "search": None}
-            plan = plan_variant(session, request.workflow.model_copy(update=keys), request.params)
-            try:
-                bundles.append(record(session, plan, run_rounds(session, plan)))
-            except DivergedError as error:
-                raise type(error)(f"Fold {fold}: {error}") from None
-            held.append(plan.job.sets["validation"])
-        listener(Progress("Folds", folding.folds, folding.folds))
+        listener(Progress("Folds", 0, folding.folds))
+        keys = ({"validation": each, "search": None} for each in _validations(session, folding))
+        workflows = (request.workflow.model_copy(update=each) for each in keys)
+        plans = [plan_variant(session, workflow, request.params) for workflow in workflows]
+        bundles, held = _train(session, plans), [plan.job.sets["validation"] for plan in plans]
         return Folded(bundles, out_of_fold.predict(session, bundles, held) if predict else None)
 
     folded = in_session(request, work)
     return folded if request.out is None else folded.keep_or_save(request.out, request.notify)
+
+
+def _train(session: Session, plans: list[Plan]) -> list[Bundle]:
+    """Train the folds side by side, each on one worker, but those left over on all workers."""
+    cluster, done = session.cluster, count(1)
+
+    def train(where: Cluster, plan: Plan) -> Bundle | DivergedError:
+        own = replace(session, cluster=where)
+        try:
+            bundle = record(own, plan, run_rounds(own, plan))
+        except DivergedError as error:
+            return error
+        where.listener(Progress("Folds", next(done), len(plans)))
+        return bundle
+
+    workers, apart = cluster.retrying(lambda: _side_by_side(cluster, plans))
+    firsts = run_in_parallel(cluster, workers, train, plans[:apart]) if apart else []
+    bundles = []
+    for fold, found in enumerate(chain(firsts, (train(cluster, plan) for plan in plans[apart:]))):
+        if isinstance(found, DivergedError):
+            raise type(found)(f"Fold {fold}: {found}")
+        bundles.append(found)
+    return bundles
+
+
+def _side_by_side(cluster: Cluster, plans: list[Plan]) -> tuple[int, int]:
+    """Return the number of workers, and how many folds should have one of them each."""
+    workers = cluster.workers_or_survivors()
+    if len(workers) == 1 or plans[0].job.inputs.pinned:
+        return len(workers), 0
+    if max(estimate(plan.job).on(1) for plan in plans) > min(rooms(cluster, workers)):
+        return len(workers), 0
+    left = len(plans) % len(workers)  # they share all workers, if most would else stand idle
+    return len(workers), len(plans) - left * (2 * left <= len(workers))
 
 
 def _settled(request: Request, asked: Folding) -> Folding:

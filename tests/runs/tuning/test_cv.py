@@ -28,25 +28,27 @@ def frame():
 
 @pytest.mark.exactness
 @pytest.mark.thorough
-def test_five_folds_are_the_same_on_one_and_three_workers(cv, replay, tmp_path):
+def test_five_folds_are_the_same_on_one_and_four_workers(cv, replay, tmp_path):
     rows, common = table(26_000), {"features": FEATURES, "rounds": 3, "params": SAMPLED}
     one = cv(rows, "kind", **common, store=tmp_path / "one")
     files = write(other := shuffled(rows), tmp_path / "rows", files=3, format="csv")
-    three = cv(files, "kind", **common, workers=3, store=tmp_path / "three", out=tmp_path / "out")
-    assert [len(run.manifest.provenance.ranks) for run in three.folds] == [3] * 5
-    assert [r.manifest.result for r in one.folds] == [r.manifest.result for r in three.folds]
+    four = cv(files, "kind", **common, workers=4, store=tmp_path / "four", out=tmp_path / "out")
+    ranks = [run.manifest.provenance.ranks for run in four.folds]
+    assert list(map(len, ranks)) == [1, 1, 1, 1, 4]
+    assert len({each[0].worker for each in ranks[:4]}) == 4
+    assert [r.manifest.result for r in one.folds] == [r.manifest.result for r in four.folds]
     assert (
         len({run.digest for run in one.folds})
         == len({r.manifest.result.bins for r in one.folds})
         == 5
     )
-    assert replay(three.summary()["folds"][3]["manifest"], workers=2).identical
+    assert replay(four.summary()["folds"][3]["manifest"], workers=2).identical
     per_class = pd.crosstab(one.predictions["fold"], rows["kind"])
     assert (per_class.max() - per_class.min()).max() <= 1
     assert np.ptp(per_class.sum(axis=1)) <= 1
     saved = pd.read_parquet(tmp_path / "out/predictions.parquet")
     assert list(saved["row"]) == list(range(len(rows)))
-    for fold, run in enumerate(three.folds):
+    for fold, run in enumerate(four.folds):
         mine = saved["fold"] == fold
         held, found = other[mine], saved[mine].drop(columns=["row", "fold"])
         pd.testing.assert_frame_equal(found, run.predict(held))
