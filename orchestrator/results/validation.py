@@ -120,6 +120,7 @@ class SetFigures:
 
     rows: int
     groups: int | None
+    """The number of groups or queries. Groups that may span partitions are not counted."""
     metrics: dict[str, Estimate]
     baseline: dict[str, float | None]
     """The same metrics with no trees: from the intercept, the exposure or the base margin."""

@@ -16,7 +16,6 @@ from orchestrator.results.validation import Estimate
 from orchestrator.store.chunks import Chunk
 from orchestrator.tables.encoding.categories import recode
 from orchestrator.training.scoring import Scoring, predictor
-from orchestrator.validation.intervals import limits_of
 from orchestrator.validation.scored import Scored
 
 
@@ -76,7 +75,7 @@ def compare_rank(task: tuple[list[Contestant], RowSet], comm: Communicator) -> l
             for each, found in zip(contestants, margins, strict=True)
         )
         for name in a:
-            first, second = (m[name].of_metric(comm.allreduce, limits_of(name)) for m in (a, b))
+            first, second = (m[name].of_metric(name, comm.allreduce) for m in (a, b))
             difference = (b[name] - a[name]).estimate(comm.allreduce)
             contests.append(Contest(name, first, second, difference, _better(name, difference)))
     return contests

@@ -14,7 +14,7 @@ from orchestrator.training.objectives.metrics import defined
 
 _STEPS = 100
 """A curve has a point at each of this many steps of recall, and of the false positive rate."""
-_LEAST_IN_A_CLASS = 10
+_LEAST_IN_A_CLASS = 30
 """With fewer rows of either class, their spread says too little to give an interval."""
 
 

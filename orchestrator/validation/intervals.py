@@ -12,13 +12,16 @@ import numpy as np
 
 from orchestrator.exact import sums
 from orchestrator.exact.arrays import F64, Allreduce
-from orchestrator.records.objectives import RANKING_METRICS, metric_family
+from orchestrator.exact.functions import log, sigmoid
+from orchestrator.records.objectives import metric_family
 from orchestrator.results.validation import Estimate
 
 LEAST_UNITS = 30
 """With fewer rows or groups, the normal approximation is too poor to give an interval."""
 _NORMAL_975 = 1.959963984540054
-_SHARES = ("auc", "aucpr", "ks", "error", "merror", "interval-regression-accuracy")
+_ON_LOGIT_SCALE = {"auc": 0.0, "gini": -1.0, "error": 0.0, "merror": 0.0, "coverage": 0.0}
+"""Metrics whose errors are skewed near the ends of their range, with the lower end of each."""
+_AT_MOST_1 = ("ndcg", "map", "aucpr", "interval-regression-accuracy")
 _MAY_BE_NEGATIVE = ("gamma-nloglik", "tweedie-nloglik", "aft-nloglik")
 
 
@@ -35,12 +38,26 @@ class Measured:
             return Measured(self.value - other.value)
         return Measured(self.value - other.value, self.influence - other.influence)
 
-    def of_metric(self, allreduce: Allreduce, limits: tuple[float, float]) -> Estimate:
-        """Return the estimate within `limits`. That no row erred does not show that none will."""
-        found = self.estimate(allreduce)
-        if found.low is None or found.high is None or found.low == found.high:
-            return Estimate(found.value)
-        return Estimate(found.value, max(found.low, limits[0]), min(found.high, limits[1]))
+    def of_metric(self, metric: str, allreduce: Allreduce) -> Estimate:
+        """Return a metric's estimate, within the values that it can have.
+
+        KS is a maximum, and too biased for this method, though a difference of two is not. Nor
+        is there an interval if all rows are alike: that none erred does not show that none will.
+        """
+        family, found = metric_family(metric), self.estimate(allreduce)
+        value, low, high = found.value, found.low, found.high
+        if value is None or low is None or high is None or low == high or family == "ks":
+            return Estimate(value)
+        if (least := _ON_LOGIT_SCALE.get(family)) is not None and least < value < 1:
+            share, reach = (value - least) / (1 - least), (high - value) / (1 - least)
+            logit = log(np.array([share / (1 - share)])) + np.array([-reach, reach]) / (
+                share * (1 - share)
+            )
+            return Estimate(value, *(least + (1 - least) * sigmoid(logit)).tolist())
+        lowest = -math.inf if family in _MAY_BE_NEGATIVE else 0.0
+        return Estimate(
+            value, max(low, lowest), min(high, 1.0 if family in _AT_MOST_1 else math.inf)
+        )
 
     def estimate(self, allreduce: Allreduce) -> Estimate:
         """Return the value with its 95% interval."""
@@ -52,13 +69,3 @@ class Measured:
             return Estimate(self.value)
         reach = _NORMAL_975 * math.sqrt(squares * units / (units - 1))
         return Estimate(self.value, self.value - reach, self.value + reach)
-
-
-def limits_of(metric: str) -> tuple[float, float]:
-    """Return the lowest and the highest value that a metric can have."""
-    family = metric_family(metric)
-    if family == "gini":
-        return -1.0, 1.0
-    if family in _SHARES or (family in RANKING_METRICS and family != "pre"):
-        return 0.0, 1.0
-    return -math.inf if family in _MAY_BE_NEGATIVE else 0.0, math.inf

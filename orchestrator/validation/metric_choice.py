@@ -55,4 +55,6 @@ def fits_both(metric: str, a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
             check_metric(metric, params["objective"])
     except InputError:
         return False
+    if metric in ("logloss", "brier") and "binary:hinge" in (a["objective"], b["objective"]):
+        return False  # it gives no probabilities
     return all(a.get(key) == b.get(key) for key in _DEFINED_BY.get(metric, ()))

@@ -128,7 +128,7 @@ def coverage(scored: Scored) -> list[Coverage]:
     levels, label, predicted = output_levels(scored.params), scored.truth(0), scored.predicted
 
     def measured(at: list[int], nominal: float, covered: Array) -> Coverage:
-        share = scored.mean(covered.astype(np.float64)).of_metric(scored.comm.allreduce, (0.0, 1.0))
+        share = scored.mean(covered.astype(np.float64)).of_metric("coverage", scored.comm.allreduce)
         return Coverage([levels[each] for each in at], round(nominal, 12), share)
 
     found = [measured([at], level, label <= predicted[:, at]) for at, level in enumerate(levels)]
@@ -150,7 +150,7 @@ def balance(scored: Scored, classes: list[str] | None) -> dict[str, float]:
     """Return each class's share of the rows, or that of events and of censored rows."""
     rows, task = scored.rows, OBJECTIVES[scored.params["objective"]].task
     if task == "survival":
-        censored = rows.label < 0 if rows.upper is None else np.isinf(rows.upper)
+        censored = rows.label < 0 if rows.upper is None else rows.label != rows.upper
         classes, codes = ["event", "censored"], censored.astype(np.int64)
     elif classes:
         codes = np.rint(rows.label).astype(np.int64)

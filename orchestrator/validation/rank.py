@@ -11,6 +11,7 @@ from orchestrator.events import Progress
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import F32, I64, Array
 from orchestrator.ingest.shards import Rows, RowSet, decoded
+from orchestrator.ingest.splits import text_words
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.recipe import output_levels
 from orchestrator.records.schema import Bins
@@ -21,7 +22,7 @@ from orchestrator.validation import drift, outcomes
 from orchestrator.validation.columns import column_named, values_in
 from orchestrator.validation.explanations import Sample
 from orchestrator.validation.model import LocalModel, local_model
-from orchestrator.validation.scored import Scored
+from orchestrator.validation.scored import Scored, clusters_of
 from orchestrator.validation.segments import Segmentation
 
 MOST_CONFUSED = 100
@@ -106,13 +107,16 @@ def _read(
     vocabularies = scoring.coding.vocabularies(schema)
     stored = {by: column for by in task.segments if (column := column_named(schema, by))}
     share = task.sample_rows / row_set.rows if name == task.explained else 0.0
-    blocks, margins, rates, sampled, counts = [], [], [], [], None
+    blocks, margins, rates, clusters, sampled, counts = [], [], [], [], [], None
+    related = _related_by(row_set)
     segments: dict[str, list[Array]] = {by: [] for by in stored}
     for chunk, which in row_set.chunks(comm.rank, comm.size):
         block = decoded(chunk, schema, vocabularies, scoring.coding.classes)[which]
         margins.append(model.margins(block))
         if block.exposure is not None:
             rates.append(model.margins(replace(block, exposure=None)))
+        if related is not None:
+            clusters.append(clusters_of(text_words(chunk, related)[which]))
         blocks.append(block.without_features())
         drawn = hashing.below(hashing.draw(block.identities, hashing.REVIEW), share)
         sampled.append(block[np.flatnonzero(drawn)])
@@ -127,7 +131,7 @@ def _read(
 
     sample, whole = Rows.join(sampled), scored(Rows.join(blocks), np.concatenate(margins))
     return _Share(
-        replace(whole, rates=np.concatenate(rates) if rates else None),
+        replace(whole, rates=_joined(rates), clusters=_joined(clusters)),
         {by: np.concatenate(parts) for by, parts in segments.items()},
         counts,
         Sample(sample, scored(sample, model.margins(sample)), model, schema.features)
@@ -136,13 +140,28 @@ def _read(
     )
 
 
+def _related_by(row_set: RowSet) -> int | None:
+    """Return the position of a column whose equal values mark related rows that lie apart."""
+    schema, split = row_set.dataset.layout, row_set.split
+    if split and split.by and split.by not in schema.names("group"):
+        return schema.text_position(split.by)
+    return schema.position("group") if schema.positions("partition") else None
+
+
+def _joined(parts: list[Array]) -> Array | None:
+    return np.concatenate(parts) if parts else None
+
+
 def _figures(task: Task, name: str, share: _Share) -> SetFigures:
     scored, params = share.scored, task.scoring.params
     objective, untrained = OBJECTIVES[params["objective"]], _without_trees(scored, task.scoring)
     predicts_labels = objective.task not in ("ranking", "survival") and not output_levels(params)
     compared = task.outputs if predicts_labels else {}
     has_matrix = 0 < len(task.classes or ()) <= MOST_CONFUSED
-    units = scored.units
+    whole_groups = objective.task == "ranking" or not task.sets[name].dataset.layout.positions(
+        "partition"
+    )
+    units = scored.units if whole_groups else None
     return SetFigures(
         rows=task.sets[name].rows,
         groups=None if units is None else scored.count(len(np.unique(units))),

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from orchestrator.cluster.collective.communicator import Communicator
-from orchestrator.exact import sums
-from orchestrator.exact.arrays import F32, F64, Array
+from orchestrator.exact import hashing, sums
+from orchestrator.exact.arrays import F32, F64, U64, Array
 from orchestrator.exact.functions import exp
 from orchestrator.ingest.shards import Rows
 from orchestrator.records.objectives import OBJECTIVES
@@ -20,7 +20,17 @@ from orchestrator.training.objectives.interface import Objective, once
 from orchestrator.training.objectives.ranking.metrics import QueryMetric
 from orchestrator.training.objectives.registry import objective_of, set_metric_of
 from orchestrator.validation.curves import Separation
-from orchestrator.validation.intervals import Measured, limits_of
+from orchestrator.validation.intervals import Measured
+
+_CLUSTERS = 2**14
+
+
+def clusters_of(words: U64) -> Array:
+    """Deal hashed groups into a fixed number of clusters, which all ranks can add up together.
+
+    Independent groups that share a cluster leave the expected sum of squares as it is.
+    """
+    return (hashing.draw(words, hashing.REVIEW) % np.uint64(_CLUSTERS)).astype(np.uint16)
 
 
 @dataclass
@@ -35,6 +45,8 @@ class Scored:
     pool: Executor
     units: Array | None
     """Each row's group as an ascending number, if there are groups."""
+    clusters: Array | None = None
+    """Where related rows do not lie together, each row's cluster, from `clusters_of`."""
     rates: F32 | None = None
     """With an exposure, the margins without it. Dividing by it would part equal rates."""
 
@@ -46,11 +58,12 @@ class Scored:
         return cls(rows, margin, params, comm, pool, units)
 
     def __getitem__(self, which: Array) -> "Scored":
-        units = None if self.units is None else self.units[which]
-        rates = None if self.rates is None else self.rates[which]
-        return replace(
-            self, rows=self.rows[which], margin=self.margin[which], units=units, rates=rates
+        units, clusters, rates = (
+            None if each is None else each[which]
+            for each in (self.units, self.clusters, self.rates)
         )
+        rows, margin = self.rows[which], self.margin[which]
+        return replace(self, rows=rows, margin=margin, units=units, clusters=clusters, rates=rates)
 
     @once
     def weight(self) -> F64:
@@ -116,7 +129,7 @@ class Scored:
 
     def estimates(self, names: Sequence[str]) -> dict[str, Estimate]:
         found = self.measure(names).items()
-        return {name: m.of_metric(self.comm.allreduce, limits_of(name)) for name, m in found}
+        return {name: m.of_metric(name, self.comm.allreduce) for name, m in found}
 
     def measure(self, names: Sequence[str]) -> dict[str, Measured]:
         """Return each metric, with the influences on it where they are known."""
@@ -153,6 +166,10 @@ class Scored:
 
     def _by_unit(self, each_row: F64) -> F64:
         """Add up each group's rows. They lie on one rank in one order, so the sum is the same."""
+        if self.clusters is not None:
+            terms = [np.ones(len(each_row)), each_row]
+            rows, found = sums.totals_by(self.clusters, _CLUSTERS, terms, self.comm.allreduce)
+            return np.compress((rows > 0) & (self.comm.rank == 0), found)
         if self.units is None or not len(self.units):
             return each_row
         dense = np.cumsum(np.r_[False, self.units[1:] != self.units[:-1]])

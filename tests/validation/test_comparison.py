@@ -102,9 +102,18 @@ def test_each_model_has_its_own_exposure_and_link(client, fit, later):
     assert (rmse.metric, rmse.a.value, rmse.b.value) == ("rmse", *map(approx, expected))
 
 
+def test_only_metrics_that_suit_both_models_are_chosen(client, fit, later, champion):
+    hinge = fit(group="query", params={"objective": "binary:hinge", "eval_metric": "ndcg"})
+    found = orchestrator.diff(champion, hinge, data=later, client=client, workers=1).comparison
+    assert [each.metric for each in found.metrics] == ["auc", "ks", "gini", "aucpr", "error"]
+    assert "differ in their group column" in found.notes[-1]
+
+
 def test_models_of_different_things_are_refused(fit, later, champion):
     with pytest.raises(InputError, match=r"A has the label .*yes.*, and B has .*flag"):
         orchestrator.diff(champion, fit(label="flag", features=["x"]), data=later)
+    with pytest.raises(InputError, match=r"A takes .*\[\].* as missing, and B takes .*-999"):
+        orchestrator.diff(champion, fit(missing=[-999]), data=later)
     with pytest.raises(InputError, match='"metrics" is of no use without data'):
         orchestrator.diff(champion, champion, metrics=["auc"])
 

@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse
 import xgboost
 from scipy import stats
+from scipy.special import logit
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
@@ -100,11 +101,9 @@ def test_ks_and_the_intervals_are_scipys(validated):
     assert reach(figures.metrics["auc"]) == roughly(stats.norm.ppf(0.975) * delong, rel=1e-3)
     assert reach(figures.metrics["gini"]) == approx(2 * reach(figures.metrics["auc"]))
 
-    def ks(first, second):
-        return stats.ks_2samp(first, second, method="asymp").statistic
-
-    drawn = stats.bootstrap((yes, no), ks, n_resamples=300, method="basic", random_state=0)
-    assert reach(figures.metrics["ks"]) == roughly(1.96 * drawn.standard_error, rel=0.15)
+    auc = figures.metrics["auc"]
+    assert logit(auc.high) - logit(auc.value) == approx(logit(auc.value) - logit(auc.low))
+    assert figures.metrics["ks"].low is None
 
 
 def test_calibration_gains_and_lift_go_by_deciles(validated):
@@ -195,8 +194,8 @@ def test_quantile_coverage(validated):
     covered = [*below, below[2] & ~below[0]]
     assert [each.nominal for each in figures.coverage] == [0.1, 0.5, 0.9, 0.8]
     assert [each.covered.value for each in figures.coverage] == approx(list(map(np.mean, covered)))
-    assert reach(figures.coverage[3].covered) == approx(
-        stats.norm.ppf(0.975) * stats.sem(covered[3] * 1.0)
+    assert reach(figures.coverage[3].covered) == roughly(
+        stats.norm.ppf(0.975) * stats.sem(covered[3] * 1.0), rel=1e-3
     )
 
 
@@ -212,22 +211,30 @@ def test_a_ranking_is_measured_query_by_query(validated):
     assert cutoff.random == approx(np.mean(random))
 
 
-def test_rows_of_one_group_do_not_count_as_independent(train, client, frame):
-    def interval(rows):
-        run = train(
-            rows,
-            label="value",
-            features=["x"],
-            group="name",
-            params={"base_score": 5, "eta": 1e-9},
-            rounds=1,
-        )
-        return reach(
-            orchestrator.validate(run, client=client, workers=3).sets["train"].metrics["mae"]
-        )
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"group": "name", "validation": 0.5},
+        {"group": "name", "validation": 0.5, "partition_by": "copy"},
+        {"validation": {"fraction": 0.5, "by": "name"}},
+    ],
+)
+def test_related_rows_count_as_one_observation(train, client, frame, how):
+    copies = pd.concat(frame[:200].assign(name=range(200), copy=copy) for copy in range(5))
+    run = train(copies, label="value", features=["x"], rounds=1, **how)
+    one, three = (orchestrator.validate(run, by=[], client=client, workers=n) for n in (1, 3))
+    assert one == three
+    rows = run.rows(sets=["validation"], predictions=True).drop_duplicates("name")
+    error = stats.sem((rows.value - rows.prediction).abs())
+    assert reach(one.sets["validation"].metrics["mae"]) == roughly(1.96 * error, rel=0.02)
+    assert one.sets["validation"].groups in (None, len(rows))
 
-    once = frame[:300].assign(name=range(300))
-    assert interval(pd.concat([once] * 5)) == approx(interval(once))
+
+def test_any_row_without_an_exact_time_is_censored(train, client, frame):
+    rows = frame[:400].assign(upper=frame.lower * np.resize([1, 2, np.inf, 1], len(frame)))
+    run = train(rows, label=["lower", "upper"], features=["x"], rounds=1)
+    found = orchestrator.validate(run, client=client, workers=1)
+    assert found.sets["train"].balance == {"event": 0.5, "censored": 0.5}
 
 
 def test_metrics_by_a_category_a_number_and_a_month(validated):

@@ -16,7 +16,7 @@ from orchestrator.ingest.shards import Coding, RowSet
 from orchestrator.ingest.strata import find_strata
 from orchestrator.records.lineage import Overlap
 from orchestrator.records.manifest import Result
-from orchestrator.records.objectives import EXACT_METRICS, metric_family
+from orchestrator.records.objectives import EXACT_METRICS, RANKING_METRICS, metric_family
 from orchestrator.records.recipe import check_roles, output_count, resolve_metrics
 from orchestrator.records.schema import Schema
 from orchestrator.records.workflow import Source
@@ -54,7 +54,13 @@ def contest(
     asked = recipe.model_copy(update={"params": recipe.params | {"eval_metric": names}})
     check_roles(asked, a.inputs.dataset.layout)
     contestants = [_contestant(bundle, names, a) for bundle in bundles]
-    source = request.source.like(bundles[0].manifest.provenance.workflow.data)
+    source, theirs = (request.source.like(b.manifest.provenance.workflow.data) for b in bundles)
+    if _markers(source) != _markers(theirs):
+        raise InputError(
+            f"{_REFUSAL}: A takes {quoted(source.missing or [])} as missing, and B takes "
+            f"{quoted(theirs.missing or [])}, or in other columns. Set missing and missing_in for "
+            "both, or evaluate each on its own."
+        )
     rule, other = (
         labels.scoring_rule(r.inputs.recipe.params, schema, a.model.classes) for r in results
     )
@@ -74,6 +80,10 @@ def contest(
         }
     seen = {name: found.rows if found else None for name, found in overlaps.items()}
     return Comparison(rows.rows, contests, seen, [*_leak_notes(overlaps), *_differing_roles(a, b)])
+
+
+def _markers(source: Source) -> object:
+    return (source.missing and (set(source.missing), source.missing_in or "all")) or None
 
 
 def _check_alike(a: Result, b: Result) -> None:
@@ -119,7 +129,12 @@ def _both_schemas(a: Result, b: Result) -> Schema:
 
 def _metrics(a: Result, b: Result, asked: list[str]) -> list[str]:
     recipes = a.inputs.recipe, b.inputs.recipe
-    names = resolve_metrics(asked, recipes[0].params) if asked else metric_choice.shared(*recipes)
+    try:
+        names = resolve_metrics(asked, recipes[0].params) or metric_choice.shared(*recipes)
+    except InputError as error:
+        raise InputError(str(error).replace("params.eval_metric", "metrics")) from None
+    if not asked and not a.inputs.dataset.layout.names("group"):
+        names = [name for name in names if metric_family(name) not in RANKING_METRICS]
     for name in names:
         fits = metric_choice.fits_both(name, *(recipe.params for recipe in recipes))
         if not fits or metric_family(name) not in EXACT_METRICS:

@@ -101,7 +101,7 @@ def asked_columns(manifest: Manifest, by: Sequence[str] | None) -> list[str] | N
         hint = suggest(name, [column.name for column in schema.columns])
         advice = " To store a column without training on it, list it under data.keep."
         raise InputError(
-            f"The run stores no column {quoted(name)} to give metrics by.{hint or advice}"
+            f"The run stores no column {quoted(name)} to give metrics by.{hint}{advice}"
         )
     return None if asked is None else list(dict.fromkeys(asked))
 
