@@ -1,12 +1,16 @@
 """The errors a user can expect. Each carries the exit code that the command line gives it."""
 
 import errno
+import os
 import sys
+import sysconfig
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+from functools import partial
 from ssl import SSLCertVerificationError
-from typing import Any
+from typing import Any, Self
 
 _OUTAGE_ERRNOS = {
     getattr(errno, name)
@@ -37,6 +41,23 @@ class OrchestratorError(Exception):
     """
 
     exit_code = 3
+    _users_frames: "tuple[_Frame, ...]" = ()
+
+    def detached(self) -> Self:
+        """Return the error with no frames but the user's, to be sent from a worker."""
+        if frames := _users_frames(self):
+            self._users_frames = frames
+        return self.with_traceback(None)
+
+    @property
+    def _render_traceback_(self) -> Callable[[], list[str]]:
+        """IPython's hook for the lines that it shows in place of a traceback.
+
+        It is absent for a bug, and once the error has been handled, so that `%tb` shows it all.
+        """
+        if isinstance(self, InternalError) or sys.exception() is not self:
+            raise AttributeError("_render_traceback_")
+        return partial(_in_brief, self)
 
 
 class InputError(OrchestratorError):
@@ -78,6 +99,73 @@ class InternalError(OrchestratorError):
     """A check inside XGBoost failed, and the input is not known to be the cause."""
 
     exit_code = 4
+
+
+_Frame = tuple[str, int, str]
+"""A file, a line in it, and a function's name."""
+
+
+def _in_brief(error: OrchestratorError) -> list[str]:
+    """Return the message, after the traceback of the user's function if that caused the error."""
+    lines = [f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())]
+    if frames := error._users_frames or _users_frames(error):
+        stack = "".join(traceback.format_list([(*_in_cell(each), None) for each in frames]))
+        lines.insert(0, f"Traceback of your function (most recent call last):\n{stack.rstrip()}")
+    calls = [
+        f"Raised by line {line} of the cell. "
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__"
+    ]
+    return [*lines, f"{''.join(calls[-1:])}%tb shows the full traceback."]
+
+
+def _in_cell(frame: _Frame) -> _Frame:
+    """Give a function's frame its cell back, since pickling for a worker drops the file's name."""
+    file, line, name = frame
+    code = getattr(vars(sys.modules["__main__"]).get(name), "__code__", None)
+    if file.startswith("<") and code and any(line == at for _, _, at in code.co_lines()):
+        return code.co_filename, line, name
+    return frame
+
+
+def _users_frames(error: BaseException) -> tuple[_Frame, ...]:
+    """Return the frames of the error behind this one, from the first in the user's own code on."""
+    installed = (os.path.dirname(__file__) + os.sep, sysconfig.get_path("stdlib") + os.sep)
+    for cause in list(_causes(error))[1:]:
+        steps = list(traceback.walk_tb(cause.__traceback__))
+        frames = tuple((f.f_code.co_filename, line, f.f_code.co_name) for f, line in steps)
+        for at, (file, _, _) in enumerate(frames):
+            is_own = not file.startswith(installed) and f"-packages{os.sep}" not in file
+            in_cell = steps[at][0].f_globals.get("__name__") == "__main__"
+            if in_cell or (is_own and os.path.isfile(file)):
+                return frames[at:]
+    return ()
+
+
+@contextmanager
+def if_interrupted(again: str) -> Iterator[None]:
+    """Tell an interrupt what the same call would do `again`, unless an inner block knows better."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        vars(interrupt).setdefault("_again", again)
+        raise
+
+
+@contextmanager
+def interrupted_in_brief() -> Iterator[None]:
+    """Have IPython show an interrupt as one line. It remains the same KeyboardInterrupt."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        vars(interrupt)["_render_traceback_"] = partial(_stopped, vars(interrupt))
+        raise
+
+
+def _stopped(attributes: dict[str, Any]) -> list[str]:
+    del attributes["_render_traceback_"]  # so that `%tb` shows where the work was
+    advice = f" Running the cell again {attributes['_again']}." if "_again" in attributes else ""
+    return [f"KeyboardInterrupt: Stopped.{advice}"]
 
 
 def is_outage(error: BaseException) -> bool:

@@ -64,7 +64,15 @@ class Dashboard:
     link: str
 
 
-Event = Notice | Progress | RoundDone | Dashboard
+@dataclass(frozen=True)
+class EarlierRounds:
+    """The metrics of the rounds that a run resumes after. Only our own displays get this event."""
+
+    metrics: list[dict[str, dict[str, float | None]]]
+    total: int
+
+
+Event = Notice | Progress | RoundDone | Dashboard | EarlierRounds
 Listener = Callable[[Event], None]
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from orchestrator.api.run import Run
 from orchestrator.display import text
 from orchestrator.display.markup import table
-from orchestrator.display.views import framed
+from orchestrator.display.notebook.frame import framed
 from orchestrator.errors import InputError
 from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location, absolute, join, public

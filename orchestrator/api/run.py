@@ -1,6 +1,6 @@
 """A trained model with its lineage."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
@@ -13,6 +13,7 @@ from orchestrator.api.arguments.sources import source_of
 from orchestrator.api.integrations import mlflow_logging
 from orchestrator.display import plots
 from orchestrator.display.charts import Figure, stacked
+from orchestrator.display.notebook.results import run_view
 from orchestrator.display.progress import listening
 from orchestrator.display.text import printable, run_lines
 from orchestrator.errors import InputError
@@ -22,7 +23,7 @@ from orchestrator.records.locations import Location, absolute
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Workflow
 from orchestrator.results.data import Evaluation
-from orchestrator.results.view import HasNotebookView
+from orchestrator.results.validation import ModelValidation
 from orchestrator.runs.bundle import Bundle, Opened
 from orchestrator.runs.predict.files import write_predictions
 from orchestrator.runs.predict.request import IterationRange, Output, Wanted
@@ -32,7 +33,7 @@ if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoos
     from xgboost import Booster
 
 
-class Run(HasNotebookView):
+class Run:
     """A trained model, with its metrics and the manifest from which it replays.
 
     `train` and `load` return one. `booster` is the model itself, `metrics` and `history` say how
@@ -45,6 +46,9 @@ class Run(HasNotebookView):
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, run_lines(self.manifest)))
+
+    def _repr_html_(self) -> str:
+        return run_view(self.manifest)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the cached booster: its pickle is sound only for the XGBoost that wrote it."""
@@ -262,3 +266,29 @@ class Run(HasNotebookView):
         names = [metrics] if isinstance(metrics, str) else list(metrics or ())
         with listening(progress) as listener:
             return evaluate(self._bundle, source, frame, names, store, placement, listener)
+
+    @documented
+    def validate(
+        self,
+        *,
+        by: str | Sequence[str] | None = None,
+        data: Table = None,
+        validation: Table = None,
+        holdouts: Mapping[str, Table] | None = None,
+        store: Location | None = None,
+        progress: bool | Listener = False,
+        **options: Unpack[SourceOptions],
+    ) -> ModelValidation:
+        """Measure how good the model is, and on whom, as `orchestrator.validate` does.
+
+        Parameters
+        ----------
+        data, validation
+            Tables to read in place of the stored training rows and validation table.
+        holdouts
+            Tables, by name, to read in place of the stored holdouts.
+        """
+        from orchestrator.api.functions.review import validate
+
+        tables = {"data": data, "validation": validation, "holdouts": holdouts}
+        return validate(self, by=by, store=store, progress=progress, **tables, **options)

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from orchestrator.api.run import Run
-from orchestrator.display import searches, text, views
+from orchestrator.display import searches, text
 from orchestrator.display.charts import Figure, stacked
+from orchestrator.display.notebook.frame import framed
 from orchestrator.records.locations import Location, absolute, join, public
 from orchestrator.records.search_manifest import FILE, SearchManifest
 from orchestrator.runs.bundle import MANIFEST
@@ -37,7 +38,7 @@ class SearchRun:
         return "\n".join(map(text.printable, self.lines()))
 
     def _repr_html_(self) -> str:
-        return views.framed(searches.section(self.manifest))
+        return framed(searches.section(self.manifest))
 
     @property
     def best(self) -> Run:

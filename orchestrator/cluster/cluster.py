@@ -273,6 +273,6 @@ def guarded(function: Callable[..., T], *arguments: Any) -> T | OrchestratorErro
     try:
         return function(*arguments)
     except OrchestratorError as error:
-        return error.with_traceback(None)
+        return error.detached()
     except MemoryError:
         return ClusterError("A worker ran out of memory. Use more workers, or larger ones.")

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from importlib.util import find_spec
 
 from distributed import Client, get_worker, worker_client
 
 from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.dashboard import announce_dashboard
 from orchestrator.cluster.demand import Demand
 from orchestrator.cluster.local import persistent
 from orchestrator.cluster.local.start import local_client
@@ -16,7 +16,7 @@ from orchestrator.compat.dask_client import connect_client, is_inherited, same_s
 from orchestrator.compat.xgboost_fork import one_thread_after_fork
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import ClusterError, InputError
-from orchestrator.events import Dashboard, Listener
+from orchestrator.events import Listener
 from orchestrator.tables import scratch
 
 
@@ -34,7 +34,7 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
         if client is None and placement.scheduler:
             client = stack.enter_context(connect_client(placement.scheduler))
         elif client is None and persistent.in_notebook():
-            client = persistent.fitting(placement)
+            client = persistent.fitting(placement, listener)
         elif client is None:
             client = stack.enter_context(local_client(placement))
         elif not isinstance(client, Client) or client.asynchronous:
@@ -44,7 +44,7 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
         if is_inherited(client):
             client = stack.enter_context(_reconnected(client))
         if persistent.in_notebook():
-            _announce_dashboard(client, listener)
+            announce_dashboard(client, listener)
         cluster = Cluster(client, placement, listener)
         if not cluster.is_ours or _is_task():
             cluster.demand = Demand(client, placement.workers, placement.worker_timeout)
@@ -71,12 +71,3 @@ def _is_task() -> bool:
         return bool(get_worker().get_current_task())
     except (ValueError, KeyError):
         return False
-
-
-def _announce_dashboard(client: Client, listener: Listener) -> None:
-    try:
-        link = str(client.dashboard_link)
-    except KeyError:
-        return
-    if find_spec("bokeh") and link.startswith(("http://", "https://", "/")):
-        listener(Dashboard(link))

@@ -9,8 +9,8 @@ from rich.console import Console
 
 from orchestrator.cluster.local.persistent import in_notebook
 from orchestrator.display.text import printable, round_note
-from orchestrator.errors import InputError, quoted
-from orchestrator.events import Event, Listener, Notice, Progress, RoundDone
+from orchestrator.errors import InputError, interrupted_in_brief, quoted
+from orchestrator.events import EarlierRounds, Event, Listener, Notice, Progress, RoundDone
 
 _LOG_SECONDS = 10.0
 
@@ -78,12 +78,18 @@ def logging_rounds(listener: Listener, period: int | None) -> Iterator[Listener]
 @contextmanager
 def listening(progress: bool | Listener) -> Iterator[Listener]:
     """Yield the listener that `progress` asks for. Without bars, notices are still shown."""
+    with interrupted_in_brief() if in_notebook() else nullcontext(), _display(progress) as listener:
+        yield listener
+
+
+@contextmanager
+def _display(progress: bool | Listener) -> Iterator[Listener]:
     if not isinstance(progress, bool):
         if not callable(progress):
             raise InputError(f"progress is {quoted(progress)}, not True, False or a function.")
-        yield progress
+        yield lambda event: None if isinstance(event, EarlierRounds) else progress(event)
     elif in_notebook():
-        from orchestrator.display.live import Live
+        from orchestrator.display.notebook.live import Live
 
         with closing(Live(show_progress=progress)) as live:
             yield live

@@ -75,7 +75,7 @@ class PreparedData(HasNotebookView):
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(HasNotebookView):
     """A model's metrics on labelled data.
 
     Attributes
@@ -93,7 +93,7 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class StoredRun:
+class StoredRun(HasNotebookView):
     run: str
     objective: str | None
     model: str | None = None
@@ -107,8 +107,16 @@ class StoredRun:
     tags: dict[str, str] = field(default_factory=dict)
 
 
+class StoredRuns(HasNotebookView, list[StoredRun]):
+    """A list of a store's runs, which a notebook shows as a table."""
+
+    def __repr__(self) -> str:
+        shown = [*map(repr, self[:3]), *[f"and {len(self) - 3:,} more"] * (len(self) > 3)]
+        return f"[{', '.join(shown)}]"
+
+
 @dataclass(frozen=True)
-class Collection:
+class Collection(HasNotebookView):
     """The objects that `gc` removed or, in a dry run, would remove."""
 
     removed: list[str]

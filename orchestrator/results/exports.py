@@ -1,10 +1,25 @@
-"""What an export to ONNX reports."""
+"""What an export to a zip file or to ONNX reports."""
 
 from dataclasses import dataclass
 
+from orchestrator.results.view import HasNotebookView
+
 
 @dataclass(frozen=True)
-class ExportedOnnx:
+class Exported(HasNotebookView):
+    """A zip file that has been written, with all that a replay needs."""
+
+    manifest: str
+    """The digest of the run's manifest, or of the search's."""
+    chunks: int
+    parents: int
+    bytes: int
+    trials: int = 0
+    """For a search, how many trials have a run in the zip."""
+
+
+@dataclass(frozen=True)
+class ExportedOnnx(HasNotebookView):
     """An ONNX model that has been checked in onnxruntime, and written."""
 
     manifest: str

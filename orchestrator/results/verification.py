@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 
 from orchestrator.results.reported import Reportable
+from orchestrator.results.view import HasNotebookView
 
 
 @dataclass(frozen=True)
-class Signature:
+class Signature(HasNotebookView):
     """One key's signature on a manifest.
 
     Attributes

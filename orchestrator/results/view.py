@@ -1,14 +1,39 @@
-"""The hook that gives a result its notebook view without importing the layer that draws it."""
+"""How a result shows itself: a short repr, and a notebook view that a higher layer draws."""
 
+import re
+import reprlib
+from dataclasses import fields
 from functools import singledispatch
+from typing import Any
+
+_LONGEST = 400
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlist, _BRIEF.maxstring, _BRIEF.maxother = 3, 120, 80
 
 
 @singledispatch
 def html_of(result: object) -> str | None:
-    """Return a result's HTML. `display.views` registers a function for each type."""
+    """Return a result's HTML. `display.notebook.results` registers a function for each type."""
     return None
 
 
 class HasNotebookView:
+    """The base of all results. Inside a tuple or a log, one takes a few lines at most."""
+
+    def __init_subclass__(cls) -> None:
+        # `dataclass` would write a repr of unbounded length, unless the class itself has one.
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
+
+    def __repr__(self) -> str:
+        record: Any = self
+        shown: list[str] = []
+        for name in (field.name for field in fields(record) if field.repr):
+            value = re.sub("([0-9a-f]{12})[0-9a-f]{52}", r"\1...", _BRIEF.repr(getattr(self, name)))
+            if len(", ".join([*shown, f"{name}={value}"])) > _LONGEST:
+                shown.append("...")
+                break
+            shown.append(f"{name}={value}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
     def _repr_html_(self) -> str | None:
         return html_of(self)

@@ -8,13 +8,16 @@ from orchestrator.cluster.cluster import ATTEMPTS, Cluster, Interrupted, Worker,
 from orchestrator.cluster.collective.worker_group import reserve_workers
 from orchestrator.cluster.preflight.gpus import require_gpus
 from orchestrator.cluster.preflight.machines import inspect_workers
-from orchestrator.errors import ClusterError, StoreError
-from orchestrator.events import Progress
+from orchestrator.errors import ClusterError, StoreError, if_interrupted
+from orchestrator.events import EarlierRounds, Progress
 from orchestrator.records.manifest import Machine, Restart
 from orchestrator.store.checkpoints import Checkpoint, latest_checkpoint
 from orchestrator.training.engines import ENGINES
 from orchestrator.training.job import Job, TrainingResult
 from orchestrator.training.memory import must_use_disk
+
+_RESUMES = "resumes from the last checkpoint, if the run has reached one"
+_STARTS_ANEW = "starts this run at its first round, since it stores no checkpoints"
 
 
 def train_job(cluster: Cluster, job: Job) -> TrainingResult:
@@ -23,11 +26,16 @@ def train_job(cluster: Cluster, job: Job) -> TrainingResult:
     A job with no store for checkpoints, such as a replay, has them kept here in memory. So it
     can resume only from what it has itself computed.
     """
-    engine = ENGINES[job.inputs.guarantee]
-    if not engine.can_resume(job.inputs):
+    if not ENGINES[job.inputs.guarantee].can_resume(job.inputs):
         job = replace(job, checkpoints=None)
     elif job.checkpoints is None:
         job = replace(job, sends_checkpoints=True)
+    with if_interrupted(_STARTS_ANEW if job.checkpoints is None else _RESUMES):
+        return _attempts(cluster, job)
+
+
+def _attempts(cluster: Cluster, job: Job) -> TrainingResult:
+    engine = ENGINES[job.inputs.guarantee]
     sent = deque[Checkpoint](maxlen=1)
     restarts: list[Restart] = []
     resumed_from, furthest, fruitless, interruption = None, 0, 0, None
@@ -35,7 +43,10 @@ def train_job(cluster: Cluster, job: Job) -> TrainingResult:
         job = replace(job, resume=sent[-1] if sent else _checkpoint(cluster, job))
         if job.resume and job.threshold and (end := job.threshold.stops(job.resume.history)):
             job = job.ending_at(end)
-        round = len(job.resumed_history().rounds)
+        earlier = [entry.metrics for entry in job.resumed_history().rounds]
+        round = len(earlier)
+        if earlier and job.checkpoints is not None:
+            cluster.listener(EarlierRounds(earlier, job.inputs.recipe.rounds))
         if interruption is None and round:
             resumed_from = round
             cluster.notify(f"Resuming from the checkpoint at round {round}.")

@@ -21,7 +21,7 @@ from orchestrator.api.arguments.xgboost_keywords import from_xgboost
 from orchestrator.cluster.local import persistent
 from orchestrator.cluster.placement import Help
 from orchestrator.display.progress import listening, logging_rounds
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, if_interrupted
 from orchestrator.events import Listener, Notice
 from orchestrator.records.locations import Location, absolute, parent
 from orchestrator.records.parameters import normalise
@@ -141,6 +141,7 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
     with (
         listening(options.get("progress", True)) as display,
         logging_rounds(display, resolved.log_every) as listener,
+        if_interrupted("resumes from what the store has kept"),
     ):
         params = normalise(resolved.params, lambda text: listener(Notice(text)))
         if not (resolved.data.path or resolved.data.dataset or "train" in frames):

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Literal
 
 from orchestrator.cluster.local import persistent
 from orchestrator.cluster.placement import Placement
+from orchestrator.display.progress import listening
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -33,7 +34,13 @@ def start_cluster(
     distributed.Client
         The client of the new cluster.
     """
-    return persistent.start(Placement(workers=workers, threads=threads, device=device))
+    from orchestrator.cluster.dashboard import announce_dashboard  # it loads Dask
+
+    placement = Placement(workers=workers, threads=threads, device=device)
+    with listening(persistent.in_notebook()) as listener:
+        client = persistent.start(placement, listener)
+        announce_dashboard(client, listener)
+    return client
 
 
 def stop_cluster() -> None:

@@ -9,7 +9,7 @@ from orchestrator.api.arguments.options import ReadingOptions, SourceOptions, Ta
 from orchestrator.api.arguments.recorded import Recorded, load, open_recorded
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location, is_url
-from orchestrator.results.data import Collection, Evaluation, StoredRun
+from orchestrator.results.data import Collection, Evaluation, StoredRun, StoredRuns
 from orchestrator.runs.lineage import cleanup
 from orchestrator.runs.predict.request import IterationRange, Output
 from orchestrator.store.store import DEFAULT_STORE
@@ -77,7 +77,7 @@ def list_runs(*, store: Location = DEFAULT_STORE) -> list[StoredRun]:
         `finished`, `rounds`, `metrics`, `user` and `tags`. Where several commands asked for one
         run, their users, and a tag's different values, have commas between them.
     """
-    return cleanup.list_runs(store)
+    return StoredRuns(cleanup.list_runs(store))
 
 
 @documented

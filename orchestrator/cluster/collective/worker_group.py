@@ -196,3 +196,8 @@ def reserve_workers(
         except OrchestratorError:
             cluster.deadlocks.are_possible = True
             raise
+        finally:
+            # Cancelled ranks report a few more rounds. The scheduler would log each with a
+            # traceback, as a message to a client that has gone.
+            if client.status == "running":
+                Client.unsubscribe_topic(client, worker_group.topic)

@@ -4,11 +4,13 @@ import atexit
 import os
 import sys
 import threading
+import warnings
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from orchestrator.cluster.placement import Placement
+from orchestrator.events import Listener, Notice
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -20,12 +22,18 @@ class _Running:
     shape: tuple[object, ...] | None
     """The workers, threads and device that a cell asked for. None if the user started it."""
     device: str | None
+    size: str
+    """Its workers and threads, in words."""
     stack: ExitStack
     owner: int = field(default_factory=os.getpid)
     """The process that started it. One that is forked from that must leave it alone."""
 
 
+_DASHBOARD_NOISE = r"reference already known|coroutine 'WSHandler\.\w+' was never awaited"
+"""What Bokeh warns of, in whichever cell runs next, once a browser has opened the dashboard."""
 _current: _Running | None = None
+_dashboard_port = 0
+"""Each cluster takes over the port of the one before, so that links in earlier cells live on."""
 _lock = threading.RLock()
 
 
@@ -52,30 +60,53 @@ def with_its_device(placement: Placement) -> Placement:
     return placement
 
 
-def start(placement: Placement, shape: tuple[object, ...] | None = None) -> "Client":
+def start(
+    placement: Placement, listener: Listener, shape: tuple[object, ...] | None = None
+) -> "Client":
+    """Start the cluster. If it replaces one, tell `listener`."""
     from orchestrator.cluster.local.start import local_client
 
-    global _current
+    global _current, _dashboard_port
     with _lock, ExitStack() as stack:
+        before, port = _running(), _dashboard_port
         stop()
-        client = stack.enter_context(local_client(placement, dashboard=True))
-        _current = _Running(client, shape, placement.device, stack.pop_all())
+        client = stack.enter_context(local_client(placement, dashboard=port))
+        _dashboard_port = client.scheduler_info()["services"].get("dashboard", 0)
+        warnings.filterwarnings("ignore", _DASHBOARD_NOISE)  # Bokeh has set its own filter by now
+        size = _size(client, placement.device)
+        _current = _Running(client, shape, placement.device, size, stack.pop_all())
         # Dask has registered its own handlers by now, and this must run before them.
         atexit.unregister(_stop_at_exit)
         atexit.register(_stop_at_exit)
+        if before:
+            moved = " Its dashboard has a new address." * (port != _dashboard_port)
+            advice = " To keep one cluster for all cells, call start_cluster." * (shape is not None)
+            text = f"The local cluster of {before.size} was replaced by one of {size}."
+            listener(Notice(text + moved + advice))
         return client
 
 
-def fitting(placement: Placement) -> "Client":
+def _size(client: "Client", device: str | None) -> str:
+    threads = list(client.nthreads().values())
+    kind = "GPU worker(s)" if device == "cuda" else "worker(s)"
+    return f"{len(threads)} {kind} with {max(threads, default=0)} thread(s)"
+
+
+def fitting(placement: Placement, listener: Listener) -> "Client":
     """Return a client of the cluster that `placement` would start, reusing one that matches.
 
     Any other cluster is replaced, because a pinned run's id must not depend on earlier cells.
     """
-    device = placement.device or "cpu"
-    shape = placement.workers or ("each GPU" if device == "cuda" else 1), placement.threads, device
+    from orchestrator.cluster.local.start import threads_of
+
+    shape: tuple[object, ...] = placement.workers, placement.threads, "cuda"
+    if placement.device != "cuda":
+        shape = placement.workers or 1, threads_of(placement, placement.workers or 1), "cpu"
     with _lock:
         running = _running()
-        return running.client if running and running.shape == shape else start(placement, shape)
+        if running and running.shape == shape:
+            return running.client
+        return start(placement, listener, shape)
 
 
 def stop() -> None:

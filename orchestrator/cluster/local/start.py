@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -25,7 +26,6 @@ _START_SECONDS = 30.0
 """The least time that a local worker is given to start."""
 _LOCAL: dict[str, Any] = {
     "host": "127.0.0.1",
-    "dashboard_address": "127.0.0.1:0",
     "silence_logs": logging.CRITICAL,
     # Dask pauses a worker near its limit, which would stall the other ranks for good.
     "memory_limit": 0,
@@ -34,15 +34,19 @@ _LOCAL: dict[str, Any] = {
 
 
 @contextmanager
-def local_client(placement: Placement, *, dashboard: bool = False) -> Iterator[Client]:
+def local_client(placement: Placement, *, dashboard: int | None = None) -> Iterator[Client]:
+    """Yield a new cluster's client. `dashboard` is the port to prefer, or 0 for any."""
     with _local(placement, dashboard) as cluster, connect_client(cluster) as client:
         yield client
 
 
 @contextmanager
-def _local(placement: Placement, dashboard: bool) -> Iterator[LocalCluster]:
+def _local(placement: Placement, dashboard: int | None) -> Iterator[LocalCluster]:
     fork = placement.device != "cuda"
-    options = _LOCAL | {"scheduler_kwargs": {"dashboard": dashboard and bool(find_spec("bokeh"))}}
+    options = _LOCAL | {
+        "scheduler_kwargs": {"dashboard": dashboard is not None and bool(find_spec("bokeh"))},
+        "dashboard_address": f"127.0.0.1:{dashboard if dashboard and _is_free(dashboard) else 0}",
+    }
     # It reports a killed worker with a traceback, at times after the cluster's silence has ended.
     logging.getLogger("distributed.batched").setLevel(logging.WARNING)
 
@@ -65,12 +69,24 @@ def _local(placement: Placement, dashboard: bool) -> Iterator[LocalCluster]:
         yield cluster
 
 
+def _is_free(port: int) -> bool:
+    """Tell whether a server could listen there. Dask would take another port too, but warns."""
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
+
+
+def threads_of(placement: Placement, workers: int) -> int:
+    """Return each worker's threads: those asked for, or else its share of the cores."""
+    return placement.threads or max(int(CPU_COUNT) // workers, 1)
+
+
 def _cpu(placement: Placement, options: dict[str, Any]) -> LocalCluster:
     workers = placement.workers or 1
     start = partial(
         LocalCluster,
         n_workers=workers,
-        threads_per_worker=placement.threads or max(CPU_COUNT // workers, 1),
+        threads_per_worker=threads_of(placement, workers),
         processes=True,
         worker_class=ImpatientNanny,
         patience=max(placement.worker_timeout, _START_SECONDS),
@@ -101,7 +117,7 @@ def _cuda(placement: Placement, options: dict[str, Any]) -> LocalCluster:
         raise ClusterError("Device cuda: there is no usable GPU.")
     if workers > gpus:
         raise ClusterError(f"Device cuda needs a GPU for each worker, and there are {gpus}.")
-    threads = placement.threads or max(CPU_COUNT // workers, 1)
+    threads = threads_of(placement, workers)
     with explaining_mig():
         cluster: LocalCluster = LocalCUDACluster(
             n_workers=workers, threads_per_worker=threads, **options

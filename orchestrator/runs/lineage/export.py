@@ -2,7 +2,6 @@
 
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import DamagedError, InputError
@@ -12,6 +11,7 @@ from orchestrator.records.locations import Location, absolute, parent, public
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import requirements_file
 from orchestrator.records.search_manifest import FILE
+from orchestrator.results.exports import Exported as Exported
 from orchestrator.runs.bundle import STORE_IN_ZIP, Bundle, Opened
 from orchestrator.runs.lineage.parents import ancestors, home_of
 from orchestrator.runs.signing.envelopes import signature_files
@@ -21,17 +21,6 @@ from orchestrator.store.store import FORMAT, MARKER, Store
 
 if TYPE_CHECKING:
     from orchestrator.runs.tuning.search_replay import OpenedSearch
-
-
-@dataclass(frozen=True)
-class Exported:
-    manifest: str
-    """The digest of the run's manifest, or of the search's."""
-    chunks: int
-    parents: int
-    bytes: int
-    trials: int = 0
-    """For a search, how many trials have a run in the zip."""
 
 
 def export(

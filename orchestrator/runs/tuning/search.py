@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import count
 from secrets import token_hex
 
-import optuna
 from dask.system import CPU_COUNT
 
 from orchestrator.cluster.cluster import Cluster
@@ -33,7 +32,7 @@ from orchestrator.runs.train.planning import Plan
 from orchestrator.runs.train.recording import record
 from orchestrator.runs.train.request import Request
 from orchestrator.runs.train.session import Session, in_session
-from orchestrator.runs.tuning.study import Proposal, Study
+from orchestrator.runs.tuning.study import OPTUNA_VERSION, Proposal, Study
 from orchestrator.store.folder import Folder
 from orchestrator.training.memory import estimate, rooms
 from orchestrator.training.portable import matrix_cache
@@ -150,7 +149,7 @@ class _Trials:
             maximize=maximize,
             rounds=rounds,
             dataset=base.job.inputs.dataset.id,
-            optuna=optuna.__version__,
+            optuna=OPTUNA_VERSION,
             trials=study.trials,
             best=study.best,
         )

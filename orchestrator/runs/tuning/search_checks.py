@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-import optuna
-
 from orchestrator.records.manifest import Manifest, Result
 from orchestrator.records.search_manifest import SearchManifest
 from orchestrator.results.verdicts import Change
 from orchestrator.runs.replay.changes import settings
-from orchestrator.runs.tuning.study import Proposal, Study
+from orchestrator.runs.tuning.study import OPTUNA_VERSION, Proposal, Study
 
 _DERIVED = {"rounds", "guarantee", "pinned", "guard", "booster"}
 """Settings that can follow from the chosen ones."""
@@ -35,9 +33,9 @@ def contradictions(manifest: SearchManifest, trials: Sequence[Manifest | None]) 
     ):
         yield Change("recipe", "the search's settings do not fit its trials")
         return
-    same_optuna = recorded.optuna == optuna.__version__
+    same_optuna = recorded.optuna == OPTUNA_VERSION
     if not same_optuna:
-        was = f"optuna was {recorded.optuna} and is {optuna.__version__}"
+        was = f"optuna was {recorded.optuna} and is {OPTUNA_VERSION}"
         yield Change("packages", f"{was}, so the recorded choices of parameters were taken")
     study = Study(plan, recorded.maximize, recorded.rounds)
     while proposed := study.ask():

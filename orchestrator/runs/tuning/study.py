@@ -6,15 +6,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import optuna
-from optuna import distributions, samplers
-from optuna.trial import TrialState
-
 from orchestrator.records.manifest import Result
 from orchestrator.records.search import Range, Search
 from orchestrator.records.search_manifest import Trial
 from orchestrator.training.pruning import PruningThreshold, curve
 
+with warnings.catch_warnings():
+    # Optuna imports tqdm, which complains in a notebook without ipywidgets. We draw no bar with it.
+    warnings.filterwarnings("ignore", "IProgress not found")
+    import optuna
+    from optuna import distributions, samplers
+    from optuna.trial import TrialState
+
+OPTUNA_VERSION = optuna.__version__
 _RANDOM_AT_FIRST = 8
 _DIGITS = 4
 """Values are rounded: Optuna's last bits can differ between CPUs, and nobody wants to copy them."""

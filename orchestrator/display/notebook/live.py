@@ -5,12 +5,14 @@ from typing import Any
 
 from orchestrator.display import plots
 from orchestrator.display.markup import Html, bullets, tag
+from orchestrator.display.notebook.frame import framed, picture
 from orchestrator.display.text import round_note
-from orchestrator.display.views import framed
-from orchestrator.events import Dashboard, Event, Notice, Progress, RoundDone
+from orchestrator.events import Dashboard, EarlierRounds, Event, Notice, Progress, RoundDone
 from orchestrator.records.base import Metrics
 
 _REDRAW_SECONDS = 0.4
+_CHART_SHARE = 0.05
+"""How much of the time may go into drawing the curves. The bar moves on in between."""
 _MOST_NOTICES = 12
 
 
@@ -21,6 +23,8 @@ class Live:
         self._notices: list[str] = []
         self._history: list[Metrics] = []
         self._rounds = 0
+        self._charts: list[Html] = []
+        self._charts_due, self._is_stale = 0.0, False
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -30,16 +34,27 @@ class Live:
                 self._link = link
             case Progress(stage, done, total):
                 self._stage = stage, done, total, ""
+            case EarlierRounds(metrics, total):
+                self._history, self._rounds, self._is_stale = list(metrics), total, True
             case RoundDone(round, total, metrics):
                 self._history[round:] = [{}] * (round - len(self._history)) + [metrics]
-                self._rounds = total
+                self._rounds, self._is_stale = total, True
                 self._stage = "Training", round + 1, total, round_note(metrics)
-        if isinstance(event, Notice) or time.monotonic() > self._drawn + _REDRAW_SECONDS:
+        is_due = time.monotonic() > self._drawn + _REDRAW_SECONDS
+        if is_due or isinstance(event, Notice | Dashboard):
             self._draw(running=True)
 
     def close(self) -> None:
         """Leave only the notices and the link, since the result has a view of its own."""
         self._draw(running=False)
+
+    def _curves(self) -> list[Html]:
+        if self._is_stale and (began := time.monotonic()) >= self._charts_due:
+            is_first = not self._charts  # it imports matplotlib, and so says little of the next
+            self._charts = list(map(picture, plots.curves(self._history, rounds=self._rounds)))
+            spent = 0.0 if is_first else time.monotonic() - began
+            self._charts_due, self._is_stale = began + spent / _CHART_SHARE, False
+        return self._charts
 
     def _draw(self, *, running: bool) -> None:
         from IPython.display import display
@@ -48,9 +63,8 @@ class Live:
         if running and self._show_progress:
             stage, done, total, note = self._stage
             bar = tag("progress", value=done, max=total)
-            parts.append(tag("div", bar, f"{stage} {done:,}/{total:,} ", tag("span.muted", note)))
-            if self._history:
-                parts.append(tag("div.charts", plots.curves(self._history, rounds=self._rounds)))
+            parts.append(tag("div", bar, f"{stage} {done:,}/{total:,} {note}"))
+            parts.append(tag("div", self._curves()))
         if self._link and self._show_progress:
             parts.append(tag("a", "Dask dashboard", href=self._link, target="_blank"))
         hidden = len(self._notices) - _MOST_NOTICES

@@ -1,0 +1,68 @@
+"""Markup that looks the same in any notebook, trusted or not, and in any theme.
+
+From a notebook that it does not trust, Jupyter removes style sheets, classes and inline SVG. It
+keeps `style` attributes and images, so a view is made of those. Text takes the theme's colour.
+"""
+
+import re
+from base64 import b64encode
+from xml.etree import ElementTree
+
+from orchestrator.display.markup import Html, joined, tag
+
+_RULE = "1px solid rgba(133,144,158,0.4)"
+_CELL = f"text-align:left;vertical-align:top;padding:3px 18px 3px 0;border-bottom:{_RULE}"
+_FACT = "float:none;width:auto;margin:0;padding:0"
+_STYLES = {
+    "dl": "display:grid;grid-template-columns:max-content auto;gap:2px 20px;margin:8px 0",
+    "dt": f"{_FACT};font-weight:bold",
+    "dd": f"{_FACT};min-width:0;word-break:break-word",
+    "code": "background:transparent;padding:0;white-space:normal",
+    "figure": "display:inline-block;vertical-align:top;width:432px;max-width:100%;margin:0 8px 0 0",
+    "figcaption": "font-size:90%;margin:2px 0 6px 0",
+    "p": "margin:6px 0",
+    "ul": "margin:4px 0",
+    "h4": "margin:14px 0 0 0",
+    "table": "margin:8px 0;border-collapse:collapse;table-layout:auto;font-size:100%",
+    "tr": "background:transparent",
+    "th": _CELL,
+    "td": _CELL,
+    "progress": "width:14em;vertical-align:middle;margin-right:8px",
+    ".number": "text-align:right",
+    ".scrolls": "overflow-x:auto",
+    ".fits": "overflow-x:auto",
+    ".long": "word-break:break-word",
+    ".verdict": "margin:6px 0;padding:8px 14px;border-left:4px solid #85909e;"
+    "background-color:rgba(133,144,158,0.1)",
+    ".good": "border-left-color:#1a9850;background-color:rgba(26,152,80,0.1)",
+    ".bad": "border-left-color:#d7263d;background-color:rgba(215,38,61,0.1)",
+}
+"""By element and by class. Jupyter drops any declaration that it does not know to be harmless."""
+_IMAGE = "max-width:100%;height:auto;margin:6px 8px 0 0;vertical-align:top"
+
+
+def framed(*content: object) -> str:
+    """Return the HTML of a view. `tag` has escaped all text, so each `<` starts an element."""
+    markup = re.sub(r"<svg\b.*?</svg>", lambda svg: picture(svg[0]), joined(content), flags=re.S)
+    return f"<div>{re.sub(r'<([a-z][a-z0-9]*)([^>]*)>', _styled, markup)}</div>"
+
+
+def picture(svg: str) -> Html:
+    """Return an image that holds a chart. Its size is given, so that a redraw moves nothing."""
+    root = ElementTree.fromstring(svg).attrib
+    sides = {
+        side: re.fullmatch(r"(\d+)(\.\d*)?", root.get(side, "")) for side in ("width", "height")
+    }
+    size = {side: pixels[1] for side, pixels in sides.items() if pixels}
+    source = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
+    image = tag("img", src=source, alt=root.get("aria-label", "Chart"), style=_IMAGE, **size)
+    return Html(image.removesuffix("</img>"))
+
+
+def _styled(start: re.Match[str]) -> str:
+    name, attributes = start.groups()
+    classes = re.search(r' class="([^"]*)"', attributes)
+    keys = [name, *(f".{each}" for each in (classes[1].split() if classes else ()))]
+    style = ";".join(_STYLES[key] for key in keys if key in _STYLES)
+    others = re.sub(r' style="[^"]*"', "", attributes)  # those are for the report's style sheet
+    return f'<{name}{others} style="{style}">' if style else start[0]
