@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from functools import partial
 from html import unescape
 from pathlib import Path
@@ -169,6 +170,19 @@ def test_an_exported_search_is_a_search_with_its_signatures(check, search, tmp_p
         assert found["verify"]["manifest"] == search.best.manifest.digest
     finally:
         (tmp_path / "away").rename(store)
+
+
+def test_a_damaged_trial_in_a_zip_is_found_and_not_passed_on(search, tmp_path):
+    orchestrator.export(search, sound := tmp_path / "sound.zip")
+    loser = 1 - search.manifest.result.best
+    model = search.runs[loser].manifest.result.model.sha256
+    with zipfile.ZipFile(sound) as old, zipfile.ZipFile(bad := tmp_path / "bad.zip", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name) + b" " * (model in name))
+    problem = f"model: the file of trial {loser} is not the recorded one."
+    assert orchestrator.verify(bad).problems == [problem]
+    with pytest.raises(orchestrator.DamagedError, match=f"trial {loser}"):
+        orchestrator.export(bad, tmp_path / "copy.zip")
 
 
 def test_a_zip_without_rows_asks_for_its_tables(check, run, tmp_path, monkeypatch):

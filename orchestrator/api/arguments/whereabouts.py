@@ -6,7 +6,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.machinery import PathFinder
 from inspect import getattr_static
 from pathlib import Path
@@ -52,7 +52,7 @@ def whereabouts(
     return Whereabouts(
         folder=finder.folder,
         subject=subject,
-        run=subject if opened is recorded else finder.winner(subject, opened),
+        run=subject if isinstance(recorded, Opened) else finder.winner(recorded, subject),
         rows_are_stored=has_rows,
         tables=finder.tables(opened.manifest, has_rows),
         parents=line is not None,
@@ -95,7 +95,7 @@ class _Finder:
         misread = path.startswith(("-", "~")) or is_url(path)
         return f"./{path}" if misread else path
 
-    def place(self, recorded: "Opened | OpenedSearch", named: Recorded) -> Place:
+    def place(self, recorded: "Opened | OpenedSearch", named: Recorded | None) -> Place:
         manifest = recorded.manifest
         if isinstance(named, str | os.PathLike) and not is_id(named):
             found = Found.at(named, or_search=True)
@@ -109,13 +109,10 @@ class _Finder:
             return stored
         return self._saved(recorded)
 
-    def winner(self, search: Place, opened: Opened) -> Place:
-        if search.target.lower().endswith(".zip"):
-            return search
-        for path in self._candidates(opened):
-            with suppress(OrchestratorError):
-                return self._file(Found.at(path), opened.manifest.provenance.store, path)
-        return self._in_store(opened.manifest) or self._saved(opened)
+    def winner(self, search: "OpenedSearch", place: Place) -> Place:
+        if place.target.lower().endswith(".zip"):
+            return place
+        return self.place(replace(search.winner, folder=search.folder), None)
 
     def _candidates(self, recorded: "Opened | OpenedSearch") -> Iterator[str]:
         if isinstance(folder := recorded.folder, Archive):

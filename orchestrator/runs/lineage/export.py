@@ -69,6 +69,9 @@ def search_files(search: "OpenedSearch") -> dict[str, bytes]:
     """Return a search's manifest, and the signatures on it or on its winner."""
     if not search.manifest.is_sealed:
         raise DamagedError(f"{FILE} was edited: it does not match its own digest.")
+    for number, trial in enumerate(search.trials):
+        if trial and trial.holds_another_model():
+            raise DamagedError(f"The model file of trial {number} is not the recorded one.")
     files = filter(None, signature_files(search.folder).values())
     signed = (file for file in files if file.names(search.file) or file.names(search.winner.file))
     return {file.name: file.content for file in signed} | {FILE: search.file}
