@@ -89,7 +89,8 @@ class Scored:
         """The predictions or the probabilities, as rows by outputs. A ranking's are its margins."""
         if OBJECTIVES[self.params["objective"]].task == "ranking":
             return self.margin.astype(np.float64)
-        return np.reshape(self.objective.mean, self.margin.shape)
+        mean: F64 = self.objective.mean
+        return mean.reshape(self.margin.shape)
 
     @once
     def scores(self) -> F32:

@@ -53,7 +53,9 @@ def test_a_function_says_what_it_returns(name):
 @pytest.mark.parametrize("name", defined_in("orchestrator.results."))
 def test_every_field_of_a_result_is_described(name):
     result = getattr(orchestrator, name)
-    assert described(result, "Attributes") == set(inspect.get_annotations(result))
+    bases = [base for base in result.__bases__ if base.__name__ not in orchestrator.__all__]
+    fields = {field for each in (result, *bases) for field in inspect.get_annotations(each)}
+    assert described(result, "Attributes") == fields
 
 
 @pytest.mark.parametrize("name", ["Run", "SearchRun", "CrossValidation", *ESTIMATORS])

@@ -94,6 +94,8 @@ def test_each_model_has_its_own_exposure_and_link(client, fit, later):
     counts = fit(label="count", exposure="years", params={"objective": "count:poisson"})
     squares = fit(label="count", params={"objective": "reg:squarederror"})
     found = orchestrator.diff(squares, counts, data=later, client=client, workers=2).comparison
+    new = f'Column "tree": {(later.tree == "elm").sum():,} row(s) have a category that training'
+    assert [note.partition(new)[0] for note in found.notes] == ["For A: ", "For B: "]
     rmse = found.metrics[0]
     expected = [
         metrics.root_mean_squared_error(later["count"], run.predict(later).prediction)

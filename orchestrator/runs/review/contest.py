@@ -26,6 +26,7 @@ from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.finishing import scoring_of
 from orchestrator.runs.tables import Tables, workspace
 from orchestrator.store.store import Store
+from orchestrator.tables.encoding.categories import unseen_notice
 from orchestrator.training.scoring import on_all_workers
 from orchestrator.trees import model_file
 from orchestrator.validation import metric_choice
@@ -61,9 +62,7 @@ def contest(
             f"{quoted(theirs.missing or [])}, or in other columns. Set missing and missing_in for "
             "both, or evaluate each on its own."
         )
-    rule, other = (
-        labels.scoring_rule(r.inputs.recipe.params, schema, a.model.classes) for r in results
-    )
+    rule = labels.scoring_rule(recipe.params, schema, a.model.classes)
     with connect(request.placement, request.listener) as cluster, workspace(cluster, None) as store:
         if source.filter and request.source.filter is None:
             cluster.notify(
@@ -71,15 +70,30 @@ def contest(
             )
         tables = Tables(cluster, store, {"data": request.frame})
         rows = tables.scored("data", source, schema, rule, by_query=asked.uses_queries)
-        if other != rule:
-            take_census(cluster, store, rows.dataset, other)
+        unseen = [
+            f"For {name}: {notice}"
+            for name, contestant in zip("AB", contestants, strict=True)
+            for notice in _check_rows(cluster, rows, contestant)
+        ]
         contests = on_all_workers(cluster, compare_rank, (contestants, rows), rows.most_ranks)
         overlaps = {
             name: _trained_on(cluster, result, home, rows)
             for name, result, home in zip("AB", results, stores, strict=True)
         }
     seen = {name: found.rows if found else None for name, found in overlaps.items()}
-    return Comparison(rows.rows, contests, seen, [*_leak_notes(overlaps), *_differing_roles(a, b)])
+    notes = [*_leak_notes(overlaps), *unseen, *_differing_roles(a, b)]
+    return Comparison(rows.rows, contests, seen, notes)
+
+
+def _check_rows(cluster: Cluster, rows: RowSet, contestant: Contestant) -> Iterator[str]:
+    """Refuse labels that a model cannot take, and yield a notice of categories new to it."""
+    scoring, schema = contestant.scoring, rows.dataset.layout
+    features = zip(contestant.schema.dense_features, scoring.coding.categories, strict=False)
+    own = {feature.name: words for feature, words in features if feature.is_text}
+    known = [own.get(feature.name, []) for feature in schema.dense_features]
+    rule = labels.scoring_rule(scoring.params, schema, scoring.coding.classes)
+    unseen = take_census(cluster, rows.store, rows.dataset, rule, known=known).unseen
+    yield from (unseen_notice(name, count) for name, count in unseen.items() if name in own)
 
 
 def _markers(source: Source) -> object:
