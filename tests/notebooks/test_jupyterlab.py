@@ -193,7 +193,7 @@ LAYOUT = """output => [...output.querySelectorAll('dt, dd, td, li, img')].map(el
 
 def test_each_view_reads_the_same_in_a_colleagues_copy_in_the_dark(lab, shown):
     lab.command("apputils:change-theme", theme="JupyterLab Dark")
-    lab.page.wait_for_selector("body[data-jp-theme-light=false]")
+    lab.page.wait_for_selector("body[data-jp-theme-light=false]", state="attached")
     lab.page.wait_for_selector("#jupyterlab-splash", state="detached")
     copy = lab.colleagues_copy(lab.snapshot())
     for source, (words, charts) in (VIEWS | {START: ("Guarantee", 1)}).items():
