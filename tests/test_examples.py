@@ -85,7 +85,9 @@ def test_the_tour_runs_in_a_kernel_with_no_stray_output(workflows):
     shown = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
     for words in ("Identical: 30 round(s) on 1 rank(s)", "removed", "Verified", "Dask dashboard"):
         assert words in shown
-    assert any("<progress" in html and "svg" in html.partition("</style>")[2] for html in updates)
+    assert "validation by origin" in shown
+    assert 'href="out/tour.html"' in shown
+    assert any("<progress" in html and "<img" in html for html in updates)
 
 
 def blocks(page, language):
