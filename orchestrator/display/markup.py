@@ -1,9 +1,18 @@
 """Builders of HTML, which escape everything that they did not build themselves."""
 
+import math
+import re
 from collections.abc import Iterable, Sequence
-from html import escape
+from html import escape, unescape
 
+from orchestrator.display.labels import width
 from orchestrator.display.text import printable
+
+# In ems. The first three are also in tables.css.
+_PADDING, _WRAPPED, _SMALL = 1.1, 9, 0.85
+_LONGEST_WORD = 14
+"""A longer word, such as a path, may be broken anywhere. No number is that long."""
+_WIDE_FONT = 1.06
 
 
 class Html(str):
@@ -32,17 +41,48 @@ def tag(name: str, /, *children: object, **attributes: object) -> Html:
     return Html(f"<{name}{inside}>{joined(children)}</{name}>")
 
 
+def unbroken(text: str) -> Html:
+    """Keep the words of a short text on one line."""
+    return Html(_markup(text).replace(" ", "&#160;"))
+
+
 def table(head: Sequence[str], rows: Sequence[Sequence[object]], most: int = 200) -> Html:
-    """Build a table of up to `most` rows. A heading that ends in a space marks a numeric column."""
-    kinds = [".number" if title.endswith(" ") else "" for title in head]
-    body = [
-        tag("tr", [tag(f"td{kind}", cell) for kind, cell in zip(kinds, row, strict=True)])
-        for row in rows[:most]
-    ]
+    """Build a table of up to `most` rows. A heading that ends in a space marks a numeric column.
+
+    The table states how many ems it needs. With less room, tables.css turns each row into a block
+    of labelled values, so that no column is cut off on a phone or on paper.
+    """
+    numeric, titles = [title.endswith(" ") for title in head], [title.strip() for title in head]
+    grid = [[joined([cell]) for cell in row] for row in (titles, *rows[:most])]
+    widths = [[_least_width(c, n) for c, n in zip(row, numeric, strict=True)] for row in grid]
+    needs = sum(
+        max(_WRAPPED if ems > _LONGEST_WORD else ems for ems in column) + _PADDING
+        for column in zip(*widths, strict=True)
+    )
+
+    def line(name: str, row: int) -> Html:
+        cells = []
+        for at, content in enumerate(grid[row]):
+            kinds = ".number" * numeric[at] + ".long" * (widths[row][at] > _LONGEST_WORD)
+            label = {"data_label": printable(titles[at])} if row and titles[at] else {}
+            cells.append(tag(name + kinds, content, **label))
+        return tag("tr", cells)
+
+    body = [line("td", row) for row in range(1, len(grid))]
     if len(rows) > most:
         body.append(tag("tr", tag("td.muted", f"and {len(rows) - most:,} more", colspan=len(head))))
-    titles = [tag(f"th{kind}", title.strip()) for kind, title in zip(kinds, head, strict=True)]
-    return tag("div.scrolls", tag("table", tag("thead", tag("tr", titles)), tag("tbody", body)))
+    whole = tag("table", tag("thead", line("th", 0)), tag("tbody", body))
+    return tag("div.fits", whole, style=f"--needs:{min(math.ceil(needs), 200)}")
+
+
+def _least_width(cell: Html, numeric: bool) -> float:
+    """Estimate the ems that a cell needs: its longest word, and for prose a few words a line."""
+    words = [
+        width(word) * (_SMALL if part.startswith("<small") else 1)
+        for part in re.split(r"(<small.*?</small>)", cell)
+        for word in unescape(re.sub("<[^>]*>", " ", part)).split(" ")
+    ]
+    return max(*words, 0 if numeric else min(sum(words), _WRAPPED)) * _WIDE_FONT
 
 
 def facts(rows: Iterable[tuple[str, object]]) -> Html:

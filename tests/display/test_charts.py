@@ -10,8 +10,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from orchestrator.display import charts, plots
-from orchestrator.display.charts import Axis, Series, canvas, labels
+from orchestrator.display import charts, labels, plots
+from orchestrator.display.charts import Axis, Series, canvas
 
 
 def texts(chart):

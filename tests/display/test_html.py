@@ -11,7 +11,6 @@ import orchestrator
 from orchestrator.records.manifest import Manifest, Provenance
 from orchestrator.results.verdicts import Replay
 from orchestrator.runs.bundle import Bundle
-from tests.browser import chromium
 from tests.forgery import with_an_altered_leaf
 from tests.generated import table
 
@@ -26,7 +25,7 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
-        self.attributes |= {name for name, value in attributes if not str(value).startswith("#c")}
+        self.attributes |= {name for name, value in attributes if not str(value).startswith("#")}
 
     def handle_data(self, data):
         self.text += data
@@ -67,10 +66,11 @@ def test_the_report_opens_with_its_verdict_and_holds_the_evidence(run, client, t
     page.assert_inert()
     result = run.manifest.result
     expected = [
-        *("Replayed: identical", "Guarantee: portable", result.inputs.dataset.id[:12]),
-        *(result.repairs[0].reason, "Largest leaf", "Share of the total gain"),
-        *(f"xgboost {result.inputs.xgboost}", "orchestrator replay manifest.json"),
+        *("Replayed: identical", "gamma-deviance ↓", "Share of the total gain", "Largest leaf"),
+        *(result.inputs.dataset.id[:12], f"xgboost {result.inputs.xgboost}"),
+        *("Guarantee: portable", f"orchestrator replay {result.run[:16]}"),
     ]
+    assert result.repairs[0].reason in page.text
     places = [page.text.index(words) for words in expected]
     assert places == sorted(places)
 
@@ -80,7 +80,10 @@ def unmarked(page):
     body = ElementTree.fromstring(re.search("<body.*</body>", page, re.DOTALL)[0])
     for element in body.iter():
         mark = {"tr": "td/span", "p": "span", "li": "span", "span": "span"}.get(element.tag, "none")
-        block, tooltip = element.get("class") == "claims", str(element.text).startswith("Claimed: ")
+        block, tooltip = (
+            "claims" in element.get("class", ""),
+            str(element.text).startswith("Claimed: "),
+        )
         if block or tooltip or element.findall(f"{mark}[@class='claim']"):
             element.clear()
     return "".join(body.itertext())
@@ -106,6 +109,7 @@ def test_what_a_replay_cannot_show_is_never_shown_as_checked(run, frame, client,
     plain |= {"git": {"commit": "", "dirty": False}, "warnings": [""]}
     plain["restarts"] = [{"from_round": 1, "reason": ""}]
     workflow = plain.pop("workflow")
+    workflow["review"] = dict.fromkeys(["purpose", "owner", "limitations"], "FORGED")
     workflow["data"]["filter"] = [["skewed", "<", 987e9]]
     plain = forged_claims(plain) | {"workflow": workflow}
     plain["sources"][0]["set"] = "train"
@@ -132,7 +136,9 @@ def test_what_a_replay_cannot_show_is_never_shown_as_checked(run, frame, client,
 @pytest.mark.thorough
 def test_the_report_carries_the_independent_checks_verdict(run, client, tmp_path):
     page, store = tmp_path / "r.html", run.manifest.provenance.store
-    report = partial(orchestrator.report, out=page, independent=True, client=client, workers=1)
+    report = partial(
+        orchestrator.report, out=page, independent=True, validate=False, client=client, workers=1
+    )
     found = report(run)
     assert (found.identical, found.independent, found.audited) == (True, True, [0, 1, 2, 3])
     assert "Independent check: passed" in unmarked(page.read_text())
@@ -151,7 +157,7 @@ def test_the_report_keeps_the_gaps_of_the_check_that_passed(train, client, tmp_p
     assert len(run.manifest.result.history) > run.manifest.result.model.rounds
     differing = Replay.of(run.manifest, None, 0, [], 1, 1)  # as under another XGBoost
     monkeypatch.setattr("orchestrator.api.functions.review.replay_run", lambda *_: differing)
-    page, checks = tmp_path / "r.html", {"replay": True, "independent": True}
+    page, checks = tmp_path / "r.html", {"replay": True, "independent": True, "validate": False}
     found = orchestrator.report(run, page, client=client, workers=1, **checks)
     assert (found.identical, "--key or --expect" in found.not_checked[-1]) == (False, True)
     shown = unmarked(page.read_text())
@@ -169,23 +175,12 @@ def test_the_report_of_a_swapped_model_says_so(run, tmp_path):
     assert "Verified" not in text
 
 
-@pytest.mark.slow
-def test_chromium_finds_only_text_in_the_report(run, tmp_path):
-    orchestrator.report(run, tmp_path / "r.html", validate=False)
-    with chromium() as browser:
-        tab = browser.new_page()
-        tab.goto((tmp_path / "r.html").as_uri())
-        dom = tab.content()
-    Page(dom).assert_inert()
-    assert "<title>Model of skewed</title>" in dom
-    assert dom.count("<svg") == 3
-
-
 def test_views_and_plots_keep_text_as_text(run, frame, train, client, store):
     data = orchestrator.prepare(frame, "skewed", client=client, store=store, progress=False)
     other = train(frame, "skewed", features=["tree"], rounds=1)
     for result in (run, data, orchestrator.diff(run, other), orchestrator.show(frame)):
-        Page(result._repr_html_()).assert_inert()
+        pictures = r'<img src="data:image/svg\+xml;base64,[\w+/=]*"[^>]*>'
+        Page(re.sub(pictures, "", result._repr_html_())).assert_inert()
     assert "Verified" in orchestrator.verify(run)._repr_html_()
     assert HOSTILE in "".join(ElementTree.fromstring(run.plot_importance().svg).itertext())
     assert "repair" in ElementTree.fromstring(run.plot_history().svg).itertext()

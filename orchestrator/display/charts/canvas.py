@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from orchestrator.display.charts import labels, svg
+from orchestrator.display import labels
+from orchestrator.display.charts import svg
 from orchestrator.display.markup import Html
 
 if TYPE_CHECKING:

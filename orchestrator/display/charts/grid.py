@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from orchestrator.display.charts import canvas, labels
+from orchestrator.display import labels
+from orchestrator.display.charts import canvas
 from orchestrator.display.charts.canvas import FONT, MARGIN, WIDTH, Axis
 from orchestrator.display.markup import Html
 

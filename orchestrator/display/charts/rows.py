@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.display.charts import canvas, labels
+from orchestrator.display import labels
+from orchestrator.display.charts import canvas
 from orchestrator.display.charts.canvas import FONT, LINE, MARGIN, WIDTH, Axis, Mark
 from orchestrator.display.markup import Html
 
@@ -53,6 +54,7 @@ def rows(
         for number, each in enumerate(series):
             xs, ys = axis.usable(each.values), middles + step * (number - (len(series) - 1) / 2)
             colour = canvas.colour(each.colour)
+            pen: dict[str, Any]
             if bars:
                 axes.hlines(ys, 0, xs, color=colour, linewidth=step - 0.5)
                 pen = {"color": colour, "linewidth": 6, "solid_capstyle": "butt"}
@@ -68,6 +70,9 @@ def rows(
         canvas.scale(axes, "x", axis, reached, right - left)
         axes.set(ylim=(tall, 0), yticks=[])
         axes.grid(axis="x")
+        if not bars:  # stripes lead the eye from a name to its dots
+            stripes: dict[str, Any] = {"color": "#f1f3f6", "linewidth": height, "zorder": 0}
+            axes.hlines(middles[::2], 0, 1, transform=axes.get_yaxis_transform(), **stripes)
         chart.legend(pens | chart.mark(marks))
         chart.top += 7
         for at, name in enumerate(names):

@@ -48,7 +48,7 @@ def _rewritten(element: Element, ids: dict[str, str]) -> object:
     content = element.text if element.tag == "text" else [_rewritten(c, ids) for c in element]
     if element.tag == "a":
         return tag("g", tag("title", unquote(element.attrib["href"].removeprefix("tip:"))), content)
-    kept = {}
+    kept: dict[str, str] = {}
     for key, value in element.items():
         if key == "id":
             kept |= {key: ids[value]} if value in ids else {}

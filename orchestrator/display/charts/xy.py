@@ -23,15 +23,15 @@ class Series:
     x: Sequence[float | None]
     y: Sequence[float | None]
     colour: int = 0
-    style: Literal["line", "dots", "joined", "dashed", "reference"] = "line"
+    style: Literal["line", "dots", "joined", "reference"] = "line"
     tips: Sequence[str] = ()
     """A tooltip for each of the dots."""
 
 
 def _pen(series: Series, points: int) -> dict[str, Any]:
     if series.style == "reference":
-        return {"color": canvas.GREY, "linewidth": 1, "linestyle": ":", "zorder": 1.5}
-    dashed = series.style == "dashed" or series.colour >= len(canvas.COLOURS)
+        return {"color": canvas.GREY, "linewidth": 1.4, "linestyle": ":", "zorder": 1.5}
+    dashed = series.colour >= len(canvas.COLOURS)
     return {
         "color": canvas.colour(series.colour),
         "linestyle": "none" if series.style == "dots" else "--" if dashed else "-",
@@ -43,7 +43,7 @@ def plot(
     title: str, x: Axis, y: Axis, series: Sequence[Series], marks: Sequence[Mark] = ()
 ) -> Html:
     with canvas.canvas(title) as chart:
-        axes, pens, all_xs, all_ys = chart.axes, {}, [], []
+        axes, pens, all_xs, all_ys = chart.axes, dict[str, dict[str, Any]](), [], []
         axes.set_autoscale_on(False)
         for each in series:
             xs, ys = x.usable(each.x), y.usable(each.y)
@@ -53,7 +53,7 @@ def plot(
             xs, ys, pen = xs[known], ys[known], _pen(each, known.size)
             if each.tips:
                 dots = axes.scatter(xs, ys, 40, color=pen["color"], alpha=0.85, linewidths=0)
-                dots.set_urls([svg.tooltip(each.tips[at]) for at in known])
+                dots.set_urls([svg.tooltip(each.tips[at]) for at in known.tolist()])
             else:
                 axes.plot(xs, ys, clip_on=False, **pen)
             pens |= {each.name: pen} if each.name else {}

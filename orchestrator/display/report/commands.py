@@ -13,7 +13,7 @@ from typing import Any
 
 from orchestrator.display import text
 from orchestrator.display.markup import Html, bullets, joined, tag
-from orchestrator.display.report.evidence import Evidence
+from orchestrator.display.report.evidence import CLAIMED, Evidence
 from orchestrator.display.report.whereabouts import GivenTable, OwnCode, Place
 from orchestrator.errors import quoted
 from orchestrator.records.workflow import SELECTORS
@@ -116,8 +116,8 @@ def _to_supply(evidence: Evidence) -> Iterator[list[object]]:
             usual = {"train": "the training table", "validation": "the validation table"}
             what = usual.get(name, f"holdout {quoted(name)}")
             read = next((file.description for file in sources if file.set == name), None)
-            origin = f" The run read it from {text.value(read)}." if read else ""
-            yield _set(variable.name, f"the path of {what}, whose rows are not stored.{origin}")
+            origin = [f" The run read it from {text.value(read)}. ", CLAIMED] if read else None
+            yield [_set(variable.name, f"the path of {what}, whose rows are not stored."), origin]
     if evidence.verified.signatures:
         yield _set(_KEY, "the path of a public key that its signer gave you.")
     for path in code.imported:

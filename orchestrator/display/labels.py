@@ -1,4 +1,4 @@
-"""Fitting names into a chart, so that different names still look different."""
+"""Measuring and shortening names, so that different names still look different."""
 
 from collections import Counter
 from collections.abc import Sequence

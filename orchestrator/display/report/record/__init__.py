@@ -1,0 +1,1 @@
+"""The sections on what the manifest records, and on how far that was checked."""

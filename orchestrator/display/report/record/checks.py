@@ -1,0 +1,106 @@
+"""The verdict, and what it rests on: the digests, the guarantee, signatures and the gaps."""
+
+from dataclasses import replace
+
+from orchestrator.display import text, verdicts
+from orchestrator.display.markup import Html, bullets, facts, table, tag
+from orchestrator.display.report.evidence import CLAIMED, Evidence, count
+from orchestrator.display.views import code, verdict
+from orchestrator.errors import quoted
+from orchestrator.records.manifest import Manifest
+from orchestrator.results.audits import Audit
+from orchestrator.results.verdicts import Replay
+
+
+def overall(evidence: Evidence) -> list[Html | None]:
+    verified, replayed, audited = evidence.verified, evidence.replayed, evidence.audited
+    if not verified.ok:
+        return [verdict(False, "Not verified", bullets(verified.problems[:20]))]
+    what = f"The manifest, the model and its {count(verified.chunks, 'chunk')}"
+    hashes = f"{what if verified.chunks else 'The manifest and the model'} match their hashes."
+    if signed := {each.key for each in verified.signatures if each.verified}:
+        hashes += f" The manifest is signed with the {count(len(signed), 'key')} given."
+    if replayed is None and audited is None:
+        gap = "The run was not trained again for this report."
+        return [verdict(True, "Verified, not replayed", tag("p", f"{hashes} {gap}"))]
+    return [
+        _replayed(replayed, hashes) if replayed else None,
+        _audited(audited, None if replayed else hashes) if audited else None,
+    ]
+
+
+def _replayed(replayed: Replay, hashes: str) -> Html:
+    identical, (first, *others) = verdicts.verdict(replace(replayed, not_checked=[]))
+    if identical:
+        ranks = count(replayed.ranks, "rank")
+        first = f"Training again, on {ranks}, gave the recorded trees in every round."
+    headline = "Replayed: identical" if identical else "Replayed: not identical"
+    return verdict(
+        identical, headline, tag("p", hashes), tag("p", first), _causes(replayed, others)
+    )
+
+
+def _audited(audited: Audit, hashes: str | None) -> Html:
+    passed, (first, *others) = verdicts.verdict(replace(audited, not_checked=[]))
+    headline = f"Independent check: {'passed' if passed else 'failed'}"
+    return verdict(
+        passed, headline, hashes and tag("p", hashes), tag("p", first), _causes(audited, others)
+    )
+
+
+def _causes(found: Replay, lines: list[str]) -> Html | None:
+    """List a verdict's details. What the packages and the hardware were is only claimed."""
+    was = [str(change) for change in found.changes if change.kind in ("packages", "hardware")]
+    return bullets([line, " ", CLAIMED] if any(w in line for w in was) else line for line in lines)
+
+
+def section(evidence: Evidence) -> list[Html]:
+    manifest = evidence.manifest
+    guarantee = f"Guarantee: {manifest.result.inputs.guarantee}"
+    digests = [("Model", code(manifest.result.model.digest)), ("Manifest", code(evidence.digest))]
+    return [_gaps(evidence), verdict(None, guarantee, tag("p", _promise(manifest))), facts(digests)]
+
+
+def _gaps(evidence: Evidence) -> Html:
+    items = (f"{gap[:1].upper()}{gap[1:]}." for gap in evidence.not_checked)
+    marks = tag("p.muted", "On this page, what only the manifest says is marked ", CLAIMED, ".")
+    return verdict(None, "Not checked", bullets(items), _confirmed(evidence), marks)
+
+
+def _confirmed(evidence: Evidence) -> Html | None:
+    """Name the metrics that the checks leave open, but that the validation has confirmed."""
+    confirmed = evidence.validation.confirmed if evidence.validation else []
+    if not (names := [quoted(name) for name in confirmed if name not in evidence.scored]):
+        return None
+    return tag(
+        "p",
+        f"The recorded final metrics of {', '.join(names)} are an exception: they were computed "
+        "again from the model and the rows, and agree.",
+    )
+
+
+def _promise(manifest: Manifest) -> str:
+    inputs = manifest.result.inputs
+    given = f"XGBoost {inputs.xgboost} and device {inputs.device}"
+    if layout := inputs.pinned:
+        ranks, threads = count(layout.ranks, "rank"), count(layout.threads, "thread")
+        where = f"on {ranks} of {threads}, with this build of {given}"
+    else:
+        where = f"on any number of workers and threads, with {given}"
+    return f"In any row order, these rows and this recipe give this model byte for byte, {where}."
+
+
+def signatures(evidence: Evidence) -> list[Html | None] | None:
+    found = sorted(evidence.verified.signatures, key=lambda each: not each.verified)
+    if not found:
+        return None
+    states = {True: tag("strong", "Verified"), False: tag("span.claim", "unverified")}
+    rows = [
+        [states[each.verified], text.value(each.signer), each.signed[:10], code(each.key[:64])]
+        for each in found
+    ]
+    meaning = (
+        "A verified signature shows that the key's holder vouched for this manifest, with all "
+        "that it claims. Anyone can write an unverified one, under any name."
+    )
+    return [table(["Signature", "Signer", "Date", "Key"], rows, 50), tag("p.muted", meaning)]
