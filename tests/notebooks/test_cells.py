@@ -142,3 +142,19 @@ def test_a_result_of_any_size_has_a_short_repr(train, store):
     assert "A chunk is missing." in repr(failed)
     assert isinstance(runs := orchestrator.list_runs(store=store), list)
     assert runs == [runs[0]]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("label", "options", "chart"),
+    [
+        ("value", {}, "Residuals"),
+        ("kind", {}, "ROC"),
+        ("grade", {"group": "query", "params": {"objective": "rank:ndcg"}}, "NDCG by cutoff"),
+    ],
+)
+def test_a_validation_shows_the_few_charts_of_its_task(label, options, chart, train, client):
+    run = train(table(400), label, features=["x"], rounds=2, validation=0.3, **options)
+    view = run.validate(client=client, workers=1)._repr_html_()
+    assert f'alt="{chart}' in view
+    assert view.count("<img") <= 4

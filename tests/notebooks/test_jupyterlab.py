@@ -29,7 +29,7 @@ run
 """
 VIEWS = {
     "run.plot_history()": ("", 1),
-    "run.validate(by='tree', threads=1)": ("validation by tree", 0),
+    "run.validate(by='tree', threads=1)": ("validation by tree", 3),
     "run.evaluate(frame, threads=1)": ("logloss", 0),
     "orchestrator.export(run, 'run.zip')": ("It holds your rows", 0),
     "orchestrator.list_runs()": ("month=<b>May", 0),

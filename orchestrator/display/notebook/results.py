@@ -1,11 +1,13 @@
 """The notebook view of each result."""
 
+import re
 from collections import Counter
 
 from orchestrator.display import plots, text, verdicts
-from orchestrator.display.markup import Html, bullets, facts, table, tag
+from orchestrator.display.markup import Html, bullets, facts, joined, table, tag
 from orchestrator.display.notebook.frame import framed
 from orchestrator.display.notebook.links import file_link
+from orchestrator.display.report.validation import metrics, outcomes
 from orchestrator.display.validation_text import with_interval
 from orchestrator.display.views import code, columns_table, metrics_table, verdict
 from orchestrator.records.lineage import cautions
@@ -79,6 +81,7 @@ def _validation(found: ModelValidation) -> str:
         problems and verdict(False, "The recorded metrics did not come out again", problems),
         tag("p", "Model ", code(found.model[:12]), ", with 95% intervals"),
         _metrics_by_set(found, list(found.sets[found.deciding_set].metrics)),
+        tag("div", _deciding_charts(found)),
         _segment_tables(found),
         bullets(found.notes),
     )
@@ -86,6 +89,22 @@ def _validation(found: ModelValidation) -> str:
 
 def _deciding_figures(found: ModelValidation) -> Html:
     return _metrics_by_set(found, found.main_metrics)
+
+
+def _deciding_charts(found: ModelValidation) -> list[Html]:
+    """Take the leading figures of those sections of the report that fit the model's task."""
+    sections = {
+        outcomes.calibration: 2,
+        outcomes.separation: 1,
+        outcomes.residuals: 1,
+        metrics.coverage: 1,
+        metrics.cutoffs: 1,
+    }
+    return [
+        Html(figure)
+        for section, most in sections.items()
+        for figure in re.findall(r"<figure\b.*?</figure>", joined([section(found)]), re.S)[:most]
+    ]
 
 
 def _metrics_by_set(found: ModelValidation, names: list[str]) -> Html:
