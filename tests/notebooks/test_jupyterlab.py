@@ -1,4 +1,7 @@
-"""What a notebook's user sees, in JupyterLab under Chromium. All tests share one kernel."""
+"""What a notebook's user sees, in JupyterLab under Chromium. All tests share one kernel.
+
+Where jupyter-server-proxy is installed, the dashboard is also opened through it.
+"""
 
 import re
 from base64 import b64decode

@@ -29,7 +29,6 @@ _STYLES = {
     "td": _CELL,
     "progress": "width:14em;vertical-align:middle;margin-right:8px",
     ".number": "text-align:right",
-    ".scrolls": "overflow-x:auto",
     ".fits": "overflow-x:auto",
     ".long": "word-break:break-word",
     ".verdict": "margin:6px 0;padding:8px 14px;border-left:4px solid #85909e;"
