@@ -12,6 +12,7 @@ _MEANINGS = {
     "aucpr": "The area under the precision-recall curve.",
     "brier": "The mean squared error of the probabilities.",
     "concordance": "The share of comparable pairs whose times are predicted in the right order.",
+    "cox-nloglik": "Cox's partial likelihood. It grows with the rows, so sets do not compare.",
     "error": "The share of rows that are put in the wrong class.",
     "gamma-deviance": "The mean deviance under a gamma distribution, which weighs relative errors.",
     "gini": "Twice the AUC, less 1.",
@@ -58,7 +59,7 @@ def section(found: ModelValidation) -> list[Html]:
 
 def covering(coverage: Coverage) -> str:
     first, last = coverage.levels[0], coverage.levels[-1]
-    return f"up to quantile {first:g}" if first == last else f"from {first:g} to {last:g}"
+    return f"up to quantile {first:g}" if first == last else f"quantiles {first:g} to {last:g}"
 
 
 def coverage(found: ModelValidation) -> Html | None:

@@ -36,7 +36,8 @@ def _by(found: ModelValidation, column: str) -> Iterator[Html]:
     first, *others = sets
     drawn = [name for name in found.sets if name in list(sets)[:_MOST_SETS_DRAWN]]
     means = list(_means(found, column, first))
-    metrics = found.main_metrics[: 1 if means else 2]
+    comparable = [name for name in found.main_metrics if name != "cox-nloglik"]  # grows with rows
+    metrics = comparable[: 1 if means else 2]
     figures = [[list(_metric(found, column, name, drawn, first)) for name in metrics], means]
     yield tag("h3", f"By {column}")
     yield charts_of(figures)
@@ -72,8 +73,10 @@ def _metric(
     whole = found.sets[first].metrics[metric].value
     marks = [] if whole is None else [Mark(whole, f"all of {first}")]
     reading = (
-        "With 95% intervals, which are wide for small segments. Look for a line that lies wholly "
-        "on the worse side of the dashed one."
+        "Look for a 95% interval that lies wholly on the worse side of the dashed line. A bare dot "
+        "is from too few rows for an interval, or from rows that all score alike."
+        if any(low is not None for each in series for low, _ in each.intervals)
+        else "These values have no intervals, so allow for chance where a segment has few rows."
     )
     return _in_parts(f"{metric} {direction(metric)} by {column}", names, series, marks, reading)
 
