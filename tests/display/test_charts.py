@@ -48,6 +48,21 @@ def test_a_point_lands_at_its_ticks():
     assert y == pytest.approx(float(at["80%"].get("y")) - canvas.FONT / 3, abs=1.5)
 
 
+@pytest.mark.parametrize(
+    ("kind", "low", "high"), [("share", 0, 0.97), ("log", 1e-4, 9.5e4), ("date", 20_010, 20_395)]
+)
+def test_the_outermost_ticks_stay_inside_the_chart(kind, low, high):
+    line = charts.plot("t", Axis(kind=kind), Axis(), [Series("", [low, high], [0, 1])])
+    dots = charts.rows("t", ["long" * 9], [charts.Values("", [high])], Axis("", kind, [low]))
+    for chart in (line, dots):
+        drawn = ElementTree.fromstring(chart).findall(".//{*}text")
+        ticks = [each for each in drawn if "text-anchor:middle" in each.get("style")]
+        assert ticks
+        for tick in ticks:
+            half = labels.width(tick.text) * canvas.FONT / 2
+            assert half < float(tick.get("x")) < canvas.WIDTH - half
+
+
 def test_a_long_history_keeps_its_spike():
     points = first_line(charts.lines("loss", {"train": [1.0] * 7_777 + [9.0, 1.0]}))
     assert len(points) <= 800
@@ -102,7 +117,8 @@ def test_charts_side_by_side_share_no_id():
 def test_only_drawing_loads_matplotlib_and_nothing_loads_pyplot():
     program = """
 import sys, orchestrator, orchestrator.cli
-from orchestrator.display import live, plots
+from orchestrator.display import plots
+from orchestrator.display.notebook import live
 orchestrator.train, orchestrator.predict, orchestrator.report, orchestrator.search
 assert "matplotlib" not in sys.modules
 plots.importance({"x": 1.0}, 1)

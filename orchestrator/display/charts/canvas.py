@@ -194,6 +194,13 @@ class Canvas:
         """Put the axes between `left` and `right`, below all else, with the label `across`."""
         from matplotlib.backends.backend_svg import FigureCanvasSVG
 
+        for label in self.axes.get_xticklabels():  # one at either end would stick out
+            share, _ = (self.axes.transScale + self.axes.transLimits).transform(
+                (label.get_position()[0], self.axes.get_ylim()[0])
+            )
+            place, half = left + share * (right - left), labels.width(label.get_text()) * FONT / 2
+            left += max(half + 2 - place, 0)
+            right -= max(place + half + 2 - WIDTH, 0)
         bottom = self.top + tall
         height = bottom + 24 + LINE * bool(across)
         if across:

@@ -61,16 +61,14 @@ def plot(
             all_ys.append(ys)
         left = canvas.MARGIN + 5 + canvas.scale(axes, "y", y, all_ys, _TALL)
         all_xs.append(x.usable([mark.at for mark in marks]))
-        overhang = canvas.scale(axes, "x", x, all_xs, canvas.WIDTH - 20 - left) / 2 - 6
-        overhang = 0 if x.names else overhang
+        canvas.scale(axes, "x", x, all_xs, canvas.WIDTH - 20 - left)
         axes.grid(axis="y")
         chart.legend(pens | chart.mark(marks))
         if y.label:
             chart.top += canvas.LINE + 2
             chart.text(y.label, canvas.MARGIN, chart.top, style="italic")
         chart.top += 9
-        right = canvas.WIDTH - max(canvas.MARGIN, overhang)
-        return chart.finish(max(left, overhang), right, _TALL, x.label)
+        return chart.finish(left, canvas.WIDTH - canvas.MARGIN, _TALL, x.label)
 
 
 def _thinned(values: Sequence[float | None]) -> list[int]:

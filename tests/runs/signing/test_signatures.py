@@ -158,8 +158,8 @@ def test_signatures_travel_and_several_people_can_sign(saved, author, tmp_path):
     }
     assert "1 signature(s) whose key was not given" in found.not_checked
     page = (tmp_path / "r.html").read_text()
-    assert "<strong>Verified</strong></td><td>Author<" in page
-    assert "unverified</span></td><td>&lt;b&gt;Validator<" in page
+    assert '<strong>Verified</strong></td><td data-label="Signer">Author<' in page
+    assert 'unverified</span></td><td data-label="Signer">&lt;b&gt;Validator<' in page
 
 
 def test_a_searchs_signature_covers_its_trials_and_its_exported_winner(searched, author, tmp_path):
