@@ -7,22 +7,12 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from dask.system import CPU_COUNT
-
 from orchestrator.cluster.cluster import Cluster, Worker
-from orchestrator.cluster.placement import Placement
 from orchestrator.errors import ClusterError
 from orchestrator.events import Event
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-def with_local_workers(placement: Placement, runs: int) -> Placement:
-    """Ask for a local worker for each of some runs: they use the cores better than threads do."""
-    if placement.client or placement.scheduler or placement.workers or placement.device == "cuda":
-        return placement
-    return replace(placement, workers=min(max(CPU_COUNT // (placement.threads or 1), 1), runs))
 
 
 class OneWorkerView(Cluster):

@@ -10,13 +10,11 @@ import pyarrow as pa
 from pyarrow.parquet import read_table
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.local.persistent import in_notebook
-from orchestrator.cluster.parallel_runs import run_in_parallel, with_local_workers
+from orchestrator.cluster.parallel_runs import run_in_parallel
 from orchestrator.errors import DivergedError, InputError
 from orchestrator.events import Progress, among_many
 from orchestrator.ingest.timeline import later_starts
 from orchestrator.records.locations import Location, absolute, join
-from orchestrator.records.recipe import is_pinned
 from orchestrator.records.workflow import MAX_FOLDS, Split, Validation
 from orchestrator.runs import saving
 from orchestrator.runs.bundle import MANIFEST, MODEL, TRAINED_BY, Bundle
@@ -105,9 +103,6 @@ def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Fold
         request.listener, "Training", "Scoring", "Choosing bins", "Comparing rows"
     )
     request = replace(request, listener=listener)
-    # More workers would change a pinned model, and replace a notebook's cluster.
-    if not is_pinned(request.workflow, request.params) and not in_notebook():
-        request = replace(request, placement=with_local_workers(request.placement, folding.folds))
 
     def work(session: Session) -> Folded:
         listener(Progress("Folds", 0, folding.folds))

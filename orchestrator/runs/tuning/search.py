@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import count
 from secrets import token_hex
 
+from dask.system import CPU_COUNT
+
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.parallel_runs import run_in_parallel, with_local_workers
+from orchestrator.cluster.parallel_runs import run_in_parallel
+from orchestrator.cluster.placement import Placement
 from orchestrator.errors import ClusterError, DivergedError, EngineFault, InputError, StoreError
 from orchestrator.events import Progress, among_many
 from orchestrator.records.base import digest_of
@@ -97,11 +100,20 @@ def search(request: Request) -> Searched:
     settled = workflow.search.settled()
     request = replace(
         request,
-        placement=with_local_workers(request.placement, min(settled.batch, settled.trials or 1)),
+        placement=_with_local_workers(request, settled),
         listener=among_many(request.listener, "Training", "Scoring", "Comparing rows"),
     )
     searched = in_session(request, lambda session: _Trials(session, settled).run())
     return searched if request.out is None else searched.keep_or_save(request.out, request.notify)
+
+
+def _with_local_workers(request: Request, search: Search) -> Placement:
+    """Ask for several local workers: parallel trials use the cores better than threads do."""
+    placement = request.placement
+    if placement.client or placement.scheduler or placement.workers or placement.device == "cuda":
+        return placement
+    cores = max(CPU_COUNT // (placement.threads or 1), 1)
+    return replace(placement, workers=min(cores, search.batch, search.trials or 1))
 
 
 class _Trials:
