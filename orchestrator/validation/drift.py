@@ -65,7 +65,7 @@ class FeatureBuckets:
 
     def __init__(self, schema: Schema, bins: Bins) -> None:
         """`bins` are those of the training rows, with `BUCKETS` as their `max_bin`."""
-        self._features, self._bins = schema.features, bins
+        self._features, self._is_sparse, self._bins = schema.features, bool(schema.sparse), bins
         self._each = [cuts_of(np.array(edges, np.float32)) for edges in bins.edges]
         self._cuts = np.concatenate(self._each)
         self._starts = np.cumsum([0, *map(len, self._each)])
@@ -98,12 +98,12 @@ class FeatureBuckets:
         return counts
 
     def drifts(self, counts: Mapping[str, I64], rows: Mapping[str, int]) -> list[Drift]:
-        """Describe each feature that has a value in some set, from each set's counts."""
+        """Describe the features from each set's counts, but not a sparse one that never occurs."""
         table, totals = np.array(list(counts.values())), np.array([rows[name] for name in counts])
         found = []
         for at, feature in enumerate(self._features):
             own = table[:, self._places[at] : self._places[at + 1]]
-            if own.any():
+            if own.any() or not self._is_sparse:
                 names, merged = self._named(at, feature, own)
                 with_missing = np.c_[merged, totals - merged.sum(axis=1)]
                 by_set = dict(zip(counts, with_missing, strict=True))

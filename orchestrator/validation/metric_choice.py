@@ -40,7 +40,8 @@ def for_validation(recipe: Recipe) -> tuple[list[str], list[str]]:
     # A likelihood says no more than its deviance, and has no natural zero.
     deciding = [name for name in own[-1:] if name not in ("poisson-nloglik", "gamma-nloglik")]
     names = list(dict.fromkeys([*usual[:1], *deciding, *usual[1:], *own]))
-    return names[:_MAIN], names[_MAIN:]
+    main = [name for name in names if name != "cox-nloglik"][:_MAIN]  # it grows with the rows
+    return main, [name for name in names if name not in main]
 
 
 def shared(a: Recipe, b: Recipe) -> list[str]:

@@ -101,7 +101,7 @@ class Scored:
         """Return what an output should have predicted: a label, or 1 for the rows of a class."""
         label = self.rows.label
         if self.params.get("num_class"):
-            return (label == output).astype(np.float64)
+            return np.asarray(label == output, np.float64)
         return (label[:, output] if label.ndim > 1 else label).astype(np.float64)
 
     def totals(self, *terms: F64) -> list[float]:

@@ -230,6 +230,12 @@ def test_related_rows_count_as_one_observation(train, client, frame, how):
     assert one.sets["validation"].groups in (None, len(rows))
 
 
+def test_a_feature_with_no_values_is_listed_as_missing(train, client, frame):
+    run = train(frame[:400].assign(x=np.nan), label="value", features=["x", "steps"], rounds=1)
+    found = orchestrator.validate(run, client=client, workers=1)
+    assert [each.missing["train"] for each in found.features] == [1, 0]
+
+
 def test_any_row_without_an_exact_time_is_censored(train, client, frame):
     rows = frame[:400].assign(upper=frame.lower * np.resize([1, 2, np.inf, 1], len(frame)))
     run = train(rows, label=["lower", "upper"], features=["x"], rounds=1)

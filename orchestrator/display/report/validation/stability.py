@@ -124,7 +124,7 @@ def _missing(found: ModelValidation) -> Iterator[Html]:
         (each for each in found.features if any(each.missing.values())), key=unevenness
     )
     if not lacking:
-        yield tag("p", "None, leaving aside any feature that has no values at all.")
+        yield tag("p", "None.")
         return
     rows = [[each.name, *(percent(each.missing[name]) for name in found.sets)] for each in lacking]
     yield tag("p", "The share of rows with no value. Those that differ most by set come first.")
