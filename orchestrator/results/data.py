@@ -104,7 +104,7 @@ class StoredRun(HasNotebookView):
     label: str | None = None
     """The label column, or the columns with commas between."""
     user: str | None = None
-    tags: dict[str, str] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 class StoredRuns(HasNotebookView, list[StoredRun]):

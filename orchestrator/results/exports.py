@@ -10,12 +10,14 @@ class Exported(HasNotebookView):
     """A zip file that has been written, with all that a replay needs."""
 
     manifest: str
-    """The digest of the run's manifest, or of the search's."""
+    """The digest of the run's manifest. A search's run is its winner."""
     chunks: int
     parents: int
     bytes: int
     trials: int = 0
     """For a search, how many trials have a run in the zip."""
+    search: str | None = None
+    """The digest of the search's own manifest."""
 
 
 @dataclass(frozen=True)

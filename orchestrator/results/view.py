@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from dataclasses import fields
+from dataclasses import MISSING, fields, is_dataclass
 from functools import singledispatch
 from typing import Any
 
@@ -34,6 +34,14 @@ class HasNotebookView:
                 break
             shown.append(f"{name}={value}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Give a result that an earlier release pickled the fields that have been added since."""
+        record: Any = self
+        for field in fields(record) if is_dataclass(record) else ():
+            if field.default_factory is not MISSING:
+                vars(self)[field.name] = field.default_factory()
+        vars(self).update(state)
 
     def _repr_html_(self) -> str | None:
         return html_of(self)

@@ -38,10 +38,10 @@ class Found:
         return False
 
     @classmethod
-    def at(cls, location: Location, *, or_search: bool = False) -> "Found":
+    def at(cls, location: Location) -> "Found":
         """Read a manifest from its file, the folder that holds it, or an exported zip.
 
-        A search's zip gives its winner's, unless `or_search`. `x.zip/manifest.json` always does.
+        Like its folder, a search's zip gives the winner's. `x.zip/search.json` is the search's.
         """
         path = absolute(location)
         folder, leaf = Folder(parent(path)), path.rstrip("/").rpartition("/")[2]
@@ -49,8 +49,7 @@ class Found:
         try:
             if leaf.lower().endswith(".zip"):
                 folder, leaf, held_in = Archive(path), MANIFEST, Archive(path, STORE_IN_ZIP)
-                leaf = FILE if or_search and folder.exists(FILE) else leaf
-            elif path.lower().endswith(f".zip/{MANIFEST}") and not folder.exists(leaf):
+            elif path.lower().endswith(f".zip/{FILE}") and not folder.exists(leaf):
                 folder, held_in = Archive(parent(path)), Archive(parent(path), STORE_IN_ZIP)
             elif Folder(path).exists(MANIFEST):
                 folder, leaf = Folder(path), MANIFEST

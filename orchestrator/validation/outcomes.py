@@ -26,15 +26,23 @@ def _ratio(part: float, whole: float) -> float | None:
     return defined(float(part / whole)) if whole else None
 
 
+def _only_decides(scored: Scored) -> bool:
+    """Tell whether the model predicts 0 or 1, which is no chance that could be calibrated."""
+    return bool(scored.params["objective"] == "binary:hinge")
+
+
 def actual_and_expected(scored: Scored, output: int) -> tuple[float | None, float | None]:
     """Return the mean label and the mean prediction, for a unit of exposure."""
+    if _only_decides(scored):
+        return None, None
     each_row = (scored.truth(output), scored.predicted[:, output], scored.exposure)
     actual, expected, weight = scored.totals(*(weighted(each, scored.weight) for each in each_row))
     return _ratio(actual, weight), _ratio(expected, weight)
 
 
 def outcome(scored: Scored, output: int, name: str) -> Outcome:
-    means, found = actual_and_expected(scored, output), bands(scored, output)
+    means = actual_and_expected(scored, output)
+    found = [] if _only_decides(scored) else bands(scored, output)
     if not OBJECTIVES[scored.params["objective"]].classifies:
         return Outcome(name, *means, found, residuals=residuals(scored, output))
     curve = scored.separation(output).curve(scored.scores[:, output])

@@ -1,5 +1,6 @@
 """Charts: where their points land, what they do with names, and what they leave alone."""
 
+import os
 import re
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from orchestrator.display import charts, labels, plots
 from orchestrator.display.charts import Axis, Series, canvas
+from tests.generated import table
 
 
 def texts(chart):
@@ -125,3 +127,22 @@ plots.importance({"x": 1.0}, 1)
 assert "matplotlib" in sys.modules and "matplotlib.pyplot" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.thorough
+def test_a_backend_that_jupyter_passed_on_does_not_stop_a_report(train, tmp_path):
+    train(table(200), "value", features=["x"], rounds=1).save(tmp_path)
+    line = [
+        sys.executable,
+        "-m",
+        "orchestrator",
+        "report",
+        tmp_path,
+        "--no-validate",
+        "--out",
+        tmp_path / "r.html",
+    ]
+    subprocess.run(
+        line, env=os.environ | {"MPLBACKEND": "module://ipympl.backend_nbagg"}, check=True
+    )
+    assert "<svg" in (tmp_path / "r.html").read_text()

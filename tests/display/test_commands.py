@@ -153,9 +153,12 @@ def test_an_exported_search_is_a_search_with_its_signatures(check, search, tmp_p
     search.save(tmp_path / "saved")
     orchestrator.sign(tmp_path / "saved/search.json", author.private)
     exported = orchestrator.export(search, zipped := tmp_path / "search.zip")
-    assert (exported.manifest, exported.trials) == (search.manifest.digest, 2)
-    orchestrator.sign(zipped, validator.private)
-    orchestrator.export(zipped, copy := tmp_path / "copy.zip")
+    assert (exported.search, exported.trials) == (search.manifest.digest, 2)
+    assert exported.manifest == search.best.manifest.digest
+    assert orchestrator.verify(zipped, expect=exported.manifest).ok
+    orchestrator.sign(zipped / "search.json", validator.private)
+    orchestrator.export(zipped / "search.json", tmp_path / "copy.zip")
+    copy = tmp_path / "copy.zip/search.json"
     orchestrator.export(tmp_path / "saved", winner := tmp_path / "winner.zip")
     shutil.rmtree(tmp_path / "saved")
     store = Path(search.manifest.provenance.store)
@@ -164,9 +167,9 @@ def test_an_exported_search_is_a_search_with_its_signatures(check, search, tmp_p
         assert orchestrator.verify(copy, key=[author.public, validator.public]).ok
         monkeypatch.setenv("PUBLIC_KEY", str(author.public))
         _, found = check(copy)
-        assert (found["verify"]["manifest"], found["replay"]["trials"]) == (exported.manifest, 2)
+        assert (found["verify"]["manifest"], found["replay"]["trials"]) == (exported.search, 2)
         assert orchestrator.verify(winner).manifest == search.best.manifest.digest
-        _, found = check(orchestrator.load(copy), validate=False, only="--expect")
+        _, found = check(orchestrator.load(copy.parent), validate=False, only="--expect")
         assert found["verify"]["manifest"] == search.best.manifest.digest
     finally:
         (tmp_path / "away").rename(store)
@@ -180,9 +183,9 @@ def test_a_damaged_trial_in_a_zip_is_found_and_not_passed_on(search, tmp_path):
         for name in old.namelist():
             new.writestr(name, old.read(name) + b" " * (model in name))
     problem = f"model: the file of trial {loser} is not the recorded one."
-    assert orchestrator.verify(bad).problems == [problem]
+    assert orchestrator.verify(bad / "search.json").problems == [problem]
     with pytest.raises(orchestrator.DamagedError, match=f"trial {loser}"):
-        orchestrator.export(bad, tmp_path / "copy.zip")
+        orchestrator.export(bad / "search.json", tmp_path / "copy.zip")
 
 
 def test_a_zip_without_rows_asks_for_its_tables(check, run, tmp_path, monkeypatch):

@@ -184,3 +184,30 @@ def test_views_and_plots_keep_text_as_text(run, frame, train, client, store):
     assert "Verified" in orchestrator.verify(run)._repr_html_()
     assert HOSTILE in "".join(ElementTree.fromstring(run.plot_importance().svg).itertext())
     assert "repair" in ElementTree.fromstring(run.plot_history().svg).itertext()
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("label", "objective", "said", "unsaid"),
+    [
+        ("yes", "binary:hinge", "Confusion matrix", "Calibration"),
+        ("value", "reg:squarederror", "actual less expected", "ctual / expected"),
+        ("cost", "survival:cox", "concordance ↑", "cox-nloglik ↓"),
+    ],
+)
+def test_the_page_leaves_out_figures_that_would_mislead(
+    train, client, tmp_path, label, objective, said, unsaid
+):
+    run = train(
+        table(600),
+        label,
+        features=["x", "tree"],
+        params={"objective": objective},
+        validation=0.3,
+        rounds=2,
+    )
+    orchestrator.report(run, tmp_path / "r.html", by="tree", client=client, workers=1)
+    text = Page((tmp_path / "r.html").read_text()).text
+    text = text.partition("Computed for this page")[0] if objective == "survival:cox" else text
+    assert said in text
+    assert unsaid not in text

@@ -158,3 +158,9 @@ def test_a_validation_shows_the_few_charts_of_its_task(label, options, chart, tr
     view = run.validate(client=client, workers=1)._repr_html_()
     assert f'alt="{chart}' in view
     assert view.count("<img") <= 4
+
+
+def test_a_result_that_was_pickled_without_a_newer_field_gets_its_default():
+    listed = StoredRun("a", "reg:squarederror")
+    del vars(listed)["tags"]
+    assert {pickle.loads(pickle.dumps(listed))} == {StoredRun("a", "reg:squarederror")}

@@ -85,7 +85,7 @@ def open_search(recorded: Recorded, store: Location | None) -> "OpenedSearch | N
         return search
     if isinstance(recorded, Run | Manifest) or is_id(recorded):
         return None
-    if not (found := Found.at(recorded, or_search=True)).is_search:
+    if not (found := Found.at(recorded)).is_search:
         return None
     if found.held_in is None:
         return OpenedSearch.of(found, store)

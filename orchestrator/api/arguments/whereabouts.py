@@ -98,11 +98,11 @@ class _Finder:
     def place(self, recorded: "Opened | OpenedSearch", named: Recorded | None) -> Place:
         manifest = recorded.manifest
         if isinstance(named, str | os.PathLike) and not is_id(named):
-            found = Found.at(named, or_search=True)
+            found = Found.at(named)
             return self._file(found, manifest.provenance.store, absolute(named))
         for path in self._candidates(recorded):
             with suppress(OrchestratorError, ValueError):
-                found = Found.at(path, or_search=True)
+                found = Found.at(path)
                 if json.loads(found.content) == manifest.plain():
                     return self._file(found, manifest.provenance.store, path)
         if isinstance(manifest, Manifest) and (stored := self._in_store(manifest)):
@@ -110,13 +110,13 @@ class _Finder:
         return self._saved(recorded)
 
     def winner(self, search: "OpenedSearch", place: Place) -> Place:
-        if place.target.lower().endswith(".zip"):
-            return place
+        if place.target.lower().endswith(f".zip/{FILE}"):
+            return replace(place, target=place.target.rpartition("/")[0])
         return self.place(replace(search.winner, folder=search.folder), None)
 
     def _candidates(self, recorded: "Opened | OpenedSearch") -> Iterator[str]:
         if isinstance(folder := recorded.folder, Archive):
-            yield from (folder.location, join(folder.location, MANIFEST))
+            yield from (folder.location, join(folder.location, FILE))
         elif folder and isinstance(recorded, Opened):
             yield join(folder.location, MANIFEST)
             yield join(folder.location, recorded.name.rpartition("/")[2])

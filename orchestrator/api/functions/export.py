@@ -26,7 +26,8 @@ def export(
 ) -> exporting.Exported | ExportedOnnx:
     """Write a run and its rows to one .zip, which replays with no store, or its model to ONNX.
 
-    The zip of a `SearchRun` or a search.json holds every trial, and is checked as a search.
+    The zip of a `SearchRun` or a search.json also holds the search, with every trial. Like a
+    search's folder, `x.zip` stands for the winner, and `x.zip/search.json` for the search.
 
     Parameters
     ----------
@@ -41,8 +42,8 @@ def export(
     -------
     Exported or ExportedOnnx
         The `manifest` digest and the file's `bytes`. For a zip, how many `chunks`, `parents` and
-        `trials` it holds. For ONNX, the `largest_difference` from `predict` in `stored_rows` and
-        `made_rows`.
+        `trials` it holds, and the digest of any `search`. For ONNX, the `largest_difference`
+        from `predict` in `stored_rows` and `made_rows`.
     """
     if format not in (None, "zip", "onnx"):
         raise InputError(f'format is {quoted(format)}, not "zip" or "onnx".')
@@ -53,7 +54,7 @@ def export(
         search = open_search(manifest, store)
         opened = search.winner if search else open_recorded(manifest, store)
         if format == "zip" or not named_onnx:
-            if not search and opened.folder and not opened.is_zip and opened.folder.exists(FILE):
+            if not search and opened.folder and opened.folder.exists(FILE):
                 listener(
                     Notice(f"This exports one run. For the search, export {opened.folder}/{FILE}.")
                 )

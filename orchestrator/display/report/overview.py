@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from orchestrator.display.markup import Html, bullets, facts, tag
 from orchestrator.display.report.evidence import CLAIMED, Evidence, claimed, count
-from orchestrator.display.report.parts import amount, folded, percent, ratio
+from orchestrator.display.report.parts import amount, bias, folded, percent
 from orchestrator.display.report.record import checks, training
 from orchestrator.display.report.validation import metrics, stability
 from orchestrator.records.lineage import cautions
@@ -69,8 +69,9 @@ def _tiles(found: ModelValidation) -> Iterator[Html]:
     if len(figures.outcomes) == 1:
         (outcome,) = figures.outcomes
         means = f"actual: {amount(outcome.actual)}", f"expected: {amount(outcome.expected)}"
-        if (relative := ratio(outcome.actual, outcome.expected)) != "undefined":
-            yield _tile("actual / expected", relative, *means, "1 is unbiased")
+        title, spell = bias(found)
+        if (relative := spell(outcome.actual, outcome.expected)) != "undefined":
+            yield _tile(title, relative, *means, f"{int('/' in title)} is unbiased")
     if figures.coverage:
         widest = max(figures.coverage, key=lambda each: (len(each.levels), each.nominal))
         wanted = f"should be {percent(widest.nominal)}"

@@ -1,6 +1,6 @@
 """The pieces that the report's sections are made of, and how they spell figures."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from orchestrator.display.markup import Html, joined, table, tag, unbroken
 from orchestrator.display.text import printable
@@ -55,8 +55,15 @@ def percent(share: float | None) -> str:
     return f"{share:.1%}"
 
 
-def ratio(actual: float | None, expected: float | None) -> str:
-    """Spell actual over expected, which means something only for what cannot be negative."""
+def bias(found: ModelValidation) -> tuple[str, Callable[[float | None, float | None], str]]:
+    """Return how to set actual against expected, and its name. A ratio needs labels of one sign."""
+    outcomes = [outcome for figures in found.sets.values() for outcome in figures.outcomes]
+    if found.task != "regression" or all(b.lift is not None for o in outcomes for b in o.bands):
+        return "actual / expected", _ratio
+    return "actual less expected", lambda a, e: amount(None if a is None or e is None else a - e)
+
+
+def _ratio(actual: float | None, expected: float | None) -> str:
     if actual is None or expected is None or actual < 0 or expected <= 0:
         return "undefined"
     return f"{actual / expected:.3f}" if actual < 1000 * expected else amount(actual / expected)

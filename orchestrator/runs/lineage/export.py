@@ -62,7 +62,8 @@ def export(
             for name, content in _rows(each.manifest, home, written, listener):
                 archive.writestr(zipfile.ZipInfo(STORE_IN_ZIP + name), content)
     chunks = sum(name.startswith("chunks/") for name in written)
-    return Exported(recorded.manifest.digest, chunks, len(parents), folder.size(leaf), len(trials))
+    digest, size = search.manifest.digest if search else None, folder.size(leaf)
+    return Exported(opened.manifest.digest, chunks, len(parents), size, len(trials), digest)
 
 
 def search_files(search: "OpenedSearch") -> dict[str, bytes]:

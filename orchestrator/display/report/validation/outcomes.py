@@ -11,13 +11,13 @@ from orchestrator.display.markup import Html, table, tag
 from orchestrator.display.report.evidence import count
 from orchestrator.display.report.parts import (
     amount,
+    bias,
     charts_of,
     figure,
     folded,
     listing,
     most_telling_first,
     percent,
-    ratio,
 )
 from orchestrator.results.validation import ModelValidation, Outcome
 
@@ -80,6 +80,8 @@ def _reference(name: str, x: Sequence[float], y: Sequence[float]) -> Series:
 
 
 def calibration(found: ModelValidation) -> list[Html]:
+    if not any(outcome.bands for outcome in found.sets["train"].outcomes):
+        return []
     unit = f" per unit of {found.exposure}" if found.exposure else ""
     tenth = "the exposure" if found.exposure else "the rows"
     kind: Literal["number", "share"] = "number" if found.task == "regression" else "share"
@@ -94,8 +96,8 @@ def calibration(found: ModelValidation) -> list[Html]:
         axes = Axis(f"expected{unit}", kind), Axis(f"actual{unit}", kind)
         yield (
             charts.plot(panel.title("Actual against expected"), *axes, series),
-            f"Each dot is about a tenth of {tenth}, by prediction. Above the dotted line the model "
-            "predicts too little, and below it too much.",
+            f"Each dot is about a tenth of {tenth}, by prediction, or more where many predictions "
+            "tie. Above the dotted line the model predicts too little, and below it too much.",
         )
         if not any(b.gain is not None for each in panel.outcomes.values() for b in each.bands):
             return
@@ -129,14 +131,15 @@ def _lift(outcome: Outcome) -> _Points:
 
 def _tables(found: ModelValidation) -> Iterator[Html]:
     several = len(found.sets[found.deciding_set].outcomes) > 1
-    means = ["Actual ", "Expected ", "Actual / expected "]
+    title, spell = bias(found)
+    means = ["Actual ", "Expected ", f"{title.capitalize()} "]
     rows = [
         [
             name,
             *[o.name] * several,
             amount(o.actual),
             amount(o.expected),
-            ratio(o.actual, o.expected),
+            spell(o.actual, o.expected),
         ]
         for name, figures in found.sets.items()
         for o in figures.outcomes
@@ -153,7 +156,7 @@ def _tables(found: ModelValidation) -> Iterator[Html]:
                 f"{amount(band.low)} to {amount(band.high)}",
                 f"{band.rows:,}",
                 *[amount(band.weight)] * exposed,
-                *(amount(band.actual), amount(band.expected), ratio(band.actual, band.expected)),
+                *(amount(band.actual), amount(band.expected), spell(band.actual, band.expected)),
                 *(percent(band.gain), "undefined" if band.lift is None else f"{band.lift:.2f}"),
             ]
             for band in found.sets[name].outcomes[0].bands

@@ -9,13 +9,13 @@ from orchestrator.display.charts import Axis, Mark, Values
 from orchestrator.display.markup import Html, table, tag
 from orchestrator.display.report.parts import (
     amount,
+    bias,
     charts_of,
     estimate,
     figure,
     folded,
     listing,
     most_telling_first,
-    ratio,
 )
 from orchestrator.display.report.validation.metrics import direction
 from orchestrator.results.validation import Estimate, ModelValidation, Segment
@@ -36,8 +36,7 @@ def _by(found: ModelValidation, column: str) -> Iterator[Html]:
     first, *others = sets
     drawn = [name for name in found.sets if name in list(sets)[:_MOST_SETS_DRAWN]]
     means = list(_means(found, column, first))
-    comparable = [name for name in found.main_metrics if name != "cox-nloglik"]  # grows with rows
-    metrics = comparable[: 1 if means else 2]
+    metrics = found.main_metrics[: 1 if means else 2]
     figures = [[list(_metric(found, column, name, drawn, first)) for name in metrics], means]
     yield tag("h3", f"By {column}")
     yield charts_of(figures)
@@ -104,11 +103,11 @@ def _table(
     found: ModelValidation, column: str, name: str
 ) -> tuple[list[str], Sequence[Sequence[object]]]:
     segments = found.sets[name].segments[column]
-    means = _has_means(segments)
+    means, (title, spell) = _has_means(segments), bias(found)
     head = [column.strip(), f"Rows of {name} ", *(f"{metric} " for metric in found.main_metrics)]
     rows = [
         [each.name, f"{each.rows:,}", *(estimate(each.metrics[m]) for m in found.main_metrics)]
-        + [amount(each.actual), amount(each.expected), ratio(each.actual, each.expected)] * means
+        + [amount(each.actual), amount(each.expected), spell(each.actual, each.expected)] * means
         for each in segments
     ]
-    return head + ["Actual ", "Expected ", "Actual / expected "] * means, rows
+    return head + ["Actual ", "Expected ", f"{title.capitalize()} "] * means, rows
