@@ -207,6 +207,6 @@ def test_each_view_reads_the_same_in_a_colleagues_copy_in_the_dark(lab, shown):
         assert copy[source].evaluate(LEAST_CONTRAST) > 4.5, source
         if source in shown:
             assert copy[source].evaluate(LAYOUT) == shown[source].evaluate(LAYOUT), source
-    first, value = (copy[START].locator(name).first.bounding_box() for name in ("dt", "dd"))
+    first, value = (copy[START].locator(name).first.bounding_box() for name in ("th", "td"))
     assert first["y"] == value["y"]
     assert first["x"] + first["width"] < value["x"]

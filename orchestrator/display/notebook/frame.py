@@ -12,11 +12,16 @@ from orchestrator.display.markup import Html, joined, tag
 
 _RULE = "1px solid rgba(133,144,158,0.4)"
 _CELL = f"text-align:left;vertical-align:top;padding:3px 18px 3px 0;border-bottom:{_RULE}"
-_FACT = "float:none;width:auto;margin:0;padding:0"
+_AS_TABLE = {
+    "<dl>": "<table>",
+    "<dt>": '<tr><th class="term">',
+    "</dt>": "</th>",
+    "<dd>": '<td class="fact long">',
+    "</dd>": "</td></tr>",
+    "</dl>": "</table>",
+}
+"""A list of facts becomes a table, since JupyterLab 4.2 drops the styles of a grid."""
 _STYLES = {
-    "dl": "display:grid;grid-template-columns:max-content auto;gap:2px 20px;margin:8px 0",
-    "dt": f"{_FACT};font-weight:bold",
-    "dd": f"{_FACT};min-width:0;word-break:break-word",
     "code": "background:transparent;padding:0;white-space:normal",
     "figure": "display:inline-block;vertical-align:top;width:432px;max-width:100%;margin:0 8px 0 0",
     "figcaption": "font-size:90%;margin:2px 0 6px 0",
@@ -28,6 +33,8 @@ _STYLES = {
     "th": _CELL,
     "td": _CELL,
     "progress": "width:14em;vertical-align:middle;margin-right:8px",
+    ".term": "border:0;padding:1px 20px 1px 0;white-space:nowrap",
+    ".fact": "border:0;padding:1px 0",
     ".number": "text-align:right",
     ".fits": "overflow-x:auto",
     ".long": "word-break:break-word",
@@ -43,6 +50,7 @@ _IMAGE = "max-width:100%;height:auto;margin:6px 8px 0 0;vertical-align:top"
 def framed(*content: object) -> str:
     """Return the HTML of a view. `tag` has escaped all text, so each `<` starts an element."""
     markup = re.sub(r"<svg\b.*?</svg>", lambda svg: picture(svg[0]), joined(content), flags=re.S)
+    markup = re.sub("</?d[ldt]>", lambda mark: _AS_TABLE[mark[0]], markup)
     return f"<div>{re.sub(r'<([a-z][a-z0-9]*)([^>]*)>', _styled, markup)}</div>"
 
 
