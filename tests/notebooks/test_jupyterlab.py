@@ -209,4 +209,4 @@ def test_each_view_reads_the_same_in_a_colleagues_copy_in_the_dark(lab, shown):
             assert copy[source].evaluate(LAYOUT) == shown[source].evaluate(LAYOUT), source
     first, value = (copy[START].locator(name).first.bounding_box() for name in ("th", "td"))
     assert first["y"] == value["y"]
-    assert first["x"] + first["width"] < value["x"]
+    assert first["x"] + first["width"] == pytest.approx(value["x"])

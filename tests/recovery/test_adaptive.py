@@ -84,6 +84,9 @@ def test_only_the_workers_in_use_are_kept_and_only_while_their_client_lives():
         addresses = sorted(client.nthreads())
         with Client(client.scheduler.address, set_as_default=False) as driver:
             Demand(driver, 2, 30).state(1, addresses)
+            # Notes from two clients can overtake each other.
+            needs = client.cluster.scheduler.plugins["orchestrator-demand"].by_operation
+            until(lambda: len(needs) == 2, "the scheduler to hear of the second operation")
             everyone.withdraw()
             until(lambda: len(client.nthreads()) < 3, "the spare worker to be retired")
             assert sorted(client.nthreads()) == addresses[:2]

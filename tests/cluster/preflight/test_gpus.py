@@ -206,7 +206,7 @@ def test_with_dask_cuda_installed_the_missing_gpu_is_named(tmp_path):
 
 def test_a_cluster_started_for_gpus_does_not_train_on_the_cpu(client, store, monkeypatch):
     monkeypatch.setattr(
-        persistent, "_current", persistent._Running(client, None, "cuda", ExitStack())
+        persistent, "_current", persistent._Running(client, None, "cuda", "5 workers", ExitStack())
     )
     with pytest.raises(ClusterError, match="Device cuda"):
         orchestrator.train(table(50), **SMALL, store=store, progress=False)

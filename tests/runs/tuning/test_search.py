@@ -161,7 +161,7 @@ def test_an_edited_search_is_caught_though_resealed(edit, problem, done, tmp_pat
 
 def test_other_rows_or_another_optuna_are_named(search, replay, frame, monkeypatch):
     found = search(frame, "value", **SMALL)
-    monkeypatch.setattr(optuna, "__version__", "99")
+    monkeypatch.setattr("orchestrator.runs.tuning.search_checks.OPTUNA_VERSION", "99")
     verdict = replay(found, workers=1)
     assert (verdict.identical, [change.kind for change in verdict.changes]) == (True, ["packages"])
     verdict = replay(found, frame[1:], workers=1)
