@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import sys
 import traceback
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -105,7 +106,22 @@ def _ranks_running():
     return sum(any(frame.name in ("_rank", "do_train") for frame in stack) for stack in stacks)
 
 
+def ranks_left(client):
+    """How many ranks each worker still runs, whether or not Dask has lost sight of them."""
+    return +Counter(client.run(_ranks_running))
+
+
+def reported_deadlocks(client):
+    """How many ranks each worker has found deadlocked in XGBoost."""
+    logs = [log for topic, log in client.get_events().items() if "deadlocks" in topic]
+    return Counter(report["address"] for log in logs for _, report in log)
+
+
 def wait_until_idle(client):
-    """No task, and no rank that Dask has lost sight of, is left on the cluster."""
-    until(lambda: not any(client.run(_ranks_running).values()), "the ranks to stop", 20)
+    """No task is left on the cluster, and no rank that could have been ended.
+
+    A peer's death now and then deadlocks a rank inside XGBoost (see test_deadlock.py). Without a
+    nanny that rank has to stay, and its worker has to report it.
+    """
+    until(lambda: ranks_left(client) == reported_deadlocks(client), "the ranks to stop", 20)
     until(lambda: not client.cluster.scheduler.tasks, "the tasks to be forgotten", 20)

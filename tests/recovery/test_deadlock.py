@@ -12,7 +12,7 @@ from benchmarks.faults.drivers import until
 from orchestrator import Notice
 from tests.clusters import local_cluster, notices
 from tests.recovery.deadlock import miss_the_error, require_priority
-from tests.recovery.harm import bare_cluster, train
+from tests.recovery.harm import bare_cluster, ranks_left, reported_deadlocks, train, wait_until_idle
 
 pytestmark = pytest.mark.slow
 
@@ -75,8 +75,9 @@ def test_its_worker_is_restarted_and_the_data_of_others_is_kept(bench, journal, 
 
 def test_a_worker_that_nothing_would_replace_stays(bench, journal, tmp_path, events):
     with bare_cluster(2) as (client, _):
-        found = lambda: any("deadlocks" in topic for topic in client.get_events())  # noqa: E731
-        _train(bench, journal, tmp_path, events, client, then=found)
+        _train(bench, journal, tmp_path, events, client, then=lambda: reported_deadlocks(client))
+        wait_until_idle(client)
+        assert ranks_left(client) == dict.fromkeys(client.nthreads(), 1)
         assert not _is_gone(journal.entries("1")[0]["pid"])
     (notice,) = deadlocks(events)
     assert "has no nanny, so restart it yourself" in notice
