@@ -2,11 +2,16 @@
 
 Notebooks and grid searches make hundreds of these, so what counts is our fixed cost for a run and
 for a round. Each pass has another seed, which with no sampling is another run of the same work.
+
+Stock XGBoost runs twice: with its own objective, and with gradients handed in from NumPy. A
+portable run has to hand them in too, so the second shows what XGBoost charges for that alone.
 """
 
 import argparse
+from functools import partial
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import xgboost
 
 import orchestrator
@@ -19,22 +24,45 @@ def _regression(rows, width):
     return frame.iloc[:, :width], frame["label"].astype(float)
 
 
+def _squared(label, margin):
+    return margin - label, np.ones_like(margin)
+
+
+def _logistic(label, margin):
+    mean = 1 / (1 + np.exp(-margin))
+    return mean - label, mean * (1 - mean)
+
+
+def _of_matrix(objective):
+    return lambda margin, matrix: objective(matrix.get_label(), margin)
+
+
 def fit(store):
     x, y = _regression(54_000, 6)
+
+    def stock(seed, **more):
+        return xgboost.XGBRegressor(n_estimators=200, random_state=seed, **more).fit(x, y)
+
     return "`Regressor.fit`, 54,000 x 6, 200 rounds", (
         lambda seed: orchestrator.Regressor(
             n_estimators=200, random_state=seed, store=f"{store}/{seed}"
         ).fit(x, y),
-        lambda seed: xgboost.XGBRegressor(n_estimators=200, random_state=seed).fit(x, y),
+        stock,
+        partial(stock, objective=_squared, base_score=y.mean()),
     )
 
 
 def rounds(store):
     x, y = _regression(300, 6)
     quiet = {"store": store, "progress": False}
+
+    def stock(seed, **more):
+        return xgboost.train({"seed": seed}, xgboost.DMatrix(x, y), 10_000, **more)
+
     return "`train`, 300 x 6, 10,000 rounds", (
         lambda seed: orchestrator.train(x, y, params={"seed": seed}, rounds=10_000, **quiet),
-        lambda seed: xgboost.train({"seed": seed}, xgboost.DMatrix(x, y), 10_000),
+        stock,
+        partial(stock, obj=_of_matrix(_squared)),
     )
 
 
@@ -43,11 +71,16 @@ def cv(store):
     x, y = frame.drop(columns="label"), frame["label"]
     params = {"objective": "binary:logistic", "eta": 0.1}
     quiet = {"store": store, "progress": False}
+
+    def stock(seed, **more):
+        return xgboost.cv(params, xgboost.DMatrix(x, y), 100, nfold=5, seed=seed, **more)
+
     return "Five-fold `cv`, 200,000 x 28, 100 rounds", (
         lambda seed: orchestrator.cv(
             x, y, params=params | {"seed": seed}, rounds=100, folds=5, seed=seed, **quiet
         ),
-        lambda seed: xgboost.cv(params, xgboost.DMatrix(x, y), 100, nfold=5, seed=seed),
+        stock,
+        partial(stock, obj=_of_matrix(_logistic)),
     )
 
 
@@ -65,12 +98,14 @@ def main():
         orchestrator.Regressor(n_estimators=2, store=store).fit(x, y)
         xgboost.XGBRegressor(n_estimators=2).fit(x, y)
     print(f"{hardware()}; medians of {options.repeats}")
-    print("\n| | Seconds | Stock XGBoost | Ratio |\n|---|--:|--:|--:|")
+    print("\n| | Seconds | Stock XGBoost | Ratio | With NumPy's gradients | Ratio |")
+    print("|---|" + "--:|" * 5)
     for name in options.cases:
         with TemporaryDirectory() as store:
             title, sides = CASES[name](store)
-            ours, stock = in_turns(sides, options.repeats)
-        print(f"| {title} | {ours:.2f} | {stock:.2f} | {ours / stock:.2f} |", flush=True)
+            ours, *peers = in_turns(sides, options.repeats)
+        cells = "".join(f" {peer:.2f} | {ours / peer:.2f} |" for peer in peers)
+        print(f"| {title} | {ours:.2f} |{cells}", flush=True)
 
 
 if __name__ == "__main__":
