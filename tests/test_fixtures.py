@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import jsonschema
+import pandas as pd
 import pytest
 import xgboost
 
@@ -71,6 +72,15 @@ def test_the_source_gives_the_recorded_dataset_and_its_checkpoint_resumes(name, 
     assert run.manifest.result.inputs.dataset == recorded.manifest.result.inputs.dataset
     assert run.manifest.result.bins == recorded.manifest.result.bins
     assert run.manifest.provenance.resumed_from == 4
+
+
+def test_a_holdouts_stored_segments_are_those_of_its_source(client):
+    folder = FIXTURES / "format-1"
+    found = orchestrator.validate(folder / INSTALLED / "reviewed", client=client, workers=1)
+    source = pd.read_csv(folder / "rows.csv").groupby("kind")["yes"]
+    segments = found.sets["again"].segments["kind"]
+    assert {segment.name: segment.rows for segment in segments} == source.size().to_dict()
+    assert [segment.actual for segment in segments] == pytest.approx(source.mean().tolist())
 
 
 @pytest.fixture(scope="module")
