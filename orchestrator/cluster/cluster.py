@@ -19,6 +19,7 @@ from orchestrator.cluster.demand import Demand
 from orchestrator.cluster.placement import Placement
 from orchestrator.compat.dask_client import never_connected, worker_info
 from orchestrator.compat.dask_workers import evict, rank_order
+from orchestrator.compat.xgboost_deadlock import is_due_to_restart
 from orchestrator.errors import ClusterError, OrchestratorError, first_line
 from orchestrator.events import Listener, Notice, Progress
 from orchestrator.records.locations import without_secrets
@@ -31,6 +32,8 @@ ATTEMPTS = 5
 """How often in a row a step may be interrupted without getting any further."""
 _TICK = 0.02
 _POLL = 0.5
+_DEADLOCK_SECONDS = 10.0
+"""How long a worker is given to confirm that its rank is deadlocked, and to leave."""
 
 
 class Interrupted(ClusterError):
@@ -119,6 +122,20 @@ class Cluster:
         """Wait for the workers that were asked for. After a loss, return those that are left."""
         wanted = self.placement.workers
         return self.workers(wanted if wanted and self.most_workers < wanted else 1)[:wanted]
+
+    def wait_out_deadlocks(self, workers: Sequence[Worker]) -> bool:
+        """Let those of `workers` leave that a deadlocked rank will restart. Tell if there were any.
+
+        An attempt that began on such a worker would be lost with it.
+        """
+        if not self.deadlocks.are_possible:
+            return False
+        addresses = [worker.address for worker in workers]
+        replies = self.run(addresses, is_due_to_restart, self.deadlocks.topic)
+        due = {address for address, reply in zip(addresses, replies, strict=True) if reply}
+        deadline = time.monotonic() + _DEADLOCK_SECONDS
+        self.wait_until(lambda: due.isdisjoint(self._worker_info()) or time.monotonic() > deadline)
+        return bool(due)
 
     def check(self, needed: Collection[str] = ()) -> None:
         """Raise Interrupted if one of the `needed` workers is gone, or if any is frozen."""

@@ -53,6 +53,10 @@ class RankThread:
         before, self._sleeps = self._sleeps, self._sleeps_if_stranded()
         return before is not None and before == self._sleeps
 
+    def is_stranded(self) -> bool:
+        """Tell whether it sleeps in XGBoost with no loop thread, which may yet be by chance."""
+        return self._sleeps_if_stranded() is not None
+
     def _sleeps_if_stranded(self) -> int | None:
         """Return how often it has gone to sleep, or None if something is left that can wake it."""
         frame = sys._current_frames().get(self._ident)
@@ -68,6 +72,16 @@ class RankThread:
         return None if sleeps is None else int(sleeps)
 
 
+_watched: dict[RankThread, str] = {}
+"""The ranks that run in this process, each with its topic."""
+
+
+def is_due_to_restart(topic: str, *, dask_worker: Worker) -> bool:
+    """Tell whether a rank under `topic` looks deadlocked, on a worker that has a nanny."""
+    ranks = [rank for rank, its_topic in _watched.copy().items() if its_topic == topic]
+    return bool(dask_worker.nanny) and any(rank.is_stranded() for rank in ranks)
+
+
 @contextmanager
 def restarted_if_deadlocked(topic: str) -> Iterator[None]:
     """If this task is cancelled and then deadlocks, restart its worker and say so on `topic`."""
@@ -81,9 +95,11 @@ def restarted_if_deadlocked(topic: str) -> Iterator[None]:
                 return
 
     threading.Thread(target=watch, daemon=True, name="orchestrator-deadlock").start()
+    _watched[rank] = topic
     try:
         yield
     finally:
+        del _watched[rank]
         ended.set()
 
 

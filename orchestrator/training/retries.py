@@ -83,7 +83,9 @@ def _checkpoint(cluster: Cluster, job: Job) -> Checkpoint | None:
 def choose_workers(cluster: Cluster, job: Job) -> tuple[list[Worker], list[Machine]]:
     """Return the checked workers of an attempt, with the threads to use, and their machines."""
     layout, placement = job.inputs.pinned, cluster.placement
-    workers = ENGINES[job.inputs.guarantee].workers(cluster, job)
+    engine = ENGINES[job.inputs.guarantee]
+    if cluster.wait_out_deadlocks(workers := engine.workers(cluster, job)):
+        workers = engine.workers(cluster, job)
     machines = inspect_workers(cluster, workers)
     if job.inputs.device == "cuda":  # a replacement may have joined since the first check
         require_gpus(cluster, workers)

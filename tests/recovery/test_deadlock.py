@@ -73,6 +73,30 @@ def test_its_worker_is_restarted_and_the_data_of_others_is_kept(bench, journal, 
     ]
 
 
+def _outlast_the_deadlocked_worker(journal):
+    """Hold the rounds of later attempts until worker 1's first process has ended."""
+
+    def before_a_round(*_, **__):
+        if found := journal.entries("0") and journal.entries("1"):
+            until(lambda: _is_gone(found[0]["pid"]), "the deadlocked worker's end")
+
+    for method in ("boost", "update"):
+        traps._precede(xgboost.Booster, method, before_a_round)
+
+
+@pytest.mark.parametrize("engine", ["portable", "pinned"])
+def test_it_costs_no_second_restart(bench, journal, tmp_path, events, engine):
+    require_priority()
+    with local_cluster(2) as client:
+        client.run(_lay, journal)
+        client.run(_outlast_the_deadlocked_worker, journal)
+        run = train(bench, engine, tmp_path, events, client=client, workers=2)
+    assert len(deadlocks(events)) == 1
+    assert len(run.manifest.provenance.restarts) == 1
+    if engine == "portable":  # the bench's pinned run has three ranks
+        bench.compare(engine, tmp_path / "out")
+
+
 def test_a_worker_that_nothing_would_replace_stays(bench, journal, tmp_path, events):
     with bare_cluster(2) as (client, _):
         _train(bench, journal, tmp_path, events, client, then=lambda: reported_deadlocks(client))
