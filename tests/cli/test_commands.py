@@ -131,6 +131,7 @@ def test_help_loads_neither_dask_nor_xgboost():
     assert not imported & {"dask", "distributed", "xgboost", "numpy"}
 
 
+@pytest.mark.thorough
 def test_a_review_from_the_command_line(cli):
     model = json.loads(cli("train project/flow.yaml --out a --json")[1])["model"]
     assert cli("train project/flow.yaml --param max_depth=2 --out b")[0] == 0
@@ -147,6 +148,7 @@ def test_a_review_from_the_command_line(cli):
     assert model in cli("show", first[:8])[1]
 
 
+@pytest.mark.thorough
 def test_folds_and_a_search_from_the_command_line(cli):
     code, out, _ = cli("cv project/flow.yaml --folds 2 --json")
     folds = json.loads(out)["folds"]

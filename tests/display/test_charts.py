@@ -34,6 +34,7 @@ def first_line(chart):
 @example([1.7e308, 0.0, 5e-324], True)
 @example([1.0, 1.0 + 2e-16], True)
 @example([None], True)
+@pytest.mark.thorough
 def test_any_history_is_drawn_inside_its_chart(values, logarithmic):
     chart = charts.lines("loss", {"train": values}, logarithmic=logarithmic)
     _, _, width, height = map(float, ElementTree.fromstring(chart).get("viewBox").split())

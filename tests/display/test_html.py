@@ -58,6 +58,7 @@ def run(client, frame, tmp_path_factory):
     )
 
 
+@pytest.mark.thorough
 def test_the_report_opens_with_its_verdict_and_holds_the_evidence(run, client, tmp_path):
     assert orchestrator.report(
         run, tmp_path / "r.html", replay=True, client=client, workers=1

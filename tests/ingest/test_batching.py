@@ -30,6 +30,7 @@ def test_small_items_share_a_task_in_order_and_large_ones_stay_alone():
     assert list(map(len, batching.batched([0] * 40, int))) == [16, 16, 8]
 
 
+@pytest.mark.thorough
 def test_many_partitions_take_few_tasks_and_give_the_same_run(train, tasks, monkeypatch, tmp_path):
     frame = table(2_000).assign(day=np.arange(2_000) % 40)
     given = {"features": FEATURES, "partition_by": "day", "validation": 0.2, "rounds": 1}

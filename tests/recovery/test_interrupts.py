@@ -28,6 +28,7 @@ ROUND_7 = Trap("boost", 7, "1")
         slow(os.killpg, signal.SIGTERM, "pinned", Trap("matrix")),
     ],
 )
+@pytest.mark.thorough
 def test_a_signal_stops_the_command_without_waiting_for_the_workers(
     bench, send, number, engine, trap
 ):

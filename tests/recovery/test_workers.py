@@ -82,6 +82,7 @@ def test_a_slow_round_is_not_taken_for_a_frozen_worker(bench, journal, tmp_path,
     bench.compare(engine, tmp_path / "out")
 
 
+@pytest.mark.thorough
 def test_retries_are_bounded(store):
     frame, begun = generated.table(300), []
 

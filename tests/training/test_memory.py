@@ -74,6 +74,7 @@ def test_from_disk_the_model_and_its_repairs_are_the_same(
 
 
 @pytest.mark.parametrize(("guarantee", "megabytes"), [("portable", 1), ("pinned", 2)])
+@pytest.mark.thorough
 def test_a_refusal_names_a_number_of_workers_that_does_do(guarantee, megabytes, room, train):
     room(megabytes)
     given = {"features": FEATURES, "rounds": 1, "guarantee": guarantee, "params": {"max_depth": 2}}

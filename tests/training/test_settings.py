@@ -32,6 +32,7 @@ def used(run):
 
 
 @BOTH
+@pytest.mark.thorough
 def test_xgboosts_callbacks_give_xgboosts_curves(guarantee, train, events, replay):
     (X, y), held, other = coarse(2_000), coarse(500, 1), coarse(300, 2)
     params = {"max_depth": 3, "eta": 0.5, "eval_metric": ["mae", "rmse"]}

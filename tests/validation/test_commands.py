@@ -11,6 +11,7 @@ from orchestrator.runs.bundle import Bundle
 from tests.forgery import resealed
 
 
+@pytest.mark.thorough
 def test_a_flattering_manifest_fails_the_report(client, trained, tmp_path):
     run = trained("plain")
     flattered = run.metrics | {"later": {"ks": 0.9}}
@@ -22,6 +23,7 @@ def test_a_flattering_manifest_fails_the_report(client, trained, tmp_path):
     assert found.validation.confirmed == ["train", "validation"]
 
 
+@pytest.mark.thorough
 def test_a_bundle_without_rows_is_validated_from_the_tables(
     client, trained, validated, frame, later, tmp_path
 ):
@@ -43,6 +45,7 @@ def test_a_bundle_without_rows_is_validated_from_the_tables(
     assert list(found.segments) == ["month", "day"]
 
 
+@pytest.mark.thorough
 def test_the_text_and_the_json_have_the_figures(client, trained, validated, tmp_path):
     found, _ = validated("plain")
     auc = found.sets["later"].metrics["auc"]

@@ -90,6 +90,7 @@ def test_a_model_ties_with_itself_and_its_training_rows_are_pointed_out(client, 
     assert "that A was trained on, which flatters it" in found.comparison.notes[0]
 
 
+@pytest.mark.thorough
 def test_each_model_has_its_own_exposure_and_link(client, fit, later):
     counts = fit(label="count", exposure="years", params={"objective": "count:poisson"})
     squares = fit(label="count", params={"objective": "reg:squarederror"})
@@ -120,6 +121,7 @@ def test_models_of_different_things_are_refused(fit, later, champion):
         orchestrator.diff(champion, champion, metrics=["auc"])
 
 
+@pytest.mark.thorough
 def test_a_redrawn_split_is_named_exactly_when_the_rows_differ(fit, frame, champion, challenger):
     named = frame[:4000].assign(name=range(4000))
     pairs = [

@@ -90,6 +90,7 @@ def test_binary_metrics_and_curves_are_scikit_learns(validated):
         )
 
 
+@pytest.mark.thorough
 def test_ks_and_the_intervals_are_scipys(validated):
     figures, rows = held(validated, "plain")
     yes, no = (rows.probability_1[rows.yes == label].to_numpy() for label in (1, 0))
@@ -126,6 +127,7 @@ def test_calibration_gains_and_lift_go_by_deciles(validated):
         assert band.lift == approx(own.yes.mean() / rows.yes.mean())
 
 
+@pytest.mark.thorough
 def test_several_classes(validated):
     figures, rows = held(validated, "classes")
     classes, weight = validated("classes")[0].classes, {"sample_weight": rows.weight}
@@ -148,6 +150,7 @@ def test_several_classes(validated):
     assert [outcome.curve.auc for outcome in figures.outcomes] == approx(areas)
 
 
+@pytest.mark.thorough
 def test_residuals_and_the_interval_of_a_weighted_root(validated):
     figures, rows = held(validated, "values")
     residual, weight = (rows.value - rows.prediction).to_numpy(), rows.weight.to_numpy()
@@ -168,6 +171,7 @@ def test_residuals_and_the_interval_of_a_weighted_root(validated):
     assert found.shares == approx(np.histogram(residual, edges, weights=weight)[0] / weight.sum())
 
 
+@pytest.mark.thorough
 def test_actual_against_expected_is_for_a_unit_of_exposure(trained, validated):
     figures, rows = held(validated, "exposure")
     deviance = metrics.mean_poisson_deviance(rows["count"], rows.prediction)
@@ -188,6 +192,7 @@ def test_actual_against_expected_is_for_a_unit_of_exposure(trained, validated):
         )
 
 
+@pytest.mark.thorough
 def test_quantile_coverage(validated):
     figures, rows = held(validated, "quantiles")
     below = [rows.value <= rows[f"prediction_{level}"] for level in (0.1, 0.5, 0.9)]
@@ -199,6 +204,7 @@ def test_quantile_coverage(validated):
     )
 
 
+@pytest.mark.thorough
 def test_a_ranking_is_measured_query_by_query(validated):
     figures, rows = held(validated, "ranking")
     queries = [own for _, own in rows.groupby("query")]
@@ -219,6 +225,7 @@ def test_a_ranking_is_measured_query_by_query(validated):
         {"validation": {"fraction": 0.5, "by": "name"}},
     ],
 )
+@pytest.mark.thorough
 def test_related_rows_count_as_one_observation(train, client, frame, how):
     copies = pd.concat(frame[:200].assign(name=range(200), copy=copy) for copy in range(5))
     run = train(copies, label="value", features=["x"], rounds=1, **how)
@@ -297,6 +304,7 @@ def test_psi_and_missing_shares(validated):
     assert each["train"][:10] == roughly([0.1] * 10, abs=0.03)
 
 
+@pytest.mark.thorough
 def test_shap_and_partial_dependence_are_xgboosts(train, client, frame):
     rows = frame[:1500]  # so few that all are in the sample
     run = train(
@@ -342,6 +350,7 @@ def test_shap_and_partial_dependence_are_xgboosts(train, client, frame):
         )
 
 
+@pytest.mark.thorough
 def test_sparse_features(train, client):
     features = scipy.sparse.random(1500, 40, 0.3, "csr", np.float32, 0)
     label = features[:, 3].toarray()[:, 0] + np.random.default_rng(0).normal(0, 0.1, 1500)
@@ -362,6 +371,7 @@ def test_sparse_features(train, client):
     assert leading.predictions[0][-1] - leading.predictions[0][0] > 0.5
 
 
+@pytest.mark.thorough
 def test_fewer_rows_than_ranks_and_one_class_leave_figures_undefined(train, client, frame):
     few = frame[frame.yes == 1][:2]
     params = {"objective": "binary:logistic"}
@@ -383,6 +393,7 @@ def test_a_column_that_is_not_stored_is_refused_with_the_remedy(trained):
         orchestrator.validate(trained("plain"), by="mnth")
 
 
+@pytest.mark.thorough
 def test_a_pinned_run_cannot_train_with_our_own_metrics_but_is_measured_by_them(
     train, client, frame
 ):

@@ -61,6 +61,7 @@ def test_each_task_has_the_sections_that_fit_it(validated, task):
     assert [name for name, section in every.items() if section(found)] == list(SECTIONS[task])
 
 
+@pytest.mark.thorough
 def test_the_page_leads_with_the_deciding_figures_and_says_what_is_confirmed(page_of):
     found, body = page_of("plain", by="tree")
     later, auc = found.sets["later"], found.sets["later"].metrics["auc"]
@@ -104,6 +105,7 @@ def test_with_no_validation_the_recorded_metrics_lead_as_claims(page_of):
     assert "an exception" not in words(body)
 
 
+@pytest.mark.thorough
 def test_of_very_many_features_those_that_moved_are_shown(validated):
     found, _ = validated("plain")
     still = dict.fromkeys(found.sets, 0.9)

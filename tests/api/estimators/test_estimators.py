@@ -58,6 +58,7 @@ def test_it_trains_the_run_that_train_does_and_pickles(make, frame, train, repla
     assert fitted.feature_importances_ == pytest.approx(shares)
 
 
+@pytest.mark.thorough
 def test_in_a_pipeline_under_a_grid_search(make, frame):
     X, y = frame[["x", "skewed"]], frame["yes"]
     pipeline = make_pipeline(StandardScaler(), make(Classifier))
@@ -69,6 +70,7 @@ def test_in_a_pipeline_under_a_grid_search(make, frame):
 
 
 @pytest.mark.parametrize("collection", ["frame", "array"])
+@pytest.mark.thorough
 def test_a_script_for_xgboost_dask_needs_only_the_other_class(
     collection, frame, client, tmp_path, monkeypatch
 ):

@@ -24,6 +24,7 @@ def test_prepared_data_is_the_same_run_and_is_not_read_again(client, train, even
     assert train(workflow=by_id, store=data.store).cached
 
 
+@pytest.mark.thorough
 def test_a_started_cluster_serves_every_call_until_it_is_stopped(store):
     given = {"label": "value", "features": ["x"], "rounds": 1, "store": store, "progress": False}
     client = orchestrator.start_cluster(2, threads=1)
@@ -53,6 +54,7 @@ def test_contributions_add_up_to_the_margins(label, ends, train):
 
 
 @pytest.mark.parametrize("format", ["parquet", "csv"])
+@pytest.mark.thorough
 def test_large_files_give_a_lazy_frame_that_workers_compute(
     format, train, client, tmp_path, monkeypatch
 ):

@@ -46,6 +46,7 @@ def trained(params, X, y, rounds=3):
         ),
     ],
 )
+@pytest.mark.thorough
 def test_the_run_starts_from_the_models_own_predictions(
     params, edges, suffix, train, replay, store, tmp_path
 ):

@@ -68,6 +68,7 @@ def line(train):
     )
 
 
+@pytest.mark.thorough
 def test_replay_audit_and_export_follow_the_line(line, replay, client, store, tmp_path):
     last = line[-1]
     assert last.booster.num_boosted_rounds() == 7
@@ -81,6 +82,7 @@ def test_replay_audit_and_export_follow_the_line(line, replay, client, store, tm
     assert (verdict.identical, verdict.parents) == (True, 2)
 
 
+@pytest.mark.thorough
 def test_a_parent_that_does_not_replay_fails_its_child(train, replay, store):
     honest = train(table(900), "value", **COMMON)
     forged = resealed(honest.manifest, metrics={"train": {"rmse": 0.0}})

@@ -31,6 +31,7 @@ def test_upstream_files_are_hashed_but_decide_nothing(train, tmp_path):
         train(table(200), "value", **SMALL, upstream=tmp_path / "absent.py")
 
 
+@pytest.mark.thorough
 def test_a_run_on_prepared_data_shows_its_sources_and_filter(
     train, replay, client, store, tmp_path
 ):

@@ -89,6 +89,7 @@ def test_from_data_without_the_store(moved, frame, replay, store, events, tmp_pa
     assert "Holdout later is not in the store; its metrics go unchecked." in notices(events)
 
 
+@pytest.mark.thorough
 def test_a_forged_holdout_is_said_to_be_unchecked_until_its_rows_are_given(
     moved, frame, replay, tmp_path
 ):
@@ -233,6 +234,7 @@ def test_other_data_stops_at_the_first_round_and_says_so(moved, frame, replay):
     assert "19,900 where there were 20,000" in change.detail
 
 
+@pytest.mark.thorough
 def test_a_validation_table_of_its_own_is_read_again(frame, train, replay, store, tmp_path):
     held = write(table(300, 4), tmp_path / "held")
     run = train(frame.head(2000), "value", features=FEATURES, rounds=2, validation=held)

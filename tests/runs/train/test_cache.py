@@ -45,6 +45,7 @@ def stages(events):
 
 
 @pytest.mark.usefixtures("clusters")
+@pytest.mark.thorough
 def test_a_finished_run_needs_neither_dask_nor_xgboost(rows, store):
     request = SMALL | {"data": str(rows), "store": str(store), "progress": False}
     first = orchestrator.train(**request)
@@ -76,6 +77,7 @@ def forget(rows, store):
 
 
 @pytest.mark.parametrize("change", [edit_a_digit, add_a_file, forget])
+@pytest.mark.thorough
 def test_after_a_change_the_same_request_is_trained_again(change, rows, store, clusters):
     request = SMALL | {"store": store, "progress": False}
     orchestrator.train(rows, **request)
@@ -86,6 +88,7 @@ def test_after_a_change_the_same_request_is_trained_again(change, rows, store, c
     assert not orchestrator.train(rows, **request).cached
 
 
+@pytest.mark.thorough
 def test_new_parameters_choose_no_bins_unless_they_must(rows, train, events, tmp_path):
     train(rows, **SMALL)
     events.clear()
@@ -107,6 +110,7 @@ def test_a_damaged_memo_is_not_believed(rows, train, store, events):
     assert "Choosing bins" in stages(events)
 
 
+@pytest.mark.thorough
 def test_damage_that_training_finds_is_mended_from_the_source(rows, train, store, events):
     first = train(rows, **SMALL)
     (file,) = store.glob("chunks/*/features/c.0.0")

@@ -55,6 +55,7 @@ def test_counts_by_content_id_and_group_are_those_of_pandas(train, tmp_path, mon
         assert found.by == ("id" if roles else "content")
 
 
+@pytest.mark.thorough
 def test_a_holdout_that_is_the_training_file_is_called_a_leak(train, events, tmp_path):
     frame = rows(0, 500).assign(shop=lambda f: (f.household % 3).where(f.flag).astype(float))
     frame.to_csv(path := tmp_path / "rows.csv", index=False)  # with 1.0 for 1, and True for true
@@ -69,6 +70,7 @@ def test_a_holdout_that_is_the_training_file_is_called_a_leak(train, events, tmp
     assert "500 of 500 rows" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.thorough
 def test_lookalikes_are_counted_but_not_called_a_leak(train, events):
     random = np.random.default_rng(0)
     for levels in (3, 12, 40):
@@ -102,6 +104,7 @@ def test_clean_sets_get_zeros_and_no_notice(train, events):
     assert about_overlap(events) == []
 
 
+@pytest.mark.thorough
 def test_ids_find_edited_rows_and_a_table_without_them_goes_by_content(train):
     frame = rows(0, 400).astype({"customer": str})
     frame.loc[:9, "customer"] = None  # no id is not the same id

@@ -18,6 +18,7 @@ def fit(train):
     return partial(train, label="yes", features=["x", "steps"], keep=["month", "shop"], rounds=2)
 
 
+@pytest.mark.thorough
 def test_a_changed_review_rewrites_the_output_and_a_child_inherits_it(fit, tmp_path):
     fit = partial(fit, FRAME, out=tmp_path / "run")
     first = fit(review=REVIEW | {"by": ["month", "x"]})

@@ -48,6 +48,7 @@ def test_csv_parquet_pandas_and_polars_have_one_dataset_id(train, tmp_path):
     assert len({dataset(train(source, **options)).id for source in sources}) == 1
 
 
+@pytest.mark.thorough
 def test_unchanged_files_are_not_parsed_again_and_changed_ones_are(train, events, store, tmp_path):
     file, held = tmp_path / "rows.csv", write(table(50, 1), tmp_path / "held")
     table(500).to_csv(file, index=False)
@@ -84,6 +85,7 @@ def test_a_file_that_changes_while_it_is_read_is_refused(train, tmp_path):
         train(file, **SMALL, progress=append)
 
 
+@pytest.mark.thorough
 def test_arrays_with_labels_beside_them(train, replay, client):
     random = np.random.default_rng(0)
     x, y, w = random.normal(size=(600, 3)), random.normal(size=600), random.random(600)
@@ -187,6 +189,7 @@ def test_eleven_workers(train, tmp_path):
     assert many.digest == train(table(), **SMALL).digest
 
 
+@pytest.mark.thorough
 def test_one_query_larger_than_a_chunk(train):
     random = np.random.default_rng(0)
     features = random.integers(0, 9, (22_000, 200)).astype(np.float32)

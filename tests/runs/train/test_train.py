@@ -22,6 +22,7 @@ def dataset(run):
     return run.manifest.result.inputs.dataset
 
 
+@pytest.mark.thorough
 def test_every_kind_of_source_is_one_run_that_is_trained_once(frame, train, tmp_path):
     folder = write(frame, tmp_path / "files", 3)
     sources = [

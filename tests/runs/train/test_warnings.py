@@ -41,6 +41,7 @@ def said(events):
     return found
 
 
+@pytest.mark.thorough
 def test_train_says_what_show_says_each_time_and_keeps_it(files, train, events, tmp_path):
     shown = orchestrator.show(files, "y").warnings
     assert [gist in text for gist, text in zip(GISTS, shown, strict=True)] == [True] * 4
@@ -53,6 +54,7 @@ def test_train_says_what_show_says_each_time_and_keeps_it(files, train, events, 
     assert "looks like a row number" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.thorough
 def test_cv_and_search_say_it_once(client, store, events):
     given = {"client": client, "store": store, "rounds": 1, "progress": events.append}
     frame = FRAME[["customer", "x", "y"]][:200]
@@ -62,6 +64,7 @@ def test_cv_and_search_say_it_once(client, store, events):
     assert said(events) == found.summary()["warnings"] == folds[0]["warnings"]
 
 
+@pytest.mark.thorough
 def test_each_remedy_ends_its_warning(files, train, events):
     mended = {"drop": ["Unnamed: 0", "same"], "id": "customer", "rounds": 1}
     for remedy in ({"categorical": ["day"]}, {"date_format": "%Y%m%d"}):

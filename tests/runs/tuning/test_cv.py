@@ -59,6 +59,7 @@ def test_five_folds_are_the_same_on_one_and_four_workers(cv, replay, tmp_path):
     assert one.std["validation"]["mlogloss"] == pytest.approx(np.std(scores, ddof=1))
 
 
+@pytest.mark.thorough
 def test_a_folds_bins_know_nothing_of_its_held_rows(cv, frame, store):
     from orchestrator.store.store import Store
 
@@ -68,6 +69,7 @@ def test_a_folds_bins_know_nothing_of_its_held_rows(cv, frame, store):
     assert [top < 1e6 for top in tops] == [f == found.predictions["fold"][700] for f in range(3)]
 
 
+@pytest.mark.thorough
 def test_rare_classes_reach_every_fold(cv, frame):
     rows = frame.assign(yes=frame.index.isin([100, 200, 300]))
     folds = cv(rows, "yes", **SMALL).predictions["fold"]
@@ -77,6 +79,7 @@ def test_rare_classes_reach_every_fold(cv, frame):
 @pytest.mark.parametrize(
     "how", [{"by": "shop"}, {"group": "query"}, {"validation": {"fraction": 0.1, "by": "shop"}}]
 )
+@pytest.mark.thorough
 def test_groups_stay_whole(how, cv, frame):
     folds = cv(frame, "yes", **SMALL, **how, params={"objective": "binary:logistic"}).predictions[
         "fold"
@@ -95,6 +98,7 @@ def test_without_strata_more_rows_move_none(cv, frame):
 
 
 @pytest.mark.parametrize("kind", ["number", "time", "text"])
+@pytest.mark.thorough
 def test_forward_folds_train_on_the_past_alone(kind, cv, replay, frame):
     when = {
         "number": frame["month"],
@@ -114,6 +118,7 @@ def test_forward_folds_train_on_the_past_alone(kind, cv, replay, frame):
     assert replay(found.folds[1]).identical
 
 
+@pytest.mark.thorough
 def test_predictions_keep_the_index_and_ids_of_the_rows_that_pass_the_filter(
     cv, frame, client, store
 ):
@@ -134,6 +139,7 @@ def test_predictions_keep_the_index_and_ids_of_the_rows_that_pass_the_filter(
     assert sorted(again.predictions["prediction"]) == sorted(found.predictions["prediction"])
 
 
+@pytest.mark.thorough
 def test_sparse_and_dask_data(cv, frame):
     import dask.dataframe
 
@@ -170,6 +176,7 @@ def test_folds_that_cannot_be_drawn_are_refused(options, message, cv, frame):
         cv(frame, "value", **SMALL | options)
 
 
+@pytest.mark.thorough
 def test_fewer_folds_leave_nothing_of_the_earlier_ones(cv, frame, tmp_path):
     cv(frame, "value", **SMALL | {"folds": 3}, out=(out := tmp_path / "out"))
     cv(frame, "value", **SMALL | {"folds": np.int64(2)}, predictions=False, out=out)

@@ -85,6 +85,7 @@ def test_it_prunes_what_optunas_median_pruner_would(done):
             study.tell(*asked.pop(0))
 
 
+@pytest.mark.thorough
 def test_each_trial_is_an_ordinary_run(done, train, tmp_path):
     found, out = done
     listed = orchestrator.list_runs(store=out.parent / "store")
@@ -99,6 +100,7 @@ def test_each_trial_is_an_ordinary_run(done, train, tmp_path):
         assert fresh.manifest.result == run.manifest.result
 
 
+@pytest.mark.thorough
 def test_a_search_that_was_stopped_goes_on(done, search):
     class Stop(Exception):
         pass
@@ -159,6 +161,7 @@ def test_an_edited_search_is_caught_though_resealed(edit, problem, done, tmp_pat
     assert problem in " ".join(orchestrator.verify(tmp_path / "search.json").problems)
 
 
+@pytest.mark.thorough
 def test_other_rows_or_another_optuna_are_named(search, replay, frame, monkeypatch):
     found = search(frame, "value", **SMALL)
     monkeypatch.setattr("orchestrator.runs.tuning.search_checks.OPTUNA_VERSION", "99")
@@ -179,6 +182,7 @@ def _count_loads():
     return before, len(matrix_cache._cache)
 
 
+@pytest.mark.thorough
 def test_a_grid_tries_each_point_and_loads_the_rows_once_for_each_worker(search, frame, client):
     space = {"max_depth": {"low": 1, "high": 3}, "eta": {"low": 0.1, "high": 0.3, "step": 0.2}}
     client.run(_count_loads)
@@ -212,6 +216,7 @@ def test_a_kept_matrix_changes_no_trial(search, train, frame, tmp_path):
     assert orchestrator.verify(found).ok
 
 
+@pytest.mark.thorough
 def test_trials_that_do_not_fit_one_worker_use_them_all(
     search, frame, monkeypatch, events, tmp_path
 ):

@@ -83,6 +83,7 @@ def test_selections_of_one_table_give_the_dataset_of_pandas(client, files, steps
     assert lazy == eager
 
 
+@pytest.mark.thorough
 def test_an_estimator_after_a_merge_trains_the_model_of_pandas(fit):
     big = pd.concat([LEFT.assign(a=LEFT.a + copy / 99) for copy in range(14)], ignore_index=True)
     table = merged(dask.dataframe.from_pandas(big, npartitions=6), "p2p")
@@ -92,6 +93,7 @@ def test_an_estimator_after_a_merge_trains_the_model_of_pandas(fit):
     assert (lazy.digest, lazy.metrics) == (eager.digest, eager.metrics)
 
 
+@pytest.mark.thorough
 def test_sets_that_are_drawn_from_one_shuffle_share_no_row(fit):
     table = merged(dask.dataframe.from_pandas(LEFT, npartitions=6), "p2p")
     first, second, third = table.random_split([0.5, 0.25, 0.25], random_state=0)
@@ -110,6 +112,7 @@ def test_a_random_step_runs_once_for_features_and_labels(fit):
     assert fit(table[FEATURES], table.y).run_.digest == fit(LEFT[FEATURES], LEFT.y).run_.digest
 
 
+@pytest.mark.thorough
 def test_arrays_that_dask_has_cut_apart_are_matched_by_position(client, files, store):
     table = dask.dataframe.read_parquet(files / "rows")
     expected = stored(client, store, LEFT[FEATURES], label=LEFT.y)

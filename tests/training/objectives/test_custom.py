@@ -67,6 +67,7 @@ def test_with_a_loss_the_guard_repairs_it(train):
         train(rows, **common, objective=own_code.gamma, guard="stop")
 
 
+@pytest.mark.thorough
 def test_replay_runs_code_only_when_it_is_given_or_allowed(frame, train, replay, client, tmp_path):
     run = train(frame, **SMALL, objective=own_code.lopsided, metric=own_code.close, out=tmp_path)
     recorded = json.loads((tmp_path / "manifest.json").read_text())["result"]["inputs"]["recipe"]
@@ -87,6 +88,7 @@ def test_replay_runs_code_only_when_it_is_given_or_allowed(frame, train, replay,
         replay(train(frame, **SMALL), objective=own_code.squared)
 
 
+@pytest.mark.thorough
 def test_a_changed_constant_is_another_run_and_reaches_the_workers(frame, train, monkeypatch):
     first = train(frame, **SMALL, objective=own_code.lopsided)
     assert train(frame, **SMALL, objective=own_code.lopsided).cached

@@ -200,6 +200,7 @@ def test_a_row_of_weight_zero_counts_for_nothing_even_if_its_error_is_infinite()
 
 
 @pytest.mark.parametrize("objective", ["binary:logistic", "multi:softprob", "reg:squarederror"])
+@pytest.mark.thorough
 def test_a_run_on_three_ranks_reports_the_metrics_of_all_rows(objective, train):
     frame, label = coded(6_000), LABELS[objective]
     sets = {"train": frame[:3_000], "validation": frame[3_000:4_500], "later": frame[4_500:]}

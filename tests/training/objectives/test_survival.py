@@ -130,6 +130,7 @@ def log_likelihood(params, rows, margin):
 
 @pytest.mark.parametrize("noise", NOISE)
 @pytest.mark.parametrize("reach", [1, 30, 300])
+@pytest.mark.thorough
 def test_the_aft_loss_and_gradient_are_scipys_far_into_the_tails(noise, reach):
     params, (rows, margin) = aft(noise), sample(aft(), ties=False)
     margin, step = margin * reach, 1e-5
