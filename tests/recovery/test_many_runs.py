@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -25,8 +26,13 @@ WORKFLOW = {
 
 
 def workers_of(driver):
-    """They are children of the fork server."""
-    return [worker for server in driver.children() for worker in server.children()]
+    """They are children of the fork server. The driver's other children, like git, come and go."""
+    workers = []
+    for child in driver.children():
+        with suppress(psutil.NoSuchProcess):
+            if "forkserver" in " ".join(child.cmdline()):
+                workers += child.children()
+    return workers
 
 
 @pytest.mark.parametrize("verb", ["cv", "search"])
