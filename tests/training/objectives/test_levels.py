@@ -425,7 +425,7 @@ def test_the_held_out_loss_and_coverage_are_within_stocks_spread(case, name, rea
 
     seeded = [params | {"seed": seed} for seed in range(8)]
     theirs = np.array([figures(stock_train(one, matrix, 60).predict(unseen)) for one in seeded])
-    runs = [train(rows, "y", params=one, rounds=60) for one in seeded[:3]]
+    runs = [train(rows, "y", params=one, rounds=60) for one in seeded]
     loss, coverage = np.mean([figures(values_of(run, held)) for run in runs], axis=0)
     low, high = theirs.min(axis=0), theirs.max(axis=0)
     print(f"\n{name} {case}: loss {loss:.5g}, stock {low[0]:.5g} to {high[0]:.5g}", end="; ")
