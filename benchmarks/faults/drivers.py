@@ -105,7 +105,7 @@ class Driver:
         found = []
         for pid in psutil.pids():
             with suppress(ProcessLookupError):
-                if os.getsid(pid) == self.pid and _status(pid) != psutil.STATUS_ZOMBIE:
+                if os.getsid(pid) == self.pid and not is_gone(pid):
                     found.append(pid)
         return found
 
@@ -142,12 +142,16 @@ class Driver:
 
 def kill(pid):
     os.kill(pid, signal.SIGKILL)
-    until(lambda: _status(pid) == psutil.STATUS_ZOMBIE, f"process {pid} to die")
+    until(lambda: is_gone(pid), f"process {pid} to die")
 
 
 def freeze(pid):
     os.kill(pid, signal.SIGSTOP)
     until(lambda: _status(pid) == psutil.STATUS_STOPPED, f"process {pid} to stop")
+
+
+def is_gone(pid):
+    return _status(pid) == psutil.STATUS_ZOMBIE
 
 
 def _status(pid):

@@ -130,8 +130,7 @@ def lay(trap, journal, name=None):
     _precede(RowSet, "reads", lambda *_: reach("load"))
     for matrix in (xgboost.DMatrix, xgboost.QuantileDMatrix):
         _precede(matrix, "__init__", lambda *_, **__: name and reach("matrix"))
-    for method in ("boost", "update"):
-        _precede(xgboost.Booster, method, boost)
+    before_each_round(boost)
 
 
 def checkpoint_by_rounds():
@@ -149,6 +148,12 @@ def checkpoint_by_rounds():
 def train_from_disk():
     """Whatever memory there is, and with a page for each chunk."""
     retries.must_use_disk, matrices.PAGE_CELLS = lambda *_: True, 1
+
+
+def before_each_round(first):
+    """Call `first` whenever XGBoost is about to grow a round in this process, in either engine."""
+    for method in ("boost", "update"):
+        _precede(xgboost.Booster, method, first)
 
 
 def _precede(owner, name, first):

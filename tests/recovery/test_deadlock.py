@@ -2,13 +2,11 @@
 
 import os
 
-import psutil
 import pytest
-import xgboost
 from distributed import get_worker
 
 from benchmarks.faults import traps
-from benchmarks.faults.drivers import until
+from benchmarks.faults.drivers import is_gone, until
 from orchestrator import Notice
 from tests.clusters import local_cluster, notices
 from tests.recovery.deadlock import miss_the_error, require_priority
@@ -21,13 +19,6 @@ def deadlocks(events):
     return [text for text in notices(events) if "deadlock" in text]
 
 
-def _is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 def _lay(journal):
     """In the first round of the first attempt, worker 0 dies and worker 1 misses the error."""
 
@@ -38,11 +29,10 @@ def _lay(journal):
             until(lambda: journal.entries("0") and journal.entries("1"), "both ranks")
             if name == "0":
                 os._exit(1)
-            until(lambda: _is_gone(journal.entries("0")[0]["pid"]), "the peer's death")
+            until(lambda: is_gone(journal.entries("0")[0]["pid"]), "the peer's death")
             miss_the_error()
 
-    for method in ("boost", "update"):
-        traps._precede(xgboost.Booster, method, before_a_round)
+    traps.before_each_round(before_a_round)
 
 
 def _train(bench, journal, place, events, client, then):
@@ -64,7 +54,7 @@ def test_its_worker_is_restarted_and_the_data_of_others_is_kept(bench, journal, 
     with local_cluster(3) as client:
         address = client.cluster.workers[1].worker_address
         (theirs,) = client.scatter(["not ours"], workers=[address])
-        replaced = lambda: _is_gone(journal.entries("1")[0]["pid"]) and len(client.nthreads()) == 3  # noqa: E731
+        replaced = lambda: is_gone(journal.entries("1")[0]["pid"]) and len(client.nthreads()) == 3  # noqa: E731
         _train(bench, journal, tmp_path, events, client, then=replaced)
         assert theirs.result() == "not ours"
     assert deadlocks(events) == [
@@ -78,10 +68,9 @@ def _outlast_the_deadlocked_worker(journal):
 
     def before_a_round(*_, **__):
         if found := journal.entries("0") and journal.entries("1"):
-            until(lambda: _is_gone(found[0]["pid"]), "the deadlocked worker's end")
+            until(lambda: is_gone(found[0]["pid"]), "the deadlocked worker's end")
 
-    for method in ("boost", "update"):
-        traps._precede(xgboost.Booster, method, before_a_round)
+    traps.before_each_round(before_a_round)
 
 
 @pytest.mark.parametrize("engine", ["portable", "pinned"])
@@ -102,6 +91,6 @@ def test_a_worker_that_nothing_would_replace_stays(bench, journal, tmp_path, eve
         _train(bench, journal, tmp_path, events, client, then=lambda: reported_deadlocks(client))
         wait_until_idle(client)
         assert ranks_left(client) == dict.fromkeys(client.nthreads(), 1)
-        assert not _is_gone(journal.entries("1")[0]["pid"])
+        assert not is_gone(journal.entries("1")[0]["pid"])
     (notice,) = deadlocks(events)
     assert "has no nanny, so restart it yourself" in notice
