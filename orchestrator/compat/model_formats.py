@@ -19,7 +19,6 @@ from orchestrator.compat.xgboost_versions import INSTALLED, NEWEST, PLAIN_OBJECT
 from orchestrator.errors import InternalError
 
 _VERSION = re.compile(rb"version\[#L\0{7}\x03i(.)i(.)i(.)\}\Z", re.DOTALL)
-_NO_CATEGORIES = re.compile(rb'"cats":\{"enc":\[\],"feature_segments":\[\],"sorted_idx":\[\]\}')
 _DROPPED_SETTINGS = {
     "reg_loss_param": {"scale_pos_weight": "1"},
     "poisson_regression_param": {"max_delta_step": "0.7"},
@@ -100,17 +99,21 @@ def _with_dart_weights(booster: dict[str, Any]) -> dict[str, Any]:
     return outer | {"weight_drop": weights}
 
 
-def with_categories(text: bytes, categories: list[list[str]]) -> bytes:
-    """Put `categories` into the JSON of a model that was trained on bare codes."""
-    stored = b'"cats":' + _as_xgboost_stores(categories)
-    text, count = _NO_CATEGORIES.subn(lambda _: stored, text)
-    if count != 1:
-        raise InternalError(f"XGBoost {xgboost.__version__} stores categories in a new way.")
-    return text
+def with_categories(content: bytes, categories: list[list[str]]) -> bytes:
+    """Put `categories` into the .ubj of a model on bare codes, with no names or attributes."""
+    first, following = ubjson.key("cats"), ubjson.key("gbtree_model_param")
+    donor = _model_with(categories)
+    try:
+        stored = donor[donor.index(first) : donor.rindex(following)]
+        start = content.index(first)
+        return content[:start] + stored + content[content.index(following, start) :]
+    except ValueError:
+        version = xgboost.__version__
+        raise InternalError(f"XGBoost {version} stores categories in a new way.") from None
 
 
-def _as_xgboost_stores(categories: list[list[str]]) -> bytes:
-    """Return XGBoost's JSON for these categories. It takes them only from data it trains on."""
+def _model_with(categories: list[list[str]]) -> bytes:
+    """Return a tiny model with these categories. XGBoost takes them only from data it trains on."""
     first = pa.array([0], pa.int32())
     columns = [
         pa.DictionaryArray.from_arrays(first, pa.array(words, pa.string()))
@@ -123,6 +126,4 @@ def _as_xgboost_stores(categories: list[list[str]]) -> bytes:
         np.zeros(1),
         enable_categorical=True,
     )
-    donor = xgboost.train({"max_depth": 1, "nthread": 1}, row, 1)
-    model = json.loads(donor.save_raw("json"))["learner"]["gradient_booster"]["model"]
-    return json.dumps(model["cats"]).encode()
+    return bytes(xgboost.train({"max_depth": 1, "nthread": 1}, row, 1).save_raw("ubj"))

@@ -13,6 +13,8 @@ from orchestrator.errors import InputError
 from orchestrator.records.schema import Schema
 
 _FORBIDDEN = {"[": "(", "]": ")", "<": "_lt_"}
+_SIGNED_NAN = b"\xff\xc0\x00\x00"
+"""The NaN that arithmetic gives on x86-64. On ARM64 it has no sign."""
 
 
 def load(content: bytes) -> Booster:
@@ -68,13 +70,22 @@ def stock_names(schema: Schema) -> list[str]:
 
 
 def finish(trained: Booster, schema: Schema, categories: list[list[str]]) -> bytes:
-    """Return model.ubj for a booster trained on bare codes. It holds nothing of the cluster."""
-    text = bytes(trained.save_raw("json"))
-    booster = load(model_formats.with_categories(text, categories) if any(categories) else text)
-    booster.set_attr(**dict.fromkeys(booster.attributes()))
-    booster.feature_names = stock_names(schema)
-    booster.feature_types = feature_types(categories)
-    return to_bytes(booster)
+    """Return model.ubj for a booster trained on bare codes, which this uses up.
+
+    The file holds nothing of the cluster.
+    """
+    trained.set_attr(**dict.fromkeys(trained.attributes()))
+    if any(categories):
+        trained = load(model_formats.with_categories(to_bytes(trained), categories))
+
+    def named(booster: Booster) -> bytes:
+        booster.feature_names = stock_names(schema)
+        booster.feature_types = feature_types(categories)
+        return to_bytes(booster)
+
+    content = named(trained)
+    # A trip through JSON drops the sign of a NaN, and keeps every other number.
+    return named(load(bytes(trained.save_raw("json")))) if _SIGNED_NAN in content else content
 
 
 def categories_of(booster: Booster) -> list[list[str]]:

@@ -1,9 +1,13 @@
+import json
+import struct
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 import xgboost
 
+from orchestrator.compat import ubjson
 from orchestrator.records.schema import Column, Schema
 from orchestrator.trees import model_file
 
@@ -71,3 +75,39 @@ def test_the_file_holds_nothing_of_the_training_process():
 def test_names_lose_what_xgboost_forbids_and_stay_distinct():
     names = dict.fromkeys(["a[0]", "a(0)", "a(0]", "x<1"], "number")
     assert model_file.stock_names(schema(**names)) == ["a(0)_", "a(0)", "a(0)__", "x_lt_1"]
+
+
+def with_leaves(booster, bits):
+    """The booster with other bits in its first leaves, which JSON could not have brought in."""
+    document = json.loads(booster.save_raw("json"))
+    (tree,) = document["learner"]["gradient_booster"]["model"]["trees"]
+    leaves = np.flatnonzero(np.array(tree["left_children"]) < 0)[: len(bits)].tolist()
+    assert len(leaves) == len(bits)
+    for at, leaf in enumerate(leaves):
+        tree["split_conditions"][leaf] = 12345.0 + at
+    content = model_file.to_bytes(model_file.load(json.dumps(document).encode()))
+    for at, own in enumerate(bits):
+        marker = struct.pack(">f", 12345.0 + at)
+        assert content.count(marker) == 1
+        content = content.replace(marker, struct.pack(">I", own))
+    return model_file.load(content)
+
+
+@pytest.mark.parametrize("words", [[], list("abcdefgh")])
+@pytest.mark.parametrize("nan", [0x7FC00000, 0xFFC00000], ids=["ARM64", "x86-64"])
+def test_the_file_is_that_of_the_first_release_which_went_through_json(words, nan):
+    layout = schema(age="number", tree="category" if words else "number")
+    edges = [0x80000000, 0x00000001, 0x007FFFFF, 0x7F7FFFFF, 0xFF800000, nan]
+    trained = with_leaves(trained_on_codes(np.arange(8)), edges)
+    assert struct.pack(">I", nan) in model_file.to_bytes(trained)
+    through_json = model_file.load(bytes(trained.save_raw("json")))
+    content = model_file.finish(trained, layout, [[], words])
+    assert content == model_file.finish(through_json, layout, [[], words])
+    assert model_file.categories_of(model_file.load(content)) == [[], words]
+
+
+def test_categories_may_be_spelled_like_the_members_around_them():
+    words = sorted(ubjson.key(name).decode() for name in ("cats", "gbtree_model_param"))
+    layout = schema(age="number", tree="category")
+    content = model_file.finish(trained_on_codes(np.arange(2)), layout, [[], words])
+    assert model_file.categories_of(model_file.load(content)) == [[], words]

@@ -154,7 +154,7 @@ def _with_text_categories(booster: Booster, where: str) -> Booster:
         )
     own = model_file.categories_of(booster)
     words = [[unicodedata.normalize("NFC", str(word)) for word in each] for each in own]
-    text = bytes(grafting.bare(booster, own).save_raw("json"))
-    spelled = model_file.load(model_formats.with_categories(text, words))
+    bare = model_file.to_bytes(grafting.bare(booster, own))
+    spelled = model_file.load(model_formats.with_categories(bare, words))
     spelled.feature_names, spelled.feature_types = booster.feature_names, booster.feature_types
     return spelled
