@@ -8,7 +8,6 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -36,16 +35,19 @@ _SAMPLED_CHUNKS, _SAMPLED_ROWS = 4, 2**14
 
 
 @dataclass(frozen=True)
-class _Side:
-    """What a task needs of a set of rows. That leaves out its long list of chunks."""
+class _Table:
+    """What a task needs of a table and its split. That leaves out its long list of chunks."""
 
     store: Folder
     schema: Schema
     split: Split | None
     strata: Strata | None
-    held: bool
     by_id: bool
     columns: Sequence[Column] | None
+
+
+_Keys = list[tuple[U64, U64]]
+"""For each chunk of a batch, the keys of its training rows and of its held-out rows."""
 
 
 def count_overlap(
@@ -61,24 +63,37 @@ def count_overlap(
     Content is compared in `columns`, by default each table's features and label.
     """
 
-    def each(task: Any, rows: RowSet, *more: Any, step: int = 1) -> list[Future[Any]]:
-        side = _Side(
-            rows.store, rows.dataset.layout, rows.split, rows.strata, rows.held, by_id, columns
-        )
-        chosen = rows.dataset.model_copy(update={"chunks": rows.dataset.chunks[::step]})
-        batches = chunk_batches(chosen)
-        return [cluster.submit(task, side, refs, *more) for refs in batches]
-
-    def sample(rows: RowSet) -> Future[Any]:
-        step = -(-len(rows.dataset.chunks) // _SAMPLED_CHUNKS)
-        return cluster.submit(_joined, each(_keys, rows, step=step), _SAMPLED_ROWS)
-
     def count() -> list[Overlap]:
-        sets = [cluster.submit(_joined, each(_keys, rows), None) for rows in scored.values()]
-        samples = list(map(sample, trained))
+        keys: dict[tuple[str, Split | None], list[Future[_Keys]]] = {}
+        for rows in (*scored.values(), *trained):  # the two sides of a split share one pass
+            if (name := (rows.dataset.id, rows.split)) not in keys:
+                schema, batches = rows.dataset.layout, chunk_batches(rows.dataset)
+                table = _Table(rows.store, schema, rows.split, rows.strata, by_id, columns)
+                keys[name] = [cluster.submit(_keys, table, refs) for refs in batches]
+
+        def gathered(rows: RowSet, step: int = 1, most: int | None = None) -> Future[U64]:
+            """Bring together the keys in every `step`-th chunk."""
+            parts, first = [], 0
+            batches = chunk_batches(rows.dataset)
+            for batch, refs in zip(keys[rows.dataset.id, rows.split], batches, strict=True):
+                if (start := -first % step) < len(refs):
+                    parts.append(cluster.submit(_of_side, batch, rows.held, start, step))
+                first += len(refs)
+            return cluster.submit(_joined, parts, most)
+
+        def sample(rows: RowSet) -> Future[U64]:
+            return gathered(rows, -(-len(rows.dataset.chunks) // _SAMPLED_CHUNKS), _SAMPLED_ROWS)
+
+        def looked_up(rows: RowSet) -> Future[I64]:
+            batches = keys[rows.dataset.id, rows.split]
+            hits = [cluster.submit(_look_up, batch, rows.held, wanted) for batch in batches]
+            return cluster.submit(_added, wanted, hits)
+
+        sets, samples = list(map(gathered, scored.values())), list(map(sample, trained))
         wanted = cluster.submit(_distinct, [*sets, *samples])
-        found = [cluster.submit(_added, wanted, each(_look_up, rows, wanted)) for rows in trained]
-        tasks = [cluster.submit(_tally, keys, wanted, found, samples, by_id) for keys in sets]
+        found = list(map(looked_up, trained))
+        keys.clear()  # a batch's keys then go as soon as they have been looked up
+        tasks = [cluster.submit(_tally, own, wanted, found, samples, by_id) for own in sets]
         return cluster.gather(tasks, "Comparing rows")
 
     return dict(zip(scored, cluster.retrying(count), strict=True))
@@ -92,25 +107,25 @@ def _comparable(words: pa.Array, column: Column) -> pa.Array:
     return respelled(words)
 
 
-def _keys(side: _Side, refs: list[ChunkRef]) -> U64:
-    return np.hstack([_chunk_keys(side, ref) for ref in refs])
+def _keys(table: _Table, refs: list[ChunkRef]) -> _Keys:
+    return [_chunk_keys(table, ref) for ref in refs]
 
 
-def _chunk_keys(side: _Side, ref: ChunkRef) -> U64:
-    """Return the row keys and the group keys of the side's rows in one chunk, as two rows."""
-    schema = side.schema
-    chunk = read_chunk(side.store, ref, schema)
-    mine = sides(chunk, schema, side.split, side.strata)[side.held]
+def _chunk_keys(table: _Table, ref: ChunkRef) -> tuple[U64, U64]:
+    """Return the row keys and the group keys, as two rows, for each side of the split."""
+    schema = table.schema
+    chunk = read_chunk(table.store, ref, schema)
+    training, held = sides(chunk, schema, table.split, table.strata)
     ids = sorted(schema.positions("id"), key=lambda at: schema.columns[at].name)
     content = [*schema.positions("feature"), *schema.positions("label")]
-    if side.columns is not None:
+    if table.columns is not None:
         places = {column: at for at, column in enumerate(schema.columns)}
-        content = [places[column] for column in side.columns]
-    named = ids if side.by_id else content
+        content = [places[column] for column in table.columns]
+    named = ids if table.by_id else content
     used, stored = {*named, *schema.positions("group")}, chunk.vocabularies
     words = {at: _comparable(stored[at], schema.columns[at]) for at in used & stored.keys()}
     chunk, keys = replace(chunk, vocabularies=words), np.full((2, ref.rows), _NO_KEY, np.uint64)
-    if side.by_id:
+    if table.by_id:
         has_id = np.logical_or.reduce([chunk.codes(at) >= 0 for at in ids])
         keys[0, has_id] = column_hashes(chunk, schema, ids)[has_id]
     else:
@@ -118,7 +133,11 @@ def _chunk_keys(side: _Side, ref: ChunkRef) -> U64:
     for at in schema.positions("group"):
         (name,) = hash_text(pa.array([schema.columns[at].name]))
         keys[1] = hashing.draw(column_hashes(chunk, schema, [at]), int(name))
-    return keys[:, mine]
+    return keys.compress(training, axis=1), keys.compress(held, axis=1)
+
+
+def _of_side(keys: _Keys, held: bool, start: int = 0, step: int = 1) -> U64:
+    return np.hstack([both[held] for both in keys[start::step]])
 
 
 def _joined(parts: list[U64], most: int | None) -> U64:
@@ -127,12 +146,14 @@ def _joined(parts: list[U64], most: int | None) -> U64:
 
 
 def _distinct(sets: list[U64]) -> U64:
-    return np.unique(np.hstack(sets))
+    keys = np.sort(np.hstack(sets), axis=None)  # np.unique would hash them, at 20 times the cost
+    distinct: U64 = keys[np.r_[True, keys[1:] != keys[:-1]]]
+    return distinct
 
 
-def _look_up(side: _Side, refs: list[ChunkRef], wanted: U64) -> tuple[I64, I64]:
+def _look_up(batch: _Keys, held: bool, wanted: U64) -> tuple[I64, I64]:
     """Return which of the `wanted` keys the chunks' rows have, and how often."""
-    keys, counts = np.unique(_keys(side, refs), return_counts=True)
+    keys, counts = np.unique(_of_side(batch, held), return_counts=True)
     places = np.searchsorted(wanted, keys) % len(wanted)
     hit = (wanted[places] == keys) & (keys != _NO_KEY)
     return places[hit], counts[hit]

@@ -153,3 +153,17 @@ def test_a_parent_whose_rows_are_gone_is_named(train, events, tmp_path):
     run = train(rows(300, 600, 1), **SMALL, parent=tmp_path / "parent", validation=rows(0, 300)[:9])
     assert run.manifest.provenance.overlap["validation"].unchecked == [parent.manifest.result.run]
     assert "was not compared" in about_overlap(events)[0]
+
+
+@pytest.mark.thorough
+def test_the_two_sides_of_a_split_in_many_chunks_are_compared_as_pandas_does(train, monkeypatch):
+    monkeypatch.setattr(shuffle, "CHUNK_CELLS", 2**11)
+    frame = rows(0, 12_000).assign(x=lambda f: f.x.round(2), y=lambda f: f.y.round(1))
+    later, columns = frame.household >= 900, [*FEATURES, "y"]
+    run = train(frame, **SMALL, validation={"column": "household", "from": 900}, workers=3)
+    assert len(run.manifest.result.inputs.dataset.chunks) > 16  # so several tasks read them
+    found = run.manifest.provenance.overlap["validation"]
+    assert (found.rows, found.of) == (shared(frame[later], frame[~later], columns), 3_000)
+    assert found.repeated == pytest.approx(
+        frame[~later].duplicated(columns, False).mean(), abs=0.03
+    )
