@@ -78,20 +78,13 @@ class Evaluator:
     def map_blocks(self, work: Callable[[slice], T]) -> list[T]:
         """Run `work` on each block of rows, in threads. A block fits in a core's cache."""
 
-        def quietly(blocks: list[slice]) -> list[T]:
+        def quietly(block: slice) -> T:
             with np.errstate(all="ignore"):
-                return list(map(work, blocks))
+                return work(block)
 
-        count = len(self._blocks)
-        threads = min(self._comm.threads, count // 2)  # one block does not repay a thread
-        if threads < 2:
-            return quietly(self._blocks)
-        own, *others = (
-            self._blocks[count * at // threads : count * (at + 1) // threads]
-            for at in range(threads)
-        )
-        pending = [self._pool.submit(quietly, blocks) for blocks in others]
-        return quietly(own) + [result for future in pending for result in future.result()]
+        if self._comm.threads < 2 or len(self._blocks) < 4:  # so few do not repay a thread
+            return list(map(quietly, self._blocks))
+        return list(self._pool.map(quietly, self._blocks))
 
     def objective(self, margin: F32, block: slice, totals: Any) -> Objective:
         rows = self._block_rows[block.start]

@@ -1,6 +1,5 @@
 """Rebuilding single rounds of a portable run, each from the recorded trees before it."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from xgboost import Booster
@@ -10,7 +9,7 @@ from orchestrator.events import Progress
 from orchestrator.records.base import Metrics
 from orchestrator.training.job import Job
 from orchestrator.training.portable.loading import loaded
-from orchestrator.training.portable.rank import PortableRank
+from orchestrator.training.portable.rank import PortableRank, round_threads
 from orchestrator.trees import model_file
 from orchestrator.trees.forest import Forest
 
@@ -36,7 +35,7 @@ class Rebuilt:
 
 def audit_rank(task: tuple[Job, AuditPlan], comm: Communicator) -> Rebuilt:
     job, plan = task
-    with loaded(job, comm) as shard, comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
+    with loaded(job, comm) as shard, comm.connected(), round_threads(job, comm) as pool:
         return _Auditor(job, comm, shard, pool).audit(plan)
 
 

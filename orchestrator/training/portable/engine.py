@@ -1,6 +1,5 @@
 """The portable engine: the same model on any number of ranks."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from orchestrator.cluster.cluster import Cluster, Worker
@@ -10,7 +9,7 @@ from orchestrator.records.manifest import Inputs
 from orchestrator.training.engine import Engine
 from orchestrator.training.job import Job, TrainingResult
 from orchestrator.training.portable.loading import loaded
-from orchestrator.training.portable.rank import PortableRank
+from orchestrator.training.portable.rank import PortableRank, round_threads
 
 _THREADED_CELLS = 2**13
 """With fewer values than this on a rank, a second thread costs more than it saves."""
@@ -33,5 +32,5 @@ class PortableEngine(Engine):
 def _train_rank(job: Job, comm: Communicator) -> TrainingResult:
     if job.sets["train"].present < _THREADED_CELLS * comm.size:
         comm = replace(comm, threads=1)
-    with loaded(job, comm) as shard, comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
+    with loaded(job, comm) as shard, comm.connected(), round_threads(job, comm) as pool:
         return PortableRank(job, comm, shard, pool).train()

@@ -1,7 +1,7 @@
 """One rank's rounds: XGBoost grows the trees, from our bins and our exact gradients."""
 
 import time
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from xgboost import Booster
 
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.compat.xgboost_booster import reseed_column_sampler
+from orchestrator.compat.xgboost_threads import xgboost_threads
 from orchestrator.exact.arrays import I64
 from orchestrator.records.manifest import Repair
 from orchestrator.training import boosters, matrices
@@ -29,6 +30,11 @@ from orchestrator.trees.forest import Forest
 
 AHEAD_SECONDS = 0.05
 """For how long a single rank grows rounds before it reads their trees."""
+
+
+def round_threads(job: Job, comm: Communicator) -> Executor:
+    """Return the threads for gradients and metrics. A user's own function might call XGBoost."""
+    return xgboost_threads(comm.threads) if job.code is None else ThreadPoolExecutor(comm.threads)
 
 
 class _Grown(NamedTuple):

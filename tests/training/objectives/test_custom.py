@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import xgboost
 
 import orchestrator
 from orchestrator import DivergedError, InputError
@@ -252,3 +253,20 @@ def test_the_command_imports_a_module_beside_the_workflow(frame, tmp_path):
     assert command("replay", "run", cwd=tmp_path).returncode == 2
     assert not (tmp_path / "imported").exists()
     assert command("replay", "run", "--allow-code", cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.thorough
+@pytest.mark.exactness
+def test_threads_change_no_tree_and_a_function_on_them_may_call_xgboost(train, tmp_path):
+    def softmax(label, margin):
+        rows = np.zeros((5_000, 2))
+        xgboost.train({"nthread": 2}, xgboost.DMatrix(rows, rows[:, 0]), 1).inplace_predict(rows)
+        return own_code.softmax(label, margin)
+
+    many = table(60_000)  # several blocks for each thread
+    common = SMALL | {"label": "kind", "params": {"objective": "multi:softprob", "subsample": 0.8}}
+    apart = train(many, **common, workers=3, threads=1, store=tmp_path / "apart")
+    built_in = train(many, **common, threads=2)
+    own = train(many, **common, threads=2, objective=softmax)
+    assert apart.digest == built_in.digest == own.digest
+    assert apart.metrics == built_in.metrics
