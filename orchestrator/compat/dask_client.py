@@ -52,6 +52,9 @@ def new_client(kind: type[C], target: Any, **options: Any) -> C:
         with suppress(Exception):
             _discard(client)
         raise
+    # Dask holds a message back until 10 ms after the last, and each step of a run would wait so.
+    # With a short wait in place of none, its timer can go off as the client closes, and is logged.
+    client.scheduler_comm.interval = 0
     return cast(C, client)
 
 

@@ -64,3 +64,11 @@ def test_the_schedulers_identity_lists_more_than_five_workers_when_asked():
     assert len(found) == 6
     assert all({"name", "host", "nthreads", "nanny"} <= set(facts) for facts in found.values())
     assert dask_client.worker_info(client, 30) is None
+
+
+def test_our_clients_send_without_the_wait_that_dask_batches_by(client):
+    with Client(client.scheduler.address, set_as_default=False) as plain:
+        assert plain.scheduler_comm.interval > 0
+    with dask_client.same_scheduler(client) as ours:
+        assert ours.scheduler_comm.interval == 0
+        assert ours.gather([ours.submit(abs, -at) for at in range(20)]) == list(range(20))
