@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
+from typing import Any
 
 from orchestrator.records.base import Record
 from orchestrator.records.manifest import Repair, Round
@@ -33,6 +34,13 @@ class History:
             if not self.is_complete:
                 self.add(entry)
         self.repairs = [repair for repair in repairs if repair.round < len(self.rounds)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Send the rounds as plain values, which pickle many times as fast as records."""
+        return vars(self) | {"rounds": list(map(vars, self.rounds))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, rounds=list(map(Round.model_validate, state["rounds"])))
 
     def add(self, entry: Round) -> None:
         if self.recipe.early_stopping:

@@ -45,7 +45,9 @@ def label_arguments(rows: "Rows") -> dict[str, Any]:
 
 
 class _BlockIter(DataIter):
-    def __init__(self, blocks: Iterable[Matrix], types: list[str], cache: str | None) -> None:
+    def __init__(
+        self, blocks: Iterable[Matrix], types: list[str] | None, cache: str | None
+    ) -> None:
         super().__init__(cache_prefix=cache, on_host=False)
         self._blocks, self._types, self._paged = blocks, types, cache is not None
         self._left: Iterator[Matrix] | None = None
@@ -100,7 +102,8 @@ def binned(
     sizes = [len(column) for column in columns]
     rows, column_starts = np.concatenate(list(map(np.arange, sizes))), np.cumsum([0, *sizes])
     edges_alone = scipy.sparse.csc_matrix((np.concatenate(columns), rows, column_starts)).tocsr()
-    types = feature_types(bins.categories)
+    # XGBoost copies the types in every round, which tells on wide data. By default all are numbers.
+    types = feature_types(bins.categories) if any(bins.categories) else None
     options: dict[str, Any] = {"max_bin": max_bin, "nthread": threads, "enable_categorical": True}
     reference = QuantileDMatrix(edges_alone, feature_types=types, **options)
     kind = ExtMemQuantileDMatrix if folder else QuantileDMatrix

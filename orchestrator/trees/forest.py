@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from pydantic_core import from_json
 from xgboost import Booster
 
 from orchestrator.records.base import digest_of, sha256
@@ -23,7 +24,7 @@ class Forest:
 
     @classmethod
     def of(cls, booster: Booster) -> "Forest":
-        learner = json.loads(booster.save_raw("json"))["learner"]
+        learner = from_json(booster.save_raw("json"))["learner"]  # json.loads is a lot slower
         outer = learner["gradient_booster"]
         model = outer.get("gbtree", outer)["model"]  # XGBoost 3.2 wraps DART around a gbtree
         trees = list(map(Tree.from_json, model["trees"], model["tree_info"]))
