@@ -5,6 +5,7 @@ for a round. Each pass has another seed, which with no sampling is another run o
 
 Stock XGBoost runs twice: with its own objective, and with gradients handed in from NumPy. A
 portable run has to hand them in too, so the second shows what XGBoost charges for that alone.
+One more pass finds how much of our own time is spent inside XGBoost.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import xgboost
 import orchestrator
 from benchmarks.generated import dense
 from benchmarks.measure import hardware, in_turns
+from benchmarks.xgboost_clock import share_in_xgboost
 
 
 def _regression(rows, width):
@@ -92,20 +94,21 @@ def main():
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    orchestrator.start_cluster(1)
+    client = orchestrator.start_cluster(1)
     x, y = _regression(300, 6)
     with TemporaryDirectory() as store:  # the first fit also imports
         orchestrator.Regressor(n_estimators=2, store=store).fit(x, y)
         xgboost.XGBRegressor(n_estimators=2).fit(x, y)
     print(f"{hardware()}; medians of {options.repeats}")
-    print("\n| | Seconds | Stock XGBoost | Ratio | With NumPy's gradients | Ratio |")
-    print("|---|" + "--:|" * 5)
+    print("\n| | Seconds | Stock XGBoost | Ratio | With NumPy's gradients | Ratio | In XGBoost |")
+    print("|---|" + "--:|" * 6)
     for name in options.cases:
         with TemporaryDirectory() as store:
             title, sides = CASES[name](store)
             ours, *peers = in_turns(sides, options.repeats)
+            share = share_in_xgboost(client, partial(sides[0], options.repeats))
         cells = "".join(f" {peer:.2f} | {ours / peer:.2f} |" for peer in peers)
-        print(f"| {title} | {ours:.2f} |{cells}", flush=True)
+        print(f"| {title} | {ours:.2f} |{cells} {share:.0%} |", flush=True)
 
 
 if __name__ == "__main__":
