@@ -31,7 +31,6 @@ WITHOUT = {
     ),
     "hiding scikit-learn": "startup.hide_sklearn = int",
     "collecting rarely": "startup.collect_rarely = int",
-    "resting OpenBLAS's threads": "startup.rest_blas_threads = int",
     "freezing the heap": "startup.freeze_heap = int",
 }
 

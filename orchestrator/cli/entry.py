@@ -74,7 +74,6 @@ def _take_over_process() -> None:
     # Jupyter passes on a backend that this Python may lack, and matplotlib would refuse to load.
     os.environ.pop("MPLBACKEND", None)
     startup.collect_rarely()
-    startup.rest_blas_threads()
     if "--allow-code" not in sys.argv:  # the user's code may need it
         startup.hide_sklearn()
 

@@ -4,7 +4,6 @@ All of them change the whole process, so only the command line and the fork serv
 """
 
 import gc
-import os
 import sys
 
 _USUAL_THRESHOLD = gc.get_threshold()[0]
@@ -18,11 +17,6 @@ def hide_sklearn() -> None:
 def reveal_sklearn() -> None:
     if sys.modules.get("sklearn") is None:
         sys.modules.pop("sklearn", None)
-
-
-def rest_blas_threads() -> None:
-    """Have OpenBLAS's threads sleep at once. NumPy's and SciPy's would spin through the imports."""
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # 2^4 cycles, which is its least
 
 
 def collect_rarely() -> None:
