@@ -8,8 +8,10 @@ timeout, and no socket can end it. The rank's C++ stack holds its matrices, so o
 process frees them.
 """
 
+import asyncio
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,6 +26,8 @@ _THREADS = Path("/proc/self/task")
 LOOP = ">lw"
 """XGBoost names its loop thread as the thread that starts it, with this at the end."""
 _LOOK_SECONDS = 1.0
+_ENDING_SECONDS = 0.6
+"""Time enough to break a cancelled rank's connections, but not yet to restart its worker."""
 
 
 class RankThread:
@@ -76,10 +80,23 @@ _watched: dict[RankThread, str] = {}
 """The ranks that run in this process, each with its topic."""
 
 
-def is_due_to_restart(topic: str, *, dask_worker: Worker) -> bool:
-    """Tell whether a rank under `topic` looks deadlocked, on a worker that has a nanny."""
-    ranks = [rank for rank, its_topic in _watched.copy().items() if its_topic == topic]
-    return bool(dask_worker.nanny) and any(rank.is_stranded() for rank in ranks)
+async def is_due_to_restart(topic: str, *, dask_worker: Worker) -> bool:
+    """Tell whether a rank under `topic` looks deadlocked, on a worker that has a nanny.
+
+    One that still runs is given a moment, since it may deadlock as its connections are broken.
+    """
+
+    def ranks() -> list[RankThread]:
+        return [rank for rank, its_topic in _watched.copy().items() if its_topic == topic]
+
+    if not dask_worker.nanny:
+        return False
+    if any(rank.is_stranded() for rank in ranks()):
+        return True
+    deadline = time.monotonic() + _ENDING_SECONDS
+    while ranks() and time.monotonic() < deadline:
+        await asyncio.sleep(0.02)
+    return any(rank.is_stranded() for rank in ranks())
 
 
 @contextmanager

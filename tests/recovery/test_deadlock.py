@@ -8,6 +8,7 @@ from distributed import get_worker
 from benchmarks.faults import traps
 from benchmarks.faults.drivers import is_gone, until
 from orchestrator import Notice
+from orchestrator.compat.xgboost_deadlock import RankThread
 from tests.clusters import local_cluster, notices
 from tests.recovery.deadlock import miss_the_error, require_priority
 from tests.recovery.harm import bare_cluster, ranks_left, reported_deadlocks, train, wait_until_idle
@@ -19,8 +20,19 @@ def deadlocks(events):
     return [text for text in notices(events) if "deadlock" in text]
 
 
-def _lay(journal):
-    """In the first round of the first attempt, worker 0 dies and worker 1 misses the error."""
+def _lay(journal, late=False):
+    """In the first round of the first attempt, worker 0 dies and worker 1 misses the error.
+
+    With `late`, it does so only once the next attempt has looked at it and found nothing wrong.
+    """
+    is_stranded = RankThread.is_stranded
+
+    def looked_at(rank):
+        found = is_stranded(rank)
+        journal.raise_flag("looked at")
+        return found
+
+    RankThread.is_stranded = looked_at
 
     def before_a_round(*_, **__):
         name = str(get_worker().name)
@@ -30,6 +42,7 @@ def _lay(journal):
             if name == "0":
                 os._exit(1)
             until(lambda: is_gone(journal.entries("0")[0]["pid"]), "the peer's death")
+            until(lambda: not late or journal.has_flag("looked at"), "the next attempt")
             miss_the_error()
 
     traps.before_each_round(before_a_round)
@@ -73,11 +86,12 @@ def _outlast_the_deadlocked_worker(journal):
     traps.before_each_round(before_a_round)
 
 
+@pytest.mark.parametrize("late", [False, True], ids=["at once", "late"])
 @pytest.mark.parametrize("engine", ["portable", "pinned"])
-def test_it_costs_no_second_restart(bench, journal, tmp_path, events, engine):
+def test_it_costs_no_second_restart(bench, journal, tmp_path, events, engine, late):
     require_priority()
     with local_cluster(2) as client:
-        client.run(_lay, journal)
+        client.run(_lay, journal, late)
         client.run(_outlast_the_deadlocked_worker, journal)
         run = train(bench, engine, tmp_path, events, client=client, workers=2)
     assert len(deadlocks(events)) == 1

@@ -191,6 +191,7 @@ def reserve_workers(
             cluster.wait_until(reserved, addresses)
             yield worker_group
         except CommClosedError:
+            cluster.deadlocks.are_possible = True
             cluster.check(addresses)
             raise Interrupted("a connection to the scheduler broke") from None
         except OrchestratorError:
