@@ -50,6 +50,14 @@ class Worker:
     """Dask's memory limit for the worker, in bytes, or 0 if it has none."""
 
 
+@dataclass(frozen=True)
+class Slot:
+    """A share of a worker. Runs of one `batch` may hold a worker together, in different slots."""
+
+    batch: str
+    number: int
+
+
 class Cluster:
     def __init__(self, client: Client, placement: Placement, listener: Listener) -> None:
         self.client, self.placement, self.listener = client, placement, listener
@@ -70,6 +78,8 @@ class Cluster:
         self.demand: Demand | None = None
         """What has been asked of a cluster that may be adaptive."""
         self.deadlocks = Deadlocks(client, self.notify)
+        self.slot: Slot | None = None
+        """The share of its one worker that a run reserves. None stands for whole workers."""
 
     @property
     def is_ours(self) -> bool:

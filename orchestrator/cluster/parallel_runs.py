@@ -1,13 +1,15 @@
-"""Training several runs at once, each on a worker of its own."""
+"""Training several runs at once, each on a worker of its own, or on a share of one."""
 
 import queue
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import product
+from secrets import token_hex
 from typing import Any, TypeVar
 
-from orchestrator.cluster.cluster import Cluster, Worker
+from orchestrator.cluster.cluster import Cluster, Slot, Worker
 from orchestrator.errors import ClusterError
 from orchestrator.events import Event
 
@@ -36,17 +38,33 @@ class OneWorkerView(Cluster):
         return super()._worker_info()
 
 
+@dataclass(frozen=True)
+class Sharing:
+    """How many runs a worker trains at once, and the threads of each."""
+
+    runs: int
+    threads: int
+
+
 def run_in_parallel(
-    cluster: Cluster, lanes: int, work: Callable[[Cluster, T], R], items: Sequence[T]
+    cluster: Cluster,
+    workers: int,
+    work: Callable[[Cluster, T], R],
+    items: Sequence[T],
+    sharing: Sharing | None = None,
 ) -> list[R]:
-    """Call `work` on each item, `lanes` at a time, and return the results in order.
+    """Call `work` on each item, on so many `workers` at a time, and return the results in order.
 
     Events reach the listener on the calling thread. The first error ends all of the work.
     """
     events, ended = queue.SimpleQueue[Event](), threading.Event()
     free = queue.SimpleQueue[OneWorkerView]()
-    for number in range(lanes):
-        free.put(OneWorkerView(cluster, number, events.put, ended))
+    batch = token_hex(16)
+    for slot, number in product(range(sharing.runs if sharing else 1), range(workers)):
+        free.put(view := OneWorkerView(cluster, number, events.put, ended))
+        if sharing:
+            view.slot = Slot(batch, slot)
+            view.placement = replace(view.placement, threads=sharing.threads)
 
     def in_lane(item: T) -> R:
         lane = free.get()
@@ -55,7 +73,7 @@ def run_in_parallel(
         finally:
             free.put(lane)
 
-    pool = ThreadPoolExecutor(lanes, "orchestrator-lane")
+    pool = ThreadPoolExecutor(free.qsize(), "orchestrator-lane")
     try:
         futures = [pool.submit(in_lane, item) for item in items]
         while True:

@@ -6,7 +6,6 @@ a grid its histograms do not depend on the order of the rows or on who holds the
 """
 
 import math
-from operator import lshift
 
 import numpy as np
 
@@ -33,15 +32,20 @@ def count_exponents(values: F32) -> I64:
     return total
 
 
+@kernel
 def quantum(counts: I64) -> float:
     """Return the grid spacing q for values with these exponents, so that sum(abs) <= 2^52 q.
 
     That leaves 2^52 q for rounding, which adds at most q to each value.
     """
-    # A value with the stored exponent e is below 2^(e - 126).
-    (present,) = counts[:-1].nonzero()
-    bound = sum(map(lshift, counts[present].tolist(), present.tolist()))
-    return math.ldexp(1.0, max((bound - 1).bit_length() - 126 - 52, -126))
+    # A value with the stored exponent e is below 2^(e - 126). Their sum is added up bit by bit.
+    carried, highest, ones = 0, 0, 0
+    for exponent in range(EXPONENTS + 64):
+        carried += counts[exponent] if exponent < EXPONENTS - 1 else 0
+        if carried & 1:
+            highest, ones = exponent, ones + 1
+        carried >>= 1
+    return math.ldexp(1.0, max(highest + (ones > 1) - 126 - 52, -126))
 
 
 def snap(values: F32, spacing: float) -> F32:

@@ -25,7 +25,8 @@ def finish_model(cluster: Cluster, job: Job, trained: TrainingResult) -> tuple[R
     if params["booster"] == "dart":
         forest = Forest.of(booster)
     else:
-        booster = model_file.sliced(booster, 0, best + 1)
+        if best + 1 < booster.num_boosted_rounds():
+            booster = model_file.sliced(booster, 0, best + 1)
         forest = Forest.of_round(booster, 0)
     if job.inherited is not None:
         booster = grafting.joined([model_file.load(job.inherited), booster], like=booster)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator.errors import StoreError
-from orchestrator.records.base import Digest, Record, canonical_json, sha256
+from orchestrator.records.base import Digest, Record, sha256
 from orchestrator.records.manifest import Repair, Round
 from orchestrator.store.folder import Folder
 
@@ -34,7 +34,7 @@ def save_checkpoint(store: Folder, id: str, checkpoint: Checkpoint) -> None:
     state = _State(id=id, model_sha256=sha256(checkpoint.model), history=history, repairs=repairs)
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        archive.writestr(zipfile.ZipInfo("state.json"), canonical_json(state.plain()))
+        archive.writestr(zipfile.ZipInfo("state.json"), state.model_dump_json(exclude_none=True))
         archive.writestr(zipfile.ZipInfo("model.ubj"), checkpoint.model)
     store.write(f"checkpoints/{id}/{len(history):010}.zip", content.getvalue())
     # The checkpoint counts even if an old one must stay. Those go last, and hold up no other.

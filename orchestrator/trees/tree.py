@@ -1,5 +1,7 @@
 """One tree of an XGBoost model, as arrays indexed by node."""
 
+import math
+import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +11,10 @@ import numpy as np
 
 from orchestrator.errors import quoted
 from orchestrator.exact.arrays import F32, I32, Mask, Matrix
+
+_INTEGER, _FLOAT = np.dtype("<i4"), np.dtype("<f4")
+_ZERO = np.zeros((), np.float32)
+"""Adding it turns -0 into 0."""
 
 
 @dataclass(frozen=True)
@@ -78,16 +84,20 @@ class Tree:
         return np.array(found, np.int32)
 
     @cached_property
+    def _is_split(self) -> Mask:
+        return self.left.take(self.nodes) >= 0
+
+    @cached_property
     def leaves(self) -> I32:
         """Every leaf, whether or not a row reaches it."""
-        return self.nodes[self.left[self.nodes] < 0]
+        return self.nodes[~self._is_split]
 
     @cached_property
     def worst_leaf(self) -> tuple[int, float]:
         """The leaf with the largest absolute value, and that value. NaN counts as the largest."""
-        sizes = np.abs(self.values[self.leaves]).max(axis=1)
-        at = sizes.argmax()
-        return int(self.leaves[at]), float(sizes[at])
+        sizes = np.abs(self.values.take(self.leaves, 0))
+        at = int(sizes.argmax())
+        return self.leaves.item(at // sizes.shape[1]), sizes.item(at)
 
     def scaled(self, factor: float) -> "Tree":
         """Return the tree with its leaves multiplied by `factor`, in float32."""
@@ -96,26 +106,31 @@ class Tree:
 
     def meaning(self) -> bytes:
         """Serialise all that decides a prediction, and nothing else, for the digest."""
-        is_split = self.left[self.nodes] >= 0
-        splits = self.nodes[is_split]
-        categorical = np.array([node in self.categories for node in splits.tolist()], np.bool_)
-        sets = [self.categories[node] for node in splits[categorical].tolist()]
-        leaves = self.values[self.leaves] + np.float32(0)
-        arrays = (
-            np.array([self.output, self.nodes.size, self.values.shape[1]], "<i4"),
-            is_split,
-            self.feature[splits].astype("<i4"),
-            self.missing_left[splits],
+        splits = numeric = self.nodes[self._is_split]
+        categorical, sets = bytes(splits.size), []
+        if self.categories:
+            mask = np.array([node in self.categories for node in splits.tolist()], np.bool_)
+            categorical, numeric = mask.tobytes(), splits[~mask]
+            for node in splits[mask].tolist():
+                sets += len(self.categories[node]), *self.categories[node]
+        leaves = self.values.take(self.leaves, 0) + _ZERO
+        if math.isnan(self.worst_leaf[1]):  # all NaNs count as one
+            leaves[np.isnan(leaves)] = np.nan
+        parts = (
+            struct.pack("<3i", self.output, self.nodes.size, self.values.shape[1]),
+            self._is_split.tobytes(),
+            self.feature[splits].astype(_INTEGER).tobytes(),
+            self.missing_left[splits].tobytes(),
             categorical,
-            (self.threshold[splits[~categorical]] + np.float32(0)).astype("<f4"),
-            np.array([number for codes in sets for number in (len(codes), *codes)], "<i4"),
-            np.where(np.isnan(leaves), np.float32("nan"), leaves).astype("<f4"),
+            (self.threshold[numeric] + _ZERO).astype(_FLOAT).tobytes(),
+            struct.pack(f"<{len(sets)}i", *sets),
+            leaves.astype(_FLOAT).tobytes(),
         )
-        return b"".join(array.tobytes() for array in arrays)
+        return b"".join(parts)
 
     def path(self, leaf: int) -> list[tuple[int, bool]]:
         """Return each split from the root to `leaf`, and whether the path goes left there."""
-        splits = self.nodes[self.left[self.nodes] >= 0].tolist()
+        splits = self.nodes[self._is_split].tolist()
         parents = {int(self.left[node]): (node, True) for node in splits}
         parents |= {int(self.right[node]): (node, False) for node in splits}
         steps = []

@@ -17,6 +17,7 @@ from typing import Any, Literal, cast
 from distributed import Scheduler, SchedulerPlugin
 from distributed.comm.addressing import get_address_host
 
+from orchestrator.cluster.cluster import Slot
 from orchestrator.compat import sockets
 from orchestrator.compat.dask_scheduler import forget_events
 from orchestrator.compat.xgboost_lock import WorkerLocks
@@ -32,8 +33,16 @@ class _Reservation:
     workers: set[str]
     port: int | None
     """The tracker's port, if the user chose it."""
+    slot: Slot | None
+    lock: str
+    """The owner of the lock on the workers. The runs that share a worker share that too."""
     tracker: Tracker | None = None
     stand_in: asyncio.Server | None = None
+
+    def excludes(self, other: "_Reservation") -> bool:
+        side_by_side = self.lock == other.lock and self.slot != other.slot
+        same_port = self.port and self.port == other.port
+        return bool(same_port or (self.workers & other.workers and not side_by_side))
 
 
 class _Reservations(SchedulerPlugin):
@@ -46,8 +55,12 @@ class _Reservations(SchedulerPlugin):
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         if reservation := self.held.pop(client, None):
-            self.locks.release(client)
+            if not self.holds(reservation.lock):
+                self.locks.release(reservation.lock)
             self.stop_listening(reservation)
+
+    def holds(self, lock: str) -> bool:
+        return any(reservation.lock == lock for reservation in self.held.values())
 
     def log_event(self, topic: str, msg: Any) -> None:
         if topic.startswith(RANK_TOPICS):  # it has been passed on, and may hold a whole model
@@ -93,7 +106,13 @@ def _reservations(scheduler: Scheduler) -> _Reservations:
 
 
 async def reserve(
-    client: str, workers: list[str], port: int | None, patience: float, *, dask_scheduler: Scheduler
+    client: str,
+    workers: list[str],
+    port: int | None,
+    patience: float,
+    slot: Slot | None = None,
+    *,
+    dask_scheduler: Scheduler,
 ) -> Literal["another run", "an xgboost.dask job"] | None:
     """Reserve all of the workers and the port, or none, so that runs queue and cannot deadlock.
 
@@ -101,12 +120,13 @@ async def reserve(
     job that has shown no sign of life for `patience` seconds is released.
     """
     reservations = _reservations(dask_scheduler)
-    for other in reservations.held.values():
-        if other.workers.intersection(workers) or (port and port == other.port):
-            return "another run"
-    if not await reservations.locks.acquire(client, workers, patience):
+    lock = " ".join([slot.batch, *workers]) if slot else client
+    wanted = _Reservation(set(workers), port, slot, lock)
+    if any(map(wanted.excludes, reservations.held.values())):
+        return "another run"
+    if not (reservations.holds(lock) or await reservations.locks.acquire(lock, workers, patience)):
         return "an xgboost.dask job"
-    reservations.held[client] = _Reservation(set(workers), port)
+    reservations.held[client] = wanted
     if client not in dask_scheduler.clients:  # it left while its request was on the way
         reservations.remove_client(dask_scheduler, client)
     return None

@@ -176,7 +176,8 @@ def reserve_workers(
     with AttemptClient.beside(cluster.client) as client:
         worker_group = WorkerGroup(cluster, client, workers, keep)
         addresses, placement, refused = worker_group.addresses, cluster.placement, 0
-        request = client.id, addresses, placement.tracker_port, placement.worker_timeout
+        port = None if cluster.slot else placement.tracker_port  # a lone rank has no tracker
+        request = client.id, addresses, port, placement.worker_timeout, cluster.slot
 
         def reserved() -> bool:
             nonlocal refused

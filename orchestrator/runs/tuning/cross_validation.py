@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, count, product, takewhile, zip_longest
+from itertools import count, product, takewhile, zip_longest
 from numbers import Integral
 
 import pyarrow as pa
@@ -25,8 +25,8 @@ from orchestrator.runs.train.recording import record
 from orchestrator.runs.train.request import Request
 from orchestrator.runs.train.session import Session, in_session
 from orchestrator.runs.tuning import out_of_fold
+from orchestrator.runs.tuning.waves import waves_for
 from orchestrator.store.folder import Folder
-from orchestrator.training.memory import estimate, rooms
 
 PREDICTIONS = "predictions.parquet"
 
@@ -117,7 +117,6 @@ def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Fold
 
 
 def _train(session: Session, plans: list[Plan]) -> list[Bundle]:
-    """Train the folds side by side, each on one worker, but those left over on all workers."""
     cluster, done = session.cluster, count(1)
 
     def train(where: Cluster, plan: Plan) -> Bundle | DivergedError:
@@ -129,25 +128,18 @@ def _train(session: Session, plans: list[Plan]) -> list[Bundle]:
         where.listener(Progress("Folds", next(done), len(plans)))
         return bundle
 
-    workers, apart = cluster.retrying(lambda: _side_by_side(cluster, plans))
-    firsts = run_in_parallel(cluster, workers, train, plans[:apart]) if apart else []
-    bundles = []
-    for fold, found in enumerate(chain(firsts, (train(cluster, plan) for plan in plans[apart:]))):
-        if isinstance(found, DivergedError):
-            raise type(found)(f"Fold {fold}: {found}")
-        bundles.append(found)
+    bundles: list[Bundle] = []
+    for wave in cluster.retrying(lambda: waves_for(cluster, [plan.job for plan in plans])):
+        own = plans[len(bundles) :][: wave.folds]
+        if wave.workers:
+            results = run_in_parallel(cluster, wave.workers, train, own, wave.sharing)
+        else:
+            results = [train(cluster, plan) for plan in own]
+        for found in results:
+            if isinstance(found, DivergedError):
+                raise type(found)(f"Fold {len(bundles)}: {found}")
+            bundles.append(found)
     return bundles
-
-
-def _side_by_side(cluster: Cluster, plans: list[Plan]) -> tuple[int, int]:
-    """Return the number of workers, and how many folds should have one of them each."""
-    workers = cluster.workers_or_survivors()
-    if len(workers) == 1 or plans[0].job.inputs.pinned:
-        return len(workers), 0
-    if max(estimate(plan.job).on(1) for plan in plans) > min(rooms(cluster, workers)):
-        return len(workers), 0
-    left = len(plans) % len(workers)  # they share all workers, if most would else stand idle
-    return len(workers), len(plans) - left * (2 * left <= len(workers))
 
 
 def _settled(request: Request, asked: Folding) -> Folding:

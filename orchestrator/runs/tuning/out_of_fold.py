@@ -5,17 +5,20 @@ are matched by a hash of their whole content.
 """
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+from distributed import Future
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import ignore
+from orchestrator.exact.arrays import U64
 from orchestrator.ingest.row_hashes import content_hashes
 from orchestrator.ingest.shards import Coding, RowSet, decoded
 from orchestrator.ingest.snapshots import parts_of
 from orchestrator.ingest.sources import survey_files, survey_frame
-from orchestrator.records.schema import ChunkRef
+from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.predict.predictor import Predictor, as_id
 from orchestrator.runs.train.session import Session
@@ -27,20 +30,22 @@ from orchestrator.tables.readers.parts import Part
 
 ROW = "row"
 _CONTENT = "\0content"
+_HASHED_CELLS = 2**19
 
 
 def predict(session: Session, bundles: Sequence[Bundle], held: Sequence[RowSet]) -> pa.Table:
     cluster, dataset, data = session.cluster, held[0].dataset, session.request.workflow.data
     folds = list(zip(bundles, held, strict=True))
 
-    def stored() -> pa.Table:
+    def both() -> tuple[pa.Table, pa.Table | None]:
         shared = cluster.submit(tuple, folds)  # the models travel once, not with each chunk's task
         tasks = [cluster.submit(_predict, shared, ref) for ref in dataset.chunks]
-        return pa.concat_tables(cluster.gather(tasks, "Predicting"))
+        reads = None if data.dataset else _read_source(session, bundles[0])
+        stored = pa.concat_tables(cluster.gather(tasks, "Predicting"))
+        return stored, reads and pa.concat_tables(chain.from_iterable(cluster.gather(reads)))
 
-    table = cluster.retrying(stored)
-    if not data.dataset:
-        source = cluster.retrying(lambda: _source_rows(session, bundles[0]))
+    table, source = cluster.retrying(both)
+    if source is not None:
         table = _in_order_of(source, table)
     if len(set(names := table.column_names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
@@ -70,7 +75,8 @@ def _predict(folds: Sequence[tuple[Bundle, RowSet]], ref: ChunkRef) -> pa.Table:
     return table.append_column(_CONTENT, pa.array(content_hashes(chunk, schema)))
 
 
-def _source_rows(session: Session, bundle: Bundle) -> pa.Table:
+def _read_source(session: Session, bundle: Bundle) -> list[Future[list[pa.Table]]]:
+    """Start the tasks that give each source row's number, ids and hash."""
     cluster, data = session.cluster, session.request.workflow.data
     if (frame := session.request.frames.get("train")) is None:
         parts = parts_of(cluster, session.request.store, data, quiet=True)
@@ -81,11 +87,10 @@ def _source_rows(session: Session, bundle: Bundle) -> pa.Table:
     encoder = Encoder.of(schema, data, surveyed.columns, training=True)
     ids = {name: surveyed.columns.natural_type(name) for name in schema.names("id")}
     before = np.cumsum([0, *surveyed.rows]).tolist()
-    tasks = [
+    return [
         cluster.submit(_read_rows, part, table, encoder, ids, before[part.number])
         for part, table in surveyed.pieces
     ]
-    return pa.concat_tables(table for tables in cluster.gather(tasks) for table in tables)
 
 
 def _read_rows(
@@ -95,13 +100,21 @@ def _read_rows(
     for batch in read(part, table, encoder.source, encoder.names):
         encoded, rows = encoder.encode(batch)
         if len(rows):
-            no_keys = np.zeros(len(rows), np.uint64)
-            chunk = Chunk.from_table(packed.pack(encoded, schema), no_keys, no_keys, schema)
             in_batch = rows - batch.first_row
             kept = [as_id(batch, n, t, encoder.source).take(in_batch) for n, t in ids.items()]
-            columns = [before + rows, *kept, content_hashes(chunk, schema)]
+            columns = [before + rows, *kept, _hashes(encoded, schema)]
             tables.append(pa.table(columns, [ROW, *ids, _CONTENT]))
     return tables
+
+
+def _hashes(encoded: pa.Table, schema: Schema) -> U64:
+    """Hash the rows as they would be in a chunk, a part at a time that fits in the CPU's cache."""
+    hashes, step = [], max(_HASHED_CELLS // len(schema.columns), 4096)
+    for part in (encoded.slice(start, step) for start in range(0, encoded.num_rows, step)):
+        no_keys = np.zeros(part.num_rows, np.uint64)
+        chunk = Chunk.from_table(packed.pack(part, schema), no_keys, no_keys, schema)
+        hashes.append(content_hashes(chunk, schema))
+    return np.concatenate(hashes)
 
 
 def _in_order_of(source: pa.Table, stored: pa.Table) -> pa.Table:

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,8 +23,7 @@ T = TypeVar("T")
 _BLOCK_CELLS = 2**15
 
 
-@dataclass(frozen=True)
-class MetricSums:
+class MetricSums(NamedTuple):
     """One rank's part of the metrics, before the allreduce."""
 
     margin: F32

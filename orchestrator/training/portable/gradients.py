@@ -4,8 +4,8 @@ A round passes over the rows twice. The first pass finds the pairs and how large
 the metrics. Once the ranks agree on a grid, the second rounds them to it.
 """
 
-from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,7 @@ _LARGEST = 2.0**100
 """Gradients are clipped here, so that their sums stay finite in float32."""
 
 
-@dataclass(frozen=True)
-class RawGradients:
+class RawGradients(NamedTuple):
     """The margins, metrics and gradients before a round. The gradients are not yet on the grid."""
 
     margin: F32
@@ -41,8 +40,7 @@ class RawGradients:
     """Why the values of a user's objective cannot be trained on. A repair may yet avoid them."""
 
 
-@dataclass(frozen=True)
-class GradientPairs:
+class GradientPairs(NamedTuple):
     """A round's gradients and hessians on the grid, each rows by outputs."""
 
     gradient: F32
@@ -98,13 +96,14 @@ def _extent(gradient: F32, hessian: F32) -> tuple[float, float]:
 
 
 @kernel
-def _snap(values: F32, sampled: Mask, start: int, stop: int, steps: F64) -> F64:
+def _snap(values: F32, sampled: Mask, start: int, stop: int, exponents: I64) -> F64:
     """Round a block of `values` to each label's grid. Return the `_extent` of each output."""
     extents = np.empty((2, values.shape[1]))
     for output in range(values.shape[1]):
         gradient, hessian = values[0, output, start:stop], values[1, output, start:stop]
-        own = steps[output % len(steps)]
-        _round_to_grid(gradient, hessian, sampled[start:stop], own[0], own[1])
+        own = exponents[output % len(exponents)]
+        steps = grid.quantum(own[0]), grid.quantum(own[1])
+        _round_to_grid(gradient, hessian, sampled[start:stop], steps[0], steps[1])
         extents[0, output], extents[1, output] = _extent(gradient, hessian)
     return extents
 
@@ -227,9 +226,8 @@ class Gradients:
         """Round the gradients of `raw` in place, to the grid for all ranks' `exponents`."""
         if raw.flaw:
             raise InputError(raw.flaw)
-        steps = np.array([list(map(grid.quantum, counts)) for counts in exponents])
         extents = self.evaluator.map_blocks(
-            lambda block: _snap(raw.values, raw.sampled, block.start, block.stop, steps)
+            lambda block: _snap(raw.values, raw.sampled, block.start, block.stop, exponents)
         )
         totals, ratios = reduce(np.add, extents)[0], reduce(np.maximum, extents)[1]
         return GradientPairs(raw.values[0].T, raw.values[1].T, raw.sampled, totals, ratios)

@@ -5,7 +5,6 @@ Every decision rests on exact sums or on the trees, so all ranks reach the same 
 
 import ctypes
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +32,7 @@ _TINY = float(np.finfo(np.float32).tiny)
 _HUGE = float(np.finfo(np.float32).max)
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(NamedTuple):
     """One attempt at a round, with the gradients before (`old`) and after (`new`) its trees."""
 
     round: int
