@@ -20,6 +20,7 @@ def load_kernels() -> None:
     bins.extremes(values[:, None])
     bins.edges_of(values, 0, 3, 2)
     params = {"objective": "binary:logistic", "subsample": 1}
-    rows = Evaluator(Rows(values, keys, values % 2), params, [], alone, ThreadPoolExecutor())
-    gradients = Gradients(rows, guarded=True)
-    gradients.quantise(gradients.compute(0, values[:, None]), alone.allreduce)
+    rows, pool = Rows(values, keys, values % 2), ThreadPoolExecutor()
+    for metric in ("logloss", "error"):  # the usual pass over the rows, and the general one
+        gradients = Gradients(Evaluator(rows, params, [metric], alone, pool), guarded=True)
+        gradients.quantise(gradients.compute(0, values[:, None]), alone.allreduce)

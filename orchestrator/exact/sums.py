@@ -82,9 +82,15 @@ def _tally(bits: I64) -> I64:
     return digits
 
 
+@kernel
+def tally_of(terms: F64) -> I64:
+    """Return the `tally` of a contiguous vector, inside a kernel."""
+    return _tally(_condensed(terms).view(np.int64))
+
+
 def tally(terms: Array) -> I64:
     """Return the exact sum of `terms`. Up to 2^30 tallies can be added together."""
-    return _tally(_condensed(flat(terms, np.float64)).view(np.int64))
+    return tally_of(flat(terms, np.float64))
 
 
 def value(digits: I64) -> float:

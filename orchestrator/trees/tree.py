@@ -107,7 +107,7 @@ class Tree:
     def meaning(self) -> bytes:
         """Serialise all that decides a prediction, and nothing else, for the digest."""
         splits = numeric = self.nodes[self._is_split]
-        categorical, sets = bytes(splits.size), []
+        categorical, sets = bytes(splits.size), list[int]()
         if self.categories:
             mask = np.array([node in self.categories for node in splits.tolist()], np.bool_)
             categorical, numeric = mask.tobytes(), splits[~mask]

@@ -27,9 +27,9 @@ _RULES = 2
 def _key(request: Request) -> str | None:
     """Return the cache key, or None for rows or code in memory, or another cluster's files."""
     workflow, placement = request.workflow, request.placement
-    versions = installed(*XGBOOST_BUILDS, *RECORDED)
-    elsewhere = placement.client or placement.scheduler
-    if request.frames or request.code or elsewhere or versions.keys().isdisjoint(XGBOOST_BUILDS):
+    if request.frames or request.code or placement.client or placement.scheduler:
+        return None
+    if (versions := installed(*XGBOOST_BUILDS, *RECORDED)).keys().isdisjoint(XGBOOST_BUILDS):
         return None
     if any(source.query for source in _sources(workflow).values()):
         return None  # only running a query tells what its rows are

@@ -58,8 +58,9 @@ class Evaluator:
         kinds = {name: kind for name in names if (kind := set_metric_of(name, params))}
         self._of_sets = {name: kind(name, rows, params, comm) for name, kind in kinds.items()}
         others = [name for name in names if name not in (*kinds, *self._whole)]
-        self._means = [name for name in others if name not in metrics.AREAS]
-        self._names, self._has_areas = names, others != self._means
+        self.means = [name for name in others if name not in metrics.AREAS]
+        """The metrics that are a mean over the rows, in the order of their tallies."""
+        self._names, self._has_areas = names, others != self.means
         self.outputs = output_count(params)
         self._objective = objective_of(params)
         self._totals = self._objective.set_totals(rows, params, comm)
@@ -113,14 +114,14 @@ class Evaluator:
             if predicted is not None:
                 predicted[block] = objective.mean
             weight = None if self.rows.weight is None else self.rows.weight[block]
-            tallies = np.empty((len(self._means), sums.TALLY), np.int64)
-            for at, name in enumerate(self._means):
+            tallies = np.empty((len(self.means), sums.TALLY), np.int64)
+            for at, name in enumerate(self.means):
                 own = name.startswith(PREFIX)
                 terms = self.functions.terms(objective) if own else metrics.terms(name, objective)
                 tallies[at] = sums.tally(weighted(terms, weight))
             return tallies
 
-        none = np.zeros((len(self._means), sums.TALLY), np.int64)
+        none = np.zeros((len(self.means), sums.TALLY), np.int64)
         return MetricSums(margin, scores, sum(self.map_blocks(work), none), totals, predicted)
 
     def metrics(self, local: MetricSums, tallies: I64 | None = None) -> dict[str, float | None]:
@@ -129,9 +130,9 @@ class Evaluator:
         `tallies` is the sum of all ranks' `local.tallies`, if the caller has it already.
         """
         found = {name: m.value(local.margin, local.totals) for name, m in self._of_sets.items()}
-        if self._means:
+        if self.means:
             tallies = self._comm.allreduce(local.tallies) if tallies is None else tallies
-            for name, tally in zip(self._means, tallies, strict=True):
+            for name, tally in zip(self.means, tallies, strict=True):
                 found[name] = metrics.from_mean(name, sums.value(tally) / self._total_weight)
         label, weight = self.rows.label, self.rows.weight
         if self._has_areas:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from orchestrator.exact import functions, order, sums
-from orchestrator.exact.arrays import F32, F64, Allreduce
+from orchestrator.exact.arrays import F32, F64, Allreduce, flat
 from orchestrator.exact.functions import exp, exp_of, log, log_of
 from orchestrator.exact.kernels import kernel
 from orchestrator.ingest.shards import Rows
@@ -20,7 +20,7 @@ _SMALLEST_HESSIAN, _SMALLEST_PRIOR = 1e-16, 1e-6
 
 
 @kernel
-def _squared(margin: F32, label: F32) -> tuple[F64, F64, F64, F64]:
+def squared_terms(margin: F32, label: F32) -> tuple[F64, F64, F64, F64]:
     """Return the residual, its square, the loss and the hessian, computed together."""
     residual, square = np.empty(margin.size), np.empty(margin.size)
     loss, hessian = np.empty(margin.size), np.ones(margin.size)
@@ -35,7 +35,7 @@ def _squared(margin: F32, label: F32) -> tuple[F64, F64, F64, F64]:
 class Squared(Objective):
     @once
     def _terms(self) -> tuple[F64, F64, F64, F64]:
-        return _squared(self._given, self.rows.label)
+        return squared_terms(self._given, self.rows.label)
 
     @once
     def loss(self) -> F64:
@@ -70,22 +70,22 @@ class Huber(Objective):
 
 
 @kernel
-def _logistic(margin: F64, label: F64) -> tuple[F64, F64, F64, F64]:
+def logistic_terms(margin: F32, label: F32) -> tuple[F64, F64, F64, F64]:
     """Return the probability, the loss, the gradient and the hessian, computed together."""
-    mean, loss = np.empty_like(margin), np.empty_like(margin)
-    gradient, hessian = np.empty_like(margin), np.empty_like(margin)
+    mean, loss = np.empty(margin.size), np.empty(margin.size)
+    gradient, hessian = np.empty(margin.size), np.empty(margin.size)
+    for at in range(margin.size):  # the odds of the less likely class, which are never above 1
+        loss[at] = exp_of(-abs(np.float64(margin[at])))
     for at in range(margin.size):
-        loss[at] = exp_of(-abs(margin[at]))  # the odds of the less likely class: never above 1
-    for at in range(margin.size):
-        odds, below = loss[at], margin[at] < 0
+        odds, below, truth = loss[at], margin[at] < 0, np.float64(label[at])
         yes, no = (odds if below else 1.0) / (1 + odds), (1.0 if below else odds) / (1 + odds)
-        mean[at], gradient[at] = yes, (1 - label[at]) * yes - label[at] * no
+        mean[at], gradient[at] = yes, (1 - truth) * yes - truth * no
         hessian[at] = _SMALLEST_HESSIAN if yes * no < _SMALLEST_HESSIAN else yes * no
     for at in range(margin.size):
-        odds, hinge = loss[at], 0.0 if margin[at] < 0 else margin[at]
-        rounded = 1 + odds
+        odds, score, truth = loss[at], np.float64(margin[at]), np.float64(label[at])
+        rounded, hinge = 1 + odds, 0.0 if score < 0 else score
         log1p = log_of(rounded) + (odds - (rounded - 1)) / rounded
-        loss[at] = log1p + (hinge - label[at] * margin[at])
+        loss[at] = log1p + (hinge - truth * score)
     return mean, loss, gradient, hessian
 
 
@@ -101,7 +101,7 @@ class Logistic(Objective):
 
     @once
     def _terms(self) -> tuple[F64, F64, F64, F64]:
-        return _logistic(self.margin, self.label)
+        return logistic_terms(*(flat(each, each.dtype) for each in (self._given, self.rows.label)))
 
     @once
     def mean(self) -> F64:
@@ -120,7 +120,7 @@ class Logistic(Objective):
 
 @kernel
 def _softmax(margin: F64, label: F64) -> tuple[F64, F64, F64, F64]:
-    """Return what `_logistic` does. All but the losses are classes by rows, as `margin` is."""
+    """Return what `logistic_terms` does. All but the losses are classes by rows, as `margin` is."""
     classes, rows = margin.shape
     mean, gradient, hessian = np.empty_like(margin), np.empty_like(margin), np.empty_like(margin)
     largest, total, loss = margin[0].copy(), np.zeros(rows), np.full(rows, np.nan)

@@ -5,20 +5,23 @@ the metrics. Once the ranks agree on a grid, the second rounds them to it.
 """
 
 from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
 from orchestrator.errors import InputError
-from orchestrator.exact import grid, hashing
+from orchestrator.exact import hashing
 from orchestrator.exact.arrays import F32, F64, I64, Allreduce, Mask, flat
-from orchestrator.exact.kernels import kernel, unordered
 from orchestrator.training.objectives.custom import CustomObjective
 from orchestrator.training.objectives.evaluator import Evaluator, MetricSums, weighted
 from orchestrator.training.objectives.interface import Objective, loss_weights
+from orchestrator.training.objectives.losses import Logistic, Squared
+from orchestrator.training.objectives.registry import objective_of
+from orchestrator.training.portable import kernels
 
-_LARGEST = 2.0**100
-"""Gradients are clipped here, so that their sums stay finite in float32."""
+_USUAL = ((Squared, ["rmse"]), (Logistic, ["logloss"]))
+"""The objectives and mean metrics for which `kernels.take_usual` can do the first pass."""
 
 
 class RawGradients(NamedTuple):
@@ -52,73 +55,6 @@ class GradientPairs(NamedTuple):
     """This rank's largest |g/h|, for each output."""
 
 
-@kernel
-def _weigh(values: F64, weight: F64, sampled: Mask, out: F32) -> None:
-    for row in range(out.size):
-        value = values[row] * weight[row]
-        value = _LARGEST if value > _LARGEST else value
-        value = -_LARGEST if value < -_LARGEST else value
-        out[row] = value if (value == value) & sampled[row] else 0.0
-
-
-@kernel
-def _take(gradient: F64, hessian: F64, weights: F64, sampled: Mask, values: F32, start: int) -> I64:
-    """Put a block's flat pairs into `values`, from the row `start`. Count their exponents."""
-    counts, size = np.zeros((len(weights), 2, grid.EXPONENTS), np.int64), sampled.size
-    for side, found in enumerate((gradient, hessian)):
-        for output in range(values.shape[1]):
-            out, label = values[side, output, start : start + size], output % len(weights)
-            _weigh(found[output * size : (output + 1) * size], weights[label], sampled, out)
-            grid.add_exponents(out, counts[label, side])
-    return counts
-
-
-@kernel
-def _round_to_grid(
-    gradient: F32, hessian: F32, sampled: Mask, gradient_step: float, hessian_step: float
-) -> None:
-    for row in range(sampled.size):
-        gradient[row] = np.rint(np.float64(gradient[row]) * (1 / gradient_step)) * gradient_step
-        steps = np.rint(np.float64(hessian[row]) * (1 / hessian_step))
-        hessian[row] = (1.0 if (steps < 1) & sampled[row] else steps) * hessian_step
-
-
-@unordered
-def _extent(gradient: F32, hessian: F32) -> tuple[float, float]:
-    """Return the sum of the hessians, which the grid makes exact, and the largest |g/h|."""
-    total, largest = 0.0, 0
-    for row in range(gradient.size):
-        size, curvature = abs(np.float64(gradient[row])), np.float64(hessian[row])
-        total += curvature
-        ratio = np.float64(size / curvature if size > 0 else 0.0)
-        largest = max(largest, int(ratio.view(np.int64)))  # as integers, they vectorise
-    return total, np.int64(largest).view(np.float64)
-
-
-@kernel
-def _snap(values: F32, sampled: Mask, start: int, stop: int, exponents: I64) -> F64:
-    """Round a block of `values` to each label's grid. Return the `_extent` of each output."""
-    extents = np.empty((2, values.shape[1]))
-    for output in range(values.shape[1]):
-        gradient, hessian = values[0, output, start:stop], values[1, output, start:stop]
-        own = exponents[output % len(exponents)]
-        steps = grid.quantum(own[0]), grid.quantum(own[1])
-        _round_to_grid(gradient, hessian, sampled[start:stop], steps[0], steps[1])
-        extents[0, output], extents[1, output] = _extent(gradient, hessian)
-    return extents
-
-
-@unordered
-def _deviances(loss: F64, least: F64, weight: F64, now: Mask, before: Mask) -> tuple[float, float]:
-    first, second = 0.0, 0.0
-    for row in range(loss.size):
-        excess = loss[row] - least[row]
-        excess = (0.0 if excess < 0 else excess) * weight[row]
-        first += excess if now[row] else 0.0
-        second += excess if before[row] else 0.0
-    return first, second
-
-
 def _by_label(values: F64) -> F64:
     """Return values for each row, or for each row and label, as labels by rows."""
     return np.ascontiguousarray(values.T if values.ndim > 1 else values[None])
@@ -147,6 +83,10 @@ class Gradients:
         groups = rows.group if evaluator.by_group else None
         self._identities = rows.identities if groups is None else groups
         """What `subsample` draws. Rows whose gradients depend on each other go together."""
+        unweighted = rows.weight is None and self._weight is None and self._least is None
+        built_in = evaluator.functions.objective is None and evaluator.functions.metric is None
+        self._kind = objective_of(evaluator.params)
+        self._is_usual = unweighted and built_in and (self._kind, evaluator.means) in _USUAL
 
     def weight(self, block: slice) -> F64:
         return self._part(self._weight, self._ones, block)
@@ -182,10 +122,49 @@ class Gradients:
 
     def compute(self, round: int, margin: F32, before: RawGradients | None = None) -> RawGradients:
         """Compute the gradients for `round` at `margin`. `before` is the previous round's."""
-        evaluator, share = self.evaluator, self.evaluator.params["subsample"]
-        values = np.empty((2, evaluator.outputs, len(margin)), np.float32)
-        sampled = self._counted.copy() if share < 1 else self._counted
-        earlier = before.sampled if before else sampled
+        values = np.empty((2, self.evaluator.outputs, len(margin)), np.float32)
+        sampled = self._counted.copy() if self.evaluator.params["subsample"] < 1 else self._counted
+        first_pass = self._usual_pass if self._is_usual else self._general_pass
+        return first_pass(round, margin, values, sampled, before)
+
+    def _draw(self, round: int, block: slice, sampled: Mask) -> Mask:
+        """Strike from a block of `sampled` the rows that sit this round out. Return that block."""
+        params, mine = self.evaluator.params, sampled[block]
+        if params["subsample"] < 1:
+            draws = hashing.draw(self._identities[block], hashing.SUBSAMPLE, params["seed"], round)
+            mine &= hashing.below(draws, params["subsample"])
+        return mine
+
+    def _usual_pass(
+        self, round: int, margin: F32, values: F32, sampled: Mask, before: RawGradients | None
+    ) -> RawGradients:
+        """Give what `_general_pass` would, but sooner. That tells on small data."""
+        earlier, label = before.sampled if before else sampled, self.evaluator.rows.label
+
+        def work(block: slice) -> tuple[I64, I64, float, float]:
+            return kernels.take_usual(
+                self._kind is Logistic,
+                flat(margin[block], np.float32),
+                flat(label[block], np.float32),
+                self._ones[None],
+                self._zeros,
+                self._draw(round, block, sampled),
+                earlier[block],
+                values,
+                block.start,
+            )
+
+        parts = zip(*self.evaluator.map_blocks(work), strict=True)
+        counts, tally, *deviances = (reduce(add, each) for each in parts)
+        now, left = deviances if self._guarded else (0.0, 0.0)
+        metric_sums = MetricSums(margin, margin, tally[None], None)
+        exponents = counts.reshape(1, 2, -1)
+        return RawGradients(margin, metric_sums, values, sampled, exponents, [now], [left], None)
+
+    def _general_pass(
+        self, round: int, margin: F32, values: F32, sampled: Mask, before: RawGradients | None
+    ) -> RawGradients:
+        evaluator, earlier = self.evaluator, before.sampled if before else sampled
         exponents, deviances = [], [[(0.0, 0.0)] for _ in range(self.labels)]
         flaws: dict[int, str] = {}
 
@@ -193,23 +172,19 @@ class Gradients:
             objective = evaluator.functions.in_place_of(built_in)
             if isinstance(objective, CustomObjective) and (flaw := objective.flaw()):
                 flaws[block.start] = flaw
-            mine, weight = sampled[block], self.weight(block)
-            if share < 1:
-                identities = self._identities[block]
-                draws = hashing.draw(identities, hashing.SUBSAMPLE, evaluator.params["seed"], round)
-                mine &= hashing.below(draws, share)
+            mine, weight = self._draw(round, block, sampled), self.weight(block)
             gradient, hessian = (flat(found.T, np.float64) for found in objective.pair())
             if not gradient.size == hessian.size == len(mine) * evaluator.outputs:
                 raise ValueError("an objective's pairs are not shaped like its margins")
-            exponents.append(_take(gradient, hessian, weight, mine, values, block.start))
+            exponents.append(kernels.take(gradient, hessian, weight, mine, values, block.start))
             if self._guarded:
                 least, losses = self.least_loss(block), _by_label(objective.loss)
                 moved = self._loss(objective, before, block)
                 for label, found in enumerate(deviances):
                     given = least[label], weight[label], mine, earlier[block]
-                    now, left = _deviances(losses[label], *given)
+                    now, left = kernels.deviances(losses[label], *given)
                     if moved is not objective.loss:
-                        left = _deviances(_by_label(moved)[label], *given)[1]
+                        left = kernels.deviances(_by_label(moved)[label], *given)[1]
                     found.append((now, left))
 
         metric_sums = evaluator.evaluate(margin, work, round)
@@ -227,7 +202,7 @@ class Gradients:
         if raw.flaw:
             raise InputError(raw.flaw)
         extents = self.evaluator.map_blocks(
-            lambda block: _snap(raw.values, raw.sampled, block.start, block.stop, exponents)
+            lambda block: kernels.snap(raw.values, raw.sampled, block.start, block.stop, exponents)
         )
         totals, ratios = reduce(np.add, extents)[0], reduce(np.maximum, extents)[1]
         return GradientPairs(raw.values[0].T, raw.values[1].T, raw.sampled, totals, ratios)

@@ -24,16 +24,18 @@ from orchestrator.training.inherited import reads_of
 from orchestrator.training.job import Job
 from orchestrator.training.objectives.registry import objective_of
 from orchestrator.training.portable.matrix_cache import cached_shard
-from orchestrator.training.portable.pilot import Pilot
+from orchestrator.training.portable.pilot import Pilot, stable_order
 from orchestrator.training.portable.spool import MergingSpool, Spool
 
 T = TypeVar("T")
 
 _PROBE_ROWS = 512
-_ORDERED_ROWS = 2**17
+_ORDERED_ROWS = 2**15
 """Fewer rows than this fit in the CPU's caches, in any order."""
 _REPAYING_TREES = 256
 """On that many rows, so many trees repay the pilot's own time. On more rows, fewer do."""
+_FEWEST_TREES = 16
+"""However many the rows, fewer trees do not repay their sorting."""
 _SPOOLED_BYTES = 2**25
 _READERS = 4
 
@@ -133,7 +135,8 @@ def _spooled(job: Job, comm: Communicator, file: IO[bytes]) -> _Spooled:
     head = reads[0]()
     movable = isinstance(head.features, np.ndarray) and not (job.on_disk or _needs_groups(job))
     trees = job.inputs.recipe.rounds * output_count(params)
-    repaid = job.matrix_cache_key or (stop - start) * trees >= _ORDERED_ROWS * _REPAYING_TREES
+    needed = max(_ORDERED_ROWS * _REPAYING_TREES / (stop - start), _FEWEST_TREES)
+    repaid = job.matrix_cache_key or trees >= needed
     worthwhile = repaid and _ORDERED_ROWS <= stop - start < 2**32
     pilot = Pilot(head, comm.threads) if movable and worthwhile else None
     spool = MergingSpool(file, head.features.shape[1]) if pilot else Spool(file)
@@ -143,7 +146,7 @@ def _spooled(job: Job, comm: Communicator, file: IO[bytes]) -> _Spooled:
         if pilot is None:
             return block, block.features, None
         keys = pilot.keys(block.features)
-        return block, block.features.take(np.argsort(keys, kind="stable"), axis=0), keys
+        return block, block.features.take(stable_order(keys), axis=0), keys
 
     sampled = params["subsample"] < 1 or bool(job.matrix_cache_key)
     steps = [partial(prepared, read) for read in (lambda: head, *reads[1:])]
@@ -159,7 +162,7 @@ def _spooled(job: Job, comm: Communicator, file: IO[bytes]) -> _Spooled:
     rows, probe = Rows.join(light), Rows.join(probes)
     if isinstance(spool, Spool):
         return _Spooled(spool, rows, probe, probed, None)
-    order, places = np.argsort(np.concatenate(keys), kind="stable"), np.empty(first, np.uint32)
+    order, places = stable_order(np.concatenate(keys)), np.empty(first, np.uint32)
     places[order] = np.arange(first, dtype=np.uint32)
     spool.merge(
         list(map(np.sort, np.split(places, np.cumsum(list(map(len, keys[:-1])), dtype=int))))
