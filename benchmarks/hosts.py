@@ -39,7 +39,7 @@ def watch(dask_worker):
 
     def logged(owner, name, kind):
         def call(*arguments, **options):
-            if xgboost.collective.is_distributed():  # a pilot tree is no round
+            if xgboost.collective.is_distributed():  # the pilot's rounds do not count
                 dask_worker.calls.append((kind, time.perf_counter()))
             return plain(*arguments, **options)
 

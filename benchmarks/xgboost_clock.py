@@ -2,35 +2,42 @@
 
 import threading
 import time
+from collections import Counter
 from functools import wraps
 
 from xgboost import Booster, DMatrix, QuantileDMatrix
+
+from orchestrator.training.portable import engine
 
 CALLS = {
     Booster: ("boost", "predict", "inplace_predict", "save_raw", "load_model", "__getitem__"),
     DMatrix: ("__init__",),
     QuantileDMatrix: ("__init__",),
+    engine: ("_train_rank",),  # not XGBoost's: this counts the ranks that share the process
 }
 _lock = threading.Lock()
-_open, _since, _seconds = 0, 0.0, 0.0
+_ranks, _calls = Counter(), Counter()
+"""The ranks and the XGBoost calls that each thread has open."""
+_since = _seconds = 0.0
 
 
-def _enter(calls):
-    """Count calls in or out. Those that are nested, or run side by side, are timed once."""
-    global _open, _since, _seconds
+def _count(opened, change):
+    """Where ranks run side by side, a moment counts by the share of them that is in XGBoost."""
+    global _since, _seconds
     with _lock:
-        now = time.perf_counter()
-        _open, _since, _seconds = _open + calls, now, _seconds + (now - _since) * (_open > 0)
+        now, inside = time.perf_counter(), sum(map(bool, _calls.values()))
+        _since, _seconds = now, _seconds + (now - _since) * inside / max(_ranks.total(), inside, 1)
+        opened[threading.get_ident()] += change
 
 
-def _timed(method):
+def _timed(method, opened):
     @wraps(method)
     def timed(*arguments, **options):
-        _enter(1)
+        _count(opened, 1)
         try:
             return method(*arguments, **options)
         finally:
-            _enter(-1)
+            _count(opened, -1)
 
     return timed
 
@@ -38,8 +45,8 @@ def _timed(method):
 def _set(running):
     for kind, names in CALLS.items():
         for name in names:
-            method = getattr(kind, name)
-            setattr(kind, name, _timed(method) if running else method.__wrapped__)
+            method, opened = getattr(kind, name), _ranks if kind is engine else _calls
+            setattr(kind, name, _timed(method, opened) if running else method.__wrapped__)
     return _seconds
 
 

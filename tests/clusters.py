@@ -11,9 +11,9 @@ from orchestrator.events import Notice, ignore
 
 
 @contextmanager
-def local_cluster(workers):
-    """A client of fresh worker processes with one thread each."""
-    with connect(Placement(workers=workers, threads=1), ignore) as cluster:
+def local_cluster(workers, threads=1):
+    """A client of fresh worker processes."""
+    with connect(Placement(workers=workers, threads=threads), ignore) as cluster:
         cluster.workers(workers)
         yield cluster.client
 
@@ -32,6 +32,11 @@ def command_json(*arguments, **options):
 
 def notices(events):
     return [event.text for event in events if isinstance(event, Notice)]
+
+
+def locks(client):
+    """For each job that has asked for locks, how many it still waits for."""
+    return sorted(client.cluster.scheduler.extensions["multi_locks"].requests_left.values())
 
 
 def model_bytes(run, folder):

@@ -3,16 +3,17 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from orchestrator.exact.arrays import alone
-from orchestrator.exact.grid import count_exponents, on_grid, quantum, snap
+from orchestrator.exact.grid import EXPONENTS, count_exponents, on_grid, quantum, snap
 from tests.exact.ranks import on_ranks
 
 pytestmark = pytest.mark.exactness
 floats = st.floats(width=32, allow_nan=False, allow_infinity=False)
 arrays = st.lists(floats, max_size=40).map(lambda values: np.array(values, np.float32))
+sizes = st.integers(1, 2**40)
 
 
 def exactly(values):
@@ -26,6 +27,17 @@ def test_the_spacing_is_a_power_of_two_that_is_fine_but_not_too_fine(values):
     assert math.frexp(spacing)[0] == 0.5
     assert total <= 2**52 * spacing
     assert spacing == 2.0**-126 or 2**50 * spacing < total
+
+
+@given(st.dictionaries(st.integers(0, 254), st.integers(0, 40).map(lambda n: 2**n) | sizes))
+@example({})
+@example({200: 2, 201: 1})
+@example({0: 1, 254: 2**40})
+def test_the_spacing_is_that_of_the_bound_in_whole_numbers(held):
+    counts = np.zeros(EXPONENTS, np.int64)
+    counts[list(held)] = list(held.values())
+    bound = sum(count << exponent for exponent, count in held.items())
+    assert quantum(counts) == 2.0 ** max((bound - 1).bit_length() - 126 - 52, -126)
 
 
 @given(arrays)

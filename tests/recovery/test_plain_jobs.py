@@ -16,7 +16,7 @@ from orchestrator.compat.xgboost_lock import runs_plain_job
 from orchestrator.events import RoundDone
 from orchestrator.training import retries
 from tests import generated
-from tests.clusters import notices
+from tests.clusters import locks, notices
 from tests.recovery.harm import slow
 
 WAITING = "Waiting for an xgboost.dask job to finish with the workers."
@@ -53,11 +53,6 @@ def ours(train):
         yield lambda **options: train(
             frame, "value", features=["x"], rounds=2, workers=2, **options
         )
-
-
-def locks(client):
-    """For each job that has asked for locks, how many it still waits for."""
-    return sorted(client.cluster.scheduler.extensions["multi_locks"].requests_left.values())
 
 
 def is_training(event):

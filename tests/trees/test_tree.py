@@ -75,6 +75,13 @@ def test_the_digest_ignores_what_decides_nothing():
     assert set(map(digest, variants)) == {digest(tree())}
 
 
+def test_all_nans_are_one_leaf_value():
+    plain, signed = tree(split_conditions={3: NAN}), tree(split_conditions={3: NAN})
+    signed.values[3] = -signed.values[3]
+    assert plain.values.tobytes() != signed.values.tobytes()
+    assert digest(plain) == digest(signed)
+
+
 @pytest.mark.parametrize("numbers", [[0, 2, 1, 4, 3], [0, 4, 3, 1, 2], [0, 6, 1, 5, 3]])
 def test_the_digest_ignores_node_numbers_and_deleted_nodes(numbers):
     fields = {name: [-1] * (max(numbers) + 1) for name in BY_NODE}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.parallel_runs import Sharing
+from orchestrator.cluster.preflight.machines import inspect_workers
 from orchestrator.training.job import Job
 from orchestrator.training.memory import estimate, rooms
 
@@ -34,9 +35,10 @@ def waves_for(cluster: Cluster, jobs: Sequence[Job]) -> list[Wave]:
         return [Wave(1)] * len(jobs)
     # A user's own function need not be safe to call for two folds at once.
     may_share = inputs.device == "cpu" and jobs[0].code is None
-    most = min(int(fitting * _SHARED_ROOM), _MOST_ON_A_WORKER) if may_share else 1
-    threads = cluster.placement.threads or min(worker.threads for worker in workers)
-    return waves(len(jobs), len(workers), threads, most)
+    tasks = min(worker.threads for worker in workers)  # Dask would keep more folds waiting
+    most = int(min(fitting * _SHARED_ROOM, _MOST_ON_A_WORKER, tasks)) if may_share else 1
+    cores = min(machine.cores for machine in inspect_workers(cluster, workers))
+    return waves(len(jobs), len(workers), min(cluster.placement.threads or tasks, cores), most)
 
 
 def waves(folds: int, workers: int, threads: int, most: int) -> list[Wave]:

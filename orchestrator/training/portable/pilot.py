@@ -49,7 +49,8 @@ def _gains(sample: Rows, threads: int) -> dict[int, float]:
 
 def _quantiles(values: F32) -> F32:
     present = np.sort(values[~np.isnan(values)])  # there are some, or the pilot had no split
-    return present.take(np.arange(1, _LEVELS) * len(present) // _LEVELS)
+    quantiles: F32 = present[np.arange(1, _LEVELS) * len(present) // _LEVELS]
+    return quantiles
 
 
 class Pilot:

@@ -6,6 +6,7 @@ from sklearn.metrics import log_loss
 
 import orchestrator
 from orchestrator import InputError
+from orchestrator.runs.tuning import out_of_fold
 from tests.clusters import notices
 from tests.generated import FEATURES, SAMPLED, shuffled, table, write
 
@@ -137,6 +138,17 @@ def test_predictions_keep_the_index_and_ids_of_the_rows_that_pass_the_filter(
     again = cv(data, folds=3, rounds=2)
     assert all(run.cached for run in again.folds)
     assert sorted(again.predictions["prediction"]) == sorted(found.predictions["prediction"])
+
+
+@pytest.mark.thorough
+def test_rows_that_are_hashed_in_several_parts_get_their_own_predictions(cv):
+    matrix = np.random.default_rng(0).random((9_000, 130), np.float32)
+    assert matrix.size > 2 * out_of_fold._HASHED_CELLS
+    found = cv(matrix, matrix[:, 0], folds=2, rounds=2)
+    for fold, mine in found.predictions.groupby("fold"):
+        own = found.folds[fold].predict(matrix[mine.index])
+        assert list(mine["prediction"]) == list(own["prediction"])
+    assert list(found.predictions.index) == list(range(len(matrix)))
 
 
 @pytest.mark.thorough
