@@ -56,6 +56,7 @@ class Slot:
 
     batch: str
     number: int
+    threads: int = 1
 
 
 class Cluster:

@@ -62,9 +62,7 @@ def run_in_parallel(
     batch = token_hex(16)
     for slot, number in product(range(sharing.runs if sharing else 1), range(workers)):
         free.put(view := OneWorkerView(cluster, number, events.put, ended))
-        if sharing:
-            view.slot = Slot(batch, slot)
-            view.placement = replace(view.placement, threads=sharing.threads)
+        view.slot = Slot(batch, slot, sharing.threads) if sharing else None
 
     def in_lane(item: T) -> R:
         lane = free.get()

@@ -67,6 +67,7 @@ def _attempts(cluster: Cluster, job: Job) -> TrainingResult:
             return replace(result, resumed_from=resumed_from, restarts=restarts)
         except Interrupted as error:
             interruption = error
+            cluster.slot = None  # runs that shared the worker may have used up its memory
 
 
 def _checkpoint(cluster: Cluster, job: Job) -> Checkpoint | None:
@@ -89,9 +90,9 @@ def choose_workers(cluster: Cluster, job: Job) -> tuple[list[Worker], list[Machi
     machines = inspect_workers(cluster, workers)
     if job.inputs.device == "cuda":  # a replacement may have joined since the first check
         require_gpus(cluster, workers)
-    chosen = []
+    chosen, fixed = [], layout or cluster.slot
     for worker, machine in zip(workers, machines, strict=True):
-        threads = layout.threads if layout else placement.threads or worker.threads
+        threads = fixed.threads if fixed else placement.threads or worker.threads
         if layout and threads > machine.cores:
             raise ClusterError(
                 f"The run is pinned to {threads} threads, but worker {worker.address} has "

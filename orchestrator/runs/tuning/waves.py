@@ -30,13 +30,14 @@ class Wave(NamedTuple):
 
 def waves_for(cluster: Cluster, jobs: Sequence[Job]) -> list[Wave]:
     workers, inputs = cluster.workers_or_survivors(), jobs[0].inputs
-    fitting = min(rooms(cluster, workers)) / max(estimate(job).on(1) for job in jobs)
-    if inputs.pinned or fitting < 1:
+    room = min(rooms(cluster, workers))
+    if inputs.pinned or max(estimate(job).on(1) for job in jobs) > room:
         return [Wave(1)] * len(jobs)
     # A user's own function need not be safe to call for two folds at once.
     may_share = inputs.device == "cpu" and jobs[0].code is None
+    fitting = room * _SHARED_ROOM / max(estimate(job, full_trees=True).on(1) for job in jobs)
     tasks = min(worker.threads for worker in workers)  # Dask would keep more folds waiting
-    most = int(min(fitting * _SHARED_ROOM, _MOST_ON_A_WORKER, tasks)) if may_share else 1
+    most = int(min(fitting, _MOST_ON_A_WORKER, tasks)) if may_share else 1
     cores = min(machine.cores for machine in inspect_workers(cluster, workers))
     return waves(len(jobs), len(workers), min(cluster.placement.threads or tasks, cores), most)
 

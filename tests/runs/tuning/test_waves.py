@@ -4,8 +4,8 @@ import os
 import threading
 from contextlib import contextmanager
 from itertools import product
-from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from dask.system import CPU_COUNT
 
@@ -122,11 +122,16 @@ def test_only_portable_folds_with_no_code_of_the_users_share(options, threads, w
 
 
 @pytest.mark.thorough
-def test_folds_do_not_share_memory_that_is_short(wide, store, monkeypatch):
-    monkeypatch.setattr(planning, "estimate", lambda job: SimpleNamespace(on=lambda ranks: 1))
-    monkeypatch.setattr(planning, "rooms", lambda cluster, workers: [3.9])
-    folded = orchestrator.cv(table(600), "value", **SMALL, client=wide, store=store)
-    assert threads_of(folded) == [[2]] * 2
+@pytest.mark.parametrize(("depth", "threads"), [(6, 1), (11, 2)])
+def test_folds_share_only_memory_that_their_fullest_trees_leave(
+    depth, threads, wide, store, monkeypatch
+):
+    monkeypatch.setattr(planning, "rooms", lambda cluster, workers: [2.3e9])
+    rows, options = np.random.default_rng(0).random((4_000, 100)), SMALL | {"features": None}
+    folded = orchestrator.cv(
+        rows, rows[:, 0], **options, params={"max_depth": depth}, client=wide, store=store
+    )
+    assert threads_of(folded) == [[threads]] * 2
 
 
 @pytest.mark.thorough
@@ -147,7 +152,7 @@ def _die_in_round(round):
 
 @pytest.mark.exactness
 @pytest.mark.slow
-def test_the_folds_of_a_lost_worker_all_go_on(wide, client, tmp_path):
+def test_the_folds_of_a_lost_worker_go_on_one_at_a_time(wide, client, tmp_path):
     rows = table(42_000)
     common = {"features": FEATURES, "rounds": 8, "folds": 2, "params": SAMPLED, "progress": False}
     calm = orchestrator.cv(rows, "yes", **common, client=client, workers=3, store=tmp_path / "calm")
@@ -155,6 +160,6 @@ def test_the_folds_of_a_lost_worker_all_go_on(wide, client, tmp_path):
     wide.run(_die_in_round, 4)  # the worker that replaces it has neither
     harmed = orchestrator.cv(rows, "yes", **common, client=wide, store=tmp_path / "harmed")
     assert [len(run.manifest.provenance.restarts) for run in harmed.folds] == [1, 1]
-    assert threads_of(harmed) == [[1], [1]]
+    assert threads_of(harmed) == [[2], [2]]
     assert [run.manifest.result for run in harmed.folds] == [r.manifest.result for r in calm.folds]
     until(lambda: not locks(wide), "all locks to be released")
