@@ -1,12 +1,14 @@
 """The census: one pass over a dataset's chunks that counts rows, checks labels and picks bins."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from distributed import get_worker
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import InputError, quoted
@@ -301,11 +303,19 @@ def _bins(request: _Request, parts: list[_FeatureSample], share: float) -> Bins:
         np.concatenate([sample.T for sample in samples], axis=1, out=columns)
     low = reduce(np.minimum, (part.low for part in parts))
     high = reduce(np.maximum, (part.high for part in parts))
-    edges: list[F32] = []
+    features, max_bin = request.schema.features, request.max_bin or 0
+
+    def edges_at(at: int) -> F32:
+        if features[at].is_text:
+            return np.empty(0, np.float32)
+        return edges_of(columns[at], low[at], high[at], max_bin)
+
+    # The worker has no other task meanwhile. Sparse columns are too short to repay a thread.
+    with ThreadPoolExecutor(get_worker().state.nthreads) as pool:
+        edges = list((map if request.schema.sparse else pool.map)(edges_at, range(len(features))))
     categories: list[list[str]] = []
-    for at, feature in enumerate(request.schema.features):
+    for at, feature in enumerate(features):
         if not feature.is_text:
-            edges.append(edges_of(columns[at], low[at], high[at], request.max_bin or 0))
             categories.append([])
             continue
         words = pc.unique(pa.chunked_array([part.categories[at] for part in parts])).sort()
@@ -314,7 +324,6 @@ def _bins(request: _Request, parts: list[_FeatureSample], share: float) -> Bins:
                 f"Column {quoted(feature.name)} has {len(words):,} categories, and the limit is "
                 f"{MAX_CATEGORIES:,}. If it names the rows, list it under data.id or data.drop."
             )
-        edges.append(np.empty(0, np.float32))
         categories.append(words.to_pylist())
     if not any(map(len, edges)) and not any(categories):
         raise InputError("Every feature is missing in every training row.")

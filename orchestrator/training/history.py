@@ -65,6 +65,8 @@ def flagged_rounds(history: Sequence[Round]) -> list[int]:
     flagged = []
     for round, size in enumerate(sizes):
         sides = (sizes[max(round - _NEIGHBOURS, 0) : round], sizes[round + 1 :][:_NEIGHBOURS])
+        if size <= _UNUSUAL * min(sides[0], default=0) < math.inf:  # no need for the medians
+            continue
         usual = max((statistics.median(side) for side in sides if side), default=math.inf)
         # Leaves shrink fast at first, so a first round is only unusual beside the very next.
         usual = max(usual, *sizes[1:2]) if round == 0 and sizes[1:] else usual
