@@ -11,6 +11,7 @@ from dask.system import CPU_COUNT
 
 import orchestrator
 from benchmarks.faults.drivers import until
+from benchmarks.faults.traps import before_each_round
 from orchestrator.cluster.parallel_runs import Sharing
 from orchestrator.runs.tuning import waves as planning
 from orchestrator.runs.tuning.waves import Wave, waves
@@ -60,7 +61,7 @@ def wide():
 
 
 def _meet(on):
-    """Make ranks of one thread wait for a second, so that they fail unless they run in pairs."""
+    """Make each rank of one thread wait for another, so that it fails unless they run in pairs."""
     if not on:
         engine.PortableRank = engine.PortableRank.__base__
         return
@@ -140,14 +141,9 @@ def test_a_worker_that_runs_one_task_at_a_time_gives_it_all_the_threads(wide, cl
     assert threads_of(orchestrator.cv(table(600), "value", **SMALL, **where)) == [[2]] * 2
 
 
-def _die_in_round(round):
-    class Dying(engine.PortableRank):
-        def _grow(self, now, *arguments):
-            if now == round:
-                os._exit(1)
-            return super()._grow(now, *arguments)
-
-    engine.PortableRank = Dying
+def _die_in_round_4(booster, matrix, round, **_):
+    if round == 4:
+        os._exit(1)
 
 
 @pytest.mark.exactness
@@ -157,7 +153,7 @@ def test_the_folds_of_a_lost_worker_go_on_one_at_a_time(wide, client, tmp_path):
     common = {"features": FEATURES, "rounds": 8, "folds": 2, "params": SAMPLED, "progress": False}
     calm = orchestrator.cv(rows, "yes", **common, client=client, workers=3, store=tmp_path / "calm")
     wide.run(_meet, True)
-    wide.run(_die_in_round, 4)  # the worker that replaces it has neither
+    wide.run(before_each_round, _die_in_round_4)  # the worker that replaces it has neither
     harmed = orchestrator.cv(rows, "yes", **common, client=wide, store=tmp_path / "harmed")
     assert [len(run.manifest.provenance.restarts) for run in harmed.folds] == [1, 1]
     assert threads_of(harmed) == [[2], [2]]
