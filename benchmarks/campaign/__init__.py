@@ -2,5 +2,6 @@
 
     python -m benchmarks.campaign --cases 200
 
-A case follows from its number alone. The command exits 1 if a run is not proved.
+A case follows from its number, and from what the installed XGBoost's vector leaves support. The
+command exits 1 if a run is not proved.
 """

@@ -10,12 +10,14 @@ from tempfile import TemporaryDirectory
 import xgboost
 
 from benchmarks import campaign
+from benchmarks.campaign.cases import case
 from benchmarks.campaign.in_memory import run_in_memory
 from benchmarks.campaign.in_store import run_in_store
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
 from orchestrator.errors import DivergedError, InputError
 from orchestrator.events import ignore
+from orchestrator.records.objectives import OBJECTIVES
 
 
 def run_case(number, client, options):
@@ -25,6 +27,10 @@ def run_case(number, client, options):
         return run_in_store(number, client, store, options.workers)
 
 
+def listed(counts):
+    return ", ".join(f"{number} {what}" for what, number in counts.items())
+
+
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.campaign", description=campaign.__doc__)
     parser.add_argument("--cases", type=int, default=200, help="how many runs to check")
@@ -32,6 +38,7 @@ def main():
     parser.add_argument("--workers", type=int, default=1, help="how many workers check each run")
     parser.add_argument("--in-memory", action="store_true", help="do without store and manifest")
     options, counts, began = parser.parse_args(), Counter(), time.monotonic()
+    objectives, traits = Counter(dict.fromkeys(OBJECTIVES, 0)), Counter()
     with connect(Placement(workers=options.workers, threads=1), ignore) as cluster:
         for number in count(options.first):
             try:
@@ -42,13 +49,17 @@ def main():
                 continue
             counts["not proved" if problems else "proved"] += 1
             counts.update({"with repairs": int(repairs > 0), "with unjudged nodes": 1 - judged_all})
+            drawn = case(number)
+            objectives[drawn.objective] += 1
+            traits.update(drawn.traits)
             if problems:
-                print(f"Case {number}:", *problems[:4], sep="\n  ", flush=True)
+                print(f"Case {number}, {drawn.objective}:", *problems[:4], sep="\n  ", flush=True)
             print(f"{counts['proved']} proved", end="\r", file=sys.stderr)
             if counts["proved"] + counts["not proved"] >= options.cases:
                 break
-    summary = ", ".join(f"{number} {what}" for what, number in counts.items())
-    print(f"XGBoost {xgboost.__version__}: {summary}; {time.monotonic() - began:.0f} s")
+    print(f"Runs of each objective: {listed(objectives)}")
+    print(f"Among them: {listed(traits)}")
+    print(f"XGBoost {xgboost.__version__}: {listed(counts)}; {time.monotonic() - began:.0f} s")
     sys.exit(bool(counts["not proved"]))
 
 

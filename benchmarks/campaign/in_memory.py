@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.sparse
 import xgboost
 
 from benchmarks.campaign.cases import case
@@ -21,6 +22,7 @@ from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.parameters import normalise
 from orchestrator.records.recipe import Recipe, resolve_params
 from orchestrator.records.schema import Bins, ChunkRef, Column, Dataset, Schema
+from orchestrator.runs.user_code.functions import UserCode
 from orchestrator.training import boosters
 from orchestrator.training.independent.rank import CheckPlan, check_rank
 from orchestrator.training.job import Job
@@ -51,21 +53,30 @@ class HeldRows:
     def shard(self, rank, ranks, coding):
         return iter([self.block])
 
+    def check_query_weights(self, rows):
+        """A case gives all rows of a query the same weight."""
 
-def encoded(data, label, roles):
+
+def encoded(drawn):
     """Return a case's table as rows, with each feature's categories."""
-    identities = np.random.default_rng(0).integers(2**63, size=data.shape[0], dtype=np.uint64)
-    if not roles:
-        return Rows(data, identities, np.asarray(label, np.float32)), [[]] * data.shape[1]
+    features, label = drawn.features, drawn.label.astype(np.float32)
+    identities = np.random.default_rng(0).integers(2**63, size=len(label), dtype=np.uint64)
+    others = {
+        role: values.astype(np.uint64 if role == "group" else np.float32)
+        for role, values in drawn.roles.items()
+    }
+    if drawn.objective == "survival:aft":
+        label, others["upper"] = label.T.copy()
+    if scipy.sparse.issparse(features):
+        return Rows(features, identities, label, **others), [[]] * features.shape[1]
     columns, categories = [], []
-    for name in roles["features"]:
-        is_text = data[name].dtype != float
-        codes, words = data[name].factorize(sort=True)
-        columns.append(np.where(codes < 0, np.nan, codes) if is_text else data[name])
+    for _, values in features.items():
+        is_text = values.dtype != float
+        codes, words = values.factorize(sort=True)
+        columns.append(np.where(codes < 0, np.nan, codes) if is_text else values)
         categories.append(list(words) if is_text else [])
-    others = {role: data[role].to_numpy(np.float32) for role in roles.keys() - {"features"}}
     features = np.stack(columns, axis=1, dtype=np.float32)
-    return Rows(features, identities, data[label].to_numpy(np.float32), **others), categories
+    return Rows(features, identities, label, **others), categories
 
 
 def bins_of(features, categories, max_bin):
@@ -81,17 +92,26 @@ def bins_of(features, categories, max_bin):
     return Bins(edges=edges, categories=categories)
 
 
-def job_of(rows, categories, settings):
-    columns = [
+def schema_of(drawn, categories):
+    features = [
         Column(name=f"f{at}", role="feature", kind="category" if words else "number")
         for at, words in enumerate(categories)
     ]
-    schema = Schema(columns=[*columns, Column(name="label", role="label", kind="number")])
-    given = normalise(settings["params"], ignore)
-    has_classes = OBJECTIVES[given["objective"]].task in ("binary", "multiclass")
+    count = drawn.label[0].size
+    labels = [Column(name=f"label_{at}", role="label", kind="number") for at in range(count)]
+    return Schema(columns=features + labels, several_labels=drawn.has_several_labels or None)
+
+
+def job_of(drawn, settings):
+    rows, categories = encoded(drawn)
+    schema, given = schema_of(drawn, categories), normalise(settings["params"], ignore)
+    has_classes = OBJECTIVES[drawn.objective].classifies and not drawn.has_several_labels
     classes = list(range(max(int(rows.label.max()) + 1, 2))) if has_classes else None
+    functions = UserCode(**drawn.code)
+    code = functions.code(functions.laid_over(None, None))
     rest = {key: value for key, value in settings.items() if key not in ("params", "validation")}
-    recipe = Recipe(params=resolve_params(given, schema, classes, ignore), **rest)
+    params = resolve_params(given, schema, classes, ignore)
+    recipe = Recipe(params=params, custom=code and code.record, **rest)
     inputs = Inputs(
         dataset=Dataset.of(schema, [ChunkRef(id="0" * 64, rows=len(rows))]),
         recipe=recipe,
@@ -101,23 +121,23 @@ def job_of(rows, categories, settings):
         device="cpu",
     )
     held = int(len(rows) * settings.get("validation", 0))
+    if rows.group is not None:  # a query lies whole on one side
+        held = int(np.searchsorted(rows.group, rows.group[held]))
     sets = {"train": HeldRows(rows[held:])} | (
         {"validation": HeldRows(rows[:held])} if held else {}
     )
-    return Job(
-        inputs, bins_of(rows[held:].features, categories, recipe.params["max_bin"]), classes, sets
-    )
+    bins = bins_of(rows[held:].features, categories, params["max_bin"])
+    return Job(inputs, bins, classes, sets, code=code and code.pickled)
 
 
 def run_in_memory(number):
     """Return the same as `run_in_store`. Call it on a worker."""
-    data, label, roles, recipes = case(number)
-    (rows, categories), model, forest, inherited = encoded(data, label, roles), None, None, []
-    for settings in recipes:
+    drawn, model, forest, inherited = case(number), None, None, []
+    for settings in drawn.recipes:
         if forest:
             inherited = [tree for trees in forest.rounds for tree in trees]
             settings["params"]["base_score"] = forest.base_score
-        job = replace(job_of(rows, categories, settings), inherited=model)
+        job = replace(job_of(drawn, settings), inherited=model)
         with loaded(job, ALONE) as shard, ThreadPoolExecutor(1) as pool:
             trained = PortableRank(job, ALONE, shard, pool).train()
         if (history := trained.history).failure:
@@ -128,7 +148,7 @@ def run_in_memory(number):
         forest.rounds,
         list(range(len(forest.rounds))),
         boosters.start_margin(job.inputs.recipe.params, forest.base_score),
-        categories,
+        job.bins.categories,
         {repair.round: repair.retakes for repair in history.repairs},
         Growth.of(xgboost.__version__, "cpu"),
         {},
