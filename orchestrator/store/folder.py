@@ -4,7 +4,7 @@ import io
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
@@ -14,6 +14,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from orchestrator.errors import OrchestratorError, StoreError, first_line, is_outage
 from orchestrator.records.locations import join, public, without_secrets
+from orchestrator.store import access
 from orchestrator.tables.scratch import try_lock
 
 PARTIAL = ".partial"
@@ -70,8 +71,12 @@ class Folder:
             yield file
 
     @contextmanager
-    def create(self, name: str) -> Iterator[IO[bytes]]:
-        """Open a file that replaces `name` once the block has ended without an error."""
+    def create(self, name: str, *, private: bool = False) -> Iterator[IO[bytes]]:
+        """Open a file that replaces `name` once the block has ended without an error.
+
+        A new local file that is `private` is for its owner alone. One that replaces another has
+        that one's mode and group, and a symbolic link goes on pointing at it.
+        """
         with self._at(name, "write") as (system, path):
             if not isinstance(system, LocalFileSystem):
                 file = system.open(path, "wb", autocommit=False)
@@ -83,12 +88,12 @@ class Folder:
                     raise
                 file.commit()
                 return
+            path, opener = self._make_way(path, private)
             folder, leaf = os.path.split(path)
-            os.makedirs(folder, exist_ok=True)
             partial = os.path.join(folder, f".{leaf}.{secrets.token_hex(8)}{PARTIAL}")
             try:
                 with ExitStack() as stack:
-                    with open(partial, "wb") as file:
+                    with open(partial, "wb", opener=lambda new, _: opener(new)) as file:
                         if "/" not in name:  # an output, which no gc looks after
                             _remove_abandoned(folder, leaf)
                             if try_lock(file.fileno()):  # the copy keeps it until the rename
@@ -100,12 +105,19 @@ class Folder:
                     os.remove(partial)
                 raise
 
-    def write(self, name: str, content: bytes) -> None:
+    def _make_way(self, path: str, private: bool) -> tuple[str, Callable[[str], int]]:
+        """Make a local file's folder. Return its real path, and a function to create its draft."""
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        replaced = access.status_of(path)  # first, so that the system may refuse to follow a link
+        target = os.path.realpath(path)
+        return target, lambda draft: access.open_output(draft, replaced, target, private)
+
+    def write(self, name: str, content: bytes, *, private: bool = False) -> None:
         with self._at(name, "write") as (system, path):
             if not isinstance(system, LocalFileSystem):
                 system.pipe_file(path, content)  # one request, where create() takes several
                 return
-        with self.create(name) as file:
+        with self.create(name, private=private) as file:
             file.write(content)
 
     def exists(self, name: str = "") -> bool:

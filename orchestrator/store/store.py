@@ -1,21 +1,24 @@
 """The store: datasets, bins, models and finished runs, each named by a hash."""
 
 import json
+import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from orchestrator.errors import DamagedError, InputError
+from orchestrator.errors import DamagedError, InputError, StoreError
 from orchestrator.records.base import canonical_json, sha256
 from orchestrator.records.lineage import Origin
-from orchestrator.records.locations import Location, absolute
+from orchestrator.records.locations import Location, absolute, is_url
 from orchestrator.records.manifest import Inputs, Manifest
 from orchestrator.records.schema import Bins, Dataset
+from orchestrator.store import access, layout
 from orchestrator.store.folder import Folder
 
 DEFAULT_STORE = ".orchestrator"
 FORMAT = 1
-MARKER = "store.json"
+MARKER = layout.MARKER
 _INPUTS = "inputs.json"
 
 
@@ -42,7 +45,34 @@ class Store(Folder):
         store = cls.at(location)
         if not store.exists(MARKER):
             store.write(MARKER, canonical_json({"format": FORMAT}))
+        store._hide_from_git()
         return store
+
+    def _make_way(self, path: str, private: bool) -> tuple[str, Callable[[str], int]]:
+        """Make the store if it is absent. Its folder's mode decides who may use what is in it."""
+        if not os.path.isdir(root := self._root):
+            os.makedirs(os.path.dirname(root), exist_ok=True)
+            with suppress(FileExistsError):
+                os.mkdir(root, 0o700)
+                self._hide_from_git()
+        status = os.stat(root)
+        access.make_folders_in_store(os.path.dirname(path), root, status)
+        return path, lambda draft: access.open_in_store(draft, status)
+
+    @property
+    def _root(self) -> str:
+        with self._at("", "write") as (_, root):
+            return root
+
+    def _hide_from_git(self) -> None:
+        """Have git ignore what we write, and nothing of a user's. No .gitignore is replaced."""
+        if is_url(self.location) and not self.location.startswith("file:"):
+            return
+        with suppress(StoreError):  # where we may not write, we add no rows either
+            if not (self.read(layout.GITIGNORE) or b"").startswith(layout.HEADING.encode()):
+                for name, text in layout.gitignores(self.children("")).items():
+                    if not self.exists(name):
+                        self.write(name, text.encode())
 
     def put_dataset(self, dataset: Dataset) -> None:
         self.write(f"datasets/{dataset.id}.json", canonical_json(dataset.plain()))

@@ -37,7 +37,7 @@ class Job:
 def objects(names):
     """The objects that the files `names` belong to."""
     found = {"/".join(name.split("/")[:2]) for name in names}
-    return {name for name in found if not name.startswith(("leases/", "runs/", "store.json"))}
+    return {name for name in found if not name.startswith(("leases/", "runs/", "store.json", "."))}
 
 
 class StoreMachine(RuleBasedStateMachine):

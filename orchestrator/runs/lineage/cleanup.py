@@ -1,5 +1,6 @@
 """Listing and forgetting runs, and removing what no run refers to."""
 
+import fnmatch
 import re
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -10,25 +11,10 @@ from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Inputs
 from orchestrator.records.schema import Dataset
 from orchestrator.results.data import Collection, StoredRun
-from orchestrator.store.leases import SPILL, Lease, claims
+from orchestrator.store.layout import COLLECTED
+from orchestrator.store.leases import Lease, claims
 from orchestrator.store.memos import read_memo
 from orchestrator.store.store import MARKER, Store
-
-_ID = "[0-9a-f]{64}"
-_NAME_PATTERNS = {
-    "memos": rf"{_ID}\.json",
-    "datasets": rf"{_ID}\.json",
-    "origins": rf"{_ID}\.json",
-    "checkpoints": _ID,
-    "models": rf"{_ID}\.ubj",
-    "bins": rf"{_ID}\.json",
-    "chunks": _ID,
-    "tmp": f"{SPILL.pattern}|[0-9a-f]{{32}}",  # earlier releases' have no ending
-}
-"""The pattern of our names in each folder. A store may share its folder with a user's files.
-
-Datasets come before chunks, so that a dataset that is there has all its chunks.
-"""
 
 
 def existing_store(location: Location) -> Store:
@@ -121,8 +107,9 @@ def collect(location: Location, dry_run: bool) -> Collection:
         if all(job.needs is not None for job in jobs):
             needed = _referred_to(store, {name for job in jobs for name in job.needs or ()})
             # A running job writes its model before the manifest that refers to it.
-            for folder in (folder for folder in _NAME_PATTERNS if folder != "models" or not jobs):
-                ours = filter(re.compile(_NAME_PATTERNS[folder]).fullmatch, store.children(folder))
+            for folder in (folder for folder in COLLECTED if folder != "models" or not jobs):
+                leaves = store.children(folder)
+                ours = (leaf for each in COLLECTED[folder] for leaf in fnmatch.filter(leaves, each))
                 names = (f"{folder}/{leaf}" for leaf in ours)
                 garbage += [name for name in names if name not in needed]
         if not live or (len(live) == 1 and not dry_run):

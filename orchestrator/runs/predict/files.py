@@ -27,7 +27,8 @@ def write_predictions(tables: Iterator[pa.Table], out: Location, digest: str) ->
     first, rows = next(tables), 0
     schema = first.schema.with_metadata({"orchestrator.model": digest})
     writer_of = pyarrow.csv.CSVWriter if as_csv else pyarrow.parquet.ParquetWriter
-    with Folder(parent(path)).create(leaf) as file, writer_of(file, schema) as writer:
+    folder = Folder(parent(path))
+    with folder.create(leaf, private=True) as file, writer_of(file, schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
             rows += table.num_rows

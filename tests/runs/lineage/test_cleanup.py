@@ -142,7 +142,7 @@ def test_gc_beside_a_running_job_takes_only_what_the_job_does_not_need(train, st
 
     assert orchestrator.rm(tmp_path / "out") == run.manifest.result.run
     orchestrator.gc(store=store)
-    assert list(files(Store.at(store))) == ["store.json"]
+    assert set(files(Store.at(store))) == {".gitignore", "store.json"}
 
 
 def test_gc_leaves_the_users_own_files_in_a_stores_folder(store):

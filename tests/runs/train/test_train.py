@@ -184,7 +184,8 @@ def test_bad_input_gets_one_line_and_leaves_the_store_sound(
     assert not (tmp_path / "out").exists()
     assert orchestrator.list_runs(store=store) == []
     orchestrator.gc(store=store)
-    assert [path.name for path in store.rglob("*") if path.is_file()] == ["store.json"]
+    left = {path.name for path in store.rglob("*") if path.is_file()}
+    assert left == {".gitignore", "store.json"}
 
 
 def test_an_error_leaves_earlier_runs_as_they_were(frame, train):

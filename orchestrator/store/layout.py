@@ -1,0 +1,40 @@
+"""The names that are ours in a store's folder, which it may share with a user's files."""
+
+from collections.abc import Iterable
+
+MARKER = "store.json"
+GITIGNORE = ".gitignore"
+HEADING = "# Written by orchestrator: a store holds rows, which do not belong in git.\n"
+
+_ID, _TOKEN = "[0-9a-f]" * 64, "[0-9a-f]" * 32
+COLLECTED = {
+    "memos": [f"{_ID}.json"],
+    "datasets": [f"{_ID}.json"],
+    "origins": [f"{_ID}.json"],
+    "checkpoints": [_ID],
+    "models": [f"{_ID}.ubj"],
+    "bins": [f"{_ID}.json"],
+    "chunks": [_ID],
+    "tmp": [f"{_TOKEN}.spill", _TOKEN],  # earlier releases' have no ending
+}
+"""Shell patterns for our names in each folder that gc clears, in the order that it does.
+
+Datasets come before chunks, so that a dataset that is there has all its chunks.
+"""
+_NAMES = COLLECTED | {"runs": [_ID], "leases": [f"{_TOKEN}.*"]}
+_DRAFT = f".*.{'[0-9a-f]' * 16}.partial"
+
+
+def gitignores(present: Iterable[str]) -> dict[str, str]:
+    """Return the .gitignore files, by name, for a store whose folder holds the names `present`.
+
+    Beside a user's files, the top folder's .gitignore is the user's to write.
+    """
+    if set(present) <= {MARKER, *_NAMES}:
+        inner = [f"{folder}/{name}" for folder, names in _NAMES.items() for name in names]
+        return {GITIGNORE: _ignoring([MARKER, *inner])}
+    return {f"{folder}/{GITIGNORE}": _ignoring(names) for folder, names in _NAMES.items()}
+
+
+def _ignoring(names: list[str]) -> str:
+    return HEADING + "".join(f"/{name}\n" for name in (GITIGNORE, *names)) + f"{_DRAFT}\n"
