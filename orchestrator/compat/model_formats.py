@@ -14,7 +14,7 @@ import pyarrow as pa
 import xgboost
 from xgboost import DMatrix
 
-from orchestrator.compat import ubjson
+from orchestrator.compat import model_checks, ubjson
 from orchestrator.compat.xgboost_versions import INSTALLED, NEWEST, PLAIN_OBJECTIVE
 from orchestrator.errors import InternalError
 
@@ -24,11 +24,6 @@ _DROPPED_SETTINGS = {
     "poisson_regression_param": {"max_delta_step": "0.7"},
 }
 """3.5 leaves these out of some objectives. Older ones need them, though no prediction does."""
-LEVEL_SECTIONS = {
-    "quantile_alpha": "quantile_loss_param",
-    "expectile_alpha": "expectile_loss_param",
-}
-"""Where a model's objective keeps its levels."""
 PLAIN_OBJECTIVE_SECTION = {"name": PLAIN_OBJECTIVE} | _DROPPED_SETTINGS
 
 
@@ -38,28 +33,18 @@ def writer_of(content: bytes) -> tuple[int, ...]:
     return tuple(map(ord, found.groups())) if found else INSTALLED
 
 
-def _is_text(content: bytes) -> bool:
-    """Tell JSON from its binary form, in which a letter follows the first brace."""
-    return not content[1:2].isalpha()
-
-
-def document_of(content: bytes) -> Any:
-    """Return the document in a .json or .ubj file, or raise ValueError."""
-    return json.loads(content) if _is_text(content) else ubjson.loads(content)
-
-
 def with_objective(content: bytes, objective: dict[str, Any], base_score: str) -> bytes:
     """Put another objective and `base_score` into a model that XGBoost has just written.
 
     They are the learner's last two members, so the trees need not be parsed.
     """
-    is_text = _is_text(content)
+    is_text = model_checks.is_text(content)
     start, stop = (
         content.rindex(f'"{name}"'.encode() if is_text else ubjson.key(name))
         for name in ("learner_model_param", "version")
     )
     stop -= is_text  # the comma
-    members = document_of(b"{" + content[start:stop])
+    members = model_checks.document_of(b"{" + content[start:stop])
     members["learner_model_param"]["base_score"], members["objective"] = base_score, objective
     written = json.dumps(members).encode() if is_text else ubjson.dumps(members)
     return content[:start] + written[1:] + content[stop:]
@@ -77,15 +62,16 @@ def readable(content: bytes) -> bytes:
     learner["objective"] = _DROPPED_SETTINGS | learner["objective"]
     _sign_categories(learner["gradient_booster"]["model"]["cats"])
     learner["gradient_booster"] = _with_dart_weights(learner["gradient_booster"])
-    return json.dumps(document).encode()
+    return ubjson.dumps(document)
 
 
 def _sign_categories(stored: dict[str, Any]) -> None:
     """Store the bytes of each category as signed numbers, and sort by them, as before 3.5."""
+    stored["sorted_idx"] = np.array(stored["sorted_idx"], np.int32)
     for column, start in zip(stored["enc"], stored["feature_segments"], strict=False):
         if "utf8_bytes" in column:
-            signed = np.array(column.pop("utf8_bytes"), np.uint8).view(np.int8).tolist()
-            words = [signed[begin:end] for begin, end in pairwise(column["offsets"])]
+            signed = np.array(column.pop("utf8_bytes"), np.uint8).view(np.int8)
+            words = [signed[begin:end].tolist() for begin, end in pairwise(column["offsets"])]
             order = sorted(range(len(words)), key=words.__getitem__)
             column["values"], stored["sorted_idx"][start : start + len(words)] = signed, order
 
@@ -97,6 +83,13 @@ def _with_dart_weights(booster: dict[str, Any]) -> dict[str, Any]:
         return booster
     outer = {"name": "dart", "gbtree": booster} if INSTALLED < (3, 3) else booster
     return outer | {"weight_drop": weights}
+
+
+def with_categories_of(content: bytes, donor: bytes) -> bytes:
+    """Put the categories of `donor` into a model. XGBoost has just written both, as .ubj."""
+    document = ubjson.loads(content)
+    model_checks.model_of(document)["cats"] = model_checks.model_of(ubjson.loads(donor))["cats"]
+    return ubjson.dumps(document)
 
 
 def with_categories(content: bytes, categories: list[list[str]]) -> bytes:

@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 from xgboost import Booster, DMatrix
 from xgboost.core import XGBoostError
 
-from orchestrator.compat import model_formats
+from orchestrator.compat import model_checks, model_formats, ubjson
 from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES, PLAIN_OBJECTIVE, lack_of
 
 F32 = NDArray[np.float32]
 _GAP = np.float32(1e-6)
 _LOWEST, _HIGHEST = np.float32(-1 + 2.0**-24), np.finfo(np.float32).max
-_OWN_SETTINGS = ("objective", "base_score", "eval_metric", *model_formats.LEVEL_SECTIONS)
+_OWN_SETTINGS = ("objective", "base_score", "eval_metric", *model_checks.LEVEL_SECTIONS)
 _NOT_VALUES = ("output_margin", "pred_leaf", "pred_contribs", "pred_interactions")
 
 
@@ -49,7 +49,7 @@ def names_a_lacked_objective(content: bytes) -> bool:
     """Tell whether a model file has an objective that the installed XGBoost lacks."""
     if not any(name.encode() in content for name in LACKED_OBJECTIVES):
         return False
-    return model_formats.document_of(content)["learner"]["objective"]["name"] in LACKED_OBJECTIVES
+    return model_checks.document_of(content)["learner"]["objective"]["name"] in LACKED_OBJECTIVES
 
 
 class StandInBooster(Booster):
@@ -66,7 +66,7 @@ class StandInBooster(Booster):
         booster._base_score = settings["base_score"]
         booster._objective = {"name": settings["objective"]} | {
             section: {name: settings[name]}
-            for name, section in model_formats.LEVEL_SECTIONS.items()
+            for name, section in model_checks.LEVEL_SECTIONS.items()
             if name in settings
         }
         plain = {"objective": PLAIN_OBJECTIVE, "num_target": len(starts)}
@@ -94,14 +94,16 @@ class StandInBooster(Booster):
     def load_model(self, fname: Any, starts: list[float] | None = None) -> None:
         """Load a model. Unless XGBoost lacks its objective, give the margins of its intercept."""
         content = bytes(fname) if isinstance(fname, bytearray) else Path(fname).read_bytes()
-        document = model_formats.document_of(content)
+        document = model_checks.document_of(content)
         learner = document["learner"]
         model = learner["learner_model_param"]
         self._objective, self._base_score = learner["objective"], model["base_score"]
         starts = starts or start_margins(self._objective["name"], json.loads(self._base_score))
         model["base_score"] = json.dumps(starts)
         learner["objective"] = model_formats.PLAIN_OBJECTIVE_SECTION
-        super().load_model(bytearray(json.dumps(document).encode()))
+        is_text = model_checks.is_text(content)
+        plain = json.dumps(document).encode() if is_text else ubjson.dumps(document)
+        super().load_model(bytearray(plain))
 
     def save_raw(self, raw_format: str = "ubj") -> bytearray:
         plain = bytes(super().save_raw(raw_format))

@@ -22,6 +22,8 @@ SAMPLER_KEEPS_STATE = INSTALLED < (3, 3)
 """Whether the column sampler is seeded once for each updater, and not in each round."""
 MISREADS_NON_ASCII = INSTALLED < (3, 3)
 """Whether non-ASCII categories of a pandas frame are cut at the wrong bytes."""
+SLICES_DROP_CATEGORIES = INSTALLED < (3, 4) or xgboost.__version__ == "3.4.0"
+"""Whether `booster[a:b]` forgets what the codes of its categories stand for."""
 SORTS_QUANTILES = INSTALLED >= (3, 4)
 """Whether a row's predicted quantiles are sorted, so that they never cross."""
 _SINCE = {"reg:expectileerror": (3, 3), "reg:squaredlog1perror": (3, 5)}

@@ -188,6 +188,8 @@ def columns(rows: list[list[str]]) -> list[str]:
 def diff_headline(diff: "Diff") -> str:
     if diff.same_model:
         return f"The same model: {diff.a}"
+    if diff.a == diff.b:
+        return f"The same predictions ({diff.a[:12]}), but other contributions."
     return f"Different models: A is {diff.a[:12]}, and B is {diff.b[:12]}."
 
 

@@ -20,6 +20,14 @@ def canonical_json(value: Any) -> bytes:
     return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
 
 
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Refuse a repeated key in JSON: a reader could see one value while another was checked."""
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        raise ValueError("a key is repeated")
+    return mapping
+
+
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 

@@ -4,10 +4,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import zip_longest
 
+import numpy as np
+
 from orchestrator.errors import quoted
+from orchestrator.records.schema import Schema
 from orchestrator.results.differences import Parting
+from orchestrator.trees import model_file
 from orchestrator.trees.forest import Forest
-from orchestrator.trees.tree import Tree
+from orchestrator.trees.tree import Tree, cover_tolerance
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,11 @@ class NamedForest:
     forest: Forest
     names: list[str]
     categories: list[list[str]]
+
+    @classmethod
+    def of(cls, content: bytes, schema: Schema) -> "NamedForest":
+        booster, names = model_file.load(content), [feature.name for feature in schema.features]
+        return cls(Forest.of(booster), names, model_file.categories_of(booster))
 
     def right_categories(self, tree: Tree, node: int) -> list[str]:
         return [self.categories[tree.feature[node]][c] for c in tree.categories.get(node, ())]
@@ -51,4 +60,23 @@ def first_difference(a: NamedForest, b: NamedForest) -> Parting | None:
                 if meant != other:
                     path = ours.describe_path(here, a.names, a.categories)
                     return Parting(round, at, here, path, text, other_text)
+    return None
+
+
+def first_other_cover(a: NamedForest, b: Forest) -> Parting | None:
+    """Given equal trees, return the first node with another share of its tree's rows.
+
+    Those shares decide the contributions, and no digest has them, since releases round them apart.
+    """
+    for round, (left, right) in enumerate(zip(a.forest.rounds, b.rounds, strict=False)):
+        for at, (ours, theirs) in enumerate(zip(left, right, strict=True)):
+            with np.errstate(all="ignore"):
+                shares = [t.cover[t.nodes] / np.float64(t.cover[0]) for t in (ours, theirs)]
+            tolerance = 2 * cover_tolerance(ours.values.shape[1])
+            differs = ~np.isclose(shares[0], shares[1], tolerance, 0, equal_nan=True)
+            if differs.any():
+                node = int(ours.nodes[differs][0])
+                texts = [f"a cover of {each[differs][0]:.7g} of its tree's" for each in shares]
+                path = ours.describe_path(node, a.names, a.categories)
+                return Parting(round, at, node, path, *texts)
     return None

@@ -1,6 +1,5 @@
 """A model's trees by round, and their digests."""
 
-import json
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -8,6 +7,7 @@ import numpy as np
 from pydantic_core import from_json
 from xgboost import Booster
 
+from orchestrator.compat import model_checks
 from orchestrator.records.base import digest_of, sha256
 from orchestrator.records.schema import ClassValue, Schema
 from orchestrator.trees.model_file import sliced
@@ -24,16 +24,17 @@ class Forest:
 
     @classmethod
     def of(cls, booster: Booster) -> "Forest":
-        learner = from_json(booster.save_raw("json"))["learner"]  # json.loads is a lot slower
-        outer = learner["gradient_booster"]
-        model = outer.get("gbtree", outer)["model"]  # XGBoost 3.2 wraps DART around a gbtree
+        return cls.from_document(from_json(booster.save_raw("json")))  # json.loads is a lot slower
+
+    @classmethod
+    def from_document(cls, document: model_checks.Document) -> "Forest":
+        learner, model = document["learner"], model_checks.model_of(document)
         trees = list(map(Tree.from_json, model["trees"], model["tree_info"]))
-        score = json.loads(learner["learner_model_param"]["base_score"])
         return cls(
             learner["objective"]["name"],
-            np.array(score, np.float32).ravel().tolist(),
+            model_checks.numbers_in(learner["learner_model_param"]["base_score"]),
             [trees[start:stop] for start, stop in pairwise(model["iteration_indptr"])],
-            outer.get("weight_drop") or model.get("weight_drop") or [],
+            model_checks.weights_of(document),
         )
 
     @classmethod

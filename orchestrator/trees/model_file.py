@@ -8,7 +8,7 @@ from xgboost import Booster, DMatrix
 
 from orchestrator.compat import model_formats, xgboost_errors
 from orchestrator.compat.xgboost_stand_in import StandInBooster, names_a_lacked_objective
-from orchestrator.compat.xgboost_versions import INSTALLED
+from orchestrator.compat.xgboost_versions import INSTALLED, SLICES_DROP_CATEGORIES
 from orchestrator.errors import InputError
 from orchestrator.records.schema import Schema
 
@@ -18,7 +18,10 @@ _SIGNED_NAN = b"\xff\xc0\x00\x00"
 
 
 def load(content: bytes) -> Booster:
-    """Return the booster in a model file, which any supported XGBoost may have written."""
+    """Return the booster in a model file, which any supported XGBoost may have written.
+
+    XGBoost trusts the file, so one from outside must have passed `model_checks.checked`.
+    """
     writer = model_formats.writer_of(content)
     foreign = writer[:2] != INSTALLED
     try:
@@ -47,7 +50,10 @@ def to_bytes(booster: Booster) -> bytes:
 def sliced(booster: Booster, start: int, stop: int) -> Booster:
     """Return the rounds from `start` to before `stop`, as a new booster."""
     with xgboost.config_context(verbosity=0):  # 3.5 calls some objectives deprecated in each copy
-        return booster[start:stop]
+        part = booster[start:stop]
+    if SLICES_DROP_CATEGORIES and not booster.get_categories().empty():
+        return load(model_formats.with_categories_of(to_bytes(part), to_bytes(booster)))
+    return part
 
 
 def feature_types(categories: Sequence[Sequence[str]]) -> list[str]:

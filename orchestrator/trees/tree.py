@@ -17,6 +17,11 @@ _ZERO = np.zeros((), np.float32)
 """Adding it turns -0 into 0."""
 
 
+def cover_tolerance(outputs: int) -> float:
+    """Return how far rounding can set two honest covers of the same rows apart, as a share."""
+    return (outputs + 4) * 2.0**-21
+
+
 @dataclass(frozen=True)
 class Tree:
     output: int

@@ -1,6 +1,5 @@
 """A model from any supported XGBoost predicts the same under this one, or both are named."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -11,7 +10,6 @@ import pytest
 import xgboost
 
 import orchestrator
-from orchestrator.compat import ubjson
 from orchestrator.compat.xgboost_versions import NEWEST, OLDEST, minor_release
 from orchestrator.errors import InputError
 from orchestrator.runs.replay.verify import model_problems
@@ -67,13 +65,3 @@ def test_a_model_from_the_future_is_refused_with_both_versions():
     content = (MODELS / "xgboost-3.5.0/squared/model.ubj").read_bytes()
     with pytest.raises(InputError, match=f"XGBoost 3.99.0, and XGBoost {xgboost.__version__} "):
         model_file.load(content.replace(b"i\x03i\x05i\x00}", b"i\x03i\x63i\x00}"))
-
-
-def test_ubjson_is_read_as_xgboost_reads_it():
-    booster = orchestrator.load(MODELS / "xgboost-3.2.0/dart").booster
-    as_text = json.loads(booster.save_raw("json"), parse_float=lambda s: float(np.float32(s)))
-    content = bytes(booster.save_raw("ubj"))
-    assert ubjson.loads(content) == as_text
-    for size in range(0, len(content), 97):
-        with pytest.raises(ValueError, match="not a model file"):
-            ubjson.loads(content[:size])

@@ -20,7 +20,7 @@ from orchestrator.records.recipe import DEFAULT_ROUNDS
 
 _ALTERNATIVES = {
     "TrainingCheckPoint": "Checkpoints go into the store unasked, and the same call resumes from "
-    "them. For the model after k rounds, slice the booster: booster[:k]."
+    "them. For the model after k rounds, predict with iteration_range=(0, k)."
 }
 _ALTERNATIVE = (
     "To follow the rounds, pass a function as progress= to train, or read the history afterwards. "

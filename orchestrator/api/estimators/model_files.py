@@ -18,7 +18,12 @@ from orchestrator.records.recipe import Recipe
 from orchestrator.records.schema import Column, Dataset, Schema, sparse_name
 from orchestrator.records.workflow import Data, Reading, Workflow
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.lineage.external_models import ATTRIBUTE, Encoding, ExternalModel
+from orchestrator.runs.lineage.external_models import (
+    ATTRIBUTE,
+    Encoding,
+    ExternalModel,
+    refuse_miscut_categories,
+)
 from orchestrator.runs.lineage.model_files import read_model_file
 from orchestrator.training import boosters
 from orchestrator.trees import model_file
@@ -53,6 +58,7 @@ class FittedModel:
             content, where = found, public(absolute(file))
         else:
             raise InputError(f"{public(absolute(file))}: there is no XGBoost model.")
+        refuse_miscut_categories(content, where)
         external = ExternalModel.of(content, where)
         booster, attributes = external.booster, external.attributes
         best = attributes.get("best_iteration", "")  # XGBoost's estimators predict up to it

@@ -19,9 +19,7 @@ from orchestrator.runs.replay import changes
 from orchestrator.runs.review.contest import ContestRequest, contest
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.store import Store
-from orchestrator.trees import model_file
-from orchestrator.trees.comparing import NamedForest, first_difference
-from orchestrator.trees.forest import Forest
+from orchestrator.trees.comparing import NamedForest, first_difference, first_other_cover
 from orchestrator.validation.comparison import inputs_for
 
 SAMPLE_ROWS = 100_000
@@ -55,19 +53,15 @@ def _metrics(manifest: Manifest) -> dict[str, Any]:
     return found | {"intercept": manifest.result.model.base_score}
 
 
-def _named(bundle: Bundle) -> NamedForest:
-    booster = model_file.load(bundle.model)
-    names = [feature.name for feature in bundle.manifest.result.inputs.dataset.layout.features]
-    return NamedForest(Forest.of(booster), names, model_file.categories_of(booster))
-
-
 def diff(
     a: Opened, b: Opened, store_at: Location | None, table: ContestRequest | None = None
 ) -> Diff:
     bundles = [Bundle.of(opened, store_at) for opened in (a, b)]
     stores = [opened.store(store_at) for opened in (a, b)]
     old, new = a.manifest.result, b.manifest.result
-    same, models = old.model.digest == new.model.digest, list(map(_named, bundles))
+    models = [NamedForest.of(x.model, x.manifest.result.inputs.dataset.layout) for x in bundles]
+    same = old.model.digest == new.model.digest
+    parting = first_other_cover(models[0], models[1].forest) if same else first_difference(*models)
     comparison = contest(bundles, stores, table) if table else None
     notes, rows, effect = [], {}, None
     pairs = {
@@ -93,14 +87,14 @@ def diff(
     if not schema and models[0].names != models[1].names:
         schema = [Difference("(order of the features)", *(model.names for model in models))]
     return Diff(
-        same_model=same,
+        same_model=same and parting is None,
         a=old.model.digest,
         b=new.model.digest,
         recipe=_differences(_recipe, a, b),
         environment=_differences(changes.recorded_environment, a, b),
         schema=schema,
         rows=rows,
-        first_difference=None if same else first_difference(*models),
+        first_difference=parting,
         metrics=_differences(_metrics, a, b),
         predictions=effect,
         notes=notes,

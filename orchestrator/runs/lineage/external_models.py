@@ -4,13 +4,14 @@ import json
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import xgboost
 from xgboost import Booster
 
-from orchestrator.compat import model_formats, xgboost_errors
+from orchestrator.compat import model_checks, model_formats, ubjson, xgboost_errors
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.base import Record
 from orchestrator.records.objectives import OBJECTIVES
@@ -50,14 +51,15 @@ class ExternalModel:
 
     @classmethod
     def of(cls, content: bytes, where: str) -> "ExternalModel":
+        sound = model_checks.checked(content, where)
+        if not all(map(_is_whole, chain(*sound.categories))):
+            raise _miscut(where)
         try:
-            booster = model_file.load(content)
+            booster = model_file.load(ubjson.dumps(sound.document))
         except ValueError as error:
             raise InputError(f"{where} is no sound model: {xgboost_errors.gist(error)}.") from None
         with xgboost.config_context(verbosity=0):
             learner = json.loads(booster.save_config())["learner"]
-        if learner["gradient_booster"]["name"] == "gblinear":
-            raise InputError(f"{where} is a gblinear model, which has no trees.")
         forest = Forest.of(booster)
         if not forest.rounds or forest.objective not in OBJECTIVES:
             problem = f"the unknown objective {quoted(forest.objective)}"
@@ -113,6 +115,31 @@ class ExternalModel:
         return classes
 
 
+def refuse_miscut_categories(content: bytes, where: str) -> None:
+    """Refuse a new model whose categories XGBoost may have cut at the wrong bytes.
+
+    Before 3.3 it did so to those of a pandas frame that are not ASCII, and the file cannot be
+    mended. Categories that are still in order, as ours and pandas' are, are taken to be whole.
+    """
+    model = model_checks.checked(content, where)
+    if model.document["version"] < [3, 3]:
+        for words in model.categories:
+            is_ascii = all(isinstance(word, int) or word.isascii() for word in words)
+            if not is_ascii and words != sorted(words):
+                raise _miscut(where)
+
+
+def _is_whole(word: bytes | int) -> bool:
+    return isinstance(word, int) or word.decode(errors="ignore").encode() == word
+
+
+def _miscut(where: str) -> InputError:
+    return InputError(
+        f"{where} has categories that are not ASCII, and XGBoost before 3.3 garbles those of a "
+        "pandas frame. Train it again with a later XGBoost, or from Arrow with sorted categories."
+    )
+
+
 def _parsed(text: str, where: str) -> Encoding:
     try:
         return Encoding.model_validate_json(text)
@@ -132,12 +159,12 @@ def _shaping(learner: dict[str, Any], forest: Forest) -> dict[str, Any]:
     }
     if classes := int(learner["learner_model_param"]["num_class"]):
         params["num_class"] = classes
-    for name, section in model_formats.LEVEL_SECTIONS.items():
+    for name, section in model_checks.LEVEL_SECTIONS.items():
         if section in learner["objective"]:
-            text = learner["objective"][section][name].strip("()[] ,")
-            params[name] = [float(str(np.float32(level))) for level in text.split(",")]
+            levels = model_checks.numbers_in(learner["objective"][section][name])
+            params[name] = [float(str(np.float32(level))) for level in levels]
     targets = int(learner["learner_model_param"]["num_target"])
-    if targets > 1 and not params.keys() & model_formats.LEVEL_SECTIONS:
+    if targets > 1 and not params.keys() & model_checks.LEVEL_SECTIONS:
         params["num_target"] = targets
     return params
 

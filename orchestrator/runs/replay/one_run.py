@@ -1,9 +1,9 @@
 """Training one recorded run again, and comparing each round with the record."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from orchestrator.compat.model_checks import UnsoundModel, document_of
 from orchestrator.errors import EngineFault, InputError
 from orchestrator.events import Listener, Notice
 from orchestrator.records.locations import absolute, join, public
@@ -16,11 +16,13 @@ from orchestrator.runs.lineage.parent_state import ParentState
 from orchestrator.runs.lineage.provenance import provenance_of
 from orchestrator.runs.replay import changes
 from orchestrator.runs.replay.setup import ReplayRequest, parent_state_in_model, set_up
-from orchestrator.runs.replay.verify import UNREADABLE, model_problems
 from orchestrator.runs.saving import announce_replacing
 from orchestrator.store.folder import Folder
 from orchestrator.training.job import TrainingResult
 from orchestrator.training.retries import train_job
+from orchestrator.trees.comparing import NamedForest, first_other_cover
+from orchestrator.trees.forest import Forest
+from orchestrator.trees.recorded import mismatch
 
 BESIDE_THE_RECORD = "replayed"
 
@@ -63,7 +65,7 @@ def replay_here(run: OneRun, request: ReplayRequest) -> Replay:
     if bundle and first is None:
         found += changes.claims(manifest.result, bundle.manifest.result)
         if bundle.manifest.result.model.sha256 != manifest.result.model.sha256:
-            found += _in_the_recorded_file(opened, request, bundle.manifest.result)
+            found += _in_the_recorded_file(opened, request, bundle)
         gaps = list(changes.not_compared(manifest.result, bundle.manifest.result))
     else:
         gaps = [f"the metrics, and any trees after round {first}"]
@@ -86,13 +88,28 @@ def _first_difference(recorded: Result, trained: TrainingResult) -> int | None:
 
 
 def _in_the_recorded_file(
-    opened: Opened, request: ReplayRequest, replayed: Result
+    opened: Opened, request: ReplayRequest, retrained: Bundle
 ) -> Iterator[Change]:
     """Compare the file's trees with the replay's. Another XGBoost writes them as other bytes."""
-    with suppress(InputError):  # a replay needs no model file, and `set_up` reports a foreign one
-        for problem in model_problems(replayed, opened.model(request.store)):
-            if problem != UNREADABLE:
-                yield Change("result", "the model file does not hold the trees that were trained")
+    replayed = retrained.manifest.result
+    try:
+        content = opened.model(request.store)
+        problem = mismatch(replayed, content, "The model file")
+    except UnsoundModel as error:
+        yield Change("result", str(error).rstrip("."))
+        return
+    except InputError:  # a replay needs no model file, and `set_up` reports a foreign one
+        return
+    if problem:
+        yield Change(
+            "result", f"the model file does not hold the trees that were trained: {problem}"
+        )
+        return
+    trees = NamedForest.of(retrained.model, replayed.inputs.dataset.layout)
+    other = first_other_cover(trees, Forest.from_document(document_of(content)))
+    if other:
+        where = f"round {other.round}, at {other.path}"
+        yield Change("result", f"the model file's covers are not those of the rows, from {where}")
 
 
 def _taken_on_trust(run: OneRun, state: ParentState | None) -> Iterator[str]:

@@ -7,6 +7,7 @@ from functools import partial
 
 from xgboost.core import XGBoostError
 
+from orchestrator.compat.model_checks import UnsoundModel
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import DamagedError, InputError, quoted
 from orchestrator.events import Listener, Progress
@@ -22,10 +23,9 @@ from orchestrator.store.chunks import read_chunk
 from orchestrator.store.store import MARKER, Store
 from orchestrator.training.engines import ENGINES
 from orchestrator.trees import model_file
-from orchestrator.trees.forest import Forest
+from orchestrator.trees.recorded import mismatch
 
 _UNTRAINED = "whether the rows give these trees and metrics, which a replay shows"
-UNREADABLE = "model: this XGBoost cannot read the file."
 
 
 def verify(
@@ -123,22 +123,17 @@ def _problems_of(read: Callable[[], object]) -> list[str]:
 
 def model_problems(result: Result, content: bytes) -> Iterator[str]:
     try:
-        booster = model_file.load(content)
-        forest, categories = Forest.of(booster), model_file.categories_of(booster)
-        origin = forest.origin(result.inputs.dataset.layout, categories, result.model.classes)
-        digests = forest.digests(origin)[result.inputs.inherited_rounds :]
-    except (XGBoostError, ValueError, KeyError, IndexError):
-        yield UNREADABLE
+        problem = mismatch(result, content, "the file")
+        model_file.load(content)
+    except UnsoundModel as error:
+        yield f"model: {error}"
+        return
+    except (InputError, XGBoostError):
+        yield "model: this XGBoost cannot read the file."
         return
     last = result.history[: result.model.rounds][-1].metrics
     agrees = all(result.metrics.get(name) == last[name] for name in last)
     if ENGINES[result.inputs.guarantee].exact and not agrees:
         yield "model: its metrics are not those of its last round."
-    recorded = [entry.digest for entry in result.history]
-    differing = [at for at, digest in enumerate(digests) if [digest] != recorded[at : at + 1]]
-    if len(digests) != result.model.rounds:
-        yield f"model: the file has {len(digests)} rounds, not {result.model.rounds}."
-    elif differing:
-        yield f"model: round {differing[0]} of the file does not give the recorded digest."
-    elif forest.model_digest(digests[-1]) != result.model.digest:
-        yield "model: the file does not give the recorded model digest."
+    if problem:
+        yield f"model: {problem}."

@@ -70,7 +70,12 @@ def test_classification_metrics_are_scikit_learns(runs):
 def test_stock_xgboost_and_the_predictor_give_the_same(runs, tmp_path):
     runs["flags"].save(tmp_path)
     found, stock = runs["flags"].predict(HELD), xgboost.Booster(model_file=tmp_path / "model.ubj")
-    features = HELD[FEATURES].astype({"tree": "category", "shop": "category"})
+    # As codes, since XGBoost 3.2 cuts a pandas category that is not ASCII at the wrong byte.
+    features = HELD[FEATURES].copy()
+    for name, words in stock.get_categories(export_to_arrow=True).to_arrow():
+        if words:
+            features[name] = features[name].map({w: at for at, w in enumerate(words.to_pylist())})
+    features = features.to_numpy(np.float32)
     assert np.array_equal(stock.inplace_predict(features), found.iloc[:, 3:])
     pd.testing.assert_frame_equal(orchestrator.Predictor(tmp_path).predict(HELD), found)
 
