@@ -3,7 +3,10 @@
 import json
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+from distributed import Security
 
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
@@ -16,6 +19,15 @@ def local_cluster(workers, threads=1):
     with connect(Placement(workers=workers, threads=threads), ignore) as cluster:
         cluster.workers(workers)
         yield cluster.client
+
+
+@contextmanager
+def keyless_cluster(workers):
+    """The same, but other clients and commands can join by its address, as with a user's own."""
+    with ExitStack() as stack:
+        with patch.object(Security, "temporary", Security):
+            client = stack.enter_context(local_cluster(workers))
+        yield client
 
 
 def command(*arguments, **options):

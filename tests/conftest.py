@@ -15,7 +15,7 @@ from orchestrator.compat.multiprocess import warm_up
 warm_up()
 
 import orchestrator  # noqa: E402
-from tests.clusters import local_cluster  # noqa: E402
+from tests.clusters import keyless_cluster  # noqa: E402
 
 settings.register_profile(
     "quick",
@@ -52,7 +52,7 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session")
 def client():
     """Five worker processes, shared by all tests that do them no harm."""
-    with local_cluster(5) as shared:
+    with keyless_cluster(5) as shared:
         yield shared
 
 

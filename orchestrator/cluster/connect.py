@@ -27,12 +27,12 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
     scratch.sweep()
     one_thread_after_fork()
     with ExitStack() as stack:
-        client = placement.client
+        client, own = placement.client, persistent.own_client()
         if _is_task():  # the work needs the thread that this task holds
             own = stack.enter_context(worker_client())
             client = client or (None if placement.scheduler else own)
         if client is None and placement.scheduler:
-            client = stack.enter_context(connect_client(placement.scheduler))
+            client = stack.enter_context(_joined(placement.scheduler, own))
         elif client is None and persistent.in_notebook():
             client = persistent.fitting(placement, listener)
         elif client is None:
@@ -54,6 +54,13 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
         if placement.device == "cuda":
             cluster.retrying(lambda: require_gpus(cluster, cluster.workers()))
         yield cluster
+
+
+def _joined(address: str, own: Client | None) -> Client:
+    """Connect to a scheduler, with the key of this process's `own` client if that is the same."""
+    if own and own.scheduler and own.scheduler.address == address:
+        return connect_client(address, own.security)
+    return connect_client(address)
 
 
 def _reconnected(client: Client) -> Client:

@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
-from distributed import Client, utils
+from distributed import Client, Security, utils
 from distributed.comm.core import CommClosedError
 
 from orchestrator.compat.dask_tls import why_not_joined
-from orchestrator.errors import ClusterError
+from orchestrator.errors import ClusterError, first_line
 from orchestrator.records.locations import public
 
 C = TypeVar("C", bound=Client)
@@ -69,13 +69,15 @@ def _discard(client: Any) -> None:
         loop.close(all_fds=True)
 
 
-def connect_client(target: Any) -> Client:
+def connect_client(target: Any, security: Security | None = None) -> Client:
     """Connect to a scheduler or a local cluster, or raise a ClusterError that says why not."""
     try:
-        return new_client(Client, target)
+        return new_client(Client, target, security=security)
     except (OSError, RuntimeError, ValueError, TypeError) as error:
+        has_key = security or not isinstance(target, str)
+        cause = first_line(error) if has_key else why_not_joined(target, error)
         raise ClusterError(
-            f"Cannot reach the scheduler at {public(str(target))}: {why_not_joined(target, error)}."
+            f"Cannot reach the scheduler at {public(str(target))}: {cause}."
         ) from None
 
 

@@ -54,7 +54,10 @@ def _unusable_settings(*, needed: bool) -> str | None:
                 return f"the file in {variable} cannot be read: {problem}"
         return f"the TLS settings cannot be used: {cause}. Check {_CA}, {_CERT} and {_KEY}"
     if needed and context is None:
-        return f"TLS needs certificates. Set {_CA}, {_CERT} and {_KEY}"
+        return (
+            f"TLS needs certificates. Set {_CA}, {_CERT} and {_KEY}. "
+            "A cluster from start_cluster takes work only from the program that started it"
+        )
     return None
 
 

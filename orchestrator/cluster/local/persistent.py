@@ -52,6 +52,11 @@ def users_client() -> "Client | None":
     return running.client if running and running.shape is None else None
 
 
+def own_client() -> "Client | None":
+    """Return the client of the cluster, also if a process that this was forked from started it."""
+    return _current.client if _current else None
+
+
 def with_its_device(placement: Placement) -> Placement:
     """Return `placement`, with the device of the user's cluster if it uses that and names none."""
     running = _running()

@@ -5,8 +5,13 @@ import signal
 
 from distributed import Worker
 
+from orchestrator.compat.dask_http import admit_only_this_user
+
 
 def dask_setup(worker: Worker) -> None:
+    admit_only_this_user(worker)
+    # Between GPUs XGBoost uses NCCL, which would listen on an interface that faces the network.
+    os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     # A terminal sends Ctrl-C to the workers too. The driver alone acts on it, and stops them.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # XGBoost's C++ greets each rank and laments each lost peer, whatever its verbosity.

@@ -1,4 +1,8 @@
-"""Starting a LocalCluster or a LocalCUDACluster, on loopback, and stopping it at once."""
+"""Starting a LocalCluster or a LocalCUDACluster, and stopping it at once.
+
+It listens on loopback, which all users of the machine reach. So it speaks TLS under a key of its
+own, which only its client and its workers are given.
+"""
 
 import logging
 import os
@@ -12,11 +16,12 @@ from typing import Any
 
 import dask.config
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Scheduler, SchedulerPlugin, Security
 
 from orchestrator.cluster.placement import Placement
 from orchestrator.cluster.preflight.gpus import NO_EXTRA, explaining_mig
 from orchestrator.compat.dask_client import connect_client
+from orchestrator.compat.dask_http import admit_only_this_user
 from orchestrator.compat.dask_workers import ImpatientNanny, kill_workers
 from orchestrator.compat.multiprocess import spawning, wait_until_warm
 from orchestrator.errors import ClusterError, first_line
@@ -33,6 +38,11 @@ _LOCAL: dict[str, Any] = {
 }
 
 
+class _PrivateDashboard(SchedulerPlugin):
+    async def start(self, scheduler: Scheduler) -> None:
+        admit_only_this_user(scheduler)
+
+
 @contextmanager
 def local_client(placement: Placement, *, dashboard: int | None = None) -> Iterator[Client]:
     """Yield a new cluster's client. `dashboard` is the port to prefer, or 0 for any."""
@@ -44,7 +54,10 @@ def local_client(placement: Placement, *, dashboard: int | None = None) -> Itera
 def _local(placement: Placement, dashboard: int | None) -> Iterator[LocalCluster]:
     fork = placement.device != "cuda"
     options = _LOCAL | {
-        "scheduler_kwargs": {"dashboard": dashboard is not None and bool(find_spec("bokeh"))},
+        "scheduler_kwargs": {
+            "dashboard": dashboard is not None and bool(find_spec("bokeh")),
+            "plugins": [_PrivateDashboard()],
+        },
         "dashboard_address": f"127.0.0.1:{dashboard if dashboard and _is_free(dashboard) else 0}",
     }
     # It reports a killed worker with a traceback, at times after the cluster's silence has ended.
@@ -61,6 +74,7 @@ def _local(placement: Placement, dashboard: int | None) -> Iterator[LocalCluster
         options["local_directory"] = stack.enter_context(
             scratch_folder(dask.config.get("temporary-directory", None))
         )
+        options["security"] = Security.temporary()  # while the fork server imports
         if fork:
             wait_until_warm()
         # An interrupt only reaches the main thread. There it would orphan a half-started cluster.

@@ -284,7 +284,7 @@ def test_a_fit_submitted_to_each_worker(two_workers, store):
 
 
 def test_fits_submitted_by_several_clients(two_workers, store):
-    with Client(two_workers.scheduler.address, set_as_default=False) as other:
+    with Client(two_workers.cluster, set_as_default=False) as other:
         with ThreadPoolExecutor() as pool:
             found = pool.map(rounds_of_a_submitted_fit, [two_workers, other], [store] * 2, [1, 2])
         assert list(found) == [1, 2]

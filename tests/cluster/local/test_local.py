@@ -30,7 +30,7 @@ def test_by_default_one_local_worker_has_all_cores(store):
         table(200), "value", features=["x"], rounds=1, store=store, progress=False
     )
     (rank,) = run.manifest.provenance.ranks
-    assert (rank.threads, rank.worker.startswith("tcp://127.0.0.1:")) == (CPU_COUNT, True)
+    assert (rank.threads, rank.worker.startswith("tls://127.0.0.1:")) == (CPU_COUNT, True)
 
 
 @pytest.mark.thorough
