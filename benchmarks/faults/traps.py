@@ -123,7 +123,7 @@ def lay(trap, journal, name=None):
             self.flush()
             return len(content)
 
-    folder.open = lambda path, mode: Written(io.FileIO(path, mode))
+    folder.open = lambda path, mode, opener=None: Written(io.FileIO(path, mode, opener=opener))
     for method in ("write", "create"):
         _precede(folder.Folder, method, send)
     _precede(preload, "dask_setup", name_worker)
