@@ -1,25 +1,23 @@
-"""Building an environment with uv, and keeping it for the next replay."""
+"""Keeping an environment for the next replay, for as long as nothing in it changes."""
 
 import os
 import platform
-import shutil
-import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from orchestrator.errors import InputError, StoreError
+from orchestrator.errors import StoreError
 from orchestrator.events import Listener, Notice
 from orchestrator.records.base import digest_of
-from orchestrator.records.locations import without_secrets
 from orchestrator.runs.lineage.environment import hash_of, source_files
+from orchestrator.runs.replay.recorded_packages.installing import PYTHON, install
 from orchestrator.runs.replay.recorded_packages.requirements import Requirements
 
 FOLDER_VARIABLE = "ORCHESTRATOR_ENVIRONMENTS"
-_PYTHON = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
+_SEAL, _OUR_CODE = "orchestrator-seal", "orchestrator-code"
 
 
 def environments_folder() -> Path:
@@ -33,13 +31,12 @@ def environment_for(needs: Requirements, listener: Listener) -> tuple[Path, Path
     key = digest_of([sys.platform, platform.machine(), needs.python, sorted(needs.lines)])
     home = environments_folder() / f"python{needs.python}-{key[:16]}"
     try:
-        if home.exists() and not (home / _PYTHON).exists():  # the Python behind it was removed
-            shutil.rmtree(home)
-        if not home.exists():
-            listener(Notice(f"Building an environment with {needs}, in {home}."))
-            with _whole_or_absent(home) as draft:
-                _install(needs, draft)
-        return home / _PYTHON, _copy_of_our_code(home)
+        if not _is_as_built(home):
+            again = " The one that is there is not as it was built." if home.exists() else ""
+            listener(Notice(f"Building an environment with {needs}, in {home}.{again}"))
+            with _building(home) as draft:
+                install(needs, draft)
+        return home / PYTHON, _copy_of_our_code(home)
     except OSError as error:
         raise StoreError(
             f"Cannot keep an environment in {home.parent}: {error.strerror or error}. "
@@ -47,63 +44,50 @@ def environment_for(needs: Requirements, listener: Listener) -> tuple[Path, Path
         ) from None
 
 
+def _state(folder: Path) -> str:
+    """Digest the names, sizes and times of a folder's files, and of the Python that it links to."""
+    files = []
+    for above, folders, names in os.walk(folder):
+        folders[:] = set(folders) - {"__pycache__", _OUR_CODE}
+        for name in set(names) - {_SEAL}:
+            found = os.stat(path := os.path.join(above, name))
+            files.append([path.removeprefix(str(folder)), found.st_size, found.st_mtime_ns])
+    return digest_of(sorted(files))
+
+
+def _is_as_built(folder: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return (folder / _SEAL).read_bytes() == _state(folder).encode()
+    return False
+
+
 @contextmanager
-def _whole_or_absent(folder: Path) -> Iterator[Path]:
+def _building(folder: Path) -> Iterator[Path]:
     """Yield a path to build a folder at, which becomes `folder` unless another process is first."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
         yield (draft := Path(scratch, folder.name))
+        (draft / _SEAL).write_text(_state(draft))
+        if folder.exists() and not _is_as_built(folder):
+            with suppress(FileNotFoundError):
+                folder.rename(Path(scratch, "replaced"))
         try:
             draft.rename(folder)
         except OSError:
-            if not folder.exists():
+            if not _is_as_built(folder):
                 raise
-
-
-def _install(needs: Requirements, home: Path) -> None:
-    is_ours = platform.python_version().startswith(f"{needs.python}.")
-    python = sys.executable if is_ours else f"cpython@{needs.python}"
-    _uv(
-        ["venv", "--no-project", "--relocatable", "--python", python, home.name],
-        home.parent,
-        f"Python {needs.python} cannot be set up. Install it, and put it on the PATH",
-    )
-    _uv(
-        ["pip", "install", "--only-binary", ":all:", "--python", str(home / _PYTHON), *needs.lines],
-        home.parent,
-        "The recorded packages cannot be installed. audit --independent does not need them",
-    )
-
-
-def _uv(arguments: list[str], folder: Path, failure: str) -> None:
-    try:
-        from uv import find_uv_bin
-    except ImportError:
-        raise InputError(
-            "--recorded-packages needs uv. Install orchestrator with its extra called recorded."
-        ) from None
-    # uv takes its index from a uv.toml in the current folder, which may be an unpacked bundle.
-    done = subprocess.run(
-        [find_uv_bin(), "--quiet", "--color", "never", *arguments],
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-    )
-    if done.returncode:
-        said = " ".join(done.stderr.decode(errors="replace").split())
-        raise StoreError(f"{failure}. uv says: {without_secrets(said)[:1000]}")
 
 
 def _copy_of_our_code(home: Path) -> Path:
     """Copy the running orchestrator alone. The folder that it lies in has other packages too."""
     files = source_files()
-    folder = home / "code" / hash_of(files)[:16]
-    if not folder.exists():
+    folder = home / _OUR_CODE / hash_of(files)[:16]
+    if not _is_as_built(folder):
         ours = metadata.distribution("orchestrator")
         members = {f"orchestrator/{name}": content for name, content in files.items()}
         header = f"Metadata-Version: 2.1\nName: orchestrator\nVersion: {ours.version}\n"
         members[f"orchestrator-{ours.version}.dist-info/METADATA"] = header.encode()
-        with _whole_or_absent(folder) as draft:
+        with _building(folder) as draft:
             for name, content in members.items():
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 (draft / name).write_bytes(content)

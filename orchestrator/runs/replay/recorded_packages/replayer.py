@@ -15,6 +15,7 @@ from orchestrator.results.verdicts import TRY_RECORDED_PACKAGES, Replay
 from orchestrator.runs.replay.one_run import OneRun, Replayer, replay_here
 from orchestrator.runs.replay.recorded_packages import messages
 from orchestrator.runs.replay.recorded_packages.environments import environment_for
+from orchestrator.runs.replay.recorded_packages.installing import clean_variables
 from orchestrator.runs.replay.recorded_packages.requirements import Requirements, requirements_of
 from orchestrator.runs.replay.setup import ReplayRequest
 from orchestrator.tables.readers.databases import is_database
@@ -105,8 +106,7 @@ def _start(needs: Requirements, request: ReplayRequest, stack: ExitStack) -> Rep
 @contextmanager
 def _process(python: Path, code: Path) -> Iterator[Replayer]:
     # It must import neither this environment's packages nor a file in the current folder.
-    variables = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
-    variables |= {"PYTHONPATH": str(code), "PYTHONSAFEPATH": "1"}
+    variables = clean_variables() | {"PYTHONPATH": str(code), "PYTHONSAFEPATH": "1"}
 
     def replayer(run: OneRun, request: ReplayRequest) -> Replay:
         assert process.stdin is not None

@@ -6,6 +6,7 @@ the ranges that this release supports.
 
 import platform
 import re
+import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from importlib import metadata
@@ -40,7 +41,10 @@ class Requirements:
     def are_installed(self) -> bool:
         """Whether this very process has the recorded Python and versions."""
         python = ".".join(platform.python_version_tuple()[:2])
-        return python == self.python and installed(*self.pins) == self.pins
+        # A module on PYTHONPATH, or one from before an upgrade, is not what pip lists.
+        modules = {n: sys.modules.get("xgboost" if n in XGBOOST_BUILDS else n) for n in self.pins}
+        imported = {n: getattr(modules[n], "__version__", pin) for n, pin in self.pins.items()}
+        return python == self.python and installed(*self.pins) == self.pins == imported
 
 
 def requirements_of(manifest: Manifest, extras: Collection[str] = ()) -> Requirements:
