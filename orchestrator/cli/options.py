@@ -26,7 +26,7 @@ Settings = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Set a workflow key, such as params.eta=0.1."),
 ]
 AllowCode = Annotated[
-    bool, Option("--allow-code", help="Allow importing the run's custom objective or metric.")
+    bool, Option("--allow-code", help="Allow the functions and the SQL that the run records.")
 ]
 NewStore = Annotated[
     str, Option("--store", metavar="PATH|URL", help="Where chunks, checkpoints and runs are kept.")

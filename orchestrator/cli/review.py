@@ -108,7 +108,7 @@ def diff(
     return Output(found.summary(), text.diff_lines(found), found.same_model)
 
 
-@command(o.recorded_rows, o.holdouts, _ON_CPUS, o.reading, o.progress)
+@command(o.recorded_rows, o.code, o.holdouts, _ON_CPUS, o.reading, o.progress)
 def validate(manifest: o.ManifestPath, by: _By = None, **options: Any) -> Output:
     """Measure a model on its stored rows. Exits 1 if the manifest records other metrics."""
     o.warm_up_for(options)

@@ -8,7 +8,7 @@ from orchestrator.records.base import Digest, Record, digest_of
 from orchestrator.records.lineage import Upstream
 from orchestrator.records.manifest import FORMAT, Git, Sealed
 from orchestrator.records.search import Search
-from orchestrator.records.workflow import Count, Workflow
+from orchestrator.records.workflow import Count, WorkflowInManifest
 
 FILE = "search.json"
 
@@ -44,7 +44,7 @@ class SearchProvenance(Record):
     started: str
     finished: str
     store: str
-    workflow: Workflow
+    workflow: WorkflowInManifest
     manifests: list[Digest | None]
     """The digest of each trial's manifest."""
     git: Git | None = None

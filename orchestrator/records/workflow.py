@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime
 from typing import Annotated, Any, Literal, Self
 
 import fsspec
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator, model_validator
 from ruamel.yaml import YAML
 
 from orchestrator.errors import StoreError, first_line, quoted
@@ -362,3 +362,18 @@ class Workflow(Record):
         except Exception as error:  # every file system has its own errors
             cause = getattr(error, "strerror", None) or first_line(error)
             raise StoreError(without_secrets(f"Cannot write {location}: {cause}.")) from None
+
+
+class RecordedWorkflow(Workflow):
+    """A workflow that was read from a manifest. Anyone may have written its queries."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Workflow) and vars(self) == vars(other)
+
+
+def _marked_if_read(given: Any, parse: Callable[[Any], Workflow]) -> Workflow:
+    workflow = parse(given)
+    return workflow if given is workflow else RecordedWorkflow.model_construct(**vars(workflow))
+
+
+WorkflowInManifest = Annotated[Workflow, WrapValidator(_marked_if_read)]

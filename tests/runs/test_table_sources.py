@@ -3,6 +3,7 @@
 import shutil
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import psycopg
@@ -13,7 +14,7 @@ import s3fs
 from deltalake import DeltaTable, write_deltalake
 
 import orchestrator
-from orchestrator import InputError
+from orchestrator import InputError, Manifest
 from orchestrator.display.text import run_lines
 from tests.clusters import command_json, notices
 from tests.minio import KEY, SECRET, Minio
@@ -109,8 +110,8 @@ def test_every_operation(growing, tmp_path, train, replay, client, store):
     if not options:
         assert run.predict(path, lazy=True).compute().prediction.equals(expected.prediction)
         append(numbered(300, 350))
-    assert not replay(run, data=path, workers=2).changes
-    assert not orchestrator.audit(later, data=path, **where).changes
+    assert not replay(run, data=path, workers=2, allow_code=bool(options)).changes
+    assert not orchestrator.audit(later, data=path, allow_code=bool(options), **where).changes
     append(numbered(350, 360))
     now = train(path, "y", id="n", rounds=1, **options).manifest.result.rows["train"]
     assert now == orchestrator.show(path, **options).rows == (310 if options else 360)
@@ -138,11 +139,18 @@ def test_a_recorded_query_runs_only_on_a_database_that_is_named(tmp_path, train,
     )
     assert "WHERE n &lt; 200" in (tmp_path / "report.html").read_text()
     shutil.rmtree(tmp_path / "store/datasets")
+    replay = partial(replay, workers=1, allow_code=True)
     with pytest.raises(InputError, match="run only on a database that you name"):
-        replay(saved, data=file, workers=1)
+        replay(saved, data=file)
     assert not [text for text in notices(events) if "n >= 200" in text]
-    assert not replay(saved, data=file, validation=file, workers=1).changes
+    assert not replay(saved, data=file, validation=file).changes
     assert not replay(saved, data=file, validation=file, query=f"{ALL} LIMIT 200").changes
+    # The query is recorded twice, and the database is no less the manifest's choice without one.
+    provenance = run.manifest.provenance
+    bare = provenance.workflow.validation.model_copy(update={"query": None})
+    changed = {"workflow": provenance.workflow.model_copy(update={"validation": bare})}
+    with pytest.raises(InputError, match="run only on a database that you name"):
+        replay(Manifest.seal(run.manifest.result, provenance.model_copy(update=changed)), data=file)
 
 
 def test_a_repeated_command_is_answered_only_while_the_table_is_the_same(tmp_path):

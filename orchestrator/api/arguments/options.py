@@ -65,7 +65,7 @@ class CodeOptions(TypedDict, total=False):
         UserFunction | str | None, Help("Your own function from (label, prediction) to row scores.")
     ]
     allow_code: Annotated[
-        bool, Help("Whether to import and run functions that the run names.", default=False)
+        bool, Help("Whether to run the functions and SQL that a run records.", default=False)
     ]
 
 

@@ -16,6 +16,7 @@ from orchestrator.events import Listener
 from orchestrator.records.locations import Location
 from orchestrator.records.workflow import SELECTORS
 from orchestrator.runs.bundle import Opened
+from orchestrator.runs.replay.recorded_data import consented_query
 from orchestrator.runs.replay.setup import ReplayRequest
 
 
@@ -38,6 +39,8 @@ def replay_request(
             if name not in tables and isinstance(table, Mapping) and "path" in table:
                 table, own = table["path"], own | dict(table)  # a section, as `train` takes it
             sources[name] = source_of(table, own, opened.manifest)
+    for name, (source, _) in sources.items():  # now, and not after the parents have been replayed
+        consented_query(opened.manifest.provenance, name, source, user_code.allow_code)
     if not sources and (given := [name for name, value in reading.items() if value is not None]):
         raise InputError(f"The option {quoted(given[0])} is of no use without data.")
     with listening(progress) as listener:

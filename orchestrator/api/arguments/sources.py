@@ -9,8 +9,9 @@ from orchestrator.api.arguments.options import Table
 from orchestrator.errors import InputError
 from orchestrator.records.locations import Location, absolute
 from orchestrator.records.manifest import Manifest
-from orchestrator.records.workflow import SELECTORS, Source, Workflow
+from orchestrator.records.workflow import SELECTORS, RecordedWorkflow, Source, Workflow
 from orchestrator.records.workflow_file import load_workflow, overridden
+from orchestrator.tables.readers.databases import refused_query
 from orchestrator.tables.readers.frames import frame_name
 
 
@@ -37,6 +38,12 @@ def _check_selectors(source: Source) -> None:
             raise InputError(f"{name} is set, but there is no path of a table or a database.")
 
 
+def _queries(workflow: Mapping[str, Any]) -> list[str]:
+    holdouts = workflow.get("holdouts") or {}
+    sources = [workflow.get("data"), workflow.get("validation"), *holdouts.values()]
+    return [source["query"] for source in sources if source and "query" in source]
+
+
 def workflow_of(
     base: Workflow | Location | Mapping[str, Any] | None,
     data: Table,
@@ -45,6 +52,7 @@ def workflow_of(
     settings: Mapping[str, Any],
     *,
     targets: bool = False,
+    allow_code: bool = False,
 ) -> tuple[Workflow, dict[str, Any]]:
     """Return the workflow as the arguments override it, and the in-memory tables by set.
 
@@ -91,6 +99,13 @@ def workflow_of(
     else:
         content = base.plain() if isinstance(base, Workflow) else base or {}
         workflow = Workflow.parse(overridden(content, placed | settings), "The workflow")
+    if isinstance(base, RecordedWorkflow) and not allow_code:
+        own_queries = _queries(overridden({}, placed | settings))
+        for query in (each for each in _queries(workflow.plain()) if each not in own_queries):
+            remedy = (
+                "If you trust it, pass allow_code=True to train, or save the workflow as a file."
+            )
+            raise refused_query(query, remedy)
     if "label" in beside and workflow.data.has_targets(workflow.params.get("objective")):
         own = tuple(arrays.default_names(beside, frames["train"][0])["label"])
         renamed = workflow.data.model_copy(update={"label": own})

@@ -36,7 +36,7 @@ def replay(
     """Train a recorded run, or each trial of a search, again. Stop at the first difference.
 
     The rows come from the store, unless `data` is given. An objective or a metric of the user's
-    runs only if it is passed in, or with `allow_code`.
+    runs only if it is passed in, or with `allow_code`. A recorded query needs `allow_code` too.
 
     Parameters
     ----------

@@ -16,7 +16,9 @@ from orchestrator.display.markup import Html, bullets, joined, tag
 from orchestrator.display.report.evidence import CLAIMED, Evidence
 from orchestrator.display.report.whereabouts import GivenTable, OwnCode, Place
 from orchestrator.errors import quoted
+from orchestrator.records.locations import absolute
 from orchestrator.records.workflow import SELECTORS
+from orchestrator.tables.readers.databases import is_database
 
 _TABLE_ARGUMENTS = {"train": "data", "validation": "validation"}
 _KEY = "PUBLIC_KEY"
@@ -74,30 +76,43 @@ def _checks(evidence: Evidence) -> Iterator[tuple[str, _Check]]:
     if evidence.verified.signatures:
         key = {"key": _Variable(_KEY)}
         yield "Check a signature:", _Check("verify", subject, key | rehash)
+    consent: dict[str, Any] = {"allow_code": True} if _recorded_queries(evidence) else {}
     if figures:
         by = {"by": list(figures.segments)}
         # With no column named, the workflow's or else the stored ones are taken.
         unasked = not by["by"] and not _has_usual_columns(evidence)
-        measure = _Check("validate", subject, {} if unasked else by, tables)
+        measure = _Check("validate", subject, consent if unasked else by | consent, tables)
         yield "Compute this page's figures again:", measure
     elif not where.rows_are_stored or evidence.verified.ok:
-        yield "Measure the model on its rows:", _Check("validate", subject, {}, tables)
+        yield "Measure the model on its rows:", _Check("validate", subject, consent, tables)
     if evidence.audited:
         rounds = {"independent": True, "rounds": "all"}
-        audit = _Check("audit", where.run, rounds, tables, where.run_code)
+        audit = _Check("audit", where.run, rounds | consent, tables, where.run_code)
         yield "Prove every tree from the rows:", audit
-    alone: dict[str, Any] = {} if where.parents else {"parents": False}
+    options = consent if where.parents else {"parents": False} | consent
     what = "every trial" if evidence.search else "it"
     gpu = " on a GPU" * (evidence.manifest.result.inputs.device == "cuda")
-    replay = _Check("replay", subject, alone, tables, where.replay_code)
+    replay = _Check("replay", subject, options, tables, where.replay_code)
     yield f"Train {what} again{gpu}, and compare every round:", replay
     if not where.replay_code.defined:  # a function cannot be handed to another environment
-        recorded = replace(replay, options=alone | {"recorded_packages": True})
+        recorded = replace(replay, options=options | {"recorded_packages": True})
         yield (
             "The same under the recorded Python and packages. If yours differ, this installs "
             'them in an environment of their own, and needs orchestrator\'s "recorded" extra:',
             recorded,
         )
+
+
+def _recorded_queries(evidence: Evidence) -> list[str]:
+    """Return the manifest's queries that the commands run, on a database that they name."""
+    where, queries = evidence.whereabouts, []
+    for read in text.sources_of(evidence.manifest.provenance):
+        table = where.tables.get(read.set)
+        if not (read.query and table) or "query" in table.reading:
+            continue
+        if table.paths is None or is_database(absolute(table.paths[0], where.folder or ".")):
+            queries.append(read.query)
+    return list(dict.fromkeys(queries))
 
 
 def _has_usual_columns(evidence: Evidence) -> bool:
@@ -120,6 +135,12 @@ def _to_supply(evidence: Evidence) -> Iterator[list[object]]:
             yield [_set(variable.name, f"the path of {what}, whose rows are not stored."), origin]
     if evidence.verified.signatures:
         yield _set(_KEY, "the path of a public key that its signer gave you.")
+    for query in _recorded_queries(evidence):
+        yield [
+            "On your database, --allow-code lets the commands run the query ",
+            tag("code", query),
+            ". Read it first: even a SELECT can call functions that change a database.",
+        ]
     for path in code.imported:
         yield ["Training again imports and runs ", tag("code", path), ". Read it first."]
     for module in code.not_found:

@@ -12,9 +12,10 @@ from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shards import RowSet
 from orchestrator.records.lineage import SourceFile
 from orchestrator.records.locations import public
+from orchestrator.records.manifest import Provenance
 from orchestrator.records.recipe import Recipe
 from orchestrator.records.schema import Bins, Dataset
-from orchestrator.records.workflow import SELECTORS, Source
+from orchestrator.records.workflow import Source
 from orchestrator.results.verdicts import Change
 from orchestrator.runs import labels
 from orchestrator.runs.bundle import Opened
@@ -26,10 +27,30 @@ from orchestrator.store.store import Store
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.readers.databases import is_database
+from orchestrator.tables.readers.databases import is_database, refused_query
 from orchestrator.tables.readers.parts import explaining_failure
 from orchestrator.tables.readers.table_folders import table_format
 from orchestrator.training.job import Job
+
+
+def _first_read(provenance: Provenance, name: str) -> SourceFile | None:
+    """Return the first file, or the table or the query, that a set's rows came from."""
+    stored = (provenance.prepared or {}).get(name)
+    files = stored.sources if stored else [f for f in provenance.sources if f.set == name]
+    return files[0] if files else None
+
+
+def consented_query(
+    provenance: Provenance, name: str, given: Source, allow_code: bool
+) -> str | None:
+    """Return a set's recorded query, if `given` is a database with no query of the user's own."""
+    read = _first_read(provenance, name)
+    if given.query or not (read and read.query and given.path and is_database(given.path[0])):
+        return None
+    if not allow_code:
+        remedy = "If you trust it, use --allow-code. In Python, pass allow_code=True."
+        raise refused_query(read.query, remedy)
+    return read.query
 
 
 @dataclass(frozen=True)
@@ -40,6 +61,8 @@ class RecordedData:
     opened: Opened
     store: Store
     sources: Mapping[str, tuple[Source, Any]]
+    allow_code: bool
+    """Whether a recorded query may run, on a database among `sources`."""
     workspace: Callable[[], Store]
     """It returns the store that `sources` are read into, which is made on first use."""
     changes: list[Change]
@@ -128,7 +151,7 @@ class RecordedData:
         # A bundle from elsewhere does not get to choose which files or URLs are read.
         if (frame is None and not given.path) or (self.opened.is_zip and given is original):
             raise InputError("The validation table is not in the store. Give it too.")
-        if given is original and original.query:
+        if given is original and (original.query or any(map(is_database, original.path or ()))):
             raise InputError(
                 "The validation rows are not in the store, and a recorded query is run only on a "
                 "database that you name. Give it as the validation table."
@@ -161,19 +184,19 @@ class RecordedData:
         """Add a stored table's filter, and the recorded version or query, if `given` has none."""
         provenance = self.opened.manifest.provenance
         stored = (provenance.prepared or {}).get(name)
-        files = stored.sources if stored else [f for f in provenance.sources if f.set == name]
         if stored and given.filter is None:
             given = given.model_copy(update={"filter": stored.filter})
-        if not (given.path and files and files[0].kind) or given.query or given.version is not None:
+        recorded: dict[str, Any] = {}
+        read = _first_read(provenance, name)
+        if query := consented_query(provenance, name, given, self.allow_code):
+            self.cluster.notify(f"Running the recorded query {quoted(query, len(query))}.")
+            recorded = {"query": query}
+        elif given.path and read and read.version is not None and given.version is None:
+            with explaining_failure(f"{public(given.path[0])} cannot be listed"):
+                if not is_database(given.path[0]) and table_format(given.path[0]) == read.kind:
+                    recorded = {"version": read.version, "schema_id": read.schema_id}
+        if not recorded:
             return given
-        read, path = files[0], given.path[0]
-        with explaining_failure(f"{public(path)} cannot be listed"):
-            kind = "sql" if is_database(path) else table_format(path)
-        if kind != read.kind:
-            return given
-        if read.query:
-            self.cluster.notify(f"Running the recorded query, read-only: {read.query}")
-        recorded = {key: getattr(read, key) for key in SELECTORS}
         return Source.parse(recorded | given.like(Source()).plain(), "The recorded source")
 
     def holdouts(self, job: Job) -> dict[str, RowSet]:

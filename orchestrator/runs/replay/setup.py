@@ -98,7 +98,8 @@ def recorded_data(
         if "train" not in request.sources:
             check_workers(cluster, store)
         scratch = cache(lambda: stack.enter_context(workspace(cluster, request.store)))
-        yield RecordedData(cluster, opened, store, request.sources, scratch, found)
+        allow_code = request.user_code.allow_code
+        yield RecordedData(cluster, opened, store, request.sources, allow_code, scratch, found)
 
 
 def parent_state_in_model(opened: Opened, store_at: Location | None) -> ParentState | None:

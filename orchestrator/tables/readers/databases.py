@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import InputError, StoreError, first_line
+from orchestrator.errors import InputError, StoreError, first_line, quoted
 from orchestrator.records.locations import is_url, public, without_secrets
 from orchestrator.tables.readers.parts import require_extra
 
@@ -38,6 +38,14 @@ def name_of(location: str) -> str:
             "and ? as %3F, or leave the password to PGPASSWORD or ~/.pgpass."
         )
     return public(location)
+
+
+def refused_query(query: str, remedy: str) -> InputError:
+    """Return the error for a manifest's query. It shows the whole query, for the user to judge."""
+    return InputError(
+        "The run recorded a query, and none is run unasked: even a SELECT can call functions that "
+        f"change a database. {remedy} The query is {quoted(query, len(query))}."
+    )
 
 
 def execute(location: str, query: str) -> AbstractContextManager[Any]:
