@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import orchestrator
+from orchestrator.api.functions.runs import give_up
 from orchestrator.cli import options as o
 from orchestrator.cli.app import Output, command
 from orchestrator.display import text
@@ -97,12 +98,19 @@ def list_runs(store: o.NewStore = o.STORE) -> Output:
 
 @command()
 def rm(
-    run: Annotated[str, Argument(help="A manifest, or 6 or more digits of a run id.")],
+    run: Annotated[
+        str,
+        Argument(
+            help="A manifest, for the claim of the command that gave it. Or 6 or more digits of a "
+            "run id, for all your claims. Or the store's folder runs/ID, for everybody's."
+        ),
+    ],
     store: _AnyStore = None,
 ) -> Output:
-    """Remove a run from its store. Its rows stay there until gc."""
-    forgotten = orchestrator.rm(run, store=store)
-    return Output({"run": forgotten}, [f"Forgot run {forgotten}. gc frees what only it needed."])
+    """Give up your claim on a run. With its last claim the run goes, and at gc its rows."""
+    done = give_up(run, store)
+    stays = {"stays": done.stays} if done.stays else {}
+    return Output({"run": done.run, **stays}, [str(done)])
 
 
 @command()

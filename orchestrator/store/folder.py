@@ -4,7 +4,7 @@ import io
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
@@ -20,6 +20,8 @@ from orchestrator.tables.scratch import try_lock
 PARTIAL = ".partial"
 _OURS = re.compile(r"/\.[^/]+\.[0-9a-f]{16}\.partial$")
 _LOCAL = LocalFileSystem()
+_FOLDERS_PER_PAGE = 80
+"""About how many chunks a bucket lists the files of in one answer."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,24 @@ class Folder:
             names = (path[len(root) + 1 :] for path in system.find(root) if _OURS.search(path))
             return [name for name in names if not name.startswith("leases/")]
 
+    def files_in(self, name: str, wanted: Collection[str]) -> dict[str, set[str]]:
+        """Return the files in each of the `wanted` folders in `name`, by their paths within it."""
+        found: dict[str, set[str]] = {each: set() for each in wanted}
+        with self._at(name, "list") as (system, root):
+            folders = [f"{root}/{each}" for each in found]
+            if isinstance(system, LocalFileSystem):
+                walks = (step for folder in folders for step in os.walk(folder, followlinks=True))
+                paths = [f"{folder}/{leaf}" for folder, _, leaves in walks for leaf in leaves]
+            elif len(found) <= 1 or len(found) * _FOLDERS_PER_PAGE < len(self.children(name)):
+                paths = [path for folder in folders for path in system.find(folder)]
+            else:
+                paths = system.find(root)
+        for path in paths:
+            folder, _, rest = path[len(root) + 1 :].partition("/")
+            if folder in found:
+                found[folder].add(rest)
+        return found
+
     def size(self, name: str) -> int:
         """Return the number of bytes in a file, or in all files under a folder."""
         with self._at(name, "list") as (system, path), suppress(FileNotFoundError):
@@ -155,6 +175,12 @@ class Folder:
             for left in () if isinstance(system, LocalFileSystem) else system.find(path):
                 with suppress(FileNotFoundError):
                     system.rm_file(left)
+
+    def remove_if_empty(self, name: str) -> None:
+        """Remove a folder that holds nothing. A bucket has no such folders."""
+        with self._at(name, "remove") as (system, path), suppress(OSError):
+            if isinstance(system, LocalFileSystem):
+                os.rmdir(path)
 
 
 def _remove_abandoned(folder: str, leaf: str) -> None:

@@ -1,5 +1,6 @@
 """The names that are ours in a store's folder, which it may share with a user's files."""
 
+import fnmatch
 from collections.abc import Iterable
 
 MARKER = "store.json"
@@ -21,8 +22,14 @@ COLLECTED = {
 
 Datasets come before chunks, so that a dataset that is there has all its chunks.
 """
-_NAMES = COLLECTED | {"runs": [_ID], "leases": [f"{_TOKEN}.*"]}
+NOTES = [f"{_ID}.{_ID}.{kind}" for kind in ("begun", "claim", "ended")]
+"""The notes in runs/ of who has a claim on a run."""
+_NAMES = COLLECTED | {"runs": [_ID, f"{_ID}.*"], "leases": [f"{_TOKEN}.*"]}
 _DRAFT = f".*.{'[0-9a-f]' * 16}.partial"
+
+
+def matching(names: list[str], patterns: list[str]) -> list[str]:
+    return sorted(name for pattern in patterns for name in fnmatch.filter(names, pattern))
 
 
 def gitignores(present: Iterable[str]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from orchestrator.records.lineage import Origin
 from orchestrator.records.locations import Location, absolute, is_url
 from orchestrator.records.manifest import Inputs, Manifest
 from orchestrator.records.schema import Bins, Dataset
-from orchestrator.store import access, layout
+from orchestrator.store import access, layout, run_claims
 from orchestrator.store.folder import Folder
 
 DEFAULT_STORE = ".orchestrator"
@@ -133,8 +133,18 @@ class Store(Folder):
 
     def put_run(self, manifest: Manifest, model: bytes) -> None:
         """Record one invocation. The manifest goes last: with it, the run is finished."""
+        run = manifest.result.run
         self.write(f"models/{manifest.result.model.sha256}.ubj", model)
-        self.write(f"runs/{manifest.result.run}/{manifest.digest}.json", manifest.to_json())
+        run_claims.note_claim(self, run, manifest.digest)
+        self.write(f"runs/{run}/{manifest.digest}.json", manifest.to_json())
+        run_claims.drop_begun(self, run)
+
+    def drop_unclaimed(self, run: str) -> None:
+        """Remove the record that a run was begun, unless it has a manifest or a user at work."""
+        notes = run_claims.notes_by_run(self)[run]
+        if not (self.manifest_names(run) or any(name.endswith(".begun") for name in notes)):
+            self.remove(f"runs/{run}/{_INPUTS}")
+            self.remove_if_empty(f"runs/{run}")
 
     def manifest_names(self, run: str) -> list[str]:
         return [name for name in self.children(f"runs/{run}") if name != _INPUTS]

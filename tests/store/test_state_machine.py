@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from orchestrator.errors import DamagedError, InputError
 from orchestrator.records.base import sha256
-from orchestrator.runs.lineage import cleanup
+from orchestrator.runs.lineage import cleanup, removal
 from orchestrator.store import leases
 from orchestrator.store.checkpoints import latest_checkpoint, save_checkpoint
 from orchestrator.store.chunks import read_chunk
@@ -171,10 +171,10 @@ class StoreMachine(RuleBasedStateMachine):
     def rm(self, run):
         if run not in self.known:
             with pytest.raises(InputError, match="has 0 runs"):
-                cleanup.forget(self.root, run.id[:8])
+                removal.remove_named(self.root / "runs" / run.id)
             return
         sound = run in self.begun or run in self.finished
-        assert cleanup.forget(self.root, run.id[:8]) == run.id
+        assert removal.remove_named(self.root / "runs" / run.id) == removal.Removal(run.id)
         self.known.remove(run)
         self.manifests = {name: of for name, of in self.manifests.items() if of != run}
         self.lost(f"runs/{run.id}")

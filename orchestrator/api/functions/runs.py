@@ -7,10 +7,11 @@ from typing import Any, Unpack
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import ReadingOptions, SourceOptions, Table
 from orchestrator.api.arguments.recorded import Recorded, load, open_recorded
-from orchestrator.events import Listener
+from orchestrator.display.progress import listening
+from orchestrator.events import Listener, Notice
 from orchestrator.records.locations import Location, is_url
 from orchestrator.results.data import Collection, Evaluation, StoredRun, StoredRuns
-from orchestrator.runs.lineage import cleanup
+from orchestrator.runs.lineage import cleanup, removal
 from orchestrator.runs.predict.request import IterationRange, Output
 from orchestrator.store.store import DEFAULT_STORE
 
@@ -74,30 +75,44 @@ def list_runs(*, store: Location = DEFAULT_STORE) -> list[StoredRun]:
     -------
     list of StoredRun
         Each has a `run` id, a `label` and an `objective`. A finished one also has a `model` digest,
-        `finished`, `rounds`, `metrics`, `user` and `tags`. Where several commands asked for one
-        run, their users, and a tag's different values, have commas between them.
+        `finished`, `rounds`, `metrics`, `user` and `tags`. Where several commands have a claim on
+        one run, their users, and a tag's different values, have commas between them.
     """
     return StoredRuns(cleanup.list_runs(store))
 
 
 @documented
 def rm(run: Recorded, *, store: Location | None = None) -> str:
-    """Remove a run from its store. Its rows stay there until `gc`.
+    """Give up your claim on a run. With its last claim the run goes, and at `gc` its rows.
+
+    A notice says so if the run stays for another user, or for another command of yours.
 
     Parameters
     ----------
     run
-        A Run, its manifest, or 6 or more digits of its id.
+        A Run or its manifest, for the claim of the command that gave it. Or 6 or more digits of
+        its id, for all your claims. Or its folder `runs/<id>` in the store, for everybody's.
 
     Returns
     -------
     str
         The full id of the run.
     """
+    if (done := give_up(run, store)).stays:
+        with listening(False) as listener:
+            listener(Notice(str(done)))
+    return done.run
+
+
+def give_up(run: Recorded, store: Location | None) -> removal.Removal:
+    """Do what `rm` does, and return what stays."""
+    if isinstance(run, str | os.PathLike) and (done := removal.remove_named(run)):
+        return done
     if isinstance(run, str) and not is_url(run) and not os.path.exists(run):
-        return cleanup.forget(store or DEFAULT_STORE, run)
+        home = cleanup.existing_store(store or DEFAULT_STORE)
+        return removal.give_up_all(home, cleanup.find_run(home, run))
     opened = open_recorded(run, store)
-    return cleanup.forget(opened.store(store).location, opened.manifest.result.run)
+    return removal.give_up_copy(cleanup.existing_store(opened.store(store).location), opened)
 
 
 @documented

@@ -1,6 +1,5 @@
-"""Listing and forgetting runs, and removing what no run refers to."""
+"""Listing runs, and removing what no run refers to."""
 
-import fnmatch
 import re
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -11,9 +10,10 @@ from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Inputs
 from orchestrator.records.schema import Dataset
 from orchestrator.results.data import Collection, StoredRun
-from orchestrator.store.layout import COLLECTED
+from orchestrator.store.layout import COLLECTED, matching
 from orchestrator.store.leases import Lease, claims
 from orchestrator.store.memos import read_memo
+from orchestrator.store.run_claims import note_name, notes_by_run, read_note
 from orchestrator.store.store import MARKER, Store
 
 
@@ -27,28 +27,33 @@ def existing_store(location: Location) -> Store:
 def list_runs(location: Location) -> list[StoredRun]:
     """Return the finished runs, oldest first, and then the unfinished ones."""
     store = existing_store(location)
-    found = (_listed(store, run) for run in store.runs())
+    notes = notes_by_run(store)
+    found = (_listed(store, run, notes[run]) for run in store.runs())
     return sorted(found, key=lambda run: (run.finished is None, run.finished))
 
 
-def _listed(store: Store, run: str) -> StoredRun:
-    """Describe a run by its first manifest, with the users and tags of all that asked for it."""
+def _listed(store: Store, run: str, notes: list[str]) -> StoredRun:
+    """Describe a run by its first manifest, with the users and tags of all claims on it."""
     manifests = store.manifests(run)
     if (inputs := manifests[0].result.inputs if manifests else store.inputs(run)) is None:
         return StoredRun(run, None)
     label = _together(inputs.dataset.layout.names("label"))
-    begun = StoredRun(run, inputs.recipe.params["objective"], label=label)
+    begun = (read_note(store, name) for name in notes if name.endswith(".begun"))
+    at_work = [note.user for note in begun if note]
+    objective = inputs.recipe.params["objective"]
+    unfinished = StoredRun(run, objective, label=label, user=_together(at_work) or None)
     if not manifests:
-        return begun
-    result, asked = manifests[0].result, [manifest.provenance for manifest in manifests]
+        return unfinished
+    result = manifests[0].result
+    asked = [m.provenance for m in manifests if note_name(run, m.digest, "ended") not in notes]
     keys = dict.fromkeys(key for each in asked for key in each.tags)
     return replace(
-        begun,
+        unfinished,
         model=result.model.digest,
-        finished=asked[0].finished,
+        finished=manifests[0].provenance.finished,
         rounds=result.model.rounds,
         metrics=result.metrics,
-        user=_together(each.user for each in asked),
+        user=_together([*(each.user for each in asked), *at_work]) or None,
         tags={key: _together(p.tags[key] for p in asked if key in p.tags) for key in keys},
     )
 
@@ -66,26 +71,6 @@ def find_run(store: Store, prefix: str) -> str:
     if len(matching) != 1:
         raise InputError(f"The store {store} has {len(matching)} runs whose id starts {prefix}.")
     return matching[0]
-
-
-def forget(location: Location, prefix: str) -> str:
-    """Remove the run whose id starts with `prefix`, and return the id. Its rows stay until gc."""
-    store = existing_store(location)
-    run = find_run(store, prefix)
-    inputs = _inputs(store, run)
-    others = [_inputs(store, other) for other in store.runs() if other != run]
-    for child in (o for o in others if o and o.parent and o.parent.run == run):
-        raise InputError(f"Run {child.run_id[:12]} continues this one. Remove that run first.")
-    # With its checkpoints left, a forgotten run would come back without being trained. They go
-    # first, so that the command can be given again if the store refuses.
-    if inputs and inputs.checkpoint_id not in {other.checkpoint_id for other in others if other}:
-        store.remove(f"checkpoints/{inputs.checkpoint_id}")
-    store.remove(f"runs/{run}")
-    return run
-
-
-def _inputs(store: Store, run: str) -> Inputs | None:
-    return store.inputs(run) or next((m.result.inputs for m in store.manifests(run)), None)
 
 
 def needs_of(inputs: Inputs, holdouts: Iterable[Dataset] = ()) -> set[str]:
@@ -108,11 +93,13 @@ def collect(location: Location, dry_run: bool) -> Collection:
             needed = _referred_to(store, {name for job in jobs for name in job.needs or ()})
             # A running job writes its model before the manifest that refers to it.
             for folder in (folder for folder in COLLECTED if folder != "models" or not jobs):
-                leaves = store.children(folder)
-                ours = (leaf for each in COLLECTED[folder] for leaf in fnmatch.filter(leaves, each))
+                ours = matching(store.children(folder), COLLECTED[folder])
                 names = (f"{folder}/{leaf}" for leaf in ours)
                 garbage += [name for name in names if name not in needed]
         if not live or (len(live) == 1 and not dry_run):
+            runs = set(store.runs())
+            for run, notes in notes_by_run(store).items():
+                garbage += [name for name in notes if run not in runs]
             garbage += [name for name in store.unfinished() if not name.startswith(tuple(garbage))]
         size = sum(map(store.size, garbage)) if dry_run else _remove(store, garbage, lease)
     return Collection(garbage, size, dry_run, len(jobs))
@@ -145,10 +132,12 @@ def _referred_to(store: Store, needed: set[str]) -> set[str]:
     datasets = [store.dataset(n.split("/")[1][:64]) for n in needed if n.startswith("datasets/")]
     for run in store.runs():
         names, manifests = store.manifest_names(run), store.manifests(run)
-        if len(manifests) < len(set(names) & set(store.manifest_names(run))):
+        present = set(names) & set(store.manifest_names(run))
+        if len(manifests) < len(present):
+            damaged = min(present - {f"{manifest.digest}.json" for manifest in manifests})
             raise DamagedError(
                 f"Run {run} in {store} has a damaged manifest, so what it needs is unknown. "
-                "Remove the run first."
+                f"Remove the run first, or give rm only that file, {store}/runs/{run}/{damaged}."
             )
         needed |= {f"runs/{run}/{name}" for name in names}
         if inputs := store.inputs(run):

@@ -1,6 +1,5 @@
 """Who asked for a run, when, and from which commit."""
 
-import getpass
 import os
 import subprocess
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from typing import Any
 from orchestrator.records.lineage import Upstream
 from orchestrator.records.manifest import Git, Manifest, Provenance
 from orchestrator.store.folder import Folder
+from orchestrator.store.run_claims import user_name as user_name
 
 
 def now() -> str:
@@ -44,12 +44,6 @@ class Invocation:
         origin = earlier.provenance.computed_by or earlier.digest
         untrained: dict[str, Any] = {"restarts": [], "resumed_from": None, "computed_by": origin}
         return earlier.provenance.model_copy(update=self.stamp(store) | untrained)
-
-
-def user_name() -> str:
-    with suppress(KeyError, OSError):
-        return getpass.getuser()
-    return f"uid {os.getuid()}"  # a container's user often has no name
 
 
 def git_state(folder: str, workflow_file: str | None) -> Git | None:

@@ -13,9 +13,11 @@ from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import RECORDED, XGBOOST_BUILDS, installed
 from orchestrator.records.workflow import Source, Workflow
 from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.train.keeping import holds_rows_and_bins
 from orchestrator.runs.train.request import Request
 from orchestrator.store import memos
 from orchestrator.store.leases import job_lease
+from orchestrator.store.run_claims import note_name, user_name
 from orchestrator.tables.readers.fingerprints import files_of, fingerprint, records_of
 from orchestrator.tables.readers.listing import list_files
 
@@ -37,7 +39,8 @@ def _key(request: Request) -> str | None:
     layout = [placement.device, placement.workers, placement.threads]
     origin = request.origin and request.origin.plain()
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return memos.memo_key("request", [workflow.plain(), origin, machine, layout, gpus, _RULES])
+    question = [workflow.plain(), origin, machine, layout, gpus, user_name(), _RULES]
+    return memos.memo_key("request", question)
 
 
 def add(request: Request, done: Manifest) -> None:
@@ -58,7 +61,9 @@ def find(request: Request) -> Bundle | None:
             model = store.model(earlier.result.model.sha256)
         except InputError:
             return None
-        stored = all(map(store.lists_chunks_of, earlier.result.datasets))
+        stored = holds_rows_and_bins(store, earlier.result)
+        if store.exists(note_name(earlier.result.run, earlier.digest, "ended")):
+            return None  # after rm, the same command reads the stored rows and mends them
         if not (earlier.is_sealed and stored and _same_files(request.workflow, earlier)):
             return None
         for text in cautions(earlier.provenance.warnings, earlier.provenance.overlap):

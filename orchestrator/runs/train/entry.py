@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from orchestrator.records.manifest import Result
 from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.lineage.removal import note_saved
 from orchestrator.runs.saving import keep_or_save
 from orchestrator.runs.train import cache
 from orchestrator.runs.train.request import Request
@@ -26,7 +27,11 @@ def train_or_reuse(request: Request) -> Bundle:
             f"Round(s) {shown} have a leaf that is not finite or far outside the run's usual "
             "size. max_delta_step caps the leaves."
         )
-    return bundle if request.out is None else keep_or_save(bundle, request.out, request.notify)
+    if request.out is None:
+        return bundle
+    saved = keep_or_save(bundle, request.out, request.notify)
+    note_saved(request.store, [bundle], [saved], request.out)
+    return saved
 
 
 def _warn_of_blind_stopping(request: Request, result: Result) -> None:

@@ -15,6 +15,7 @@ from orchestrator.runs.train.leakage import find_overlap
 from orchestrator.runs.train.planning import Plan, choose_bins, make_plan
 from orchestrator.runs.train.recording import record
 from orchestrator.runs.train.session import Session
+from orchestrator.store.run_claims import note_begun
 from orchestrator.store.store import Store
 from orchestrator.training.job import Job, TrainingResult
 from orchestrator.training.retries import train_job
@@ -72,7 +73,10 @@ def run_rounds(session: Session, plan: Plan) -> TrainingResult | Bundle:
             "Some categories are not ASCII, and stock XGBoost 3.2 misreads those from pandas. "
             "Predict with orchestrator, from an Arrow table, or with a later XGBoost."
         )
+    if trained := session.made.unrecorded.pop(job.inputs.run_id, None):
+        return trained
     if (finished := _finished(store, job)) is None:
+        note_begun(store, job.inputs.run_id)
         store.begin_run(job.inputs)
         return train_job(cluster, job)
     if job.matrix_cache_key is None:  # a search does not pass over the rows for each trial

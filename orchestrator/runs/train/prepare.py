@@ -6,12 +6,14 @@ from typing import Any
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
 from orchestrator.cluster.preflight.machines import check_workers
+from orchestrator.errors import DamagedError
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location
 from orchestrator.records.workflow import SELECTORS, Workflow
 from orchestrator.results.data import PreparedData
 from orchestrator.runs.lineage.upstream import hash_upstream
 from orchestrator.runs.tables import Tables
+from orchestrator.runs.train.keeping import advising, require_rows
 from orchestrator.store.leases import job_lease
 from orchestrator.store.store import Store
 
@@ -28,8 +30,11 @@ def prepare_data(
     params = {k: v for k, v in workflow.params.items() if k in ("objective", "ndcg_exp_gain")}
     with connect(placement, listener) as cluster, job_lease(store, cluster.notify):
         check_workers(cluster, store)
-        found = Tables(cluster, store, frames, reuse=True).training(workflow, params).ingested
-        if not store.lists_chunks_of(found.dataset):
+        try:
+            found = Tables(cluster, store, frames, reuse=True).training(workflow, params).ingested
+            require_rows(store, [found.dataset])
+        except DamagedError:
+            cluster.snapshots.clear()  # a query's rows were in the store too
             found = Tables(cluster, store, frames).training(workflow, params).ingested
         found.remember(store)
         for warning in found.warnings:
@@ -38,6 +43,8 @@ def prepare_data(
         in_memory = "train" in frames and not upstream  # which tells nothing that is not known
         if origin and not (in_memory and store.origin(found.dataset)):
             store.put_origin(found.dataset, origin)
+        with advising("Run the same command again."):
+            require_rows(Store.prepare(store.location), [found.dataset])
     applied = dict.fromkeys(("path", "filter", *SELECTORS))
     stored = data.model_copy(update=applied | {"dataset": found.dataset.id})
     named = workflow.model_copy(update={"data": stored, "upstream": None})

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from orchestrator.errors import DivergedError, EngineFault, StoreError
+from orchestrator.errors import DamagedError, DivergedError, EngineFault, StoreError
 from orchestrator.records.locations import Location, absolute, join, public
 from orchestrator.records.manifest import Manifest
 from orchestrator.runs.bundle import Bundle
@@ -10,6 +10,7 @@ from orchestrator.runs.finishing import finish_model, with_holdouts
 from orchestrator.runs.lineage.provenance import provenance_of
 from orchestrator.runs.train.planning import Plan
 from orchestrator.runs.train.session import Session
+from orchestrator.store.run_claims import drop_begun
 from orchestrator.training.job import Job, TrainingResult
 
 LAST_SOUND = "last-sound"
@@ -27,10 +28,15 @@ def record(
     end = job.threshold and job.threshold.stops(trained.history.rounds)
     if end:  # a pruned trial is recorded as a shorter run, in place of the one that was begun
         store.begin_run((job := job.ending_at(end)).inputs)
-    bundle = _store(session, plan, job, trained)
-    if end and not store.manifest_names(plan.job.inputs.run_id):
+    try:
+        bundle = _store(session, plan, job, trained)
+    except DamagedError:
+        session.made.unrecorded[plan.job.inputs.run_id] = trained
+        raise
+    if end:
+        drop_begun(store, plan.job.inputs.run_id)
         with suppress(StoreError):  # it is then listed as unfinished
-            store.remove(f"runs/{plan.job.inputs.run_id}")
+            store.drop_unclaimed(plan.job.inputs.run_id)
     return bundle
 
 
@@ -41,17 +47,19 @@ def _store(session: Session, plan: Plan, job: Job, work: TrainingResult | Bundle
     else:
         result, model = finish_model(cluster, job, work)
     result = with_holdouts(cluster, result, model, job, plan.holdouts)
-    datasets = [f"datasets/{dataset.id}.json" for dataset in result.datasets]
-    if session.lease.has_lapsed and not all(map(store.exists, datasets)):
-        raise StoreError(f"gc removed this run's data from {store}. Run the same command again.")
     workflow, rounds = plan.workflow, result.inputs.recipe.rounds
     if job.threshold and rounds != plan.job.inputs.recipe.rounds:
         params = {name: value for name, value in workflow.params.items() if name != "rounds"}
         workflow = workflow.model_copy(update={"rounds": rounds, "params": params})
+    recorded = workflow.with_paths(public)
+    for earlier, _ in list(session.made.runs.values()) if isinstance(work, Bundle) else ():
+        if (earlier.manifest.result, earlier.manifest.provenance.workflow) == (result, recorded):
+            return session.made.add(earlier, job.bins)  # a second attempt makes no second claim
     origin = work.manifest if isinstance(work, Bundle) else work
     provenance = provenance_of(session.request.invocation, store, workflow, plan.files, origin)
     provenance = provenance.model_copy(update=plan.findings)
-    return Bundle.stored(Manifest.seal(result, provenance), model, store)
+    bundle = Bundle.stored(Manifest.seal(result, provenance), model, store)
+    return session.made.add(bundle, job.bins)
 
 
 def _diverged(

@@ -93,7 +93,7 @@ def test_gc_does_not_guess_what_a_damaged_manifest_needs(stored, store):
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_gc_works_on_a_full_disk(store, monkeypatch):
-    def full(path, mode):
+    def full(path, mode, opener):
         Path(path).touch()
         return Path("/dev/full").open(mode)
 
