@@ -126,19 +126,28 @@ def _count(section: Document, name: str, most: int, default: str | None = None) 
     return int(text)
 
 
+def _list(section: Document, name: str, kind: type) -> list[Any]:
+    given = section[name]
+    _require(type(given) is list and set(map(type, given)) <= {kind}, f"{name} has the wrong type")
+    return list(given)
+
+
 def _numbers(section: Document, name: str) -> list[float]:
     _require(_NUMBERS.fullmatch(section[name]), f"{name} is not a list of plain numbers")
     return numbers_in(section[name])
 
 
 def _checked(document: Document) -> SoundModel:
-    learner, version = document["learner"], tuple(document["version"])
-    _require(list(map(type, version)) == [int] * 3, "its version is not three numbers")
+    learner, version = document["learner"], tuple(_list(document, "version", int))
+    _require(len(version) == 3, "its version is not three numbers")
+    texts = [learner["objective"]["name"], *learner["attributes"].values()]
+    _require(set(map(type, texts)) == {str}, "its objective or an attribute is not text")
     booster, shape = learner["gradient_booster"], learner["learner_model_param"]
     _require(booster["name"] in ("gbtree", "dart"), f"{quoted(booster['name'])} has no trees")
     features = _count(shape, "num_feature", MAX_SPARSE_FEATURES + MAX_COLUMNS)
     for name in ("feature_names", "feature_types"):
-        _require(len(learner.get(name, ())) in (0, features), f"{name} is not one for each feature")
+        given = _list(learner, name, str) if name in learner else []
+        _require(len(given) in (0, features), f"{name} is not one for each feature")
     outputs, levels = _outputs(shape, learner["objective"])
     model = model_of(document)
     _check_rounds(model, outputs)
@@ -174,14 +183,14 @@ def _outputs(shape: Document, objective: Document) -> tuple[int, list[float]]:
 
 
 def _check_rounds(model: Document, outputs: int) -> None:
-    trees, settings = len(model["trees"]), model["gbtree_model_param"]
+    trees, settings = len(_list(model, "trees", dict)), model["gbtree_model_param"]
     _require(_count(settings, "num_trees", _NONE) == trees, "num_trees is not the number of trees")
     _require(_count(settings, "num_parallel_tree", _MAX_CODE, "1"), "num_parallel_tree is 0")
-    given = _array(model, "tree_info", np.int32)
-    fits = given.size == trees and ((given >= 0) & (given < outputs)).all()
+    given = _list(model, "tree_info", int)
+    fits = len(given) == trees and all(0 <= output < outputs for output in given)
     _require(fits, "tree_info does not give each tree one of the outputs")
     if "iteration_indptr" in model:  # before 2.0, XGBoost worked it out
-        starts = _array(model, "iteration_indptr", np.int32).tolist()
+        starts = _list(model, "iteration_indptr", int)
         rises = starts == sorted(set(starts)) and starts[:1] + starts[-1:] == [0, trees]
         _require(rises, "iteration_indptr does not divide the trees into rounds")
 
@@ -192,8 +201,8 @@ def _check_weights(booster: Document, model: Document, version: tuple[int, ...])
     for place in (booster, model):
         if "weight_drop" in place:
             _require(place is home, "weight_drop is not where its XGBoost keeps it")
-            weights = _array(place, "weight_drop", np.float32)
-            _require(weights.size == len(model["trees"]), "weight_drop is not one for each tree")
+            weights = _list(place, "weight_drop", float)
+            _require(len(weights) == len(model["trees"]), "weight_drop is not one for each tree")
     _require(is_wrapped == ("gbtree" in booster) != ("model" in booster), "it has two boosters")
     _require(not is_wrapped or version < (3, 3), "its XGBoost has no booster called dart")
 

@@ -7,10 +7,10 @@ import numpy as np
 from pydantic_core import from_json
 from xgboost import Booster
 
-from orchestrator.compat import model_checks
+from orchestrator.compat import model_checks, ubjson
 from orchestrator.records.base import digest_of, sha256
 from orchestrator.records.schema import ClassValue, Schema
-from orchestrator.trees.model_file import sliced
+from orchestrator.trees.model_file import sliced, to_bytes
 from orchestrator.trees.tree import Tree
 
 
@@ -24,7 +24,9 @@ class Forest:
 
     @classmethod
     def of(cls, booster: Booster) -> "Forest":
-        return cls.from_document(from_json(booster.save_raw("json")))  # json.loads is a lot slower
+        if booster.feature_names:  # XGBoost's JSON is invalid for a name such as C:\users
+            return cls.from_document(ubjson.loads(to_bytes(booster)))
+        return cls.from_document(from_json(booster.save_raw("json")))  # quickest for a small tree
 
     @classmethod
     def from_document(cls, document: model_checks.Document) -> "Forest":

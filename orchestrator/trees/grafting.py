@@ -1,23 +1,22 @@
 """Editing whole models: making a finished one trainable again, and joining two."""
 
-import json
 from collections.abc import Sequence
-from typing import Any
 
+import numpy as np
 from xgboost import Booster
 
+from orchestrator.compat import ubjson
+from orchestrator.compat.model_checks import Document, model_of
 from orchestrator.trees import model_file
-
-Document = dict[str, Any]
 
 
 def _document(booster: Booster) -> tuple[Document, Document]:
-    document = json.loads(booster.save_raw("json"))
-    return document, document["learner"]["gradient_booster"]["model"]
+    document = ubjson.loads(model_file.to_bytes(booster))
+    return document, model_of(document)
 
 
 def _booster(document: Document) -> Booster:
-    return model_file.load(json.dumps(document).encode())
+    return model_file.load(ubjson.dumps(document))
 
 
 def bare(finished: Booster, categories: list[list[str]]) -> Booster:
@@ -42,7 +41,7 @@ def _recode(tree: Document, changes: dict[int, tuple[list[int], list[int]]]) -> 
     everything: list[int] = []
     starts, sizes = [], []
     for node, start, size in zip(*spans, strict=True):
-        right = tree["categories"][start : start + size]
+        right = tree["categories"][start : start + size].tolist()
         if change := changes.get(tree["split_indices"][node]):
             moved, unseen = change
             right = [moved[code] for code in right if code < len(moved)]
@@ -50,7 +49,8 @@ def _recode(tree: Document, changes: dict[int, tuple[list[int], list[int]]]) -> 
         starts.append(len(everything))
         sizes.append(len(right))
         everything += right
-    tree |= {"categories": everything, "categories_segments": starts, "categories_sizes": sizes}
+    tree["categories"] = np.array(everything, np.int32)
+    tree["categories_segments"], tree["categories_sizes"] = np.array([starts, sizes], np.int64)
 
 
 def joined(parts: Sequence[Booster], *, like: Booster) -> Booster:

@@ -7,6 +7,7 @@ import xgboost
 from xgboost import Booster, DMatrix
 
 from orchestrator.compat import model_formats, xgboost_errors
+from orchestrator.compat.model_checks import UnsoundModel
 from orchestrator.compat.xgboost_stand_in import StandInBooster, names_a_lacked_objective
 from orchestrator.compat.xgboost_versions import INSTALLED, SLICES_DROP_CATEGORIES
 from orchestrator.errors import InputError
@@ -34,7 +35,8 @@ def load(content: bytes) -> Booster:
                 booster.predict(row, validate_features=False)
     except (ValueError, KeyError) as error:
         if not foreign:
-            raise
+            cause = xgboost_errors.gist(error)
+            raise UnsoundModel(f"XGBoost cannot load the model: {cause}.") from None
         version = ".".join(map(str, writer))
         raise InputError(
             f"The model was written by XGBoost {version}, and XGBoost {xgboost.__version__} cannot "

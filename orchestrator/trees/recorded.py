@@ -82,6 +82,10 @@ def _fixed_fields(
             [shape.get(f"num_{name}") for name in ("feature", "class", "target")],
             list(map(str, sizes)),
         ),
+        "lists of categories": (
+            [len(column.get("offsets", ())) for column in trees["cats"]["enc"]],
+            [len(words) + bool(words) for words in categories] if any(categories) else [],
+        ),
         "objective": (forest.objective, params["objective"]),
         "levels": (model.levels, np.array(output_levels(params), np.float32).tolist()),
         "base_score": (forest.base_score, result.model.base_score),

@@ -40,6 +40,8 @@ class Tree:
     """The sum of the hessians, over all of the tree's outputs."""
     gain: F32
     """What each split gained, by XGBoost's account."""
+    weight: F32
+    """Each split's value as a leaf, before `eta`, as nodes by outputs. XGBoost prunes by it."""
 
     @classmethod
     def from_json(cls, tree: Mapping[str, Any], output: int) -> "Tree":
@@ -64,6 +66,7 @@ class Tree:
             values,
             np.array(tree["sum_hessian"], np.float32),
             np.array(tree["loss_changes"], np.float32),
+            np.array(tree.get("base_weights", ()), np.float32).reshape(-1, values.shape[1]),
         )
 
     @property

@@ -20,9 +20,9 @@ from orchestrator.records.workflow import Data, Reading, Workflow
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.lineage.external_models import (
     ATTRIBUTE,
+    GARBLING,
     Encoding,
     ExternalModel,
-    refuse_miscut_categories,
 )
 from orchestrator.runs.lineage.model_files import read_model_file
 from orchestrator.training import boosters
@@ -58,8 +58,12 @@ class FittedModel:
             content, where = found, public(absolute(file))
         else:
             raise InputError(f"{public(absolute(file))}: there is no XGBoost model.")
-        refuse_miscut_categories(content, where)
         external = ExternalModel.of(content, where)
+        if external.may_be_garbled:
+            raise InputError(
+                f"{where} has categories that are not ASCII. {GARBLING} If orchestrator did train "
+                "it, use orchestrator.load on its run, or the file of an estimator's save_model."
+            )
         booster, attributes = external.booster, external.attributes
         best = attributes.get("best_iteration", "")  # XGBoost's estimators predict up to it
         if best.isdecimal() and int(best) + 1 < booster.num_boosted_rounds():

@@ -12,6 +12,7 @@ import xgboost
 from xgboost import Booster
 
 from orchestrator.compat import model_checks, model_formats, ubjson, xgboost_errors
+from orchestrator.compat.model_checks import UnsoundModel
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.base import Record
 from orchestrator.records.objectives import OBJECTIVES
@@ -22,6 +23,10 @@ from orchestrator.trees.forest import Forest
 
 ATTRIBUTE = "orchestrator"
 """Where an estimator's `save_model` keeps the encoding."""
+GARBLING = (
+    "Before 3.3, XGBoost garbles the categories of a pandas frame that are not ASCII. Train the "
+    "model again with a later XGBoost, or with orchestrator."
+)
 
 
 class Encoding(Record):
@@ -48,16 +53,21 @@ class ExternalModel:
     attributes: dict[str, Any]
     encoding: Encoding | None
     """What one of our estimators saved with it."""
+    may_be_garbled: bool
+    """Whether its categories may have been cut at the wrong bytes. The file cannot tell."""
 
     @classmethod
     def of(cls, content: bytes, where: str) -> "ExternalModel":
         sound = model_checks.checked(content, where)
-        if not all(map(_is_whole, chain(*sound.categories))):
-            raise _miscut(where)
+        words = [word for word in chain(*sound.categories) if isinstance(word, bytes)]
+        if not all(map(_is_utf8, words)):
+            raise InputError(f"{where} has categories that are not text. {GARBLING}")
         try:
             booster = model_file.load(ubjson.dumps(sound.document))
-        except ValueError as error:
-            raise InputError(f"{where} is no sound model: {xgboost_errors.gist(error)}.") from None
+        except (ValueError, UnsoundModel) as error:
+            raise UnsoundModel(
+                f"{where} is no sound model: {xgboost_errors.gist(error)}."
+            ) from None
         with xgboost.config_context(verbosity=0):
             learner = json.loads(booster.save_config())["learner"]
         forest = Forest.of(booster)
@@ -70,7 +80,9 @@ class ExternalModel:
             names = []
         attributes, booster = booster.attributes(), _with_text_categories(booster, where)
         encoding = _parsed(text, where) if (text := attributes.get(ATTRIBUTE)) else None
-        return cls(booster, params, forest.base_score, names or None, attributes, encoding)
+        is_early = sound.document["version"] < [3, 3]
+        garbled = is_early and not encoding and not all(map(bytes.isascii, words))
+        return cls(booster, params, forest.base_score, names or None, attributes, encoding, garbled)
 
     @property
     def text_features(self) -> list[str]:
@@ -115,29 +127,8 @@ class ExternalModel:
         return classes
 
 
-def refuse_miscut_categories(content: bytes, where: str) -> None:
-    """Refuse a new model whose categories XGBoost may have cut at the wrong bytes.
-
-    Before 3.3 it did so to those of a pandas frame that are not ASCII, and the file cannot be
-    mended. Categories that are still in order, as ours and pandas' are, are taken to be whole.
-    """
-    model = model_checks.checked(content, where)
-    if model.document["version"] < [3, 3]:
-        for words in model.categories:
-            is_ascii = all(isinstance(word, int) or word.isascii() for word in words)
-            if not is_ascii and words != sorted(words):
-                raise _miscut(where)
-
-
-def _is_whole(word: bytes | int) -> bool:
-    return isinstance(word, int) or word.decode(errors="ignore").encode() == word
-
-
-def _miscut(where: str) -> InputError:
-    return InputError(
-        f"{where} has categories that are not ASCII, and XGBoost before 3.3 garbles those of a "
-        "pandas frame. Train it again with a later XGBoost, or from Arrow with sorted categories."
-    )
+def _is_utf8(word: bytes) -> bool:
+    return word.decode(errors="ignore").encode() == word
 
 
 def _parsed(text: str, where: str) -> Encoding:

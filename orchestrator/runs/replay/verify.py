@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from xgboost.core import XGBoostError
-
 from orchestrator.compat.model_checks import UnsoundModel
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import DamagedError, InputError, quoted
@@ -128,7 +126,7 @@ def model_problems(result: Result, content: bytes) -> Iterator[str]:
     except UnsoundModel as error:
         yield f"model: {error}"
         return
-    except (InputError, XGBoostError):
+    except InputError:
         yield "model: this XGBoost cannot read the file."
         return
     last = result.history[: result.model.rounds][-1].metrics

@@ -1,0 +1,112 @@
+"""Models that stock XGBoost writes pass the checks, and what would crash it does not."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+
+from orchestrator import Regressor
+from orchestrator.compat import model_checks, ubjson
+from orchestrator.compat.model_checks import MAX_DEPTH, UnsoundModel
+from orchestrator.compat.xgboost_versions import MISREADS_NON_ASCII, SLICES_DROP_CATEGORIES
+from orchestrator.trees import model_file
+
+pytestmark = pytest.mark.contract
+
+RANDOM = np.random.default_rng(0)
+X = pd.DataFrame(RANDOM.normal(size=(400, 3)), columns=["a", "C:\\users", "größe"])
+Y = X["a"] * X["größe"] + RANDOM.normal(size=400)
+
+
+def stock(rows=X, **params):
+    matrix = xgboost.DMatrix(rows, Y, enable_categorical=True, nthread=1)
+    return xgboost.train({"nthread": 1, "max_depth": 5} | params, matrix, 3)
+
+
+def loaded(content):
+    estimator = Regressor()
+    estimator.load_model(content)
+    return estimator
+
+
+@pytest.mark.parametrize("form", ["ubj", "json"])
+def test_a_pruned_model_predicts_as_in_stock_xgboost(form):
+    rows = X[["a", "größe"]]
+    booster = stock(rows, tree_method="exact", gamma=4)
+    assert model_checks.checked(bytes(booster.save_raw(form)), "").nodes.is_deleted.any()
+    assert np.array_equal(
+        loaded(booster.save_raw(form)).predict(rows), booster.inplace_predict(rows)
+    )
+
+
+def test_a_pruned_model_with_categories_predicts_as_in_stock_xgboost():
+    rows = X[["a"]].assign(size=pd.Categorical(RANDOM.choice([30, 5, 100, -2], 400)))
+    matrix = xgboost.DMatrix(rows, Y, enable_categorical=True)
+    pruning = {"process_type": "update", "updater": "prune", "gamma": 3, "verbosity": 0}
+    with xgboost.config_context(verbosity=0):
+        booster = xgboost.train(pruning, matrix, 3, xgb_model=stock(rows))
+    nodes = model_checks.checked(bytes(booster.save_raw()), "").nodes
+    assert (nodes["split_type"].astype(bool) & ~nodes.is_split).any()
+    assert np.array_equal(loaded(booster.save_raw()).predict(rows), booster.inplace_predict(rows))
+
+
+def test_a_file_in_the_form_of_xgboost_1_predicts_the_same():
+    rows = X[["a"]]
+    booster = stock(rows)
+    document = json.loads(booster.save_raw("json")) | {"version": [1, 2, 0]}
+    shape, model = document["learner"]["learner_model_param"], model_checks.model_of(document)
+    shape["base_score"] = shape["base_score"].strip("[]")
+    del shape["num_target"], shape["boost_from_average"], model["cats"], model["iteration_indptr"]
+    for tree in model["trees"]:
+        for name in [name for name in tree if name.startswith(("categories", "split_type"))]:
+            del tree[name]
+        tree["default_left"] = list(map(bool, tree["default_left"]))
+        tree["tree_param"]["size_leaf_vector"] = "0"
+    found = loaded(json.dumps(document).encode()).predict(rows)
+    assert np.array_equal(found, booster.inplace_predict(rows))
+
+
+def chain(depth):
+    """Return a model whose one tree has a leaf and a split at each level."""
+    document = ubjson.loads(bytes(stock()[:1].save_raw()))
+    tree, numbers = model_checks.model_of(document)["trees"][0], np.arange(2 * depth + 1)
+    for name, value in tree.items():
+        if isinstance(value, np.ndarray) and value.size:
+            tree[name] = np.zeros(numbers.size, value.dtype)
+    tree["left_children"][:] = np.where((numbers % 2 == 0) & (numbers < 2 * depth), numbers + 1, -1)
+    tree["right_children"][:] = np.where(tree["left_children"] < 0, -1, numbers + 2)
+    tree["parents"][:] = np.where(numbers == 0, 2**31 - 1, (numbers - 1) // 2 * 2)
+    tree["tree_param"]["num_nodes"] = str(numbers.size)
+    return ubjson.dumps(document)
+
+
+def test_a_tree_may_be_as_deep_as_the_limit_and_no_deeper():
+    assert loaded(chain(MAX_DEPTH)).predict(X).shape == (400,)
+    with pytest.raises(UnsoundModel, match="over 8,192 levels deep"):
+        model_checks.checked(chain(MAX_DEPTH + 1), "The model")
+
+
+def test_a_key_that_json_repeats_is_refused():
+    text = bytes(stock(X[["a"]]).save_raw("json")).replace(b'"id":0', b'"id":0,"\\u0069d":0')
+    with pytest.raises(UnsoundModel, match="a key is repeated"):
+        model_checks.checked(text, "The model")
+
+
+def test_a_slice_keeps_its_categories():
+    booster = stock(X[["a"]].assign(size=pd.Categorical(RANDOM.choice(["s", "m"], 400))))
+    assert booster[:2].get_categories().empty() == SLICES_DROP_CATEGORIES
+    assert model_file.categories_of(model_file.sliced(booster, 0, 2)) == [[], ["m", "s"]]
+
+
+@pytest.mark.parametrize("words", [["Bern", "café"], ["Genève", "Ins", "Zug"]])
+def test_categories_that_xgboost_has_garbled_are_refused(words):
+    rows = X[["a"]].assign(town=pd.Categorical(RANDOM.choice(words, 400)))
+    booster = stock(rows)
+    if MISREADS_NON_ASCII:
+        with pytest.raises(ValueError, match="garbles the categories of a pandas frame"):
+            loaded(booster.save_raw())
+    else:
+        found = loaded(booster.save_raw()).predict(rows)
+        assert np.array_equal(found, booster.inplace_predict(rows))
