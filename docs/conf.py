@@ -14,7 +14,7 @@ project = "orchestrator"
 release = orchestrator.__version__
 
 root_doc = "README"
-include_patterns = ["README.md", "CONTRIBUTING.md", "docs/*.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md"]
 exclude_patterns = [".*", "out", "tests"]
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_heading_anchors = 3

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")]
+PAGES += sorted(ROOT.glob("docs/*.md"))
 FOLDERS = r"orchestrator|tests|benchmarks|deploy|docs|workflows|\.ci|\.github"
 WRITTEN_BY_THE_DEMO = "workflows/data/"
 

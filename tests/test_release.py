@@ -1,4 +1,4 @@
-"""What users keep from the first release: zips, pickled estimators and unfinished runs."""
+"""What users keep from each release: zips, pickled estimators and unfinished runs."""
 
 import json
 import pickle
@@ -16,11 +16,12 @@ pytestmark = pytest.mark.exactness
 
 FOLDERS = sorted((Path(__file__).parent / "fixtures").glob("release-*/xgboost-*"))
 OWN = [folder for folder in FOLDERS if folder.name == f"xgboost-{xgboost.__version__}"]
+SIGNED = [folder for folder in FOLDERS if (folder / "signed.zip").exists()]
 FRAME = pd.read_csv(ROWS)
 
 
 def each(folders):
-    return pytest.mark.parametrize("folder", folders, ids=lambda folder: folder.name)
+    return pytest.mark.parametrize("folder", folders, ids=lambda f: f"{f.parent.name}-{f.name}")
 
 
 def expected(folder, name):
@@ -33,6 +34,27 @@ def test_a_zip_verifies_and_predicts(folder, guarantee):
     assert orchestrator.verify(folder / f"{guarantee}.zip").problems == []
     predicted = orchestrator.predict(folder / f"{guarantee}.zip", FRAME[:20])["prediction"]
     assert predicted.tolist() == expected(folder, guarantee)["predictions"]
+
+
+@each(SIGNED)
+def test_a_signed_line_of_runs_verifies_with_its_key_and_predicts(folder):
+    assert orchestrator.verify(folder / "signed.zip", key=folder / "public.pem").problems == []
+    predicted = orchestrator.predict(folder / "signed.zip", FRAME[:20])["prediction"]
+    assert predicted.tolist() == expected(folder, "signed")["predictions"]
+
+
+@each([folder for folder in OWN if folder in SIGNED])
+def test_a_signed_line_of_runs_replays(folder, replay):
+    verdict = replay(folder / "signed.zip")
+    assert (verdict.identical, verdict.model) == (True, expected(folder, "signed")["digest"])
+
+
+@pytest.mark.thorough
+@each(SIGNED)
+def test_a_signed_line_of_runs_is_proved(folder, client):
+    options = {"rounds": "all", "independent": True, "client": client, "workers": 1}
+    verdict = orchestrator.audit(folder / "signed.zip", **options)
+    assert verdict.identical, verdict
 
 
 # One of them holds a pickled Booster, which another XGBoost warns of. It is not used.

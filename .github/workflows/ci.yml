@@ -32,7 +32,7 @@ jobs:
       - run: make ${{ matrix.target }}
 
   test:
-    name: test and demo (${{ matrix.packages }})
+    name: test and demo (${{ matrix.packages }}, ${{ matrix.python }})
     runs-on: ubuntu-latest
     timeout-minutes: 30
     strategy:
@@ -40,6 +40,7 @@ jobs:
       matrix:
         include:
           - { packages: floors, python: "3.11", markers: (exactness or contract) and not slow or extras }
+          - { packages: lock, python: "3.11", markers: not slow and not thorough }
           - { packages: lock, python: "3.12", markers: not slow }
           - { packages: newest, python: "3.13", markers: (exactness or contract) and not slow or extras }
     env:
