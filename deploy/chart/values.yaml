@@ -31,6 +31,8 @@ serviceAccount:
   existing: "" # without it the chart makes one
   annotations: {} # of the one it makes, such as eks.amazonaws.com/role-arn
 
+# The workflow, tags, paths, extraArgs and env reach the pods through Secrets that the chart makes.
+# Unless a pod's resources name ephemeral-storage, it asks for the size that is noted beside them.
 job:
   mode: train # train, replay, or none for a cluster alone
   workflow: "" # the text of a workflow file: --set-file job.workflow=late.yaml
@@ -44,10 +46,10 @@ job:
     key: private.pem
     passphraseKey: "" # the Secret's key for the passphrase, if the private key has one
     signer: "" # the name to sign with. The default is NAMESPACE/RELEASE.
-  retries: 4
+  retries: 6 # an eviction or a preemption uses one up too
   waitSeconds: 900 # how long each attempt waits for the scheduler and all workers
   deadlineSeconds: 0 # for all attempts together; 0 is no limit
-  resources:
+  resources: # and 2Gi of ephemeral-storage
     requests: {cpu: 500m, memory: 2Gi}
     limits: {memory: 2Gi}
   podLabels: {}
@@ -58,7 +60,7 @@ job:
 
 scheduler:
   extraArgs: []
-  resources:
+  resources: # and 1Gi of ephemeral-storage
     requests: {cpu: 500m, memory: 2Gi}
     limits: {memory: 2Gi}
   podLabels: {}
@@ -76,7 +78,7 @@ workers:
   scratch: {} # a volume source for /tmp. The default is an emptyDir.
   extraArgs: []
   # A worker has a thread for each requested CPU, and its memory limit is Dask's too.
-  resources:
+  resources: # and 10Gi of ephemeral-storage, or 1Gi if scratch is not an emptyDir
     requests: {cpu: 2, memory: 8Gi}
     limits: {memory: 8Gi}
   podLabels: {}
@@ -90,7 +92,7 @@ notebook:
   tokenSecret: "" # a Secret with the key `token`. Without it the chart makes one.
   existingClaim: "" # for notebooks. The default is the storage volume, or with S3 an emptyDir.
   extraArgs: []
-  resources:
+  resources: # and 4Gi of ephemeral-storage
     requests: {cpu: 500m, memory: 4Gi}
     limits: {memory: 4Gi}
   podLabels: {}

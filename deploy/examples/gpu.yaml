@@ -17,7 +17,7 @@ workers:
   replicas: 2
   device: cuda
   resources:
-    requests: {cpu: 4, memory: 32Gi}
+    requests: {cpu: 4, memory: 32Gi, ephemeral-storage: 40Gi}
     limits: {memory: 32Gi}
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

@@ -20,6 +20,8 @@ workers:
   replicas: 3
   scratch:
     emptyDir: {sizeLimit: 50Gi}
+  resources:
+    requests: {ephemeral-storage: 50Gi}
 
 networkPolicy:
   allowToScheduler:

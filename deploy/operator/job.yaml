@@ -2,10 +2,10 @@
 # workflow, and removes them again. Apply storage.yaml, put flights.parquet on that volume, set the
 # image, and apply this file. The manifest and the model are left in the volume's out/late.
 apiVersion: v1
-kind: ConfigMap
+kind: Secret # a workflow may hold a password. Keep those out of the pods' args, which many can read.
 metadata:
   name: late-workflow
-data:
+stringData:
   workflow.yaml: |
     data:
       path: /data/flights.parquet
@@ -62,7 +62,7 @@ spec:
               with Client("tcp://late-scheduler:8786", timeout=900) as client:
                   client.wait_for_workers(3, timeout=900)
           resources: &small
-            requests: {cpu: 500m, memory: 2Gi}
+            requests: {cpu: 500m, memory: 2Gi, ephemeral-storage: 2Gi}
             limits: {memory: 2Gi}
           securityContext: &container-security
             allowPrivilegeEscalation: false
@@ -90,7 +90,7 @@ spec:
       volumes:
         - &scratch {name: scratch, emptyDir: {}}
         - &storage {name: storage, persistentVolumeClaim: {claimName: late-storage}}
-        - {name: workflow, configMap: {name: late-workflow}}
+        - {name: workflow, secret: {secretName: late-workflow}}
   cluster:
     spec:
       scheduler:
@@ -160,7 +160,7 @@ spec:
                 timeoutSeconds: 10
                 failureThreshold: 15
               resources:
-                requests: {cpu: "2", memory: 8Gi}
+                requests: {cpu: "2", memory: 8Gi, ephemeral-storage: 10Gi}
                 limits: {memory: 8Gi}
               securityContext: *container-security
               volumeMounts: [*scratch-mount, *storage-mount]

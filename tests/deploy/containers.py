@@ -4,7 +4,6 @@ A container gets what its Pod says: the command, variables, user, capabilities, 
 limit. Each pod and each Service has a network namespace, with no route out of their network.
 """
 
-import base64
 import json
 import math
 import os
@@ -35,6 +34,32 @@ def expand(text, variables):
         return "$" if found[1] is None else variables.get(found[1], found[0])
 
     return re.sub(r"\$\$|\$\(([^)]*)\)", replace, text)
+
+
+def variables_of(namespace, pod, spec, address=None):
+    """A container's environment, as a kubelet would resolve it."""
+    variables = {}
+    for entry in spec.get("env", []):
+        match entry.get("valueFrom"):
+            case None:
+                value = expand(entry["value"], variables)
+            case {"fieldRef": {"fieldPath": "metadata.name"}}:
+                value = name_of(pod)
+            case {"fieldRef": {"fieldPath": "status.podIP"}}:
+                value = address
+            case {"resourceFieldRef": {"resource": resource, "divisor": "1"}}:
+                section, name = resource.split(".")
+                amount = spec["resources"][section][name]
+                milli = amount.endswith("m")
+                value = str(math.ceil(int(amount[:-1]) / 1000) if milli else parse_bytes(amount))
+            case {"secretKeyRef": {"name": name, "key": key, **rest}}:
+                if key not in (secret := namespace.secret(name)) and rest.get("optional"):
+                    continue
+                value = secret[key]
+            case other:
+                raise ValueError(f"This node cannot resolve {other}")
+        variables[entry["name"]] = value
+    return variables
 
 
 def _port(spec, port):
@@ -150,7 +175,8 @@ class Node(ExitStack):
     def start(self, pod, spec=None):
         """Start a container. Started again, it has the same address and volumes."""
         spec, place = spec or container(pod), self._place(name_of(pod))
-        name, variables = f"{spec['name']}-{secrets.token_hex(4)}", self._variables(pod, spec)
+        name = f"{spec['name']}-{secrets.token_hex(4)}"
+        variables = variables_of(self._namespace, pod, spec, place.address)
         (folder := self._folder / name_of(pod)).mkdir(exist_ok=True)
         log = folder / f"{spec['name']}.log"
         line = [
@@ -206,41 +232,11 @@ class Node(ExitStack):
             (folder / name).chmod((volume.get("configMap") or volume["secret"])["defaultMode"])
         return f"{folder}:{mount['mountPath']}:{'ro' if mount.get('readOnly') else 'rw'}"
 
-    def _secret(self, name):
-        data = self._namespace.get("secrets", name)["data"]
-        return {key: base64.b64decode(value).decode() for key, value in data.items()}
-
     def _files(self, volume):
         if source := volume.get("configMap"):
             files = self._namespace.get("configmaps", source["name"])["data"]
         elif source := volume.get("secret"):
-            files = self._secret(source["secretName"])
+            files = self._namespace.secret(source["secretName"])
         else:
             return {}
         return {item["path"]: files[item["key"]] for item in source.get("items", [])} or files
-
-    def _variables(self, pod, spec):
-        variables = {}
-        for entry in spec.get("env", []):
-            match entry.get("valueFrom"):
-                case None:
-                    value = expand(entry["value"], variables)
-                case {"fieldRef": {"fieldPath": "metadata.name"}}:
-                    value = name_of(pod)
-                case {"fieldRef": {"fieldPath": "status.podIP"}}:
-                    value = self._place(name_of(pod)).address
-                case {"resourceFieldRef": {"resource": resource, "divisor": "1"}}:
-                    section, name = resource.split(".")
-                    amount = spec["resources"][section][name]
-                    milli = amount.endswith("m")
-                    value = str(
-                        math.ceil(int(amount[:-1]) / 1000) if milli else parse_bytes(amount)
-                    )
-                case {"secretKeyRef": {"name": name, "key": key, **rest}}:
-                    if key not in (secret := self._secret(name)) and rest.get("optional"):
-                        continue
-                    value = secret[key]
-                case other:
-                    raise ValueError(f"This node cannot resolve {other}")
-            variables[entry["name"]] = value
-        return variables

@@ -1,5 +1,6 @@
 """A namespace that enforces the `restricted` pod security level, and a release in it."""
 
+import base64
 import json
 
 from tests.deploy.programs import DEPLOY, eventually
@@ -32,6 +33,16 @@ class Namespace:
 
     def get(self, kind, name):
         return self.plane.api(f"{self.path(kind)}/{name}")
+
+    def secret(self, name):
+        data = self.get("secrets", name)["data"]
+        return {key: base64.b64decode(value).decode() for key, value in data.items()}
+
+    def workflow(self):
+        """The text that the Job's pod finds in its workflow file."""
+        [files] = [v["secret"] for v in self.job_pod()["spec"]["volumes"] if v["name"] == "job"]
+        assert {"key": "workflow.yaml", "path": "workflow.yaml"} in files["items"]
+        return self.secret(files["secretName"])["workflow.yaml"]
 
     def list(self, kind):
         items = self.plane.api(self.path(kind))["items"]

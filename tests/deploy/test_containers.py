@@ -3,7 +3,6 @@
 One scheduler and three workers serve all of these tests, as starting them is most of the cost.
 """
 
-import base64
 import json
 import os
 import socket
@@ -222,8 +221,7 @@ def test_jupyterlab_needs_its_token(release):
     notebook = release.node.start(release.namespace.pods("notebook")[0])
     notebook.wait_until_ready()
     assert_healthy_and_confined(notebook)
-    secret = release.namespace.get("secrets", "late-notebook")
-    token = base64.b64decode(secret["data"]["token"]).decode()
+    token = release.namespace.secret("late-notebook")["token"]
     (release.volume / "note.txt").write_text("on the volume")
     read = partial(notebook.request, "/api/contents/note.txt")
     assert read()[0] == 403

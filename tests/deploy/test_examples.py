@@ -56,7 +56,7 @@ def test_every_pod_is_admitted_and_confined(example, installed):
         for each in (*spec.get("initContainers", []), *spec["containers"]):
             assert each["image"] == container(pods["scheduler"])["image"]
             assert each["securityContext"]["readOnlyRootFilesystem"]
-            assert {"cpu", "memory"} <= each["resources"]["requests"].keys()
+            assert {"cpu", "memory", "ephemeral-storage"} <= each["resources"]["requests"].keys()
             assert "memory" in each["resources"]["limits"]
         if component != "job":
             assert {"startupProbe", "readinessProbe", "livenessProbe"} <= container(pod).keys()
@@ -65,9 +65,7 @@ def test_every_pod_is_admitted_and_confined(example, installed):
 @pytest.mark.parametrize("example", PODS)
 def test_the_workflow_is_valid(example, installed, tmp_path):
     namespace, pods = installed[example]
-    [files] = [v["configMap"] for v in pods["job"]["spec"]["volumes"] if v["name"] == "job"]
-    text = namespace.get("configmaps", files["name"])["data"]["workflow.yaml"]
-    (tmp_path / "workflow.yaml").write_text(text)
+    (tmp_path / "workflow.yaml").write_text(namespace.workflow())
     [path] = load_workflow(tmp_path / "workflow.yaml").data.path
     assert path.startswith("/data/" if claims(pods["worker"]) else "s3://")
 

@@ -18,11 +18,11 @@ def test_a_verdict_or_bad_input_is_not_retried(code, namespace):
     assert namespace.waiting({"job-name": name_of(namespace.job())}) == []
 
 
-def test_a_cluster_failure_uses_up_a_retry_and_an_eviction_does_not(namespace):
-    namespace.install("s3", {"job": {"retries": 1}})
+def test_a_cluster_failure_and_an_eviction_each_use_up_a_retry(namespace):
+    namespace.install("s3", {"job": {"retries": 2}})
+    namespace.report_exit(namespace.job_pod(), 1, ["DisruptionTarget"])
+    namespace.report_exit(namespace.job_pod(), 3)
     namespace.report_exit(namespace.job_pod(), 143, ["DisruptionTarget"])
-    namespace.report_exit(namespace.job_pod(), 3)
-    namespace.report_exit(namespace.job_pod(), 3)
     assert namespace.job_outcome() == ("Failed", "BackoffLimitExceeded")
 
 
@@ -38,9 +38,8 @@ def test_an_upgrade_replaces_only_a_job_that_changed_and_the_volume_stays(namesp
     first = name_of(namespace.job())
     namespace.change("--set", "job.workflow=rounds: 7")
     assert name_of(namespace.job()) != first
-    [files] = namespace.list("configmaps")
-    assert files["data"]["workflow.yaml"] == "rounds: 7"
-    assert namespace.job_pod()["spec"]["volumes"][-1]["configMap"]["name"] == name_of(files)
+    assert namespace.workflow() == "rounds: 7"
+    assert sum(name_of(each).startswith("late-job-") for each in namespace.list("secrets")) == 1
 
     namespace.run("helm", "uninstall", namespace.release)
     assert namespace.list("jobs") == []

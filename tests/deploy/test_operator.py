@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 from uv import find_uv_bin
 
 from orchestrator.records.workflow_file import load_workflow
+from tests.deploy.namespace import container
 from tests.deploy.programs import DEPLOY, call, eventually, unavailable
 
 pytestmark = pytest.mark.slow
@@ -39,8 +40,10 @@ def test_the_example_fits_the_crd_and_its_pods_are_admitted(crds, namespace, tmp
         namespace.create("pods", name, spec=part["spec"])
     namespace.create("services", "late-scheduler", spec=cluster["scheduler"]["service"])
     assert len(namespace.list("pods")) == 3
+    for pod in namespace.list("pods"):
+        assert "ephemeral-storage" in container(pod)["resources"]["requests"]
 
-    text = namespace.get("configmaps", "late-workflow")["data"]["workflow.yaml"]
+    text = namespace.secret("late-workflow")["workflow.yaml"]
     (tmp_path / "workflow.yaml").write_text(text)
     assert load_workflow(tmp_path / "workflow.yaml").data.path == ["/data/flights.parquet"]
 

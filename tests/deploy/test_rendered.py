@@ -89,3 +89,17 @@ def test_a_mig_slice_is_never_asked_for_its_cards_memory(setting):
     assert worker["command"] == ["dask", "worker"]
     assert {"name": "DASK_DISTRIBUTED__DIAGNOSTICS__NVML", "value": "False"} in worker["env"]
     assert any(name.startswith("nvidia.com/") for name in worker["resources"]["limits"])
+
+
+@pytest.mark.parametrize(
+    ("setting", "asked"),
+    [
+        ("replicas=1", "10Gi"),
+        ("resources.requests.ephemeral-storage=3Gi", "3Gi"),
+        ("scratch.persistentVolumeClaim.claimName=fast", "1Gi"),
+        ("resources.limits.ephemeral-storage=3Gi", None),  # Kubernetes then asks for the limit
+    ],
+)
+def test_a_worker_asks_for_the_disk_that_it_spools_to(setting, asked):
+    worker = rendered("--set", f"workers.{setting}")["worker"]
+    assert worker["resources"]["requests"].get("ephemeral-storage") == asked

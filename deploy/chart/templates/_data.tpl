@@ -1,6 +1,6 @@
 {{/* What the pods that read data have: the storage, S3 keys and the user's own volumes. */}}
 
-{{/* (list $ settings) */}}
+{{/* (list $ "component" settings) */}}
 {{- define "orchestrator.dataEnv" -}}
 {{- $s3 := (first .).Values.s3 }}
 {{- /* With no keys of its own, a pod would otherwise borrow its node's. */}}
@@ -14,7 +14,7 @@
 {{- if or $s3.ca.configMap $s3.ca.secret }}
 {{- $_ := set $env "AWS_CA_BUNDLE" "/etc/orchestrator/ca/ca.crt" }}
 {{- end }}
-{{- include "orchestrator.env" (list (first .) $env) }}
+{{- include "orchestrator.env" (append (initial .) $env) }}
 {{- if $s3.secret }}
 {{- range list "AWS_ACCESS_KEY_ID" "AWS_SECRET_ACCESS_KEY" "AWS_SESSION_TOKEN" }}
 - name: {{ . }}

@@ -1,52 +1,46 @@
-{{/* The Job's files and spec. Both are immutable, so each is named by a hash of itself. */}}
+{{/* A Job cannot be changed, so it is named by a hash of its spec. */}}
 
-{{- define "orchestrator.jobFiles" -}}
-wait_for_workers.py: {{ .Files.Get "files/wait_for_workers.py" | toJson }}
+{{/* At most 63 characters, as the name becomes a label. */}}
+{{- define "orchestrator.jobName" -}}
+{{- $hash := print .Release.Name (include "orchestrator.jobSpec" .) | sha256sum | trunc 8 -}}
+{{ .Release.Name | trunc 47 | trimAll "-." }}-{{ .Values.job.mode }}-{{ $hash }}
+{{- end }}
+
+{{/* Where the Job writes its manifest. */}}
+{{- define "orchestrator.jobOut" -}}
+{{ include "orchestrator.out" . }}{{ if eq .Values.job.mode "replay" }}/replay{{ end }}
+{{- end }}
+
+{{/* What the Job's Secret holds besides arguments and variables. */}}
+{{- define "orchestrator.jobTexts" -}}
+{{- $texts := dict "out" (include "orchestrator.jobOut" .) }}
+{{- $_ := set $texts "wait_for_workers.py" (.Files.Get "files/wait_for_workers.py") }}
 {{- if eq .Values.job.mode "train" }}
 {{- $advice := "Give a workflow with --set-file job.workflow=FILE, or set job.mode to replay or none." }}
-workflow.yaml: {{ required $advice .Values.job.workflow | toJson }}
+{{- $_ := set $texts "workflow.yaml" (required $advice .Values.job.workflow) }}
 {{- end }}
-{{- end }}
-
-{{/* (list $ content): at most 63 characters, as a Job's name becomes a label. */}}
-{{- define "orchestrator.hashedName" -}}
-{{- $root := first . }}
-{{- $hash := print $root.Release.Name (last .) | sha256sum | trunc 8 -}}
-{{ $root.Release.Name | trunc 47 | trimAll "-." }}-{{ $root.Values.job.mode }}-{{ $hash }}
+{{- toJson $texts }}
 {{- end }}
 
-{{- define "orchestrator.jobFilesName" -}}
-{{ include "orchestrator.hashedName" (list . (include "orchestrator.jobFiles" .)) }}
-{{- end }}
-
-{{- define "orchestrator.jobName" -}}
-{{ include "orchestrator.hashedName" (list . (include "orchestrator.jobSpec" .)) }}
-{{- end }}
-
-{{- define "orchestrator.jobArgs" -}}
+{{/* The driver's arguments that have the user's text in them. */}}
+{{- define "orchestrator.jobArgList" -}}
 {{- $job := .Values.job }}
-{{- $out := include "orchestrator.out" . }}
-{{- $args := list }}
+{{- $args := list (print "--out=" (include "orchestrator.jobOut" .)) }}
 {{- if eq $job.mode "train" }}
-{{- $args = list "/etc/orchestrator/job/workflow.yaml" (print "--out=" $out) }}
 {{- range $key, $value := $job.tags }}
 {{- $args = append $args (printf "--tag=%s=%s" $key $value) }}
 {{- end }}
 {{- else }}
-{{- $manifest := $job.manifest | default (print $out "/manifest.json") }}
-{{- $args = list (include "orchestrator.place" (list . $manifest)) (print "--out=" $out "/replay") }}
+{{- $manifest := $job.manifest | default (print (include "orchestrator.out" .) "/manifest.json") }}
+{{- $args = prepend $args (include "orchestrator.place" (list . $manifest)) }}
 {{- end }}
-{{- $where := list
-  (print "--store=" (include "orchestrator.place" (list . "store")))
-  (print "--scheduler=" (include "orchestrator.schedulerAddress" .))
-  (print "--workers=" (int .Values.workers.replicas))
-  (print "--device=" .Values.workers.device)
-}}
-{{- include "orchestrator.literals" (concat $args $where (list "--json") $job.extraArgs) }}
+{{- concat $args $job.extraArgs | toJson }}
 {{- end }}
 
 {{- define "orchestrator.jobSpec" -}}
 {{- $job := .Values.job }}
+{{- $this := list . "job" }}
+{{- $resources := include "orchestrator.resources" (list $job.resources "2Gi") }}
 {{- $signing := $job.signing | default dict -}}
 backoffLimit: {{ int $job.retries }}
 {{- with int $job.deadlineSeconds }}
@@ -54,8 +48,8 @@ activeDeadlineSeconds: {{ . }}
 {{- end }}
 podFailurePolicy:
   rules:
-    # An eviction or a preemption is not the run's fault, and uses up no retry.
-    - action: Ignore
+    # An eviction uses up a retry, whatever the exit code. One for a full disk would recur for ever.
+    - action: Count
       onPodConditions:
         - {type: DisruptionTarget, status: "True"}
     # A difference, a divergence or bad input would only happen again.
@@ -81,7 +75,7 @@ template:
           - http://{{ include "orchestrator.schedulerHost" . }}:8787
           - {{ int .Values.workers.replicas | quote }}
           - {{ int $job.waitSeconds | quote }}
-        resources: {{ toJson $job.resources }}
+        resources: {{ $resources }}
         volumeMounts:
           - {name: scratch, mountPath: /tmp}
           - {name: job, mountPath: /etc/orchestrator/job, readOnly: true}
@@ -92,12 +86,23 @@ template:
       - name: driver
         {{- include "orchestrator.container" . | nindent 8 }}
         command: [orchestrator, {{ $job.mode }}]
-        args: {{- include "orchestrator.jobArgs" . | indent 10 }}
-        env: {{- include "orchestrator.dataEnv" (list . dict) | indent 10 }}
+        args:
+          {{- if eq $job.mode "train" }}
+          - /etc/orchestrator/job/workflow.yaml
+          {{- end }}
+          - {{ include "orchestrator.literal" (print "--store=" (include "orchestrator.place" (list . "store"))) }}
+          - --scheduler={{ include "orchestrator.schedulerAddress" . }}
+          - --workers={{ int .Values.workers.replicas }}
+          - --device={{ .Values.workers.device }}
+          - --json
+          {{- include "orchestrator.privateArgs" $this | indent 10 }}
+        env:
+          {{- include "orchestrator.dataEnv" (append $this dict) | indent 10 }}
+          {{- include "orchestrator.privateArgsEnv" $this | indent 10 }}
         {{- with .Values.extraEnvFrom }}
         envFrom: {{ toJson . }}
         {{- end }}
-        resources: {{ toJson $job.resources }}
+        resources: {{ $resources }}
         volumeMounts:
           {{- include "orchestrator.dataMounts" . | nindent 10 }}
           - {name: job, mountPath: /etc/orchestrator/job, readOnly: true}
@@ -108,8 +113,13 @@ template:
     volumes:
       {{- include "orchestrator.dataVolumes" (list . dict) | nindent 6 }}
       - name: job
-        configMap:
-          name: {{ include "orchestrator.jobFilesName" . | quote }}
+        secret:
+          secretName: {{ include "orchestrator.privateName" $this | quote }}
+          items:
+            - {key: wait_for_workers.py, path: wait_for_workers.py}
+            {{- if eq $job.mode "train" }}
+            - {key: workflow.yaml, path: workflow.yaml}
+            {{- end }}
       {{- if $signing.secret }}
       - {name: signing-scratch, emptyDir: {}}
       - name: signing-key
@@ -124,14 +134,17 @@ template:
 {{/* It has a /tmp of its own, since Python and numba load what they find in their home. */}}
 {{- define "orchestrator.signer" -}}
 {{- $signing := .Values.job.signing }}
-{{- $out := print (include "orchestrator.out" .) (eq .Values.job.mode "replay" | ternary "/replay" "") }}
-{{- $signer := $signing.signer | default (print .Release.Namespace "/" .Release.Name) }}
-{{- $args := list $out "--key=/etc/orchestrator/signing/private.pem" (print "--signer=" $signer) -}}
+{{- $signer := $signing.signer | default (print .Release.Namespace "/" .Release.Name) -}}
 - name: sign
   {{- include "orchestrator.container" . | nindent 2 }}
   command: [orchestrator, sign]
-  args: {{- include "orchestrator.literals" $args | indent 4 }}
-  env: {{- include "orchestrator.dataEnv" (list . dict) | indent 4 }}
+  args:
+    - $(CHART_OUT)
+    - --key=/etc/orchestrator/signing/private.pem
+    - {{ include "orchestrator.literal" (print "--signer=" $signer) }}
+  env:
+    {{- include "orchestrator.dataEnv" (list . "job" dict) | indent 4 }}
+    {{- include "orchestrator.privateVariable" (list (list . "job") "CHART_OUT" "out") | indent 4 }}
     {{- with $signing.passphraseKey }}
     - name: ORCHESTRATOR_KEY_PASSPHRASE
       valueFrom:
@@ -140,7 +153,7 @@ template:
   {{- with .Values.extraEnvFrom }}
   envFrom: {{ toJson . }}
   {{- end }}
-  resources: {{ toJson .Values.job.resources }}
+  resources: {{ include "orchestrator.resources" (list .Values.job.resources "2Gi") }}
   volumeMounts:
     {{- include "orchestrator.dataMounts" . | replace "{name: scratch," "{name: signing-scratch," | nindent 4 }}
     - {name: signing-key, mountPath: /etc/orchestrator/signing, readOnly: true}

@@ -60,8 +60,7 @@ tcp://{{ include "orchestrator.schedulerHost" . }}:8786
 {{ . | replace "$" "$$" | toJson }}
 {{- end }}
 
-{{- define "orchestrator.literals" -}}
-{{- range . }}
-- {{ include "orchestrator.literal" . }}
-{{- end }}
+{{/* A path or a URL without the parts that can hold a password or a signed token. */}}
+{{- define "orchestrator.public" -}}
+{{ regexReplaceAll "(?s)(://).*@|\\?.*" . "${1}" }}
 {{- end }}

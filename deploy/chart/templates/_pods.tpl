@@ -43,17 +43,27 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* (list $ settings): the chart's variables, under the user's. Only /tmp can be written. */}}
+{{/* (list resources size): /tmp is on the node's disk, so ask for that much, unless the user does. */}}
+{{- define "orchestrator.resources" -}}
+{{- $resources := deepCopy (first .) }}
+{{- if not (or (hasKey $resources.requests "ephemeral-storage") (hasKey $resources.limits "ephemeral-storage")) }}
+{{- $_ := set $resources.requests "ephemeral-storage" (last .) }}
+{{- end }}
+{{- toJson $resources }}
+{{- end }}
+
+{{/* (list $ "component" settings): the chart's variables, under the user's. Only /tmp can be written. */}}
 {{- define "orchestrator.env" -}}
-{{- $env := dict "HOME" "/tmp" "TMPDIR" "/tmp" "NUMBA_CACHE_DIR" "/tmp/numba-cache" }}
-{{- range $source := list (last .) (first .).Values.env }}
-{{- range $name, $value := $source }}
-{{- $_ := set $env $name $value }}
-{{- end }}
-{{- end }}
-{{- range $name, $value := $env }}
+{{- $users := (first .).Values.env }}
+{{- $defaults := dict "HOME" "/tmp" "TMPDIR" "/tmp" "NUMBA_CACHE_DIR" "/tmp/numba-cache" }}
+{{- range $name, $value := merge dict (last .) $defaults }}
+{{- if not (hasKey $users $name) }}
 - name: {{ toJson $name }}
   value: {{ include "orchestrator.literal" $value }}
+{{- end }}
+{{- end }}
+{{- range $name, $_ := $users }}
+{{- include "orchestrator.privateVariable" (list (initial $) $name (print "variable-" $name)) }}
 {{- end }}
 {{- end }}
 

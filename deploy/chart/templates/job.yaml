@@ -1,13 +1,5 @@
 {{- if ne .Values.job.mode "none" -}}
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: {{ include "orchestrator.jobFilesName" . | quote }}
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "orchestrator.labels" (list . "job") | nindent 4 }}
-immutable: true
-data: {{- include "orchestrator.jobFiles" . | nindent 2 }}
----
+{{ include "orchestrator.privateSecret" (list . "job") }}
 apiVersion: batch/v1
 kind: Job
 metadata:

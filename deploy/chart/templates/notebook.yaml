@@ -15,6 +15,7 @@ data:
   token: {{ dig "data" "token" "" $earlier | default (randAlphaNum 48 | b64enc) | quote }}
 {{- end }}
 ---
+{{ include "orchestrator.privateSecret" $this }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "orchestrator.metadata" $this | nindent 2 }}
@@ -37,21 +38,22 @@ spec:
             - --no-browser
             - --ServerApp.port_retries=0
             - --ServerApp.root_dir={{ $ownVolume | empty | ternary "/data" "/notebooks" }}
-            {{- include "orchestrator.literals" $notebook.extraArgs | indent 12 }}
+            {{- include "orchestrator.privateArgs" $this | indent 12 }}
           env:
             - name: JUPYTER_TOKEN
               valueFrom:
                 secretKeyRef:
                   name: {{ include "orchestrator.tokenSecret" . | toJson }}
                   key: token
-            {{- include "orchestrator.dataEnv" (list . $env) | indent 12 }}
+            {{- include "orchestrator.dataEnv" (append $this $env) | indent 12 }}
+            {{- include "orchestrator.privateArgsEnv" $this | indent 12 }}
           {{- with .Values.extraEnvFrom }}
           envFrom: {{ toJson . }}
           {{- end }}
           ports:
             - {name: http, containerPort: 8888}
           {{- include "orchestrator.probes" "/api" | nindent 10 }}
-          resources: {{ toJson $notebook.resources }}
+          resources: {{ include "orchestrator.resources" (list $notebook.resources "4Gi") }}
           volumeMounts:
             {{- include "orchestrator.dataMounts" . | nindent 12 }}
             {{- if $ownVolume }}

@@ -1,4 +1,5 @@
 {{- $this := list . "scheduler" -}}
+{{ include "orchestrator.privateSecret" $this }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "orchestrator.metadata" $this | nindent 2 }}
@@ -22,16 +23,17 @@ spec:
             - --port=8786
             # This flag cannot take an IPv6 address. To glibc, * is every address of both families.
             - --dashboard-address=*:8787
-            {{- include "orchestrator.literals" .Values.scheduler.extraArgs | indent 12 }}
+            {{- include "orchestrator.privateArgs" $this | indent 12 }}
           env:
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
-            {{- include "orchestrator.env" (list . dict) | indent 12 }}
+            {{- include "orchestrator.env" (append $this dict) | indent 12 }}
+            {{- include "orchestrator.privateArgsEnv" $this | indent 12 }}
           ports:
             - {name: dask, containerPort: 8786}
             - {name: http, containerPort: 8787}
           {{- include "orchestrator.probes" "/health" | nindent 10 }}
-          resources: {{ toJson .Values.scheduler.resources }}
+          resources: {{ include "orchestrator.resources" (list .Values.scheduler.resources "1Gi") }}
           volumeMounts:
             - {name: scratch, mountPath: /tmp}
       volumes:

@@ -3,6 +3,7 @@
 {{- $cuda := eq $workers.device "cuda" }}
 {{- /* dask-cuda and Dask's monitor ask for the whole card's memory, which a slice may not do. */}}
 {{- $mig := and $cuda (or $workers.mig (contains "/mig-" $workers.gpuResource)) }}
+{{- $spoolsOnNode := or (empty $workers.scratch) (hasKey $workers.scratch "emptyDir") }}
 {{- $resources := deepCopy $workers.resources }}
 {{- if $cuda }}
 {{- $_ := set $resources.limits $workers.gpuResource 1 }}
@@ -18,6 +19,7 @@ memory in use, so it neither spills nor kills by that measure: the kernel enforc
 {{- range list "PAUSE" "SPILL" "TERMINATE" }}
 {{- $_ := set $env (print "DASK_DISTRIBUTED__WORKER__MEMORY__" .) "False" }}
 {{- end -}}
+{{ include "orchestrator.privateSecret" $this }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "orchestrator.metadata" $this | nindent 2 }}
@@ -44,7 +46,7 @@ spec:
             - --death-timeout=300
             - --no-dashboard
             - --dashboard-address=*:8790
-            {{- include "orchestrator.literals" $workers.extraArgs | indent 12 }}
+            {{- include "orchestrator.privateArgs" $this | indent 12 }}
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -54,14 +56,15 @@ spec:
               valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: "1"}}
             - name: MEMORY_LIMIT
               valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
-            {{- include "orchestrator.dataEnv" (list . $env) | indent 12 }}
+            {{- include "orchestrator.dataEnv" (append $this $env) | indent 12 }}
+            {{- include "orchestrator.privateArgsEnv" $this | indent 12 }}
           {{- with .Values.extraEnvFrom }}
           envFrom: {{ toJson . }}
           {{- end }}
           ports:
             - {name: http, containerPort: 8790}
           {{- include "orchestrator.probes" "/health" | nindent 10 }}
-          resources: {{ toJson $resources }}
+          resources: {{ include "orchestrator.resources" (list $resources ($spoolsOnNode | ternary "10Gi" "1Gi")) }}
           volumeMounts:
             {{- include "orchestrator.dataMounts" . | nindent 12 }}
             {{- if $cuda }}
