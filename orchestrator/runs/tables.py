@@ -27,6 +27,7 @@ from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.positions import meant_by
 from orchestrator.tables.encoding.roles import build_schema, named_roles, split_column
+from orchestrator.tables.quality import refuse_text_ids
 from orchestrator.tables.readers.frames import Joined, columns_of, is_dask
 from orchestrator.tables.scratch import scratch_folder
 from orchestrator.validation.columns import column_named
@@ -112,6 +113,8 @@ class Tables:
             if parent and parent.checked(found.dataset.layout) != found.dataset.layout:
                 raise InputError("The stored dataset has fewer sparse features than the parent.")
         _check_review(workflow, found.dataset.layout, found.columns)
+        unchosen = _unchosen_features(data, found.dataset.layout, self.frames.get("train"))
+        refuse_text_ids(unchosen, found.warnings)
         return TrainingTable(found, workflow, data, params, parent)
 
     def scored(
@@ -209,6 +212,17 @@ def _check_review(workflow: Workflow, schema: Schema, in_source: Sequence[str]) 
                 "data.keep. Stored columns decide a random split, so the model may then differ."
             )
         raise InputError(f"review.by names the column {quoted(name)}, which {problem}")
+
+
+def _unchosen_features(data: Data, schema: Schema, frame: Any) -> list[Column]:
+    """Return the columns that are features only for want of another role.
+
+    The user chooses one by naming it, or by passing the features apart from the labels.
+    """
+    if data.features or (isinstance(frame, Joined) and data.labels[0] in frame.columns):
+        return []
+    named = set(meant_by(data.categorical or (), schema))
+    return [feature for feature in schema.dense_features if feature.name not in named]
 
 
 def _lacks_margins(frame: Any, schema: Schema) -> bool:

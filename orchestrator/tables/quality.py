@@ -5,6 +5,7 @@ same in any order.
 """
 
 import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -12,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator.errors import quoted
+from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import I64, U64, Array, flat
 from orchestrator.records.schema import Column
@@ -62,6 +63,10 @@ class _Observed:
         levels = float(len(self.hashes))
         if levels == _SKETCH:  # the closer together the smallest hashes lie, the more there are
             levels *= 2.0**64 / float(self.hashes[-1])
+        namelike = is_feature and self.column.kind in ("category", "number") and self.whole
+        is_id = namelike and self.present >= _FEWEST_ROWS and levels >= _ID_LIKE * self.present
+        if is_id and self.column.is_text:
+            return _id_warning(self.column)
         if is_feature and _SAVED_INDEX.fullmatch(self.column.name):
             return (
                 f"Column {name} looks like a row number that pandas saved. If the rows were "
@@ -78,13 +83,27 @@ class _Observed:
             return f"Column {name} is always missing. {remedy}."
         if levels == 1 and self.present == self.rows > 1:
             return f"Column {name} is constant. {remedy}."
-        namelike = is_feature and self.column.kind in ("category", "number") and self.whole
-        if namelike and self.present >= _FEWEST_ROWS and levels >= _ID_LIKE * self.present:
-            return (
-                f"Column {name} looks like an id: nearly every row has a value of its own. "
-                "List it under data.id or data.drop."
-            )
-        return None
+        return _id_warning(self.column) if is_id else None
+
+
+def _id_warning(column: Column) -> str:
+    return (
+        f"Column {quoted(column.name, len(column.name))} looks like an id: nearly every row has a "
+        "value of its own. List it under data.id or data.drop."
+    )
+
+
+def refuse_text_ids(features: Iterable[Column], warnings: Collection[str]) -> None:
+    """Refuse those of the features that are text, and that the warnings about a table call ids."""
+    names = [quoted(c.name) for c in features if c.is_text and _id_warning(c) in warnings]
+    if names:
+        others = f" The same holds for {', '.join(names[1:])}." if names[1:] else ""
+        raise InputError(
+            f"Column {names[0]} is text, and nearly every row has a value of its own. Trees can "
+            "only memorise such a feature, and the model's file would list all its values. List it "
+            "under data.id or data.drop. To train on it all the same, name it in data.categorical "
+            f"or data.features.{others}"
+        )
 
 
 def _observed(column: Column, values: pa.Array) -> _Observed:

@@ -1,10 +1,13 @@
 """Training gives the warnings that `show` gives, however the rows reach it."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import orchestrator
+from orchestrator import InputError
 from tests.clusters import notices
 from tests.generated import write
 
@@ -46,7 +49,7 @@ def test_train_says_what_show_says_each_time_and_keeps_it(files, train, events, 
     shown = orchestrator.show(files, "y").warnings
     assert [gist in text for gist, text in zip(GISTS, shown, strict=True)] == [True] * 4
     for data, rounds in ((files, 1), (files, 2), (files, 2), (FRAME, 1)):
-        run = train(data, "y", rounds=rounds, workers=3)
+        run = train(data, "y", categorical=["customer"], rounds=rounds, workers=3)
         assert said(events) == run.summary()["warnings"] == shown
     again = train(workflow=run.workflow, rounds=3)
     assert said(events) == again.manifest.provenance.warnings == shown
@@ -57,7 +60,7 @@ def test_train_says_what_show_says_each_time_and_keeps_it(files, train, events, 
 @pytest.mark.thorough
 def test_cv_and_search_say_it_once(client, store, events):
     given = {"client": client, "store": store, "rounds": 1, "progress": events.append}
-    frame = FRAME[["customer", "x", "y"]][:200]
+    frame, given = FRAME[:200], given | {"features": ["customer", "x"]}
     folds = orchestrator.cv(frame, "y", folds=2, **given).summary()["folds"]
     assert len(said(events)) == len(folds[1]["warnings"]) == 1
     found = orchestrator.search(frame, "y", space={"max_depth": [1, 2]}, validation=0.3, **given)
@@ -69,3 +72,46 @@ def test_each_remedy_ends_its_warning(files, train, events):
     mended = {"drop": ["Unnamed: 0", "same"], "id": "customer", "rounds": 1}
     for remedy in ({"categorical": ["day"]}, {"date_format": "%Y%m%d"}):
         assert train(files, "y", **mended, **remedy).summary()["warnings"] == said(events) == []
+
+
+PEOPLE = FRAME[["customer", "x", "y"]][:100]
+REFUSED = '"customer" is text.* data.id or data.drop.* data.categorical or data.features'
+
+
+def test_nearly_distinct_text_is_no_feature_unless_it_is_chosen(train, store):
+    with pytest.raises(InputError, match=REFUSED):
+        train(PEOPLE, "y", rounds=1)
+    assert not (store / "models").exists()
+    named = train(PEOPLE, "y", categorical=["customer"], rounds=1)
+    assert named.digest == train(PEOPLE.drop(columns="y"), PEOPLE["y"], rounds=1).digest
+
+
+@pytest.mark.thorough
+def test_every_way_to_train_refuses_it(client, store, tmp_path):
+    where = {"client": client, "workers": 1, "store": store, "progress": False}
+    files = write(PEOPLE, tmp_path / "rows", files=3, format="csv")
+    search = partial(orchestrator.search, space={"max_depth": [1, 2]}, validation=0.3)
+    for function in (orchestrator.train, orchestrator.prepare, orchestrator.cv, search):
+        with pytest.raises(InputError, match=REFUSED):
+            function(files, "y", **where)
+    for table, options in [
+        (PEOPLE, {"weight": np.ones(100)}),
+        (PEOPLE.astype({"customer": "category"}), {}),
+        (PEOPLE.assign(customer=PEOPLE["customer"].mask(PEOPLE.index % 3 == 0)), {}),
+    ]:
+        with pytest.raises(InputError, match=REFUSED):
+            orchestrator.train(table, "y", **options, **where)
+    saved = PEOPLE.assign(**{"Unnamed: 0": PEOPLE["customer"]})
+    with pytest.raises(InputError, match=r'"customer" is text.* same holds for "Unnamed: 0"'):
+        orchestrator.train(saved, "y", **where)
+    assert '"customer" looks like an id' in orchestrator.show(files, "y").warnings[0]
+
+
+@pytest.mark.thorough
+def test_a_run_that_chose_it_replays_continues_and_trains_again(train, replay, client, tmp_path):
+    run = train(PEOPLE.drop(columns="y"), PEOPLE["y"].rename("label"), rounds=1)
+    table = PEOPLE.rename(columns={"y": "label"})
+    assert replay(run, table, workers=1).identical
+    assert orchestrator.audit(run, table, independent=True, client=client, workers=1).identical
+    assert train(workflow=run.workflow).cached
+    assert train(table, "label", parent=run, rounds=1).manifest.result.inputs.parent
