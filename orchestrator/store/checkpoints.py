@@ -2,15 +2,18 @@
 
 import io
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from orchestrator.errors import StoreError
+from orchestrator.errors import DamagedError, StoreError
 from orchestrator.records.base import Digest, Record, sha256
 from orchestrator.records.manifest import Repair, Round
 from orchestrator.store.folder import Folder
 
 _KEPT = 2
+Check = Callable[[bytes, str], object]
+"""Given a model file and its name, it raises DamagedError if XGBoost must not read the file."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,9 @@ def save_checkpoint(store: Folder, id: str, checkpoint: Checkpoint) -> None:
             store.remove(f"checkpoints/{id}/{name}")
 
 
-def latest_checkpoint(store: Folder, id: str) -> tuple[Checkpoint | None, list[str]]:
+def latest_checkpoint(
+    store: Folder, id: str, check: Check | None = None
+) -> tuple[Checkpoint | None, list[str]]:
     """Return the longest sound checkpoint, and the names of the damaged ones that were longer."""
     damaged: list[str] = []
     for leaf in reversed(store.children(f"checkpoints/{id}")):
@@ -51,7 +56,9 @@ def latest_checkpoint(store: Folder, id: str) -> tuple[Checkpoint | None, list[s
         if (content := store.read(name)) is None:
             continue  # another run has written a longer one since
         with (
-            suppress(zipfile.BadZipFile, KeyError, ValueError, EOFError, RuntimeError),
+            suppress(
+                zipfile.BadZipFile, KeyError, ValueError, EOFError, RuntimeError, DamagedError
+            ),
             zipfile.ZipFile(io.BytesIO(content)) as archive,
         ):
             for member in archive.infolist():  # a damaged header must not call a decompressor
@@ -59,6 +66,8 @@ def latest_checkpoint(store: Folder, id: str) -> tuple[Checkpoint | None, list[s
             state = _State.model_validate_json(archive.read("state.json"))
             model = archive.read("model.ubj")
             if state.id == id and state.model_sha256 == sha256(model):
+                if check:
+                    check(model, name)
                 return Checkpoint(state.history, state.repairs, model), damaged
         damaged.append(name)
     return None, damaged

@@ -24,7 +24,7 @@ Datasets come before chunks, so that a dataset that is there has all its chunks.
 """
 NOTES = [f"{_ID}.{_ID}.{kind}" for kind in ("begun", "claim", "ended")]
 """The notes in runs/ of who has a claim on a run."""
-_NAMES = COLLECTED | {"runs": [_ID, f"{_ID}.*"], "leases": [f"{_TOKEN}.*"]}
+_NAMES = COLLECTED | {"runs": [_ID, f"{_ID}.*"]}
 _DRAFT = f".*.{'[0-9a-f]' * 16}.partial"
 
 
@@ -35,11 +35,12 @@ def matching(names: list[str], patterns: list[str]) -> list[str]:
 def gitignores(present: Iterable[str]) -> dict[str, str]:
     """Return the .gitignore files, by name, for a store whose folder holds the names `present`.
 
-    Beside a user's files, the top folder's .gitignore is the user's to write.
+    Beside a user's files, the top folder's .gitignore is the user's to write. Leases then get
+    none, as workers tell one store from another by the names in that folder.
     """
-    if set(present) <= {MARKER, *_NAMES}:
+    if set(present) <= {MARKER, "leases", *_NAMES}:
         inner = [f"{folder}/{name}" for folder, names in _NAMES.items() for name in names]
-        return {GITIGNORE: _ignoring([MARKER, *inner])}
+        return {GITIGNORE: _ignoring([MARKER, f"leases/{_TOKEN}.*", *inner])}
     return {f"{folder}/{GITIGNORE}": _ignoring(names) for folder, names in _NAMES.items()}
 
 

@@ -14,6 +14,7 @@ from orchestrator.records.locations import Location, absolute, is_url
 from orchestrator.records.manifest import Inputs, Manifest
 from orchestrator.records.schema import Bins, Dataset
 from orchestrator.store import access, layout, run_claims
+from orchestrator.store.checkpoints import Check
 from orchestrator.store.folder import Folder
 
 DEFAULT_STORE = ".orchestrator"
@@ -159,13 +160,19 @@ class Store(Folder):
                     found.append(manifest)
         return sorted(found, key=lambda manifest: manifest.provenance.finished)
 
-    def finished(self, run: str, *, or_elsewhere: bool = False) -> tuple[Manifest, bytes] | None:
+    def finished(
+        self, run: str, *, or_elsewhere: bool = False, check: Check | None = None
+    ) -> tuple[Manifest, bytes] | None:
         """Return the manifest and model of the invocation that computed a run, if both are sound.
 
         `or_elsewhere` also takes a run that was brought in as a parent, which nothing has checked.
+        `check` may refuse a model whose hash is right.
         """
         for manifest in sorted(self.manifests(run), key=lambda m: bool(m.provenance.computed_by)):
             if or_elsewhere or manifest.provenance.computed_by is None:
                 with suppress(DamagedError):
-                    return manifest, self.model(manifest.result.model.sha256)
+                    model = self.model(manifest.result.model.sha256)
+                    if check:
+                        check(model, f"The model of run {run[:12]} in {self}")
+                    return manifest, model
         return None

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from orchestrator.errors import DamagedError
 from orchestrator.records.manifest import Repair
 from orchestrator.store.checkpoints import latest_checkpoint, save_checkpoint
 from orchestrator.store.folder import Folder
@@ -55,3 +56,13 @@ def test_the_checkpoint_of_another_run_is_refused(store):
     save_checkpoint(store, OTHER, checkpoint(2))
     store.write(name(2), store.read(name(2, OTHER)))
     assert latest_checkpoint(store, ID) == (None, [name(2)])
+
+
+def test_a_checkpoint_whose_model_is_refused_counts_as_damaged(store):
+    def check(model, name):
+        if model == checkpoint(2).model:
+            raise DamagedError(name)
+
+    for rounds in (1, 2):
+        save_checkpoint(store, ID, checkpoint(rounds))
+    assert latest_checkpoint(store, ID, check) == (checkpoint(1), [f"checkpoints/{ID}/{2:010}.zip"])

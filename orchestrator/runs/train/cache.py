@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from dask.system import CPU_COUNT
 
+from orchestrator.compat import model_checks
 from orchestrator.errors import InputError
 from orchestrator.events import Notice
 from orchestrator.records.lineage import SourceFile, cautions
@@ -59,6 +60,7 @@ def find(request: Request) -> Bundle | None:
         try:
             earlier = Manifest.from_json(store.read(answer["manifest"]) or b"", "")
             model = store.model(earlier.result.model.sha256)
+            model_checks.checked(model, answer["manifest"])
         except InputError:
             return None
         stored = holds_rows_and_bins(store, earlier.result)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from orchestrator.compat import model_checks
 from orchestrator.compat.xgboost_versions import MISREADS_NON_ASCII
 from orchestrator.ingest.datasets import check_chunks
 from orchestrator.records.lineage import cautions
@@ -89,7 +90,8 @@ def run_rounds(session: Session, plan: Plan) -> TrainingResult | Bundle:
 def _finished(store: Store, job: Job) -> Bundle | None:
     """Look for the job's run. A trial's may be a shorter one, which ends where it is pruned."""
     for end in (*(job.threshold.limits if job.threshold else ()), None):
-        found = store.finished((job.ending_at(end) if end else job).inputs.run_id)
+        run = (job.ending_at(end) if end else job).inputs.run_id
+        found = store.finished(run, check=model_checks.checked)
         if found and (job.threshold and job.threshold.stops(found[0].result.history)) == end:
             return Bundle(*found)
     return None
