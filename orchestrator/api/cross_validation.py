@@ -14,8 +14,8 @@ from orchestrator.display.notebook.frame import framed
 from orchestrator.errors import InputError
 from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location, absolute, join, public
-from orchestrator.runs.bundle import MANIFEST
-from orchestrator.runs.tuning.cross_validation import PREDICTIONS, Folded, folder_of
+from orchestrator.runs.outputs.layout import MANIFEST, PREDICTIONS
+from orchestrator.runs.tuning.cross_validation import Folded, folder_of
 from orchestrator.runs.tuning.out_of_fold import ROW
 
 

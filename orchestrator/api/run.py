@@ -19,12 +19,13 @@ from orchestrator.display.text import printable, run_lines
 from orchestrator.errors import InputError
 from orchestrator.events import Listener
 from orchestrator.records.base import Metrics
-from orchestrator.records.locations import Location, absolute
+from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Workflow
 from orchestrator.results.data import Evaluation
 from orchestrator.results.validation import ModelValidation
 from orchestrator.runs.bundle import Bundle, Opened
+from orchestrator.runs.outputs.own_inputs import files_of, refuse_inputs
 from orchestrator.runs.predict.files import write_predictions
 from orchestrator.runs.predict.request import IterationRange, Output, Wanted
 from orchestrator.tables.readers.frames import is_dask
@@ -206,8 +207,7 @@ class Run:
         source, frame = source_of(data, reading, self.manifest)
         if is_dask(frame):
             raise InputError("For Dask data, use predict(data).to_parquet(...).")
-        if absolute(out) in (source.path or ()):
-            raise InputError("The output would replace the input. Give it another name.")
+        refuse_inputs(out, files_of(self._origin), [source])
         with listening(progress) as listener:
             predictor = Predictor(self._bundle, listener, Wanted(output, iteration_range))
             return write_predictions(predictor.tables(source, frame), out, self.digest)

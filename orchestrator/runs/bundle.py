@@ -5,19 +5,22 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from orchestrator.errors import DamagedError, InputError, StoreError, read_error
+from orchestrator.compat import model_checks
+from orchestrator.errors import DamagedError, InputError, StoreError, is_outage, read_error
 from orchestrator.records.base import sha256
 from orchestrator.records.locations import Location, absolute, is_url, join, parent, public
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import FILE
+from orchestrator.runs.outputs.layout import MANIFEST as MANIFEST
+from orchestrator.runs.outputs.layout import MODEL as MODEL
+from orchestrator.runs.outputs.layout import TRAINED_BY as TRAINED_BY
+from orchestrator.runs.outputs.layout import Files, read_record
+from orchestrator.runs.outputs.replacing import replace_files
 from orchestrator.runs.signing.envelopes import signature_files
 from orchestrator.store.archive import Archive
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import MARKER, Store
 
-MANIFEST, MODEL = "manifest.json", "model.ubj"
-TRAINED_BY = "trained-by.json"
-"""Beside a cached run's manifest, the manifest of the invocation that trained it."""
 STORE_IN_ZIP = "store/"
 MAX_MANIFEST_BYTES = 2**28
 
@@ -30,6 +33,8 @@ class Found:
     folder: Folder
     name: str
     held_in: Store | None
+    stands_in: bool = False
+    """Whether it is the stand-in for a manifest, from a save that has not ended."""
 
     @property
     def is_search(self) -> bool:
@@ -43,7 +48,26 @@ class Found:
 
         Like its folder, a search's zip gives the winner's. `x.zip/search.json` is the search's.
         """
-        path = absolute(location)
+        try:
+            return cls._in_place(path := absolute(location))
+        except InputError:
+            return cls._standing_in(path) or cls._in_place(path)
+
+    @classmethod
+    def _standing_in(cls, path: str) -> "Found | None":
+        folder, leaf = Folder(parent(path)), path.rstrip("/").rpartition("/")[2]
+        if leaf not in (MANIFEST, FILE):
+            folder, leaf = Folder(path), MANIFEST
+        try:
+            content = None if folder.exists(leaf) else read_record(folder, leaf)
+        except StoreError as error:
+            if is_outage(error):
+                raise
+            return None
+        return cls(content, folder, join(str(folder), leaf), None, True) if content else None
+
+    @classmethod
+    def _in_place(cls, path: str) -> "Found":
         folder, leaf = Folder(parent(path)), path.rstrip("/").rpartition("/")[2]
         held_in = None
         try:
@@ -60,6 +84,8 @@ class Found:
                 content = file.read(MAX_MANIFEST_BYTES + 1)
         except StoreError as error:
             raise read_error(error, str(error)) from None
+        if not content and is_url(path):  # a bucket's folder reads as an empty file
+            raise InputError(f"{public(path)}: there is no manifest.")
         if len(content) > MAX_MANIFEST_BYTES:
             raise InputError(
                 f"{name} is not a manifest: it is over {MAX_MANIFEST_BYTES >> 20} MiB."
@@ -77,7 +103,7 @@ class Opened:
     held_in: Store | None = None
     """The run's store, if it is known to differ from the one that the manifest records."""
     content: bytes | None = field(default=None, repr=False)
-    """The model file, if it has been read and checked."""
+    """The model file, if it has been read."""
     text: bytes | None = field(default=None, repr=False, compare=False)
     """The manifest's file, if it was read from one."""
 
@@ -134,19 +160,26 @@ class Opened:
         return content is not None and sha256(content) != self.manifest.result.model.sha256
 
     def model(self, store: Location | None) -> bytes:
-        """Read the model file beside the manifest, or else the store's, and check its hash."""
-        if self.content is not None:
-            return self.content
-        expected = self.manifest.result.model.sha256
-        content = self.folder.read(MODEL) if self.folder else None
+        """Return the model file, once it is known to have the recorded hash and to be sound."""
+        content, name = self.hashed_model(store)
+        model_checks.checked(content, name)
+        return content
+
+    def hashed_model(self, store: Location | None) -> tuple[bytes, str]:
+        """Read the model file beside the manifest, or else the store's. Return it and its name."""
+        expected, name = self.manifest.result.model.sha256, f"The model file of {self.name}"
+        content = self.content
+        if content is None and self.folder:
+            content, name = self.folder.read(MODEL), f"{self.folder}/{MODEL}"
         if content is None:
             try:
-                return self.store(store).model(expected)
+                home = self.store(store)
+                return home.model(expected), f"models/{expected}.ubj in {home}"
             except DamagedError as error:
                 raise DamagedError(f"There is no {MODEL} beside {self.name}, and {error}") from None
         if sha256(content) != expected:
-            raise DamagedError(f"{self.folder}/{MODEL} is not the model that {self.name} records.")
-        return content
+            raise DamagedError(f"{name} is not the model that {self.name} records.")
+        return content, name
 
 
 @dataclass(frozen=True)
@@ -174,11 +207,17 @@ class Bundle:
     def of(cls, opened: Opened, store: Location | None) -> "Bundle":
         if not opened.manifest.is_sealed:
             raise DamagedError(f"{opened.name} was edited: it does not match its own digest.")
-        bundle = cls(opened.manifest, opened.model(store))
+        from orchestrator.trees.recorded import check_recorded  # a cached run needs no XGBoost
+
+        content, name = opened.hashed_model(store)
+        check_recorded(opened.manifest.result, content, name)
+        return cls(opened.manifest, content).with_files_beside(opened)
+
+    def with_files_beside(self, opened: Opened) -> "Bundle":
         # A model can be used though its folder cannot be listed, or its zip has since gone.
         with suppress(StoreError, InputError):
-            return bundle.attach(opened.attachments())
-        return bundle
+            return self.attach(opened.attachments())
+        return self
 
     @classmethod
     def stored(cls, manifest: Manifest, model: bytes, store: Store) -> "Bundle":
@@ -190,17 +229,17 @@ class Bundle:
         return replace(self, attachments=tuple(files.items()))
 
     def files(self) -> dict[str, bytes]:
-        """Return the content of each file. The manifest is last: with it, the others are there."""
+        """Return the content of each file."""
         attached = dict(self.attachments)
         text = attached.pop(MANIFEST, None) or self.manifest.to_json()
         return {MODEL: self.model, **attached, MANIFEST: text}
 
+    def in_folder(self) -> Files:
+        """Return its files as they replace those of another run."""
+        return {TRAINED_BY: None, **self.files()}
+
     def save(self, out: Location) -> None:
-        folder, files = Folder(absolute(out)), self.files()
-        if TRAINED_BY not in files and folder.exists(TRAINED_BY):
-            folder.remove(TRAINED_BY)
-        for name, content in files.items():
-            folder.write(name, content)
+        replace_files(out, self.in_folder())
 
 
 def nearest_store(written: str, folder: Folder | None) -> Store:
@@ -213,15 +252,3 @@ def nearest_store(written: str, folder: Folder | None) -> Store:
     nearby = [] if is_url(recorded) else [absolute(leaf, base) for base in (here, parent(here))]
     found = (place for place in (recorded, *nearby) if Folder(place).exists(MARKER))
     return Store.at(next(found, recorded))
-
-
-def check_out(out: Location | None) -> None:
-    """Refuse an output folder that cannot be written, before the work rather than after it."""
-    if out is None or is_url(path := absolute(out)):
-        return
-    while not os.path.lexists(path):
-        path = os.path.dirname(path)
-    if not os.path.isdir(path):
-        raise InputError(f"The output needs a folder, but {path} is a file.")
-    if not os.access(path, os.W_OK):
-        raise StoreError(f"Cannot write to {path}: permission denied.")

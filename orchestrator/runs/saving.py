@@ -1,16 +1,27 @@
 """Saving to `out`, where an earlier command may have left the same run or another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from orchestrator.errors import InputError, StoreError
-from orchestrator.records.locations import Location, absolute, is_url, public
+from orchestrator.records.locations import Location, absolute, is_url, join, public
 from orchestrator.records.manifest import Manifest, Provenance
-from orchestrator.records.search_manifest import SearchProvenance
+from orchestrator.records.search_manifest import FILE, SearchManifest, SearchProvenance
 from orchestrator.runs.bundle import MANIFEST, MODEL, Bundle, Opened
+from orchestrator.runs.outputs.layout import (
+    RUN_FILES,
+    Files,
+    inside,
+    is_unfinished,
+    parsed,
+    read_record,
+    run_files,
+)
+from orchestrator.runs.outputs.ownership import check_ours, check_out
 from orchestrator.runs.signing.envelopes import signature_files
 from orchestrator.store.folder import Folder
+
+LAST_SOUND, BESIDE_THE_RECORD = "last-sound", "replayed"
 
 Notify = Callable[[str], None]
 
@@ -36,10 +47,44 @@ def left_alone(out: Location, what: str) -> str:
     return f"{Folder(absolute(out))} already holds this {what}, so its files are left as they are."
 
 
+def check_for_training(out: Location | None) -> None:
+    check_ours(out, run_files("", LAST_SOUND))
+
+
+def check_for_search(out: Location | None, trials: int) -> None:
+    if out is None:
+        return
+    check_ours(out, [FILE, *RUN_FILES])
+    check_out(join(absolute(out), "trials"))
+    present = set(Folder(absolute(out)).children("trials"))
+    check_ours(out, run_files(*(f"trials/{n}" for n in range(trials) if str(n) in present)))
+
+
+def search_in_folder(
+    manifest: SearchManifest, text: bytes, trials: Sequence[Bundle | None]
+) -> Files:
+    """Return the files of a search. The winner's come first: with them, it is the new search."""
+    winner = trials[manifest.result.best]
+    assert winner is not None
+    files = {**winner.in_folder(), FILE: text}
+    for number, bundle in enumerate(trials):
+        files |= inside(f"trials/{number}", bundle.in_folder() if bundle else {})
+    return files
+
+
+def folder_for_replay(out: Location, recorded: Manifest) -> str:
+    """Return the folder for a retrained run, once it is checked. It is never that of the record."""
+    check_out(folder := absolute(out))
+    while recorded.digest.encode() in (read_record(Folder(folder), MANIFEST) or b""):
+        folder = join(folder, BESIDE_THE_RECORD)
+    check_ours(folder, RUN_FILES)
+    return folder
+
+
 def _saved(folder: Folder) -> Opened | None:
-    with suppress(InputError, StoreError):
-        text = folder.read(MANIFEST) or b""
-        return Opened(Manifest.from_json(text, MANIFEST), folder, text=text)
+    with suppress(StoreError):
+        if manifest := parsed(Manifest, text := folder.read(MANIFEST)):
+            return Opened(manifest, folder, text=text)
     return None
 
 
@@ -50,9 +95,9 @@ def equal_in(out: Location, bundle: Bundle) -> Bundle | None:
         return None
     if adds_notes(new.provenance, saved.manifest.provenance) or _lost_its_rows(saved, new):
         return None
-    if folder.read(MODEL) != bundle.model:
+    if is_unfinished(folder) or folder.read(MODEL) != bundle.model:
         return None
-    return replace(Bundle.of(replace(saved, content=bundle.model), None), reused=bundle.cached)
+    return Bundle(saved.manifest, bundle.model, reused=bundle.cached).with_files_beside(saved)
 
 
 def adds_notes(new: Provenance | SearchProvenance, old: Provenance | SearchProvenance) -> bool:
@@ -79,8 +124,6 @@ def announce_replacing(out: Location, bundle: Bundle, notify: Notify) -> None:
         old, same = saved.manifest, saved.manifest.result.run == bundle.manifest.result.run
         what = "an earlier record of this run" if same else f"run {old.result.run[:12]}"
         notify(replacing(folder, f"{what}, with manifest {old.digest[:12]},", saved.file))
-    elif present := [name for name in (MANIFEST, MODEL) if folder.exists(name)]:
-        notify(f"Replacing {' and '.join(present)} in {folder}, of no run that can be read.")
 
 
 def replacing(folder: Folder, what: str, text: bytes) -> str:

@@ -1,7 +1,6 @@
 """A zip file, read as a folder or a store. Nothing is ever extracted from it."""
 
 import io
-import os
 import threading
 import zipfile
 from collections.abc import Iterator
@@ -20,7 +19,7 @@ from orchestrator.errors import (
     first_line,
     is_outage,
 )
-from orchestrator.records.locations import is_url, parent, public, without_secrets
+from orchestrator.records.locations import parent, public, without_secrets
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import Store
 
@@ -111,13 +110,10 @@ class Archive(Store):
             others = {each.filename: each.compress_type for each in archive.infolist()}
         others.pop(self.prefix + name, None)
         whole, leaf = Archive(self.location), self.location.rpartition("/")[2]
-        with Folder(parent(self.location)).create(leaf) as file:
-            if not is_url(self.location):  # it may hold rows that only its owner may read
-                os.chmod(file.name, os.stat(self.location).st_mode & 0o777)
-            with zipfile.ZipFile(file, "w") as copy:
-                for other, compression in others.items():
-                    copy.writestr(zipfile.ZipInfo(other), whole.read(other) or b"", compression)
-                copy.writestr(zipfile.ZipInfo(self.prefix + name), content)
+        with Folder(parent(self.location)).create(leaf) as file, zipfile.ZipFile(file, "w") as copy:
+            for other, compression in others.items():
+                copy.writestr(zipfile.ZipInfo(other), whole.read(other) or b"", compression)
+            copy.writestr(zipfile.ZipInfo(self.prefix + name), content)
 
     def exists(self, name: str = "") -> bool:
         with self._zip() as archive:

@@ -47,7 +47,7 @@ def test_an_equal_run_is_left_alone_and_another_is_announced(asked, events, stor
     assert first.manifest.digest[:12] in notice
     assert "Its 1 signature(s) will not hold" in notice
     assert orchestrator.load(out).manifest == tagged.manifest
-    (out / "model.ubj").write_bytes(b"damaged")
+    (out / "model.ubj").unlink()
     assert orchestrator.verify(out, expect=train().manifest.digest).ok
 
     train(rounds=3)

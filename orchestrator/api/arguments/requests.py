@@ -28,11 +28,12 @@ from orchestrator.records.parameters import normalise
 from orchestrator.records.recipe import is_pinned
 from orchestrator.records.workflow import Workflow
 from orchestrator.results.data import PreparedData
-from orchestrator.runs.bundle import Opened, check_out
+from orchestrator.runs.bundle import Opened
 from orchestrator.runs.lineage.invocation import Invocation
 from orchestrator.runs.lineage.parents import adopt
 from orchestrator.runs.lineage.reviews import with_parents_review
 from orchestrator.runs.lineage.upstream import hash_upstream
+from orchestrator.runs.outputs.ownership import check_out
 from orchestrator.runs.train.request import Request
 from orchestrator.store.store import DEFAULT_STORE, Store
 

@@ -22,7 +22,11 @@ from orchestrator.records.search_manifest import FILE
 from orchestrator.runs.bundle import MANIFEST, Bundle, Found, Opened, nearest_store
 from orchestrator.runs.lineage.export import search_files
 from orchestrator.runs.lineage.parents import ancestors, home_of
+from orchestrator.runs.outputs.layout import RUN_FILES
+from orchestrator.runs.outputs.ownership import check_ours
+from orchestrator.runs.outputs.replacing import replace_files
 from orchestrator.runs.replay.setup import ReplayRequest
+from orchestrator.runs.saving import check_for_search, search_in_folder
 from orchestrator.runs.user_code.per_query import unmarked
 from orchestrator.runs.user_code.source_hash import SourceHash
 from orchestrator.store.archive import Archive
@@ -60,6 +64,19 @@ def whereabouts(
         run_code=finder.code([opened.manifest]),
         notes=list(dict.fromkeys(finder.notes)),
     )
+
+
+def _side_folder(page: str, recorded: "Opened | OpenedSearch") -> str:
+    return f"{page.rpartition('.')[0]}-{recorded.manifest.digest[:12]}"
+
+
+def check_side_folder(page: str, recorded: "Opened | OpenedSearch") -> None:
+    """Refuse now if what is in no file yet could not be saved beside the page."""
+    if recorded.folder is None and Folder(name := _side_folder(page, recorded)).exists():
+        if isinstance(recorded, Opened):
+            check_ours(name, RUN_FILES)
+        else:
+            check_for_search(name, len(recorded.trials))
 
 
 def _has_rows(opened: Opened, store: Store) -> bool:
@@ -140,22 +157,20 @@ class _Finder:
         return Place(target, self.spelled(store.location))
 
     def _saved(self, recorded: "Opened | OpenedSearch") -> Place:
-        name = f"{self.page.rpartition('.')[0]}-{recorded.manifest.digest[:12]}"
-        folder, store = Folder(name), self.request.store
+        name, store = _side_folder(self.page, recorded), self.request.store
+        leaf = MANIFEST if isinstance(recorded, Opened) else FILE
         try:
             if isinstance(recorded, Opened):
-                files, leaf = Bundle.of(recorded, store).files(), MANIFEST
+                files = Bundle.of(recorded, store).in_folder()
             else:
-                files, leaf = {}, FILE
-                for at, trial in enumerate(recorded.trials):
-                    own = Bundle.of(trial, store).files() if trial else {}
-                    files |= {f"trials/{at}/{file}": content for file, content in own.items()}
-                files |= Bundle.of(recorded.winner, store).files() | search_files(recorded)
+                trials = [Bundle.of(trial, store) if trial else None for trial in recorded.trials]
+                files = search_in_folder(recorded.manifest, recorded.file, trials)
+                files = {**files, **search_files(recorded)}
         except InputError:  # the verdict says what is damaged, and the commands will find it too
-            leaf = MANIFEST if isinstance(recorded, Opened) else FILE
-            files = {leaf: recorded.file}
-        for file, content in files.items():
-            folder.write(file, content)
+            check_ours(name, [leaf])
+            Folder(name).write(leaf, recorded.file)
+        else:
+            replace_files(name, files)
         self.notes.append(
             f"It had not been saved, so its files were written to {self.spelled(name)}, beside "
             "this page. They hold no rows."

@@ -12,6 +12,7 @@ from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.search_manifest import FILE
 from orchestrator.results.exports import ExportedOnnx
 from orchestrator.runs.lineage import export as exporting
+from orchestrator.runs.outputs.own_inputs import files_of, refuse_inputs
 
 
 @documented
@@ -53,6 +54,7 @@ def export(
     with listening(progress) as listener:
         search = open_search(manifest, store)
         opened = search.winner if search else open_recorded(manifest, store)
+        refuse_inputs(out, files_of(opened))
         if format == "zip" or not named_onnx:
             if not search and opened.folder and opened.folder.exists(FILE):
                 listener(

@@ -13,7 +13,7 @@ from orchestrator.api.arguments.options import ReplayOptions, SourceOptions, Tab
 from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_search
 from orchestrator.api.arguments.replays import replay_request
 from orchestrator.api.arguments.sources import source_of
-from orchestrator.api.arguments.whereabouts import whereabouts
+from orchestrator.api.arguments.whereabouts import check_side_folder, whereabouts
 from orchestrator.display.progress import listening
 from orchestrator.display.report.evidence import Evidence
 from orchestrator.display.report.page import page
@@ -27,6 +27,7 @@ from orchestrator.results.verdicts import Replay
 from orchestrator.results.verification import Verification
 from orchestrator.runs.bundle import Opened
 from orchestrator.runs.lineage import diff as comparing
+from orchestrator.runs.outputs.own_inputs import files_of, refuse_inputs
 from orchestrator.runs.replay.audit import audit
 from orchestrator.runs.replay.replay import replay as replay_run
 from orchestrator.runs.replay.setup import ReplayRequest
@@ -213,6 +214,9 @@ def report(
     figures = None
     no_figures: str | None = "It was not asked for."
     with replay_request(opened, tables, store, progress, options, holdouts) as request:
+        given = [source for source, _ in request.sources.values()]
+        refuse_inputs(path, [*files_of(opened), *(each.path for each in keys)], given)
+        check_side_folder(path, recorded)
         hashed = _verifier(recorded)(None, store, request.listener, data is None)
         verified = with_signatures(hashed, recorded.folder, recorded.file, keys, False)
         if verified.ok and independent:

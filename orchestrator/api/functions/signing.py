@@ -10,10 +10,10 @@ from orchestrator.records.locations import Location
 from orchestrator.records.search_manifest import FILE
 from orchestrator.results.verification import Signature
 from orchestrator.runs.bundle import MANIFEST, MODEL, Bundle
-from orchestrator.runs.lineage.invocation import user_name
 from orchestrator.runs.replay.verify import verify
 from orchestrator.runs.signing import signatures
 from orchestrator.runs.signing.keys import PrivateKey
+from orchestrator.store.run_claims import user_name
 
 
 @documented

@@ -14,7 +14,7 @@ from orchestrator.events import Listener
 from orchestrator.records.locations import Location
 from orchestrator.records.workflow import Workflow
 from orchestrator.results.data import PreparedData
-from orchestrator.runs.saving import saved_in
+from orchestrator.runs.saving import check_for_training, saved_in
 from orchestrator.runs.train.entry import train_or_reuse
 from orchestrator.store.store import DEFAULT_STORE
 
@@ -27,6 +27,7 @@ def train(data: Table = None, label: Label = None, **options: Unpack[RunOptions]
     `prepare` returned. Most arguments have the name and the meaning of a workflow's key.
     """
     with requested(data, label, options) as request:
+        check_for_training(request.out)
         try:
             bundle = train_or_reuse(request)
             return Run(bundle, saved_in(request.out, bundle))

@@ -53,7 +53,7 @@ def export(
     if first and first.external and store.exists(name := f"models/{first.model}.ubj"):
         members[STORE_IN_ZIP + name] = store.model(first.model)
     folder, leaf, written = Folder(parent(path)), path.rpartition("/")[2], set[str]()
-    with folder.create(leaf) as file, zipfile.ZipFile(file, "w") as archive:
+    with folder.create(leaf, private=with_data) as file, zipfile.ZipFile(file, "w") as archive:
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
         homes = [(each, store) for each in trials or [bundle]]

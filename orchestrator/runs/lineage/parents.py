@@ -15,7 +15,11 @@ from orchestrator.store.store import Store
 def stored_run(store: Store, run: str) -> Bundle:
     if (finished := store.finished(run, or_elsewhere=True)) is None:
         raise InputError(f"The parent run {run} is not in the store {store}.")
-    return Bundle(*finished)
+    from orchestrator.trees.recorded import check_recorded  # it loads XGBoost
+
+    manifest, model = finished
+    check_recorded(manifest.result, model, f"The model of run {run[:12]} in {store}")
+    return Bundle(manifest, model)
 
 
 def ancestors(store: Store, manifest: Manifest) -> Iterator[Bundle]:

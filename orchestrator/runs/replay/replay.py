@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from orchestrator.errors import InputError
 from orchestrator.events import Notice
-from orchestrator.records.locations import Location, absolute
+from orchestrator.records.locations import Location
 from orchestrator.results.verdicts import PROVENANCE, Change, Replay
-from orchestrator.runs.bundle import Opened, check_out
+from orchestrator.runs.bundle import Opened
 from orchestrator.runs.lineage.parents import ancestors, home_of
 from orchestrator.runs.replay.one_run import OneRun, Replayer, replay_here
 from orchestrator.runs.replay.setup import ReplayRequest
+from orchestrator.runs.saving import folder_for_replay
 
 
 def replay(
@@ -21,7 +22,7 @@ def replay(
 ) -> Replay:
     """Replay a run. With `parents`, first replay those that it continues, from the earliest."""
     store_at, user_code = request.store, request.user_code
-    check_out(out)
+    target = None if out is None else folder_for_replay(out, opened.manifest)
     store = opened.store(store_at)
     line = list(ancestors(store, opened.manifest))[::-1] if parents else []
     latest_first = [opened.manifest, *(each.manifest for each in reversed(line))]
@@ -42,7 +43,7 @@ def replay(
         from_store = replace(request, sources={}, store=None, user_code=theirs)
         earlier[ancestor.manifest.result.run] = replayer(OneRun(home, parent), from_store)
         parent = ancestor
-    own = replayer(OneRun(opened, parent, None if out is None else absolute(out)), request)
+    own = replayer(OneRun(opened, parent, target), request)
     return _of_the_line(earlier, own)
 
 

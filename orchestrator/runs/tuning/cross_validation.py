@@ -1,13 +1,13 @@
 """Cross-validation: each fold is an ordinary run, with a split and bins of its own."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import count, product, takewhile, zip_longest
+from io import BytesIO
+from itertools import count, takewhile, zip_longest
 from numbers import Integral
 
 import pyarrow as pa
-from pyarrow.parquet import read_table
+from pyarrow.parquet import read_table, write_table
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.parallel_runs import run_in_parallel
@@ -15,10 +15,23 @@ from orchestrator.errors import DivergedError, InputError
 from orchestrator.events import Progress, among_many
 from orchestrator.ingest.timeline import later_starts
 from orchestrator.records.locations import Location, absolute, join
+from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import MAX_FOLDS, Split, Validation
 from orchestrator.runs import saving
-from orchestrator.runs.bundle import MANIFEST, MODEL, TRAINED_BY, Bundle
-from orchestrator.runs.predict.files import write_predictions
+from orchestrator.runs.bundle import MANIFEST, Bundle
+from orchestrator.runs.lineage.removal import note_saved
+from orchestrator.runs.outputs.layout import (
+    FOLD_MODELS,
+    PREDICTIONS,
+    inside,
+    is_unfinished,
+    parsed,
+    read_record,
+    run_files,
+)
+from orchestrator.runs.outputs.own_inputs import refuse_inputs
+from orchestrator.runs.outputs.ownership import check_ours
+from orchestrator.runs.outputs.replacing import replace_files
 from orchestrator.runs.train.pipeline import plan_variant, run_rounds
 from orchestrator.runs.train.planning import Plan
 from orchestrator.runs.train.recording import record
@@ -27,8 +40,6 @@ from orchestrator.runs.train.session import Session, in_session
 from orchestrator.runs.tuning import out_of_fold
 from orchestrator.runs.tuning.waves import waves_for
 from orchestrator.store.folder import Folder
-
-PREDICTIONS = "predictions.parquet"
 
 
 @dataclass(frozen=True)
@@ -50,26 +61,26 @@ class Folded:
 
     def save(self, out: Location) -> None:
         """Save the folds in place of any earlier ones in `out`, of which there may be more."""
-        self._write(Folder(absolute(out)), range(len(self.bundles)))
+        files = {PREDICTIONS: self._table_file()}
+        for fold, bundle in enumerate(self.bundles):
+            files |= inside(f"fold-{fold}", bundle.in_folder())
+        replace_files(out, files, lambda: run_files(*_extra_folds(out, len(self.bundles))))
 
     def keep_or_save(self, out: Location, notify: saving.Notify) -> "Folded":
         """Save the folds that `out` holds no equal of. Return the folds that are then there."""
         folder, own = Folder(absolute(out)), list(enumerate(self.bundles))
         kept = [saving.equal_in(folder_of(out, fold), bundle) for fold, bundle in own]
-        new, extra = [fold for fold, _ in own if kept[fold] is None], self._extra_folds(folder)
+        new, extra = [fold for fold, _ in own if kept[fold] is None], _extra_folds(out, len(own))
         for fold in new:
             saving.announce_replacing(folder_of(out, fold), self.bundles[fold], notify)
         if extra:
             notify(f"Removing {len(extra)} fold(s) of an earlier cross-validation from {folder}.")
-        if new or extra or self._lacks_predictions(folder):
-            self._write(folder, new)
+        folded = replace(self, bundles=[kept[fold] or bundle for fold, bundle in own])
+        if new or extra or is_unfinished(folder) or self._lacks_predictions(folder):
+            folded.save(out)
         else:
             notify(saving.left_alone(out, "cross-validation"))
-        return replace(self, bundles=[kept[fold] or bundle for fold, bundle in own])
-
-    def _extra_folds(self, folder: Folder) -> list[str]:
-        names = (f"fold-{fold}" for fold in count(len(self.bundles)))
-        return list(takewhile(lambda name: folder.exists(f"{name}/{MANIFEST}"), names))
+        return folded
 
     def _lacks_predictions(self, folder: Folder) -> bool:
         """Return whether the file is missing, or differs, as it does if the source is reordered."""
@@ -80,15 +91,28 @@ class Folded:
             return not saved.equals(self.predictions)
         return True
 
-    def _write(self, folder: Folder, folds: Iterable[int]) -> None:
-        folder.remove(PREDICTIONS)
-        for name in product(self._extra_folds(folder), (MANIFEST, MODEL, TRAINED_BY)):
-            folder.remove("/".join(name))
-        for fold in folds:
-            self.bundles[fold].save(folder_of(folder.location, fold))
-        if self.predictions is not None:
-            digests = ",".join(bundle.manifest.result.model.digest for bundle in self.bundles)
-            write_predictions(iter([self.predictions]), join(folder.location, PREDICTIONS), digests)
+    def _table_file(self) -> bytes | None:
+        if self.predictions is None:
+            return None
+        digests = ",".join(bundle.manifest.result.model.digest for bundle in self.bundles)
+        file = BytesIO()
+        write_table(self.predictions.replace_schema_metadata({FOLD_MODELS: digests}), file)
+        return file.getvalue()
+
+
+def _extra_folds(out: Location, folds: int) -> list[str]:
+    """Return the later folds of an earlier cross-validation, the last one first."""
+    folder, names = Folder(absolute(out)), (f"fold-{fold}" for fold in count(folds))
+    found = takewhile(lambda n: parsed(Manifest, read_record(folder, f"{n}/{MANIFEST}")), names)
+    return list(found)[::-1]
+
+
+def _check_out(request: Request, out: Location, folds: int) -> None:
+    places = [f"fold-{fold}" for fold in range(folds)] + _extra_folds(out, folds)
+    check_ours(out, [PREDICTIONS, *run_files(*places)])
+    workflow = request.workflow
+    tables = [workflow.data, *(workflow.holdouts or {}).values()]
+    refuse_inputs(join(absolute(out), PREDICTIONS), workflow.upstream or (), tables)
 
 
 def folder_of(out: Location, fold: int) -> str:
@@ -97,6 +121,8 @@ def folder_of(out: Location, fold: int) -> str:
 
 def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Folded:
     folding = _settled(request, folding)
+    if request.out is not None:
+        _check_out(request, request.out, folding.folds)
     if request.workflow.early_stopping or "early_stopping" in request.params:
         request.notify("Each fold stops early on the rows that score it, which flatters the score.")
     listener = among_many(
@@ -113,7 +139,11 @@ def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Fold
         return Folded(bundles, out_of_fold.predict(session, bundles, held) if predict else None)
 
     folded = in_session(request, work)
-    return folded if request.out is None else folded.keep_or_save(request.out, request.notify)
+    if request.out is None:
+        return folded
+    kept = folded.keep_or_save(request.out, request.notify)
+    note_saved(request.store, folded.bundles, kept.bundles)
+    return kept
 
 
 def _train(session: Session, plans: list[Plan]) -> list[Bundle]:

@@ -27,6 +27,8 @@ from orchestrator.records.search_manifest import (
 from orchestrator.records.workflow import Pin
 from orchestrator.runs import saving
 from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.lineage.removal import note_saved
+from orchestrator.runs.outputs.replacing import replace_files
 from orchestrator.runs.train.pipeline import plan_variant, run_rounds
 from orchestrator.runs.train.planning import Plan
 from orchestrator.runs.train.recording import record
@@ -52,13 +54,8 @@ class Searched:
     bundles: list[Bundle | None]
 
     def save(self, out: Location) -> None:
-        """Save each trial and the winner in `out`, and the search's manifest last."""
-        for number, bundle in enumerate(self.bundles):
-            if bundle:
-                bundle.save(join(absolute(out), f"trials/{number}"))
-                if number == self.manifest.result.best:
-                    bundle.save(out)
-        Folder(absolute(out)).write(FILE, self.manifest.to_json())
+        text = self.manifest.to_json()
+        replace_files(out, saving.search_in_folder(self.manifest, text, self.bundles))
 
     def keep_or_save(self, out: Location, notify: saving.Notify) -> "Searched":
         """Save the search, unless `out` holds an equal one. Return the one that is then there."""
@@ -98,13 +95,18 @@ def search(request: Request) -> Searched:
     if workflow.validation is None:
         raise InputError("A search needs validation data. Add validation: {fraction: 0.2}.")
     settled = workflow.search.settled()
+    saving.check_for_search(request.out, settled.trials or 0)
     request = replace(
         request,
         placement=_with_local_workers(request, settled),
         listener=among_many(request.listener, "Training", "Scoring", "Comparing rows"),
     )
     searched = in_session(request, lambda session: _Trials(session, settled).run())
-    return searched if request.out is None else searched.keep_or_save(request.out, request.notify)
+    if request.out is None:
+        return searched
+    kept = searched.keep_or_save(request.out, request.notify)
+    note_saved(request.store, searched.bundles, kept.bundles)
+    return kept
 
 
 def _with_local_workers(request: Request, search: Search) -> Placement:

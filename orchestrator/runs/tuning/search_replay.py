@@ -14,6 +14,7 @@ from orchestrator.records.search_manifest import SearchManifest
 from orchestrator.results.verdicts import PROVENANCE, Change, Replay, SearchReplay
 from orchestrator.results.verification import Verification
 from orchestrator.runs.bundle import MANIFEST, Found, Opened, nearest_store
+from orchestrator.runs.outputs.layout import read_record
 from orchestrator.runs.replay.one_run import Replayer, replay_here
 from orchestrator.runs.replay.replay import replay
 from orchestrator.runs.replay.setup import ReplayRequest
@@ -51,7 +52,8 @@ class OpenedSearch:
                 return None
             if found.folder.exists(f"trials/{number}/{MANIFEST}"):
                 beside = Opened.at(join(found.folder.location, f"trials/{number}"))
-                return replace(beside, held_in=store)
+                if beside.manifest.digest == digest or not found.stands_in:
+                    return replace(beside, held_in=store)
             if (content := store.read(name := f"runs/{run}/{digest}.json")) is None:
                 raise DamagedError(f"Trial {number} is neither beside {found.name} nor in {store}.")
             return Opened(Manifest.from_json(content, name), name=f"trial {number}", held_in=store)
@@ -98,7 +100,7 @@ class OpenedSearch:
         for number, trial in enumerate(self.trials):
             if trial and trial is not self.winner and trial.holds_another_model():
                 yield f"model: the file of trial {number} is not the recorded one."
-        if self.folder and (content := self.folder.read(MANIFEST)) is not None:
+        if self.folder and (content := read_record(self.folder, MANIFEST)) is not None:
             beside = Opened(Manifest.from_json(content, MANIFEST), self.folder)
             if beside.manifest != self.winner.manifest or beside.holds_another_model():
                 yield f"model: the run in {self.folder} is not the search's winner."

@@ -223,7 +223,7 @@ def test_verify_checks_a_parents_trees_and_a_watched_holdouts_table(train, store
     forged = holding_other_trees(parent)
     shutil.rmtree(store / "runs" / result.run)
     Store.at(store).put_run(forged.manifest, forged.model)
-    assert "which it continues, model: round 0" in orchestrator.verify(child).problems[0]
+    assert "its manifest describes: round 0" in orchestrator.verify(child).problems[0]
 
 
 def test_other_data_stops_at_the_first_round_and_says_so(moved, frame, replay):
