@@ -133,7 +133,14 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
     keys |= options.get("settings") or {}
     earlier = None if options.get("parent") is None else open_parent(options["parent"], store)
     scored = options.get("validation"), options.get("holdouts")
-    resolved, frames = workflow_of(workflow, data, *scored, keys, targets=_has_targets(earlier))
+    resolved, frames = workflow_of(
+        workflow,
+        data,
+        *scored,
+        keys,
+        targets=_has_targets(earlier),
+        allow_code=user_code.allow_code,
+    )
     named = user_code.laid_over(resolved.custom, options.get("maximize"))
     resolved, code = resolved.model_copy(update={"custom": named}), user_code.code(named)
     invocation = Invocation(

@@ -132,6 +132,7 @@ def validate(
     data: Table = None,
     validation: Table = None,
     holdouts: Mapping[str, Table] | None = None,
+    allow_code: bool = False,
     store: Location | None = None,
     progress: bool | Listener = False,
     **options: Unpack[SourceOptions],
@@ -144,11 +145,13 @@ def validate(
         Tables to read in place of the stored training rows and validation table.
     holdouts
         Tables, by name, to read in place of the stored holdouts.
+    allow_code
+        Whether to run the recorded query, on a database that is given in place of a table.
     """
     search = open_search(manifest, store)
     opened = search.winner if search else open_recorded(manifest, store)
-    tables = {"train": data, "validation": validation}
-    with replay_request(opened, tables, store, progress, options, holdouts) as request:
+    tables, given = {"train": data, "validation": validation}, {**options, "allow_code": allow_code}
+    with replay_request(opened, tables, store, progress, given, holdouts) as request:
         return validate_run(opened, request, _columns(by))
 
 
