@@ -17,6 +17,7 @@ from orchestrator.compat.dask_client import new_client
 from orchestrator.compat.shared_settings import SharedSettings
 from orchestrator.compat.xgboost_deadlock import restarted_if_deadlocked
 from orchestrator.compat.xgboost_disconnect import freed_if_cancelled
+from orchestrator.compat.xgboost_ports import TRACKER_HOST, on_loopback
 from orchestrator.errors import ClusterError, OrchestratorError
 
 M = TypeVar("M", bound=Any)
@@ -101,10 +102,18 @@ class _Seceding:
                 stack.enter_context(freed_if_cancelled(self._hosts))
             if self._topic:
                 stack.enter_context(restarted_if_deadlocked(self._topic))
+            given = [
+                stack.enter_context(on_loopback(a)) if _is_tracker(a) else a for a in arguments
+            ]
             try:
-                return self._function(*arguments)
+                return self._function(*given)
             except XGBoostError as error:
                 raise first_error(error) from None
+
+
+def _is_tracker(argument: object) -> bool:
+    """Tell which argument of a task of `xgboost.dask.train` it will join the collective with."""
+    return isinstance(argument, dict) and TRACKER_HOST in argument
 
 
 def first_error(error: XGBoostError) -> Exception:

@@ -12,6 +12,7 @@ from distributed import get_worker
 from xgboost import collective
 
 from orchestrator.compat.dask_workers import is_cancelled
+from orchestrator.compat.xgboost_ports import on_loopback
 from orchestrator.errors import ClusterError
 from orchestrator.events import Event
 from orchestrator.exact.arrays import I64, Array
@@ -82,5 +83,9 @@ class Communicator:
         from xgboost.dask import CommunicatorContext  # slow to load, and one rank can do without
 
         # Each rank's greeting, and its complaints about a lost peer, would go to stdout.
-        with xgboost.config_context(verbosity=0), CommunicatorContext(**self.tracker):
+        with (
+            xgboost.config_context(verbosity=0),
+            on_loopback(self.tracker) as tracker,
+            CommunicatorContext(**tracker),
+        ):
             yield

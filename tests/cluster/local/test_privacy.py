@@ -11,7 +11,7 @@ from distributed import Security
 from distributed.comm import connect
 
 import orchestrator
-from orchestrator import ClusterError
+from orchestrator import ClusterError, RoundDone
 from orchestrator.compat.dask_client import connect_client
 from tests.generated import table
 
@@ -92,3 +92,23 @@ def test_the_http_servers_answer_no_other_user(own, host):
     if os.geteuid():
         pytest.skip("only root can give a socket to another user")
     assert [_page(host, port, NOBODY) for port in ports] == [b""] * 3
+
+
+class Seen(Exception):
+    pass
+
+
+@on_linux
+@pytest.mark.parametrize("guarantee", ["portable", "pinned"])
+def test_ranks_that_train_listen_on_loopback_only(own, store, guarantee):
+    processes = [psutil.Process(), *map(psutil.Process, own.run(os.getpid).values())]
+
+    def look(event):
+        if isinstance(event, RoundDone):
+            sockets = [entry for process in processes for entry in process.net_connections("tcp")]
+            raise Seen({entry.laddr.ip for entry in sockets if not entry.raddr})
+
+    options = {"guarantee": guarantee, "rounds": 100_000, "store": store, "progress": look}
+    with pytest.raises(Seen) as seen:
+        orchestrator.train(table(200), "value", features=["x"], **options)
+    assert seen.value.args == ({"127.0.0.1"},)

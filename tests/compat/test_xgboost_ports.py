@@ -1,0 +1,80 @@
+"""What compat/xgboost_ports.py assumes of the ports that a rank opens."""
+
+import socket
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+from xgboost import collective
+
+from orchestrator.compat.sockets import native_sockets
+from orchestrator.compat.xgboost_ports import on_loopback
+from orchestrator.compat.xgboost_tracker import Tracker
+
+pytestmark = [
+    pytest.mark.contract,
+    pytest.mark.skipif(sys.platform != "linux", reason="it relies on Linux's sockets"),
+]
+
+
+def open_ports(earlier):
+    return [s for s in native_sockets() - earlier if s.local[0] in ("0.0.0.0", "::")]
+
+
+def meet(ranks, host, joining):
+    """Return how many ports are open on all interfaces while the ranks work."""
+    earlier, tracker, found = native_sockets(), Tracker(ranks, host, None), []
+    working = threading.Barrier(ranks, lambda: found.extend(open_ports(earlier)), timeout=60)
+
+    def rank(number):
+        with (
+            joining(tracker.arguments) as arguments,
+            collective.CommunicatorContext(**arguments, dmlc_task_id=str(number), dmlc_timeout=60),
+        ):
+            working.wait()
+            return collective.get_rank(), *collective.allreduce(np.ones(1), collective.Op.SUM)
+
+    with ThreadPoolExecutor(ranks) as pool:
+        assert list(pool.map(rank, range(ranks))) == [(number, ranks) for number in range(ranks)]
+    tracker.stop()
+    return len(found)
+
+
+def test_by_itself_each_rank_keeps_a_port_open_on_all_interfaces():
+    assert meet(2, "127.0.0.1", nullcontext) == 2
+
+
+@pytest.mark.parametrize(("ranks", "host"), [(2, "127.0.0.1"), (6, "127.0.0.2"), (2, "::1")])
+def test_through_the_relay_ranks_meet_work_and_leave_with_none(ranks, host):
+    if ":" in host and not socket.has_dualstack_ipv6():
+        pytest.skip("there is no IPv6")
+    assert meet(ranks, host, on_loopback) == 0
+
+
+def test_a_rank_waits_for_its_peers_on_loopback():
+    """The test is the tracker here, and hears the first rank's ports before any other arrives."""
+
+    def rank(port):
+        tracker = {"dmlc_tracker_uri": "127.0.0.1", "dmlc_tracker_port": port}
+        with on_loopback(tracker) as arguments:
+            collective.init(**arguments, dmlc_timeout=60)
+
+    earlier = native_sockets()
+    with socket.create_server(("127.0.0.1", 0)) as tracker, ThreadPoolExecutor(1) as pool:
+        joined = pool.submit(rank, tracker.getsockname()[1])
+        with tracker.accept()[0] as link:
+            link.sendall(heard := link.recv(4))  # both sides greet with the same number
+            while not heard.endswith(b"}") and (piece := link.recv(4096)):
+                heard += piece
+            listening = [s.local[0] for s in native_sockets() - earlier if not s.remote]
+        assert listening == ["127.0.0.1"]
+        assert "bootstrap" in str(joined.exception())
+
+
+def test_ranks_on_a_network_call_their_tracker_directly():
+    tracker = {"dmlc_tracker_uri": "192.0.2.1", "dmlc_tracker_port": 9100}
+    with on_loopback(tracker) as arguments:
+        assert arguments is tracker
