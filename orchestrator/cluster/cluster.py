@@ -1,4 +1,8 @@
-"""A Dask cluster on which no wait outlasts a worker that has died or frozen."""
+"""A Dask cluster on which no wait outlasts a worker that has died or frozen.
+
+Other programs may share it. A silent worker is passed over, and is killed only if the run cannot
+leave it be and nobody else has work on it.
+"""
 
 import concurrent.futures
 import pickle
@@ -10,14 +14,17 @@ from dataclasses import dataclass
 from functools import partial
 from secrets import token_hex
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from distributed import Client, Future, KilledWorker
 
 from orchestrator.cluster import on_worker
 from orchestrator.cluster.deadlocks import Deadlocks
 from orchestrator.cluster.demand import Demand
+from orchestrator.cluster.heartbeats import Heartbeats
 from orchestrator.cluster.placement import Placement
 from orchestrator.compat.dask_client import never_connected, worker_info
+from orchestrator.compat.dask_tasks import serving_others, waited_on
 from orchestrator.compat.dask_workers import evict, rank_order
 from orchestrator.compat.xgboost_deadlock import is_due_to_restart
 from orchestrator.errors import ClusterError, OrchestratorError, first_line
@@ -34,6 +41,8 @@ _TICK = 0.02
 _POLL = 0.5
 _DEADLOCK_SECONDS = 10.0
 """How long a worker is given to confirm that its rank is deadlocked, and to leave."""
+_BEAT_SECONDS = 5.0
+"""A worker that keeps up sends its heartbeats more often than this."""
 
 
 class Interrupted(ClusterError):
@@ -63,7 +72,11 @@ class Cluster:
     def __init__(self, client: Client, placement: Placement, listener: Listener) -> None:
         self.client, self.placement, self.listener = client, placement, listener
         self._polled = time.monotonic()
-        self._heartbeats: dict[str, tuple[float, float]] = {}
+        self.heartbeats = Heartbeats(placement.worker_timeout)
+        self._own: WeakKeyDictionary[Future[Any], list[str] | None] = WeakKeyDictionary()
+        """The operation's futures, each with the workers that it is restricted to, if it is."""
+        self.attempt: str | None = None
+        """The id of the client through which ranks run, while they do."""
         self._empty_for = 0.0
         self._news = threading.Event()
         self.most_workers = 0
@@ -97,29 +110,40 @@ class Cluster:
         return workers
 
     def workers(self, at_least: int = 1) -> list[Worker]:
-        """Wait for `at_least` workers, and return all in the order that xgboost.dask ranks them."""
+        """Wait for `at_least` workers, and return all in the order that xgboost.dask ranks them.
+
+        Silent ones do not count, and are left out.
+        """
+        return self._answering(at_least)
+
+    def _answering(self, at_least: int = 1) -> list[Worker]:
         deadline = time.monotonic() + self.placement.worker_timeout
         waited = 0
         while True:
+            present = self._worker_info()
+            silent = self.heartbeats.silent(present)
             found = [
                 Worker(address, str(w["name"]), w["nthreads"], w["host"], w["memory_limit"] or 0)
-                for address, w in self._worker_info().items()
-                if not w["status"].startswith("clos")
+                for address, w in present.items()
+                if not w["status"].startswith("clos") and address not in silent
             ]
             found.sort(key=lambda worker: rank_order(worker.name, worker.address))
             if self.demand:
-                self.demand.state(at_least, [worker.address for worker in found])
+                self.demand.state(at_least + len(silent), [worker.address for worker in found])
             if len(found) >= at_least:
                 return found
+            spared = self._evict(silent)
             if time.monotonic() > deadline:
-                raise self._too_few(at_least, len(found))
+                raise self._too_few(at_least, len(found), spared)
             if (waited := waited + 1) == 10:
                 self.notify(f"Waiting for {at_least} worker(s); the cluster has {len(found)}.")
             time.sleep(0.2)
 
-    def _too_few(self, needed: int, found: int) -> ClusterError:
+    def _too_few(self, needed: int, found: int, spared: list[str]) -> ClusterError:
         advice = ""
-        if self.demand and self.demand.refusal:
+        if spared:
+            advice = f" {_left_alone(spared[0])} If that work is only slow, raise --worker-timeout."
+        elif self.demand and self.demand.refusal:
             advice = f" The scheduler could not be asked for more: {self.demand.refusal}."
         elif self.demand:
             advice = " If the cluster is adaptive, raise its maximum or --worker-timeout."
@@ -148,33 +172,47 @@ class Cluster:
         self.wait_until(lambda: due.isdisjoint(self._worker_info()) or time.monotonic() > deadline)
         return bool(due)
 
-    def check(self, needed: Collection[str] = ()) -> None:
-        """Raise Interrupted if one of the `needed` workers is gone, or if any is frozen."""
+    def check(self, needed: Collection[str] = (), awaited: Sequence[Future[Any]] = ()) -> None:
+        """Raise Interrupted if a `needed` worker is gone, or a silent one holds up the wait."""
         # Time in which this process itself stood still is not held against a worker.
         elapsed = min(time.monotonic() - self._polled, 4 * _POLL)
         present, timeout = self._worker_info(), self.placement.worker_timeout
         self._polled = time.monotonic()
-        # Heartbeats come from a worker's event loop, so they go on through a slow round.
-        heartbeats = {}
-        for address, info in present.items():
-            seen, silent_for = self._heartbeats.get(address, (0.0, 0.0))
-            silent_for = silent_for + elapsed if seen == info["last_seen"] else 0.0
-            heartbeats[address] = (info["last_seen"], silent_for)
-        self._heartbeats = heartbeats
-        if frozen := [address for address, (_, silent) in heartbeats.items() if silent > timeout]:
-            self.client.run_on_scheduler(evict, frozen)
-            raise Interrupted(f"worker {frozen[0]} was silent for {timeout:g} s")
+        passed_over = self.heartbeats.silent(present)
+        if overdue := self.heartbeats.overdue(present, elapsed):
+            keys = [future.key for future in awaited]
+            relied_on = {*needed, *self.client.run_on_scheduler(waited_on, keys, self.attempt)}
+            if frozen := [address for address in overdue if address in relied_on]:
+                # A rank's peers would wait for it, and what a worker that was already passed over
+                # holds is computed anew only once it is gone. Other work can simply go elsewhere.
+                due = {*passed_over, *(needed if self.attempt else ())}
+                for address in self._evict([a for a in frozen if a in due or not self.demand]):
+                    self.notify(_left_alone(address))
+                raise Interrupted(f"worker {frozen[0]} was silent for {timeout:g} s")
+        for future, allowed in list(self._own.items()):
+            if allowed and present.keys().isdisjoint(allowed) and not future.done():
+                raise Interrupted(f"worker {allowed[0]} was lost")
         if lost := [address for address in needed if address not in present]:
             raise Interrupted(f"worker {lost[0]} was lost")
         self._empty_for = 0.0 if present else self._empty_for + elapsed
         if self._empty_for > timeout:
             raise ClusterError(f"The cluster has had no worker for {timeout:g} s.")
 
+    def _evict(self, silent: list[str]) -> list[str]:
+        """Have silent workers replaced, but for those that others have work on. Return those."""
+        if not silent:
+            return []
+        ours = self.client.id, {future.key for future in self._own}, self.attempt
+        spared: list[str] = self.client.run_on_scheduler(serving_others, silent, *ours)
+        self.client.run_on_scheduler(evict, [a for a in silent if a not in spared])
+        return spared
+
     def wait_until(
         self,
         done: Callable[[], bool],
         needed: Collection[str] = (),
         watched: Sequence[Future[Any] | concurrent.futures.Future[Any]] = (),
+        awaited: Sequence[Future[Any]] = (),
     ) -> None:
         """Ask `done` again and again, and at once whenever one of the `watched` tasks ends."""
         for future in watched:
@@ -183,15 +221,16 @@ class Cluster:
             self._news.wait(_TICK)
             self._news.clear()
             if time.monotonic() - self._polled > _POLL:
-                self.check(needed)
+                self.check(needed, awaited)
 
     def attend(
         self,
         call: Callable[[], T],
         needed: Collection[str] = (),
         tick: Callable[[], None] = lambda: None,
+        awaited: Sequence[Future[Any]] = (),
     ) -> T:
-        """Make a blocking call, and give it up if a worker freezes or a `needed` one is lost."""
+        """Make a blocking call, and give it up when `check` raises."""
         outcome = on_worker.in_thread(call)
 
         def done() -> bool:
@@ -199,7 +238,7 @@ class Cluster:
             tick()
             return finished
 
-        self.wait_until(done, needed, [outcome])
+        self.wait_until(done, needed, [outcome], awaited)
         try:
             return outcome.result()
         except KilledWorker:
@@ -232,8 +271,10 @@ class Cluster:
         if not never_connected(error):
             return Interrupted(f"worker {address} did not answer")
         self.check([address])
-        heard = self._heartbeats[address][0]
-        self.wait_until(lambda: self._heartbeats[address][0] != heard, [address])
+        heard = self.heartbeats.latest[address]
+        self.wait_until(lambda: self.heartbeats.latest[address].at != heard.at, [address])
+        if heard.waited > _BEAT_SECONDS:
+            return Interrupted(f"worker {address} was too busy to answer")
         return ClusterError(
             f"Worker {address} reaches the scheduler, but the scheduler cannot connect to it. "
             "Open that port, or start the worker with another --host or --contact-address."
@@ -242,11 +283,38 @@ class Cluster:
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         """Start a task. It returns an error meant for the user, so that workers do not log it."""
         key = f"{function.__name__.strip('_')}-{token_hex(16)}"
-        future: Future[Any] = self.client.submit(guarded, function, *arguments, key=key)
-        return future
+        start = partial(self.client.submit, guarded, function, *arguments, key=key)
+        return self._started(lambda workers: [start(workers=workers)])[0]
+
+    def compute(self, tasks: list[Any]) -> list[Future[Any]]:
+        """Start Dask's delayed `tasks`, as one graph."""
+        return self._started(lambda workers: self.client.compute(tasks, workers=workers))
+
+    def scatter(self, value: Any) -> Future[Any]:
+        """Put a value on one of the workers."""
+        anyone = [worker.address for worker in self._answering()]
+        send = partial(self.client.scatter, [value], hash=False)
+        return self._started(lambda workers: self.attend(partial(send, workers), anyone))[0]
+
+    def _started(self, start: Callable[[list[str] | None], list[Future[Any]]]) -> list[Future[Any]]:
+        """Call `start` with the workers to keep to, or None if none is silent. Note its futures."""
+        allowed = None
+        if self.heartbeats.silent_since and self.heartbeats.silent(self._worker_info()):
+            allowed = [worker.address for worker in self._answering()]
+        futures = start(allowed)
+        self._own.update(dict.fromkeys(futures, allowed))
+        return futures
 
     def gather(self, futures: Sequence[Future[Any]], stage: str | None = None) -> list[Any]:
         """Return the results. If several tasks fail, always raise the error of the first listed."""
+        try:
+            return self._gathered(futures, stage)
+        except Interrupted:
+            # A silent worker that was left alone would run them when it wakes.
+            self.client.cancel([future for future in futures if not future.done()])
+            raise
+
+    def _gathered(self, futures: Sequence[Future[Any]], stage: str | None) -> list[Any]:
         results: list[Any] = []
         reported = -1
 
@@ -258,10 +326,11 @@ class Cluster:
             return bool(futures[len(results)].done())
 
         while len(results) < len(futures):
-            self.wait_until(ready, watched=[futures[len(results)]])
             waiting = list(futures[len(results) :])
+            self.wait_until(ready, watched=waiting[:1], awaited=waiting)
             count = next((at for at, f in enumerate(waiting) if not f.done()), len(waiting))
-            for result in self.attend(partial(self.client.gather, waiting[: max(count, 1)])):
+            fetch = partial(self.client.gather, waiting[: max(count, 1)])
+            for result in self.attend(fetch, awaited=waiting):
                 if isinstance(result, OrchestratorError):
                     raise result
                 results.append(result)
@@ -283,6 +352,10 @@ class Cluster:
                 if failures == ATTEMPTS:
                     raise given_up(error) from None
                 self.notify(f"Trying again, because {error}.")
+
+
+def _left_alone(address: str) -> str:
+    return f"Worker {address} does not answer, but has other work than this run's, so it is kept."
 
 
 def given_up(error: Interrupted) -> ClusterError:

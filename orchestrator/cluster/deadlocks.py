@@ -32,10 +32,13 @@ class Deadlocks:
         with self._lock:
             new, self._told = events[self._told :], max(self._told, len(events))
         for _, found in new:
-            outcome = (
-                "The worker was restarted, to free that rank's rows."
-                if found["restarted"]
-                else "The worker has no nanny, so restart it yourself to free that rank's rows."
-            )
+            if found["restarted"]:
+                outcome = "The worker was restarted, to free that rank's rows."
+            elif found["nanny"]:
+                outcome = "The worker will restart once no task or data would be lost with it."
+            else:
+                outcome = (
+                    "The worker has no nanny, so restart it yourself to free that rank's rows."
+                )
             where = f"on worker {found['address']}"
             self._notify(f"XGBoost deadlocked {where} when a connection broke. {outcome}")

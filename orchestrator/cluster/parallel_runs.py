@@ -26,6 +26,7 @@ class OneWorkerView(Cluster):
         super().__init__(whole.client, replace(whole.placement, workers=1), listener)
         self.stores, self.inspected = whole.stores, whole.inspected
         self.demand, self.deadlocks = whole.demand, whole.deadlocks
+        self.heartbeats.silent_since = whole.heartbeats.silent_since
         self._number, self._ended = number, ended
 
     def workers(self, at_least: int = 1) -> list[Worker]:

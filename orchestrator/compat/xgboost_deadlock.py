@@ -14,13 +14,14 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from secrets import token_hex
 
 from distributed import Worker, get_worker
+from distributed.utils import sync
 
 from orchestrator.compat.dask_workers import is_cancelled
-from orchestrator.compat.xgboost_lock import runs_plain_job
 
 _THREADS = Path("/proc/self/task")
 LOOP = ">lw"
@@ -106,10 +107,14 @@ def restarted_if_deadlocked(topic: str) -> Iterator[None]:
     key = worker.get_current_task()
 
     def watch() -> None:
+        is_told = False
         while not ended.wait(_LOOK_SECONDS):
-            if is_cancelled(worker, key) and rank.is_deadlocked() and not runs_plain_job(worker):
-                _restart(worker, topic)
-                return
+            if is_cancelled(worker, key) and rank.is_deadlocked():
+                if sync(worker.loop, _restart, worker, topic):
+                    return
+                if not is_told:
+                    worker.log_event(topic, _report(worker, restarted=False))
+                    is_told = True
 
     threading.Thread(target=watch, daemon=True, name="orchestrator-deadlock").start()
     _watched[rank] = topic
@@ -120,8 +125,20 @@ def restarted_if_deadlocked(topic: str) -> Iterator[None]:
         ended.set()
 
 
-def _restart(worker: Worker, topic: str) -> None:
-    """Move the worker's data to others and have its nanny replace it. Without one, it stays."""
-    worker.log_event(topic, {"address": worker.address, "restarted": bool(worker.nanny)})
-    if worker.nanny:
-        worker.loop.add_callback(worker.close_gracefully, restart=True, reason="xgboost-deadlock")
+async def _restart(worker: Worker, topic: str) -> bool:
+    """Have the nanny replace the worker, unless a task, an actor or data would be lost with it."""
+    is_busy = not all(is_cancelled(worker, task.key) for task in worker.state.all_running_tasks)
+    if not worker.nanny or is_busy or worker.state.actors:
+        return False
+    # `close_gracefully` would go on even if no other worker could take the data.
+    retire = partial(worker.scheduler.retire_workers, workers=[worker.address], close_workers=False)
+    if not await retire(remove=False):
+        return False
+    await worker.scheduler.log_event(topic=topic, msg=_report(worker, restarted=True))
+    await retire(remove=True)
+    worker.loop.add_callback(worker.close, nanny=False, reason="xgboost-deadlock")
+    return True
+
+
+def _report(worker: Worker, *, restarted: bool) -> dict[str, object]:
+    return {"address": worker.address, "restarted": restarted, "nanny": bool(worker.nanny)}

@@ -72,10 +72,7 @@ def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
 
 def _send(cluster: Cluster, table: pa.Table) -> Future[Any] | pa.Table:
     cluster.workers()
-    if table.get_total_buffer_size() <= _WITH_ITS_TASK:
-        return table
-    sent: list[Future[Any]] = cluster.attend(lambda: cluster.client.scatter([table], hash=False))
-    return sent[0]
+    return table if table.get_total_buffer_size() <= _WITH_ITS_TASK else cluster.scatter(table)
 
 
 def compute_together(cluster: Cluster, given: Sequence[Any]) -> list[Computed]:
@@ -89,7 +86,7 @@ def compute_together(cluster: Cluster, given: Sequence[Any]) -> list[Computed]:
     tables: list[Future[Any]] = []
     try:
         cut = [lazy.partitions(frame, alone=len(given) == 1) for frame in given]
-        tables = cluster.client.compute(
+        tables = cluster.compute(
             [
                 convert(frames.to_arrow, b, n)
                 for blocks, n in zip(cut, names, strict=True)

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from distributed import get_worker
+from distributed import get_worker, secede
 
 from benchmarks.faults import traps
 from benchmarks.faults.drivers import is_gone, until
@@ -74,6 +74,38 @@ def test_its_worker_is_restarted_and_the_data_of_others_is_kept(bench, journal, 
         f"XGBoost deadlocked on worker {address} when a connection broke. "
         "The worker was restarted, to free that rank's rows."
     ]
+
+
+def _work_for_another(journal):
+    secede()
+    journal.note("began")
+    until(lambda: journal.has_flag("done"), "the test to end this task")
+    return os.getpid()
+
+
+def test_its_worker_first_finishes_the_tasks_of_others(bench, journal, tmp_path, events):
+    with local_cluster(3) as client:
+        nanny = client.cluster.workers[1]
+        pid = nanny.pid
+        theirs = client.submit(_work_for_another, journal, workers=[nanny.worker_address])
+        until(lambda: journal.entries("began"), "the other task")
+        _train(bench, journal, tmp_path, events, client, then=lambda: reported_deadlocks(client))
+        journal.raise_flag("done")
+        until(lambda: is_gone(pid), "the restart")
+        assert theirs.result() == pid
+    (notice,) = deadlocks(events)
+    assert "will restart once no task or data would be lost" in notice
+
+
+def test_its_worker_stays_while_no_other_can_take_its_data(bench, journal, tmp_path, events):
+    with local_cluster(2) as client:
+        dying, staying = client.cluster.workers.values()
+        dying.close_gracefully()  # it starts no other worker
+        (theirs,) = client.scatter(["not ours"], workers=[staying.worker_address])
+        _train(bench, journal, tmp_path, events, client, then=lambda: reported_deadlocks(client))
+        assert theirs.result() == "not ours"
+    (notice,) = deadlocks(events)
+    assert "will restart once no task or data would be lost" in notice
 
 
 def _outlast_the_deadlocked_worker(journal):

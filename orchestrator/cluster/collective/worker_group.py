@@ -190,6 +190,7 @@ def reserve_workers(
 
         try:
             cluster.wait_until(reserved, addresses)
+            cluster.attempt = client.id
             yield worker_group
         except CommClosedError:
             cluster.deadlocks.are_possible = True
@@ -199,6 +200,7 @@ def reserve_workers(
             cluster.deadlocks.are_possible = True
             raise
         finally:
+            cluster.attempt = None
             # Cancelled ranks report a few more rounds. The scheduler would log each with a
             # traceback, as a message to a client that has gone.
             if client.status == "running":

@@ -3,26 +3,25 @@
 Only Dask is asked, since our own code may be what is missing.
 """
 
-import os
 from collections.abc import Mapping
-from typing import Any
 
-from orchestrator.cluster.cluster import Cluster, Interrupted
+from distributed.versions import get_versions
+
+from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import ClusterError
 from orchestrator.records.packages import MUST_AGREE, MUST_AGREE_ON_SCHEDULER, XGBOOST_BUILDS
 
 
 def check_versions(cluster: Cluster, addresses: list[str]) -> None:
-    cluster.run(addresses, os.getpid)  # get_versions passes over a worker that it cannot reach
+    """Ask these workers alone. `Client.get_versions` would wait for all, silent ones too."""
     names = [name for name in (*MUST_AGREE, *XGBOOST_BUILDS) if name != "python"]
-    found: Any = cluster.attend(lambda: cluster.client.get_versions(packages=names), addresses)
-    ours = found["client"]["packages"]
-    if problem := disagreement(ours, found["scheduler"]["packages"], scheduler=True):
+    workers = cluster.run(addresses, get_versions, names)
+    scheduler = cluster.attend(lambda: cluster.client.run_on_scheduler(get_versions, names))
+    ours = get_versions(names)["packages"]
+    if problem := disagreement(ours, scheduler["packages"], scheduler=True):
         raise ClusterError(f"The scheduler {problem}")
-    for address in addresses:
-        if address not in found["workers"]:
-            raise Interrupted(f"worker {address} did not answer")
-        if problem := disagreement(ours, found["workers"][address]["packages"]):
+    for address, found in zip(addresses, workers, strict=True):
+        if problem := disagreement(ours, found["packages"]):
             raise ClusterError(f"Worker {address} {problem}")
 
 
