@@ -106,7 +106,7 @@ def lay(trap, journal, name=None):
             if re.search(path, partial):
                 reach(site)
 
-    def send(store, name, *_):
+    def send(store, name, *_, **__):
         if store.location.startswith("s3://"):
             write_to("/.".join(f"{store.location}/{name}".rsplit("/", 1)))
 

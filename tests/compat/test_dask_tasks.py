@@ -4,7 +4,7 @@ import operator
 
 import dask
 import pytest
-from distributed import Client, Event, wait
+from distributed import Client, Event, LocalCluster
 
 from benchmarks.faults.drivers import until
 from orchestrator.compat.dask_tasks import serving_others, waited_on
@@ -13,8 +13,18 @@ pytestmark = pytest.mark.contract
 
 
 @pytest.fixture
+def client():
+    """Five workers with no tasks, in this process."""
+    options = {"processes": False, "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with (
+        LocalCluster(n_workers=5, scheduler_kwargs={"dashboard": False}, **options) as cluster,
+        Client(cluster, set_as_default=False) as own,
+    ):
+        yield own
+
+
+@pytest.fixture
 def other(client):
-    until(lambda: not client.cluster.scheduler.tasks, "earlier tasks to be forgotten")
     with Client(client.cluster, set_as_default=False) as second:
         yield second
 
@@ -35,7 +45,8 @@ def gate(client, request):
 def test_a_wait_depends_on_who_runs_or_holds_what_is_still_needed(client, other, gate):
     past, holder, runner, later, _ = client.nthreads()
     earlier = client.submit(abs, -1, workers=[past], pure=False)
-    wait(held := client.submit(abs, earlier, workers=[holder]))
+    held = client.submit(abs, earlier, workers=[holder])
+    held.result()
     running = client.submit(_hold, *gate, workers=[runner])
     last = client.submit(operator.add, held, running, workers=[later])
     until(lambda: last.key in client.cluster.scheduler.tasks, "the last task")
