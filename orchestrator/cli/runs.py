@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import orchestrator
-from orchestrator.api.functions.runs import give_up
 from orchestrator.cli import options as o
 from orchestrator.cli.app import Output, command
 from orchestrator.display import text
@@ -108,6 +107,8 @@ def rm(
     store: _AnyStore = None,
 ) -> Output:
     """Give up your claim on a run. With its last claim the run goes, and at gc its rows."""
+    from orchestrator.api.functions.runs import give_up
+
     done = give_up(run, store)
     stays = {"stays": done.stays} if done.stays else {}
     return Output({"run": done.run, **stays}, [str(done)])

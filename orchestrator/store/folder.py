@@ -12,7 +12,7 @@ from typing import IO
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from orchestrator.errors import OrchestratorError, StoreError, first_line, is_outage
+from orchestrator.errors import DamagedError, OrchestratorError, StoreError, first_line, is_outage
 from orchestrator.records.locations import join, public, without_secrets
 from orchestrator.store import access
 from orchestrator.tables.scratch import try_lock
@@ -62,7 +62,12 @@ class Folder:
 
     def read_part(self, name: str, start: int, stop: int) -> bytes:
         with self._at(name, "read") as (system, path):
-            content: bytes = system.cat_file(path, start=start, end=stop)
+            try:
+                content: bytes = system.cat_file(path, start=start, end=stop)
+            except FileNotFoundError as error:
+                if is_outage(error):
+                    raise
+                raise DamagedError(f"{name} in {self} is missing.") from None
             if len(content) != stop - start:
                 raise EOFError("it has been cut short")
             return content

@@ -24,7 +24,7 @@ Datasets come before chunks, so that a dataset that is there has all its chunks.
 """
 NOTES = [f"{_ID}.{_ID}.{kind}" for kind in ("begun", "claim", "ended")]
 """The notes in runs/ of who has a claim on a run."""
-_NAMES = COLLECTED | {"runs": [_ID, f"{_ID}.*"]}
+_NAMES = COLLECTED | {"runs": [_ID, f"{_ID}.*"], "signed": [_ID]}
 _DRAFT = f".*.{'[0-9a-f]' * 16}.partial"
 
 

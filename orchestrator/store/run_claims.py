@@ -4,7 +4,7 @@ A claim is noted beside the run's folder, in which earlier releases allow only m
 
 - `<run>.<hash of a user>.begun`, until that user's command has recorded the run.
 - `<run>.<manifest>.claim`, for each manifest. Without it, the claim is the manifest's user's.
-- `<run>.<manifest>.ended`, for a manifest that stays only because it tells who trained the run.
+- `<run>.<manifest>.ended`, for a manifest that stays only because other records name it.
   It is empty, so that a claim can be given up on a full disk.
 """
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.recorded import Recorded, open_recorded
 from orchestrator.display.progress import listening
-from orchestrator.display.text import sources_of
 from orchestrator.errors import InputError
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.runs.lineage.stored_rows import Piece, StoredRows
+from orchestrator.runs.outputs.own_inputs import files_of, refuse_inputs
 from orchestrator.runs.predict.files import write_predictions
 from orchestrator.runs.predict.request import Output
 
@@ -57,6 +57,7 @@ def rows(
     with listening(progress) as listener:
         if out is not None:
             _check_out(absolute(out), stored, lazy)
+            refuse_inputs(absolute(out), files_of(opened))
             return write_predictions(
                 stored.tables(listener), out, opened.manifest.result.model.digest
             )
@@ -76,8 +77,6 @@ def _check_out(path: str, stored: StoredRows, lazy: bool) -> None:
     manifest = stored.bundle.manifest
     if manifest.result.inputs.dataset.layout.sparse and path.lower().endswith(".csv"):
         raise InputError(f"{public(path)}: sparse features need a .parquet file.")
-    if public(path) in (file.location for file in sources_of(manifest.provenance)):
-        raise InputError(f"{public(path)} is one of the run's sources. Give another name.")
 
 
 def _frame(stored: StoredRows, piece: Piece) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from typing import Any
 from orchestrator.records.lineage import Upstream
 from orchestrator.records.manifest import Git, Manifest, Provenance
 from orchestrator.store.folder import Folder
-from orchestrator.store.run_claims import user_name as user_name
+from orchestrator.store.run_claims import user_name
 
 
 def now() -> str:

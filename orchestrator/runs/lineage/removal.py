@@ -148,9 +148,11 @@ def _give_up(
         if not all(claim.is_mine for claim in left):
             reasons.append(f"To remove it for everybody, give rm its folder, {store}/runs/{run}.")
         raise InputError(f"{refusal} {run[:12]}, so it stays. {' '.join(reasons)}")
+    # Other manifests name the one that trained the run, and a child's signature may name any.
+    is_parent = _child_of(run, _other_runs(store, run)) is not None
     for claim in chosen:
-        if claim.digest and claim.manifest and claim.manifest.provenance.computed_by is None:
-            store.write(note_name(run, claim.digest, "ended"), b"")
+        if (held := claim.manifest) and (is_parent or held.provenance.computed_by is None):
+            store.write(note_name(run, held.digest, "ended"), b"")
         else:
             store.remove(claim.name)
         if claim.digest:
@@ -175,24 +177,32 @@ def _reasons(run: str, left: list[RunClaim]) -> list[str]:
 
 
 def _forget(store: Store, run: str, claimed: list[str], notes: list[str]) -> None:
-    inputs = _inputs(store, run)
-    others = [_inputs(store, other) for other in store.runs() if other != run]
-    for child in (o for o in others if o and o.parent and o.parent.run == run):
+    inputs, others = _inputs(store, run), _other_runs(store, run)
+    if child := _child_of(run, others):
         raise InputError(
             f"Run {child.run_id[:12]} continues this one. Remove that run first, or if ls shows "
             "it as another user's, leave both."
         )
     # With its checkpoints left, a forgotten run would come back without being trained. They go
     # first, so that the command can be given again if the store refuses.
-    if inputs and inputs.checkpoint_id not in {other.checkpoint_id for other in others if other}:
+    if inputs and inputs.checkpoint_id not in {other.checkpoint_id for other in others}:
         store.remove(f"checkpoints/{inputs.checkpoint_id}")
     # Files go by name, so that a claim that another command has made meanwhile stays.
     ended = (name.split(".")[1] for name in notes if name.endswith(".ended"))
     for name in (*(f"runs/{run}/{digest}.json" for digest in ended), *claimed):
         store.remove(name)
     store.drop_unclaimed(run)
-    for name in notes:
+    for name in (*notes, f"signed/{run}"):
         store.remove(name)
+
+
+def _other_runs(store: Store, run: str) -> list[Inputs]:
+    found = (_inputs(store, other) for other in store.runs() if other != run)
+    return [inputs for inputs in found if inputs]
+
+
+def _child_of(run: str, others: list[Inputs]) -> Inputs | None:
+    return next((each for each in others if each.parent and each.parent.run == run), None)
 
 
 def _inputs(store: Store, run: str) -> Inputs | None:

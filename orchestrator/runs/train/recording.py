@@ -2,18 +2,17 @@
 
 from contextlib import suppress
 
-from orchestrator.errors import DamagedError, DivergedError, EngineFault, StoreError
+from orchestrator.errors import DamagedError, DivergedError, EngineFault, InputError, StoreError
 from orchestrator.records.locations import Location, absolute, join, public
 from orchestrator.records.manifest import Manifest
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.finishing import finish_model, with_holdouts
 from orchestrator.runs.lineage.provenance import provenance_of
+from orchestrator.runs.saving import LAST_SOUND
 from orchestrator.runs.train.planning import Plan
 from orchestrator.runs.train.session import Session
 from orchestrator.store.run_claims import drop_begun
 from orchestrator.training.job import Job, TrainingResult
-
-LAST_SOUND = "last-sound"
 
 
 def record(
@@ -74,8 +73,11 @@ def _diverged(
     bundle = _store(session, plan, plan.job.ending_at(rounds), trained)
     place = f"the store, as run {bundle.manifest.result.run[:12]}"
     if out is not None:
-        bundle.save(folder := join(absolute(out), LAST_SOUND))
-        place = public(folder)
+        try:
+            bundle.save(folder := join(absolute(out), LAST_SOUND))
+            place = public(folder)
+        except (InputError, StoreError) as refusal:  # which must not hide the divergence
+            session.request.notify(str(refusal))
     error = DivergedError(
         f"{failure.message} The model of the {rounds} sound round(s) is in {place}."
     )

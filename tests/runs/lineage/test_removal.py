@@ -127,6 +127,8 @@ def test_a_parent_stays_for_a_colleagues_child_and_a_copy_is_the_copiers(
     become("ann")
     with pytest.raises(InputError, match="continues this one"):
         orchestrator.rm(parent)
+    orchestrator.rm(named := ask("cat"))
+    assert named.manifest in Store.at(store).manifests(parent.manifest.result.run)
     assert orchestrator.verify(child).ok
     other = tmp_path / "other"
     orchestrator.rm(ask("bob", parent=parent, store=other))
@@ -154,6 +156,7 @@ def test_anybodys_claim_ends_by_naming_the_stores_own_file_or_folder(shared, bec
     become("ann")
     with pytest.raises(InputError, match=r'stays. User "bob" has a claim on it. To'):
         orchestrator.rm(RUN.id, store=store)
+    Store.at(store).write(f"signed/{RUN.id}/signature", b"")
     orchestrator.rm(store / "runs" / RUN.id)
     assert left_after_gc(store) == EMPTY
 

@@ -7,6 +7,7 @@ import pytest
 
 import orchestrator
 from orchestrator import DamagedError, Notice, Progress, StoreError
+from orchestrator.ingest import shuffle
 from orchestrator.records.base import sha256
 from orchestrator.runs.train import prepare, recording, session
 from orchestrator.store.store import Store
@@ -63,6 +64,13 @@ def test_what_goes_during_the_rounds_is_put_back(train, losing, store, events, p
     assert (trainings(events), run.cached) == (1, False)
     assert Store.at(store).manifests(run.manifest.result.run) == [run.manifest]
     assert store.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.thorough
+def test_a_sort_that_loses_its_files_starts_again(train, losing, store, tmp_path):
+    source = generated.write(TABLE, tmp_path / "rows", 3, "csv")
+    losing("", shuffle, "too_wide")
+    assert_whole(train(source, "value", **SMALL), store)
 
 
 def test_trees_that_could_not_be_scored_are_not_grown_again(train, losing, store, events):
