@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from orchestrator.compat.model_checks import UnsoundModel, document_of
 from orchestrator.errors import EngineFault, InputError
 from orchestrator.events import Listener, Notice
-from orchestrator.records.locations import absolute, join, public
+from orchestrator.records.locations import absolute, public
 from orchestrator.records.manifest import Manifest, Result
 from orchestrator.results.verdicts import Change, Replay
-from orchestrator.runs.bundle import MANIFEST, Bundle, Opened
+from orchestrator.runs.bundle import Bundle, Opened
 from orchestrator.runs.finishing import finish_model, with_holdouts
 from orchestrator.runs.lineage.invocation import Invocation
 from orchestrator.runs.lineage.parent_state import ParentState
@@ -17,14 +17,11 @@ from orchestrator.runs.lineage.provenance import provenance_of
 from orchestrator.runs.replay import changes
 from orchestrator.runs.replay.setup import ReplayRequest, parent_state_in_model, set_up
 from orchestrator.runs.saving import announce_replacing
-from orchestrator.store.folder import Folder
 from orchestrator.training.job import TrainingResult
 from orchestrator.training.retries import train_job
 from orchestrator.trees.comparing import NamedForest, first_other_cover
 from orchestrator.trees.forest import Forest
 from orchestrator.trees.recorded import mismatch
-
-BESIDE_THE_RECORD = "replayed"
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ def replay_here(run: OneRun, request: ReplayRequest) -> Replay:
     last = history[-1].digest if history else None
     digest = bundle.manifest.result.model.digest if bundle else last
     verdict = Replay.of(manifest, digest, first, found, len(history), len(trained.workers))
-    saved = _save(bundle, run.out, manifest, request.listener) if bundle and run.out else None
+    saved = _save(bundle, run.out, request.listener) if bundle and run.out else None
     return replace(verdict, not_checked=[*gaps, *_taken_on_trust(run, parent_state)], saved=saved)
 
 
@@ -124,11 +121,8 @@ def _taken_on_trust(run: OneRun, state: ParentState | None) -> Iterator[str]:
         yield f"{rounds}, which are said to be those of run {link.run[:12]}"
 
 
-def _save(bundle: Bundle, out: str, recorded: Manifest, listener: Listener) -> str:
-    """Save the retrained run, and return where. It never replaces the record itself."""
-    folder = absolute(out)
-    if recorded.digest.encode() in (Folder(folder).read(MANIFEST) or b""):
-        folder = join(folder, BESIDE_THE_RECORD)
-    announce_replacing(folder, bundle, lambda text: listener(Notice(text)))
-    bundle.save(folder)
-    return public(folder)
+def _save(bundle: Bundle, out: str, listener: Listener) -> str:
+    """Save the retrained run, and return where."""
+    announce_replacing(out, bundle, lambda text: listener(Notice(text)))
+    bundle.save(out)
+    return public(absolute(out))

@@ -99,7 +99,7 @@ def _chunk_problems(store: Store, chunks: dict[ChunkRef, Schema], listener: List
             problems += found
             listener(Progress("Verifying", done, len(reads)))
     if any(problem.startswith("Chunk") for problem in problems):
-        problems[-1] += " To mend the store, rm the run and train it again."
+        problems[-1] += " To mend the store, rm the run by its id and train it again."
     return problems
 
 
