@@ -13,13 +13,16 @@ class Signature(HasNotebookView):
     Attributes
     ----------
     key
-        The key's id, which is the SHA-256 of the public key in DER form.
+        The key's id, which is the SHA-256 of the public key in DER form. Unless it is `verified`,
+        this is what the signature says, and may be empty.
     signer, signed
         The name and the time that the signer gave.
     verified
         Whether it was checked against its key, and holds. If not, anyone may have written it.
     file
         Where it is, from the manifest's folder.
+    parent
+        If it is on a run that this one continues, that run's id.
     """
 
     key: str
@@ -27,6 +30,7 @@ class Signature(HasNotebookView):
     signed: str
     verified: bool
     file: str
+    parent: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class Verification(Reportable):
     not_checked
         What the manifest says that `ok` does not speak for, in words.
     signatures
-        The signatures on this manifest, verified or not.
+        The signatures on this manifest, and in a zip on its parents, verified or not.
     page, validation
         From `report`: where the page was written, and the figures on it.
     """

@@ -88,21 +88,42 @@ class Archive(Store):
     def _at(self, name: str, action: str) -> Any:
         raise InputError(f"Cannot {action} {self}/{name}: a bundle is only read.")
 
+    def _member(self, archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo | None:
+        try:
+            member = archive.getinfo(self.prefix + name)
+        except KeyError:
+            return None
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            # Python unpacks the other kinds whole, whatever size they claim.
+            raise DamagedError(f"{self}/{name} is not packed with deflate. Export it again.")
+        likely = max(_MOST_EXPANSION * member.compress_size, 2**20)
+        if member.file_size > min(likely, MAX_MEMBER_BYTES):
+            raise DamagedError(f"{self}/{name} is too large to be part of a bundle.")
+        return member
+
     def read(self, name: str) -> bytes | None:
         with self._zip() as archive:
-            try:
-                member = archive.getinfo(self.prefix + name)
-            except KeyError:
+            if (member := self._member(archive, name)) is None:
                 return None
-            likely = max(_MOST_EXPANSION * member.compress_size, 2**20)
-            if member.file_size > min(likely, MAX_MEMBER_BYTES):
-                raise DamagedError(f"{self}/{name} is too large to be part of a bundle.")
             with archive.open(member) as file:
                 return file.read(member.file_size + 1)
 
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
-        yield io.BytesIO(self.read(name) or b"")
+        with self._zip() as archive:
+            member = self._member(archive, name)
+            with archive.open(member) if member else io.BytesIO() as file:
+                yield file
+
+    def names(self) -> list[str]:
+        with self._zip() as archive:
+            return archive.namelist()
+
+    @contextmanager
+    def whole(self) -> Iterator[tuple[list[zipfile.ZipInfo], IO[bytes]]]:
+        """Yield all entries, of which several may have one name, and the zip's own file."""
+        with self._zip() as archive, fsspec.open(self.location, expand=False) as file:
+            yield archive.infolist(), file
 
     def add(self, name: str, content: bytes) -> None:
         """Replace the zip with a copy that has this member too. It appears whole, or not at all."""
@@ -117,7 +138,10 @@ class Archive(Store):
 
     def exists(self, name: str = "") -> bool:
         with self._zip() as archive:
-            return self.prefix + name in archive.namelist()
+            try:
+                return bool(archive.getinfo(self.prefix + name))
+            except KeyError:
+                return False
 
     def children(self, name: str) -> list[str]:
         folder = f"{self.prefix}{name}/"

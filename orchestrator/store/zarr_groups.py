@@ -50,6 +50,30 @@ def decode(fetch: Callable[[str], bytes]) -> dict[str, Array]:
         raise ValueError(error) from None
 
 
+def names_as_written(fetch: Callable[[str], bytes]) -> list[str]:
+    """Return a group's files. Raise ValueError unless its metadata is, to the byte, a release's."""
+    try:
+        arrays = json.loads(root := fetch(ROOT))["attributes"]["arrays"]
+        names, is_ours = [ROOT], root in _spellings(_group_metadata(sorted(set(arrays))))
+        for name in arrays:
+            found = json.loads(content := fetch(f"{name}/{ROOT}"))
+            is_ours &= content in _spellings(_array_metadata(found["data_type"], found["shape"]))
+            names += [f"{name}/{ROOT}", _block_name(name, len(found["shape"]))]
+        if is_ours and all(name.isidentifier() for name in arrays):
+            return names
+    except (TypeError, KeyError, AttributeError, RuntimeError) as error:
+        raise ValueError(error) from None
+    raise ValueError("foreign metadata")
+
+
+def _spellings(metadata: dict[str, Any]) -> tuple[bytes, bytes]:
+    """Return metadata as we write it, and as the zarr library did for the first release."""
+    fields = list(metadata.items())
+    if metadata["node_type"] == "array":
+        fields = [*fields[:-2], ("attributes", {}), *fields[-2:], ("storage_transformers", [])]
+    return _text(metadata), json.dumps(dict(fields), indent=2).encode()
+
+
 def _decode_array(name: str, fetch: Callable[[str], bytes]) -> Array:
     if not name.isidentifier():
         raise ValueError(name)

@@ -20,6 +20,7 @@ from orchestrator.display.report.page import page
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location, absolute, parent, public
+from orchestrator.records.schema import ChunkRef
 from orchestrator.records.workflow import Review
 from orchestrator.results.differences import Diff
 from orchestrator.results.validation import ModelValidation
@@ -73,7 +74,16 @@ def verify(
     keys, recorded = _keys(key), open_search(manifest, store) or open_recorded(manifest, store)
     with listening(progress) as listener:
         found = _verifier(recorded)(expect, store, listener, data)
-    return with_signatures(found, recorded.folder, recorded.file, keys, expect is not None)
+    return with_signatures(found, recorded, keys, expect is not None, _read(recorded, store, data))
+
+
+def _read(
+    recorded: "Opened | OpenedSearch", store: Location | None, rows: bool
+) -> set[ChunkRef] | None:
+    """Return the chunks of a zip that verifying it reads, or None if the rows are left out."""
+    run = recorded if isinstance(recorded, Opened) else recorded.winner
+    datasets = run.manifest.result.datasets if store is None else []
+    return {ref for dataset in datasets for ref in dataset.chunks} if rows else None
 
 
 def _keys(key: Keys) -> list[PublicKey]:
@@ -221,7 +231,8 @@ def report(
         refuse_inputs(path, [*files_of(opened), *(each.path for each in keys)], given)
         check_side_folder(path, recorded)
         hashed = _verifier(recorded)(None, store, request.listener, data is None)
-        verified = with_signatures(hashed, recorded.folder, recorded.file, keys, False)
+        read = _read(recorded, store, data is None)
+        verified = with_signatures(hashed, recorded, keys, False, read)
         if verified.ok and independent:
             audited = audit(opened, request, "all", None, True)
         if verified.ok and (replay or (request.sources and not independent)):

@@ -5,13 +5,11 @@ from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_se
 from orchestrator.api.run import Run
 from orchestrator.errors import DamagedError, InputError
 from orchestrator.events import ignore
-from orchestrator.records.base import sha256
 from orchestrator.records.locations import Location
-from orchestrator.records.search_manifest import FILE
 from orchestrator.results.verification import Signature
-from orchestrator.runs.bundle import MANIFEST, MODEL, Bundle
+from orchestrator.runs.bundle import MANIFEST, Bundle
 from orchestrator.runs.replay.verify import verify
-from orchestrator.runs.signing import signatures
+from orchestrator.runs.signing import sign as signing
 from orchestrator.runs.signing.keys import PrivateKey
 from orchestrator.store.run_claims import user_name
 
@@ -50,9 +48,7 @@ def sign(
         found = verify(opened, None, store, ignore, rows=False)
     if not found.ok:
         raise DamagedError(f"{folder} does not verify, so it is not signed: {found.problems[0]}")
-    hashes = {FILE: sha256(search.file)} if search else {}
-    hashes |= {MANIFEST: sha256(opened.file), MODEL: opened.manifest.result.model.sha256}
-    made = signatures.sign(folder, hashes, found.manifest, private, signer or user_name())
+    made = signing.sign(search or opened, folder, store, private, signer or user_name())
     if isinstance(manifest, Run):  # so that its `save` takes the signature along
         manifest._bundle = Bundle.of(opened, store)
     return made

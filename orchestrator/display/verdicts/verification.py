@@ -15,6 +15,8 @@ def verification_lines(found: Verification) -> list[str]:
 
 def signature_line(signature: Signature) -> str:
     who = f"{quoted(signature.signer)} on {signature.signed[:10]}"
+    key = f"key {signature.key[:12]}" if signature.key else "a key that it does not name"
+    on = f" It is on run {signature.parent[:12]}, which this continues." if signature.parent else ""
     if signature.verified:
-        return f"Signed with key {signature.key[:12]}, by {who}."
-    return f"Unverified: a signature that claims to be by {who}, with key {signature.key[:12]}."
+        return f"Signed with {key}, by {who}.{on}"
+    return f"Unverified: a signature that claims to be by {who}, with {key}.{on}"

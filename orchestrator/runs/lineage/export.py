@@ -14,13 +14,16 @@ from orchestrator.records.search_manifest import FILE
 from orchestrator.results.exports import Exported as Exported
 from orchestrator.runs.bundle import STORE_IN_ZIP, Bundle, Opened
 from orchestrator.runs.lineage.parents import ancestors, home_of
-from orchestrator.runs.signing.envelopes import signature_files
+from orchestrator.runs.signing.envelopes import SIGNATURES, SignatureFile, signature_files
+from orchestrator.runs.signing.lineage import lineage_files
 from orchestrator.store.chunks import chunk_objects
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import FORMAT, MARKER, Store
 
 if TYPE_CHECKING:
     from orchestrator.runs.tuning.search_replay import OpenedSearch
+
+REQUIREMENTS = "requirements.txt"
 
 
 def export(
@@ -40,18 +43,16 @@ def export(
     bundle, store = Bundle.of(opened, store_at), opened.store(store_at)
     trials = [Bundle.of(trial, store_at) for trial in search.trials if trial] if search else []
     parents = list(ancestors(store, bundle.manifest))
-    members = bundle.attach(opened.attachments(store)).files() | {
-        "requirements.txt": requirements_file(bundle.manifest).encode(),
-        STORE_IN_ZIP + MARKER: canonical_json({"format": FORMAT}),
-    }
+    members = bundle.attach(opened.attachments(store)).files() | fixed_files(bundle.manifest)
     members |= search_files(search) if search else {}
+    signed = [name for name in members if name.startswith(f"{SIGNATURES}/")]
+    signatures = [SignatureFile.parse(name, members[name]) for name in signed]
+    members |= lineage_files(bundle.manifest, store, signatures)
     for each in (*parents, *trials):
-        manifest, result = each.manifest, each.manifest.result
-        members[f"{STORE_IN_ZIP}models/{result.model.sha256}.ubj"] = each.model
-        members[f"{STORE_IN_ZIP}runs/{result.run}/{manifest.digest}.json"] = manifest.to_json()
-    first = (bundle, *parents)[-1].manifest.result.inputs.parent
-    if first and first.external and store.exists(name := f"models/{first.model}.ubj"):
-        members[STORE_IN_ZIP + name] = store.model(first.model)
+        members[f"{STORE_IN_ZIP}models/{each.manifest.result.model.sha256}.ubj"] = each.model
+    for manifest in (trial.manifest for trial in trials):
+        name = f"{STORE_IN_ZIP}runs/{manifest.result.run}/{manifest.digest}.json"
+        members[name] = manifest.to_json()
     folder, leaf, written = Folder(parent(path)), path.rpartition("/")[2], set[str]()
     with folder.create(leaf, private=with_data) as file, zipfile.ZipFile(file, "w") as archive:
         for name, content in members.items():
@@ -64,6 +65,12 @@ def export(
     chunks = sum(name.startswith("chunks/") for name in written)
     digest, size = search.manifest.digest if search else None, folder.size(leaf)
     return Exported(opened.manifest.digest, chunks, len(parents), size, len(trials), digest)
+
+
+def fixed_files(manifest: Manifest) -> dict[str, bytes]:
+    """Return the members that are made from the manifest. Signed zips rely on their every byte."""
+    marker = canonical_json({"format": FORMAT})
+    return {REQUIREMENTS: requirements_file(manifest).encode(), STORE_IN_ZIP + MARKER: marker}
 
 
 def search_files(search: "OpenedSearch") -> dict[str, bytes]:

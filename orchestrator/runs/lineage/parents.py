@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from orchestrator.errors import DamagedError, InputError
 from orchestrator.records.base import sha256
@@ -9,6 +10,8 @@ from orchestrator.records.locations import absolute
 from orchestrator.records.manifest import Manifest
 from orchestrator.runs.bundle import Bundle, Opened
 from orchestrator.runs.lineage.model_files import read_model_file
+from orchestrator.runs.signing.envelopes import SIGNATURES, SignatureFile
+from orchestrator.runs.signing.kept import Kept, kept_signatures
 from orchestrator.store.store import Store
 
 
@@ -39,7 +42,7 @@ def ancestors(store: Store, manifest: Manifest) -> Iterator[Bundle]:
 
 
 def adopt(store: Store, parent: str | Opened | bytes) -> str:
-    """Copy a parent run and its ancestors into `store` if they are not there, and return its id.
+    """Copy what `store` lacks of a parent run, its ancestors and their signatures. Return its id.
 
     An external model, given as its bytes or its file, has their hash as its id.
     """
@@ -57,16 +60,38 @@ def adopt(store: Store, parent: str | Opened | bytes) -> str:
     result = bundle.manifest.result
     if result.inputs.run_id != result.run:
         raise DamagedError(f"{opened.name} was edited: its inputs do not give its run id.")
-    if (held := store.finished(result.run, or_elsewhere=True)) is None:
-        line = [bundle, *ancestors(home := opened.store(None), bundle.manifest)]
-        start = line[-1].manifest.result.inputs.parent
-        if start and home.exists(f"models/{start.model}.ubj"):
-            adopt(store, home.model(start.model))
-        for each in reversed(line):
-            store.put_run(_as_foreign(each.manifest), each.model)
-    elif held[0].result.model.digest != result.model.digest:
+    held = store.finished(result.run, or_elsewhere=True)
+    if held and held[0].result.model.digest != result.model.digest:
         raise DamagedError(f"{store} holds another model for the run of {opened.name}.")
+    if held is None:
+        _copy_line(store, bundle, opened.store(None))
+    elif opened.is_zip or not _has_line(store, bundle.manifest):
+        with suppress(InputError):  # its own store may be gone, or lack the same
+            _copy_line(store, bundle, opened.store(None))
+    for name, content in bundle.attachments:
+        if name.startswith(f"{SIGNATURES}/"):
+            Kept(result.run, opened.file, SignatureFile.parse(name, content)).put(store)
     return result.run
+
+
+def _has_line(store: Store, manifest: Manifest) -> bool:
+    with suppress(InputError):
+        first = [manifest, *(each.manifest for each in ancestors(store, manifest))][-1]
+        start = first.result.inputs.parent
+        return start is None or store.exists(f"models/{start.model}.ubj")
+    return False
+
+
+def _copy_line(store: Store, parent: Bundle, home: Store) -> None:
+    line = [parent, *ancestors(home, parent.manifest)]
+    start = line[-1].manifest.result.inputs.parent
+    if start and home.exists(f"models/{start.model}.ubj"):
+        adopt(store, home.model(start.model))
+    for each in reversed(line):
+        if store.finished(each.manifest.result.run, or_elsewhere=True) is None:
+            store.put_run(_as_foreign(each.manifest), each.model)
+        for kept in kept_signatures(home, each.manifest.result.run):
+            kept.put(store)
 
 
 def _as_foreign(manifest: Manifest) -> Manifest:

@@ -28,6 +28,8 @@ class Predicate(BaseModel):
     manifest: Digest
     signer: str
     signed: str
+    files: dict[str, Digest] | None = None
+    """The hashes of the zip's members that do not follow from the manifest, if they were known."""
 
 
 class _Subject(BaseModel):
@@ -42,14 +44,14 @@ class _Statement(BaseModel):
 
 
 class _Signature(BaseModel):
-    keyid: str
+    keyid: str | None = None
     sig: _Base64
 
 
 class _Envelope(BaseModel):
     payloadType: Literal["application/vnd.in-toto+json"]
     payload: _Base64
-    signatures: list[_Signature]
+    signatures: Annotated[list[_Signature], Field(min_length=1, max_length=100)]
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,8 @@ class SignatureFile:
     """Its path from the manifest's folder."""
     content: bytes
     payload: bytes
-    signatures: dict[str, bytes]
-    """The signature of the payload, by the id of the key that is said to have made it."""
+    signatures: tuple[tuple[str, bytes], ...]
+    """Each signature of the payload, after the id of its key. That is a hint, and may be empty."""
     subjects: frozenset[str | None]
     predicate: Predicate
 
@@ -69,7 +71,7 @@ class SignatureFile:
         said = _Statement.model_validate_json(envelope.payload)
         if (said.type, said.predicateType) != (_STATEMENT_TYPE, _PREDICATE_TYPE):
             raise ValueError("it is a statement of another kind")
-        signatures = {each.keyid: each.sig for each in envelope.signatures}
+        signatures = tuple((each.keyid or "", each.sig) for each in envelope.signatures)
         subjects = frozenset(subject.digest.get("sha256") for subject in said.subject)
         return cls(name, content, envelope.payload, signatures, subjects, said.predicate)
 
@@ -81,21 +83,25 @@ class SignatureFile:
 def statement(hashes: Mapping[str, str], predicate: Predicate) -> bytes:
     """Return the in-toto statement on some files, which are given by name and SHA-256."""
     subject = [{"name": name, "digest": {"sha256": digest}} for name, digest in hashes.items()]
-    about = {"predicateType": _PREDICATE_TYPE, "predicate": predicate.model_dump()}
+    about = {"predicateType": _PREDICATE_TYPE, "predicate": predicate.model_dump(exclude_none=True)}
     return canonical_json({"_type": _STATEMENT_TYPE, "subject": subject, **about})
 
 
-def signature_files(folder: Folder | None) -> dict[str, SignatureFile | None]:
-    """Return the folder's signature files by name, with None for any that cannot be read."""
+def signature_files(folder: Folder | None, place: str = "") -> dict[str, SignatureFile | None]:
+    """Return the folder's signature files by name, with None for any that cannot be read.
+
+    `place` is the manifest's path inside the folder, with its slash.
+    """
     found: dict[str, SignatureFile | None] = {}
     if folder is None:
         return found
-    for leaf in filter(re.compile(r"[\w.-]+\.json").fullmatch, folder.children(SIGNATURES)):
+    for leaf in filter(re.compile(r"[\w.-]+\.json").fullmatch, folder.children(place + SIGNATURES)):
         found[name := f"{SIGNATURES}/{leaf}"] = None
         try:
-            with folder.open(name) as file:
-                content = file.read(_MAX_BYTES)
-            found[name] = SignatureFile.parse(name, content)
+            with folder.open(place + name) as file:
+                content = file.read(_MAX_BYTES + 1)
+            if len(content) <= _MAX_BYTES:
+                found[name] = SignatureFile.parse(name, content)
         except (ValueError, DamagedError, StoreError) as error:
             if is_outage(error):  # that is no verdict on the signature
                 raise

@@ -60,18 +60,21 @@ class PublicKey:
         """The SHA-256 of the key in DER form, which other tools can compute too."""
         return str(self.key.keyid)
 
-    def signed(self, file: SignatureFile) -> bool:
-        """Return whether the file's statement bears a sound signature by this key."""
+    def made(self, signature: bytes, file: SignatureFile) -> bool:
+        """Return whether this key made a signature of the file's statement, whatever id it has."""
         from securesystemslib.dsse import Envelope
         from securesystemslib.exceptions import VerificationError
         from securesystemslib.signer import Signature
 
-        signatures = {id: Signature(id, sig.hex()) for id, sig in file.signatures.items()}
+        signatures = {self.id: Signature(self.id, signature.hex())}
         try:
             Envelope(file.payload, PAYLOAD_TYPE, signatures).verify([self.key], 1)
         except VerificationError:
             return False
         return True
+
+    def signed(self, file: SignatureFile) -> bool:
+        return any(self.made(signature, file) for _, signature in file.signatures)
 
 
 @dataclass(frozen=True)

@@ -1,50 +1,47 @@
-"""Adding a signature to a saved run or search, and checking those that it has."""
+"""Checking the signatures of a saved run or search."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from orchestrator.errors import StoreError
+from orchestrator.errors import InputError, StoreError
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.schema import ChunkRef
 from orchestrator.results.verification import Signature, Verification
-from orchestrator.runs.lineage.invocation import now
+from orchestrator.runs.bundle import STORE_IN_ZIP, Opened
+from orchestrator.runs.lineage.export import REQUIREMENTS
 from orchestrator.runs.signing.envelopes import (
-    SIGNATURES,
-    Predicate,
     SignatureFile,
     signature_files,
-    statement,
 )
-from orchestrator.runs.signing.keys import PrivateKey, PublicKey
+from orchestrator.runs.signing.kept import SIGNED, kept_signatures
+from orchestrator.runs.signing.keys import PublicKey
+from orchestrator.runs.signing.zip_contents import check_zip
 from orchestrator.store.archive import Archive
 from orchestrator.store.folder import Folder
+
+if TYPE_CHECKING:
+    from orchestrator.runs.tuning.search_replay import OpenedSearch
 
 _UNVOUCHED = "whether its author wrote this manifest, which verify shows with --key or --expect"
 
 
-def sign(
-    folder: Folder, hashes: Mapping[str, str], digest: str, key: PrivateKey, signer: str
-) -> Signature:
-    """Sign the files in `hashes`, for the manifest with this digest. A repeat changes nothing.
-
-    Each key has a file of its own, so that no signer rewrites another's.
-    """
-    name = f"{SIGNATURES}/{digest[:16]}-{key.public.id[:16]}.dsse.json"
-    file = signature_files(folder).get(name)
-    same = file and file.subjects == set(hashes.values()) and file.predicate.signer == signer
-    if not (file and same and key.public.signed(file)):
-        predicate = Predicate(manifest=digest, signer=signer, signed=now())
-        file = SignatureFile.parse(name, key.envelope(statement(hashes, predicate)))
-        (folder.add if isinstance(folder, Archive) else folder.write)(name, file.content)
-    return _signature(file, key.public.id, True)
-
-
 def with_signatures(
-    found: Verification, folder: Folder | None, text: bytes, keys: Sequence[PublicKey], known: bool
+    found: Verification,
+    recorded: "Opened | OpenedSearch",
+    keys: Sequence[PublicKey],
+    known: bool,
+    read: Collection[ChunkRef] | None,
 ) -> Verification:
-    """Add the signatures on the manifest file `text` to a verdict. Each key must have made one.
+    """Add the signatures on a manifest to its verdict. Each key must have made one.
 
-    `known` says that the manifest's digest was compared with one that the user trusts.
+    `known` says that the manifest's digest was compared with one that the user trusts. `read` are
+    the chunks in its zip that the verdict has checked, or None if the rows are to be left out.
     """
-    by_id, gaps = {key.id: key for key in keys}, [] if keys or known else [_UNVOUCHED]
+    folder, text = recorded.folder, recorded.file
+    run = recorded if isinstance(recorded, Opened) else recorded.winner
+    keys, gaps = list({key.id: key for key in keys}.values()), [] if keys or known else [_UNVOUCHED]
     try:
         by_name = signature_files(folder)
     except StoreError:
@@ -52,45 +49,71 @@ def with_signatures(
             raise
         by_name, gaps = {}, [*gaps, "any signatures, since their folder cannot be listed"]
     files = list(filter(None, by_name.values()))
-    signatures = [
-        _signature(file, id, id in by_id and by_id[id].signed(file))
-        for file in files
-        if file.names(text)
-        for id in file.signatures
-    ]
-    verified = {each.key for each in signatures if each.verified}
+    own = [file for file in files if file.names(text)]
     unread = [name for name, file in by_name.items() if file is None]
-    problems = [
-        f"signature: {_why_not(key, files, text, found.manifest, unread)}."
-        for key in by_id.values()
-        if key.id not in verified
-    ]
-    gaps += [f"{len(unread)} signature file(s) that cannot be read"] * bool(unread)
-    if unverified := sum(each.key not in by_id for each in signatures):
+    signatures = [each for file in own for each in listed(file, keys)]
+    problems = []
+    for key in keys:
+        if not (sound := list(filter(key.signed, own))):
+            problems.append(f"signature: {_why_not(key, files, text, found.manifest, unread)}.")
+        elif isinstance(folder, Archive):
+            checks = (check_zip(folder, f.subjects, f.predicate.files, read) for f in sound)
+            best = min(checks, key=lambda check: (len(check.problems), len(check.gaps)))
+            problems, gaps = problems + best.problems, gaps + best.gaps
+        else:
+            gaps += _outside_a_folders_signature(run, folder)
+    if isinstance(folder, Archive):
+        signatures += _of_parents(run.manifest, Archive(folder.location, STORE_IN_ZIP), keys)
+    if unread:
+        gaps.append(f"{len(unread)} signature file(s) that cannot be read")
+    given = {key.id for key in keys}
+    if unverified := sum(each.key not in given for each in signatures):
         gaps.append(f"{unverified} signature(s) whose key was not given")
     return replace(
         found,
         ok=found.ok and not problems,
-        problems=problems + found.problems,
-        not_checked=found.not_checked + gaps,
+        problems=list(dict.fromkeys(problems + found.problems)),
+        not_checked=found.not_checked + list(dict.fromkeys(gaps)),
         signatures=signatures,
     )
 
 
-def _signature(file: SignatureFile, key: str, verified: bool) -> Signature:
-    return Signature(key, file.predicate.signer, file.predicate.signed, verified, file.name)
+def listed(file: SignatureFile, keys: Sequence[PublicKey]) -> Iterator[Signature]:
+    """Yield a file's signatures. One that a given key made has its id, and any other its hint."""
+    for hint, signature in file.signatures:
+        id = next((key.id for key in keys if key.made(signature, file)), None)
+        said = file.predicate
+        yield Signature(id or hint, said.signer, said.signed, id is not None, file.name)
+
+
+def _of_parents(manifest: Manifest, store: Archive, keys: Sequence[PublicKey]) -> list[Signature]:
+    found = []
+    with suppress(InputError):  # the verdict says what is wrong with the parents
+        for run in store.children(SIGNED) if manifest.result.inputs.parent else ():
+            for kept in kept_signatures(store, run):
+                name = f"{STORE_IN_ZIP}{kept.folder}/{kept.signature.name}"
+                found += [replace(s, file=name, parent=run) for s in listed(kept.signature, keys)]
+    return found
+
+
+def _outside_a_folders_signature(run: Opened, folder: Folder | None) -> Iterator[str]:
+    if run.manifest.result.inputs.parent:
+        yield "the record of what it continues, besides the trees, which is checked only in a zip"
+    if folder and folder.exists(REQUIREMENTS):
+        yield f"{REQUIREMENTS} and any other files in the folder, which are checked only in a zip"
 
 
 def _why_not(
     key: PublicKey, files: list[SignatureFile], text: bytes, digest: str, unread: list[str]
 ) -> str:
-    who, own = f"{key.path} (key {key.id[:12]})", [f for f in files if key.id in f.signatures]
-    for file in (file for file in own if not key.signed(file)):
-        return f"{file.name} was edited, or was not made with {who}"
+    who, own = f"{key.path} (key {key.id[:12]})", list(filter(key.signed, files))
+    for file in files:
+        if file not in own and key.id in dict(file.signatures):
+            return f"{file.name} was edited, or was not made with {who}"
     if any(file.predicate.manifest == digest for file in own):
         return f"the manifest's file has changed since it was signed with {who}"
     for file in own:
         return f"{who} signed manifest {file.predicate.manifest[:12]}, and this is {digest[:12]}"
-    others = len({id for file in files if file.names(text) for id in file.signatures})
+    others = len({id or sig for file in files if file.names(text) for id, sig in file.signatures})
     rest = f", but {others} by other key(s)" if others else ""
     return f"there is none by {who}{rest}" + "".join(f"; {n} cannot be read" for n in unread[:3])

@@ -10,6 +10,7 @@ from orchestrator.errors import quoted
 from orchestrator.records.manifest import Manifest
 from orchestrator.results.audits import Audit
 from orchestrator.results.verdicts import Replay
+from orchestrator.results.verification import Signature
 
 
 def overall(evidence: Evidence) -> list[Html | None]:
@@ -18,7 +19,7 @@ def overall(evidence: Evidence) -> list[Html | None]:
         return [verdict(False, "Not verified", bullets(verified.problems[:20]))]
     what = f"The manifest, the model and its {count(verified.chunks, 'chunk')}"
     hashes = f"{what if verified.chunks else 'The manifest and the model'} match their hashes."
-    if signed := {each.key for each in verified.signatures if each.verified}:
+    if signed := {each.key for each in verified.signatures if each.verified and not each.parent}:
         hashes += f" The manifest is signed with the {count(len(signed), 'key')} given."
     if replayed is None and audited is None:
         gap = "The run was not trained again for this report."
@@ -90,13 +91,18 @@ def _promise(manifest: Manifest) -> str:
     return f"In any row order, these rows and this recipe give this model byte for byte, {where}."
 
 
+def _signer(signature: Signature) -> str:
+    name, parent = text.value(signature.signer), signature.parent
+    return f"{name}, on the earlier run {parent[:12]}" if parent else name
+
+
 def signatures(evidence: Evidence) -> list[Html | None] | None:
     found = sorted(evidence.verified.signatures, key=lambda each: not each.verified)
     if not found:
         return None
     states = {True: tag("strong", "Verified"), False: tag("span.claim", "unverified")}
     rows = [
-        [states[each.verified], text.value(each.signer), each.signed[:10], code(each.key[:64])]
+        [states[each.verified], _signer(each), each.signed[:10], code(each.key[:64])]
         for each in found
     ]
     meaning = (

@@ -1,0 +1,84 @@
+"""The files of a store that go into a run's zip, though its manifest has no hash of them.
+
+They are its parents' manifests and signatures, an external model, and the checkpoint with the
+rounds past its best one. A signature lists their hashes, and an export then holds exactly those.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from orchestrator.errors import DamagedError, quoted
+from orchestrator.records.base import sha256
+from orchestrator.records.manifest import Manifest
+from orchestrator.runs.bundle import STORE_IN_ZIP
+from orchestrator.runs.lineage.parents import ancestors
+from orchestrator.runs.signing.envelopes import SignatureFile
+from orchestrator.runs.signing.kept import SIGNED, kept_signatures
+from orchestrator.store.store import Store
+
+CHECKPOINTS = "checkpoints/"
+_LISTABLE = re.compile(rf"(runs|models|checkpoints|{SIGNED})(/\w[\w.-]*)+")
+
+
+def needs_lineage(manifest: Manifest) -> bool:
+    return manifest.result.inputs.parent is not None or _has_later_rounds(manifest)
+
+
+def _has_later_rounds(manifest: Manifest) -> bool:
+    result = manifest.result
+    return len(result.history) > result.model.rounds and result.inputs.guarantee == "portable"
+
+
+def lineage_files(
+    manifest: Manifest, store: Store, signatures: Iterable[SignatureFile] = ()
+) -> dict[str, bytes]:
+    """Return the files by their names in a zip: those that a signature lists, or else all."""
+    listing = next((file for file in signatures if file.predicate.files is not None), None)
+    found = _listed_files(manifest, store, listing) if listing else _all_files(manifest, store)
+    return {STORE_IN_ZIP + name: content for name, content in found}
+
+
+def _all_files(manifest: Manifest, store: Store) -> Iterator[tuple[str, bytes]]:
+    first = manifest
+    for parent in ancestors(store, manifest):
+        first = parent.manifest
+        yield f"runs/{first.result.run}/{first.digest}.json", first.to_json()
+        for kept in kept_signatures(store, first.result.run):
+            yield from kept.files().items()
+    start = first.result.inputs.parent
+    if start and start.external and store.exists(name := f"models/{start.model}.ubj"):
+        yield name, store.model(start.model)
+    if _has_later_rounds(manifest):
+        folder = CHECKPOINTS + manifest.result.inputs.checkpoint_id
+        for leaf in store.children(folder)[-1:]:
+            if (content := store.read(name := f"{folder}/{leaf}")) is not None:
+                yield name, content
+
+
+def _listed_files(
+    manifest: Manifest, store: Store, signature: SignatureFile
+) -> Iterator[tuple[str, bytes]]:
+    for member, digest in (signature.predicate.files or {}).items():
+        if (name := member.removeprefix(STORE_IN_ZIP)) == member:
+            continue
+        places = (name, _copy(manifest, digest)) if _LISTABLE.fullmatch(name) else ()
+        found = (content for content in map(store.read, places) if content is not None)
+        if (content := next((each for each in found if sha256(each) == digest), None)) is not None:
+            yield name, content
+        elif not name.startswith(CHECKPOINTS) or store.children("chunks"):
+            raise DamagedError(
+                f"{signature.name} covers {quoted(name, 200)}, which is missing from {store} "
+                "or has changed. Give the store that it was signed with, or remove that signature "
+                "and sign again."
+            )
+
+
+def _copy(manifest: Manifest, digest: str) -> str:
+    return f"{SIGNED}/{manifest.result.run}/{digest}.zip"
+
+
+def keep_checkpoint(manifest: Manifest, store: Store, files: Mapping[str, bytes]) -> None:
+    """Copy a checkpoint that is being signed, which a longer run of the recipe would remove."""
+    for name, content in files.items():
+        if name.startswith(STORE_IN_ZIP + CHECKPOINTS):
+            store.write(_copy(manifest, sha256(content)), content)

@@ -1,0 +1,110 @@
+"""Adding a signature to a saved run or search."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from orchestrator.errors import DamagedError, InputError, StoreError
+from orchestrator.records.base import sha256
+from orchestrator.records.locations import Location, is_url
+from orchestrator.records.search_manifest import FILE, SearchManifest
+from orchestrator.results.verification import Signature
+from orchestrator.runs.bundle import MANIFEST, MODEL, STORE_IN_ZIP, TRAINED_BY, Opened
+from orchestrator.runs.lineage.invocation import now
+from orchestrator.runs.outputs.layout import parsed
+from orchestrator.runs.outputs.replacing import replace_files
+from orchestrator.runs.signing.envelopes import (
+    SIGNATURES,
+    Predicate,
+    SignatureFile,
+    signature_files,
+    statement,
+)
+from orchestrator.runs.signing.kept import Kept
+from orchestrator.runs.signing.keys import PrivateKey
+from orchestrator.runs.signing.lineage import keep_checkpoint, lineage_files, needs_lineage
+from orchestrator.runs.signing.signatures import listed
+from orchestrator.runs.signing.zip_contents import check_zip
+from orchestrator.store.archive import Archive
+from orchestrator.store.folder import Folder
+
+if TYPE_CHECKING:
+    from orchestrator.runs.tuning.search_replay import OpenedSearch
+
+
+def sign(
+    recorded: "Opened | OpenedSearch",
+    folder: Folder,
+    store_at: Location | None,
+    key: PrivateKey,
+    signer: str,
+) -> Signature:
+    """Sign a run or a search that has been verified, with all that its zip holds or will hold."""
+    run = recorded if isinstance(recorded, Opened) else recorded.winner
+    hashes = {} if run is recorded else {FILE: sha256(recorded.file)}
+    hashes |= {MANIFEST: sha256(run.file), MODEL: run.manifest.result.model.sha256}
+    # Each key has a file of its own, so that no signer rewrites another's.
+    digest = recorded.manifest.digest
+    name = f"{SIGNATURES}/{digest[:16]}-{key.public.id[:16]}.dsse.json"
+    present = signature_files(folder)
+    others = [file for file in present.values() if file and file.name != name]
+    files = _other_files(run, folder, store_at, [f for f in others if f.names(run.file)])
+    covered = None if files is None else {each: sha256(files[each]) for each in files}
+    if isinstance(folder, Archive):
+        for problem in check_zip(folder, hashes.values(), covered, None).problems:
+            raise DamagedError(
+                f"{folder} is not as it was exported, so it is not signed: {problem}"
+            )
+    said = Predicate(manifest=digest, signer=signer, signed=now(), files=covered)
+    file = present.get(name)
+    if not (file and _says(file, hashes, said) and key.public.signed(file)):
+        file = SignatureFile.parse(name, key.envelope(statement(hashes, said)))
+        if isinstance(folder, Archive):
+            folder.add(name, file.content)
+        else:
+            replace_files(folder.location, {name: file.content})
+    _keep_in_store(run, store_at, file, files or {})
+    return next(each for each in listed(file, [key.public]) if each.verified)
+
+
+def _says(file: SignatureFile, hashes: Mapping[str, str], said: Predicate) -> bool:
+    """Return whether signing would only change the time."""
+    earlier = file.predicate.model_copy(update={"signed": said.signed})
+    return file.subjects == set(hashes.values()) and earlier == said
+
+
+def _other_files(
+    run: Opened, folder: Folder, store_at: Location | None, others: list[SignatureFile]
+) -> dict[str, bytes] | None:
+    """Return the members that do not follow from the manifest, or None if some are not at hand.
+
+    A zip cannot hold two lists, so that of another signature is taken over.
+    """
+    files, manifest = {}, run.manifest
+    if isinstance(folder, Archive):
+        files = lineage_files(manifest, Archive(folder.location, STORE_IN_ZIP), others)
+    elif needs_lineage(manifest):
+        try:
+            files = lineage_files(manifest, run.store(store_at), others)
+        except (InputError, StoreError):
+            return None
+    if trainer := run.trainer():
+        files[TRAINED_BY] = trainer.to_json()
+    if search := parsed(SearchManifest, text := folder.read(FILE) or b""):
+        best = search.result.best
+        if search.provenance.manifests[best : best + 1] == [manifest.digest]:
+            files[FILE] = text
+    return files
+
+
+def _keep_in_store(
+    run: Opened, store_at: Location | None, file: SignatureFile, files: Mapping[str, bytes]
+) -> None:
+    """Leave a copy for the runs that continue this one. A manifest does not get to name a URL."""
+    if store_at is None and is_url(run.manifest.provenance.store):
+        return
+    with suppress(InputError, StoreError):  # a signer need not be able to write there
+        store, id = run.store(store_at), run.manifest.result.run
+        if store.manifest_names(id):
+            Kept(id, run.file, file).put(store)
+            keep_checkpoint(run.manifest, store, files)
