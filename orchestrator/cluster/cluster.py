@@ -16,7 +16,7 @@ from secrets import token_hex
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, LocalCluster
 
 from orchestrator.cluster import on_worker
 from orchestrator.cluster.deadlocks import Deadlocks
@@ -293,8 +293,14 @@ class Cluster:
     def scatter(self, value: Any) -> Future[Any]:
         """Put a value on one of the workers."""
         anyone = [worker.address for worker in self._answering()]
-        send = partial(self.client.scatter, [value], hash=False)
-        return self._started(lambda workers: self.attend(partial(send, workers), anyone))[0]
+        # Only local workers are sure to be in reach. For them, the scheduler need not pass it on.
+        direct = isinstance(self.client.cluster, LocalCluster) or None
+        send = partial(self.client.scatter, [value], hash=False, direct=direct)
+        try:
+            return self._started(lambda workers: self.attend(partial(send, workers), anyone))[0]
+        except KeyError:  # the scheduler's answer when it is told of a worker that has just gone
+            self.check(anyone)
+            raise
 
     def _started(self, start: Callable[[list[str] | None], list[Future[Any]]]) -> list[Future[Any]]:
         """Call `start` with the workers to keep to, or None if none is silent. Note its futures."""
