@@ -8,6 +8,7 @@ from orchestrator.cluster.cluster import ATTEMPTS, Cluster, Interrupted, Worker,
 from orchestrator.cluster.collective.worker_group import reserve_workers
 from orchestrator.cluster.preflight.gpus import require_gpus
 from orchestrator.cluster.preflight.machines import inspect_workers
+from orchestrator.compat import model_checks
 from orchestrator.errors import ClusterError, StoreError, if_interrupted
 from orchestrator.events import EarlierRounds, Progress
 from orchestrator.records.manifest import Machine, Restart
@@ -73,7 +74,9 @@ def _attempts(cluster: Cluster, job: Job) -> TrainingResult:
 def _checkpoint(cluster: Cluster, job: Job) -> Checkpoint | None:
     if job.checkpoints is None:
         return None
-    checkpoint, damaged = latest_checkpoint(job.checkpoints, job.inputs.checkpoint_id)
+    checkpoint, damaged = latest_checkpoint(
+        job.checkpoints, job.inputs.checkpoint_id, model_checks.checked
+    )
     for name in damaged:
         cluster.notify(f"{name} in {job.checkpoints} is damaged, and is not used.")
         with suppress(StoreError):
