@@ -19,6 +19,7 @@ def start_cluster(
     """Start a cluster on this machine, in place of any that was started before.
 
     Every call that names no other uses it, until `stop_cluster` or the end of the program.
+    No other program can join it.
 
     Parameters
     ----------
