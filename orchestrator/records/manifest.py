@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from orchestrator.errors import InputError
-from orchestrator.records.base import Digest, Metrics, Record, digest_of
+from orchestrator.records.base import Digest, Metrics, Record, digest_of, unique_keys
 from orchestrator.records.environment import Environment
 from orchestrator.records.lineage import Origin, Overlap, SourceFile, Upstream
 from orchestrator.records.recipe import Guarantee, Recipe
 from orchestrator.records.schema import ClassValue, Dataset
-from orchestrator.records.workflow import Count, Workflow
+from orchestrator.records.workflow import Count, WorkflowInManifest
 
 FORMAT = 1
 ARITHMETIC = 1
@@ -177,7 +177,7 @@ class Provenance(Record):
     started: str
     finished: str
     store: str
-    workflow: Workflow
+    workflow: WorkflowInManifest
     sources: list[SourceFile]
     machines: Annotated[list[Machine], Field(min_length=1)]
     """The driver's machine comes first."""
@@ -204,7 +204,7 @@ class Sealed(Record):
     @classmethod
     def from_json(cls, content: bytes, where: str) -> Self:
         try:
-            value = json.loads(content, object_pairs_hook=_unique, parse_constant=_no_constant)
+            value = json.loads(content, object_pairs_hook=unique_keys, parse_constant=_no_constant)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{where} is not a manifest: {error}.") from None
         version = value.get("format") if isinstance(value, dict) else None
@@ -263,13 +263,6 @@ def json_schema(record: type[Sealed] = Manifest) -> dict[str, Any]:
     """Return the JSON Schema of a run's or a search's manifest."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return dialect | record.model_json_schema(mode="serialization")
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    # With a repeated key, a reader could see one value while another was checked.
-    if len(mapping := dict(pairs)) < len(pairs):
-        raise ValueError("a key is repeated")
-    return mapping
 
 
 def _no_constant(name: str) -> None:
