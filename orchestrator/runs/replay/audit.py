@@ -2,27 +2,33 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Literal
 
 from xgboost import Booster
 
+from orchestrator.compat import model_checks
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.manifest import Result
+from orchestrator.records.recipe import Recipe
 from orchestrator.results.audits import Audit, spans
 from orchestrator.results.verdicts import PROVENANCE, Change, Replay
 from orchestrator.runs.bundle import Opened
 from orchestrator.runs.lineage.parent_state import stored_parent
 from orchestrator.runs.replay import changes
-from orchestrator.runs.replay.findings import Facts, Findings, on_ranks
+from orchestrator.runs.replay.findings import Facts, Findings
 from orchestrator.runs.replay.independent import prove
+from orchestrator.runs.replay.rebuilding import rebuild
 from orchestrator.runs.replay.recorded_data import RecordedData
 from orchestrator.runs.replay.setup import ReplayRequest, parent_state_in_model, set_up
 from orchestrator.runs.replay.verify import model_problems
 from orchestrator.training.engines import ENGINES
+from orchestrator.training.history import History
 from orchestrator.training.job import Job
-from orchestrator.training.portable.auditor import AuditPlan, audit_rank
-from orchestrator.trees import grafting, model_file
+from orchestrator.training.portable.auditor import same_statistics
+from orchestrator.trees import model_file
 from orchestrator.trees.forest import Forest
 
 DEFAULT_SAMPLE = 3
@@ -36,26 +42,25 @@ def audit(
     sample: int | None,
     independent: bool = False,
 ) -> Audit:
-    """Check the given rounds, or a random sample, against the rows and the trees before them."""
+    """Check the given rounds, or a random sample, against the rows and the trees before them.
+
+    With the model's last round go those past it, which show that it was the best.
+    """
     manifest, result = opened.manifest, opened.manifest.result
     if not ENGINES[result.inputs.guarantee].exact:
         raise InputError("Only a portable run's rounds can be checked alone. Replay this one.")
     request.user_code.refuse_unused(result.inputs.recipe.custom)
     chosen, content = _choose(result.model.rounds, rounds, sample), opened.model(request.store)
     problems = [Change("result", text.rstrip(".")) for text in model_problems(result, content)]
-    try:
-        finished = model_file.load(content)
-        held = finished.num_boosted_rounds() - result.inputs.inherited_rounds
-        if not held == result.model.rounds <= len(result.history):
-            raise ValueError
-        for trees in (forest := Forest.of(finished)).rounds:
-            if not all(tree.leaves.size for tree in trees) or not trees:
-                raise ValueError
-    except (ValueError, IndexError, KeyError):
-        raise InputError(f"The model of {opened.name} does not have its recorded rounds.") from None
+    finished, forest = model_file.load(content), _forest_in(content, opened)
     parent_state = parent_state_in_model(opened, request.store)
+    has_last = chosen[-1] == result.model.rounds - 1
+    later = list(range(result.model.rounds, len(result.history))) if has_last else []
     with set_up(opened, request, parent_state, engine=not independent) as (data, job):
-        found = (prove if independent else _rebuild)(data, job, finished, chosen)
+        if independent:
+            found = prove(data, job, finished, forest, chosen, later)
+        else:
+            found = rebuild(data, job, finished, chosen, later)
         problems += data.changes
         inherits = _holds_its_parent(data, job, forest)
     if inherits is False:
@@ -65,6 +70,8 @@ def audit(
     facts = _facts(result, job, finished, found) | found.facts
     if wrong := [name for name, (ours, recorded) in facts.items() if ours != recorded]:
         problems.append(Change("result", f"the rows do not give the recorded {', '.join(wrong)}"))
+    if found.unproved:
+        problems.append(Change("result", found.unproved))
     first, digest = min(found.differing, default=None), result.model.digest
     verdict = Replay.of(manifest, digest, first, problems, len(chosen), len(found.machines))
     checked = [
@@ -72,8 +79,12 @@ def audit(
         "the bins, row counts, classes and intercept against the rows",
         "the model file against each round's digest",
         *found.checked,
-        *["that the model begins with the trees of its stored parent"] * (inherits is not None),
+        "that the recorded metrics give the best round and the last",
     ]
+    if reached := [round for round in later if round in found.metrics]:
+        checked.append(f"the trees and metrics of round(s) {spans(reached)}, past the best one")
+    if inherits is not None:
+        checked.append("that the model begins with the trees of its stored parent")
     verdict = replace(verdict, not_checked=list(_not_checked(result, chosen, found)))
     return Audit(
         **vars(verdict),
@@ -83,6 +94,17 @@ def audit(
         independent=independent,
         flaws=list(found.flaws),
     )
+
+
+def _forest_in(content: bytes, opened: Opened) -> Forest:
+    """Read the trees from the file itself: XGBoost 3.2 would drop a vector tree's categories."""
+    result, document = opened.manifest.result, model_checks.checked(content, opened.name).document
+    with suppress(KeyError):
+        forest = Forest.from_document(document)
+        held = len(forest.rounds) - result.inputs.inherited_rounds
+        if held == result.model.rounds <= len(result.history):
+            return forest
+    raise InputError(f"The model of {opened.name} does not have its recorded rounds.")
 
 
 def _choose(total: int, rounds: Rounds, sample: int | None) -> list[int]:
@@ -105,29 +127,6 @@ def _choose(total: int, rounds: Rounds, sample: int | None) -> list[int]:
     return sorted(set(map(int, rounds)))
 
 
-def _rebuild(data: RecordedData, job: Job, finished: Booster, chosen: list[int]) -> Findings:
-    """Have XGBoost grow the chosen rounds again, and compare them with the recorded trees."""
-    result, recipe = data.opened.manifest.result, job.inputs.recipe
-    own = grafting.bare(finished, model_file.categories_of(finished))
-    own = model_file.sliced(own, result.inputs.inherited_rounds, finished.num_boosted_rounds())
-    halvings = {repair.round: repair.retakes for repair in result.repairs}
-    etas = {round: recipe.eta_at(round) * 0.5 ** halvings.get(round, 0) for round in chosen}
-    plan = AuditPlan(model_file.to_bytes(own), etas)
-    rebuilt, machines = on_ranks(data.cluster, audit_rank, job, plan)
-    gaps = []
-    if recipe.guard != "off":
-        gaps.append(
-            "the guard's decisions: a round is repaired here if the manifest says that it was"
-        )
-    if recipe.early_stopping:
-        gaps.append("the round at which training stopped")
-    if result.holdouts:
-        gaps.append("the holdouts")
-    differing = [round for round in chosen if not rebuilt.same_trees[round]]
-    checked = [f"the trees and metrics of round(s) {spans(chosen)}"]
-    return Findings(machines, differing, rebuilt.base_score, rebuilt.metrics, {}, checked, gaps)
-
-
 def _holds_its_parent(data: RecordedData, job: Job, forest: Forest) -> bool | None:
     """Tell whether the model's first trees are its parent's. None if the store has no parent."""
     if (link := job.inputs.parent) is None:
@@ -137,17 +136,22 @@ def _holds_its_parent(data: RecordedData, job: Job, forest: Forest) -> bool | No
     except InputError:
         return None
     origin = forest.origin(job.inputs.dataset.layout, job.bins.categories, job.classes)
-    return (
-        stored.parent == link
-        and stored.bins(job.bins).categories == job.bins.categories
-        and stored.attach_to(job).origin == forest.digests(origin)[link.rounds - 1]
+    if stored.parent != link or stored.bins(job.bins).categories != job.bins.categories:
+        return False
+    continued = stored.attach_to(job)
+    assert continued.inherited is not None
+    theirs = Forest.of(model_file.load(continued.inherited))
+    return continued.origin == forest.digests(origin)[link.rounds - 1] and same_statistics(
+        chain(*theirs.rounds), chain(*forest.rounds)
     )
 
 
 def _facts(result: Result, job: Job, finished: Booster, found: Findings) -> Facts:
     row_counts = {name: rows.rows for name, rows in job.sets.items()}
     false = [at for at, metrics in found.metrics.items() if metrics != result.history[at].metrics]
+    ending = len(result.history), True, result.model.rounds
     return {
+        "last and best round": (_ending(result, job.inputs.recipe), ending),
         "bins": (job.bins.id, result.bins),
         "categories": (job.bins.categories, model_file.categories_of(finished)),
         "row counts": (row_counts, {name: result.rows.get(name) for name in job.sets}),
@@ -157,11 +161,23 @@ def _facts(result: Result, job: Job, finished: Booster, found: Findings) -> Fact
     }
 
 
+def _ending(result: Result, recipe: Recipe) -> tuple[int, bool, int] | None:
+    """Return how far training goes by the recorded metrics, if it is over, and what it keeps."""
+    try:
+        history = History(recipe, result.history)
+    except KeyError:  # a round lacks the metric that decides
+        return None
+    return len(history.rounds), history.is_complete, history.best + 1
+
+
 def _not_checked(result: Result, audited: list[int], found: Findings) -> Iterator[str]:
     if others := result.model.rounds - len(audited):
         yield f"the other {others:,} round(s), whose trees were taken as recorded"
     if (last := result.model.rounds - 1) not in audited:
         yield f"the model's final metrics, which are those of round {last}"
+    later = range(result.model.rounds, len(result.history))
+    if unchecked := [round for round in later if round not in found.metrics]:
+        yield f"round(s) {spans(unchecked)}, past the best one, and so whether it is the best"
     yield from found.not_checked
     if link := result.inputs.parent:
         whose = "which were trained elsewhere" if link.external else f"those of run {link.run[:12]}"

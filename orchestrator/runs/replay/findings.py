@@ -29,6 +29,8 @@ class Findings:
     checked: list[str]
     not_checked: list[str]
     flaws: Sequence[Flaw] = ()
+    unproved: str | None = None
+    """What a verdict needs, and could not be checked."""
 
 
 def on_ranks(cluster: Cluster, task: RankTask[T], job: Job, plan: Any) -> tuple[T, list[Machine]]:

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 from xgboost import Booster
 
+from orchestrator.compat import model_checks
 from orchestrator.compat.xgboost_growth import Growth
 from orchestrator.compat.xgboost_stand_in import start_margins
 from orchestrator.errors import InputError, quoted
@@ -14,13 +17,15 @@ from orchestrator.records.manifest import Result
 from orchestrator.records.recipe import Recipe, has_vector_leaves, output_count
 from orchestrator.results.audits import spans
 from orchestrator.runs.replay.findings import Facts, Findings, on_ranks
+from orchestrator.runs.replay.rebuilding import grow_again, halvings_of
 from orchestrator.runs.replay.recorded_data import RecordedData
-from orchestrator.training.history import History, flagged_rounds
+from orchestrator.store.checkpoints import latest_checkpoint
+from orchestrator.training.history import flagged_rounds
+from orchestrator.training.independent.luck import FALSE_ALARM
 from orchestrator.training.independent.rank import CheckPlan, Proof, check_rank
 from orchestrator.training.job import Job
 from orchestrator.training.objectives.metrics import defined
 from orchestrator.training.portable.guard import MAX_RETAKES
-from orchestrator.trees import model_file
 from orchestrator.trees.forest import Forest
 from orchestrator.trees.tree import Tree
 
@@ -28,36 +33,39 @@ _LEAST_SHARE = float(np.float32(1e-6))
 """XGBoost may keep a logistic intercept this far from 0 and 1."""
 
 
-def prove(data: RecordedData, job: Job, finished: Booster, chosen: list[int]) -> Findings:
-    """Prove the chosen rounds of the `finished` model from the job's rows."""
+def prove(
+    data: RecordedData,
+    job: Job,
+    finished: Booster,
+    forest: Forest,
+    chosen: list[int],
+    later: list[int],
+) -> Findings:
+    """Prove the chosen rounds of the `finished` model, and those `later` than it, from the rows."""
     result, recipe = data.opened.manifest.result, job.inputs.recipe
-    forest, categories = Forest.of(finished), model_file.categories_of(finished)
-    inherited = result.inputs.inherited_rounds
-    own, outputs = forest.rounds[inherited:], output_count(recipe.params)
-    is_sound = (
-        len(categories) == len(job.bins.categories)
-        and len(result.model.start_margin) == outputs
-        and all(_is_well_formed(tree, categories, outputs) for tree in chain(*forest.rounds))
-    )
-    if not is_sound:
-        raise InputError(f"The model of {data.opened.name} does not fit its features and outputs.")
-    holdouts = data.holdouts(job) if chosen[-1] == len(own) - 1 else {}
+    inherited, outputs = result.inputs.inherited_rounds, output_count(recipe.params)
+    _check_fit(data, forest.rounds, job, outputs)
+    past: list[list[Tree]] = []
+    if later:
+        with suppress(InputError):  # this XGBoost may refuse what the recorded one grew
+            past = _checkpointed(data) or grow_again(data, job, finished, later)[0].later
+        _check_fit(data, past, job, outputs)
+    own = forest.rounds[inherited:] + past
+    holdouts = data.holdouts(job) if chosen[-1] == result.model.rounds - 1 else {}
     plan = CheckPlan(
         inherited=list(chain(*forest.rounds[:inherited])),
         rounds=own,
-        chosen=chosen,
+        chosen=chosen + later[: len(past)],
         start_margin=result.model.start_margin,
-        categories=categories,
-        retakes={r.round: min(max(r.retakes, 0), MAX_RETAKES) for r in result.repairs},
+        categories=job.bins.categories,
+        retakes=halvings_of(result),
         growth=Growth.of(result.inputs.xgboost, result.inputs.device),
         holdouts={name: rows for name, rows in holdouts.items() if name not in job.sets},
+        past_best=len(past),
     )
     proof, machines = on_ranks(data.cluster, check_rank, job, plan)
-    facts = _of_model(result, recipe, forest) | _of_history(result, recipe, own, proof)
-    # Stock XGBoost finds a frame's columns by these names, and may stop at a best_iteration.
-    names = model_file.stock_names(job.inputs.dataset.layout)
-    facts["feature names in the model file"] = names, finished.feature_names
-    facts["attributes in the model file"] = {}, finished.attributes()
+    facts = _of_model(result, recipe, replace(forest, rounds=own))
+    facts |= _of_history(result, recipe, own, proof)
     for name, rows in plan.holdouts.items():
         recorded = result.rows.get(name), result.metrics.get(name)
         facts[f"metrics of holdout {quoted(name)}"] = (rows.rows, proof.holdouts[name]), recorded
@@ -67,44 +75,70 @@ def prove(data: RecordedData, job: Job, finished: Booster, chosen: list[int]) ->
         proof.base_score,
         proof.metrics,
         facts,
-        list(_checked(result, plan)),
+        list(_checked(result, plan, proof)),
         list(_not_checked(result, plan, proof)),
         proof.flaws,
+        _lack_of(later[len(past) :], result, job),
     )
 
 
-def _is_well_formed(tree: Tree, categories: list[list[str]], outputs: int) -> bool:
-    """Tell whether the tree's indices are in range. Kernels follow them without looking."""
-    splits = tree.left >= 0
-    ranges = (tree.right[splits], tree.left.size), (tree.feature[splits], len(categories))
+def _check_fit(data: RecordedData, rounds: list[list[Tree]], job: Job, outputs: int) -> None:
+    """Refuse sound trees that are for another table. Kernels follow indices without looking."""
+    sizes = list(map(len, job.bins.categories))
+    fits = len(data.opened.manifest.result.model.start_margin) == outputs and all(
+        (tree.feature[tree.left >= 0] < len(sizes)).all()
+        and tree.output < outputs
+        and tree.values.shape[1] in (1, outputs)
+        and all(codes[-1] < sizes[tree.feature[node]] for node, codes in tree.categories.items())
+        for tree in chain(*rounds)
+    )
+    if not fits:
+        raise InputError(f"The model of {data.opened.name} does not fit its features and outputs.")
+
+
+def _checkpointed(data: RecordedData) -> list[list[Tree]]:
+    """Return the rounds past the best one, if the store's last checkpoint has the recorded ones."""
+    result = data.opened.manifest.result
+    checkpoint, _ = latest_checkpoint(data.store, result.inputs.checkpoint_id)
+    best, *recorded = (entry.digest for entry in result.history[result.model.rounds - 1 :])
+    if checkpoint is not None:
+        with suppress(InputError, KeyError):
+            forest = Forest.from_document(model_checks.checked(checkpoint.model, "It").document)
+            past = forest.rounds[result.model.rounds : len(result.history)]
+            if replace(forest, rounds=past).digests(best) == recorded:
+                return past
+    return []
+
+
+def _lack_of(rounds: list[int], result: Result, job: Job) -> str | None:
+    """Explain that these rounds past the best one have no trees to judge."""
+    if not rounds:
+        return None
+    recorded, ours = ((each.xgboost, each.device) for each in (result.inputs, job.inputs))
+    remedy = "Give the store that it was trained in"
+    if recorded != ours:
+        remedy += ", or audit it without --independent under XGBoost {} on {}".format(*recorded)
     return (
-        all(((indices >= 0) & (indices < size)).all() for indices, size in ranges)
-        and tree.output in range(outputs)
-        and (tree.values.shape[1] == 1 or tree.outputs == slice(0, outputs))
-        and all(
-            0 <= codes[0] <= codes[-1] < len(categories[tree.feature[node]])
-            for node, codes in tree.categories.items()
-            if codes and splits[node]
-        )
+        f"nothing shows that round {result.model.rounds - 1} is the best. No checkpoint has the "
+        f"trees of round(s) {spans(rounds)}, and XGBoost {ours[0]} does not grow the recorded "
+        f"ones. {remedy}"
     )
 
 
 def _of_model(result: Result, recipe: Recipe, forest: Forest) -> Facts:
+    """Check the shape of the run's own rounds, which `forest` has, and the margin before them."""
     params, starts = recipe.params, result.model.start_margin
     width, copies = len(starts) if has_vector_leaves(params) else 1, params["num_parallel_tree"]
     outputs = [(at, width) for at in range(0, len(starts), width or 1) for _ in range(copies)]
-    own = forest.rounds[result.inputs.inherited_rounds :]
-    grown = [[(tree.output, tree.values.shape[1]) for tree in trees] for trees in own]
+    grown = [[(tree.output, tree.values.shape[1]) for tree in trees] for trees in forest.rounds]
     # XGBoost takes the logarithm from the C library, so the last bits are the recorded machine's.
     follows = len(starts) == len(forest.base_score) and all(
         any(math.isclose(start, m, rel_tol=2**-21, abs_tol=2**-21) for m in margins)
         for start, margins in zip(starts, _margins(recipe, forest.base_score), strict=True)
     )
     return {
-        "objective": (params["objective"], forest.objective),
-        "base_score": (forest.base_score, result.model.base_score),
         "start_margin": (follows, True),
-        "trees of each round": ([outputs] * len(own), grown),
+        "trees of each round": ([outputs] * len(grown), grown),
         "weights of the trees": (set(), set(forest.weights) - {1}),
     }
 
@@ -126,12 +160,7 @@ def _margins_of_one(recipe: Recipe, score: float) -> list[float]:
 
 
 def _of_history(result: Result, recipe: Recipe, own: list[list[Tree]], proof: Proof) -> Facts:
-    """Derive from the recorded metrics where training had to end, and check the repairs' record."""
-    try:
-        history = History(recipe, result.history)
-        ending = len(history.rounds), history.is_complete, history.best + 1
-    except KeyError:  # a round lacks the metric that decides
-        ending = 0, False, 0
+    """Check what the manifest says of the rounds' leaves, repairs and sets."""
     largest = [defined(float(np.max([tree.worst_leaf[1] for tree in trees]))) for trees in own]
     allowed = range(1, MAX_RETAKES + 1) if recipe.guard == "repair" else ()
     repairs = {
@@ -141,7 +170,6 @@ def _of_history(result: Result, recipe: Recipe, own: list[list[Tree]], proof: Pr
     }
     sets = {*next(iter(proof.metrics.values())), *result.holdouts}
     return {
-        "last and best round": (ending, (len(result.history), True, result.model.rounds)),
         "largest leaves": (largest, [entry.largest_leaf for entry in result.history[: len(own)]]),
         "flagged rounds": (flagged_rounds(result.history), result.flagged_rounds),
         "repairs": (list(repairs.items()), [(r.round, (r.eta, r.reason)) for r in result.repairs]),
@@ -149,7 +177,7 @@ def _of_history(result: Result, recipe: Recipe, own: list[list[Tree]], proof: Pr
     }
 
 
-def _checked(result: Result, plan: CheckPlan) -> Iterator[str]:
+def _checked(result: Result, plan: CheckPlan, proof: Proof) -> Iterator[str]:
     trees = [tree for round in plan.chosen for tree in plan.rounds[round]]
     leaves = sum(tree.leaves.size for tree in trees)
     device = "GPU" if plan.growth.gpu else "CPU"
@@ -159,29 +187,29 @@ def _checked(result: Result, plan: CheckPlan) -> Iterator[str]:
         f"that each of {leaves - len(trees):,} splits is the best that its rows allow, to within "
         f"float32 rounding, by the rules of XGBoost {result.inputs.xgboost} on a {device}"
     )
+    yield "that of splits with the same sums, each is the one that those rules prefer"
+    if proof.luck:
+        yield (
+            "that chance explains how many better splits the column draws excuse, with a false "
+            f"alarm once in {1 / FALSE_ALARM:,.0f} runs at most"
+        )
     yield "that no node stopped early or went too far, and that the constraints hold"
     guarded = " and the guard's decisions" * (result.inputs.recipe.guard != "off")
     yield f"the metrics{guarded} in round(s) {spans(plan.chosen)}"
-    yield "that the recorded metrics give the best round and the last"
     if plan.holdouts:
         yield f"the metrics of holdout(s) {', '.join(map(quoted, plan.holdouts))}"
 
 
 def _not_checked(result: Result, plan: CheckPlan, proof: Proof) -> Iterator[str]:
-    if past := list(range(result.model.rounds, len(result.history))):
-        yield f"round(s) {spans(past)}, past the best one, whose trees the model does not hold"
-    if not proof.draws_known:
-        yield (
-            "which columns XGBoost drew: a better split is excused if a draw of the recipe's size "
-            "can have left its feature out"
-        )
+    if proof.luck:
+        yield f"which columns XGBoost drew: the draws excuse a better split at {proof.luck}"
     below = result.inputs.recipe.params["max_cat_to_onehot"]
     if any(len(words) >= below for words in plan.categories):
         yield "subsets of categories other than those that XGBoost's search tries"
-    yield (
-        "which of equally good splits was taken, such as the side for missing values where a node "
-        "had none"
-    )
+    yield "which of two splits with other sums was taken, if float32 cannot tell their gains apart"
+    if not plan.growth.mirrors(has_vector_leaves(result.inputs.recipe.params)):
+        features = ", or that two features give alike" if plan.growth.early_gpu else ""
+        yield f"which of two splits was taken that mirror each other{features}"
     if proof.unjudged:
         yield (
             f"the choice at {proof.unjudged:,} node(s), where XGBoost's scores overflow or it ends "

@@ -14,6 +14,8 @@ import numpy as np
 from orchestrator.compat.xgboost_growth import Growth, as_parsed
 from orchestrator.exact.arrays import F32, F64, I32, I64, U8, Array, Mask
 from orchestrator.exact.kernels import inlined, kernel
+from orchestrator.training.independent import ties
+from orchestrator.training.independent.ties import Scan
 
 ROUNDING = 2.0**-21
 """Eight roundings to float32, relative to the terms of a score."""
@@ -202,8 +204,26 @@ def _thresholds(bins: F64, missing: tuple[float, float], with_last: bool, lefts:
 
 
 @kernel
+def _sorted_categories(bins: F64, rules: Rules) -> I64:
+    keys = np.zeros(len(bins) - 1, np.float32)
+    for kind in range(keys.size):
+        g, h = bins[kind + 1, GRADIENT], bins[kind + 1, HESSIAN]
+        if not rules.growth.sorts_by_ratio:
+            keys[kind] = _weight(g, h, -math.inf, math.inf, rules)
+        elif h > 0:
+            keys[kind] = -g / h
+    return np.argsort(keys, kind="mergesort")
+
+
+@kernel
 def _subsets(
-    bins: F64, missing: tuple[float, float], node: F64, rules: Rules, lefts: F64, taken: U8
+    bins: F64,
+    missing: tuple[float, float],
+    node: F64,
+    scan: Scan,
+    order: I64,
+    lefts: F64,
+    taken: U8,
 ) -> tuple[int, bool]:
     """List a category's candidates. Return how many there are, and whether `taken` is one.
 
@@ -212,30 +232,22 @@ def _subsets(
     kinds, count, sent_right = len(bins) - 1, 0, 0
     for code in range(1, taken.size):
         sent_right += taken[code]
-    if kinds < rules.one_hot_below:
+    if scan.kind == ties.ONE_HOT:
         for code in range(1, len(bins)):
             g, h = node[GRADIENT] - bins[code, GRADIENT], node[HESSIAN] - bins[code, HESSIAN]
             count = _offer(lefts, count, g, h)
             count = _offer(lefts, count, g - missing[GRADIENT], h - missing[HESSIAN])
         return count, sent_right == 1
-    keys = np.zeros(kinds, np.float32)
-    for kind in range(kinds):
-        g, h = bins[kind + 1, GRADIENT], bins[kind + 1, HESSIAN]
-        if not rules.growth.sorts_by_ratio:
-            keys[kind] = _weight(g, h, -math.inf, math.inf, rules)
-        elif h > 0:
-            keys[kind] = -g / h
-    order, most = np.argsort(keys, kind="mergesort"), min(kinds, rules.most_categories) - 1
     # The right side is the start of that order. Missing values join the side that is not scanned.
     g, h, back_g, back_h = node[GRADIENT], node[HESSIAN], 0.0, 0.0
-    for at in range(most):
+    for at in range(scan.most):
         front, back = bins[order[at] + 1], bins[order[kinds - 1 - at] + 1]
         g, h = g - front[GRADIENT], h - front[HESSIAN]
         back_g, back_h = back_g + back[GRADIENT], back_h + back[HESSIAN]
         count = _offer(lefts, _offer(lefts, count, g, h), back_g, back_h)
     if not taken.size:
         return count, False
-    offered = 0 < (kinds - sent_right if taken[0] else sent_right) <= most
+    offered = 0 < (kinds - sent_right if taken[0] else sent_right) <= scan.most
     for at in range(sent_right):
         offered &= taken[order[at] + 1] == 1
     return count, offered
@@ -247,12 +259,57 @@ class Nodes(NamedTuple):
     table: F64
     bars: F64
     """The score that a candidate must surely exceed, to show that the node is wrong."""
+    near: F64
+    """What a feature's best score exceeds, if it has a candidate as good as the node's split."""
+    floors: F64
+    """The score below which a feature is of no interest."""
     slots: I32
     """The histogram that a node's rows were added to, or -1 if it is the sum of its children's."""
     left: I32
     feature: I32
+    bins_left: I32
+    missing_left: Mask
     table_at: I32
     tables: U8
+    mirrors: bool
+    """Whether a split with the children the other way round gains exactly the same."""
+
+
+@kernel
+def scan_of(size: int, is_category: bool, vectors: bool, rules: Rules) -> Scan:
+    """Return how XGBoost scans a feature that has `size` codes."""
+    one_hot = size - 1 < rules.one_hot_below or (vectors and rules.growth.early_vector_leaves)
+    kind = (ties.ONE_HOT if one_hot else ties.PARTITION) if is_category else ties.THRESHOLD
+    return Scan(kind, min(size - 1, rules.most_categories) - 1, vectors, rules.growth)
+
+
+@kernel
+def is_preferred(
+    scan: Scan, feature: int, bins: F64, order: I64, total: F64, lefts: F64, nodes: Nodes, node: int
+) -> bool:
+    """Tell whether XGBoost prefers a candidate to the node's split, whose left is one of `lefts`.
+
+    `bins` has a row of sums for each of the feature's codes but that of missing values.
+    """
+    bins, turn, own = bins[1:-1] if scan.kind == ties.THRESHOLD else bins, ties.NEVER, 0
+    for at in range(len(lefts)):
+        turn = min(turn, ties.first_turn(scan, bins, order, total, lefts[at]))
+    if feature == nodes.feature[node]:
+        start = nodes.table_at[node] + 1
+        taken = nodes.tables[start : start + len(bins)]
+        own = ties.own_turn(scan, len(bins), nodes.bins_left[node], nodes.missing_left[node], taken)
+    return ties.comes_first(scan, feature, turn, nodes.feature[node], own)
+
+
+@kernel
+def _equal_lefts(table: F64, child: int, direction: int, mirrors: bool, lefts: F64) -> int:
+    """List the left sides with which a feature gains just what the split above `child` does."""
+    count, rise = 0, table[child + 1, WEIGHT] - table[child, WEIGHT]
+    if direction * rise >= 0:
+        count = _offer(lefts, count, table[child, GRADIENT], table[child, HESSIAN])
+    if direction * rise <= 0 and mirrors:
+        count = _offer(lefts, count, table[child + 1, GRADIENT], table[child + 1, HESSIAN])
+    return count
 
 
 @kernel
@@ -266,19 +323,21 @@ def search(
     nodes: Nodes,
     rules: Rules,
     unoffered: Mask,
-) -> F64:
-    """Return, features by nodes, the highest of the node's bar and the feature's scores there.
+) -> tuple[F64, Mask]:
+    """Return the highest of a node's floor and a feature's scores there, as features by nodes.
 
-    `unoffered` is set for each node whose own subset of categories is not among the candidates.
+    The mask tells where a feature has an equal split that XGBoost prefers. `unoffered` is set for
+    each node whose own subset of categories is not among the candidates.
     """
     count = nodes.bars.size
     best = np.empty((offsets.size - 1, count))
-    widest = sizes[first : first + len(best)].max()
+    preferred = np.zeros(best.shape, np.bool_)
+    widest, unsorted = sizes[first : first + len(best)].max(), np.empty(0, np.int64)
     inner, lefts = np.empty(count * widest * 2), np.empty((2 * widest, 2))
     for feature in range(first, first + len(best)):
         size, direction = sizes[feature], directions[feature]
         summed = histograms[2 * offsets[feature - first] : 2 * offsets[feature - first + 1]]
-        cells = 2 * size
+        cells, scan = 2 * size, scan_of(size, is_category[feature], False, rules)
         for node in range(count - 1, -1, -1):
             own, slot = inner[node * cells : (node + 1) * cells], nodes.slots[node]
             if slot >= 0:
@@ -292,17 +351,23 @@ def search(
                 )
                 for cell in range(cells):
                     own[cell] = one[cell] + other[cell]
-            bins, row, bar = own.reshape(size, 2), nodes.table[node], nodes.bars[node]
+            bins, row, at = own.reshape(size, 2), nodes.table[node], (feature - first, node)
             g, h = row[GRADIENT], row[HESSIAN]
             for code in range(1, size):
                 g, h = g - bins[code, GRADIENT], h - bins[code, HESSIAN]
+            order = _sorted_categories(bins, rules) if scan.kind == ties.PARTITION else unsorted
             if is_category[feature]:
                 start = nodes.table_at[node] if nodes.feature[node] == feature else -1
                 taken = nodes.tables[start : start + size] if start >= 0 else nodes.tables[:0]
-                candidates, offered = _subsets(bins, (g, h), row, rules, lefts, taken)
+                candidates, offered = _subsets(bins, (g, h), row, scan, order, lefts, taken)
                 if start >= 0 and not offered:
                     unoffered[node] = True
             else:
-                candidates = _thresholds(bins, (g, h), not rules.growth.gpu, lefts)
-            best[feature - first, node] = _best(lefts, candidates, row, direction, bar, rules)
-    return best
+                candidates = _thresholds(bins, (g, h), not rules.growth.early_gpu, lefts)
+            best[at] = _best(lefts, candidates, row, direction, nodes.floors[node], rules)
+            may_tie = best[at] > nodes.near[node] or feature == nodes.feature[node]
+            if may_tie and nodes.left[node] != node:
+                equal = _equal_lefts(nodes.table, nodes.left[node], direction, nodes.mirrors, lefts)
+                given = bins[1:], order, row[:2], lefts[:equal]
+                preferred[at] = is_preferred(scan, feature, *given, nodes, node)
+    return best, preferred

@@ -11,10 +11,10 @@ from orchestrator.exact.arrays import F32, F64, I32, I64, Mask
 from orchestrator.records.recipe import Recipe
 from orchestrator.results.audits import FlawKind
 from orchestrator.training.independent import gains
-from orchestrator.training.independent.columns import Draws, Interactions
+from orchestrator.training.independent.columns import Contest, Draws, Interactions, Rivals, Scores
 from orchestrator.training.independent.gains import ERROR, HESSIAN, SCORE, WEIGHT, Nodes, Rules
 from orchestrator.training.independent.routing import Router
-from orchestrator.training.independent.shard import CodedShard, Rivals
+from orchestrator.training.independent.shard import CodedShard
 
 Complaint = tuple[FlawKind, int, str]
 """What kind of thing is wrong, at which of the router's nodes, and how."""
@@ -52,6 +52,8 @@ class Judge:
         self.unjudged = ~np.isfinite(self._error)
         """The nodes that XGBoost may have split, or left, for another reason than their gain."""
         self._gain[self.unjudged] = 0
+        self.excused: Contest | None = None
+        """After `complaints`, the tree's contest if XGBoost's draws can account for its rivals."""
 
     def _node_table(self) -> F64:
         sums = self._case.shard.sums(self._tree, self._leaves, self._pair)
@@ -90,7 +92,7 @@ class Judge:
         return np.asarray(~same)
 
     def _of_statistics(self) -> Iterator[Complaint]:
-        """Check the covers and gains in the file, which explanations and importances rest on."""
+        """Check the numbers in the file that explanations, importances and pruning rest on."""
         tree = self._tree.tree
         cover, gain = tree.cover[tree.nodes], tree.gain[tree.nodes]
         with np.errstate(over="ignore"):
@@ -102,6 +104,11 @@ class Judge:
         for node in _first(self._tree.is_split & ~near & ~self.unjudged):
             found = f"a gain of {gain[node]:.9g}, but its rows give {self._gain[node]:.9g}"
             yield "statistics", node, f"records {found}"
+        if tree.values.shape[1] == 1:  # XGBoost reads no weight of a leaf, or of a vector
+            weight, wanted = tree.weight[tree.nodes, 0], self._table[:, WEIGHT].astype(np.float32)
+            for node in _first(self._tree.is_split & self._differ(weight, wanted)):
+                found = f"a weight of {weight[node]:.9g}, but its rows give {wanted[node]:.9g}"
+                yield "statistics", node, f"records {found}"
 
     def _of_limits(self) -> Iterator[Complaint]:
         tree, params, splits = self._tree, self._params, self._splits
@@ -124,7 +131,7 @@ class Judge:
     def _of_thresholds(self) -> Iterator[Complaint]:
         tree, cuts = self._tree, self._case.shard.cuts
         thresholds, by_subset = tree.tree.threshold[tree.tree.nodes], tree.table_at >= 0
-        off_edge = cuts.splits_a_bin(thresholds, tree.feature) & ~by_subset
+        off_edge = ~cuts.is_edge(thresholds, tree.feature, self._growth) & ~by_subset
         wrong = off_edge | (by_subset != cuts.is_category[tree.feature])
         for node in _first(tree.is_split & wrong):
             yield "split", node, f"splits {self._name_at(node)} where its bins do not"
@@ -139,16 +146,23 @@ class Judge:
         ceilings = self._ceilings()
         for node in _first(tree.is_split & (self._gain - self._error > ceilings)):
             yield "split", node, "was split after a node that gains less"
-        rivals, unoffered = self._search(ceilings)
+        constraints = self._params.get("interaction_constraints") or []
+        interactions = Interactions(constraints, tree, draws.pool.size)
+        nodes, unoffered = self._nodes(ceilings), np.zeros(tree.left.size, np.bool_)
+        scores, least = self._scores(nodes, unoffered), self._least_scores(nodes.bars)
+        contest = Contest.of(scores, nodes.bars, least, draws.pool, interactions)
         for node in _first(unoffered):
             yield "split", node, f"divides {self._name_at(node)} in a way that XGBoost does not try"
-        if constraints := self._params.get("interaction_constraints"):
-            interactions = Interactions(constraints, tree)
-            rivals = interactions.allowed(rivals)
-            for node in interactions.broken(self._growth.gpu)[:1]:
-                detail = f"splits on {self._name_at(node)}, against the interaction constraints"
-                yield "constraint", node, detail
-        yield from self._of_rivals(draws.inexcusable(tree, rivals))
+        for node in interactions.broken(self._growth.early_gpu)[:1]:
+            detail = f"splits on {self._name_at(node)}, against the interaction constraints"
+            yield "constraint", node, detail
+        rivals = draws.inexcusable(tree, contest.rivals)
+        if not (draws.are_known or rivals.node.size):
+            self.excused = contest
+        is_better = rivals.score > nodes.bars[rivals.node]
+        yield from self._of_rivals(rivals[is_better])
+        beaten = unoffered[rivals.node] | np.isin(rivals.node, rivals.node[is_better])
+        yield from self._of_ties(rivals[~beaten])
 
     def _of_rivals(self, rivals: Rivals) -> Iterator[Complaint]:
         at_split = self._tree.is_split[rivals.node]
@@ -163,6 +177,15 @@ class Judge:
                 yield "split", node, f"{own}, but {better}"
             else:
                 yield "early stop", node, f"is a leaf, but {better}"
+
+    def _of_ties(self, rivals: Rivals) -> Iterator[Complaint]:
+        for at in rivals.node.argsort(kind="stable")[:1]:
+            node, name = int(rivals.node[at]), quoted(self._case.names[rivals.feature[at]])
+            if rivals.feature[at] == self._tree.feature[node]:
+                detail = f"sends values of {name} that its rows lack another way than XGBoost does"
+            else:
+                detail = f"splits on {self._name_at(node)}, but {name} does as well and comes first"
+            yield "split", node, detail
 
     def _ceilings(self) -> F64:
         """Return the most that each node can gain, given that it was not split, or not sooner."""
@@ -192,30 +215,39 @@ class Judge:
                 )
         return ceilings
 
-    def _search(self, ceilings: F64) -> tuple[Rivals, Mask]:
+    def _nodes(self, ceilings: F64) -> Nodes:
         tree, table = self._tree, self._table
         at_limit = 0 < self._params["max_depth"] <= tree.depth
         count = int(tree.levels[-2] if at_limit else tree.left.size)
         self.unjudged[count:] = False
         # A rival of a split is compared by the children's scores alone, as the node's own cancels.
         bars = table[:, SCORE] + table[:, ERROR] + ceilings
+        near = bars.copy()
         with np.errstate(invalid="ignore"):
             bars[self._splits] = sum(side[:, SCORE] + side[:, ERROR] for side in self._children)
-        bars[self.unjudged] = np.inf
+            near[self._splits] = sum(side[:, SCORE] - 2 * side[:, ERROR] for side in self._children)
+        bars[self.unjudged] = near[self.unjudged] = np.inf
+        # To judge XGBoost's draws, each node's best feature must be known whatever the tree did.
+        floors = near if self._case.draws.are_known else np.full_like(near, -np.inf)
         # Each row is added once, at the lowest node that is searched. The rest are sums of those.
         lowest = (~tree.is_split | (tree.left >= count))[:count]
         slots = np.full(tree.left.size, -1, np.int32)
         slots[:count][lowest] = np.arange(lowest.sum())
         slots[count:] = slots[self._splits].repeat(2)[count - 1 :]
-        nodes = Nodes(
-            table, bars[:count], slots, tree.left, tree.feature, tree.table_at, tree.tables
-        )
-        return self._rivals(nodes)
+        splits = tree.left, tree.feature, tree.bins_left, tree.missing_left, tree.table_at
+        mirrors = self._growth.mirrors(vectors=tree.values.shape[1] > 1)
+        return Nodes(table, bars[:count], near, floors, slots, *splits, tree.tables, mirrors)
 
-    def _rivals(self, nodes: Nodes) -> tuple[Rivals, Mask]:
+    def _least_scores(self, bars: F64) -> F64:
+        """Return the score that surely earns a node a split. It is infinite if none could."""
+        table, unjudged = self._table[: bars.size], self.unjudged[: bars.size]
+        least = table[:, SCORE] + table[:, ERROR] + self._least_gain
+        return np.where(np.isfinite(bars) | unjudged, least, np.inf)
+
+    def _scores(self, nodes: Nodes, unoffered: Mask) -> Iterator[Scores]:
         case = self._case
         histograms = case.shard.histograms(nodes.slots, self._leaves, self._pair)
-        return case.shard.search(nodes, histograms, case.directions, case.rules)
+        return case.shard.search(nodes, histograms, case.directions, case.rules, unoffered)
 
     def _name_at(self, node: int) -> str:
         return quoted(self._case.names[self._tree.feature[node]])

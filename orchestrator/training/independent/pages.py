@@ -7,6 +7,7 @@ from tempfile import TemporaryFile
 import numpy as np
 import scipy.sparse
 
+from orchestrator.compat.xgboost_growth import Growth
 from orchestrator.exact.arrays import F32, I32, I64, Array, Mask, Matrix, flat
 from orchestrator.exact.kernels import kernel
 from orchestrator.ingest.shards import Rows
@@ -51,7 +52,7 @@ class Cuts:
     """The codes of each feature. They count from 1, by category or by the cuts up to a value."""
 
     def __init__(self, cuts: Sequence[F32], categories: Sequence[Sequence[str]]) -> None:
-        self._values = np.concatenate(cuts)
+        self._values = np.concatenate([*cuts, [np.nan]], dtype=np.float32)  # so it is never empty
         counts, words = (np.array(list(map(len, each)), np.int64) for each in (cuts, categories))
         self._starts = np.cumsum(counts) - counts
         self.is_category: Mask = words > 0
@@ -85,14 +86,16 @@ class Cuts:
         arrays = flat(values, np.float32), flat(features, np.int32)
         return _encode(*arrays, self._values, self._starts, self.sizes, self.is_category)
 
-    def splits_a_bin(self, thresholds: F32, features: I32) -> Mask:
-        """Tell which thresholds lie between two cuts, or are NaN."""
-        codes = self.encode(thresholds, features)
-        inside = (codes > 1) & (codes < self.sizes[features] - 1) & ~self.is_category[features]
-        wrong: Mask = codes == MISSING
-        below = self._values[(self._starts[features] + codes - 2)[inside]]
-        wrong[inside] = below != thresholds[inside]
-        return wrong
+    def is_edge(self, thresholds: F32, features: I32, growth: Growth) -> Mask:
+        """Tell which thresholds XGBoost has to choose from, if these are the cuts of training."""
+        codes, sizes = self.encode(thresholds, features), self.sizes[features]
+        values, first = self._values, self._starts[features]
+        with np.errstate(under="ignore"):
+            highest = np.nextafter(values.take(first + sizes - 3, mode="clip"), np.float32("-inf"))
+        outer = growth.outer_thresholds(values[first], highest)
+        inner = values.take(first + codes - 2, mode="clip")
+        is_inner = (codes > 2) & (codes < sizes - 1) & (inner == thresholds)
+        return np.asarray(is_inner | (outer == thresholds).any(axis=0))
 
 
 @dataclass(frozen=True)

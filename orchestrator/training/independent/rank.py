@@ -17,6 +17,7 @@ from orchestrator.results.audits import Flaw
 from orchestrator.training.independent.columns import Draws
 from orchestrator.training.independent.gains import Rules
 from orchestrator.training.independent.judge import Case
+from orchestrator.training.independent.luck import Luck
 from orchestrator.training.independent.pages import Cuts
 from orchestrator.training.independent.routing import Router
 from orchestrator.training.independent.shard import CodedShard, Start, load
@@ -42,12 +43,14 @@ class CheckPlan:
     """The rounds to judge, ascending."""
     start_margin: list[float]
     categories: list[list[str]]
-    """Those of the model file, to describe its trees with."""
+    """Each feature's categories, to describe the trees with."""
     retakes: dict[int, int]
     """How often `eta` was halved, for each round that was repaired."""
     growth: Growth
     holdouts: dict[str, RowSet]
     """The sets to score once, with the whole model."""
+    past_best: int = 0
+    """How many of the last `rounds` are not in the model."""
     resume: "Proof | None" = None
     """What an earlier attempt of this check had found when it lost a worker."""
 
@@ -66,7 +69,8 @@ class Proof:
     """Why the guard rejects the first attempt at each repaired round."""
     unjudged: int = 0
     """How many nodes' choice of a split could not be judged."""
-    draws_known: bool = True
+    luck: Luck | None = None
+    """The tally of XGBoost's column draws, if it made any."""
 
 
 def check_rank(task: tuple[Job, CheckPlan], comm: Communicator) -> Proof:
@@ -107,7 +111,10 @@ class _Checker:
         monotone = recipe.params.get("monotone_constraints") or [0] * len(self._names)
         self._directions = np.array(monotone, np.int64)
         base_score = fit_base_score(self._train.rows, recipe.params, comm.allreduce)
-        self._proof = plan.resume or Proof(base_score)
+        draws = Draws(recipe, len(self._names), 0)
+        luck = None if draws.are_known else Luck(recipe, draws)
+        self._proof = plan.resume or Proof(base_score, luck=luck)
+        self._in_model = len(plan.rounds) - plan.past_best
 
     def check(self) -> Proof:
         plan, proof, monitor = self._plan, self._proof, RoundMonitor(self._job, self._comm)
@@ -116,6 +123,8 @@ class _Checker:
             if monitor.synchronise():
                 monitor.keep(proof)
             for name, shard in self._shards.items():
+                if name in plan.holdouts and round >= self._in_model:
+                    continue
                 if name != "train" or round not in chosen:
                     routers = [Router(tree, shard.cuts) for tree in trees]
                     shard.margin = self._after(shard, routers, in_training=name in self._job.sets)
@@ -162,8 +171,13 @@ class _Checker:
             tree, leaves = router.tree, shard.leaves(router)
             judge = judge_of(case, router, leaves, pairs.gradient, pairs.hessian)
             for kind, node, detail in judge.complaints():
+                if kind == "statistics" and round >= self._in_model:
+                    continue  # they are in no model, and may be another XGBoost's
                 path = tree.describe_path(tree.nodes[node], self._names, self._plan.categories)
                 flaws.append(Flaw(round, at, kind, f"the node at {path} {detail}"))
+            if proof.luck and judge.excused:
+                objection = proof.luck.add(router, judge.excused, draws.pool, self._names)
+                flaws += [Flaw(round, at, "columns", objection)] if objection else []
             proof.unjudged += int(judge.unjudged.sum())
             shard.add(margin, router, leaves)
         if self._plan.growth.adds_forest_first and len(trees) > 1:
@@ -172,7 +186,6 @@ class _Checker:
         if self._recipe.guard != "off":
             wrongs = self._of_guard(trees, pairs, old, new, round)
             flaws += [Flaw(round, None, "repair", detail) for detail in wrongs]
-        proof.draws_known &= draws.are_known
         proof.differing += [round] * bool(flaws)
         proof.flaws += flaws[: MOST_FLAWS - len(proof.flaws)]
         return new

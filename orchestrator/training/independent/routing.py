@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, I32, I64, U8, Array
+from orchestrator.exact.arrays import F32, I32, I64, U8, Array, Mask
 from orchestrator.exact.kernels import inlined, kernel
 from orchestrator.training.independent.pages import MISSING, Cuts, Page
 from orchestrator.trees.tree import Tree
@@ -60,6 +60,7 @@ class Router:
         self.left: I32 = np.where(split, 2 * before + 1, np.arange(nodes.size)).astype(np.int32)
         """Each split's left child, which the right one follows. A leaf has itself here."""
         self.feature: I32 = np.where(split, tree.feature[nodes], 0).astype(np.int32)
+        self.missing_left: Mask = tree.missing_left[nodes]
         self.values: F32 = tree.values[nodes]
         """The leaves' values, as nodes by the tree's outputs."""
         levels = [0, 1]
@@ -73,8 +74,10 @@ class Router:
         self.tables = self._tables(cuts)
         """For each code of each categorical split, 1 if it goes right."""
         # The codes from `first` to before `end` go left, and at a leaf that is all of them.
-        first = split & ~tree.missing_left[nodes]
+        first = split & ~self.missing_left
         cut = np.maximum(cuts.encode(tree.threshold[nodes], self.feature), 1)
+        self.bins_left: I32 = np.maximum(cut - 2, 0)
+        """On the cuts of training, how many of XGBoost's bins lie below each threshold."""
         end = np.where(split, cut, np.iinfo(np.int32).max)
         self._steps = np.stack([self.left, self.feature, first, end, self.table_at], 1, dtype="i4")
 

@@ -15,6 +15,7 @@ from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import F32, F64, I32, I64, Mask
 from orchestrator.ingest.shards import Rows, RowSet
 from orchestrator.training.independent import gains
+from orchestrator.training.independent.columns import Scores
 from orchestrator.training.independent.pages import Cuts, Page, paged
 from orchestrator.training.independent.routing import Router
 from orchestrator.training.job import Job
@@ -160,30 +161,16 @@ class CodedShard:
         histograms: Iterator[list[tuple[F64, I64, int]]],
         directions: I64,
         rules: gains.Rules,
-    ) -> tuple["Rivals", Mask]:
-        """Return the rivals, and the nodes whose own subset of categories is no candidate."""
-        unoffered, cuts = np.zeros(nodes.left.size, np.bool_), self.cuts
+        unoffered: Mask,
+    ) -> Iterator[Scores]:
+        """Yield the scores of all features, in their order. `unoffered` is as in `gains.search`."""
 
-        def work(part: tuple[F64, I64, int]) -> tuple[I64, I64, F64]:
-            of_features = cuts.sizes, cuts.is_category, directions
-            best = gains.search(*part, *of_features, nodes, rules, unoffered)
-            features, beaten = np.nonzero(best > nodes.bars)
-            return beaten, features + part[2], best[features, beaten]
+        def work(part: tuple[F64, I64, int]) -> Scores:
+            of_features = self.cuts.sizes, self.cuts.is_category, directions
+            return Scores(part[2], *gains.search(*part, *of_features, nodes, rules, unoffered))
 
-        found = [each for wave in histograms for each in self._map(work, wave)]
-        return Rivals(*map(np.concatenate, zip(*found, strict=True))), unoffered
-
-
-@dataclass(frozen=True)
-class Rivals:
-    """The features that surely do better at a node than the recorded tree does, one to an entry."""
-
-    node: I64
-    feature: I64
-    score: F64
-
-    def __getitem__(self, which: Mask) -> "Rivals":
-        return Rivals(self.node[which], self.feature[which], self.score[which])
+        for wave in histograms:
+            yield from self._map(work, wave)
 
 
 def _on_disk(page: Page) -> Page:

@@ -4,17 +4,18 @@ Sums of gradient pairs have the outputs on their first axis, and the gradient an
 their last.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from orchestrator.exact.arrays import F32, F64, I32, I64, Mask
-from orchestrator.training.independent import gains
+from orchestrator.training.independent import gains, ties
+from orchestrator.training.independent.columns import Scores
 from orchestrator.training.independent.gains import ERROR, GRADIENT, HESSIAN, SCORE, Nodes, Rules
 from orchestrator.training.independent.judge import Case, Judge
 from orchestrator.training.independent.routing import Router
-from orchestrator.training.independent.shard import Rivals
 
 _CELLS = 2**18
 """About how many bins, of all outputs and nodes together, are searched at a time."""
@@ -125,20 +126,41 @@ class VectorJudge(Judge):
         weights = _weights(self._sums, self._rules) if rounded_once else self._weights
         return (weights.T * float(step)).astype(np.float32)
 
-    def _rivals(self, nodes: Nodes) -> tuple[Rivals, Mask]:
+    def _scores(self, nodes: Nodes, unoffered: Mask) -> Iterator[Scores]:
         shard, outputs = self._case.shard, len(self._pairs)
         each = [shard.histograms(nodes.slots, self._leaves, pair, outputs) for pair in self._pairs]
-        found, unoffered = [], np.zeros(nodes.left.size, np.bool_)
         for waves in zip(*each, strict=True):
             for _, offsets, first in waves[0]:
+                found = []
                 for feature, (start, stop) in enumerate(pairwise(2 * offsets), first):
                     by_slot = np.array([wave[0][0][start:stop] for wave in waves])
                     by_slot = by_slot.reshape(outputs, -1, shard.cuts.sizes[feature], 2)
                     with np.errstate(all="ignore"):
-                        best = self._best(feature, self._by_node(by_slot, nodes), unoffered)
-                    beaten = np.flatnonzero(best > nodes.bars)
-                    found.append((beaten, np.full_like(beaten, feature), best[beaten]))
-        return Rivals(*map(np.concatenate, zip(*found, strict=True))), unoffered
+                        bins = self._by_node(by_slot, nodes)
+                        best = self._best(feature, bins, unoffered)
+                        found.append((best, self._preferred(feature, bins, best, nodes)))
+                yield Scores(first, *map(np.array, zip(*found, strict=True)))
+
+    def _scan(self, feature: int) -> ties.Scan:
+        cuts = self._case.shard.cuts
+        return gains.scan_of(cuts.sizes[feature], cuts.is_category[feature], True, self._rules)
+
+    def _preferred(self, feature: int, bins: F64, best: F64, nodes: Nodes) -> Mask:
+        """Tell where the feature gives the same children as the node's split, and comes first."""
+        tree, scan, preferred = self._tree, self._scan(feature), np.zeros(best.size, np.bool_)
+        may_tie = (best > nodes.near[: best.size]) | (tree.feature[: best.size] == feature)
+        direction = self._case.directions[feature]
+        for node in np.flatnonzero(may_tie & tree.is_split[: best.size]).tolist():
+            # A monotone constraint changes the score, unless it binds the children alike.
+            own = self._directions[node]
+            sides = np.flatnonzero([direction == own, nodes.mirrors and direction == -own])
+            total, order = self._sums[:, node], np.empty(0, np.int64)
+            if scan.kind == ties.PARTITION:
+                order = _partition_order(bins[:, [node]], total[:, None, None], self._rules)[0]
+            by_code = np.hstack(list(bins[:, node]))
+            sums = total.ravel(), np.hstack(list(self._sums[:, tree.left[node] + sides]))
+            preferred[node] = gains.is_preferred(scan, feature, by_code, order, *sums, nodes, node)
+        return preferred
 
     def _by_node(self, by_slot: F64, nodes: Nodes) -> F64:
         """Return a feature's histograms for the searched nodes, without the missing values."""
@@ -169,20 +191,20 @@ class VectorJudge(Judge):
         """
         tree, rules, total = self._tree, self._rules, self._sums[:, at, None]
         missing, kinds = total - bins.sum(axis=2, keepdims=True), bins.shape[2]
-        if not self._case.shard.cuts.is_category[feature]:
+        if (scan := self._scan(feature)).kind == ties.THRESHOLD:
             below = bins.cumsum(axis=2)
-            tried = below[:, :, :-1] if rules.growth.gpu else below
+            tried = below[:, :, :-1] if rules.growth.early_gpu else below
             return np.concatenate([tried, below - bins + missing], axis=2)
         taken = {
             place: tree.tables[start : start + kinds + 1] == 1
             for place, start in enumerate(tree.table_at[at].tolist())
             if start >= 0 and tree.feature[at[place]] == feature
         }
-        if kinds < rules.one_hot_below or rules.growth.early_vector_leaves:
+        if scan.kind == ties.ONE_HOT:
             for place, right in taken.items():
                 unoffered[at[place]] = right[1:].sum() != 1
             return np.concatenate([total - bins, total - bins - missing], axis=2)
-        order, most = _partition_order(bins, total, rules), min(kinds, rules.most_categories) - 1
+        order, most = _partition_order(bins, total, rules), scan.most
         # The right side is the start of that order. Missing values join the side not scanned.
         for place, right in taken.items():
             sent = int(right[1:].sum())

@@ -1,17 +1,21 @@
 """Rebuilding single rounds of a portable run, each from the recorded trees before it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
+import numpy as np
 from xgboost import Booster
 
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.events import Progress
+from orchestrator.exact.arrays import F64, I32
 from orchestrator.records.base import Metrics
 from orchestrator.training.job import Job
 from orchestrator.training.portable.loading import loaded
 from orchestrator.training.portable.rank import PortableRank, round_threads
 from orchestrator.trees import model_file
 from orchestrator.trees.forest import Forest
+from orchestrator.trees.tree import Tree, cover_tolerance
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,10 @@ class AuditPlan:
     model: bytes
     """The recorded model as `grafting.bare` gives it, without the rounds of a parent."""
     etas: dict[int, float]
-    """The rounds to rebuild, ascending, with the learning rate that each was taken with."""
+    """The rounds to rebuild, ascending, with the learning rate that each was taken with.
+
+    Those past the model's end follow it without a gap.
+    """
     resume: "Rebuilt | None" = None
     """What an earlier attempt of this audit had found when it lost a worker."""
 
@@ -28,9 +35,13 @@ class AuditPlan:
 class Rebuilt:
     base_score: list[float]
     """The intercept, fitted to the rows again."""
-    same_trees: dict[int, bool]
-    metrics: dict[int, Metrics]
-    """The recorded model's metrics after each of the rebuilt rounds."""
+    same_trees: dict[int, bool] = field(default_factory=dict)
+    metrics: dict[int, Metrics] = field(default_factory=dict)
+    """The metrics after each of those rounds, of the trees that the manifest has digests of."""
+    false_statistics: list[int] = field(default_factory=list)
+    """The rounds with the same trees, but other covers, gains or weights."""
+    later: list[list[Tree]] = field(default_factory=list)
+    """The rounds past the model's end, as far as they give the recorded digests."""
 
 
 def audit_rank(task: tuple[Job, AuditPlan], comm: Communicator) -> Rebuilt:
@@ -42,25 +53,72 @@ def audit_rank(task: tuple[Job, AuditPlan], comm: Communicator) -> Rebuilt:
 class _Auditor(PortableRank):
     def audit(self, plan: AuditPlan) -> Rebuilt:
         recorded = self._configured(model_file.load(plan.model))
-        rebuilt = plan.resume or Rebuilt(self._base_score, {}, {})
-        same, metrics = rebuilt.same_trees, rebuilt.metrics
+        rebuilt, in_model = plan.resume or Rebuilt(self._base_score), recorded.num_boosted_rounds()
         self._follow(recorded)  # margins only move forward, so all rounds together make one pass
-        margins = self._margins
         for round, eta in plan.etas.items():
-            if round in same:
+            if round in rebuilt.same_trees:
                 continue
-            if self._monitor.synchronise():
+            # The later rounds rest on each other, so another attempt must begin with the first.
+            if self._monitor.synchronise() and round <= in_model:
                 self._monitor.keep(rebuilt)
-            raw = self._gradients.compute(round, margins("train", round)) if round else self._now
-            pairs = self._gradients.quantise(raw, self._comm.allreduce)
-            booster = self._configured(recorded[:round]) if round else self._booster
-            booster.set_param({"eta": eta})
-            self._boost(booster, round, pairs)
-            same[round] = _meaning(booster, round) == _meaning(recorded, round)
-            metrics[round] = {name: self._metrics(name, round + 1) for name in self._evaluators}
-            self._comm.send(Progress("Auditing", len(same), len(plan.etas)))
+            if round < in_model:
+                self._compare(recorded, round, eta, rebuilt)
+            elif not self._extend(recorded, round, eta, rebuilt):
+                break
+            scored = {name: self._metrics(name, round + 1) for name in self._evaluators}
+            rebuilt.metrics[round] = scored
+            self._comm.send(Progress("Auditing", len(rebuilt.metrics), len(plan.etas)))
         return rebuilt
 
+    def _grow_onto(self, booster: Booster, round: int, eta: float) -> Forest:
+        raw = self._gradients.compute(round, self._margins("train", round)) if round else self._now
+        pairs = self._gradients.quantise(raw, self._comm.allreduce)
+        booster.set_param({"eta": eta})
+        self._boost(booster, round, pairs)
+        return Forest.of_round(booster, round)
 
-def _meaning(booster: Booster, round: int) -> list[bytes]:
-    return [tree.meaning() for tree in Forest.of_round(booster, round).rounds[0]]
+    def _compare(self, recorded: Booster, round: int, eta: float, rebuilt: Rebuilt) -> None:
+        before = self._configured(recorded[:round]) if round else self._booster
+        (ours,) = self._grow_onto(before, round, eta).rounds
+        (theirs,) = Forest.of_round(recorded, round).rounds
+        same = list(map(Tree.meaning, ours)) == list(map(Tree.meaning, theirs))
+        rebuilt.same_trees[round] = same
+        if same and not same_statistics(ours, theirs):
+            rebuilt.false_statistics.append(round)
+
+    def _extend(self, recorded: Booster, round: int, eta: float, rebuilt: Rebuilt) -> bool:
+        """Add a round past the best one to the model. Return whether it has the recorded digest."""
+        assert self._job.expected is not None
+        previous, wanted = self._job.expected[round - 1 : round + 1]
+        forest = self._grow_onto(recorded, round, eta)
+        rebuilt.same_trees[round] = same = forest.digests(previous) == [wanted]
+        rebuilt.later.extend(forest.rounds if same else ())
+        return same
+
+
+def same_statistics(true: Iterable[Tree], claimed: Iterable[Tree]) -> bool:
+    """Tell whether equal trees have the same covers, gains and weights, but for rounding."""
+    for ours, theirs in zip(true, claimed, strict=False):
+        covers, gains, weights = zip(_statistics(theirs), _statistics(ours), strict=True)
+        tolerance = cover_tolerance(ours.values.shape[1])
+        with np.errstate(all="ignore"):
+            # A gain is a difference of scores, and is rounded relative to those.
+            own_scores = ours.cover[_splits(ours)] * (weights[1] ** 2).max(axis=1)
+            slack = np.nan_to_num(8 * tolerance * (own_scores + np.abs(gains[1])), posinf=0)
+        if not (
+            np.allclose(*covers, rtol=tolerance, atol=0, equal_nan=True)
+            and np.allclose(*gains, rtol=0, atol=slack, equal_nan=True)
+            and np.allclose(*weights, rtol=tolerance, atol=0, equal_nan=True)
+        ):
+            return False
+    return True
+
+
+def _splits(tree: Tree) -> I32:
+    return tree.nodes[tree.left[tree.nodes] >= 0]
+
+
+def _statistics(tree: Tree) -> list[F64]:
+    """Return what XGBoost reads of them: the covers of all nodes, and the rest of the splits."""
+    found = tree.cover[tree.nodes], tree.gain[_splits(tree)], tree.weight[_splits(tree)]
+    return [each.astype(np.float64) for each in found]

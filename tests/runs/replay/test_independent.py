@@ -1,6 +1,7 @@
 """The independent check, from a manifest to a verdict: honest runs pass, and forgeries do not."""
 
 import json
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -94,12 +95,14 @@ def test_any_number_of_ranks_prove_a_run_and_say_what_they_could_not_check(fit, 
     assert (verdict.identical, verdict.independent, verdict.ranks) == (True, True, 3)
     assert verdict.audited == list(range(run.manifest.result.model.rounds))
     assert 'the metrics of holdout(s) "later"' in verdict.checked
-    for gap in ("which columns XGBoost drew", "past the best one", "subsets of categories"):
+    for gap in ("which columns XGBoost drew", "subsets of categories"):
         assert gap in gaps(verdict)
+    assert "past the best one" in "; ".join(verdict.checked)
     monkeypatch.setattr(findings, "must_use_disk", lambda *_: True)
     assert prove(run, threads=2).summary() == verdict.summary() | {"ranks": 1}
     some = prove(run, rounds=[1])
     assert (some.identical, 'holdout(s) "later"' in gaps(some)) == (True, True)
+    assert "past the best one" in gaps(some)
     metrics = run.manifest.result.metrics | {"later": {"mlogloss": 0.1}}
     flattered = prove(forgery.resealed(run.manifest, metrics=metrics))
     assert (kinds(flattered), 'holdout "later"' in flattered.changes[0].detail) == (set(), True)
@@ -176,6 +179,11 @@ def test_a_forged_split_is_caught_with_its_leaves_refitted(
     def forge(document):
         edit(tree := forgery.tree_of(document, LAST), edges, refit)
         refit(tree)
+        for node in range(len(tree["parents"])):  # its weight is the value that it has as a leaf
+            stub = deepcopy(tree)
+            stub["left_children"][node] = -1
+            refit(stub, eta=1)
+            tree["base_weights"][node] = stub["split_conditions"][node]
 
     forgery.edited(plain, forge).save(tmp_path)
     assert orchestrator.verify(tmp_path).ok
@@ -264,7 +272,7 @@ def test_a_tree_that_points_outside_the_features_is_refused(plain, prove, tmp_pa
         forgery.tree_of(document, 0)["split_indices"][0] = 10**6
 
     forgery.edited(plain, forge).save(tmp_path)
-    with pytest.raises(InputError, match="does not fit its features"):
+    with pytest.raises(InputError, match="names a feature that is not among the 4"):
         prove(tmp_path)
     with pytest.raises(InputError, match='numbers or "all"'):
         prove(plain, rounds="some")

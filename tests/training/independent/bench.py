@@ -42,9 +42,11 @@ class Bench:
             for values, count in zip(self.features.T, kinds, strict=True)
         ]
         self.bins = Bins(edges=edges, categories=[[f"{k:03}" for k in range(n)] for n in kinds])
+        self.cuts = Cuts.of_bins(self.bins, max_bin)
 
-    def grow(self, **params):
+    def grow(self, feature_weights=None, **params):
         matrix = matrices.binned([self.features], self.bins, self.max_bin, 1)
+        matrix.set_info(feature_weights=feature_weights)
         params = DEFAULTS | params | {"max_bin": self.max_bin, "base_score": 0.0}
         if self.pair[0].ndim > 1:
             params |= {"multi_strategy": "multi_output_tree", "num_target": self.pair[0].shape[1]}
@@ -56,7 +58,7 @@ class Bench:
         """Return the judge of `tree`, for a run that claims these parameters."""
         recipe = Recipe(params=DEFAULTS | params, rounds=1, guard="off", column_sampling=keyed)
         rows, width = self.features.shape
-        cuts = Cuts.of_bins(self.bins, self.max_bin)
+        cuts = self.cuts
         block = Rows(self.features, np.zeros((rows, 0), np.uint64), np.zeros(rows, np.float32))
         loaded = [Loaded.of(block, cuts, Start([0.0], cuts, []), 0)]
         shard = CodedShard(loaded, cuts, Communicator(0, 1, 1, ""), None)
@@ -77,6 +79,10 @@ def random_bench(random, rows=None, outputs=1, categories=True):
     hessian = random.lognormal(0, random.choice([0, 1, 3]), rows) * random.choice([1, 1, 1e-3])
     signal = np.sin(features * 2) @ random.normal(size=6) + random.normal(size=rows)
     features[1:][random.random((rows - 1, 6)) < random.choice([0, 0.1, 0.7], 6)] = np.nan
+    if random.random() < 0.5:  # so that features tie, also with the children the other way round
+        one, other = random.permutation(6)[:2]
+        kinds[other] = kinds[one]
+        features[:, other] = features[:, one] * (1 if kinds[one] else random.choice([-1, 1]))
     gradient = (signal + random.choice([0, 0, 30])) * hessian * random.choice([1, 1, 1e-4, 1e5])
     if outputs > 1:
         mixed = np.sin(np.nan_to_num(features) * 2) @ random.normal(size=(6, outputs))

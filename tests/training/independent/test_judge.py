@@ -116,19 +116,25 @@ def test_the_statistics_in_the_file_are_checked(leaves, field, request):
     assert kinds(bench.judge(forged)) == {"statistics"}
 
 
-def test_a_leaf_must_be_right_to_the_last_bit_except_on_a_gpu(bench):
+def test_so_is_the_weight_that_a_split_would_be_pruned_to(bench):
     tree = bench.grow()
+    assert kinds(bench.judge(replace(tree, weight=tree.weight * 1.001))) == {"statistics"}
+
+
+def test_a_leaf_must_be_right_to_the_last_bit_except_on_a_gpu(bench):
+    tree = bench.grow(max_depth=2)  # with no ties, which a GPU would break otherwise
     nudged = replace(tree, values=np.nextafter(tree.values, np.float32(9)))
-    assert kinds(bench.judge(nudged)) == {"leaf"}
-    assert not kinds(bench.judge(nudged, device="cuda"))
-    assert kinds(bench.judge(tree.scaled(1.0001), device="cuda")) == {"leaf"}
+    assert kinds(bench.judge(nudged, max_depth=2)) == {"leaf"}
+    assert not kinds(bench.judge(nudged, device="cuda", max_depth=2))
+    assert kinds(bench.judge(tree.scaled(1.0001), device="cuda", max_depth=2)) == {"leaf"}
 
 
-def test_a_gpu_may_join_interaction_constraints_that_overlap(bench):
-    tree = bench.grow(interaction_constraints=[[0, 1, 2]])
-    claimed = {"interaction_constraints": [[0, 1], [0, 2]]}
+def test_an_early_gpu_may_join_interaction_constraints_that_overlap(bench):
+    tree = bench.grow(interaction_constraints=[[0, 1, 2]], max_depth=4)
+    claimed = {"max_depth": 4, "interaction_constraints": [[0, 1], [0, 2]]}
     assert kinds(bench.judge(tree, **claimed)) == {"constraint"}
-    assert not kinds(bench.judge(tree, device="cuda", **claimed))
+    assert kinds(bench.judge(tree, "3.5.0", "cuda", **claimed)) == {"constraint"}
+    assert not kinds(bench.judge(tree, "3.4.1", "cuda", **claimed))
 
 
 def test_histograms_in_many_waves_give_the_same_complaints(bench, monkeypatch):
