@@ -79,6 +79,21 @@ def test_a_search_on_prepared_rows_asks_too(database, store, where):
     assert orchestrator.replay(search, database, allow_code=True, **where).identical
 
 
+def test_the_workflow_of_a_loaded_run_asks_for_each_query_that_it_keeps(database, train, tmp_path):
+    holdouts = {"h": {"path": str(database), "query": f"{ALL} LIMIT 9"}}
+    run = train(database, "y", query=ALL, holdouts=holdouts, rounds=1, out=tmp_path / "run")
+    loaded = orchestrator.load(tmp_path / "run").workflow
+    assert loaded == run.workflow
+    for function in (train, orchestrator.cv, orchestrator.prepare, orchestrator.show):
+        with pytest.raises(InputError, match=REFUSED):
+            function(workflow=loaded)
+    with pytest.raises(InputError, match="LIMIT 9"):
+        train(database, workflow=loaded, query=ALL)
+    assert train(workflow=run.workflow).cached
+    assert train(workflow=loaded, allow_code=True).cached
+    assert train(database, workflow=loaded, query=ALL, holdouts=holdouts).cached
+
+
 def test_the_commands_of_a_report_allow_the_query_that_it_shows(database, train, where, tmp_path):
     run = train(database, "y", query=f"{ALL} WHERE n < 90", rounds=1)
     orchestrator.export(run, bare := tmp_path / "bare.zip", data=False)
