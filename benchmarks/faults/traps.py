@@ -19,6 +19,7 @@ import xgboost
 
 from orchestrator.cluster.local import preload
 from orchestrator.ingest.shards import RowSet
+from orchestrator.runs.outputs import replacing
 from orchestrator.store import folder
 from orchestrator.training import matrices, retries
 from orchestrator.training import monitor as monitoring
@@ -116,14 +117,17 @@ def lay(trap, journal, name=None):
             half = len(content) // 2
             super().write(content[:half])
             self.flush()
-            write_to(self.name)
+            write_to(os.readlink(f"/proc/self/fd/{self.fileno()}"))
             if journal.has_flag("full"):
                 Path("/dev/full").write_bytes(content)
             super().write(content[half:])
             self.flush()
             return len(content)
 
-    folder.open = lambda path, mode, opener=None: Written(io.FileIO(path, mode, opener=opener))
+    def opened(file, mode, opener=None):
+        return Written(io.FileIO(file, mode, opener=opener))
+
+    folder.open = replacing.open = opened
     for method in ("write", "create"):
         _precede(folder.Folder, method, send)
     _precede(preload, "dask_setup", name_worker)
