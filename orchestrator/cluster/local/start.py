@@ -16,8 +16,9 @@ from typing import Any
 
 import dask.config
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Scheduler, SchedulerPlugin, Security
+from distributed import Client, LocalCluster, Scheduler, SchedulerPlugin
 
+from orchestrator.cluster.local.key import ClusterKey
 from orchestrator.cluster.placement import Placement
 from orchestrator.cluster.preflight.gpus import NO_EXTRA, explaining_mig
 from orchestrator.compat.dask_client import connect_client
@@ -74,7 +75,7 @@ def _local(placement: Placement, dashboard: int | None) -> Iterator[LocalCluster
         options["local_directory"] = stack.enter_context(
             scratch_folder(dask.config.get("temporary-directory", None))
         )
-        options["security"] = Security.temporary()  # while the fork server imports
+        options["security"] = ClusterKey.temporary()  # while the fork server imports
         if fork:
             wait_until_warm()
         # An interrupt only reaches the main thread. There it would orphan a half-started cluster.

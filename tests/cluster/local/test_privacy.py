@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+import tempfile
 from contextlib import suppress
 
 import psutil
@@ -60,6 +61,12 @@ def test_the_program_that_started_it_can_name_it_by_its_address(own, store):
     options = {"scheduler": own.scheduler.address, "store": store, "progress": False}
     run = orchestrator.train(table(200), "value", features=["x"], rounds=1, **options)
     assert {rank.worker for rank in run.manifest.provenance.ranks} == set(own.nthreads())
+
+
+def test_a_further_client_needs_no_temporary_file(own, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+    with connect_client(own.scheduler.address, own.security) as further:
+        assert further.submit(abs, -1).result() == 1
 
 
 def test_the_key_is_in_no_command_line_and_no_environment(own):
