@@ -15,5 +15,5 @@ class ClusterKey(Security):
     def get_connection_args(self, role: str) -> dict[str, Any]:
         by_role = _loaded.setdefault(self, {})
         if role not in by_role:
-            by_role[role] = super().get_connection_args(role)
+            by_role[role] = Security.get_connection_args(self, role)
         return dict(by_role[role])

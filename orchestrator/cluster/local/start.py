@@ -75,7 +75,8 @@ def _local(placement: Placement, dashboard: int | None) -> Iterator[LocalCluster
         options["local_directory"] = stack.enter_context(
             scratch_folder(dask.config.get("temporary-directory", None))
         )
-        options["security"] = ClusterKey.temporary()  # while the fork server imports
+        # The key is made while the fork server imports.
+        options["security"] = ClusterKey.temporary()  # type: ignore[no-untyped-call]
         if fork:
             wait_until_warm()
         # An interrupt only reaches the main thread. There it would orphan a half-started cluster.
