@@ -16,17 +16,17 @@ def grow_again(
     data: RecordedData, job: Job, finished: Booster, rounds: list[int]
 ) -> tuple[Rebuilt, list[Machine]]:
     """Grow these rounds of the `finished` model's run. Those past its end must all be there."""
-    result, recipe = data.opened.manifest.result, job.inputs.recipe
+    result = data.opened.manifest.result
     own = grafting.bare(finished, model_file.categories_of(finished))
     own = model_file.sliced(own, result.inputs.inherited_rounds, finished.num_boosted_rounds())
-    halvings = halvings_of(result)
-    etas = {round: recipe.eta_at(round) * 0.5 ** halvings.get(round, 0) for round in rounds}
-    return on_ranks(data.cluster, audit_rank, job, AuditPlan(model_file.to_bytes(own), etas))
+    plan = AuditPlan(model_file.to_bytes(own), rounds, halvings_of(result))
+    return on_ranks(data.cluster, audit_rank, job, plan)
 
 
 def halvings_of(result: Result) -> dict[int, int]:
     """Return how often `eta` was halved in each repaired round, within what the guard can do."""
-    return {each.round: min(max(each.retakes, 0), MAX_RETAKES) for each in result.repairs}
+    most = MAX_RETAKES if result.inputs.recipe.guard == "repair" else 0
+    return {each.round: min(max(each.retakes, 0), most) for each in result.repairs}
 
 
 def rebuild(
@@ -37,13 +37,11 @@ def rebuild(
     rebuilt, machines = grow_again(data, job, finished, chosen + later)
     gaps = []
     if job.inputs.recipe.guard != "off":
-        gaps.append(
-            "the guard's decisions: a round is repaired here if the manifest says that it was"
-        )
+        gaps.append("whether the guard accepts the rounds that were not repaired")
     if result.holdouts:
         gaps.append("the holdouts")
     differing = [round for round, same in rebuilt.same_trees.items() if not same]
-    false = rebuilt.false_statistics
-    facts: Facts = {f"covers, gains or weights of round(s) {spans(false)}": (false, [])}
+    false = {"covers, gains or weights": rebuilt.false_statistics, "repairs": rebuilt.false_repairs}
+    facts: Facts = {f"{what} of round(s) {spans(at)}": (at, []) for what, at in false.items()}
     checked = [f"the trees, their statistics and the metrics of round(s) {spans(chosen)}"]
     return Findings(machines, differing, rebuilt.base_score, rebuilt.metrics, facts, checked, gaps)

@@ -1,6 +1,5 @@
 """One rank's pass through a recorded run. It computes gradients and metrics as training does."""
 
-from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain
@@ -27,7 +26,7 @@ from orchestrator.training.monitor import RoundMonitor
 from orchestrator.training.objectives.evaluator import Evaluator
 from orchestrator.training.objectives.registry import fit_base_score
 from orchestrator.training.portable import guard
-from orchestrator.training.portable.gradients import GradientPairs, Gradients, RawGradients
+from orchestrator.training.portable.gradients import Gradients, RawGradients
 from orchestrator.trees.tree import Tree
 
 MOST_FLAWS = 20
@@ -184,36 +183,21 @@ class _Checker:
             margin = self._after(shard, trees)
         new = self._gradients.compute(round + 1, margin, old)
         if self._recipe.guard != "off":
-            wrongs = self._of_guard(trees, pairs, old, new, round)
+            wrongs = self._of_guard(
+                trees, guard.Step(self._plan.rounds[round], pairs, old, new), round
+            )
             flaws += [Flaw(round, None, "repair", detail) for detail in wrongs]
         proof.differing += [round] * bool(flaws)
         proof.flaws += flaws[: MOST_FLAWS - len(proof.flaws)]
         return new
 
-    def _of_guard(
-        self,
-        trees: list[Router],
-        pairs: GradientPairs,
-        old: RawGradients,
-        new: RawGradients,
-        round: int,
-    ) -> Iterator[str]:
-        """Take the guard's decisions again. Halving `eta` changes a tree's leaves and no more."""
+    def _of_guard(self, trees: list[Router], step: guard.Step, round: int) -> list[str]:
+        def tried(scale: float) -> RawGradients:
+            margin = self._after(self._train, trees, scale)
+            return self._gradients.compute(round + 1, margin, step.old)
 
-        def objection(new: RawGradients, scale: float) -> str | None:
-            mine = np.array([old.deviance, new.previous_sample_deviance])
-            before, after = self._comm.allreduce(mine).tolist()
-            scaled = [router.tree.scaled(scale) for router in trees]
-            step = guard.Step(scaled, pairs, old, new)
-            return guard.rejection(step, before, after, self._gradients, self._comm.allreduce)
-
-        if reason := objection(new, 1):
-            yield f"the guard would not have accepted the round, as {reason}"
         retakes = self._plan.retakes.get(round, 0)
-        for halvings in range(retakes):
-            scale = 2.0 ** (retakes - halvings)
-            tried = self._gradients.compute(round + 1, self._after(self._train, trees, scale), old)
-            if (reason := objection(tried, scale)) is None:
-                yield f"eta was halved {retakes} time(s), but the guard is content with {halvings}"
-                return
-            self._proof.reasons.setdefault(round, reason)
+        wrongs, reason = guard.review(step, retakes, tried, self._gradients, self._comm.allreduce)
+        if reason:
+            self._proof.reasons[round] = reason
+        return wrongs

@@ -11,6 +11,8 @@ from orchestrator.events import Progress
 from orchestrator.exact.arrays import F64, I32
 from orchestrator.records.base import Metrics
 from orchestrator.training.job import Job
+from orchestrator.training.portable import guard
+from orchestrator.training.portable.gradients import GradientPairs, RawGradients
 from orchestrator.training.portable.loading import loaded
 from orchestrator.training.portable.rank import PortableRank, round_threads
 from orchestrator.trees import model_file
@@ -22,11 +24,10 @@ from orchestrator.trees.tree import Tree, cover_tolerance
 class AuditPlan:
     model: bytes
     """The recorded model as `grafting.bare` gives it, without the rounds of a parent."""
-    etas: dict[int, float]
-    """The rounds to rebuild, ascending, with the learning rate that each was taken with.
-
-    Those past the model's end follow it without a gap.
-    """
+    rounds: list[int]
+    """The rounds to rebuild, ascending. Those past the model's end follow it without a gap."""
+    retakes: dict[int, int]
+    """How often `eta` was halved, for each round that was repaired."""
     resume: "Rebuilt | None" = None
     """What an earlier attempt of this audit had found when it lost a worker."""
 
@@ -40,6 +41,8 @@ class Rebuilt:
     """The metrics after each of those rounds, of the trees that the manifest has digests of."""
     false_statistics: list[int] = field(default_factory=list)
     """The rounds with the same trees, but other covers, gains or weights."""
+    false_repairs: list[int] = field(default_factory=list)
+    """The rounds in which the guard would have taken another `eta`."""
     later: list[list[Tree]] = field(default_factory=list)
     """The rounds past the model's end, as far as they give the recorded digests."""
 
@@ -55,45 +58,69 @@ class _Auditor(PortableRank):
         recorded = self._configured(model_file.load(plan.model))
         rebuilt, in_model = plan.resume or Rebuilt(self._base_score), recorded.num_boosted_rounds()
         self._follow(recorded)  # margins only move forward, so all rounds together make one pass
-        for round, eta in plan.etas.items():
+        for round in plan.rounds:
             if round in rebuilt.same_trees:
                 continue
             # The later rounds rest on each other, so another attempt must begin with the first.
             if self._monitor.synchronise() and round <= in_model:
                 self._monitor.keep(rebuilt)
+            old, retakes = self._before(round), plan.retakes.get(round, 0)
+            pairs = self._gradients.quantise(old, self._comm.allreduce)
+            booster = recorded
             if round < in_model:
-                self._compare(recorded, round, eta, rebuilt)
-            elif not self._extend(recorded, round, eta, rebuilt):
+                booster = self._configured(recorded[:round]) if round else self._booster
+            booster.set_param({"eta": self._recipe.eta_at(round) * 0.5**retakes})
+            self._boost(booster, round, pairs)
+            grown = Forest.of_round(booster, round)
+            if round < in_model:
+                _compare(grown.rounds[0], recorded, round, rebuilt)
+            elif not self._extend(grown, round, rebuilt):
                 break
+            if retakes and not self._was_repaired(grown.rounds[0], pairs, old, round, retakes):
+                rebuilt.false_repairs.append(round)
             scored = {name: self._metrics(name, round + 1) for name in self._evaluators}
             rebuilt.metrics[round] = scored
-            self._comm.send(Progress("Auditing", len(rebuilt.metrics), len(plan.etas)))
+            self._comm.send(Progress("Auditing", len(rebuilt.metrics), len(plan.rounds)))
         return rebuilt
 
-    def _grow_onto(self, booster: Booster, round: int, eta: float) -> Forest:
-        raw = self._gradients.compute(round, self._margins("train", round)) if round else self._now
-        pairs = self._gradients.quantise(raw, self._comm.allreduce)
-        booster.set_param({"eta": eta})
-        self._boost(booster, round, pairs)
-        return Forest.of_round(booster, round)
+    def _before(self, round: int) -> RawGradients:
+        return self._gradients.compute(round, self._margins("train", round)) if round else self._now
 
-    def _compare(self, recorded: Booster, round: int, eta: float, rebuilt: Rebuilt) -> None:
-        before = self._configured(recorded[:round]) if round else self._booster
-        (ours,) = self._grow_onto(before, round, eta).rounds
-        (theirs,) = Forest.of_round(recorded, round).rounds
-        same = list(map(Tree.meaning, ours)) == list(map(Tree.meaning, theirs))
-        rebuilt.same_trees[round] = same
-        if same and not same_statistics(ours, theirs):
-            rebuilt.false_statistics.append(round)
-
-    def _extend(self, recorded: Booster, round: int, eta: float, rebuilt: Rebuilt) -> bool:
-        """Add a round past the best one to the model. Return whether it has the recorded digest."""
+    def _extend(self, grown: Forest, round: int, rebuilt: Rebuilt) -> bool:
+        """Note a round past the best one. Return whether it has the recorded digest."""
         assert self._job.expected is not None
         previous, wanted = self._job.expected[round - 1 : round + 1]
-        forest = self._grow_onto(recorded, round, eta)
-        rebuilt.same_trees[round] = same = forest.digests(previous) == [wanted]
-        rebuilt.later.extend(forest.rounds if same else ())
+        rebuilt.same_trees[round] = same = grown.digests(previous) == [wanted]
+        if same:
+            rebuilt.later.extend(grown.rounds)
         return same
+
+    def _was_repaired(
+        self, trees: list[Tree], pairs: GradientPairs, old: RawGradients, round: int, retakes: int
+    ) -> bool:
+        """Tell whether the guard halves `eta` just that often. Or else any round could be muted."""
+        leaves = np.empty((len(trees), len(old.margin)), np.int32)
+        for block, rows in self._shard.stored():
+            leaves[:, block] = [tree.route(rows.features) for tree in trees]
+
+        def tried(scale: float) -> RawGradients:
+            margin = old.margin.copy()
+            for tree, found in zip(trees, leaves, strict=True):
+                with np.errstate(over="ignore", invalid="ignore"):
+                    margin[:, tree.outputs] += tree.scaled(scale).values[found]
+            return self._gradients.compute(round + 1, margin, old)
+
+        step = guard.Step(trees, pairs, old, tried(1))
+        wrongs, _ = guard.review(step, retakes, tried, self._gradients, self._comm.allreduce)
+        return not wrongs
+
+
+def _compare(grown: list[Tree], recorded: Booster, round: int, rebuilt: Rebuilt) -> None:
+    (claimed,) = Forest.of_round(recorded, round).rounds
+    same = list(map(Tree.meaning, grown)) == list(map(Tree.meaning, claimed))
+    rebuilt.same_trees[round] = same
+    if same and not same_statistics(grown, claimed):
+        rebuilt.false_statistics.append(round)
 
 
 def same_statistics(true: Iterable[Tree], claimed: Iterable[Tree]) -> bool:

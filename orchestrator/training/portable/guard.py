@@ -5,6 +5,7 @@ Every decision rests on exact sums or on the trees, so all ranks reach the same 
 
 import ctypes
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +61,39 @@ def rejection(
     for label in may_have_risen(old, new):
         reason = reason or _rise(step, label, gradients, allreduce)
     return reason
+
+
+def review(
+    step: Step,
+    retakes: int,
+    tried: Callable[[float], RawGradients],
+    gradients: Gradients,
+    allreduce: Allreduce,
+) -> tuple[list[str], str | None]:
+    """Take a recorded round's decisions again. Return what is wrong, and why it was first rejected.
+
+    Halving `eta` changes the leaves and no more. `tried` gives the gradients after the round's
+    trees, with their leaves multiplied by its argument.
+    """
+
+    def objection(new: RawGradients, scale: float) -> str | None:
+        mine = np.array([step.old.deviance, new.previous_sample_deviance])
+        before, after = allreduce(mine).tolist()
+        scaled = step._replace(trees=[tree.scaled(scale) for tree in step.trees], new=new)
+        return rejection(scaled, before, after, gradients, allreduce)
+
+    wrongs, first = [], None
+    if reason := objection(step.new, 1):
+        wrongs.append(f"the guard would not have accepted the round, as {reason}")
+    for halvings in range(retakes):
+        scale = 2.0 ** (retakes - halvings)
+        if (reason := objection(tried(scale), scale)) is None:
+            wrongs.append(
+                f"eta was halved {retakes} time(s), but the guard is content with {halvings}"
+            )
+            break
+        first = first or reason
+    return wrongs, first
 
 
 def may_have_risen(old: list[float], new: list[float]) -> list[int]:

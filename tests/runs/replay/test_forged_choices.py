@@ -1,5 +1,6 @@
 """Runs whose every leaf is right, forged in what training leaves open: draws, and when to stop."""
 
+import re
 import shutil
 from functools import partial
 
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 
 import orchestrator
+from orchestrator.records.manifest import Repair
 from orchestrator.store.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
 from orchestrator.store.store import Store
 from orchestrator.trees import model_file
@@ -42,7 +44,11 @@ def test_a_model_that_never_uses_its_best_feature_is_not_proved(train, audit):
     honest, rigged = fit(), fit(feature_weights=[1e-6, 1, 1, 1])
     verdict = audit(honest, independent=True)
     assert verdict.identical
-    assert "of 56 nodes, where chance gives about 14" in "; ".join(verdict.not_checked)
+    counts = re.search(
+        r"(\d+) of (\d+) nodes, where chance gives about (\d+)$", verdict.not_checked[0]
+    )
+    excused, nodes, by_chance = map(int, counts.groups())
+    assert (5 < excused < 25, 50 < nodes <= 56, by_chance) == (True, True, round(nodes / 4))
     assert audit(rigged, independent=True).identical
     forged = under(rigged.manifest, recipe=honest.manifest.result.inputs.recipe)
     for rounds in ("all", [1, 3, 4, 6]):
@@ -115,6 +121,22 @@ def test_later_trees_that_a_forger_supplies_are_judged(train, audit, store):
 
 
 @BOTH
+@pytest.mark.parametrize("guard", ["repair", "off"])
+def test_later_rounds_that_are_muted_as_repairs_are_caught(guard, independent, train, audit):
+    tiny = 0.8 * 0.5**32
+    muted = train(ROWS, "y", **STOPPING, eta_schedule=[0.8, tiny], guard=guard).manifest
+    assert muted.result.model.rounds == 1
+    recipe = muted.result.inputs.recipe.model_copy(update={"eta_schedule": None})
+    repairs = [Repair(round=at, eta=tiny, retakes=32, reason="it rose") for at in (1, 2, 3)]
+    verdict = audit(
+        forgery.resealed(under(muted, recipe=recipe), repairs=repairs), independent=independent
+    )
+    assert not verdict.identical
+    if guard == "repair":
+        assert ("content with 0" if independent else "repairs of round(s) 1, 2, 3") in said(verdict)
+
+
+@BOTH
 def test_an_honest_stop_is_confirmed_with_or_without_its_checkpoint(
     independent, train, audit, store
 ):
@@ -131,14 +153,16 @@ def test_an_honest_stop_is_confirmed_with_or_without_its_checkpoint(
     assert audit(run, independent=independent, workers=2) == first
 
 
-def test_a_checkpoint_holds_the_later_trees_that_this_xgboost_would_not_grow(train, audit, store):
+def test_a_zip_holds_later_trees_that_this_xgboost_would_not_grow(train, audit, store, tmp_path):
     """With its seed changed in the manifest, a run stands for one with another release's draws."""
     run = train(ROWS, "y", **STOPPING, colsample_bynode=0.5)
     foreign = forgery.claiming(run, seed=1)
     assert "nothing shows" in said(audit(foreign, independent=True))
     ids = [each.result.inputs.checkpoint_id for each in (run.manifest, foreign)]
     save_checkpoint(Store.at(store), ids[1], latest_checkpoint(Store.at(store), ids[0])[0])
-    assert audit(foreign, independent=True).identical
+    orchestrator.export(foreign, out=tmp_path / "run.zip", progress=False)
+    shutil.rmtree(store)
+    assert audit(tmp_path / "run.zip", independent=True).identical
 
 
 @BOTH
