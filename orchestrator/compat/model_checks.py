@@ -36,6 +36,9 @@ _MAX_CATEGORY_BITS = 2**35
 """XGBoost gives each categorical split a bit for every code up to its largest."""
 _NONE = 2**31 - 1
 """The parent of a root, and the feature of a node that pruning has deleted."""
+_VERSION = re.compile(rb"version\[#L\0{7}\x03i(.)i(.)i(.)\}\Z", re.DOTALL)
+_UNSIGNED = {12: np.uint16, 14: np.uint32, 16: np.uint64}
+"""By their `type`, the integer categories that a .ubj file stores as signed."""
 _NUMBER = r"-?\d{1,17}(\.\d{1,22})?([eE][-+]?\d{1,3})?"
 _NUMBERS = re.compile(rf"{_NUMBER}|[\[(]{_NUMBER}(, ?{_NUMBER})*,?[\])]", re.ASCII)
 _BY_NODE = {
@@ -73,6 +76,12 @@ class SoundModel:
 def is_text(content: bytes) -> bool:
     """Tell JSON from its binary form, in which a letter follows the first brace."""
     return not content[1:2].isalpha()
+
+
+def writer_of(content: bytes) -> tuple[int, ...] | None:
+    """Return the version of XGBoost with which a .ubj file ends."""
+    found = _VERSION.search(content[-32:])
+    return tuple(map(ord, found.groups())) if found else None
 
 
 def document_of(content: bytes) -> Any:
@@ -236,7 +245,8 @@ def _words(column: Document) -> tuple[list[Any], list[Any]]:
 
 
 def _integers(column: Document) -> list[Any]:
-    return list(_array(column, "values", np.int64).tolist())
+    values = _array(column, "values", np.int64)
+    return list(values.astype(_UNSIGNED.get(column["type"], np.int64)).tolist())
 
 
 def _array(section: Document, name: str, dtype: type[np.generic]) -> Column:

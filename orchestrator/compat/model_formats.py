@@ -5,32 +5,24 @@ objectives, and silently drops DART's weights. The trees themselves have not cha
 """
 
 import json
-import re
 from itertools import pairwise
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
 import xgboost
-from xgboost import DMatrix
+from xgboost import Booster, DMatrix
 
 from orchestrator.compat import model_checks, ubjson
 from orchestrator.compat.xgboost_versions import INSTALLED, NEWEST, PLAIN_OBJECTIVE
-from orchestrator.errors import InternalError
+from orchestrator.errors import InputError, InternalError
 
-_VERSION = re.compile(rb"version\[#L\0{7}\x03i(.)i(.)i(.)\}\Z", re.DOTALL)
 _DROPPED_SETTINGS = {
     "reg_loss_param": {"scale_pos_weight": "1"},
     "poisson_regression_param": {"max_delta_step": "0.7"},
 }
 """3.5 leaves these out of some objectives. Older ones need them, though no prediction does."""
 PLAIN_OBJECTIVE_SECTION = {"name": PLAIN_OBJECTIVE} | _DROPPED_SETTINGS
-
-
-def writer_of(content: bytes) -> tuple[int, ...]:
-    """Return the version of XGBoost that a .ubj file names, or else the installed one's."""
-    found = _VERSION.search(content[-32:])
-    return tuple(map(ord, found.groups())) if found else INSTALLED
 
 
 def with_objective(content: bytes, objective: dict[str, Any], base_score: str) -> bytes:
@@ -52,7 +44,7 @@ def with_objective(content: bytes, objective: dict[str, Any], base_score: str) -
 
 def readable(content: bytes) -> bytes:
     """Return the model in a form that the installed XGBoost reads truly, or raise ValueError."""
-    writer = writer_of(content)[:2]
+    writer = (model_checks.writer_of(content) or INSTALLED)[:2]
     if writer <= INSTALLED:
         return content
     if writer > NEWEST:
@@ -60,9 +52,28 @@ def readable(content: bytes) -> bytes:
     document = ubjson.loads(content)
     learner = document["learner"]
     learner["objective"] = _DROPPED_SETTINGS | learner["objective"]
-    _sign_categories(learner["gradient_booster"]["model"]["cats"])
+    if stored := model_checks.model_of(document).get("cats"):
+        _sign_categories(stored)
     learner["gradient_booster"] = _with_dart_weights(learner["gradient_booster"])
     return ubjson.dumps(document)
+
+
+def refuse_lossy_saves(booster: Booster, content: bytes) -> None:
+    """Keep XGBoost 3.2 from saving vector leaves below categorical splits, which it would drop.
+
+    It cannot grow such trees, but it loads those of a later release, and predicts rightly.
+    """
+
+    def refuse(*arguments: Any, **options: Any) -> NoReturn:
+        raise InputError(
+            f"XGBoost {xgboost.__version__} can predict with vector leaves and categories, but it "
+            "cannot save or change such a model. Install XGBoost 3.3 or later."
+        )
+
+    if INSTALLED < (3, 3) and b"leaf_weights" in content:
+        trees = model_checks.model_of(model_checks.document_of(content))["trees"]
+        if any("leaf_weights" in tree and len(tree["categories"]) for tree in trees):
+            vars(booster).update(dict.fromkeys(("save_raw", "save_model", "__getstate__"), refuse))
 
 
 def _sign_categories(stored: dict[str, Any]) -> None:

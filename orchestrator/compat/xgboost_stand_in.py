@@ -7,42 +7,21 @@ does those two steps itself. What it saves names the real objective.
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from xgboost import Booster, DMatrix
 from xgboost.core import XGBoostError
 
 from orchestrator.compat import model_checks, model_formats, ubjson
+from orchestrator.compat.start_margins import EXPECTILE_GAP, F32, start_margins
 from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES, PLAIN_OBJECTIVE, lack_of
 
-F32 = NDArray[np.float32]
-_GAP = np.float32(1e-6)
 _LOWEST, _HIGHEST = np.float32(-1 + 2.0**-24), np.finfo(np.float32).max
 _OWN_SETTINGS = ("objective", "base_score", "eval_metric", *model_checks.LEVEL_SECTIONS)
 _NOT_VALUES = ("output_margin", "pred_leaf", "pred_contribs", "pred_interactions")
-
-
-def start_margins(objective: str, base_score: Sequence[float]) -> list[float]:
-    """Return the margins that XGBoost derives from the `base_score` of one of its later objectives.
-
-    It rounds each step to float32, as this does. Its C library may differ in the last bit.
-    """
-
-    def rounded(function: np.ufunc, values: F32) -> F32:
-        result: F32 = function(values.astype(np.float64)).astype(np.float32)
-        return result
-
-    scores = np.array(base_score, np.float32)
-    with np.errstate(all="ignore"):
-        if objective == "reg:squaredlog1perror":
-            return list(rounded(np.log1p, scores).tolist())
-        gaps = np.maximum(np.diff(scores) - _GAP, _GAP)
-        steps = gaps + rounded(np.log, -rounded(np.expm1, -gaps))
-    return [*scores[:1].tolist(), *steps.tolist()]
 
 
 def names_a_lacked_objective(content: bytes) -> bool:
@@ -139,7 +118,9 @@ class StandInBooster(Booster):
             return np.clip(values, _LOWEST, _HIGHEST)
         if margins.ndim == 1 or self._objective["name"] != "reg:expectileerror":
             return margins
-        steps = _GAP + np.logaddexp(0, margins[:, 1:].astype(np.float64)).astype(np.float32)
+        steps = EXPECTILE_GAP + np.logaddexp(0, margins[:, 1:].astype(np.float64)).astype(
+            np.float32
+        )
         return np.cumsum(np.hstack([margins[:, :1], steps]), axis=1)
 
     def update(self, *arguments: Any, **options: Any) -> NoReturn:

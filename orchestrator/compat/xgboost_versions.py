@@ -20,7 +20,8 @@ INSTALLED = minor_release(xgboost.__version__)
 
 SAMPLER_KEEPS_STATE = INSTALLED < (3, 3)
 """Whether the column sampler is seeded once for each updater, and not in each round."""
-MISREADS_NON_ASCII = INSTALLED < (3, 3)
+READS_NON_ASCII_SINCE = (3, 4)
+MISREADS_NON_ASCII = INSTALLED < READS_NON_ASCII_SINCE
 """Whether non-ASCII categories of a pandas frame are cut at the wrong bytes."""
 SLICES_DROP_CATEGORIES = INSTALLED < (3, 4) or xgboost.__version__ == "3.4.0"
 """Whether `booster[a:b]` forgets what the codes of its categories stand for."""

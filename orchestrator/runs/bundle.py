@@ -20,6 +20,7 @@ from orchestrator.runs.signing.envelopes import signature_files
 from orchestrator.store.archive import Archive
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import MARKER, Store
+from orchestrator.trees.recorded import check_recorded
 
 STORE_IN_ZIP = "store/"
 MAX_MANIFEST_BYTES = 2**28
@@ -207,8 +208,6 @@ class Bundle:
     def of(cls, opened: Opened, store: Location | None) -> "Bundle":
         if not opened.manifest.is_sealed:
             raise DamagedError(f"{opened.name} was edited: it does not match its own digest.")
-        from orchestrator.trees.recorded import check_recorded  # a cached run needs no XGBoost
-
         content, name = opened.hashed_model(store)
         check_recorded(opened.manifest.result, content, name)
         return cls(opened.manifest, content).with_files_beside(opened)

@@ -11,10 +11,9 @@ from orchestrator.errors import DamagedError, InputError, StoreError
 from orchestrator.records.base import canonical_json, sha256
 from orchestrator.records.lineage import Origin
 from orchestrator.records.locations import Location, absolute, is_url
-from orchestrator.records.manifest import Inputs, Manifest
+from orchestrator.records.manifest import Inputs, Manifest, Result
 from orchestrator.records.schema import Bins, Dataset
 from orchestrator.store import access, layout, run_claims
-from orchestrator.store.checkpoints import Check
 from orchestrator.store.folder import Folder
 
 DEFAULT_STORE = ".orchestrator"
@@ -161,7 +160,11 @@ class Store(Folder):
         return sorted(found, key=lambda manifest: manifest.provenance.finished)
 
     def finished(
-        self, run: str, *, or_elsewhere: bool = False, check: Check | None = None
+        self,
+        run: str,
+        *,
+        or_elsewhere: bool = False,
+        check: Callable[[Result, bytes, str], object] | None = None,
     ) -> tuple[Manifest, bytes] | None:
         """Return the manifest and model of the invocation that computed a run, if both are sound.
 
@@ -173,6 +176,6 @@ class Store(Folder):
                 with suppress(DamagedError):
                     model = self.model(manifest.result.model.sha256)
                     if check:
-                        check(model, f"The model of run {run[:12]} in {self}")
+                        check(manifest.result, model, f"The model of run {run[:12]} in {self}")
                     return manifest, model
         return None

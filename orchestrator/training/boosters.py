@@ -8,8 +8,9 @@ import numpy as np
 import xgboost
 from xgboost import Booster, DMatrix
 
+from orchestrator.compat.start_margins import start_margins
 from orchestrator.compat.xgboost_booster import device_of, with_no_trees
-from orchestrator.compat.xgboost_stand_in import StandInBooster, start_margins
+from orchestrator.compat.xgboost_stand_in import StandInBooster
 from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES, MEDDLING_OBJECTIVES
 from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import F32

@@ -13,7 +13,7 @@ from xgboost import DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
 from orchestrator.errors import EngineFault
 from orchestrator.exact.arrays import F32, Matrix
 from orchestrator.records.schema import Bins
-from orchestrator.trees.model_file import feature_types
+from orchestrator.trees.features import feature_types
 
 if TYPE_CHECKING:  # a prediction does not wait for numba and zarr to load
     from orchestrator.ingest.shards import Rows

@@ -25,7 +25,7 @@ class NamedForest:
     @classmethod
     def of(cls, content: bytes, schema: Schema) -> "NamedForest":
         booster, names = model_file.load(content), [feature.name for feature in schema.features]
-        return cls(Forest.of(booster), names, model_file.categories_of(booster))
+        return cls(Forest.of_file(content), names, model_file.categories_of(booster))
 
     def right_categories(self, tree: Tree, node: int) -> list[str]:
         return [self.categories[tree.feature[node]][c] for c in tree.categories.get(node, ())]

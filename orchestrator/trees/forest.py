@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic_core import from_json
-from xgboost import Booster
 
 from orchestrator.compat import model_checks, ubjson
 from orchestrator.records.base import digest_of, sha256
 from orchestrator.records.schema import ClassValue, Schema
-from orchestrator.trees.model_file import sliced, to_bytes
 from orchestrator.trees.tree import Tree
+
+if TYPE_CHECKING:  # a saved run is checked without waiting for XGBoost to load
+    from xgboost import Booster
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,15 @@ class Forest:
     """DART's weight for each tree. Empty for other boosters."""
 
     @classmethod
-    def of(cls, booster: Booster) -> "Forest":
+    def of(cls, booster: "Booster") -> "Forest":
         if booster.feature_names:  # XGBoost's JSON is invalid for a name such as C:\users
-            return cls.from_document(ubjson.loads(to_bytes(booster)))
+            return cls.of_file(bytes(booster.save_raw("ubj")))
         return cls.from_document(from_json(booster.save_raw("json")))  # quickest for a small tree
+
+    @classmethod
+    def of_file(cls, content: bytes) -> "Forest":
+        """Read a .ubj file that XGBoost has just written, or that has passed the checks."""
+        return cls.from_document(ubjson.loads(content))
 
     @classmethod
     def from_document(cls, document: model_checks.Document) -> "Forest":
@@ -40,8 +47,10 @@ class Forest:
         )
 
     @classmethod
-    def of_round(cls, booster: Booster, round: int) -> "Forest":
+    def of_round(cls, booster: "Booster", round: int) -> "Forest":
         """Read one round, at a cost that does not grow with the model."""
+        from orchestrator.trees.model_file import sliced
+
         return cls.of(sliced(booster, round, round + 1))
 
     def origin(

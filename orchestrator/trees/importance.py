@@ -3,7 +3,7 @@
 from xgboost import Booster
 
 from orchestrator.records.schema import Schema
-from orchestrator.trees.model_file import stock_names
+from orchestrator.trees.features import stock_names
 
 
 def gain_shares(booster: Booster, schema: Schema) -> dict[str, float]:

@@ -1,36 +1,36 @@
 """model.ubj: a file that stock XGBoost loads, with feature names and categories of its own."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import xgboost
 from xgboost import Booster, DMatrix
 
-from orchestrator.compat import model_formats, xgboost_errors
+from orchestrator.compat import model_checks, model_formats, xgboost_errors
 from orchestrator.compat.model_checks import UnsoundModel
 from orchestrator.compat.xgboost_stand_in import StandInBooster, names_a_lacked_objective
 from orchestrator.compat.xgboost_versions import INSTALLED, SLICES_DROP_CATEGORIES
 from orchestrator.errors import InputError
 from orchestrator.records.schema import Schema
+from orchestrator.trees.features import feature_types, stock_names
 
-_FORBIDDEN = {"[": "(", "]": ")", "<": "_lt_"}
 _SIGNED_NAN = b"\xff\xc0\x00\x00"
 """The NaN that arithmetic gives on x86-64. On ARM64 it has no sign."""
 
 
-def load(content: bytes) -> Booster:
+def load(content: bytes, *, from_elsewhere: bool = False) -> Booster:
     """Return the booster in a model file, which any supported XGBoost may have written.
 
     XGBoost trusts the file, so one from outside must have passed `model_checks.checked`.
     """
-    writer = model_formats.writer_of(content)
+    writer = model_checks.writer_of(content) or INSTALLED
     foreign = writer[:2] != INSTALLED
     try:
         with xgboost.config_context(verbosity=0):
             content = model_formats.readable(content)
             booster = StandInBooster() if names_a_lacked_objective(content) else Booster()
             booster.load_model(bytearray(content))
-            if foreign:  # some kinds of model load, and fail only when they predict
+            if (
+                foreign or from_elsewhere
+            ):  # some kinds of model load, and fail only when they predict
                 row = DMatrix(np.zeros((1, booster.num_features()), np.float32), nthread=1)
                 booster.predict(row, validate_features=False)
     except (ValueError, KeyError) as error:
@@ -42,6 +42,7 @@ def load(content: bytes) -> Booster:
             f"The model was written by XGBoost {version}, and XGBoost {xgboost.__version__} cannot "
             f"use it: {xgboost_errors.gist(error)}. Install xgboost=={version}."
         ) from None
+    model_formats.refuse_lossy_saves(booster, content)
     return booster
 
 
@@ -50,31 +51,17 @@ def to_bytes(booster: Booster) -> bytes:
 
 
 def sliced(booster: Booster, start: int, stop: int) -> Booster:
-    """Return the rounds from `start` to before `stop`, as a new booster."""
+    """Return the rounds from `start` to before `stop`, as a new booster that works on codes."""
     with xgboost.config_context(verbosity=0):  # 3.5 calls some objectives deprecated in each copy
-        part = booster[start:stop]
+        return booster[start:stop]
+
+
+def first_rounds(booster: Booster, rounds: int) -> Booster:
+    """Return the first rounds of a finished model, with its categories."""
+    part = sliced(booster, 0, rounds)
     if SLICES_DROP_CATEGORIES and not booster.get_categories().empty():
         return load(model_formats.with_categories_of(to_bytes(part), to_bytes(booster)))
     return part
-
-
-def feature_types(categories: Sequence[Sequence[str]]) -> list[str]:
-    """Return XGBoost's feature types. A text column that is always missing counts as a number."""
-    return ["c" if words else "float" for words in categories]
-
-
-def stock_names(schema: Schema) -> list[str]:
-    """Return the feature names without the characters that XGBoost forbids, and still distinct."""
-    names = [feature.name for feature in schema.features]
-    taken = set(names)
-    for at, name in enumerate(names):
-        allowed = name.translate(str.maketrans(_FORBIDDEN))
-        if allowed != name:
-            while allowed in taken:
-                allowed += "_"
-            names[at] = allowed
-            taken.add(allowed)
-    return names
 
 
 def finish(trained: Booster, schema: Schema, categories: list[list[str]]) -> bytes:

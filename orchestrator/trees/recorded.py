@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.compat import model_checks, model_formats
+from orchestrator.compat import model_checks, start_margins
 from orchestrator.compat.model_checks import Document, Nodes, SoundModel
-from orchestrator.compat.xgboost_versions import minor_release
 from orchestrator.errors import DamagedError
 from orchestrator.records.manifest import Result
 from orchestrator.records.recipe import output_count, output_levels
-from orchestrator.trees import model_file
+from orchestrator.trees.features import feature_types, stock_names
 from orchestrator.trees.forest import Forest
 from orchestrator.trees.tree import cover_tolerance
 
@@ -32,7 +31,7 @@ def check_recorded(result: Result, content: bytes, where: str) -> None:
 def mismatch(result: Result, content: bytes, where: str) -> str | None:
     """Say how a model file differs from `result`. Raises UnsoundModel if it is no model."""
     model = model_checks.checked(content, where)
-    has_version = model_formats.writer_of(content) == tuple(model.document["version"])
+    has_version = model_checks.writer_of(content) == tuple(model.document["version"])
     members = model_checks.model_of(model.document)
     if not (has_version and "cats" in members and "iteration_indptr" in members):
         return "the file is not in the form that XGBoost saves"
@@ -42,13 +41,16 @@ def mismatch(result: Result, content: bytes, where: str) -> str | None:
         return "the file has categories that are not text"
     categories = categories or [[] for _ in result.inputs.dataset.layout.features]
     forest = Forest.from_document(model.document)
-    fields = _fixed_fields(result, model, forest, categories)
-    wrong = [name for name, (found, allowed) in fields.items() if found != allowed]
-    return (
-        _in_digests(result, forest, categories)
-        or (f"the file has other {', '.join(wrong)} than the run" if wrong else None)
-        or next(_in_nodes(result, model), None)
-    )
+    if problem := _in_digests(result, forest, categories):
+        return problem
+    try:
+        fields = _fixed_fields(result, model, forest, categories)
+        wrong = ", ".join(name for name, (found, allowed) in fields.items() if found != allowed)
+        if wrong:
+            return f"the file and the manifest disagree on the {wrong}"
+        return next(_in_nodes(result, model), None)
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return "the manifest's recipe lacks a parameter, or has one of the wrong type"
 
 
 def _in_digests(result: Result, forest: Forest, categories: list[list[str]]) -> str | None:
@@ -69,15 +71,16 @@ def _fixed_fields(
     result: Result, model: SoundModel, forest: Forest, categories: list[list[str]]
 ) -> dict[str, tuple[Any, Any]]:
     """Return for each field outside the trees what the file has, and the one value allowed."""
-    params, schema = result.inputs.recipe.params, result.inputs.dataset.layout
+    recipe, schema = result.inputs.recipe, result.inputs.dataset.layout
+    params = recipe.params
     learner, trees = model.document["learner"], model_checks.model_of(model.document)
     shape, classes = learner["learner_model_param"], params.get("num_class", 0)
     sizes = len(schema.features), classes, 1 if classes else output_count(params)
     copies = trees["gbtree_model_param"].get("num_parallel_tree")
     fields: dict[str, tuple[Any, Any]] = {
         "attributes": (learner.get("attributes"), {}),  # best_iteration would cut the model short
-        "feature names": (learner.get("feature_names"), model_file.stock_names(schema)),
-        "feature types": (learner.get("feature_types"), model_file.feature_types(categories)),
+        "feature names": (learner.get("feature_names"), stock_names(schema)),
+        "feature types": (learner.get("feature_types"), feature_types(categories)),
         "numbers of features and outputs": (
             [shape.get(f"num_{name}") for name in ("feature", "class", "target")],
             list(map(str, sizes)),
@@ -89,11 +92,15 @@ def _fixed_fields(
         "objective": (forest.objective, params["objective"]),
         "levels": (model.levels, np.array(output_levels(params), np.float32).tolist()),
         "base_score": (forest.base_score, result.model.base_score),
+        "start_margin": (
+            start_margins.follow_from(result.model.start_margin, recipe, forest.base_score),
+            True,
+        ),
         "num_parallel_tree": (copies, str(params["num_parallel_tree"])),
     }
     if forest.weights:  # the recorded XGBoost might not find them where another keeps them
-        found = "dart", tuple(model.document["version"][:2])
-        fields["tree weights"] = found, (params["booster"], minor_release(result.inputs.xgboost))
+        found = "dart", list(map(str, model.document["version"][:2]))
+        fields["tree weights"] = found, (params["booster"], result.inputs.xgboost.split(".")[:2])
     return fields
 
 

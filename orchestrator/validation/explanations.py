@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse
-from xgboost import Booster
 
 from orchestrator.exact import order, sums
 from orchestrator.exact.arrays import F32, F64, Matrix
@@ -31,11 +30,11 @@ _MOST_CELLS = 2**26
 _BLOCK_CELLS = 2**22
 
 
-def sample_rows(booster: Booster, outputs: int) -> int:
+def sample_rows(forest: Forest, features: int, outputs: int) -> int:
     """Return about how many rows to explain. It follows from the model alone."""
-    leaves = [len(tree.left) // 2 + 1 for trees in Forest.of(booster).rounds for tree in trees]
+    leaves = [len(tree.left) // 2 + 1 for trees in forest.rounds for tree in trees]
     steps = sum(count * count.bit_length() ** 2 for count in leaves)
-    fitting = min(_MOST_STEPS // max(steps, 1), _MOST_CELLS // (booster.num_features() * outputs))
+    fitting = min(_MOST_STEPS // max(steps, 1), _MOST_CELLS // (features * outputs))
     return min(max(fitting, _LEAST_ROWS), _MOST_ROWS)
 
 

@@ -11,6 +11,7 @@ from orchestrator import Regressor
 from orchestrator.compat import model_checks, ubjson
 from orchestrator.compat.model_checks import MAX_DEPTH, UnsoundModel
 from orchestrator.compat.xgboost_versions import MISREADS_NON_ASCII, SLICES_DROP_CATEGORIES
+from orchestrator.runs.lineage.external_models import ExternalModel
 from orchestrator.trees import model_file
 
 pytestmark = pytest.mark.contract
@@ -97,7 +98,7 @@ def test_a_key_that_json_repeats_is_refused():
 def test_a_slice_keeps_its_categories():
     booster = stock(X[["a"]].assign(size=pd.Categorical(RANDOM.choice(["s", "m"], 400))))
     assert booster[:2].get_categories().empty() == SLICES_DROP_CATEGORIES
-    assert model_file.categories_of(model_file.sliced(booster, 0, 2)) == [[], ["m", "s"]]
+    assert model_file.categories_of(model_file.first_rounds(booster, 2)) == [[], ["m", "s"]]
 
 
 @pytest.mark.parametrize("words", [["Bern", "café"], ["Genève", "Ins", "Zug"]])
@@ -110,3 +111,24 @@ def test_categories_that_xgboost_has_garbled_are_refused(words):
     else:
         found = loaded(booster.save_raw()).predict(rows)
         assert np.array_equal(found, booster.inplace_predict(rows))
+
+
+@pytest.mark.parametrize("form", ["ubj", "json"])
+def test_unsigned_categories_keep_their_values(form):
+    rows = X[["a"]].assign(zip=pd.Categorical(RANDOM.choice([7, 40_000, 60_000], 400)))
+    booster = stock(rows)
+    content = bytes(booster.save_raw(form))
+    document = model_checks.document_of(content)
+    column = model_checks.model_of(document)["cats"]["enc"][1]
+    column["type"] = 12  # as XGBoost 3.4 stores uint16
+    if form == "ubj":
+        column["values"] = column["values"].astype(np.int16)
+    content = ubjson.dumps(document) if form == "ubj" else json.dumps(document).encode()
+    assert np.array_equal(loaded(content).predict(rows), booster.inplace_predict(rows))
+
+
+def test_a_model_that_loads_and_cannot_predict_is_bad_input():
+    document = ubjson.loads(bytes(stock(base_score=5).save_raw()))
+    document["learner"]["objective"]["name"] = "binary:logistic"
+    with pytest.raises(UnsoundModel, match="is no sound model"):
+        ExternalModel.of(ubjson.dumps(document), "The model")

@@ -10,10 +10,12 @@ import pytest
 import xgboost
 
 import orchestrator
-from orchestrator.compat.xgboost_versions import NEWEST, OLDEST, minor_release
+from orchestrator.compat.xgboost_versions import INSTALLED, NEWEST, OLDEST, minor_release
 from orchestrator.errors import InputError
 from orchestrator.runs.replay.verify import model_problems
 from orchestrator.trees import model_file
+from orchestrator.trees.comparing import NamedForest
+from orchestrator.trees.forest import Forest
 from tests.fixtures.model_kinds import ROWS
 from tests.generated import FEATURES
 
@@ -65,3 +67,16 @@ def test_a_model_from_the_future_is_refused_with_both_versions():
     content = (MODELS / "xgboost-3.5.0/squared/model.ubj").read_bytes()
     with pytest.raises(InputError, match=f"XGBoost 3.99.0, and XGBoost {xgboost.__version__} "):
         model_file.load(content.replace(b"i\x03i\x05i\x00}", b"i\x03i\x63i\x00}"))
+
+
+def test_vector_leaves_with_categories_are_never_saved_without_them(tmp_path):
+    folder = MODELS / "xgboost-3.4.1/vector-categories"
+    run, content = orchestrator.load(folder), (folder / "model.ubj").read_bytes()
+    named = NamedForest.of(content, run.manifest.result.inputs.dataset.layout)
+    assert max(len(trees[0].categories) for trees in named.forest.rounds) > 1
+    assert len(run.predict(FRAME, iteration_range=(0, 2))) == len(FRAME)
+    if INSTALLED < (3, 3):
+        with pytest.raises(InputError, match="cannot save or change such a model"):
+            run.booster.save_model(tmp_path / "model.ubj")
+    else:
+        assert Forest.of(run.booster).digests("00") == named.forest.digests("00")

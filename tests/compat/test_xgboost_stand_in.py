@@ -7,7 +7,8 @@ import pytest
 import xgboost
 
 from orchestrator import InputError
-from orchestrator.compat.xgboost_stand_in import StandInBooster, start_margins
+from orchestrator.compat.start_margins import start_margins
+from orchestrator.compat.xgboost_stand_in import StandInBooster
 from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES
 from orchestrator.training import boosters
 from orchestrator.trees import model_file

@@ -8,8 +8,10 @@ import pytest
 import xgboost
 
 from orchestrator.compat import ubjson
+from orchestrator.compat.xgboost_versions import MISREADS_NON_ASCII
 from orchestrator.records.schema import Column, Schema
 from orchestrator.trees import model_file
+from orchestrator.trees.features import stock_names
 
 pytestmark = pytest.mark.exactness
 
@@ -38,9 +40,9 @@ def as_arrow(words, order):
 PUNCTUATED = [" ", '"cats":{', "a\\1", "b\nc"]
 NOT_ASCII = ["ash", "cèdre", "zelkova", "杉", "🌲"]
 MISREAD = pytest.mark.xfail(
-    xgboost.__version__.startswith("3.2."),
-    reason="XGBoost 3.2 cuts the UTF-8 bytes of pandas categories at their character counts",
-    raises=AssertionError,
+    MISREADS_NON_ASCII,
+    reason="XGBoost before 3.4 cuts the UTF-8 bytes of pandas categories at their character counts",
+    raises=(AssertionError, xgboost.core.XGBoostError),
     strict=True,
 )
 
@@ -74,7 +76,7 @@ def test_the_file_holds_nothing_of_the_training_process():
 
 def test_names_lose_what_xgboost_forbids_and_stay_distinct():
     names = dict.fromkeys(["a[0]", "a(0)", "a(0]", "x<1"], "number")
-    assert model_file.stock_names(schema(**names)) == ["a(0)_", "a(0)", "a(0)__", "x_lt_1"]
+    assert stock_names(schema(**names)) == ["a(0)_", "a(0)", "a(0)__", "x_lt_1"]
 
 
 def with_leaves(booster, bits):

@@ -67,7 +67,7 @@ class FittedModel:
         booster, attributes = external.booster, external.attributes
         best = attributes.get("best_iteration", "")  # XGBoost's estimators predict up to it
         if best.isdecimal() and int(best) + 1 < booster.num_boosted_rounds():
-            booster = model_file.sliced(booster, 0, int(best) + 1)
+            booster = model_file.first_rounds(booster, int(best) + 1)
         booster.set_attr(**{ATTRIBUTE: attributes.get(ATTRIBUTE)})  # for a run that continues it
         encoding = external.encoding or _encoding_of(external, reading)
         start = boosters.start_margin(external.params, external.base_score)

@@ -13,18 +13,20 @@ from xgboost import Booster
 
 from orchestrator.compat import model_checks, model_formats, ubjson, xgboost_errors
 from orchestrator.compat.model_checks import UnsoundModel
+from orchestrator.compat.xgboost_versions import READS_NON_ASCII_SINCE
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.base import Record
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.schema import ClassValue, Column, Schema, sparse_name
 from orchestrator.records.workflow import Reading
-from orchestrator.trees import grafting, model_file
+from orchestrator.trees import model_file
+from orchestrator.trees.features import stock_names
 from orchestrator.trees.forest import Forest
 
 ATTRIBUTE = "orchestrator"
 """Where an estimator's `save_model` keeps the encoding."""
 GARBLING = (
-    "Before 3.3, XGBoost garbles the categories of a pandas frame that are not ASCII. Train the "
+    "Before 3.4, XGBoost garbles the categories of a pandas frame that are not ASCII. Train the "
     "model again with a later XGBoost, or with orchestrator."
 )
 
@@ -62,8 +64,12 @@ class ExternalModel:
         words = [word for word in chain(*sound.categories) if isinstance(word, bytes)]
         if not all(map(_is_utf8, words)):
             raise InputError(f"{where} has categories that are not text. {GARBLING}")
+        # They come back as text below. XGBoost 3.2 could not save some kinds of integer.
+        model_checks.model_of(sound.document).pop("cats", None)
         try:
-            booster = model_file.load(ubjson.dumps(sound.document))
+            booster = model_file.load(ubjson.dumps(sound.document), from_elsewhere=True)
+            attributes = booster.attributes()
+            booster = _with_text_categories(booster, sound.categories, where)
         except (ValueError, UnsoundModel) as error:
             raise UnsoundModel(
                 f"{where} is no sound model: {xgboost_errors.gist(error)}."
@@ -78,9 +84,8 @@ class ExternalModel:
         names = list(booster.feature_names or ())
         if names == list(map(sparse_name, range(len(names)))):
             names = []
-        attributes, booster = booster.attributes(), _with_text_categories(booster, where)
         encoding = _parsed(text, where) if (text := attributes.get(ATTRIBUTE)) else None
-        is_early = sound.document["version"] < [3, 3]
+        is_early = tuple(sound.document["version"]) < READS_NON_ASCII_SINCE
         garbled = is_early and not encoding and not all(map(bytes.isascii, words))
         return cls(booster, params, forest.base_score, names or None, attributes, encoding, garbled)
 
@@ -92,7 +97,7 @@ class ExternalModel:
 
     def check_features(self, schema: Schema) -> None:
         """Refuse a table whose features, equal in number, are not those of the model."""
-        ours, types = model_file.stock_names(schema), self.booster.feature_types
+        ours, types = stock_names(schema), self.booster.feature_types
         for at, feature in enumerate(schema.features):
             if self.names and self.names[at] != ours[at]:
                 raise InputError(
@@ -160,19 +165,20 @@ def _shaping(learner: dict[str, Any], forest: Forest) -> dict[str, Any]:
     return params
 
 
-def _with_text_categories(booster: Booster, where: str) -> Booster:
-    """Return the model with categories such as 7 spelled "7", and with no attributes."""
+def _with_text_categories(booster: Booster, own: list[list[Any]], where: str) -> Booster:
+    """Return the model with its `own` categories such as 7 spelled "7", and with no attributes."""
     booster.set_attr(**dict.fromkeys(booster.attributes()))
     if "c" not in (booster.feature_types or ()):
         return booster
-    if booster.get_categories().empty():
+    if not own:
         raise InputError(
             f"{where} has categories, but holds only their codes, so they cannot be matched with "
             "the data's. From 3.1, XGBoost keeps the categories of a data frame in the model."
         )
-    own = model_file.categories_of(booster)
-    words = [[unicodedata.normalize("NFC", str(word)) for word in each] for each in own]
-    bare = model_file.to_bytes(grafting.bare(booster, own))
-    spelled = model_file.load(model_formats.with_categories(bare, words))
-    spelled.feature_names, spelled.feature_types = booster.feature_names, booster.feature_types
+    texts = [[w.decode() if isinstance(w, bytes) else str(w) for w in each] for each in own]
+    words = [[unicodedata.normalize("NFC", text) for text in each] for each in texts]
+    names, types = booster.feature_names, booster.feature_types
+    booster.feature_names = booster.feature_types = None
+    spelled = model_file.load(model_formats.with_categories(model_file.to_bytes(booster), words))
+    spelled.feature_names, spelled.feature_types = names, types
     return spelled

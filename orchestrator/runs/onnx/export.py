@@ -17,7 +17,6 @@ from orchestrator.runs.onnx.inputs import NO_TIME, Input
 from orchestrator.runs.predict.predictor import Predictor
 from orchestrator.runs.predict.request import Wanted
 from orchestrator.store.folder import Folder
-from orchestrator.trees import model_file
 from orchestrator.trees.forest import Forest
 
 TOLERANCE = 1e-4
@@ -32,7 +31,7 @@ def export(
     manifest, predictor = bundle.manifest, Predictor(bundle, ignore)
     dataset, outputs = manifest.result.inputs.dataset, predictor.empty()
     inputs = model.inputs_of(dataset.layout, predictor.categories)
-    forest = Forest.of(model_file.load(bundle.model))
+    forest = Forest.of_file(bundle.model)
     converted = model.convert(manifest, forest, inputs, outputs)
     if converted.ByteSize() > _MOST_BYTES:
         raise model.refuse("a model of over 2 GiB")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Literal
 
+import numpy as np
 from xgboost import Booster
 
 from orchestrator.compat import model_checks
@@ -140,9 +141,14 @@ def _holds_its_parent(data: RecordedData, job: Job, forest: Forest) -> bool | No
         return False
     continued = stored.attach_to(job)
     assert continued.inherited is not None
-    theirs = Forest.of(model_file.load(continued.inherited))
-    return continued.origin == forest.digests(origin)[link.rounds - 1] and same_statistics(
-        chain(*theirs.rounds), chain(*forest.rounds)
+    theirs, ours = (
+        list(chain(*Forest.of_file(continued.inherited).rounds)),
+        list(chain(*forest.rounds)),
+    )
+    return (
+        continued.origin == forest.digests(origin)[link.rounds - 1]
+        and all(np.array_equal(a.nodes, b.nodes) for a, b in zip(theirs, ours, strict=False))
+        and same_statistics(theirs, ours)
     )
 
 

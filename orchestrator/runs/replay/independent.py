@@ -1,6 +1,5 @@
 """The driver's part of the independent check: what the ranks prove, and what the record implies."""
 
-import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,6 @@ from xgboost import Booster
 
 from orchestrator.compat import model_checks
 from orchestrator.compat.xgboost_growth import Growth
-from orchestrator.compat.xgboost_stand_in import start_margins
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.manifest import Result
 from orchestrator.records.recipe import Recipe, has_vector_leaves, output_count
@@ -28,9 +26,6 @@ from orchestrator.training.objectives.metrics import defined
 from orchestrator.training.portable.guard import MAX_RETAKES
 from orchestrator.trees.forest import Forest
 from orchestrator.trees.tree import Tree
-
-_LEAST_SHARE = float(np.float32(1e-6))
-"""XGBoost may keep a logistic intercept this far from 0 and 1."""
 
 
 def prove(
@@ -126,37 +121,15 @@ def _lack_of(rounds: list[int], result: Result, job: Job) -> str | None:
 
 
 def _of_model(result: Result, recipe: Recipe, forest: Forest) -> Facts:
-    """Check the shape of the run's own rounds, which `forest` has, and the margin before them."""
+    """Check the shape of the run's own rounds, which `forest` has."""
     params, starts = recipe.params, result.model.start_margin
     width, copies = len(starts) if has_vector_leaves(params) else 1, params["num_parallel_tree"]
     outputs = [(at, width) for at in range(0, len(starts), width or 1) for _ in range(copies)]
     grown = [[(tree.output, tree.values.shape[1]) for tree in trees] for trees in forest.rounds]
-    # XGBoost takes the logarithm from the C library, so the last bits are the recorded machine's.
-    follows = len(starts) == len(forest.base_score) and all(
-        any(math.isclose(start, m, rel_tol=2**-21, abs_tol=2**-21) for m in margins)
-        for start, margins in zip(starts, _margins(recipe, forest.base_score), strict=True)
-    )
     return {
-        "start_margin": (follows, True),
         "trees of each round": ([outputs] * len(grown), grown),
         "weights of the trees": (set(), set(forest.weights) - {1}),
     }
-
-
-def _margins(recipe: Recipe, scores: list[float]) -> list[list[float]]:
-    """Return for each output the margins that XGBoost's releases derive from a `base_score`."""
-    if recipe.objective.loss in ("expectile", "squaredlog1p"):
-        return [[margin] for margin in start_margins(recipe.params["objective"], scores)]
-    return [_margins_of_one(recipe, score) for score in scores]
-
-
-def _margins_of_one(recipe: Recipe, score: float) -> list[float]:
-    with np.errstate(all="ignore"):
-        if recipe.params["objective"] in ("binary:logistic", "reg:logistic"):
-            shares = np.array([score, np.clip(score, _LEAST_SHARE, 1 - _LEAST_SHARE)], np.float32)
-            return list((-np.log((1 / shares - 1).astype(np.float64))).tolist())
-        is_logged = recipe.objective.log_link or recipe.objective.task == "survival"
-        return [float(np.log(score)) if is_logged else score]
 
 
 def _of_history(result: Result, recipe: Recipe, own: list[list[Tree]], proof: Proof) -> Facts:

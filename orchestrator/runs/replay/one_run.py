@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from orchestrator.compat.model_checks import UnsoundModel, document_of
+from orchestrator.compat.model_checks import UnsoundModel
 from orchestrator.errors import EngineFault, InputError
 from orchestrator.events import Listener, Notice
 from orchestrator.records.locations import absolute, public
@@ -103,7 +103,7 @@ def _in_the_recorded_file(
         )
         return
     trees = NamedForest.of(retrained.model, replayed.inputs.dataset.layout)
-    other = first_other_cover(trees, Forest.from_document(document_of(content)))
+    other = first_other_cover(trees, Forest.of_file(content))
     if other:
         where = f"round {other.round}, at {other.path}"
         yield Change("result", f"the model file's covers are not those of the rows, from {where}")

@@ -25,6 +25,7 @@ from orchestrator.runs.replay.setup import (
 )
 from orchestrator.training.scoring import Scoring, on_all_workers
 from orchestrator.trees import model_file
+from orchestrator.trees.forest import Forest
 from orchestrator.validation import metric_choice
 from orchestrator.validation.columns import column_named, day_of
 from orchestrator.validation.drift import BUCKETS
@@ -69,7 +70,9 @@ def validate(opened: Opened, request: ReplayRequest, by: Sequence[str] | None) -
             segments=segments,
             dates=dates,
             explained=deciding,
-            sample_rows=sample_rows(booster, len(result.model.start_margin)),
+            sample_rows=sample_rows(
+                Forest.of_file(bundle.model), booster.num_features(), len(result.model.start_margin)
+            ),
         )
         figures = on_all_workers(data.cluster, validate_rank, task, sets["train"].most_ranks)
     assert figures is not None

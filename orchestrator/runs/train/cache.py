@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 from dask.system import CPU_COUNT
 
-from orchestrator.compat import model_checks
 from orchestrator.errors import InputError
 from orchestrator.events import Notice
 from orchestrator.records.lineage import SourceFile, cautions
@@ -21,6 +20,7 @@ from orchestrator.store.leases import job_lease
 from orchestrator.store.run_claims import note_name, user_name
 from orchestrator.tables.readers.fingerprints import files_of, fingerprint, records_of
 from orchestrator.tables.readers.listing import list_files
+from orchestrator.trees.recorded import check_recorded
 
 ALREADY_DONE = Notice("The store already holds this run, so nothing is trained.")
 _RULES = 2
@@ -60,7 +60,7 @@ def find(request: Request) -> Bundle | None:
         try:
             earlier = Manifest.from_json(store.read(answer["manifest"]) or b"", "")
             model = store.model(earlier.result.model.sha256)
-            model_checks.checked(model, answer["manifest"])
+            check_recorded(earlier.result, model, answer["manifest"])
         except InputError:
             return None
         stored = holds_rows_and_bins(store, earlier.result)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.compat import model_checks
 from orchestrator.compat.xgboost_versions import MISREADS_NON_ASCII
 from orchestrator.ingest.datasets import check_chunks
 from orchestrator.records.lineage import cautions
@@ -20,6 +19,7 @@ from orchestrator.store.run_claims import note_begun
 from orchestrator.store.store import Store
 from orchestrator.training.job import Job, TrainingResult
 from orchestrator.training.retries import train_job
+from orchestrator.trees.recorded import check_recorded
 
 
 def train(session: Session) -> Bundle:
@@ -71,8 +71,8 @@ def run_rounds(session: Session, plan: Plan) -> TrainingResult | Bundle:
     words = (word for vocabulary in job.bins.categories for word in vocabulary)
     if MISREADS_NON_ASCII and not all(map(str.isascii, words)):
         cluster.notify(
-            "Some categories are not ASCII, and stock XGBoost 3.2 misreads those from pandas. "
-            "Predict with orchestrator, from an Arrow table, or with a later XGBoost."
+            "Some categories are not ASCII, and stock XGBoost before 3.4 misreads those from "
+            "pandas. Predict with orchestrator, from an Arrow table, or with a later XGBoost."
         )
     if trained := session.made.unrecorded.pop(job.inputs.run_id, None):
         return trained
@@ -91,7 +91,7 @@ def _finished(store: Store, job: Job) -> Bundle | None:
     """Look for the job's run. A trial's may be a shorter one, which ends where it is pruned."""
     for end in (*(job.threshold.limits if job.threshold else ()), None):
         run = (job.ending_at(end) if end else job).inputs.run_id
-        found = store.finished(run, check=model_checks.checked)
+        found = store.finished(run, check=check_recorded)
         if found and (job.threshold and job.threshold.stops(found[0].result.history)) == end:
             return Bundle(*found)
     return None

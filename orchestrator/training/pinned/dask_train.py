@@ -46,6 +46,7 @@ from orchestrator.training.objectives.metrics import defined
 from orchestrator.training.objectives.registry import fit_base_score
 from orchestrator.training.pinned.rounds import QUERY_WEIGHTS, SeparateRounds, StockRounds
 from orchestrator.trees import model_file
+from orchestrator.trees.features import feature_types
 
 _REPORT = TypeAdapter(tuple[list[Round], Failure | None, list[int]])
 """The rounds, any failure and each rank's rows, which come back in an attribute of the booster."""
@@ -141,7 +142,7 @@ def _matrix(worker_group: WorkerGroup, job: Job, name: str, start: list[float]) 
     client, addresses = worker_group.client, worker_group.addresses
     loaded = worker_group.start(_load, (replace(job, resume=None), name, start))
     shapes = worker_group.results([client.submit(_shapes, shard) for shard in loaded])
-    types = model_file.feature_types(job.bins.categories)
+    types = feature_types(job.bins.categories)
 
     def one_partition(shard: Future[Any], address: str, shape: dict[str, Any]) -> DaskDMatrix:
         futures = {key: client.submit(itemgetter(key), shard, workers=[address]) for key in shape}

@@ -70,7 +70,7 @@ def test_classification_metrics_are_scikit_learns(runs):
 def test_stock_xgboost_and_the_predictor_give_the_same(runs, tmp_path):
     runs["flags"].save(tmp_path)
     found, stock = runs["flags"].predict(HELD), xgboost.Booster(model_file=tmp_path / "model.ubj")
-    # As codes, since XGBoost 3.2 cuts a pandas category that is not ASCII at the wrong byte.
+    # As codes, since XGBoost before 3.4 garbles a pandas category that is not ASCII.
     features = HELD[FEATURES].copy()
     for name, words in stock.get_categories(export_to_arrow=True).to_arrow():
         if words:
