@@ -2,12 +2,16 @@
 
 import json
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+import fsspec
+
 from orchestrator.compat import model_checks
-from orchestrator.errors import DamagedError, InputError, StoreError, is_outage, read_error
+from orchestrator.errors import DamagedError, InputError, StoreError, is_outage, quoted, read_error
 from orchestrator.records.base import sha256
+from orchestrator.records.consistency import consistent
 from orchestrator.records.locations import Location, absolute, is_url, join, parent, public
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import FILE
@@ -17,13 +21,12 @@ from orchestrator.runs.outputs.layout import TRAINED_BY as TRAINED_BY
 from orchestrator.runs.outputs.layout import Files, read_record
 from orchestrator.runs.outputs.replacing import replace_files
 from orchestrator.runs.signing.envelopes import signature_files
-from orchestrator.store.archive import Archive
+from orchestrator.store.archive import MAX_MANIFEST_BYTES, Archive
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import MARKER, Store
 from orchestrator.trees.recorded import check_recorded
 
 STORE_IN_ZIP = "store/"
-MAX_MANIFEST_BYTES = 2**28
 
 
 @dataclass(frozen=True)
@@ -120,7 +123,7 @@ class Opened:
     @classmethod
     def at(cls, location: Location) -> "Opened":
         found = Found.at(location)
-        manifest = Manifest.from_json(found.content, found.name)
+        manifest = consistent(Manifest.from_json(found.content, found.name), found.name)
         return cls(manifest, found.folder, found.name, found.held_in, text=found.content)
 
     def store(self, given: Location | None) -> Store:
@@ -245,9 +248,20 @@ def nearest_store(written: str, folder: Folder | None) -> Store:
     """Return the recorded store, or one of the same name that was moved along with `folder`."""
     if isinstance(folder, Archive):  # a zip does not get to name a store outside itself
         return Archive(folder.location, STORE_IN_ZIP)
+    if not _could_be_a_place(written):
+        raise InputError(f"The manifest's store {quoted(written)} cannot exist. Say where it is.")
     here = folder.location if folder else "."
     recorded = absolute(written, here)
     leaf = recorded.rstrip("/").rpartition("/")[2]
     nearby = [] if is_url(recorded) else [absolute(leaf, base) for base in (here, parent(here))]
     found = (place for place in (recorded, *nearby) if Folder(place).exists(MARKER))
     return Store.at(next(found, recorded))
+
+
+def _could_be_a_place(written: str) -> bool:
+    if is_url(written):
+        return re.split("://|::", written)[0] in {*fsspec.available_protocols(), *fsspec.registry}
+    with suppress(UnicodeError):
+        path = os.fsencode(written)
+        return b"\0" not in path and len(path) < 4000 and max(map(len, path.split(b"/"))) < 256
+    return False

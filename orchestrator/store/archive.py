@@ -24,6 +24,7 @@ from orchestrator.store.folder import Folder
 from orchestrator.store.store import Store
 
 MAX_MEMBER_BYTES = 2**31
+MAX_MANIFEST_BYTES = 2**28
 _MOST_EXPANSION = 1_000
 _lock = threading.Lock()
 
@@ -88,32 +89,23 @@ class Archive(Store):
     def _at(self, name: str, action: str) -> Any:
         raise InputError(f"Cannot {action} {self}/{name}: a bundle is only read.")
 
-    def _member(self, archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo | None:
-        try:
-            member = archive.getinfo(self.prefix + name)
-        except KeyError:
-            return None
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            # Python unpacks the other kinds whole, whatever size they claim.
-            raise DamagedError(f"{self}/{name} is not packed with deflate. Export it again.")
-        likely = max(_MOST_EXPANSION * member.compress_size, 2**20)
-        if member.file_size > min(likely, MAX_MEMBER_BYTES):
-            raise DamagedError(f"{self}/{name} is too large to be part of a bundle.")
-        return member
-
-    def read(self, name: str) -> bytes | None:
+    def read(self, name: str, most: int = MAX_MEMBER_BYTES) -> bytes | None:
         with self._zip() as archive:
-            if (member := self._member(archive, name)) is None:
+            try:
+                member = archive.getinfo(self.prefix + name)
+            except KeyError:
                 return None
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                # Python unpacks the other kinds whole, whatever size they claim.
+                raise DamagedError(f"{self}/{name} is not packed with deflate. Export it again.")
+            if member.file_size > min(max(_MOST_EXPANSION * member.compress_size, 2**20), most):
+                raise DamagedError(f"{self}/{name} is too large to be part of a bundle.")
             with archive.open(member) as file:
                 return file.read(member.file_size + 1)
 
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
-        with self._zip() as archive:
-            member = self._member(archive, name)
-            with archive.open(member) if member else io.BytesIO() as file:
-                yield file
+        yield io.BytesIO(self.read(name, MAX_MANIFEST_BYTES) or b"")
 
     def names(self) -> list[str]:
         with self._zip() as archive:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from orchestrator.errors import DamagedError, InputError
 from orchestrator.records.base import sha256
+from orchestrator.records.consistency import consistent
 from orchestrator.records.locations import absolute
 from orchestrator.records.manifest import Manifest
 from orchestrator.runs.bundle import Bundle, Opened
@@ -21,6 +22,7 @@ def stored_run(store: Store, run: str) -> Bundle:
     from orchestrator.trees.recorded import check_recorded  # it loads XGBoost
 
     manifest, model = finished
+    consistent(manifest, f"The manifest of run {run[:12]} in {store}")
     check_recorded(manifest.result, model, f"The model of run {run[:12]} in {store}")
     return Bundle(manifest, model)
 

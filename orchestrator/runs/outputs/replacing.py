@@ -4,6 +4,7 @@ import os
 import posixpath
 import random
 import secrets
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -170,7 +171,7 @@ def _tidy(folder: Folder, place: str) -> None:
 @contextmanager
 def _turn(folder: Folder) -> Iterator[bool]:
     """Wait until no other save is in the folder. Yield False if it has no locks, as in a bucket."""
-    if is_url(folder.location):
+    if is_url(folder.location) or sys.platform == "win32":
         yield False
         return
     check_out(folder.location)
@@ -178,7 +179,7 @@ def _turn(folder: Folder) -> Iterator[bool]:
     while True:
         with _writing(folder.location):
             os.makedirs(folder.location, exist_ok=True)
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o666)
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         try:
             if os.fstat(descriptor).st_nlink == 1:
                 with suppress(OSError):  # whoever may save in the folder must be able to wait

@@ -17,7 +17,10 @@ from orchestrator.runs.signing.kept import SIGNED, kept_signatures
 from orchestrator.store.store import Store
 
 CHECKPOINTS = "checkpoints/"
-_LISTABLE = re.compile(rf"(runs|models|checkpoints|{SIGNED})(/\w[\w.-]*)+")
+_LISTABLE = re.compile(
+    r"runs/{id}/{id}\.json|models/{id}\.ubj|checkpoints/{id}/[0-9]+\.zip|"
+    r"signed/{id}/[0-9a-f]+/(manifest|signatures/[\w.-]+)\.json".format(id="[0-9a-f]{64}")
+)
 
 
 def needs_lineage(manifest: Manifest) -> bool:
@@ -58,7 +61,12 @@ def _all_files(manifest: Manifest, store: Store) -> Iterator[tuple[str, bytes]]:
 def _listed_files(
     manifest: Manifest, store: Store, signature: SignatureFile
 ) -> Iterator[tuple[str, bytes]]:
-    for member, digest in (signature.predicate.files or {}).items():
+    """Yield the files that a signature lists. Anyone may have written it."""
+    listed = signature.predicate.files or {}
+    for run in (parent.manifest.result.run for parent in ancestors(store, manifest)):
+        if not any(member.startswith(f"{STORE_IN_ZIP}runs/{run}/") for member in listed):
+            raise DamagedError(f"{signature.name} leaves out the parent {run[:12]}. Remove it.")
+    for member, digest in listed.items():
         if (name := member.removeprefix(STORE_IN_ZIP)) == member:
             continue
         places = (name, _copy(manifest, digest)) if _LISTABLE.fullmatch(name) else ()

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 from orchestrator.errors import DamagedError, InputError, StoreError
 from orchestrator.records.base import sha256
 from orchestrator.records.locations import Location, is_url
-from orchestrator.records.search_manifest import FILE, SearchManifest
+from orchestrator.records.search_manifest import FILE
 from orchestrator.results.verification import Signature
 from orchestrator.runs.bundle import MANIFEST, MODEL, STORE_IN_ZIP, TRAINED_BY, Opened
 from orchestrator.runs.lineage.invocation import now
-from orchestrator.runs.outputs.layout import parsed
 from orchestrator.runs.outputs.replacing import replace_files
 from orchestrator.runs.signing.envelopes import (
     SIGNATURES,
@@ -24,7 +23,7 @@ from orchestrator.runs.signing.kept import Kept
 from orchestrator.runs.signing.keys import PrivateKey
 from orchestrator.runs.signing.lineage import keep_checkpoint, lineage_files, needs_lineage
 from orchestrator.runs.signing.signatures import listed
-from orchestrator.runs.signing.zip_contents import check_zip
+from orchestrator.runs.signing.zip_contents import check_zip, is_won_by
 from orchestrator.store.archive import Archive
 from orchestrator.store.folder import Folder
 
@@ -90,10 +89,8 @@ def _other_files(
             return None
     if trainer := run.trainer():
         files[TRAINED_BY] = trainer.to_json()
-    if search := parsed(SearchManifest, text := folder.read(FILE) or b""):
-        best = search.result.best
-        if search.provenance.manifests[best : best + 1] == [manifest.digest]:
-            files[FILE] = text
+    if is_won_by(search := folder.read(FILE) or b"", manifest):
+        files[FILE] = search
     return files
 
 

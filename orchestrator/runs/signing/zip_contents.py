@@ -16,6 +16,7 @@ from orchestrator.records.search_manifest import FILE, SearchManifest
 from orchestrator.runs.bundle import MANIFEST, MODEL, STORE_IN_ZIP, TRAINED_BY, Opened
 from orchestrator.runs.lineage.export import fixed_files
 from orchestrator.runs.lineage.parents import ancestors
+from orchestrator.runs.outputs.layout import parsed
 from orchestrator.runs.signing.envelopes import signature_files
 from orchestrator.runs.signing.lineage import CHECKPOINTS, lineage_files
 from orchestrator.store import zarr_groups
@@ -120,7 +121,7 @@ class _Comparison:
         if (search := self._zip.read(FILE)) is not None:
             if sha256(search) in self._subjects:
                 hashes[FILE] = sha256(search)
-            elif self._files is None:
+            elif self._files is None and is_won_by(search, run.manifest):
                 hashes[FILE] = sha256(search)
                 self._gaps.append(_uncovered(f"the zip's {FILE} and its other trials"))
         return hashes | {MODEL: run.manifest.result.model.sha256}
@@ -158,6 +159,13 @@ class _Comparison:
         for name in sorted(self._names - allowed):
             if name not in folders or self._zip.read(name):
                 yield f"{quoted(name, 200)} is not a file that was signed"
+
+
+def is_won_by(text: bytes, run: Manifest) -> bool:
+    """Return whether a file is the manifest of a search that has this run as its winner."""
+    if (search := parsed(SearchManifest, text)) is None:
+        return False
+    return search.provenance.manifests[search.result.best :][:1] == [run.digest]
 
 
 def _uncovered(what: str) -> str:

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from orchestrator.cluster.connect import connect
 from orchestrator.errors import DamagedError, InputError
 from orchestrator.events import Listener, Notice, Progress, among_many
+from orchestrator.records.consistency import consistent
 from orchestrator.records.locations import Location, join
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import SearchManifest
@@ -56,7 +57,8 @@ class OpenedSearch:
                     return replace(beside, held_in=store)
             if (content := store.read(name := f"runs/{run}/{digest}.json")) is None:
                 raise DamagedError(f"Trial {number} is neither beside {found.name} nor in {store}.")
-            return Opened(Manifest.from_json(content, name), name=f"trial {number}", held_in=store)
+            stored = consistent(Manifest.from_json(content, name), name)
+            return Opened(stored, name=f"trial {number}", held_in=store)
 
         trials = [opened(at, trial.run, digests[at]) for at, trial in enumerate(result.trials)]
         return cls(manifest, trials, found.folder, found.content)

@@ -17,6 +17,7 @@ import xgboost
 
 import orchestrator
 from orchestrator import DamagedError, Manifest
+from orchestrator.records.base import sha256
 from tests.generated import table
 from tests.keys import key_pair
 
@@ -186,6 +187,20 @@ def test_what_a_store_gains_or_loses_later_breaks_no_signature(line, tmp_path):
     shutil.rmtree(store / "signed")
     with pytest.raises(DamagedError, match="which is missing from"):
         orchestrator.export(folder, tmp_path / "c.zip", store=store)
+
+
+@pytest.mark.parametrize("listed", [[], ["store/runs/../../run/model.ubj"]])
+def test_a_list_that_anyone_wrote_does_not_decide_what_is_exported(line, listed, tmp_path):
+    folder = shutil.copytree(line.folder / "run", tmp_path / "run")
+    [file] = folder.glob("signatures/*")
+    envelope = json.loads(file.read_text())
+    statement = json.loads(base64.b64decode(envelope["payload"]))
+    hashes = {name: sha256((line.folder / name).read_bytes()) for name in listed}
+    statement["predicate"]["files"] = hashes and statement["predicate"]["files"] | hashes
+    payload = base64.b64encode(json.dumps(statement).encode()).decode()
+    file.write_text(json.dumps(envelope | {"payload": payload}))
+    with pytest.raises(DamagedError, match=r"leaves out the parent|is missing from"):
+        orchestrator.export(folder, tmp_path / "run.zip")
 
 
 def test_a_signer_without_the_store_does_not_vouch_for_the_parents(line, tmp_path):
