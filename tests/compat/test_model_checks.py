@@ -132,3 +132,9 @@ def test_a_model_that_loads_and_cannot_predict_is_bad_input():
     document["learner"]["objective"]["name"] = "binary:logistic"
     with pytest.raises(UnsoundModel, match="is no sound model"):
         ExternalModel.of(ubjson.dumps(document), "The model")
+
+
+def test_a_category_that_would_be_read_as_missing_is_refused():
+    booster = stock(X[["a"]].assign(town=pd.Categorical(RANDOM.choice(["", "Zug"], 400))))
+    with pytest.raises(ValueError, match="the empty text as a category"):
+        loaded(booster.save_raw())

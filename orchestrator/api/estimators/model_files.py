@@ -64,6 +64,13 @@ class FittedModel:
                 f"{where} has categories that are not ASCII. {GARBLING} If orchestrator did train "
                 "it, use orchestrator.load on its run, or the file of an estimator's save_model."
             )
+        if not external.encoding and any(
+            "" in w for w in model_file.categories_of(external.booster)
+        ):
+            raise InputError(
+                f"{where} has the empty text as a category, which orchestrator reads as missing. "
+                "Train the model again with another word in its place."
+            )
         booster, attributes = external.booster, external.attributes
         best = attributes.get("best_iteration", "")  # XGBoost's estimators predict up to it
         if best.isdecimal() and int(best) + 1 < booster.num_boosted_rounds():
