@@ -55,7 +55,7 @@ def test_dask_says_trying_to_connect_of_a_connection_never_made(client, nobody):
 
 
 def test_the_schedulers_identity_lists_more_than_five_workers_when_asked():
-    options = {"processes": False, "dashboard_address": None, "threads_per_worker": 1}
+    options = {"processes": False, "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with (
         LocalCluster(n_workers=6, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
