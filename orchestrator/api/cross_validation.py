@@ -14,6 +14,7 @@ from orchestrator.display.notebook.frame import framed
 from orchestrator.errors import InputError
 from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location, absolute, join, public
+from orchestrator.runs.lineage.removal import note_copies
 from orchestrator.runs.outputs.layout import MANIFEST, PREDICTIONS
 from orchestrator.runs.tuning.cross_validation import Folded, folder_of
 from orchestrator.runs.tuning.out_of_fold import ROW
@@ -75,6 +76,7 @@ class CrossValidation:
     def save(self, out: Location) -> None:
         """Write each fold's run to `fold-N` in the folder `out`, and the predictions beside."""
         self._folded.save(out)
+        note_copies(self._folded.bundles, self._folded.folders_in(out))
         self._out = absolute(out)
 
     def _rows(self) -> list[list[str]]:

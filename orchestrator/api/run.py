@@ -25,6 +25,7 @@ from orchestrator.records.workflow import Workflow
 from orchestrator.results.data import Evaluation
 from orchestrator.results.validation import ModelValidation
 from orchestrator.runs.bundle import Bundle, Opened
+from orchestrator.runs.lineage.removal import note_copies
 from orchestrator.runs.outputs.own_inputs import files_of, refuse_inputs
 from orchestrator.runs.predict.files import write_predictions
 from orchestrator.runs.predict.request import IterationRange, Output, Wanted
@@ -135,6 +136,7 @@ class Run:
     def save(self, out: Location) -> None:
         """Write manifest.json and model.ubj to the folder `out`."""
         self._bundle.save(out)
+        note_copies([self._bundle], [out])
 
     @property
     def importance(self) -> pd.Series:

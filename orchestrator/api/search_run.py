@@ -11,6 +11,7 @@ from orchestrator.display.notebook.frame import framed
 from orchestrator.records.locations import Location, absolute, join, public
 from orchestrator.records.search_manifest import FILE, SearchManifest
 from orchestrator.runs.bundle import MANIFEST
+from orchestrator.runs.lineage.removal import note_copies
 
 if TYPE_CHECKING:
     from orchestrator.runs.tuning.search import Searched
@@ -74,6 +75,7 @@ class SearchRun:
     def save(self, out: Location) -> None:
         """Write search.json, the winner's files and `trials/N` to the folder `out`."""
         self._searched.save(out)
+        note_copies(self._searched.bundles, self._searched.folders_in(out))
         self._out = absolute(out)
 
     def lines(self) -> list[str]:

@@ -113,6 +113,10 @@ def _settings(fork: bool) -> Iterator[None]:
         stack.callback(setattr, main, "__spec__", getattr(main, "__spec__", None))
         main.__spec__ = ModuleSpec("__main__", None)
         stack.enter_context(_children_allowed())
+        # A child is told its parent's default method, and would not know that of joblib's workers.
+        if (method := multiprocessing.get_start_method(True)) and method.startswith("loky"):
+            stack.callback(multiprocessing.set_start_method, method, force=True)
+            multiprocessing.set_start_method("spawn", force=True)
         yield
 
 

@@ -97,7 +97,11 @@ def equal_in(out: Location, bundle: Bundle) -> Bundle | None:
         return None
     if is_unfinished(folder) or folder.read(MODEL) != bundle.model:
         return None
-    return Bundle(saved.manifest, bundle.model, reused=bundle.cached).with_files_beside(saved)
+    kept, asked = saved.manifest, new.provenance.workflow
+    if kept.provenance.workflow == asked:  # its queries are then the user's own
+        provenance = kept.provenance.model_copy(update={"workflow": asked})
+        kept = kept.model_copy(update={"provenance": provenance})
+    return Bundle(kept, bundle.model, reused=bundle.cached).with_files_beside(saved)
 
 
 def adds_notes(new: Provenance | SearchProvenance, old: Provenance | SearchProvenance) -> bool:

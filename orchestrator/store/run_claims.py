@@ -14,6 +14,8 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Literal
 
+from pydantic import Field
+
 from orchestrator.errors import StoreError
 from orchestrator.records.base import Digest, Record, canonical_json, digest_of
 from orchestrator.store.folder import Folder
@@ -26,8 +28,8 @@ class Note(Record):
     user: str
     saved_as: Digest | None = None
     """The manifest that stands for this one, if the output folder held an equal run already."""
-    saved_in: str | None = None
-    """The output folder."""
+    saved_in: list[str] = Field(default_factory=list)
+    """The folders that the manifest was saved in."""
 
 
 def user_name() -> str:
@@ -53,10 +55,8 @@ def drop_begun(store: Folder, run: str) -> None:
         store.remove(begun_name(run))
 
 
-def note_claim(
-    store: Folder, run: str, manifest: str, saved_as: str | None = None, saved_in: str | None = None
-) -> None:
-    note = Note(user=user_name(), saved_as=saved_as, saved_in=saved_in)
+def note_claim(store: Folder, run: str, manifest: str, note: Note | None = None) -> None:
+    note = note or Note(user=user_name())
     store.write(note_name(run, manifest, "claim"), canonical_json(note.plain()))
 
 

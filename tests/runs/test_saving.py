@@ -1,6 +1,8 @@
 """Running a finished command again, and who a cached run says trained it."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -107,3 +109,12 @@ def test_an_equal_search_is_left_alone(asked, events):
     shutil.rmtree(out / "trials/1")
     assert orchestrator.verify(out / "search.json", expect=search(trials=3).manifest.digest).ok
     assert (out / "trials/1/model.ubj").exists()
+
+
+def test_a_script_with_its_own_query_can_be_run_twice(train, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "rows.db")) as database:
+        table(200)[["x", "value"]].to_sql("rows", database, index=False)
+    source = f"sqlite:///{tmp_path}/rows.db"
+    for _ in range(2):
+        run = train(source, "value", query="SELECT * FROM rows", rounds=1, out=tmp_path / "run")
+        assert train(workflow=run.workflow, rounds=2).manifest.result.model.rounds == 2

@@ -102,9 +102,7 @@ def workflow_of(
     if isinstance(base, RecordedWorkflow) and not allow_code:
         own_queries = _queries(overridden({}, placed | settings))
         for query in (each for each in _queries(workflow.plain()) if each not in own_queries):
-            remedy = (
-                "If you trust it, pass allow_code=True to train, or save the workflow as a file."
-            )
+            remedy = "If you trust it, save the workflow as a file, or give train allow_code=True."
             raise refused_query(query, remedy)
     if "label" in beside and workflow.data.has_targets(workflow.params.get("objective")):
         own = tuple(arrays.default_names(beside, frames["train"][0])["label"])

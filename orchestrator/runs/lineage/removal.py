@@ -47,15 +47,26 @@ def note_saved(
     store: Store,
     made: Sequence[Bundle | None],
     saved: Sequence[Bundle | None],
-    folder: Location | None = None,
+    folders: Sequence[Location],
 ) -> None:
-    """Note what the output holds for each run that a command made, so that rm finds its claim."""
-    place = None if folder is None else public(absolute(folder))
-    for own, there in zip(made, saved, strict=True):
-        if own and there and (place or own.manifest.digest != there.manifest.digest):
-            digests = own.manifest.digest, there.manifest.digest
+    """Note where and as what each run of a command was saved, so that rm finds its claim."""
+    for own, there, folder in zip(made, saved, folders, strict=True):
+        if own and there:
+            run, digest = own.manifest.result.run, own.manifest.digest
             with suppress(StoreError):  # rm then finds the claim by the run's id
-                run_claims.note_claim(store, own.manifest.result.run, *digests, place)
+                note = run_claims.read_note(store, note_name(run, digest, "claim"))
+                if note and note.user == user_name():
+                    places = sorted({*note.saved_in, public(absolute(folder))})
+                    more = {"saved_as": there.manifest.digest, "saved_in": places}
+                    run_claims.note_claim(store, run, digest, note.model_copy(update=more))
+
+
+def note_copies(bundles: Sequence[Bundle | None], folders: Sequence[Location]) -> None:
+    """Note where `save` has put runs. A manifest may be anyone's, so no URL of its is followed."""
+    location = next(filter(None, bundles)).manifest.provenance.store
+    if not is_url(location):
+        with suppress(InputError, StoreError):
+            note_saved(Store.at(location), bundles, bundles, folders)
 
 
 def claims_on(store: Store, run: str, notes: list[str]) -> list[RunClaim]:
@@ -93,14 +104,15 @@ def give_up_copy(store: Store, opened: Opened) -> Removal:
         for claim in claims:
             note = claim.note or Note(user=opened.manifest.provenance.user)
             if note.user == user_name() and digest in (claim.digest, note.saved_as):
-                if note.saved_in and _is_copy(opened, note.saved_in):
-                    originals.append(note.saved_in)
-                else:
+                others = [folder for folder in note.saved_in if _is_copy(opened, folder)]
+                originals += others
+                if not others:
                     chosen.append(claim)
         if originals and not chosen:
             raise InputError(
                 f"{opened.folder} is a copy of {originals[0]}, which needs the same rows. Delete "
-                "the copy by hand, or to remove the run, name the original."
+                "the copy by hand, or to remove the run, give rm its id, "
+                f"{opened.manifest.result.run[:12]}."
             )
         return chosen
 
@@ -112,8 +124,11 @@ def _is_copy(opened: Opened, saved_in: str) -> bool:
     """Return whether the run was saved in another folder than `opened` is from, and is there."""
     if opened.folder is None:
         return False
-    folders = (saved_in, str(opened.folder))
-    if len({name.rstrip("/") if is_url(name) else os.path.realpath(name) for name in folders}) == 1:
+    there, here = (
+        name.rstrip("/") if is_url(name) else os.path.realpath(name)
+        for name in (saved_in, str(opened.folder))
+    )
+    if there == here or there.startswith(f"{here}/trials/"):  # a search's folder has its winner
         return False
     with suppress(InputError, StoreError):
         return Opened.at(saved_in).manifest.digest == opened.manifest.digest

@@ -30,7 +30,7 @@ def train_or_reuse(request: Request) -> Bundle:
     if request.out is None:
         return bundle
     saved = keep_or_save(bundle, request.out, request.notify)
-    note_saved(request.store, [bundle], [saved], request.out)
+    note_saved(request.store, [bundle], [saved], [request.out])
     return saved
 
 

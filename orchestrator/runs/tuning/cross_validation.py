@@ -59,6 +59,9 @@ class Folded:
     predictions: pa.Table | None
     """The out-of-fold predictions. Their `row` counts the source's rows before the filter."""
 
+    def folders_in(self, out: Location) -> list[str]:
+        return [folder_of(out, fold) for fold in range(len(self.bundles))]
+
     def save(self, out: Location) -> None:
         """Save the folds in place of any earlier ones in `out`, of which there may be more."""
         files = {PREDICTIONS: self._table_file()}
@@ -142,7 +145,7 @@ def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Fold
     if request.out is None:
         return folded
     kept = folded.keep_or_save(request.out, request.notify)
-    note_saved(request.store, folded.bundles, kept.bundles)
+    note_saved(request.store, folded.bundles, kept.bundles, kept.folders_in(request.out))
     return kept
 
 

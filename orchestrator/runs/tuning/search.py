@@ -53,6 +53,9 @@ class Searched:
     manifest: SearchManifest
     bundles: list[Bundle | None]
 
+    def folders_in(self, out: Location) -> list[str]:
+        return [join(absolute(out), f"trials/{number}") for number in range(len(self.bundles))]
+
     def save(self, out: Location) -> None:
         text = self.manifest.to_json()
         replace_files(out, saving.search_in_folder(self.manifest, text, self.bundles))
@@ -105,7 +108,7 @@ def search(request: Request) -> Searched:
     if request.out is None:
         return searched
     kept = searched.keep_or_save(request.out, request.notify)
-    note_saved(request.store, searched.bundles, kept.bundles)
+    note_saved(request.store, searched.bundles, kept.bundles, kept.folders_in(request.out))
     return kept
 
 

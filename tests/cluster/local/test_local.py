@@ -50,3 +50,15 @@ def test_cuda_never_falls_back_to_the_cpu(store):
         orchestrator.train(
             table(200), "value", params={"tree_method": "gpu_hist"}, store=store, progress=False
         )
+
+
+@pytest.mark.thorough
+def test_the_workers_of_joblib_start_clusters_of_their_own(store):
+    script = f"""
+import numpy as np, orchestrator
+from sklearn.model_selection import cross_val_score
+X = np.random.default_rng(0).random((300, 2))
+model = orchestrator.Classifier(n_estimators=2, store={str(store)!r})
+print(cross_val_score(model, X, X[:, 0] > 0.5, cv=2, n_jobs=2, error_score="raise").min())
+"""
+    assert float(subprocess.check_output([sys.executable, "-c", script], timeout=240)) > 0.9

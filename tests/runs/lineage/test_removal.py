@@ -214,3 +214,20 @@ def test_trials_and_folds_are_claimed_as_runs_are(client, become, store, tmp_pat
     orchestrator.gc(store=store)
     assert listed(store) == [("ann", {})] * 4
     assert all(orchestrator.verify(tmp_path / "ann" / part).ok for part in parts)
+
+
+def test_no_saved_copy_takes_the_rows_of_another(ask, client, store, tmp_path):
+    options = {"features": ["x"], "rounds": 1, "client": client, "workers": 1, "store": store}
+    options |= {"data": generated.table(200), "label": "value", "progress": False}
+    run = ask("ann")
+    folds = orchestrator.cv(**options, folds=2, out=tmp_path / "folds")
+    found = orchestrator.search(**options, space={"eta": [0.1, 0.2]}, trials=2, validation=0.2)
+    for made, name in ((run, "run"), (folds, "folds"), (found, "search")):
+        if made is not folds:
+            made.save(tmp_path / name)
+        made.save(tmp_path / f"{name}-copy")
+    for copy in ("run-copy", "folds-copy/fold-1", "search-copy", "search-copy/trials/0"):
+        with pytest.raises(InputError, match="is a copy of"):
+            orchestrator.rm(tmp_path / copy)
+    shutil.rmtree(tmp_path / "search-copy")
+    assert orchestrator.rm(tmp_path / "search") == found.best.manifest.result.run
