@@ -17,7 +17,7 @@ from orchestrator.errors import DivergedError
 from orchestrator.events import ignore
 from orchestrator.ingest.bins import edges_of, extremes
 from orchestrator.ingest.shards import Rows
-from orchestrator.records.manifest import ARITHMETIC, Inputs
+from orchestrator.records.manifest import ARITHMETIC, Inputs, Parent
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.parameters import normalise
 from orchestrator.records.recipe import Recipe, resolve_params
@@ -133,8 +133,10 @@ def job_of(drawn, settings):
 def run_in_memory(number):
     """Return the same as `run_in_store`. Call it on a worker."""
     drawn, model, forest, inherited = case(number), None, None, []
+    parent = None
     for settings in drawn.recipes:
         if forest:
+            parent = Parent(run="0" * 64, model="0" * 64, rounds=len(forest.rounds))
             inherited = [tree for trees in forest.rounds for tree in trees]
             settings["params"]["base_score"] = forest.base_score
         job = replace(job_of(drawn, settings), inherited=model)
@@ -153,6 +155,7 @@ def run_in_memory(number):
         Growth.of(xgboost.__version__, "cpu"),
         {},
     )
+    job = replace(job, inputs=job.inputs.model_copy(update={"parent": parent}))
     proof = check_rank((job, plan), ALONE)
     facts = {
         "metrics": (list(proof.metrics.values()), [entry.metrics for entry in history.rounds]),

@@ -161,9 +161,9 @@ def _checked(result: Result, plan: CheckPlan, proof: Proof) -> Iterator[str]:
         f"float32 rounding, by the rules of XGBoost {result.inputs.xgboost} on a {device}"
     )
     yield "that of splits with the same sums, each is the one that those rules prefer"
-    if proof.luck:
+    if proof.luck and (tested := list(filter(proof.luck.bets_on, plan.chosen))):
         yield (
-            "that chance explains how many better splits the column draws excuse, with a false "
+            f"that chance explains the column draws of round(s) {spans(tested)}, with a false "
             f"alarm once in {1 / FALSE_ALARM:,.0f} runs at most"
         )
     yield "that no node stopped early or went too far, and that the constraints hold"
@@ -176,6 +176,11 @@ def _checked(result: Result, plan: CheckPlan, proof: Proof) -> Iterator[str]:
 def _not_checked(result: Result, plan: CheckPlan, proof: Proof) -> Iterator[str]:
     if proof.luck:
         yield f"which columns XGBoost drew: the draws excuse a better split at {proof.luck}"
+        if shared := [round for round in plan.chosen if not proof.luck.bets_on(round)]:
+            yield (
+                f"whether chance explains the column draws of round(s) {spans(shared)}, which an "
+                "ancestor may have had too"
+            )
     below = result.inputs.recipe.params["max_cat_to_onehot"]
     if any(len(words) >= below for words in plan.categories):
         yield "subsets of categories other than those that XGBoost's search tries"

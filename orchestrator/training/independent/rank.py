@@ -111,7 +111,7 @@ class _Checker:
         self._directions = np.array(monotone, np.int64)
         base_score = fit_base_score(self._train.rows, recipe.params, comm.allreduce)
         draws = Draws(recipe, len(self._names), 0)
-        luck = None if draws.are_known else Luck(recipe, draws)
+        luck = None if draws.are_known else Luck(recipe, draws, job.inputs.inherited_rounds)
         self._proof = plan.resume or Proof(base_score, luck=luck)
         self._in_model = len(plan.rounds) - plan.past_best
 
@@ -175,7 +175,7 @@ class _Checker:
                 path = tree.describe_path(tree.nodes[node], self._names, self._plan.categories)
                 flaws.append(Flaw(round, at, kind, f"the node at {path} {detail}"))
             if proof.luck and judge.excused:
-                objection = proof.luck.add(router, judge.excused, draws.pool, self._names)
+                objection = proof.luck.add(round, router, judge.excused, draws.pool, self._names)
                 flaws += [Flaw(round, at, "columns", objection)] if objection else []
             proof.unjudged += int(judge.unjudged.sum())
             shard.add(margin, router, leaves)

@@ -44,17 +44,41 @@ def test_a_model_that_never_uses_its_best_feature_is_not_proved(train, audit):
     honest, rigged = fit(), fit(feature_weights=[1e-6, 1, 1, 1])
     verdict = audit(honest, independent=True)
     assert verdict.identical
-    counts = re.search(
-        r"(\d+) of (\d+) nodes, where chance gives about (\d+)$", verdict.not_checked[0]
-    )
-    excused, nodes, by_chance = map(int, counts.groups())
-    assert (5 < excused < 25, 50 < nodes <= 56, by_chance) == (True, True, round(nodes / 4))
+    counts = re.search(r"a better split at (\d+) of (\d+) nodes$", verdict.not_checked[0])
+    excused, nodes = map(int, counts.groups())
+    assert (5 < excused < 25, 50 < nodes <= 56) == (True, True)
     assert audit(rigged, independent=True).identical
     forged = under(rigged.manifest, recipe=honest.manifest.result.inputs.recipe)
     for rounds in ("all", [1, 3, 4, 6]):
         verdict = audit(forged, independent=True, rounds=rounds, workers=2)
         assert (verdict.identical, [flaw.kind for flaw in verdict.flaws]) == (False, ["columns"])
         assert '"a" was best and was passed over' in said(verdict)
+
+
+def test_an_honest_run_that_repeats_its_ancestors_draws_is_proved(train, audit):
+    """Each generation leaves out the same columns, so these come to be the best ones."""
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.normal(size=(500, 10))).add_prefix("x")
+    labels = (rows @ random.normal(size=(10, 60))).add_prefix("y")
+    fit = partial(train, rows.join(labels), list(labels), rounds=1, colsample_bytree=0.8)
+    run = None
+    for _ in range(4):
+        run = fit(parent=run, max_depth=4, eta=0.8)
+    verdict = audit(run, independent=True)
+    assert said(verdict) == ""
+    assert "draws of round(s) 0, which an ancestor" in "; ".join(verdict.not_checked)
+    assert "chance" not in "; ".join(verdict.checked)
+
+
+def test_a_continued_runs_other_draws_are_tested(train, audit):
+    parent = train(ROWS, "y", rounds=2)
+    fit = partial(train, ROWS, "y", rounds=6, max_depth=3, colsample_bynode=0.99, parent=parent)
+    honest, rigged = fit(), fit(feature_weights=[1e-6, 1, 1, 1])
+    verdict = audit(honest, independent=True)
+    assert verdict.identical
+    assert "chance explains the column draws of round(s) 2" in "; ".join(verdict.checked)
+    forged = under(rigged.manifest, recipe=honest.manifest.result.inputs.recipe)
+    assert '"a" was best and was passed over' in said(audit(forged, independent=True))
 
 
 @pytest.mark.parametrize(
