@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, first_line
 from orchestrator.records.base import Digest, Metrics, Record, digest_of, unique_keys
 from orchestrator.records.environment import Environment
 from orchestrator.records.lineage import Origin, Overlap, SourceFile, Upstream
@@ -204,7 +204,12 @@ class Sealed(Record):
     @classmethod
     def from_json(cls, content: bytes, where: str) -> Self:
         try:
-            value = json.loads(content, object_pairs_hook=unique_keys, parse_constant=_no_constant)
+            value = json.loads(
+                content,
+                object_pairs_hook=unique_keys,
+                parse_constant=_no_constant,
+                parse_int=_whole,
+            )
         except (ValueError, RecursionError) as error:
             raise InputError(f"{where} is not a manifest: {error}.") from None
         version = value.get("format") if isinstance(value, dict) else None
@@ -217,7 +222,12 @@ class Sealed(Record):
             )
         if value.get("kind") == "search" and "kind" not in cls.model_fields:
             raise InputError(f"{where} is a search. Its winner is the manifest.json beside it.")
-        return cls.parse(value, where)
+        record = cls.parse(value, where)
+        try:
+            record.plain()
+        except ValueError as error:  # it is nested too deeply, or has a key that is no Unicode
+            raise InputError(f"{where} is not a manifest: {first_line(error)}.") from None
+        return record
 
     def __repr__(self) -> str:
         digest = vars(self)["digest"][:12]
@@ -263,6 +273,12 @@ def json_schema(record: type[Sealed] = Manifest) -> dict[str, Any]:
     """Return the JSON Schema of a run's or a search's manifest."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return dialect | record.model_json_schema(mode="serialization")
+
+
+def _whole(digits: str) -> int:
+    if len(digits) > 300:  # no float could hold it
+        raise ValueError("a number is too large")
+    return int(digits)
 
 
 def _no_constant(name: str) -> None:
