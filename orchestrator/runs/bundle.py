@@ -20,7 +20,7 @@ from orchestrator.runs.outputs.layout import MODEL as MODEL
 from orchestrator.runs.outputs.layout import TRAINED_BY as TRAINED_BY
 from orchestrator.runs.outputs.layout import Files, read_record
 from orchestrator.runs.outputs.replacing import replace_files
-from orchestrator.runs.signing.envelopes import signature_files
+from orchestrator.runs.signing.envelopes import signature_files, signed_with
 from orchestrator.store.archive import MAX_MANIFEST_BYTES, Archive
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import MARKER, Store
@@ -154,7 +154,9 @@ class Opened:
     def attachments(self, store: Store | None = None) -> dict[str, bytes]:
         """Return the files that go wherever the run goes: its signatures, and who trained it."""
         files = filter(None, signature_files(self.folder).values())
-        found = {file.name: file.content for file in files if file.names(self.file)}
+        found: dict[str, bytes] = {}
+        for file in (file for file in files if file.names(self.file)):
+            found |= signed_with(file, self.folder)
         if found:  # they hold for these very bytes
             found[MANIFEST] = self.file
         return found | ({TRAINED_BY: first.to_json()} if (first := self.trainer(store)) else {})

@@ -45,7 +45,13 @@ class Folder:
         except Exception as error:  # every file system has its own errors
             cause = getattr(error, "strerror", None) or first_line(error)
             cause = without_secrets(cause)
-            raise StoreError(f"Cannot {action} {join(str(self), name)}: {cause}.") from None
+            is_denied = isinstance(error, PermissionError) and self.location.startswith("/")
+            remedy = self._if_denied() if is_denied else ""
+            raise StoreError(f"Cannot {action} {join(str(self), name)}: {cause}.{remedy}") from None
+
+    def _if_denied(self) -> str:
+        """Return the remedy for a local permission that is lacking, after a space."""
+        return ""
 
     def read(self, name: str) -> bytes | None:
         """Return the file's content, or None if there is no such file."""
@@ -78,11 +84,13 @@ class Folder:
             yield file
 
     @contextmanager
-    def create(self, name: str, *, private: bool = False) -> Iterator[IO[bytes]]:
+    def create(
+        self, name: str, *, private: bool = False, like_old: bool = True
+    ) -> Iterator[IO[bytes]]:
         """Open a file that replaces `name` once the block has ended without an error.
 
         A new local file that is `private` is for its owner alone. One that replaces another has
-        that one's mode and group, and a symbolic link goes on pointing at it.
+        that one's mode and group if `like_old`, and a symbolic link goes on pointing at it.
         """
         with self._at(name, "write") as (system, path):
             if not isinstance(system, LocalFileSystem):
@@ -95,7 +103,7 @@ class Folder:
                     raise
                 file.commit()
                 return
-            path, opener = self._make_way(path, private)
+            path, opener = self._make_way(path, private, like_old)
             folder, leaf = os.path.split(path)
             partial = os.path.join(folder, f".{leaf}.{secrets.token_hex(8)}{PARTIAL}")
             try:
@@ -112,12 +120,14 @@ class Folder:
                     os.remove(partial)
                 raise
 
-    def _make_way(self, path: str, private: bool) -> tuple[str, Callable[[str], int]]:
+    def _make_way(
+        self, path: str, private: bool, like_old: bool
+    ) -> tuple[str, Callable[[str], int]]:
         """Make a local file's folder. Return its real path, and a function to create its draft."""
         os.makedirs(os.path.dirname(path), exist_ok=True)
         replaced = access.status_of(path)  # first, so that the system may refuse to follow a link
-        target = os.path.realpath(path)
-        return target, lambda draft: access.open_output(draft, replaced, target, private)
+        target, like = os.path.realpath(path), replaced if like_old else None
+        return target, lambda draft: access.open_output(draft, like, target, private)
 
     def write(self, name: str, content: bytes, *, private: bool = False) -> None:
         with self._at(name, "write") as (system, path):

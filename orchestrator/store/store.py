@@ -48,7 +48,15 @@ class Store(Folder):
         store._hide_from_git()
         return store
 
-    def _make_way(self, path: str, private: bool) -> tuple[str, Callable[[str], int]]:
+    def _if_denied(self) -> str:
+        return (
+            " A store is for its owner alone, unless its folder was made for a team. Ask the owner "
+            "to export a zip or to share it (chgrp -R, chmod -R g+rwX), or give another store."
+        )
+
+    def _make_way(
+        self, path: str, private: bool, like_old: bool
+    ) -> tuple[str, Callable[[str], int]]:
         """Make the store if it is absent. Its folder's mode decides who may use what is in it."""
         if not os.path.isdir(root := self._root):
             os.makedirs(os.path.dirname(root), exist_ok=True)
@@ -104,7 +112,9 @@ class Store(Folder):
         self.write(f"bins/{bins.id}.json", canonical_json(bins.plain()))
 
     def bins(self, id: str) -> Bins:
-        return Bins.model_validate_json(self._checked(f"bins/{id}.json", id))
+        with suppress(ValueError, TypeError):
+            return Bins.model_validate_json(self._checked(f"bins/{id}.json", id))
+        raise DamagedError(f"bins/{id}.json in {self} is damaged: it holds no bins.")
 
     def model(self, file_sha256: str) -> bytes:
         return self._checked(f"models/{file_sha256}.ubj", file_sha256)

@@ -1,21 +1,29 @@
 """Exporting a run or a search as one zip file that holds all that a replay needs."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from orchestrator.errors import DamagedError, InputError
+from orchestrator.errors import DamagedError, InputError, StoreError, is_outage
 from orchestrator.events import Listener, Progress
 from orchestrator.records.base import canonical_json
-from orchestrator.records.locations import Location, absolute, parent, public
+from orchestrator.records.locations import Location, absolute, is_url, parent, public
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import requirements_file
 from orchestrator.records.search_manifest import FILE
 from orchestrator.results.exports import Exported as Exported
 from orchestrator.runs.bundle import STORE_IN_ZIP, Bundle, Opened
 from orchestrator.runs.lineage.parents import ancestors, home_of
-from orchestrator.runs.signing.envelopes import SIGNATURES, SignatureFile, signature_files
+from orchestrator.runs.signing.envelopes import (
+    COPIES,
+    SIGNATURES,
+    SignatureFile,
+    signature_files,
+    signed_with,
+)
 from orchestrator.runs.signing.lineage import lineage_files
+from orchestrator.store.archive import Archive
 from orchestrator.store.chunks import chunk_objects
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import FORMAT, MARKER, Store
@@ -40,31 +48,64 @@ def export(
     opened, search = (
         (recorded, None) if isinstance(recorded, Opened) else (recorded.winner, recorded)
     )
-    bundle, store = Bundle.of(opened, store_at), opened.store(store_at)
+    bundle = Bundle.of(opened, store_at)
+    store = _store_of(opened, store_at, with_data)
     trials = [Bundle.of(trial, store_at) for trial in search.trials if trial] if search else []
-    parents = list(ancestors(store, bundle.manifest))
     members = bundle.attach(opened.attachments(store)).files() | fixed_files(bundle.manifest)
     members |= search_files(search) if search else {}
+    copies = {name: members.pop(name) for name in list(members) if name.startswith(f"{COPIES}/")}
     signed = [name for name in members if name.startswith(f"{SIGNATURES}/")]
     signatures = [SignatureFile.parse(name, members[name]) for name in signed]
-    members |= lineage_files(bundle.manifest, store, signatures)
+    members |= lineage_files(bundle.manifest, store, signatures, copies)
+    parents = [_as_in(members, each) for each in ancestors(store, bundle.manifest)] if store else []
     for each in (*parents, *trials):
         members[f"{STORE_IN_ZIP}models/{each.manifest.result.model.sha256}.ubj"] = each.model
     for manifest in (trial.manifest for trial in trials):
         name = f"{STORE_IN_ZIP}runs/{manifest.result.run}/{manifest.digest}.json"
         members[name] = manifest.to_json()
     folder, leaf, written = Folder(parent(path)), path.rpartition("/")[2], set[str]()
-    with folder.create(leaf, private=with_data) as file, zipfile.ZipFile(file, "w") as archive:
+    homes = []
+    if with_data and store:
+        homes = [(each, store) for each in trials or [bundle]]
+        homes += [(each, home_of(each.manifest, store)) for each in parents]
+    # Who could read a zip without rows was not given the rows.
+    like_old = not (with_data and _is_bundle_without_rows(path))
+    with (
+        folder.create(leaf, private=with_data, like_old=like_old) as file,
+        zipfile.ZipFile(file, "w") as archive,
+    ):
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
-        homes = [(each, store) for each in trials or [bundle]]
-        homes += [(each, home_of(each.manifest, store)) for each in parents if with_data]
-        for each, home in homes if with_data else ():
+        for each, home in homes:
             for name, content in _rows(each.manifest, home, written, listener):
                 archive.writestr(zipfile.ZipInfo(STORE_IN_ZIP + name), content)
     chunks = sum(name.startswith("chunks/") for name in written)
     digest, size = search.manifest.digest if search else None, folder.size(leaf)
     return Exported(opened.manifest.digest, chunks, len(parents), size, len(trials), digest)
+
+
+def _store_of(opened: Opened, store_at: Location | None, with_data: bool) -> Store | None:
+    """Return the run's store, or None if it cannot be read and the zip can do without it."""
+    try:
+        return opened.store(store_at)
+    except StoreError as error:
+        if with_data or opened.manifest.result.inputs.parent or is_outage(error):
+            raise
+        return None
+
+
+def _as_in(members: Mapping[str, bytes], parent: Bundle) -> Bundle:
+    """Give a parent the manifest that the zip has for it. The store's may have other holdouts."""
+    folder = f"{STORE_IN_ZIP}runs/{parent.manifest.result.run}/"
+    name = next(name for name in members if name.startswith(folder))
+    return Bundle(Manifest.from_json(members[name], name), parent.model)
+
+
+def _is_bundle_without_rows(path: str) -> bool:
+    with suppress(InputError, StoreError):
+        stored = Archive(path, STORE_IN_ZIP)
+        return not is_url(path) and stored.exists(MARKER) and not stored.children("chunks")
+    return False
 
 
 def fixed_files(manifest: Manifest) -> dict[str, bytes]:
@@ -81,8 +122,10 @@ def search_files(search: "OpenedSearch") -> dict[str, bytes]:
         if trial and trial.holds_another_model():
             raise DamagedError(f"The model file of trial {number} is not the recorded one.")
     files = filter(None, signature_files(search.folder).values())
-    signed = (file for file in files if file.names(search.file) or file.names(search.winner.file))
-    return {file.name: file.content for file in signed} | {FILE: search.file}
+    found = {FILE: search.file}
+    for file in (f for f in files if f.names(search.file) or f.names(search.winner.file)):
+        found |= signed_with(file, search.folder)
+    return found
 
 
 def _rows(

@@ -65,6 +65,11 @@ def _check_kind(folder: Folder, name: str) -> None:
         if os.path.lexists(path) and not os.path.isfile(path):
             raise _refusal(folder, name)
         check_out(os.path.dirname(path))
+        if os.path.exists(path) and not os.access(path, os.R_OK):
+            raise StoreError(
+                f"{path} cannot be read, so it is not replaced. Ask its owner to let you read it, "
+                "as with chmod g+r, or give another folder."
+            )
     if name == PREDICTIONS and folder.exists(name) and not _holds_folds(folder):
         raise _refusal(folder, name)
 

@@ -89,7 +89,7 @@ def _steps(old: Contents, new: Files) -> Iterator[_Step]:
     about_all = [name for name in (FILE, PREDICTIONS) if name in new and changed]
     runs = [run_files(place) for place in _places(new) if posixpath.join(place, MODEL) in new]
     of_runs = {name for names in runs for name in names}
-    yield from put(*sorted(changed.keys() - of_runs - {FILE, PREDICTIONS}))
+    yield from put(*(name for name in changed if name not in of_runs and name not in about_all))
     for name in about_all:
         yield from withdraw(name)
     for manifest, model, trained_by in runs:

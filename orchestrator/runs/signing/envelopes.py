@@ -10,9 +10,12 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from orchestrator.errors import DamagedError, StoreError, is_outage
 from orchestrator.records.base import Digest, canonical_json, sha256
+from orchestrator.store.archive import Archive
 from orchestrator.store.folder import Folder
 
 SIGNATURES = "signatures"
+COPIES = "signed-files"
+"""In a folder, the store's files that a signature lists, each under its hash."""
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 _STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 _PREDICATE_TYPE = "urn:orchestrator:manifest:v1"
@@ -85,6 +88,18 @@ def statement(hashes: Mapping[str, str], predicate: Predicate) -> bytes:
     subject = [{"name": name, "digest": {"sha256": digest}} for name, digest in hashes.items()]
     about = {"predicateType": _PREDICATE_TYPE, "predicate": predicate.model_dump(exclude_none=True)}
     return canonical_json({"_type": _STATEMENT_TYPE, "subject": subject, **about})
+
+
+def signed_with(file: SignatureFile, folder: Folder | None) -> dict[str, bytes]:
+    """Return a signature and the copies of what it lists. A zip has those files in their places."""
+    found = {}
+    for name, digest in (file.predicate.files or {}).items():
+        copy = f"{COPIES}/{digest}"
+        if folder and "/" in name:
+            content = folder.read(name if isinstance(folder, Archive) else copy)
+            if content is not None and sha256(content) == digest:
+                found[copy] = content
+    return found | {file.name: file.content}
 
 
 def signature_files(folder: Folder | None, place: str = "") -> dict[str, SignatureFile | None]:

@@ -12,8 +12,8 @@ from orchestrator.records.base import sha256
 from orchestrator.records.manifest import Manifest
 from orchestrator.runs.bundle import STORE_IN_ZIP
 from orchestrator.runs.lineage.parents import ancestors
-from orchestrator.runs.signing.envelopes import SignatureFile
-from orchestrator.runs.signing.kept import SIGNED, kept_signatures
+from orchestrator.runs.signing.envelopes import COPIES, SignatureFile
+from orchestrator.runs.signing.kept import kept_signatures
 from orchestrator.store.store import Store
 
 CHECKPOINTS = "checkpoints/"
@@ -33,12 +33,22 @@ def _has_later_rounds(manifest: Manifest) -> bool:
 
 
 def lineage_files(
-    manifest: Manifest, store: Store, signatures: Iterable[SignatureFile] = ()
+    manifest: Manifest,
+    store: Store | None,
+    signatures: Iterable[SignatureFile] = (),
+    copies: Mapping[str, bytes] | None = None,
 ) -> dict[str, bytes]:
-    """Return the files by their names in a zip: those that a signature lists, or else all."""
+    """Return the files by their names in a zip: those that a signature lists, or else all.
+
+    A listed one is taken from `copies`, since the store may have lost it. A run without a parent
+    can do without its store.
+    """
     listing = next((file for file in signatures if file.predicate.files is not None), None)
-    found = _listed_files(manifest, store, listing) if listing else _all_files(manifest, store)
-    return {STORE_IN_ZIP + name: content for name, content in found}
+    if listing:
+        found = dict(_listed_files(manifest, store, listing, copies or {}))
+    else:
+        found = dict(_all_files(manifest, store)) if store else {}
+    return {STORE_IN_ZIP + name: content for name, content in found.items()}
 
 
 def _all_files(manifest: Manifest, store: Store) -> Iterator[tuple[str, bytes]]:
@@ -59,34 +69,24 @@ def _all_files(manifest: Manifest, store: Store) -> Iterator[tuple[str, bytes]]:
 
 
 def _listed_files(
-    manifest: Manifest, store: Store, signature: SignatureFile
+    manifest: Manifest, store: Store | None, signature: SignatureFile, copies: Mapping[str, bytes]
 ) -> Iterator[tuple[str, bytes]]:
     """Yield the files that a signature lists. Anyone may have written it."""
     listed = signature.predicate.files or {}
-    for run in (parent.manifest.result.run for parent in ancestors(store, manifest)):
+    for parent in ancestors(store, manifest) if store else ():
+        run = parent.manifest.result.run
         if not any(member.startswith(f"{STORE_IN_ZIP}runs/{run}/") for member in listed):
             raise DamagedError(f"{signature.name} leaves out the parent {run[:12]}. Remove it.")
     for member, digest in listed.items():
         if (name := member.removeprefix(STORE_IN_ZIP)) == member:
             continue
-        places = (name, _copy(manifest, digest)) if _LISTABLE.fullmatch(name) else ()
-        found = (content for content in map(store.read, places) if content is not None)
-        if (content := next((each for each in found if sha256(each) == digest), None)) is not None:
-            yield name, content
-        elif not name.startswith(CHECKPOINTS) or store.children("chunks"):
+        content = None
+        if _LISTABLE.fullmatch(name):
+            content = copies.get(f"{COPIES}/{digest}") or (store.read(name) if store else None)
+        if content is None or sha256(content) != digest:
             raise DamagedError(
-                f"{signature.name} covers {quoted(name, 200)}, which is missing from {store} "
-                "or has changed. Give the store that it was signed with, or remove that signature "
-                "and sign again."
+                f"{signature.name} covers {quoted(name, 200)}, which is missing from the store and "
+                f"from {COPIES}. Copy the folder that was signed with all that it holds, or remove "
+                "that signature."
             )
-
-
-def _copy(manifest: Manifest, digest: str) -> str:
-    return f"{SIGNED}/{manifest.result.run}/{digest}.zip"
-
-
-def keep_checkpoint(manifest: Manifest, store: Store, files: Mapping[str, bytes]) -> None:
-    """Copy a checkpoint that is being signed, which a longer run of the recipe would remove."""
-    for name, content in files.items():
-        if name.startswith(STORE_IN_ZIP + CHECKPOINTS):
-            store.write(_copy(manifest, sha256(content)), content)
+        yield name, content

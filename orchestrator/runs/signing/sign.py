@@ -13,15 +13,17 @@ from orchestrator.runs.bundle import MANIFEST, MODEL, STORE_IN_ZIP, TRAINED_BY, 
 from orchestrator.runs.lineage.invocation import now
 from orchestrator.runs.outputs.replacing import replace_files
 from orchestrator.runs.signing.envelopes import (
+    COPIES,
     SIGNATURES,
     Predicate,
     SignatureFile,
     signature_files,
+    signed_with,
     statement,
 )
 from orchestrator.runs.signing.kept import Kept
 from orchestrator.runs.signing.keys import PrivateKey
-from orchestrator.runs.signing.lineage import keep_checkpoint, lineage_files, needs_lineage
+from orchestrator.runs.signing.lineage import lineage_files, needs_lineage
 from orchestrator.runs.signing.signatures import listed
 from orchestrator.runs.signing.zip_contents import check_zip, is_won_by
 from orchestrator.store.archive import Archive
@@ -56,13 +58,17 @@ def sign(
             )
     said = Predicate(manifest=digest, signer=signer, signed=now(), files=covered)
     file = present.get(name)
-    if not (file and _says(file, hashes, said) and key.public.signed(file)):
+    is_new = not (file and _says(file, hashes, said) and key.public.signed(file))
+    if file is None or is_new:
         file = SignatureFile.parse(name, key.envelope(statement(hashes, said)))
-        if isinstance(folder, Archive):
-            folder.add(name, file.content)
-        else:
-            replace_files(folder.location, {name: file.content})
-    _keep_in_store(run, store_at, file, files or {})
+    if not isinstance(folder, Archive):
+        stored = (content for each, content in (files or {}).items() if "/" in each)
+        copies = {f"{COPIES}/{sha256(content)}": content for content in stored}
+        if is_new or not all(map(folder.exists, copies)):
+            replace_files(folder.location, copies | {name: file.content})
+    elif is_new:
+        folder.add(name, file.content)
+    _keep_in_store(run, store_at, file)
     return next(each for each in listed(file, [key.public]) if each.verified)
 
 
@@ -84,7 +90,8 @@ def _other_files(
         files = lineage_files(manifest, Archive(folder.location, STORE_IN_ZIP), others)
     elif needs_lineage(manifest):
         try:
-            files = lineage_files(manifest, run.store(store_at), others)
+            copies = {n: c for f in others for n, c in signed_with(f, folder).items()}
+            files = lineage_files(manifest, run.store(store_at), others, copies)
         except (InputError, StoreError):
             return None
     if trainer := run.trainer():
@@ -94,9 +101,7 @@ def _other_files(
     return files
 
 
-def _keep_in_store(
-    run: Opened, store_at: Location | None, file: SignatureFile, files: Mapping[str, bytes]
-) -> None:
+def _keep_in_store(run: Opened, store_at: Location | None, file: SignatureFile) -> None:
     """Leave a copy for the runs that continue this one. A manifest does not get to name a URL."""
     if store_at is None and is_url(run.manifest.provenance.store):
         return
@@ -104,4 +109,3 @@ def _keep_in_store(
         store, id = run.store(store_at), run.manifest.result.run
         if store.manifest_names(id):
             Kept(id, run.file, file).put(store)
-            keep_checkpoint(run.manifest, store, files)

@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import InputError, StoreError
+from orchestrator.records.base import sha256
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import ChunkRef
 from orchestrator.results.verification import Signature, Verification
-from orchestrator.runs.bundle import STORE_IN_ZIP, Opened
+from orchestrator.runs.bundle import MANIFEST, STORE_IN_ZIP, Opened
 from orchestrator.runs.lineage.export import REQUIREMENTS
 from orchestrator.runs.signing.envelopes import (
     SignatureFile,
@@ -59,9 +60,14 @@ def with_signatures(
         elif isinstance(folder, Archive):
             checks = (check_zip(folder, f.subjects, f.predicate.files, read) for f in sound)
             best = min(checks, key=lambda check: (len(check.problems), len(check.gaps)))
-            problems, gaps = problems + best.problems, gaps + best.gaps
+            problems += best.problems
+            gaps += [f"{what}, which the signature does not cover" for what in best.gaps]
         else:
             gaps += _outside_a_folders_signature(run, folder)
+    if isinstance(folder, Archive) and known and not keys:
+        check = check_zip(folder, {sha256(text), sha256(folder.read(MANIFEST) or b"")}, None, read)
+        problems += check.problems
+        gaps += [f"{what}, which the digest does not cover" for what in check.gaps]
     if isinstance(folder, Archive):
         signatures += _of_parents(run.manifest, Archive(folder.location, STORE_IN_ZIP), keys)
     if unread:

@@ -31,6 +31,7 @@ _MOST_PROBLEMS = 20
 class Findings:
     problems: list[str] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
+    """What the zip holds besides, if there is no list of files."""
 
 
 def check_zip(
@@ -91,7 +92,7 @@ class _Comparison:
             if (content := self._zip.read(name)) is None:
                 yield f"{quoted(name, 200)} has been removed"
             elif sha256(content) != digest:
-                yield f"{quoted(name, 200)} is not the file that was signed"
+                yield f"{quoted(name, 200)} is not the recorded file"
         for ref in chunks:
             allowed.update(self._chunk_files(ref, read is not None and ref not in read))
         yield from self._strays(allowed | hashes.keys())
@@ -99,17 +100,13 @@ class _Comparison:
     def _listed(self) -> dict[str, str]:
         """Return the hashes that the signature lists. If it has no list, return what is there."""
         if self._files is not None:
-            listed = dict(self._files)
-            for name in listed.keys() - self._names:
-                is_checkpoint = name.startswith(STORE_IN_ZIP + CHECKPOINTS)
-                if name == FILE or (is_checkpoint and not self._has_rows):
-                    del listed[name]  # an export need not hold it
-            return listed
+            # The winner of a search can be exported alone.
+            return {n: d for n, d in self._files.items() if n != FILE or n in self._names}
         found = lineage_files(self._run.manifest, self._store)
         if self._run.manifest.result.inputs.parent:
-            self._gaps.append(_uncovered("the record of what it continues, besides the trees"))
+            self._gaps.append("the record of what it continues, besides the trees")
         if any(name.startswith(STORE_IN_ZIP + CHECKPOINTS) for name in found):
-            self._gaps.append(_uncovered("the zip's checkpoint"))
+            self._gaps.append("the zip's checkpoint")
         return {name: sha256(content) for name, content in found.items()}
 
     def _own_hashes(self) -> dict[str, str]:
@@ -123,7 +120,7 @@ class _Comparison:
                 hashes[FILE] = sha256(search)
             elif self._files is None and is_won_by(search, run.manifest):
                 hashes[FILE] = sha256(search)
-                self._gaps.append(_uncovered(f"the zip's {FILE} and its other trials"))
+                self._gaps.append(f"the zip's {FILE} and its other trials")
         return hashes | {MODEL: run.manifest.result.model.sha256}
 
     def _trials(self, hashes: Mapping[str, str]) -> Iterator[Manifest]:
@@ -158,7 +155,7 @@ class _Comparison:
         folders = {name[: at + 1] for name in allowed for at, c in enumerate(name) if c == "/"}
         for name in sorted(self._names - allowed):
             if name not in folders or self._zip.read(name):
-                yield f"{quoted(name, 200)} is not a file that was signed"
+                yield f"{quoted(name, 200)} is not a file of the bundle"
 
 
 def is_won_by(text: bytes, run: Manifest) -> bool:
@@ -166,7 +163,3 @@ def is_won_by(text: bytes, run: Manifest) -> bool:
     if (search := parsed(SearchManifest, text)) is None:
         return False
     return search.provenance.manifests[search.result.best :][:1] == [run.digest]
-
-
-def _uncovered(what: str) -> str:
-    return f"{what}, which the signature does not cover"

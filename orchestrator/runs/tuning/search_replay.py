@@ -1,12 +1,12 @@
 """Checking a search: its choices from its trials' results, and each trial by training it again."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 
 from orchestrator.cluster.connect import connect
-from orchestrator.errors import DamagedError, InputError
+from orchestrator.errors import DamagedError, InputError, StoreError
 from orchestrator.events import Listener, Notice, Progress, among_many
 from orchestrator.records.consistency import consistent
 from orchestrator.records.locations import Location, join
@@ -45,8 +45,14 @@ class OpenedSearch:
         whole = finished == [digest is not None for digest in digests]
         if not (whole and any(finished[result.best : result.best + 1]) and result.search.metric):
             raise InputError(f"{found.name} cannot be used: its trials contradict each other.")
-        recorded = manifest.provenance.store
-        store = Store.at(store_at) if store_at else nearest_store(recorded, found.folder)
+
+        def home() -> Store:
+            recorded = manifest.provenance.store
+            return Store.at(store_at) if store_at else nearest_store(recorded, found.folder)
+
+        store = None
+        with suppress(StoreError):  # what lies beside the search can be read without it
+            store = home()
 
         def opened(number: int, run: str | None, digest: str | None) -> Opened | None:
             if run is None:
@@ -55,7 +61,7 @@ class OpenedSearch:
                 beside = Opened.at(join(found.folder.location, f"trials/{number}"))
                 if beside.manifest.digest == digest or not found.stands_in:
                     return replace(beside, held_in=store)
-            if (content := store.read(name := f"runs/{run}/{digest}.json")) is None:
+            if (content := (store or home()).read(name := f"runs/{run}/{digest}.json")) is None:
                 raise DamagedError(f"Trial {number} is neither beside {found.name} nor in {store}.")
             stored = consistent(Manifest.from_json(content, name), name)
             return Opened(stored, name=f"trial {number}", held_in=store)

@@ -1,6 +1,7 @@
 """A save destroys no file of the user's, and however it ends, the folder opens as one whole run."""
 
 import errno
+import io
 import os
 import secrets
 import shutil
@@ -286,3 +287,46 @@ def test_in_a_bucket_two_saves_at_once_leave_one_and_spare_others_files(made, s3
     with pytest.raises(InputError, match="Move it away"):
         made.cached.save(out)
     assert s3.files.cat(f"{out}/model.ubj") == b"mine"
+
+
+def test_a_link_in_the_folder_is_replaced_and_the_run_that_it_led_to_stays(made, tmp_path):
+    made.old.best.save(tmp_path / "first")
+    (out := tmp_path / "out").mkdir()
+    for name in ("manifest.json", "model.ubj"):
+        (out / name).symlink_to(tmp_path / "first" / name)
+    made.new.best.save(out)
+    digests = [orchestrator.load(tmp_path / name).digest for name in ("first", "out")]
+    assert digests == [made.old.best.digest, made.new.best.digest]
+
+
+def test_a_zip_that_gains_rows_becomes_private_and_one_that_had_them_keeps_its_mode(made, tmp_path):
+    modes, bundle = [], tmp_path / "run.zip"
+    orchestrator.export(made.cached, bundle, data=False)
+    for _ in range(2):
+        bundle.chmod(0o644)
+        orchestrator.export(made.cached, bundle)
+        modes.append(stat.S_IMODE(bundle.stat().st_mode))
+    assert modes == [0o600, 0o644]
+
+
+def test_a_file_that_cannot_be_read_is_not_called_the_users(made, tmp_path, monkeypatch):
+    made.old.best.save(tmp_path)
+    monkeypatch.setattr(os, "access", lambda _path, mode: mode != os.R_OK)  # root may read all
+    with pytest.raises(StoreError, match=r"cannot be read, .* chmod g\+r"):
+        made.new.best.save(tmp_path)
+
+
+def test_an_export_without_rows_needs_no_right_to_the_store(made, tmp_path, monkeypatch):
+    made.old.save(out := tmp_path / "out")
+
+    def guarded(path, *others, opened=io.FileIO):
+        if path.startswith(str(made.options["store"])):
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return opened(path, *others)
+
+    monkeypatch.setattr("orchestrator.store.folder.io", SimpleNamespace(FileIO=guarded))
+    for source in (out / "trials/0", out / "search.json"):
+        orchestrator.export(source, tmp_path / "bare.zip", data=False)
+        assert orchestrator.verify(tmp_path / "bare.zip", data=False).ok
+        with pytest.raises(StoreError, match=r"Permission denied\. A store is for its owner"):
+            orchestrator.export(source, tmp_path / "whole.zip")

@@ -177,16 +177,48 @@ def test_what_a_store_gains_or_loses_later_breaks_no_signature(line, tmp_path):
     folder = shutil.copytree(line.folder / "run", tmp_path / "run")
     parent = shutil.copytree(line.folder / "parent", tmp_path / "parent")
     orchestrator.sign(parent, line.author.private, store=store)
-    shutil.rmtree(store / "checkpoints")
-    orchestrator.export(folder, tmp_path / "a.zip", store=store)
-    assert members(tmp_path / "a.zip") == members(line.folder / "before.zip")
+    for lost in ("checkpoints", "signed"):
+        shutil.rmtree(store / lost)
+    orchestrator.load(line.folder / "before.zip").save(tmp_path / "saved")
+    for at, source in enumerate((folder, tmp_path / "saved")):
+        orchestrator.export(source, tmp_path / f"{at}.zip", store=store)
+        assert orchestrator.verify(tmp_path / f"{at}.zip", key=line.author.public).problems == []
+    orchestrator.sign(parent, line.author.private, store=store)
     orchestrator.sign(folder, line.author.private, store=store)
     orchestrator.export(folder, tmp_path / "b.zip", store=store)
     found = orchestrator.verify(tmp_path / "b.zip", key=line.author.public)
     assert (found.ok, sum(each.verified for each in found.signatures)) == (True, 2)
-    shutil.rmtree(store / "signed")
+    for lost in (store / "signed", folder / "signed-files"):
+        shutil.rmtree(lost)
     with pytest.raises(DamagedError, match="which is missing from"):
         orchestrator.export(folder, tmp_path / "c.zip", store=store)
+
+
+@pytest.mark.thorough
+def test_a_signed_run_is_exported_after_its_store_is_made_again(line, train, store, tmp_path):
+    def family(**holdouts):
+        train(table(200)[COLUMNS], "value", rounds=1, holdouts=holdouts, out=tmp_path / "p")
+        train(table(200, 1)[COLUMNS], "value", rounds=1, parent=tmp_path / "p", out=tmp_path / "c")
+
+    family()
+    orchestrator.sign(tmp_path / "c", line.author.private)
+    shutil.rmtree(store)
+    family(later=table(50, 2)[COLUMNS])
+    orchestrator.export(tmp_path / "c", tmp_path / "c.zip")
+    assert orchestrator.verify(tmp_path / "c.zip", key=line.author.public).problems == []
+
+
+def test_an_expected_digest_covers_what_follows_from_the_manifest(line, tmp_path):
+    bundle = line.folder / "before.zip"
+    verify = partial(orchestrator.verify, expect=orchestrator.load(bundle).manifest.digest)
+    found = verify(bundle)
+    assert (found.ok, sum("the digest does not cover" in gap for gap in found.not_checked)) == (
+        True,
+        2,
+    )
+    for name in ("requirements.txt", "uv.toml"):
+        changed = packed(tmp_path / f"{name}.zip", (members(bundle) | {name: b"another"}).items())
+        assert name in verify(changed).problems[0]
 
 
 @pytest.mark.parametrize("listed", [[], ["store/runs/../../run/model.ubj"]])
