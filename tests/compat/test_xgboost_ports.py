@@ -1,5 +1,6 @@
 """What compat/xgboost_ports.py assumes of the ports that a rank opens."""
 
+import re
 import socket
 import sys
 import threading
@@ -67,7 +68,8 @@ def test_a_rank_waits_for_its_peers_on_loopback():
         joined = pool.submit(rank, tracker.getsockname()[1])
         with tracker.accept()[0] as link:
             link.sendall(heard := link.recv(4))  # both sides greet with the same number
-            while not heard.endswith(b"}") and (piece := link.recv(4096)):
+            # The rank introduces itself in one message, and names its ports in the next.
+            while not re.search(rb'"error_port".*}', heard) and (piece := link.recv(4096)):
                 heard += piece
             listening = [s.local[0] for s in native_sockets() - earlier if not s.remote]
         assert listening == ["127.0.0.1"]
