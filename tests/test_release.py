@@ -51,10 +51,16 @@ def test_a_signed_line_of_runs_replays(folder, replay):
 
 @pytest.mark.thorough
 @each(SIGNED)
-def test_a_signed_line_of_runs_is_proved(folder, client):
+def test_a_signed_line_of_runs_is_proved_where_its_later_rounds_grow_alike(folder, client):
+    """Its zip has no trees past the best round, and XGBoost 3.2 draws other columns."""
     options = {"rounds": "all", "independent": True, "client": client, "workers": 1}
     verdict = orchestrator.audit(folder / "signed.zip", **options)
-    assert verdict.identical, verdict
+    assert verdict.flaws == []
+    if (folder.name == "xgboost-3.2.0") == (xgboost.__version__ == "3.2.0"):
+        assert verdict.identical, verdict
+    else:
+        (change,) = verdict.changes
+        assert "No checkpoint has the trees of round(s) 3" in change.detail
 
 
 # One of them holds a pickled Booster, which another XGBoost warns of. It is not used.
