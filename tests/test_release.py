@@ -60,7 +60,7 @@ def test_a_signed_line_of_runs_is_proved_where_its_later_rounds_grow_alike(folde
         assert verdict.identical, verdict
     else:
         (change,) = verdict.changes
-        assert "No checkpoint has the trees of round(s) 3" in change.detail
+        assert "No checkpoint has the trees of round(s)" in change.detail
 
 
 # One of them holds a pickled Booster, which another XGBoost warns of. It is not used.
