@@ -51,9 +51,11 @@ def audit(
     if not ENGINES[result.inputs.guarantee].exact:
         raise InputError("Only a portable run's rounds can be checked alone. Replay this one.")
     request.user_code.refuse_unused(result.inputs.recipe.custom)
-    chosen, content = _choose(result.model.rounds, rounds, sample), opened.model(request.store)
+    chosen = _choose(result.model.rounds, rounds, sample)
+    content, name = opened.hashed_model(request.store)
+    document = model_checks.checked(content, name).document
     problems = [Change("result", text.rstrip(".")) for text in model_problems(result, content)]
-    finished, forest = model_file.load(content), _forest_in(content, opened)
+    finished, forest = model_file.load(content), _forest_in(document, opened)
     parent_state = parent_state_in_model(opened, request.store)
     has_last = chosen[-1] == result.model.rounds - 1
     later = list(range(result.model.rounds, len(result.history))) if has_last else []
@@ -97,9 +99,9 @@ def audit(
     )
 
 
-def _forest_in(content: bytes, opened: Opened) -> Forest:
+def _forest_in(document: model_checks.Document, opened: Opened) -> Forest:
     """Read the trees from the file itself: XGBoost 3.2 would drop a vector tree's categories."""
-    result, document = opened.manifest.result, model_checks.checked(content, opened.name).document
+    result = opened.manifest.result
     with suppress(KeyError):
         forest = Forest.from_document(document)
         held = len(forest.rounds) - result.inputs.inherited_rounds
@@ -141,10 +143,8 @@ def _holds_its_parent(data: RecordedData, job: Job, forest: Forest) -> bool | No
         return False
     continued = stored.attach_to(job)
     assert continued.inherited is not None
-    theirs, ours = (
-        list(chain(*Forest.of_file(continued.inherited).rounds)),
-        list(chain(*forest.rounds)),
-    )
+    theirs = list(chain(*Forest.of_file(continued.inherited).rounds))
+    ours = list(chain(*forest.rounds))
     return (
         continued.origin == forest.digests(origin)[link.rounds - 1]
         and all(np.array_equal(a.nodes, b.nodes) for a, b in zip(theirs, ours, strict=False))

@@ -90,8 +90,8 @@ def _in_the_recorded_file(
     """Compare the file's trees with the replay's. Another XGBoost writes them as other bytes."""
     replayed = retrained.manifest.result
     try:
-        content = opened.model(request.store)
-        problem = mismatch(replayed, content, "The model file")
+        content, name = opened.hashed_model(request.store)
+        problem = mismatch(replayed, content, name)
     except UnsoundModel as error:
         yield Change("result", str(error).rstrip("."))
         return
