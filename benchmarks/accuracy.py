@@ -13,7 +13,7 @@ from sklearn import metrics
 
 import orchestrator
 from benchmarks.measure import hardware
-from tests.training import public_data
+from tests.engines import public_data
 
 SEEDS, ROUNDS = range(5), (40, 200)
 CASES = [

@@ -7,7 +7,7 @@ from functools import wraps
 
 from xgboost import Booster, DMatrix, QuantileDMatrix
 
-from orchestrator.training.portable import engine
+from orchestrator.engines.portable import engine
 
 CALLS = {
     Booster: ("boost", "predict", "inplace_predict", "save_raw", "load_model", "__getitem__"),

@@ -4,11 +4,11 @@ import json
 
 import numpy as np
 
+from orchestrator.model import model_file
+from orchestrator.model.forest import Forest
 from orchestrator.records.base import sha256
 from orchestrator.records.manifest import Manifest
 from orchestrator.runs.bundle import Bundle
-from orchestrator.trees import model_file
-from orchestrator.trees.forest import Forest
 
 
 def resealed(manifest, **changes):
@@ -45,7 +45,7 @@ def edited(run, edit):
     edit(document)
     booster, result = model_file.load(json.dumps(document).encode()), run.manifest.result
     content, forest = bytes(booster.save_raw("ubj")), Forest.of(booster)
-    schema, categories = result.inputs.dataset.layout, model_file.categories_of(booster)
+    schema, categories = result.inputs.dataset.table_schema, model_file.categories_of(booster)
     digests = forest.digests(forest.origin(schema, categories, result.model.classes))
     history = [
         entry.model_copy(update={"digest": digest})

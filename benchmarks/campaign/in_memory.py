@@ -11,25 +11,24 @@ import scipy.sparse
 import xgboost
 
 from benchmarks.campaign.cases import case
+from orchestrator.auditing.independent.rank import CheckPlan, check_rank
+from orchestrator.auditing.independent.xgboost_growth import Growth
 from orchestrator.cluster.collective.communicator import Communicator
-from orchestrator.compat.xgboost_growth import Growth
+from orchestrator.engines.job import Job
+from orchestrator.engines.portable.loading import loaded
+from orchestrator.engines.portable.rank import PortableRank
 from orchestrator.errors import DivergedError
 from orchestrator.events import ignore
 from orchestrator.ingest.bins import edges_of, extremes
 from orchestrator.ingest.shards import Rows
+from orchestrator.model import boosters, model_file
+from orchestrator.model.forest import Forest
 from orchestrator.records.manifest import ARITHMETIC, Inputs, Parent
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.parameters import normalise
 from orchestrator.records.recipe import Recipe, resolve_params
 from orchestrator.records.schema import Bins, ChunkRef, Column, Dataset, Schema
-from orchestrator.runs.user_code.functions import UserCode
-from orchestrator.training import boosters
-from orchestrator.training.independent.rank import CheckPlan, check_rank
-from orchestrator.training.job import Job
-from orchestrator.training.portable.loading import loaded
-from orchestrator.training.portable.rank import PortableRank
-from orchestrator.trees import model_file
-from orchestrator.trees.forest import Forest
+from orchestrator.training.user_code.functions import UserCode
 
 ALONE = Communicator(0, 1, 1, "campaign")
 

@@ -6,10 +6,10 @@ import importlib
 from contextlib import suppress
 
 _MODULES = (
-    *("orchestrator.bootstrap.fork_server", "orchestrator.training.pinned.dask_train"),
+    *("orchestrator.bootstrap.fork_server", "orchestrator.engines.pinned.dask_train"),
     *("orchestrator.cli", "orchestrator.api.functions.training"),
     *("orchestrator.api.functions.replay", "orchestrator.api.functions.tuning"),
-    *("orchestrator.runs.tuning.search", "orchestrator.runs.replay.replay"),
+    *("orchestrator.tuning.search", "orchestrator.replaying.replay"),
     "benchmarks.faults.drivers",
 )
 

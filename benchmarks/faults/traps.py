@@ -18,11 +18,12 @@ from pathlib import Path
 import xgboost
 
 from orchestrator.cluster.local import preload
+from orchestrator.engines import monitor as monitoring
+from orchestrator.engines import retries
 from orchestrator.ingest.shards import RowSet
+from orchestrator.model import matrices
 from orchestrator.runs.outputs import replacing
 from orchestrator.store import folder
-from orchestrator.training import matrices, retries
-from orchestrator.training import monitor as monitoring
 
 CHECKPOINT_ROUNDS = 3
 _STORE = r"/(store|orchestrator-scratch-\w+)"

@@ -14,10 +14,10 @@ from orchestrator.display.notebook.frame import framed
 from orchestrator.errors import InputError
 from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location, absolute, join, public
-from orchestrator.runs.lineage.removal import note_copies
 from orchestrator.runs.outputs.layout import MANIFEST, PREDICTIONS
-from orchestrator.runs.tuning.cross_validation import Folded, folder_of
-from orchestrator.runs.tuning.out_of_fold import ROW
+from orchestrator.runs.removal import note_copies
+from orchestrator.tuning.cross_validation import Folded, folder_of
+from orchestrator.tuning.out_of_fold import ROW
 
 
 class CrossValidation:

@@ -13,14 +13,14 @@ from orchestrator.api.arguments import arrays
 from orchestrator.api.arguments.docstrings import with_parameters
 from orchestrator.errors import InputError
 from orchestrator.events import Event, Notice
+from orchestrator.predicting import predictor
+from orchestrator.predicting.frames import as_pandas
+from orchestrator.predicting.inputs import RawColumns
+from orchestrator.predicting.options import IterationRange, Output, PredictOptions
 from orchestrator.records.locations import Location, is_id
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Source
-from orchestrator.runs.bundle import Bundle, Opened
-from orchestrator.runs.predict import predictor
-from orchestrator.runs.predict.columns import RawColumns
-from orchestrator.runs.predict.frames import as_pandas
-from orchestrator.runs.predict.request import IterationRange, Output, Wanted
+from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.tables import batches, sparse
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.cells import kind_of
@@ -49,12 +49,12 @@ class Predictor:
         iteration_range: IterationRange | None = None,
         store: Location | None = None,
     ) -> None:
-        self._prepare(_bundle_of(manifest, store), Wanted(output, iteration_range))
+        self._prepare(_bundle_of(manifest, store), PredictOptions(output, iteration_range))
 
-    def _prepare(self, bundle: Bundle, wanted: Wanted) -> None:
+    def _prepare(self, bundle: Bundle, wanted: PredictOptions) -> None:
         self._bundle, self._wanted = bundle, wanted
         self._model = predictor.Predictor(bundle, _log, wanted)
-        self._schema = bundle.manifest.result.inputs.dataset.layout
+        self._schema = bundle.manifest.result.inputs.dataset.table_schema
         self._reading = self._model.reading(Source())
         self._raw = RawColumns.of(self._schema)
         self._names = dict.fromkeys(self._raw.names)
@@ -64,14 +64,14 @@ class Predictor:
     def _asked(self, output: Output, iteration_range: IterationRange) -> "Predictor":
         """Return a predictor of the same model, for another output or other rounds."""
         other = object.__new__(Predictor)
-        other._prepare(self._bundle, Wanted(output, iteration_range))
+        other._prepare(self._bundle, PredictOptions(output, iteration_range))
         return other
 
-    def __getstate__(self) -> tuple[Bundle, Wanted]:
+    def __getstate__(self) -> tuple[Bundle, PredictOptions]:
         """Leave out the booster: its pickle is sound only for the XGBoost that wrote it."""
         return self._bundle, self._wanted
 
-    def __setstate__(self, state: tuple[Bundle, Wanted]) -> None:
+    def __setstate__(self, state: tuple[Bundle, PredictOptions]) -> None:
         self._prepare(*state)
 
     def __repr__(self) -> str:
@@ -101,7 +101,7 @@ class Predictor:
         plan = self._plan(table, parts)
         names = plan.names
         found = (b for part in parts for b in batches.read(*part, self._reading, names))
-        tables = list(self._model.each(plan, found)) or [self._model.nothing(plan)]
+        tables = list(self._model.predict_batches(plan, found)) or [self._model.empty_result(plan)]
         given = rows[0] if arrays.is_paired(rows) else rows
         return as_pandas(pa.concat_tables(tables), given, self._raw.ids)
 
@@ -149,7 +149,7 @@ Predictor.__doc__ = with_parameters(
 
 def _bundle_of(manifest: "Recorded", store: Location | None) -> Bundle:
     if isinstance(manifest, str | os.PathLike) and not is_id(manifest):
-        return Bundle.of(Opened.at(manifest), store)
+        return Bundle.of(UnverifiedRun.at(manifest), store)
     from orchestrator.api.arguments.recorded import open_recorded  # it imports far more
 
     return Bundle.of(open_recorded(manifest, store), store)

@@ -18,17 +18,17 @@ from orchestrator.display.progress import listening
 from orchestrator.display.text import printable, run_lines
 from orchestrator.errors import InputError
 from orchestrator.events import Listener
+from orchestrator.predicting.files import write_predictions
+from orchestrator.predicting.options import IterationRange, Output, PredictOptions
 from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Workflow
+from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.data import Evaluation
-from orchestrator.results.validation import ModelValidation
-from orchestrator.runs.bundle import Bundle, Opened
-from orchestrator.runs.lineage.removal import note_copies
-from orchestrator.runs.outputs.own_inputs import files_of, refuse_inputs
-from orchestrator.runs.predict.files import write_predictions
-from orchestrator.runs.predict.request import IterationRange, Output, Wanted
+from orchestrator.runs.bundle import Bundle, UnverifiedRun
+from orchestrator.runs.own_inputs import files_of, refuse_inputs
+from orchestrator.runs.removal import note_copies
 from orchestrator.tables.readers.frames import is_dask
 
 if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoost and Dask to load
@@ -42,9 +42,9 @@ class Run:
     well it does, and `manifest` records the data, the recipe and the environment.
     """
 
-    def __init__(self, bundle: Bundle, origin: Opened | None = None) -> None:
+    def __init__(self, bundle: Bundle, origin: UnverifiedRun | None = None) -> None:
         self._bundle = bundle
-        self._origin = replace(origin or Opened(bundle.manifest), content=bundle.model)
+        self._origin = replace(origin or UnverifiedRun(bundle.manifest), content=bundle.model)
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, run_lines(self.manifest)))
@@ -68,7 +68,7 @@ class Run:
     @cached_property
     def booster(self) -> "Booster":
         """The model as a plain `xgboost.Booster`."""
-        from orchestrator.trees import model_file
+        from orchestrator.model import model_file
 
         return model_file.load(self._bundle.model)
 
@@ -141,9 +141,9 @@ class Run:
     @property
     def importance(self) -> pd.Series:
         """Each feature's share of the gain of all splits, largest first."""
-        from orchestrator.trees.importance import gain_shares
+        from orchestrator.model.importance import gain_shares
 
-        schema = self.manifest.result.inputs.dataset.layout
+        schema = self.manifest.result.inputs.dataset.table_schema
         return pd.Series(gain_shares(self.booster, schema), name="gain")
 
     def plot_history(self) -> Figure:
@@ -180,10 +180,10 @@ class Run:
         It has the `id` columns, then `prediction` and for classes `probability_<class>`, or the
         margins, the SHAP contributions, or `leaf_<tree>` for each tree.
         """
-        from orchestrator.api.integrations.dataframes import predictions
+        from orchestrator.predicting.dispatch import predictions
 
         source, frame = source_of(data, reading, self.manifest)
-        wanted = Wanted(output, iteration_range)
+        wanted = PredictOptions(output, iteration_range)
         return predictions(self._bundle, source, frame, wanted, lazy, progress)
 
     @documented
@@ -204,14 +204,14 @@ class Run:
         out
             The .parquet or .csv file to write.
         """
-        from orchestrator.runs.predict.predictor import Predictor
+        from orchestrator.predicting.predictor import Predictor
 
         source, frame = source_of(data, reading, self.manifest)
         if is_dask(frame):
             raise InputError("For Dask data, use predict(data).to_parquet(...).")
         refuse_inputs(out, files_of(self._origin), [source])
         with listening(progress) as listener:
-            predictor = Predictor(self._bundle, listener, Wanted(output, iteration_range))
+            predictor = Predictor(self._bundle, listener, PredictOptions(output, iteration_range))
             return write_predictions(predictor.tables(source, frame), out, self.digest)
 
     @documented
@@ -261,7 +261,7 @@ class Run:
         store
             The store to put the rows in. The default is a temporary folder.
         """
-        from orchestrator.runs.predict.evaluate import evaluate
+        from orchestrator.reviewing.evaluate import evaluate
 
         placement, reading = split_placement(options)
         source, frame = source_of(data, reading, self.manifest)

@@ -11,10 +11,10 @@ from orchestrator.display.notebook.frame import framed
 from orchestrator.records.locations import Location, absolute, join, public
 from orchestrator.records.search_manifest import FILE, SearchManifest
 from orchestrator.runs.bundle import MANIFEST
-from orchestrator.runs.lineage.removal import note_copies
+from orchestrator.runs.removal import note_copies
 
 if TYPE_CHECKING:
-    from orchestrator.runs.tuning.search import Searched
+    from orchestrator.tuning.search import Searched
 
 _SHOWN = 10
 

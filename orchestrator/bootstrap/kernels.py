@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.engines.portable.gradients import Gradients
 from orchestrator.exact import functions, hashing
 from orchestrator.ingest import bins
 from orchestrator.ingest.shards import Rows
-from orchestrator.training.objectives.evaluator import Evaluator
-from orchestrator.training.portable.gradients import Gradients
+from orchestrator.objectives.evaluator import Evaluator
 
 
 def load_kernels() -> None:

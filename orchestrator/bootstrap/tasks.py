@@ -2,7 +2,8 @@
 
 import duckdb
 
+from orchestrator.engines import retries
 from orchestrator.ingest import census, datasets, overlap
-from orchestrator.training import retries, scoring
+from orchestrator.training import scoring
 
 __all__ = ["census", "datasets", "duckdb", "overlap", "retries", "scoring"]

@@ -9,7 +9,7 @@ import orchestrator
 from orchestrator.cli import options as o
 from orchestrator.cli.app import Output, command, verdict_output
 from orchestrator.display import text
-from orchestrator.display.validation_text import validation_lines
+from orchestrator.display.assessment_text import validation_lines
 from orchestrator.display.verdicts import verdict
 
 _Keys = Annotated[

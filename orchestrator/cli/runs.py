@@ -9,7 +9,7 @@ import orchestrator
 from orchestrator.cli import options as o
 from orchestrator.cli.app import Output, command
 from orchestrator.display import text
-from orchestrator.runs.predict import request
+from orchestrator.predicting import options
 
 _AnyStore = Annotated[
     str | None, Option(metavar="PATH|URL", help=f"The store. By default the run's, or {o.STORE}.")
@@ -22,7 +22,7 @@ def predict(
     data: o.DataPaths,
     out: Annotated[str, Option(metavar="FILE", help="The .parquet or .csv file to write.")],
     output: Annotated[
-        request.Output,
+        options.Output,
         Option(help="What to compute. Contributions are SHAP values."),
     ] = "prediction",
     iteration_range: Annotated[

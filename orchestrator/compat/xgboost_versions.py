@@ -30,7 +30,7 @@ SORTS_QUANTILES = INSTALLED >= (3, 4)
 _SINCE = {"reg:expectileerror": (3, 3), "reg:squaredlog1perror": (3, 5)}
 LACKED_OBJECTIVES = {name: f"{a}.{b}" for name, (a, b) in _SINCE.items() if (a, b) > INSTALLED}
 """The objectives that only later releases have, with the first such release."""
-MEDDLING_OBJECTIVES = ("reg:quantileerror", "reg:expectileerror", "reg:absoluteerror")
+OBJECTIVES_NEEDING_STAND_IN = ("reg:quantileerror", "reg:expectileerror", "reg:absoluteerror")
 """The objectives under whose names XGBoost cannot grow trees from our gradients alone.
 
 The first two want labels in every matrix. Before 3.4, the first and last also refit each leaf.

@@ -116,7 +116,7 @@ def run_lines(
         from orchestrator.records.lineage import cautions
 
         sources = sources_of(provenance)
-        inputs, schema = result.inputs, result.inputs.dataset.layout
+        inputs, schema = result.inputs, result.inputs.dataset.table_schema
         objective = inputs.recipe.params.get("objective")
         rows += [
             ("objective", f"{objective}, XGBoost {inputs.xgboost}, {inputs.device}"),

@@ -32,6 +32,6 @@ def side_by_side(columns: list[F32]) -> F32 | None:
     return np.stack(columns, axis=1) if columns[1:] else next(iter(columns), None)
 
 
-def alone(array: Array) -> Array:
+def identity_allreduce(array: Array) -> Array:
     """Return `array` as it is, which is the allreduce of a single rank."""
     return array

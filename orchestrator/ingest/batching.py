@@ -28,6 +28,6 @@ def batched(items: Iterable[T], cells: Callable[[T], int]) -> list[list[T]]:
 
 
 def chunk_batches(dataset: Dataset) -> list[list[ChunkRef]]:
-    schema = dataset.layout
+    schema = dataset.table_schema
     width = len(schema.columns) + min(schema.sparse or 0, _LIKELY_ENTRIES)
     return batched(dataset.chunks, lambda ref: ref.rows * width)

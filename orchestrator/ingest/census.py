@@ -117,7 +117,7 @@ def take_census(
 
     def ask(share: float | None) -> tuple[Census, float]:
         request = _Request(
-            store, dataset.layout, dataset.rows, split, rule, max_bin, share, known, strata
+            store, dataset.table_schema, dataset.rows, split, rule, max_bin, share, known, strata
         )
         if len(batches) == 1:
             ((census, needed),) = cluster.gather([cluster.submit(_whole, request, dataset)], stage)

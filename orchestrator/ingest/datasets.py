@@ -213,7 +213,9 @@ def _check_chunks(store: Store, refs: list[ChunkRef], schema: Schema) -> None:
 
 
 def check_chunks(cluster: Cluster, store: Store, datasets: list[Dataset]) -> None:
-    batches = [(refs, dataset.layout) for dataset in datasets for refs in chunk_batches(dataset)]
+    batches = [
+        (refs, dataset.table_schema) for dataset in datasets for refs in chunk_batches(dataset)
+    ]
 
     def check() -> None:
         tasks = [cluster.submit(_check_chunks, store, refs, schema) for refs, schema in batches]

@@ -67,7 +67,7 @@ def count_overlap(
         keys: dict[tuple[str, Split | None], list[Future[_Keys]]] = {}
         for rows in (*scored.values(), *trained):  # the two sides of a split share one pass
             if (name := (rows.dataset.id, rows.split)) not in keys:
-                schema, batches = rows.dataset.layout, chunk_batches(rows.dataset)
+                schema, batches = rows.dataset.table_schema, chunk_batches(rows.dataset)
                 table = _Table(rows.store, schema, rows.split, rows.strata, by_id, columns)
                 keys[name] = [cluster.submit(_keys, table, refs) for refs in batches]
 

@@ -127,7 +127,7 @@ class RowSet:
 
     def reads(self, rank: int, ranks: int, coding: Coding) -> list[Callable[[], Rows]]:
         """Return, for each chunk that has some of a rank's rows, a function that reads them."""
-        schema = self.dataset.layout
+        schema = self.dataset.table_schema
         vocabularies = coding.vocabularies(schema)
 
         def read(ref: ChunkRef, wanted: slice) -> Rows:
@@ -143,7 +143,7 @@ class RowSet:
         A rank with no rows gets one chunk and no place, from which to make empty arrays.
         """
         for ref, wanted in self._share(rank, ranks) or [(self.dataset.chunks[0], slice(0, 0))]:
-            chunk = read_chunk(self.store, ref, self.dataset.layout)
+            chunk = read_chunk(self.store, ref, self.dataset.table_schema)
             yield chunk, self._places(chunk, wanted)
 
     def _share(self, rank: int, ranks: int) -> list[tuple[ChunkRef, slice]]:
@@ -160,7 +160,7 @@ class RowSet:
         return np.flatnonzero(self.mine(chunk))[wanted] if self.split else wanted
 
     def mine(self, chunk: Chunk) -> Mask:
-        return sides(chunk, self.dataset.layout, self.split, self.strata)[self.held]
+        return sides(chunk, self.dataset.table_schema, self.split, self.strata)[self.held]
 
     def shard(self, rank: int, ranks: int, coding: Coding) -> Iterator[Rows]:
         """Yield a rank's rows, a chunk at a time."""
@@ -187,7 +187,7 @@ class RowSet:
             )
 
     def _group_name(self, word: np.uint64) -> str:
-        schema = self.dataset.layout
+        schema = self.dataset.table_schema
         chunks = (read_chunk(self.store, ref, schema) for ref in self.dataset.chunks)
         names = (chunk.vocabularies[schema.positions("group")[0]] for chunk in chunks)
         return next(str(name) for each in names for name in each.filter(hash_text(each) == word))

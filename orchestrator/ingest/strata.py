@@ -68,7 +68,7 @@ def strata_of(
     def each_chunk(function: Callable[..., Any], *first: Any) -> Iterator[tuple[LabelValue, Any]]:
         for start in range(0, len(batches), _AT_ONCE):
             calls = [
-                (*first, partial(_drawn, store, refs, dataset.layout, split))
+                (*first, partial(_drawn, store, refs, dataset.table_schema, split))
                 for refs in batches[start : start + _AT_ONCE]
             ]
             yield from (item for found in call_each(function, calls) for item in found.items())
@@ -77,7 +77,7 @@ def strata_of(
     for name, (buckets, sizes) in each_chunk(_count_classes):
         counts.setdefault(name, np.zeros(2**_BITS, np.int64))[buckets] += sizes
         if len(counts) > MAX_CLASSES:
-            label = quoted(dataset.layout.label.name)
+            label = quoted(dataset.table_schema.label.name)
             raise InputError(f"Column {label} has more than {MAX_CLASSES:,} classes.")
     ranks = _first_ranks({name: int(c.sum()) for name, c in counts.items()}, split.folds or 1)
     wanted = {name: c.cumsum().searchsorted(ranks[name], "right") for name, c in counts.items()}

@@ -32,7 +32,7 @@ def later_starts(
     cluster: Cluster, store: Folder, dataset: Dataset, name: str, stretches: int
 ) -> list[bool | int | float | str]:
     """Return the first value of each stretch but the first. Equal values stay together."""
-    schema, share = dataset.layout, _SAMPLE / dataset.rows
+    schema, share = dataset.table_schema, _SAMPLE / dataset.rows
     at = schema.text_position(name)
 
     def sample() -> pa.Array:

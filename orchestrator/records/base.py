@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self, get_args
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from orchestrator.errors import InputError, quoted, suggest
+from orchestrator.old_pickles import current_fields
 from orchestrator.records.locations import without_secrets
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
@@ -49,7 +50,9 @@ class Record(BaseModel):
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         """Give a record that an earlier release pickled the fields that have been added since."""
-        fields = dict.fromkeys(type(self).model_fields) | state["__dict__"]
+        fields = dict.fromkeys(type(self).model_fields) | current_fields(
+            type(self), state["__dict__"]
+        )
         super().__setstate__(state | {"__dict__": fields})
 
     def plain(self) -> dict[str, Any]:

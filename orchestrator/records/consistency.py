@@ -25,7 +25,7 @@ def consistent(manifest: Manifest, where: str) -> Manifest:
 
 def _contradictions(result: Result) -> Iterator[str]:
     """Yield what is wrong. Each check relies on the earlier ones."""
-    recipe, schema, model = result.inputs.recipe, result.inputs.dataset.layout, result.model
+    recipe, schema, model = result.inputs.recipe, result.inputs.dataset.table_schema, result.model
     yield from _in_params(recipe.params)
     if recipe.split and not _is_possible(recipe.split, schema):
         yield "its split is not one of its table"

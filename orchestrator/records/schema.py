@@ -151,13 +151,13 @@ class Dataset(Record):
     """A table in canonical order: its schema, and its chunks one after the other."""
 
     id: Digest
-    layout: Schema = Field(alias="schema")
+    table_schema: Schema = Field(alias="schema")
     chunks: Annotated[list[ChunkRef], Field(min_length=1)]
 
     @classmethod
     def of(cls, schema: Schema, chunks: list[ChunkRef]) -> "Dataset":
         content = {"schema": schema.plain(), "chunks": [chunk.id for chunk in chunks]}
-        return cls(id=digest_of(content), layout=schema, chunks=chunks)
+        return cls(id=digest_of(content), table_schema=schema, chunks=chunks)
 
     @property
     def rows(self) -> int:
@@ -165,7 +165,7 @@ class Dataset(Record):
 
     @property
     def matches_its_id(self) -> bool:
-        return self == Dataset.of(self.layout, self.chunks)
+        return self == Dataset.of(self.table_schema, self.chunks)
 
 
 def _floats(value: Any) -> "array[float]":
@@ -192,3 +192,9 @@ class Bins(Record):
     @cached_property
     def id(self) -> str:
         return digest_of(self.plain())
+
+
+def column_named(schema: Schema, name: str) -> Column | None:
+    """Find a column. If it is stored twice, its text is taken, which float32 has not rounded."""
+    named = [column for column in (*schema.columns, *schema.features) if column.name == name]
+    return max(named, key=lambda column: column.is_text, default=None)

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from orchestrator.results.validation import Estimate
+from orchestrator.results.assessment import Estimate
 from orchestrator.results.view import HasNotebookView
 
 

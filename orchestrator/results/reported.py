@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from orchestrator.results.validation import ModelValidation
+from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.view import HasNotebookView
 
 

@@ -1,1 +1,1 @@
-"""Whole operations: train, replay, predict, evaluate, verify and clean up."""
+"""A saved run: its bundle, its place in a store, its export and its removal."""

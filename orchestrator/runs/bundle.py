@@ -5,11 +5,14 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import fsspec
 
 from orchestrator.compat import model_checks
 from orchestrator.errors import DamagedError, InputError, StoreError, is_outage, quoted, read_error
+from orchestrator.model.recorded import check_recorded
+from orchestrator.old_pickles import renamed_class
 from orchestrator.records.base import sha256
 from orchestrator.records.consistency import consistent
 from orchestrator.records.locations import Location, absolute, is_url, join, parent, public
@@ -20,17 +23,17 @@ from orchestrator.runs.outputs.layout import MODEL as MODEL
 from orchestrator.runs.outputs.layout import TRAINED_BY as TRAINED_BY
 from orchestrator.runs.outputs.layout import Files, read_record
 from orchestrator.runs.outputs.replacing import replace_files
-from orchestrator.runs.signing.envelopes import signature_files, signed_with
+from orchestrator.runs.signature_files import signature_files, signed_with
 from orchestrator.store.archive import MAX_MANIFEST_BYTES, Archive
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import MARKER, Store
-from orchestrator.trees.recorded import check_recorded
 
 STORE_IN_ZIP = "store/"
+globals()["__getattr__"] = partial(renamed_class, __name__)
 
 
 @dataclass(frozen=True)
-class Found:
+class ManifestFile:
     """The bytes of a run's or a search's manifest, and where they were found."""
 
     content: bytes
@@ -47,7 +50,7 @@ class Found:
         return False
 
     @classmethod
-    def at(cls, location: Location) -> "Found":
+    def at(cls, location: Location) -> "ManifestFile":
         """Read a manifest from its file, the folder that holds it, or an exported zip.
 
         Like its folder, a search's zip gives the winner's. `x.zip/search.json` is the search's.
@@ -58,7 +61,7 @@ class Found:
             return cls._standing_in(path) or cls._in_place(path)
 
     @classmethod
-    def _standing_in(cls, path: str) -> "Found | None":
+    def _standing_in(cls, path: str) -> "ManifestFile | None":
         folder, leaf = Folder(parent(path)), path.rstrip("/").rpartition("/")[2]
         if leaf not in (MANIFEST, FILE):
             folder, leaf = Folder(path), MANIFEST
@@ -71,7 +74,7 @@ class Found:
         return cls(content, folder, join(str(folder), leaf), None, True) if content else None
 
     @classmethod
-    def _in_place(cls, path: str) -> "Found":
+    def _in_place(cls, path: str) -> "ManifestFile":
         folder, leaf = Folder(parent(path)), path.rstrip("/").rpartition("/")[2]
         held_in = None
         try:
@@ -98,7 +101,7 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Opened:
+class UnverifiedRun:
     """A manifest as it was found, which may have been edited."""
 
     manifest: Manifest
@@ -121,8 +124,8 @@ class Opened:
         return isinstance(self.held_in, Archive)
 
     @classmethod
-    def at(cls, location: Location) -> "Opened":
-        found = Found.at(location)
+    def at(cls, location: Location) -> "UnverifiedRun":
+        found = ManifestFile.at(location)
         manifest = consistent(Manifest.from_json(found.content, found.name), found.name)
         return cls(manifest, found.folder, found.name, found.held_in, text=found.content)
 
@@ -210,14 +213,14 @@ class Bundle:
         return Manifest.from_json(text, TRAINED_BY) if text else None
 
     @classmethod
-    def of(cls, opened: Opened, store: Location | None) -> "Bundle":
+    def of(cls, opened: UnverifiedRun, store: Location | None) -> "Bundle":
         if not opened.manifest.is_sealed:
             raise DamagedError(f"{opened.name} was edited: it does not match its own digest.")
         content, name = opened.hashed_model(store)
         check_recorded(opened.manifest.result, content, name)
         return cls(opened.manifest, content).with_files_beside(opened)
 
-    def with_files_beside(self, opened: Opened) -> "Bundle":
+    def with_files_beside(self, opened: UnverifiedRun) -> "Bundle":
         # A model can be used though its folder cannot be listed, or its zip has since gone.
         with suppress(StoreError, InputError):
             return self.attach(opened.attachments())
@@ -227,7 +230,7 @@ class Bundle:
     def stored(cls, manifest: Manifest, model: bytes, store: Store) -> "Bundle":
         """Put a run into the store. If it is a cached one, attach the manifest of its training."""
         store.put_run(manifest, model)
-        return cls(manifest, model).attach(Opened(manifest).attachments(store))
+        return cls(manifest, model).attach(UnverifiedRun(manifest).attachments(store))
 
     def attach(self, files: dict[str, bytes]) -> "Bundle":
         return replace(self, attachments=tuple(files.items()))

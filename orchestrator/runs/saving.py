@@ -7,7 +7,7 @@ from orchestrator.errors import InputError, StoreError
 from orchestrator.records.locations import Location, absolute, is_url, join, public
 from orchestrator.records.manifest import Manifest, Provenance
 from orchestrator.records.search_manifest import FILE, SearchManifest, SearchProvenance
-from orchestrator.runs.bundle import MANIFEST, MODEL, Bundle, Opened
+from orchestrator.runs.bundle import MANIFEST, MODEL, Bundle, UnverifiedRun
 from orchestrator.runs.outputs.layout import (
     RUN_FILES,
     Files,
@@ -18,7 +18,7 @@ from orchestrator.runs.outputs.layout import (
     run_files,
 )
 from orchestrator.runs.outputs.ownership import check_ours, check_out
-from orchestrator.runs.signing.envelopes import signature_files
+from orchestrator.runs.signature_files import signature_files
 from orchestrator.store.folder import Folder
 
 LAST_SOUND, BESIDE_THE_RECORD = "last-sound", "replayed"
@@ -36,11 +36,11 @@ def keep_or_save(bundle: Bundle, out: Location, notify: Notify) -> Bundle:
     return bundle
 
 
-def saved_in(out: Location | None, bundle: Bundle) -> Opened | None:
+def saved_in(out: Location | None, bundle: Bundle) -> UnverifiedRun | None:
     """Return a run as it lies in `out`, unless that holds a secret: a Run may be pickled."""
     if out is None or public(path := absolute(out)) != path:
         return None
-    return Opened(bundle.manifest, Folder(path), text=dict(bundle.attachments).get(MANIFEST))
+    return UnverifiedRun(bundle.manifest, Folder(path), text=dict(bundle.attachments).get(MANIFEST))
 
 
 def left_alone(out: Location, what: str) -> str:
@@ -81,10 +81,10 @@ def folder_for_replay(out: Location, recorded: Manifest) -> str:
     return folder
 
 
-def _saved(folder: Folder) -> Opened | None:
+def _saved(folder: Folder) -> UnverifiedRun | None:
     with suppress(StoreError):
         if manifest := parsed(Manifest, text := folder.read(MANIFEST)):
-            return Opened(manifest, folder, text=text)
+            return UnverifiedRun(manifest, folder, text=text)
     return None
 
 
@@ -112,7 +112,7 @@ def adds_notes(new: Provenance | SearchProvenance, old: Provenance | SearchProve
     return not (upstream and new.tags.items() <= old.tags.items())
 
 
-def _lost_its_rows(saved: Opened, new: Manifest) -> bool:
+def _lost_its_rows(saved: UnverifiedRun, new: Manifest) -> bool:
     """Return whether the saved manifest names another local store, which no longer has the run."""
     recorded = saved.manifest.provenance.store
     if recorded == new.provenance.store or is_url(recorded):

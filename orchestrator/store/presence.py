@@ -13,7 +13,9 @@ def missing_chunks(store: Folder, datasets: Iterable[Dataset]) -> list[str]:
     """Return the ids of the datasets' chunks that lack a file."""
     required: dict[str, set[str]] = {}
     for dataset in datasets:
-        required |= dict.fromkeys((ref.id for ref in dataset.chunks), _arrays_of(dataset.layout))
+        required |= dict.fromkeys(
+            (ref.id for ref in dataset.chunks), _arrays_of(dataset.table_schema)
+        )
     files = store.files_in("chunks", required) if required else {}
     return [id for id, arrays in required.items() if not _is_whole(files[id], arrays)]
 

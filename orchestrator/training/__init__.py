@@ -1,1 +1,1 @@
-"""Training a job on the workers: the two engines, and the objectives and metrics they use."""
+"""Training a run. `pipeline.py` has the steps in order."""

@@ -13,6 +13,10 @@ from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.cluster.collective.worker_group import RankTask, reserve_workers
 from orchestrator.exact.arrays import F32
 from orchestrator.ingest.shards import Coding, Rows, RowSet
+from orchestrator.model import boosters, matrices, model_file
+from orchestrator.model.margins import offsets
+from orchestrator.objectives.evaluator import Evaluator
+from orchestrator.objectives.metrics import defined
 from orchestrator.records.custom import PREFIX
 from orchestrator.records.objectives import (
     EXACT_METRICS,
@@ -22,11 +26,6 @@ from orchestrator.records.objectives import (
     metric_family,
 )
 from orchestrator.records.recipe import once_inexact, output_count
-from orchestrator.training import boosters, matrices
-from orchestrator.training.margins import offsets
-from orchestrator.training.objectives.evaluator import Evaluator
-from orchestrator.training.objectives.metrics import defined
-from orchestrator.trees import model_file
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from orchestrator import Regressor
 from orchestrator.compat import model_checks, ubjson
 from orchestrator.compat.model_checks import MAX_DEPTH, UnsoundModel
 from orchestrator.compat.xgboost_versions import MISREADS_NON_ASCII, SLICES_DROP_CATEGORIES
-from orchestrator.runs.lineage.external_models import ExternalModel
-from orchestrator.trees import model_file
+from orchestrator.model import model_file
+from orchestrator.model.external import ExternalModel
 
 pytestmark = pytest.mark.contract
 

@@ -12,10 +12,10 @@ import xgboost
 import orchestrator
 from orchestrator.compat.xgboost_versions import INSTALLED, NEWEST, OLDEST, minor_release
 from orchestrator.errors import InputError
-from orchestrator.runs.replay.verify import model_problems
-from orchestrator.trees import model_file
-from orchestrator.trees.comparing import NamedForest
-from orchestrator.trees.forest import Forest
+from orchestrator.model import model_file
+from orchestrator.model.comparing import NamedForest
+from orchestrator.model.forest import Forest
+from orchestrator.replaying.verify import model_problems
 from tests.fixtures.model_kinds import ROWS
 from tests.generated import FEATURES
 
@@ -72,7 +72,7 @@ def test_a_model_from_the_future_is_refused_with_both_versions():
 def test_vector_leaves_with_categories_are_never_saved_without_them(tmp_path):
     folder = MODELS / "xgboost-3.4.1/vector-categories"
     run, content = orchestrator.load(folder), (folder / "model.ubj").read_bytes()
-    named = NamedForest.of(content, run.manifest.result.inputs.dataset.layout)
+    named = NamedForest.of(content, run.manifest.result.inputs.dataset.table_schema)
     assert max(len(trees[0].categories) for trees in named.forest.rounds) > 1
     assert len(run.predict(FRAME, iteration_range=(0, 2))) == len(FRAME)
     if INSTALLED < (3, 3):

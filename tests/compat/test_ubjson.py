@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.compat import ubjson
-from orchestrator.trees import model_file
+from orchestrator.model import model_file
 
 pytestmark = pytest.mark.contract
 

@@ -7,8 +7,8 @@ from xgboost.core import XGBoostError
 
 from orchestrator.compat.xgboost_errors import explained
 from orchestrator.errors import InputError, InternalError
+from tests.engines.faults import injected
 from tests.generated import table
-from tests.training.faults import injected
 
 pytestmark = pytest.mark.contract
 

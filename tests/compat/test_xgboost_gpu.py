@@ -4,7 +4,7 @@ import xgboost
 
 from orchestrator.compat.xgboost_gpu import intercept_params
 from orchestrator.compat.xgboost_versions import INSTALLED
-from orchestrator.trees import model_file
+from orchestrator.model import model_file
 
 pytestmark = pytest.mark.contract
 

@@ -10,9 +10,8 @@ from orchestrator import InputError
 from orchestrator.compat.start_margins import start_margins
 from orchestrator.compat.xgboost_stand_in import StandInBooster
 from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES
-from orchestrator.training import boosters
-from orchestrator.trees import model_file
-from orchestrator.trees.forest import Forest
+from orchestrator.model import boosters, model_file
+from orchestrator.model.forest import Forest
 
 pytestmark = pytest.mark.contract
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from orchestrator.exact.arrays import alone
+from orchestrator.exact.arrays import identity_allreduce
 from orchestrator.exact.grid import EXPONENTS, count_exponents, on_grid, quantum, snap
 from tests.exact.ranks import on_ranks
 
@@ -51,7 +51,7 @@ def test_each_value_goes_to_the_nearest_multiple(values):
 @given(arrays, st.data())
 def test_every_partial_sum_is_exact_in_any_order(values, data):
     running, wanted = 0.0, Fraction(0)
-    for value in data.draw(st.permutations(on_grid(values, alone).tolist())):
+    for value in data.draw(st.permutations(on_grid(values, identity_allreduce).tolist())):
         running, wanted = running + value, wanted + Fraction(value)
         assert running == wanted
 
@@ -64,14 +64,14 @@ def test_the_grid_mends_sums_that_drift_without_it():
         return {np.cumsum(random.permutation(values), dtype=np.float64)[-1] for _ in range(5)}
 
     assert len(sums_of(values)) > 1
-    assert len(sums_of(on_grid(values, alone))) == 1
+    assert len(sums_of(on_grid(values, identity_allreduce))) == 1
 
 
 def test_all_ranks_use_the_grid_of_the_whole():
     values = np.array([1e12, 0.1, 1e-9, -3.3], np.float32)
     shares = np.split(values, [1, 1])
     found = on_ranks(3, lambda rank, allreduce: on_grid(shares[rank], allreduce))
-    np.testing.assert_array_equal(np.concatenate(found), on_grid(values, alone))
+    np.testing.assert_array_equal(np.concatenate(found), on_grid(values, identity_allreduce))
     assert found[2][1] == 0
 
 

@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from orchestrator.exact import order
-from orchestrator.exact.arrays import alone
+from orchestrator.exact.arrays import identity_allreduce
 from orchestrator.exact.order import curve_areas, weighted_median, weighted_quantiles
 from tests.exact.ranks import on_ranks
 
@@ -50,7 +50,7 @@ def test_the_areas_agree_with_scikit_learn(decimals):
         weights[labels].sum(),
         np.abs(np.subtract(*roc_curve(labels, scores, sample_weight=weights)[:2])).max(),
     )
-    found = curve_areas(scores, positive, negative, alone, 0, 1)
+    found = curve_areas(scores, positive, negative, identity_allreduce, 0, 1)
     assert found == pytest.approx(wanted, rel=1e-10)
 
 
@@ -66,7 +66,7 @@ def test_the_areas_have_the_same_bits_on_any_ranks(decimals, cuts, window, monke
     found = on_ranks(
         ranks, lambda rank, allreduce: curve_areas(*shares[rank].T, allreduce, rank, ranks)
     )
-    assert found == [curve_areas(*rows.T, alone, 0, 1)] * ranks
+    assert found == [curve_areas(*rows.T, identity_allreduce, 0, 1)] * ranks
 
 
 @pytest.mark.parametrize("window", [100, 2**20])
@@ -91,13 +91,13 @@ def test_ranks_that_hold_one_class_each_still_give_the_area():
 
 def test_the_two_zeros_are_one_score():
     rows = np.array([[0.0, 1, 0], [-0.0, 0, 1]], np.float32)
-    assert curve_areas(*rows.T, alone, 0, 1) == (0.5, 0.5, 1, 0)
+    assert curve_areas(*rows.T, identity_allreduce, 0, 1) == (0.5, 0.5, 1, 0)
 
 
 @pytest.mark.parametrize("rows", [0, 3])
 def test_without_positives_the_areas_are_undefined(rows):
     ones = np.ones(rows, np.float32)
-    roc, precision, positives, ks = curve_areas(ones, 0 * ones, ones, alone, 0, 1)
+    roc, precision, positives, ks = curve_areas(ones, 0 * ones, ones, identity_allreduce, 0, 1)
     assert math.isnan(roc)
     assert math.isnan(ks)
     assert math.isnan(precision)

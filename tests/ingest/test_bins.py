@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.ingest.bins import edges_of
+from orchestrator.model.matrices import binned
 from orchestrator.records.schema import Bins
-from orchestrator.training.matrices import binned
 
 values = st.floats(-1e6, 1e6, width=32).map(lambda x: x + 0.0) | st.integers(0, 3).map(float)
 

@@ -32,4 +32,4 @@ def test_a_changed_dataset_no_longer_matches_its_id():
     assert dataset.rows == 5
     assert Dataset.parse(dataset.plain(), "here").matches_its_id
     assert not dataset.model_copy(update={"chunks": CHUNKS[::-1]}).matches_its_id
-    assert not dataset.model_copy(update={"layout": SCHEMA.for_scoring()}).matches_its_id
+    assert not dataset.model_copy(update={"table_schema": SCHEMA.for_scoring()}).matches_its_id

@@ -8,8 +8,8 @@ from benchmarks.faults import traps
 from benchmarks.faults.drivers import kill
 from benchmarks.faults.traps import Trap
 from orchestrator import Progress
+from orchestrator.auditing.independent import rank
 from orchestrator.events import RoundDone
-from orchestrator.training.independent import rank
 from tests.clusters import local_cluster, notices
 from tests.recovery.harm import bare_cluster, when_held
 

@@ -13,8 +13,8 @@ from benchmarks.faults.drivers import until
 from orchestrator import Notice, Progress
 from orchestrator.cluster.collective import reservations
 from orchestrator.compat.xgboost_lock import runs_plain_job
+from orchestrator.engines import retries
 from orchestrator.events import RoundDone
-from orchestrator.training import retries
 from tests import generated
 from tests.clusters import locks, notices
 from tests.recovery.harm import slow

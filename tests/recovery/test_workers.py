@@ -12,7 +12,7 @@ from orchestrator import ClusterError, InputError, Notice, Progress
 from orchestrator.cli import main
 from orchestrator.cluster.cluster import ATTEMPTS
 from orchestrator.cluster.local import start
-from orchestrator.training.engines import ENGINES
+from orchestrator.engines.registry import ENGINES
 from tests import generated
 from tests.clusters import local_cluster, notices
 from tests.recovery.harm import bare_cluster, slow, train, wait_until_idle, when_held

@@ -97,7 +97,7 @@ def resealed(content, kind):
         body = record.plain()
         if kind is Manifest:
             own = record.result.inputs.dataset
-            body["result"]["inputs"]["dataset"] = Dataset.of(own.layout, own.chunks).plain()
+            body["result"]["inputs"]["dataset"] = Dataset.of(own.table_schema, own.chunks).plain()
             body["result"]["run"] = Manifest.parse(body, "").result.inputs.run_id
         del body["digest"]
         return json.dumps(body | {"digest": digest_of(body)}).encode()

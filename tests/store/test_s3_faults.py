@@ -16,17 +16,17 @@ from deltalake import write_deltalake
 
 import orchestrator
 from orchestrator.errors import InputError, StoreError
+from orchestrator.model.recognising import read_model_file
 from orchestrator.records.workflow import Source
 from orchestrator.records.workflow_file import load_workflow
-from orchestrator.runs.bundle import Found
-from orchestrator.runs.lineage.model_files import read_model_file
-from orchestrator.runs.lineage.upstream import hash_upstream
-from orchestrator.runs.signing.envelopes import signature_files
+from orchestrator.runs.bundle import ManifestFile
+from orchestrator.runs.signature_files import signature_files
 from orchestrator.store.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
 from orchestrator.store.folder import Folder
 from orchestrator.store.leases import claims, job_lease
 from orchestrator.store.store import Store
 from orchestrator.tables.local import LocalSource
+from orchestrator.training.upstream import hash_upstream
 from tests.clusters import command
 from tests.minio import Minio
 from tests.s3_proxy import HANG_UP, no_fault, s3_proxy
@@ -117,8 +117,8 @@ READS = {
     "lake/t": rows_at,
     "workflow.yaml": load_workflow,
     "model.json": read_model_file,
-    "run": lambda url: (Found.at(url).content, signature_files(Folder(url))),
-    "run.zip": lambda url: Found.at(url).content,
+    "run": lambda url: (ManifestFile.at(url).content, signature_files(Folder(url))),
+    "run.zip": lambda url: ManifestFile.at(url).content,
     "parts/*": lambda url: hash_upstream([url]),
 }
 

@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from orchestrator.errors import DamagedError, InputError
 from orchestrator.records.base import sha256
-from orchestrator.runs.lineage import cleanup, removal
+from orchestrator.runs import cleanup, removal
 from orchestrator.store import leases
 from orchestrator.store.checkpoints import latest_checkpoint, save_checkpoint
 from orchestrator.store.chunks import read_chunk

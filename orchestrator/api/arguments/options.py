@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from orchestrator.cluster.local import persistent
 from orchestrator.cluster.placement import Help, Placement, PlacementOptions
 from orchestrator.records.workflow import FileFormat
-from orchestrator.runs.user_code.functions import UserCode, UserFunction
+from orchestrator.training.user_code.functions import UserCode, UserFunction
 
 Table = Any
 """A path, folder, glob or URL, or a list of them; a Delta or Iceberg table or a database, by its

@@ -4,24 +4,22 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.run import Run
 from orchestrator.api.search_run import SearchRun
 from orchestrator.errors import InputError, OrchestratorError, StoreError
+from orchestrator.model.recognising import read_model_file
 from orchestrator.records.locations import Location, absolute, is_id, join
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import FILE, SearchManifest
-from orchestrator.runs.bundle import MANIFEST, STORE_IN_ZIP, Bundle, Found, Opened
-from orchestrator.runs.lineage.cleanup import existing_store, find_run
-from orchestrator.runs.lineage.model_files import read_model_file
+from orchestrator.runs.bundle import MANIFEST, STORE_IN_ZIP, Bundle, ManifestFile, UnverifiedRun
+from orchestrator.runs.cleanup import existing_store, find_run
+from orchestrator.runs.searches import UnverifiedSearch
 from orchestrator.store.archive import Archive
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import DEFAULT_STORE
-
-if TYPE_CHECKING:
-    from orchestrator.runs.tuning.search_replay import OpenedSearch
 
 Recorded = Run | SearchRun | Manifest | Location
 """A run, its manifest, the manifest's file or folder, an exported .zip, or the start of its id.
@@ -30,27 +28,27 @@ Where only a run will do, a `SearchRun` or its folder stands for its winner.
 """
 
 
-def open_recorded(recorded: Recorded, store: Location | None) -> Opened:
+def open_recorded(recorded: Recorded, store: Location | None) -> UnverifiedRun:
     if isinstance(recorded, SearchRun):
         return recorded.best._origin
     if isinstance(recorded, Run):
         return recorded._origin
     if isinstance(recorded, Manifest):
-        return Opened(recorded)
+        return UnverifiedRun(recorded)
     if not isinstance(recorded, str | os.PathLike):
         raise InputError(
             f"A run is named by a Run, a manifest, a path or an id, not by a "
             f"{type(recorded).__name__}."
         )
     if not is_id(recorded):
-        return Opened.at(recorded)
+        return UnverifiedRun.at(recorded)
     home = existing_store(store or DEFAULT_STORE)
     if not (manifests := home.manifests(run := find_run(home, str(recorded)))):
         raise InputError(f"Run {run[:12]} has not finished, so it has no manifest.")
-    return Opened(manifests[0], name=f"run {run[:12]}", held_in=home)
+    return UnverifiedRun(manifests[0], name=f"run {run[:12]}", held_in=home)
 
 
-def open_parent(parent: Any, store: Location) -> Opened | bytes | str:
+def open_parent(parent: Any, store: Location) -> UnverifiedRun | bytes | str:
     """Open a run to continue, or return an external model's bytes. A whole id stays as it is."""
     parent = getattr(parent, "run_", parent)
     if hasattr(parent, "get_booster"):
@@ -71,30 +69,29 @@ def open_parent(parent: Any, store: Location) -> Opened | bytes | str:
     return model or open_recorded(parent, None)
 
 
-def open_search(recorded: Recorded, store: Location | None) -> "OpenedSearch | None":
+def open_search(recorded: Recorded, store: Location | None) -> "UnverifiedSearch | None":
     """Open a search or a search's manifest. Return None for anything else."""
-    from orchestrator.runs.tuning.search_replay import OpenedSearch
 
     if isinstance(recorded, SearchRun):
         trials = [run._origin if run else None for run in recorded.runs]
-        search = OpenedSearch(recorded.manifest, trials)
+        search = UnverifiedSearch(recorded.manifest, trials)
         with suppress(InputError, StoreError):  # its folder may have its signatures
-            saved = Found.at(join(os.fspath(recorded._out), FILE)) if recorded._out else None
+            saved = ManifestFile.at(join(os.fspath(recorded._out), FILE)) if recorded._out else None
             if saved and SearchManifest.from_json(saved.content, FILE) == search.manifest:
                 return replace(search, folder=saved.folder, text=saved.content)
         return search
     if isinstance(recorded, Run | Manifest) or is_id(recorded):
         return None
-    if not (found := Found.at(recorded)).is_search:
+    if not (found := ManifestFile.at(recorded)).is_search:
         return None
     if found.held_in is None:
-        return OpenedSearch.of(found, store)
-    search = OpenedSearch.of(found, None)
+        return UnverifiedSearch.of(found, store)
+    search = UnverifiedSearch.of(found, None)
     trials = [trial and _in_zip(trial, found, trial is search.winner) for trial in search.trials]
     return replace(search, trials=trials)
 
 
-def _in_zip(trial: Opened, search: Found, won: bool) -> Opened:
+def _in_zip(trial: UnverifiedRun, search: ManifestFile, won: bool) -> UnverifiedRun:
     """Give a trial its model from the zip, whichever store its rows are to be read from."""
     if won:
         return replace(trial, folder=search.folder, name=join(str(search.folder), MANIFEST))

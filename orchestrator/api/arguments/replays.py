@@ -15,14 +15,14 @@ from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location
 from orchestrator.records.workflow import SELECTORS
-from orchestrator.runs.bundle import Opened
-from orchestrator.runs.replay.recorded_data import consented_query
-from orchestrator.runs.replay.setup import ReplayRequest
+from orchestrator.replaying.recorded_data import consented_query
+from orchestrator.replaying.setup import ReplayRequest
+from orchestrator.runs.bundle import UnverifiedRun
 
 
 @contextmanager
 def replay_request(
-    opened: Opened,
+    opened: UnverifiedRun,
     tables: Mapping[str, Table],
     store: Location | None,
     progress: bool | Listener,
@@ -47,7 +47,7 @@ def replay_request(
         yield ReplayRequest(sources, store, placement, listener, user_code)
 
 
-def _checked(holdouts: Mapping[str, Table] | None, opened: Opened) -> dict[str, Table]:
+def _checked(holdouts: Mapping[str, Table] | None, opened: UnverifiedRun) -> dict[str, Table]:
     if not isinstance(holdouts, Mapping | None):
         raise InputError("holdouts should be a mapping from a holdout's name to its table.")
     result = opened.manifest.result

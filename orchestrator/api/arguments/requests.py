@@ -28,14 +28,14 @@ from orchestrator.records.parameters import normalise
 from orchestrator.records.recipe import is_pinned
 from orchestrator.records.workflow import Workflow
 from orchestrator.results.data import PreparedData
-from orchestrator.runs.bundle import Opened
-from orchestrator.runs.lineage.invocation import Invocation
-from orchestrator.runs.lineage.parents import adopt
-from orchestrator.runs.lineage.reviews import with_parents_review
-from orchestrator.runs.lineage.upstream import hash_upstream
+from orchestrator.runs.bundle import UnverifiedRun
+from orchestrator.runs.invocation import Invocation
 from orchestrator.runs.outputs.ownership import check_out
-from orchestrator.runs.train.request import Request
+from orchestrator.runs.parents import adopt
 from orchestrator.store.store import DEFAULT_STORE, Store
+from orchestrator.training.request import Request
+from orchestrator.training.reviews import with_parents_review
+from orchestrator.training.upstream import hash_upstream
 
 _TOP_LEVEL = (
     *("rounds", "early_stopping", "min_delta", "eta_schedule", "column_sampling"),
@@ -96,10 +96,10 @@ class RunOptions(TrainOptions, CodeOptions, total=False):
     progress: Annotated[bool | Listener, Help(COMMON["progress"], default=True)]
 
 
-def _has_targets(parent: Opened | bytes | str | None) -> bool:
+def _has_targets(parent: UnverifiedRun | bytes | str | None) -> bool:
     """Tell whether a parent is known to take two labels as targets, without loading XGBoost."""
-    if isinstance(parent, Opened):
-        return bool(parent.manifest.result.inputs.dataset.layout.targets)
+    if isinstance(parent, UnverifiedRun):
+        return bool(parent.manifest.result.inputs.dataset.table_schema.targets)
     return isinstance(parent, bytes) and b"survival:aft" not in parent
 
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from importlib.machinery import PathFinder
 from inspect import getattr_static
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from orchestrator.api.arguments.recorded import Recorded
 from orchestrator.display.report.whereabouts import GivenTable, OwnCode, Place, Whereabouts
@@ -19,35 +18,33 @@ from orchestrator.records.custom import ROLES, CodeRole, Function
 from orchestrator.records.locations import absolute, is_id, is_url, join, parent, public
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import FILE
-from orchestrator.runs.bundle import MANIFEST, Bundle, Found, Opened, nearest_store
-from orchestrator.runs.lineage.export import search_files
-from orchestrator.runs.lineage.parents import ancestors, home_of
+from orchestrator.replaying.setup import ReplayRequest
+from orchestrator.runs.bundle import MANIFEST, Bundle, ManifestFile, UnverifiedRun, nearest_store
+from orchestrator.runs.export import search_files
 from orchestrator.runs.outputs.layout import RUN_FILES
 from orchestrator.runs.outputs.ownership import check_ours
 from orchestrator.runs.outputs.replacing import replace_files
-from orchestrator.runs.replay.setup import ReplayRequest
+from orchestrator.runs.parents import ancestors, home_of
 from orchestrator.runs.saving import check_for_search, search_in_folder
-from orchestrator.runs.user_code.per_query import unmarked
-from orchestrator.runs.user_code.source_hash import SourceHash
+from orchestrator.runs.searches import UnverifiedSearch
 from orchestrator.store.archive import Archive
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import MARKER, Store
-
-if TYPE_CHECKING:
-    from orchestrator.runs.tuning.search_replay import OpenedSearch
+from orchestrator.training.user_code.per_query import unmarked
+from orchestrator.training.user_code.source_hash import SourceHash
 
 _MOST_STEPS_UP = 2
 
 
 def whereabouts(
     named: Recorded,
-    recorded: "Opened | OpenedSearch",
+    recorded: "UnverifiedRun | UnverifiedSearch",
     request: ReplayRequest,
     page: str,
     parents: bool,
 ) -> Whereabouts:
     """Find all that the page's commands need. What is in no file is saved beside the page."""
-    opened = recorded if isinstance(recorded, Opened) else recorded.winner
+    opened = recorded if isinstance(recorded, UnverifiedRun) else recorded.winner
     store = opened.store(request.store)
     finder = _Finder(page, store, request)
     subject = finder.place(recorded, named)
@@ -56,7 +53,7 @@ def whereabouts(
     return Whereabouts(
         folder=finder.folder,
         subject=subject,
-        run=subject if isinstance(recorded, Opened) else finder.winner(recorded, subject),
+        run=subject if isinstance(recorded, UnverifiedRun) else finder.winner(recorded, subject),
         rows_are_stored=has_rows,
         tables=finder.tables(opened.manifest, has_rows),
         parents=line is not None,
@@ -66,20 +63,20 @@ def whereabouts(
     )
 
 
-def _side_folder(page: str, recorded: "Opened | OpenedSearch") -> str:
+def _side_folder(page: str, recorded: "UnverifiedRun | UnverifiedSearch") -> str:
     return f"{page.rpartition('.')[0]}-{recorded.manifest.digest[:12]}"
 
 
-def check_side_folder(page: str, recorded: "Opened | OpenedSearch") -> None:
+def check_side_folder(page: str, recorded: "UnverifiedRun | UnverifiedSearch") -> None:
     """Refuse now if what is in no file yet could not be saved beside the page."""
     if recorded.folder is None and Folder(name := _side_folder(page, recorded)).exists():
-        if isinstance(recorded, Opened):
+        if isinstance(recorded, UnverifiedRun):
             check_ours(name, RUN_FILES)
         else:
             check_for_search(name, len(recorded.trials))
 
 
-def _has_rows(opened: Opened, store: Store) -> bool:
+def _has_rows(opened: UnverifiedRun, store: Store) -> bool:
     """Tell whether there are rows to check. Damaged ones count, so that a check finds that."""
     with suppress(OrchestratorError):
         return store.exists(MARKER) and not opened.lacks_rows(store)
@@ -112,35 +109,35 @@ class _Finder:
         misread = path.startswith(("-", "~")) or is_url(path)
         return f"./{path}" if misread else path
 
-    def place(self, recorded: "Opened | OpenedSearch", named: Recorded | None) -> Place:
+    def place(self, recorded: "UnverifiedRun | UnverifiedSearch", named: Recorded | None) -> Place:
         manifest = recorded.manifest
         if isinstance(named, str | os.PathLike) and not is_id(named):
-            found = Found.at(named)
+            found = ManifestFile.at(named)
             return self._file(found, manifest.provenance.store, absolute(named))
         for path in self._candidates(recorded):
             with suppress(OrchestratorError, ValueError):
-                found = Found.at(path)
+                found = ManifestFile.at(path)
                 if json.loads(found.content) == manifest.plain():
                     return self._file(found, manifest.provenance.store, path)
         if isinstance(manifest, Manifest) and (stored := self._in_store(manifest)):
             return stored
         return self._saved(recorded)
 
-    def winner(self, search: "OpenedSearch", place: Place) -> Place:
+    def winner(self, search: "UnverifiedSearch", place: Place) -> Place:
         if place.target.lower().endswith(f".zip/{FILE}"):
             return replace(place, target=place.target.rpartition("/")[0])
         return self.place(replace(search.winner, folder=search.folder), None)
 
-    def _candidates(self, recorded: "Opened | OpenedSearch") -> Iterator[str]:
+    def _candidates(self, recorded: "UnverifiedRun | UnverifiedSearch") -> Iterator[str]:
         if isinstance(folder := recorded.folder, Archive):
             yield from (folder.location, join(folder.location, FILE))
-        elif folder and isinstance(recorded, Opened):
+        elif folder and isinstance(recorded, UnverifiedRun):
             yield join(folder.location, MANIFEST)
             yield join(folder.location, recorded.name.rpartition("/")[2])
         elif folder:
             yield join(folder.location, FILE)
 
-    def _file(self, found: Found, recorded_store: str, path: str) -> Place:
+    def _file(self, found: ManifestFile, recorded_store: str, path: str) -> Place:
         if found.held_in is None:
             path = join(found.folder.location, found.name.rpartition("/")[2])
         usual = nearest_store(recorded_store, found.folder)
@@ -156,11 +153,11 @@ class _Finder:
         target = run[:16] if manifest == held[0] else self.spelled(file)
         return Place(target, self.spelled(store.location))
 
-    def _saved(self, recorded: "Opened | OpenedSearch") -> Place:
+    def _saved(self, recorded: "UnverifiedRun | UnverifiedSearch") -> Place:
         name, store = _side_folder(self.page, recorded), self.request.store
-        leaf = MANIFEST if isinstance(recorded, Opened) else FILE
+        leaf = MANIFEST if isinstance(recorded, UnverifiedRun) else FILE
         try:
-            if isinstance(recorded, Opened):
+            if isinstance(recorded, UnverifiedRun):
                 files = Bundle.of(recorded, store).in_folder()
             else:
                 trials = [Bundle.of(trial, store) if trial else None for trial in recorded.trials]
@@ -176,7 +173,7 @@ class _Finder:
             "this page. They hold no rows."
         )
         path = join(name, leaf)
-        return self._file(Found.at(path), recorded.manifest.provenance.store, path)
+        return self._file(ManifestFile.at(path), recorded.manifest.provenance.store, path)
 
     def tables(self, manifest: Manifest, has_rows: bool) -> dict[str, GivenTable]:
         result, tables = manifest.result, dict[str, GivenTable]()

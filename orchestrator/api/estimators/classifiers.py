@@ -16,8 +16,8 @@ from orchestrator.api.estimators.parameters import documented
 from orchestrator.api.estimators.predicting import as_array
 from orchestrator.api.estimators.scores import Scored
 from orchestrator.exact.arrays import Array
+from orchestrator.predicting.options import IterationRange
 from orchestrator.records.objectives import OBJECTIVES
-from orchestrator.runs.predict.request import IterationRange
 
 _LOGISTIC = "reg:logistic"
 """A regression objective, whose prediction is nevertheless the probability of the label 1."""

@@ -10,6 +10,9 @@ from xgboost.core import XGBoostError
 
 from orchestrator.compat import xgboost_errors
 from orchestrator.errors import InputError
+from orchestrator.model import boosters, model_file
+from orchestrator.model.external import ATTRIBUTE, GARBLING, Encoding, ExternalModel
+from orchestrator.model.recognising import read_model_file
 from orchestrator.records.base import Record, sha256
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.manifest import Inputs, Manifest, Model, Provenance, Result
@@ -18,15 +21,6 @@ from orchestrator.records.recipe import Recipe
 from orchestrator.records.schema import Column, Dataset, Schema, sparse_name
 from orchestrator.records.workflow import Data, Reading, Workflow
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.lineage.external_models import (
-    ATTRIBUTE,
-    GARBLING,
-    Encoding,
-    ExternalModel,
-)
-from orchestrator.runs.lineage.model_files import read_model_file
-from orchestrator.training import boosters
-from orchestrator.trees import model_file
 
 
 @dataclass(frozen=True)
@@ -42,10 +36,10 @@ class FittedModel:
     def of_run(cls, bundle: Bundle) -> "FittedModel":
         result, data = bundle.manifest.result, bundle.manifest.provenance.workflow.data
         encoding = Encoding(
-            layout=result.inputs.dataset.layout.only("feature", "base_margin", "exposure"),
+            layout=result.inputs.dataset.table_schema.only("feature", "base_margin", "exposure"),
             reading=Reading(missing=data.missing, missing_in=data.missing_in),
             classes=result.model.classes,
-            targets=result.inputs.dataset.layout.targets or None,
+            targets=result.inputs.dataset.table_schema.targets or None,
         )
         return cls(bundle.model, result.inputs.recipe.params, result.model.start_margin, encoding)
 
@@ -102,7 +96,7 @@ class FittedModel:
             layout = layout.model_copy(update={"columns": columns, "several_labels": True})
         inputs = _part(
             Inputs,
-            dataset=_part(Dataset, layout=layout),
+            dataset=_part(Dataset, table_schema=layout),
             recipe=_part(Recipe, params=self.params),
         )
         model = _part(

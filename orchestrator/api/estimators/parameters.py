@@ -13,7 +13,7 @@ from orchestrator.api.arguments.requests import RunOptions
 from orchestrator.api.estimators.inputs import Invalid
 from orchestrator.errors import quoted
 from orchestrator.records.locations import Location
-from orchestrator.runs.user_code.functions import UserFunction
+from orchestrator.training.user_code.functions import UserFunction
 
 E = TypeVar("E", bound=type)
 _NOT_OF_TRAINING = (

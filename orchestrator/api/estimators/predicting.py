@@ -14,18 +14,18 @@ from orchestrator.api.estimators.clients import HasClient
 from orchestrator.api.estimators.inputs import Invalid, as_value_errors
 from orchestrator.api.estimators.model_files import FittedModel
 from orchestrator.api.estimators.parameters import Parameters
-from orchestrator.api.integrations.dataframes import predictions
 from orchestrator.api.run import Run
 from orchestrator.compat.dask_graphs import empty_like
 from orchestrator.errors import quoted
 from orchestrator.exact.arrays import Array
+from orchestrator.model import model_file
+from orchestrator.model.forest import Forest
+from orchestrator.predicting.dispatch import predictions
+from orchestrator.predicting.options import IterationRange, Output, PredictOptions
 from orchestrator.records.locations import Location
 from orchestrator.records.schema import Column, Schema, sparse_name
 from orchestrator.records.workflow import Reading
-from orchestrator.runs.predict.request import IterationRange, Output, Wanted
 from orchestrator.tables.readers.frames import is_dask
-from orchestrator.trees import model_file
-from orchestrator.trees.forest import Forest
 
 _IMPORTANCES = ("total_gain", "gain", "weight", "cover", "total_cover")
 
@@ -99,7 +99,9 @@ class Predicting(HasClient, Parameters):
                 layout = _with_margins(layout, X, len(model.start_margin))
             bundle = model.with_layout(layout).as_bundle()
             source, frame = source_of(X, {}, bundle.manifest)
-            return predictions(bundle, source, frame, Wanted(output, iteration_range), None, False)
+            return predictions(
+                bundle, source, frame, PredictOptions(output, iteration_range), None, False
+            )
 
     def apply(self, X: Any, iteration_range: IterationRange | None = None) -> Any:
         """Return the leaf that each row ends in, with a column for each tree."""

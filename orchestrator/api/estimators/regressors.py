@@ -9,8 +9,8 @@ from orchestrator.api.estimators.base import Estimator
 from orchestrator.api.estimators.parameters import documented
 from orchestrator.api.estimators.predicting import as_array
 from orchestrator.api.estimators.scores import Scored
+from orchestrator.predicting.options import IterationRange, Output
 from orchestrator.records.objectives import OBJECTIVES
-from orchestrator.runs.predict.request import IterationRange, Output
 
 
 class PredictsValues(Estimator):

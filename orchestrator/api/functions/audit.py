@@ -10,10 +10,10 @@ from orchestrator.api.arguments.options import (
 )
 from orchestrator.api.arguments.recorded import Recorded, open_recorded
 from orchestrator.api.arguments.replays import replay_request
+from orchestrator.auditing import audit as auditing
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location
 from orchestrator.results.audits import Audit
-from orchestrator.runs.replay import audit as auditing
 
 
 @documented

@@ -11,8 +11,8 @@ from orchestrator.events import Listener, Notice
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.search_manifest import FILE
 from orchestrator.results.exports import ExportedOnnx
-from orchestrator.runs.lineage import export as exporting
-from orchestrator.runs.outputs.own_inputs import files_of, refuse_inputs
+from orchestrator.runs import export as exporting
+from orchestrator.runs.own_inputs import files_of, refuse_inputs
 
 
 @documented
@@ -66,6 +66,6 @@ def export(
                 "Exporting to ONNX needs the onnx extra. "
                 'In orchestrator\'s source folder, run pip install ".[onnx]".'
             )
-        from orchestrator.runs.onnx import export as to_onnx
+        from orchestrator.predicting.onnx import export as to_onnx
 
         return to_onnx.export(opened, store, out, data, listener)

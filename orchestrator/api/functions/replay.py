@@ -14,9 +14,10 @@ from orchestrator.api.arguments.replays import replay_request
 from orchestrator.errors import InputError
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location
+from orchestrator.replaying.recorded_packages.replayer import under_recorded_packages
+from orchestrator.replaying.replay import replay as replay_run
 from orchestrator.results.verdicts import Replay
-from orchestrator.runs.replay.recorded_packages.replayer import under_recorded_packages
-from orchestrator.runs.replay.replay import replay as replay_run
+from orchestrator.tuning.search_replay import replay_search
 
 
 @documented
@@ -57,7 +58,7 @@ def replay(
     search = open_search(manifest, store)
     opened = search.winner if search else open_recorded(manifest, store)
     tables = {"train": data, "validation": validation}
-    again = search.replay if search else partial(replay_run, opened)
+    again = partial(replay_search, search) if search else partial(replay_run, opened)
     with replay_request(opened, tables, store, progress, options, holdouts) as request:
         if not recorded_packages:
             return again(request, out, parents)

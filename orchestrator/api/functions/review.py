@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 import xgboost
 
@@ -14,36 +14,35 @@ from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_se
 from orchestrator.api.arguments.replays import replay_request
 from orchestrator.api.arguments.sources import source_of
 from orchestrator.api.arguments.whereabouts import check_side_folder, whereabouts
+from orchestrator.auditing.audit import audit
 from orchestrator.display.progress import listening
 from orchestrator.display.report.evidence import Evidence
 from orchestrator.display.report.page import page
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
+from orchestrator.model import model_file
+from orchestrator.model.importance import gain_shares
 from orchestrator.records.locations import Location, absolute, parent, public
 from orchestrator.records.schema import ChunkRef
 from orchestrator.records.workflow import Review
+from orchestrator.replaying.replay import replay as replay_run
+from orchestrator.replaying.setup import ReplayRequest
+from orchestrator.replaying.verify import verify as verify_run
+from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.differences import Diff
-from orchestrator.results.validation import ModelValidation
 from orchestrator.results.verdicts import Replay
 from orchestrator.results.verification import Verification
-from orchestrator.runs.bundle import Opened
-from orchestrator.runs.lineage import diff as comparing
-from orchestrator.runs.outputs.own_inputs import files_of, refuse_inputs
-from orchestrator.runs.replay.audit import audit
-from orchestrator.runs.replay.replay import replay as replay_run
-from orchestrator.runs.replay.setup import ReplayRequest
-from orchestrator.runs.replay.verify import verify as verify_run
-from orchestrator.runs.review.contest import ContestRequest
-from orchestrator.runs.review.validate import asked_columns
-from orchestrator.runs.review.validate import validate as validate_run
-from orchestrator.runs.signing.keys import PublicKey
-from orchestrator.runs.signing.signatures import with_signatures
+from orchestrator.reviewing import diff as comparing
+from orchestrator.reviewing.compare_models import ComparisonRequest
+from orchestrator.reviewing.validate import asked_columns
+from orchestrator.reviewing.validate import validate as validate_run
+from orchestrator.runs.bundle import UnverifiedRun
+from orchestrator.runs.own_inputs import files_of, refuse_inputs
+from orchestrator.runs.searches import UnverifiedSearch
+from orchestrator.signing.keys import PublicKey
+from orchestrator.signing.signatures import with_signatures
 from orchestrator.store.folder import Folder
-from orchestrator.trees import model_file
-from orchestrator.trees.importance import gain_shares
-
-if TYPE_CHECKING:
-    from orchestrator.runs.tuning.search_replay import OpenedSearch
+from orchestrator.tuning.search_replay import replay_search, verify_search
 
 Keys = Location | Sequence[Location] | None
 
@@ -78,10 +77,10 @@ def verify(
 
 
 def _read(
-    recorded: "Opened | OpenedSearch", store: Location | None, rows: bool
+    recorded: "UnverifiedRun | UnverifiedSearch", store: Location | None, rows: bool
 ) -> set[ChunkRef] | None:
     """Return the chunks of a zip that verifying it reads, or None if the rows are left out."""
-    run = recorded if isinstance(recorded, Opened) else recorded.winner
+    run = recorded if isinstance(recorded, UnverifiedRun) else recorded.winner
     datasets = run.manifest.result.datasets if store is None else []
     return {ref for dataset in datasets for ref in dataset.chunks} if rows else None
 
@@ -94,8 +93,12 @@ def _keys(key: Keys) -> list[PublicKey]:
     return [PublicKey.at(path) for path in paths]
 
 
-def _verifier(recorded: "Opened | OpenedSearch") -> Callable[..., Verification]:
-    return partial(verify_run, recorded) if isinstance(recorded, Opened) else recorded.verify
+def _verifier(recorded: "UnverifiedRun | UnverifiedSearch") -> Callable[..., Verification]:
+    return (
+        partial(verify_run, recorded)
+        if isinstance(recorded, UnverifiedRun)
+        else partial(verify_search, recorded)
+    )
 
 
 @documented
@@ -128,7 +131,7 @@ def diff(
         return comparing.diff(first, second, store)
     names = [metrics] if isinstance(metrics, str) else list(metrics or ())
     with listening(progress) as listener:
-        table = ContestRequest(
+        table = ComparisonRequest(
             *source_of(data, reading, first.manifest), names, placement, listener
         )
         return comparing.diff(first, second, store, table)
@@ -236,7 +239,7 @@ def report(
         if verified.ok and independent:
             audited = audit(opened, request, "all", None, True)
         if verified.ok and (replay or (request.sources and not independent)):
-            again = search.replay if search else partial(replay_run, opened)
+            again = partial(replay_search, search) if search else partial(replay_run, opened)
             replayed = again(request, None, parents)
         if validate:
             figures, no_figures = _figures(opened, request, columns, verified)
@@ -276,7 +279,7 @@ def report(
 
 
 def _figures(
-    opened: Opened, request: ReplayRequest, by: list[str] | None, verified: Verification
+    opened: UnverifiedRun, request: ReplayRequest, by: list[str] | None, verified: Verification
 ) -> tuple[ModelValidation | None, str | None]:
     """Return the validation, or else why there is none. The page is still written then."""
     if not verified.ok:
@@ -292,7 +295,7 @@ def _leaving_open(check: Replay, gaps: list[str]) -> Replay:
 
 
 def _scored(
-    opened: Opened, request: ReplayRequest, replayed: Replay | None, audited: Replay | None
+    opened: UnverifiedRun, request: ReplayRequest, replayed: Replay | None, audited: Replay | None
 ) -> frozenset[str]:
     """Return the sets whose metrics a check has computed again, and found as recorded."""
     result, inputs = opened.manifest.result, opened.manifest.result.inputs
@@ -305,9 +308,9 @@ def _scored(
     return frozenset(result.metrics.keys() - (absent - request.sources.keys()))
 
 
-def _importance(opened: Opened, store: Location | None) -> dict[str, float]:
+def _importance(opened: UnverifiedRun, store: Location | None) -> dict[str, float]:
     try:
-        schema = opened.manifest.result.inputs.dataset.layout
+        schema = opened.manifest.result.inputs.dataset.table_schema
         return gain_shares(model_file.load(opened.model(store)), schema)
     except (InputError, ValueError):  # the verdict says what is wrong with the model
         return {}

@@ -11,11 +11,11 @@ from orchestrator.api.arguments.recorded import Recorded, open_recorded
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError
 from orchestrator.events import Listener
+from orchestrator.predicting.files import write_predictions
+from orchestrator.predicting.options import Output
 from orchestrator.records.locations import Location, absolute, public
-from orchestrator.runs.lineage.stored_rows import Piece, StoredRows
-from orchestrator.runs.outputs.own_inputs import files_of, refuse_inputs
-from orchestrator.runs.predict.files import write_predictions
-from orchestrator.runs.predict.request import Output
+from orchestrator.reviewing.stored_rows import Piece, StoredRows
+from orchestrator.runs.own_inputs import files_of, refuse_inputs
 
 
 @documented
@@ -75,7 +75,7 @@ def _check_out(path: str, stored: StoredRows, lazy: bool) -> None:
     if lazy:
         raise InputError("Give out or lazy, not both.")
     manifest = stored.bundle.manifest
-    if manifest.result.inputs.dataset.layout.sparse and path.lower().endswith(".csv"):
+    if manifest.result.inputs.dataset.table_schema.sparse and path.lower().endswith(".csv"):
         raise InputError(f"{public(path)}: sparse features need a .parquet file.")
 
 

@@ -9,10 +9,10 @@ from orchestrator.api.arguments.options import ReadingOptions, SourceOptions, Ta
 from orchestrator.api.arguments.recorded import Recorded, load, open_recorded
 from orchestrator.display.progress import listening
 from orchestrator.events import Listener, Notice
+from orchestrator.predicting.options import IterationRange, Output
 from orchestrator.records.locations import Location, is_url
 from orchestrator.results.data import Collection, Evaluation, StoredRun, StoredRuns
-from orchestrator.runs.lineage import cleanup, removal
-from orchestrator.runs.predict.request import IterationRange, Output
+from orchestrator.runs import cleanup, removal
 from orchestrator.store.store import DEFAULT_STORE
 
 

@@ -6,12 +6,13 @@ from orchestrator.api.run import Run
 from orchestrator.errors import DamagedError, InputError
 from orchestrator.events import ignore
 from orchestrator.records.locations import Location
+from orchestrator.replaying.verify import verify
 from orchestrator.results.verification import Signature
 from orchestrator.runs.bundle import MANIFEST, Bundle
-from orchestrator.runs.replay.verify import verify
-from orchestrator.runs.signing import sign as signing
-from orchestrator.runs.signing.keys import PrivateKey
+from orchestrator.signing import sign as signing
+from orchestrator.signing.keys import PrivateKey
 from orchestrator.store.run_claims import user_name
+from orchestrator.tuning.search_replay import verify_search
 
 
 @documented
@@ -43,7 +44,7 @@ def sign(
     if isinstance(manifest, Run) and folder.read(MANIFEST) != opened.file:
         raise InputError(f"{folder} no longer holds this run. Save it, and give its path.")
     if search:
-        found = search.verify(None, store, ignore, rows=False)
+        found = verify_search(search, None, store, ignore, rows=False)
     else:
         found = verify(opened, None, store, ignore, rows=False)
     if not found.ok:

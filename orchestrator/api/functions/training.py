@@ -15,8 +15,8 @@ from orchestrator.records.locations import Location
 from orchestrator.records.workflow import Workflow
 from orchestrator.results.data import PreparedData
 from orchestrator.runs.saving import check_for_training, saved_in
-from orchestrator.runs.train.entry import train_or_reuse
 from orchestrator.store.store import DEFAULT_STORE
+from orchestrator.training.entry import train_or_reuse
 
 
 @documented
@@ -59,7 +59,7 @@ def prepare(
         The validation split. A split by a column must be given here, so that the column is stored.
     """
     # Imported here, so that `train` can return a finished run without loading Dask or XGBoost.
-    from orchestrator.runs.train.prepare import prepare_data
+    from orchestrator.training.prepare import prepare_data
 
     placement, columns = split_placement(options)
     keys = dotted("data", {"label": label, **columns})

@@ -10,8 +10,8 @@ from orchestrator.api.arguments.options import Label, Table, dotted
 from orchestrator.api.arguments.requests import RunOptions, requested
 from orchestrator.api.cross_validation import CrossValidation
 from orchestrator.api.search_run import SearchRun
-from orchestrator.runs.tuning.cross_validation import Folding, cross_validate
 from orchestrator.tables.readers.frames import Joined
+from orchestrator.tuning.cross_validation import Folding, cross_validate
 
 
 @documented
@@ -85,7 +85,7 @@ def search(
     pruning
         Whether a trial that falls behind the median ends early.
     """
-    from orchestrator.runs.tuning import search as searching
+    from orchestrator.tuning import search as searching
 
     section: dict[str, Any] = {"space": space and dict(space), "trials": trials, "sampler": sampler}
     section |= {"seed": seed, "batch": batch, "pruning": pruning}

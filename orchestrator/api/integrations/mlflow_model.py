@@ -13,12 +13,12 @@ import pyarrow as pa
 from orchestrator.api.predictor import Predictor
 from orchestrator.errors import InputError
 from orchestrator.events import ignore
+from orchestrator.model import model_file
+from orchestrator.predicting import predictor
+from orchestrator.predicting.inputs import RawColumns
 from orchestrator.records.packages import XGBOOST_BUILDS, installed
 from orchestrator.records.schema import Schema, sparse_name
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.predict import predictor
-from orchestrator.runs.predict.columns import RawColumns
-from orchestrator.trees import model_file
 
 NEEDED = ("fsspec", "numpy", "pandas", "pyarrow", "pydantic", "ruamel.yaml", "scipy")
 """The packages that a `Predictor` imports, besides XGBoost."""
@@ -92,7 +92,7 @@ def _signature(bundle: Bundle) -> Any:
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
     from mlflow.types.schema import AnyType
 
-    layout = bundle.manifest.result.inputs.dataset.layout
+    layout = bundle.manifest.result.inputs.dataset.table_schema
     raw = RawColumns.of(layout)
     required = set(raw.scalars) - set(raw.positions)
     # With a narrower type MLflow would refuse, or cast, columns that the encoder reads: int64 is

@@ -125,7 +125,7 @@ def refuse_gpu_defects(inputs: Inputs) -> None:
         raise InputError(
             f"On a GPU, XGBoost {inputs.xgboost} does not enforce interaction_constraints. {remedy}"
         )
-    weighted = inputs.dataset.layout.position("weight") is not None
+    weighted = inputs.dataset.table_schema.position("weight") is not None
     if inputs.pinned and (weighted or params["tree_method"] == "approx"):
         cause = "data.weight" if weighted else "tree_method=approx"
         raise InputError(

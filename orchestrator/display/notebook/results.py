@@ -4,14 +4,15 @@ import re
 from collections import Counter
 
 from orchestrator.display import plots, text, verdicts
+from orchestrator.display.assessment_text import with_interval
 from orchestrator.display.markup import Html, bullets, facts, joined, table, tag
 from orchestrator.display.notebook.frame import framed
 from orchestrator.display.notebook.links import file_link
-from orchestrator.display.report.validation import metrics, outcomes
-from orchestrator.display.validation_text import with_interval
+from orchestrator.display.report.assessment import metrics, outcomes
 from orchestrator.display.views import code, columns_table, metrics_table, verdict
 from orchestrator.records.lineage import cautions
 from orchestrator.records.manifest import Manifest
+from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.data import (
     Collection,
     Evaluation,
@@ -22,7 +23,6 @@ from orchestrator.results.data import (
 )
 from orchestrator.results.differences import Diff
 from orchestrator.results.exports import Exported, ExportedOnnx
-from orchestrator.results.validation import ModelValidation
 from orchestrator.results.verdicts import Replay
 from orchestrator.results.verification import Signature, Verification
 from orchestrator.results.view import html_of
@@ -43,7 +43,7 @@ def run_view(manifest: Manifest) -> str:
 def _prepared_data(data: PreparedData) -> str:
     size = f"{data.rows:,} rows in {len(data.dataset.chunks):,} chunk(s)"
     known = facts([("Dataset", code(data.id)), ("Size", size), ("Store", data.store)])
-    return framed(known, columns_table(data.dataset.layout))
+    return framed(known, columns_table(data.dataset.table_schema))
 
 
 @html_of.register

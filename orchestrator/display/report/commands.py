@@ -117,7 +117,7 @@ def _recorded_queries(evidence: Evidence) -> list[str]:
 
 def _has_usual_columns(evidence: Evidence) -> bool:
     manifest = evidence.manifest
-    columns = manifest.result.inputs.dataset.layout.columns
+    columns = manifest.result.inputs.dataset.table_schema.columns
     unused = any(c.role in ("keep", "partition") or c.kind == "time" for c in columns)
     return unused or bool(manifest.provenance.workflow.review_by)
 

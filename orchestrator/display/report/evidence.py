@@ -7,8 +7,8 @@ from orchestrator.display.markup import Html, tag
 from orchestrator.display.report.whereabouts import Whereabouts
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import SearchManifest
+from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.audits import Audit
-from orchestrator.results.validation import ModelValidation
 from orchestrator.results.verdicts import Replay
 from orchestrator.results.verification import Verification
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from orchestrator.display.markup import Html, bullets, facts, tag
+from orchestrator.display.report.assessment import metrics, stability
 from orchestrator.display.report.evidence import CLAIMED, Evidence, claimed, count
 from orchestrator.display.report.parts import amount, bias, folded, percent
 from orchestrator.display.report.record import checks, training
-from orchestrator.display.report.validation import metrics, stability
 from orchestrator.records.lineage import cautions
-from orchestrator.results.validation import Estimate, ModelValidation
+from orchestrator.results.assessment import Estimate, ModelValidation
 
 _WARNINGS_SHOWN, _MOST_WARNINGS = 3, 200
 

@@ -16,7 +16,7 @@ _HEAD = Html(
 
 def page(evidence: Evidence) -> str:
     inputs = evidence.manifest.result.inputs
-    schema = inputs.dataset.layout
+    schema = inputs.dataset.table_schema
     title = f"Model of {', '.join(schema.columns[at].name for at in schema.positions('label'))}"
     byline = [f"{inputs.recipe.params.get('objective')}, {_who(evidence)} ", CLAIMED]
     sections = [

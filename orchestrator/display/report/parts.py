@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from orchestrator.display.markup import Html, joined, table, tag, unbroken
 from orchestrator.display.text import printable
-from orchestrator.results.validation import Estimate, ModelValidation
+from orchestrator.results.assessment import Estimate, ModelValidation
 
 _MOST_UNFOLDED = 25
 _MOST_LISTED = 100

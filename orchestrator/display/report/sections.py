@@ -3,9 +3,7 @@
 from collections.abc import Callable
 
 from orchestrator.display.report import commands
-from orchestrator.display.report.evidence import Evidence
-from orchestrator.display.report.record import checks, lineage, setup, training
-from orchestrator.display.report.validation import (
+from orchestrator.display.report.assessment import (
     confusion,
     explanations,
     metrics,
@@ -13,7 +11,9 @@ from orchestrator.display.report.validation import (
     segments,
     stability,
 )
-from orchestrator.results.validation import ModelValidation
+from orchestrator.display.report.evidence import Evidence
+from orchestrator.display.report.record import checks, lineage, setup, training
+from orchestrator.results.assessment import ModelValidation
 
 Section = Callable[[Evidence], object]
 

@@ -24,7 +24,7 @@ from orchestrator.runs.outputs.layout import (
     parsed,
     stand_in,
 )
-from orchestrator.runs.signing.envelopes import SIGNATURES, SignatureFile
+from orchestrator.runs.signature_files import SIGNATURES, SignatureFile
 from orchestrator.store.folder import Folder
 
 

@@ -111,7 +111,7 @@ def schema_of(stored: list[Column], columns: Columns, notify: Callable[[str], No
     )
 
 
-def meant_by(names: Iterable[str], schema: Schema) -> list[str]:
+def expand_list_columns(names: Iterable[str], schema: Schema) -> list[str]:
     """Return `names` with each list column replaced by its positions among the features."""
     features = [feature.name for feature in schema.scalar_features]
     own: dict[str, list[str]] = {}

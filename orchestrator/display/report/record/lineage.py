@@ -22,7 +22,7 @@ def section(evidence: Evidence) -> list[Html | None]:
     steps = [
         _step("Sources", [read if files else "a dataset in the store", " ", CLAIMED]),
         _step("Dataset", stored, dataset.id),
-        _step("Bins", count(len(dataset.layout.features), "feature"), result.bins),
+        _step("Bins", count(len(dataset.table_schema.features), "feature"), result.bins),
         _step("Run", trained, result.run),
         _step("Model", count(rounds, "round"), result.model.digest),
     ]
@@ -59,7 +59,7 @@ def _parent(parent: Parent | None) -> Html | None:
 
 
 def columns(evidence: Evidence) -> Html:
-    schema = evidence.manifest.result.inputs.dataset.layout
+    schema = evidence.manifest.result.inputs.dataset.table_schema
     listed = views.columns_table(schema)
     return (
         listed

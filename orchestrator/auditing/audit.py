@@ -1,0 +1,191 @@
+"""An audit: single rounds rebuilt by XGBoost, or proved without it, from the trees before them."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from typing import Literal
+
+import numpy as np
+from xgboost import Booster
+
+from orchestrator.auditing.findings import Facts, Findings
+from orchestrator.auditing.proof import prove
+from orchestrator.auditing.rebuilding import rebuild
+from orchestrator.auditing.rebuilding_rank import same_statistics
+from orchestrator.compat import model_checks
+from orchestrator.engines.history import History
+from orchestrator.engines.job import Job
+from orchestrator.engines.registry import ENGINES
+from orchestrator.errors import InputError, quoted
+from orchestrator.model import model_file
+from orchestrator.model.forest import Forest
+from orchestrator.records.manifest import Result
+from orchestrator.records.recipe import Recipe
+from orchestrator.replaying import changes
+from orchestrator.replaying.recorded_data import RecordedData
+from orchestrator.replaying.setup import ReplayRequest, parent_state_in_model, set_up
+from orchestrator.replaying.verify import model_problems
+from orchestrator.results.audits import Audit, spans
+from orchestrator.results.verdicts import PROVENANCE, Change, Replay
+from orchestrator.runs.bundle import UnverifiedRun
+from orchestrator.training.parent_state import stored_parent
+
+DEFAULT_SAMPLE = 3
+Rounds = Sequence[int] | Literal["all"] | None
+
+
+def audit(
+    opened: UnverifiedRun,
+    request: ReplayRequest,
+    rounds: Rounds,
+    sample: int | None,
+    independent: bool = False,
+) -> Audit:
+    """Check the given rounds, or a random sample, against the rows and the trees before them.
+
+    With the model's last round go those past it, which show that it was the best.
+    """
+    manifest, result = opened.manifest, opened.manifest.result
+    if not ENGINES[result.inputs.guarantee].exact:
+        raise InputError("Only a portable run's rounds can be checked alone. Replay this one.")
+    request.user_code.refuse_unused(result.inputs.recipe.custom)
+    chosen = _choose(result.model.rounds, rounds, sample)
+    content, name = opened.hashed_model(request.store)
+    document = model_checks.checked(content, name).document
+    problems = [Change("result", text.rstrip(".")) for text in model_problems(result, content)]
+    finished, forest = model_file.load(content), _forest_in(document, opened)
+    parent_state = parent_state_in_model(opened, request.store)
+    has_last = chosen[-1] == result.model.rounds - 1
+    later = list(range(result.model.rounds, len(result.history))) if has_last else []
+    with set_up(opened, request, parent_state, engine=not independent) as (data, job):
+        if independent:
+            found = prove(data, job, finished, forest, chosen, later)
+        else:
+            found = rebuild(data, job, finished, chosen, later)
+        problems += data.changes
+        inherits = _holds_its_parent(data, job, forest)
+    if inherits is False:
+        problems.append(Change("parent", "the model does not begin with its parent's trees"))
+    if not independent:  # a proof does not depend on them
+        problems += changes.environment(manifest, job.inputs, found.machines)
+    facts = _facts(result, job, finished, found) | found.facts
+    if wrong := [name for name, (ours, recorded) in facts.items() if ours != recorded]:
+        problems.append(Change("result", f"the rows do not give the recorded {', '.join(wrong)}"))
+    if found.unproved:
+        problems.append(Change("result", found.unproved))
+    first, digest = min(found.differing, default=None), result.model.digest
+    verdict = Replay.of(manifest, digest, first, problems, len(chosen), len(found.machines))
+    checked = [
+        "every training and validation chunk against its hash",
+        "the bins, row counts, classes and intercept against the rows",
+        "the model file against each round's digest",
+        *found.checked,
+        "that the recorded metrics give the best round and the last",
+    ]
+    if reached := [round for round in later if round in found.metrics]:
+        checked.append(f"the trees and metrics of round(s) {spans(reached)}, past the best one")
+    if inherits is not None:
+        checked.append("that the model begins with the trees of its stored parent")
+    verdict = replace(verdict, not_checked=list(_not_checked(result, chosen, found)))
+    return Audit(
+        **vars(verdict),
+        audited=chosen,
+        differing=found.differing,
+        checked=checked,
+        independent=independent,
+        flaws=list(found.flaws),
+    )
+
+
+def _forest_in(document: model_checks.Document, opened: UnverifiedRun) -> Forest:
+    """Read the trees from the file itself: XGBoost 3.2 would drop a vector tree's categories."""
+    result = opened.manifest.result
+    with suppress(KeyError):
+        forest = Forest.from_document(document)
+        held = len(forest.rounds) - result.inputs.inherited_rounds
+        if held == result.model.rounds <= len(result.history):
+            return forest
+    raise InputError(f"The model of {opened.name} does not have its recorded rounds.")
+
+
+def _choose(total: int, rounds: Rounds, sample: int | None) -> list[int]:
+    if rounds is not None and sample is not None:
+        raise InputError("Give the rounds or the size of a sample, not both.")
+    if isinstance(rounds, str):
+        if rounds != "all":
+            raise InputError(
+                f'The rounds to audit should be numbers or "all", not {quoted(rounds)}.'
+            )
+        return list(range(total))
+    if rounds is None:
+        if sample is not None and sample < 1:
+            raise InputError(f"The sample is {sample}, but it should be at least 1 round.")
+        size = min(sample or DEFAULT_SAMPLE, total)
+        # Unseeded: whoever made the model must not be able to tell which rounds will be drawn.
+        return sorted(random.SystemRandom().sample(range(total), size))
+    if not len(rounds) or not all(round in range(total) for round in rounds):
+        raise InputError(f"The rounds to audit should be from 0 to {total - 1}, the model's last.")
+    return sorted(set(map(int, rounds)))
+
+
+def _holds_its_parent(data: RecordedData, job: Job, forest: Forest) -> bool | None:
+    """Tell whether the model's first trees are its parent's. None if the store has no parent."""
+    if (link := job.inputs.parent) is None:
+        return None
+    try:
+        stored = stored_parent(data.store, link.run)
+    except InputError:
+        return None
+    origin = forest.origin(job.inputs.dataset.table_schema, job.bins.categories, job.classes)
+    if stored.parent != link or stored.bins(job.bins).categories != job.bins.categories:
+        return False
+    continued = stored.attach_to(job)
+    assert continued.inherited is not None
+    theirs = list(chain(*Forest.of_file(continued.inherited).rounds))
+    ours = list(chain(*forest.rounds))
+    return (
+        continued.origin == forest.digests(origin)[link.rounds - 1]
+        and all(np.array_equal(a.nodes, b.nodes) for a, b in zip(theirs, ours, strict=False))
+        and same_statistics(theirs, ours)
+    )
+
+
+def _facts(result: Result, job: Job, finished: Booster, found: Findings) -> Facts:
+    row_counts = {name: rows.rows for name, rows in job.sets.items()}
+    false = [at for at, metrics in found.metrics.items() if metrics != result.history[at].metrics]
+    ending = len(result.history), True, result.model.rounds
+    return {
+        "last and best round": (_ending(result, job.inputs.recipe), ending),
+        "bins": (job.bins.id, result.bins),
+        "categories": (job.bins.categories, model_file.categories_of(finished)),
+        "row counts": (row_counts, {name: result.rows.get(name) for name in job.sets}),
+        "classes": (job.classes, result.model.classes),
+        "intercept": (found.base_score, Forest.of_round(finished, 0).base_score),
+        f"metrics of round{'s' * (len(false) > 1)} {spans(false)}": (false, []),
+    }
+
+
+def _ending(result: Result, recipe: Recipe) -> tuple[int, bool, int] | None:
+    """Return how far training goes by the recorded metrics, if it is over, and what it keeps."""
+    try:
+        history = History(recipe, result.history)
+    except KeyError:  # a round lacks the metric that decides
+        return None
+    return len(history.rounds), history.is_complete, history.best + 1
+
+
+def _not_checked(result: Result, audited: list[int], found: Findings) -> Iterator[str]:
+    if others := result.model.rounds - len(audited):
+        yield f"the other {others:,} round(s), whose trees were taken as recorded"
+    if (last := result.model.rounds - 1) not in audited:
+        yield f"the model's final metrics, which are those of round {last}"
+    later = range(result.model.rounds, len(result.history))
+    if unchecked := [round for round in later if round not in found.metrics]:
+        yield f"round(s) {spans(unchecked)}, past the best one, and so whether it is the best"
+    yield from found.not_checked
+    if link := result.inputs.parent:
+        whose = "which were trained elsewhere" if link.external else f"those of run {link.run[:12]}"
+        yield f"the parent's trees, {whose}"
+    yield PROVENANCE

@@ -1,0 +1,184 @@
+"""One set of a rank's rows, with the sums and margins that a recorded tree gives on them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+from distributed import get_worker
+
+from orchestrator.auditing.independent import gains
+from orchestrator.auditing.independent.allowed_features import Scores
+from orchestrator.auditing.independent.pages import Cuts, Page, paged
+from orchestrator.auditing.independent.routing import Router
+from orchestrator.cluster.collective.communicator import Abandoned, Communicator
+from orchestrator.engines.job import Job
+from orchestrator.engines.portable.loading import read_ahead
+from orchestrator.errors import ClusterError
+from orchestrator.exact.arrays import F32, F64, I32, I64, Mask
+from orchestrator.ingest.shards import Rows, RowSet
+from orchestrator.model.margins import offsets
+
+T = TypeVar("T")
+
+PAGE_CELLS = 2**22
+WAVE_BINS = 2**21
+"""About how many bins are held at a time, whatever the number of features."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """What the margins are before a run's first round."""
+
+    intercept: list[float]
+    cuts: Cuts
+    trees: list[Router]
+    """The parent's trees, on `cuts`."""
+
+    def margins(self, rows: Rows) -> F32:
+        margin = np.empty((len(rows), len(self.intercept)), np.float32)
+        offset = offsets(rows.base_margin, rows.exposure, self.intercept)
+        margin[:] = self.intercept if offset is None else offset.reshape(margin.shape)
+        if self.trees:
+            page = Page.of(rows.features, self.cuts, 0)
+            for tree in self.trees:
+                _add(margin[:, tree.tree.outputs], tree.values.take(tree.leaves(page), axis=0))
+        return margin
+
+
+def _add(margin: F32, values: F32) -> None:
+    with np.errstate(over="ignore", invalid="ignore"):
+        margin += values
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A page, with its rows' other columns and their margins before the first round."""
+
+    page: Page
+    rows: Rows
+    margin: F32
+
+    @classmethod
+    def of(cls, rows: Rows, cuts: Cuts, start: Start, first: int) -> "Loaded":
+        return cls(
+            Page.of(rows.features, cuts, first), rows.without_features(), start.margins(rows)
+        )
+
+
+def load(job: Job, rows: RowSet, cuts: Cuts, start: Start, comm: Communicator) -> list[Loaded]:
+    """Read this rank's share of `rows`. That is slow, so do it outside the collective."""
+    # A rank with no rows of a set still takes part in its sums, and so needs its columns.
+    reads = rows.reads(comm.rank, comm.size, job.coding) or [
+        lambda: rows.reads(0, comm.size, job.coding)[0]()[:0]
+    ]
+    cells, loaded = min(PAGE_CELLS, rows.present // (comm.size * comm.threads)), []
+
+    def tasks() -> Iterator[Callable[[], Loaded]]:
+        first = 0
+        for block in paged(read_ahead(reads, comm.threads), cells):
+            yield partial(Loaded.of, block, cuts, start, first)
+            first += len(block)
+
+    for each in read_ahead(tasks(), comm.threads):
+        if comm.is_cancelled():
+            raise Abandoned
+        loaded.append(replace(each, page=_on_disk(each.page)) if job.on_disk else each)
+    return loaded
+
+
+class CodedShard:
+    def __init__(
+        self, loaded: list[Loaded], cuts: Cuts, comm: Communicator, pool: Executor
+    ) -> None:
+        self.cuts, self._comm, self._pool = cuts, comm, pool
+        self._pages = [each.page for each in loaded]
+        self.rows = Rows.join([each.rows for each in loaded])
+        self.margin: F32 = np.concatenate([each.margin for each in loaded])
+        """The margins after the rounds so far, rows by outputs."""
+
+    def _map(self, work: Callable[..., T], *items: Sequence[object]) -> list[T]:
+        in_turn = self._comm.threads == 1 or len(items[0]) == 1
+        return list(map(work, *items) if in_turn else self._pool.map(work, *items))
+
+    def leaves(self, tree: Router) -> list[I32]:
+        """Return the leaf of each row, page by page."""
+        return self._map(tree.leaves, self._pages)
+
+    def add(self, margin: F32, tree: Router, leaves: list[I32], scale: float = 1) -> None:
+        """Add the value of each row's leaf, times `scale`, to the tree's columns of `margin`."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = tree.values * np.float32(scale)
+
+        def work(page: Page, found: I32) -> None:
+            _add(margin[page.rows, tree.tree.outputs], values.take(found, axis=0))
+
+        self._map(work, self._pages, leaves)
+
+    def sums(self, tree: Router, leaves: list[I32], pair: tuple[F32, F32]) -> F64:
+        """Return the sums of all ranks' gradient pairs in each leaf."""
+
+        def work(page: Page, found: I32) -> F64:
+            gradient, hessian = pair[0][page.rows], pair[1][page.rows]
+            return gains.add_by_leaf(found, gradient, hessian, tree.left.size)
+
+        return self._comm.allreduce(np.sum(self._map(work, self._pages, leaves), axis=0))
+
+    def histograms(
+        self, slots: I32, leaves: list[I32], pair: tuple[F32, F32], outputs: int = 1
+    ) -> Iterator[list[tuple[F64, I64, int]]]:
+        """Yield all ranks' histograms, for a wave of features at a time. `slots` is by leaf.
+
+        A wave has a part for each thread: its histograms, where each starts, and its first feature.
+        The waves are smaller if those of several `outputs` will be held together.
+        """
+        sizes, threads = self.cuts.sizes, self._comm.threads
+        of_rows: list[I32] = self._map(partial(np.take, slots), leaves)
+        ends = np.r_[0, np.cumsum(sizes)] * (int(slots.max()) + 1)
+
+        def fill(part: tuple[F64, I64, int]) -> None:
+            for page, of_row in zip(self._pages, of_rows, strict=True):
+                columns = page.codes, page.starts, page.positions
+                gradient, hessian = pair[0][page.rows], pair[1][page.rows]
+                gains.add_to_histograms(*part, sizes, *columns, of_row, gradient, hessian)
+
+        waves = np.unique(ends[:-1] * outputs // WAVE_BINS, return_index=True)[1].tolist()
+        for first, stop in pairwise([*waves, sizes.size]):
+            starts = ends[first : stop + 1] - ends[first]
+            shares = sorted({(stop - first) * at // threads for at in range(threads + 1)})
+            spans = [(starts[at : end + 1], first + at) for at, end in pairwise(shares)]
+            mine = np.zeros(2 * starts[-1])
+            self._map(fill, [(mine, *span) for span in spans])
+            everyones = self._comm.allreduce(mine)
+            yield [(everyones, *span) for span in spans]
+
+    def search(
+        self,
+        nodes: gains.Nodes,
+        histograms: Iterator[list[tuple[F64, I64, int]]],
+        directions: I64,
+        rules: gains.Rules,
+        unoffered: Mask,
+    ) -> Iterator[Scores]:
+        """Yield the scores of all features, in their order. `unoffered` is as in `gains.search`."""
+
+        def work(part: tuple[F64, I64, int]) -> Scores:
+            of_features = self.cuts.sizes, self.cuts.is_category, directions
+            return Scores(part[2], *gains.search(*part, *of_features, nodes, rules, unoffered))
+
+        for wave in histograms:
+            yield from self._map(work, wave)
+
+
+def _on_disk(page: Page) -> Page:
+    worker = get_worker()
+    try:
+        return page.on_disk(worker.local_directory)
+    except OSError as error:
+        raise ClusterError(
+            f"Worker {worker.address} cannot keep its rows in {worker.local_directory}: "
+            f"{error.strerror}. Give Dask a --local-directory with room for them."
+        ) from None

@@ -1,0 +1,255 @@
+"""The guard, which checks after each round that neither the loss nor the engine has gone wrong.
+
+Every decision rests on exact sums or on the trees, so all ranks reach the same one.
+"""
+
+import ctypes
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.engines.divergence import (
+    Fault,
+    check_same_trees,
+    describe_leaf,
+    digest_words,
+    non_finite_leaf,
+)
+from orchestrator.engines.job import Job
+from orchestrator.engines.portable.gradients import GradientPairs, Gradients, RawGradients
+from orchestrator.engines.portable.loading import Shard
+from orchestrator.exact import sums
+from orchestrator.exact.arrays import F32, I64, Allreduce
+from orchestrator.model.tree import Tree
+
+MAX_RETAKES = 32
+_DIGEST_WORDS = 4
+_RISE = 1.001
+_ROUNDING = 1 + 2.0**-20
+_TINY = float(np.finfo(np.float32).tiny)
+_HUGE = float(np.finfo(np.float32).max)
+
+
+class Attempt(NamedTuple):
+    """One attempt at a round, with the gradients before (`old`) and after (`new`) its trees."""
+
+    round: int
+    eta: float
+    trees: list[Tree]
+    pairs: GradientPairs
+    old: RawGradients
+    new: RawGradients
+
+
+class Step(NamedTuple):
+    """A round's trees, with the gradients before (`old`) and after (`new`) them."""
+
+    trees: list[Tree]
+    pairs: GradientPairs
+    old: RawGradients
+    new: RawGradients
+
+
+def rejection(
+    step: Step, old: list[float], new: list[float], gradients: Gradients, allreduce: Allreduce
+) -> str | None:
+    """Return why the rule rejects a round, if it does, given each label's rough deviances."""
+    reason = non_finite_leaf(step.trees)
+    for label in may_have_risen(old, new):
+        reason = reason or _rise(step, label, gradients, allreduce)
+    return reason
+
+
+def review(
+    step: Step,
+    retakes: int,
+    tried: Callable[[float], RawGradients],
+    gradients: Gradients,
+    allreduce: Allreduce,
+) -> tuple[list[str], str | None]:
+    """Take a recorded round's decisions again. Return what is wrong, and why it was first rejected.
+
+    Halving `eta` changes the leaves and no more. `tried` gives the gradients after the round's
+    trees, with their leaves multiplied by its argument.
+    """
+
+    def objection(new: RawGradients, scale: float) -> str | None:
+        mine = np.array([step.old.deviance, new.previous_sample_deviance])
+        before, after = allreduce(mine).tolist()
+        scaled = step._replace(trees=[tree.scaled(scale) for tree in step.trees], new=new)
+        return rejection(scaled, before, after, gradients, allreduce)
+
+    wrongs, first = [], None
+    if reason := objection(step.new, 1):
+        wrongs.append(f"the guard would not have accepted the round, as {reason}")
+    for halvings in range(retakes):
+        scale = 2.0 ** (retakes - halvings)
+        if (reason := objection(tried(scale), scale)) is None:
+            wrongs.append(
+                f"eta was halved {retakes} time(s), but the guard is content with {halvings}"
+            )
+            break
+        first = first or reason
+    return wrongs, first
+
+
+def may_have_risen(old: list[float], new: list[float]) -> list[int]:
+    """Return the labels to whose rough deviances the exact rule, which is slower, could object.
+
+    These sums have no negative terms, so rounding moves them far less than the margin left here.
+    """
+    return [at for at, was in enumerate(old) if not new[at] <= (1 + _RISE) / 2 * was < 1e300]
+
+
+def _rise(step: Step, label: int, gradients: Gradients, allreduce: Allreduce) -> str | None:
+    """Describe the rise in a label's exact training deviance, if it is more than is allowed."""
+    pairs, outputs = step.pairs, slice(label, None, gradients.labels)
+
+    def tallies(block: slice) -> np.ndarray:
+        sampled = pairs.sampled[block]
+        # What rounding the margins to float32, and the deviance to float64, can cost.
+        spacing = np.spacing(np.abs(step.old.margin[block, outputs])).astype(np.float64)
+        gradient, hessian = pairs.gradient[block, outputs], pairs.hessian[block, outputs]
+        slack = np.abs(gradient) * spacing + hessian * spacing * spacing
+        noise = 2.0**-50 * gradients.weight(block) * np.abs(gradients.least_loss(block))
+        old, new = (
+            gradients.deviance(step.old, block),
+            gradients.deviance(step.new, block, step.old),
+        )
+        terms = (old[label], new[label], slack, noise[label])
+        return np.stack([sums.tally(values[sampled]) for values in terms])
+
+    totals = allreduce(np.sum(gradients.evaluator.map_blocks(tallies), axis=0))
+    old, new, slack, noise = map(sums.value, totals)
+    if new <= _RISE * old + slack + noise:
+        return None
+    to = f"{2 * new:.6g}" if math.isfinite(new) else "infinity"
+    which = f" of label {label}" if gradients.labels > 1 else ""
+    return f"the training deviance{which} rose from {2 * old:.6g} to {to}"
+
+
+class Guard:
+    def __init__(self, job: Job, comm: Communicator, gradients: Gradients, shard: Shard) -> None:
+        self._job, self._comm, self._gradients, self._shard = job, comm, gradients, shard
+        self._params = job.inputs.recipe.params
+
+    def evidence(self, attempt: Attempt, digest: str) -> I64:
+        """Return what this rank knows of an attempt. `objection` takes its sum over all ranks."""
+        pairs = attempt.pairs
+        deviances = attempt.old.deviance + attempt.new.previous_sample_deviance
+        numbers = np.concatenate([deviances, pairs.hessian_sums, pairs.largest_ratios])
+        return self._comm.own_row(np.concatenate([digest_words(digest), numbers.view(np.int64)]))
+
+    def objection(self, attempt: Attempt, evidence: I64) -> str | None:
+        """Return why the round must be rejected, if it must. Raise Fault for an engine fault."""
+        pairs, outputs = attempt.pairs, self._gradients.evaluator.outputs
+        check_same_trees(attempt.round, evidence[:, :_DIGEST_WORDS])
+        columns: list[list[float]] = evidence.view(np.float64).T[_DIGEST_WORDS:].tolist()
+        totals, labels = [sum(ranks, 0.0) for ranks in columns[:-outputs]], self._gradients.labels
+        old, new, hessians = totals[:labels], totals[labels:-outputs], totals[-outputs:]
+        self._check_bounds(attempt, hessians, list(map(max, columns[-outputs:])))
+        step = Step(attempt.trees, pairs, attempt.old, attempt.new)
+        if reason := rejection(step, old, new, self._gradients, self._comm.allreduce):
+            self._recompute(attempt)
+        return reason
+
+    def _step(self, attempt: Attempt) -> float:
+        return float(np.float32(attempt.eta)) / int(self._params["num_parallel_tree"])
+
+    def _check_bounds(self, attempt: Attempt, hessians: list[float], ratios: list[float]) -> None:
+        """Raise Fault if a tree's hessian sum or largest leaf is impossible for the gradients."""
+        for at, tree in enumerate(attempt.trees):
+            cover = sum(hessians[tree.outputs])
+            if not _covers(tree, 0, cover):
+                raise Fault(
+                    attempt.round,
+                    f"the root of tree {at} covers a hessian of {tree.cover[0]:.9g}, "
+                    f"but the rows' hessians add up to {_float32(cover):.9g}",
+                )
+            ratio = max(ratios[tree.outputs])
+            bound = self._step(attempt) * ratio * _ROUNDING + _TINY
+            if max(ratio, bound) < _HUGE and not tree.worst_leaf[1] <= bound:
+                raise Fault(
+                    attempt.round,
+                    f"{describe_leaf(self._job, attempt.trees, at)}, "
+                    f"but no leaf can exceed {bound:.6g} with these gradients",
+                )
+
+    def _recompute(self, attempt: Attempt) -> None:
+        """Recompute the round's leaves and margins, so that no fault is mistaken for a blow-up.
+
+        They come from the stored rows: neither XGBoost's bins nor its sums are trusted.
+        """
+        comm, trees, pairs = self._comm, attempt.trees, attempt.pairs
+        totals = [np.zeros((*tree.values.shape, 2)) for tree in trees]
+        margin = attempt.old.margin.copy()
+        for block, rows in self._shard.stored():
+            for tree, total in zip(trees, totals, strict=True):
+                leaves = tree.route(rows.features)
+                # The pairs are on a grid, so these sums are exact.
+                for side, values in enumerate((pairs.gradient, pairs.hessian)):
+                    for column, own in enumerate(values[block, tree.outputs].T):
+                        total[:, column, side] += np.bincount(leaves, own, len(total))
+                with np.errstate(over="ignore", invalid="ignore"):
+                    margin[block, tree.outputs] += tree.values[leaves]
+        for at, tree in enumerate(trees):
+            by_leaf = comm.allreduce(totals[at][tree.leaves]).tolist()
+            for leaf, by_output in zip(tree.leaves.tolist(), by_leaf, strict=True):
+                self._check_leaf(attempt, at, leaf, by_output)
+        self.check_margins(attempt.round, "this round's model", margin, attempt.new.margin)
+
+    def _check_leaf(self, attempt: Attempt, at: int, leaf: int, pairs: list[list[float]]) -> None:
+        """Raise Fault unless a leaf follows from the sums of its rows' `pairs` for each output."""
+        tree, cover = attempt.trees[at], sum(hessian for _, hessian in pairs)
+        alpha, penalty, cap, least = (
+            _float32(self._params[name])
+            for name in ("alpha", "lambda", "max_delta_step", "min_child_weight")
+        )
+        for found, (gradient, hessian) in zip(tree.values[leaf].tolist(), pairs, strict=True):
+            size = max(abs(gradient) - alpha, 0) / (hessian + penalty) if hessian else 0.0
+            weight = _float32(-math.copysign(min(size, cap or size), gradient))
+            wanted = _float32(weight * self._step(attempt))
+            fits = (
+                math.isclose(found, wanted, rel_tol=_ROUNDING - 1, abs_tol=_TINY)
+                or (found == 0 and hessian < least)
+                or self._is_constrained(tree, leaf)
+            )
+            if not fits or not _covers(tree, leaf, cover):
+                raise Fault(
+                    attempt.round,
+                    f"{describe_leaf(self._job, attempt.trees, at, leaf)}, but the rows in that "
+                    f"leaf give a value of {wanted:.6g} and a hessian of {cover:.6g}",
+                )
+
+    def _is_constrained(self, tree: Tree, leaf: int) -> bool:
+        """Tell whether a leaf is below a monotone split, where the other branch bounds it."""
+        directions = self._params.get("monotone_constraints")
+        return directions is not None and any(
+            directions[tree.feature[node]] for node, _ in tree.path(leaf)
+        )
+
+    def check_margins(self, round: int, what: str, found: F32, trained: F32) -> None:
+        """Raise Fault if the margins `found` from the model `what` are not those of training."""
+        if self._job.inputs.device == "cpu":
+            wrong = found != trained
+        else:  # the GPU predictor may add up the trees in another order
+            scale = np.abs(trained[np.isfinite(trained)]).max(initial=0)
+            wrong = ~np.isclose(found, trained, rtol=1e-4, atol=1e-4 * scale)
+        wrong &= ~(np.isnan(found) & np.isnan(trained))
+        counts = self._comm.allreduce(np.array([wrong.any(axis=1).sum(), len(wrong)], np.int64))
+        if counts[0]:
+            raise Fault(
+                round,
+                f"{what} does not give the training margins on {counts[0]} of {counts[1]} rows",
+            )
+
+
+def _covers(tree: Tree, node: int, hessian: float) -> bool:
+    return math.isclose(tree.cover[node], _float32(hessian), rel_tol=tree.cover_rounding)
+
+
+def _float32(value: float) -> float:
+    return ctypes.c_float(value).value  # NumPy would warn of an overflow

@@ -1,0 +1,204 @@
+"""Loading a rank's rows from the store into XGBoost's matrices, a chunk at a time."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from tempfile import SpooledTemporaryFile, TemporaryDirectory, mkdtemp
+from typing import IO, NamedTuple, TypeVar
+
+import numpy as np
+from distributed import get_worker
+from xgboost import DMatrix
+
+from orchestrator.cluster.collective.communicator import Abandoned, Communicator
+from orchestrator.compat.allocators import release_freed_memory
+from orchestrator.engines.inherited import reads_of
+from orchestrator.engines.job import Job
+from orchestrator.engines.portable.matrix_cache import cached_shard
+from orchestrator.engines.portable.pilot import Pilot, stable_order
+from orchestrator.engines.portable.spool import MergingSpool, Spool
+from orchestrator.errors import ClusterError
+from orchestrator.exact.arrays import I64, Array, Matrix
+from orchestrator.ingest.shards import Rows, stack
+from orchestrator.model import matrices
+from orchestrator.objectives.registry import objective_of
+from orchestrator.records.recipe import output_count
+
+T = TypeVar("T")
+
+_PROBE_ROWS = 512
+_ORDERED_ROWS = 2**15
+"""Fewer rows than this fit in the CPU's caches, in any order."""
+_REPAYING_TREES = 256
+"""On that many rows, so many trees repay the pilot's own time. On more rows, fewer do."""
+_FEWEST_TREES = 16
+"""However many the rows, fewer trees do not repay their sorting."""
+_SPOOLED_BYTES = 2**25
+_READERS = 4
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One rank's loaded rows."""
+
+    rows: dict[str, Rows]
+    """The rows of each set, without their features."""
+    matrices: dict[str, DMatrix]
+    """The matrix of each set. A rank that has no rows of a scored set has no such matrix."""
+    probe: Rows
+    """A few training rows with their features, to try saved models on."""
+    probed: Array
+    stored: Callable[[], Iterator[tuple[slice | Array, Rows]]]
+    """Reads the training rows from the store again, each block with where its rows are held."""
+
+
+def read_ahead(reads: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
+    """Yield the results in order, reading a few ahead while the caller works on one."""
+    ahead = min(threads, _READERS)
+    with ThreadPoolExecutor(ahead) as pool:
+        pending: deque[Future[T]] = deque()
+        for read in reads:
+            pending.append(pool.submit(read))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def loaded(job: Job, comm: Communicator) -> AbstractContextManager[Shard]:
+    """Load or reuse a shard. Not inside the collective: XGBoost would merge the ranks' sketches."""
+    recipe = job.inputs.recipe
+    # A matrix keeps the feature weights that a keyed draw gives it.
+    shape = recipe.params["max_bin"], recipe.column_sampling, comm.rank, comm.size, job.on_disk
+    key = job.matrix_cache_key and (job.matrix_cache_key, *shape)
+    return cached_shard(get_worker().address, key, partial(_loading, job, comm))
+
+
+@contextmanager
+def _loading(job: Job, comm: Communicator) -> Iterator[Shard]:
+    scratch = get_worker().local_directory
+    release_freed_memory()  # what ingest left there is of no use to XGBoost
+    with TemporaryDirectory(dir=scratch) if job.on_disk else nullcontext() as folder:
+        try:
+            shard = _load(job, comm, scratch, folder)
+        except OSError as error:
+            raise ClusterError(
+                f"Worker {get_worker().address} cannot use its scratch folder {scratch}: "
+                f"{error.strerror}. Give Dask a --local-directory with room for its rows."
+            ) from None
+        release_freed_memory()
+        try:
+            yield shard
+        finally:
+            shard.matrices.clear()  # before their files go
+
+
+def _load(job: Job, comm: Communicator, scratch: str, cache: str | None) -> Shard:
+    with SpooledTemporaryFile(_SPOOLED_BYTES, dir=scratch) as file:
+        spool, training, probe, probed, places = _spooled(job, comm, file)
+        max_bin = job.inputs.recipe.params["max_bin"]
+        built = {"train": matrices.binned(spool, job.bins, max_bin, comm.threads, cache)}
+    rows = {"train": training}
+    for name in (name for name in job.sets if name != "train"):
+        rows[name], matrix = _scored(job, name, comm, cache and mkdtemp(dir=cache), probe)
+        built |= {} if matrix is None else {name: matrix}
+    for name in rows if job.inputs.recipe.uses_queries else ():
+        job.sets[name].check_query_weights(rows[name])
+
+    def stored() -> Iterator[tuple[slice | Array, Rows]]:
+        at = slice(0, 0)
+        for block in job.sets["train"].shard(comm.rank, comm.size, job.coding):
+            at = slice(at.stop, at.stop + len(block))
+            yield at if places is None else places[at], block
+
+    return Shard(rows, built, probe, probed if places is None else places[probed], stored)
+
+
+class _Spooled(NamedTuple):
+    features: Iterable[Matrix]
+    rows: Rows
+    probe: Rows
+    probed: I64
+    """Where the rows of `probe` are, in the stored order."""
+    places: Array | None
+    """Where each row is held, if that is not in the stored order."""
+
+
+def _spooled(job: Job, comm: Communicator, file: IO[bytes]) -> _Spooled:
+    """Read the training rows, and put their features into `file`."""
+    params, reads = job.inputs.recipe.params, reads_of(job, "train", comm)
+    start, stop = job.sets["train"].bounds(comm.size)[comm.rank : comm.rank + 2]
+    probed = np.arange(0, stop - start, max((stop - start) // _PROBE_ROWS, 1))
+    head = reads[0]()
+    movable = isinstance(head.features, np.ndarray) and not (job.on_disk or _needs_groups(job))
+    trees = job.inputs.recipe.rounds * output_count(params)
+    needed = max(_ORDERED_ROWS * _REPAYING_TREES / (stop - start), _FEWEST_TREES)
+    repaid = job.matrix_cache_key or trees >= needed
+    worthwhile = repaid and _ORDERED_ROWS <= stop - start < 2**32
+    pilot = Pilot(head, comm.threads) if movable and worthwhile else None
+    spool = MergingSpool(file, head.features.shape[1]) if pilot else Spool(file)
+
+    def prepared(read: Callable[[], Rows]) -> tuple[Rows, Matrix, Array | None]:
+        block = read()
+        if pilot is None:
+            return block, block.features, None
+        keys = pilot.keys(block.features)
+        return block, block.features.take(stable_order(keys), axis=0), keys
+
+    sampled = params["subsample"] < 1 or bool(job.matrix_cache_key)
+    steps = [partial(prepared, read) for read in (lambda: head, *reads[1:])]
+    light, probes, keys, first = [], [], [], 0
+    for block, features, own_keys in read_ahead(steps, comm.threads):
+        if comm.is_cancelled():
+            raise Abandoned
+        spool.add(features)
+        probes.append(block[probed[(probed >= first) & (probed < first + len(block))] - first])
+        light.append(_stripped(job, block, sampled))
+        keys += [] if own_keys is None else [own_keys]
+        first += len(block)
+    rows, probe = Rows.join(light), Rows.join(probes)
+    if isinstance(spool, Spool):
+        return _Spooled(spool, rows, probe, probed, None)
+    order, places = stable_order(np.concatenate(keys)), np.empty(first, np.uint32)
+    places[order] = np.arange(first, dtype=np.uint32)
+    spool.merge(
+        list(map(np.sort, np.split(places, np.cumsum(list(map(len, keys[:-1])), dtype=int))))
+    )
+    return _Spooled(spool, rows[order], probe, probed, places)
+
+
+def _needs_groups(job: Job) -> bool:
+    """Return whether the rows must keep their groups, and their stored order."""
+    return job.inputs.recipe.uses_queries or objective_of(job.inputs.recipe.params).by_group
+
+
+def _stripped(job: Job, block: Rows, sampled: bool) -> Rows:
+    """Return the block without its features, or any other array that the rounds do not need."""
+    identities = block.identities if sampled else np.empty((len(block), 0), np.uint64)
+    group = block.group if _needs_groups(job) else None
+    return replace(block.without_features(), identities=identities, group=group)
+
+
+def _scored(
+    job: Job, name: str, comm: Communicator, cache: str | None, probe: Rows
+) -> tuple[Rows, DMatrix | None]:
+    """Load rows to score, unbinned, so that values out of range go as in the saved model."""
+    reads = reads_of(job, name, comm)
+    if not reads:
+        return _stripped(job, probe[:0], False), None
+    light: dict[int, Rows] = {}
+
+    class Blocks:
+        def __iter__(self) -> Iterator[Matrix]:
+            for at, block in enumerate(read_ahead(reads, comm.threads)):
+                light[at] = _stripped(job, block, False)
+                yield block.features
+
+    if cache:
+        matrix = matrices.paged(Blocks(), job.bins.categories, comm.threads, cache)
+    else:
+        matrix = matrices.plain(stack(list(Blocks())), job.bins.categories, comm.threads)
+    return Rows.join(list(light.values())), matrix

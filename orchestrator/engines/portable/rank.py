@@ -1,0 +1,225 @@
+"""One rank's rounds: XGBoost grows the trees, from our bins and our exact gradients."""
+
+import time
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from xgboost import Booster
+
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.compat.xgboost_booster import reseed_column_sampler
+from orchestrator.compat.xgboost_threads import xgboost_threads
+from orchestrator.engines.column_weights import check_columns, weigh_columns
+from orchestrator.engines.divergence import Fault, blow_up
+from orchestrator.engines.job import Job, TrainingResult
+from orchestrator.engines.monitor import RoundMonitor
+from orchestrator.engines.portable import guard
+from orchestrator.engines.portable.gradients import GradientPairs, Gradients, RawGradients
+from orchestrator.engines.portable.guard import Attempt, Guard
+from orchestrator.engines.portable.loading import Shard
+from orchestrator.exact.arrays import I64
+from orchestrator.model import boosters, matrices, model_file
+from orchestrator.model.forest import Forest
+from orchestrator.model.margins import RunningMargins, offsets
+from orchestrator.objectives.evaluator import Evaluator, MetricSums
+from orchestrator.objectives.registry import fit_base_score
+from orchestrator.records.manifest import Repair
+
+AHEAD_SECONDS = 0.05
+"""For how long a single rank grows rounds before it reads their trees."""
+
+
+def round_threads(job: Job, comm: Communicator) -> Executor:
+    """Return the threads for gradients and metrics. A user's own function might call XGBoost."""
+    return xgboost_threads(comm.threads) if job.code is None else ThreadPoolExecutor(comm.threads)
+
+
+class _Grown(NamedTuple):
+    """A round whose trees XGBoost has grown, with the gradients before and after them."""
+
+    pairs: GradientPairs
+    old: RawGradients
+    new: RawGradients
+    sums: dict[str, MetricSums]
+    """This rank's part of each set's metrics."""
+
+
+class PortableRank:
+    """One rank's training loop.
+
+    All ranks must make the same calls on their boosters in the same order: some are collective.
+    """
+
+    def __init__(self, job: Job, comm: Communicator, shard: Shard, pool: Executor) -> None:
+        self._job, self._comm, self._shard = job, comm, shard
+        self._recipe = recipe = job.inputs.recipe
+        self._monitor = RoundMonitor(job, comm)
+        self._evaluators = {
+            name: Evaluator(rows, recipe.params, recipe.metrics, comm, pool, job.code)
+            for name, rows in shard.rows.items()
+        }
+        guarded = recipe.guard != "off"
+        self._gradients = Gradients(self._evaluators["train"], guarded=guarded)
+        self._guard = Guard(job, comm, self._gradients, shard) if guarded else None
+        self._base_score = fit_base_score(shard.rows["train"], recipe.params, comm.allreduce)
+        self._start = boosters.start_margin(recipe.params, self._base_score)
+        ours = {"base_score": self._base_score, "subsample": 1.0, "sampling_method": "uniform"}
+        ours["max_cached_hist_node"] = boosters.cached_histograms(job.bins, recipe.params)
+        self._params = boosters.engine_params(recipe.params | ours, comm.threads, job.inputs.device)
+        self._rewind(model_file.load(job.resume.model) if job.resume else None)
+        boosters.confirm_device(self._booster, job.inputs.device)
+        # This also fills XGBoost's cache of margins, which boost() would restart at the intercept.
+        round = self._monitor.round
+        self._now = self._gradients.compute(round, self._margins("train", round))
+
+    def _rewind(self, booster: Booster | None) -> None:
+        """Go on from `booster`, without what lies past the recorded rounds."""
+        if booster is None or not self._monitor.round:  # booster[:0] would be the whole model
+            self._booster = boosters.to_grow(
+                self._params, self._start, self._shard.matrices["train"]
+            )
+        else:
+            self._booster = self._configured(booster[: self._monitor.round])
+        self._follow(self._booster)
+
+    def _follow(self, booster: Booster) -> None:
+        """Take each set's margins from `booster` from now on."""
+        self._running = {}
+        for name, matrix in self._shard.matrices.items():
+            rows = self._shard.rows[name]
+            offset = offsets(rows.base_margin, rows.exposure, self._start)
+            self._running[name] = RunningMargins(booster, matrix, offset, self._job.inputs.device)
+
+    def _configured(self, booster: Booster) -> Booster:
+        return boosters.to_grow_on(booster, self._params, self._start)
+
+    def _boost(self, booster: Booster, round: int, pairs: GradientPairs) -> None:
+        reseed_column_sampler(booster, self._params)
+        weigh_columns(self._shard.matrices["train"], self._recipe, round)
+        booster.boost(self._shard.matrices["train"], round, grad=pairs.gradient, hess=pairs.hessian)
+
+    def _margins(self, name: str, rounds: int) -> np.ndarray:
+        if name not in self._shard.matrices:
+            return np.empty((0, len(self._start)), np.float32)
+        return self._running[name].after(rounds)
+
+    def _metrics(self, name: str, rounds: int) -> dict[str, float | None]:
+        evaluator = self._evaluators[name]
+        return evaluator.metrics(evaluator.evaluate(self._margins(name, rounds)))
+
+    def train(self) -> TrainingResult:
+        monitor, model = self._monitor, None
+        try:
+            self._exponents = self._comm.allreduce(self._now.exponents)
+            self._checkpoint_due = monitor.synchronise()
+            while not monitor.is_over:
+                if self._checkpoint_due:
+                    self._checkpoint()
+                self._take_rounds()
+                monitor.report()
+            if self._booster.num_boosted_rounds() > monitor.round:  # it grew past an early stop
+                self._rewind(self._booster)
+            model = self._checkpoint()
+        except Fault as fault:
+            monitor.history.failure = fault.failure
+            monitor.report()
+        boosters.confirm_device(self._booster, self._job.inputs.device)
+        rows = [self._shard.matrices["train"].num_row()]
+        return TrainingResult(monitor.history, model if self._comm.rank == 0 else None, rows)
+
+    def _take_rounds(self) -> None:
+        """Grow the next round, or several quick ones, and then judge and record each in turn.
+
+        Reading trees out of XGBoost costs more for each call than for each tree. Whatever was grown
+        past a repair or a stop is dropped, so the number grown at a time changes no result.
+        """
+        first, grown = self._monitor.round, self._grow_ahead()
+        forest = Forest.of(model_file.sliced(self._booster, first, first + len(grown)))
+        for each, trees in zip(grown, forest.rounds, strict=True):
+            if not self._settle(each, replace(forest, rounds=[trees])) or self._monitor.is_over:
+                return
+
+    def _grow_ahead(self) -> list[_Grown]:
+        recipe, old, exponents = self._recipe, self._now, self._exponents
+        # Several ranks compare each round anyway, and a user's code must see no needless round.
+        alone = self._comm.size == 1 and self._job.code is None
+        until, grown = time.monotonic() + AHEAD_SECONDS * alone, []
+        for round in range(self._monitor.round, recipe.rounds):
+            if recipe.eta_schedule:
+                self._booster.set_param({"eta": recipe.eta_at(round)})
+            grown.append(self._grow(round, self._gradients.snap(old, exponents), old))
+            new = grown[-1].new
+            doubtful = guard.may_have_risen(old.deviance, new.previous_sample_deviance)
+            if doubtful or time.monotonic() >= until:
+                break
+            old, exponents = new, new.exponents
+        return grown
+
+    def _grow(self, round: int, pairs: GradientPairs, old: RawGradients) -> _Grown:
+        self._boost(self._booster, round, pairs)
+        new = self._gradients.compute(round + 1, self._margins("train", round + 1), old)
+        sums = {"train": new.metric_sums}
+        for name, evaluator in list(self._evaluators.items())[1:]:
+            sums[name] = evaluator.evaluate(self._margins(name, round + 1))
+        return _Grown(pairs, old, new, sums)
+
+    def _settle(self, grown: _Grown, forest: Forest) -> bool:
+        """Judge the next round, repair it if need be, and record it. Return whether it stood."""
+        monitor, recipe, (pairs, old, *_) = self._monitor, self._recipe, grown
+        round, eta = monitor.round, recipe.eta_at(monitor.round)
+        first_objection = None
+        for retakes in range(guard.MAX_RETAKES + 1):
+            attempt = Attempt(round, eta, forest.rounds[0], pairs, old, grown.new)
+            digest = monitor.digest(forest)
+            evidence, tallies = self._exchange(grown, attempt, digest)
+            if not self._guard or (objection := self._guard.objection(attempt, evidence)) is None:
+                break
+            first_objection = first_objection or (attempt.trees, objection)
+            self._rewind(self._booster)
+            before = self._margins("train", self._booster.num_boosted_rounds())
+            self._guard.check_margins(round, "the model before this round", before, old.margin)
+            if recipe.guard == "stop" or retakes == guard.MAX_RETAKES:
+                monitor.history.failure = blow_up(self._job, round, *first_objection, retakes)
+                return False
+            self._booster.set_param({"eta": (eta := eta / 2)})
+            grown, forest = self._grow(round, pairs, old), Forest.of_round(self._booster, round)
+        check_columns(forest.rounds[0], recipe, round, len(self._job.bins.edges))
+        if first_objection:
+            self._booster.set_param("eta", recipe.params["eta"])
+            reason = first_objection[1]
+            monitor.record_repair(Repair(round=round, eta=eta, retakes=retakes, reason=reason))
+        self._now = grown.new
+        metrics = {
+            name: self._evaluators[name].metrics(local, tally)
+            for (name, local), tally in zip(grown.sums.items(), tallies, strict=True)
+        }
+        monitor.record(forest, digest, metrics)
+        return first_objection is None
+
+    def _exchange(self, grown: _Grown, attempt: Attempt, digest: str) -> tuple[I64, list[I64]]:
+        """Make the round's one allreduce. Return the guard's evidence, and each set's tallies."""
+        evidence = self._guard.evidence(attempt, digest) if self._guard else np.empty(0, np.int64)
+        own = [self._monitor.votes(), grown.new.exponents, evidence]
+        own += [local.tallies for local in grown.sums.values()]
+        votes, self._exponents, evidence, *tallies = self._comm.allreduce_together(own)
+        self._checkpoint_due = self._monitor.heed(votes)
+        return evidence, tallies
+
+    def _checkpoint(self) -> bytes | None:
+        """Check the model as it will be saved, put it in a checkpoint, and return it."""
+        if not self._monitor.round:
+            return None
+        model = model_file.to_bytes(self._booster)
+        if self._guard:
+            probe, categories = self._shard.probe, self._job.bins.categories
+            offset = offsets(probe.base_margin, probe.exposure, self._start)
+            matrix = matrices.plain(probe.features, categories, 1, offset)
+            saved = boosters.margins(model_file.load(model), matrix)
+            trained = self._now.margin[self._shard.probed]
+            self._guard.check_margins(self._monitor.round - 1, "the saved model", saved, trained)
+        else:  # XGBoost may report a broken allreduce only at the next one, so there must be one
+            self._comm.allreduce(np.zeros(1, np.int64))
+        self._monitor.checkpoint(model)
+        return model

@@ -1,0 +1,105 @@
+"""Training a job to its end: choosing its workers, and starting again when one is lost."""
+
+from collections import deque
+from contextlib import suppress
+from dataclasses import replace
+
+from orchestrator.cluster.cluster import ATTEMPTS, Cluster, Interrupted, Worker, given_up
+from orchestrator.cluster.collective.worker_group import reserve_workers
+from orchestrator.cluster.preflight.gpus import require_gpus
+from orchestrator.cluster.preflight.machines import inspect_workers
+from orchestrator.compat import model_checks
+from orchestrator.engines.job import Job, TrainingResult
+from orchestrator.engines.memory import must_use_disk
+from orchestrator.engines.registry import ENGINES
+from orchestrator.errors import ClusterError, StoreError, if_interrupted
+from orchestrator.events import EarlierRounds, Progress
+from orchestrator.records.manifest import Machine, Restart
+from orchestrator.store.checkpoints import Checkpoint, latest_checkpoint
+
+_RESUMES = "resumes from the last checkpoint, if the run has reached one"
+_STARTS_ANEW = "starts this run at its first round, since it stores no checkpoints"
+
+
+def train_job(cluster: Cluster, job: Job) -> TrainingResult:
+    """Train the job, and go on from its latest checkpoint whenever a worker is lost.
+
+    A job with no store for checkpoints, such as a replay, has them kept here in memory. So it
+    can resume only from what it has itself computed.
+    """
+    if not ENGINES[job.inputs.guarantee].can_resume(job.inputs):
+        job = replace(job, checkpoints=None)
+    elif job.checkpoints is None:
+        job = replace(job, sends_checkpoints=True)
+    with if_interrupted(_STARTS_ANEW if job.checkpoints is None else _RESUMES):
+        return _attempts(cluster, job)
+
+
+def _attempts(cluster: Cluster, job: Job) -> TrainingResult:
+    engine = ENGINES[job.inputs.guarantee]
+    sent = deque[Checkpoint](maxlen=1)
+    restarts: list[Restart] = []
+    resumed_from, furthest, fruitless, interruption = None, 0, 0, None
+    while True:
+        job = replace(job, resume=sent[-1] if sent else _checkpoint(cluster, job))
+        if job.resume and job.threshold and (end := job.threshold.stops(job.resume.history)):
+            job = job.ending_at(end)
+        earlier = [entry.metrics for entry in job.resumed_history().rounds]
+        round = len(earlier)
+        if earlier and job.checkpoints is not None:
+            cluster.listener(EarlierRounds(earlier, job.inputs.recipe.rounds))
+        if interruption is None and round:
+            resumed_from = round
+            cluster.notify(f"Resuming from the checkpoint at round {round}.")
+        elif interruption is not None:
+            fruitless = 1 if round > furthest else fruitless + 1
+            if fruitless == ATTEMPTS:
+                raise given_up(interruption)
+            restarts.append(Restart(from_round=round, reason=str(interruption)))
+            cluster.notify(f"Restarting from round {round}, because {interruption}.")
+        furthest = max(furthest, round)
+        try:
+            workers, machines = choose_workers(cluster, job)
+            job = replace(job, on_disk=must_use_disk(cluster, job, workers))
+            with reserve_workers(cluster, workers, sent.append) as worker_group:
+                cluster.listener(Progress("Training", round, job.inputs.recipe.rounds))
+                result = engine.train(worker_group, job)
+            result = replace(result, workers=workers, machines=machines, on_disk=job.on_disk)
+            return replace(result, resumed_from=resumed_from, restarts=restarts)
+        except Interrupted as error:
+            interruption = error
+            cluster.slot = None  # runs that shared the worker may have used up its memory
+
+
+def _checkpoint(cluster: Cluster, job: Job) -> Checkpoint | None:
+    if job.checkpoints is None:
+        return None
+    checkpoint, damaged = latest_checkpoint(
+        job.checkpoints, job.inputs.checkpoint_id, model_checks.checked
+    )
+    for name in damaged:
+        cluster.notify(f"{name} in {job.checkpoints} is damaged, and is not used.")
+        with suppress(StoreError):
+            job.checkpoints.remove(name)
+    return checkpoint
+
+
+def choose_workers(cluster: Cluster, job: Job) -> tuple[list[Worker], list[Machine]]:
+    """Return the checked workers of an attempt, with the threads to use, and their machines."""
+    layout, placement = job.inputs.pinned, cluster.placement
+    engine = ENGINES[job.inputs.guarantee]
+    if cluster.wait_out_deadlocks(workers := engine.workers(cluster, job)):
+        workers = engine.workers(cluster, job)
+    machines = inspect_workers(cluster, workers)
+    if job.inputs.device == "cuda":  # a replacement may have joined since the first check
+        require_gpus(cluster, workers)
+    chosen, fixed = [], layout or cluster.slot
+    for worker, machine in zip(workers, machines, strict=True):
+        threads = fixed.threads if fixed else placement.threads or worker.threads
+        if layout and threads > machine.cores:
+            raise ClusterError(
+                f"The run is pinned to {threads} threads, but worker {worker.address} has "
+                f"{machine.cores} core(s), and XGBoost uses no more threads than cores."
+            )
+        chosen.append(replace(worker, threads=min(threads, machine.cores)))
+    return chosen, machines

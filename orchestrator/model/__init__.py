@@ -1,0 +1,1 @@
+"""XGBoost's models: their files, trees, digests, boosters and margins."""

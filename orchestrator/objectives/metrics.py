@@ -1,0 +1,109 @@
+"""Metrics whose value is the same however the rows are divided between ranks."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.exact import order
+from orchestrator.exact.arrays import F32, F64
+from orchestrator.exact.functions import log, log1p, log_factorial, x_log_x
+from orchestrator.objectives.interface import Objective
+from orchestrator.objectives.losses import tweedie_terms
+from orchestrator.objectives.several_labels import EachLabel
+from orchestrator.records.objectives import metric_family
+
+AREAS = ("auc", "aucpr", "ks", "gini")
+"""The metrics that rank the rows against each other. Every other one is a mean over the rows."""
+ROOTED = ("rmse", "rmsle")
+
+
+_TERMS: dict[str, Callable[[F64, F64], F64]] = {
+    "rmse": lambda mean, label: np.square(mean - label),
+    "rmsle": lambda mean, label: np.square(log1p(mean) - log1p(label)),
+    "mae": lambda mean, label: np.abs(mean - label),
+    "mape": lambda mean, label: np.abs((mean - label) / label),
+    "poisson-nloglik": lambda mean, label: log_factorial(label) + mean - label * log(mean),
+    "poisson-deviance": lambda mean, label: 2 * (x_log_x(label) - label * log(mean) - label + mean),
+    "gamma-deviance": lambda mean, label: 2 * (label / mean - log(label / mean) - 1),
+    "gamma-nloglik": lambda mean, label: label / mean + log(mean),
+}
+"""The metrics that need only the prediction and the label."""
+
+
+def terms(name: str, objective: Objective) -> Any:
+    """Return each row's term, before weighting, of a metric that is a mean over the rows."""
+    if isinstance(objective, EachLabel):
+        return mean_of_labels([terms(name, part) for part in objective.parts])
+    if (own := objective.own_terms(name)) is not None:
+        return own
+    label, argument = objective.label, name.partition("@")[2]
+    match metric_family(name):
+        case "logloss" | "mlogloss":
+            return objective.loss
+        case "error":
+            return np.where(objective.mean > float(argument or 0.5), 1 - label, label)
+        case "merror":
+            return (objective.margin.argmax(axis=1) != label).astype(np.float64)
+        case "brier" if objective.mean.ndim > 1:
+            misses = (
+                np.square(chance - (label == at)) for at, chance in enumerate(objective.mean.T)
+            )
+            return reduce(np.add, misses)
+        case "brier":  # a label between 0 and 1 is that share of a positive row
+            return np.square(objective.mean - label) + label * (1 - label)
+        case "mphe":
+            residual, slope = objective.mean - label, objective.params.get("huber_slope", 1.0)
+            return np.square(residual) / (np.sqrt(1 + np.square(residual / slope)) + 1)
+        case "tweedie-nloglik":
+            return tweedie_terms(log(objective.mean), label, float(argument))[2]
+        case family:
+            return _TERMS[family](objective.mean, label)
+
+
+def mean_of_labels(columns: list[F64]) -> F64:
+    """Return each row's mean term, adding the labels in their order."""
+    mean: F64 = reduce(np.add, columns) / len(columns)
+    return mean
+
+
+def from_mean(name: str, mean: float) -> float | None:
+    return defined(math.sqrt(mean) if name in ROOTED and mean >= 0 else mean)
+
+
+def defined(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def areas(
+    scores: F32, label: F32, weight: F32 | None, comm: Communicator
+) -> dict[str, float | None]:
+    """Return ROC AUC, average precision, the KS statistic and the Gini coefficient.
+
+    Several classes are one-vs-rest, weighted by size. Several labels count equally.
+    """
+    if label.ndim > 1:
+        each = [areas(scores[:, [at]], own, weight, comm) for at, own in enumerate(label.T)]
+        found = {name: np.array([own[name] for own in each], np.float64) for name in AREAS}
+        return {name: defined(math.fsum(found[name]) / len(each)) for name in AREAS}
+    weight = np.ones_like(label) if weight is None else weight
+    several = scores.shape[1] > 1
+    curves = []
+    for output, score in enumerate(scores.T):
+        truth = (label == output).astype(np.float32) if several else label
+        positive, negative = weight * truth, weight * (1 - truth)
+        curve = order.curve_areas(score, positive, negative, comm.allreduce, comm.rank, comm.size)
+        if curve.positives or not several:
+            curves.append(curve)
+    each_class = [(curve.roc, curve.precision, curve.ks, 2 * curve.roc - 1) for curve in curves]
+    if not several:
+        return dict(zip(AREAS, map(defined, each_class[0]), strict=True))
+    sizes = [curve.positives for curve in curves]
+    total = math.fsum(sizes)
+    return {
+        name: defined(math.fsum(np.array(each_class)[:, at] * sizes) / total)
+        for at, name in enumerate(AREAS)
+    }

@@ -1,0 +1,95 @@
+"""Several labels: an objective for one label, applied to each label and its own output."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.exact.arrays import F32, F64, Allreduce
+from orchestrator.ingest.shards import Rows
+from orchestrator.objectives.interface import Objective, SetTotals, once
+
+
+def _by_label(rows: Rows) -> list[Rows]:
+    """Return the rows once for each label, as a run with only that label would have them."""
+    margins = rows.base_margin
+    return [
+        replace(rows, label=label, base_margin=None if margins is None else margins[:, at])
+        for at, label in enumerate(rows.label.T)
+    ]
+
+
+def _of_one(params: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in params.items() if name != "num_target"}
+
+
+def _columns(values: Iterable[F64]) -> F64:
+    """Return the values as rows by labels, with each label's together in memory."""
+    return np.array(list(values)).T
+
+
+class EachLabel(Objective):
+    """The objective `one` on each label. All arrays are rows by labels, and so is the loss."""
+
+    several_outputs = True
+    one: ClassVar[type[Objective]]
+
+    def __init__(
+        self,
+        margin: F32,
+        rows: Rows,
+        params: Mapping[str, Any],
+        totals: Any = None,
+        block: slice = slice(None),
+    ) -> None:
+        super().__init__(margin, rows, params, totals, block)
+        single = _of_one(params)
+        self.parts = [
+            self.one(margin[:, at : at + 1], own, single, totals and totals[at], block)
+            for at, own in enumerate(_by_label(rows))
+        ]
+
+    @classmethod
+    def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
+        return [cls.one.intercept(own, _of_one(params), allreduce)[0] for own in _by_label(rows)]
+
+    @once
+    def mean(self) -> F64:
+        return _columns(part.mean for part in self.parts)
+
+    @once
+    def loss(self) -> F64:
+        return _columns(part.loss for part in self.parts)
+
+    def loss_as_of(self, earlier: Self) -> F64:
+        pairs = zip(self.parts, earlier.parts, strict=True)
+        return _columns(part.loss_as_of(before) for part, before in pairs)
+
+    def pair(self) -> tuple[F64, F64]:
+        gradients, hessians = zip(*(part.pair() for part in self.parts), strict=True)
+        return _columns(gradients), _columns(hessians)
+
+    def least_loss(self) -> F64:
+        return _columns(part.least_loss() for part in self.parts)
+
+
+@cache
+def for_each_label(objective: type[Objective]) -> type[Objective]:
+    """Return the objective that applies `objective` to each of several labels."""
+
+    class Totals(SetTotals):
+        def __init__(self, rows: Rows, params: Mapping[str, Any], comm: Communicator) -> None:
+            super().__init__(rows, params, comm)
+            single = _of_one(params)
+            self._each = [objective.set_totals(own, single, comm) for own in _by_label(rows)]
+
+        def at(self, margin: F32, round: int | None) -> list[Any]:
+            return [each.at(margin[:, n : n + 1], round) for n, each in enumerate(self._each)]
+
+    class Each(EachLabel):
+        one, set_totals, loss_moves = objective, Totals, objective.loss_moves
+
+    return Each

@@ -1,0 +1,120 @@
+"""A run's model as an ONNX graph: raw columns, then trees, then the columns of `predict`."""
+
+import numpy as np
+import pyarrow as pa
+from onnx import ModelProto
+
+from orchestrator.compat.xgboost_versions import SORTS_QUANTILES
+from orchestrator.errors import InputError, quoted
+from orchestrator.model.forest import Forest
+from orchestrator.predicting.onnx import trees
+from orchestrator.predicting.onnx.graph import Graph
+from orchestrator.predicting.onnx.inputs import TYPES, Input
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.schema import Role, Schema
+
+_PLAIN = (
+    *("reg:squarederror", "reg:pseudohubererror", "reg:squaredlogerror", "reg:absoluteerror"),
+    *("rank:ndcg", "rank:pairwise", "rank:map"),
+)
+"""The objectives whose prediction is the margin."""
+
+
+def refuse(what: str) -> InputError:
+    return InputError(f"ONNX cannot express {what}. Serve this model with orchestrator.Predictor.")
+
+
+def inputs_of(schema: Schema, categories: list[list[str]]) -> dict[str, Input]:
+    """Return the inputs by name: the features in their order, and then the offsets."""
+    if schema.vector:
+        raise refuse(f"the sparse vectors of column {quoted(schema.vector.name)}")
+    if schema.sparse:
+        raise refuse("sparse features, in which an absent entry is a missing value")
+    found = {each.name: each for each in map(Input.of, schema.features, categories)}
+    for column in schema.only("base_margin", "exposure").columns:
+        offset = found.setdefault(column.name, Input.of(column, []))
+        if offset.form not in ("number", "boolean"):
+            raise refuse(f"column {quoted(column.name)} as both a category and an offset")
+    if "" in found:
+        raise refuse("a column with no name")
+    return found
+
+
+def convert(
+    manifest: Manifest, forest: Forest, inputs: dict[str, Input], outputs: dict[str, pa.Array]
+) -> ModelProto:
+    """Return a model that gives columns with the names and the types of `outputs`."""
+    result = manifest.result
+    objective = result.inputs.recipe.params["objective"]
+    for name in inputs.keys() & outputs.keys():
+        raise refuse(f"column {quoted(name)}, which has the name of an output")
+    graph, classes = Graph([*inputs, *outputs]), result.model.classes
+    width = len(result.model.start_margin)
+    values = _linked(graph, _margins(graph, manifest, forest, inputs, width), objective, width)
+    names = list(outputs)
+    if classes:
+        if width == 1:
+            other = graph.add("Sub", graph.constant(1), values)
+            values = graph.add("Concat", other, values, axis=1)
+        type = outputs[name := names.pop(0)].to_numpy(zero_copy_only=False).dtype
+        best = graph.add("ArgMax", values, axis=1, keepdims=0)
+        graph.output(name, graph.add("Gather", graph.constant(classes, type), best), type)
+    elif result.inputs.recipe.objective.classifies:  # several labels, each of which may apply
+        for at in range(width):
+            type = outputs[name := names.pop(0)].to_numpy(zero_copy_only=False).dtype
+            applies = graph.add("Greater", graph.column(values, at), graph.constant(0.5))
+            graph.output(name, graph.cast(applies, type), type)
+    for at, name in enumerate(names):
+        graph.output(name, graph.column(values, at), np.float32)
+    ids = {"model": result.model.digest, "manifest": manifest.digest}
+    return graph.model({f"orchestrator.{name}": digest for name, digest in ids.items()})
+
+
+def _margins(
+    graph: Graph, manifest: Manifest, forest: Forest, inputs: dict[str, Input], width: int
+) -> str:
+    schema, start = manifest.result.inputs.dataset.table_schema, manifest.result.model.start_margin
+    for name, each in inputs.items():
+        graph.input(name, *TYPES[each.form])
+
+    def encoded(role: Role) -> str:
+        reading = manifest.provenance.workflow.data.for_role(role)
+        names = schema.names(role)
+        return graph.side_by_side(inputs[name].encoded(graph, reading) for name in names)
+
+    total = graph.add("TreeEnsembleRegressor", encoded("feature"), **trees.ensemble(forest, width))
+    if schema.names("exposure"):
+        offset = graph.add("Add", graph.constant(start), graph.add("Log", encoded("exposure")))
+    elif schema.names("base_margin"):
+        offset = encoded("base_margin")
+    else:
+        offset = graph.constant(start)
+    return graph.add("Add", total, offset)
+
+
+def _linked(graph: Graph, margins: str, objective: str, width: int) -> str:
+    """Add the nodes that turn margins into values or probabilities, as XGBoost does."""
+    if objective in _PLAIN or (objective == "reg:quantileerror" and not SORTS_QUANTILES):
+        return margins
+    match objective:
+        case "reg:logistic" | "binary:logistic" | "binary:logitraw":
+            # onnxruntime's own Sigmoid is an approximation, which rounds small chances to 0.
+            odds = graph.add("Exp", graph.add("Neg", margins))
+            return graph.add("Reciprocal", graph.add("Add", graph.constant(1), odds))
+        case "multi:softprob" | "multi:softmax":
+            return graph.add("Softmax", margins)
+        case "count:poisson" | "reg:gamma" | "reg:tweedie" | "survival:aft" | "survival:cox":
+            return graph.add("Exp", margins)
+        case "binary:hinge":
+            return graph.cast(graph.add("Greater", margins, graph.constant(0)), np.float32)
+        case "reg:squaredlog1perror":
+            power = graph.add("Exp", graph.cast(margins, np.float64))
+            return graph.cast(graph.add("Sub", power, graph.constant(1, np.float64)), np.float32)
+        case "reg:quantileerror":
+            return graph.add("TopK", margins, graph.constant([width], np.int64), largest=0, more=1)
+        case "reg:expectileerror":  # each margin after the first gives a step up
+            steps = graph.add("Add", graph.add("Softplus", margins), graph.constant(1e-6))
+            first = graph.constant(np.arange(width) == 0, np.bool_)
+            terms = graph.add("Where", first, margins, steps)
+            return graph.add("CumSum", terms, graph.constant(1, np.int64))
+    raise refuse(f"the objective {objective}")

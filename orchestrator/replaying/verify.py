@@ -1,0 +1,137 @@
+"""Rehashing all that a manifest refers to, with no training."""
+
+import re
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from orchestrator.compat.model_checks import UnsoundModel
+from orchestrator.compat.xgboost_versions import warn_if_untested
+from orchestrator.engines.registry import ENGINES
+from orchestrator.errors import DamagedError, InputError, quoted
+from orchestrator.events import Listener, Progress
+from orchestrator.model import model_file
+from orchestrator.model.recorded import mismatch
+from orchestrator.records.locations import Location
+from orchestrator.records.manifest import Manifest, Result
+from orchestrator.records.schema import ChunkRef, Schema
+from orchestrator.replaying import changes
+from orchestrator.results.verdicts import PROVENANCE
+from orchestrator.results.verification import Verification
+from orchestrator.runs.bundle import TRAINED_BY, UnverifiedRun
+from orchestrator.runs.parents import ancestors
+from orchestrator.store.chunks import read_chunk
+from orchestrator.store.store import MARKER, Store
+
+_UNTRAINED = "whether the rows give these trees and metrics, which a replay shows"
+
+
+def verify(
+    opened: UnverifiedRun,
+    expect: str | None,
+    store_at: Location | None,
+    listener: Listener,
+    rows: bool = True,
+) -> Verification:
+    """Verify a run. Without `rows`, only the manifest and the model are read."""
+    manifest, result = opened.manifest, opened.manifest.result
+    unexpected = digest_problems(manifest.digest, expect)
+    warn_if_untested(listener)
+    store = opened.store(store_at) if rows else None
+    begun = store.inputs(result.run) if store else None
+    problems = [f"{change}." for change in changes.edits(manifest, begun)] + unexpected
+    problems += _problems_of(
+        lambda: problems.extend(model_problems(result, opened.model(store_at)))
+    )
+    problems += _trainer_problems(opened)
+    chunks = {ref: dataset.table_schema for dataset in result.datasets for ref in dataset.chunks}
+    gaps, remedy = [_UNTRAINED, PROVENANCE], "Say --no-data to verify the rest."
+    if store and not store.exists(MARKER):
+        problems.append(f"There is no store at {store}, so the rows cannot be checked. {remedy}")
+    elif store and store_at is None and opened.lacks_rows(store):
+        problems.append(
+            f"The bundle was exported without its rows, so they cannot be checked. {remedy}"
+        )
+    elif store:
+        problems += _problems_of(partial(_read_parents, store, manifest, gaps))
+        problems += _problems_of(partial(store.bins, result.bins))
+        problems += _chunk_problems(store, chunks, listener)
+        return _verdict(manifest, len(chunks), problems, gaps)
+    earlier = ", and the model that it continues" * bool(result.inputs.parent)
+    return _verdict(manifest, 0, problems, [f"the stored rows and bins{earlier}", *gaps])
+
+
+def _verdict(manifest: Manifest, chunks: int, problems: list[str], gaps: list[str]) -> Verification:
+    model = manifest.result.model.digest
+    return Verification(not problems, manifest.digest, model, chunks, problems, gaps)
+
+
+def _trainer_problems(opened: UnverifiedRun) -> Iterator[str]:
+    cached = opened.manifest.provenance.computed_by is not None
+    beside = cached and opened.text and opened.folder and opened.folder.exists(TRAINED_BY)
+    if beside and opened.trainer() is None:
+        yield f"manifest: {TRAINED_BY} is not the manifest that this one names."
+
+
+def _read_parents(store: Store, manifest: Manifest, gaps: list[str]) -> None:
+    """Check the manifests and models that the run continues, and add what is left to `gaps`."""
+    line = [manifest]
+    for each in ancestors(store, manifest):
+        line.append(earlier := each.manifest)
+        edits = (f"{change}." for change in changes.edits(earlier, None))
+        for problem in (*edits, *model_problems(earlier.result, each.model)):
+            raise DamagedError(f"In run {earlier.result.run[:12]}, which it continues, {problem}")
+    if line[1:]:
+        gaps.append(f"the rows of the {len(line) - 1} run(s) that it continues")
+    if (first := line[-1].result.inputs.parent) and first.external:
+        gaps.append("how the external model that it continues was trained")
+        if store.exists(f"models/{first.model}.ubj"):
+            store.model(first.model)
+        else:  # its trees are in the run's own file, so the run can do without it
+            gaps.append("that model's file, which is not in the store")
+
+
+def _chunk_problems(store: Store, chunks: dict[ChunkRef, Schema], listener: Listener) -> list[str]:
+    problems = []
+    with ThreadPoolExecutor(4) as pool:
+        reads = [partial(read_chunk, store, ref, schema) for ref, schema in chunks.items()]
+        for done, found in enumerate(pool.map(_problems_of, reads), 1):
+            problems += found
+            listener(Progress("Verifying", done, len(reads)))
+    if any(problem.startswith("Chunk") for problem in problems):
+        problems[-1] += " To mend the store, rm the run by its id and train it again."
+    return problems
+
+
+def digest_problems(digest: str, expect: str | None) -> list[str]:
+    if expect is None or expect.lower() == digest:
+        return []
+    if not re.fullmatch("[0-9a-fA-F]{64}", expect):
+        raise InputError(f"The expected digest {quoted(expect)} should be 64 hexadecimal digits.")
+    return [f"manifest: its digest is {digest}, not the expected {expect}."]
+
+
+def _problems_of(read: Callable[[], object]) -> list[str]:
+    try:
+        read()
+    except InputError as error:
+        return [str(error)]
+    return []
+
+
+def model_problems(result: Result, content: bytes) -> Iterator[str]:
+    try:
+        problem = mismatch(result, content, "the file")
+        model_file.load(content)
+    except UnsoundModel as error:
+        yield f"model: {error}"
+        return
+    except InputError:
+        yield "model: this XGBoost cannot read the file."
+        return
+    last = result.history[: result.model.rounds][-1].metrics
+    agrees = all(result.metrics.get(name) == last[name] for name in last)
+    if ENGINES[result.inputs.guarantee].exact and not agrees:
+        yield "model: its metrics are not those of its last round."
+    if problem:
+        yield f"model: {problem}."

@@ -1,0 +1,1 @@
+"""Judging finished models: evaluating one, assessing it in depth, and comparing two."""

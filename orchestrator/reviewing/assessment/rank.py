@@ -1,0 +1,201 @@
+"""A rank's work in a validation: it reads its share of each set in turn, and measures it."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.events import Progress
+from orchestrator.exact import hashing
+from orchestrator.exact.arrays import F32, I64, Array
+from orchestrator.ingest.shards import Rows, RowSet, decoded
+from orchestrator.ingest.splits import text_words
+from orchestrator.model.margins import offsets
+from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.records.recipe import output_levels
+from orchestrator.records.schema import Bins, column_named
+from orchestrator.results.assessment import Drift, Explanation, Segment, SetFigures
+from orchestrator.reviewing.assessment import drift, outcomes
+from orchestrator.reviewing.assessment.column_values import values_in
+from orchestrator.reviewing.assessment.explanations import Sample
+from orchestrator.reviewing.assessment.model import LocalModel, local_model
+from orchestrator.reviewing.assessment.scored import Scored, clusters_of
+from orchestrator.reviewing.assessment.segments import Segmentation
+from orchestrator.training.scoring import Scoring
+
+MOST_CONFUSED = 100
+"""With more classes there is no confusion matrix."""
+
+
+@dataclass(frozen=True)
+class Task:
+    scoring: Scoring
+    sets: dict[str, RowSet]
+    """`train` comes first."""
+    bins: Bins
+    main_metrics: list[str]
+    classes: list[str] | None
+    outputs: dict[int, str]
+    """The outputs that get figures of their own, by position."""
+    segments: dict[str, Segmentation]
+    dates: dict[str, dict[str, tuple[str, str]]]
+    explained: str
+    sample_rows: int
+
+
+@dataclass(frozen=True)
+class Figures:
+    sets: dict[str, SetFigures]
+    features: list[Drift]
+    scores: list[Drift]
+    explanation: Explanation | None
+
+
+@dataclass(frozen=True)
+class _Share:
+    """What a rank keeps of its rows of one set."""
+
+    scored: Scored
+    segments: dict[str, Array]
+    """For each column that the set stores, each row's segment."""
+    feature_counts: I64
+    sample: Sample | None
+
+
+def validate_rank(task: Task, comm: Communicator) -> Figures | None:
+    """Return the figures, which every rank has, from the first rank alone."""
+    buckets = drift.FeatureBuckets(task.sets["train"].dataset.table_schema, task.bins)
+    sets, feature_counts, explanation, steps = {}, {}, None, len(task.sets)
+    cuts: dict[int, list[float]] = {}
+    score_counts: dict[int, dict[str, I64]] = {output: {} for output in task.outputs}
+    with (
+        local_model(task.scoring, comm.threads) as model,
+        comm.connected(),
+        ThreadPoolExecutor(comm.threads) as pool,
+        np.errstate(all="ignore"),
+    ):
+        for done, name in enumerate(task.sets):
+            comm.send(Progress("Validating", done, steps))
+            share = _read(task, name, model, buckets, comm, pool)
+            sets[name] = _figures(task, name, share)
+            feature_counts[name] = comm.allreduce(share.feature_counts)
+            cuts = cuts or {at: drift.score_cuts(share.scored, at) for at in task.outputs}
+            for at, counts in score_counts.items():
+                counts[name] = drift.count_scores(share.scored, at, cuts[at])
+            if share.sample:
+                explanation = share.sample.explain(name, task.outputs)
+    comm.send(Progress("Validating", steps, steps))
+    if comm.rank:
+        return None
+    features = buckets.drifts(feature_counts, {name: found.rows for name, found in sets.items()})
+    scores = [drift.score_drift(n, cuts[at], score_counts[at]) for at, n in task.outputs.items()]
+    return Figures(sets, features, scores, explanation)
+
+
+def _read(
+    task: Task,
+    name: str,
+    model: LocalModel,
+    buckets: drift.FeatureBuckets,
+    comm: Communicator,
+    pool: Executor,
+) -> _Share:
+    row_set, scoring = task.sets[name], task.scoring
+    schema = row_set.dataset.table_schema
+    vocabularies = scoring.coding.vocabularies(schema)
+    stored = {by: column for by in task.segments if (column := column_named(schema, by))}
+    share = task.sample_rows / row_set.rows if name == task.explained else 0.0
+    blocks, margins, rates, clusters, sampled, counts = [], [], [], [], [], None
+    related = _related_by(row_set)
+    segments: dict[str, list[Array]] = {by: [] for by in stored}
+    for chunk, which in row_set.chunks(comm.rank, comm.size):
+        block = decoded(chunk, schema, vocabularies, scoring.coding.classes)[which]
+        margins.append(model.margins(block))
+        if block.exposure is not None:
+            rates.append(model.margins(replace(block, exposure=None)))
+        if related is not None:
+            clusters.append(clusters_of(text_words(chunk, related)[which]))
+        blocks.append(block.without_features())
+        drawn = hashing.below(hashing.draw(block.identities, hashing.REVIEW), share)
+        sampled.append(block[np.flatnonzero(drawn)])
+        own = buckets.count(chunk, which)
+        counts = own if counts is None else counts + own
+        for by, column in stored.items():
+            segments[by].append(task.segments[by].of(values_in(chunk, schema, column)[which]))
+    assert counts is not None
+
+    def scored(rows: Rows, margin: F32) -> Scored:
+        return Scored.of(rows.without_features(), margin, scoring.params, comm, pool)
+
+    sample, whole = Rows.join(sampled), scored(Rows.join(blocks), np.concatenate(margins))
+    return _Share(
+        replace(whole, rates=_joined(rates), clusters=_joined(clusters)),
+        {by: np.concatenate(parts) for by, parts in segments.items()},
+        counts,
+        Sample(sample, scored(sample, model.margins(sample)), model, schema.features)
+        if share
+        else None,
+    )
+
+
+def _related_by(row_set: RowSet) -> int | None:
+    """Return the position of a column whose equal values mark related rows that lie apart."""
+    schema, split = row_set.dataset.table_schema, row_set.split
+    if split and split.by and split.by not in schema.names("group"):
+        return schema.text_position(split.by)
+    return schema.position("group") if schema.positions("partition") else None
+
+
+def _joined(parts: list[Array]) -> Array | None:
+    return np.concatenate(parts) if parts else None
+
+
+def _figures(task: Task, name: str, share: _Share) -> SetFigures:
+    scored, params = share.scored, task.scoring.params
+    objective, untrained = OBJECTIVES[params["objective"]], _without_trees(scored, task.scoring)
+    predicts_labels = objective.task not in ("ranking", "survival") and not output_levels(params)
+    compared = task.outputs if predicts_labels else {}
+    has_matrix = 0 < len(task.classes or ()) <= MOST_CONFUSED
+    whole_groups = objective.task == "ranking" or not task.sets[
+        name
+    ].dataset.table_schema.positions("partition")
+    units = scored.units if whole_groups else None
+    return SetFigures(
+        rows=task.sets[name].rows,
+        groups=None if units is None else scored.count(len(np.unique(units))),
+        metrics=scored.estimates(task.scoring.metrics),
+        baseline=untrained.values(task.scoring.metrics),
+        balance=outcomes.balance(scored, task.classes),
+        dates=task.dates[name],
+        outcomes=[outcomes.outcome(scored, at, output) for at, output in compared.items()],
+        confusion=outcomes.confusion(scored) if has_matrix else None,
+        coverage=outcomes.coverage(scored) if objective.loss == "quantile" else [],
+        cutoffs=outcomes.cutoffs(scored) if objective.task == "ranking" else [],
+        segments={
+            by: list(_segments(task, task.segments[by], scored, codes, len(compared) == 1))
+            for by, codes in share.segments.items()
+        },
+    )
+
+
+def _without_trees(scored: Scored, scoring: Scoring) -> Scored:
+    rows, start = scored.rows, np.array(scoring.start_margin, np.float32)
+    offset = offsets(rows.base_margin, rows.exposure, scoring.start_margin)
+    margin = np.empty_like(scored.margin)
+    margin[:] = start if offset is None else offset.reshape(margin.shape)
+    return replace(scored, margin=margin)
+
+
+def _segments(
+    task: Task, segmentation: Segmentation, scored: Scored, codes: Array, with_means: bool
+) -> Iterator[Segment]:
+    own = np.bincount(codes, minlength=len(segmentation.names))
+    members = np.split(np.argsort(codes, kind="stable"), own.cumsum()[:-1])
+    counts = scored.comm.allreduce(own).tolist()
+    for name, count, which in zip(segmentation.names, counts, members, strict=True):
+        if count:
+            part = scored[which]
+            means = outcomes.actual_and_expected(part, 0) if with_means else (None, None)
+            yield Segment(name, count, part.estimates(task.main_metrics), *means)

@@ -1,0 +1,177 @@
+"""A rank's share of some rows with a model's margins, and the metrics that follow from them."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.exact import hashing, sums
+from orchestrator.exact.arrays import F32, F64, U64, Array
+from orchestrator.exact.functions import exp
+from orchestrator.ingest.shards import Rows
+from orchestrator.objectives import metrics
+from orchestrator.objectives.evaluator import Evaluator, weighted
+from orchestrator.objectives.interface import Objective, once
+from orchestrator.objectives.ranking.metrics import QueryMetric
+from orchestrator.objectives.registry import objective_of, set_metric_of
+from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.results.assessment import Estimate
+from orchestrator.reviewing.assessment.curves import Separation
+from orchestrator.reviewing.assessment.intervals import Measured
+
+_CLUSTERS = 2**14
+
+
+def clusters_of(words: U64) -> Array:
+    """Deal hashed groups into a fixed number of clusters, which all ranks can add up together.
+
+    Independent groups that share a cluster leave the expected sum of squares as it is.
+    """
+    return (hashing.draw(words, hashing.REVIEW) % np.uint64(_CLUSTERS)).astype(np.uint16)
+
+
+@dataclass
+class Scored:
+    """All ranks call each method together, also those that have no rows."""
+
+    rows: Rows
+    """They have no features."""
+    margin: F32
+    params: Mapping[str, Any]
+    comm: Communicator
+    pool: Executor
+    units: Array | None
+    """Each row's group as an ascending number, if there are groups."""
+    clusters: Array | None = None
+    """Where related rows do not lie together, each row's cluster, from `clusters_of`."""
+    rates: F32 | None = None
+    """With an exposure, the margins without it. Dividing by it would part equal rates."""
+
+    @classmethod
+    def of(
+        cls, rows: Rows, margin: F32, params: Mapping[str, Any], comm: Communicator, pool: Executor
+    ) -> "Scored":
+        units = None if rows.group is None else rows.queries[: len(rows)]
+        return cls(rows, margin, params, comm, pool, units)
+
+    def __getitem__(self, which: Array) -> "Scored":
+        units, clusters, rates = (
+            None if each is None else each[which]
+            for each in (self.units, self.clusters, self.rates)
+        )
+        rows, margin = self.rows[which], self.margin[which]
+        return replace(self, rows=rows, margin=margin, units=units, clusters=clusters, rates=rates)
+
+    @once
+    def weight(self) -> F64:
+        given = self.rows.weight
+        return np.ones(len(self.rows)) if given is None else given.astype(np.float64)
+
+    @once
+    def exposure(self) -> F64:
+        given = self.rows.exposure
+        return np.ones(len(self.rows)) if given is None else given.astype(np.float64)
+
+    @once
+    def total_weight(self) -> float:
+        return self.totals(self.weight)[0]
+
+    @once
+    def objective(self) -> Objective:
+        """The objective on all of these rows, for what it gives row by row."""
+        return objective_of(self.params)(self.margin, self.rows, self.params)
+
+    @once
+    def predicted(self) -> F64:
+        """The predictions or the probabilities, as rows by outputs. A ranking's are its margins."""
+        if OBJECTIVES[self.params["objective"]].task == "ranking":
+            return self.margin.astype(np.float64)
+        mean: F64 = self.objective.mean
+        return mean.reshape(self.margin.shape)
+
+    @once
+    def scores(self) -> F32:
+        """The predictions for a unit of exposure, as rows by outputs."""
+        return (self.predicted if self.rates is None else exp(self.rates)).astype(np.float32)
+
+    def truth(self, output: int) -> F64:
+        """Return what an output should have predicted: a label, or 1 for the rows of a class."""
+        label = self.rows.label
+        if self.params.get("num_class"):
+            return np.asarray(label == output, np.float64)
+        return (label[:, output] if label.ndim > 1 else label).astype(np.float64)
+
+    def totals(self, *terms: F64) -> list[float]:
+        return sums.totals(list(terms), self.comm.allreduce)
+
+    def count(self, local: int | np.integer[Any]) -> int:
+        return int(self.comm.allreduce(np.array([local]))[0])
+
+    def separation(self, output: int) -> Separation:
+        """Rank the rows as AUC does: by margin, or for several classes by probability."""
+        if not self.params.get("num_class") and not self.params.get("num_target"):
+            return self._only_separation
+        key = self.scores if self.params.get("num_class") else self.margin
+        return Separation(key[:, output], self.truth(output), self.weight, self.comm)
+
+    @once
+    def _only_separation(self) -> Separation:
+        return Separation(self.margin[:, 0], self.truth(0), self.weight, self.comm)
+
+    def values(self, names: Sequence[str]) -> dict[str, float | None]:
+        """Return the metrics as training computes them."""
+        if not self.total_weight:
+            return dict.fromkeys(names)
+        evaluator = Evaluator(self.rows, self.params, list(names), self.comm, self.pool)
+        return evaluator.metrics(evaluator.evaluate(self.margin))
+
+    def estimates(self, names: Sequence[str]) -> dict[str, Estimate]:
+        found = self.measure(names).items()
+        return {name: m.of_metric(name, self.comm.allreduce) for name, m in found}
+
+    def measure(self, names: Sequence[str]) -> dict[str, Measured]:
+        """Return each metric, with the influences on it where they are known."""
+        return {
+            name: Measured(value, None if value is None else self._influence(name, value))
+            for name, value in self.values(names).items()
+        }
+
+    def mean(self, terms: F64) -> Measured:
+        """Return the weighted mean of each row's term."""
+        value = self.totals(weighted(terms, self.weight))[0] / self.total_weight
+        return Measured(metrics.defined(value), self._on_mean(terms, value))
+
+    def _on_mean(self, terms: F64, mean: float) -> F64:
+        return self._by_unit(weighted(terms - mean, self.weight) / self.total_weight)
+
+    def _influence(self, name: str, value: float) -> F64 | None:
+        if kind := set_metric_of(name, self.params):
+            if not issubclass(kind, QueryMetric):
+                return None
+            return self._on_queries(kind(name, self.rows, self.params, self.comm), value)
+        if name in metrics.AREAS:
+            each_row = self.separation(0).influence(name) if self.margin.shape[1] == 1 else None
+            return None if each_row is None else self._by_unit(each_row)
+        terms = metrics.terms(name, self.objective)
+        if name not in metrics.ROOTED:
+            return self._on_mean(terms, value)
+        return self._on_mean(terms, value * value) / (2 * value) if value else None
+
+    def _on_queries(self, metric: QueryMetric, value: float) -> F64:
+        each = metric.each(self.margin)
+        weight = np.where(np.isnan(each), 0.0, metric.weights)
+        return weighted(each - value, weight) / self.totals(weight)[0]
+
+    def _by_unit(self, each_row: F64) -> F64:
+        """Add up each group's rows. They lie on one rank in one order, so the sum is the same."""
+        if self.clusters is not None:
+            terms = [np.ones(len(each_row)), each_row]
+            rows, found = sums.totals_by(self.clusters, _CLUSTERS, terms, self.comm.allreduce)
+            return np.compress((rows > 0) & (self.comm.rank == 0), found)
+        if self.units is None or not len(self.units):
+            return each_row
+        dense = np.cumsum(np.r_[False, self.units[1:] != self.units[:-1]])
+        return np.bincount(dense, each_row).astype(np.float64)

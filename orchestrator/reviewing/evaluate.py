@@ -1,0 +1,67 @@
+"""Computing a model's metrics on other data."""
+
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.cluster.connect import connect
+from orchestrator.cluster.placement import Placement
+from orchestrator.events import Listener, ignore
+from orchestrator.ingest.shards import Coding
+from orchestrator.model import model_file
+from orchestrator.records.locations import Location
+from orchestrator.records.recipe import check_roles, resolve_metrics
+from orchestrator.records.schema import Schema
+from orchestrator.records.workflow import Source
+from orchestrator.results.data import Evaluation
+from orchestrator.runs.bundle import Bundle
+from orchestrator.training import labels
+from orchestrator.training.finishing import scoring_of
+from orchestrator.training.scoring import Scoring, score
+from orchestrator.training.tables import Tables, workspace
+
+
+def evaluate(
+    bundle: Bundle,
+    given: Source,
+    frame: Any,
+    metrics: list[str] | None,
+    store_at: Location | None,
+    placement: Placement,
+    listener: Listener,
+) -> Evaluation:
+    result = bundle.manifest.result
+    recipe, schema = result.inputs.recipe, result.inputs.dataset.table_schema
+    names = resolve_metrics(metrics or recipe.params["eval_metric"], recipe.params)
+    params = recipe.params | {"eval_metric": names}
+    check_roles(asked := recipe.model_copy(update={"params": params}), schema)
+    coding = Coding(model_file.categories_of(model_file.load(bundle.model)), result.model.classes)
+    scoring = replace(scoring_of(result, bundle.model, coding), metrics=names)
+    source = given.like(bundle.manifest.provenance.workflow.data)
+    rule = labels.scoring_rule(recipe.params, schema, result.model.classes)
+    with connect(placement, listener) as cluster, workspace(cluster, store_at) as store:
+        if source.filter and given.filter is None:
+            cluster.notify(
+                "The training data's filter applies. Set filter to [] to score all rows."
+            )
+        tables = Tables(cluster, store, {"evaluation": frame})
+        rows = tables.scored(
+            "evaluation", source, schema, rule, coding.categories, by_query=asked.uses_queries
+        )
+        scores = score(cluster, scoring, rows)
+        return Evaluation(result.model.digest, rows.dataset.id, rows.rows, scores)
+
+
+def evaluate_ranking(
+    frame: Any,
+    schema: Schema,
+    params: dict[str, Any],
+    store_at: Location | None,
+    placement: Placement,
+) -> dict[str, float | None]:
+    """Return the metrics of a table in memory whose only feature is a ranking's score."""
+    names = resolve_metrics(params["eval_metric"], params)
+    scoring = Scoring(None, params, [0.0], [0.0], Coding([[]], None), names)
+    rule = labels.scoring_rule(params, schema, None)
+    with connect(placement, ignore) as cluster, workspace(cluster, store_at) as store:
+        tables = Tables(cluster, store, {"evaluation": frame})
+        return score(cluster, scoring, tables.scored("evaluation", Source(), schema, rule))

@@ -1,0 +1,176 @@
+"""A run's stored rows as tables, a chunk at a time, with the set that each row was in."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_matrix
+
+from orchestrator.errors import DamagedError, InputError, quoted, suggest
+from orchestrator.events import Listener, Notice, Progress, ignore
+from orchestrator.ingest.shards import Coding, decoded
+from orchestrator.ingest.splits import Strata, sides
+from orchestrator.ingest.strata import strata_of
+from orchestrator.predicting.options import Output, PredictOptions
+from orchestrator.predicting.predictor import Predictor
+from orchestrator.records.locations import Location
+from orchestrator.records.schema import ChunkRef, Column, Dataset, Schema
+from orchestrator.records.workflow import Split
+from orchestrator.replaying import changes
+from orchestrator.runs.bundle import Bundle, UnverifiedRun
+from orchestrator.store.chunks import Chunk, read_chunk
+from orchestrator.store.store import MARKER, Store
+from orchestrator.tables.encoding.dates import DAY
+
+SET, UNUSED = "set", "unused"
+_SPARSE = {
+    "feature_indices": pa.large_list(pa.int32()),
+    "feature_values": pa.large_list(pa.float32()),
+}
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One chunk of a table. `name` is the set of its rows, unless `split` divides them."""
+
+    name: str
+    layout: Schema
+    ref: ChunkRef
+    split: Split | None
+    strata: Strata | None
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    bundle: Bundle
+    store: Store
+    sets: list[str]
+    output: Output | None
+    """The predictions to add, if any."""
+
+    @classmethod
+    def of(
+        cls,
+        opened: UnverifiedRun,
+        store_at: Location | None,
+        sets: Sequence[str] | None,
+        output: Output | None,
+    ) -> "StoredRows":
+        bundle, store = Bundle.of(opened, store_at), opened.store(store_at)
+        for change in changes.edits(bundle.manifest, None):
+            raise DamagedError(f"{opened.name} was edited: {change.detail}.")
+        if not store.exists(MARKER):
+            raise InputError(f"There is no store at {store}. Say where it is.")
+        if store_at is None and opened.lacks_rows(store):
+            raise InputError(f"{opened.folder} was exported without its rows.")
+        split = bundle.manifest.result.inputs.recipe.split
+        known = [*bundle.manifest.result.rows, *[UNUSED] * bool(split and split.until is not None)]
+        for name in (name for name in sets or () if name not in known):
+            hint = suggest(name, known) or f" It has {', '.join(map(quoted, known))}."
+            raise InputError(f"The run has no set {quoted(name)}.{hint}")
+        return cls(bundle, store, list(sets or known), output)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out the predictor, which each process makes for itself."""
+        return {key: value for key, value in vars(self).items() if key != "_predictor"}
+
+    @cached_property
+    def _predictor(self) -> Predictor | None:
+        return Predictor(self.bundle, ignore, PredictOptions(self.output)) if self.output else None
+
+    @cached_property
+    def _columns(self) -> list[Column]:
+        """The training table's columns. One that is stored for two roles is given once."""
+        first: dict[str, Column] = {}
+        for column in self.bundle.manifest.result.inputs.dataset.table_schema.columns:
+            first.setdefault(column.name, column)
+        return list(first.values())
+
+    @cached_property
+    def _added(self) -> dict[str, pa.DataType]:
+        """The columns that follow the table's own."""
+        sparse = _SPARSE if self.bundle.manifest.result.inputs.dataset.table_schema.sparse else {}
+        predicted = self._predictor.empty() if self._predictor else {}
+        return sparse | {SET: pa.large_string()} | {n: c.type for n, c in predicted.items()}
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """The columns of every table. An added one whose name is taken gets underscores first."""
+        fields = {column.name: _type_of(column) for column in self._columns}
+        for name, type in self._added.items():
+            while name in fields:
+                name = f"_{name}"
+            fields[name] = type
+        return pa.schema(fields)
+
+    def pieces(self, listener: Listener) -> list[Piece]:
+        """Return the chunks that hold the wanted sets, those of the training table first."""
+        for name, given in zip(self._added, self.schema.names[len(self._columns) :], strict=True):
+            if name != given:
+                listener(
+                    Notice(f"The data has a column {quoted(name)}, so ours is {quoted(given)}.")
+                )
+        result = self.bundle.manifest.result
+        inputs, pieces = result.inputs, []
+        apart = {"validation": inputs.validation} if inputs.validation else {}
+        apart |= result.holdouts
+        tables: list[tuple[str, Dataset, Split | None]] = []
+        if any(name not in apart for name in self.sets):
+            tables.append(("train", inputs.dataset, inputs.recipe.split))
+        tables += [(name, dataset, None) for name, dataset in apart.items() if name in self.sets]
+        for name, dataset, split in tables:
+            strata = strata_of(self.store, dataset, split) if split and split.stratified else None
+            pieces += [
+                Piece(name, dataset.table_schema, ref, split, strata) for ref in dataset.chunks
+            ]
+        return pieces
+
+    def tables(self, listener: Listener) -> Iterator[pa.Table]:
+        pieces = self.pieces(listener)
+        for done, piece in enumerate(pieces, 1):
+            yield self.table(piece)
+            listener(Progress("Reading rows", done, len(pieces)))
+
+    def table(self, piece: Piece) -> pa.Table:
+        """Read a chunk, check it against its hash, and return its rows that are wanted."""
+        layout, chunk = piece.layout, read_chunk(self.store, piece.ref, piece.layout)
+        training, held = sides(chunk, layout, piece.split, piece.strata)
+        names, side = [piece.name, "validation", UNUSED], np.select([training, held], [0, 1], 2)
+        columns = [_cells(chunk, layout, column) for column in self._columns]
+        columns += _sparse_lists(chunk.features) if layout.sparse else []
+        columns.append(pa.array(names, pa.large_string()).take(side))
+        if predictor := self._predictor:
+            coding = Coding(predictor.categories, self.bundle.manifest.result.model.classes)
+            rows = decoded(chunk, layout, coding.vocabularies(layout), coding.classes)
+            columns += predictor.columns(rows.features, rows.base_margin, rows.exposure).values()
+        wanted = np.array([name in self.sets for name in names])[side]
+        return pa.table(columns, schema=self.schema).filter(wanted)
+
+
+def _type_of(column: Column) -> pa.DataType:
+    if column.is_text:
+        return pa.large_string()
+    return pa.timestamp("us") if column.kind == "time" else pa.float32()
+
+
+def _cells(chunk: Chunk, layout: Schema, column: Column) -> pa.Array:
+    """Return a column's values. A scored table need not store one that the model does not use."""
+    alike = (at for at, c in enumerate(layout.columns) if c.name == column.name)
+    at = next((at for at in alike if layout.columns[at].is_text == column.is_text), None)
+    if at is None:
+        return pa.nulls(len(chunk.key), _type_of(column))
+    if column.is_text:
+        return chunk.vocabularies[at].take(pa.array(codes := chunk.codes(at), mask=codes < 0))
+    values = chunk.others[at] if at in chunk.others else chunk.features[:, at]
+    if column.kind != "time":
+        return pa.array(values, mask=np.isnan(values))
+    microseconds = np.rint(np.nan_to_num(values).astype(np.float64) * DAY).astype(np.int64)
+    return pa.array(microseconds, pa.timestamp("us"), mask=np.isnan(values))
+
+
+def _sparse_lists(features: csr_matrix) -> list[pa.Array]:
+    offsets = pa.array(features.indptr, pa.int64())
+    entries = (pa.array(features.indices, pa.int32()), pa.array(features.data))
+    return [pa.LargeListArray.from_arrays(offsets, values) for values in entries]

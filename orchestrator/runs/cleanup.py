@@ -1,0 +1,155 @@
+"""Listing runs, and removing what no run refers to."""
+
+import re
+from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import replace
+
+from orchestrator.errors import DamagedError, InputError, StoreError, is_outage, quoted
+from orchestrator.records.locations import Location
+from orchestrator.records.manifest import Inputs
+from orchestrator.records.schema import Dataset
+from orchestrator.results.data import Collection, StoredRun
+from orchestrator.store.layout import COLLECTED, matching
+from orchestrator.store.leases import Lease, claims
+from orchestrator.store.memos import read_memo
+from orchestrator.store.run_claims import note_name, notes_by_run, read_note
+from orchestrator.store.store import MARKER, Store
+
+
+def existing_store(location: Location) -> Store:
+    store = Store.at(location)
+    if not store.exists(MARKER):
+        raise InputError(f"There is no store at {store}.")
+    return store
+
+
+def list_runs(location: Location) -> list[StoredRun]:
+    """Return the finished runs, oldest first, and then the unfinished ones."""
+    store = existing_store(location)
+    notes = notes_by_run(store)
+    found = (_listed(store, run, notes[run]) for run in store.runs())
+    return sorted(found, key=lambda run: (run.finished is None, run.finished))
+
+
+def _listed(store: Store, run: str, notes: list[str]) -> StoredRun:
+    """Describe a run by its first manifest, with the users and tags of all claims on it."""
+    manifests = store.manifests(run)
+    if (inputs := manifests[0].result.inputs if manifests else store.inputs(run)) is None:
+        return StoredRun(run, None)
+    label = _together(inputs.dataset.table_schema.names("label"))
+    begun = (read_note(store, name) for name in notes if name.endswith(".begun"))
+    at_work = [note.user for note in begun if note]
+    objective = inputs.recipe.params["objective"]
+    unfinished = StoredRun(run, objective, label=label, user=_together(at_work) or None)
+    if not manifests:
+        return unfinished
+    result = manifests[0].result
+    asked = [m.provenance for m in manifests if note_name(run, m.digest, "ended") not in notes]
+    keys = dict.fromkeys(key for each in asked for key in each.tags)
+    return replace(
+        unfinished,
+        model=result.model.digest,
+        finished=manifests[0].provenance.finished,
+        rounds=result.model.rounds,
+        metrics=result.metrics,
+        user=_together([*(each.user for each in asked), *at_work]) or None,
+        tags={key: _together(p.tags[key] for p in asked if key in p.tags) for key in keys},
+    )
+
+
+def _together(texts: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(texts))
+
+
+def find_run(store: Store, prefix: str) -> str:
+    if not re.fullmatch("[0-9a-f]{6,64}", prefix):
+        raise InputError(
+            f"{quoted(prefix)} is neither a manifest nor 6 or more digits of a run id."
+        )
+    matching = [run for run in store.runs() if run.startswith(prefix)]
+    if len(matching) != 1:
+        raise InputError(f"The store {store} has {len(matching)} runs whose id starts {prefix}.")
+    return matching[0]
+
+
+def needs_of(inputs: Inputs, holdouts: Iterable[Dataset] = ()) -> set[str]:
+    """Return the names in the store that gc must keep for a run's checkpoints and inputs."""
+    needs = {f"datasets/{dataset.id}.json" for dataset in (*inputs.datasets, *holdouts)}
+    if inputs.parent and inputs.parent.external:
+        needs.add(f"models/{inputs.parent.model}.ubj")
+    return needs | {f"checkpoints/{inputs.checkpoint_id}"}
+
+
+def collect(location: Location, dry_run: bool) -> Collection:
+    """Remove what no run and no running job needs. With `dry_run`, only list it."""
+    store = existing_store(location)
+    lease = Lease(store, "gc")
+    with nullcontext() if dry_run else lease.held():
+        # Leases are read before runs: a job that ends in between has written its run by then.
+        live, garbage = claims(store)
+        jobs = [claim for claim in live if claim.holder == "job"]
+        if all(job.needs is not None for job in jobs):
+            needed = _referred_to(store, {name for job in jobs for name in job.needs or ()})
+            # A running job writes its model before the manifest that refers to it.
+            for folder in (folder for folder in COLLECTED if folder != "models" or not jobs):
+                ours = matching(store.children(folder), COLLECTED[folder])
+                names = (f"{folder}/{leaf}" for leaf in ours)
+                garbage += [name for name in names if name not in needed]
+        if not live or (len(live) == 1 and not dry_run):
+            runs = set(store.runs())
+            for run, notes in notes_by_run(store).items():
+                garbage += [name for name in notes if run not in runs]
+            garbage += [name for name in store.unfinished() if not name.startswith(tuple(garbage))]
+        size = sum(map(store.size, garbage)) if dry_run else _remove(store, garbage, lease)
+    return Collection(garbage, size, dry_run, len(jobs))
+
+
+def _remove(store: Store, garbage: list[str], lease: Lease) -> int:
+    """Remove all that the store lets go, and return its size. Raise if anything has to stay."""
+    size, removed = 0, 0
+    refused: dict[str, StoreError] = {}
+    for name in garbage:
+        if name.startswith("chunks/") and any(kept.startswith("datasets/") for kept in refused):
+            continue  # a dataset that is there must have all its chunks
+        held = store.size(name)
+        if lease.has_lapsed:
+            raise StoreError("gc was held up for too long to go on safely. Run it again.")
+        try:
+            store.remove(name)
+        except StoreError as error:
+            refused[name] = error
+            if is_outage(error):
+                break
+        else:
+            size, removed = size + held, removed + 1
+    for first in refused.values():
+        raise StoreError(f"{first} gc removed {removed} of {len(garbage)} object(s).")
+    return size
+
+
+def _referred_to(store: Store, needed: set[str]) -> set[str]:
+    datasets = [store.dataset(n.split("/")[1][:64]) for n in needed if n.startswith("datasets/")]
+    for run in store.runs():
+        names, manifests = store.manifest_names(run), store.manifests(run)
+        present = set(names) & set(store.manifest_names(run))
+        if len(manifests) < len(present):
+            damaged = min(present - {f"{manifest.digest}.json" for manifest in manifests})
+            raise DamagedError(
+                f"Run {run} in {store} has a damaged manifest, so what it needs is unknown. "
+                f"Remove the run first, or give rm only that file, {store}/runs/{run}/{damaged}."
+            )
+        needed |= {f"runs/{run}/{name}" for name in names}
+        if inputs := store.inputs(run):
+            needed |= needs_of(inputs)
+            datasets += inputs.datasets
+        for result in (manifest.result for manifest in manifests):
+            needed |= needs_of(result.inputs, result.holdouts.values())
+            needed |= {f"bins/{result.bins}.json", f"models/{result.model.sha256}.ubj"}
+            datasets += result.datasets
+    for leaf in store.children("memos"):
+        memo = read_memo(store, leaf.removesuffix(".json"))
+        if memo and needed.issuperset(memo.needs):
+            needed.add(f"memos/{leaf}")
+    needed |= {f"origins/{dataset.id}.json" for dataset in datasets}
+    return needed | {f"chunks/{ref.id}" for dataset in datasets for ref in dataset.chunks}

@@ -1,0 +1,108 @@
+"""Finding the run that another continues, and keeping it in the store."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from orchestrator.errors import DamagedError, InputError
+from orchestrator.model.recognising import read_model_file
+from orchestrator.records.base import sha256
+from orchestrator.records.consistency import consistent
+from orchestrator.records.locations import absolute
+from orchestrator.records.manifest import Manifest
+from orchestrator.runs.bundle import Bundle, UnverifiedRun
+from orchestrator.runs.kept_signatures import Kept, kept_signatures
+from orchestrator.runs.signature_files import SIGNATURES, SignatureFile
+from orchestrator.store.store import Store
+
+
+def stored_run(store: Store, run: str) -> Bundle:
+    if (finished := store.finished(run, or_elsewhere=True)) is None:
+        raise InputError(f"The parent run {run} is not in the store {store}.")
+    from orchestrator.model.recorded import check_recorded
+
+    manifest, model = finished
+    consistent(manifest, f"The manifest of run {run[:12]} in {store}")
+    check_recorded(manifest.result, model, f"The model of run {run[:12]} in {store}")
+    return Bundle(manifest, model)
+
+
+def ancestors(store: Store, manifest: Manifest) -> Iterator[Bundle]:
+    """Yield the runs that `manifest` continues, from its parent back to the first.
+
+    The first may have started from an external model, which is no run.
+    """
+    seen, inputs = set(), manifest.result.inputs
+    while (link := inputs.parent) and not link.external:
+        parent = stored_run(store, link.run)
+        if parent.manifest.result.model.digest != link.model:
+            raise DamagedError(f"Run {link.run} in {store} is not the recorded parent model.")
+        if (inputs := parent.manifest.result.inputs).run_id in seen:
+            raise DamagedError(f"The runs in {store} are each other's parents.")
+        seen.add(inputs.run_id)
+        yield parent
+
+
+def adopt(store: Store, parent: str | UnverifiedRun | bytes) -> str:
+    """Copy what `store` lacks of a parent run, its ancestors and their signatures. Return its id.
+
+    An external model, given as its bytes or its file, has their hash as its id.
+    """
+    if isinstance(parent, str) and re.fullmatch("[0-9a-f]{64}", parent):
+        if store.exists(f"models/{parent}.ubj"):
+            return parent
+        return stored_run(store, parent).manifest.result.run
+    if isinstance(parent, str):
+        parent = read_model_file(absolute(parent)) or parent
+    if isinstance(parent, bytes):
+        store.write(f"models/{sha256(parent)}.ubj", parent)
+        return sha256(parent)
+    opened = UnverifiedRun.at(parent) if isinstance(parent, str) else parent
+    bundle = Bundle.of(opened, None)
+    result = bundle.manifest.result
+    if result.inputs.run_id != result.run:
+        raise DamagedError(f"{opened.name} was edited: its inputs do not give its run id.")
+    held = store.finished(result.run, or_elsewhere=True)
+    if held and held[0].result.model.digest != result.model.digest:
+        raise DamagedError(f"{store} holds another model for the run of {opened.name}.")
+    if held is None:
+        _copy_line(store, bundle, opened.store(None))
+    elif opened.is_zip or not _has_line(store, bundle.manifest):
+        with suppress(InputError):  # its own store may be gone, or lack the same
+            _copy_line(store, bundle, opened.store(None))
+    for name, content in bundle.attachments:
+        if name.startswith(f"{SIGNATURES}/"):
+            Kept(result.run, opened.file, SignatureFile.parse(name, content)).put(store)
+    return result.run
+
+
+def _has_line(store: Store, manifest: Manifest) -> bool:
+    with suppress(InputError):
+        first = [manifest, *(each.manifest for each in ancestors(store, manifest))][-1]
+        start = first.result.inputs.parent
+        return start is None or store.exists(f"models/{start.model}.ubj")
+    return False
+
+
+def _copy_line(store: Store, parent: Bundle, home: Store) -> None:
+    line = [parent, *ancestors(home, parent.manifest)]
+    start = line[-1].manifest.result.inputs.parent
+    if start and home.exists(f"models/{start.model}.ubj"):
+        adopt(store, home.model(start.model))
+    for each in reversed(line):
+        if store.finished(each.manifest.result.run, or_elsewhere=True) is None:
+            store.put_run(_as_foreign(each.manifest), each.model)
+        for kept in kept_signatures(home, each.manifest.result.run):
+            kept.put(store)
+
+
+def _as_foreign(manifest: Manifest) -> Manifest:
+    """Mark a manifest as computed elsewhere, so that `train` never takes it for a cached result."""
+    origin = {"computed_by": manifest.provenance.computed_by or manifest.digest}
+    return Manifest.seal(manifest.result, manifest.provenance.model_copy(update=origin))
+
+
+def home_of(ancestor: Manifest, store: Store) -> Store:
+    """Return the store with an ancestor's rows: its descendant's, or else the one it records."""
+    here = store.exists(f"datasets/{ancestor.result.inputs.dataset.id}.json")
+    return store if here or type(store) is not Store else UnverifiedRun(ancestor).store(None)

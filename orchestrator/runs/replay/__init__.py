@@ -1,1 +1,0 @@
-"""Checking a recorded run: replay, audit and verify."""

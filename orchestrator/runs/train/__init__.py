@@ -1,1 +1,0 @@
-"""Training a run. `pipeline.py` has the steps in order."""

@@ -1,0 +1,94 @@
+"""Building a job from stored rows. Train, replay and audit share this, so they cannot disagree."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import xgboost
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.engines.job import Job
+from orchestrator.errors import InputError
+from orchestrator.ingest.census import SPLIT_QUERY, Census
+from orchestrator.ingest.datasets import Ingested
+from orchestrator.ingest.shards import RowSet
+from orchestrator.records.classes import class_list
+from orchestrator.records.manifest import Inputs, Layout, Parent
+from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.records.parameters import GENERAL
+from orchestrator.records.recipe import Guarantee, Recipe
+from orchestrator.records.schema import Bins, ClassValue, Dataset
+from orchestrator.records.workflow import Split
+from orchestrator.tables.encoding.checks import LabelRule
+from orchestrator.training import labels
+from orchestrator.training.parent_state import ParentState
+from orchestrator.training.user_code.functions import Code
+
+
+@dataclass(frozen=True)
+class BinnedRows:
+    """A training table after its split, with all that was derived from its rows."""
+
+    sets: dict[str, RowSet]
+    """The rows of `train`, and of `validation` and any watched holdouts."""
+    bins: Bins
+    classes: list[ClassValue] | None
+    scattered_groups: bool
+    parent_state: ParentState | None
+
+
+def split_and_bin(
+    count: Callable[[Dataset, LabelRule, Split | None, int], Census],
+    table: Ingested,
+    params: Mapping[str, Any],
+    split: Split | None,
+    positive: ClassValue | None,
+    parent_state: ParentState | None,
+) -> BinnedRows:
+    """Split the rows, check their labels, and choose the bins and classes.
+
+    `count` takes the census. Training may take it from the store's cache, and a replay never does.
+    """
+    schema, objective = table.dataset.table_schema, OBJECTIVES[params["objective"]]
+    rule = labels.training_rule(params, schema, parent_state)
+    census = count(table.dataset, rule, split, params.get("max_bin", GENERAL["max_bin"].default))
+    assert census.bins is not None
+    own = partial(class_list, census.labels, schema.label, objective, positive, table.labels.places)
+    bins = parent_state.bins(census.bins) if parent_state else census.bins
+    classes = parent_state.classes_for(census.labels, own) if parent_state else own()
+    sets = {"train": census.training}
+    if census.validation:
+        sets["validation"] = census.validation
+    return BinnedRows(sets, bins, classes, census.scattered_groups, parent_state)
+
+
+def build_job(
+    cluster: Cluster,
+    rows: BinnedRows,
+    recipe: Recipe,
+    code: Code | None,
+    guarantee: Guarantee,
+    layout: Layout | None,
+    arithmetic: int,
+    parent: Parent | None,
+) -> Job:
+    """Return the job for these rows, with the installed XGBoost and the cluster's device."""
+    if recipe.uses_queries and rows.scattered_groups:
+        raise InputError(SPLIT_QUERY)
+    held = rows.sets.get("validation")
+    watched = {n: s.dataset for n, s in rows.sets.items() if n not in ("train", "validation")}
+    inputs = Inputs(
+        dataset=rows.sets["train"].dataset,
+        validation=held.dataset if held and held.split is None else None,
+        recipe=recipe,
+        xgboost=xgboost.__version__,
+        device="cuda" if cluster.placement.device == "cuda" else "cpu",
+        guarantee=guarantee,
+        pinned=layout,
+        arithmetic=arithmetic,
+        parent=parent,
+        watched=watched or None,
+    )
+    job = Job(inputs, rows.bins, rows.classes, rows.sets, code=code.pickled if code else None)
+    return rows.parent_state.attach_to(job) if rows.parent_state else job

@@ -1,1 +1,0 @@
-"""Reading, digesting and finishing XGBoost models."""

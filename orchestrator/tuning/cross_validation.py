@@ -1,0 +1,208 @@
+"""Cross-validation: each fold is an ordinary run, with a split and bins of its own."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from io import BytesIO
+from itertools import count, takewhile, zip_longest
+from numbers import Integral
+
+import pyarrow as pa
+from pyarrow.parquet import read_table, write_table
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.parallel_runs import run_in_parallel
+from orchestrator.errors import DivergedError, InputError
+from orchestrator.events import Progress, among_many
+from orchestrator.ingest.timeline import later_starts
+from orchestrator.records.locations import Location, absolute, join
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.workflow import MAX_FOLDS, Split, Validation
+from orchestrator.runs import saving
+from orchestrator.runs.bundle import MANIFEST, Bundle
+from orchestrator.runs.outputs.layout import (
+    FOLD_MODELS,
+    PREDICTIONS,
+    inside,
+    is_unfinished,
+    parsed,
+    read_record,
+    run_files,
+)
+from orchestrator.runs.outputs.ownership import check_ours
+from orchestrator.runs.outputs.replacing import replace_files
+from orchestrator.runs.own_inputs import refuse_inputs
+from orchestrator.runs.removal import note_saved
+from orchestrator.store.folder import Folder
+from orchestrator.training.pipeline import plan_variant, run_rounds
+from orchestrator.training.planning import Plan
+from orchestrator.training.recording import record
+from orchestrator.training.request import Request
+from orchestrator.training.session import Session, in_session
+from orchestrator.tuning import out_of_fold
+from orchestrator.tuning.waves import waves_for
+
+
+@dataclass(frozen=True)
+class Folding:
+    """The options for making folds. Any that is None comes from the workflow's `validation`."""
+
+    folds: int
+    by: str | None = None
+    forward: str | None = None
+    seed: int | None = None
+    stratified: bool | None = None
+
+
+@dataclass(frozen=True)
+class Folded:
+    bundles: list[Bundle]
+    predictions: pa.Table | None
+    """The out-of-fold predictions. Their `row` counts the source's rows before the filter."""
+
+    def folders_in(self, out: Location) -> list[str]:
+        return [folder_of(out, fold) for fold in range(len(self.bundles))]
+
+    def save(self, out: Location) -> None:
+        """Save the folds in place of any earlier ones in `out`, of which there may be more."""
+        files = {PREDICTIONS: self._table_file()}
+        for fold, bundle in enumerate(self.bundles):
+            files |= inside(f"fold-{fold}", bundle.in_folder())
+        replace_files(out, files, lambda: run_files(*_extra_folds(out, len(self.bundles))))
+
+    def keep_or_save(self, out: Location, notify: saving.Notify) -> "Folded":
+        """Save the folds that `out` holds no equal of. Return the folds that are then there."""
+        folder, own = Folder(absolute(out)), list(enumerate(self.bundles))
+        kept = [saving.equal_in(folder_of(out, fold), bundle) for fold, bundle in own]
+        new, extra = [fold for fold, _ in own if kept[fold] is None], _extra_folds(out, len(own))
+        for fold in new:
+            saving.announce_replacing(folder_of(out, fold), self.bundles[fold], notify)
+        if extra:
+            notify(f"Removing {len(extra)} fold(s) of an earlier cross-validation from {folder}.")
+        folded = replace(self, bundles=[kept[fold] or bundle for fold, bundle in own])
+        if new or extra or is_unfinished(folder) or self._lacks_predictions(folder):
+            folded.save(out)
+        else:
+            notify(saving.left_alone(out, "cross-validation"))
+        return folded
+
+    def _lacks_predictions(self, folder: Folder) -> bool:
+        """Return whether the file is missing, or differs, as it does if the source is reordered."""
+        if self.predictions is None:
+            return False
+        with suppress(pa.ArrowException, OSError):
+            saved = read_table(pa.BufferReader(folder.read(PREDICTIONS) or b""))
+            return not saved.equals(self.predictions)
+        return True
+
+    def _table_file(self) -> bytes | None:
+        if self.predictions is None:
+            return None
+        digests = ",".join(bundle.manifest.result.model.digest for bundle in self.bundles)
+        file = BytesIO()
+        write_table(self.predictions.replace_schema_metadata({FOLD_MODELS: digests}), file)
+        return file.getvalue()
+
+
+def _extra_folds(out: Location, folds: int) -> list[str]:
+    """Return the later folds of an earlier cross-validation, the last one first."""
+    folder, names = Folder(absolute(out)), (f"fold-{fold}" for fold in count(folds))
+    found = takewhile(lambda n: parsed(Manifest, read_record(folder, f"{n}/{MANIFEST}")), names)
+    return list(found)[::-1]
+
+
+def _check_out(request: Request, out: Location, folds: int) -> None:
+    places = [f"fold-{fold}" for fold in range(folds)] + _extra_folds(out, folds)
+    check_ours(out, [PREDICTIONS, *run_files(*places)])
+    workflow = request.workflow
+    tables = [workflow.data, *(workflow.holdouts or {}).values()]
+    refuse_inputs(join(absolute(out), PREDICTIONS), workflow.upstream or (), tables)
+
+
+def folder_of(out: Location, fold: int) -> str:
+    return join(absolute(out), f"fold-{fold}")
+
+
+def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Folded:
+    folding = _settled(request, folding)
+    if request.out is not None:
+        _check_out(request, request.out, folding.folds)
+    if request.workflow.early_stopping or "early_stopping" in request.params:
+        request.notify("Each fold stops early on the rows that score it, which flatters the score.")
+    listener = among_many(
+        request.listener, "Training", "Scoring", "Choosing bins", "Comparing rows"
+    )
+    request = replace(request, listener=listener)
+
+    def work(session: Session) -> Folded:
+        listener(Progress("Folds", 0, folding.folds))
+        keys = ({"validation": each, "search": None} for each in _validations(session, folding))
+        workflows = (request.workflow.model_copy(update=each) for each in keys)
+        plans = [plan_variant(session, workflow, request.params) for workflow in workflows]
+        bundles, held = _train(session, plans), [plan.job.sets["validation"] for plan in plans]
+        return Folded(bundles, out_of_fold.predict(session, bundles, held) if predict else None)
+
+    folded = in_session(request, work)
+    if request.out is None:
+        return folded
+    kept = folded.keep_or_save(request.out, request.notify)
+    note_saved(request.store, folded.bundles, kept.bundles, kept.folders_in(request.out))
+    return kept
+
+
+def _train(session: Session, plans: list[Plan]) -> list[Bundle]:
+    cluster, done = session.cluster, count(1)
+
+    def train(where: Cluster, plan: Plan) -> Bundle | DivergedError:
+        own = replace(session, cluster=where)
+        try:
+            bundle = record(own, plan, run_rounds(own, plan))
+        except DivergedError as error:
+            return error
+        where.listener(Progress("Folds", next(done), len(plans)))
+        return bundle
+
+    bundles: list[Bundle] = []
+    for wave in cluster.retrying(lambda: waves_for(cluster, [plan.job for plan in plans])):
+        own = plans[len(bundles) :][: wave.folds]
+        if wave.workers:
+            results = run_in_parallel(cluster, wave.workers, train, own, wave.sharing)
+        else:
+            results = [train(cluster, plan) for plan in own]
+        for found in results:
+            if isinstance(found, DivergedError):
+                raise type(found)(f"Fold {len(bundles)}: {found}")
+            bundles.append(found)
+    return bundles
+
+
+def _settled(request: Request, asked: Folding) -> Folding:
+    if not isinstance(asked.folds, Integral) or not 2 <= asked.folds <= MAX_FOLDS:
+        raise InputError(f"folds is {asked.folds}, but it should be from 2 to {MAX_FOLDS}.")
+    asked, split = replace(asked, folds=int(asked.folds)), request.workflow.split
+    if request.workflow.validation and not split:
+        request.notify("The folds take the place of the validation table, which is not used.")
+    split = split or Split()
+    drawn = asked.by or asked.seed is not None or asked.stratified is not None
+    if asked.forward and drawn:
+        raise InputError("Forward folds are not drawn, so by, seed and stratified do not apply.")
+    if forward := asked.forward or (None if drawn else split.column):
+        return Folding(asked.folds, forward=forward)
+    seed = split.seed if asked.seed is None else asked.seed
+    stratified = split.stratified if asked.stratified is None else asked.stratified
+    return Folding(asked.folds, asked.by or split.by, None, seed, stratified)
+
+
+def _validations(session: Session, folding: Folding) -> list[Validation]:
+    request, keys = session.request, list[dict[str, object]]()
+    if folding.forward is None:
+        drawn = {"by": folding.by, "seed": folding.seed, "stratified": folding.stratified}
+        keys += [{"folds": folding.folds, "fold": fold, **drawn} for fold in range(folding.folds)]
+    else:
+        ordered = Validation.parse({"column": folding.forward, "from": 0}, "forward")
+        workflow = request.workflow.model_copy(update={"validation": ordered})
+        dataset = session.tables.training(workflow, request.params).ingested.dataset
+        stretches = folding.folds + 1
+        starts = later_starts(session.cluster, request.store, dataset, folding.forward, stretches)
+        for start, until in zip_longest(starts, starts[1:]):
+            keys.append({"column": folding.forward, "from": start, "until": until})
+    return [Validation.parse(each, "The folds") for each in keys]

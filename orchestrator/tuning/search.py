@@ -1,0 +1,254 @@
+"""Running a search: its trials as ordinary runs, side by side where they fit."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import count
+from secrets import token_hex
+
+from dask.system import CPU_COUNT
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.parallel_runs import run_in_parallel
+from orchestrator.cluster.placement import Placement
+from orchestrator.engines.memory import estimate, rooms
+from orchestrator.engines.portable import matrix_cache
+from orchestrator.errors import ClusterError, DivergedError, EngineFault, InputError, StoreError
+from orchestrator.events import Progress, among_many
+from orchestrator.records.base import digest_of
+from orchestrator.records.custom import PREFIX
+from orchestrator.records.locations import Location, absolute, join, public
+from orchestrator.records.recipe import is_pinned, resolve_metrics
+from orchestrator.records.search import Search
+from orchestrator.records.search_manifest import (
+    FILE,
+    SearchManifest,
+    SearchProvenance,
+    SearchResult,
+)
+from orchestrator.records.workflow import Pin
+from orchestrator.runs import saving
+from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.outputs.replacing import replace_files
+from orchestrator.runs.removal import note_saved
+from orchestrator.store.folder import Folder
+from orchestrator.training.pipeline import plan_variant, run_rounds
+from orchestrator.training.planning import Plan
+from orchestrator.training.recording import record
+from orchestrator.training.request import Request
+from orchestrator.training.session import Session, in_session
+from orchestrator.tuning.study import OPTUNA_VERSION, Proposal, Study
+
+STAGE = "Trials"
+_DEFINED_BY = {
+    "tweedie-nloglik": "tweedie_variance_power",
+    "mphe": "huber_slope",
+    "quantile": "quantile_alpha",
+    "expectile": "expectile_alpha",
+}
+
+
+@dataclass(frozen=True)
+class Searched:
+    manifest: SearchManifest
+    bundles: list[Bundle | None]
+
+    def folders_in(self, out: Location) -> list[str]:
+        return [join(absolute(out), f"trials/{number}") for number in range(len(self.bundles))]
+
+    def save(self, out: Location) -> None:
+        text = self.manifest.to_json()
+        replace_files(out, saving.search_in_folder(self.manifest, text, self.bundles))
+
+    def keep_or_save(self, out: Location, notify: saving.Notify) -> "Searched":
+        """Save the search, unless `out` holds an equal one. Return the one that is then there."""
+        folder, saved, text = Folder(absolute(out)), None, b""
+        with suppress(InputError, StoreError):
+            saved = SearchManifest.from_json(text := folder.read(FILE) or b"", FILE)
+        if saved and (kept := self._equal_in(folder, saved)):
+            notify(saving.left_alone(out, "search"))
+            return kept
+        if saved:
+            notify(saving.replacing(folder, f"search {saved.digest[:12]}", text))
+        elif winner := self.bundles[self.manifest.result.best]:
+            saving.announce_replacing(out, winner, notify)
+        self.save(out)
+        return self
+
+    def _equal_in(self, folder: Folder, saved: SearchManifest) -> "Searched | None":
+        new, best = self.manifest, self.manifest.result.best
+        if saved.result != new.result or saving.adds_notes(new.provenance, saved.provenance):
+            return None
+        kept = [
+            bundle and saving.equal_in(join(folder.location, f"trials/{number}"), bundle)
+            for number, bundle in enumerate(self.bundles)
+        ]
+        named = [each and each.manifest.digest for each in kept] == saved.provenance.manifests
+        winner = kept[best]
+        beside = winner and saving.equal_in(folder.location, winner)
+        if not (saved.is_sealed and named and beside and beside == winner):
+            return None
+        return Searched(saved, kept)
+
+
+def search(request: Request) -> Searched:
+    workflow = request.workflow
+    if workflow.search is None:
+        raise InputError("There is nothing to search over. Give the workflow a search.space.")
+    if workflow.validation is None:
+        raise InputError("A search needs validation data. Add validation: {fraction: 0.2}.")
+    settled = workflow.search.settled()
+    saving.check_for_search(request.out, settled.trials or 0)
+    request = replace(
+        request,
+        placement=_with_local_workers(request, settled),
+        listener=among_many(request.listener, "Training", "Scoring", "Comparing rows"),
+    )
+    searched = in_session(request, lambda session: _Trials(session, settled).run())
+    if request.out is None:
+        return searched
+    kept = searched.keep_or_save(request.out, request.notify)
+    note_saved(request.store, searched.bundles, kept.bundles, kept.folders_in(request.out))
+    return kept
+
+
+def _with_local_workers(request: Request, search: Search) -> Placement:
+    """Ask for several local workers: parallel trials use the cores better than threads do."""
+    placement = request.placement
+    if placement.client or placement.scheduler or placement.workers or placement.device == "cuda":
+        return placement
+    cores = max(CPU_COUNT // (placement.threads or 1), 1)
+    return replace(placement, workers=min(cores, search.batch, search.trials or 1))
+
+
+class _Trials:
+    def __init__(self, session: Session, search: Search) -> None:
+        self._session, self._cluster = session, session.cluster
+        self._workflow, self._params = session.request.workflow, dict(session.request.params)
+        self._search, self._token, self._done = search, token_hex(16), count(1)
+        self._first_failure: DivergedError | None = None
+
+    def run(self) -> Searched:
+        request, cluster = self._session.request, self._cluster
+        # The first value of each dimension stands in for what the workflow may leave to the search.
+        some = {n: d[0] if isinstance(d, list) else d.low for n, d in self._search.space.items()}
+        base = self._plan({n: v for n, v in some.items() if n != "max_bin"})
+        search = self._search = self._with_metric(base)
+        maximize = base.job.inputs.recipe.maximises(str(search.metric))
+        rounds = None if "rounds" in search.space else base.job.inputs.recipe.rounds
+        study, bundles = Study(search, maximize, rounds), list[Bundle | None]()
+        cluster.listener(Progress(STAGE, 0, search.trials or 0))
+        try:
+            while proposals := study.ask():
+                bundles += (batch := self._batch(proposals))
+                study.tell(proposals, [each.manifest.result if each else None for each in batch])
+        finally:
+            with suppress(ClusterError):
+                cluster.ask([worker.address for worker in cluster.workers(0)], matrix_cache.release)
+        if study.best is None:
+            raise self._first_failure or InputError(
+                f"{search.metric} is undefined on the validation rows, so no trial can win."
+            )
+        result = SearchResult(
+            search=search,
+            maximize=maximize,
+            rounds=rounds,
+            dataset=base.job.inputs.dataset.id,
+            optuna=OPTUNA_VERSION,
+            trials=study.trials,
+            best=study.best,
+        )
+        sources = {key: getattr(base.workflow, key) for key in ("data", "validation", "holdouts")}
+        workflow = request.workflow.model_copy(update=sources)
+        provenance = SearchProvenance(
+            **request.invocation.stamp(request.store),
+            workflow=workflow.with_paths(public),
+            manifests=[bundle and bundle.manifest.digest for bundle in bundles],
+        )
+        return Searched(SearchManifest.seal(result, provenance), bundles)
+
+    def _with_metric(self, base: Plan) -> Search:
+        """Settle the metric. A new one is listed first, so that early stopping is unchanged."""
+        recipe = base.job.inputs.recipe
+        name = self._search.metric or recipe.metrics[-1]
+        asked = self._params.get("eval_metric") or [recipe.objective.metric]
+        spelled = self._search.metric or (name if name.startswith(PREFIX) else asked[-1])
+        if _DEFINED_BY.get(spelled) in self._search.space:
+            raise InputError(
+                f"search.space: {_DEFINED_BY[spelled]} also defines the metric {spelled}, so the "
+                "trials could not be compared. Set search.metric to another, such as mae."
+            )
+        if "tweedie_variance_power" in self._search.space:  # a metric's name would follow it
+            self._params["eval_metric"] = recipe.params["eval_metric"]
+        if name not in recipe.metrics:
+            try:
+                (name,) = resolve_metrics([name], recipe.params)
+            except InputError as error:
+                message = str(error).replace("params.eval_metric", "search.metric")
+                raise InputError(message) from None
+            self._params["eval_metric"] = [name, *recipe.params["eval_metric"]]
+        return self._search.model_copy(update={"metric": name})
+
+    def _plan(self, params: dict[str, object]) -> Plan:
+        given, workflow = self._params | params, self._workflow
+        keys: dict[str, object] = {"params": given, "search": None}
+        keys |= dict.fromkeys({"rounds", "early_stopping"} & set(params))
+        if is_pinned(workflow, given):
+            pin = workflow.pinned or Pin()
+            keys["pinned"] = fixed = Pin(ranks=pin.ranks or 1, threads=pin.threads or 1)
+            if fixed != pin:
+                self._cluster.notify(
+                    f"Pinned trials take {fixed.ranks} rank(s) of {fixed.threads} thread(s), so "
+                    "that the winner does not depend on the cluster. Set pinned to change that."
+                )
+        return plan_variant(self._session, workflow.model_copy(update=keys), given)
+
+    def _batch(self, proposals: Sequence[Proposal]) -> list[Bundle | None]:
+        cluster = self._cluster
+        tasks = [(proposal, self._plan(proposal.params)) for proposal in proposals]
+        firsts: dict[str, tuple[Proposal, Plan]] = {}
+        for task in tasks:
+            if firsts.setdefault(digest_of(task[0].params), task) is not task:
+                self._count(cluster)
+        distinct = list(firsts.values())
+        plans = [plan for _, plan in distinct]
+        if at_once := cluster.retrying(lambda: self._parallel_trials(plans)):
+            bundles = run_in_parallel(cluster, at_once, self._trial, distinct)
+        else:
+            bundles = [self._trial(cluster, task) for task in distinct]
+        found = dict(zip(firsts, bundles, strict=True))
+        return [found[digest_of(proposal.params)] for proposal in proposals]
+
+    def _parallel_trials(self, batch: list[Plan]) -> int:
+        """Return how many trials can run at once, or 0 if one needs more than one worker."""
+        cluster, workers = self._cluster, self._cluster.workers_or_survivors()
+        room = min(rooms(cluster, workers))
+        for job in (plan.job for plan in batch):
+            if job.inputs.pinned and job.inputs.pinned.ranks > 1:
+                return 0
+            if estimate(job).on(1) > room and workers[1:]:
+                cluster.notify("A trial does not fit on one worker, so each uses all of them.")
+                return 0
+        if len(batch) == self._search.batch < len(workers):
+            cluster.notify(f"Only {len(batch)} workers are used. search.batch sets how many.")
+        return min(len(workers), len(batch))
+
+    def _trial(self, cluster: Cluster, task: tuple[Proposal, Plan]) -> Bundle | None:
+        proposal, plan = task
+        job = replace(plan.job, threshold=proposal.threshold, matrix_cache_key=self._token)
+        session, plan = replace(self._session, cluster=cluster), replace(plan, job=job)
+        bundle = None
+        try:
+            bundle = record(session, plan, run_rounds(session, plan))
+        except EngineFault:
+            raise
+        except DivergedError as error:
+            cluster.notify(f"Trial {proposal.number} is left out. {error}")
+            self._first_failure = self._first_failure or DivergedError(
+                f"No trial can win. In trial {proposal.number}: {error}"
+            )
+        self._count(cluster)
+        return bundle
+
+    def _count(self, cluster: Cluster) -> None:
+        cluster.listener(Progress(STAGE, next(self._done), self._search.trials or 0))

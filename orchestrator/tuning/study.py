@@ -1,0 +1,150 @@
+"""Choosing the trials and the winner with Optuna, from the trials' results and nothing else."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from orchestrator.engines.pruning import PruningThreshold, curve
+from orchestrator.records.manifest import Result
+from orchestrator.records.search import Range, Search
+from orchestrator.records.search_manifest import Trial
+
+with warnings.catch_warnings():
+    # Optuna imports tqdm, which complains in a notebook without ipywidgets. We draw no bar with it.
+    warnings.filterwarnings("ignore", "IProgress not found")
+    import optuna
+    from optuna import distributions, samplers
+    from optuna.trial import TrialState
+
+OPTUNA_VERSION = optuna.__version__
+_RANDOM_AT_FIRST = 8
+_DIGITS = 4
+"""Values are rounded: Optuna's last bits can differ between CPUs, and nobody wants to copy them."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    number: int
+    params: dict[str, Any]
+    threshold: PruningThreshold | None
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        optuna.logging.set_verbosity(level)
+
+
+def _distribution(dimension: Range | list[Any]) -> distributions.BaseDistribution:
+    """Return Optuna's distribution. For a list it is of positions, as a value may be a list too."""
+    if isinstance(dimension, list):
+        return distributions.CategoricalDistribution(range(len(dimension)))
+    low, high, log = dimension.low, dimension.high, bool(dimension.log)
+    if dimension.is_whole:
+        return distributions.IntDistribution(int(low), int(high), log, int(dimension.step or 1))
+    return distributions.FloatDistribution(low, high, log, dimension.step)
+
+
+def _value(dimension: Range | list[Any], chosen: Any) -> Any:
+    if isinstance(dimension, list):
+        return dimension[chosen]
+    if dimension.is_whole:
+        return chosen
+    rounded = float(f"{chosen:.{12 if dimension.step else _DIGITS}g}")
+    return min(max(rounded, dimension.low), dimension.high)
+
+
+def _listed(dimension: Range | list[Any]) -> list[Any]:
+    if isinstance(dimension, list):
+        return dimension
+    step = dimension.step or 1
+    return [_value(dimension, dimension.low + at * step) for at in range(dimension.size or 0)]
+
+
+class Study:
+    def __init__(self, search: Search, maximize: bool, rounds: int | None) -> None:
+        """Start a study. `search` must be settled, and have its metric."""
+        self._search, self._rounds, self._sign = search, rounds, -1 if maximize else 1
+        self._metric, self._space = str(search.metric), search.space
+        self.trials: list[Trial] = []
+        self._completed: list[list[float | None]] = []
+        sampler: samplers.BaseSampler = samplers.RandomSampler(search.seed)
+        with _quietly():
+            if search.sampler == "grid":
+                self._space = {name: _listed(found) for name, found in search.space.items()}
+                grid = {name: range(len(_listed(found))) for name, found in self._space.items()}
+                sampler = samplers.GridSampler(grid, search.seed)
+            elif search.sampler == "tpe":
+                sampler = samplers.TPESampler(
+                    seed=search.seed,
+                    n_startup_trials=_RANDOM_AT_FIRST,
+                    multivariate=True,
+                    constant_liar=True,
+                )
+            direction: Literal["maximize", "minimize"] = "maximize" if maximize else "minimize"
+            self._study = optuna.create_study(sampler=sampler, direction=direction)
+        self._asked: list[optuna.Trial] = []
+
+    def ask(self) -> list[Proposal]:
+        """Return the next batch, which is empty at the end. `tell` its results before the next."""
+        search, first = self._search, len(self.trials)
+        size = (search.trials or 0) - first
+        if search.pruning or search.sampler == "tpe":  # else no trial needs to wait for another
+            size = min(size, search.batch)
+        space = {name: _distribution(dimension) for name, dimension in self._space.items()}
+        with _quietly():
+            self._asked += [self._study.ask(space) for _ in range(size)]
+        proposals = []
+        for trial in self._asked[first:]:
+            params = {name: _value(d, trial.params[name]) for name, d in self._space.items()}
+            proposals.append(Proposal(trial.number, params, self.threshold(params)))
+        return proposals
+
+    def threshold(self, params: dict[str, Any]) -> PruningThreshold | None:
+        rounds = self._rounds or params["rounds"]
+        if not self._search.pruning:
+            return None
+        return PruningThreshold.of(self._completed, rounds, self._metric, self._sign)
+
+    def tell(self, proposals: Sequence[Proposal], results: Sequence[Result | None]) -> None:
+        """Take in a batch's results, where None stands for a run that diverged."""
+        for proposal, result in zip(proposals, results, strict=True):
+            trial, state = Trial(params=proposal.params, state="diverged"), TrialState.FAIL
+            asked = self._asked[proposal.number]
+            if result is not None:
+                pruned = proposal.threshold is not None and proposal.threshold.stops(result.history)
+                trial = Trial(
+                    params=proposal.params,
+                    state="pruned" if pruned else "complete",
+                    value=result.metrics.get("validation", {}).get(self._metric),
+                    rounds=len(result.history),
+                    run=result.run,
+                    model=result.model.digest,
+                )
+                if not pruned:
+                    self._completed.append(curve(result.history, self._metric))
+                if trial.value is not None:
+                    state = TrialState.PRUNED if pruned else TrialState.COMPLETE
+                    asked.report(trial.value, len(result.history))
+            self.trials.append(trial)
+            if self._search.sampler == "tpe":  # the others learn nothing
+                value = trial.value if state == TrialState.COMPLETE else None
+                with _quietly():
+                    self._study.tell(asked, value, state)
+
+    @property
+    def best(self) -> int | None:
+        """The number of the best trial that was not pruned. The earliest wins a tie."""
+        scores = [
+            (self._sign * trial.value, number)
+            for number, trial in enumerate(self.trials)
+            if trial.state == "complete" and trial.value is not None
+        ]
+        return min(scores)[1] if scores else None

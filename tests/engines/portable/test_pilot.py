@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import xgboost
+
+from orchestrator.engines.portable.pilot import Pilot, stable_order
+from orchestrator.ingest.shards import Rows
+
+ROWS = 3_001
+
+
+def pilot(features, label):
+    return Pilot(Rows(features, np.arange(len(label), dtype=np.uint64), np.float32(label)), 1)
+
+
+@pytest.fixture
+def features():
+    return np.random.default_rng(0).normal(size=(ROWS, 9)).astype(np.float32)
+
+
+@pytest.mark.parametrize("top", [1, 7, 2**24])
+def test_the_order_is_numpys_stable_one(top):
+    keys = np.random.default_rng(0).integers(top, size=ROWS, dtype=np.uint32)
+    np.testing.assert_array_equal(stable_order(keys), np.argsort(keys, kind="stable"))
+
+
+def test_one_feature_is_cut_into_sixteenths_with_the_missing_in_the_lowest(features):
+    values = features[:, :1]
+    found = pilot(values, values[:, 0])
+    cuts = np.quantile(values, np.arange(1, 16) / 16, method="inverted_cdf")
+    np.testing.assert_array_equal(found.keys(values), np.searchsorted(cuts, values[:, 0]))
+    assert list(found.keys(np.float32([[np.nan], [-np.inf], [np.inf]]))) == [0, 0, 15]
+
+
+def test_neighbours_share_the_leaves_of_a_real_model(features):
+    label = features[:, 2] + np.sin(2 * features[:, 7])
+    matrix = xgboost.DMatrix(features, label)
+    booster = xgboost.train({"max_depth": 4, "nthread": 1}, matrix, 5)
+    leaves = booster.predict(matrix, pred_leaf=True)
+    ordered = leaves[stable_order(pilot(features, label).keys(features))]
+    assert (ordered[1:] == ordered[:-1]).mean() > 0.75
+    assert (leaves[1:] == leaves[:-1]).mean() < 0.25
+
+
+@pytest.mark.parametrize("what", ["label", "features", "missing"])
+def test_with_nothing_to_learn_the_rows_stay_in_their_order(what, features):
+    label = np.zeros(ROWS) if what == "label" else features[:, 0].copy()
+    features[:] = {"label": features, "features": 1, "missing": np.nan}[what]
+    assert not pilot(features, label).keys(features).any()
+
+
+def test_labels_of_any_size_and_shape_are_taken(features):
+    label = np.stack([np.where(features[:, 4] > 0, np.inf, -3e38), features[:, 0]], axis=1)
+    keys = pilot(features, label).keys(features)
+    assert keys[features[:, 4] > 0.1].min() > keys[features[:, 4] < -0.1].max()
