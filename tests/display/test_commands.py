@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import zipfile
 from functools import partial
 from html import unescape
@@ -26,7 +25,7 @@ pytestmark = pytest.mark.slow
 FRAME = table(400)[["x", "steps", "month", "value"]]
 LATER = table(200, seed=3)[FRAME.columns]
 OPTIONS = {"keep": ["month"], "review": {"by": "month"}, "rounds": 2, "progress": False}
-WORDS = 'orchestrator() { printf "%s\\0" "${PYTHONPATH-}" "$@"; }; '
+WORDS = 'orchestrator() { printf "%s\\0" "$@"; }; '
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -55,7 +54,7 @@ def train(home):
 
 @pytest.fixture(scope="module")
 def run(train, home):
-    return train(validation=LATER[:100], holdouts={"next year": LATER}, out=home / "-run")
+    return train(validation=LATER[:100], holdouts={"next year": LATER}, out=home / "the run")
 
 
 @pytest.fixture(scope="module")
@@ -70,25 +69,24 @@ def search(home):
 def check(tmp_path, monkeypatch):
     """Write a page, and run its commands. Gives the page's text, and each command's output."""
 
-    def run_commands(subject, page=tmp_path / "pages/r.html", names=None, only="", **options):
-        verdict = orchestrator.report(subject, page, **options)
-        html = page.read_text().partition("Run these in the folder")[2]
+    def run_commands(subject, kept=None, names=None, only="", added="", **options):
+        verdict = orchestrator.report(subject, tmp_path / "r.html", **options)
+        html = (tmp_path / "r.html").read_text().partition("Run these in")[2]
         outputs, words = {}, unescape(re.sub("<.*?>", "", html))
-        with monkeypatch.context() as patch:
-            patch.chdir(unescape(re.search("<code>(.*?)</code>", html)[1]))
-            for kind, block in re.findall(r'<pre class="(\w+)"><code>(.*?)</code>', html, re.S):
-                if only not in (block := unescape(block)):
-                    continue
-                if "--recorded-packages" in block and not options.get("by"):
-                    continue  # it starts a cluster of its own, so one test runs it
-                if kind == "python":
-                    printed = []
-                    exec(block, {"__name__": "__main__", "print": printed.append, **(names or {})})
-                    assert getattr(printed[0], "identical", True), printed
-                    outputs[re.search(r"orchestrator\.(\w+)", block)[1]] = printed[0].summary()
-                else:
-                    name, output = in_this_process(block, patch)
-                    outputs.setdefault(name, output)
+        monkeypatch.setenv("RUN", str(kept or subject))
+        for kind, escaped in re.findall(r'<pre class="(\w+)"><code>(.*?)</code>', html, re.S):
+            block = unescape(escaped)
+            if only not in block:
+                continue
+            if "--recorded-packages" in block and not options.get("by"):
+                continue  # it starts a cluster of its own, so one test runs it
+            if kind == "python":
+                printed = []
+                exec(block, {"__name__": "__main__", "print": printed.append, **(names or {})})
+                assert getattr(printed[0], "identical", True), printed
+                outputs[re.search(r"orchestrator\.(\w+)", block)[1]] = printed[0].summary()
+            else:
+                outputs.setdefault(*in_this_process(f"{block} {added}"))
         if verdict.validation and not only:
             assert json.dumps(outputs["validate"]) == json.dumps(verdict.validation.summary())
         return words, outputs
@@ -96,56 +94,40 @@ def check(tmp_path, monkeypatch):
     return run_commands
 
 
-def in_this_process(line, patch):
+def in_this_process(line):
     """Let a shell split the line, and give its words to the command line."""
-    printed = subprocess.check_output(["bash", "-uc", "unset PYTHONPATH; " + WORDS + line])
-    folders, *arguments = os.fsdecode(printed).split("\0")[:-1]
-    for folder in filter(None, folders.split(os.pathsep)):
-        patch.syspath_prepend(os.path.abspath(folder))
+    arguments = os.fsdecode(subprocess.check_output(["bash", "-uc", WORDS + line])).split("\0")[:-1]
     done = CliRunner().invoke(app, [*arguments, "--json"])
     assert done.exit_code == 0, (line, done.output, done.exception)
     return arguments[0], json.loads(done.stdout)
 
 
-def test_a_signed_folder_whose_name_is_like_a_flag(check, run, home, tmp_path, monkeypatch):
+def test_a_signed_folder(check, run, home, tmp_path, monkeypatch):
     pair = key_pair(tmp_path, "team")
-    orchestrator.sign(home / "-run", pair.private)
+    orchestrator.sign(home / "the run", pair.private)
     monkeypatch.setenv("PUBLIC_KEY", str(pair.public))
-    words, found = check(home / "-run", home / "r.html", independent=True, by=["month", "x"])
-    assert "orchestrator verify ./-run/manifest.json --key" in words
+    words, found = check(home / "the run", independent=True, by=["month", "x"])
+    assert 'orchestrator verify "$RUN" --key "$PUBLIC_KEY"' in words
     assert "--recorded-packages" in words
     assert found["audit"]["independent"]
     assert found["replay"]["model"] == run.digest
 
 
-def test_a_renamed_manifest_with_its_store_elsewhere(check, run, home, tmp_path):
-    shutil.copy(home / "-run/manifest.json", file := tmp_path / "may\N{NO-BREAK SPACE}'26.json")
-    shutil.copytree(home / "the store", tmp_path / "~copy")
-    words, _ = check(file, tmp_path / "r.html", store=tmp_path / "~copy", only="verify")
-    assert "--store './~copy'" in words
+def test_a_run_that_was_saved_after_its_page_was_written(check, train, home, tmp_path):
+    train(rounds=1)
+    cached = train(rounds=1, tags={"asked": "twice"})
+    orchestrator.report(cached, tmp_path / "pages/r.html", validate=False)
+    assert os.listdir(tmp_path / "pages") == ["r.html"]
+    cached.save(tmp_path / "saved")
+    _, found = check(cached, tmp_path / "saved", validate=False)
+    assert found["verify"]["manifest"] == cached.manifest.digest
 
 
-def test_runs_that_are_only_in_the_store(check, train, home):
-    first, again = train(rounds=1), train(rounds=1, tags={"asked": "twice"})
-    folds = orchestrator.cv(FRAME, "value", folds=2, store=home / "the store", **OPTIONS).folds
-    for each in (first, again, folds[1]):
-        _, found = check(each, validate=False, only="" if each is again else "verify")
-        assert found["verify"]["manifest"] == each.manifest.digest
-    id = first.manifest.result.run[:8]
-    assert check(id, store=home / "the store", validate=False, only="verify")[1]["verify"]["ok"]
-
-
-def test_a_run_whose_folder_now_holds_another(check, train, tmp_path):
-    replaced = train(rounds=1, out=tmp_path / "out")
-    train(rounds=2, out=tmp_path / "out")
-    _, found = check(replaced, validate=False, only="verify")
-    assert found["verify"]["model"] == replaced.digest
-
-
-def test_an_unsaved_search(check, search):
-    words, found = check(search, independent=True)
-    assert "It had not been saved" in words
+def test_a_search(check, search, tmp_path):
+    search.save(tmp_path / "saved")
+    _, found = check(search, tmp_path / "saved", independent=True)
     assert (found["verify"]["manifest"], found["replay"]["trials"]) == (search.manifest.digest, 2)
+    assert found["audit"]["recorded_model"] == search.best.digest
 
 
 def test_an_exported_search_is_a_search_with_its_signatures(check, search, tmp_path, monkeypatch):
@@ -166,10 +148,12 @@ def test_an_exported_search_is_a_search_with_its_signatures(check, search, tmp_p
     try:
         assert orchestrator.verify(copy, key=[author.public, validator.public]).ok
         monkeypatch.setenv("PUBLIC_KEY", str(author.public))
-        _, found = check(copy)
+        _, found = check(copy, copy.parent)
         assert (found["verify"]["manifest"], found["replay"]["trials"]) == (exported.search, 2)
         assert orchestrator.verify(winner).manifest == search.best.manifest.digest
-        _, found = check(orchestrator.load(copy.parent), validate=False, only="--expect")
+        _, found = check(
+            orchestrator.load(copy.parent), copy.parent, validate=False, only="--expect"
+        )
         assert found["verify"]["manifest"] == search.best.manifest.digest
     finally:
         (tmp_path / "away").rename(store)
@@ -199,49 +183,51 @@ def test_a_zip_without_rows_asks_for_its_tables(check, run, tmp_path, monkeypatc
     assert list(found["validate"]["sets"]) == ["train", "validation", "next year"]
 
 
-def test_given_tables_are_read_as_they_were_for_the_page(check, train, tmp_path):
-    orchestrator.export(train(holdouts={"h": LATER}), zipped := tmp_path / "m.zip", data=False)
-    for name, frame in (("-rows", FRAME), ("later", LATER)):
-        frame.to_csv(tmp_path / f"{name}.csv", index=False, sep="|", na_rep="void")
-    given = {"data": tmp_path / "-rows.csv", "holdouts": {"h": tmp_path / "later.csv"}}
-    words, _ = check(zipped, tmp_path / "r.html", separator="|", missing=["void"], **given)
-    assert "--data ./-rows.csv --holdout h=later.csv" in words
+def test_tables_that_are_read_otherwise_and_names_that_a_shell_would_run(
+    check, train, tmp_path, monkeypatch
+):
+    name = "$(false) `false`\N{NO-BREAK SPACE}'26"
+    orchestrator.export(train(holdouts={name: LATER}), zipped := tmp_path / "m.zip", data=False)
+    for variable, frame in (("DATA", FRAME), ("HOLDOUT_1", LATER)):
+        frame.to_csv(tmp_path / f"{variable}.csv", index=False, sep="|")
+        monkeypatch.setenv(variable, str(tmp_path / f"{variable}.csv"))
+    tables = {"data": FRAME, "holdouts": {name: LATER}}
+    _, found = check(zipped, only="--data", added="""--set 'separator="|"'""", **tables)
+    assert list(found["validate"]["sets"]) == ["train", name]
 
 
-def test_a_parents_objective_is_imported_from_where_it_lies(check, train, tmp_path, monkeypatch):
-    (tmp_path / "code").mkdir()
-    (tmp_path / "code/losses_of_may.py").write_text("def f(y, m):\n    return m - y, y * 0 + 1\n")
-    with monkeypatch.context() as patch:
-        patch.syspath_prepend(tmp_path / "code")
-        parent = train(objective=__import__("losses_of_may").f)
-    report = orchestrator.report
+def test_a_holdout_that_no_flag_can_name_is_given_in_python(check, train, tmp_path, monkeypatch):
+    orchestrator.export(train(holdouts={"a=b": LATER}), zipped := tmp_path / "m.zip", data=False)
+    for variable, frame in (("DATA", FRAME), ("HOLDOUT_1", LATER)):
+        frame.to_parquet(tmp_path / f"{variable}.parquet")
+        monkeypatch.setenv(variable, str(tmp_path / f"{variable}.parquet"))
+    _, found = check(zipped, only="validate")
+    assert list(found["validate"]["sets"]) == ["train", "a=b"]
 
-    def then_forget(*given, **options):
-        verdict = report(*given, **options)
-        del sys.modules["losses_of_may"]
-        return verdict
 
-    monkeypatch.setattr(orchestrator, "report", then_forget)
-    words, found = check(train(parent=parent), validate=False, only="replay")
-    assert "PYTHONPATH=../code orchestrator replay" in words
+def test_a_parents_objective_is_imported(check, train, tmp_path):
+    train(parent=train(objective=own_code.squared), out=tmp_path / "child")
+    words, found = check(tmp_path / "child", validate=False, only="replay")
+    assert "imports and runs tests.own_code:squared" in words
     assert found["replay"]["parents"] == 1
 
 
-def test_functions_that_no_import_gives_are_passed_in_python(check, train):
+def test_a_function_that_no_import_gives_is_passed_in_python(check, train, tmp_path):
     def in_a_cell(label, margin):
         return margin - label, label * 0 + 1
 
     in_a_cell.__module__, in_a_cell.__qualname__ = "__main__", "in_a_cell"
-    names = {"in_a_cell": in_a_cell, "close": partial(own_code.close)}
-    run = train(objective=in_a_cell, metric=names["close"])
-    words, found = check(run, names=names)
-    assert "define it as in_a_cell" in words
+    run = train(objective=in_a_cell, metric=own_code.close, out=tmp_path / "run")
+    words, found = check(tmp_path / "run", names={"objective": in_a_cell})
+    assert "assign the function to objective" in words
     assert found["replay"]["model"] == run.digest
+    train(parent=run, out=tmp_path / "child")
+    words, found = check(tmp_path / "child", validate=False, only="replay")
+    assert "leaves out the runs that this one continues" in words
+    assert found["replay"]["parents"] == 0
 
 
 def test_a_urls_secret_is_not_on_the_page(run, tmp_path):
     orchestrator.export(run, url := "memory://team:hunter2@bucket/run.zip")
     orchestrator.report(url, tmp_path / "r.html", validate=False)
-    assert "hunter2" not in (page := (tmp_path / "r.html").read_text())
-    assert "orchestrator replay memory://bucket/run.zip" in page
-    assert "Add your own credentials" in page
+    assert "hunter2" not in (tmp_path / "r.html").read_text()

@@ -69,7 +69,7 @@ def test_the_report_opens_with_its_verdict_and_holds_the_evidence(run, client, t
     expected = [
         *("Replayed: identical", "gamma-deviance ↓", "Share of the total gain", "Largest leaf"),
         *(result.inputs.dataset.id[:12], f"xgboost {result.inputs.xgboost}"),
-        *("Guarantee: portable", f"orchestrator replay {result.run[:16]}"),
+        *("Guarantee: portable", 'orchestrator replay "$RUN"'),
     ]
     assert result.repairs[0].reason in page.text
     places = [page.text.index(words) for words in expected]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Unpack
@@ -13,17 +14,17 @@ from orchestrator.api.arguments.options import ReplayOptions, SourceOptions, Tab
 from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_search
 from orchestrator.api.arguments.replays import replay_request
 from orchestrator.api.arguments.sources import source_of
-from orchestrator.api.arguments.whereabouts import check_side_folder, whereabouts
 from orchestrator.auditing.audit import audit
 from orchestrator.display.progress import listening
 from orchestrator.display.report.evidence import Evidence
 from orchestrator.display.report.page import page
-from orchestrator.errors import InputError, quoted
+from orchestrator.errors import InputError, OrchestratorError, quoted
 from orchestrator.events import Listener
 from orchestrator.model import model_file
 from orchestrator.model.importance import gain_shares
 from orchestrator.records.locations import Location, absolute, parent, public
-from orchestrator.records.schema import ChunkRef
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.schema import ChunkRef, Dataset
 from orchestrator.records.workflow import Review
 from orchestrator.replaying.replay import replay as replay_run
 from orchestrator.replaying.setup import ReplayRequest
@@ -38,10 +39,12 @@ from orchestrator.reviewing.validate import asked_columns
 from orchestrator.reviewing.validate import validate as validate_run
 from orchestrator.runs.bundle import UnverifiedRun
 from orchestrator.runs.own_inputs import files_of, refuse_inputs
+from orchestrator.runs.parents import ancestors, home_of
 from orchestrator.runs.searches import UnverifiedSearch
 from orchestrator.signing.keys import PublicKey
 from orchestrator.signing.signatures import with_signatures
 from orchestrator.store.folder import Folder
+from orchestrator.store.store import MARKER, Store
 from orchestrator.tuning.search_replay import replay_search, verify_search
 
 Keys = Location | Sequence[Location] | None
@@ -232,7 +235,6 @@ def report(
     with replay_request(opened, tables, store, progress, options, holdouts) as request:
         given = [source for source, _ in request.sources.values()]
         refuse_inputs(path, [*files_of(opened), *(each.path for each in keys)], given)
-        check_side_folder(path, recorded)
         hashed = _verifier(recorded)(None, store, request.listener, data is None)
         read = _read(recorded, store, data is None)
         verified = with_signatures(hashed, recorded, keys, False, read)
@@ -261,7 +263,8 @@ def report(
         trainer=opened.trainer()
         or opened.trainer(opened.store(store) if verified.chunks else None),
         search=search.manifest if search else None,
-        whereabouts=whereabouts(manifest, recorded, request, path, parents),
+        tables_to_supply=_tables_to_supply(opened, request),
+        ancestors=_stored_ancestors(opened, request) if parents else None,
         verified=verified,
         replayed=replayed,
         audited=audited,
@@ -314,3 +317,29 @@ def _importance(opened: UnverifiedRun, store: Location | None) -> dict[str, floa
         return gain_shares(model_file.load(opened.model(store)), schema)
     except (InputError, ValueError):  # the verdict says what is wrong with the model
         return {}
+
+
+def _is_stored(dataset: Dataset, store: Store) -> bool:
+    return store.exists(f"datasets/{dataset.id}.json")
+
+
+def _tables_to_supply(opened: UnverifiedRun, request: ReplayRequest) -> list[str]:
+    """Return the sets that a reader has to give. Damaged rows stay, so that a check finds that."""
+    result, store = opened.manifest.result, opened.store(request.store)
+    tables = {"train": result.inputs.dataset, "validation": result.inputs.validation}
+    datasets = {name: dataset for name, dataset in (tables | result.holdouts).items() if dataset}
+    with suppress(OrchestratorError):
+        if store.exists(MARKER) and not opened.lacks_rows(store):
+            read = (name for name in request.sources if name in datasets)
+            return [name for name in read if not store.lists_chunks_of(datasets[name])]
+    return list(request.sources if "train" in request.sources else datasets)
+
+
+def _stored_ancestors(opened: UnverifiedRun, request: ReplayRequest) -> list[Manifest] | None:
+    """Return the runs that this one continues, or None unless all their rows are stored."""
+    store = opened.store(request.store)
+    with suppress(OrchestratorError):
+        manifests = [ancestor.manifest for ancestor in ancestors(store, opened.manifest)]
+        if all(_is_stored(m.result.inputs.dataset, home_of(m, store)) for m in manifests):
+            return manifests
+    return None

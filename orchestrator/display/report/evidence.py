@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from orchestrator.display.markup import Html, tag
-from orchestrator.display.report.whereabouts import Whereabouts
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import SearchManifest
 from orchestrator.results.assessment import ModelValidation
@@ -25,8 +24,10 @@ class Evidence:
     """For a cached run, the manifest of its training, if that is at hand."""
     search: SearchManifest | None
     """The search that the run won, if the report is on a search."""
-    whereabouts: Whereabouts
-    """What the commands on the page are made from."""
+    tables_to_supply: list[str]
+    """The sets that a check has to be given, since the store lacks their rows."""
+    ancestors: list[Manifest] | None
+    """The runs that this one continues. None if they are left out, or their rows are gone."""
     verified: Verification
     replayed: Replay | None
     audited: Audit | None
