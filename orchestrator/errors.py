@@ -5,7 +5,7 @@ import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import partial
@@ -45,7 +45,8 @@ class OrchestratorError(Exception):
 
     def detached(self) -> Self:
         """Return the error with no frames but the user's, to be sent from a worker."""
-        if frames := _users_frames(self):
+        frames = _users_frames(self)
+        if frames:
             self._users_frames = frames
         return self.with_traceback(None)
 
@@ -108,7 +109,8 @@ _Frame = tuple[str, int, str]
 def _in_brief(error: OrchestratorError) -> list[str]:
     """Return the message, after the traceback of the user's function if that caused the error."""
     lines = [f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())]
-    if frames := error._users_frames or _users_frames(error):
+    frames = error._users_frames or _users_frames(error)
+    if frames:
         stack = "".join(traceback.format_list([(*_in_cell(each), None) for each in frames]))
         lines.insert(0, f"Traceback of your function (most recent call last):\n{stack.rstrip()}")
     calls = [
@@ -179,7 +181,7 @@ def is_outage(error: BaseException) -> bool:
     causes = list(_causes(error))
     if any(isinstance(cause, SSLCertVerificationError) for cause in causes):
         return False
-    statuses = {status for cause in causes if (status := _http_status(cause))}
+    statuses = set(filter(None, map(_http_status, causes)))
     numbers = {cause.errno for cause in causes if isinstance(cause, OSError)}
     if statuses:  # s3fs gives EIO for each answer that it does not know, also for a refusal
         numbers.discard(errno.EIO)
@@ -204,7 +206,8 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _http_status(error: BaseException) -> int | None:
     """Return the status in an error of botocore, aiohttp, Azure's client or gcsfs."""
-    if isinstance(response := getattr(error, "response", None), dict):
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):
         found = [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
     else:
         found = [vars(error).get(name) for name in ("status", "status_code", "code")]
@@ -228,6 +231,11 @@ def quoted(value: object, limit: int = 60) -> str:
     text = str(value)
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:limit])
     return f'"{shown}{"..." if len(text) > limit else ""}"'
+
+
+def listed(texts: Sequence[str], limit: int) -> str:
+    """Join texts with commas for a message, and cut them off after `limit`."""
+    return ", ".join([*texts[:limit], "..."] if len(texts) > limit else texts)
 
 
 def first_line(error: BaseException) -> str:

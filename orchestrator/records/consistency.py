@@ -18,7 +18,8 @@ _RESOLVED = ("objective", "eval_metric", "quantile_alpha", "expectile_alpha")
 
 def consistent(manifest: Manifest, where: str) -> Manifest:
     """Return the manifest, unless its result is one that no training gives."""
-    for problem in _contradictions(manifest.result):
+    problem = next(_contradictions(manifest.result), None)
+    if problem:
         raise DamagedError(f"{where} was edited, and cannot be used: {problem}.")
     return manifest
 

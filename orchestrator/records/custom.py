@@ -61,7 +61,7 @@ class Custom(Record):
     @property
     def per_query(self) -> list[CodeRole]:
         """The roles of the functions that take one query's rows at a time."""
-        return [role for role in ROLES if (each := getattr(self, role)) and each.per_query]
+        return [role for role in ROLES if getattr(self, role) and getattr(self, role).per_query]
 
     @property
     def named(self) -> NamedCode:

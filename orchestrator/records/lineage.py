@@ -105,7 +105,7 @@ class Overlap(Record):
     def _meaning(self) -> str:
         chance = self.repeated or 0
         if self.is_leak:
-            beyond = f" Chance would explain {chance:.1%}." * (self.by != "id")
+            beyond = "" if self.by == "id" else f" Chance would explain {chance:.1%}."
             return f"That is a leak, which flatters its metrics.{beyond} Remove them from one set."
         return (
             f"Repeats among the training rows suggest {chance:.1%}, so this may be chance, as in "

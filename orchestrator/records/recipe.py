@@ -69,7 +69,9 @@ class Recipe(Record):
     def left_to_xgboost(self) -> list[str]:
         """The parameters whose columns XGBoost draws, differently in each of its releases."""
         names = ["colsample_bytree", "colsample_bylevel", "colsample_bynode"]
-        return [name for name in names[bool(self.column_sampling) :] if self.params[name] < 1]
+        if self.column_sampling:
+            names.remove("colsample_bytree")
+        return [name for name in names if self.params[name] < 1]
 
     @property
     def uses_queries(self) -> bool:
@@ -93,29 +95,21 @@ def pinned_by(given: Mapping[str, Any]) -> str | None:
     return f"eval_metric={inexact[0]}" if inexact else None
 
 
-def once_pinned_by(params: Mapping[str, Any]) -> str | None:
-    """Return the setting that is portable now, but with which earlier releases pinned a run."""
-    vectors = "multi_strategy=multi_output_tree" if has_vector_leaves(params) else None
-    return once_inexact(params) or vectors
-
-
-def once_inexact(params: Mapping[str, Any]) -> str | None:
-    """Return the objective or the metric that earlier releases left to XGBoost to compute."""
-    if OBJECTIVES[params["objective"]].loss not in _ALWAYS_PORTABLE:
-        return f"objective={params['objective']}"
-    ranked = [n for n in params.get("eval_metric") or () if metric_family(n) in RANKING_METRICS]
-    return f"eval_metric={ranked[0]}" if ranked else None
+def once_inexact(params: Mapping[str, Any]) -> bool:
+    """Tell whether a pinned run leaves this objective's or metric's final figure to XGBoost."""
+    is_ranked = any(metric_family(n) in RANKING_METRICS for n in params.get("eval_metric") or ())
+    return is_ranked or OBJECTIVES[params["objective"]].loss not in _ALWAYS_PORTABLE
 
 
 def is_pinned(workflow: Workflow, params: Mapping[str, Any]) -> bool:
-    """Decide the guarantee. No data is needed: of the default objectives, only survival was pinned.
+    """Decide the guarantee, which needs no data.
 
-    A `pinned` section counts wherever it ever did, so that such a workflow keeps its model.
+    Under `auto`, a `pinned` section asks for a pinned run unless the loss is one of the basic ones.
     """
     default = "survival:aft" if len(workflow.data.labels) == 2 else "reg:squarederror"
-    given = {"objective": default, **params}
-    asked = workflow.guarantee == "pinned" or (workflow.pinned and once_pinned_by(given))
-    return bool(asked or pinned_by(given))
+    params = {"objective": default, **params}
+    by_section = workflow.pinned and (once_inexact(params) or has_vector_leaves(params))
+    return bool(workflow.guarantee == "pinned" or by_section or pinned_by(params))
 
 
 def booster_of(given: Mapping[str, Any]) -> str:
@@ -167,42 +161,46 @@ def resolve(
     if recipe.early_stopping and workflow.validation is None:
         raise InputError("early_stopping needs validation data. Add validation: {fraction: 0.2}.")
     check_roles(recipe, schema)
-    cause, pinned = pinned_by(recipe.params), is_pinned(workflow, recipe.params)
-    earlier_cause = workflow.guarantee == "auto" and once_pinned_by(recipe.params)
-    obstacle = cause or ("the pinned section" if earlier_cause else "guarantee=pinned")
-    if custom and pinned:
+    if not is_pinned(workflow, recipe.params):
+        _explain_portable(workflow, recipe, notify)
+        return recipe, "portable"
+    _check_pinned(workflow, recipe)
+    if workflow.guarantee == "auto":
+        cause = pinned_by(recipe.params) or "Its pinned section"
+        notify(f"{cause} makes this run pinned: it replays on the same ranks and threads.")
+    guard = "stop" if recipe.guard == "repair" else recipe.guard
+    return recipe.model_copy(update={"guard": guard}), "pinned"
+
+
+def _explain_portable(workflow: Workflow, recipe: Recipe, notify: Callable[[str], None]) -> None:
+    if workflow.pinned:
+        notify("The run is portable, so its pinned section is not used.")
+    names = recipe.left_to_xgboost
+    if names:
+        remedy = " column_sampling: keyed draws those of colsample_bytree alike everywhere."
+        notify(
+            f"XGBoost draws the columns of {' and '.join(names)}, which ties the trees to its "
+            f"version and C++ library.{remedy if 'colsample_bytree' in names else ''}"
+        )
+
+
+def _check_pinned(workflow: Workflow, recipe: Recipe) -> None:
+    """Refuse what only a portable run can do."""
+    setting = pinned_by(recipe.params)
+    asked_by = "the pinned section" if workflow.guarantee == "auto" else "guarantee=pinned"
+    obstacle = setting or asked_by
+    if recipe.custom:
         raise InputError(
             f"An objective or metric of your own needs a portable run, which {obstacle} rules out."
         )
     ours = [name for name in recipe.metrics if name in NOT_IN_XGBOOST]
-    if pinned and ours:
+    if ours:
         raise InputError(
             f"params.eval_metric: XGBoost has no {ours[0]}, so it needs a portable run, which "
             f"{obstacle} rules out. Leave it out, and ask evaluate for it after training."
         )
-    if cause and workflow.guarantee == "portable":
-        raise InputError(f"guarantee is portable, but {cause} needs pinned.")
-    if not pinned:
-        if workflow.pinned:
-            notify("The run is portable, so its pinned section is not used.")
-        is_new = custom or schema.targets or ours
-        if earlier_cause and not is_new:
-            notify(
-                f"The run is portable. Earlier releases pinned one with {earlier_cause}: "
-                "set guarantee: pinned to get their model."
-            )
-        if names := recipe.left_to_xgboost:
-            remedy = " column_sampling: keyed draws those of colsample_bytree alike everywhere."
-            notify(
-                f"XGBoost draws the columns of {' and '.join(names)}, which ties the trees to its "
-                f"version and C++ library.{remedy if 'colsample_bytree' in names else ''}"
-            )
-        return recipe, "portable"
-    if workflow.guarantee == "auto":
-        cause = cause or "Its pinned section"
-        notify(f"{cause} makes this run pinned: it replays on the same ranks and threads.")
-    guard = "stop" if recipe.guard == "repair" else recipe.guard
-    return recipe.model_copy(update={"guard": guard}), "pinned"
+    if workflow.guarantee == "portable":
+        raise InputError(f"guarantee is portable, but {setting} needs pinned.")
 
 
 def _agreed(key: str, value: int | None, given: Mapping[str, Any]) -> int | None:
@@ -270,7 +268,8 @@ def _class_count(
 
 
 def _target_count(given: int | None, schema: Schema) -> int | None:
-    if given and given != (count := len(schema.targets) or 1):
+    count = len(schema.targets) or 1
+    if given and given != count:
         raise InputError(
             f"params.num_target is {given}, but there are {count} label(s) to predict. "
             "Leave it out: it follows from data.label."
@@ -337,14 +336,14 @@ def check_roles(recipe: Recipe, schema: Schema) -> None:
         raise InputError(
             f"data.exposure needs a log link (count:poisson, reg:gamma, reg:tweedie), not {name}."
         )
-    if (margins := len(schema.positions("base_margin"))) not in (0, outputs):
+    margins = len(schema.positions("base_margin"))
+    if margins not in (0, outputs):
         raise InputError(
             f"data.base_margin has {margins} column(s), but {name} has {outputs} output(s) here. "
             "Give one column for each class, label or quantile, in their order."
         )
-    if (weights := recipe.feature_weights) and not (
-        len(weights) == len(schema.features) and any(weights)
-    ):
+    weights = recipe.feature_weights
+    if weights and not (len(weights) == len(schema.features) and any(weights)):
         raise InputError(
             f"feature_weights has {len(weights):,} values. It needs one for each of the "
             f"{len(schema.features):,} features, and not all may be 0."
@@ -360,5 +359,8 @@ def check_roles(recipe: Recipe, schema: Schema) -> None:
             by_query.append(recipe.metrics[-1])
         if objective.task != "ranking":
             raise InputError(f"data.weight weighs rows for {name}, but whole queries for ranking.")
-        for metric in (metric for metric in recipe.metrics if metric not in by_query):
-            raise InputError(f"data.weight weighs whole queries for {name}, but rows for {metric}.")
+        by_row = [metric for metric in recipe.metrics if metric not in by_query]
+        if by_row:
+            raise InputError(
+                f"data.weight weighs whole queries for {name}, but rows for {by_row[0]}."
+            )

@@ -224,7 +224,8 @@ class Validation(Split, Source):
                 raise ValueError("folds and fold go together, and fold is counted from 0")
         else:
             form, allowed = "path", set(Source.model_fields)
-        if stray := sorted(given - allowed):
+        stray = sorted(given - allowed)
+        if stray:
             raise ValueError(f"{stray[0]} does not go with the {form} form")
         return self
 
@@ -327,8 +328,11 @@ class Workflow(Record):
         for name in ("train", "validation"):
             if name in (self.holdouts or {}):
                 raise ValueError(f"a holdout cannot be called {quoted(name)}")
-        for name in set(self.watch or ()) - set(self.holdouts or ()):
-            raise ValueError(f"watch names {quoted(name)}, which is not one of the holdouts")
+        unknown = set(self.watch or ()) - set(self.holdouts or ())
+        if unknown:
+            raise ValueError(
+                f"watch names {quoted(min(unknown))}, which is not one of the holdouts"
+            )
         if self.pinned and self.guarantee == "portable":
             raise ValueError("a portable run has no pinned layout; remove one of the two")
         return self

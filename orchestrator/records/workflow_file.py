@@ -38,12 +38,14 @@ def load_workflow(path: Location, settings: Mapping[str, Any] | None = None) -> 
     others = holdouts.values() if isinstance(holdouts, dict) else ()
     sources = (content.get("data"), content.get("validation"), *others)
     for section, key in [(content, "upstream"), *((source, "path") for source in sources)]:
-        if isinstance(section, dict) and (paths := section.get(key)):
+        if isinstance(section, dict) and section.get(key):
+            paths = section[key]
             section[key] = [
                 absolute(entry, parent(location)) if isinstance(entry, str) else entry
                 for entry in (paths if isinstance(paths, list) else [paths])
             ]
-    if isinstance(run := content.get("parent"), str) and not re.fullmatch("[0-9a-f]{64}", run):
+    run = content.get("parent")
+    if isinstance(run, str) and not re.fullmatch("[0-9a-f]{64}", run):
         content["parent"] = absolute(run, parent(location))
     return Workflow.parse(overridden(content, settings or {}), where).with_paths(absolute)
 

@@ -7,7 +7,7 @@ from typing import cast
 
 import pyarrow as pa
 
-from orchestrator.errors import InputError, quoted, suggest
+from orchestrator.errors import InputError, listed, quoted, suggest
 from orchestrator.records.schema import Kind
 from orchestrator.records.workflow import Reading
 from orchestrator.tables import lists
@@ -144,7 +144,8 @@ class Columns:
         return evidence.length
 
     def length(self, name: str) -> tuple[int, str]:
-        if found := self.first_length(name):
+        found = self.first_length(name)
+        if found:
             return found
         raise InputError(f"Column {quoted(name)} holds no number in any row. Drop it.")
 
@@ -215,7 +216,8 @@ def _length_in(surveys: list[Survey], name: str) -> tuple[int, str] | None:
         if found.unread and any(map(lists.has_positions, evidence.types)):
             for piece in found.pieces:
                 for batch in stored(piece, None, found.unread, [name]):
-                    if length := first_length(batch, name):
+                    length = first_length(batch, name)
+                    if length:
                         return length
     return None
 
@@ -270,14 +272,16 @@ def _no_such_column(name: str, why: str, found: Survey) -> str:
         return f"{message} It is empty."
     if found.part.is_untyped and len(names) == 1:
         return f"{message} {_one_column_hint(names[0])}"
-    if (where := lists.position_of(name)) and where[0] in names:
+    where = lists.position_of(name)
+    if where and where[0] in names:
         if any(map(lists.has_positions, found.columns[where[0]].types)):
             return f"{message} A position of {quoted(where[0])} can only be a feature."
         message += f" Its column {quoted(where[0])} does not hold lists."
         return f"{message} {DASK_TEXT}" if found.part.format == "memory" else message
-    if hint := suggest(name, names):
+    hint = suggest(name, names)
+    if hint:
         return message + hint
-    message += f" It has {', '.join(map(quoted, names[:8]))}{', ...' * (len(names) > 8)}."
+    message += f" It has {listed([quoted(name) for name in names], 8)}."
     if found.part.is_untyped:
         message += " If those are not its column names, set data.columns or data.skip_rows."
     return message

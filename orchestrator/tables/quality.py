@@ -136,7 +136,8 @@ class Quality:
         for at, column in enumerate(encoder.columns):
             if column.role not in ("feature", "label") or not len(rows):
                 continue
-            found = _observed(column, values := encoded[at].combine_chunks())
+            values = encoded[at].combine_chunks()
+            found = _observed(column, values)
             is_whole = column.kind == "number" and found.whole and not column.is_text
             if is_whole and (np.abs(values.to_numpy()) >= _EXACT).any():
                 given = cells.clean(table()[column.name], encoder.source)

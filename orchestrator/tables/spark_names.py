@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from orchestrator.errors import quoted
+from orchestrator.errors import listed, quoted
 from orchestrator.records.base import digest_of
 from orchestrator.tables.lists import position_name
 
@@ -31,8 +31,8 @@ def names_in(metadata: Mapping[bytes, bytes] | None) -> dict[str, SparkNames]:
         for field in json.loads((metadata or {})[_KEY])["fields"]:
             groups = field["metadata"].get("ml_attr", {}).get("attrs", {}).values()
             names = sorted((a["idx"], a["name"]) for group in groups for a in group if "name" in a)
-            shown = [f"{position_name(field['name'], at)} {quoted(n)}" for at, n in names[:_SHOWN]]
             if names:
-                legend = ", ".join(shown) + ", ..." * (len(names) > _SHOWN)
-                found[field["name"]] = SparkNames(digest_of(names), legend)
+                first = names[: _SHOWN + 1]
+                shown = [f"{position_name(field['name'], at)} {quoted(name)}" for at, name in first]
+                found[field["name"]] = SparkNames(digest_of(names), listed(shown, _SHOWN))
     return found

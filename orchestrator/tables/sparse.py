@@ -70,7 +70,8 @@ def canonical(column: pa.ChunkedArray, width: int, reading: Reading) -> pa.Array
     with np.errstate(over="ignore"):
         missing = np.isin(entries["value"], missing_numbers(reading).to_numpy().astype(np.float32))
     kept: Mask = ~(missing | np.isnan(entries["value"])) & (entries["index"] < width)
-    if (infinite := np.flatnonzero(kept & np.isinf(entries["value"]))).size:
+    infinite = np.flatnonzero(kept & np.isinf(entries["value"]))
+    if infinite.size:
         row = int(np.searchsorted(starts, infinite[0], "right")) - 1
         problem = "the value is infinite, or too large for a 32-bit float"
         raise BadEntry(row, int(entries["index"][infinite[0]]), problem)

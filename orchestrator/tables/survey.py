@@ -78,7 +78,8 @@ class Survey:
 
 
 def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
-    if table is None and (describe := READERS[part.format].describe):
+    describe = READERS[part.format].describe if table is None else None
+    if describe:
         types, rows, pieces, index = describe(part)
         found = Survey(part, _evidence_of_types(types, part), rows, pieces, index=index)
         found.unread = reading
@@ -105,7 +106,8 @@ def _add_batch(found: Survey, batch: Batch, reading: Reading) -> None:
     table = batch.table
     found.rows += table.num_rows
     found.skipped += batch.skipped
-    if (width := sparse.width_of(table.schema)) is not None:
+    width = sparse.width_of(table.schema)
+    if width is not None:
         found.width, table = max(found.width or 0, width), table.drop_columns(sparse.COLUMN)
     if batch.part.is_untyped:
         seen = {name: _evidence_of_text(batch, name, reading) for name in table.column_names}

@@ -150,26 +150,19 @@ def test_ranking_labels_are_grades_only_with_exponential_gain():
     assert label_range({"objective": "rank:ndcg", "ndcg_exp_gain": False}) == "nonnegative"
 
 
-ONCE_PINNED = [
-    ({"objective": "rank:ndcg"}, "objective=rank:ndcg"),
-    ({"objective": "reg:absoluteerror"}, "objective=reg:absoluteerror"),
-    ({"objective": "survival:cox"}, "objective=survival:cox"),
-    ({"eval_metric": ["rmse", "map@3"]}, "eval_metric=map@3"),
-]
-
-
-@pytest.mark.parametrize(("params", "cause"), ONCE_PINNED)
-def test_a_run_that_earlier_releases_pinned_says_how_to_get_their_model(params, cause):
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"objective": "rank:ndcg"},
+        {"objective": "reg:absoluteerror"},
+        {"objective": "survival:cox"},
+        {"eval_metric": ["rmse", "map@3"]},
+    ],
+)
+def test_these_are_portable_unless_they_have_a_pinned_section(params):
     notices = []
     assert resolved(params, roles=["group"], notify=notices.append)[1] == "portable"
-    (notice,) = notices
-    assert f"pinned one with {cause}: set guarantee: pinned" in notice
-    resolved(params, roles=["group"], guarantee="portable", notify=notices.append)
-    assert notices == [notice]
-
-
-@pytest.mark.parametrize("params", [params for params, _ in ONCE_PINNED])
-def test_a_pinned_section_still_pins_what_it_pinned_before(params):
+    assert notices == []
     by_section = resolved(params, roles=["group"], pinned={"ranks": 2})
     assert by_section == resolved(params, roles=["group"], guarantee="pinned")
     assert (by_section[0].guard, by_section[1]) == ("stop", "pinned")

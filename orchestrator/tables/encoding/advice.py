@@ -16,9 +16,9 @@ def for_date(cell: str, reading: Reading) -> str:
     if not formats:
         return "Write it as YYYY-MM-DD"
     advice = f"Set data.date_format to {' or '.join(formats)}"
-    return advice + " if all dates are written so, and else mend the cell" * bool(
-        reading.date_format
-    )
+    if reading.date_format:
+        return f"{advice} if all dates are written so, and else mend the cell"
+    return advice
 
 
 def for_number(cell: str, reading: Reading) -> str:
@@ -35,5 +35,6 @@ def for_number(cell: str, reading: Reading) -> str:
         if not marks or reading.decimal:  # another mark would break the cells that are read now
             return "Write it as a plain number"
         steps.append(f"data.decimal to {' or '.join(marks)}")
-        steps[-1] += " (whichever is the decimal mark)" * (len(marks) > 1)
+        if len(marks) > 1:
+            steps[-1] += " (whichever is the decimal mark)"
     return f"Set {' and '.join(steps)}"

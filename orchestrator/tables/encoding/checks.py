@@ -48,7 +48,8 @@ class LabelRule:
         if range in RANGES:
             outside, wanted = RANGES[range]
             problem = f"the label {{}} is out of range: {self.objective} takes labels {wanted}"
-            problem += _TWO_TARGETS * (self.objective == "survival:aft")
+            if self.objective == "survival:aft":
+                problem += _TWO_TARGETS
             refuse(outside(labels), labels, problem)
         if self.classes and not self.probabilities:
             refuse(~np.isin(labels, np.array(self.classes, np.float32)), labels, unseen)

@@ -126,7 +126,8 @@ class Encoder:
             with _located(batch, rows, name):
                 arrays = lists.spread(table[name], features.length)
             columns |= {feature: arrays[at] for feature, at in features.positions.items()}
-        if vector := self.schema.vector:
+        vector = self.schema.vector
+        if vector:
             with _located(batch, rows, vector.name):
                 matrix = lists.without_zeros(table[vector.name], self.schema.vector_size)
             columns[sparse.COLUMN] = sparse.table_of(matrix)[sparse.COLUMN]
@@ -170,7 +171,8 @@ class Encoder:
         if self.schema.sparse:
             with _located(batch, rows, sparse.COLUMN):
                 entries = table[sparse.COLUMN]
-                if beside := arrays[len(self.schema.columns) :]:
+                beside = arrays[len(self.schema.columns) :]
+                if beside:
                     entries = sparse.followed_by(entries, self.schema.vector_size, beside)
                 columns[sparse.COLUMN] = sparse.canonical(entries, self.schema.sparse, self.source)
         return pa.table(columns), rows
@@ -180,7 +182,8 @@ class Encoder:
 
         Those of a type with a bad cell are left out, so that the error names the cell's column.
         """
-        if self.training or self.ordered_by or not 0 < (rows := table.num_rows) <= _FEW_ROWS:
+        rows = table.num_rows
+        if self.training or self.ordered_by or not 0 < rows <= _FEW_ROWS:
             return {}
         encoded: dict[int, pa.Array] = {}
         by_type: dict[pa.DataType, dict[int, pa.ChunkedArray]] = {}

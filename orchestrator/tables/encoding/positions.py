@@ -34,14 +34,17 @@ def spread_names(names: list[str], columns: Columns, notify: Callable[[str], Non
                 f"{place}, column {quoted(name)}: the list has length {length:,}, and the limit "
                 f"is {MAX_COLUMNS:,}. Drop the column, or give the data as a sparse matrix."
             )
-        spread += (own := [lists.position_name(name, at) for at in range(length)])
+        positions = [lists.position_name(name, at) for at in range(length)]
+        spread += positions
         check_count(len(spread), f"With {quoted(name)} spread into its positions, the table")
-        for taken in filter(columns.has, own):
+        taken = next(filter(columns.has, positions), None)
+        if taken:
             raise InputError(
                 f"A position of {quoted(name)} would be called {quoted(taken)}, as another column "
                 f"is. Rename one of them, or list {quoted(name)} under data.drop."
             )
-        if legend := columns.spark_legend(name):
+        legend = columns.spark_legend(name)
+        if legend:
             notify(f"Spark's names for the positions of {quoted(name)}: {legend}.")
     return spread
 
@@ -51,7 +54,8 @@ def check_position(name: str, key: str, columns: Columns) -> None:
     column, position = columns.position(name) or (name, 0)
     if columns.is_wide(column):
         raise InputError(f"{key}: {quoted(column)} is a wide vector, which is taken whole.")
-    if position >= (length := columns.length(column)[0]):
+    length = columns.length(column)[0]
+    if position >= length:
         raise InputError(f"{key} lists {quoted(name)}, but {quoted(column)} has length {length}.")
 
 
@@ -59,7 +63,8 @@ def list_features(features: Iterable[Column], columns: Columns) -> dict[str, Lis
     """Group the features that are positions by their column. The last one gives the length."""
     found: dict[str, dict[str, int]] = {}
     for feature in features:
-        if where := columns.position(feature.name):
+        where = columns.position(feature.name)
+        if where:
             found.setdefault(where[0], {})[feature.name] = where[1]
     return {name: ListFeatures(max(own.values()) + 1, own) for name, own in found.items()}
 
@@ -69,7 +74,8 @@ def lists_to_read(schema: Schema, columns: Columns, training: bool) -> dict[str,
     found = list_features(schema.scalar_features, columns)
     for name, used in found.items():
         length = (schema.lengths or {}).get(name, used.length)
-        if training and (first := columns.first_length(name)):  # it may need only some features
+        first = columns.first_length(name) if training else None
+        if first:  # the workflow may list only some of the positions
             length = max(length, first[0])
         found[name] = ListFeatures(length, used.positions)
     return found
@@ -116,7 +122,8 @@ def expand_list_columns(names: Iterable[str], schema: Schema) -> list[str]:
     features = [feature.name for feature in schema.scalar_features]
     own: dict[str, list[str]] = {}
     for feature in features:
-        if where := lists.position_of(feature):
+        where = lists.position_of(feature)
+        if where:
             own.setdefault(where[0], []).append(feature)
     own |= {feature: [feature] for feature in features}
     return [feature for name in names for feature in own.get(name, [name])]

@@ -57,7 +57,8 @@ def build_schema(
         return Column(name=name, role=role, kind=kind)
 
     stored = [column(name, role) for name, role in roles]
-    if name := split_column(split):
+    name = split_column(split)
+    if name:
         columns.require([name], "validation")
         # A split reads the column's exact values, which a float32 feature does not hold.
         if not any(each.name == name and each.is_text for each in stored):
@@ -97,7 +98,8 @@ def _check_names(data: Data, named: dict[Role, list[str]], columns: Columns, sev
     exclusive = [("data.label", "data.features"), ("data.keep", "data.features")]
     exclusive += [("data.drop", key) for key in ("data.label", "data.features", "data.keep")]
     for one, other in exclusive:
-        if both := sorted(set(lists[one]) & set(lists[other])):
+        both = sorted(set(lists[one]) & set(lists[other]))
+        if both:
             raise InputError(f"Column {quoted(both[0])} cannot be in both {one} and {other}.")
     if data.exposure and data.base_margin:
         raise InputError("Set data.exposure or data.base_margin, not both.")
@@ -117,7 +119,8 @@ def _features(
         taken |= columns.index
         features = [name for name in columns.names if name not in taken]
         columns.require_features(features, "a feature, since the first file has it")
-        if extra := [name for name in columns.later_names if name not in taken]:
+        extra = [name for name in columns.later_names if name not in taken]
+        if extra:
             notify(f"Column {quoted(extra[0])} is not in the first file, so it is not a feature.")
     dropped = set(data.drop or ())
     features = [n for n in positions.spread_names(features, columns, notify) if n not in dropped]

@@ -73,7 +73,7 @@ def _sqlite(path: str, query: str) -> Iterator[Any]:
             connection.set_authorizer(authorize)
             yield connection.execute(query)
     except sqlite3.Error as error:
-        hint = " It may only read." * ("authoriz" in str(error))
+        hint = " It may only read." if "authoriz" in str(error) else ""
         outage = getattr(error, "sqlite_errorname", "").startswith(_SQLITE_OUTAGES)
         ours = StoreError if outage else InputError
         raise ours(f"The query on {path} failed: {_cause(error)}.{hint}") from None
@@ -109,7 +109,8 @@ def _postgres(url: str, query: str) -> Iterator[Any]:
                 yield cursor.execute(query.encode())
     except psycopg.Error as error:
         cause = _cause(error)
-        if password := options.get("password"):
+        password = options.get("password")
+        if password:
             cause = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "***", cause)
         if error.sqlstate or not isinstance(error, psycopg.OperationalError):
             outage = (error.sqlstate or "").startswith(_POSTGRES_OUTAGES)

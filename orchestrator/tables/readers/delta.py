@@ -41,7 +41,8 @@ def parts(location: str, source: Source) -> list[Part]:
         if source.version not in (None, table.version()):
             raise ValueError(f"its latest version is {table.version()}")
         protocol = table.protocol()
-        if unknown := sorted(set(protocol.reader_features or ()) - _FEATURES):
+        unknown = sorted(set(protocol.reader_features or ()) - _FEATURES)
+        if unknown:
             raise ValueError(f"it needs the reader feature {unknown[0]}, which is not supported")
         maps = protocol.min_reader_version == 2 or "columnMapping" in (
             protocol.reader_features or ()
@@ -74,7 +75,8 @@ def _outages() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if text := outage_in(error):
+        text = outage_in(error)
+        if text:
             raise ConnectionError(text) from error
         raise
 

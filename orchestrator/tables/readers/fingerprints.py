@@ -49,7 +49,8 @@ def files_of(parts: list[Part]) -> list[Part]:
 
 def records_of(set: str, found: list[Fingerprint], rows: Mapping[Part, int]) -> list[SourceFile]:
     """Return what a manifest says of a source: each of its files, or else its table or query."""
-    if (whole := found[0].part.whole) is None:
+    whole = found[0].part.whole
+    if whole is None:
         return [
             SourceFile(set=set, location=f.part.name, sha256=f.sha256, rows=rows.get(f.part, 0))
             for f in found

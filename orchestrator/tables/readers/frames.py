@@ -118,7 +118,8 @@ def _check_rows_match(features: Any, values: Any, both: str, apart: bool) -> Non
 
 
 def array_of(series: pd.Series) -> pa.Array:
-    if isinstance(type := series.dtype, np.dtype) and type.char in "?ilqfd" and type.isnative:
+    type = series.dtype
+    if isinstance(type, np.dtype) and type.char in "?ilqfd" and type.isnative:
         return pa.array(series.values, from_pandas=True)  # for one row, several times faster
     if isinstance(series.dtype, pd.SparseDtype):
         series = series.sparse.to_dense()

@@ -121,7 +121,8 @@ def _current(folder: str, source: Source, notify: Callable[[str], None]) -> str:
     renamed = {name: number for name, number in numbers.items() if name.startswith("v")}
     if len(renamed) == len(numbers):  # such a file gets its name by its commit; the hint can lag
         return join(inside, max(renamed, key=renamed.__getitem__))
-    if (hint := _File(join(inside, "version-hint.text"))).exists():
+    hint = _File(join(inside, "version-hint.text"))
+    if hint.exists():
         said = hint.read().decode().strip().removesuffix(".metadata.json")
         for name in numbers:
             if name.removesuffix(".metadata.json") == said:

@@ -47,11 +47,10 @@ def batches(part: Part, reading: Reading, *unused: object) -> Iterator[Batch]:
             table = table.append_column(QUERY, queries)
         yield Batch(part, table, row)
         row += len(lines)
-    if ends is not None and not inline and (counted := int(ends[-1]) if ends.size else 0) != row:
+    if ends is not None and not inline and ends.max(initial=0) != row:
         assert part.companion is not None
-        raise InputError(
-            f"{part.companion.name} counts {counted:,} rows, but {part.name} has {row:,}."
-        )
+        counted = f"{part.companion.name} counts {ends.max(initial=0):,} rows"
+        raise InputError(f"{counted}, but {part.name} has {row:,}.")
 
 
 def _blocks(part: Part, reading: Reading) -> Iterator[tuple[I64, pa.Array]]:
@@ -67,7 +66,8 @@ def _blocks(part: Part, reading: Reading) -> Iterator[tuple[I64, pa.Array]]:
 
     for line in part.lines(reading):
         block.append(line)
-        if (size := size + len(line)) > _BLOCK_BYTES:
+        size += len(line)
+        if size > _BLOCK_BYTES:
             yield from cleaned()
             first, block, size = first + len(block), [], 0
     yield from cleaned()
@@ -75,7 +75,8 @@ def _blocks(part: Part, reading: Reading) -> Iterator[tuple[I64, pa.Array]]:
 
 def _split(part: Part, numbers: I64, lines: pa.Array) -> pa.Array:
     words = pc.ascii_split_whitespace(lines)
-    if (bad := ~mask_of(pc.match_substring_regex(lines, _LINE))).any():
+    bad = ~mask_of(pc.match_substring_regex(lines, _LINE))
+    if bad.any():
         label, *others = words[int(bad.argmax())].as_py()
         rest = pa.array(others, pa.large_string())
         odd = rest.filter(pc.invert(pc.match_substring_regex(rest, rf"^({_ENTRY}|qid:\d+)$")))
@@ -115,7 +116,8 @@ def _query_ends(part: Part, reading: Reading) -> I64 | None:
         return None
     sizes = []
     for number, line in enumerate(part.companion.lines(Reading(encoding=reading.encoding)), 1):
-        if size := line.strip():
+        size = line.strip()
+        if size:
             if not (size.isascii() and size.isdigit() and len(size) < 15):
                 place = f"{part.companion.name}, line {number}"
                 raise InputError(f"{place}: {quoted(size)} is not a count of rows.")

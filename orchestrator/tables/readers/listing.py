@@ -27,14 +27,16 @@ Keys = tuple[tuple[str, str], ...]
 
 def list_files(paths: Sequence[str], reading: Source, notify: Callable[[str], None]) -> list[Part]:
     """Return a part for each file that `paths` name, once each, in the order of their paths."""
-    if (table := _table_parts(paths, reading, notify)) is not None:
+    table = _table_parts(paths, reading, notify)
+    if table is not None:
         return table
     found: dict[str, Keys] = {}
     for path in paths:
         with explaining_failure(f"{public(path)} cannot be listed"):
             found = _expand(path, reading, notify) | found
     unread = {_keys(path) for path, keys in found.items() if not keys}
-    if len(unread) > 1 and (name := min(keys[0][0] for keys in unread if keys)):
+    if len(unread) > 1:
+        name = min(keys[0][0] for keys in unread if keys)
         notify(
             f"The folders called {name}=... are not read as a column, since the files are named "
             "one by one. Give their top folder, or a glob in quotes."
@@ -87,7 +89,8 @@ def _format_of(location: str) -> Format | None:
 
 
 def _companion(location: str, format: Format) -> Part | None:
-    if (suffix := READERS[format].companion) is None:
+    suffix = READERS[format].companion
+    if suffix is None:
         return None
     beside = _uncompressed(location) + suffix
     with explaining_failure(f"{public(beside)} cannot be looked for"):

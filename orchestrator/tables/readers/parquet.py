@@ -75,10 +75,11 @@ def describe(part: Part) -> Description:
 def batches(part: Part, reading: Reading, names: Sequence[str]) -> Iterator[Batch]:
     row = part.first_row
     with part.open() as file:
-        # The reader holds about as much again in pages.
-        schema = (reader := _reader(file)).schema_arrow
+        reader = _reader(file)
+        schema = reader.schema_arrow
         cells = len(names) + _in_lists(reader.metadata, schema, names)
-        size, held = max(BATCH_CELLS // 2 // cells, 1), set(schema.names)
+        size = max(BATCH_CELLS // 2 // cells, 1)  # the reader holds about as much again in pages
+        held = set(schema.names)
         for batch in reader.iter_batches(size, part.row_groups, [n for n in names if n in held]):
             yield Batch(part, pa.Table.from_batches([batch]), row)
             row += batch.num_rows

@@ -47,7 +47,8 @@ class Whole:
 
     @property
     def name(self) -> str:
-        return "The query on " * (self.kind == "sql") + public(self.location)
+        place = public(self.location)
+        return f"The query on {place}" if self.kind == "sql" else place
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ class View:
         facts = field.metadata or {}
         if self.match == "id":
             id = facts.get(FIELD_ID) or facts[_DELTA_ID]
-            if by_id := {f.metadata[FIELD_ID]: f for f in stored if FIELD_ID in (f.metadata or {})}:
+            by_id = {f.metadata[FIELD_ID]: f for f in stored if FIELD_ID in (f.metadata or {})}
+            if by_id:
                 return by_id.get(id)
             if not self.aliases:
                 raise ValueError("its columns have no ids, and the table has no names for them")
@@ -95,7 +96,8 @@ def describe(part: Part) -> Description:
         raise InputError(f"{part.name}: the table deletes rows that the file does not have.")
     types = {}
     for field in view.schema:
-        if source := sources.get(field.name):
+        source = sources.get(field.name)
+        if source:
             filled = stored.types.get(source.name) != pa.null()
         else:
             filled = _constant(view, field).is_valid
@@ -124,7 +126,8 @@ def batches(part: Part, reading: Reading, names: Sequence[str]) -> Iterator[Batc
         columns, count = {}, int(keep.sum())
         for field in fields:
             with explaining_failure(f"{part.name}, column {quoted(field.name)}"):
-                if source := sources.get(field.name):
+                source = sources.get(field.name)
+                if source:
                     array = table[source.name].combine_chunks()
                     array = array.filter(keep) if high > low else array
                     columns[field.name] = _converted(array, field.type, view)
@@ -140,7 +143,8 @@ def _converted(array: pa.Array, type: pa.DataType, view: View) -> pa.Array:
     if pa.types.is_struct(type):
         stored, children = list(array.type), []
         for field in type:
-            if source := view.source_of(field, stored):
+            source = view.source_of(field, stored)
+            if source:
                 children.append(_converted(array.field(source.name), field.type, view))
             else:
                 children.append(pa.nulls(len(array), field.type))

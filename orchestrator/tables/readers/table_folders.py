@@ -32,7 +32,7 @@ def _children(system: Any, folder: str) -> list[str]:
 
 def _marked(names: Iterable[str]) -> dict[str, TableFormat]:
     """Return the tables whose log or metadata is among these files. Delta's log may have both."""
-    marks = [found for name in names if (found := _MARK.fullmatch(name))]
+    marks = list(filter(None, map(_MARK.fullmatch, names)))
     return {m[1]: "delta" if m[2] else "iceberg" for m in sorted(marks, key=lambda m: bool(m[2]))}
 
 
@@ -62,7 +62,8 @@ def metadata_files(folder: str) -> dict[str, int]:
     """Return the number of each metadata file of an Iceberg table, by its name."""
     system, path = fsspec.url_to_fs(join(folder, "metadata"), use_listings_cache=False)
     names = (re.fullmatch(_METADATA, name.rpartition("/")[2]) for name in _children(system, path))
-    if not (found := {name[0]: int(name[1] or name[2]) for name in names if name}):
+    found = {name[0]: int(name[1] or name[2]) for name in names if name}
+    if not found:
         raise ValueError("it has no file whose name ends in .metadata.json")
     return found
 
@@ -78,8 +79,8 @@ def refuse_table_files(
         line = _upwards(folder)
         folders.update(line)
         unknown.update(line[max((n + 1 for n, f in enumerate(line) if f in known), default=0) :])
-        if isinstance(system, LocalFileSystem) and (real := os.path.realpath(folder)) != folder:
-            unknown.update(_upwards(real))
+        if isinstance(system, LocalFileSystem) and os.path.realpath(folder) != folder:
+            unknown.update(_upwards(os.path.realpath(folder)))
     with ThreadPoolExecutor(8) as pool:
         probed = dict(zip(unknown, pool.map(partial(_format_at, system), unknown), strict=True))
     reached = probed | {folder: tables[folder] for folder in folders & tables.keys()}

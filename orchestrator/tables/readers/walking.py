@@ -26,7 +26,8 @@ def kind_of(system: Any, path: str) -> str | None:
 
 def files_at(system: Any, path: str) -> list[str]:
     """Return the files that a file, a folder or a glob stands for."""
-    if kind := kind_of(system, path):
+    kind = kind_of(system, path)
+    if kind:
         return find(system, path) if kind == "directory" else [path]
     roots = glob(system, path) if has_magic(path) else {}
     return sorted(n for root in roots for n in (find(system, root) if roots[root] else [root]))

@@ -3,13 +3,13 @@
 import socket
 import sqlite3
 import sys
-import tracemalloc
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import partial
 
 import psycopg
+import pyarrow.parquet as pq
 import pytest
 
 import orchestrator
@@ -104,18 +104,31 @@ def test_a_query_on_the_command_line_is_not_yaml():
     assert parse_settings([f"data.query={query}"], "--set") == {"data.query": query}
 
 
-@pytest.mark.thorough
-def test_memory_does_not_grow_with_the_result(tmp_path, monkeypatch):
+def test_each_fetch_is_written_before_the_next(tmp_path, monkeypatch):
     monkeypatch.setattr(sql, "FETCH_CELLS", 3000)
-    file = write_sqlite(tmp_path / "t.db", numbered(0, 100_000))
+    file = write_sqlite(tmp_path / "t.db", numbered(0, 10_000))
     source = orchestrator.Workflow(data={"path": str(file), "query": ALL, "label": "y"}).data
-    tracemalloc.start()
-    try:
-        sql.spool(source, str(tmp_path), lambda name: (tmp_path / name).open("wb"))
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 2_000_000  # all rows take 15 MB
+    fetched, held = [0], []
+
+    class Cursor(sqlite3.Cursor):
+        def fetchmany(self, size):
+            rows = super().fetchmany(size)
+            fetched[0] += sum(map(len, rows))
+            return rows
+
+    class Connection(sqlite3.Connection):
+        def execute(self, query):
+            return self.cursor(Cursor).execute(query)
+
+    def write_table(self, table):
+        held.append(fetched[0])
+        fetched[0] -= table.num_rows * table.num_columns
+
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Connection))
+    monkeypatch.setattr(pq.ParquetWriter, "write_table", write_table)
+    sql.spool(source, str(tmp_path), lambda name: (tmp_path / name).open("wb"))
+    assert len(held) > 5
+    assert 0 < max(held) <= 3000
 
 
 @pytest.mark.slow
