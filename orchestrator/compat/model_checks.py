@@ -6,29 +6,29 @@ takes a tree by its id and a category by a sorted index, and its releases look f
 different places. All of these must agree.
 """
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+import fsspec
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.compat import ubjson
-from orchestrator.errors import DamagedError, quoted
-from orchestrator.records.base import unique_keys
+from orchestrator.compat.model_document import (
+    LEVEL_SECTIONS,
+    document_of,
+    model_of,
+    numbers_in,
+)
+from orchestrator.compat.model_document import Document as Document  # MOVED
+from orchestrator.errors import DamagedError, StoreError, first_line, is_outage, quoted
+from orchestrator.records.locations import public, without_secrets
 from orchestrator.records.schema import MAX_COLUMNS, MAX_SPARSE_FEATURES
 
-Document = dict[str, Any]
 Column = NDArray[Any]
 
-LEVEL_SECTIONS = {
-    "quantile_alpha": "quantile_loss_param",
-    "expectile_alpha": "expectile_loss_param",
-}
-"""Where a model's objective keeps its levels."""
 MAX_DEPTH = 2**13
 """XGBoost walks trees by recursion, so a much deeper one would overflow its stack."""
 _MAX_CODE = 2**24
@@ -36,7 +36,6 @@ _MAX_CATEGORY_BITS = 2**35
 """XGBoost gives each categorical split a bit for every code up to its largest."""
 _NONE = 2**31 - 1
 """The parent of a root, and the feature of a node that pruning has deleted."""
-_VERSION = re.compile(rb"version\[#L\0{7}\x03i(.)i(.)i(.)\}\Z", re.DOTALL)
 _UNSIGNED = {12: np.uint16, 14: np.uint32, 16: np.uint64}
 """By their `type`, the integer categories that a .ubj file stores as signed."""
 _NUMBER = r"-?\d{1,17}(\.\d{1,22})?([eE][-+]?\d{1,3})?"
@@ -56,6 +55,8 @@ _ARRAYS: dict[str, Any] = {
     "base_weights": np.float32,
     "leaf_weights": np.float32,
 }
+_START = re.compile(rb'\s*\{(\s*"|[iUIlL]\0*\x07)learner')
+"""How a model begins, in JSON or in UBJSON."""
 
 
 class UnsoundModel(DamagedError):
@@ -71,43 +72,6 @@ class SoundModel:
     """The bytes or integers of each feature, or empty if the file has only codes."""
     levels: list[float]
     nodes: "Nodes"
-
-
-def is_text(content: bytes) -> bool:
-    """Tell JSON from its binary form, in which a letter follows the first brace."""
-    return not content[1:2].isalpha()
-
-
-def writer_of(content: bytes) -> tuple[int, ...] | None:
-    """Return the version of XGBoost with which a .ubj file ends."""
-    found = _VERSION.search(content[-32:])
-    return tuple(map(ord, found.groups())) if found else None
-
-
-def document_of(content: bytes) -> Any:
-    """Return the document in a .json or .ubj file, or raise ValueError."""
-    if is_text(content):
-        return json.loads(content.decode(), object_pairs_hook=unique_keys)
-    return ubjson.loads(content)
-
-
-def model_of(document: Document) -> Document:
-    """Return the member with the trees. XGBoost 3.2 wraps DART around a gbtree."""
-    booster = document["learner"]["gradient_booster"]
-    model: Document = (booster["gbtree"] if booster["name"] == "dart" else booster)["model"]
-    return model
-
-
-def weights_of(document: Document) -> list[float]:
-    """Return DART's weight for each tree, or none."""
-    beside = document["learner"]["gradient_booster"].get("weight_drop")
-    return list(beside or model_of(document).get("weight_drop") or ())
-
-
-def numbers_in(text: str) -> list[float]:
-    """Return the float32 values of a setting such as `base_score`."""
-    with np.errstate(over="ignore"):
-        return list(np.array(text.strip("[](),").split(","), float).astype(np.float32).tolist())
 
 
 def checked(content: bytes, where: str) -> SoundModel:
@@ -136,9 +100,11 @@ def _count(section: Document, name: str, most: int, default: str | None = None) 
 
 
 def _list(section: Document, name: str, kind: type) -> list[Any]:
-    given = section[name]
-    _require(type(given) is list and set(map(type, given)) <= {kind}, f"{name} has the wrong type")
-    return list(given)
+    values = section[name]
+    _require(
+        type(values) is list and set(map(type, values)) <= {kind}, f"{name} has the wrong type"
+    )
+    return list(values)
 
 
 def _numbers(section: Document, name: str) -> list[float]:
@@ -155,8 +121,8 @@ def _checked(document: Document) -> SoundModel:
     _require(booster["name"] in ("gbtree", "dart"), f"{quoted(booster['name'])} has no trees")
     features = _count(shape, "num_feature", MAX_SPARSE_FEATURES + MAX_COLUMNS)
     for name in ("feature_names", "feature_types"):
-        given = _list(learner, name, str) if name in learner else []
-        _require(len(given) in (0, features), f"{name} is not one for each feature")
+        values = _list(learner, name, str) if name in learner else []
+        _require(len(values) in (0, features), f"{name} is not one for each feature")
     outputs, levels = _outputs(shape, learner["objective"])
     model = model_of(document)
     _check_rounds(model, outputs)
@@ -179,10 +145,12 @@ def _outputs(shape: Document, objective: Document) -> tuple[int, list[float]]:
     classes = _count(shape, "num_class", _MAX_CODE >> 4)
     targets = _count(shape, "num_target", MAX_COLUMNS, "1")
     _require(targets == 1 or (targets and classes <= 1), "num_target does not fit num_class")
-    outputs, levels = max(classes, targets), list[float]()
+    outputs = max(classes, targets)
+    levels: list[float] = []
     _require(len(_numbers(shape, "base_score")) in (1, outputs), "base_score has another length")
-    if section := objective.get("softmax_multiclass_param"):
-        _require(section["num_class"] == str(classes), "its objective has another num_class")
+    softmax = objective.get("softmax_multiclass_param")
+    if softmax:
+        _require(softmax["num_class"] == str(classes), "its objective has another num_class")
     for name, section in LEVEL_SECTIONS.items():
         if section in objective:
             _require(name.removesuffix("_alpha") in objective["name"], f"it has a stray {name}")
@@ -195,8 +163,8 @@ def _check_rounds(model: Document, outputs: int) -> None:
     trees, settings = len(_list(model, "trees", dict)), model["gbtree_model_param"]
     _require(_count(settings, "num_trees", _NONE) == trees, "num_trees is not the number of trees")
     _require(_count(settings, "num_parallel_tree", _MAX_CODE, "1"), "num_parallel_tree is 0")
-    given = _list(model, "tree_info", int)
-    fits = len(given) == trees and all(0 <= output < outputs for output in given)
+    values = _list(model, "tree_info", int)
+    fits = len(values) == trees and all(0 <= output < outputs for output in values)
     _require(fits, "tree_info does not give each tree one of the outputs")
     if "iteration_indptr" in model:  # before 2.0, XGBoost worked it out
         starts = _list(model, "iteration_indptr", int)
@@ -221,12 +189,14 @@ def _categories(stored: Document, features: int) -> Iterator[list[Any]]:
     _require(len(stored["enc"]) in (0, features), "the categories are not a list for each feature")
     sizes = [0]
     for feature, column in enumerate(stored["enc"]):
-        found, keys = _words(column) if "offsets" in column else [_integers(column)] * 2
-        own = order[sizes[-1] : sizes[-1] + len(found)].tolist()
-        is_sorted = sorted(own) == [*range(len(found))] and [keys[at] for at in own] == sorted(keys)
+        categories, keys = _words(column) if "offsets" in column else [_integers(column)] * 2
+        indices = order[sizes[-1] : sizes[-1] + len(categories)].tolist()
+        is_sorted = sorted(indices) == [*range(len(categories))] and [
+            keys[at] for at in indices
+        ] == sorted(keys)
         _require(is_sorted, f"sorted_idx does not sort the categories of feature {feature}")
-        sizes.append(sizes[-1] + len(found))
-        yield found
+        sizes.append(sizes[-1] + len(categories))
+        yield categories
     fits = starts.tolist() == (sizes if stored["enc"] else []) and order.size == sizes[-1]
     _require(fits, "feature_segments does not count the categories")
 
@@ -251,14 +221,16 @@ def _integers(column: Document) -> list[Any]:
 
 def _array(section: Document, name: str, dtype: type[np.generic]) -> Column:
     """Return a member as an array of `dtype`, which must hold each of its values."""
-    given = np.asarray(section[name])
+    values = np.asarray(section[name])
     kinds = "f" if dtype is np.float32 else "iub"
-    _require(given.ndim == 1 and (given.dtype.kind in kinds or not given.size), f"{name} is wrong")
-    if given.dtype.type is dtype:
-        return given
+    _require(
+        values.ndim == 1 and (values.dtype.kind in kinds or not values.size), f"{name} is wrong"
+    )
+    if values.dtype.type is dtype:
+        return values
     with np.errstate(over="ignore"):
-        converted = given.astype(dtype)
-    _require(dtype is np.float32 or (converted == given).all(), f"{name} is out of range")
+        converted = values.astype(dtype)
+    _require(dtype is np.float32 or (converted == values).all(), f"{name} is out of range")
     return converted
 
 
@@ -269,7 +241,8 @@ def _width(tree: Document) -> int:
 def _check_shapes(tree: Document, number: int, features: int, outputs: int) -> None:
     """Check all of a tree but its nodes, and give its arrays the types that XGBoost writes."""
     settings = tree["tree_param"]
-    size, _ = _count(settings, "num_nodes", _NONE), _count(settings, "size_leaf_vector", outputs)
+    size = _count(settings, "num_nodes", _NONE)
+    _count(settings, "size_leaf_vector", outputs)
     _require(type(tree["id"]) is int and tree["id"] == number, "the id is not its place")
     _require(settings["num_feature"] == str(features), "num_feature is not the model's")
     _require(_width(tree) in (1, outputs), "size_leaf_vector is not the number of outputs")
@@ -318,9 +291,10 @@ class Nodes:
 
     def first(self, marked: Column) -> str | None:
         """Name the first of the marked nodes."""
-        for at in np.flatnonzero(marked)[:1]:
-            return f"node {self.number[at]} of tree {self.tree[at]}"
-        return None
+        if not marked.any():
+            return None
+        at = marked.argmax()
+        return f"node {self.number[at]} of tree {self.tree[at]}"
 
     def refuse(self, marked: Column, problem: str) -> None:
         _require(not marked.any(), f"{self.first(marked)} {problem}")
@@ -366,3 +340,17 @@ def _check_sets(nodes: Nodes, known: Column) -> None:
     nodes.refuse(marked, "has codes that are not its feature's, in rising order")
     bits = codes[np.roll(is_first, -1)].sum()
     _require(bits <= _MAX_CATEGORY_BITS, "its categorical splits would take over 4 GiB")
+
+
+def read_model_file(location: str) -> bytes | None:
+    """Return the file's content if it is an XGBoost model, and None for anything else."""
+    try:
+        with fsspec.open(location, expand=False) as file:
+            start = file.read(64)
+            if _START.match(start):
+                return bytes(start + file.read())
+    except Exception as error:  # every file system has its own errors
+        if is_outage(error):
+            cause = without_secrets(first_line(error))
+            raise StoreError(f"Cannot read {public(location)}: {cause}.") from None
+    return None

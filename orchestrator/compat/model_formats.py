@@ -13,7 +13,15 @@ import pyarrow as pa
 import xgboost
 from xgboost import Booster, DMatrix
 
-from orchestrator.compat import model_checks, ubjson
+from orchestrator.compat.model_document import (
+    document_of,
+    from_ubjson,
+    is_text,
+    model_of,
+    to_ubjson,
+    ubjson_key,
+    writer_of,
+)
 from orchestrator.compat.xgboost_versions import INSTALLED, NEWEST, PLAIN_OBJECTIVE
 from orchestrator.errors import InputError, InternalError
 
@@ -30,32 +38,33 @@ def with_objective(content: bytes, objective: dict[str, Any], base_score: str) -
 
     They are the learner's last two members, so the trees need not be parsed.
     """
-    is_text = model_checks.is_text(content)
+    as_text = is_text(content)
     start, stop = (
-        content.rindex(f'"{name}"'.encode() if is_text else ubjson.key(name))
+        content.rindex(f'"{name}"'.encode() if as_text else ubjson_key(name))
         for name in ("learner_model_param", "version")
     )
-    stop -= is_text  # the comma
-    members = model_checks.document_of(b"{" + content[start:stop])
+    stop -= 1 if as_text else 0  # the comma
+    members = document_of(b"{" + content[start:stop])
     members["learner_model_param"]["base_score"], members["objective"] = base_score, objective
-    written = json.dumps(members).encode() if is_text else ubjson.dumps(members)
+    written = json.dumps(members).encode() if as_text else to_ubjson(members)
     return content[:start] + written[1:] + content[stop:]
 
 
 def readable(content: bytes) -> bytes:
     """Return the model in a form that the installed XGBoost reads truly, or raise ValueError."""
-    writer = (model_checks.writer_of(content) or INSTALLED)[:2]
+    writer = (writer_of(content) or INSTALLED)[:2]
     if writer <= INSTALLED:
         return content
     if writer > NEWEST:
         raise ValueError("its format is not known")
-    document = ubjson.loads(content)
+    document = from_ubjson(content)
     learner = document["learner"]
     learner["objective"] = _DROPPED_SETTINGS | learner["objective"]
-    if stored := model_checks.model_of(document).get("cats"):
+    stored = model_of(document).get("cats")
+    if stored:
         _sign_categories(stored)
     learner["gradient_booster"] = _with_dart_weights(learner["gradient_booster"])
-    return ubjson.dumps(document)
+    return to_ubjson(document)
 
 
 def refuse_lossy_saves(booster: Booster, content: bytes) -> None:
@@ -71,7 +80,7 @@ def refuse_lossy_saves(booster: Booster, content: bytes) -> None:
         )
 
     if INSTALLED < (3, 3) and b"leaf_weights" in content:
-        trees = model_checks.model_of(model_checks.document_of(content))["trees"]
+        trees = model_of(document_of(content))["trees"]
         if any("leaf_weights" in tree and len(tree["categories"]) for tree in trees):
             vars(booster).update(dict.fromkeys(("save_raw", "save_model", "__getstate__"), refuse))
 
@@ -98,14 +107,14 @@ def _with_dart_weights(booster: dict[str, Any]) -> dict[str, Any]:
 
 def with_categories_of(content: bytes, donor: bytes) -> bytes:
     """Put the categories of `donor` into a model. XGBoost has just written both, as .ubj."""
-    document = ubjson.loads(content)
-    model_checks.model_of(document)["cats"] = model_checks.model_of(ubjson.loads(donor))["cats"]
-    return ubjson.dumps(document)
+    document = from_ubjson(content)
+    model_of(document)["cats"] = model_of(from_ubjson(donor))["cats"]
+    return to_ubjson(document)
 
 
 def with_categories(content: bytes, categories: list[list[str]]) -> bytes:
     """Put `categories` into the .ubj of a model on bare codes, with no names or attributes."""
-    first, following = ubjson.key("cats"), ubjson.key("gbtree_model_param")
+    first, following = ubjson_key("cats"), ubjson_key("gbtree_model_param")
     donor = _model_with(categories)
     try:
         stored = donor[donor.index(first) : donor.rindex(following)]

@@ -4,11 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-import xgboost
 from xgboost import Booster, DMatrix
 
 from orchestrator.compat.xgboost_stand_in import StandInBooster
-from orchestrator.compat.xgboost_versions import SAMPLER_KEEPS_STATE
+from orchestrator.compat.xgboost_versions import INSTALLED, SAMPLER_KEEPS_STATE
 
 SEED_STRIDE = 127
 """With `seed_per_iteration`, XGBoost seeds round k with `127 * seed + k`."""
@@ -42,7 +41,7 @@ def reseed_column_sampler(booster: Booster, params: Mapping[str, Any]) -> None:
         booster.set_param("tree_method", params["tree_method"])
 
 
-def device_of(booster: xgboost.Booster) -> str:
+def device_of(booster: Booster) -> str:
     """Return the device in use. With no usable GPU, XGBoost only warns, and takes the CPU."""
     device: str = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
     return device.partition(":")[0]
@@ -55,4 +54,19 @@ def intercept_rounds(booster: Booster, stand_in: Any) -> None:
     """
     for name in ("update", "eval_set"):
         vars(booster).pop(name, None)
-        vars(booster).update({name: getattr(stand_in, name)} if stand_in else {})
+        if stand_in:
+            vars(booster)[name] = getattr(stand_in, name)
+
+
+def intercept_params(loaded: Booster) -> dict[str, str]:
+    """Return the parameters that make a loaded model derive its start margin on its new device.
+
+    XGBoost 3.5 derives it while loading, on the CPU, and again only if it is given `base_score`
+    (`ConfigureModelState` in learner.cc). A GPU's logarithm may round another way. Given alone,
+    `base_score` would clear `boost_from_average`, which is part of the model's file. This is
+    known from the source, and not from a run.
+    """
+    if INSTALLED < (3, 5):
+        return {}
+    settings = json.loads(loaded.save_config())["learner"]["learner_model_param"]
+    return {name: settings[name] for name in ("base_score", "boost_from_average")}

@@ -15,12 +15,18 @@ import numpy as np
 from xgboost import Booster, DMatrix
 from xgboost.core import XGBoostError
 
-from orchestrator.compat import model_checks, model_formats, ubjson
+from orchestrator.compat import model_formats
+from orchestrator.compat.model_document import (
+    LEVEL_SECTIONS,
+    document_of,
+    is_text,
+    to_ubjson,
+)
 from orchestrator.compat.start_margins import EXPECTILE_GAP, F32, start_margins
 from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES, PLAIN_OBJECTIVE, lack_of
 
 _LOWEST, _HIGHEST = np.float32(-1 + 2.0**-24), np.finfo(np.float32).max
-_OWN_SETTINGS = ("objective", "base_score", "eval_metric", *model_checks.LEVEL_SECTIONS)
+_OWN_SETTINGS = ("objective", "base_score", "eval_metric", *LEVEL_SECTIONS)
 _NOT_VALUES = ("output_margin", "pred_leaf", "pred_contribs", "pred_interactions")
 
 
@@ -28,7 +34,7 @@ def names_a_lacked_objective(content: bytes) -> bool:
     """Tell whether a model file has an objective that the installed XGBoost lacks."""
     if not any(name.encode() in content for name in LACKED_OBJECTIVES):
         return False
-    return model_checks.document_of(content)["learner"]["objective"]["name"] in LACKED_OBJECTIVES
+    return document_of(content)["learner"]["objective"]["name"] in LACKED_OBJECTIVES
 
 
 class StandInBooster(Booster):
@@ -45,7 +51,7 @@ class StandInBooster(Booster):
         booster._base_score = settings["base_score"]
         booster._objective = {"name": settings["objective"]} | {
             section: {name: settings[name]}
-            for name, section in model_checks.LEVEL_SECTIONS.items()
+            for name, section in LEVEL_SECTIONS.items()
             if name in settings
         }
         plain = {"objective": PLAIN_OBJECTIVE, "num_target": len(starts)}
@@ -73,15 +79,15 @@ class StandInBooster(Booster):
     def load_model(self, fname: Any, starts: list[float] | None = None) -> None:
         """Load a model. Unless XGBoost lacks its objective, give the margins of its intercept."""
         content = bytes(fname) if isinstance(fname, bytearray) else Path(fname).read_bytes()
-        document = model_checks.document_of(content)
+        document = document_of(content)
         learner = document["learner"]
         model = learner["learner_model_param"]
         self._objective, self._base_score = learner["objective"], model["base_score"]
         starts = starts or start_margins(self._objective["name"], json.loads(self._base_score))
         model["base_score"] = json.dumps(starts)
         learner["objective"] = model_formats.PLAIN_OBJECTIVE_SECTION
-        is_text = model_checks.is_text(content)
-        plain = json.dumps(document).encode() if is_text else ubjson.dumps(document)
+        as_text = is_text(content)
+        plain = json.dumps(document).encode() if as_text else to_ubjson(document)
         super().load_model(bytearray(plain))
 
     def save_raw(self, raw_format: str = "ubj") -> bytearray:

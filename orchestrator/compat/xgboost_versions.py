@@ -64,5 +64,19 @@ def untested() -> str | None:
 
 
 def warn_if_untested(listener: Listener) -> None:
-    if warning := untested():
+    warning = untested()
+    if warning:
         listener(Notice(warning))
+
+
+MENDED_IN = (3, 5)
+"""The first release in which a GPU enforces interaction constraints and sketches weights exactly.
+
+Before it, `Query` in tree/constraints.cu returns one buffer for all nodes of a batch, and
+`SortByWeight` in common/hist_util.cu adds floats in a scan whose order is not fixed. Both are
+known from XGBoost's source, and not from a run.
+"""
+
+
+def is_mended(version: str) -> bool:
+    return minor_release(version) >= MENDED_IN

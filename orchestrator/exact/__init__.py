@@ -1,1 +1,5 @@
-"""Array arithmetic that gives the same bits on every CPU and in every order of the rows."""
+"""Array arithmetic that gives the same bits on every CPU and in every order of the rows.
+
+Start with `sums.py` and `grid.py`, which make sums exact. `functions.py` has `exp` and `log`.
+Prediction runs without numba, so it uses only `arrays.py`, `series.py` and `links.py`.
+"""

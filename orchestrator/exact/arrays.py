@@ -1,6 +1,6 @@
 """Names for the array types, and a few small helpers for kernels and single ranks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,18 @@ def flat(values: Array, dtype: DTypeLike) -> Array:
 
 def side_by_side(columns: list[F32]) -> F32 | None:
     """Return no column as None, one as it is, and several as rows by columns."""
-    return np.stack(columns, axis=1) if columns[1:] else next(iter(columns), None)
+    if len(columns) > 1:
+        return np.stack(columns, axis=1)
+    return columns[0] if columns else None
+
+
+def stack(blocks: Sequence[Matrix]) -> Matrix:
+    """Stack arrays or sparse matrices, one below the other."""
+    if isinstance(blocks[0], np.ndarray):
+        return np.concatenate(blocks)
+    import scipy.sparse  # only sparse data waits for it to load
+
+    return scipy.sparse.vstack(blocks, "csr")
 
 
 def identity_allreduce(array: Array) -> Array:

@@ -28,8 +28,9 @@ def add_exponents(values: F32, total: I64) -> None:
 
 def count_exponents(values: F32) -> I64:
     """Count the values with each binary exponent. The last entry counts those not finite."""
-    add_exponents(flat(values, np.float32), total := np.zeros(EXPONENTS, np.int64))
-    return total
+    counts = np.zeros(EXPONENTS, np.int64)
+    add_exponents(flat(values, np.float32), counts)
+    return counts
 
 
 @kernel

@@ -1,8 +1,12 @@
-"""64-bit hashes for row keys and for every random choice that is made per row."""
+"""64-bit hashes for row keys, and the random choices of rows and columns that follow from them."""
+
+import hashlib
+from collections.abc import Sequence
 
 import numpy as np
 
 from orchestrator.exact.arrays import F32, I64, U8, U64, Mask, flat
+from orchestrator.exact.functions import log
 from orchestrator.exact.kernels import kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -70,3 +74,20 @@ def below(words: U64, share: float) -> Mask:
     if share >= 1:
         return np.ones(words.size, np.bool_)
     return words < np.uint64(int(share * 2.0**64))
+
+
+def keyed_columns(
+    seed: int, round: int, features: int, share: float, weights: Sequence[float] | None = None
+) -> I64:
+    """Return the features, ascending, that all trees of a round may use.
+
+    A keyed hash draws them, so they are alike under every XGBoost and C++ library.
+    There are as many as XGBoost draws for `colsample_bytree=share`. Each feature gets 8 bytes of
+    one SHAKE-256 stream, as a uniform number u, and those with the least -log(u) / weight win.
+    """
+    count = max(int(np.float32(share) * np.float32(features)), 1)
+    stream = hashlib.shake_256(f"columns {seed} {round}".encode()).digest(8 * features)
+    uniform = ((np.frombuffer(stream, "<u8") >> np.uint64(12)) + 0.5) * 2.0**-52
+    with np.errstate(divide="ignore", over="ignore"):
+        waits = -log(uniform) / np.asarray(1.0 if weights is None else weights)
+    return np.sort(np.argsort(waits, kind="stable")[:count]).astype(np.int64)

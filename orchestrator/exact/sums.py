@@ -16,8 +16,6 @@ TALLY = _DIGITS + 1
 """The length of a tally. Its last entry counts the terms that were not finite."""
 _LOW = 2**32 - 1
 _UNIT = 2**1074
-
-
 _RUN = 1024
 _MAGNITUDE = 2**63 - 1
 
@@ -116,9 +114,9 @@ def totals_by(groups: Array, count: int, terms: list[F64], allreduce: Allreduce)
     with a term that is not finite gives NaN.
     """
     sizes = totals([np.abs(array) for array in terms], allreduce)
-    found = np.full((len(terms), count), np.nan)
+    by_group = np.full((len(terms), count), np.nan)
     for at, (array, size) in enumerate(zip(terms, sizes, strict=True)):
         if math.isfinite(size):
             step = math.ldexp(1.0, max(math.frexp(size)[1] - 52, -1000))
-            found[at] = np.bincount(groups, np.rint(array / step) * step, count)
-    return allreduce(found)
+            by_group[at] = np.bincount(groups, np.rint(array / step) * step, count)
+    return allreduce(by_group)

@@ -1,4 +1,4 @@
-"""Turning a recipe's parameters into XGBoost's, and making and querying boosters."""
+"""Making boosters from a recipe's parameters, and reading their margins and gains."""
 
 import json
 from collections.abc import Mapping
@@ -8,15 +8,22 @@ import numpy as np
 import xgboost
 from xgboost import Booster, DMatrix
 
+from orchestrator.compat.model_document import stock_names
 from orchestrator.compat.start_margins import start_margins
 from orchestrator.compat.xgboost_booster import device_of, with_no_trees
 from orchestrator.compat.xgboost_stand_in import StandInBooster
-from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES, OBJECTIVES_NEEDING_STAND_IN
+from orchestrator.compat.xgboost_versions import (
+    CACHES_OFFSET_MARGINS,
+    LACKED_OBJECTIVES,
+    OBJECTIVES_NEEDING_STAND_IN,
+)
 from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import F32
+from orchestrator.exact.series import log
+from orchestrator.model import boosters
 from orchestrator.records.objectives import NOT_IN_XGBOOST
 from orchestrator.records.recipe import has_vector_leaves, output_count
-from orchestrator.records.schema import Bins
+from orchestrator.records.schema import Bins, Schema
 
 _HISTOGRAM_BYTES = 2**29
 _LIKELY_TREE_BYTES = 2**31
@@ -30,7 +37,8 @@ def engine_params(params: Mapping[str, Any], threads: int, device: str) -> dict[
         name: json.dumps(value) if isinstance(value, list) and name != "eval_metric" else value
         for name, value in params.items()
     }
-    if isinstance(metrics := params.get("eval_metric"), list):  # XGBoost would refuse these
+    metrics = params.get("eval_metric")
+    if isinstance(metrics, list):  # XGBoost would refuse these
         spelled["eval_metric"] = [name for name in metrics if name not in NOT_IN_XGBOOST]
     if "monotone_constraints" in params:
         spelled["monotone_constraints"] = f"({','.join(map(str, params['monotone_constraints']))})"
@@ -68,7 +76,8 @@ def to_grow(settings: Mapping[str, Any], start: list[float], matrix: DMatrix) ->
 def to_grow_on(booster: Booster, settings: Mapping[str, Any], start: list[float]) -> Booster:
     """Return a loaded or sliced booster, ready to go on as that of `to_grow` would."""
     if settings["objective"] in _STOOD_IN_FOR and not isinstance(booster, StandInBooster):
-        content, booster = booster.save_raw(), StandInBooster()
+        content = booster.save_raw()
+        booster = StandInBooster()
         booster.load_model(content, start)
     booster.set_param({name: value for name, value in settings.items() if name != "eval_metric"})
     return booster
@@ -103,3 +112,60 @@ def margins(booster: Booster, matrix: DMatrix, rounds: tuple[int, int] = (0, 0))
 def confirm_device(booster: Booster, device: str) -> None:
     if device_of(booster) != device:
         raise ClusterError(f"Device {device} was asked for, but XGBoost finds no usable GPU.")
+
+
+def offsets(base_margin: F32 | None, exposure: F32 | None, start: list[float]) -> F32 | None:
+    """Return the rows' `base_margin` for XGBoost, which stands in place of the intercept."""
+    if exposure is None:
+        return base_margin
+    return np.add.outer(log(exposure), start if len(start) > 1 else start[0]).astype(np.float32)
+
+
+class RunningMargins:
+    """One booster's margins on one matrix. They only move forward.
+
+    A row's margin is its offset, or else the intercept, with each tree's leaf added in turn in
+    float32. Any other order of additions rounds differently, and so leads to other trees.
+
+    XGBoost's own cache does the work where it can. From 3.5 it has none for a matrix with offsets,
+    so the margins so far become the matrix's `base_margin`, and only the new rounds are predicted.
+    """
+
+    def __init__(self, booster: Booster, matrix: DMatrix, offset: F32 | None, device: str) -> None:
+        self._booster, self._matrix = booster, matrix
+        self._rounds = 0
+        # Given several rounds, a GPU adds up their trees first, which training never does.
+        self._stepwise = device == "cuda"
+        self._carried = None if CACHES_OFFSET_MARGINS else offset
+        if offset is not None:
+            matrix.set_base_margin(offset)
+
+    def after(self, rounds: int) -> F32:
+        """Return the margins after `rounds`, rows by outputs. 0 needs a booster with no trees."""
+        if self._stepwise:
+            for step in range(self._rounds + 1, rounds):
+                self._advance(step)
+        return self._advance(rounds)
+
+    def _advance(self, rounds: int) -> F32:
+        done, self._rounds = self._rounds, rounds
+        if self._carried is None:
+            return boosters.margins(self._booster, self._matrix, (0, rounds))
+        if rounds == done > 0:
+            return self._carried
+        self._matrix.set_base_margin(self._carried)
+        self._carried = boosters.margins(self._booster, self._matrix, (done, rounds))
+        return self._carried
+
+
+def gain_shares(booster: Booster, schema: Schema) -> dict[str, float]:
+    """Return each feature's share of the total gain, largest first, by the column's own name."""
+    scores = booster.get_score(importance_type="total_gain")
+    gains = {
+        feature.name: float(scores.get(name, 0))  # type: ignore[arg-type]
+        for feature, name in zip(schema.features, stock_names(schema), strict=True)
+    }
+    total = sum(gains.values())
+    usable = 0 < total < float("inf")
+    ranked = sorted(gains, key=lambda name: -gains[name])
+    return {name: gains[name] / total if usable else 0.0 for name in ranked}

@@ -8,8 +8,7 @@ import numpy as np
 
 from orchestrator.errors import quoted
 from orchestrator.model import model_file
-from orchestrator.model.forest import Forest
-from orchestrator.model.tree import Tree, cover_tolerance
+from orchestrator.model.forest import Forest, Tree, category_set, cover_tolerance
 from orchestrator.records.schema import Schema
 from orchestrator.results.differences import Parting
 
@@ -24,7 +23,8 @@ class NamedForest:
 
     @classmethod
     def of(cls, content: bytes, schema: Schema) -> "NamedForest":
-        booster, names = model_file.load(content), [feature.name for feature in schema.features]
+        booster = model_file.load(content)
+        names = [feature.name for feature in schema.features]
         return cls(Forest.of_file(content), names, model_file.categories_of(booster))
 
     def right_categories(self, tree: Tree, node: int) -> list[str]:
@@ -35,11 +35,11 @@ class NamedForest:
         if tree.left[node] < 0:
             values = tree.values[node]
             return values.tobytes(), f"a leaf of {', '.join(f'{value:.9g}' for value in values)}"
-        at, missing = int(tree.feature[node]), "left" if tree.missing_left[node] else "right"
+        at = int(tree.feature[node])
+        missing = "left" if tree.missing_left[node] else "right"
         words = self.right_categories(tree, node)
-        first = sorted(words, key=known.__contains__)[:6]
-        shown = ", ".join([quoted(word, 20) for word in first] + ["..."] * (len(words) > 6))
-        test = f"not in {{{shown}}}" if words else f"< {tree.threshold[node]:.9g}"
+        shown = category_set(sorted(words, key=known.__contains__), 6)
+        test = f"not in {shown}" if words else f"< {tree.threshold[node]:.9g}"
         text = f"{quoted(self.names[at])} {test}, missing goes {missing}"
         return (self.names[at], words, text), text
 
@@ -49,15 +49,15 @@ def first_difference(a: NamedForest, b: NamedForest) -> Parting | None:
     for round, (left, right) in enumerate(zip_longest(a.forest.rounds, b.forest.rounds)):
         for at, (ours, theirs) in enumerate(zip_longest(left or (), right or ())):
             if ours is None or theirs is None:
-                said = ["no such tree" if tree is None else "a tree" for tree in (ours, theirs)]
-                return Parting(round, at, 0, "the root", *said)
+                texts = ["no such tree" if tree is None else "a tree" for tree in (ours, theirs)]
+                return Parting(round, at, 0, "the root", *texts)
             for here, there in zip(ours.nodes.tolist(), theirs.nodes.tolist(), strict=True):
                 shared = set(a.right_categories(ours, here)) & set(
                     b.right_categories(theirs, there)
                 )
-                meant, text = a.node(ours, here, shared)
-                other, other_text = b.node(theirs, there, shared)
-                if meant != other:
+                key, text = a.node(ours, here, shared)
+                other_key, other_text = b.node(theirs, there, shared)
+                if key != other_key:
                     path = ours.describe_path(here, a.names, a.categories)
                     return Parting(round, at, here, path, text, other_text)
     return None
@@ -76,7 +76,7 @@ def first_other_cover(a: NamedForest, b: Forest) -> Parting | None:
             differs = ~np.isclose(shares[0], shares[1], tolerance, 0, equal_nan=True)
             if differs.any():
                 node = int(ours.nodes[differs][0])
-                texts = [f"a cover of {each[differs][0]:.7g} of its tree's" for each in shares]
+                texts = [f"a cover of {share[differs][0]:.7g} of its tree's" for share in shares]
                 path = ours.describe_path(node, a.names, a.categories)
                 return Parting(round, at, node, path, *texts)
     return None

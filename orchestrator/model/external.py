@@ -11,12 +11,18 @@ import numpy as np
 import xgboost
 from xgboost import Booster
 
-from orchestrator.compat import model_checks, model_formats, ubjson, xgboost_errors
+from orchestrator.compat import model_checks, model_formats, xgboost_errors
 from orchestrator.compat.model_checks import UnsoundModel
+from orchestrator.compat.model_document import (
+    LEVEL_SECTIONS,
+    model_of,
+    numbers_in,
+    stock_names,
+    to_ubjson,
+)
 from orchestrator.compat.xgboost_versions import READS_NON_ASCII_SINCE
 from orchestrator.errors import InputError, quoted
 from orchestrator.model import model_file
-from orchestrator.model.features import stock_names
 from orchestrator.model.forest import Forest
 from orchestrator.records.base import Record
 from orchestrator.records.objectives import OBJECTIVES
@@ -65,9 +71,9 @@ class ExternalModel:
         if not all(map(_is_utf8, words)):
             raise InputError(f"{where} has categories that are not text. {GARBLING}")
         # They come back as text below. XGBoost 3.2 could not save some kinds of integer.
-        model_checks.model_of(sound.document).pop("cats", None)
+        model_of(sound.document).pop("cats", None)
         try:
-            booster = model_file.load(ubjson.dumps(sound.document), from_elsewhere=True)
+            booster = model_file.load(to_ubjson(sound.document), from_elsewhere=True)
             attributes = booster.attributes()
             booster = _with_text_categories(booster, sound.categories, where)
         except (ValueError, UnsoundModel) as error:
@@ -80,11 +86,12 @@ class ExternalModel:
         if not forest.rounds or forest.objective not in OBJECTIVES:
             problem = f"the unknown objective {quoted(forest.objective)}"
             raise InputError(f"{where} has {problem if forest.rounds else 'no trees'}.")
-        params = _shaping(learner, forest)
+        params = _shaping_params(learner, forest)
         names = list(booster.feature_names or ())
         if names == list(map(sparse_name, range(len(names)))):
             names = []
-        encoding = _parsed(text, where) if (text := attributes.get(ATTRIBUTE)) else None
+        saved = attributes.get(ATTRIBUTE)
+        encoding = _parse_encoding(saved, where) if saved else None
         is_early = tuple(sound.document["version"]) < READS_NON_ASCII_SINCE
         garbled = is_early and not encoding and not all(map(bytes.isascii, words))
         return cls(booster, params, forest.base_score, names or None, attributes, encoding, garbled)
@@ -117,9 +124,11 @@ class ExternalModel:
 
         `labels` are those in the data, and `find` gives the classes that they make on their own.
         """
-        if self.encoding and (saved := self.encoding.classes):
+        if self.encoding and self.encoding.classes:
+            saved = self.encoding.classes
+            others = labels - set(saved)
             # Probabilities as labels have the classes 0 and 1.
-            if (others := labels - set(saved)) and find() != saved:
+            if others and find() != saved:
                 label = quoted(min(others))
                 raise InputError(f"The label {label} is not one of the parent's classes.")
             return saved
@@ -136,14 +145,14 @@ def _is_utf8(word: bytes) -> bool:
     return word.decode(errors="ignore").encode() == word
 
 
-def _parsed(text: str, where: str) -> Encoding:
+def _parse_encoding(text: str, where: str) -> Encoding:
     try:
         return Encoding.model_validate_json(text)
     except ValueError:
         raise InputError(f"{where} has an attribute {ATTRIBUTE} that cannot be read.") from None
 
 
-def _shaping(learner: dict[str, Any], forest: Forest) -> dict[str, Any]:
+def _shaping_params(learner: dict[str, Any], forest: Forest) -> dict[str, Any]:
     trees = forest.rounds[0]
     params: dict[str, Any] = {
         "objective": forest.objective,
@@ -153,30 +162,33 @@ def _shaping(learner: dict[str, Any], forest: Forest) -> dict[str, Any]:
         if trees[0].values.shape[1] > 1
         else "one_output_per_tree",
     }
-    if classes := int(learner["learner_model_param"]["num_class"]):
+    classes = int(learner["learner_model_param"]["num_class"])
+    if classes:
         params["num_class"] = classes
-    for name, section in model_checks.LEVEL_SECTIONS.items():
+    for name, section in LEVEL_SECTIONS.items():
         if section in learner["objective"]:
-            levels = model_checks.numbers_in(learner["objective"][section][name])
+            levels = numbers_in(learner["objective"][section][name])
             params[name] = [float(str(np.float32(level))) for level in levels]
     targets = int(learner["learner_model_param"]["num_target"])
-    if targets > 1 and not params.keys() & model_checks.LEVEL_SECTIONS:
+    if targets > 1 and not params.keys() & LEVEL_SECTIONS:
         params["num_target"] = targets
     return params
 
 
-def _with_text_categories(booster: Booster, own: list[list[Any]], where: str) -> Booster:
-    """Return the model with its `own` categories such as 7 spelled "7", and with no attributes."""
+def _with_text_categories(booster: Booster, categories: list[list[Any]], where: str) -> Booster:
+    """Return the model with its `categories` such as 7 spelled "7", and with no attributes."""
     booster.set_attr(**dict.fromkeys(booster.attributes()))
     if "c" not in (booster.feature_types or ()):
         return booster
-    if not own:
+    if not categories:
         raise InputError(
             f"{where} has categories, but holds only their codes, so they cannot be matched with "
             "the data's. From 3.1, XGBoost keeps the categories of a data frame in the model."
         )
-    texts = [[w.decode() if isinstance(w, bytes) else str(w) for w in each] for each in own]
-    words = [[unicodedata.normalize("NFC", text) for text in each] for each in texts]
+    texts = [
+        [w.decode() if isinstance(w, bytes) else str(w) for w in column] for column in categories
+    ]
+    words = [[unicodedata.normalize("NFC", text) for text in column] for column in texts]
     names, types = booster.feature_names, booster.feature_types
     booster.feature_names = booster.feature_types = None
     spelled = model_file.load(model_formats.with_categories(model_file.to_bytes(booster), words))

@@ -10,9 +10,9 @@ import numpy as np
 import scipy.sparse
 from xgboost import DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
 
+from orchestrator.compat.model_document import feature_types
 from orchestrator.errors import EngineFault
-from orchestrator.exact.arrays import F32, Matrix
-from orchestrator.model.features import feature_types
+from orchestrator.exact.arrays import F32, Matrix, stack
 from orchestrator.records.schema import Bins
 
 if TYPE_CHECKING:  # a prediction does not wait for numba and zarr to load
@@ -49,12 +49,14 @@ class _BlockIter(DataIter):
         self, blocks: Iterable[Matrix], types: list[str] | None, cache: str | None
     ) -> None:
         super().__init__(cache_prefix=cache, on_host=False)
-        self._blocks, self._types, self._paged = blocks, types, cache is not None
+        self._blocks, self._types = blocks, types
         self._left: Iterator[Matrix] | None = None
 
     def next(self, input_data: Callable[..., None]) -> bool:
-        self._left = self._left or (_pages if self._paged else iter)(self._blocks)
-        if (features := next(self._left, None)) is None:
+        if self._left is None:
+            self._left = _pages(self._blocks) if self.cache_prefix else iter(self._blocks)
+        features = next(self._left, None)
+        if features is None:
             return False
         if self.cache_prefix:
             _require_room(features, os.path.dirname(self.cache_prefix))
@@ -72,8 +74,6 @@ def _require_room(page: Matrix, folder: str) -> None:
 
 
 def _pages(blocks: Iterable[Matrix]) -> Iterator[Matrix]:
-    from orchestrator.ingest.shards import stack
-
     page: list[Matrix] = []
     for block in blocks:
         if page and block.size + sum(earlier.size for earlier in page) > PAGE_CELLS:
@@ -112,7 +112,7 @@ def binned(
     )
     starts, cuts = matrix.get_quantile_cut()
     for at, edges in enumerate(bins.edges):
-        found = cuts[starts[at] + 1 : starts[at + 1] - 1].tolist()
-        if len(edges) > 1 and found != edges[1:max_bin].tolist():
+        inner_cuts = cuts[starts[at] + 1 : starts[at + 1] - 1].tolist()
+        if len(edges) > 1 and inner_cuts != edges[1:max_bin].tolist():
             raise EngineFault(f"Engine fault: XGBoost did not cut feature {at} at the bin edges.")
     return matrix

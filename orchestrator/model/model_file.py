@@ -1,15 +1,29 @@
-"""model.ubj: a file that stock XGBoost loads, with feature names and categories of its own."""
+"""Loading, slicing, joining and finishing models.
+
+Training works on a *bare* model, which knows only codes. A *finished* one is model.ubj, a file that
+stock XGBoost loads, with feature names and categories of its own.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 import xgboost
 from xgboost import Booster, DMatrix
 
-from orchestrator.compat import model_checks, model_formats, xgboost_errors
+from orchestrator.compat import model_formats, xgboost_errors
 from orchestrator.compat.model_checks import UnsoundModel
+from orchestrator.compat.model_document import (
+    Document,
+    feature_types,
+    from_ubjson,
+    model_of,
+    stock_names,
+    to_ubjson,
+    writer_of,
+)
 from orchestrator.compat.xgboost_stand_in import StandInBooster, names_a_lacked_objective
 from orchestrator.compat.xgboost_versions import INSTALLED, SLICES_DROP_CATEGORIES
 from orchestrator.errors import InputError
-from orchestrator.model.features import feature_types, stock_names
 from orchestrator.records.schema import Schema
 
 _SIGNED_NAN = b"\xff\xc0\x00\x00"
@@ -21,16 +35,14 @@ def load(content: bytes, *, from_elsewhere: bool = False) -> Booster:
 
     XGBoost trusts the file, so one from outside must have passed `model_checks.checked`.
     """
-    writer = model_checks.writer_of(content) or INSTALLED
+    writer = writer_of(content) or INSTALLED
     foreign = writer[:2] != INSTALLED
     try:
         with xgboost.config_context(verbosity=0):
             content = model_formats.readable(content)
             booster = StandInBooster() if names_a_lacked_objective(content) else Booster()
             booster.load_model(bytearray(content))
-            if (
-                foreign or from_elsewhere
-            ):  # some kinds of model load, and fail only when they predict
+            if foreign or from_elsewhere:  # some models load, and fail only when they predict
                 row = DMatrix(np.zeros((1, booster.num_features()), np.float32), nthread=1)
                 booster.predict(row, validate_features=False)
     except (ValueError, KeyError) as error:
@@ -89,3 +101,55 @@ def categories_of(booster: Booster) -> list[list[str]]:
         return [[] for _ in range(booster.num_features())]
     exported = booster.get_categories(export_to_arrow=True).to_arrow()
     return [[] if words is None else words.to_pylist() for _, words in exported]
+
+
+def bare(finished: Booster, categories: list[list[str]]) -> Booster:
+    """Return the model without names, on codes into `categories`, which include all of its own."""
+    document = from_ubjson(to_bytes(finished))
+    model = model_of(document)
+    document["learner"] |= {"feature_names": [], "feature_types": []}
+    model["cats"] = {"enc": [], "feature_segments": [], "sorted_idx": []}
+    changes = {}
+    for at, (old, new) in enumerate(zip(categories_of(finished), categories, strict=True)):
+        if old != new:
+            codes = {word: code for code, word in enumerate(new)}
+            changes[at] = [codes.pop(word) for word in old], list(codes.values())
+    if changes:
+        for tree in model["trees"]:
+            _recode(tree, changes)
+    return load(to_ubjson(document))
+
+
+def _recode(tree: Document, changes: dict[int, tuple[list[int], list[int]]]) -> None:
+    """Renumber a tree's categories. One that it has never seen still goes where missing ones go."""
+    spans = (tree[f"categories_{name}"] for name in ("nodes", "segments", "sizes"))
+    codes: list[int] = []
+    starts, sizes = [], []
+    for node, start, size in zip(*spans, strict=True):
+        right = tree["categories"][start : start + size].tolist()
+        feature = tree["split_indices"][node]
+        if feature in changes:
+            moved, unseen = changes[feature]
+            right = [moved[code] for code in right if code < len(moved)]
+            right = sorted(right if tree["default_left"][node] else right + unseen)
+        starts.append(len(codes))
+        sizes.append(len(right))
+        codes += right
+    tree["categories"] = np.array(codes, np.int32)
+    tree["categories_segments"], tree["categories_sizes"] = np.array([starts, sizes], np.int64)
+
+
+def joined(parts: Sequence[Booster], *, like: Booster) -> Booster:
+    """Return the rounds of the bare `parts` in turn, with the intercept and objective of `like`."""
+    trees, outputs, starts = list[Document](), list[int](), [0]
+    for part in parts:
+        model = model_of(from_ubjson(to_bytes(part)))
+        starts += [len(trees) + start for start in model["iteration_indptr"][1:]]
+        trees += model["trees"]
+        outputs += model["tree_info"]
+    document = from_ubjson(to_bytes(like))
+    model = model_of(document)
+    model["trees"] = [tree | {"id": number} for number, tree in enumerate(trees)]
+    model |= {"tree_info": outputs, "iteration_indptr": starts}
+    model["gbtree_model_param"]["num_trees"] = str(len(trees))
+    return load(to_ubjson(document))

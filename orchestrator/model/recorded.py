@@ -6,17 +6,21 @@ on which contributions rest, must add up here. Only the rows can show that they 
 """
 
 import heapq
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from orchestrator.compat import model_checks, start_margins
-from orchestrator.compat.model_checks import Document, Nodes, SoundModel
+from orchestrator.compat.model_checks import Nodes, SoundModel
+from orchestrator.compat.model_document import (
+    Document,
+    feature_types,
+    model_of,
+    stock_names,
+    writer_of,
+)
 from orchestrator.errors import DamagedError
-from orchestrator.model.features import feature_types, stock_names
-from orchestrator.model.forest import Forest
-from orchestrator.model.tree import cover_tolerance
+from orchestrator.model.forest import Forest, cover_tolerance
 from orchestrator.records.manifest import Result
 from orchestrator.records.recipe import output_count, output_levels
 
@@ -30,9 +34,13 @@ def check_recorded(result: Result, content: bytes, where: str) -> None:
 
 def mismatch(result: Result, content: bytes, where: str) -> str | None:
     """Say how a model file differs from `result`. Raises UnsoundModel if it is no model."""
-    model = model_checks.checked(content, where)
-    has_version = model_checks.writer_of(content) == tuple(model.document["version"])
-    members = model_checks.model_of(model.document)
+    return mismatch_in(result, content, model_checks.checked(content, where))
+
+
+def mismatch_in(result: Result, content: bytes, model: SoundModel) -> str | None:
+    """Say how a model file differs from `result`, given the `model` that was found in it."""
+    has_version = writer_of(content) == tuple(model.document["version"])
+    members = model_of(model.document)
     if not (has_version and "cats" in members and "iteration_indptr" in members):
         return "the file is not in the form that XGBoost saves"
     try:
@@ -41,14 +49,15 @@ def mismatch(result: Result, content: bytes, where: str) -> str | None:
         return "the file has categories that are not text"
     categories = categories or [[] for _ in result.inputs.dataset.table_schema.features]
     forest = Forest.from_document(model.document)
-    if problem := _in_digests(result, forest, categories):
+    problem = _in_digests(result, forest, categories)
+    if problem:
         return problem
     try:
         fields = _fixed_fields(result, model, forest, categories)
-        wrong = ", ".join(name for name, (found, allowed) in fields.items() if found != allowed)
+        wrong = ", ".join(name for name, (actual, allowed) in fields.items() if actual != allowed)
         if wrong:
             return f"the file and the manifest disagree on the {wrong}"
-        return next(_in_nodes(result, model), None)
+        return _in_nodes(result, model)
     except (KeyError, TypeError, ValueError, OverflowError):
         return "the manifest's recipe lacks a parameter, or has one of the wrong type"
 
@@ -73,7 +82,7 @@ def _fixed_fields(
     """Return for each field outside the trees what the file has, and the one value allowed."""
     recipe, schema = result.inputs.recipe, result.inputs.dataset.table_schema
     params = recipe.params
-    learner, trees = model.document["learner"], model_checks.model_of(model.document)
+    learner, trees = model.document["learner"], model_of(model.document)
     shape, classes = learner["learner_model_param"], params.get("num_class", 0)
     sizes = len(schema.features), classes, 1 if classes else output_count(params)
     copies = trees["gbtree_model_param"].get("num_parallel_tree")
@@ -99,14 +108,14 @@ def _fixed_fields(
         "num_parallel_tree": (copies, str(params["num_parallel_tree"])),
     }
     if forest.weights:  # the recorded XGBoost might not find them where another keeps them
-        found = "dart", list(map(str, model.document["version"][:2]))
-        fields["tree weights"] = found, (params["booster"], result.inputs.xgboost.split(".")[:2])
+        kind = "dart", list(map(str, model.document["version"][:2]))
+        fields["tree weights"] = kind, (params["booster"], result.inputs.xgboost.split(".")[:2])
     return fields
 
 
-def _in_nodes(result: Result, model: SoundModel) -> Iterator[str]:
-    """Yield what XGBoost would not have written for the run's own rounds. A parent's may differ."""
-    nodes, document = model.nodes, model_checks.model_of(model.document)
+def _in_nodes(result: Result, model: SoundModel) -> str | None:
+    """Name what XGBoost would not have written for the run's own rounds. A parent's may differ."""
+    nodes, document = model.nodes, model_of(model.document)
     first = document["iteration_indptr"][result.inputs.inherited_rounds]
     params = result.inputs.recipe.params
     if params["grow_policy"] == "lossguide":
@@ -124,8 +133,10 @@ def _in_nodes(result: Result, model: SoundModel) -> Iterator[str]:
         "is not numbered in the order of growth": misnumbered,
         "has a cover that is not the sum of its children's": nodes.is_split & ~adds_up,
     }.items():
-        if node := nodes.first(marked & (nodes.tree >= first)):
-            yield f"{node} {problem}"
+        node = nodes.first(marked & (nodes.tree >= first))
+        if node:
+            return f"{node} {problem}"
+    return None
 
 
 def _is_out_of_level_order(nodes: Nodes) -> model_checks.Column:

@@ -1,15 +1,17 @@
 """The objectives and metrics that we compute ourselves, so that they are alike on any cluster.
 
+Start with `Objective` in `interface.py`. `evaluator.py` runs one over a rank's rows.
+
 To add an objective:
 
-1. Subclass `Objective` (see `interface.py`; `Squared` in `losses.py` is the shortest example),
-   and name the class in its module's `LOSSES`. `registry.py` gathers those.
+1. Subclass `Objective`, with only elementwise operations whose results IEEE 754 fixes. `Squared`
+   in `regression.py` is the shortest example. Name the class in `LOSSES` in `registry.py`.
 2. In `records/objectives.py`, add that name to `LossName`, and give it as the `loss` of the
    objective's entry in `OBJECTIVES`.
 3. List any parameter of its own in that entry's `own`, and in `OF_OBJECTIVES` in
    `records/parameters.py`.
-4. Add labels for it to `LABELS` in `tests/objectives/test_losses.py`, whose tests
-   compare its gradients with XGBoost's.
+4. Add labels for it to `LABELS` in `tests/generated.py`. `tests/objectives/test_losses.py` then
+   compares its gradients with XGBoost's.
 
 To add a metric, list it in `records/objectives.py`. If it is a mean over the rows, write its
 formula in `metrics.py`, and otherwise subclass `SetMetric`.

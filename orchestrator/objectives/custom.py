@@ -30,13 +30,13 @@ class UserFunctions:
 
     def __init__(self, pickled: bytes | None) -> None:
         try:
-            found = pickle.loads(pickled) if pickled else {}
+            functions = pickle.loads(pickled) if pickled else {}
         except (ImportError, AttributeError) as error:
             raise InputError(
                 f"A worker cannot load your objective or metric: {first_line(error)}."
             ) from None
-        self.objective, self.metric = found.get("objective"), found.get("metric")
-        self.per_query: list[str] = found.get("per_query", [])
+        self.objective, self.metric = functions.get("objective"), functions.get("metric")
+        self.per_query: list[str] = functions.get("per_query", [])
         """The roles of the functions that take one query's rows at a time."""
 
     def in_place_of(self, built_in: Objective) -> "Objective | CustomObjective":
@@ -54,15 +54,13 @@ class UserFunctions:
             return False
         if "metric" in self.per_query:
             return True
-        classes, chances = (
-            params.get("num_class"),
-            OBJECTIVES[params["objective"]].loss == "logistic",
-        )
-        label = np.arange(4.0 * (classes or 2)) % (classes or 2) + (not (classes or chances))
-        outputs = output_count(params)
-        predicted = np.full((len(label), outputs), 1 / (classes or 2)).squeeze()
-        if labels := params.get("num_target"):
-            label = np.tile(label[:, None], labels)
+        classes = params.get("num_class") or 2
+        label = np.arange(4.0 * classes) % classes
+        if not params.get("num_class") and OBJECTIVES[params["objective"]].loss != "logistic":
+            label += 1  # a metric of values may need labels above 0
+        predicted = np.full((len(label), output_count(params)), 1 / classes).squeeze()
+        if params.get("num_target"):
+            label = np.tile(label[:, None], params["num_target"])
         with suppress(Exception), np.errstate(all="ignore"):  # real rows will show what is wrong
             return np.ndim(self.metric(label, predicted)) == 0
         return False
@@ -75,15 +73,16 @@ class UserFunctions:
 
     def _mean_over_queries(self, rows: Rows, predicted: F64, comm: Communicator) -> float:
         assert self.metric is not None
-        starts, values = query_starts(rows), []
+        starts = query_starts(rows)
+        values = []
         label = rows.label.astype(np.float64)
-        for size, found in _by_query("metric", self.metric, label, predicted, starts):
-            if [each.shape for each in found] != [()]:
+        for size, returned in _by_query("metric", self.metric, label, predicted, starts):
+            if [array.shape for array in returned] != [()]:
                 raise InputError(
                     "Your metric is per query, so it should return one number. "
-                    f"For a query of {size:,} rows it gave {_shapes(found)}."
+                    f"For a query of {size:,} rows it gave {_shapes(returned)}."
                 )
-            values.append(float(found[0]))
+            values.append(float(returned[0]))
         return mean_over_queries(np.array(values), query_weights(rows, starts), comm.allreduce)
 
     def _of_gathered(
@@ -91,10 +90,13 @@ class UserFunctions:
     ) -> float:
         """Call the metric with all ranks' rows. They are sorted, so that no layout shows."""
         assert self.metric is not None
-        own = np.column_stack([label, np.ones(len(label)) if weight is None else weight, predicted])
-        sizes = comm.allgather(np.array([len(own)])).ravel()
-        rows, first = np.zeros((sizes.sum(), own.shape[1])), sizes[: comm.rank].sum()
-        rows[first : first + len(own)] += own
+        local = np.column_stack(
+            [label, np.ones(len(label)) if weight is None else weight, predicted]
+        )
+        sizes = comm.allgather(np.array([len(local)])).ravel()
+        rows = np.zeros((sizes.sum(), local.shape[1]))
+        first = sizes[: comm.rank].sum()
+        rows[first : first + len(local)] += local
         rows = comm.allreduce(rows)
         rows = rows[np.lexsort(rows.T)]
         at = label.shape[1] if label.ndim > 1 else 1
@@ -110,7 +112,7 @@ class UserFunctions:
         assert self.metric is not None
         values = _row_wise("metric", self.metric, objective.label, objective.mean)
         shape = objective.label.shape
-        if [each.shape for each in values] not in ([shape], [shape[:1]]):
+        if [array.shape for array in values] not in ([shape], [shape[:1]]):
             raise InputError(
                 "Your metric should return one value for each row, or one number for all. "
                 f"For {len(objective.label):,} rows it gave {_shapes(values)}."
@@ -139,13 +141,13 @@ class CustomObjective:
 
     def flaw(self) -> str | None:
         """Return a message about the first value that cannot be trained on, if there is one."""
-        for problem, found in (
+        for problem, is_bad in (
             ("a gradient that is not a number", np.isnan(self._gradient)),
             ("a hessian that is negative or not a number", ~(self._hessian >= 0)),
             ("a loss that is negative or not a number", ~(self.loss >= 0)),
         ):
-            if found.any():
-                cell = tuple(np.argwhere(found)[0])
+            if is_bad.any():
+                cell = tuple(np.argwhere(is_bad)[0])
                 row = cell[: self._label.ndim]
                 return (
                     f"Your objective gave {problem}, for the label {self._label[row]:g} "
@@ -155,7 +157,7 @@ class CustomObjective:
 
 
 def _check_shapes(values: list[F64], pair: tuple[int, ...], loss: tuple[int, ...]) -> None:
-    if [each.shape for each in values] not in ([pair, pair], [pair, pair, loss]):
+    if [array.shape for array in values] not in ([pair, pair], [pair, pair, loss]):
         raise InputError(
             f"Your objective should return a gradient and a hessian of shape {pair}, and "
             f"may add the loss of each row and label. It gave {_shapes(values)}."
@@ -168,18 +170,20 @@ def _joined_queries(
     """Return the gradients, hessians and losses of an objective that takes one query at a time."""
     gradient, hessian, loss = np.empty_like(margin), np.empty_like(margin), np.zeros_like(label)
     results = _by_query("objective", function, label, margin, starts)
-    for first, (size, found) in zip(starts.tolist(), results, strict=False):
-        is_total = len(found) == 3 and found[2].ndim == 0
-        _check_shapes(found, (size, *margin.shape[1:]), () if is_total else label[:size].shape)
+    for first, (size, returned) in zip(starts.tolist(), results, strict=False):
+        is_total = len(returned) == 3 and returned[2].ndim == 0
+        _check_shapes(returned, (size, *margin.shape[1:]), () if is_total else label[:size].shape)
         rows = slice(first, first + size)
-        gradient[rows], hessian[rows] = found[:2]
-        if found[2:]:  # a query's rows are sampled and weighed together, so one can hold its loss
-            loss[first if is_total else rows] = found[2]
+        gradient[rows], hessian[rows] = returned[:2]
+        if returned[
+            2:
+        ]:  # a query's rows are sampled and weighed together, so one can hold its loss
+            loss[first if is_total else rows] = returned[2]
     return [gradient, hessian, loss]
 
 
 def _shapes(values: list[F64]) -> str:
-    return f"the shape(s) {', '.join(str(each.shape) for each in values) or 'of nothing'}"
+    return f"the shape(s) {', '.join(str(array.shape) for array in values) or 'of nothing'}"
 
 
 @contextmanager
@@ -196,9 +200,9 @@ def _reporting(role: str) -> Iterator[None]:
 
 def _call(role: str, function: Callable[..., Any], label: F64, predicted: F64) -> list[F64]:
     with _reporting(role):
-        found = function(label.copy(), predicted.copy())
-        arrays = found if isinstance(found, tuple) else [found]
-        return [np.asarray(each, np.float64) for each in arrays]
+        returned = function(label.copy(), predicted.copy())
+        arrays = returned if isinstance(returned, tuple) else [returned]
+        return [np.asarray(array, np.float64) for array in arrays]
 
 
 def _are_equal(first: list[F64], second: list[F64]) -> bool:
@@ -209,9 +213,10 @@ def _row_wise(role: str, function: Callable[..., Any], label: F64, predicted: F6
     """Call the user's function, and check that a few rows give the same alone and reordered."""
     values = _call(role, function, label, predicted)
     few = slice(None, None, -max(len(label) // _PROBED, 2))
-    if of_rows := list(takewhile(lambda each: each.shape[:1] == label.shape[:1], values)):
+    of_rows = list(takewhile(lambda array: array.shape[:1] == label.shape[:1], values))
+    if of_rows:
         again = _call(role, function, label[few], predicted[few])
-        if not _are_equal([each[few] for each in of_rows], again):
+        if not _are_equal([array[few] for array in of_rows], again):
             raise InputError(
                 f"Your {role} is not row-wise: a row's result changed with the rows beside it, or "
                 "by chance. The model would then depend on the workers. If it compares the rows "
@@ -226,9 +231,9 @@ def _by_query(
     """Yield each query's size and the function's values. A few queries are tried twice."""
     step = max(len(starts) // _PROBED, _PROBED)
     for at, (first, stop) in enumerate(pairwise(starts.tolist())):
-        given = role, function, label[first:stop], predicted[first:stop]
-        values = _call(*given)
-        if at % step == 0 and not _are_equal(values, _call(*given)):
+        arguments = role, function, label[first:stop], predicted[first:stop]
+        values = _call(*arguments)
+        if at % step == 0 and not _are_equal(values, _call(*arguments)):
             raise InputError(
                 f"Your {role} gave two results for one query. It may depend on that query's "
                 "labels and scores alone, or the model would depend on the workers."

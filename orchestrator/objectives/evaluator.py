@@ -53,14 +53,17 @@ class Evaluator:
     ) -> None:
         self.functions = UserFunctions(code)
         self.rows, self.params, self._comm, self._pool = rows, params, comm, pool
-        whole = self.functions.measures_whole_sets(params)
-        self._whole = [name for name in names if whole and name.startswith(PREFIX)]
+        takes_whole_set = self.functions.measures_whole_sets(params)
+        self._custom_of_set = [
+            name for name in names if takes_whole_set and name.startswith(PREFIX)
+        ]
         kinds = {name: kind for name in names if (kind := set_metric_of(name, params))}
-        self._of_sets = {name: kind(name, rows, params, comm) for name, kind in kinds.items()}
-        others = [name for name in names if name not in (*kinds, *self._whole)]
+        self._set_metrics = {name: kind(name, rows, params, comm) for name, kind in kinds.items()}
+        others = [name for name in names if name not in (*kinds, *self._custom_of_set)]
         self.means = [name for name in others if name not in metrics.AREAS]
         """The metrics that are a mean over the rows, in the order of their tallies."""
-        self._names, self._has_areas = names, others != self.means
+        self._names = names
+        self._has_areas = others != self.means
         self.outputs = output_count(params)
         self._objective = objective_of(params)
         self._totals = self._objective.set_totals(rows, params, comm)
@@ -102,7 +105,7 @@ class Evaluator:
         ranked_by_probability = self.params.get("num_class", 1) > 1 and self._has_areas
         scores = np.empty_like(margin) if ranked_by_probability else margin
         shape = margin.shape if self.outputs > 1 else len(margin)
-        predicted = np.empty(shape) if self._whole else None
+        predicted = np.empty(shape) if self._custom_of_set else None
         totals = self._totals.at(margin, round)
 
         def work(block: slice) -> I64:
@@ -116,8 +119,10 @@ class Evaluator:
             weight = None if self.rows.weight is None else self.rows.weight[block]
             tallies = np.empty((len(self.means), sums.TALLY), np.int64)
             for at, name in enumerate(self.means):
-                own = name.startswith(PREFIX)
-                terms = self.functions.terms(objective) if own else metrics.terms(name, objective)
+                if name.startswith(PREFIX):
+                    terms = self.functions.terms(objective)
+                else:
+                    terms = metrics.terms(name, objective)
                 tallies[at] = sums.tally(weighted(terms, weight))
             return tallies
 
@@ -129,15 +134,18 @@ class Evaluator:
 
         `tallies` is the sum of all ranks' `local.tallies`, if the caller has it already.
         """
-        found = {name: m.value(local.margin, local.totals) for name, m in self._of_sets.items()}
+        values = {
+            name: metric.value(local.margin, local.totals)
+            for name, metric in self._set_metrics.items()
+        }
         if self.means:
             tallies = self._comm.allreduce(local.tallies) if tallies is None else tallies
             for name, tally in zip(self.means, tallies, strict=True):
-                found[name] = metrics.from_mean(name, sums.value(tally) / self._total_weight)
+                values[name] = metrics.from_mean(name, sums.value(tally) / self._total_weight)
         label, weight = self.rows.label, self.rows.weight
         if self._has_areas:
-            found |= metrics.areas(local.scores, label, weight, self._comm)
+            values |= metrics.areas(local.scores, label, weight, self._comm)
         if local.predicted is not None:
             value = self.functions.of_whole_set(self.rows, local.predicted, self._comm)
-            found[self._whole[0]] = metrics.defined(value)
-        return {name: found[name] for name in self._names}
+            values[self._custom_of_set[0]] = metrics.defined(value)
+        return {name: values[name] for name in self._names}

@@ -1,4 +1,7 @@
-"""The interface of an objective. This package's docstring lists the steps to add one."""
+"""The interface of an objective, and helpers for fitting its intercept.
+
+This package's docstring lists the steps to add an objective.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -7,11 +10,18 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 
 from orchestrator.cluster.collective.communicator import Communicator
-from orchestrator.exact import sums
+from orchestrator.exact import order, sums
 from orchestrator.exact.arrays import F32, F64, Allreduce
 from orchestrator.ingest.shards import Rows
 
 T = TypeVar("T")
+
+SMALLEST_HESSIAN = 1e-16
+"""The floor under the hessians of most objectives, which is XGBoost's."""
+_NEAR = 0.1
+"""How far from a float32 the true result may be, as a share of the step to the next."""
+_STEPS = np.arange(2**11) + (np.arange(2**11) ** 3 >> 12)
+"""The moves to try, in float32 steps. They widen, for where the function hardly changes."""
 
 
 class once(Generic[T]):
@@ -83,14 +93,15 @@ class Objective(ABC):
         totals: Any = None,
         block: slice = slice(None),
     ) -> None:
-        self._given = margin if self.several_outputs else margin[:, 0]
+        self.raw_margin = margin if self.several_outputs else margin[:, 0]
+        """The margins as XGBoost gave them, in float32."""
         self.rows, self.params, self.totals = rows, params, totals
         self.block = block
         """Where these rows are among the rank's, for arrays in `totals` that cover them all."""
 
     @once
     def margin(self) -> F64:
-        return self._given.astype(np.float64, order="F")
+        return self.raw_margin.astype(np.float64, order="F")
 
     @once
     def label(self) -> F64:
@@ -99,9 +110,7 @@ class Objective(ABC):
     @classmethod
     def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
         """Return XGBoost's `base_score` for the rows of all ranks. By default it is their mean."""
-        weight = loss_weights(rows, params)
-        weighted, total = sums.totals([weight * rows.label, weight], allreduce)
-        return [weighted / total]
+        return [weighted_mean(rows.label, loss_weights(rows, params), allreduce)]
 
     @once
     def mean(self) -> F64:
@@ -137,3 +146,33 @@ def loss_weights(rows: Rows, params: Mapping[str, Any]) -> F64:
     """Return each label's weight in the loss. Metrics omit `scale_pos_weight`, as XGBoost's do."""
     scale: F64 = np.where(rows.label == 1, params.get("scale_pos_weight", 1.0), 1.0)
     return scale if rows.weight is None else (scale.T * rows.weight).T
+
+
+def weighted_mean(values: F32 | F64, weight: F64, allreduce: Allreduce) -> float:
+    """Return the mean over all ranks, from exact sums."""
+    weighted, total = sums.totals([weight * values, weight], allreduce)
+    return weighted / total
+
+
+def label_quantiles(
+    rows: Rows, params: Mapping[str, Any], levels: list[float], allreduce: Allreduce
+) -> list[float]:
+    """Return the weighted quantiles of all ranks' labels."""
+    weight = loss_weights(rows, params).astype(np.float32)
+    shares = np.array(levels, np.float32).tolist()  # as XGBoost holds them
+    return order.weighted_quantiles(rows.label, weight, shares, allreduce)
+
+
+def unambiguous_intercept(value: float, function: Callable[[F32], F64]) -> float:
+    """Return a float32 at or just above `value`, at which `function` leaves nothing to round.
+
+    XGBoost takes `log1pf` or `expm1f` of some intercepts, and C libraries round those in different
+    ways. They agree where the true result is all but a float32 itself.
+    """
+    start = np.float32(value)
+    with np.errstate(all="ignore"):
+        candidates = (start + _STEPS * np.float64(np.spacing(abs(start)))).astype(np.float32)
+        exact = function(candidates)
+        rounded = exact.astype(np.float32)
+        is_near = np.abs(exact - rounded) <= _NEAR * np.spacing(np.abs(rounded)).astype(np.float64)
+    return float(candidates[is_near.argmax()])

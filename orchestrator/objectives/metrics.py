@@ -12,15 +12,13 @@ from orchestrator.exact import order
 from orchestrator.exact.arrays import F32, F64
 from orchestrator.exact.functions import log, log1p, log_factorial, x_log_x
 from orchestrator.objectives.interface import Objective
-from orchestrator.objectives.losses import tweedie_terms
+from orchestrator.objectives.regression import tweedie_terms
 from orchestrator.objectives.several_labels import EachLabel
 from orchestrator.records.objectives import metric_family
 
 AREAS = ("auc", "aucpr", "ks", "gini")
 """The metrics that rank the rows against each other. Every other one is a mean over the rows."""
 ROOTED = ("rmse", "rmsle")
-
-
 _TERMS: dict[str, Callable[[F64, F64], F64]] = {
     "rmse": lambda mean, label: np.square(mean - label),
     "rmsle": lambda mean, label: np.square(log1p(mean) - log1p(label)),
@@ -38,8 +36,9 @@ def terms(name: str, objective: Objective) -> Any:
     """Return each row's term, before weighting, of a metric that is a mean over the rows."""
     if isinstance(objective, EachLabel):
         return mean_of_labels([terms(name, part) for part in objective.parts])
-    if (own := objective.own_terms(name)) is not None:
-        return own
+    own_terms = objective.own_terms(name)
+    if own_terms is not None:
+        return own_terms
     label, argument = objective.label, name.partition("@")[2]
     match metric_family(name):
         case "logloss" | "mlogloss":
@@ -86,9 +85,9 @@ def areas(
     Several classes are one-vs-rest, weighted by size. Several labels count equally.
     """
     if label.ndim > 1:
-        each = [areas(scores[:, [at]], own, weight, comm) for at, own in enumerate(label.T)]
-        found = {name: np.array([own[name] for own in each], np.float64) for name in AREAS}
-        return {name: defined(math.fsum(found[name]) / len(each)) for name in AREAS}
+        labels = [areas(scores[:, [at]], column, weight, comm) for at, column in enumerate(label.T)]
+        values = {name: np.array([one[name] for one in labels], np.float64) for name in AREAS}
+        return {name: defined(math.fsum(values[name]) / len(labels)) for name in AREAS}
     weight = np.ones_like(label) if weight is None else weight
     several = scores.shape[1] > 1
     curves = []

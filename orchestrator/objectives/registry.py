@@ -7,17 +7,42 @@ import numpy as np
 
 from orchestrator.exact.arrays import F32, Allreduce
 from orchestrator.ingest.shards import Rows
-from orchestrator.objectives import levels, losses, margin_losses, ranking, survival
+from orchestrator.objectives import classification, quantiles, regression
 from orchestrator.objectives.interface import Objective, SetMetric
+from orchestrator.objectives.ranking import lambdarank
+from orchestrator.objectives.ranking import metrics as query_metrics
 from orchestrator.objectives.several_labels import for_each_label
-from orchestrator.records.objectives import OBJECTIVES, metric_family
+from orchestrator.objectives.survival import aft, concordance, cox
+from orchestrator.records.objectives import OBJECTIVES, LossName, metric_family
 
-LOSSES: dict[str, type[Objective]] = {
-    **losses.LOSSES,
-    **levels.LOSSES,
-    **margin_losses.LOSSES,
-    **ranking.LOSSES,
-    **survival.LOSSES,
+LOSSES: dict[LossName, type[Objective]] = {
+    "squared": regression.Squared,
+    "huber": regression.Huber,
+    "poisson": regression.Poisson,
+    "gamma": regression.Gamma,
+    "tweedie": regression.Tweedie,
+    "squaredlog": regression.SquaredLog,
+    "squaredlog1p": regression.SquaredLog1p,
+    "logistic": classification.Logistic,
+    "softmax": classification.Softmax,
+    "hinge": classification.Hinge,
+    "absolute": quantiles.Absolute,
+    "quantile": quantiles.Quantile,
+    "expectile": quantiles.Expectile,
+    "ndcg": lambdarank.Ndcg,
+    "pairwise": lambdarank.Pairwise,
+    "map": lambdarank.Map,
+    "aft": aft.AcceleratedFailureTime,
+    "cox": cox.Cox,
+}
+_SET_METRICS: dict[str, type[SetMetric]] = {
+    "ndcg": query_metrics.Ndcg,
+    "map": query_metrics.AveragePrecision,
+    "pre": query_metrics.Precision,
+    "auc": query_metrics.RocArea,
+    "aucpr": query_metrics.PrecisionRecallArea,
+    "concordance": concordance.Concordance,
+    "cox-nloglik": cox.PartialLikelihood,
 }
 
 
@@ -26,7 +51,7 @@ def set_metric_of(name: str, params: Mapping[str, Any]) -> type[SetMetric] | Non
     family = metric_family(name)
     if family in ("auc", "aucpr") and OBJECTIVES[params["objective"]].task != "ranking":
         return None
-    return (ranking.SET_METRICS | survival.SET_METRICS).get(family)
+    return _SET_METRICS.get(family)
 
 
 def objective_of(params: Mapping[str, Any]) -> type[Objective]:

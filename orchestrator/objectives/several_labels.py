@@ -22,7 +22,7 @@ def _by_label(rows: Rows) -> list[Rows]:
     ]
 
 
-def _of_one(params: Mapping[str, Any]) -> dict[str, Any]:
+def _single_label_params(params: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in params.items() if name != "num_target"}
 
 
@@ -46,15 +46,18 @@ class EachLabel(Objective):
         block: slice = slice(None),
     ) -> None:
         super().__init__(margin, rows, params, totals, block)
-        single = _of_one(params)
+        single = _single_label_params(params)
         self.parts = [
-            self.one(margin[:, at : at + 1], own, single, totals and totals[at], block)
-            for at, own in enumerate(_by_label(rows))
+            self.one(margin[:, at : at + 1], label_rows, single, totals and totals[at], block)
+            for at, label_rows in enumerate(_by_label(rows))
         ]
 
     @classmethod
     def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
-        return [cls.one.intercept(own, _of_one(params), allreduce)[0] for own in _by_label(rows)]
+        return [
+            cls.one.intercept(label_rows, _single_label_params(params), allreduce)[0]
+            for label_rows in _by_label(rows)
+        ]
 
     @once
     def mean(self) -> F64:
@@ -83,13 +86,19 @@ def for_each_label(objective: type[Objective]) -> type[Objective]:
     class Totals(SetTotals):
         def __init__(self, rows: Rows, params: Mapping[str, Any], comm: Communicator) -> None:
             super().__init__(rows, params, comm)
-            single = _of_one(params)
-            self._each = [objective.set_totals(own, single, comm) for own in _by_label(rows)]
+            single = _single_label_params(params)
+            self._by_label = [
+                objective.set_totals(label_rows, single, comm) for label_rows in _by_label(rows)
+            ]
 
         def at(self, margin: F32, round: int | None) -> list[Any]:
-            return [each.at(margin[:, n : n + 1], round) for n, each in enumerate(self._each)]
+            return [
+                totals.at(margin[:, at : at + 1], round) for at, totals in enumerate(self._by_label)
+            ]
 
     class Each(EachLabel):
-        one, set_totals, loss_moves = objective, Totals, objective.loss_moves
+        one = objective
+        set_totals = Totals
+        loss_moves = objective.loss_moves
 
     return Each

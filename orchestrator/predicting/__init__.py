@@ -1,1 +1,6 @@
-"""Applying a finished model to other rows."""
+"""Applying a finished model to other rows.
+
+Start with `predictions` in `predict.py`, which `Run.predict` and the estimators call. The work is
+done in `predictor.py`, which imports neither Dask nor numba, so that a model can be served without
+them. `outputs.py` makes frames and files of the results, and `onnx/` exports the model.
+"""

@@ -1,4 +1,4 @@
-"""Predictions as pandas frames, or as Dask frames that the workers compute."""
+"""Where `predict` starts: it predicts here into a pandas frame, or lazily on Dask's workers."""
 
 from typing import Any
 
@@ -11,8 +11,8 @@ from orchestrator.compat.dask_graphs import empty_like
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError
 from orchestrator.events import Listener, Notice, ignore
-from orchestrator.predicting.frames import as_pandas
 from orchestrator.predicting.options import PredictOptions
+from orchestrator.predicting.outputs import as_pandas
 from orchestrator.predicting.predictor import Predictor, ReadingPlan
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
@@ -32,12 +32,17 @@ def predictions(
     bundle: Bundle,
     source: Source,
     frame: Any,
-    wanted: PredictOptions,
+    options: PredictOptions,
     lazy: bool | None,
     progress: bool | Listener,
 ) -> Any:
+    """Predict `frame`, or else the files or the query of `source`.
+
+    The result is a pandas frame, or a Dask frame if `lazy`. If that is None, Dask data and large
+    files give a Dask frame.
+    """
     if is_dask(frame):
-        result = _of_partitions(frame, bundle, source, wanted)
+        result = _predict_partitions(frame, bundle, source, options)
         return result.compute() if lazy is False else result
     if frame is not None and lazy:
         raise InputError("lazy needs files or Dask data.")
@@ -45,14 +50,14 @@ def predictions(
         raise InputError("lazy needs files or Dask data. predict_to streams a query into a file.")
     with listening(progress) as listener:
         if frame is None and lazy is not False and not source.query:
-            predictor = Predictor(bundle, listener, wanted)
+            predictor = Predictor(bundle, listener, options)
             reading = predictor.reading(source)
             parts = list_files(reading.path or [], reading, lambda _: None)
             if lazy or sum(map(_size, parts)) > LAZY_BYTES:
                 if not lazy:
                     listener(Notice("The files are large, so the result is a lazy Dask frame."))
-                return _of_files(parts, reading, predictor, bundle, wanted)
-        return _of_table(frame, bundle, source, wanted, listener)
+                return _predict_files(parts, reading, predictor, bundle, options)
+        return _predict_table(frame, bundle, source, options, listener)
 
 
 def _size(part: Part) -> int:
@@ -61,29 +66,29 @@ def _size(part: Part) -> int:
         return int(system.size(path) or 0)
 
 
-def _of_table(
+def _predict_table(
     frame: Any,
     bundle: Bundle,
     source: Source,
-    wanted: PredictOptions,
+    options: PredictOptions,
     progress: bool | Listener = False,
 ) -> pd.DataFrame:
     with listening(progress) as listener:
-        table = pa.concat_tables(Predictor(bundle, listener, wanted).tables(source, frame))
+        table = pa.concat_tables(Predictor(bundle, listener, options).tables(source, frame))
     return as_pandas(table, frame, bundle.manifest.result.inputs.dataset.table_schema.names("id"))
 
 
-def _of_partitions(frame: Any, bundle: Bundle, source: Source, wanted: PredictOptions) -> Any:
+def _predict_partitions(frame: Any, bundle: Bundle, source: Source, options: PredictOptions) -> Any:
     import dask.dataframe
 
     if hasattr(frame, "map_partitions"):
-        meta = _of_table(empty_like(frame), bundle, source, wanted)
-        return frame.map_partitions(_of_table, bundle, source, wanted, meta=meta)
+        meta = _predict_table(empty_like(frame), bundle, source, options)
+        return frame.map_partitions(_predict_table, bundle, source, options, meta=meta)
     model, reading = _task(bundle, traverse=False), _task(source, traverse=False)
-    blocks = [_task(_of_table)(block, model, reading, wanted) for block in partitions(frame)]
+    blocks = [_task(_predict_table)(block, model, reading, options) for block in partitions(frame)]
     # With ids, their types are only known from a first block.
     has_ids = bundle.manifest.result.inputs.dataset.table_schema.positions("id")
-    meta = None if has_ids else pa.table(Predictor(bundle, ignore, wanted).empty()).to_pandas()
+    meta = None if has_ids else pa.table(Predictor(bundle, ignore, options).empty()).to_pandas()
     return dask.dataframe.from_delayed(blocks, meta)
 
 
@@ -94,18 +99,22 @@ def _as_frame(table: pa.Table, first_row: int) -> pd.DataFrame:
     return frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
 
 
-def _of_piece(
-    piece: Part, first_row: int, plan: ReadingPlan, bundle: Bundle, wanted: PredictOptions
+def _predict_piece(
+    piece: Part, first_row: int, plan: ReadingPlan, bundle: Bundle, options: PredictOptions
 ) -> pd.DataFrame:
     with listening(False) as listener:
-        predictor = Predictor(bundle, listener, wanted)
+        predictor = Predictor(bundle, listener, options)
         batches = read(piece, None, plan.encoder.source, plan.names)
         tables = [predictor.empty_result(plan), *predictor.predict_batches(plan, batches)]
     return _as_frame(pa.concat_tables(tables), first_row)
 
 
-def _of_files(
-    parts: list[Part], reading: Source, predictor: Predictor, bundle: Bundle, wanted: PredictOptions
+def _predict_files(
+    parts: list[Part],
+    reading: Source,
+    predictor: Predictor,
+    bundle: Bundle,
+    options: PredictOptions,
 ) -> Any:
     import dask.dataframe
 
@@ -114,10 +123,13 @@ def _of_files(
     plan = predictor.plan(reading, Columns(surveys))
     shared_plan, shared_bundle = _task(plan, traverse=False), _task(bundle, traverse=False)
     blocks, first = [], 0
-    for found in surveys:
-        for piece in found.pieces if found.rows else ():
-            part, row = _task(piece, traverse=False), first + piece.first_row
-            blocks.append(_task(_of_piece)(part, row, shared_plan, shared_bundle, wanted))
-        first += found.rows
+    for surveyed in surveys:
+        if not surveyed.rows:
+            continue
+        for piece in surveyed.pieces:
+            part = _task(piece, traverse=False)
+            row = first + piece.first_row
+            blocks.append(_task(_predict_piece)(part, row, shared_plan, shared_bundle, options))
+        first += surveyed.rows
     meta = _as_frame(predictor.empty_result(plan), 0)
     return dask.dataframe.from_delayed(blocks, meta) if blocks else dask.dataframe.from_pandas(meta)

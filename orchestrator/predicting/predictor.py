@@ -14,14 +14,14 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener, Notice, Progress
 from orchestrator.exact.arrays import F32, Matrix, side_by_side
 from orchestrator.model import boosters, matrices, model_file
-from orchestrator.model.margins import offsets
+from orchestrator.model.boosters import offsets
 from orchestrator.predicting import probabilities
 from orchestrator.predicting.options import PredictOptions
 from orchestrator.records.recipe import output_levels
-from orchestrator.records.schema import MAX_COLUMNS, sparse_name
+from orchestrator.records.schema import MAX_COLUMNS, Schema, sparse_name
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
-from orchestrator.tables import sparse
+from orchestrator.tables import lists, sparse
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding import cells
 from orchestrator.tables.encoding.categories import recode, unseen_notice
@@ -29,7 +29,7 @@ from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.local import LocalSource
 from orchestrator.tables.readers.parts import Batch
 
-_USUAL = PredictOptions()
+_DEFAULTS = PredictOptions()
 
 
 @dataclass(frozen=True)
@@ -45,31 +45,43 @@ class ReadingPlan:
 
 
 class Predictor:
-    def __init__(self, bundle: Bundle, listener: Listener, wanted: PredictOptions = _USUAL) -> None:
+    """A run's model, loaded once. The public `orchestrator.Predictor` wraps one.
+
+    `tables` predicts a source. A caller with batches of its own takes its steps: `reading`, `plan`
+    and `predict_batches`. `columns` predicts rows that are already encoded.
+    """
+
+    def __init__(
+        self, bundle: Bundle, listener: Listener, options: PredictOptions = _DEFAULTS
+    ) -> None:
         warn_if_untested(listener)
-        self._listener, self._manifest, self._output = listener, bundle.manifest, wanted.output
+        self._listener = listener
+        self._manifest = bundle.manifest
+        self._output = options.output
         result = bundle.manifest.result
         self._recipe, self._model = result.inputs.recipe, result.model
         self._schema = result.inputs.dataset.table_schema.only("feature", "base_margin", "exposure")
-        if wanted.output == "leaves":  # no offset changes which leaf a row falls into
+        if options.output == "leaves":  # no offset changes which leaf a row falls into
             self._schema = self._schema.only("feature")
         self._targets = result.inputs.dataset.table_schema.targets
         self._ids = result.inputs.dataset.table_schema.names("id")
         self._booster = model_file.load(bundle.model)
         self.categories = model_file.categories_of(self._booster)
         self._vocabularies = [pa.array(words, pa.large_string()) for words in self.categories]
-        rounds = wanted.rounds(total := self._booster.num_boosted_rounds())
+        total = self._booster.num_boosted_rounds()
+        rounds = options.rounds(total)
         if len(rounds) < total:
             self._booster = model_file.sliced(self._booster, rounds.start, rounds.stop)
 
-    def reading(self, given: Source) -> Source:
-        if given.filter:
+    def reading(self, source: Source) -> Source:
+        if source.filter:
             raise InputError("predict takes no filter: its rows are the input's, one for one.")
-        source = given.like(self._manifest.provenance.workflow.data)
-        return source.model_copy(update={"filter": None})
+        reading = source.like(self._manifest.provenance.workflow.data)
+        return reading.model_copy(update={"filter": None})
 
     def plan(self, reading: Source, columns: Columns) -> ReadingPlan:
-        encoder, width = Encoder.of(self._schema, reading, columns), self._schema.sparse
+        encoder = Encoder.of(self._schema, reading, columns)
+        width = self._schema.sparse
         ids = {name: columns.natural_type(name) for name in self._ids if columns.has(name)}
         columns.require(ids, "data.id")
         if width and columns.width and columns.width > width:
@@ -78,14 +90,18 @@ class Predictor:
             )
         return ReadingPlan(encoder, ids)
 
-    def tables(self, given: Source, frame: Any = None) -> Iterator[pa.Table]:
-        """Yield at least one table of predictions, for `frame` or else the files of `given`."""
-        local = LocalSource(reading := self.reading(given), frame, self._notify)
-        plan, done = self.plan(reading, local.columns), 0
+    def tables(self, source: Source, frame: Any = None) -> Iterator[pa.Table]:
+        """Yield at least one table of predictions, for `frame` or else the files of `source`."""
+        reading = self.reading(source)
+        local = LocalSource(reading, frame, self._notify)
+        plan = self.plan(reading, local.columns)
+        done = 0
         for table in self.predict_batches(plan, local.batches(plan.names)):
             yield table
-            self._listener(Progress("Predicting", done := done + table.num_rows, local.rows))
-        if skipped := sum(found.skipped for found in local.surveys):
+            done += table.num_rows
+            self._listener(Progress("Predicting", done, local.rows))
+        skipped = sum(survey.skipped for survey in local.surveys)
+        if skipped:
             self._notify(
                 f"{skipped:,} line(s) of only separators are not rows, and get no prediction."
             )
@@ -131,7 +147,9 @@ class Predictor:
         else:
             matrix = np.ascontiguousarray(features.T)
         predicted = self.columns(matrix, base_margin, exposure)
-        for name in set(plan.ids) & set(predicted):
+        clashes = plan.ids.keys() & predicted.keys()
+        if clashes:
+            name = min(clashes)
             raise InputError(f"The id column {quoted(name)} has the name of an output column.")
         ids = {n: as_id(batch, n, type, plan.encoder.source) for n, type in plan.ids.items()}
         return pa.table(ids | predicted)
@@ -184,12 +202,12 @@ class Predictor:
             return [f"_{target.name}" for target in self._targets]
         params, levels = self._recipe.params, output_levels(self._recipe.params)
         outputs = self._model.classes or [] if params.get("num_class") else levels
-        return [f"_{output}" for output in outputs] if outputs[1:] else [""]
+        return [f"_{output}" for output in outputs] if len(outputs) > 1 else [""]
 
     def _leaves(self, matrix: DMatrix) -> dict[str, pa.Array]:
         """Return the node at which each row ends in each tree, in the order of the model file."""
-        found = self._booster.predict(matrix, pred_leaf=True, validate_features=False)
-        leaves = found.reshape(matrix.num_row(), -1).astype(np.int32)
+        leaves = self._booster.predict(matrix, pred_leaf=True, validate_features=False)
+        leaves = leaves.reshape(matrix.num_row(), -1).astype(np.int32)
         return {f"leaf_{tree}": pa.array(nodes) for tree, nodes in enumerate(leaves.T)}
 
     def _contributions(self, matrix: DMatrix) -> dict[str, pa.Array]:
@@ -216,3 +234,30 @@ def as_id(batch: Batch, name: str, type: pa.DataType, source: Source) -> pa.Arra
     if batch.part.is_untyped:
         column = cells.clean(column, source)
     return column.cast(type)
+
+
+@dataclass(frozen=True)
+class RawColumns:
+    """A manifest does not say whether the feature `emb_7` was a column, or a position of `emb`."""
+
+    scalars: list[str]
+    """The features and the offsets."""
+    positions: list[str]
+    """Those of them that may come from a list."""
+    nested: list[str]
+    """The list and vector columns that may stand in for features."""
+    ids: list[str]
+
+    @classmethod
+    def of(cls, schema: Schema) -> "RawColumns":
+        features = [feature.name for feature in schema.scalar_features]
+        offsets = schema.names("base_margin") + schema.names("exposure")
+        scalars = dict.fromkeys(features + offsets)
+        lists_of = {name: where[0] for name in features if (where := lists.position_of(name))}
+        owners = {name: owner for name, owner in lists_of.items() if owner not in scalars}
+        nested = [*dict.fromkeys(owners.values()), *([schema.vector.name] if schema.vector else [])]
+        return cls(list(scalars), list(owners), nested, schema.names("id"))
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.scalars, *self.nested, *self.ids]))

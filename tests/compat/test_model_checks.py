@@ -8,8 +8,14 @@ import pytest
 import xgboost
 
 from orchestrator import Regressor
-from orchestrator.compat import model_checks, ubjson
+from orchestrator.compat import model_checks
 from orchestrator.compat.model_checks import MAX_DEPTH, UnsoundModel
+from orchestrator.compat.model_document import (
+    document_of,
+    from_ubjson,
+    model_of,
+    to_ubjson,
+)
 from orchestrator.compat.xgboost_versions import MISREADS_NON_ASCII, SLICES_DROP_CATEGORIES
 from orchestrator.model import model_file
 from orchestrator.model.external import ExternalModel
@@ -57,7 +63,7 @@ def test_a_file_in_the_form_of_xgboost_1_predicts_the_same():
     rows = X[["a"]]
     booster = stock(rows)
     document = json.loads(booster.save_raw("json")) | {"version": [1, 2, 0]}
-    shape, model = document["learner"]["learner_model_param"], model_checks.model_of(document)
+    shape, model = document["learner"]["learner_model_param"], model_of(document)
     shape["base_score"] = shape["base_score"].strip("[]")
     del shape["num_target"], shape["boost_from_average"], model["cats"], model["iteration_indptr"]
     for tree in model["trees"]:
@@ -71,8 +77,8 @@ def test_a_file_in_the_form_of_xgboost_1_predicts_the_same():
 
 def chain(depth):
     """Return a model whose one tree has a leaf and a split at each level."""
-    document = ubjson.loads(bytes(stock()[:1].save_raw()))
-    tree, numbers = model_checks.model_of(document)["trees"][0], np.arange(2 * depth + 1)
+    document = from_ubjson(bytes(stock()[:1].save_raw()))
+    tree, numbers = model_of(document)["trees"][0], np.arange(2 * depth + 1)
     for name, value in tree.items():
         if isinstance(value, np.ndarray) and value.size:
             tree[name] = np.zeros(numbers.size, value.dtype)
@@ -80,7 +86,7 @@ def chain(depth):
     tree["right_children"][:] = np.where(tree["left_children"] < 0, -1, numbers + 2)
     tree["parents"][:] = np.where(numbers == 0, 2**31 - 1, (numbers - 1) // 2 * 2)
     tree["tree_param"]["num_nodes"] = str(numbers.size)
-    return ubjson.dumps(document)
+    return to_ubjson(document)
 
 
 def test_a_tree_may_be_as_deep_as_the_limit_and_no_deeper():
@@ -118,20 +124,20 @@ def test_unsigned_categories_keep_their_values(form):
     rows = X[["a"]].assign(zip=pd.Categorical(RANDOM.choice([7, 40_000, 60_000], 400)))
     booster = stock(rows)
     content = bytes(booster.save_raw(form))
-    document = model_checks.document_of(content)
-    column = model_checks.model_of(document)["cats"]["enc"][1]
+    document = document_of(content)
+    column = model_of(document)["cats"]["enc"][1]
     column["type"] = 12  # as XGBoost 3.4 stores uint16
     if form == "ubj":
         column["values"] = column["values"].astype(np.int16)
-    content = ubjson.dumps(document) if form == "ubj" else json.dumps(document).encode()
+    content = to_ubjson(document) if form == "ubj" else json.dumps(document).encode()
     assert np.array_equal(loaded(content).predict(rows), booster.inplace_predict(rows))
 
 
 def test_a_model_that_loads_and_cannot_predict_is_bad_input():
-    document = ubjson.loads(bytes(stock(base_score=5).save_raw()))
+    document = from_ubjson(bytes(stock(base_score=5).save_raw()))
     document["learner"]["objective"]["name"] = "binary:logistic"
     with pytest.raises(UnsoundModel, match="is no sound model"):
-        ExternalModel.of(ubjson.dumps(document), "The model")
+        ExternalModel.of(to_ubjson(document), "The model")
 
 
 def test_a_category_that_would_be_read_as_missing_is_refused():

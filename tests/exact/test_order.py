@@ -9,7 +9,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from orchestrator.exact import order
 from orchestrator.exact.arrays import identity_allreduce
-from orchestrator.exact.order import curve_areas, weighted_median, weighted_quantiles
+from orchestrator.exact.order import curve_areas, weighted_quantiles
 from tests.exact.ranks import on_ranks
 
 floats = st.floats(width=32, allow_nan=False, allow_infinity=False)
@@ -20,7 +20,9 @@ weighted = st.tuples(floats | st.sampled_from([-1.0, -0.0, 0.0, 1.0]), st.intege
 def test_the_weighted_median_is_the_lower_median_of_the_repeated_values(rows, data):
     repeated = sorted(value for value, weight in rows for _ in range(weight))
     shares = np.split(np.array(rows, np.float32), [data.draw(st.integers(0, len(rows)))])
-    found = on_ranks(2, lambda rank, allreduce: weighted_median(*shares[rank].T, allreduce))
+    found = on_ranks(
+        2, lambda rank, allreduce: weighted_quantiles(*shares[rank].T, [0.5], allreduce)[0]
+    )
     assert found == [repeated[(len(repeated) - 1) // 2]] * 2
 
 
@@ -59,7 +61,7 @@ def test_the_areas_agree_with_scikit_learn(decimals):
 @pytest.mark.parametrize("cuts", [[1500], [0, 1, 700, 700]], ids=["halves", "with empty ranks"])
 @pytest.mark.parametrize("decimals", [1, 7])
 def test_the_areas_have_the_same_bits_on_any_ranks(decimals, cuts, window, monkeypatch):
-    monkeypatch.setattr(order, "_WINDOW", window)
+    monkeypatch.setattr(order, "WINDOW", window)
     rows = scored_rows(decimals)
     shares = np.split(np.random.default_rng(1).permutation(rows), cuts)
     ranks = len(shares)
@@ -71,7 +73,7 @@ def test_the_areas_have_the_same_bits_on_any_ranks(decimals, cuts, window, monke
 
 @pytest.mark.parametrize("window", [100, 2**20])
 def test_each_rows_standing_is_its_rank_among_all_ranks_rows(window, monkeypatch):
-    monkeypatch.setattr(order, "_WINDOW", window)
+    monkeypatch.setattr(order, "WINDOW", window)
     scores = scored_rows(2)[:, 0]
     shares = np.split(scores, [0, 1, 700, 700])
 
@@ -102,3 +104,23 @@ def test_without_positives_the_areas_are_undefined(rows):
     assert math.isnan(ks)
     assert math.isnan(precision)
     assert positives == 0
+
+
+@pytest.mark.parametrize("window", [100, order.WINDOW])
+@pytest.mark.parametrize("sizes", [[0], [700], [0, 0], [900, 0, 1, 400]])
+def test_places_are_those_of_one_sorted_array(sizes, window, monkeypatch):
+    monkeypatch.setattr(order, "WINDOW", window)
+    random = np.random.default_rng(0)
+    pool = np.r_[0, 2**32 - 1, random.integers(0, 2**32, 500)]
+    keys = [np.sort(random.choice(pool, size)) for size in sizes]
+    probes = np.sort(np.r_[pool, pool[2:] + 1])
+    found = on_ranks(
+        len(sizes), lambda rank, add: order.find_places(keys[rank], probes, add, rank, len(sizes))
+    )
+    everyone = np.concatenate(keys)
+    positions = np.concatenate([each.positions for each in found])
+    assert positions.tolist() == np.argsort(np.argsort(everyone, kind="stable")).tolist()
+    for each in found:
+        assert (each.count, each.distinct) == (len(everyone), len(set(everyone)))
+        assert each.below.tolist() == np.searchsorted(np.sort(everyone), probes).tolist()
+        assert each.distinct_below.tolist() == np.searchsorted(np.unique(everyone), probes).tolist()

@@ -6,7 +6,11 @@ import numpy as np
 import pyarrow as pa
 import xgboost
 
-from orchestrator.compat import model_checks, ubjson
+from orchestrator.compat import model_checks
+from orchestrator.compat.model_document import (
+    from_ubjson,
+    to_ubjson,
+)
 
 TEXTS = ["", "0", "1", "2", "3", "7", "-1", "01", " 1", "1x", "4294967297", "c", "float", "dart"]
 TEXTS += ["[1E0]", "[5E-1,5E-1]", "reg:squarederror", "reg:logistic", "multi:softmax", "gblinear"]
@@ -32,7 +36,7 @@ def fields(value, kind=()):
 
 def mutations(content, random, each):
     """Yield a description and the bytes of `each` changed files for every kind of field."""
-    original = {"file": ubjson.loads(content)}
+    original = {"file": from_ubjson(content)}
     for kind in dict.fromkeys(kind for kind, _, _ in fields(original)):
         for _ in range(each):
             document = copy.deepcopy(original)
@@ -42,7 +46,7 @@ def mutations(content, random, each):
                 del holder[key]
             else:
                 holder[key] = changed(holder[key], random)
-            if (forged := ubjson.dumps(document["file"])) != content:
+            if (forged := to_ubjson(document["file"])) != content:
                 yield "/".join(kind), forged
 
 

@@ -10,8 +10,8 @@ from xgboost import Booster
 from orchestrator.compat.xgboost_versions import CACHES_OFFSET_MARGINS
 from orchestrator.engines.pinned.rounds import SeparateRounds, StockRounds
 from orchestrator.model import boosters
+from orchestrator.model.boosters import RunningMargins
 from orchestrator.model.forest import Forest
-from orchestrator.model.margins import RunningMargins
 from orchestrator.records.recipe import Recipe
 from tests.clusters import model_bytes
 from tests.generated import FEATURES, SAMPLED, table

@@ -7,10 +7,12 @@ import pyarrow as pa
 import pytest
 import xgboost
 
-from orchestrator.compat import ubjson
+from orchestrator.compat.model_document import (
+    stock_names,
+    ubjson_key,
+)
 from orchestrator.compat.xgboost_versions import MISREADS_NON_ASCII
 from orchestrator.model import model_file
-from orchestrator.model.features import stock_names
 from orchestrator.records.schema import Column, Schema
 
 pytestmark = pytest.mark.exactness
@@ -109,7 +111,7 @@ def test_the_file_is_that_of_the_first_release_which_went_through_json(words, na
 
 
 def test_categories_may_be_spelled_like_the_members_around_them():
-    words = sorted(ubjson.key(name).decode() for name in ("cats", "gbtree_model_param"))
+    words = sorted(ubjson_key(name).decode() for name in ("cats", "gbtree_model_param"))
     layout = schema(age="number", tree="category")
     content = model_file.finish(trained_on_codes(np.arange(2)), layout, [[], words])
     assert model_file.categories_of(model_file.load(content)) == [[], words]

@@ -11,7 +11,11 @@ import xgboost
 
 import orchestrator
 from orchestrator import DamagedError, InputError, Regressor
-from orchestrator.compat import model_checks, ubjson
+from orchestrator.compat.model_document import (
+    from_ubjson,
+    model_of,
+    to_ubjson,
+)
 from orchestrator.model.external import ExternalModel
 from orchestrator.model.forest import Forest
 from orchestrator.records.base import sha256
@@ -40,11 +44,11 @@ def forge(manifest, content, folder, **inputs):
 
 
 def edited(content, edit):
-    document = ubjson.loads(content)
-    for tree in (trees := model_checks.model_of(document)["trees"]):
+    document = from_ubjson(content)
+    for tree in (trees := model_of(document)["trees"]):
         tree |= {name: v.copy() for name, v in tree.items() if isinstance(v, np.ndarray)}
     edit(document, trees[-1])
-    return ubjson.dumps(document)
+    return to_ubjson(document)
 
 
 def kinds(folders):
@@ -119,7 +123,7 @@ def renumber(document, tree):
 
 
 def misdirect_categories(document, tree):
-    stored = model_checks.model_of(document)["cats"]
+    stored = model_of(document)["cats"]
     stored["sorted_idx"] = np.r_[stored["sorted_idx"][[1, 0]], stored["sorted_idx"][2:]]
 
 

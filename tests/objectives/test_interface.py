@@ -5,7 +5,7 @@ import pytest
 import xgboost
 
 from orchestrator.exact import sums
-from orchestrator.objectives import losses, registry
+from orchestrator.objectives import registry, regression
 from orchestrator.objectives.interface import Objective, SetTotals
 from tests.generated import shuffled, table
 
@@ -42,7 +42,7 @@ def _use(objective):
 def in_place_of_squared_error(client):
     client.run(_use, BelowTheBest)
     yield
-    client.run(_use, losses.Squared)
+    client.run(_use, regression.Squared)
 
 
 def test_groups_and_totals_are_the_same_on_any_ranks(in_place_of_squared_error, train, tmp_path):

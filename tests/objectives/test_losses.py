@@ -11,7 +11,6 @@ from orchestrator.engines.portable.gradients import Gradients
 from orchestrator.ingest.shards import Rows
 from orchestrator.model.forest import Forest
 from orchestrator.objectives.evaluator import Evaluator
-from orchestrator.objectives.losses import LOSSES
 from orchestrator.objectives.registry import fit_base_score, objective_at
 from orchestrator.records.objectives import OBJECTIVES
 from tests.engines.stock import NEW_HESSIANS, formulas, intercept
@@ -81,8 +80,13 @@ def stock_pairs(rows, params, margin):
     return gradient, hessian
 
 
-def test_the_cases_cover_every_objective_of_the_module():
-    assert set(LABELS) == {name for name, facts in OBJECTIVES.items() if facts.loss in LOSSES}
+def test_the_cases_cover_every_objective_that_has_no_tests_of_its_own():
+    elsewhere = ("squaredlog", "squaredlog1p", "hinge", "absolute", "quantile", "expectile")
+    assert set(LABELS) == {
+        name
+        for name, facts in OBJECTIVES.items()
+        if facts.loss not in elsewhere and facts.task not in ("ranking", "survival")
+    }
 
 
 @every_case

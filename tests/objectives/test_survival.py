@@ -11,7 +11,7 @@ import scipy.special
 import scipy.stats
 import xgboost
 
-from orchestrator.exact import places
+from orchestrator.exact import order
 from orchestrator.exact.arrays import identity_allreduce
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives.evaluator import Evaluator
@@ -70,15 +70,15 @@ def computed(params, rows, margin, names=(), shares=None, traffic=None):
             return allreduce(array)
 
         def keep(block, objective):
-            pairs[:, mine[block]] = objective.pair()
+            pairs[:, inside[block]] = objective.pair()
 
-        mine = shares[rank]
+        inside = shares[rank]
         comm = SimpleNamespace(rank=rank, size=len(shares), threads=1, allreduce=counted)
-        evaluator = Evaluator(rows[mine], params, list(names), comm, ThreadPoolExecutor())
-        evaluator.evaluate(margin[mine])
+        evaluator = Evaluator(rows[inside], params, list(names), comm, ThreadPoolExecutor())
+        evaluator.evaluate(margin[inside])
         if traffic is not None and rank == 0:
             traffic.clear()  # what is left is that of one round
-        return evaluator.metrics(evaluator.evaluate(margin[mine], keep, 0))
+        return evaluator.metrics(evaluator.evaluate(margin[inside], keep, 0))
 
     first, *others = on_ranks(len(shares), work)
     assert all(other == first for other in others)
@@ -307,7 +307,7 @@ def test_the_released_bits_come_on_any_ranks_and_in_any_windows(name, monkeypatc
         margin = margin - fall * np.abs(rows.label)[:, None]
         *pair, metrics = computed(params, rows, margin, names)
         with monkeypatch.context() as patch:
-            patch.setattr(places, "WINDOW", 37)
+            patch.setattr(order, "WINDOW", 37)
             *again, metrics_again = computed(params, rows, margin, names, uneven_shares(rows))
         assert (np.array(again).tobytes(), metrics_again) == (np.array(pair).tobytes(), metrics)
         digest.update(
@@ -318,7 +318,7 @@ def test_the_released_bits_come_on_any_ranks_and_in_any_windows(name, monkeypatc
 
 @pytest.mark.parametrize("ties", [True, False])
 def test_a_cox_round_sends_one_number_for_each_event_time_in_windows(ties, monkeypatch):
-    monkeypatch.setattr(places, "WINDOW", 1000)
+    monkeypatch.setattr(order, "WINDOW", 1000)
     (rows, margin), traffic = sample(COX, 5000, ties, weights=False), []
     computed(COX, rows, margin, shares=uneven_shares(rows), traffic=traffic)
     times = len(set(rows.label[rows.label > 0]))

@@ -145,9 +145,9 @@ class LambdaRank(Objective):
     @once
     def _sums(self) -> pairs.Sums:
         order = self.queries.ordered_by(self.margin)
-        found = self._add_up(order)
-        self.totals.settled[self.block.start] = _Settled(order, self._scale(order, found.pull))
-        return found
+        pair_sums = self._add_up(order)
+        self.totals.settled[self.block.start] = _Settled(order, self._scale(order, pair_sums.pull))
+        return pair_sums
 
     @property
     def _settled(self) -> _Settled:
@@ -162,10 +162,11 @@ class LambdaRank(Objective):
         return by_row
 
     def pair(self) -> tuple[F64, F64]:
-        found, (order, scale) = self._sums, self._settled
+        pair_sums = self._sums
+        order, scale = self._settled
         gradient, hessian = np.empty((2, len(order)))
         factors = self.queries.spread(scale)
-        gradient[order], hessian[order] = found.gradient * factors, found.hessian * factors
+        gradient[order], hessian[order] = pair_sums.gradient * factors, pair_sums.hessian * factors
         return gradient, hessian
 
     @once

@@ -50,19 +50,20 @@ class QueryMetric(SetMetric):
         )
         starts = query_starts(rows)
         self.weights = query_weights(rows, starts)
-        wanted = [*range(0, len(rows), _PART_ROWS), len(rows)]
-        cuts = np.unique(starts[np.searchsorted(starts, wanted)]).tolist()
+        even_cuts = [*range(0, len(rows), _PART_ROWS), len(rows)]
+        cuts = np.unique(starts[np.searchsorted(starts, even_cuts)]).tolist()
         self._parts = [slice(*ends) for ends in pairwise(cuts)]
         self.queries = [Queries(rows[part], exponential=exponential) for part in self._parts]
 
     def _check_labels(self, allowed: LabelRange) -> None:
         if allowed in RANGES:
-            outside, wanted = RANGES[allowed]
+            outside, rule = RANGES[allowed]
             if "ndcg_exp_gain" not in self.params:  # only a ranking objective takes it
-                wanted = wanted.partition(", unless")[0]
-            for label in self.rows.label[outside(self.rows.label)][:1]:
+                rule = rule.partition(", unless")[0]
+            wrong = self.rows.label[outside(self.rows.label)]
+            if wrong.size:
                 raise InputError(
-                    f"params.eval_metric: {self.name} takes labels {wanted}, but one is {label:g}."
+                    f"params.eval_metric: {self.name} takes labels {rule}, but one is {wrong[0]:g}."
                 )
 
     @abstractmethod
@@ -93,8 +94,8 @@ class Ndcg(QueryMetric):
         return [queries.best_dcg(self.top) for queries in self.queries]
 
     def of_queries(self, part: int, score: F32, order: I32) -> F64:
-        found, best = self.queries[part].dcg(score, order, self.top), self._best[part]
-        return np.divide(found, best, out=np.full_like(best, self.if_none_relevant), where=best > 0)
+        dcg, best = self.queries[part].dcg(score, order, self.top), self._best[part]
+        return np.divide(dcg, best, out=np.full_like(best, self.if_none_relevant), where=best > 0)
 
 
 class Precision(QueryMetric):
@@ -177,12 +178,12 @@ def _average_precision(score: F32, relevant: F64, order: I32, starts: I64) -> F6
     out = np.empty(starts.size - 1)
     for query in range(out.size):
         first, stop = starts[query], starts[query + 1]
-        end, found, total = first, 0.0, 0.0
+        end, retrieved, total = first, 0.0, 0.0
         while end < stop:
             end, hits = next_tie(score, relevant, order, end, stop)
-            found += hits
-            total += hits * (found / (end - first))
-        out[query] = total / found if 0 < found < stop - first else np.nan
+            retrieved += hits
+            total += hits * (retrieved / (end - first))
+        out[query] = total / retrieved if 0 < retrieved < stop - first else np.nan
     return out
 
 

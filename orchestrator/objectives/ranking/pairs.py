@@ -167,10 +167,10 @@ def add_up(lists: Lists, choice: Choice, margin: F64, room: int, slopes: bool) -
         for at in range(taken):
             pushed, curved, pulled = 0.0, 0.0, 0.0
             for pair in range(ends[at], ends[at + 1]):
-                other, each, bend = partners[pair], push[pair], curvature[pair]
-                gradient[other] += each
+                other, force, bend = partners[pair], push[pair], curvature[pair]
+                gradient[other] += force
                 hessian[other] += bend
-                pushed, curved, pulled = pushed + each, curved + bend, pulled + abs(each)
+                pushed, curved, pulled = pushed + force, curved + bend, pulled + abs(force)
             gradient[anchors[at]] -= pushed
             hessian[anchors[at]] += curved
             pull[owners[at]] += pulled

@@ -16,10 +16,9 @@ from orchestrator.exact.arrays import F64, Allreduce
 from orchestrator.exact.functions import exp, log
 from orchestrator.exact.kernels import kernel
 from orchestrator.ingest.shards import Rows
-from orchestrator.objectives.interface import Objective, loss_weights, once
+from orchestrator.objectives.interface import SMALLEST_HESSIAN, Objective, loss_weights, once
 from orchestrator.objectives.survival.distributions import DISTRIBUTIONS
 
-_SMALLEST_HESSIAN = 1e-16
 _LONGEST_OVERSHOOT = 2.0
 """A row's Newton step may go this many scales past the nearer bound of its interval.
 
@@ -38,7 +37,7 @@ def _pairs(low: F64, high: F64, slope: F64, curvature: F64, scale: float) -> tup
         longest = max(low[at], -high[at], 0.0) + _LONGEST_OVERSHOOT
         bounded = max(curvature[at], abs(slope[at]) / longest)
         gradient[at] = -slope[at] / scale
-        hessian[at] = max(bounded / scale / scale, _SMALLEST_HESSIAN)
+        hessian[at] = max(bounded / scale / scale, SMALLEST_HESSIAN)
     return gradient, hessian
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.cluster.collective.communicator import Communicator
-from orchestrator.exact import places, sums
+from orchestrator.exact import order, sums
 from orchestrator.exact.arrays import F32, F64, I64, Mask
 from orchestrator.exact.kernels import kernel
 from orchestrator.ingest.shards import Rows
@@ -69,8 +69,8 @@ class Concordance(SetMetric):
         levels, level = np.unique(scores[timeline.rows], return_inverse=True)
         tree, ties = np.zeros(len(levels) + 1), np.zeros(len(levels))
         concordant, comparable, passed = np.zeros(len(scores)), np.zeros(len(scores)), 0.0
-        for start in range(0, timeline.places.count, places.WINDOW):
-            stop = min(start + places.WINDOW, timeline.places.count)
+        for start in range(0, timeline.places.count, order.WINDOW):
+            stop = min(start + order.WINDOW, timeline.places.count)
             shared, weight = self._events(scores, start, stop)
             distinct, which = np.unique(shared, return_inverse=True)  # a sorted search is faster
             below, above = (np.searchsorted(levels, distinct, side) for side in ("left", "right"))
@@ -89,7 +89,7 @@ class Concordance(SetMetric):
     def _events(self, scores: F32, start: int, stop: int) -> F32:
         """Return the scores and the weights of all ranks' events at these positions in time."""
         timeline, table = self._timeline, np.zeros((2, stop - start), np.float32)
-        mine = slice(*np.searchsorted(timeline.places.positions, [start, stop]))
-        events, positions = timeline.events[mine], timeline.places.positions[mine] - start
+        inside = slice(*np.searchsorted(timeline.places.positions, [start, stop]))
+        events, positions = timeline.events[inside], timeline.places.positions[inside] - start
         table[:, positions] = scores[events], timeline.event_weight[events]
         return self.comm.allreduce(table)

@@ -5,7 +5,7 @@ import numpy as np
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.exact.arrays import F32, I64, Mask
 from orchestrator.exact.grid import on_grid
-from orchestrator.exact.places import find_places
+from orchestrator.exact.order import find_places
 from orchestrator.ingest.shards import Rows
 
 

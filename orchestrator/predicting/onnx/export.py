@@ -1,27 +1,40 @@
-"""Writing an ONNX model, once onnxruntime has shown that it predicts as the run does."""
+"""Writing an ONNX model, once onnxruntime has shown that it predicts as the run does.
+
+It is checked on raw rows: some from the store, and some made to meet its splits.
+"""
+
+from collections import defaultdict
+from itertools import chain
 
 import numpy as np
 import onnx
 import onnxruntime
 import pyarrow as pa
 
-from orchestrator.errors import InternalError, quoted
+from orchestrator.errors import InputError, InternalError, quoted
 from orchestrator.events import Listener, Progress, ignore
-from orchestrator.exact.arrays import Mask
+from orchestrator.exact.arrays import Array, Mask
 from orchestrator.model.forest import Forest
-from orchestrator.predicting.onnx import model, samples
-from orchestrator.predicting.onnx.inputs import NO_TIME, Input
+from orchestrator.predicting.onnx import model
+from orchestrator.predicting.onnx.graph import NO_TIME, TYPES, Input
 from orchestrator.predicting.options import PredictOptions
 from orchestrator.predicting.predictor import Predictor
 from orchestrator.records.locations import Location, absolute, parent
-from orchestrator.records.workflow import Source
+from orchestrator.records.schema import Dataset, Schema
+from orchestrator.records.workflow import Reading, Source
 from orchestrator.results.exports import ExportedOnnx
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
+from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.folder import Folder
+from orchestrator.store.store import MARKER, Store
+from orchestrator.tables.encoding.cells import FIRST_DAY, LAST_DAY
+from orchestrator.tables.encoding.dates import DAY
 
 TOLERANCE = 1e-4
 """The difference that is allowed in a column, as a share of the column's largest value."""
 _MOST_BYTES = 2**31 - 1
+Feed = dict[str, Array]
+"""An array for each of the model's inputs."""
 
 
 def export(
@@ -32,24 +45,27 @@ def export(
     listener: Listener,
 ) -> ExportedOnnx:
     bundle = Bundle.of(opened, store_at)
-    manifest, predictor = bundle.manifest, Predictor(bundle, ignore)
-    dataset, outputs = manifest.result.inputs.dataset, predictor.empty()
+    manifest = bundle.manifest
+    dataset = manifest.result.inputs.dataset
+    predictor = Predictor(bundle, ignore)
+    outputs = predictor.empty()
     inputs = model.inputs_of(dataset.table_schema, predictor.categories)
     forest = Forest.of_file(bundle.model)
     converted = model.convert(manifest, forest, inputs, outputs)
     if converted.ByteSize() > _MOST_BYTES:
         raise model.refuse("a model of over 2 GiB")
-    onnx.checker.check_model(content := converted.SerializeToString())
-    feeds = [samples.stored(opened.store(store_at), dataset, inputs)] if with_data else []
+    content = converted.SerializeToString()
+    onnx.checker.check_model(content)
+    feeds = [_stored_rows(opened.store(store_at), dataset, inputs)] if with_data else []
     rows = sum(len(next(iter(feed.values()))) for feed in feeds)
     feeds.append(
-        samples.made(forest, dataset.table_schema, inputs, manifest.provenance.workflow.data)
+        _made_rows(forest, dataset.table_schema, inputs, manifest.provenance.workflow.data)
     )
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     differences = []
     for done, feed in enumerate(feeds, 1):
-        found = dict(zip(outputs, session.run(list(outputs), feed), strict=True))
-        differences.append(_compare(bundle, _as_table(feed, inputs), found))
+        computed = dict(zip(outputs, session.run(list(outputs), feed), strict=True))
+        differences.append(_compare(bundle, _as_table(feed, inputs), computed))
         listener(Progress("Checking", done, len(feeds)))
     path = absolute(out)
     Folder(parent(path)).write(path.rpartition("/")[2], content)
@@ -58,12 +74,12 @@ def export(
         model=manifest.result.model.digest,
         bytes=len(content),
         stored_rows=rows,
-        made_rows=samples.MADE_ROWS,
+        made_rows=MADE_ROWS,
         largest_difference=max(differences),
     )
 
 
-def _as_table(feed: samples.Feed, inputs: dict[str, Input]) -> pa.Table:
+def _as_table(feed: Feed, inputs: dict[str, Input]) -> pa.Table:
     """Return the same rows, in the types that a user's table has."""
     columns = {}
     for name, values in feed.items():
@@ -76,40 +92,124 @@ def _as_table(feed: samples.Feed, inputs: dict[str, Input]) -> pa.Table:
     return pa.table(columns)
 
 
-def _compare(bundle: Bundle, rows: pa.Table, found: samples.Feed) -> float:
+def _compare(bundle: Bundle, rows: pa.Table, computed: Feed) -> float:
     """Return the largest difference from `predict`, or raise if it is more than rounding."""
-    expected, largest = _predicted(bundle, rows, PredictOptions()), 0.0
+    predicted = _predicted(bundle, rows, PredictOptions())
+    largest = 0.0
     classifies = bundle.manifest.result.inputs.recipe.objective.classifies
-    for name, values in found.items():
-        wanted = expected[name].to_numpy()
+    for name, values in computed.items():
+        expected = predicted[name].to_numpy()
         if name.startswith("prediction") and classifies:
             margin = name.replace("prediction", "margin", 1)
-            wrong = (values != wanted) & ~_near_a_tie(bundle, rows, margin)
+            wrong = (values != expected) & ~_near_a_tie(bundle, rows, margin)
         else:
             with np.errstate(invalid="ignore"):
-                apart = np.where(values == wanted, 0, np.abs(values - wanted.astype(np.float64)))
-            scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-            wrong, largest = ~(apart <= TOLERANCE * scale), max(largest, float(apart.max()))
+                apart = np.where(
+                    values == expected, 0, np.abs(values - expected.astype(np.float64))
+                )
+            scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            wrong = ~(apart <= TOLERANCE * scale)
+            largest = max(largest, float(apart.max()))
         if wrong.any():
             at = int(wrong.argmax())
             raise InternalError(
                 f"In onnxruntime {onnxruntime.__version__}, {quoted(name)} differs from predict's "
                 f"in {wrong.sum():,} of {len(wrong):,} rows, such as {quoted(values[at])} for "
-                f"{quoted(wanted[at])}. No file was written."
+                f"{quoted(expected[at])}. No file was written."
             )
     return largest
 
 
-def _predicted(bundle: Bundle, rows: pa.Table, wanted: PredictOptions) -> pa.Table:
-    predictor = Predictor(bundle, ignore, wanted)
+def _predicted(bundle: Bundle, rows: pa.Table, options: PredictOptions) -> pa.Table:
+    predictor = Predictor(bundle, ignore, options)
     return pa.concat_tables(predictor.tables(Source(), rows)).select(list(predictor.empty()))
 
 
 def _near_a_tie(bundle: Bundle, rows: pa.Table, margin: str) -> Mask:
     """Return the rows whose class rounding may decide. A yes or no has one column, `margin`."""
-    found = _predicted(bundle, rows, PredictOptions("margin"))
-    binary = margin in found.column_names
-    margins = np.column_stack([found[margin], np.zeros(len(found))] if binary else found.columns)
+    table = _predicted(bundle, rows, PredictOptions("margin"))
+    binary = margin in table.column_names
+    margins = np.column_stack([table[margin], np.zeros(len(table))] if binary else table.columns)
     second, best = np.sort(margins)[:, -2:].T
     near: Mask = best - second <= TOLERANCE * np.abs(margins).max()
     return near
+
+
+STORED_ROWS, MADE_ROWS = 10_000, 1_000
+_FEWEST_CHUNKS, _MOST_CHUNKS = 4, 200
+
+
+def _stored_rows(store: Store, dataset: Dataset, inputs: dict[str, Input]) -> Feed:
+    """Return rows from several of the dataset's chunks, turned back into raw values."""
+    if not store.exists(MARKER) or not store.lists_chunks_of(dataset):
+        raise InputError(
+            f"The ONNX model is checked on the run's rows, which are not in {store}. Say where its "
+            "store is, or leave the data out."
+        )
+    refs = dataset.chunks
+    feeds = []
+    left = STORED_ROWS
+    share = STORED_ROWS // min(len(refs), _FEWEST_CHUNKS)
+    for at in np.random.default_rng(0).permutation(len(refs))[:_MOST_CHUNKS]:
+        count = min(share, refs[at].rows, left)
+        if count:
+            left -= count
+            chunk = read_chunk(store, refs[at], dataset.table_schema)
+            feeds.append(_of_chunk(chunk, slice(count), dataset.table_schema, inputs))
+    return {name: np.concatenate([feed[name] for feed in feeds]) for name in inputs}
+
+
+def _of_chunk(chunk: Chunk, rows: slice, schema: Schema, inputs: dict[str, Input]) -> Feed:
+    feed = {}
+    for at, column in enumerate(schema.columns):
+        if column.role == "feature" and column.is_text:
+            words = [*chunk.vocabularies[at].to_pylist(), ""]
+            feed[column.name] = _of_words(inputs[column.name], words)[chunk.codes(at)[rows]]
+        elif column.role == "feature":
+            feed[column.name] = _of_numbers(inputs[column.name], chunk.features[rows, at])
+        elif column.role in ("base_margin", "exposure"):
+            feed[column.name] = _of_numbers(inputs[column.name], chunk.others[at][rows])
+    return feed
+
+
+def _made_rows(forest: Forest, schema: Schema, inputs: dict[str, Input], reading: Reading) -> Feed:
+    """Return rows of values at and just below the splits, categories, markers and gaps."""
+    thresholds = defaultdict(list)
+    for tree in chain.from_iterable(forest.rounds):
+        for node in tree.nodes[tree.left[tree.nodes] >= 0].tolist():
+            thresholds[int(tree.feature[node])].append(tree.threshold[node])
+    offsets = {*schema.names("base_margin"), *schema.names("exposure")}
+    random = np.random.default_rng(0)
+    feed = {}
+    for at, (name, column) in enumerate(inputs.items()):
+        markers: Array = np.array(column.markers(reading), TYPES[column.form][0])
+        if name in offsets:
+            usual = np.ones(1) if column.form == "boolean" else random.uniform(0.5, 2, MADE_ROWS)
+            feed[name] = random.choice(usual, MADE_ROWS)
+            continue
+        if column.form in ("text", "whole"):
+            usual = _of_words(column, column.words or [""])
+            odd = _of_words(column, ["", "987654321.5"])
+        else:
+            edges = np.array(thresholds[at] or [1], np.float32)
+            below = np.nextafter(edges, np.finfo(np.float32).min)
+            near = np.arange(2) if column.form == "boolean" else np.concatenate([edges, below])
+            usual = _of_numbers(column, near)
+            odd = _of_numbers(column, np.array([np.nan]))
+        rare = random.choice(np.concatenate([odd, markers]), MADE_ROWS)
+        feed[name] = np.where(random.random(MADE_ROWS) < 0.1, rare, random.choice(usual, MADE_ROWS))
+    return feed
+
+
+def _of_words(column: Input, words: list[str]) -> Array:
+    if column.form == "text":
+        return np.array(words, object)
+    return np.array([word or "nan" for word in words], np.float64)
+
+
+def _of_numbers(column: Input, values: Array) -> Array:
+    wide = values.astype(np.float64)
+    if column.form != "time":
+        return wide
+    times = (np.nan_to_num(wide).clip(FIRST_DAY, LAST_DAY) * DAY).round().astype(np.int64)
+    return np.where(np.isnan(wide), NO_TIME, times)

@@ -1,15 +1,17 @@
 """A run's model as an ONNX graph: raw columns, then trees, then the columns of `predict`."""
 
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 from onnx import ModelProto
 
 from orchestrator.compat.xgboost_versions import SORTS_QUANTILES
 from orchestrator.errors import InputError, quoted
-from orchestrator.model.forest import Forest
-from orchestrator.predicting.onnx import trees
-from orchestrator.predicting.onnx.graph import Graph
-from orchestrator.predicting.onnx.inputs import TYPES, Input
+from orchestrator.model.forest import Forest, Tree
+from orchestrator.predicting.onnx.graph import TYPES, Graph, Input
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Role, Schema
 
@@ -18,6 +20,11 @@ _PLAIN = (
     *("rank:ndcg", "rank:pairwise", "rank:map"),
 )
 """The objectives whose prediction is the margin."""
+_NODE = (
+    *("treeids", "nodeids", "modes", "featureids", "values"),
+    *("truenodeids", "falsenodeids", "missing_value_tracks_true"),
+)
+_TARGET = ("treeids", "nodeids", "ids", "weights")
 
 
 def refuse(what: str) -> InputError:
@@ -30,14 +37,14 @@ def inputs_of(schema: Schema, categories: list[list[str]]) -> dict[str, Input]:
         raise refuse(f"the sparse vectors of column {quoted(schema.vector.name)}")
     if schema.sparse:
         raise refuse("sparse features, in which an absent entry is a missing value")
-    found = {each.name: each for each in map(Input.of, schema.features, categories)}
+    inputs = {feature.name: feature for feature in map(Input.of, schema.features, categories)}
     for column in schema.only("base_margin", "exposure").columns:
-        offset = found.setdefault(column.name, Input.of(column, []))
+        offset = inputs.setdefault(column.name, Input.of(column, []))
         if offset.form not in ("number", "boolean"):
             raise refuse(f"column {quoted(column.name)} as both a category and an offset")
-    if "" in found:
+    if "" in inputs:
         raise refuse("a column with no name")
-    return found
+    return inputs
 
 
 def convert(
@@ -46,9 +53,11 @@ def convert(
     """Return a model that gives columns with the names and the types of `outputs`."""
     result = manifest.result
     objective = result.inputs.recipe.params["objective"]
-    for name in inputs.keys() & outputs.keys():
-        raise refuse(f"column {quoted(name)}, which has the name of an output")
-    graph, classes = Graph([*inputs, *outputs]), result.model.classes
+    clashes = inputs.keys() & outputs.keys()
+    if clashes:
+        raise refuse(f"column {quoted(min(clashes))}, which has the name of an output")
+    graph = Graph([*inputs, *outputs])
+    classes = result.model.classes
     width = len(result.model.start_margin)
     values = _linked(graph, _margins(graph, manifest, forest, inputs, width), objective, width)
     names = list(outputs)
@@ -56,12 +65,14 @@ def convert(
         if width == 1:
             other = graph.add("Sub", graph.constant(1), values)
             values = graph.add("Concat", other, values, axis=1)
-        type = outputs[name := names.pop(0)].to_numpy(zero_copy_only=False).dtype
+        name = names.pop(0)
+        type = outputs[name].to_numpy(zero_copy_only=False).dtype
         best = graph.add("ArgMax", values, axis=1, keepdims=0)
         graph.output(name, graph.add("Gather", graph.constant(classes, type), best), type)
     elif result.inputs.recipe.objective.classifies:  # several labels, each of which may apply
         for at in range(width):
-            type = outputs[name := names.pop(0)].to_numpy(zero_copy_only=False).dtype
+            name = names.pop(0)
+            type = outputs[name].to_numpy(zero_copy_only=False).dtype
             applies = graph.add("Greater", graph.column(values, at), graph.constant(0.5))
             graph.output(name, graph.cast(applies, type), type)
     for at, name in enumerate(names):
@@ -74,15 +85,15 @@ def _margins(
     graph: Graph, manifest: Manifest, forest: Forest, inputs: dict[str, Input], width: int
 ) -> str:
     schema, start = manifest.result.inputs.dataset.table_schema, manifest.result.model.start_margin
-    for name, each in inputs.items():
-        graph.input(name, *TYPES[each.form])
+    for name, column in inputs.items():
+        graph.input(name, *TYPES[column.form])
 
     def encoded(role: Role) -> str:
         reading = manifest.provenance.workflow.data.for_role(role)
         names = schema.names(role)
         return graph.side_by_side(inputs[name].encoded(graph, reading) for name in names)
 
-    total = graph.add("TreeEnsembleRegressor", encoded("feature"), **trees.ensemble(forest, width))
+    total = graph.add("TreeEnsembleRegressor", encoded("feature"), **tree_ensemble(forest, width))
     if schema.names("exposure"):
         offset = graph.add("Add", graph.constant(start), graph.add("Log", encoded("exposure")))
     elif schema.names("base_margin"):
@@ -118,3 +129,46 @@ def _linked(graph: Graph, margins: str, objective: str, width: int) -> str:
             terms = graph.add("Where", first, margins, steps)
             return graph.add("CumSum", terms, graph.constant(1, np.int64))
     raise refuse(f"the objective {objective}")
+
+
+def tree_ensemble(forest: Forest, outputs: int) -> dict[str, Any]:
+    """Return the attributes of a node that adds up the leaves, as rows by outputs."""
+    nodes, targets = [], []
+    for number, tree in enumerate(chain.from_iterable(forest.rounds)):
+        places = _places(tree)
+        nodes += [(number, *node) for node in _nodes(tree, places)]
+        weight = forest.weights[number] if forest.weights else 1.0
+        for leaf in tree.leaves.tolist():
+            for output, value in enumerate(tree.values[leaf].tolist(), tree.output):
+                targets.append((number, places[leaf], output, weight * value))
+    attributes: dict[str, Any] = {"n_targets": outputs}
+    for prefix, names, rows in (("nodes", _NODE, nodes), ("target", _TARGET, targets)):
+        for name, column in zip(names, zip(*rows, strict=True), strict=True):
+            attributes[f"{prefix}_{name}"] = list(column)
+    return attributes
+
+
+def _places(tree: Tree) -> dict[int, int]:
+    """Number the nodes afresh. A categorical split takes one number for each of its categories."""
+    places, free = {}, 0
+    for node in tree.nodes.tolist():
+        places[node] = free
+        free += max(len(tree.categories.get(node, ())), 1) if tree.left[node] >= 0 else 1
+    return places
+
+
+def _nodes(tree: Tree, places: dict[int, int]) -> Iterator[tuple[Any, ...]]:
+    for node, at in places.items():
+        if tree.left[node] < 0:
+            yield at, "LEAF", 0, 0.0, 0, 0, 0
+            continue
+        left, right = places[int(tree.left[node])], places[int(tree.right[node])]
+        feature, missing_left = int(tree.feature[node]), int(tree.missing_left[node])
+        if node not in tree.categories:
+            yield at, "BRANCH_LT", feature, float(tree.threshold[node]), left, right, missing_left
+            continue
+        # A chain of tests, each of which goes right or else to the next. No code is -1.
+        codes = tree.categories[node] or [-1]
+        for step, code in enumerate(codes, 1):
+            onward = at + step if step < len(codes) else left
+            yield at + step - 1, "BRANCH_EQ", feature, float(code), right, onward, 1 - missing_left

@@ -9,7 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.compat import ubjson
+from orchestrator.compat.model_document import (
+    from_ubjson,
+    to_ubjson,
+    ubjson_key,
+)
 from orchestrator.model import model_file
 
 pytestmark = pytest.mark.contract
@@ -25,25 +29,25 @@ def plain(document):
 def test_it_is_read_as_xgboost_reads_it():
     booster = model_file.load(CONTENT)
     as_text = json.loads(booster.save_raw("json"), parse_float=lambda s: float(np.float32(s)))
-    assert plain(ubjson.loads(model_file.to_bytes(booster))) == as_text
+    assert plain(from_ubjson(model_file.to_bytes(booster))) == as_text
 
 
 def test_it_is_written_as_xgboost_writes_it():
     contents = [file.read_bytes() for file in MODELS.glob("*/*/model.ubj")]
     assert contents
-    assert [ubjson.dumps(ubjson.loads(content)) for content in contents] == contents
+    assert [to_ubjson(from_ubjson(content)) for content in contents] == contents
 
 
 def test_a_file_that_is_cut_short_is_refused():
     for size in range(0, len(CONTENT), 23):
         with pytest.raises(ValueError, match="not a model file"):
-            ubjson.loads(CONTENT[:size])
+            from_ubjson(CONTENT[:size])
 
 
 @pytest.mark.parametrize(
     "content",
     [
-        b"{" + (ubjson.key("a") + b"T") * 2 + b"}",
+        b"{" + (ubjson_key("a") + b"T") * 2 + b"}",
         b"{}{}",
         b"SL" + b"\xff" * 8,
         b"Si\x01a",
@@ -57,7 +61,7 @@ def test_a_file_that_is_cut_short_is_refused():
 )
 def test_what_is_ambiguous_or_boundless_is_refused(content):
     with pytest.raises(ValueError, match="not a model file"):
-        ubjson.loads(content)
+        from_ubjson(content)
 
 
 @settings(max_examples=300)
@@ -65,7 +69,7 @@ def test_what_is_ambiguous_or_boundless_is_refused(content):
 def test_any_bytes_give_a_document_or_a_value_error(at, removed, added):
     document = None
     with suppress(ValueError):
-        document = ubjson.loads(CONTENT[:at] + added + CONTENT[at + removed :])
+        document = from_ubjson(CONTENT[:at] + added + CONTENT[at + removed :])
     if document is not None:
-        written = ubjson.dumps(document)
-        assert ubjson.dumps(ubjson.loads(written)) == written
+        written = to_ubjson(document)
+        assert to_ubjson(from_ubjson(written)) == written

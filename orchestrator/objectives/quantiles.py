@@ -5,21 +5,27 @@ of the residuals, and its hessian is that of a parabola above it, so a step does
 """
 
 from collections.abc import Mapping
-from functools import partial, reduce
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from orchestrator.cluster.collective.communicator import Communicator
-from orchestrator.exact import order, sums
+from orchestrator.exact import sums
 from orchestrator.exact.arrays import F32, F64, Allreduce, flat
 from orchestrator.exact.functions import exp, exp_of, log1p_of, log_of
 from orchestrator.exact.kernels import inlined, kernel
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives import metrics
-from orchestrator.objectives.intercepts import unambiguous
-from orchestrator.objectives.interface import Objective, SetTotals, loss_weights, once
-from orchestrator.objectives.losses import Squared
+from orchestrator.objectives.interface import (
+    Objective,
+    SetTotals,
+    label_quantiles,
+    loss_weights,
+    once,
+    unambiguous_intercept,
+)
+from orchestrator.objectives.regression import Squared
 from orchestrator.records.recipe import output_levels
 
 _WIDTH = 0.04
@@ -64,14 +70,6 @@ class ResidualScales(SetTotals):
         return [mean * mean for mean in means]
 
 
-def _weighted_quantiles(
-    rows: Rows, params: Mapping[str, Any], levels: list[float], allreduce: Allreduce
-) -> list[float]:
-    weight = loss_weights(rows, params).astype(np.float32)
-    shares = np.array(levels, np.float32).tolist()  # as XGBoost holds them
-    return order.weighted_quantiles(rows.label, weight, shares, allreduce)
-
-
 @kernel
 def _absolute(margin: F64, label: F64, scale: float) -> tuple[F64, F64, F64]:
     """Return the gradient, the hessian and the loss, which is pseudo-Huber's with this slope."""
@@ -86,11 +84,12 @@ def _absolute(margin: F64, label: F64, scale: float) -> tuple[F64, F64, F64]:
 
 
 class Absolute(Objective):
-    set_totals, loss_moves = ResidualScales, True
+    set_totals = ResidualScales
+    loss_moves = True
 
     @classmethod
     def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
-        return _weighted_quantiles(rows, params, [0.5], allreduce)
+        return label_quantiles(rows, params, [0.5], allreduce)
 
     @once
     def _terms(self) -> tuple[F64, F64, F64]:
@@ -117,7 +116,8 @@ class _Levels(Objective):
 
     def __init__(self, *arguments: Any, **named: Any) -> None:
         super().__init__(*arguments, **named)
-        self._levels, self._margins = output_levels(self.params), self.margin.T
+        self._levels = output_levels(self.params)
+        self._margins = self.margin.T
         self.margin = self._by_row(self._margins)
 
     @staticmethod
@@ -137,9 +137,8 @@ class _Levels(Objective):
         if len(self._levels) == 1:
             return None
         outputs: Any = self._predictions[:, :, None]
-        terms = [metrics.terms(metric, Squared(one, self.rows, self.params)) for one in outputs]
-        mean: F64 = reduce(np.add, terms) / len(terms)
-        return mean
+        parts = [Squared(output, self.rows, self.params) for output in outputs]
+        return metrics.mean_of_labels([metrics.terms(metric, part) for part in parts])
 
 
 @inlined
@@ -188,11 +187,12 @@ def _add_quantile_loss(
 class Quantile(_Levels):
     """The pinball loss, smoothed by a logistic kernel. Each level has margins of its own."""
 
-    set_totals, loss_moves = ResidualScales, True
+    set_totals = ResidualScales
+    loss_moves = True
 
     @classmethod
     def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
-        return _weighted_quantiles(rows, params, output_levels(params), allreduce)
+        return label_quantiles(rows, params, output_levels(params), allreduce)
 
     @once
     def _predictions(self) -> F64:
@@ -235,8 +235,8 @@ class Quantile(_Levels):
     def pair(self) -> tuple[F64, F64]:
         gradient, hessian = np.empty((2, *self._margins.shape))
         for at, level in enumerate(map(float, self._levels)):
-            given = self._margins[at], self.label, self._own_tails[at], level, self.totals[at]
-            _quantile_pairs(*given, gradient[at], hessian[at])
+            arguments = self._margins[at], self.label, self._own_tails[at], level, self.totals[at]
+            _quantile_pairs(*arguments, gradient[at], hessian[at])
         return self._by_row(gradient), self._by_row(hessian)
 
 
@@ -288,14 +288,17 @@ class Expectile(_Levels):
         weight, excess = loss_weights(rows, params), rows.label.astype(np.float64) - mean
         sides = [np.where(excess > 0, weight, 0.0), np.where(excess > 0, 0.0, weight)]
         above, below, up, down = sums.totals([*sides, *(s * excess for s in sides)], allreduce)
-        found = []
+        intercepts = []
         for level in output_levels(params):
             stiffness = level * above + (1 - level) * below
-            found.append(mean + ((level * up + (1 - level) * down) / stiffness if stiffness else 0))
-        for at in range(1, len(found)):
-            below = found[at - 1]
-            found[at] = unambiguous(max(found[at], below), partial(_expm1_of_gap, below))
-        return found
+            step = (level * up + (1 - level) * down) / stiffness if stiffness else 0
+            intercepts.append(mean + step)
+        for at in range(1, len(intercepts)):
+            below = intercepts[at - 1]
+            intercepts[at] = unambiguous_intercept(
+                max(intercepts[at], below), partial(_expm1_of_gap, below)
+            )
+        return intercepts
 
     @once
     def _steps(self) -> tuple[F64, F64]:
@@ -323,10 +326,3 @@ class Expectile(_Levels):
 
     def pair(self) -> tuple[F64, F64]:
         return self._by_row(self._terms[0]), self._by_row(self._terms[1])
-
-
-LOSSES: dict[str, type[Objective]] = {
-    "absolute": Absolute,
-    "quantile": Quantile,
-    "expectile": Expectile,
-}

@@ -1,0 +1,183 @@
+"""The document in a model file: reading and writing it, and where XGBoost keeps what in it.
+
+A .ubj file is in a part of Universal Binary JSON. Nothing here needs XGBoost to be loaded.
+"""
+
+import json
+import re
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from orchestrator.records.base import unique_keys
+from orchestrator.records.schema import Schema
+
+Document = dict[str, Any]
+
+_CODES = {b"i": "b", b"U": "B", b"I": "h", b"l": "i", b"L": "q", b"d": "f", b"D": "d"}
+_NUMBERS = {marker: struct.Struct(f">{code}") for marker, code in _CODES.items()}
+_DTYPES = {marker: np.dtype(f">{code}") for marker, code in _CODES.items()}
+_MARKERS = {dtype: marker for marker, dtype in _DTYPES.items()}
+_CONSTANTS = {b"T": True, b"F": False, b"Z": None}
+_LENGTH = struct.Struct(">cq")
+"""XGBoost takes only lengths of 64 bits, whose marker is L."""
+LEVEL_SECTIONS = {
+    "quantile_alpha": "quantile_loss_param",
+    "expectile_alpha": "expectile_loss_param",
+}
+"""Where a model's objective keeps its levels."""
+_VERSION = re.compile(rb"version\[#L\0{7}\x03i(.)i(.)i(.)\}\Z", re.DOTALL)
+_FORBIDDEN = {"[": "(", "]": ")", "<": "_lt_"}
+
+
+def ubjson_key(name: str) -> bytes:
+    """Return the name of a member, as XGBoost writes it."""
+    return _LENGTH.pack(b"L", len(name.encode())) + name.encode()
+
+
+def to_ubjson(value: Any) -> bytes:
+    """Return a document as XGBoost writes it. Unlike its JSON, this holds any text."""
+    if isinstance(value, str):
+        return b"S" + ubjson_key(value)
+    if isinstance(value, dict):
+        members = (ubjson_key(name) + to_ubjson(value[name]) for name in sorted(value))
+        return b"{" + b"".join(members) + b"}"
+    if isinstance(value, np.ndarray):
+        dtype = value.dtype.newbyteorder(">")
+        header = b"[$" + _MARKERS[dtype] + b"#" + _LENGTH.pack(b"L", value.size)
+        return header + value.astype(dtype).tobytes()
+    if isinstance(value, list):
+        return b"[#" + _LENGTH.pack(b"L", len(value)) + b"".join(map(to_ubjson, value))
+    if value is None or isinstance(value, bool):
+        return next(marker for marker, constant in _CONSTANTS.items() if constant is value)
+    marker = b"d" if isinstance(value, float) else b"i" if -128 <= value < 128 else b"L"
+    try:
+        return marker + _NUMBERS[marker].pack(value)
+    except (OverflowError, struct.error):
+        raise ValueError("a number is too large") from None
+
+
+def from_ubjson(content: bytes) -> Any:
+    """Return the document in `content`, with typed arrays as NumPy's, or raise ValueError.
+
+    Whatever two readers might take differently is refused, such as a repeated key.
+    """
+    at = 0
+
+    def length() -> int:
+        nonlocal at
+        marker, count = _LENGTH.unpack_from(content, at)
+        at += _LENGTH.size
+        if marker != b"L" or not 0 <= count <= len(content) - at:
+            raise ValueError
+        return int(count)
+
+    def text() -> str:
+        nonlocal at
+        size = length()
+        at += size
+        return content[at - size : at].decode()
+
+    def members() -> dict[str, Any]:
+        nonlocal at
+        by_name = {}
+        while content[at : at + 1] != b"}":
+            name = text()
+            if name in by_name:
+                raise ValueError
+            by_name[name] = value()
+        at += 1
+        return by_name
+
+    def elements() -> Any:
+        nonlocal at
+        start = content[at : at + 3]
+        if start[:1] == b"#":  # XGBoost always gives the length, and sometimes one type
+            at += 1
+            return [value() for _ in range(length())]
+        if start[::2] != b"$#":
+            raise ValueError
+        at += 3
+        array = np.frombuffer(content, _DTYPES[start[1:2]], length(), at)
+        at += array.nbytes
+        return array
+
+    containers = {b"{": members, b"[": elements, b"S": text}
+
+    def value() -> Any:
+        nonlocal at
+        marker = content[at : at + 1]
+        at += 1
+        if marker in containers:
+            return containers[marker]()
+        if marker in _CONSTANTS:
+            return _CONSTANTS[marker]
+        (number,) = _NUMBERS[marker].unpack_from(content, at)
+        at += _NUMBERS[marker].size
+        return number
+
+    try:
+        document = value()
+        if at == len(content):
+            return document
+    except (ValueError, KeyError, RecursionError, struct.error):
+        pass
+    raise ValueError(f"this is not a model file, from byte {at:,} on")
+
+
+def is_text(content: bytes) -> bool:
+    """Tell JSON from its binary form, in which a letter follows the first brace."""
+    return not content[1:2].isalpha()
+
+
+def writer_of(content: bytes) -> tuple[int, ...] | None:
+    """Return the version of XGBoost with which a .ubj file ends."""
+    match = _VERSION.search(content[-32:])
+    return tuple(map(ord, match.groups())) if match else None
+
+
+def document_of(content: bytes) -> Any:
+    """Return the document in a .json or .ubj file, or raise ValueError."""
+    if is_text(content):
+        return json.loads(content.decode(), object_pairs_hook=unique_keys)
+    return from_ubjson(content)
+
+
+def model_of(document: Document) -> Document:
+    """Return the member with the trees. XGBoost 3.2 wraps DART around a gbtree."""
+    booster = document["learner"]["gradient_booster"]
+    model: Document = (booster["gbtree"] if booster["name"] == "dart" else booster)["model"]
+    return model
+
+
+def weights_of(document: Document) -> list[float]:
+    """Return DART's weight for each tree, or none."""
+    beside = document["learner"]["gradient_booster"].get("weight_drop")
+    return list(beside or model_of(document).get("weight_drop") or ())
+
+
+def numbers_in(text: str) -> list[float]:
+    """Return the float32 values of a setting such as `base_score`."""
+    with np.errstate(over="ignore"):
+        return list(np.array(text.strip("[](),").split(","), float).astype(np.float32).tolist())
+
+
+def feature_types(categories: Sequence[Sequence[str]]) -> list[str]:
+    """Return XGBoost's feature types. A text column that is always missing counts as a number."""
+    return ["c" if words else "float" for words in categories]
+
+
+def stock_names(schema: Schema) -> list[str]:
+    """Return the feature names without the characters that XGBoost forbids, and still distinct."""
+    names = [feature.name for feature in schema.features]
+    taken = set(names)
+    for at, name in enumerate(names):
+        allowed = name.translate(str.maketrans(_FORBIDDEN))
+        if allowed != name:
+            while allowed in taken:
+                allowed += "_"
+            names[at] = allowed
+            taken.add(allowed)
+    return names
