@@ -12,7 +12,12 @@ from orchestrator.cluster.local import persistent
 from orchestrator.cluster.local.start import local_client
 from orchestrator.cluster.placement import Placement
 from orchestrator.cluster.preflight.gpus import require_gpus
-from orchestrator.compat.dask_client import connect_client, is_inherited, same_scheduler
+from orchestrator.compat.dask_client import (
+    connect_client,
+    is_inherited,
+    same_scheduler,
+    warn_if_dask_is_untested,
+)
 from orchestrator.compat.xgboost_fork import one_thread_after_fork
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import ClusterError, InputError
@@ -24,6 +29,7 @@ from orchestrator.tables import scratch
 def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
     """Yield the cluster that `placement` asks for. What is started here is stopped here."""
     warn_if_untested(listener)
+    warn_if_dask_is_untested(listener)
     scratch.sweep()
     one_thread_after_fork()
     with ExitStack() as stack:

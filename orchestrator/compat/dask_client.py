@@ -6,15 +6,20 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
+import distributed
 from distributed import Client, Security, utils
 from distributed.comm.core import CommClosedError
+from packaging.version import Version
 
 from orchestrator.compat.dask_tls import why_not_joined
 from orchestrator.errors import ClusterError, first_line
+from orchestrator.events import Listener, Notice
 from orchestrator.records.locations import public
 
 C = TypeVar("C", bound=Client)
 
+NEWEST_DASK = (2026, 11)
+"""The last monthly release whose insides the tests have seen. pyproject.toml has the same cap."""
 _inherited: WeakSet[Client] = WeakSet()
 
 
@@ -26,6 +31,18 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
+
+
+def warn_if_dask_is_untested(listener: Listener) -> None:
+    version = distributed.__version__  # type: ignore[attr-defined]
+    if Version(version).release[:2] > NEWEST_DASK:
+        newest = ".".join(map(str, NEWEST_DASK))
+        warning = (
+            f"Dask {version} is not supported: this release is tested up to "
+            f"{newest}. Work may fail. Install 'dask[distributed]=={newest}.*', or upgrade "
+            "orchestrator."
+        )
+        listener(Notice(warning))
 
 
 def is_inherited(client: Client) -> bool:

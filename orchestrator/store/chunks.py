@@ -1,9 +1,15 @@
-"""A chunk: rows in canonical order, as a zarr group named by the hash of its decoded content."""
+"""A chunk: rows in canonical order, as a zarr group named by the hash of its decoded content.
+
+zarr encodes and decodes in memory, and the calling thread reads and writes the files through
+`Folder`. So they appear whole and with the store's modes, a zip can be read, and no wait for a
+bucket holds up zarr's one event loop, which all threads share.
+"""
 
 import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +19,15 @@ from orchestrator.errors import DamagedError
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import U64, Array, Matrix
 from orchestrator.records.schema import ChunkRef, Schema
-from orchestrator.store import zarr_groups
+from orchestrator.store import chunk_format
+from orchestrator.store.chunk_format import METADATA, Metadata
 from orchestrator.store.folder import Folder
 from orchestrator.tables import sparse
 from orchestrator.tables.encoding import packed
 from orchestrator.tables.encoding.categories import factorise, utf8_buffers
+
+if TYPE_CHECKING:
+    import zarr
 
 
 @dataclass(frozen=True)
@@ -34,8 +44,9 @@ class Chunk:
     @classmethod
     def from_table(cls, table: pa.Table, key: U64, occurrence: U64, schema: Schema) -> "Chunk":
         """Build a chunk from a table of packed rows."""
-        width, numbers = len(schema.dense_features), packed.numbers_of(table)
-        numeric, vocabularies = packed.number_positions(schema), {}
+        width = len(schema.dense_features)
+        numbers, numeric = packed.numbers_of(table), packed.number_positions(schema)
+        vocabularies = {}
         others: dict[int, Array] = {}
         for at in (at for at, column in enumerate(schema.columns) if column.is_text):
             others[at], vocabularies[at] = factorise(table[str(at)].combine_chunks())
@@ -50,7 +61,8 @@ class Chunk:
             features = np.empty((table.num_rows, width), np.float32)
             features[:, numeric[:count]] = numbers[:, :count]
             for at in (at for at in vocabularies if at < width):
-                features[:, at] = np.where((codes := others.pop(at)) < 0, np.nan, codes)
+                codes = others.pop(at)
+                features[:, at] = np.where(codes < 0, np.nan, codes)
         return cls(key, occurrence, features, dict(sorted(others.items())), vocabularies)
 
     @property
@@ -74,9 +86,11 @@ class Chunk:
             arrays["indices"] = self.features.indices.astype(np.int32, copy=False)
             arrays["values"] = self.features.data
         for name, text in (("numbers", False), ("codes", True)):
-            if columns := [v for at, v in self.others.items() if (at in self.vocabularies) == text]:
+            columns = [v for at, v in self.others.items() if (at in self.vocabularies) == text]
+            if columns:
                 arrays[name] = np.stack(columns)
-        if vocabularies := list(self.vocabularies.values()):
+        if self.vocabularies:
+            vocabularies = list(self.vocabularies.values())
             arrays["text"], arrays["text_offsets"] = utf8_buffers(pa.concat_arrays(vocabularies))
             arrays["vocabulary_offsets"] = np.cumsum([0, *map(len, vocabularies)], dtype=np.int64)
         return {name: array for name, array in arrays.items() if array.size}
@@ -125,7 +139,7 @@ def write_chunk(store: Folder, chunk: Chunk) -> ChunkRef:
     try:
         _read_checked(store, ref)
     except DamagedError:
-        for name, content in zarr_groups.encode(arrays).items():
+        for name, content in _encode_group(arrays).items():
             store.write(f"chunks/{ref.id}/{name}", content)
     return ref
 
@@ -155,14 +169,57 @@ def _read_checked(
     """Return the chunk's arrays, or raise DamagedError. What is read is added to `files`."""
 
     def fetch(name: str) -> bytes:
-        if (content := store.read(f"chunks/{ref.id}/{name}")) is None:
-            problem = "is missing" if name == zarr_groups.ROOT else f"is damaged: it lacks {name}"
+        content = store.read(f"chunks/{ref.id}/{name}")
+        if content is None:
+            problem = "is missing" if name == METADATA else f"is damaged: it lacks {name}"
             raise DamagedError(f"Chunk {ref.id} in {store} {problem}.")
         if files is not None:
             files[name] = content
         return content
 
     with suppress(ValueError):
-        if content_id(arrays := zarr_groups.decode(fetch)) == ref.id:
+        blocks = chunk_format.checked_blocks(fetch)
+        arrays = {name: _decode(block, metadata) for name, metadata, block in blocks}
+        if content_id(arrays) == ref.id:
             return arrays
     raise DamagedError(f"Chunk {ref.id} in {store} is damaged: it does not match its hash.")
+
+
+def _encode_group(arrays: Mapping[str, Array]) -> dict[str, bytes]:
+    """Return a chunk's files by name. The root, which makes the chunk visible, comes last."""
+    from zarr.buffer import cpu
+
+    files = {}
+    for name, array in arrays.items():
+        metadata = chunk_format.array_metadata(array.dtype.name, list(array.shape))
+        key = chunk_format.block_key(metadata)
+        blocks: dict[str, Any] = {}
+        _zarr_array(metadata, blocks).set_basic_selection(
+            ..., array, prototype=cpu.buffer_prototype
+        )
+        files[f"{name}/{METADATA}"] = chunk_format.metadata_file(metadata)
+        files[f"{name}/{key}"] = blocks[key].to_bytes()
+    files[METADATA] = chunk_format.metadata_file(chunk_format.group_metadata(sorted(arrays)))
+    return files
+
+
+def _decode(block: bytes, metadata: Metadata) -> Array:
+    """Raise ValueError for damage. zarr tests the checksum before Blosc sees the block."""
+    from zarr.buffer import cpu
+
+    array = _zarr_array(metadata, {chunk_format.block_key(metadata): cpu.Buffer.from_bytes(block)})
+    try:
+        return np.asarray(array.get_basic_selection(..., prototype=cpu.buffer_prototype))
+    except RuntimeError as error:
+        if "blosc" not in str(error).lower():  # a thread that cannot start is no damage
+            raise
+        raise ValueError(error) from None
+
+
+def _zarr_array(metadata: Metadata, blocks: dict[str, Any]) -> "zarr.Array[Any]":
+    """Return an array over `blocks`, whatever the program has set in `zarr.config`."""
+    import zarr  # slow to load, and most commands decode no chunk
+
+    place = zarr.storage.StorePath(zarr.storage.MemoryStore(blocks))
+    config: Any = {"order": "C", "write_empty_chunks": True}
+    return zarr.Array(zarr.AsyncArray(cast(Any, metadata), place, config))

@@ -2,12 +2,15 @@
 
 import socket
 
+import distributed
 import pytest
 from distributed import Client, LocalCluster
 from distributed.comm import connect
 from distributed.comm.core import CommClosedError
 
 from orchestrator.compat import dask_client
+from tests.clusters import notices
+from tests.generated import table
 
 pytestmark = pytest.mark.contract
 
@@ -72,3 +75,18 @@ def test_our_clients_send_without_the_wait_that_dask_batches_by(client):
     with dask_client.same_scheduler(client) as ours:
         assert ours.scheduler_comm.interval == 0
         assert ours.gather([ours.submit(abs, -at) for at in range(20)]) == list(range(20))
+
+
+def test_a_later_dask_is_named_before_any_work(train, events, monkeypatch):
+    class Heard(Exception):
+        pass
+
+    def stop(event):
+        events.append(event)
+        raise Heard
+
+    dask_client.warn_if_dask_is_untested(stop)
+    monkeypatch.setattr(distributed, "__version__", "2099.1.0")
+    with pytest.raises(Heard):
+        train(table(100), "value", progress=stop)
+    assert notices(events)[-1].startswith("Dask 2099.1.0 is not supported")

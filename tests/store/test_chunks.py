@@ -1,6 +1,8 @@
 import hashlib
 import json
+import multiprocessing
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import google_crc32c
 import numpy as np
@@ -9,10 +11,12 @@ import pytest
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numcodecs import blosc
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from orchestrator.errors import DamagedError
 from orchestrator.records.schema import ChunkRef, Column, Schema
+from orchestrator.store import chunks
 from orchestrator.store.chunks import Chunk, content_id, read_chunk, write_chunk
 from orchestrator.store.folder import Folder
 from orchestrator.tables.encoding.packed import pack
@@ -59,6 +63,10 @@ def tables(draw):
     return schema, draw(st.lists(row, min_size=1, max_size=6))
 
 
+def sealed(packed):
+    return packed + google_crc32c.value(packed).to_bytes(4, "little")
+
+
 @pytest.fixture
 def store(tmp_path):
     return Folder(str(tmp_path))
@@ -91,6 +99,44 @@ def test_the_id_is_the_one_that_existing_stores_hold(ref):
     assert ref == ChunkRef(
         id="0e2b4111d10c82619f4755b92c1cb71be9113807a3d98537379548c1f113629d", rows=3
     )
+
+
+@pytest.mark.contract
+def test_the_format_can_be_read_and_checked_without_zarr(ref, tmp_path):
+    folder, digest = tmp_path / "chunks" / ref.id, hashlib.sha256()
+    for name in json.loads((folder / "zarr.json").read_text())["attributes"]["arrays"]:
+        metadata = json.loads((folder / name / "zarr.json").read_text())
+        assert [codec["name"] for codec in metadata["codecs"]] == ["bytes", "blosc", "crc32c"]
+        (block,) = (path.read_bytes() for path in (folder / name).glob("c.0*"))
+        assert block == sealed(block[:-4])
+        shape = ",".join(map(str, metadata["shape"]))
+        digest.update(f"{name} {metadata['data_type']} {shape}\n".encode())
+        digest.update(blosc.decompress(block[:-4]))
+    assert digest.hexdigest() == ref.id
+
+
+@pytest.mark.contract
+def test_the_settings_that_a_program_gives_zarr_change_nothing(store, ref, tmp_path):
+    other = Folder(str(tmp_path / "other"))
+    settings = {"array.order": "F", "array.write_empty_chunks": False, "default_zarr_format": 2}
+    with zarr.config.set(settings), zarr.config.enable_gpu():
+        write_chunk(other, chunk_of(ROWS))
+        assert read_chunk(store, ref, SCHEMA).features.flags.c_contiguous
+    assert chunks.chunk_objects(other, ref) == chunks.chunk_objects(store, ref)
+
+
+@pytest.mark.contract
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_threads_and_forked_processes_read_after_zarr_has_started_its_event_loop(store, ref):
+    def read(_=None):
+        assert rows_of(read_chunk(store, ref, SCHEMA)) == ROWS
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(read, range(16)))
+    child = multiprocessing.get_context("fork").Process(target=read, daemon=True)
+    child.start()
+    child.join(120)
+    assert child.exitcode == 0
 
 
 @pytest.mark.contract
@@ -171,8 +217,36 @@ def test_a_flipped_byte_in_any_object_is_refused(store, ref, objects):
 def test_a_block_that_is_cut_short_is_refused(store, ref, kept, resealed):
     name = f"chunks/{ref.id}/key/c.0"
     left = store.read(name)[:kept]
-    store.write(name, left + resealed * google_crc32c.value(left).to_bytes(4, "little"))
+    store.write(name, sealed(left) if resealed else left)
     with pytest.raises(DamagedError, match=f"Chunk {ref.id} in .* is damaged"):
+        read_chunk(store, ref, SCHEMA)
+
+
+@pytest.mark.contract
+def test_a_block_that_blosc_cannot_unpack_is_refused(store):
+    rows = ROWS * 200
+    ref = write_chunk(store, chunk_of(rows))
+    name = f"chunks/{ref.id}/key/c.0"
+    block = store.read(name)
+    store.write(name, sealed(block[:16].ljust(len(block) - 4, b"\x7f")))
+    with pytest.raises(DamagedError, match="does not match its hash"):
+        read_chunk(store, ref, SCHEMA)
+
+
+def test_a_block_that_unpacks_to_more_than_its_shape_never_reaches_zarr(store, ref, monkeypatch):
+    first = min(chunk_of(ROWS).arrays())
+    store.write(f"chunks/{ref.id}/{first}/c.0.0", sealed(blosc.compress(bytes(2**20), b"lz4", 5)))
+    monkeypatch.delattr(zarr, "Array")
+    with pytest.raises(DamagedError, match="does not match its hash"):
+        read_chunk(store, ref, SCHEMA)
+
+
+def test_a_thread_that_cannot_start_is_not_taken_for_damage(store, ref, monkeypatch):
+    def refuse(*arguments, **options):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(zarr.Array, "get_basic_selection", refuse)
+    with pytest.raises(RuntimeError, match="new thread"):
         read_chunk(store, ref, SCHEMA)
 
 

@@ -6,7 +6,7 @@ from scipy.sparse import csr_matrix
 
 import orchestrator
 from orchestrator.records.schema import ChunkRef, Dataset
-from orchestrator.store.presence import missing_chunks
+from orchestrator.store.chunk_format import missing_chunks
 from orchestrator.store.store import Store
 from tests.minio import Minio
 from tests.recovery.stored import SCHEMA, MadeUp, files, ref

@@ -1,0 +1,164 @@
+"""The one form of zarr group that a chunk may take, and the checks that need no decoding.
+
+Each array is a single block, compressed by Blosc and followed by its CRC-32C. zarr would load any
+codec that a file names, and allocate any shape, so it is only given metadata that is made here.
+A run that is taken from the store imports this, so it imports nothing that decodes a chunk.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from orchestrator.records.schema import Dataset, Schema
+from orchestrator.store.folder import Folder
+
+Metadata = dict[str, Any]
+Fetch = Callable[[str], bytes]
+"""Gives the content of a chunk's file, by its name within the chunk."""
+
+METADATA = "zarr.json"
+_ITEM_BYTES = {"uint8": 1, "int32": 4, "int64": 8, "uint64": 8, "float32": 4}
+_MOST_ELEMENTS = 2**31
+_BLOSC_HEADER_BYTES, _CHECKSUM_BYTES = 16, 4
+
+
+def group_metadata(names: list[str]) -> Metadata:
+    return {"attributes": {"arrays": names}, "zarr_format": 3, "node_type": "group"}
+
+
+def array_metadata(dtype: str, shape: list[int]) -> Metadata:
+    item_bytes = _ITEM_BYTES[dtype]
+    byte_order = {"configuration": {"endian": "little"}} if item_bytes > 1 else {}
+    blosc = {"cname": "lz4", "clevel": 5, "shuffle": "shuffle", "blocksize": 0}
+    return {
+        "shape": shape,
+        "data_type": dtype,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shape}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "fill_value": 0.0 if dtype == "float32" else 0,
+        "codecs": [
+            {"name": "bytes", **byte_order},
+            {"name": "blosc", "configuration": {"typesize": item_bytes, **blosc}},
+            {"name": "crc32c"},
+        ],
+        "zarr_format": 3,
+        "node_type": "array",
+    }
+
+
+def metadata_file(metadata: Metadata) -> bytes:
+    """Return the bytes that signed zips are held to. Those of zarr vary with its version."""
+    return json.dumps(metadata).encode()
+
+
+def block_key(metadata: Metadata) -> str:
+    """Return the name of an array's one block, such as c.0.0."""
+    return "c" + ".0" * len(metadata["shape"])
+
+
+def checked_blocks(fetch: Fetch) -> Iterator[tuple[str, Metadata, bytes]]:
+    """Yield each array's name, metadata and block. Raise ValueError unless it is safe to decode."""
+    with _refusing_malformed():
+        root = json.loads(fetch(METADATA))
+        names = root["attributes"]["arrays"]
+        _require(root, group_metadata(names))
+        for name in names:
+            if not name.isidentifier():
+                raise ValueError("foreign array")
+            metadata = _checked_metadata(json.loads(fetch(f"{name}/{METADATA}")))
+            block = fetch(f"{name}/{block_key(metadata)}")
+            _check_sizes(block, metadata)
+            yield name, metadata, block
+
+
+@contextmanager
+def _refusing_malformed() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise ValueError(error) from None
+
+
+def _checked_metadata(stored: Metadata) -> Metadata:
+    """Return our own metadata for an array, if the stored one says the same."""
+
+    def without_blosc(metadata: Metadata) -> Metadata:  # a block's header has Blosc's settings
+        codecs = [None if codec["name"] == "blosc" else codec for codec in metadata["codecs"]]
+        return metadata | {"codecs": codecs}
+
+    shape = stored["shape"]
+    if not (shape and all(type(length) is int and length > 0 for length in shape)):
+        raise ValueError("foreign shape")
+    expected = array_metadata(stored["data_type"], shape)
+    _require(without_blosc(stored), without_blosc(expected))
+    return expected
+
+
+def _require(stored: Metadata, expected: Metadata) -> None:
+    if any(stored[key] != value for key, value in expected.items()):
+        raise ValueError("foreign metadata")
+
+
+def _check_sizes(block: bytes, metadata: Metadata) -> None:
+    """Hold Blosc's header to the shape and to the block. Blosc reads and trusts it unchecked."""
+    elements, packed_bytes = math.prod(metadata["shape"]), len(block) - _CHECKSUM_BYTES
+    if elements > _MOST_ELEMENTS or packed_bytes < _BLOSC_HEADER_BYTES:
+        raise ValueError("foreign size")
+    stated = [int.from_bytes(block[at : at + 4], "little") for at in (4, 12)]
+    if stated != [elements * _ITEM_BYTES[metadata["data_type"]], packed_bytes]:
+        raise ValueError("foreign size")
+
+
+def names_as_written(fetch: Fetch) -> list[str]:
+    """Return a chunk's files. Raise ValueError unless its metadata is, to the byte, a release's."""
+    with _refusing_malformed():
+        root = fetch(METADATA)
+        arrays = json.loads(root)["attributes"]["arrays"]
+        _require_as_written(root, group_metadata(sorted(set(arrays))))
+        names = [METADATA]
+        for name in arrays:
+            if not name.isidentifier():
+                raise ValueError("foreign array")
+            content = fetch(f"{name}/{METADATA}")
+            stored = json.loads(content)
+            _require_as_written(content, array_metadata(stored["data_type"], stored["shape"]))
+            names += [f"{name}/{METADATA}", f"{name}/{block_key(stored)}"]
+        return names
+
+
+def _require_as_written(content: bytes, metadata: Metadata) -> None:
+    """Accept metadata as we write it, and as zarr did for the first release."""
+    fields = list(metadata.items())
+    if metadata["node_type"] == "array":
+        fields = [*fields[:-2], ("attributes", {}), *fields[-2:], ("storage_transformers", [])]
+    if content not in (metadata_file(metadata), json.dumps(dict(fields), indent=2).encode()):
+        raise ValueError("foreign metadata")
+
+
+def missing_chunks(store: Folder, datasets: Iterable[Dataset]) -> list[str]:
+    """Return the ids of the datasets' chunks that lack a file, as a listing shows."""
+    required: dict[str, set[str]] = {}
+    for dataset in datasets:
+        arrays = _required_arrays(dataset.table_schema)
+        required |= {ref.id: arrays for ref in dataset.chunks}
+    files = store.files_in("chunks", required) if required else {}
+    return [id for id, arrays in required.items() if not _is_whole(files[id], arrays)]
+
+
+def _required_arrays(schema: Schema) -> set[str]:
+    """Return the arrays that every chunk of this schema has. Others are left out when empty."""
+    others = schema.columns[len(schema.dense_features) :]
+    names = {"key", "occurrence", "row_offsets" if schema.sparse else "features"}
+    names |= {"codes" if column.is_text else "numbers" for column in others}
+    if any(column.is_text for column in schema.columns):
+        names |= {"text_offsets", "vocabulary_offsets"}
+    return names
+
+
+def _is_whole(files: set[str], required: set[str]) -> bool:
+    """Return whether a zarr group has its root, and each array its metadata and its one block."""
+    described = {name.rpartition("/")[0] for name in files if name.endswith(f"/{METADATA}")}
+    filled = {name.partition("/")[0] for name in files if name.endswith(("/c.0", "/c.0.0"))}
+    return METADATA in files and required <= described == filled
