@@ -11,8 +11,7 @@ import xgboost
 
 from benchmarks import campaign
 from benchmarks.campaign.cases import case
-from benchmarks.campaign.in_memory import run_in_memory
-from benchmarks.campaign.in_store import run_in_store
+from benchmarks.campaign.running import run_in_memory, run_in_store
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
 from orchestrator.errors import DivergedError, InputError

@@ -11,13 +11,11 @@ import numpy as np
 from xgboost import Booster
 
 from orchestrator.auditing.findings import Facts, Findings
-from orchestrator.auditing.proof import prove
-from orchestrator.auditing.rebuilding import rebuild
-from orchestrator.auditing.rebuilding_rank import same_statistics
+from orchestrator.auditing.independent.proof import prove
+from orchestrator.auditing.rebuilding import rebuild, same_statistics
 from orchestrator.compat import model_checks
 from orchestrator.engines.history import History
 from orchestrator.engines.job import Job
-from orchestrator.engines.registry import ENGINES
 from orchestrator.errors import InputError, quoted
 from orchestrator.model import model_file
 from orchestrator.model.forest import Forest
@@ -25,7 +23,7 @@ from orchestrator.records.manifest import Result
 from orchestrator.records.recipe import Recipe
 from orchestrator.replaying import changes
 from orchestrator.replaying.recorded_data import RecordedData
-from orchestrator.replaying.setup import ReplayRequest, parent_state_in_model, set_up
+from orchestrator.replaying.recorded_job import ReplayRequest, parent_state_in_model, set_up
 from orchestrator.replaying.verify import model_problems
 from orchestrator.results.audits import Audit, spans
 from orchestrator.results.verdicts import PROVENANCE, Change, Replay
@@ -48,54 +46,58 @@ def audit(
     With the model's last round go those past it, which show that it was the best.
     """
     manifest, result = opened.manifest, opened.manifest.result
-    if not ENGINES[result.inputs.guarantee].exact:
+    if result.inputs.guarantee != "portable":
         raise InputError("Only a portable run's rounds can be checked alone. Replay this one.")
     request.user_code.refuse_unused(result.inputs.recipe.custom)
     chosen = _choose(result.model.rounds, rounds, sample)
     content, name = opened.hashed_model(request.store)
     document = model_checks.checked(content, name).document
     problems = [Change("result", text.rstrip(".")) for text in model_problems(result, content)]
-    finished, forest = model_file.load(content), _forest_in(document, opened)
+    finished = model_file.load(content)
+    forest = _forest_in(document, opened)
     parent_state = parent_state_in_model(opened, request.store)
     has_last = chosen[-1] == result.model.rounds - 1
     later = list(range(result.model.rounds, len(result.history))) if has_last else []
     with set_up(opened, request, parent_state, engine=not independent) as (data, job):
         if independent:
-            found = prove(data, job, finished, forest, chosen, later)
+            findings = prove(data, job, finished, forest, chosen, later)
         else:
-            found = rebuild(data, job, finished, chosen, later)
+            findings = rebuild(data.cluster, result, job, finished, chosen, later)
         problems += data.changes
         inherits = _holds_its_parent(data, job, forest)
     if inherits is False:
         problems.append(Change("parent", "the model does not begin with its parent's trees"))
     if not independent:  # a proof does not depend on them
-        problems += changes.environment(manifest, job.inputs, found.machines)
-    facts = _facts(result, job, finished, found) | found.facts
-    if wrong := [name for name, (ours, recorded) in facts.items() if ours != recorded]:
+        problems += changes.environment(manifest, job.inputs, findings.machines)
+    facts = _facts(result, job, finished, findings) | findings.facts
+    wrong = [name for name, (ours, recorded) in facts.items() if ours != recorded]
+    if wrong:
         problems.append(Change("result", f"the rows do not give the recorded {', '.join(wrong)}"))
-    if found.unproved:
-        problems.append(Change("result", found.unproved))
-    first, digest = min(found.differing, default=None), result.model.digest
-    verdict = Replay.of(manifest, digest, first, problems, len(chosen), len(found.machines))
+    if findings.unproved:
+        problems.append(Change("result", findings.unproved))
+    first = min(findings.differing, default=None)
+    digest = result.model.digest
+    verdict = Replay.of(manifest, digest, first, problems, len(chosen), len(findings.machines))
     checked = [
         "every training and validation chunk against its hash",
         "the bins, row counts, classes and intercept against the rows",
         "the model file against each round's digest",
-        *found.checked,
+        *findings.checked,
         "that the recorded metrics give the best round and the last",
     ]
-    if reached := [round for round in later if round in found.metrics]:
+    reached = [round for round in later if round in findings.metrics]
+    if reached:
         checked.append(f"the trees and metrics of round(s) {spans(reached)}, past the best one")
     if inherits is not None:
         checked.append("that the model begins with the trees of its stored parent")
-    verdict = replace(verdict, not_checked=list(_not_checked(result, chosen, found)))
+    verdict = replace(verdict, not_checked=list(_not_checked(result, chosen, findings)))
     return Audit(
         **vars(verdict),
         audited=chosen,
-        differing=found.differing,
+        differing=findings.differing,
         checked=checked,
         independent=independent,
-        flaws=list(found.flaws),
+        flaws=list(findings.flaws),
     )
 
 
@@ -132,7 +134,8 @@ def _choose(total: int, rounds: Rounds, sample: int | None) -> list[int]:
 
 def _holds_its_parent(data: RecordedData, job: Job, forest: Forest) -> bool | None:
     """Tell whether the model's first trees are its parent's. None if the store has no parent."""
-    if (link := job.inputs.parent) is None:
+    link = job.inputs.parent
+    if link is None:
         return None
     try:
         stored = stored_parent(data.store, link.run)
@@ -152,9 +155,11 @@ def _holds_its_parent(data: RecordedData, job: Job, forest: Forest) -> bool | No
     )
 
 
-def _facts(result: Result, job: Job, finished: Booster, found: Findings) -> Facts:
+def _facts(result: Result, job: Job, finished: Booster, findings: Findings) -> Facts:
     row_counts = {name: rows.rows for name, rows in job.sets.items()}
-    false = [at for at, metrics in found.metrics.items() if metrics != result.history[at].metrics]
+    false = [
+        at for at, metrics in findings.metrics.items() if metrics != result.history[at].metrics
+    ]
     ending = len(result.history), True, result.model.rounds
     return {
         "last and best round": (_ending(result, job.inputs.recipe), ending),
@@ -162,8 +167,8 @@ def _facts(result: Result, job: Job, finished: Booster, found: Findings) -> Fact
         "categories": (job.bins.categories, model_file.categories_of(finished)),
         "row counts": (row_counts, {name: result.rows.get(name) for name in job.sets}),
         "classes": (job.classes, result.model.classes),
-        "intercept": (found.base_score, Forest.of_round(finished, 0).base_score),
-        f"metrics of round{'s' * (len(false) > 1)} {spans(false)}": (false, []),
+        "intercept": (findings.base_score, Forest.of_round(finished, 0).base_score),
+        f"metrics of {'rounds' if len(false) > 1 else 'round'} {spans(false)}": (false, []),
     }
 
 
@@ -176,16 +181,20 @@ def _ending(result: Result, recipe: Recipe) -> tuple[int, bool, int] | None:
     return len(history.rounds), history.is_complete, history.best + 1
 
 
-def _not_checked(result: Result, audited: list[int], found: Findings) -> Iterator[str]:
-    if others := result.model.rounds - len(audited):
+def _not_checked(result: Result, audited: list[int], findings: Findings) -> Iterator[str]:
+    others = result.model.rounds - len(audited)
+    if others:
         yield f"the other {others:,} round(s), whose trees were taken as recorded"
-    if (last := result.model.rounds - 1) not in audited:
+    last = result.model.rounds - 1
+    if last not in audited:
         yield f"the model's final metrics, which are those of round {last}"
     later = range(result.model.rounds, len(result.history))
-    if unchecked := [round for round in later if round not in found.metrics]:
+    unchecked = [round for round in later if round not in findings.metrics]
+    if unchecked:
         yield f"round(s) {spans(unchecked)}, past the best one, and so whether it is the best"
-    yield from found.not_checked
-    if link := result.inputs.parent:
+    yield from findings.not_checked
+    link = result.inputs.parent
+    if link:
         whose = "which were trained elsewhere" if link.external else f"those of run {link.run[:12]}"
         yield f"the parent's trees, {whose}"
     yield PROVENANCE

@@ -16,8 +16,8 @@ from orchestrator.errors import InternalError, OrchestratorError, first_line
 
 
 def _serve(answers: TextIO) -> None:
-    from orchestrator.replaying.one_run import replay_here
-    from orchestrator.replaying.recorded_packages.messages import read_task, write_answer
+    from orchestrator.replaying.recorded_packages import read_task, write_answer
+    from orchestrator.replaying.replay import replay_here
 
     lock = threading.Lock()
 

@@ -1,9 +1,9 @@
 """Finding what differs between a recorded run and its replay, besides the trees."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
-from orchestrator.engines.registry import ENGINES
 from orchestrator.errors import quoted
 from orchestrator.records.custom import Custom
 from orchestrator.records.manifest import Inputs, Machine, Manifest, Result
@@ -28,9 +28,10 @@ def edits(manifest: Manifest, original: Inputs | None) -> Iterator[Change]:
         )
 
 
-def of_code(recorded: Custom | None, given: Custom) -> Iterator[Change]:
+def of_code(recorded: Custom | None, current: Custom) -> Iterator[Change]:
     for role in ("objective", "metric"):
-        if (was := getattr(recorded, role)) != (now := getattr(given, role)):
+        was, now = getattr(recorded, role), getattr(current, role)
+        if was != now:
             hashes = f"its hash was {was.sha256[:12]} and is {now.sha256[:12]}"
             if was.sha256 == now.sha256 and was.per_query != now.per_query:
                 hashes = "it was not per query"
@@ -42,7 +43,7 @@ def settings(inputs: Inputs) -> dict[str, Any]:
     plain = inputs.plain()
     recipe = plain.pop("recipe")
     ids = {name: plain[name]["id"] for name in ("dataset", "validation") if name in plain}
-    watched = {f"watched.{name}": found["id"] for name, found in plain.pop("watched", {}).items()}
+    watched = {f"watched.{name}": table["id"] for name, table in plain.pop("watched", {}).items()}
     return {**plain, **ids, **watched, **recipe.pop("params"), **recipe}
 
 
@@ -52,7 +53,8 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
 
 
 def _rank_machines(manifest: Manifest) -> list[Machine]:
-    recorded, ranked = manifest.provenance.machines, {r.machine for r in manifest.provenance.ranks}
+    recorded = manifest.provenance.machines
+    ranked = {rank.machine for rank in manifest.provenance.ranks}
     return [machine for at, machine in enumerate(recorded) if at in ranked] or recorded
 
 
@@ -71,14 +73,17 @@ def environment(
     old["xgboost"] = recorded.xgboost
     if old["xgboost"] != new["xgboost"]:
         del old["xgboost's build"], new["xgboost's build"]
-    if detail := _differences(old, new):
-        yield Change("packages", detail)
-    if detail := _differences(_hardware(before, recorded), _hardware(machines, inputs)):
-        yield Change("hardware", detail)
+    packages = _differences(old, new)
+    if packages:
+        yield Change("packages", packages)
+    hardware = _differences(_hardware(before, recorded), _hardware(machines, inputs))
+    if hardware:
+        yield Change("hardware", hardware)
 
 
-def _merged(facts: list[dict[str, str | None]]) -> dict[str, str]:
-    values = {name: {each.get(name) for each in facts} for found in facts for name in found}
+def _merged(machines: list[dict[str, str | None]]) -> dict[str, str]:
+    """Join the values that several machines have under each name."""
+    values = {name: {facts.get(name) for facts in machines} for name in chain(*machines)}
     return {
         name: " / ".join(sorted(filter(None, seen))) for name, seen in values.items() if any(seen)
     }
@@ -102,7 +107,7 @@ def _same_engine(recorded: Result, replayed: Result) -> bool:
 
 
 def _metrics_are_comparable(recorded: Result, replayed: Result) -> bool:
-    return _same_engine(recorded, replayed) or ENGINES[recorded.inputs.guarantee].exact
+    return _same_engine(recorded, replayed) or recorded.inputs.guarantee == "portable"
 
 
 def not_compared(recorded: Result, replayed: Result) -> Iterator[str]:
@@ -118,20 +123,20 @@ def not_compared(recorded: Result, replayed: Result) -> Iterator[str]:
 
 def claims(recorded: Result, replayed: Result) -> Iterator[Change]:
     """Yield what the manifest says of the model, beyond its trees, that the replay did not find."""
-    sets, same_engine = list(replayed.metrics), _same_engine(recorded, replayed)
+    sets = list(replayed.metrics)
     comparable = _metrics_are_comparable(recorded, replayed)
 
     def facts(result: Result) -> dict[str, Any]:
-        found = {f"model.{name}": value for name, value in result.model.plain().items()}
-        found |= result.model_dump(include={"bins", "repairs", "flagged_rounds"})
-        found["rows"] = [result.rows.get(name) for name in sets]
-        found["largest_leaf"] = [entry.largest_leaf for entry in result.history]
+        claimed = {f"model.{name}": value for name, value in result.model.plain().items()}
+        claimed |= result.model_dump(include={"bins", "repairs", "flagged_rounds"})
+        claimed["rows"] = [result.rows.get(name) for name in sets]
+        claimed["largest_leaf"] = [entry.largest_leaf for entry in result.history]
         if comparable:
-            found["metrics"] = [result.metrics.get(name) for name in sets]
-            found["history"] = [entry.metrics for entry in result.history]
-        if not same_engine:
-            del found["model.sha256"]  # the file holds XGBoost's version
-        return found
+            claimed["metrics"] = [result.metrics.get(name) for name in sets]
+            claimed["history"] = [entry.metrics for entry in result.history]
+        if not _same_engine(recorded, replayed):
+            del claimed["model.sha256"]  # the file holds XGBoost's version
+        return claimed
 
     old, new = facts(recorded), facts(replayed)
     # A holdout that is not in the store goes unchecked, but any other set must have been replayed.
@@ -139,5 +144,6 @@ def claims(recorded: Result, replayed: Result) -> Iterator[Change]:
     new["sets"] = {*sets, *recorded.holdouts}
     if not comparable:
         yield Change("packages", "XGBoost or its device, so its metrics were not compared")
-    if differing := [name for name in {**old, **new} if old.get(name) != new.get(name)]:
+    differing = [name for name in {**old, **new} if old.get(name) != new.get(name)]
+    if differing:
         yield Change("result", f"the replay does not give the recorded {', '.join(differing)}")

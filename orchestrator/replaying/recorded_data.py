@@ -26,8 +26,8 @@ from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.readers.databases import is_database, refused_query
 from orchestrator.tables.readers.parts import explaining_failure
 from orchestrator.tables.readers.table_folders import table_format
-from orchestrator.training import labels
 from orchestrator.training.jobs import build_job, split_and_bin
+from orchestrator.training.labels import scoring_rule, training_rule
 from orchestrator.training.parent_state import ParentState
 from orchestrator.training.tables import Tables
 from orchestrator.training.user_code.functions import Code
@@ -77,11 +77,13 @@ class RecordedData:
         # Labels may be probabilities as long as no class is named, and 1 is last in any case.
         unnamed = (result.model.classes, recipe.positive) == ([0, 1], 1)
         positive = None if unnamed else recipe.positive
-        count, table = partial(take_census, self.cluster, store), Ingested(dataset)
+        count = partial(take_census, self.cluster, store)
+        table = Ingested(dataset)
         rows = split_and_bin(count, table, recipe.params, recipe.split, positive, parent_state)
-        if recipe.params.get("num_class", 0) not in (0, classes := len(rows.classes or ())):
+        classes = len(rows.classes or ())
+        if recipe.params.get("num_class", 0) not in (0, classes):
             recipe = recipe.model_copy(update={"params": recipe.params | {"num_class": classes}})
-        rule = labels.scoring_rule(recipe.params, dataset.table_schema, rows.classes)
+        rule = scoring_rule(recipe.params, dataset.table_schema, rows.classes)
         if inputs.validation:
             rows.sets["validation"] = self._validation_rows(inputs.validation, rule)
         # They are read now, so that a wrong path shows before the training and not after it.
@@ -89,7 +91,8 @@ class RecordedData:
             if name in self.sources:
                 self._given_holdouts[name] = self._read(name, recorded, rule, *self.sources[name])
         for name, watched in (inputs.watched or {}).items():
-            if (held := self._holdout(name, watched, rule)) is None:
+            held = self._holdout(name, watched, rule)
+            if held is None:
                 raise InputError(
                     f"Holdout {quoted(name)} was scored in each round, and is not in the store. "
                     "Give it too, with --holdout NAME=PATH."
@@ -113,7 +116,7 @@ class RecordedData:
         """Return the sets that are stored or given, and bins of the training rows."""
         result = self.opened.manifest.result
         store, dataset = self._training_rows(recipe, None)
-        rule = labels.scoring_rule(recipe.params, dataset.table_schema, result.model.classes)
+        rule = scoring_rule(recipe.params, dataset.table_schema, result.model.classes)
         census = take_census(self.cluster, store, dataset, rule, recipe.split, max_bin)
         sets = {"train": census.training, "validation": census.validation}
         if result.inputs.validation:
@@ -127,16 +130,14 @@ class RecordedData:
 
     def _training_rows(self, recipe: Recipe, parent: ParentState | None) -> tuple[Store, Dataset]:
         manifest = self.opened.manifest
-        recorded, schema = (
-            manifest.result.inputs.dataset,
-            manifest.result.inputs.dataset.table_schema,
-        )
+        recorded = manifest.result.inputs.dataset
+        schema = recorded.table_schema
         if "train" not in self.sources:
             return self.store, recorded
         given, frame = self.sources["train"]
         source = self._as_recorded("train", given).like(manifest.provenance.workflow.data)
         ordered_by = recipe.split.column if recipe.split else None
-        rule = labels.training_rule(recipe.params, schema, parent)
+        rule = training_rule(recipe.params, schema, parent)
 
         def encoder_for(columns: Columns) -> Encoder:
             return Encoder.of(schema, source, columns, rule, training=True, ordered_by=ordered_by)
@@ -164,8 +165,8 @@ class RecordedData:
     def _original(self, name: str) -> Source:
         """Return the source that a scored set was read from."""
         workflow = self.opened.manifest.provenance.workflow
-        own = workflow.validation if name == "validation" else (workflow.holdouts or {}).get(name)
-        return (own or Source()).like(workflow.data)
+        table = workflow.validation if name == "validation" else (workflow.holdouts or {}).get(name)
+        return (table or Source()).like(workflow.data)
 
     def _read(
         self, name: str, recorded: Dataset, rule: LabelRule, given: Source, frame: Any
@@ -174,10 +175,11 @@ class RecordedData:
         source = self._as_recorded(name, given).like(self._original(name))
         schema = self.opened.manifest.result.inputs.dataset.table_schema
         tables = Tables(self.cluster, self.workspace(), {name: frame})
-        own = recorded.table_schema
-        segments = own.only("segment").columns
-        if own != own.for_scoring() and not segments:  # it was prepared, with all its columns
-            tables.read(name, source, partial(Encoder.of, own, source, labels=rule, training=True))
+        stored = recorded.table_schema
+        segments = stored.only("segment").columns
+        if stored != stored.for_scoring() and not segments:  # it was prepared, with all its columns
+            encoder_for = partial(Encoder.of, stored, source, labels=rule, training=True)
+            tables.read(name, source, encoder_for)
         rows = tables.scored(name, source, schema, rule, segments=segments)
         label = name if name == "validation" else f"holdout {quoted(name)}"
         self._compare(label, recorded, tables.ingested[name])
@@ -191,7 +193,8 @@ class RecordedData:
             given = given.model_copy(update={"filter": stored.filter})
         recorded: dict[str, Any] = {}
         read = _first_read(provenance, name)
-        if query := consented_query(provenance, name, given, self.allow_code):
+        query = consented_query(provenance, name, given, self.allow_code)
+        if query:
             self.cluster.notify(f"Running the recorded query {quoted(query, len(query))}.")
             recorded = {"query": query}
         elif given.path and read and read.version is not None and given.version is None:
@@ -204,18 +207,17 @@ class RecordedData:
 
     def holdouts(self, job: Job) -> dict[str, RowSet]:
         """Return the holdouts that are given or stored. They decide no tree, so any may lack."""
-        rule = labels.scoring_rule(
-            job.inputs.recipe.params, job.inputs.dataset.table_schema, job.classes
-        )
-        found = {}
+        rule = scoring_rule(job.inputs.recipe.params, job.inputs.dataset.table_schema, job.classes)
+        holdouts = {}
         for name, dataset in self.opened.manifest.result.holdouts.items():
-            if held := job.sets.get(name) or self._holdout(name, dataset, rule):
-                found[name] = held
+            rows = job.sets.get(name) or self._holdout(name, dataset, rule)
+            if rows:
+                holdouts[name] = rows
             else:
                 self.cluster.notify(
                     f"Holdout {name} is not in the store; its metrics go unchecked."
                 )
-        return found
+        return holdouts
 
     def _holdout(self, name: str, recorded: Dataset, rule: LabelRule) -> RowSet | None:
         if name not in self._given_holdouts and self._is_stored(recorded):
@@ -227,10 +229,11 @@ class RecordedData:
 
     def _compare(self, name: str, recorded: Dataset, ingested: Ingested) -> None:
         self.files.extend(ingested.files)
-        if (found := ingested.dataset).id != recorded.id:
-            new = len({ref.id for ref in found.chunks} - {ref.id for ref in recorded.chunks})
+        read = ingested.dataset
+        if read.id != recorded.id:
+            new = len({ref.id for ref in read.chunks} - {ref.id for ref in recorded.chunks})
             detail = (
-                f"the {name} rows are not the recorded ones: there are {found.rows:,} where there "
-                f"were {recorded.rows:,}, and {new} of {len(found.chunks)} chunk(s) differ"
+                f"the {name} rows are not the recorded ones: there are {read.rows:,} where there "
+                f"were {recorded.rows:,}, and {new} of {len(read.chunks)} chunk(s) differ"
             )
             self.changes.append(Change("data", detail))

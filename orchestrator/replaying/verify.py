@@ -7,7 +7,6 @@ from functools import partial
 
 from orchestrator.compat.model_checks import UnsoundModel
 from orchestrator.compat.xgboost_versions import warn_if_untested
-from orchestrator.engines.registry import ENGINES
 from orchestrator.errors import DamagedError, InputError, quoted
 from orchestrator.events import Listener, Progress
 from orchestrator.model import model_file
@@ -40,30 +39,34 @@ def verify(
     store = opened.store(store_at) if rows else None
     begun = store.inputs(result.run) if store else None
     problems = [f"{change}." for change in changes.edits(manifest, begun)] + unexpected
-    problems += _problems_of(
-        lambda: problems.extend(model_problems(result, opened.model(store_at)))
-    )
+    try:
+        problems += model_problems(result, *opened.hashed_model(store_at))
+    except InputError as error:
+        problems.append(str(error))
     problems += _trainer_problems(opened)
-    chunks = {ref: dataset.table_schema for dataset in result.datasets for ref in dataset.chunks}
-    gaps, remedy = [_UNTRAINED, PROVENANCE], "Say --no-data to verify the rest."
-    if store and not store.exists(MARKER):
-        problems.append(f"There is no store at {store}, so the rows cannot be checked. {remedy}")
-    elif store and store_at is None and opened.lacks_rows(store):
-        problems.append(
-            f"The bundle was exported without its rows, so they cannot be checked. {remedy}"
-        )
-    elif store:
+    gaps = [_UNTRAINED, PROVENANCE]
+    chunks: dict[ChunkRef, Schema] = {}
+    lack = _lack_of_rows(opened, store, store_at) if store else None
+    if lack:
+        problems.append(f"{lack} Say --no-data to verify the rest.")
+    if store and not lack:
+        chunks = {ref: table.table_schema for table in result.datasets for ref in table.chunks}
         problems += _problems_of(partial(_read_parents, store, manifest, gaps))
         problems += _problems_of(partial(store.bins, result.bins))
         problems += _chunk_problems(store, chunks, listener)
-        return _verdict(manifest, len(chunks), problems, gaps)
-    earlier = ", and the model that it continues" * bool(result.inputs.parent)
-    return _verdict(manifest, 0, problems, [f"the stored rows and bins{earlier}", *gaps])
+    else:
+        earlier = ", and the model that it continues" if result.inputs.parent else ""
+        gaps.insert(0, f"the stored rows and bins{earlier}")
+    model = result.model.digest
+    return Verification(not problems, manifest.digest, model, len(chunks), problems, gaps)
 
 
-def _verdict(manifest: Manifest, chunks: int, problems: list[str], gaps: list[str]) -> Verification:
-    model = manifest.result.model.digest
-    return Verification(not problems, manifest.digest, model, chunks, problems, gaps)
+def _lack_of_rows(opened: UnverifiedRun, store: Store, store_at: Location | None) -> str | None:
+    if not store.exists(MARKER):
+        return f"There is no store at {store}, so the rows cannot be checked."
+    if store_at is None and opened.lacks_rows(store):
+        return "The bundle was exported without its rows, so they cannot be checked."
+    return None
 
 
 def _trainer_problems(opened: UnverifiedRun) -> Iterator[str]:
@@ -76,14 +79,17 @@ def _trainer_problems(opened: UnverifiedRun) -> Iterator[str]:
 def _read_parents(store: Store, manifest: Manifest, gaps: list[str]) -> None:
     """Check the manifests and models that the run continues, and add what is left to `gaps`."""
     line = [manifest]
-    for each in ancestors(store, manifest):
-        line.append(earlier := each.manifest)
-        edits = (f"{change}." for change in changes.edits(earlier, None))
-        for problem in (*edits, *model_problems(earlier.result, each.model)):
-            raise DamagedError(f"In run {earlier.result.run[:12]}, which it continues, {problem}")
+    for parent in ancestors(store, manifest):
+        line.append(parent.manifest)
+        result = parent.manifest.result
+        problems = [f"{change}." for change in changes.edits(parent.manifest, None)]
+        problems += model_problems(result, parent.model)
+        if problems:
+            raise DamagedError(f"In run {result.run[:12]}, which it continues, {problems[0]}")
     if line[1:]:
         gaps.append(f"the rows of the {len(line) - 1} run(s) that it continues")
-    if (first := line[-1].result.inputs.parent) and first.external:
+    first = line[-1].result.inputs.parent
+    if first and first.external:
         gaps.append("how the external model that it continues was trained")
         if store.exists(f"models/{first.model}.ubj"):
             store.model(first.model)
@@ -95,8 +101,8 @@ def _chunk_problems(store: Store, chunks: dict[ChunkRef, Schema], listener: List
     problems = []
     with ThreadPoolExecutor(4) as pool:
         reads = [partial(read_chunk, store, ref, schema) for ref, schema in chunks.items()]
-        for done, found in enumerate(pool.map(_problems_of, reads), 1):
-            problems += found
+        for done, of_chunk in enumerate(pool.map(_problems_of, reads), 1):
+            problems += of_chunk
             listener(Progress("Verifying", done, len(reads)))
     if any(problem.startswith("Chunk") for problem in problems):
         problems[-1] += " To mend the store, rm the run by its id and train it again."
@@ -119,9 +125,9 @@ def _problems_of(read: Callable[[], object]) -> list[str]:
     return []
 
 
-def model_problems(result: Result, content: bytes) -> Iterator[str]:
+def model_problems(result: Result, content: bytes, name: str = "the file") -> Iterator[str]:
     try:
-        problem = mismatch(result, content, "the file")
+        problem = mismatch(result, content, name)
         model_file.load(content)
     except UnsoundModel as error:
         yield f"model: {error}"
@@ -131,7 +137,7 @@ def model_problems(result: Result, content: bytes) -> Iterator[str]:
         return
     last = result.history[: result.model.rounds][-1].metrics
     agrees = all(result.metrics.get(name) == last[name] for name in last)
-    if ENGINES[result.inputs.guarantee].exact and not agrees:
+    if result.inputs.guarantee == "portable" and not agrees:
         yield "model: its metrics are not those of its last round."
     if problem:
         yield f"model: {problem}."

@@ -1,35 +1,36 @@
-"""A bundle: manifest.json and model.ubj, side by side in a folder, and what is attached to them."""
+"""Opening a saved run or search.
+
+`ManifestFile` finds a manifest's bytes. `UnverifiedRun` and `UnverifiedSearch` have parsed them,
+and may have been edited. A `Bundle` is a manifest with the model that it describes.
+"""
 
 import json
 import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import fsspec
 
 from orchestrator.compat import model_checks
 from orchestrator.errors import DamagedError, InputError, StoreError, is_outage, quoted, read_error
 from orchestrator.model.recorded import check_recorded
-from orchestrator.old_pickles import renamed_class
 from orchestrator.records.base import sha256
 from orchestrator.records.consistency import consistent
 from orchestrator.records.locations import Location, absolute, is_url, join, parent, public
 from orchestrator.records.manifest import Manifest
-from orchestrator.records.search_manifest import FILE
-from orchestrator.runs.outputs.layout import MANIFEST as MANIFEST
-from orchestrator.runs.outputs.layout import MODEL as MODEL
-from orchestrator.runs.outputs.layout import TRAINED_BY as TRAINED_BY
-from orchestrator.runs.outputs.layout import Files, read_record
-from orchestrator.runs.outputs.replacing import replace_files
-from orchestrator.runs.signature_files import signature_files, signed_with
+from orchestrator.records.search_manifest import FILE, SearchManifest
+from orchestrator.runs.output_folder import MANIFEST as MANIFEST
+from orchestrator.runs.output_folder import MODEL as MODEL
+from orchestrator.runs.output_folder import TRAINED_BY as TRAINED_BY
+from orchestrator.runs.output_folder import Files, read_record
+from orchestrator.runs.replacing import replace_files
+from orchestrator.runs.signature_files import signatures_on, with_copies
 from orchestrator.store.archive import MAX_MANIFEST_BYTES, Archive
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import MARKER, Store
 
 STORE_IN_ZIP = "store/"
-globals()["__getattr__"] = partial(renamed_class, __name__)
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,9 @@ class ManifestFile:
 
         Like its folder, a search's zip gives the winner's. `x.zip/search.json` is the search's.
         """
+        path = absolute(location)
         try:
-            return cls._in_place(path := absolute(location))
+            return cls._in_place(path)
         except InputError:
             return cls._standing_in(path) or cls._in_place(path)
 
@@ -125,14 +127,14 @@ class UnverifiedRun:
 
     @classmethod
     def at(cls, location: Location) -> "UnverifiedRun":
-        found = ManifestFile.at(location)
-        manifest = consistent(Manifest.from_json(found.content, found.name), found.name)
-        return cls(manifest, found.folder, found.name, found.held_in, text=found.content)
+        file = ManifestFile.at(location)
+        manifest = consistent(Manifest.from_json(file.content, file.name), file.name)
+        return cls(manifest, file.folder, file.name, file.held_in, text=file.content)
 
-    def store(self, given: Location | None) -> Store:
-        """Return the store that is given, else the one that holds the run, else the nearest."""
-        if given is not None:
-            return Store.at(given)
+    def store(self, location: Location | None) -> Store:
+        """Return the store at `location`, else the one that holds the run, else the nearest."""
+        if location is not None:
+            return Store.at(location)
         if self.held_in is not None:
             return self.held_in
         return nearest_store(self.manifest.provenance.store, self.folder)
@@ -143,26 +145,27 @@ class UnverifiedRun:
 
     def trainer(self, store: Store | None = None) -> Manifest | None:
         """For a cached run, return the manifest of its training: from beside it, or `store`."""
-        if (digest := self.manifest.provenance.computed_by) is None:
+        digest = self.manifest.provenance.computed_by
+        if digest is None:
             return None
         stored = f"runs/{self.manifest.result.run}/{digest}.json"
         for place, name in ((self.folder, TRAINED_BY), (store, stored)):
             with suppress(InputError):
-                found = Manifest.from_json((place and place.read(name)) or b"", name)
-                same = found.result.model.digest == self.manifest.result.model.digest
-                if found.digest == digest and found.is_sealed and same:
-                    return found
+                trainer = Manifest.from_json((place and place.read(name)) or b"", name)
+                same_model = trainer.result.model.digest == self.manifest.result.model.digest
+                if trainer.digest == digest and trainer.is_sealed and same_model:
+                    return trainer
         return None
 
     def attachments(self, store: Store | None = None) -> dict[str, bytes]:
         """Return the files that go wherever the run goes: its signatures, and who trained it."""
-        files = filter(None, signature_files(self.folder).values())
-        found: dict[str, bytes] = {}
-        for file in (file for file in files if file.names(self.file)):
-            found |= signed_with(file, self.folder)
-        if found:  # they hold for these very bytes
-            found[MANIFEST] = self.file
-        return found | ({TRAINED_BY: first.to_json()} if (first := self.trainer(store)) else {})
+        files = with_copies(signatures_on(self.folder, self.file), self.folder)
+        if files:  # they hold for these very bytes
+            files[MANIFEST] = self.file
+        trainer = self.trainer(store)
+        if trainer:
+            files[TRAINED_BY] = trainer.to_json()
+        return files
 
     def holds_another_model(self) -> bool:
         content = self.content or (self.folder.read(MODEL) if self.folder else None)
@@ -192,6 +195,67 @@ class UnverifiedRun:
 
 
 @dataclass(frozen=True)
+class UnverifiedSearch:
+    """A search's manifest as it was found, with those of its trials. A diverged one has None."""
+
+    manifest: SearchManifest
+    trials: list[UnverifiedRun | None]
+    folder: Folder | None = None
+    text: bytes | None = None
+    """The search's file, if it was read from one."""
+
+    @property
+    def file(self) -> bytes:
+        return self.text or self.manifest.to_json()
+
+    @classmethod
+    def of(cls, file: ManifestFile, store_at: Location | None) -> "UnverifiedSearch":
+        """Open a search, with each trial's manifest from beside it, or else from the store."""
+        manifest = SearchManifest.from_json(file.content, file.name)
+        result, digests = manifest.result, manifest.provenance.manifests
+        finished = [trial.run is not None for trial in result.trials]
+        whole = finished == [digest is not None for digest in digests]
+        if not (whole and any(finished[result.best : result.best + 1]) and result.search.metric):
+            raise InputError(f"{file.name} cannot be used: its trials contradict each other.")
+
+        def home() -> Store:
+            recorded = manifest.provenance.store
+            return Store.at(store_at) if store_at else nearest_store(recorded, file.folder)
+
+        store = None
+        with suppress(StoreError):  # what lies beside the search can be read without it
+            store = home()
+
+        def open_trial(number: int, run: str | None, digest: str | None) -> UnverifiedRun | None:
+            if run is None:
+                return None
+            if file.folder.exists(f"trials/{number}/{MANIFEST}"):
+                beside = UnverifiedRun.at(join(file.folder.location, f"trials/{number}"))
+                if beside.manifest.digest == digest or not file.stands_in:
+                    return replace(beside, held_in=store)
+            name = f"runs/{run}/{digest}.json"
+            content = (store or home()).read(name)
+            if content is None:
+                raise DamagedError(f"Trial {number} is neither beside {file.name} nor in {store}.")
+            stored = consistent(Manifest.from_json(content, name), name)
+            return UnverifiedRun(stored, name=f"trial {number}", held_in=store)
+
+        trials = [open_trial(at, trial.run, digests[at]) for at, trial in enumerate(result.trials)]
+        return cls(manifest, trials, file.folder, file.content)
+
+    @property
+    def winner(self) -> UnverifiedRun:
+        winner = self.trials[self.manifest.result.best]
+        assert winner is not None
+        return winner
+
+
+def run_of(recorded: UnverifiedRun | UnverifiedSearch) -> UnverifiedRun:
+    """Return a run itself, or a search's winner."""
+    return recorded if isinstance(recorded, UnverifiedRun) else recorded.winner
+
+
+@dataclass(frozen=True)
 class Bundle:
     manifest: Manifest
     model: bytes
@@ -201,8 +265,9 @@ class Bundle:
 
     @property
     def cached(self) -> bool:
-        own = self.manifest.provenance.computed_by is not None
-        return own if self.reused is None else self.reused
+        if self.reused is not None:
+            return self.reused
+        return self.manifest.provenance.computed_by is not None
 
     @property
     def trainer(self) -> Manifest | None:
@@ -253,17 +318,17 @@ def nearest_store(written: str, folder: Folder | None) -> Store:
     """Return the recorded store, or one of the same name that was moved along with `folder`."""
     if isinstance(folder, Archive):  # a zip does not get to name a store outside itself
         return Archive(folder.location, STORE_IN_ZIP)
-    if not _could_be_a_place(written):
+    if not _is_possible_location(written):
         raise InputError(f"The manifest's store {quoted(written)} cannot exist. Say where it is.")
     here = folder.location if folder else "."
     recorded = absolute(written, here)
     leaf = recorded.rstrip("/").rpartition("/")[2]
     nearby = [] if is_url(recorded) else [absolute(leaf, base) for base in (here, parent(here))]
-    found = (place for place in (recorded, *nearby) if Folder(place).exists(MARKER))
-    return Store.at(next(found, recorded))
+    stores = (place for place in (recorded, *nearby) if Folder(place).exists(MARKER))
+    return Store.at(next(stores, recorded))
 
 
-def _could_be_a_place(written: str) -> bool:
+def _is_possible_location(written: str) -> bool:
     if is_url(written):
         return re.split("://|::", written)[0] in {*fsspec.available_protocols(), *fsspec.registry}
     with suppress(UnicodeError):

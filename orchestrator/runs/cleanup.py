@@ -1,4 +1,4 @@
-"""Listing runs, and removing what no run refers to."""
+"""ls and gc: listing a store's runs, and removing what no run refers to."""
 
 import re
 from collections.abc import Iterable
@@ -28,37 +28,38 @@ def list_runs(location: Location) -> list[StoredRun]:
     """Return the finished runs, oldest first, and then the unfinished ones."""
     store = existing_store(location)
     notes = notes_by_run(store)
-    found = (_listed(store, run, notes[run]) for run in store.runs())
-    return sorted(found, key=lambda run: (run.finished is None, run.finished))
+    runs = (_describe(store, run, notes[run]) for run in store.runs())
+    return sorted(runs, key=lambda run: (run.finished is None, run.finished))
 
 
-def _listed(store: Store, run: str, notes: list[str]) -> StoredRun:
+def _describe(store: Store, run: str, notes: list[str]) -> StoredRun:
     """Describe a run by its first manifest, with the users and tags of all claims on it."""
     manifests = store.manifests(run)
-    if (inputs := manifests[0].result.inputs if manifests else store.inputs(run)) is None:
+    inputs = manifests[0].result.inputs if manifests else store.inputs(run)
+    if inputs is None:
         return StoredRun(run, None)
-    label = _together(inputs.dataset.table_schema.names("label"))
+    label = _joined(inputs.dataset.table_schema.names("label"))
     begun = (read_note(store, name) for name in notes if name.endswith(".begun"))
     at_work = [note.user for note in begun if note]
     objective = inputs.recipe.params["objective"]
-    unfinished = StoredRun(run, objective, label=label, user=_together(at_work) or None)
+    unfinished = StoredRun(run, objective, label=label, user=_joined(at_work) or None)
     if not manifests:
         return unfinished
     result = manifests[0].result
     asked = [m.provenance for m in manifests if note_name(run, m.digest, "ended") not in notes]
-    keys = dict.fromkeys(key for each in asked for key in each.tags)
+    keys = dict.fromkeys(key for provenance in asked for key in provenance.tags)
     return replace(
         unfinished,
         model=result.model.digest,
         finished=manifests[0].provenance.finished,
         rounds=result.model.rounds,
         metrics=result.metrics,
-        user=_together([*(each.user for each in asked), *at_work]) or None,
-        tags={key: _together(p.tags[key] for p in asked if key in p.tags) for key in keys},
+        user=_joined([*(provenance.user for provenance in asked), *at_work]) or None,
+        tags={key: _joined(p.tags[key] for p in asked if key in p.tags) for key in keys},
     )
 
 
-def _together(texts: Iterable[str]) -> str:
+def _joined(texts: Iterable[str]) -> str:
     return ", ".join(dict.fromkeys(texts))
 
 
@@ -67,10 +68,10 @@ def find_run(store: Store, prefix: str) -> str:
         raise InputError(
             f"{quoted(prefix)} is neither a manifest nor 6 or more digits of a run id."
         )
-    matching = [run for run in store.runs() if run.startswith(prefix)]
-    if len(matching) != 1:
-        raise InputError(f"The store {store} has {len(matching)} runs whose id starts {prefix}.")
-    return matching[0]
+    runs = [run for run in store.runs() if run.startswith(prefix)]
+    if len(runs) != 1:
+        raise InputError(f"The store {store} has {len(runs)} runs whose id starts {prefix}.")
+    return runs[0]
 
 
 def needs_of(inputs: Inputs, holdouts: Iterable[Dataset] = ()) -> set[str]:
@@ -122,8 +123,10 @@ def _remove(store: Store, garbage: list[str], lease: Lease) -> int:
             if is_outage(error):
                 break
         else:
-            size, removed = size + held, removed + 1
-    for first in refused.values():
+            size += held
+            removed += 1
+    if refused:
+        first = next(iter(refused.values()))
         raise StoreError(f"{first} gc removed {removed} of {len(garbage)} object(s).")
     return size
 
@@ -140,7 +143,8 @@ def _referred_to(store: Store, needed: set[str]) -> set[str]:
                 f"Remove the run first, or give rm only that file, {store}/runs/{run}/{damaged}."
             )
         needed |= {f"runs/{run}/{name}" for name in names}
-        if inputs := store.inputs(run):
+        inputs = store.inputs(run)
+        if inputs:
             needed |= needs_of(inputs)
             datasets += inputs.datasets
         for result in (manifest.result for manifest in manifests):

@@ -1,27 +1,31 @@
-"""Exporting a run or a search as one zip file that holds all that a replay needs."""
+"""Exporting a run or a search as one zip file that holds all that a replay needs.
 
+The manifest has no hash of its *lineage files*: its parents' manifests and signatures, an external
+model, and the checkpoint with the rounds past its best one. A signature lists their hashes, and an
+export then holds exactly those.
+"""
+
+import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
-from orchestrator.errors import DamagedError, InputError, StoreError, is_outage
+from orchestrator.errors import DamagedError, InputError, StoreError, is_outage, quoted
 from orchestrator.events import Listener, Progress
-from orchestrator.records.base import canonical_json
+from orchestrator.records.base import canonical_json, sha256
 from orchestrator.records.locations import Location, absolute, is_url, parent, public
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import requirements_file
 from orchestrator.records.search_manifest import FILE
 from orchestrator.results.exports import Exported as Exported
-from orchestrator.runs.bundle import STORE_IN_ZIP, Bundle, UnverifiedRun
-from orchestrator.runs.lineage_files import lineage_files
-from orchestrator.runs.parents import ancestors, home_of
-from orchestrator.runs.searches import UnverifiedSearch
+from orchestrator.runs.bundle import STORE_IN_ZIP, Bundle, UnverifiedRun, UnverifiedSearch, run_of
+from orchestrator.runs.parents import ancestors, home_of, kept_signatures
 from orchestrator.runs.signature_files import (
     COPIES,
     SIGNATURES,
     SignatureFile,
-    signature_files,
-    signed_with,
+    signatures_on,
+    with_copies,
 )
 from orchestrator.store.archive import Archive
 from orchestrator.store.chunks import chunk_objects
@@ -29,10 +33,15 @@ from orchestrator.store.folder import Folder
 from orchestrator.store.store import FORMAT, MARKER, Store
 
 REQUIREMENTS = "requirements.txt"
+CHECKPOINTS = "checkpoints/"
+_LISTABLE = re.compile(
+    r"runs/{id}/{id}\.json|models/{id}\.ubj|checkpoints/{id}/[0-9]+\.zip|"
+    r"signed/{id}/[0-9a-f]+/(manifest|signatures/[\w.-]+)\.json".format(id="[0-9a-f]{64}")
+)
 
 
 def export(
-    recorded: "UnverifiedRun | UnverifiedSearch",
+    recorded: UnverifiedRun | UnverifiedSearch,
     store_at: Location | None,
     out: Location,
     with_data: bool,
@@ -42,29 +51,27 @@ def export(
     path = absolute(out)
     if not path.lower().endswith(".zip"):
         raise InputError(f"{public(path)}: the bundle's name should end in .zip.")
-    opened, search = (
-        (recorded, None) if isinstance(recorded, UnverifiedRun) else (recorded.winner, recorded)
-    )
+    opened = run_of(recorded)
+    search = recorded if isinstance(recorded, UnverifiedSearch) else None
     bundle = Bundle.of(opened, store_at)
     store = _store_of(opened, store_at, with_data)
     trials = [Bundle.of(trial, store_at) for trial in search.trials if trial] if search else []
     members = bundle.attach(opened.attachments(store)).files() | fixed_files(bundle.manifest)
-    members |= search_files(search) if search else {}
+    if search:
+        members |= _search_files(search)
     copies = {name: members.pop(name) for name in list(members) if name.startswith(f"{COPIES}/")}
     signed = [name for name in members if name.startswith(f"{SIGNATURES}/")]
     signatures = [SignatureFile.parse(name, members[name]) for name in signed]
     members |= lineage_files(bundle.manifest, store, signatures, copies)
-    parents = [_as_in(members, each) for each in ancestors(store, bundle.manifest)] if store else []
-    for each in (*parents, *trials):
-        members[f"{STORE_IN_ZIP}models/{each.manifest.result.model.sha256}.ubj"] = each.model
-    for manifest in (trial.manifest for trial in trials):
-        name = f"{STORE_IN_ZIP}runs/{manifest.result.run}/{manifest.digest}.json"
-        members[name] = manifest.to_json()
-    folder, leaf, written = Folder(parent(path)), path.rpartition("/")[2], set[str]()
+    parents = [_as_in(members, run) for run in ancestors(store, bundle.manifest)] if store else []
+    members |= {model_member(run.manifest): run.model for run in (*parents, *trials)}
+    members |= {manifest_member(run.manifest): run.manifest.to_json() for run in trials}
     homes = []
     if with_data and store:
-        homes = [(each, store) for each in trials or [bundle]]
-        homes += [(each, home_of(each.manifest, store)) for each in parents]
+        homes = [(run.manifest, store) for run in trials or [bundle]]
+        homes += [(run.manifest, home_of(run.manifest, store)) for run in parents]
+    folder, leaf = Folder(parent(path)), path.rpartition("/")[2]
+    written: set[str] = set()
     # Who could read a zip without rows was not given the rows.
     like_old = not (with_data and _is_bundle_without_rows(path))
     with (
@@ -73,12 +80,22 @@ def export(
     ):
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
-        for each, home in homes:
-            for name, content in _rows(each.manifest, home, written, listener):
+        for manifest, home in homes:
+            for name, content in _rows(manifest, home, written, listener):
                 archive.writestr(zipfile.ZipInfo(STORE_IN_ZIP + name), content)
     chunks = sum(name.startswith("chunks/") for name in written)
-    digest, size = search.manifest.digest if search else None, folder.size(leaf)
+    size = folder.size(leaf)
+    digest = search.manifest.digest if search else None
     return Exported(opened.manifest.digest, chunks, len(parents), size, len(trials), digest)
+
+
+def model_member(manifest: Manifest) -> str:
+    """Return the name in a zip of a parent's or a trial's model."""
+    return f"{STORE_IN_ZIP}models/{manifest.result.model.sha256}.ubj"
+
+
+def manifest_member(manifest: Manifest) -> str:
+    return f"{STORE_IN_ZIP}runs/{manifest.result.run}/{manifest.digest}.json"
 
 
 def _store_of(opened: UnverifiedRun, store_at: Location | None, with_data: bool) -> Store | None:
@@ -111,38 +128,108 @@ def fixed_files(manifest: Manifest) -> dict[str, bytes]:
     return {REQUIREMENTS: requirements_file(manifest).encode(), STORE_IN_ZIP + MARKER: marker}
 
 
-def search_files(search: "UnverifiedSearch") -> dict[str, bytes]:
+def _search_files(search: UnverifiedSearch) -> dict[str, bytes]:
     """Return a search's manifest, and the signatures on it or on its winner."""
     if not search.manifest.is_sealed:
         raise DamagedError(f"{FILE} was edited: it does not match its own digest.")
     for number, trial in enumerate(search.trials):
         if trial and trial.holds_another_model():
             raise DamagedError(f"The model file of trial {number} is not the recorded one.")
-    files = filter(None, signature_files(search.folder).values())
-    found = {FILE: search.file}
-    for file in (f for f in files if f.names(search.file) or f.names(search.winner.file)):
-        found |= signed_with(file, search.folder)
-    return found
+    signatures = signatures_on(search.folder, search.file, search.winner.file)
+    return {FILE: search.file} | with_copies(signatures, search.folder)
 
 
 def _rows(
     manifest: Manifest, store: Store, written: set[str], listener: Listener
 ) -> Iterator[tuple[str, bytes]]:
-    def is_new(name: str) -> bool:
-        fresh = name not in written
-        written.add(name)
-        return fresh
-
+    """Yield a run's bins, chunks and datasets that are not yet in `written`, and add them to it."""
     result = manifest.result
     if not store.exists(MARKER):
         raise InputError(f"There is no store at {store}. Say where it is, or leave the data out.")
-    if is_new(name := f"bins/{result.bins}.json"):
+    name = f"bins/{result.bins}.json"
+    if name not in written:
+        written.add(name)
         yield name, canonical_json(store.bins(result.bins).plain())
-    for dataset in (d for d in result.datasets if f"datasets/{d.id}.json" not in written):
+    for dataset in result.datasets:
+        name = f"datasets/{dataset.id}.json"
+        if name in written:
+            continue
         for done, ref in enumerate(dataset.chunks, 1):
-            if is_new(f"chunks/{ref.id}"):
+            if f"chunks/{ref.id}" not in written:
+                written.add(f"chunks/{ref.id}")
                 for leaf, content in chunk_objects(store, ref).items():
                     yield f"chunks/{ref.id}/{leaf}", content
             listener(Progress("Exporting", done, len(dataset.chunks)))
-        if is_new(name := f"datasets/{dataset.id}.json"):
-            yield name, canonical_json(dataset.plain())
+        written.add(name)
+        yield name, canonical_json(dataset.plain())
+
+
+def needs_lineage(manifest: Manifest) -> bool:
+    return manifest.result.inputs.parent is not None or _has_later_rounds(manifest)
+
+
+def _has_later_rounds(manifest: Manifest) -> bool:
+    result = manifest.result
+    return len(result.history) > result.model.rounds and result.inputs.guarantee == "portable"
+
+
+def lineage_files(
+    manifest: Manifest,
+    store: Store | None,
+    signatures: Iterable[SignatureFile] = (),
+    copies: Mapping[str, bytes] | None = None,
+) -> dict[str, bytes]:
+    """Return the lineage files by their names in a zip: those that a signature lists, or all.
+
+    A listed one is taken from `copies`, since the store may have lost it. A run without a parent
+    can do without its store.
+    """
+    listing = next((file for file in signatures if file.predicate.files is not None), None)
+    if listing:
+        return dict(_listed_files(manifest, store, listing, copies or {}))
+    if store is None:
+        return {}
+    return {STORE_IN_ZIP + name: content for name, content in _all_files(manifest, store)}
+
+
+def _all_files(manifest: Manifest, store: Store) -> Iterator[tuple[str, bytes]]:
+    first = manifest
+    for ancestor in ancestors(store, manifest):
+        first = ancestor.manifest
+        yield f"runs/{first.result.run}/{first.digest}.json", first.to_json()
+        for kept in kept_signatures(store, first.result.run):
+            yield from kept.files().items()
+    start = first.result.inputs.parent
+    if start and start.external and store.exists(f"models/{start.model}.ubj"):
+        yield f"models/{start.model}.ubj", store.model(start.model)
+    if _has_later_rounds(manifest):
+        folder = CHECKPOINTS + manifest.result.inputs.checkpoint_id
+        for leaf in store.children(folder)[-1:]:
+            content = store.read(f"{folder}/{leaf}")
+            if content is not None:
+                yield f"{folder}/{leaf}", content
+
+
+def _listed_files(
+    manifest: Manifest, store: Store | None, signature: SignatureFile, copies: Mapping[str, bytes]
+) -> Iterator[tuple[str, bytes]]:
+    """Yield the files that a signature lists. Anyone may have written it."""
+    listed = signature.predicate.files or {}
+    for ancestor in ancestors(store, manifest) if store else ():
+        run = ancestor.manifest.result.run
+        if not any(member.startswith(f"{STORE_IN_ZIP}runs/{run}/") for member in listed):
+            raise DamagedError(f"{signature.name} leaves out the parent {run[:12]}. Remove it.")
+    for member, digest in listed.items():
+        if not member.startswith(STORE_IN_ZIP):
+            continue
+        name = member.removeprefix(STORE_IN_ZIP)
+        content = None
+        if _LISTABLE.fullmatch(name):
+            content = copies.get(f"{COPIES}/{digest}") or (store.read(name) if store else None)
+        if content is None or sha256(content) != digest:
+            raise DamagedError(
+                f"{signature.name} covers {quoted(name, 200)}, which is missing from the store and "
+                f"from {COPIES}. Copy the folder that was signed with all that it holds, or remove "
+                "that signature."
+            )
+        yield member, content

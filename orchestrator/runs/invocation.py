@@ -1,17 +1,27 @@
-"""Who asked for a run, when, and from which commit."""
+"""Who asked for a run, when, from which commit, and with which packages and code."""
 
+import json
 import os
+import re
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from pathlib import Path
 from typing import Any
 
+from orchestrator.records.base import digest_of, sha256
+from orchestrator.records.environment import Environment
 from orchestrator.records.lineage import Upstream
 from orchestrator.records.manifest import Git, Manifest, Provenance
 from orchestrator.store.folder import Folder
 from orchestrator.store.run_claims import user_name
+
+PACKAGE = Path(__file__).resolve().parents[1]
+_HEADER = re.compile(r"^(Name|Version): *([\w.!+-]{1,100})\s*$", re.MULTILINE | re.ASCII)
 
 
 def now() -> str:
@@ -49,14 +59,53 @@ class Invocation:
 def git_state(folder: str, workflow_file: str | None) -> Git | None:
     """Return the commit of `folder`. It also counts as dirty if the file is not tracked."""
 
-    def ask(*arguments: str) -> str:
+    def git(*arguments: str) -> str:
         command = ["git", "--no-optional-locks", "-C", folder, *arguments]
         output = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=10)
         return output.decode(errors="replace")
 
     with suppress(OSError, subprocess.SubprocessError):
-        commit = ask("rev-parse", "HEAD").strip()
-        changed = ask("status", "--porcelain", "--untracked-files=no")
+        commit = git("rev-parse", "HEAD").strip()
+        changed = git("status", "--porcelain", "--untracked-files=no")
         name = workflow_file and f":(literal){os.path.basename(workflow_file)}"
-        return Git(commit=commit, dirty=bool(changed or (name and not ask("ls-files", name))))
+        return Git(commit=commit, dirty=bool(changed or (name and not git("ls-files", name))))
     return None
+
+
+def source_files() -> dict[str, bytes]:
+    """Return the files of this copy of orchestrator, by their paths inside the package."""
+    paths = sorted(path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".pyi", ".css"))
+    return {p.relative_to(PACKAGE).as_posix(): p.read_bytes() for p in paths if p.is_file()}
+
+
+def hash_of(files: dict[str, bytes]) -> str:
+    return digest_of({name: sha256(content) for name, content in files.items()})
+
+
+@cache
+def this_environment() -> Environment:
+    return Environment(packages=_every_package(), code=hash_of(source_files()), **_our_commit())
+
+
+def _every_package() -> dict[str, str]:
+    versions: dict[str, str] = {}
+    for package in metadata.distributions():  # in the order in which an import would find them
+        # Parsing all of each file, with its description, would take a third of a second.
+        with suppress(OSError, ValueError, KeyError):
+            text = package.read_text("METADATA") or package.read_text("PKG-INFO") or ""
+            header = dict(reversed(_HEADER.findall(text.partition("\n\n")[0])))
+            versions.setdefault(re.sub(r"[-_.]+", "-", header["Name"]).lower(), header["Version"])
+    return dict(sorted(versions.items()))
+
+
+def _our_commit() -> dict[str, Any]:
+    # Git would also answer for a user's repository that merely has our package in its .venv.
+    if (PACKAGE.parent / ".git").exists():
+        clone = git_state(str(PACKAGE), "__init__.py")
+        return clone.plain() if clone else {}
+    with suppress(ValueError, KeyError, TypeError):
+        origin = metadata.distribution("orchestrator").read_text("direct_url.json") or ""
+        commit = json.loads(origin)["vcs_info"]["commit_id"]
+        if re.fullmatch("[0-9a-f]{7,64}", commit):
+            return {"commit": commit}
+    return {}

@@ -1,26 +1,62 @@
-"""Finding the run that another continues, and keeping it in the store."""
+"""Finding the runs that a run continues, and keeping them and their signatures in its store."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 
 from orchestrator.errors import DamagedError, InputError
 from orchestrator.model.recognising import read_model_file
+from orchestrator.model.recorded import check_recorded
 from orchestrator.records.base import sha256
 from orchestrator.records.consistency import consistent
 from orchestrator.records.locations import absolute
 from orchestrator.records.manifest import Manifest
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
-from orchestrator.runs.kept_signatures import Kept, kept_signatures
-from orchestrator.runs.signature_files import SIGNATURES, SignatureFile
+from orchestrator.runs.output_folder import MANIFEST, parsed
+from orchestrator.runs.signature_files import SIGNATURES, SignatureFile, signatures_on
 from orchestrator.store.store import Store
+
+SIGNED = "signed"
+
+
+@dataclass(frozen=True)
+class KeptSignature:
+    """A signature that a store keeps for a run's children, with the manifest file that it is on."""
+
+    run: str
+    text: bytes
+    signature: SignatureFile
+
+    @property
+    def folder(self) -> str:
+        """Its own folder in the store, which never changes."""
+        return f"{SIGNED}/{self.run}/{sha256(self.signature.content)[:16]}"
+
+    def files(self) -> dict[str, bytes]:
+        files = {self.signature.name: self.signature.content, MANIFEST: self.text}
+        return {f"{self.folder}/{name}": content for name, content in files.items()}
+
+    def put(self, store: Store) -> None:
+        for name, content in self.files().items():
+            if not store.exists(name):
+                store.write(name, content)
+
+
+def kept_signatures(store: Store, run: str) -> Iterator[KeptSignature]:
+    for leaf in filter(str.isalnum, store.children(f"{SIGNED}/{run}")):
+        place = f"{SIGNED}/{run}/{leaf}/"
+        text = store.read(place + MANIFEST) or b""
+        manifest = parsed(Manifest, text)
+        if manifest and manifest.result.run == run:
+            for file in signatures_on(store, text, place=place):
+                yield KeptSignature(run, text, file)
 
 
 def stored_run(store: Store, run: str) -> Bundle:
-    if (finished := store.finished(run, or_elsewhere=True)) is None:
+    finished = store.finished(run, or_elsewhere=True)
+    if finished is None:
         raise InputError(f"The parent run {run} is not in the store {store}.")
-    from orchestrator.model.recorded import check_recorded
-
     manifest, model = finished
     consistent(manifest, f"The manifest of run {run[:12]} in {store}")
     check_recorded(manifest.result, model, f"The model of run {run[:12]} in {store}")
@@ -32,15 +68,18 @@ def ancestors(store: Store, manifest: Manifest) -> Iterator[Bundle]:
 
     The first may have started from an external model, which is no run.
     """
-    seen, inputs = set(), manifest.result.inputs
-    while (link := inputs.parent) and not link.external:
+    seen = set()
+    link = manifest.result.inputs.parent
+    while link and not link.external:
         parent = stored_run(store, link.run)
         if parent.manifest.result.model.digest != link.model:
             raise DamagedError(f"Run {link.run} in {store} is not the recorded parent model.")
-        if (inputs := parent.manifest.result.inputs).run_id in seen:
-            raise DamagedError(f"The runs in {store} are each other's parents.")
+        inputs = parent.manifest.result.inputs
+        if inputs.run_id in seen:
+            raise DamagedError(f"The runs in {store} are bundle other's parents.")
         seen.add(inputs.run_id)
         yield parent
+        link = inputs.parent
 
 
 def adopt(store: Store, parent: str | UnverifiedRun | bytes) -> str:
@@ -66,33 +105,33 @@ def adopt(store: Store, parent: str | UnverifiedRun | bytes) -> str:
     if held and held[0].result.model.digest != result.model.digest:
         raise DamagedError(f"{store} holds another model for the run of {opened.name}.")
     if held is None:
-        _copy_line(store, bundle, opened.store(None))
-    elif opened.is_zip or not _has_line(store, bundle.manifest):
+        _copy_with_ancestors(store, bundle, opened.store(None))
+    elif opened.is_zip or not _has_ancestors(store, bundle.manifest):
         with suppress(InputError):  # its own store may be gone, or lack the same
-            _copy_line(store, bundle, opened.store(None))
+            _copy_with_ancestors(store, bundle, opened.store(None))
     for name, content in bundle.attachments:
         if name.startswith(f"{SIGNATURES}/"):
-            Kept(result.run, opened.file, SignatureFile.parse(name, content)).put(store)
+            KeptSignature(result.run, opened.file, SignatureFile.parse(name, content)).put(store)
     return result.run
 
 
-def _has_line(store: Store, manifest: Manifest) -> bool:
+def _has_ancestors(store: Store, manifest: Manifest) -> bool:
     with suppress(InputError):
-        first = [manifest, *(each.manifest for each in ancestors(store, manifest))][-1]
+        first = [manifest, *(bundle.manifest for bundle in ancestors(store, manifest))][-1]
         start = first.result.inputs.parent
         return start is None or store.exists(f"models/{start.model}.ubj")
     return False
 
 
-def _copy_line(store: Store, parent: Bundle, home: Store) -> None:
+def _copy_with_ancestors(store: Store, parent: Bundle, home: Store) -> None:
     line = [parent, *ancestors(home, parent.manifest)]
     start = line[-1].manifest.result.inputs.parent
     if start and home.exists(f"models/{start.model}.ubj"):
         adopt(store, home.model(start.model))
-    for each in reversed(line):
-        if store.finished(each.manifest.result.run, or_elsewhere=True) is None:
-            store.put_run(_as_foreign(each.manifest), each.model)
-        for kept in kept_signatures(home, each.manifest.result.run):
+    for bundle in reversed(line):
+        if store.finished(bundle.manifest.result.run, or_elsewhere=True) is None:
+            store.put_run(_as_foreign(bundle.manifest), bundle.model)
+        for kept in kept_signatures(home, bundle.manifest.result.run):
             kept.put(store)
 
 

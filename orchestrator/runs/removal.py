@@ -1,4 +1,4 @@
-"""Giving up claims on a run, which leaves the store with the last of them."""
+"""rm: giving up claims on a run, which leaves the store with the last of them."""
 
 import os
 import re
@@ -50,9 +50,9 @@ def note_saved(
     folders: Sequence[Location],
 ) -> None:
     """Note where and as what each run of a command was saved, so that rm finds its claim."""
-    for own, there, folder in zip(made, saved, folders, strict=True):
-        if own and there:
-            run, digest = own.manifest.result.run, own.manifest.digest
+    for bundle, there, folder in zip(made, saved, folders, strict=True):
+        if bundle and there:
+            run, digest = bundle.manifest.result.run, bundle.manifest.digest
             with suppress(StoreError):  # rm then finds the claim by the run's id
                 note = run_claims.read_note(store, note_name(run, digest, "claim"))
                 if note and note.user == user_name():
@@ -69,19 +69,19 @@ def note_copies(bundles: Sequence[Bundle | None], folders: Sequence[Location]) -
             note_saved(Store.at(location), bundles, bundles, folders)
 
 
-def claims_on(store: Store, run: str, notes: list[str]) -> list[RunClaim]:
+def _claims_on(store: Store, run: str, notes: list[str]) -> list[RunClaim]:
     """Return the claims on a run that have not been given up, given the names of its notes."""
     sound = {f"{manifest.digest}.json": manifest for manifest in store.manifests(run)}
-    found = []
+    claims = []
     for leaf in store.manifest_names(run):
         digest, manifest = leaf.removesuffix(".json"), sound.get(leaf)
         if manifest is None or note_name(run, digest, "ended") not in notes:
             note = run_claims.read_note(store, note_name(run, digest, "claim"))
             if note is None and manifest:
                 note = Note(user=manifest.provenance.user)
-            found.append(RunClaim(f"runs/{run}/{leaf}", note, digest, manifest))
+            claims.append(RunClaim(f"runs/{run}/{leaf}", note, digest, manifest))
     begun = (name for name in notes if name.endswith(".begun"))
-    return found + [RunClaim(name, run_claims.read_note(store, name)) for name in begun]
+    return claims + [RunClaim(name, run_claims.read_note(store, name)) for name in begun]
 
 
 def give_up_all(store: Store, run: str) -> Removal:
@@ -138,13 +138,14 @@ def _is_copy(opened: UnverifiedRun, saved_in: str) -> bool:
 def remove_named(location: Location) -> Removal | None:
     """End anybody's claim by its file in a store, or all by the run's folder. None for others."""
     named = _IN_STORE.fullmatch(absolute(location))
-    if named is None or not (store := Store.at(named[1])).exists(MARKER):
+    if named is None or not Store.at(named[1]).exists(MARKER):
         return None
+    root, run, digest = named.groups()
 
     def choose(claims: list[RunClaim]) -> list[RunClaim]:
-        return [claim for claim in claims if named[3] in (None, claim.digest)]
+        return [claim for claim in claims if digest in (None, claim.digest)]
 
-    return _give_up(store, named[2], choose, "That file is no claim on run")
+    return _give_up(Store.at(root), run, choose, "That file is no claim on run")
 
 
 def _give_up(
@@ -153,9 +154,10 @@ def _give_up(
     if run not in store.runs():
         raise InputError(f"The store {store} has 0 runs whose id starts {run}.")
     notes = run_claims.notes_by_run(store)[run]
-    claims = claims_on(store, run, notes)
+    claims = _claims_on(store, run, notes)
     chosen = choose(claims)
-    if not (left := [claim for claim in claims if claim not in chosen]):
+    left = [claim for claim in claims if claim not in chosen]
+    if not left:
         _forget(store, run, [claim.name for claim in claims], notes)
         return Removal(run)
     reasons = _reasons(run, left)
@@ -166,8 +168,8 @@ def _give_up(
     # Other manifests name the one that trained the run, and a child's signature may name any.
     is_parent = _child_of(run, _other_runs(store, run)) is not None
     for claim in chosen:
-        if (held := claim.manifest) and (is_parent or held.provenance.computed_by is None):
-            store.write(note_name(run, held.digest, "ended"), b"")
+        if claim.manifest and (is_parent or claim.manifest.provenance.computed_by is None):
+            store.write(note_name(run, claim.manifest.digest, "ended"), b"")
         else:
             store.remove(claim.name)
         if claim.digest:
@@ -178,11 +180,13 @@ def _give_up(
 def _reasons(run: str, left: list[RunClaim]) -> list[str]:
     """Say whose claims keep a run."""
     reasons = []
-    if mine := sum(claim.is_mine for claim in left):
+    others = [claim for claim in left if not claim.is_mine]
+    if len(others) < len(left):
+        count = len(left) - len(others)
         reasons.append(
-            f"{mine} other command(s) of yours asked for it, which rm {run[:12]} gives up too."
+            f"{count} other command(s) of yours asked for it, which rm {run[:12]} gives up too."
         )
-    for claim in (claim for claim in left if not claim.is_mine):
+    for claim in others:
         if claim.note is None:
             reasons.append(f"{claim.name} is damaged, so it is not known whose it is.")
         else:
@@ -193,7 +197,8 @@ def _reasons(run: str, left: list[RunClaim]) -> list[str]:
 
 def _forget(store: Store, run: str, claimed: list[str], notes: list[str]) -> None:
     inputs, others = _inputs(store, run), _other_runs(store, run)
-    if child := _child_of(run, others):
+    child = _child_of(run, others)
+    if child:
         raise InputError(
             f"Run {child.run_id[:12]} continues this one. Remove that run first, or if ls shows "
             "it as another user's, leave both."
@@ -212,12 +217,12 @@ def _forget(store: Store, run: str, claimed: list[str], notes: list[str]) -> Non
 
 
 def _other_runs(store: Store, run: str) -> list[Inputs]:
-    found = (_inputs(store, other) for other in store.runs() if other != run)
-    return [inputs for inputs in found if inputs]
+    others = (_inputs(store, other) for other in store.runs() if other != run)
+    return [inputs for inputs in others if inputs]
 
 
 def _child_of(run: str, others: list[Inputs]) -> Inputs | None:
-    return next((each for each in others if each.parent and each.parent.run == run), None)
+    return next((other for other in others if other.parent and other.parent.run == run), None)
 
 
 def _inputs(store: Store, run: str) -> Inputs | None:

@@ -1,34 +1,44 @@
-"""Saving to `out`, where an earlier command may have left the same run or another."""
+"""Deciding whether to save to `out`, where an earlier command may have left this run or another.
 
-from collections.abc import Callable, Sequence
+The checks come before the work: an output replaces no file of the user's, and none of the inputs.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from orchestrator.errors import InputError, StoreError
+from orchestrator.records.lineage import Origin
 from orchestrator.records.locations import Location, absolute, is_url, join, public
 from orchestrator.records.manifest import Manifest, Provenance
 from orchestrator.records.search_manifest import FILE, SearchManifest, SearchProvenance
+from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import MANIFEST, MODEL, Bundle, UnverifiedRun
-from orchestrator.runs.outputs.layout import (
+from orchestrator.runs.output_folder import (
     RUN_FILES,
     Files,
+    check_ours,
+    check_out,
     inside,
     is_unfinished,
     parsed,
     read_record,
     run_files,
 )
-from orchestrator.runs.outputs.ownership import check_ours, check_out
-from orchestrator.runs.signature_files import signature_files
+from orchestrator.runs.signature_files import signatures_on
 from orchestrator.store.folder import Folder
+from orchestrator.tables.readers.listing import list_files
 
-LAST_SOUND, BESIDE_THE_RECORD = "last-sound", "replayed"
+LAST_SOUND = "last-sound"
+BESIDE_THE_RECORD = "replayed"
 
 Notify = Callable[[str], None]
 
 
 def keep_or_save(bundle: Bundle, out: Location, notify: Notify) -> Bundle:
     """Save a run, unless `out` holds an equal one. Return the one that is then there."""
-    if kept := equal_in(out, bundle):
+    kept = equal_in(out, bundle)
+    if kept:
         notify(left_alone(out, "run"))
         return kept
     announce_replacing(out, bundle, notify)
@@ -38,9 +48,10 @@ def keep_or_save(bundle: Bundle, out: Location, notify: Notify) -> Bundle:
 
 def saved_in(out: Location | None, bundle: Bundle) -> UnverifiedRun | None:
     """Return a run as it lies in `out`, unless that holds a secret: a Run may be pickled."""
-    if out is None or public(path := absolute(out)) != path:
+    if out is None or public(absolute(out)) != absolute(out):
         return None
-    return UnverifiedRun(bundle.manifest, Folder(path), text=dict(bundle.attachments).get(MANIFEST))
+    text = dict(bundle.attachments).get(MANIFEST)
+    return UnverifiedRun(bundle.manifest, Folder(absolute(out)), text=text)
 
 
 def left_alone(out: Location, what: str) -> str:
@@ -74,7 +85,8 @@ def search_in_folder(
 
 def folder_for_replay(out: Location, recorded: Manifest) -> str:
     """Return the folder for a retrained run, once it is checked. It is never that of the record."""
-    check_out(folder := absolute(out))
+    folder = absolute(out)
+    check_out(folder)
     while recorded.digest.encode() in (read_record(Folder(folder), MANIFEST) or b""):
         folder = join(folder, BESIDE_THE_RECORD)
     check_ours(folder, RUN_FILES)
@@ -83,14 +95,17 @@ def folder_for_replay(out: Location, recorded: Manifest) -> str:
 
 def _saved(folder: Folder) -> UnverifiedRun | None:
     with suppress(StoreError):
-        if manifest := parsed(Manifest, text := folder.read(MANIFEST)):
+        text = folder.read(MANIFEST)
+        manifest = parsed(Manifest, text)
+        if manifest:
             return UnverifiedRun(manifest, folder, text=text)
     return None
 
 
 def equal_in(out: Location, bundle: Bundle) -> Bundle | None:
     """Return the run in `out`, if it is whole, has the same result, and can stand for `bundle`."""
-    saved, new = _saved(folder := Folder(absolute(out))), bundle.manifest
+    folder = Folder(absolute(out))
+    saved, new = _saved(folder), bundle.manifest
     if saved is None or saved.manifest.result != new.result or not saved.manifest.is_sealed:
         return None
     if adds_notes(new.provenance, saved.manifest.provenance) or _lost_its_rows(saved, new):
@@ -124,14 +139,53 @@ def _lost_its_rows(saved: UnverifiedRun, new: Manifest) -> bool:
 
 def announce_replacing(out: Location, bundle: Bundle, notify: Notify) -> None:
     """Say what saving `bundle` will replace, if anything."""
-    if saved := _saved(folder := Folder(absolute(out))):
-        old, same = saved.manifest, saved.manifest.result.run == bundle.manifest.result.run
+    folder = Folder(absolute(out))
+    saved = _saved(folder)
+    if saved:
+        old = saved.manifest
+        same = old.result.run == bundle.manifest.result.run
         what = "an earlier record of this run" if same else f"run {old.result.run[:12]}"
         notify(replacing(folder, f"{what}, with manifest {old.digest[:12]},", saved.file))
 
 
 def replacing(folder: Folder, what: str, text: bytes) -> str:
     """Return the notice that the manifest file `text` is about to be replaced."""
-    signed = sum(file.names(text) for file in signature_files(folder).values() if file)
-    lapsing = f" Its {signed} signature(s) will not hold for the new one." * bool(signed)
+    signed = len(signatures_on(folder, text))
+    lapsing = f" Its {signed} signature(s) will not hold for the new one." if signed else ""
     return f"Replacing {what} in {folder}.{lapsing}"
+
+
+def files_of(opened: UnverifiedRun) -> Iterator[str]:
+    """Yield the file that a run was opened from, and the sources and upstream files it records."""
+    if opened.folder:
+        yield from (opened.folder.location, opened.name)
+    provenance = opened.manifest.provenance
+    origins: list[Provenance | Origin] = [provenance, *(provenance.prepared or {}).values()]
+    for origin in origins:
+        yield from (file.location for file in origin.sources)
+        yield from (file.location for file in origin.upstream or ())
+
+
+def refuse_inputs(out: Location, files: Iterable[str], tables: Iterable[Source] = ()) -> None:
+    """Refuse `out` if it is one of `files`, or a file of one of `tables`, by whatever name."""
+    path = absolute(out).removeprefix("file://")
+    if not is_url(path) and not os.path.exists(path):
+        return
+    for table in (table for table in tables if table.path):
+        files = [*files, *(table.path or ())]
+        with suppress(InputError):  # reading the table will say what is wrong with it
+            files += [part.location for part in list_files(table.path or [], table, lambda _: None)]
+    if any(_is_same_file(path, file) for file in files):
+        raise InputError(
+            f"{public(path)} is an input of this command or one of the run's sources, and the "
+            "output would replace it. Give the output another name."
+        )
+
+
+def _is_same_file(first: str, second: str) -> bool:
+    second = second.removeprefix("file://")
+    if is_url(first) or is_url(second):
+        return public(first) == public(second)
+    with suppress(OSError, ValueError):
+        return os.path.samefile(first, second)
+    return False

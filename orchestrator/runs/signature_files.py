@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64decode
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -71,12 +71,12 @@ class SignatureFile:
     @classmethod
     def parse(cls, name: str, content: bytes) -> "SignatureFile":
         envelope = _Envelope.model_validate_json(content)
-        said = _Statement.model_validate_json(envelope.payload)
-        if (said.type, said.predicateType) != (_STATEMENT_TYPE, _PREDICATE_TYPE):
+        signed = _Statement.model_validate_json(envelope.payload)
+        if (signed.type, signed.predicateType) != (_STATEMENT_TYPE, _PREDICATE_TYPE):
             raise ValueError("it is a statement of another kind")
-        signatures = tuple((each.keyid or "", each.sig) for each in envelope.signatures)
-        subjects = frozenset(subject.digest.get("sha256") for subject in said.subject)
-        return cls(name, content, envelope.payload, signatures, subjects, said.predicate)
+        signatures = tuple((entry.keyid or "", entry.sig) for entry in envelope.signatures)
+        subjects = frozenset(subject.digest.get("sha256") for subject in signed.subject)
+        return cls(name, content, envelope.payload, signatures, subjects, signed.predicate)
 
     def names(self, file: bytes) -> bool:
         """Return whether the statement is about a file with exactly these bytes."""
@@ -90,34 +90,44 @@ def statement(hashes: Mapping[str, str], predicate: Predicate) -> bytes:
     return canonical_json({"_type": _STATEMENT_TYPE, "subject": subject, **about})
 
 
-def signed_with(file: SignatureFile, folder: Folder | None) -> dict[str, bytes]:
-    """Return a signature and the copies of what it lists. A zip has those files in their places."""
-    found = {}
-    for name, digest in (file.predicate.files or {}).items():
-        copy = f"{COPIES}/{digest}"
-        if folder and "/" in name:
-            content = folder.read(name if isinstance(folder, Archive) else copy)
-            if content is not None and sha256(content) == digest:
-                found[copy] = content
-    return found | {file.name: file.content}
-
-
 def signature_files(folder: Folder | None, place: str = "") -> dict[str, SignatureFile | None]:
     """Return the folder's signature files by name, with None for any that cannot be read.
 
     `place` is the manifest's path inside the folder, with its slash.
     """
-    found: dict[str, SignatureFile | None] = {}
     if folder is None:
-        return found
-    for leaf in filter(re.compile(r"[\w.-]+\.json").fullmatch, folder.children(place + SIGNATURES)):
-        found[name := f"{SIGNATURES}/{leaf}"] = None
-        try:
-            with folder.open(place + name) as file:
-                content = file.read(_MAX_BYTES + 1)
-            if len(content) <= _MAX_BYTES:
-                found[name] = SignatureFile.parse(name, content)
-        except (ValueError, DamagedError, StoreError) as error:
-            if is_outage(error):  # that is no verdict on the signature
-                raise
-    return found
+        return {}
+    leaves = filter(re.compile(r"[\w.-]+\.json").fullmatch, folder.children(place + SIGNATURES))
+    names = [f"{SIGNATURES}/{leaf}" for leaf in leaves]
+    return {name: _read(folder, place, name) for name in names}
+
+
+def _read(folder: Folder, place: str, name: str) -> SignatureFile | None:
+    try:
+        with folder.open(place + name) as file:
+            content = file.read(_MAX_BYTES + 1)
+        return SignatureFile.parse(name, content) if len(content) <= _MAX_BYTES else None
+    except (ValueError, DamagedError, StoreError) as error:
+        if is_outage(error):  # that is no verdict on the signature
+            raise
+        return None
+
+
+def signatures_on(folder: Folder | None, *manifests: bytes, place: str = "") -> list[SignatureFile]:
+    """Return the folder's signatures that are about any of these manifest files."""
+    files = signature_files(folder, place).values()
+    return [file for file in files if file and any(map(file.names, manifests))]
+
+
+def with_copies(signatures: Iterable[SignatureFile], folder: Folder | None) -> dict[str, bytes]:
+    """Return signatures and the copies of what they list. A zip has those files in their places."""
+    files = {}
+    for signature in signatures:
+        for name, digest in (signature.predicate.files or {}).items():
+            copy = f"{COPIES}/{digest}"
+            if folder and "/" in name:
+                content = folder.read(name if isinstance(folder, Archive) else copy)
+                if content is not None and sha256(content) == digest:
+                    files[copy] = content
+        files[signature.name] = signature.content
+    return files

@@ -104,8 +104,8 @@ class PrivateKey:
                 f"{path} is not a private key in PEM form. "
                 "`openssl genpkey -algorithm ed25519` makes one."
             ) from None
-        half = PublicKey.of(path, key.public_key())
-        return cls(half, CryptoSigner(key, half.key))
+        public_key = PublicKey.of(path, key.public_key())
+        return cls(public_key, CryptoSigner(key, public_key.key))
 
     def envelope(self, statement: bytes) -> bytes:
         """Sign an in-toto statement, and return the DSSE envelope as JSON."""
@@ -122,8 +122,9 @@ def _read(location: Location) -> tuple[str, bytes]:
             'Keys need the sign extra. In orchestrator\'s source folder, run pip install ".[sign]".'
         )
     # A key that is given in place of its path must not be repeated in a message.
-    if not isinstance(location, str | os.PathLike) or "-----" in (path := os.fspath(location)):
+    if not isinstance(location, str | os.PathLike) or "-----" in os.fspath(location):
         raise InputError("key should be the path of a PEM file, not the key itself.")
+    path = os.fspath(location)
     if is_url(path):
         raise InputError(f"{public(path)}: a key should be a file on this machine.")
     try:

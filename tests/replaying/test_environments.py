@@ -12,9 +12,7 @@ import pytest
 import xgboost
 
 from orchestrator import StoreError
-from orchestrator.replaying.recorded_packages.environments import environment_for
-from orchestrator.replaying.recorded_packages.installing import clean_variables
-from orchestrator.replaying.recorded_packages.requirements import Requirements
+from orchestrator.replaying.environments import Requirements, clean_variables, environment_for
 from tests.clusters import notices
 
 pytestmark = pytest.mark.extras

@@ -16,9 +16,9 @@ import xgboost
 import orchestrator
 from orchestrator import InputError, Manifest, RoundDone, StoreError
 from orchestrator.records.environment import Environment
-from orchestrator.replaying.recorded_packages.requirements import requirements_of
+from orchestrator.replaying.environments import requirements_of
 from orchestrator.results.verdicts import PROVENANCE
-from orchestrator.runs.environment import hash_of, source_files, this_environment
+from orchestrator.runs.invocation import hash_of, source_files, this_environment
 from tests.clusters import command, notices
 from tests.fixtures.artifacts import RECIPE, ROWS
 from tests.minio import unavailable
@@ -132,7 +132,7 @@ def test_of_an_install_from_a_repository_only_the_commit_is_recorded(tmp_path, m
     (ours / "direct_url.json").write_text(json.dumps(origin))
     (tmp_path / "broken-1.dist-info").mkdir()
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("orchestrator.runs.environment.PACKAGE", tmp_path / "orchestrator")
+    monkeypatch.setattr("orchestrator.runs.invocation.PACKAGE", tmp_path / "orchestrator")
     found = this_environment.__wrapped__()
     assert (found.commit, found.dirty) == ("a" * 40, None)
     assert not re.search("secret|example", found.model_dump_json())

@@ -333,7 +333,7 @@ def test_a_manifest_is_checked_like_any_input(change, message, moved, replay):
 
 def test_a_released_arithmetic_replays_after_a_second_is_added(moved, train, replay, monkeypatch):
     monkeypatch.setattr("orchestrator.training.planning.ARITHMETIC", 2)
-    monkeypatch.setattr("orchestrator.replaying.setup.RELEASED_ARITHMETIC", {1, 2})
+    monkeypatch.setattr("orchestrator.replaying.recorded_job.RELEASED_ARITHMETIC", {1, 2})
     later = train(table(300), "value", features=["x"], rounds=1)
     runs = (orchestrator.load(moved), later)
     assert [run.manifest.result.inputs.arithmetic for run in runs] == [1, 2]

@@ -1,17 +1,19 @@
 """A mutated manifest, search, signature or zip gets a verdict or an InputError.
 
-That takes little memory, and nothing is written but the output.
+Little of it is unpacked, and nothing is written but the output.
 """
 
 import base64
+import bz2
 import io
 import json
 import os
 import shutil
 import tempfile
-import tracemalloc
 import zipfile
-from contextlib import chdir, suppress
+import zlib
+from contextlib import chdir, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -118,6 +120,29 @@ def packed(members, method=zipfile.ZIP_STORED):
     return content.getvalue()
 
 
+@contextmanager
+def unpacked_sizes():
+    """Yield a list that gets the size of each piece that a decompressor returns."""
+    sizes = []
+
+    class Counting:
+        def __init__(self, make, *arguments, **options):
+            self.real = make(*arguments, **options)
+
+        def __getattr__(self, name):
+            return getattr(self.real, name)
+
+        def decompress(self, *arguments, **options):
+            piece = self.real.decompress(*arguments, **options)
+            sizes.append(len(piece))
+            return piece
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(zlib, "decompressobj", partial(Counting, zlib.decompressobj))
+        patch.setattr(bz2, "BZ2Decompressor", partial(Counting, bz2.BZ2Decompressor))
+        yield sizes
+
+
 def survive(content, pair, target=""):
     """Give a zip to each command that reads one without a cluster."""
     name = f"b.zip{target}"
@@ -136,14 +161,11 @@ def survive(content, pair, target=""):
     with tempfile.TemporaryDirectory() as top:
         (work := Path(top, "deep/er/work")).mkdir(parents=True)
         (work / "b.zip").write_bytes(content)
-        tracemalloc.start()
-        try:
+        with unpacked_sizes() as sizes:
             for command in commands:
                 with chdir(work), suppress(InputError):
                     command()
-            assert tracemalloc.get_traced_memory()[1] < MOST_BYTES
-        finally:
-            tracemalloc.stop()
+        assert sum(sizes) < MOST_BYTES
         shutil.rmtree(work / "out", ignore_errors=True)
         assert [name for _, _, names in os.walk(top) for name in names] == ["b.zip"]
 

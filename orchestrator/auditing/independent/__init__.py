@@ -1,7 +1,10 @@
-"""The independent check, which proves recorded trees from the rows and has XGBoost grow nothing.
+"""The independent check, which proves recorded trees from the rows, without XGBoost's growing.
 
-`rank.py` goes through the rounds, with the gradients that training had. `pages.py` holds the rows
-as bin codes, and `routing.py` sends them down a tree. `gains.py` works out what each node's rows
-allow, and `judge.py` compares that with the tree. `ties.py` knows which of equal splits XGBoost
-takes. `columns.py` decides which features count, and `luck.py` whether their draws were random.
+Start in `proof.py`, on the driver. On each worker, `rank.py` goes through the rounds with the
+gradients that training had, and `judge.py` compares each tree with what its rows allow:
+
+- `bin_codes.py` holds the rows and sends them down a tree, and `shard.py` sums their gradients.
+- `gains.py` finds each node's weight and best split, and `vector_leaves.py` for several outputs.
+- `ties.py` knows which of equal splits XGBoost takes, and `xgboost_growth.py` its other rules.
+- `column_sampling.py` decides which features count, and whether their draws were random.
 """

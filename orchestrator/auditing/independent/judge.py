@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from orchestrator.auditing.independent import gains
-from orchestrator.auditing.independent.allowed_features import (
+from orchestrator.auditing.independent.bin_codes import Router
+from orchestrator.auditing.independent.column_sampling import (
     Contest,
     Draws,
     Interactions,
@@ -14,7 +15,6 @@ from orchestrator.auditing.independent.allowed_features import (
     Scores,
 )
 from orchestrator.auditing.independent.gains import ERROR, HESSIAN, SCORE, WEIGHT, Nodes, Rules
-from orchestrator.auditing.independent.routing import Router
 from orchestrator.auditing.independent.shard import CodedShard
 from orchestrator.auditing.independent.xgboost_growth import BATCH, as_parsed
 from orchestrator.errors import quoted
@@ -82,19 +82,21 @@ class Judge:
     def _of_leaves(self) -> Iterator[Complaint]:
         tree, forest = self._tree, np.float32(self._params["num_parallel_tree"])
         with np.errstate(over="ignore", invalid="ignore"):
-            wanted = self._values(np.float32(as_parsed(self._case.eta)) / forest)
-        wrong = self._differ(tree.values, wanted)
+            proved = self._values(np.float32(as_parsed(self._case.eta)) / forest)
+        wrong = self._differ(tree.values, proved)
         for node in _first(~tree.is_split & wrong.any(axis=1)):
             at = node, wrong[node].argmax()
-            which = f" for output {at[1]}" if wanted.shape[1] > 1 else ""
-            found = f"{tree.values[at]:.9g}{which}, but its rows give {wanted[at]:.9g}"
-            yield "leaf", node, f"is {found}"
+            which = f" for output {at[1]}" if proved.shape[1] > 1 else ""
+            detail = f"{tree.values[at]:.9g}{which}, but its rows give {proved[at]:.9g}"
+            yield "leaf", node, f"is {detail}"
 
-    def _differ(self, recorded: F32, wanted: F32, rounding: float = 0) -> Mask:
+    def _differ(self, recorded: F32, proved: F32, rounding: float = 0) -> Mask:
         """Compare bit for bit, except for a GPU, which rounds the gradients once more."""
-        same = (recorded == wanted) | (np.isnan(recorded) & np.isnan(wanted))
-        if rounding := rounding + gains.ROUNDING * self._growth.gpu:
-            same |= np.isclose(recorded, wanted, rtol=rounding, atol=0)
+        same = (recorded == proved) | (np.isnan(recorded) & np.isnan(proved))
+        if self._growth.gpu:
+            rounding += gains.ROUNDING
+        if rounding:
+            same |= np.isclose(recorded, proved, rtol=rounding, atol=0)
         return np.asarray(~same)
 
     def _of_statistics(self) -> Iterator[Complaint]:
@@ -104,24 +106,25 @@ class Judge:
         with np.errstate(over="ignore"):
             hessian = self._table[:, HESSIAN].astype(np.float32)
         for node in _first(self._differ(cover, hessian, tree.cover_rounding)):
-            found = f"a cover of {cover[node]:.9g}, but its rows give {hessian[node]:.9g}"
-            yield "statistics", node, f"records {found}"
+            detail = f"a cover of {cover[node]:.9g}, but its rows give {hessian[node]:.9g}"
+            yield "statistics", node, f"records {detail}"
         near = np.abs(gain - self._gain) <= self._error
         for node in _first(self._tree.is_split & ~near & ~self.unjudged):
-            found = f"a gain of {gain[node]:.9g}, but its rows give {self._gain[node]:.9g}"
-            yield "statistics", node, f"records {found}"
+            detail = f"a gain of {gain[node]:.9g}, but its rows give {self._gain[node]:.9g}"
+            yield "statistics", node, f"records {detail}"
         if tree.values.shape[1] == 1:  # XGBoost reads no weight of a leaf, or of a vector
-            weight, wanted = tree.weight[tree.nodes, 0], self._table[:, WEIGHT].astype(np.float32)
-            for node in _first(self._tree.is_split & self._differ(weight, wanted)):
-                found = f"a weight of {weight[node]:.9g}, but its rows give {wanted[node]:.9g}"
-                yield "statistics", node, f"records {found}"
+            weight, proved = tree.weight[tree.nodes, 0], self._table[:, WEIGHT].astype(np.float32)
+            for node in _first(self._tree.is_split & self._differ(weight, proved)):
+                detail = f"a weight of {weight[node]:.9g}, but its rows give {proved[node]:.9g}"
+                yield "statistics", node, f"records {detail}"
 
     def _of_limits(self) -> Iterator[Complaint]:
         tree, params, splits = self._tree, self._params, self._splits
-        if 0 < (most := params["max_depth"]) < tree.depth:
-            yield "too far", splits[splits >= tree.levels[most]][0], "is split below max_depth"
-        if 0 < (most := params["max_leaves"]) <= splits.size:
-            yield "too far", 0, f"has {splits.size + 1} leaves, but max_leaves is {most}"
+        max_depth, max_leaves = params["max_depth"], params["max_leaves"]
+        if 0 < max_depth < tree.depth:
+            yield "too far", splits[splits >= tree.levels[max_depth]][0], "is split below max_depth"
+        if 0 < max_leaves <= splits.size:
+            yield "too far", 0, f"has {splits.size + 1} leaves, but max_leaves is {max_leaves}"
         for node in _first(tree.is_split & (self._gain + self._error < self._least_gain)):
             gained = f"{self._gain[node]:.6g}, where {self._least_gain:.6g} is needed"
             yield "too far", node, f"is split for a gain of {gained}"
@@ -172,15 +175,14 @@ class Judge:
 
     def _of_rivals(self, rivals: Rivals) -> Iterator[Complaint]:
         at_split = self._tree.is_split[rivals.node]
-        for node in [
-            int(each.min()) for each in (rivals.node[at_split], rivals.node[~at_split]) if each.size
-        ]:
+        groups = rivals.node[at_split], rivals.node[~at_split]
+        for node in [int(nodes.min()) for nodes in groups if nodes.size]:
             here = rivals[rivals.node == node]
             name = quoted(self._case.names[here.feature[here.score.argmax()]])
             better = f"a split on {name} gains {here.score.max() - self._table[node, SCORE]:.7g}"
             if self._tree.is_split[node]:
-                own = f"gains {self._gain[node]:.7g} on {self._name_at(node)}"
-                yield "split", node, f"{own}, but {better}"
+                taken = f"gains {self._gain[node]:.7g} on {self._name_at(node)}"
+                yield "split", node, f"{taken}, but {better}"
             else:
                 yield "early stop", node, f"is a leaf, but {better}"
 

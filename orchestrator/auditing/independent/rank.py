@@ -6,12 +6,10 @@ from itertools import chain
 
 import numpy as np
 
-from orchestrator.auditing.independent.allowed_features import Draws
+from orchestrator.auditing.independent.bin_codes import Cuts, Router
+from orchestrator.auditing.independent.column_sampling import Draws, Luck
 from orchestrator.auditing.independent.gains import Rules
 from orchestrator.auditing.independent.judge import Case
-from orchestrator.auditing.independent.luck import Luck
-from orchestrator.auditing.independent.pages import Cuts
-from orchestrator.auditing.independent.routing import Router
 from orchestrator.auditing.independent.shard import CodedShard, Start, load
 from orchestrator.auditing.independent.vector_leaves import judge_of
 from orchestrator.auditing.independent.xgboost_growth import Growth
@@ -116,8 +114,10 @@ class _Checker:
         self._in_model = len(plan.rounds) - plan.past_best
 
     def check(self) -> Proof:
-        plan, proof, monitor = self._plan, self._proof, RoundMonitor(self._job, self._comm)
-        chosen, now = set(plan.chosen) - set(proof.metrics), None
+        plan, proof = self._plan, self._proof
+        monitor = RoundMonitor(self._job, self._comm)
+        chosen = set(plan.chosen) - set(proof.metrics)
+        now = None
         for round, trees in enumerate(plan.rounds[: plan.chosen[-1] + 1]):
             if monitor.synchronise():
                 monitor.keep(proof)
@@ -165,7 +165,8 @@ class _Checker:
         eta = self._recipe.eta_at(round) * 0.5 ** self._plan.retakes.get(round, 0)
         case = Case(self._recipe, self._rules, shard, self._directions, self._names, draws, eta)
         trees = [Router(tree, shard.cuts) for tree in self._plan.rounds[round]]
-        flaws, margin = list[Flaw](), shard.margin.copy()
+        flaws = []
+        margin = shard.margin.copy()
         for at, router in enumerate(trees):
             tree, leaves = router.tree, shard.leaves(router)
             judge = judge_of(case, router, leaves, pairs.gradient, pairs.hessian)
@@ -176,18 +177,19 @@ class _Checker:
                 flaws.append(Flaw(round, at, kind, f"the node at {path} {detail}"))
             if proof.luck and judge.excused:
                 objection = proof.luck.add(round, router, judge.excused, draws.pool, self._names)
-                flaws += [Flaw(round, at, "columns", objection)] if objection else []
+                if objection:
+                    flaws.append(Flaw(round, at, "columns", objection))
             proof.unjudged += int(judge.unjudged.sum())
             shard.add(margin, router, leaves)
         if self._plan.growth.adds_forest_first and len(trees) > 1:
             margin = self._after(shard, trees)
         new = self._gradients.compute(round + 1, margin, old)
         if self._recipe.guard != "off":
-            wrongs = self._of_guard(
-                trees, guard.Step(self._plan.rounds[round], pairs, old, new), round
-            )
-            flaws += [Flaw(round, None, "repair", detail) for detail in wrongs]
-        proof.differing += [round] * bool(flaws)
+            step = guard.Step(self._plan.rounds[round], pairs, old, new)
+            for detail in self._of_guard(trees, step, round):
+                flaws.append(Flaw(round, None, "repair", detail))
+        if flaws:
+            proof.differing.append(round)
         proof.flaws += flaws[: MOST_FLAWS - len(proof.flaws)]
         return new
 

@@ -11,9 +11,8 @@ import numpy as np
 from distributed import get_worker
 
 from orchestrator.auditing.independent import gains
-from orchestrator.auditing.independent.allowed_features import Scores
-from orchestrator.auditing.independent.pages import Cuts, Page, paged
-from orchestrator.auditing.independent.routing import Router
+from orchestrator.auditing.independent.bin_codes import Cuts, Page, Router, paged
+from orchestrator.auditing.independent.column_sampling import Scores
 from orchestrator.cluster.collective.communicator import Abandoned, Communicator
 from orchestrator.engines.job import Job
 from orchestrator.engines.portable.loading import read_ahead
@@ -75,7 +74,7 @@ def load(job: Job, rows: RowSet, cuts: Cuts, start: Start, comm: Communicator) -
     reads = rows.reads(comm.rank, comm.size, job.coding) or [
         lambda: rows.reads(0, comm.size, job.coding)[0]()[:0]
     ]
-    cells, loaded = min(PAGE_CELLS, rows.present // (comm.size * comm.threads)), []
+    cells = min(PAGE_CELLS, rows.present // (comm.size * comm.threads))
 
     def tasks() -> Iterator[Callable[[], Loaded]]:
         first = 0
@@ -83,10 +82,11 @@ def load(job: Job, rows: RowSet, cuts: Cuts, start: Start, comm: Communicator) -
             yield partial(Loaded.of, block, cuts, start, first)
             first += len(block)
 
-    for each in read_ahead(tasks(), comm.threads):
+    loaded = []
+    for part in read_ahead(tasks(), comm.threads):
         if comm.is_cancelled():
             raise Abandoned
-        loaded.append(replace(each, page=_on_disk(each.page)) if job.on_disk else each)
+        loaded.append(replace(part, page=_on_disk(part.page)) if job.on_disk else part)
     return loaded
 
 
@@ -95,9 +95,9 @@ class CodedShard:
         self, loaded: list[Loaded], cuts: Cuts, comm: Communicator, pool: Executor
     ) -> None:
         self.cuts, self._comm, self._pool = cuts, comm, pool
-        self._pages = [each.page for each in loaded]
-        self.rows = Rows.join([each.rows for each in loaded])
-        self.margin: F32 = np.concatenate([each.margin for each in loaded])
+        self._pages = [part.page for part in loaded]
+        self.rows = Rows.join([part.rows for part in loaded])
+        self.margin: F32 = np.concatenate([part.margin for part in loaded])
         """The margins after the rounds so far, rows by outputs."""
 
     def _map(self, work: Callable[..., T], *items: Sequence[object]) -> list[T]:
@@ -113,17 +113,17 @@ class CodedShard:
         with np.errstate(over="ignore", invalid="ignore"):
             values = tree.values * np.float32(scale)
 
-        def work(page: Page, found: I32) -> None:
-            _add(margin[page.rows, tree.tree.outputs], values.take(found, axis=0))
+        def work(page: Page, of_rows: I32) -> None:
+            _add(margin[page.rows, tree.tree.outputs], values.take(of_rows, axis=0))
 
         self._map(work, self._pages, leaves)
 
     def sums(self, tree: Router, leaves: list[I32], pair: tuple[F32, F32]) -> F64:
         """Return the sums of all ranks' gradient pairs in each leaf."""
 
-        def work(page: Page, found: I32) -> F64:
+        def work(page: Page, of_rows: I32) -> F64:
             gradient, hessian = pair[0][page.rows], pair[1][page.rows]
-            return gains.add_by_leaf(found, gradient, hessian, tree.left.size)
+            return gains.add_by_leaf(of_rows, gradient, hessian, tree.left.size)
 
         return self._comm.allreduce(np.sum(self._map(work, self._pages, leaves), axis=0))
 
@@ -150,10 +150,10 @@ class CodedShard:
             starts = ends[first : stop + 1] - ends[first]
             shares = sorted({(stop - first) * at // threads for at in range(threads + 1)})
             spans = [(starts[at : end + 1], first + at) for at, end in pairwise(shares)]
-            mine = np.zeros(2 * starts[-1])
-            self._map(fill, [(mine, *span) for span in spans])
-            everyones = self._comm.allreduce(mine)
-            yield [(everyones, *span) for span in spans]
+            local = np.zeros(2 * starts[-1])
+            self._map(fill, [(local, *span) for span in spans])
+            summed = self._comm.allreduce(local)
+            yield [(summed, *span) for span in spans]
 
     def search(
         self,

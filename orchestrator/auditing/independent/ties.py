@@ -60,8 +60,8 @@ def own_turn(scan: Scan, bins: int, place: int, missing_left: bool, taken: U8) -
 
 
 @kernel
-def first_turn(scan: Scan, bins: F64, order: I64, total: F64, wanted: F64) -> int:
-    """Return the turn of the first candidate whose left side has the sums `wanted`.
+def first_turn(scan: Scan, bins: F64, order: I64, total: F64, sought: F64) -> int:
+    """Return the turn of the first candidate whose left side has the sums `sought`.
 
     `bins` has a row of sums for each bin or category. A partition takes them in this `order`.
     """
@@ -78,8 +78,8 @@ def first_turn(scan: Scan, bins: F64, order: I64, total: F64, wanted: F64) -> in
             elif place:
                 passed[cell] += bins[order[place - 1] if order.size else place - 1, cell]
             left = passed[cell] if scan.kind == THRESHOLD else present[cell] - passed[cell]
-            without &= left == wanted[cell]
-            with_missing &= left + (total[cell] - present[cell]) == wanted[cell]
+            without &= left == sought[cell]
+            with_missing &= left + (total[cell] - present[cell]) == sought[cell]
         if without:
             first = min(first, _turn(scan, count, place, 0))
         if with_missing:

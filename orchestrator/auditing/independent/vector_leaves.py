@@ -11,10 +11,10 @@ from itertools import pairwise
 import numpy as np
 
 from orchestrator.auditing.independent import gains, ties
-from orchestrator.auditing.independent.allowed_features import Scores
+from orchestrator.auditing.independent.bin_codes import Router
+from orchestrator.auditing.independent.column_sampling import Scores
 from orchestrator.auditing.independent.gains import ERROR, GRADIENT, HESSIAN, SCORE, Nodes, Rules
 from orchestrator.auditing.independent.judge import Case, Judge
-from orchestrator.auditing.independent.routing import Router
 from orchestrator.exact.arrays import F32, F64, I32, I64, Mask
 
 _CELLS = 2**18
@@ -50,7 +50,8 @@ def _children(
         return np.clip(_rounded(_weights(sums, rules)), bounds[..., 0], bounds[..., 1])
 
     one, other = bounded(left, rules), bounded(right, rules)
-    if not (broken := direction * (other - one) < 0).any():
+    broken = direction * (other - one) < 0
+    if not broken.any():
         return one, other
     pooled = bounded(left + right, rules._replace(alpha=2 * rules.alpha, penalty=2 * rules.penalty))
     return np.where(broken, pooled, one), np.where(broken, pooled, other)
@@ -96,8 +97,8 @@ class VectorJudge(Judge):
     def _levels(self) -> list[tuple[I64, I32]]:
         """Return the splits of each level and their left children, from the root down."""
         tree = self._tree
-        found = [at + np.flatnonzero(tree.is_split[at:end]) for at, end in pairwise(tree.levels)]
-        return [(splits, tree.left[splits]) for splits in found]
+        levels = [at + np.flatnonzero(tree.is_split[at:end]) for at, end in pairwise(tree.levels)]
+        return [(splits, tree.left[splits]) for splits in levels]
 
     def _node_table(self) -> F64:
         shard, rules, levels = self._case.shard, self._rules, self._levels()
@@ -128,18 +129,20 @@ class VectorJudge(Judge):
 
     def _scores(self, nodes: Nodes, unoffered: Mask) -> Iterator[Scores]:
         shard, outputs = self._case.shard, len(self._pairs)
-        each = [shard.histograms(nodes.slots, self._leaves, pair, outputs) for pair in self._pairs]
-        for waves in zip(*each, strict=True):
+        by_output = [
+            shard.histograms(nodes.slots, self._leaves, pair, outputs) for pair in self._pairs
+        ]
+        for waves in zip(*by_output, strict=True):
             for _, offsets, first in waves[0]:
-                found = []
+                scores = []
                 for feature, (start, stop) in enumerate(pairwise(2 * offsets), first):
                     by_slot = np.array([wave[0][0][start:stop] for wave in waves])
                     by_slot = by_slot.reshape(outputs, -1, shard.cuts.sizes[feature], 2)
                     with np.errstate(all="ignore"):
                         bins = self._by_node(by_slot, nodes)
                         best = self._best(feature, bins, unoffered)
-                        found.append((best, self._preferred(feature, bins, best, nodes)))
-                yield Scores(first, *map(np.array, zip(*found, strict=True)))
+                        scores.append((best, self._preferred(feature, bins, best, nodes)))
+                yield Scores(first, *map(np.array, zip(*scores, strict=True)))
 
     def _scan(self, feature: int) -> ties.Scan:
         cuts = self._case.shard.cuts
@@ -191,7 +194,8 @@ class VectorJudge(Judge):
         """
         tree, rules, total = self._tree, self._rules, self._sums[:, at, None]
         missing, kinds = total - bins.sum(axis=2, keepdims=True), bins.shape[2]
-        if (scan := self._scan(feature)).kind == ties.THRESHOLD:
+        scan = self._scan(feature)
+        if scan.kind == ties.THRESHOLD:
             below = bins.cumsum(axis=2)
             tried = below[:, :, :-1] if rules.growth.early_gpu else below
             return np.concatenate([tried, below - bins + missing], axis=2)

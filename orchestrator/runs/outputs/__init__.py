@@ -1,1 +1,3 @@
-"""Writing into a user's folder: never over a file of theirs, and never half of a run."""
+"""MOVED"""
+
+from orchestrator.runs import replacing as replacing  # MOVED

@@ -3,11 +3,10 @@
 import numpy as np
 import xgboost
 
-from orchestrator.auditing.independent.allowed_features import Draws
+from orchestrator.auditing.independent.bin_codes import Cuts, Router
+from orchestrator.auditing.independent.column_sampling import Draws
 from orchestrator.auditing.independent.gains import Rules
 from orchestrator.auditing.independent.judge import Case
-from orchestrator.auditing.independent.pages import Cuts
-from orchestrator.auditing.independent.routing import Router
 from orchestrator.auditing.independent.shard import CodedShard, Loaded, Start
 from orchestrator.auditing.independent.vector_leaves import judge_of
 from orchestrator.auditing.independent.xgboost_growth import Growth

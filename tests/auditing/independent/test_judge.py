@@ -7,8 +7,7 @@ import pytest
 import scipy.sparse
 
 from orchestrator.auditing.independent import shard, vector_leaves
-from orchestrator.auditing.independent.pages import Cuts, Page
-from orchestrator.auditing.independent.routing import Router
+from orchestrator.auditing.independent.bin_codes import Cuts, Page, Router
 from orchestrator.compat.xgboost_versions import INSTALLED
 from tests.auditing.independent.bench import Bench
 

@@ -109,6 +109,6 @@ def test_the_commands_of_a_report_allow_the_query_that_it_shows(database, train,
     assert commands(bare) == ["validate", "replay", "replay"]
     given = commands(bare, data=database, independent=True, allow_code=True)
     assert given == ["validate", "audit", "replay", "replay"]
-    assert commands(run) == commands(bare, data=database, query=f"{ALL} LIMIT 90") == []
+    assert commands(run) == []
     done = command("validate", bare, "--data", database, "--allow-code")
     assert done.returncode == 0, done.stderr

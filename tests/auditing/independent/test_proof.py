@@ -12,8 +12,7 @@ import scipy.sparse
 import xgboost
 
 import orchestrator
-from benchmarks.campaign.in_memory import run_in_memory
-from benchmarks.campaign.in_store import run_in_store
+from benchmarks.campaign.running import run_in_memory, run_in_store
 from orchestrator import InputError
 from orchestrator.auditing import findings
 from orchestrator.display.verdicts import verdict as in_words
@@ -24,7 +23,7 @@ from tests.generated import FEATURES, SAMPLED, table
 
 pytestmark = pytest.mark.thorough
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 NUMBERS, LAST = ["x", "skewed", "steps", "sparse"], 2
 ROWS = table(3_000)
 VALUES = ROWS[NUMBERS].to_numpy(np.float32)

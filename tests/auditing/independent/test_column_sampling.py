@@ -6,9 +6,8 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from orchestrator.auditing.independent.allowed_features import Draws
-from orchestrator.auditing.independent.luck import Luck, chance_left_out
-from orchestrator.auditing.independent.routing import Router
+from orchestrator.auditing.independent.bin_codes import Router
+from orchestrator.auditing.independent.column_sampling import Draws, Luck, chance_left_out
 from orchestrator.records.recipe import Recipe
 from tests.auditing.independent.bench import DEFAULTS, Bench
 

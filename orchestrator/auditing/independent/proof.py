@@ -9,7 +9,7 @@ import numpy as np
 from xgboost import Booster
 
 from orchestrator.auditing.findings import Facts, Findings, on_ranks
-from orchestrator.auditing.independent.luck import FALSE_ALARM
+from orchestrator.auditing.independent.column_sampling import FALSE_ALARM
 from orchestrator.auditing.independent.rank import CheckPlan, Proof, check_rank
 from orchestrator.auditing.independent.xgboost_growth import Growth
 from orchestrator.auditing.rebuilding import grow_again, halvings_of
@@ -43,13 +43,14 @@ def prove(
     past: list[list[Tree]] = []
     if later:
         with suppress(InputError):  # this XGBoost may refuse what the recorded one grew
-            past = _checkpointed(data) or grow_again(data, job, finished, later)[0].later
+            past = _checkpointed(data)
+            past = past or grow_again(data.cluster, result, job, finished, later)[0].later
         _check_fit(data, past, job, outputs)
-    own = forest.rounds[inherited:] + past
+    rounds = forest.rounds[inherited:] + past
     holdouts = data.holdouts(job) if chosen[-1] == result.model.rounds - 1 else {}
     plan = CheckPlan(
         inherited=list(chain(*forest.rounds[:inherited])),
-        rounds=own,
+        rounds=rounds,
         chosen=chosen + later[: len(past)],
         start_margin=result.model.start_margin,
         categories=job.bins.categories,
@@ -59,8 +60,8 @@ def prove(
         past_best=len(past),
     )
     proof, machines = on_ranks(data.cluster, check_rank, job, plan)
-    facts = _of_model(result, recipe, replace(forest, rounds=own))
-    facts |= _of_history(result, recipe, own, proof)
+    facts = _of_model(result, recipe, replace(forest, rounds=rounds))
+    facts |= _of_history(result, recipe, rounds, proof)
     for name, rows in plan.holdouts.items():
         recorded = result.rows.get(name), result.metrics.get(name)
         facts[f"metrics of holdout {quoted(name)}"] = (rows.rows, proof.holdouts[name]), recorded
@@ -73,7 +74,7 @@ def prove(
         list(_checked(result, plan, proof)),
         list(_not_checked(result, plan, proof)),
         proof.flaws,
-        _lack_of(later[len(past) :], result, job),
+        _why_unproved(later[len(past) :], result, job),
     )
 
 
@@ -105,11 +106,11 @@ def _checkpointed(data: RecordedData) -> list[list[Tree]]:
     return []
 
 
-def _lack_of(rounds: list[int], result: Result, job: Job) -> str | None:
+def _why_unproved(rounds: list[int], result: Result, job: Job) -> str | None:
     """Explain that these rounds past the best one have no trees to judge."""
     if not rounds:
         return None
-    recorded, ours = ((each.xgboost, each.device) for each in (result.inputs, job.inputs))
+    recorded, ours = ((inputs.xgboost, inputs.device) for inputs in (result.inputs, job.inputs))
     remedy = "Give the store that it was trained in"
     if recorded != ours:
         remedy += ", or audit it without --independent under XGBoost {} on {}".format(*recorded)
@@ -123,7 +124,8 @@ def _lack_of(rounds: list[int], result: Result, job: Job) -> str | None:
 def _of_model(result: Result, recipe: Recipe, forest: Forest) -> Facts:
     """Check the shape of the run's own rounds, which `forest` has."""
     params, starts = recipe.params, result.model.start_margin
-    width, copies = len(starts) if has_vector_leaves(params) else 1, params["num_parallel_tree"]
+    width = len(starts) if has_vector_leaves(params) else 1
+    copies = params["num_parallel_tree"]
     outputs = [(at, width) for at in range(0, len(starts), width or 1) for _ in range(copies)]
     grown = [[(tree.output, tree.values.shape[1]) for tree in trees] for trees in forest.rounds]
     return {
@@ -132,9 +134,9 @@ def _of_model(result: Result, recipe: Recipe, forest: Forest) -> Facts:
     }
 
 
-def _of_history(result: Result, recipe: Recipe, own: list[list[Tree]], proof: Proof) -> Facts:
+def _of_history(result: Result, recipe: Recipe, rounds: list[list[Tree]], proof: Proof) -> Facts:
     """Check what the manifest says of the rounds' leaves, repairs and sets."""
-    largest = [defined(float(np.max([tree.worst_leaf[1] for tree in trees]))) for trees in own]
+    largest = [defined(float(np.max([tree.worst_leaf[1] for tree in trees]))) for trees in rounds]
     allowed = range(1, MAX_RETAKES + 1) if recipe.guard == "repair" else ()
     repairs = {
         r.round: (recipe.eta_at(r.round) * 0.5**r.retakes, proof.reasons.get(r.round, r.reason))
@@ -143,7 +145,10 @@ def _of_history(result: Result, recipe: Recipe, own: list[list[Tree]], proof: Pr
     }
     sets = {*next(iter(proof.metrics.values())), *result.holdouts}
     return {
-        "largest leaves": (largest, [entry.largest_leaf for entry in result.history[: len(own)]]),
+        "largest leaves": (
+            largest,
+            [entry.largest_leaf for entry in result.history[: len(rounds)]],
+        ),
         "flagged rounds": (flagged_rounds(result.history), result.flagged_rounds),
         "repairs": (list(repairs.items()), [(r.round, (r.eta, r.reason)) for r in result.repairs]),
         "sets": (sets, {*result.metrics, *result.rows}),
@@ -161,13 +166,14 @@ def _checked(result: Result, plan: CheckPlan, proof: Proof) -> Iterator[str]:
         f"float32 rounding, by the rules of XGBoost {result.inputs.xgboost} on a {device}"
     )
     yield "that of splits with the same sums, each is the one that those rules prefer"
-    if proof.luck and (tested := list(filter(proof.luck.bets_on, plan.chosen))):
+    tested = list(filter(proof.luck.bets_on, plan.chosen)) if proof.luck else []
+    if tested:
         yield (
             f"that chance explains the column draws of round(s) {spans(tested)}, with a false "
             f"alarm once in {1 / FALSE_ALARM:,.0f} runs at most"
         )
     yield "that no node stopped early or went too far, and that the constraints hold"
-    guarded = " and the guard's decisions" * (result.inputs.recipe.guard != "off")
+    guarded = "" if result.inputs.recipe.guard == "off" else " and the guard's decisions"
     yield f"the metrics{guarded} in round(s) {spans(plan.chosen)}"
     if plan.holdouts:
         yield f"the metrics of holdout(s) {', '.join(map(quoted, plan.holdouts))}"
@@ -176,7 +182,8 @@ def _checked(result: Result, plan: CheckPlan, proof: Proof) -> Iterator[str]:
 def _not_checked(result: Result, plan: CheckPlan, proof: Proof) -> Iterator[str]:
     if proof.luck:
         yield f"which columns XGBoost drew: the draws excuse a better split at {proof.luck}"
-        if shared := [round for round in plan.chosen if not proof.luck.bets_on(round)]:
+        shared = [round for round in plan.chosen if not proof.luck.bets_on(round)]
+        if shared:
             yield (
                 f"whether chance explains the column draws of round(s) {spans(shared)}, which an "
                 "ancestor may have had too"
@@ -194,5 +201,6 @@ def _not_checked(result: Result, plan: CheckPlan, proof: Proof) -> Iterator[str]
             "a very wide tree early"
         )
     scored = {*plan.holdouts, *(result.inputs.watched or ())}
-    if unscored := [name for name in result.holdouts if name not in scored]:
+    unscored = [name for name in result.holdouts if name not in scored]
+    if unscored:
         yield f"the metrics of holdout(s) {', '.join(map(quoted, unscored))}"

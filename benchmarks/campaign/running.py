@@ -1,6 +1,8 @@
-"""A case in one task: a rank of training and a rank of the check, on rows that are never stored.
+"""The two ways to run a case.
 
-That leaves out the store and the manifest, and so is many times as fast.
+`run_in_store` goes through `train` and `audit`, as a user would. `run_in_memory` is one task with a
+rank of training and a rank of the check. It leaves out the store and the manifest, and so is many
+times as fast.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +12,7 @@ import numpy as np
 import scipy.sparse
 import xgboost
 
+import orchestrator
 from benchmarks.campaign.cases import case
 from orchestrator.auditing.independent.rank import CheckPlan, check_rank
 from orchestrator.auditing.independent.xgboost_growth import Growth
@@ -30,7 +33,21 @@ from orchestrator.records.recipe import Recipe, resolve_params
 from orchestrator.records.schema import Bins, ChunkRef, Column, Dataset, Schema
 from orchestrator.training.user_code.functions import UserCode
 
-ALONE = Communicator(0, 1, 1, "campaign")
+SINGLE_RANK = Communicator(0, 1, 1, "campaign")
+
+
+def run_in_store(number, client, store, workers=1):
+    """Return what the check finds wrong, how many rounds were repaired, and if it judged all."""
+    drawn, run = case(number), None
+    common = {"client": client, "store": store, "progress": ignore, **drawn.code}
+    data = {"data": drawn.features, "label": drawn.label, **drawn.roles}
+    for settings in drawn.recipes:
+        run = orchestrator.train(**data, **settings, parent=run, workers=1, **common)
+    verdict = orchestrator.audit(run, rounds="all", independent=True, workers=workers, **common)
+    flaws = [*map(str, verdict.flaws), *map(str, verdict.changes)]
+    problems = [] if verdict.identical else flaws or [str(verdict)]
+    unjudged = any("the choice at" in gap for gap in verdict.not_checked)
+    return problems, len(run.manifest.result.repairs), not unjudged
 
 
 @dataclass(frozen=True)
@@ -139,8 +156,8 @@ def run_in_memory(number):
             inherited = [tree for trees in forest.rounds for tree in trees]
             settings["params"]["base_score"] = forest.base_score
         job = replace(job_of(drawn, settings), inherited=model)
-        with loaded(job, ALONE) as shard, ThreadPoolExecutor(1) as pool:
-            trained = PortableRank(job, ALONE, shard, pool).train()
+        with loaded(job, SINGLE_RANK) as shard, ThreadPoolExecutor(1) as pool:
+            trained = PortableRank(job, SINGLE_RANK, shard, pool).train()
         if (history := trained.history).failure:
             raise DivergedError(history.failure.message)
         forest = Forest.of(model_file.load(model := trained.model))
@@ -155,7 +172,7 @@ def run_in_memory(number):
         {},
     )
     job = replace(job, inputs=job.inputs.model_copy(update={"parent": parent}))
-    proof = check_rank((job, plan), ALONE)
+    proof = check_rank((job, plan), SINGLE_RANK)
     facts = {
         "metrics": (list(proof.metrics.values()), [entry.metrics for entry in history.rounds]),
         "reasons": (proof.reasons, {repair.round: repair.reason for repair in history.repairs}),
