@@ -8,11 +8,15 @@ from html import escape, unescape
 from orchestrator.display.labels import width
 from orchestrator.display.text import printable
 
-# In ems. The first three are also in tables.css.
+# In ems. The first three are also in report.css.
 _PADDING, _WRAPPED, _SMALL = 1.1, 9, 0.85
 _LONGEST_WORD = 14
 """A longer word, such as a path, may be broken anywhere. No number is that long."""
 _WIDE_FONT = 1.06
+
+
+_MOST_UNFOLDED = 25
+_MOST_LISTED = 100
 
 
 class Html(str):
@@ -49,7 +53,7 @@ def unbroken(text: str) -> Html:
 def table(head: Sequence[str], rows: Sequence[Sequence[object]], most: int = 200) -> Html:
     """Build a table of up to `most` rows. A heading that ends in a space marks a numeric column.
 
-    The table states how many ems it needs. With less room, tables.css turns each row into a block
+    The table states how many ems it needs. With less room, report.css turns each row into a block
     of labelled values, so that no column is cut off on a phone or on paper.
     """
     numeric, titles = [title.endswith(" ") for title in head], [title.strip() for title in head]
@@ -63,7 +67,9 @@ def table(head: Sequence[str], rows: Sequence[Sequence[object]], most: int = 200
     def line(name: str, row: int) -> Html:
         cells = []
         for at, content in enumerate(grid[row]):
-            kinds = ".number" * numeric[at] + ".long" * (widths[row][at] > _LONGEST_WORD)
+            kinds = ".number" if numeric[at] else ""
+            if widths[row][at] > _LONGEST_WORD:
+                kinds += ".long"
             label = {"data_label": printable(titles[at])} if row and titles[at] else {}
             cells.append(tag(name + kinds, content, **label))
         return tag("tr", cells)
@@ -92,3 +98,41 @@ def facts(rows: Iterable[tuple[str, object]]) -> Html:
 def bullets(lines: Iterable[object]) -> Html | None:
     items = [tag("li", line) for line in lines]
     return tag("ul", items) if items else None
+
+
+def verdict_box(good: bool | None, headline: str, *details: object) -> Html:
+    """Build a green or a red box, or for None a grey one."""
+    kind = {True: ".good", False: ".bad", None: ""}[good]
+    return tag(f"div.verdict{kind}", tag("strong", headline), *details)
+
+
+def code(content: object) -> Html:
+    return tag("code", content)
+
+
+def figure(chart: Html, caption: str | None) -> Html:
+    return tag("figure", chart, caption and tag("figcaption", caption))
+
+
+def charts_of(*figures: object) -> Html:
+    return tag("div.charts", *figures)
+
+
+def folded(summary: str, *content: object) -> Html:
+    """Hide content on screen until it is asked for. Outside the `details`, it always prints."""
+    return joined(
+        [
+            tag("details", tag("summary", summary)),
+            tag("div.folded", *content, data_summary=printable(summary)),
+        ]
+    )
+
+
+def listing(summary: str, head: Sequence[str], rows: Sequence[Sequence[object]]) -> Html:
+    """Build a table, and fold it under `summary` if it is long."""
+    whole = table(head, rows, _MOST_LISTED)
+    return whole if len(rows) <= _MOST_UNFOLDED else folded(summary, whole)
+
+
+def aside(text: str) -> Html:
+    return tag("small", unbroken(text))

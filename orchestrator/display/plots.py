@@ -1,14 +1,18 @@
-"""The charts of a run: learning curves, leaf sizes and feature importance."""
+"""The charts and tables of a run and of a search, which a notebook and the report share."""
 
 from collections.abc import Mapping, Sequence
 
-from orchestrator.display import charts
-from orchestrator.display.charts import Axis, Mark, Values
-from orchestrator.display.markup import Html
+from orchestrator.display import charts, text
+from orchestrator.display.charts import Axis, Mark, Series, Values
+from orchestrator.display.markup import Html, joined, table, tag
 from orchestrator.records.base import Metrics
 from orchestrator.records.manifest import Manifest
+from orchestrator.records.schema import Schema
+from orchestrator.records.search import Range
+from orchestrator.records.search_manifest import SearchManifest, SearchResult
 
 _RED, _VIOLET, _GREEN = "#d7263d", "#9b59b6", "#1a9850"
+_MOST_CHARTS = 12
 
 
 def curves(history: Sequence[Metrics], marks: Sequence[Mark] = (), rounds: int = 0) -> list[Html]:
@@ -29,7 +33,8 @@ def _marks(manifest: Manifest) -> list[Mark]:
     ]
     if provenance.resumed_from is not None:
         marks.append(Mark(provenance.resumed_from, "restart", _VIOLET, "Resumed from a checkpoint"))
-    if (best := result.model.rounds - 1) < len(result.history) - 1:
+    best = result.model.rounds - 1
+    if best < len(result.history) - 1:
         marks.append(Mark(best, "best", _GREEN, f"The model ends with round {best}"))
     return marks
 
@@ -48,9 +53,81 @@ def leaf_sizes(manifest: Manifest) -> Html:
 
 
 def importance(shares: Mapping[str, float], top: int) -> Html:
-    title = "Share of the total gain" + f", first {top} of {len(shares):,}" * (len(shares) > top)
+    title = "Share of the total gain"
+    if len(shares) > top:
+        title += f", first {top} of {len(shares):,}"
     names, values = list(shares)[:top], list(shares.values())[:top]
     notes = [f"{share:.1%}" for share in values]
     return charts.rows(
         title, names, [Values("", values)], Axis(kind="share"), bars=True, notes=notes
     )
+
+
+def trial_charts(result: SearchResult) -> list[Html]:
+    """Draw the metric against the trial number, and against each parameter."""
+    drawn = [_scatter(result, "trial", range(len(result.trials)))]
+    for name, dimension in list(result.search.space.items())[: _MOST_CHARTS - 1]:
+        values = [trial.params.get(name) for trial in result.trials]
+        if isinstance(dimension, Range):
+            drawn.append(_scatter(result, name, values, log=bool(dimension.log)))
+        else:
+            names = list(map(text.value, dimension))
+            places = {value: at for at, value in enumerate(names)}
+            drawn.append(_scatter(result, name, [places.get(text.value(v)) for v in values], names))
+    return drawn
+
+
+def _scatter(
+    result: SearchResult,
+    axis: str,
+    xs: Sequence[object],
+    names: Sequence[str] = (),
+    log: bool = False,
+) -> Html:
+    """Draw each trial's value at its place in `xs`, unless either is not a usable number."""
+    groups: dict[str, list[tuple[float, float, str]]] = {"complete": [], "pruned": [], "winner": []}
+    for number, (trial, x) in enumerate(zip(result.trials, xs, strict=True)):
+        kind = "winner" if number == result.best else trial.state
+        if kind not in groups or trial.value is None:
+            continue
+        if isinstance(x, int | float) and abs(x) < 1e300:
+            groups[kind].append((x, trial.value, f"Trial {number}: {text.value(trial.params)}"))
+    series = [
+        Series(
+            kind, [x for x, _, _ in dots], [y for _, y, _ in dots], at, "dots", [d[2] for d in dots]
+        )
+        for at, (kind, dots) in enumerate(groups.items())
+    ]
+    whole = all(isinstance(x, int) for x in xs)
+    across = Axis(axis, "log" if log else "whole" if whole else "number", names=names)
+    return charts.plot(f"{result.search.metric} by {axis}", across, Axis(), series)
+
+
+def trials(manifest: SearchManifest) -> Html:
+    result = manifest.result
+    head, *rows = text.trial_rows(result)
+    titles = [name if name == "state" else f"{name} " for name in head]
+    headline = tag("p", text.search_headline(result))
+    return joined([headline, tag("div.charts", trial_charts(result)), table(titles, rows, 50)])
+
+
+def metrics_table(manifest: Manifest, marks: Mapping[str, Html] | None = None) -> Html:
+    """Build the table of the metrics. `marks` has what to put after some sets' names."""
+    result = manifest.result
+    names = list(next(iter(result.metrics.values()), ()))
+    rows = [
+        [
+            [name, (marks or {}).get(name)],
+            f"{result.rows.get(name, 0):,}",
+            *(text.number(metrics.get(n)) for n in names),
+        ]
+        for name, metrics in result.metrics.items()
+    ]
+    return table(["Set", "Rows ", *(f"{name} " for name in names)], rows)
+
+
+def columns_table(schema: Schema) -> Html:
+    rows = [[column.name, column.role, column.kind] for column in schema.columns]
+    if schema.sparse:
+        rows.insert(0, [f"{schema.sparse:,} sparse features", "feature", "number"])
+    return table(["Column", "Role", "Type"], rows)

@@ -89,7 +89,7 @@ def _display(progress: bool | Listener) -> Iterator[Listener]:
             raise InputError(f"progress is {quoted(progress)}, not True, False or a function.")
         yield lambda event: None if isinstance(event, EarlierRounds) else progress(event)
     elif in_notebook():
-        from orchestrator.display.notebook.live import Live
+        from orchestrator.display.notebook_progress import Live
 
         with closing(Live(show_progress=progress)) as live:
             yield live

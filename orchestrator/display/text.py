@@ -5,13 +5,20 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from orchestrator.records.manifest import Manifest
+from orchestrator.results.assessment import ModelValidation
+
 if TYPE_CHECKING:
     from orchestrator.records.lineage import SourceFile, Upstream
-    from orchestrator.records.manifest import Manifest, Parent, Provenance
+    from orchestrator.records.manifest import Manifest, Provenance
     from orchestrator.records.search_manifest import SearchResult
     from orchestrator.records.workflow import Review
+    from orchestrator.results.assessment import Estimate, ModelValidation
     from orchestrator.results.data import Profile, StoredRun
     from orchestrator.results.differences import Comparison, Diff
+
+
+_MOST_MOVED = 5
 
 
 def printable(text: str) -> str:
@@ -19,18 +26,34 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def number(found: float | None) -> str:
-    return "undefined" if found is None else format(found, ".6g")
+def number(amount: float | None) -> str:
+    return "undefined" if amount is None else format(amount, ".6g")
 
 
-def value(found: object, limit: int = 200) -> str:
+def value(setting: object, limit: int = 200) -> str:
     """Spell a value as a workflow would, cut off after `limit` characters."""
-    text = found if isinstance(found, str) else json.dumps(found, ensure_ascii=False)
-    return text[:limit] + "..." * (len(text) > limit)
+    text = setting if isinstance(setting, str) else json.dumps(setting, ensure_ascii=False)
+    return f"{text[:limit]}..." if len(text) > limit else text
+
+
+def count(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def cut_short(lines: list[str], most: int) -> list[str]:
+    """Return the first `most` lines, and one that counts the others."""
+    return lines if len(lines) <= most else [*lines[:most], f"and {len(lines) - most:,} more"]
+
+
+def with_interval(estimate: "Estimate") -> str:
+    if estimate.value is None:
+        return "undefined"
+    interval = "" if estimate.low is None else f" ({estimate.low:.4g} to {estimate.high:.4g})"
+    return f"{estimate.value:.4g}{interval}"
 
 
 def metrics_text(metrics: Mapping[str, float | None]) -> str:
-    return "  ".join(f"{name} {number(found)}" for name, found in metrics.items())
+    return "  ".join(f"{name} {number(score)}" for name, score in metrics.items())
 
 
 def round_note(metrics: Mapping[str, Mapping[str, float | None]]) -> str:
@@ -42,6 +65,14 @@ def round_note(metrics: Mapping[str, Mapping[str, float | None]]) -> str:
 def aligned(rows: list[tuple[str, str]]) -> list[str]:
     width = max(len(name) for name, _ in rows)
     return [f"{name:{width}}  {value}" for name, value in rows]
+
+
+def columns(rows: list[list[str]]) -> list[str]:
+    """Align a table by the width on a terminal, where a character such as 杉 takes two places."""
+    from rich.cells import cell_len, set_cell_size
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows]
 
 
 def run_facts(manifest: "Manifest") -> list[tuple[str, str]]:
@@ -56,11 +87,14 @@ def run_facts(manifest: "Manifest") -> list[tuple[str, str]]:
     ]
     if result.repairs:
         rows.append(("repaired", "round(s) " + ", ".join(str(r.round) for r in result.repairs)))
-    if custom := result.inputs.recipe.custom:
-        own = {"own objective": custom.objective, "own metric": custom.metric}
-        rows += [(name, f"{f.path}, hash {f.sha256[:12]}") for name, f in own.items() if f]
-    if parent := result.inputs.parent:
-        rows.append(("continues", continues(parent)))
+    custom = result.inputs.recipe.custom
+    if custom:
+        functions = {"own objective": custom.objective, "own metric": custom.metric}
+        rows += [(name, f"{f.path}, hash {f.sha256[:12]}") for name, f in functions.items() if f]
+    parent = result.inputs.parent
+    if parent:
+        what = "the external model" if parent.external else "run"
+        rows.append(("continues", f"{what} {parent.run[:12]}, of {parent.rounds} round(s)"))
     return rows
 
 
@@ -83,27 +117,21 @@ def filters_of(provenance: "Provenance") -> Iterator[tuple[str, str]]:
     read = any(file.set == "train" for file in provenance.sources)
     for heading, alternatives in (filters | {"Filter": data.filter if read else None}).items():
         if alternatives:
-            each = (
-                " and ".join(f"{c} {op} {value(v)}" for c, op, v in all) for all in alternatives
-            )
-            yield heading, " or ".join(each)
+            terms = ([f"{c} {op} {value(v)}" for c, op, v in terms] for terms in alternatives)
+            yield heading, " or ".join(map(" and ".join, terms))
 
 
 def who_ran(manifest: "Manifest", trainer: "Manifest | None") -> list[tuple[str, str]]:
     """Return who finished a run and when. For a cached run, that is also who trained it."""
-    own = f"{manifest.provenance.finished}, by {manifest.provenance.user}"
-    if (first := manifest.provenance.computed_by) is None:
-        return [("finished", own)]
+    finished = f"{manifest.provenance.finished}, by {manifest.provenance.user}"
+    first = manifest.provenance.computed_by
+    if first is None:
+        return [("finished", finished)]
     who = trainer and f"{trainer.provenance.finished}, by {trainer.provenance.user}"
     return [
         ("trained", f"{who or 'earlier'}, with manifest {first[:12]}"),
-        ("finished", f"{own}, who took it from the store"),
+        ("finished", f"{finished}, who took it from the store"),
     ]
-
-
-def continues(parent: "Parent") -> str:
-    what = "the external model" if parent.external else "run"
-    return f"{what} {parent.run[:12]}, of {parent.rounds} round(s)"
 
 
 def run_lines(
@@ -115,14 +143,13 @@ def run_lines(
     if in_full:
         from orchestrator.records.lineage import cautions
 
-        sources = sources_of(provenance)
+        sources = [" ".join(file.description.splitlines()) for file in sources_of(provenance)]
         inputs, schema = result.inputs, result.inputs.dataset.table_schema
         objective = inputs.recipe.params.get("objective")
         rows += [
             ("objective", f"{objective}, XGBoost {inputs.xgboost}, {inputs.device}"),
             ("dataset", f"{inputs.dataset.id}, {len(schema.features):,} feature(s)"),
-            *(("source", " ".join(file.description.splitlines())) for file in sources[:5]),
-            *[("", f"and {len(sources) - 5:,} more")] * (len(sources) > 5),
+            *(("source" if at < 5 else "", line) for at, line in enumerate(cut_short(sources, 5))),
             *((heading.lower(), conditions) for heading, conditions in filters_of(provenance)),
             *(("upstream", file.location) for file in upstream_of(provenance)[:20]),
             *(("warning", text) for text in cautions(provenance.warnings, provenance.overlap)),
@@ -177,14 +204,6 @@ def trial_rows(result: "SearchResult") -> list[list[str]]:
     return rows
 
 
-def columns(rows: list[list[str]]) -> list[str]:
-    """Align a table by the width on a terminal, where a character such as 杉 takes two places."""
-    from rich.cells import cell_len, set_cell_size
-
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows]
-
-
 def diff_headline(diff: "Diff") -> str:
     if diff.same_model:
         return f"The same model: {diff.a}"
@@ -193,7 +212,7 @@ def diff_headline(diff: "Diff") -> str:
     return f"Different models: A is {diff.a[:12]}, and B is {diff.b[:12]}."
 
 
-def _contest_findings(comparison: "Comparison") -> Iterator[str]:
+def _comparison_findings(comparison: "Comparison") -> Iterator[str]:
     first, where = comparison.metrics[0], f"On the table's {comparison.rows:,} rows"
     if first.better:
         yield f"{where}, {first.better} has the better {first.metric}."
@@ -204,7 +223,7 @@ def _contest_findings(comparison: "Comparison") -> Iterator[str]:
     yield from comparison.notes
 
 
-def contest_rows(comparison: "Comparison") -> list[list[str]]:
+def comparison_rows(comparison: "Comparison") -> list[list[str]]:
     """Return a table of both models' metrics on the same rows, under a row of headings."""
     rows = [["On the same rows", "A", "B", "B less A", "95% interval", "Better"]]
     for each in comparison.metrics:
@@ -218,20 +237,22 @@ def contest_rows(comparison: "Comparison") -> list[list[str]]:
 
 def diff_findings(diff: "Diff") -> Iterator[str]:
     if diff.comparison:
-        yield from _contest_findings(diff.comparison)
+        yield from _comparison_findings(diff.comparison)
     for name, reason in diff.other_rows.items():
-        advice = " To score both on one table, give it with --data." * (not diff.comparison)
+        advice = "" if diff.comparison else " To score both on one table, give it with --data."
         yield f"The recorded metrics of {name} are of different rows: {reason}.{advice}"
     for name, rows in diff.rows.items():
         counts = {"added": rows.added, "removed": rows.removed, "changed": rows.changed}
-        found = ", ".join(f"{n:,} {what}" for what, n in counts.items() if n is not None)
-        hint = " With no id column, an edited row counts as one of each."
+        changes = ", ".join(f"{n:,} {what}" for what, n in counts.items() if n is not None)
         unsure = rows.changed is None and rows.added > 0 and rows.removed > 0
-        yield f"Rows of {name}, from A to B: {found}, {rows.unchanged:,} unchanged.{hint * unsure}"
-    if at := diff.first_difference:
+        hint = " With no id column, an edited row counts as one of each." if unsure else ""
+        yield f"Rows of {name}, from A to B: {changes}, {rows.unchanged:,} unchanged.{hint}"
+    if diff.first_difference:
+        at = diff.first_difference
         place = f"round {at.round}, tree {at.tree}, node {at.node} ({at.path})"
         yield f"The first difference is in {place}. A has {at.a}. B has {at.b}."
-    if effect := diff.predictions:
+    effect = diff.predictions
+    if effect:
         share = effect.other_class
         flipped = "" if share is None else f", and {share:.2%} get another class"
         yield (
@@ -242,16 +263,16 @@ def diff_findings(diff: "Diff") -> Iterator[str]:
 
 
 def diff_tables(diff: "Diff") -> dict[str, list[list[str]]]:
-    def cell(found: object) -> str:
-        if isinstance(found, list) and found and all(isinstance(item, float) for item in found):
-            return value(", ".join(map(number, found)), 60)
-        if isinstance(found, float):
-            return number(found)
-        return "-" if found is None else value(found, 60)
+    def cell(entry: object) -> str:
+        if isinstance(entry, list) and entry and all(isinstance(item, float) for item in entry):
+            return value(", ".join(map(number, entry)), 60)
+        if isinstance(entry, float):
+            return number(entry)
+        return "-" if entry is None else value(entry, 60)
 
     def name_of(title: str, name: str) -> str:
         unlike = title == "Metrics" and name.rpartition(" ")[0] in diff.other_rows
-        return name + " (different rows)" * unlike
+        return f"{name} (different rows)" if unlike else name
 
     titles = {
         "Recipe": diff.recipe,
@@ -260,36 +281,39 @@ def diff_tables(diff: "Diff") -> dict[str, list[list[str]]]:
         "Metrics": diff.metrics,
     }
     return {
-        title: [[name_of(title, d.name), cell(d.a), cell(d.b)] for d in found]
-        for title, found in titles.items()
-        if found
+        title: [[name_of(title, d.name), cell(d.a), cell(d.b)] for d in differences]
+        for title, differences in titles.items()
+        if differences
     }
 
 
 def diff_lines(diff: "Diff") -> list[str]:
     lines = [diff_headline(diff), *(f"  {finding}" for finding in diff_findings(diff))]
     if diff.comparison:
-        lines += ["", *columns(contest_rows(diff.comparison))]
+        lines += ["", *columns(comparison_rows(diff.comparison))]
     for title, rows in diff_tables(diff).items():
         table = [[title, "A", "B"], *([f"  {name}", a, b] for name, a, b in rows[:50])]
         first, second = (max(len(row[at]) for row in table) for at in (0, 1))
         lines += ["", *(f"{name:{first}}  {a:{second}}  {b}" for name, a, b in table)]
-        lines += [f"  and {len(rows) - 50:,} more"] * (len(rows) > 50)
+        if len(rows) > 50:
+            lines.append(f"  and {len(rows) - 50:,} more")
     return lines
 
 
 def profile_parts(profile: "Profile") -> tuple[str, list[tuple[str, str, str, str, str]]]:
     """Return a profile's headline, and a row of cells for each column."""
-    before = profile.source_rows
-    filtered = f", of {before:,} before the filter" * (profile.rows < before)
+    headline = f"{profile.rows:,} rows"
+    if profile.rows < profile.source_rows:
+        headline += f", of {profile.source_rows:,} before the filter"
+    if profile.files:
+        headline += f", in {profile.files:,} file(s)"
     rows = []
     for column in profile.columns:
         missing = "" if column.missing is None else f"{column.missing:.1%}"
         uncounted = "" if column.type in (None, "sparse") else "many"
         levels = uncounted if column.levels is None else f"{column.levels:,}"
         rows.append((printable(column.name), column.role, column.type or "", missing, levels))
-    files = f", in {profile.files:,} file(s)" * bool(profile.files)
-    return f"{profile.rows:,} rows{filtered}{files}", rows
+    return headline, rows
 
 
 def profile_lines(profile: "Profile") -> list[str]:
@@ -298,3 +322,26 @@ def profile_lines(profile: "Profile") -> list[str]:
     width = max(len(row[0]) for row in rows)
     table = [f"{n:{width}}  {role:11}  {kind:8}  {m:>7}  {lv:>7}" for n, role, kind, m, lv in rows]
     return [headline, *map(str.rstrip, table), *(f"Warning: {text}" for text in profile.warnings)]
+
+
+def assessment_lines(assessment: "ModelValidation") -> Iterator[str]:
+    """Yield the metrics, those by segment on the deciding set, and what has moved most."""
+    yield f"Model {assessment.model}, with 95% intervals"
+    yield from (f"  {line}" for line in (*assessment.contradictions, *assessment.notes))
+    sets, deciding = assessment.sets.values(), assessment.sets[assessment.deciding_set]
+    rows = [["", *assessment.sets], ["rows", *(f"{each.rows:,}" for each in sets)]]
+    rows += [[name, *(with_interval(s.metrics[name]) for s in sets)] for name in deciding.metrics]
+    yield from ("", *columns(rows))
+    for column, segments in deciding.segments.items():
+        rows = [[f"{assessment.deciding_set} by {column}", "rows", *assessment.main_metrics]]
+        rows += [[s.name, f"{s.rows:,}", *map(with_interval, s.metrics.values())] for s in segments]
+        yield from ("", *columns(rows))
+    others = list(assessment.sets)[1:]
+    if others:
+        moved = sorted(assessment.features, key=lambda each: -max(each.psi.values()))[:_MOST_MOVED]
+        named = [
+            *((f"score of {d.name}", d) for d in assessment.scores),
+            *((d.name, d) for d in moved),
+        ]
+        rows = [[name, *(f"{psi:.4f}" for psi in drift.psi.values())] for name, drift in named]
+        yield from ("", *columns([["PSI against train", *others], *rows]))

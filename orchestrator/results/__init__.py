@@ -1,1 +1,4 @@
-"""The results of the operations: plain records, which `display` knows how to show."""
+"""The values that the operations return. They are plain records, which `display` shows.
+
+Users pickle them, so a class that moves needs an entry in `old_pickles.py`.
+"""

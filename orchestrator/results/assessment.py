@@ -1,4 +1,4 @@
-"""The result of `validate`: how good a model is, on whom, and how its sets differ.
+"""The assessment that `validate` returns: how good a model is, on whom, and how its sets differ.
 
 Means and shares are weighted by the run's `weight` column, unless they say that they count rows.
 A figure that is not defined, such as the AUC of one class alone, is None.
@@ -190,7 +190,7 @@ class Explanation:
 
 @dataclass(frozen=True)
 class ModelValidation(HasNotebookView):
-    """A model's validation: its figures on each set, computed from the stored rows.
+    """A model's assessment: its figures on each set, computed from the stored rows.
 
     Attributes
     ----------

@@ -1,4 +1,4 @@
-"""Results about tables and stores: profiles, datasets, scores and listings."""
+"""Results about tables, stores and files: profiles, datasets, scores, listings and exports."""
 
 from dataclasses import dataclass, field
 
@@ -111,8 +111,8 @@ class StoredRuns(HasNotebookView, list[StoredRun]):
     """A list of a store's runs, which a notebook shows as a table."""
 
     def __repr__(self) -> str:
-        shown = [*map(repr, self[:3]), *[f"and {len(self) - 3:,} more"] * (len(self) > 3)]
-        return f"[{', '.join(shown)}]"
+        more = f", and {len(self) - 3:,} more" if len(self) > 3 else ""
+        return f"[{', '.join(map(repr, self[:3]))}{more}]"
 
 
 @dataclass(frozen=True)
@@ -124,3 +124,35 @@ class Collection(HasNotebookView):
     dry_run: bool
     running_jobs: int
     """How many jobs were running. What they may need was spared."""
+
+
+@dataclass(frozen=True)
+class Exported(HasNotebookView):
+    """A zip file that has been written, with all that a replay needs."""
+
+    manifest: str
+    """The digest of the run's manifest. A search's run is its winner."""
+    chunks: int
+    parents: int
+    bytes: int
+    trials: int = 0
+    """For a search, how many trials have a run in the zip."""
+    search: str | None = None
+    """The digest of the search's own manifest."""
+
+
+@dataclass(frozen=True)
+class ExportedOnnx(HasNotebookView):
+    """An ONNX model that has been checked in onnxruntime, and written."""
+
+    manifest: str
+    """The manifest's digest."""
+    model: str
+    """The model's digest."""
+    bytes: int
+    stored_rows: int
+    """How many training rows it was checked on."""
+    made_rows: int
+    """How many rows were made up for the check, from the splits, categories and markers."""
+    largest_difference: float
+    """The largest absolute difference from `predict`, in any value or probability."""

@@ -1,11 +1,13 @@
-"""The verdicts of `replay`."""
+"""The verdicts of `verify`, `replay` and `audit`."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import asdict, dataclass, field
+from itertools import groupby
+from typing import Any, Literal
 
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import recreating_command
-from orchestrator.results.reported import Reportable
+from orchestrator.results.assessment import ModelValidation
+from orchestrator.results.view import HasNotebookView
 
 _CONTRADICTIONS = ("manifest", "recipe", "data", "result", "parent")
 PROVENANCE = "the provenance, such as who trained it, when, and from which files"
@@ -15,6 +17,81 @@ TRY_INDEPENDENT = (
     "To check the trees under any XGBoost and on any hardware, use "
     "audit --independent --rounds all."
 )
+FlawKind = Literal[
+    "leaf", "split", "early stop", "too far", "constraint", "columns", "statistics", "repair"
+]
+
+
+@dataclass(frozen=True)
+class Reportable(HasNotebookView):
+    """The fields that a verdict has when it comes from `report`."""
+
+    page: str | None = field(default=None, kw_only=True, compare=False, repr=False)
+    """Where `report` wrote its page."""
+    validation: ModelValidation | None = field(
+        default=None, kw_only=True, compare=False, repr=False
+    )
+    """The figures on that page, if it has any."""
+
+    def summary(self) -> dict[str, Any]:
+        """Return the fields that the command prints with `--json`."""
+        fields = asdict(self)
+        of_report = {name: fields.pop(name) for name in ("page", "validation")}
+        return fields | of_report if self.page else fields
+
+
+@dataclass(frozen=True)
+class Signature(HasNotebookView):
+    """One key's signature on a manifest.
+
+    Attributes
+    ----------
+    key
+        The key's id, which is the SHA-256 of the public key in DER form. Unless it is `verified`,
+        this is what the signature says, and may be empty.
+    signer, signed
+        The name and the time that the signer gave.
+    verified
+        Whether it was checked against its key, and holds. If not, anyone may have written it.
+    file
+        Where it is, from the manifest's folder.
+    parent
+        If it is on a run that this one continues, that run's id.
+    """
+
+    key: str
+    signer: str
+    signed: str
+    verified: bool
+    file: str
+    parent: str | None = None
+
+
+@dataclass(frozen=True)
+class Verification(Reportable):
+    """The verdict of `verify`: whether a run's files and rows match their hashes.
+
+    Attributes
+    ----------
+    ok, problems
+        Whether everything matches, and a sentence for each thing that does not.
+    manifest, model, chunks
+        The two digests that the manifest states, and how many chunks of rows were read.
+    not_checked
+        What the manifest says that `ok` does not speak for, in words.
+    signatures
+        The signatures on this manifest, and in a zip on its parents, verified or not.
+    page, validation
+        From `report`: where the page was written, and the figures on it.
+    """
+
+    ok: bool
+    manifest: str
+    model: str
+    chunks: int
+    problems: list[str]
+    not_checked: list[str] = field(default_factory=list)
+    signatures: list[Signature] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -107,3 +184,49 @@ class SearchReplay(Replay):
     trials: int
     differing_trial: int | None
     diverged: list[int]
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """Something in a recorded round that its rows and recipe rule out."""
+
+    round: int
+    tree: int | None
+    """The tree within the round, unless the flaw is in the round as a whole."""
+    kind: FlawKind
+    detail: str
+
+    def __str__(self) -> str:
+        tree = "" if self.tree is None else f", tree {self.tree}"
+        return f"Round {self.round}{tree}: {self.detail}"
+
+
+@dataclass(frozen=True)
+class Audit(Replay):
+    """The verdict of an audit. `identical` speaks only of what was checked.
+
+    Attributes
+    ----------
+    audited, differing
+        The rounds that were checked, and those of them that the rows do not give.
+    checked, not_checked
+        What the audit covered and what it left out, in words.
+    independent
+        Whether the rounds were proved from the rows, and not grown again by XGBoost.
+    flaws
+        The first flaws that an independent check found, each with its round, tree, kind and detail.
+    """
+
+    audited: list[int]
+    differing: list[int]
+    checked: list[str]
+    not_checked: list[str]
+    independent: bool = False
+    flaws: list[Flaw] = field(default_factory=list)
+
+
+def spans(rounds: list[int]) -> str:
+    """Return ascending rounds as text, such as "0 to 7, 12, 13"."""
+    runs = groupby(enumerate(rounds), lambda pair: pair[1] - pair[0])
+    parts = [[str(round) for _, round in run] for _, run in runs]
+    return ", ".join(f"{p[0]} to {p[-1]}" if len(p) > 3 else ", ".join(p) for p in parts)

@@ -13,7 +13,7 @@ _BRIEF.maxlist, _BRIEF.maxstring, _BRIEF.maxother = 3, 120, 80
 
 @singledispatch
 def html_of(result: object) -> str | None:
-    """Return a result's HTML. `display.notebook.results` registers a function for each type."""
+    """Return a result's HTML. `display.notebook_views` registers a function for each type."""
     return None
 
 

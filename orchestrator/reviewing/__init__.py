@@ -1,1 +1,5 @@
-"""Judging finished models: evaluating one, assessing it in depth, and comparing two."""
+"""Judging finished models. Each operation starts in the file of its name.
+
+`evaluate.py` scores a table, `assess.py` does the work of `validate`, `diff.py` compares two runs,
+and `stored_rows.py` gives back a run's rows.
+"""

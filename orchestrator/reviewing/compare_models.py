@@ -1,35 +1,49 @@
 """Champion against challenger: two models on the same rows of one table."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
 from orchestrator.errors import InputError, StoreError, quoted
 from orchestrator.events import Listener
+from orchestrator.exact.arrays import F32, Matrix, side_by_side
 from orchestrator.ingest.census import take_census
 from orchestrator.ingest.overlap import count_overlap
-from orchestrator.ingest.shards import Coding, RowSet
+from orchestrator.ingest.shards import Coding, Rows, RowSet, decoded
 from orchestrator.ingest.strata import find_strata
 from orchestrator.model import model_file
 from orchestrator.records.lineage import Overlap
 from orchestrator.records.manifest import Result
-from orchestrator.records.objectives import EXACT_METRICS, RANKING_METRICS, metric_family
+from orchestrator.records.objectives import (
+    EXACT_METRICS,
+    OBJECTIVES,
+    RANKING_METRICS,
+    is_maximised,
+    metric_family,
+)
 from orchestrator.records.recipe import check_roles, output_count, resolve_metrics
-from orchestrator.records.schema import Schema
+from orchestrator.records.schema import Role, Schema
 from orchestrator.records.workflow import Source
-from orchestrator.results.differences import Comparison
+from orchestrator.results.assessment import Estimate
+from orchestrator.results.differences import Comparison, Contest
 from orchestrator.reviewing.assessment import metric_choice
-from orchestrator.reviewing.assessment.comparison import Contestant, compare_rank
+from orchestrator.reviewing.assessment.scored import Scored
 from orchestrator.runs.bundle import Bundle
+from orchestrator.store.chunks import Chunk
 from orchestrator.store.store import Store
-from orchestrator.tables.encoding.categories import unseen_notice
-from orchestrator.training import labels
+from orchestrator.tables.encoding.categories import recode, unseen_notice
 from orchestrator.training.finishing import scoring_of
-from orchestrator.training.scoring import on_all_workers
+from orchestrator.training.labels import scoring_rule
+from orchestrator.training.scoring import Scoring, on_all_workers, predictor
 from orchestrator.training.tables import Tables, workspace
 
 _REFUSAL = "The models cannot be scored against each other"
@@ -42,6 +56,13 @@ class ComparisonRequest:
     metrics: list[str]
     placement: Placement
     listener: Listener
+
+
+@dataclass(frozen=True)
+class Contestant:
+    scoring: Scoring
+    schema: Schema
+    """The columns that it was trained on. The rows store those of both models."""
 
 
 def compare_models(
@@ -62,7 +83,7 @@ def compare_models(
             f"{quoted(theirs.missing or [])}, or in other columns. Set missing and missing_in for "
             "both, or evaluate each on its own."
         )
-    rule = labels.scoring_rule(recipe.params, schema, a.model.classes)
+    rule = scoring_rule(recipe.params, schema, a.model.classes)
     with connect(request.placement, request.listener) as cluster, workspace(cluster, None) as store:
         if source.filter and request.source.filter is None:
             cluster.notify(
@@ -80,7 +101,7 @@ def compare_models(
             name: _trained_on(cluster, result, home, rows)
             for name, result, home in zip("AB", results, stores, strict=True)
         }
-    seen = {name: found.rows if found else None for name, found in overlaps.items()}
+    seen = {name: overlap.rows if overlap else None for name, overlap in overlaps.items()}
     notes = [*_leak_notes(overlaps), *unseen, *_differing_roles(a, b)]
     return Comparison(rows.rows, contests, seen, notes)
 
@@ -89,11 +110,13 @@ def _check_rows(cluster: Cluster, rows: RowSet, contestant: Contestant) -> Itera
     """Refuse labels that a model cannot take, and yield a notice of categories new to it."""
     scoring, schema = contestant.scoring, rows.dataset.table_schema
     features = zip(contestant.schema.dense_features, scoring.coding.categories, strict=False)
-    own = {feature.name: words for feature, words in features if feature.is_text}
-    known = [own.get(feature.name, []) for feature in schema.dense_features]
-    rule = labels.scoring_rule(scoring.params, schema, scoring.coding.classes)
+    trained_words = {feature.name: words for feature, words in features if feature.is_text}
+    known = [trained_words.get(feature.name, []) for feature in schema.dense_features]
+    rule = scoring_rule(scoring.params, schema, scoring.coding.classes)
     unseen = take_census(cluster, rows.store, rows.dataset, rule, known=known).unseen
-    yield from (unseen_notice(name, count) for name, count in unseen.items() if name in own)
+    yield from (
+        unseen_notice(name, count) for name, count in unseen.items() if name in trained_words
+    )
 
 
 def _markers(source: Source) -> object:
@@ -117,7 +140,8 @@ def _check_alike(a: Result, b: Result) -> None:
         }
 
     first, second = facts(a), facts(b)
-    for what in (what for what in first if first[what] != second[what]):
+    what = next((what for what in first if first[what] != second[what]), None)
+    if what:
         raise InputError(
             f"{_REFUSAL}: A has the {what} {quoted(first[what])}, and B has {quoted(second[what])}."
         )
@@ -161,9 +185,9 @@ def _metrics(a: Result, b: Result, asked: list[str]) -> list[str]:
 def _contestant(bundle: Bundle, names: list[str], a: Result) -> Contestant:
     result = bundle.manifest.result
     coding = Coding(model_file.categories_of(model_file.load(bundle.model)), result.model.classes)
-    own = scoring_of(result, bundle.model, coding)
+    recorded = scoring_of(result, bundle.model, coding)
     gain = {k: v for k, v in a.inputs.recipe.params.items() if k == "ndcg_exp_gain"}
-    scoring = replace(own, params=own.params | gain, metrics=names)
+    scoring = replace(recorded, params=recorded.params | gain, metrics=names)
     return Contestant(scoring, result.inputs.dataset.table_schema)
 
 
@@ -190,11 +214,74 @@ def _trained_on(cluster: Cluster, result: Result, store: Store, rows: RowSet) ->
 
 
 def _leak_notes(overlaps: Mapping[str, Overlap | None]) -> Iterator[str]:
-    for name, found in overlaps.items():
-        if found is None:
+    for name, overlap in overlaps.items():
+        if overlap is None:
             yield f"The training rows of {name} cannot be read, so some may be in the table."
-        elif found.is_leak:
+        elif overlap.is_leak:
             yield (
-                f"{found.rows:,} of the table's {found.of:,} rows have the features and the label "
-                f"of a row that {name} was trained on, which flatters it."
+                f"{overlap.rows:,} of the table's {overlap.of:,} rows have the features and the "
+                f"label of a row that {name} was trained on, which flatters it."
             )
+
+
+def inputs_for(
+    chunk: Chunk, stored: Schema, trained: Schema, categories: list[list[str]]
+) -> tuple[Matrix, F32 | None, F32 | None]:
+    """Return a chunk's features, base margin and exposure for a model with the `trained` schema."""
+    if trained.sparse:
+        features = chunk.features.copy()
+        features.resize(len(chunk.key), trained.sparse)
+    else:
+        places = {(c.name, c.is_text): at for at, c in enumerate(stored.dense_features)}
+        sources = [places[column.name, column.is_text] for column in trained.features]
+        features = chunk.features[:, sources]
+        for at, source in enumerate(sources):
+            if trained.features[at].is_text:
+                words = pa.array(categories[at], pa.large_string())
+                codes = np.append(recode(chunk.vocabularies[source], words), np.nan)
+                features[:, at] = codes[chunk.codes(source)]
+
+    def offset(role: Role) -> F32 | None:
+        columns = trained.only(role).columns
+        return side_by_side([chunk.others[stored.columns.index(column)] for column in columns])
+
+    return features, offset("base_margin"), offset("exposure")
+
+
+def compare_rank(task: tuple[list[Contestant], RowSet], comm: Communicator) -> list[Contest]:
+    contestants, row_set = task
+    schema, classes = row_set.dataset.table_schema, contestants[0].scoring.coding.classes
+    predictors = [predictor(contestant.scoring, comm.threads) for contestant in contestants]
+    blocks: list[Rows] = []
+    margins: list[list[F32]] = [[] for _ in contestants]
+    for chunk, which in row_set.chunks(comm.rank, comm.size):
+        labels = replace(decoded(chunk, schema, {}, classes), base_margin=None, exposure=None)
+        blocks.append(labels.without_features()[which])
+        for contestant, margins_of, parts in zip(contestants, predictors, margins, strict=True):
+            categories = contestant.scoring.coding.categories
+            features, base_margin, exposure = inputs_for(
+                chunk, schema, contestant.schema, categories
+            )
+            inputs = replace(labels, features=features, base_margin=base_margin, exposure=exposure)
+            parts.append(margins_of(inputs[which]))
+    rows, contests = Rows.join(blocks), []
+    if OBJECTIVES[contestants[0].scoring.params["objective"]].task == "ranking":
+        row_set.check_query_weights(rows)
+    with comm.connected(), ThreadPoolExecutor(comm.threads) as pool, np.errstate(all="ignore"):
+        a, b = (
+            Scored.of(rows, np.concatenate(parts), contestant.scoring.params, comm, pool).measure(
+                contestant.scoring.metrics
+            )
+            for contestant, parts in zip(contestants, margins, strict=True)
+        )
+        for name in a:
+            first, second = (m[name].of_metric(name, comm.allreduce) for m in (a, b))
+            difference = (b[name] - a[name]).estimate(comm.allreduce)
+            contests.append(Contest(name, first, second, difference, _better(name, difference)))
+    return contests
+
+
+def _better(metric: str, difference: Estimate) -> str | None:
+    if difference.low is None or difference.high is None or difference.low <= 0 <= difference.high:
+        return None
+    return "B" if (difference.low > 0) == is_maximised(metric) else "A"

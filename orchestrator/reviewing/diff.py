@@ -14,10 +14,8 @@ from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Schema
 from orchestrator.replaying import changes
 from orchestrator.results.differences import Diff, Difference, Effect
-from orchestrator.reviewing.assessment.comparison import inputs_for
-from orchestrator.reviewing.comparable import other_rows
-from orchestrator.reviewing.compare_models import ComparisonRequest, compare_models
-from orchestrator.reviewing.row_changes import row_changes
+from orchestrator.reviewing.compare_models import ComparisonRequest, compare_models, inputs_for
+from orchestrator.reviewing.row_changes import other_rows, row_changes
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.store import Store
@@ -33,26 +31,26 @@ def _differences(
 
 
 def _recipe(manifest: Manifest) -> dict[str, Any]:
-    found = changes.settings(manifest.result.inputs)
-    found["classes"] = manifest.result.model.classes
-    found |= {f"custom.{key}": value for key, value in found.pop("custom", {}).items()}
+    settings = changes.settings(manifest.result.inputs)
+    settings["classes"] = manifest.result.model.classes
+    settings |= {f"custom.{key}": value for key, value in settings.pop("custom", {}).items()}
     shown_elsewhere = ("dataset", "validation", "xgboost", "device")
-    return {key: value for key, value in found.items() if key not in shown_elsewhere}
+    return {key: value for key, value in settings.items() if key not in shown_elsewhere}
 
 
 def _columns(manifest: Manifest) -> dict[str, Any]:
     schema = manifest.result.inputs.dataset.table_schema
-    found: dict[str, Any] = {}
+    roles: dict[str, Any] = {}
     for column in schema.columns:
-        also = f"{found[column.name]}; " if column.name in found else ""
-        found[column.name] = f"{also}{column.role}, {column.kind}"
-    return found | {"(sparse features)": schema.sparse}
+        also = f"{roles[column.name]}; " if column.name in roles else ""
+        roles[column.name] = f"{also}{column.role}, {column.kind}"
+    return roles | {"(sparse features)": schema.sparse}
 
 
 def _metrics(manifest: Manifest) -> dict[str, Any]:
     by_set = manifest.result.metrics.items()
-    found = {f"{name} {metric}": value for name, each in by_set for metric, value in each.items()}
-    return found | {"intercept": manifest.result.model.base_score}
+    scores = {f"{name} {metric}": value for name, each in by_set for metric, value in each.items()}
+    return scores | {"intercept": manifest.result.model.base_score}
 
 
 def diff(
@@ -86,7 +84,8 @@ def diff(
                 rows[name] = row_changes(stores, before, after)
             elif (before is None) != (after is None):
                 notes.append(f"Only {'B' if after else 'A'} has a validation table of its own.")
-        if not same and (effect := _effect(bundles, stores)) is None:
+        effect = None if same else _effect(bundles, stores)
+        if not same and effect is None:
             notes.append("The predictions are not compared: the models' columns or outputs differ.")
     except DamagedError as error:
         notes.append(f"The rows could not all be compared. {error}")
@@ -119,8 +118,8 @@ def _needs(schema: Schema) -> set[tuple[str, str, bool]]:
 def _effect(bundles: list[Bundle], stores: list[Store]) -> Effect | None:
     """Compare the two models' predictions on a sample of one run's rows, if both can take them."""
     datasets = [bundle.manifest.result.inputs.dataset for bundle in bundles]
-    wanted = _needs(datasets[0].table_schema) | _needs(datasets[1].table_schema)
-    at = next((at for at in (1, 0) if wanted <= _needs(datasets[at].table_schema)), None)
+    needed = _needs(datasets[0].table_schema) | _needs(datasets[1].table_schema)
+    at = next((at for at in (1, 0) if needed <= _needs(datasets[at].table_schema)), None)
     predictors = [Predictor(bundle, ignore) for bundle in bundles]
     if at is None or set(predictors[0].empty()) != set(predictors[1].empty()):
         return None
@@ -132,9 +131,11 @@ def _effect(bundles: list[Bundle], stores: list[Store]) -> Effect | None:
         chunk = read_chunk(stores[at], ref, dataset.table_schema)
         first, second = (
             predictor.columns(
-                *inputs_for(chunk, dataset.table_schema, own.table_schema, predictor.categories)
+                *inputs_for(
+                    chunk, dataset.table_schema, trained_on.table_schema, predictor.categories
+                )
             )
-            for predictor, own in zip(predictors, datasets, strict=True)
+            for predictor, trained_on in zip(predictors, datasets, strict=True)
         )
         if bundles[at].manifest.result.inputs.recipe.objective.classifies:
             decided = [name for name in first if name.startswith("prediction")]

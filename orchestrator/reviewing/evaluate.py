@@ -14,15 +14,15 @@ from orchestrator.records.schema import Schema
 from orchestrator.records.workflow import Source
 from orchestrator.results.data import Evaluation
 from orchestrator.runs.bundle import Bundle
-from orchestrator.training import labels
 from orchestrator.training.finishing import scoring_of
+from orchestrator.training.labels import scoring_rule
 from orchestrator.training.scoring import Scoring, score
 from orchestrator.training.tables import Tables, workspace
 
 
 def evaluate(
     bundle: Bundle,
-    given: Source,
+    table: Source,
     frame: Any,
     metrics: list[str] | None,
     store_at: Location | None,
@@ -33,13 +33,14 @@ def evaluate(
     recipe, schema = result.inputs.recipe, result.inputs.dataset.table_schema
     names = resolve_metrics(metrics or recipe.params["eval_metric"], recipe.params)
     params = recipe.params | {"eval_metric": names}
-    check_roles(asked := recipe.model_copy(update={"params": params}), schema)
+    asked = recipe.model_copy(update={"params": params})
+    check_roles(asked, schema)
     coding = Coding(model_file.categories_of(model_file.load(bundle.model)), result.model.classes)
     scoring = replace(scoring_of(result, bundle.model, coding), metrics=names)
-    source = given.like(bundle.manifest.provenance.workflow.data)
-    rule = labels.scoring_rule(recipe.params, schema, result.model.classes)
+    source = table.like(bundle.manifest.provenance.workflow.data)
+    rule = scoring_rule(recipe.params, schema, result.model.classes)
     with connect(placement, listener) as cluster, workspace(cluster, store_at) as store:
-        if source.filter and given.filter is None:
+        if source.filter and table.filter is None:
             cluster.notify(
                 "The training data's filter applies. Set filter to [] to score all rows."
             )
@@ -61,7 +62,7 @@ def evaluate_ranking(
     """Return the metrics of a table in memory whose only feature is a ranking's score."""
     names = resolve_metrics(params["eval_metric"], params)
     scoring = Scoring(None, params, [0.0], [0.0], Coding([[]], None), names)
-    rule = labels.scoring_rule(params, schema, None)
+    rule = scoring_rule(params, schema, None)
     with connect(placement, ignore) as cluster, workspace(cluster, store_at) as store:
         tables = Tables(cluster, store, {"evaluation": frame})
         return score(cluster, scoring, tables.scored("evaluation", Source(), schema, rule))

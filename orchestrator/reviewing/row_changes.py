@@ -1,12 +1,14 @@
-"""Counting how the rows of two datasets differ, from the chunks that they do not share."""
+"""How the rows of two runs differ, and which recorded metrics that keeps from being compared."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from orchestrator.errors import quoted
 from orchestrator.exact.arrays import U64
 from orchestrator.ingest.row_hashes import column_hashes, content_hashes
+from orchestrator.records.manifest import Inputs, Result
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
 from orchestrator.results.differences import RowChanges
 from orchestrator.store.chunks import read_chunk
@@ -57,3 +59,52 @@ def row_changes(stores: Sequence[Folder], old: Dataset, new: Dataset) -> RowChan
         unchanged=old.rows - before.shape[1] + same,
         chunks_read=read_before + read_after,
     )
+
+
+def other_rows(a: Result, b: Result, changes: Mapping[str, RowChanges]) -> dict[str, str]:
+    """Return the reason for each scored set that both runs have, but with other rows.
+
+    `changes` has each table that differs, unless its rows could not be read.
+    """
+    reasons = dict(_reasons(a, b, changes))
+    return {name: reasons[name] for name in a.metrics if name in reasons and name in b.metrics}
+
+
+def _reasons(a: Result, b: Result, changes: Mapping[str, RowChanges]) -> Iterator[tuple[str, str]]:
+    def differs(name: str) -> bool:
+        counts = changes.get(name)
+        return counts is None or bool(counts.added or counts.removed or counts.changed)
+
+    for name in (name for name in a.holdouts if name in b.holdouts):
+        if a.holdouts[name].id != b.holdouts[name].id and differs(name):
+            yield name, f"the table of holdout {quoted(name)} is not the same"
+    first, second = a.inputs, b.inputs
+    if first.validation and second.validation:
+        if first.validation.id != second.validation.id and differs("validation"):
+            yield "validation", "the validation table is not the same"
+    elif first.recipe.split != second.recipe.split:
+        yield "validation", "the runs set validation rows aside in different ways"
+    elif _drawn_from(first) != _drawn_from(second):
+        yield (
+            "validation",
+            "a row's side of the split follows from a hash of its id, its group or else all its "
+            "stored columns, and those differ, so the split was drawn anew",
+        )
+    elif first.dataset.id != second.dataset.id and differs("train"):
+        yield "validation", "the table that they were set aside from is not the same"
+
+
+def _drawn_from(inputs: Inputs) -> object:
+    """Return the columns that decide a row's side of the split, as `ingest` uses them."""
+    schema, split = inputs.dataset.table_schema, inputs.recipe.split
+    if split is None or split.column or split.by:
+        return None
+    groups = schema.names("group")
+    if groups:
+        return "group", groups
+    ids = schema.names("id")
+    if ids:
+        return "id", ids
+    first = {column.name: at for at, column in reversed(list(enumerate(schema.columns)))}
+    hashed = (schema.columns[at] for at in sorted(first.values()))
+    return [(column.name, column.is_text) for column in hashed], schema.beside

@@ -36,7 +36,7 @@ class Piece:
     """One chunk of a table. `name` is the set of its rows, unless `split` divides them."""
 
     name: str
-    layout: Schema
+    table_schema: Schema
     ref: ChunkRef
     split: Split | None
     strata: Strata | None
@@ -59,15 +59,19 @@ class StoredRows:
         output: Output | None,
     ) -> "StoredRows":
         bundle, store = Bundle.of(opened, store_at), opened.store(store_at)
-        for change in changes.edits(bundle.manifest, None):
-            raise DamagedError(f"{opened.name} was edited: {change.detail}.")
+        edits = list(changes.edits(bundle.manifest, None))
+        if edits:
+            raise DamagedError(f"{opened.name} was edited: {edits[0].detail}.")
         if not store.exists(MARKER):
             raise InputError(f"There is no store at {store}. Say where it is.")
         if store_at is None and opened.lacks_rows(store):
             raise InputError(f"{opened.folder} was exported without its rows.")
         split = bundle.manifest.result.inputs.recipe.split
-        known = [*bundle.manifest.result.rows, *[UNUSED] * bool(split and split.until is not None)]
-        for name in (name for name in sets or () if name not in known):
+        known = list(bundle.manifest.result.rows)
+        if split and split.until is not None:
+            known.append(UNUSED)
+        name = next((name for name in sets or () if name not in known), None)
+        if name is not None:
             hint = suggest(name, known) or f" It has {', '.join(map(quoted, known))}."
             raise InputError(f"The run has no set {quoted(name)}.{hint}")
         return cls(bundle, store, list(sets or known), output)
@@ -107,10 +111,10 @@ class StoredRows:
 
     def pieces(self, listener: Listener) -> list[Piece]:
         """Return the chunks that hold the wanted sets, those of the training table first."""
-        for name, given in zip(self._added, self.schema.names[len(self._columns) :], strict=True):
-            if name != given:
+        for name, written in zip(self._added, self.schema.names[len(self._columns) :], strict=True):
+            if name != written:
                 listener(
-                    Notice(f"The data has a column {quoted(name)}, so ours is {quoted(given)}.")
+                    Notice(f"The data has a column {quoted(name)}, so ours is {quoted(written)}.")
                 )
         result = self.bundle.manifest.result
         inputs, pieces = result.inputs, []
@@ -135,18 +139,22 @@ class StoredRows:
 
     def table(self, piece: Piece) -> pa.Table:
         """Read a chunk, check it against its hash, and return its rows that are wanted."""
-        layout, chunk = piece.layout, read_chunk(self.store, piece.ref, piece.layout)
-        training, held = sides(chunk, layout, piece.split, piece.strata)
+        table_schema, chunk = (
+            piece.table_schema,
+            read_chunk(self.store, piece.ref, piece.table_schema),
+        )
+        training, held = sides(chunk, table_schema, piece.split, piece.strata)
         names, side = [piece.name, "validation", UNUSED], np.select([training, held], [0, 1], 2)
-        columns = [_cells(chunk, layout, column) for column in self._columns]
-        columns += _sparse_lists(chunk.features) if layout.sparse else []
+        columns = [_cells(chunk, table_schema, column) for column in self._columns]
+        columns += _sparse_lists(chunk.features) if table_schema.sparse else []
         columns.append(pa.array(names, pa.large_string()).take(side))
-        if predictor := self._predictor:
+        predictor = self._predictor
+        if predictor:
             coding = Coding(predictor.categories, self.bundle.manifest.result.model.classes)
-            rows = decoded(chunk, layout, coding.vocabularies(layout), coding.classes)
+            rows = decoded(chunk, table_schema, coding.vocabularies(table_schema), coding.classes)
             columns += predictor.columns(rows.features, rows.base_margin, rows.exposure).values()
-        wanted = np.array([name in self.sets for name in names])[side]
-        return pa.table(columns, schema=self.schema).filter(wanted)
+        is_kept = np.array([name in self.sets for name in names])[side]
+        return pa.table(columns, schema=self.schema).filter(is_kept)
 
 
 def _type_of(column: Column) -> pa.DataType:
@@ -155,14 +163,15 @@ def _type_of(column: Column) -> pa.DataType:
     return pa.timestamp("us") if column.kind == "time" else pa.float32()
 
 
-def _cells(chunk: Chunk, layout: Schema, column: Column) -> pa.Array:
+def _cells(chunk: Chunk, table_schema: Schema, column: Column) -> pa.Array:
     """Return a column's values. A scored table need not store one that the model does not use."""
-    alike = (at for at, c in enumerate(layout.columns) if c.name == column.name)
-    at = next((at for at in alike if layout.columns[at].is_text == column.is_text), None)
+    alike = (at for at, c in enumerate(table_schema.columns) if c.name == column.name)
+    at = next((at for at in alike if table_schema.columns[at].is_text == column.is_text), None)
     if at is None:
         return pa.nulls(len(chunk.key), _type_of(column))
     if column.is_text:
-        return chunk.vocabularies[at].take(pa.array(codes := chunk.codes(at), mask=codes < 0))
+        codes = chunk.codes(at)
+        return chunk.vocabularies[at].take(pa.array(codes, mask=codes < 0))
     values = chunk.others[at] if at in chunk.others else chunk.features[:, at]
     if column.kind != "time":
         return pa.array(values, mask=np.isnan(values))

@@ -120,8 +120,7 @@ def test_charts_side_by_side_share_no_id():
 def test_only_drawing_loads_matplotlib_and_nothing_loads_pyplot():
     program = """
 import sys, orchestrator, orchestrator.cli
-from orchestrator.display import plots
-from orchestrator.display.notebook import live
+from orchestrator.display import notebook_progress, plots
 orchestrator.train, orchestrator.predict, orchestrator.report, orchestrator.search
 assert "matplotlib" not in sys.modules
 plots.importance({"x": 1.0}, 1)

@@ -11,11 +11,10 @@ import orchestrator
 from orchestrator import Dashboard, InputError, Notice, Progress, RoundDone
 from orchestrator.cluster.dashboard import announce_dashboard
 from orchestrator.cluster.local import start
-from orchestrator.display import progress
-from orchestrator.display.notebook import live
+from orchestrator.display import notebook_progress, progress
 from orchestrator.events import EarlierRounds
 from orchestrator.results.data import Collection, StoredRun, StoredRuns
-from orchestrator.results.verification import Verification
+from orchestrator.results.verdicts import Verification
 from tests.generated import table
 
 pytestmark = pytest.mark.extras
@@ -31,7 +30,9 @@ def drawn(monkeypatch):
     """The history of each drawing of the live curves."""
     histories = []
     monkeypatch.setattr("IPython.display.display", lambda *_, **__: None)
-    monkeypatch.setattr(live.plots, "curves", lambda seen, **_: histories.append(seen[:]) or [])
+    monkeypatch.setattr(
+        notebook_progress.plots, "curves", lambda seen, **_: histories.append(seen[:]) or []
+    )
     return histories
 
 
@@ -55,9 +56,9 @@ def test_slow_charts_take_a_small_share_of_the_time(drawn, monkeypatch):
         clock.now, clock.drawing = clock.now + 0.3, clock.drawing + 0.3
         return ["<svg/>"]
 
-    monkeypatch.setattr(live.plots, "curves", draw)
-    monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    view = live.Live(show_progress=True)
+    monkeypatch.setattr(notebook_progress.plots, "curves", draw)
+    monkeypatch.setattr(notebook_progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    view = notebook_progress.Live(show_progress=True)
     view(EarlierRounds([{"train": {"rmse": 1.0}}], 1000))
     for round in range(1, 1000):
         clock.now += 0.1
@@ -153,7 +154,7 @@ def test_a_result_of_any_size_has_a_short_repr(train, store):
         ("grade", {"group": "query", "params": {"objective": "rank:ndcg"}}, "NDCG by cutoff"),
     ],
 )
-def test_a_validation_shows_the_few_charts_of_its_task(label, options, chart, train, client):
+def test_an_assessment_shows_the_few_charts_of_its_task(label, options, chart, train, client):
     run = train(table(400), label, features=["x"], rounds=2, validation=0.3, **options)
     view = run.validate(client=client, workers=1)._repr_html_()
     assert f'alt="{chart}' in view

@@ -70,11 +70,11 @@ class Axis:
 
     def usable(self, values: Sequence[float | None]) -> "np.ndarray[Any, Any]":
         """Return values that cannot overflow, with NaN for those that have no place."""
-        found = np.array(values, np.float64)
-        found[~np.isfinite(found)] = np.nan
+        numbers = np.array(values, np.float64)
+        numbers[~np.isfinite(numbers)] = np.nan
         if self.kind == "log":
-            return np.clip(np.where(found > 0, found, np.nan), 1 / _LARGEST, _LARGEST)
-        return np.clip(np.where(abs(found) < 1 / _LARGEST, 0, found), -_LARGEST, _LARGEST)
+            return np.clip(np.where(numbers > 0, numbers, np.nan), 1 / _LARGEST, _LARGEST)
+        return np.clip(np.where(abs(numbers) < 1 / _LARGEST, 0, numbers), -_LARGEST, _LARGEST)
 
 
 @dataclass(frozen=True)
@@ -202,7 +202,7 @@ class Canvas:
             left += max(half + 2 - place, 0)
             right -= max(place + half + 2 - WIDTH, 0)
         bottom = self.top + tall
-        height = bottom + 24 + LINE * bool(across)
+        height = bottom + 24 + (LINE if across else 0)
         if across:
             short = labels.told_apart([across], (WIDTH - 2 * MARGIN) / FONT)[0]
             self.text(short, WIDTH - MARGIN, height - 7, across, ha="right")

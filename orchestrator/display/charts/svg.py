@@ -1,15 +1,18 @@
-"""Making matplotlib's SVG small, and fit to stand in a page beside others."""
+"""SVG: making matplotlib's small and fit to stand in a page, and the `Figure` that users get."""
 
 import hashlib
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from urllib.parse import quote, unquote
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from orchestrator.display.figure import Figure
 from orchestrator.display.markup import Html, tag
+from orchestrator.display.notebook_frame import picture
 from orchestrator.display.text import printable
+from orchestrator.records.locations import Location, absolute, parent
+from orchestrator.store.folder import Folder
 
 _NAMESPACE = "http://www.w3.org/2000/svg"
 _SCALE = 1.2
@@ -17,6 +20,28 @@ _SCALE = 1.2
 _GAP = 8
 _EXCESS_DIGITS = re.compile(r"(\.\d\d)\d+")
 _REFERENCE = re.compile(r"(?<=url\(#)\w+|(?<=^#)\w+")
+
+
+@dataclass(frozen=True, repr=False)
+class Figure:
+    """An SVG picture that a notebook shows, and that can be saved."""
+
+    svg: str
+
+    def __repr__(self) -> str:
+        return f"<Figure: {len(self.svg):,} characters of SVG>"
+
+    def _repr_html_(self) -> str:
+        """Give an image, which Jupyter shows also in a notebook that it does not trust."""
+        return str(picture(self.svg))
+
+    def _repr_svg_(self) -> str:
+        return self.svg
+
+    def save(self, file: Location) -> None:
+        """Write the picture to an .svg file."""
+        path = absolute(file)
+        Folder(parent(path)).write(path.rpartition("/")[2], self.svg.encode())
 
 
 def tooltip(text: str) -> str:
@@ -53,7 +78,7 @@ def _rewritten(element: Element, ids: dict[str, str]) -> object:
         if key == "id":
             kept |= {key: ids[value]} if value in ids else {}
         elif key in ("href", "clip-path"):
-            kept[key] = _REFERENCE.sub(lambda found: ids[found[0]], value)
+            kept[key] = _REFERENCE.sub(lambda match: ids[match[0]], value)
         elif key == "style":
             rules = (rule.replace(": ", ":").strip() for rule in value.split(";"))
             kept[key] = ";".join(rule for rule in rules if not rule.startswith("font-family"))

@@ -1,1 +1,1 @@
-"""What a notebook's cell shows: live progress, and a view of each result."""
+"""MOVED"""

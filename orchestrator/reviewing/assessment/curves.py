@@ -20,10 +20,10 @@ _LEAST_IN_A_CLASS = 30
 
 def extremes_by(groups: Array, count: int, values: Array, comm: Communicator) -> tuple[F64, F64]:
     """Return each group's lowest and highest value over all ranks: inf and -inf if it is empty."""
-    low, negated = own = np.full((2, count), np.inf)
+    low, negated = local = np.full((2, count), np.inf)
     np.minimum.at(low, groups, values.astype(np.float64))
     np.minimum.at(negated, groups, -values.astype(np.float64))
-    low, negated = comm.allgather(own).min(axis=0) + 0.0
+    low, negated = comm.allgather(local).min(axis=0) + 0.0
     return low, 0.0 - negated
 
 
@@ -34,8 +34,8 @@ class Separation:
         sides = (weight * truth, weight * (1 - truth))
         masses = on_grids([side.astype(np.float32) for side in sides], comm.allreduce)
         self._masses, self._comm = np.array(masses), comm
-        own = np.array([self._masses.sum(axis=1), np.count_nonzero(self._masses, axis=1)])
-        self._totals, self._counts = comm.allreduce(own)
+        local = np.array([self._masses.sum(axis=1), np.count_nonzero(self._masses, axis=1)])
+        self._totals, self._counts = comm.allreduce(local)
         above, tied = order.standings(key, list(self._masses), comm.allreduce, comm.rank, comm.size)
         self._through = above + tied
         self._middle, self._reached = (
@@ -54,8 +54,10 @@ class Separation:
         gaps = np.abs(recall - rate)
         ties = np.flatnonzero(gaps == gaps.max(initial=0.0))
         best = ties[np.argsort(recall[ties] + rate[ties])[:1]]
-        own = np.array([-gaps[best], recall[best], rate[best]]).ravel() if best.size else np.ones(3)
-        _, *point = min(self._comm.allgather(own).tolist())
+        local = (
+            np.array([-gaps[best], recall[best], rate[best]]).ravel() if best.size else np.ones(3)
+        )
+        _, *point = min(self._comm.allgather(local).tolist())
         return point[0], point[1]
 
     def influence(self, metric: str) -> F64 | None:

@@ -13,8 +13,8 @@ from orchestrator.exact.functions import log
 from orchestrator.exact.kernels import inlined, kernel
 from orchestrator.records.schema import Bins, Column, Schema
 from orchestrator.results.assessment import Drift
-from orchestrator.reviewing.assessment.column_values import MISSING, OTHER, range_names, spelled
 from orchestrator.reviewing.assessment.scored import Scored
+from orchestrator.reviewing.assessment.segments import MISSING, OTHER, range_names, spelled
 from orchestrator.store.chunks import Chunk
 from orchestrator.tables.encoding.categories import recode
 
@@ -91,29 +91,29 @@ class FeatureBuckets:
         for at, known in self._words.items():
             places = np.nan_to_num(recode(chunk.vocabularies[at], known), nan=len(known))
             codes = chunk.codes(at)[which]
-            found = np.bincount(
+            by_word = np.bincount(
                 places.astype(np.int64)[codes[codes >= 0]], minlength=len(known) + 1
             )
-            counts[self._places[at] : self._places[at + 1]] = found
+            counts[self._places[at] : self._places[at + 1]] = by_word
         return counts
 
     def drifts(self, counts: Mapping[str, I64], rows: Mapping[str, int]) -> list[Drift]:
         """Describe the features from each set's counts, but not a sparse one that never occurs."""
         table, totals = np.array(list(counts.values())), np.array([rows[name] for name in counts])
-        found = []
+        drifts = []
         for at, feature in enumerate(self._features):
-            own = table[:, self._places[at] : self._places[at + 1]]
-            if own.any() or not self._is_sparse:
-                names, merged = self._named(at, feature, own)
+            by_bucket = table[:, self._places[at] : self._places[at + 1]]
+            if by_bucket.any() or not self._is_sparse:
+                names, merged = self._named(at, feature, by_bucket)
                 with_missing = np.c_[merged, totals - merged.sum(axis=1)]
                 by_set = dict(zip(counts, with_missing, strict=True))
                 missing = {name: int(each[-1]) / rows[name] for name, each in by_set.items()}
                 cuts = self._each[at].tolist()
-                found.append(_drift(feature.name, [*names, MISSING], cuts, by_set, missing))
-        moved = sorted(range(len(found)), key=lambda at: -max(found[at].psi.values(), default=0))
+                drifts.append(_drift(feature.name, [*names, MISSING], cuts, by_set, missing))
+        moved = sorted(range(len(drifts)), key=lambda at: -max(drifts[at].psi.values(), default=0))
         for at in moved[_MOST_IN_DETAIL:]:
-            found[at] = replace(found[at], buckets=[], cuts=[], shares={})
-        return found
+            drifts[at] = replace(drifts[at], buckets=[], cuts=[], shares={})
+        return drifts
 
     def _named(self, at: int, feature: Column, counts: I64) -> tuple[list[str], I64]:
         """Name a feature's buckets. The rarer of many categories become one."""

@@ -14,7 +14,7 @@ from orchestrator.objectives.metrics import defined
 from orchestrator.records.recipe import has_vector_leaves
 from orchestrator.records.schema import Column
 from orchestrator.results.assessment import Contribution, Dependence, Explanation
-from orchestrator.reviewing.assessment.model import LocalModel
+from orchestrator.reviewing.assessment.local_model import LocalModel
 from orchestrator.reviewing.assessment.scored import Scored
 
 LEADING = 6
@@ -56,21 +56,19 @@ class Sample:
         if not has_vector_leaves(self.model.scoring.params):  # XGBoost has no SHAP values for those
             ranked = self._contributions(sorted(splits), list(outputs))
             leading = [at for at, _ in ranked]
-        found = (self._dependence(at, list(outputs)) for at in leading[:LEADING])
+        dependences = (self._dependence(at, list(outputs)) for at in leading[:LEADING])
         return Explanation(
             set=set_name,
             rows=self.scored.count(len(self.rows)),
             outputs=list(outputs.values()),
             contributions=[contribution for _, contribution in ranked],
-            dependences=[dependence for dependence in found if dependence.values],
+            dependences=[dependence for dependence in dependences if dependence.values],
         )
 
     def _contributions(self, used: list[int], outputs: list[int]) -> list[tuple[int, Contribution]]:
         """Return the features' positions and contributions, the largest first."""
-        scored, step = (
-            self.scored,
-            max(_BLOCK_CELLS // len(self.features) // self.scored.margin.shape[1], 1),
-        )
+        scored = self.scored
+        step = max(_BLOCK_CELLS // len(self.features) // scored.margin.shape[1], 1)
         values = np.empty((len(self.rows), len(outputs), len(used)), np.float32)
         for start in range(0, len(self.rows), step):
             each = self.model.contributions(self.rows.features[start : start + step])
@@ -81,14 +79,14 @@ class Sample:
         totals = sums.totals_by(places, cells, [sizes], scored.comm.allreduce)
         means = np.nan_to_num(totals).reshape(len(outputs), len(used)).T / scored.total_weight
         ranked = sorted(range(len(used)), key=lambda at: -sum(means[at].tolist()))
-        found = []
+        contributions = []
         for place, at in enumerate(at for at in ranked if means[at].any()):
             feature = self.features[used[at]]
             ends: Sequence[float | None] = ()
             if place < _WITH_DIRECTION and len(outputs) == 1 and not feature.is_text:
                 ends = self._at_the_ends(used[at], values[:, 0, at].astype(np.float64))
-            found.append((used[at], Contribution(feature.name, means[at].tolist(), *ends)))
-        return found
+            contributions.append((used[at], Contribution(feature.name, means[at].tolist(), *ends)))
+        return contributions
 
     def _column(self, at: int) -> F32:
         if isinstance(self.rows.features, np.ndarray):
@@ -108,14 +106,15 @@ class Sample:
     def _at_the_ends(self, at: int, contribution: F64) -> list[float | None]:
         """Return the mean contribution where a feature is low, and where it is high."""
         column = self._column(at)
-        if not (quartiles := self._quantiles(column, [0.25, 0.75])):
+        quartiles = self._quantiles(column, [0.25, 0.75])
+        if not quartiles:
             return []
         low, high = column <= quartiles[0], column >= quartiles[1]
         if quartiles[0] == quartiles[1]:  # most rows have one value, which joins an empty end
             has_lower = self.scored.count(np.count_nonzero(column < quartiles[0]))
             low, high = (low & ~high, high) if has_lower else (low, high & ~low)
         ends = [(self.scored[np.flatnonzero(end)], contribution[end]) for end in (low, high)]
-        return [rows.mean(own).value if rows.total_weight else None for rows, own in ends]
+        return [rows.mean(values).value if rows.total_weight else None for rows, values in ends]
 
     def _dependence(self, at: int, outputs: list[int]) -> Dependence:
         feature, column, scored = self.features[at], self._column(at), self.scored

@@ -30,23 +30,25 @@ _DEFINED_BY = {
 """The parameters under which a metric's name means the same for two models."""
 
 
-def for_validation(recipe: Recipe) -> tuple[list[str], list[str]]:
+def main_and_others(recipe: Recipe) -> tuple[list[str], list[str]]:
     """Return the few metrics to read first, and the others. All are ones that we compute."""
     objective = recipe.objective
-    own = [name for name in recipe.params["eval_metric"] if metric_family(name) in EXACT_METRICS]
+    in_recipe = [
+        name for name in recipe.params["eval_metric"] if metric_family(name) in EXACT_METRICS
+    ]
     usual = _USUAL.get(objective.loss) or _USUAL[objective.task]
-    if objective.task == "ranking" and any(metric_family(name) == "ndcg" for name in own):
+    if objective.task == "ranking" and any(metric_family(name) == "ndcg" for name in in_recipe):
         usual = []
     # A likelihood says no more than its deviance, and has no natural zero.
-    deciding = [name for name in own[-1:] if name not in ("poisson-nloglik", "gamma-nloglik")]
-    names = list(dict.fromkeys([*usual[:1], *deciding, *usual[1:], *own]))
+    deciding = [name for name in in_recipe[-1:] if name not in ("poisson-nloglik", "gamma-nloglik")]
+    names = list(dict.fromkeys([*usual[:1], *deciding, *usual[1:], *in_recipe]))
     main = [name for name in names if name != "cox-nloglik"][:_MAIN]  # it grows with the rows
     return main, [name for name in names if name not in main]
 
 
 def shared(a: Recipe, b: Recipe) -> list[str]:
     """Return the metrics that mean the same for both models."""
-    names = [name for recipe in (a, b) for part in for_validation(recipe) for name in part]
+    names = [name for recipe in (a, b) for part in main_and_others(recipe) for name in part]
     return [name for name in dict.fromkeys(names) if fits_both(name, a.params, b.params)]
 
 

@@ -42,11 +42,11 @@ def actual_and_expected(scored: Scored, output: int) -> tuple[float | None, floa
 
 def outcome(scored: Scored, output: int, name: str) -> Outcome:
     means = actual_and_expected(scored, output)
-    found = [] if _only_decides(scored) else bands(scored, output)
+    tenths = [] if _only_decides(scored) else bands(scored, output)
     if not OBJECTIVES[scored.params["objective"]].classifies:
-        return Outcome(name, *means, found, residuals=residuals(scored, output))
+        return Outcome(name, *means, tenths, residuals=residuals(scored, output))
     curve = scored.separation(output).curve(scored.scores[:, output])
-    return Outcome(name, *means, found, curve, _against_the_rest(scored, output))
+    return Outcome(name, *means, tenths, curve, _against_the_rest(scored, output))
 
 
 def bands(scored: Scored, output: int) -> list[Band]:
@@ -95,17 +95,19 @@ def _against_the_rest(scored: Scored, output: int) -> list[list[float]]:
 
 def confusion(scored: Scored) -> list[list[float]]:
     """Return the weight of each actual and predicted class, for one label."""
-    if not (classes := scored.params.get("num_class")):
+    classes = scored.params.get("num_class")
+    if not classes:
         return _against_the_rest(scored, 0)
     cell = scored.rows.label.astype(np.int64) * classes + scored.margin.argmax(axis=1)
-    found = sums.totals_by(cell, classes * classes, [scored.weight], scored.comm.allreduce)
-    return list(found.reshape(classes, classes).tolist())
+    weights = sums.totals_by(cell, classes * classes, [scored.weight], scored.comm.allreduce)
+    return list(weights.reshape(classes, classes).tolist())
 
 
 def residuals(scored: Scored, output: int) -> Residuals | None:
     """Describe the residuals. Under a log link, raw ones would grow with the prediction."""
     each_row: F64 = scored.truth(output) - scored.predicted[:, output]
-    if log_link := OBJECTIVES[scored.params["objective"]].log_link:
+    log_link = OBJECTIVES[scored.params["objective"]].log_link
+    if log_link:
         excess = (scored.objective.loss - scored.objective.least_loss()).reshape(
             scored.margin.shape
         )
@@ -124,10 +126,10 @@ def residuals(scored: Scored, output: int) -> Residuals | None:
     count = _RESIDUAL_BINS if low < high else 1
     edges = [low + (high - low) * at / count for at in range(count)] + [high]
     inside = np.where((rounded >= low) & (rounded <= high), scored.weight, 0.0)
-    (found,) = sums.totals_by(
+    (weights,) = sums.totals_by(
         np.searchsorted(edges[1:-1], each_row, "right"), count, [inside], allreduce
     )
-    kind, shares = "deviance" if log_link else "raw", found / scored.total_weight
+    kind, shares = "deviance" if log_link else "raw", weights / scored.total_weight
     return Residuals(kind, mean, math.sqrt(variance), edges, shares.tolist())
 
 
@@ -139,19 +141,23 @@ def coverage(scored: Scored) -> list[Coverage]:
         share = scored.mean(covered.astype(np.float64)).of_metric("coverage", scored.comm.allreduce)
         return Coverage([levels[each] for each in at], round(nominal, 12), share)
 
-    found = [measured([at], level, label <= predicted[:, at]) for at, level in enumerate(levels)]
+    coverages = [
+        measured([at], level, label <= predicted[:, at]) for at, level in enumerate(levels)
+    ]
     for low, high in ((at, -1 - at) for at in range(len(levels) // 2)):
         inside = (label >= predicted[:, low]) & (label <= predicted[:, high])
-        found.append(measured([low, high], levels[high] - levels[low], inside))
-    return found
+        coverages.append(measured([low, high], levels[high] - levels[low], inside))
+    return coverages
 
 
 def cutoffs(scored: Scored) -> list[Cutoff]:
     """Measure a ranking, and one in which all rows tie, which gives the mean over all orders."""
     unranked = replace(scored, margin=np.zeros_like(scored.margin))
     names = [f"ndcg@{k}" for k in CUTOFFS]
-    found, random = scored.estimates(names), unranked.values(names)
-    return [Cutoff(k, found[name], random[name]) for k, name in zip(CUTOFFS, names, strict=True)]
+    estimates, random = scored.estimates(names), unranked.values(names)
+    return [
+        Cutoff(k, estimates[name], random[name]) for k, name in zip(CUTOFFS, names, strict=True)
+    ]
 
 
 def balance(scored: Scored, classes: list[str] | None) -> dict[str, float]:

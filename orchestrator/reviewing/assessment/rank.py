@@ -1,4 +1,4 @@
-"""A rank's work in a validation: it reads its share of each set in turn, and measures it."""
+"""A rank's work in an assessment: it reads its share of each set in turn, and measures it."""
 
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -18,11 +18,10 @@ from orchestrator.records.recipe import output_levels
 from orchestrator.records.schema import Bins, column_named
 from orchestrator.results.assessment import Drift, Explanation, Segment, SetFigures
 from orchestrator.reviewing.assessment import drift, outcomes
-from orchestrator.reviewing.assessment.column_values import values_in
 from orchestrator.reviewing.assessment.explanations import Sample
-from orchestrator.reviewing.assessment.model import LocalModel, local_model
+from orchestrator.reviewing.assessment.local_model import LocalModel, local_model
 from orchestrator.reviewing.assessment.scored import Scored, clusters_of
-from orchestrator.reviewing.assessment.segments import Segmentation
+from orchestrator.reviewing.assessment.segments import Segmentation, values_in
 from orchestrator.training.scoring import Scoring
 
 MOST_CONFUSED = 100
@@ -64,10 +63,12 @@ class _Share:
     sample: Sample | None
 
 
-def validate_rank(task: Task, comm: Communicator) -> Figures | None:
+def assess_rank(task: Task, comm: Communicator) -> Figures | None:
     """Return the figures, which every rank has, from the first rank alone."""
     buckets = drift.FeatureBuckets(task.sets["train"].dataset.table_schema, task.bins)
-    sets, feature_counts, explanation, steps = {}, {}, None, len(task.sets)
+    sets, feature_counts = {}, {}
+    explanation = None
+    steps = len(task.sets)
     cuts: dict[int, list[float]] = {}
     score_counts: dict[int, dict[str, I64]] = {output: {} for output in task.outputs}
     with (
@@ -89,7 +90,9 @@ def validate_rank(task: Task, comm: Communicator) -> Figures | None:
     comm.send(Progress("Validating", steps, steps))
     if comm.rank:
         return None
-    features = buckets.drifts(feature_counts, {name: found.rows for name, found in sets.items()})
+    features = buckets.drifts(
+        feature_counts, {name: figures.rows for name, figures in sets.items()}
+    )
     scores = [drift.score_drift(n, cuts[at], score_counts[at]) for at, n in task.outputs.items()]
     return Figures(sets, features, scores, explanation)
 
@@ -107,7 +110,8 @@ def _read(
     vocabularies = scoring.coding.vocabularies(schema)
     stored = {by: column for by in task.segments if (column := column_named(schema, by))}
     share = task.sample_rows / row_set.rows if name == task.explained else 0.0
-    blocks, margins, rates, clusters, sampled, counts = [], [], [], [], [], None
+    blocks, margins, rates, clusters, sampled = [], [], [], [], []
+    counts = None
     related = _related_by(row_set)
     segments: dict[str, list[Array]] = {by: [] for by in stored}
     for chunk, which in row_set.chunks(comm.rank, comm.size):
@@ -120,8 +124,8 @@ def _read(
         blocks.append(block.without_features())
         drawn = hashing.below(hashing.draw(block.identities, hashing.REVIEW), share)
         sampled.append(block[np.flatnonzero(drawn)])
-        own = buckets.count(chunk, which)
-        counts = own if counts is None else counts + own
+        in_chunk = buckets.count(chunk, which)
+        counts = in_chunk if counts is None else counts + in_chunk
         for by, column in stored.items():
             segments[by].append(task.segments[by].of(values_in(chunk, schema, column)[which]))
     assert counts is not None
@@ -158,9 +162,8 @@ def _figures(task: Task, name: str, share: _Share) -> SetFigures:
     predicts_labels = objective.task not in ("ranking", "survival") and not output_levels(params)
     compared = task.outputs if predicts_labels else {}
     has_matrix = 0 < len(task.classes or ()) <= MOST_CONFUSED
-    whole_groups = objective.task == "ranking" or not task.sets[
-        name
-    ].dataset.table_schema.positions("partition")
+    is_partitioned = task.sets[name].dataset.table_schema.positions("partition")
+    whole_groups = objective.task == "ranking" or not is_partitioned
     units = scored.units if whole_groups else None
     return SetFigures(
         rows=task.sets[name].rows,
@@ -191,9 +194,9 @@ def _without_trees(scored: Scored, scoring: Scoring) -> Scored:
 def _segments(
     task: Task, segmentation: Segmentation, scored: Scored, codes: Array, with_means: bool
 ) -> Iterator[Segment]:
-    own = np.bincount(codes, minlength=len(segmentation.names))
-    members = np.split(np.argsort(codes, kind="stable"), own.cumsum()[:-1])
-    counts = scored.comm.allreduce(own).tolist()
+    local_counts = np.bincount(codes, minlength=len(segmentation.names))
+    members = np.split(np.argsort(codes, kind="stable"), local_counts.cumsum()[:-1])
+    counts = scored.comm.allreduce(local_counts).tolist()
     for name, count, which in zip(segmentation.names, counts, members, strict=True):
         if count:
             part = scored[which]

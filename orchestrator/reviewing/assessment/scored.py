@@ -1,5 +1,11 @@
-"""A rank's share of some rows with a model's margins, and the metrics that follow from them."""
+"""A rank's rows with a model's margins, and their metrics with confidence intervals.
 
+An interval comes from each row's influence, which is how far it moves the metric, to first order.
+The metric's variance is the sum of their squares: the usual standard error for a mean, and DeLong's
+for an AUC. Two models' influences on the same rows subtract, for the interval of their difference.
+"""
+
+import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -9,20 +15,75 @@ import numpy as np
 
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.exact import hashing, sums
-from orchestrator.exact.arrays import F32, F64, U64, Array
-from orchestrator.exact.functions import exp
+from orchestrator.exact.arrays import F32, F64, U64, Allreduce, Array
+from orchestrator.exact.functions import exp, log, sigmoid
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives import metrics
 from orchestrator.objectives.evaluator import Evaluator, weighted
 from orchestrator.objectives.interface import Objective, once
 from orchestrator.objectives.ranking.metrics import QueryMetric
 from orchestrator.objectives.registry import objective_of, set_metric_of
-from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.records.objectives import OBJECTIVES, metric_family
 from orchestrator.results.assessment import Estimate
 from orchestrator.reviewing.assessment.curves import Separation
-from orchestrator.reviewing.assessment.intervals import Measured
+
+LEAST_UNITS = 30
+"""With fewer rows or groups, the normal approximation is too poor to give an interval."""
+_NORMAL_975 = 1.959963984540054
+_ON_LOGIT_SCALE = {"auc": 0.0, "gini": -1.0, "error": 0.0, "merror": 0.0, "coverage": 0.0}
+"""Metrics whose errors are skewed near the ends of their range, with the lower end of each."""
+_AT_MOST_1 = ("ndcg", "map", "aucpr", "interval-regression-accuracy")
+_MAY_BE_NEGATIVE = ("gamma-nloglik", "tweedie-nloglik", "aft-nloglik")
+
 
 _CLUSTERS = 2**14
+
+
+@dataclass(frozen=True)
+class Measured:
+    value: float | None
+    influence: F64 | None = None
+    """That of each independent unit on this rank: a group if there are groups, and else a row."""
+
+    def __sub__(self, other: "Measured") -> "Measured":
+        if self.value is None or other.value is None:
+            return Measured(None)
+        if self.influence is None or other.influence is None:
+            return Measured(self.value - other.value)
+        return Measured(self.value - other.value, self.influence - other.influence)
+
+    def of_metric(self, metric: str, allreduce: Allreduce) -> Estimate:
+        """Return a metric's estimate, within the values that it can have.
+
+        KS is a maximum, and too biased for this method, though a difference of two is not. Nor
+        is there an interval if all rows are alike: that none erred does not show that none will.
+        """
+        family, normal = metric_family(metric), self.estimate(allreduce)
+        value, low, high = normal.value, normal.low, normal.high
+        if value is None or low is None or high is None or low == high or family == "ks":
+            return Estimate(value)
+        least = _ON_LOGIT_SCALE.get(family)
+        if least is not None and least < value < 1:
+            share, reach = (value - least) / (1 - least), (high - value) / (1 - least)
+            logit = log(np.array([share / (1 - share)])) + np.array([-reach, reach]) / (
+                share * (1 - share)
+            )
+            return Estimate(value, *(least + (1 - least) * sigmoid(logit)).tolist())
+        lowest = -math.inf if family in _MAY_BE_NEGATIVE else 0.0
+        return Estimate(
+            value, max(low, lowest), min(high, 1.0 if family in _AT_MOST_1 else math.inf)
+        )
+
+    def estimate(self, allreduce: Allreduce) -> Estimate:
+        """Return the value with its 95% interval."""
+        if self.value is None or self.influence is None:
+            return Estimate(self.value)
+        local_units = np.array([len(self.influence)], np.float64)
+        squares, units = sums.totals([np.square(self.influence), local_units], allreduce)
+        if units < LEAST_UNITS or not math.isfinite(squares):
+            return Estimate(self.value)
+        reach = _NORMAL_975 * math.sqrt(squares * units / (units - 1))
+        return Estimate(self.value, self.value - reach, self.value + reach)
 
 
 def clusters_of(words: U64) -> Array:
@@ -67,13 +128,13 @@ class Scored:
 
     @once
     def weight(self) -> F64:
-        given = self.rows.weight
-        return np.ones(len(self.rows)) if given is None else given.astype(np.float64)
+        stored = self.rows.weight
+        return np.ones(len(self.rows)) if stored is None else stored.astype(np.float64)
 
     @once
     def exposure(self) -> F64:
-        given = self.rows.exposure
-        return np.ones(len(self.rows)) if given is None else given.astype(np.float64)
+        stored = self.rows.exposure
+        return np.ones(len(self.rows)) if stored is None else stored.astype(np.float64)
 
     @once
     def total_weight(self) -> float:
@@ -129,8 +190,8 @@ class Scored:
         return evaluator.metrics(evaluator.evaluate(self.margin))
 
     def estimates(self, names: Sequence[str]) -> dict[str, Estimate]:
-        found = self.measure(names).items()
-        return {name: m.of_metric(name, self.comm.allreduce) for name, m in found}
+        measured = self.measure(names).items()
+        return {name: m.of_metric(name, self.comm.allreduce) for name, m in measured}
 
     def measure(self, names: Sequence[str]) -> dict[str, Measured]:
         """Return each metric, with the influences on it where they are known."""
@@ -148,7 +209,8 @@ class Scored:
         return self._by_unit(weighted(terms - mean, self.weight) / self.total_weight)
 
     def _influence(self, name: str, value: float) -> F64 | None:
-        if kind := set_metric_of(name, self.params):
+        kind = set_metric_of(name, self.params)
+        if kind:
             if not issubclass(kind, QueryMetric):
                 return None
             return self._on_queries(kind(name, self.rows, self.params, self.comm), value)
@@ -169,8 +231,8 @@ class Scored:
         """Add up each group's rows. They lie on one rank in one order, so the sum is the same."""
         if self.clusters is not None:
             terms = [np.ones(len(each_row)), each_row]
-            rows, found = sums.totals_by(self.clusters, _CLUSTERS, terms, self.comm.allreduce)
-            return np.compress((rows > 0) & (self.comm.rank == 0), found)
+            rows, totals = sums.totals_by(self.clusters, _CLUSTERS, terms, self.comm.allreduce)
+            return np.compress((rows > 0) & (self.comm.rank == 0), totals)
         if self.units is None or not len(self.units):
             return each_row
         dense = np.cumsum(np.r_[False, self.units[1:] != self.units[:-1]])

@@ -1,10 +1,11 @@
-"""Dividing rows by a column, such as a month or a region, in the same way for every set."""
+"""A stored column's values, and dividing every set's rows by them, as by month or region."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, timedelta
 from functools import reduce
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -19,17 +20,81 @@ from orchestrator.ingest.batching import chunk_batches
 from orchestrator.ingest.shards import RowSet
 from orchestrator.ingest.splits import Strata, sides
 from orchestrator.records.schema import ChunkRef, Column, Kind, Schema
-from orchestrator.records.workflow import Split
-from orchestrator.reviewing.assessment import column_values
-from orchestrator.reviewing.assessment.column_values import MISSING, OTHER, Words
-from orchestrator.store.chunks import read_chunk
+from orchestrator.records.workflow import Reading, Split
+from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.folder import Folder
+from orchestrator.tables.encoding import cells
+from orchestrator.tables.encoding.categories import respelled
+from orchestrator.tables.encoding.dates import DAY
 
+MISSING, OTHER = "(missing)", "(other)"
 MOST_SEGMENTS = 60
 """A column with more values is cut into ranges, or keeps only its most frequent categories."""
 MAX_WORDS = 100_000
 _RANGES = 10
 _SAMPLED_ROWS = 2**16
+_EPOCH = date(1970, 1, 1)
+
+
+@dataclass(frozen=True)
+class Words:
+    """The values of a category: positions in `vocabulary`, with -1 for missing."""
+
+    vocabulary: pa.Array
+    codes: Array
+
+    def __getitem__(self, which: slice | Array) -> "Words":
+        return Words(self.vocabulary, self.codes[which])
+
+
+def values_in(chunk: Chunk, schema: Schema, column: Column) -> F64 | Words:
+    """Return a category's words, or numbers with NaN for missing. Times are days since 1970."""
+    if column not in schema.columns:
+        entries = chunk.features[:, schema.features.index(column)].tocoo()
+        numbers = np.full(len(chunk.key), np.nan)
+        numbers[entries.row] = entries.data
+        return numbers
+    at = schema.columns.index(column)
+    if not column.is_text:
+        stored = chunk.others[at] if at in chunk.others else chunk.features[:, at]
+        return stored.astype(np.float64)
+    if column.kind == "category":
+        return Words(respelled(chunk.vocabularies[at]), chunk.codes(at))
+    parsed = cells.parse(chunk.vocabularies[at], column.kind, Reading())
+    exact = parsed.cast(pa.int64()) if column.kind == "time" else parsed
+    numbers = exact.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return np.append(numbers / (DAY if column.kind == "time" else 1), np.nan)[chunk.codes(at)]
+
+
+def day_of(days: float) -> date:
+    """Return a time's date. Rounding to float32 may have taken it just past the years 1 to 9999."""
+    return _EPOCH + timedelta(min(max(int(days // 1), -719_162), 2_932_896))
+
+
+def spelled(value: float, kind: Kind) -> str:
+    """Write a number as briefly as tells it from its float32 neighbours, and a time as its date."""
+    if kind == "time":
+        return day_of(value).isoformat()
+    if kind == "boolean" and value in (0, 1):
+        return str(bool(value)).lower()
+    if value.is_integer() and abs(value) < 1e16:
+        return str(int(value))
+    with np.errstate(over="ignore"):
+        return str(np.float32(value)) if float(np.float32(value)) == value else repr(value)
+
+
+def range_names(cuts: list[float], kind: Kind) -> list[str]:
+    """Name the ranges that start at `cuts`, and before them the one that ends at the first."""
+    names = [spelled(cut, kind) for cut in cuts]
+    if kind == "number":  # four digits will do, where they tell all the cuts apart
+        short = [
+            name if len(name) < 7 else f"{cut:.4g}" for name, cut in zip(names, cuts, strict=True)
+        ]
+        names = short if len(set(short)) == len(cuts) and "e+" not in "".join(short) else names
+    if not names:
+        return ["any value"]
+    between = [f"{low} to < {high}" for low, high in pairwise(names)]
+    return [f"< {names[0]}", *between, f"≥ {names[-1]}"]
 
 
 @dataclass(frozen=True)
@@ -88,16 +153,16 @@ class _Request:
 
 
 def survey(
-    cluster: Cluster, sets: Mapping[str, RowSet], wanted: Mapping[str, Sequence[Column]]
+    cluster: Cluster, sets: Mapping[str, RowSet], columns: Mapping[str, Sequence[Column]]
 ) -> dict[str, dict[str, Spread]]:
-    """Return, by set and name, the spread of each set's `wanted` columns."""
+    """Return, by set and name, the spread of each set's `columns`."""
     share = _SAMPLED_ROWS / sum(rows.rows for rows in sets.values())
 
     def attempt() -> list[dict[str, Spread]]:
         tasks = []
         for name, rows in sets.items():
             side = rows.store, rows.dataset.table_schema, rows.split, rows.strata, rows.held
-            request = _Request(*side, list(wanted[name]), share)
+            request = _Request(*side, list(columns[name]), share)
             batches = chunk_batches(rows.dataset) if request.columns else []
             parts = [cluster.submit(_survey, request, refs) for refs in batches]
             tasks.append(cluster.submit(_merged, parts))
@@ -109,10 +174,10 @@ def survey(
 def _survey(request: _Request, refs: list[ChunkRef]) -> dict[str, Spread]:
     parts, schema = [], request.schema
     for chunk in (read_chunk(request.store, ref, schema) for ref in refs):
-        mine = sides(chunk, schema, request.split, request.strata)[request.held]
+        in_set = sides(chunk, schema, request.split, request.strata)[request.held]
         sampled = hashing.below(hashing.draw(chunk.identities, hashing.REVIEW), request.share)
-        found = {c.name: column_values.values_in(chunk, schema, c)[mine] for c in request.columns}
-        parts.append({name: _spread(values, sampled[mine]) for name, values in found.items()})
+        by_column = {c.name: values_in(chunk, schema, c)[in_set] for c in request.columns}
+        parts.append({name: _spread(values, sampled[in_set]) for name, values in by_column.items()})
     return _merged(parts)
 
 
@@ -149,14 +214,14 @@ def segmentation(name: str, kind: Kind, spread: Spread) -> Segmentation:
         return Segmentation([*sorted(word for word, _ in ranked[:MOST_SEGMENTS]), OTHER, MISSING])
     distinct = spread.lowest.tolist()
     if kind == "time" and distinct:
-        return _periods(column_values.day_of(distinct[0]), column_values.day_of(spread.highest))
+        return _periods(day_of(distinct[0]), day_of(spread.highest))
     if spread.is_narrow:
-        names = [column_values.spelled(value, kind) for value in distinct] or [OTHER]
+        names = [spelled(value, kind) for value in distinct] or [OTHER]
         return Segmentation([*names, MISSING], distinct[1:])
     sample = np.sort(spread.sample if spread.sample.size else spread.lowest)
     deciles = np.unique(sample[np.arange(1, _RANGES) * len(sample) // _RANGES])
     cuts = deciles[deciles > distinct[0]].tolist() or distinct[1:2]
-    return Segmentation([*column_values.range_names(cuts, kind), MISSING], cuts)
+    return Segmentation([*range_names(cuts, kind), MISSING], cuts)
 
 
 def _periods(first: date, last: date) -> Segmentation:
@@ -169,7 +234,8 @@ def _periods(first: date, last: date) -> Segmentation:
         if len(starts) <= most:
             break
     names = list(map(str, starts))
-    if (step := -(-len(starts) // MOST_SEGMENTS)) > 1:
+    step = -(-len(starts) // MOST_SEGMENTS)
+    if step > 1:
         spans = range(0, len(names), step)
         names = [f"{names[at]} to {names[at : at + step][-1]}" for at in spans]
     cuts = starts[step::step].astype("datetime64[D]").astype(np.float64)

@@ -67,8 +67,8 @@ def trained(client, frame, later, tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def validated(client, trained):
-    """A task's validation on one rank, and its rows with the run's own predictions."""
+def assessed(client, trained):
+    """A task's assessment on one rank, and its rows with the run's own predictions."""
 
     @cache
     def of(task):

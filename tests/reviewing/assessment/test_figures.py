@@ -1,4 +1,4 @@
-"""Each figure of a validation, against scikit-learn, SciPy, pandas or XGBoost."""
+"""Each figure of an assessment, against scikit-learn, SciPy, pandas or XGBoost."""
 
 import json
 
@@ -33,8 +33,8 @@ def reach(estimate):
     return (estimate.high - estimate.low) / 2
 
 
-def held(validated, task):
-    found, rows = validated(task)
+def held(assessed, task):
+    found, rows = assessed(task)
     return found.sets["validation"], rows[rows["set"] == "validation"]
 
 
@@ -53,8 +53,8 @@ def test_the_figures_have_the_same_bits_on_any_cluster(client, trained, task):
     assert json.dumps(one.summary(), allow_nan=False) == json.dumps(several.summary())
 
 
-def test_binary_metrics_and_curves_are_scikit_learns(validated):
-    found, rows = validated("binary")
+def test_binary_metrics_and_curves_are_scikit_learns(assessed):
+    found, rows = assessed("binary")
     for name, own in rows.groupby("set"):
         figures, given = found.sets[name], (own.yes, own.probability_1)
         weight = {"sample_weight": own.weight}
@@ -91,8 +91,8 @@ def test_binary_metrics_and_curves_are_scikit_learns(validated):
 
 
 @pytest.mark.thorough
-def test_ks_and_the_intervals_are_scipys(validated):
-    figures, rows = held(validated, "plain")
+def test_ks_and_the_intervals_are_scipys(assessed):
+    figures, rows = held(assessed, "plain")
     yes, no = (rows.probability_1[rows.yes == label].to_numpy() for label in (1, 0))
     assert figures.metrics["ks"].value == approx(stats.ks_2samp(yes, no).statistic)
     squares = np.square(rows.probability_1 - rows.yes)
@@ -107,8 +107,8 @@ def test_ks_and_the_intervals_are_scipys(validated):
     assert figures.metrics["ks"].low is None
 
 
-def test_calibration_gains_and_lift_go_by_deciles(validated):
-    figures, rows = held(validated, "plain")
+def test_calibration_gains_and_lift_go_by_deciles(assessed):
+    figures, rows = held(assessed, "plain")
     bands = figures.outcomes[0].bands
     actual, expected = calibration_curve(
         rows.yes, rows.probability_1, n_bins=10, strategy="quantile"
@@ -128,9 +128,9 @@ def test_calibration_gains_and_lift_go_by_deciles(validated):
 
 
 @pytest.mark.thorough
-def test_several_classes(validated):
-    figures, rows = held(validated, "classes")
-    classes, weight = validated("classes")[0].classes, {"sample_weight": rows.weight}
+def test_several_classes(assessed):
+    figures, rows = held(assessed, "classes")
+    classes, weight = assessed("classes")[0].classes, {"sample_weight": rows.weight}
     chances = rows[[f"probability_{name}" for name in classes]].to_numpy()
     chances = chances / chances.sum(axis=1, keepdims=True)
     truth = np.array([rows.kind == name for name in classes]).T
@@ -151,8 +151,8 @@ def test_several_classes(validated):
 
 
 @pytest.mark.thorough
-def test_residuals_and_the_interval_of_a_weighted_root(validated):
-    figures, rows = held(validated, "values")
+def test_residuals_and_the_interval_of_a_weighted_root(assessed):
+    figures, rows = held(assessed, "values")
     residual, weight = (rows.value - rows.prediction).to_numpy(), rows.weight.to_numpy()
 
     def rmse(residual, weight, axis=-1):
@@ -172,8 +172,8 @@ def test_residuals_and_the_interval_of_a_weighted_root(validated):
 
 
 @pytest.mark.thorough
-def test_actual_against_expected_is_for_a_unit_of_exposure(trained, validated):
-    figures, rows = held(validated, "exposure")
+def test_actual_against_expected_is_for_a_unit_of_exposure(trained, assessed):
+    figures, rows = held(assessed, "exposure")
     deviance = metrics.mean_poisson_deviance(rows["count"], rows.prediction)
     assert figures.metrics["poisson-deviance"].value == approx(deviance)
     flat = rows.years * trained("exposure").manifest.result.model.base_score[0]
@@ -193,8 +193,8 @@ def test_actual_against_expected_is_for_a_unit_of_exposure(trained, validated):
 
 
 @pytest.mark.thorough
-def test_quantile_coverage(validated):
-    figures, rows = held(validated, "quantiles")
+def test_quantile_coverage(assessed):
+    figures, rows = held(assessed, "quantiles")
     below = [rows.value <= rows[f"prediction_{level}"] for level in (0.1, 0.5, 0.9)]
     covered = [*below, below[2] & ~below[0]]
     assert [each.nominal for each in figures.coverage] == [0.1, 0.5, 0.9, 0.8]
@@ -205,8 +205,8 @@ def test_quantile_coverage(validated):
 
 
 @pytest.mark.thorough
-def test_a_ranking_is_measured_query_by_query(validated):
-    figures, rows = held(validated, "ranking")
+def test_a_ranking_is_measured_query_by_query(assessed):
+    figures, rows = held(assessed, "ranking")
     queries = [own for _, own in rows.groupby("query")]
     assert figures.groups == len(queries)
     cutoff = next(each for each in figures.cutoffs if each.k == 3)
@@ -250,9 +250,9 @@ def test_any_row_without_an_exact_time_is_censored(train, client, frame):
     assert found.sets["train"].balance == {"event": 0.5, "censored": 0.5}
 
 
-def test_metrics_by_a_category_a_number_and_a_month(validated):
-    found, rows = validated("binary")
-    figures, rows = held(validated, "binary")
+def test_metrics_by_a_category_a_number_and_a_month(assessed):
+    found, rows = assessed("binary")
+    figures, rows = held(assessed, "binary")
     cuts = [float(name.split()[-1]) for name in found.segments["x"][:9]]
     assert cuts == roughly(np.nanquantile(rows.x, np.arange(1, 10) / 10), abs=0.1)
     by = {"tree": rows.tree.fillna("(missing)"), "month": rows.month, "day": rows.day.str[:7]}
@@ -281,8 +281,8 @@ def shares(column, cuts):
     return np.append(counts, column.isna().sum()) / len(column)
 
 
-def test_psi_and_missing_shares(validated):
-    found, rows = validated("plain")
+def test_psi_and_missing_shares(assessed):
+    found, rows = assessed("plain")
     sets, drifts = dict(list(rows.groupby("set"))), {each.name: each for each in found.features}
     assert list(drifts) == FEATURES
     for name, drift in drifts.items():

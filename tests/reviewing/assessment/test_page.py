@@ -1,4 +1,4 @@
-"""The validation on the report's page: the sections that fit each task, and their figures."""
+"""The assessment on the report's page: the sections that fit each task, and their figures."""
 
 import re
 from dataclasses import replace
@@ -7,9 +7,8 @@ from xml.etree import ElementTree
 import pytest
 
 import orchestrator
+from orchestrator.display.assessment import metrics, outcomes, parts, stability
 from orchestrator.display.markup import tag
-from orchestrator.display.report import parts
-from orchestrator.display.report.assessment import confusion, metrics, outcomes, segments, stability
 from orchestrator.results.assessment import Drift, Estimate
 from tests.reviewing.assessment.conftest import TASKS
 
@@ -48,14 +47,14 @@ def page_of(client, trained, tmp_path):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("task", TASKS)
-def test_each_task_has_the_sections_that_fit_it(validated, task):
-    found, _ = validated(task)
+def test_each_task_has_the_sections_that_fit_it(assessed, task):
+    found, _ = assessed(task)
     every = {
         "Quantile coverage": metrics.coverage,
         "Ranking by cutoff": metrics.cutoffs,
         "Calibration": outcomes.calibration,
         "Separation": outcomes.separation,
-        "Confusion matrix": confusion.section,
+        "Confusion matrix": outcomes.confusion_matrix,
         "Residuals": outcomes.residuals,
     }
     assert [name for name, section in every.items() if section(found)] == list(SECTIONS[task])
@@ -97,7 +96,7 @@ def test_the_page_leads_with_the_deciding_figures_and_says_what_is_confirmed(pag
     assert '"later" are an exception' in words(sections["scope-of-the-verdict"])
 
 
-def test_with_no_validation_the_recorded_metrics_lead_as_claims(page_of):
+def test_with_no_assessment_the_recorded_metrics_lead_as_claims(page_of):
     _, body = page_of("plain", validate=False)
     assert words(body.find("h2")) == "Recorded metrics"
     assert [row[0] for row in rows_of(body)[1:3]] == ["train claimed", "validation claimed"]
@@ -106,8 +105,8 @@ def test_with_no_validation_the_recorded_metrics_lead_as_claims(page_of):
 
 
 @pytest.mark.thorough
-def test_of_very_many_features_those_that_moved_are_shown(validated):
-    found, _ = validated("plain")
+def test_of_very_many_features_those_that_moved_are_shown(assessed):
+    found, _ = assessed("plain")
     still = dict.fromkeys(found.sets, 0.9)
     features = [
         Drift(f"f{at}", {"validation": 0.0, "later": at / 1e5}, still) for at in range(21_692)
@@ -120,8 +119,8 @@ def test_of_very_many_features_those_that_moved_are_shown(validated):
     assert len(shown) < 100_000
 
 
-def test_undefined_figures_are_called_so(validated):
-    found, _ = validated("plain")
+def test_undefined_figures_are_called_so(assessed):
+    found, _ = assessed("plain")
     nothing = {name: Estimate(None) for name in found.sets["train"].metrics}
 
     def emptied(figures):
@@ -134,7 +133,7 @@ def test_undefined_figures_are_called_so(validated):
 
     found = replace(found, sets={name: emptied(figures) for name, figures in found.sets.items()})
     assert not outcomes.separation(found)
-    for section in (metrics.section, outcomes.calibration, segments.section):
+    for section in (metrics.by_set, outcomes.calibration, metrics.by_segment):
         shown = words(parsed(section(found)))
         assert "undefined" in shown
         assert not re.search(r"\b(None|nan)\b", shown)

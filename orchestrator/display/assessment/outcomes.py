@@ -1,0 +1,353 @@
+"""Predictions against labels: calibration, gains, ROC curves, residuals and confusion."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+from orchestrator.display import charts
+from orchestrator.display.assessment.parts import amount, bias, most_telling_first, percent
+from orchestrator.display.charts import Axis, Series
+from orchestrator.display.markup import Html, aside, charts_of, figure, folded, listing, table, tag
+from orchestrator.display.text import count
+from orchestrator.results.assessment import Band, ModelValidation, Outcome, SetFigures
+
+_MOST_SETS_BY_CLASS = 3
+_MOST_AS_NUMBERS = 6
+_MOST_MISTAKES = 10
+_Matrix = Sequence[Sequence[float]]
+_Points = tuple[Sequence[float | None], Sequence[float | None]]
+
+
+@dataclass(frozen=True)
+class _Panel:
+    """Outcomes that share charts: one outcome in each set, or each class in one set."""
+
+    subject: str
+    """What tells it from the other panels, if there are any."""
+    outcomes: dict[str, Outcome]
+
+    def title(self, chart: str) -> str:
+        return f"{chart}: {self.subject}" if self.subject else chart
+
+    def series(
+        self, points: Callable[[Outcome], _Points], style: Literal["line", "joined"] = "joined"
+    ) -> list[Series]:
+        named = enumerate(self.outcomes.items())
+        return [Series(name, *points(each), at, style) for at, (name, each) in named]
+
+
+def _is_by_class(assessment: ModelValidation) -> bool:
+    return len(assessment.sets["train"].outcomes) > 1 and assessment.task != "regression"
+
+
+def _panels(assessment: ModelValidation) -> list[_Panel]:
+    deciding = assessment.sets[assessment.deciding_set].outcomes
+    if _is_by_class(assessment):
+        names = most_telling_first(assessment)[:_MOST_SETS_BY_CLASS]
+        return [_Panel(name, {o.name: o for o in assessment.sets[name].outcomes}) for name in names]
+    return [
+        _Panel(
+            outcome.name if len(deciding) > 1 else "",
+            {name: figures.outcomes[at] for name, figures in assessment.sets.items()},
+        )
+        for at, outcome in enumerate(deciding)
+    ]
+
+
+def _drawn(
+    assessment: ModelValidation, draw: Callable[[_Panel], Iterator[tuple[Html, str]]]
+) -> list[Html]:
+    """Show the first panel's charts with their captions, and fold the others."""
+    shown: list[Html] = []
+    for panel in _panels(assessment):
+        figures = [figure(chart, None if shown else text) for chart, text in draw(panel)]
+        if figures:
+            group = charts_of(figures)
+            shown.append(folded(f"The same for {panel.subject}", group) if shown else group)
+    left = len(assessment.sets) - _MOST_SETS_BY_CLASS
+    if shown and _is_by_class(assessment) and left > 0:
+        shown.append(tag("p.muted", f"The curves of {count(left, 'more set')} are in the JSON."))
+    return shown
+
+
+def _reference(name: str, x: Sequence[float], y: Sequence[float]) -> Series:
+    return Series(name, x, y, style="reference")
+
+
+def calibration(assessment: ModelValidation) -> list[Html]:
+    if not any(outcome.bands for outcome in assessment.sets["train"].outcomes):
+        return []
+    unit = f" per unit of {assessment.exposure}" if assessment.exposure else ""
+    tenth = "the exposure" if assessment.exposure else "the rows"
+    kind: Literal["number", "share"] = "number" if assessment.task == "regression" else "share"
+
+    def draw(panel: _Panel) -> Iterator[tuple[Html, str]]:
+        series = panel.series(
+            lambda o: ([b.expected for b in o.bands], [b.actual for b in o.bands])
+        )
+        known = [value for each in series for value in (*each.x, *each.y) if value is not None]
+        ends = [min(known, default=0.0), max(known, default=1.0)]
+        series.append(_reference("perfect", ends, ends))
+        axes = Axis(f"expected{unit}", kind), Axis(f"actual{unit}", kind)
+        yield (
+            charts.plot(panel.title("Actual against expected"), *axes, series),
+            f"Each dot is about a tenth of {tenth}, by prediction, or more where many predictions "
+            "tie. Above the dotted line the model predicts too little, and below it too much.",
+        )
+        if not any(b.gain is not None for each in panel.outcomes.values() for b in each.bands):
+            return
+        taken = Axis(f"share of {tenth}, highest predictions first", "share", (0, 1))
+        caught = "the label's total" if assessment.task == "regression" else "the positive rows"
+        series = [*panel.series(_gains), _reference("random", (0, 1), (0, 1))]
+        yield (
+            charts.plot(panel.title("Gains"), taken, Axis(f"share of {caught}", "share"), series),
+            f"How much of {caught} the highest predictions catch. The further above the dotted "
+            "line, the better the model sorts.",
+        )
+        series = [*panel.series(_lift), _reference("random", (0, 1), (1, 1))]
+        yield (
+            charts.plot(panel.title("Lift"), taken, Axis("times the mean", includes=[0]), series),
+            "The actual mean in each tenth, over the whole set's. It should fall to the right.",
+        )
+
+    drawn = _drawn(assessment, draw)
+    return drawn and [*drawn, *_tables(assessment)]
+
+
+def _gains(outcome: Outcome) -> _Points:
+    return [0.0, *(b.share for b in outcome.bands)], [0.0, *(b.gain for b in outcome.bands)]
+
+
+def _lift(outcome: Outcome) -> _Points:
+    """Put each band at its middle."""
+    edges = pairwise([0.0, *(band.share for band in outcome.bands)])
+    return [(start + end) / 2 for start, end in edges], [band.lift for band in outcome.bands]
+
+
+def _tables(assessment: ModelValidation) -> Iterator[Html]:
+    title, spell = bias(assessment)
+    means = ["Actual ", "Expected ", f"{title.capitalize()} "]
+
+    def mean_cells(rows: Outcome | Band) -> list[str]:
+        return [amount(rows.actual), amount(rows.expected), spell(rows.actual, rows.expected)]
+
+    caption = "The means in each set"
+    outcomes = [(name, o) for name, figures in assessment.sets.items() for o in figures.outcomes]
+    if len(assessment.sets[assessment.deciding_set].outcomes) > 1:
+        head = ["Set", "Class" if assessment.classes else "Label", *means]
+        yield listing(caption, head, [[name, o.name, *mean_cells(o)] for name, o in outcomes])
+        return
+    yield listing(caption, ["Set", *means], [[name, *mean_cells(o)] for name, o in outcomes])
+    sizes = ["Rows ", "Exposure "] if assessment.exposure else ["Rows "]
+    head = ["Predictions", *sizes, *means, "Gain ", "Lift "]
+    for name in most_telling_first(assessment):
+        rows = [
+            [
+                f"{amount(band.low)} to {amount(band.high)}",
+                f"{band.rows:,}",
+                *([amount(band.weight)] if assessment.exposure else []),
+                *mean_cells(band),
+                percent(band.gain),
+                "undefined" if band.lift is None else f"{band.lift:.2f}",
+            ]
+            for band in assessment.sets[name].outcomes[0].bands
+        ]
+        yield folded(f"Each tenth of {name}, as a table", table(head, rows))
+
+
+def separation(assessment: ModelValidation) -> list[Html]:
+    def roc(outcome: Outcome) -> _Points:
+        curve = outcome.curve
+        return ([0.0, *curve.false_positive_rate], [0.0, *curve.recall]) if curve else ([], [])
+
+    def precision(outcome: Outcome) -> _Points:
+        return (outcome.curve.recall, outcome.curve.precision) if outcome.curve else ([], [])
+
+    def gap(outcome: Outcome) -> _Points:
+        curve = outcome.curve
+        if not curve:
+            return [], []
+        rates = zip(curve.recall, curve.false_positive_rate, strict=True)
+        return curve.threshold, [caught - false for caught, false in rates]
+
+    def draw(panel: _Panel) -> Iterator[tuple[Html, str]]:
+        if not any(each.curve for each in panel.outcomes.values()):
+            return
+        recall, false = Axis("recall", "share", (0, 1)), Axis("false positive rate", "share")
+        series = [*panel.series(roc, "line"), _reference("random", (0, 1), (0, 1))]
+        against = (
+            " Each class stands against all others." if assessment.task == "multiclass" else ""
+        )
+        yield (
+            charts.plot(panel.title("ROC"), false, recall, series),
+            "The share of positive rows caught, against that of negative rows flagged, at each "
+            f"threshold. The area below is the AUC.{against}",
+        )
+        up = Axis("precision", "share", (0, 1))
+        series = panel.series(precision, "line")
+        yield (
+            charts.plot(panel.title("Precision and recall"), recall, up, series),
+            "The share of flagged rows that are positive, as more of the positive rows are caught. "
+            "It ends at their share of the set.",
+        )
+        up = Axis("recall less false positive rate", "share", [0])
+        series = panel.series(gap, "line")
+        yield (
+            charts.plot(panel.title("Separation by threshold"), Axis("threshold"), up, series),
+            "The peak is the KS statistic, at the threshold that parts the classes best.",
+        )
+
+    return _drawn(assessment, draw)
+
+
+def residuals(assessment: ModelValidation) -> list[Html]:
+    def density(outcome: Outcome) -> _Points:
+        """Trace the histogram. Each set has its own bins, so shares would not compare."""
+        histogram = outcome.residuals
+        if not histogram:
+            return [], []
+        bins = list(zip(pairwise(histogram.edges), histogram.shares, strict=True))
+        heights = [share / (high - low) if high > low else share for (low, high), share in bins]
+        return [edge for ends, _ in bins for edge in ends], [h for h in heights for _ in range(2)]
+
+    def bias(outcome: Outcome) -> _Points:
+        pairs = [(band.actual, band.expected) for band in outcome.bands]
+        return [e for _, e in pairs], [None if a is None or e is None else a - e for a, e in pairs]
+
+    def spread(outcome: Outcome) -> _Points:
+        return [band.expected for band in outcome.bands], [band.spread for band in outcome.bands]
+
+    def draw(panel: _Panel) -> Iterator[tuple[Html, str]]:
+        kinds = [o.residuals.kind for o in panel.outcomes.values() if o.residuals]
+        if not kinds:
+            return
+        across = Axis("deviance residual" if kinds[0] == "deviance" else "label less prediction")
+        up, series = Axis("density", includes=[0]), panel.series(density, "line")
+        yield (
+            charts.plot(panel.title("Residuals"), across, up, series),
+            "The middle 99% of the rows' residuals. The sets should have much the same shape.",
+        )
+        across = Axis(
+            f"expected per unit of {assessment.exposure}" if assessment.exposure else "expected"
+        )
+        series = panel.series(bias)
+        known = [x for each in series for x in each.x if x is not None] or [0.0]
+        series.append(_reference("unbiased", (min(known), max(known)), (0, 0)))
+        yield (
+            charts.plot(
+                panel.title("Bias by prediction"), across, Axis("actual less expected"), series
+            ),
+            "The mean error in each tenth. A slope or a bend is a pattern that the model missed.",
+        )
+        up = Axis("root mean squared error", includes=[0])
+        yield (
+            charts.plot(panel.title("Spread by prediction"), across, up, panel.series(spread)),
+            "How far a single row's label typically lies from its prediction, in each tenth.",
+        )
+
+    rows = [
+        [
+            name,
+            each.name,
+            each.residuals.kind,
+            amount(each.residuals.mean),
+            amount(each.residuals.deviation),
+        ]
+        for name, figures in assessment.sets.items()
+        for each in figures.outcomes
+        if each.residuals
+    ]
+    head = ["Set", "Label", "Residuals", "Mean ", "Standard deviation "]
+    return (
+        [*_drawn(assessment, draw), listing("The residuals in each set", head, rows)]
+        if rows
+        else []
+    )
+
+
+def confusion_matrix(assessment: ModelValidation) -> list[Html] | None:
+    deciding, classes = assessment.sets[assessment.deciding_set], assessment.classes or []
+    if not (deciding.confusion or any(each.confusion for each in deciding.outcomes)):
+        return None
+    rule = (
+        "its likeliest class"
+        if assessment.task == "multiclass"
+        else "positive above a score of 0.5"
+    )
+    reading = f"A row is taken as {rule}. With a weight column, the counts are sums of weights."
+    shown = [tag("p", reading)]
+    if deciding.confusion and len(classes) <= _MOST_AS_NUMBERS:
+        each_set = [_as_numbers(n, classes, s.confusion or []) for n, s in assessment.sets.items()]
+        shown.append(tag("div.beside", each_set))
+    elif deciding.confusion:
+        shown.append(_as_shades(assessment.deciding_set, classes, deciding.confusion))
+    # Those of the deciding set come first, since a long table is cut short.
+    rows = [
+        [name, *row]
+        for name in most_telling_first(assessment)
+        for row in _precision_and_recall(assessment.sets[name], classes)
+    ]
+    head = ["Set", "Class" if classes else "Label", "Precision ", "Recall ", "AUC "]
+    return [*shown, listing("Precision and recall of each class", head, rows)]
+
+
+def _share(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+def _weight(weight: float) -> str:
+    return f"{weight:,.0f}" if weight % 1 == 0 and weight < 1e12 else amount(weight)
+
+
+def _as_numbers(name: str, classes: Sequence[str], matrix: _Matrix) -> Html:
+    def cell(row: int, column: int) -> list[object]:
+        weight = matrix[row][column]
+        spelled = tag("strong" if row == column else "span", _weight(weight))
+        return [spelled, " ", aside(percent(_share(weight, sum(matrix[row]))))]
+
+    places = range(len(classes))
+    rows = [[f"actual {classes[row]}", *(cell(row, at) for at in places)] for row in places]
+    head = ["", *(f"predicted {each} " for each in classes)]
+    return tag("div", tag("h3", name), table(head, rows))
+
+
+def _as_shades(name: str, classes: Sequence[str], matrix: _Matrix) -> Html:
+    shares = [[weight / (sum(row) or 1) for weight in row] for row in matrix]
+    chart = charts.grid(f"Confusion matrix: {name}", classes, shares, "predicted class, by number")
+    reading = (
+        "Each row is an actual class. The stronger a cell, the more of the class is predicted "
+        "there, and the diagonal is right. "
+        "The table has the most frequent mistakes, each with its share of the actual class."
+    )
+    mistakes = sorted(
+        (-weight, row, column)
+        for row, weights in enumerate(matrix)
+        for column, weight in enumerate(weights)
+        if weight and row != column
+    )
+    rows = [
+        [classes[row], classes[column], _weight(-weight), percent(shares[row][column])]
+        for weight, row, column in mistakes[:_MOST_MISTAKES]
+    ]
+    listed = table(["Actual", "Predicted", "Count ", "Share "], rows)
+    return tag("div.beside", charts_of(figure(chart, reading)), listed)
+
+
+def _precision_and_recall(figures: SetFigures, classes: Sequence[str]) -> Iterator[list[str]]:
+    """Yield each class's precision, recall and AUC. Of very many, only the first have an AUC."""
+    counts = {}
+    for outcome in figures.outcomes:
+        if outcome.confusion:
+            (_, false_yes), (false_no, true_yes) = outcome.confusion
+            counts[outcome.name] = true_yes, false_yes + true_yes, false_no + true_yes
+    matrix = figures.confusion
+    if matrix and len(classes) > 2:
+        counts = {
+            name: (matrix[at][at], sum(row[at] for row in matrix), sum(matrix[at]))
+            for at, name in enumerate(classes)
+        }
+    areas = {each.name: amount(each.curve.auc) for each in figures.outcomes if each.curve}
+    for name, (right, predicted, actual) in counts.items():
+        precision, recall = _share(right, predicted), _share(right, actual)
+        yield [name, percent(precision), percent(recall), areas.get(name, "")]

@@ -1,1 +1,0 @@
-"""The HTML report for a reviewer. To add a section, see `SECTIONS` in sections.py."""

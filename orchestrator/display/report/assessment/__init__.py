@@ -1,1 +1,0 @@
-"""The sections on how good the model is. Each is a function of a `ModelValidation`."""

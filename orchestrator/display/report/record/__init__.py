@@ -1,1 +1,0 @@
-"""The sections on what the manifest records, and on how far that was checked."""

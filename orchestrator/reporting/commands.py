@@ -1,0 +1,219 @@
+"""The commands with which a reader of the report checks it.
+
+They name no path. Whatever the reader keeps, from the run to a key, is an environment variable.
+"""
+
+import os
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.display import text
+from orchestrator.display.markup import Html, bullets, code, joined, tag
+from orchestrator.errors import quoted
+from orchestrator.records.custom import ROLES, CodeRole, Function
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.search_manifest import FILE
+from orchestrator.reporting.evidence import CLAIMED, Evidence
+
+_TABLE_ARGUMENTS = {"train": "data", "validation": "validation"}
+
+
+@dataclass(frozen=True)
+class _Variable:
+    """An environment variable that the reader sets, and what follows its value."""
+
+    name: str
+    suffix: str = ""
+
+    def __repr__(self) -> str:
+        value = f"os.environ[{self.name!r}]"
+        return f"{value} + {self.suffix!r}" if self.suffix else value
+
+
+_RUN, _KEY = _Variable("RUN"), _Variable("PUBLIC_KEY")
+
+
+def section(evidence: Evidence) -> list[object]:
+    opening = tag("p", "Run these in any folder, once you have supplied the following.")
+    steps = [[tag("p", purpose), command] for purpose, command in _commands(evidence)]
+    return [opening, bullets(_to_supply(evidence)), steps]
+
+
+def _commands(evidence: Evidence) -> Iterator[tuple[str, Html]]:
+    # A search's folder or zip stands for its winner, which is what an audit takes.
+    subject = _Variable(_RUN.name, f"/{FILE}") if evidence.search else _RUN
+    rehash = {"data": False} if evidence.tables_to_supply else {}
+    expected = _command("verify", subject, {"expect": evidence.digest, **rehash})
+    yield "Rehash it, against the digest on this page:", expected
+    if evidence.verified.signatures:
+        yield "Check a signature:", _command("verify", subject, {"key": _KEY, **rehash})
+
+    reading = _table_arguments(evidence)
+    if _recorded_queries(evidence):
+        reading["allow_code"] = True
+    if evidence.assessment:
+        measure = _command("validate", subject, {"by": [*evidence.assessment.segments], **reading})
+        yield "Compute this page's figures again:", measure
+    elif evidence.tables_to_supply or evidence.verified.ok:
+        yield "Measure the model on its rows:", _command("validate", subject, reading)
+
+    training = reading | {"allow_code": True} if _imported(evidence) else reading
+    passed = _passed(evidence.manifest)
+    if evidence.audited:
+        audit = _command("audit", _RUN, {"independent": True, "rounds": "all", **training}, passed)
+        yield "Prove every tree from the rows:", audit
+    if _replayable_ancestors(evidence) is None:
+        training = {"parents": False, **training}
+    what = "every trial" if evidence.search else "it"
+    where = " on a GPU" if evidence.manifest.result.inputs.device == "cuda" else ""
+    replay = _command("replay", subject, training, passed)
+    yield f"Train {what} again{where}, and compare every round:", replay
+    if not passed:  # a function cannot be handed to another environment
+        yield (
+            "The same under the recorded Python and packages. If yours differ, this installs "
+            'them in an environment of their own, and needs orchestrator\'s "recorded" extra:',
+            _command("replay", subject, {**training, "recorded_packages": True}),
+        )
+
+
+def _to_supply(evidence: Evidence) -> Iterator[list[object]]:
+    """Yield a sentence for each thing that the commands need from the reader."""
+    what = "search" if evidence.search else "run"
+    yield _set(_RUN, f"the folder or the exported .zip in which you keep this {what}.")
+    yield ["If its rows are in a store that its manifest does not name, add ", code("--store"), "."]
+    sources = text.sources_of(evidence.manifest.provenance)
+    for name, variable in _table_variables(evidence).items():
+        usual = {"train": "the training table", "validation": "the validation table"}
+        table = usual.get(name, f"holdout {quoted(name)}")
+        read = next((file.description for file in sources if file.set == name), None)
+        origin = [f" The run read it from {text.value(read)}. ", CLAIMED] if read else None
+        yield [_set(variable, f"the path of {table}, whose rows are not stored."), origin]
+    if evidence.tables_to_supply:
+        yield ["A table is read as the run read it. To read it otherwise, add ", code("--set"), "."]
+    if evidence.verified.signatures:
+        yield _set(_KEY, "the path of a public key that its signer gave you.")
+    for query in _recorded_queries(evidence):
+        yield [
+            "On your database, --allow-code lets the commands run the query ",
+            code(query),
+            ". Read it first: even a SELECT can call functions that change a database.",
+        ]
+    for path in _imported(evidence):
+        yield [
+            "Training again imports and runs ",
+            code(path),
+            ". The manifest holds only its hash, so get it from the model's author, read it, and "
+            "put its module on PYTHONPATH. A partial or an instance has to be passed in Python.",
+        ]
+    for role, function in _passed(evidence.manifest).items():
+        yield [
+            f"The {role} ",
+            code(function.path),
+            " cannot be imported, and the manifest holds only its hash. Get its source from the "
+            "model's author, and assign the function to ",
+            code(role),
+            " above the Python below.",
+        ]
+    if evidence.manifest.result.inputs.parent and _replayable_ancestors(evidence) is None:
+        yield ["The replay leaves out the runs that this one continues."]
+
+
+def _set(variable: _Variable, meaning: str) -> list[object]:
+    return ["Set the environment variable ", code(variable.name), f" to {meaning}"]
+
+
+def _table_variables(evidence: Evidence) -> dict[str, _Variable]:
+    holdouts = [name for name in evidence.tables_to_supply if name not in _TABLE_ARGUMENTS]
+    variables = {name: argument.upper() for name, argument in _TABLE_ARGUMENTS.items()}
+    variables |= {name: f"HOLDOUT_{at}" for at, name in enumerate(holdouts, 1)}
+    return {name: _Variable(variables[name]) for name in evidence.tables_to_supply}
+
+
+def _table_arguments(evidence: Evidence) -> dict[str, Any]:
+    arguments: dict[str, Any] = {}
+    for name, variable in _table_variables(evidence).items():
+        if name in _TABLE_ARGUMENTS:
+            arguments[_TABLE_ARGUMENTS[name]] = variable
+        else:
+            arguments.setdefault("holdouts", {})[name] = variable
+    return arguments
+
+
+def _recorded_queries(evidence: Evidence) -> list[str]:
+    """Return the manifest's queries that run if the reader supplies a database as a table."""
+    sources = text.sources_of(evidence.manifest.provenance)
+    supplied = (source for source in sources if source.set in evidence.tables_to_supply)
+    return list(dict.fromkeys(source.query for source in supplied if source.query))
+
+
+def _functions(manifest: Manifest) -> dict[CodeRole, Function]:
+    custom = manifest.result.inputs.recipe.custom
+    return {role: function for role in ROLES if (function := getattr(custom, role, None))}
+
+
+def _can_be_imported(function: Function) -> bool:
+    """Tell by its name that a function is not from a cell, a script or another function."""
+    return not function.path.startswith("__main__:") and "<" not in function.path
+
+
+def _passed(manifest: Manifest) -> dict[CodeRole, Function]:
+    """Return the user's functions that only a call in Python can hand over."""
+    return {role: f for role, f in _functions(manifest).items() if not _can_be_imported(f)}
+
+
+def _imported(evidence: Evidence) -> list[str]:
+    """Return the names of the user's functions that a replay imports."""
+    manifests = [evidence.manifest, *(_replayable_ancestors(evidence) or ())]
+    functions = (function for manifest in manifests for function in _functions(manifest).values())
+    return list(dict.fromkeys(f.path for f in functions if _can_be_imported(f)))
+
+
+def _replayable_ancestors(evidence: Evidence) -> list[Manifest] | None:
+    """Return the ancestors, unless one needs a function that is neither imported nor passed."""
+    passed = _passed(evidence.manifest).items()
+    if all(_passed(ancestor).items() <= passed for ancestor in evidence.ancestors or ()):
+        return evidence.ancestors
+    return None
+
+
+def _command(
+    name: str,
+    subject: _Variable,
+    arguments: dict[str, Any],
+    passed: dict[CodeRole, Function] | None = None,
+) -> Html:
+    """Spell a call as a shell's command, or as Python where no flag can say it."""
+    if not passed and not any("=" in n or "://" in n for n in arguments.get("holdouts", ())):
+        words = ["orchestrator", name, _word(subject), *_flags(arguments)]
+        return tag("pre.shell", code(" ".join(words)))
+    keywords = [f"{key}={value!r}" for key, value in arguments.items()]
+    keywords += [f"{role}={role}" for role in passed or ()]
+    call = f"    print(orchestrator.{name}({subject!r}, {', '.join(keywords)}))"
+    lines = ["import os, orchestrator", 'if __name__ == "__main__":', call]
+    return tag("pre.python", code(joined([line, Html("\n")] for line in lines)))
+
+
+def _flags(arguments: dict[str, Any]) -> Iterator[str]:
+    for key, value in arguments.items():
+        flag = key.replace("_", "-")
+        if isinstance(value, bool):
+            yield f"--{flag}" if value else f"--no-{flag}"
+        elif key == "holdouts":
+            yield from (f"--holdout {_word(name)}={_word(path)}" for name, path in value.items())
+        elif isinstance(value, list):
+            yield from (f"--{flag} {_word(item)}" for item in value)
+        else:
+            yield f"--{flag} {_word(value)}"
+
+
+def _word(value: str | _Variable) -> str:
+    """Quote a shell's word. A character that a page cannot show is spelled by its bytes."""
+    if isinstance(value, _Variable):
+        return f'"${value.name}{value.suffix}"'
+    if value.isprintable():
+        return shlex.quote(value)
+    hidden = {c: os.fsencode(c) for c in value if not c.isprintable() or c in "'\\"}
+    spelled = {ord(c): "".join(f"\\x{byte:02x}" for byte in raw) for c, raw in hidden.items()}
+    return f"$'{value.translate(spelled)}'"

@@ -1,0 +1,87 @@
+"""The report's page, which loads nothing and runs nothing: an overview, and then the sections.
+
+To add a section, write its function and list it in `SECTIONS`.
+"""
+
+from collections.abc import Callable
+from importlib.resources import files
+
+from orchestrator.display.assessment import explanations, metrics, outcomes, stability
+from orchestrator.display.markup import Html, tag
+from orchestrator.records.manifest import Manifest
+from orchestrator.reporting import checks, commands, record
+from orchestrator.reporting.evidence import CLAIMED, Evidence
+from orchestrator.reporting.overview import overview
+from orchestrator.results.assessment import ModelValidation
+
+Section = Callable[[Evidence], object]
+
+
+def _if_assessed(section: Callable[[ModelValidation], object]) -> Section:
+    return lambda evidence: evidence.assessment and section(evidence.assessment)
+
+
+SECTIONS: list[tuple[str, Section]] = [
+    ("Metrics", _if_assessed(metrics.by_set)),
+    ("Quantile coverage", _if_assessed(metrics.coverage)),
+    ("Ranking by cutoff", _if_assessed(metrics.cutoffs)),
+    ("Calibration", _if_assessed(outcomes.calibration)),
+    ("Separation", _if_assessed(outcomes.separation)),
+    ("Confusion matrix", _if_assessed(outcomes.confusion_matrix)),
+    ("Residuals", _if_assessed(outcomes.residuals)),
+    ("Segments", _if_assessed(metrics.by_segment)),
+    ("Stability", _if_assessed(stability.section)),
+    ("The sets", _if_assessed(stability.sets)),
+    ("What the model uses", lambda e: explanations.section(e.assessment, e.importance)),
+    ("Search", record.search),
+    ("Training", record.training),
+    ("Lineage", record.lineage),
+    ("Columns", record.columns),
+    ("Recipe", record.recipe),
+    ("Environment", record.environment),
+    ("Signatures", checks.signatures),
+    ("Scope of the verdict", checks.scope),
+    ("Check it yourself", commands.section),
+]
+"""Each heading and the function that makes its HTML, in page order. An empty one is left out."""
+
+
+_HEAD = Html(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+)
+
+
+def page(evidence: Evidence) -> str:
+    inputs = evidence.manifest.result.inputs
+    schema = inputs.dataset.table_schema
+    title = f"Model of {', '.join(schema.columns[at].name for at in schema.positions('label'))}"
+    byline = [f"{inputs.recipe.params.get('objective')}, {_who(evidence)} ", CLAIMED]
+    sections = [
+        (heading, heading.lower().replace(" ", "-"), content)
+        for heading, section in SECTIONS
+        if (content := section(evidence))
+    ]
+    body = [
+        tag("header", tag("h1", title), tag("p.muted", byline)),
+        overview(evidence),
+        tag("nav", [tag("a", heading, href=f"#{anchor}") for heading, anchor, _ in sections]),
+        [
+            tag("section", tag("h2", heading), content, id=anchor)
+            for heading, anchor, content in sections
+        ],
+    ]
+    style = Html(files(__package__).joinpath("report.css").read_text())
+    head = tag("head", _HEAD, tag("title", title), tag("style", style))
+    return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
+
+
+def _who(evidence: Evidence) -> str:
+    def by(manifest: Manifest) -> str:
+        return f"by {manifest.provenance.user} on {manifest.provenance.finished[:10]}"
+
+    if evidence.manifest.provenance.computed_by is None:
+        return f"run {by(evidence.manifest)}"
+    first = by(evidence.trainer) if evidence.trainer else "earlier"
+    return f"trained {first}, and taken from the store {by(evidence.manifest)}"

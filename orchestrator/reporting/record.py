@@ -1,0 +1,175 @@
+"""The sections on what the manifest records: training, lineage, recipe and environment."""
+
+from orchestrator.display import plots, text
+from orchestrator.display.markup import (
+    Html,
+    charts_of,
+    code,
+    facts,
+    figure,
+    folded,
+    joined,
+    table,
+    tag,
+)
+from orchestrator.display.text import count
+from orchestrator.records.environment import Environment
+from orchestrator.records.manifest import Manifest, Parent
+from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
+from orchestrator.reporting.evidence import CLAIMED, Evidence, claimed
+
+
+def search(evidence: Evidence) -> Html | None:
+    if evidence.search is None:
+        return None
+    reading = "Each dot is a trial. Where the dots slope, that parameter mattered to the metric."
+    trials = joined([plots.trials(evidence.search), tag("p.muted", reading)])
+    return trials if evidence.replayed and evidence.replayed.identical else claimed(trials)
+
+
+def recorded_metrics(evidence: Evidence) -> Html:
+    """Build the table of the manifest's metrics, and mark those that nothing computed again."""
+    confirmed = evidence.assessment.confirmed if evidence.assessment else []
+    unscored = evidence.manifest.result.metrics.keys() - evidence.scored - {*confirmed}
+    return plots.metrics_table(evidence.manifest, dict.fromkeys(unscored, joined([" ", CLAIMED])))
+
+
+def training(evidence: Evidence) -> list[Html | None]:
+    manifest = evidence.manifest
+    curves = "After each round. A gap that widens between the sets is a sign of overfitting."
+    leaves = "A sudden rise means that a round blew up. Repairs are marked."
+    charts = charts_of(
+        [
+            figure(curve, None if at else curves)
+            for at, curve in enumerate(plots.learning_curves(manifest))
+        ],
+        figure(plots.leaf_sizes(manifest), leaves),
+    )
+    rounds = [charts, _incidents(manifest)]
+    # The model holds no trees past its best round, so only a replay reaches those rounds.
+    ends_at_best = len(manifest.result.history) == manifest.result.model.rounds
+    reached = ends_at_best or (evidence.replayed and evidence.replayed.identical)
+    # With no assessment, the recorded metrics are at the top of the page.
+    metrics = recorded_metrics(evidence) if evidence.assessment else None
+    return [metrics, *(rounds if reached and "train" in evidence.scored else [claimed(rounds)])]
+
+
+def _incidents(manifest: Manifest) -> Html:
+    result, provenance = manifest.result, manifest.provenance
+    rows: list[tuple[int, object, str]] = [
+        *((r.round, f"Repaired with eta={r.eta:g}", r.reason) for r in result.repairs),
+        *((r.from_round, ["Restarted ", CLAIMED], r.reason) for r in provenance.restarts),
+        *((at, "Flagged", "a leaf far outside the usual size") for at in result.flagged_rounds),
+    ]
+    if provenance.resumed_from is not None:
+        cause = "an earlier command left a checkpoint"
+        rows.append((provenance.resumed_from, ["Resumed ", CLAIMED], cause))
+    if not rows:
+        return tag("p.muted", "The manifest records no repair, flag or restart.")
+    return table(["Round ", "Event", "Cause"], sorted(rows, key=lambda row: row[0]), 50)
+
+
+def lineage(evidence: Evidence) -> list[Html | None]:
+    result, provenance = evidence.manifest.result, evidence.manifest.provenance
+    dataset = result.inputs.dataset
+    files = text.sources_of(provenance)
+    read = f"{sum(file.rows for file in files):,} rows in {count(len(files), 'source')}"
+    stored = f"{dataset.rows:,} rows in {count(len(dataset.chunks), 'chunk')}"
+    trained = count(len(result.history), "round")
+    rounds = result.model.rounds + result.inputs.inherited_rounds
+    steps = [
+        _step("Sources", [read if files else "a dataset in the store", " ", CLAIMED]),
+        _step("Dataset", stored, dataset.id),
+        _step("Bins", count(len(dataset.table_schema.features), "feature"), result.bins),
+        _step("Run", trained, result.run),
+        _step("Model", count(rounds, "round"), result.model.digest),
+    ]
+    rows = [[f.set, f.description, f"{f.rows:,}", f.sha256 and code(f.sha256[:16])] for f in files]
+    rows += [
+        ["upstream", f.location, None, code(f.sha256[:16])] for f in text.upstream_of(provenance)
+    ]
+    git = provenance.git
+    known = [
+        *(
+            (name.capitalize(), who)
+            for name, who in text.who_ran(evidence.manifest, evidence.trainer)
+        ),
+        *text.filters_of(provenance),
+        ("Store", provenance.store),
+        (
+            "Git commit",
+            git and [code(git.commit), ", with uncommitted changes" if git.dirty else None],
+        ),
+        *((f"Tag {key}", value) for key, value in provenance.tags.items()),
+    ]
+    sources = table(["Set", "Source", "Rows ", "SHA-256"], rows, 25) if rows else None
+    return [tag("div.steps", steps), _parent(result.inputs.parent), claimed(sources, facts(known))]
+
+
+def _step(title: str, detail: object, digest: str | None = None) -> Html:
+    return tag("div.step", tag("strong", title), tag("span", detail), digest and code(digest[:12]))
+
+
+def _parent(parent: Parent | None) -> Html | None:
+    if parent is None:
+        return None
+    what = "an external model, whose file has the SHA-256 " if parent.external else "run "
+    unknown = " Nothing is known of how that was trained." if parent.external else ""
+    rounds = count(parent.rounds, "round")
+    return tag("p", f"It continues the {rounds} of {what}", code(parent.run), f".{unknown}")
+
+
+def columns(evidence: Evidence) -> Html:
+    schema = evidence.manifest.result.inputs.dataset.table_schema
+    listed = plots.columns_table(schema)
+    size = len(schema.columns)
+    return listed if size <= 25 else folded(count(size, "column"), listed)
+
+
+_DEFAULTS = {name: p.default for name, p in (GENERAL | DART | OF_OBJECTIVES).items()}
+
+
+def recipe(evidence: Evidence) -> list[Html]:
+    settings = evidence.manifest.result.inputs.recipe.plain()
+    params = settings.pop("params")
+    chosen = {name: value for name, value in params.items() if value != _DEFAULTS.get(name)}
+    usual = [f"{name}={value}" for name, value in params.items() if name not in chosen]
+    summary = f"{len(usual)} parameters at their defaults"
+    return [
+        facts((name, text.value(value)) for name, value in (chosen | settings).items()),
+        folded(summary, tag("p", code(", ".join(usual)))),
+    ]
+
+
+def environment(evidence: Evidence) -> Html:
+    provenance, blocks = (evidence.trainer or evidence.manifest).provenance, []
+    for at, machine in enumerate(provenance.machines):
+        ranks = [rank for rank in provenance.ranks if rank.machine == at]
+        roles = ["driver"] if at == 0 else []
+        if ranks:
+            roles.append(count(len(ranks), "rank"))
+        libraries = f"CUDA {machine.cuda}, NCCL {machine.nccl}"
+        gpu = machine.gpu and f"{machine.gpu}, driver {machine.gpu_driver}, {libraries}"
+        size = f"{machine.cores} cores of {machine.cpu}, {machine.memory / 2**30:.0f} GiB"
+        packages = ", ".join(f"{name} {version}" for name, version in machine.packages.items())
+        known = [
+            ("Host", f"{machine.host}: {' and '.join(roles)}"),
+            ("Hardware", f"{machine.platform}, {size}"),
+            ("GPU", gpu),
+            ("Packages", packages),
+        ]
+        blocks.append(facts(known))
+    return claimed(blocks[:16], _installed(provenance.environment))
+
+
+def _installed(environment: Environment | None) -> list[Html] | None:
+    if environment is None:
+        return None
+    edited = ", edited" if environment.dirty else None
+    source = [
+        ("orchestrator's source", environment.code and code(environment.code)),
+        ("Its commit", environment.commit and [code(environment.commit), edited]),
+    ]
+    every = ", ".join(f"{name} {version}" for name, version in environment.packages.items())
+    summary = f"{count(len(environment.packages), 'package')} on the driver"
+    return [facts(source), folded(summary, tag("p", code(every)))]

@@ -1,0 +1,216 @@
+"""Assessing a recorded run: what to measure, on which rows, and whether the record agrees."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.errors import DamagedError, InputError, quoted, suggest
+from orchestrator.ingest.shards import Coding, RowSet
+from orchestrator.model import model_file
+from orchestrator.model.forest import Forest
+from orchestrator.records.manifest import Manifest, Result
+from orchestrator.records.recipe import Recipe, output_levels
+from orchestrator.records.schema import Column, Schema, column_named
+from orchestrator.replaying import changes
+from orchestrator.replaying.setup import (
+    ReplayRequest,
+    checked_recipe,
+    recorded_data,
+    store_with_rows,
+)
+from orchestrator.results.assessment import ModelValidation, SetFigures
+from orchestrator.results.verdicts import Change
+from orchestrator.reviewing.assessment import metric_choice
+from orchestrator.reviewing.assessment.drift import BUCKETS
+from orchestrator.reviewing.assessment.explanations import sample_rows
+from orchestrator.reviewing.assessment.rank import MOST_CONFUSED, Task, assess_rank
+from orchestrator.reviewing.assessment.segments import (
+    Segmentation,
+    Spread,
+    day_of,
+    segmentation,
+    survey,
+)
+from orchestrator.runs.bundle import Bundle, UnverifiedRun
+from orchestrator.training.finishing import scoring_of
+from orchestrator.training.scoring import Scoring, on_all_workers
+
+MOST_OUTPUTS = 12
+_MOST_UNASKED = 4
+_TOLERANCE = 1e-4
+"""Another XGBoost or device may add the trees up in another order, and move a metric a little."""
+
+
+def assess(
+    opened: UnverifiedRun, request: ReplayRequest, by: Sequence[str] | None
+) -> ModelValidation:
+    """Measure the model on each set. With no `by`, the workflow or else the stored columns say."""
+    bundle, recipe = Bundle.of(opened, request.store), checked_recipe(opened)
+    manifest, result = bundle.manifest, bundle.manifest.result
+    edits = list(changes.edits(manifest, None))
+    if edits:
+        raise DamagedError(f"{opened.name} was edited: {edits[0].detail}.")
+    asked = asked_columns(manifest, by)
+    store = store_with_rows(opened, request)
+    differing: list[Change] = []
+    booster = model_file.load(bundle.model)
+    coding = Coding(model_file.categories_of(booster), result.model.classes)
+    main, others = metric_choice.main_and_others(recipe)
+    recorded = scoring_of(result, bundle.model, coding)
+    scoring = replace(recorded, params=recipe.params, metrics=[*main, *others])
+    on_cpus = replace(request, placement=replace(request.placement, device="cpu"))
+    with recorded_data(opened, on_cpus, store, differing) as data:
+        sets, bins = data.sets(recipe, BUCKETS)
+        if differing:
+            raise InputError(f"The run cannot be validated, because {differing[0].detail}.")
+        segments, dates = _segments_and_dates(data.cluster, sets, asked)
+        deciding = next((name for name in sets if name in result.holdouts), list(sets)[-1])
+        classes, outputs = _class_names(result), _output_names(result, recipe)
+        task = Task(
+            scoring=scoring,
+            sets=sets,
+            bins=bins,
+            main_metrics=main,
+            classes=classes,
+            outputs=dict(list(enumerate(outputs))[:MOST_OUTPUTS]),
+            segments=segments,
+            dates=dates,
+            explained=deciding,
+            sample_rows=sample_rows(
+                Forest.of_file(bundle.model), booster.num_features(), len(result.model.start_margin)
+            ),
+        )
+        figures = on_all_workers(data.cluster, assess_rank, task, sets["train"].most_ranks)
+    assert figures is not None
+    disagreements = {
+        n: list(_against_record(n, f, result, recorded)) for n, f in figures.sets.items()
+    }
+    checks_all = set(recipe.metrics) <= {*recorded.exact} & {*scoring.metrics}
+    return ModelValidation(
+        model=result.model.digest,
+        task=recipe.objective.task,
+        classes=classes,
+        exposure=next(iter(result.inputs.dataset.table_schema.names("exposure")), None),
+        deciding_set=deciding,
+        main_metrics=main,
+        sets=figures.sets,
+        segments={name: each.names for name, each in segments.items()},
+        features=figures.features,
+        scores=figures.scores,
+        explanation=figures.explanation,
+        confirmed=[
+            name for name, sentences in disagreements.items() if checks_all and not sentences
+        ],
+        contradictions=[sentence for sentences in disagreements.values() for sentence in sentences],
+        notes=list(_notes(result, recipe, task, figures.sets, outputs)),
+    )
+
+
+def asked_columns(manifest: Manifest, by: Sequence[str] | None) -> list[str] | None:
+    """Return the columns that `by` or else the workflow names, and refuse any not stored."""
+    review = manifest.provenance.workflow.review
+    schema = manifest.result.inputs.dataset.table_schema
+    asked = review.by if by is None and review else by
+    unknown = [name for name in asked or () if not column_named(schema, name)]
+    if unknown:
+        hint = suggest(unknown[0], [column.name for column in schema.columns])
+        advice = " To store a column without training on it, list it under data.keep."
+        raise InputError(
+            f"The run stores no column {quoted(unknown[0])} to give metrics by.{hint}{advice}"
+        )
+    return None if asked is None else list(dict.fromkeys(asked))
+
+
+def _segments_and_dates(
+    cluster: Cluster, sets: Mapping[str, RowSet], asked: list[str] | None
+) -> tuple[dict[str, Segmentation], dict[str, dict[str, tuple[str, str]]]]:
+    """Unasked, metrics go by the columns that are stored for no other use, if they are narrow."""
+    schema = sets["train"].dataset.table_schema
+    times = [column.name for column in schema.columns if column.kind == "time"]
+    names = (
+        asked if asked is not None else [*schema.names("partition"), *schema.names("keep"), *times]
+    )
+    kinds = {name: c.kind for name in (*names, *times) if (c := column_named(schema, name))}
+
+    def stored_in(table_schema: Schema) -> list[Column]:
+        columns = (column_named(table_schema, name) for name in kinds)
+        return [column for column in columns if column and column.kind == kinds[column.name]]
+
+    spreads = survey(
+        cluster, sets, {n: stored_in(rows.dataset.table_schema) for n, rows in sets.items()}
+    )
+    whole = {n: sum((each[n] for each in spreads.values() if n in each), Spread()) for n in names}
+    if asked is None:
+        names = [n for n in whole if whole[n].is_narrow or kinds[n] == "time"][:_MOST_UNASKED]
+    dates = {
+        set_name: {
+            name: (day_of(spread.lowest[0]).isoformat(), day_of(spread.highest).isoformat())
+            for name, spread in each.items()
+            if kinds[name] == "time" and spread.lowest.size
+        }
+        for set_name, each in spreads.items()
+    }
+    return {name: segmentation(name, kinds[name], whole[name]) for name in names}, dates
+
+
+def _class_names(result: Result) -> list[str] | None:
+    several = result.inputs.dataset.table_schema.targets
+    return None if several or not result.model.classes else list(map(str, result.model.classes))
+
+
+def _output_names(result: Result, recipe: Recipe) -> list[str]:
+    schema, classes = result.inputs.dataset.table_schema, _class_names(result)
+    levels = output_levels(recipe.params)
+    if levels:
+        return [f"{recipe.objective.loss} {level:g}" for level in levels]
+    if classes:
+        return classes if recipe.objective.task == "multiclass" else classes[-1:]
+    return [label.name for label in schema.targets or [schema.label]]
+
+
+def _against_record(
+    name: str, figures: SetFigures, result: Result, recorded: Scoring
+) -> Iterator[str]:
+    """Yield a sentence for each figure of a set that the manifest has otherwise."""
+    rows = result.rows.get(name)
+    if rows != figures.rows:
+        yield f"The manifest records {rows} rows in {quoted(name)}, but there are {figures.rows}."
+    for metric, was in result.metrics.get(name, {}).items():
+        if metric in figures.metrics and metric in recorded.exact:
+            now = figures.metrics[metric].value
+            pair = np.array([was, now], np.float64).tolist()
+            if was != now and not math.isclose(*pair, rel_tol=_TOLERANCE, abs_tol=1e-9):
+                yield (
+                    f"The manifest records {metric} {pair[0]:.6g} for {quoted(name)}, "
+                    f"but the model gives {pair[1]:.6g} on those rows."
+                )
+
+
+def _notes(
+    result: Result, recipe: Recipe, task: Task, sets: Mapping[str, SetFigures], outputs: list[str]
+) -> Iterator[str]:
+    if task.explained == "train":
+        yield "With no validation set or holdout, nothing shows how it does on new rows."
+    elif task.explained == "validation" and recipe.early_stopping:
+        yield "The validation rows chose the best round, which flatters their figures a little."
+    for name in (name for name in result.holdouts if name not in sets):
+        yield f"Holdout {quoted(name)} is not in the store, and is left out."
+    for metric in (metric for metric in recipe.metrics if metric not in task.scoring.metrics):
+        yield f"The metric {quoted(metric)} is not computed again here. A replay does that."
+    for column in task.segments:
+        lacking = [quoted(name) for name, figures in sets.items() if column not in figures.segments]
+        if lacking:
+            yield (
+                f"Column {quoted(column)} is not stored for {', '.join(lacking)}. "
+                "A run stores it there if its workflow lists it under review.by."
+            )
+    if outputs[MOST_OUTPUTS:]:
+        yield (
+            f"Of {len(outputs):,} outputs, only the first {MOST_OUTPUTS} have curves, PSI and "
+            "explanations of their own. The metrics are over all."
+        )
+    if len(task.classes or ()) > MOST_CONFUSED:
+        yield f"With more than {MOST_CONFUSED} classes, there is no confusion matrix."
