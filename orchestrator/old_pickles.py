@@ -1,25 +1,80 @@
-"""All that a pickle written by an earlier release needs, and that nothing else may use.
+"""All that the pickles of earlier releases need, and the models that they logged to MLflow.
 
-A pickle names each class by its module, and each field by its name at the time.
+A pickle names each class by its module, and each field by its name at the time. When a class that
+users can hold moves, or a field of it changes, say so here and nowhere else. The old names are no
+public interface.
 """
 
-import pkgutil
+import dataclasses
+import sys
+from collections.abc import Sequence
+from functools import partial
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
 from typing import Any
 
-_RENAMED_FIELDS = {"Dataset": {"layout": "table_schema"}}
-_RENAMED_CLASSES = {
-    ("orchestrator.runs.bundle", "Opened"): "orchestrator.runs.bundle.UnverifiedRun"
+MOVED = {
+    "runs.bundle:Opened": "runs.bundle:UnverifiedRun",
 }
+"""Where each class of a release is today, if it is not where it was."""
+_RENAMED_FIELDS = {"Dataset": {"layout": "table_schema"}}
+_DROPPED_FIELDS = {"Run": {"booster"}}
 
 
 def current_fields(kind: type, pickled: dict[str, Any]) -> dict[str, Any]:
-    """Return the pickled fields of an object of this kind, under today's names."""
+    """Return the fields of a pickled object under today's names, with those added since."""
+    fields: dict[str, Any] = dict.fromkeys(getattr(kind, "model_fields", ()))
+    if dataclasses.is_dataclass(kind):  # a plain default is the class's attribute already
+        for field in dataclasses.fields(kind):
+            if field.default_factory is not dataclasses.MISSING:
+                fields[field.name] = field.default_factory()
     renamed = _RENAMED_FIELDS.get(kind.__name__, {})
-    return {renamed.get(name, name): value for name, value in pickled.items()}
+    dropped = _DROPPED_FIELDS.get(kind.__name__, ())
+    return fields | {renamed.get(n, n): value for n, value in pickled.items() if n not in dropped}
 
 
-def renamed_class(module: str, name: str) -> Any:
-    """Return the class that `module` had under `name`."""
-    if (module, name) not in _RENAMED_CLASSES:
+def install() -> None:
+    """Let `pickle` find the classes of `MOVED` by their old names. This imports none of them."""
+    sys.meta_path.insert(0, _Finder())
+
+
+class _Finder(MetaPathFinder):
+    """Finds the modules that have lost a class, and makes up those that are gone."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        package, _, module = name.partition(".")
+        prefixes = (f"{module}:", f"{module}.")
+        if package != "orchestrator" or not any(old.startswith(prefixes) for old in MOVED):
+            return None
+        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None, is_package=True)
+        spec.loader = _Loader(spec.loader)
+        return spec
+
+
+class _Loader(Loader):
+    """Gives a module a `__getattr__` for its old classes, and leaves the rest to its own loader."""
+
+    def __init__(self, loader: Loader | None) -> None:
+        self._loader = loader
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = partial(_moved_class, module.__name__)
+        if self._loader and module.__spec__:
+            module.__loader__ = module.__spec__.loader = self._loader
+            self._loader.exec_module(module)
+
+
+def _moved_class(module: str, name: str) -> Any:
+    today = MOVED.get(f"{module.removeprefix('orchestrator.')}:{name}")
+    if today is None:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
-    return pkgutil.resolve_name(_RENAMED_CLASSES[module, name])
+    new_module, new_name = today.split(":")
+    return getattr(import_module(f"orchestrator.{new_module}"), new_name)
+
+
+def renamed_class(module: str, name: str) -> Any:  # STOPGAP
+    return _moved_class(module, name)  # STOPGAP

@@ -1,3 +1,8 @@
-"""The public Python surface. Import its names from `orchestrator`."""
+"""The public Python interface. Import its names from `orchestrator`.
+
+`functions/` has `train` and the other functions. They check their `arguments/`, open the runs that
+they are given with `recorded.py`, and call the folder that does the work. The classes that users
+hold are beside this file, and the scikit-learn ones are in `estimators/`.
+"""
 
 import orchestrator.display.notebook.results  # noqa: F401  (it gives the results their notebook views)

@@ -30,7 +30,9 @@ class CrossValidation:
     """
 
     def __init__(self, folded: Folded, out: Location | None, index: "pd.Index | None") -> None:
-        self._folded, self._out, self._index = folded, out and absolute(out), index
+        self._folded = folded
+        self._out = out and absolute(out)
+        self._index = index
         self.folds = [Run(bundle) for bundle in folded.bundles]
 
     def __repr__(self) -> str:

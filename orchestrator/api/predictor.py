@@ -29,7 +29,7 @@ from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.survey import survey
 
 if TYPE_CHECKING:
-    from orchestrator.api.arguments.recorded import Recorded
+    from orchestrator.api.recorded import Recorded
 
 _MOST_PLANS = 64
 
@@ -51,9 +51,10 @@ class Predictor:
     ) -> None:
         self._prepare(_bundle_of(manifest, store), PredictOptions(output, iteration_range))
 
-    def _prepare(self, bundle: Bundle, wanted: PredictOptions) -> None:
-        self._bundle, self._wanted = bundle, wanted
-        self._model = predictor.Predictor(bundle, _log, wanted)
+    def _prepare(self, bundle: Bundle, options: PredictOptions) -> None:
+        self._bundle = bundle
+        self._options = options
+        self._model = predictor.Predictor(bundle, _log, options)
         self._schema = bundle.manifest.result.inputs.dataset.table_schema
         self._reading = self._model.reading(Source())
         self._raw = RawColumns.of(self._schema)
@@ -62,14 +63,17 @@ class Predictor:
         self._plans: dict[Hashable, predictor.ReadingPlan] = {}
 
     def _asked(self, output: Output, iteration_range: IterationRange) -> "Predictor":
-        """Return a predictor of the same model, for another output or other rounds."""
+        """Return a predictor of the same model, for another output or other rounds.
+
+        Logged MLflow models call this, by this name.
+        """
         other = object.__new__(Predictor)
         other._prepare(self._bundle, PredictOptions(output, iteration_range))
         return other
 
     def __getstate__(self) -> tuple[Bundle, PredictOptions]:
         """Leave out the booster: its pickle is sound only for the XGBoost that wrote it."""
-        return self._bundle, self._wanted
+        return self._bundle, self._options
 
     def __setstate__(self, state: tuple[Bundle, PredictOptions]) -> None:
         self._prepare(*state)
@@ -100,10 +104,10 @@ class Predictor:
         parts = frames.slices(table, name)
         plan = self._plan(table, parts)
         names = plan.names
-        found = (b for part in parts for b in batches.read(*part, self._reading, names))
-        tables = list(self._model.predict_batches(plan, found)) or [self._model.empty_result(plan)]
-        given = rows[0] if arrays.is_paired(rows) else rows
-        return as_pandas(pa.concat_tables(tables), given, self._raw.ids)
+        read = (batch for part in parts for batch in batches.read(*part, self._reading, names))
+        tables = list(self._model.predict_batches(plan, read)) or [self._model.empty_result(plan)]
+        features = rows[0] if arrays.is_paired(rows) else rows
+        return as_pandas(pa.concat_tables(tables), features, self._raw.ids)
 
     def _table(self, rows: Any) -> tuple[pa.Table, str]:
         """Return the rows in Arrow, and what messages call them."""
@@ -134,7 +138,9 @@ class Predictor:
                 key.append(name)  # the model decides its kind, and each cell is checked later
             elif name in self._names:
                 key.append((name, type, table[name].null_count == table.num_rows))
-        if (plan := self._plans.get(shape := tuple(key))) is None:
+        shape = tuple(key)
+        plan = self._plans.get(shape)
+        if plan is None:
             columns = Columns([survey(*part, self._reading) for part in parts])
             plan = self._model.plan(self._reading, columns)
             if len(self._plans) < _MOST_PLANS:
@@ -150,7 +156,7 @@ Predictor.__doc__ = with_parameters(
 def _bundle_of(manifest: "Recorded", store: Location | None) -> Bundle:
     if isinstance(manifest, str | os.PathLike) and not is_id(manifest):
         return Bundle.of(UnverifiedRun.at(manifest), store)
-    from orchestrator.api.arguments.recorded import open_recorded  # it imports far more
+    from orchestrator.api.recorded import open_recorded
 
     return Bundle.of(open_recorded(manifest, store), store)
 

@@ -6,11 +6,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
+import pyarrow as pa
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.options import ReadingOptions, SourceOptions, Table, split_placement
+from orchestrator.api.arguments.options import (
+    ReadingOptions,
+    SourceOptions,
+    Table,
+    segment_columns,
+    split_placement,
+)
 from orchestrator.api.arguments.sources import source_of
-from orchestrator.api.integrations import mlflow_logging
 from orchestrator.display import plots
 from orchestrator.display.charts import Figure, stacked
 from orchestrator.display.notebook.results import run_view
@@ -18,10 +24,11 @@ from orchestrator.display.progress import listening
 from orchestrator.display.text import printable, run_lines
 from orchestrator.errors import InputError
 from orchestrator.events import Listener
+from orchestrator.old_pickles import current_fields
 from orchestrator.predicting.files import write_predictions
 from orchestrator.predicting.options import IterationRange, Output, PredictOptions
 from orchestrator.records.base import Metrics
-from orchestrator.records.locations import Location
+from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Workflow
 from orchestrator.results.assessment import ModelValidation
@@ -33,6 +40,8 @@ from orchestrator.tables.readers.frames import is_dask
 
 if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoost and Dask to load
     from xgboost import Booster
+
+    from orchestrator.reviewing.stored_rows import Piece, StoredRows
 
 
 class Run:
@@ -57,8 +66,7 @@ class Run:
         return {key: value for key, value in vars(self).items() if key != "booster"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        vars(self).pop("booster", None)  # the first release pickled it
+        vars(self).update(current_fields(Run, state))
 
     @property
     def manifest(self) -> Manifest:
@@ -102,7 +110,7 @@ class Run:
         """A row for each round: `<set>_<metric>` columns, `largest_leaf` and `digest`."""
         rounds = self.manifest.result.history
         numbers = [
-            {f"{name}_{m}": v for name, found in entry.metrics.items() for m, v in found.items()}
+            {f"{name}_{m}": v for name, scores in entry.metrics.items() for m, v in scores.items()}
             | {"largest_leaf": entry.largest_leaf}
             for entry in rounds
         ]
@@ -124,7 +132,7 @@ class Run:
             "rounds": result.model.rounds,
             "trained_rounds": len(result.history),
             "metrics": result.metrics,
-            "overlap": {name: found.plain() for name, found in (provenance.overlap or {}).items()},
+            "overlap": {name: rows.plain() for name, rows in (provenance.overlap or {}).items()},
             "warnings": provenance.warnings or [],
             "repairs": [repair.plain() for repair in result.repairs],
             "flagged_rounds": result.flagged_rounds,
@@ -162,6 +170,8 @@ class Run:
         They go to a new run of `experiment` on the server at `tracking_uri`. With neither argument,
         they go to the active MLflow run, if there is one.
         """
+        from orchestrator.api import mlflow_logging
+
         return mlflow_logging.log(self._bundle, experiment, tracking_uri)
 
     @documented
@@ -183,8 +193,8 @@ class Run:
         from orchestrator.predicting.dispatch import predictions
 
         source, frame = source_of(data, reading, self.manifest)
-        wanted = PredictOptions(output, iteration_range)
-        return predictions(self._bundle, source, frame, wanted, lazy, progress)
+        options = PredictOptions(output, iteration_range)
+        return predictions(self._bundle, source, frame, options, lazy, progress)
 
     @documented
     def predict_to(
@@ -238,11 +248,7 @@ class Run:
         lazy
             Whether to return a Dask frame.
         """
-        from orchestrator.api.functions.rows import rows
-
-        return rows(
-            self, out, sets=sets, predictions=predictions, lazy=lazy, store=store, progress=progress
-        )
+        return stored_rows(self._origin, out, sets, predictions, lazy, store, progress)
 
     @documented
     def evaluate(
@@ -290,7 +296,47 @@ class Run:
         holdouts
             Tables, by name, to read in place of the stored holdouts.
         """
-        from orchestrator.api.functions.review import validate
+        from orchestrator.api.arguments.replays import replay_request
+        from orchestrator.reviewing.validate import validate
 
-        tables = {"data": data, "validation": validation, "holdouts": holdouts}
-        return validate(self, by=by, store=store, progress=progress, **tables, **options)
+        tables = {"train": data, "validation": validation}
+        with replay_request(self._origin, tables, store, progress, options, holdouts) as request:
+            return validate(self._origin, request, segment_columns(by))
+
+
+def stored_rows(
+    run: UnverifiedRun,
+    out: Location | None,
+    sets: Sequence[str] | None,
+    predictions: bool | Output,
+    lazy: bool,
+    store: Location | None,
+    progress: bool | Listener,
+) -> Any:
+    """Do the work of `Run.rows` and `orchestrator.rows`."""
+    from orchestrator.reviewing.stored_rows import StoredRows
+
+    output = "prediction" if predictions is True else predictions or None
+    stored = StoredRows.of(run, store, [sets] if isinstance(sets, str) else sets, output)
+    result = run.manifest.result
+    with listening(progress) as listener:
+        if out is not None:
+            path = absolute(out)
+            if lazy:
+                raise InputError("Give out or lazy, not both.")
+            if result.inputs.dataset.table_schema.sparse and path.lower().endswith(".csv"):
+                raise InputError(f"{public(path)}: sparse features need a .parquet file.")
+            refuse_inputs(path, files_of(run))
+            return write_predictions(stored.tables(listener), out, result.model.digest)
+        if not lazy:
+            return pa.concat_tables(stored.tables(listener)).to_pandas()
+        import dask.dataframe
+
+        task: Any = dask.delayed  # type: ignore[attr-defined]
+        shared = task(stored, traverse=False)
+        blocks = [task(_frame)(shared, task(p, traverse=False)) for p in stored.pieces(listener)]
+        return dask.dataframe.from_delayed(blocks, stored.schema.empty_table().to_pandas())
+
+
+def _frame(stored: "StoredRows", piece: "Piece") -> pd.DataFrame:
+    return stored.table(piece).to_pandas()

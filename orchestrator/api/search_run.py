@@ -31,7 +31,8 @@ class SearchRun:
     """
 
     def __init__(self, searched: "Searched", out: Location | None) -> None:
-        self._searched, self._out = searched, out and absolute(out)
+        self._searched = searched
+        self._out = out and absolute(out)
         self.manifest: SearchManifest = searched.manifest
         self.runs = [Run(bundle) if bundle else None for bundle in searched.bundles]
 
@@ -81,13 +82,10 @@ class SearchRun:
     def lines(self) -> list[str]:
         """Return the table of the best trials that `orchestrator search` prints."""
         result = self.manifest.result
-        rows, hidden = text.trial_rows(result), len(result.trials) - _SHOWN
-        return [
-            text.search_headline(result),
-            *text.columns(rows[: _SHOWN + 1]),
-            *[f"and {hidden:,} more"] * (hidden > 0),
-            *text.aligned([("model", self.best.digest), ("search", self.manifest.digest)]),
-        ]
+        lines = [text.search_headline(result), *text.columns(text.trial_rows(result)[: _SHOWN + 1])]
+        if len(result.trials) > _SHOWN:
+            lines.append(f"and {len(result.trials) - _SHOWN:,} more")
+        return lines + text.aligned([("model", self.best.digest), ("search", self.manifest.digest)])
 
     def summary(self) -> dict[str, Any]:
         """Return what `orchestrator search --json` prints. Until `save`, its paths are None."""

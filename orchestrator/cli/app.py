@@ -24,9 +24,9 @@ class Output(NamedTuple):
     ok: bool = True
 
 
-def verdict_output(found: "orchestrator.Replay | orchestrator.Verification") -> Output:
-    ok, lines = verdict(found)
-    return Output(found.summary(), lines, ok)
+def verdict_output(result: "orchestrator.Replay | orchestrator.Verification") -> Output:
+    ok, lines = verdict(result)
+    return Output(result.summary(), lines, ok)
 
 
 class _BareFlags:
@@ -63,11 +63,11 @@ def command(*groups: Callable[..., dict[str, Any]], name: str | None = None) -> 
     """
 
     def add(function: F) -> F:
-        def run(as_json: _AsJson = False, **given: Any) -> None:
+        def run(as_json: _AsJson = False, **values: Any) -> None:
             options: dict[str, Any] = {}
             for group in groups:
-                options |= group(**{flag.name: given.pop(flag.name) for flag in _flags_of(group)})
-            fields, lines, ok = function(**given, **options)
+                options |= group(**{flag.name: values.pop(flag.name) for flag in _flags_of(group)})
+            fields, lines, ok = function(**values, **options)
             print(json.dumps(fields) if as_json else "\n".join(map(printable, lines)))
             if not ok:
                 raise Exit(1)

@@ -13,7 +13,7 @@ from types import FrameType
 
 # Each of these adds its commands, which --help lists in this order.
 # isort: off
-from orchestrator.cli import training, replay, audit, review, export, runs  # noqa: F401
+from orchestrator.cli import training, review, runs  # noqa: F401
 
 # isort: on
 from orchestrator.cli.app import app
@@ -56,7 +56,8 @@ class _Signals:
             raise self._error()
 
     def _error(self) -> _Signalled:
-        self._raised = weakref.ref(error := _Signalled())
+        error = _Signalled()
+        self._raised = weakref.ref(error)
         return error
 
     def _insist(self, number: int) -> None:

@@ -50,10 +50,10 @@ def progress(
 def placement(*without: str, warm: bool = True) -> Callable[..., dict[str, Any]]:
     """Return the group of flags for where the work runs, which `PlacementOptions` declares."""
 
-    def group(**given: Any) -> dict[str, Any]:
+    def group(**options: Any) -> dict[str, Any]:
         if warm:
-            warm_up_for(given)
-        return given
+            warm_up_for(options)
+        return options
 
     flags = []
     for name, hint in PlacementOptions.__annotations__.items():
@@ -81,9 +81,9 @@ def reading(
     from orchestrator.records.workflow import Source
     from orchestrator.records.workflow_file import parse_settings
 
-    found = {k.removeprefix("data."): v for k, v in parse_settings(settings or [], "--set").items()}
-    Source.parse(found, "--set")
-    return found
+    keys = {k.removeprefix("data."): v for k, v in parse_settings(settings or [], "--set").items()}
+    Source.parse(keys, "--set")
+    return keys
 
 
 def recorded_rows(
@@ -149,13 +149,16 @@ def training(
     data, workflow = data_or_workflow(source)
     if data and not label and "data.label" not in keys:
         raise InputError(f"{quoted(source[0])} is not a .yaml workflow, so --label is needed.")
-    for pair in (pair for pair in tag or [] if "=" not in pair):
-        raise InputError(f"--tag takes KEY=VALUE, not {quoted(pair)}.")
-    tags = dict(pair.split("=", 1) for pair in tag or [])
-    asked = {"data": data, "workflow": workflow, "settings": keys, "rounds": rounds}
-    return asked | {
+    for pair in tag or []:
+        if "=" not in pair:
+            raise InputError(f"--tag takes KEY=VALUE, not {quoted(pair)}.")
+    return {
+        "data": data,
+        "workflow": workflow,
+        "settings": keys,
+        "rounds": rounds,
         "label": label or None,
-        "tags": tags,
+        "tags": dict(pair.split("=", 1) for pair in tag or []),
         "upstream": upstream or None,
         "allow_code": allow_code,
         "store": store,

@@ -1,5 +1,6 @@
-"""The commands for a model review."""
+"""The commands for a model review: replay, audit, verify, sign, rows, diff, validate and report."""
 
+import re
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
@@ -11,6 +12,66 @@ from orchestrator.cli.app import Output, command, verdict_output
 from orchestrator.display import text
 from orchestrator.display.assessment_text import validation_lines
 from orchestrator.display.verdicts import verdict
+from orchestrator.errors import InputError, quoted
+
+
+@command(o.recorded_rows, o.code, o.holdouts, o.placement(), o.reading, o.progress)
+def replay(
+    manifest: o.ManifestPath,
+    parents: Annotated[bool, Option(help="First replay the runs that it continues.")] = True,
+    out: Annotated[
+        str | None, Option(metavar="DIR|URL", help="Save the retrained run, even if it differs.")
+    ] = None,
+    recorded_packages: Annotated[
+        bool,
+        Option(
+            "--recorded-packages",
+            help="Install the recorded Python and packages, and replay there.",
+        ),
+    ] = False,
+    **options: Any,
+) -> Output:
+    """Train a recorded run or search again, and compare it round by round."""
+    options |= {"parents": parents, "out": out, "recorded_packages": recorded_packages}
+    return verdict_output(orchestrator.replay(manifest, **options))
+
+
+@command(o.recorded_rows, o.code, o.holdouts, o.placement(), o.reading, o.progress)
+def audit(
+    manifest: o.ManifestPath,
+    rounds: Annotated[
+        str | None, Option(metavar="3,57|all", help="The rounds to check, counted from 0.")
+    ] = None,
+    sample: Annotated[
+        int | None, Option(metavar="N", help="Check N random rounds instead.", show_default="3")
+    ] = None,
+    independent: Annotated[
+        bool,
+        Option(
+            "--independent",
+            help="Prove the trees from the rows, for a run of any XGBoost version or device.",
+        ),
+    ] = False,
+    **options: Any,
+) -> Output:
+    """Check rounds of a portable run, each from the rows and the trees before it."""
+    chosen = None if rounds is None else _rounds(rounds)
+    return verdict_output(
+        orchestrator.audit(
+            manifest, rounds=chosen, sample=sample, independent=independent, **options
+        )
+    )
+
+
+def _rounds(text: str) -> list[int] | Literal["all"]:
+    if text.strip().lower() == "all":
+        return "all"
+    if not re.fullmatch(r" *[0-9]{1,9} *(, *[0-9]{1,9} *)*", text):
+        raise InputError(
+            f"--rounds takes numbers with commas between them, or all, not {quoted(text)}."
+        )
+    return list(map(int, text.split(",")))
+
 
 _Keys = Annotated[
     list[str] | None,
@@ -49,8 +110,8 @@ def sign(
     store: o.RecordedStore = None,
 ) -> Output:
     """Add your signature to a saved run or search, beside any others."""
-    made = orchestrator.sign(manifest, key, signer=signer, store=store)
-    return Output(asdict(made), [f"Signed with key {made.key}, in {made.file}."])
+    signature = orchestrator.sign(manifest, key, signer=signer, store=store)
+    return Output(asdict(signature), [f"Signed with key {signature.key}, in {signature.file}."])
 
 
 @command(o.progress)
@@ -104,16 +165,16 @@ def diff(
     """Explain why two runs differ. Exits 0 for the same model, and otherwise 1."""
     if data:
         o.warm_up_for(options)
-    found = orchestrator.diff(a, b, data=data or None, metrics=metric, store=store, **options)
-    return Output(found.summary(), text.diff_lines(found), found.same_model)
+    result = orchestrator.diff(a, b, data=data or None, metrics=metric, store=store, **options)
+    return Output(result.summary(), text.diff_lines(result), result.same_model)
 
 
 @command(o.recorded_rows, o.code, o.holdouts, _ON_CPUS, o.reading, o.progress)
 def validate(manifest: o.ManifestPath, by: _By = None, **options: Any) -> Output:
     """Measure a model on its stored rows. Exits 1 if the manifest records other metrics."""
     o.warm_up_for(options)
-    found = orchestrator.validate(manifest, by=by or None, **options)
-    return Output(found.summary(), validation_lines(found), not found.contradictions)
+    result = orchestrator.validate(manifest, by=by or None, **options)
+    return Output(result.summary(), validation_lines(result), not result.contradictions)
 
 
 @command(o.recorded_rows, o.code, o.holdouts, _WHERE, o.reading, o.progress)
@@ -137,6 +198,8 @@ def report(
         o.warm_up_for(options)
     options |= {"independent": independent, "parents": parents, "key": key or None}
     options |= {"validate": validate, "by": by or None}
-    found = orchestrator.report(manifest, out, replay=replay, **options)
-    ok, lines = verdict(found)
-    return Output(found.summary() | {"ok": ok}, [*lines, f"Wrote the report to {found.page}."], ok)
+    result = orchestrator.report(manifest, out, replay=replay, **options)
+    ok, lines = verdict(result)
+    return Output(
+        result.summary() | {"ok": ok}, [*lines, f"Wrote the report to {result.page}."], ok
+    )

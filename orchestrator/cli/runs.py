@@ -1,7 +1,7 @@
-"""The commands that use saved runs, and look after their store."""
+"""The commands that export and use saved runs, and look after their store."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -10,6 +10,37 @@ from orchestrator.cli import options as o
 from orchestrator.cli.app import Output, command
 from orchestrator.display import text
 from orchestrator.predicting import options
+from orchestrator.results.exports import ExportedOnnx
+
+
+@command(o.progress)
+def export(
+    manifest: o.ManifestPath,
+    out: Annotated[str, Option(metavar="FILE", help="The .zip or .onnx file to write.")],
+    format: Annotated[
+        Literal["zip", "onnx"] | None, Option(help="What to write. By default, as --out ends.")
+    ] = None,
+    no_data: Annotated[
+        bool,
+        Option("--no-data", help="Leave the rows out of the zip, or of ONNX's check."),
+    ] = False,
+    store: o.RecordedStore = None,
+    **options: Any,
+) -> Output:
+    """Write a run or a search to a .zip that replays with no store, or its model to ONNX."""
+    done = orchestrator.export(
+        manifest, out, format=format, data=not no_data, store=store, **options
+    )
+    if isinstance(done, ExportedOnnx):
+        checked = (
+            f"In onnxruntime, on {done.stored_rows:,} stored and {done.made_rows:,} made-up rows, "
+            f"the largest difference from predict is {done.largest_difference:.2g}."
+        )
+        return Output(asdict(done), [f"Wrote {done.bytes / 1e6:,.1f} MB. {checked}"])
+    rows = "It holds no rows." if no_data else f"It holds your rows, in {done.chunks:,} chunk(s)."
+    search = f", a search of {done.trials:,} trial(s)" if done.trials else ""
+    return Output(asdict(done), [f"Wrote {done.bytes / 1e6:,.1f} MB{search}. {rows}"])
+
 
 _AnyStore = Annotated[
     str | None, Option(metavar="PATH|URL", help=f"The store. By default the run's, or {o.STORE}.")
@@ -52,8 +83,8 @@ def evaluate(
     **options: Any,
 ) -> Output:
     """Measure a model on other labelled data."""
-    found = orchestrator.evaluate(manifest, data, metrics=metric, store=store, **options)
-    return Output(asdict(found), [f"{found.rows:,} rows  {text.metrics_text(found.metrics)}"])
+    result = orchestrator.evaluate(manifest, data, metrics=metric, store=store, **options)
+    return Output(asdict(result), [f"{result.rows:,} rows  {text.metrics_text(result.metrics)}"])
 
 
 @command()
@@ -69,7 +100,7 @@ def show(
     store: _AnyStore = None,
 ) -> Output:
     """List the store's runs, show one of them, or print how some data will be read."""
-    from orchestrator.api.arguments.recorded import names_a_run
+    from orchestrator.api.recorded import names_a_run
     from orchestrator.records.workflow_file import parse_settings
 
     if not source:
@@ -83,8 +114,8 @@ def show(
         )
     data, workflow = o.data_or_workflow(source)
     keys = parse_settings(settings or [], "--set")
-    found = orchestrator.show(data, label or None, workflow=workflow, settings=keys)
-    return Output(asdict(found), text.profile_lines(found))
+    result = orchestrator.show(data, label or None, workflow=workflow, settings=keys)
+    return Output(asdict(result), text.profile_lines(result))
 
 
 @command(name="ls")
@@ -120,10 +151,10 @@ def gc(
     dry_run: Annotated[bool, Option("--dry-run", help="Only list what would be removed.")] = False,
 ) -> Output:
     """Remove what no run refers to. It is safe beside a running job."""
-    found = orchestrator.gc(store=store, dry_run=dry_run)
+    result = orchestrator.gc(store=store, dry_run=dry_run)
     verb = "Would remove" if dry_run else "Removed"
-    lines = [*found.removed] if dry_run else []
-    lines.append(f"{verb} {len(found.removed)} object(s), {found.bytes / 1e6:,.1f} MB.")
-    if found.running_jobs:
-        lines.append(f"Spared what {found.running_jobs} running job(s) may need.")
-    return Output(asdict(found), lines)
+    lines = [*result.removed] if dry_run else []
+    lines.append(f"{verb} {len(result.removed)} object(s), {result.bytes / 1e6:,.1f} MB.")
+    if result.running_jobs:
+        lines.append(f"Spared what {result.running_jobs} running job(s) may need.")
+    return Output(asdict(result), lines)

@@ -22,14 +22,16 @@ def train(
     **options: Any,
 ) -> Output:
     """Train a model. A finished run is taken from the store, and an unfinished one resumes."""
-    from orchestrator.api.integrations.mlflow_logging import require_mlflow
-
     if mlflow:
+        from orchestrator.api.mlflow_logging import require_mlflow
+
         require_mlflow()
     run = orchestrator.train(parent=parent, out=out, **options)
-    logged = {"mlflow": run.log_to_mlflow()} if mlflow else {}
-    lines = text.run_lines(run.manifest) + [f"Logged as MLflow run {id}." for id in logged.values()]
-    return Output(run.summary() | logged, lines)
+    fields, lines = run.summary(), text.run_lines(run.manifest)
+    if mlflow:
+        fields["mlflow"] = run.log_to_mlflow()
+        lines.append(f"Logged as MLflow run {fields['mlflow']}.")
+    return Output(fields, lines)
 
 
 @command(o.training, o.placement(), o.progress)
@@ -53,10 +55,10 @@ def cv(
 ) -> Output:
     """Cross-validate. Each fold is an ordinary run, so finished ones are taken from the store."""
     options |= {"out": out, "predictions": predictions and out is not None}
-    found = orchestrator.cv(
+    result = orchestrator.cv(
         folds=folds, by=by, forward=forward, seed=seed, stratified=stratified, **options
     )
-    return Output(found.summary(), found.lines())
+    return Output(result.summary(), result.lines())
 
 
 @command(o.training, o.placement(), o.progress)
@@ -67,5 +69,5 @@ def search(
     **options: Any,
 ) -> Output:
     """Try the parameters of the workflow's search section. An interrupted search resumes."""
-    found = orchestrator.search(out=out, **options)
-    return Output(found.summary(), found.lines())
+    result = orchestrator.search(out=out, **options)
+    return Output(result.summary(), result.lines())

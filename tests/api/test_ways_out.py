@@ -68,7 +68,7 @@ def test_every_way_out_gives_the_same_predictions(objective, train, tmp_path, mo
     import mlflow.pyfunc
     import onnxruntime
 
-    from orchestrator.api.integrations import mlflow_model
+    from orchestrator.api import mlflow_logging
 
     task, rows = TASKS[objective], typed(200, seed=1)
     params = {"objective": objective, "max_depth": 7, "min_child_weight": 0}
@@ -105,7 +105,7 @@ def test_every_way_out_gives_the_same_predictions(objective, train, tmp_path, mo
 
     monkeypatch.chdir(tmp_path)  # some releases of MLflow leave a database there
     monkeypatch.setattr(sys, "path", [*sys.path])
-    mlflow_model.save(run._bundle, tmp_path / "model")
+    mlflow_logging.save_model(run._bundle, tmp_path / "model")
     pyfunc = mlflow.pyfunc.load_model(str(tmp_path / "model"), suppress_warnings=True)
     assert_frame_equal(pyfunc.predict(rows.reset_index(drop=True)), renumbered, check_exact=True)
     assert pyfunc.metadata.get_output_schema().input_names() == list(expected)

@@ -1,1 +1,1 @@
-"""The arguments of the public functions: their declarations, and their conversion to records."""
+"""Declaring the public functions' arguments, and turning them into records. See options.py."""

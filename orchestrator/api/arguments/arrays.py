@@ -26,7 +26,7 @@ def is_array(value: Any, role: str, table: Any = None) -> bool:
     repeats = len(set(value)) < len(value)  # a class occurs in many rows
     if not hasattr(table, "shape"):
         return repeats
-    one_a_row = isinstance(rows := table.shape[0], int) and rows == len(value)
+    one_a_row = isinstance(table.shape[0], int) and table.shape[0] == len(value)
     return set(value).isdisjoint(columns_of(table)) or (repeats and one_a_row)
 
 
@@ -43,12 +43,14 @@ def default_names(
         return free(f"{name}_") if name in taken else name
 
     names: dict[str, Any] = {role: free(role) for role in arrays}
-    if (outputs := _width(arrays.get("base_margin"))) > 1:
+    outputs = _width(arrays.get("base_margin"))
+    if outputs > 1:
         names["base_margin"] = [free(f"base_margin_{at}") for at in range(outputs)]
-    if (labels := _width(arrays.get("label"))) > 1:
+    labels = _width(arrays.get("label"))
+    if labels > 1:
         taken.update(n for role in names.keys() - {"label"} for n in np.atleast_1d(names[role]))
-        own = columns_of(arrays["label"]) or [f"label_{at}" for at in range(labels)]
-        names["label"] = list(map(free, _BOUNDS if bounds and labels == 2 else own))
+        label_names = columns_of(arrays["label"]) or [f"label_{at}" for at in range(labels)]
+        names["label"] = list(map(free, _BOUNDS if bounds and labels == 2 else label_names))
     return names
 
 
@@ -81,14 +83,15 @@ def joined(table: Any, data: Data) -> Any:
     for role, values in (beside if isinstance(beside, Mapping) else {"label": beside}).items():
         if role not in ROLES:
             raise InputError(f"{quoted(role)} cannot be an array.{suggest(str(role), ROLES)}")
-        if (name := getattr(data, role)) is None:
+        name = getattr(data, role)
+        if name is None:
             raise InputError(f"There is an array for {role}, but the training data has no {role}.")
         if isinstance(name, str):
             columns[name] = values
         elif _width(values) == len(name):
             # A frame with the same columns in another order is taken by name.
-            own = columns_of(values)
-            order = own if role == "label" and sorted(own) == sorted(name) else name
+            header = columns_of(values)
+            order = header if role == "label" and sorted(header) == sorted(name) else name
             columns |= {column: _column(values, at) for at, column in enumerate(order)}
         elif [column.rstrip("_") for column in name] == _BOUNDS:
             raise InputError("A survival label needs two values for each row: lower and upper.")

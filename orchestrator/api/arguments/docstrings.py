@@ -54,10 +54,10 @@ def with_parameters(docstring: str, names: Iterable[str], options: dict[str, Any
     Its own entries win over the `Help` in the annotations of `options`, and those over `COMMON`.
     """
     before, heading, returns = docstring.partition(_RETURNS)
-    summary, _, own = before.partition(_PARAMETERS)
+    summary, _, written = before.partition(_PARAMETERS)
     texts = COMMON | {name: get_args(hint)[1].text for name, hint in options.items()}
     entries = {name: f"{name}\n    {text}" for name, text in texts.items()}
-    for entry in re.split(r"\n(?=\w)", own):  # its first line is a name, or several with commas
+    for entry in re.split(r"\n(?=\w)", written):  # its first line has one name, or several
         entries |= dict.fromkeys(entry.partition("\n")[0].split(", "), entry)
     listed = dict.fromkeys(entries[name] for name in names if name in entries)
     return summary + _PARAMETERS + "\n".join(listed) + heading + returns

@@ -5,9 +5,12 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from numpy.typing import ArrayLike
 
+from orchestrator.api.arguments.docstrings import COMMON
 from orchestrator.cluster.local import persistent
 from orchestrator.cluster.placement import Help, Placement, PlacementOptions
-from orchestrator.records.workflow import FileFormat
+from orchestrator.events import Listener
+from orchestrator.records.locations import Location
+from orchestrator.records.workflow import FileFormat, Review, Workflow
 from orchestrator.training.user_code.functions import UserCode, UserFunction
 
 Table = Any
@@ -78,10 +81,63 @@ class TrainOptions(PlacementOptions, DataOptions): ...
 class ReplayOptions(SourceOptions, CodeOptions): ...
 
 
+class RunOptions(TrainOptions, CodeOptions, total=False):
+    """The keyword arguments of `train`, `cv` and `search`."""
+
+    params: Annotated[Mapping[str, Any] | None, Help("XGBoost's parameters, by name.")]
+    rounds: Annotated[int | None, Help("How many boosting rounds. The default is 100.")]
+    validation: Annotated[Any, Help("Rows to score each round: a fraction, a split or a table.")]
+    holdouts: Annotated[Mapping[str, Any] | None, Help("Named tables to score the final model on.")]
+    early_stopping: Annotated[int | None, Help("Stop after this many rounds with no improvement.")]
+    min_delta: Annotated[float | None, Help("How much better a round must be to improve.")]
+    eta_schedule: Annotated[
+        Sequence[float] | None, Help("The learning rate of each round. The last one holds on.")
+    ]
+    column_sampling: Annotated[
+        Literal["xgboost", "keyed"] | None,
+        Help('"keyed" draws the columns of `colsample_bytree` alike under every XGBoost.'),
+    ]
+    feature_weights: Annotated[
+        Sequence[float] | Mapping[str, float] | None,
+        Help("How likely each feature is to be drawn, in order or by name."),
+    ]
+    watch: Annotated[Sequence[str] | None, Help("The holdouts to score in each round.")]
+    log_every: Annotated[int | None, Help("Report the metrics of every this many rounds.")]
+    guarantee: Annotated[
+        Literal["auto", "portable", "pinned"] | None,
+        Help('"portable" replays on any workers, "pinned" on the same number. "auto" chooses.'),
+    ]
+    pinned: Annotated[Mapping[str, int] | None, Help("The `ranks` and `threads` of a pinned run.")]
+    guard: Annotated[
+        Literal["repair", "stop", "off"] | None,
+        Help('What to do when a round blows up: "repair" (the default), "stop" or "off".'),
+    ]
+    maximize: Annotated[bool | None, Help("Whether a higher value of your own metric is better.")]
+    parent: Annotated[
+        Any, Help("A run to add rounds to, or an XGBoost booster, estimator or model file.")
+    ]
+    workflow: Annotated[Workflow | Location | Mapping[str, Any] | None, Help(COMMON["workflow"])]
+    settings: Annotated[Mapping[str, Any] | None, Help(COMMON["settings"])]
+    store: Annotated[
+        Location | None,
+        Help("The store's folder or URL. By default the prepared data's, or else `.orchestrator`."),
+    ]
+    out: Annotated[Location | None, Help("A folder or URL to save the result in.")]
+    upstream: Annotated[Sequence[Location] | None, Help(COMMON["upstream"])]
+    tags: Annotated[Mapping[str, str] | None, Help("Notes to record in the manifest, by name.")]
+    review: Annotated[
+        Mapping[str, Any] | None,
+        Help(
+            "For the report: `purpose`, `owner`, `limitations`, and columns to give metrics `by`."
+        ),
+    ]
+    progress: Annotated[bool | Listener, Help(COMMON["progress"], default=True)]
+
+
 def _split(options: Mapping[str, Any], kind: type) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the options that the TypedDict `kind` declares, and the others."""
-    own = {key: value for key, value in options.items() if key in kind.__annotations__}
-    return own, {key: value for key, value in options.items() if key not in own}
+    declared = {key: value for key, value in options.items() if key in kind.__annotations__}
+    return declared, {key: value for key, value in options.items() if key not in declared}
 
 
 def split_code(options: Mapping[str, Any], folder: str = ".") -> tuple[UserCode, dict[str, Any]]:
@@ -99,3 +155,8 @@ def split_placement(options: Mapping[str, Any]) -> tuple[Placement, dict[str, An
 def dotted(section: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options that are not None as workflow keys, such as `data.label`."""
     return {f"{section}.{key}": value for key, value in options.items() if value is not None}
+
+
+def segment_columns(by: str | Sequence[str] | None) -> list[str] | None:
+    """Return the checked list of the columns to give metrics by."""
+    return None if by is None else Review.parse({"by": by}, "The columns to give metrics by").by

@@ -4,11 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from orchestrator.api.arguments.options import (
-    Table,
-    split_code,
-    split_placement,
-)
+from orchestrator.api.arguments.options import Table, split_code, split_placement
 from orchestrator.api.arguments.sources import source_of
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError, quoted, suggest
@@ -22,7 +18,7 @@ from orchestrator.runs.bundle import UnverifiedRun
 
 @contextmanager
 def replay_request(
-    opened: UnverifiedRun,
+    run: UnverifiedRun,
     tables: Mapping[str, Table],
     store: Location | None,
     progress: bool | Listener,
@@ -33,26 +29,31 @@ def replay_request(
     user_code, others = split_code(options)
     placement, reading = split_placement(others)
     sources: dict[str, Any] = {}
-    for name, table in {**tables, **_checked(holdouts, opened)}.items():
-        if table is not None:  # a version or a query is meant for the first table alone
-            own = {k: v for k, v in reading.items() if not (sources and k in SELECTORS)}
-            if name not in tables and isinstance(table, Mapping) and "path" in table:
-                table, own = table["path"], own | dict(table)  # a section, as `train` takes it
-            sources[name] = source_of(table, own, opened.manifest)
+    for name, table in {**tables, **_checked_holdouts(holdouts, run)}.items():
+        if table is None:
+            continue
+        # A version or a query is meant for the first table alone.
+        keys = {k: v for k, v in reading.items() if not (sources and k in SELECTORS)}
+        if name not in tables and isinstance(table, Mapping) and "path" in table:
+            keys |= table  # a section, as `train` takes it
+            table = table["path"]
+        sources[name] = source_of(table, keys, run.manifest)
     for name, (source, _) in sources.items():  # now, and not after the parents have been replayed
-        consented_query(opened.manifest.provenance, name, source, user_code.allow_code)
-    if not sources and (given := [name for name, value in reading.items() if value is not None]):
-        raise InputError(f"The option {quoted(given[0])} is of no use without data.")
+        consented_query(run.manifest.provenance, name, source, user_code.allow_code)
+    reading_names = [name for name, value in reading.items() if value is not None]
+    if reading_names and not sources:
+        raise InputError(f"The option {quoted(reading_names[0])} is of no use without data.")
     with listening(progress) as listener:
         yield ReplayRequest(sources, store, placement, listener, user_code)
 
 
-def _checked(holdouts: Mapping[str, Table] | None, opened: UnverifiedRun) -> dict[str, Table]:
+def _checked_holdouts(holdouts: Mapping[str, Table] | None, run: UnverifiedRun) -> dict[str, Table]:
     if not isinstance(holdouts, Mapping | None):
         raise InputError("holdouts should be a mapping from a holdout's name to its table.")
-    result = opened.manifest.result
+    result = run.manifest.result
     known = (result.holdouts | (result.inputs.watched or {})).keys() - {"train", "validation"}
-    given = {str(name): table for name, table in (holdouts or {}).items()}
-    for name in (name for name in given if name not in known):
-        raise InputError(f"The run has no holdout {quoted(name)}.{suggest(name, known)}")
-    return given
+    tables = {str(name): table for name, table in (holdouts or {}).items()}
+    for name in tables:
+        if name not in known:
+            raise InputError(f"The run has no holdout {quoted(name)}.{suggest(name, known)}")
+    return tables

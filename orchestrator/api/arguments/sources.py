@@ -15,7 +15,7 @@ from orchestrator.tables.readers.databases import refused_query
 from orchestrator.tables.readers.frames import frame_name
 
 
-def locate(table: Table) -> tuple[list[str] | None, Any]:
+def _locate(table: Table) -> tuple[list[str] | None, Any]:
     """Return (absolute paths, None) for files, and (None, the table) for a table in memory."""
     entries = table if isinstance(table, list | tuple) else [table]
     if entries and all(isinstance(entry, str | os.PathLike) for entry in entries):
@@ -26,7 +26,7 @@ def locate(table: Table) -> tuple[list[str] | None, Any]:
 
 def source_of(table: Table, options: Mapping[str, Any], manifest: Manifest) -> tuple[Source, Any]:
     """Return the source of new data for a recorded model, and its table if that is in memory."""
-    paths, frame = locate(table)
+    paths, frame = _locate(table)
     source = Source.parse({**options, "path": paths}, "Reading options")
     _check_selectors(source)
     return source, arrays.joined(frame, manifest.provenance.workflow.data)
@@ -58,12 +58,13 @@ def workflow_of(
 
     With `targets`, an array of two labels is no survival's bounds, even if no objective says so.
     """
-    frames, placed = {}, dict[str, Any]()
+    frames = {}
+    placed: dict[str, Any] = {}
 
     def section(name: str, value: Any) -> Any:
         if isinstance(value, Mapping):
             return dict(value)
-        paths, frame = locate(value)
+        paths, frame = _locate(value)
         if frame is not None:
             frames[name] = frame
         return {"path": paths}
@@ -78,9 +79,10 @@ def workflow_of(
         data, paired = data
         beside |= paired if isinstance(paired, Mapping) else {"label": paired}
     if beside:
-        if data is None or locate(data)[0]:
+        if data is None or _locate(data)[0]:
             raise InputError(f"{next(iter(beside))} can be an array only if the data is in memory.")
-        names, data = arrays.default_names(beside, data, bounds=not targets), (data, beside)
+        names = arrays.default_names(beside, data, bounds=not targets)
+        data = (data, beside)
         settings |= {f"data.{role}": name for role, name in names.items()}
     if data is not None:
         if isinstance(data, Mapping):
@@ -100,13 +102,14 @@ def workflow_of(
         content = base.plain() if isinstance(base, Workflow) else base or {}
         workflow = Workflow.parse(overridden(content, placed | settings), "The workflow")
     if isinstance(base, RecordedWorkflow) and not allow_code:
-        own_queries = _queries(overridden({}, placed | settings))
-        for query in (each for each in _queries(workflow.plain()) if each not in own_queries):
+        typed = _queries(overridden({}, placed | settings))
+        recorded = [query for query in _queries(workflow.plain()) if query not in typed]
+        if recorded:
             remedy = "If you trust it, save the workflow as a file, or give train allow_code=True."
-            raise refused_query(query, remedy)
+            raise refused_query(recorded[0], remedy)
     if "label" in beside and workflow.data.has_targets(workflow.params.get("objective")):
-        own = tuple(arrays.default_names(beside, frames["train"][0])["label"])
-        renamed = workflow.data.model_copy(update={"label": own})
+        labels = tuple(arrays.default_names(beside, frames["train"][0])["label"])
+        renamed = workflow.data.model_copy(update={"label": labels})
         workflow = workflow.model_copy(update={"data": renamed})
     for source in filter(None, (workflow.data, workflow.validation)):
         _check_selectors(source)

@@ -1,12 +1,14 @@
-"""The keywords of `xgboost.train` and of XGBoost's estimators, as options of our `train`."""
+"""Checking the keywords of `train`, and translating those that come from XGBoost's interfaces."""
 
+import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from orchestrator.api.arguments.shapes import check_shapes
+import numpy as np
+
 from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.records.parameters import KNOWN_NAMES, canonical_name
-from orchestrator.records.workflow import Data
+from orchestrator.records.workflow import Data, Workflow
 
 _RENAMED = {"xgb_model": "parent", "sample_weight": "weight", "qid": "group"}
 _VALIDATION = "Give one table as validation=, and others as holdouts= with their names in watch=."
@@ -29,12 +31,20 @@ _INSTEAD = {
     "feature_names": "Give a data frame, whose columns have the names.",
     "nfold": "Use orchestrator.cv(..., folds=).",
 }
+_BY_NAME = ("params", "settings", "tags", "review")
+_TYPES: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(_BY_NAME, (Mapping, "a mapping of names to values")),
+    **dict.fromkeys(("store", "out"), (str | os.PathLike, "a path or a URL")),
+    "maximize": (bool | np.bool_, "True or False"),
+    "holdouts": (Mapping, "a mapping of names to tables"),
+    "workflow": (Workflow | Mapping | str | os.PathLike, "a workflow, its file or a mapping"),
+}
 
 
-def from_xgboost(given: Mapping[str, Any], ours: Collection[str]) -> dict[str, Any]:
+def from_xgboost(keywords: Mapping[str, Any], ours: Collection[str]) -> dict[str, Any]:
     """Return the options in our own words. A keyword that has no such words names the remedy."""
-    options = {name: value for name, value in given.items() if name in ours}
-    pasted = {name: value for name, value in given.items() if name not in ours}
+    options = {name: value for name, value in keywords.items() if name in ours}
+    pasted = {name: value for name, value in keywords.items() if name not in ours}
     if isinstance(options.get("objective"), str):
         pasted["objective"] = options.pop("objective")
     params = _as_mapping(options.get("params"))
@@ -51,12 +61,30 @@ def from_xgboost(given: Mapping[str, Any], ours: Collection[str]) -> dict[str, A
         else:
             hint = _INSTEAD.get(name) or suggest(name, [*ours, *KNOWN_NAMES]).lstrip()
             raise InputError(f"There is no argument {quoted(name)}. {hint}".rstrip())
-    check_shapes(options := options | {"params": params})
+    options["params"] = params
+    _check_types(options)
     if callbacks is not None:
-        from orchestrator.api.arguments.callbacks import with_callbacks  # it loads XGBoost
+        # Imported here, because it loads XGBoost.
+        from orchestrator.api.arguments.xgboost_callbacks import with_callbacks
 
         return with_callbacks(options, callbacks)
     return options
+
+
+def _check_types(options: Mapping[str, Any]) -> None:
+    """Refuse an option of the wrong type, where no record would check it."""
+    for name, (kind, description) in _TYPES.items():
+        value = options.get(name)
+        if value is None:
+            continue
+        if not isinstance(value, kind):
+            raise InputError(f"{name} is {quoted(value)}, but it should be {description}.")
+        for key in value if name in _BY_NAME else ():
+            if not isinstance(key, str):
+                raise InputError(f"{name} has the key {quoted(key)}, which is not text.")
+    for name, value in (options.get("tags") or {}).items():
+        if not isinstance(value, str):
+            raise InputError(f"The tag {quoted(name)} is {quoted(value)}, which is not text.")
 
 
 def verbosity_options(verbose: Any) -> dict[str, Any]:
@@ -68,19 +96,21 @@ def verbosity_options(verbose: Any) -> dict[str, Any]:
 
 def _as_mapping(params: Any) -> Any:
     """Turn a list of pairs, in which `eval_metric` may recur, into a mapping."""
+    if params is None:
+        return {}
     if not isinstance(params, list | tuple):
-        return dict(params) if isinstance(params, Mapping) else {} if params is None else params
-    found: dict[str, Any] = {}
+        return dict(params) if isinstance(params, Mapping) else params
+    mapping: dict[str, Any] = {}
     for pair in params:
         match pair:
             case ["eval_metric", metric]:
                 more = list(metric) if isinstance(metric, list | tuple) else [metric]
-                found["eval_metric"] = found.get("eval_metric", []) + more
+                mapping["eval_metric"] = mapping.get("eval_metric", []) + more
             case [str(name), value]:
-                _set_once(found, name, name, value)
+                _set_once(mapping, name, name, value)
             case _:
                 raise InputError(f"params holds {quoted(pair)}, which is not a name and a value.")
-    return found
+    return mapping
 
 
 def _set_once(options: dict[str, Any], name: str, spelling: str, value: Any) -> None:

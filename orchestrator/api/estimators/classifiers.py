@@ -9,14 +9,14 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
 from orchestrator.api.estimators import inputs
-from orchestrator.api.estimators.base import Estimator
+from orchestrator.api.estimators.fitting import Estimator
 from orchestrator.api.estimators.inputs import Invalid
 from orchestrator.api.estimators.model_files import FittedModel
 from orchestrator.api.estimators.parameters import documented
 from orchestrator.api.estimators.predicting import as_array
 from orchestrator.api.estimators.scores import Scored
 from orchestrator.exact.arrays import Array
-from orchestrator.predicting.options import IterationRange
+from orchestrator.predicting.options import IterationRange, Output
 from orchestrator.records.objectives import OBJECTIVES
 
 _LOGISTIC = "reg:logistic"
@@ -50,8 +50,10 @@ class Classifier(Scored, ClassifierMixin, Estimator):  # type: ignore[misc]
         elif inputs.is_lazy(y):
             distinct: Any = y.unique() if hasattr(y, "unique") else np.unique(y)
             y = inputs.labels(np.asarray(inputs.computed(distinct, client)))
-        self.classes_, params = np.unique(y), options["params"]
-        if (name := params.get("objective")) is not None:
+        self.classes_ = np.unique(y)
+        params = options["params"]
+        name = params.get("objective")
+        if name is not None:
             _check_objective(str(name))
         if options["parent"] is not None:
             if name == "binary:logistic" and self.n_classes_ > 2:
@@ -88,14 +90,12 @@ class Classifier(Scored, ClassifierMixin, Estimator):  # type: ignore[misc]
 
         With several labels, each has a column that says whether it applies.
         """
-        if output_margin:
-            found = self._predicted(X, "margin", base_margin, iteration_range, validate_features)
-            return self._returned(as_array(found, X))
-        found = self._predicted(X, "prediction", base_margin, iteration_range, validate_features)
-        return self._returned(self._classes(found, X))
+        output: Output = "margin" if output_margin else "prediction"
+        frame = self._predicted(X, output, base_margin, iteration_range, validate_features)
+        return self._returned(as_array(frame, X) if output_margin else self._classes(frame, X))
 
-    def _classes(self, found: Any, X: Any) -> Any:
-        return as_array(self._by_class(found)[0], X).astype(self.classes_.dtype)
+    def _classes(self, frame: Any, X: Any) -> Any:
+        return as_array(self._by_class(frame)[0], X).astype(self.classes_.dtype)
 
     def predict_proba(
         self,
@@ -105,22 +105,23 @@ class Classifier(Scored, ClassifierMixin, Estimator):  # type: ignore[misc]
         iteration_range: IterationRange | None = None,
     ) -> Any:
         """Return the probabilities, with a column for each of `classes_`, or of several labels."""
-        found = self._predicted(X, "prediction", base_margin, iteration_range, validate_features)
-        found = self._by_class(found)[1]
-        if not len(found.columns):
+        frame = self._predicted(X, "prediction", base_margin, iteration_range, validate_features)
+        frame = self._by_class(frame)[1]
+        if not len(frame.columns):
             raise Invalid("This objective gives no probabilities.")
-        return self._returned(as_array(found, X))
+        return self._returned(as_array(frame, X))
 
-    def _by_class(self, found: Any) -> tuple[Any, Any]:
+    def _by_class(self, frame: Any) -> tuple[Any, Any]:
         """Return predictions as the classes and their probabilities, whichever the objective."""
-        _check_objective(name := self._model().params["objective"])
+        name = self._model().params["objective"]
+        _check_objective(name)
         if name != _LOGISTIC:
-            decided = [column for column in found.columns if column.startswith("prediction")]
-            return found[decided], found.drop(columns=decided)
-        if len(found.columns) > 1:
-            return found > 0.5, found
-        chance = found["prediction"]
-        return found > 0.5, found.assign(no=1 - chance, yes=chance)[["no", "yes"]]
+            decided = [column for column in frame.columns if column.startswith("prediction")]
+            return frame[decided], frame.drop(columns=decided)
+        if len(frame.columns) > 1:
+            return frame > 0.5, frame
+        chance = frame["prediction"]
+        return frame > 0.5, frame.assign(no=1 - chance, yes=chance)[["no", "yes"]]
 
     def _predict_block(self, X: Any) -> Any:
         return self._classes(self._predicted(X, "prediction"), X)

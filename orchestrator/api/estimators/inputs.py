@@ -63,7 +63,8 @@ def labels(y: Any) -> Any:
     """Return one label in one dimension, or several in two, with Python's own numbers unboxed."""
     if not is_lazy(y):
         y = y.toarray() if scipy.sparse.issparse(y) else y
-        several = (shape := np.asarray(y).shape)[1:] > (1,) and len(shape) == 2
+        shape = np.asarray(y).shape
+        several = len(shape) == 2 and shape[1] > 1
         y = np.asarray(y) if several else column_or_1d(y, warn=True)
         if y.dtype != object:
             return y

@@ -48,10 +48,11 @@ class FittedModel:
         """Load a model. `reading` applies unless the file has an encoding of its own."""
         if isinstance(file, bytes | bytearray):
             content, where = bytes(file), "The model"
-        elif found := read_model_file(absolute(_named(file))):
-            content, where = found, public(absolute(file))
         else:
-            raise InputError(f"{public(absolute(file))}: there is no XGBoost model.")
+            path = absolute(_named(file))
+            content, where = read_model_file(path) or b"", public(path)
+            if not content:
+                raise InputError(f"{where}: there is no XGBoost model.")
         external = ExternalModel.of(content, where)
         if external.may_be_garbled:
             raise InputError(
@@ -89,8 +90,9 @@ class FittedModel:
 
     def as_bundle(self) -> Bundle:
         """Return a bundle to predict from. Its manifest has only the fields that this needs."""
-        encoding, margins = self.encoding, self.encoding.layout.names("base_margin")
+        encoding = self.encoding
         layout = encoding.layout
+        margins = layout.names("base_margin")
         if encoding.targets:
             columns = layout.columns + encoding.targets
             layout = layout.model_copy(update={"columns": columns, "several_labels": True})
@@ -132,7 +134,8 @@ def _encoding_of(external: ExternalModel, reading: Reading) -> Encoding:
         Column(name=name, role="feature", kind="category" if type == "c" else "number")
         for name, type in zip(names, types, strict=True)
     ]
-    if outputs := external.params.get("num_target"):
+    outputs = external.params.get("num_target")
+    if outputs:
         targets = [Column(name=f"label_{at}", role="label", kind="number") for at in range(outputs)]
         return Encoding(layout=Schema(columns=features), reading=reading, targets=targets)
     classifies = OBJECTIVES[external.params["objective"]].classifies

@@ -1,16 +1,20 @@
-"""The estimators' parameters, and the options of `train` that they stand for."""
+"""The estimators' settings: their parameters, as options of `train`, and their Dask client."""
 
+import asyncio
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
+from distributed import Client, default_client
 from sklearn.base import BaseEstimator
 
 from orchestrator.api.arguments.docstrings import with_parameters
-from orchestrator.api.arguments.requests import RunOptions
+from orchestrator.api.arguments.options import RunOptions
 from orchestrator.api.estimators.inputs import Invalid
+from orchestrator.compat.dask_client import same_scheduler
 from orchestrator.errors import quoted
 from orchestrator.records.locations import Location
 from orchestrator.training.user_code.functions import UserFunction
@@ -130,10 +134,10 @@ class Parameters(_Named, BaseEstimator):  # type: ignore[misc]
 
     kwargs: Mapping[str, Any] = {}
 
-    def __init__(self, **given: Any) -> None:
-        super().__init__(**{name: given.pop(name) for name in _NAMES & given.keys()})
-        if given:
-            self.kwargs = given
+    def __init__(self, **params: Any) -> None:
+        super().__init__(**{name: params.pop(name) for name in _NAMES & params.keys()})
+        if params:
+            self.kwargs = params
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters by name."""
@@ -141,18 +145,20 @@ class Parameters(_Named, BaseEstimator):  # type: ignore[misc]
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, and return the estimator. `fit` refuses one that XGBoost lacks."""
-        if others := {name: params.pop(name) for name in params.keys() - _NAMES}:
+        others = {name: params.pop(name) for name in params.keys() - _NAMES}
+        if others:
             self.kwargs = {**self.kwargs, **others}
         super().set_params(**params)
         return self
 
     def _train_options(self) -> dict[str, Any]:
         """Return the parameters as arguments of `train`."""
-        given = {name: v for name, v in self.get_params(deep=False).items() if v is not None}
-        if not isinstance(rarer := given.pop("params", {}), Mapping):
+        named = {name: v for name, v in self.get_params(deep=False).items() if v is not None}
+        rarer = named.pop("params", {})
+        if not isinstance(rarer, Mapping):
             raise Invalid(f"params is {quoted(rarer)}, not a mapping of names to values.")
-        options = {name: given.pop(name) for name in _TRAIN_OPTIONS if name in given}
-        params = {n: v for n, v in {**rarer, **given}.items() if n not in _NOT_OF_TRAINING}
+        options = {name: named.pop(name) for name in _TRAIN_OPTIONS if name in named}
+        params = {n: v for n, v in {**rarer, **named}.items() if n not in _NOT_OF_TRAINING}
         if callable(params.get("objective")):
             options["objective"] = params.pop("objective")
         if "eval_metric" in params:
@@ -160,7 +166,8 @@ class Parameters(_Named, BaseEstimator):  # type: ignore[misc]
         missing = params.pop("missing", np.nan)
         if not (isinstance(missing, float | np.floating) and np.isnan(missing)):
             options |= {"missing": [missing], "missing_in": "features"}
-        if isinstance(seed := self.random_state, np.random.RandomState):
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState):
             params["random_state"] = seed.randint(2**31)
         elif isinstance(seed, np.random.Generator):
             params["random_state"] = seed.integers(2**31)
@@ -169,13 +176,14 @@ class Parameters(_Named, BaseEstimator):  # type: ignore[misc]
 
 def _own_metric(params: dict[str, Any]) -> dict[str, UserFunction]:
     """Take any function out of `eval_metric`, and return it as an option of `train`."""
-    given = params.pop("eval_metric")
-    metrics = list(given) if isinstance(given, list | tuple) else [given]
+    eval_metric = params.pop("eval_metric")
+    metrics = list(eval_metric) if isinstance(eval_metric, list | tuple) else [eval_metric]
     functions = [metric for metric in metrics if callable(metric)]
-    if functions[1:]:
+    if len(functions) > 1:
         raise Invalid("eval_metric can hold only one function, as in XGBoost.")
-    if names := [metric for metric in metrics if not callable(metric)]:
-        params["eval_metric"] = names if isinstance(given, list | tuple) else given
+    names = [metric for metric in metrics if not callable(metric)]
+    if names:
+        params["eval_metric"] = names if isinstance(eval_metric, list | tuple) else eval_metric
     return {"metric": functions[0]} if functions else {}
 
 
@@ -194,3 +202,50 @@ def documented(estimator: E) -> E:
     names = inspect.signature(estimator).parameters
     estimator.__doc__ = with_parameters(text, names, RunOptions.__annotations__)
     return estimator
+
+
+class HasClient:
+    """The `client` attribute of `xgboost.dask`'s estimators. A clone has it, and a pickle not."""
+
+    scheduler: str | None
+
+    @property
+    def client(self) -> Client | None:
+        """The client that was set, or else Dask's default. With none, `fit` starts a cluster."""
+        client: Client | None = vars(self).get("_client")
+        with suppress(ValueError):
+            return client or (None if self.scheduler else default_client())
+        return None
+
+    @client.setter
+    def client(self, client: Client | None) -> None:
+        self._client = client
+
+    def __sklearn_clone__(self) -> Self:
+        copy: Self = super().__sklearn_clone__()  # type: ignore[misc]
+        if hasattr(self, "_client"):
+            copy.client = self._client
+        return copy
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: Any = super().__getstate__()
+        return {key: value for key, value in state.items() if key != "_client"}
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return asyncio.sleep(0, self).__await__()
+
+    def _on_cluster(self, work: Callable[[Client | None], Any]) -> Any:
+        """Return `work(client)`. With an asynchronous client, return an awaitable of it."""
+        client: Any = self.client
+        if not getattr(client, "asynchronous", False):
+            return work(client)
+
+        def with_own_client() -> Any:
+            with same_scheduler(client) as blocking:
+                return work(blocking)
+
+        return asyncio.to_thread(with_own_client)
+
+    def _returned(self, value: Any) -> Any:
+        """Return `value`, or with an asynchronous client an awaitable of it."""
+        return asyncio.sleep(0, value) if getattr(self.client, "asynchronous", False) else value

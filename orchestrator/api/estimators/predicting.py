@@ -10,10 +10,9 @@ from xgboost import Booster
 from orchestrator.api.arguments.arrays import default_names
 from orchestrator.api.arguments.sources import source_of
 from orchestrator.api.estimators import inputs
-from orchestrator.api.estimators.clients import HasClient
 from orchestrator.api.estimators.inputs import Invalid, as_value_errors
 from orchestrator.api.estimators.model_files import FittedModel
-from orchestrator.api.estimators.parameters import Parameters
+from orchestrator.api.estimators.parameters import HasClient, Parameters
 from orchestrator.api.run import Run
 from orchestrator.compat.dask_graphs import empty_like
 from orchestrator.errors import quoted
@@ -171,9 +170,9 @@ class Predicting(HasClient, Parameters):
             raise Invalid(
                 f"importance_type is {quoted(measure)}, not one of {', '.join(_IMPORTANCES)}."
             )
-        found = booster.get_score(importance_type=measure)
+        scores = booster.get_score(importance_type=measure)
         names = booster.feature_names or map(sparse_name, range(booster.num_features()))
-        sizes = np.array([found.get(name, 0) for name in names], np.float64)
+        sizes = np.array([scores.get(name, 0) for name in names], np.float64)
         return sizes / sizes.sum() if 0 < sizes.sum() < np.inf else np.zeros_like(sizes)
 
 

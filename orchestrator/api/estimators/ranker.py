@@ -11,7 +11,7 @@ from xgboost import Booster
 from orchestrator.api.arguments.arrays import joined
 from orchestrator.api.arguments.options import split_placement
 from orchestrator.api.estimators import inputs
-from orchestrator.api.estimators.base import Rows, evaluation_rows
+from orchestrator.api.estimators.fitting import Rows, evaluation_rows
 from orchestrator.api.estimators.inputs import Invalid, as_value_errors
 from orchestrator.api.estimators.parameters import documented
 from orchestrator.api.estimators.predicting import as_array
@@ -61,14 +61,16 @@ class Ranker(PredictsValues):
         scored = evaluation_rows(eval_set, sample_weight_eval_set, base_margin_eval_set)
         qids = inputs.for_each_pair("eval_qid", eval_qid, len(scored))
         groups = inputs.for_each_pair("eval_group", eval_group, len(scored))
-        rows, scored = _in_queries(rows, qid, group), list(map(_in_queries, scored, qids, groups))
+        rows = _in_queries(rows, qid, group)
+        scored = list(map(_in_queries, scored, qids, groups))
         return self._fit(rows, scored, verbose, xgb_model, feature_weights)
 
     def _choose_objective(self, options: dict[str, Any], y: Any, client: Client | None) -> None:
         params = options["params"]
         if options["parent"] is None:
             params.setdefault("objective", "rank:ndcg")
-        if metric := _default_metric(params):
+        metric = _default_metric(params)
+        if metric:
             params.setdefault("eval_metric", metric)
         if str(params.get("objective", "rank:")).startswith("rank:"):
             options |= {role: per_query(options[role]) for role in ROLES if role in options}
@@ -88,10 +90,10 @@ class Ranker(PredictsValues):
 
         def work(client: Client | None) -> float | None:
             with as_value_errors():
-                found = run.evaluate(
+                evaluation = run.evaluate(
                     (X, arrays), client=client, scheduler=self.scheduler, store=self.store
                 )
-            return list(found.metrics.values())[-1]
+            return list(evaluation.metrics.values())[-1]
 
         score: float | None = self._on_cluster(work)
         return score
@@ -117,10 +119,10 @@ class Ranker(PredictsValues):
                 params = _scoring_params(self.get_booster(), options["params"])
                 where = {name: options.get(name) for name in ("scheduler", "workers")}
                 placement, _ = split_placement({"client": client, **where})
-                found = evaluate_ranking(
+                metrics = evaluate_ranking(
                     table, Schema(columns=columns), params, self.store, placement
                 )
-            return list(found.values())[-1]
+            return list(metrics.values())[-1]
 
         score: float | None = self._on_cluster(work)
         return score
@@ -134,17 +136,19 @@ def _default_metric(params: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _scoring_params(booster: Booster, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the ranking parameters that a model was saved with, under those `given`."""
+def _scoring_params(booster: Booster, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the ranking parameters that a model was saved with, under the `overrides`."""
     objective = json.loads(booster.save_config())["learner"]["objective"]
     params: dict[str, Any] = {"objective": "rank:ndcg"}
-    if saved := objective.get("lambdarank_param"):
+    saved = objective.get("lambdarank_param")
+    if saved:
         params["objective"] = objective["name"]
         params["lambdarank_pair_method"] = saved["lambdarank_pair_method"]
         params["ndcg_exp_gain"] = saved["ndcg_exp_gain"] == "1"
-        if (pairs := int(saved["lambdarank_num_pair_per_sample"])) != _UNSET:
+        pairs = int(saved["lambdarank_num_pair_per_sample"])
+        if pairs != _UNSET:
             params["lambdarank_num_pair_per_sample"] = pairs
-    params |= normalise(given, lambda _: None) | {"objective": params["objective"]}
+    params |= normalise(overrides, lambda _: None) | {"objective": params["objective"]}
     default = _default_metric(params) or OBJECTIVES[params["objective"]].metric
     return params | {"eval_metric": params.get("eval_metric") or [default]}
 
@@ -170,8 +174,8 @@ def _in_queries(rows: Rows, qid: Any, sizes: Any) -> Rows:
     qid = X[_QID] if qid is None else qid
     weight: Any = arrays.get("weight")
     if not (inputs.is_lazy(qid) or inputs.is_lazy(weight)) and np.ndim(weight) == 1:
-        each = np.asarray(qid).ravel()
-        queries = np.cumsum(np.r_[False, each[1:] != each[:-1]])
-        if len(weight) == queries[-1] + 1 == len(np.unique(each)):
+        row_queries = np.asarray(qid).ravel()
+        queries = np.cumsum(np.r_[False, row_queries[1:] != row_queries[:-1]])
+        if len(weight) == queries[-1] + 1 == len(np.unique(row_queries)):
             weight = np.asarray(weight)[queries]
     return X, {**arrays, "weight": weight, "group": qid}

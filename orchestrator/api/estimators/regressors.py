@@ -5,7 +5,7 @@ from typing import Any
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from orchestrator.api.estimators.base import Estimator
+from orchestrator.api.estimators.fitting import Estimator
 from orchestrator.api.estimators.parameters import documented
 from orchestrator.api.estimators.predicting import as_array
 from orchestrator.api.estimators.scores import Scored
@@ -25,15 +25,15 @@ class PredictsValues(Estimator):
     ) -> Any:
         """Return an array, lazy for Dask data. A binary objective gives one probability a row."""
         output: Output = "margin" if output_margin else "prediction"
-        found = self._predicted(X, output, base_margin, iteration_range, validate_features)
-        return self._returned(self._values(found, X))
+        frame = self._predicted(X, output, base_margin, iteration_range, validate_features)
+        return self._returned(self._values(frame, X))
 
-    def _values(self, found: Any, X: Any) -> Any:
-        probabilities = [name for name in found.columns if name.startswith("probability_")]
+    def _values(self, frame: Any, X: Any) -> Any:
+        probabilities = [name for name in frame.columns if name.startswith("probability_")]
         model = self._model()
         if OBJECTIVES[model.params["objective"]].task == "binary" and not model.encoding.targets:
             probabilities = probabilities[1:]
-        values = as_array(found[probabilities] if probabilities else found, X)
+        values = as_array(frame[probabilities] if probabilities else frame, X)
         # scikit-learn requires this type of a regressor with several outputs.
         return values.astype("float64") if model.encoding.targets else values
 

@@ -32,8 +32,8 @@ class Scored:
             return float(super().score(X, y, sample_weight))  # type: ignore[misc]
         table = self._table((X, {"label": y, "weight": sample_weight}), reset=False)
         measure = _accuracy if is_classifier(self) else _r_squared
-        found: float = self._on_cluster(lambda client: measure(self._predict_block, table, client))
-        return found
+        score: float = self._on_cluster(lambda client: measure(self._predict_block, table, client))
+        return score
 
 
 def _accuracy(predict: Callable[[Any], Array], table: Table, client: Client | None) -> float:
@@ -42,12 +42,12 @@ def _accuracy(predict: Callable[[Any], Array], table: Table, client: Client | No
 
 
 def _r_squared(predict: Callable[[Any], Array], table: Table, client: Client | None) -> float:
-    each = []
+    by_label = []
     for weights, means, spreads, errors in _sums(_squares, predict, table, client).T:
         between = weights @ np.square(means - np.average(means, weights=weights))
         total, error = spreads.sum() + between, errors.sum()
-        each.append(1 - error / total if total else error == 0)
-    return float(np.mean(each))
+        by_label.append(1 - error / total if total else error == 0)
+    return float(np.mean(by_label))
 
 
 def _right(label: Array, predicted: Array, weight: F64) -> list[Any]:
@@ -69,8 +69,8 @@ def _sums(
     names, shared = default_names(arrays, X), _task(predict, traverse=False)
     blocks = partitions(joined(table, Data(**names)))
     tasks = [_task(_of_block)(summary, shared, block, names) for block in blocks]
-    found = dask.compute(*tasks, scheduler=client)  # type: ignore[attr-defined, no-untyped-call]
-    return np.array([sums for sums in found if sums])
+    by_block = dask.compute(*tasks, scheduler=client)  # type: ignore[attr-defined, no-untyped-call]
+    return np.array([sums for sums in by_block if sums])
 
 
 def _of_block(

@@ -1,1 +1,1 @@
-"""The functions that `orchestrator` exports."""
+"""The functions that `orchestrator` exports. Start at `train`, in training.py."""

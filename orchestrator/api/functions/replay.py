@@ -1,21 +1,22 @@
-"""The function that trains a recorded run again."""
+"""`replay` and `audit`: training a recorded run again, whole or a few rounds of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Unpack
+from typing import Literal, Unpack
 
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import (
     ReplayOptions,
     Table,
 )
-from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_search
 from orchestrator.api.arguments.replays import replay_request
+from orchestrator.api.recorded import Recorded, open_recorded, open_search
 from orchestrator.errors import InputError
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location
 from orchestrator.replaying.recorded_packages.replayer import under_recorded_packages
 from orchestrator.replaying.replay import replay as replay_run
+from orchestrator.results.audits import Audit
 from orchestrator.results.verdicts import Replay
 from orchestrator.tuning.search_replay import replay_search
 
@@ -69,3 +70,41 @@ def replay(
             )
         with under_recorded_packages(request) as replayer:
             return again(request, out, parents, replayer)
+
+
+@documented
+def audit(
+    manifest: Recorded,
+    data: Table = None,
+    *,
+    rounds: Sequence[int] | Literal["all"] | None = None,
+    sample: int | None = None,
+    independent: bool = False,
+    validation: Table = None,
+    holdouts: Mapping[str, Table] | None = None,
+    store: Location | None = None,
+    progress: bool | Listener = True,
+    **options: Unpack[ReplayOptions],
+) -> Audit:
+    """Check rounds of a portable run, each from the recorded trees before it.
+
+    Parameters
+    ----------
+    rounds
+        The rounds to check, counted from 0, or "all".
+    sample
+        How many rounds to draw at random instead. The default is 3.
+    independent
+        Whether to prove the trees from the rows, and not have XGBoost grow them again. That works
+        for a run of any XGBoost version or device, and needs no GPU.
+    validation
+        A table to read in place of the stored validation table.
+    holdouts
+        Tables, by name, to read in place of the stored holdouts.
+    """
+    from orchestrator.auditing import audit as auditing  # a replay does not wait for its kernels
+
+    opened = open_recorded(manifest, store)
+    tables = {"train": data, "validation": validation}
+    with replay_request(opened, tables, store, progress, options, holdouts) as request:
+        return auditing.audit(opened, request, rounds, sample, independent)

@@ -1,4 +1,4 @@
-"""The functions that use saved runs, and that list and clean their store."""
+"""Using saved runs with `predict`, `evaluate` and `rows`; and `list_runs`, `rm` and `gc`."""
 
 import os
 from collections.abc import Sequence
@@ -6,7 +6,8 @@ from typing import Any, Unpack
 
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import ReadingOptions, SourceOptions, Table
-from orchestrator.api.arguments.recorded import Recorded, load, open_recorded
+from orchestrator.api.recorded import Recorded, load, open_recorded
+from orchestrator.api.run import stored_rows
 from orchestrator.display.progress import listening
 from orchestrator.events import Listener, Notice
 from orchestrator.predicting.options import IterationRange, Output
@@ -68,6 +69,43 @@ def evaluate(
 
 
 @documented
+def rows(
+    manifest: Recorded,
+    out: Location | None = None,
+    *,
+    sets: Sequence[str] | None = None,
+    predictions: bool | Output = False,
+    lazy: bool = False,
+    store: Location | None = None,
+    progress: bool | Listener = False,
+) -> Any:
+    """Give the rows that a run stored, with a column `set` that says what each was used for.
+
+    They are in the store's order and as the model saw them: numbers and booleans are float32, and
+    categories, ids and groups are text. Each chunk is checked against its hash.
+
+    Parameters
+    ----------
+    out
+        A .parquet or .csv file to write the rows to, a chunk at a time.
+    sets
+        The sets to give, such as "train", "validation" or a holdout's name. The default is all.
+    predictions
+        Whether to add the model's predictions, or else "margin", "contributions" or "leaves".
+    lazy
+        Whether to return a Dask frame, with a partition for each chunk.
+
+    Returns
+    -------
+    pandas.DataFrame, dask.dataframe.DataFrame or int
+        The rows, or with `out` their number.
+    """
+    return stored_rows(
+        open_recorded(manifest, store), out, sets, predictions, lazy, store, progress
+    )
+
+
+@documented
 def list_runs(*, store: Location = DEFAULT_STORE) -> list[StoredRun]:
     """List the runs in a store, finished or not.
 
@@ -98,7 +136,8 @@ def rm(run: Recorded, *, store: Location | None = None) -> str:
     str
         The full id of the run.
     """
-    if (done := give_up(run, store)).stays:
+    done = give_up(run, store)
+    if done.stays:
         with listening(False) as listener:
             listener(Notice(str(done)))
     return done.run
@@ -106,8 +145,9 @@ def rm(run: Recorded, *, store: Location | None = None) -> str:
 
 def give_up(run: Recorded, store: Location | None) -> removal.Removal:
     """Do what `rm` does, and return what stays."""
-    if isinstance(run, str | os.PathLike) and (done := removal.remove_named(run)):
-        return done
+    removed = removal.remove_named(run) if isinstance(run, str | os.PathLike) else None
+    if removed:
+        return removed
     if isinstance(run, str) and not is_url(run) and not os.path.exists(run):
         home = cleanup.existing_store(store or DEFAULT_STORE)
         return removal.give_up_all(home, cleanup.find_run(home, run))

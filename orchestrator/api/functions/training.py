@@ -1,22 +1,48 @@
-"""The functions that prepare data and train on it."""
+"""`train`, and the request that `train`, `cv` and `search` make of their arguments."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Unpack
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.options import Label, Table, TrainOptions, dotted, split_placement
-from orchestrator.api.arguments.requests import RunOptions, requested
+from orchestrator.api.arguments.options import (
+    Label,
+    RunOptions,
+    Table,
+    TrainOptions,
+    dotted,
+    split_code,
+    split_placement,
+)
 from orchestrator.api.arguments.sources import workflow_of
+from orchestrator.api.arguments.xgboost_keywords import from_xgboost
+from orchestrator.api.recorded import open_parent
 from orchestrator.api.run import Run
-from orchestrator.display.progress import listening
-from orchestrator.errors import DivergedError, InputError
-from orchestrator.events import Listener
-from orchestrator.records.locations import Location
-from orchestrator.records.workflow import Workflow
+from orchestrator.cluster.local import persistent
+from orchestrator.display.progress import listening, logging_rounds
+from orchestrator.errors import DivergedError, InputError, if_interrupted
+from orchestrator.events import Notice
+from orchestrator.records.locations import absolute, parent
+from orchestrator.records.parameters import normalise
+from orchestrator.records.recipe import is_pinned
 from orchestrator.results.data import PreparedData
+from orchestrator.runs.bundle import UnverifiedRun
+from orchestrator.runs.invocation import Invocation
+from orchestrator.runs.outputs.ownership import check_out
+from orchestrator.runs.parents import adopt
 from orchestrator.runs.saving import check_for_training, saved_in
-from orchestrator.store.store import DEFAULT_STORE
+from orchestrator.store.store import DEFAULT_STORE, Store
 from orchestrator.training.entry import train_or_reuse
+from orchestrator.training.request import Request
+from orchestrator.training.reviews import with_parents_review
+from orchestrator.training.upstream import hash_upstream
+
+_TOP_LEVEL = (
+    *("rounds", "early_stopping", "min_delta", "eta_schedule", "column_sampling"),
+    *("feature_weights", "watch", "log_every", "guarantee", "pinned", "guard", "upstream"),
+)
+_NOT_OF_THE_DATA = RunOptions.__annotations__.keys() - TrainOptions.__annotations__.keys()
 
 
 @documented
@@ -36,36 +62,81 @@ def train(data: Table = None, label: Label = None, **options: Unpack[RunOptions]
             raise
 
 
-@documented
-def prepare(
-    data: Table = None,
-    label: Label = None,
-    *,
-    validation: float | Mapping[str, Any] | None = None,
-    workflow: Workflow | Location | Mapping[str, Any] | None = None,
-    upstream: Sequence[Location] | None = None,
-    store: Location = DEFAULT_STORE,
-    progress: bool | Listener = True,
-    **options: Unpack[TrainOptions],
-) -> PreparedData:
-    """Sort a table into the store once, to train on it many times.
+@contextmanager
+def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator[Request]:
+    """Yield the request, checked as far as it can be without the data, and show its progress."""
+    options = from_xgboost(options, RunOptions.__annotations__)
+    base, store, out = options.get("workflow"), options.get("store"), options.get("out")
+    file = absolute(base) if isinstance(base, str | os.PathLike) else None
+    folder = parent(file) if file else "."
+    user_code, others = split_code(options, folder)
+    placement, others = split_placement(others)
+    data_keys = {key: value for key, value in others.items() if key not in _NOT_OF_THE_DATA}
+    origin = None
+    if isinstance(data, PreparedData):
+        store = store or data.store
+        origin = data.origin
+        if base is None:
+            base = data.workflow
+        else:
+            data_keys["dataset"] = data.id
+        data = None
+    store = store or DEFAULT_STORE
+    settings = _settings(label, data_keys, options)
+    earlier = None if options.get("parent") is None else open_parent(options["parent"], store)
+    workflow, frames = workflow_of(
+        base,
+        data,
+        options.get("validation"),
+        options.get("holdouts"),
+        settings,
+        targets=_has_targets(earlier),
+        allow_code=user_code.allow_code,
+    )
+    custom = user_code.laid_over(workflow.custom, options.get("maximize"))
+    workflow = workflow.model_copy(update={"custom": custom})
+    code = user_code.code(custom)
+    tags = options.get("tags") or {}
+    invocation = Invocation(tags, folder, file, hash_upstream(workflow.upstream))
+    with (
+        listening(options.get("progress", True)) as display,
+        logging_rounds(display, workflow.log_every) as listener,
+        if_interrupted("resumes from what the store has kept"),
+    ):
+        params = normalise(workflow.params, lambda text: listener(Notice(text)))
+        if not (workflow.data.path or workflow.data.dataset or "train" in frames):
+            raise InputError("data.path is missing.")
+        check_out(out)
+        placement = persistent.with_its_device(placement.filled_from(params))
+        pinned = workflow.pinned
+        if pinned and is_pinned(workflow, params):
+            placement = placement.pinned_to(pinned.ranks, pinned.threads, listener)
+        home = Store.prepare(store)
+        earlier = earlier or workflow.parent
+        if earlier:
+            workflow = workflow.model_copy(update={"parent": adopt(home, earlier)})
+            workflow = with_parents_review(workflow, earlier, home)
+        yield Request(
+            workflow, params, frames, home, out, placement, invocation, listener, code, origin
+        )
 
-    Give the result to `train`, or name it in a workflow as `data: {dataset: <id>, label: ...}`.
-    The store keeps its sources, their hashes and the filter, and each run on it records them.
 
-    Parameters
-    ----------
-    validation
-        The validation split. A split by a column must be given here, so that the column is stored.
-    """
-    # Imported here, so that `train` can return a finished run without loading Dask or XGBoost.
-    from orchestrator.training.prepare import prepare_data
+def _settings(
+    label: Label, data_keys: Mapping[str, Any], options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the dotted workflow keys that the arguments set."""
+    keys = dotted("data", {"label": label})
+    keys |= {key: options[key] for key in _TOP_LEVEL if options.get(key) is not None}
+    keys |= dotted("data", data_keys) | dotted("params", options.get("params") or {})
+    keys |= dotted("review", options.get("review") or {})
+    for key, name in (("params.objective", "objective"), ("params.eval_metric", "metric")):
+        if callable(keys.get(key)):
+            raise InputError(f"{key} takes a name. Pass a function of your own as {name}=.")
+    return keys | dict(options.get("settings") or {})
 
-    placement, columns = split_placement(options)
-    keys = dotted("data", {"label": label, **columns})
-    keys |= {} if upstream is None else {"upstream": upstream}
-    resolved, frames = workflow_of(workflow, data, validation, None, keys)
-    if "validation" in frames:
-        raise InputError("validation is a split here. Give a table of its own to train.")
-    with listening(progress) as listener:
-        return prepare_data(resolved, frames, store, placement, listener)
+
+def _has_targets(parent: UnverifiedRun | bytes | str | None) -> bool:
+    """Tell whether a parent is known to take two labels as targets, without loading XGBoost."""
+    if isinstance(parent, UnverifiedRun):
+        return bool(parent.manifest.result.inputs.dataset.table_schema.targets)
+    return isinstance(parent, bytes) and b"survival:aft" not in parent

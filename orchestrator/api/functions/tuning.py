@@ -6,9 +6,9 @@ from typing import Any, Literal, Unpack
 import pandas as pd
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.options import Label, Table, dotted
-from orchestrator.api.arguments.requests import RunOptions, requested
+from orchestrator.api.arguments.options import Label, RunOptions, Table, dotted
 from orchestrator.api.cross_validation import CrossValidation
+from orchestrator.api.functions.training import requested
 from orchestrator.api.search_run import SearchRun
 from orchestrator.tables.readers.frames import Joined
 from orchestrator.tuning.cross_validation import Folding, cross_validate
@@ -89,9 +89,9 @@ def search(
 
     section: dict[str, Any] = {"space": space and dict(space), "trials": trials, "sampler": sampler}
     section |= {"seed": seed, "batch": batch, "pruning": pruning}
-    given: dict[str, Any] = dict(options)
-    if isinstance(given.get("metric"), str):
-        section["metric"] = given.pop("metric")
-    given["settings"] = dotted("search", section) | dict(options.get("settings") or {})
-    with requested(data, label, given) as request:
+    keywords: dict[str, Any] = dict(options)
+    if isinstance(keywords.get("metric"), str):
+        section["metric"] = keywords.pop("metric")
+    keywords["settings"] = dotted("search", section) | dict(options.get("settings") or {})
+    with requested(data, label, keywords) as request:
         return SearchRun(searching.search(request), request.out)

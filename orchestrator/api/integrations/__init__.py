@@ -1,1 +1,5 @@
-"""Adapters that hand results to other libraries: pandas, Dask and MLflow."""
+"""MOVED"""
+
+from orchestrator.api import mlflow_logging as mlflow_model  # MOVED
+
+__all__ = ["mlflow_model"]  # MOVED

@@ -8,7 +8,7 @@ import numpy as np
 from distributed import Client
 from sklearn.utils import Tags
 
-from orchestrator.api.arguments.callbacks import stopping_set
+from orchestrator.api.arguments.xgboost_callbacks import stopping_set
 from orchestrator.api.arguments.xgboost_keywords import verbosity_options
 from orchestrator.api.estimators import inputs
 from orchestrator.api.estimators.inputs import Invalid, Table, as_value_errors
@@ -69,7 +69,7 @@ class Estimator(Predicting):
         self._forget()
         table = self._table(rows, reset=True)
         options = self._train_options() | verbosity_options(verbose) | {"parent": parent}
-        options |= self._scored_options(table, [self._table(each, reset=False) for each in scored])
+        options |= self._scored_options(table, [self._table(pair, reset=False) for pair in scored])
         if self.feature_types is not None:
             options["categorical"] = inputs.categorical(table[0], self.feature_types) or None
         if self._is_forest:
@@ -99,13 +99,14 @@ class Estimator(Predicting):
 
     def _scored_options(self, table: Table, scored: list[Table]) -> dict[str, Any]:
         """Return the options that make one table the validation set, and watch the others."""
-        named = {f"validation_{at}": each for at, each in enumerate(scored)}
+        named = {f"validation_{at}": pair for at, pair in enumerate(scored)}
         if not named:
             return {}
         if "weight" in table[1]:
             for _, arrays in scored:
                 arrays.setdefault("weight", inputs.ones_like(arrays["label"]))
-        if (deciding := stopping_set(self.callbacks or ()) or list(named)[-1]) not in named:
+        deciding = stopping_set(self.callbacks or ()) or list(named)[-1]
+        if deciding not in named:
             raise Invalid(
                 f"EarlyStopping watches {quoted(deciding)}, but eval_set gives {', '.join(named)}."
             )
@@ -125,12 +126,12 @@ class Estimator(Predicting):
         result = self._fitted_run().manifest.result
         numbered = (f"validation_{at}" for at in count())
         names = {"validation": next(name for name in numbered if name not in result.holdouts)}
-        found: History = {}
+        history: History = {}
         for name, metrics in result.history[0].metrics.items():
             curves = {m: [entry.metrics[name][m] for entry in result.history] for m in metrics}
             plain = {m.removeprefix(PREFIX): curve for m, curve in curves.items()}
-            found[names.get(name, name)] = plain | curves
-        return {name: found[name] for name in sorted(found, key=lambda name: (len(name), name))}
+            history[names.get(name, name)] = plain | curves
+        return {name: history[name] for name in sorted(history, key=lambda name: (len(name), name))}
 
     @property
     def evals_result_(self) -> History:
@@ -153,7 +154,7 @@ def _as_forest(options: Mapping[str, Any]) -> dict[str, Any]:
     params = dict(options["params"])
     if options.get("callbacks") or params.get("early_stopping_rounds"):
         raise Invalid("A random forest has one round, so it takes no early stopping or callbacks.")
-    given = set(map(canonical_name, params))
-    defaults = {name: value for name, value in _FOREST.items() if name not in given}
+    already_set = set(map(canonical_name, params))
+    defaults = {name: value for name, value in _FOREST.items() if name not in already_set}
     trees = params.pop("n_estimators", DEFAULT_ROUNDS)
     return defaults | params | {"num_parallel_tree": trees, "n_estimators": 1}

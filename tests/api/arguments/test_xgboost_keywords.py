@@ -8,7 +8,8 @@ from xgboost.callback import EarlyStopping, LearningRateScheduler, TrainingCheck
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.api.arguments.requests import RunOptions, requested
+from orchestrator.api.arguments.options import RunOptions
+from orchestrator.api.functions.training import requested
 from orchestrator.compat.xgboost_callbacks import SCHEDULER_DELAY
 from tests.generated import table
 

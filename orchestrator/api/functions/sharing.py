@@ -1,18 +1,22 @@
-"""The function that writes a run as one file."""
+"""`export` and `sign`: making a run ready to hand to others."""
 
 from importlib.util import find_spec
 from typing import Literal
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_search
+from orchestrator.api.recorded import Recorded, open_recorded, open_search
+from orchestrator.api.run import Run
 from orchestrator.display.progress import listening
-from orchestrator.errors import InputError, quoted
-from orchestrator.events import Listener, Notice
+from orchestrator.errors import DamagedError, InputError, quoted
+from orchestrator.events import Listener, Notice, ignore
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.search_manifest import FILE
 from orchestrator.results.exports import ExportedOnnx
+from orchestrator.results.verification import Signature
 from orchestrator.runs import export as exporting
+from orchestrator.runs.bundle import MANIFEST, Bundle
 from orchestrator.runs.own_inputs import files_of, refuse_inputs
+from orchestrator.store.run_claims import user_name
 
 
 @documented
@@ -69,3 +73,50 @@ def export(
         from orchestrator.predicting.onnx import export as to_onnx
 
         return to_onnx.export(opened, store, out, data, listener)
+
+
+@documented
+def sign(
+    manifest: Recorded,
+    key: Location,
+    *,
+    signer: str | None = None,
+    store: Location | None = None,
+) -> Signature:
+    """Sign a saved run or search. The signature goes into its folder or zip, beside any others.
+
+    The manifest and the model are verified first, but not the rows. This needs the `sign` extra.
+
+    Parameters
+    ----------
+    manifest
+        A manifest.json or its folder, a search.json, a .zip, or a Run that came from one of them.
+    key
+        A private key's PEM file. ORCHESTRATOR_KEY_PASSPHRASE holds its passphrase, if it has one.
+    signer
+        The name to sign with. The default is your user name.
+    """
+    # Imported here, so that `export` does not wait for them.
+    from orchestrator.replaying.verify import verify
+    from orchestrator.signing import sign as signing
+    from orchestrator.signing.keys import PrivateKey
+    from orchestrator.tuning.search_replay import verify_search
+
+    private = PrivateKey.at(key)
+    search = open_search(manifest, store)
+    opened = search.winner if search else open_recorded(manifest, store)
+    folder = (search or opened).folder
+    if folder is None or folder.location.endswith(f"/runs/{opened.manifest.result.run}"):
+        raise InputError("A signature is kept beside saved files. Save them, and give their path.")
+    if isinstance(manifest, Run) and folder.read(MANIFEST) != opened.file:
+        raise InputError(f"{folder} no longer holds this run. Save it, and give its path.")
+    if search:
+        verdict = verify_search(search, None, store, ignore, rows=False)
+    else:
+        verdict = verify(opened, None, store, ignore, rows=False)
+    if not verdict.ok:
+        raise DamagedError(f"{folder} does not verify, so it is not signed: {verdict.problems[0]}")
+    signature = signing.sign(search or opened, folder, store, private, signer or user_name())
+    if isinstance(manifest, Run):  # so that its `save` takes the signature along
+        manifest._bundle = Bundle.of(opened, store)
+    return signature

@@ -30,16 +30,18 @@ _ALTERNATIVE = (
 
 def stopping_set(callbacks: Any) -> str | None:
     """Return the name of the evaluation set that an `EarlyStopping` among these asks for."""
-    stops = [stopping_of(each) for each in _listed(callbacks) if type(each) is EarlyStopping]
+    stops = [stopping_of(item) for item in _listed(callbacks) if type(item) is EarlyStopping]
     return stops[0].data_name if stops else None
 
 
-def with_callbacks(given: Mapping[str, Any], callbacks: Any) -> dict[str, Any]:
+def with_callbacks(options: Mapping[str, Any], callbacks: Any) -> dict[str, Any]:
     """Return `train`'s options with the settings that these callbacks stand for."""
-    options, seen = dict(given), set()
+    options = dict(options)
+    seen = set()
     for callback in _listed(callbacks):
         # A subclass may do anything, so only the classes themselves will do.
-        if (kind := type(callback)) in seen:
+        kind = type(callback)
+        if kind in seen:
             raise InputError(f"callbacks has {kind.__name__} twice. Keep one of them.")
         seen.add(kind)
         if kind is EarlyStopping:
@@ -61,16 +63,17 @@ def _listed(callbacks: Any) -> list[Any]:
 
 
 def _params(options: Mapping[str, Any]) -> dict[str, Any]:
-    given = options["params"]
-    return normalise(given, lambda _: None) if isinstance(given, Mapping) else {}
+    params = options["params"]
+    return normalise(params, lambda _: None) if isinstance(params, Mapping) else {}
 
 
 def _schedule(callback: LearningRateScheduler, options: Mapping[str, Any]) -> list[float]:
     """Return each round's rate, as the installed XGBoost would apply them."""
-    settings, rate = options.get("settings") or {}, rates_of(callback)
+    settings = options.get("settings") or {}
+    rate = rates_of(callback)
     dotted = {k.removeprefix("params."): v for k, v in settings.items() if k.startswith("params.")}
-    wanted = {k: v for k, v in dotted.items() if canonical_name(k) in ("eta", "rounds")}
-    params = _params(options) | _params({"params": wanted})
+    overrides = {k: v for k, v in dotted.items() if canonical_name(k) in ("eta", "rounds")}
+    params = _params(options) | _params({"params": overrides})
     rounds = settings.get("rounds", options.get("rounds"))
     rounds = params.get("rounds") if rounds is None else rounds
     if options.get("workflow") is not None and (rounds is None or "eta" not in params):
@@ -89,7 +92,7 @@ def _schedule(callback: LearningRateScheduler, options: Mapping[str, Any]) -> li
 
 def _stopping(stop: Stopping, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options for early stopping. The metric that decides it is moved to the end."""
-    found: dict[str, Any] = {"early_stopping": stop.rounds, "min_delta": stop.min_delta or None}
+    changes: dict[str, Any] = {"early_stopping": stop.rounds, "min_delta": stop.min_delta or None}
     if options.get("early_stopping") not in (None, stop.rounds):
         raise InputError("early_stopping and the EarlyStopping callback disagree. Keep one.")
     if stop.data_name in (options.get("holdouts") or ()) or stop.data_name == "train":
@@ -97,13 +100,13 @@ def _stopping(stop: Stopping, options: Mapping[str, Any]) -> dict[str, Any]:
             f"EarlyStopping watches {quoted(stop.data_name)}, but only the validation rows can "
             "stop a run."
         )
-    if own := options.get("metric"):
-        if stop.metric_name not in (None, getattr(own, "__name__", None)):
+    if options.get("metric"):
+        if stop.metric_name not in (None, getattr(options["metric"], "__name__", None)):
             raise InputError("With a metric of your own, that one decides early stopping.")
-        return found | ({} if stop.maximize is None else {"maximize": stop.maximize})
+        return changes | ({} if stop.maximize is None else {"maximize": stop.maximize})
     params = _params(options)
     default = OBJECTIVES[params["objective"]].metric if "objective" in params else None
-    metrics = params.get("eval_metric") or [*filter(None, [default])]
+    metrics = params.get("eval_metric") or ([default] if default else [])
     name = stop.metric_name or next(reversed(metrics), None)
     if stop.metric_name:
         if metrics and name not in metrics and metric_family(stop.metric_name) not in metrics:
@@ -111,10 +114,10 @@ def _stopping(stop: Stopping, options: Mapping[str, Any]) -> dict[str, Any]:
                 f"EarlyStopping watches {quoted(name)}, but the metrics are {', '.join(metrics)}."
             )
         listed = [metric for metric in params.get("eval_metric", ()) if metric != name]
-        found["params"] = {**options["params"], "eval_metric": [*listed, name]}
+        changes["params"] = {**options["params"], "eval_metric": [*listed, name]}
     if stop.maximize is not None and stop.maximize != is_maximised(name or "rmse"):
         raise InputError(
             f"EarlyStopping has maximize={stop.maximize}, which would keep the worst "
             f"{name or 'loss'}. Leave it out: it follows from the metric."
         )
-    return found
+    return changes

@@ -14,7 +14,7 @@ import scipy.sparse
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
-from orchestrator.api.integrations import mlflow_model
+from orchestrator.api import mlflow_logging
 from tests.serving import OPTIONS, as_json, typed
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -74,12 +74,12 @@ def test_a_real_server_gives_what_predict_does(train, tmp_path):
     features = [name for name in OPTIONS["features"] if name != "emb"]
     options = OPTIONS | {"features": features, "params": {"objective": "multi:softmax"}}
     run, rows = train(typed(500), "grade", rounds=4, **options), typed(50, seed=1)
-    mlflow_model.save(run._bundle, model := tmp_path / "model")
+    mlflow_logging.save_model(run._bundle, model := tmp_path / "model")
     assert not [file for file in model.rglob("*") if "pkl" in file.name or "pickle" in file.name]
     for name in ("requirements.txt", "conda.yaml", "python_env.yaml"):
         assert "orchestrator" not in (model / name).read_text()
     pinned = {line.partition("==")[0] for line in (model / "requirements.txt").read_text().split()}
-    assert pinned == {"mlflow-skinny", "xgboost", *mlflow_model.NEEDED}
+    assert pinned == {"mlflow-skinny", "xgboost", *mlflow_logging.NEEDED}
 
     def assert_same(response, **wanted):
         assert response.ok, response.text
@@ -106,6 +106,6 @@ def test_a_model_of_arrays_takes_arrays(form, train, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     matrix = np.random.default_rng(0).integers(0, 3, (100, 4))
     run = train(form(matrix), matrix.sum(axis=1), rounds=2)
-    mlflow_model.save(run._bundle, tmp_path / "model")
+    mlflow_logging.save_model(run._bundle, tmp_path / "model")
     pyfunc = mlflow.pyfunc.load_model(str(tmp_path / "model"))
     assert pyfunc.predict(form(matrix)).equals(run.predict(form(matrix)))

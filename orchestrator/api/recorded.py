@@ -1,0 +1,122 @@
+"""Opening a run or a search, in whichever way the user has named it."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.api.arguments.docstrings import documented
+from orchestrator.api.run import Run
+from orchestrator.api.search_run import SearchRun
+from orchestrator.errors import InputError, OrchestratorError, StoreError
+from orchestrator.model.recognising import read_model_file
+from orchestrator.records.locations import Location, absolute, is_id, join
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.search_manifest import FILE, SearchManifest
+from orchestrator.runs.bundle import MANIFEST, STORE_IN_ZIP, Bundle, ManifestFile, UnverifiedRun
+from orchestrator.runs.cleanup import existing_store, find_run
+from orchestrator.runs.searches import UnverifiedSearch
+from orchestrator.store.archive import Archive
+from orchestrator.store.folder import Folder
+from orchestrator.store.store import DEFAULT_STORE
+
+Recorded = Run | SearchRun | Manifest | Location
+"""A run, its manifest, the manifest's file or folder, an exported .zip, or the start of its id.
+
+Where only a run will do, a `SearchRun` or its folder stands for its winner.
+"""
+
+
+def open_recorded(recorded: Recorded, store: Location | None) -> UnverifiedRun:
+    if isinstance(recorded, SearchRun):
+        return recorded.best._origin
+    if isinstance(recorded, Run):
+        return recorded._origin
+    if isinstance(recorded, Manifest):
+        return UnverifiedRun(recorded)
+    if not isinstance(recorded, str | os.PathLike):
+        raise InputError(
+            f"A run is named by a Run, a manifest, a path or an id, not by a "
+            f"{type(recorded).__name__}."
+        )
+    if not is_id(recorded):
+        return UnverifiedRun.at(recorded)
+    home = existing_store(store or DEFAULT_STORE)
+    run = find_run(home, str(recorded))
+    manifests = home.manifests(run)
+    if not manifests:
+        raise InputError(f"Run {run[:12]} has not finished, so it has no manifest.")
+    return UnverifiedRun(manifests[0], name=f"run {run[:12]}", held_in=home)
+
+
+def open_parent(parent: Any, store: Location) -> UnverifiedRun | bytes | str:
+    """Open a run to continue, or return an external model's bytes. A whole id stays as it is."""
+    parent = getattr(parent, "run_", parent)
+    if hasattr(parent, "get_booster"):
+        try:
+            parent = parent.get_booster()
+        except ValueError:
+            raise InputError("The parent is an estimator that has not been fitted.") from None
+    if hasattr(parent, "save_raw"):
+        try:
+            parent = parent.save_raw("ubj")
+        except ValueError:
+            raise InputError("The parent is a booster that has no trees.") from None
+    if isinstance(parent, bytes | bytearray):
+        return bytes(parent)
+    if is_id(parent):
+        return parent if len(parent) == 64 else open_recorded(parent, store)
+    model = read_model_file(absolute(parent)) if isinstance(parent, str | os.PathLike) else None
+    return model or open_recorded(parent, None)
+
+
+def open_search(recorded: Recorded, store: Location | None) -> UnverifiedSearch | None:
+    """Open a search or a search's manifest. Return None for anything else."""
+    if isinstance(recorded, SearchRun):
+        trials = [run._origin if run else None for run in recorded.runs]
+        search = UnverifiedSearch(recorded.manifest, trials)
+        with suppress(InputError, StoreError):  # its folder may have its signatures
+            saved = ManifestFile.at(join(os.fspath(recorded._out), FILE)) if recorded._out else None
+            if saved and SearchManifest.from_json(saved.content, FILE) == search.manifest:
+                return replace(search, folder=saved.folder, text=saved.content)
+        return search
+    if isinstance(recorded, Run | Manifest) or is_id(recorded):
+        return None
+    file = ManifestFile.at(recorded)
+    if not file.is_search:
+        return None
+    if file.held_in is None:
+        return UnverifiedSearch.of(file, store)
+    search = UnverifiedSearch.of(file, None)
+    trials = [trial and _in_zip(trial, file, trial is search.winner) for trial in search.trials]
+    return replace(search, trials=trials)
+
+
+def _in_zip(trial: UnverifiedRun, search: ManifestFile, won: bool) -> UnverifiedRun:
+    """Give a trial its model from the zip, whichever store its rows are to be read from."""
+    if won:
+        return replace(trial, folder=search.folder, name=join(str(search.folder), MANIFEST))
+    name = f"{STORE_IN_ZIP}models/{trial.manifest.result.model.sha256}.ubj"
+    return replace(trial, content=search.folder.read(name) or trial.model(None))
+
+
+@documented
+def load(manifest: Recorded, *, store: Location | None = None) -> Run:
+    """Open a saved run. Its model is the file beside the manifest, or else the store's."""
+    if isinstance(manifest, Run):
+        return manifest
+    opened = open_recorded(manifest, store)
+    return Run(Bundle.of(opened, store), opened)
+
+
+def names_a_run(name: str) -> bool:
+    """Return whether `name` is that of a run and not of data, which can be a folder or .zip too."""
+    if name.endswith(".metadata.json") or re.match(r"(jdbc:)?postgres[\w+]*://", name):
+        return False
+    if is_id(name) or name.lower().endswith(".json"):
+        return True
+    with suppress(OrchestratorError):
+        container = Archive if name.lower().endswith(".zip") else Folder
+        return container(absolute(name)).exists(MANIFEST)
+    return False
