@@ -16,9 +16,36 @@ from types import ModuleType
 from typing import Any
 
 MOVED = {
+    "api.integrations.mlflow_model:Pyfunc": "api.mlflow_pyfunc",
+    "display.figure:Figure": "display.charts.svg",
+    "results.audits:Audit": "results.verdicts",
+    "results.audits:Flaw": "results.verdicts",
+    "results.exports:Exported": "results.data",
+    "results.exports:ExportedOnnx": "results.data",
+    "results.validation:Band": "results.assessment",
+    "results.validation:Contribution": "results.assessment",
+    "results.validation:Coverage": "results.assessment",
+    "results.validation:Curve": "results.assessment",
+    "results.validation:Cutoff": "results.assessment",
+    "results.validation:Dependence": "results.assessment",
+    "results.validation:Drift": "results.assessment",
+    "results.validation:Estimate": "results.assessment",
+    "results.validation:Explanation": "results.assessment",
+    "results.validation:ModelValidation": "results.assessment",
+    "results.validation:Outcome": "results.assessment",
+    "results.validation:Residuals": "results.assessment",
+    "results.validation:Segment": "results.assessment",
+    "results.validation:SetFigures": "results.assessment",
+    "results.verification:Signature": "results.verdicts",
+    "results.verification:Verification": "results.verdicts",
     "runs.bundle:Opened": "runs.bundle:UnverifiedRun",
+    "runs.lineage.external_models:Encoding": "model.external",
+    "runs.predict.request:Wanted": "predicting.options:PredictOptions",
+    "runs.tuning.cross_validation:Folded": "tuning.cross_validation",
+    "runs.tuning.search:Searched": "tuning.search",
+    "runs.user_code.per_query:PerQuery": "training.user_code.per_query",
 }
-"""Where each class of a release is today, if it is not where it was."""
+"""For a released class that has moved: its module today, and its name if that has changed."""
 _RENAMED_FIELDS = {"Dataset": {"layout": "table_schema"}}
 _DROPPED_FIELDS = {"Run": {"booster"}}
 
@@ -72,8 +99,8 @@ def _moved_class(module: str, name: str) -> Any:
     today = MOVED.get(f"{module.removeprefix('orchestrator.')}:{name}")
     if today is None:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
-    new_module, new_name = today.split(":")
-    return getattr(import_module(f"orchestrator.{new_module}"), new_name)
+    new_module, _, new_name = today.partition(":")
+    return getattr(import_module(f"orchestrator.{new_module}"), new_name or name)
 
 
 def renamed_class(module: str, name: str) -> Any:  # STOPGAP
