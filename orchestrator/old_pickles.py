@@ -101,7 +101,3 @@ def _moved_class(module: str, name: str) -> Any:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
     new_module, _, new_name = today.partition(":")
     return getattr(import_module(f"orchestrator.{new_module}"), new_name or name)
-
-
-def renamed_class(module: str, name: str) -> Any:  # STOPGAP
-    return _moved_class(module, name)  # STOPGAP

@@ -5,4 +5,4 @@ they are given with `recorded.py`, and call the folder that does the work. The c
 hold are beside this file, and the scikit-learn ones are in `estimators/`.
 """
 
-import orchestrator.display.notebook.results  # noqa: F401  (it gives the results their notebook views)
+import orchestrator.display.notebook_views  # noqa: F401  (it gives the results their notebook views)

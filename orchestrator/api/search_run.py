@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from orchestrator.api.run import Run
-from orchestrator.display import searches, text
+from orchestrator.display import plots, text
 from orchestrator.display.charts import Figure, stacked
 from orchestrator.display.notebook.frame import framed
 from orchestrator.records.locations import Location, absolute, join, public
@@ -40,7 +40,7 @@ class SearchRun:
         return "\n".join(map(text.printable, self.lines()))
 
     def _repr_html_(self) -> str:
-        return framed(searches.section(self.manifest))
+        return framed(plots.trials(self.manifest))
 
     @property
     def best(self) -> Run:
@@ -71,7 +71,7 @@ class SearchRun:
 
     def plot(self) -> Figure:
         """Plot the metric against the trial number, and against each parameter."""
-        return stacked(searches.scatters(self.manifest.result))
+        return stacked(plots.trial_charts(self.manifest.result))
 
     def save(self, out: Location) -> None:
         """Write search.json, the winner's files and `trials/N` to the folder `out`."""
