@@ -49,11 +49,7 @@ class Record(BaseModel):
     )
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
-        """Give a record that an earlier release pickled the fields that have been added since."""
-        fields = dict.fromkeys(type(self).model_fields) | current_fields(
-            type(self), state["__dict__"]
-        )
-        super().__setstate__(state | {"__dict__": fields})
+        super().__setstate__(state | {"__dict__": current_fields(type(self), state["__dict__"])})
 
     def plain(self) -> dict[str, Any]:
         """Return the record as JSON values, without the fields that are None."""
