@@ -1,6 +1,7 @@
-"""The manual's links, and the files that it names, exist."""
+"""The manual's links and the files that it names exist, and so do the pages that others name."""
 
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -31,14 +32,13 @@ def links(page):
         yield (page.parent / path).resolve() if path else page, anchor
 
 
+def is_broken(file, anchor):
+    return not file.exists() or (anchor != "" and anchor not in anchors(file))
+
+
 @every_page
 def test_relative_links_resolve(page):
-    broken = [
-        (file, anchor)
-        for file, anchor in links(page)
-        if not file.exists() or (anchor and anchor not in anchors(file))
-    ]
-    assert broken == []
+    assert [link for link in links(page) if is_broken(*link)] == []
 
 
 @every_page
@@ -53,6 +53,31 @@ def test_the_modules_that_it_runs_exist(page):
     modules = re.findall(r"python -m ((?:benchmarks|tests)[\w.]*\w)", page.read_text())
     paths = [ROOT / module.replace(".", "/") for module in modules]
     assert [p for p in paths if not (p.is_dir() or p.with_suffix(".py").exists())] == []
+
+
+def test_the_pages_and_anchors_that_other_files_name_exist():
+    patterns = ("orchestrator/**/*.py", "tests/**/*.py", "benchmarks/**/*.py", "deploy/**/*")
+    patterns += ("workflows/*", ".ci/*", ".github/**/*", "Makefile", "pyproject.toml")
+    files = [file for pattern in patterns for file in ROOT.glob(pattern) if file.is_file()]
+    mentions = [
+        (file, ROOT / page, anchor)
+        for file in files
+        for page, anchor in re.findall(r"(docs/\w+\.md)#?([\w-]*)", file.read_text(errors="ignore"))
+    ]
+    assert mentions
+    assert [
+        (file, page, anchor) for file, page, anchor in mentions if is_broken(page, anchor)
+    ] == []
+
+
+def test_the_chart_and_the_image_tags_have_the_packages_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    for name in ("deploy/chart/Chart.yaml", "deploy/operator/job.yaml", "docs/kubernetes.md"):
+        text = (ROOT / name).read_text()
+        stated = re.findall(
+            r"(?:^version: |appVersion: |orchestrator:|IMAGE:)(\d[\d.]*)", text, re.M
+        )
+        assert set(stated) == {version}, name
 
 
 def test_the_readme_lists_every_page():

@@ -55,10 +55,10 @@ def test_a_workflow_learns_what_it_sets_out_to(name, workflows, train):
 
 
 def test_the_search_beats_its_first_trial(workflows, client, store):
-    found = orchestrator.search(
+    search = orchestrator.search(
         workflow=workflows / "search.yaml", client=client, workers=2, store=store
     )
-    assert found.best.metrics["validation"]["logloss"] < found.trials["value"][0] < 0.55
+    assert search.best.metrics["validation"]["logloss"] < search.trials["value"][0] < 0.55
 
 
 @pytest.mark.extras
@@ -91,11 +91,9 @@ def test_the_tour_runs_in_a_kernel_with_no_stray_output(workflows):
 
 
 def blocks(page, language):
-    """Those that a comment does not mark as needing more than this machine."""
+    """Return the text of the page's fenced blocks in that language."""
     text = (ROOT / page).read_text()
-    return re.findall(
-        rf"(?<!not run -->\n)^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE
-    )
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
 @pytest.fixture
@@ -115,8 +113,7 @@ def test_the_examples_in_the_docs_run_in_order(three_workers, tmp_path, monkeypa
     frame[:400].to_csv("new.csv", index=False)
     names, count = {"frame": frame, "__name__": "__main__"}, 0
     Path("example.yaml").write_text(blocks("docs/tuning.md", "yaml")[0])
-    pages = ("review", "signing", "notebooks", "reference", "tuning", "estimators", "custom")
-    pages += ("ranking", "quantiles", "survival", "labels", "validation")
+    pages = ("review", "formats", "python", "tuning", "objectives", "validation")
     for page in ("README.md", *(f"docs/{name}.md" for name in pages)):
         for block in blocks(page, "sh"):
             for line in re.findall(r"^openssl .*", block, re.MULTILINE):
@@ -134,15 +131,12 @@ def test_the_examples_in_the_docs_run_in_order(three_workers, tmp_path, monkeypa
 
 
 def test_the_workflows_in_the_docs_are_valid(tmp_path):
-    found = [
-        b
-        for name in ("workflows", "notebooks", "custom")
-        for b in blocks(f"docs/{name}.md", "yaml")
-    ]
-    for block in found:
+    pages = ("workflows", "data", "python", "objectives")
+    examples = [block for name in pages for block in blocks(f"docs/{name}.md", "yaml")]
+    for block in examples:
         (tmp_path / "example.yaml").write_text(block)
         assert load_workflow(tmp_path / "example.yaml").data.label
-    assert len(found) >= 2
+    assert len(examples) >= len(pages)
 
 
 def test_the_tutorial_prints_what_it_says(tmp_path):
@@ -163,7 +157,7 @@ def test_the_tutorial_prints_what_it_says(tmp_path):
     printed = iter(done.stdout.splitlines())  # each search goes on where the last one ended
     for line in "".join(blocks(page, "text")).splitlines():
         pattern = ".*".join(map(re.escape, line.split("...")))
-        assert any(re.fullmatch(pattern, found) for found in printed), (line, done.stdout)
+        assert any(re.fullmatch(pattern, output) for output in printed), (line, done.stdout)
     trained = orchestrator.load(tmp_path / "run").digest
     assert f"on 3 rank(s) gave {trained}" in done.stdout
     assert trained in (tmp_path / "reviewer/report.html").read_text()

@@ -54,7 +54,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: wait-for-workers # the operator starts this pod before the scheduler
-          image: &image registry.example.com/orchestrator:0.1.0
+          image: &image registry.example.com/orchestrator:0.2.0
           command: [python, -c]
           args:
             - |
