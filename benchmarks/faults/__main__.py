@@ -1,9 +1,10 @@
-"""Run the campaign, and print a table of the faults that were survived."""
+"""Run the campaign and print a table of the faults that were survived, or time what one costs."""
 
 import argparse
 import multiprocessing
 import os
 import random
+import re
 import shutil
 import sys
 import tempfile
@@ -16,9 +17,11 @@ from pathlib import Path
 # The workers outnumber the cores, and OpenMP's idle threads would spin.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
-from benchmarks.faults import plan, timings
-from benchmarks.faults.drivers import Failed
+from benchmarks.faults import plan
+from benchmarks.faults.drivers import Failed, expect, freeze, kill, until
 from benchmarks.faults.trials import Bench, suffer
+
+_ENDLESS = ("--rounds", 100_000, "--set", "early_stopping=100000")
 
 
 def run_campaign(bench, faults, jobs):
@@ -37,8 +40,8 @@ def run_campaign(bench, faults, jobs):
     with ThreadPoolExecutor(jobs) as pool:
         list(pool.map(run, faults))
 
-    def tally(**wanted):
-        numbers = [n for n, fault in faults.items() if wanted.items() <= vars(fault).items()]
+    def tally(**fields):
+        numbers = [n for n, fault in faults.items() if fields.items() <= vars(fault).items()]
         return f"{sum(number in verdicts for number in numbers)}/{len(numbers)}"
 
     kinds = dict.fromkeys(kind for cells in plan.WORKS.values() for kind, _ in cells)
@@ -55,16 +58,48 @@ def run_campaign(bench, faults, jobs):
     return len(verdicts) == len(faults)
 
 
+def _rounds_begun(driver):
+    return [entry["time"] for entry in driver.journal.entries("boost") if entry["worker"] == "0"]
+
+
+def _restart(driver):
+    return re.search(r"Restarting from round (\d+)", driver.stderr)
+
+
+def cost_of_a_kill(bench, engine, after):
+    """Seconds of training that are done twice, and seconds until rounds go on."""
+    with bench.start(engine, bench.place(), *_ENDLESS, by_rounds=False) as driver:
+        until(lambda: _rounds_begun(driver), "the first round")
+        time.sleep(after)
+        killed = time.monotonic()
+        kill(driver.worker("1"))
+        kept = int(until(lambda: _restart(driver), "the restart")[1])
+        restarted = time.monotonic()
+        until(lambda: _rounds_begun(driver)[-1] > restarted, "the next round")
+        begun = _rounds_begun(driver)
+    return max(killed - begun[kept], 0), min(at for at in begun if at > restarted) - killed
+
+
+def time_to_notice_a_freeze(bench, engine):
+    with bench.start(engine, bench.place(), *_ENDLESS, by_rounds=False) as driver:
+        until(lambda: _rounds_begun(driver), "the first round")
+        freeze(driver.worker("1"))
+        frozen = time.monotonic()
+        until(lambda: _restart(driver), "the restart")
+        expect("was silent" in driver.stderr, f"restarted for another reason\n{driver.stderr}")
+        return time.monotonic() - frozen
+
+
 def run_timings(bench, seed):
     chance = random.Random(seed)
     for engine in plan.ENGINES:
         for after in sorted(chance.uniform(5, 15) for _ in range(3)):
-            lost, pause = timings.cost_of_a_kill(bench, engine, after)
+            lost, pause = cost_of_a_kill(bench, engine, after)
             print(
                 f"{engine}: a kill {after:.1f} s into training loses {lost:.1f} s of it, "
                 f"and rounds go on after {pause:.1f} s."
             )
-        noticed = timings.time_to_notice_a_freeze(bench, engine)
+        noticed = time_to_notice_a_freeze(bench, engine)
         print(f"{engine}: a frozen worker is given up after {noticed:.1f} s.")
 
 

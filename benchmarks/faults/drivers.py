@@ -36,10 +36,10 @@ def expect(condition, complaint):
 
 def until(condition, what, seconds=PATIENCE):
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while not (result := condition()):
         expect(time.monotonic() < deadline, f"waited {seconds:g} s for {what}")
         time.sleep(0.01)
-    return found
+    return result
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,12 @@ class Driver:
     ):
         """`main` takes the place of the command line's."""
         self.journal = traps.Journal(Path(tempfile.mkdtemp(prefix="driver-", dir=folder)))
-        settings = [traps.checkpoint_by_rounds] * by_rounds + [traps.train_from_disk] * from_disk
         environment = {"TMPDIR": str(self.journal.folder), **dict(environment)}
-        given = (list(map(str, arguments)), environment, self.journal, trap, settings, main)
-        self._process = multiprocessing.get_context("forkserver").Process(None, _drive, None, given)
+        settings = [traps.checkpoint_by_rounds] if by_rounds else []
+        if from_disk:
+            settings.append(traps.train_from_disk)
+        call = (list(map(str, arguments)), environment, self.journal, trap, settings, main)
+        self._process = multiprocessing.get_context("forkserver").Process(None, _drive, None, call)
         with _polling, spawning(fork=True):
             self._process.start()
         self.pid = self._process.pid
@@ -102,12 +104,12 @@ class Driver:
 
     def processes(self):
         """All that live in the driver's session, whoever their parent is by now."""
-        found = []
+        pids = []
         for pid in psutil.pids():
             with suppress(ProcessLookupError):
                 if os.getsid(pid) == self.pid and not is_gone(pid):
-                    found.append(pid)
-        return found
+                    pids.append(pid)
+        return pids
 
     def worker(self, name):
         """The process id of the latest worker of that name."""
@@ -184,7 +186,8 @@ def _start_helpers():
     def fork(program, arguments, kept):
         if "multiprocessing.forkserver" not in arguments[-1]:
             return spawn(program, arguments, kept)
-        if pid := os.fork():
+        pid = os.fork()
+        if pid:
             return pid
         try:
             for number in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, *kept}:

@@ -86,8 +86,8 @@ def lay(trap, journal, name=None):
 
     def reach(site):
         passes[site] += 1
-        wanted = trap and trap.site == site and trap.worker in (None, name)
-        if wanted and passes[site] > trap.skip and journal.raise_flag("sprung"):
+        is_here = trap and trap.site == site and trap.worker in (None, name)
+        if is_here and passes[site] > trap.skip and journal.raise_flag("sprung"):
             journal.note("held", site=site, worker=name)
             journal.raise_flag("held")
             while not journal.has_flag("released"):

@@ -1,16 +1,17 @@
 """One fault: hold the run, do the harm, and judge how it ends."""
 
+import errno
 import json
 import signal
+import subprocess
 import tempfile
 import threading
 from collections import defaultdict
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import orchestrator
-from benchmarks.faults.disks import small_disk
 from benchmarks.faults.drivers import Driver, expect, freeze, kill
 from benchmarks.faults.plan import ROUNDS, WRITER
 from benchmarks.faults.traps import CHECKPOINT_ROUNDS
@@ -85,7 +86,8 @@ class Bench(ExitStack):
         """The output folder."""
 
         def train():
-            summary = self.complete(engine, place := self.place()).summary
+            place = self.place()
+            summary = self.complete(engine, place).summary
             facts = [summary[key] for key in ("guarantee", "ranks", "restarts", "resumed_from")]
             expect(facts == [engine, WORKERS, [], None], f"the run was disturbed: {summary}")
             return place / "out"
@@ -98,7 +100,8 @@ class Bench(ExitStack):
         def start():
             import s3fs
 
-            (minio := Minio(self.place())).start()
+            minio = Minio(self.place())
+            minio.start()
             self.callback(minio.stop)
             address = {"endpoint_url": minio.environment["AWS_ENDPOINT_URL"]}
             region = {"client_kwargs": {"region_name": minio.environment["AWS_REGION"]}}
@@ -198,3 +201,42 @@ def _check_ending(fault, ending, work):
 def _check_no_rows_left(work):
     ours = [*work.temporary.glob("orchestrator-*"), *work.temporary.glob("dask-*/*/*")]
     expect(not ours, f"temporary copies outlive the run: {ours}")
+
+
+@dataclass(frozen=True)
+class Disk:
+    folder: Path
+    mounted: bool
+
+    def __str__(self):
+        return "a tmpfs" if self.mounted else "/dev/full"
+
+    def fill(self, journal):
+        if not self.mounted:
+            journal.raise_flag("full")  # that driver's writes now go to /dev/full
+            return
+        try:
+            with (self.folder / "ballast").open("wb", buffering=0) as ballast:
+                while True:
+                    ballast.write(bytes(2**20))
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+
+    def clear(self):
+        (self.folder / "ballast").unlink(missing_ok=True)
+
+
+@contextmanager
+def small_disk(folder, mount=True):
+    """A tmpfs where mounting is allowed. Elsewhere the kernel's ENOSPC comes from /dev/full."""
+    mounted = False
+    if mount:
+        with suppress(FileNotFoundError):
+            line = ["mount", "-t", "tmpfs", "-o", "size=16m", "faults", folder]
+            mounted = subprocess.run(line, capture_output=True).returncode == 0
+    try:
+        yield Disk(folder, mounted)
+    finally:
+        if mounted:
+            subprocess.run(["umount", "--lazy", folder], check=True)

@@ -108,7 +108,8 @@ class OnS3(Training):
         self._proxy.fault = no_fault
 
     def compare(self, ending):
-        self.files.get(self.store, str(copy := self.place / "copy"), recursive=True)
+        copy = self.place / "copy"
+        self.files.get(self.store, str(copy), recursive=True)
         self.bench.compare(self.engine, self.place / "out", copy)
 
 

@@ -19,14 +19,13 @@ from weakref import WeakKeyDictionary
 from distributed import Client, Future, KilledWorker, LocalCluster
 
 from orchestrator.cluster import on_worker
-from orchestrator.cluster.deadlocks import Deadlocks
 from orchestrator.cluster.demand import Demand
-from orchestrator.cluster.heartbeats import Heartbeats
+from orchestrator.cluster.liveness import Deadlocks, Heartbeats
 from orchestrator.cluster.placement import Placement
 from orchestrator.compat.dask_client import never_connected, worker_info
-from orchestrator.compat.dask_tasks import serving_others, waited_on
-from orchestrator.compat.dask_workers import evict, rank_order
-from orchestrator.compat.xgboost_deadlock import is_due_to_restart
+from orchestrator.compat.dask_scheduler import evict, serving_others, waited_on
+from orchestrator.compat.dask_workers import rank_order
+from orchestrator.compat.xgboost_stuck_ranks import is_due_to_restart
 from orchestrator.errors import ClusterError, OrchestratorError, first_line
 from orchestrator.events import Listener, Notice, Progress
 from orchestrator.records.locations import without_secrets
@@ -73,7 +72,7 @@ class Cluster:
         self.client, self.placement, self.listener = client, placement, listener
         self._polled = time.monotonic()
         self.heartbeats = Heartbeats(placement.worker_timeout)
-        self._own: WeakKeyDictionary[Future[Any], list[str] | None] = WeakKeyDictionary()
+        self._futures: WeakKeyDictionary[Future[Any], list[str] | None] = WeakKeyDictionary()
         """The operation's futures, each with the workers that it is restricted to, if it is."""
         self.attempt: str | None = None
         """The id of the client through which ranks run, while they do."""
@@ -104,7 +103,8 @@ class Cluster:
         self.listener(Notice(text))
 
     def _worker_info(self) -> dict[str, Any]:
-        if (workers := worker_info(self.client, self.placement.worker_timeout)) is None:
+        workers = worker_info(self.client, self.placement.worker_timeout)
+        if workers is None:
             raise ClusterError("The connection to the scheduler was lost.")
         self.most_workers = max(self.most_workers, len(workers))
         return workers
@@ -122,24 +122,25 @@ class Cluster:
         while True:
             present = self._worker_info()
             silent = self.heartbeats.silent(present)
-            found = [
+            answering = [
                 Worker(address, str(w["name"]), w["nthreads"], w["host"], w["memory_limit"] or 0)
                 for address, w in present.items()
                 if not w["status"].startswith("clos") and address not in silent
             ]
-            found.sort(key=lambda worker: rank_order(worker.name, worker.address))
+            answering.sort(key=lambda worker: rank_order(worker.name, worker.address))
             if self.demand:
-                self.demand.state(at_least + len(silent), [worker.address for worker in found])
-            if len(found) >= at_least:
-                return found
+                self.demand.state(at_least + len(silent), [worker.address for worker in answering])
+            if len(answering) >= at_least:
+                return answering
             spared = self._evict(silent)
             if time.monotonic() > deadline:
-                raise self._too_few(at_least, len(found), spared)
-            if (waited := waited + 1) == 10:
-                self.notify(f"Waiting for {at_least} worker(s); the cluster has {len(found)}.")
+                raise self._too_few(at_least, len(answering), spared)
+            waited += 1
+            if waited == 10:
+                self.notify(f"Waiting for {at_least} worker(s); the cluster has {len(answering)}.")
             time.sleep(0.2)
 
-    def _too_few(self, needed: int, found: int, spared: list[str]) -> ClusterError:
+    def _too_few(self, needed: int, present: int, spared: list[str]) -> ClusterError:
         advice = ""
         if spared:
             advice = f" {_left_alone(spared[0])} If that work is only slow, raise --worker-timeout."
@@ -149,14 +150,14 @@ class Cluster:
             advice = " If the cluster is adaptive, raise its maximum or --worker-timeout."
         return ClusterError(
             f"The run needs {needed} worker(s), and after "
-            f"{self.placement.worker_timeout:g} s the cluster still has {found}. "
-            f"Start {needed - found} more, then run the same command again.{advice}"
+            f"{self.placement.worker_timeout:g} s the cluster still has {present}. "
+            f"Start {needed - present} more, then run the same command again.{advice}"
         )
 
     def workers_or_survivors(self) -> list[Worker]:
         """Wait for the workers that were asked for. After a loss, return those that are left."""
-        wanted = self.placement.workers
-        return self.workers(wanted if wanted and self.most_workers < wanted else 1)[:wanted]
+        asked = self.placement.workers
+        return self.workers(asked if asked and self.most_workers < asked else 1)[:asked]
 
     def wait_out_deadlocks(self, workers: Sequence[Worker]) -> bool:
         """Let those of `workers` leave that a deadlocked rank will restart. Tell if there were any.
@@ -176,23 +177,27 @@ class Cluster:
         """Raise Interrupted if a `needed` worker is gone, or a silent one holds up the wait."""
         # Time in which this process itself stood still is not held against a worker.
         elapsed = min(time.monotonic() - self._polled, 4 * _POLL)
-        present, timeout = self._worker_info(), self.placement.worker_timeout
+        present = self._worker_info()
+        timeout = self.placement.worker_timeout
         self._polled = time.monotonic()
         passed_over = self.heartbeats.silent(present)
-        if overdue := self.heartbeats.overdue(present, elapsed):
+        overdue = self.heartbeats.overdue(present, elapsed)
+        if overdue:
             keys = [future.key for future in awaited]
             relied_on = {*needed, *self.client.run_on_scheduler(waited_on, keys, self.attempt)}
-            if frozen := [address for address in overdue if address in relied_on]:
+            frozen = [address for address in overdue if address in relied_on]
+            if frozen:
                 # A rank's peers would wait for it, and what a worker that was already passed over
                 # holds is computed anew only once it is gone. Other work can simply go elsewhere.
                 due = {*passed_over, *(needed if self.attempt else ())}
                 for address in self._evict([a for a in frozen if a in due or not self.demand]):
                     self.notify(_left_alone(address))
                 raise Interrupted(f"worker {frozen[0]} was silent for {timeout:g} s")
-        for future, allowed in list(self._own.items()):
+        for future, allowed in list(self._futures.items()):
             if allowed and present.keys().isdisjoint(allowed) and not future.done():
                 raise Interrupted(f"worker {allowed[0]} was lost")
-        if lost := [address for address in needed if address not in present]:
+        lost = [address for address in needed if address not in present]
+        if lost:
             raise Interrupted(f"worker {lost[0]} was lost")
         self._empty_for = 0.0 if present else self._empty_for + elapsed
         if self._empty_for > timeout:
@@ -202,7 +207,7 @@ class Cluster:
         """Have silent workers replaced, but for those that others have work on. Return those."""
         if not silent:
             return []
-        ours = self.client.id, {future.key for future in self._own}, self.attempt
+        ours = self.client.id, {future.key for future in self._futures}, self.attempt
         spared: list[str] = self.client.run_on_scheduler(serving_others, silent, *ours)
         self.client.run_on_scheduler(evict, [a for a in silent if a not in spared])
         return spared
@@ -256,7 +261,8 @@ class Cluster:
             addresses,
         )
         for address in addresses:
-            if isinstance(reply := replies[address], OSError):
+            reply = replies[address]
+            if isinstance(reply, OSError):
                 raise self._unanswered(address, reply)
             if isinstance(reply, Exception):
                 cause = without_secrets(first_line(reply))
@@ -308,7 +314,7 @@ class Cluster:
         if self.heartbeats.silent_since and self.heartbeats.silent(self._worker_info()):
             allowed = [worker.address for worker in self._answering()]
         futures = start(allowed)
-        self._own.update(dict.fromkeys(futures, allowed))
+        self._futures.update(dict.fromkeys(futures, allowed))
         return futures
 
     def gather(self, futures: Sequence[Future[Any]], stage: str | None = None) -> list[Any]:
@@ -328,7 +334,8 @@ class Cluster:
             nonlocal reported
             done = len(results) + sum(future.done() for future in futures[len(results) :])
             if stage and done != reported:
-                self.listener(Progress(stage, reported := done, len(futures)))
+                reported = done
+                self.listener(Progress(stage, done, len(futures)))
             return bool(futures[len(results)].done())
 
         while len(results) < len(futures):
@@ -354,7 +361,8 @@ class Cluster:
             try:
                 return step()
             except Interrupted as error:
-                failures, furthest = 1 if progress() > furthest else failures + 1, progress()
+                failures = 1 if progress() > furthest else failures + 1
+                furthest = progress()
                 if failures == ATTEMPTS:
                     raise given_up(error) from None
                 self.notify(f"Trying again, because {error}.")

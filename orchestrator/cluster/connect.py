@@ -1,28 +1,34 @@
 """Starting a cluster on this machine, or joining one that exists."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from urllib.parse import urlsplit
 
+import dask.config
 from distributed import Client, get_worker, worker_client
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.dashboard import announce_dashboard
 from orchestrator.cluster.demand import Demand
+from orchestrator.cluster.gpus import require_gpus
 from orchestrator.cluster.local import persistent
 from orchestrator.cluster.local.start import local_client
 from orchestrator.cluster.placement import Placement
-from orchestrator.cluster.preflight.gpus import require_gpus
 from orchestrator.compat.dask_client import (
     connect_client,
     is_inherited,
     same_scheduler,
     warn_if_dask_is_untested,
 )
-from orchestrator.compat.xgboost_fork import one_thread_after_fork
+from orchestrator.compat.ipython import in_notebook
+from orchestrator.compat.multiprocess import one_thread_after_fork
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import ClusterError, InputError
-from orchestrator.events import Listener
+from orchestrator.events import Dashboard, Listener
 from orchestrator.tables import scratch
+
+_DASHBOARD_LINK = "distributed.dashboard.link"
 
 
 @contextmanager
@@ -33,13 +39,14 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
     scratch.sweep()
     one_thread_after_fork()
     with ExitStack() as stack:
-        client, own = placement.client, persistent.own_client()
+        client = placement.client
+        own_client = persistent.own_client()
         if _is_task():  # the work needs the thread that this task holds
-            own = stack.enter_context(worker_client())
-            client = client or (None if placement.scheduler else own)
+            own_client = stack.enter_context(worker_client())
+            client = client or (None if placement.scheduler else own_client)
         if client is None and placement.scheduler:
-            client = stack.enter_context(_joined(placement.scheduler, own))
-        elif client is None and persistent.in_notebook():
+            client = stack.enter_context(_joined(placement.scheduler, own_client))
+        elif client is None and in_notebook():
             client = persistent.fitting(placement, listener)
         elif client is None:
             client = stack.enter_context(local_client(placement))
@@ -49,7 +56,7 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
             raise ClusterError("The Dask client is closed.")
         if is_inherited(client):
             client = stack.enter_context(_reconnected(client))
-        if persistent.in_notebook():
+        if in_notebook():
             announce_dashboard(client, listener)
         cluster = Cluster(client, placement, listener)
         if not cluster.is_ours or _is_task():
@@ -62,10 +69,10 @@ def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
         yield cluster
 
 
-def _joined(address: str, own: Client | None) -> Client:
-    """Connect to a scheduler, with the key of this process's `own` client if that is the same."""
-    if own and own.scheduler and own.scheduler.address == address:
-        return connect_client(address, own.security)
+def _joined(address: str, own_client: Client | None) -> Client:
+    """Connect to a scheduler, with the key of this process's `own_client` if that is the same."""
+    if own_client and own_client.scheduler and own_client.scheduler.address == address:
+        return connect_client(address, own_client.security)
     return connect_client(address)
 
 
@@ -84,3 +91,24 @@ def _is_task() -> bool:
         return bool(get_worker().get_current_task())
     except (ValueError, KeyError):
         return False
+
+
+def announce_dashboard(client: Client, listener: Listener) -> None:
+    """Give the link to Dask's dashboard, as the browser that shows a notebook can reach it."""
+    try:
+        link = str(client.dashboard_link)
+    except KeyError:
+        return
+    if find_spec("bokeh") and link.startswith(("http://", "https://", "/")):
+        listener(Dashboard(_through_hub(link)))
+
+
+def _through_hub(link: str) -> str:
+    """Route a link to this machine through jupyter-server-proxy, if JupyterHub serves the user."""
+    prefix = os.environ.get("JUPYTERHUB_SERVICE_PREFIX")
+    parts = urlsplit(link)
+    default = dask.config.get(_DASHBOARD_LINK, config=dask.config.merge(*dask.config.defaults))
+    is_local = parts.hostname in ("127.0.0.1", "localhost") and parts.port
+    if prefix and is_local and dask.config.get(_DASHBOARD_LINK) == default:
+        return f"{prefix.rstrip('/')}/proxy/{parts.port}{parts.path}"
+    return link

@@ -13,12 +13,8 @@ from distributed import Client, Scheduler, SchedulerPlugin
 from distributed.scheduler import WorkerState
 
 from orchestrator.cluster.on_worker import in_thread
-from orchestrator.compat.dask_scheduler import (
-    accept_notes,
-    connection_of,
-    floor_adaptive_target,
-    send_note,
-)
+from orchestrator.compat.dask_scheduler import connection_of, send_note
+from orchestrator.compat.dask_scheduler import accept_notes, floor_adaptive_target
 from orchestrator.errors import first_line
 from orchestrator.records.locations import without_secrets
 
@@ -64,7 +60,8 @@ class _Needs(SchedulerPlugin):
 
 def _install(*, dask_scheduler: Scheduler) -> None:
     if _Needs.name not in dask_scheduler.plugins:
-        dask_scheduler.add_plugin(needs := _Needs(), name=_Needs.name)
+        needs = _Needs()
+        dask_scheduler.add_plugin(needs, name=_Needs.name)
         floor_adaptive_target(dask_scheduler, needs.count)
         accept_notes(dask_scheduler, _Needs.name, needs.record)
 
@@ -72,10 +69,11 @@ def _install(*, dask_scheduler: Scheduler) -> None:
 class Demand:
     """The driver's side. A cluster of a fixed size takes no notice of it."""
 
-    def __init__(self, client: Client, wanted: int | None, timeout: float) -> None:
-        """`wanted` is the number of workers that the user asked for. None means all there are."""
-        self._client, self._wanted, self._timeout = client, wanted, timeout
-        self._operation, self._lock = token_hex(16), threading.Lock()
+    def __init__(self, client: Client, asked: int | None, timeout: float) -> None:
+        """`asked` is the number of workers that the user asked for. None means all there are."""
+        self._client, self._asked, self._timeout = client, asked, timeout
+        self._operation = token_hex(16)
+        self._lock = threading.Lock()
         self._count, self._kept = 0, frozenset[str]()
         self.refusal: str | None = None
         """Why the scheduler could not be told, if it could not."""
@@ -83,8 +81,8 @@ class Demand:
     def state(self, at_least: int, present: Sequence[str]) -> None:
         """Ask for `at_least` workers, and keep the `present` ones that would get a rank."""
         with self._lock:
-            count = max(self._count, at_least, self._wanted or 1)
-            kept = self._kept.union(present[:count] if self._wanted else present)
+            count = max(self._count, at_least, self._asked or 1)
+            kept = self._kept.union(present[:count] if self._asked else present)
             if (count, kept) != (self._count, self._kept) and self._is_heard():
                 self._count, self._kept = count, kept
                 self._send(count, list(kept))
@@ -95,7 +93,8 @@ class Demand:
 
     def _is_heard(self) -> bool:
         """Prepare the scheduler, once for each connection. Later operations wait for nothing."""
-        if (connection := connection_of(self._client)) not in _heard and not self.refusal:
+        connection = connection_of(self._client)
+        if connection not in _heard and not self.refusal:
             try:
                 in_thread(lambda: self._client.run_on_scheduler(_install)).result(self._timeout)
                 _heard.add(connection)

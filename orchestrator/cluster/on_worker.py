@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
 from typing import Any, TypeVar
 
-from orchestrator.compat import sockets
+from orchestrator.compat import xgboost_sockets
 
 T = TypeVar("T")
 
@@ -64,14 +64,15 @@ def call_tracker(host: str, port: int, name: str, seconds: float) -> tuple[str, 
 
 def open_probe_port(name: str, tracker: str, *, dask_worker: Any) -> int:
     """Listen as a rank does, on any port and on all interfaces, and return the port."""
-    listener = sockets.listen("::" if ":" in tracker else "0.0.0.0", 0)
+    listener = xgboost_sockets.listen("::" if ":" in tracker else "0.0.0.0", 0)
     _probe_ports[name, dask_worker.address] = listener
     asyncio.get_running_loop().call_later(_PROBE_SECONDS, listener.close)
     return int(listener.getsockname()[1])
 
 
 def close_probe_port(name: str, *, dask_worker: Any) -> None:
-    if listener := _probe_ports.pop((name, dask_worker.address), None):
+    listener = _probe_ports.pop((name, dask_worker.address), None)
+    if listener:
         listener.close()
 
 

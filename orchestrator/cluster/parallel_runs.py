@@ -58,11 +58,13 @@ def run_in_parallel(
 
     Events reach the listener on the calling thread. The first error ends all of the work.
     """
-    events, ended = queue.SimpleQueue[Event](), threading.Event()
+    events = queue.SimpleQueue[Event]()
+    ended = threading.Event()
     free = queue.SimpleQueue[OneWorkerView]()
     batch = token_hex(16)
     for slot, number in product(range(sharing.runs if sharing else 1), range(workers)):
-        free.put(view := OneWorkerView(cluster, number, events.put, ended))
+        view = OneWorkerView(cluster, number, events.put, ended)
+        free.put(view)
         view.slot = Slot(batch, slot, sharing.threads) if sharing else None
 
     def in_lane(item: T) -> R:

@@ -1,33 +1,30 @@
-"""Reaching into Dask's workers, nannies and scheduler, to notice and end work that is stuck."""
+"""Reaching into Dask's workers and nannies: ending stuck work, and closing their HTTP servers."""
 
 import asyncio
+import os
+import socket
+import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
 from dask.typing import Key
 from distributed import LocalCluster, Nanny, Scheduler, Status, Worker, system
+from tornado.iostream import IOStream
+
+from orchestrator.compat.xgboost_sockets import family_of
+
+_SOCKET_TABLES = {Path("/proc/net/tcp"): "", Path("/proc/net/tcp6"): "::ffff:"}
+"""Linux's lists of sockets, each with what it puts before an IPv4 address."""
+_ESTABLISHED = "01"
+"""A socket that its process has closed has another state, and is listed as root's."""
 
 
 def is_cancelled(worker: Worker, key: Key) -> bool:
     """Tell whether the client has given up a running task. Dask has no public way to ask."""
     task = worker.state.tasks.get(key)
     return task is None or task.state in ("cancelled", "resumed", "released", "forgotten")
-
-
-async def evict(workers: list[str], *, dask_scheduler: Scheduler) -> None:
-    """Have frozen workers replaced by their nannies. One that has no nanny is only removed."""
-
-    async def replace(address: str) -> None:
-        stimulus = f"frozen-{address}"
-        if (worker := dask_scheduler.workers.get(address)) and worker.nanny:
-            # The nanny may be frozen too, or complain that the process is slow to die.
-            with suppress(Exception):
-                killing = dask_scheduler.rpc(worker.nanny).kill(timeout=0.1, reason=stimulus)
-                await asyncio.wait_for(killing, 3)
-        await dask_scheduler.remove_worker(address, stimulus_id=stimulus)
-
-    await asyncio.gather(*map(replace, workers))
 
 
 async def kill_workers(cluster: LocalCluster) -> None:
@@ -68,3 +65,38 @@ def rank_order(name: str, address: str) -> str:
 def machine_memory() -> int:
     """Return the least of the machine's memory, a container's limit and a ulimit."""
     return int(system.MEMORY_LIMIT)
+
+
+def admit_only_this_user(node: Scheduler | Worker) -> None:
+    """On Linux, have the node's HTTP server hang up on all but this process's user and root.
+
+    Each node has one, with or without a dashboard. It asks for no key, and shows logs, call stacks
+    and the errors of tasks. With jupyter-server-proxy, the scheduler's also forwards connections.
+    """
+    server = node.http_server
+    serve = server.handle_stream
+
+    def handle_stream(stream: IOStream, address: Any) -> None:
+        if user_at(address, stream.socket.getsockname()) in (os.geteuid(), 0):
+            serve(stream, address)
+        else:
+            stream.close()
+
+    if sys.platform == "linux":
+        vars(server)["handle_stream"] = handle_stream
+
+
+def user_at(caller: tuple[str, int], called: tuple[str, int]) -> int | None:
+    """Return the user who holds the `caller`'s end of an IPv4 connection within this machine."""
+    for table, prefix in _SOCKET_TABLES.items():
+        ends = [_as_in_socket_table(prefix + host, port) for host, port in (caller, called)]
+        for line in table.read_text().splitlines() if table.exists() else []:
+            fields = line.split()
+            if fields[1:4] == [*ends, _ESTABLISHED]:
+                return int(fields[7])
+    return None
+
+
+def _as_in_socket_table(host: str, port: int) -> str:
+    words = memoryview(socket.inet_pton(family_of(host), host)).cast("I")
+    return "".join(f"{word:08X}" for word in words) + f":{port:04X}"

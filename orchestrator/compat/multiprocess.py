@@ -1,6 +1,6 @@
-"""Starting the processes of a local cluster.
+"""Starting the processes of a local cluster, and keeping a forked process from hanging.
 
-On Linux they are forked from a server that has imported everything once, so that a worker, or
+On Linux, workers are forked from a server that has imported everything once, so that a worker, or
 its replacement, starts at once.
 """
 
@@ -9,14 +9,13 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache, partial
 from importlib.machinery import ModuleSpec
 from multiprocessing import forkserver, resource_tracker
 
 import psutil
-
-from orchestrator.compat.shared_settings import SharedSettings
 
 _CAN_FORK = sys.platform == "linux"
 START_METHOD = "distributed.worker.multiprocessing-method"
@@ -29,6 +28,33 @@ DASK_SETTINGS: dict[str, object] = {
     "distributed.admin.system-monitor.interval": "2s",
     "distributed.admin.system-monitor.gil.enabled": False,
 }
+class SharedSettings:
+    """Process-wide settings that the first thread to enter makes, and the last to leave undoes."""
+
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+        self.forget_holders()
+
+    def forget_holders(self) -> None:
+        """In a forked process, which has none of their threads, have the settings made anew."""
+        self._lock = threading.Lock()
+        self._holders = 0
+
+    @contextmanager
+    def held(self, settings: Callable[[], AbstractContextManager[object]]) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._stack.enter_context(settings())
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._stack.close()
+
+
 _shared = SharedSettings()
 
 
@@ -114,7 +140,8 @@ def _settings(fork: bool) -> Iterator[None]:
         main.__spec__ = ModuleSpec("__main__", None)
         stack.enter_context(_children_allowed())
         # A child is told its parent's default method, and would not know that of joblib's workers.
-        if (method := multiprocessing.get_start_method(True)) and method.startswith("loky"):
+        method = multiprocessing.get_start_method(True)
+        if method and method.startswith("loky"):
             stack.callback(multiprocessing.set_start_method, method, force=True)
             multiprocessing.set_start_method("spawn", force=True)
         yield
@@ -135,3 +162,18 @@ def _children_allowed() -> Iterator[None]:
         yield
     finally:
         config.update(earlier)
+
+
+
+
+@cache
+def one_thread_after_fork() -> None:
+    """From now on, give XGBoost one thread in a forked process. Its workers are not affected.
+
+    GNU OpenMP keeps a pool of threads. A forked process has the pool but not the threads, and waits
+    for them as soon as it loads a model. With one thread, OpenMP leaves the pool alone.
+    """
+    import xgboost
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=partial(xgboost.set_config, nthread=1))

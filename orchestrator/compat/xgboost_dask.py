@@ -14,10 +14,9 @@ from distributed import Client, Future, secede
 from xgboost.core import XGBoostError
 
 from orchestrator.compat.dask_client import new_client
-from orchestrator.compat.shared_settings import SharedSettings
-from orchestrator.compat.xgboost_deadlock import restarted_if_deadlocked
-from orchestrator.compat.xgboost_disconnect import freed_if_cancelled
-from orchestrator.compat.xgboost_ports import TRACKER_HOST, on_loopback
+from orchestrator.compat.multiprocess import SharedSettings
+from orchestrator.compat.xgboost_sockets import TRACKER_HOST, on_loopback
+from orchestrator.compat.xgboost_stuck_ranks import freed_if_cancelled, restarted_if_deadlocked
 from orchestrator.errors import ClusterError, OrchestratorError
 
 M = TypeVar("M", bound=Any)
@@ -41,14 +40,14 @@ class AttemptClient(Client):
     def beside(cls, client: Client) -> "AttemptClient":
         theirs: Any = client.scheduler
         try:
-            own = new_client(cls, theirs.address, security=client.security)
+            attempt = new_client(cls, theirs.address, security=client.security)
         except (OSError, AttributeError):
             raise ClusterError("The connection to the scheduler was lost.") from None
         # XGBoost's lock on the workers would outlive a client that is gone, and block all later
         # training on them. The worker group's reservation holds that lock, and ends with it.
-        ours: Any = own.scheduler
+        ours: Any = attempt.scheduler
         ours.multi_lock_acquire = ours.multi_lock_release = _granted
-        return own
+        return attempt
 
     @contextmanager
     def as_current(self) -> Iterator[None]:
@@ -102,11 +101,11 @@ class _Seceding:
                 stack.enter_context(freed_if_cancelled(self._hosts))
             if self._topic:
                 stack.enter_context(restarted_if_deadlocked(self._topic))
-            given = [
+            relayed = [
                 stack.enter_context(on_loopback(a)) if _is_tracker(a) else a for a in arguments
             ]
             try:
-                return self._function(*given)
+                return self._function(*relayed)
             except XGBoostError as error:
                 raise first_error(error) from None
 

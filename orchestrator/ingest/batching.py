@@ -19,7 +19,8 @@ def batched(items: Iterable[T], cells: Callable[[T], int]) -> list[list[T]]:
     batches: list[list[T]] = []
     room = 0
     for item in items:
-        if (size := cells(item)) > room or not batches or len(batches[-1]) == _MOST_IN_A_TASK:
+        size = cells(item)
+        if size > room or not batches or len(batches[-1]) == _MOST_IN_A_TASK:
             batches.append([])
             room = _TASK_CELLS
         batches[-1].append(item)

@@ -1,9 +1,23 @@
 """Bin edges, chosen from a sample that does not depend on where or in what order rows are held."""
 
-import numpy as np
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import reduce
 
-from orchestrator.exact.arrays import F32, I32, I64
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from distributed import get_worker
+
+from orchestrator.errors import InputError, quoted
+from orchestrator.exact import hashing
+from orchestrator.exact.arrays import F32, I32, I64, U64, Mask, Matrix, flat
 from orchestrator.exact.kernels import kernel
+from orchestrator.ingest.shards import stack
+from orchestrator.records.schema import Bins, Schema
+from orchestrator.store.chunks import Chunk
+
+MAX_CATEGORIES = 2**20
 
 
 def sample_size(cells: int) -> int:
@@ -74,3 +88,81 @@ def bin_starts(reached: I64, bins: int) -> I64:
         starts[done] = min(np.searchsorted(reached, wanted) + 1, reached.size - (left - 1))
     starts[bins] = reached.size
     return starts
+
+
+@dataclass(frozen=True)
+class FeatureSample:
+    """What a chunk's training rows add to the choice of bins."""
+
+    share: float
+    draws: U64
+    entries: int
+    """The number of cells in the training rows, or of entries if they are sparse."""
+    sample: Matrix
+    low: F32
+    high: F32
+    categories: dict[int, pa.Array]
+
+
+def sample_features(chunk: Chunk, schema: Schema, training: Mask, share: float) -> FeatureSample:
+    draws = hashing.draw(chunk.identities, hashing.BINS)
+    sampled = training & hashing.below(draws, share)
+    values = _rows_where(chunk.features, training)
+    categories = {
+        at: chunk.vocabularies[at].take(np.setdiff1d(chunk.codes(at)[training], [-1]))
+        for at, feature in enumerate(schema.dense_features)
+        if feature.is_text
+    }
+    if schema.sparse:
+        low, high = sparse_extremes(
+            flat(values.indices, np.int32), flat(values.data, np.float32), schema.sparse
+        )
+    else:
+        low, high = extremes(np.require(values, np.float32, ["C", "W"]))
+    sample = _rows_where(chunk.features, sampled)
+    return FeatureSample(share, draws[sampled], values.size, sample, low, high, categories)
+
+
+def _rows_where(features: Matrix, mask: Mask) -> Matrix:
+    if mask.all():
+        return features
+    return features.compress(mask, 0) if isinstance(features, np.ndarray) else features[mask]
+
+
+def choose_bins(schema: Schema, parts: list[FeatureSample], share: float, max_bin: int) -> Bins:
+    """Return each feature's edges or categories, from `share` of the training rows."""
+    samples = [_rows_where(part.sample, hashing.below(part.draws, share)) for part in parts]
+    columns: Matrix
+    if schema.sparse:
+        by_feature = stack(samples).tocsc()
+        columns = np.split(by_feature.data, by_feature.indptr[1:-1])
+    else:
+        columns = np.empty((samples[0].shape[1], sum(map(len, samples))), np.float32)
+        np.concatenate([sample.T for sample in samples], axis=1, out=columns)
+    low = reduce(np.minimum, (part.low for part in parts))
+    high = reduce(np.maximum, (part.high for part in parts))
+    features = schema.features
+
+    def edges_at(at: int) -> F32:
+        if features[at].is_text:
+            return np.empty(0, np.float32)
+        return edges_of(columns[at], low[at], high[at], max_bin)
+
+    # The worker has no other task meanwhile. Sparse columns are too short to repay a thread.
+    with ThreadPoolExecutor(get_worker().state.nthreads) as pool:
+        edges = list((map if schema.sparse else pool.map)(edges_at, range(len(features))))
+    categories: list[list[str]] = []
+    for at, feature in enumerate(features):
+        if not feature.is_text:
+            categories.append([])
+            continue
+        words = pc.unique(pa.chunked_array([part.categories[at] for part in parts])).sort()
+        if len(words) > MAX_CATEGORIES:
+            raise InputError(
+                f"Column {quoted(feature.name)} has {len(words):,} categories, and the limit is "
+                f"{MAX_CATEGORIES:,}. If it names the rows, list it under data.id or data.drop."
+            )
+        categories.append(words.to_pylist())
+    if not any(map(len, edges)) and not any(categories):
+        raise InputError("Every feature is missing in every training row.")
+    return Bins(edges=edges, categories=categories)

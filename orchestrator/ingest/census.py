@@ -1,35 +1,42 @@
-"""The census: one pass over a dataset's chunks that counts rows, checks labels and picks bins."""
+"""The census: one pass over a dataset's chunks that counts rows, checks labels and picks bins.
+
+It is cached in the store, so that new parameters cost no pass over the rows.
+"""
 
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import reduce
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from distributed import get_worker
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.errors import InputError, quoted
-from orchestrator.exact import hashing
-from orchestrator.exact.arrays import F32, I64, U64, Mask, Matrix, flat
+from orchestrator.errors import DamagedError, InputError, quoted
+from orchestrator.exact.arrays import I64, U64, Mask
 from orchestrator.ingest.batching import chunk_batches
-from orchestrator.ingest.bins import edges_of, extremes, sample_size, sparse_extremes
-from orchestrator.ingest.labels import bounded
-from orchestrator.ingest.shards import RowSet, stack
-from orchestrator.ingest.splits import Strata, group_words, sides
-from orchestrator.ingest.strata import find_strata
+from orchestrator.ingest.bins import (
+    FeatureSample,
+    choose_bins,
+    sample_features,
+    sample_size
+)
+from orchestrator.ingest.folds import find_strata
+from orchestrator.ingest.keys import group_words
+from orchestrator.ingest.shards import RowSet
+from orchestrator.ingest.shuffle import labels_to_keep
+from orchestrator.ingest.splits import Strata, sides
 from orchestrator.records.classes import LabelValue
 from orchestrator.records.schema import Bins, ChunkRef, Dataset, Schema
 from orchestrator.records.workflow import Split
+from orchestrator.store import memos
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.folder import Folder
+from orchestrator.store.store import Store
 from orchestrator.tables.encoding.categories import recode
 from orchestrator.tables.encoding.cells import BadCell
 from orchestrator.tables.encoding.checks import LabelRule
 
-MAX_CATEGORIES = 2**20
 _STARTS_PER_CHUNK = 256
 SPLIT_QUERY = (
     "A query has rows in several partitions, so it would be split. "
@@ -62,23 +69,11 @@ class _SideCount:
 
 
 @dataclass(frozen=True)
-class _FeatureSample:
-    share: float
-    draws: U64
-    entries: int
-    """The number of cells in the training rows, or of entries if they are sparse."""
-    sample: Matrix
-    low: F32
-    high: F32
-    categories: dict[int, pa.Array]
-
-
-@dataclass(frozen=True)
 class _ChunkCount:
     sides: tuple[_SideCount, _SideCount]
     labels: list[LabelValue]
     groups: U64 | None
-    features: _FeatureSample | None
+    features: FeatureSample | None
     unseen: Counter[str]
 
 
@@ -113,16 +108,19 @@ def take_census(
     if split and split.stratified and strata is None:
         strata = find_strata(cluster, store, dataset, split)
 
-    batches, stage = chunk_batches(dataset), "Choosing bins" if max_bin else "Checking chunks"
+    batches = chunk_batches(dataset)
+    stage = "Choosing bins" if max_bin else "Checking chunks"
 
-    def ask(share: float | None) -> tuple[Census, float]:
+    def count_all(share: float | None) -> tuple[Census, float]:
         request = _Request(
             store, dataset.table_schema, dataset.rows, split, rule, max_bin, share, known, strata
         )
         if len(batches) == 1:
-            ((census, needed),) = cluster.gather([cluster.submit(_whole, request, dataset)], stage)
+            ((census, needed),) = cluster.gather(
+                [cluster.submit(_count_table, request, dataset)], stage
+            )
             return census, needed
-        counts = [cluster.submit(_count_each, request, refs) for refs in batches]
+        counts = [cluster.submit(_count_chunks, request, refs) for refs in batches]
         done = [cluster.submit(_raise_if_failed, count) for count in counts]
         combined = cluster.submit(_combine, request, dataset, counts)
         cluster.gather(done, stage)
@@ -130,9 +128,9 @@ def take_census(
         return census, needed
 
     # The share to sample follows from what this pass counts, so the first pass goes by a guess.
-    census, needed = cluster.retrying(lambda: ask(None))
+    census, needed = cluster.retrying(lambda: count_all(None))
     if max_bin and census.bins is None:
-        census, _ = cluster.retrying(lambda: ask(needed))
+        census, _ = cluster.retrying(lambda: count_all(needed))
     return census
 
 
@@ -140,31 +138,36 @@ def _raise_if_failed(counts: list[_ChunkCount]) -> None:
     """Do nothing: as a task, this brings a count's error to the driver without its sample."""
 
 
-def _whole(request: _Request, dataset: Dataset) -> tuple[Census, float]:
-    return _combine(request, dataset, [_count_each(request, dataset.chunks)])
+def _count_table(request: _Request, dataset: Dataset) -> tuple[Census, float]:
+    return _combine(request, dataset, [_count_chunks(request, dataset.chunks)])
 
 
-def _count_each(request: _Request, refs: list[ChunkRef]) -> list[_ChunkCount]:
-    return [_count(request, ref) for ref in refs]
+def _count_chunks(request: _Request, refs: list[ChunkRef]) -> list[_ChunkCount]:
+    return [_count_chunk(request, ref) for ref in refs]
 
 
-def _count(request: _Request, ref: ChunkRef) -> _ChunkCount:
+def _count_chunk(request: _Request, ref: ChunkRef) -> _ChunkCount:
     schema = request.schema
     chunk = read_chunk(request.store, ref, schema)
     training, held = sides(chunk, schema, request.split, request.strata)
-    groups, runs = group_words(chunk, schema), None
+    groups = group_words(chunk, schema)
+    runs = None
     if groups is not None and schema.position("partition") is not None:
         runs = groups[np.r_[True, groups[1:] != groups[:-1]]]
+    features = None
+    if request.max_bin:
+        share = request.share or _likely_share(chunk, request)
+        features = sample_features(chunk, schema, training, share)
     return _ChunkCount(
         (_count_side(chunk, schema, groups, training), _count_side(chunk, schema, groups, held)),
-        _labels(chunk, schema, request.rule),
+        _checked_labels(chunk, schema, request.rule),
         runs,
-        _sample_features(chunk, request, training) if request.max_bin else None,
-        _unseen(chunk, schema, request.known) if request.known else Counter(),
+        features,
+        _count_unseen(chunk, schema, request.known) if request.known else Counter(),
     )
 
 
-def _unseen(chunk: Chunk, schema: Schema, known: list[list[str]]) -> Counter[str]:
+def _count_unseen(chunk: Chunk, schema: Schema, known: list[list[str]]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for at, feature in enumerate(schema.dense_features):
         if feature.is_text:
@@ -173,25 +176,28 @@ def _unseen(chunk: Chunk, schema: Schema, known: list[list[str]]) -> Counter[str
     return counts
 
 
-def _count_side(chunk: Chunk, schema: Schema, groups: U64 | None, mine: Mask) -> _SideCount:
-    rows, weight = int(mine.sum()), schema.position("weight")
-    has_weight = bool(rows if weight is None else chunk.others[weight][mine].any())
+def _count_side(chunk: Chunk, schema: Schema, groups: U64 | None, on_side: Mask) -> _SideCount:
+    rows = int(on_side.sum())
+    weight = schema.position("weight")
+    has_weight = bool(rows if weight is None else chunk.others[weight][on_side].any())
     if not rows:
         present = 0
     elif schema.sparse:
-        present = int(np.diff(chunk.features.indptr)[mine].sum())
+        present = int(np.diff(chunk.features.indptr)[on_side].sum())
     else:
         holes = np.isnan(chunk.features)
-        present = rows * holes.shape[1] - (int(np.count_nonzero(holes[mine])) if holes.any() else 0)
+        present = rows * holes.shape[1] - (
+            int(np.count_nonzero(holes[on_side])) if holes.any() else 0
+        )
     if groups is None or not rows:
         return _SideCount(rows, present, has_weight, np.zeros(0, np.int64), (0, 0))
-    groups = groups[mine]
+    groups = groups[on_side]
     starts = np.flatnonzero(groups[1:] != groups[:-1]) + 1
     step = max(-(-starts.size // _STARTS_PER_CHUNK), 1)
     return _SideCount(rows, present, has_weight, starts[::step], (int(groups[0]), int(groups[-1])))
 
 
-def _labels(chunk: Chunk, schema: Schema, rule: LabelRule) -> list[LabelValue]:
+def _checked_labels(chunk: Chunk, schema: Schema, rule: LabelRule) -> list[LabelValue]:
     for at in schema.positions("label")[: len(schema.targets) or 1]:
         values = chunk.vocabularies[at] if schema.label.is_text else chunk.others[at]
         try:
@@ -202,7 +208,7 @@ def _labels(chunk: Chunk, schema: Schema, rule: LabelRule) -> list[LabelValue]:
     if not rule.counted:
         return []
     distinct: pa.Array = values if schema.label.is_text else pa.array(np.unique(values))
-    return list(distinct.take(bounded(len(distinct))).to_pylist())
+    return list(distinct.take(labels_to_keep(len(distinct))).to_pylist())
 
 
 def _likely_share(chunk: Chunk, request: _Request) -> float:
@@ -212,37 +218,11 @@ def _likely_share(chunk: Chunk, request: _Request) -> float:
     return margin * sample_size(cells_per_row) / request.rows
 
 
-def _sample_features(chunk: Chunk, request: _Request, training: Mask) -> _FeatureSample:
-    schema, share = request.schema, request.share or _likely_share(chunk, request)
-    draws = hashing.draw(chunk.identities, hashing.BINS)
-    sampled = training & hashing.below(draws, share)
-    values = _rows_where(chunk.features, training)
-    categories = {
-        at: chunk.vocabularies[at].take(np.setdiff1d(chunk.codes(at)[training], [-1]))
-        for at, feature in enumerate(schema.dense_features)
-        if feature.is_text
-    }
-    if schema.sparse:
-        low, high = sparse_extremes(
-            flat(values.indices, np.int32), flat(values.data, np.float32), schema.sparse
-        )
-    else:
-        low, high = extremes(np.require(values, np.float32, ["C", "W"]))
-    sample = _rows_where(chunk.features, sampled)
-    return _FeatureSample(share, draws[sampled], values.size, sample, low, high, categories)
-
-
-def _rows_where(features: Matrix, wanted: Mask) -> Matrix:
-    if wanted.all():
-        return features
-    return features.compress(wanted, 0) if isinstance(features, np.ndarray) else features[wanted]
-
-
 def _combine(
     request: _Request, dataset: Dataset, batches: list[list[_ChunkCount]]
 ) -> tuple[Census, float]:
     """Return the census, and the share of rows that bins need. Too small a sample gives no bins."""
-    store, split = request.store, request.split
+    store, split, max_bin = request.store, request.split, request.max_bin
     counts = [count for batch in batches for count in batch]
 
     def row_set(held: bool) -> RowSet:
@@ -269,8 +249,8 @@ def _combine(
         training,
         row_set(True) if split else None,
         {label for count in counts for label in count.labels},
-        _scattered([count.groups for count in counts if count.groups is not None]),
-        _bins(request, features, share) if features and enough else None,
+        _are_scattered([count.groups for count in counts if count.groups is not None]),
+        choose_bins(request.schema, features, share, max_bin) if max_bin and enough else None,
         dict(sum((count.unseen for count in counts), Counter[str]())),
     )
     return census, share
@@ -280,51 +260,72 @@ def _group_starts(sides: list[_SideCount]) -> list[int]:
     starts, first, previous = [], 0, None
     for side in sides:
         if side.rows:
-            starts += [first] * (side.ends[0] != previous) + (first + side.starts).tolist()
-            first, previous = first + side.rows, side.ends[1]
+            if side.ends[0] != previous:
+                starts.append(first)
+            starts += (first + side.starts).tolist()
+            first += side.rows
+            previous = side.ends[1]
     return starts
 
 
-def _scattered(groups: list[U64]) -> bool:
+def _are_scattered(groups: list[U64]) -> bool:
     if not groups:
         return False
     ordered = np.concatenate(groups)
     return bool(np.count_nonzero(ordered[1:] != ordered[:-1]) >= np.unique(ordered).size)
 
 
-def _bins(request: _Request, parts: list[_FeatureSample], share: float) -> Bins:
-    samples = [_rows_where(part.sample, hashing.below(part.draws, share)) for part in parts]
-    columns: Matrix
-    if request.schema.sparse:
-        by_feature = stack(samples).tocsc()
-        columns = np.split(by_feature.data, by_feature.indptr[1:-1])
-    else:
-        columns = np.empty((samples[0].shape[1], sum(map(len, samples))), np.float32)
-        np.concatenate([sample.T for sample in samples], axis=1, out=columns)
-    low = reduce(np.minimum, (part.low for part in parts))
-    high = reduce(np.maximum, (part.high for part in parts))
-    features, max_bin = request.schema.features, request.max_bin or 0
+def cached_census(
+    cluster: Cluster,
+    store: Store,
+    dataset: Dataset,
+    rule: LabelRule,
+    split: Split | None = None,
+    max_bin: int | None = None,
+    known: list[list[str]] | None = None,
+    *,
+    reuse: bool,
+) -> Census:
+    """Return what `take_census` would, from the cache if possible. Its bins are then stored."""
+    question = [dataset.id, asdict(rule), split and split.plain(), max_bin, known]
+    key = memos.memo_key("census", question)
+    needs = [f"datasets/{dataset.id}.json"]
+    strata = None
+    if split and split.stratified:
+        strata_key = memos.memo_key("strata", [dataset.id, split.folds, split.seed])
+        answer = memos.recall(store, strata_key) if reuse else None
+        if answer:
+            strata = dict(answer["starts"])
+        else:
+            strata = find_strata(cluster, store, dataset, split)
+            memos.remember(store, strata_key, {"starts": sorted(strata.items())}, needs)
 
-    def edges_at(at: int) -> F32:
-        if features[at].is_text:
-            return np.empty(0, np.float32)
-        return edges_of(columns[at], low[at], high[at], max_bin)
+    def row_set(held: bool, side: list[Any]) -> RowSet:
+        counts, starts, present = side
+        return RowSet(store, dataset, split, held, counts, starts, present, strata)
 
-    # The worker has no other task meanwhile. Sparse columns are too short to repay a thread.
-    with ThreadPoolExecutor(get_worker().state.nthreads) as pool:
-        edges = list((map if request.schema.sparse else pool.map)(edges_at, range(len(features))))
-    categories: list[list[str]] = []
-    for at, feature in enumerate(features):
-        if not feature.is_text:
-            categories.append([])
-            continue
-        words = pc.unique(pa.chunked_array([part.categories[at] for part in parts])).sort()
-        if len(words) > MAX_CATEGORIES:
-            raise InputError(
-                f"Column {quoted(feature.name)} has {len(words):,} categories, and the limit is "
-                f"{MAX_CATEGORIES:,}. If it names the rows, list it under data.id or data.drop."
-            )
-        categories.append(words.to_pylist())
-    if not any(map(len, edges)) and not any(categories):
-        raise InputError("Every feature is missing in every training row.")
-    return Bins(edges=edges, categories=categories)
+    answer = memos.recall(store, key) if reuse else None
+    if answer and store.lists_chunks_of(dataset):
+        training = row_set(False, answer["sides"][0])
+        validation = row_set(True, answer["sides"][1]) if split else None
+        labels, scattered = set(answer["labels"]), answer["scattered"]
+        with suppress(DamagedError):
+            bins = store.bins(answer["bins"]) if answer["bins"] else None
+            return Census(training, validation, labels, scattered, bins, answer["unseen"])
+    census = take_census(cluster, store, dataset, rule, split, max_bin, known, strata)
+    if census.bins:
+        store.put_bins(census.bins)
+        needs.append(f"bins/{census.bins.id}.json")
+    memos.remember(store, key, _as_memo(census), needs)
+    return census
+
+
+def _as_memo(census: Census) -> dict[str, Any]:
+    sides = (census.training, census.validation)
+    return {
+        "sides": [side and [side.counts, side.starts, side.present] for side in sides],
+        "labels": sorted(census.labels),
+        "scattered": census.scattered_groups,
+        "unseen": census.unseen,
+        "bins": census.bins and census.bins.id,
+    }

@@ -9,20 +9,19 @@ import pyarrow as pa
 from distributed import Future
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.preflight.storage import check_sources
-from orchestrator.errors import InputError, StoreError
+from orchestrator.cluster.worker_checks import check_sources
+from orchestrator.errors import InputError
 from orchestrator.events import Progress
 from orchestrator.ingest import shuffle
 from orchestrator.ingest.batching import batched, chunk_batches
-from orchestrator.ingest.labels import LabelCounts
-from orchestrator.ingest.snapshots import parts_of
-from orchestrator.ingest.sources import Surveyed, survey_files, survey_frame
+from orchestrator.ingest.shuffle import LabelCounts
+from orchestrator.ingest.sources import Surveyed, parts_of, survey_files, survey_frame
 from orchestrator.records.lineage import Origin, SourceFile, Upstream
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
 from orchestrator.records.workflow import Source
 from orchestrator.store import memos
 from orchestrator.store.chunks import read_chunk
-from orchestrator.store.leases import new_spill
+from orchestrator.store.leases import new_spill, remove_spill
 from orchestrator.store.store import Store
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.encoder import Encoder
@@ -86,9 +85,9 @@ def ingest(
 
     def from_frame() -> Ingested:
         surveyed = survey_frame(cluster, source, frame)
-        found = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
+        ingested = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
         file = SourceFile(set=set_name, location=surveyed.name, rows=surveyed.rows[0])
-        return replace(found, files=[file])
+        return replace(ingested, files=[file])
 
     def from_files() -> Ingested:
         parts = parts_of(cluster, store, source)
@@ -100,16 +99,17 @@ def ingest(
         def files(rows: list[int]) -> list[SourceFile]:
             return fingerprints.records_of(set_name, hashed, dict(zip(parts, rows, strict=True)))
 
-        if request and reuse and (known := memos.recall(store, key)):
+        known = memos.recall(store, key) if request and reuse else None
+        if known:
             with suppress(InputError):
-                found = Ingested(store.dataset(known["dataset"]), files(known["rows"]))
-                return replace(found, warnings=known["warnings"], columns=known["columns"])
+                ingested = Ingested(store.dataset(known["dataset"]), files(known["rows"]))
+                return replace(ingested, warnings=known["warnings"], columns=known["columns"])
         surveyed = survey_files(cluster, set_name, source, parts)
-        found = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
+        ingested = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
         checks = batched(hashed, lambda _: 0)
         cluster.gather([cluster.submit(_check_unchanged, some) for some in checks])
         entry = (key, surveyed.rows) if request else None
-        return replace(found, files=files(surveyed.rows), memo=entry)
+        return replace(ingested, files=files(surveyed.rows), memo=entry)
 
     return cluster.retrying(from_files if frame is None else from_frame)
 
@@ -122,7 +122,8 @@ def _check_unchanged(files: list[fingerprints.Fingerprint]) -> None:
 def _sort(
     cluster: Cluster, store: Store, set_name: str, surveyed: Surveyed, encoder: Encoder
 ) -> Ingested:
-    folder, schema = new_spill(), encoder.schema
+    folder = new_spill()
+    schema = encoder.schema
     try:
         if _suits_one_task(surveyed, schema):
             task = cluster.submit(_sort_piece, *surveyed.pieces[0], encoder, store, folder)
@@ -133,8 +134,7 @@ def _sort(
                 cluster, store, folder, set_name, surveyed, encoder
             )
     finally:
-        with suppress(StoreError):  # gc removes what is left
-            store.remove(folder)
+        remove_spill(store, folder)
     if not chunks:
         raise InputError(f"{surveyed.name}: no row passes the filter.")
     dataset = Dataset.of(schema, chunks)
@@ -165,8 +165,8 @@ def _sort_pieces(
         cluster.submit(shuffle.spill, part, table, encoder, store, folder)
         for part, table in surveyed.pieces
     ]
-    warned = cluster.submit(Quality.warnings, _added_up(cluster, tasks))
-    tasks = [cluster.submit(_heads, task) for task in tasks]
+    warnings_task = cluster.submit(Quality.warnings, _total_quality(cluster, tasks))
+    tasks = [cluster.submit(_without_quality, task) for task in tasks]
     try:
         segments, labels = [], LabelCounts()
         for spilled, counted in cluster.gather(tasks, f"Encoding {set_name}"):
@@ -181,26 +181,26 @@ def _sort_pieces(
         merges = batched(shuffle.plan(segments), lambda bucket: bucket.cells)
         tasks = [cluster.submit(shuffle.merge_each, buckets, schema, store) for buckets in merges]
         chunks = [ref for refs in cluster.gather(tasks, f"Sorting {set_name}") for ref in refs]
-        (warnings,) = cluster.gather([warned])
+        (warnings,) = cluster.gather([warnings_task])
     finally:
-        for task in (*tasks, warned):
+        for task in (*tasks, warnings_task):
             task.release()
     return chunks, labels, warnings
 
 
-def _heads(spilled: Spilled) -> tuple[list[shuffle.Segment], LabelCounts]:
+def _without_quality(spilled: Spilled) -> tuple[list[shuffle.Segment], LabelCounts]:
     return spilled[:2]
 
 
-def _added_up(cluster: Cluster, spills: list[Future[Any]]) -> Future[Any]:
+def _total_quality(cluster: Cluster, spills: list[Future[Any]]) -> Future[Any]:
     """Add up the spills' observations on the workers. Together they would fill the driver."""
     total = cluster.submit(Quality)
     for start in range(0, len(spills), _ADDED_AT_ONCE):
-        total = cluster.submit(_added, total, spills[start : start + _ADDED_AT_ONCE])
+        total = cluster.submit(_add_quality, total, spills[start : start + _ADDED_AT_ONCE])
     return total
 
 
-def _added(earlier: Quality, spills: list[Spilled]) -> Quality:
+def _add_quality(earlier: Quality, spills: list[Spilled]) -> Quality:
     total = Quality()
     for observed in (earlier, *(spilled[2] for spilled in spills)):
         total.add(observed)

@@ -18,8 +18,7 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import I64, U64
 from orchestrator.ingest.batching import chunk_batches
-from orchestrator.ingest.keys import hash_text
-from orchestrator.ingest.row_hashes import column_hashes, content_hashes
+from orchestrator.ingest.keys import column_hashes, content_hashes, hash_text
 from orchestrator.ingest.shards import RowSet
 from orchestrator.ingest.splits import Strata, sides
 from orchestrator.records.lineage import Overlap
@@ -66,17 +65,21 @@ def count_overlap(
     def count() -> list[Overlap]:
         keys: dict[tuple[str, Split | None], list[Future[_Keys]]] = {}
         for rows in (*scored.values(), *trained):  # the two sides of a split share one pass
-            if (name := (rows.dataset.id, rows.split)) not in keys:
-                schema, batches = rows.dataset.table_schema, chunk_batches(rows.dataset)
+            name = (rows.dataset.id, rows.split)
+            if name not in keys:
+                schema = rows.dataset.table_schema
                 table = _Table(rows.store, schema, rows.split, rows.strata, by_id, columns)
-                keys[name] = [cluster.submit(_keys, table, refs) for refs in batches]
+                keys[name] = [
+                    cluster.submit(_keys, table, refs) for refs in chunk_batches(rows.dataset)
+                ]
 
         def gathered(rows: RowSet, step: int = 1, most: int | None = None) -> Future[U64]:
             """Bring together the keys in every `step`-th chunk."""
             parts, first = [], 0
             batches = chunk_batches(rows.dataset)
             for batch, refs in zip(keys[rows.dataset.id, rows.split], batches, strict=True):
-                if (start := -first % step) < len(refs):
+                start = -first % step
+                if start < len(refs):
                     parts.append(cluster.submit(_of_side, batch, rows.held, start, step))
                 first += len(refs)
             return cluster.submit(_joined, parts, most)
@@ -86,14 +89,18 @@ def count_overlap(
 
         def looked_up(rows: RowSet) -> Future[I64]:
             batches = keys[rows.dataset.id, rows.split]
-            hits = [cluster.submit(_look_up, batch, rows.held, wanted) for batch in batches]
-            return cluster.submit(_added, wanted, hits)
+            hits = [cluster.submit(_look_up, batch, rows.held, sought) for batch in batches]
+            return cluster.submit(_total_hits, sought, hits)
 
-        sets, samples = list(map(gathered, scored.values())), list(map(sample, trained))
-        wanted = cluster.submit(_distinct, [*sets, *samples])
-        found = list(map(looked_up, trained))
+        sets = [gathered(rows) for rows in scored.values()]
+        samples = [sample(rows) for rows in trained]
+        sought = cluster.submit(_distinct, [*sets, *samples])
+        trained_counts = list(map(looked_up, trained))
         keys.clear()  # a batch's keys then go as soon as they have been looked up
-        tasks = [cluster.submit(_tally, own, wanted, found, samples, by_id) for own in sets]
+        tasks = [
+            cluster.submit(_tally, scored_keys, sought, trained_counts, samples, by_id)
+            for scored_keys in sets
+        ]
         return cluster.gather(tasks, "Comparing rows")
 
     return dict(zip(scored, cluster.retrying(count), strict=True))
@@ -122,9 +129,11 @@ def _chunk_keys(table: _Table, ref: ChunkRef) -> tuple[U64, U64]:
         places = {column: at for at, column in enumerate(schema.columns)}
         content = [places[column] for column in table.columns]
     named = ids if table.by_id else content
-    used, stored = {*named, *schema.positions("group")}, chunk.vocabularies
+    used = {*named, *schema.positions("group")}
+    stored = chunk.vocabularies
     words = {at: _comparable(stored[at], schema.columns[at]) for at in used & stored.keys()}
-    chunk, keys = replace(chunk, vocabularies=words), np.full((2, ref.rows), _NO_KEY, np.uint64)
+    chunk = replace(chunk, vocabularies=words)
+    keys = np.full((2, ref.rows), _NO_KEY, np.uint64)
     if table.by_id:
         has_id = np.logical_or.reduce([chunk.codes(at) >= 0 for at in ids])
         keys[0, has_id] = column_hashes(chunk, schema, ids)[has_id]
@@ -151,35 +160,37 @@ def _distinct(sets: list[U64]) -> U64:
     return distinct
 
 
-def _look_up(batch: _Keys, held: bool, wanted: U64) -> tuple[I64, I64]:
-    """Return which of the `wanted` keys the chunks' rows have, and how often."""
+def _look_up(batch: _Keys, held: bool, sought: U64) -> tuple[I64, I64]:
+    """Return which of the `sought` keys the chunks' rows have, and how often."""
     keys, counts = np.unique(_of_side(batch, held), return_counts=True)
-    places = np.searchsorted(wanted, keys) % len(wanted)
-    hit = (wanted[places] == keys) & (keys != _NO_KEY)
+    places = np.searchsorted(sought, keys) % len(sought)
+    hit = (sought[places] == keys) & (keys != _NO_KEY)
     return places[hit], counts[hit]
 
 
-def _added(wanted: U64, hits: list[tuple[I64, I64]]) -> I64:
-    total = np.zeros(len(wanted), np.int64)
+def _total_hits(sought: U64, hits: list[tuple[I64, I64]]) -> I64:
+    total = np.zeros(len(sought), np.int64)
     for places, counts in hits:
         total[places] += counts
     return total
 
 
-def _tally(keys: U64, wanted: U64, found: list[I64], samples: list[U64], by_id: bool) -> Overlap:
-    places = np.searchsorted(wanted, keys)
-    own, *inherited = (counts[places] > 0 for counts in found)
-    rows, groups = np.logical_or.reduce([own, *inherited])
+def _tally(
+    keys: U64, sought: U64, trained_counts: list[I64], samples: list[U64], by_id: bool
+) -> Overlap:
+    places = np.searchsorted(sought, keys)
+    in_run, *inherited = (counts[places] > 0 for counts in trained_counts)
+    rows, groups = np.logical_or.reduce([in_run, *inherited])
     repeated = [
-        (counts[np.searchsorted(wanted, sample[0])] > 1).mean()
-        for counts, sample in zip(found, samples, strict=True)
+        (counts[np.searchsorted(sought, sample[0])] > 1).mean()
+        for counts, sample in zip(trained_counts, samples, strict=True)
         if sample.size
     ]
     return Overlap(
         rows=int(rows.sum()),
         of=len(rows),
         by="id" if by_id else "content",
-        parent_rows=int((rows & ~own[0]).sum()) if inherited else None,
+        parent_rows=int((rows & ~in_run[0]).sum()) if inherited else None,
         group_rows=int(groups.sum()) if (keys[1] != _NO_KEY).any() else None,
         repeated=None if by_id else round(1 - math.prod(1 - float(r) for r in repeated), 6),
         without_id=int((keys[0] == _NO_KEY).sum()) or None,

@@ -11,8 +11,8 @@ import scipy.sparse
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact.arrays import F32, U64, Array, Mask, Matrix, side_by_side
-from orchestrator.ingest.keys import hash_text
-from orchestrator.ingest.splits import Strata, group_words, sides
+from orchestrator.ingest.keys import group_words, hash_text
+from orchestrator.ingest.splits import Strata, sides
 from orchestrator.records.schema import ChunkRef, ClassValue, Dataset, Role, Schema
 from orchestrator.records.workflow import Split
 from orchestrator.store.chunks import Chunk, read_chunk
@@ -130,21 +130,21 @@ class RowSet:
         schema = self.dataset.table_schema
         vocabularies = coding.vocabularies(schema)
 
-        def read(ref: ChunkRef, wanted: slice) -> Rows:
+        def read(ref: ChunkRef, span: slice) -> Rows:
             chunk = read_chunk(self.store, ref, schema)
             rows = decoded(chunk, schema, vocabularies, coding.classes)
-            return rows if wanted == slice(0, ref.rows) else rows[self._places(chunk, wanted)]
+            return rows if span == slice(0, ref.rows) else rows[self._places(chunk, span)]
 
-        return [partial(read, ref, wanted) for ref, wanted in self._share(rank, ranks)]
+        return [partial(read, ref, span) for ref, span in self._share(rank, ranks)]
 
     def chunks(self, rank: int, ranks: int) -> Iterator[tuple[Chunk, slice | Array]]:
         """Yield each chunk that has some of a rank's rows, and where in it they are.
 
         A rank with no rows gets one chunk and no place, from which to make empty arrays.
         """
-        for ref, wanted in self._share(rank, ranks) or [(self.dataset.chunks[0], slice(0, 0))]:
+        for ref, span in self._share(rank, ranks) or [(self.dataset.chunks[0], slice(0, 0))]:
             chunk = read_chunk(self.store, ref, self.dataset.table_schema)
-            yield chunk, self._places(chunk, wanted)
+            yield chunk, self._places(chunk, span)
 
     def _share(self, rank: int, ranks: int) -> list[tuple[ChunkRef, slice]]:
         """Return the chunks of a rank's rows, each with a range among the set's rows in it."""
@@ -156,10 +156,11 @@ class RowSet:
             first += count
         return share
 
-    def _places(self, chunk: Chunk, wanted: slice) -> slice | Array:
-        return np.flatnonzero(self.mine(chunk))[wanted] if self.split else wanted
+    def _places(self, chunk: Chunk, span: slice) -> slice | Array:
+        return np.flatnonzero(self.mine(chunk))[span] if self.split else span
 
     def mine(self, chunk: Chunk) -> Mask:
+        """Return which of the chunk's rows are in this set."""
         return sides(chunk, self.dataset.table_schema, self.split, self.strata)[self.held]
 
     def shard(self, rank: int, ranks: int, coding: Coding) -> Iterator[Rows]:
@@ -179,7 +180,9 @@ class RowSet:
         if rows.weight is None or rows.group is None:
             return
         weight, group = rows.weight, rows.group
-        for at in np.flatnonzero((weight[1:] != weight[:-1]) & (group[1:] == group[:-1]))[:1]:
+        changes = np.flatnonzero((weight[1:] != weight[:-1]) & (group[1:] == group[:-1]))
+        if changes.size:
+            at = changes[0]
             raise InputError(
                 f"data.weight: query {quoted(self._group_name(group[at]))} has rows of weight "
                 f"{weight[at]:g} and {weight[at + 1]:g}. Ranking weighs whole queries, "
@@ -190,7 +193,11 @@ class RowSet:
         schema = self.dataset.table_schema
         chunks = (read_chunk(self.store, ref, schema) for ref in self.dataset.chunks)
         names = (chunk.vocabularies[schema.positions("group")[0]] for chunk in chunks)
-        return next(str(name) for each in names for name in each.filter(hash_text(each) == word))
+        return next(
+            str(name)
+            for vocabulary in names
+            for name in vocabulary.filter(hash_text(vocabulary) == word)
+        )
 
 
 def values_of(chunk: Chunk, schema: Schema, role: Role) -> F32 | None:

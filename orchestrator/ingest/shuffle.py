@@ -5,17 +5,19 @@ about 128 segments by the prefix of its rows' routes. Where there are many more 
 segments are first gathered into narrower runs, so that no merge has to open every run.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from secrets import token_hex
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from orchestrator.exact.arrays import I64
 from orchestrator.ingest import keys
-from orchestrator.ingest.labels import LabelCounts
+from orchestrator.records.classes import MAX_CLASSES, LabelValue
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store.chunks import Chunk, write_chunk
 from orchestrator.store.folder import Folder
@@ -66,10 +68,43 @@ class Bucket:
         return sum(segment.cells for segment in self.segments)
 
 
+def labels_to_keep(size: int) -> I64:
+    """Pick enough of `size` sorted labels to show that there are too many, and the largest."""
+    return np.union1d(np.arange(min(size, MAX_CLASSES + 1)), [size - 1])
+
+
+@dataclass
+class LabelCounts:
+    """The distinct labels that a spill has seen, and where each first occurs."""
+
+    counts: Counter[LabelValue] = field(default_factory=Counter)
+    first: dict[LabelValue, str] = field(default_factory=dict)
+
+    def count(self, labels: pa.ChunkedArray, rows: I64, part: Part) -> None:
+        distinct = pc.unique(labels).sort()
+        codes = pc.index_in(labels, distinct).to_numpy()
+        _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
+        for at in labels_to_keep(len(distinct)):
+            value = distinct[int(at)].as_py()
+            self.counts[value] += int(counts[at])
+            self.first.setdefault(value, part.place(int(rows[firsts[at]])))
+
+    def add(self, later: "LabelCounts") -> None:
+        self.counts.update(later.counts)
+        self.first = later.first | self.first
+
+    @property
+    def places(self) -> dict[LabelValue, str]:
+        """Where each label first occurs, rarest first, since that is the likeliest mistake."""
+        rarest_first = sorted(self.counts, key=self.counts.__getitem__)
+        return {value: self.first[value] for value in rarest_first}
+
+
 def spill(
     part: Part, table: pa.Table | None, encoder: Encoder, store: Folder, folder: str
 ) -> tuple[list[Segment], LabelCounts, Quality]:
-    schema, segments, labels, quality = encoder.schema, [], LabelCounts(), Quality()
+    schema = encoder.schema
+    segments, labels, quality = [], LabelCounts(), Quality()
     for batch in read(part, table, encoder.source, encoder.names):
         encoded, rows = encoder.encode(batch)
         if not encoded.num_rows:
@@ -85,12 +120,15 @@ def spill(
 
 
 def _write_run(table: pa.Table, schema: Schema, store: Folder, folder: str) -> list[Segment]:
-    name, segments, start = f"{folder}/{token_hex(16)}.run", [], 0
+    name = f"{folder}/{token_hex(16)}.run"
+    segments, start = [], 0
     with store.create(name) as file:
         for partition, batch in _cut(table, schema):
-            file.write(content := batch.serialize())
+            content = batch.serialize()
+            file.write(content)
             low, high = batch["route"][0].as_py(), batch["route"][-1].as_py()
-            stop, cells = start + content.size, _cells(batch, schema)
+            stop = start + content.size
+            cells = _cells(batch, schema)
             segments.append(Segment(name, start, stop, partition, low, high, batch.num_rows, cells))
             start = stop
     return segments
@@ -98,19 +136,22 @@ def _write_run(table: pa.Table, schema: Schema, store: Folder, folder: str) -> l
 
 def _cut(table: pa.Table, schema: Schema) -> Iterator[tuple[str, pa.RecordBatch]]:
     route = table["route"].to_numpy()
-    order, partitions, bounds = np.argsort(route), [""], [0, table.num_rows]
-    if (at := schema.position("partition")) is not None:
+    order = np.argsort(route)
+    partitions, bounds = [""], [0, table.num_rows]
+    at = schema.position("partition")
+    if at is not None:
         codes, vocabulary = factorise(table[str(at)].combine_chunks().fill_null(""))
         order = order[np.argsort(codes[order], kind="stable")]
         partitions, bounds = vocabulary.to_pylist(), [0, *np.cumsum(np.bincount(codes)).tolist()]
     (whole,) = table.combine_chunks().to_batches()
     width = _cells(whole, schema) / table.num_rows
     for partition, (start, stop) in zip(partitions, pairwise(bounds), strict=True):
-        routes = route[mine := order[start:stop]]
-        bits = int(len(mine) * width / _SEGMENT_CELLS).bit_length()
+        rows = order[start:stop]
+        routes = route[rows]
+        bits = int(len(rows) * width / _SEGMENT_CELLS).bit_length()
         shift = max(int(routes[-1] - routes[0]).bit_length() - bits, 0)
         for piece in _by_prefix(routes, shift):
-            yield partition, whole.take(mine[piece])
+            yield partition, whole.take(rows[piece])
 
 
 def _by_prefix(routes: np.ndarray, shift: int) -> list[slice]:
@@ -132,12 +173,13 @@ def _read(segments: Sequence[Segment], schema: Schema, store: Folder) -> list[pa
         if not last or (last.file, last.stop) != (segment.file, segment.start):
             stretches.append([])
         stretches[-1].append(segment)
-    layout, batches = keys.keyed_layout(schema), []
+    arrow_schema = keys.keyed_schema(schema)
+    batches = []
     for stretch in stretches:
         first = stretch[0].start
         content = pa.py_buffer(store.read_part(stretch[0].file, first, stretch[-1].stop))
         batches += [
-            pa.ipc.read_record_batch(content[s.start - first : s.stop - first], layout)
+            pa.ipc.read_record_batch(content[s.start - first : s.stop - first], arrow_schema)
             for s in stretch
         ]
     return batches
@@ -216,8 +258,13 @@ def merge(bucket: Bucket, schema: Schema, store: Folder) -> list[ChunkRef]:
     for prefix in sorted(pieces):
         table = keys.in_order(pa.Table.from_batches(pieces.pop(prefix)).combine_chunks(), schema)
         key = table["key"].to_numpy()
-        occurrence, most = keys.occurrences(key), bucket.most_rows
+        occurrence = keys.occurrences(key)
+        most = bucket.most_rows
         for cut in (slice(start, start + most) for start in range(0, len(key), most)):
             chunk = Chunk.from_table(table[cut], key[cut], occurrence[cut], schema)
             refs.append(write_chunk(store, chunk))
     return refs
+
+
+
+

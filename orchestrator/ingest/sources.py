@@ -1,4 +1,4 @@
-"""Surveying a source on the cluster, to find its parts and the kind of each column."""
+"""Listing a source's parts, and surveying them on the cluster for the kind of each column."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +10,13 @@ from distributed import Future
 
 from orchestrator.cluster.cluster import Cluster, guarded
 from orchestrator.errors import InputError, OrchestratorError, StoreError, first_line, is_outage
-from orchestrator.records.locations import without_secrets
+from orchestrator.records.locations import join, without_secrets
 from orchestrator.records.workflow import Source
+from orchestrator.store.leases import new_spill, remove_spill
+from orchestrator.store.store import Store
 from orchestrator.tables.columns import Columns
-from orchestrator.tables.readers import frames, lazy
+from orchestrator.tables.readers import frames, lazy, sql
+from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.survey import Survey, refuse_empty, survey
 
@@ -45,8 +48,8 @@ def survey_files(cluster: Cluster, set_name: str, source: Source, parts: list[Pa
     name = parts[0].name + (f" and {len(parts) - 1} more file(s)" if parts[1:] else "")
     name = parts[0].whole.name if parts[0].whole else name
     refuse_empty(name, surveys)
-    pieces = [(piece, None) for found in surveys if found.rows for piece in found.pieces]
-    return Surveyed(name, Columns(surveys), pieces, [found.rows for found in surveys])
+    pieces = [(piece, None) for result in surveys if result.rows for piece in result.pieces]
+    return Surveyed(name, Columns(surveys), pieces, [result.rows for result in surveys])
 
 
 def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
@@ -63,10 +66,10 @@ def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
         tables = [_send(cluster, table) for _, table in slices]
     refuse_empty(name, surveys)
     pieces, rows = [], 0
-    for found, table in zip(surveys, tables, strict=True):
-        if found.rows:
-            pieces.append((replace(found.part, first_row=rows), table))
-        rows += found.rows
+    for result, table in zip(surveys, tables, strict=True):
+        if result.rows:
+            pieces.append((replace(result.part, first_row=rows), table))
+        rows += result.rows
     return Surveyed(name, Columns(surveys), pieces, [rows])
 
 
@@ -75,17 +78,18 @@ def _send(cluster: Cluster, table: pa.Table) -> Future[Any] | pa.Table:
     return table if table.get_total_buffer_size() <= _WITH_ITS_TASK else cluster.scatter(table)
 
 
-def compute_together(cluster: Cluster, given: Sequence[Any]) -> list[Computed]:
+def compute_together(cluster: Cluster, dask_tables: Sequence[Any]) -> list[Computed]:
     """Compute Dask tables in one graph, so that any step that they share runs once.
 
     A shuffle that ran again would put the rows in another order. The loss of a worker can cause
     that too, so it interrupts the whole computation.
     """
     convert = dask.delayed(guarded, pure=False)  # type: ignore[attr-defined]
-    names, present = list(map(frames.frame_name, given)), [w.address for w in cluster.workers()]
+    names = [frames.frame_name(frame) for frame in dask_tables]
+    present = [worker.address for worker in cluster.workers()]
     tables: list[Future[Any]] = []
     try:
-        cut = [lazy.partitions(frame, alone=len(given) == 1) for frame in given]
+        cut = [lazy.partitions(frame, alone=len(dask_tables) == 1) for frame in dask_tables]
         tables = cluster.compute(
             [
                 convert(frames.to_arrow, b, n)
@@ -94,7 +98,7 @@ def compute_together(cluster: Cluster, given: Sequence[Any]) -> list[Computed]:
             ]
         )
         cluster.gather([cluster.submit(len, table) for table in tables], f"Computing {names[0]}")
-        if len(given) > 1 or isinstance(given[0], frames.Joined):
+        if len(dask_tables) > 1 or isinstance(dask_tables[0], frames.Joined):
             cluster.check(present)
     except OrchestratorError:
         for table in tables:
@@ -109,3 +113,25 @@ def compute_together(cluster: Cluster, given: Sequence[Any]) -> list[Computed]:
         ) from error
     left = iter(tables)
     return [Computed(n, [next(left) for _ in blocks]) for blocks, n in zip(cut, names, strict=True)]
+
+
+def parts_of(cluster: Cluster, store: Store, source: Source, quiet: bool = False) -> list[Part]:
+    """Return the source's parts. Those of a table or a query stay the same while `cluster` lasts.
+
+    A query runs on the driver, and its rows wait for the workers in the store.
+    """
+    key = repr((store.location, source.path, source.query, source.version, source.schema_id))
+    key += repr(source.missing)
+    if key in cluster.snapshots:
+        return cluster.snapshots[key]
+    if source.query:
+        folder = new_spill()
+        cluster.at_exit.callback(remove_spill, store, folder)
+        parts = sql.spool(
+            source, join(store.location, folder), lambda name: store.create(f"{folder}/{name}")
+        )
+    else:
+        parts = list_files(source.path or [], source, (lambda _: None) if quiet else cluster.notify)
+    if parts[0].whole:
+        cluster.snapshots[key] = parts
+    return parts

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import I64, U64, Mask
-from orchestrator.ingest.keys import hash_text
+from orchestrator.ingest.keys import text_words as text_words  # MOVED
 from orchestrator.records.classes import LabelValue
 from orchestrator.records.schema import Schema
 from orchestrator.records.workflow import Reading, Split
@@ -27,7 +26,7 @@ def sides(
     if split is None:
         held = np.zeros(len(chunk.key), np.bool_)
     elif split.folds:
-        held = folds(chunk, schema, split, strata) == split.fold
+        held = _folds(chunk, schema, split, strata) == split.fold
     elif split.fraction:
         held = hashing.below(draws(chunk, schema, split), split.fraction)
     else:
@@ -43,36 +42,26 @@ def draws(chunk: Chunk, schema: Schema, split: Split) -> U64:
     return hashing.draw(words, hashing.SPLIT, split.seed or 0)
 
 
-def text_words(chunk: Chunk, at: int) -> U64:
-    with_missing = pa.concat_arrays([chunk.vocabularies[at], pa.nulls(1, pa.large_string())])
-    words: U64 = hash_text(with_missing)[chunk.codes(at)]
-    return words
-
-
-def group_words(chunk: Chunk, schema: Schema) -> U64 | None:
-    at = schema.position("group")
-    return None if at is None else text_words(chunk, at)
-
-
 def by_class(chunk: Chunk, schema: Schema) -> Iterator[tuple[LabelValue, I64]]:
     """Yield each class with its rows. A probability counts as the nearer class."""
     at = schema.positions("label")[0]
     labels = chunk.codes(at) if schema.label.is_text else np.rint(chunk.others[at])
     order = np.argsort(labels)
-    found, starts = np.unique(labels[order], return_index=True)
-    names = chunk.vocabularies[at].take(found) if schema.label.is_text else found
+    classes, starts = np.unique(labels[order], return_index=True)
+    names = chunk.vocabularies[at].take(classes) if schema.label.is_text else classes
     return zip(names.tolist(), np.split(order, starts[1:]), strict=True)
 
 
-def folds(chunk: Chunk, schema: Schema, split: Split, strata: Strata | None) -> I64:
-    drawn, count = draws(chunk, schema, split), split.folds or 1
+def _folds(chunk: Chunk, schema: Schema, split: Split, strata: Strata | None) -> I64:
+    drawn = draws(chunk, schema, split)
+    count = split.folds or 1
     if strata is None:
         starts = np.array([2**64 * fold // count for fold in range(1, count)], np.uint64)
         return np.searchsorted(starts, drawn, "right")
-    found = np.empty(len(drawn), np.int64)
+    fold_of_row = np.empty(len(drawn), np.int64)
     for name, rows in by_class(chunk, schema):
-        found[rows] = np.searchsorted(np.array(strata[name], np.uint64), drawn[rows], "right")
-    return found
+        fold_of_row[rows] = np.searchsorted(np.array(strata[name], np.uint64), drawn[rows], "right")
+    return fold_of_row
 
 
 def _from_start(

@@ -34,7 +34,8 @@ def make_folders_in_store(path: str, root: str, store: os.stat_result) -> None:
     """Create a folder, and those between it and `root`, for those who may use `root`."""
     if os.path.isdir(path):
         return
-    if len(above := os.path.dirname(path)) > len(root):
+    above = os.path.dirname(path)
+    if len(above) > len(root):
         make_folders_in_store(above, root, store)
     with suppress(FileExistsError):
         os.mkdir(path, _admitted(store))
@@ -47,13 +48,13 @@ def make_folders_in_store(path: str, root: str, store: os.stat_result) -> None:
 def status_of(path: str) -> os.stat_result | None:
     """Return the status of the file that a write to `path` would replace, if there is one."""
     try:
-        found = os.stat(path)
+        status = os.stat(path)
     except FileNotFoundError:
         return None
-    if not stat.S_ISREG(found.st_mode):
-        kind = "a folder" if stat.S_ISDIR(found.st_mode) else "not a plain file"
+    if not stat.S_ISREG(status.st_mode):
+        kind = "a folder" if stat.S_ISDIR(status.st_mode) else "not a plain file"
         raise OSError(errno.EEXIST, f"it is {kind}")
-    return found
+    return status
 
 
 def _create(path: str, mode: int) -> int:

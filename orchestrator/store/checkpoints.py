@@ -53,7 +53,8 @@ def latest_checkpoint(
     damaged: list[str] = []
     for leaf in reversed(store.children(f"checkpoints/{id}")):
         name = f"checkpoints/{id}/{leaf}"
-        if (content := store.read(name)) is None:
+        content = store.read(name)
+        if content is None:
             continue  # another run has written a longer one since
         with (
             suppress(

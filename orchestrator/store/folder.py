@@ -7,18 +7,21 @@ import secrets
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, TypeVar
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from orchestrator.errors import DamagedError, OrchestratorError, StoreError, first_line, is_outage
+from orchestrator.records.base import Record
 from orchestrator.records.locations import join, public, without_secrets
 from orchestrator.store import access
 from orchestrator.tables.scratch import try_lock
 
+R = TypeVar("R", bound=Record)
+
 PARTIAL = ".partial"
-_OURS = re.compile(r"/\.[^/]+\.[0-9a-f]{16}\.partial$")
+_DRAFT = re.compile(r"/\.[^/]+\.[0-9a-f]{16}\.partial$")
 _LOCAL = LocalFileSystem()
 _FOLDERS_PER_PAGE = 80
 """About how many chunks a bucket lists the files of in one answer."""
@@ -65,6 +68,12 @@ class Folder:
                 if is_outage(error):
                     raise
                 return None
+
+    def read_record(self, name: str, kind: type[R]) -> R | None:
+        """Return the record in a JSON file, or None if that is missing or damaged."""
+        with suppress(ValueError):
+            return kind.model_validate_json(self.read(name) or b"")
+        return None
 
     def read_part(self, name: str, start: int, stop: int) -> bytes:
         with self._at(name, "read") as (system, path):
@@ -126,7 +135,8 @@ class Folder:
         """Make a local file's folder. Return its real path, and a function to create its draft."""
         os.makedirs(os.path.dirname(path), exist_ok=True)
         replaced = access.status_of(path)  # first, so that the system may refuse to follow a link
-        target, like = os.path.realpath(path), replaced if like_old else None
+        target = os.path.realpath(path)
+        like = replaced if like_old else None
         return target, lambda draft: access.open_output(draft, like, target, private)
 
     def write(self, name: str, content: bytes, *, private: bool = False) -> None:
@@ -145,35 +155,35 @@ class Folder:
         """Return the sorted names directly inside the folder `name`, without unfinished files."""
         with self._at(name, "list") as (system, path):
             try:
-                found = system.ls(path, detail=False)
+                entries = system.ls(path, detail=False)
             except FileNotFoundError:
                 return []
-            names = (entry.rstrip("/").rpartition("/")[2] for entry in found)
+            names = (entry.rstrip("/").rpartition("/")[2] for entry in entries)
             return sorted(name for name in names if not name.endswith(PARTIAL))
 
     def unfinished(self) -> list[str]:
         """Return the files that are being written or whose writer was killed, except leases."""
         with self._at("", "list") as (system, root):
-            names = (path[len(root) + 1 :] for path in system.find(root) if _OURS.search(path))
+            names = (path[len(root) + 1 :] for path in system.find(root) if _DRAFT.search(path))
             return [name for name in names if not name.startswith("leases/")]
 
-    def files_in(self, name: str, wanted: Collection[str]) -> dict[str, set[str]]:
-        """Return the files in each of the `wanted` folders in `name`, by their paths within it."""
-        found: dict[str, set[str]] = {each: set() for each in wanted}
+    def files_in(self, name: str, children: Collection[str]) -> dict[str, set[str]]:
+        """Return the files in each of these `children` of `name`, by their paths within it."""
+        files: dict[str, set[str]] = {child: set() for child in children}
         with self._at(name, "list") as (system, root):
-            folders = [f"{root}/{each}" for each in found]
+            folders = [f"{root}/{child}" for child in files]
             if isinstance(system, LocalFileSystem):
                 walks = (step for folder in folders for step in os.walk(folder, followlinks=True))
                 paths = [f"{folder}/{leaf}" for folder, _, leaves in walks for leaf in leaves]
-            elif len(found) <= 1 or len(found) * _FOLDERS_PER_PAGE < len(self.children(name)):
+            elif len(files) <= 1 or len(files) * _FOLDERS_PER_PAGE < len(self.children(name)):
                 paths = [path for folder in folders for path in system.find(folder)]
             else:
                 paths = system.find(root)
         for path in paths:
             folder, _, rest = path[len(root) + 1 :].partition("/")
-            if folder in found:
-                found[folder].add(rest)
-        return found
+            if folder in files:
+                files[folder].add(rest)
+        return files
 
     def size(self, name: str) -> int:
         """Return the number of bytes in a file, or in all files under a folder."""
@@ -186,8 +196,10 @@ class Folder:
         with self._at(name, "remove") as (system, path):
             with suppress(FileNotFoundError):
                 system.rm(path, recursive=True)
+            if isinstance(system, LocalFileSystem):
+                return
             # A bucket's bulk delete hides the keys that it refused. A single delete says why.
-            for left in () if isinstance(system, LocalFileSystem) else system.find(path):
+            for left in system.find(path):
                 with suppress(FileNotFoundError):
                     system.rm_file(left)
 
@@ -202,7 +214,8 @@ def _remove_abandoned(folder: str, leaf: str) -> None:
     """Remove what killed writers left of a file. A live one locks it before its first byte."""
     with suppress(OSError):
         for name in os.listdir(folder):
-            if name.startswith(f".{leaf}.") and _OURS.search(path := f"{folder}/{name}"):
+            path = f"{folder}/{name}"
+            if name.startswith(f".{leaf}.") and _DRAFT.search(path):
                 with suppress(OSError), io.FileIO(path, "r+") as file:
                     if os.path.getsize(path) and try_lock(file.fileno()):
                         os.remove(path)

@@ -23,13 +23,14 @@ from orchestrator.store.folder import Folder
 
 EXPIRY = 120.0
 """Seconds without renewal after which the holder is taken for dead."""
-_RENEWAL, _PAUSE = 10.0, 0.2
+_RENEWAL = 10.0
+_PAUSE = 0.2
 _ENDED = b"ended"
 SPILL = re.compile(r"[0-9a-f]{32}\.spill")
 """The name of a folder in tmp/, where a job keeps rows while it sorts them."""
 
 
-class Claim(Record):
+class LeaseState(Record):
     holder: Literal["job", "gc"]
     renewed: float
     needs: list[str] | None = None
@@ -38,9 +39,10 @@ class Claim(Record):
 
 class Lease:
     def __init__(self, store: Folder, holder: Literal["job", "gc"]) -> None:
-        self._store, self._token = store, secrets.token_hex(16)
+        self._store = store
+        self._token = secrets.token_hex(16)
         self._name = f"leases/{self._token}.json"
-        self._claim = Claim(holder=holder, renewed=time.time())
+        self._state = LeaseState(holder=holder, renewed=time.time())
         self._lock = threading.Lock()
         self._lapsed = False
         self.refusal: StoreError | None = None
@@ -49,21 +51,25 @@ class Lease:
     @property
     def has_lapsed(self) -> bool:
         """Whether others may have taken the holder for dead at some time."""
-        return self._lapsed or time.time() - self._claim.renewed > EXPIRY
+        return self._lapsed or time.time() - self._state.renewed > EXPIRY
 
     def renew(self, needs: list[str] | None = None) -> None:
         """Renew the lease. Giving `needs` frees the rest of the store for gc."""
         with self._lock:
-            now, self._lapsed = time.time(), self.has_lapsed
-            claim = Claim(holder=self._claim.holder, renewed=now, needs=needs or self._claim.needs)
-            if claim.holder == "job":
-                self._store.write(self._name, canonical_json(claim.plain()))
+            now = time.time()
+            self._lapsed = self.has_lapsed
+            state = LeaseState(
+                holder=self._state.holder, renewed=now, needs=needs or self._state.needs
+            )
+            if state.holder == "job":
+                self._store.write(self._name, canonical_json(state.plain()))
             else:
-                self._store.write(name := f"leases/{self._token}.{math.ceil(now)}.gc", b"")
+                name = f"leases/{self._token}.{math.ceil(now)}.gc"
+                self._store.write(name, b"")
                 earlier, self._name = self._name, name
                 if earlier != name:
                     self._end(earlier)
-            self._claim = claim
+            self._state = state
 
     def _end(self, name: str) -> None:
         try:
@@ -77,7 +83,7 @@ class Lease:
     def widen(self) -> None:
         """Claim the whole store again, for a job that will ingest and cannot tell its needs."""
         with self._lock:
-            self._claim = self._claim.model_copy(update={"needs": None})
+            self._state = self._state.model_copy(update={"needs": None})
         self.renew()
 
     @contextmanager
@@ -100,22 +106,24 @@ class Lease:
             self._end(self._name)
 
 
-def claims(store: Folder) -> tuple[list[Claim], list[str]]:
-    """Return the live claims, and the names of those that have expired."""
+def claims(store: Folder) -> tuple[list[LeaseState], list[str]]:
+    """Return the live leases, and the names of those that have expired."""
     live, expired = [], []
     for leaf in filter(re.compile(r"[0-9a-f]{32}\.").match, store.children("leases")):
-        name, claim = f"leases/{leaf}", None
+        name = f"leases/{leaf}"
+        content = store.read(name)
+        state = None
         if timed := re.fullmatch(r"\w+\.(\d{1,12})\.gc", leaf):
             # A file that has gone since the listing may have been renewed under another name.
-            if store.read(name) != _ENDED:
-                claim = Claim(holder="gc", renewed=float(timed[1]))
-        elif (content := store.read(name)) is None:
+            if content != _ENDED:
+                state = LeaseState(holder="gc", renewed=float(timed[1]))
+        elif content is None:
             continue
         else:
             with suppress(ValueError):
-                claim = Claim.model_validate_json(content)
-        if claim and time.time() - claim.renewed <= EXPIRY:
-            live.append(claim)
+                state = LeaseState.model_validate_json(content)
+        if state and time.time() - state.renewed <= EXPIRY:
+            live.append(state)
         else:
             expired.append(name)
     return live, expired
@@ -126,20 +134,27 @@ def new_spill() -> str:
     return f"tmp/{secrets.token_hex(16)}.spill"
 
 
+def remove_spill(store: Folder, name: str) -> None:
+    with suppress(StoreError):  # gc removes what is left
+        store.remove(name)
+
+
 @contextmanager
 def job_lease(store: Folder, notify: Callable[[str], None]) -> Iterator[Lease]:
     """Hold a job's lease, once no gc runs. A job that is alone clears what killed ones spilled."""
     lease = Lease(store, "job")
     with lease.held():
         # These are listed before the leases, so the job that wrote one is seen if it still runs.
-        spills, waited = store.children("tmp"), 0
-        while "gc" in (holders := [claim.holder for claim in claims(store)[0]]):
-            if (waited := waited + 1) == 10:
+        spills = store.children("tmp")
+        waited = 0
+        while "gc" in (holders := [state.holder for state in claims(store)[0]]):
+            waited += 1
+            if waited == 10:
                 notify(f"Waiting for gc to finish in {store}.")
             time.sleep(_PAUSE)
-        for name in filter(SPILL.fullmatch, spills) if holders == ["job"] else ():
-            with suppress(StoreError):
-                store.remove(f"tmp/{name}")
+        if holders == ["job"]:
+            for name in filter(SPILL.fullmatch, spills):
+                remove_spill(store, f"tmp/{name}")
         yield lease
     if lease.refusal:
         notify(f"{lease.refusal} Temporary files stay in the store until gc can remove them.")

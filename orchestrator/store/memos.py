@@ -34,9 +34,9 @@ def remember(store: Folder, key: str, answer: dict[str, Any], needs: list[str]) 
 
 
 def read_memo(store: Folder, key: str) -> Memo | None:
-    with suppress(ValueError):
-        memo = Memo.model_validate_json(store.read(f"memos/{key}.json") or b"")
-        return memo if memo.seal == digest_of([key, memo.answer, memo.needs]) else None
+    memo = store.read_record(f"memos/{key}.json", Memo)
+    with suppress(ValueError):  # an edited answer may have no canonical form
+        return memo if memo and memo.seal == digest_of([key, memo.answer, memo.needs]) else None
     return None
 
 

@@ -10,6 +10,7 @@ A claim is noted beside the run's folder, in which earlier releases allow only m
 
 import getpass
 import os
+import re
 from collections import defaultdict
 from contextlib import suppress
 from typing import Literal
@@ -19,9 +20,9 @@ from pydantic import Field
 from orchestrator.errors import StoreError
 from orchestrator.records.base import Digest, Record, canonical_json, digest_of
 from orchestrator.store.folder import Folder
-from orchestrator.store.layout import NOTES, matching
 
 Kind = Literal["begun", "claim", "ended"]
+_NOTE = re.compile(r"[0-9a-f]{64}\.[0-9a-f]{64}\.(begun|claim|ended)")
 
 
 class Note(Record):
@@ -61,14 +62,12 @@ def note_claim(store: Folder, run: str, manifest: str, note: Note | None = None)
 
 
 def read_note(store: Folder, name: str) -> Note | None:
-    with suppress(ValueError):
-        return Note.model_validate_json(store.read(name) or b"")
-    return None
+    return store.read_record(name, Note)
 
 
 def notes_by_run(store: Folder) -> defaultdict[str, list[str]]:
     """Return the names of all notes in the store."""
-    found = defaultdict(list)
-    for leaf in matching(store.children("runs"), NOTES):
-        found[leaf.partition(".")[0]].append(f"runs/{leaf}")
-    return found
+    notes = defaultdict(list)
+    for leaf in filter(_NOTE.fullmatch, store.children("runs")):
+        notes[leaf.partition(".")[0]].append(f"runs/{leaf}")
+    return notes

@@ -1,9 +1,10 @@
 """The store: datasets, bins, models and finished runs, each named by a hash."""
 
+import fnmatch
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,13 +14,34 @@ from orchestrator.records.lineage import Origin
 from orchestrator.records.locations import Location, absolute, is_url
 from orchestrator.records.manifest import Inputs, Manifest, Result
 from orchestrator.records.schema import Bins, Dataset
-from orchestrator.store import access, layout, run_claims
+from orchestrator.store import access, run_claims
 from orchestrator.store.folder import Folder
 
 DEFAULT_STORE = ".orchestrator"
 FORMAT = 1
-MARKER = layout.MARKER
 _INPUTS = "inputs.json"
+MARKER = "store.json"
+_GITIGNORE = ".gitignore"
+_HEADING = "# Written by orchestrator: a store holds rows, which do not belong in git.\n"
+_ID = "[0-9a-f]" * 64
+_TOKEN = "[0-9a-f]" * 32
+COLLECTED = {
+    "memos": [f"{_ID}.json"],
+    "datasets": [f"{_ID}.json"],
+    "origins": [f"{_ID}.json"],
+    "checkpoints": [_ID],
+    "models": [f"{_ID}.ubj"],
+    "bins": [f"{_ID}.json"],
+    "chunks": [_ID],
+    "tmp": [f"{_TOKEN}.spill", _TOKEN],  # earlier releases' have no ending
+}
+"""Shell patterns for our names in each folder that gc clears, in the order that it does.
+
+Datasets come before chunks, so that a dataset that is there has all its chunks.
+"""
+_NAMES = COLLECTED | {"runs": [_ID, f"{_ID}.*"], "signed": [_ID]}
+"""The names that are ours in a store's folder, which it may share with a user's files."""
+_DRAFT = f".*.{'[0-9a-f]' * 16}.partial"
 
 
 @dataclass(frozen=True)
@@ -28,7 +50,8 @@ class Store(Folder):
     def at(cls, location: Location) -> "Store":
         """Open a store for reading. Nothing is written, and it need not exist."""
         store = cls(absolute(location))
-        if (marker := store.read(MARKER)) is not None:
+        marker = store.read(MARKER)
+        if marker is not None:
             try:
                 newer = json.loads(marker)["format"] > FORMAT
             except (ValueError, KeyError, TypeError):
@@ -58,7 +81,8 @@ class Store(Folder):
         self, path: str, private: bool, like_old: bool
     ) -> tuple[str, Callable[[str], int]]:
         """Make the store if it is absent. Its folder's mode decides who may use what is in it."""
-        if not os.path.isdir(root := self._root):
+        root = self._root
+        if not os.path.isdir(root):
             os.makedirs(os.path.dirname(root), exist_ok=True)
             with suppress(FileExistsError):
                 os.mkdir(root, 0o700)
@@ -77,8 +101,8 @@ class Store(Folder):
         if is_url(self.location) and not self.location.startswith("file:"):
             return
         with suppress(StoreError):  # where we may not write, we add no rows either
-            if not (self.read(layout.GITIGNORE) or b"").startswith(layout.HEADING.encode()):
-                for name, text in layout.gitignores(self.children("")).items():
+            if not (self.read(_GITIGNORE) or b"").startswith(_HEADING.encode()):
+                for name, text in _gitignores(self.children("")).items():
                     if not self.exists(name):
                         self.write(name, text.encode())
 
@@ -100,12 +124,10 @@ class Store(Folder):
 
     def origin(self, dataset: Dataset) -> Origin | None:
         """Return how a dataset came into the store, if that was recorded."""
-        with suppress(ValueError):
-            return Origin.model_validate_json(self.read(f"origins/{dataset.id}.json") or b"")
-        return None
+        return self.read_record(f"origins/{dataset.id}.json", Origin)
 
     def lists_chunks_of(self, dataset: Dataset) -> bool:
-        """Return whether the dataset's chunks exist. Only reading tells if they are sound."""
+        """Return whether each chunk has a folder. `missing_chunks` looks for their files too."""
         return {ref.id for ref in dataset.chunks} <= set(self.children("chunks"))
 
     def put_bins(self, bins: Bins) -> None:
@@ -136,9 +158,9 @@ class Store(Folder):
 
     def inputs(self, run: str) -> Inputs | None:
         """Return the inputs that a run, finished or not, was begun with."""
-        with suppress(ValueError):
-            inputs = Inputs.model_validate_json(self.read(f"runs/{run}/{_INPUTS}") or b"")
-            return inputs if inputs.run_id == run else None
+        inputs = self.read_record(f"runs/{run}/{_INPUTS}", Inputs)
+        with suppress(ValueError):  # edited inputs may have no canonical form
+            return inputs if inputs and inputs.run_id == run else None
         return None
 
     def put_run(self, manifest: Manifest, model: bytes) -> None:
@@ -161,13 +183,13 @@ class Store(Folder):
 
     def manifests(self, run: str) -> list[Manifest]:
         """Return the sound manifests of a run, oldest first."""
-        found = []
+        sound = []
         for name in self.manifest_names(run):
             with suppress(InputError):
                 manifest = Manifest.from_json(self.read(f"runs/{run}/{name}") or b"", name)
                 if manifest.is_sealed and manifest.result.run == run:
-                    found.append(manifest)
-        return sorted(found, key=lambda manifest: manifest.provenance.finished)
+                    sound.append(manifest)
+        return sorted(sound, key=lambda manifest: manifest.provenance.finished)
 
     def finished(
         self,
@@ -189,3 +211,23 @@ class Store(Folder):
                         check(manifest.result, model, f"The model of run {run[:12]} in {self}")
                     return manifest, model
         return None
+
+
+def matching(names: list[str], patterns: list[str]) -> list[str]:
+    return sorted(name for pattern in patterns for name in fnmatch.filter(names, pattern))
+
+
+def _gitignores(present: Iterable[str]) -> dict[str, str]:
+    """Return the .gitignore files, by name, for a store whose folder holds the names `present`.
+
+    Beside a user's files, the top folder's .gitignore is the user's to write. Leases then get
+    none, as workers tell one store from another by the names in that folder.
+    """
+    if set(present) <= {MARKER, "leases", *_NAMES}:
+        inner = [f"{folder}/{name}" for folder, names in _NAMES.items() for name in names]
+        return {_GITIGNORE: _ignoring([MARKER, f"leases/{_TOKEN}.*", *inner])}
+    return {f"{folder}/{_GITIGNORE}": _ignoring(names) for folder, names in _NAMES.items()}
+
+
+def _ignoring(names: list[str]) -> str:
+    return _HEADING + "".join(f"/{name}\n" for name in (_GITIGNORE, *names)) + f"{_DRAFT}\n"

@@ -37,7 +37,8 @@ print(len(before), len(gone))
 
 
 def output_of(text, folder):
-    (script := folder / "script.py").write_text(text)
+    script = folder / "script.py"
+    script.write_text(text)
     return subprocess.check_output([sys.executable, script], text=True, timeout=120).splitlines()
 
 

@@ -36,7 +36,7 @@ def test_many_partitions_take_few_tasks_and_give_the_same_run(train, tasks, monk
     given = {"features": FEATURES, "partition_by": "day", "validation": 0.2, "rounds": 1}
     together = train(frame, "value", **given).manifest
     assert len(together.result.inputs.dataset.chunks) == 40
-    assert (tasks["merge_each"], tasks["_count_each"], tasks["_look_up"]) == (3, 3, 3)
+    assert (tasks["merge_each"], tasks["_count_chunks"], tasks["_look_up"]) == (3, 3, 3)
     monkeypatch.setattr(batching, "_MOST_IN_A_TASK", 1)
     apart = train(frame, "value", **given, store=tmp_path / "apart").manifest
     assert tasks["merge_each"] == 3 + 40
@@ -48,7 +48,7 @@ def test_a_small_table_takes_one_task_to_sort_and_one_to_count(train, tasks, mon
     frame = table(2_000).assign(same=1.0)
     given = {"features": [*FEATURES, "same"], "rounds": 1}
     alone = train(frame, "value", **given).manifest
-    assert (tasks["_sort_piece"], tasks["_whole"], tasks["spill"]) == (1, 1, 0)
+    assert (tasks["_sort_piece"], tasks["_count_table"], tasks["spill"]) == (1, 1, 0)
     monkeypatch.setattr(datasets, "_suits_one_task", lambda *_: False)
     spread = train(frame, "value", **given, store=tmp_path / "spread").manifest
     assert tasks["spill"] == 1
@@ -61,4 +61,4 @@ def test_sparse_rows_are_counted_in_one_pass(train, tasks):
     matrix = scipy.sparse.random(1_000, 50, 0.2, "csr", np.float32, np.random.default_rng(0))
     run = train(matrix, matrix.sum(axis=1).A1, rounds=1)
     assert run.manifest.result.bins
-    assert tasks[census._whole.__name__] == 1
+    assert tasks[census._count_table.__name__] == 1

@@ -35,5 +35,6 @@ def test_missing_values_move_no_edge_and_few_values_are_all_edges(numbers, max_b
     present = column[~np.isnan(column)]
     edges = edges_of(column, -2e6, 2e6, max_bin).tolist()
     assert edges == edges_of(present, -2e6, 2e6, max_bin).tolist()
-    if len(distinct := np.unique([*present, -2e6, 2e6])) <= max_bin:
+    distinct = np.unique([*present, -2e6, 2e6])
+    if len(distinct) <= max_bin:
         assert edges == distinct.tolist()

@@ -115,7 +115,8 @@ def test_beside_a_users_files_no_gitignore_of_theirs_is_taken_over(tmp_path, own
 @pytest.mark.parametrize("given", [0o600, 0o664, 0o400])
 def test_a_replaced_file_keeps_its_mode_and_its_link(tmp_path, given, private):
     (tmp_path / "elsewhere").mkdir()
-    (real := tmp_path / "elsewhere/rows").touch()
+    real = tmp_path / "elsewhere/rows"
+    real.touch()
     real.chmod(given)
     (tmp_path / "link").symlink_to("elsewhere/rows")
     with Folder(str(tmp_path)).create("link", private=private) as file:
@@ -127,7 +128,8 @@ def test_a_replaced_file_keeps_its_mode_and_its_link(tmp_path, given, private):
 
 def test_a_draft_is_private_from_the_moment_that_it_is_made(tmp_path, monkeypatch):
     def watched(*given):
-        made.append(mode(descriptor := create(*given)))
+        descriptor = create(*given)
+        made.append(mode(descriptor))
         return descriptor
 
     made, create, folder = [], os.open, Folder(str(tmp_path))

@@ -16,14 +16,16 @@ def store(tmp_path):
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(leases, "time", clock := Clock())
+    clock = Clock()
+    monkeypatch.setattr(leases, "time", clock)
     return clock
 
 
 @pytest.mark.parametrize("holder", ["job", "gc"])
 def test_a_lease_is_seen_once_while_held_and_not_after_an_interrupt(store, clock, holder):
     def interrupted():
-        with (lease := Lease(store, holder)).held():
+        lease = Lease(store, holder)
+        with lease.held():
             clock.now += 5
             lease.renew()
             assert [(c.holder, c.renewed) for c in claims(store)[0]] == [(holder, clock.now)]
@@ -36,7 +38,8 @@ def test_a_lease_is_seen_once_while_held_and_not_after_an_interrupt(store, clock
 
 @pytest.mark.parametrize("holder", ["job", "gc"])
 def test_a_lease_expires_and_its_holder_never_forgets_that(store, clock, holder):
-    (lease := Lease(store, holder)).renew()
+    lease = Lease(store, holder)
+    lease.renew()
     clock.now += EXPIRY
     assert (len(claims(store)[0]), lease.has_lapsed) == (1, False)
     clock.now += 1
@@ -47,7 +50,8 @@ def test_a_lease_expires_and_its_holder_never_forgets_that(store, clock, holder)
 
 def test_a_held_lease_renews_itself_and_keeps_its_needs(store, monkeypatch):
     monkeypatch.setattr(leases, "_RENEWAL", 0.01)
-    with (lease := Lease(store, "job")).held():
+    lease = Lease(store, "job")
+    with lease.held():
         lease.renew(["bins/a.json"])
         declared, deadline = time.time(), time.monotonic() + 10
         while (claim := claims(store)[0][0]).renewed <= declared:
@@ -56,7 +60,8 @@ def test_a_held_lease_renews_itself_and_keeps_its_needs(store, monkeypatch):
 
 
 def test_a_damaged_lease_counts_as_expired(store):
-    store.write(name := f"leases/{'a' * 32}.json", b'{"holder": "gc", "ren')
+    name = f"leases/{'a' * 32}.json"
+    store.write(name, b'{"holder": "gc", "ren')
     assert claims(store) == ([], [name])
 
 
@@ -69,7 +74,8 @@ def test_a_job_waits_for_gc_and_says_so(store, monkeypatch):
             working.set()
 
     with Lease(store, "gc").held():
-        (thread := threading.Thread(target=job)).start()
+        thread = threading.Thread(target=job)
+        thread.start()
         assert told.wait(10)
         assert not working.is_set()
     thread.join(10)

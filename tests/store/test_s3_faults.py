@@ -64,7 +64,8 @@ def write_sources(folder):
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("s3")
     write_sources(folder / "sources")
-    (minio := Minio(folder)).start()
+    minio = Minio(folder)
+    minio.start()
     try:
         with s3_proxy(minio) as proxy, pytest.MonkeyPatch.context() as patch:
             once = {"AWS_MAX_ATTEMPTS": "1"}

@@ -96,11 +96,13 @@ class StoreMachine(RuleBasedStateMachine):
                 self.damaged -= {f"{folder}/{n:010}.zip" for n in (rounds, *lengths[:-2])}
                 self.wrote(folder)
                 yield
-            store.write(model := f"models/{sha256(run.model)}.ubj", run.model)
+            model = f"models/{sha256(run.model)}.ubj"
+            store.write(model, run.model)
             self.wrote(model)
             yield
             manifest = run.manifest(finished=f"{next(self.serial):05}")
-            store.write(name := f"runs/{run.id}/{manifest.digest}.json", manifest.to_json())
+            name = f"runs/{run.id}/{manifest.digest}.json"
+            store.write(name, manifest.to_json())
             self.manifests[name] = run
             self.known.add(run)
 
@@ -116,7 +118,8 @@ class StoreMachine(RuleBasedStateMachine):
     @precondition(lambda self: len(self.jobs) < 3)
     @rule(run=runs, steps=st.sampled_from(range(8)), beside_gc=st.booleans())
     def start(self, run, steps, beside_gc=False):
-        self.jobs.append(job := Job(run, leases.Lease(self.store, "job")))
+        job = Job(run, leases.Lease(self.store, "job"))
+        self.jobs.append(job)
         job.steps = self.steps(job)
         self.go_on(-1, 1 + steps, beside_gc)
 
@@ -140,9 +143,8 @@ class StoreMachine(RuleBasedStateMachine):
         self.store.write(lease, before[lease])
         self.dead.append(job)
         (self.root / "models").mkdir(exist_ok=True)
-        (self.root / (partial := f"models/.m.{next(self.serial):016x}.partial")).write_bytes(
-            b"half"
-        )
+        partial = f"models/.m.{next(self.serial):016x}.partial"
+        (self.root / partial).write_bytes(b"half")
         self.wrote(partial)
 
     @precondition(lambda self: self.dead)
@@ -162,8 +164,10 @@ class StoreMachine(RuleBasedStateMachine):
             if name.endswith(("features/c.0.0", ".zip", ".ubj"))
             or name.startswith(("bins/", "datasets/"))
         )
-        if names := names + list(self.manifests):
-            path = self.root / (name := names[pick % len(names)])
+        names = names + list(self.manifests)
+        if names:
+            name = names[pick % len(names)]
+            path = self.root / name
             path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
             self.damaged.add(name.removesuffix("/features/c.0.0"))
 
@@ -240,7 +244,8 @@ class StoreMachine(RuleBasedStateMachine):
         )
         whole = run in self.finished and f"models/{model}.ubj" not in self.damaged
         assert (store.finished(run.id) is not None) == whole
-        lengths = self.checkpoints.get(folder := f"checkpoints/{run.inputs.checkpoint_id}", ())
+        folder = f"checkpoints/{run.inputs.checkpoint_id}"
+        lengths = self.checkpoints.get(folder, ())
         sound = [checkpoint(n) for n in lengths if f"{folder}/{n:010}.zip" not in self.damaged]
         assert latest_checkpoint(store, run.inputs.checkpoint_id)[0] == (sound or [None])[-1]
 

@@ -64,7 +64,8 @@ def test_an_object_under_the_name_of_another_is_refused(store):
 
 @pytest.mark.parametrize("part", ["model", "manifest"])
 def test_a_run_with_a_changed_part_is_not_finished(store, part):
-    store.put_run(manifest := RUN.manifest(), RUN.model)
+    manifest = RUN.manifest()
+    store.put_run(manifest, RUN.model)
     if part == "model":
         store.write(f"models/{sha256(RUN.model)}.ubj", RUN.model[:-1])
     else:

@@ -12,7 +12,7 @@ from distributed import get_worker
 from xgboost import collective
 
 from orchestrator.compat.dask_workers import is_cancelled
-from orchestrator.compat.xgboost_ports import on_loopback
+from orchestrator.compat.xgboost_sockets import on_loopback
 from orchestrator.errors import ClusterError
 from orchestrator.events import Event
 from orchestrator.exact.arrays import I64, Array

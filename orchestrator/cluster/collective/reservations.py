@@ -18,10 +18,9 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.comm.addressing import get_address_host
 
 from orchestrator.cluster.cluster import Slot
-from orchestrator.compat import sockets
-from orchestrator.compat.dask_scheduler import forget_events
-from orchestrator.compat.xgboost_lock import WorkerLocks
-from orchestrator.compat.xgboost_tracker import HANDOVER_SECONDS, Tracker
+from orchestrator.compat import xgboost_sockets
+from orchestrator.compat.dask_scheduler import WorkerLocks, forget_events
+from orchestrator.compat.xgboost_sockets import HANDOVER_SECONDS, Tracker
 from orchestrator.errors import ClusterError, quoted
 
 RANK_TOPICS = "orchestrator-ranks-"
@@ -49,12 +48,14 @@ class _Reservations(SchedulerPlugin):
     name = "orchestrator-reservations"
 
     def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler, self.locks = scheduler, WorkerLocks(scheduler)
+        self._scheduler = scheduler
+        self.locks = WorkerLocks(scheduler)
         self.held: dict[str, _Reservation] = {}
         self._free_by: dict[int, float] = {}
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
-        if reservation := self.held.pop(client, None):
+        reservation = self.held.pop(client, None)
+        if reservation:
             if not self.holds(reservation.lock):
                 self.locks.release(reservation.lock)
             self.stop_listening(reservation)
@@ -79,7 +80,7 @@ class _Reservations(SchedulerPlugin):
         """Open a port, waiting for our last tracker on it, whose ranks may still be leaving."""
         while True:
             try:
-                return sockets.listen(host, port)
+                return xgboost_sockets.listen(host, port)
             except OSError as error:
                 ours = time.monotonic() < self._free_by.get(port, 0)
                 if error.errno != errno.EADDRINUSE or not ours:
@@ -121,44 +122,49 @@ async def reserve(
     """
     reservations = _reservations(dask_scheduler)
     lock = " ".join([slot.batch, *workers]) if slot else client
-    wanted = _Reservation(set(workers), port, slot, lock)
-    if any(map(wanted.excludes, reservations.held.values())):
+    request = _Reservation(set(workers), port, slot, lock)
+    if any(map(request.excludes, reservations.held.values())):
         return "another run"
     if not (reservations.holds(lock) or await reservations.locks.acquire(lock, workers, patience)):
         return "an xgboost.dask job"
-    reservations.held[client] = wanted
+    reservations.held[client] = request
     if client not in dask_scheduler.clients:  # it left while its request was on the way
         reservations.remove_client(dask_scheduler, client)
     return None
 
 
 async def tracker_hosts(
-    given: str | None, workers: list[str], *, dask_scheduler: Scheduler
+    chosen: str | None, workers: list[str], *, dask_scheduler: Scheduler
 ) -> list[str]:
     """Return this host's addresses that the hosts in `workers` may reach, the likeliest first."""
-    return await asyncio.to_thread(_tracker_hosts, given, workers, dask_scheduler.address)
+    return await asyncio.to_thread(_tracker_hosts, chosen, workers, dask_scheduler.address)
 
 
-def _tracker_hosts(given: str | None, workers: list[str], scheduler: str) -> list[str]:
-    if given:
+def _tracker_hosts(chosen: str | None, workers: list[str], scheduler: str) -> list[str]:
+    if chosen:
         try:
-            return [str(socket.getaddrinfo(given, None)[0][4][0])]
+            return [str(socket.getaddrinfo(chosen, None)[0][4][0])]
         except (OSError, UnicodeError):
             raise ClusterError(
-                f"The scheduler's host cannot resolve the tracker host {quoted(given)}. "
+                f"The scheduler's host cannot resolve the tracker host {quoted(chosen)}. "
                 "Set --tracker-host to one of its addresses, or leave it out."
             ) from None
     # A scheduler that listens on all interfaces goes by one of them, which may be the wrong one.
     facing = Counter(filter(None, map(_address_towards, workers)))
-    own = _address_towards(get_address_host(scheduler).partition("/")[0])
-    hosts = [*dict.fromkeys([*(host for host, _ in facing.most_common()), own or "127.0.0.1"])]
+    schedulers = _address_towards(get_address_host(scheduler).partition("/")[0])
+    hosts = [
+        *dict.fromkeys([*(host for host, _ in facing.most_common()), schedulers or "127.0.0.1"])
+    ]
     remote = [host for host in hosts if not ipaddress.ip_address(host).is_loopback]
     return hosts if set(facing).isdisjoint(remote) else remote
 
 
 def _address_towards(host: str) -> str | None:
     """Return this host's address on the route to `host`, without sending anything."""
-    with suppress(OSError), socket.socket(sockets.family_of(host), socket.SOCK_DGRAM) as probe:
+    with (
+        suppress(OSError),
+        socket.socket(xgboost_sockets.family_of(host), socket.SOCK_DGRAM) as probe,
+    ):
         probe.connect((host, 1))
         return str(probe.getsockname()[0])
     return None
@@ -172,7 +178,8 @@ async def start_stand_in(client: str, host: str, *, dask_scheduler: Scheduler) -
             caller.write(f"{client} {caller.get_extra_info('peername')[0]}\n".encode())
 
     reservations = _reservations(dask_scheduler)
-    reservations.stop_listening(reservation := reservations.held[client])
+    reservation = reservations.held[client]
+    reservations.stop_listening(reservation)
     listener = await reservations.listen(host, reservation.port or 0)
     port: int = listener.getsockname()[1]
     reservation.stand_in = await asyncio.start_server(greet, sock=listener)
@@ -184,7 +191,8 @@ async def start_stand_in(client: str, host: str, *, dask_scheduler: Scheduler) -
 async def start_tracker(client: str, host: str, *, dask_scheduler: Scheduler) -> dict[str, Any]:
     """Start a tracker for the client's workers, and return what a rank needs to join it."""
     reservations = _reservations(dask_scheduler)
-    reservations.stop_listening(reservation := reservations.held[client])
+    reservation = reservations.held[client]
+    reservations.stop_listening(reservation)
     listener = await reservations.listen(host, reservation.port) if reservation.port else None
     with listener or nullcontext():
         reservation.tracker = tracker = Tracker(len(reservation.workers), host, listener)

@@ -17,9 +17,8 @@ from distributed.comm.core import CommClosedError
 from xgboost.core import XGBoostError
 
 from orchestrator.cluster.cluster import Cluster, Interrupted, Worker, guarded
-from orchestrator.cluster.collective import reservations
+from orchestrator.cluster.collective import network, reservations
 from orchestrator.cluster.collective.communicator import Abandoned, Communicator, Kept
-from orchestrator.cluster.preflight import network
 from orchestrator.compat import xgboost_errors
 from orchestrator.compat.xgboost_dask import AttemptClient, first_error
 from orchestrator.errors import ClusterError, OrchestratorError
@@ -61,7 +60,8 @@ class WorkerGroup:
 
     def _check_links(self) -> None:
         """Raise Interrupted if two workers have lost each other, which the scheduler cannot see."""
-        if self._route and (broken := network.broken_link(self.cluster, self._route)):
+        broken = self._route and network.broken_link(self.cluster, self._route)
+        if broken:
             raise Interrupted(f"worker {broken}")
 
     def start_tracker(self) -> dict[str, Any]:
@@ -109,23 +109,24 @@ class WorkerGroup:
 
     def results(self, futures: Sequence[Future[Any]]) -> list[Any]:
         """Wait for the result of each rank. If any fails, raise the error that `blame` picks."""
-        found: dict[int, Any] = {}
+        by_rank: dict[int, Any] = {}
         failed_at = None
 
         def settled() -> bool:
             nonlocal failed_at
             for rank, future in enumerate(futures):
-                if rank not in found and future.done():
-                    found[rank] = self.attend(future.result)
-                    if isinstance(found[rank], Exception):
+                if rank not in by_rank and future.done():
+                    by_rank[rank] = self.attend(future.result)
+                    if isinstance(by_rank[rank], Exception):
                         failed_at = failed_at or time.monotonic()
             self.relay()
             overdue = failed_at is not None and time.monotonic() > failed_at + _GRACE
-            return overdue or len(found) == len(futures)
+            return overdue or len(by_rank) == len(futures)
 
         self.cluster.wait_until(settled, self.addresses, futures)
-        results = [found[rank] for rank in sorted(found)]
-        if errors := [result for result in results if isinstance(result, Exception)]:
+        results = [by_rank[rank] for rank in sorted(by_rank)]
+        errors = [result for result in results if isinstance(result, Exception)]
+        if errors:
             raise self.blame(errors)
         return results
 
@@ -175,15 +176,18 @@ def reserve_workers(
     cluster.deadlocks.report()
     with AttemptClient.beside(cluster.client) as client:
         worker_group = WorkerGroup(cluster, client, workers, keep)
-        addresses, placement, refused = worker_group.addresses, cluster.placement, 0
+        addresses, placement = worker_group.addresses, cluster.placement
+        refused = 0
         port = None if cluster.slot else placement.tracker_port  # a lone rank has no tracker
         request = client.id, addresses, port, placement.worker_timeout, cluster.slot
 
         def reserved() -> bool:
             nonlocal refused
-            if (holder := client.run_on_scheduler(reservations.reserve, *request)) is None:
+            holder = client.run_on_scheduler(reservations.reserve, *request)
+            if holder is None:
                 return True
-            if (refused := refused + 1) == 10:
+            refused += 1
+            if refused == 10:
                 cluster.notify(f"Waiting for {holder} to finish with the workers.")
             time.sleep(0.1)
             return False

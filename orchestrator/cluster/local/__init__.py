@@ -1,1 +1,1 @@
-"""Starting a cluster on this machine."""
+"""A cluster on this machine: start.py starts one, and persistent.py keeps it between calls."""

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import sys
 import threading
 import warnings
 from contextlib import ExitStack, suppress
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from orchestrator.cluster.placement import Placement
+from orchestrator.compat.ipython import in_notebook as in_notebook  # MOVED
 from orchestrator.events import Listener, Notice
 
 if TYPE_CHECKING:
@@ -35,11 +35,6 @@ _current: _Running | None = None
 _dashboard_port = 0
 """Each cluster takes over the port of the one before, so that links in earlier cells live on."""
 _lock = threading.RLock()
-
-
-def in_notebook() -> bool:
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    return hasattr(shell, "kernel")
 
 
 def _running() -> _Running | None:
@@ -73,7 +68,8 @@ def start(
 
     global _current, _dashboard_port
     with _lock, ExitStack() as stack:
-        before, port = _running(), _dashboard_port
+        before = _running()
+        port = _dashboard_port
         stop()
         client = stack.enter_context(local_client(placement, dashboard=port))
         _dashboard_port = client.scheduler_info()["services"].get("dashboard", 0)
@@ -84,10 +80,12 @@ def start(
         atexit.unregister(_stop_at_exit)
         atexit.register(_stop_at_exit)
         if before:
-            moved = " Its dashboard has a new address." * (port != _dashboard_port)
-            advice = " To keep one cluster for all cells, call start_cluster." * (shape is not None)
             text = f"The local cluster of {before.size} was replaced by one of {size}."
-            listener(Notice(text + moved + advice))
+            if port != _dashboard_port:
+                text += " Its dashboard has a new address."
+            if shape is not None:
+                text += " To keep one cluster for all cells, call start_cluster."
+            listener(Notice(text))
         return client
 
 

@@ -18,12 +18,11 @@ import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Scheduler, SchedulerPlugin
 
-from orchestrator.cluster.local.key import ClusterKey
+from orchestrator.cluster.gpus import NO_EXTRA, explaining_mig
+from orchestrator.cluster.local.preload import ClusterKey
 from orchestrator.cluster.placement import Placement
-from orchestrator.cluster.preflight.gpus import NO_EXTRA, explaining_mig
 from orchestrator.compat.dask_client import connect_client
-from orchestrator.compat.dask_http import admit_only_this_user
-from orchestrator.compat.dask_workers import ImpatientNanny, kill_workers
+from orchestrator.compat.dask_workers import ImpatientNanny, admit_only_this_user, kill_workers
 from orchestrator.compat.multiprocess import spawning, wait_until_warm
 from orchestrator.errors import ClusterError, first_line
 from orchestrator.tables.scratch import scratch_folder
@@ -47,12 +46,6 @@ class _PrivateDashboard(SchedulerPlugin):
 @contextmanager
 def local_client(placement: Placement, *, dashboard: int | None = None) -> Iterator[Client]:
     """Yield a new cluster's client. `dashboard` is the port to prefer, or 0 for any."""
-    with _local(placement, dashboard) as cluster, connect_client(cluster) as client:
-        yield client
-
-
-@contextmanager
-def _local(placement: Placement, dashboard: int | None) -> Iterator[LocalCluster]:
     fork = placement.device != "cuda"
     options = _LOCAL | {
         "scheduler_kwargs": {
@@ -82,7 +75,8 @@ def _local(placement: Placement, dashboard: int | None) -> Iterator[LocalCluster
         # An interrupt only reaches the main thread. There it would orphan a half-started cluster.
         with ThreadPoolExecutor(1) as pool:
             cluster = pool.submit(start).result()
-        yield cluster
+        with connect_client(cluster) as client:
+            yield client
 
 
 def _is_free(port: int) -> bool:

@@ -16,15 +16,15 @@ from uv import find_uv_bin
 import orchestrator
 from benchmarks import gpu as gpu_check
 from orchestrator import ClusterError, InputError
+from orchestrator.cluster import gpus
 from orchestrator.cluster.local import persistent, start
 from orchestrator.cluster.placement import Placement
-from orchestrator.cluster.preflight import gpus
 from orchestrator.compat.xgboost_versions import INSTALLED
 from orchestrator.records.manifest import Manifest
 from tests.clusters import notices
 from tests.generated import table
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[2]
 H100 = {"model": "NVIDIA H100", "driver": "580.1", "uuid": "GPU-1"}
 SMALL = {"label": "value", "features": ["x"], "rounds": 1}
 

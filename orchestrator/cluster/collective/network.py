@@ -15,6 +15,10 @@ from orchestrator.errors import ClusterError
 _CONNECT_SECONDS = 10.0
 
 
+class _Unreachable(Exception):
+    """With this tracker address, a connection cannot be made. Another address may do."""
+
+
 @dataclass(frozen=True)
 class Route:
     tracker: str
@@ -43,7 +47,8 @@ def check_network(cluster: Cluster, workers: Sequence[Worker]) -> None:
 
 def find_route(cluster: Cluster, client: Client, workers: Sequence[Worker]) -> Route:
     """Find a tracker address that all workers can reach. `client` must hold a reservation."""
-    placement, addresses = cluster.placement, [worker.address for worker in workers]
+    placement = cluster.placement
+    addresses = [worker.address for worker in workers]
     hosts = [worker.host for worker in workers]
     candidates: list[str] = cluster.attend(
         lambda: client.run_on_scheduler(reservations.tracker_hosts, placement.tracker_host, hosts)
@@ -53,34 +58,35 @@ def find_route(cluster: Cluster, client: Client, workers: Sequence[Worker]) -> R
         return Route(candidates[0], dict.fromkeys(addresses, candidates[0]))
     failures = []
     for host in candidates:
-        found = _try_host(cluster, client, addresses, host)
-        if isinstance(found, Route):
-            return found
-        failures.append(found)
-    raise failures[0]
+        try:
+            return _route_through(cluster, client, addresses, host)
+        except _Unreachable as failure:
+            failures.append(str(failure))
+    raise ClusterError(failures[0])
 
 
 def _timeout(cluster: Cluster) -> float:
     return min(cluster.placement.tracker_timeout, _CONNECT_SECONDS)
 
 
-def _try_host(
-    cluster: Cluster, client: Client, addresses: list[str], host: str
-) -> Route | ClusterError:
+def _route_through(cluster: Cluster, client: Client, addresses: list[str], host: str) -> Route:
     port = cluster.attend(
         lambda: client.run_on_scheduler(reservations.start_stand_in, client.id, host)
     )
     calls = cluster.ask(addresses, on_worker.call_tracker, host, port, client.id, _timeout(cluster))
     callers = {}
-    for address, (callers[address], problem) in zip(addresses, calls, strict=True):
+    for address, (seen_as, problem) in zip(addresses, calls, strict=True):
+        callers[address] = seen_as
         if problem:
-            return ClusterError(
+            raise _Unreachable(
                 f"Worker {address} cannot reach the tracker at {host}, port {port}: {problem}. "
                 "Set --tracker-host and --tracker-port to an address and a port of the "
                 "scheduler's host that are open to the workers."
             )
-    if broken := broken_link(cluster, route := Route(host, callers)):
-        return ClusterError(
+    route = Route(host, callers)
+    broken = broken_link(cluster, route)
+    if broken:
+        raise _Unreachable(
             f"Worker {broken}. Ranks connect to each other on any port, so allow that between "
             "the workers."
         )
@@ -91,13 +97,14 @@ def broken_link(cluster: Cluster, route: Route) -> str | None:
     """Return which worker cannot connect to which other one and why, or None if all can."""
     if not route.hosts:
         return None
-    name, addresses = token_hex(16), list(route.callers)
+    name = token_hex(16)
+    addresses = list(route.callers)
     ports = cluster.run(addresses, on_worker.open_probe_port, name, route.tracker)
     targets = list(zip(route.callers.values(), ports, strict=True))
-    found = cluster.ask(addresses, on_worker.probe_ports, targets, _timeout(cluster))
+    probes = cluster.ask(addresses, on_worker.probe_ports, targets, _timeout(cluster))
     # If a worker has died meanwhile, this says so, and the network is not blamed.
     cluster.run(addresses, on_worker.close_probe_port, name)
-    for address, problems in zip(addresses, found, strict=True):
+    for address, problems in zip(addresses, probes, strict=True):
         for other, (host, port), problem in zip(addresses, targets, problems, strict=True):
             if problem:
                 return f"{address} cannot reach worker {other} at {host}, port {port}: {problem}"

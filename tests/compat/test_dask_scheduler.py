@@ -7,7 +7,7 @@ import pytest
 from distributed import Client, Event, LocalCluster
 
 from benchmarks.faults.drivers import until
-from orchestrator.compat.dask_tasks import serving_others, waited_on
+from orchestrator.compat.dask_scheduler import serving_others, waited_on
 
 pytestmark = pytest.mark.contract
 

@@ -78,7 +78,8 @@ def settings(keys, authority="ours.pem", certificate="ours-member.pem", key="our
 
 
 def test_a_client_and_the_command_train_over_tls(secured, keys, train, tmp_path):
-    table().to_parquet(rows := tmp_path / "rows.parquet")
+    rows = tmp_path / "rows.parquet"
+    table().to_parquet(rows)
     engines = ["portable", "pinned"]
     for engine in engines:
         run = train(rows, "value", guarantee=engine, **RUN, client=secured, out=tmp_path / engine)
