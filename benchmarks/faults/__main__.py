@@ -1,4 +1,10 @@
-"""Run the campaign and print a table of the faults that were survived, or time what one costs."""
+"""Run the campaign and print a table of the faults that were survived, or time what one costs.
+
+The harness holds one process at the chosen moment (for a write, halfway through the file), causes
+the fault, and confirms that it took effect. A truncated checkpoint comes with a kill of the driver
+or of rank 0, since only then is it read. The full disk is a 16 MB tmpfs, or /dev/full where
+mounting is not allowed.
+"""
 
 import argparse
 import multiprocessing

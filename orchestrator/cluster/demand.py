@@ -13,8 +13,12 @@ from distributed import Client, Scheduler, SchedulerPlugin
 from distributed.scheduler import WorkerState
 
 from orchestrator.cluster.on_worker import in_thread
-from orchestrator.compat.dask_scheduler import connection_of, send_note
-from orchestrator.compat.dask_scheduler import accept_notes, floor_adaptive_target
+from orchestrator.compat.dask_scheduler import (
+    accept_notes,
+    connection_of,
+    floor_adaptive_target,
+    send_note,
+)
 from orchestrator.errors import first_line
 from orchestrator.records.locations import without_secrets
 

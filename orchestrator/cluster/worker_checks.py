@@ -95,8 +95,6 @@ def _cpu_model() -> str:
     return platform.processor() or platform.machine()
 
 
-
-
 def _import_tasks(cluster: Cluster, addresses: list[str]) -> None:
     """Import our tasks in a thread. Dask would use its event loop, and send no heartbeats."""
     call = pickle.dumps((on_worker.load_module, (_TASKS,)))
@@ -108,8 +106,6 @@ def _import_tasks(cluster: Cluster, addresses: list[str]) -> None:
         cluster.attend(scheduler.result)
     except ImportError as error:
         raise ClusterError(f"The scheduler cannot run orchestrator: {first_line(error)}.") from None
-
-
 
 
 def _check_versions(cluster: Cluster, addresses: list[str]) -> None:

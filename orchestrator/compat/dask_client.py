@@ -124,10 +124,6 @@ def never_connected(error: OSError) -> bool:
     return not isinstance(error, CommClosedError) and "trying to connect" in str(error)
 
 
-
-
-
-
 def why_not_joined(address: object, error: Exception) -> str:
     """Return the cause of a failed connection and, if it is TLS, the remedy. Dask says neither."""
     encrypted = str(address).startswith("tls://")

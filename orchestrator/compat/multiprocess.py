@@ -28,6 +28,8 @@ DASK_SETTINGS: dict[str, object] = {
     "distributed.admin.system-monitor.interval": "2s",
     "distributed.admin.system-monitor.gil.enabled": False,
 }
+
+
 class SharedSettings:
     """Process-wide settings that the first thread to enter makes, and the last to leave undoes."""
 
@@ -162,8 +164,6 @@ def _children_allowed() -> Iterator[None]:
         yield
     finally:
         config.update(earlier)
-
-
 
 
 @cache

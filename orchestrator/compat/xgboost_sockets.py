@@ -21,7 +21,6 @@ from typing import Any
 
 import psutil
 
-
 _GOODBYE_SECONDS = 10
 """How long ranks get to leave. One that finds its tracker gone retries, and holds its memory."""
 HANDOVER_SECONDS = 3

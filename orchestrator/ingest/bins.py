@@ -11,9 +11,8 @@ from distributed import get_worker
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
-from orchestrator.exact.arrays import F32, I32, I64, U64, Mask, Matrix, flat
+from orchestrator.exact.arrays import F32, I32, I64, U64, Mask, Matrix, flat, stack
 from orchestrator.exact.kernels import kernel
-from orchestrator.ingest.shards import stack
 from orchestrator.records.schema import Bins, Schema
 from orchestrator.store.chunks import Chunk
 

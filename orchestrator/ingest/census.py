@@ -15,12 +15,7 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import DamagedError, InputError, quoted
 from orchestrator.exact.arrays import I64, U64, Mask
 from orchestrator.ingest.batching import chunk_batches
-from orchestrator.ingest.bins import (
-    FeatureSample,
-    choose_bins,
-    sample_features,
-    sample_size
-)
+from orchestrator.ingest.bins import FeatureSample, choose_bins, sample_features, sample_size
 from orchestrator.ingest.folds import find_strata
 from orchestrator.ingest.keys import group_words
 from orchestrator.ingest.shards import RowSet

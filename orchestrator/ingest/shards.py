@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact.arrays import F32, U64, Array, Mask, Matrix, side_by_side
+from orchestrator.exact.arrays import stack as stack  # MOVED
 from orchestrator.ingest.keys import group_words, hash_text
 from orchestrator.ingest.splits import Strata, sides
 from orchestrator.records.schema import ChunkRef, ClassValue, Dataset, Role, Schema
@@ -18,13 +18,6 @@ from orchestrator.records.workflow import Split
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.folder import Folder
 from orchestrator.tables.encoding.categories import recode
-
-
-def stack(blocks: Sequence[Matrix]) -> Matrix:
-    """Stack arrays or sparse matrices, one below the other."""
-    if isinstance(blocks[0], np.ndarray):
-        return np.concatenate(blocks)
-    return scipy.sparse.vstack(blocks, "csr")
 
 
 @dataclass(frozen=True)

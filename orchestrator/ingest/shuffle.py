@@ -264,7 +264,3 @@ def merge(bucket: Bucket, schema: Schema, store: Folder) -> list[ChunkRef]:
             chunk = Chunk.from_table(table[cut], key[cut], occurrence[cut], schema)
             refs.append(write_chunk(store, chunk))
     return refs
-
-
-
-

@@ -1,13 +1,15 @@
-"""What compat/dask_tasks.py assumes of the scheduler's graph of tasks."""
+"""What compat/dask_scheduler.py assumes of the scheduler's tasks and workers."""
 
 import operator
 
 import dask
+import psutil
 import pytest
 from distributed import Client, Event, LocalCluster
 
 from benchmarks.faults.drivers import until
-from orchestrator.compat.dask_scheduler import serving_others, waited_on
+from orchestrator.compat.dask_scheduler import evict, serving_others, waited_on
+from tests.clusters import local_cluster
 
 pytestmark = pytest.mark.contract
 
@@ -69,3 +71,15 @@ def test_a_worker_serves_whoever_wants_its_tasks_or_what_follows_from_them(clien
     assert serving({own.key}, None) == [users, theirs, beneath]
     assert serving({own.key}, other.id) == [users]
     assert serving({held[1][0].key, graph.key}, None) == [ours, users, theirs, beneath]
+
+
+def test_a_nanny_replaces_the_worker_that_the_scheduler_has_it_kill():
+    with local_cluster(1) as client:
+        (first,) = client.nthreads()
+        (nanny,) = client.cluster.workers.values()
+        process = psutil.Process(nanny.pid)
+        process.suspend()
+        client.run_on_scheduler(evict, [first])
+        until(lambda: set(client.nthreads()) - {first}, "a new worker")
+        assert first not in client.nthreads()
+        assert not process.is_running()

@@ -1,4 +1,4 @@
-"""What compat/dask_workers.py assumes of Dask's workers, nannies and scheduler."""
+"""What compat/dask_workers.py assumes of Dask's workers and nannies."""
 
 import inspect
 import time
@@ -33,18 +33,6 @@ def test_a_workers_state_shows_that_a_running_task_was_cancelled(client):
     assert not noticed.is_set()
     future.cancel()
     assert noticed.wait(30)
-
-
-def test_a_nanny_replaces_the_worker_that_the_scheduler_has_it_kill():
-    with local_cluster(1) as client:
-        (first,) = client.nthreads()
-        (nanny,) = client.cluster.workers.values()
-        process = psutil.Process(nanny.pid)
-        process.suspend()
-        client.run_on_scheduler(dask_workers.evict, [first])
-        until(lambda: set(client.nthreads()) - {first}, "a new worker")
-        assert first not in client.nthreads()
-        assert not process.is_running()
 
 
 def test_a_nanny_that_closes_gracefully_starts_no_other_worker():
