@@ -14,13 +14,15 @@ from orchestrator.objectives.evaluator import Evaluator
 
 def load_kernels() -> None:
     """Call each common kernel once. No thread may start here, as a fork would not copy it."""
-    values, alone = np.arange(4, dtype=np.float32), Communicator(0, 1, 1, "")
+    values = np.arange(4, dtype=np.float32)
+    comm = Communicator(0, 1, 1, "")
     keys = hashing.draw(hashing.text_words(np.zeros(4, np.uint8), np.arange(5)), hashing.SPLIT)
     functions.exp(functions.log(values))
     bins.extremes(values[:, None])
     bins.edges_of(values, 0, 3, 2)
-    params = {"objective": "binary:logistic", "subsample": 1}
-    rows, pool = Rows(values, keys, values % 2), ThreadPoolExecutor()
-    for metric in ("logloss", "error"):  # the usual pass over the rows, and the general one
-        gradients = Gradients(Evaluator(rows, params, [metric], alone, pool), guarded=True)
-        gradients.quantise(gradients.compute(0, values[:, None]), alone.allreduce)
+    rows = Rows(values, keys, values % 2)
+    for objective, metric in (("reg:squarederror", "rmse"), ("binary:logistic", "logloss")):
+        params = {"objective": objective, "subsample": 1}
+        evaluator = Evaluator(rows, params, [metric], comm, ThreadPoolExecutor())
+        gradients = Gradients(evaluator, guarded=True)
+        gradients.quantise(gradients.compute(0, values[:, None]), comm.allreduce)

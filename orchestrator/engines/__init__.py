@@ -1,1 +1,5 @@
-"""Growing a job's trees on the workers: the portable engine, the pinned one, and their retries."""
+"""Growing a job's trees on the workers. Start at `train_job` in `retries.py`.
+
+It calls one of two engines: `portable/`, whose sums are exact, or `pinned.py`, which leaves the
+rounds to `xgboost.dask`. The other files serve both.
+"""

@@ -46,13 +46,15 @@ def describe_leaf(job: Job, trees: Sequence[Tree], at: int, leaf: int | None = N
     """Describe a leaf of `trees[at]` for a message. By default it is the largest leaf."""
     tree = trees[at]
     leaf = tree.worst_leaf[0] if leaf is None else leaf
-    names = [feature.name for feature in job.inputs.dataset.table_schema.features]
-    value = tree.values[leaf][np.argmax(np.abs(tree.values[leaf]))]
-    several = job.classes and len({other.output for other in trees}) > 1
-    which = f" (class {quoted(job.classes[tree.output])})" if job.classes and several else ""
-    if targets := job.inputs.dataset.table_schema.targets:
-        output = tree.output + int(np.argmax(np.abs(tree.values[leaf])))
-        which = f" (label {quoted(targets[output].name)})"
+    schema = job.inputs.dataset.table_schema
+    names = [feature.name for feature in schema.features]
+    largest = int(np.argmax(np.abs(tree.values[leaf])))
+    value = tree.values[leaf][largest]
+    which = ""
+    if schema.targets:
+        which = f" (label {quoted(schema.targets[tree.output + largest].name)})"
+    elif job.classes and len({other.output for other in trees}) > 1:
+        which = f" (class {quoted(job.classes[tree.output])})"
     return (
         f"tree {at}{which} has a leaf of value {value:.6g} and hessian {tree.cover[leaf]:.6g} at "
         f"{tree.describe_path(leaf, names, job.bins.categories)}"

@@ -1,15 +1,20 @@
-"""The history of a run: its rounds, its repairs and its best round."""
+"""The history of a run: its rounds and repairs, its best round, and where a trial is pruned."""
 
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.records.base import Record
 from orchestrator.records.manifest import Repair, Round
 from orchestrator.records.recipe import Recipe
 
-_NEIGHBOURS, _UNUSUAL = 10, 10
+_NEIGHBOURS = 10
+_UNUSUAL = 10
+"""A leaf is flagged at so many times the median of its neighbouring rounds."""
+_MIN_TRIALS = 4
+"""How many completed trials must have reached a round before any trial is judged there."""
 
 
 class Failure(Record):
@@ -26,9 +31,11 @@ class History:
         self, recipe: Recipe, rounds: Sequence[Round] = (), repairs: Sequence[Repair] = ()
     ) -> None:
         """Take over as many of the earlier `rounds` as this recipe would have trained."""
-        self.recipe, self.rounds = recipe, list[Round]()
-        self.best, self._best_score = 0, -math.inf
-        """`best` is the round that the saved model ends with."""
+        self.recipe = recipe
+        self.rounds: list[Round] = []
+        self.best = 0
+        """The round that the saved model ends with."""
+        self._best_score = -math.inf
         self.failure: Failure | None = None
         for entry in rounds:
             if not self.is_complete:
@@ -55,7 +62,8 @@ class History:
 
     @property
     def is_complete(self) -> bool:
-        patience, done = self.recipe.early_stopping or math.inf, len(self.rounds)
+        done = len(self.rounds)
+        patience = self.recipe.early_stopping or math.inf
         return done >= self.recipe.rounds or done - 1 - self.best >= patience
 
 
@@ -73,3 +81,44 @@ def flagged_rounds(history: Sequence[Round]) -> list[int]:
         if size == math.inf or size > _UNUSUAL * usual > 0:
             flagged.append(round)
     return flagged
+
+
+def _score(entry: Round, metric: str) -> float | None:
+    return entry.metrics.get("validation", {}).get(metric)
+
+
+def curve(history: Sequence[Round], metric: str) -> list[float | None]:
+    return [_score(entry, metric) for entry in history]
+
+
+@dataclass(frozen=True)
+class PruningThreshold:
+    """The scores that a trial must reach. They are fixed at its start, whatever runs beside it."""
+
+    metric: str
+    sign: int
+    """1 if a lower score is better, and -1 if a higher one is."""
+    limits: dict[int, float]
+    """The score to reach, by number of rounds, in ascending order of rounds."""
+
+    @classmethod
+    def of(
+        cls, completed: Sequence[Sequence[float | None]], rounds: int, metric: str, sign: int
+    ) -> "PruningThreshold":
+        """Take the median of the `completed` curves at 1/4, 1/2 and 3/4 of `rounds`."""
+        limits = {}
+        for rung in sorted({rounds * quarter // 4 for quarter in (1, 2, 3)} - {0}):
+            values = [v for scores in completed for v in scores[rung - 1 : rung] if v is not None]
+            if len(values) >= _MIN_TRIALS:
+                limits[rung] = statistics.median(values)
+        return cls(metric, sign, limits)
+
+    def stops(self, history: Sequence[Round]) -> int | None:
+        """Return the first number of rounds at which the best score so far misses its limit."""
+        for rung, limit in self.limits.items():
+            if rung > len(history):
+                break
+            values = (_score(entry, self.metric) for entry in reversed(history[:rung]))
+            if not any(v is not None and self.sign * v <= self.sign * limit for v in values):
+                return rung
+        return None

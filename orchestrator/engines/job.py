@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.cluster.cluster import Worker
-from orchestrator.engines.history import History
-from orchestrator.engines.pruning import PruningThreshold
+from orchestrator.engines.history import History, PruningThreshold
 from orchestrator.ingest.shards import Coding, RowSet
-from orchestrator.records.manifest import Inputs, Machine, Restart
+from orchestrator.records.manifest import Inputs, Machine, Restart, Round
 from orchestrator.records.schema import Bins, ClassValue
 from orchestrator.store.checkpoints import Checkpoint
 from orchestrator.store.folder import Folder
@@ -53,6 +52,11 @@ class Job:
         """Return this job cut to `rounds`: a run of its own, which replays like any other."""
         recipe = self.inputs.recipe.model_copy(update={"rounds": rounds})
         return replace(self, inputs=self.inputs.model_copy(update={"recipe": recipe}))
+
+    def pruned_by(self, history: Sequence[Round]) -> "Job":
+        """Return this job cut to where these rounds miss its threshold, if they do."""
+        end = self.threshold and self.threshold.stops(history)
+        return self.ending_at(end) if end else self
 
 
 @dataclass(frozen=True)

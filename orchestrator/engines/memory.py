@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from orchestrator.cluster.cluster import Cluster, Worker
 from orchestrator.compat.dask_workers import machine_memory
 from orchestrator.engines.job import Job
-from orchestrator.engines.registry import ENGINES
 from orchestrator.errors import ClusterError
 from orchestrator.model import boosters
 from orchestrator.records.recipe import output_count
@@ -27,7 +26,7 @@ _MOST_WORKERS = 2**16
 class Need:
     """The memory that a job needs, in bytes."""
 
-    each: float
+    per_rank: float
     """The part that every rank needs, however many there are."""
     shared: float
     """The part that is divided between the ranks."""
@@ -35,26 +34,28 @@ class Need:
     """The histograms of one allreduce, of which each of several ranks buffers its part."""
 
     def on(self, ranks: int) -> float:
-        return self.each + (self.shared + self.received * (ranks > 1)) / ranks
+        divided = self.shared + self.received if ranks > 1 else self.shared
+        return self.per_rank + divided / ranks
 
     def workers_for(self, room: float) -> int | None:
         divided = self.shared + self.received
-        workers = math.ceil(divided / (room - self.each)) if room > self.each else math.inf
+        workers = math.ceil(divided / (room - self.per_rank)) if room > self.per_rank else math.inf
         return int(workers) if workers <= _MOST_WORKERS else None
 
 
 def estimate(job: Job, *, on_disk: bool = False, full_trees: bool = False) -> Need:
     params, training = job.inputs.recipe.params, job.sets["train"]
-    outputs, engine = output_count(params), ENGINES[job.inputs.guarantee]
+    outputs = output_count(params)
+    portable = job.inputs.guarantee == "portable"
     nodes = min(boosters.most_leaves(params), training.rows)
     nodes = nodes if full_trees else min(nodes, boosters.LIKELY_LEAVES)
-    cache = boosters.cached_histograms(job.bins, params) if engine.exact else nodes
+    cache = boosters.cached_histograms(job.bins, params) if portable else nodes
     # A full cache is emptied, and the level that did not fit is then built and sent whole.
     held, sent = (nodes, nodes // 4) if nodes <= cache else (max(cache, nodes // 2), nodes // 2)
     sorts = job.inputs.recipe.uses_queries or job.inputs.recipe.objective.task == "survival"
-    shared, width = 0.0, len(job.bins.edges)
+    shared = 0.0
     for name, rows in job.sets.items():
-        cells, present = rows.rows * width, rows.present
+        cells, present = rows.rows * len(job.bins.edges), rows.present
         if name == "train":
             size = 1 if params["max_bin"] <= 256 else 2
             by_column = min(cells * (size + 0.125), present * (size + 8))
@@ -62,11 +63,11 @@ def estimate(job: Job, *, on_disk: bool = False, full_trees: bool = False) -> Ne
             per_row = 64 + 40 * outputs
         else:
             matrix, per_row = 0, 32 + 12 * outputs
-        per_row += _SORTED_ROW * (engine.exact and sorts)
-        if engine.holds_values or name != "train":  # XGBoost's copy, and ours while it is made
-            matrix += 8 * present + (
-                8 * present if training.dataset.table_schema.sparse else 4 * cells
-            )
+        if portable and sorts:
+            per_row += _SORTED_ROW
+        if not portable or name != "train":  # the values: XGBoost's copy, and ours as it is made
+            ours = 8 * present if training.dataset.table_schema.sparse else 4 * cells
+            matrix += 8 * present + ours
         shared += rows.rows * per_row + (0 if on_disk else matrix)
     histogram = boosters.histogram_bytes(job.bins, params)
     return Need(_PROCESS + held * histogram, shared, sent * histogram)
@@ -74,7 +75,8 @@ def estimate(job: Job, *, on_disk: bool = False, full_trees: bool = False) -> Ne
 
 def _with_max_bin(job: Job, max_bin: int) -> Job:
     """Return the job with as many edges as `max_bin` would give it, for an estimate alone."""
-    edges, recipe = [own[: max_bin + 1] for own in job.bins.edges], job.inputs.recipe
+    edges = [of_feature[: max_bin + 1] for of_feature in job.bins.edges]
+    recipe = job.inputs.recipe
     recipe = recipe.model_copy(update={"params": recipe.params | {"max_bin": max_bin}})
     bins = Bins.model_construct(edges=edges, categories=job.bins.categories)
     return replace(job, bins=bins, inputs=job.inputs.model_copy(update={"recipe": recipe}))
@@ -108,7 +110,8 @@ def must_use_disk(cluster: Cluster, job: Job, workers: list[Worker]) -> bool:
     room, worker = min(zip(rooms(cluster, workers), workers, strict=True), key=lambda pair: pair[0])
     ranks, need = len(workers), estimate(job)
     if need.on(ranks) <= room:
-        if (worst := estimate(job, full_trees=True).on(ranks)) > room:
+        worst = estimate(job, full_trees=True).on(ranks)
+        if worst > room:
             lower = _fitting_max_bin(job, ranks, room, full_trees=True)
             cluster.notify(
                 f"If its trees fill up, a rank needs {worst / 1e9:,.1f} GB, and worker "
@@ -122,17 +125,20 @@ def must_use_disk(cluster: Cluster, job: Job, workers: list[Worker]) -> bool:
     )
     lower = _fitting_max_bin(job, ranks, room)
     advice = f" With max_bin={lower} the run would fit in memory." if lower else ""
-    if ENGINES[job.inputs.guarantee].can_use_disk(job.inputs):
+    if job.inputs.guarantee == "portable" and job.inputs.device == "cpu":
         need = estimate(job, on_disk=True)
         if need.on(ranks) <= room:
             cluster.notify(f"{problem}, so they train from disk. The model is the same.{advice}")
             return True
         problem += f". Even from disk it would need {need.on(ranks) / 1e9:,.2f} GB"
-        if not advice and (lower := _fitting_max_bin(job, ranks, room, on_disk=True)):
-            advice = f" With max_bin={lower} the run would fit from disk."
-    if (enough := need.workers_for(room)) is None:
+        if not advice:
+            lower = _fitting_max_bin(job, ranks, room, on_disk=True)
+            advice = f" With max_bin={lower} the run would fit from disk." if lower else ""
+    enough = need.workers_for(room)
+    if enough is None:
         remedy = "Use larger workers, or a lower max_depth or max_bin"
     else:
         remedy = f"{enough:,} workers of this size would do"
-        remedy += ", with pinned.ranks set to match" * bool(job.inputs.pinned)
+        if job.inputs.pinned:
+            remedy += ", with pinned.ranks set to match"
     raise ClusterError(f"{problem}. {remedy}.{advice}")

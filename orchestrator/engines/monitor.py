@@ -96,7 +96,8 @@ class RoundMonitor:
         elif store is not None and self._comm.rank == 0 and self.round > self._saved:
             try:
                 save_checkpoint(store, self._job.inputs.checkpoint_id, state)
-                self._saved, self._complained = self.round, False
+                self._saved = self.round
+                self._complained = False
             except StoreError as error:
                 if not self._complained:
                     self._comm.send(Notice(f"{error} Training goes on without this checkpoint."))

@@ -1,8 +1,5 @@
-"""The engine for each guarantee."""
+"""To be deleted once nothing imports it."""
 
-from orchestrator.engines.interface import Engine
-from orchestrator.engines.pinned.engine import PinnedEngine
-from orchestrator.engines.portable.engine import PortableEngine
-from orchestrator.records.recipe import Guarantee
+from types import SimpleNamespace
 
-ENGINES: dict[Guarantee, Engine] = {"portable": PortableEngine(), "pinned": PinnedEngine()}
+ENGINES = {"portable": SimpleNamespace(exact=True), "pinned": SimpleNamespace(exact=False)}

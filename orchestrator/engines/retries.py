@@ -5,16 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 
 from orchestrator.cluster.cluster import ATTEMPTS, Cluster, Interrupted, Worker, given_up
-from orchestrator.cluster.collective.worker_group import reserve_workers
+from orchestrator.cluster.collective.worker_group import WorkerGroup, reserve_workers
 from orchestrator.cluster.preflight.gpus import require_gpus
 from orchestrator.cluster.preflight.machines import inspect_workers
 from orchestrator.compat import model_checks
 from orchestrator.engines.job import Job, TrainingResult
 from orchestrator.engines.memory import must_use_disk
-from orchestrator.engines.registry import ENGINES
+from orchestrator.engines.portable.rank import train_portable
 from orchestrator.errors import ClusterError, StoreError, if_interrupted
 from orchestrator.events import EarlierRounds, Progress
-from orchestrator.records.manifest import Machine, Restart
+from orchestrator.records.manifest import Inputs, Machine, Restart
 from orchestrator.store.checkpoints import Checkpoint, latest_checkpoint
 
 _RESUMES = "resumes from the last checkpoint, if the run has reached one"
@@ -27,7 +27,7 @@ def train_job(cluster: Cluster, job: Job) -> TrainingResult:
     A job with no store for checkpoints, such as a replay, has them kept here in memory. So it
     can resume only from what it has itself computed.
     """
-    if not ENGINES[job.inputs.guarantee].can_resume(job.inputs):
+    if not _can_resume(job.inputs):
         job = replace(job, checkpoints=None)
     elif job.checkpoints is None:
         job = replace(job, sends_checkpoints=True)
@@ -35,15 +35,35 @@ def train_job(cluster: Cluster, job: Job) -> TrainingResult:
         return _attempts(cluster, job)
 
 
+def _can_resume(inputs: Inputs) -> bool:
+    """Tell whether a checkpoint holds all that the later rounds depend on."""
+    params = inputs.recipe.params
+    if inputs.guarantee == "pinned":
+        # DART, `approx` and sampled pairs keep state between rounds that a saved model lacks.
+        stateless = (params["booster"], params["tree_method"]) == ("gbtree", "hist")
+        if not stateless or params.get("lambdarank_pair_method") == "mean":
+            return False
+    # A GPU's margins can be restored only a round at a time, and a forest adds single trees.
+    return inputs.device == "cpu" or params["num_parallel_tree"] == 1
+
+
+def _run_engine(worker_group: WorkerGroup, job: Job) -> TrainingResult:
+    if job.inputs.guarantee == "portable":
+        return train_portable(worker_group, job)
+    from orchestrator.engines.pinned import train_pinned  # xgboost.dask is slow to import
+
+    return train_pinned(worker_group, job)
+
+
 def _attempts(cluster: Cluster, job: Job) -> TrainingResult:
-    engine = ENGINES[job.inputs.guarantee]
     sent = deque[Checkpoint](maxlen=1)
     restarts: list[Restart] = []
-    resumed_from, furthest, fruitless, interruption = None, 0, 0, None
+    resumed_from = interruption = None
+    furthest = fruitless = 0
     while True:
         job = replace(job, resume=sent[-1] if sent else _checkpoint(cluster, job))
-        if job.resume and job.threshold and (end := job.threshold.stops(job.resume.history)):
-            job = job.ending_at(end)
+        if job.resume:
+            job = job.pruned_by(job.resume.history)
         earlier = [entry.metrics for entry in job.resumed_history().rounds]
         round = len(earlier)
         if earlier and job.checkpoints is not None:
@@ -63,7 +83,7 @@ def _attempts(cluster: Cluster, job: Job) -> TrainingResult:
             job = replace(job, on_disk=must_use_disk(cluster, job, workers))
             with reserve_workers(cluster, workers, sent.append) as worker_group:
                 cluster.listener(Progress("Training", round, job.inputs.recipe.rounds))
-                result = engine.train(worker_group, job)
+                result = _run_engine(worker_group, job)
             result = replace(result, workers=workers, machines=machines, on_disk=job.on_disk)
             return replace(result, resumed_from=resumed_from, restarts=restarts)
         except Interrupted as error:
@@ -86,16 +106,23 @@ def _checkpoint(cluster: Cluster, job: Job) -> Checkpoint | None:
 
 def choose_workers(cluster: Cluster, job: Job) -> tuple[list[Worker], list[Machine]]:
     """Return the checked workers of an attempt, with the threads to use, and their machines."""
-    layout, placement = job.inputs.pinned, cluster.placement
-    engine = ENGINES[job.inputs.guarantee]
-    if cluster.wait_out_deadlocks(workers := engine.workers(cluster, job)):
-        workers = engine.workers(cluster, job)
+    layout = job.inputs.pinned
+
+    def available() -> list[Worker]:
+        if layout:
+            return cluster.workers(layout.ranks)[: layout.ranks]
+        return cluster.workers_or_survivors()[: job.sets["train"].most_ranks]
+
+    workers = available()
+    if cluster.wait_out_deadlocks(workers):
+        workers = available()
     machines = inspect_workers(cluster, workers)
     if job.inputs.device == "cuda":  # a replacement may have joined since the first check
         require_gpus(cluster, workers)
-    chosen, fixed = [], layout or cluster.slot
+    fixed = layout or cluster.slot
+    chosen = []
     for worker, machine in zip(workers, machines, strict=True):
-        threads = fixed.threads if fixed else placement.threads or worker.threads
+        threads = fixed.threads if fixed else cluster.placement.threads or worker.threads
         if layout and threads > machine.cores:
             raise ClusterError(
                 f"The run is pinned to {threads} threads, but worker {worker.address} has "

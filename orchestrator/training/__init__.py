@@ -1,1 +1,6 @@
-"""Training a run. `pipeline.py` has the steps in order."""
+"""Training a run. It starts in `train.py`, and `pipeline.py` has its steps in order.
+
+The steps are in `reading.py`, `planning.py`, `leakage.py` and `recording.py`. Replay, audit and
+review share the first, with `jobs.py` and `scoring.py`. This file imports nothing, so that a run
+that is taken from the store waits for neither XGBoost nor a cluster.
+"""

@@ -21,9 +21,9 @@ from orchestrator.records.recipe import Guarantee, Recipe
 from orchestrator.records.schema import Bins, ClassValue, Dataset
 from orchestrator.records.workflow import Split
 from orchestrator.tables.encoding.checks import LabelRule
-from orchestrator.training import labels
+from orchestrator.training.label_rules import training_rule
 from orchestrator.training.parent_state import ParentState
-from orchestrator.training.user_code.functions import Code
+from orchestrator.training.user_functions import Code
 
 
 @dataclass(frozen=True)
@@ -50,13 +50,15 @@ def split_and_bin(
 
     `count` takes the census. Training may take it from the store's cache, and a replay never does.
     """
-    schema, objective = table.dataset.table_schema, OBJECTIVES[params["objective"]]
-    rule = labels.training_rule(params, schema, parent_state)
+    schema = table.dataset.table_schema
+    objective = OBJECTIVES[params["objective"]]
+    rule = training_rule(params, schema, parent_state)
     census = count(table.dataset, rule, split, params.get("max_bin", GENERAL["max_bin"].default))
     assert census.bins is not None
-    own = partial(class_list, census.labels, schema.label, objective, positive, table.labels.places)
+    places = table.labels.places
+    unaided = partial(class_list, census.labels, schema.label, objective, positive, places)
     bins = parent_state.bins(census.bins) if parent_state else census.bins
-    classes = parent_state.classes_for(census.labels, own) if parent_state else own()
+    classes = parent_state.classes_for(census.labels, unaided) if parent_state else unaided()
     sets = {"train": census.training}
     if census.validation:
         sets["validation"] = census.validation

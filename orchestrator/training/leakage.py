@@ -10,37 +10,37 @@ from orchestrator.ingest.shards import RowSet
 from orchestrator.ingest.strata import find_strata
 from orchestrator.records.lineage import Overlap
 from orchestrator.records.manifest import Manifest
-from orchestrator.runs.parents import ancestors, home_of, stored_run
+from orchestrator.runs.parents import home_of
 from orchestrator.store import memos
-from orchestrator.training.tables import Tables
+from orchestrator.training.parent_state import line_of
+from orchestrator.training.reading import Tables
 
 
 def find_overlap(tables: Tables, job: Job, holdouts: Mapping[str, RowSet]) -> dict[str, Overlap]:
     """Return the overlap of each scored set. An ancestor whose rows are gone is named in it."""
     scored = {name: rows for name, rows in (job.sets | dict(holdouts)).items() if name != "train"}
-    line = []
-    if scored and job.inputs.parent and not job.inputs.parent.external:
-        parent = stored_run(tables.store, job.inputs.parent.run).manifest
-        line = [parent, *(each.manifest for each in ancestors(tables.store, parent))]
+    parent = job.inputs.parent
+    line = line_of(tables.store, parent.run) if scored and parent and not parent.external else []
     inherited = {m.result.run: rows for m in line if (rows := _training_rows(tables, m))}
     try:
-        found = _count(tables, [job.sets["train"], *inherited.values()], scored)
+        overlaps = _count(tables, [job.sets["train"], *inherited.values()], scored)
     except (InputError, StoreError):
         if not inherited:
             raise
-        found, inherited = _count(tables, [job.sets["train"]], scored), {}
+        inherited = {}
+        overlaps = _count(tables, [job.sets["train"]], scored)
     unchecked = [manifest.result.run for manifest in line if manifest.result.run not in inherited]
-    return {n: found[n].model_copy(update={"unchecked": unchecked or None}) for n in scored}
+    return {n: overlaps[n].model_copy(update={"unchecked": unchecked or None}) for n in scored}
 
 
 def _training_rows(tables: Tables, ancestor: Manifest) -> RowSet | None:
     dataset, split = ancestor.result.inputs.dataset, ancestor.result.inputs.recipe.split
     with suppress(InputError, StoreError):
-        if (home := home_of(ancestor, tables.store)).lists_chunks_of(dataset):
-            stratified = split and split.stratified
-            strata = (
-                find_strata(tables.cluster, home, dataset, split) if split and stratified else None
-            )
+        home = home_of(ancestor, tables.store)
+        if home.lists_chunks_of(dataset):
+            strata = None
+            if split and split.stratified:
+                strata = find_strata(tables.cluster, home, dataset, split)
             return RowSet(home, dataset, split, False, [], strata=strata)
     return None
 
@@ -51,15 +51,17 @@ def _count(tables: Tables, trained: list[RowSet], scored: dict[str, RowSet]) -> 
     def ids_of(rows: RowSet) -> set[str]:
         return set(rows.dataset.table_schema.names("id"))
 
-    ids, schema = ids_of(trained[0]), trained[0].dataset.table_schema
+    ids = ids_of(trained[0])
+    schema = trained[0].dataset.table_schema
     named: dict[str, RowSet] = {}
     if ids and all(ids_of(rows) == ids for rows in trained):
         for name, rows in scored.items():
-            if with_ids := rows if ids_of(rows) == ids else tables.with_ids(name, schema):
+            with_ids = rows if ids_of(rows) == ids else tables.with_ids(name, schema)
+            if with_ids:
                 named[name] = with_ids
-    found = {n: o for n, o in _cached(tables, trained, named, True).items() if o.without_id != o.of}
-    others = {name: rows for name, rows in scored.items() if name not in found}
-    return found | _cached(tables, trained, others, False)
+    by_id = {n: o for n, o in _cached(tables, trained, named, True).items() if o.without_id != o.of}
+    others = {name: rows for name, rows in scored.items() if name not in by_id}
+    return by_id | _cached(tables, trained, others, False)
 
 
 def _cached(
@@ -69,9 +71,10 @@ def _cached(
         return {}
     sides = [[r.dataset.id, r.split and r.split.plain()] for r in (*trained, *scored.values())]
     key = memos.memo_key("overlap", [sides, list(scored), by_id])
-    if tables.reuse and (answer := memos.recall(tables.store, key)):
+    answer = memos.recall(tables.store, key) if tables.reuse else None
+    if answer:
         return {name: Overlap(**fields) for name, fields in answer.items()}
-    found = count_overlap(tables.cluster, trained, scored, by_id=by_id)
-    answer = {name: overlap.plain() for name, overlap in found.items()}
+    overlaps = count_overlap(tables.cluster, trained, scored, by_id=by_id)
+    answer = {name: overlap.plain() for name, overlap in overlaps.items()}
     memos.remember(tables.store, key, answer, [f"datasets/{trained[0].dataset.id}.json"])
-    return found
+    return overlaps

@@ -12,12 +12,12 @@ from orchestrator.model.external import Encoding, ExternalModel
 from orchestrator.model.forest import Forest
 from orchestrator.records.base import sha256
 from orchestrator.records.custom import Custom
-from orchestrator.records.manifest import Parent, Result
+from orchestrator.records.manifest import Manifest, Parent, Result
 from orchestrator.records.recipe import booster_of
 from orchestrator.records.schema import Bins, ClassValue, Role, Schema
 from orchestrator.records.workflow import Data
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.parents import stored_run
+from orchestrator.runs.parents import ancestors, stored_run
 from orchestrator.store.store import Store
 
 _SHAPING = ("objective", "num_parallel_tree", "multi_strategy", "quantile_alpha", "expectile_alpha")
@@ -42,11 +42,11 @@ class ParentState:
 
     @classmethod
     def external(cls, content: bytes) -> "ParentState":
-        """Return the state of a model that XGBoost alone trained, given its file's content."""
-        model, id = ExternalModel.of(content, "The parent"), sha256(content)
-        booster = model.booster
-        link = Parent(run=id, model=id, rounds=booster.num_boosted_rounds(), external=True)
-        return cls(link, None, model_file.to_bytes(booster), model.encoding)
+        """Return the state of a model that XGBoost alone trained, params its file's content."""
+        model = ExternalModel.of(content, "The parent")
+        id = sha256(content)
+        link = Parent(run=id, model=id, rounds=model.booster.num_boosted_rounds(), external=True)
+        return cls(link, None, model_file.to_bytes(model.booster), model.encoding)
 
     @cached_property
     def _external(self) -> ExternalModel:
@@ -55,6 +55,10 @@ class ParentState:
     @property
     def _schema(self) -> Schema | None:
         return self.result.inputs.dataset.table_schema if self.result else None
+
+    @property
+    def _params(self) -> Mapping[str, Any]:
+        return (self.result.inputs.recipe if self.result else self._external).params
 
     @property
     def custom(self) -> Custom | None:
@@ -66,26 +70,27 @@ class ParentState:
         roles: tuple[Role, ...] = ("feature", "label", "exposure", "base_margin")
         return self._schema.only(*roles).plain() if self._schema else self.parent.model
 
-    def params(self, given: Mapping[str, Any], notify: Callable[[str], None]) -> dict[str, Any]:
-        """Return `given` with the parent's intercept, and its parameters that shape the model."""
-        theirs = (self.result.inputs.recipe if self.result else self._external).params
-        if "dart" in (theirs["booster"], booster_of(given)):
+    def params(self, params: Mapping[str, Any], notify: Callable[[str], None]) -> dict[str, Any]:
+        """Return `params` with the parent's intercept, and its parameters that shape the model."""
+        if "dart" in (self._params["booster"], booster_of(params)):
             raise InputError("parent: DART reweighs earlier trees, so it cannot be continued.")
-        shaping = {name: theirs[name] for name in _SHAPING if name in theirs}
+        shaping = {name: self._params[name] for name in _SHAPING if name in self._params}
         for name, value in shaping.items():
-            if given.get(name, value) != value:
-                raise InputError(f"params.{name} is {given[name]}, but the parent's is {value}.")
-        if "base_score" in given:
+            if params.get(name, value) != value:
+                raise InputError(f"params.{name} is {params[name]}, but the parent's is {value}.")
+        if "base_score" in params:
             notify("params.base_score is not used: a run keeps its parent's.")
         base_score = (self.result.model if self.result else self._external).base_score
-        return {**given, **shaping, "base_score": base_score}
+        return {**params, **shaping, "base_score": base_score}
 
     def data(self, data: Data) -> Data:
         """Return the workflow's `data`, set to read the columns as the parent read them."""
-        if schema := self._schema:
+        schema = self._schema
+        if schema:
             names = [feature.name for feature in schema.dense_features]
             texts = [c.name for c in schema.dense_features if c.is_text]
-            texts += data.labels * schema.label.is_text
+            if schema.label.is_text:
+                texts += data.labels
         else:
             names, texts = self._external.names or [], self._external.text_features
         if not names or data.dataset:
@@ -117,8 +122,8 @@ class ParentState:
     def _check_targets(self, schema: Schema) -> None:
         """Refuse other labels than the parent has outputs for. They may have new names."""
         ours = [target.name for target in schema.targets]
-        params = (self.result.inputs.recipe if self.result else self._external).params
-        if (count := params.get("num_target", 1)) != (len(ours) or 1):
+        count = self._params.get("num_target", 1)
+        if count != (len(ours) or 1):
             raise InputError(f"The data has {len(ours) or 1} label(s), but the parent has {count}.")
         known = self._schema or self.encoding
         for at, target in enumerate((known and known.targets) or ()):
@@ -129,10 +134,10 @@ class ParentState:
                 )
 
     def classes_for(
-        self, labels: set[Any], own: Callable[[], list[ClassValue] | None]
+        self, labels: set[Any], unaided: Callable[[], list[ClassValue] | None]
     ) -> list[ClassValue] | None:
-        """Return the classes of a run with these labels, which alone would have `own()`."""
-        return self.result.model.classes if self.result else self._external.classes(labels, own)
+        """Return the classes of a run with these labels, which with no parent has `unaided()`."""
+        return self.result.model.classes if self.result else self._external.classes(labels, unaided)
 
     def bins(self, bins: Bins) -> Bins:
         """Return `bins` with the parent's categories added."""
@@ -155,6 +160,12 @@ def stored_parent(store: Store, id: str) -> ParentState:
     if store.exists(f"models/{id}.ubj"):
         return ParentState.external(store.model(id))
     return ParentState.of(stored_run(store, id))
+
+
+def line_of(store: Store, id: str) -> list[Manifest]:
+    """Return the manifests of a stored run and of its ancestors."""
+    manifest = stored_run(store, id).manifest
+    return [manifest, *(run.manifest for run in ancestors(store, manifest))]
 
 
 def _check_columns(schema: Schema, theirs: Schema) -> None:

@@ -1,72 +1,76 @@
-"""The steps of training. Start reading at `train`."""
+"""The steps of training, in order. Cross-validation and search take the same ones for each run."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from orchestrator.compat.xgboost_versions import MISREADS_NON_ASCII
-from orchestrator.engines.job import Job, TrainingResult
+from orchestrator.engines.job import Job
 from orchestrator.engines.retries import train_job
-from orchestrator.ingest.datasets import check_chunks
+from orchestrator.ingest.shards import RowSet
 from orchestrator.model.recorded import check_recorded
 from orchestrator.records.lineage import cautions
+from orchestrator.records.locations import Location
 from orchestrator.records.workflow import Workflow
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.cleanup import needs_of
 from orchestrator.store.run_claims import note_begun
 from orchestrator.store.store import Store
-from orchestrator.training.cache import ALREADY_DONE
 from orchestrator.training.leakage import find_overlap
-from orchestrator.training.planning import Plan, choose_bins, make_plan
-from orchestrator.training.recording import record
-from orchestrator.training.session import Session
+from orchestrator.training.planning import (
+    Plan,
+    choose_bins,
+    make_job,
+    read_scored,
+    settle_recipe,
+    stratified,
+    with_dataset_ids,
+)
+from orchestrator.training.recording import record, record_reuse
+from orchestrator.training.request import Request
+from orchestrator.training.session import Session, in_session
 
 
-def train(session: Session) -> Bundle:
-    """Take the session's request from its sources to a model and a manifest in the store."""
-    request, tables = session.request, session.tables
-    # Read: the workers encode the source, and sort its rows into chunks.
-    table = tables.training(request.workflow, request.params)
-    # Split and bins: one pass over the chunks sets the validation rows aside and finds the edges.
+def train(request: Request) -> Bundle:
+    """Take a request from its sources to a model and a manifest in the store."""
+
+    def work(session: Session) -> Bundle:
+        plan = plan_run(session, request.workflow, request.params)
+        # Lease the rows and the bins, so that gc may remove all else while the rounds go on.
+        needs = needs_of(plan.job.inputs, [rows.dataset for rows in plan.holdouts.values()])
+        session.lease.renew(sorted(needs | {f"bins/{plan.job.bins.id}.json"}))
+        return complete_run(session, plan, request.out)
+
+    return in_session(request, work)
+
+
+def plan_run(session: Session, workflow: Workflow, params: Mapping[str, Any]) -> Plan:
+    """Take the steps before the rounds."""
+    cluster, tables = session.cluster, session.tables
+    store, code = session.request.store, session.request.code
+    # 1. Read: the workers encode the source, and sort its rows into chunks.
+    table = stratified(tables.read_training(workflow, params))
+    # 2. Split and bins: one pass over the chunks sets validation rows aside and finds the edges.
     rows = choose_bins(tables, table)
-    # With the classes known, the recipe is settled, the rows are inspected, and gc is told.
-    plan = inspect_rows(session, make_plan(tables, table, rows, request.code))
-    needs = needs_of(plan.job.inputs, [held.dataset for held in plan.holdouts.values()])
-    session.lease.renew(sorted(needs | {f"bins/{rows.bins.id}.json"}))
-    # Rounds: an engine grows the trees, unless the store holds them already.
-    trained = run_rounds(session, plan)
-    # Record: the model file and the manifest go into the store.
-    return record(session, plan, trained, request.out)
-
-
-def plan_variant(session: Session, workflow: Workflow, params: Mapping[str, Any]) -> Plan:
-    """Take the steps before the rounds for a fold or a trial, which shares the session's tables."""
-    table = session.tables.training(workflow, params)
-    rows = choose_bins(session.tables, table)
-    return inspect_rows(session, make_plan(session.tables, table, rows, session.request.code))
-
-
-def inspect_rows(session: Session, plan: Plan) -> Plan:
-    """Add how stored tables were made, the warnings about columns, and any overlap of the sets."""
-    tables, store, request = session.tables, session.request.store, session.request
-    stored = {name: table.dataset for name, table in tables.ingested.items() if not table.files}
-    prepared = {name: origin for name, d in stored.items() if (origin := store.origin(d))}
-    prepared |= {"train": request.origin} if request.origin else {}
-    training = tables.ingested["train"]
-    if training.files and not store.origin(training.dataset):
-        origin = training.origin(request.workflow.data, request.invocation.upstream)
-        store.put_origin(training.dataset, origin)
-    warnings = (prepared.get("train") or training).warnings or []
-    overlap = find_overlap(tables, plan.job, plan.holdouts)
+    if table.parent_state:  # the census has stored them without the parent's categories
+        store.put_bins(rows.bins)
+    table.ingested.remember(store)
+    # 3. Job: with the classes known, settle the recipe and read the tables to be scored.
+    recipe, guarantee = settle_recipe(table, rows, code, cluster.notify)
+    scored = read_scored(tables, table, rows, recipe)
+    job = make_job(cluster, table.workflow, rows, scored, recipe, guarantee, code)
+    # 4. Inspect: warn of doubtful columns and of leakage.
+    holdouts = {name: held for name, held in scored.items() if name != "validation"}
+    findings = inspect_rows(session, job, holdouts)
+    _store_origin(session)
     tables.release()
-    for text in cautions(warnings, overlap):
-        session.cluster.notify(text)
-    findings = {"prepared": prepared, "warnings": warnings, "overlap": overlap}
-    return replace(plan, findings={name: found or None for name, found in findings.items()})
+    files = [file for ingested in tables.ingested.values() for file in ingested.files]
+    job = replace(job, checkpoints=store)
+    return Plan(job, with_dataset_ids(table.workflow, tables), holdouts, files, findings)
 
 
-def run_rounds(session: Session, plan: Plan) -> TrainingResult | Bundle:
-    """Train the plan's job, or return the finished run that the store has for it."""
+def complete_run(session: Session, plan: Plan, out: Location | None = None) -> Bundle:
+    """Take the remaining steps. The sound rounds of a run that diverges are saved under `out`."""
     cluster, store, job = session.cluster, session.request.store, plan.job
     words = (word for vocabulary in job.bins.categories for word in vocabulary)
     if MISREADS_NON_ASCII and not all(map(str.isascii, words)):
@@ -74,24 +78,46 @@ def run_rounds(session: Session, plan: Plan) -> TrainingResult | Bundle:
             "Some categories are not ASCII, and stock XGBoost before 3.4 misreads those from "
             "pandas. Predict with orchestrator, from an Arrow table, or with a later XGBoost."
         )
-    if trained := session.made.unrecorded.pop(job.inputs.run_id, None):
-        return trained
-    if (finished := _finished(store, job)) is None:
+    # 5. Rounds: an engine grows the trees, unless an earlier attempt or the store has them.
+    trained = session.outputs.unrecorded.pop(job.inputs.run_id, None)
+    if trained is None:
+        finished = _find_finished(store, job)
+        if finished:
+            return record_reuse(session, plan, finished)
         note_begun(store, job.inputs.run_id)
         store.begin_run(job.inputs)
-        return train_job(cluster, job)
-    if job.matrix_cache_key is None:  # a search does not pass over the rows for each trial
-        own = filter(None, (job.inputs.dataset, job.inputs.validation))
-        check_chunks(cluster, store, [*own, *(held.dataset for held in plan.holdouts.values())])
-        cluster.listener(ALREADY_DONE)
-    return finished
+        trained = train_job(cluster, job)
+    # 6. Record: the model file and the manifest go into the store.
+    return record(session, plan, trained, out)
 
 
-def _finished(store: Store, job: Job) -> Bundle | None:
+def inspect_rows(session: Session, job: Job, holdouts: Mapping[str, RowSet]) -> dict[str, Any]:
+    """Return how stored tables were made, the warnings about columns, and any overlap of sets."""
+    tables, request = session.tables, session.request
+    stored = {name: table.dataset for name, table in tables.ingested.items() if not table.files}
+    prepared = {name: origin for name, d in stored.items() if (origin := request.store.origin(d))}
+    if request.origin:
+        prepared["train"] = request.origin
+    warnings = (prepared.get("train") or tables.ingested["train"]).warnings or []
+    overlap = find_overlap(tables, job, holdouts)
+    for text in cautions(warnings, overlap):
+        session.cluster.notify(text)
+    return {"prepared": prepared or None, "warnings": warnings or None, "overlap": overlap or None}
+
+
+def _store_origin(session: Session) -> None:
+    """Store where the training rows came from, for later runs that name them by their id."""
+    request, table = session.request, session.tables.ingested["train"]
+    if table.files and not request.store.origin(table.dataset):
+        origin = table.origin(request.workflow.data, request.invocation.upstream)
+        request.store.put_origin(table.dataset, origin)
+
+
+def _find_finished(store: Store, job: Job) -> Bundle | None:
     """Look for the job's run. A trial's may be a shorter one, which ends where it is pruned."""
     for end in (*(job.threshold.limits if job.threshold else ()), None):
         run = (job.ending_at(end) if end else job).inputs.run_id
-        found = store.finished(run, check=check_recorded)
-        if found and (job.threshold and job.threshold.stops(found[0].result.history)) == end:
-            return Bundle(*found)
+        stored = store.finished(run, check=check_recorded)
+        if stored and (job.threshold and job.threshold.stops(stored[0].result.history)) == end:
+            return Bundle(*stored)
     return None

@@ -13,9 +13,9 @@ from orchestrator.records.workflow import SELECTORS, Workflow
 from orchestrator.results.data import PreparedData
 from orchestrator.store.leases import job_lease
 from orchestrator.store.store import Store
-from orchestrator.training.keeping import advising, require_rows
-from orchestrator.training.tables import Tables
-from orchestrator.training.upstream import hash_upstream
+from orchestrator.training.reading import Tables
+from orchestrator.training.request import hash_upstream
+from orchestrator.training.session import advising, require_rows
 
 
 def prepare_data(
@@ -25,27 +25,29 @@ def prepare_data(
     placement: Placement,
     listener: Listener,
 ) -> PreparedData:
-    store, data = Store.prepare(store_at), workflow.data
+    store = Store.prepare(store_at)
+    data = workflow.data
     upstream = hash_upstream(workflow.upstream)
     params = {k: v for k, v in workflow.params.items() if k in ("objective", "ndcg_exp_gain")}
     with connect(placement, listener) as cluster, job_lease(store, cluster.notify):
         check_workers(cluster, store)
         try:
-            found = Tables(cluster, store, frames, reuse=True).training(workflow, params).ingested
-            require_rows(store, [found.dataset])
+            tables = Tables(cluster, store, frames, reuse=True)
+            table = tables.read_training(workflow, params).ingested
+            require_rows(store, [table.dataset])
         except DamagedError:
             cluster.snapshots.clear()  # a query's rows were in the store too
-            found = Tables(cluster, store, frames).training(workflow, params).ingested
-        found.remember(store)
-        for warning in found.warnings:
+            table = Tables(cluster, store, frames).read_training(workflow, params).ingested
+        table.remember(store)
+        for warning in table.warnings:
             cluster.notify(warning)
-        origin = found.origin(data, upstream) if found.files else store.origin(found.dataset)
+        origin = table.origin(data, upstream) if table.files else store.origin(table.dataset)
         in_memory = "train" in frames and not upstream  # which tells nothing that is not known
-        if origin and not (in_memory and store.origin(found.dataset)):
-            store.put_origin(found.dataset, origin)
+        if origin and not (in_memory and store.origin(table.dataset)):
+            store.put_origin(table.dataset, origin)
         with advising("Run the same command again."):
-            require_rows(Store.prepare(store.location), [found.dataset])
+            require_rows(Store.prepare(store.location), [table.dataset])
     applied = dict.fromkeys(("path", "filter", *SELECTORS))
-    stored = data.model_copy(update=applied | {"dataset": found.dataset.id})
+    stored = data.model_copy(update=applied | {"dataset": table.dataset.id})
     named = workflow.model_copy(update={"data": stored, "upstream": None})
-    return PreparedData(found.dataset, store.location, named, origin)
+    return PreparedData(table.dataset, store.location, named, origin)

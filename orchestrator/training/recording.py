@@ -1,80 +1,123 @@
-"""Putting a trained run into the store, or the sound rounds of one that diverged."""
+"""Turning what the ranks hand back into a model file and a manifest, and storing them."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.preflight.machines import this_machine
+from orchestrator.engines.history import flagged_rounds
 from orchestrator.engines.job import Job, TrainingResult
 from orchestrator.errors import DamagedError, DivergedError, EngineFault, InputError, StoreError
+from orchestrator.events import Progress
+from orchestrator.ingest.datasets import check_chunks
+from orchestrator.ingest.shards import RowSet
+from orchestrator.model import boosters, grafting, model_file
+from orchestrator.model.forest import Forest
+from orchestrator.records.base import Metrics, sha256
+from orchestrator.records.lineage import SourceFile
 from orchestrator.records.locations import Location, absolute, join, public
-from orchestrator.records.manifest import Manifest
+from orchestrator.records.manifest import Machine, Manifest, Model, Provenance, Rank, Result
+from orchestrator.records.workflow import Workflow
 from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.environment import this_environment
+from orchestrator.runs.invocation import Invocation
 from orchestrator.runs.saving import LAST_SOUND
+from orchestrator.store.folder import Folder
 from orchestrator.store.run_claims import drop_begun
-from orchestrator.training.finishing import finish_model, with_holdouts
 from orchestrator.training.planning import Plan
-from orchestrator.training.provenance import provenance_of
+from orchestrator.training.request import ALREADY_DONE
+from orchestrator.training.scoring import Scoring, score, scoring_of
 from orchestrator.training.session import Session
 
 
-def record(
-    session: Session, plan: Plan, trained: TrainingResult | Bundle, out: Location | None = None
-) -> Bundle:
+def record(session: Session, plan: Plan, trained: TrainingResult, out: Location | None) -> Bundle:
     """Store the run. If it diverged, raise DivergedError and save its sound rounds under `out`."""
-    store, job = session.request.store, plan.job
-    if isinstance(trained, Bundle):
-        return _store(session, plan, job, trained)
     if trained.history.failure:
         raise _diverged(session, plan, trained, out)
-    end = job.threshold and job.threshold.stops(trained.history.rounds)
-    if end:  # a pruned trial is recorded as a shorter run, in place of the one that was begun
-        store.begin_run((job := job.ending_at(end)).inputs)
+    store, begun = session.request.store, plan.job.inputs.run_id
+    job = plan.job.pruned_by(trained.history.rounds)
+    pruned = job is not plan.job
+    if pruned:  # it is recorded as a shorter run, in place of the one that was begun
+        store.begin_run(job.inputs)
     try:
-        bundle = _store(session, plan, job, trained)
+        bundle = _store_trained(session, plan, job, trained)
     except DamagedError:
-        session.made.unrecorded[plan.job.inputs.run_id] = trained
+        session.outputs.unrecorded[begun] = trained
         raise
-    if end:
-        drop_begun(store, plan.job.inputs.run_id)
+    if pruned:
+        drop_begun(store, begun)
         with suppress(StoreError):  # it is then listed as unfinished
-            store.drop_unclaimed(plan.job.inputs.run_id)
+            store.drop_unclaimed(begun)
     return bundle
 
 
-def _store(session: Session, plan: Plan, job: Job, work: TrainingResult | Bundle) -> Bundle:
-    cluster, store = session.cluster, session.request.store
-    if isinstance(work, Bundle):
-        result, model = work.manifest.result, work.model
-    else:
-        result, model = finish_model(cluster, job, work)
+def record_reuse(session: Session, plan: Plan, finished: Bundle) -> Bundle:
+    """Store a new manifest for a run that the store has finished, with the plan's holdouts."""
+    cluster, store, job = session.cluster, session.request.store, plan.job
+    if job.matrix_cache_key is None:  # a search does not pass over the rows for each trial
+        datasets = [job.inputs.dataset, job.inputs.validation]
+        datasets += [rows.dataset for rows in plan.holdouts.values()]
+        check_chunks(cluster, store, list(filter(None, datasets)))
+        cluster.listener(ALREADY_DONE)
+    result = with_holdouts(cluster, finished.manifest.result, finished.model, job, plan.holdouts)
+    workflow = _workflow_of(plan, result).with_paths(public)
+    for bundle, _ in list(session.outputs.runs.values()):
+        if (bundle.manifest.result, bundle.manifest.provenance.workflow) == (result, workflow):
+            return session.outputs.add(bundle, job.bins)  # a second attempt makes no second claim
+    earlier = finished.manifest.provenance
+    provenance = Provenance(
+        **session.request.invocation.stamp(store),
+        **_machines_and_ranks(earlier.machines, earlier.ranks),
+        workflow=workflow,
+        sources=plan.files,
+        computed_by=finished.manifest.digest,
+        environment=earlier.environment,
+    )
+    return _store(session, plan, result, provenance, finished.model)
+
+
+def _store_trained(session: Session, plan: Plan, job: Job, trained: TrainingResult) -> Bundle:
+    cluster, request = session.cluster, session.request
+    result, model = finish_model(cluster, job, trained)
     result = with_holdouts(cluster, result, model, job, plan.holdouts)
-    workflow, rounds = plan.workflow, result.inputs.recipe.rounds
-    if job.threshold and rounds != plan.job.inputs.recipe.rounds:
-        params = {name: value for name, value in workflow.params.items() if name != "rounds"}
-        workflow = workflow.model_copy(update={"rounds": rounds, "params": params})
-    recorded = workflow.with_paths(public)
-    for earlier, _ in list(session.made.runs.values()) if isinstance(work, Bundle) else ():
-        if (earlier.manifest.result, earlier.manifest.provenance.workflow) == (result, recorded):
-            return session.made.add(earlier, job.bins)  # a second attempt makes no second claim
-    origin = work.manifest if isinstance(work, Bundle) else work
-    provenance = provenance_of(session.request.invocation, store, workflow, plan.files, origin)
-    provenance = provenance.model_copy(update=plan.findings)
-    bundle = Bundle.stored(Manifest.seal(result, provenance), model, store)
-    return session.made.add(bundle, job.bins)
+    workflow = _workflow_of(plan, result)
+    provenance = provenance_of(request.invocation, request.store, workflow, plan.files, trained)
+    return _store(session, plan, result, provenance, model)
+
+
+def _store(
+    session: Session, plan: Plan, result: Result, provenance: Provenance, model: bytes
+) -> Bundle:
+    manifest = Manifest.seal(result, provenance.model_copy(update=plan.findings))
+    return session.outputs.add(Bundle.stored(manifest, model, session.request.store), plan.job.bins)
+
+
+def _workflow_of(plan: Plan, result: Result) -> Workflow:
+    """Return the plan's workflow. That of a trial that ended early has the rounds that it got."""
+    rounds = result.inputs.recipe.rounds
+    if not plan.job.threshold or rounds == plan.job.inputs.recipe.rounds:
+        return plan.workflow
+    params = {name: value for name, value in plan.workflow.params.items() if name != "rounds"}
+    return plan.workflow.model_copy(update={"rounds": rounds, "params": params})
 
 
 def _diverged(
     session: Session, plan: Plan, trained: TrainingResult, out: Location | None
 ) -> DivergedError:
-    failure, rounds = trained.history.failure, len(trained.history.rounds)
+    failure = trained.history.failure
+    rounds = len(trained.history.rounds)
     assert failure is not None
     if failure.engine_fault:
         return EngineFault(failure.message)
     if not rounds:
         return DivergedError(f"{failure.message} No round was sound, so no model is kept.")
-    bundle = _store(session, plan, plan.job.ending_at(rounds), trained)
+    bundle = _store_trained(session, plan, plan.job.ending_at(rounds), trained)
     place = f"the store, as run {bundle.manifest.result.run[:12]}"
     if out is not None:
         try:
-            bundle.save(folder := join(absolute(out), LAST_SOUND))
+            folder = join(absolute(out), LAST_SOUND)
+            bundle.save(folder)
             place = public(folder)
         except (InputError, StoreError) as refusal:  # which must not hide the divergence
             session.request.notify(str(refusal))
@@ -83,3 +126,105 @@ def _diverged(
     )
     error.last_sound = bundle
     return error
+
+
+def finish_model(cluster: Cluster, job: Job, trained: TrainingResult) -> tuple[Result, bytes]:
+    """Return the manifest's result, as yet without holdouts, and the content of model.ubj."""
+    inputs, history = job.inputs, trained.history
+    params = inputs.recipe.params
+    assert trained.model is not None
+    best = history.best
+    booster = model_file.load(trained.model)
+    if params["booster"] == "dart":
+        forest = Forest.of(booster)
+    else:
+        if best + 1 < booster.num_boosted_rounds():
+            booster = model_file.sliced(booster, 0, best + 1)
+        forest = Forest.of_round(booster, 0)
+    if job.inherited is not None:
+        booster = grafting.joined([model_file.load(job.inherited), booster], like=booster)
+    content = model_file.finish(booster, inputs.dataset.table_schema, job.bins.categories)
+    result = Result(
+        run=inputs.run_id,
+        inputs=inputs,
+        bins=job.bins.id,
+        model=Model(
+            digest=forest.model_digest(history.rounds[best].digest),
+            sha256=sha256(content),
+            rounds=best + 1,
+            classes=job.classes,
+            base_score=forest.base_score,
+            start_margin=boosters.start_margin(params, forest.base_score),
+        ),
+        rows={name: rows.rows for name, rows in job.sets.items()},
+        metrics=history.rounds[best].metrics,
+        history=history.rounds,
+        repairs=history.repairs,
+        flagged_rounds=flagged_rounds(history.rounds),
+    )
+    if inputs.guarantee == "pinned":  # XGBoost's AUC on a cluster is a mean over the ranks
+        metrics = _scores(cluster, scoring_of(result, content, job.coding), job.sets)
+        result = result.model_copy(update={"metrics": metrics})
+    return result, content
+
+
+def with_holdouts(
+    cluster: Cluster, result: Result, model: bytes, job: Job, holdouts: Mapping[str, RowSet]
+) -> Result:
+    """Return `result` with exactly these holdouts, scoring those that it has no scores for."""
+    scored = result.holdouts | (result.inputs.watched or {})
+    new = {name: rows for name, rows in holdouts.items() if scored.get(name) != rows.dataset}
+    scores = result.metrics | _scores(cluster, scoring_of(result, model, job.coding, job.code), new)
+    rows = result.rows | {name: held.rows for name, held in holdouts.items()}
+    names = [*(name for name in result.rows if name not in result.holdouts), *holdouts]
+    return result.model_copy(
+        update={
+            "holdouts": {name: held.dataset for name, held in holdouts.items()},
+            "rows": {name: rows[name] for name in names},
+            "metrics": {name: scores[name] for name in names},
+        }
+    )
+
+
+def _scores(cluster: Cluster, scoring: Scoring, sets: Mapping[str, RowSet]) -> Metrics:
+    scores = {}
+    for name, rows in sets.items():
+        scores[name] = score(cluster, scoring, rows)
+        cluster.listener(Progress("Scoring", len(scores), len(sets)))
+    return scores
+
+
+def provenance_of(
+    invocation: Invocation,
+    store: Folder,
+    workflow: Workflow,
+    files: list[SourceFile],
+    trained: TrainingResult,
+) -> Provenance:
+    """Return the record of who trained a run, from which files, and where."""
+    on_disk = trained.on_disk or None
+    ranks = [
+        Rank(worker=w.address, machine=at, threads=w.threads, rows=rows, on_disk=on_disk)
+        for at, (w, rows) in enumerate(zip(trained.workers, trained.rows, strict=True))
+    ]
+    return Provenance(
+        **invocation.stamp(store),
+        **_machines_and_ranks(trained.machines, ranks),
+        workflow=workflow.with_paths(public),
+        sources=files,
+        restarts=list(trained.restarts),
+        resumed_from=trained.resumed_from,
+        environment=this_environment(),
+    )
+
+
+def _machines_and_ranks(machines: Sequence[Machine], ranks: Sequence[Rank]) -> dict[str, Any]:
+    """List this machine and then each other once, and number the ranks' machines by that list."""
+    distinct = [this_machine()]
+    renumbered = []
+    for rank in ranks:
+        machine = machines[rank.machine]
+        if machine not in distinct:
+            distinct.append(machine)
+        renumbered.append(rank.model_copy(update={"machine": distinct.index(machine)}))
+    return {"machines": distinct, "ranks": renumbered}

@@ -11,6 +11,7 @@ import xgboost
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.cluster.collective.worker_group import RankTask, reserve_workers
+from orchestrator.engines.matrix_inputs import label_arguments
 from orchestrator.exact.arrays import F32
 from orchestrator.ingest.shards import Coding, Rows, RowSet
 from orchestrator.model import boosters, matrices, model_file
@@ -18,6 +19,7 @@ from orchestrator.model.margins import offsets
 from orchestrator.objectives.evaluator import Evaluator
 from orchestrator.objectives.metrics import defined
 from orchestrator.records.custom import PREFIX
+from orchestrator.records.manifest import Result
 from orchestrator.records.objectives import (
     EXACT_METRICS,
     NOT_IN_XGBOOST,
@@ -52,6 +54,12 @@ class Scoring:
         if self.pinned and once_inexact(self.params | {"eval_metric": [name]}):
             return name in NOT_IN_XGBOOST
         return metric_family(name) in EXACT_METRICS or name.startswith(PREFIX)
+
+
+def scoring_of(result: Result, model: bytes, coding: Coding, code: bytes | None = None) -> Scoring:
+    recipe, facts = result.inputs.recipe, result.model
+    settings = recipe.params, facts.base_score, facts.start_margin, coding, recipe.metrics
+    return Scoring(model, *settings, code, pinned=result.inputs.guarantee == "pinned")
 
 
 def score(cluster: Cluster, scoring: Scoring, rows: RowSet) -> dict[str, float | None]:
@@ -90,20 +98,21 @@ def margins_of(booster: xgboost.Booster, scoring: Scoring, block: Rows, threads:
 
 def _score_rank(task: tuple[Scoring, RowSet], comm: Communicator) -> dict[str, float | None]:
     scoring, row_set = task
-    predict, blocks, predicted = predictor(scoring, comm.threads), [], []
+    predict = predictor(scoring, comm.threads)
+    blocks, predicted = [], []
     for block in row_set.shard(comm.rank, comm.size, scoring.coding):
         predicted.append(predict(block))
         blocks.append(block.without_features())
     rows, margin = Rows.join(blocks), np.concatenate(predicted)
-    found: dict[str, float | None] = {}
+    exact: dict[str, float | None] = {}
     if OBJECTIVES[scoring.params["objective"]].task == "ranking":
         row_set.check_query_weights(rows)
     if scoring.exact:
         with comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
             evaluator = Evaluator(rows, scoring.params, scoring.exact, comm, pool, scoring.code)
-            found = evaluator.metrics(evaluator.evaluate(margin))
+            exact = evaluator.metrics(evaluator.evaluate(margin))
     return {
-        name: found[name] if name in found else _by_xgboost(name, scoring, row_set, rows, margin)
+        name: exact[name] if name in exact else _by_xgboost(name, scoring, row_set, rows, margin)
         for name in scoring.metrics
     }
 
@@ -115,7 +124,7 @@ def _by_xgboost(
     matrix = xgboost.DMatrix(np.zeros((len(rows), 1), np.float32), base_margin=margin, nthread=1)
     ranking = OBJECTIVES[scoring.params["objective"]].task == "ranking"
     queries = row_set.as_queries(rows) if ranking or metric_family(name) in RANKING_METRICS else {}
-    matrix.set_info(**matrices.label_arguments(rows) | queries)
+    matrix.set_info(**label_arguments(rows) | queries)
     with xgboost.config_context(verbosity=0):
         booster = boosters.blank(scoring.params | {"eval_metric": name}, scoring.base_score, matrix)
         return defined(float(booster.eval(matrix).rpartition(":")[2]))

@@ -1,17 +1,27 @@
-"""A cluster and a store, held for one run or for many on the same tables."""
+"""A cluster and a store, held for one run or for many on the same tables.
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+Files can go from a store at any time, so a session ends by checking that it still has the runs.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.preflight.machines import check_workers
-from orchestrator.errors import DamagedError, InputError
+from orchestrator.engines.job import TrainingResult
+from orchestrator.errors import DamagedError, InputError, StoreError
+from orchestrator.records.schema import Bins, Dataset
+from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.parents import home_of
 from orchestrator.store.leases import Lease, job_lease
-from orchestrator.training.keeping import Line, Made, advising, require_rows
+from orchestrator.store.presence import missing_chunks
+from orchestrator.store.store import Store
+from orchestrator.training.parent_state import line_of
+from orchestrator.training.reading import Tables
 from orchestrator.training.request import Request
-from orchestrator.training.tables import Tables
 
 T = TypeVar("T")
 
@@ -23,7 +33,7 @@ class Session:
     lease: Lease
     """The lease keeps gc from removing what the session writes."""
     tables: Tables
-    made: Made
+    outputs: "Outputs"
 
 
 def in_session(request: Request, work: Callable[[Session], T]) -> T:
@@ -37,32 +47,129 @@ def in_session(request: Request, work: Callable[[Session], T]) -> T:
         job_lease(store, cluster.notify) as lease,
     ):
         check_workers(cluster, store)
-        line, tables = Line.of(request), Tables(cluster, store, request.frames, reuse=True)
-        session = Session(request, cluster, lease, tables, Made())
+        ancestry = Ancestry.of(request)
+        tables = Tables(cluster, store, request.frames, reuse=True)
+        session = Session(request, cluster, lease, tables, Outputs())
         if request.workflow.data.dataset:
             with advising("Prepare the data again, and then run the same command."):
-                return _attempt(session, line, work)
+                return _attempt(session, ancestry, work)
         try:
-            return _attempt(session, line, work)
+            return _attempt(session, ancestry, work)
         except DamagedError as error:
             cluster.notify(f"{error} It is made again from the source.")
         lease.widen()
         cluster.snapshots.clear()  # a query's rows were in the store too
-        session.made.wanted.clear()
+        session.outputs.datasets.clear()
         session = replace(session, tables=Tables(cluster, store, request.frames))
         with advising("Run the same command again, after prepare if it names a dataset."):
-            return _attempt(session, line, work)
+            return _attempt(session, ancestry, work)
 
 
-def _attempt(session: Session, line: Line, work: Callable[[Session], T]) -> T:
-    store, made = session.request.store, session.made
+def _attempt(session: Session, ancestry: "Ancestry", work: Callable[[Session], T]) -> T:
+    store, outputs = session.request.store, session.outputs
     try:
         done = work(session)
     except InputError:
-        made.put_back(store)
-        line.require()
+        outputs.put_back(store)
+        ancestry.require()
         raise
-    made.put_back(store)
-    line.require()
-    require_rows(store, list(made.wanted.values()))
+    outputs.put_back(store)
+    ancestry.require()
+    require_rows(store, list(outputs.datasets.values()))
     return done
+
+
+@dataclass
+class Outputs:
+    """The runs of a session, from which all but the rows can be put back into the store."""
+
+    runs: dict[str, tuple[Bundle, Bins]] = field(default_factory=dict)
+    """The recorded runs, by the digest of their manifest."""
+    unrecorded: dict[str, TrainingResult] = field(default_factory=dict)
+    """By run id, the trees that could not be scored because rows were missing."""
+    datasets: dict[str, Dataset] = field(default_factory=dict)
+    """By id, the datasets of the runs that the current attempt has recorded."""
+
+    def add(self, bundle: Bundle, bins: Bins) -> Bundle:
+        self.runs[bundle.manifest.digest] = bundle, bins
+        self.datasets.update({dataset.id: dataset for dataset in bundle.manifest.result.datasets})
+        return bundle
+
+    def put_back(self, store: Store) -> None:
+        """Write again whatever the store has lost of the runs, other than their rows."""
+        Store.prepare(store.location)
+        if not self.runs:
+            return
+        bins_held, models = store.children("bins"), store.children("models")
+        for bundle, bins in self.runs.values():
+            manifest, result = bundle.manifest, bundle.manifest.result
+            if f"{bins.id}.json" not in bins_held:
+                store.put_bins(bins)
+            recorded = f"{manifest.digest}.json" in store.manifest_names(result.run)
+            if not (recorded and f"{result.model.sha256}.ubj" in models):
+                store.put_run(manifest, bundle.model)
+
+
+def require_rows(store: Store, datasets: list[Dataset]) -> None:
+    """Raise DamagedError if a file of the datasets' chunks is gone. Put back their lists."""
+    missing = missing_chunks(store, datasets)
+    if missing:
+        raise DamagedError(
+            f"{len(missing):,} chunk(s) of the rows, such as {missing[0][:12]}, have gone from "
+            f"the store {store}."
+        )
+    for dataset in datasets:
+        if not store.exists(f"datasets/{dataset.id}.json"):
+            store.put_dataset(dataset)
+
+
+@contextmanager
+def advising(remedy: str) -> Iterator[None]:
+    """Add a remedy to damage that the command cannot mend by itself."""
+    try:
+        yield
+    except DamagedError as error:
+        raise DamagedError(f"{error} {remedy}") from None
+
+
+@dataclass(frozen=True)
+class Ancestry:
+    """What the store held, when a command began, of the runs that the command continues."""
+
+    store: Store
+    runs: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    datasets: list[Dataset] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, request: Request) -> "Ancestry":
+        store, id = request.store, request.workflow.parent
+        if id is None:
+            return cls(store)
+        if store.exists(f"models/{id}.ubj"):  # an external model
+            return cls(store, files=[f"models/{id}.ubj"])
+        manifests = line_of(store, id)
+        results = [manifest.result for manifest in manifests]
+        datasets = [dataset for result in results for dataset in result.datasets]
+        gone = set(missing_chunks(store, datasets))
+        whole = {d.id: d for d in datasets if gone.isdisjoint(ref.id for ref in d.chunks)}
+        for manifest, result in zip(manifests, results, strict=True):
+            if result.inputs.dataset.id not in whole and home_of(manifest, store) == store:
+                request.notify(
+                    f"The store {store} lacks the rows of run {result.run[:12]}, which this "
+                    "one continues. Until that is trained again, a replay needs --no-parents."
+                )
+        files = [f"models/{result.model.sha256}.ubj" for result in results]
+        files += filter(store.exists, (f"bins/{result.bins}.json" for result in results))
+        return cls(store, [result.run for result in results], files, list(whole.values()))
+
+    def require(self) -> None:
+        """Raise if the store has lost any of it since. No source of the command's has it."""
+        store = self.store
+        recorded = all(map(store.manifest_names, self.runs)) and all(map(store.exists, self.files))
+        if not recorded or missing_chunks(store, self.datasets):
+            raise StoreError(
+                f"Files of the run or model that this one continues have gone from the store "
+                f"{store}. Put them back or train that run again, and then run the same command, "
+                "which reuses the rounds that the store has kept."
+            )

@@ -1,1 +1,1 @@
-"""Many runs on the same rows: cross-validation and search."""
+"""Many runs on the same rows. Start at `cross_validation.py` or at `search.py`."""

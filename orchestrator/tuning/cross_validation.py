@@ -33,9 +33,8 @@ from orchestrator.runs.outputs.replacing import replace_files
 from orchestrator.runs.own_inputs import refuse_inputs
 from orchestrator.runs.removal import note_saved
 from orchestrator.store.folder import Folder
-from orchestrator.training.pipeline import plan_variant, run_rounds
+from orchestrator.training.pipeline import complete_run, plan_run
 from orchestrator.training.planning import Plan
-from orchestrator.training.recording import record
 from orchestrator.training.request import Request
 from orchestrator.training.session import Session, in_session
 from orchestrator.tuning import out_of_fold
@@ -71,14 +70,15 @@ class Folded:
 
     def keep_or_save(self, out: Location, notify: saving.Notify) -> "Folded":
         """Save the folds that `out` holds no equal of. Return the folds that are then there."""
-        folder, own = Folder(absolute(out)), list(enumerate(self.bundles))
-        kept = [saving.equal_in(folder_of(out, fold), bundle) for fold, bundle in own]
-        new, extra = [fold for fold, _ in own if kept[fold] is None], _extra_folds(out, len(own))
+        folder = Folder(absolute(out))
+        kept = list(map(saving.equal_in, self.folders_in(out), self.bundles))
+        new = [fold for fold, equal in enumerate(kept) if equal is None]
+        extra = _extra_folds(out, len(kept))
         for fold in new:
             saving.announce_replacing(folder_of(out, fold), self.bundles[fold], notify)
         if extra:
             notify(f"Removing {len(extra)} fold(s) of an earlier cross-validation from {folder}.")
-        folded = replace(self, bundles=[kept[fold] or bundle for fold, bundle in own])
+        folded = replace(self, bundles=[kept[fold] or b for fold, b in enumerate(self.bundles)])
         if new or extra or is_unfinished(folder) or self._lacks_predictions(folder):
             folded.save(out)
         else:
@@ -105,9 +105,10 @@ class Folded:
 
 def _extra_folds(out: Location, folds: int) -> list[str]:
     """Return the later folds of an earlier cross-validation, the last one first."""
-    folder, names = Folder(absolute(out)), (f"fold-{fold}" for fold in count(folds))
-    found = takewhile(lambda n: parsed(Manifest, read_record(folder, f"{n}/{MANIFEST}")), names)
-    return list(found)[::-1]
+    folder = Folder(absolute(out))
+    names = (f"fold-{fold}" for fold in count(folds))
+    saved = takewhile(lambda n: parsed(Manifest, read_record(folder, f"{n}/{MANIFEST}")), names)
+    return list(saved)[::-1]
 
 
 def _check_out(request: Request, out: Location, folds: int) -> None:
@@ -135,10 +136,12 @@ def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Fold
 
     def work(session: Session) -> Folded:
         listener(Progress("Folds", 0, folding.folds))
-        keys = ({"validation": each, "search": None} for each in _validations(session, folding))
-        workflows = (request.workflow.model_copy(update=each) for each in keys)
-        plans = [plan_variant(session, workflow, request.params) for workflow in workflows]
-        bundles, held = _train(session, plans), [plan.job.sets["validation"] for plan in plans]
+        plans = []
+        for split in _validations(session, folding):
+            workflow = request.workflow.model_copy(update={"validation": split, "search": None})
+            plans.append(plan_run(session, workflow, request.params))
+        bundles = _train(session, plans)
+        held = [plan.job.sets["validation"] for plan in plans]
         return Folded(bundles, out_of_fold.predict(session, bundles, held) if predict else None)
 
     folded = in_session(request, work)
@@ -150,42 +153,44 @@ def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Fold
 
 
 def _train(session: Session, plans: list[Plan]) -> list[Bundle]:
-    cluster, done = session.cluster, count(1)
+    cluster = session.cluster
+    done = count(1)
 
     def train(where: Cluster, plan: Plan) -> Bundle | DivergedError:
-        own = replace(session, cluster=where)
         try:
-            bundle = record(own, plan, run_rounds(own, plan))
-        except DivergedError as error:
+            bundle = complete_run(replace(session, cluster=where), plan)
+        except DivergedError as error:  # raised below, so that the first fold to fail is named
             return error
         where.listener(Progress("Folds", next(done), len(plans)))
         return bundle
 
     bundles: list[Bundle] = []
     for wave in cluster.retrying(lambda: waves_for(cluster, [plan.job for plan in plans])):
-        own = plans[len(bundles) :][: wave.folds]
+        batch = plans[len(bundles) :][: wave.folds]
         if wave.workers:
-            results = run_in_parallel(cluster, wave.workers, train, own, wave.sharing)
+            results = run_in_parallel(cluster, wave.workers, train, batch, wave.sharing)
         else:
-            results = [train(cluster, plan) for plan in own]
-        for found in results:
-            if isinstance(found, DivergedError):
-                raise type(found)(f"Fold {len(bundles)}: {found}")
-            bundles.append(found)
+            results = [train(cluster, plan) for plan in batch]
+        for result in results:
+            if isinstance(result, DivergedError):
+                raise type(result)(f"Fold {len(bundles)}: {result}")
+            bundles.append(result)
     return bundles
 
 
 def _settled(request: Request, asked: Folding) -> Folding:
+    """Check the options, and fill in those that the workflow's `validation` gives."""
     if not isinstance(asked.folds, Integral) or not 2 <= asked.folds <= MAX_FOLDS:
         raise InputError(f"folds is {asked.folds}, but it should be from 2 to {MAX_FOLDS}.")
-    asked, split = replace(asked, folds=int(asked.folds)), request.workflow.split
-    if request.workflow.validation and not split:
+    asked = replace(asked, folds=int(asked.folds))
+    if request.workflow.validation and not request.workflow.split:
         request.notify("The folds take the place of the validation table, which is not used.")
-    split = split or Split()
+    split = request.workflow.split or Split()
     drawn = asked.by or asked.seed is not None or asked.stratified is not None
     if asked.forward and drawn:
         raise InputError("Forward folds are not drawn, so by, seed and stratified do not apply.")
-    if forward := asked.forward or (None if drawn else split.column):
+    forward = asked.forward or (None if drawn else split.column)
+    if forward:
         return Folding(asked.folds, forward=forward)
     seed = split.seed if asked.seed is None else asked.seed
     stratified = split.stratified if asked.stratified is None else asked.stratified
@@ -193,16 +198,17 @@ def _settled(request: Request, asked: Folding) -> Folding:
 
 
 def _validations(session: Session, folding: Folding) -> list[Validation]:
-    request, keys = session.request, list[dict[str, object]]()
+    request = session.request
+    keys: list[dict[str, object]] = []
     if folding.forward is None:
         drawn = {"by": folding.by, "seed": folding.seed, "stratified": folding.stratified}
         keys += [{"folds": folding.folds, "fold": fold, **drawn} for fold in range(folding.folds)]
     else:
         ordered = Validation.parse({"column": folding.forward, "from": 0}, "forward")
         workflow = request.workflow.model_copy(update={"validation": ordered})
-        dataset = session.tables.training(workflow, request.params).ingested.dataset
+        dataset = session.tables.read_training(workflow, request.params).ingested.dataset
         stretches = folding.folds + 1
         starts = later_starts(session.cluster, request.store, dataset, folding.forward, stretches)
         for start, until in zip_longest(starts, starts[1:]):
             keys.append({"column": folding.forward, "from": start, "until": until})
-    return [Validation.parse(each, "The folds") for each in keys]
+    return [Validation.parse(fold, "The folds") for fold in keys]

@@ -34,12 +34,12 @@ _HASHED_CELLS = 2**19
 
 
 def predict(session: Session, bundles: Sequence[Bundle], held: Sequence[RowSet]) -> pa.Table:
-    cluster, dataset, data = session.cluster, held[0].dataset, session.request.workflow.data
+    cluster, data = session.cluster, session.request.workflow.data
     folds = list(zip(bundles, held, strict=True))
 
     def both() -> tuple[pa.Table, pa.Table | None]:
         shared = cluster.submit(tuple, folds)  # the models travel once, not with each chunk's task
-        tasks = [cluster.submit(_predict, shared, ref) for ref in dataset.chunks]
+        tasks = [cluster.submit(_predict, shared, ref) for ref in held[0].dataset.chunks]
         reads = None if data.dataset else _read_source(session, bundles[0])
         stored = pa.concat_tables(cluster.gather(tasks, "Predicting"))
         return stored, reads and pa.concat_tables(chain.from_iterable(cluster.gather(reads)))
@@ -47,7 +47,8 @@ def predict(session: Session, bundles: Sequence[Bundle], held: Sequence[RowSet])
     table, source = cluster.retrying(both)
     if source is not None:
         table = _in_order_of(source, table)
-    if len(set(names := table.column_names)) < len(names):
+    names = table.column_names
+    if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise InputError(f"The id column {quoted(twice)} has the name of an output column.")
     return table.filter(table["fold"].is_valid()).drop_columns(_CONTENT)
@@ -57,17 +58,19 @@ def _predict(folds: Sequence[tuple[Bundle, RowSet]], ref: ChunkRef) -> pa.Table:
     """Predict every row of a chunk. A row that no fold holds out gets nulls."""
     schema = folds[0][1].dataset.table_schema
     chunk = read_chunk(folds[0][1].store, ref, schema)
-    parts, places, done = [], np.full(ref.rows, -1), 0
+    parts: list[pa.Table] = []
+    places = np.full(ref.rows, -1)
     for fold, (bundle, held) in enumerate(folds):
-        predictor, mine = Predictor(bundle, ignore), np.flatnonzero(held.mine(chunk))
+        predictor = Predictor(bundle, ignore)
+        taken = np.flatnonzero(held.mine(chunk))
         coding = Coding(predictor.categories, bundle.manifest.result.model.classes)
-        rows = decoded(chunk, schema, coding.vocabularies(schema), coding.classes)[mine]
-        if len(mine):
+        rows = decoded(chunk, schema, coding.vocabularies(schema), coding.classes)[taken]
+        if len(taken):
             columns = predictor.columns(rows.features, rows.base_margin, rows.exposure)
         else:
             columns = predictor.empty()
-        parts.append(pa.table({"fold": np.full(len(mine), fold, np.int32)} | columns))
-        places[mine], done = np.arange(done, done + len(mine)), done + len(mine)
+        places[taken] = sum(map(len, parts)) + np.arange(len(taken))
+        parts.append(pa.table({"fold": np.full(len(taken), fold, np.int32)} | columns))
     table = pa.concat_tables(parts).take(pa.array(places, mask=places < 0))
     for at in reversed(schema.positions("id")):
         codes = pa.array(chunk.codes(at), mask=chunk.codes(at) < 0)
@@ -78,7 +81,8 @@ def _predict(folds: Sequence[tuple[Bundle, RowSet]], ref: ChunkRef) -> pa.Table:
 def _read_source(session: Session, bundle: Bundle) -> list[Future[list[pa.Table]]]:
     """Start the tasks that give each source row's number, ids and hash."""
     cluster, data = session.cluster, session.request.workflow.data
-    if (frame := session.request.frames.get("train")) is None:
+    frame = session.request.frames.get("train")
+    if frame is None:
         parts = parts_of(cluster, session.request.store, data, quiet=True)
         surveyed = survey_files(cluster, "train", data, parts)
     else:
@@ -96,20 +100,21 @@ def _read_source(session: Session, bundle: Bundle) -> list[Future[list[pa.Table]
 def _read_rows(
     part: Part, table: pa.Table | None, encoder: Encoder, ids: dict[str, pa.DataType], before: int
 ) -> list[pa.Table]:
-    schema, tables = encoder.schema, []
+    tables = []
     for batch in read(part, table, encoder.source, encoder.names):
         encoded, rows = encoder.encode(batch)
         if len(rows):
             in_batch = rows - batch.first_row
             kept = [as_id(batch, n, t, encoder.source).take(in_batch) for n, t in ids.items()]
-            columns = [before + rows, *kept, _hashes(encoded, schema)]
+            columns = [before + rows, *kept, _hashes(encoded, encoder.schema)]
             tables.append(pa.table(columns, [ROW, *ids, _CONTENT]))
     return tables
 
 
 def _hashes(encoded: pa.Table, schema: Schema) -> U64:
     """Hash the rows as they would be in a chunk, a part at a time that fits in the CPU's cache."""
-    hashes, step = [], max(_HASHED_CELLS // len(schema.columns), 4096)
+    hashes = []
+    step = max(_HASHED_CELLS // len(schema.columns), 4096)
     for part in (encoded.slice(start, step) for start in range(0, encoded.num_rows, step)):
         no_keys = np.zeros(part.num_rows, np.uint64)
         chunk = Chunk.from_table(packed.pack(part, schema), no_keys, no_keys, schema)
@@ -120,11 +125,11 @@ def _hashes(encoded: pa.Table, schema: Schema) -> U64:
 def _in_order_of(source: pa.Table, stored: pa.Table) -> pa.Table:
     """Put `stored` in the order of `source`. Identical rows are interchangeable."""
     theirs, ours = (table[_CONTENT].to_numpy() for table in (source, stored))
-    given, found = (np.argsort(words, kind="stable") for words in (theirs, ours))
-    if not np.array_equal(theirs[given], ours[found]):
+    source_order, stored_order = (np.argsort(words, kind="stable") for words in (theirs, ours))
+    if not np.array_equal(theirs[source_order], ours[stored_order]):
         raise InputError("The data changed while the folds were trained. Run the command again.")
-    matches = np.empty_like(given)
-    matches[given] = found
+    matches = np.empty_like(source_order)
+    matches[source_order] = stored_order
     ids = source.num_columns - 2
     columns = [*source.columns[:-1], *stored.take(matches).columns[ids:]]
     return pa.table(columns, [ROW, *stored.column_names])

@@ -12,7 +12,7 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.parallel_runs import run_in_parallel
 from orchestrator.cluster.placement import Placement
 from orchestrator.engines.memory import estimate, rooms
-from orchestrator.engines.portable import matrix_cache
+from orchestrator.engines.portable import loading
 from orchestrator.errors import ClusterError, DivergedError, EngineFault, InputError, StoreError
 from orchestrator.events import Progress, among_many
 from orchestrator.records.base import digest_of
@@ -32,9 +32,8 @@ from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.outputs.replacing import replace_files
 from orchestrator.runs.removal import note_saved
 from orchestrator.store.folder import Folder
-from orchestrator.training.pipeline import plan_variant, run_rounds
+from orchestrator.training.pipeline import complete_run, plan_run
 from orchestrator.training.planning import Plan
-from orchestrator.training.recording import record
 from orchestrator.training.request import Request
 from orchestrator.training.session import Session, in_session
 from orchestrator.tuning.study import OPTUNA_VERSION, Proposal, Study
@@ -62,29 +61,33 @@ class Searched:
 
     def keep_or_save(self, out: Location, notify: saving.Notify) -> "Searched":
         """Save the search, unless `out` holds an equal one. Return the one that is then there."""
-        folder, saved, text = Folder(absolute(out)), None, b""
+        folder = Folder(absolute(out))
+        saved = None
         with suppress(InputError, StoreError):
-            saved = SearchManifest.from_json(text := folder.read(FILE) or b"", FILE)
-        if saved and (kept := self._equal_in(folder, saved)):
+            text = folder.read(FILE) or b""
+            saved = SearchManifest.from_json(text, FILE)
+        kept = self._equal_in(folder, saved) if saved else None
+        if kept:
             notify(saving.left_alone(out, "search"))
             return kept
+        winner = self.bundles[self.manifest.result.best]
         if saved:
             notify(saving.replacing(folder, f"search {saved.digest[:12]}", text))
-        elif winner := self.bundles[self.manifest.result.best]:
+        elif winner:
             saving.announce_replacing(out, winner, notify)
         self.save(out)
         return self
 
     def _equal_in(self, folder: Folder, saved: SearchManifest) -> "Searched | None":
-        new, best = self.manifest, self.manifest.result.best
+        new = self.manifest
         if saved.result != new.result or saving.adds_notes(new.provenance, saved.provenance):
             return None
         kept = [
             bundle and saving.equal_in(join(folder.location, f"trials/{number}"), bundle)
             for number, bundle in enumerate(self.bundles)
         ]
-        named = [each and each.manifest.digest for each in kept] == saved.provenance.manifests
-        winner = kept[best]
+        named = [run and run.manifest.digest for run in kept] == saved.provenance.manifests
+        winner = kept[new.result.best]
         beside = winner and saving.equal_in(folder.location, winner)
         if not (saved.is_sealed and named and beside and beside == winner):
             return None
@@ -125,7 +128,9 @@ class _Trials:
     def __init__(self, session: Session, search: Search) -> None:
         self._session, self._cluster = session, session.cluster
         self._workflow, self._params = session.request.workflow, dict(session.request.params)
-        self._search, self._token, self._done = search, token_hex(16), count(1)
+        self._search = search
+        self._matrix_cache_key = token_hex(16)
+        self._done = count(1)
         self._first_failure: DivergedError | None = None
 
     def run(self) -> Searched:
@@ -136,15 +141,19 @@ class _Trials:
         search = self._search = self._with_metric(base)
         maximize = base.job.inputs.recipe.maximises(str(search.metric))
         rounds = None if "rounds" in search.space else base.job.inputs.recipe.rounds
-        study, bundles = Study(search, maximize, rounds), list[Bundle | None]()
+        study = Study(search, maximize, rounds)
+        bundles: list[Bundle | None] = []
         cluster.listener(Progress(STAGE, 0, search.trials or 0))
         try:
             while proposals := study.ask():
-                bundles += (batch := self._batch(proposals))
-                study.tell(proposals, [each.manifest.result if each else None for each in batch])
+                batch = self._batch(proposals)
+                bundles += batch
+                study.tell(proposals, [run.manifest.result if run else None for run in batch])
         finally:
             with suppress(ClusterError):
-                cluster.ask([worker.address for worker in cluster.workers(0)], matrix_cache.release)
+                cluster.ask(
+                    [worker.address for worker in cluster.workers(0)], loading.release_shards
+                )
         if study.best is None:
             raise self._first_failure or InputError(
                 f"{search.metric} is undefined on the validation rows, so no trial can win."
@@ -189,11 +198,12 @@ class _Trials:
             self._params["eval_metric"] = [name, *recipe.params["eval_metric"]]
         return self._search.model_copy(update={"metric": name})
 
-    def _plan(self, params: dict[str, object]) -> Plan:
-        given, workflow = self._params | params, self._workflow
-        keys: dict[str, object] = {"params": given, "search": None}
-        keys |= dict.fromkeys({"rounds", "early_stopping"} & set(params))
-        if is_pinned(workflow, given):
+    def _plan(self, chosen: dict[str, object]) -> Plan:
+        workflow = self._workflow
+        params = self._params | chosen
+        keys: dict[str, object] = {"params": params, "search": None}
+        keys |= dict.fromkeys({"rounds", "early_stopping"} & set(chosen))
+        if is_pinned(workflow, params):
             pin = workflow.pinned or Pin()
             keys["pinned"] = fixed = Pin(ranks=pin.ranks or 1, threads=pin.threads or 1)
             if fixed != pin:
@@ -201,23 +211,24 @@ class _Trials:
                     f"Pinned trials take {fixed.ranks} rank(s) of {fixed.threads} thread(s), so "
                     "that the winner does not depend on the cluster. Set pinned to change that."
                 )
-        return plan_variant(self._session, workflow.model_copy(update=keys), given)
+        return plan_run(self._session, workflow.model_copy(update=keys), params)
 
     def _batch(self, proposals: Sequence[Proposal]) -> list[Bundle | None]:
         cluster = self._cluster
         tasks = [(proposal, self._plan(proposal.params)) for proposal in proposals]
         firsts: dict[str, tuple[Proposal, Plan]] = {}
-        for task in tasks:
+        for task in tasks:  # trials with the same parameters are trained once
             if firsts.setdefault(digest_of(task[0].params), task) is not task:
                 self._count(cluster)
         distinct = list(firsts.values())
         plans = [plan for _, plan in distinct]
-        if at_once := cluster.retrying(lambda: self._parallel_trials(plans)):
+        at_once = cluster.retrying(lambda: self._parallel_trials(plans))
+        if at_once:
             bundles = run_in_parallel(cluster, at_once, self._trial, distinct)
         else:
             bundles = [self._trial(cluster, task) for task in distinct]
-        found = dict(zip(firsts, bundles, strict=True))
-        return [found[digest_of(proposal.params)] for proposal in proposals]
+        by_params = dict(zip(firsts, bundles, strict=True))
+        return [by_params[digest_of(proposal.params)] for proposal in proposals]
 
     def _parallel_trials(self, batch: list[Plan]) -> int:
         """Return how many trials can run at once, or 0 if one needs more than one worker."""
@@ -235,11 +246,12 @@ class _Trials:
 
     def _trial(self, cluster: Cluster, task: tuple[Proposal, Plan]) -> Bundle | None:
         proposal, plan = task
-        job = replace(plan.job, threshold=proposal.threshold, matrix_cache_key=self._token)
-        session, plan = replace(self._session, cluster=cluster), replace(plan, job=job)
+        job = replace(
+            plan.job, threshold=proposal.threshold, matrix_cache_key=self._matrix_cache_key
+        )
         bundle = None
         try:
-            bundle = record(session, plan, run_rounds(session, plan))
+            bundle = complete_run(replace(self._session, cluster=cluster), replace(plan, job=job))
         except EngineFault:
             raise
         except DivergedError as error:

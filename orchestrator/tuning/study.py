@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from orchestrator.engines.pruning import PruningThreshold, curve
+from orchestrator.engines.history import PruningThreshold, curve
 from orchestrator.records.manifest import Result
 from orchestrator.records.search import Range, Search
 from orchestrator.records.search_manifest import Trial
@@ -71,15 +71,16 @@ def _listed(dimension: Range | list[Any]) -> list[Any]:
 class Study:
     def __init__(self, search: Search, maximize: bool, rounds: int | None) -> None:
         """Start a study. `search` must be settled, and have its metric."""
-        self._search, self._rounds, self._sign = search, rounds, -1 if maximize else 1
+        self._search, self._rounds = search, rounds
+        self._sign = -1 if maximize else 1
         self._metric, self._space = str(search.metric), search.space
         self.trials: list[Trial] = []
         self._completed: list[list[float | None]] = []
         sampler: samplers.BaseSampler = samplers.RandomSampler(search.seed)
         with _quietly():
             if search.sampler == "grid":
-                self._space = {name: _listed(found) for name, found in search.space.items()}
-                grid = {name: range(len(_listed(found))) for name, found in self._space.items()}
+                self._space = {name: _listed(d) for name, d in search.space.items()}
+                grid = {name: range(len(_listed(d))) for name, d in self._space.items()}
                 sampler = samplers.GridSampler(grid, search.seed)
             elif search.sampler == "tpe":
                 sampler = samplers.TPESampler(

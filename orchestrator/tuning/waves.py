@@ -29,7 +29,8 @@ class Wave(NamedTuple):
 
 
 def waves_for(cluster: Cluster, jobs: Sequence[Job]) -> list[Wave]:
-    workers, inputs = cluster.workers_or_survivors(), jobs[0].inputs
+    workers = cluster.workers_or_survivors()
+    inputs = jobs[0].inputs
     room = min(rooms(cluster, workers))
     if inputs.pinned or max(estimate(job).on(1) for job in jobs) > room:
         return [Wave(1)] * len(jobs)
@@ -44,14 +45,15 @@ def waves_for(cluster: Cluster, jobs: Sequence[Job]) -> list[Wave]:
 
 def waves(folds: int, workers: int, threads: int, most: int) -> list[Wave]:
     """Divide the folds among `workers` of so many `threads`, which can each hold the `most`."""
-    found = []
+    planned = []
     for runs in range(most, 1, -1):
         leaves_few_idle = threads % runs <= threads / 8
-        if leaves_few_idle and (taken := folds - folds % (workers * runs)):
-            found.append(Wave(taken, workers, Sharing(runs, threads // runs)))
+        taken = folds - folds % (workers * runs)
+        if leaves_few_idle and taken:
+            planned.append(Wave(taken, workers, Sharing(runs, threads // runs)))
             folds -= taken
     left = folds % workers if workers > 1 else folds
     in_turn = left if workers == 1 or 2 * left <= workers else 0
     if folds > in_turn:
-        found.append(Wave(folds - in_turn, workers))
-    return found + [Wave(1)] * in_turn
+        planned.append(Wave(folds - in_turn, workers))
+    return planned + [Wave(1)] * in_turn

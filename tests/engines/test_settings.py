@@ -8,8 +8,8 @@ from xgboost.callback import EarlyStopping, EvaluationMonitor, LearningRateSched
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.engines.column_weights import check_columns
 from orchestrator.engines.divergence import Fault
+from orchestrator.engines.matrix_inputs import check_columns
 from orchestrator.exact.column_draws import keyed_columns
 from orchestrator.model.forest import Forest
 from tests.clusters import model_bytes, notices

@@ -8,7 +8,7 @@ import pytest
 
 import orchestrator
 from orchestrator import DivergedError, InputError, Progress
-from orchestrator.engines.portable import loading, matrix_cache
+from orchestrator.engines.portable import loading
 from orchestrator.records.search_manifest import SearchManifest
 from orchestrator.tuning import search as searching
 from tests import own_code
@@ -164,7 +164,7 @@ def test_an_edited_search_is_caught_though_resealed(edit, problem, done, tmp_pat
 @pytest.mark.thorough
 def test_other_rows_or_another_optuna_are_named(search, replay, frame, monkeypatch):
     found = search(frame, "value", **SMALL)
-    monkeypatch.setattr("orchestrator.tuning.search_checks.OPTUNA_VERSION", "99")
+    monkeypatch.setattr("orchestrator.tuning.study.OPTUNA_VERSION", "99")
     verdict = replay(found, workers=1)
     assert (verdict.identical, [change.kind for change in verdict.changes]) == (True, ["packages"])
     verdict = replay(found, frame[1:], workers=1)
@@ -179,7 +179,7 @@ def _count_loads():
     if not hasattr(loading, "loads"):
         loading._load = counted
     before, loading.loads = getattr(loading, "loads", 0), 0
-    return before, len(matrix_cache._cache)
+    return before, len(loading._cache)
 
 
 @pytest.mark.thorough

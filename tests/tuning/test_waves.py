@@ -13,7 +13,7 @@ import orchestrator
 from benchmarks.faults.drivers import until
 from benchmarks.faults.traps import before_each_round
 from orchestrator.cluster.parallel_runs import Sharing
-from orchestrator.engines.portable import engine
+from orchestrator.engines.portable import rank
 from orchestrator.tuning import waves as planning
 from orchestrator.tuning.waves import Wave, waves
 from tests import own_code
@@ -63,17 +63,17 @@ def wide():
 def _meet(on):
     """Make each rank of one thread wait for another, so that it fails unless they run in pairs."""
     if not on:
-        engine.PortableRank = engine.PortableRank.__base__
+        rank.PortableRank = rank.PortableRank.__base__
         return
     barrier = threading.Barrier(2, timeout=60)
 
-    class Meeting(engine.PortableRank):
+    class Meeting(rank.PortableRank):
         def _grow(self, *arguments):
             if self._comm.threads == 1:
                 barrier.wait()
             return super()._grow(*arguments)
 
-    engine.PortableRank = Meeting
+    rank.PortableRank = Meeting
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""The engine that gives the same model on any number of ranks."""
+"""The engine that gives the same model on any number of ranks. Start at `rank.py`."""

@@ -5,23 +5,20 @@ the metrics. Once the ranks agree on a grid, the second rounds them to it.
 """
 
 from functools import reduce
-from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
-from orchestrator.engines.portable import kernels
 from orchestrator.errors import InputError
-from orchestrator.exact import hashing
+from orchestrator.exact import grid, hashing
 from orchestrator.exact.arrays import F32, F64, I64, Allreduce, Mask, flat
+from orchestrator.exact.kernels import kernel, unordered
 from orchestrator.objectives.custom import CustomObjective
 from orchestrator.objectives.evaluator import Evaluator, MetricSums, weighted
 from orchestrator.objectives.interface import Objective, loss_weights
-from orchestrator.objectives.losses import Logistic, Squared
-from orchestrator.objectives.registry import objective_of
 
-_USUAL = ((Squared, ["rmse"]), (Logistic, ["logloss"]))
-"""The objectives and mean metrics for which `kernels.take_usual` can do the first pass."""
+_LARGEST = 2.0**100
+"""Gradients are clipped here, so that their sums stay finite in float32."""
 
 
 class RawGradients(NamedTuple):
@@ -67,9 +64,11 @@ class Gradients:
     """
 
     def __init__(self, evaluator: Evaluator, *, guarded: bool) -> None:
-        self.evaluator, self._guarded, rows = evaluator, guarded, evaluator.rows
+        self.evaluator, self._guarded = evaluator, guarded
+        rows = evaluator.rows
         weight = _by_label(loss_weights(rows, evaluator.params))
-        self._weight, self._counted = None if (weight == 1).all() else weight, weight[0] > 0
+        self._weight = None if (weight == 1).all() else weight
+        self._counted = weight[0] > 0
         self.labels = len(weight)
         self._least: F64 | None = None
         if guarded and evaluator.functions.objective is None:
@@ -83,10 +82,6 @@ class Gradients:
         groups = rows.group if evaluator.by_group else None
         self._identities = rows.identities if groups is None else groups
         """What `subsample` draws. Rows whose gradients depend on each other go together."""
-        unweighted = rows.weight is None and self._weight is None and self._least is None
-        built_in = evaluator.functions.objective is None and evaluator.functions.metric is None
-        self._kind = objective_of(evaluator.params)
-        self._is_usual = unweighted and built_in and (self._kind, evaluator.means) in _USUAL
 
     def weight(self, block: slice) -> F64:
         return self._part(self._weight, self._ones, block)
@@ -122,76 +117,49 @@ class Gradients:
 
     def compute(self, round: int, margin: F32, before: RawGradients | None = None) -> RawGradients:
         """Compute the gradients for `round` at `margin`. `before` is the previous round's."""
-        values = np.empty((2, self.evaluator.outputs, len(margin)), np.float32)
-        sampled = self._counted.copy() if self.evaluator.params["subsample"] < 1 else self._counted
-        first_pass = self._usual_pass if self._is_usual else self._general_pass
-        return first_pass(round, margin, values, sampled, before)
-
-    def _draw(self, round: int, block: slice, sampled: Mask) -> Mask:
-        """Strike from a block of `sampled` the rows that sit this round out. Return that block."""
-        params, mine = self.evaluator.params, sampled[block]
-        if params["subsample"] < 1:
-            draws = hashing.draw(self._identities[block], hashing.SUBSAMPLE, params["seed"], round)
-            mine &= hashing.below(draws, params["subsample"])
-        return mine
-
-    def _usual_pass(
-        self, round: int, margin: F32, values: F32, sampled: Mask, before: RawGradients | None
-    ) -> RawGradients:
-        """Give what `_general_pass` would, but sooner. That tells on small data."""
-        earlier, label = before.sampled if before else sampled, self.evaluator.rows.label
-
-        def work(block: slice) -> tuple[I64, I64, float, float]:
-            return kernels.take_usual(
-                self._kind is Logistic,
-                flat(margin[block], np.float32),
-                flat(label[block], np.float32),
-                self._ones[None],
-                self._zeros,
-                self._draw(round, block, sampled),
-                earlier[block],
-                values,
-                block.start,
-            )
-
-        parts = zip(*self.evaluator.map_blocks(work), strict=True)
-        counts, tally, *deviances = (reduce(add, each) for each in parts)
-        now, left = deviances if self._guarded else (0.0, 0.0)
-        metric_sums = MetricSums(margin, margin, tally[None], None)
-        exponents = counts.reshape(1, 2, -1)
-        return RawGradients(margin, metric_sums, values, sampled, exponents, [now], [left], None)
-
-    def _general_pass(
-        self, round: int, margin: F32, values: F32, sampled: Mask, before: RawGradients | None
-    ) -> RawGradients:
-        evaluator, earlier = self.evaluator, before.sampled if before else sampled
-        exponents, deviances = [], [[(0.0, 0.0)] for _ in range(self.labels)]
+        evaluator = self.evaluator
+        values = np.empty((2, evaluator.outputs, len(margin)), np.float32)
+        sampled = self._counted.copy() if evaluator.params["subsample"] < 1 else self._counted
+        earlier = before.sampled if before else sampled
+        exponents = []
+        deviances = [[(0.0, 0.0)] for _ in range(self.labels)]
         flaws: dict[int, str] = {}
 
         def work(block: slice, built_in: Objective) -> None:
             objective = evaluator.functions.in_place_of(built_in)
-            if isinstance(objective, CustomObjective) and (flaw := objective.flaw()):
+            flaw = isinstance(objective, CustomObjective) and objective.flaw()
+            if flaw:
                 flaws[block.start] = flaw
-            mine, weight = self._draw(round, block, sampled), self.weight(block)
-            gradient, hessian = (flat(found.T, np.float64) for found in objective.pair())
-            if not gradient.size == hessian.size == len(mine) * evaluator.outputs:
+            drawn = self._draw(round, block, sampled)
+            weight = self.weight(block)
+            gradient, hessian = (flat(side.T, np.float64) for side in objective.pair())
+            if not gradient.size == hessian.size == len(drawn) * evaluator.outputs:
                 raise ValueError("an objective's pairs are not shaped like its margins")
-            exponents.append(kernels.take(gradient, hessian, weight, mine, values, block.start))
+            exponents.append(_take(gradient, hessian, weight, drawn, values, block.start))
             if self._guarded:
                 least, losses = self.least_loss(block), _by_label(objective.loss)
                 moved = self._loss(objective, before, block)
-                for label, found in enumerate(deviances):
-                    given = least[label], weight[label], mine, earlier[block]
-                    now, left = kernels.deviances(losses[label], *given)
+                for label, of_blocks in enumerate(deviances):
+                    terms = least[label], weight[label], drawn, earlier[block]
+                    now, previous = _deviances(losses[label], *terms)
                     if moved is not objective.loss:
-                        left = kernels.deviances(_by_label(moved)[label], *given)[1]
-                    found.append((now, left))
+                        previous = _deviances(_by_label(moved)[label], *terms)[1]
+                    of_blocks.append((now, previous))
 
         metric_sums = evaluator.evaluate(margin, work, round)
-        now, left = ([sum(pair[side] for pair in own) for own in deviances] for side in (0, 1))
+        now = [sum(pair[0] for pair in of_blocks) for of_blocks in deviances]
+        previous = [sum(pair[1] for pair in of_blocks) for of_blocks in deviances]
         flaw = flaws[min(flaws)] if flaws else None
         counts = reduce(np.add, exponents)
-        return RawGradients(margin, metric_sums, values, sampled, counts, now, left, flaw)
+        return RawGradients(margin, metric_sums, values, sampled, counts, now, previous, flaw)
+
+    def _draw(self, round: int, block: slice, sampled: Mask) -> Mask:
+        """Strike from a block of `sampled` the rows that sit this round out. Return that block."""
+        params, drawn = self.evaluator.params, sampled[block]
+        if params["subsample"] < 1:
+            draws = hashing.draw(self._identities[block], hashing.SUBSAMPLE, params["seed"], round)
+            drawn &= hashing.below(draws, params["subsample"])
+        return drawn
 
     def quantise(self, raw: RawGradients, allreduce: Allreduce) -> GradientPairs:
         """Agree on a grid with the other ranks, and round the gradients of `raw` to it in place."""
@@ -202,7 +170,75 @@ class Gradients:
         if raw.flaw:
             raise InputError(raw.flaw)
         extents = self.evaluator.map_blocks(
-            lambda block: kernels.snap(raw.values, raw.sampled, block.start, block.stop, exponents)
+            lambda block: _snap(raw.values, raw.sampled, block.start, block.stop, exponents)
         )
         totals, ratios = reduce(np.add, extents)[0], reduce(np.maximum, extents)[1]
         return GradientPairs(raw.values[0].T, raw.values[1].T, raw.sampled, totals, ratios)
+
+
+@kernel
+def _weigh(values: F64, weight: F64, sampled: Mask, out: F32) -> None:
+    for row in range(out.size):
+        value = values[row] * weight[row]
+        value = _LARGEST if value > _LARGEST else value
+        value = -_LARGEST if value < -_LARGEST else value
+        out[row] = value if (value == value) & sampled[row] else 0.0
+
+
+@kernel
+def _take(gradient: F64, hessian: F64, weights: F64, sampled: Mask, values: F32, start: int) -> I64:
+    """Put a block's flat pairs into `values`, from the row `start`. Count their exponents."""
+    counts, size = np.zeros((len(weights), 2, grid.EXPONENTS), np.int64), sampled.size
+    for side, terms in enumerate((gradient, hessian)):
+        for output in range(values.shape[1]):
+            out, label = values[side, output, start : start + size], output % len(weights)
+            _weigh(terms[output * size : (output + 1) * size], weights[label], sampled, out)
+            grid.add_exponents(out, counts[label, side])
+    return counts
+
+
+@kernel
+def _round_to_grid(
+    gradient: F32, hessian: F32, sampled: Mask, gradient_step: float, hessian_step: float
+) -> None:
+    for row in range(sampled.size):
+        gradient[row] = np.rint(np.float64(gradient[row]) * (1 / gradient_step)) * gradient_step
+        steps = np.rint(np.float64(hessian[row]) * (1 / hessian_step))
+        hessian[row] = (1.0 if (steps < 1) & sampled[row] else steps) * hessian_step
+
+
+@unordered
+def _extent(gradient: F32, hessian: F32) -> tuple[float, float]:
+    """Return the sum of the hessians, which the grid makes exact, and the largest |g/h|."""
+    total, largest = 0.0, 0
+    for row in range(gradient.size):
+        size, curvature = abs(np.float64(gradient[row])), np.float64(hessian[row])
+        total += curvature
+        ratio = np.float64(size / curvature if size > 0 else 0.0)
+        largest = max(largest, int(ratio.view(np.int64)))  # as integers, they vectorise
+    return total, np.int64(largest).view(np.float64)
+
+
+@kernel
+def _snap(values: F32, sampled: Mask, start: int, stop: int, exponents: I64) -> F64:
+    """Round a block of `values` to each label's grid. Return the `_extent` of each output."""
+    extents = np.empty((2, values.shape[1]))
+    for output in range(values.shape[1]):
+        gradient, hessian = values[0, output, start:stop], values[1, output, start:stop]
+        counts = exponents[output % len(exponents)]
+        steps = grid.quantum(counts[0]), grid.quantum(counts[1])
+        _round_to_grid(gradient, hessian, sampled[start:stop], steps[0], steps[1])
+        extents[0, output], extents[1, output] = _extent(gradient, hessian)
+    return extents
+
+
+@unordered
+def _deviances(loss: F64, least: F64, weight: F64, now: Mask, before: Mask) -> tuple[float, float]:
+    """Return the rough deviance of the rows that are sampled `now`, and of those `before`."""
+    first, second = 0.0, 0.0
+    for row in range(loss.size):
+        excess = loss[row] - least[row]
+        excess = (0.0 if excess < 0 else excess) * weight[row]
+        first += excess if now[row] else 0.0
+        second += excess if before[row] else 0.0
+    return first, second

@@ -77,17 +77,20 @@ def review(
     """
 
     def objection(new: RawGradients, scale: float) -> str | None:
-        mine = np.array([step.old.deviance, new.previous_sample_deviance])
-        before, after = allreduce(mine).tolist()
+        deviances = np.array([step.old.deviance, new.previous_sample_deviance])
+        before, after = allreduce(deviances).tolist()
         scaled = step._replace(trees=[tree.scaled(scale) for tree in step.trees], new=new)
         return rejection(scaled, before, after, gradients, allreduce)
 
-    wrongs, first = [], None
-    if reason := objection(step.new, 1):
+    wrongs = []
+    first = None
+    reason = objection(step.new, 1)
+    if reason:
         wrongs.append(f"the guard would not have accepted the round, as {reason}")
     for halvings in range(retakes):
         scale = 2.0 ** (retakes - halvings)
-        if (reason := objection(tried(scale), scale)) is None:
+        reason = objection(tried(scale), scale)
+        if reason is None:
             wrongs.append(
                 f"eta was halved {retakes} time(s), but the guard is content with {halvings}"
             )
@@ -115,10 +118,8 @@ def _rise(step: Step, label: int, gradients: Gradients, allreduce: Allreduce) ->
         gradient, hessian = pairs.gradient[block, outputs], pairs.hessian[block, outputs]
         slack = np.abs(gradient) * spacing + hessian * spacing * spacing
         noise = 2.0**-50 * gradients.weight(block) * np.abs(gradients.least_loss(block))
-        old, new = (
-            gradients.deviance(step.old, block),
-            gradients.deviance(step.new, block, step.old),
-        )
+        old = gradients.deviance(step.old, block)
+        new = gradients.deviance(step.new, block, step.old)
         terms = (old[label], new[label], slack, noise[label])
         return np.stack([sums.tally(values[sampled]) for values in terms])
 
@@ -145,14 +146,15 @@ class Guard:
 
     def objection(self, attempt: Attempt, evidence: I64) -> str | None:
         """Return why the round must be rejected, if it must. Raise Fault for an engine fault."""
-        pairs, outputs = attempt.pairs, self._gradients.evaluator.outputs
+        labels, outputs = self._gradients.labels, self._gradients.evaluator.outputs
         check_same_trees(attempt.round, evidence[:, :_DIGEST_WORDS])
         columns: list[list[float]] = evidence.view(np.float64).T[_DIGEST_WORDS:].tolist()
-        totals, labels = [sum(ranks, 0.0) for ranks in columns[:-outputs]], self._gradients.labels
+        totals = [sum(ranks, 0.0) for ranks in columns[:-outputs]]
         old, new, hessians = totals[:labels], totals[labels:-outputs], totals[-outputs:]
         self._check_bounds(attempt, hessians, list(map(max, columns[-outputs:])))
-        step = Step(attempt.trees, pairs, attempt.old, attempt.new)
-        if reason := rejection(step, old, new, self._gradients, self._comm.allreduce):
+        step = Step(attempt.trees, attempt.pairs, attempt.old, attempt.new)
+        reason = rejection(step, old, new, self._gradients, self._comm.allreduce)
+        if reason:
             self._recompute(attempt)
         return reason
 
@@ -183,7 +185,7 @@ class Guard:
 
         They come from the stored rows: neither XGBoost's bins nor its sums are trusted.
         """
-        comm, trees, pairs = self._comm, attempt.trees, attempt.pairs
+        trees, pairs = attempt.trees, attempt.pairs
         totals = [np.zeros((*tree.values.shape, 2)) for tree in trees]
         margin = attempt.old.margin.copy()
         for block, rows in self._shard.stored():
@@ -191,37 +193,38 @@ class Guard:
                 leaves = tree.route(rows.features)
                 # The pairs are on a grid, so these sums are exact.
                 for side, values in enumerate((pairs.gradient, pairs.hessian)):
-                    for column, own in enumerate(values[block, tree.outputs].T):
-                        total[:, column, side] += np.bincount(leaves, own, len(total))
+                    for column, terms in enumerate(values[block, tree.outputs].T):
+                        total[:, column, side] += np.bincount(leaves, terms, len(total))
                 with np.errstate(over="ignore", invalid="ignore"):
                     margin[block, tree.outputs] += tree.values[leaves]
         for at, tree in enumerate(trees):
-            by_leaf = comm.allreduce(totals[at][tree.leaves]).tolist()
+            by_leaf = self._comm.allreduce(totals[at][tree.leaves]).tolist()
             for leaf, by_output in zip(tree.leaves.tolist(), by_leaf, strict=True):
                 self._check_leaf(attempt, at, leaf, by_output)
         self.check_margins(attempt.round, "this round's model", margin, attempt.new.margin)
 
     def _check_leaf(self, attempt: Attempt, at: int, leaf: int, pairs: list[list[float]]) -> None:
         """Raise Fault unless a leaf follows from the sums of its rows' `pairs` for each output."""
-        tree, cover = attempt.trees[at], sum(hessian for _, hessian in pairs)
+        tree = attempt.trees[at]
+        cover = sum(hessian for _, hessian in pairs)
         alpha, penalty, cap, least = (
             _float32(self._params[name])
             for name in ("alpha", "lambda", "max_delta_step", "min_child_weight")
         )
-        for found, (gradient, hessian) in zip(tree.values[leaf].tolist(), pairs, strict=True):
+        for value, (gradient, hessian) in zip(tree.values[leaf].tolist(), pairs, strict=True):
             size = max(abs(gradient) - alpha, 0) / (hessian + penalty) if hessian else 0.0
             weight = _float32(-math.copysign(min(size, cap or size), gradient))
-            wanted = _float32(weight * self._step(attempt))
+            expected = _float32(weight * self._step(attempt))
             fits = (
-                math.isclose(found, wanted, rel_tol=_ROUNDING - 1, abs_tol=_TINY)
-                or (found == 0 and hessian < least)
+                math.isclose(value, expected, rel_tol=_ROUNDING - 1, abs_tol=_TINY)
+                or (value == 0 and hessian < least)
                 or self._is_constrained(tree, leaf)
             )
             if not fits or not _covers(tree, leaf, cover):
                 raise Fault(
                     attempt.round,
                     f"{describe_leaf(self._job, attempt.trees, at, leaf)}, but the rows in that "
-                    f"leaf give a value of {wanted:.6g} and a hessian of {cover:.6g}",
+                    f"leaf give a value of {expected:.6g} and a hessian of {cover:.6g}",
                 )
 
     def _is_constrained(self, tree: Tree, leaf: int) -> bool:
@@ -231,14 +234,14 @@ class Guard:
             directions[tree.feature[node]] for node, _ in tree.path(leaf)
         )
 
-    def check_margins(self, round: int, what: str, found: F32, trained: F32) -> None:
-        """Raise Fault if the margins `found` from the model `what` are not those of training."""
+    def check_margins(self, round: int, what: str, predicted: F32, trained: F32) -> None:
+        """Raise Fault if the `predicted` margins of the model `what` are not those of training."""
         if self._job.inputs.device == "cpu":
-            wrong = found != trained
+            wrong = predicted != trained
         else:  # the GPU predictor may add up the trees in another order
             scale = np.abs(trained[np.isfinite(trained)]).max(initial=0)
-            wrong = ~np.isclose(found, trained, rtol=1e-4, atol=1e-4 * scale)
-        wrong &= ~(np.isnan(found) & np.isnan(trained))
+            wrong = ~np.isclose(predicted, trained, rtol=1e-4, atol=1e-4 * scale)
+        wrong &= ~(np.isnan(predicted) & np.isnan(trained))
         counts = self._comm.allreduce(np.array([wrong.any(axis=1).sum(), len(wrong)], np.int64))
         if counts[0]:
             raise Fault(

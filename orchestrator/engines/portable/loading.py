@@ -1,9 +1,10 @@
 """Loading a rank's rows from the store into XGBoost's matrices, a chunk at a time."""
 
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from tempfile import SpooledTemporaryFile, TemporaryDirectory, mkdtemp
@@ -15,11 +16,9 @@ from xgboost import DMatrix
 
 from orchestrator.cluster.collective.communicator import Abandoned, Communicator
 from orchestrator.compat.allocators import release_freed_memory
-from orchestrator.engines.inherited import reads_of
 from orchestrator.engines.job import Job
-from orchestrator.engines.portable.matrix_cache import cached_shard
-from orchestrator.engines.portable.pilot import Pilot, stable_order
-from orchestrator.engines.portable.spool import MergingSpool, Spool
+from orchestrator.engines.matrix_inputs import reads_of
+from orchestrator.engines.portable.row_order import MergingSpool, Pilot, Spool, stable_order
 from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import I64, Array, Matrix
 from orchestrator.ingest.shards import Rows, stack
@@ -38,6 +37,8 @@ _FEWEST_TREES = 16
 """However many the rows, fewer trees do not repay their sorting."""
 _SPOOLED_BYTES = 2**25
 _READERS = 4
+_IDLE_SECONDS = 120
+"""A cached shard is dropped after this long without a trial, in case its driver has died."""
 
 
 @dataclass(frozen=True)
@@ -68,13 +69,55 @@ def read_ahead(reads: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
             yield pending.popleft().result()
 
 
-def loaded(job: Job, comm: Communicator) -> AbstractContextManager[Shard]:
+class _Cached(NamedTuple):
+    """A shard that a worker keeps between the trials of a search."""
+
+    key: Hashable
+    shard: Shard
+    stack: ExitStack
+    expiry: threading.Timer
+
+
+_cache: dict[str, _Cached] = {}
+"""The shard of each worker address. One that is in use is taken out, so no two tasks hold it."""
+
+
+@contextmanager
+def loaded(job: Job, comm: Communicator) -> Iterator[Shard]:
     """Load or reuse a shard. Not inside the collective: XGBoost would merge the ranks' sketches."""
     recipe = job.inputs.recipe
     # A matrix keeps the feature weights that a keyed draw gives it.
     shape = recipe.params["max_bin"], recipe.column_sampling, comm.rank, comm.size, job.on_disk
     key = job.matrix_cache_key and (job.matrix_cache_key, *shape)
-    return cached_shard(get_worker().address, key, partial(_loading, job, comm))
+    address = get_worker().address
+    cached = _take_cached(address)
+    if cached and cached.key != key:
+        cached.stack.close()
+        cached = None
+    with cached.stack if cached else ExitStack() as stack:
+        shard = cached.shard if cached else stack.enter_context(_loading(job, comm))
+        yield shard
+        if key is not None:
+            release_shards(address)
+            expiry = threading.Timer(_IDLE_SECONDS, release_shards, [address])
+            expiry.daemon = True
+            _cache[address] = _Cached(key, shard, stack.pop_all(), expiry)
+            expiry.start()
+
+
+def _take_cached(address: str) -> _Cached | None:
+    cached = _cache.pop(address, None)
+    if cached:
+        cached.expiry.cancel()
+    return cached
+
+
+def release_shards(address: str | None = None) -> None:
+    """Drop the cached shard of one worker, or of all in this process."""
+    for worker in [address] if address else list(_cache):
+        cached = _take_cached(worker)
+        if cached:
+            cached.stack.close()
 
 
 @contextmanager
@@ -104,9 +147,11 @@ def _load(job: Job, comm: Communicator, scratch: str, cache: str | None) -> Shar
     rows = {"train": training}
     for name in (name for name in job.sets if name != "train"):
         rows[name], matrix = _scored(job, name, comm, cache and mkdtemp(dir=cache), probe)
-        built |= {} if matrix is None else {name: matrix}
-    for name in rows if job.inputs.recipe.uses_queries else ():
-        job.sets[name].check_query_weights(rows[name])
+        if matrix is not None:
+            built[name] = matrix
+    if job.inputs.recipe.uses_queries:
+        for name in rows:
+            job.sets[name].check_query_weights(rows[name])
 
     def stored() -> Iterator[tuple[slice | Array, Rows]]:
         at = slice(0, 0)
@@ -129,7 +174,8 @@ class _Spooled(NamedTuple):
 
 def _spooled(job: Job, comm: Communicator, file: IO[bytes]) -> _Spooled:
     """Read the training rows, and put their features into `file`."""
-    params, reads = job.inputs.recipe.params, reads_of(job, "train", comm)
+    params = job.inputs.recipe.params
+    reads = reads_of(job, "train", comm)
     start, stop = job.sets["train"].bounds(comm.size)[comm.rank : comm.rank + 2]
     probed = np.arange(0, stop - start, max((stop - start) // _PROBE_ROWS, 1))
     head = reads[0]()
@@ -150,23 +196,25 @@ def _spooled(job: Job, comm: Communicator, file: IO[bytes]) -> _Spooled:
 
     sampled = params["subsample"] < 1 or bool(job.matrix_cache_key)
     steps = [partial(prepared, read) for read in (lambda: head, *reads[1:])]
-    light, probes, keys, first = [], [], [], 0
-    for block, features, own_keys in read_ahead(steps, comm.threads):
+    light, probes, keys = [], [], []
+    first = 0
+    for block, features, block_keys in read_ahead(steps, comm.threads):
         if comm.is_cancelled():
             raise Abandoned
         spool.add(features)
         probes.append(block[probed[(probed >= first) & (probed < first + len(block))] - first])
         light.append(_stripped(job, block, sampled))
-        keys += [] if own_keys is None else [own_keys]
+        if block_keys is not None:
+            keys.append(block_keys)
         first += len(block)
     rows, probe = Rows.join(light), Rows.join(probes)
     if isinstance(spool, Spool):
         return _Spooled(spool, rows, probe, probed, None)
-    order, places = stable_order(np.concatenate(keys)), np.empty(first, np.uint32)
+    order = stable_order(np.concatenate(keys))
+    places = np.empty(first, np.uint32)
     places[order] = np.arange(first, dtype=np.uint32)
-    spool.merge(
-        list(map(np.sort, np.split(places, np.cumsum(list(map(len, keys[:-1])), dtype=int))))
-    )
+    block_ends = np.cumsum(list(map(len, keys[:-1])), dtype=int)
+    spool.merge([np.sort(of_block) for of_block in np.split(places, block_ends)])
     return _Spooled(spool, rows[order], probe, probed, places)
 
 

@@ -9,16 +9,17 @@ import numpy as np
 from xgboost import Booster
 
 from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.cluster.collective.worker_group import WorkerGroup
 from orchestrator.compat.xgboost_booster import reseed_column_sampler
 from orchestrator.compat.xgboost_threads import xgboost_threads
-from orchestrator.engines.column_weights import check_columns, weigh_columns
 from orchestrator.engines.divergence import Fault, blow_up
 from orchestrator.engines.job import Job, TrainingResult
+from orchestrator.engines.matrix_inputs import check_columns, weigh_columns
 from orchestrator.engines.monitor import RoundMonitor
 from orchestrator.engines.portable import guard
 from orchestrator.engines.portable.gradients import GradientPairs, Gradients, RawGradients
 from orchestrator.engines.portable.guard import Attempt, Guard
-from orchestrator.engines.portable.loading import Shard
+from orchestrator.engines.portable.loading import Shard, loaded
 from orchestrator.exact.arrays import I64
 from orchestrator.model import boosters, matrices, model_file
 from orchestrator.model.forest import Forest
@@ -29,6 +30,20 @@ from orchestrator.records.manifest import Repair
 
 AHEAD_SECONDS = 0.05
 """For how long a single rank grows rounds before it reads their trees."""
+_THREADED_CELLS = 2**13
+"""With fewer values than this on a rank, a second thread costs more than it saves."""
+
+
+def train_portable(worker_group: WorkerGroup, job: Job) -> TrainingResult:
+    results = worker_group.run(_train_rank, job)
+    return replace(results[0], rows=[result.rows[0] for result in results])
+
+
+def _train_rank(job: Job, comm: Communicator) -> TrainingResult:
+    if job.sets["train"].present < _THREADED_CELLS * comm.size:
+        comm = replace(comm, threads=1)
+    with loaded(job, comm) as shard, comm.connected(), round_threads(job, comm) as pool:
+        return PortableRank(job, comm, shard, pool).train()
 
 
 def round_threads(job: Job, comm: Communicator) -> Executor:
@@ -110,7 +125,8 @@ class PortableRank:
         return evaluator.metrics(evaluator.evaluate(self._margins(name, rounds)))
 
     def train(self) -> TrainingResult:
-        monitor, model = self._monitor, None
+        monitor = self._monitor
+        model = None
         try:
             self._exponents = self._comm.allreduce(self._now.exponents)
             self._checkpoint_due = monitor.synchronise()
@@ -135,17 +151,19 @@ class PortableRank:
         Reading trees out of XGBoost costs more for each call than for each tree. Whatever was grown
         past a repair or a stop is dropped, so the number grown at a time changes no result.
         """
-        first, grown = self._monitor.round, self._grow_ahead()
+        first = self._monitor.round
+        grown = self._grow_ahead()
         forest = Forest.of(model_file.sliced(self._booster, first, first + len(grown)))
-        for each, trees in zip(grown, forest.rounds, strict=True):
-            if not self._settle(each, replace(forest, rounds=[trees])) or self._monitor.is_over:
+        for step, trees in zip(grown, forest.rounds, strict=True):
+            if not self._settle(step, replace(forest, rounds=[trees])) or self._monitor.is_over:
                 return
 
     def _grow_ahead(self) -> list[_Grown]:
         recipe, old, exponents = self._recipe, self._now, self._exponents
         # Several ranks compare each round anyway, and a user's code must see no needless round.
         alone = self._comm.size == 1 and self._job.code is None
-        until, grown = time.monotonic() + AHEAD_SECONDS * alone, []
+        until = time.monotonic() + (AHEAD_SECONDS if alone else 0)
+        grown = []
         for round in range(self._monitor.round, recipe.rounds):
             if recipe.eta_schedule:
                 self._booster.set_param({"eta": recipe.eta_at(round)})
@@ -167,14 +185,17 @@ class PortableRank:
 
     def _settle(self, grown: _Grown, forest: Forest) -> bool:
         """Judge the next round, repair it if need be, and record it. Return whether it stood."""
-        monitor, recipe, (pairs, old, *_) = self._monitor, self._recipe, grown
-        round, eta = monitor.round, recipe.eta_at(monitor.round)
+        monitor, recipe = self._monitor, self._recipe
+        pairs, old = grown.pairs, grown.old
+        round = monitor.round
+        eta = recipe.eta_at(round)
         first_objection = None
         for retakes in range(guard.MAX_RETAKES + 1):
             attempt = Attempt(round, eta, forest.rounds[0], pairs, old, grown.new)
             digest = monitor.digest(forest)
             evidence, tallies = self._exchange(grown, attempt, digest)
-            if not self._guard or (objection := self._guard.objection(attempt, evidence)) is None:
+            objection = self._guard.objection(attempt, evidence) if self._guard else None
+            if self._guard is None or objection is None:
                 break
             first_objection = first_objection or (attempt.trees, objection)
             self._rewind(self._booster)
@@ -183,8 +204,10 @@ class PortableRank:
             if recipe.guard == "stop" or retakes == guard.MAX_RETAKES:
                 monitor.history.failure = blow_up(self._job, round, *first_objection, retakes)
                 return False
-            self._booster.set_param({"eta": (eta := eta / 2)})
-            grown, forest = self._grow(round, pairs, old), Forest.of_round(self._booster, round)
+            eta /= 2
+            self._booster.set_param({"eta": eta})
+            grown = self._grow(round, pairs, old)
+            forest = Forest.of_round(self._booster, round)
         check_columns(forest.rounds[0], recipe, round, len(self._job.bins.edges))
         if first_objection:
             self._booster.set_param("eta", recipe.params["eta"])
@@ -201,9 +224,9 @@ class PortableRank:
     def _exchange(self, grown: _Grown, attempt: Attempt, digest: str) -> tuple[I64, list[I64]]:
         """Make the round's one allreduce. Return the guard's evidence, and each set's tallies."""
         evidence = self._guard.evidence(attempt, digest) if self._guard else np.empty(0, np.int64)
-        own = [self._monitor.votes(), grown.new.exponents, evidence]
-        own += [local.tallies for local in grown.sums.values()]
-        votes, self._exponents, evidence, *tallies = self._comm.allreduce_together(own)
+        parts = [self._monitor.votes(), grown.new.exponents, evidence]
+        parts += [local.tallies for local in grown.sums.values()]
+        votes, self._exponents, evidence, *tallies = self._comm.allreduce_together(parts)
         self._checkpoint_due = self._monitor.heed(votes)
         return evidence, tallies
 

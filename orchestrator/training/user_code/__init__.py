@@ -1,1 +1,1 @@
-"""Importing, hashing and shipping a user's own objective or metric."""
+"""MOVED"""

@@ -2,12 +2,9 @@
 
 from contextlib import contextmanager
 from importlib import import_module
-from tempfile import TemporaryFile
 
-import numpy as np
 import pytest
 
-from orchestrator.engines.portable import spool
 from tests.engines import blow_ups
 
 PORTABLE = "orchestrator.engines.portable"
@@ -27,22 +24,6 @@ def constant(client, module, name, value):
         yield
     finally:
         client.run(_swap, module, name, before)
-
-
-def test_a_merging_spool_gives_the_rows_in_the_order_of_their_keys(monkeypatch):
-    monkeypatch.setattr(spool, "_BAND_CELLS", 3 * 170)
-    random = np.random.default_rng(0)
-    rows, keys = random.random((1_000, 3), np.float32), random.integers(9, size=1_000) ** 2 // 30
-    order = np.argsort(keys, kind="stable")
-    blocks = np.split(np.arange(1_000), [1, 400, 410])
-    with TemporaryFile() as file:
-        merging = spool.MergingSpool(file, 3)
-        for block in blocks:
-            merging.add(rows[block][np.argsort(keys[block], kind="stable")])
-        merging.merge([np.sort(np.argsort(order)[block]).astype(np.uint32) for block in blocks])
-        for _ in range(2):
-            assert list(map(len, merging)) == [170] * 5 + [150]
-            np.testing.assert_array_equal(np.concatenate(list(merging)), rows[order])
 
 
 @pytest.mark.exactness

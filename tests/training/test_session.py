@@ -83,7 +83,7 @@ def test_trees_that_could_not_be_scored_are_not_grown_again(train, losing, store
 @pytest.mark.thorough
 @pytest.mark.parametrize("pattern", ["models", "runs"])
 def test_a_run_that_goes_once_it_is_recorded_is_put_back(train, losing, store, pattern):
-    losing(pattern, session.Made, "put_back")
+    losing(pattern, session.Outputs, "put_back")
     assert_whole(train(TABLE, "value", **SMALL), store)
 
 

@@ -1,0 +1,287 @@
+"""Reading the tables of an operation into a store: the training table, and those to be scored."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.preflight.machines import check_workers
+from orchestrator.errors import InputError, quoted, suggest
+from orchestrator.ingest.census import SPLIT_QUERY
+from orchestrator.ingest.census_cache import cached_census
+from orchestrator.ingest.datasets import Ingested, ingest
+from orchestrator.ingest.shards import RowSet
+from orchestrator.ingest.sources import Computed, compute_together
+from orchestrator.records.locations import Location
+from orchestrator.records.schema import Column, Dataset, Schema, column_named
+from orchestrator.records.workflow import Data, Source, Workflow
+from orchestrator.store.leases import job_lease
+from orchestrator.store.store import Store
+from orchestrator.tables.columns import Columns
+from orchestrator.tables.encoding.categories import unseen_notice
+from orchestrator.tables.encoding.checks import LabelRule
+from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.encoding.positions import expand_list_columns
+from orchestrator.tables.encoding.roles import build_schema, named_roles, split_column
+from orchestrator.tables.quality import refuse_text_ids
+from orchestrator.tables.readers.frames import Joined, columns_of, is_dask
+from orchestrator.tables.scratch import scratch_folder
+from orchestrator.training.label_rules import training_rule, with_objective
+from orchestrator.training.parent_state import ParentState, stored_parent
+
+EncoderFor = Callable[[Columns], Encoder]
+Key = dict[str, Any] | None
+"""All that decides an encoder. With it, the store can remember a source's rows."""
+
+
+@dataclass(frozen=True)
+class TrainingTable:
+    """A training table in the store, with the settings that a parent run imposes on it."""
+
+    ingested: Ingested
+    workflow: Workflow
+    data: Data
+    """The workflow's `data`, with the columns read as the parent's were."""
+    params: Mapping[str, Any]
+    parent_state: ParentState | None
+
+    @property
+    def schema(self) -> Schema:
+        return self.ingested.dataset.table_schema
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The tables of one operation. Each is read once, so all of its runs have the same rows."""
+
+    cluster: Cluster
+    store: Store
+    frames: Mapping[str, Any] = field(default_factory=dict)
+    """The tables that are in memory, by set."""
+    reuse: bool = False
+    """Whether to trust what the store has cached of these sources."""
+    ingested: dict[str, Ingested] = field(default_factory=dict)
+    """The tables that have been read, by set."""
+    _sources: dict[str, Source] = field(default_factory=dict)
+    _with_ids: dict[str, RowSet | None] = field(default_factory=dict)
+    _computed: dict[str, Computed] = field(default_factory=dict)
+
+    def _frame(self, name: str) -> Any:
+        """Return a set's table in memory. Dask tables may be related, so all compute at once."""
+        lazy = {name: frame for name, frame in self.frames.items() if is_dask(frame)}
+        if len(lazy) > 1 and not self.ingested and not self._computed:
+            done = self.cluster.retrying(lambda: compute_together(self.cluster, [*lazy.values()]))
+            self._computed.update(zip(lazy, done, strict=True))
+        return self._computed.get(name, self.frames.get(name))
+
+    def release(self) -> None:
+        """Free the workers of the Dask tables' blocks, once all have been read."""
+        self._computed.clear()
+
+    def read(self, name: str, source: Source, encoder_for: EncoderFor, key: Key = None) -> Ingested:
+        """Store one set's rows, unless this operation has done so already."""
+        if name not in self.ingested:
+            self.ingested[name] = self._ingest(name, source, encoder_for, key)
+            self._sources[name] = source
+        return self.ingested[name]
+
+    def _ingest(self, name: str, source: Source, encoder_for: EncoderFor, key: Key) -> Ingested:
+        frame = self._frame(name)
+        return ingest(self.cluster, self.store, name, source, frame, encoder_for, key, self.reuse)
+
+    def read_training(self, workflow: Workflow, params: Mapping[str, Any]) -> TrainingTable:
+        """Read the training table, with its columns as any parent had them."""
+        data, split = workflow.data, workflow.split
+        notify = self.cluster.notify
+        parent = stored_parent(self.store, workflow.parent) if workflow.parent else None
+        if parent:
+            data, params = parent.data(data), parent.params(params, notify)
+
+        def encoder_for(columns: Columns) -> Encoder:
+            schema = build_schema(data, split, columns, notify, params.get("objective"))
+            schema = parent.checked(schema) if parent else schema
+            _check_review(workflow, schema, columns.names)
+            rule = training_rule(with_objective(params, schema, data), schema, parent)
+            ordered_by = split.column if split else None
+            return Encoder.of(schema, data, columns, rule, training=True, ordered_by=ordered_by)
+
+        key = {
+            "data": _options(data),
+            "split": [split_column(split), split and split.column],
+            "labels": [params.get("objective"), params.get("ndcg_exp_gain")],
+            "parent": parent and parent.key,
+        }
+        is_new = "train" not in self.ingested
+        table = self.read("train", data, encoder_for, key)
+        schema = table.dataset.table_schema
+        if is_new and not table.files:
+            _check_stored(workflow, table.dataset, self.cluster)
+            if parent and parent.checked(schema) != schema:
+                raise InputError("The stored dataset has fewer sparse features than the parent.")
+        _check_review(workflow, schema, table.columns)
+        unchosen = _unchosen_features(data, schema, self.frames.get("train"))
+        refuse_text_ids(unchosen, table.warnings)
+        return TrainingTable(table, workflow, data, params, parent)
+
+    def scored(
+        self,
+        name: str,
+        source: Source,
+        schema: Schema,
+        rule: LabelRule,
+        categories: Sequence[list[str]] = (),
+        *,
+        by_query: bool = False,
+        segments: Sequence[Column] = (),
+    ) -> RowSet:
+        """Read a table on which a model of this training `schema` is to be measured.
+
+        Besides what scoring needs, it stores those of the `segments` that it has.
+        """
+        needed = schema.for_scoring()
+        if _lacks_margins(self.frames.get(name), schema):
+            self.cluster.notify(f"{name} has no base_margin, so its rows start from the intercept.")
+            needed = needed.only("feature", "label", "weight", "group")
+        key: dict[str, Any] = {
+            "source": _options(source),
+            "schema": needed.plain(),
+            "labels": asdict(rule),
+        }
+        if segments:
+            key["segments"] = [column.plain() for column in segments]
+
+        def encoder_for(columns: Columns) -> Encoder:
+            stored = [*needed.columns, *(c for c in segments if columns.has(c.name))]
+            return Encoder.of(needed.model_copy(update={"columns": stored}), source, columns, rule)
+
+        is_new = name not in self.ingested
+        table = self.read(name, source, encoder_for, key)
+        table.remember(self.store)
+        for segment in segments:
+            if is_new and not column_named(table.dataset.table_schema, segment.name):
+                self.cluster.notify(
+                    f"{name} has no column {quoted(segment.name)}, which review.by names, so its "
+                    "metrics cannot be given by that."
+                )
+        if table.dataset.table_schema.for_scoring() != needed:
+            raise InputError(
+                f"{name}: the stored dataset has other columns than the training data."
+            )
+        known = list(categories) if any(categories) else None
+        census = cached_census(
+            self.cluster, self.store, table.dataset, rule, known=known, reuse=self.reuse
+        )
+        if by_query and census.scattered_groups:
+            raise InputError(f"{name}: {SPLIT_QUERY}")
+        for column, count in census.unseen.items():
+            self.cluster.notify(f"{name}: {unseen_notice(column, count)}")
+        return census.training
+
+    def with_ids(self, name: str, schema: Schema) -> RowSet | None:
+        """Read a scored table again with the id columns of `schema`, if it has them.
+
+        Its own dataset cannot hold them: they would change its id, and with it the run's.
+        """
+        if name not in self._with_ids:
+            self._with_ids[name] = None
+            source = self._sources[name]
+            rest = schema.only("label", "group", "id").columns
+            needed = schema.model_copy(update={"columns": [*schema.dense_features[:1], *rest]})
+            key = {"source": _options(source), "schema": needed.plain()}
+            encoder_for = partial(Encoder.of, needed, source, training=True)
+            if set(schema.names("id")) <= set(self.ingested[name].columns):
+                with suppress(InputError):
+                    table = self._ingest(name, source, encoder_for, key)
+                    table.remember(self.store)
+                    self._with_ids[name] = RowSet(self.store, table.dataset, None, False, [])
+        return self._with_ids[name]
+
+
+def segments_of(workflow: Workflow, schema: Schema) -> list[Column]:
+    """Return the columns of `review.by` that a scored table would not store for scoring."""
+    segments = []
+    for name in sorted(set(workflow.review_by)):
+        column, scored = column_named(schema, name), column_named(schema.for_scoring(), name)
+        if column and not (scored and scored.kind == column.kind):
+            segments.append(Column(name=name, role="segment", kind=column.kind))
+    return segments
+
+
+def _check_review(workflow: Workflow, schema: Schema, in_source: Sequence[str]) -> None:
+    """Refuse to give metrics by a column that is not stored. Storing it unasked moves the split."""
+    missing = [name for name in workflow.review_by if not column_named(schema, name)]
+    if missing:
+        name = missing[0]
+        if in_source and name not in in_source:
+            problem = f"the training table does not have.{suggest(name, in_source)}"
+        else:
+            problem = (
+                "the run does not store. To store it without training on it, list it under "
+                "data.keep. Stored columns decide a random split, so the model may then differ."
+            )
+        raise InputError(f"review.by names the column {quoted(name)}, which {problem}")
+
+
+def _unchosen_features(data: Data, schema: Schema, frame: Any) -> list[Column]:
+    """Return the columns that are features only for want of another role.
+
+    The user chooses one by naming it, or by passing the features apart from the labels.
+    """
+    if data.features or (isinstance(frame, Joined) and data.labels[0] in frame.columns):
+        return []
+    named = set(expand_list_columns(data.categorical or (), schema))
+    return [feature for feature in schema.dense_features if feature.name not in named]
+
+
+def _lacks_margins(frame: Any, schema: Schema) -> bool:
+    """Return whether a table's labels came as an array, and none of the run's margins with them."""
+    margins = schema.names("base_margin")
+    if not (margins and isinstance(frame, Joined)):
+        return False
+    return {*frame.columns, *columns_of(frame.features)}.isdisjoint(margins)
+
+
+def _options(source: Source) -> dict[str, Any]:
+    return {key: value for key, value in source.plain().items() if key != "path"}
+
+
+def _check_stored(workflow: Workflow, dataset: Dataset, cluster: Cluster) -> None:
+    """Refuse a workflow that asks for other columns than a stored dataset has."""
+    data, schema = workflow.data, dataset.table_schema
+    features = [feature.name for feature in schema.scalar_features]
+    texts = {c.name for c in schema.columns if c.is_text}
+    agrees: dict[str, bool] = {
+        role: names in ([], schema.names(role)) for role, names in named_roles(data).items()
+    }
+    agrees["keep"] = set(data.keep or ()) <= set(schema.names("keep"))
+    dropped = set(expand_list_columns(data.drop or (), schema))
+    listed = expand_list_columns(data.features or (), schema)
+    if schema.vector:
+        features, listed = sorted([schema.vector.name, *features]), sorted(listed)
+    agrees["features"] = data.features is None or listed == features
+    agrees["drop"] = not dropped & set(features)
+    categorical = set(expand_list_columns(data.categorical or (), schema))
+    agrees["categorical"] = categorical & set(features) <= texts
+    differing = [key for key, agreed in agrees.items() if not agreed]
+    if differing:
+        raise InputError(
+            f"data.{differing[0]} differs from what dataset {dataset.id[:12]} was stored with. "
+            "Train from the table itself to change it."
+        )
+    name = split_column(workflow.split)
+    if name and name not in texts:
+        raise InputError(f"validation: dataset {dataset.id[:12]} does not keep {quoted(name)}.")
+    if data.filter:
+        cluster.notify("A stored dataset is taken whole: data.filter is not applied again.")
+
+
+@contextmanager
+def workspace(cluster: Cluster, location: Location | None) -> Iterator[Store]:
+    """Yield a leased store to ingest into: the one given, or else a temporary one."""
+    with ExitStack() as stack:
+        store = Store.prepare(location or stack.enter_context(scratch_folder()))
+        stack.enter_context(job_lease(store, cluster.notify))
+        check_workers(cluster, store)
+        yield store
