@@ -14,6 +14,7 @@ from orchestrator.auditing.findings import Facts, Findings
 from orchestrator.auditing.independent.proof import prove
 from orchestrator.auditing.rebuilding import rebuild, same_statistics
 from orchestrator.compat import model_checks
+from orchestrator.compat.model_document import Document
 from orchestrator.engines.history import History
 from orchestrator.engines.job import Job
 from orchestrator.errors import InputError, quoted
@@ -51,10 +52,11 @@ def audit(
     request.user_code.refuse_unused(result.inputs.recipe.custom)
     chosen = _choose(result.model.rounds, rounds, sample)
     content, name = opened.hashed_model(request.store)
-    document = model_checks.checked(content, name).document
-    problems = [Change("result", text.rstrip(".")) for text in model_problems(result, content)]
+    model = model_checks.checked(content, name)
+    in_file = model_problems(result, content, model)
+    problems = [Change("result", text.rstrip(".")) for text in in_file]
     finished = model_file.load(content)
-    forest = _forest_in(document, opened)
+    forest = _forest_in(model.document, opened)
     parent_state = parent_state_in_model(opened, request.store)
     has_last = chosen[-1] == result.model.rounds - 1
     later = list(range(result.model.rounds, len(result.history))) if has_last else []
@@ -101,7 +103,7 @@ def audit(
     )
 
 
-def _forest_in(document: model_checks.Document, opened: UnverifiedRun) -> Forest:
+def _forest_in(document: Document, opened: UnverifiedRun) -> Forest:
     """Read the trees from the file itself: XGBoost 3.2 would drop a vector tree's categories."""
     result = opened.manifest.result
     with suppress(KeyError):

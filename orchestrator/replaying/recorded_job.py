@@ -100,7 +100,7 @@ def store_with_rows(opened: UnverifiedRun, request: ReplayRequest) -> Store:
 def recorded_data(
     opened: UnverifiedRun, request: ReplayRequest, store: Store, differences: list[Change]
 ) -> Iterator[RecordedData]:
-    """Connect to a cluster that can read the run's rows, and add to `differences` from there."""
+    """Connect to a cluster that can read the run's rows. Its reads add to `differences`."""
     with connect(request.placement, request.listener) as cluster, ExitStack() as stack:
         if "train" not in request.sources:
             check_workers(cluster, store)

@@ -1,4 +1,4 @@
-"""Replay: train a run again, and compare v round with the record.
+"""Replay: train a run again, and compare each round with the record.
 
 `replay` goes through a run and those that it continues, and `replay_here` trains one of them.
 """

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from orchestrator.compat.model_checks import UnsoundModel
+from orchestrator.compat.model_checks import SoundModel, UnsoundModel, checked
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import DamagedError, InputError, quoted
 from orchestrator.events import Listener, Progress
 from orchestrator.model import model_file
-from orchestrator.model.recorded import mismatch
+from orchestrator.model.recorded import mismatch_in
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest, Result
 from orchestrator.records.schema import ChunkRef, Schema
@@ -40,7 +40,8 @@ def verify(
     begun = store.inputs(result.run) if store else None
     problems = [f"{change}." for change in changes.edits(manifest, begun)] + unexpected
     try:
-        problems += model_problems(result, *opened.hashed_model(store_at))
+        content, name = opened.hashed_model(store_at)
+        problems += model_problems(result, content, checked(content, name))
     except InputError as error:
         problems.append(str(error))
     problems += _trainer_problems(opened)
@@ -125,9 +126,12 @@ def _problems_of(read: Callable[[], object]) -> list[str]:
     return []
 
 
-def model_problems(result: Result, content: bytes, name: str = "the file") -> Iterator[str]:
+def model_problems(
+    result: Result, content: bytes, model: SoundModel | None = None
+) -> Iterator[str]:
+    """Yield how a model file differs from `result`. `model` is the file, if it has been parsed."""
     try:
-        problem = mismatch(result, content, name)
+        problem = mismatch_in(result, content, model or checked(content, "the file"))
         model_file.load(content)
     except UnsoundModel as error:
         yield f"model: {error}"

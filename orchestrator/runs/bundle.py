@@ -137,7 +137,7 @@ class UnverifiedRun:
             return Store.at(location)
         if self.held_in is not None:
             return self.held_in
-        return nearest_store(self.manifest.provenance.store, self.folder)
+        return _nearest_store(self.manifest.provenance.store, self.folder)
 
     def lacks_rows(self, store: Store) -> bool:
         """Return whether the run came from a zip, and `store` has no rows for it."""
@@ -220,7 +220,7 @@ class UnverifiedSearch:
 
         def home() -> Store:
             recorded = manifest.provenance.store
-            return Store.at(store_at) if store_at else nearest_store(recorded, file.folder)
+            return Store.at(store_at) if store_at else _nearest_store(recorded, file.folder)
 
         store = None
         with suppress(StoreError):  # what lies beside the search can be read without it
@@ -314,7 +314,7 @@ class Bundle:
         replace_files(out, self.in_folder())
 
 
-def nearest_store(written: str, folder: Folder | None) -> Store:
+def _nearest_store(written: str, folder: Folder | None) -> Store:
     """Return the recorded store, or one of the same name that was moved along with `folder`."""
     if isinstance(folder, Archive):  # a zip does not get to name a store outside itself
         return Archive(folder.location, STORE_IN_ZIP)

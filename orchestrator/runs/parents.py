@@ -76,7 +76,7 @@ def ancestors(store: Store, manifest: Manifest) -> Iterator[Bundle]:
             raise DamagedError(f"Run {link.run} in {store} is not the recorded parent model.")
         inputs = parent.manifest.result.inputs
         if inputs.run_id in seen:
-            raise DamagedError(f"The runs in {store} are bundle other's parents.")
+            raise DamagedError(f"The runs in {store} are each other's parents.")
         seen.add(inputs.run_id)
         yield parent
         link = inputs.parent

@@ -32,8 +32,8 @@ from orchestrator.runs.output_folder import parsed
 from orchestrator.runs.parents import SIGNED, ancestors, kept_signatures
 from orchestrator.runs.signature_files import SignatureFile, signature_files, signatures_on
 from orchestrator.signing.keys import PublicKey
-from orchestrator.store import zarr_groups
 from orchestrator.store.archive import Archive
+from orchestrator.store.chunk_format import names_as_written
 from orchestrator.store.chunks import chunk_objects
 from orchestrator.store.folder import Folder
 from orchestrator.store.zip_form import irregularities
@@ -253,7 +253,7 @@ class ZipCheck:
             chunk_objects(self._store, ref)
         folder = f"{STORE_IN_ZIP}chunks/{ref.id}/"
         with suppress(ValueError):
-            names = zarr_groups.names_as_written(lambda name: self._zip.read(folder + name) or b"")
+            names = names_as_written(lambda name: self._zip.read(folder + name) or b"")
             members = [folder + name for name in names]
             if self._names.issuperset(members):
                 return members

@@ -1,4 +1,4 @@
-"""The independent check, which proves recorded trees from the rows, without XGBoost's growing.
+"""The independent check, which proves recorded trees from the rows and has XGBoost grow nothing.
 
 Start in `proof.py`, on the driver. On each worker, `rank.py` goes through the rounds with the
 gradients that training had, and `judge.py` compares each tree with what its rows allow:

@@ -191,10 +191,9 @@ def _write_task(run: OneRun, request: ReplayRequest) -> str:
 def read_task(line: str, listener: Listener) -> tuple[OneRun, ReplayRequest]:
     task = json.loads(line)
     folders: list[Any] = [pair and _FOLDERS[pair[0]](**pair[1]) for pair in task["folders"]]
-    manifest, content = Manifest.model_validate(task["manifest"]), task["content"]
-    opened = UnverifiedRun(
-        manifest, folders[0], task["name"], folders[1], content and b64decode(content)
-    )
+    manifest = Manifest.model_validate(task["manifest"])
+    content = task["content"] and b64decode(task["content"])
+    opened = UnverifiedRun(manifest, folders[0], task["name"], folders[1], content)
     parent = task["parent"]
     if parent:
         parent = Bundle(Manifest.model_validate(parent[0]), b64decode(parent[1]))
