@@ -1,4 +1,4 @@
-"""Markup that looks the same in any notebook, trusted or not, and in any theme.
+"""Markup and links to files that work in any notebook, trusted or not, and in any theme.
 
 From a notebook that it does not trust, Jupyter removes style sheets, classes and inline SVG. It
 keeps `style` attributes and images, so a view is made of those. Text takes the theme's colour.

@@ -183,12 +183,10 @@ def _stored_run(run: StoredRun) -> str:
 @html_of.register
 def _stored_runs(runs: StoredRuns) -> str:
     def cells(run: StoredRun) -> list[object]:
-        when = run.finished[:16].replace("T", " ") if run.finished else "unfinished"
-        name = "validation" if "validation" in (run.metrics or {}) else "train"
-        scores = run.metrics and f"{name} {text.metrics_text(run.metrics.get(name, {}))}"
+        when, scores = text.when_and_scores(run)
         tags = ", ".join(f"{key}={value}" for key, value in run.tags.items())
         what = [run.label, run.user, run.objective, run.rounds]
-        return [code(run.run[:12]), when, *what, scores or None, tags]
+        return [code(run.run[:12]), when, *what, scores, tags]
 
     head = ["Run", "Finished", "Label", "User", "Objective", "Rounds ", "Metrics", "Tags"]
     return framed(table(head, list(map(cells, runs))) if runs else "The store holds no run.")

@@ -1,12 +1,9 @@
-"""Results as lines of plain text."""
+"""Results as lines of plain text. It imports no record at its start, since --help loads it."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
-
-from orchestrator.records.manifest import Manifest
-from orchestrator.results.assessment import ModelValidation
 
 if TYPE_CHECKING:
     from orchestrator.records.lineage import SourceFile, Upstream
@@ -117,8 +114,8 @@ def filters_of(provenance: "Provenance") -> Iterator[tuple[str, str]]:
     read = any(file.set == "train" for file in provenance.sources)
     for heading, alternatives in (filters | {"Filter": data.filter if read else None}).items():
         if alternatives:
-            terms = ([f"{c} {op} {value(v)}" for c, op, v in terms] for terms in alternatives)
-            yield heading, " or ".join(map(" and ".join, terms))
+            spelled = ([f"{c} {op} {value(v)}" for c, op, v in terms] for terms in alternatives)
+            yield heading, " or ".join(map(" and ".join, spelled))
 
 
 def who_ran(manifest: "Manifest", trainer: "Manifest | None") -> list[tuple[str, str]]:
@@ -137,7 +134,8 @@ def who_ran(manifest: "Manifest", trainer: "Manifest | None") -> list[tuple[str,
 def run_lines(
     manifest: "Manifest", trainer: "Manifest | None" = None, *, in_full: bool = False
 ) -> list[str]:
-    result, provenance, rows = manifest.result, manifest.provenance, run_facts(manifest)
+    result, provenance = manifest.result, manifest.provenance
+    rows = run_facts(manifest)
     for name, metrics in result.metrics.items():
         rows.append((name, f"{result.rows.get(name, 0):,} rows  {metrics_text(metrics)}"))
     if in_full:
@@ -168,14 +166,20 @@ def _review_rows(review: "Review | None") -> Iterator[tuple[str, str]]:
         yield from ((name, " ".join(text.split())) for name, text in rows if text)
 
 
+def when_and_scores(run: "StoredRun") -> tuple[str, str | None]:
+    """Return when a stored run finished, and its metrics on the set that decides."""
+    when = (run.finished or "unfinished")[:16].replace("T", " ")
+    if not run.metrics:
+        return when, None
+    name = "validation" if "validation" in run.metrics else "train"
+    return when, f"{name} {metrics_text(run.metrics.get(name, {}))}"
+
+
 def stored_run_rows(runs: list["StoredRun"]) -> list[list[str]]:
     """Return a table of a store's runs, under a row of headings."""
     rows = [["run", "finished (UTC)", "user", "label", "objective", "rounds", "metrics", "tags"]]
     for run in runs:
-        when, scores = (run.finished or "unfinished")[:16].replace("T", " "), None
-        if run.metrics:
-            name = "validation" if "validation" in run.metrics else "train"
-            scores = f"{name} {metrics_text(run.metrics.get(name, {}))}"
+        when, scores = when_and_scores(run)
         tags = "  ".join(f"{key}={value(text, 60)}" for key, text in run.tags.items())
         label = run.label and value(run.label, 40)
         cells = [run.run[:12], when, run.user, label, run.objective, run.rounds, scores]
@@ -247,8 +251,8 @@ def diff_findings(diff: "Diff") -> Iterator[str]:
         unsure = rows.changed is None and rows.added > 0 and rows.removed > 0
         hint = " With no id column, an edited row counts as one of each." if unsure else ""
         yield f"Rows of {name}, from A to B: {changes}, {rows.unchanged:,} unchanged.{hint}"
-    if diff.first_difference:
-        at = diff.first_difference
+    at = diff.first_difference
+    if at:
         place = f"round {at.round}, tree {at.tree}, node {at.node} ({at.path})"
         yield f"The first difference is in {place}. A has {at.a}. B has {at.b}."
     effect = diff.predictions

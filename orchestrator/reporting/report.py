@@ -20,9 +20,8 @@ from orchestrator.reporting.page import page
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.verdicts import Replay, Verification
 from orchestrator.reviewing.assess import assess
-from orchestrator.runs.bundle import UnverifiedRun
+from orchestrator.runs.bundle import UnverifiedRun, UnverifiedSearch, run_of
 from orchestrator.runs.parents import ancestors, home_of
-from orchestrator.runs.searches import UnverifiedSearch
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import MARKER, Store
 from orchestrator.tuning.search_replay import replay_search
@@ -51,7 +50,7 @@ def write_report(
 
     `signature_gaps` is what `verified` leaves open of the signatures. No other check closes that.
     """
-    run = recorded if isinstance(recorded, UnverifiedRun) else recorded.winner
+    run = run_of(recorded)
     search = None if isinstance(recorded, UnverifiedRun) else recorded
     audited = replayed = None
     if verified.ok and options.independent:

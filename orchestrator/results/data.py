@@ -1,12 +1,17 @@
 """Results about tables, stores and files: profiles, datasets, scores, listings and exports."""
 
-from dataclasses import dataclass, field
+from __future__ import annotations
 
-from orchestrator.records.base import Metrics
-from orchestrator.records.lineage import Origin
-from orchestrator.records.schema import Dataset
-from orchestrator.records.workflow import Workflow
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
 from orchestrator.results.view import HasNotebookView
+
+if TYPE_CHECKING:  # --help loads this module, and should not wait for the records
+    from orchestrator.records.base import Metrics
+    from orchestrator.records.lineage import Origin
+    from orchestrator.records.schema import Dataset
+    from orchestrator.records.workflow import Workflow
 
 
 @dataclass(frozen=True)

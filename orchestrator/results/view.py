@@ -2,9 +2,11 @@
 
 import re
 import reprlib
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import fields
 from functools import singledispatch
 from typing import Any
+
+from orchestrator.old_pickles import current_fields
 
 _LONGEST = 400
 _BRIEF = reprlib.Repr()
@@ -37,11 +39,7 @@ class HasNotebookView:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Give a result that an earlier release pickled the fields that have been added since."""
-        record: Any = self
-        for field in fields(record) if is_dataclass(record) else ():
-            if field.default_factory is not MISSING:
-                vars(self)[field.name] = field.default_factory()
-        vars(self).update(state)
+        vars(self).update(current_fields(type(self), state))
 
     def _repr_html_(self) -> str | None:
         return html_of(self)

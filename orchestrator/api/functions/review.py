@@ -5,16 +5,21 @@ from collections.abc import Mapping, Sequence
 from typing import Unpack
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.options import ReplayOptions, SourceOptions, Table, split_placement
-from orchestrator.api.arguments.recorded import Recorded, open_recorded, open_search
+from orchestrator.api.arguments.options import (
+    ReplayOptions,
+    SourceOptions,
+    Table,
+    segment_columns,
+    split_placement,
+)
 from orchestrator.api.arguments.replays import replay_request
 from orchestrator.api.arguments.sources import source_of
+from orchestrator.api.recorded import Recorded, open_recorded, open_search
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.schema import ChunkRef
-from orchestrator.records.workflow import Review
 from orchestrator.replaying.verify import verify as verify_run
 from orchestrator.reporting.report import ReportOptions, write_report
 from orchestrator.results.assessment import ModelValidation
@@ -23,9 +28,8 @@ from orchestrator.results.verdicts import Replay, Verification
 from orchestrator.reviewing.assess import asked_columns, assess
 from orchestrator.reviewing.compare_models import ComparisonRequest
 from orchestrator.reviewing.diff import diff as diff_runs
-from orchestrator.runs.bundle import UnverifiedRun
+from orchestrator.runs.bundle import UnverifiedRun, UnverifiedSearch, run_of
 from orchestrator.runs.own_inputs import files_of, refuse_inputs
-from orchestrator.runs.searches import UnverifiedSearch
 from orchestrator.signing.keys import PublicKey
 from orchestrator.signing.signatures import with_signatures
 from orchestrator.tuning.search_replay import verify_search
@@ -68,7 +72,7 @@ def _chunks_read(
     recorded: UnverifiedRun | UnverifiedSearch, store: Location | None, rows: bool
 ) -> set[ChunkRef] | None:
     """Return the chunks of a zip that verifying it reads, or None if the rows are left out."""
-    run = recorded if isinstance(recorded, UnverifiedRun) else recorded.winner
+    run = run_of(recorded)
     datasets = run.manifest.result.datasets if store is None else []
     return {ref for dataset in datasets for ref in dataset.chunks} if rows else None
 
@@ -160,11 +164,7 @@ def validate(
     tables = {"train": data, "validation": validation}
     settings = {**options, "allow_code": allow_code}
     with replay_request(opened, tables, store, progress, settings, holdouts) as request:
-        return assess(opened, request, _columns(by))
-
-
-def _columns(by: str | Sequence[str] | None) -> list[str] | None:
-    return None if by is None else Review.parse({"by": by}, "The columns to give metrics by").by
+        return assess(opened, request, segment_columns(by))
 
 
 @documented
@@ -222,7 +222,7 @@ def report(
         raise InputError('The option "by" is of no use with validate off.')
     keys = _keys(key)
     recorded = search or opened
-    columns = asked_columns(opened.manifest, _columns(by)) if validate else None
+    columns = asked_columns(opened.manifest, segment_columns(by)) if validate else None
     contents = ReportOptions(replay, independent, validate, columns, parents)
     tables = {"train": data, "validation": validation}
     with replay_request(opened, tables, store, progress, options, holdouts) as request:
