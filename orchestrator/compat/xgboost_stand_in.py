@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
-import numpy as np
 from xgboost import Booster, DMatrix
 from xgboost.core import XGBoostError
 
@@ -22,10 +21,9 @@ from orchestrator.compat.model_document import (
     is_text,
     to_ubjson,
 )
-from orchestrator.compat.start_margins import EXPECTILE_GAP, F32, start_margins
 from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES, PLAIN_OBJECTIVE, lack_of
+from orchestrator.exact.links import predict_from, start_margins
 
-_LOWEST, _HIGHEST = np.float32(-1 + 2.0**-24), np.finfo(np.float32).max
 _OWN_SETTINGS = ("objective", "base_score", "eval_metric", *LEVEL_SECTIONS)
 _NOT_VALUES = ("output_margin", "pred_leaf", "pred_contribs", "pred_interactions")
 
@@ -110,24 +108,16 @@ class StandInBooster(Booster):
         return json.dumps(config)
 
     def predict(self, data: DMatrix, **options: Any) -> Any:
-        found = super().predict(data, **options)
-        return found if any(map(options.get, _NOT_VALUES)) else self._values(found)
+        raw = super().predict(data, **options)
+        if any(map(options.get, _NOT_VALUES)):
+            return raw
+        return predict_from(self._objective["name"], raw)
 
     def inplace_predict(self, data: Any, **options: Any) -> Any:
-        found = super().inplace_predict(data, **options)
-        return found if options.get("predict_type") == "margin" else self._values(found)
-
-    def _values(self, margins: F32) -> F32:
-        if self._objective["name"] == "reg:squaredlog1perror":
-            with np.errstate(over="ignore"):
-                values: F32 = np.expm1(margins.astype(np.float64)).astype(np.float32)
-            return np.clip(values, _LOWEST, _HIGHEST)
-        if margins.ndim == 1 or self._objective["name"] != "reg:expectileerror":
-            return margins
-        steps = EXPECTILE_GAP + np.logaddexp(0, margins[:, 1:].astype(np.float64)).astype(
-            np.float32
-        )
-        return np.cumsum(np.hstack([margins[:, :1], steps]), axis=1)
+        raw = super().inplace_predict(data, **options)
+        if options.get("predict_type") == "margin":
+            return raw
+        return predict_from(self._objective["name"], raw)
 
     def update(self, *arguments: Any, **options: Any) -> NoReturn:
         raise lack_of(self._objective["name"], "Training by XGBoost itself")

@@ -9,7 +9,6 @@ import xgboost
 from xgboost import Booster, DMatrix
 
 from orchestrator.compat.model_document import stock_names
-from orchestrator.compat.start_margins import start_margins
 from orchestrator.compat.xgboost_booster import device_of, with_no_trees
 from orchestrator.compat.xgboost_stand_in import StandInBooster
 from orchestrator.compat.xgboost_versions import (
@@ -19,6 +18,7 @@ from orchestrator.compat.xgboost_versions import (
 )
 from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import F32
+from orchestrator.exact.links import start_margins
 from orchestrator.exact.series import log
 from orchestrator.model import boosters
 from orchestrator.records.objectives import NOT_IN_XGBOOST

@@ -6,11 +6,13 @@ on which contributions rest, must add up here. Only the rows can show that they 
 """
 
 import heapq
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from orchestrator.compat import model_checks, start_margins
+from orchestrator.compat import model_checks
 from orchestrator.compat.model_checks import Nodes, SoundModel
 from orchestrator.compat.model_document import (
     Document,
@@ -20,9 +22,14 @@ from orchestrator.compat.model_document import (
     writer_of,
 )
 from orchestrator.errors import DamagedError
+from orchestrator.exact.links import start_margins
 from orchestrator.model.forest import Forest, cover_tolerance
 from orchestrator.records.manifest import Result
+from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.recipe import output_count, output_levels
+
+_LEAST_SHARE = float(np.float32(1e-6))
+"""XGBoost may keep a logistic intercept this far from 0 and 1."""
 
 
 def check_recorded(result: Result, content: bytes, where: str) -> None:
@@ -80,8 +87,7 @@ def _fixed_fields(
     result: Result, model: SoundModel, forest: Forest, categories: list[list[str]]
 ) -> dict[str, tuple[Any, Any]]:
     """Return for each field outside the trees what the file has, and the one value allowed."""
-    recipe, schema = result.inputs.recipe, result.inputs.dataset.table_schema
-    params = recipe.params
+    params, schema = result.inputs.recipe.params, result.inputs.dataset.table_schema
     learner, trees = model.document["learner"], model_of(model.document)
     shape, classes = learner["learner_model_param"], params.get("num_class", 0)
     sizes = len(schema.features), classes, 1 if classes else output_count(params)
@@ -101,16 +107,26 @@ def _fixed_fields(
         "objective": (forest.objective, params["objective"]),
         "levels": (model.levels, np.array(output_levels(params), np.float32).tolist()),
         "base_score": (forest.base_score, result.model.base_score),
-        "start_margin": (
-            start_margins.follow_from(result.model.start_margin, recipe, forest.base_score),
-            True,
-        ),
+        "start_margin": (_is_derived(result.model.start_margin, params, forest.base_score), True),
         "num_parallel_tree": (copies, str(params["num_parallel_tree"])),
     }
     if forest.weights:  # the recorded XGBoost might not find them where another keeps them
         kind = "dart", list(map(str, model.document["version"][:2]))
         fields["tree weights"] = kind, (params["booster"], result.inputs.xgboost.split(".")[:2])
     return fields
+
+
+def _is_derived(starts: list[float], params: Mapping[str, Any], base_score: list[float]) -> bool:
+    """Tell whether some release derives these margins. Their last bits are its C library's."""
+    objective = params["objective"]
+    derived = [start_margins(objective, base_score)]
+    if OBJECTIVES[objective].link == "logit":
+        clipped = np.clip(base_score, _LEAST_SHARE, 1 - _LEAST_SHARE).tolist()
+        derived.append(start_margins(objective, clipped))
+    return len(starts) == len(base_score) and all(
+        any(math.isclose(start, margin, rel_tol=2**-21, abs_tol=2**-21) for margin in margins)
+        for start, *margins in zip(starts, *derived, strict=True)
+    )
 
 
 def _in_nodes(result: Result, model: SoundModel) -> str | None:

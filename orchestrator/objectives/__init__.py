@@ -7,7 +7,7 @@ To add an objective:
 1. Subclass `Objective`, with only elementwise operations whose results IEEE 754 fixes. `Squared`
    in `regression.py` is the shortest example. Name the class in `LOSSES` in `registry.py`.
 2. In `records/objectives.py`, add that name to `LossName`, and give it as the `loss` of the
-   objective's entry in `OBJECTIVES`.
+   objective's entry in `OBJECTIVES`. That also names its `link`, one of `exact/links.py`.
 3. List any parameter of its own in that entry's `own`, and in `OF_OBJECTIVES` in
    `records/parameters.py`.
 4. Add labels for it to `LABELS` in `tests/generated.py`. `tests/objectives/test_losses.py` then

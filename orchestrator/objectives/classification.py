@@ -1,4 +1,8 @@
-"""The logistic, softmax and hinge losses, with XGBoost's gradients."""
+"""The logistic, softmax and hinge losses, with XGBoost's gradients.
+
+The gradient of the first two needs the probabilities, so their kernels give those too, with the
+bits of `exact/links.py`.
+"""
 
 from collections.abc import Mapping
 from functools import reduce
@@ -138,10 +142,6 @@ class Hinge(Objective):
     def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
         """Take one step from 0, as XGBoost does until 3.4. Both classes then start short."""
         return [2 * mean - 1 for mean in super().intercept(rows, params, allreduce)]
-
-    @once
-    def mean(self) -> F64:
-        return (self.margin > 0).astype(np.float64)
 
     @once
     def _sign(self) -> F64:

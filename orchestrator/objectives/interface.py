@@ -12,6 +12,8 @@ import numpy as np
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.exact import order, sums
 from orchestrator.exact.arrays import F32, F64, Allreduce
+from orchestrator.exact.functions import exp
+from orchestrator.exact.links import link_of
 from orchestrator.ingest.shards import Rows
 
 T = TypeVar("T")
@@ -115,7 +117,7 @@ class Objective(ABC):
     @once
     def mean(self) -> F64:
         """Each row's prediction on the scale of the label, or its probabilities. Metrics use it."""
-        return self.margin
+        return link_of(self.params["objective"]).inverse(self.margin, exp)
 
     @once
     def loss(self) -> F64:

@@ -15,6 +15,7 @@ from orchestrator.exact import sums
 from orchestrator.exact.arrays import F32, F64, Allreduce, flat
 from orchestrator.exact.functions import exp, exp_of, log1p_of, log_of
 from orchestrator.exact.kernels import inlined, kernel
+from orchestrator.exact.links import EXPECTILE_GAP
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives import metrics
 from orchestrator.objectives.interface import (
@@ -32,8 +33,7 @@ _WIDTH = 0.04
 """The width of a quantile's smoothing, as a share of the residuals' scale."""
 _LEAST_CURVATURE = 3e-4
 """The smallest hessian of a quantile, as a share of that at a residual of 0."""
-_LEAST_GAP = float(np.float32(1e-6))
-"""XGBoost keeps neighbouring expectiles this far apart."""
+_LEAST_GAP = float(EXPECTILE_GAP)
 _RUN = 2**15
 
 
@@ -126,18 +126,15 @@ class _Levels(Objective):
 
     @once
     def _predictions(self) -> F64:
-        raise NotImplementedError
-
-    @once
-    def mean(self) -> F64:
-        return self._by_row(self._predictions)
+        return np.atleast_2d(self.mean.T)
 
     def own_terms(self, metric: str) -> F64 | None:
         """With several levels, a metric of values is its mean over them, each against the label."""
         if len(self._levels) == 1:
             return None
         outputs: Any = self._predictions[:, :, None]
-        parts = [Squared(output, self.rows, self.params) for output in outputs]
+        params = {**self.params, "objective": "reg:squarederror"}
+        parts = [Squared(output, self.rows, params) for output in outputs]
         return metrics.mean_of_labels([metrics.terms(metric, part) for part in parts])
 
 
@@ -193,16 +190,6 @@ class Quantile(_Levels):
     @classmethod
     def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
         return label_quantiles(rows, params, output_levels(params), allreduce)
-
-    @once
-    def _predictions(self) -> F64:
-        """A row's margins in ascending order, so that its quantiles never cross."""
-        margins = self._margins
-        crossed = np.flatnonzero((margins[1:] < margins[:-1]).any(axis=0))
-        if crossed.size:
-            margins = margins.copy()
-            margins[:, crossed] = np.sort(margins[:, crossed], axis=0)
-        return margins
 
     def own_terms(self, metric: str) -> F64 | None:
         if metric != "quantile":
@@ -274,7 +261,7 @@ def _expectile(predicted: F64, slopes: F64, label: F64, levels: F64) -> tuple[F6
 
 def _expm1_of_gap(below: float, scores: F32) -> F64:
     """Return what XGBoost takes from the C library, to turn two intercepts into a margin."""
-    gaps = np.maximum(scores - np.float32(below) - np.float32(_LEAST_GAP), np.float32(_LEAST_GAP))
+    gaps = np.maximum(scores - np.float32(below) - EXPECTILE_GAP, EXPECTILE_GAP)
     return exp(-gaps.astype(np.float64)) - 1
 
 
@@ -308,8 +295,8 @@ class Expectile(_Levels):
         return predicted, slopes
 
     @once
-    def _predictions(self) -> F64:
-        return self._steps[0]
+    def mean(self) -> F64:
+        return self._by_row(self._steps[0])
 
     @once
     def _terms(self) -> tuple[F64, F64, F64]:

@@ -11,6 +11,7 @@ import numpy as np
 from orchestrator.exact.arrays import F32, F64, Allreduce
 from orchestrator.exact.functions import exp, log, log1p, x_log_x
 from orchestrator.exact.kernels import kernel
+from orchestrator.exact.links import LOG1P_RANGE
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives.interface import (
     Objective,
@@ -24,8 +25,6 @@ from orchestrator.objectives.interface import (
 _LOWEST_MARGIN = float(np.float32(-1) + np.float32(1e-6))
 """`reg:squaredlogerror` treats any margin below this as if it were this."""
 _SMALLEST_LOG_HESSIAN = 1e-6
-_LOWEST_VALUE, _HIGHEST_VALUE = -1 + 2.0**-24, float(np.finfo(np.float32).max)
-"""The ends of the float32 values whose log(1 + x) is finite."""
 
 
 @kernel
@@ -89,10 +88,6 @@ class _TweedieFamily(Objective):
             label, weight = label / rows.exposure, weight * exp((2 - power) * log(rows.exposure))
         return [min(max(weighted_mean(label, weight, allreduce), 1e-30), 1e38)]
 
-    @once
-    def mean(self) -> F64:
-        return exp(self.margin)
-
 
 class Poisson(_TweedieFamily):
     power = 1.0
@@ -151,9 +146,9 @@ class Tweedie(_TweedieFamily):
 
 
 def _expm1(logs: F64) -> F64:
-    """Return exp(x) - 1, within the range that XGBoost keeps it to."""
+    """Return the inverse of the link, exp(x) - 1, with the same bits on every CPU."""
     values = np.where(np.abs(logs) < 1e-5, logs + logs * logs / 2, exp(logs) - 1)
-    return np.clip(values, _LOWEST_VALUE, _HIGHEST_VALUE)
+    return np.clip(values, *LOG1P_RANGE)
 
 
 class _SquaredLog(Objective):

@@ -13,9 +13,9 @@ from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener, Notice, Progress
 from orchestrator.exact.arrays import F32, Matrix, side_by_side
+from orchestrator.exact.links import predict_from
 from orchestrator.model import boosters, matrices, model_file
 from orchestrator.model.boosters import offsets
-from orchestrator.predicting import probabilities
 from orchestrator.predicting.options import PredictOptions
 from orchestrator.records.recipe import output_levels
 from orchestrator.records.schema import MAX_COLUMNS, Schema, sparse_name
@@ -65,6 +65,7 @@ class Predictor:
             self._schema = self._schema.only("feature")
         self._targets = result.inputs.dataset.table_schema.targets
         self._ids = result.inputs.dataset.table_schema.names("id")
+        self._has_probabilities = self._recipe.objective.link != "step"
         self._booster = model_file.load(bundle.model)
         self.categories = model_file.categories_of(self._booster)
         self._vocabularies = [pa.array(words, pa.large_string()) for words in self.categories]
@@ -157,7 +158,7 @@ class Predictor:
     def columns(
         self, features: Matrix, base_margin: F32 | None, exposure: F32 | None
     ) -> dict[str, pa.Array]:
-        params, classes = self._recipe.params, self._model.classes
+        classes = self._model.classes
         offset = offsets(base_margin, exposure, self._model.start_margin)
         matrix = matrices.plain(features, self.categories, -1, offset)
         if self._output == "margin":
@@ -166,9 +167,9 @@ class Predictor:
             return self._contributions(matrix)
         if self._output == "leaves":
             return self._leaves(matrix)
-        if params["objective"] in ("binary:logitraw", "multi:softmax"):
-            link = probabilities.softmax if params.get("num_class") else probabilities.sigmoid
-            values = link(boosters.margins(self._booster, matrix))
+        objective = self._recipe.params["objective"]
+        if objective in ("binary:logitraw", "multi:softmax"):  # XGBoost gives a margin or a class
+            values = predict_from(objective, boosters.margins(self._booster, matrix))
         else:
             values = self._booster.predict(matrix, strict_shape=True, validate_features=False)
         if self._targets and self._recipe.objective.classifies:
@@ -178,7 +179,7 @@ class Predictor:
         if values.shape[1] == 1:
             values = np.hstack([1 - values, values])
         columns = {"prediction": pa.array(classes).take(values.argmax(axis=1))}
-        if params["objective"] != "binary:hinge":
+        if self._has_probabilities:
             for name, probability in zip(classes, values.T, strict=True):
                 columns[f"probability_{name}"] = pa.array(probability)
         return columns
@@ -189,8 +190,9 @@ class Predictor:
         for target, applies in zip(self._targets, chances.T > 0.5, strict=True):
             type = np.bool_ if target.kind == "boolean" else np.int64
             columns[f"prediction_{target.name}"] = pa.array(applies.astype(type))
-        hinge = self._recipe.params["objective"] == "binary:hinge"
-        return columns if hinge else columns | self._by_output("probability", chances)
+        if self._has_probabilities:
+            columns |= self._by_output("probability", chances)
+        return columns
 
     def _by_output(self, prefix: str, values: F32) -> dict[str, pa.Array]:
         names = [prefix + suffix for suffix in self._suffixes()]

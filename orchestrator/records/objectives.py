@@ -13,6 +13,9 @@ LossName = Literal[
     "squaredlog", "squaredlog1p", "absolute", "quantile", "expectile", "hinge",
     "ndcg", "pairwise", "map", "aft", "cox",
 ]  # fmt: skip
+LinkName = Literal[
+    "identity", "logit", "raw logit", "softmax", "step", "log", "log1p", "sorted", "increments"
+]
 LabelRange = Literal["any", "unit", "nonnegative", "positive", "above -1", "grade", "0 or 1"]
 
 
@@ -24,6 +27,8 @@ class ObjectiveInfo:
     labels: LabelRange
     loss: LossName
     """Our own implementation, which portable runs train with."""
+    link: LinkName
+    """How its margins stand for predictions. See `exact/links.py`."""
     own: tuple[str, ...] = ()
     """The parameters that only this objective, or a few, read."""
 
@@ -32,8 +37,11 @@ class ObjectiveInfo:
         return self.task in ("binary", "multiclass")
 
     @property
-    def log_link(self) -> bool:
-        return self.loss in ("poisson", "gamma", "tweedie")
+    def is_tweedie(self) -> bool:
+        """Whether it is a Poisson, gamma or Tweedie regression, which may have an exposure."""
+        return self.task == "regression" and self.link == "log"
+
+    log_link = is_tweedie  # RENAMED
 
 
 _SCALED = ("scale_pos_weight",)
@@ -47,33 +55,48 @@ _RANKING = (
 _AFT = ("aft_loss_distribution", "aft_loss_distribution_scale")
 
 OBJECTIVES = {
-    "reg:squarederror": ObjectiveInfo("regression", "rmse", "any", "squared", _SCALED),
-    "reg:logistic": ObjectiveInfo("regression", "rmse", "unit", "logistic", _SCALED),
-    "binary:logistic": ObjectiveInfo("binary", "logloss", "any", "logistic", _SCALED),
-    "binary:logitraw": ObjectiveInfo("binary", "logloss", "any", "logistic", _SCALED),
-    "multi:softprob": ObjectiveInfo("multiclass", "mlogloss", "any", "softmax"),
-    "multi:softmax": ObjectiveInfo("multiclass", "mlogloss", "any", "softmax"),
-    "count:poisson": ObjectiveInfo("regression", "poisson-nloglik", "nonnegative", "poisson"),
-    "reg:gamma": ObjectiveInfo("regression", "gamma-deviance", "positive", "gamma", _SCALED),
-    "reg:tweedie": ObjectiveInfo(
-        "regression", "tweedie-nloglik", "nonnegative", "tweedie", ("tweedie_variance_power",)
+    "reg:squarederror": ObjectiveInfo("regression", "rmse", "any", "squared", "identity", _SCALED),
+    "reg:logistic": ObjectiveInfo("regression", "rmse", "unit", "logistic", "logit", _SCALED),
+    "binary:logistic": ObjectiveInfo("binary", "logloss", "any", "logistic", "logit", _SCALED),
+    "binary:logitraw": ObjectiveInfo("binary", "logloss", "any", "logistic", "raw logit", _SCALED),
+    "multi:softprob": ObjectiveInfo("multiclass", "mlogloss", "any", "softmax", "softmax"),
+    "multi:softmax": ObjectiveInfo("multiclass", "mlogloss", "any", "softmax", "softmax"),
+    "count:poisson": ObjectiveInfo(
+        "regression", "poisson-nloglik", "nonnegative", "poisson", "log"
     ),
-    "reg:pseudohubererror": ObjectiveInfo("regression", "mphe", "any", "huber", ("huber_slope",)),
-    "reg:squaredlogerror": ObjectiveInfo("regression", "rmsle", "above -1", "squaredlog"),
-    "reg:squaredlog1perror": ObjectiveInfo("regression", "rmsle", "above -1", "squaredlog1p"),
-    "reg:absoluteerror": ObjectiveInfo("regression", "mae", "any", "absolute"),
+    "reg:gamma": ObjectiveInfo("regression", "gamma-deviance", "positive", "gamma", "log", _SCALED),
+    "reg:tweedie": ObjectiveInfo(
+        "regression",
+        "tweedie-nloglik",
+        "nonnegative",
+        "tweedie",
+        "log",
+        ("tweedie_variance_power",),
+    ),
+    "reg:pseudohubererror": ObjectiveInfo(
+        "regression", "mphe", "any", "huber", "identity", ("huber_slope",)
+    ),
+    "reg:squaredlogerror": ObjectiveInfo(
+        "regression", "rmsle", "above -1", "squaredlog", "identity"
+    ),
+    "reg:squaredlog1perror": ObjectiveInfo(
+        "regression", "rmsle", "above -1", "squaredlog1p", "log1p"
+    ),
+    "reg:absoluteerror": ObjectiveInfo("regression", "mae", "any", "absolute", "identity"),
     "reg:quantileerror": ObjectiveInfo(
-        "regression", "quantile", "any", "quantile", ("quantile_alpha",)
+        "regression", "quantile", "any", "quantile", "sorted", ("quantile_alpha",)
     ),
     "reg:expectileerror": ObjectiveInfo(
-        "regression", "expectile", "any", "expectile", ("expectile_alpha",)
+        "regression", "expectile", "any", "expectile", "increments", ("expectile_alpha",)
     ),
-    "binary:hinge": ObjectiveInfo("binary", "error", "any", "hinge"),
-    "rank:ndcg": ObjectiveInfo("ranking", "ndcg", "nonnegative", "ndcg", _RANKING),
-    "rank:pairwise": ObjectiveInfo("ranking", "ndcg", "nonnegative", "pairwise", _RANKING),
-    "rank:map": ObjectiveInfo("ranking", "map", "0 or 1", "map", _RANKING),
-    "survival:aft": ObjectiveInfo("survival", "aft-nloglik", "nonnegative", "aft", _AFT),
-    "survival:cox": ObjectiveInfo("survival", "cox-nloglik", "any", "cox"),
+    "binary:hinge": ObjectiveInfo("binary", "error", "any", "hinge", "step"),
+    "rank:ndcg": ObjectiveInfo("ranking", "ndcg", "nonnegative", "ndcg", "identity", _RANKING),
+    "rank:pairwise": ObjectiveInfo(
+        "ranking", "ndcg", "nonnegative", "pairwise", "identity", _RANKING
+    ),
+    "rank:map": ObjectiveInfo("ranking", "map", "0 or 1", "map", "identity", _RANKING),
+    "survival:aft": ObjectiveInfo("survival", "aft-nloglik", "nonnegative", "aft", "log", _AFT),
+    "survival:cox": ObjectiveInfo("survival", "cox-nloglik", "any", "cox", "log"),
 }
 
 _VALUE_METRICS = (

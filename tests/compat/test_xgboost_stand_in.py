@@ -7,9 +7,9 @@ import pytest
 import xgboost
 
 from orchestrator import InputError
-from orchestrator.compat.start_margins import start_margins
 from orchestrator.compat.xgboost_stand_in import StandInBooster
 from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES
+from orchestrator.exact.links import start_margins
 from orchestrator.model import boosters, model_file
 from orchestrator.model.forest import Forest
 

@@ -78,10 +78,6 @@ class AcceleratedFailureTime(Objective):
         return self._intervals.distribution.terms(*self._noise, self._intervals.width)
 
     @once
-    def mean(self) -> F64:
-        return exp(self.margin)
-
-    @once
     def loss(self) -> F64:
         loss: F64 = self._terms[0]
         return loss

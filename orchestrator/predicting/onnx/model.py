@@ -10,16 +10,13 @@ from onnx import ModelProto
 
 from orchestrator.compat.xgboost_versions import SORTS_QUANTILES
 from orchestrator.errors import InputError, quoted
+from orchestrator.exact.links import EXPECTILE_GAP
 from orchestrator.model.forest import Forest, Tree
 from orchestrator.predicting.onnx.graph import TYPES, Graph, Input
 from orchestrator.records.manifest import Manifest
+from orchestrator.records.objectives import LinkName
 from orchestrator.records.schema import Role, Schema
 
-_PLAIN = (
-    *("reg:squarederror", "reg:pseudohubererror", "reg:squaredlogerror", "reg:absoluteerror"),
-    *("rank:ndcg", "rank:pairwise", "rank:map"),
-)
-"""The objectives whose prediction is the margin."""
 _NODE = (
     *("treeids", "nodeids", "modes", "featureids", "values"),
     *("truenodeids", "falsenodeids", "missing_value_tracks_true"),
@@ -52,14 +49,14 @@ def convert(
 ) -> ModelProto:
     """Return a model that gives columns with the names and the types of `outputs`."""
     result = manifest.result
-    objective = result.inputs.recipe.params["objective"]
+    objective = result.inputs.recipe.objective
     clashes = inputs.keys() & outputs.keys()
     if clashes:
         raise refuse(f"column {quoted(min(clashes))}, which has the name of an output")
     graph = Graph([*inputs, *outputs])
     classes = result.model.classes
     width = len(result.model.start_margin)
-    values = _linked(graph, _margins(graph, manifest, forest, inputs, width), objective, width)
+    values = _linked(graph, _margins(graph, manifest, forest, inputs, width), objective.link, width)
     names = list(outputs)
     if classes:
         if width == 1:
@@ -69,7 +66,7 @@ def convert(
         type = outputs[name].to_numpy(zero_copy_only=False).dtype
         best = graph.add("ArgMax", values, axis=1, keepdims=0)
         graph.output(name, graph.add("Gather", graph.constant(classes, type), best), type)
-    elif result.inputs.recipe.objective.classifies:  # several labels, each of which may apply
+    elif objective.classifies:  # several labels, each of which may apply
         for at in range(width):
             name = names.pop(0)
             type = outputs[name].to_numpy(zero_copy_only=False).dtype
@@ -103,32 +100,33 @@ def _margins(
     return graph.add("Add", total, offset)
 
 
-def _linked(graph: Graph, margins: str, objective: str, width: int) -> str:
-    """Add the nodes that turn margins into values or probabilities, as XGBoost does."""
-    if objective in _PLAIN or (objective == "reg:quantileerror" and not SORTS_QUANTILES):
-        return margins
-    match objective:
-        case "reg:logistic" | "binary:logistic" | "binary:logitraw":
+def _linked(graph: Graph, margins: str, link: LinkName, width: int) -> str:
+    """Add the inverse of the link, as ONNX nodes."""
+    match link:
+        case "identity":
+            return margins
+        case "logit" | "raw logit":
             # onnxruntime's own Sigmoid is an approximation, which rounds small chances to 0.
             odds = graph.add("Exp", graph.add("Neg", margins))
             return graph.add("Reciprocal", graph.add("Add", graph.constant(1), odds))
-        case "multi:softprob" | "multi:softmax":
+        case "softmax":
             return graph.add("Softmax", margins)
-        case "count:poisson" | "reg:gamma" | "reg:tweedie" | "survival:aft" | "survival:cox":
+        case "log":
             return graph.add("Exp", margins)
-        case "binary:hinge":
+        case "step":
             return graph.cast(graph.add("Greater", margins, graph.constant(0)), np.float32)
-        case "reg:squaredlog1perror":
+        case "log1p":
             power = graph.add("Exp", graph.cast(margins, np.float64))
             return graph.cast(graph.add("Sub", power, graph.constant(1, np.float64)), np.float32)
-        case "reg:quantileerror":
+        case "sorted":
+            if not SORTS_QUANTILES:
+                return margins
             return graph.add("TopK", margins, graph.constant([width], np.int64), largest=0, more=1)
-        case "reg:expectileerror":  # each margin after the first gives a step up
-            steps = graph.add("Add", graph.add("Softplus", margins), graph.constant(1e-6))
+        case "increments":
+            steps = graph.add("Add", graph.add("Softplus", margins), graph.constant(EXPECTILE_GAP))
             first = graph.constant(np.arange(width) == 0, np.bool_)
             terms = graph.add("Where", first, margins, steps)
             return graph.add("CumSum", terms, graph.constant(1, np.int64))
-    raise refuse(f"the objective {objective}")
 
 
 def tree_ensemble(forest: Forest, outputs: int) -> dict[str, Any]:

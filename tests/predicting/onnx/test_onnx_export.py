@@ -47,9 +47,8 @@ def test_a_released_model_gives_its_recorded_predictions(kind, tmp_path):
 def test_every_objective_has_a_link():
     from orchestrator.predicting.onnx import graph, model
 
-    assert all(model._linked(graph.Graph([]), "margins", name, 1) for name in OBJECTIVES)
-    with pytest.raises(InputError, match="cannot express the objective reg:new"):
-        model._linked(graph.Graph([]), "margins", "reg:new", 1)
+    links = {facts.link for facts in OBJECTIVES.values()}
+    assert all(model._linked(graph.Graph([]), "margins", link, 1) for link in links)
 
 
 @pytest.mark.extras
