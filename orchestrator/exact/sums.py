@@ -58,7 +58,7 @@ def _condensed(terms: F64) -> F64:
 
 
 @kernel
-def _tally(bits: I64) -> I64:
+def _add_digits(bits: I64) -> I64:
     digits = np.zeros(TALLY, np.int64)
     for start in range(0, bits.size, 2**28):
         for word in bits[start : start + 2**28]:
@@ -81,14 +81,13 @@ def _tally(bits: I64) -> I64:
 
 
 @kernel
-def tally_of(terms: F64) -> I64:
-    """Return the `tally` of a contiguous vector, inside a kernel."""
-    return _tally(_condensed(terms).view(np.int64))
+def _tally(terms: F64) -> I64:
+    return _add_digits(_condensed(terms).view(np.int64))
 
 
 def tally(terms: Array) -> I64:
     """Return the exact sum of `terms`. Up to 2^30 tallies can be added together."""
-    return tally_of(flat(terms, np.float64))
+    return _tally(flat(terms, np.float64))
 
 
 def value(digits: I64) -> float:

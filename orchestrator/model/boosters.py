@@ -20,7 +20,6 @@ from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import F32
 from orchestrator.exact.links import start_margins
 from orchestrator.exact.series import log
-from orchestrator.model import boosters
 from orchestrator.records.objectives import NOT_IN_XGBOOST
 from orchestrator.records.recipe import has_vector_leaves, output_count
 from orchestrator.records.schema import Bins, Schema
@@ -150,11 +149,11 @@ class RunningMargins:
     def _advance(self, rounds: int) -> F32:
         done, self._rounds = self._rounds, rounds
         if self._carried is None:
-            return boosters.margins(self._booster, self._matrix, (0, rounds))
+            return margins(self._booster, self._matrix, (0, rounds))
         if rounds == done > 0:
             return self._carried
         self._matrix.set_base_margin(self._carried)
-        self._carried = boosters.margins(self._booster, self._matrix, (done, rounds))
+        self._carried = margins(self._booster, self._matrix, (done, rounds))
         return self._carried
 
 

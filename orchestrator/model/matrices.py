@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -14,9 +14,6 @@ from orchestrator.compat.model_document import feature_types
 from orchestrator.errors import EngineFault
 from orchestrator.exact.arrays import F32, Matrix, stack
 from orchestrator.records.schema import Bins
-
-if TYPE_CHECKING:  # a prediction does not wait for numba and zarr to load
-    from orchestrator.ingest.shards import Rows
 
 PAGE_CELLS = 2**23
 """On disk, blocks are joined into pages of about this size: each costs a pass of its own."""
@@ -36,12 +33,6 @@ def plain(
         enable_categorical=True,
         nthread=threads,
     )
-
-
-def label_arguments(rows: "Rows") -> dict[str, Any]:
-    """Return the labels and the weights, under the names of DMatrix's arguments."""
-    label = "label" if rows.upper is None else "label_lower_bound"
-    return {label: rows.label, "label_upper_bound": rows.upper, "weight": rows.weight}
 
 
 class _BlockIter(DataIter):

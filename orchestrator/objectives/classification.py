@@ -17,6 +17,7 @@ from orchestrator.exact.kernels import kernel
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives.interface import (
     SMALLEST_HESSIAN,
+    FusedObjective,
     Objective,
     loss_weights,
     once,
@@ -28,8 +29,8 @@ _WRONG_CLASS = float.fromhex("0x1.26bb1bbb55516p+5")
 
 
 @kernel
-def logistic_terms(margin: F32, label: F32) -> tuple[F64, F64, F64, F64]:
-    """Return the probability, the loss, the gradient and the hessian, computed together."""
+def _logistic_terms(margin: F32, label: F32) -> tuple[F64, F64, F64, F64]:
+    """Return the gradient, the hessian, the loss and the probability."""
     mean, loss = np.empty(margin.size), np.empty(margin.size)
     gradient, hessian = np.empty(margin.size), np.empty(margin.size)
     for at in range(margin.size):  # the odds of the less likely class, which are never above 1
@@ -43,10 +44,10 @@ def logistic_terms(margin: F32, label: F32) -> tuple[F64, F64, F64, F64]:
         odds, score, truth = loss[at], np.float64(margin[at]), np.float64(label[at])
         hinge = 0.0 if score < 0 else score
         loss[at] = log1p_of(odds) + (hinge - truth * score)
-    return mean, loss, gradient, hessian
+    return gradient, hessian, loss, mean
 
 
-class Logistic(Objective):
+class Logistic(FusedObjective):
     @classmethod
     def intercept(cls, rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:
         """Take the mean, even for `binary:logitraw`, or if scaled one Newton step from 0."""
@@ -57,19 +58,12 @@ class Logistic(Objective):
         return list(step if params["objective"] == "binary:logitraw" else sigmoid(step))
 
     @once
-    def _terms(self) -> tuple[F64, F64, F64, F64]:
-        return logistic_terms(*(flat(a, a.dtype) for a in (self.raw_margin, self.rows.label)))
+    def terms(self) -> tuple[F64, ...]:
+        return _logistic_terms(*(flat(a, a.dtype) for a in (self.raw_margin, self.rows.label)))
 
     @once
     def mean(self) -> F64:
-        return self._terms[0]
-
-    @once
-    def loss(self) -> F64:
-        return self._terms[1]
-
-    def pair(self) -> tuple[F64, F64]:
-        return self._terms[2:]
+        return self.terms[3]
 
     def least_loss(self) -> F64:
         return -(x_log_x(self.label) + x_log_x(1 - self.label))
@@ -77,7 +71,7 @@ class Logistic(Objective):
 
 @kernel
 def _softmax_terms(margin: F64, label: F64) -> tuple[F64, F64, F64, F64]:
-    """Return what `logistic_terms` does. All but the losses are classes by rows, as `margin` is."""
+    """Return what `_logistic_terms` does. All but the loss are classes by rows, as `margin` is."""
     classes, rows = margin.shape
     mean, gradient, hessian = np.empty_like(margin), np.empty_like(margin), np.empty_like(margin)
     largest, total, loss = margin[0].copy(), np.zeros(rows), np.full(rows, np.nan)
@@ -99,10 +93,10 @@ def _softmax_terms(margin: F64, label: F64) -> tuple[F64, F64, F64, F64]:
             hessian[code, at] = SMALLEST_HESSIAN if curvature < SMALLEST_HESSIAN else curvature
     for at in range(rows):
         loss[at] = log_of(total[at]) - loss[at]
-    return mean, loss, gradient, hessian
+    return gradient, hessian, loss, mean
 
 
-class Softmax(Objective):
+class Softmax(FusedObjective):
     several_outputs = True
 
     @classmethod
@@ -114,19 +108,13 @@ class Softmax(Objective):
         return list(priors - reduce(np.add, priors) / len(priors))
 
     @once
-    def _terms(self) -> tuple[F64, F64, F64, F64]:
-        return _softmax_terms(np.ascontiguousarray(self.margin.T), self.label)
+    def terms(self) -> tuple[F64, ...]:
+        by_class = _softmax_terms(np.ascontiguousarray(self.margin.T), self.label)
+        return tuple(values.T for values in by_class)
 
     @once
     def mean(self) -> F64:
-        return self._terms[0].T
-
-    @once
-    def loss(self) -> F64:
-        return self._terms[1]
-
-    def pair(self) -> tuple[F64, F64]:
-        return self._terms[2].T, self._terms[3].T
+        return self.terms[3]
 
 
 class Hinge(Objective):

@@ -144,6 +144,22 @@ class Objective(ABC):
         return np.zeros_like(self.label)
 
 
+class FusedObjective(Objective):
+    """An objective whose gradient, hessian and loss come from one kernel."""
+
+    @once
+    def terms(self) -> tuple[F64, ...]:
+        """The gradient, the hessian and the loss, and then whatever else the kernel gives."""
+        raise NotImplementedError
+
+    @once
+    def loss(self) -> F64:
+        return self.terms[2]
+
+    def pair(self) -> tuple[F64, F64]:
+        return self.terms[0], self.terms[1]
+
+
 def loss_weights(rows: Rows, params: Mapping[str, Any]) -> F64:
     """Return each label's weight in the loss. Metrics omit `scale_pos_weight`, as XGBoost's do."""
     scale: F64 = np.where(rows.label == 1, params.get("scale_pos_weight", 1.0), 1.0)

@@ -19,6 +19,7 @@ from orchestrator.exact.links import EXPECTILE_GAP
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives import metrics
 from orchestrator.objectives.interface import (
+    FusedObjective,
     Objective,
     SetTotals,
     label_quantiles,
@@ -83,7 +84,7 @@ def _absolute(margin: F64, label: F64, scale: float) -> tuple[F64, F64, F64]:
     return gradient, hessian, loss
 
 
-class Absolute(Objective):
+class Absolute(FusedObjective):
     set_totals = ResidualScales
     loss_moves = True
 
@@ -92,18 +93,11 @@ class Absolute(Objective):
         return label_quantiles(rows, params, [0.5], allreduce)
 
     @once
-    def _terms(self) -> tuple[F64, F64, F64]:
+    def terms(self) -> tuple[F64, ...]:
         return _absolute(self.margin, self.label, self.totals[0])
-
-    @once
-    def loss(self) -> F64:
-        return self._terms[2]
 
     def loss_as_of(self, earlier: Self) -> F64:
         return _absolute(self.margin, self.label, earlier.totals[0])[2]
-
-    def pair(self) -> tuple[F64, F64]:
-        return self._terms[:2]
 
 
 class _Levels(Objective):
@@ -245,17 +239,17 @@ def _expectile(predicted: F64, slopes: F64, label: F64, levels: F64) -> tuple[F6
     gradient, hessian = np.empty_like(predicted), np.empty_like(predicted)
     pull, stiffness, loss = np.zeros_like(label), np.zeros_like(label), np.zeros_like(label)
     for output in range(levels.size - 1, -1, -1):
-        level, own, slope = levels[output], predicted[output], slopes[output]
-        own_gradient, own_hessian = gradient[output], hessian[output]
+        level, expectiles, slope = levels[output], predicted[output], slopes[output]
+        level_gradient, level_hessian = gradient[output], hessian[output]
         for at in range(label.size):
-            residual = own[at] - label[at]
+            residual = expectiles[at] - label[at]
             side = level if residual < 0 else 1 - level
             pull[at] += side * residual
             stiffness[at] += side
             loss[at] += 0.5 * side * residual * residual
         for at in range(label.size):
-            own_gradient[at] = slope[at] * pull[at]
-            own_hessian[at] = slope[at] * slope[at] * stiffness[at]
+            level_gradient[at] = slope[at] * pull[at]
+            level_hessian[at] = slope[at] * slope[at] * stiffness[at]
     return gradient, hessian, loss
 
 

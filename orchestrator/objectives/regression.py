@@ -14,6 +14,7 @@ from orchestrator.exact.kernels import kernel
 from orchestrator.exact.links import LOG1P_RANGE
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives.interface import (
+    FusedObjective,
     Objective,
     label_quantiles,
     loss_weights,
@@ -28,8 +29,8 @@ _SMALLEST_LOG_HESSIAN = 1e-6
 
 
 @kernel
-def squared_terms(margin: F32, label: F32) -> tuple[F64, F64, F64, F64]:
-    """Return the residual, its square, the loss and the hessian, computed together."""
+def _squared_terms(margin: F32, label: F32) -> tuple[F64, F64, F64, F64]:
+    """Return the gradient, the hessian, the loss and the squared residual."""
     residual, square = np.empty(margin.size), np.empty(margin.size)
     loss, hessian = np.empty(margin.size), np.ones(margin.size)
     for at in range(margin.size):
@@ -37,23 +38,16 @@ def squared_terms(margin: F32, label: F32) -> tuple[F64, F64, F64, F64]:
     for at in range(margin.size):
         square[at] = residual[at] * residual[at]
         loss[at] = square[at] / 2
-    return residual, square, loss, hessian
+    return residual, hessian, loss, square
 
 
-class Squared(Objective):
+class Squared(FusedObjective):
     @once
-    def _terms(self) -> tuple[F64, F64, F64, F64]:
-        return squared_terms(self.raw_margin, self.rows.label)
-
-    @once
-    def loss(self) -> F64:
-        return self._terms[2]
+    def terms(self) -> tuple[F64, ...]:
+        return _squared_terms(self.raw_margin, self.rows.label)
 
     def own_terms(self, metric: str) -> F64 | None:
-        return self._terms[1] if metric == "rmse" else None
-
-    def pair(self) -> tuple[F64, F64]:
-        return self._terms[0], self._terms[3]
+        return self.terms[3] if metric == "rmse" else None
 
 
 class Huber(Objective):

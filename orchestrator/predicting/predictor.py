@@ -15,7 +15,6 @@ from orchestrator.events import Listener, Notice, Progress
 from orchestrator.exact.arrays import F32, Matrix, side_by_side
 from orchestrator.exact.links import predict_from
 from orchestrator.model import boosters, matrices, model_file
-from orchestrator.model.boosters import offsets
 from orchestrator.predicting.options import PredictOptions
 from orchestrator.records.recipe import output_levels
 from orchestrator.records.schema import MAX_COLUMNS, Schema, sparse_name
@@ -159,7 +158,7 @@ class Predictor:
         self, features: Matrix, base_margin: F32 | None, exposure: F32 | None
     ) -> dict[str, pa.Array]:
         classes = self._model.classes
-        offset = offsets(base_margin, exposure, self._model.start_margin)
+        offset = boosters.offsets(base_margin, exposure, self._model.start_margin)
         matrix = matrices.plain(features, self.categories, -1, offset)
         if self._output == "margin":
             return self._by_output("margin", boosters.margins(self._booster, matrix))

@@ -53,11 +53,11 @@ def _order_short_queries(keys: I64, starts: I64) -> I32:
     order = np.empty(keys.size, np.int32)
     for query in range(starts.size - 1):
         first = starts[query]
-        own = keys[first : starts[query + 1]]
-        for row in range(own.size if own.size <= _SHORT else 0):
-            key, ahead = own[row], 0
-            for other in range(own.size):
-                ahead += own[other] < key
+        query_keys = keys[first : starts[query + 1]]
+        for row in range(query_keys.size if query_keys.size <= _SHORT else 0):
+            key, ahead = query_keys[row], 0
+            for other in range(query_keys.size):
+                ahead += query_keys[other] < key
             order[first + ahead] = first + row
     return order
 

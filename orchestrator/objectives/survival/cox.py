@@ -24,7 +24,7 @@ from orchestrator.exact.kernels import kernel
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives.interface import (
     SMALLEST_HESSIAN,
-    Objective,
+    FusedObjective,
     SetMetric,
     SetTotals,
     loss_weights,
@@ -175,7 +175,7 @@ def _terms(margin: F64, ratio: F64, label: F64, weight: F64, baseline: F64) -> t
     return gradient, hessian, loss
 
 
-class Cox(Objective):
+class Cox(FusedObjective):
     """The negative log partial likelihood.
 
     That is no sum over rows, and so has no value on a round's sample. With the baseline hazard held
@@ -214,20 +214,13 @@ class Cox(Objective):
         return _terms(self._log_ratio, self.mean, self.label, weight, values)
 
     @once
-    def _terms(self) -> tuple[F64, F64, F64]:
+    def terms(self) -> tuple[F64, ...]:
         return self._against(self.totals)
-
-    @once
-    def loss(self) -> F64:
-        return self._terms[2]
 
     def loss_as_of(self, earlier: Self) -> F64:
         if self.totals.loss <= earlier.totals.loss:
             return self.least_loss()
         return self._against(earlier.totals)[2]
-
-    def pair(self) -> tuple[F64, F64]:
-        return self._terms[:2]
 
 
 class PartialLikelihood(SetMetric):

@@ -33,6 +33,9 @@ from orchestrator.tables.encoding.dates import DAY
 TOLERANCE = 1e-4
 """The difference that is allowed in a column, as a share of the column's largest value."""
 _MOST_BYTES = 2**31 - 1
+STORED_ROWS, MADE_ROWS = 10_000, 1_000
+_FEWEST_CHUNKS, _MOST_CHUNKS = 4, 200
+
 Feed = dict[str, Array]
 """An array for each of the model's inputs."""
 
@@ -133,10 +136,6 @@ def _near_a_tie(bundle: Bundle, rows: pa.Table, margin: str) -> Mask:
     second, best = np.sort(margins)[:, -2:].T
     near: Mask = best - second <= TOLERANCE * np.abs(margins).max()
     return near
-
-
-STORED_ROWS, MADE_ROWS = 10_000, 1_000
-_FEWEST_CHUNKS, _MOST_CHUNKS = 4, 200
 
 
 def _stored_rows(store: Store, dataset: Dataset, inputs: dict[str, Input]) -> Feed:
