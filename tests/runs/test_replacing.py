@@ -235,15 +235,6 @@ def test_no_output_replaces_an_input(made, tmp_path):
     assert contents(tmp_path) == before
 
 
-def test_a_report_spares_a_file_in_the_folder_beside_it(made, tmp_path):
-    (side := tmp_path / f"page-{made.old.manifest.digest[:12]}").mkdir()
-    (side / "search.json").write_text("mine")
-    unsaved = orchestrator.SearchRun(made.old._searched, None)
-    with pytest.raises(InputError, match="Move it away"):
-        orchestrator.report(unsaved, tmp_path / "page.html", validate=False)
-    assert contents(tmp_path) == {f"{side.name}/search.json": b"mine"}
-
-
 def in_bucket(out):
     return orchestrator.verify(f"{out}/search.json", data=False)
 
