@@ -38,6 +38,7 @@ def without_additions(today, released):
     return today
 
 
+@pytest.mark.thorough
 @each_release
 def test_every_pickle_gives_what_it_gave_in_its_release(archive):
     expected = content(archive, "expected.json")

@@ -156,7 +156,7 @@ Predictor.__doc__ = with_parameters(
 def _bundle_of(manifest: "Recorded", store: Location | None) -> Bundle:
     if isinstance(manifest, str | os.PathLike) and not is_id(manifest):
         return Bundle.of(UnverifiedRun.at(manifest), store)
-    from orchestrator.api.recorded import open_recorded
+    from orchestrator.api.recorded import open_recorded  # it imports far more
 
     return Bundle.of(open_recorded(manifest, store), store)
 

@@ -297,11 +297,11 @@ class Run:
             Tables, by name, to read in place of the stored holdouts.
         """
         from orchestrator.api.arguments.replays import replay_request
-        from orchestrator.reviewing.validate import validate
+        from orchestrator.reviewing.assess import assess
 
         tables = {"train": data, "validation": validation}
         with replay_request(self._origin, tables, store, progress, options, holdouts) as request:
-            return validate(self._origin, request, segment_columns(by))
+            return assess(self._origin, request, segment_columns(by))
 
 
 def stored_rows(
