@@ -186,11 +186,7 @@ class RowSet:
         schema = self.dataset.table_schema
         chunks = (read_chunk(self.store, ref, schema) for ref in self.dataset.chunks)
         names = (chunk.vocabularies[schema.positions("group")[0]] for chunk in chunks)
-        return next(
-            str(name)
-            for vocabulary in names
-            for name in vocabulary.filter(hash_text(vocabulary) == word)
-        )
+        return next(str(name) for texts in names for name in texts.filter(hash_text(texts) == word))
 
 
 def values_of(chunk: Chunk, schema: Schema, role: Role) -> F32 | None:

@@ -151,10 +151,8 @@ def _tracker_hosts(chosen: str | None, workers: list[str], scheduler: str) -> li
             ) from None
     # A scheduler that listens on all interfaces goes by one of them, which may be the wrong one.
     facing = Counter(filter(None, map(_address_towards, workers)))
-    schedulers = _address_towards(get_address_host(scheduler).partition("/")[0])
-    hosts = [
-        *dict.fromkeys([*(host for host, _ in facing.most_common()), schedulers or "127.0.0.1"])
-    ]
+    advertised = _address_towards(get_address_host(scheduler).partition("/")[0]) or "127.0.0.1"
+    hosts = [*dict.fromkeys([*(host for host, _ in facing.most_common()), advertised])]
     remote = [host for host in hosts if not ipaddress.ip_address(host).is_loopback]
     return hosts if set(facing).isdisjoint(remote) else remote
 
