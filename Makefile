@@ -42,8 +42,9 @@ test: $(UV)
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup $(TESTS)
 
 test-gpu: $(UV)
-	UV_PROJECT_ENVIRONMENT=.venv-gpu $(UV) sync --locked --python $(PYTHON) --extra gpu
+	UV_PROJECT_ENVIRONMENT=.venv-gpu $(UV) sync --locked --python $(PYTHON) --extra gpu --group test
 	.venv-gpu/bin/python -m benchmarks.gpu
+	.venv-gpu/bin/pytest --cuda -k cuda tests/conformance
 
 benchmark: $(UV)
 	$(SYNC) --group benchmark

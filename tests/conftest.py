@@ -27,13 +27,19 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-LISTED = Path(__file__).with_name("exhaustive.txt").read_text().splitlines()
-EXHAUSTIVE = tuple(line for line in LISTED if line and not line.startswith("#"))
+_LINES = Path(__file__).with_name("exhaustive.txt").read_text().splitlines()
+_EXHAUSTIVE = tuple(f"tests/{line}" for line in _LINES if line and not line.startswith("#"))
+_COLLECTED = pytest.StashKey[dict]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cuda", action="store_true", help="run tests/conformance on the GPUs too")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Keep tests that share costly fixtures in one process, and public data out of `make test`."""
+    config.stash[_COLLECTED] = {item.nodeid: item for item in items}
     for item in items:
         folder = item.path.parent.name
         group = folder if folder in ("deploy", "hosts") else f"{folder}-{item.path.stem}"
@@ -41,12 +47,25 @@ def pytest_collection_modifyitems(items):
         if "real_data" in item.fixturenames:
             item.add_marker(pytest.mark.thorough)
         is_long = item.get_closest_marker("slow") or item.get_closest_marker("thorough")
-        if is_long and item.nodeid.removeprefix("tests/").startswith(EXHAUSTIVE):
+        if is_long and item.nodeid.startswith(_EXHAUSTIVE):
             item.add_marker(pytest.mark.exhaustive)
 
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would search all the imported modules and tests again
+
+
+@pytest.fixture
+def all_tests(pytestconfig):
+    """Every test by its id, also those that `-m` or `-k` leave out."""
+    if pytestconfig.args_source != pytest.Config.ArgsSource.TESTPATHS:
+        pytest.skip("only some files were collected")
+    return pytestconfig.stash[_COLLECTED]
+
+
+@pytest.fixture
+def exhaustive_list():
+    return _EXHAUSTIVE
 
 
 @pytest.fixture(scope="session")

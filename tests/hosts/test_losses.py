@@ -44,7 +44,7 @@ def confirm_let_go(site, host, other):
     def peers():
         return site.ask("run", laptop.peers_of_ranks, workers=[host.address])[host.address]
 
-    until(lambda: other.number not in peers(), "the old rank's connection to be broken", 5)
+    until(lambda: other.number not in peers(), "the old rank's connection to be broken")
 
 
 def test_two_workers_lose_each_other_and_not_the_scheduler(site, training, tmp_path):
@@ -79,7 +79,12 @@ def test_one_ranks_error_is_reported_and_ends_no_process(site, training, engine)
 def test_one_host_is_cut_off_and_another_killed(
     site, training, place, on_one_machine, tmp_path, engine
 ):
-    killed, cut, survivor = site.workers
+    # A broken connection now and then deadlocks a rank in XGBoost. A nanny would then rightly
+    # restart its worker, and the traps and the process id below would be lost.
+    for host in site.workers[1:]:
+        site.remove(host)
+    site.fill()
+    cut, killed, survivor = site.workers
     process = processes(site, survivor)
     site.ask("run", traps.checkpoint_by_rounds)
     # The second is held in its 13th round: it takes rounds 0 to 7, and then starts again at 6.

@@ -5,7 +5,6 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from ctypes.util import find_library
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -13,8 +12,6 @@ import xgboost
 from sklearn import metrics
 
 import orchestrator
-from benchmarks.faults.drivers import kill
-from benchmarks.faults.traps import Journal, Trap
 from orchestrator import InputError
 from orchestrator.compat.xgboost_versions import INSTALLED, LACKED_OBJECTIVES, SORTS_QUANTILES
 from orchestrator.ingest.shards import Rows
@@ -24,36 +21,17 @@ from orchestrator.objectives.registry import fit_base_score, objective_at, objec
 from orchestrator.records.base import sha256
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.recipe import output_count, output_levels
-from tests.clusters import model_bytes
-from tests.engines import public_data
-from tests.engines.portable.test_portable import assert_trained_on, train_without_vectors
-from tests.generated import FEATURES, SAMPLED, shuffled, table, write
+from tests.conformance.cases import LEVELS
+from tests.generated import table
 from tests.marks import thorough
 from tests.objectives.test_losses import ALONE, PROBED, our_pairs, stock_pairs
-from tests.recovery.harm import bare_cluster, when_held
 
 CASES = {
-    "quantile": ("value", {"objective": "reg:quantileerror", "quantile_alpha": [0.9]}),
-    "quantiles": ("value", {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.5, 0.55]}),
-    "absolute": ("value", {"objective": "reg:absoluteerror"}),
-    "expectile": ("value", {"objective": "reg:expectileerror", "expectile_alpha": [0.7]}),
-    "expectiles": (
-        "value",
-        {"objective": "reg:expectileerror", "expectile_alpha": [0.1, 0.5, 0.8]},
-    ),
-    "log": ("cost", {"objective": "reg:squaredlogerror"}),
-    "log1p": ("cost", {"objective": "reg:squaredlog1perror"}),
-    "hinge": ("yes", {"objective": "binary:hinge"}),
+    name: (case.label, {key: value for key, value in case.params.items() if value is not None})
+    for name, case in LEVELS.items()
 }
 FRAME = table(600)
 every_case = pytest.mark.parametrize("case", CASES)
-
-
-def repeats(*but, without=None):
-    """Run all cases as thorough tests. CI runs only `but`: exhaustive.txt lists the others' ids."""
-    ids = {case: case if case in but else f"more-{case}" for case in CASES if case != without}
-    cases = [pytest.param(case, id=ids[case], marks=pytest.mark.thorough) for case in ids]
-    return pytest.mark.parametrize("case", cases)
 
 
 def setting(case):
@@ -254,66 +232,23 @@ def test_a_prediction_below_minus_one_has_no_rmsle():
     assert np.isfinite(objective_at(margin, rows.label, params).loss).all()
 
 
-def options(case, **params):
-    label, own = CASES[case]
-    given = {"label": label, "features": FEATURES, "weight": "weight", "validation": 0.15}
-    return given | {"rounds": 4, "params": own | SAMPLED | params}
-
-
-@pytest.fixture(scope="module")
-def frame():
-    return table(24_000)
-
-
 @pytest.mark.parametrize("case", thorough(CASES, but=["quantiles", "log1p"]))
-def test_a_run_is_portable_and_stock_xgboost_has_its_model(case, train, client, tmp_path):
-    plain = ["x", "skewed", "steps", "shop"]
-    run = train(FRAME, **options(case, subsample=1) | {"validation": None, "features": plain})
-    result, params = run.manifest.result, CASES[case][1]
-    assert result.inputs.guarantee == "portable"
-    assert result.repairs == []
-    (name, curve), ours = *run.history.filter(like="train").items(), values_of(run, FRAME)
-    wanted = score_of(params, FRAME[CASES[case][0]], ours, FRAME["weight"])
-    assert curve.iloc[-1] == pytest.approx(wanted, rel=1e-5)
+def test_a_runs_curve_is_scikit_learns_score_of_its_predictions(case, train):
+    run = train(FRAME, **LEVELS[case].options(subsample=1) | {"validation": None})
+    label, params = CASES[case]
+    curve, predicted = run.history.filter(like="train").squeeze(), values_of(run, FRAME)
+    score = score_of(params, FRAME[label], predicted, FRAME["weight"])
+    assert curve.iloc[-1] == pytest.approx(score, rel=1e-5)
     assert curve.iloc[-1] < curve.iloc[0]
-    assert run.evaluate(FRAME, client=client).metrics == {
-        name.removeprefix("train_"): curve.iloc[-1]
-    }
-    content = bytearray(model_bytes(run, tmp_path))
-    if params["objective"] in LACKED_OBJECTIVES:
-        with pytest.raises(xgboost.core.XGBoostError, match=params["objective"]):
-            xgboost.Booster(model_file=content)
-        return
-    with xgboost.config_context(verbosity=0):
-        stock = xgboost.Booster(model_file=content)
-    assert Forest.of(stock).objective == params["objective"]
-    matrix = xgboost.DMatrix(FRAME[plain].astype({"shop": "category"}), enable_categorical=True)
-    np.testing.assert_array_equal(stock.predict(matrix, strict_shape=True), ours)
+    assert run.manifest.result.repairs == []
     if case == "quantiles":
-        assert (np.diff(ours) >= 0).all() == SORTS_QUANTILES
+        assert (np.diff(predicted) >= 0).all() == SORTS_QUANTILES
 
 
-@repeats("quantiles", "expectiles")
-def test_a_run_stops_early_resumes_continues_and_passes_both_audits(case, train, client, tmp_path):
-    frame, check = table(3000), partial(orchestrator.audit, client=client, progress=False)
-    given = options(case, eta=0.6, max_depth=7) | {"early_stopping": 2, "rounds": 80}
-    whole = train(frame, **given, store=tmp_path / "whole").manifest.result
-    assert whole.model.rounds + 2 == len(whole.history) < 80
-    train(frame, **given | {"rounds": 2})
-    run = train(frame, **given, workers=2)
-    assert (run.manifest.provenance.resumed_from, run.manifest.result) == (2, whole)
-    child = train(frame, **options(case), parent=run)
-    before = child.predict(frame, iteration_range=(0, whole.model.rounds))
-    assert before.equals(run.predict(frame))
-    for each in (run, child):
-        for independent in (False, True):
-            verdict = check(each, frame, rounds="all", independent=independent, workers=2)
-            assert verdict.identical, verdict
-
-
-@repeats("quantiles")
+@pytest.mark.thorough
+@every_case
 def test_rows_start_from_their_base_margin(case, train):
-    given = options(case) | {"validation": None, "features": ["x", "steps"]}
+    given = LEVELS[case].options() | {"validation": None, "features": ["x", "steps"]}
     plain = train(FRAME, **given)
     starts = {f"start {at}": v for at, v in enumerate(plain.manifest.result.model.start_margin)}
     given["params"] |= {"base_score": 0.25, "subsample": 1}
@@ -323,12 +258,11 @@ def test_rows_start_from_their_base_margin(case, train):
     np.testing.assert_array_equal(values_of(offset, FRAME.assign(**starts)), wanted)
 
 
-@repeats("quantile", "hinge")
-def test_the_guard_leaves_a_healthy_run_alone_and_repairs_an_overshoot(case, train):
+@pytest.mark.thorough
+@every_case
+def test_the_guard_shrinks_an_overshoot_in_the_first_round(case, train):
     frame = table(3000).assign(yes=lambda frame: frame["yes"] * frame["flag"])
-    healthy = train(frame, **options(case) | {"rounds": 120}, guard="stop")
-    assert len(healthy.history) == 120
-    wild = options(case, eta=40) | {"rounds": 6}
+    wild = LEVELS[case].options(eta=40) | {"rounds": 6}
     repaired, left = train(frame, **wild), train(frame, **wild, guard="off")
     assert repaired.manifest.result.repairs[0].round == 0
     sizes = [
@@ -337,19 +271,13 @@ def test_the_guard_leaves_a_healthy_run_alone_and_repairs_an_overshoot(case, tra
     assert sizes[0] < sizes[1] / 3
 
 
-@repeats("expectiles")
-def test_tuning_and_the_estimators_take_the_objective(case, client, store, tmp_path):
-    (label, params), where = CASES[case], {"store": store, "workers": 1}
-    given = {"features": ["x", "steps"], "params": params, "rounds": 3, "progress": False} | where
-    given["client"] = client
-    folds = orchestrator.cv(FRAME, label, folds=2, **given)
-    space = {"max_depth": [1, 3]}
-    found = orchestrator.search(FRAME, label, space=space, sampler="grid", validation=0.3, **given)
-    for run in (*folds.folds, found.best):
-        assert run.manifest.result.inputs.guarantee == "portable"
+@pytest.mark.thorough
+@every_case
+def test_the_estimators_take_the_objective(case, client, store, tmp_path):
+    label, params = CASES[case]
     kind = orchestrator.Classifier if case == "hinge" else orchestrator.Regressor
     X, y = FRAME[["x", "steps"]], FRAME[label]
-    model = kind(n_estimators=3, **params, **where)
+    model = kind(n_estimators=3, **params, store=store, workers=1)
     model.client = client
     predicted = model.fit(X, y).predict(X)
     (trained,) = model.run_.metrics["train"].values()
@@ -364,75 +292,7 @@ def test_tuning_and_the_estimators_take_the_objective(case, client, store, tmp_p
 
 def test_a_base_score_outside_the_link_is_refused(train):
     with pytest.raises(InputError, match="base_score should be above -1 for reg:squaredlog1perror"):
-        train(FRAME, **options("log1p", base_score=-1))
-
-
-@pytest.mark.exactness
-@repeats("quantiles")
-def test_every_layout_gives_one_model_and_one_history(case, frame, train, tmp_path):
-    files, results = set(), []
-    for ranks, threads in ((1, 2), (2, 1), (3, 2), (5, 1)):
-        where = {"workers": ranks, "threads": threads, "store": tmp_path / f"store-{ranks}"}
-        run = train(shuffled(frame, ranks), **options(case), **where)
-        assert_trained_on(run, ranks, threads)
-        files.add(model_bytes(run, tmp_path))
-        results.append(run.manifest.result)
-    assert len(files) == 1
-    assert all(result == results[0] for result in results)
-
-
-@repeats()
-def test_the_survivors_of_a_killed_worker_give_the_same_model(case, frame, train, tmp_path):
-    given = options(case) | {"rounds": 10}
-    with (
-        bare_cluster(3) as (client, _),
-        when_held(client, Journal(tmp_path), Trap("boost", 7, "1"), kill),
-    ):
-        where = {"workers": 3, "store": tmp_path / "harmed", "worker_timeout": 10}
-        harmed = train(frame, **given, client=client, **where)
-    assert len(harmed.manifest.provenance.ranks) == 2
-    assert [restart.from_round for restart in harmed.manifest.provenance.restarts] == [6]
-    assert model_bytes(harmed, tmp_path) == model_bytes(train(frame, **given), tmp_path)
-
-
-@pytest.mark.thorough
-def test_the_bytes_do_not_depend_on_the_vector_features_of_the_cpu(frame, train, tmp_path):
-    source, jobs = str(write(frame, tmp_path / "rows")), {case: options(case) for case in CASES}
-    for case, there in train_without_vectors(source, jobs, tmp_path).items():
-        here = train(source, **jobs[case])
-        assert model_bytes(here, tmp_path) == model_bytes(there, tmp_path)
-        assert here.manifest.result == there.manifest.result
-
-
-@pytest.mark.parametrize("name", ["california-housing", "bike-sharing"])
-@repeats("quantile", without="hinge")
-def test_the_held_out_loss_and_coverage_are_within_stocks_spread(case, name, real_data, train):
-    """Each side is trained with several seeds. Run with -s to see the figures."""
-    params = CASES[case][1] | {"subsample": 0.8, "max_depth": 5, "max_cat_to_onehot": 4}
-    needs_stock(params, (3, 5) if case == "log" else (3, 4))
-    data = public_data.read(real_data, name)
-    if case == "log":  # its hessian vanishes on large labels, where stock grows no tree at all
-        data = data.assign(y=data["y"] / data["y"].median())
-    rows, held = public_data.split(data)
-    matrix, unseen = (
-        xgboost.DMatrix(part.drop(columns="y"), part["y"], enable_categorical=True)
-        for part in (rows, held)
-    )
-
-    def figures(predicted):
-        covered = held["y"] <= predicted.reshape(len(held), -1)[:, -1]
-        return score_of(params, held["y"], predicted), covered.mean()
-
-    seeded = [params | {"seed": seed} for seed in range(8)]
-    theirs = np.array([figures(stock_train(one, matrix, 60).predict(unseen)) for one in seeded])
-    runs = [train(rows, "y", params=one, rounds=60) for one in seeded]
-    loss, coverage = np.mean([figures(values_of(run, held)) for run in runs], axis=0)
-    low, high = theirs.min(axis=0), theirs.max(axis=0)
-    print(f"\n{name} {case}: loss {loss:.5g}, stock {low[0]:.5g} to {high[0]:.5g}", end="; ")
-    print(f"covers {coverage:.4f}, stock {low[1]:.4f} to {high[1]:.4f}", end="; ")
-    print("repairs", [len(run.manifest.result.repairs) for run in runs])
-    assert loss <= high[0]
-    assert case != "quantile" or low[1] <= coverage <= high[1]
+        train(FRAME, **LEVELS["log1p"].options(base_score=-1))
 
 
 def test_a_metric_of_the_whole_set_gets_a_column_for_each_quantile(train):

@@ -123,5 +123,5 @@ def wait_until_idle(client):
     A peer's death now and then deadlocks a rank inside XGBoost (see test_deadlock.py). Without a
     nanny that rank has to stay, and its worker has to report it.
     """
-    until(lambda: ranks_left(client) == reported_deadlocks(client), "the ranks to stop", 20)
-    until(lambda: not client.cluster.scheduler.tasks, "the tasks to be forgotten", 20)
+    until(lambda: ranks_left(client) == reported_deadlocks(client), "the ranks to stop")
+    until(lambda: not client.cluster.scheduler.tasks, "the tasks to be forgotten")

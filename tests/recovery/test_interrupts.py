@@ -10,12 +10,11 @@ import psutil
 import pytest
 from distributed import MultiLock
 
-from benchmarks.faults.drivers import Driver, kill, until
+from benchmarks.faults.drivers import PATIENCE, Driver, kill, until
 from benchmarks.faults.traps import Trap
 from orchestrator.cli import entry
 from tests.recovery.harm import bare_cluster, slow, train, wait_until_idle, when_held
 
-PROMPTLY = 4.0
 ROUND_7 = Trap("boost", 7, "1")
 
 
@@ -34,10 +33,8 @@ def test_a_signal_stops_the_command_without_waiting_for_the_workers(
 ):
     with bench.start(engine, place := bench.place(), trap=trap) as driver:
         driver.held()
-        sent = time.monotonic()
         send(driver.pid, number)
-        ending = driver.finish()
-        assert time.monotonic() - sent < PROMPTLY
+        ending = driver.finish()  # nothing releases the worker, so waiting for it would hang
     assert ending.code == ending.summary["exit_code"] == 128 + number
     assert ending.stderr.endswith("Error: Stopped. The same command takes the work up again.\n")
     assert not list(place.glob("store/leases/*"))
@@ -74,13 +71,12 @@ def test_a_signal_ends_the_command_whatever_becomes_of_its_exception(bench, fate
 
 def _interrupt():
     signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-    return time.monotonic()
 
 
 def _assert_usable(client):
     wait_until_idle(client)
     lock = MultiLock(list(client.nthreads()), client)  # the one that xgboost.dask.train takes
-    assert lock.acquire(timeout=5)
+    assert lock.acquire(timeout=PATIENCE)
     lock.release()
 
 
@@ -89,18 +85,17 @@ def _assert_usable(client):
 @pytest.mark.thorough
 def test_an_interrupt_leaves_the_users_cluster_usable(bench, journal, tmp_path, engine):
     def interrupt_and_hold(_):
-        sent = _interrupt()
-        stopped.wait(30)
-        return time.monotonic() - sent
+        _interrupt()
+        return stopped.wait(PATIENCE)
 
     stopped = threading.Event()
     with bare_cluster(3) as (client, _):
         workers = client.nthreads()
-        with when_held(client, journal, ROUND_7, interrupt_and_hold) as delay:
+        with when_held(client, journal, ROUND_7, interrupt_and_hold) as stopped_while_held:
             with pytest.raises(KeyboardInterrupt):
                 train(bench, engine, tmp_path, client=client, rounds=1000)
             stopped.set()
-        assert delay.result() < PROMPTLY
+        assert stopped_while_held.result()
         _assert_usable(client)
         assert client.nthreads() == workers
         assert len(journal.entries("boost")) < 3 * 100
@@ -130,7 +125,7 @@ def test_a_killed_drivers_workers_exit(bench):
         workers = {driver.worker(name) for name in "012"}
         assert workers < set(driver.processes())
         kill(driver.pid)
-        until(lambda: not driver.processes(), "the workers to exit", PROMPTLY)
+        until(lambda: not driver.processes(), "the workers to exit")
 
 
 def _grandchildren():

@@ -12,7 +12,7 @@ from orchestrator import ClusterError, InputError, Notice, Progress
 from orchestrator.cli import main
 from orchestrator.cluster.cluster import ATTEMPTS
 from orchestrator.cluster.local import start
-from orchestrator.engines.registry import ENGINES
+from orchestrator.engines import retries
 from tests import generated
 from tests.clusters import local_cluster, notices
 from tests.recovery.harm import bare_cluster, slow, train, wait_until_idle, when_held
@@ -105,8 +105,8 @@ def test_what_xgboost_refuses_is_not_tried_again(client, store, events, monkeypa
         recipe.params["max_depth"] = -1  # past our own checks, which would refuse it first
         return engine(worker_group, job)
 
-    engine = ENGINES[guarantee].train
-    monkeypatch.setattr(ENGINES[guarantee], "train", with_a_bad_setting)
+    engine = retries._run_engine
+    monkeypatch.setattr(retries, "_run_engine", with_a_bad_setting)
     with pytest.raises(InputError, match=r"XGBoost refused.*max_depth"):
         orchestrator.train(
             generated.table(300),

@@ -1,10 +1,12 @@
 """The pinned guarantee: one model.ubj on the recorded ranks and threads."""
 
+import os
 from itertools import pairwise
 
 import numpy as np
 import pytest
 import xgboost
+from sklearn.metrics import roc_auc_score
 
 import orchestrator
 from orchestrator.cluster.cluster import Cluster
@@ -14,11 +16,13 @@ from orchestrator.ingest.census import take_census
 from orchestrator.ingest.shards import Coding, Rows
 from orchestrator.store.store import Store
 from orchestrator.tables.encoding.checks import LabelRule
+from orchestrator.training.scoring import Scoring
 from tests.clusters import local_cluster, model_bytes, notices
 from tests.generated import FEATURES, SAMPLED, shuffled, table
 from tests.marks import thorough
 
-pytestmark = pytest.mark.exactness
+# benchmarks/gpu.py checks pinned runs on GPUs, where these need three.
+pytestmark = [pytest.mark.exactness, pytest.mark.cpu_only]
 
 
 def options(label, roles=None, **params):
@@ -33,7 +37,7 @@ def options(label, roles=None, **params):
 
 
 WEIGHTED = {"weight": "weight"}
-SECTION = {"pinned": {"ranks": 3}}
+SECTION = {"guarantee": "pinned", "pinned": {"ranks": 3}}
 QUERIES = {"group": "query"} | SECTION
 MAIN = {
     "ranking": options("grade", QUERIES, objective="rank:ndcg"),
@@ -93,7 +97,8 @@ def test_runs_repeat_on_fresh_clusters_from_shuffled_rows(frame, tmp_path):
 @pytest.mark.parametrize("case", thorough(OTHERS, but=["map", "dart"]))
 def test_every_other_kind_replays_and_verifies(case, frame, train, replay, events):
     run = train(frame, **OTHERS[case])
-    assert any("makes this run pinned" in text for text in notices(events))
+    was_forced = "guarantee" not in OTHERS[case]
+    assert any("makes this run pinned" in text for text in notices(events)) == was_forced
     verdict = replay(run, shuffled(frame), workers=2)
     assert (verdict.identical, verdict.ranks, verdict.changes) == (True, 3, [])
     assert orchestrator.verify(run).problems == []
@@ -105,6 +110,13 @@ def test_cox_takes_one_rank(frame, train, replay, events):
     run = train(censored, **options("time", objective="survival:cox"), guarantee="pinned")
     assert run.manifest.result.inputs.pinned.ranks == 1
     assert any("takes one rank" in text for text in notices(events))
+    assert replay(run).identical
+
+
+def test_the_ams_metric_pins_a_run_that_replays(frame, train, replay, events):
+    given = options("yes", objective="binary:logistic", eval_metric="ams@0.15")
+    run = train(frame, **given | {"workers": 1})
+    assert run.manifest.result.inputs.pinned.ranks == 1
     assert replay(run).identical
 
 
@@ -176,3 +188,45 @@ def test_replay_refuses_a_cluster_that_is_too_small(frame, train):
         pytest.raises(orchestrator.ClusterError, match="needs 3 worker"),
     ):
         orchestrator.replay(run, client=small, worker_timeout=2, progress=ignore)
+
+
+def test_a_replay_takes_the_recorded_threads(frame, train, replay, tmp_path):
+    run = train(frame, **MAIN["quantile"] | {"rounds": 2}, threads=2)
+    threads = min(2, os.cpu_count())
+    assert run.manifest.result.inputs.pinned.threads == threads
+    assert replay(run, threads=1, out=tmp_path / "again").identical
+    ranks = orchestrator.load(tmp_path / "again").manifest.provenance.ranks
+    assert [rank.threads for rank in ranks] == [threads] * 3
+
+
+def test_more_threads_than_a_worker_has_cores_are_refused(train):
+    layout = {"guarantee": "pinned", "pinned": {"ranks": 1, "threads": os.cpu_count() + 1}}
+    with pytest.raises(orchestrator.ClusterError, match=r"pinned to \d+ threads, but worker"):
+        train(table(300), "value", features=["x"], **layout)
+
+
+def test_the_two_defaults_are_those_of_portable_runs_under_any_xgboost(train):
+    given = {"features": ["x", "shop"], "params": {"objective": "count:poisson"}, "rounds": 2}
+    run = train(table(2_000), "count", **given, guarantee="pinned")
+    params = run.manifest.result.inputs.recipe.params
+    assert (params["max_delta_step"], params["max_cat_to_onehot"]) == (0.7, 4)
+    splits = run.booster.trees_to_dataframe()
+    assert splits["Category"].dropna().map(len).max() > 1  # which no one-hot split has
+
+
+def test_the_historys_auc_is_a_mean_over_ranks_and_the_final_one_is_of_all_rows(train):
+    frame = table(600)
+    given = options("yes", SECTION, objective="binary:logistic", eval_metric="auc")
+    run = train(frame, **given | {"validation": None})
+    of_all_rows = roc_auc_score(frame["yes"], run.predict(frame)["probability_1"])
+    assert run.metrics["train"]["auc"] == pytest.approx(of_all_rows, rel=1e-9)
+    assert 1e-6 < abs(run.history["train_auc"].iloc[-1] - of_all_rows) < 0.01
+
+
+@pytest.mark.thorough
+def test_vector_leaves_keep_our_final_metrics(train):
+    """Released manifests of such runs have ours, and not XGBoost's."""
+    run = train(table(300), **OTHERS["vector leaves"] | {"rounds": 1})
+    assert run.manifest.result.inputs.guarantee == "pinned"
+    params = run.manifest.result.inputs.recipe.params
+    assert Scoring(b"", params, [], [], None, ["auc"], pinned=True).exact == ["auc"]

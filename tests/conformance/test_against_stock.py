@@ -1,4 +1,4 @@
-"""Whole runs against stock XGBoost."""
+"""Whole runs against stock XGBoost, on generated rows. test_accuracy.py has the public data."""
 
 import subprocess
 import sys
@@ -9,11 +9,10 @@ import pytest
 import xgboost
 from sklearn import metrics as sk
 
-from tests.engines import public_data
 from tests.engines import stock as oracle
 from tests.generated import FEATURES, LABELS, table
 
-pytestmark = pytest.mark.exactness
+pytestmark = [pytest.mark.exactness, pytest.mark.cpu_only]
 
 COARSE = ["x", "skewed", "steps", "shop"]
 WEIGHTED = {"weight": "weight"}
@@ -128,35 +127,3 @@ def test_a_split_of_low_cardinality_rows_is_as_good_as_a_random_one(train):
         scores["logloss"].append(sk.log_loss(label[held], predicted))
     for name, found in scores.items():
         assert abs(run.metrics["validation"][name] - np.mean(found)) < 3 * np.std(found, ddof=1)
-
-
-PUBLIC = {
-    "california-housing": ("reg:squarederror", sk.root_mean_squared_error),
-    "covertype": ("multi:softprob", sk.log_loss),
-    "bike-sharing": ("count:poisson", sk.mean_poisson_deviance),
-    "wine-quality": ("reg:squarederror", sk.root_mean_squared_error),
-}
-
-
-@pytest.mark.parametrize("name", PUBLIC)
-def test_held_out_loss_is_within_the_seed_to_seed_noise_of_stock(name, real_data, train):
-    """With `-s`, this prints the losses."""
-    (objective, loss), rounds = PUBLIC[name], 40
-    frame, held = public_data.split(public_data.read(real_data, name))
-    params = {"objective": objective, "subsample": 0.8, "colsample_bynode": 0.8}
-    label = frame["y"]
-    if objective == "multi:softprob":
-        params, label = params | {"num_class": 7}, label - 1
-    matrix = xgboost.DMatrix(frame.drop(columns="y"), label, enable_categorical=True, nthread=1)
-
-    def held_out(booster):
-        return loss(held["y"], booster.inplace_predict(held.drop(columns="y")))
-
-    stock = [held_out(oracle.train(params | {"seed": seed}, matrix, rounds)) for seed in range(6)]
-    ours = [
-        held_out(train(frame, "y", params=params | {"seed": seed}, rounds=rounds).booster)
-        for seed in range(3)
-    ]
-    noise = np.std(stock, ddof=1)
-    print(f"{name}: ours {np.mean(ours):.5g}, stock {np.mean(stock):.5g} +- {noise:.2g}")
-    assert abs(np.mean(ours) - np.mean(stock)) < 2 * noise

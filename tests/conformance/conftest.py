@@ -1,0 +1,45 @@
+"""Every test here runs on the CPU. With `--cuda` it runs on the GPUs too, unless `cpu_only`."""
+
+import pytest
+
+from orchestrator.cluster.connect import connect
+from orchestrator.cluster.placement import Placement
+from orchestrator.events import ignore
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cpu_only: a conformance test that `--cuda` does not repeat")
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        is_cpu_only = metafunc.definition.get_closest_marker("cpu_only")
+        on_gpus = metafunc.config.getoption("cuda") and not is_cpu_only
+        metafunc.parametrize("device", ["cpu", "cuda"] if on_gpus else ["cpu"])
+
+
+@pytest.fixture(scope="session")
+def gpu_client():
+    """A worker for each GPU."""
+    with connect(Placement(device="cuda"), ignore) as cluster:
+        cluster.workers(1)
+        yield cluster.client
+
+
+@pytest.fixture
+def client(client, device, request):
+    return request.getfixturevalue("gpu_client") if device == "cuda" else client
+
+
+@pytest.fixture
+def at_most(client, device):
+    """Lowers a number of workers to that of the GPUs. On the CPU it changes nothing."""
+    return lambda workers: min(workers, len(client.nthreads())) if device == "cuda" else workers
+
+
+@pytest.fixture
+def train(train, device, at_most):
+    def on_device(*arguments, workers=1, **options):
+        return train(*arguments, workers=at_most(workers), device=device, **options)
+
+    return on_device
