@@ -16,12 +16,7 @@ import fsspec
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.compat.model_document import (
-    LEVEL_SECTIONS,
-    document_of,
-    model_of,
-    numbers_in,
-)
+from orchestrator.compat.model_document import LEVEL_SECTIONS, document_of, model_of, numbers_in
 from orchestrator.compat.model_document import Document as Document  # MOVED
 from orchestrator.errors import DamagedError, StoreError, first_line, is_outage, quoted
 from orchestrator.records.locations import public, without_secrets

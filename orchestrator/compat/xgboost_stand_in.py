@@ -15,12 +15,7 @@ from xgboost import Booster, DMatrix
 from xgboost.core import XGBoostError
 
 from orchestrator.compat import model_formats
-from orchestrator.compat.model_document import (
-    LEVEL_SECTIONS,
-    document_of,
-    is_text,
-    to_ubjson,
-)
+from orchestrator.compat.model_document import LEVEL_SECTIONS, document_of, is_text, to_ubjson
 from orchestrator.compat.xgboost_versions import LACKED_OBJECTIVES, PLAIN_OBJECTIVE, lack_of
 from orchestrator.exact.links import predict_from, start_margins
 

@@ -79,9 +79,8 @@ def curve_areas(
         some = hit > 0
         retrieved = true_positives[some] + false_positives[some]
         precisions += sums.tally(hit[some] * (true_positives[some] / retrieved))
-        gap = max(
-            gap, float(np.abs(true_positives * all_alarms - false_positives * all_hits).max())
-        )
+        gaps = np.abs(true_positives * all_alarms - false_positives * all_hits)
+        gap = max(gap, float(gaps.max()))
         hits, alarms = float(true_positives[-1]), float(false_positives[-1])
     both = hits * alarms or np.nan
     precision = sums.value(precisions) / hits if hits else np.nan
@@ -159,11 +158,8 @@ def find_places(keys: I64, probes: I64, allreduce: Allreduce, rank: int, ranks: 
     buckets = allreduce(np.bincount(local_keys >> _BUCKET_BITS, minlength=2 ** (32 - _BUCKET_BITS)))
     windows = (np.cumsum(buckets) - buckets) // WINDOW
     edges = np.flatnonzero(np.diff(windows, prepend=-1)) << _BUCKET_BITS
-    firsts, below, distinct_below = (
-        np.empty_like(local_keys),
-        np.empty_like(probes),
-        np.empty_like(probes),
-    )
+    firsts = np.empty_like(local_keys)
+    below, distinct_below = np.empty_like(probes), np.empty_like(probes)
     count = distinct = 0
     for ends in pairwise([*edges, 2**32]):
         inside, asked = (slice(*np.searchsorted(array, ends)) for array in (local_keys, probes))

@@ -37,19 +37,13 @@ class EachLabel(Objective):
     several_outputs = True
     one: ClassVar[type[Objective]]
 
-    def __init__(
-        self,
-        margin: F32,
-        rows: Rows,
-        params: Mapping[str, Any],
-        totals: Any = None,
-        block: slice = slice(None),
-    ) -> None:
-        super().__init__(margin, rows, params, totals, block)
-        single = _single_label_params(params)
-        self.parts = [
-            self.one(margin[:, at : at + 1], label_rows, single, totals and totals[at], block)
-            for at, label_rows in enumerate(_by_label(rows))
+    @once
+    def parts(self) -> list[Objective]:
+        margin, totals = self.raw_margin, self.totals
+        params = _single_label_params(self.params)
+        return [
+            self.one(margin[:, at : at + 1], rows, params, totals and totals[at], self.block)
+            for at, rows in enumerate(_by_label(self.rows))
         ]
 
     @classmethod

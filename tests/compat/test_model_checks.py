@@ -10,12 +10,7 @@ import xgboost
 from orchestrator import Regressor
 from orchestrator.compat import model_checks
 from orchestrator.compat.model_checks import MAX_DEPTH, UnsoundModel
-from orchestrator.compat.model_document import (
-    document_of,
-    from_ubjson,
-    model_of,
-    to_ubjson,
-)
+from orchestrator.compat.model_document import document_of, from_ubjson, model_of, to_ubjson
 from orchestrator.compat.xgboost_versions import MISREADS_NON_ASCII, SLICES_DROP_CATEGORIES
 from orchestrator.model import model_file
 from orchestrator.model.external import ExternalModel

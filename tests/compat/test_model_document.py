@@ -9,11 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.compat.model_document import (
-    from_ubjson,
-    to_ubjson,
-    ubjson_key,
-)
+from orchestrator.compat.model_document import from_ubjson, to_ubjson, ubjson_key
 from orchestrator.model import model_file
 
 pytestmark = pytest.mark.contract

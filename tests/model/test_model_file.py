@@ -7,10 +7,7 @@ import pyarrow as pa
 import pytest
 import xgboost
 
-from orchestrator.compat.model_document import (
-    stock_names,
-    ubjson_key,
-)
+from orchestrator.compat.model_document import stock_names, ubjson_key
 from orchestrator.compat.xgboost_versions import MISREADS_NON_ASCII
 from orchestrator.model import model_file
 from orchestrator.records.schema import Column, Schema

@@ -11,11 +11,7 @@ import xgboost
 
 import orchestrator
 from orchestrator import DamagedError, InputError, Regressor
-from orchestrator.compat.model_document import (
-    from_ubjson,
-    model_of,
-    to_ubjson,
-)
+from orchestrator.compat.model_document import from_ubjson, model_of, to_ubjson
 from orchestrator.model.external import ExternalModel
 from orchestrator.model.forest import Forest
 from orchestrator.records.base import sha256
