@@ -22,9 +22,9 @@ import xgboost.dask
 import orchestrator
 from benchmarks.measure import hardware
 from orchestrator.cluster.connect import connect
+from orchestrator.cluster.gpus import try_gpu
 from orchestrator.cluster.placement import Placement
-from orchestrator.cluster.preflight.gpus import try_gpu
-from orchestrator.compat.xgboost_gpu import is_mended
+from orchestrator.compat.xgboost_versions import is_mended
 from orchestrator.events import ignore
 
 PARAMS = {"objective": "multi:softprob", "max_depth": 8, "subsample": 0.8, "colsample_bytree": 0.8}

@@ -47,7 +47,7 @@ def _memory(root: psutil.Process) -> int:
 def hardware() -> str:
     import xgboost
 
-    from orchestrator.cluster.preflight.machines import this_machine
+    from orchestrator.cluster.worker_checks import this_machine
 
     machine = this_machine()
     return (

@@ -7,13 +7,13 @@ from functools import wraps
 
 from xgboost import Booster, DMatrix, QuantileDMatrix
 
-from orchestrator.engines.portable import engine
+from orchestrator.engines.portable import rank
 
 CALLS = {
     Booster: ("boost", "predict", "inplace_predict", "save_raw", "load_model", "__getitem__"),
     DMatrix: ("__init__",),
     QuantileDMatrix: ("__init__",),
-    engine: ("_train_rank",),  # not XGBoost's: this counts the ranks that share the process
+    rank: ("_train_rank",),  # not XGBoost's: this counts the ranks that share the process
 }
 _lock = threading.Lock()
 _ranks, _calls = Counter(), Counter()
@@ -45,7 +45,7 @@ def _timed(method, opened):
 def _set(running):
     for kind, names in CALLS.items():
         for name in names:
-            method, opened = getattr(kind, name), _ranks if kind is engine else _calls
+            method, opened = getattr(kind, name), _ranks if kind is rank else _calls
             setattr(kind, name, _timed(method, opened) if running else method.__wrapped__)
     return _seconds
 

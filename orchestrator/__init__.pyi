@@ -48,15 +48,15 @@ from .exact.functions import sigmoid as sigmoid
 from .records.manifest import Manifest as Manifest
 from .records.workflow import Workflow as Workflow
 from .results.assessment import ModelValidation as ModelValidation
-from .results.audits import Audit as Audit
 from .results.data import Evaluation as Evaluation
 from .results.data import PreparedData as PreparedData
 from .results.data import Profile as Profile
 from .results.differences import Diff as Diff
+from .results.verdicts import Audit as Audit
 from .results.verdicts import Replay as Replay
 from .results.verdicts import SearchReplay as SearchReplay
-from .results.verification import Signature as Signature
-from .results.verification import Verification as Verification
-from .training.user_code.per_query import per_query as per_query
+from .results.verdicts import Signature as Signature
+from .results.verdicts import Verification as Verification
+from .training.user_functions import per_query as per_query
 
 __version__: str

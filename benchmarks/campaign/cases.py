@@ -163,7 +163,7 @@ def other_columns(random, objective, rows, outputs):
     if random.random() < 0.4:
         roles["weight"] = (random.lognormal(0, 2, rows) * (random.random(rows) < 0.9))[units]
     if random.random() < 0.3:
-        if facts.log_link and random.random() < 0.6:
+        if facts.is_tweedie and random.random() < 0.6:
             roles["exposure"] = random.uniform(0.1, 2, rows)
         else:
             roles["base_margin"] = random.uniform(0.1, 2, (rows, outputs)).squeeze()

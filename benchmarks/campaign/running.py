@@ -31,7 +31,7 @@ from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.parameters import normalise
 from orchestrator.records.recipe import Recipe, resolve_params
 from orchestrator.records.schema import Bins, ChunkRef, Column, Dataset, Schema
-from orchestrator.training.user_code.functions import UserCode
+from orchestrator.training.user_functions import UserCode
 
 SINGLE_RANK = Communicator(0, 1, 1, "campaign")
 

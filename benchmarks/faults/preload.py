@@ -6,7 +6,7 @@ import importlib
 from contextlib import suppress
 
 _MODULES = (
-    *("orchestrator.bootstrap.fork_server", "orchestrator.engines.pinned.dask_train"),
+    *("orchestrator.bootstrap.fork_server", "orchestrator.engines.pinned"),
     *("orchestrator.cli", "orchestrator.api.functions.training"),
     *("orchestrator.api.functions.replay", "orchestrator.api.functions.tuning"),
     *("orchestrator.tuning.search", "orchestrator.replaying.replay"),

@@ -22,7 +22,7 @@ from orchestrator.engines import monitor as monitoring
 from orchestrator.engines import retries
 from orchestrator.ingest.shards import RowSet
 from orchestrator.model import matrices
-from orchestrator.runs.outputs import replacing
+from orchestrator.runs import replacing
 from orchestrator.store import folder
 
 CHECKPOINT_ROUNDS = 3

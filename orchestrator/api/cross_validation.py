@@ -10,11 +10,11 @@ import pandas as pd
 from orchestrator.api.run import Run
 from orchestrator.display import text
 from orchestrator.display.markup import table
-from orchestrator.display.notebook.frame import framed
+from orchestrator.display.notebook_frame import framed
 from orchestrator.errors import InputError
 from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location, absolute, join, public
-from orchestrator.runs.outputs.layout import MANIFEST, PREDICTIONS
+from orchestrator.runs.output_folder import MANIFEST, PREDICTIONS
 from orchestrator.runs.removal import note_copies
 from orchestrator.tuning.cross_validation import Folded, folder_of
 from orchestrator.tuning.out_of_fold import ROW

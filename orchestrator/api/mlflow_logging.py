@@ -17,7 +17,7 @@ from orchestrator.errors import InputError, StoreError, first_line
 from orchestrator.events import ignore
 from orchestrator.model import model_file
 from orchestrator.predicting import predictor
-from orchestrator.predicting.inputs import RawColumns
+from orchestrator.predicting.predictor import RawColumns
 from orchestrator.records.locations import without_secrets
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import XGBOOST_BUILDS, installed

@@ -14,19 +14,19 @@ from orchestrator.api.arguments.docstrings import with_parameters
 from orchestrator.errors import InputError
 from orchestrator.events import Event, Notice
 from orchestrator.predicting import predictor
-from orchestrator.predicting.frames import as_pandas
-from orchestrator.predicting.inputs import RawColumns
 from orchestrator.predicting.options import IterationRange, Output, PredictOptions
+from orchestrator.predicting.outputs import as_pandas
+from orchestrator.predicting.predictor import RawColumns
 from orchestrator.records.locations import Location, is_id
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
-from orchestrator.tables import batches, sparse
 from orchestrator.tables.columns import Columns
-from orchestrator.tables.encoding.cells import kind_of
-from orchestrator.tables.readers import frames, records
+from orchestrator.tables.readers import formats, frames, requests
 from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.survey import survey
+from orchestrator.tables.values import sparse
+from orchestrator.tables.values.cells import kind_of
 
 if TYPE_CHECKING:
     from orchestrator.api.recorded import Recorded
@@ -104,21 +104,21 @@ class Predictor:
         parts = frames.slices(table, name)
         plan = self._plan(table, parts)
         names = plan.names
-        read = (batch for part in parts for batch in batches.read(*part, self._reading, names))
+        read = (batch for part in parts for batch in formats.read(*part, self._reading, names))
         tables = list(self._model.predict_batches(plan, read)) or [self._model.empty_result(plan)]
         features = rows[0] if arrays.is_paired(rows) else rows
         return as_pandas(pa.concat_tables(tables), features, self._raw.ids)
 
     def _table(self, rows: Any) -> tuple[pa.Table, str]:
         """Return the rows in Arrow, and what messages call them."""
-        rows = records.parsed(rows) if isinstance(rows, str | bytes) else rows
+        rows = requests.from_json(rows) if isinstance(rows, str | bytes) else rows
         rows = rows.to_dict() if isinstance(rows, pd.Series) else rows
         rows = arrays.joined(rows, self.manifest.provenance.workflow.data)
         if isinstance(rows, Mapping | list | tuple):
             if self._schema.sparse and not self._schema.vector:
-                matrix = records.to_sparse(rows, self._schema.sparse)
-                return frames.to_arrow(matrix, records.NAME), records.NAME
-            return records.to_arrow(rows, self._names, self._raw.nested), records.NAME
+                matrix = requests.to_sparse(rows, self._schema.sparse)
+                return frames.to_arrow(matrix, requests.NAME), requests.NAME
+            return requests.to_arrow(rows, self._names, self._raw.nested), requests.NAME
         if frames.is_dask(rows):
             raise InputError("A Predictor takes rows in memory. For Dask data, use run.predict.")
         try:

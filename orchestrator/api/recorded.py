@@ -10,13 +10,19 @@ from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.run import Run
 from orchestrator.api.search_run import SearchRun
 from orchestrator.errors import InputError, OrchestratorError, StoreError
-from orchestrator.model.recognising import read_model_file
+from orchestrator.model.model_checks import read_model_file
 from orchestrator.records.locations import Location, absolute, is_id, join
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import FILE, SearchManifest
-from orchestrator.runs.bundle import MANIFEST, STORE_IN_ZIP, Bundle, ManifestFile, UnverifiedRun
+from orchestrator.runs.bundle import (
+    MANIFEST,
+    STORE_IN_ZIP,
+    Bundle,
+    ManifestFile,
+    UnverifiedRun,
+    UnverifiedSearch,
+)
 from orchestrator.runs.cleanup import existing_store, find_run
-from orchestrator.runs.searches import UnverifiedSearch
 from orchestrator.store.archive import Archive
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import DEFAULT_STORE

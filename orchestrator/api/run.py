@@ -19,14 +19,14 @@ from orchestrator.api.arguments.options import (
 from orchestrator.api.arguments.sources import source_of
 from orchestrator.display import plots
 from orchestrator.display.charts import Figure, stacked
-from orchestrator.display.notebook.results import run_view
+from orchestrator.display.notebook_views import run_view
 from orchestrator.display.progress import listening
 from orchestrator.display.text import printable, run_lines
 from orchestrator.errors import InputError
 from orchestrator.events import Listener
 from orchestrator.old_pickles import current_fields
-from orchestrator.predicting.files import write_predictions
 from orchestrator.predicting.options import IterationRange, Output, PredictOptions
+from orchestrator.predicting.outputs import write_predictions
 from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.manifest import Manifest
@@ -34,8 +34,8 @@ from orchestrator.records.workflow import Workflow
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.data import Evaluation
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
-from orchestrator.runs.own_inputs import files_of, refuse_inputs
 from orchestrator.runs.removal import note_copies
+from orchestrator.runs.saving import files_of, refuse_inputs
 from orchestrator.tables.readers.frames import is_dask
 
 if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoost and Dask to load
@@ -149,7 +149,7 @@ class Run:
     @property
     def importance(self) -> pd.Series:
         """Each feature's share of the gain of all splits, largest first."""
-        from orchestrator.model.importance import gain_shares
+        from orchestrator.model.boosters import gain_shares
 
         schema = self.manifest.result.inputs.dataset.table_schema
         return pd.Series(gain_shares(self.booster, schema), name="gain")
@@ -190,7 +190,7 @@ class Run:
         It has the `id` columns, then `prediction` and for classes `probability_<class>`, or the
         margins, the SHAP contributions, or `leaf_<tree>` for each tree.
         """
-        from orchestrator.predicting.dispatch import predictions
+        from orchestrator.predicting.predict import predictions
 
         source, frame = source_of(data, reading, self.manifest)
         options = PredictOptions(output, iteration_range)

@@ -7,7 +7,7 @@ import pandas as pd
 from orchestrator.api.run import Run
 from orchestrator.display import plots, text
 from orchestrator.display.charts import Figure, stacked
-from orchestrator.display.notebook.frame import framed
+from orchestrator.display.notebook_frame import framed
 from orchestrator.records.locations import Location, absolute, join, public
 from orchestrator.records.search_manifest import FILE, SearchManifest
 from orchestrator.runs.bundle import MANIFEST

@@ -13,12 +13,11 @@ from xgboost import Booster
 from orchestrator.auditing.findings import Facts, Findings
 from orchestrator.auditing.independent.proof import prove
 from orchestrator.auditing.rebuilding import rebuild, same_statistics
-from orchestrator.compat import model_checks
 from orchestrator.compat.model_document import Document
 from orchestrator.engines.history import History
 from orchestrator.engines.job import Job
 from orchestrator.errors import InputError, quoted
-from orchestrator.model import model_file
+from orchestrator.model import model_checks, model_file
 from orchestrator.model.forest import Forest
 from orchestrator.records.manifest import Result
 from orchestrator.records.recipe import Recipe
@@ -26,8 +25,7 @@ from orchestrator.replaying import changes
 from orchestrator.replaying.recorded_data import RecordedData
 from orchestrator.replaying.recorded_job import ReplayRequest, parent_state_in_model, set_up
 from orchestrator.replaying.verify import model_problems
-from orchestrator.results.audits import Audit, spans
-from orchestrator.results.verdicts import PROVENANCE, Change, Replay
+from orchestrator.results.verdicts import PROVENANCE, Audit, Change, Replay, spans
 from orchestrator.runs.bundle import UnverifiedRun
 from orchestrator.training.parent_state import stored_parent
 

@@ -12,7 +12,7 @@ from orchestrator.engines.memory import must_use_disk
 from orchestrator.engines.retries import choose_workers
 from orchestrator.records.base import Metrics
 from orchestrator.records.manifest import Machine
-from orchestrator.results.audits import Flaw
+from orchestrator.results.verdicts import Flaw
 
 T = TypeVar("T")
 Facts = dict[str, tuple[object, object]]

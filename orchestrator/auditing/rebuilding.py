@@ -20,18 +20,17 @@ from orchestrator.engines.portable.loading import loaded
 from orchestrator.engines.portable.rank import PortableRank, round_threads
 from orchestrator.events import Progress
 from orchestrator.exact.arrays import F64, I32
-from orchestrator.model import grafting, model_file
-from orchestrator.model.forest import Forest
-from orchestrator.model.tree import Tree, cover_tolerance
+from orchestrator.model import model_file
+from orchestrator.model.forest import Forest, Tree, cover_tolerance
 from orchestrator.records.base import Metrics
 from orchestrator.records.manifest import Machine, Result
-from orchestrator.results.audits import spans
+from orchestrator.results.verdicts import spans
 
 
 @dataclass(frozen=True)
 class AuditPlan:
     model: bytes
-    """The recorded model as `grafting.bare` gives it, without the rounds of a parent."""
+    """The recorded model as `model_file.bare` gives it, without the rounds of a parent."""
     rounds: list[int]
     """The rounds to rebuild, ascending. Those past the model's end follow it without a gap."""
     retakes: dict[int, int]
@@ -81,7 +80,7 @@ def grow_again(
     cluster: Cluster, result: Result, job: Job, finished: Booster, rounds: list[int]
 ) -> tuple[Rebuilt, list[Machine]]:
     """Grow these rounds of the `finished` model's run. Those past its end must all be there."""
-    bare = grafting.bare(finished, model_file.categories_of(finished))
+    bare = model_file.bare(finished, model_file.categories_of(finished))
     added = model_file.sliced(bare, result.inputs.inherited_rounds, finished.num_boosted_rounds())
     plan = AuditPlan(model_file.to_bytes(added), rounds, halvings_of(result))
     return on_ranks(cluster, audit_rank, job, plan)

@@ -10,7 +10,7 @@ import orchestrator
 from orchestrator.cli import options as o
 from orchestrator.cli.app import Output, command, verdict_output
 from orchestrator.display import text
-from orchestrator.display.assessment_text import validation_lines
+from orchestrator.display.text import assessment_lines
 from orchestrator.display.verdicts import verdict
 from orchestrator.errors import InputError, quoted
 
@@ -174,7 +174,7 @@ def validate(manifest: o.ManifestPath, by: _By = None, **options: Any) -> Output
     """Measure a model on its stored rows. Exits 1 if the manifest records other metrics."""
     o.warm_up_for(options)
     result = orchestrator.validate(manifest, by=by or None, **options)
-    return Output(result.summary(), validation_lines(result), not result.contradictions)
+    return Output(result.summary(), assessment_lines(result), not result.contradictions)
 
 
 @command(o.recorded_rows, o.code, o.holdouts, _WHERE, o.reading, o.progress)

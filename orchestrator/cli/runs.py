@@ -10,7 +10,7 @@ from orchestrator.cli import options as o
 from orchestrator.cli.app import Output, command
 from orchestrator.display import text
 from orchestrator.predicting import options
-from orchestrator.results.exports import ExportedOnnx
+from orchestrator.results.data import ExportedOnnx
 
 
 @command(o.progress)

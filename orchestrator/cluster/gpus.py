@@ -14,7 +14,7 @@ from xgboost.core import XGBoostError
 
 from orchestrator.cluster.cluster import Cluster, Worker
 from orchestrator.compat.xgboost_booster import device_of
-from orchestrator.compat.xgboost_gpu import is_mended
+from orchestrator.compat.xgboost_versions import is_mended
 from orchestrator.errors import ClusterError, InputError, first_line
 from orchestrator.records.manifest import Inputs
 

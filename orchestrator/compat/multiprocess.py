@@ -82,7 +82,7 @@ def warm_up(*, for_one_rank: bool = False) -> None:
             resource_tracker.ensure_running()
         finally:
             sys.warnoptions.pop()
-        modules = ["orchestrator.bootstrap.fork_server", "orchestrator.engines.pinned.dask_train"]
+        modules = ["orchestrator.bootstrap.fork_server", "orchestrator.engines.pinned"]
         multiprocessing.set_forkserver_preload(modules[:1] if for_one_rank else modules)
         # The server inherits the mask, which keeps Ctrl-C off it until it can ignore that.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, nullcontext
 from rich import progress as bars
 from rich.console import Console
 
-from orchestrator.cluster.local.persistent import in_notebook
+from orchestrator.compat.ipython import in_notebook
 from orchestrator.display.text import printable, round_note
 from orchestrator.errors import InputError, interrupted_in_brief, quoted
 from orchestrator.events import EarlierRounds, Event, Listener, Notice, Progress, RoundDone

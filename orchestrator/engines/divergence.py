@@ -9,7 +9,7 @@ from orchestrator.engines.history import Failure
 from orchestrator.engines.job import Job
 from orchestrator.errors import quoted
 from orchestrator.exact.arrays import I64
-from orchestrator.model.tree import Tree
+from orchestrator.model.forest import Tree
 
 
 class Fault(Exception):

@@ -12,11 +12,11 @@ from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.engines.divergence import Fault
 from orchestrator.engines.job import Job
 from orchestrator.exact.arrays import I64
-from orchestrator.exact.column_draws import keyed_columns
+from orchestrator.exact.hashing import keyed_columns
 from orchestrator.ingest.shards import Rows
 from orchestrator.model import boosters, matrices, model_file
-from orchestrator.model.margins import offsets
-from orchestrator.model.tree import Tree
+from orchestrator.model.boosters import offsets
+from orchestrator.model.forest import Tree
 from orchestrator.records.recipe import Recipe
 
 _CERTAIN, _LEAST_SHARE = 1e30, 1e-6

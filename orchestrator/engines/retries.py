@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from orchestrator.cluster.cluster import ATTEMPTS, Cluster, Interrupted, Worker, given_up
 from orchestrator.cluster.collective.worker_group import WorkerGroup, reserve_workers
-from orchestrator.cluster.preflight.gpus import require_gpus
-from orchestrator.cluster.preflight.machines import inspect_workers
-from orchestrator.compat import model_checks
+from orchestrator.cluster.gpus import require_gpus
+from orchestrator.cluster.worker_checks import inspect_workers
 from orchestrator.engines.job import Job, TrainingResult
 from orchestrator.engines.memory import must_use_disk
 from orchestrator.engines.portable.rank import train_portable
 from orchestrator.errors import ClusterError, StoreError, if_interrupted
 from orchestrator.events import EarlierRounds, Progress
+from orchestrator.model import model_checks
 from orchestrator.records.manifest import Inputs, Machine, Restart
 from orchestrator.store.checkpoints import Checkpoint, latest_checkpoint
 

@@ -28,9 +28,9 @@ from orchestrator.store import memos
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import Store
-from orchestrator.tables.encoding.categories import recode
-from orchestrator.tables.encoding.cells import BadCell
 from orchestrator.tables.encoding.checks import LabelRule
+from orchestrator.tables.values.categories import recode
+from orchestrator.tables.values.cells import BadCell
 
 _STARTS_PER_CHUNK = 256
 SPLIT_QUERY = (

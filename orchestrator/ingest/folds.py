@@ -22,7 +22,7 @@ from orchestrator.records.schema import ChunkRef, Dataset, Schema
 from orchestrator.records.workflow import Reading, Split
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.folder import Folder
-from orchestrator.tables.encoding import cells
+from orchestrator.tables.values import cells
 
 _BITS = 10
 _SHIFT = np.uint64(64 - _BITS)

@@ -13,9 +13,9 @@ from orchestrator.exact import hashing
 from orchestrator.exact.arrays import I64, U64, flat
 from orchestrator.records.schema import Schema
 from orchestrator.store.chunks import Chunk
-from orchestrator.tables import sparse
 from orchestrator.tables.encoding import packed
-from orchestrator.tables.encoding.categories import utf8_buffers
+from orchestrator.tables.values import sparse
+from orchestrator.tables.values.categories import utf8_buffers
 
 
 def hash_text(text: pa.Array) -> U64:

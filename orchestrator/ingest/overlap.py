@@ -26,8 +26,8 @@ from orchestrator.records.schema import ChunkRef, Column, Schema
 from orchestrator.records.workflow import Split
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.folder import Folder
-from orchestrator.tables.encoding import cells, dates
-from orchestrator.tables.encoding.categories import respelled
+from orchestrator.tables.values import cells, dates
+from orchestrator.tables.values.categories import respelled
 
 _NO_KEY = 0
 _SAMPLED_CHUNKS, _SAMPLED_ROWS = 4, 2**14

@@ -9,15 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from orchestrator.errors import InputError, quoted
-from orchestrator.exact.arrays import F32, U64, Array, Mask, Matrix, side_by_side
-from orchestrator.exact.arrays import stack as stack  # MOVED
+from orchestrator.exact.arrays import F32, U64, Array, Mask, Matrix, side_by_side, stack
 from orchestrator.ingest.keys import group_words, hash_text
 from orchestrator.ingest.splits import Strata, sides
 from orchestrator.records.schema import ChunkRef, ClassValue, Dataset, Role, Schema
 from orchestrator.records.workflow import Split
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.folder import Folder
-from orchestrator.tables.encoding.categories import recode
+from orchestrator.tables.values.categories import recode
 
 
 @dataclass(frozen=True)
@@ -150,9 +149,9 @@ class RowSet:
         return share
 
     def _places(self, chunk: Chunk, span: slice) -> slice | Array:
-        return np.flatnonzero(self.mine(chunk))[span] if self.split else span
+        return np.flatnonzero(self.mask(chunk))[span] if self.split else span
 
-    def mine(self, chunk: Chunk) -> Mask:
+    def mask(self, chunk: Chunk) -> Mask:
         """Return which of the chunk's rows are in this set."""
         return sides(chunk, self.dataset.table_schema, self.split, self.strata)[self.held]
 

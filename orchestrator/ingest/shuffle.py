@@ -21,12 +21,12 @@ from orchestrator.records.classes import MAX_CLASSES, LabelValue
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store.chunks import Chunk, write_chunk
 from orchestrator.store.folder import Folder
-from orchestrator.tables import sparse
-from orchestrator.tables.batches import read
-from orchestrator.tables.encoding.categories import factorise
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.quality import Quality
+from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.parts import Part
+from orchestrator.tables.values import sparse
+from orchestrator.tables.values.categories import factorise
 
 CHUNK_CELLS = 2**21
 """Chunks hold this many cells or fewer on average. Dataset ids depend on it."""

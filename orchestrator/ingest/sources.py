@@ -89,7 +89,7 @@ def compute_together(cluster: Cluster, dask_tables: Sequence[Any]) -> list[Compu
     present = [worker.address for worker in cluster.workers()]
     tables: list[Future[Any]] = []
     try:
-        cut = [lazy.partitions(frame, alone=len(dask_tables) == 1) for frame in dask_tables]
+        cut = [lazy.partitions(frame, optimise=len(dask_tables) == 1) for frame in dask_tables]
         tables = cluster.compute(
             [
                 convert(frames.to_arrow, b, n)

@@ -7,13 +7,13 @@ import numpy as np
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import I64, U64, Mask
-from orchestrator.ingest.keys import text_words as text_words  # MOVED
+from orchestrator.ingest.keys import text_words
 from orchestrator.records.classes import LabelValue
 from orchestrator.records.schema import Schema
 from orchestrator.records.workflow import Reading, Split
 from orchestrator.store.chunks import Chunk
-from orchestrator.tables.encoding import cells
 from orchestrator.tables.encoding.filters import meets
+from orchestrator.tables.values import cells
 
 Strata = dict[LabelValue, list[int]]
 """For each class, the random draws at which the second and each later fold start."""

@@ -11,8 +11,7 @@ import numpy as np
 import xgboost
 from xgboost import Booster
 
-from orchestrator.compat import model_checks, model_formats, xgboost_errors
-from orchestrator.compat.model_checks import UnsoundModel
+from orchestrator.compat import model_formats, xgboost_errors
 from orchestrator.compat.model_document import (
     LEVEL_SECTIONS,
     model_of,
@@ -22,8 +21,9 @@ from orchestrator.compat.model_document import (
 )
 from orchestrator.compat.xgboost_versions import READS_NON_ASCII_SINCE
 from orchestrator.errors import InputError, quoted
-from orchestrator.model import model_file
+from orchestrator.model import model_checks, model_file
 from orchestrator.model.forest import Forest
+from orchestrator.model.model_checks import UnsoundModel
 from orchestrator.records.base import Record
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.schema import ClassValue, Column, Schema, sparse_name

@@ -11,7 +11,6 @@ import xgboost
 from xgboost import Booster, DMatrix
 
 from orchestrator.compat import model_formats, xgboost_errors
-from orchestrator.compat.model_checks import UnsoundModel
 from orchestrator.compat.model_document import (
     Document,
     feature_types,
@@ -24,6 +23,7 @@ from orchestrator.compat.model_document import (
 from orchestrator.compat.xgboost_stand_in import StandInBooster, names_a_lacked_objective
 from orchestrator.compat.xgboost_versions import INSTALLED, SLICES_DROP_CATEGORIES
 from orchestrator.errors import InputError
+from orchestrator.model.model_checks import UnsoundModel
 from orchestrator.records.schema import Schema
 
 _SIGNED_NAN = b"\xff\xc0\x00\x00"

@@ -12,8 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.compat import model_checks
-from orchestrator.compat.model_checks import Nodes, SoundModel
 from orchestrator.compat.model_document import (
     Document,
     feature_types,
@@ -23,7 +21,9 @@ from orchestrator.compat.model_document import (
 )
 from orchestrator.errors import DamagedError
 from orchestrator.exact.links import start_margins
+from orchestrator.model import model_checks
 from orchestrator.model.forest import Forest, cover_tolerance
+from orchestrator.model.model_checks import Nodes, SoundModel
 from orchestrator.records.manifest import Result
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.recipe import output_count, output_levels

@@ -41,8 +41,6 @@ class ObjectiveInfo:
         """Whether it is a Poisson, gamma or Tweedie regression, which may have an exposure."""
         return self.task == "regression" and self.link == "log"
 
-    log_link = is_tweedie  # RENAMED
-
 
 _SCALED = ("scale_pos_weight",)
 _RANKING = (

@@ -282,14 +282,15 @@ def _base_score(params: Mapping[str, Any]) -> list[float] | None:
     if scores is None:
         return None
     name = params["objective"]
+    link = OBJECTIVES[name].link
     outputs = output_count(params)
     if len(scores) not in (1, outputs):
         raise InputError(f"params.base_score has {len(scores)} values; {name} has {outputs}.")
-    if name in ("binary:logistic", "reg:logistic") and not 0 < min(scores) <= max(scores) < 1:
+    if link == "logit" and not 0 < min(scores) <= max(scores) < 1:
         raise InputError(f"params.base_score should be between 0 and 1 for {name}.")
-    if (OBJECTIVES[name].log_link or name.startswith("survival")) and min(scores) <= 0:
+    if link == "log" and min(scores) <= 0:
         raise InputError(f"params.base_score should be above 0 for {name}.")
-    if name == "reg:squaredlog1perror" and min(scores) <= -1:
+    if link == "log1p" and min(scores) <= -1:
         raise InputError(f"params.base_score should be above -1 for {name}.")
     return scores * outputs if len(scores) == 1 else scores
 
@@ -332,7 +333,7 @@ def check_roles(recipe: Recipe, schema: Schema) -> None:
     name, objective = recipe.params["objective"], recipe.objective
     roles = {column.role for column in schema.columns}
     outputs = output_count(recipe.params)
-    if "exposure" in roles and not objective.log_link:
+    if "exposure" in roles and not objective.is_tweedie:
         raise InputError(
             f"data.exposure needs a log link (count:poisson, reg:gamma, reg:tweedie), not {name}."
         )

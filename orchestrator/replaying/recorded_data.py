@@ -23,14 +23,14 @@ from orchestrator.store.store import Store
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.readers.databases import is_database, refused_query
+from orchestrator.tables.readers.lakes import table_format
 from orchestrator.tables.readers.parts import explaining_failure
-from orchestrator.tables.readers.table_folders import table_format
+from orchestrator.tables.readers.sql import is_database, refused_query
 from orchestrator.training.jobs import build_job, split_and_bin
-from orchestrator.training.labels import scoring_rule, training_rule
+from orchestrator.training.label_rules import scoring_rule, training_rule
 from orchestrator.training.parent_state import ParentState
-from orchestrator.training.tables import Tables
-from orchestrator.training.user_code.functions import Code
+from orchestrator.training.reading import Tables
+from orchestrator.training.user_functions import Code
 
 
 def _first_read(provenance: Provenance, name: str) -> SourceFile | None:

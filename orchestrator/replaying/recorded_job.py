@@ -10,7 +10,7 @@ import xgboost
 
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
-from orchestrator.cluster.preflight.machines import check_workers
+from orchestrator.cluster.worker_checks import check_workers
 from orchestrator.engines.job import Job
 from orchestrator.errors import InputError
 from orchestrator.events import Listener, Notice
@@ -25,8 +25,8 @@ from orchestrator.results.verdicts import Change
 from orchestrator.runs.bundle import UnverifiedRun
 from orchestrator.store.store import MARKER, Store
 from orchestrator.training.parent_state import ParentState
-from orchestrator.training.tables import workspace
-from orchestrator.training.user_code.functions import UserCode
+from orchestrator.training.reading import workspace
+from orchestrator.training.user_functions import UserCode
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from orchestrator.compat.model_checks import UnsoundModel
 from orchestrator.engines.job import TrainingResult
 from orchestrator.engines.retries import train_job
 from orchestrator.errors import EngineFault, InputError
 from orchestrator.events import Notice
 from orchestrator.model.comparing import NamedForest, first_other_cover
 from orchestrator.model.forest import Forest
+from orchestrator.model.model_checks import UnsoundModel
 from orchestrator.model.recorded import mismatch
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.manifest import Manifest, Result
@@ -23,9 +23,8 @@ from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.runs.invocation import Invocation
 from orchestrator.runs.parents import ancestors, home_of
 from orchestrator.runs.saving import announce_replacing, folder_for_replay
-from orchestrator.training.finishing import finish_model, with_holdouts
 from orchestrator.training.parent_state import ParentState
-from orchestrator.training.provenance import provenance_of
+from orchestrator.training.recording import finish_model, provenance_of, with_holdouts
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,17 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from orchestrator.compat.model_checks import SoundModel, UnsoundModel, checked
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import DamagedError, InputError, quoted
 from orchestrator.events import Listener, Progress
 from orchestrator.model import model_file
+from orchestrator.model.model_checks import SoundModel, UnsoundModel, checked
 from orchestrator.model.recorded import mismatch_in
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest, Result
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.replaying import changes
-from orchestrator.results.verdicts import PROVENANCE
-from orchestrator.results.verification import Verification
+from orchestrator.results.verdicts import PROVENANCE, Verification
 from orchestrator.runs.bundle import TRAINED_BY, UnverifiedRun
 from orchestrator.runs.parents import ancestors
 from orchestrator.store.chunks import read_chunk

@@ -9,12 +9,12 @@ import xgboost
 from orchestrator.auditing.audit import audit
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.model import model_file
-from orchestrator.model.importance import gain_shares
+from orchestrator.model.boosters import gain_shares
 from orchestrator.records.locations import Location, parent, public
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Dataset
+from orchestrator.replaying.recorded_job import ReplayRequest
 from orchestrator.replaying.replay import replay as replay_run
-from orchestrator.replaying.setup import ReplayRequest
 from orchestrator.reporting.evidence import Evidence
 from orchestrator.reporting.page import page
 from orchestrator.results.assessment import ModelValidation

@@ -15,7 +15,7 @@ from orchestrator.records.manifest import Manifest, Result
 from orchestrator.records.recipe import Recipe, output_levels
 from orchestrator.records.schema import Column, Schema, column_named
 from orchestrator.replaying import changes
-from orchestrator.replaying.setup import (
+from orchestrator.replaying.recorded_job import (
     ReplayRequest,
     checked_recipe,
     recorded_data,
@@ -35,8 +35,7 @@ from orchestrator.reviewing.assessment.segments import (
     survey,
 )
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
-from orchestrator.training.finishing import scoring_of
-from orchestrator.training.scoring import Scoring, on_all_workers
+from orchestrator.training.scoring import Scoring, on_all_workers, scoring_of
 
 MOST_OUTPUTS = 12
 _MOST_UNASKED = 4

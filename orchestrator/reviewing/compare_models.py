@@ -17,9 +17,9 @@ from orchestrator.errors import InputError, StoreError, quoted
 from orchestrator.events import Listener
 from orchestrator.exact.arrays import F32, Matrix, side_by_side
 from orchestrator.ingest.census import take_census
+from orchestrator.ingest.folds import find_strata
 from orchestrator.ingest.overlap import count_overlap
 from orchestrator.ingest.shards import Coding, Rows, RowSet, decoded
-from orchestrator.ingest.strata import find_strata
 from orchestrator.model import model_file
 from orchestrator.records.lineage import Overlap
 from orchestrator.records.manifest import Result
@@ -40,11 +40,10 @@ from orchestrator.reviewing.assessment.scored import Scored
 from orchestrator.runs.bundle import Bundle
 from orchestrator.store.chunks import Chunk
 from orchestrator.store.store import Store
-from orchestrator.tables.encoding.categories import recode, unseen_notice
-from orchestrator.training.finishing import scoring_of
-from orchestrator.training.labels import scoring_rule
-from orchestrator.training.scoring import Scoring, on_all_workers, predictor
-from orchestrator.training.tables import Tables, workspace
+from orchestrator.tables.values.categories import recode, unseen_notice
+from orchestrator.training.label_rules import scoring_rule
+from orchestrator.training.reading import Tables, workspace
+from orchestrator.training.scoring import Scoring, on_all_workers, predictor, scoring_of
 
 _REFUSAL = "The models cannot be scored against each other"
 

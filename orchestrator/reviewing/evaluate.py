@@ -14,10 +14,9 @@ from orchestrator.records.schema import Schema
 from orchestrator.records.workflow import Source
 from orchestrator.results.data import Evaluation
 from orchestrator.runs.bundle import Bundle
-from orchestrator.training.finishing import scoring_of
-from orchestrator.training.labels import scoring_rule
-from orchestrator.training.scoring import Scoring, score
-from orchestrator.training.tables import Tables, workspace
+from orchestrator.training.label_rules import scoring_rule
+from orchestrator.training.reading import Tables, workspace
+from orchestrator.training.scoring import Scoring, score, scoring_of
 
 
 def evaluate(

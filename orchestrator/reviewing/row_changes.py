@@ -7,7 +7,7 @@ import numpy as np
 
 from orchestrator.errors import quoted
 from orchestrator.exact.arrays import U64
-from orchestrator.ingest.row_hashes import column_hashes, content_hashes
+from orchestrator.ingest.keys import column_hashes, content_hashes
 from orchestrator.records.manifest import Inputs, Result
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
 from orchestrator.results.differences import RowChanges

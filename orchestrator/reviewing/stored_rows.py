@@ -10,9 +10,9 @@ from scipy.sparse import csr_matrix
 
 from orchestrator.errors import DamagedError, InputError, quoted, suggest
 from orchestrator.events import Listener, Notice, Progress, ignore
+from orchestrator.ingest.folds import strata_of
 from orchestrator.ingest.shards import Coding, decoded
 from orchestrator.ingest.splits import Strata, sides
-from orchestrator.ingest.strata import strata_of
 from orchestrator.predicting.options import Output, PredictOptions
 from orchestrator.predicting.predictor import Predictor
 from orchestrator.records.locations import Location
@@ -22,7 +22,7 @@ from orchestrator.replaying import changes
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.store import MARKER, Store
-from orchestrator.tables.encoding.dates import DAY
+from orchestrator.tables.values.dates import DAY
 
 SET, UNUSED = "set", "unused"
 _SPARSE = {

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 
 import fsspec
 
-from orchestrator.compat import model_checks
 from orchestrator.errors import DamagedError, InputError, StoreError, is_outage, quoted, read_error
+from orchestrator.model import model_checks
 from orchestrator.model.recorded import check_recorded
 from orchestrator.records.base import sha256
 from orchestrator.records.consistency import consistent

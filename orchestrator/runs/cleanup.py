@@ -10,11 +10,10 @@ from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Inputs
 from orchestrator.records.schema import Dataset
 from orchestrator.results.data import Collection, StoredRun
-from orchestrator.store.layout import COLLECTED, matching
-from orchestrator.store.leases import Lease, claims
+from orchestrator.store.leases import Lease, read_leases
 from orchestrator.store.memos import read_memo
 from orchestrator.store.run_claims import note_name, notes_by_run, read_note
-from orchestrator.store.store import MARKER, Store
+from orchestrator.store.store import COLLECTED, MARKER, Store, matching
 
 
 def existing_store(location: Location) -> Store:
@@ -88,7 +87,7 @@ def collect(location: Location, dry_run: bool) -> Collection:
     lease = Lease(store, "gc")
     with nullcontext() if dry_run else lease.held():
         # Leases are read before runs: a job that ends in between has written its run by then.
-        live, garbage = claims(store)
+        live, garbage = read_leases(store)
         jobs = [claim for claim in live if claim.holder == "job"]
         if all(job.needs is not None for job in jobs):
             needed = _referred_to(store, {name for job in jobs for name in job.needs or ()})

@@ -17,7 +17,7 @@ from orchestrator.records.locations import Location, absolute, is_url, parent, p
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import requirements_file
 from orchestrator.records.search_manifest import FILE
-from orchestrator.results.exports import Exported as Exported
+from orchestrator.results.data import Exported
 from orchestrator.runs.bundle import STORE_IN_ZIP, Bundle, UnverifiedRun, UnverifiedSearch, run_of
 from orchestrator.runs.parents import ancestors, home_of, kept_signatures
 from orchestrator.runs.signature_files import (

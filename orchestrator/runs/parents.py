@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator.errors import DamagedError, InputError
-from orchestrator.model.recognising import read_model_file
+from orchestrator.model.model_checks import read_model_file
 from orchestrator.model.recorded import check_recorded
 from orchestrator.records.base import sha256
 from orchestrator.records.consistency import consistent

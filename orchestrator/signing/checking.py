@@ -10,7 +10,7 @@ from orchestrator.records.base import canonical_json, sha256
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import ChunkRef
 from orchestrator.records.search_manifest import FILE, SearchManifest
-from orchestrator.results.verification import Signature, Verification
+from orchestrator.results.verdicts import Signature, Verification
 from orchestrator.runs.bundle import (
     MANIFEST,
     MODEL,
@@ -32,11 +32,10 @@ from orchestrator.runs.output_folder import parsed
 from orchestrator.runs.parents import SIGNED, ancestors, kept_signatures
 from orchestrator.runs.signature_files import SignatureFile, signature_files, signatures_on
 from orchestrator.signing.keys import PublicKey
-from orchestrator.store.archive import Archive
+from orchestrator.store.archive import Archive, irregularities
 from orchestrator.store.chunk_format import names_as_written
 from orchestrator.store.chunks import chunk_objects
 from orchestrator.store.folder import Folder
-from orchestrator.store.zip_form import irregularities
 
 _UNVOUCHED = "whether its author wrote this manifest, which verify shows with --key or --expect"
 _MOST_PROBLEMS = 20

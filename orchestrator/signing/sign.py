@@ -7,7 +7,7 @@ from orchestrator.errors import DamagedError, InputError, StoreError
 from orchestrator.records.base import sha256
 from orchestrator.records.locations import Location, is_url
 from orchestrator.records.search_manifest import FILE
-from orchestrator.results.verification import Signature
+from orchestrator.results.verdicts import Signature
 from orchestrator.runs.bundle import (
     MANIFEST,
     MODEL,

@@ -22,9 +22,9 @@ from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store import chunk_format
 from orchestrator.store.chunk_format import METADATA, Metadata
 from orchestrator.store.folder import Folder
-from orchestrator.tables import sparse
 from orchestrator.tables.encoding import packed
-from orchestrator.tables.encoding.categories import factorise, utf8_buffers
+from orchestrator.tables.values import sparse
+from orchestrator.tables.values.categories import factorise, utf8_buffers
 
 if TYPE_CHECKING:
     import zarr

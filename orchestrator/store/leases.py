@@ -106,7 +106,7 @@ class Lease:
             self._end(self._name)
 
 
-def claims(store: Folder) -> tuple[list[LeaseState], list[str]]:
+def read_leases(store: Folder) -> tuple[list[LeaseState], list[str]]:
     """Return the live leases, and the names of those that have expired."""
     live, expired = [], []
     for leaf in filter(re.compile(r"[0-9a-f]{32}\.").match, store.children("leases")):
@@ -147,7 +147,7 @@ def job_lease(store: Folder, notify: Callable[[str], None]) -> Iterator[Lease]:
         # These are listed before the leases, so the job that wrote one is seen if it still runs.
         spills = store.children("tmp")
         waited = 0
-        while "gc" in (holders := [state.holder for state in claims(store)[0]]):
+        while "gc" in (holders := [state.holder for state in read_leases(store)[0]]):
             waited += 1
             if waited == 10:
                 notify(f"Waiting for gc to finish in {store}.")

@@ -1,5 +1,7 @@
 """The columns of a whole source. Their kinds are decided from all parts, not the first alone."""
 
+import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,16 +12,16 @@ import pyarrow as pa
 from orchestrator.errors import InputError, listed, quoted, suggest
 from orchestrator.records.schema import Kind
 from orchestrator.records.workflow import Reading
-from orchestrator.tables import lists
-from orchestrator.tables.batches import stored
-from orchestrator.tables.encoding import advice, cells
-from orchestrator.tables.encoding.cells import Spelling
+from orchestrator.tables.readers.formats import stored_batches
 from orchestrator.tables.readers.frames import type_problem
 from orchestrator.tables.survey import Evidence, Survey, first_length
+from orchestrator.tables.values import cells, dates, lists
+from orchestrator.tables.values.cells import Spelling
 
 _PARSED_KINDS: tuple[Kind, ...] = ("number", "boolean", "time")
 _LISTED_KINDS = ("number", "boolean")
 _NOUNS = {"number": "a number", "boolean": "true or false", "time": "a date"}
+_NOT_PART_OF_A_NUMBER = re.compile(r"USD|EUR|GBP|CHF|[^\d.,eE+\-()\u2212]")
 DASK_TEXT = "Dask turns lists into text unless its option dataframe.convert-string is False."
 OTHER_DATES: tuple[Spelling, ...] = ("slashed", "written")
 
@@ -215,7 +217,7 @@ def _length_in(surveys: list[Survey], name: str) -> tuple[int, str] | None:
             return evidence.length
         if found.unread and any(map(lists.has_positions, evidence.types)):
             for piece in found.pieces:
-                for batch in stored(piece, None, found.unread, [name]):
+                for batch in stored_batches(piece, None, found.unread, [name]):
                     length = first_length(batch, name)
                     if length:
                         return length
@@ -244,10 +246,10 @@ def _kind_of_text(name: str, evidence: Evidence, strict: bool) -> Kind:
     place, cell = evidence.examples[odd]
     reading = evidence.reading or Reading()
     if odd == "date":
-        problem, remedy = "is a date in a spelling that is not read", advice.for_date(cell, reading)
+        problem, remedy = "is a date in a spelling that is not read", _date_advice(cell, reading)
     elif odd == "numeral":
         problem = "is a number in a spelling that is not read"
-        remedy = advice.for_number(cell, reading)
+        remedy = _number_advice(cell, reading)
     else:
         share = int(1000 * counts[likeliest] / counts.total()) / 10
         problem = f"is not {_NOUNS[likeliest]}, though {share:g}% of the column is"
@@ -285,3 +287,32 @@ def _no_such_column(name: str, why: str, found: Survey) -> str:
     if found.part.is_untyped:
         message += " If those are not its column names, set data.columns or data.skip_rows."
     return message
+
+
+def _date_advice(cell: str, reading: Reading) -> str:
+    formats = [json.dumps(format) for format in dates.formats_of(cell)]
+    if not formats:
+        return "Write it as YYYY-MM-DD"
+    advice = f"Set data.date_format to {' or '.join(formats)}"
+    if reading.date_format:
+        return f"{advice} if all dates are written so, and else mend the cell"
+    return advice
+
+
+def _number_advice(cell: str, reading: Reading) -> str:
+    known = reading.symbols or []
+    symbols = list(dict.fromkeys([*known, *_NOT_PART_OF_A_NUMBER.findall(cell)]))
+
+    def is_read(decimal: str | None) -> bool:
+        options = reading.model_copy(update={"symbols": symbols, "decimal": decimal})
+        return bool(cells.spellings(pa.array([cell], pa.large_string()), options)["number"].all())
+
+    steps = [f"data.symbols to {json.dumps(symbols)}"] if symbols != known else []
+    if not is_read(reading.decimal):
+        marks = [json.dumps(mark) for mark in ".," if is_read(mark)]
+        if not marks or reading.decimal:  # another mark would break the cells that are read now
+            return "Write it as a plain number"
+        steps.append(f"data.decimal to {' or '.join(marks)}")
+        if len(marks) > 1:
+            steps[-1] += " (whichever is the decimal mark)"
+    return f"Set {' and '.join(steps)}"

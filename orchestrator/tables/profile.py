@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from orchestrator.records.schema import Column, sparse_name
 from orchestrator.records.workflow import Data, Split
 from orchestrator.results.data import ColumnProfile, Profile
-from orchestrator.tables import sparse
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.roles import build_schema
 from orchestrator.tables.local import LocalSource
 from orchestrator.tables.quality import Quality
 from orchestrator.tables.survey import refuse_empty
+from orchestrator.tables.values import sparse
 
 MAX_LEVELS = 100_000
 

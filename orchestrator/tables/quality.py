@@ -17,10 +17,10 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import I64, U64, Array, flat
 from orchestrator.records.schema import Column
-from orchestrator.tables.encoding import cells
-from orchestrator.tables.encoding.categories import utf8_buffers
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.readers.parts import Batch
+from orchestrator.tables.values import cells
+from orchestrator.tables.values.categories import utf8_buffers
 
 _SKETCH = 2**13
 """Distinct values are counted exactly up to this many, and beyond it to about one percent."""

@@ -10,15 +10,13 @@ import pyarrow.compute as pc
 
 from orchestrator.errors import InputError
 from orchestrator.records.workflow import Reading
-from orchestrator.tables import lists, sparse
-from orchestrator.tables.batches import stored
-from orchestrator.tables.encoding import cells
-from orchestrator.tables.encoding.cells import Spelling
 from orchestrator.tables.readers import parquet
+from orchestrator.tables.readers.formats import READERS, stored_batches
 from orchestrator.tables.readers.frames import DASK_FRAME
 from orchestrator.tables.readers.parts import Batch, Part
-from orchestrator.tables.readers.registry import READERS
-from orchestrator.tables.spark_names import SparkNames, names_in
+from orchestrator.tables.values import cells, lists, sparse
+from orchestrator.tables.values.cells import Spelling
+from orchestrator.tables.values.lists import SparkNames, spark_names
 
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,18})$"
 _PRINTED = re.compile(r"\[\s*-?\d[-+\d.e]*,?\s+-?\d[^\]]*\]$|\{'type': [01], 'size'")
@@ -85,7 +83,7 @@ def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
         found.unread = reading
     else:
         found = Survey(part, {}, 0, [part])
-        for batch in stored(part, table, reading, []):
+        for batch in stored_batches(part, table, reading, []):
             _add_batch(found, batch, reading)
     _add_spark_names(found, table)
     for name, value in part.keys:
@@ -136,7 +134,7 @@ def _add_spark_names(found: Survey, table: pa.Table | None) -> None:
     }
     if vectors and (table is not None or found.part.format == "parquet"):
         metadata = parquet.key_values(found.part) if table is None else table.schema.metadata
-        for name, names in names_in(metadata).items():
+        for name, names in spark_names(metadata).items():
             if name in vectors:
                 found.columns[name].spark_names[names] = found.part.name
 

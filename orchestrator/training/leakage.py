@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from orchestrator.engines.job import Job
 from orchestrator.errors import InputError, StoreError
+from orchestrator.ingest.folds import find_strata
 from orchestrator.ingest.overlap import count_overlap
 from orchestrator.ingest.shards import RowSet
-from orchestrator.ingest.strata import find_strata
 from orchestrator.records.lineage import Overlap
 from orchestrator.records.manifest import Manifest
 from orchestrator.runs.parents import home_of

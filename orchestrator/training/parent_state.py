@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.engines.job import Job
 from orchestrator.errors import InputError, quoted
-from orchestrator.model import grafting, model_file
+from orchestrator.model import model_file
 from orchestrator.model.external import Encoding, ExternalModel
 from orchestrator.model.forest import Forest
 from orchestrator.records.base import sha256
@@ -148,7 +148,7 @@ class ParentState:
     def attach_to(self, job: Job) -> Job:
         """Return `job` with the parent's trees, on the job's category codes, and their digest."""
         categories = job.bins.categories
-        whole = grafting.bare(model_file.load(self.model), categories)
+        whole = model_file.bare(model_file.load(self.model), categories)
         trees = model_file.sliced(whole, 0, self.parent.rounds)
         forest = Forest.of(trees)
         origin = forest.origin(job.inputs.dataset.table_schema, categories, job.classes)

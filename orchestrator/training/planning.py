@@ -6,19 +6,19 @@ from functools import partial
 from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.preflight.gpus import refuse_gpu_defects
-from orchestrator.cluster.preflight.machines import inspect_workers
+from orchestrator.cluster.gpus import refuse_gpu_defects
+from orchestrator.cluster.worker_checks import inspect_workers
 from orchestrator.compat.xgboost_versions import UNSCALED_OBJECTIVES
 from orchestrator.engines.job import Job
 from orchestrator.errors import InputError, quoted
-from orchestrator.ingest.census_cache import cached_census
+from orchestrator.ingest.census import cached_census
 from orchestrator.ingest.shards import RowSet
 from orchestrator.records.lineage import SourceFile
 from orchestrator.records.manifest import ARITHMETIC, Layout
 from orchestrator.records.recipe import Guarantee, Recipe, resolve
 from orchestrator.records.workflow import Pin, Workflow
-from orchestrator.tables.encoding.categories import numbers_notice
-from orchestrator.tables.encoding.positions import expand_list_columns
+from orchestrator.tables.encoding.roles import expand_list_columns
+from orchestrator.tables.values.categories import numbers_notice
 from orchestrator.training.jobs import BinnedRows, build_job, split_and_bin
 from orchestrator.training.label_rules import scoring_rule, training_rule, with_objective
 from orchestrator.training.reading import Tables, TrainingTable, segments_of

@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
-from orchestrator.cluster.preflight.machines import check_workers
+from orchestrator.cluster.worker_checks import check_workers
 from orchestrator.errors import DamagedError
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location

@@ -7,10 +7,9 @@ from functools import partial
 from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.preflight.machines import check_workers
+from orchestrator.cluster.worker_checks import check_workers
 from orchestrator.errors import InputError, quoted, suggest
-from orchestrator.ingest.census import SPLIT_QUERY
-from orchestrator.ingest.census_cache import cached_census
+from orchestrator.ingest.census import SPLIT_QUERY, cached_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shards import RowSet
 from orchestrator.ingest.sources import Computed, compute_together
@@ -20,14 +19,18 @@ from orchestrator.records.workflow import Data, Source, Workflow
 from orchestrator.store.leases import job_lease
 from orchestrator.store.store import Store
 from orchestrator.tables.columns import Columns
-from orchestrator.tables.encoding.categories import unseen_notice
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.encoding.positions import expand_list_columns
-from orchestrator.tables.encoding.roles import build_schema, named_roles, split_column
+from orchestrator.tables.encoding.roles import (
+    build_schema,
+    expand_list_columns,
+    named_roles,
+    split_column,
+)
 from orchestrator.tables.quality import refuse_text_ids
 from orchestrator.tables.readers.frames import Joined, columns_of, is_dask
 from orchestrator.tables.scratch import scratch_folder
+from orchestrator.tables.values.categories import unseen_notice
 from orchestrator.training.label_rules import training_rule, with_objective
 from orchestrator.training.parent_state import ParentState, stored_parent
 

@@ -5,14 +5,14 @@ from contextlib import suppress
 from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.preflight.machines import this_machine
+from orchestrator.cluster.worker_checks import this_machine
 from orchestrator.engines.history import flagged_rounds
 from orchestrator.engines.job import Job, TrainingResult
 from orchestrator.errors import DamagedError, DivergedError, EngineFault, InputError, StoreError
 from orchestrator.events import Progress
 from orchestrator.ingest.datasets import check_chunks
 from orchestrator.ingest.shards import RowSet
-from orchestrator.model import boosters, grafting, model_file
+from orchestrator.model import boosters, model_file
 from orchestrator.model.forest import Forest
 from orchestrator.records.base import Metrics, sha256
 from orchestrator.records.lineage import SourceFile
@@ -20,8 +20,7 @@ from orchestrator.records.locations import Location, absolute, join, public
 from orchestrator.records.manifest import Machine, Manifest, Model, Provenance, Rank, Result
 from orchestrator.records.workflow import Workflow
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.environment import this_environment
-from orchestrator.runs.invocation import Invocation
+from orchestrator.runs.invocation import Invocation, this_environment
 from orchestrator.runs.saving import LAST_SOUND
 from orchestrator.store.folder import Folder
 from orchestrator.store.run_claims import drop_begun
@@ -142,7 +141,7 @@ def finish_model(cluster: Cluster, job: Job, trained: TrainingResult) -> tuple[R
             booster = model_file.sliced(booster, 0, best + 1)
         forest = Forest.of_round(booster, 0)
     if job.inherited is not None:
-        booster = grafting.joined([model_file.load(job.inherited), booster], like=booster)
+        booster = model_file.joined([model_file.load(job.inherited), booster], like=booster)
     content = model_file.finish(booster, inputs.dataset.table_schema, job.bins.categories)
     result = Result(
         run=inputs.run_id,

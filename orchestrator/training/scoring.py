@@ -15,7 +15,7 @@ from orchestrator.engines.matrix_inputs import label_arguments
 from orchestrator.exact.arrays import F32
 from orchestrator.ingest.shards import Coding, Rows, RowSet
 from orchestrator.model import boosters, matrices, model_file
-from orchestrator.model.margins import offsets
+from orchestrator.model.boosters import offsets
 from orchestrator.objectives.evaluator import Evaluator
 from orchestrator.objectives.metrics import defined
 from orchestrator.records.custom import PREFIX

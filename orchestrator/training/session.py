@@ -10,14 +10,14 @@ from typing import TypeVar
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.connect import connect
-from orchestrator.cluster.preflight.machines import check_workers
+from orchestrator.cluster.worker_checks import check_workers
 from orchestrator.engines.job import TrainingResult
 from orchestrator.errors import DamagedError, InputError, StoreError
 from orchestrator.records.schema import Bins, Dataset
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.parents import home_of
+from orchestrator.store.chunk_format import missing_chunks
 from orchestrator.store.leases import Lease, job_lease
-from orchestrator.store.presence import missing_chunks
 from orchestrator.store.store import Store
 from orchestrator.training.parent_state import line_of
 from orchestrator.training.reading import Tables

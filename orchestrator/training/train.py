@@ -20,8 +20,8 @@ from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.removal import note_saved
 from orchestrator.runs.saving import keep_or_save
 from orchestrator.store import memos
+from orchestrator.store.chunk_format import missing_chunks
 from orchestrator.store.leases import job_lease
-from orchestrator.store.presence import missing_chunks
 from orchestrator.store.run_claims import note_name, user_name
 from orchestrator.tables.readers.fingerprints import files_of, fingerprint, records_of
 from orchestrator.tables.readers.listing import list_files

@@ -13,25 +13,25 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.parallel_runs import run_in_parallel
 from orchestrator.errors import DivergedError, InputError
 from orchestrator.events import Progress, among_many
-from orchestrator.ingest.timeline import later_starts
+from orchestrator.ingest.folds import later_starts
 from orchestrator.records.locations import Location, absolute, join
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import MAX_FOLDS, Split, Validation
 from orchestrator.runs import saving
 from orchestrator.runs.bundle import MANIFEST, Bundle
-from orchestrator.runs.outputs.layout import (
+from orchestrator.runs.output_folder import (
     FOLD_MODELS,
     PREDICTIONS,
+    check_ours,
     inside,
     is_unfinished,
     parsed,
     read_record,
     run_files,
 )
-from orchestrator.runs.outputs.ownership import check_ours
-from orchestrator.runs.outputs.replacing import replace_files
-from orchestrator.runs.own_inputs import refuse_inputs
 from orchestrator.runs.removal import note_saved
+from orchestrator.runs.replacing import replace_files
+from orchestrator.runs.saving import refuse_inputs
 from orchestrator.store.folder import Folder
 from orchestrator.training.pipeline import complete_run, plan_run
 from orchestrator.training.planning import Plan

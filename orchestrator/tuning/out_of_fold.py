@@ -14,17 +14,16 @@ from distributed import Future
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import ignore
 from orchestrator.exact.arrays import U64
-from orchestrator.ingest.row_hashes import content_hashes
+from orchestrator.ingest.keys import content_hashes
 from orchestrator.ingest.shards import Coding, RowSet, decoded
-from orchestrator.ingest.snapshots import parts_of
-from orchestrator.ingest.sources import survey_files, survey_frame
+from orchestrator.ingest.sources import parts_of, survey_files, survey_frame
 from orchestrator.predicting.predictor import Predictor, as_id
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.runs.bundle import Bundle
 from orchestrator.store.chunks import Chunk, read_chunk
-from orchestrator.tables.batches import read
 from orchestrator.tables.encoding import packed
 from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.parts import Part
 from orchestrator.training.session import Session
 
@@ -62,7 +61,7 @@ def _predict(folds: Sequence[tuple[Bundle, RowSet]], ref: ChunkRef) -> pa.Table:
     places = np.full(ref.rows, -1)
     for fold, (bundle, held) in enumerate(folds):
         predictor = Predictor(bundle, ignore)
-        taken = np.flatnonzero(held.mine(chunk))
+        taken = np.flatnonzero(held.mask(chunk))
         coding = Coding(predictor.categories, bundle.manifest.result.model.classes)
         rows = decoded(chunk, schema, coding.vocabularies(schema), coding.classes)[taken]
         if len(taken):

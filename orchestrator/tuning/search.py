@@ -29,8 +29,8 @@ from orchestrator.records.search_manifest import (
 from orchestrator.records.workflow import Pin
 from orchestrator.runs import saving
 from orchestrator.runs.bundle import Bundle
-from orchestrator.runs.outputs.replacing import replace_files
 from orchestrator.runs.removal import note_saved
+from orchestrator.runs.replacing import replace_files
 from orchestrator.store.folder import Folder
 from orchestrator.training.pipeline import complete_run, plan_run
 from orchestrator.training.planning import Plan

@@ -11,15 +11,12 @@ from orchestrator.events import Listener, Notice, Progress, among_many
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest, Result
 from orchestrator.replaying.changes import settings
-from orchestrator.replaying.one_run import Replayer, replay_here
-from orchestrator.replaying.replay import replay
-from orchestrator.replaying.setup import ReplayRequest
+from orchestrator.replaying.recorded_job import ReplayRequest
+from orchestrator.replaying.replay import Replayer, replay, replay_here
 from orchestrator.replaying.verify import digest_problems, verify
-from orchestrator.results.verdicts import PROVENANCE, Change, Replay, SearchReplay
-from orchestrator.results.verification import Verification
-from orchestrator.runs.bundle import MANIFEST, UnverifiedRun
-from orchestrator.runs.outputs.layout import read_record
-from orchestrator.runs.searches import UnverifiedSearch
+from orchestrator.results.verdicts import PROVENANCE, Change, Replay, SearchReplay, Verification
+from orchestrator.runs.bundle import MANIFEST, UnverifiedRun, UnverifiedSearch
+from orchestrator.runs.output_folder import read_record
 
 if TYPE_CHECKING:
     from orchestrator.tuning.study import Proposal

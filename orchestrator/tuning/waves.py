@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.parallel_runs import Sharing
-from orchestrator.cluster.preflight.machines import inspect_workers
+from orchestrator.cluster.worker_checks import inspect_workers
 from orchestrator.engines.job import Job
 from orchestrator.engines.memory import estimate, rooms
 

@@ -1,12 +1,15 @@
 """What compat/dask_client.py assumes of Dask and Tornado."""
 
 import socket
+import tomllib
+from pathlib import Path
 
 import distributed
 import pytest
 from distributed import Client, LocalCluster
 from distributed.comm import connect
 from distributed.comm.core import CommClosedError
+from packaging.requirements import Requirement
 
 from orchestrator.compat import dask_client
 from tests.clusters import notices
@@ -90,3 +93,12 @@ def test_a_later_dask_is_named_before_any_work(train, events, monkeypatch):
     with pytest.raises(Heard):
         train(table(100), "value", progress=stop)
     assert notices(events)[-1].startswith("Dask 2099.1.0 is not supported")
+
+
+def test_the_package_caps_dask_at_the_newest_tested_release():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    allowed = {line.name: line.specifier for line in map(Requirement, project["dependencies"])}
+    year, month = dask_client.NEWEST_DASK
+    for name in ("dask", "distributed"):
+        assert f"{year}.{month}.9" in allowed[name]
+        assert f"{year}.{month + 1}.0" not in allowed[name]

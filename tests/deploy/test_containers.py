@@ -17,7 +17,7 @@ import s3fs
 import xgboost
 
 import orchestrator
-from orchestrator.cluster.preflight.machines import this_machine
+from orchestrator.cluster.worker_checks import this_machine
 from tests.clusters import model_bytes
 from tests.deploy.containers import Container, Node
 from tests.deploy.namespace import Namespace, container, name_of

@@ -10,7 +10,7 @@ import orchestrator
 from orchestrator import InputError
 from orchestrator.engines.divergence import Fault
 from orchestrator.engines.matrix_inputs import check_columns
-from orchestrator.exact.column_draws import keyed_columns
+from orchestrator.exact.hashing import keyed_columns
 from orchestrator.model.forest import Forest
 from tests.clusters import model_bytes, notices
 from tests.generated import FEATURES, shuffled, table

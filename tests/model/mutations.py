@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import xgboost
 
-from orchestrator.compat import model_checks
 from orchestrator.compat.model_document import from_ubjson, to_ubjson
+from orchestrator.model import model_checks
 
 TEXTS = ["", "0", "1", "2", "3", "7", "-1", "01", " 1", "1x", "4294967297", "c", "float", "dart"]
 TEXTS += ["[1E0]", "[5E-1,5E-1]", "reg:squarederror", "reg:logistic", "multi:softmax", "gblinear"]

@@ -8,7 +8,7 @@ import xgboost
 from xgboost import Booster
 
 from orchestrator.compat.xgboost_versions import CACHES_OFFSET_MARGINS
-from orchestrator.engines.pinned.rounds import SeparateRounds, StockRounds
+from orchestrator.engines.pinned import SeparateRounds, StockRounds
 from orchestrator.model import boosters
 from orchestrator.model.boosters import RunningMargins
 from orchestrator.model.forest import Forest

@@ -221,5 +221,5 @@ def test_a_model_that_was_altered_in_the_store_is_trained_again(run, train, stor
 
 
 def test_a_run_is_checked_without_loading_xgboost():
-    code = "import sys, orchestrator.training.cache; sys.exit('xgboost' in sys.modules)"
+    code = "import sys, orchestrator.training.train; sys.exit('xgboost' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -9,7 +9,7 @@ import pytest
 
 import orchestrator
 from orchestrator import Dashboard, InputError, Notice, Progress, RoundDone
-from orchestrator.cluster.dashboard import announce_dashboard
+from orchestrator.cluster.connect import announce_dashboard
 from orchestrator.cluster.local import start
 from orchestrator.display import notebook_progress, progress
 from orchestrator.events import EarlierRounds

@@ -13,7 +13,7 @@ import xgboost
 
 import orchestrator
 from orchestrator import DivergedError, InputError
-from orchestrator.training.user_code.functions import UserCode
+from orchestrator.training.user_functions import UserCode
 from tests import own_code
 from tests.clusters import command
 from tests.generated import FEATURES, shuffled, table

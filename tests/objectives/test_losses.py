@@ -155,7 +155,7 @@ def test_the_deviance_is_zero_at_a_perfect_fit_and_positive_elsewhere(objective,
         elif facts.loss == "logistic":
             perfect = np.log(label) - np.log(1 - label)
         else:
-            perfect = np.log(label) if facts.log_link else label
+            perfect = np.log(label) if facts.is_tweedie else label
     fit = objective_at(np.float32(perfect.clip(-300, 300)).reshape(ROWS, -1), rows.label, params)
     np.testing.assert_allclose(fit.loss, fit.least_loss(), atol=1e-9)
     fit = objective_at(some_margins(params), rows.label, params)

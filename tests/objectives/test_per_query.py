@@ -11,7 +11,7 @@ from orchestrator import InputError, per_query
 from orchestrator.engines.portable.gradients import Gradients
 from orchestrator.objectives.evaluator import Evaluator
 from orchestrator.records.custom import NamedCode
-from orchestrator.training.user_code.functions import UserCode
+from orchestrator.training.user_functions import UserCode
 from tests.generated import table
 from tests.objectives.test_losses import ALONE
 from tests.objectives.test_ranking import by_query, params_of, queries

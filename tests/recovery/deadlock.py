@@ -10,7 +10,7 @@ from pathlib import Path
 from xgboost.core import _LIB
 
 from benchmarks.faults.drivers import until
-from orchestrator.compat.xgboost_deadlock import LOOP
+from orchestrator.compat.xgboost_stuck_ranks import LOOP
 from tests.minio import unavailable
 
 THREADS = Path("/proc/self/task")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from orchestrator.cluster.preflight.machines import this_machine
+from orchestrator.cluster.worker_checks import this_machine
 from orchestrator.records.base import sha256
 from orchestrator.records.manifest import Inputs, Manifest, Model, Provenance, Result, Round
 from orchestrator.records.recipe import Recipe

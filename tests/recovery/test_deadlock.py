@@ -8,7 +8,7 @@ from distributed import get_worker, secede
 from benchmarks.faults import traps
 from benchmarks.faults.drivers import is_gone, until
 from orchestrator import Notice
-from orchestrator.compat.xgboost_deadlock import RankThread
+from orchestrator.compat.xgboost_stuck_ranks import RankThread
 from tests.clusters import local_cluster, notices
 from tests.recovery.deadlock import miss_the_error, require_priority
 from tests.recovery.harm import bare_cluster, ranks_left, reported_deadlocks, train, wait_until_idle

@@ -12,7 +12,7 @@ from distributed import Client, MultiLock
 from benchmarks.faults.drivers import until
 from orchestrator import Notice, Progress
 from orchestrator.cluster.collective import reservations
-from orchestrator.compat.xgboost_lock import runs_plain_job
+from orchestrator.compat.dask_scheduler import runs_plain_job
 from orchestrator.engines import retries
 from orchestrator.events import RoundDone
 from tests import generated

@@ -5,7 +5,7 @@ import pytest
 
 from orchestrator.store import leases
 from orchestrator.store.folder import Folder
-from orchestrator.store.leases import EXPIRY, Lease, claims, job_lease
+from orchestrator.store.leases import EXPIRY, Lease, job_lease, read_leases
 from tests.recovery.stored import Clock
 
 
@@ -28,7 +28,7 @@ def test_a_lease_is_seen_once_while_held_and_not_after_an_interrupt(store, clock
         with lease.held():
             clock.now += 5
             lease.renew()
-            assert [(c.holder, c.renewed) for c in claims(store)[0]] == [(holder, clock.now)]
+            assert [(c.holder, c.renewed) for c in read_leases(store)[0]] == [(holder, clock.now)]
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -41,11 +41,11 @@ def test_a_lease_expires_and_its_holder_never_forgets_that(store, clock, holder)
     lease = Lease(store, holder)
     lease.renew()
     clock.now += EXPIRY
-    assert (len(claims(store)[0]), lease.has_lapsed) == (1, False)
+    assert (len(read_leases(store)[0]), lease.has_lapsed) == (1, False)
     clock.now += 1
-    assert claims(store) == ([], [f"leases/{store.children('leases')[0]}"])
+    assert read_leases(store) == ([], [f"leases/{store.children('leases')[0]}"])
     lease.renew()
-    assert (len(claims(store)[0]), lease.has_lapsed) == (1, True)
+    assert (len(read_leases(store)[0]), lease.has_lapsed) == (1, True)
 
 
 def test_a_held_lease_renews_itself_and_keeps_its_needs(store, monkeypatch):
@@ -54,7 +54,7 @@ def test_a_held_lease_renews_itself_and_keeps_its_needs(store, monkeypatch):
     with lease.held():
         lease.renew(["bins/a.json"])
         declared, deadline = time.time(), time.monotonic() + 10
-        while (claim := claims(store)[0][0]).renewed <= declared:
+        while (claim := read_leases(store)[0][0]).renewed <= declared:
             assert time.monotonic() < deadline
     assert claim.needs == ["bins/a.json"]
 
@@ -62,7 +62,7 @@ def test_a_held_lease_renews_itself_and_keeps_its_needs(store, monkeypatch):
 def test_a_damaged_lease_counts_as_expired(store):
     name = f"leases/{'a' * 32}.json"
     store.write(name, b'{"holder": "gc", "ren')
-    assert claims(store) == ([], [name])
+    assert read_leases(store) == ([], [name])
 
 
 def test_a_job_waits_for_gc_and_says_so(store, monkeypatch):

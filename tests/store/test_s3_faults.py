@@ -16,17 +16,17 @@ from deltalake import write_deltalake
 
 import orchestrator
 from orchestrator.errors import InputError, StoreError
-from orchestrator.model.recognising import read_model_file
+from orchestrator.model.model_checks import read_model_file
 from orchestrator.records.workflow import Source
 from orchestrator.records.workflow_file import load_workflow
 from orchestrator.runs.bundle import ManifestFile
 from orchestrator.runs.signature_files import signature_files
 from orchestrator.store.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
 from orchestrator.store.folder import Folder
-from orchestrator.store.leases import claims, job_lease
+from orchestrator.store.leases import job_lease, read_leases
 from orchestrator.store.store import Store
 from orchestrator.tables.local import LocalSource
-from orchestrator.training.upstream import hash_upstream
+from orchestrator.training.request import hash_upstream
 from tests.clusters import command
 from tests.minio import Minio
 from tests.s3_proxy import HANG_UP, no_fault, s3_proxy
@@ -208,11 +208,11 @@ def test_gc_removes_what_it_may_and_says_what_stays(s3, guest):
 def test_a_lease_that_cannot_be_removed_holds_up_nobody(s3, guest):
     set_policy(s3, "/leases/")
     orchestrator.gc(store=guest.location)
-    assert claims(guest)[0] == []
+    assert read_leases(guest)[0] == []
     said = []
     with job_lease(guest, said.append):
-        assert len(claims(guest)[0]) == 1
-    assert claims(guest)[0] == []
+        assert len(read_leases(guest)[0]) == 1
+    assert read_leases(guest)[0] == []
     assert ["Access Denied" in text for text in said] == [True]
     set_policy(s3)
     orchestrator.gc(store=guest.location)

@@ -6,11 +6,11 @@ import pyarrow as pa
 
 from orchestrator.events import ignore
 from orchestrator.records.workflow import Data
-from orchestrator.tables.batches import read
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.roles import build_schema
 from orchestrator.tables.readers import frames
+from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.survey import survey
 

@@ -12,7 +12,7 @@ import xgboost
 
 import orchestrator
 from orchestrator.errors import InputError
-from tests.tables.test_lists import EXPECTED, SPARK
+from tests.tables.values.test_lists import EXPECTED, SPARK
 
 ASSEMBLED, HASHED = SPARK / "assembled", SPARK / "hashed"
 ROLES = {"id": "id", "weight": "weight"}

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import orchestrator
 from orchestrator import Classifier, DivergedError, InputError, Regressor
-from orchestrator.api.integrations import mlflow_model
+from orchestrator.api import mlflow_logging
 from orchestrator.cli.entry import app
 from tests.clusters import notices
 from tests.generated import FEATURES
@@ -294,7 +294,7 @@ def test_the_commands(client, tmp_path, monkeypatch):
 def test_a_logged_mlflow_model_predicts_each_label(runs, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     pyfunc = pytest.importorskip("mlflow.pyfunc")
-    mlflow_model.save(runs["flags"]._bundle, tmp_path / "model")
+    mlflow_logging.save_model(runs["flags"]._bundle, tmp_path / "model")
     served = pyfunc.load_model(str(tmp_path / "model"))
     pd.testing.assert_frame_equal(served.predict(HELD[FEATURES]), runs["flags"].predict(HELD))
 

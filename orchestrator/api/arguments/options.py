@@ -11,7 +11,7 @@ from orchestrator.cluster.placement import Help, Placement, PlacementOptions
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location
 from orchestrator.records.workflow import FileFormat, Review, Workflow
-from orchestrator.training.user_code.functions import UserCode, UserFunction
+from orchestrator.training.user_functions import UserCode, UserFunction
 
 Table = Any
 """A path, folder, glob or URL, or a list of them; a Delta or Iceberg table or a database, by its

@@ -12,7 +12,7 @@ from orchestrator.events import Listener
 from orchestrator.records.locations import Location
 from orchestrator.records.workflow import SELECTORS
 from orchestrator.replaying.recorded_data import consented_query
-from orchestrator.replaying.setup import ReplayRequest
+from orchestrator.replaying.recorded_job import ReplayRequest
 from orchestrator.runs.bundle import UnverifiedRun
 
 

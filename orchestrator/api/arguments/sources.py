@@ -11,8 +11,8 @@ from orchestrator.records.locations import Location, absolute
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import SELECTORS, RecordedWorkflow, Source, Workflow
 from orchestrator.records.workflow_file import load_workflow, overridden
-from orchestrator.tables.readers.databases import refused_query
 from orchestrator.tables.readers.frames import frame_name
+from orchestrator.tables.readers.sql import refused_query
 
 
 def _locate(table: Table) -> tuple[list[str] | None, Any]:

@@ -12,7 +12,7 @@ from orchestrator.compat import xgboost_errors
 from orchestrator.errors import InputError
 from orchestrator.model import boosters, model_file
 from orchestrator.model.external import ATTRIBUTE, GARBLING, Encoding, ExternalModel
-from orchestrator.model.recognising import read_model_file
+from orchestrator.model.model_checks import read_model_file
 from orchestrator.records.base import Record, sha256
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.manifest import Inputs, Manifest, Model, Provenance, Result

@@ -17,7 +17,7 @@ from orchestrator.api.estimators.inputs import Invalid
 from orchestrator.compat.dask_client import same_scheduler
 from orchestrator.errors import quoted
 from orchestrator.records.locations import Location
-from orchestrator.training.user_code.functions import UserFunction
+from orchestrator.training.user_functions import UserFunction
 
 E = TypeVar("E", bound=type)
 _NOT_OF_TRAINING = (

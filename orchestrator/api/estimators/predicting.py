@@ -19,8 +19,8 @@ from orchestrator.errors import quoted
 from orchestrator.exact.arrays import Array
 from orchestrator.model import model_file
 from orchestrator.model.forest import Forest
-from orchestrator.predicting.dispatch import predictions
 from orchestrator.predicting.options import IterationRange, Output, PredictOptions
+from orchestrator.predicting.predict import predictions
 from orchestrator.records.locations import Location
 from orchestrator.records.schema import Column, Schema, sparse_name
 from orchestrator.records.workflow import Reading

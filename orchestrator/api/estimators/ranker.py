@@ -22,7 +22,7 @@ from orchestrator.records.parameters import normalise
 from orchestrator.records.schema import Column, Schema, sparse_name
 from orchestrator.records.workflow import Data
 from orchestrator.reviewing.evaluate import evaluate_ranking
-from orchestrator.training.user_code.per_query import per_query
+from orchestrator.training.user_functions import per_query
 
 _QID = "qid"
 """As in XGBoost, a column of this name holds the queries, and is no feature."""

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Literal
 
 from orchestrator.cluster.local import persistent
 from orchestrator.cluster.placement import Placement
+from orchestrator.compat import ipython
 from orchestrator.display.progress import listening
 
 if TYPE_CHECKING:
@@ -35,10 +36,10 @@ def start_cluster(
     distributed.Client
         The client of the new cluster.
     """
-    from orchestrator.cluster.dashboard import announce_dashboard  # it loads Dask
+    from orchestrator.cluster.connect import announce_dashboard
 
     placement = Placement(workers=workers, threads=threads, device=device)
-    with listening(persistent.in_notebook()) as listener:
+    with listening(ipython.in_notebook()) as listener:
         client = persistent.start(placement, listener)
         announce_dashboard(client, listener)
     return client

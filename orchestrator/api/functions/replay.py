@@ -14,10 +14,9 @@ from orchestrator.api.recorded import Recorded, open_recorded, open_search
 from orchestrator.errors import InputError
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location
-from orchestrator.replaying.recorded_packages.replayer import under_recorded_packages
+from orchestrator.replaying.recorded_packages import under_recorded_packages
 from orchestrator.replaying.replay import replay as replay_run
-from orchestrator.results.audits import Audit
-from orchestrator.results.verdicts import Replay
+from orchestrator.results.verdicts import Audit, Replay
 from orchestrator.tuning.search_replay import replay_search
 
 

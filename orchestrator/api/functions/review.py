@@ -29,9 +29,9 @@ from orchestrator.reviewing.assess import asked_columns, assess
 from orchestrator.reviewing.compare_models import ComparisonRequest
 from orchestrator.reviewing.diff import diff as diff_runs
 from orchestrator.runs.bundle import UnverifiedRun, UnverifiedSearch, run_of
-from orchestrator.runs.own_inputs import files_of, refuse_inputs
+from orchestrator.runs.saving import files_of, refuse_inputs
+from orchestrator.signing.checking import with_signatures
 from orchestrator.signing.keys import PublicKey
-from orchestrator.signing.signatures import with_signatures
 from orchestrator.tuning.search_replay import verify_search
 
 Keys = Location | Sequence[Location] | None

@@ -11,11 +11,11 @@ from orchestrator.errors import DamagedError, InputError, quoted
 from orchestrator.events import Listener, Notice, ignore
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.search_manifest import FILE
-from orchestrator.results.exports import ExportedOnnx
-from orchestrator.results.verification import Signature
+from orchestrator.results.data import Exported, ExportedOnnx
+from orchestrator.results.verdicts import Signature
 from orchestrator.runs import export as exporting
 from orchestrator.runs.bundle import MANIFEST, Bundle
-from orchestrator.runs.own_inputs import files_of, refuse_inputs
+from orchestrator.runs.saving import files_of, refuse_inputs
 from orchestrator.store.run_claims import user_name
 
 
@@ -28,7 +28,7 @@ def export(
     data: bool = True,
     store: Location | None = None,
     progress: bool | Listener = False,
-) -> exporting.Exported | ExportedOnnx:
+) -> Exported | ExportedOnnx:
     """Write a run and its rows to one .zip, which replays with no store, or its model to ONNX.
 
     The zip of a `SearchRun` or a search.json also holds the search, with every trial. Like a

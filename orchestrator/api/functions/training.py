@@ -29,14 +29,12 @@ from orchestrator.records.recipe import is_pinned
 from orchestrator.results.data import PreparedData
 from orchestrator.runs.bundle import UnverifiedRun
 from orchestrator.runs.invocation import Invocation
-from orchestrator.runs.outputs.ownership import check_out
+from orchestrator.runs.output_folder import check_out
 from orchestrator.runs.parents import adopt
 from orchestrator.runs.saving import check_for_training, saved_in
 from orchestrator.store.store import DEFAULT_STORE, Store
-from orchestrator.training.entry import train_or_reuse
-from orchestrator.training.request import Request
-from orchestrator.training.reviews import with_parents_review
-from orchestrator.training.upstream import hash_upstream
+from orchestrator.training.request import Request, hash_upstream, with_parents_review
+from orchestrator.training.train import train_or_reuse
 
 _TOP_LEVEL = (
     *("rounds", "early_stopping", "min_delta", "eta_schedule", "column_sampling"),

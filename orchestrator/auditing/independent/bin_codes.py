@@ -11,7 +11,7 @@ from orchestrator.auditing.independent.xgboost_growth import Growth
 from orchestrator.exact.arrays import F32, I32, I64, U8, Array, Mask, Matrix, flat
 from orchestrator.exact.kernels import inlined, kernel
 from orchestrator.ingest.shards import Rows
-from orchestrator.model.tree import Tree
+from orchestrator.model.forest import Tree
 from orchestrator.records.schema import Bins
 
 MISSING = 0

@@ -18,7 +18,7 @@ from orchestrator.auditing.independent.xgboost_growth import draw_weights, drawn
 from orchestrator.compat.xgboost_booster import SEED_STRIDE
 from orchestrator.errors import quoted
 from orchestrator.exact.arrays import F64, I64, Mask
-from orchestrator.exact.column_draws import keyed_columns
+from orchestrator.exact.hashing import keyed_columns
 from orchestrator.records.recipe import Recipe
 
 FALSE_ALARM = 1e-9

@@ -20,7 +20,7 @@ from orchestrator.auditing.independent.xgboost_growth import BATCH, as_parsed
 from orchestrator.errors import quoted
 from orchestrator.exact.arrays import F32, F64, I32, I64, Mask
 from orchestrator.records.recipe import Recipe
-from orchestrator.results.audits import FlawKind
+from orchestrator.results.verdicts import FlawKind
 
 Complaint = tuple[FlawKind, int, str]
 """What kind of thing is wrong, at which of the router's nodes, and how."""

@@ -13,18 +13,17 @@ from orchestrator.auditing.independent.column_sampling import FALSE_ALARM
 from orchestrator.auditing.independent.rank import CheckPlan, Proof, check_rank
 from orchestrator.auditing.independent.xgboost_growth import Growth
 from orchestrator.auditing.rebuilding import grow_again, halvings_of
-from orchestrator.compat import model_checks
 from orchestrator.engines.history import flagged_rounds
 from orchestrator.engines.job import Job
 from orchestrator.engines.portable.guard import MAX_RETAKES
 from orchestrator.errors import InputError, quoted
-from orchestrator.model.forest import Forest
-from orchestrator.model.tree import Tree
+from orchestrator.model import model_checks
+from orchestrator.model.forest import Forest, Tree
 from orchestrator.objectives.metrics import defined
 from orchestrator.records.manifest import Result
 from orchestrator.records.recipe import Recipe, has_vector_leaves, output_count
 from orchestrator.replaying.recorded_data import RecordedData
-from orchestrator.results.audits import spans
+from orchestrator.results.verdicts import spans
 from orchestrator.store.checkpoints import latest_checkpoint
 
 

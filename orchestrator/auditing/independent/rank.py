@@ -21,11 +21,11 @@ from orchestrator.engines.portable.gradients import Gradients, RawGradients
 from orchestrator.events import Progress
 from orchestrator.exact.arrays import F32
 from orchestrator.ingest.shards import RowSet
-from orchestrator.model.tree import Tree
+from orchestrator.model.forest import Tree
 from orchestrator.objectives.evaluator import Evaluator
 from orchestrator.objectives.registry import fit_base_score
 from orchestrator.records.base import Metrics
-from orchestrator.results.audits import Flaw
+from orchestrator.results.verdicts import Flaw
 
 MOST_FLAWS = 20
 """Only this many flaws are described. One wrong tree puts all later gradients in doubt."""

@@ -19,7 +19,7 @@ from orchestrator.engines.portable.loading import read_ahead
 from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import F32, F64, I32, I64, Mask
 from orchestrator.ingest.shards import Rows, RowSet
-from orchestrator.model.margins import offsets
+from orchestrator.model.boosters import offsets
 
 T = TypeVar("T")
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from orchestrator.cluster.placement import Placement
-from orchestrator.compat.ipython import in_notebook as in_notebook  # MOVED
 from orchestrator.events import Listener, Notice
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ from orchestrator.engines.portable.gradients import GradientPairs, Gradients, Ra
 from orchestrator.engines.portable.loading import Shard
 from orchestrator.exact import sums
 from orchestrator.exact.arrays import F32, I64, Allreduce
-from orchestrator.model.tree import Tree
+from orchestrator.model.forest import Tree
 
 MAX_RETAKES = 32
 _DIGEST_WORDS = 4

@@ -20,8 +20,8 @@ from orchestrator.engines.job import Job
 from orchestrator.engines.matrix_inputs import reads_of
 from orchestrator.engines.portable.row_order import MergingSpool, Pilot, Spool, stable_order
 from orchestrator.errors import ClusterError
-from orchestrator.exact.arrays import I64, Array, Matrix
-from orchestrator.ingest.shards import Rows, stack
+from orchestrator.exact.arrays import I64, Array, Matrix, stack
+from orchestrator.ingest.shards import Rows
 from orchestrator.model import matrices
 from orchestrator.objectives.registry import objective_of
 from orchestrator.records.recipe import output_count

@@ -22,8 +22,8 @@ from orchestrator.engines.portable.guard import Attempt, Guard
 from orchestrator.engines.portable.loading import Shard, loaded
 from orchestrator.exact.arrays import I64
 from orchestrator.model import boosters, matrices, model_file
+from orchestrator.model.boosters import RunningMargins, offsets
 from orchestrator.model.forest import Forest
-from orchestrator.model.margins import RunningMargins, offsets
 from orchestrator.objectives.evaluator import Evaluator, MetricSums
 from orchestrator.objectives.registry import fit_base_score
 from orchestrator.records.manifest import Repair

@@ -22,13 +22,13 @@ from orchestrator.predicting.predictor import Predictor
 from orchestrator.records.locations import Location, absolute, parent
 from orchestrator.records.schema import Dataset, Schema
 from orchestrator.records.workflow import Reading, Source
-from orchestrator.results.exports import ExportedOnnx
+from orchestrator.results.data import ExportedOnnx
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import MARKER, Store
-from orchestrator.tables.encoding.cells import FIRST_DAY, LAST_DAY
-from orchestrator.tables.encoding.dates import DAY
+from orchestrator.tables.values.cells import FIRST_DAY, LAST_DAY
+from orchestrator.tables.values.dates import DAY
 
 TOLERANCE = 1e-4
 """The difference that is allowed in a column, as a share of the column's largest value."""

@@ -14,8 +14,8 @@ from onnx import ModelProto, helper, numpy_helper
 
 from orchestrator.records.schema import Column
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.encoding import cells, dates
-from orchestrator.tables.encoding.categories import recode
+from orchestrator.tables.values import cells, dates
+from orchestrator.tables.values.categories import recode
 
 _ML = "ai.onnx.ml"
 _OPSETS = {"": 17, _ML: 3}

@@ -16,7 +16,7 @@ from orchestrator.results.assessment import Drift
 from orchestrator.reviewing.assessment.scored import Scored
 from orchestrator.reviewing.assessment.segments import MISSING, OTHER, range_names, spelled
 from orchestrator.store.chunks import Chunk
-from orchestrator.tables.encoding.categories import recode
+from orchestrator.tables.values.categories import recode
 
 BUCKETS = 10
 LEAST_SHARE = 1e-4

@@ -106,8 +106,8 @@ def confusion(scored: Scored) -> list[list[float]]:
 def residuals(scored: Scored, output: int) -> Residuals | None:
     """Describe the residuals. Under a log link, raw ones would grow with the prediction."""
     each_row: F64 = scored.truth(output) - scored.predicted[:, output]
-    log_link = OBJECTIVES[scored.params["objective"]].log_link
-    if log_link:
+    is_tweedie = OBJECTIVES[scored.params["objective"]].is_tweedie
+    if is_tweedie:
         excess = (scored.objective.loss - scored.objective.least_loss()).reshape(
             scored.margin.shape
         )
@@ -129,7 +129,7 @@ def residuals(scored: Scored, output: int) -> Residuals | None:
     (weights,) = sums.totals_by(
         np.searchsorted(edges[1:-1], each_row, "right"), count, [inside], allreduce
     )
-    kind, shares = "deviance" if log_link else "raw", weights / scored.total_weight
+    kind, shares = "deviance" if is_tweedie else "raw", weights / scored.total_weight
     return Residuals(kind, mean, math.sqrt(variance), edges, shares.tolist())
 
 

@@ -10,9 +10,9 @@ from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.events import Progress
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import F32, I64, Array
+from orchestrator.ingest.keys import text_words
 from orchestrator.ingest.shards import Rows, RowSet, decoded
-from orchestrator.ingest.splits import text_words
-from orchestrator.model.margins import offsets
+from orchestrator.model.boosters import offsets
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.recipe import output_levels
 from orchestrator.records.schema import Bins, column_named

@@ -23,9 +23,9 @@ from orchestrator.records.schema import ChunkRef, Column, Kind, Schema
 from orchestrator.records.workflow import Reading, Split
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.folder import Folder
-from orchestrator.tables.encoding import cells
-from orchestrator.tables.encoding.categories import respelled
-from orchestrator.tables.encoding.dates import DAY
+from orchestrator.tables.values import cells
+from orchestrator.tables.values.categories import respelled
+from orchestrator.tables.values.dates import DAY
 
 MISSING, OTHER = "(missing)", "(other)"
 MOST_SEGMENTS = 60

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from orchestrator.exact.arrays import F32, Mask
 from orchestrator.records.objectives import LabelRange
 from orchestrator.records.schema import ClassValue, Role
-from orchestrator.tables.encoding.cells import mask_of, refuse
+from orchestrator.tables.values.cells import mask_of, refuse
 
 RANGES: dict[LabelRange, tuple[Callable[[F32], Mask], str]] = {
     "unit": (lambda y: (y < 0) | (y > 1), "from 0 to 1"),

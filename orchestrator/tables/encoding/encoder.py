@@ -13,14 +13,14 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.exact.arrays import I64
 from orchestrator.records.schema import Column, Kind, Schema
 from orchestrator.records.workflow import Source
-from orchestrator.tables import lists, sparse
 from orchestrator.tables.columns import Columns
-from orchestrator.tables.encoding import cells, checks, filters
-from orchestrator.tables.encoding.cells import BadCell
+from orchestrator.tables.encoding import checks, filters
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.packed import sparse_names
-from orchestrator.tables.encoding.positions import ListFeatures, lists_to_read
+from orchestrator.tables.encoding.roles import ListFeatures, lists_to_read
 from orchestrator.tables.readers.parts import Batch
+from orchestrator.tables.values import cells, lists, sparse
+from orchestrator.tables.values.cells import BadCell
 
 _NEVER_MISSING = ("label", "weight", "base_margin", "exposure", "group")
 _FEW_ROWS = 256

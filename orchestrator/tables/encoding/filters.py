@@ -12,7 +12,7 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.exact.arrays import Mask
 from orchestrator.records.schema import Kind
 from orchestrator.records.workflow import Condition, Reading
-from orchestrator.tables.encoding import cells
+from orchestrator.tables.values import cells
 
 _COMPARISONS = {
     "=": pc.equal,

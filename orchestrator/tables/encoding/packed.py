@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from orchestrator.exact.arrays import F32
 from orchestrator.records.schema import Schema
-from orchestrator.tables import sparse
+from orchestrator.tables.values import sparse
 
 _NUMBERS = "numbers"
 _TILE_CELLS = 2**15

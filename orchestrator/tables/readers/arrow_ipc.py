@@ -5,8 +5,8 @@ from typing import IO
 
 import pyarrow as pa
 
-from orchestrator.tables import lists
 from orchestrator.tables.readers.parts import BATCH_CELLS, Batch, Part, check_distinct
+from orchestrator.tables.values import lists
 
 
 def _reader(file: IO[bytes]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:

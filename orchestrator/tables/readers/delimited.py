@@ -11,7 +11,13 @@ import pyarrow.compute as pc
 
 from orchestrator.errors import InputError, first_line, quoted
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.readers.parts import BATCH_CELLS, Batch, Part, check_count, check_distinct
+from orchestrator.tables.readers.parts import (
+    BATCH_CELLS,
+    Batch,
+    Part,
+    check_column_count,
+    check_distinct,
+)
 from orchestrator.tables.scratch import scratch_file, writing_scratch
 
 if TYPE_CHECKING:  # a Predictor does not need DuckDB
@@ -72,7 +78,9 @@ def _copy_as_utf8(part: Part, reading: Reading, target: IO[bytes]) -> bool:
         for line in part.lines(reading):
             blank = line.isspace()
             if not anything:  # the sniffer would take minutes over a line of a million cells
-                check_count(max(map(line.count, reading.separator or ",;|\t")) + 1, part.name)
+                check_column_count(
+                    max(map(line.count, reading.separator or ",;|\t")) + 1, part.name
+                )
             if not (begun or blank or line.startswith("%")):  # which starts a comment in ARFF
                 _refuse_other_formats(line, part, reading)
                 begun = True

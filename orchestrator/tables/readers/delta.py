@@ -13,8 +13,14 @@ from orchestrator.compat.delta_errors import outage_in
 from orchestrator.errors import InputError
 from orchestrator.records.locations import is_url, join, public
 from orchestrator.records.workflow import Source
-from orchestrator.tables.readers.parts import Part, Whole, explaining_failure, require_extra
-from orchestrator.tables.readers.table_files import View, pack
+from orchestrator.tables.readers.lakes import pack_positions
+from orchestrator.tables.readers.parts import (
+    Part,
+    SourceVersion,
+    View,
+    explaining_failure,
+    require_extra,
+)
 
 _FEATURES = {
     *("columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "typeWidening-preview"),
@@ -49,7 +55,7 @@ def parts(location: str, source: Source) -> list[Part]:
         )
         mode = table.metadata().configuration.get("delta.columnMapping.mode", "none")
         match = _MATCH[mode.lower()] if maps else "name"
-        whole, schema = Whole(location, "delta", table.version()), table.schema().to_arrow()
+        whole, schema = SourceVersion(location, "delta", table.version()), table.schema().to_arrow()
         schema, partitioned = pa.schema(schema), table.metadata().partition_columns
         if not table.file_uris():
             raise InputError(f"{public(location)}: the table has no rows{at}.")
@@ -93,7 +99,7 @@ def _deleted(table: Any) -> dict[str, bytes]:
         for batch in map(pa.record_batch, table.deletion_vectors()):
             for file, kept in zip(batch["filepath"], batch["selection_vector"], strict=True):
                 gone = np.flatnonzero(~kept.values.to_numpy(zero_copy_only=False))
-                found[_plain(unquote(file.as_py()))] = pack(gone)
+                found[_plain(unquote(file.as_py()))] = pack_positions(gone)
     return found
 
 

@@ -11,8 +11,8 @@ import scipy.sparse
 
 from orchestrator.compat.dask_graphs import unordered_steps
 from orchestrator.errors import InputError, first_line, quoted
-from orchestrator.tables import lists, sparse
 from orchestrator.tables.readers.parts import BATCH_CELLS, Part, check_distinct
+from orchestrator.tables.values import lists, sparse
 
 DASK_FRAME = "the Dask frame"
 _UNREADABLE = pa.struct([])

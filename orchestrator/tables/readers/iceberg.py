@@ -23,9 +23,8 @@ from pyiceberg.transforms import IdentityTransform
 from orchestrator.errors import InputError
 from orchestrator.records.locations import join, parent, public
 from orchestrator.records.workflow import Source
-from orchestrator.tables.readers.parts import Part, Whole, explaining_failure
-from orchestrator.tables.readers.table_files import View, pack
-from orchestrator.tables.readers.table_folders import is_metadata_file, metadata_files
+from orchestrator.tables.readers.lakes import is_metadata_file, metadata_files, pack_positions
+from orchestrator.tables.readers.parts import Part, SourceVersion, View, explaining_failure
 
 
 class _File(InputFile):
@@ -86,7 +85,7 @@ def parts(location: str, source: Source, notify: Callable[[str], None]) -> list[
         tasks = sorted(scan.plan_files(), key=lambda task: task.file.file_path)
         if not snapshot or not tasks:
             raise InputError(f"{public(location)}: the table has no rows.")
-        whole = Whole(location, "iceberg", snapshot.snapshot_id, schema.schema_id)
+        whole = SourceVersion(location, "iceberg", snapshot.snapshot_id, schema.schema_id)
         columns, deleted = schema_to_pyarrow(schema), _deleted(tasks, files)
         aliases = dict(_aliases(table.name_mapping() or ()))
         types = {field.field_id: columns.field(field.name) for field in schema.fields}
@@ -172,4 +171,6 @@ def _deleted(tasks: list[FileScanTask], files: _Files) -> dict[str, bytes]:
                 found[target].append(rows.filter(pc.field("file_path") == target)["pos"].to_numpy())
         else:
             raise ValueError(f"it has {format.value} delete files, and only Parquet is read")
-    return {target: pack(np.concatenate(positions)) for target, positions in found.items()}
+    return {
+        target: pack_positions(np.concatenate(positions)) for target, positions in found.items()
+    }

@@ -18,17 +18,17 @@ from orchestrator.tables.readers.frames import Joined
 _task: Any = dask.delayed  # type: ignore[attr-defined]
 
 
-def partitions(frame: Any, *, alone: bool = True) -> list[Any]:
+def partitions(frame: Any, *, optimise: bool = True) -> list[Any]:
     """Return the blocks of whole rows, as delayed tables that `to_arrow` takes.
 
-    `alone` says that no other collection is computed with this one, so it can be optimised.
+    Only a collection that no other is computed with may be optimised.
     """
     if not isinstance(frame, Joined):
         if not hasattr(frame, "columns") and frame.ndim != 1:
             frame = frame.rechunk({1: -1})
-        delayed = frame.to_delayed(optimize_graph=alone)
+        delayed = frame.to_delayed(optimize_graph=optimise)
         return list(delayed.flat if isinstance(delayed, np.ndarray) else delayed)
-    blocks = partitions(frame.features, alone=False)
+    blocks = partitions(frame.features, optimise=False)
     sizes = getattr(frame.features, "chunks", [[np.nan]])[0]
     columns = {name: _cut(given, name, sizes, blocks) for name, given in frame.columns.items()}
     steps = unordered_steps(frame.features)
@@ -50,7 +50,7 @@ def _cut(values: Any, name: str, sizes: tuple[float, ...], blocks: list[Any]) ->
         return list(np.split(np.asanyarray(values), np.cumsum(sizes[:-1], dtype=np.int64)))
     if known and hasattr(values, "rechunk") and values.shape[0] == sum(sizes):
         values = values.rechunk({0: sizes})
-    own = partitions(values, alone=False)
+    own = partitions(values, optimise=False)
     if len(own) == len(blocks):
         return own
     pieces = _task(_recut, nout=len(blocks))(own, [_task(np.shape)(b) for b in blocks], name)

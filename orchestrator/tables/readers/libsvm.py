@@ -14,9 +14,9 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.exact.arrays import I64, Array, Mask
 from orchestrator.records.schema import MAX_SPARSE_FEATURES
 from orchestrator.records.workflow import Reading
-from orchestrator.tables import sparse
-from orchestrator.tables.encoding.cells import mask_of
 from orchestrator.tables.readers.parts import Batch, Part
+from orchestrator.tables.values import sparse
+from orchestrator.tables.values.cells import mask_of
 
 LABEL, QUERY = "label", "qid"
 _BLOCK_BYTES = 2**23

@@ -12,10 +12,10 @@ from fsspec.utils import infer_compression
 from orchestrator.errors import InputError
 from orchestrator.records.locations import is_url, public
 from orchestrator.records.workflow import Reading, Source
-from orchestrator.tables.readers import databases, delta, walking
+from orchestrator.tables.readers import delta, sql, walking
+from orchestrator.tables.readers.formats import READERS
+from orchestrator.tables.readers.lakes import refuse_table_files, table_format
 from orchestrator.tables.readers.parts import Format, Part, explaining_failure, require_extra
-from orchestrator.tables.readers.registry import READERS
-from orchestrator.tables.readers.table_folders import refuse_table_files, table_format
 
 _FORMATS = {extension: name for name, reader in READERS.items() for extension in reader.extensions}
 _COMPANIONS = [reader.companion for reader in READERS.values() if reader.companion]
@@ -55,8 +55,8 @@ def _table_parts(
     """Return the parts of the Delta or Iceberg table that `paths` name, if they name one."""
     for path in paths:
         with explaining_failure(f"{public(path)} cannot be listed"):
-            if databases.is_database(path):
-                name = databases.name_of(path)
+            if sql.is_database(path):
+                name = sql.database_name(path)
                 raise InputError(f"{name} is a database. Set query to the SELECT for its rows.")
             format = table_format(path)
         if format and len(paths) > 1:

@@ -1,14 +1,15 @@
 """The types that all readers share: parts that a worker can read on its own, and their batches."""
 
+import hashlib
 import io
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple, cast
+from typing import IO, Any, Literal, NamedTuple, cast
 
 import fsspec
 import pyarrow as pa
@@ -26,9 +27,6 @@ from orchestrator.records.locations import public, without_secrets
 from orchestrator.records.schema import MAX_COLUMNS
 from orchestrator.records.workflow import FileFormat, Reading
 
-if TYPE_CHECKING:
-    from orchestrator.tables.readers.table_files import View
-
 Format = FileFormat | Literal["memory", "delta", "iceberg"]
 BATCH_CELLS = 2**23
 
@@ -36,7 +34,7 @@ MAX_LINE = 2_000_000
 
 
 @dataclass(frozen=True)
-class Whole:
+class SourceVersion:
     """The version of a table, or the result of a query, that some parts make up together."""
 
     location: str
@@ -49,6 +47,38 @@ class Whole:
     def name(self) -> str:
         place = public(self.location)
         return f"The query on {place}" if self.kind == "sql" else place
+
+
+@dataclass(frozen=True)
+class View:
+    """A view says how the rows and columns of one file become those of its table."""
+
+    schema: pa.Schema
+    """The table's columns, with their ids and physical names in their metadata."""
+    match: Literal["name", "physical name", "id"]
+    """What identifies a column in the file."""
+    constants: Mapping[str, pa.Scalar]
+    """The values of partition columns."""
+    deleted: bytes = b""
+    """The positions of the deleted rows, as `pack_positions` gives them."""
+    defaults: Mapping[str, pa.Scalar] | None = None
+    """The values of columns that were added after the file was written, if they are not null."""
+    aliases: Mapping[int, Sequence[str]] | None = None
+    """The names that each id has in files that were written without ids."""
+
+    @property
+    def digest(self) -> str:
+        """A hash of all that decides the rows, besides the file's bytes."""
+        given = (self.constants, self.defaults or {})
+        values = [{n: str(v) for n, v in each.items() if v.is_valid} for each in given]
+        columns = [_described(field) for field in self.schema]
+        facts = [columns, self.match, sorted(self.constants), values, self.aliases]
+        return hashlib.sha256(repr(facts).encode() + self.deleted).hexdigest()
+
+
+def _described(field: pa.Field) -> list[object]:
+    inner = [_described(field.type.field(at)) for at in range(field.type.num_fields)]
+    return [field.name, str(field.type), sorted((field.metadata or {}).items()), inner]
 
 
 @dataclass(frozen=True)
@@ -65,8 +95,8 @@ class Part:
     """The file's position among its source's."""
     companion: "Part | None" = None
     """The .query file beside a libsvm file."""
-    whole: Whole | None = None
-    view: "View | None" = field(default=None, compare=False, repr=False)
+    whole: SourceVersion | None = None
+    view: View | None = field(default=None, compare=False, repr=False)
     """For a file of a Delta or Iceberg table, how to read it."""
     deleted_before: int = 0
     """How many deleted rows of the file come before this part. `first_row` leaves them out."""
@@ -180,7 +210,7 @@ class Description(NamedTuple):
     """The columns that were the index of a pandas frame."""
 
 
-def check_count(columns: int, where: str) -> None:
+def check_column_count(columns: int, where: str) -> None:
     if columns > MAX_COLUMNS:
         raise InputError(
             f"{where} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
@@ -189,7 +219,7 @@ def check_count(columns: int, where: str) -> None:
 
 
 def check_distinct(names: Sequence[str], where: str, remedy: str = "Rename them") -> None:
-    check_count(len(names), where)
+    check_column_count(len(names), where)
     for name, count in Counter(names).items():
         if count > 1:
             raise InputError(f"{where} has {count} columns called {quoted(name)}. {remedy}.")

@@ -9,7 +9,6 @@ from typing import Any
 from fsspec.utils import glob_translate
 
 from orchestrator.errors import is_outage
-from orchestrator.tables.readers.table_folders import is_web
 
 _HOLDS_NO_DATA = re.compile(r"/([._][^/=]*|lost\+found)$")
 
@@ -81,3 +80,8 @@ def _below(
             yield name.rstrip("/") if is_folder else name, is_folder
             if is_folder and depth > 1 and not flat:
                 yield from _below(system, name.rstrip("/"), depth - 1, matters)
+
+
+def is_web(system: Any) -> bool:
+    """Return whether this is a web server, perhaps behind a cache. It has pages, not folders."""
+    return "http" in getattr(system, "fs", system).protocol

@@ -1,6 +1,6 @@
 """Each use of an estimator in XGBoost 3.4's Dask tests and demos, with our class in its place.
 
-The data and the checks are our own. docs/estimators.md lists the one use that does not work.
+The data and the checks are our own. docs/python.md lists the one use that does not work.
 """
 
 import asyncio

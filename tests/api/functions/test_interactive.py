@@ -6,7 +6,7 @@ import pytest
 
 import orchestrator
 from orchestrator import Progress
-from orchestrator.predicting import dispatch
+from orchestrator.predicting import predict
 from tests.generated import FEATURES, table, write
 
 
@@ -62,7 +62,7 @@ def test_large_files_give_a_lazy_frame_that_workers_compute(
     run = train(frame, "kind", features=FEATURES, id="row", rounds=2)
     folder = write(frame, tmp_path / "rows", files=3, format=format)
     eager = run.predict(folder)
-    monkeypatch.setattr(dispatch, "LAZY_BYTES", 1_000)
+    monkeypatch.setattr(predict, "LAZY_BYTES", 1_000)
     lazy = run.predict(folder)
     assert isinstance(lazy, dask.dataframe.DataFrame)
     assert lazy.npartitions == 3

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from orchestrator.errors import InputError
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.encoding import cells
 from orchestrator.tables.encoding.checks import LabelRule
+from orchestrator.tables.values import cells
 from tests.tables.pipeline import Surveyed, encoded, write
 
 

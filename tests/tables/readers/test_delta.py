@@ -16,8 +16,8 @@ import orchestrator
 from orchestrator import InputError
 from orchestrator.events import ignore
 from orchestrator.records.workflow import Source
-from orchestrator.tables.batches import read
 from orchestrator.tables.readers import parquet
+from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.survey import survey
 from tests.tables.lakes import (

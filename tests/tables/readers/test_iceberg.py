@@ -19,7 +19,7 @@ from pyiceberg.types import DoubleType, LongType, StringType
 from pyroaring import BitMap
 
 from orchestrator import InputError
-from orchestrator.api.arguments.recorded import names_a_run
+from orchestrator.api.recorded import names_a_run
 from tests.tables.lakes import catalog, in_order, numbered, rows_of
 
 pytestmark = [pytest.mark.extras, pytest.mark.thorough]

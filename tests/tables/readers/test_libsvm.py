@@ -8,9 +8,9 @@ from scipy.sparse import coo_matrix, csr_matrix
 from sklearn.datasets import dump_svmlight_file
 
 from orchestrator.errors import InputError
-from orchestrator.tables import sparse
 from orchestrator.tables.readers import libsvm
 from orchestrator.tables.readers.frames import Joined
+from orchestrator.tables.values import sparse
 from tests.tables.pipeline import Surveyed, write
 
 

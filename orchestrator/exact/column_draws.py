@@ -1,3 +1,0 @@
-"""MOVED"""
-
-from orchestrator.exact.hashing import keyed_columns as keyed_columns  # MOVED

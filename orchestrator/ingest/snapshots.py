@@ -1,3 +1,0 @@
-"""MOVED"""
-
-from orchestrator.ingest.sources import parts_of as parts_of  # MOVED

@@ -1,4 +1,0 @@
-"""MOVED"""
-
-from orchestrator.model.boosters import RunningMargins as RunningMargins  # MOVED
-from orchestrator.model.boosters import offsets as offsets  # MOVED

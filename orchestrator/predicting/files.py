@@ -1,3 +1,0 @@
-"""MOVED"""
-
-from orchestrator.predicting.outputs import write_predictions as write_predictions  # MOVED

@@ -1,3 +1,0 @@
-"""MOVED"""
-
-from orchestrator.predicting.outputs import as_pandas as as_pandas  # MOVED

@@ -1,3 +1,0 @@
-"""MOVED"""
-
-from orchestrator.predicting.predictor import RawColumns as RawColumns  # MOVED

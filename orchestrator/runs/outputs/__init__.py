@@ -1,3 +1,0 @@
-"""MOVED"""
-
-from orchestrator.runs import replacing as replacing  # MOVED

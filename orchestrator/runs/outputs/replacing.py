@@ -1,3 +1,0 @@
-"""MOVED"""
-
-from orchestrator.runs.replacing import replace_files as replace_files  # MOVED

@@ -1,3 +1,0 @@
-"""MOVED"""
-
-from orchestrator.runs.bundle import UnverifiedSearch as UnverifiedSearch  # MOVED

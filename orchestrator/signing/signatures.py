@@ -1,3 +1,0 @@
-"""MOVED"""
-
-from orchestrator.signing.checking import with_signatures as with_signatures  # MOVED

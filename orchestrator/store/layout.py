@@ -1,4 +1,0 @@
-"""MOVED"""
-
-from orchestrator.store.store import COLLECTED as COLLECTED  # MOVED
-from orchestrator.store.store import matching as matching  # MOVED

@@ -1,3 +1,0 @@
-"""MOVED"""
-
-from orchestrator.store.chunk_format import missing_chunks as missing_chunks  # MOVED

@@ -1,3 +1,0 @@
-"""MOVED"""
-
-from orchestrator.store.archive import irregularities as irregularities  # MOVED

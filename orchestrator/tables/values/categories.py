@@ -1,0 +1,70 @@
+"""Categories are identified by their text. Codes are only positions in a sorted vocabulary."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orchestrator.errors import quoted
+from orchestrator.exact.arrays import F32, I32, I64, U8
+from orchestrator.records.workflow import Reading
+from orchestrator.tables.values.cells import spellings, without_point_zero
+
+_MANY = 32
+
+
+def factorise(text: pa.Array) -> tuple[I32, pa.Array]:
+    """Return codes, with -1 for missing, and the vocabulary sorted by code point."""
+    vocabulary = pc.unique(text).drop_null().sort()
+    return pc.index_in(text, vocabulary).fill_null(-1).to_numpy(), vocabulary
+
+
+def recode(text: pa.Array, vocabulary: pa.Array) -> F32:
+    """Return each text's position in `vocabulary`, or NaN where it is missing or unseen."""
+    codes = pc.index_in(text, vocabulary)
+    if codes.null_count > text.null_count:
+        codes = pc.coalesce(codes, pc.index_in(respelled(text), respelled(vocabulary)))
+    return np.asarray(codes.to_numpy(zero_copy_only=False), np.float32)
+
+
+def respelled(text: pa.Array) -> pa.Array:
+    """Return one spelling for 3.0 and 3, for True and true, and for both forms of é.
+
+    A model that was trained under pyarrow 25 or earlier holds é as two code points.
+    """
+    text = pc.utf8_normalize(text, "NFC")
+    lower = pc.utf8_lower(text)
+    truth = pc.is_in(lower, pa.array(["true", "false"]))
+    return pc.if_else(truth, lower, without_point_zero(text))
+
+
+def utf8_buffers(text: pa.Array) -> tuple[U8, I64]:
+    """Return the bytes of all strings, and the n + 1 offsets between them. Missing is empty."""
+    filled = text.cast(pa.large_binary()).fill_null(b"")
+    if not len(filled):
+        return np.zeros(0, np.uint8), np.zeros(1, np.int64)
+    _, offsets, content = filled.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[filled.offset : filled.offset + len(filled) + 1]
+    return np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
+
+
+def unseen_notice(name: str, rows: int) -> str:
+    return (
+        f"Column {quoted(name)}: {rows:,} row(s) have a category that training did not see. "
+        "It counts as missing."
+    )
+
+
+def numbers_notice(name: str, words: list[str]) -> str | None:
+    """Return a notice if a column's many categories are mostly numbers, which is seldom meant."""
+    if len(words) < _MANY:
+        return None
+    text = pa.array(words, pa.large_string())
+    numeric = spellings(pc.utf8_trim_whitespace(text), Reading()).get("number")
+    if numeric is None or numeric.sum() < max(len(words) / 2, _MANY):
+        return None
+    odd = "" if numeric.all() else f", but not {quoted(words[int(numeric.argmin())])}"
+    return (
+        f"Column {quoted(name)} is text, so it is trained on as {len(words):,} categories, though "
+        f"{int(numeric.sum()):,} of them are numbers{odd}. Make it numeric, or else list it under "
+        "data.categorical."
+    )

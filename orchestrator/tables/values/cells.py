@@ -1,0 +1,303 @@
+"""Cleaning and parsing one column's values into their canonical form: float32, or text."""
+
+from contextlib import suppress
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orchestrator.errors import quoted
+from orchestrator.exact.arrays import F32, Mask
+from orchestrator.records.schema import Kind
+from orchestrator.records.workflow import Reading
+from orchestrator.tables.values import dates
+from orchestrator.tables.values.dates import DAY
+
+Spelling = Literal[
+    "number", "boolean", "time", "digits", "slashed", "written", "numeral", "date", "category"
+]
+"""What a cell of text looks like. A numeral or a date is in a spelling that we do not read.
+
+A time is in ISO 8601 or in `date_format`, and `digits` are a number as well as such a time.
+`slashed` and `written` are the other spellings of `dates.py`.
+"""
+
+USUALLY_MISSING = pa.array(
+    [
+        *("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-NaN", "-nan", "NaT"),
+        *("null", "NULL", "None", "\\N"),
+    ],
+    pa.large_string(),
+)
+"""Words that mean missing among numbers, booleans or times. Among categories they are text."""
+
+WHOLE = r"^-?\d+(\.0+)?$"
+_NUMBER = r"(?i)^[-+]?((\d+{point}?\d*|{point}\d+)(e[-+]?\d+)?|inf|infinity{grouped})$"
+_NUMBERS = {
+    None: _NUMBER.format(point=r"\.", grouped=""),
+    ".": _NUMBER.format(point=r"\.", grouped=r"|[1-9]\d{0,2}(,\d{3})+(\.\d+)?"),
+    ",": _NUMBER.format(point=",", grouped=r"|[1-9]\d{0,2}(\.\d{3})+(,\d+)?"),
+}
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-., ]+"
+_OTHER_SPELLINGS: dict[Spelling, str] = {
+    "boolean": r"(?i)^(true|false)$",
+    "time": dates.ISO,
+    "slashed": dates.SLASHED,
+    "written": dates.WRITTEN,
+    "date": (
+        r"(?i)^(\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}[-/.]\d\d?[-/.]\d\d?"
+        rf"|(\d\d?[-. ]+{_MONTH}|{_MONTH}\d\d?,? )(\d\d|\d{{4}}))([T ].*)?$"
+    ),
+    "numeral": (
+        r"^(=\")?['(]?[-+\x{2212}]?\p{Sc}?\pZ?-?[.,]?\p{Nd}[\p{Nd}.,'_\x{2019}\pZ]*"
+        r"([eE][-+]?\d+)?(%|\p{Sc}|USD|EUR|GBP|CHF)?[-)\"]?$"
+    ),
+}
+_NOUNS = {"number": "a number", "boolean": "true or false", "time": "a date or a time"}
+_IN_A_DAY = {"s": 86_400, "ms": 86_400_000, "us": DAY, "ns": 1000 * DAY}
+FIRST_DAY, LAST_DAY = -719_163, 2_932_898
+
+
+class BadCell(Exception):
+    """The value at `index` cannot be used. The encoder adds the file, row and column."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(index, problem)
+        self.index, self.problem = index, problem
+
+
+def refuse(bad: Mask, values: pa.Array | F32, problem: str) -> None:
+    """Raise for the first bad cell. In `problem`, {} stands for its value."""
+    if bad.any():
+        index = int(bad.argmax())
+        value = values[index] if isinstance(values, np.ndarray) else values[index].as_py()
+        shown = quoted(value) if isinstance(value, str) else str(value).removesuffix(".0")
+        raise BadCell(index, problem.format(shown))
+
+
+def mask_of(flags: pa.Array) -> Mask:
+    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False), np.bool_)
+
+
+def kind_of(type: pa.DataType) -> Kind | None:
+    """Return the kind of a column of this Arrow type, or None if it cannot be used."""
+    types = pa.types
+    if types.is_dictionary(type):
+        return kind_of(type.value_type) and "category"
+    if types.is_integer(type) or types.is_floating(type) or types.is_decimal(type):
+        return "number"
+    if types.is_duration(type):
+        return "number"
+    if types.is_boolean(type):
+        return "boolean"
+    if types.is_timestamp(type) or types.is_date(type):
+        return "time"
+    return "category" if str(type).removeprefix("large_").startswith(("string", "binary")) else None
+
+
+def is_text(array: pa.Array) -> bool:
+    return bool(pa.types.is_large_string(array.type))
+
+
+def clean(column: pa.Array | pa.ChunkedArray, reading: Reading) -> pa.Array:
+    """Return one plain array, in which empty text and the values of `reading.missing` are null."""
+    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if array.null_count == len(array):
+        return pa.nulls(len(array), pa.large_string())
+    if pa.types.is_dictionary(array.type):
+        return clean(array.dictionary, reading).take(array.indices)
+    if pa.types.is_decimal(array.type):
+        array = _from_decimal(array)
+    if pa.types.is_duration(array.type):
+        array = _days(array)
+    if pa.types.is_float16(array.type):
+        array = array.cast(pa.float32())
+    words = missing_words(reading)
+    if kind_of(array.type) == "category":
+        text = _decoded(array)
+        return _null_where(text, pc.is_in(text, words))
+    if kind_of(array.type) == "time" and reading.missing:
+        return _null_where(array, pc.is_in(as_text(array), words))
+    return _without_missing_numbers(array, reading)
+
+
+def missing_words(reading: Reading) -> pa.Array:
+    """Return the texts that mean missing."""
+    return _markers(*map(str, reading.missing or ()))[0]
+
+
+def missing_numbers(reading: Reading) -> pa.Array:
+    """Return the numbers that mean missing, as float64."""
+    return _markers(*map(str, reading.missing or ()))[1]
+
+
+@lru_cache(16)
+def _markers(*texts: str) -> tuple[pa.Array, pa.Array]:
+    numbers = pd.to_numeric(pd.Series(texts, dtype=object), errors="coerce").dropna()
+    return pa.array(["", *texts], pa.large_string()), pa.array(numbers.astype(float))
+
+
+def _from_decimal(array: pa.Array) -> pa.Array:
+    """Return decimals as digits if all are whole, since they may be ids, and else as floats."""
+    text = pc.replace_substring_regex(without_point_zero(array.cast(pa.string())), "^0E.*", "0")
+    if pc.match_substring_regex(text, WHOLE).false_count:
+        return text.cast(pa.float64())  # from text, the nearest float is found
+    return text
+
+
+def _days(durations: pa.Array) -> pa.Array:
+    """Return durations in days. Whole days are taken apart, so that every unit rounds alike."""
+    count, unit = durations.cast(pa.int64()), _IN_A_DAY[durations.type.unit]
+    whole = pc.divide(count, unit)
+    rest = pc.subtract(count, pc.multiply(whole, unit))
+    return pc.add(whole.cast(pa.float64()), pc.divide(rest.cast(pa.float64()), float(unit)))
+
+
+def without_views(table: pa.Table) -> pa.Table:
+    """Cast away the string and binary views that Polars exports, since Arrow cannot filter them."""
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    for at, type in enumerate(table.schema.types):
+        if pa.types.is_string_view(type) or pa.types.is_binary_view(type):
+            table = table.set_column(at, table.field(at).name, table[at].cast(plain[type]))
+    return table
+
+
+def without_usually_missing(array: pa.Array) -> pa.Array:
+    return _null_where(array, pc.is_in(array, USUALLY_MISSING)) if is_text(array) else array
+
+
+def _decoded(array: pa.Array) -> pa.Array:
+    try:
+        return pc.utf8_normalize(array.cast(pa.large_string()), "NFC")  # é has two spellings
+    except pa.ArrowInvalid:
+        cells = [cell or b"" for cell in array.to_pylist()]
+        broken = (cell.decode(errors="ignore").encode() != cell for cell in cells)
+        raise BadCell(list(broken).index(True), "the bytes are not UTF-8 text") from None
+
+
+def _null_where(array: pa.Array, where: pa.Array) -> pa.Array:
+    return pc.if_else(where, pa.scalar(None, array.type), array) if where.true_count else array
+
+
+def _without_missing_numbers(array: pa.Array, reading: Reading) -> pa.Array:
+    if not reading.missing or kind_of(array.type) != "number":
+        return array
+    width = array.type if pa.types.is_floating(array.type) else pa.float64()
+    wanted = missing_numbers(reading).cast(width, safe=False)
+    return _null_where(array, pc.is_in(array.cast(width, safe=False), wanted))
+
+
+def spellings(text: pa.Array, reading: Reading) -> dict[Spelling, Mask]:
+    """Return, for each spelling, a mask of the cells that are in it. Missing cells are in none."""
+    left = mask_of(without_usually_missing(text).is_valid())
+    found: dict[Spelling, Mask] = {}
+    numeric = pc.match_substring_regex(_without_symbols(text, reading), _NUMBERS[reading.decimal])
+    found["number"] = left & mask_of(numeric)
+    left = left & ~found["number"]
+    for spelling, pattern in _OTHER_SPELLINGS.items():
+        if left.any():
+            found[spelling] = left & mask_of(pc.match_substring_regex(text, pattern))
+            left = left & ~found[spelling]
+    found["category"] = left
+    if reading.date_format:
+        fits = mask_of(dates.in_format(text, reading.date_format).is_valid())
+        digits, iso = fits & found["number"], found.get("time", False)
+        found = {spelling: mask & ~fits for spelling, mask in found.items()}
+        found |= {"digits": digits, "time": iso | (fits & ~digits)}
+    return found
+
+
+def _without_symbols(text: pa.Array, reading: Reading) -> pa.Array:
+    if not reading.symbols:
+        return text
+    for symbol in sorted(reading.symbols, key=len, reverse=True):
+        text = pc.replace_substring(text, symbol, "")
+    return pc.utf8_trim_whitespace(text)
+
+
+def parse(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
+    """Parse a cleaned array into Arrow numbers, booleans or microseconds, according to `kind`."""
+    if kind == "category":
+        return array
+    if not is_text(array):
+        if (kind_of(array.type) == "time") != (kind == "time"):
+            first = int(mask_of(array.is_valid()).argmax())
+            raise BadCell(first, f"{quoted(array[first])} is not {_NOUNS[kind]}")
+        return _microseconds(array) if kind == "time" else array
+    text = without_usually_missing(array)
+    present = mask_of(text.is_valid())
+    problem = f"{{}} is not {_NOUNS[kind]}"
+    if kind == "time":
+        times = dates.parse(text, reading.date_format)
+        refuse(present & ~mask_of(times.is_valid()), text, problem)
+        return _microseconds(times)
+    truth = pc.match_substring_regex(text, _OTHER_SPELLINGS["boolean"])
+    if truth.true_count:
+        digits = pc.equal(pc.utf8_lower(text), "true").cast(pa.int8()).cast(pa.large_string())
+        text = pc.if_else(truth, digits, text)
+    given, text = text, _without_symbols(text, reading)
+    numeric = mask_of(pc.match_substring_regex(text, _NUMBERS[reading.decimal]))
+    refuse(present & ~numeric, given, problem)
+    if reading.decimal:
+        text = pc.replace_substring(text, "." if reading.decimal == "," else ",", "")
+        text = pc.replace_substring(text, ",", ".")
+    numbers = _without_missing_numbers(_numbers(text), reading)
+    return numbers.cast(pa.bool_()) if kind == "boolean" and truth.true_count else numbers
+
+
+def _numbers(text: pa.Array) -> pa.Array:
+    """Parse numbers, as integers where all cells are, so that large ones stay apart."""
+    for type in (pa.int64(), pa.uint64()):
+        # A cast goes on past a cell that fails, slowly, so a few cells are tried first.
+        with suppress(pa.ArrowInvalid):
+            text[:100].cast(type)
+            return text.cast(type)
+    return text.cast(pa.float64())
+
+
+def _microseconds(times: pa.Array) -> pa.Array:
+    """Convert times to microseconds: in UTC if they have a zone, and otherwise as they stand."""
+    converted = times.cast(pa.timestamp("us"), safe=False)
+    # Past these, Parquet's writers and readers disagree, and units overflow in silence.
+    count = converted.cast(pa.int64())
+    outside = pc.or_(pc.less(count, FIRST_DAY * DAY), pc.greater(count, LAST_DAY * DAY))
+    refuse(mask_of(outside), count, "the time is outside the years 1 to 9999")
+    return converted
+
+
+def as_float32(parsed: pa.Array, *, infinite: bool = False) -> F32:
+    """Convert to float32 with one NaN and no negative zero. Times become days since 1970."""
+    if pa.types.is_timestamp(parsed.type):
+        parsed = pc.divide(parsed.cast(pa.int64()).cast(pa.float64(), safe=False), float(DAY))
+    if parsed.type != pa.float32():
+        parsed = parsed.cast(pa.float64(), safe=False)
+    with np.errstate(over="ignore", invalid="ignore"):
+        values: F32 = parsed.to_numpy(zero_copy_only=False).astype(np.float32) + np.float32(0)
+    if not np.isfinite(values).all():
+        given = mask_of(pc.is_inf(parsed))
+        refuse(np.isinf(values) & ~given, parsed, "{} is too large for a 32-bit float")
+        if not infinite:
+            refuse(given, parsed, "{} is not finite. Mend it, or list it under data.missing")
+        values[np.isnan(values)] = np.nan
+    return values
+
+
+def as_text(parsed: pa.Array) -> pa.Array:
+    """Convert to text that does not depend on the width of a number or on the unit of a time."""
+    if pa.types.is_floating(parsed.type):
+        parsed = _null_where(parsed, pc.is_nan(parsed))
+        whole = pc.and_(pc.equal(pc.floor(parsed), parsed), pc.less(pc.abs(parsed), 2.0**63))
+        digits = pc.if_else(whole, parsed, 0).cast(pa.int64(), safe=False)
+        return pc.if_else(whole, digits.cast(pa.large_string()), parsed.cast(pa.large_string()))
+    if kind_of(parsed.type) == "time":
+        text = _microseconds(parsed).cast(pa.large_string())
+        return pc.replace_substring_regex(text, r"( 00:00:00)?\.0+$", "")
+    return parsed.cast(pa.large_string())
+
+
+def without_point_zero(text: pa.Array) -> pa.Array:
+    """Rewrite 3.0 as 3: pandas writes whole numbers that way in a column with missing values."""
+    return pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")

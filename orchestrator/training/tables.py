@@ -1,4 +1,0 @@
-"""MOVED"""
-
-from orchestrator.training.reading import Tables as Tables  # MOVED
-from orchestrator.training.reading import workspace as workspace  # MOVED

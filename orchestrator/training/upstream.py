@@ -1,3 +1,0 @@
-"""MOVED"""
-
-from orchestrator.training.request import hash_upstream as hash_upstream  # MOVED

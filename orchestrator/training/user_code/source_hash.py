@@ -1,3 +1,0 @@
-"""MOVED"""
-
-from orchestrator.training.source_hash import SourceHash as SourceHash  # MOVED
