@@ -2,6 +2,10 @@
 
 A short `orchestrator train` runs with all the tricks, and then without each in turn. A trick is
 switched off by a `sitecustomize` module, which reaches the fork server and the workers too.
+
+On two cores, without the fork server a run on 1 and on 3 workers took 1.69 and 2.63 times as long,
+without its early start 1.44 and 1.31, and without hiding scikit-learn 1.39 and 1.43. Each other
+trick was worth 1.01 to 1.25 times (medians of five).
 """
 
 import argparse
