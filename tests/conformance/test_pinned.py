@@ -113,7 +113,12 @@ def test_cox_takes_one_rank(frame, train, replay, events):
     assert replay(run).identical
 
 
-def test_the_ams_metric_pins_a_run_that_replays(frame, train, replay, events):
+@pytest.mark.xfail(
+    reason="XGBoost refuses ams in a collective, even in one of a single rank",
+    raises=orchestrator.InternalError,
+    strict=True,
+)
+def test_the_ams_metric_pins_a_run_that_replays(frame, train, replay):
     given = options("yes", objective="binary:logistic", eval_metric="ams@0.15")
     run = train(frame, **given | {"workers": 1})
     assert run.manifest.result.inputs.pinned.ranks == 1
