@@ -46,7 +46,7 @@ jobs:
     env:
       PACKAGES: ${{ matrix.packages }}
       PYTHON: python${{ matrix.python }}
-      TESTS: -m '${{ matrix.markers }}'
+      TESTS: -m '(${{ matrix.markers }}) and not exhaustive'
     steps:
       - uses: actions/checkout@v5
         with:

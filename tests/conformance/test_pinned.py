@@ -113,6 +113,7 @@ def test_cox_takes_one_rank(frame, train, replay, events):
     assert replay(run).identical
 
 
+@pytest.mark.thorough
 @pytest.mark.xfail(
     reason="XGBoost refuses ams in a collective, even in one of a single rank",
     raises=orchestrator.InternalError,
@@ -195,6 +196,7 @@ def test_replay_refuses_a_cluster_that_is_too_small(frame, train):
         orchestrator.replay(run, client=small, worker_timeout=2, progress=ignore)
 
 
+@pytest.mark.thorough
 def test_a_replay_takes_the_recorded_threads(frame, train, replay, tmp_path):
     run = train(frame, **MAIN["quantile"] | {"rounds": 2}, threads=2)
     threads = min(2, os.cpu_count())

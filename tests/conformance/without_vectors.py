@@ -26,7 +26,7 @@ def driver(source, folder):
         "NUMBA_CPU_NAME": "generic",
         "NUMBA_CPU_FEATURES": "",
     }
-    log = folder / "log"
+    log = folder / "stderr.txt"
 
     def train(name):
         print(name, file=process.stdin, flush=True)
