@@ -185,7 +185,12 @@ def _explain_portable(workflow: Workflow, recipe: Recipe, notify: Callable[[str]
 
 
 def _check_pinned(workflow: Workflow, recipe: Recipe) -> None:
-    """Refuse what only a portable run can do."""
+    """Refuse what a pinned run cannot do."""
+    if "ams" in map(metric_family, recipe.metrics):
+        raise InputError(
+            "params.eval_metric: XGBoost cannot compute ams while it trains on a cluster. "
+            "Leave it out, and ask evaluate for it after training."
+        )
     setting = pinned_by(recipe.params)
     asked_by = "the pinned section" if workflow.guarantee == "auto" else "guarantee=pinned"
     obstacle = setting or asked_by

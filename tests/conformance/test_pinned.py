@@ -114,16 +114,16 @@ def test_cox_takes_one_rank(frame, train, replay, events):
 
 
 @pytest.mark.thorough
-@pytest.mark.xfail(
-    reason="XGBoost refuses ams in a collective, even in one of a single rank",
-    raises=orchestrator.InternalError,
-    strict=True,
-)
-def test_the_ams_metric_pins_a_run_that_replays(frame, train, replay):
-    given = options("yes", objective="binary:logistic", eval_metric="ams@0.15")
-    run = train(frame, **given | {"workers": 1})
-    assert run.manifest.result.inputs.pinned.ranks == 1
-    assert replay(run).identical
+def test_the_ams_metric_is_left_to_evaluate(frame, train, client):
+    with pytest.raises(orchestrator.InputError, match="cannot compute ams while it trains"):
+        train(frame, **options("yes", objective="binary:logistic", eval_metric="ams@0.15"))
+    run = train(frame, **options("yes", objective="binary:logistic"))
+    found = run.evaluate(frame, metrics=["ams@0.15"], client=client).metrics["ams@0.15"]
+    features = frame[FEATURES].astype({"tree": "category", "shop": "category"})
+    stock = run.booster.copy()
+    stock.set_param("eval_metric", "ams@0.15")
+    matrix = xgboost.DMatrix(features, frame["yes"], enable_categorical=True)
+    assert found == pytest.approx(float(stock.eval(matrix).rpartition(":")[2]), rel=1e-2)
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,6 @@ def test_an_ignored_setting_gets_a_notice():
         ({"rate_drop": 0.1}, "booster=dart"),
         ({"subsample": 0.5, "sampling_method": "gradient_based"}, "sampling_method=gradient_based"),
         ({"subsample": 0.5, "num_parallel_tree": 3}, "num_parallel_tree=3 with subsample"),
-        ({"objective": "reg:logistic", "eval_metric": ["rmse", "ams@0.1"]}, "eval_metric=ams@0.1"),
     ],
 )
 def test_the_setting_that_forces_pinned_is_named(params, cause):
