@@ -7,8 +7,8 @@ A run that is taken from the store imports this, so it imports nothing that deco
 
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from orchestrator.records.schema import Dataset, Schema
@@ -22,10 +22,6 @@ METADATA = "zarr.json"
 _ITEM_BYTES = {"uint8": 1, "int32": 4, "int64": 8, "uint64": 8, "float32": 4}
 _MOST_ELEMENTS = 2**31
 _BLOSC_HEADER_BYTES, _CHECKSUM_BYTES = 16, 4
-
-
-def group_metadata(names: list[str]) -> Metadata:
-    return {"attributes": {"arrays": names}, "zarr_format": 3, "node_type": "group"}
 
 
 def array_metadata(dtype: str, shape: list[int]) -> Metadata:
@@ -48,9 +44,14 @@ def array_metadata(dtype: str, shape: list[int]) -> Metadata:
     }
 
 
-def metadata_file(metadata: Metadata) -> bytes:
-    """Return the bytes that signed zips are held to. Those of zarr vary with its version."""
-    return json.dumps(metadata).encode()
+def _group_metadata(names: list[str]) -> Metadata:
+    return {"attributes": {"arrays": names}, "zarr_format": 3, "node_type": "group"}
+
+
+def metadata_files(arrays: Mapping[str, Metadata]) -> dict[str, Metadata]:
+    """Return a chunk's metadata by file name. The root, which makes the chunk visible, is last."""
+    files = {f"{name}/{METADATA}": metadata for name, metadata in arrays.items()}
+    return files | {METADATA: _group_metadata(sorted(arrays))}
 
 
 def block_key(metadata: Metadata) -> str:
@@ -58,83 +59,59 @@ def block_key(metadata: Metadata) -> str:
     return "c" + ".0" * len(metadata["shape"])
 
 
-def checked_blocks(fetch: Fetch) -> Iterator[tuple[str, Metadata, bytes]]:
-    """Yield each array's name, metadata and block. Raise ValueError unless it is safe to decode."""
-    with _refusing_malformed():
+def checked_metadata(fetch: Fetch) -> Iterator[tuple[str, Metadata]]:
+    """Yield each array's name and our own metadata. Raise ValueError if the stored one differs."""
+    try:
         root = json.loads(fetch(METADATA))
         names = root["attributes"]["arrays"]
-        _require(root, group_metadata(names))
+        if not (_says(root, _group_metadata(names)) and all(map(str.isidentifier, names))):
+            raise ValueError("foreign group")
         for name in names:
-            if not name.isidentifier():
+            stored = json.loads(fetch(f"{name}/{METADATA}"))
+            shape = stored["shape"]
+            ours = array_metadata(stored["data_type"], shape)
+            has_elements = shape and all(type(length) is int and length > 0 for length in shape)
+            if not (has_elements and _says(_without_blosc(stored), _without_blosc(ours))):
                 raise ValueError("foreign array")
-            metadata = _checked_metadata(json.loads(fetch(f"{name}/{METADATA}")))
-            block = fetch(f"{name}/{block_key(metadata)}")
-            _check_sizes(block, metadata)
-            yield name, metadata, block
-
-
-@contextmanager
-def _refusing_malformed() -> Iterator[None]:
-    try:
-        yield
+            yield name, ours
     except (TypeError, KeyError, AttributeError, RecursionError) as error:
         raise ValueError(error) from None
 
 
-def _checked_metadata(stored: Metadata) -> Metadata:
-    """Return our own metadata for an array, if the stored one says the same."""
-
-    def without_blosc(metadata: Metadata) -> Metadata:  # a block's header has Blosc's settings
-        codecs = [None if codec["name"] == "blosc" else codec for codec in metadata["codecs"]]
-        return metadata | {"codecs": codecs}
-
-    shape = stored["shape"]
-    if not (shape and all(type(length) is int and length > 0 for length in shape)):
-        raise ValueError("foreign shape")
-    expected = array_metadata(stored["data_type"], shape)
-    _require(without_blosc(stored), without_blosc(expected))
-    return expected
+def _says(stored: Metadata, ours: Metadata) -> bool:
+    return all(stored[key] == value for key, value in ours.items())
 
 
-def _require(stored: Metadata, expected: Metadata) -> None:
-    if any(stored[key] != value for key, value in expected.items()):
-        raise ValueError("foreign metadata")
+def _without_blosc(metadata: Metadata) -> Metadata:
+    """Leave out Blosc's settings, which it reads from a block's header."""
+    codecs = [None if codec["name"] == "blosc" else codec for codec in metadata["codecs"]]
+    return metadata | {"codecs": codecs}
 
 
-def _check_sizes(block: bytes, metadata: Metadata) -> None:
+def has_its_size(block: bytes, metadata: Metadata) -> bool:
     """Hold Blosc's header to the shape and to the block. Blosc reads and trusts it unchecked."""
     elements, packed_bytes = math.prod(metadata["shape"]), len(block) - _CHECKSUM_BYTES
-    if elements > _MOST_ELEMENTS or packed_bytes < _BLOSC_HEADER_BYTES:
-        raise ValueError("foreign size")
     stated = [int.from_bytes(block[at : at + 4], "little") for at in (4, 12)]
-    if stated != [elements * _ITEM_BYTES[metadata["data_type"]], packed_bytes]:
-        raise ValueError("foreign size")
+    expected = [elements * _ITEM_BYTES[metadata["data_type"]], packed_bytes]
+    return elements <= _MOST_ELEMENTS and packed_bytes >= _BLOSC_HEADER_BYTES and stated == expected
 
 
 def names_as_written(fetch: Fetch) -> list[str]:
     """Return a chunk's files. Raise ValueError unless its metadata is, to the byte, a release's."""
-    with _refusing_malformed():
-        root = fetch(METADATA)
-        arrays = json.loads(root)["attributes"]["arrays"]
-        _require_as_written(root, group_metadata(sorted(set(arrays))))
-        names = [METADATA]
-        for name in arrays:
-            if not name.isidentifier():
-                raise ValueError("foreign array")
-            content = fetch(f"{name}/{METADATA}")
-            stored = json.loads(content)
-            _require_as_written(content, array_metadata(stored["data_type"], stored["shape"]))
-            names += [f"{name}/{METADATA}", f"{name}/{block_key(stored)}"]
-        return names
+    fetch = cache(fetch)
+    arrays = dict(checked_metadata(fetch))
+    files = metadata_files(arrays)
+    if any(fetch(name) not in _spellings(metadata) for name, metadata in files.items()):
+        raise ValueError("foreign metadata")
+    return [*files, *(f"{name}/{block_key(metadata)}" for name, metadata in arrays.items())]
 
 
-def _require_as_written(content: bytes, metadata: Metadata) -> None:
-    """Accept metadata as we write it, and as zarr did for the first release."""
+def _spellings(metadata: Metadata) -> tuple[bytes, bytes]:
+    """Return metadata as we write it, and as zarr did for the first release."""
     fields = list(metadata.items())
     if metadata["node_type"] == "array":
         fields = [*fields[:-2], ("attributes", {}), *fields[-2:], ("storage_transformers", [])]
-    if content not in (metadata_file(metadata), json.dumps(dict(fields), indent=2).encode()):
-        raise ValueError("foreign metadata")
+    return json.dumps(metadata).encode(), json.dumps(dict(fields), indent=2).encode()
 
 
 def missing_chunks(store: Folder, datasets: Iterable[Dataset]) -> list[str]:

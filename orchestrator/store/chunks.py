@@ -6,6 +6,7 @@ bucket holds up zarr's one event loop, which all threads share.
 """
 
 import hashlib
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from orchestrator.exact import hashing
 from orchestrator.exact.arrays import U64, Array, Matrix
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store import chunk_format
-from orchestrator.store.chunk_format import METADATA, Metadata
+from orchestrator.store.chunk_format import METADATA, Metadata, block_key
 from orchestrator.store.folder import Folder
 from orchestrator.tables.encoding import packed
 from orchestrator.tables.values import sparse
@@ -139,14 +140,20 @@ def write_chunk(store: Folder, chunk: Chunk) -> ChunkRef:
     try:
         _read_checked(store, ref)
     except DamagedError:
-        for name, content in _encode_group(arrays).items():
-            store.write(f"chunks/{ref.id}/{name}", content)
+        described = {}
+        for name, array in arrays.items():
+            metadata = chunk_format.array_metadata(array.dtype.name, list(array.shape))
+            store.write(f"chunks/{ref.id}/{name}/{block_key(metadata)}", _encode(array, metadata))
+            described[name] = metadata
+        # Signed zips are held to these bytes, and those that zarr writes vary with its version.
+        for name, metadata in chunk_format.metadata_files(described).items():
+            store.write(f"chunks/{ref.id}/{name}", json.dumps(metadata).encode())
     return ref
 
 
 def read_chunk(store: Folder, ref: ChunkRef, schema: Schema) -> Chunk:
     """Read a chunk, and check it against its id."""
-    arrays = _read_checked(store, ref)
+    arrays, _ = _read_checked(store, ref)
     try:
         chunk = Chunk.from_arrays(arrays, schema)
     except (KeyError, ValueError):
@@ -158,56 +165,46 @@ def read_chunk(store: Folder, ref: ChunkRef, schema: Schema) -> Chunk:
 
 def chunk_objects(store: Folder, ref: ChunkRef) -> dict[str, bytes]:
     """Return the chunk's files as they are stored, checked against its id."""
-    files: dict[str, bytes] = {}
-    _read_checked(store, ref, files)
-    return files
+    return _read_checked(store, ref)[1]
 
 
-def _read_checked(
-    store: Folder, ref: ChunkRef, files: dict[str, bytes] | None = None
-) -> dict[str, Array]:
-    """Return the chunk's arrays, or raise DamagedError. What is read is added to `files`."""
+def _read_checked(store: Folder, ref: ChunkRef) -> tuple[dict[str, Array], dict[str, bytes]]:
+    """Return the chunk's arrays and the files that they came from, or raise DamagedError."""
+    files = {}
 
     def fetch(name: str) -> bytes:
         content = store.read(f"chunks/{ref.id}/{name}")
         if content is None:
             problem = "is missing" if name == METADATA else f"is damaged: it lacks {name}"
             raise DamagedError(f"Chunk {ref.id} in {store} {problem}.")
-        if files is not None:
-            files[name] = content
+        files[name] = content
         return content
 
     with suppress(ValueError):
-        blocks = chunk_format.checked_blocks(fetch)
-        arrays = {name: _decode(block, metadata) for name, metadata, block in blocks}
+        arrays = {
+            name: _decode(fetch(f"{name}/{block_key(metadata)}"), metadata)
+            for name, metadata in chunk_format.checked_metadata(fetch)
+        }
         if content_id(arrays) == ref.id:
-            return arrays
+            return arrays, files
     raise DamagedError(f"Chunk {ref.id} in {store} is damaged: it does not match its hash.")
 
 
-def _encode_group(arrays: Mapping[str, Array]) -> dict[str, bytes]:
-    """Return a chunk's files by name. The root, which makes the chunk visible, comes last."""
+def _encode(array: Array, metadata: Metadata) -> bytes:
     from zarr.buffer import cpu
 
-    files = {}
-    for name, array in arrays.items():
-        metadata = chunk_format.array_metadata(array.dtype.name, list(array.shape))
-        key = chunk_format.block_key(metadata)
-        blocks: dict[str, Any] = {}
-        _zarr_array(metadata, blocks).set_basic_selection(
-            ..., array, prototype=cpu.buffer_prototype
-        )
-        files[f"{name}/{METADATA}"] = chunk_format.metadata_file(metadata)
-        files[f"{name}/{key}"] = blocks[key].to_bytes()
-    files[METADATA] = chunk_format.metadata_file(chunk_format.group_metadata(sorted(arrays)))
-    return files
+    blocks: dict[str, cpu.Buffer] = {}
+    _zarr_array(metadata, blocks).set_basic_selection(..., array, prototype=cpu.buffer_prototype)
+    return blocks[block_key(metadata)].to_bytes()
 
 
 def _decode(block: bytes, metadata: Metadata) -> Array:
     """Raise ValueError for damage. zarr tests the checksum before Blosc sees the block."""
     from zarr.buffer import cpu
 
-    array = _zarr_array(metadata, {chunk_format.block_key(metadata): cpu.Buffer.from_bytes(block)})
+    if not chunk_format.has_its_size(block, metadata):
+        raise ValueError("foreign size")
+    array = _zarr_array(metadata, {block_key(metadata): cpu.Buffer.from_bytes(block)})
     try:
         return np.asarray(array.get_basic_selection(..., prototype=cpu.buffer_prototype))
     except RuntimeError as error:
