@@ -5,6 +5,6 @@ gradients that training had, and `judge.py` compares each tree with what its row
 
 - `bin_codes.py` holds the rows and sends them down a tree, and `shard.py` sums their gradients.
 - `gains.py` finds each node's weight and best split, and `vector_leaves.py` for several outputs.
-- `ties.py` knows which of equal splits XGBoost takes, and `xgboost_growth.py` its other rules.
+- `xgboost_growth.py` has the rules that differ between XGBoost's releases and devices.
 - `column_sampling.py` decides which features count, and whether their draws were random.
 """

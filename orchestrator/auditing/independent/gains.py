@@ -3,6 +3,8 @@
 A score is twice the loss that a node's weight saves, and a split's gain is its children's scores
 less its own. They are computed in float64. XGBoost has them in float32, so each comes with an
 `error`: the most by which XGBoost's figure can differ.
+
+These kernels call each other, and so share a file: numba's cache notices no change in another.
 """
 
 import math
@@ -11,10 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator.auditing.independent import ties
-from orchestrator.auditing.independent.ties import Scan
 from orchestrator.auditing.independent.xgboost_growth import Growth, as_parsed
-from orchestrator.exact.arrays import F32, F64, I32, I64, U8, Array, Mask
+from orchestrator.exact.arrays import F64, I32, I64, U8, Mask
 from orchestrator.exact.kernels import inlined, kernel
 
 ROUNDING = 2.0**-21
@@ -22,6 +22,9 @@ ROUNDING = 2.0**-21
 SMALLEST, LARGEST = 2.0**-148, 1e38
 GRADIENT, HESSIAN, LOW, HIGH, WEIGHT, SCORE, ERROR = range(7)
 """The columns of a table of nodes. Monotone constraints keep a weight from LOW to HIGH."""
+THRESHOLD, ONE_HOT, PARTITION = range(3)
+NEVER = 2**62
+"""The turn of a split that is not tried."""
 
 
 class Rules(NamedTuple):
@@ -44,6 +47,16 @@ class Rules(NamedTuple):
         clipped = bool(cap or params.get("monotone_constraints"))
         limits = params["max_cat_to_onehot"], params["max_cat_threshold"]
         return cls(alpha, penalty, cap, least, clipped, *limits, growth)
+
+
+class Scan(NamedTuple):
+    """How XGBoost goes through one feature's candidates."""
+
+    kind: int
+    most: int
+    """The most categories that a partition takes from either end of their order."""
+    vectors: bool
+    growth: Growth
 
 
 @inlined
@@ -78,20 +91,6 @@ def _error(gradient: float, hessian: float, weight: float, rules: Rules) -> floa
     return ROUNDING * terms + SMALLEST * (1 + curvature + 1 / curvature)
 
 
-@inlined
-def _add(sums: F64, at: int, gradient: float, hessian: float) -> None:
-    sums[np.uint64(2 * at)] += gradient  # an unsigned index is not checked for its sign
-    sums[np.uint64(2 * at + 1)] += hessian
-
-
-@kernel
-def add_by_leaf(leaves: I32, gradient: F32, hessian: F32, nodes: int) -> F64:
-    sums = np.zeros(2 * nodes)
-    for row in range(leaves.size):
-        _add(sums, leaves[row], gradient[row], hessian[row])
-    return sums.reshape(nodes, 2)
-
-
 @kernel
 def node_table(sums: F64, left: I32, directions: I64, rules: Rules) -> F64:
     """Return the table of all nodes, from the leaves' sums and each split's monotone direction."""
@@ -121,43 +120,6 @@ def node_table(sums: F64, left: I32, directions: I64, rules: Rules) -> F64:
             middle = one + half * (other - one) if by_difference else half * (one + other)
             table[child + lesser, HIGH] = table[child + 1 - lesser, LOW] = middle
     return table
-
-
-@kernel
-def add_to_histograms(
-    histograms: F64,
-    offsets: I64,
-    first: int,
-    sizes: I64,
-    codes: Array,
-    starts: I64,
-    positions: I32,
-    slots: I32,
-    gradient: F32,
-    hessian: F32,
-) -> None:
-    """Add a page's pairs to the histograms of the features from `first`, each slots by codes."""
-    feature, stop = first, first + offsets.size - 1
-    while feature < stop:
-        out, size = histograms[2 * offsets[feature - first] :], sizes[feature]
-        column = codes[starts[feature] : starts[feature + 1]]
-        if positions.size:
-            rows = positions[starts[feature] : starts[feature + 1]]
-            for at in range(column.size):
-                row = np.uint32(rows[at])
-                _add(out, slots[row] * size + column[at], gradient[row], hessian[row])
-        elif feature + 1 < stop:  # two dense features in one pass, which reads each pair once
-            feature += 1
-            next_out, next_size = histograms[2 * offsets[feature - first] :], sizes[feature]
-            next_column = codes[starts[feature] : starts[feature + 1]]
-            for at in range(column.size):
-                slot, g, h = slots[at], gradient[at], hessian[at]
-                _add(out, slot * size + column[at], g, h)
-                _add(next_out, slot * next_size + next_column[at], g, h)
-        else:
-            for at in range(column.size):
-                _add(out, slots[at] * size + column[at], gradient[at], hessian[at])
-        feature += 1
 
 
 @kernel
@@ -232,7 +194,7 @@ def _subsets(
     kinds, count, sent_right = len(bins) - 1, 0, 0
     for code in range(1, taken.size):
         sent_right += taken[code]
-    if scan.kind == ties.ONE_HOT:
+    if scan.kind == ONE_HOT:
         for code in range(1, len(bins)):
             g, h = node[GRADIENT] - bins[code, GRADIENT], node[HESSIAN] - bins[code, HESSIAN]
             count = _offer(lefts, count, g, h)
@@ -279,8 +241,68 @@ class Nodes(NamedTuple):
 def scan_of(size: int, is_category: bool, vectors: bool, rules: Rules) -> Scan:
     """Return how XGBoost scans a feature that has `size` codes."""
     one_hot = size - 1 < rules.one_hot_below or (vectors and rules.growth.early_vector_leaves)
-    kind = (ties.ONE_HOT if one_hot else ties.PARTITION) if is_category else ties.THRESHOLD
+    kind = (ONE_HOT if one_hot else PARTITION) if is_category else THRESHOLD
     return Scan(kind, min(size - 1, rules.most_categories) - 1, vectors, rules.growth)
+
+
+@inlined
+def _turn(scan: Scan, bins: int, place: int, missing_left: int) -> int:
+    """Return a number that is lower for a candidate that is tried sooner.
+
+    A candidate is a `place` and a side for missing values. The place is the number of bins that go
+    left, the one category that goes right, or how many of the sorted categories go right.
+    """
+    if scan.kind == PARTITION:
+        scanned = place if missing_left else bins - place
+        return scanned + bins * (1 - missing_left) if 0 < scanned <= scan.most else NEVER
+    early_gpu = scan.growth.early_gpu
+    if scan.kind == THRESHOLD and (scan.vectors or not early_gpu):
+        # Upwards with missing values on the right, and then downwards with them on the left.
+        turn = 2 * bins - place if missing_left else place
+        return NEVER if place == bins * missing_left else turn
+    second = missing_left if early_gpu else 1 - missing_left
+    in_two_passes = scan.vectors if early_gpu else scan.growth.gpu
+    turn = place + bins * second if in_two_passes else 2 * place + second
+    return turn if place < bins else NEVER
+
+
+@kernel
+def _own_turn(scan: Scan, bins: int, place: int, missing_left: bool, taken: U8) -> int:
+    """Return the turn of a recorded split. `taken` has a 1 for each category that goes right."""
+    if scan.kind != THRESHOLD:
+        place = 0
+        for category in range(taken.size):
+            if taken[category]:
+                place = category if scan.kind == ONE_HOT else place + 1
+    return _turn(scan, bins, place, int(missing_left))
+
+
+@kernel
+def _first_turn(scan: Scan, bins: F64, order: I64, total: F64, sought: F64) -> int:
+    """Return the turn of the first candidate whose left side has the sums `sought`.
+
+    `bins` has a row of sums for each bin or category. A partition takes them in this `order`.
+    """
+    count, width, first = bins.shape[0], total.size, NEVER
+    present, passed = np.zeros(width), np.zeros(width)
+    for at in range(count):
+        for cell in range(width):
+            present[cell] += bins[at, cell]
+    for place in range(count + (scan.kind != ONE_HOT)):
+        without, with_missing = True, True
+        for cell in range(width):
+            if scan.kind == ONE_HOT:
+                passed[cell] = bins[place, cell]
+            elif place:
+                passed[cell] += bins[order[place - 1] if order.size else place - 1, cell]
+            left = passed[cell] if scan.kind == THRESHOLD else present[cell] - passed[cell]
+            without &= left == sought[cell]
+            with_missing &= left + (total[cell] - present[cell]) == sought[cell]
+        if without:
+            first = min(first, _turn(scan, count, place, 0))
+        if with_missing:
+            first = min(first, _turn(scan, count, place, 1))
+    return first
 
 
 @kernel
@@ -289,16 +311,23 @@ def is_preferred(
 ) -> bool:
     """Tell whether XGBoost prefers a candidate to the node's split, whose left is one of `lefts`.
 
+    Splits that give the children the same sums gain the same to the last bit, and a later one must
+    be better, so the first wins. That decides where a threshold lies inside a gap, where missing
+    values and categories go that the node has none of, and which of two like features is used.
+
     `bins` has a row of sums for each of the feature's codes but that of missing values.
     """
-    bins, turn, own = bins[1:-1] if scan.kind == ties.THRESHOLD else bins, ties.NEVER, 0
+    if scan.kind == THRESHOLD:
+        bins = bins[1:-1]
+    turn = NEVER
     for at in range(len(lefts)):
-        turn = min(turn, ties.first_turn(scan, bins, order, total, lefts[at]))
-    if feature == nodes.feature[node]:
-        start = nodes.table_at[node] + 1
-        taken = nodes.tables[start : start + len(bins)]
-        own = ties.own_turn(scan, len(bins), nodes.bins_left[node], nodes.missing_left[node], taken)
-    return ties.comes_first(scan, feature, turn, nodes.feature[node], own)
+        turn = min(turn, _first_turn(scan, bins, order, total, lefts[at]))
+    if feature != nodes.feature[node]:
+        return feature < nodes.feature[node] and turn < NEVER and not scan.growth.early_gpu
+    start = nodes.table_at[node] + 1
+    taken = nodes.tables[start : start + len(bins)]
+    own = _own_turn(scan, len(bins), nodes.bins_left[node], nodes.missing_left[node], taken)
+    return turn < own or own == NEVER
 
 
 @kernel
@@ -345,17 +374,15 @@ def search(
                 for cell in range(cells):
                     own[cell] = one[cell]
             else:
-                one, other = (
-                    inner[nodes.left[node] * cells :],
-                    inner[(nodes.left[node] + 1) * cells :],
-                )
+                child = nodes.left[node]
+                one, other = inner[child * cells :], inner[(child + 1) * cells :]
                 for cell in range(cells):
                     own[cell] = one[cell] + other[cell]
             bins, row, at = own.reshape(size, 2), nodes.table[node], (feature - first, node)
             g, h = row[GRADIENT], row[HESSIAN]
             for code in range(1, size):
                 g, h = g - bins[code, GRADIENT], h - bins[code, HESSIAN]
-            order = _sorted_categories(bins, rules) if scan.kind == ties.PARTITION else unsorted
+            order = _sorted_categories(bins, rules) if scan.kind == PARTITION else unsorted
             if is_category[feature]:
                 start = nodes.table_at[node] if nodes.feature[node] == feature else -1
                 taken = nodes.tables[start : start + size] if start >= 0 else nodes.tables[:0]
@@ -368,6 +395,6 @@ def search(
             may_tie = best[at] > nodes.near[node] or feature == nodes.feature[node]
             if may_tie and nodes.left[node] != node:
                 equal = _equal_lefts(nodes.table, nodes.left[node], direction, nodes.mirrors, lefts)
-                given = bins[1:], order, row[:2], lefts[:equal]
-                preferred[at] = is_preferred(scan, feature, *given, nodes, node)
+                sums = bins[1:], order, row[:2], lefts[:equal]
+                preferred[at] = is_preferred(scan, feature, *sums, nodes, node)
     return best, preferred

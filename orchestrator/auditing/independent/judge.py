@@ -50,9 +50,8 @@ class Judge:
         self._children = table[tree.left[splits]], table[tree.left[splits] + 1]
         self._gain, self._error = np.zeros(len(table)), table[:, ERROR].copy()
         with np.errstate(invalid="ignore"):
-            self._gain[splits] = (
-                sum(side[:, SCORE] for side in self._children) - table[splits, SCORE]
-            )
+            below = sum(side[:, SCORE] for side in self._children)
+            self._gain[splits] = below - table[splits, SCORE]
         self._error[splits] += sum(side[:, ERROR] for side in self._children)
         self._least_gain = max(as_parsed(self._params["gamma"]), self._growth.least_gain)
         self.unjudged = ~np.isfinite(self._error)
@@ -133,8 +132,9 @@ class Judge:
         for at in _first((lighter <= 0) | (lighter < self._case.rules.least_hessian)):
             detail = f"has a child with a hessian of {lighter[at]:.6g}"
             yield "constraint", splits[at], f"{detail}, which min_child_weight does not allow"
-        rises = (right[:, WEIGHT] > left[:, WEIGHT]) * 1 - (right[:, WEIGHT] < left[:, WEIGHT])
-        for node in splits[_first(rises * self._directions[splits] < 0)]:
+        rises, falls = right[:, WEIGHT] > left[:, WEIGHT], right[:, WEIGHT] < left[:, WEIGHT]
+        direction = self._directions[splits]
+        for node in splits[_first((rises & (direction < 0)) | (falls & (direction > 0)))]:
             yield "constraint", node, f"breaks the monotone constraint on {self._name_at(node)}"
 
     def _of_thresholds(self) -> Iterator[Complaint]:
@@ -217,10 +217,8 @@ class Judge:
             since = np.minimum.accumulate(np.r_[gained, np.inf][::-1])[::-1]
             ceilings = np.maximum(ceilings, since[born])
             for turn, node in enumerate(order.tolist()):
-                in_turn = born[node] <= turn
-                ceilings[node] = (
-                    gained[born[node] : turn].min(initial=np.inf) if in_turn else -np.inf
-                )
+                least = gained[born[node] : turn].min(initial=np.inf)
+                ceilings[node] = least if born[node] <= turn else -np.inf
         return ceilings
 
     def _nodes(self, ceilings: F64) -> Nodes:

@@ -136,6 +136,7 @@ def _of_model(result: Result, recipe: Recipe, forest: Forest) -> Facts:
 def _of_history(result: Result, recipe: Recipe, rounds: list[list[Tree]], proof: Proof) -> Facts:
     """Check what the manifest says of the rounds' leaves, repairs and sets."""
     largest = [defined(float(np.max([tree.worst_leaf[1] for tree in trees]))) for trees in rounds]
+    recorded_largest = [entry.largest_leaf for entry in result.history[: len(rounds)]]
     allowed = range(1, MAX_RETAKES + 1) if recipe.guard == "repair" else ()
     repairs = {
         r.round: (recipe.eta_at(r.round) * 0.5**r.retakes, proof.reasons.get(r.round, r.reason))
@@ -144,10 +145,7 @@ def _of_history(result: Result, recipe: Recipe, rounds: list[list[Tree]], proof:
     }
     sets = {*next(iter(proof.metrics.values())), *result.holdouts}
     return {
-        "largest leaves": (
-            largest,
-            [entry.largest_leaf for entry in result.history[: len(rounds)]],
-        ),
+        "largest leaves": (largest, recorded_largest),
         "flagged rounds": (flagged_rounds(result.history), result.flagged_rounds),
         "repairs": (list(repairs.items()), [(r.round, (r.eta, r.reason)) for r in result.repairs]),
         "sets": (sets, {*result.metrics, *result.rows}),

@@ -130,9 +130,8 @@ class _Checker:
             if round not in chosen:
                 now = None
                 continue
-            now = self._check_round(
-                round, now or self._gradients.compute(round, self._train.margin)
-            )
+            before = now or self._gradients.compute(round, self._train.margin)
+            now = self._check_round(round, before)
             self._train.margin = now.margin
             proof.metrics[round] = {"train": self._evaluators["train"].metrics(now.metric_sums)}
             proof.metrics[round] |= {n: self._metrics(n) for n in self._job.sets if n != "train"}

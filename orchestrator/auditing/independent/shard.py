@@ -17,7 +17,8 @@ from orchestrator.cluster.collective.communicator import Abandoned, Communicator
 from orchestrator.engines.job import Job
 from orchestrator.engines.portable.loading import read_ahead
 from orchestrator.errors import ClusterError
-from orchestrator.exact.arrays import F32, F64, I32, I64, Mask
+from orchestrator.exact.arrays import F32, F64, I32, I64, Array, Mask
+from orchestrator.exact.kernels import inlined, kernel
 from orchestrator.ingest.shards import Rows, RowSet
 from orchestrator.model.boosters import offsets
 
@@ -63,9 +64,8 @@ class Loaded:
 
     @classmethod
     def of(cls, rows: Rows, cuts: Cuts, start: Start, first: int) -> "Loaded":
-        return cls(
-            Page.of(rows.features, cuts, first), rows.without_features(), start.margins(rows)
-        )
+        page = Page.of(rows.features, cuts, first)
+        return cls(page, rows.without_features(), start.margins(rows))
 
 
 def load(job: Job, rows: RowSet, cuts: Cuts, start: Start, comm: Communicator) -> list[Loaded]:
@@ -123,7 +123,7 @@ class CodedShard:
 
         def work(page: Page, of_rows: I32) -> F64:
             gradient, hessian = pair[0][page.rows], pair[1][page.rows]
-            return gains.add_by_leaf(of_rows, gradient, hessian, tree.left.size)
+            return _add_by_leaf(of_rows, gradient, hessian, tree.left.size)
 
         return self._comm.allreduce(np.sum(self._map(work, self._pages, leaves), axis=0))
 
@@ -143,7 +143,7 @@ class CodedShard:
             for page, of_row in zip(self._pages, of_rows, strict=True):
                 columns = page.codes, page.starts, page.positions
                 gradient, hessian = pair[0][page.rows], pair[1][page.rows]
-                gains.add_to_histograms(*part, sizes, *columns, of_row, gradient, hessian)
+                _add_to_histograms(*part, sizes, *columns, of_row, gradient, hessian)
 
         waves = np.unique(ends[:-1] * outputs // WAVE_BINS, return_index=True)[1].tolist()
         for first, stop in pairwise([*waves, sizes.size]):
@@ -182,3 +182,54 @@ def _on_disk(page: Page) -> Page:
             f"Worker {worker.address} cannot keep its rows in {worker.local_directory}: "
             f"{error.strerror}. Give Dask a --local-directory with room for them."
         ) from None
+
+
+@inlined
+def _add_pair(sums: F64, at: int, gradient: float, hessian: float) -> None:
+    sums[np.uint64(2 * at)] += gradient  # an unsigned index is not checked for its sign
+    sums[np.uint64(2 * at + 1)] += hessian
+
+
+@kernel
+def _add_by_leaf(leaves: I32, gradient: F32, hessian: F32, nodes: int) -> F64:
+    sums = np.zeros(2 * nodes)
+    for row in range(leaves.size):
+        _add_pair(sums, leaves[row], gradient[row], hessian[row])
+    return sums.reshape(nodes, 2)
+
+
+@kernel
+def _add_to_histograms(
+    histograms: F64,
+    offsets: I64,
+    first: int,
+    sizes: I64,
+    codes: Array,
+    starts: I64,
+    positions: I32,
+    slots: I32,
+    gradient: F32,
+    hessian: F32,
+) -> None:
+    """Add a page's pairs to the histograms of the features from `first`, each slots by codes."""
+    feature, stop = first, first + offsets.size - 1
+    while feature < stop:
+        out, size = histograms[2 * offsets[feature - first] :], sizes[feature]
+        column = codes[starts[feature] : starts[feature + 1]]
+        if positions.size:
+            rows = positions[starts[feature] : starts[feature + 1]]
+            for at in range(column.size):
+                row = np.uint32(rows[at])
+                _add_pair(out, slots[row] * size + column[at], gradient[row], hessian[row])
+        elif feature + 1 < stop:  # two dense features in one pass, which reads each pair once
+            feature += 1
+            next_out, next_size = histograms[2 * offsets[feature - first] :], sizes[feature]
+            next_column = codes[starts[feature] : starts[feature + 1]]
+            for at in range(column.size):
+                slot, g, h = slots[at], gradient[at], hessian[at]
+                _add_pair(out, slot * size + column[at], g, h)
+                _add_pair(next_out, slot * next_size + next_column[at], g, h)
+        else:
+            for at in range(column.size):
+                _add_pair(out, slots[at] * size + column[at], gradient[at], hessian[at])
+        feature += 1

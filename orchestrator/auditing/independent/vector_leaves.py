@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from orchestrator.auditing.independent import gains, ties
+from orchestrator.auditing.independent import gains
 from orchestrator.auditing.independent.bin_codes import Router
 from orchestrator.auditing.independent.column_sampling import Scores
 from orchestrator.auditing.independent.gains import ERROR, GRADIENT, HESSIAN, SCORE, Nodes, Rules
@@ -117,9 +117,8 @@ class VectorJudge(Judge):
         self._sums, self._bounds, self._weights = sums, bounds, weights
         table = np.zeros((sums.shape[1], ERROR + 1))
         table[:, HESSIAN] = sums[..., HESSIAN].sum(axis=0)
-        table[:, [SCORE, ERROR]] = np.where(
-            table[:, HESSIAN] > 0, _score(sums, weights, rules), 0
-        ).T
+        has_rows = table[:, HESSIAN] > 0
+        table[:, [SCORE, ERROR]] = np.where(has_rows, _score(sums, weights, rules), 0).T
         return table
 
     def _values(self, step: np.float32) -> F32:
@@ -144,7 +143,7 @@ class VectorJudge(Judge):
                         scores.append((best, self._preferred(feature, bins, best, nodes)))
                 yield Scores(first, *map(np.array, zip(*scores, strict=True)))
 
-    def _scan(self, feature: int) -> ties.Scan:
+    def _scan(self, feature: int) -> gains.Scan:
         cuts = self._case.shard.cuts
         return gains.scan_of(cuts.sizes[feature], cuts.is_category[feature], True, self._rules)
 
@@ -158,7 +157,7 @@ class VectorJudge(Judge):
             own = self._directions[node]
             sides = np.flatnonzero([direction == own, nodes.mirrors and direction == -own])
             total, order = self._sums[:, node], np.empty(0, np.int64)
-            if scan.kind == ties.PARTITION:
+            if scan.kind == gains.PARTITION:
                 order = _partition_order(bins[:, [node]], total[:, None, None], self._rules)[0]
             by_code = np.hstack(list(bins[:, node]))
             sums = total.ravel(), np.hstack(list(self._sums[:, tree.left[node] + sides]))
@@ -195,7 +194,7 @@ class VectorJudge(Judge):
         tree, rules, total = self._tree, self._rules, self._sums[:, at, None]
         missing, kinds = total - bins.sum(axis=2, keepdims=True), bins.shape[2]
         scan = self._scan(feature)
-        if scan.kind == ties.THRESHOLD:
+        if scan.kind == gains.THRESHOLD:
             below = bins.cumsum(axis=2)
             tried = below[:, :, :-1] if rules.growth.early_gpu else below
             return np.concatenate([tried, below - bins + missing], axis=2)
@@ -204,7 +203,7 @@ class VectorJudge(Judge):
             for place, start in enumerate(tree.table_at[at].tolist())
             if start >= 0 and tree.feature[at[place]] == feature
         }
-        if scan.kind == ties.ONE_HOT:
+        if scan.kind == gains.ONE_HOT:
             for place, right in taken.items():
                 unoffered[at[place]] = right[1:].sum() != 1
             return np.concatenate([total - bins, total - bins - missing], axis=2)
