@@ -23,9 +23,8 @@ def edits(manifest: Manifest, original: Inputs | None) -> Iterator[Change]:
             yield Change("data", f"holdout {quoted(name)} is not the table that the rounds scored")
     if result.inputs.run_id != result.run:
         detail = _differences(settings(original), settings(result.inputs)) if original else ""
-        yield Change(
-            "recipe", detail or "the recipe and other inputs do not give the recorded run id"
-        )
+        unexplained = "the recipe and other inputs do not give the recorded run id"
+        yield Change("recipe", detail or unexplained)
 
 
 def of_code(recorded: Custom | None, current: Custom) -> Iterator[Change]:

@@ -83,12 +83,10 @@ def requirements_of(manifest: Manifest, extras: Collection[str] = ()) -> Require
         name = needed.name
         version = recorded.get(canonicalize_name(name), "")
         is_usable = _RELEASE.fullmatch(version) and version in needed.specifier
-        if name == "xgboost" and not is_usable:
-            raise InputError(
-                f"The run had XGBoost {quoted(version)}, and only a release that meets "
-                f"{needed.specifier} can be installed for it. Try audit --independent."
-            )
-        if name == "xgboost":  # another build, such as xgboost-cpu, has a name of its own
+        if name == "xgboost":
+            if not is_usable:
+                raise _unsupported("XGBoost", version, needed.specifier)
+            # Another build, such as xgboost-cpu, has a name of its own.
             builds = [build for build in XGBOOST_BUILDS if recorded.get(build) == version]
             needed.name = name = builds[-1]
         if is_usable:
@@ -104,11 +102,15 @@ def _python(version: str) -> str:
     supported = SpecifierSet(metadata.metadata("orchestrator")["Requires-Python"])
     match = _PYTHON_VERSION.fullmatch(version)
     if not (match and match[1] in supported):
-        raise InputError(
-            f"The run had Python {quoted(version)}, and only a release that meets {supported} "
-            "can be installed for it. Try audit --independent."
-        )
+        raise _unsupported("Python", version, supported)
     return match[1]
+
+
+def _unsupported(what: str, version: str, supported: SpecifierSet) -> InputError:
+    return InputError(
+        f"The run had {what} {quoted(version)}, and only a release that meets {supported} "
+        "can be installed for it. Try audit --independent."
+    )
 
 
 def _dependencies(

@@ -159,16 +159,12 @@ def _process(python: Path, code: Path) -> Iterator[Replayer]:
         try:
             yield replayer
         finally:
-            _stop(process)
-
-
-def _stop(process: "subprocess.Popen[bytes]") -> None:
-    process.terminate()
-    try:
-        process.communicate(timeout=_SECONDS_TO_STOP)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        process.wait()
+            process.terminate()
+            try:
+                process.communicate(timeout=_SECONDS_TO_STOP)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
 
 
 def _write_task(run: OneRun, request: ReplayRequest) -> str:

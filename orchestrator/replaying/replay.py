@@ -106,9 +106,8 @@ def _in_the_recorded_file(
     except InputError:  # a replay needs no model file, and `set_up` reports a foreign one
         return
     if problem:
-        yield Change(
-            "result", f"the model file does not hold the trees that were trained: {problem}"
-        )
+        detail = f"the model file does not hold the trees that were trained: {problem}"
+        yield Change("result", detail)
         return
     trees = NamedForest.of(retrained.model, replayed.inputs.dataset.table_schema)
     other = first_other_cover(trees, Forest.of_file(content))

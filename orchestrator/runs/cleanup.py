@@ -12,7 +12,7 @@ from orchestrator.records.schema import Dataset
 from orchestrator.results.data import Collection, StoredRun
 from orchestrator.store.leases import Lease, read_leases
 from orchestrator.store.memos import read_memo
-from orchestrator.store.run_claims import note_name, notes_by_run, read_note
+from orchestrator.store.run_claims import Note, note_name, notes_by_run
 from orchestrator.store.store import COLLECTED, MARKER, Store, matching
 
 
@@ -38,7 +38,7 @@ def _describe(store: Store, run: str, notes: list[str]) -> StoredRun:
     if inputs is None:
         return StoredRun(run, None)
     label = _joined(inputs.dataset.table_schema.names("label"))
-    begun = (read_note(store, name) for name in notes if name.endswith(".begun"))
+    begun = (store.read_record(name, Note) for name in notes if name.endswith(".begun"))
     at_work = [note.user for note in begun if note]
     objective = inputs.recipe.params["objective"]
     unfinished = StoredRun(run, objective, label=label, user=_joined(at_work) or None)
@@ -88,7 +88,7 @@ def collect(location: Location, dry_run: bool) -> Collection:
     with nullcontext() if dry_run else lease.held():
         # Leases are read before runs: a job that ends in between has written its run by then.
         live, garbage = read_leases(store)
-        jobs = [claim for claim in live if claim.holder == "job"]
+        jobs = [state for state in live if state.holder == "job"]
         if all(job.needs is not None for job in jobs):
             needed = _referred_to(store, {name for job in jobs for name in job.needs or ()})
             # A running job writes its model before the manifest that refers to it.

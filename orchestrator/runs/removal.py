@@ -54,7 +54,7 @@ def note_saved(
         if bundle and there:
             run, digest = bundle.manifest.result.run, bundle.manifest.digest
             with suppress(StoreError):  # rm then finds the claim by the run's id
-                note = run_claims.read_note(store, note_name(run, digest, "claim"))
+                note = store.read_record(note_name(run, digest, "claim"), Note)
                 if note and note.user == user_name():
                     places = sorted({*note.saved_in, public(absolute(folder))})
                     more = {"saved_as": there.manifest.digest, "saved_in": places}
@@ -76,12 +76,12 @@ def _claims_on(store: Store, run: str, notes: list[str]) -> list[RunClaim]:
     for leaf in store.manifest_names(run):
         digest, manifest = leaf.removesuffix(".json"), sound.get(leaf)
         if manifest is None or note_name(run, digest, "ended") not in notes:
-            note = run_claims.read_note(store, note_name(run, digest, "claim"))
+            note = store.read_record(note_name(run, digest, "claim"), Note)
             if note is None and manifest:
                 note = Note(user=manifest.provenance.user)
             claims.append(RunClaim(f"runs/{run}/{leaf}", note, digest, manifest))
     begun = (name for name in notes if name.endswith(".begun"))
-    return claims + [RunClaim(name, run_claims.read_note(store, name)) for name in begun]
+    return claims + [RunClaim(name, store.read_record(name, Note)) for name in begun]
 
 
 def give_up_all(store: Store, run: str) -> Removal:
@@ -181,10 +181,10 @@ def _reasons(run: str, left: list[RunClaim]) -> list[str]:
     """Say whose claims keep a run."""
     reasons = []
     others = [claim for claim in left if not claim.is_mine]
-    if len(others) < len(left):
-        count = len(left) - len(others)
+    mine = len(left) - len(others)
+    if mine:
         reasons.append(
-            f"{count} other command(s) of yours asked for it, which rm {run[:12]} gives up too."
+            f"{mine} other command(s) of yours asked for it, which rm {run[:12]} gives up too."
         )
     for claim in others:
         if claim.note is None:

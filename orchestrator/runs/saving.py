@@ -171,10 +171,11 @@ def refuse_inputs(out: Location, files: Iterable[str], tables: Iterable[Source] 
     path = absolute(out).removeprefix("file://")
     if not is_url(path) and not os.path.exists(path):
         return
-    for table in (table for table in tables if table.path):
-        files = [*files, *(table.path or ())]
-        with suppress(InputError):  # reading the table will say what is wrong with it
-            files += [part.location for part in list_files(table.path or [], table, lambda _: None)]
+    for table in tables:
+        if table.path:
+            files = [*files, *table.path]
+            with suppress(InputError):  # reading the table will say what is wrong with it
+                files += [part.location for part in list_files(table.path, table, lambda _: None)]
     if any(_is_same_file(path, file) for file in files):
         raise InputError(
             f"{public(path)} is an input of this command or one of the run's sources, and the "

@@ -32,7 +32,7 @@ from orchestrator.runs.output_folder import parsed
 from orchestrator.runs.parents import SIGNED, ancestors, kept_signatures
 from orchestrator.runs.signature_files import SignatureFile, signature_files, signatures_on
 from orchestrator.signing.keys import PublicKey
-from orchestrator.store.archive import Archive, irregularities
+from orchestrator.store.archive import Archive
 from orchestrator.store.chunk_format import names_as_written
 from orchestrator.store.chunks import chunk_objects
 from orchestrator.store.folder import Folder
@@ -176,7 +176,7 @@ class ZipCheck:
             self.problems.append(f"bundle: {error}")
 
     def _compare(self, read: Collection[ChunkRef] | None) -> Iterator[str]:
-        yield from irregularities(self._zip)
+        yield from self._zip.irregularities()
         if sha256(self._run.file) not in self._subjects:
             yield f"{MANIFEST} has changed since it was signed"
             return
@@ -188,10 +188,8 @@ class ZipCheck:
         texts = self._run.file, self._zip.read(FILE) or self._run.file
         allowed = {file.name for file in signatures_on(self._zip, *texts)}
         chunks: dict[ChunkRef, None] = {}
-        with_rows = (
-            (self._run.manifest, *parents, *trials) if self._store.children("chunks") else ()
-        )
-        for result in (manifest.result for manifest in with_rows):
+        results = [manifest.result for manifest in (self._run.manifest, *parents, *trials)]
+        for result in results if self._store.children("chunks") else ():
             hashes[f"{STORE_IN_ZIP}bins/{result.bins}.json"] = result.bins
             for dataset in result.datasets:
                 name = f"{STORE_IN_ZIP}datasets/{dataset.id}.json"
@@ -227,12 +225,11 @@ class ZipCheck:
             files[TRAINED_BY] = trainer.to_json()
         hashes = {name: sha256(content) for name, content in files.items()}
         search = self._zip.read(FILE)
-        if search is not None:
-            if sha256(search) in self._subjects:
-                hashes[FILE] = sha256(search)
-            elif self._files is None and is_won_by(search, run.manifest):
-                hashes[FILE] = sha256(search)
-                self.gaps.append(f"the zip's {FILE} and its other trials")
+        if search and sha256(search) in self._subjects:
+            hashes[FILE] = sha256(search)
+        elif search and self._files is None and is_won_by(search, run.manifest):
+            hashes[FILE] = sha256(search)
+            self.gaps.append(f"the zip's {FILE} and its other trials")
         return hashes | {MODEL: run.manifest.result.model.sha256}
 
     def _trials(self, hashes: Mapping[str, str]) -> Iterator[Manifest]:
@@ -269,6 +266,4 @@ class ZipCheck:
 def is_won_by(text: bytes, run: Manifest) -> bool:
     """Return whether a file is the manifest of a search that has this run as its winner."""
     search = parsed(SearchManifest, text)
-    if search is None:
-        return False
-    return search.provenance.manifests[search.result.best :][:1] == [run.digest]
+    return bool(search and search.provenance.manifests[search.result.best :][:1] == [run.digest])

@@ -124,11 +124,15 @@ class Archive(Store):
         with self._zip() as archive:
             return archive.namelist()
 
-    @contextmanager
-    def whole(self) -> Iterator[tuple[list[zipfile.ZipInfo], IO[bytes]]]:
-        """Yield all entries, of which several may have one name, and the zip's own file."""
+    def irregularities(self) -> list[str]:
+        """Return what would make another tool unpack other files than those that we read.
+
+        Python goes by the directory at a zip's end. Other tools read it from the front, rename
+        members by their extra fields, make links, ignore case, or inflate past the stated size.
+        """
         with self._zip() as archive, fsspec.open(self.location, expand=False) as file:
-            yield archive.infolist(), file
+            members = sorted(archive.infolist(), key=lambda member: member.header_offset)
+            return list(_layout_problems(members, file))
 
     def add(self, name: str, content: bytes) -> None:
         """Replace the zip with a copy that has this member too. It appears whole, or not at all."""
@@ -154,18 +158,6 @@ class Archive(Store):
         with self._zip() as archive:
             inside = (n.removeprefix(folder) for n in archive.namelist() if n.startswith(folder))
             return sorted({rest.partition("/")[0] for rest in inside} - {""})
-
-
-def irregularities(bundle: Archive) -> list[str]:
-    """Return what would make another tool unpack other files from a zip than those that we read.
-
-    Python goes by the directory at the end of a zip. Other tools read it from the front, rename
-    members by their extra fields, make links, ignore case, or inflate past the size that is stated.
-    """
-    with bundle.whole() as (members, file):
-        return list(
-            _layout_problems(sorted(members, key=lambda member: member.header_offset), file)
-        )
 
 
 def _read_at(file: IO[bytes], start: int, size: int) -> bytes:
@@ -200,6 +192,7 @@ def _content_of(file: IO[bytes], member: zipfile.ZipInfo) -> tuple[int, bool]:
     magic, flags, method, crc, packed, size, name_bytes, extra_bytes = _HEADER.unpack(header)
     extra = _read_at(file, at + name_bytes, extra_bytes)
     start = at + name_bytes + extra_bytes
+    kind = stat.S_IFDIR if member.filename.endswith("/") else stat.S_IFREG
     sizes_agree = flags & _SIZES_FOLLOW or (
         crc == member.CRC
         and packed in (member.compress_size, _IN_ZIP64)
@@ -209,14 +202,10 @@ def _content_of(file: IO[bytes], member: zipfile.ZipInfo) -> tuple[int, bool]:
         (magic, flags, method) == (_MEMBER, member.flag_bits, member.compress_type)
         and sizes_agree
         and member.filename == member.orig_filename
-        and stat.S_IFMT(member.external_attr >> 16) in (0, _kind(member))
+        and stat.S_IFMT(member.external_attr >> 16) in (0, kind)
         and _UNICODE_PATH not in (*_extra_field_kinds(extra), *_extra_field_kinds(member.extra))
         and _has_its_size(file, member, start)
     )
-
-
-def _kind(member: zipfile.ZipInfo) -> int:
-    return stat.S_IFDIR if member.filename.endswith("/") else stat.S_IFREG
 
 
 def _extra_field_kinds(extra: bytes) -> Iterator[int]:

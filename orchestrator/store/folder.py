@@ -46,8 +46,7 @@ class Folder:
         except (OrchestratorError, MemoryError):
             raise
         except Exception as error:  # every file system has its own errors
-            cause = getattr(error, "strerror", None) or first_line(error)
-            cause = without_secrets(cause)
+            cause = without_secrets(getattr(error, "strerror", None) or first_line(error))
             is_denied = isinstance(error, PermissionError) and self.location.startswith("/")
             remedy = self._if_denied() if is_denied else ""
             raise StoreError(f"Cannot {action} {join(str(self), name)}: {cause}.{remedy}") from None

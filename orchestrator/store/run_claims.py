@@ -61,10 +61,6 @@ def note_claim(store: Folder, run: str, manifest: str, note: Note | None = None)
     store.write(note_name(run, manifest, "claim"), canonical_json(note.plain()))
 
 
-def read_note(store: Folder, name: str) -> Note | None:
-    return store.read_record(name, Note)
-
-
 def notes_by_run(store: Folder) -> defaultdict[str, list[str]]:
     """Return the names of all notes in the store."""
     notes = defaultdict(list)
