@@ -1,11 +1,12 @@
 """The commands with which a reader of the report checks it.
 
 They name no path. Whatever the reader keeps, from the run to a key, is an environment variable.
+Each is a call, which is spelled for a shell unless it has an argument that only Python can pass.
 """
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +48,7 @@ def _commands(evidence: Evidence) -> Iterator[tuple[str, Html]]:
     rehash = {"data": False} if evidence.tables_to_supply else {}
     expected = _command("verify", subject, {"expect": evidence.digest, **rehash})
     yield "Rehash it, against the digest on this page:", expected
-    if evidence.verified.signatures:
+    if _is_signed(evidence):
         yield "Check a signature:", _command("verify", subject, {"key": _KEY, **rehash})
 
     reading = _table_arguments(evidence)
@@ -59,18 +60,17 @@ def _commands(evidence: Evidence) -> Iterator[tuple[str, Html]]:
     elif evidence.tables_to_supply or evidence.verified.ok:
         yield "Measure the model on its rows:", _command("validate", subject, reading)
 
-    training = reading | {"allow_code": True} if _imported(evidence) else reading
-    passed = _passed(evidence.manifest)
     if evidence.audited:
-        audit = _command("audit", _RUN, {"independent": True, "rounds": "all", **training}, passed)
+        proof = {"independent": True, "rounds": "all", **reading}
+        audit = _command("audit", _RUN, proof, _functions([evidence.manifest]))
         yield "Prove every tree from the rows:", audit
-    if _replayable_ancestors(evidence) is None:
-        training = {"parents": False, **training}
+    functions = _replay_functions(evidence)
+    training = {"parents": False, **reading} if _leaves_out_parents(evidence) else reading
     what = "every trial" if evidence.search else "it"
     where = " on a GPU" if evidence.manifest.result.inputs.device == "cuda" else ""
-    replay = _command("replay", subject, training, passed)
+    replay = _command("replay", subject, training, functions)
     yield f"Train {what} again{where}, and compare every round:", replay
-    if not passed:  # a function cannot be handed to another environment
+    if not functions:  # a function cannot be handed to another environment
         yield (
             "The same under the recorded Python and packages. If yours differ, this installs "
             'them in an environment of their own, and needs orchestrator\'s "recorded" extra:',
@@ -92,7 +92,7 @@ def _to_supply(evidence: Evidence) -> Iterator[list[object]]:
         yield [_set(variable, f"the path of {table}, whose rows are not stored."), origin]
     if evidence.tables_to_supply:
         yield ["A table is read as the run read it. To read it otherwise, add ", code("--set"), "."]
-    if evidence.verified.signatures:
+    if _is_signed(evidence):
         yield _set(_KEY, "the path of a public key that its signer gave you.")
     for query in _recorded_queries(evidence):
         yield [
@@ -100,24 +100,22 @@ def _to_supply(evidence: Evidence) -> Iterator[list[object]]:
             code(query),
             ". Read it first: even a SELECT can call functions that change a database.",
         ]
-    for path in _imported(evidence):
+    for role, function in _replay_functions(evidence).items():
         yield [
-            "Training again imports and runs ",
-            code(path),
-            ". The manifest holds only its hash, so get it from the model's author, read it, and "
-            "put its module on PYTHONPATH. A partial or an instance has to be passed in Python.",
-        ]
-    for role, function in _passed(evidence.manifest).items():
-        yield [
-            f"The {role} ",
+            f"Training again runs the {role} ",
             code(function.path),
-            " cannot be imported, and the manifest holds only its hash. Get its source from the "
-            "model's author, and assign the function to ",
+            ", of which the manifest holds only a hash. Get it from the model's author, with any "
+            "arguments that were bound to it, read it, and assign it to ",
             code(role),
             " above the Python below.",
         ]
-    if evidence.manifest.result.inputs.parent and _replayable_ancestors(evidence) is None:
+    if _leaves_out_parents(evidence):
         yield ["The replay leaves out the runs that this one continues."]
+
+
+def _is_signed(evidence: Evidence) -> bool:
+    """Tell whether `--key` has a signature to check. A parent's does not vouch for this run."""
+    return any(not signature.parent for signature in evidence.verified.signatures)
 
 
 def _set(variable: _Variable, meaning: str) -> list[object]:
@@ -148,48 +146,43 @@ def _recorded_queries(evidence: Evidence) -> list[str]:
     return list(dict.fromkeys(source.query for source in supplied if source.query))
 
 
-def _functions(manifest: Manifest) -> dict[CodeRole, Function]:
-    custom = manifest.result.inputs.recipe.custom
-    return {role: function for role in ROLES if (function := getattr(custom, role, None))}
+def _functions(runs: list[Manifest]) -> dict[CodeRole, Function]:
+    """Return the user's function in each role, from the first of `runs` that has one.
+
+    They are always passed, and never imported: a manifest names a partial by the function inside
+    it and an instance by its class, so importing that name may give something else.
+    """
+    functions: dict[CodeRole, Function] = {}
+    for run in runs:
+        custom = run.result.inputs.recipe.custom
+        for role in ROLES:
+            if getattr(custom, role, None):
+                functions.setdefault(role, getattr(custom, role))
+    return functions
 
 
-def _can_be_imported(function: Function) -> bool:
-    """Tell by its name that a function is not from a cell, a script or another function."""
-    return not function.path.startswith("__main__:") and "<" not in function.path
+def _leaves_out_parents(evidence: Evidence) -> bool:
+    """Tell whether the earlier runs lack their rows, or need a second function in some role."""
+    if evidence.ancestors is None:
+        return evidence.manifest.result.inputs.parent is not None
+    passed = _functions([evidence.manifest, *evidence.ancestors]).items()
+    return not all(_functions([run]).items() <= passed for run in evidence.ancestors)
 
 
-def _passed(manifest: Manifest) -> dict[CodeRole, Function]:
-    """Return the user's functions that only a call in Python can hand over."""
-    return {role: f for role, f in _functions(manifest).items() if not _can_be_imported(f)}
-
-
-def _imported(evidence: Evidence) -> list[str]:
-    """Return the names of the user's functions that a replay imports."""
-    manifests = [evidence.manifest, *(_replayable_ancestors(evidence) or ())]
-    functions = (function for manifest in manifests for function in _functions(manifest).values())
-    return list(dict.fromkeys(f.path for f in functions if _can_be_imported(f)))
-
-
-def _replayable_ancestors(evidence: Evidence) -> list[Manifest] | None:
-    """Return the ancestors, unless one needs a function that is neither imported nor passed."""
-    passed = _passed(evidence.manifest).items()
-    if all(_passed(ancestor).items() <= passed for ancestor in evidence.ancestors or ()):
-        return evidence.ancestors
-    return None
+def _replay_functions(evidence: Evidence) -> dict[CodeRole, Function]:
+    ancestors = None if _leaves_out_parents(evidence) else evidence.ancestors
+    return _functions([evidence.manifest, *(ancestors or ())])
 
 
 def _command(
-    name: str,
-    subject: _Variable,
-    arguments: dict[str, Any],
-    passed: dict[CodeRole, Function] | None = None,
+    name: str, subject: _Variable, arguments: dict[str, Any], functions: Iterable[CodeRole] = ()
 ) -> Html:
     """Spell a call as a shell's command, or as Python where no flag can say it."""
-    if not passed and not any("=" in n or "://" in n for n in arguments.get("holdouts", ())):
+    if not functions and not any("=" in n or "://" in n for n in arguments.get("holdouts", ())):
         words = ["orchestrator", name, _word(subject), *_flags(arguments)]
         return tag("pre.shell", code(" ".join(words)))
     keywords = [f"{key}={value!r}" for key, value in arguments.items()]
-    keywords += [f"{role}={role}" for role in passed or ()]
+    keywords += [f"{role}={role}" for role in functions]
     call = f"    print(orchestrator.{name}({subject!r}, {', '.join(keywords)}))"
     lines = ["import os, orchestrator", 'if __name__ == "__main__":', call]
     return tag("pre.python", code(joined([line, Html("\n")] for line in lines)))

@@ -205,11 +205,44 @@ def test_a_holdout_that_no_flag_can_name_is_given_in_python(check, train, tmp_pa
     assert list(found["validate"]["sets"]) == ["train", "a=b"]
 
 
-def test_a_parents_objective_is_imported(check, train, tmp_path):
+def test_a_parents_objective_is_passed_to_the_replay_alone(check, train, tmp_path):
     train(parent=train(objective=own_code.squared), out=tmp_path / "child")
-    words, found = check(tmp_path / "child", validate=False, only="replay")
-    assert "imports and runs tests.own_code:squared" in words
+    names = {"objective": own_code.squared}
+    words, found = check(tmp_path / "child", names=names, validate=False, independent=True)
+    assert "runs the objective tests.own_code:squared" in words
     assert found["replay"]["parents"] == 1
+    assert found["audit"]["independent"]
+
+
+def scaled(label, margin, factor=1.0):
+    return factor * (margin - label), label * 0 + 1
+
+
+class Scaled:
+    def __init__(self, factor):
+        self.factor = factor
+
+    def __call__(self, label, margin):
+        return scaled(label, margin, self.factor)
+
+
+@pytest.mark.parametrize("objective", [partial(scaled, factor=0.5), Scaled(0.5)])
+def test_a_partial_or_an_instance_is_passed_in_python(check, train, tmp_path, objective):
+    run = train(objective=objective, out=tmp_path / "run")
+    words, found = check(tmp_path / "run", names={"objective": objective}, validate=False)
+    assert "orchestrator replay" not in words
+    assert found["replay"]["model"] == run.digest
+
+
+def test_no_key_is_asked_for_if_only_a_parent_is_signed(check, train, tmp_path):
+    train(out=tmp_path / "parent")
+    orchestrator.sign(tmp_path / "parent", key_pair(tmp_path, "team").private)
+    train(parent=tmp_path / "parent", out=tmp_path / "child")
+    orchestrator.export(tmp_path / "child", zipped := tmp_path / "child.zip")
+    (signature,) = orchestrator.verify(zipped).signatures
+    assert signature.parent
+    words, _ = check(zipped, validate=False, only="verify")
+    assert "PUBLIC_KEY" not in words
 
 
 def test_a_function_that_no_import_gives_is_passed_in_python(check, train, tmp_path):
@@ -218,11 +251,12 @@ def test_a_function_that_no_import_gives_is_passed_in_python(check, train, tmp_p
 
     in_a_cell.__module__, in_a_cell.__qualname__ = "__main__", "in_a_cell"
     run = train(objective=in_a_cell, metric=own_code.close, out=tmp_path / "run")
-    words, found = check(tmp_path / "run", names={"objective": in_a_cell})
-    assert "assign the function to objective" in words
+    words, found = check(tmp_path / "run", names={"objective": in_a_cell, "metric": own_code.close})
+    assert "assign it to objective" in words
     assert found["replay"]["model"] == run.digest
-    train(parent=run, out=tmp_path / "child")
-    words, found = check(tmp_path / "child", validate=False, only="replay")
+    train(parent=run, objective=own_code.squared, out=tmp_path / "child")
+    names = {"objective": own_code.squared}
+    words, found = check(tmp_path / "child", names=names, validate=False, only="replay")
     assert "leaves out the runs that this one continues" in words
     assert found["replay"]["parents"] == 0
 
