@@ -13,8 +13,6 @@ _PADDING, _WRAPPED, _SMALL = 1.1, 9, 0.85
 _LONGEST_WORD = 14
 """A longer word, such as a path, may be broken anywhere. No number is that long."""
 _WIDE_FONT = 1.06
-
-
 _MOST_UNFOLDED = 25
 _MOST_LISTED = 100
 
@@ -56,9 +54,9 @@ def table(head: Sequence[str], rows: Sequence[Sequence[object]], most: int = 200
     The table states how many ems it needs. With less room, report.css turns each row into a block
     of labelled values, so that no column is cut off on a phone or on paper.
     """
-    numeric, titles = [title.endswith(" ") for title in head], [title.strip() for title in head]
+    is_number, titles = [title.endswith(" ") for title in head], [title.strip() for title in head]
     grid = [[joined([cell]) for cell in row] for row in (titles, *rows[:most])]
-    widths = [[_least_width(c, n) for c, n in zip(row, numeric, strict=True)] for row in grid]
+    widths = [[_least_width(c, n) for c, n in zip(row, is_number, strict=True)] for row in grid]
     needs = sum(
         max(_WRAPPED if ems > _LONGEST_WORD else ems for ems in column) + _PADDING
         for column in zip(*widths, strict=True)
@@ -67,7 +65,7 @@ def table(head: Sequence[str], rows: Sequence[Sequence[object]], most: int = 200
     def line(name: str, row: int) -> Html:
         cells = []
         for at, content in enumerate(grid[row]):
-            kinds = ".number" if numeric[at] else ""
+            kinds = ".number" if is_number[at] else ""
             if widths[row][at] > _LONGEST_WORD:
                 kinds += ".long"
             label = {"data_label": printable(titles[at])} if row and titles[at] else {}
@@ -81,14 +79,25 @@ def table(head: Sequence[str], rows: Sequence[Sequence[object]], most: int = 200
     return tag("div.fits", whole, style=f"--needs:{min(math.ceil(needs), 200)}")
 
 
-def _least_width(cell: Html, numeric: bool) -> float:
+def numeric(titles: Iterable[str]) -> list[str]:
+    """Mark headings as those of numeric columns."""
+    return [f"{title} " for title in titles]
+
+
+def numbers_table(rows: Sequence[Sequence[str]], most: int = 200) -> Html:
+    """Build a table from rows as `text` gives them: headings first, and numbers after a name."""
+    (name, *titles), *body = rows
+    return table([name.rstrip(), *numeric(titles)], body, most)
+
+
+def _least_width(cell: Html, is_number: bool) -> float:
     """Estimate the ems that a cell needs: its longest word, and for prose a few words a line."""
     words = [
         width(word) * (_SMALL if part.startswith("<small") else 1)
         for part in re.split(r"(<small.*?</small>)", cell)
         for word in unescape(re.sub("<[^>]*>", " ", part)).split(" ")
     ]
-    return max(*words, 0 if numeric else min(sum(words), _WRAPPED)) * _WIDE_FONT
+    return max(*words, 0 if is_number else min(sum(words), _WRAPPED)) * _WIDE_FONT
 
 
 def facts(rows: Iterable[tuple[str, object]]) -> Html:

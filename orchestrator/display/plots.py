@@ -1,10 +1,10 @@
 """The charts and tables of a run and of a search, which a notebook and the report share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from orchestrator.display import charts, text
 from orchestrator.display.charts import Axis, Mark, Series, Values
-from orchestrator.display.markup import Html, joined, table, tag
+from orchestrator.display.markup import Html, joined, numeric, table, tag
 from orchestrator.records.base import Metrics
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Schema
@@ -52,15 +52,20 @@ def leaf_sizes(manifest: Manifest) -> Html:
     return charts.lines(title, {"absolute value": sizes}, marks, logarithmic=True)
 
 
+def leading_bars(
+    title: str, sizes: Mapping[str, float], top: int, axis: Axis, spell: Callable[[float], str]
+) -> Html:
+    """Draw a bar for each of the first `top` sizes, with its value beside it."""
+    if len(sizes) > top:
+        title += f", first {top} of {len(sizes):,}"
+    names, values = list(sizes)[:top], list(sizes.values())[:top]
+    notes = list(map(spell, values))
+    return charts.rows(title, names, [Values("", values)], axis, bars=True, notes=notes)
+
+
 def importance(shares: Mapping[str, float], top: int) -> Html:
     title = "Share of the total gain"
-    if len(shares) > top:
-        title += f", first {top} of {len(shares):,}"
-    names, values = list(shares)[:top], list(shares.values())[:top]
-    notes = [f"{share:.1%}" for share in values]
-    return charts.rows(
-        title, names, [Values("", values)], Axis(kind="share"), bars=True, notes=notes
-    )
+    return leading_bars(title, shares, top, Axis(kind="share"), "{:.1%}".format)
 
 
 def trial_charts(result: SearchResult) -> list[Html]:
@@ -92,12 +97,11 @@ def _scatter(
             continue
         if isinstance(x, int | float) and abs(x) < 1e300:
             groups[kind].append((x, trial.value, f"Trial {number}: {text.value(trial.params)}"))
-    series = [
-        Series(
-            kind, [x for x, _, _ in dots], [y for _, y, _ in dots], at, "dots", [d[2] for d in dots]
-        )
-        for at, (kind, dots) in enumerate(groups.items())
-    ]
+    series = []
+    for colour, (name, dots) in enumerate(groups.items()):
+        if dots:
+            places, values, tips = zip(*dots, strict=True)
+            series.append(Series(name, places, values, colour, "dots", tips))
     whole = all(isinstance(x, int) for x in xs)
     across = Axis(axis, "log" if log else "whole" if whole else "number", names=names)
     return charts.plot(f"{result.search.metric} by {axis}", across, Axis(), series)
@@ -115,15 +119,11 @@ def metrics_table(manifest: Manifest, marks: Mapping[str, Html] | None = None) -
     """Build the table of the metrics. `marks` has what to put after some sets' names."""
     result = manifest.result
     names = list(next(iter(result.metrics.values()), ()))
-    rows = [
-        [
-            [name, (marks or {}).get(name)],
-            f"{result.rows.get(name, 0):,}",
-            *(text.number(metrics.get(n)) for n in names),
-        ]
-        for name, metrics in result.metrics.items()
-    ]
-    return table(["Set", "Rows ", *(f"{name} " for name in names)], rows)
+    rows = []
+    for name, metrics in result.metrics.items():
+        values = (text.number(metrics.get(metric)) for metric in names)
+        rows.append([[name, (marks or {}).get(name)], f"{result.rows.get(name, 0):,}", *values])
+    return table(["Set", "Rows ", *numeric(names)], rows)
 
 
 def columns_table(schema: Schema) -> Html:

@@ -1,8 +1,13 @@
-"""Results as lines of plain text. It imports no record at its start, since --help loads it."""
+"""Results as lines of plain text, and as tables of text that a notebook and the report show too.
+
+A table's first row has its headings. No record is imported at the start, since --help loads this.
+"""
+
+from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -42,7 +47,7 @@ def cut_short(lines: list[str], most: int) -> list[str]:
     return lines if len(lines) <= most else [*lines[:most], f"and {len(lines) - most:,} more"]
 
 
-def with_interval(estimate: "Estimate") -> str:
+def _with_interval(estimate: Estimate) -> str:
     if estimate.value is None:
         return "undefined"
     interval = "" if estimate.low is None else f" ({estimate.low:.4g} to {estimate.high:.4g})"
@@ -72,7 +77,7 @@ def columns(rows: list[list[str]]) -> list[str]:
     return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows]
 
 
-def run_facts(manifest: "Manifest") -> list[tuple[str, str]]:
+def run_facts(manifest: Manifest) -> list[tuple[str, str]]:
     result, ranks = manifest.result, len(manifest.provenance.ranks)
     trained, kept = len(result.history), result.model.rounds
     rows = [
@@ -95,19 +100,19 @@ def run_facts(manifest: "Manifest") -> list[tuple[str, str]]:
     return rows
 
 
-def sources_of(provenance: "Provenance") -> list["SourceFile"]:
+def sources_of(provenance: Provenance) -> list[SourceFile]:
     """Return the files that a run read, and those that its stored tables were made from."""
     prepared = (provenance.prepared or {}).items()
     earlier = [f.model_copy(update={"set": name}) for name, o in prepared for f in o.sources]
     return earlier + provenance.sources
 
 
-def upstream_of(provenance: "Provenance") -> list["Upstream"]:
+def upstream_of(provenance: Provenance) -> list[Upstream]:
     lists = [*(each.upstream for each in (provenance.prepared or {}).values()), provenance.upstream]
     return list(dict.fromkeys(file for files in lists for file in files or ()))
 
 
-def filters_of(provenance: "Provenance") -> Iterator[tuple[str, str]]:
+def filters_of(provenance: Provenance) -> Iterator[tuple[str, str]]:
     """Yield a heading and the conditions of each filter that the run's rows have passed."""
     data, prepared = provenance.workflow.data, (provenance.prepared or {}).items()
     filters = {f"Filter when {name} was stored": origin.filter for name, origin in prepared}
@@ -118,7 +123,7 @@ def filters_of(provenance: "Provenance") -> Iterator[tuple[str, str]]:
             yield heading, " or ".join(map(" and ".join, spelled))
 
 
-def who_ran(manifest: "Manifest", trainer: "Manifest | None") -> list[tuple[str, str]]:
+def who_ran(manifest: Manifest, trainer: Manifest | None) -> list[tuple[str, str]]:
     """Return who finished a run and when. For a cached run, that is also who trained it."""
     finished = f"{manifest.provenance.finished}, by {manifest.provenance.user}"
     first = manifest.provenance.computed_by
@@ -132,7 +137,7 @@ def who_ran(manifest: "Manifest", trainer: "Manifest | None") -> list[tuple[str,
 
 
 def run_lines(
-    manifest: "Manifest", trainer: "Manifest | None" = None, *, in_full: bool = False
+    manifest: Manifest, trainer: Manifest | None = None, *, in_full: bool = False
 ) -> list[str]:
     result, provenance = manifest.result, manifest.provenance
     rows = run_facts(manifest)
@@ -158,7 +163,7 @@ def run_lines(
     return aligned(rows)
 
 
-def _review_rows(review: "Review | None") -> Iterator[tuple[str, str]]:
+def _review_rows(review: Review | None) -> Iterator[tuple[str, str]]:
     if review:
         rows = [("purpose", review.purpose), ("owner", review.owner)]
         rows += [("limitation", text) for text in review.limitations or ()]
@@ -166,20 +171,12 @@ def _review_rows(review: "Review | None") -> Iterator[tuple[str, str]]:
         yield from ((name, " ".join(text.split())) for name, text in rows if text)
 
 
-def when_and_scores(run: "StoredRun") -> tuple[str, str | None]:
-    """Return when a stored run finished, and its metrics on the set that decides."""
-    when = (run.finished or "unfinished")[:16].replace("T", " ")
-    if not run.metrics:
-        return when, None
-    name = "validation" if "validation" in run.metrics else "train"
-    return when, f"{name} {metrics_text(run.metrics.get(name, {}))}"
-
-
-def stored_run_rows(runs: list["StoredRun"]) -> list[list[str]]:
-    """Return a table of a store's runs, under a row of headings."""
+def stored_run_rows(runs: list[StoredRun]) -> list[list[str]]:
     rows = [["run", "finished (UTC)", "user", "label", "objective", "rounds", "metrics", "tags"]]
     for run in runs:
-        when, scores = when_and_scores(run)
+        when = (run.finished or "unfinished")[:16].replace("T", " ")
+        name = "validation" if "validation" in (run.metrics or ()) else "train"
+        scores = run.metrics and f"{name} {metrics_text(run.metrics.get(name, {}))}"
         tags = "  ".join(f"{key}={value(text, 60)}" for key, text in run.tags.items())
         label = run.label and value(run.label, 40)
         cells = [run.run[:12], when, run.user, label, run.objective, run.rounds, scores]
@@ -187,15 +184,15 @@ def stored_run_rows(runs: list["StoredRun"]) -> list[list[str]]:
     return rows
 
 
-def search_headline(result: "SearchResult") -> str:
+def search_headline(result: SearchResult) -> str:
     states = Counter(trial.state for trial in result.trials)
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
     score = f"{result.search.metric} {number(result.trials[result.best].value)}"
     return f"Trial {result.best} wins, with {score}. Trials by {result.search.sampler}: {counts}."
 
 
-def trial_rows(result: "SearchResult") -> list[list[str]]:
-    """Return a table of the trials, best first, under a row of headings."""
+def trial_rows(result: SearchResult) -> list[list[str]]:
+    """Return a table of the trials, best first."""
     sign, names = -1 if result.maximize else 1, list(result.search.space)
     ranked = sorted(
         enumerate(result.trials),
@@ -208,7 +205,7 @@ def trial_rows(result: "SearchResult") -> list[list[str]]:
     return rows
 
 
-def diff_headline(diff: "Diff") -> str:
+def diff_headline(diff: Diff) -> str:
     if diff.same_model:
         return f"The same model: {diff.a}"
     if diff.a == diff.b:
@@ -216,7 +213,7 @@ def diff_headline(diff: "Diff") -> str:
     return f"Different models: A is {diff.a[:12]}, and B is {diff.b[:12]}."
 
 
-def _comparison_findings(comparison: "Comparison") -> Iterator[str]:
+def _comparison_findings(comparison: Comparison) -> Iterator[str]:
     first, where = comparison.metrics[0], f"On the table's {comparison.rows:,} rows"
     if first.better:
         yield f"{where}, {first.better} has the better {first.metric}."
@@ -227,8 +224,8 @@ def _comparison_findings(comparison: "Comparison") -> Iterator[str]:
     yield from comparison.notes
 
 
-def comparison_rows(comparison: "Comparison") -> list[list[str]]:
-    """Return a table of both models' metrics on the same rows, under a row of headings."""
+def comparison_rows(comparison: Comparison) -> list[list[str]]:
+    """Return a table of both models' metrics on the same rows."""
     rows = [["On the same rows", "A", "B", "B less A", "95% interval", "Better"]]
     for each in comparison.metrics:
         change, low, high = each.difference.value, each.difference.low, each.difference.high
@@ -239,7 +236,7 @@ def comparison_rows(comparison: "Comparison") -> list[list[str]]:
     return rows
 
 
-def diff_findings(diff: "Diff") -> Iterator[str]:
+def diff_findings(diff: Diff) -> Iterator[str]:
     if diff.comparison:
         yield from _comparison_findings(diff.comparison)
     for name, reason in diff.other_rows.items():
@@ -266,7 +263,7 @@ def diff_findings(diff: "Diff") -> Iterator[str]:
     yield from diff.notes
 
 
-def diff_tables(diff: "Diff") -> dict[str, list[list[str]]]:
+def diff_tables(diff: Diff) -> dict[str, list[list[str]]]:
     def cell(entry: object) -> str:
         if isinstance(entry, list) and entry and all(isinstance(item, float) for item in entry):
             return value(", ".join(map(number, entry)), 60)
@@ -291,20 +288,19 @@ def diff_tables(diff: "Diff") -> dict[str, list[list[str]]]:
     }
 
 
-def diff_lines(diff: "Diff") -> list[str]:
+def diff_lines(diff: Diff) -> list[str]:
     lines = [diff_headline(diff), *(f"  {finding}" for finding in diff_findings(diff))]
     if diff.comparison:
         lines += ["", *columns(comparison_rows(diff.comparison))]
     for title, rows in diff_tables(diff).items():
-        table = [[title, "A", "B"], *([f"  {name}", a, b] for name, a, b in rows[:50])]
-        first, second = (max(len(row[at]) for row in table) for at in (0, 1))
-        lines += ["", *(f"{name:{first}}  {a:{second}}  {b}" for name, a, b in table)]
+        indented = ([f"  {name}", a, b] for name, a, b in rows[:50])
+        lines += ["", *columns([[title, "A", "B"], *indented])]
         if len(rows) > 50:
             lines.append(f"  and {len(rows) - 50:,} more")
     return lines
 
 
-def profile_parts(profile: "Profile") -> tuple[str, list[tuple[str, str, str, str, str]]]:
+def profile_parts(profile: Profile) -> tuple[str, list[tuple[str, str, str, str, str]]]:
     """Return a profile's headline, and a row of cells for each column."""
     headline = f"{profile.rows:,} rows"
     if profile.rows < profile.source_rows:
@@ -320,7 +316,7 @@ def profile_parts(profile: "Profile") -> tuple[str, list[tuple[str, str, str, st
     return headline, rows
 
 
-def profile_lines(profile: "Profile") -> list[str]:
+def profile_lines(profile: Profile) -> list[str]:
     headline, rows = profile_parts(profile)
     rows.insert(0, ("column", "role", "type", "missing", "levels"))
     width = max(len(row[0]) for row in rows)
@@ -328,24 +324,30 @@ def profile_lines(profile: "Profile") -> list[str]:
     return [headline, *map(str.rstrip, table), *(f"Warning: {text}" for text in profile.warnings)]
 
 
-def assessment_lines(assessment: "ModelValidation") -> Iterator[str]:
+def metrics_by_set(assessment: ModelValidation, names: Iterable[str]) -> list[list[str]]:
+    sets = assessment.sets.values()
+    rows = [["", *assessment.sets], ["rows", *(f"{figures.rows:,}" for figures in sets)]]
+    return rows + [[name, *(_with_interval(s.metrics[name]) for s in sets)] for name in names]
+
+
+def segment_tables(assessment: ModelValidation) -> Iterator[list[list[str]]]:
+    """Yield a table for each column that the deciding set's metrics are broken down by."""
+    for column, segments in assessment.sets[assessment.deciding_set].segments.items():
+        rows = [[s.name, f"{s.rows:,}", *map(_with_interval, s.metrics.values())] for s in segments]
+        yield [[f"{assessment.deciding_set} by {column}", "rows", *assessment.main_metrics], *rows]
+
+
+def assessment_lines(assessment: ModelValidation) -> Iterator[str]:
     """Yield the metrics, those by segment on the deciding set, and what has moved most."""
     yield f"Model {assessment.model}, with 95% intervals"
     yield from (f"  {line}" for line in (*assessment.contradictions, *assessment.notes))
-    sets, deciding = assessment.sets.values(), assessment.sets[assessment.deciding_set]
-    rows = [["", *assessment.sets], ["rows", *(f"{each.rows:,}" for each in sets)]]
-    rows += [[name, *(with_interval(s.metrics[name]) for s in sets)] for name in deciding.metrics]
-    yield from ("", *columns(rows))
-    for column, segments in deciding.segments.items():
-        rows = [[f"{assessment.deciding_set} by {column}", "rows", *assessment.main_metrics]]
-        rows += [[s.name, f"{s.rows:,}", *map(with_interval, s.metrics.values())] for s in segments]
+    metrics = metrics_by_set(assessment, assessment.sets[assessment.deciding_set].metrics)
+    for rows in (metrics, *segment_tables(assessment)):
         yield from ("", *columns(rows))
     others = list(assessment.sets)[1:]
     if others:
-        moved = sorted(assessment.features, key=lambda each: -max(each.psi.values()))[:_MOST_MOVED]
-        named = [
-            *((f"score of {d.name}", d) for d in assessment.scores),
-            *((d.name, d) for d in moved),
-        ]
+        moved = sorted(assessment.features, key=lambda drift: -max(drift.psi.values()))
+        named = [(f"score of {drift.name}", drift) for drift in assessment.scores]
+        named += [(drift.name, drift) for drift in moved[:_MOST_MOVED]]
         rows = [[name, *(f"{psi:.4f}" for psi in drift.psi.values())] for name, drift in named]
         yield from ("", *columns([["PSI against train", *others], *rows]))

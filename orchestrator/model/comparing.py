@@ -52,9 +52,7 @@ def first_difference(a: NamedForest, b: NamedForest) -> Parting | None:
                 texts = ["no such tree" if tree is None else "a tree" for tree in (ours, theirs)]
                 return Parting(round, at, 0, "the root", *texts)
             for here, there in zip(ours.nodes.tolist(), theirs.nodes.tolist(), strict=True):
-                shared = set(a.right_categories(ours, here)) & set(
-                    b.right_categories(theirs, there)
-                )
+                shared = {*a.right_categories(ours, here)} & {*b.right_categories(theirs, there)}
                 key, text = a.node(ours, here, shared)
                 other_key, other_text = b.node(theirs, there, shared)
                 if key != other_key:

@@ -191,9 +191,8 @@ def _categories(stored: Document, features: int) -> Iterator[list[Any]]:
     for feature, column in enumerate(stored["enc"]):
         categories, keys = _words(column) if "offsets" in column else [_integers(column)] * 2
         indices = order[sizes[-1] : sizes[-1] + len(categories)].tolist()
-        is_sorted = sorted(indices) == [*range(len(categories))] and [
-            keys[at] for at in indices
-        ] == sorted(keys)
+        is_permutation = sorted(indices) == [*range(len(categories))]
+        is_sorted = is_permutation and [keys[at] for at in indices] == sorted(keys)
         _require(is_sorted, f"sorted_idx does not sort the categories of feature {feature}")
         sizes.append(sizes[-1] + len(categories))
         yield categories

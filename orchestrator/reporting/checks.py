@@ -35,17 +35,15 @@ def _replayed(replayed: Replay, hashes: str) -> Html:
         ranks = count(replayed.ranks, "rank")
         first = f"Training again, on {ranks}, gave the recorded trees in every round."
     headline = "Replayed: identical" if identical else "Replayed: not identical"
-    return verdict_box(
-        identical, headline, tag("p", hashes), tag("p", first), _causes(replayed, others)
-    )
+    details = [tag("p", hashes), tag("p", first), _causes(replayed, others)]
+    return verdict_box(identical, headline, details)
 
 
 def _audited(audited: Audit, hashes: str | None) -> Html:
     passed, (first, *others) = verdicts.verdict(replace(audited, not_checked=[]))
     headline = f"Independent check: {'passed' if passed else 'failed'}"
-    return verdict_box(
-        passed, headline, hashes and tag("p", hashes), tag("p", first), _causes(audited, others)
-    )
+    details = [hashes and tag("p", hashes), tag("p", first), _causes(audited, others)]
+    return verdict_box(passed, headline, details)
 
 
 def _causes(check: Replay, lines: list[str]) -> Html | None:
@@ -73,8 +71,7 @@ def _gaps(evidence: Evidence) -> Html:
 
 def _confirmed(evidence: Evidence) -> Html | None:
     """Name the metrics that the checks leave open, but that the assessment has confirmed."""
-    confirmed = evidence.assessment.confirmed if evidence.assessment else []
-    names = [quoted(name) for name in confirmed if name not in evidence.scored]
+    names = [quoted(name) for name in evidence.confirmed if name not in evidence.scored]
     if not names:
         return None
     return tag(

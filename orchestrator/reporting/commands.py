@@ -6,7 +6,7 @@ Each is a call, which is spelled for a shell unless it has an argument that only
 
 import os
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -175,7 +175,7 @@ def _replay_functions(evidence: Evidence) -> dict[CodeRole, Function]:
 
 
 def _command(
-    name: str, subject: _Variable, arguments: dict[str, Any], functions: Iterable[CodeRole] = ()
+    name: str, subject: _Variable, arguments: dict[str, Any], functions: Collection[CodeRole] = ()
 ) -> Html:
     """Spell a call as a shell's command, or as Python where no flag can say it."""
     if not functions and not any("=" in n or "://" in n for n in arguments.get("holdouts", ())):

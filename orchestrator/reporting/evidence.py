@@ -43,6 +43,11 @@ class Evidence:
     def digest(self) -> str:
         return (self.search or self.manifest).digest
 
+    @property
+    def confirmed(self) -> list[str]:
+        """The sets whose recorded metrics came out again in the assessment."""
+        return self.assessment.confirmed if self.assessment else []
+
 
 def claimed(*content: object) -> Html:
     """Frame a block of things that only the manifest says."""

@@ -9,7 +9,7 @@ from orchestrator.display.text import count, cut_short
 from orchestrator.records.lineage import cautions
 from orchestrator.reporting import checks, record
 from orchestrator.reporting.evidence import CLAIMED, Evidence, claimed
-from orchestrator.results.assessment import Estimate, ModelValidation
+from orchestrator.results.assessment import ModelValidation
 
 _WARNINGS_SHOWN, _MOST_WARNINGS = 3, 200
 
@@ -51,12 +51,6 @@ def _tile(name: str, value: str, *details: str | None) -> Html:
     return tag("div.tile", tag("span", name), tag("strong", value), lines)
 
 
-def _interval(estimate: Estimate) -> str | None:
-    return (
-        None if estimate.low is None else f"95%: {amount(estimate.low)} to {amount(estimate.high)}"
-    )
-
-
 def _tiles(assessment: ModelValidation) -> Iterator[Html]:
     name, figures = assessment.deciding_set, assessment.sets[assessment.deciding_set]
     for metric in assessment.main_metrics:
@@ -64,7 +58,7 @@ def _tiles(assessment: ModelValidation) -> Iterator[Html]:
         yield _tile(
             f"{metric} {metrics.direction(metric)}",
             amount(value.value),
-            _interval(value),
+            None if value.low is None else f"95%: {amount(value.low)} to {amount(value.high)}",
             f"no trees: {amount(figures.baseline.get(metric))}",
             None if name == "train" else f"on train: {amount(trained)}",
         )
@@ -74,9 +68,8 @@ def _tiles(assessment: ModelValidation) -> Iterator[Html]:
         title, spell = bias(assessment)
         relative = spell(outcome.actual, outcome.expected)
         if relative != "undefined":
-            yield _tile(
-                title, relative, *means, "1 is unbiased" if "/" in title else "0 is unbiased"
-            )
+            ideal = 1 if "/" in title else 0
+            yield _tile(title, relative, *means, f"{ideal} is unbiased")
     if figures.coverage:
         widest = max(figures.coverage, key=lambda each: (len(each.levels), each.nominal))
         nominal = f"should be {percent(widest.nominal)}"
@@ -98,6 +91,5 @@ def _purpose(evidence: Evidence) -> Html | None:
         return None
     limitations = bullets(" ".join(each.split()) for each in review.limitations or ())
     prose = review.purpose and " ".join(review.purpose.split())
-    return claimed(
-        facts([("Purpose", prose), ("Owner", review.owner), ("Limitations", limitations)])
-    )
+    known = [("Purpose", prose), ("Owner", review.owner), ("Limitations", limitations)]
+    return claimed(facts(known))

@@ -1,17 +1,7 @@
 """The sections on what the manifest records: training, lineage, recipe and environment."""
 
 from orchestrator.display import plots, text
-from orchestrator.display.markup import (
-    Html,
-    charts_of,
-    code,
-    facts,
-    figure,
-    folded,
-    joined,
-    table,
-    tag,
-)
+from orchestrator.display.markup import Html, charts_of, code, facts, figure, folded, table, tag
 from orchestrator.display.text import count
 from orchestrator.records.environment import Environment
 from orchestrator.records.manifest import Manifest, Parent
@@ -19,33 +9,27 @@ from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
 from orchestrator.reporting.evidence import CLAIMED, Evidence, claimed
 
 
-def search(evidence: Evidence) -> Html | None:
+def search(evidence: Evidence) -> object:
     if evidence.search is None:
         return None
     reading = "Each dot is a trial. Where the dots slope, that parameter mattered to the metric."
-    trials = joined([plots.trials(evidence.search), tag("p.muted", reading)])
+    trials = [plots.trials(evidence.search), tag("p.muted", reading)]
     return trials if evidence.replayed and evidence.replayed.identical else claimed(trials)
 
 
 def recorded_metrics(evidence: Evidence) -> Html:
     """Build the table of the manifest's metrics, and mark those that nothing computed again."""
-    confirmed = evidence.assessment.confirmed if evidence.assessment else []
-    unscored = evidence.manifest.result.metrics.keys() - evidence.scored - {*confirmed}
-    return plots.metrics_table(evidence.manifest, dict.fromkeys(unscored, joined([" ", CLAIMED])))
+    unscored = evidence.manifest.result.metrics.keys() - evidence.scored - {*evidence.confirmed}
+    return plots.metrics_table(evidence.manifest, dict.fromkeys(unscored, Html(f" {CLAIMED}")))
 
 
 def training(evidence: Evidence) -> list[Html | None]:
     manifest = evidence.manifest
-    curves = "After each round. A gap that widens between the sets is a sign of overfitting."
+    gap = "After each round. A gap that widens between the sets is a sign of overfitting."
     leaves = "A sudden rise means that a round blew up. Repairs are marked."
-    charts = charts_of(
-        [
-            figure(curve, None if at else curves)
-            for at, curve in enumerate(plots.learning_curves(manifest))
-        ],
-        figure(plots.leaf_sizes(manifest), leaves),
-    )
-    rounds = [charts, _incidents(manifest)]
+    curves = plots.learning_curves(manifest)
+    figures = [figure(curve, None if at else gap) for at, curve in enumerate(curves)]
+    rounds = [charts_of(figures, figure(plots.leaf_sizes(manifest), leaves)), _incidents(manifest)]
     # The model holds no trees past its best round, so only a replay reaches those rounds.
     ends_at_best = len(manifest.result.history) == manifest.result.model.rounds
     reached = ends_at_best or (evidence.replayed and evidence.replayed.identical)
@@ -89,17 +73,13 @@ def lineage(evidence: Evidence) -> list[Html | None]:
         ["upstream", f.location, None, code(f.sha256[:16])] for f in text.upstream_of(provenance)
     ]
     git = provenance.git
+    commit = git and [code(git.commit), ", with uncommitted changes" if git.dirty else None]
+    people = text.who_ran(evidence.manifest, evidence.trainer)
     known = [
-        *(
-            (name.capitalize(), who)
-            for name, who in text.who_ran(evidence.manifest, evidence.trainer)
-        ),
+        *((name.capitalize(), who) for name, who in people),
         *text.filters_of(provenance),
         ("Store", provenance.store),
-        (
-            "Git commit",
-            git and [code(git.commit), ", with uncommitted changes" if git.dirty else None],
-        ),
+        ("Git commit", commit),
         *((f"Tag {key}", value) for key, value in provenance.tags.items()),
     ]
     sources = table(["Set", "Source", "Rows ", "SHA-256"], rows, 25) if rows else None

@@ -84,9 +84,7 @@ def assess(
         )
         figures = on_all_workers(data.cluster, assess_rank, task, sets["train"].most_ranks)
     assert figures is not None
-    disagreements = {
-        n: list(_against_record(n, f, result, recorded)) for n, f in figures.sets.items()
-    }
+    objections = {n: list(_against_record(n, f, result, recorded)) for n, f in figures.sets.items()}
     checks_all = set(recipe.metrics) <= {*recorded.exact} & {*scoring.metrics}
     return ModelValidation(
         model=result.model.digest,
@@ -100,10 +98,8 @@ def assess(
         features=figures.features,
         scores=figures.scores,
         explanation=figures.explanation,
-        confirmed=[
-            name for name, sentences in disagreements.items() if checks_all and not sentences
-        ],
-        contradictions=[sentence for sentences in disagreements.values() for sentence in sentences],
+        confirmed=[name for name, sentences in objections.items() if checks_all and not sentences],
+        contradictions=[sentence for sentences in objections.values() for sentence in sentences],
         notes=list(_notes(result, recipe, task, figures.sets, outputs)),
     )
 
@@ -129,18 +125,15 @@ def _segments_and_dates(
     """Unasked, metrics go by the columns that are stored for no other use, if they are narrow."""
     schema = sets["train"].dataset.table_schema
     times = [column.name for column in schema.columns if column.kind == "time"]
-    names = (
-        asked if asked is not None else [*schema.names("partition"), *schema.names("keep"), *times]
-    )
+    names = [*schema.names("partition"), *schema.names("keep"), *times] if asked is None else asked
     kinds = {name: c.kind for name in (*names, *times) if (c := column_named(schema, name))}
 
     def stored_in(table_schema: Schema) -> list[Column]:
         columns = (column_named(table_schema, name) for name in kinds)
         return [column for column in columns if column and column.kind == kinds[column.name]]
 
-    spreads = survey(
-        cluster, sets, {n: stored_in(rows.dataset.table_schema) for n, rows in sets.items()}
-    )
+    stored = {name: stored_in(rows.dataset.table_schema) for name, rows in sets.items()}
+    spreads = survey(cluster, sets, stored)
     whole = {n: sum((each[n] for each in spreads.values() if n in each), Spread()) for n in names}
     if asked is None:
         names = [n for n in whole if whole[n].is_narrow or kinds[n] == "time"][:_MOST_UNASKED]
@@ -195,10 +188,12 @@ def _notes(
         yield "With no validation set or holdout, nothing shows how it does on new rows."
     elif task.explained == "validation" and recipe.early_stopping:
         yield "The validation rows chose the best round, which flatters their figures a little."
-    for name in (name for name in result.holdouts if name not in sets):
-        yield f"Holdout {quoted(name)} is not in the store, and is left out."
-    for metric in (metric for metric in recipe.metrics if metric not in task.scoring.metrics):
-        yield f"The metric {quoted(metric)} is not computed again here. A replay does that."
+    for name in result.holdouts:
+        if name not in sets:
+            yield f"Holdout {quoted(name)} is not in the store, and is left out."
+    for metric in recipe.metrics:
+        if metric not in task.scoring.metrics:
+            yield f"The metric {quoted(metric)} is not computed again here. A replay does that."
     for column in task.segments:
         lacking = [quoted(name) for name, figures in sets.items() if column not in figures.segments]
         if lacking:

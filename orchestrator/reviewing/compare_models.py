@@ -113,9 +113,9 @@ def _check_rows(cluster: Cluster, rows: RowSet, contestant: Contestant) -> Itera
     known = [trained_words.get(feature.name, []) for feature in schema.dense_features]
     rule = scoring_rule(scoring.params, schema, scoring.coding.classes)
     unseen = take_census(cluster, rows.store, rows.dataset, rule, known=known).unseen
-    yield from (
-        unseen_notice(name, count) for name, count in unseen.items() if name in trained_words
-    )
+    for name, count in unseen.items():
+        if name in trained_words:
+            yield unseen_notice(name, count)
 
 
 def _markers(source: Source) -> object:
@@ -149,11 +149,8 @@ def _check_alike(a: Result, b: Result) -> None:
 def _both_schemas(a: Result, b: Result) -> Schema:
     """Return the columns that either model needs, with the label, weights and groups of A."""
     first, second = (result.inputs.dataset.table_schema.for_scoring() for result in (a, b))
-    added = [
-        c
-        for c in second.only("feature", "base_margin", "exposure").columns
-        if c not in first.columns
-    ]
+    inputs = second.only("feature", "base_margin", "exposure").columns
+    added = [column for column in inputs if column not in first.columns]
     columns = sorted([*first.columns, *added], key=lambda column: column.role != "feature")
     return first.model_copy(
         update={
@@ -203,9 +200,9 @@ def _trained_on(cluster: Cluster, result: Result, store: Store, rows: RowSet) ->
     dataset, split = result.inputs.dataset, result.inputs.recipe.split
     with suppress(InputError, StoreError):
         if store.lists_chunks_of(dataset):
-            strata = (
-                find_strata(cluster, store, dataset, split) if split and split.stratified else None
-            )
+            strata = None
+            if split and split.stratified:
+                strata = find_strata(cluster, store, dataset, split)
             trained = RowSet(store, dataset, split, False, [], strata=strata)
             columns = dataset.table_schema.only("feature", "label").columns
             return count_overlap(cluster, [trained], {"": rows}, by_id=False, columns=columns)[""]

@@ -72,11 +72,7 @@ def diff(
     pairs = {
         "train": (old.inputs.dataset, new.inputs.dataset),
         "validation": (old.inputs.validation, new.inputs.validation),
-        **{
-            name: (held, new.holdouts[name])
-            for name, held in old.holdouts.items()
-            if name in new.holdouts
-        },
+        **{n: (old.holdouts[n], new.holdouts[n]) for n in old.holdouts if n in new.holdouts},
     }
     try:
         for name, (before, after) in pairs.items():
@@ -118,8 +114,9 @@ def _needs(schema: Schema) -> set[tuple[str, str, bool]]:
 def _effect(bundles: list[Bundle], stores: list[Store]) -> Effect | None:
     """Compare the two models' predictions on a sample of one run's rows, if both can take them."""
     datasets = [bundle.manifest.result.inputs.dataset for bundle in bundles]
-    needed = _needs(datasets[0].table_schema) | _needs(datasets[1].table_schema)
-    at = next((at for at in (1, 0) if needed <= _needs(datasets[at].table_schema)), None)
+    schemas = [dataset.table_schema for dataset in datasets]
+    needed = _needs(schemas[0]) | _needs(schemas[1])
+    at = next((at for at in (1, 0) if needed <= _needs(schemas[at])), None)
     predictors = [Predictor(bundle, ignore) for bundle in bundles]
     if at is None or set(predictors[0].empty()) != set(predictors[1].empty()):
         return None
@@ -128,14 +125,10 @@ def _effect(bundles: list[Bundle], stores: list[Store]) -> Effect | None:
         at = 1 - at  # the replay of a zip has no store of its own
     # Rows are chunked in the order of a hash, so whole chunks are a fair sample of a partition.
     for ref in dataset.chunks[:: max(dataset.rows // SAMPLE_ROWS, 1)]:
-        chunk = read_chunk(stores[at], ref, dataset.table_schema)
+        chunk = read_chunk(stores[at], ref, schemas[at])
         first, second = (
-            predictor.columns(
-                *inputs_for(
-                    chunk, dataset.table_schema, trained_on.table_schema, predictor.categories
-                )
-            )
-            for predictor, trained_on in zip(predictors, datasets, strict=True)
+            predictor.columns(*inputs_for(chunk, schemas[at], trained, predictor.categories))
+            for predictor, trained in zip(predictors, schemas, strict=True)
         )
         if bundles[at].manifest.result.inputs.recipe.objective.classifies:
             decided = [name for name in first if name.startswith("prediction")]

@@ -139,12 +139,11 @@ class StoredRows:
 
     def table(self, piece: Piece) -> pa.Table:
         """Read a chunk, check it against its hash, and return its rows that are wanted."""
-        table_schema, chunk = (
-            piece.table_schema,
-            read_chunk(self.store, piece.ref, piece.table_schema),
-        )
+        table_schema = piece.table_schema
+        chunk = read_chunk(self.store, piece.ref, table_schema)
         training, held = sides(chunk, table_schema, piece.split, piece.strata)
-        names, side = [piece.name, "validation", UNUSED], np.select([training, held], [0, 1], 2)
+        names = [piece.name, "validation", UNUSED]
+        side = np.select([training, held], [0, 1], 2)
         columns = [_cells(chunk, table_schema, column) for column in self._columns]
         columns += _sparse_lists(chunk.features) if table_schema.sparse else []
         columns.append(pa.array(names, pa.large_string()).take(side))

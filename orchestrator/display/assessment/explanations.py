@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.display import charts, plots
-from orchestrator.display.assessment.parts import amount
+from orchestrator.display.assessment.parts import amount, per_unit
 from orchestrator.display.charts import Axis, Mark, Series, Values
 from orchestrator.display.markup import Html, charts_of, figure, tag
 from orchestrator.display.text import count
@@ -20,7 +20,7 @@ def section(assessment: ModelValidation | None, importance: Mapping[str, float])
         figures.append(figure(plots.importance(importance, _LEADING), reading))
     shown = [charts_of(figures)] if figures else []
     if assessment and explanation and explanation.dependences:
-        unit = f" per unit of {assessment.exposure}" if assessment.exposure else ""
+        unit = per_unit(assessment)
         reading = (
             f"The mean prediction{unit} if each of {count(explanation.rows, 'row')} of "
             f"{explanation.set} had one value of a feature, and kept its others. It shows what the "
@@ -37,17 +37,9 @@ def _shap(explanation: Explanation) -> Iterator[Html]:
     leading = explanation.contributions[:_LEADING]
     if not leading:
         return
-    total, outputs = len(explanation.contributions), len(explanation.outputs)
-    sizes = [sum(each.mean_absolute) / outputs for each in leading]
-    of_more = f", first {_LEADING} of {total:,}" if total > _LEADING else ""
-    chart = charts.rows(
-        f"Mean absolute SHAP value{of_more}",
-        [each.feature for each in leading],
-        [Values("", sizes)],
-        Axis(),
-        bars=True,
-        notes=list(map(amount, sizes)),
-    )
+    outputs = len(explanation.outputs)
+    sizes = {c.feature: sum(c.mean_absolute) / outputs for c in explanation.contributions}
+    chart = plots.leading_bars("Mean absolute SHAP value", sizes, _LEADING, Axis(), amount)
     over = f", averaged over {outputs} outputs" if outputs > 1 else ""
     sample = f"{count(explanation.rows, 'row')} of {explanation.set}"
     yield figure(chart, f"How far each feature moves a row's margin{over}, in {sample}.")
@@ -74,8 +66,7 @@ def _dependence(dependence: Dependence, outputs: Sequence[str], scale: Axis) -> 
         return figure(charts.rows(title, words, dots, scale), None)
     xs = [float(value) for value in dependence.values]
     whole = all(x % 1 == 0 for x in xs)
-    across = Axis(
-        dependence.feature, "date" if dependence.kind == "time" else "whole" if whole else "number"
-    )
+    is_time = dependence.kind == "time"
+    across = Axis(dependence.feature, "date" if is_time else "whole" if whole else "number")
     lines = [Series(name, xs, means, at, "joined") for at, (name, means) in each_output]
     return figure(charts.plot(title, across, scale, lines), None)

@@ -4,14 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from orchestrator.display import charts
-from orchestrator.display.assessment.parts import (
-    amount,
-    bias,
-    estimate,
-    most_telling_first,
-    percent,
-)
+from orchestrator.display import charts, markup
+from orchestrator.display.assessment import parts
+from orchestrator.display.assessment.parts import amount, estimate, percent
 from orchestrator.display.charts import Axis, Mark, Series, Values
 from orchestrator.display.markup import Html, aside, charts_of, figure, folded, listing, table, tag
 from orchestrator.records.objectives import is_maximised, metric_family
@@ -34,18 +29,14 @@ _MEANINGS = {
     "quantile": "The mean pinball loss of the predicted quantiles.",
     "rmse": "The root of the mean squared error.",
 }
+_MEANINGS |= {"merror": _MEANINGS["error"], "mlogloss": _MEANINGS["logloss"]}
 _MOST_SETS_DRAWN = 4
 _MOST_ROWS_DRAWN = 24
-_MEANINGS |= {"merror": _MEANINGS["error"], "mlogloss": _MEANINGS["logloss"]}
 
 
 def direction(metric: str) -> str:
     """Return an arrow that points to where a metric is better."""
     return "↑" if is_maximised(metric) else "↓"
-
-
-def _set_headings(assessment: ModelValidation) -> list[str]:
-    return [f"{name} " for name in assessment.sets]
 
 
 def by_set(assessment: ModelValidation) -> list[Html]:
@@ -68,7 +59,7 @@ def by_set(assessment: ModelValidation) -> list[Html]:
         "each value is its 95% interval, if it has one, and what the model has to beat: the same "
         f"metric with no trees, from {start}."
     )
-    return [tag("p", reading), table(["Metric", *_set_headings(assessment)], rows)]
+    return [tag("p", reading), table(["Metric", *markup.numeric(assessment.sets)], rows)]
 
 
 def covering(coverage: Coverage) -> str:
@@ -104,7 +95,7 @@ def coverage(assessment: ModelValidation) -> Html | None:
         + [estimate(figures.coverage[at].covered, True) for figures in assessment.sets.values()]
         for at, each in enumerate(deciding)
     ]
-    listed = table(["Labels", "Nominal ", *_set_headings(assessment)], rows)
+    listed = table(["Labels", "Nominal ", *markup.numeric(assessment.sets)], rows)
     return tag("div.beside", charts_of(figure(chart, reading)), listed)
 
 
@@ -131,11 +122,8 @@ def cutoffs(assessment: ModelValidation) -> Html | None:
         ]
         for at, k in enumerate(ks)
     ]
-    return tag(
-        "div.beside",
-        charts_of(figure(chart, reading)),
-        table(["k ", *_set_headings(assessment)], rows),
-    )
+    listed = table(["k ", *markup.numeric(assessment.sets)], rows)
+    return tag("div.beside", charts_of(figure(chart, reading)), listed)
 
 
 def by_segment(assessment: ModelValidation) -> list[Html]:
@@ -143,14 +131,12 @@ def by_segment(assessment: ModelValidation) -> list[Html]:
 
 
 def _by(assessment: ModelValidation, column: str) -> Iterator[Html]:
-    order = most_telling_first(assessment)
-    sets = {
-        name: segments for name in order if (segments := assessment.sets[name].segments.get(column))
-    }
+    order = parts.most_telling_first(assessment)
+    sets = [name for name in order if assessment.sets[name].segments.get(column)]
     if not sets:
         return
     first, *others = sets
-    drawn = [name for name in assessment.sets if name in list(sets)[:_MOST_SETS_DRAWN]]
+    drawn = [name for name in assessment.sets if name in sets[:_MOST_SETS_DRAWN]]
     means = list(_means(assessment, column, first))
     metrics = assessment.main_metrics[: 1 if means else 2]
     figures = [[list(_metric(assessment, column, name, drawn, first)) for name in metrics], means]
@@ -167,11 +153,11 @@ def _in_parts(
     """Draw many rows as several charts on one scale, so that each fits a sheet of paper."""
     reached = [v for each in series for values in (each.values, *each.intervals) for v in values]
     axis = Axis(includes=[value for value in reached if value is not None])
-    parts = math.ceil(len(names) / _MOST_ROWS_DRAWN)
-    for part in range(parts):
-        span = slice(part * len(names) // parts, (part + 1) * len(names) // parts)
+    total = math.ceil(len(names) / _MOST_ROWS_DRAWN)
+    for part in range(total):
+        span = slice(part * len(names) // total, (part + 1) * len(names) // total)
         cut = [replace(s, values=s.values[span], intervals=s.intervals[span]) for s in series]
-        heading = f"{title} ({part + 1} of {parts})" if parts > 1 else title
+        heading = f"{title} ({part + 1} of {total})" if total > 1 else title
         yield figure(charts.rows(heading, names[span], cut, axis, marks), None if part else reading)
 
 
@@ -179,18 +165,15 @@ def _metric(
     assessment: ModelValidation, column: str, metric: str, drawn: list[str], first: str
 ) -> Iterator[Html]:
     series = []
-    known = {
-        n: {s.name: s.metrics[metric] for s in assessment.sets[n].segments[column]} for n in drawn
-    }
+    sets = assessment.sets
+    known = {n: {s.name: s.metrics[metric] for s in sets[n].segments[column]} for n in drawn}
     names = [name for name in assessment.segments[column] if any(name in k for k in known.values())]
     for set_name, by_name in known.items():
         estimates = [by_name.get(name, Estimate(None)) for name in names]
-        colour, intervals = (
-            list(assessment.sets).index(set_name),
-            [(e.low, e.high) for e in estimates],
-        )
+        colour = list(sets).index(set_name)
+        intervals = [(e.low, e.high) for e in estimates]
         series.append(Values(set_name, [e.value for e in estimates], colour, intervals))
-    whole = assessment.sets[first].metrics[metric].value
+    whole = sets[first].metrics[metric].value
     marks = [] if whole is None else [Mark(whole, f"all of {first}")]
     reading = (
         "Look for a 95% interval that lies wholly on the worse side of the dashed line. A bare dot "
@@ -225,17 +208,13 @@ def _table(
     assessment: ModelValidation, column: str, name: str
 ) -> tuple[list[str], Sequence[Sequence[object]]]:
     segments = assessment.sets[name].segments[column]
-    head = [
-        column.strip(),
-        f"Rows of {name} ",
-        *(f"{metric} " for metric in assessment.main_metrics),
-    ]
+    head = [column.strip(), f"Rows of {name} ", *markup.numeric(assessment.main_metrics)]
     rows: list[list[object]] = [
         [each.name, f"{each.rows:,}", *(estimate(each.metrics[m]) for m in assessment.main_metrics)]
         for each in segments
     ]
     if _has_means(segments):
-        title, spell = bias(assessment)
+        title, spell = parts.bias(assessment)
         head += ["Actual ", "Expected ", f"{title.capitalize()} "]
         for row, each in zip(rows, segments, strict=True):
             row += [amount(each.actual), amount(each.expected), spell(each.actual, each.expected)]

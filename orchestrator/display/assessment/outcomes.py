@@ -1,12 +1,13 @@
 """Predictions against labels: calibration, gains, ROC curves, residuals and confusion."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
 
 from orchestrator.display import charts
-from orchestrator.display.assessment.parts import amount, bias, most_telling_first, percent
+from orchestrator.display.assessment import parts
+from orchestrator.display.assessment.parts import amount, most_telling_first, per_unit, percent
 from orchestrator.display.charts import Axis, Series
 from orchestrator.display.markup import Html, aside, charts_of, figure, folded, listing, table, tag
 from orchestrator.display.text import count
@@ -26,9 +27,11 @@ class _Panel:
     subject: str
     """What tells it from the other panels, if there are any."""
     outcomes: dict[str, Outcome]
+    has_captions: bool = False
 
-    def title(self, chart: str) -> str:
-        return f"{chart}: {self.subject}" if self.subject else chart
+    def plot(self, title: str, x: Axis, y: Axis, series: list[Series], caption: str) -> Html:
+        chart = charts.plot(f"{title}: {self.subject}" if self.subject else title, x, y, series)
+        return figure(chart, caption if self.has_captions else None)
 
     def series(
         self, points: Callable[[Outcome], _Points], style: Literal["line", "joined"] = "joined"
@@ -55,13 +58,11 @@ def _panels(assessment: ModelValidation) -> list[_Panel]:
     ]
 
 
-def _drawn(
-    assessment: ModelValidation, draw: Callable[[_Panel], Iterator[tuple[Html, str]]]
-) -> list[Html]:
+def _drawn(assessment: ModelValidation, draw: Callable[[_Panel], Iterator[Html]]) -> list[Html]:
     """Show the first panel's charts with their captions, and fold the others."""
     shown: list[Html] = []
     for panel in _panels(assessment):
-        figures = [figure(chart, None if shown else text) for chart, text in draw(panel)]
+        figures = list(draw(replace(panel, has_captions=not shown)))
         if figures:
             group = charts_of(figures)
             shown.append(folded(f"The same for {panel.subject}", group) if shown else group)
@@ -78,41 +79,43 @@ def _reference(name: str, x: Sequence[float], y: Sequence[float]) -> Series:
 def calibration(assessment: ModelValidation) -> list[Html]:
     if not any(outcome.bands for outcome in assessment.sets["train"].outcomes):
         return []
-    unit = f" per unit of {assessment.exposure}" if assessment.exposure else ""
+    unit = per_unit(assessment)
     tenth = "the exposure" if assessment.exposure else "the rows"
     kind: Literal["number", "share"] = "number" if assessment.task == "regression" else "share"
 
-    def draw(panel: _Panel) -> Iterator[tuple[Html, str]]:
-        series = panel.series(
-            lambda o: ([b.expected for b in o.bands], [b.actual for b in o.bands])
-        )
+    def draw(panel: _Panel) -> Iterator[Html]:
+        series = panel.series(_actual_by_expected)
         known = [value for each in series for value in (*each.x, *each.y) if value is not None]
         ends = [min(known, default=0.0), max(known, default=1.0)]
         series.append(_reference("perfect", ends, ends))
         axes = Axis(f"expected{unit}", kind), Axis(f"actual{unit}", kind)
-        yield (
-            charts.plot(panel.title("Actual against expected"), *axes, series),
+        caption = (
             f"Each dot is about a tenth of {tenth}, by prediction, or more where many predictions "
-            "tie. Above the dotted line the model predicts too little, and below it too much.",
+            "tie. Above the dotted line the model predicts too little, and below it too much."
         )
+        yield panel.plot("Actual against expected", *axes, series, caption)
         if not any(b.gain is not None for each in panel.outcomes.values() for b in each.bands):
             return
         taken = Axis(f"share of {tenth}, highest predictions first", "share", (0, 1))
         caught = "the label's total" if assessment.task == "regression" else "the positive rows"
         series = [*panel.series(_gains), _reference("random", (0, 1), (0, 1))]
-        yield (
-            charts.plot(panel.title("Gains"), taken, Axis(f"share of {caught}", "share"), series),
+        caption = (
             f"How much of {caught} the highest predictions catch. The further above the dotted "
-            "line, the better the model sorts.",
+            "line, the better the model sorts."
         )
+        yield panel.plot("Gains", taken, Axis(f"share of {caught}", "share"), series, caption)
         series = [*panel.series(_lift), _reference("random", (0, 1), (1, 1))]
-        yield (
-            charts.plot(panel.title("Lift"), taken, Axis("times the mean", includes=[0]), series),
-            "The actual mean in each tenth, over the whole set's. It should fall to the right.",
+        caption = (
+            "The actual mean in each tenth, over the whole set's. It should fall to the right."
         )
+        yield panel.plot("Lift", taken, Axis("times the mean", includes=[0]), series, caption)
 
     drawn = _drawn(assessment, draw)
     return drawn and [*drawn, *_tables(assessment)]
+
+
+def _actual_by_expected(outcome: Outcome) -> _Points:
+    return [band.expected for band in outcome.bands], [band.actual for band in outcome.bands]
 
 
 def _gains(outcome: Outcome) -> _Points:
@@ -126,7 +129,7 @@ def _lift(outcome: Outcome) -> _Points:
 
 
 def _tables(assessment: ModelValidation) -> Iterator[Html]:
-    title, spell = bias(assessment)
+    title, spell = parts.bias(assessment)
     means = ["Actual ", "Expected ", f"{title.capitalize()} "]
 
     def mean_cells(rows: Outcome | Band) -> list[str]:
@@ -171,32 +174,29 @@ def separation(assessment: ModelValidation) -> list[Html]:
         rates = zip(curve.recall, curve.false_positive_rate, strict=True)
         return curve.threshold, [caught - false for caught, false in rates]
 
-    def draw(panel: _Panel) -> Iterator[tuple[Html, str]]:
+    against = " Each class stands against all others." if assessment.task == "multiclass" else ""
+
+    def draw(panel: _Panel) -> Iterator[Html]:
         if not any(each.curve for each in panel.outcomes.values()):
             return
         recall, false = Axis("recall", "share", (0, 1)), Axis("false positive rate", "share")
         series = [*panel.series(roc, "line"), _reference("random", (0, 1), (0, 1))]
-        against = (
-            " Each class stands against all others." if assessment.task == "multiclass" else ""
-        )
-        yield (
-            charts.plot(panel.title("ROC"), false, recall, series),
+        caption = (
             "The share of positive rows caught, against that of negative rows flagged, at each "
-            f"threshold. The area below is the AUC.{against}",
+            f"threshold. The area below is the AUC.{against}"
         )
+        yield panel.plot("ROC", false, recall, series, caption)
         up = Axis("precision", "share", (0, 1))
         series = panel.series(precision, "line")
-        yield (
-            charts.plot(panel.title("Precision and recall"), recall, up, series),
+        caption = (
             "The share of flagged rows that are positive, as more of the positive rows are caught. "
-            "It ends at their share of the set.",
+            "It ends at their share of the set."
         )
+        yield panel.plot("Precision and recall", recall, up, series, caption)
         up = Axis("recall less false positive rate", "share", [0])
         series = panel.series(gap, "line")
-        yield (
-            charts.plot(panel.title("Separation by threshold"), Axis("threshold"), up, series),
-            "The peak is the KS statistic, at the threshold that parts the classes best.",
-        )
+        caption = "The peak is the KS statistic, at the threshold that parts the classes best."
+        yield panel.plot("Separation by threshold", Axis("threshold"), up, series, caption)
 
     return _drawn(assessment, draw)
 
@@ -218,63 +218,45 @@ def residuals(assessment: ModelValidation) -> list[Html]:
     def spread(outcome: Outcome) -> _Points:
         return [band.expected for band in outcome.bands], [band.spread for band in outcome.bands]
 
-    def draw(panel: _Panel) -> Iterator[tuple[Html, str]]:
+    def draw(panel: _Panel) -> Iterator[Html]:
         kinds = [o.residuals.kind for o in panel.outcomes.values() if o.residuals]
         if not kinds:
             return
         across = Axis("deviance residual" if kinds[0] == "deviance" else "label less prediction")
         up, series = Axis("density", includes=[0]), panel.series(density, "line")
-        yield (
-            charts.plot(panel.title("Residuals"), across, up, series),
-            "The middle 99% of the rows' residuals. The sets should have much the same shape.",
-        )
-        across = Axis(
-            f"expected per unit of {assessment.exposure}" if assessment.exposure else "expected"
-        )
+        caption = "The middle 99% of the rows' residuals. The sets should have much the same shape."
+        yield panel.plot("Residuals", across, up, series, caption)
+        across = Axis(f"expected{per_unit(assessment)}")
         series = panel.series(bias)
         known = [x for each in series for x in each.x if x is not None] or [0.0]
         series.append(_reference("unbiased", (min(known), max(known)), (0, 0)))
-        yield (
-            charts.plot(
-                panel.title("Bias by prediction"), across, Axis("actual less expected"), series
-            ),
-            "The mean error in each tenth. A slope or a bend is a pattern that the model missed.",
+        caption = (
+            "The mean error in each tenth. A slope or a bend is a pattern that the model missed."
         )
+        up = Axis("actual less expected")
+        yield panel.plot("Bias by prediction", across, up, series, caption)
         up = Axis("root mean squared error", includes=[0])
-        yield (
-            charts.plot(panel.title("Spread by prediction"), across, up, panel.series(spread)),
-            "How far a single row's label typically lies from its prediction, in each tenth.",
-        )
+        caption = "How far a single row's label typically lies from its prediction, in each tenth."
+        yield panel.plot("Spread by prediction", across, up, panel.series(spread), caption)
 
     rows = [
-        [
-            name,
-            each.name,
-            each.residuals.kind,
-            amount(each.residuals.mean),
-            amount(each.residuals.deviation),
-        ]
+        [name, outcome.name, errors.kind, amount(errors.mean), amount(errors.deviation)]
         for name, figures in assessment.sets.items()
-        for each in figures.outcomes
-        if each.residuals
+        for outcome in figures.outcomes
+        if (errors := outcome.residuals)
     ]
+    if not rows:
+        return []
     head = ["Set", "Label", "Residuals", "Mean ", "Standard deviation "]
-    return (
-        [*_drawn(assessment, draw), listing("The residuals in each set", head, rows)]
-        if rows
-        else []
-    )
+    return [*_drawn(assessment, draw), listing("The residuals in each set", head, rows)]
 
 
 def confusion_matrix(assessment: ModelValidation) -> list[Html] | None:
     deciding, classes = assessment.sets[assessment.deciding_set], assessment.classes or []
     if not (deciding.confusion or any(each.confusion for each in deciding.outcomes)):
         return None
-    rule = (
-        "its likeliest class"
-        if assessment.task == "multiclass"
-        else "positive above a score of 0.5"
-    )
+    is_multiclass = assessment.task == "multiclass"
+    rule = "its likeliest class" if is_multiclass else "positive above a score of 0.5"
     reading = f"A row is taken as {rule}. With a weight column, the counts are sums of weights."
     shown = [tag("p", reading)]
     if deciding.confusion and len(classes) <= _MOST_AS_NUMBERS:

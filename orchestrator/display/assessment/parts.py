@@ -8,9 +8,13 @@ from orchestrator.results.assessment import Estimate, ModelValidation
 
 def most_telling_first(assessment: ModelValidation) -> list[str]:
     """Return the sets' names, from the deciding one to `train`."""
-    return sorted(
-        assessment.sets, key=lambda name: (name != assessment.deciding_set, name == "train")
-    )
+    deciding = assessment.deciding_set
+    return sorted(assessment.sets, key=lambda name: (name != deciding, name == "train"))
+
+
+def per_unit(assessment: ModelValidation) -> str:
+    """Return the words that follow a mean, if it is a rate."""
+    return f" per unit of {assessment.exposure}" if assessment.exposure else ""
 
 
 def amount(value: float | None) -> str:
@@ -32,9 +36,8 @@ def percent(share: float | None) -> str:
 def bias(assessment: ModelValidation) -> tuple[str, Callable[[float | None, float | None], str]]:
     """Return how to set actual against expected, and its name. A ratio needs labels of one sign."""
     outcomes = [outcome for figures in assessment.sets.values() for outcome in figures.outcomes]
-    if assessment.task != "regression" or all(
-        b.lift is not None for o in outcomes for b in o.bands
-    ):
+    bands = (band for outcome in outcomes for band in outcome.bands)
+    if assessment.task != "regression" or all(band.lift is not None for band in bands):
         return "actual / expected", _ratio
     return "actual less expected", lambda a, e: amount(None if a is None or e is None else a - e)
 
@@ -50,6 +53,5 @@ def estimate(measured: Estimate, as_share: bool = False) -> Html:
     spell = percent if as_share else amount
     if measured.low is None:
         return joined([spell(measured.value)])
-    return joined(
-        [spell(measured.value), " ", aside(f"{spell(measured.low)} to {spell(measured.high)}")]
-    )
+    interval = aside(f"{spell(measured.low)} to {spell(measured.high)}")
+    return joined([spell(measured.value), " ", interval])

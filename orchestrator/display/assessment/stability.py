@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from orchestrator.display import charts
+from orchestrator.display import charts, markup
 from orchestrator.display.assessment.parts import percent
 from orchestrator.display.charts import Axis, Mark, Values
 from orchestrator.display.markup import Html, charts_of, figure, listing, table, tag, unbroken
@@ -26,9 +26,8 @@ def section(assessment: ModelValidation) -> list[Html] | None:
     others = list(assessment.sets)[1:]
     if not others:
         return None
-    scores, features = (
-        sorted(d, key=_largest, reverse=True) for d in (assessment.scores, assessment.features)
-    )
+    scores = sorted(assessment.scores, key=_largest, reverse=True)
+    features = sorted(assessment.features, key=_largest, reverse=True)
     named = [("(the score)" if len(scores) == 1 else f"(score of {d.name})", d) for d in scores]
     drawn = named[:3] + [(d.name, d) for d in features[: min(_MOST_DOTS // len(others), 15)]]
     named += [(each.name, each) for each in features]
@@ -45,14 +44,10 @@ def section(assessment: ModelValidation) -> list[Html] | None:
         f"custom, {MODERATE} is a moderate shift and {MAJOR} a major one."
     )
     moved = [d for d in features if d.buckets and _largest(d) >= MODERATE][:_MOST_DISTRIBUTIONS]
-    figures = [
-        figure(chart, reading),
-        *(
-            _distribution(assessment, name.strip("()"), d)
-            for name, d in named[: min(len(scores), 1)]
-        ),
-        *(_distribution(assessment, each.name, each) for each in moved),
-    ]
+    figures = [figure(chart, reading)]
+    if scores:
+        figures.append(_distribution(assessment, named[0][0].strip("()"), scores[0]))
+    figures += [_distribution(assessment, drift.name, drift) for drift in moved]
     rows = [[name, *(_psi(each.psi[other]) for other in others)] for name, each in named]
     head = ["Score or feature", *(f"PSI of {name} " for name in others)]
     return [charts_of(figures), listing("The PSI of each, the largest first", head, rows)]
@@ -60,11 +55,9 @@ def section(assessment: ModelValidation) -> list[Html] | None:
 
 def _psi(psi: float) -> object:
     words = shift(psi)
-    return (
-        [tag("small.shift", unbroken(words)), " ", tag("strong", f"{psi:.4f}")]
-        if words
-        else f"{psi:.4f}"
-    )
+    if not words:
+        return f"{psi:.4f}"
+    return [tag("small.shift", unbroken(words)), " ", tag("strong", f"{psi:.4f}")]
 
 
 def _distribution(assessment: ModelValidation, subject: str, drift: Drift) -> Html:
@@ -88,44 +81,35 @@ def sets(assessment: ModelValidation) -> list[Html]:
 
 def _sizes(assessment: ModelValidation) -> Iterator[Html]:
     yield tag("h3", "Sizes")
-    sizes = [
-        (name, f"{figures.rows:,}", figures.groups) for name, figures in assessment.sets.items()
-    ]
-    if any(groups is not None for _, _, groups in sizes):
-        cells = [[name, rows, groups and f"{groups:,}"] for name, rows, groups in sizes]
-        yield table(["Set", "Rows ", "Groups "], cells)
+    sets = assessment.sets
+    rows = [[name, f"{s.rows:,}", s.groups and f"{s.groups:,}"] for name, s in sets.items()]
+    if any(figures.groups is not None for figures in sets.values()):
+        yield table(["Set", "Rows ", "Groups "], rows)
     else:
-        yield table(["Set", "Rows "], [[name, rows] for name, rows, _ in sizes])
+        yield table(["Set", "Rows "], [row[:2] for row in rows])
 
 
 def _dates(assessment: ModelValidation) -> Iterator[Html]:
-    dates = [
-        [column, name, *days]
-        for column in dict.fromkeys(
-            c for figures in assessment.sets.values() for c in figures.dates
-        )
+    columns = dict.fromkeys(c for figures in assessment.sets.values() for c in figures.dates)
+    rows = [
+        [column, name, *figures.dates[column]]
+        for column in columns
         for name, figures in assessment.sets.items()
-        if (days := figures.dates.get(column))
+        if column in figures.dates
     ]
-    if dates:
+    if rows:
         yield tag("h3", "Date ranges")
-        yield listing(
-            "The first and last days", ["Column", "Set", "First day ", "Last day "], dates
-        )
+        yield listing("The first and last days", ["Column", "Set", "First day ", "Last day "], rows)
 
 
 def _balance(assessment: ModelValidation) -> Iterator[Html]:
-    classes = assessment.sets["train"].balance
+    sets = assessment.sets
+    classes = sets["train"].balance
     if classes:
-        rows = [
-            [name, *(percent(s.balance[name]) for s in assessment.sets.values())]
-            for name in classes
-        ]
-        yield tag(
-            "h3", "Events and censoring" if assessment.task == "survival" else "Class balance"
-        )
-        head = ["Share of rows", *(f"{name} " for name in assessment.sets)]
-        yield listing(f"{len(classes):,} classes", head, rows)
+        is_survival = assessment.task == "survival"
+        yield tag("h3", "Events and censoring" if is_survival else "Class balance")
+        rows = [[name, *(percent(s.balance[name]) for s in sets.values())] for name in classes]
+        yield listing(f"{len(classes):,} classes", ["Share of rows", *markup.numeric(sets)], rows)
 
 
 def _missing(assessment: ModelValidation) -> Iterator[Html]:
@@ -134,15 +118,12 @@ def _missing(assessment: ModelValidation) -> Iterator[Html]:
         return min(shares) - max(shares), -max(shares)
 
     yield tag("h3", "Missing values")
-    lacking = sorted(
-        (each for each in assessment.features if any(each.missing.values())), key=unevenness
-    )
+    lacking = [drift for drift in assessment.features if any(drift.missing.values())]
+    lacking.sort(key=unevenness)
     if not lacking:
         yield tag("p", "None.")
         return
-    rows = [
-        [each.name, *(percent(each.missing[name]) for name in assessment.sets)] for each in lacking
-    ]
+    rows = [[d.name, *(percent(d.missing[name]) for name in assessment.sets)] for d in lacking]
     yield tag("p", "The share of rows with no value. Those that differ most by set come first.")
-    head = ["Feature", *(f"{name} " for name in assessment.sets)]
+    head = ["Feature", *markup.numeric(assessment.sets)]
     yield listing(f"{count(len(lacking), 'feature')} with missing values", head, rows)

@@ -108,27 +108,23 @@ def residuals(scored: Scored, output: int) -> Residuals | None:
     each_row: F64 = scored.truth(output) - scored.predicted[:, output]
     is_tweedie = OBJECTIVES[scored.params["objective"]].is_tweedie
     if is_tweedie:
-        excess = (scored.objective.loss - scored.objective.least_loss()).reshape(
-            scored.margin.shape
-        )
+        objective = scored.objective
+        excess = (objective.loss - objective.least_loss()).reshape(scored.margin.shape)
         each_row = np.sign(each_row) * np.sqrt(2 * np.maximum(excess[:, output], 0))
     mean = scored.mean(each_row).value
     variance = None if mean is None else scored.mean(np.square(each_row - mean)).value
     if mean is None or variance is None:
         return None
     allreduce, rounded = scored.comm.allreduce, each_row.astype(np.float32)
-    tails = [_TAIL, 1 - _TAIL]
-    low, high = order.weighted_quantiles(
-        rounded, scored.weight.astype(np.float32), tails, allreduce
-    )
+    masses = scored.weight.astype(np.float32)
+    low, high = order.weighted_quantiles(rounded, masses, [_TAIL, 1 - _TAIL], allreduce)
     if not math.isfinite(high - low):
         return None
     count = _RESIDUAL_BINS if low < high else 1
     edges = [low + (high - low) * at / count for at in range(count)] + [high]
     inside = np.where((rounded >= low) & (rounded <= high), scored.weight, 0.0)
-    (weights,) = sums.totals_by(
-        np.searchsorted(edges[1:-1], each_row, "right"), count, [inside], allreduce
-    )
+    bins = np.searchsorted(edges[1:-1], each_row, "right")
+    (weights,) = sums.totals_by(bins, count, [inside], allreduce)
     kind, shares = "deviance" if is_tweedie else "raw", weights / scored.total_weight
     return Residuals(kind, mean, math.sqrt(variance), edges, shares.tolist())
 

@@ -34,8 +34,6 @@ _ON_LOGIT_SCALE = {"auc": 0.0, "gini": -1.0, "error": 0.0, "merror": 0.0, "cover
 """Metrics whose errors are skewed near the ends of their range, with the lower end of each."""
 _AT_MOST_1 = ("ndcg", "map", "aucpr", "interval-regression-accuracy")
 _MAY_BE_NEGATIVE = ("gamma-nloglik", "tweedie-nloglik", "aft-nloglik")
-
-
 _CLUSTERS = 2**14
 
 
@@ -65,14 +63,12 @@ class Measured:
         least = _ON_LOGIT_SCALE.get(family)
         if least is not None and least < value < 1:
             share, reach = (value - least) / (1 - least), (high - value) / (1 - least)
-            logit = log(np.array([share / (1 - share)])) + np.array([-reach, reach]) / (
-                share * (1 - share)
-            )
+            middle = log(np.array([share / (1 - share)]))
+            logit = middle + np.array([-reach, reach]) / (share * (1 - share))
             return Estimate(value, *(least + (1 - least) * sigmoid(logit)).tolist())
         lowest = -math.inf if family in _MAY_BE_NEGATIVE else 0.0
-        return Estimate(
-            value, max(low, lowest), min(high, 1.0 if family in _AT_MOST_1 else math.inf)
-        )
+        highest = 1.0 if family in _AT_MOST_1 else math.inf
+        return Estimate(value, max(low, lowest), min(high, highest))
 
     def estimate(self, allreduce: Allreduce) -> Estimate:
         """Return the value with its 95% interval."""

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
-from functools import reduce
 from itertools import pairwise
 from typing import Literal
 
@@ -185,9 +184,8 @@ def _spread(values: F64 | Words, sampled: Array) -> Spread:
     if isinstance(values, Words):
         codes, counts = np.unique(values.codes[values.codes >= 0], return_counts=True)
         words: Counter[str] = Counter()
-        for word, count in zip(
-            values.vocabulary.take(codes).to_pylist(), counts.tolist(), strict=True
-        ):
+        present = values.vocabulary.take(codes).to_pylist()
+        for word, count in zip(present, counts.tolist(), strict=True):
             words[word] += count
         return Spread(words)
     finite = np.isfinite(values)
@@ -198,9 +196,7 @@ def _spread(values: F64 | Words, sampled: Array) -> Spread:
 
 def _merged(parts: list[dict[str, Spread]]) -> dict[str, Spread]:
     names = parts[0] if parts else ()
-    return {
-        name: reduce(Spread.__add__, (part[name] for part in parts), Spread()) for name in names
-    }
+    return {name: sum((part[name] for part in parts), Spread()) for name in names}
 
 
 def segmentation(name: str, kind: Kind, spread: Spread) -> Segmentation:
