@@ -240,10 +240,10 @@ def residuals(assessment: ModelValidation) -> list[Html]:
         yield panel.plot("Spread by prediction", across, up, panel.series(spread), caption)
 
     rows = [
-        [name, outcome.name, errors.kind, amount(errors.mean), amount(errors.deviation)]
+        [name, o.name, o.residuals.kind, amount(o.residuals.mean), amount(o.residuals.deviation)]
         for name, figures in assessment.sets.items()
-        for outcome in figures.outcomes
-        if (errors := outcome.residuals)
+        for o in figures.outcomes
+        if o.residuals
     ]
     if not rows:
         return []
