@@ -3,10 +3,12 @@
 A .ubj file is in a part of Universal Binary JSON. Nothing here needs XGBoost to be loaded.
 """
 
+import io
 import json
 import re
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -64,67 +66,51 @@ def from_ubjson(content: bytes) -> Any:
 
     Whatever two readers might take differently is refused, such as a repeated key.
     """
-    at = 0
+    stream = io.BytesIO(content)
+    read = stream.read
 
-    def length() -> int:
-        nonlocal at
-        marker, count = _LENGTH.unpack_from(content, at)
-        at += _LENGTH.size
-        if marker != b"L" or not 0 <= count <= len(content) - at:
+    def length(marker: bytes) -> int:
+        count: int = _NUMBERS[b"L"].unpack(read(8))[0]
+        if marker != b"L" or not 0 <= count <= len(content) - stream.tell():
             raise ValueError
-        return int(count)
+        return count
 
-    def text() -> str:
-        nonlocal at
-        size = length()
-        at += size
-        return content[at - size : at].decode()
+    def value() -> Any:
+        marker = read(1)
+        if marker == b"S":
+            return read(length(read(1))).decode()
+        if marker == b"{":
+            return members()
+        if marker == b"[":
+            return elements()
+        if marker in _CONSTANTS:
+            return _CONSTANTS[marker]
+        return _NUMBERS[marker].unpack(read(_NUMBERS[marker].size))[0]
 
     def members() -> dict[str, Any]:
-        nonlocal at
         by_name = {}
-        while content[at : at + 1] != b"}":
-            name = text()
+        while (marker := read(1)) != b"}":
+            name = read(length(marker)).decode()
             if name in by_name:
                 raise ValueError
             by_name[name] = value()
-        at += 1
         return by_name
 
     def elements() -> Any:
-        nonlocal at
-        start = content[at : at + 3]
-        if start[:1] == b"#":  # XGBoost always gives the length, and sometimes one type
-            at += 1
-            return [value() for _ in range(length())]
-        if start[::2] != b"$#":
+        marker = read(1)
+        if marker == b"#":  # XGBoost always gives the length, and sometimes one type
+            return [value() for _ in range(length(read(1)))]
+        dtype = _DTYPES[read(1)]
+        if marker + read(1) != b"$#":
             raise ValueError
-        at += 3
-        array = np.frombuffer(content, _DTYPES[start[1:2]], length(), at)
-        at += array.nbytes
-        return array
+        count = length(read(1))
+        return np.frombuffer(read(count * dtype.itemsize), dtype, count)
 
-    containers = {b"{": members, b"[": elements, b"S": text}
-
-    def value() -> Any:
-        nonlocal at
-        marker = content[at : at + 1]
-        at += 1
-        if marker in containers:
-            return containers[marker]()
-        if marker in _CONSTANTS:
-            return _CONSTANTS[marker]
-        (number,) = _NUMBERS[marker].unpack_from(content, at)
-        at += _NUMBERS[marker].size
-        return number
-
-    try:
+    with suppress(ValueError, KeyError, RecursionError, struct.error):
         document = value()
-        if at == len(content):
+        if stream.tell() == len(content):
             return document
-    except (ValueError, KeyError, RecursionError, struct.error):
-        pass
-    raise ValueError(f"this is not a model file, from byte {at:,} on")
+    raise ValueError(f"this is not a model file, from byte {stream.tell():,} on")
 
 
 def is_text(content: bytes) -> bool:
