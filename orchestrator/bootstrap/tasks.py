@@ -1,4 +1,4 @@
-"""Every module that has tasks. A worker imports this one in a thread, before its first task."""
+"""The modules that training's tasks need. A worker imports them in a thread, before any task."""
 
 import duckdb
 import zarr

@@ -8,7 +8,7 @@ import concurrent.futures
 import pickle
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -319,14 +319,6 @@ class Cluster:
 
     def gather(self, futures: Sequence[Future[Any]], stage: str | None = None) -> list[Any]:
         """Return the results. If several tasks fail, always raise the error of the first listed."""
-        try:
-            return self._gathered(futures, stage)
-        except Interrupted:
-            # A silent worker that was left alone would run them when it wakes.
-            self.client.cancel([future for future in futures if not future.done()])
-            raise
-
-    def _gathered(self, futures: Sequence[Future[Any]], stage: str | None) -> list[Any]:
         results: list[Any] = []
         reported = -1
 
@@ -338,18 +330,29 @@ class Cluster:
                 self.listener(Progress(stage, done, len(futures)))
             return bool(futures[len(results)].done())
 
-        while len(results) < len(futures):
-            waiting = list(futures[len(results) :])
-            self.wait_until(ready, watched=waiting[:1], awaited=waiting)
-            count = next((at for at, f in enumerate(waiting) if not f.done()), len(waiting))
-            fetch = partial(self.client.gather, waiting[: max(count, 1)])
-            for result in self.attend(fetch, awaited=waiting):
-                if isinstance(result, OrchestratorError):
-                    raise result
-                results.append(result)
+        try:
+            while len(results) < len(futures):
+                waiting = list(futures[len(results) :])
+                self.wait_until(ready, watched=waiting[:1], awaited=waiting)
+                count = next((at for at, f in enumerate(waiting) if not f.done()), len(waiting))
+                fetch = partial(self.client.gather, waiting[: max(count, 1)])
+                for result in self.attend(fetch, awaited=waiting):
+                    if isinstance(result, OrchestratorError):
+                        raise result
+                    results.append(result)
+        except Interrupted:
+            # A silent worker that was left alone would run them when it wakes.
+            self.client.cancel([future for future in futures if not future.done()])
+            raise
         if stage and reported != len(futures):
             self.listener(Progress(stage, len(futures), len(futures)))
         return results
+
+    def starmap(
+        self, function: Callable[..., T], calls: Iterable[Sequence[Any]], stage: str | None = None
+    ) -> list[T]:
+        """Run a task for each tuple of arguments in `calls`, and `gather` them."""
+        return self.gather([self.submit(function, *arguments) for arguments in calls], stage)
 
     def retrying(self, step: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
         """Call `step`, and again if a worker's loss interrupts it. It must be safe to repeat.

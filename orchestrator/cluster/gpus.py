@@ -2,8 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -55,21 +54,6 @@ def _slice_or_card(card: Any) -> Any:
             with suppress(pynvml.NVMLError):  # an empty place, or another container's slice
                 return pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index)
     return card
-
-
-@contextmanager
-def explaining_mig() -> Iterator[None]:
-    """Explain why dask-cuda cannot start on a MIG slice: it asks for the whole card's memory."""
-    import pynvml
-
-    try:
-        yield
-    except pynvml.NVMLError_NoPermission:
-        raise ClusterError(
-            "Device cuda: dask-cuda may not read the GPU's memory, as happens on a MIG slice. "
-            "Start `dask worker` on each slice with DASK_DISTRIBUTED__DIAGNOSTICS__NVML=False, "
-            "and give their scheduler's address."
-        ) from None
 
 
 def gpu_facts() -> dict[str, Any]:

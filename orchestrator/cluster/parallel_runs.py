@@ -64,8 +64,8 @@ def run_in_parallel(
     batch = token_hex(16)
     for slot, number in product(range(sharing.runs if sharing else 1), range(workers)):
         view = OneWorkerView(cluster, number, events.put, ended)
-        free.put(view)
         view.slot = Slot(batch, slot, sharing.threads) if sharing else None
+        free.put(view)
 
     def in_lane(item: T) -> R:
         lane = free.get()

@@ -4,13 +4,12 @@ A host that is cut off closes no connection. Its peers would stay in their allre
 tracker timeout, with their rows in memory beside those of the next attempt. We break their
 connections.
 
-The other is a deadlock, for which we restart the worker.
-XGBoost's sockets are served by a loop thread (`collective/loop.cc`). When a connection breaks, that
-thread first wakes the rank, and only then records the error. A rank that wakes in between takes its
-step of the allreduce for a success. At the next step it queues its work, sees the error, tells the
-loop thread to stop, and waits for the queued work, which nobody will now do. That wait has no
-timeout, and no socket can end it. The rank's C++ stack holds its matrices, so only the end of the
-process frees them.
+The other is a deadlock, for which we restart the worker. XGBoost's sockets are served by a loop
+thread (`collective/loop.cc`). When a connection breaks, that thread first wakes the rank, and only
+then records the error. A rank that wakes in between takes its step of the allreduce for a success.
+At the next step it queues its work, sees the error, tells the loop thread to stop, and waits for
+the queued work, which nobody will now do. That wait has no timeout, and no socket can end it. The
+rank's C++ stack holds its matrices, so only the end of the process frees them.
 """
 
 import asyncio

@@ -51,32 +51,22 @@ def lack_of(objective: str, work: str) -> InputError:
     )
 
 
-def untested() -> str | None:
-    """Return a sentence about the installed XGBoost, if it is outside the supported range."""
-    if OLDEST <= minor_release(xgboost.__version__) <= NEWEST:
-        return None
-    oldest, newest = (".".join(map(str, release)) for release in (OLDEST, NEWEST))
-    return (
-        f"XGBoost {xgboost.__version__} is not supported: this release is tested with {oldest} "
-        f"to {newest}. Work may fail, or not replay. Install 'xgboost=={newest}.*', or upgrade "
-        "orchestrator."
-    )
-
-
 def warn_if_untested(listener: Listener) -> None:
-    warning = untested()
-    if warning:
+    if not OLDEST <= minor_release(xgboost.__version__) <= NEWEST:
+        oldest, newest = (".".join(map(str, release)) for release in (OLDEST, NEWEST))
+        warning = (
+            f"XGBoost {xgboost.__version__} is not supported: this release is tested with {oldest} "
+            f"to {newest}. Work may fail, or not replay. Install 'xgboost=={newest}.*', or upgrade "
+            "orchestrator."
+        )
         listener(Notice(warning))
 
 
-MENDED_IN = (3, 5)
-"""The first release in which a GPU enforces interaction constraints and sketches weights exactly.
-
-Before it, `Query` in tree/constraints.cu returns one buffer for all nodes of a batch, and
-`SortByWeight` in common/hist_util.cu adds floats in a scan whose order is not fixed. Both are
-known from XGBoost's source, and not from a run.
-"""
-
-
 def is_mended(version: str) -> bool:
-    return minor_release(version) >= MENDED_IN
+    """Tell whether a release's GPU enforces interaction constraints and sketches weights exactly.
+
+    Before 3.5, `Query` in tree/constraints.cu returns one buffer for all nodes of a batch, and
+    `SortByWeight` in common/hist_util.cu adds floats in a scan whose order is not fixed. Both are
+    known from XGBoost's source, and not from a run.
+    """
+    return minor_release(version) >= (3, 5)

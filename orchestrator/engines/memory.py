@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from orchestrator.cluster.cluster import Cluster, Worker
 from orchestrator.compat.dask_workers import machine_memory
@@ -43,19 +43,26 @@ class Need:
         return int(workers) if workers <= _MOST_WORKERS else None
 
 
-def estimate(job: Job, *, on_disk: bool = False, full_trees: bool = False) -> Need:
-    params, training = job.inputs.recipe.params, job.sets["train"]
+def estimate(
+    job: Job, *, on_disk: bool = False, full_trees: bool = False, max_bin: int | None = None
+) -> Need:
+    """Return what the job needs, or would need with a lower `max_bin`."""
+    params, bins, training = job.inputs.recipe.params, job.bins, job.sets["train"]
+    if max_bin:
+        params = params | {"max_bin": max_bin}
+        edges = [of_feature[: max_bin + 1] for of_feature in bins.edges]
+        bins = Bins.model_construct(edges=edges, categories=bins.categories)
     outputs = output_count(params)
     portable = job.inputs.guarantee == "portable"
     nodes = min(boosters.most_leaves(params), training.rows)
     nodes = nodes if full_trees else min(nodes, boosters.LIKELY_LEAVES)
-    cache = boosters.cached_histograms(job.bins, params) if portable else nodes
+    cache = boosters.cached_histograms(bins, params) if portable else nodes
     # A full cache is emptied, and the level that did not fit is then built and sent whole.
     held, sent = (nodes, nodes // 4) if nodes <= cache else (max(cache, nodes // 2), nodes // 2)
     sorts = job.inputs.recipe.uses_queries or job.inputs.recipe.objective.task == "survival"
     shared = 0.0
     for name, rows in job.sets.items():
-        cells, present = rows.rows * len(job.bins.edges), rows.present
+        cells, present = rows.rows * len(bins.edges), rows.present
         if name == "train":
             size = 1 if params["max_bin"] <= 256 else 2
             by_column = min(cells * (size + 0.125), present * (size + 8))
@@ -69,24 +76,15 @@ def estimate(job: Job, *, on_disk: bool = False, full_trees: bool = False) -> Ne
             ours = 8 * present if training.dataset.table_schema.sparse else 4 * cells
             matrix += 8 * present + ours
         shared += rows.rows * per_row + (0 if on_disk else matrix)
-    histogram = boosters.histogram_bytes(job.bins, params)
+    histogram = boosters.histogram_bytes(bins, params)
     return Need(_PROCESS + held * histogram, shared, sent * histogram)
-
-
-def _with_max_bin(job: Job, max_bin: int) -> Job:
-    """Return the job with as many edges as `max_bin` would give it, for an estimate alone."""
-    edges = [of_feature[: max_bin + 1] for of_feature in job.bins.edges]
-    recipe = job.inputs.recipe
-    recipe = recipe.model_copy(update={"params": recipe.params | {"max_bin": max_bin}})
-    bins = Bins.model_construct(edges=edges, categories=job.bins.categories)
-    return replace(job, bins=bins, inputs=job.inputs.model_copy(update={"recipe": recipe}))
 
 
 def _fitting_max_bin(job: Job, ranks: int, room: float, **how: bool) -> int | None:
     """Return the highest max_bin with which the job would fit, if there is one."""
 
     def fits(max_bin: int) -> bool:
-        return estimate(_with_max_bin(job, max_bin), **how).on(ranks) <= room
+        return estimate(job, max_bin=max_bin, **how).on(ranks) <= room
 
     descending = range(job.inputs.recipe.params["max_bin"] - 1, 1, -1)
     return next(iter(descending[bisect_left(descending, True, key=fits) :]), None)

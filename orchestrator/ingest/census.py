@@ -68,6 +68,7 @@ class _ChunkCount:
     sides: tuple[_SideCount, _SideCount]
     labels: list[LabelValue]
     groups: U64 | None
+    """With partitions, the hash of each run of rows that share a group."""
     features: FeatureSample | None
     unseen: Counter[str]
 
@@ -102,7 +103,6 @@ def take_census(
     """
     if split and split.stratified and strata is None:
         strata = find_strata(cluster, store, dataset, split)
-
     batches = chunk_batches(dataset)
     stage = "Choosing bins" if max_bin else "Checking chunks"
 
@@ -111,10 +111,7 @@ def take_census(
             store, dataset.table_schema, dataset.rows, split, rule, max_bin, share, known, strata
         )
         if len(batches) == 1:
-            ((census, needed),) = cluster.gather(
-                [cluster.submit(_count_table, request, dataset)], stage
-            )
-            return census, needed
+            return cluster.starmap(_count_table, [(request, dataset)], stage)[0]
         counts = [cluster.submit(_count_chunks, request, refs) for refs in batches]
         done = [cluster.submit(_raise_if_failed, count) for count in counts]
         combined = cluster.submit(_combine, request, dataset, counts)
@@ -181,9 +178,8 @@ def _count_side(chunk: Chunk, schema: Schema, groups: U64 | None, on_side: Mask)
         present = int(np.diff(chunk.features.indptr)[on_side].sum())
     else:
         holes = np.isnan(chunk.features)
-        present = rows * holes.shape[1] - (
-            int(np.count_nonzero(holes[on_side])) if holes.any() else 0
-        )
+        missing = int(np.count_nonzero(holes[on_side])) if holes.any() else 0
+        present = rows * holes.shape[1] - missing
     if groups is None or not rows:
         return _SideCount(rows, present, has_weight, np.zeros(0, np.int64), (0, 0))
     groups = groups[on_side]

@@ -58,9 +58,10 @@ class Ingested:
     def remember(self, store: Store) -> None:
         """Cache the dataset. Do so after all checks: only a parse can name a bad cell's place."""
         if self.memo:
-            answer: dict[str, Any] = {"dataset": self.dataset.id, "rows": self.memo[1]}
+            key, rows = self.memo
+            answer: dict[str, Any] = {"dataset": self.dataset.id, "rows": rows}
             answer |= {"warnings": self.warnings, "columns": self.columns}
-            memos.remember(store, self.memo[0], answer, [f"datasets/{self.dataset.id}.json"])
+            memos.remember(store, key, answer, [f"datasets/{self.dataset.id}.json"])
 
 
 def ingest(
@@ -123,23 +124,21 @@ def _sort(
     cluster: Cluster, store: Store, set_name: str, surveyed: Surveyed, encoder: Encoder
 ) -> Ingested:
     folder = new_spill()
-    schema = encoder.schema
     try:
-        if _suits_one_task(surveyed, schema):
+        if _suits_one_task(surveyed, encoder.schema):
             task = cluster.submit(_sort_piece, *surveyed.pieces[0], encoder, store, folder)
-            ((chunks, labels, warnings),) = cluster.gather([task], f"Encoding {set_name}")
+            (result,) = cluster.gather([task], f"Encoding {set_name}")
             cluster.listener(Progress(f"Sorting {set_name}", 1, 1))
         else:
-            chunks, labels, warnings = _sort_pieces(
-                cluster, store, folder, set_name, surveyed, encoder
-            )
+            result = _sort_pieces(cluster, store, folder, set_name, surveyed, encoder)
     finally:
         remove_spill(store, folder)
+    chunks, labels, warnings = result
     if not chunks:
         raise InputError(f"{surveyed.name}: no row passes the filter.")
-    dataset = Dataset.of(schema, chunks)
+    dataset = Dataset.of(encoder.schema, chunks)
     store.put_dataset(dataset)
-    return Ingested(dataset, [], labels, None, warnings, surveyed.columns.names)
+    return Ingested(dataset, labels=labels, warnings=warnings, columns=surveyed.columns.names)
 
 
 def _suits_one_task(surveyed: Surveyed, schema: Schema) -> bool:
@@ -213,12 +212,7 @@ def _check_chunks(store: Store, refs: list[ChunkRef], schema: Schema) -> None:
 
 
 def check_chunks(cluster: Cluster, store: Store, datasets: list[Dataset]) -> None:
-    batches = [
-        (refs, dataset.table_schema) for dataset in datasets for refs in chunk_batches(dataset)
+    calls = [
+        (store, refs, table.table_schema) for table in datasets for refs in chunk_batches(table)
     ]
-
-    def check() -> None:
-        tasks = [cluster.submit(_check_chunks, store, refs, schema) for refs, schema in batches]
-        cluster.gather(tasks, "Checking chunks")
-
-    cluster.retrying(check)
+    cluster.retrying(lambda: cluster.starmap(_check_chunks, calls, "Checking chunks"))

@@ -25,6 +25,7 @@ from orchestrator.store.folder import Folder
 from orchestrator.tables.values import cells
 
 _BITS = 10
+"""The first so many bits of a draw are its bucket."""
 _SHIFT = np.uint64(64 - _BITS)
 _AT_ONCE = 256
 _PAST_ALL = 2**64 - 1
@@ -58,11 +59,7 @@ def find_strata(cluster: Cluster, store: Folder, dataset: Dataset, split: Split)
     No process sees all the draws. One pass counts them by their first bits, and a second fetches
     the few that share those bits with a cut.
     """
-
-    def on_workers(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> list[Any]:
-        return cluster.gather([cluster.submit(function, *arguments) for arguments in calls])
-
-    return cluster.retrying(lambda: strata_of(store, dataset, split, on_workers))
+    return cluster.retrying(lambda: strata_of(store, dataset, split, cluster.starmap))
 
 
 def strata_of(
@@ -74,7 +71,7 @@ def strata_of(
     """Find the strata. `call_each` makes the calls for the chunks, by default in this process."""
     batches = chunk_batches(dataset)
 
-    def each_chunk(function: Callable[..., Any], *first: Any) -> Iterator[tuple[LabelValue, Any]]:
+    def on_chunks(function: Callable[..., Any], *first: Any) -> Iterator[tuple[LabelValue, Any]]:
         for start in range(0, len(batches), _AT_ONCE):
             calls = [
                 (*first, partial(_draws_by_class, store, refs, dataset.table_schema, split))
@@ -83,7 +80,7 @@ def strata_of(
             yield from (item for by_name in call_each(function, calls) for item in by_name.items())
 
     counts: dict[LabelValue, I64] = {}
-    for name, (buckets, sizes) in each_chunk(_count_classes):
+    for name, (buckets, sizes) in on_chunks(_count_classes):
         counts.setdefault(name, np.zeros(2**_BITS, np.int64))[buckets] += sizes
         if len(counts) > MAX_CLASSES:
             label = quoted(dataset.table_schema.label.name)
@@ -93,7 +90,7 @@ def strata_of(
         name: c.cumsum().searchsorted(ranks[name], "right") for name, c in counts.items()
     }
     near: dict[LabelValue, list[U64]] = {name: [] for name in counts}
-    for name, drawn in each_chunk(_near_cuts, cut_buckets):
+    for name, drawn in on_chunks(_near_cuts, cut_buckets):
         near[name].append(drawn)
     strata = {}
     for name, sizes in counts.items():
@@ -134,13 +131,8 @@ def later_starts(
     schema = dataset.table_schema
     share = _SAMPLED_ROWS / dataset.rows
     at = schema.text_position(name)
-
-    def sample() -> pa.Array:
-        batches = chunk_batches(dataset)
-        tasks = [cluster.submit(_sample_column, store, refs, schema, at, share) for refs in batches]
-        return pa.concat_arrays(cluster.gather(tasks))
-
-    text = cluster.retrying(sample)
+    calls = [(store, refs, schema, at, share) for refs in chunk_batches(dataset)]
+    text = pa.concat_arrays(cluster.retrying(lambda: cluster.starmap(_sample_column, calls)))
     kind = schema.columns[at].kind
     values = text
     with suppress(cells.BadCell):

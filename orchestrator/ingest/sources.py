@@ -18,7 +18,7 @@ from orchestrator.tables.columns import Columns
 from orchestrator.tables.readers import frames, lazy, sql
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part
-from orchestrator.tables.survey import Survey, refuse_empty, survey
+from orchestrator.tables.survey import refuse_empty, survey
 
 _WITH_ITS_TASK = 2**22
 """A table of up to this many bytes travels with its task, which saves a round trip."""
@@ -43,8 +43,8 @@ class Computed:
 
 
 def survey_files(cluster: Cluster, set_name: str, source: Source, parts: list[Part]) -> Surveyed:
-    tasks = [cluster.submit(survey, part, None, source) for part in parts]
-    surveys: list[Survey] = cluster.gather(tasks, f"Surveying {set_name}")
+    calls = [(part, None, source) for part in parts]
+    surveys = cluster.starmap(survey, calls, f"Surveying {set_name}")
     name = parts[0].name + (f" and {len(parts) - 1} more file(s)" if parts[1:] else "")
     name = parts[0].whole.name if parts[0].whole else name
     refuse_empty(name, surveys)
@@ -57,8 +57,7 @@ def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
         (frame,) = compute_together(cluster, [frame])
     if isinstance(frame, Computed):
         name, tables = frame.name, frame.tables
-        tasks = [cluster.submit(survey, Part(name, "memory"), table, source) for table in tables]
-        surveys = cluster.gather(tasks)
+        surveys = cluster.starmap(survey, [(Part(name, "memory"), t, source) for t in tables])
     else:
         name = frames.frame_name(frame)
         slices = frames.slices(frames.to_arrow(frame, name), name)
@@ -90,13 +89,9 @@ def compute_together(cluster: Cluster, dask_tables: Sequence[Any]) -> list[Compu
     tables: list[Future[Any]] = []
     try:
         cut = [lazy.partitions(frame, optimise=len(dask_tables) == 1) for frame in dask_tables]
-        tables = cluster.compute(
-            [
-                convert(frames.to_arrow, b, n)
-                for blocks, n in zip(cut, names, strict=True)
-                for b in blocks
-            ]
-        )
+        named = list(zip(names, cut, strict=True))
+        tasks = [convert(frames.to_arrow, block, name) for name, some in named for block in some]
+        tables = cluster.compute(tasks)
         cluster.gather([cluster.submit(len, table) for table in tables], f"Computing {names[0]}")
         if len(dask_tables) > 1 or isinstance(dask_tables[0], frames.Joined):
             cluster.check(present)
@@ -112,7 +107,7 @@ def compute_together(cluster: Cluster, dask_tables: Sequence[Any]) -> list[Compu
             f"{message} If it lives on a cluster, pass that cluster's client."
         ) from error
     left = iter(tables)
-    return [Computed(n, [next(left) for _ in blocks]) for blocks, n in zip(cut, names, strict=True)]
+    return [Computed(name, [next(left) for _ in blocks]) for name, blocks in named]
 
 
 def parts_of(cluster: Cluster, store: Store, source: Source, quiet: bool = False) -> list[Part]:

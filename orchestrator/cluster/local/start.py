@@ -18,7 +18,7 @@ import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Scheduler, SchedulerPlugin
 
-from orchestrator.cluster.gpus import NO_EXTRA, explaining_mig
+from orchestrator.cluster.gpus import NO_EXTRA
 from orchestrator.cluster.local.preload import ClusterKey
 from orchestrator.cluster.placement import Placement
 from orchestrator.compat.dask_client import connect_client
@@ -127,9 +127,17 @@ def _cuda(placement: Placement, options: dict[str, Any]) -> LocalCluster:
         raise ClusterError("Device cuda: there is no usable GPU.")
     if workers > gpus:
         raise ClusterError(f"Device cuda needs a GPU for each worker, and there are {gpus}.")
+    import pynvml  # dask-cuda has brought it
+
     threads = threads_of(placement, workers)
-    with explaining_mig():
+    try:
         cluster: LocalCluster = LocalCUDACluster(
             n_workers=workers, threads_per_worker=threads, **options
         )
+    except pynvml.NVMLError_NoPermission:  # it asks for the memory of the whole card
+        raise ClusterError(
+            "Device cuda: dask-cuda may not read the GPU's memory, as happens on a MIG slice. "
+            "Start `dask worker` on each slice with DASK_DISTRIBUTED__DIAGNOSTICS__NVML=False, "
+            "and give their scheduler's address."
+        ) from None
     return cluster

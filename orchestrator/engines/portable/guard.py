@@ -6,7 +6,7 @@ Every decision rests on exact sums or on the trees, so all ranks reach the same 
 import ctypes
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,24 +33,22 @@ _TINY = float(np.finfo(np.float32).tiny)
 _HUGE = float(np.finfo(np.float32).max)
 
 
-class Attempt(NamedTuple):
-    """One attempt at a round, with the gradients before (`old`) and after (`new`) its trees."""
-
-    round: int
-    eta: float
-    trees: list[Tree]
-    pairs: GradientPairs
-    old: RawGradients
-    new: RawGradients
-
-
-class Step(NamedTuple):
+@dataclass(frozen=True)
+class Step:
     """A round's trees, with the gradients before (`old`) and after (`new`) them."""
 
     trees: list[Tree]
     pairs: GradientPairs
     old: RawGradients
     new: RawGradients
+
+
+@dataclass(frozen=True)
+class Attempt(Step):
+    """A step that training has just taken, and may take again with a lower `eta`."""
+
+    round: int
+    eta: float
 
 
 def rejection(
@@ -79,7 +77,7 @@ def review(
     def objection(new: RawGradients, scale: float) -> str | None:
         deviances = np.array([step.old.deviance, new.previous_sample_deviance])
         before, after = allreduce(deviances).tolist()
-        scaled = step._replace(trees=[tree.scaled(scale) for tree in step.trees], new=new)
+        scaled = replace(step, trees=[tree.scaled(scale) for tree in step.trees], new=new)
         return rejection(scaled, before, after, gradients, allreduce)
 
     wrongs = []
@@ -152,13 +150,12 @@ class Guard:
         totals = [sum(ranks, 0.0) for ranks in columns[:-outputs]]
         old, new, hessians = totals[:labels], totals[labels:-outputs], totals[-outputs:]
         self._check_bounds(attempt, hessians, list(map(max, columns[-outputs:])))
-        step = Step(attempt.trees, attempt.pairs, attempt.old, attempt.new)
-        reason = rejection(step, old, new, self._gradients, self._comm.allreduce)
+        reason = rejection(attempt, old, new, self._gradients, self._comm.allreduce)
         if reason:
             self._recompute(attempt)
         return reason
 
-    def _step(self, attempt: Attempt) -> float:
+    def _shrinkage(self, attempt: Attempt) -> float:
         return float(np.float32(attempt.eta)) / int(self._params["num_parallel_tree"])
 
     def _check_bounds(self, attempt: Attempt, hessians: list[float], ratios: list[float]) -> None:
@@ -172,7 +169,7 @@ class Guard:
                     f"but the rows' hessians add up to {_float32(cover):.9g}",
                 )
             ratio = max(ratios[tree.outputs])
-            bound = self._step(attempt) * ratio * _ROUNDING + _TINY
+            bound = self._shrinkage(attempt) * ratio * _ROUNDING + _TINY
             if max(ratio, bound) < _HUGE and not tree.worst_leaf[1] <= bound:
                 raise Fault(
                     attempt.round,
@@ -214,7 +211,7 @@ class Guard:
         for value, (gradient, hessian) in zip(tree.values[leaf].tolist(), pairs, strict=True):
             size = max(abs(gradient) - alpha, 0) / (hessian + penalty) if hessian else 0.0
             weight = _float32(-math.copysign(min(size, cap or size), gradient))
-            expected = _float32(weight * self._step(attempt))
+            expected = _float32(weight * self._shrinkage(attempt))
             fits = (
                 math.isclose(value, expected, rel_tol=_ROUNDING - 1, abs_tol=_TINY)
                 or (value == 0 and hessian < least)

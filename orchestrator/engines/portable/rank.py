@@ -92,9 +92,8 @@ class PortableRank:
     def _rewind(self, booster: Booster | None) -> None:
         """Go on from `booster`, without what lies past the recorded rounds."""
         if booster is None or not self._monitor.round:  # booster[:0] would be the whole model
-            self._booster = boosters.to_grow(
-                self._params, self._start, self._shard.matrices["train"]
-            )
+            matrix = self._shard.matrices["train"]
+            self._booster = boosters.to_grow(self._params, self._start, matrix)
         else:
             self._booster = self._configured(booster[: self._monitor.round])
         self._follow(self._booster)
@@ -191,7 +190,7 @@ class PortableRank:
         eta = recipe.eta_at(round)
         first_objection = None
         for retakes in range(guard.MAX_RETAKES + 1):
-            attempt = Attempt(round, eta, forest.rounds[0], pairs, old, grown.new)
+            attempt = Attempt(forest.rounds[0], pairs, old, grown.new, round, eta)
             digest = monitor.digest(forest)
             evidence, tallies = self._exchange(grown, attempt, digest)
             objection = self._guard.objection(attempt, evidence) if self._guard else None
