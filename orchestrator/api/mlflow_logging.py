@@ -16,8 +16,7 @@ import pyarrow as pa
 from orchestrator.errors import InputError, StoreError, first_line
 from orchestrator.events import ignore
 from orchestrator.model import model_file
-from orchestrator.predicting import predictor
-from orchestrator.predicting.predictor import RawColumns
+from orchestrator.predicting.predictor import BatchPredictor, RawColumns
 from orchestrator.records.locations import without_secrets
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import XGBOOST_BUILDS, installed
@@ -158,7 +157,7 @@ def _signature(bundle: Bundle) -> Any:
     # not a double to it, nor a pandas categorical a string.
     inputs = [ColSpec(AnyType(), name, required=name in required) for name in raw.names]
     outputs = [ColSpec(AnyType(), name, required=False) for name in raw.ids]
-    for name, column in predictor.Predictor(bundle, ignore).empty().items():
+    for name, column in BatchPredictor(bundle, ignore).empty().items():
         outputs.append(ColSpec(_TYPES.get(column.type, "string"), name))
     params = [
         ParamSpec("output", "string", "prediction"),

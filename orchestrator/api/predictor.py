@@ -13,10 +13,8 @@ from orchestrator.api.arguments import arrays
 from orchestrator.api.arguments.docstrings import with_parameters
 from orchestrator.errors import InputError
 from orchestrator.events import Event, Notice
-from orchestrator.predicting import predictor
 from orchestrator.predicting.options import IterationRange, Output, PredictOptions
-from orchestrator.predicting.outputs import as_pandas
-from orchestrator.predicting.predictor import RawColumns
+from orchestrator.predicting.predictor import BatchPredictor, RawColumns, ReadingPlan, as_pandas
 from orchestrator.records.locations import Location, is_id
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Source
@@ -52,15 +50,13 @@ class Predictor:
         self._prepare(_bundle_of(manifest, store), PredictOptions(output, iteration_range))
 
     def _prepare(self, bundle: Bundle, options: PredictOptions) -> None:
-        self._bundle = bundle
-        self._options = options
-        self._model = predictor.Predictor(bundle, _log, options)
+        self._model = BatchPredictor(bundle, _log, options)
         self._schema = bundle.manifest.result.inputs.dataset.table_schema
         self._reading = self._model.reading(Source())
         self._raw = RawColumns.of(self._schema)
         self._names = dict.fromkeys(self._raw.names)
         self._plain = set(self._raw.scalars) - set(self._raw.ids)
-        self._plans: dict[Hashable, predictor.ReadingPlan] = {}
+        self._plans: dict[Hashable, ReadingPlan] = {}
 
     def _asked(self, output: Output, iteration_range: IterationRange) -> "Predictor":
         """Return a predictor of the same model, for another output or other rounds.
@@ -68,12 +64,12 @@ class Predictor:
         Logged MLflow models call this, by this name.
         """
         other = object.__new__(Predictor)
-        other._prepare(self._bundle, PredictOptions(output, iteration_range))
+        other._prepare(self._model.bundle, PredictOptions(output, iteration_range))
         return other
 
     def __getstate__(self) -> tuple[Bundle, PredictOptions]:
         """Leave out the booster: its pickle is sound only for the XGBoost that wrote it."""
-        return self._bundle, self._options
+        return self._model.bundle, self._model.options
 
     def __setstate__(self, state: tuple[Bundle, PredictOptions]) -> None:
         self._prepare(*state)
@@ -84,7 +80,7 @@ class Predictor:
     @property
     def manifest(self) -> Manifest:
         """The record of the run that trained the model."""
-        return self._bundle.manifest
+        return self._model.bundle.manifest
 
     @property
     def digest(self) -> str:
@@ -130,7 +126,7 @@ class Predictor:
             ) from None
         return frames.to_arrow(rows, name), name
 
-    def _plan(self, table: pa.Table, parts: list[tuple[Part, pa.Table]]) -> predictor.ReadingPlan:
+    def _plan(self, table: pa.Table, parts: list[tuple[Part, pa.Table]]) -> ReadingPlan:
         """Return how to read the table. That is worked out once for each shape of request."""
         key: list[Hashable] = [sparse.width_of(table.schema), table.num_rows > 0]
         for name, type in zip(table.schema.names, table.schema.types, strict=True):

@@ -77,8 +77,10 @@ def open_parent(parent: Any, store: Location) -> UnverifiedRun | bytes | str:
     return model or open_recorded(parent, None)
 
 
-def open_search(recorded: Recorded, store: Location | None) -> UnverifiedSearch | None:
-    """Open a search or a search's manifest. Return None for anything else."""
+def open_run_or_search(
+    recorded: Recorded, store: Location | None
+) -> UnverifiedRun | UnverifiedSearch:
+    """Open a search or a search's manifest as the whole search, and anything else as a run."""
     if isinstance(recorded, SearchRun):
         trials = [run._origin if run else None for run in recorded.runs]
         search = UnverifiedSearch(recorded.manifest, trials)
@@ -88,10 +90,10 @@ def open_search(recorded: Recorded, store: Location | None) -> UnverifiedSearch 
                 return replace(search, folder=saved.folder, text=saved.content)
         return search
     if isinstance(recorded, Run | Manifest) or is_id(recorded):
-        return None
+        return open_recorded(recorded, store)
     file = ManifestFile.at(recorded)
     if not file.is_search:
-        return None
+        return open_recorded(recorded, store)
     if file.held_in is None:
         return UnverifiedSearch.of(file, store)
     search = UnverifiedSearch.of(file, None)

@@ -1,6 +1,6 @@
 """A trained model with its lineage."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
@@ -11,8 +11,10 @@ import pyarrow as pa
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import (
     ReadingOptions,
+    RowsOptions,
     SourceOptions,
     Table,
+    ValidateOptions,
     segment_columns,
     split_placement,
 )
@@ -26,7 +28,7 @@ from orchestrator.errors import InputError
 from orchestrator.events import Listener
 from orchestrator.old_pickles import current_fields
 from orchestrator.predicting.options import IterationRange, Output, PredictOptions
-from orchestrator.predicting.outputs import write_predictions
+from orchestrator.predicting.writing import write_predictions
 from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.manifest import Manifest
@@ -214,41 +216,27 @@ class Run:
         out
             The .parquet or .csv file to write.
         """
-        from orchestrator.predicting.predictor import Predictor
+        from orchestrator.predicting.predictor import BatchPredictor
 
         source, frame = source_of(data, reading, self.manifest)
         if is_dask(frame):
             raise InputError("For Dask data, use predict(data).to_parquet(...).")
         refuse_inputs(out, files_of(self._origin), [source])
         with listening(progress) as listener:
-            predictor = Predictor(self._bundle, listener, PredictOptions(output, iteration_range))
+            options = PredictOptions(output, iteration_range)
+            predictor = BatchPredictor(self._bundle, listener, options)
             return write_predictions(predictor.tables(source, frame), out, self.digest)
 
     @documented
-    def rows(
-        self,
-        out: Location | None = None,
-        *,
-        sets: Sequence[str] | None = None,
-        predictions: bool | Output = False,
-        lazy: bool = False,
-        store: Location | None = None,
-        progress: bool | Listener = False,
-    ) -> Any:
+    def rows(self, out: Location | None = None, **options: Unpack[RowsOptions]) -> Any:
         """Give the rows that the run stored, as `orchestrator.rows` does.
 
         Parameters
         ----------
         out
             A .parquet or .csv file to write the rows to.
-        sets
-            The sets to give, such as "train" or "validation". The default is all.
-        predictions
-            Whether to add the model's predictions, or else which output to add.
-        lazy
-            Whether to return a Dask frame.
         """
-        return stored_rows(self._origin, out, sets, predictions, lazy, store, progress)
+        return stored_rows(self._origin, out, **options)
 
     @documented
     def evaluate(
@@ -281,37 +269,33 @@ class Run:
         *,
         by: str | Sequence[str] | None = None,
         data: Table = None,
-        validation: Table = None,
-        holdouts: Mapping[str, Table] | None = None,
         store: Location | None = None,
         progress: bool | Listener = False,
-        **options: Unpack[SourceOptions],
+        **options: Unpack[ValidateOptions],
     ) -> ModelValidation:
         """Measure how good the model is, and on whom, as `orchestrator.validate` does.
 
         Parameters
         ----------
-        data, validation
-            Tables to read in place of the stored training rows and validation table.
-        holdouts
-            Tables, by name, to read in place of the stored holdouts.
+        data
+            A table to read in place of the stored training rows.
         """
         from orchestrator.api.arguments.replays import replay_request
         from orchestrator.reviewing.assess import assess
 
-        tables = {"train": data, "validation": validation}
-        with replay_request(self._origin, tables, store, progress, options, holdouts) as request:
+        with replay_request(self._origin, data, store, progress, options) as request:
             return assess(self._origin, request, segment_columns(by))
 
 
 def stored_rows(
     run: UnverifiedRun,
     out: Location | None,
-    sets: Sequence[str] | None,
-    predictions: bool | Output,
-    lazy: bool,
-    store: Location | None,
-    progress: bool | Listener,
+    *,
+    sets: Sequence[str] | None = None,
+    predictions: bool | Output = False,
+    lazy: bool = False,
+    store: Location | None = None,
+    progress: bool | Listener = False,
 ) -> Any:
     """Do the work of `Run.rows` and `orchestrator.rows`."""
     from orchestrator.reviewing.stored_rows import StoredRows

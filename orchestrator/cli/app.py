@@ -10,7 +10,6 @@ from typer.core import TyperCommand, TyperGroup
 
 import orchestrator
 from orchestrator.display.text import printable
-from orchestrator.display.verdicts import verdict
 
 F = TypeVar("F", bound=Callable[..., Any])
 _AsJson = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
@@ -22,11 +21,6 @@ class Output(NamedTuple):
     fields: dict[str, Any]
     lines: Iterable[str]
     ok: bool = True
-
-
-def verdict_output(result: "orchestrator.Replay | orchestrator.Verification") -> Output:
-    ok, lines = verdict(result)
-    return Output(result.summary(), lines, ok)
 
 
 class _BareFlags:

@@ -96,29 +96,21 @@ def recorded_rows(
         Option(metavar="PATH", help="Read a separate validation table from these files."),
     ] = None,
     store: RecordedStore = None,
-) -> dict[str, Any]:
-    """Return the arguments that say where a recorded run's rows are."""
-    return {"data": data or None, "validation": validation or None, "store": store}
-
-
-def code(allow_code: AllowCode = False) -> dict[str, Any]:
-    return {"allow_code": allow_code}
-
-
-def holdouts(
+    allow_code: AllowCode = False,
     holdout: Annotated[
         list[str] | None,
         Option(metavar="NAME=PATH", help="Read a holdout from here. Repeat it for more files."),
     ] = None,
 ) -> dict[str, Any]:
-    """Return the tables that stand in for a recorded run's holdouts."""
+    """Return the arguments that say where a recorded run's rows are, and if its code may run."""
     paths: dict[str, list[str]] = {}
     for pair in holdout or []:
         name, _, path = pair.partition("=")
         if not (name and path) or "://" in name:
             raise InputError(f"--holdout takes NAME=PATH, not {quoted(without_secrets(pair))}.")
         paths.setdefault(name, []).append(path)
-    return {"holdouts": paths or None}
+    tables = {"data": data or None, "validation": validation or None, "holdouts": paths or None}
+    return {**tables, "store": store, "allow_code": allow_code}
 
 
 def training(

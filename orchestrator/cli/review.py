@@ -8,17 +8,24 @@ from typer import Argument, Option
 
 import orchestrator
 from orchestrator.cli import options as o
-from orchestrator.cli.app import Output, command, verdict_output
+from orchestrator.cli.app import Output, command
 from orchestrator.display import text
-from orchestrator.display.text import assessment_lines
 from orchestrator.display.verdicts import verdict
 from orchestrator.errors import InputError, quoted
+from orchestrator.predicting.options import Output as PredictOutput
+
+_Parents = Annotated[bool, Option(help="First replay the runs that it continues.")]
 
 
-@command(o.recorded_rows, o.code, o.holdouts, o.placement(), o.reading, o.progress)
+def _verdict_output(result: "orchestrator.Replay | orchestrator.Verification") -> Output:
+    ok, lines = verdict(result)
+    return Output(result.summary(), lines, ok)
+
+
+@command(o.recorded_rows, o.placement(), o.reading, o.progress)
 def replay(
     manifest: o.ManifestPath,
-    parents: Annotated[bool, Option(help="First replay the runs that it continues.")] = True,
+    parents: _Parents = True,
     out: Annotated[
         str | None, Option(metavar="DIR|URL", help="Save the retrained run, even if it differs.")
     ] = None,
@@ -33,10 +40,10 @@ def replay(
 ) -> Output:
     """Train a recorded run or search again, and compare it round by round."""
     options |= {"parents": parents, "out": out, "recorded_packages": recorded_packages}
-    return verdict_output(orchestrator.replay(manifest, **options))
+    return _verdict_output(orchestrator.replay(manifest, **options))
 
 
-@command(o.recorded_rows, o.code, o.holdouts, o.placement(), o.reading, o.progress)
+@command(o.recorded_rows, o.placement(), o.reading, o.progress)
 def audit(
     manifest: o.ManifestPath,
     rounds: Annotated[
@@ -56,11 +63,8 @@ def audit(
 ) -> Output:
     """Check rounds of a portable run, each from the rows and the trees before it."""
     chosen = None if rounds is None else _rounds(rounds)
-    return verdict_output(
-        orchestrator.audit(
-            manifest, rounds=chosen, sample=sample, independent=independent, **options
-        )
-    )
+    options |= {"rounds": chosen, "sample": sample, "independent": independent}
+    return _verdict_output(orchestrator.audit(manifest, **options))
 
 
 def _rounds(text: str) -> list[int] | Literal["all"]:
@@ -94,7 +98,7 @@ def verify(
 ) -> Output:
     """Rehash the manifest, the model, the bins and every chunk, and check signatures."""
     options |= {"key": key or None, "data": not no_data, "store": store}
-    return verdict_output(orchestrator.verify(manifest, expect=expect, **options))
+    return _verdict_output(orchestrator.verify(manifest, expect=expect, **options))
 
 
 @command()
@@ -126,8 +130,7 @@ def rows(
         bool, Option("--predictions", help="Add the model's predictions.")
     ] = False,
     output: Annotated[
-        Literal["prediction", "margin", "contributions", "leaves"] | None,
-        Option(help="Add this instead. Contributions are SHAP values."),
+        PredictOutput | None, Option(help="Add this instead. Contributions are SHAP values.")
     ] = None,
     store: o.RecordedStore = None,
     **options: Any,
@@ -169,15 +172,15 @@ def diff(
     return Output(result.summary(), text.diff_lines(result), result.same_model)
 
 
-@command(o.recorded_rows, o.code, o.holdouts, _ON_CPUS, o.reading, o.progress)
+@command(o.recorded_rows, _ON_CPUS, o.reading, o.progress)
 def validate(manifest: o.ManifestPath, by: _By = None, **options: Any) -> Output:
     """Measure a model on its stored rows. Exits 1 if the manifest records other metrics."""
     o.warm_up_for(options)
     result = orchestrator.validate(manifest, by=by or None, **options)
-    return Output(result.summary(), assessment_lines(result), not result.contradictions)
+    return Output(result.summary(), text.assessment_lines(result), not result.contradictions)
 
 
-@command(o.recorded_rows, o.code, o.holdouts, _WHERE, o.reading, o.progress)
+@command(o.recorded_rows, _WHERE, o.reading, o.progress)
 def report(
     manifest: o.ManifestPath,
     out: Annotated[str, Option(metavar="FILE.html", help="The page to write.")],
@@ -189,7 +192,7 @@ def report(
     ] = False,
     validate: Annotated[bool, Option(help="Measure the model on its rows.")] = True,
     by: _By = None,
-    parents: Annotated[bool, Option(help="First replay the runs that it continues.")] = True,
+    parents: _Parents = True,
     key: _Keys = None,
     **options: Any,
 ) -> Output:

@@ -9,7 +9,7 @@ import orchestrator
 from orchestrator.cli import options as o
 from orchestrator.cli.app import Output, command
 from orchestrator.display import text
-from orchestrator.predicting import options
+from orchestrator.predicting.options import Output as PredictOutput
 from orchestrator.results.data import ExportedOnnx
 
 
@@ -21,8 +21,7 @@ def export(
         Literal["zip", "onnx"] | None, Option(help="What to write. By default, as --out ends.")
     ] = None,
     no_data: Annotated[
-        bool,
-        Option("--no-data", help="Leave the rows out of the zip, or of ONNX's check."),
+        bool, Option("--no-data", help="Leave the rows out of the zip, or of ONNX's check.")
     ] = False,
     store: o.RecordedStore = None,
     **options: Any,
@@ -53,8 +52,7 @@ def predict(
     data: o.DataPaths,
     out: Annotated[str, Option(metavar="FILE", help="The .parquet or .csv file to write.")],
     output: Annotated[
-        options.Output,
-        Option(help="What to compute. Contributions are SHAP values."),
+        PredictOutput, Option(help="What to compute. Contributions are SHAP values.")
     ] = "prediction",
     iteration_range: Annotated[
         tuple[int, int] | None,

@@ -2,5 +2,5 @@
 
 Start with `predictions` in `predict.py`, which `Run.predict` and the estimators call. The work is
 done in `predictor.py`, which imports neither Dask nor numba, so that a model can be served without
-them. `outputs.py` makes frames and files of the results, and `onnx/` exports the model.
+them. `writing.py` writes the results to a file, and `onnx/` exports the model.
 """

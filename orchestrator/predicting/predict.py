@@ -12,8 +12,7 @@ from orchestrator.display.progress import listening
 from orchestrator.errors import InputError
 from orchestrator.events import Listener, Notice, ignore
 from orchestrator.predicting.options import PredictOptions
-from orchestrator.predicting.outputs import as_pandas
-from orchestrator.predicting.predictor import Predictor, ReadingPlan
+from orchestrator.predicting.predictor import BatchPredictor, ReadingPlan, as_pandas
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
 from orchestrator.tables.columns import Columns
@@ -50,13 +49,13 @@ def predictions(
         raise InputError("lazy needs files or Dask data. predict_to streams a query into a file.")
     with listening(progress) as listener:
         if frame is None and lazy is not False and not source.query:
-            predictor = Predictor(bundle, listener, options)
+            predictor = BatchPredictor(bundle, listener, options)
             reading = predictor.reading(source)
             parts = list_files(reading.path or [], reading, lambda _: None)
             if lazy or sum(map(_size, parts)) > LAZY_BYTES:
                 if not lazy:
                     listener(Notice("The files are large, so the result is a lazy Dask frame."))
-                return _predict_files(parts, reading, predictor, bundle, options)
+                return _predict_files(parts, reading, predictor)
         return _predict_table(frame, bundle, source, options, listener)
 
 
@@ -74,7 +73,7 @@ def _predict_table(
     progress: bool | Listener = False,
 ) -> pd.DataFrame:
     with listening(progress) as listener:
-        table = pa.concat_tables(Predictor(bundle, listener, options).tables(source, frame))
+        table = pa.concat_tables(BatchPredictor(bundle, listener, options).tables(source, frame))
     return as_pandas(table, frame, bundle.manifest.result.inputs.dataset.table_schema.names("id"))
 
 
@@ -87,8 +86,9 @@ def _predict_partitions(frame: Any, bundle: Bundle, source: Source, options: Pre
     model, reading = _task(bundle, traverse=False), _task(source, traverse=False)
     blocks = [_task(_predict_table)(block, model, reading, options) for block in partitions(frame)]
     # With ids, their types are only known from a first block.
-    has_ids = bundle.manifest.result.inputs.dataset.table_schema.positions("id")
-    meta = None if has_ids else pa.table(Predictor(bundle, ignore, options).empty()).to_pandas()
+    meta = None
+    if not bundle.manifest.result.inputs.dataset.table_schema.positions("id"):
+        meta = pa.table(BatchPredictor(bundle, ignore, options).empty()).to_pandas()
     return dask.dataframe.from_delayed(blocks, meta)
 
 
@@ -103,25 +103,19 @@ def _predict_piece(
     piece: Part, first_row: int, plan: ReadingPlan, bundle: Bundle, options: PredictOptions
 ) -> pd.DataFrame:
     with listening(False) as listener:
-        predictor = Predictor(bundle, listener, options)
+        predictor = BatchPredictor(bundle, listener, options)
         batches = read(piece, None, plan.encoder.source, plan.names)
         tables = [predictor.empty_result(plan), *predictor.predict_batches(plan, batches)]
     return _as_frame(pa.concat_tables(tables), first_row)
 
 
-def _predict_files(
-    parts: list[Part],
-    reading: Source,
-    predictor: Predictor,
-    bundle: Bundle,
-    options: PredictOptions,
-) -> Any:
+def _predict_files(parts: list[Part], reading: Source, predictor: BatchPredictor) -> Any:
     import dask.dataframe
 
     tasks = [_task(survey)(_task(part, traverse=False), None, reading) for part in parts]
     surveys = dask.compute(*tasks)  # type: ignore[attr-defined, no-untyped-call]
     plan = predictor.plan(reading, Columns(surveys))
-    shared_plan, shared_bundle = _task(plan, traverse=False), _task(bundle, traverse=False)
+    shared = [_task(value, traverse=False) for value in (plan, predictor.bundle)]
     blocks, first = [], 0
     for surveyed in surveys:
         if not surveyed.rows:
@@ -129,7 +123,7 @@ def _predict_files(
         for piece in surveyed.pieces:
             part = _task(piece, traverse=False)
             row = first + piece.first_row
-            blocks.append(_task(_predict_piece)(part, row, shared_plan, shared_bundle, options))
+            blocks.append(_task(_predict_piece)(part, row, *shared, predictor.options))
         first += surveyed.rows
     meta = _as_frame(predictor.empty_result(plan), 0)
     return dask.dataframe.from_delayed(blocks, meta) if blocks else dask.dataframe.from_pandas(meta)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from xgboost import DMatrix
 
@@ -23,6 +24,7 @@ from orchestrator.runs.bundle import Bundle
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.local import LocalSource
+from orchestrator.tables.readers.frames import Joined
 from orchestrator.tables.readers.parts import Batch
 from orchestrator.tables.values import cells, lists, sparse
 from orchestrator.tables.values.categories import recode, unseen_notice
@@ -42,7 +44,7 @@ class ReadingPlan:
         return list(dict.fromkeys([*self.encoder.names, *self.ids]))
 
 
-class Predictor:
+class BatchPredictor:
     """A run's model, loaded once. The public `orchestrator.Predictor` wraps one.
 
     `tables` predicts a source. A caller with batches of its own takes its steps: `reading`, `plan`
@@ -54,15 +56,15 @@ class Predictor:
     ) -> None:
         warn_if_untested(listener)
         self._listener = listener
-        self._manifest = bundle.manifest
-        self._output = options.output
+        self.bundle, self.options = bundle, options
         result = bundle.manifest.result
         self._recipe, self._model = result.inputs.recipe, result.model
-        self._schema = result.inputs.dataset.table_schema.only("feature", "base_margin", "exposure")
+        schema = result.inputs.dataset.table_schema
+        self._schema = schema.only("feature", "base_margin", "exposure")
         if options.output == "leaves":  # no offset changes which leaf a row falls into
-            self._schema = self._schema.only("feature")
-        self._targets = result.inputs.dataset.table_schema.targets
-        self._ids = result.inputs.dataset.table_schema.names("id")
+            self._schema = schema.only("feature")
+        self._targets = schema.targets
+        self._ids = schema.names("id")
         self._has_probabilities = self._recipe.objective.link != "step"
         self._booster = model_file.load(bundle.model)
         self.categories = model_file.categories_of(self._booster)
@@ -75,7 +77,7 @@ class Predictor:
     def reading(self, source: Source) -> Source:
         if source.filter:
             raise InputError("predict takes no filter: its rows are the input's, one for one.")
-        reading = source.like(self._manifest.provenance.workflow.data)
+        reading = source.like(self.bundle.manifest.provenance.workflow.data)
         return reading.model_copy(update={"filter": None})
 
     def plan(self, reading: Source, columns: Columns) -> ReadingPlan:
@@ -159,11 +161,11 @@ class Predictor:
         classes = self._model.classes
         offset = boosters.offsets(base_margin, exposure, self._model.start_margin)
         matrix = matrices.plain(features, self.categories, -1, offset)
-        if self._output == "margin":
+        if self.options.output == "margin":
             return self._by_output("margin", boosters.margins(self._booster, matrix))
-        if self._output == "contributions":
+        if self.options.output == "contributions":
             return self._contributions(matrix)
-        if self._output == "leaves":
+        if self.options.output == "leaves":
             return self._leaves(matrix)
         objective = self._recipe.params["objective"]
         if objective in ("binary:logitraw", "multi:softmax"):  # XGBoost gives a margin or a class
@@ -227,6 +229,30 @@ class Predictor:
             matrix, pred_contribs=True, strict_shape=True, validate_features=False
         )
         return dict(zip(names, map(pa.array, values.reshape(len(values), -1).T), strict=True))
+
+
+Predictor = BatchPredictor  # RENAMED
+
+
+def index_of(rows: Any) -> "pd.Index | None":
+    """Return the index of the user's rows, if they are a pandas frame."""
+    rows = rows.features if isinstance(rows, Joined) else rows
+    return rows.index if isinstance(rows, pd.DataFrame) else None
+
+
+def as_pandas(table: pa.Table, rows: Any, ids: list[str]) -> pd.DataFrame:
+    """Convert predictions. If `rows` is a pandas frame, they get its index and its id columns."""
+    rows = rows.features if isinstance(rows, Joined) else rows
+    columns = dict(zip(table.column_names, map(_values, table.columns), strict=True))
+    if ids and isinstance(rows, pd.DataFrame):
+        columns |= {str(name): rows[name].array for name in rows if str(name) in ids}
+    return pd.DataFrame(columns, index_of(rows))
+
+
+def _values(column: pa.ChunkedArray) -> Any:
+    if pa.types.is_floating(column.type):  # the usual case, and many times faster
+        return column.to_numpy()
+    return column.to_pandas(integer_object_nulls=True).array
 
 
 def as_id(batch: Batch, name: str, type: pa.DataType, source: Source) -> pa.Array:

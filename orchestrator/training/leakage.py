@@ -12,7 +12,7 @@ from orchestrator.records.lineage import Overlap
 from orchestrator.records.manifest import Manifest
 from orchestrator.runs.parents import home_of
 from orchestrator.store import memos
-from orchestrator.training.parent_state import line_of
+from orchestrator.training.parent_state import ancestry_of
 from orchestrator.training.reading import Tables
 
 
@@ -20,8 +20,10 @@ def find_overlap(tables: Tables, job: Job, holdouts: Mapping[str, RowSet]) -> di
     """Return the overlap of each scored set. An ancestor whose rows are gone is named in it."""
     scored = {name: rows for name, rows in (job.sets | dict(holdouts)).items() if name != "train"}
     parent = job.inputs.parent
-    line = line_of(tables.store, parent.run) if scored and parent and not parent.external else []
-    inherited = {m.result.run: rows for m in line if (rows := _training_rows(tables, m))}
+    ancestors = []
+    if scored and parent and not parent.external:
+        ancestors = ancestry_of(tables.store, parent.run)
+    inherited = {m.result.run: rows for m in ancestors if (rows := _training_rows(tables, m))}
     try:
         overlaps = _count(tables, [job.sets["train"], *inherited.values()], scored)
     except (InputError, StoreError):
@@ -29,7 +31,7 @@ def find_overlap(tables: Tables, job: Job, holdouts: Mapping[str, RowSet]) -> di
             raise
         inherited = {}
         overlaps = _count(tables, [job.sets["train"]], scored)
-    unchecked = [manifest.result.run for manifest in line if manifest.result.run not in inherited]
+    unchecked = [m.result.run for m in ancestors if m.result.run not in inherited]
     return {n: overlaps[n].model_copy(update={"unchecked": unchecked or None}) for n in scored}
 
 

@@ -42,7 +42,7 @@ class ParentState:
 
     @classmethod
     def external(cls, content: bytes) -> "ParentState":
-        """Return the state of a model that XGBoost alone trained, params its file's content."""
+        """Return the state of a model that XGBoost alone trained, given its file's content."""
         model = ExternalModel.of(content, "The parent")
         id = sha256(content)
         link = Parent(run=id, model=id, rounds=model.booster.num_boosted_rounds(), external=True)
@@ -136,7 +136,7 @@ class ParentState:
     def classes_for(
         self, labels: set[Any], unaided: Callable[[], list[ClassValue] | None]
     ) -> list[ClassValue] | None:
-        """Return the classes of a run with these labels, which with no parent has `unaided()`."""
+        """Return the classes of a run with these labels. `unaided` gives those with no parent."""
         return self.result.model.classes if self.result else self._external.classes(labels, unaided)
 
     def bins(self, bins: Bins) -> Bins:
@@ -162,7 +162,7 @@ def stored_parent(store: Store, id: str) -> ParentState:
     return ParentState.of(stored_run(store, id))
 
 
-def line_of(store: Store, id: str) -> list[Manifest]:
+def ancestry_of(store: Store, id: str) -> list[Manifest]:
     """Return the manifests of a stored run and of its ancestors."""
     manifest = stored_run(store, id).manifest
     return [manifest, *(run.manifest for run in ancestors(store, manifest))]

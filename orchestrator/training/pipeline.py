@@ -27,27 +27,23 @@ from orchestrator.training.planning import (
     with_dataset_ids,
 )
 from orchestrator.training.recording import record, record_reuse
-from orchestrator.training.request import Request
-from orchestrator.training.session import Session, in_session
+from orchestrator.training.session import Session
 
 
-def train(request: Request) -> Bundle:
-    """Take a request from its sources to a model and a manifest in the store."""
-
-    def work(session: Session) -> Bundle:
-        plan = plan_run(session, request.workflow, request.params)
-        # Lease the rows and the bins, so that gc may remove all else while the rounds go on.
-        needs = needs_of(plan.job.inputs, [rows.dataset for rows in plan.holdouts.values()])
-        session.lease.renew(sorted(needs | {f"bins/{plan.job.bins.id}.json"}))
-        return complete_run(session, plan, request.out)
-
-    return in_session(request, work)
+def train(session: Session) -> Bundle:
+    """Take the session's request from its sources to a model and a manifest in the store."""
+    request = session.request
+    plan = plan_run(session, request.workflow, request.params)
+    # Lease the rows and the bins, so that gc may remove all else while the rounds go on.
+    needs = needs_of(plan.job.inputs, [rows.dataset for rows in plan.holdouts.values()])
+    session.lease.renew(sorted(needs | {f"bins/{plan.job.bins.id}.json"}))
+    return complete_run(session, plan, request.out)
 
 
 def plan_run(session: Session, workflow: Workflow, params: Mapping[str, Any]) -> Plan:
     """Take the steps before the rounds."""
-    cluster, tables = session.cluster, session.tables
-    store, code = session.request.store, session.request.code
+    cluster, store, tables = session.cluster, session.store, session.tables
+    code = session.request.code
     # 1. Read: the workers encode the source, and sort its rows into chunks.
     table = stratified(tables.read_training(workflow, params))
     # 2. Split and bins: one pass over the chunks sets validation rows aside and finds the edges.
@@ -62,7 +58,6 @@ def plan_run(session: Session, workflow: Workflow, params: Mapping[str, Any]) ->
     # 4. Inspect: warn of doubtful columns and of leakage.
     holdouts = {name: held for name, held in scored.items() if name != "validation"}
     findings = inspect_rows(session, job, holdouts)
-    _store_origin(session)
     tables.release()
     files = [file for ingested in tables.ingested.values() for file in ingested.files]
     job = replace(job, checkpoints=store)
@@ -71,7 +66,7 @@ def plan_run(session: Session, workflow: Workflow, params: Mapping[str, Any]) ->
 
 def complete_run(session: Session, plan: Plan, out: Location | None = None) -> Bundle:
     """Take the remaining steps. The sound rounds of a run that diverges are saved under `out`."""
-    cluster, store, job = session.cluster, session.request.store, plan.job
+    cluster, store, job = session.cluster, session.store, plan.job
     words = (word for vocabulary in job.bins.categories for word in vocabulary)
     if MISREADS_NON_ASCII and not all(map(str.isascii, words)):
         cluster.notify(
@@ -79,7 +74,7 @@ def complete_run(session: Session, plan: Plan, out: Location | None = None) -> B
             "pandas. Predict with orchestrator, from an Arrow table, or with a later XGBoost."
         )
     # 5. Rounds: an engine grows the trees, unless an earlier attempt or the store has them.
-    trained = session.outputs.unrecorded.pop(job.inputs.run_id, None)
+    trained = session.unrecorded.pop(job.inputs.run_id, None)
     if trained is None:
         finished = _find_finished(store, job)
         if finished:
@@ -93,24 +88,20 @@ def complete_run(session: Session, plan: Plan, out: Location | None = None) -> B
 
 def inspect_rows(session: Session, job: Job, holdouts: Mapping[str, RowSet]) -> dict[str, Any]:
     """Return how stored tables were made, the warnings about columns, and any overlap of sets."""
-    tables, request = session.tables, session.request
+    tables, request, store = session.tables, session.request, session.store
     stored = {name: table.dataset for name, table in tables.ingested.items() if not table.files}
-    prepared = {name: origin for name, d in stored.items() if (origin := request.store.origin(d))}
+    prepared = {name: origin for name, d in stored.items() if (origin := store.origin(d))}
     if request.origin:
         prepared["train"] = request.origin
-    warnings = (prepared.get("train") or tables.ingested["train"]).warnings or []
+    table = tables.ingested["train"]
+    if table.files and not store.origin(table.dataset):  # for later runs that name it by its id
+        origin = table.origin(request.workflow.data, request.invocation.upstream)
+        store.put_origin(table.dataset, origin)
+    warnings = (prepared.get("train") or table).warnings or []
     overlap = find_overlap(tables, job, holdouts)
     for text in cautions(warnings, overlap):
         session.cluster.notify(text)
     return {"prepared": prepared or None, "warnings": warnings or None, "overlap": overlap or None}
-
-
-def _store_origin(session: Session) -> None:
-    """Store where the training rows came from, for later runs that name them by their id."""
-    request, table = session.request, session.tables.ingested["train"]
-    if table.files and not request.store.origin(table.dataset):
-        origin = table.origin(request.workflow.data, request.invocation.upstream)
-        request.store.put_origin(table.dataset, origin)
 
 
 def _find_finished(store: Store, job: Job) -> Bundle | None:

@@ -34,7 +34,7 @@ def record(session: Session, plan: Plan, trained: TrainingResult, out: Location 
     """Store the run. If it diverged, raise DivergedError and save its sound rounds under `out`."""
     if trained.history.failure:
         raise _diverged(session, plan, trained, out)
-    store, begun = session.request.store, plan.job.inputs.run_id
+    store, begun = session.store, plan.job.inputs.run_id
     job = plan.job.pruned_by(trained.history.rounds)
     pruned = job is not plan.job
     if pruned:  # it is recorded as a shorter run, in place of the one that was begun
@@ -42,7 +42,7 @@ def record(session: Session, plan: Plan, trained: TrainingResult, out: Location 
     try:
         bundle = _store_trained(session, plan, job, trained)
     except DamagedError:
-        session.outputs.unrecorded[begun] = trained
+        session.unrecorded[begun] = trained
         raise
     if pruned:
         drop_begun(store, begun)
@@ -53,7 +53,7 @@ def record(session: Session, plan: Plan, trained: TrainingResult, out: Location 
 
 def record_reuse(session: Session, plan: Plan, finished: Bundle) -> Bundle:
     """Store a new manifest for a run that the store has finished, with the plan's holdouts."""
-    cluster, store, job = session.cluster, session.request.store, plan.job
+    cluster, store, job = session.cluster, session.store, plan.job
     if job.matrix_cache_key is None:  # a search does not pass over the rows for each trial
         datasets = [job.inputs.dataset, job.inputs.validation]
         datasets += [rows.dataset for rows in plan.holdouts.values()]
@@ -61,9 +61,9 @@ def record_reuse(session: Session, plan: Plan, finished: Bundle) -> Bundle:
         cluster.listener(ALREADY_DONE)
     result = with_holdouts(cluster, finished.manifest.result, finished.model, job, plan.holdouts)
     workflow = _workflow_of(plan, result).with_paths(public)
-    for bundle, _ in list(session.outputs.runs.values()):
+    for bundle, _ in list(session.runs.values()):
         if (bundle.manifest.result, bundle.manifest.provenance.workflow) == (result, workflow):
-            return session.outputs.add(bundle, job.bins)  # a second attempt makes no second claim
+            return session.keep(bundle, job.bins)  # a second attempt makes no second claim
     earlier = finished.manifest.provenance
     provenance = Provenance(
         **session.request.invocation.stamp(store),
@@ -89,7 +89,7 @@ def _store(
     session: Session, plan: Plan, result: Result, provenance: Provenance, model: bytes
 ) -> Bundle:
     manifest = Manifest.seal(result, provenance.model_copy(update=plan.findings))
-    return session.outputs.add(Bundle.stored(manifest, model, session.request.store), plan.job.bins)
+    return session.keep(Bundle.stored(manifest, model, session.store), plan.job.bins)
 
 
 def _workflow_of(plan: Plan, result: Result) -> Workflow:

@@ -54,10 +54,8 @@ def hash_upstream(paths: Sequence[str] | None) -> list[Upstream] | None:
             if not names:
                 raise InputError(f"upstream: {public(path)}: no such file, or no file in it.")
             for name in names:
-                digest = hashlib.sha256()
                 with system.open(name, "rb") as file:
-                    while block := file.read(2**20):
-                        digest.update(block)
+                    digest = hashlib.file_digest(file, "sha256")
                 digests[public(system.unstrip_protocol(name)) if is_url(path) else name] = digest
     return [Upstream(location=name, sha256=h.hexdigest()) for name, h in digests.items()] or None
 

@@ -19,7 +19,7 @@ from orchestrator.runs.parents import home_of
 from orchestrator.store.chunk_format import missing_chunks
 from orchestrator.store.leases import Lease, job_lease
 from orchestrator.store.store import Store
-from orchestrator.training.parent_state import line_of
+from orchestrator.training.parent_state import ancestry_of
 from orchestrator.training.reading import Tables
 from orchestrator.training.request import Request
 
@@ -33,7 +33,37 @@ class Session:
     lease: Lease
     """The lease keeps gc from removing what the session writes."""
     tables: Tables
-    outputs: "Outputs"
+    runs: dict[str, tuple[Bundle, Bins]] = field(default_factory=dict)
+    """The recorded runs, by the digest of their manifest."""
+    unrecorded: dict[str, TrainingResult] = field(default_factory=dict)
+    """By run id, the trees that could not be scored because rows were missing."""
+    datasets: dict[str, Dataset] = field(default_factory=dict)
+    """By id, the datasets of the runs that the current attempt has recorded."""
+
+    @property
+    def store(self) -> Store:
+        return self.request.store
+
+    def keep(self, bundle: Bundle, bins: Bins) -> Bundle:
+        """Note a recorded run as one that the store must hold at the end, and return it."""
+        self.runs[bundle.manifest.digest] = bundle, bins
+        self.datasets.update({dataset.id: dataset for dataset in bundle.manifest.result.datasets})
+        return bundle
+
+    def put_back(self) -> None:
+        """Write again whatever the store has lost of the runs, other than their rows."""
+        store = self.store
+        Store.prepare(store.location)
+        if not self.runs:
+            return
+        bins_held, models = store.children("bins"), store.children("models")
+        for bundle, bins in self.runs.values():
+            manifest, result = bundle.manifest, bundle.manifest.result
+            if f"{bins.id}.json" not in bins_held:
+                store.put_bins(bins)
+            recorded = f"{manifest.digest}.json" in store.manifest_names(result.run)
+            if not (recorded and f"{result.model.sha256}.ubj" in models):
+                store.put_run(manifest, bundle.model)
 
 
 def in_session(request: Request, work: Callable[[Session], T]) -> T:
@@ -49,7 +79,7 @@ def in_session(request: Request, work: Callable[[Session], T]) -> T:
         check_workers(cluster, store)
         ancestry = Ancestry.of(request)
         tables = Tables(cluster, store, request.frames, reuse=True)
-        session = Session(request, cluster, lease, tables, Outputs())
+        session = Session(request, cluster, lease, tables)
         if request.workflow.data.dataset:
             with advising("Prepare the data again, and then run the same command."):
                 return _attempt(session, ancestry, work)
@@ -59,55 +89,22 @@ def in_session(request: Request, work: Callable[[Session], T]) -> T:
             cluster.notify(f"{error} It is made again from the source.")
         lease.widen()
         cluster.snapshots.clear()  # a query's rows were in the store too
-        session.outputs.datasets.clear()
-        session = replace(session, tables=Tables(cluster, store, request.frames))
+        session = replace(session, tables=Tables(cluster, store, request.frames), datasets={})
         with advising("Run the same command again, after prepare if it names a dataset."):
             return _attempt(session, ancestry, work)
 
 
 def _attempt(session: Session, ancestry: "Ancestry", work: Callable[[Session], T]) -> T:
-    store, outputs = session.request.store, session.outputs
     try:
         done = work(session)
     except InputError:
-        outputs.put_back(store)
+        session.put_back()
         ancestry.require()
         raise
-    outputs.put_back(store)
+    session.put_back()
     ancestry.require()
-    require_rows(store, list(outputs.datasets.values()))
+    require_rows(session.store, list(session.datasets.values()))
     return done
-
-
-@dataclass
-class Outputs:
-    """The runs of a session, from which all but the rows can be put back into the store."""
-
-    runs: dict[str, tuple[Bundle, Bins]] = field(default_factory=dict)
-    """The recorded runs, by the digest of their manifest."""
-    unrecorded: dict[str, TrainingResult] = field(default_factory=dict)
-    """By run id, the trees that could not be scored because rows were missing."""
-    datasets: dict[str, Dataset] = field(default_factory=dict)
-    """By id, the datasets of the runs that the current attempt has recorded."""
-
-    def add(self, bundle: Bundle, bins: Bins) -> Bundle:
-        self.runs[bundle.manifest.digest] = bundle, bins
-        self.datasets.update({dataset.id: dataset for dataset in bundle.manifest.result.datasets})
-        return bundle
-
-    def put_back(self, store: Store) -> None:
-        """Write again whatever the store has lost of the runs, other than their rows."""
-        Store.prepare(store.location)
-        if not self.runs:
-            return
-        bins_held, models = store.children("bins"), store.children("models")
-        for bundle, bins in self.runs.values():
-            manifest, result = bundle.manifest, bundle.manifest.result
-            if f"{bins.id}.json" not in bins_held:
-                store.put_bins(bins)
-            recorded = f"{manifest.digest}.json" in store.manifest_names(result.run)
-            if not (recorded and f"{result.model.sha256}.ubj" in models):
-                store.put_run(manifest, bundle.model)
 
 
 def require_rows(store: Store, datasets: list[Dataset]) -> None:
@@ -148,7 +145,7 @@ class Ancestry:
             return cls(store)
         if store.exists(f"models/{id}.ubj"):  # an external model
             return cls(store, files=[f"models/{id}.ubj"])
-        manifests = line_of(store, id)
+        manifests = ancestry_of(store, id)
         results = [manifest.result for manifest in manifests]
         datasets = [dataset for result in results for dataset in result.datasets]
         gone = set(missing_chunks(store, datasets))

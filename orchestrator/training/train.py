@@ -38,11 +38,11 @@ def train_or_reuse(request: Request) -> Bundle:
         request = replace(request, workflow=request.workflow.model_copy(update={"search": None}))
     bundle = _recall(request)
     if bundle is None:
-        from orchestrator.training import pipeline
+        from orchestrator.training import pipeline, session
 
-        bundle = pipeline.train(request)
+        bundle = session.in_session(request, pipeline.train)
         _remember(request, bundle.manifest)
-    _warn_of(bundle.manifest.result, request)
+    _warn_of_doubtful_rounds(bundle.manifest.result, request)
     if request.out is None:
         return bundle
     saved = keep_or_save(bundle, request.out, request.notify)
@@ -50,7 +50,7 @@ def train_or_reuse(request: Request) -> Bundle:
     return saved
 
 
-def _warn_of(result: Result, request: Request) -> None:
+def _warn_of_doubtful_rounds(result: Result, request: Request) -> None:
     recipe = result.inputs.recipe
     if recipe.early_stopping and result.metrics["validation"][recipe.metrics[-1]] is None:
         request.notify(

@@ -68,7 +68,7 @@ class UserCode:
         marked = {r: getattr(self, r) or self._imported(r, path) for r, path in paths.items()}
         listed = named.per_query or ()
         per_query = [r for r, f in marked.items() if r in listed or _is_marked(f)]
-        functions: dict[str, Any] = {role: unmarked(function) for role, function in marked.items()}
+        functions: dict[str, Any] = {role: _unmarked(function) for role, function in marked.items()}
         with ExitStack() as stack:
             try:
                 hashes = {role: SourceHash(function) for role, function in functions.items()}
@@ -118,9 +118,9 @@ def _path(role: str, function: Any) -> str:
         raise InputError(
             f"{role}= takes a function of your own. Give one of XGBoost's by its name in params."
         )
-    function = unmarked(function)
+    function = _unmarked(function)
     while isinstance(function, functools.partial):
-        function = unmarked(function.func)
+        function = _unmarked(function.func)
     named = function if hasattr(function, "__qualname__") else type(function)
     if named.__name__ == "<lambda>":
         raise InputError(f"The {role} is a lambda, which has no name to record. Use def.")
@@ -130,7 +130,7 @@ def _path(role: str, function: Any) -> str:
 class PerQuery:
     """A marked function. It can still be called, and the function itself is left as it was."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: UserFunction) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
 
@@ -152,14 +152,14 @@ def per_query(function: Callable[..., Any]) -> Callable[..., Any]:
     """
     if not callable(function):
         raise InputError(f"per_query takes a function, not a {type(function).__name__}.")
-    return PerQuery(unmarked(function))
+    return PerQuery(_unmarked(function))
 
 
-def unmarked(function: Callable[..., Any]) -> Callable[..., Any]:
+def _unmarked(function: UserFunction) -> UserFunction:
     return function.function if isinstance(function, PerQuery) else function
 
 
-def _is_marked(function: Callable[..., Any] | None) -> bool:
+def _is_marked(function: UserFunction | None) -> bool:
     while isinstance(function, functools.partial):
         function = function.func
     return isinstance(function, PerQuery)

@@ -1,10 +1,12 @@
 """Cross-validation: each fold is an ordinary run, with a split and bins of its own."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from io import BytesIO
 from itertools import count, takewhile, zip_longest
 from numbers import Integral
+from typing import Any
 
 import pyarrow as pa
 from pyarrow.parquet import read_table, write_table
@@ -39,17 +41,6 @@ from orchestrator.training.request import Request
 from orchestrator.training.session import Session, in_session
 from orchestrator.tuning import out_of_fold
 from orchestrator.tuning.waves import waves_for
-
-
-@dataclass(frozen=True)
-class Folding:
-    """The options for making folds. Any that is None comes from the workflow's `validation`."""
-
-    folds: int
-    by: str | None = None
-    forward: str | None = None
-    seed: int | None = None
-    stratified: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -123,10 +114,26 @@ def folder_of(out: Location, fold: int) -> str:
     return join(absolute(out), f"fold-{fold}")
 
 
-def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Folded:
-    folding = _settled(request, folding)
+def cross_validate(
+    request: Request, folds: int, forward: str | None, drawing: Mapping[str, Any], *, predict: bool
+) -> Folded:
+    """Train on folds that follow the column `forward`, or else are drawn as `drawing` says.
+
+    That has a split's `by`, `seed` and `stratified`. With none of these options, the folds are of
+    the same kind as the workflow's split.
+    """
+    if not isinstance(folds, Integral) or not 2 <= folds <= MAX_FOLDS:
+        raise InputError(f"folds is {folds}, but it should be from 2 to {MAX_FOLDS}.")
+    folds = int(folds)
+    if request.workflow.validation and not request.workflow.split:
+        request.notify("The folds take the place of the validation table, which is not used.")
+    drawing = {key: value for key, value in drawing.items() if value is not None}
+    if forward and drawing:
+        raise InputError("Forward folds are not drawn, so by, seed and stratified do not apply.")
+    if not (forward or drawing) and request.workflow.split:
+        forward = request.workflow.split.column
     if request.out is not None:
-        _check_out(request, request.out, folding.folds)
+        _check_out(request, request.out, folds)
     if request.workflow.early_stopping or "early_stopping" in request.params:
         request.notify("Each fold stops early on the rows that score it, which flatters the score.")
     listener = among_many(
@@ -135,9 +142,14 @@ def cross_validate(request: Request, folding: Folding, *, predict: bool) -> Fold
     request = replace(request, listener=listener)
 
     def work(session: Session) -> Folded:
-        listener(Progress("Folds", 0, folding.folds))
+        listener(Progress("Folds", 0, folds))
+        if forward:
+            splits = _forward_splits(session, folds, forward)
+        else:
+            splits = _drawn_splits(request.workflow.split or Split(), folds, drawing)
         plans = []
-        for split in _validations(session, folding):
+        for keys in splits:
+            split = Validation.parse(keys, "The folds")
             workflow = request.workflow.model_copy(update={"validation": split, "search": None})
             plans.append(plan_run(session, workflow, request.params))
         bundles = _train(session, plans)
@@ -178,37 +190,14 @@ def _train(session: Session, plans: list[Plan]) -> list[Bundle]:
     return bundles
 
 
-def _settled(request: Request, asked: Folding) -> Folding:
-    """Check the options, and fill in those that the workflow's `validation` gives."""
-    if not isinstance(asked.folds, Integral) or not 2 <= asked.folds <= MAX_FOLDS:
-        raise InputError(f"folds is {asked.folds}, but it should be from 2 to {MAX_FOLDS}.")
-    asked = replace(asked, folds=int(asked.folds))
-    if request.workflow.validation and not request.workflow.split:
-        request.notify("The folds take the place of the validation table, which is not used.")
-    split = request.workflow.split or Split()
-    drawn = asked.by or asked.seed is not None or asked.stratified is not None
-    if asked.forward and drawn:
-        raise InputError("Forward folds are not drawn, so by, seed and stratified do not apply.")
-    forward = asked.forward or (None if drawn else split.column)
-    if forward:
-        return Folding(asked.folds, forward=forward)
-    seed = split.seed if asked.seed is None else asked.seed
-    stratified = split.stratified if asked.stratified is None else asked.stratified
-    return Folding(asked.folds, asked.by or split.by, None, seed, stratified)
+def _drawn_splits(split: Split, folds: int, drawing: Mapping[str, Any]) -> list[dict[str, Any]]:
+    keys = {"by": split.by, "seed": split.seed, "stratified": split.stratified, **drawing}
+    return [{"folds": folds, "fold": fold, **keys} for fold in range(folds)]
 
 
-def _validations(session: Session, folding: Folding) -> list[Validation]:
-    request = session.request
-    keys: list[dict[str, object]] = []
-    if folding.forward is None:
-        drawn = {"by": folding.by, "seed": folding.seed, "stratified": folding.stratified}
-        keys += [{"folds": folding.folds, "fold": fold, **drawn} for fold in range(folding.folds)]
-    else:
-        ordered = Validation.parse({"column": folding.forward, "from": 0}, "forward")
-        workflow = request.workflow.model_copy(update={"validation": ordered})
-        dataset = session.tables.read_training(workflow, request.params).ingested.dataset
-        stretches = folding.folds + 1
-        starts = later_starts(session.cluster, request.store, dataset, folding.forward, stretches)
-        for start, until in zip_longest(starts, starts[1:]):
-            keys.append({"column": folding.forward, "from": start, "until": until})
-    return [Validation.parse(fold, "The folds") for fold in keys]
+def _forward_splits(session: Session, folds: int, column: str) -> list[dict[str, Any]]:
+    ordered = Validation.parse({"column": column, "from": 0}, "forward")
+    workflow = session.request.workflow.model_copy(update={"validation": ordered})
+    dataset = session.tables.read_training(workflow, session.request.params).ingested.dataset
+    starts = later_starts(session.cluster, session.store, dataset, column, folds + 1)
+    return [{"column": column, "from": a, "until": b} for a, b in zip_longest(starts, starts[1:])]

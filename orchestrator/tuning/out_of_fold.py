@@ -17,7 +17,7 @@ from orchestrator.exact.arrays import U64
 from orchestrator.ingest.keys import content_hashes
 from orchestrator.ingest.shards import Coding, RowSet, decoded
 from orchestrator.ingest.sources import parts_of, survey_files, survey_frame
-from orchestrator.predicting.predictor import Predictor, as_id
+from orchestrator.predicting.predictor import BatchPredictor, as_id
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.runs.bundle import Bundle
 from orchestrator.store.chunks import Chunk, read_chunk
@@ -60,7 +60,7 @@ def _predict(folds: Sequence[tuple[Bundle, RowSet]], ref: ChunkRef) -> pa.Table:
     parts: list[pa.Table] = []
     places = np.full(ref.rows, -1)
     for fold, (bundle, held) in enumerate(folds):
-        predictor = Predictor(bundle, ignore)
+        predictor = BatchPredictor(bundle, ignore)
         taken = np.flatnonzero(held.mask(chunk))
         coding = Coding(predictor.categories, bundle.manifest.result.model.classes)
         rows = decoded(chunk, schema, coding.vocabularies(schema), coding.classes)[taken]
@@ -82,7 +82,7 @@ def _read_source(session: Session, bundle: Bundle) -> list[Future[list[pa.Table]
     cluster, data = session.cluster, session.request.workflow.data
     frame = session.request.frames.get("train")
     if frame is None:
-        parts = parts_of(cluster, session.request.store, data, quiet=True)
+        parts = parts_of(cluster, session.store, data, quiet=True)
         surveyed = survey_files(cluster, "train", data, parts)
     else:
         surveyed = survey_frame(cluster, data, frame)

@@ -25,29 +25,31 @@ _DERIVED = {"rounds", "guarantee", "pinned", "guard", "booster"}
 """Settings that can follow from the chosen ones."""
 
 
-def verify_search(
-    search: UnverifiedSearch,
+def verify_run_or_search(
+    recorded: UnverifiedRun | UnverifiedSearch,
     expect: str | None,
     store_at: Location | None,
     listener: Listener,
-    rows: bool = True,
+    rows: bool,
 ) -> Verification:
-    """Verify the search's choices, its model files, and the winner's trees and rows."""
-    winner = verify(search.winner, None, store_at, listener, rows)
-    digest = search.manifest.digest
-    problems = [f"{change}." for change in _contradictions(search) if change.kind != "packages"]
+    """Verify a run, or a search's choices, its model files, and its winner's trees and rows."""
+    if isinstance(recorded, UnverifiedRun):
+        return verify(recorded, expect, store_at, listener, rows)
+    winner = verify(recorded.winner, None, store_at, listener, rows)
+    digest = recorded.manifest.digest
+    problems = [f"{change}." for change in _contradictions(recorded) if change.kind != "packages"]
     problems += [
         f"manifest: that of trial {number} was edited."
-        for number, trial in enumerate(search.trials)
+        for number, trial in enumerate(recorded.trials)
         if trial and not trial.manifest.is_sealed
     ]
-    problems += _foreign_files(search)
+    problems += _foreign_files(recorded)
     gaps = list(winner.not_checked)
-    if len(search.trials) > 1:
+    if len(recorded.trials) > 1:
         gaps.append("the other trials' bins and round digests")
-    if search.manifest.result.optuna != version("optuna"):
+    if recorded.manifest.result.optuna != version("optuna"):
         gaps.append("the sampler's choices, which need the recorded version of Optuna")
-    diverged = [str(number) for number, trial in enumerate(search.trials) if not trial]
+    diverged = [str(number) for number, trial in enumerate(recorded.trials) if not trial]
     if diverged:
         gaps.append(f"trial(s) {', '.join(diverged)}, recorded as diverged")
         listener(Notice(f"Not checked: {gaps[-1]}."))

@@ -143,7 +143,8 @@ rows = pandas.read_csv({str(MODELS.parents[1] / "format-1" / "rows.csv")!r})
 for kind in ("poisson", "softmax", "logitraw"):
     predictor = orchestrator.Predictor({str(MODELS)!r} + "/" + kind)
     assert len(predictor.predict(rows)) == len(predictor.predict(rows.to_json(orient="records")))
-print(sorted({{"dask", "distributed", "numba", "zarr", "duckdb"}} & set(sys.modules)))
+heavy = {{"dask", "distributed", "numba", "zarr", "duckdb", "pyarrow.csv"}}
+print(sorted(heavy & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "[]\n", done.stderr

@@ -10,7 +10,7 @@ from orchestrator import DamagedError, Notice, Progress, StoreError
 from orchestrator.ingest import shuffle
 from orchestrator.records.base import sha256
 from orchestrator.store.store import Store
-from orchestrator.training import prepare, recording, session
+from orchestrator.training import pipeline, prepare, recording, session
 from tests import forgery, generated
 
 TABLE = generated.table(300)
@@ -83,7 +83,7 @@ def test_trees_that_could_not_be_scored_are_not_grown_again(train, losing, store
 @pytest.mark.thorough
 @pytest.mark.parametrize("pattern", ["models", "runs"])
 def test_a_run_that_goes_once_it_is_recorded_is_put_back(train, losing, store, pattern):
-    losing(pattern, session.Outputs, "put_back")
+    losing(pattern, session.Session, "put_back")
     assert_whole(train(TABLE, "value", **SMALL), store)
 
 
@@ -176,3 +176,15 @@ def test_a_stored_model_that_xgboost_must_not_read_is_not_given_out(train, store
     facts = honest.result.model.model_copy(update={"sha256": sha256(b"no model")})
     Store.at(store).put_run(forgery.resealed(honest, model=facts), b"no model")
     assert train(TABLE, "value", **SMALL).manifest.result == honest.result
+
+
+def test_the_origin_of_the_rows_is_stored_before_they_are_compared(
+    train, store, tmp_path, monkeypatch
+):
+    def stopped(*_):
+        raise StoreError("Stopped.")
+
+    monkeypatch.setattr(pipeline, "find_overlap", stopped)
+    with pytest.raises(StoreError, match="Stopped"):
+        train(generated.write(TABLE, tmp_path / "rows", files=1, format="csv"), "value", **SMALL)
+    assert len(Store.at(store).children("origins")) == 1

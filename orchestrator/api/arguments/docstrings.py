@@ -21,6 +21,7 @@ COMMON = {
     "iteration_range": "The rounds to use, from `start` to before `stop`. The default is all.",
     "lazy": "Whether to return a Dask frame. The default is yes for Dask data or over 1 GiB.",
     "by": "Stored columns to give the metrics by. The default is the workflow's `review.by`.",
+    "key": "A public key's PEM file, or several. Each must have signed the manifest.",
     "metrics": "The names of the metrics to compute. The default is those of the run.",
 }
 _PARAMETERS, _RETURNS = "\n\nParameters\n----------\n", "\n\nReturns\n-------\n"

@@ -9,6 +9,7 @@ from orchestrator.api.arguments.docstrings import COMMON
 from orchestrator.cluster.local import persistent
 from orchestrator.cluster.placement import Help, Placement, PlacementOptions
 from orchestrator.events import Listener
+from orchestrator.predicting.options import Output
 from orchestrator.records.locations import Location
 from orchestrator.records.workflow import FileFormat, Review, Workflow
 from orchestrator.training.user_functions import UserCode, UserFunction
@@ -78,7 +79,36 @@ class SourceOptions(PlacementOptions, ReadingOptions): ...
 class TrainOptions(PlacementOptions, DataOptions): ...
 
 
-class ReplayOptions(SourceOptions, CodeOptions): ...
+class RecordedTables(TypedDict, total=False):
+    """The tables that stand in for those that a run has stored, besides the training rows."""
+
+    validation: Annotated[Table, Help("A table to read in place of the stored validation table.")]
+    holdouts: Annotated[
+        Mapping[str, Table] | None, Help("Named tables to read in place of the stored holdouts.")
+    ]
+
+
+class ReplayOptions(RecordedTables, SourceOptions, CodeOptions): ...
+
+
+class ValidateOptions(RecordedTables, SourceOptions, total=False):
+    allow_code: Annotated[
+        bool, Help("Whether to run the recorded query, on a database that is given.", default=False)
+    ]
+
+
+class RowsOptions(TypedDict, total=False):
+    sets: Annotated[
+        Sequence[str] | None,
+        Help('The sets to give, such as "train", "validation" or a holdout. The default is all.'),
+    ]
+    predictions: Annotated[
+        bool | Output,
+        Help('Whether to add predictions. Or "margin", "contributions", "leaves".', default=False),
+    ]
+    lazy: Annotated[bool, Help("Whether to return a Dask frame of the chunks.", default=False)]
+    store: Annotated[Location | None, Help(COMMON["store"])]
+    progress: Annotated[bool | Listener, Help(COMMON["progress"], default=False)]
 
 
 class RunOptions(TrainOptions, CodeOptions, total=False):

@@ -1,4 +1,4 @@
-"""The arguments that `replay` and `audit` share, and the request that is made of them."""
+"""The request that `replay`, `audit`, `validate` and `report` make of their arguments."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,22 +19,23 @@ from orchestrator.runs.bundle import UnverifiedRun
 @contextmanager
 def replay_request(
     run: UnverifiedRun,
-    tables: Mapping[str, Table],
+    data: Table,
     store: Location | None,
     progress: bool | Listener,
     options: Mapping[str, Any],
-    holdouts: Mapping[str, Table] | None = None,
 ) -> Iterator[ReplayRequest]:
-    """Make the request of a replay or an audit. `tables` stand in for the store's, by set."""
+    """Yield the request, and show its progress. `data` stands in for the stored training rows."""
     user_code, others = split_code(options)
     placement, reading = split_placement(others)
+    tables = {"train": data, "validation": reading.pop("validation", None)}
+    holdouts = _checked_holdouts(reading.pop("holdouts", None), run)
     sources: dict[str, Any] = {}
-    for name, table in {**tables, **_checked_holdouts(holdouts, run)}.items():
+    for name, table in (tables | holdouts).items():
         if table is None:
             continue
         # A version or a query is meant for the first table alone.
         keys = {k: v for k, v in reading.items() if not (sources and k in SELECTORS)}
-        if name not in tables and isinstance(table, Mapping) and "path" in table:
+        if name in holdouts and isinstance(table, Mapping) and "path" in table:
             keys |= table  # a section, as `train` takes it
             table = table["path"]
         sources[name] = source_of(table, keys, run.manifest)

@@ -12,7 +12,7 @@ from orchestrator.api.estimators import inputs
 from orchestrator.api.estimators.fitting import Estimator
 from orchestrator.api.estimators.inputs import Invalid
 from orchestrator.api.estimators.model_files import FittedModel
-from orchestrator.api.estimators.parameters import documented
+from orchestrator.api.estimators.parameters import with_shared_docstring
 from orchestrator.api.estimators.predicting import as_array
 from orchestrator.api.estimators.scores import Scored
 from orchestrator.exact.arrays import Array
@@ -23,7 +23,7 @@ _LOGISTIC = "reg:logistic"
 """A regression objective, whose prediction is nevertheless the probability of the label 1."""
 
 
-@documented
+@with_shared_docstring
 class Classifier(Scored, ClassifierMixin, Estimator):  # type: ignore[misc]
     """A scikit-learn classifier that replays exactly, with the arguments of `XGBClassifier`."""
 
@@ -77,24 +77,9 @@ class Classifier(Scored, ClassifierMixin, Estimator):  # type: ignore[misc]
         self.classes_ = np.array(model.encoding.classes or [0, 1])
         self.classes_ = self.classes_.astype(bool) if kinds == {"boolean"} else self.classes_
 
-    def predict(
-        self,
-        X: Any,
-        *,
-        output_margin: bool = False,
-        validate_features: bool = True,
-        base_margin: Any = None,
-        iteration_range: IterationRange | None = None,
-    ) -> Any:
-        """Return the likeliest class of each row, or its margins. Dask data gives a lazy array.
-
-        With several labels, each has a column that says whether it applies.
-        """
-        output: Output = "margin" if output_margin else "prediction"
-        frame = self._predicted(X, output, base_margin, iteration_range, validate_features)
-        return self._returned(as_array(frame, X) if output_margin else self._classes(frame, X))
-
-    def _classes(self, frame: Any, X: Any) -> Any:
+    def _values(self, frame: Any, X: Any, output: Output) -> Any:
+        if output == "margin":
+            return as_array(frame, X)
         return as_array(self._by_class(frame)[0], X).astype(self.classes_.dtype)
 
     def predict_proba(
@@ -123,9 +108,6 @@ class Classifier(Scored, ClassifierMixin, Estimator):  # type: ignore[misc]
         chance = frame["prediction"]
         return frame > 0.5, frame.assign(no=1 - chance, yes=chance)[["no", "yes"]]
 
-    def _predict_block(self, X: Any) -> Any:
-        return self._classes(self._predicted(X, "prediction"), X)
-
 
 def _type_of_several(y: Any) -> Any:
     """Return the type in which to predict several labels: their own, if it is one of NumPy's."""
@@ -141,7 +123,7 @@ def _check_objective(name: str) -> None:
         )
 
 
-@documented
+@with_shared_docstring
 class RFClassifier(Classifier):
     """A random forest of `n_estimators` trees, with the arguments of `XGBRFClassifier`."""
 

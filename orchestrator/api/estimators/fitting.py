@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import count
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from distributed import Client
@@ -84,8 +84,7 @@ class Estimator(Predicting):
             self._after_fit()
             return self
 
-        fitted: Self = self._on_cluster(work)
-        return fitted
+        return cast(Self, self._on_cluster(work))
 
     def _table(self, rows: Rows, *, reset: bool) -> Table:
         X, arrays = rows

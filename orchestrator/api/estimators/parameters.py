@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, cast
 
 import numpy as np
 from distributed import Client, default_client
@@ -20,6 +20,7 @@ from orchestrator.records.locations import Location
 from orchestrator.training.user_functions import UserFunction
 
 E = TypeVar("E", bound=type)
+T = TypeVar("T")
 _NOT_OF_TRAINING = (
     *("verbosity", "enable_categorical", "importance_type", "feature_types"),
     *("allow_group_split", "coll_cfg"),
@@ -196,7 +197,7 @@ def _signature() -> inspect.Signature:
 vars(Parameters.__init__)["__signature__"] = _signature()  # scikit-learn and Jupyter read it
 
 
-def documented(estimator: E) -> E:
+def with_shared_docstring(estimator: E) -> E:
     """Add the docstring that all estimators share, and describe the options of `train`."""
     text = f"{estimator.__doc__}\n\n{inspect.getdoc(_Named)}"
     names = inspect.signature(estimator).parameters
@@ -234,17 +235,17 @@ class HasClient:
     def __await__(self) -> Generator[Any, None, Self]:
         return asyncio.sleep(0, self).__await__()
 
-    def _on_cluster(self, work: Callable[[Client | None], Any]) -> Any:
+    def _on_cluster(self, work: Callable[[Client | None], T]) -> T:
         """Return `work(client)`. With an asynchronous client, return an awaitable of it."""
         client: Any = self.client
         if not getattr(client, "asynchronous", False):
             return work(client)
 
-        def with_own_client() -> Any:
+        def with_own_client() -> T:
             with same_scheduler(client) as blocking:
                 return work(blocking)
 
-        return asyncio.to_thread(with_own_client)
+        return cast(T, asyncio.to_thread(with_own_client))
 
     def _returned(self, value: Any) -> Any:
         """Return `value`, or with an asynchronous client an awaitable of it."""

@@ -22,6 +22,7 @@ from orchestrator.model.forest import Forest
 from orchestrator.predicting.options import IterationRange, Output, PredictOptions
 from orchestrator.predicting.predict import predictions
 from orchestrator.records.locations import Location
+from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.schema import Column, Schema, sparse_name
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers.frames import is_dask
@@ -101,6 +102,37 @@ class Predicting(HasClient, Parameters):
             return predictions(
                 bundle, source, frame, PredictOptions(output, iteration_range), None, False
             )
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: IterationRange | None = None,
+    ) -> Any:
+        """Return an array of predictions or of margins, which is lazy for Dask data.
+
+        A classifier gives each row's likeliest class, or for each of several labels whether it
+        applies. Any other estimator gives one probability a row for a binary objective.
+        """
+        output: Output = "margin" if output_margin else "prediction"
+        frame = self._predicted(X, output, base_margin, iteration_range, validate_features)
+        return self._returned(self._values(frame, X, output))
+
+    def _values(self, frame: Any, X: Any, output: Output) -> Any:
+        """Return the columns of `frame` that `predict` gives, as an array."""
+        probabilities = [name for name in frame.columns if name.startswith("probability_")]
+        model = self._model()
+        if OBJECTIVES[model.params["objective"]].task == "binary" and not model.encoding.targets:
+            probabilities = probabilities[1:]
+        values = as_array(frame[probabilities] if probabilities else frame, X)
+        # scikit-learn requires this type of a regressor with several outputs.
+        return values.astype("float64") if model.encoding.targets else values
+
+    def _predict_block(self, X: Any) -> Any:
+        return self._values(self._predicted(X, "prediction"), X, "prediction")
 
     def apply(self, X: Any, iteration_range: IterationRange | None = None) -> Any:
         """Return the leaf that each row ends in, with a column for each tree."""

@@ -11,11 +11,10 @@ from xgboost import Booster
 from orchestrator.api.arguments.arrays import joined
 from orchestrator.api.arguments.options import split_placement
 from orchestrator.api.estimators import inputs
-from orchestrator.api.estimators.fitting import Rows, evaluation_rows
+from orchestrator.api.estimators.fitting import Estimator, Rows, evaluation_rows
 from orchestrator.api.estimators.inputs import Invalid, as_value_errors
-from orchestrator.api.estimators.parameters import documented
+from orchestrator.api.estimators.parameters import with_shared_docstring
 from orchestrator.api.estimators.predicting import as_array
-from orchestrator.api.estimators.regressors import PredictsValues
 from orchestrator.records.custom import ROLES
 from orchestrator.records.objectives import DEFAULT_TOP, OBJECTIVES
 from orchestrator.records.parameters import normalise
@@ -30,8 +29,8 @@ _UNSET = 2**32 - 1
 """What XGBoost saves as the number of pairs if it was given none."""
 
 
-@documented
-class Ranker(PredictsValues):
+@with_shared_docstring
+class Ranker(Estimator):
     """An estimator for ranking that replays exactly, with the arguments of `XGBRanker`."""
 
     def fit(  # type: ignore[override]
@@ -76,7 +75,7 @@ class Ranker(PredictsValues):
             options |= {role: per_query(options[role]) for role in ROLES if role in options}
 
     def _features(self, X: Any, *, reset: bool) -> Any:
-        return super()._features(_without_queries(X), reset=reset)
+        return super()._features(X.drop(columns=_QID) if _has_queries(X) else X, reset=reset)
 
     def score(self, X: Any, y: Any, *, qid: Any = None) -> float | None:
         """Return the last metric. The queries are `qid`, or else the column of `X` so named."""
@@ -95,8 +94,7 @@ class Ranker(PredictsValues):
                 )
             return list(evaluation.metrics.values())[-1]
 
-        score: float | None = self._on_cluster(work)
-        return score
+        return self._on_cluster(work)
 
     def _score_loaded(self, X: Any, arrays: dict[str, Any]) -> float | None:
         """A model file has no run to evaluate, so measure its predictions."""
@@ -124,8 +122,7 @@ class Ranker(PredictsValues):
                 )
             return list(metrics.values())[-1]
 
-        score: float | None = self._on_cluster(work)
-        return score
+        return self._on_cluster(work)
 
 
 def _default_metric(params: Mapping[str, Any]) -> str | None:
@@ -155,10 +152,6 @@ def _scoring_params(booster: Booster, overrides: Mapping[str, Any]) -> dict[str,
 
 def _has_queries(X: Any) -> bool:
     return hasattr(X, "iloc") and _QID in X.columns
-
-
-def _without_queries(X: Any) -> Any:
-    return X.drop(columns=_QID) if _has_queries(X) else X
 
 
 def _in_queries(rows: Rows, qid: Any, sizes: Any) -> Rows:

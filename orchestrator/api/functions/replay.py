@@ -1,22 +1,20 @@
 """`replay` and `audit`: training a recorded run again, whole or a few rounds of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal, Unpack
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.options import (
-    ReplayOptions,
-    Table,
-)
+from orchestrator.api.arguments.options import ReplayOptions, Table
 from orchestrator.api.arguments.replays import replay_request
-from orchestrator.api.recorded import Recorded, open_recorded, open_search
+from orchestrator.api.recorded import Recorded, open_recorded, open_run_or_search
 from orchestrator.errors import InputError
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location
 from orchestrator.replaying.recorded_packages import under_recorded_packages
 from orchestrator.replaying.replay import replay as replay_run
 from orchestrator.results.verdicts import Audit, Replay
+from orchestrator.runs.bundle import UnverifiedSearch, run_of
 from orchestrator.tuning.search_replay import replay_search
 
 
@@ -25,8 +23,6 @@ def replay(
     manifest: Recorded,
     data: Table = None,
     *,
-    validation: Table = None,
-    holdouts: Mapping[str, Table] | None = None,
     store: Location | None = None,
     out: Location | None = None,
     parents: bool = True,
@@ -38,14 +34,10 @@ def replay(
 
     The rows come from the store, unless `data` is given. An objective or a metric of the user's
     runs only if it is passed in, or with `allow_code`. A recorded query needs `allow_code` too.
+    The metrics of a holdout that is neither stored nor given are listed under `not_checked`.
 
     Parameters
     ----------
-    validation
-        A table to read in place of the stored validation table.
-    holdouts
-        Tables, by name, to read in place of the stored holdouts. The metrics of a holdout that is
-        neither stored nor given are listed under the verdict's `not_checked`.
     out
         A folder or URL to save the retrained run in. A run that differs is then trained to its
         end, so that `diff` can compare it with the record.
@@ -55,11 +47,12 @@ def replay(
         Whether to replay each run under its recorded Python and packages, on a local cluster. The
         environment is built with uv, and kept. Tables must then be given by their paths.
     """
-    search = open_search(manifest, store)
-    opened = search.winner if search else open_recorded(manifest, store)
-    tables = {"train": data, "validation": validation}
-    again = partial(replay_search, search) if search else partial(replay_run, opened)
-    with replay_request(opened, tables, store, progress, options, holdouts) as request:
+    recorded = open_run_or_search(manifest, store)
+    if isinstance(recorded, UnverifiedSearch):
+        again: Callable[..., Replay] = partial(replay_search, recorded)
+    else:
+        again = partial(replay_run, recorded)
+    with replay_request(run_of(recorded), data, store, progress, options) as request:
         if not recorded_packages:
             return again(request, out, parents)
         if options.get("client") is not None or options.get("scheduler") is not None:
@@ -79,8 +72,6 @@ def audit(
     rounds: Sequence[int] | Literal["all"] | None = None,
     sample: int | None = None,
     independent: bool = False,
-    validation: Table = None,
-    holdouts: Mapping[str, Table] | None = None,
     store: Location | None = None,
     progress: bool | Listener = True,
     **options: Unpack[ReplayOptions],
@@ -96,14 +87,9 @@ def audit(
     independent
         Whether to prove the trees from the rows, and not have XGBoost grow them again. That works
         for a run of any XGBoost version or device, and needs no GPU.
-    validation
-        A table to read in place of the stored validation table.
-    holdouts
-        Tables, by name, to read in place of the stored holdouts.
     """
     from orchestrator.auditing import audit as auditing  # a replay does not wait for its kernels
 
     opened = open_recorded(manifest, store)
-    tables = {"train": data, "validation": validation}
-    with replay_request(opened, tables, store, progress, options, holdouts) as request:
+    with replay_request(opened, data, store, progress, options) as request:
         return auditing.audit(opened, request, rounds, sample, independent)

@@ -1,7 +1,7 @@
 """The functions for a model review: verify, diff, validate and report."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Unpack
 
 from orchestrator.api.arguments.docstrings import documented
@@ -9,18 +9,18 @@ from orchestrator.api.arguments.options import (
     ReplayOptions,
     SourceOptions,
     Table,
+    ValidateOptions,
     segment_columns,
     split_placement,
 )
 from orchestrator.api.arguments.replays import replay_request
 from orchestrator.api.arguments.sources import source_of
-from orchestrator.api.recorded import Recorded, open_recorded, open_search
+from orchestrator.api.recorded import Recorded, open_recorded, open_run_or_search
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.schema import ChunkRef
-from orchestrator.replaying.verify import verify as verify_run
 from orchestrator.reporting.report import ReportOptions, write_report
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.differences import Diff
@@ -32,7 +32,7 @@ from orchestrator.runs.bundle import UnverifiedRun, UnverifiedSearch, run_of
 from orchestrator.runs.saving import files_of, refuse_inputs
 from orchestrator.signing.checking import with_signatures
 from orchestrator.signing.keys import PublicKey
-from orchestrator.tuning.search_replay import verify_search
+from orchestrator.tuning.search_replay import verify_run_or_search
 
 Keys = Location | Sequence[Location] | None
 
@@ -53,17 +53,15 @@ def verify(
     ----------
     expect
         The digest that the manifest should have, from a source that you trust.
-    key
-        A public key's PEM file, or several. Each must have signed the manifest.
     data
         Whether to check the stored rows. If so, a bundle without them does not verify.
     """
     if not isinstance(data, bool):
         raise InputError("data is True or False here. To check a table, give it to replay.")
     keys = _keys(key)
-    recorded = open_search(manifest, store) or open_recorded(manifest, store)
+    recorded = open_run_or_search(manifest, store)
     with listening(progress) as listener:
-        hashed = _rehash(recorded, expect, store, listener, data)
+        hashed = verify_run_or_search(recorded, expect, store, listener, data)
     chunks = _chunks_read(recorded, store, data)
     return with_signatures(hashed, recorded, keys, expect is not None, chunks)
 
@@ -84,18 +82,6 @@ def _keys(key: Keys) -> list[PublicKey]:
     if not paths:
         raise InputError("key is an empty list, so no signature would be checked.")
     return [PublicKey.at(path) for path in paths]
-
-
-def _rehash(
-    recorded: UnverifiedRun | UnverifiedSearch,
-    expect: str | None,
-    store: Location | None,
-    listener: Listener,
-    rows: bool,
-) -> Verification:
-    if isinstance(recorded, UnverifiedRun):
-        return verify_run(recorded, expect, store, listener, rows)
-    return verify_search(recorded, expect, store, listener, rows)
 
 
 @documented
@@ -141,29 +127,19 @@ def validate(
     *,
     by: str | Sequence[str] | None = None,
     data: Table = None,
-    validation: Table = None,
-    holdouts: Mapping[str, Table] | None = None,
-    allow_code: bool = False,
     store: Location | None = None,
     progress: bool | Listener = False,
-    **options: Unpack[SourceOptions],
+    **options: Unpack[ValidateOptions],
 ) -> ModelValidation:
     """Measure how good a model is, and on whom, on each set of rows that its run stored.
 
     Parameters
     ----------
-    data, validation
-        Tables to read in place of the stored training rows and validation table.
-    holdouts
-        Tables, by name, to read in place of the stored holdouts.
-    allow_code
-        Whether to run the recorded query, on a database that is given in place of a table.
+    data
+        A table to read in place of the stored training rows.
     """
-    search = open_search(manifest, store)
-    opened = search.winner if search else open_recorded(manifest, store)
-    tables = {"train": data, "validation": validation}
-    settings = {**options, "allow_code": allow_code}
-    with replay_request(opened, tables, store, progress, settings, holdouts) as request:
+    opened = run_of(open_run_or_search(manifest, store))
+    with replay_request(opened, data, store, progress, options) as request:
         return assess(opened, request, segment_columns(by))
 
 
@@ -177,8 +153,6 @@ def report(
     validate: bool = True,
     by: str | Sequence[str] | None = None,
     data: Table = None,
-    validation: Table = None,
-    holdouts: Mapping[str, Table] | None = None,
     parents: bool = True,
     key: Keys = None,
     store: Location | None = None,
@@ -197,14 +171,10 @@ def report(
         Whether to give the verdict of the independent check, on all rounds.
     validate
         Whether to measure the model on its rows, as the function `validate` does.
-    data, validation
-        Tables to read in place of the stored training rows and validation table.
-    holdouts
-        Tables, by name, to read in place of the stored holdouts.
+    data
+        A table to read in place of the stored training rows.
     parents
         Whether a replay starts with the earlier runs that this one continues.
-    key
-        A public key's PEM file, or several. Each must have signed the manifest.
 
     Returns
     -------
@@ -213,22 +183,20 @@ def report(
         verification, whichever is the first of them that was made. Its `page` is the file's
         location, and its `validation` has the page's figures.
     """
-    search = open_search(manifest, store)
+    recorded = open_run_or_search(manifest, store)
+    opened = run_of(recorded)
     path = absolute(out)
-    opened = search.winner if search else open_recorded(manifest, store)
     if not path.lower().endswith((".html", ".htm")):
         raise InputError(f"{public(path)}: the report's name should end in .html.")
     if by and not validate:
         raise InputError('The option "by" is of no use with validate off.')
     keys = _keys(key)
-    recorded = search or opened
     columns = asked_columns(opened.manifest, segment_columns(by)) if validate else None
     contents = ReportOptions(replay, independent, validate, columns, parents)
-    tables = {"train": data, "validation": validation}
-    with replay_request(opened, tables, store, progress, options, holdouts) as request:
+    with replay_request(opened, data, store, progress, options) as request:
         sources = [source for source, _ in request.sources.values()]
         refuse_inputs(path, [*files_of(opened), *(key.path for key in keys)], sources)
-        hashed = _rehash(recorded, None, store, request.listener, data is None)
+        hashed = verify_run_or_search(recorded, None, store, request.listener, data is None)
         chunks = _chunks_read(recorded, store, data is None)
         verified = with_signatures(hashed, recorded, keys, False, chunks)
         signature_gaps = [gap for gap in verified.not_checked if gap not in hashed.not_checked]

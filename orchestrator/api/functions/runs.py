@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.options import ReadingOptions, SourceOptions, Table
+from orchestrator.api.arguments.options import ReadingOptions, RowsOptions, SourceOptions, Table
 from orchestrator.api.recorded import Recorded, load, open_recorded
 from orchestrator.api.run import stored_rows
 from orchestrator.display.progress import listening
@@ -69,16 +69,7 @@ def evaluate(
 
 
 @documented
-def rows(
-    manifest: Recorded,
-    out: Location | None = None,
-    *,
-    sets: Sequence[str] | None = None,
-    predictions: bool | Output = False,
-    lazy: bool = False,
-    store: Location | None = None,
-    progress: bool | Listener = False,
-) -> Any:
+def rows(manifest: Recorded, out: Location | None = None, **options: Unpack[RowsOptions]) -> Any:
     """Give the rows that a run stored, with a column `set` that says what each was used for.
 
     They are in the store's order and as the model saw them: numbers and booleans are float32, and
@@ -88,21 +79,13 @@ def rows(
     ----------
     out
         A .parquet or .csv file to write the rows to, a chunk at a time.
-    sets
-        The sets to give, such as "train", "validation" or a holdout's name. The default is all.
-    predictions
-        Whether to add the model's predictions, or else "margin", "contributions" or "leaves".
-    lazy
-        Whether to return a Dask frame, with a partition for each chunk.
 
     Returns
     -------
     pandas.DataFrame, dask.dataframe.DataFrame or int
         The rows, or with `out` their number.
     """
-    return stored_rows(
-        open_recorded(manifest, store), out, sets, predictions, lazy, store, progress
-    )
+    return stored_rows(open_recorded(manifest, options.get("store")), out, **options)
 
 
 @documented

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from typing import Literal
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.recorded import Recorded, open_recorded, open_search
+from orchestrator.api.recorded import Recorded, open_run_or_search
 from orchestrator.api.run import Run
 from orchestrator.display.progress import listening
 from orchestrator.errors import DamagedError, InputError, quoted
@@ -14,7 +14,7 @@ from orchestrator.records.search_manifest import FILE
 from orchestrator.results.data import Exported, ExportedOnnx
 from orchestrator.results.verdicts import Signature
 from orchestrator.runs import export as exporting
-from orchestrator.runs.bundle import MANIFEST, Bundle
+from orchestrator.runs.bundle import MANIFEST, Bundle, run_of
 from orchestrator.runs.saving import files_of, refuse_inputs
 from orchestrator.store.run_claims import user_name
 
@@ -56,15 +56,15 @@ def export(
     if format == "onnx" and not named_onnx:
         raise InputError(f"{public(absolute(out))}: an ONNX model's name should end in .onnx.")
     with listening(progress) as listener:
-        search = open_search(manifest, store)
-        opened = search.winner if search else open_recorded(manifest, store)
+        recorded = open_run_or_search(manifest, store)
+        opened = run_of(recorded)
         refuse_inputs(out, files_of(opened))
         if format == "zip" or not named_onnx:
-            if not search and opened.folder and opened.folder.exists(FILE):
+            if recorded is opened and opened.folder and opened.folder.exists(FILE):
                 listener(
                     Notice(f"This exports one run. For the search, export {opened.folder}/{FILE}.")
                 )
-            return exporting.export(search or opened, store, out, data, listener)
+            return exporting.export(recorded, store, out, data, listener)
         if not (find_spec("onnx") and find_spec("onnxruntime")):
             raise InputError(
                 "Exporting to ONNX needs the onnx extra. "
@@ -97,26 +97,22 @@ def sign(
         The name to sign with. The default is your user name.
     """
     # Imported here, so that `export` does not wait for them.
-    from orchestrator.replaying.verify import verify
     from orchestrator.signing import sign as signing
     from orchestrator.signing.keys import PrivateKey
-    from orchestrator.tuning.search_replay import verify_search
+    from orchestrator.tuning.search_replay import verify_run_or_search
 
     private = PrivateKey.at(key)
-    search = open_search(manifest, store)
-    opened = search.winner if search else open_recorded(manifest, store)
-    folder = (search or opened).folder
+    recorded = open_run_or_search(manifest, store)
+    opened = run_of(recorded)
+    folder = recorded.folder
     if folder is None or folder.location.endswith(f"/runs/{opened.manifest.result.run}"):
         raise InputError("A signature is kept beside saved files. Save them, and give their path.")
     if isinstance(manifest, Run) and folder.read(MANIFEST) != opened.file:
         raise InputError(f"{folder} no longer holds this run. Save it, and give its path.")
-    if search:
-        verdict = verify_search(search, None, store, ignore, rows=False)
-    else:
-        verdict = verify(opened, None, store, ignore, rows=False)
+    verdict = verify_run_or_search(recorded, None, store, ignore, rows=False)
     if not verdict.ok:
         raise DamagedError(f"{folder} does not verify, so it is not signed: {verdict.problems[0]}")
-    signature = signing.sign(search or opened, folder, store, private, signer or user_name())
+    signature = signing.sign(recorded, folder, store, private, signer or user_name())
     if isinstance(manifest, Run):  # so that its `save` takes the signature along
         manifest._bundle = Bundle.of(opened, store)
     return signature

@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Unpack
 
-import pandas as pd
-
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import Label, RunOptions, Table, dotted
 from orchestrator.api.cross_validation import CrossValidation
 from orchestrator.api.functions.training import requested
 from orchestrator.api.search_run import SearchRun
-from orchestrator.tables.readers.frames import Joined
-from orchestrator.tuning.cross_validation import Folding, cross_validate
+from orchestrator.predicting.predictor import index_of
+from orchestrator.tuning.cross_validation import cross_validate
 
 
 @documented
@@ -45,12 +43,9 @@ def cv(
         Whether to compute the out-of-fold predictions.
     """
     with requested(data, label, options) as request:
-        folding = Folding(folds, by, forward, seed, stratified)
-        folded = cross_validate(request, folding, predict=predictions)
-    frame = request.frames.get("train")
-    frame = frame.features if isinstance(frame, Joined) else frame
-    index = frame.index if isinstance(frame, pd.DataFrame) else None
-    return CrossValidation(folded, request.out, index)
+        drawing = {"by": by or None, "seed": seed, "stratified": stratified}
+        folded = cross_validate(request, folds, forward, drawing, predict=predictions)
+    return CrossValidation(folded, request.out, index_of(request.frames.get("train")))
 
 
 @documented

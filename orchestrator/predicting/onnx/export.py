@@ -18,7 +18,7 @@ from orchestrator.model.forest import Forest
 from orchestrator.predicting.onnx import model
 from orchestrator.predicting.onnx.graph import NO_TIME, TYPES, Input
 from orchestrator.predicting.options import PredictOptions
-from orchestrator.predicting.predictor import Predictor
+from orchestrator.predicting.predictor import BatchPredictor
 from orchestrator.records.locations import Location, absolute, parent
 from orchestrator.records.schema import Dataset, Schema
 from orchestrator.records.workflow import Reading, Source
@@ -50,7 +50,7 @@ def export(
     bundle = Bundle.of(opened, store_at)
     manifest = bundle.manifest
     dataset = manifest.result.inputs.dataset
-    predictor = Predictor(bundle, ignore)
+    predictor = BatchPredictor(bundle, ignore)
     outputs = predictor.empty()
     inputs = model.inputs_of(dataset.table_schema, predictor.categories)
     forest = Forest.of_file(bundle.model)
@@ -124,7 +124,7 @@ def _compare(bundle: Bundle, rows: pa.Table, computed: Feed) -> float:
 
 
 def _predicted(bundle: Bundle, rows: pa.Table, options: PredictOptions) -> pa.Table:
-    predictor = Predictor(bundle, ignore, options)
+    predictor = BatchPredictor(bundle, ignore, options)
     return pa.concat_tables(predictor.tables(Source(), rows)).select(list(predictor.empty()))
 
 

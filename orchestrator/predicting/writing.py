@@ -1,10 +1,8 @@
-"""Predictions as a pandas frame that lines up with the input, or as a Parquet or CSV file."""
+"""Writing predictions, or a run's rows, to a Parquet or CSV file."""
 
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -13,23 +11,6 @@ import pyarrow.parquet
 from orchestrator.errors import InputError
 from orchestrator.records.locations import Location, absolute, parent, public
 from orchestrator.store.folder import Folder
-from orchestrator.tables.readers.frames import Joined
-
-
-def as_pandas(table: pa.Table, rows: Any, ids: list[str]) -> pd.DataFrame:
-    """Convert predictions. If `rows` is a pandas frame, they get its index and its id columns."""
-    rows = rows.features if isinstance(rows, Joined) else rows
-    index = rows.index if isinstance(rows, pd.DataFrame) else None
-    columns = dict(zip(table.column_names, map(_values, table.columns), strict=True))
-    if ids and index is not None:
-        columns |= {str(name): rows[name].array for name in rows if str(name) in ids}
-    return pd.DataFrame(columns, index)
-
-
-def _values(column: pa.ChunkedArray) -> Any:
-    if pa.types.is_floating(column.type):  # the usual case, and many times faster
-        return column.to_numpy()
-    return column.to_pandas(integer_object_nulls=True).array
 
 
 def write_predictions(tables: Iterator[pa.Table], out: Location, digest: str) -> int:
