@@ -4,9 +4,9 @@ from importlib import metadata
 
 import lazy_loader
 
-from orchestrator import old_pickles
+from orchestrator import released
 
-old_pickles.install()
+released.install()
 
 # Dask and XGBoost take seconds to import, so each name in __init__.pyi is loaded at its first use.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -11,7 +11,7 @@ from zipfile import ZipFile
 import pandas as pd
 import pytest
 
-from orchestrator import old_pickles
+from orchestrator import released
 from tests.fixtures import pickles
 
 ARCHIVES = sorted((Path(__file__).parent / "fixtures").glob("release-*/pickles.zip"))
@@ -29,12 +29,12 @@ def in_a_new_python(*arguments):
     return json.loads(done.stdout)
 
 
-def without_additions(today, released):
+def without_additions(today, stored):
     """Leave out the fields that have been added since the release."""
-    if isinstance(today, dict) and isinstance(released, dict):
-        return {key: without_additions(today[key], released[key]) for key in released}
-    if isinstance(today, list) and isinstance(released, list):
-        return [without_additions(*pair) for pair in zip(today, released, strict=True)]
+    if isinstance(today, dict) and isinstance(stored, dict):
+        return {key: without_additions(today[key], stored[key]) for key in stored}
+    if isinstance(today, list) and isinstance(stored, list):
+        return [without_additions(*pair) for pair in zip(today, stored, strict=True)]
     return today
 
 
@@ -55,14 +55,14 @@ def test_every_class_that_a_pickle_could_hold_is_found_with_its_fields(archive):
         if fields and dataclasses.is_dataclass(kind):
             known = {field.name for field in dataclasses.fields(kind)}
             required = {field for field in known if not hasattr(kind, field)}
-        restored = old_pickles.current_fields(kind, dict.fromkeys(fields)).keys()
+        restored = released.current_fields(kind, dict.fromkeys(fields)).keys()
         assert required <= restored <= known, name
 
 
-@pytest.mark.parametrize("name", old_pickles.MOVED)
+@pytest.mark.parametrize("name", released.MOVED)
 def test_a_class_that_is_listed_has_moved(name):
     moved = pkgutil.resolve_name(f"orchestrator.{name}")
-    assert moved.__module__ == f"orchestrator.{old_pickles.MOVED[name].partition(':')[0]}"
+    assert moved.__module__ == f"orchestrator.{released.MOVED[name].partition(':')[0]}"
 
 
 def test_an_old_module_offers_nothing_else_and_imports_nothing():

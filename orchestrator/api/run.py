@@ -26,13 +26,13 @@ from orchestrator.display.progress import listening
 from orchestrator.display.text import printable, run_lines
 from orchestrator.errors import InputError
 from orchestrator.events import Listener
-from orchestrator.old_pickles import current_fields
 from orchestrator.predicting.options import IterationRange, Output, PredictOptions
 from orchestrator.predicting.writing import write_predictions
 from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Workflow
+from orchestrator.released import current_fields
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.data import Evaluation
 from orchestrator.runs.bundle import Bundle, UnverifiedRun

@@ -231,9 +231,6 @@ class BatchPredictor:
         return dict(zip(names, map(pa.array, values.reshape(len(values), -1).T), strict=True))
 
 
-Predictor = BatchPredictor  # RENAMED
-
-
 def index_of(rows: Any) -> "pd.Index | None":
     """Return the index of the user's rows, if they are a pandas frame."""
     rows = rows.features if isinstance(rows, Joined) else rows

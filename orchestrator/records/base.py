@@ -7,8 +7,8 @@ from typing import Annotated, Any, Self, get_args
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from orchestrator.errors import InputError, quoted, suggest
-from orchestrator.old_pickles import current_fields
 from orchestrator.records.locations import without_secrets
+from orchestrator.released import current_fields
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 """A SHA-256 in hex. Only values of this shape ever become part of a path in a store."""

@@ -21,10 +21,10 @@ from orchestrator.records.objectives import (
 from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
 from orchestrator.records.schema import ClassValue, Schema
 from orchestrator.records.workflow import Count, Sizes, Split, Workflow
+from orchestrator.released import FIRST_LOSSES
 
 DEFAULT_ROUNDS = 100
 _BY_QUERY = (*RANKING_METRICS, "auc", "aucpr")
-_ALWAYS_PORTABLE = ("squared", "logistic", "softmax", "poisson", "gamma", "tweedie", "huber")
 Guarantee = Literal["portable", "pinned"]
 
 
@@ -95,20 +95,20 @@ def pinned_by(given: Mapping[str, Any]) -> str | None:
     return f"eval_metric={inexact[0]}" if inexact else None
 
 
-def once_inexact(params: Mapping[str, Any]) -> bool:
-    """Tell whether a pinned run leaves this objective's or metric's final figure to XGBoost."""
+def is_scored_by_xgboost(params: Mapping[str, Any]) -> bool:
+    """Tell whether a pinned run with this objective and metrics records XGBoost's final figures."""
     is_ranked = any(metric_family(n) in RANKING_METRICS for n in params.get("eval_metric") or ())
-    return is_ranked or OBJECTIVES[params["objective"]].loss not in _ALWAYS_PORTABLE
+    return is_ranked or OBJECTIVES[params["objective"]].loss not in FIRST_LOSSES
 
 
 def is_pinned(workflow: Workflow, params: Mapping[str, Any]) -> bool:
     """Decide the guarantee, which needs no data.
 
-    Under `auto`, a `pinned` section asks for a pinned run unless the loss is one of the basic ones.
+    Under `auto`, a `pinned` section pins all but the basic losses, so that no digest changes.
     """
     default = "survival:aft" if len(workflow.data.labels) == 2 else "reg:squarederror"
     params = {"objective": default, **params}
-    by_section = workflow.pinned and (once_inexact(params) or has_vector_leaves(params))
+    by_section = workflow.pinned and (is_scored_by_xgboost(params) or has_vector_leaves(params))
     return bool(workflow.guarantee == "pinned" or by_section or pinned_by(params))
 
 

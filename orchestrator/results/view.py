@@ -6,7 +6,7 @@ from dataclasses import fields
 from functools import singledispatch
 from typing import Any
 
-from orchestrator.old_pickles import current_fields
+from orchestrator.released import current_fields
 
 _LONGEST = 400
 _BRIEF = reprlib.Repr()

@@ -8,7 +8,7 @@ import numpy as np
 from orchestrator.errors import DamagedError
 from orchestrator.events import ignore
 from orchestrator.model.comparing import NamedForest, first_difference, first_other_cover
-from orchestrator.predicting.predictor import Predictor
+from orchestrator.predicting.predictor import BatchPredictor
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Schema
@@ -117,7 +117,7 @@ def _effect(bundles: list[Bundle], stores: list[Store]) -> Effect | None:
     schemas = [dataset.table_schema for dataset in datasets]
     needed = _needs(schemas[0]) | _needs(schemas[1])
     at = next((at for at in (1, 0) if needed <= _needs(schemas[at])), None)
-    predictors = [Predictor(bundle, ignore) for bundle in bundles]
+    predictors = [BatchPredictor(bundle, ignore) for bundle in bundles]
     if at is None or set(predictors[0].empty()) != set(predictors[1].empty()):
         return None
     dataset, gaps, flips = datasets[at], [], []

@@ -14,7 +14,7 @@ from orchestrator.ingest.folds import strata_of
 from orchestrator.ingest.shards import Coding, decoded
 from orchestrator.ingest.splits import Strata, sides
 from orchestrator.predicting.options import Output, PredictOptions
-from orchestrator.predicting.predictor import Predictor
+from orchestrator.predicting.predictor import BatchPredictor
 from orchestrator.records.locations import Location
 from orchestrator.records.schema import ChunkRef, Column, Dataset, Schema
 from orchestrator.records.workflow import Split
@@ -81,8 +81,12 @@ class StoredRows:
         return {key: value for key, value in vars(self).items() if key != "_predictor"}
 
     @cached_property
-    def _predictor(self) -> Predictor | None:
-        return Predictor(self.bundle, ignore, PredictOptions(self.output)) if self.output else None
+    def _predictor(self) -> BatchPredictor | None:
+        return (
+            BatchPredictor(self.bundle, ignore, PredictOptions(self.output))
+            if self.output
+            else None
+        )
 
     @cached_property
     def _columns(self) -> list[Column]:

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 from orchestrator.records.schema import Dataset, Schema
+from orchestrator.released import first_chunk_metadata
 from orchestrator.store.folder import Folder
 
 Metadata = dict[str, Any]
@@ -101,17 +102,10 @@ def names_as_written(fetch: Fetch) -> list[str]:
     fetch = cache(fetch)
     arrays = dict(checked_metadata(fetch))
     files = metadata_files(arrays)
-    if any(fetch(name) not in _spellings(metadata) for name, metadata in files.items()):
-        raise ValueError("foreign metadata")
+    for name, metadata in files.items():
+        if fetch(name) not in (json.dumps(metadata).encode(), first_chunk_metadata(metadata)):
+            raise ValueError("foreign metadata")
     return [*files, *(f"{name}/{block_key(metadata)}" for name, metadata in arrays.items())]
-
-
-def _spellings(metadata: Metadata) -> tuple[bytes, bytes]:
-    """Return metadata as we write it, and as zarr did for the first release."""
-    fields = list(metadata.items())
-    if metadata["node_type"] == "array":
-        fields = [*fields[:-2], ("attributes", {}), *fields[-2:], ("storage_transformers", [])]
-    return json.dumps(metadata).encode(), json.dumps(dict(fields), indent=2).encode()
 
 
 def missing_chunks(store: Folder, datasets: Iterable[Dataset]) -> list[str]:

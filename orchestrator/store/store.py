@@ -14,6 +14,7 @@ from orchestrator.records.lineage import Origin
 from orchestrator.records.locations import Location, absolute, is_url
 from orchestrator.records.manifest import Inputs, Manifest, Result
 from orchestrator.records.schema import Bins, Dataset
+from orchestrator.released import SPILL_FOLDER
 from orchestrator.store import access, run_claims
 from orchestrator.store.folder import Folder
 
@@ -33,7 +34,7 @@ COLLECTED = {
     "models": [f"{_ID}.ubj"],
     "bins": [f"{_ID}.json"],
     "chunks": [_ID],
-    "tmp": [f"{_TOKEN}.spill", _TOKEN],  # earlier releases' have no ending
+    "tmp": [f"{_TOKEN}.spill", SPILL_FOLDER],
 }
 """Shell patterns for our names in each folder that gc clears, in the order that it does.
 

@@ -27,7 +27,7 @@ from orchestrator.records.objectives import (
     RANKING_METRICS,
     metric_family,
 )
-from orchestrator.records.recipe import once_inexact, output_count
+from orchestrator.records.recipe import is_scored_by_xgboost, output_count
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class Scoring:
 
     def _is_exact(self, name: str) -> bool:
         # A pinned run keeps XGBoost's figure wherever a released manifest has it, for its replay.
-        if self.pinned and once_inexact(self.params | {"eval_metric": [name]}):
+        if self.pinned and is_scored_by_xgboost(self.params | {"eval_metric": [name]}):
             return name in NOT_IN_XGBOOST
         return metric_family(name) in EXACT_METRICS or name.startswith(PREFIX)
 

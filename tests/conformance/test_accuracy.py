@@ -12,7 +12,7 @@ from sklearn import metrics as sk
 from benchmarks import ranking, survival
 from tests.engines import public_data
 from tests.engines import stock as oracle
-from tests.objectives import test_levels as levels
+from tests.objectives import test_quantiles as levels
 
 SAMPLED = {"subsample": 0.8, "colsample_bynode": 0.8}
 ROUNDS = 40

@@ -240,7 +240,7 @@ def test_an_unused_column_is_not_read(tmp_path, monkeypatch):
     rows = table([["a"], []], v=pa.array([thin(2, [5], []), dense()], VECTOR), e_0=[1, 2])
     pq.write_table(rows, tmp_path / "a.pq")
     assert encoded(rows, features="e_0") == {"e_0": [1, 2], "y": [0, 1]}
-    monkeypatch.setattr(survey, "stored", None)
+    monkeypatch.setattr(survey, "stored_batches", None)
     assert encoded(tmp_path, drop=["e", "v"]) == {"e_0": [1, 2], "y": [0, 1]}
 
 

@@ -1,11 +1,12 @@
-"""All that the pickles of earlier releases need, and the models that they logged to MLflow.
+"""What users stored with an earlier release needs this, and nothing else does.
 
-A pickle names each class by its module, and each field by its name at the time. When a class that
-users can hold moves, or a field of it changes, say so here and nowhere else. The old names are no
-public interface.
+Most of it is for pickles and logged MLflow models, which name each class by its module and each
+field by its name at the time. When a class that users can hold moves, or a field of it changes,
+say so here. The old names are no public interface.
 """
 
 import dataclasses
+import json
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -74,6 +75,19 @@ MOVED = {
 """For a released class that has moved: its module today, and its name if that has changed."""
 _RENAMED_FIELDS = {"Dataset": {"layout": "table_schema"}}
 _DROPPED_FIELDS = {"Run": {"booster"}}
+
+FIRST_LOSSES = ("squared", "logistic", "softmax", "poisson", "gamma", "tweedie", "huber")
+"""The losses that the first release computed. It pinned the others, with XGBoost's own metrics."""
+SPILL_FOLDER = "[0-9a-f]" * 32
+"""The pattern of the folders that an interrupted sort left in a store's tmp/."""
+
+
+def first_chunk_metadata(metadata: dict[str, Any]) -> bytes:
+    """Return a chunk's zarr.json as the first release spelled it."""
+    fields = list(metadata.items())
+    if metadata["node_type"] == "array":
+        fields = [*fields[:-2], ("attributes", {}), *fields[-2:], ("storage_transformers", [])]
+    return json.dumps(dict(fields), indent=2).encode()
 
 
 def current_fields(kind: type, pickled: dict[str, Any]) -> dict[str, Any]:
