@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,7 +18,7 @@ from orchestrator.engines.portable import guard
 from orchestrator.engines.portable.gradients import GradientPairs, RawGradients
 from orchestrator.engines.portable.guard import MAX_RETAKES
 from orchestrator.engines.portable.loading import loaded
-from orchestrator.engines.portable.rank import PortableRank, round_threads
+from orchestrator.engines.portable.rank import PortableRank
 from orchestrator.events import Progress
 from orchestrator.exact.arrays import F64, I32
 from orchestrator.model import model_file
@@ -94,7 +95,7 @@ def halvings_of(result: Result) -> dict[int, int]:
 
 def audit_rank(task: tuple[Job, AuditPlan], comm: Communicator) -> Rebuilt:
     job, plan = task
-    with loaded(job, comm) as shard, comm.connected(), round_threads(job, comm) as pool:
+    with loaded(job, comm) as shard, comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
         return _Auditor(job, comm, shard, pool).audit(plan)
 
 

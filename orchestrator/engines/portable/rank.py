@@ -11,7 +11,6 @@ from xgboost import Booster
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.cluster.collective.worker_group import WorkerGroup
 from orchestrator.compat.xgboost_booster import reseed_column_sampler
-from orchestrator.compat.xgboost_threads import xgboost_threads
 from orchestrator.engines.divergence import Fault, blow_up
 from orchestrator.engines.job import Job, TrainingResult
 from orchestrator.engines.matrix_inputs import check_columns, weigh_columns
@@ -42,13 +41,8 @@ def train_portable(worker_group: WorkerGroup, job: Job) -> TrainingResult:
 def _train_rank(job: Job, comm: Communicator) -> TrainingResult:
     if job.sets["train"].present < _THREADED_CELLS * comm.size:
         comm = replace(comm, threads=1)
-    with loaded(job, comm) as shard, comm.connected(), round_threads(job, comm) as pool:
+    with loaded(job, comm) as shard, comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
         return PortableRank(job, comm, shard, pool).train()
-
-
-def round_threads(job: Job, comm: Communicator) -> Executor:
-    """Return the threads for gradients and metrics. A user's own function might call XGBoost."""
-    return xgboost_threads(comm.threads) if job.code is None else ThreadPoolExecutor(comm.threads)
 
 
 class _Grown(NamedTuple):
