@@ -157,7 +157,7 @@ def _signature(bundle: Bundle) -> Any:
     # not a double to it, nor a pandas categorical a string.
     inputs = [ColSpec(AnyType(), name, required=name in required) for name in raw.names]
     outputs = [ColSpec(AnyType(), name, required=False) for name in raw.ids]
-    for name, column in BatchPredictor(bundle, ignore).empty().items():
+    for name, column in BatchPredictor(bundle, ignore).empty_columns().items():
         outputs.append(ColSpec(_TYPES.get(column.type, "string"), name))
     params = [
         ParamSpec("output", "string", "prediction"),

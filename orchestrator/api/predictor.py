@@ -52,7 +52,7 @@ class Predictor:
     def _prepare(self, bundle: Bundle, options: PredictOptions) -> None:
         self._model = BatchPredictor(bundle, _log, options)
         self._schema = bundle.manifest.result.inputs.dataset.table_schema
-        self._reading = self._model.reading(Source())
+        self._reading = self._model.source_to_read(Source())
         self._raw = RawColumns.of(self._schema)
         self._names = dict.fromkeys(self._raw.names)
         self._plain = set(self._raw.scalars) - set(self._raw.ids)

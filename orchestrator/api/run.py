@@ -225,7 +225,7 @@ class Run:
         with listening(progress) as listener:
             options = PredictOptions(output, iteration_range)
             predictor = BatchPredictor(self._bundle, listener, options)
-            return write_predictions(predictor.tables(source, frame), out, self.digest)
+            return write_predictions(predictor.predict_source(source, frame), out, self.digest)
 
     @documented
     def rows(self, out: Location | None = None, **options: Unpack[RowsOptions]) -> Any:
@@ -280,10 +280,10 @@ class Run:
         data
             A table to read in place of the stored training rows.
         """
-        from orchestrator.api.arguments.replays import replay_request
+        from orchestrator.api.arguments.replays import recorded_run_request
         from orchestrator.reviewing.assess import assess
 
-        with replay_request(self._origin, data, store, progress, options) as request:
+        with recorded_run_request(self._origin, data, store, progress, options) as request:
             return assess(self._origin, request, segment_columns(by))
 
 

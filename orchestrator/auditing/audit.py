@@ -42,7 +42,7 @@ def audit(
 ) -> Audit:
     """Check the given rounds, or a random sample, against the rows and the trees before them.
 
-    With the model's last round go those past it, which show that it was the best.
+    If the last kept round is among them, so are the rounds that early stopping discarded.
     """
     manifest, result = opened.manifest, opened.manifest.result
     if result.inputs.guarantee != "portable":
@@ -64,7 +64,7 @@ def audit(
         else:
             findings = rebuild(data.cluster, result, job, finished, chosen, later)
         problems += data.changes
-        inherits = _holds_its_parent(data, job, forest)
+        inherits = _begins_with_parent(data, job, forest)
     if inherits is False:
         problems.append(Change("parent", "the model does not begin with its parent's trees"))
     if not independent:  # a proof does not depend on them
@@ -132,7 +132,7 @@ def _choose(total: int, rounds: Rounds, sample: int | None) -> list[int]:
     return sorted(set(map(int, rounds)))
 
 
-def _holds_its_parent(data: RecordedData, job: Job, forest: Forest) -> bool | None:
+def _begins_with_parent(data: RecordedData, job: Job, forest: Forest) -> bool | None:
     """Tell whether the model's first trees are its parent's. None if the store has no parent."""
     link = job.inputs.parent
     if link is None:
@@ -173,7 +173,7 @@ def _facts(result: Result, job: Job, finished: Booster, findings: Findings) -> F
 
 
 def _ending(result: Result, recipe: Recipe) -> tuple[int, bool, int] | None:
-    """Return how far training goes by the recorded metrics, if it is over, and what it keeps."""
+    """By the recorded metrics: the rounds trained, whether training is over, the rounds kept."""
     try:
         history = History(recipe, result.history)
     except KeyError:  # a round lacks the metric that decides

@@ -50,7 +50,7 @@ def predictions(
     with listening(progress) as listener:
         if frame is None and lazy is not False and not source.query:
             predictor = BatchPredictor(bundle, listener, options)
-            reading = predictor.reading(source)
+            reading = predictor.source_to_read(source)
             parts = list_files(reading.path or [], reading, lambda _: None)
             if lazy or sum(map(_size, parts)) > LAZY_BYTES:
                 if not lazy:
@@ -73,7 +73,9 @@ def _predict_table(
     progress: bool | Listener = False,
 ) -> pd.DataFrame:
     with listening(progress) as listener:
-        table = pa.concat_tables(BatchPredictor(bundle, listener, options).tables(source, frame))
+        table = pa.concat_tables(
+            BatchPredictor(bundle, listener, options).predict_source(source, frame)
+        )
     return as_pandas(table, frame, bundle.manifest.result.inputs.dataset.table_schema.names("id"))
 
 
@@ -88,7 +90,7 @@ def _predict_partitions(frame: Any, bundle: Bundle, source: Source, options: Pre
     # With ids, their types are only known from a first block.
     meta = None
     if not bundle.manifest.result.inputs.dataset.table_schema.positions("id"):
-        meta = pa.table(BatchPredictor(bundle, ignore, options).empty()).to_pandas()
+        meta = pa.table(BatchPredictor(bundle, ignore, options).empty_columns()).to_pandas()
     return dask.dataframe.from_delayed(blocks, meta)
 
 

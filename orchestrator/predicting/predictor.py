@@ -74,7 +74,7 @@ class BatchPredictor:
         if len(rounds) < total:
             self._booster = model_file.sliced(self._booster, rounds.start, rounds.stop)
 
-    def reading(self, source: Source) -> Source:
+    def source_to_read(self, source: Source) -> Source:
         if source.filter:
             raise InputError("predict takes no filter: its rows are the input's, one for one.")
         reading = source.like(self.bundle.manifest.provenance.workflow.data)
@@ -91,9 +91,9 @@ class BatchPredictor:
             )
         return ReadingPlan(encoder, ids)
 
-    def tables(self, source: Source, frame: Any = None) -> Iterator[pa.Table]:
+    def predict_source(self, source: Source, frame: Any = None) -> Iterator[pa.Table]:
         """Yield at least one table of predictions, for `frame` or else the files of `source`."""
-        reading = self.reading(source)
+        reading = self.source_to_read(source)
         local = LocalSource(reading, frame, self._notify)
         plan = self.plan(reading, local.columns)
         done = 0
@@ -119,15 +119,15 @@ class BatchPredictor:
 
     def empty_result(self, plan: ReadingPlan) -> pa.Table:
         ids = {name: pa.array([], type) for name, type in plan.ids.items()}
-        return pa.table(ids | self.empty())
+        return pa.table(ids | self.empty_columns())
 
     def _notify(self, text: str) -> None:
         self._listener(Notice(text))
 
-    def empty(self) -> dict[str, pa.Array]:
+    def empty_columns(self) -> dict[str, pa.Array]:
         """Return the prediction columns, with no rows."""
         row = np.full((1, len(self._schema.features)), np.nan, np.float32)
-        return {name: column[:0] for name, column in self.columns(row, None, None).items()}
+        return {name: column[:0] for name, column in self.predict_encoded(row, None, None).items()}
 
     def _predict(self, batch: Batch, plan: ReadingPlan, unseen: Counter[str]) -> pa.Table:
         encoded, _ = plan.encoder.encode(batch)
@@ -147,7 +147,7 @@ class BatchPredictor:
             matrix = sparse.matrix_of(encoded[sparse.COLUMN], self._schema.sparse)
         else:
             matrix = np.ascontiguousarray(features.T)
-        predicted = self.columns(matrix, base_margin, exposure)
+        predicted = self.predict_encoded(matrix, base_margin, exposure)
         clashes = plan.ids.keys() & predicted.keys()
         if clashes:
             name = min(clashes)
@@ -155,7 +155,7 @@ class BatchPredictor:
         ids = {n: as_id(batch, n, type, plan.encoder.source) for n, type in plan.ids.items()}
         return pa.table(ids | predicted)
 
-    def columns(
+    def predict_encoded(
         self, features: Matrix, base_margin: F32 | None, exposure: F32 | None
     ) -> dict[str, pa.Array]:
         classes = self._model.classes

@@ -104,7 +104,8 @@ def is_scored_by_xgboost(params: Mapping[str, Any]) -> bool:
 def is_pinned(workflow: Workflow, params: Mapping[str, Any]) -> bool:
     """Decide the guarantee, which needs no data.
 
-    Under `auto`, a `pinned` section pins all but the basic losses, so that no digest changes.
+    Under `auto`, a `pinned` section counts unless the run has one of `FIRST_LOSSES`, no ranking
+    metric and no vector leaves. The digests of released workflows depend on that.
     """
     default = "survival:aft" if len(workflow.data.labels) == 2 else "reg:squarederror"
     params = {"objective": default, **params}

@@ -35,7 +35,7 @@ def _warnings(evidence: Evidence) -> Html | None:
 
 
 def _unassessed(evidence: Evidence) -> list[Html]:
-    reason = tag("p", f"The model was not validated for this page. {evidence.why_not_assessed}")
+    reason = tag("p", f"The model was not measured for this page. {evidence.why_not_assessed}")
     return [tag("h2", "Recorded metrics"), record.recorded_metrics(evidence), reason]
 
 

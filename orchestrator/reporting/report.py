@@ -38,7 +38,7 @@ class ReportOptions:
     parents: bool
 
 
-def write_report(
+def check_and_write_report(
     recorded: UnverifiedRun | UnverifiedSearch,
     path: str,
     request: ReplayRequest,
@@ -48,7 +48,7 @@ def write_report(
 ) -> Verification | Replay:
     """Write the page on a run or a search that has been rehashed, and return the verdict.
 
-    `signature_gaps` is what `verified` leaves open of the signatures. No other check closes that.
+    `signature_gaps` are the checks of signatures that were not made. Every verdict lists them.
     """
     run = run_of(recorded)
     search = None if isinstance(recorded, UnverifiedRun) else recorded
@@ -67,7 +67,7 @@ def write_report(
     if audited:
         other_trials = ["the search's other trials"] if search else []
         checks.append(_leaving_open(audited, other_trials + signature_gaps))
-    # A check that passed speaks for what one that failed did not reach.
+    # Take `not_checked` from a check that passed, if there is one.
     gaps = max(checks, key=lambda check: check.identical, default=verified).not_checked
     store = run.store(request.store)
     evidence = Evidence(
@@ -80,7 +80,7 @@ def write_report(
         replayed=replayed,
         audited=audited,
         not_checked=gaps,
-        scored=_scored(run, request, replayed, audited),
+        scored=_confirmed_sets(run, request, replayed, audited),
         importance=_importance(run, request.store),
         assessment=assessment,
         why_not_assessed=why_not_assessed,
@@ -110,7 +110,7 @@ def _leaving_open(check: Replay, gaps: list[str]) -> Replay:
     return replace(check, not_checked=[*check.not_checked, *gaps])
 
 
-def _scored(
+def _confirmed_sets(
     run: UnverifiedRun, request: ReplayRequest, replayed: Replay | None, audited: Replay | None
 ) -> frozenset[str]:
     """Return the sets whose metrics a check has computed again, and found as recorded."""
@@ -137,7 +137,7 @@ def _is_stored(dataset: Dataset, store: Store) -> bool:
 
 
 def _tables_to_supply(run: UnverifiedRun, store: Store, request: ReplayRequest) -> list[str]:
-    """Return the sets that a reader has to give. Damaged rows stay, so that a check finds that."""
+    """Return the sets that a reader has to give. A damaged one is left for a check to find."""
     result = run.manifest.result
     tables = {"train": result.inputs.dataset, "validation": result.inputs.validation}
     datasets = {name: dataset for name, dataset in (tables | result.holdouts).items() if dataset}

@@ -118,7 +118,7 @@ def _effect(bundles: list[Bundle], stores: list[Store]) -> Effect | None:
     needed = _needs(schemas[0]) | _needs(schemas[1])
     at = next((at for at in (1, 0) if needed <= _needs(schemas[at])), None)
     predictors = [BatchPredictor(bundle, ignore) for bundle in bundles]
-    if at is None or set(predictors[0].empty()) != set(predictors[1].empty()):
+    if at is None or set(predictors[0].empty_columns()) != set(predictors[1].empty_columns()):
         return None
     dataset, gaps, flips = datasets[at], [], []
     if datasets[0].id == datasets[1].id and not stores[at].exists(f"datasets/{dataset.id}.json"):
@@ -127,7 +127,9 @@ def _effect(bundles: list[Bundle], stores: list[Store]) -> Effect | None:
     for ref in dataset.chunks[:: max(dataset.rows // SAMPLE_ROWS, 1)]:
         chunk = read_chunk(stores[at], ref, schemas[at])
         first, second = (
-            predictor.columns(*inputs_for(chunk, schemas[at], trained, predictor.categories))
+            predictor.predict_encoded(
+                *inputs_for(chunk, schemas[at], trained, predictor.categories)
+            )
             for predictor, trained in zip(predictors, schemas, strict=True)
         )
         if bundles[at].manifest.result.inputs.recipe.objective.classifies:

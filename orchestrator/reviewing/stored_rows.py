@@ -100,7 +100,7 @@ class StoredRows:
     def _added(self) -> dict[str, pa.DataType]:
         """The columns that follow the table's own."""
         sparse = _SPARSE if self.bundle.manifest.result.inputs.dataset.table_schema.sparse else {}
-        predicted = self._predictor.empty() if self._predictor else {}
+        predicted = self._predictor.empty_columns() if self._predictor else {}
         return sparse | {SET: pa.large_string()} | {n: c.type for n, c in predicted.items()}
 
     @cached_property
@@ -155,7 +155,9 @@ class StoredRows:
         if predictor:
             coding = Coding(predictor.categories, self.bundle.manifest.result.model.classes)
             rows = decoded(chunk, table_schema, coding.vocabularies(table_schema), coding.classes)
-            columns += predictor.columns(rows.features, rows.base_margin, rows.exposure).values()
+            columns += predictor.predict_encoded(
+                rows.features, rows.base_margin, rows.exposure
+            ).values()
         is_kept = np.array([name in self.sets for name in names])[side]
         return pa.table(columns, schema=self.schema).filter(is_kept)
 

@@ -58,11 +58,11 @@ def left_alone(out: Location, what: str) -> str:
     return f"{Folder(absolute(out))} already holds this {what}, so its files are left as they are."
 
 
-def check_for_training(out: Location | None) -> None:
+def check_out_for_run(out: Location | None) -> None:
     check_ours(out, run_files("", LAST_SOUND))
 
 
-def check_for_search(out: Location | None, trials: int) -> None:
+def check_out_for_search(out: Location | None, trials: int) -> None:
     if out is None:
         return
     check_ours(out, [FILE, *RUN_FILES])

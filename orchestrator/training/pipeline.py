@@ -21,7 +21,7 @@ from orchestrator.training.planning import (
     Plan,
     choose_bins,
     make_job,
-    read_scored,
+    read_sets_to_score,
     settle_recipe,
     stratified,
     with_dataset_ids,
@@ -33,14 +33,14 @@ from orchestrator.training.session import Session
 def train(session: Session) -> Bundle:
     """Take the session's request from its sources to a model and a manifest in the store."""
     request = session.request
-    plan = plan_run(session, request.workflow, request.params)
+    plan = ingest_and_plan(session, request.workflow, request.params)
     # Lease the rows and the bins, so that gc may remove all else while the rounds go on.
     needs = needs_of(plan.job.inputs, [rows.dataset for rows in plan.holdouts.values()])
     session.lease.renew(sorted(needs | {f"bins/{plan.job.bins.id}.json"}))
     return complete_run(session, plan, request.out)
 
 
-def plan_run(session: Session, workflow: Workflow, params: Mapping[str, Any]) -> Plan:
+def ingest_and_plan(session: Session, workflow: Workflow, params: Mapping[str, Any]) -> Plan:
     """Take the steps before the rounds."""
     cluster, store, tables = session.cluster, session.store, session.tables
     code = session.request.code
@@ -53,8 +53,9 @@ def plan_run(session: Session, workflow: Workflow, params: Mapping[str, Any]) ->
     table.ingested.remember(store)
     # 3. Job: with the classes known, settle the recipe and read the tables to be scored.
     recipe, guarantee = settle_recipe(table, rows, code, cluster.notify)
-    scored = read_scored(tables, table, rows, recipe)
+    scored = read_sets_to_score(tables, table, rows, recipe)
     job = make_job(cluster, table.workflow, rows, scored, recipe, guarantee, code)
+    _store_origin(session)
     # 4. Inspect: warn of doubtful columns and of leakage.
     holdouts = {name: held for name, held in scored.items() if name != "validation"}
     findings = inspect_rows(session, job, holdouts)
@@ -86,6 +87,14 @@ def complete_run(session: Session, plan: Plan, out: Location | None = None) -> B
     return record(session, plan, trained, out)
 
 
+def _store_origin(session: Session) -> None:
+    """Store where the training rows came from, for later runs that name them by their id."""
+    request, table = session.request, session.tables.ingested["train"]
+    if table.files and not session.store.origin(table.dataset):
+        origin = table.origin(request.workflow.data, request.invocation.upstream)
+        session.store.put_origin(table.dataset, origin)
+
+
 def inspect_rows(session: Session, job: Job, holdouts: Mapping[str, RowSet]) -> dict[str, Any]:
     """Return how stored tables were made, the warnings about columns, and any overlap of sets."""
     tables, request, store = session.tables, session.request, session.store
@@ -93,11 +102,7 @@ def inspect_rows(session: Session, job: Job, holdouts: Mapping[str, RowSet]) -> 
     prepared = {name: origin for name, d in stored.items() if (origin := store.origin(d))}
     if request.origin:
         prepared["train"] = request.origin
-    table = tables.ingested["train"]
-    if table.files and not store.origin(table.dataset):  # for later runs that name it by its id
-        origin = table.origin(request.workflow.data, request.invocation.upstream)
-        store.put_origin(table.dataset, origin)
-    warnings = (prepared.get("train") or table).warnings or []
+    warnings = (prepared.get("train") or tables.ingested["train"]).warnings or []
     overlap = find_overlap(tables, job, holdouts)
     for text in cautions(warnings, overlap):
         session.cluster.notify(text)

@@ -89,7 +89,7 @@ def settle_recipe(
     return resolve(table.workflow, params, table.schema, rows.classes, notify, custom)
 
 
-def read_scored(
+def read_sets_to_score(
     tables: Tables, table: TrainingTable, rows: BinnedRows, recipe: Recipe
 ) -> dict[str, RowSet]:
     """Read the holdouts, and the validation rows if they are a table of their own."""

@@ -15,7 +15,7 @@ from orchestrator.store.leases import job_lease
 from orchestrator.store.store import Store
 from orchestrator.training.reading import Tables
 from orchestrator.training.request import hash_upstream
-from orchestrator.training.session import advising, require_rows
+from orchestrator.training.session import advising, restore_datasets
 
 
 def prepare_data(
@@ -34,7 +34,7 @@ def prepare_data(
         try:
             tables = Tables(cluster, store, frames, reuse=True)
             table = tables.read_training(workflow, params).ingested
-            require_rows(store, [table.dataset])
+            restore_datasets(store, [table.dataset])
         except DamagedError:
             cluster.snapshots.clear()  # a query's rows were in the store too
             table = Tables(cluster, store, frames).read_training(workflow, params).ingested
@@ -46,7 +46,7 @@ def prepare_data(
         if origin and not (in_memory and store.origin(table.dataset)):
             store.put_origin(table.dataset, origin)
         with advising("Run the same command again."):
-            require_rows(Store.prepare(store.location), [table.dataset])
+            restore_datasets(Store.prepare(store.location), [table.dataset])
     applied = dict.fromkeys(("path", "filter", *SELECTORS))
     stored = data.model_copy(update=applied | {"dataset": table.dataset.id})
     named = workflow.model_copy(update={"data": stored, "upstream": None})

@@ -80,7 +80,7 @@ def on_all_workers(cluster: Cluster, function: RankTask[T], task: Any, most_rank
 
 
 def predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
-    """Return a function that gives a block's margins, as rows by outputs. Call it unconnected."""
+    """Return a function for a block's margins, rows by outputs, outside `comm.connected()`."""
     if scoring.model is None:
         return lambda block: np.asarray(block.features)
     booster = model_file.load(scoring.model)

@@ -50,7 +50,7 @@ class Session:
         self.datasets.update({dataset.id: dataset for dataset in bundle.manifest.result.datasets})
         return bundle
 
-    def put_back(self) -> None:
+    def restore_runs(self) -> None:
         """Write again whatever the store has lost of the runs, other than their rows."""
         store = self.store
         Store.prepare(store.location)
@@ -98,17 +98,17 @@ def _attempt(session: Session, ancestry: "Ancestry", work: Callable[[Session], T
     try:
         done = work(session)
     except InputError:
-        session.put_back()
+        session.restore_runs()
         ancestry.require()
         raise
-    session.put_back()
+    session.restore_runs()
     ancestry.require()
-    require_rows(session.store, list(session.datasets.values()))
+    restore_datasets(session.store, list(session.datasets.values()))
     return done
 
 
-def require_rows(store: Store, datasets: list[Dataset]) -> None:
-    """Raise DamagedError if a file of the datasets' chunks is gone. Put back their lists."""
+def restore_datasets(store: Store, datasets: list[Dataset]) -> None:
+    """Write the datasets' lists again if they are lost. Raise DamagedError if a chunk is."""
     missing = missing_chunks(store, datasets)
     if missing:
         raise DamagedError(
@@ -161,7 +161,7 @@ class Ancestry:
         return cls(store, [result.run for result in results], files, list(whole.values()))
 
     def require(self) -> None:
-        """Raise if the store has lost any of it since. No source of the command's has it."""
+        """Raise if the store has lost any of it since. The command's inputs cannot rebuild it."""
         store = self.store
         recorded = all(map(store.manifest_names, self.runs)) and all(map(store.exists, self.files))
         if not recorded or missing_chunks(store, self.datasets):

@@ -28,7 +28,7 @@ from orchestrator.tables.readers.listing import list_files
 from orchestrator.training.request import ALREADY_DONE, Request
 
 _RULES = 2
-"""Raised when `guarantee: auto` comes to mean another run, so that old answers are not found."""
+"""Increase this when `guarantee: auto` comes to mean another run, to void old answers."""
 
 
 def train_or_reuse(request: Request) -> Bundle:

@@ -35,7 +35,7 @@ from orchestrator.runs.removal import note_saved
 from orchestrator.runs.replacing import replace_files
 from orchestrator.runs.saving import refuse_inputs
 from orchestrator.store.folder import Folder
-from orchestrator.training.pipeline import complete_run, plan_run
+from orchestrator.training.pipeline import complete_run, ingest_and_plan
 from orchestrator.training.planning import Plan
 from orchestrator.training.request import Request
 from orchestrator.training.session import Session, in_session
@@ -151,7 +151,7 @@ def cross_validate(
         for keys in splits:
             split = Validation.parse(keys, "The folds")
             workflow = request.workflow.model_copy(update={"validation": split, "search": None})
-            plans.append(plan_run(session, workflow, request.params))
+            plans.append(ingest_and_plan(session, workflow, request.params))
         bundles = _train(session, plans)
         held = [plan.job.sets["validation"] for plan in plans]
         return Folded(bundles, out_of_fold.predict(session, bundles, held) if predict else None)

@@ -65,9 +65,9 @@ def _predict(folds: Sequence[tuple[Bundle, RowSet]], ref: ChunkRef) -> pa.Table:
         coding = Coding(predictor.categories, bundle.manifest.result.model.classes)
         rows = decoded(chunk, schema, coding.vocabularies(schema), coding.classes)[taken]
         if len(taken):
-            columns = predictor.columns(rows.features, rows.base_margin, rows.exposure)
+            columns = predictor.predict_encoded(rows.features, rows.base_margin, rows.exposure)
         else:
-            columns = predictor.empty()
+            columns = predictor.empty_columns()
         places[taken] = sum(map(len, parts)) + np.arange(len(taken))
         parts.append(pa.table({"fold": np.full(len(taken), fold, np.int32)} | columns))
     table = pa.concat_tables(parts).take(pa.array(places, mask=places < 0))

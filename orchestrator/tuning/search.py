@@ -32,7 +32,7 @@ from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.removal import note_saved
 from orchestrator.runs.replacing import replace_files
 from orchestrator.store.folder import Folder
-from orchestrator.training.pipeline import complete_run, plan_run
+from orchestrator.training.pipeline import complete_run, ingest_and_plan
 from orchestrator.training.planning import Plan
 from orchestrator.training.request import Request
 from orchestrator.training.session import Session, in_session
@@ -101,7 +101,7 @@ def search(request: Request) -> Searched:
     if workflow.validation is None:
         raise InputError("A search needs validation data. Add validation: {fraction: 0.2}.")
     settled = workflow.search.settled()
-    saving.check_for_search(request.out, settled.trials or 0)
+    saving.check_out_for_search(request.out, settled.trials or 0)
     request = replace(
         request,
         placement=_with_local_workers(request, settled),
@@ -211,7 +211,7 @@ class _Trials:
                     f"Pinned trials take {fixed.ranks} rank(s) of {fixed.threads} thread(s), so "
                     "that the winner does not depend on the cluster. Set pinned to change that."
                 )
-        return plan_run(self._session, workflow.model_copy(update=keys), params)
+        return ingest_and_plan(self._session, workflow.model_copy(update=keys), params)
 
     def _batch(self, proposals: Sequence[Proposal]) -> list[Bundle | None]:
         cluster = self._cluster

@@ -83,7 +83,7 @@ def test_trees_that_could_not_be_scored_are_not_grown_again(train, losing, store
 @pytest.mark.thorough
 @pytest.mark.parametrize("pattern", ["models", "runs"])
 def test_a_run_that_goes_once_it_is_recorded_is_put_back(train, losing, store, pattern):
-    losing(pattern, session.Session, "put_back")
+    losing(pattern, session.Session, "restore_runs")
     assert_whole(train(TABLE, "value", **SMALL), store)
 
 
@@ -105,7 +105,7 @@ def test_prepared_rows_that_go_are_an_error_and_the_trees_stay(
 
 @pytest.mark.parametrize(("call", "fails"), [(1, False), (2, True)])
 def test_prepare_reads_again_or_fails(losing, client, store, call, fails):
-    losing("", prepare, "require_rows", call)
+    losing("", prepare, "restore_datasets", call)
     with pytest.raises(DamagedError, match="same command") if fails else nullcontext():
         orchestrator.prepare(TABLE, "value", features=["x"], client=client, store=store)
     assert bool(Store.at(store).children("chunks")) != fails

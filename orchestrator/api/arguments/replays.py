@@ -17,7 +17,7 @@ from orchestrator.runs.bundle import UnverifiedRun
 
 
 @contextmanager
-def replay_request(
+def recorded_run_request(
     run: UnverifiedRun,
     data: Table,
     store: Location | None,

@@ -6,7 +6,7 @@ from typing import Literal, Unpack
 
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import ReplayOptions, Table
-from orchestrator.api.arguments.replays import replay_request
+from orchestrator.api.arguments.replays import recorded_run_request
 from orchestrator.api.recorded import Recorded, open_recorded, open_run_or_search
 from orchestrator.errors import InputError
 from orchestrator.events import Listener
@@ -52,7 +52,7 @@ def replay(
         again: Callable[..., Replay] = partial(replay_search, recorded)
     else:
         again = partial(replay_run, recorded)
-    with replay_request(run_of(recorded), data, store, progress, options) as request:
+    with recorded_run_request(run_of(recorded), data, store, progress, options) as request:
         if not recorded_packages:
             return again(request, out, parents)
         if options.get("client") is not None or options.get("scheduler") is not None:
@@ -91,5 +91,5 @@ def audit(
     from orchestrator.auditing import audit as auditing  # a replay does not wait for its kernels
 
     opened = open_recorded(manifest, store)
-    with replay_request(opened, data, store, progress, options) as request:
+    with recorded_run_request(opened, data, store, progress, options) as request:
         return auditing.audit(opened, request, rounds, sample, independent)

@@ -13,7 +13,7 @@ from orchestrator.api.arguments.options import (
     segment_columns,
     split_placement,
 )
-from orchestrator.api.arguments.replays import replay_request
+from orchestrator.api.arguments.replays import recorded_run_request
 from orchestrator.api.arguments.sources import source_of
 from orchestrator.api.recorded import Recorded, open_recorded, open_run_or_search
 from orchestrator.display.progress import listening
@@ -21,7 +21,7 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.schema import ChunkRef
-from orchestrator.reporting.report import ReportOptions, write_report
+from orchestrator.reporting.report import ReportOptions, check_and_write_report
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.differences import Diff
 from orchestrator.results.verdicts import Replay, Verification
@@ -139,7 +139,7 @@ def validate(
         A table to read in place of the stored training rows.
     """
     opened = run_of(open_run_or_search(manifest, store))
-    with replay_request(opened, data, store, progress, options) as request:
+    with recorded_run_request(opened, data, store, progress, options) as request:
         return assess(opened, request, segment_columns(by))
 
 
@@ -193,11 +193,11 @@ def report(
     keys = _keys(key)
     columns = asked_columns(opened.manifest, segment_columns(by)) if validate else None
     contents = ReportOptions(replay, independent, validate, columns, parents)
-    with replay_request(opened, data, store, progress, options) as request:
+    with recorded_run_request(opened, data, store, progress, options) as request:
         sources = [source for source, _ in request.sources.values()]
         refuse_inputs(path, [*files_of(opened), *(key.path for key in keys)], sources)
         hashed = verify_run_or_search(recorded, None, store, request.listener, data is None)
         chunks = _chunks_read(recorded, store, data is None)
         verified = with_signatures(hashed, recorded, keys, False, chunks)
         signature_gaps = [gap for gap in verified.not_checked if gap not in hashed.not_checked]
-        return write_report(recorded, path, request, contents, verified, signature_gaps)
+        return check_and_write_report(recorded, path, request, contents, verified, signature_gaps)

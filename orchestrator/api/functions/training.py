@@ -31,7 +31,7 @@ from orchestrator.runs.bundle import UnverifiedRun
 from orchestrator.runs.invocation import Invocation
 from orchestrator.runs.output_folder import check_out
 from orchestrator.runs.parents import adopt
-from orchestrator.runs.saving import check_for_training, saved_in
+from orchestrator.runs.saving import check_out_for_run, saved_in
 from orchestrator.store.store import DEFAULT_STORE, Store
 from orchestrator.training.request import Request, hash_upstream, with_parents_review
 from orchestrator.training.train import train_or_reuse
@@ -51,7 +51,7 @@ def train(data: Table = None, label: Label = None, **options: Unpack[RunOptions]
     `prepare` returned. Most arguments have the name and the meaning of a workflow's key.
     """
     with requested(data, label, options) as request:
-        check_for_training(request.out)
+        check_out_for_run(request.out)
         try:
             bundle = train_or_reuse(request)
             return Run(bundle, saved_in(request.out, bundle))

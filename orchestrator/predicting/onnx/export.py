@@ -51,7 +51,7 @@ def export(
     manifest = bundle.manifest
     dataset = manifest.result.inputs.dataset
     predictor = BatchPredictor(bundle, ignore)
-    outputs = predictor.empty()
+    outputs = predictor.empty_columns()
     inputs = model.inputs_of(dataset.table_schema, predictor.categories)
     forest = Forest.of_file(bundle.model)
     converted = model.convert(manifest, forest, inputs, outputs)
@@ -125,7 +125,9 @@ def _compare(bundle: Bundle, rows: pa.Table, computed: Feed) -> float:
 
 def _predicted(bundle: Bundle, rows: pa.Table, options: PredictOptions) -> pa.Table:
     predictor = BatchPredictor(bundle, ignore, options)
-    return pa.concat_tables(predictor.tables(Source(), rows)).select(list(predictor.empty()))
+    return pa.concat_tables(predictor.predict_source(Source(), rows)).select(
+        list(predictor.empty_columns())
+    )
 
 
 def _near_a_tie(bundle: Bundle, rows: pa.Table, margin: str) -> Mask:

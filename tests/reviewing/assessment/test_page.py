@@ -100,7 +100,7 @@ def test_with_no_assessment_the_recorded_metrics_lead_as_claims(page_of):
     _, body = page_of("plain", validate=False)
     assert words(body.find("h2")) == "Recorded metrics"
     assert [row[0] for row in rows_of(body)[1:3]] == ["train claimed", "validation claimed"]
-    assert "not validated for this page. It was not asked for." in words(body)
+    assert "not measured for this page. It was not asked for." in words(body)
     assert "an exception" not in words(body)
 
 
