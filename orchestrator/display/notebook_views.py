@@ -3,8 +3,6 @@
 import re
 from collections import Counter
 
-from rich import filesize
-
 from orchestrator.display import markup, plots, text, verdicts
 from orchestrator.display.assessment import metrics, outcomes
 from orchestrator.display.markup import Html, bullets, code, facts, joined, table, tag, verdict_box
@@ -113,13 +111,19 @@ def _evaluation(evaluation: Evaluation) -> str:
     return framed(table(markup.numeric(["Rows", *evaluation.metrics]), [values]), known)
 
 
+def _size(count: int) -> str:
+    from rich import filesize  # a served model imports this module, and has no rich
+
+    return filesize.decimal(count)
+
+
 @html_of.register
 def _exported(exported: Exported) -> str:
     rows = f"your rows, in {exported.chunks:,} chunk(s)" if exported.chunks else "no rows"
     parents = f" It also holds {exported.parents} earlier run(s)." if exported.parents else ""
     trials = f" It has the runs of {exported.trials:,} trial(s)." if exported.trials else ""
     holds = tag("p", f"It holds {rows}.{parents}{trials}")
-    box = verdict_box(None, f"Exported {filesize.decimal(exported.bytes)}", holds)
+    box = verdict_box(None, f"Exported {_size(exported.bytes)}", holds)
     return framed(box, facts([("Manifest", code(exported.manifest))]))
 
 
@@ -129,7 +133,7 @@ def _exported_onnx(exported: ExportedOnnx) -> str:
         f"In onnxruntime, on {exported.stored_rows:,} stored and {exported.made_rows:,} made-up "
         f"rows, the largest difference from predict is {exported.largest_difference:.2g}."
     )
-    headline = f"Exported {filesize.decimal(exported.bytes)} of ONNX"
+    headline = f"Exported {_size(exported.bytes)} of ONNX"
     digests = [("Model", code(exported.model)), ("Manifest", code(exported.manifest))]
     return framed(verdict_box(None, headline, tag("p", checked)), facts(digests))
 
@@ -159,7 +163,7 @@ def _stored_runs(runs: StoredRuns) -> str:
 @html_of.register
 def _collection(collection: Collection) -> str:
     verb = "Would remove" if collection.dry_run else "Removed"
-    headline = f"{verb} {len(collection.removed):,} object(s), {filesize.decimal(collection.bytes)}"
+    headline = f"{verb} {len(collection.removed):,} object(s), {_size(collection.bytes)}"
     folders = Counter(name.partition("/")[0] for name in collection.removed)
     details = [f"{count:,} in {folder}" for folder, count in sorted(folders.items())]
     if collection.running_jobs:

@@ -25,7 +25,11 @@ def table(rows):
     """The generated table, with further columns for the cases. Callers must not change it."""
     frame = several_labels.table(rows)
     # Some queries have one row, some equal labels, one is long, and copied rows tie.
-    query = frame["query"].mask(frame.index < 20, frame.index).mask(frame.index % 50 == 25, -1)
+    query = (
+        frame["query"]
+        .mask(frame.index < 20, frame.index.to_series())
+        .mask(frame.index % 50 == 25, -1)
+    )
     relevance = frame["grade"].mask(query % 17 == 0, query % 4)
     # Half of the times are tied, and the bounds have every kind of censoring.
     time = frame["lower"].where(frame["month"] > 6, np.ceil(frame["lower"]))
