@@ -47,7 +47,7 @@ rounds: ROUNDS
 NOTE = '$(HOME) $$ `id` {{ .Release.Name }} "it\'s" <no value>\n---\n杉'
 S3_PORT = 9000
 # After the first round, not after five seconds.
-CHECKPOINT_EARLY = "from orchestrator.training import monitor; monitor.CHECKPOINT_SECONDS *= 0"
+CHECKPOINT_EARLY = "from orchestrator.engines import monitor; monitor.CHECKPOINT_SECONDS *= 0"
 
 
 def workflow(path, rounds):
