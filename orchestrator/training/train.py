@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from dask.system import CPU_COUNT
 
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, listed
 from orchestrator.model.recorded import check_recorded
 from orchestrator.records.lineage import SourceFile, cautions
 from orchestrator.records.manifest import Manifest, Result
@@ -59,10 +59,9 @@ def _warn_of_doubtful_rounds(result: Result, request: Request) -> None:
             "another metric, or other rows."
         )
     if result.flagged_rounds:
-        shown = ", ".join(map(str, result.flagged_rounds[:8]))
-        more = ", ..." if len(result.flagged_rounds) > 8 else ""
+        shown = listed([str(round) for round in result.flagged_rounds], 8)
         request.notify(
-            f"Round(s) {shown}{more} have a leaf that is not finite or far outside the run's usual "
+            f"Round(s) {shown} have a leaf that is not finite or far outside the run's usual "
             "size. max_delta_step caps the leaves."
         )
 
