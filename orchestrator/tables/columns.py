@@ -10,6 +10,7 @@ from typing import cast
 import pyarrow as pa
 
 from orchestrator.errors import InputError, listed, quoted, suggest
+from orchestrator.records.column_types import ColumnType, Holds
 from orchestrator.records.schema import Kind
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers.formats import stored_batches
@@ -185,6 +186,23 @@ class Columns:
         if evidence.counts:
             types.add(pa.int64() if evidence.plain else pa.large_string())
         return types.pop() if len(types) == 1 else pa.large_string()
+
+    def type(self, name: str, known: ColumnType | None = None) -> ColumnType:
+        """Return what the column's cells hold, whatever its role, and how their text is written.
+
+        `known` is the training data's type. It settles text that can be read in several ways.
+        """
+        if self.has_positions(name):
+            return ColumnType(holds="vector")
+        kind, types = self.kind(name, strict=False), self._seen(name).types
+        holds: Holds = "text" if kind == "category" else kind
+        if any(map(pa.types.is_duration, types)):
+            holds = "duration"
+        elif types and all(map(pa.types.is_date, types)):
+            holds = "date"
+        elif any(getattr(type, "tz", None) for type in types):
+            holds = "zoned time"
+        return ColumnType(holds=holds)
 
     def kind(
         self, name: str, *, strict: bool = True, dates: Sequence[Spelling] = OTHER_DATES

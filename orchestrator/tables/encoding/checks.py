@@ -1,16 +1,20 @@
 """The checks that a column's values must pass, given its role."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator.exact.arrays import F32, Mask
+from orchestrator.errors import InputError, quoted
+from orchestrator.exact.arrays import F32, I64, Mask
 from orchestrator.records.objectives import LabelRange
 from orchestrator.records.schema import ClassValue, Role
-from orchestrator.tables.values.cells import mask_of, refuse
+from orchestrator.tables.readers.parts import Batch
+from orchestrator.tables.values import sparse
+from orchestrator.tables.values.cells import BadCell, mask_of, refuse
 
 RANGES: dict[LabelRange, tuple[Callable[[F32], Mask], str]] = {
     "unit": (lambda y: (y < 0) | (y > 1), "from 0 to 1"),
@@ -65,3 +69,14 @@ def check_role(values: F32, role: Role) -> None:
 def check_bounds(lower: F32, upper: F32) -> None:
     refuse(upper < lower, upper, "the upper bound {} is below the lower bound" + _TWO_TARGETS)
     refuse(upper == 0, upper, "the upper bound {} is not above 0" + _TWO_TARGETS)
+
+
+@contextmanager
+def located(batch: Batch, rows: I64, name: str) -> Iterator[None]:
+    """Turn a bad cell into an error that names its file, row and column."""
+    try:
+        yield
+    except BadCell as error:
+        place = batch.part.place(int(rows[error.index]))
+        name = error.column if isinstance(error, sparse.BadEntry) else name
+        raise InputError(f"{place}, column {quoted(name)}: {error.problem}.") from None

@@ -1,21 +1,21 @@
 """The one encoder that training, scoring and prediction share."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator.errors import InputError, quoted
+from orchestrator.errors import quoted
 from orchestrator.exact.arrays import I64
 from orchestrator.records.schema import Column, Kind, Schema
 from orchestrator.records.workflow import Source
 from orchestrator.tables.columns import Columns
-from orchestrator.tables.encoding import checks, filters
-from orchestrator.tables.encoding.checks import LabelRule
+from orchestrator.tables.encoding import checks
+from orchestrator.tables.encoding.checks import LabelRule, located
+from orchestrator.tables.encoding.filters import RowFilter
 from orchestrator.tables.encoding.packed import sparse_names
 from orchestrator.tables.encoding.roles import ListFeatures, lists_to_read
 from orchestrator.tables.readers.parts import Batch
@@ -36,7 +36,7 @@ class Encoder:
     schema: Schema
     source: Source
     labels: LabelRule | None
-    filter_kinds: dict[str, Kind]
+    row_filter: RowFilter
     whole: frozenset[str]
     """Columns of delimited text in which 3.0 is the category or id 3."""
     ordered_by: str | None
@@ -68,12 +68,8 @@ class Encoder:
         for column in schema.columns:
             if column.role != "feature":
                 columns.require([column.name], f"the model's {column.role.replace('_', ' ')}")
-        filtered = [name for conditions in source.filter or [] for name, _, _ in conditions]
-        columns.require(filtered, "data.filter")
-        known = {column.name: column.kind for column in schema.only("feature", "label").columns}
+        row_filter = RowFilter.of(source, schema, columns)
         texts = [column.name for column in schema.columns if column.is_text]
-        unsure = {*texts, *(getattr(source, "categorical", None) or [])}
-        kinds = {n: known.get(n) or columns.kind(n, strict=n not in unsure) for n in filtered}
         if not training:
             # Features keep their spelling, and are matched to the training data's when recoded.
             texts = [c.name for c in schema.only("label").columns if _whole_classes(labels)]
@@ -87,7 +83,15 @@ class Encoder:
                 respelled[column.name] = "time"
         listed = lists_to_read(schema, columns, training)
         return cls(
-            schema, source, labels, kinds, frozenset(whole), ordered_by, respelled, training, listed
+            schema,
+            source,
+            labels,
+            row_filter,
+            frozenset(whole),
+            ordered_by,
+            respelled,
+            training,
+            listed,
         )
 
     @property
@@ -98,7 +102,7 @@ class Encoder:
     @property
     def _scalars(self) -> list[str]:
         spread = {name for features in self.listed.values() for name in features.positions}
-        names = dict.fromkeys([*(column.name for column in self.columns), *self.filter_kinds])
+        names = dict.fromkeys([*(column.name for column in self.columns), *self.row_filter.kinds])
         return [name for name in names if name not in spread]
 
     @property
@@ -123,12 +127,12 @@ class Encoder:
         rows = np.arange(batch.first_row, batch.first_row + table.num_rows)
         columns = {name: table[name] for name in self._scalars}
         for name, features in self.listed.items():
-            with _located(batch, rows, name):
+            with located(batch, rows, name):
                 arrays = lists.spread(table[name], features.length)
             columns |= {feature: arrays[at] for feature, at in features.positions.items()}
         vector = self.schema.vector
         if vector:
-            with _located(batch, rows, vector.name):
+            with located(batch, rows, vector.name):
                 matrix = lists.without_zeros(table[vector.name], self.schema.vector_size)
             columns[sparse.COLUMN] = sparse.table_of(matrix)[sparse.COLUMN]
         return pa.table(columns)
@@ -137,15 +141,8 @@ class Encoder:
         """Return the encoded rows that pass the filter, and each one's row number in its file."""
         table = self.spread(batch)
         rows = np.arange(batch.first_row, batch.first_row + table.num_rows)
-
-        def parsed(name: str) -> tuple[pa.Array, Kind]:
-            with _located(batch, rows, name):
-                kind = self.filter_kinds[name]
-                values = self._clean(batch, table[name], name, self.source)
-                return cells.parse(values, kind, self.source), kind
-
         if self.source.filter:
-            kept = filters.passing(self.source.filter, parsed)
+            kept = self.row_filter.passing(batch, table)
             table, rows = cells.without_views(table).filter(kept), rows[kept]
         arrays: list[pa.Array] = []
         together = self._numbers_together(table)
@@ -153,7 +150,7 @@ class Encoder:
             if at in together:
                 arrays.append(together[at])
                 continue
-            with _located(batch, rows, column.name):
+            with located(batch, rows, column.name):
                 reading = self.source.for_role(column.role)
                 values = self._clean(batch, table[column.name], column.name, reading)
                 kind = self.respelled.get(column.name) if batch.part.is_untyped else None
@@ -169,7 +166,7 @@ class Encoder:
                     checks.check_bounds(arrays[-2].to_numpy(), arrays[-1].to_numpy())
         columns = {str(at): array for at, array in enumerate(arrays)}
         if self.schema.sparse:
-            with _located(batch, rows, sparse.COLUMN):
+            with located(batch, rows, sparse.COLUMN):
                 entries = table[sparse.COLUMN]
                 beside = arrays[len(self.schema.columns) :]
                 if beside:
@@ -249,13 +246,3 @@ def _whole_classes(labels: LabelRule | None) -> bool:
     """Return whether the training data's classes are whole numbers stored as text."""
     classes = (labels.classes or []) if labels else []
     return bool(classes) and all(isinstance(c, str) and re.fullmatch(r"-?\d+", c) for c in classes)
-
-
-@contextmanager
-def _located(batch: Batch, rows: I64, name: str) -> Iterator[None]:
-    try:
-        yield
-    except BadCell as error:
-        place = batch.part.place(int(rows[error.index]))
-        name = error.column if isinstance(error, sparse.BadEntry) else name
-        raise InputError(f"{place}, column {quoted(name)}: {error.problem}.") from None

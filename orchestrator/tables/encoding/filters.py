@@ -1,7 +1,8 @@
 """Row filters, written as pyarrow's (column, operator, value) triples."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,12 @@ import pyarrow.compute as pc
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact.arrays import Mask
-from orchestrator.records.schema import Kind
-from orchestrator.records.workflow import Condition, Reading
+from orchestrator.records.column_types import ColumnType
+from orchestrator.records.schema import Kind, Schema
+from orchestrator.records.workflow import Condition, Reading, Source
+from orchestrator.tables.columns import Columns
+from orchestrator.tables.encoding.checks import located
+from orchestrator.tables.readers.parts import Batch
 from orchestrator.tables.values import cells
 
 _COMPARISONS = {
@@ -25,15 +30,46 @@ _COMPARISONS = {
 }
 
 
-def passing(
-    alternatives: Sequence[Sequence[Condition]], column: Callable[[str], tuple[pa.Array, Kind]]
-) -> Mask:
-    """Return which rows meet every condition of some alternative. `column` gives parsed values."""
-    met = [
-        np.logical_and.reduce([meets(*column(c[0]), c, "data.filter") for c in conditions])
-        for conditions in alternatives
-    ]
-    return np.asarray(np.logical_or.reduce(met))
+@dataclass(frozen=True)
+class RowFilter:
+    """A source's filter, with the kind that each of its columns is compared as."""
+
+    source: Source
+    kinds: dict[str, Kind]
+    whole: frozenset[str]
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        schema: Schema,
+        columns: Columns,
+        types: Mapping[str, ColumnType] | None = None,
+    ) -> "RowFilter":
+        """`types` are those of the training data, if this is a later table."""
+        names = [name for conditions in source.filter or [] for name, _, _ in conditions]
+        columns.require(names, "data.filter")
+        known = {column.name: column.kind for column in schema.only("feature", "label").columns}
+        texts = [column.name for column in schema.columns if column.is_text]
+        unsure = {*texts, *(getattr(source, "categorical", None) or [])}
+        kinds = {n: known.get(n) or columns.kind(n, strict=n not in unsure) for n in names}
+        return cls(source, kinds, frozenset(n for n in names if n in texts and columns.is_whole(n)))
+
+    def passing(self, batch: Batch, table: pa.Table) -> Mask:
+        """Return which rows meet every condition of some alternative."""
+        rows = np.arange(batch.first_row, batch.first_row + table.num_rows)
+
+        def met(condition: Condition) -> Mask:
+            name = condition[0]
+            with located(batch, rows, name):
+                values = cells.clean(table[name], self.source)
+                if batch.part.is_untyped and name in self.whole:
+                    values = cells.clean(cells.without_point_zero(values), self.source)
+                values = cells.parse(values, self.kinds[name], self.source)
+            return meets(values, self.kinds[name], condition, "data.filter")
+
+        each = [np.logical_and.reduce([*map(met, some)]) for some in self.source.filter or []]
+        return np.asarray(np.logical_or.reduce(each))
 
 
 def meets(values: pa.Array, kind: Kind, condition: Condition, key: str) -> Mask:

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.schema import (
     MAX_COLUMNS,
-    TEXT_ROLES,
     Column,
-    Kind,
     Role,
     Schema,
     WideVector,
 )
 from orchestrator.records.workflow import Data, Split
-from orchestrator.tables.columns import DASK_TEXT, OTHER_DATES, Columns
+from orchestrator.tables.columns import DASK_TEXT, Columns
+from orchestrator.tables.encoding.kinds import stored_kind
 from orchestrator.tables.readers import libsvm
 from orchestrator.tables.readers.parts import check_column_count
 from orchestrator.tables.values import lists, sparse
@@ -63,7 +62,7 @@ def build_schema(
 
     def column(name: str, role: Role) -> Column:
         is_bound = role == "label" and len(data.labels) == 2 and not several
-        kind = "number" if is_bound else _kind(name, role, data, split, columns)
+        kind = "number" if is_bound else stored_kind(name, role, data, split, columns)
         return Column(name=name, role=role, kind=kind)
 
     stored = [column(name, role) for name, role in roles]
@@ -144,21 +143,6 @@ def _features(
     if not features:
         raise InputError("No column is left to be a feature.")
     return features
-
-
-def _kind(name: str, role: Role, data: Data, split: Split | None, columns: Columns) -> Kind:
-    if role in ("weight", "base_margin", "exposure"):
-        return "number"
-    column, _ = columns.position(name) or (name, 0)
-    if role in ("id", "group") or any(n in (data.categorical or []) for n in (name, column)):
-        return "category"
-    if role not in TEXT_ROLES:
-        return columns.kind(name)
-    # Released dataset ids hold such dates as text. A split by their order needs them as times.
-    ordered = split is not None and split.column == name
-    if ordered and split and columns.spelling(name) == "slashed":
-        ordered = isinstance(split.start, str) and not re.match(r"\d{4}(/\d\d|$)", split.start)
-    return columns.kind(name, strict=False, dates=OTHER_DATES if ordered else ())
 
 
 @dataclass(frozen=True)
