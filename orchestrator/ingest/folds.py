@@ -1,35 +1,28 @@
-"""Finding where folds start, for those that depend on all rows: stratified and forward folds."""
+"""Finding where stratified folds start, which depends on all rows."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from itertools import starmap
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import InputError, quoted
-from orchestrator.exact import hashing
 from orchestrator.exact.arrays import I64, U64
 from orchestrator.ingest.batching import chunk_batches
-from orchestrator.ingest.bins import bin_starts
 from orchestrator.ingest.splits import Strata, by_class, draws
 from orchestrator.records.classes import MAX_CLASSES, LabelValue
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
-from orchestrator.records.workflow import Reading, Split
+from orchestrator.records.workflow import Split
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.folder import Folder
-from orchestrator.tables.values import cells
 
 _BITS = 10
 """The first so many bits of a draw are its bucket."""
 _SHIFT = np.uint64(64 - _BITS)
 _AT_ONCE = 256
 _PAST_ALL = 2**64 - 1
-_SAMPLED_ROWS = 2**18
 
 
 def _draws_by_class(
@@ -109,42 +102,3 @@ def _first_ranks(sizes: dict[LabelValue, int], folds: int) -> dict[LabelValue, I
         ranks[name] = shares.cumsum()[:-1]
         turn += size
     return ranks
-
-
-def _sample_column(
-    store: Folder, refs: list[ChunkRef], schema: Schema, at: int, share: float
-) -> pa.Array:
-    texts = []
-    for chunk in (read_chunk(store, ref, schema) for ref in refs):
-        codes = chunk.codes(at)[hashing.below(hashing.draw(chunk.identities, hashing.BINS), share)]
-        texts.append(chunk.vocabularies[at].take(codes[codes >= 0]))
-    return pa.concat_arrays(texts)
-
-
-def later_starts(
-    cluster: Cluster, store: Folder, dataset: Dataset, name: str, stretches: int
-) -> list[bool | int | float | str]:
-    """Cut a column's values into stretches of about equal rows. Return where the later ones start.
-
-    Equal values stay together.
-    """
-    schema = dataset.table_schema
-    share = _SAMPLED_ROWS / dataset.rows
-    at = schema.text_position(name)
-    calls = [(store, refs, schema, at, share) for refs in chunk_batches(dataset)]
-    text = pa.concat_arrays(cluster.retrying(lambda: cluster.starmap(_sample_column, calls)))
-    kind = schema.columns[at].kind
-    values = text
-    with suppress(cells.BadCell):
-        values = cells.parse(text, "number" if kind == "category" else kind, Reading())
-    if values is text:
-        cluster.notify(f"Column {quoted(name)} is text, so it is put in alphabetical order.")
-    ranks = np.asarray(pc.rank(values, tiebreaker="dense"))
-    _, firsts, counts = np.unique(ranks, return_index=True, return_counts=True)
-    if len(firsts) < stretches:
-        raise InputError(
-            f"{stretches - 1} forward folds need {stretches} distinct values, "
-            f"and column {quoted(name)} has {len(firsts)}."
-        )
-    rows = firsts[bin_starts(np.cumsum(counts), stretches)[1:-1]]
-    return list((text if kind == "time" else values).take(rows).to_pylist())

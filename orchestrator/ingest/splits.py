@@ -4,16 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import I64, U64, Mask
 from orchestrator.ingest.keys import text_words
+from orchestrator.ingest.ordered_splits import from_start
 from orchestrator.records.classes import LabelValue
 from orchestrator.records.schema import Schema
-from orchestrator.records.workflow import Reading, Split
+from orchestrator.records.workflow import Split
 from orchestrator.store.chunks import Chunk
-from orchestrator.tables.encoding.filters import meets
-from orchestrator.tables.values import cells
 
 Strata = dict[LabelValue, list[int]]
 """For each class, the random draws at which the second and each later fold start."""
@@ -30,9 +28,9 @@ def sides(
     elif split.fraction:
         held = hashing.below(draws(chunk, schema, split), split.fraction)
     else:
-        held = _from_start(chunk, schema, str(split.column), split.start)
+        held = from_start(chunk, schema, str(split.column), split.start)
         if split.until is not None:
-            return ~held, held & ~_from_start(chunk, schema, str(split.column), split.until)
+            return ~held, held & ~from_start(chunk, schema, str(split.column), split.until)
     return ~held, held
 
 
@@ -62,20 +60,3 @@ def _folds(chunk: Chunk, schema: Schema, split: Split, strata: Strata | None) ->
     for name, rows in by_class(chunk, schema):
         fold_of_row[rows] = np.searchsorted(np.array(strata[name], np.uint64), drawn[rows], "right")
     return fold_of_row
-
-
-def _from_start(
-    chunk: Chunk, schema: Schema, name: str, start: bool | int | float | str | None
-) -> Mask:
-    at = schema.text_position(name)
-    kind = schema.columns[at].kind
-    if kind == "category" and not isinstance(start, str):
-        kind = "number"  # as text, 9 would come after 10
-    try:
-        values = cells.parse(chunk.vocabularies[at], kind, Reading())
-    except cells.BadCell as error:
-        raise InputError(
-            f"validation.from is a number, but in column {quoted(name)} {error.problem}."
-        ) from None
-    later = meets(values, kind, (name, ">=", start), "validation.from")
-    return np.append(later, False)[chunk.codes(at)]

@@ -15,7 +15,7 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.parallel_runs import run_in_parallel
 from orchestrator.errors import DivergedError, InputError
 from orchestrator.events import Progress, among_many
-from orchestrator.ingest.folds import later_starts
+from orchestrator.ingest.ordered_splits import later_starts
 from orchestrator.records.locations import Location, absolute, join
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import MAX_FOLDS, Split, Validation
