@@ -16,6 +16,7 @@ from orchestrator.ingest import shuffle
 from orchestrator.ingest.batching import batched, chunk_batches
 from orchestrator.ingest.shuffle import LabelCounts
 from orchestrator.ingest.sources import Surveyed, parts_of, survey_files, survey_frame
+from orchestrator.records.column_types import ColumnType, Types, agreed, plain_types
 from orchestrator.records.lineage import Origin, SourceFile, Upstream
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
 from orchestrator.records.workflow import Source
@@ -48,12 +49,24 @@ class Ingested:
     warnings: list[str] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
     """All columns of the source, also those that were not stored."""
+    types: Types | None = None
 
     def origin(self, source: Source, upstream: list[Upstream] | None) -> Origin:
-        warnings = self.warnings or None
         return Origin(
-            sources=self.files, filter=source.filter, upstream=upstream, warnings=warnings
+            sources=self.files,
+            filter=source.filter,
+            upstream=upstream,
+            warnings=self.warnings or None,
+            types=self.types,
         )
+
+    def note_origin(self, store: Store, source: Source, upstream: list[Upstream] | None) -> None:
+        """Store the origin. An earlier one stays, with the types that this table has too."""
+        earlier = store.origin(self.dataset)
+        origin = earlier or self.origin(source, upstream)
+        origin = origin.model_copy(update={"types": agreed([origin.types, self.types])})
+        if origin != earlier:
+            store.put_origin(self.dataset, origin)
 
     def remember(self, store: Store) -> None:
         """Cache the dataset. Do so after all checks: only a parse can name a bad cell's place."""
@@ -61,6 +74,7 @@ class Ingested:
             key, rows = self.memo
             answer: dict[str, Any] = {"dataset": self.dataset.id, "rows": rows}
             answer |= {"warnings": self.warnings, "columns": self.columns}
+            answer["types"] = plain_types(self.types)
             memos.remember(store, key, answer, [f"datasets/{self.dataset.id}.json"])
 
 
@@ -79,7 +93,9 @@ def ingest(
     `request` is all that decides the encoder. With it, files seen before are not parsed again.
     """
     if frame is None and source.dataset:
-        return Ingested(store.dataset(source.dataset))
+        dataset = store.dataset(source.dataset)
+        origin = store.origin(dataset)
+        return Ingested(dataset, types=origin.types if origin else None)
     if frame is None and not source.path:
         key = {"train": "data", "validation": "validation"}.get(set_name, f"holdouts.{set_name}")
         raise InputError(f"{key}.path is missing.")
@@ -103,8 +119,13 @@ def ingest(
         known = memos.recall(store, key) if request and reuse else None
         if known:
             with suppress(InputError):
-                ingested = Ingested(store.dataset(known["dataset"]), files(known["rows"]))
-                return replace(ingested, warnings=known["warnings"], columns=known["columns"])
+                return Ingested(
+                    store.dataset(known["dataset"]),
+                    files(known["rows"]),
+                    warnings=known["warnings"],
+                    columns=known["columns"],
+                    types={name: ColumnType(**type) for name, type in known["types"].items()},
+                )
         surveyed = survey_files(cluster, set_name, source, parts)
         ingested = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
         checks = batched(hashed, lambda _: 0)
@@ -138,7 +159,8 @@ def _sort(
         raise InputError(f"{surveyed.name}: no row passes the filter.")
     dataset = Dataset.of(encoder.schema, chunks)
     store.put_dataset(dataset)
-    return Ingested(dataset, labels=labels, warnings=warnings, columns=surveyed.columns.names)
+    names = surveyed.columns.names
+    return Ingested(dataset, labels=labels, warnings=warnings, columns=names, types=encoder.types)
 
 
 def _suits_one_task(surveyed: Surveyed, schema: Schema) -> bool:

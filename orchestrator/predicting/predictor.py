@@ -23,6 +23,7 @@ from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.encoding.holding import Known
 from orchestrator.tables.local import LocalSource
 from orchestrator.tables.readers.frames import Joined
 from orchestrator.tables.readers.parts import Batch
@@ -69,6 +70,7 @@ class BatchPredictor:
         self._booster = model_file.load(bundle.model)
         self.categories = model_file.categories_of(self._booster)
         self._vocabularies = [pa.array(words, pa.large_string()) for words in self.categories]
+        self._known = Known.of(bundle.manifest.provenance.types, schema, self.categories)
         total = self._booster.num_boosted_rounds()
         rounds = options.rounds(total)
         if len(rounds) < total:
@@ -81,7 +83,7 @@ class BatchPredictor:
         return reading.model_copy(update={"filter": None})
 
     def plan(self, reading: Source, columns: Columns) -> ReadingPlan:
-        encoder = Encoder.of(self._schema, reading, columns)
+        encoder = Encoder.of(self._schema, reading, columns, known=self._known)
         width = self._schema.sparse
         ids = {name: columns.natural_type(name) for name in self._ids if columns.has(name)}
         columns.require(ids, "data.id")

@@ -1,6 +1,7 @@
 """What a column means, which its stored form, a float or a text, no longer tells."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Any, Literal
 
 from orchestrator.records.base import Record
 from orchestrator.records.workflow import Reading
@@ -35,3 +36,31 @@ class ColumnType(Record):
         own = {"date_format": self.date_format, "decimal": self.decimal}
         found = {key: value for key, value in own.items() if value}
         return options.model_copy(update=found) if found else options
+
+
+Types = dict[str, ColumnType]
+"""The type of each stored or filtered column. A list has one, and so has a categorical position."""
+
+
+def agreed(tables: Iterable[Types | None]) -> Types | None:
+    """Return the types on which tables with the same rows agree.
+
+    Times in UTC and times with no zone, for example, are stored alike and have one dataset id.
+    """
+    recorded = [types for types in tables if types]
+    if not recorded:
+        return None
+    first, *others = recorded
+    return {
+        name: type
+        for name, type in first.items()
+        if all(_meaning(other.get(name)) == _meaning(type) for other in others)
+    }
+
+
+def plain_types(types: Types | None) -> dict[str, Any]:
+    return {name: type.plain() for name, type in (types or {}).items()}
+
+
+def _meaning(type: ColumnType | None) -> object:
+    return type and (type.holds.replace("decimal", "integer"), type.names)

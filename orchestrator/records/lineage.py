@@ -8,6 +8,7 @@ from pydantic import Field
 
 from orchestrator.errors import quoted
 from orchestrator.records.base import Digest, Record
+from orchestrator.records.column_types import Types
 from orchestrator.records.workflow import Count, Filter
 
 
@@ -51,6 +52,7 @@ class Origin(Record):
     filter: Filter | None = None
     upstream: list[Upstream] | None = None
     warnings: list[str] | None = None
+    types: Types | None = None
 
 
 class Overlap(Record):

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from orchestrator.errors import InputError, first_line
 from orchestrator.records.base import Digest, Metrics, Record, digest_of, unique_keys
+from orchestrator.records.column_types import Types
 from orchestrator.records.environment import Environment
 from orchestrator.records.lineage import Origin, Overlap, SourceFile, Upstream
 from orchestrator.records.recipe import Guarantee, Recipe
@@ -196,6 +197,8 @@ class Provenance(Record):
     overlap: dict[str, Overlap] | None = None
     """For each validation or holdout set, how many of its rows were also trained on."""
     environment: Environment | None = None
+    types: Types | None = None
+    """The logical types of the training table's columns. Every later table is held to them."""
 
 
 class Sealed(Record):

@@ -11,6 +11,7 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.ingest.census import take_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shards import RowSet
+from orchestrator.model import model_file
 from orchestrator.records.lineage import SourceFile
 from orchestrator.records.locations import public
 from orchestrator.records.manifest import Provenance
@@ -20,9 +21,9 @@ from orchestrator.records.workflow import Source
 from orchestrator.results.verdicts import Change
 from orchestrator.runs.bundle import UnverifiedRun
 from orchestrator.store.store import Store
-from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.encoding.holding import Known
 from orchestrator.tables.readers.lakes import table_format
 from orchestrator.tables.readers.parts import explaining_failure
 from orchestrator.tables.readers.sql import is_database, refused_query
@@ -69,6 +70,8 @@ class RecordedData:
     """The differences from the record that can be found without training."""
     files: list[SourceFile] = field(default_factory=list)
     _given_holdouts: dict[str, RowSet] = field(default_factory=dict)
+    _categories: list[list[str]] = field(default_factory=list)
+    """The features' categories, once the training rows have been counted."""
 
     def job(self, recipe: Recipe, code: Code | None, parent_state: ParentState | None) -> Job:
         """Work out the bins and classes again. Nothing but the rows is taken on trust."""
@@ -84,6 +87,7 @@ class RecordedData:
         if recipe.params.get("num_class", 0) not in (0, classes):
             recipe = recipe.model_copy(update={"params": recipe.params | {"num_class": classes}})
         rule = scoring_rule(recipe.params, dataset.table_schema, rows.classes)
+        self._categories[:] = rows.bins.categories
         if inputs.validation:
             rows.sets["validation"] = self._validation_rows(inputs.validation, rule)
         # They are read now, so that a wrong path shows before the training and not after it.
@@ -118,6 +122,8 @@ class RecordedData:
         store, dataset = self._training_rows(recipe, None)
         rule = scoring_rule(recipe.params, dataset.table_schema, result.model.classes)
         census = take_census(self.cluster, store, dataset, rule, recipe.split, max_bin)
+        assert census.bins is not None
+        self._categories[:] = census.bins.categories
         sets = {"train": census.training, "validation": census.validation}
         if result.inputs.validation:
             sets["validation"] = self._validation_rows(result.inputs.validation, rule)
@@ -125,7 +131,6 @@ class RecordedData:
             if name in self.sources:
                 self._given_holdouts[name] = self._read(name, recorded, rule, *self.sources[name])
             sets[name] = self._holdout(name, recorded, rule)
-        assert census.bins is not None
         return {name: rows for name, rows in sets.items() if rows}, census.bins
 
     def _training_rows(self, recipe: Recipe, parent: ParentState | None) -> tuple[Store, Dataset]:
@@ -138,13 +143,28 @@ class RecordedData:
         source = self._as_recorded("train", given).like(manifest.provenance.workflow.data)
         ordered_by = recipe.split.column if recipe.split else None
         rule = training_rule(recipe.params, schema, parent)
-
-        def encoder_for(columns: Columns) -> Encoder:
-            return Encoder.of(schema, source, columns, rule, training=True, ordered_by=ordered_by)
-
+        inherited = []
+        if manifest.result.inputs.parent and manifest.provenance.types:  # it took their spelling
+            content = parent.model if parent else self.opened.model(None)
+            inherited = model_file.categories_of(model_file.load(content))
+        known = self._known(inherited)
+        encoder_for = partial(
+            Encoder.of,
+            schema,
+            source,
+            labels=rule,
+            training=True,
+            ordered_by=ordered_by,
+            known=known,
+        )
         ingested = ingest(self.cluster, self.workspace(), "train", source, frame, encoder_for)
         self._compare("training", recorded, ingested)
         return self.workspace(), ingested.dataset
+
+    def _known(self, categories: list[list[str]]) -> Known:
+        manifest = self.opened.manifest
+        schema = manifest.result.inputs.dataset.table_schema
+        return Known.of(manifest.provenance.types, schema, categories, replay=True)
 
     def _validation_rows(self, recorded: Dataset, rule: LabelRule) -> RowSet:
         stored = "train" not in self.sources or self._is_stored(recorded)
@@ -174,11 +194,15 @@ class RecordedData:
         """Read a scored set again, and note it if the rows are not the recorded ones."""
         source = self._as_recorded(name, given).like(self._original(name))
         schema = self.opened.manifest.result.inputs.dataset.table_schema
-        tables = Tables(self.cluster, self.workspace(), {name: frame})
+        tables = Tables(
+            self.cluster, self.workspace(), {name: frame}, known=self._known(self._categories)
+        )
         stored = recorded.table_schema
         segments = stored.only("segment").columns
         if stored != stored.for_scoring() and not segments:  # it was prepared, with all its columns
-            encoder_for = partial(Encoder.of, stored, source, labels=rule, training=True)
+            origin = (self.opened.manifest.provenance.prepared or {}).get(name)
+            own = Known(origin.types if origin else None, replay=True)
+            encoder_for = partial(Encoder.of, stored, source, labels=rule, training=True, known=own)
             tables.read(name, source, encoder_for)
         rows = tables.scored(name, source, schema, rule, segments=segments)
         label = name if name == "validation" else f"holdout {quoted(name)}"

@@ -59,6 +59,7 @@ def replay_here(run: OneRun, request: ReplayRequest) -> Replay:
             store = job.sets["train"].store if request.store else data.store
             workflow = manifest.provenance.workflow
             provenance = provenance_of(invocation, store, workflow, data.files, trained)
+            provenance = provenance.model_copy(update={"types": manifest.provenance.types})
             bundle = Bundle(Manifest.seal(result, provenance), model)
         differences = [*data.changes, *changes.environment(manifest, job.inputs, trained.machines)]
     if parent_state and parent_state.parent != manifest.result.inputs.parent:

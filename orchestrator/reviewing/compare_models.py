@@ -40,6 +40,7 @@ from orchestrator.reviewing.assessment.scored import Scored
 from orchestrator.runs.bundle import Bundle
 from orchestrator.store.chunks import Chunk
 from orchestrator.store.store import Store
+from orchestrator.tables.encoding.holding import Known
 from orchestrator.tables.values.categories import recode, unseen_notice
 from orchestrator.training.label_rules import scoring_rule
 from orchestrator.training.reading import Tables, workspace
@@ -83,12 +84,13 @@ def compare_models(
             "both, or evaluate each on its own."
         )
     rule = scoring_rule(recipe.params, schema, a.model.classes)
+    known = _known_to_both(bundles, contestants)
     with connect(request.placement, request.listener) as cluster, workspace(cluster, None) as store:
         if source.filter and request.source.filter is None:
             cluster.notify(
                 "The filter of A's training data applies. Set filter to [] to score all rows."
             )
-        tables = Tables(cluster, store, {"data": request.frame})
+        tables = Tables(cluster, store, {"data": request.frame}, known=known)
         rows = tables.scored("data", source, schema, rule, by_query=asked.uses_queries)
         unseen = [
             f"For {name}: {notice}"
@@ -103,6 +105,16 @@ def compare_models(
     seen = {name: overlap.rows if overlap else None for name, overlap in overlaps.items()}
     notes = [*_leak_notes(overlaps), *unseen, *_differing_roles(a, b)]
     return Comparison(rows.rows, contests, seen, notes)
+
+
+def _known_to_both(bundles: Sequence[Bundle], contestants: list[Contestant]) -> Known:
+    a, b = (
+        Known.of(bundle.manifest.provenance.types, each.schema, each.scoring.coding.categories)
+        for bundle, each in zip(bundles, contestants, strict=True)
+    )
+    names = {*a.categories, *b.categories}
+    words = {n: sorted({*a.categories.get(n, ()), *b.categories.get(n, ())}) for n in names}
+    return Known((b.types or {}) | (a.types or {}) or None, words)
 
 
 def _check_rows(cluster: Cluster, rows: RowSet, contestant: Contestant) -> Iterator[str]:

@@ -14,6 +14,7 @@ from orchestrator.records.schema import Schema
 from orchestrator.records.workflow import Source
 from orchestrator.results.data import Evaluation
 from orchestrator.runs.bundle import Bundle
+from orchestrator.tables.encoding.holding import Known
 from orchestrator.training.label_rules import scoring_rule
 from orchestrator.training.reading import Tables, workspace
 from orchestrator.training.scoring import Scoring, score, scoring_of
@@ -43,7 +44,8 @@ def evaluate(
             cluster.notify(
                 "The training data's filter applies. Set filter to [] to score all rows."
             )
-        tables = Tables(cluster, store, {"evaluation": frame})
+        known = Known.of(bundle.manifest.provenance.types, schema, coding.categories)
+        tables = Tables(cluster, store, {"evaluation": frame}, known=known)
         rows = tables.scored(
             "evaluation", source, schema, rule, coding.categories, by_query=asked.uses_queries
         )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from orchestrator.errors import InputError, StoreError
+from orchestrator.records.column_types import agreed
 from orchestrator.records.lineage import Origin
 from orchestrator.records.locations import Location, absolute, is_url, join, public
 from orchestrator.records.manifest import Manifest, Provenance
@@ -109,6 +110,9 @@ def equal_in(out: Location, bundle: Bundle) -> Bundle | None:
     if saved is None or saved.manifest.result != new.result or not saved.manifest.is_sealed:
         return None
     if adds_notes(new.provenance, saved.manifest.provenance) or _lost_its_rows(saved, new):
+        return None
+    types = saved.manifest.provenance.types
+    if types and agreed([types, new.provenance.types]) != types:
         return None
     if is_unfinished(folder) or folder.read(MODEL) != bundle.model:
         return None

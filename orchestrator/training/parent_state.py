@@ -11,14 +11,16 @@ from orchestrator.model import model_file
 from orchestrator.model.external import Encoding, ExternalModel
 from orchestrator.model.forest import Forest
 from orchestrator.records.base import sha256
+from orchestrator.records.column_types import Types, agreed, plain_types
 from orchestrator.records.custom import Custom
 from orchestrator.records.manifest import Manifest, Parent, Result
 from orchestrator.records.recipe import booster_of
-from orchestrator.records.schema import Bins, ClassValue, Role, Schema
+from orchestrator.records.schema import Bins, ClassValue, Schema
 from orchestrator.records.workflow import Data
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.parents import ancestors, stored_run
 from orchestrator.store.store import Store
+from orchestrator.tables.encoding.holding import Known
 
 _SHAPING = ("objective", "num_parallel_tree", "multi_strategy", "quantile_alpha", "expectile_alpha")
 
@@ -32,13 +34,14 @@ class ParentState:
     """A finished model whose first rounds are the parent's."""
     encoding: Encoding | None = None
     """What an estimator saved with an external model."""
+    types: Types | None = None
 
     @classmethod
     def of(cls, parent: Bundle) -> "ParentState":
         result = parent.manifest.result
         rounds = result.model.rounds + result.inputs.inherited_rounds
         link = Parent(run=result.run, model=result.model.digest, rounds=rounds)
-        return cls(link, result, parent.model)
+        return cls(link, result, parent.model, types=parent.manifest.provenance.types)
 
     @classmethod
     def external(cls, content: bytes) -> "ParentState":
@@ -67,8 +70,15 @@ class ParentState:
     @property
     def key(self) -> object:
         """All of the parent that decides how a table is read, for the key of a cache."""
-        roles: tuple[Role, ...] = ("feature", "label", "exposure", "base_margin")
-        return self._schema.only(*roles).plain() if self._schema else self.parent.model
+        return [self.parent.model, plain_types(self.types)]
+
+    @cached_property
+    def known(self) -> Known | None:
+        """What the child's table is held to."""
+        if self._schema is None or self.types is None:
+            return None
+        categories = model_file.categories_of(model_file.load(self.model))
+        return Known.of(self.types, self._schema, categories)
 
     def params(self, params: Mapping[str, Any], notify: Callable[[str], None]) -> dict[str, Any]:
         """Return `params` with the parent's intercept, and its parameters that shape the model."""
@@ -159,7 +169,9 @@ def stored_parent(store: Store, id: str) -> ParentState:
     """Return the state of the run, or else of the external model, that has this id."""
     if store.exists(f"models/{id}.ubj"):
         return ParentState.external(store.model(id))
-    return ParentState.of(stored_run(store, id))
+    state = ParentState.of(stored_run(store, id))
+    recorded = (manifest.provenance.types for manifest in store.manifests(id))
+    return replace(state, types=agreed([state.types, *recorded]))
 
 
 def ancestry_of(store: Store, id: str) -> list[Manifest]:

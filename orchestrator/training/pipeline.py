@@ -90,13 +90,12 @@ def complete_run(session: Session, plan: Plan, out: Location | None = None) -> B
 def _store_origin(session: Session) -> None:
     """Store where the training rows came from, for later runs that name them by their id."""
     request, table = session.request, session.tables.ingested["train"]
-    if table.files and not session.store.origin(table.dataset):
-        origin = table.origin(request.workflow.data, request.invocation.upstream)
-        session.store.put_origin(table.dataset, origin)
+    if table.files:
+        table.note_origin(session.store, request.workflow.data, request.invocation.upstream)
 
 
 def inspect_rows(session: Session, job: Job, holdouts: Mapping[str, RowSet]) -> dict[str, Any]:
-    """Return how stored tables were made, the warnings about columns, and any overlap of sets."""
+    """Return how stored tables were made, the columns' types and warnings, and any overlap."""
     tables, request, store = session.tables, session.request, session.store
     stored = {name: table.dataset for name, table in tables.ingested.items() if not table.files}
     prepared = {name: origin for name, d in stored.items() if (origin := store.origin(d))}
@@ -106,7 +105,12 @@ def inspect_rows(session: Session, job: Job, holdouts: Mapping[str, RowSet]) -> 
     overlap = find_overlap(tables, job, holdouts)
     for text in cautions(warnings, overlap):
         session.cluster.notify(text)
-    return {"prepared": prepared or None, "warnings": warnings or None, "overlap": overlap or None}
+    return {
+        "prepared": prepared or None,
+        "warnings": warnings or None,
+        "overlap": overlap or None,
+        "types": tables.types or {},
+    }
 
 
 def _find_finished(store: Store, job: Job) -> Bundle | None:

@@ -42,8 +42,9 @@ def prepare_data(
         for warning in table.warnings:
             cluster.notify(warning)
         origin = table.origin(data, upstream) if table.files else store.origin(table.dataset)
-        in_memory = "train" in frames and not upstream  # which tells nothing that is not known
-        if origin and not (in_memory and store.origin(table.dataset)):
+        if "train" in frames and not upstream:  # which tells less than an earlier origin may
+            table.note_origin(store, data, upstream)
+        elif origin:
             store.put_origin(table.dataset, origin)
         with advising("Run the same command again."):
             restore_datasets(Store.prepare(store.location), [table.dataset])

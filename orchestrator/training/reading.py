@@ -1,8 +1,9 @@
 """Reading the tables of an operation into a store: the training table, and those to be scored."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,14 +14,18 @@ from orchestrator.ingest.census import SPLIT_QUERY, cached_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shards import RowSet
 from orchestrator.ingest.sources import Computed, compute_together
+from orchestrator.records.base import digest_of
+from orchestrator.records.column_types import Types, plain_types
+from orchestrator.records.lineage import Origin
 from orchestrator.records.locations import Location
 from orchestrator.records.schema import Column, Dataset, Schema, column_named
-from orchestrator.records.workflow import Data, Source, Workflow
+from orchestrator.records.workflow import Data, Source, Split, Workflow
 from orchestrator.store.leases import job_lease
 from orchestrator.store.store import Store
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
+from orchestrator.tables.encoding.holding import Known
 from orchestrator.tables.encoding.roles import (
     build_schema,
     expand_list_columns,
@@ -65,11 +70,22 @@ class Tables:
     """The tables that are in memory, by set."""
     reuse: bool = False
     """Whether to trust what the store has cached of these sources."""
+    known: Known | None = None
+    """What the tables are held to, if their model was trained by an earlier operation."""
+    origin: Origin | None = None
+    """How the training table came into the store, if it is prepared data."""
     ingested: dict[str, Ingested] = field(default_factory=dict)
     """The tables that have been read, by set."""
     _sources: dict[str, Source] = field(default_factory=dict)
     _with_ids: dict[str, RowSet | None] = field(default_factory=dict)
     _computed: dict[str, Computed] = field(default_factory=dict)
+
+    @property
+    def types(self) -> Types | None:
+        """The logical types of the training table's columns."""
+        if self.known:
+            return self.known.types
+        return self.ingested["train"].types if "train" in self.ingested else None
 
     def _frame(self, name: str) -> Any:
         """Return a set's table in memory. Dask tables may be related, so all compute at once."""
@@ -108,11 +124,14 @@ class Tables:
             _check_review(workflow, schema, columns.names)
             rule = training_rule(with_objective(params, schema, data), schema, parent)
             ordered_by = split.column if split else None
-            return Encoder.of(schema, data, columns, rule, training=True, ordered_by=ordered_by)
+            known = parent.known if parent else None
+            return Encoder.of(
+                schema, data, columns, rule, training=True, ordered_by=ordered_by, known=known
+            )
 
         key = {
             "data": _options(data),
-            "split": [split_column(split), split and split.column],
+            "split": [split_column(split), split and split.column, *_shapes(split)],
             "labels": [params.get("objective"), params.get("ndcg_exp_gain")],
             "parent": parent and parent.key,
         }
@@ -120,6 +139,8 @@ class Tables:
         table = self.read("train", data, encoder_for, key)
         schema = table.dataset.table_schema
         if is_new and not table.files:
+            if self.origin:
+                table = self.ingested["train"] = replace(table, types=self.origin.types)
             _check_stored(workflow, table.dataset, self.cluster)
             if parent and parent.checked(schema) != schema:
                 raise InputError("The stored dataset has fewer sparse features than the parent.")
@@ -147,17 +168,20 @@ class Tables:
         if _lacks_margins(self.frames.get(name), schema):
             self.cluster.notify(f"{name} has no base_margin, so its rows start from the intercept.")
             needed = needed.only("feature", "label", "weight", "group")
+        known = self.known or Known.of(self.types, schema, categories)
         key: dict[str, Any] = {
             "source": _options(source),
             "schema": needed.plain(),
             "labels": asdict(rule),
+            "known": [plain_types(known.types), digest_of(known.categories)],
         }
         if segments:
             key["segments"] = [column.plain() for column in segments]
 
         def encoder_for(columns: Columns) -> Encoder:
             stored = [*needed.columns, *(c for c in segments if columns.has(c.name))]
-            return Encoder.of(needed.model_copy(update={"columns": stored}), source, columns, rule)
+            wanted = needed.model_copy(update={"columns": stored})
+            return Encoder.of(wanted, source, columns, rule, known=known)
 
         is_new = name not in self.ingested
         table = self.read(name, source, encoder_for, key)
@@ -172,9 +196,9 @@ class Tables:
             raise InputError(
                 f"{name}: the stored dataset has other columns than the training data."
             )
-        known = list(categories) if any(categories) else None
+        words = list(categories) if any(categories) else None
         census = cached_census(
-            self.cluster, self.store, table.dataset, rule, known=known, reuse=self.reuse
+            self.cluster, self.store, table.dataset, rule, known=words, reuse=self.reuse
         )
         if by_query and census.scattered_groups:
             raise InputError(f"{name}: {SPLIT_QUERY}")
@@ -192,8 +216,10 @@ class Tables:
             source = self._sources[name]
             rest = schema.only("label", "group", "id").columns
             needed = schema.model_copy(update={"columns": [*schema.dense_features[:1], *rest]})
-            key = {"source": _options(source), "schema": needed.plain()}
-            encoder_for = partial(Encoder.of, needed, source, training=True)
+            types = plain_types(self.types)
+            key = {"source": _options(source), "schema": needed.plain(), "types": types}
+            known = Known(self.types)
+            encoder_for = partial(Encoder.of, needed, source, training=True, known=known)
             if set(schema.names("id")) <= set(self.ingested[name].columns):
                 with suppress(InputError):
                     table = self._ingest(name, source, encoder_for, key)
@@ -244,6 +270,12 @@ def _lacks_margins(frame: Any, schema: Schema) -> bool:
     if not (margins and isinstance(frame, Joined)):
         return False
     return {*frame.columns, *columns_of(frame.features)}.isdisjoint(margins)
+
+
+def _shapes(split: Split | None) -> list[str | None]:
+    """Return how the split's points are spelled, which can decide how its column is stored."""
+    points = (split.start, split.until) if split else ()
+    return [re.sub(r"\d", "0", point) if isinstance(point, str) else None for point in points]
 
 
 def _options(source: Source) -> dict[str, Any]:

@@ -78,7 +78,7 @@ def in_session(request: Request, work: Callable[[Session], T]) -> T:
     ):
         check_workers(cluster, store)
         ancestry = Ancestry.of(request)
-        tables = Tables(cluster, store, request.frames, reuse=True)
+        tables = Tables(cluster, store, request.frames, reuse=True, origin=request.origin)
         session = Session(request, cluster, lease, tables)
         if request.workflow.data.dataset:
             with advising("Prepare the data again, and then run the same command."):
@@ -89,7 +89,8 @@ def in_session(request: Request, work: Callable[[Session], T]) -> T:
             cluster.notify(f"{error} It is made again from the source.")
         lease.widen()
         cluster.snapshots.clear()  # a query's rows were in the store too
-        session = replace(session, tables=Tables(cluster, store, request.frames), datasets={})
+        tables = Tables(cluster, store, request.frames, origin=request.origin)
+        session = replace(session, tables=tables, datasets={})
         with advising("Run the same command again, after prepare if it names a dataset."):
             return _attempt(session, ancestry, work)
 

@@ -10,12 +10,14 @@ import pyarrow.compute as pc
 
 from orchestrator.errors import quoted
 from orchestrator.exact.arrays import I64
+from orchestrator.records.column_types import Types
 from orchestrator.records.schema import Column, Kind, Schema
-from orchestrator.records.workflow import Source
+from orchestrator.records.workflow import Reading, Source
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding import checks
 from orchestrator.tables.encoding.checks import LabelRule, located
 from orchestrator.tables.encoding.filters import RowFilter
+from orchestrator.tables.encoding.holding import Known, type_of
 from orchestrator.tables.encoding.packed import sparse_names
 from orchestrator.tables.encoding.roles import ListFeatures, lists_to_read
 from orchestrator.tables.readers.parts import Batch
@@ -46,6 +48,8 @@ class Encoder:
     training: bool
     listed: dict[str, ListFeatures]
     """The list and vector columns whose positions are features."""
+    types: Types
+    """What each stored or filtered column holds, and how this table's text spells it."""
 
     @classmethod
     def of(
@@ -57,6 +61,7 @@ class Encoder:
         *,
         training: bool = False,
         ordered_by: str | None = None,
+        known: Known | None = None,
     ) -> "Encoder":
         if schema.vector:
             columns.require_vectors(schema.vector.name)
@@ -68,7 +73,7 @@ class Encoder:
         for column in schema.columns:
             if column.role != "feature":
                 columns.require([column.name], f"the model's {column.role.replace('_', ' ')}")
-        row_filter = RowFilter.of(source, schema, columns)
+        row_filter = RowFilter.of(source, schema, columns, known)
         texts = [column.name for column in schema.columns if column.is_text]
         if not training:
             # Features keep their spelling, and are matched to the training data's when recoded.
@@ -82,6 +87,11 @@ class Encoder:
             elif spelling == "time" and column.role in ("id", "group"):
                 respelled[column.name] = "time"
         listed = lists_to_read(schema, columns, training)
+        stored = [*schema.columns, *schema.beside]
+        codes = {column.name for column in stored if column.kind == "category"}
+        names = [c.name for c in stored if c.name in codes or columns.has(c.name)]
+        names += [*row_filter.kinds, *listed, *([schema.vector.name] if schema.vector else [])]
+        types = {name: type_of(name, columns, known, name in codes) for name in names}
         return cls(
             schema,
             source,
@@ -92,6 +102,7 @@ class Encoder:
             respelled,
             training,
             listed,
+            types,
         )
 
     @property
@@ -151,7 +162,7 @@ class Encoder:
                 arrays.append(together[at])
                 continue
             with located(batch, rows, column.name):
-                reading = self.source.for_role(column.role)
+                reading = self._reading(column)
                 values = self._clean(batch, table[column.name], column.name, reading)
                 kind = self.respelled.get(column.name) if batch.part.is_untyped else None
                 as_typed = kind == "boolean" or column.role != "feature"
@@ -197,14 +208,20 @@ class Encoder:
                     encoded |= {at: numbers.slice(n * rows, rows) for n, at in enumerate(own)}
         return encoded
 
-    def _clean(self, batch: Batch, column: pa.ChunkedArray, name: str, reading: Source) -> pa.Array:
+    def _reading(self, column: Column) -> Reading:
+        reading, type = self.source.for_role(column.role), self.types.get(column.name)
+        return type.reading(reading) if type else reading
+
+    def _clean(
+        self, batch: Batch, column: pa.ChunkedArray, name: str, reading: Reading
+    ) -> pa.Array:
         values = cells.clean(column, reading)
         if batch.part.is_untyped and name in self.whole:
             return cells.clean(cells.without_point_zero(values), reading)
         return values
 
     def _canonical(self, values: pa.Array, column: Column, upper: bool, untyped: bool) -> pa.Array:
-        reading = self.source.for_role(column.role)
+        reading = self._reading(column)
         if column.is_text:
             if column.kind == "number" and column.name in self.whole:
                 text = cells.as_text(cells.without_usually_missing(values))

@@ -1,7 +1,6 @@
 """Row filters, written as pyarrow's (column, operator, value) triples."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +10,11 @@ import pyarrow.compute as pc
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact.arrays import Mask
-from orchestrator.records.column_types import ColumnType
 from orchestrator.records.schema import Kind, Schema
 from orchestrator.records.workflow import Condition, Reading, Source
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.checks import located
+from orchestrator.tables.encoding.holding import Known
 from orchestrator.tables.readers.parts import Batch
 from orchestrator.tables.values import cells
 
@@ -44,15 +43,15 @@ class RowFilter:
         source: Source,
         schema: Schema,
         columns: Columns,
-        types: Mapping[str, ColumnType] | None = None,
+        known: Known | None = None,
     ) -> "RowFilter":
-        """`types` are those of the training data, if this is a later table."""
+        """`known` tells of the training data, if this is a later table."""
         names = [name for conditions in source.filter or [] for name, _, _ in conditions]
         columns.require(names, "data.filter")
-        known = {column.name: column.kind for column in schema.only("feature", "label").columns}
+        stored = {column.name: column.kind for column in schema.only("feature", "label").columns}
         texts = [column.name for column in schema.columns if column.is_text]
         unsure = {*texts, *(getattr(source, "categorical", None) or [])}
-        kinds = {n: known.get(n) or columns.kind(n, strict=n not in unsure) for n in names}
+        kinds = {n: stored.get(n) or columns.kind(n, strict=n not in unsure) for n in names}
         return cls(source, kinds, frozenset(n for n in names if n in texts and columns.is_whole(n)))
 
     def passing(self, batch: Batch, table: pa.Table) -> Mask:
