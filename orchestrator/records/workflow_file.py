@@ -7,6 +7,7 @@ from typing import Any
 
 import fsspec
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
 from orchestrator.errors import InputError, first_line, is_outage, quoted, read_error
@@ -87,10 +88,22 @@ def parse_settings(pairs: list[str], flag: str) -> dict[str, Any]:
     return settings
 
 
+class _CodesAsText(SafeConstructor):
+    """In a list, 000123 is a code or a name, which would lose its zeros as a number."""
+
+    def construct_sequence(self, node: Any, deep: bool = False) -> Any:
+        for item in node.value:
+            if item.tag == "tag:yaml.org,2002:int" and re.fullmatch(r"0\d+", item.value):
+                item.tag = "tag:yaml.org,2002:str"
+        return super().construct_sequence(node, deep)
+
+
 def _yaml(text: str | bytes, where: str) -> Any:
     # YAML 1.2: `off` and `yes` are text, 1e-3 is a number, and a repeated key is an error.
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _CodesAsText
     try:
-        return YAML(typ="safe", pure=True).load(text)
+        return yaml.load(text)
     except (YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
