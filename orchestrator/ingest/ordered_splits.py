@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
-from orchestrator.exact.arrays import Mask
+from orchestrator.exact.arrays import I64, Mask
 from orchestrator.ingest.batching import chunk_batches
 from orchestrator.ingest.bins import bin_starts
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
@@ -49,13 +49,10 @@ def _sample_column(
     return pa.concat_arrays(texts)
 
 
-def later_starts(
-    cluster: Cluster, store: Folder, dataset: Dataset, name: str, stretches: int
-) -> list[bool | int | float | str]:
-    """Cut a column's values into stretches of about equal rows. Return where the later ones start.
-
-    Equal values stay together.
-    """
+def ordered_values(
+    cluster: Cluster, store: Folder, dataset: Dataset, name: str
+) -> tuple[pa.Array, I64]:
+    """Return a sample's distinct values in order, spelled as split points, and the rows of each."""
     schema = dataset.table_schema
     share = _SAMPLED_ROWS / dataset.rows
     at = schema.text_position(name)
@@ -69,10 +66,20 @@ def later_starts(
         cluster.notify(f"Column {quoted(name)} is text, so it is put in alphabetical order.")
     ranks = np.asarray(pc.rank(values, tiebreaker="dense"))
     _, firsts, counts = np.unique(ranks, return_index=True, return_counts=True)
-    if len(firsts) < stretches:
+    return (text if kind == "time" else values).take(firsts), counts
+
+
+def later_starts(
+    cluster: Cluster, store: Folder, dataset: Dataset, name: str, stretches: int
+) -> list[bool | int | float | str]:
+    """Cut a column's values into stretches of about equal rows. Return where the later ones start.
+
+    Equal values stay together.
+    """
+    values, counts = ordered_values(cluster, store, dataset, name)
+    if len(values) < stretches:
         raise InputError(
             f"{stretches - 1} forward folds need {stretches} distinct values, "
-            f"and column {quoted(name)} has {len(firsts)}."
+            f"and column {quoted(name)} has {len(values)}."
         )
-    rows = firsts[bin_starts(np.cumsum(counts), stretches)[1:-1]]
-    return list((text if kind == "time" else values).take(rows).to_pylist())
+    return list(values.take(bin_starts(np.cumsum(counts), stretches)[1:-1]).to_pylist())
