@@ -114,6 +114,19 @@ SELECTORS = ("version", "schema_id", "query")
 """The keys that say what to read at one path. No other source inherits them."""
 
 
+class Use(Record):
+    """What a table is read for, as far as that decides its rows. No workflow can set it."""
+
+    predicting: bool = False
+    """Whether each line must give a row, so that predictions stay beside their input."""
+    replaying: bool = False
+    """Whether the rows are those of a recorded run, which no check may refuse."""
+    released: bool = False
+    """Whether to read as releases did whose manifests have no column types."""
+    inherited: tuple[str, ...] = ()
+    """The counts of lines that were set for another table, and so may not fit this one."""
+
+
 class Reading(Record):
     """The options for reading files."""
 
@@ -124,11 +137,16 @@ class Reading(Record):
     separator: Annotated[str, Field(min_length=1, max_length=4)] | None = None
     decimal: Literal[".", ","] | None = None
     skip_rows: Annotated[int, Field(ge=0)] | None = None
+    skip_footer: Annotated[int, Field(ge=0)] | None = None
     encoding: str | None = None
     date_format: Annotated[str, AfterValidator(_date_format)] | None = None
     symbols: (
         Annotated[list[Annotated[str, AfterValidator(_symbol)]], BeforeValidator(_listed)] | None
     ) = None
+
+    @property
+    def use(self) -> Use:
+        return Use()
 
     def for_role(self, role: str) -> Self:
         """Return the options for such a column: `missing` may be for the features alone."""
@@ -157,8 +175,34 @@ class Source(Reading):
         """Return this source with the reading options and filter of `other` where it has none."""
         options = [*Reading.model_fields, "filter"]
         inherited = {name: getattr(other, name) for name in options}
-        own = {name: getattr(self, name) for name in Source.model_fields}
-        return Source(**inherited | {name: v for name, v in own.items() if v is not None})
+        own = {name: value for name, value in self._options.items() if value is not None}
+        counts = tuple(n for n in ("skip_rows", "skip_footer") if inherited[n] and n not in own)
+        use = self.use.model_copy(update={"inherited": (*self.use.inherited, *counts)})
+        return Source(**inherited | own)._used(use)
+
+    def used_for(self, **facts: bool) -> "Source":
+        """Return this source with more facts of its `Use`."""
+        return self._used(self.use.model_copy(update=facts))
+
+    def in_place_of(self, recorded: "Source", released: bool) -> "Source":
+        """Return this source, to be read as `recorded` was. See `Use` for `released`."""
+        counts = tuple(name for name in recorded.use.inherited if getattr(self, name) is None)
+        return self.like(recorded)._used(Use(replaying=True, released=released, inherited=counts))
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Source.model_fields}
+
+    def _used(self, use: Use) -> "Source":
+        return Source(**self._options) if use == Use() else _UsedSource(**self._options, how=use)
+
+
+class _UsedSource(Source):
+    how: Use
+
+    @property
+    def use(self) -> Use:
+        return self.how
 
 
 class Data(Source):
@@ -180,6 +224,15 @@ class Data(Source):
     @property
     def labels(self) -> list[str]:
         return _listed(self.label)  # type: ignore[no-any-return]
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that it gives a role, drops or filters by."""
+        lists = (self.features, self.drop, self.categorical, self.id, self.keep)
+        single = (self.weight, self.exposure, self.group, self.partition_by)
+        names = [*self.labels, *self.base_margins, *filter(None, single)]
+        names += [name for each in lists for name in each or ()]
+        return names + [name for conditions in self.filter or () for name, _, _ in conditions]
 
     def has_targets(self, objective: str | None) -> bool:
         """Tell whether there are several labels to predict, and not one label or its two bounds."""
@@ -204,6 +257,10 @@ class Split(Record):
     folds: Annotated[Count, Field(ge=2, le=MAX_FOLDS)] | None = None
     fold: Annotated[int, Field(ge=0, strict=True)] | None = None
     stratified: bool | None = None
+    stop_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The share of the training rows that is set aside to decide early stopping."""
+    stop_from: Scalar | None = None
+    """The value of `column` from which on the training rows are set aside for that."""
 
 
 class Validation(Split, Source):
@@ -216,10 +273,11 @@ class Validation(Split, Source):
             form, allowed = "fraction", {"fraction", "by", "seed"}
         elif given & {"column", "from"}:
             form, allowed = "column and from", {"column", "from", "until"}
+            allowed.add("stop_from" if "stop_from" in given else "stop_fraction")
             if not {"column", "from"} <= given:
                 raise ValueError("column and from go together")
         elif given & {"folds", "fold"}:
-            form, allowed = "folds", {"folds", "fold", "by", "seed", "stratified"}
+            form, allowed = "folds", {"folds", "fold", "by", "seed", "stratified", "stop_fraction"}
             if self.fold not in range(self.folds or 0):
                 raise ValueError("folds and fold go together, and fold is counted from 0")
         else:

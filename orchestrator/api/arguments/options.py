@@ -34,6 +34,9 @@ class ReadingOptions(TypedDict, total=False):
     separator: Annotated[str, Help("The delimiter between the cells of a text file.")]
     decimal: Annotated[Literal[".", ","], Help("The decimal mark in a text file.")]
     skip_rows: Annotated[int, Help("How many lines to skip at the top of a text file.")]
+    skip_footer: Annotated[
+        int, Help("How many lines to skip at the end of a text file. 0 says that all are rows.")
+    ]
     encoding: Annotated[str, Help("The encoding of a text file. The default is UTF-8.")]
     date_format: Annotated[str, Help('The format of dates in a text file, such as "%d/%m/%Y".')]
     symbols: Annotated[Sequence[str], Help('Text to ignore in numbers, such as ["%", "$"].')]

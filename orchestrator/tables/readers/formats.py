@@ -7,7 +7,14 @@ import pyarrow as pa
 
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers import arrow_ipc, delimited, lakes, libsvm, parquet
-from orchestrator.tables.readers.parts import BATCH_CELLS, Batch, Description, Format, Part
+from orchestrator.tables.readers.parts import (
+    BATCH_CELLS,
+    Batch,
+    Description,
+    Format,
+    Part,
+    in_other_case,
+)
 
 
 @dataclass(frozen=True)
@@ -47,9 +54,14 @@ def stored_batches(
 
 def read(part: Part, table: pa.Table | None, reading: Reading, names: list[str]) -> Iterator[Batch]:
     """Yield the part's rows with at least the columns `names`, also those from folder names."""
+    keys = in_other_case([name for name, _ in part.keys], names) if part.keys else {}
     for batch in stored_batches(part, table, reading, names):
         rows = batch.table
-        for name, value in part.keys:
+        renamed = in_other_case(rows.column_names, names)
+        if renamed:
+            rows = rows.rename_columns(renamed)
+        for key, value in part.keys:
+            name = keys.get(key, key)
             if name in names and name not in rows.column_names:
                 column = pa.repeat(pa.scalar(value, pa.large_string()), rows.num_rows)
                 rows = rows.append_column(name, column)

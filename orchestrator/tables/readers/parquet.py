@@ -9,7 +9,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.readers.parts import BATCH_CELLS, Batch, Description, Part, check_distinct
+from orchestrator.tables.readers.parts import (
+    BATCH_CELLS,
+    Batch,
+    Description,
+    Part,
+    check_distinct,
+    in_other_case,
+)
 
 _PART_CELLS = 4 * BATCH_CELLS
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -77,6 +84,7 @@ def batches(part: Part, reading: Reading, names: Sequence[str]) -> Iterator[Batc
     with part.open() as file:
         reader = _reader(file)
         schema = reader.schema_arrow
+        names = [*names, *in_other_case(schema.names, names)]
         cells = len(names) + _in_lists(reader.metadata, schema, names)
         size = max(BATCH_CELLS // 2 // cells, 1)  # the reader holds about as much again in pages
         held = set(schema.names)

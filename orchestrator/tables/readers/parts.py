@@ -5,7 +5,7 @@ import io
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -208,6 +208,24 @@ class Description(NamedTuple):
     """The file, cut to a size that suits one task."""
     index_columns: set[str]
     """The columns that were the index of a pandas frame."""
+
+
+def in_other_case(held: Collection[str], wanted: Collection[str]) -> dict[str, str]:
+    """Return the wanted name of each held column that differs from it only in letter case.
+
+    A column that is wanted under its own name keeps it, and so do two that could both be meant.
+    """
+    lacking = _by_folded(set(wanted).difference(held))
+    spare = _by_folded(set(held).difference(wanted)) if lacking else {}
+    pairs = ((spare[folded], lacking[folded]) for folded in spare.keys() & lacking.keys())
+    return {have[0]: want[0] for have, want in pairs if len(have) == len(want) == 1}
+
+
+def _by_folded(names: Iterable[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(name.casefold(), []).append(name)
+    return groups
 
 
 def check_column_count(columns: int, where: str) -> None:
