@@ -17,10 +17,19 @@ from orchestrator.records.workflow import Count, WorkflowInManifest
 FORMAT = 1
 ARITHMETIC = 1
 """The version of our keys, bins, gradients and sums that a new run gets."""
-RELEASED_ARITHMETIC = {1}
+ROBUST_SCALE = 2
+"""The version in which wild labels do not set the smoothing of the quantile and absolute losses."""
+RELEASED_ARITHMETIC = {ARITHMETIC, ROBUST_SCALE}
 """The versions that replay. A change adds one, and the code chooses by `Inputs.arithmetic`."""
 
 Device = Literal["cpu", "cuda"]
+
+
+def arithmetic_of(recipe: Recipe, guarantee: Guarantee) -> int:
+    """Return a new run's arithmetic. One that a later version would not change keeps its run id."""
+    has_own_gradients = guarantee == "pinned" or (recipe.custom and recipe.custom.objective)
+    is_smoothed = recipe.objective.loss in ("absolute", "quantile") and not has_own_gradients
+    return ROBUST_SCALE if is_smoothed else ARITHMETIC
 
 
 class Layout(Record):
