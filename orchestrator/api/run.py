@@ -65,7 +65,7 @@ class Run:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the cached booster: its pickle is sound only for the XGBoost that wrote it."""
-        return {key: value for key, value in vars(self).items() if key != "booster"}
+        return {key: value for key, value in vars(self).items() if not key.endswith("booster")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(current_fields(Run, state))
@@ -77,7 +77,13 @@ class Run:
 
     @cached_property
     def booster(self) -> "Booster":
-        """The model as a plain `xgboost.Booster`."""
+        """The model as a plain `xgboost.Booster`. A category that is a whole number is its code."""
+        from orchestrator.model import stock
+
+        return stock.renumbered(self._booster, {})
+
+    @cached_property
+    def _booster(self) -> "Booster":
         from orchestrator.model import model_file
 
         return model_file.load(self._bundle.model)
@@ -154,7 +160,7 @@ class Run:
         from orchestrator.model.boosters import gain_shares
 
         schema = self.manifest.result.inputs.dataset.table_schema
-        return pd.Series(gain_shares(self.booster, schema), name="gain")
+        return pd.Series(gain_shares(self._booster, schema), name="gain")
 
     def plot_history(self) -> Figure:
         """Plot each metric and the largest leaf by round, with repairs and restarts marked."""

@@ -5,6 +5,7 @@ objectives, and silently drops DART's weights. The trees themselves have not cha
 """
 
 import json
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NoReturn
 
@@ -14,6 +15,7 @@ import xgboost
 from xgboost import Booster, DMatrix
 
 from orchestrator.compat.model_document import (
+    Document,
     document_of,
     from_ubjson,
     is_text,
@@ -31,6 +33,9 @@ _DROPPED_SETTINGS = {
 }
 """3.5 leaves these out of some objectives. Older ones need them, though no prediction does."""
 PLAIN_OBJECTIVE_SECTION = {"name": PLAIN_OBJECTIVE} | _DROPPED_SETTINGS
+_INTEGERS = [pa.type_for_alias(f"{sign}{size}") for size in (1, 2, 4, 8) for sign in "iu"]
+_FIRST = 9
+"""A model file numbers the types of integer categories from here on."""
 
 
 def with_objective(content: bytes, objective: dict[str, Any], base_score: str) -> bytes:
@@ -123,6 +128,35 @@ def with_categories(content: bytes, categories: list[list[str]]) -> bytes:
     except ValueError:
         version = xgboost.__version__
         raise InternalError(f"XGBoost {version} stores categories in a new way.") from None
+
+
+def can_store(type: pa.DataType) -> bool:
+    """Return whether a model can hold categories of this type. 3.2 garbles most unsigned ones."""
+    if pa.types.is_unsigned_integer(type):
+        return INSTALLED >= (3, 3) or type == pa.uint8()
+    return type == pa.string() or bool(pa.types.is_integer(type))
+
+
+def category_types(stored: Document) -> list[pa.DataType]:
+    """Return the type of each feature's categories, given the member `cats` of a model."""
+    numbered = dict(enumerate(_INTEGERS, _FIRST))
+    return [numbered.get(column.get("type"), pa.string()) for column in stored.get("enc", ())]
+
+
+def stored_categories(categories: Sequence[list[str] | pa.Array]) -> Document:
+    """Return the member `cats` of a model with these categories, which are text or integers."""
+    if not any(map(len, categories)):
+        return {"enc": [], "feature_segments": [], "sorted_idx": []}
+    texts = [pa.array(levels).cast(pa.string()).to_pylist() for levels in categories]
+    stored: Document = model_of(from_ubjson(_model_with(texts)))["cats"]
+    stored["sorted_idx"] = np.array(stored["sorted_idx"], np.int32)
+    for at, levels in enumerate(categories):
+        if isinstance(levels, pa.IntegerArray):  # XGBoost takes none of these from Arrow
+            values, start = levels.to_numpy(), stored["feature_segments"][at]
+            signed = values if levels.type == pa.uint8() else values.view(f"i{values.itemsize}")
+            stored["enc"][at] = {"type": _INTEGERS.index(levels.type) + _FIRST, "values": signed}
+            stored["sorted_idx"][start : start + len(values)] = values.argsort()
+    return stored
 
 
 def _model_with(categories: list[list[str]]) -> bytes:

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xgboost
 from xgboost import Booster
 
@@ -21,7 +22,7 @@ from orchestrator.compat.model_document import (
 )
 from orchestrator.compat.xgboost_versions import READS_NON_ASCII_SINCE
 from orchestrator.errors import InputError, quoted
-from orchestrator.model import model_checks, model_file
+from orchestrator.model import model_checks, model_file, stock
 from orchestrator.model.forest import Forest
 from orchestrator.model.model_checks import UnsoundModel
 from orchestrator.records.base import Record
@@ -63,6 +64,8 @@ class ExternalModel:
     """What one of our estimators saved with it."""
     may_be_garbled: bool
     """Whether its categories may have been cut at the wrong bytes. The file cannot tell."""
+    given: stock.Given
+    """The form in which stock XGBoost takes the file's categories."""
 
     @classmethod
     def of(cls, content: bytes, where: str) -> "ExternalModel":
@@ -71,11 +74,17 @@ class ExternalModel:
         if not all(map(_is_utf8, words)):
             raise InputError(f"{where} has categories that are not text. {GARBLING}")
         # They come back as text below. XGBoost 3.2 could not save some kinds of integer.
-        model_of(sound.document).pop("cats", None)
+        types = model_formats.category_types(model_of(sound.document).pop("cats", {}))
         try:
+            restored = stock.restore(sound.document)
+            categories = sound.categories
+            if restored:
+                count = len(sound.document["learner"].get("feature_types", ()))
+                theirs = categories or [[]] * count
+                categories = [restored.get(at, own) for at, own in enumerate(theirs)]
             booster = model_file.load(to_ubjson(sound.document), from_elsewhere=True)
             attributes = booster.attributes()
-            booster = _with_text_categories(booster, sound.categories, where)
+            booster = _with_text_categories(booster, categories, where)
         except (ValueError, UnsoundModel) as error:
             raise UnsoundModel(
                 f"{where} is no sound model: {xgboost_errors.gist(error)}."
@@ -94,7 +103,14 @@ class ExternalModel:
         encoding = _parse_encoding(saved, where) if saved else None
         is_early = tuple(sound.document["version"]) < READS_NON_ASCII_SINCE
         garbled = is_early and not encoding and not all(map(bytes.isascii, words))
-        return cls(booster, params, forest.base_score, names or None, attributes, encoding, garbled)
+        given: dict[int, pa.Array | None] = dict.fromkeys(restored)
+        if restored or not encoding:  # any other file of ours lists all categories as text
+            given |= {
+                at: pa.array(own, types[at]) for at, own in enumerate(sound.categories) if own
+            }
+        return cls(
+            booster, params, forest.base_score, names or None, attributes, encoding, garbled, given
+        )
 
     @property
     def text_features(self) -> list[str]:
@@ -180,7 +196,8 @@ def _with_text_categories(booster: Booster, categories: list[list[Any]], where: 
     booster.set_attr(**dict.fromkeys(booster.attributes()))
     if "c" not in (booster.feature_types or ()):
         return booster
-    if not categories:
+    pairs = zip(booster.feature_types or (), categories, strict=False)
+    if not categories or any(type == "c" and not own for type, own in pairs):
         raise InputError(
             f"{where} has categories, but holds only their codes, so they cannot be matched with "
             "the data's. From 3.1, XGBoost keeps the categories of a data frame in the model."

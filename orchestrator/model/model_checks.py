@@ -31,7 +31,7 @@ Column = NDArray[Any]
 
 MAX_DEPTH = 2**13
 """XGBoost walks trees by recursion, so a much deeper one would overflow its stack."""
-_MAX_CODE = 2**24
+MAX_CODE = 2**24
 _MAX_CATEGORY_BITS = 2**35
 """XGBoost gives each categorical split a bit for every code up to its largest."""
 _NONE = 2**31 - 1
@@ -136,13 +136,16 @@ def _checked(document: Document) -> SoundModel:
             raise UnsoundModel(f"in tree {number}, {error}") from None
     nodes = Nodes(model["trees"])
     _check_links(nodes, features)
-    _check_sets(nodes, np.array(list(map(len, categories)) or [_MAX_CODE] * features))
+    known = np.array(list(map(len, categories)) or [MAX_CODE] * features)
+    if categories and learner.get("feature_types"):  # plain codes beside a frame's categories
+        known[(known == 0) & (np.array(learner["feature_types"]) == "c")] = MAX_CODE
+    _check_sets(nodes, known)
     return SoundModel(document, categories, levels, nodes)
 
 
 def _outputs(shape: Document, objective: Document) -> tuple[int, list[float]]:
     """Return the number of outputs, and their levels if they are quantiles or expectiles."""
-    classes = _count(shape, "num_class", _MAX_CODE >> 4)
+    classes = _count(shape, "num_class", MAX_CODE >> 4)
     targets = _count(shape, "num_target", MAX_COLUMNS, "1")
     _require(targets == 1 or (targets and classes <= 1), "num_target does not fit num_class")
     outputs = max(classes, targets)
@@ -162,7 +165,7 @@ def _outputs(shape: Document, objective: Document) -> tuple[int, list[float]]:
 def _check_rounds(model: Document, outputs: int) -> None:
     trees, settings = len(_list(model, "trees", dict)), model["gbtree_model_param"]
     _require(_count(settings, "num_trees", _NONE) == trees, "num_trees is not the number of trees")
-    _require(_count(settings, "num_parallel_tree", _MAX_CODE, "1"), "num_parallel_tree is 0")
+    _require(_count(settings, "num_parallel_tree", MAX_CODE, "1"), "num_parallel_tree is 0")
     values = _list(model, "tree_info", int)
     fits = len(values) == trees and all(0 <= output < outputs for output in values)
     _require(fits, "tree_info does not give each tree one of the outputs")
@@ -333,7 +336,7 @@ def _check_sets(nodes: Nodes, known: Column) -> None:
     is_set, codes = nodes["split_type"] == 1, nodes["categories"]
     owner = np.repeat(np.flatnonzero(is_set), nodes["categories_sizes"])
     is_first = np.diff(owner, prepend=-1) > 0
-    limit = np.append(known, _MAX_CODE)[np.minimum(nodes["split_indices"][owner], known.size)]
+    limit = np.append(known, MAX_CODE)[np.minimum(nodes["split_indices"][owner], known.size)]
     wrong = (codes < 0) | (codes >= limit) | (~is_first & (np.diff(codes, prepend=0) <= 0))
     marked = np.bincount(owner[wrong], minlength=is_set.size) > 0
     nodes.refuse(marked, "has codes that are not its feature's, in rising order")

@@ -4,7 +4,7 @@ Training works on a *bare* model, which knows only codes. A *finished* one is mo
 stock XGBoost loads, with feature names and categories of its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import xgboost
@@ -23,9 +23,12 @@ from orchestrator.compat.model_document import (
 from orchestrator.compat.xgboost_stand_in import StandInBooster, names_a_lacked_objective
 from orchestrator.compat.xgboost_versions import INSTALLED, SLICES_DROP_CATEGORIES
 from orchestrator.errors import InputError
+from orchestrator.exact.arrays import I64
 from orchestrator.model.model_checks import UnsoundModel
 from orchestrator.records.schema import Schema
 
+Renumbering = tuple[I64, I64]
+"""A feature's new codes in rising order, and the old code of each, or -1 if it had none."""
 _SIGNED_NAN = b"\xff\xc0\x00\x00"
 """The NaN that arithmetic gives on x86-64. On ARM64 it has no sign."""
 
@@ -106,37 +109,33 @@ def categories_of(booster: Booster) -> list[list[str]]:
 def bare(finished: Booster, categories: list[list[str]]) -> Booster:
     """Return the model without names, on codes into `categories`, which include all of its own."""
     document = from_ubjson(to_bytes(finished))
-    model = model_of(document)
     document["learner"] |= {"feature_names": [], "feature_types": []}
-    model["cats"] = {"enc": [], "feature_segments": [], "sorted_idx": []}
+    model_of(document)["cats"] = model_formats.stored_categories([])
     changes = {}
     for at, (old, new) in enumerate(zip(categories_of(finished), categories, strict=True)):
         if old != new:
-            codes = {word: code for code, word in enumerate(new)}
-            changes[at] = [codes.pop(word) for word in old], list(codes.values())
-    if changes:
-        for tree in model["trees"]:
-            _recode(tree, changes)
+            codes = {word: code for code, word in enumerate(old)}
+            changes[at] = np.arange(len(new)), np.array([codes.get(word, -1) for word in new])
+    renumber(document, changes)
     return load(to_ubjson(document))
 
 
-def _recode(tree: Document, changes: dict[int, tuple[list[int], list[int]]]) -> None:
-    """Renumber a tree's categories. One that it has never seen still goes where missing ones go."""
-    spans = (tree[f"categories_{name}"] for name in ("nodes", "segments", "sizes"))
-    codes: list[int] = []
-    starts, sizes = [], []
-    for node, start, size in zip(*spans, strict=True):
-        right = tree["categories"][start : start + size].tolist()
-        feature = tree["split_indices"][node]
-        if feature in changes:
-            moved, unseen = changes[feature]
-            right = [moved[code] for code in right if code < len(moved)]
-            right = sorted(right if tree["default_left"][node] else right + unseen)
-        starts.append(len(codes))
-        sizes.append(len(right))
-        codes += right
-    tree["categories"] = np.array(codes, np.int32)
-    tree["categories_segments"], tree["categories_sizes"] = np.array([starts, sizes], np.int64)
+def renumber(document: Document, changes: Mapping[int, Renumbering]) -> None:
+    """Renumber some features' categories. One that is new still goes where missing ones go."""
+    for tree in model_of(document)["trees"] if changes else ():
+        spans = (tree[f"categories_{name}"] for name in ("nodes", "segments", "sizes"))
+        sets = []
+        for node, start, size in zip(*spans, strict=True):
+            right = tree["categories"][start : start + size]
+            feature = tree["split_indices"][node]
+            if feature in changes:
+                new, old = changes[feature]
+                right = new[np.isin(old, right if tree["default_left"][node] else [*right, -1])]
+            sets.append(right)
+        if sets:
+            sizes = np.array(list(map(len, sets)), np.int64)
+            tree["categories"] = np.concatenate(sets).astype(np.int32)
+            tree["categories_segments"], tree["categories_sizes"] = sizes.cumsum() - sizes, sizes
 
 
 def joined(parts: Sequence[Booster], *, like: Booster) -> Booster:

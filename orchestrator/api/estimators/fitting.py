@@ -12,6 +12,7 @@ from orchestrator.api.arguments.xgboost_callbacks import stopping_set
 from orchestrator.api.arguments.xgboost_keywords import verbosity_options
 from orchestrator.api.estimators import inputs
 from orchestrator.api.estimators.inputs import Invalid, Table, as_value_errors
+from orchestrator.api.estimators.model_files import given_categories
 from orchestrator.api.estimators.predicting import Predicting
 from orchestrator.api.functions.training import train
 from orchestrator.errors import quoted
@@ -72,6 +73,7 @@ class Estimator(Predicting):
         options |= self._scored_options(table, [self._table(pair, reset=False) for pair in scored])
         if self.feature_types is not None:
             options["categorical"] = inputs.categorical(table[0], self.feature_types) or None
+        self._given = given_categories(table[0], set(options.get("categorical") or ()))
         if self._is_forest:
             options["params"] = _as_forest(options)
         weights = options.get("feature_weights") if feature_weights is None else feature_weights

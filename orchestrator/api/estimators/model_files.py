@@ -2,15 +2,19 @@
 
 import json
 import os
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
+import pyarrow as pa
 from xgboost import Booster
 from xgboost.core import XGBoostError
 
 from orchestrator.compat import xgboost_errors
+from orchestrator.compat.dask_graphs import empty_like
 from orchestrator.errors import InputError
-from orchestrator.model import boosters, model_file
+from orchestrator.model import boosters, model_file, stock
 from orchestrator.model.external import ATTRIBUTE, GARBLING, Encoding, ExternalModel
 from orchestrator.model.model_checks import read_model_file
 from orchestrator.records.base import Record, sha256
@@ -21,6 +25,8 @@ from orchestrator.records.recipe import Recipe
 from orchestrator.records.schema import Column, Dataset, Schema, sparse_name
 from orchestrator.records.workflow import Data, Reading, Workflow
 from orchestrator.runs.bundle import Bundle
+from orchestrator.tables.readers import frames
+from orchestrator.tables.values.cells import kind_of
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,8 @@ class FittedModel:
     params: dict[str, Any]
     start_margin: list[float]
     encoding: Encoding
+    given: stock.Given | None = None
+    """The form of the categories in a model file."""
 
     @classmethod
     def of_run(cls, bundle: Bundle) -> "FittedModel":
@@ -73,7 +81,13 @@ class FittedModel:
         booster.set_attr(**{ATTRIBUTE: attributes.get(ATTRIBUTE)})  # for a run that continues it
         encoding = external.encoding or _encoding_of(external, reading)
         start = boosters.start_margin(external.params, external.base_score)
-        return cls(model_file.to_bytes(booster), external.params, start, encoding)
+        return cls(model_file.to_bytes(booster), external.params, start, encoding, external.given)
+
+    def for_stock(self, booster: Booster, fitted: Mapping[str, pa.Array | None]) -> Booster:
+        """Return `booster`, which is this model, for categories in the form that was `fitted`."""
+        names = [feature.name for feature in self.encoding.layout.dense_features]
+        given = {at: fitted[name] for at, name in enumerate(names) if name in fitted}
+        return stock.renumbered(booster, self.given or given)
 
     def save(self, booster: Booster, file: Location) -> None:
         """Write `booster`, which is this model, with the encoding as one of its attributes."""
@@ -114,6 +128,34 @@ class FittedModel:
             provenance=_part(Provenance, workflow=_part(Workflow, data=data)),
         )
         return Bundle(manifest, self.content)
+
+
+def given_categories(X: Any, marked: Collection[str]) -> dict[str, pa.Array | None]:
+    """Return the levels of each categorical of `X`, and None for numbers `marked` as categories."""
+    if not frames.columns_of(X):
+        return dict.fromkeys(marked)
+    lazy = frames.is_dask(X)
+    rows = empty_like(X) if lazy else X
+    if not isinstance(rows, pd.DataFrame):
+        return _given_in_arrow(pa.table(X[:1]), marked)
+    given: dict[str, pa.Array | None] = {}
+    for name, type in zip(frames.columns_of(X), rows.dtypes, strict=True):
+        if isinstance(type, pd.CategoricalDtype):
+            levels = frames.array_of(pd.Series(type.categories))
+            given[name] = levels[:0] if lazy else levels  # Dask may not know them
+        elif name in marked and type.kind in "biuf":
+            given[name] = None
+    return given
+
+
+def _given_in_arrow(row: pa.Table, marked: Collection[str]) -> dict[str, pa.Array | None]:
+    given: dict[str, pa.Array | None] = {}
+    for name, column in zip(row.column_names, row.columns, strict=True):
+        if pa.types.is_dictionary(column.type):
+            given[name] = column.combine_chunks().dictionary
+        elif name in marked and kind_of(column.type) in ("number", "boolean"):
+            given[name] = None
+    return given
 
 
 def _named(file: Location) -> Location:

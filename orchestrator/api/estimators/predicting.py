@@ -34,12 +34,14 @@ class Predicting(HasClient, Parameters):
     run_: Run
     _loaded: FittedModel
     """The model that `load_model` read, which has no run."""
+    _given: dict[str, Any]
+    """The form in which `fit` was given each column of categories."""
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "run_") or hasattr(self, "_loaded")
 
     def _forget(self) -> None:
-        for name in ("run_", "_loaded", "feature_names_in_"):
+        for name in ("run_", "_loaded", "_given", "feature_names_in_"):
             self.__dict__.pop(name, None)
 
     def _model(self) -> FittedModel:
@@ -138,10 +140,15 @@ class Predicting(HasClient, Parameters):
         """Return the leaf that each row ends in, with a column for each tree."""
         return self._returned(as_array(self._predicted(X, "leaves", None, iteration_range), X))
 
+    def _booster(self) -> Booster:
+        """Return the model on its own codes, which is enough to describe it."""
+        return model_file.load(self._model().content)
+
     def get_booster(self) -> Booster:
-        """Return the model as a plain `xgboost.Booster`."""
-        model = self._model()
-        booster = self.run_.booster if hasattr(self, "run_") else model_file.load(model.content)
+        """Return the model as a plain `xgboost.Booster`, for input such as `fit` was given."""
+        booster = self.run_._booster if hasattr(self, "run_") else self._booster()
+        with as_value_errors():
+            booster = self._model().for_stock(booster, vars(self).get("_given", {}))
         unnamed = list(map(sparse_name, range(booster.num_features())))
         if booster.feature_names == unnamed and not hasattr(self, "feature_names_in_"):
             booster.feature_names = None  # or it would refuse the arrays that it was trained on
@@ -178,7 +185,7 @@ class Predicting(HasClient, Parameters):
     def best_iteration(self) -> int:
         """The last round of the model, counted from 0."""
         if not hasattr(self, "run_"):
-            return self.get_booster().num_boosted_rounds() - 1
+            return self._booster().num_boosted_rounds() - 1
         result = self.run_.manifest.result
         return result.inputs.inherited_rounds + result.model.rounds - 1
 
@@ -192,12 +199,12 @@ class Predicting(HasClient, Parameters):
     @property
     def intercept_(self) -> Array:
         """The `base_score`, with a value for each output."""
-        return np.array(Forest.of_round(self.get_booster(), 0).base_score, np.float32)
+        return np.array(Forest.of_round(self._booster(), 0).base_score, np.float32)
 
     @property
     def feature_importances_(self) -> Array:
         """Each feature's share of the measure that `importance_type` names."""
-        booster, measure = self.get_booster(), self.importance_type or _IMPORTANCES[0]
+        booster, measure = self._booster(), self.importance_type or _IMPORTANCES[0]
         if measure not in _IMPORTANCES:
             raise Invalid(
                 f"importance_type is {quoted(measure)}, not one of {', '.join(_IMPORTANCES)}."

@@ -114,7 +114,7 @@ class Ranker(Estimator):
 
         def work(client: Client | None) -> float | None:
             with as_value_errors():
-                params = _scoring_params(self.get_booster(), options["params"])
+                params = _scoring_params(self._booster(), options["params"])
                 where = {name: options.get(name) for name in ("scheduler", "workers")}
                 placement, _ = split_placement({"client": client, **where})
                 metrics = evaluate_ranking(
