@@ -1,8 +1,9 @@
 """Planning the read of an Iceberg table, with PyIceberg. Import this only if that is installed."""
 
 import io
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import fsspec
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyiceberg.catalog.noop import NoopCatalog
+from pyiceberg.exceptions import ValidationError
 from pyiceberg.io import FileIO, InputFile
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.serializers import FromInputFile
@@ -66,10 +68,10 @@ class _Files(FileIO):
         raise PermissionError("a source is only read")
 
 
-def parts(location: str, source: Source, notify: Callable[[str], None]) -> list[Part]:
+def parts(location: str, source: Source) -> list[Part]:
     """Return a part for each file of the table's current snapshot, or else of `source.version`."""
     with explaining_failure(f"The Iceberg table {public(location)} cannot be read"):
-        file = location if is_metadata_file(location) else _current(location, source, notify)
+        file = location if is_metadata_file(location) else _chosen(location, source)
         metadata, folder = _metadata(file), parent(parent(file))
         at_home = parent(file).endswith("/metadata")
         files = _Files(metadata.location, folder if at_home else metadata.location)
@@ -114,36 +116,60 @@ def _metadata(file: str) -> TableMetadata:
     return FromInputFile.table_metadata(_File(file))
 
 
-def _current(folder: str, source: Source, notify: Callable[[str], None]) -> str:
-    """Choose a folder's current metadata file. In general only the table's catalog knows it."""
+def _chosen(folder: str, source: Source) -> str:
+    """Choose a folder's metadata file, if its content leaves no doubt about the rows.
+
+    In general only the catalog knows which file was committed. A failed commit leaves one like any
+    other, and a table that is registered or made again may go on from any file, or count from 0.
+    """
     inside, numbers = join(folder, "metadata"), metadata_files(folder)
-    renamed = {name: number for name, number in numbers.items() if name.startswith("v")}
-    if len(renamed) == len(numbers):  # such a file gets its name by its commit; the hint can lag
-        return join(inside, max(renamed, key=renamed.__getitem__))
+    names = sorted(numbers, key=lambda name: (numbers[name], name), reverse=True)
+
+    def read(name: str) -> TableMetadata:
+        return _metadata(join(inside, name))
+
+    if all(name.startswith("v") for name in names):  # the commit is the rename; the hint can lag
+        return join(inside, names[0])
+    if source.version is not None:  # a snapshot has the same rows in each file that lists it
+        for name in names:
+            with suppress(ValidationError):  # a writer died in the middle of it
+                if _lists(read(name), source):
+                    return join(inside, name)
+        return join(inside, names[0])
+    chosen = _hinted(inside, names)
+    is_hinted, chosen = bool(chosen), chosen or names[0]
+    ours, counts = read(chosen), Counter(numbers.values())
+    for name in names:
+        is_ancestor = numbers[name] < numbers[chosen] and counts[numbers[name]] == 1
+        if name == chosen or (is_hinted and is_ancestor and not name.startswith("v")):
+            continue
+        theirs = read(name)
+        is_older = theirs.last_updated_ms <= ours.last_updated_ms
+        is_empty = theirs.current_snapshot() is None and theirs.table_uuid == ours.table_uuid
+        if not (_state(theirs) == _state(ours) or (is_older and (is_hinted or is_empty))):
+            raise ValueError(
+                f"{chosen} and {name} give different rows, and only its catalog knows which was "
+                "committed. Give the path of the metadata file that the catalog names "
+                "(table.metadata_location in PyIceberg), or set version to a snapshot's id"
+            )
+    return join(inside, chosen)
+
+
+def _lists(metadata: TableMetadata, source: Source) -> bool:
+    snapshots = [snapshot.snapshot_id for snapshot in metadata.snapshots]
+    schemas = [schema.schema_id for schema in metadata.schemas]
+    return source.version in snapshots and source.schema_id in (None, *schemas)
+
+
+def _hinted(inside: str, names: list[str]) -> str | None:
+    """Return the file that version-hint.text names. It was committed, but maybe not last."""
     hint = _File(join(inside, "version-hint.text"))
-    if hint.exists():
-        said = hint.read().decode().strip().removesuffix(".metadata.json")
-        for name in numbers:
-            if name.removesuffix(".metadata.json") == said:
-                return join(inside, name)
-    by_number = defaultdict(list)
-    for name, number in sorted(numbers.items()):
-        by_number[number].append(name)
-    last = by_number[max(by_number)]
-    # A table that was dropped and made again counts from 0 again, beside the old files.
-    doubtful = {*last, *by_number[min(by_number)]}
-    doubtful.update(name for names in by_number.values() if names[1:] for name in names)
-    remedy = "Give the path of the metadata file that its catalog names"
-    if len({_metadata(join(inside, name)).table_uuid for name in doubtful}) > 1:
-        raise ValueError(f"the folder has the metadata of more than one table. {remedy}")
-    if last[1:]:
-        raise ValueError(f"only one of {' and '.join(last)} can have been committed. {remedy}")
-    if source.version is None:
-        notify(
-            f"{public(folder)} is read as of {last[0]}, its latest metadata file. A failed commit "
-            f"can leave such a file. {remedy}, to be sure."
-        )
-    return join(inside, last[0])
+    said = hint.read().decode().strip().removesuffix(".metadata.json") if hint.exists() else None
+    return next((name for name in names if name.removesuffix(".metadata.json") == said), None)
+
+
+def _state(metadata: TableMetadata) -> object:
+    return metadata.current_snapshot_id, metadata.schema()
 
 
 def _aliases(mapped: Iterable[Any]) -> Iterator[tuple[int, list[str]]]:

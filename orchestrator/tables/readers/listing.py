@@ -27,7 +27,7 @@ Keys = tuple[tuple[str, str], ...]
 
 def list_files(paths: Sequence[str], reading: Source, notify: Callable[[str], None]) -> list[Part]:
     """Return a part for each file that `paths` name, once each, in the order of their paths."""
-    table = _table_parts(paths, reading, notify)
+    table = _table_parts(paths, reading)
     if table is not None:
         return table
     found: dict[str, Keys] = {}
@@ -49,9 +49,7 @@ def list_files(paths: Sequence[str], reading: Source, notify: Callable[[str], No
     return parts
 
 
-def _table_parts(
-    paths: Sequence[str], source: Source, notify: Callable[[str], None]
-) -> list[Part] | None:
+def _table_parts(paths: Sequence[str], source: Source) -> list[Part] | None:
     """Return the parts of the Delta or Iceberg table that `paths` name, if they name one."""
     for path in paths:
         with explaining_failure(f"{public(path)} cannot be listed"):
@@ -71,7 +69,7 @@ def _table_parts(
             require_extra("pyiceberg", "iceberg", f"{public(path)} is an Iceberg table")
             from orchestrator.tables.readers import iceberg
 
-            return iceberg.parts(path, source, notify)
+            return iceberg.parts(path, source)
     return None
 
 

@@ -23,6 +23,7 @@ from orchestrator.api.recorded import names_a_run
 from tests.tables.lakes import catalog, in_order, numbered, rows_of
 
 pytestmark = [pytest.mark.extras, pytest.mark.thorough]
+DOUBTFUL = "only its catalog knows .* Give the path of the metadata file"
 
 
 @pytest.fixture
@@ -73,8 +74,8 @@ def test_snapshots_and_schema_changes(lake):
     with table.update_schema() as schema:
         schema.rename_column("x", "z").add_column("y", StringType())
     table.append(pa.table({"n": [2**40], "z": [0.1], "y": ["new"]}))
-    assert rows_of(folder) == rows_of(table.metadata_location) == oracle(table)
-    assert [row["y"] for row in rows_of(folder)] == [None] * 40 + ["new"]
+    assert rows_of(table.metadata_location) == oracle(table)
+    assert [row["y"] for row in rows_of(table.metadata_location)] == [None] * 40 + ["new"]
     assert rows_of(folder, version=first) == numbered(0, 50).cast(narrow).to_pylist()
     with pytest.raises(InputError, match="it has no snapshot 5"):
         rows_of(folder, version=5)
@@ -142,7 +143,7 @@ def test_position_deletes_and_deletion_vectors(table, format):
     assert found == oracle(table)
     assert [row["n"] for row in found] == [n for n in range(60) if n not in (0, 7)]
     moved = shutil.move(path(table.location()), file.parents[2] / "moved")
-    assert rows_of(moved) == found
+    assert rows_of(moved / "metadata" / path(table.metadata_location).name) == found
 
 
 def test_equality_deletes_are_refused_by_name(table):
@@ -152,28 +153,67 @@ def test_equality_deletes_are_refused_by_name(table):
         rows_of(table.metadata_location)
 
 
-def test_which_metadata_file_is_current(table, lake):
-    folder, earlier, said = path(table.location()), path(table.metadata_location), []
+def test_a_folder_is_read_while_its_files_agree_on_the_rows(table):
+    with table.transaction() as change:
+        change.set_properties(owner="ann")
+    assert rows_of(table.location()) == oracle(table)
+    with table.update_schema() as schema:
+        schema.rename_column("x", "z")
+    with pytest.raises(InputError, match=DOUBTFUL):
+        rows_of(table.location())
+
+
+def test_a_failed_commit_is_never_read(table, lake):
+    committed, folder = table.metadata_location, path(table.location())
     table.append(numbered(50, 60))
-    current = path(table.metadata_location)
-    assert len(rows_of(folder, said.append)) == 60
-    assert current.name in said[0]
-    lost = shutil.copy(earlier, current.with_name(f"00002-{uuid.uuid4()}.metadata.json"))
-    with pytest.raises(InputError, match=r"only one of .* can have been committed"):
-        rows_of(folder)
-    (hint := folder / "metadata/version-hint.text").write_text(current.name)
-    assert len(rows_of(folder)) == len(rows_of(current)) == 60
-    hint.unlink(), lost.unlink()
     lake.drop_table("lake.t")
-    lake.create_table("lake.t", numbered(0, 1).schema).append(numbered(0, 5))
-    with pytest.raises(InputError, match="metadata of more than one table"):
+    table = lake.register_table("lake.t", committed)
+    with pytest.raises(InputError, match=DOUBTFUL):
         rows_of(folder)
-    earlier.rename(earlier.with_name("v9.metadata.json"))
-    current.rename(current.with_name("v10.metadata.json"))
-    for file in folder.glob("metadata/0*.json"):
-        file.unlink()
-    hint.write_text("9")
-    assert len(rows_of(folder)) == 60
+    (folder / f"metadata/00003-{uuid.uuid4()}.metadata.json").write_text('{"format-')
+    snapshot = table.current_snapshot().snapshot_id
+    assert rows_of(folder, version=snapshot) == rows_of(committed) == oracle(table)
+
+
+def test_a_hint_counts_until_a_later_file_differs(table):
+    folder, earlier = path(table.location()), path(table.metadata_location)
+    table.append(numbered(50, 60))
+    shutil.copy(earlier, earlier.with_name(f"00002-{uuid.uuid4()}.metadata.json"))
+    (folder / "metadata/version-hint.text").write_text(path(table.metadata_location).name)
+    assert rows_of(folder) == oracle(table)
+    table.delete("n < 10")
+    with pytest.raises(InputError, match=DOUBTFUL):
+        rows_of(folder)
+
+
+@pytest.mark.parametrize("hinted", [False, True])
+def test_a_table_that_was_made_again_is_not_read_as_the_dropped_one(table, lake, hinted):
+    folder = path(table.location())
+    with table.transaction() as change:
+        change.set_properties(owner="ann")
+    if hinted:
+        (folder / "metadata/version-hint.text").write_text(path(table.metadata_location).name)
+    lake.drop_table("lake.t")
+    table = lake.create_table("lake.t", numbered(0, 1).schema)
+    with pytest.raises(InputError, match=DOUBTFUL):
+        rows_of(folder)
+    table.append(numbered(0, 5))
+    assert rows_of(folder, version=table.current_snapshot().snapshot_id) == oracle(table)
+
+
+def test_a_hadoop_table_is_read_until_a_catalog_takes_it_over(table, lake):
+    table.append(numbered(50, 60))
+    inside = path(table.metadata_location).parent
+    for number, file in enumerate(sorted(inside.glob("*.json")), 8):
+        file.rename(inside / f"v{number}.metadata.json")
+    (inside / "version-hint.text").write_text("9")
+    assert len(rows_of(inside.parent)) == 60
+    lake.drop_table("lake.t")
+    table = lake.register_table("lake.t", f"file://{inside}/v10.metadata.json")
+    table.delete("n < 10")
+    with pytest.raises(InputError, match=DOUBTFUL):
+        rows_of(inside.parent)
+    assert rows_of(inside.parent, version=table.current_snapshot().snapshot_id) == oracle(table)
 
 
 def test_its_files_are_never_read_as_plain_files(table, monkeypatch):
@@ -189,10 +229,10 @@ def test_its_files_are_never_read_as_plain_files(table, monkeypatch):
 def test_a_replay_has_the_schema_that_was_current(table, train, replay):
     with table.update_schema() as schema:  # this makes no snapshot
         schema.rename_column("x", "z")
-    run = train(table.location(), "y", rounds=2)
+    run = train(table.metadata_location, "y", rounds=2)
     with table.update_schema() as schema:
         schema.rename_column("z", "w")
-    assert "w" in train(table.location(), "y", rounds=2).booster.feature_names
+    assert "w" in train(table.metadata_location, "y", rounds=2).booster.feature_names
     table.append(numbered(50, 60).rename_columns(["n", "w", "y"]))
     verdict = replay(run, data=table.location(), workers=1)
     assert (verdict.identical, verdict.changes) == (True, [])
