@@ -39,12 +39,17 @@ def server_environment(folder):
 
 
 class Minio:
-    def __init__(self, folder):
+    def __init__(self, folder, authority=None):
+        """With an `Authority`, whose files lie in `folder`, it speaks TLS."""
         self._program, self._folder = program("minio"), folder
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self._address = f"127.0.0.1:{probe.getsockname()[1]}"
         self.environment = client_environment(self._address)
+        self._trust = authority and authority.trust
+        if authority:
+            self.environment["AWS_ENDPOINT_URL"] = f"https://{self._address}"
+            self.environment["AWS_CA_BUNDLE"] = str(authority.ca)
 
     def start(self):
         settings = server_environment(self._folder)
@@ -55,14 +60,17 @@ class Minio:
             "--address",
             self._address,
             "--quiet",
+            f"--certs-dir={self._folder}",
         ]
         self._process = subprocess.Popen(
             line, env=os.environ | settings, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        direct = urllib.request.build_opener(
+            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=self._trust)
+        )
         for _ in range(300):
             try:
-                direct.open(f"http://{self._address}/minio/health/cluster").close()
+                direct.open(self.environment["AWS_ENDPOINT_URL"] + "/minio/health/cluster").close()
                 return
             except OSError as error:
                 getattr(error, "close", lambda: None)()

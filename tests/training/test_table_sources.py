@@ -17,6 +17,7 @@ import orchestrator
 from orchestrator import InputError, Manifest
 from orchestrator.display.text import run_lines
 from tests.clusters import command_json, notices
+from tests.deploy.certificates import Authority
 from tests.minio import KEY, SECRET, Minio
 from tests.postgres import PASSWORD, postgres
 from tests.tables.lakes import catalog, delete_with_a_vector, numbered, write_sqlite
@@ -82,9 +83,15 @@ def growing(request, tmp_path):
     """A source of 300 rows, the options to read it with, and a function that adds rows."""
     with catalog(tmp_path) as lake:
         table = lake.create_table("lake.t", numbered(0, 1).schema)
+
+        def append_with_a_hint(rows):
+            table.append(rows)
+            name = table.metadata_location.rpartition("/")[2]
+            (tmp_path / "lake/t/metadata/version-hint.text").write_text(name)
+
         path, append = {
             "delta": (tmp_path / "d", lambda t: write_deltalake(tmp_path / "d", t, mode="append")),
-            "iceberg": (table.location(), table.append),
+            "iceberg": (table.location(), append_with_a_hint),
             "sql": (tmp_path / "t.db", lambda t: write_sqlite(tmp_path / "t.db", t)),
         }[request.param]
         append(numbered(0, 300))
@@ -166,8 +173,9 @@ def test_a_repeated_command_is_answered_only_while_the_table_is_the_same(tmp_pat
 
 
 @pytest.mark.slow
-def test_tables_in_a_bucket(tmp_path, monkeypatch, train):
-    server = Minio(tmp_path)
+@pytest.mark.parametrize("has_private_ca", [False, True])
+def test_tables_in_a_bucket(has_private_ca, tmp_path, monkeypatch, train):
+    server = Minio(tmp_path, Authority(tmp_path) if has_private_ca else None)
     for name, value in server.environment.items():
         monkeypatch.setenv(name, value)
     server.start()

@@ -104,7 +104,10 @@ def _deleted(table: Any) -> dict[str, bytes]:
 
 
 def _storage_options(location: str) -> dict[str, str]:
-    """Let deltalake use an endpoint without TLS if the user has named one, as s3fs does."""
-    endpoint = os.environ.get("AWS_ENDPOINT_URL", "")
-    plain = location.startswith(("s3://", "s3a://")) and endpoint.startswith("http://")
-    return {"allow_http": "true"} if plain else {}
+    """Let deltalake trust what s3fs does: a named endpoint without TLS, or a private CA."""
+    if not location.startswith(("s3://", "s3a://")):
+        return {}
+    if os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://"):
+        return {"allow_http": "true"}
+    bundle = os.environ.get("AWS_CA_BUNDLE")
+    return {"certificate_path": bundle} if bundle else {}
