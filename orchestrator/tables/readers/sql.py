@@ -7,18 +7,19 @@ import os
 import re
 import sqlite3
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from decimal import Decimal
 from itertools import chain, groupby
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from orchestrator.errors import InputError, StoreError, first_line, quoted
 from orchestrator.records.locations import is_url, join, public, without_secrets
-from orchestrator.records.workflow import Source
+from orchestrator.records.workflow import Source, Use
 from orchestrator.tables.readers.parts import (
     BATCH_CELLS,
     Part,
@@ -37,7 +38,7 @@ _READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION)
 _SQLITE_OUTAGES = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR", "SQLITE_FULL")
 _POSTGRES_OUTAGES = ("08", "40", "53", "55P03", "57P", "58")
 """The SQLSTATEs of a lost connection, a conflict, a lack of resources, a lock and a shutdown."""
-_AS_TEXT = ("uuid", "json", "jsonb", "time", "timetz", "inet", "cidr")
+_FLOAT_DIGITS = 15
 _NUMBERS = (int, float, Decimal)
 _NOUNS = {int: "a number", str: "text", bytes: "a blob"}
 
@@ -69,7 +70,7 @@ def _results(
     location: str, query: str, where: str, source: Source
 ) -> Generator[pa.Table, None, None]:
     """Yield the result. A failure midway is then the query's, and not that of the open file."""
-    with execute(location, query) as cursor:
+    with execute(location, query, source.use) as cursor:
         yield from _tables(cursor, where, source)
 
 
@@ -96,13 +97,23 @@ class _Column:
         self._name, self._where = description[0], where
         self._precision, self._scale = description[4:6]
         self._blank = {"", *(marker for marker in source.missing or () if isinstance(marker, str))}
+        self._as_released = source.use.released
+        self._keeps_markers = source.missing_in == "features" and not self._as_released
         self._kind: type | None = None
 
     def array(self, values: Sequence[Any], first_row: int) -> pa.Array:
-        types = set(map(type, values))
+        types, markers = set(map(type, values)), []
         if str in types:  # SQLite imports an empty cell as text, also into a column of numbers
+            if self._keeps_markers:
+                markers = [v if type(v) is str and v and v in self._blank else None for v in values]
             values = [None if type(v) is str and v in self._blank else v for v in values]
             types = set(map(type, values))
+        array = self._typed(values, types, first_row)
+        if any(markers):  # only the column's role tells whether they are missing
+            return pc.coalesce(pa.array(markers), array.cast(pa.string()))
+        return array
+
+    def _typed(self, values: Sequence[Any], types: set[type], first_row: int) -> pa.Array:
         types.discard(type(None))
         kinds = {int if kind in _NUMBERS else kind for kind in types}
         if kinds - {self._kind}:
@@ -131,12 +142,18 @@ class _Column:
                     )
 
     def _decimals(self, values: list[Decimal | None]) -> pa.Array:
-        """Keep a declared scale. With none, keep whole numbers exact, since they may be ids."""
+        """Keep a declared scale. With none, round no number, since it may be an id."""
         if self._precision and 0 <= (self._scale or 0) <= self._precision <= 38:
             return pa.array(values, pa.decimal128(self._precision, self._scale or 0))
         present = [value for value in values if value is not None]
         if all(abs(value) < 10**38 and value == int(value) for value in present):
             return pa.array([v if v is None else int(v) for v in values], pa.decimal128(38, 0))
+        is_long = any(len(str(value)) > _FLOAT_DIGITS for value in present)
+        if is_long and not self._as_released:
+            with suppress(pa.ArrowInvalid, TypeError):  # over 76 digits, or infinite
+                return pa.array(values)
+            if any(value.is_finite() and abs(value) > 2**53 for value in present):
+                return pa.array([None if v is None else f"{v:f}" for v in values])
         return pa.array(
             [value if value is None else float(value) for value in values], pa.float64()
         )
@@ -169,7 +186,7 @@ def refused_query(query: str, remedy: str) -> InputError:
     )
 
 
-def execute(location: str, query: str) -> AbstractContextManager[Any]:
+def execute(location: str, query: str, use: Use) -> AbstractContextManager[Any]:
     """Return a context that runs the query, and gives a DB-API cursor over its rows."""
     if not is_database(location):
         # Other ways to name a database hold passwords in places that we do not know.
@@ -177,7 +194,7 @@ def execute(location: str, query: str) -> AbstractContextManager[Any]:
         raise InputError(
             f"A query needs a postgresql:// URL or a SQLite file, and {shown} is neither."
         )
-    return _postgres(location, query) if is_url(location) else _sqlite(location, query)
+    return _postgres(location, query, use) if is_url(location) else _sqlite(location, query)
 
 
 @contextmanager
@@ -201,11 +218,12 @@ def _sqlite(path: str, query: str) -> Iterator[Any]:
 
 
 @contextmanager
-def _postgres(url: str, query: str) -> Iterator[Any]:
+def _postgres(url: str, query: str, use: Use) -> Iterator[Any]:
     name, url = database_name(url), _POSTGRES.sub("postgresql://", url, count=1)
     require_extra("psycopg", "sql", f"{name} is a PostgreSQL database")
     import psycopg
-    from psycopg.types.string import TextLoader
+
+    from orchestrator.tables.readers import postgres
 
     try:
         options: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(url)
@@ -218,16 +236,8 @@ def _postgres(url: str, query: str) -> Iterator[Any]:
     try:
         with closing(psycopg.connect(**options)) as connection:
             connection.read_only = True
-            # With these, the server's settings neither round a float nor change how times parse.
-            connection.execute(
-                "SET LOCAL extra_float_digits = 3; SET LOCAL DateStyle = ISO; "
-                "SET LOCAL IntervalStyle = postgres"
-            )
-            for type in _AS_TEXT:
-                connection.adapters.register_loader(type, TextLoader)
-            # The server holds a named cursor's rows, and takes only one SELECT for it.
-            with connection.cursor("orchestrator") as cursor:
-                yield cursor.execute(query.encode())
+            with postgres.execute(connection, query, use) as cursor:
+                yield cursor
     except psycopg.Error as error:
         cause = _cause(error)
         password = options.get("password")

@@ -20,6 +20,7 @@ from orchestrator.store.folder import Folder
 from orchestrator.tables.readers import sql
 from tests.postgres import PASSWORD, postgres
 from tests.tables.lakes import numbered, rows_of, write_sqlite
+from tests.tables.pipeline import encoded
 
 ALL = "SELECT * FROM t"
 
@@ -50,6 +51,27 @@ def test_types_may_change_between_batches(loose):
     assert found == [None, None, 1, 2, 3, 4.5, None, None, 2**60 + 1, None]
     column = orchestrator.show(f"sqlite:///{file}", query=ALL, missing=["n/a"]).columns[1]
     assert (column.type, column.missing) == ("number", 0.5)
+
+
+def test_markers_that_are_for_the_features_stay_in_the_label_and_the_id(tmp_path, monkeypatch):
+    monkeypatch.setattr(sql, "FETCH_CELLS", 8)
+    rows = [("?", "?", "?", "?"), (None, "?", "a", 2), (3, "b", "?", 3), (4.5, "", "a", 4)]
+    rows += [("?", "b", "a", "?"), (0.1, "c", "?", 6)]
+    with closing(sqlite3.connect(file := tmp_path / "t.db")) as connection, connection:
+        connection.execute("CREATE TABLE t (x, word, y, id)")
+        connection.executemany("INSERT INTO t VALUES (?, ?, ?, ?)", rows)
+    options = {"query": ALL, "missing": ["?"], "missing_in": "features"}
+    parts = sql.spool(
+        Source(path=file, **options), str(tmp_path), lambda name: (tmp_path / name).open("wb")
+    )
+    assert len(parts) > 1
+    found = encoded(tmp_path / "*.parquet", id=["id"], **options | {"query": None})
+    assert found == {
+        "x": [None, None, 3, 4.5, None, pytest.approx(0.1)],
+        "word": [None, None, "b", None, "b", "c"],
+        "y": ["?", "a", "?", "a", "a", "?"],
+        "id": ["?", "2", "3", "4", "?", "6"],
+    }
 
 
 @pytest.mark.parametrize("before", [(1,), (1, 2), (None, 2.5, None, None)])
