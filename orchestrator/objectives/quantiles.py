@@ -10,9 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.exact import sums
-from orchestrator.exact.arrays import F32, F64, Allreduce, flat
+from orchestrator.exact.arrays import F32, F64, Allreduce
 from orchestrator.exact.functions import exp, exp_of, log1p_of, log_of
 from orchestrator.exact.kernels import inlined, kernel
 from orchestrator.exact.links import EXPECTILE_GAP
@@ -21,13 +20,13 @@ from orchestrator.objectives import metrics
 from orchestrator.objectives.interface import (
     FusedObjective,
     Objective,
-    SetTotals,
     label_quantiles,
     loss_weights,
     once,
     unambiguous_intercept,
 )
 from orchestrator.objectives.regression import Squared
+from orchestrator.objectives.residual_scales import ResidualScales
 from orchestrator.records.recipe import output_levels
 
 _WIDTH = 0.04
@@ -35,40 +34,6 @@ _WIDTH = 0.04
 _LEAST_CURVATURE = 3e-4
 """The smallest hessian of a quantile, as a share of that at a residual of 0."""
 _LEAST_GAP = float(EXPECTILE_GAP)
-_RUN = 2**15
-
-
-@kernel
-def _weighted_roots(margin: F32, label: F32, weight: F32) -> F64:
-    """Return the weighted sqrt|residual| of each row. Without weights, `weight` is empty."""
-    roots = np.empty(label.size)
-    for at in range(label.size):
-        roots[at] = np.sqrt(abs(np.float64(margin[at]) - np.float64(label[at])))
-    for at in range(weight.size):
-        roots[at] = roots[at] * weight[at] if weight[at] > 0 else 0.0
-    return roots
-
-
-class ResidualScales(SetTotals):
-    """The scale of each output's residuals: the square of the weighted mean of their roots."""
-
-    def __init__(self, rows: Rows, params: Mapping[str, Any], comm: Communicator) -> None:
-        super().__init__(rows, params, comm)
-        (self._total_weight,) = sums.totals([loss_weights(rows, params)], comm.allreduce)
-        self._weight = flat(np.empty(0) if rows.weight is None else rows.weight, np.float32)
-
-    def at(self, margin: F32, round: int | None) -> list[float] | None:
-        if round is None:
-            return None
-        tallies = np.zeros((margin.shape[1], sums.TALLY), np.int64)
-        for start in range(0, len(margin), _RUN):
-            run = slice(start, start + _RUN)
-            label = flat(self.rows.label[run], np.float32)
-            for tally, column in zip(tallies, margin[run].T, strict=True):
-                roots = _weighted_roots(flat(column, np.float32), label, self._weight[run])
-                tally += sums.tally(roots)
-        means = [sums.value(tally) / self._total_weight for tally in self.comm.allreduce(tallies)]
-        return [mean * mean for mean in means]
 
 
 @kernel

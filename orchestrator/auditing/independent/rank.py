@@ -17,12 +17,11 @@ from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.engines.job import Job
 from orchestrator.engines.monitor import RoundMonitor
 from orchestrator.engines.portable import guard
-from orchestrator.engines.portable.gradients import Gradients, RawGradients
+from orchestrator.engines.portable.gradients import Gradients, RawGradients, evaluator_for
 from orchestrator.events import Progress
 from orchestrator.exact.arrays import F32
 from orchestrator.ingest.shards import RowSet
 from orchestrator.model.forest import Tree
-from orchestrator.objectives.evaluator import Evaluator
 from orchestrator.objectives.registry import fit_base_score
 from orchestrator.records.base import Metrics
 from orchestrator.results.verdicts import Flaw
@@ -99,8 +98,7 @@ class _Checker:
         self._recipe = recipe = job.inputs.recipe
         self._train = shards["train"]
         self._evaluators = {
-            name: Evaluator(shard.rows, recipe.params, recipe.metrics, comm, pool, job.code)
-            for name, shard in shards.items()
+            name: evaluator_for(job, shard.rows, comm, pool) for name, shard in shards.items()
         }
         self._gradients = Gradients(self._evaluators["train"], guarded=recipe.guard != "off")
         self._rules = Rules.of(recipe.params, plan.growth)

@@ -4,15 +4,19 @@ A round passes over the rows twice. The first pass finds the pairs and how large
 the metrics. Once the ranks agree on a grid, the second rounds them to it.
 """
 
+from concurrent.futures import Executor
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.engines.job import Job
 from orchestrator.errors import InputError
 from orchestrator.exact import grid, hashing
 from orchestrator.exact.arrays import F32, F64, I64, Allreduce, Mask, flat
 from orchestrator.exact.kernels import kernel, unordered
+from orchestrator.ingest.shards import Rows
 from orchestrator.objectives.custom import CustomObjective
 from orchestrator.objectives.evaluator import Evaluator, MetricSums, weighted
 from orchestrator.objectives.interface import Objective, loss_weights
@@ -50,6 +54,13 @@ class GradientPairs(NamedTuple):
     """The sum of this rank's hessians, for each output."""
     largest_ratios: F64
     """This rank's largest |g/h|, for each output."""
+
+
+def evaluator_for(job: Job, rows: Rows, comm: Communicator, pool: Executor) -> Evaluator:
+    """Return the evaluator of a set. Its objective finds the run's arithmetic among the params."""
+    recipe = job.inputs.recipe
+    params = recipe.params | {"arithmetic": job.inputs.arithmetic}
+    return Evaluator(rows, params, recipe.metrics, comm, pool, job.code)
 
 
 def _by_label(values: F64) -> F64:

@@ -16,14 +16,19 @@ from orchestrator.engines.job import Job, TrainingResult
 from orchestrator.engines.matrix_inputs import check_columns, weigh_columns
 from orchestrator.engines.monitor import RoundMonitor
 from orchestrator.engines.portable import guard
-from orchestrator.engines.portable.gradients import GradientPairs, Gradients, RawGradients
+from orchestrator.engines.portable.gradients import (
+    GradientPairs,
+    Gradients,
+    RawGradients,
+    evaluator_for,
+)
 from orchestrator.engines.portable.guard import Attempt, Guard
 from orchestrator.engines.portable.loading import Shard, loaded
 from orchestrator.exact.arrays import I64
 from orchestrator.model import boosters, matrices, model_file
 from orchestrator.model.boosters import RunningMargins, offsets
 from orchestrator.model.forest import Forest
-from orchestrator.objectives.evaluator import Evaluator, MetricSums
+from orchestrator.objectives.evaluator import MetricSums
 from orchestrator.objectives.registry import fit_base_score
 from orchestrator.records.manifest import Repair
 
@@ -66,8 +71,7 @@ class PortableRank:
         self._recipe = recipe = job.inputs.recipe
         self._monitor = RoundMonitor(job, comm)
         self._evaluators = {
-            name: Evaluator(rows, recipe.params, recipe.metrics, comm, pool, job.code)
-            for name, rows in shard.rows.items()
+            name: evaluator_for(job, rows, comm, pool) for name, rows in shard.rows.items()
         }
         guarded = recipe.guard != "off"
         self._gradients = Gradients(self._evaluators["train"], guarded=guarded)

@@ -1,0 +1,91 @@
+"""The scale of the residuals, at which the quantile and absolute losses are smoothed.
+
+XGBoost's is the square of the weighted mean of sqrt|residual|, which one wild label can set. So
+from the arithmetic `ROBUST_SCALE` on, that mean is also taken with each residual capped.
+
+The cap follows the labels' spread, and not each round's median residual. That falls to 0 once half
+of the rows are fitted, as with many zeros, and the steps of all other rows would fall with it.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.exact import order, sums
+from orchestrator.exact.arrays import F32, F64, flat
+from orchestrator.exact.kernels import kernel
+from orchestrator.ingest.shards import Rows
+from orchestrator.objectives.interface import SetTotals, label_quantiles, loss_weights, once
+from orchestrator.records.manifest import ARITHMETIC, ROBUST_SCALE
+
+_CAP = 32.0
+"""The largest residual that counts in full, in spreads of the labels."""
+_TOLERATED = 2.0
+"""By what factor the cap must lower the mean to be used. Long tails then keep XGBoost's scale."""
+_RUN = 2**15
+
+
+@kernel
+def _roots(margin: F32, label: F32, weight: F32, centre: float, spread: float) -> tuple[F64, int]:
+    """Return the weighted root of each capped residual, and how many were capped.
+
+    A row's cap widens as its prediction leaves the centre, so large labels that the features
+    explain soon count in full. Without weights, `weight` is empty.
+    """
+    roots, capped = np.empty(label.size), 0
+    for at in range(label.size):
+        predicted = np.float64(margin[at])
+        size, moved = abs(predicted - np.float64(label[at])), abs(predicted - centre)
+        cap = _CAP * (moved if moved > spread else spread)
+        capped += 1 if size > cap else 0
+        roots[at] = np.sqrt(cap if size > cap else size)
+    for at in range(weight.size):
+        roots[at] = roots[at] * weight[at] if weight[at] > 0 else 0.0
+    return roots, capped
+
+
+class ResidualScales(SetTotals):
+    """The scale of each output's residuals. A round needs one allreduce for all of them."""
+
+    def __init__(self, rows: Rows, params: Mapping[str, Any], comm: Communicator) -> None:
+        super().__init__(rows, params, comm)
+        (self._total_weight,) = sums.totals([loss_weights(rows, params)], comm.allreduce)
+        self._weight = flat(np.empty(0) if rows.weight is None else rows.weight, np.float32)
+
+    @once
+    def _centre_and_spread(self) -> tuple[float, float]:
+        """The labels' median, and the median distance from it of those that differ from it."""
+        if self.params.get("arithmetic", ARITHMETIC) < ROBUST_SCALE:
+            return 0.0, math.inf
+        rows, allreduce = self.rows, self.comm.allreduce
+        (centre,) = label_quantiles(rows, self.params, [0.5], allreduce)
+        with np.errstate(over="ignore"):
+            distance = np.abs(flat(rows.label, np.float32) - np.float32(centre))
+        weight = np.where(distance > 0, loss_weights(rows, self.params), 0).astype(np.float32)
+        if not allreduce(np.array([np.count_nonzero(weight)]))[0]:
+            return centre, math.inf
+        return centre, order.weighted_quantiles(distance, weight, [0.5], allreduce)[0]
+
+    def at(self, margin: F32, round: int | None) -> list[float] | None:
+        if round is None:
+            return None
+        centre, spread = self._centre_and_spread
+        tallies = np.zeros((margin.shape[1], 2, sums.TALLY), np.int64)
+        for start in range(0, len(margin), _RUN):
+            run = slice(start, start + _RUN)
+            label = flat(self.rows.label[run], np.float32)
+            for (plain, capped), column in zip(tallies, margin[run].T, strict=True):
+                rows = flat(column, np.float32), label, self._weight[run]
+                roots, any_capped = _roots(*rows, centre, spread)
+                tally = sums.tally(roots)
+                capped += tally
+                plain += sums.tally(_roots(*rows, centre, math.inf)[0]) if any_capped else tally
+        scales = []
+        for both in self.comm.allreduce(tallies):
+            plain, capped = (sums.value(tally) / self._total_weight for tally in both)
+            mean = capped if plain > _TOLERATED * capped else plain
+            scales.append(mean * mean)
+        return scales
