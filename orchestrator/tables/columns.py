@@ -1,28 +1,41 @@
 """The columns of a whole source. Their kinds are decided from all parts, not the first alone."""
 
-import json
-import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import cast
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import starmap
+from typing import Any, cast
 
 import pyarrow as pa
 
 from orchestrator.errors import InputError, listed, quoted, suggest
 from orchestrator.records.column_types import ColumnType, Holds
 from orchestrator.records.schema import Kind
-from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers.formats import stored_batches
 from orchestrator.tables.readers.frames import type_problem
-from orchestrator.tables.survey import Evidence, Survey, first_length
-from orchestrator.tables.values import cells, dates, lists
+from orchestrator.tables.spelling import TEXT, Habits, Verdict, decide, habits_of, released_kind
+from orchestrator.tables.survey import (
+    Evidence,
+    Survey,
+    first_length,
+    is_typed_text,
+    tally_typed_text,
+)
+from orchestrator.tables.tally import Tally
+from orchestrator.tables.values import cells, lists
 from orchestrator.tables.values.cells import Spelling
 
-_PARSED_KINDS: tuple[Kind, ...] = ("number", "boolean", "time")
 _LISTED_KINDS = ("number", "boolean")
-_NOUNS = {"number": "a number", "boolean": "true or false", "time": "a date"}
-_NOT_PART_OF_A_NUMBER = re.compile(r"USD|EUR|GBP|CHF|[^\d.,eE+\-()\u2212]")
+_KINDS: dict[Holds, Kind] = {
+    "number": "number",
+    "duration": "number",
+    "boolean": "boolean",
+    "date": "time",
+    "time": "time",
+    "zoned time": "time",
+}
+_ALIKE: dict[Holds, Holds] = {"boolean": "number", "date": "time"}
+_NOUNS = {"text": "category", "zoned time": "time with a zone"}
+_UTC = ("UTC", "Etc/UTC", "GMT", "Z", "+00:00")
 DASK_TEXT = "Dask turns lists into text unless its option dataframe.convert-string is False."
 OTHER_DATES: tuple[Spelling, ...] = ("slashed", "written")
 
@@ -30,7 +43,13 @@ OTHER_DATES: tuple[Spelling, ...] = ("slashed", "written")
 class Columns:
     """The columns of a whole source, in the order of its first part."""
 
-    def __init__(self, surveys: Sequence[Survey]) -> None:
+    def __init__(
+        self, surveys: Sequence[Survey], starmap: Callable[..., Iterable[Any]] = starmap
+    ) -> None:
+        """`starmap` runs the tasks that read typed text in files, if a decision needs it."""
+        self._starmap = starmap
+        self._wanted: set[str] = set()
+        self._tallies: dict[str, Tally] = {}
         self._surveys = [found for found in surveys if found.rows] or list(surveys[:1])
         self.names = list(self._surveys[0].columns)
         self.index = surveys[0].index
@@ -47,8 +66,8 @@ class Columns:
         """For sparse data, the number of features."""
 
     @property
-    def has_delimited_text(self) -> bool:
-        return any(found.part.is_untyped for found in self._surveys)
+    def has_text(self) -> bool:
+        return any(seen.text or seen.has_typed_text for seen in self._evidence.values())
 
     def refuse_one_column(self) -> None:
         first = self._surveys[0]
@@ -84,6 +103,7 @@ class Columns:
                     raise InputError(f"{where}: {type_problem(name, type)}. Convert it or drop it.")
 
     def _require_everywhere(self, name: str, why: str) -> None:
+        self._wanted.add(name)
         for found in self._surveys:
             if name not in found.columns:
                 raise InputError(_no_such_column(name, why, found))
@@ -99,7 +119,7 @@ class Columns:
 
     def _check_lists(self, name: str) -> None:
         evidence = self._evidence[name]
-        others = [place for place, _ in evidence.examples.values()]
+        others = [place for place, _ in (evidence.text or Tally()).examples.values()]
         others += [where for type, where in evidence.types.items() if not lists.has_positions(type)]
         if others:
             raise InputError(f"Column {quoted(name)} holds lists, but not in {others[0]}.")
@@ -137,7 +157,7 @@ class Columns:
         if not where or not self.has(where[0]):
             return None
         evidence = self._evidence[where[0]]
-        only_nulls = not evidence.types and not evidence.reading
+        only_nulls = not evidence.types and not evidence.text
         return where if only_nulls or self.has_positions(where[0]) else None
 
     def first_length(self, name: str) -> tuple[int, str] | None:
@@ -158,12 +178,12 @@ class Columns:
         return has_vectors and self.length(name)[0] > lists.WIDEST_DENSE
 
     def is_printed(self, name: str) -> bool:
-        return self._seen(name).printed
+        return self.seen(name).printed
 
     def spark_legend(self, name: str) -> str | None:
         return next((names.legend for names in self._evidence[name].spark_names), None)
 
-    def _seen(self, name: str) -> Evidence:
+    def seen(self, name: str) -> Evidence:
         """Return what has been seen in a column, or in the elements of a list."""
         column, _ = self.position(name) or (name, 0)
         if not self.has_positions(column):
@@ -172,60 +192,152 @@ class Columns:
         return Evidence({type: at for type, at in types.items() if not pa.types.is_null(type)})
 
     def is_whole(self, name: str) -> bool:
-        return self._seen(name).whole
+        return self.seen(name).whole
 
     def spelling(self, name: str) -> Spelling | None:
         """Return the spelling that all the column's cells of delimited text share, if any."""
-        counts = self._seen(name).counts
+        counts = (self.seen(name).text or Tally()).counts
         return next(iter(counts)) if len(counts) == 1 else None
 
     def natural_type(self, name: str) -> pa.DataType:
         """Return a type that holds the column's values in all parts unchanged."""
         evidence = self._evidence[name]
         types = {getattr(type, "value_type", type) for type in evidence.types}
-        if evidence.counts:
+        if evidence.text and evidence.text.counts:
             types.add(pa.int64() if evidence.plain else pa.large_string())
         return types.pop() if len(types) == 1 else pa.large_string()
+
+    def tally(self, name: str) -> Tally:
+        """Return what has been seen in all of a column's text, be it delimited or typed."""
+        seen = self.seen(name)
+        if not (seen.has_typed_text and self.has(name)):
+            return seen.text or Tally()
+        if name not in self._tallies:
+            self._read_text([name, *self._wanted])
+        return self._tallies[name]
+
+    def tallies(self) -> dict[str, Tally]:
+        self._read_text(self._evidence)
+        return {name: self.tally(name) for name in self._evidence if not self.has_positions(name)}
+
+    @cached_property
+    def _habits(self) -> Habits:
+        tallies = self.tallies().items()
+        return habits_of(
+            t for n, t in tallies if n not in (getattr(t.reading, "categorical", None) or ())
+        )
+
+    def _read_text(self, names: Iterable[str]) -> None:
+        new = {n: Tally() for n in names if self.has(n) and self._evidence[n].has_typed_text}
+        new = {name: tally for name, tally in new.items() if name not in self._tallies}
+        calls: list[tuple[Any, ...]] = []
+        results = [found.typed_text for found in self._surveys]
+        for found in self._surveys:
+            own = [n for n in new if n in found.columns and found.columns[n].has_typed_text]
+            if own and found.unread:
+                calls += [(piece, found.table, found.unread, own) for piece in found.pieces]
+        results += self._starmap(tally_typed_text, calls) if calls else []
+        for tallies in results:
+            for name in new.keys() & tallies.keys():
+                new[name].add(tallies[name])
+        for name, tally in new.items():
+            tally.add(self._evidence[name].text or Tally())
+        self._tallies |= new
 
     def type(self, name: str, known: ColumnType | None = None) -> ColumnType:
         """Return what the column's cells hold, whatever its role, and how their text is written.
 
         `known` is the training data's type. It settles text that can be read in several ways.
+        Cells that have no one reading are text, and `doubt` says why.
         """
         if self.has_positions(name):
             return ColumnType(holds="vector")
-        kind, types = self.kind(name, strict=False), self._seen(name).types
-        holds: Holds = "text" if kind == "category" else kind
-        if any(map(pa.types.is_duration, types)):
-            holds = "duration"
-        elif types and all(map(pa.types.is_date, types)):
-            holds = "date"
-        elif any(getattr(type, "tz", None) for type in types):
-            holds = "zoned time"
-        return ColumnType(holds=holds)
+        held, verdict = self._held(name, known)
+        if not held:
+            return known or ColumnType(holds="number")
+        kinds = {_KINDS.get(_ALIKE.get(holds, holds)) for holds in held}
+        if len(kinds) > 1 or None in kinds:
+            return TEXT
+        widest: tuple[Holds, ...] = ("zoned time", "time", "date", "duration", "number", "boolean")
+        holds = next(holds for holds in widest if holds in held)
+        return (
+            verdict.type.model_copy(update={"holds": holds}) if verdict else ColumnType(holds=holds)
+        )
+
+    def doubt(self, name: str, known: ColumnType | None = None) -> InputError | None:
+        """Return the error for a column that looks like numbers or times but has no one reading."""
+        held, verdict = self._held(name, known)
+        if verdict and verdict.problem:
+            (place, cell), cause, remedy = verdict.problem
+            return InputError(
+                f"{place}, column {quoted(name)}: {quoted(cell)} {cause}. "
+                f"{remedy}, or list the column under data.categorical."
+            )
+        unlike = {_ALIKE.get(holds, holds): (holds, where) for holds, where in held.items()}
+        if len(unlike) > 1:
+            (one, here), (other, there), *_ = unlike.values()
+            return InputError(
+                f"Column {quoted(name)} is a {_NOUNS.get(one, one)} in {here} but a "
+                f"{_NOUNS.get(other, other)} in {there}. "
+                "Give it one type, or list it under data.categorical."
+            )
+        return None
+
+    def _held(self, name: str, known: ColumnType | None) -> tuple[dict[Holds, str], Verdict | None]:
+        """Return each thing that the column's parts hold with a place, and its text's verdict."""
+        seen = self.seen(name)
+        held = {_holds(type): at for type, at in seen.types.items() if not is_typed_text(type)}
+        typed = next((at for type, at in seen.types.items() if is_typed_text(type)), None)
+        if typed and known and known.holds == "text":
+            return held | {"text": typed}, None
+        tally = self.tally(name)
+        if not tally.counts:  # typed text of nothing but words such as NA
+            return held or ({"text": typed} if typed and not known else {}), None
+
+        verdict = Verdict(TEXT) if known == TEXT else decide(tally, known, lambda: self._habits)
+        held.setdefault(verdict.type.holds, typed or next(iter(tally.examples.values()))[0])
+        return held, verdict
+
+    def is_utc(self, name: str) -> bool:
+        """Return whether all of the column's times that have a zone are in UTC."""
+        zones = {getattr(type, "tz", None) or "UTC" for type in self.seen(name).types}
+        return zones <= set(_UTC) and "offset" not in self.tally(name).traits
 
     def kind(
         self, name: str, *, strict: bool = True, dates: Sequence[Spelling] = OTHER_DATES
     ) -> Kind:
-        """Return the column's kind. If that is unclear, raise, or without `strict` say category.
+        """Return the kind of what the column holds, or raise if that is unclear.
 
-        `dates` are the spellings that count as times, besides ISO 8601 and `date_format`.
+        Without `strict`, return the kind that released dataset ids hold it as: a category, unless
+        its type or the options tell otherwise. `dates` are then the spellings that count as times,
+        besides ISO 8601 and `date_format`.
         """
-        evidence = _simplified(self._seen(name), dates)
-        kinds = {cast(Kind, cells.kind_of(type)): where for type, where in evidence.types.items()}
-        if evidence.counts:
-            kind = _kind_of_text(name, evidence, strict)
-            place, _ = evidence.examples.get(kind) or next(iter(evidence.examples.values()))
-            kinds.setdefault(kind, place)
-        if set(kinds) <= {"number", "boolean"}:
-            return "boolean" if set(kinds) == {"boolean"} else "number"
-        if len(kinds) > 1 and strict:
-            (one, here), (other, there), *_ = kinds.items()
-            raise InputError(
-                f"Column {quoted(name)} is a {one} in {here} but a {other} in {there}. "
-                "Give it one type, or list it under data.categorical."
-            )
-        return next(iter(kinds)) if len(kinds) == 1 else "category"
+        if strict:
+            doubt = self.doubt(name)
+            if doubt:
+                raise doubt
+            held = self._held(name, None)[0]
+            kinds = {_KINDS.get(holds, "category") for holds in held}
+        else:
+            seen = self.seen(name)
+            kinds = {cast(Kind, cells.kind_of(type)) for type in seen.types}
+            if seen.text and seen.text.counts:
+                kinds.add(released_kind(seen.text, dates))
+        if kinds <= {"number", "boolean"}:
+            return "boolean" if kinds == {"boolean"} else "number"
+        return kinds.pop() if len(kinds) == 1 else "category"
+
+
+def _holds(type: pa.DataType) -> Holds:
+    type = type.value_type if pa.types.is_dictionary(type) else type
+    if pa.types.is_duration(type):
+        return "duration"
+    if pa.types.is_date(type):
+        return "date"
+    if getattr(type, "tz", None):
+        return "zoned time"
+    kind = cells.kind_of(type)
+    return "text" if kind is None or kind == "category" else kind
 
 
 def _length_in(surveys: list[Survey], name: str) -> tuple[int, str] | None:
@@ -235,47 +347,11 @@ def _length_in(surveys: list[Survey], name: str) -> tuple[int, str] | None:
             return evidence.length
         if found.unread and any(map(lists.has_positions, evidence.types)):
             for piece in found.pieces:
-                for batch in stored_batches(piece, None, found.unread, [name]):
+                for batch in stored_batches(piece, found.table, found.unread, [name]):
                     length = first_length(batch, name)
                     if length:
                         return length
     return None
-
-
-def _simplified(evidence: Evidence, dates: Sequence[Spelling]) -> Evidence:
-    """Count each special spelling of a date as a time, a number, or a date that is not read."""
-    meant: dict[Spelling, Spelling] = {s: "time" if s in dates else "date" for s in OTHER_DATES}
-    meant["digits"] = "number" if evidence.counts["number"] > evidence.counts["digits"] else "time"
-    simple = replace(evidence, counts=Counter(), examples={})
-    for spelling, count in evidence.counts.items():
-        simple.counts[meant.get(spelling, spelling)] += count
-        simple.examples.setdefault(meant.get(spelling, spelling), evidence.examples[spelling])
-    return simple
-
-
-def _kind_of_text(name: str, evidence: Evidence, strict: bool) -> Kind:
-    counts = evidence.counts
-    likeliest = max(_PARSED_KINDS, key=counts.__getitem__)
-    if counts[likeliest] == counts.total():
-        return likeliest
-    if not strict or 2 * counts["category"] > counts.total():
-        return "category"
-    odd = max((spelling for spelling in counts if spelling != likeliest), key=counts.__getitem__)
-    place, cell = evidence.examples[odd]
-    reading = evidence.reading or Reading()
-    if odd == "date":
-        problem, remedy = "is a date in a spelling that is not read", _date_advice(cell, reading)
-    elif odd == "numeral":
-        problem = "is a number in a spelling that is not read"
-        remedy = _number_advice(cell, reading)
-    else:
-        share = int(1000 * counts[likeliest] / counts.total()) / 10
-        problem = f"is not {_NOUNS[likeliest]}, though {share:g}% of the column is"
-        remedy = "Mend the cell, or add it to data.missing"
-    raise InputError(
-        f"{place}, column {quoted(name)}: {quoted(cell)} {problem}. "
-        f"{remedy}, or list the column under data.categorical."
-    )
 
 
 def _one_column_hint(name: str) -> str:
@@ -305,32 +381,3 @@ def _no_such_column(name: str, why: str, found: Survey) -> str:
     if found.part.is_untyped:
         message += " If those are not its column names, set data.columns or data.skip_rows."
     return message
-
-
-def _date_advice(cell: str, reading: Reading) -> str:
-    formats = [json.dumps(format) for format in dates.formats_of(cell)]
-    if not formats:
-        return "Write it as YYYY-MM-DD"
-    advice = f"Set data.date_format to {' or '.join(formats)}"
-    if reading.date_format:
-        return f"{advice} if all dates are written so, and else mend the cell"
-    return advice
-
-
-def _number_advice(cell: str, reading: Reading) -> str:
-    known = reading.symbols or []
-    symbols = list(dict.fromkeys([*known, *_NOT_PART_OF_A_NUMBER.findall(cell)]))
-
-    def is_read(decimal: str | None) -> bool:
-        options = reading.model_copy(update={"symbols": symbols, "decimal": decimal})
-        return bool(cells.spellings(pa.array([cell], pa.large_string()), options)["number"].all())
-
-    steps = [f"data.symbols to {json.dumps(symbols)}"] if symbols != known else []
-    if not is_read(reading.decimal):
-        marks = [json.dumps(mark) for mark in ".," if is_read(mark)]
-        if not marks or reading.decimal:  # another mark would break the cells that are read now
-            return "Write it as a plain number"
-        steps.append(f"data.decimal to {' or '.join(marks)}")
-        if len(marks) > 1:
-            steps[-1] += " (whichever is the decimal mark)"
-    return f"Set {' and '.join(steps)}"

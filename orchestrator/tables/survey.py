@@ -1,7 +1,6 @@
 """Surveying one part of a source: its rows, and the types and spellings in each column."""
 
 import re
-from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -14,11 +13,12 @@ from orchestrator.tables.readers import parquet
 from orchestrator.tables.readers.formats import READERS, stored_batches
 from orchestrator.tables.readers.frames import DASK_FRAME
 from orchestrator.tables.readers.parts import Batch, Part
+from orchestrator.tables.tally import Tally, tally_of
 from orchestrator.tables.values import cells, lists, sparse
-from orchestrator.tables.values.cells import Spelling
 from orchestrator.tables.values.lists import SparkNames, spark_names
 
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,18})$"
+_HEAD = 1024
 _PRINTED = re.compile(r"\[\s*-?\d[-+\d.e]*,?\s+-?\d[^\]]*\]$|\{'type': [01], 'size'")
 
 
@@ -28,16 +28,12 @@ class Evidence:
 
     types: dict[pa.DataType, str] = field(default_factory=dict)
     """Each type seen in typed files and frames, and the first part that has it."""
-    counts: Counter[Spelling] = field(default_factory=Counter)
-    """The number of cells of delimited text in each spelling."""
-    examples: dict[Spelling, tuple[str, str]] = field(default_factory=dict)
-    """The place and the text of the first cell in each spelling."""
+    text: Tally | None = None
+    """The spellings in delimited text and in the names of folders."""
     whole: bool = True
     """Whether all those cells are whole numbers, such as 007 or 3.0."""
     plain: bool = True
     """Whether they all survive a round trip through int64."""
-    reading: Reading | None = None
-    """The options that the text was read with."""
     length: tuple[int, str] | None = None
     """The length and the place of the first list or vector, if the rows have been read."""
     printed: bool = False
@@ -45,13 +41,17 @@ class Evidence:
     spark_names: dict[SparkNames, str] = field(default_factory=dict)
     """Each way in which Spark names a vector's positions, and the first part that has it."""
 
+    @property
+    def has_typed_text(self) -> bool:
+        return any(map(is_typed_text, self.types))
+
     def add(self, other: "Evidence") -> None:
         self.types = self.types | other.types | self.types
-        self.examples = self.examples | other.examples | self.examples
-        self.counts += other.counts
+        if other.text:
+            self.text = self.text or Tally()
+            self.text.add(other.text)
         self.whole &= other.whole
         self.plain &= other.plain
-        self.reading = self.reading or other.reading
         self.length = self.length or other.length
         self.printed |= other.printed
         self.spark_names = self.spark_names | other.spark_names | self.spark_names
@@ -72,7 +72,11 @@ class Survey:
     """The number of lines that held nothing but separators."""
     index: set[str] = field(default_factory=set)
     unread: Reading | None = None
-    """If only the part's metadata has been read, the options to read its rows with."""
+    """If a typed part's cells have not been looked at, the options to read them with."""
+    table: pa.Table | None = None
+    """The rows of a part that is in this process's memory."""
+    typed_text: dict[str, Tally] = field(default_factory=dict)
+    """The tallies of a Dask table's text. Other parts are tallied only when that is needed."""
 
 
 def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
@@ -85,14 +89,50 @@ def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
         found = Survey(part, {}, 0, [part])
         for batch in stored_batches(part, table, reading, []):
             _add_batch(found, batch, reading)
+        if part.location.startswith("the Dask"):
+            names = [name for name, seen in found.columns.items() if seen.has_typed_text]
+            found.typed_text = tally_typed_text(part, table, reading, names)
+        elif not part.is_untyped:
+            found.unread, found.table = reading, table
     _add_spark_names(found, table)
     for name, value in part.keys:
         if name not in found.columns:
             cell = Batch(part, pa.table({name: pa.array([value], pa.large_string())}), 0)
-            found.columns[name] = _evidence_of_text(cell, name, reading)
-            for spelling in found.columns[name].counts:
-                found.columns[name].counts[spelling] = max(found.rows, 1)
+            found.columns[name] = _evidence_of_text(cell, name, reading, max(found.rows, 1))
     return found
+
+
+def tally_typed_text(
+    piece: Part, table: pa.Table | None, reading: Reading, names: list[str]
+) -> dict[str, Tally]:
+    """Tally columns that are typed as text, each only until it is plainly words."""
+    tallies = {name: Tally(reading) for name in names}
+    for batch in stored_batches(piece, table, reading, names) if names else ():
+        for start, rows in ((0, _HEAD), (_HEAD, None)):
+            some = Batch(batch.part, batch.table.slice(start, rows), batch.first_row + start)
+            for name, tally in tallies.items():
+                if some.table.num_rows and not tally.is_wordy:
+                    tally.add(_tally_typed(some, name, reading))
+        if all(tally.is_wordy for tally in tallies.values()):
+            break
+    return tallies
+
+
+def _tally_typed(batch: Batch, name: str, reading: Reading) -> Tally:
+    column = batch.table[name].cast(pa.large_string())
+    given, counts = pc.value_counts(column).flatten()
+    distinct = cells.trimmed(cells.clean(given, reading), reading)
+
+    def place(cell: pa.Scalar) -> str:
+        row = pc.index(column, given[pc.index(distinct, cell).as_py()]).as_py()
+        return batch.part.place(batch.first_row + row)
+
+    return tally_of(distinct, counts.to_numpy(), reading, place, typed=True)
+
+
+def is_typed_text(type: pa.DataType) -> bool:
+    values = type.value_type if pa.types.is_dictionary(type) else type
+    return str(values).removeprefix("large_").startswith("string")
 
 
 def refuse_empty(name: str, surveys: list[Survey]) -> None:
@@ -146,20 +186,21 @@ def _evidence_of_types(types: dict[str, pa.DataType], part: Part) -> dict[str, E
     }
 
 
-def _evidence_of_text(batch: Batch, name: str, reading: Reading) -> Evidence:
+def _evidence_of_text(batch: Batch, name: str, reading: Reading, times: int = 1) -> Evidence:
     text = cells.clean(batch.table[name], reading)
     distinct, counts = pc.value_counts(text).flatten()
-    evidence = Evidence(reading=reading)
-    whole = r"^-?\d+$" if reading.decimal == "," else cells.WHOLE  # 1.000 can be a thousand
-    for spelling, mask in cells.spellings(distinct, reading).items():
-        if mask.any():
-            values = distinct.filter(mask)
-            row = batch.first_row + pc.index(text, values[0]).as_py()
-            evidence.counts[spelling] = int(counts.to_numpy()[mask].sum())
-            evidence.examples[spelling] = (batch.part.place(row), values[0].as_py())
-            evidence.whole &= not pc.match_substring_regex(values, whole).false_count
-    evidence.plain = _survive_int64(distinct)
-    return evidence
+
+    def place(cell: pa.Scalar) -> str:
+        return batch.part.place(batch.first_row + pc.index(text, cell).as_py())
+
+    tally = tally_of(distinct, times * counts.to_numpy(), reading, place)
+    whole = "fraction" not in tally.traits
+    if whole and (reading.symbols or set(tally.counts) - {"number"}):
+        present = cells.without_usually_missing(distinct)
+        whole = not pc.match_substring_regex(
+            present, cells.whole_pattern(reading.decimal)
+        ).false_count
+    return Evidence(text=tally, whole=whole, plain=_survive_int64(distinct))
 
 
 def _survive_int64(text: pa.Array) -> bool:

@@ -15,7 +15,8 @@ def column(path, cells, **options):
     [
         (["1", "-2.5e3", ".5", "NA", "-nan", ""], "number"),
         (["True", "false", "null"], "boolean"),
-        (["2013-01-01", "2013-01-01T05:00Z", "2013-01-01 05:00:00 UTC", "NaT"], "time"),
+        (["2013-01-01", "2013-01-01T05:00", "NaT"], "time"),
+        (["2013-01-01T05:00Z", "2013-01-01 05:00:00 UTC", "NaT"], "time"),
         (["a", "b", "7"], "category"),
         (["", "NA"], "number"),
     ],
@@ -28,10 +29,10 @@ def test_the_kind_of_a_text_column(tmp_path, cells, kind):
     ("cells", "message"),
     [
         (["1", "2", "n.a.", "3"], 'row 3, column "x": "n.a." is not a number, though 75% of'),
-        (["1", "1.234,50"], 'row 2, column "x": "1.234,50" is a number in a spelling'),
-        (["1,5", "2,5"], "Set data.decimal"),
+        (["1.5", "1.234,50"], 'row 2, column "x": "1.234,50" has a decimal comma, but "1.5"'),
+        (["1,500", "2,500"], "Set data.decimal"),
         (["$5", "$6"], '"$5" is a number in a spelling that is not read'),
-        (["01/02/2013"], "is a date in a spelling that is not read. Set data.date_format to"),
+        (["01/02/2013"], "no cell tells the order of its parts. Set data.date_format to"),
         (["2013-01-01", "2013-01-02", "soon"], '"soon" is not a date, though'),
     ],
 )

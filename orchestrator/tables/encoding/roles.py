@@ -54,7 +54,7 @@ def build_schema(
     if columns.width is not None:
         _check_sparse(data, named, columns.width)
     _check_names(data, named, columns, several)
-    if (data.date_format or data.symbols) and not columns.has_delimited_text:
+    if (data.date_format or data.symbols) and not columns.has_text:
         notify("data.date_format and data.symbols apply only to delimited text, not to this data.")
     features = [] if columns.width else _features(data, named, columns, notify)
     roles: list[tuple[str, Role]] = [(name, "feature") for name in features]
@@ -62,7 +62,7 @@ def build_schema(
 
     def column(name: str, role: Role) -> Column:
         is_bound = role == "label" and len(data.labels) == 2 and not several
-        kind = "number" if is_bound else stored_kind(name, role, data, split, columns)
+        kind = "number" if is_bound else stored_kind(name, role, data, split, columns, objective)
         return Column(name=name, role=role, kind=kind)
 
     stored = [column(name, role) for name, role in roles]

@@ -13,17 +13,31 @@ from orchestrator.errors import quoted
 from orchestrator.exact.arrays import F32, Mask
 from orchestrator.records.schema import Kind
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.values import dates
+from orchestrator.tables.values import dates, durations
 from orchestrator.tables.values.dates import DAY
 
 Spelling = Literal[
-    "number", "boolean", "time", "digits", "slashed", "written", "numeral", "date", "category"
+    "number",
+    "numeral",
+    "boolean",
+    "time",
+    "digits",
+    "slashed",
+    "written",
+    "date",
+    "month",
+    "duration",
+    "span",
+    "clock",
+    "category",
 ]
-"""What a cell of text looks like. A numeral or a date is in a spelling that we do not read.
+"""What a cell of text looks like. How to read a numeral or a date depends on its whole column.
 
 A time is in ISO 8601 or in `date_format`, and `digits` are a number as well as such a time.
-`slashed` and `written` are the other spellings of `dates.py`.
+`slashed`, `written` and `month` are spellings of `dates.py`. A span ("30 days") or a clock
+("02:00:00") may be a duration.
 """
+DATES: tuple[Spelling, ...] = ("time", "digits", "slashed", "written", "date", "month")
 
 USUALLY_MISSING = pa.array(
     [
@@ -36,25 +50,39 @@ USUALLY_MISSING = pa.array(
 
 WHOLE = r"^-?\d+(\.0+)?$"
 _NUMBER = r"(?i)^[-+]?((\d+{point}?\d*|{point}\d+)(e[-+]?\d+)?|inf|infinity{grouped})$"
-_NUMBERS = {
-    None: _NUMBER.format(point=r"\.", grouped=""),
-    ".": _NUMBER.format(point=r"\.", grouped=r"|[1-9]\d{0,2}(,\d{3})+(\.\d+)?"),
-    ",": _NUMBER.format(point=",", grouped=r"|[1-9]\d{0,2}(\.\d{3})+(,\d+)?"),
+_GROUPS = r"|[1-9]\d{{0,2}}({mark}\d{{3}})+({point}\d+)?"
+_SPACE = r"[\pZ'\x{2019}]"
+_INDIAN = r"|[1-9]\d?(,\d\d)+,\d{3}(\.\d+)?"
+
+
+def _number_pattern(point: str, marks: tuple[str, ...] = (), other: str = "") -> str:
+    grouped = "".join(_GROUPS.format(mark=mark, point=point) for mark in marks)
+    return _NUMBER.format(point=point, grouped=grouped + other)
+
+
+NUMBERS = {
+    None: _number_pattern(r"\."),
+    ".": _number_pattern(r"\.", (",", _SPACE), _INDIAN),
+    ",": _number_pattern(",", (r"\.", _SPACE)),
 }
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-., ]+"
-_OTHER_SPELLINGS: dict[Spelling, str] = {
-    "boolean": r"(?i)^(true|false)$",
+"""The numbers that are read with each decimal mark."""
+AMOUNT = rf"{NUMBERS['.']}|{NUMBERS[',']}|[\p{{Sc}}%=\x{{2212}}]|[A-Z]{{3}}$|[.,]\d\d[-)]$"
+"""The numerals that are numbers in some spelling, unlike 1.2.3 or 114 55."""
+_SPAN = r"^(-?\d+ days?|-?P(\d+[WD]|(\d+D)?T(\d+H|\d+M|\d+H\d+M)))$"
+_BOOLEAN = r"(?i)^(true|false)$"
+_WITH_DIGITS: dict[Spelling, str] = {
     "time": dates.ISO,
     "slashed": dates.SLASHED,
     "written": dates.WRITTEN,
-    "date": (
-        r"(?i)^(\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}[-/.]\d\d?[-/.]\d\d?"
-        rf"|(\d\d?[-. ]+{_MONTH}|{_MONTH}\d\d?,? )(\d\d|\d{{4}}))([T ].*)?$"
-    ),
+    "date": dates.OTHER,
     "numeral": (
         r"^(=\")?['(]?[-+\x{2212}]?\p{Sc}?\pZ?-?[.,]?\p{Nd}[\p{Nd}.,'_\x{2019}\pZ]*"
         r"([eE][-+]?\d+)?(%|\p{Sc}|USD|EUR|GBP|CHF)?[-)\"]?$"
     ),
+    "month": dates.MONTH,
+    "duration": durations.PATTERN,
+    "span": _SPAN,
+    "clock": r"^-?\d+:\d\d:\d\d(\.\d+)?$",
 }
 _NOUNS = {"number": "a number", "boolean": "true or false", "time": "a date or a time"}
 _IN_A_DAY = {"s": 86_400, "ms": 86_400_000, "us": DAY, "ns": 1000 * DAY}
@@ -80,6 +108,14 @@ def refuse(bad: Mask, values: pa.Array | F32, problem: str) -> None:
 
 def mask_of(flags: pa.Array) -> Mask:
     return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False), np.bool_)
+
+
+def matching(text: pa.Array, pattern: str) -> Mask:
+    return mask_of(pc.match_substring_regex(text, pattern))
+
+
+def whole_pattern(decimal: str | None) -> str:
+    return r"^-?\d+$" if decimal == "," else WHOLE  # 1.000 can be a thousand
 
 
 def kind_of(type: pa.DataType) -> Kind | None:
@@ -165,6 +201,14 @@ def without_views(table: pa.Table) -> pa.Table:
     return table
 
 
+def trimmed(text: pa.Array, reading: Reading) -> pa.Array:
+    """Return cleaned text as delimited text has it: with no spaces around, and null if blank."""
+    short = pc.utf8_trim_whitespace(text)
+    if short.equals(text):
+        return text
+    return _null_where(short, pc.is_in(short, missing_words(reading)))
+
+
 def without_usually_missing(array: pa.Array) -> pa.Array:
     return _null_where(array, pc.is_in(array, USUALLY_MISSING)) if is_text(array) else array
 
@@ -194,13 +238,16 @@ def spellings(text: pa.Array, reading: Reading) -> dict[Spelling, Mask]:
     """Return, for each spelling, a mask of the cells that are in it. Missing cells are in none."""
     left = mask_of(without_usually_missing(text).is_valid())
     found: dict[Spelling, Mask] = {}
-    numeric = pc.match_substring_regex(_without_symbols(text, reading), _NUMBERS[reading.decimal])
-    found["number"] = left & mask_of(numeric)
+    found["number"] = left & matching(without_symbols(text, reading), NUMBERS[reading.decimal])
     left = left & ~found["number"]
-    for spelling, pattern in _OTHER_SPELLINGS.items():
-        if left.any():
-            found[spelling] = left & mask_of(pc.match_substring_regex(text, pattern))
-            left = left & ~found[spelling]
+    if left.any():
+        found["boolean"] = left & matching(text, _BOOLEAN)
+        left = left & ~found["boolean"]
+        with_digits = matching(text, r"\p{Nd}")
+        for spelling, pattern in _WITH_DIGITS.items():
+            if (left & with_digits).any():
+                found[spelling] = left & matching(text, pattern)
+                left = left & ~found[spelling]
     found["category"] = left
     if reading.date_format:
         fits = mask_of(dates.in_format(text, reading.date_format).is_valid())
@@ -210,7 +257,7 @@ def spellings(text: pa.Array, reading: Reading) -> dict[Spelling, Mask]:
     return found
 
 
-def _without_symbols(text: pa.Array, reading: Reading) -> pa.Array:
+def without_symbols(text: pa.Array, reading: Reading) -> pa.Array:
     if not reading.symbols:
         return text
     for symbol in sorted(reading.symbols, key=len, reverse=True):
@@ -227,22 +274,27 @@ def parse(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
             first = int(mask_of(array.is_valid()).argmax())
             raise BadCell(first, f"{quoted(array[first])} is not {_NOUNS[kind]}")
         return _microseconds(array) if kind == "time" else array
-    text = without_usually_missing(array)
+    text = without_usually_missing(trimmed(array, reading))
     present = mask_of(text.is_valid())
     problem = f"{{}} is not {_NOUNS[kind]}"
     if kind == "time":
         times = dates.parse(text, reading.date_format)
         refuse(present & ~mask_of(times.is_valid()), text, problem)
         return _microseconds(times)
-    truth = pc.match_substring_regex(text, _OTHER_SPELLINGS["boolean"])
+    truth = pc.match_substring_regex(text, _BOOLEAN)
     if truth.true_count:
         digits = pc.equal(pc.utf8_lower(text), "true").cast(pa.int8()).cast(pa.large_string())
         text = pc.if_else(truth, digits, text)
-    given, text = text, _without_symbols(text, reading)
-    numeric = mask_of(pc.match_substring_regex(text, _NUMBERS[reading.decimal]))
+    given, text = text, without_symbols(text, reading)
+    numeric = matching(text, NUMBERS[reading.decimal])
+    if not numeric.any() and matching(text, f"{durations.PATTERN}|{_SPAN}").any():
+        spans = durations.parse(text)
+        refuse(present & ~mask_of(spans.is_valid()), given, "{} is not a duration")
+        return _days(spans)
     refuse(present & ~numeric, given, problem)
     if reading.decimal:
-        text = pc.replace_substring(text, "." if reading.decimal == "," else ",", "")
+        grouping = r"\." if reading.decimal == "," else ","
+        text = pc.replace_substring_regex(text, f"{grouping}|{_SPACE}", "")
         text = pc.replace_substring(text, ",", ".")
     numbers = _without_missing_numbers(_numbers(text), reading)
     return numbers.cast(pa.bool_()) if kind == "boolean" and truth.true_count else numbers

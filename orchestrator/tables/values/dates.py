@@ -1,13 +1,15 @@
-"""Reading dates and times from text, and guessing the format of those that are not read."""
+"""Reading dates and times from text, and finding the formats that fit them."""
 
-from contextlib import suppress
-from datetime import datetime
-from itertools import product
+import re
+from datetime import date, datetime
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from orchestrator.exact.arrays import I64, Mask
 
 DAY = 86_400_000_000
 """The microseconds in a day."""
@@ -31,16 +33,74 @@ _REWRITES = {
 WRITTEN = "|".join(_REWRITES)
 """2023/1/31, 31 Jan 2023 and January 31, 2023, in none of which day and month can be confused."""
 
+_NAME = rf"({'|'.join(_SHORT_MONTHS)})[a-z]*"
+_WEEKDAY = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+_DAY = r"\d\d?(st|nd|rd|th)?"
+OTHER = (
+    rf"(?i)^({_WEEKDAY})?(\d\d?[-/.] ?\d\d?[-/.] ?(\d\d|\d{{4}})|\d{{4}}[-/.]\d\d?[-/.]\d\d?"
+    rf"|({_DAY}[-./ ]+{_NAME}[-.,/ ]+|{_NAME}[-.,/ ]+{_DAY}(,? |[-/]))(\d\d|\d{{4}})"
+    rf"|\d\d{_MONTH}\d{{4}}|\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?)([T ,:].*)?$"
+)
+"""A date whose format must be found from all cells of its column."""
+_YEAR = r"(19|20)\d\d"
+MONTH = rf"^({_MONTH}([-/ ,.]{{1,2}}{_YEAR}|-\d\d)|{_YEAR}[-/ ](\d\d?|{_MONTH})|\d\d?[-/]{_YEAR})$"
+"""Dec-2011, Dec-11, 2011-12 and 12/2011, which stand for the month's first day."""
+UTC = r"(Z|UTC|GMT|[-+]00(:?00)?)$"
+DOUBTFUL_YEAR = 2030
+"""From here on, a year that was written in two digits may as well be a century earlier."""
+_ZONE = r"Z|UTC|GMT|[-+]\d\d(?::?\d\d)?"
+_ANY_CLOCK = (
+    r"[T ,:]+(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d+)?)?)"
+    rf"\pZ?(?P<half>[AaPp][Mm])? ?(?P<zone>{_ZONE})?$"
+)
+_ORDERS = {
+    "nnY": ("dmY", "mdY"),
+    "nnn": ("dmy", "mdy", "ymd"),
+    "Ynn": ("Ymd",),
+    "nbY": ("dbY",),
+    "nbn": ("dby",),
+    "bnY": ("bdY",),
+    "bnn": ("bdy",),
+    "Ybn": ("Ybd",),
+    "bY": ("bY",),
+    "bn": ("by",),
+    "nY": ("mY",),
+    "Yn": ("Ym",),
+    "Yb": ("Yb",),
+}
+"""The codes that a day's fields may have: Y is four digits, n is fewer, and b is a name."""
+
 
 def parse(text: pa.Array, format: str | None) -> pa.Array:
-    """Parse text into microseconds, giving null for what is no date, or does not exist."""
+    """Parse text into microseconds, giving null for what is no date, or does not exist.
+
+    A `format` that spells only the day may be followed by any usual clock.
+    """
     given = in_format(text, format) if format else None
+    if given is not None and given.null_count == text.null_count:
+        return given
     iso = pc.match_substring_regex(text, ISO)
     if iso.false_count:
-        text = _as_iso(text)
+        text = _as_iso(pc.coalesce(_with_iso_day(text, format), text) if format else text)
         iso = pc.match_substring_regex(text, ISO)
     times = _from_iso(pc.if_else(iso, text, None))
     return times if given is None else pc.coalesce(given, times)
+
+
+def has_zone(text: pa.Array, format: str | None) -> pa.Array:
+    """Return which times have an offset from UTC."""
+    zoned = pc.match_substring_regex(text, rf"\d:\d\d(\.\d+)?\pZ?([AaPp][Mm])? ?({_ZONE})$")
+    return _or_by_format(zoned, text, format, "%[zZ]")
+
+
+def has_clock(text: pa.Array, format: str | None) -> pa.Array:
+    return _or_by_format(pc.match_substring_regex(text, r"\d:\d\d"), text, format, "%[HIcX]")
+
+
+def _or_by_format(flags: pa.Array, text: pa.Array, format: str | None, code: str) -> pa.Array:
+    if format and re.search(code, format):
+        return pc.or_(flags, in_format(text, format).is_valid())
+    return flags
 
 
 def in_format(text: pa.Array, format: str) -> pa.Array:
@@ -76,17 +136,61 @@ def _from_iso(text: pa.Array) -> pa.Array:
     return pc.add(pa.array(times).cast(pa.timestamp("us")), shift)
 
 
-def formats_of(cell: str) -> list[str]:
-    """Return the usual formats that read `cell`. Day and month may fit either way round."""
-    orders = ["%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%m/%y", "%m/%d/%y"]
-    orders += [f"%d/{month}/{year}" for month in ("%b", "%B") for year in ("%Y", "%y")]
-    days = [order.replace("/", mark) for order in orders for mark in "/-. "]
-    days += [f"{m} %d{c} {y}" for m in ("%b", "%b.", "%B") for c in (",", "") for y in ("%Y", "%y")]
-    days += ["%d. %b %Y", "%d. %B %Y"]
-    clocks = ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S%z", "%I:%M %p", "%I:%M:%S %p"]
-    found = []
-    for day, clock in product(days, ["", *map("".join, product(" T", clocks))]):
-        with suppress(ValueError):
-            datetime.strptime(cell, day + clock)
-            found.append(day + clock)
+def years_by_format(text: pa.Array, among: Mask) -> dict[str, I64]:
+    """Return the year of each cell `among` the text, or 0, by each format that their days suggest.
+
+    Only the distinct days are tried, and only in the few orders that their fields allow.
+    """
+    if not among.any():
+        return {}
+    days, codes = _days(pc.if_else(among, text, ""))
+    found = {}
+    for format in {format for day in days for format in _formats_like(re.sub(r"\d", "0", day))}:
+        read = (_read(day, format) for day in days)
+        found[format] = np.array([day.year if day else 0 for day in read])[codes.to_numpy()]
     return found
+
+
+def _days(text: pa.Array) -> tuple[list[str], pa.Array]:
+    """Return the distinct days with no clock, weekday or long name, and each cell's position."""
+    encoded = pc.replace_substring_regex(text, _ANY_CLOCK, "").dictionary_encode()
+    days = pc.utf8_lower(encoded.dictionary)
+    days = pc.replace_substring_regex(days, rf"^{_WEEKDAY}|(\d)(?:st|nd|rd|th)\b", r"\2")
+    days = pc.replace_substring_regex(days, rf"{_NAME}(?:\.( ))?", r"\1\2")
+    return days.to_pylist(), encoded.indices
+
+
+@lru_cache(256)
+def _formats_like(day: str) -> list[str]:
+    pieces = re.split(r"(\d+|[a-z]+)", day)
+    marks, fields = pieces[::2], pieces[1::2]
+    shape = "".join("b" if f.isalpha() else "Y" if len(f) == 4 else "n" for f in fields)
+    if marks[0] or marks[-1]:
+        return []
+    return [
+        "".join(f"%{code}{mark}" for code, mark in zip(order, marks[1:], strict=True))
+        for order in _ORDERS.get(shape, ())
+    ]
+
+
+@lru_cache(2**16)
+def _read(day: str, format: str) -> date | None:
+    try:
+        return datetime.strptime(day, format).date()
+    except ValueError:
+        return None
+
+
+def _with_iso_day(text: pa.Array, format: str) -> pa.Array:
+    """Rewrite a day in `format` and any clock after it in ISO 8601. Other cells become null."""
+    days, codes = _days(text)
+    read = pa.array([_read(day, format.replace("%B", "%b")) for day in days], pa.date32())
+    day = read.cast(pa.string()).take(codes)
+    hour, rest, half, zone = pc.extract_regex(text.cast(pa.string()), _ANY_CLOCK).flatten()
+    hours, half = hour.cast(pa.int64()), pc.utf8_lower(half)
+    hours = pc.if_else(pc.and_(pc.equal(half, "am"), pc.equal(hours, 12)), 0, hours)
+    later = pc.and_(pc.equal(half, "pm"), pc.less(hours, 12))
+    hour = pc.utf8_lpad(pc.if_else(later, pc.add(hours, 12), hours).cast(pa.string()), 2, "0")
+    zone = pc.replace_substring_regex(zone, "UTC|GMT", "Z")
+    timed = pc.binary_join_element_wise(day, "T", hour, rest, zone, "")
+    return pc.coalesce(timed, day).cast(text.type)

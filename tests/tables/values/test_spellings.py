@@ -66,17 +66,20 @@ def test_a_day_that_does_not_exist_is_named(cell, tmp_path):
         *("%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M:%S"),
     ],
 )
-def test_the_date_format_that_is_suggested_reads_the_file(format, tmp_path):
+def test_the_one_format_that_fits_all_cells_is_taken(format, tmp_path):
     times = TIMES if ":" in format else TIMES.normalize()
-    found, options = following_the_advice(csv(tmp_path, times.strftime(format)))
-    assert (found, options) == (days(times), {"date_format": format})
+    path = csv(tmp_path, times.strftime(format))
+    assert encoded(path)["x"] == encoded(path, date_format=format)["x"] == days(times)
 
 
 def test_an_ambiguous_date_gets_both_formats_and_the_wrong_one_is_found_out(tmp_path):
-    path = csv(tmp_path, ["01/02/2023", "01/31/2023"])
+    path = csv(tmp_path, ["01/02/2023", "01/03/2023"])
     with pytest.raises(InputError, match='date_format to "%d/%m/%Y" or "%m/%d/%Y"'):
         encoded(path)
-    assert following_the_advice(path)[0] == days(pd.to_datetime(["2023-01-02", "2023-01-31"]))
+    assert following_the_advice(path)[0] == days(pd.to_datetime(["2023-02-01", "2023-03-01"]))
+    path = csv(tmp_path, ["01/02/2023", "01/31/2023"])
+    found, _ = following_the_advice(path, date_format="%d/%m/%Y")
+    assert found == days(pd.to_datetime(["2023-01-02", "2023-01-31"]))
 
 
 def test_digits_are_dates_only_if_the_whole_column_fits_the_format(tmp_path):
@@ -122,10 +125,10 @@ def test_no_option_is_suggested_that_would_drop_a_sign(cell, tmp_path):
         encoded(csv(tmp_path, ["1.5", cell]))
 
 
-def test_options_for_text_files_are_not_ignored_in_silence():
-    said = []
-    Surveyed(pa.table({"x": ["8%"], "y": [1]}), symbols=["%"]).schema(notify=said.append)
-    assert "only to delimited text" in said[0]
+def test_the_options_for_numbers_and_dates_apply_to_typed_text():
+    table = pa.table({"x": ["8,5%"], "day": ["02/01/1970"], "y": [1]})
+    found = encoded(table, symbols=["%"], decimal=",", date_format="%d/%m/%Y")
+    assert found == {"x": [8.5], "day": [1], "y": [1]}
 
 
 def test_symbols_leave_categories_alone(tmp_path):
