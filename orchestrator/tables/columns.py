@@ -1,6 +1,6 @@
 """The columns of a whole source. Their kinds are decided from all parts, not the first alone."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import starmap
 from typing import Any, cast
@@ -10,7 +10,7 @@ import pyarrow as pa
 from orchestrator.errors import InputError, listed, quoted, suggest
 from orchestrator.records.column_types import ColumnType, Holds
 from orchestrator.records.schema import Kind
-from orchestrator.tables.readers.formats import stored_batches
+from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.frames import type_problem
 from orchestrator.tables.spelling import TEXT, Habits, Verdict, decide, habits_of, released_kind
 from orchestrator.tables.survey import (
@@ -51,12 +51,8 @@ class Columns:
         self._wanted: set[str] = set()
         self._tallies: dict[str, Tally] = {}
         self._surveys = [found for found in surveys if found.rows] or list(surveys[:1])
-        self.names = list(self._surveys[0].columns)
         self.index = surveys[0].index
-        self._evidence: dict[str, Evidence] = {}
-        for found in self._surveys:
-            for name, evidence in found.columns.items():
-                self._evidence.setdefault(name, Evidence()).add(evidence)
+        self._gather()
         widths = {found.width is None: found for found in self._surveys}
         if len(widths) > 1:
             raise InputError(
@@ -64,6 +60,22 @@ class Columns:
             )
         self.width = None if True in widths else max(found.width or 0 for found in self._surveys)
         """For sparse data, the number of features."""
+
+    def _gather(self) -> None:
+        self.names = list(self._surveys[0].columns)
+        self._evidence: dict[str, Evidence] = {}
+        for found in self._surveys:
+            found.match_case(self.names)
+            for name, evidence in found.columns.items():
+                self._evidence.setdefault(name, Evidence()).add(evidence)
+
+    def match_case(self, names: Collection[str]) -> None:
+        """Give these names to the columns whose own differ from them only in letter case."""
+        first = self._surveys[0]
+        if any(name not in first.columns for name in names):
+            whole = {where[0] for where in map(lists.position_of, names) if where}
+            if first.match_case({*names, *whole, *self._wanted}):
+                self._gather()
 
     @property
     def has_text(self) -> bool:
@@ -96,6 +108,8 @@ class Columns:
 
     def require(self, names: Iterable[str], why: str) -> None:
         """Check that every part has these columns, in a type that can be read."""
+        names = list(names)
+        self.match_case(names)
         for name in names:
             self._require_everywhere(name, why)
             for type, where in self._evidence[name].types.items():
@@ -110,6 +124,8 @@ class Columns:
 
     def require_features(self, names: Iterable[str], why: str) -> None:
         """Check as `require` does, but take lists of numbers, vectors, and their positions too."""
+        names = list(names)
+        self.match_case(names)
         for name in dict.fromkeys((self.position(name) or [name])[0] for name in names):
             if self.has_positions(name):
                 self._require_everywhere(name, why)
@@ -141,6 +157,7 @@ class Columns:
 
     def require_vectors(self, name: str) -> None:
         """Check that every part has a model's wide vector."""
+        self.match_case([name])
         self._require_everywhere(name, "the model's features")
         for type, where in self._evidence[name].types.items():
             if not lists.is_vector(type):
@@ -347,7 +364,7 @@ def _length_in(surveys: list[Survey], name: str) -> tuple[int, str] | None:
             return evidence.length
         if found.unread and any(map(lists.has_positions, evidence.types)):
             for piece in found.pieces:
-                for batch in stored_batches(piece, found.table, found.unread, [name]):
+                for batch in read(piece, found.table, found.unread, [name]):
                     length = first_length(batch, name)
                     if length:
                         return length

@@ -1,6 +1,7 @@
 """Surveying one part of a source: its rows, and the types and spellings in each column."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -10,9 +11,9 @@ import pyarrow.compute as pc
 from orchestrator.errors import InputError
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers import parquet
-from orchestrator.tables.readers.formats import READERS, stored_batches
+from orchestrator.tables.readers.formats import READERS, read, stored_batches
 from orchestrator.tables.readers.frames import DASK_FRAME
-from orchestrator.tables.readers.parts import Batch, Part
+from orchestrator.tables.readers.parts import Batch, Part, in_other_case
 from orchestrator.tables.tally import Tally, tally_of
 from orchestrator.tables.values import cells, lists, sparse
 from orchestrator.tables.values.lists import SparkNames, spark_names
@@ -78,6 +79,14 @@ class Survey:
     typed_text: dict[str, Tally] = field(default_factory=dict)
     """The tallies of a Dask table's text. Other parts are tallied only when that is needed."""
 
+    def match_case(self, wanted: Collection[str]) -> bool:
+        """Rename the columns that are wanted in another letter case. Return whether any is."""
+        new = in_other_case(self.columns, wanted)
+        if new:
+            self.columns = {new.get(name, name): seen for name, seen in self.columns.items()}
+            self.typed_text = {new.get(name, name): t for name, t in self.typed_text.items()}
+        return bool(new)
+
 
 def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
     describe = READERS[part.format].describe if table is None else None
@@ -107,7 +116,7 @@ def tally_typed_text(
 ) -> dict[str, Tally]:
     """Tally columns that are typed as text, each only until it is plainly words."""
     tallies = {name: Tally(reading) for name in names}
-    for batch in stored_batches(piece, table, reading, names) if names else ():
+    for batch in read(piece, table, reading, names) if names else ():
         for start, rows in ((0, _HEAD), (_HEAD, None)):
             some = Batch(batch.part, batch.table.slice(start, rows), batch.first_row + start)
             for name, tally in tallies.items():

@@ -83,7 +83,7 @@ def test_columns_are_matched_by_name_and_files_without_rows_are_passed_over(tmp_
 @pytest.mark.parametrize(
     ("content", "hint"),
     [
-        ("x,Late\n1,1\n", 'Did you mean "Late"?'),
+        ("x,later\n1,1\n", 'Did you mean "later"?'),
         ("x late\n1 1\n", 'It was read as the one column "x late": set data.separator'),
         ("5,0\n1,1\n", "set data.columns"),
         ("", "It is empty."),

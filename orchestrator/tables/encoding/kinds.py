@@ -27,10 +27,16 @@ def stored_kind(
     objective: str | None = None,
 ) -> Kind:
     if role in ("weight", "base_margin", "exposure"):
-        doubt = columns.doubt(name)
-        if doubt and set(columns.tally(name).counts) <= {"number", "numeral"}:
-            raise doubt
-        return "number"
+        return _amount_kind(name, columns)
+    if role == "label" and _is_survival_time(data, objective):
+        if columns.type(name).holds == "boolean":
+            raise InputError(
+                f"The label {quoted(name)} is true or false, so it is no survival time. "
+                "Pass an event and its time apart from the features, as in "
+                'train(X, frame[["event", "time"]]).'
+            )
+        if len(data.labels) == 2:
+            return _amount_kind(name, columns)
     column, _ = columns.position(name) or (name, 0)
     if role in ("id", "group") or any(n in (data.categorical or []) for n in (name, column)):
         return "category"
@@ -50,6 +56,19 @@ def stored_kind(
         if tally.counts.keys() & {"month", "duration", "span"}:
             return "category"
     return columns.kind(name)
+
+
+def _amount_kind(name: str, columns: Columns) -> Kind:
+    """Return the kind of a column that can only be numbers. The encoder refuses any word."""
+    doubt = columns.doubt(name)
+    if doubt and set(columns.tally(name).counts) <= {"number", "numeral"}:
+        raise doubt
+    return "number"
+
+
+def _is_survival_time(data: Data, objective: str | None) -> bool:
+    are_bounds = len(data.labels) == 2 and not data.has_targets(objective)
+    return are_bounds or objective == "survival:cox"
 
 
 def _classifies(data: Data, objective: str | None) -> bool:

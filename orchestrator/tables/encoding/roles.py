@@ -47,6 +47,7 @@ def build_schema(
     objective: str | None = None,
 ) -> Schema:
     """Return the columns to store. The objective tells two targets from a survival's bounds."""
+    columns.match_case([*data.names, *filter(None, [split_column(split)])])
     several = data.has_targets(objective)
     if columns.width is not None and data.group is None and columns.has(libsvm.QUERY):
         data = data.model_copy(update={"group": libsvm.QUERY})
@@ -61,8 +62,7 @@ def build_schema(
     roles += [(name, role) for role, names in named.items() for name in names]
 
     def column(name: str, role: Role) -> Column:
-        is_bound = role == "label" and len(data.labels) == 2 and not several
-        kind = "number" if is_bound else stored_kind(name, role, data, split, columns, objective)
+        kind = stored_kind(name, role, data, split, columns, objective)
         return Column(name=name, role=role, kind=kind)
 
     stored = [column(name, role) for name, role in roles]

@@ -177,11 +177,16 @@ def _markers(*texts: str) -> tuple[pa.Array, pa.Array]:
 
 
 def _from_decimal(array: pa.Array) -> pa.Array:
-    """Return decimals as digits if all are whole, since they may be ids, and else as floats."""
+    """Return decimals as digits if all are whole or a float would round one, and else as floats."""
     text = pc.replace_substring_regex(without_point_zero(array.cast(pa.string())), "^0E.*", "0")
-    if pc.match_substring_regex(text, WHOLE).false_count:
-        return text.cast(pa.float64())  # from text, the nearest float is found
-    return text
+    if not pc.match_substring_regex(text, WHOLE).false_count:
+        return text
+    floats = text.cast(pa.float64())  # from text, the nearest float is found
+    long = pc.match_substring_regex(text, r"^-?\d{16}")
+    if not long.true_count:
+        return floats
+    exact = pc.replace_substring_regex(text, r"(\.\d*[1-9])0+$", r"\1").cast(pa.large_string())
+    return pc.if_else(long, exact, as_text(floats))
 
 
 def _days(durations: pa.Array) -> pa.Array:
