@@ -206,7 +206,8 @@ class Columns:
         if not self.has_positions(column):
             return self._evidence[column]
         types = {lists.element_type(t): at for t, at in self._evidence[column].types.items()}
-        return Evidence({type: at for type, at in types.items() if not pa.types.is_null(type)})
+        types = {type: at for type, at in types.items() if not pa.types.is_null(type)}
+        return Evidence(types, spark_names=self._evidence[column].spark_names)
 
     def is_whole(self, name: str) -> bool:
         return self.seen(name).whole
