@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.errors import InputError
 from orchestrator.records.base import Record
-from orchestrator.records.manifest import Repair, Round
+from orchestrator.records.manifest import Repair, Result, Round
 from orchestrator.records.recipe import Recipe
 
 _NEIGHBOURS = 10
@@ -52,7 +53,7 @@ class History:
     def add(self, entry: Round) -> None:
         if self.recipe.early_stopping:
             name = self.recipe.metrics[-1]
-            value = entry.metrics["validation"][name]
+            value = entry.metrics[self.recipe.stopping_set][name]
             score = -math.inf if value is None else value if self.recipe.maximises(name) else -value
             if score - (self.recipe.min_delta or 0) > self._best_score:
                 self.best, self._best_score = len(self.rounds), score
@@ -65,6 +66,19 @@ class History:
         done = len(self.rounds)
         patience = self.recipe.early_stopping or math.inf
         return done >= self.recipe.rounds or done - 1 - self.best >= patience
+
+
+def refuse_blind_stop(result: Result) -> None:
+    """Refuse a run that stopped early by a metric that no round gave a value."""
+    recipe = result.inputs.recipe
+    name, metric = recipe.stopping_set, recipe.metrics[-1]
+    if recipe.early_stopping and all(e.metrics[name][metric] is None for e in result.history):
+        has_own = recipe.custom and recipe.custom.metric
+        other = "Mend your metric" if has_own else "Put another last in params.eval_metric"
+        raise InputError(
+            f"early_stopping: {metric} is not defined on the {name} rows in any of the first "
+            f"{len(result.history):,} round(s), so none is the best. {other}, or choose other rows."
+        )
 
 
 def flagged_rounds(history: Sequence[Round]) -> list[int]:

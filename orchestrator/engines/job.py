@@ -18,7 +18,7 @@ class Job:
     bins: Bins
     classes: list[ClassValue] | None
     sets: dict[str, RowSet]
-    """The rows by name: `train`, and perhaps `validation` and the watched holdouts."""
+    """The rows by name: `train`, and perhaps `validation`, `stopping` and the watched holdouts."""
     checkpoints: Folder | None = None
     """The store to keep checkpoints in, if any."""
     sends_checkpoints: bool = False

@@ -11,7 +11,6 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import I64, Mask
 from orchestrator.ingest.batching import chunk_batches
-from orchestrator.ingest.bins import bin_starts
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
 from orchestrator.records.workflow import Reading
 from orchestrator.store.chunks import Chunk, read_chunk
@@ -67,19 +66,3 @@ def ordered_values(
     ranks = np.asarray(pc.rank(values, tiebreaker="dense"))
     _, firsts, counts = np.unique(ranks, return_index=True, return_counts=True)
     return (text if kind == "time" else values).take(firsts), counts
-
-
-def later_starts(
-    cluster: Cluster, store: Folder, dataset: Dataset, name: str, stretches: int
-) -> list[bool | int | float | str]:
-    """Cut a column's values into stretches of about equal rows. Return where the later ones start.
-
-    Equal values stay together.
-    """
-    values, counts = ordered_values(cluster, store, dataset, name)
-    if len(values) < stretches:
-        raise InputError(
-            f"{stretches - 1} forward folds need {stretches} distinct values, "
-            f"and column {quoted(name)} has {len(values)}."
-        )
-    return list(values.take(bin_starts(np.cumsum(counts), stretches)[1:-1]).to_pylist())

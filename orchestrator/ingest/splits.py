@@ -1,9 +1,14 @@
-"""Deciding which rows of a chunk are for training, and which are held out for validation."""
+"""Deciding which rows of a chunk are for training, and which are held out."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from functools import partial
+from typing import Literal
 
 import numpy as np
 
+from orchestrator.errors import InputError
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import I64, U64, Mask
 from orchestrator.ingest.keys import text_words
@@ -13,25 +18,43 @@ from orchestrator.records.schema import Schema
 from orchestrator.records.workflow import Split
 from orchestrator.store.chunks import Chunk
 
+_DRAWS = 2**64
 Strata = dict[LabelValue, list[int]]
 """For each class, the random draws at which the second and each later fold start."""
+
+
+class StoppingSplit(Split):
+    """A split whose held-out side is the rows that decide early stopping."""
+
+    holds_stopping_rows: Literal[True] = True
+
+
+class TooFewToStop(InputError):
+    """The rows that a split sets aside are too few to decide early stopping."""
 
 
 def sides(
     chunk: Chunk, schema: Schema, split: Split | None, strata: Strata | None = None
 ) -> tuple[Mask, Mask]:
-    """Return the training and validation masks. Other rows affect them only through `strata`."""
+    """Return the training and held-out masks. Other rows affect them only through `strata`."""
+    held = stopping = unused = np.zeros(len(chunk.key), np.bool_)
     if split is None:
-        held = np.zeros(len(chunk.key), np.bool_)
-    elif split.folds:
-        held = _folds(chunk, schema, split, strata) == split.fold
+        return ~held, held
+    if split.folds:
+        held, stopping = _fold(chunk, schema, split, strata)
     elif split.fraction:
         held = hashing.below(draws(chunk, schema, split), split.fraction)
     else:
-        held = from_start(chunk, schema, str(split.column), split.start)
+        reaches = partial(from_start, chunk, schema, str(split.column))
+        held = reaches(split.start)
         if split.until is not None:
-            return ~held, held & ~from_start(chunk, schema, str(split.column), split.until)
-    return ~held, held
+            unused = held & reaches(split.until)
+        if split.stop_from is not None:
+            stopping = reaches(split.stop_from)
+        elif split.stop_fraction:
+            stopping = hashing.below(draws(chunk, schema, split), split.stop_fraction)
+    training = ~(held | stopping)
+    return training, stopping & ~held if isinstance(split, StoppingSplit) else held & ~unused
 
 
 def draws(chunk: Chunk, schema: Schema, split: Split) -> U64:
@@ -50,13 +73,30 @@ def by_class(chunk: Chunk, schema: Schema) -> Iterator[tuple[LabelValue, I64]]:
     return zip(names.tolist(), np.split(order, starts[1:]), strict=True)
 
 
-def _folds(chunk: Chunk, schema: Schema, split: Split, strata: Strata | None) -> I64:
+def _fold(chunk: Chunk, schema: Schema, split: Split, strata: Strata | None) -> tuple[Mask, Mask]:
+    """Return the fold's rows, and those that decide its early stopping."""
     drawn = draws(chunk, schema, split)
-    count = split.folds or 1
+    count, fold = split.folds or 1, split.fold or 0
+    parts: Iterable[tuple[list[int], I64 | slice]]
     if strata is None:
-        starts = np.array([2**64 * fold // count for fold in range(1, count)], np.uint64)
-        return np.searchsorted(starts, drawn, "right")
-    fold_of_row = np.empty(len(drawn), np.int64)
-    for name, rows in by_class(chunk, schema):
-        fold_of_row[rows] = np.searchsorted(np.array(strata[name], np.uint64), drawn[rows], "right")
-    return fold_of_row
+        parts = [([_DRAWS * later // count for later in range(1, count)], slice(None))]
+    else:
+        parts = ((strata[name], rows) for name, rows in by_class(chunk, schema))
+    held, stopping = np.zeros((2, len(drawn)), np.bool_)
+    for starts, rows in parts:
+        held[rows] = np.searchsorted(np.array(starts, np.uint64), drawn[rows], "right") == fold
+        if split.stop_fraction:
+            first, width = _following(starts, fold, split.stop_fraction)
+            stopping[rows] = drawn[rows] - np.uint64(first) < np.uint64(width)
+    return held, stopping
+
+
+def _following(starts: list[int], fold: int, fraction: float) -> tuple[int, int]:
+    """Return the first and the number of the draws that follow a fold's, round a circle.
+
+    They span that `fraction` of the other folds, so they have groups and classes as folds do.
+    """
+    cuts = [turn + start for turn in (0, _DRAWS) for start in (0, *starts)][fold + 1 :]
+    whole, part = divmod(Fraction(fraction) * len(starts), 1)
+    end = cuts[whole] + math.ceil(part * (cuts[whole + 1] - cuts[whole]))
+    return cuts[0] % _DRAWS, min(end - cuts[0], _DRAWS - 1)

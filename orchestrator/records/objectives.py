@@ -117,6 +117,14 @@ _OWN_METRICS = {
 EXACT_METRICS = frozenset(
     _VALUE_METRICS + _BINARY_METRICS + _MULTICLASS_METRICS + RANKING_METRICS
 ).union(*_OWN_METRICS.values())
+METRIC_PARAMETERS = {
+    "tweedie-nloglik": "tweedie_variance_power",
+    "mphe": "huber_slope",
+    "quantile": "quantile_alpha",
+    "expectile": "expectile_alpha",
+    "ndcg": "ndcg_exp_gain",
+}
+"""The parameter that a metric reads, whatever the objective."""
 _MAXIMISED = (
     "auc",
     "aucpr",
@@ -144,6 +152,11 @@ def label_range(params: Mapping[str, Any]) -> LabelRange:
 def metric_family(name: str) -> str:
     """Return a metric's name without its arguments: `ndcg` for `ndcg@5-`."""
     return name.partition("@")[0].rstrip("-")
+
+
+def read_by_metrics(params: Mapping[str, Any]) -> list[str]:
+    families = map(metric_family, params.get("eval_metric") or ())
+    return [METRIC_PARAMETERS[family] for family in families if family in METRIC_PARAMETERS]
 
 
 def is_maximised(metric: str) -> bool:

@@ -143,6 +143,7 @@ GENERAL = {
     # XGBoost multiplies the seed by 127 in 64 bits.
     "seed": Parameter(_whole(-(2**55), 2**55), 0),
 }
+COLUMN_SHARES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 DART = {
     "sample_type": Parameter(_choice("uniform", "weighted"), "uniform"),
     "normalize_type": Parameter(_choice("tree", "forest"), "tree"),

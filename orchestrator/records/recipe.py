@@ -8,6 +8,7 @@ from pydantic import Field
 from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.records.base import Record
 from orchestrator.records.custom import Custom
+from orchestrator.records.ignored import refuse_ignored
 from orchestrator.records.objectives import (
     EXACT_METRICS,
     NOT_IN_XGBOOST,
@@ -17,13 +18,16 @@ from orchestrator.records.objectives import (
     check_metric,
     is_maximised,
     metric_family,
+    read_by_metrics,
 )
-from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
+from orchestrator.records.parameters import COLUMN_SHARES, DART, GENERAL, OF_OBJECTIVES
 from orchestrator.records.schema import ClassValue, Schema
 from orchestrator.records.workflow import Count, Sizes, Split, Workflow
 from orchestrator.released import FIRST_LOSSES
 
 DEFAULT_ROUNDS = 100
+STOPPING = "stopping"
+"""The name of the rows that a split takes from its training side, to decide early stopping."""
 _BY_QUERY = (*RANKING_METRICS, "auc", "aucpr")
 Guarantee = Literal["portable", "pinned"]
 
@@ -60,6 +64,11 @@ class Recipe(Record):
         own = self.custom.metric_name if self.custom else None
         return [*self.params["eval_metric"], *filter(None, [own])]
 
+    @property
+    def stopping_set(self) -> str:
+        """The name of the set whose rows decide early stopping."""
+        return STOPPING if sets_aside(self.split) else "validation"
+
     def maximises(self, metric: str) -> bool:
         if self.custom and metric == self.custom.metric_name:
             return bool(self.custom.maximize)
@@ -68,7 +77,7 @@ class Recipe(Record):
     @property
     def left_to_xgboost(self) -> list[str]:
         """The parameters whose columns XGBoost draws, differently in each of its releases."""
-        names = ["colsample_bytree", "colsample_bylevel", "colsample_bynode"]
+        names = list(COLUMN_SHARES)
         if self.column_sampling:
             names.remove("colsample_bytree")
         return [name for name in names if self.params[name] < 1]
@@ -78,6 +87,11 @@ class Recipe(Record):
         ranked = any(metric_family(name) in RANKING_METRICS for name in self.metrics)
         own = bool(self.custom and self.custom.per_query)
         return ranked or own or self.objective.task == "ranking"
+
+
+def sets_aside(split: Split | None) -> bool:
+    """Tell whether a split sets training rows aside to decide early stopping."""
+    return split is not None and (split.stop_fraction, split.stop_from) != (None, None)
 
 
 def pinned_by(given: Mapping[str, Any]) -> str | None:
@@ -142,7 +156,7 @@ def resolve(
     custom: Custom | None = None,
 ) -> tuple[Recipe, Guarantee]:
     """Return the recipe and the guarantee. `given` is normalised, and includes the objective."""
-    params = resolve_params(given, schema, classes, notify)
+    params = resolve_params(given, schema, classes)
     keyed = workflow.column_sampling == "keyed" and params["colsample_bytree"] < 1
     recipe = Recipe(
         params=params,
@@ -161,7 +175,12 @@ def resolve(
         raise InputError("min_delta goes with early_stopping, which is not set.")
     if recipe.early_stopping and workflow.validation is None:
         raise InputError("early_stopping needs validation data. Add validation: {fraction: 0.2}.")
+    if sets_aside(recipe.split) and not recipe.early_stopping:
+        raise InputError(
+            "validation.stop_fraction and stop_from go with early_stopping, which is not set."
+        )
     check_roles(recipe, schema)
+    refuse_ignored(workflow, given)
     if not is_pinned(workflow, recipe.params):
         _explain_portable(workflow, recipe, notify)
         return recipe, "portable"
@@ -220,16 +239,16 @@ def resolve_params(
     given: Mapping[str, Any],
     schema: Schema,
     classes: list[ClassValue] | None,
-    notify: Callable[[str], None],
+    notify: Callable[[str], None] | None = None,
 ) -> dict[str, Any]:
     """Return the value of every parameter that can affect the model, and of no other."""
     name = given["objective"]
     objective = OBJECTIVES[name]
     dart = booster_of(given) == "dart"
     table = GENERAL | (DART if dart else {}) | {key: OF_OBJECTIVES[key] for key in objective.own}
-    for key, parameter in (DART | OF_OBJECTIVES).items():
-        if key not in table and given.get(key, parameter.default) != parameter.default:
-            notify(f"params.{key} has no effect with this objective and booster; it is ignored.")
+    for key in read_by_metrics(given):
+        if given.get(key, OF_OBJECTIVES[key].default) != OF_OBJECTIVES[key].default:
+            table[key] = OF_OBJECTIVES[key]
     params = {key: given.get(key, parameter.default) for key, parameter in table.items()}
     if dart:
         params["booster"] = "dart"

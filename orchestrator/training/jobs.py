@@ -9,15 +9,16 @@ import xgboost
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.engines.job import Job
-from orchestrator.errors import InputError
+from orchestrator.errors import DamagedError, InputError
 from orchestrator.ingest.census import SPLIT_QUERY, Census
 from orchestrator.ingest.datasets import Ingested
 from orchestrator.ingest.shards import RowSet
+from orchestrator.ingest.splits import StoppingSplit, TooFewToStop
 from orchestrator.records.classes import class_list
 from orchestrator.records.manifest import Inputs, Layout, Parent
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.parameters import GENERAL
-from orchestrator.records.recipe import Guarantee, Recipe
+from orchestrator.records.recipe import STOPPING, Guarantee, Recipe, sets_aside
 from orchestrator.records.schema import Bins, ClassValue, Dataset
 from orchestrator.records.workflow import Split
 from orchestrator.tables.encoding.checks import LabelRule
@@ -31,7 +32,7 @@ class BinnedRows:
     """A training table after its split, with all that was derived from its rows."""
 
     sets: dict[str, RowSet]
-    """The rows of `train`, and of `validation` and any watched holdouts."""
+    """The rows of `train`, and of any `validation`, `stopping` and watched holdouts."""
     bins: Bins
     classes: list[ClassValue] | None
     scattered_groups: bool
@@ -39,7 +40,7 @@ class BinnedRows:
 
 
 def split_and_bin(
-    count: Callable[[Dataset, LabelRule, Split | None, int], Census],
+    count: Callable[[Dataset, LabelRule, Split | None, int | None], Census],
     table: Ingested,
     params: Mapping[str, Any],
     split: Split | None,
@@ -62,7 +63,23 @@ def split_and_bin(
     sets = {"train": census.training}
     if census.validation:
         sets["validation"] = census.validation
+    if split and sets_aside(split):
+        sets[STOPPING] = _stopping_rows(partial(count, table.dataset, rule), split)
     return BinnedRows(sets, bins, classes, census.scattered_groups, parent_state)
+
+
+def _stopping_rows(count: Callable[[Split, None], Census], split: Split) -> RowSet:
+    try:
+        rows = count(StoppingSplit(**split.plain()), None).validation
+    except DamagedError:
+        raise
+    except InputError:  # all else has passed the first census
+        raise TooFewToStop(
+            "early_stopping: the training rows or groups are too few to set some aside for it. "
+            "Leave it out, or choose another split."
+        ) from None
+    assert rows is not None
+    return rows
 
 
 def build_job(
@@ -79,7 +96,8 @@ def build_job(
     if recipe.uses_queries and rows.scattered_groups:
         raise InputError(SPLIT_QUERY)
     held = rows.sets.get("validation")
-    watched = {n: s.dataset for n, s in rows.sets.items() if n not in ("train", "validation")}
+    own = ("train", "validation", recipe.stopping_set)
+    watched = {name: scored.dataset for name, scored in rows.sets.items() if name not in own}
     inputs = Inputs(
         dataset=rows.sets["train"].dataset,
         validation=held.dataset if held and held.split is None else None,

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from orchestrator.engines.job import Job
-from orchestrator.errors import InputError, StoreError
+from orchestrator.errors import InputError, StoreError, quoted
 from orchestrator.ingest.folds import find_strata
 from orchestrator.ingest.overlap import count_overlap
 from orchestrator.ingest.shards import RowSet
 from orchestrator.records.lineage import Overlap
 from orchestrator.records.manifest import Manifest
+from orchestrator.records.workflow import Split
 from orchestrator.runs.parents import home_of
 from orchestrator.store import memos
 from orchestrator.training.parent_state import ancestry_of
@@ -17,8 +18,11 @@ from orchestrator.training.reading import Tables
 
 
 def find_overlap(tables: Tables, job: Job, holdouts: Mapping[str, RowSet]) -> dict[str, Overlap]:
-    """Return the overlap of each scored set. An ancestor whose rows are gone is named in it."""
-    scored = {name: rows for name, rows in (job.sets | dict(holdouts)).items() if name != "train"}
+    """Return the overlap of each scored set, and refuse one that has training rows' ids.
+
+    An ancestor whose rows are gone is named in the overlap.
+    """
+    scored = {name: rows for name, rows in job.sets.items() if name == "validation"} | {**holdouts}
     parent = job.inputs.parent
     ancestors = []
     if scored and parent and not parent.external:
@@ -31,8 +35,34 @@ def find_overlap(tables: Tables, job: Job, holdouts: Mapping[str, RowSet]) -> di
             raise
         inherited = {}
         overlaps = _count(tables, [job.sets["train"]], scored)
+    for name in scored:
+        _refuse_leak(name, overlaps[name], job)
     unchecked = [m.result.run for m in ancestors if m.result.run not in inherited]
     return {n: overlaps[n].model_copy(update={"unchecked": unchecked or None}) for n in scored}
+
+
+def _refuse_leak(name: str, overlap: Overlap, job: Job) -> None:
+    if overlap.by != "id" or not overlap.rows:
+        return
+    training = job.sets["train"]
+    has_all = training.rows <= overlap.rows + (overlap.without_id or 0)
+    is_watched = name in (job.inputs.watched or ())
+    if is_watched and has_all and overlap.of <= training.dataset.rows:
+        return  # it is the training table, whose curve is asked for
+    ids = ", ".join(map(quoted, training.dataset.table_schema.names("id")))
+    if overlap.parent_rows == overlap.rows:
+        source, remedy = "of a run that this continues", "Score rows that it has not seen."
+    elif name == "validation" and training.split:
+        source = "of this run"
+        remedy = "Keep an id's rows together with validation.by, or in cv with by."
+    else:
+        source, remedy = "of this run", "Remove them from one of the tables."
+    where = "validation" if name == "validation" else f"holdouts.{name}"
+    raise InputError(
+        f"{where}: {overlap.rows:,} of {overlap.of:,} rows have the id ({ids}) of a training row "
+        f"{source}, which would flatter the metrics. {remedy} If an id can name several rows, add "
+        "the column that tells them apart to data.id, or list it under data.keep instead."
+    )
 
 
 def _training_rows(tables: Tables, ancestor: Manifest) -> RowSet | None:
@@ -56,14 +86,38 @@ def _count(tables: Tables, trained: list[RowSet], scored: dict[str, RowSet]) -> 
     ids = ids_of(trained[0])
     schema = trained[0].dataset.table_schema
     named: dict[str, RowSet] = {}
-    if ids and all(ids_of(rows) == ids for rows in trained):
-        for name, rows in scored.items():
-            with_ids = rows if ids_of(rows) == ids else tables.with_ids(name, schema)
-            if with_ids:
-                named[name] = with_ids
-    by_id = {n: o for n, o in _cached(tables, trained, named, True).items() if o.without_id != o.of}
-    others = {name: rows for name, rows in scored.items() if name not in by_id}
-    return by_id | _cached(tables, trained, others, False)
+    for name, rows in scored.items() if ids else ():
+        with_ids = rows if ids_of(rows) == ids else tables.with_ids(name, schema)
+        if with_ids:
+            named[name] = with_ids
+    alike = [rows for rows in trained if ids_of(rows) == ids]
+    by_id = {
+        name: overlap
+        for name, overlap in _cached(tables, alike, named, True).items()
+        if overlap.rows or (len(alike) == len(trained) and overlap.without_id != overlap.of)
+    }
+    recurring = _recurring(by_id, trained[0].split)
+    others = {name: rows for name, rows in scored.items() if name in recurring or name not in by_id}
+    by_content = _cached(tables, trained, others, False)
+    for name in recurring:
+        copies = by_content[name]
+        mostly = copies.rows / copies.of > (1 + (copies.repeated or 0)) / 2
+        if mostly and copies.is_leak and (copies.parent_rows or scored[name].split is None):
+            del by_content[name]  # so the rows are the same ones after all
+    return by_id | by_content
+
+
+def _recurring(by_id: Mapping[str, Overlap], split: Split | None) -> list[str]:
+    """Return the sets whose shared ids name something other than a row.
+
+    A customer recurs in each month, and a document in several queries. That shows where a split by
+    a column or by groups has an id on both sides, or a set has the ids in other groups.
+    """
+    held = by_id.get("validation")
+    in_both = False
+    if split and held and (split.column or split.by or held.group_rows is not None):
+        in_both = held.rows > (held.parent_rows or 0)
+    return [name for name, o in by_id.items() if o.rows and (in_both or o.group_rows == 0)]
 
 
 def _cached(

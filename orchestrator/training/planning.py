@@ -14,14 +14,13 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.ingest.census import cached_census
 from orchestrator.ingest.shards import RowSet
 from orchestrator.records.lineage import SourceFile
-from orchestrator.records.manifest import ARITHMETIC, Layout
+from orchestrator.records.manifest import Layout, arithmetic_of
 from orchestrator.records.recipe import Guarantee, Recipe, resolve
 from orchestrator.records.workflow import Pin, Workflow
-from orchestrator.tables.encoding.roles import expand_list_columns
-from orchestrator.tables.values.categories import numbers_notice
 from orchestrator.training.jobs import BinnedRows, build_job, split_and_bin
 from orchestrator.training.label_rules import scoring_rule, training_rule, with_objective
 from orchestrator.training.reading import Tables, TrainingTable, segments_of
+from orchestrator.training.stopping import check_stopping
 from orchestrator.training.user_functions import Code
 
 
@@ -55,13 +54,7 @@ def choose_bins(tables: Tables, table: TrainingTable) -> BinnedRows:
     data, schema, split = table.data, table.schema, table.workflow.split
     count = partial(cached_census, tables.cluster, tables.store, reuse=tables.reuse)
     params = with_objective(table.params, schema, data)
-    rows = split_and_bin(count, table.ingested, params, split, data.positive, table.parent_state)
-    listed = set(expand_list_columns(data.categorical or (), schema))
-    for feature, words in zip(schema.dense_features, rows.bins.categories, strict=False):
-        doubt = feature.name not in listed and numbers_notice(feature.name, words)
-        if doubt:
-            tables.cluster.notify(doubt)
-    return rows
+    return split_and_bin(count, table.ingested, params, split, data.positive, table.parent_state)
 
 
 def settle_recipe(
@@ -95,6 +88,11 @@ def read_sets_to_score(
     """Read the holdouts, and the validation rows if they are a table of their own."""
     workflow, schema = table.workflow, table.schema
     sources = dict(workflow.holdouts or {})
+    if recipe.stopping_set in sources:
+        raise InputError(
+            f"holdouts: {quoted(recipe.stopping_set)} is the name of the rows that decide early "
+            "stopping here. Give the holdout another."
+        )
     if workflow.validation and not workflow.split:
         sources = {"validation": workflow.validation, **sources}
     rule = scoring_rule(recipe.params, schema, rows.classes)
@@ -122,8 +120,10 @@ def make_job(
     if guarantee == "pinned":
         layout = _pinned_layout(cluster, workflow.pinned or Pin(), recipe, rows.sets)
     parent = rows.parent_state.parent if rows.parent_state else None
-    job = build_job(cluster, rows, recipe, code, guarantee, layout, ARITHMETIC, parent)
+    arithmetic = arithmetic_of(recipe, guarantee)
+    job = build_job(cluster, rows, recipe, code, guarantee, layout, arithmetic, parent)
     refuse_gpu_defects(job.inputs)
+    check_stopping(cluster, job)
     return job
 
 
@@ -131,7 +131,11 @@ def _pinned_layout(cluster: Cluster, pin: Pin, recipe: Recipe, sets: dict[str, R
     """Take the ranks and threads that the workflow says, and otherwise what the cluster has."""
     name = recipe.params["objective"]
     if name in UNSCALED_OBJECTIVES and recipe.params.get("scale_pos_weight", 1) != 1:
-        cluster.notify(f"This XGBoost ignores scale_pos_weight for {name}. Use data.weight.")
+        raise InputError(
+            f"params.scale_pos_weight would be ignored: in a pinned run, this XGBoost does not "
+            f"read it for {name}. Weigh the rows with data.weight, or for two classes set "
+            "params.objective to binary:logistic."
+        )
     workers = cluster.workers(pin.ranks or cluster.placement.workers or 1)
     asked = pin.ranks or cluster.placement.workers or len(workers)
     ranks = min(asked, *(rows.most_ranks for rows in sets.values()))

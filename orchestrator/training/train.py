@@ -38,11 +38,13 @@ def train_or_reuse(request: Request) -> Bundle:
         request = replace(request, workflow=request.workflow.model_copy(update={"search": None}))
     bundle = _recall(request)
     if bundle is None:
+        from orchestrator.engines.history import refuse_blind_stop
         from orchestrator.training import pipeline, session
 
         bundle = session.in_session(request, pipeline.train)
+        refuse_blind_stop(bundle.manifest.result)
         _remember(request, bundle.manifest)
-    _warn_of_doubtful_rounds(bundle.manifest.result, request)
+    _warn_of_flagged_rounds(bundle.manifest.result, request)
     if request.out is None:
         return bundle
     saved = keep_or_save(bundle, request.out, request.notify)
@@ -50,14 +52,7 @@ def train_or_reuse(request: Request) -> Bundle:
     return saved
 
 
-def _warn_of_doubtful_rounds(result: Result, request: Request) -> None:
-    recipe = result.inputs.recipe
-    if recipe.early_stopping and result.metrics["validation"][recipe.metrics[-1]] is None:
-        request.notify(
-            f"{recipe.metrics[-1]} is not defined on the validation rows, so early stopping kept "
-            "only the first round. A label may have a single class there, or no event. Choose "
-            "another metric, or other rows."
-        )
+def _warn_of_flagged_rounds(result: Result, request: Request) -> None:
     if result.flagged_rounds:
         shown = listed([str(round) for round in result.flagged_rounds], 8)
         request.notify(

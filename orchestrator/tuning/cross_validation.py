@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from io import BytesIO
-from itertools import count, takewhile, zip_longest
+from itertools import count, takewhile
 from numbers import Integral
 from typing import Any
 
@@ -13,9 +13,10 @@ from pyarrow.parquet import read_table, write_table
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.parallel_runs import run_in_parallel
+from orchestrator.engines.history import refuse_blind_stop
 from orchestrator.errors import DivergedError, InputError
 from orchestrator.events import Progress, among_many
-from orchestrator.ingest.ordered_splits import later_starts
+from orchestrator.ingest.splits import TooFewToStop
 from orchestrator.records.locations import Location, absolute, join
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import MAX_FOLDS, Split, Validation
@@ -40,7 +41,11 @@ from orchestrator.training.planning import Plan
 from orchestrator.training.request import Request
 from orchestrator.training.session import Session, in_session
 from orchestrator.tuning import out_of_fold
+from orchestrator.tuning.fold_splits import Splits, drawn_splits, forward_splits
 from orchestrator.tuning.waves import waves_for
+
+_STOP_FRACTIONS = (0.2, 0.5, 0.8)
+"""The share of a fold's training rows that decide early stopping: the first that is enough."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +131,10 @@ def cross_validate(
         raise InputError(f"folds is {folds}, but it should be from 2 to {MAX_FOLDS}.")
     folds = int(folds)
     if request.workflow.validation and not request.workflow.split:
-        request.notify("The folds take the place of the validation table, which is not used.")
+        raise InputError(
+            "validation is a table, which cv would ignore: the folds take its place. List it "
+            "under holdouts to score each fold on it, or leave it out (--set validation=null)."
+        )
     drawing = {key: value for key, value in drawing.items() if value is not None}
     if forward and drawing:
         raise InputError("Forward folds are not drawn, so by, seed and stratified do not apply.")
@@ -134,8 +142,6 @@ def cross_validate(
         forward = request.workflow.split.column
     if request.out is not None:
         _check_out(request, request.out, folds)
-    if request.workflow.early_stopping or "early_stopping" in request.params:
-        request.notify("Each fold stops early on the rows that score it, which flatters the score.")
     listener = among_many(
         request.listener, "Training", "Scoring", "Choosing bins", "Comparing rows"
     )
@@ -144,14 +150,10 @@ def cross_validate(
     def work(session: Session) -> Folded:
         listener(Progress("Folds", 0, folds))
         if forward:
-            splits = _forward_splits(session, folds, forward)
+            splits = forward_splits(session, folds, forward)
         else:
-            splits = _drawn_splits(request.workflow.split or Split(), folds, drawing)
-        plans = []
-        for keys in splits:
-            split = Validation.parse(keys, "The folds")
-            workflow = request.workflow.model_copy(update={"validation": split, "search": None})
-            plans.append(ingest_and_plan(session, workflow, request.params))
+            splits = drawn_splits(request.workflow.split or Split(), folds, drawing)
+        plans = [_plan(session, splits, fold) for fold in range(folds)]
         bundles = _train(session, plans)
         held = [plan.job.sets["validation"] for plan in plans]
         return Folded(bundles, out_of_fold.predict(session, bundles, held) if predict else None)
@@ -162,6 +164,20 @@ def cross_validate(
     kept = folded.keep_or_save(request.out, request.notify)
     note_saved(request.store, folded.bundles, kept.bundles, kept.folders_in(request.out))
     return kept
+
+
+def _plan(session: Session, splits: Splits, fold: int) -> Plan:
+    """Plan a fold's run. It stops early on some of its training rows, and not on the fold."""
+    request = session.request
+    stops_early = request.workflow.early_stopping or "early_stopping" in request.params
+    for fraction in _STOP_FRACTIONS if stops_early else [None]:
+        split = Validation.parse(splits(fold, fraction), "The folds")
+        workflow = request.workflow.model_copy(update={"validation": split, "search": None})
+        try:
+            return ingest_and_plan(session, workflow, request.params)
+        except TooFewToStop as error:
+            problem = str(error)
+    raise InputError(f"Fold {fold}: {problem}")
 
 
 def _train(session: Session, plans: list[Plan]) -> list[Bundle]:
@@ -186,18 +202,6 @@ def _train(session: Session, plans: list[Plan]) -> list[Bundle]:
         for result in results:
             if isinstance(result, DivergedError):
                 raise type(result)(f"Fold {len(bundles)}: {result}")
+            refuse_blind_stop(result.manifest.result)
             bundles.append(result)
     return bundles
-
-
-def _drawn_splits(split: Split, folds: int, drawing: Mapping[str, Any]) -> list[dict[str, Any]]:
-    keys = {"by": split.by, "seed": split.seed, "stratified": split.stratified, **drawing}
-    return [{"folds": folds, "fold": fold, **keys} for fold in range(folds)]
-
-
-def _forward_splits(session: Session, folds: int, column: str) -> list[dict[str, Any]]:
-    ordered = Validation.parse({"column": column, "from": 0}, "forward")
-    workflow = session.request.workflow.model_copy(update={"validation": ordered})
-    dataset = session.tables.read_training(workflow, session.request.params).ingested.dataset
-    starts = later_starts(session.cluster, session.store, dataset, column, folds + 1)
-    return [{"column": column, "from": a, "until": b} for a, b in zip_longest(starts, starts[1:])]

@@ -11,6 +11,7 @@ from dask.system import CPU_COUNT
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.parallel_runs import run_in_parallel
 from orchestrator.cluster.placement import Placement
+from orchestrator.engines.history import refuse_blind_stop
 from orchestrator.engines.memory import estimate, rooms
 from orchestrator.engines.portable import loading
 from orchestrator.errors import ClusterError, DivergedError, EngineFault, InputError, StoreError
@@ -18,6 +19,7 @@ from orchestrator.events import Progress, among_many
 from orchestrator.records.base import digest_of
 from orchestrator.records.custom import PREFIX
 from orchestrator.records.locations import Location, absolute, join, public
+from orchestrator.records.objectives import METRIC_PARAMETERS
 from orchestrator.records.recipe import is_pinned, resolve_metrics
 from orchestrator.records.search import Search
 from orchestrator.records.search_manifest import (
@@ -36,15 +38,10 @@ from orchestrator.training.pipeline import complete_run, ingest_and_plan
 from orchestrator.training.planning import Plan
 from orchestrator.training.request import Request
 from orchestrator.training.session import Session, in_session
+from orchestrator.training.stopping import blindness
 from orchestrator.tuning.study import OPTUNA_VERSION, Proposal, Study
 
 STAGE = "Trials"
-_DEFINED_BY = {
-    "tweedie-nloglik": "tweedie_variance_power",
-    "mphe": "huber_slope",
-    "quantile": "quantile_alpha",
-    "expectile": "expectile_alpha",
-}
 
 
 @dataclass(frozen=True)
@@ -139,6 +136,9 @@ class _Trials:
         some = {n: d[0] if isinstance(d, list) else d.low for n, d in self._search.space.items()}
         base = self._plan({n: v for n, v in some.items() if n != "max_bin"})
         search = self._search = self._with_metric(base)
+        problem = blindness(cluster, base.job, "validation", str(search.metric))
+        if problem:
+            raise InputError(f"search: {problem} Set another search.metric, or choose other rows.")
         maximize = base.job.inputs.recipe.maximises(str(search.metric))
         rounds = None if "rounds" in search.space else base.job.inputs.recipe.rounds
         study = Study(search, maximize, rounds)
@@ -158,6 +158,9 @@ class _Trials:
             raise self._first_failure or InputError(
                 f"{search.metric} is undefined on the validation rows, so no trial can win."
             )
+        winner = bundles[study.best]
+        assert winner is not None
+        refuse_blind_stop(winner.manifest.result)
         result = SearchResult(
             search=search,
             maximize=maximize,
@@ -182,10 +185,10 @@ class _Trials:
         name = self._search.metric or recipe.metrics[-1]
         asked = self._params.get("eval_metric") or [recipe.objective.metric]
         spelled = self._search.metric or (name if name.startswith(PREFIX) else asked[-1])
-        if _DEFINED_BY.get(spelled) in self._search.space:
+        if METRIC_PARAMETERS.get(spelled) in self._search.space:
             raise InputError(
-                f"search.space: {_DEFINED_BY[spelled]} also defines the metric {spelled}, so the "
-                "trials could not be compared. Set search.metric to another, such as mae."
+                f"search.space: {METRIC_PARAMETERS[spelled]} also defines the metric {spelled}, "
+                "so the trials could not be compared. Set search.metric to another, such as mae."
             )
         if "tweedie_variance_power" in self._search.space:  # a metric's name would follow it
             self._params["eval_metric"] = recipe.params["eval_metric"]
@@ -201,7 +204,7 @@ class _Trials:
     def _plan(self, chosen: dict[str, object]) -> Plan:
         workflow = self._workflow
         params = self._params | chosen
-        keys: dict[str, object] = {"params": params, "search": None}
+        keys: dict[str, object] = {"params": params}
         keys |= dict.fromkeys({"rounds", "early_stopping"} & set(chosen))
         if is_pinned(workflow, params):
             pin = workflow.pinned or Pin()
@@ -211,7 +214,9 @@ class _Trials:
                     f"Pinned trials take {fixed.ranks} rank(s) of {fixed.threads} thread(s), so "
                     "that the winner does not depend on the cluster. Set pinned to change that."
                 )
-        return ingest_and_plan(self._session, workflow.model_copy(update=keys), params)
+        # The search's space tells which settings other trials use. It is no part of this run.
+        plan = ingest_and_plan(self._session, workflow.model_copy(update=keys), params)
+        return replace(plan, workflow=plan.workflow.model_copy(update={"search": None}))
 
     def _batch(self, proposals: Sequence[Proposal]) -> list[Bundle | None]:
         cluster = self._cluster

@@ -13,7 +13,7 @@ from tests.generated import table
 
 WORKFLOW = """
 data: {path: rows.csv, label: yes, features: [x, tree, shop], id: month}
-validation: {fraction: 0.2}
+validation: {fraction: 0.2, by: month}
 params: {objective: "binary:logistic", max_depth: 3}
 rounds: 3
 """

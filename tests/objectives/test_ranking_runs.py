@@ -4,7 +4,6 @@ import pytest
 
 import orchestrator
 from orchestrator import InputError
-from tests.clusters import notices
 from tests.conformance.cases import CASES, SMALL, table
 
 pytestmark = pytest.mark.thorough
@@ -53,9 +52,8 @@ def test_a_scored_table_whose_queries_are_split_is_refused(small, train, client,
         train(small, **given, validation={"dataset": parted.dataset.id})
 
 
-def test_early_stopping_by_a_metric_that_is_not_defined_says_so(small, train, events):
+def test_early_stopping_by_a_metric_that_is_not_defined_is_refused(small, train):
     given = {"features": NUMBERS, "group": "query", "early_stopping": 2}
     params = {"objective": "rank:ndcg", "eval_metric": "auc"}
-    run = train(small, "grade", **given, params=params, validation=small.assign(grade=1))
-    assert run.booster.num_boosted_rounds() == 1
-    assert any(text.startswith("auc is not defined on the validation") for text in notices(events))
+    with pytest.raises(InputError, match="early_stopping: auc is not defined on the"):
+        train(small, "grade", **given, params=params, validation=small.assign(grade=1))

@@ -331,15 +331,6 @@ def test_a_manifest_is_checked_like_any_input(change, message, moved, replay):
         replay(moved)
 
 
-def test_a_released_arithmetic_replays_after_a_second_is_added(moved, train, replay, monkeypatch):
-    monkeypatch.setattr("orchestrator.training.planning.ARITHMETIC", 2)
-    monkeypatch.setattr("orchestrator.replaying.recorded_job.RELEASED_ARITHMETIC", {1, 2})
-    later = train(table(300), "value", features=["x"], rounds=1)
-    runs = (orchestrator.load(moved), later)
-    assert [run.manifest.result.inputs.arithmetic for run in runs] == [1, 2]
-    assert [replay(run, workers=1).identical for run in (moved, later)] == [True, True]
-
-
 def test_verify_checks_the_digest_the_model_and_the_bins(moved, store):
     manifest = orchestrator.load(moved).manifest
     found = orchestrator.verify(moved, expect=manifest.digest)

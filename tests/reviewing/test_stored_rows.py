@@ -18,7 +18,9 @@ COLUMNS = [*FEATURES, "day", "yes", "weight"]
 def dated(rows, seed):
     frame = table(rows, seed)
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(frame["count"], "D")
-    return frame.assign(day=days.mask(frame["steps"] == 0), name=np.arange(rows) + 2**60)
+    return frame.assign(
+        day=days.mask(frame["steps"] == 0), name=np.arange(rows) + 2**60 * (seed + 1)
+    )
 
 
 def comparable(frame):

@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse
 
 import orchestrator
+from orchestrator import InputError
 from orchestrator.ingest import shuffle
 from tests.clusters import notices
 
@@ -44,22 +45,25 @@ def test_counts_by_content_id_and_group_are_those_of_pandas(train, tmp_path, mon
     monkeypatch.setattr(shuffle, "CHUNK_CELLS", 2**15)
     frame = rows(0, 24_000)
     held = pd.concat([frame[:700], frame[:50], rows(23_905, 26_000, seed=1)])
-    for roles, columns in (({}, [*FEATURES, "y"]), ({"id": "customer"}, ["customer"])):
-        given = SMALL | roles | {"group": "household", "holdouts": {"later": held}}
-        one, three = (train(frame, **given, workers=n, store=tmp_path / str(n)) for n in (1, 3))
-        assert len(three.manifest.result.inputs.dataset.chunks) > 3
-        assert one.summary()["overlap"] == three.summary()["overlap"]
-        found = three.manifest.provenance.overlap["later"]
-        assert (found.rows, found.of) == (shared(held, frame, columns), len(held))
-        assert found.group_rows == shared(held, frame, ["household"]) == 845
-        assert found.by == ("id" if roles else "content")
+    given = SMALL | {"group": "household", "holdouts": {"later": held}}
+    one, three = (train(frame, **given, workers=n, store=tmp_path / str(n)) for n in (1, 3))
+    assert len(three.manifest.result.inputs.dataset.chunks) > 3
+    assert one.summary()["overlap"] == three.summary()["overlap"]
+    found = three.manifest.provenance.overlap["later"]
+    assert (found.rows, found.of) == (shared(held, frame, [*FEATURES, "y"]), len(held))
+    assert found.group_rows == shared(held, frame, ["household"]) == 845
+    assert found.by == "content"
+    by_id = f"{shared(held, frame, ['customer'])} of {len(held):,} rows have the id"
+    for workers in (1, 3):
+        with pytest.raises(InputError, match=by_id):
+            train(frame, **given, id="customer", workers=workers, store=tmp_path / str(workers))
 
 
 @pytest.mark.thorough
 def test_a_holdout_that_is_the_training_file_is_called_a_leak(train, events, tmp_path):
     frame = rows(0, 500).assign(shop=lambda f: (f.household % 3).where(f.flag).astype(float))
     frame.to_csv(path := tmp_path / "rows.csv", index=False)  # with 1.0 for 1, and True for true
-    given = SMALL | {"categorical": ["shop", "flag"], "holdouts": {"test": path}}
+    given = SMALL | {"categorical": ["shop", "flag"], "holdouts": {"test": path}, "watch": "test"}
     for roles in ({}, {"id": "customer"}, {"id": "customer"}):
         events.clear()
         run = train(path, **given, **roles)
@@ -109,15 +113,18 @@ def test_ids_find_edited_rows_and_a_table_without_them_goes_by_content(train):
     frame = rows(0, 400).astype({"customer": str})
     frame.loc[:9, "customer"] = None  # no id is not the same id
     edited = dask.dataframe.from_pandas(frame[:100].assign(x=0.5), npartitions=2)
-    holdouts = {"edited": edited, "nameless": frame[:30].drop(columns="customer")}
+    with pytest.raises(InputError, match="90 of 100 rows have the id"):
+        train(frame, **SMALL, id="customer", holdouts={"edited": edited})
+    holdouts = {"some": frame[:12].assign(customer=[None] * 10 + ["a", "b"])}
+    holdouts["nameless"] = frame[:30].drop(columns="customer")
     holdouts["blank"] = frame[:20].assign(customer=None)
     overlap = train(frame, **SMALL, id="customer", holdouts=holdouts).manifest.provenance.overlap
     counts = [(found.by, found.rows, found.without_id) for found in overlap.values()]
-    assert counts == [("id", 90, 10), ("content", 30, None), ("content", 20, None)]
+    assert counts == [("id", 0, 10), ("content", 30, None), ("content", 20, None)]
 
 
 def test_the_ids_of_a_validation_table_change_no_id_of_the_run(train):
-    frame, held = rows(0, 300), rows(250, 400)
+    frame, held = rows(0, 300), rows(300, 400)
     runs = [
         train(frame, **SMALL, id="customer", validation=v) for v in (held, held[[*FEATURES, "y"]])
     ]
@@ -132,13 +139,12 @@ def test_sparse_rows_are_compared_by_their_entries(train):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("roles", [{}, {"id": "customer"}])
-def test_a_parents_and_a_grandparents_training_rows_count(roles, train, events):
+def test_a_parents_and_a_grandparents_training_rows_count(train, events):
     first, second, third = rows(0, 600), rows(600, 900, 1), rows(900, 1_200, 2)
-    oldest = train(first, **SMALL, **roles, validation=0.25)
-    parent = train(second, **SMALL, **roles, parent=oldest)
+    oldest = train(first, **SMALL, validation=0.25)
+    parent = train(second, **SMALL, parent=oldest)
     held = pd.concat([first, second[:40], third[:7]])
-    found = train(third, **SMALL, **roles, parent=parent, validation=held).summary()["overlap"]
+    found = train(third, **SMALL, parent=parent, validation=held).summary()["overlap"]
     inherited = oldest.manifest.result.rows["train"] + 40
     assert (found["validation"]["rows"], found["validation"]["parent_rows"]) == (
         inherited + 7,

@@ -1,7 +1,6 @@
 """Training from every kind of source, and from data of awkward shapes."""
 
 import os
-import re
 import zipfile
 
 import dask.array as da
@@ -254,13 +253,11 @@ def test_an_index_and_typed_ids_do_not_tell_a_frame_from_its_files(train, tmp_pa
 
 
 def test_what_is_probably_not_meant_gets_a_notice(train, events, tmp_path):
-    frame = table(200)[["skewed", "shop", "value"]].astype({"skewed": str})
-    frame.loc[3, "skewed"] = "n.a."
+    frame = table(200)[["skewed", "shop", "value"]]
     for day in (1, 2):
         write(frame, tmp_path / f"day={day}")
     elsewhere = frame.assign(shop="another")
     train(sorted(tmp_path.glob("day=*/*")), "value", validation=elsewhere, rounds=1)
     said = "\n".join(notices(events))
-    assert re.search(r'"skewed" is text.* of them are numbers, but not "n\.a\."', said)
     assert 'validation: Column "shop": 200 row(s) have a category that training did not' in said
     assert "folders called day=... are not read" in said

@@ -69,8 +69,8 @@ def test_every_form_has_one_id_and_one_prediction(train, replay, plain, tmp_path
 def test_scoring_and_folds_are_those_of_plain_columns(train, client, store, plain):
     options = {"params": PARAMS, "features": ["features", "visits"], "drop": "features_6", **ROLES}
     same = options | {"features": [*(f"features_{at}" for at in range(6)), "visits"], "drop": []}
-    ours = train(ASSEMBLED, "label", validation=SPARK / "dense", **options)
-    theirs = train(plain, "label", validation=plain, **same)
+    ours = train(ASSEMBLED, "label", holdouts={"all": SPARK / "dense"}, watch=["all"], **options)
+    theirs = train(plain, "label", holdouts={"all": plain}, watch=["all"], **same)
     assert ours.metrics == theirs.metrics
     assert ours.summary()["overlap"] == theirs.summary()["overlap"]
     scores = ours.evaluate(ASSEMBLED, client=client)
@@ -98,7 +98,7 @@ def test_stored_datasets_and_parents_take_whole_columns(train):
 @pytest.mark.thorough
 def test_a_wide_vector_is_xgboosts_with_zero_for_missing(train, replay, client):
     options = {"features": ["buckets", "visits"], "id": "id", "params": PARAMS}
-    run = train(HASHED, "label", validation=HASHED, **options)
+    run = train(HASHED, "label", holdouts={"all": HASHED}, watch=["all"], **options)
     frame = pd.read_parquet(HASHED).sort_values("id")
     matrix = np.full((120, 5001), np.nan, np.float32)
     for row, entries in zip(matrix, EXPECTED["buckets"], strict=True):
@@ -110,7 +110,7 @@ def test_a_wide_vector_is_xgboosts_with_zero_for_missing(train, replay, client):
         np.testing.assert_array_equal(by_id(run.predict(source, lazy=False)), expected)
     error = np.sqrt(np.mean((expected - frame["label"]) ** 2))
     assert run.evaluate(frame, client=client).metrics["rmse"] == pytest.approx(error)
-    assert run.summary()["overlap"]["validation"]
+    assert run.summary()["overlap"]["all"]
     assert replay(run, frame[::-1]).identical
 
 

@@ -102,7 +102,8 @@ def test_every_operation(growing, tmp_path, train, replay, client, store):
     (path, options, append), where = growing, {"client": client, "workers": 1, "progress": False}
     pq.write_table(numbered(400, 450), other := tmp_path / "other.parquet")
     holdouts = {"same": {"path": str(path), **options}}
-    run = train(path, "y", id="n", rounds=2, validation=other, holdouts=holdouts, **options)
+    scored = {"validation": other, "holdouts": holdouts, "watch": ["same"]}
+    run = train(path, "y", id="n", rounds=2, **scored, **options)
     source = run.manifest.provenance.sources[0]
     assert (source.location, source.rows, source.query) == (str(path), 300, options.get("query"))
     assert run.manifest.provenance.overlap["same"].rows == 300

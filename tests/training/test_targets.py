@@ -16,7 +16,6 @@ import orchestrator
 from orchestrator import Classifier, DivergedError, InputError, Regressor
 from orchestrator.api import mlflow_logging
 from orchestrator.cli.entry import app
-from tests.clusters import notices
 from tests.generated import FEATURES
 from tests.several_labels import FLAGS, NUMBERS, VALUES, VECTORS, table
 
@@ -108,13 +107,12 @@ def test_every_check_and_every_way_out(kind, runs, client, replay, tmp_path):
 
 
 @pytest.mark.thorough
-def test_two_labels_are_bounds_unless_the_objective_says_otherwise(train, events, store, client):
-    bounds = train(FRAME, ["lower", "upper"], **SMALL, guarantee="pinned").manifest.result.inputs
-    assert bounds.recipe.params["objective"] == "survival:aft"
+def test_two_labels_are_bounds_or_targets_as_the_objective_says(train, store, client):
+    aft = SMALL | {"objective": "survival:aft"}
+    bounds = train(FRAME, ["lower", "upper"], **aft, guarantee="pinned").manifest.result.inputs
     assert "several_labels" not in bounds.dataset.table_schema.plain()
-    assert any("it is survival:aft" in text for text in notices(events))
     with pytest.raises(InputError, match=r"no survival bounds, set params\.objective"):
-        train(FRAME, ["lower", "cost"], **SMALL)
+        train(FRAME, ["lower", "cost"], **aft)
     squared = {"params": {"objective": "reg:squarederror"}, "rounds": 1}
     run = train(FRAME[NUMBERS], FRAME[["lower", "cost"]], **squared)
     assert list(run.predict(HELD)) == ["prediction_lower", "prediction_cost"]

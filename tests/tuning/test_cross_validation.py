@@ -123,7 +123,7 @@ def test_forward_folds_train_on_the_past_alone(kind, cv, replay, frame):
 def test_predictions_keep_the_index_and_ids_of_the_rows_that_pass_the_filter(
     cv, frame, client, store
 ):
-    rows = frame.set_axis([f"r{at}" for at in range(len(frame))])
+    rows = frame.assign(query=frame.index).set_axis([f"r{at}" for at in range(len(frame))])
     options = {"id": "query", "filter": [["steps", ">", 1]]}
     found = cv(rows, "value", **SMALL, **options)
     kept = rows[rows["steps"] > 1]

@@ -40,6 +40,7 @@ _TOP_LEVEL = (
     *("rounds", "early_stopping", "min_delta", "eta_schedule", "column_sampling"),
     *("feature_weights", "watch", "log_every", "guarantee", "pinned", "guard", "upstream"),
 )
+_XGBOOSTS_BOUNDS = ["label_lower_bound", "label_upper_bound"]
 _NOT_OF_THE_DATA = RunOptions.__annotations__.keys() - TrainOptions.__annotations__.keys()
 
 
@@ -104,6 +105,8 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
         params = normalise(workflow.params, lambda text: listener(Notice(text)))
         if not (workflow.data.path or workflow.data.dataset or "train" in frames):
             raise InputError("data.path is missing.")
+        if not (earlier or workflow.parent):
+            _check_two_labels(workflow.data.labels, params)
         check_out(out)
         placement = persistent.with_its_device(placement.filled_from(params))
         pinned = workflow.pinned
@@ -131,6 +134,19 @@ def _settings(
         if callable(keys.get(key)):
             raise InputError(f"{key} takes a name. Pass a function of your own as {name}=.")
     return keys | dict(options.get("settings") or {})
+
+
+def _check_two_labels(labels: list[str], params: Mapping[str, Any]) -> None:
+    """Refuse two labels, unless something tells two targets from a survival's bounds."""
+    if len(labels) != 2 or "objective" in params:
+        return
+    is_aft = any(name.startswith("aft") for name in (*params, *params.get("eval_metric", ())))
+    if not (is_aft or all(map(str.endswith, labels, _XGBOOSTS_BOUNDS))):
+        raise InputError(
+            "data.label has two columns, which could be two targets or the bounds of a survival "
+            "time. Set params.objective: reg:squarederror or binary:logistic for two targets, "
+            "or survival:aft for [lower, upper]."
+        )
 
 
 def _has_targets(parent: UnverifiedRun | bytes | str | None) -> bool:

@@ -18,7 +18,7 @@ TASKS = {
         "params": {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.5, 0.9]},
     },
     "ranking": {"label": "grade", "group": "query", "params": {"objective": "rank:ndcg"}},
-    "survival": {"label": ["lower", "upper"]},
+    "survival": {"label": ["lower", "upper"], "params": {"objective": "survival:aft"}},
     "labels": {"label": ["yes", "flag"], "params": {"objective": "binary:logistic"}},
 }
 

@@ -245,7 +245,7 @@ def test_a_feature_with_no_values_is_listed_as_missing(train, client, frame):
 
 def test_any_row_without_an_exact_time_is_censored(train, client, frame):
     rows = frame[:400].assign(upper=frame.lower * np.resize([1, 2, np.inf, 1], len(frame)))
-    run = train(rows, label=["lower", "upper"], features=["x"], rounds=1)
+    run = train(rows, label=["lower", "upper"], features=["x"], rounds=1, objective="survival:aft")
     found = orchestrator.validate(run, client=client, workers=1)
     assert found.sets["train"].balance == {"event": 0.5, "censored": 0.5}
 
