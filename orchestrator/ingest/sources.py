@@ -88,7 +88,7 @@ def compute_together(cluster: Cluster, dask_tables: Sequence[Any]) -> list[Compu
     present = [worker.address for worker in cluster.workers()]
     tables: list[Future[Any]] = []
     try:
-        cut = [lazy.partitions(frame, optimise=len(dask_tables) == 1) for frame in dask_tables]
+        cut = lazy.partitions_of_all(dask_tables)
         named = list(zip(names, cut, strict=True))
         tasks = [convert(frames.to_arrow, block, name) for name, some in named for block in some]
         tables = cluster.compute(tasks)

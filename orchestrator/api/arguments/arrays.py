@@ -1,13 +1,18 @@
 """Labels and other columns given as arrays beside the features, as in `train(X, y)`."""
 
 from collections.abc import Mapping
+from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from orchestrator.errors import InputError, quoted, suggest
+from orchestrator.api.arguments import survival
+from orchestrator.compat.polars_plans import is_lazy_frame, may_reorder
+from orchestrator.errors import InputError, first_line, quoted, suggest
+from orchestrator.records.locations import without_secrets
 from orchestrator.records.workflow import Data
-from orchestrator.tables.readers.frames import Joined, columns_of
+from orchestrator.tables.readers.frames import ALIGN, Joined, columns_of, frame_of, unmasked
 
 ROLES = ("label", "weight", "base_margin", "exposure", "group")
 _BOUNDS = ["label_lower", "label_upper"]
@@ -16,7 +21,7 @@ _BOUNDS = ["label_lower", "label_upper"]
 def is_array(value: Any, role: str, table: Any = None) -> bool:
     """Return whether `value` holds a role's values, and not the names of columns of `table`."""
     if not isinstance(value, list | tuple):
-        return getattr(value, "ndim", 0) > 0
+        return is_lazy_frame(value) or len(getattr(value, "shape", ())) > 0
     if not all(isinstance(item, str) for item in value):
         return True
     if len(value) <= 2 or role == "base_margin":
@@ -28,6 +33,62 @@ def is_array(value: Any, role: str, table: Any = None) -> bool:
         return repeats
     one_a_row = isinstance(table.shape[0], int) and table.shape[0] == len(value)
     return set(value).isdisjoint(columns_of(table)) or (repeats and one_a_row)
+
+
+def plain(features: Any, beside: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Collect Polars' lazy frames, and make masked arrays and matrices plain arrays."""
+    given = {"features": features, **beside}
+    if any(map(is_lazy_frame, given.values())):
+        given = _collected({role: values for role, values in given.items() if values is not None})
+    converted = {role: _plain(values, role) for role, values in given.items()}
+    return converted.get("features"), {role: converted.get(role) for role in beside}
+
+
+def _collected(given: Mapping[str, Any]) -> dict[str, Any]:
+    import polars
+
+    lazy = {role: values for role, values in given.items() if is_lazy_frame(values)}
+    try:
+        if len(given) > 1 and any(map(may_reorder, lazy.values())):
+            raise InputError(
+                "After a join, a grouping, a sort or a random step, Polars may give a LazyFrame's "
+                "rows in another order each time, so they need not match those given beside them. "
+                "Call collect() on the whole table first, and select from that."
+            )
+        return {**given, **dict(zip(lazy, polars.collect_all(lazy.values()), strict=True))}
+    except (polars.exceptions.PolarsError, OSError) as error:
+        reason = without_secrets(first_line(error))
+        raise InputError(f"The Polars LazyFrame cannot be collected: {reason}.") from error
+
+
+def _plain(values: Any, role: str) -> Any:
+    if not (isinstance(values, np.ndarray) and values.dtype.names and values.ndim == 1):
+        return unmasked(values)
+    if role == "features":
+        return values
+    if len(values.dtype.names) == 1:
+        return unmasked(values[values.dtype.names[0]])
+    return values if role == "label" else frame_of(values).to_numpy()
+
+
+def check_order(features: Any, beside: Mapping[str, Any]) -> None:
+    """Refuse pandas indexes that hold the same labels in different orders.
+
+    If one of them is a default index, it may have been reset after a shuffle, or the other side may
+    have been shuffled alone. Nothing tells which.
+    """
+    given = {"X": features} | {f"the {role}": values for role, values in beside.items()}
+    indexes = {r: v.index for r, v in given.items() if isinstance(v, pd.Series | pd.DataFrame)}
+    for (first, ours), (role, theirs) in combinations(indexes.items(), 2):
+        if is_reordered(ours, theirs):
+            raise InputError(
+                f"The arrays have different indexes: {role} has the index of {first} in another "
+                f"order. {ALIGN}"
+            )
+
+
+def is_reordered(ours: "pd.Index[Any]", theirs: "pd.Index[Any]") -> bool:
+    return len(ours) == len(theirs) and not ours.equals(theirs) and set(ours) == set(theirs)
 
 
 def default_names(
@@ -71,16 +132,28 @@ def _column(values: Any, at: int) -> Any:
 
 def is_paired(table: Any) -> bool:
     """Return whether `table` is `(features, labels)`, or `(features, {role: array})`."""
-    return isinstance(table, tuple) and len(table) == 2 and hasattr(table[0], "shape")
+    if not (isinstance(table, tuple) and len(table) == 2):
+        return False
+    return hasattr(table[0], "shape") or is_lazy_frame(table[0])
 
 
-def joined(table: Any, data: Data) -> Any:
-    """Join a pair into one table, with the column names of `data`. Return other tables as is."""
+def unpaired(table: Any) -> tuple[Any, dict[str, Any]]:
+    """Return any table's features, and the arrays beside them by role."""
     if not is_paired(table):
-        return table
+        return table, {}
     features, beside = table
+    return features, dict(beside) if isinstance(beside, Mapping) else {"label": beside}
+
+
+def joined(table: Any, data: Data, objective: str | None = None) -> Any:
+    """Return a table as the readers take it. A pair is joined, with the column names of `data`."""
+    features, beside = plain(*unpaired(table))
+    if not is_paired(table):
+        return features
+    if "label" in beside:
+        beside["label"] = survival.as_label(beside["label"], objective)
     columns = {}
-    for role, values in (beside if isinstance(beside, Mapping) else {"label": beside}).items():
+    for role, values in beside.items():
         if role not in ROLES:
             raise InputError(f"{quoted(role)} cannot be an array.{suggest(str(role), ROLES)}")
         name = getattr(data, role)

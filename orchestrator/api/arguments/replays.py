@@ -38,7 +38,7 @@ def recorded_run_request(
         if name in holdouts and isinstance(table, Mapping) and "path" in table:
             keys |= table  # a section, as `train` takes it
             table = table["path"]
-        sources[name] = source_of(table, keys, run.manifest)
+        sources[name] = source_of(table, keys, run.manifest, replayed=True)
     for name, (source, _) in sources.items():  # now, and not after the parents have been replayed
         consented_query(run.manifest.provenance, name, source, user_code.allow_code)
     reading_names = [name for name, value in reading.items() if value is not None]

@@ -4,8 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from orchestrator.api.arguments import arrays
+from orchestrator.api.arguments import arrays, survival
 from orchestrator.api.arguments.options import Table
+from orchestrator.compat.polars_plans import is_lazy_frame
 from orchestrator.errors import InputError
 from orchestrator.records.locations import Location, absolute
 from orchestrator.records.manifest import Manifest
@@ -20,16 +21,23 @@ def _locate(table: Table) -> tuple[list[str] | None, Any]:
     entries = table if isinstance(table, list | tuple) else [table]
     if entries and all(isinstance(entry, str | os.PathLike) for entry in entries):
         return [absolute(entry) for entry in entries], None
-    frame_name(table[0] if arrays.is_paired(table) else table)
+    features, _ = arrays.unpaired(table)
+    if not is_lazy_frame(features):
+        frame_name(features)
     return None, table
 
 
-def source_of(table: Table, options: Mapping[str, Any], manifest: Manifest) -> tuple[Source, Any]:
+def source_of(
+    table: Table, options: Mapping[str, Any], manifest: Manifest, *, replayed: bool = False
+) -> tuple[Source, Any]:
     """Return the source of new data for a recorded model, and its table if that is in memory."""
     paths, frame = _locate(table)
     source = Source.parse({**options, "path": paths}, "Reading options")
     _check_selectors(source)
-    return source, arrays.joined(frame, manifest.provenance.workflow.data)
+    if not replayed:
+        arrays.check_order(*arrays.unpaired(frame))
+    objective = manifest.result.inputs.recipe.params["objective"]
+    return source, arrays.joined(frame, manifest.provenance.workflow.data, objective)
 
 
 def _check_selectors(source: Source) -> None:
@@ -66,6 +74,7 @@ def workflow_of(
             return dict(value)
         paths, frame = _locate(value)
         if frame is not None:
+            arrays.check_order(*arrays.unpaired(frame))
             frames[name] = frame
         return {"path": paths}
 
@@ -75,12 +84,12 @@ def workflow_of(
         for role in arrays.ROLES
         if arrays.is_array(settings.get(f"data.{role}"), role, data)
     }
-    if arrays.is_paired(data):
-        data, paired = data
-        beside |= paired if isinstance(paired, Mapping) else {"label": paired}
+    data, paired = arrays.unpaired(data)
+    beside |= paired
     if beside:
         if data is None or _locate(data)[0]:
             raise InputError(f"{next(iter(beside))} can be an array only if the data is in memory.")
+        data, beside = arrays.plain(data, beside)
         names = arrays.default_names(beside, data, bounds=not targets)
         data = (data, beside)
         settings |= {f"data.{role}": name for role, name in names.items()}
@@ -107,11 +116,15 @@ def workflow_of(
         if recorded:
             remedy = "If you trust it, save the workflow as a file, or give train allow_code=True."
             raise refused_query(recorded[0], remedy)
-    if "label" in beside and workflow.data.has_targets(workflow.params.get("objective")):
-        labels = tuple(arrays.default_names(beside, frames["train"][0])["label"])
-        renamed = workflow.data.model_copy(update={"label": labels})
-        workflow = workflow.model_copy(update={"data": renamed})
+    objective = workflow.params.get("objective")
+    if "label" in beside:
+        features = frames["train"][0]
+        beside["label"] = survival.as_label(beside["label"], objective)
+        bounds = not (targets or workflow.data.has_targets(objective))
+        label = arrays.default_names(beside, features, bounds=bounds)["label"]
+        renamed = {"label": label if isinstance(label, str) else tuple(label)}
+        workflow = workflow.model_copy(update={"data": workflow.data.model_copy(update=renamed)})
     for source in filter(None, (workflow.data, workflow.validation)):
         _check_selectors(source)
-    named = {name: arrays.joined(frame, workflow.data) for name, frame in frames.items()}
+    named = {name: arrays.joined(frame, workflow.data, objective) for name, frame in frames.items()}
     return workflow.with_paths(absolute), named

@@ -8,6 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
+from orchestrator.api.arguments.survival import is_record
 from orchestrator.api.estimators import inputs
 from orchestrator.api.estimators.fitting import Estimator
 from orchestrator.api.estimators.inputs import Invalid
@@ -40,6 +41,11 @@ class Classifier(Scored, ClassifierMixin, Estimator):  # type: ignore[misc]
         return len(self.classes_)
 
     def _labels(self, y: Any) -> Any:
+        if is_record(y):
+            raise Invalid(
+                "The label is a record array. For scikit-survival's (event, time), use a Regressor "
+                "with survival:cox or survival:aft. Else pass one field, or a frame of several."
+            )
         if not inputs.is_lazy(y):
             check_classification_targets(y)
         return y

@@ -8,6 +8,7 @@ import numpy as np
 from distributed import Client
 from sklearn.utils import Tags
 
+from orchestrator.api.arguments import survival
 from orchestrator.api.arguments.xgboost_callbacks import stopping_set
 from orchestrator.api.arguments.xgboost_keywords import verbosity_options
 from orchestrator.api.estimators import inputs
@@ -19,6 +20,7 @@ from orchestrator.errors import quoted
 from orchestrator.records.custom import PREFIX
 from orchestrator.records.parameters import canonical_name
 from orchestrator.records.recipe import DEFAULT_ROUNDS
+from orchestrator.tables.readers.frames import columns_of
 
 History = dict[str, dict[str, list[float | None]]]
 Rows = tuple[Any, Mapping[str, Any]]
@@ -89,11 +91,31 @@ class Estimator(Predicting):
         return cast(Self, self._on_cluster(work))
 
     def _table(self, rows: Rows, *, reset: bool) -> Table:
-        X, arrays = rows
-        inputs.check_order(X, arrays)
+        X, arrays = inputs.checked(*rows)
         X = self._features(X, reset=reset)
-        arrays = {**arrays, "label": self._labels(inputs.labels(arrays["label"]))}
+        if reset:
+            self._columns = columns_of(X)
+        y = self._in_order(arrays["label"], reset=reset)
+        with as_value_errors():
+            y = survival.as_records(y, self._objective())
+        arrays["label"] = self._labels(inputs.labels(y))
         return X, {role: inputs.without_index(v) for role, v in arrays.items() if v is not None}
+
+    def _in_order(self, y: Any, *, reset: bool) -> Any:
+        """Return a frame of the labels that `fit` had with its columns in the same order."""
+        if reset:
+            self._label_names = columns_of(y)
+        names, fitted = columns_of(y), getattr(self, "_label_names", [])
+        if names == fitted or survival.is_record(y) or sorted(names) != sorted(fitted):
+            return y
+        order = [names.index(name) for name in fitted]
+        return y.select(order) if hasattr(y, "column_names") else y[[y.columns[at] for at in order]]
+
+    def _objective(self) -> Any:
+        if self.__sklearn_is_fitted__():
+            return self._model().params["objective"]
+        named = self.params.get("objective") if isinstance(self.params, Mapping) else None
+        return self.objective or named
 
     def _labels(self, y: Any) -> Any:
         return y.astype(np.float64) if isinstance(y, np.ndarray) and y.dtype == object else y
@@ -103,6 +125,8 @@ class Estimator(Predicting):
         named = {f"validation_{at}": pair for at, pair in enumerate(scored)}
         if not named:
             return {}
+        if self.validation is not None:
+            raise Invalid("Both validation and eval_set give the validation rows. Leave one out.")
         if "weight" in table[1]:
             for _, arrays in scored:
                 arrays.setdefault("weight", inputs.ones_like(arrays["label"]))
@@ -121,6 +145,20 @@ class Estimator(Predicting):
 
     def _after_fit(self) -> None:
         """Set the attributes that follow from the run."""
+
+    def _evaluated(self, table: Table, metrics: Sequence[str] | None = None) -> float | None:
+        """Return the last of the run's metrics, or of these, on a table."""
+        run, (X, arrays) = self._fitted_run(), table
+        if run.workflow.data.weight:
+            arrays.setdefault("weight", inputs.ones_like(arrays["label"]))
+
+        def work(client: Client | None) -> float | None:
+            where: dict[str, Any] = {"client": client, "scheduler": self.scheduler}
+            with as_value_errors():
+                evaluation = run.evaluate((X, arrays), metrics=metrics, store=self.store, **where)
+            return list(evaluation.metrics.values())[-1]
+
+        return self._on_cluster(work)
 
     def evals_result(self) -> History:
         """Return each round's value by set and metric. The sets are named as XGBoost's are."""

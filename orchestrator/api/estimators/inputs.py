@@ -1,6 +1,5 @@
 """Checking and converting the arrays that an estimator is given, in memory or in Dask."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +10,7 @@ import scipy.sparse
 from distributed import Client
 from sklearn.utils.validation import column_or_1d
 
+from orchestrator.api.arguments import arrays, survival
 from orchestrator.compat.dask_graphs import empty_like
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.schema import sparse_name
@@ -61,6 +61,8 @@ def renamed(X: Any, names: list[str]) -> Any:
 
 def labels(y: Any) -> Any:
     """Return one label in one dimension, or several in two, with Python's own numbers unboxed."""
+    if survival.is_record(y):
+        return y
     if not is_lazy(y):
         y = y.toarray() if scipy.sparse.issparse(y) else y
         shape = np.asarray(y).shape
@@ -106,27 +108,20 @@ def categorical(X: Any, feature_types: Any) -> list[str]:
     return [name for name, type in zip(names, feature_types, strict=True) if type == "c"]
 
 
-def check_order(X: Any, arrays: Mapping[str, Any]) -> None:
-    """Object to X's index in another order. Others are ignored, as in scikit-learn."""
-    for role, values in arrays.items():
-        if isinstance(X, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame):
-            ours, theirs = X.index, values.index
-            if len(ours) == len(theirs) and not ours.equals(theirs) and set(ours) == set(theirs):
-                problem = (
-                    f"The {role} has the index of X in another order. Align it with "
-                    ".loc[X.index], or pass .to_numpy() if the rows do match by position."
-                )
-                if not any(index.equals(pd.RangeIndex(len(X))) for index in (ours, theirs)):
-                    raise Invalid(problem)
-                warnings.warn(problem, stacklevel=2)  # a default index may have been lost, or reset
+def checked(X: Any, beside: Mapping[str, Any]) -> Table:
+    """Return plain tables and arrays. An unrelated index is ignored, as in scikit-learn."""
+    with as_value_errors():
+        arrays.check_order(X, beside)
+        return arrays.plain(X, beside)
 
 
 def without_index(values: Any) -> Any:
-    return values if is_lazy(values) else np.asarray(values)
+    return values if is_lazy(values) else np.asanyarray(values)
 
 
 def ones_like(labels: Any) -> Any:
     """Return a weight of 1 for each row, in the labels' own kind of array."""
+    labels = labels[labels.dtype.names[0]] if survival.is_record(labels) else labels
     same = labels == labels
     return (same.all(axis=1) if labels.ndim > 1 else same).astype(float)
 

@@ -25,7 +25,7 @@ from orchestrator.records.locations import Location
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.schema import Column, Schema, sparse_name
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.readers.frames import is_dask
+from orchestrator.tables.readers.frames import frame_of, is_dask
 
 _IMPORTANCES = ("total_gain", "gain", "weight", "cover", "total_cover")
 
@@ -36,12 +36,14 @@ class Predicting(HasClient, Parameters):
     """The model that `load_model` read, which has no run."""
     _given: dict[str, Any]
     """The form in which `fit` was given each column of categories."""
+    _columns: list[str]
+    """The names of the columns that `fit` was given."""
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "run_") or hasattr(self, "_loaded")
 
     def _forget(self) -> None:
-        for name in ("run_", "_loaded", "_given", "feature_names_in_"):
+        for name in ("run_", "_loaded", "_given", "feature_names_in_", "_columns", "_label_names"):
             self.__dict__.pop(name, None)
 
     def _model(self) -> FittedModel:
@@ -57,15 +59,41 @@ class Predicting(HasClient, Parameters):
 
     def _features(self, X: Any, *, reset: bool) -> Any:
         """Validate `X`. Tables are not converted, as they may hold text, times and categories."""
-        if is_dask(X):
-            empty = empty_like(X) if hasattr(X, "columns") else np.empty((0, X.shape[1]))
-            validate_data(self, empty, reset=reset, skip_check_array=True)
+        if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:
+            X = frame_of(X)
+        if is_dask(X) and not hasattr(X, "columns"):
+            validate_data(self, np.empty((0, X.shape[1])), reset=reset, skip_check_array=True)
             return X
         if hasattr(X, "columns"):
-            return validate_data(self, X, reset=reset, skip_check_array=True)
+            if not (reset or hasattr(self, "feature_names_in_")):
+                return self._without_names(X)
+            validate_data(self, empty_like(X), reset=reset, skip_check_array=True)
+            return X
         return validate_data(
             self, X, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan"
         )
+
+    def _without_names(self, X: Any) -> Any:
+        """Validate a table for a model whose features have positions or numbers for names."""
+        given = inputs.column_names(X)
+        validate_data(self, np.empty((0, len(given))), reset=False, skip_check_array=True)
+        names = self._fitted_names()
+        if set(given) == set(names):
+            return X
+        if given in ([spell(at) for at in range(len(given))] for spell in (str, sparse_name)):
+            return inputs.renamed(X, names)
+        raise Invalid(
+            f"X has named columns, such as {quoted(given[0])}, but the model was fitted without "
+            "those names, so nothing tells which feature each one is. If a pipeline made its "
+            "array, predict with the pipeline. If they are the same columns in the same order, "
+            "pass X.to_numpy(), or validate_features=False."
+        )
+
+    def _fitted_names(self) -> list[str]:
+        """A model file, or a pickle of an earlier release, has only those of its features."""
+        if hasattr(self, "_columns"):
+            return self._columns or list(map(sparse_name, range(self.n_features_in_)))
+        return [feature.name for feature in self._model().encoding.layout.features]
 
     def _predicted(
         self,
@@ -75,26 +103,21 @@ class Predicting(HasClient, Parameters):
         iteration_range: IterationRange | None = None,
         validate_features: bool = True,
     ) -> Any:
-        """Return the frame that `Run.predict` would. Columns of other names go by position."""
+        """Return the frame that `Run.predict` would. An array's columns go by position."""
         model = self._model()
         layout = model.encoding.layout
-        inputs.check_order(X, {"base_margin": base_margin})
-        if (
-            not validate_features
-            and hasattr(X, "columns")
-            and len(X.columns) == self.n_features_in_
-        ):
-            X = inputs.renamed(X, list(getattr(self, "feature_names_in_", inputs.column_names(X))))
-        X = self._features(X, reset=False)
+        X, beside = inputs.checked(X, {"base_margin": base_margin})
+        base_margin = beside["base_margin"]
         names = [feature.name for feature in layout.dense_features]
+        by_position = not validate_features and hasattr(X, "columns")
+        if by_position and len(X.columns) == self.n_features_in_:
+            X = inputs.renamed(X, list(getattr(self, "feature_names_in_", self._fitted_names())))
+        X = self._features(X, reset=False)
         if inputs.is_sparse(X):
             if "_loaded" in vars(self) and not any(column.is_text for column in layout.columns):
                 layout = Schema(columns=[], sparse=self.n_features_in_)
-        elif len(names) == self.n_features_in_:
-            # scikit-learn does not check the order of columns whose names are numbers.
-            same_names = validate_features and set(inputs.column_names(X)) == set(names)
-            if not (hasattr(X, "columns") and (same_names or hasattr(self, "feature_names_in_"))):
-                X = inputs.renamed(X, names)
+        elif len(names) == self.n_features_in_ and not hasattr(X, "columns"):
+            X = inputs.renamed(X, names)
         with as_value_errors():
             if base_margin is not None:
                 X = X, {"base_margin": inputs.without_index(base_margin)}

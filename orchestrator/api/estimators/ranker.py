@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from distributed import Client
 from xgboost import Booster
 
-from orchestrator.api.arguments.arrays import joined
+from orchestrator.api.arguments.arrays import is_reordered, joined
 from orchestrator.api.arguments.options import split_placement
 from orchestrator.api.estimators import inputs
 from orchestrator.api.estimators.fitting import Estimator, Rows, evaluation_rows
@@ -21,6 +22,7 @@ from orchestrator.records.parameters import normalise
 from orchestrator.records.schema import Column, Schema, sparse_name
 from orchestrator.records.workflow import Data
 from orchestrator.reviewing.evaluate import evaluate_ranking
+from orchestrator.tables.readers.frames import ALIGN
 from orchestrator.training.user_functions import per_query
 
 _QID = "qid"
@@ -83,18 +85,7 @@ class Ranker(Estimator):
         X, arrays = self._table(_in_queries((X, {"label": y}), qid, None), reset=False)
         if not hasattr(self, "run_"):
             return self._score_loaded(X, arrays)
-        run = self.run_
-        if run.workflow.data.weight:
-            arrays["weight"] = inputs.ones_like(arrays["label"])
-
-        def work(client: Client | None) -> float | None:
-            with as_value_errors():
-                evaluation = run.evaluate(
-                    (X, arrays), client=client, scheduler=self.scheduler, store=self.store
-                )
-            return list(evaluation.metrics.values())[-1]
-
-        return self._on_cluster(work)
+        return self._evaluated((X, arrays))
 
     def _score_loaded(self, X: Any, arrays: dict[str, Any]) -> float | None:
         """A model file has no run to evaluate, so measure its predictions."""
@@ -156,7 +147,8 @@ def _has_queries(X: Any) -> bool:
 
 def _in_queries(rows: Rows, qid: Any, sizes: Any) -> Rows:
     """Return the rows with their queries, and with a weight for each row if they have weights."""
-    X, arrays = rows
+    X, arrays = inputs.checked(rows[0], {**rows[1], "group": qid})
+    qid = arrays["group"]
     if [qid is not None, sizes is not None, _has_queries(X)].count(True) != 1:
         raise Invalid("Give each table's queries in one way: qid, group, or a column of X, qid.")
     if sizes is not None:
@@ -170,5 +162,8 @@ def _in_queries(rows: Rows, qid: Any, sizes: Any) -> Rows:
         row_queries = np.asarray(qid).ravel()
         queries = np.cumsum(np.r_[False, row_queries[1:] != row_queries[:-1]])
         if len(weight) == queries[-1] + 1 == len(np.unique(row_queries)):
+            by_query = isinstance(weight, pd.Series) and len(weight) < len(row_queries)
+            if by_query and is_reordered(weight.index, pd.Index(pd.unique(row_queries))):
+                raise Invalid(f"The weights' index has the queries in another order. {ALIGN}")
             weight = np.asarray(weight)[queries]
     return X, {**arrays, "weight": weight, "group": qid}

@@ -1,15 +1,16 @@
 """scikit-learn's default scores. On Dask data they come from a few sums for each block of rows."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import dask
 import numpy as np
 from distributed import Client
 from sklearn.base import is_classifier
 
+from orchestrator.api.arguments import survival
 from orchestrator.api.arguments.arrays import default_names, joined
-from orchestrator.api.estimators.inputs import Invalid, Table
+from orchestrator.api.estimators.inputs import Invalid, Table, checked
 from orchestrator.exact.arrays import F64, Array
 from orchestrator.records.workflow import Data
 from orchestrator.tables.readers.frames import Joined, is_dask, to_arrow
@@ -27,10 +28,16 @@ class Scored:
         """Return a classifier's accuracy or a regressor's R², on the workers for Dask data.
 
         With several labels, a row is right if all of its labels are, and R² is the labels' mean.
+        For scikit-survival's `(event, time)`, the score is the concordance.
         """
-        if not is_dask(X):
-            return float(super().score(X, y, sample_weight))  # type: ignore[misc]
-        table = self._table((X, {"label": y, "weight": sample_weight}), reset=False)
+        X, arrays = checked(X, {"label": y, "weight": sample_weight})
+        y = self._in_order(arrays["label"], reset=False)
+        survives = survival.is_record(survival.as_records(y, self._objective()))
+        if not (is_dask(X) or survives):
+            return float(super().score(X, y, arrays["weight"]))  # type: ignore[misc]
+        table = self._table((X, arrays), reset=False)
+        if survives:
+            return cast(float, self._evaluated(table, ["concordance"]))
         measure = _accuracy if is_classifier(self) else _r_squared
         score: float = self._on_cluster(lambda client: measure(self._predict_block, table, client))
         return score

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from orchestrator.tables.readers.parts import BATCH_CELLS, Part, check_distinct
 from orchestrator.tables.values import lists, sparse
 
 DASK_FRAME = "the Dask frame"
+ALIGN = "Align them with .loc, or pass .to_numpy() if the rows do match by position."
+FROM_ONE = "Select both from one Dask frame, and call persist() on that first."
+_ONE_EACH = "It needs one value for each row."
 _UNREADABLE = pa.struct([])
 """The stand-in type of a column that Arrow cannot hold, which matters only if it is used."""
 
@@ -27,6 +31,8 @@ class Joined:
     columns: dict[str, Any]
     shuffled_apart: Sequence[str] = ()
     """The columns that Dask did not shuffle along with the features."""
+    of_dask: bool = False
+    """Whether this is one block of a Dask table."""
 
 
 def is_dask(frame: Any) -> bool:
@@ -35,7 +41,9 @@ def is_dask(frame: Any) -> bool:
 
 
 def columns_of(frame: Any) -> list[str]:
-    """Return the names of a table's columns. An array has none."""
+    """Return the names of a table's columns. An array has none, unless it is of records."""
+    if isinstance(frame, np.ndarray):
+        return list(frame.dtype.names or ())
     is_arrow = isinstance(frame, pa.Table | pa.RecordBatch)
     return list(map(str, frame.column_names if is_arrow else getattr(frame, "columns", ())))
 
@@ -57,10 +65,9 @@ def frame_name(frame: Any) -> str:
     if kind.__module__.startswith("polars") and kind.__name__ == "DataFrame":
         return "the Polars frame"
     shape = f" of {frame.ndim} dimension(s)" if hasattr(frame, "ndim") else ""
-    hint = " Call its collect() first." if kind.__name__ == "LazyFrame" else ""
     raise InputError(
         "Data should be a path, a list of paths, a pandas, Polars, Dask or Arrow table, or a "
-        f"two-dimensional NumPy, SciPy or Dask array, not a {kind.__name__}{shape}.{hint}"
+        f"two-dimensional NumPy, SciPy or Dask array, not a {kind.__name__}{shape}."
     )
 
 
@@ -78,7 +85,7 @@ def to_arrow(frame: Any, name: str) -> pa.Table:
             matrix.sum_duplicates()
         return sparse.table_of(matrix)
     if isinstance(frame, np.ndarray):
-        frame = pd.DataFrame(frame, copy=False).add_prefix("" if frame.dtype.names else "f")
+        frame = frame_of(frame)
     if not isinstance(frame, pd.DataFrame):
         check_distinct(frame.schema.names if hasattr(frame, "num_rows") else frame.columns, name)
         return pa.table(frame)
@@ -87,34 +94,55 @@ def to_arrow(frame: Any, name: str) -> pa.Table:
     return pa.Table.from_arrays([array_of(series) for _, series in frame.items()], names)
 
 
+def unmasked(values: Any) -> Any:
+    """Return a masked array with missing values in its masked cells, and a matrix as an array."""
+    if not isinstance(values, np.ma.MaskedArray | np.matrix) or values.dtype.names:
+        return values
+    plain = np.asarray(values)
+    if not np.ma.is_masked(values):
+        return plain
+    missing: Any = np.nan if plain.dtype.kind in ("f" if plain.ndim == 1 else "fiu") else None
+    if plain.dtype.kind in "mM":
+        missing = np.array("NaT", plain.dtype)
+    return np.where(np.ma.getmaskarray(values), missing, plain)
+
+
+def frame_of(array: Any) -> pd.DataFrame:
+    """Return an array as a frame, whose columns are its fields, or else f0, f1 and so on."""
+    if not array.dtype.names:
+        return pd.DataFrame(unmasked(array), copy=False).add_prefix("f")
+    fields = {name: unmasked(array[name]) for name in array.dtype.names}
+    return pd.DataFrame({name: v if v.ndim == 1 else v.tolist() for name, v in fields.items()})
+
+
 def _joined(frame: Joined, name: str) -> pa.Table:
     table = to_arrow(frame.features, name)
     check_distinct([*table.column_names, *frame.columns], f"{name}, with the arrays beside it,")
     for column, values in frame.columns.items():
         apart = column in frame.shuffled_apart or bool(unordered_steps(values))
         values = values.compute() if hasattr(values, "to_delayed") else values
-        _check_rows_match(frame.features, values, f"{name} and {quoted(column)}", apart)
-        values = values if isinstance(values, pd.Series | pd.DataFrame) else np.asanyarray(values)
+        _check_rows_match(frame, values, f"{name} and {quoted(column)}", apart)
+        if not isinstance(values, pd.Series | pd.DataFrame):
+            values = unmasked(np.asanyarray(values))
+            values = frame_of(values) if values.dtype.names and values.ndim == 1 else values
         if values.shape not in ((table.num_rows,), (table.num_rows, 1)):
             raise InputError(
                 f"{name} has {table.num_rows:,} rows, but {quoted(column)} has the shape "
-                f"{values.shape}. It needs one value for each row."
+                f"{values.shape}. {FROM_ONE if frame.of_dask and values.ndim == 1 else _ONE_EACH}"
             )
         table = table.append_column(column, array_of(pd.DataFrame(values).iloc[:, 0]))
     return table
 
 
-def _check_rows_match(features: Any, values: Any, both: str, apart: bool) -> None:
+def _check_rows_match(frame: Joined, values: Any, both: str, apart: bool) -> None:
     """Refuse a column whose index is not the features', or whose order nothing vouches for."""
+    features = frame.features
     indexed = isinstance(values, pd.Series | pd.DataFrame) and isinstance(features, pd.DataFrame)
     vouches = indexed and values.index.is_unique and not isinstance(values.index, pd.RangeIndex)
     if apart and len(values) > 1 and not vouches:
-        raise InputError(
-            f"Dask shuffles {both} apart, so their rows need not match. "
-            "Select both from one Dask frame, and persist that before you convert either."
-        )
+        raise InputError(f"Dask shuffles {both} apart, so their rows need not match. {FROM_ONE}")
     if indexed and not values.index.equals(features.index):
-        raise InputError(f"{both} have different indexes. Align them.")
+        raise InputError(f"{both} have different indexes. {FROM_ONE if frame.of_dask else ALIGN}")
 
 
 def array_of(series: pd.Series) -> pa.Array:
@@ -127,10 +155,23 @@ def array_of(series: pd.Series) -> pa.Array:
     if isinstance(values.dtype, pd.IntervalDtype | pd.PeriodDtype):  # such as pandas.cut gives
         series = series.astype("category").cat.rename_categories(str)
     try:
-        return pa.array(series, from_pandas=True)
+        return pa.array(_as_one_type(series), from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError) as error:
         reason = pa.field(first_line(error), _UNREADABLE)
         return pa.array([{}] * len(series), pa.struct([reason]))
+
+
+def _as_one_type(series: pd.Series) -> pd.Series:
+    """Mend Python's dates and times, which Arrow would all convert to the type of the first."""
+    if series.dtype != object or pd.api.types.infer_dtype(series) not in ("date", "datetime"):
+        return series
+    values = series.dropna().to_numpy()
+    types = set(map(type, values))
+    if types == {date}:
+        return series
+    if len({getattr(value, "tzinfo", None) is None for value in values}) > 1:
+        raise TypeError("some times have a zone, and others have none")
+    return pd.to_datetime(series) if date in types else series
 
 
 def type_problem(name: str, type: pa.DataType) -> str:

@@ -1,10 +1,10 @@
-"""Cutting a Dask table, and the columns given beside it, into blocks of matching rows.
+"""Cutting Dask tables, and the columns given beside them, into blocks of matching rows.
 
-Dask optimises each collection on its own, so `table[features]` and `table.label` would get
-shuffles and partitions of their own. Their graphs are therefore taken unoptimised. They then share
-every step of the table that they came from, and each step runs once.
+A frame's rows are those that its `compute()` gives. Selections from one frame, such as
+`table[features]` and `table.label`, share each of its steps, and so do the parts of a split.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import dask
@@ -13,28 +13,68 @@ import pandas as pd
 
 from orchestrator.compat.dask_graphs import unordered_steps
 from orchestrator.errors import InputError, quoted
-from orchestrator.tables.readers.frames import Joined
+from orchestrator.tables.readers.frames import FROM_ONE, Joined, unmasked
 
 _task: Any = dask.delayed  # type: ignore[attr-defined]
 
 
-def partitions(frame: Any, *, optimise: bool = True) -> list[Any]:
-    """Return the blocks of whole rows, as delayed tables that `to_arrow` takes.
+def partitions(table: Any) -> list[Any]:
+    """Return the blocks of whole rows, as delayed tables that `to_arrow` takes."""
+    if isinstance(table, Joined):
+        return partitions_of_all([table])[0]
+    _planned([table])
+    return _blocks(table, optimise=True)
 
-    Only a collection that no other is computed with may be optimised.
-    """
-    if not isinstance(frame, Joined):
-        if not hasattr(frame, "columns") and frame.ndim != 1:
-            frame = frame.rechunk({1: -1})
-        delayed = frame.to_delayed(optimize_graph=optimise)
-        return list(delayed.flat if isinstance(delayed, np.ndarray) else delayed)
-    blocks = partitions(frame.features, optimise=False)
+
+def partitions_of_all(tables: Sequence[Any]) -> list[list[Any]]:
+    """Return each table's blocks, to be computed in one graph."""
+    if len(tables) == 1 and not isinstance(tables[0], Joined):
+        return [partitions(tables[0])]
+    return [_paired(t) if isinstance(t, Joined) else _blocks(t) for t in _planned(tables)]
+
+
+def _planned(tables: Sequence[Any]) -> list[Any]:
+    """Return the tables with their frames optimised. Dask did that when it made any array."""
+    from orchestrator.compat import dask_plans  # it loads dask.dataframe
+
+    given, plans, planned = [], [], []
+    for table in tables:
+        parts = [table.features, *table.columns.values()] if isinstance(table, Joined) else [table]
+        lazy = {at: part for at, part in enumerate(parts) if hasattr(part, "map_partitions")}
+        if lazy:
+            for at, plan in zip(lazy, dask_plans.optimised([*lazy.values()]), strict=True):
+                given.append(parts[at])
+                plans.append(plan)
+                parts[at] = plan
+        if isinstance(table, Joined):
+            planned.append(Joined(parts[0], dict(zip(table.columns, parts[1:], strict=True))))
+        else:
+            planned.append(parts[0])
+    if dask_plans.splits_anew(given, plans):
+        raise InputError(
+            "The Dask frame is a part of a random_split that draws other rows each time, as it "
+            "follows a shuffle or has no random_state. The other parts would share rows with it. "
+            "Give a random_state, and after a shuffle call persist() on the frame before the split."
+        )
+    return planned
+
+
+def _blocks(values: Any, *, optimise: bool = False) -> list[Any]:
+    """Only a collection that no other is computed with may be optimised, as that fuses steps."""
+    if not hasattr(values, "columns") and values.ndim != 1:
+        values = values.rechunk({1: -1})
+    delayed = values.to_delayed(optimize_graph=optimise)
+    return list(delayed.flat if isinstance(delayed, np.ndarray) else delayed)
+
+
+def _paired(frame: Joined) -> list[Any]:
+    blocks = _blocks(frame.features)
     sizes = getattr(frame.features, "chunks", [[np.nan]])[0]
     columns = {name: _cut(given, name, sizes, blocks) for name, given in frame.columns.items()}
     steps = unordered_steps(frame.features)
     apart = [name for name, given in frame.columns.items() if unordered_steps(given) != steps]
     return [
-        _task(Joined)(block, {name: cut[at] for name, cut in columns.items()}, apart)
+        _task(Joined)(block, {name: cut[at] for name, cut in columns.items()}, apart, True)
         for at, block in enumerate(blocks)
     ]
 
@@ -50,7 +90,7 @@ def _cut(values: Any, name: str, sizes: tuple[float, ...], blocks: list[Any]) ->
         return list(np.split(np.asanyarray(values), np.cumsum(sizes[:-1], dtype=np.int64)))
     if known and hasattr(values, "rechunk") and values.shape[0] == sum(sizes):
         values = values.rechunk({0: sizes})
-    own = partitions(values, optimise=False)
+    own = _blocks(values)
     if len(own) == len(blocks):
         return own
     pieces = _task(_recut, nout=len(blocks))(own, [_task(np.shape)(b) for b in blocks], name)
@@ -60,10 +100,11 @@ def _cut(values: Any, name: str, sizes: tuple[float, ...], blocks: list[Any]) ->
 def _recut(pieces: list[Any], shapes: list[tuple[int, ...]], name: str) -> list[Any]:
     """Cut a column's `pieces` anew, to the numbers of rows of the features' blocks."""
     indexed = isinstance(pieces[0], pd.Series | pd.DataFrame)
-    whole: Any = pd.concat(pieces) if indexed else np.concatenate(pieces)
+    whole: Any = pd.concat(pieces) if indexed else np.concatenate([*map(unmasked, pieces)])
     ends = np.cumsum([shape[0] for shape in shapes])
     if len(whole) != ends[-1]:
         raise InputError(
-            f"The features have {ends[-1]:,} rows, but {quoted(name)} has {len(whole):,}."
+            f"The features have {ends[-1]:,} rows, but {quoted(name)} has {len(whole):,}. "
+            f"{FROM_ONE}"
         )
     return [(whole.iloc if indexed else whole)[a:b] for a, b in zip([0, *ends], ends, strict=False)]

@@ -147,8 +147,7 @@ def test_labels_and_features_in_the_forms_that_xgboost_takes(make, frame):
     assert (plain.n_classes_, plain.classes_.dtype.kind) == (5, "i")
     expected = plain.predict_proba(X.to_numpy())
     assert np.array_equal(plain.get_booster().predict(xgboost.DMatrix(X.to_numpy())), expected)
-    with pytest.warns(UserWarning, match="X has feature names"):
-        assert np.array_equal(plain.predict_proba(X), expected)
+    assert np.array_equal(plain.predict_proba(X, validate_features=False), expected)
     with pytest.warns(DataConversionWarning):
         named = make(Classifier).fit(X, y.to_frame())
     other = X.set_axis(["a", "b"], axis=1)

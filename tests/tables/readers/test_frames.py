@@ -1,3 +1,5 @@
+import datetime
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -52,3 +54,13 @@ def test_rows_are_counted_across_slices(monkeypatch):
     monkeypatch.setattr(frames, "BATCH_CELLS", 4)
     with pytest.raises(InputError, match=r'^the Arrow table, row 5, column "y"'):
         encoded(pa.table({"x": range(5), "y": [0, 1, 0, 1, None]}))
+
+
+def test_pythons_dates_and_times_do_not_take_the_type_of_the_first():
+    day, noon = datetime.date(2024, 1, 1), datetime.datetime(2024, 1, 1, 12)
+    for values in ([day, None, noon], [noon, None, day]):
+        assert noon in frames.array_of(pd.Series(values, dtype=object)).to_pylist()
+    zoned = noon.replace(tzinfo=datetime.UTC)
+    for values in ([noon, zoned], [zoned, noon], [day, zoned]):
+        type = frames.array_of(pd.Series(values, dtype=object)).type
+        assert "some times have a zone" in frames.type_problem("when", type)

@@ -2,6 +2,7 @@
 
 import itertools
 
+import dask.array
 import dask.dataframe
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 
 import orchestrator
 from orchestrator import InputError, Regressor
+from orchestrator.tables.readers.frames import Joined, to_arrow
+from orchestrator.tables.readers.lazy import partitions, partitions_of_all
 
 FEATURES = ["a", "k"]
 _random = np.random.default_rng(0)
@@ -25,20 +28,35 @@ def merged(table, method):
     return table.merge(right, on="k", shuffle_method=method, broadcast=False)
 
 
+USED = list(LEFT.columns)
+SOURCES = {
+    "pandas": lambda _: dask.dataframe.from_pandas(LEFT, npartitions=5),
+    "parquet": lambda folder: dask.dataframe.read_parquet(folder / "rows"),
+    "columns": lambda folder: dask.dataframe.read_parquet(folder / "rows", columns=USED),
+}
 STEPS = {
-    "merge": (merged, lambda f: f[f.k % 2 == 0]),
-    "shuffle": (lambda t, m: t.shuffle("g", shuffle_method=m, ignore_index=True), lambda f: f),
-    "filter": (lambda t, _: t[t.a > -1], lambda f: f[f.a > -1]),
-    "fewer": (lambda t, _: t.repartition(npartitions=2), lambda f: f),
-    "more": (lambda t, _: t.repartition(npartitions=7), lambda f: f),
-    "reset": (lambda t, _: t.reset_index(drop=True), lambda f: f),
+    "merge": merged,
+    "shuffle": lambda t, m: t.shuffle("g", shuffle_method=m, ignore_index=True),
+    "filter": lambda t, _: t[t.a > -1],
+    "fewer": lambda t, _: t.repartition(npartitions=2),
+    "more": lambda t, _: t.repartition(npartitions=7),
+    "reset": lambda t, _: t.reset_index(drop=True),
+    "project": lambda t, _: t[USED],
+}
+DRAWS = {
+    "split": lambda t, _: t.random_split([0.7, 0.3], random_state=1)[0],
+    "mixed": lambda t, _: t.random_split([0.3, 0.7], random_state=2, shuffle=True)[1],
+    "sample": lambda t, _: t.sample(frac=0.7, random_state=3),
+    "own": lambda t, _: t.map_partitions(pd.DataFrame.sample, frac=0.7, random_state=4),
 }
 
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
+    """Nine files with unused columns, so that Dask joins them when it reads fewer."""
     folder = tmp_path_factory.mktemp("lazy")
-    dask.dataframe.from_pandas(LEFT, npartitions=5).to_parquet(folder / "rows")
+    wide = LEFT.assign(**{f"unused{at}": 0.5 for at in range(4)})
+    dask.dataframe.from_pandas(wide, npartitions=9).to_parquet(folder / "rows")
     return folder
 
 
@@ -57,17 +75,25 @@ def stored(client, store, table, **roles):
 
 
 @pytest.mark.thorough
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
-    st.lists(st.sampled_from(list(STEPS)), max_size=4), st.sampled_from(["p2p", "disk", "tasks"])
+    st.sampled_from(list(SOURCES)),
+    st.lists(st.sampled_from([*STEPS, *DRAWS]), max_size=4),
+    st.sampled_from(["p2p", "disk", "tasks"]),
 )
-@example(["merge"], "p2p")
-@example(["merge", "filter", "fewer"], "disk")
-@example([], "p2p")
-def test_selections_of_one_table_give_the_dataset_of_pandas(client, files, steps, method):
-    table, frame = dask.dataframe.read_parquet(files / "rows"), LEFT
+@example("parquet", ["merge"], "p2p")
+@example("parquet", ["merge", "filter", "fewer"], "disk")
+@example("columns", ["split"], "p2p")
+@example("parquet", ["project", "sample", "merge"], "p2p")
+@example("pandas", ["shuffle", "mixed"], "tasks")
+def test_selections_of_one_table_have_the_rows_of_compute(client, files, source, steps, method):
+    if not DRAWS.keys().isdisjoint(steps[1:]) and not {"merge", "shuffle"}.isdisjoint(steps[:-1]):
+        method = "tasks"  # after any other shuffle, compute() draws other rows each time
+    table = SOURCES[source](files)
     for step in steps:
-        table, frame = STEPS[step][0](table, method), STEPS[step][1](frame)
+        table = (STEPS | DRAWS)[step](table, method)
+    frame = table.compute(scheduler=client)
+    assert ids(table, scheduler=client) == [sorted(frame.a)]
     lazy, eager = (
         stored(
             client,
@@ -81,6 +107,106 @@ def test_selections_of_one_table_give_the_dataset_of_pandas(client, files, steps
         for t in (table, frame)
     )
     assert lazy == eager
+
+
+def ids(*tables, scheduler="sync"):
+    """Return each table's values of the column `a`, which are distinct, from one graph."""
+    blocks = dask.compute(*partitions_of_all(tables), scheduler=scheduler)
+    return [
+        sorted(a for block in some for a in to_arrow(block, "X")["a"].to_pylist())
+        for some in blocks
+    ]
+
+
+def computed(table):
+    return sorted(table.compute(scheduler="sync").a)
+
+
+def paired(X, y):
+    """Return the values of `a`, having checked that each has its own label."""
+    blocks = dask.compute(*partitions(Joined(X, {"label": y})), scheduler="sync")
+    rows = pd.concat([to_arrow(block, "X").to_pandas() for block in blocks])
+    assert np.array_equal(3 * rows.iloc[:, 0], rows.label)
+    return sorted(rows.iloc[:, 0])
+
+
+@pytest.mark.parametrize("draw", DRAWS)
+@pytest.mark.parametrize("source", ["columns", "pandas"])
+def test_a_random_step_draws_the_rows_of_compute(files, source, draw):
+    table = DRAWS[draw](SOURCES[source](files), None)
+    X, y, expected = table[FEATURES], table.y, computed(table)
+    assert ids(table) == [expected]
+    assert ids(X, Joined(X, {"label": y})) == [expected, expected]
+    for pair in ((X, y), (X.values, y.values), (X, y.values), (X.values, y), (X * 1, y + 0)):
+        assert paired(*pair) == expected
+
+
+def test_the_optimiser_joins_these_files(files):
+    table = SOURCES["columns"](files).random_split([0.5, 0.5], random_state=0)[0]
+    assert table.optimize().npartitions < table.npartitions
+
+
+def test_tables_of_other_columns_keep_their_own_rows(files):
+    table = SOURCES["parquet"](files)
+    tables = [table[names].sample(frac=0.5, random_state=0) for names in (["a"], list("aykwmg"))]
+    assert ids(*tables) == [computed(table) for table in tables]
+
+
+def test_selections_that_are_split_apart_are_paired_or_refused(files):
+    def split(table):
+        return [t.random_split([0.7, 0.3], random_state=0)[0] for t in (table[USED], table.y)]
+
+    X, y = split(SOURCES["pandas"](files))
+    assert paired(X, y) == computed(X)
+    with pytest.raises(InputError, match=r"persist\(\)"):
+        paired(*split(SOURCES["parquet"](files)))
+
+
+@pytest.mark.parametrize(("steps", "seed"), [([], None), (["merge"], 0)])
+def test_a_split_that_does_not_repeat_is_taken_whole_or_refused(files, steps, seed):
+    table = SOURCES["columns"](files)
+    for step in steps:
+        table = STEPS[step](table, "disk")
+    parts = table.random_split([0.5, 0.5], random_state=seed)
+    first, second = ids(*(Joined(part[FEATURES], {"label": part.y}) for part in parts))
+    assert sorted(first + second) == computed(table)
+    for alone in (parts[0], Joined(parts[0][FEATURES], {"label": parts[0].y})):
+        with pytest.raises(InputError, match=r"random_split .* persist\(\)"):
+            partitions(alone)
+    mended = table.persist(scheduler="sync") if steps else table
+    train, test = mended.random_split([0.5, 0.5], random_state=0)
+    assert sorted(paired(train[FEATURES], train.y) + computed(test)) == computed(table)
+
+
+def test_a_split_with_no_seed_keeps_its_draw_if_the_optimiser_leaves_it(client):
+    train, test = SOURCES["pandas"](None).random_split([0.5, 0.5])
+    rows = paired(train[FEATURES], train.y)
+    assert sorted([*rows, *test.compute(scheduler=client).a]) == sorted(LEFT.a)
+
+
+def test_features_of_many_steps_are_paired():
+    table = SOURCES["pandas"](None)
+    X = table[FEATURES]
+    for _ in range(40):
+        X = X.assign(k=X.k + 1)
+    assert paired(X, table.y) == sorted(LEFT.a)
+
+
+def test_columns_that_are_named_by_numbers_are_selected():
+    table = dask.dataframe.from_dask_array(dask.array.from_array(LEFT[["a", "y"]].values, 700))
+    assert paired(table[[0]], table[1]) == sorted(LEFT.a)
+
+
+@pytest.mark.thorough
+def test_no_row_of_a_split_is_both_trained_on_and_scored(fit, files):
+    train, test = SOURCES["columns"](files).random_split([0.8, 0.2], random_state=0)
+    models = []
+    for a, b in ((train, test), (train.compute(), test.compute())):
+        models.append(fit(a[FEATURES], a.y, eval_set=[(b[FEATURES], b.y)]))
+    model, expected = models
+    assert (model.run_.digest, model.run_.metrics) == (expected.run_.digest, expected.run_.metrics)
+    assert model.score(test[FEATURES], test.y) == pytest.approx(model.score(b[FEATURES], b.y))
+    assert np.array_equal(model.predict(test[FEATURES]).compute(), model.predict(b[FEATURES]))
 
 
 @pytest.mark.thorough
@@ -156,16 +282,6 @@ def test_every_container_with_an_index_is_checked(client, store, role):
     for table, values in (*itertools.product([LEFT], containers), *lazy_pairs):
         with pytest.raises(InputError, match="different indexes"):
             stored(client, store, table[FEATURES], **{"label": table.y, role: values})
-
-
-def test_an_estimator_objects_to_a_reordered_index_and_ignores_an_unrelated_one(fit):
-    X, y = LEFT[FEATURES], LEFT.y
-    for arguments in ((y[:0:-1],), (y[:0:-1].to_frame(),), (y[1:], LEFT.w[:0:-1])):
-        with pytest.raises(ValueError, match="index of X in another order"):
-            fit(X[1:], *arguments)
-    with pytest.warns(UserWarning, match="index of X in another order"):
-        assert fit(X[::-1].reset_index(drop=True), y[::-1]).best_score < 0.4
-    assert fit(X, y.set_axis(y.index + 7)).run_.digest == fit(X, y.to_numpy()).run_.digest
 
 
 def test_a_classifier_takes_its_labels_as_a_dask_frame(client, store):
