@@ -100,7 +100,12 @@ def _rebuilt(step: Any, done: dict[str, Any]) -> Any:
 
 
 def _used_part(fork: Any, exprs: Sequence[Any], later: dict[str, Any]) -> Any:
-    """Return the table with only the columns that are selected, if nothing else is done to it."""
+    """Return the table with only the columns that are selected, if nothing else is done to it.
+
+    Fewer columns give other partitions, so it stays whole if a step could tell the difference.
+    """
+    if _has(_steps([fork]), (*_BY_PARTITION, _expr.ResetIndex)):
+        return fork
     users = [s for s in later.values() if any(d._name == fork._name for d in s.dependencies())]
     whole = fork.ndim != 2 or any(expr._name == fork._name for expr in exprs)
     if whole or not all(isinstance(user, _expr.Projection) for user in users):

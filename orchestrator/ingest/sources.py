@@ -11,7 +11,7 @@ from distributed import Future
 from orchestrator.cluster.cluster import Cluster, guarded
 from orchestrator.errors import InputError, OrchestratorError, StoreError, first_line, is_outage
 from orchestrator.records.locations import join, without_secrets
-from orchestrator.records.workflow import Source
+from orchestrator.records.workflow import Source, Use
 from orchestrator.store.leases import new_spill, remove_spill
 from orchestrator.store.store import Store
 from orchestrator.tables.columns import Columns
@@ -54,7 +54,7 @@ def survey_files(cluster: Cluster, set_name: str, source: Source, parts: list[Pa
 
 def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
     if frames.is_dask(frame):
-        (frame,) = compute_together(cluster, [frame])
+        (frame,) = compute_together(cluster, [frame], source.use)
     if isinstance(frame, Computed):
         name, tables = frame.name, frame.tables
         surveys = cluster.starmap(survey, [(Part(name, "memory"), t, source) for t in tables])
@@ -77,7 +77,9 @@ def _send(cluster: Cluster, table: pa.Table) -> Future[Any] | pa.Table:
     return table if table.get_total_buffer_size() <= _WITH_ITS_TASK else cluster.scatter(table)
 
 
-def compute_together(cluster: Cluster, dask_tables: Sequence[Any]) -> list[Computed]:
+def compute_together(
+    cluster: Cluster, dask_tables: Sequence[Any], use: Use | None = None
+) -> list[Computed]:
     """Compute Dask tables in one graph, so that any step that they share runs once.
 
     A shuffle that ran again would put the rows in another order. The loss of a worker can cause
@@ -88,7 +90,7 @@ def compute_together(cluster: Cluster, dask_tables: Sequence[Any]) -> list[Compu
     present = [worker.address for worker in cluster.workers()]
     tables: list[Future[Any]] = []
     try:
-        cut = lazy.partitions_of_all(dask_tables)
+        cut = lazy.partitions_of_all(dask_tables, use)
         named = list(zip(names, cut, strict=True))
         tasks = [convert(frames.to_arrow, block, name) for name, some in named for block in some]
         tables = cluster.compute(tasks)
@@ -116,7 +118,7 @@ def parts_of(cluster: Cluster, store: Store, source: Source, quiet: bool = False
     A query runs on the driver, and its rows wait for the workers in the store.
     """
     key = repr((store.location, source.path, source.query, source.version, source.schema_id))
-    key += repr(source.missing)
+    key += repr((source.missing, source.missing_in, source.use.released))
     if key in cluster.snapshots:
         return cluster.snapshots[key]
     if source.query:

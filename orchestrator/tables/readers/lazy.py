@@ -13,6 +13,7 @@ import pandas as pd
 
 from orchestrator.compat.dask_graphs import unordered_steps
 from orchestrator.errors import InputError, quoted
+from orchestrator.records.workflow import Use
 from orchestrator.tables.readers.frames import FROM_ONE, Joined, unmasked
 
 _task: Any = dask.delayed  # type: ignore[attr-defined]
@@ -20,20 +21,19 @@ _task: Any = dask.delayed  # type: ignore[attr-defined]
 
 def partitions(table: Any) -> list[Any]:
     """Return the blocks of whole rows, as delayed tables that `to_arrow` takes."""
-    if isinstance(table, Joined):
-        return partitions_of_all([table])[0]
-    _planned([table])
-    return _blocks(table, optimise=True)
+    return partitions_of_all([table])[0]
 
 
-def partitions_of_all(tables: Sequence[Any]) -> list[list[Any]]:
+def partitions_of_all(tables: Sequence[Any], use: Use | None = None) -> list[list[Any]]:
     """Return each table's blocks, to be computed in one graph."""
+    use = use or Use()
+    plans = tables if use.replaying and use.released else _planned(tables, use)
     if len(tables) == 1 and not isinstance(tables[0], Joined):
-        return [partitions(tables[0])]
-    return [_paired(t) if isinstance(t, Joined) else _blocks(t) for t in _planned(tables)]
+        return [_blocks(tables[0], optimise=True)]
+    return [_paired(plan) if isinstance(plan, Joined) else _blocks(plan) for plan in plans]
 
 
-def _planned(tables: Sequence[Any]) -> list[Any]:
+def _planned(tables: Sequence[Any], use: Use) -> list[Any]:
     """Return the tables with their frames optimised. Dask did that when it made any array."""
     from orchestrator.compat import dask_plans  # it loads dask.dataframe
 
@@ -50,7 +50,7 @@ def _planned(tables: Sequence[Any]) -> list[Any]:
             planned.append(Joined(parts[0], dict(zip(table.columns, parts[1:], strict=True))))
         else:
             planned.append(parts[0])
-    if dask_plans.splits_anew(given, plans):
+    if not use.replaying and dask_plans.splits_anew(given, plans):
         raise InputError(
             "The Dask frame is a part of a random_split that draws other rows each time, as it "
             "follows a shuffle or has no random_state. The other parts would share rows with it. "

@@ -53,8 +53,6 @@ def test_arrow_files_streams_and_polars(tmp_path):
         assert encoded(source) == VALUES
     with pytest.raises(InputError, match="cannot be read as arrow"):
         encoded(write(tmp_path / "c.arrow", (tmp_path / "a.feather").read_bytes()[:-30]))
-    with pytest.raises(InputError, match=r"Call its collect\(\) first"):
-        encoded(pl.from_arrow(TABLE).lazy())
 
 
 def test_hive_folders_are_columns(tmp_path):

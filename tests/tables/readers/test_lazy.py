@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import orchestrator
 from orchestrator import InputError, Regressor
+from orchestrator.records.workflow import Use
 from orchestrator.tables.readers.frames import Joined, to_arrow
 from orchestrator.tables.readers.lazy import partitions, partitions_of_all
 
@@ -141,6 +142,12 @@ def test_a_random_step_draws_the_rows_of_compute(files, source, draw):
         assert paired(*pair) == expected
 
 
+def test_rows_that_are_chosen_by_their_place_are_those_of_the_whole_table(files):
+    numbered = SOURCES["parquet"](files).reset_index(drop=True).reset_index()
+    table = numbered[numbered["index"] % 5 > 0]
+    assert paired(table[FEATURES], table.y) == computed(table)
+
+
 def test_the_optimiser_joins_these_files(files):
     table = SOURCES["columns"](files).random_split([0.5, 0.5], random_state=0)[0]
     assert table.optimize().npartitions < table.npartitions
@@ -182,6 +189,14 @@ def test_a_split_with_no_seed_keeps_its_draw_if_the_optimiser_leaves_it(client):
     train, test = SOURCES["pandas"](None).random_split([0.5, 0.5])
     rows = paired(train[FEATURES], train.y)
     assert sorted([*rows, *test.compute(scheduler=client).a]) == sorted(LEFT.a)
+
+
+def test_a_replay_is_not_refused_and_reads_as_its_release_did(files):
+    train = SOURCES["columns"](files).random_split([0.5, 0.5])[0]
+    table = Joined(train[FEATURES], {"label": train.y})
+    uses = Use(replaying=True), Use(replaying=True, released=True)
+    blocks = [len(partitions_of_all([table], use)[0]) for use in uses]
+    assert blocks == [train.optimize().npartitions, train.npartitions]
 
 
 def test_features_of_many_steps_are_paired():
