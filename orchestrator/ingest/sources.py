@@ -49,7 +49,7 @@ def survey_files(cluster: Cluster, set_name: str, source: Source, parts: list[Pa
     name = parts[0].whole.name if parts[0].whole else name
     refuse_empty(name, surveys)
     pieces = [(piece, None) for result in surveys if result.rows for piece in result.pieces]
-    return Surveyed(name, Columns(surveys), pieces, [result.rows for result in surveys])
+    return Surveyed(name, Columns(surveys, cluster.starmap), pieces, [s.rows for s in surveys])
 
 
 def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:

@@ -143,8 +143,8 @@ def test_a_random_step_draws_the_rows_of_compute(files, source, draw):
 
 
 def test_rows_that_are_chosen_by_their_place_are_those_of_the_whole_table(files):
-    numbered = SOURCES["parquet"](files).reset_index(drop=True).reset_index()
-    table = numbered[numbered["index"] % 5 > 0]
+    numbered = SOURCES["parquet"](files).reset_index(drop=True)
+    table = numbered[numbered.index % 5 > 0]
     assert paired(table[FEATURES], table.y) == computed(table)
 
 
