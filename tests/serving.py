@@ -68,8 +68,8 @@ def typed(rows, seed=0):
 
 
 def as_json(frame):
-    """Return the rows as a client would send them: times as text, and durations in days."""
-    plain = frame.assign(wait=frame["wait"] / pd.Timedelta(days=1)).astype(object)
+    """Return the rows as a client would send them: times and durations as text."""
+    plain = frame.astype(object)
     return json.dumps(plain.where(plain.notna(), None).to_dict("records"), default=str)
 
 

@@ -126,7 +126,7 @@ def job_of(drawn, settings):
     functions = UserCode(**drawn.code)
     code = functions.code(functions.laid_over(None, None))
     rest = {key: value for key, value in settings.items() if key not in ("params", "validation")}
-    params = resolve_params(given, schema, classes, ignore)
+    params = resolve_params(given, schema, classes)
     recipe = Recipe(params=params, custom=code and code.record, **rest)
     inputs = Inputs(
         dataset=Dataset.of(schema, [ChunkRef(id="0" * 64, rows=len(rows))]),

@@ -58,6 +58,8 @@ class Ingested:
             upstream=upstream,
             warnings=self.warnings or None,
             types=self.types,
+            missing=source.missing,
+            missing_in=source.missing_in,
         )
 
     def note_origin(self, store: Store, source: Source, upstream: list[Upstream] | None) -> None:

@@ -1,5 +1,6 @@
 """Where `predict` starts: it predicts here into a pandas frame, or lazily on Dask's workers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import dask
@@ -111,12 +112,16 @@ def _predict_piece(
     return _as_frame(pa.concat_tables(tables), first_row)
 
 
+def _starmap(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> Any:
+    tasks = [_task(function)(*(_task(value, traverse=False) for value in call)) for call in calls]
+    return dask.compute(*tasks)  # type: ignore[attr-defined, no-untyped-call]
+
+
 def _predict_files(parts: list[Part], reading: Source, predictor: BatchPredictor) -> Any:
     import dask.dataframe
 
-    tasks = [_task(survey)(_task(part, traverse=False), None, reading) for part in parts]
-    surveys = dask.compute(*tasks)  # type: ignore[attr-defined, no-untyped-call]
-    plan = predictor.plan(reading, Columns(surveys))
+    surveys = _starmap(survey, [(part, None, reading) for part in parts])
+    plan = predictor.plan(reading, Columns(surveys, _starmap))
     shared = [_task(value, traverse=False) for value in (plan, predictor.bundle)]
     blocks, first = [], 0
     for surveyed in surveys:

@@ -39,6 +39,8 @@ class ReadingPlan:
 
     encoder: Encoder
     ids: dict[str, pa.DataType]
+    is_reusable: bool
+    """Whether it suits other rows too, because no spelling in it was told by these rows' cells."""
 
     @property
     def names(self) -> list[str]:
@@ -67,6 +69,7 @@ class BatchPredictor:
         self._targets = schema.targets
         self._ids = schema.names("id")
         self._has_probabilities = self._recipe.objective.link != "step"
+        self._is_sorted = self._recipe.objective.link == "sorted"
         self._booster = model_file.load(bundle.model)
         self.categories = model_file.categories_of(self._booster)
         self._vocabularies = [pa.array(words, pa.large_string()) for words in self.categories]
@@ -80,18 +83,23 @@ class BatchPredictor:
         if source.filter:
             raise InputError("predict takes no filter: its rows are the input's, one for one.")
         reading = source.like(self.bundle.manifest.provenance.workflow.data)
-        return reading.model_copy(update={"filter": None})
+        return reading.model_copy(update={"filter": None}).used_for(
+            predicting=True, released=self._known.types is None
+        )
 
     def plan(self, reading: Source, columns: Columns) -> ReadingPlan:
         encoder = Encoder.of(self._schema, reading, columns, known=self._known)
         width = self._schema.sparse
+        columns.match_case(self._ids)
         ids = {name: columns.natural_type(name) for name in self._ids if columns.has(name)}
         columns.require(ids, "data.id")
         if width and columns.width and columns.width > width:
             self._notify(
                 f"Features from {sparse_name(width)} on were not in training, and are not used."
             )
-        return ReadingPlan(encoder, ids)
+        recorded = self._known.types or {}
+        alike = (type.spelling == recorded[name].spelling for name, type in encoder.types.items())
+        return ReadingPlan(encoder, ids, all(alike) and not encoder.moved)
 
     def predict_source(self, source: Source, frame: Any = None) -> Iterator[pa.Table]:
         """Yield at least one table of predictions, for `frame` or else the files of `source`."""
@@ -103,11 +111,6 @@ class BatchPredictor:
             yield table
             done += table.num_rows
             self._listener(Progress("Predicting", done, local.rows))
-        skipped = sum(survey.skipped for survey in local.surveys)
-        if skipped:
-            self._notify(
-                f"{skipped:,} line(s) of only separators are not rows, and get no prediction."
-            )
         if not local.rows:
             yield self.empty_result(plan)
 
@@ -174,6 +177,8 @@ class BatchPredictor:
             values = predict_from(objective, boosters.margins(self._booster, matrix))
         else:
             values = self._booster.predict(matrix, strict_shape=True, validate_features=False)
+        if self._is_sorted:  # which XGBoost does only from 3.4
+            values = np.sort(values, axis=1)
         if self._targets and self._recipe.objective.classifies:
             return self._by_label(values)
         if classes is None:
@@ -215,7 +220,10 @@ class BatchPredictor:
         return {f"leaf_{tree}": pa.array(nodes) for tree, nodes in enumerate(leaves.T)}
 
     def _contributions(self, matrix: DMatrix) -> dict[str, pa.Array]:
-        """Return the SHAP values. With the bias, those of an output add up to its margin."""
+        """Return the SHAP values. With the bias, those of an output add up to its margin.
+
+        A row's quantiles are its margins in ascending order, and their SHAP values follow them.
+        """
         names = []
         for suffix in self._suffixes():
             names += [f"contribution{suffix}_{feature.name}" for feature in self._schema.features]
@@ -230,6 +238,9 @@ class BatchPredictor:
         values = self._booster.predict(
             matrix, pred_contribs=True, strict_shape=True, validate_features=False
         )
+        if self._is_sorted:
+            order = boosters.margins(self._booster, matrix).argsort(axis=1, kind="stable")
+            values = np.take_along_axis(values, order[:, :, None], axis=1)
         return dict(zip(names, map(pa.array, values.reshape(len(values), -1).T), strict=True))
 
 

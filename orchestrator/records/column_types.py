@@ -30,12 +30,18 @@ class ColumnType(Record):
     """The decimal mark of its numbers, if they came as text and only its cells told."""
     names: list[str] | None = None
     """The names of a vector's positions."""
+    local: Literal[True] | None = None
+    """Whether its zone is another than UTC, so that a literal without one has two meanings."""
+
+    @property
+    def spelling(self) -> dict[str, str]:
+        """The reading options that only its cells told."""
+        own = {"date_format": self.date_format, "decimal": self.decimal}
+        return {key: value for key, value in own.items() if value}
 
     def reading(self, options: Reading) -> Reading:
         """Return the options that read this column's text."""
-        own = {"date_format": self.date_format, "decimal": self.decimal}
-        found = {key: value for key, value in own.items() if value}
-        return options.model_copy(update=found) if found else options
+        return options.model_copy(update=self.spelling) if self.spelling else options
 
 
 Types = dict[str, ColumnType]

@@ -9,7 +9,7 @@ from pydantic import Field
 from orchestrator.errors import quoted
 from orchestrator.records.base import Digest, Record
 from orchestrator.records.column_types import Types
-from orchestrator.records.workflow import Count, Filter
+from orchestrator.records.workflow import Count, Filter, Scalar, Source
 
 
 class SourceFile(Record):
@@ -53,6 +53,13 @@ class Origin(Record):
     upstream: list[Upstream] | None = None
     warnings: list[str] | None = None
     types: Types | None = None
+    missing: list[Scalar] | None = None
+    missing_in: Literal["all", "features"] | None = None
+
+    @property
+    def source(self) -> Source:
+        """The options that chose the rows and their missing values."""
+        return Source(filter=self.filter, missing=self.missing, missing_in=self.missing_in)
 
 
 class Overlap(Record):

@@ -239,7 +239,6 @@ def resolve_params(
     given: Mapping[str, Any],
     schema: Schema,
     classes: list[ClassValue] | None,
-    notify: Callable[[str], None] | None = None,
 ) -> dict[str, Any]:
     """Return the value of every parameter that can affect the model, and of no other."""
     name = given["objective"]

@@ -140,7 +140,7 @@ class RecordedData:
         if "train" not in self.sources:
             return self.store, recorded
         given, frame = self.sources["train"]
-        source = self._as_recorded("train", given).like(manifest.provenance.workflow.data)
+        source = self._in_place_of("train", given, manifest.provenance.workflow.data)
         ordered_by = recipe.split.column if recipe.split else None
         rule = training_rule(recipe.params, schema, parent)
         inherited = []
@@ -192,7 +192,7 @@ class RecordedData:
         self, name: str, recorded: Dataset, rule: LabelRule, given: Source, frame: Any
     ) -> RowSet:
         """Read a scored set again, and note it if the rows are not the recorded ones."""
-        source = self._as_recorded(name, given).like(self._original(name))
+        source = self._in_place_of(name, given, self._original(name))
         schema = self.opened.manifest.result.inputs.dataset.table_schema
         tables = Tables(
             self.cluster, self.workspace(), {name: frame}, known=self._known(self._categories)
@@ -208,6 +208,12 @@ class RecordedData:
         label = name if name == "validation" else f"holdout {quoted(name)}"
         self._compare(label, recorded, tables.ingested[name])
         return rows
+
+    def _in_place_of(self, name: str, given: Source, recorded: Source) -> Source:
+        provenance = self.opened.manifest.provenance
+        stored = (provenance.prepared or {}).get(name)
+        released = (stored or provenance).types is None
+        return self._as_recorded(name, given).in_place_of(recorded, released)
 
     def _as_recorded(self, name: str, given: Source) -> Source:
         """Add a stored table's filter, and the recorded version or query, if `given` has none."""

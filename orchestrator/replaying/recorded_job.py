@@ -139,7 +139,7 @@ def checked_recipe(opened: UnverifiedRun) -> Recipe:
     try:
         schema = inputs.dataset.table_schema
         params = {"objective": "reg:squarederror", **normalise(recipe.params, lambda _: None)}
-        params = resolve_params(params, schema, result.model.classes, lambda _: None)
+        params = resolve_params(params, schema, result.model.classes)
         recipe = recipe.model_copy(update={"params": params})
         check_roles(recipe, schema)
         split = recipe.split

@@ -186,7 +186,7 @@ def _notes(
 ) -> Iterator[str]:
     if task.explained == "train":
         yield "With no validation set or holdout, nothing shows how it does on new rows."
-    elif task.explained == "validation" and recipe.early_stopping:
+    elif task.explained == recipe.stopping_set and recipe.early_stopping:
         yield "The validation rows chose the best round, which flatters their figures a little."
     for name in result.holdouts:
         if name not in sets:

@@ -40,11 +40,13 @@ from orchestrator.reviewing.assessment.scored import Scored
 from orchestrator.runs.bundle import Bundle
 from orchestrator.store.chunks import Chunk
 from orchestrator.store.store import Store
-from orchestrator.tables.encoding.holding import Known
+from orchestrator.tables.encoding.holding import Known, difference
 from orchestrator.tables.values.categories import recode, unseen_notice
+from orchestrator.tables.values.codes import Vocabulary
 from orchestrator.training.label_rules import scoring_rule
 from orchestrator.training.reading import Tables, workspace
 from orchestrator.training.scoring import Scoring, on_all_workers, predictor, scoring_of
+from orchestrator.training.stored_datasets import markers
 
 _REFUSAL = "The models cannot be scored against each other"
 
@@ -77,7 +79,7 @@ def compare_models(
     check_roles(asked, a.inputs.dataset.table_schema)
     contestants = [_contestant(bundle, names, a) for bundle in bundles]
     source, theirs = (request.source.like(b.manifest.provenance.workflow.data) for b in bundles)
-    if _markers(source) != _markers(theirs):
+    if markers(source) != markers(theirs):
         raise InputError(
             f"{_REFUSAL}: A takes {quoted(source.missing or [])} as missing, and B takes "
             f"{quoted(theirs.missing or [])}, or in other columns. Set missing and missing_in for "
@@ -112,8 +114,12 @@ def _known_to_both(bundles: Sequence[Bundle], contestants: list[Contestant]) -> 
         Known.of(bundle.manifest.provenance.types, each.schema, each.scoring.coding.categories)
         for bundle, each in zip(bundles, contestants, strict=True)
     )
-    names = {*a.categories, *b.categories}
-    words = {n: sorted({*a.categories.get(n, ()), *b.categories.get(n, ())}) for n in names}
+    found = difference(a.types, b.types, contestants[0].schema)
+    if found:
+        raise InputError(f"{_REFUSAL}: for A, {found} as for B. Evaluate each on its own.")
+    words = dict(b.categories)
+    for name, own in a.categories.items():
+        words[name] = Vocabulary(sorted(own.spelled | words.get(name, own).spelled))
     return Known((b.types or {}) | (a.types or {}) or None, words)
 
 
@@ -128,10 +134,6 @@ def _check_rows(cluster: Cluster, rows: RowSet, contestant: Contestant) -> Itera
     for name, count in unseen.items():
         if name in trained_words:
             yield unseen_notice(name, count)
-
-
-def _markers(source: Source) -> object:
-    return (source.missing and (set(source.missing), source.missing_in or "all")) or None
 
 
 def _check_alike(a: Result, b: Result) -> None:

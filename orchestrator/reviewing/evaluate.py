@@ -38,6 +38,7 @@ def evaluate(
     coding = Coding(model_file.categories_of(model_file.load(bundle.model)), result.model.classes)
     scoring = replace(scoring_of(result, bundle.model, coding), metrics=names)
     source = table.like(bundle.manifest.provenance.workflow.data)
+    source = source.used_for(released=bundle.manifest.provenance.types is None)
     rule = scoring_rule(recipe.params, schema, result.model.classes)
     with connect(placement, listener) as cluster, workspace(cluster, store_at) as store:
         if source.filter and table.filter is None:

@@ -12,10 +12,12 @@ from orchestrator.errors import DamagedError, InputError, quoted, suggest
 from orchestrator.events import Listener, Notice, Progress, ignore
 from orchestrator.ingest.folds import strata_of
 from orchestrator.ingest.shards import Coding, decoded
-from orchestrator.ingest.splits import Strata, sides
+from orchestrator.ingest.splits import StoppingSplit, Strata, sides
 from orchestrator.predicting.options import Output, PredictOptions
 from orchestrator.predicting.predictor import BatchPredictor
+from orchestrator.records.column_types import ColumnType
 from orchestrator.records.locations import Location
+from orchestrator.records.recipe import STOPPING, sets_aside
 from orchestrator.records.schema import ChunkRef, Column, Dataset, Schema
 from orchestrator.records.workflow import Split
 from orchestrator.replaying import changes
@@ -106,7 +108,8 @@ class StoredRows:
     @cached_property
     def schema(self) -> pa.Schema:
         """The columns of every table. An added one whose name is taken gets underscores first."""
-        fields = {column.name: _type_of(column) for column in self._columns}
+        types = self.bundle.manifest.provenance.types or {}
+        fields = {column.name: _type_of(column, types.get(column.name)) for column in self._columns}
         for name, type in self._added.items():
             while name in fields:
                 name = f"_{name}"
@@ -148,7 +151,13 @@ class StoredRows:
         training, held = sides(chunk, table_schema, piece.split, piece.strata)
         names = [piece.name, "validation", UNUSED]
         side = np.select([training, held], [0, 1], 2)
-        columns = [_cells(chunk, table_schema, column) for column in self._columns]
+        if piece.split and sets_aside(piece.split):
+            inner = StoppingSplit(**piece.split.plain())
+            side[sides(chunk, table_schema, inner, piece.strata)[1]] = len(names)
+            names.append(STOPPING)
+        columns = [
+            _cells(chunk, table_schema, c, self.schema.field(c.name).type) for c in self._columns
+        ]
         columns += _sparse_lists(chunk.features) if table_schema.sparse else []
         columns.append(pa.array(names, pa.large_string()).take(side))
         predictor = self._predictor
@@ -162,26 +171,29 @@ class StoredRows:
         return pa.table(columns, schema=self.schema).filter(is_kept)
 
 
-def _type_of(column: Column) -> pa.DataType:
+def _type_of(column: Column, type: ColumnType | None) -> pa.DataType:
     if column.is_text:
         return pa.large_string()
-    return pa.timestamp("us") if column.kind == "time" else pa.float32()
+    holds = type and type.holds
+    if column.kind == "time":
+        return pa.timestamp("us", "UTC" if holds == "zoned time" else None)
+    return pa.duration("us") if holds == "duration" else pa.float32()
 
 
-def _cells(chunk: Chunk, table_schema: Schema, column: Column) -> pa.Array:
+def _cells(chunk: Chunk, table_schema: Schema, column: Column, type: pa.DataType) -> pa.Array:
     """Return a column's values. A scored table need not store one that the model does not use."""
     alike = (at for at, c in enumerate(table_schema.columns) if c.name == column.name)
     at = next((at for at in alike if table_schema.columns[at].is_text == column.is_text), None)
     if at is None:
-        return pa.nulls(len(chunk.key), _type_of(column))
+        return pa.nulls(len(chunk.key), type)
     if column.is_text:
         codes = chunk.codes(at)
         return chunk.vocabularies[at].take(pa.array(codes, mask=codes < 0))
     values = chunk.others[at] if at in chunk.others else chunk.features[:, at]
-    if column.kind != "time":
+    if type == pa.float32():
         return pa.array(values, mask=np.isnan(values))
     microseconds = np.rint(np.nan_to_num(values).astype(np.float64) * DAY).astype(np.int64)
-    return pa.array(microseconds, pa.timestamp("us"), mask=np.isnan(values))
+    return pa.array(microseconds, type, mask=np.isnan(values))
 
 
 def _sparse_lists(features: csr_matrix) -> list[pa.Array]:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from orchestrator.engines.job import Job
 from orchestrator.errors import InputError, quoted
 from orchestrator.model import model_file
@@ -72,15 +74,14 @@ class ParentState:
         """All of the parent that decides how a table is read, for the key of a cache."""
         return [self.parent.model, plain_types(self.types)]
 
-    @cached_property
-    def known(self) -> Known | None:
-        """What the child's table is held to."""
-        if self._schema is None or self.types is None:
-            return None
-        categories = model_file.categories_of(model_file.load(self.model))
-        return Known.of(self.types, self._schema, categories)
+    def known(self, schema: Schema) -> Known:
+        """Return what a child's table is held to. Its other columns, such as ids, are its own."""
+        used = schema.only("feature", "label", "base_margin", "exposure")
+        names = {column.name for column in used.columns + used.beside}
+        types = {n: t for n, t in (self.types or {}).items() if n in names or t.holds == "vector"}
+        return Known.of(types, schema, model_file.categories_of(model_file.load(self.model)))
 
-    def params(self, params: Mapping[str, Any], notify: Callable[[str], None]) -> dict[str, Any]:
+    def params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Return `params` with the parent's intercept, and its parameters that shape the model."""
         if "dart" in (self._params["booster"], booster_of(params)):
             raise InputError("parent: DART reweighs earlier trees, so it cannot be continued.")
@@ -88,9 +89,13 @@ class ParentState:
         for name, value in shaping.items():
             if params.get(name, value) != value:
                 raise InputError(f"params.{name} is {params[name]}, but the parent's is {value}.")
-        if "base_score" in params:
-            notify("params.base_score is not used: a run keeps its parent's.")
         base_score = (self.result.model if self.result else self._external).base_score
+        given = np.ravel(params.get("base_score", base_score))
+        if len(given) not in (1, len(base_score)) or not np.allclose(given, base_score, atol=0):
+            raise InputError(
+                f"params.base_score is {quoted(params['base_score'])}, but a run keeps its "
+                f"parent's, {quoted(base_score)}. Leave it out."
+            )
         return {**params, **shaping, "base_score": base_score}
 
     def data(self, data: Data) -> Data:

@@ -14,12 +14,12 @@ from orchestrator.ingest.census import SPLIT_QUERY, cached_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shards import RowSet
 from orchestrator.ingest.sources import Computed, compute_together
-from orchestrator.records.base import digest_of
-from orchestrator.records.column_types import Types, plain_types
+from orchestrator.records.column_types import Types
 from orchestrator.records.lineage import Origin
 from orchestrator.records.locations import Location
-from orchestrator.records.schema import Column, Dataset, Schema, column_named
+from orchestrator.records.schema import Column, Schema, column_named
 from orchestrator.records.workflow import Data, Source, Split, Workflow
+from orchestrator.store.chunks import read_chunk
 from orchestrator.store.leases import job_lease
 from orchestrator.store.store import Store
 from orchestrator.tables.columns import Columns
@@ -29,13 +29,14 @@ from orchestrator.tables.encoding.holding import Known
 from orchestrator.tables.encoding.roles import (
     build_schema,
     expand_list_columns,
-    named_roles,
     split_column,
 )
 from orchestrator.tables.quality import refuse_text_ids
 from orchestrator.tables.readers.frames import Joined, columns_of, is_dask
 from orchestrator.tables.scratch import scratch_folder
 from orchestrator.tables.values.categories import unseen_notice
+from orchestrator.tables.values.codes import Vocabulary
+from orchestrator.training import stored_datasets
 from orchestrator.training.label_rules import training_rule, with_objective
 from orchestrator.training.parent_state import ParentState, stored_parent
 
@@ -110,13 +111,25 @@ class Tables:
         frame = self._frame(name)
         return ingest(self.cluster, self.store, name, source, frame, encoder_for, key, self.reuse)
 
+    def _with_stored_markers(self, workflow: Workflow) -> Workflow:
+        """Take a stored dataset's values that mean missing, so that later tables inherit them."""
+        data = workflow.data
+        if not data.dataset or data.missing is not None or "train" in self.frames:
+            return workflow
+        origin = self.origin or self.store.origin(self.store.dataset(data.dataset))
+        if not (origin and origin.missing):
+            return workflow
+        markers = {"missing": origin.missing, "missing_in": origin.missing_in}
+        return workflow.model_copy(update={"data": data.model_copy(update=markers)})
+
     def read_training(self, workflow: Workflow, params: Mapping[str, Any]) -> TrainingTable:
         """Read the training table, with its columns as any parent had them."""
+        workflow = self._with_stored_markers(workflow)
         data, split = workflow.data, workflow.split
         notify = self.cluster.notify
         parent = stored_parent(self.store, workflow.parent) if workflow.parent else None
         if parent:
-            data, params = parent.data(data), parent.params(params, notify)
+            data, params = parent.data(data), parent.params(params)
 
         def encoder_for(columns: Columns) -> Encoder:
             schema = build_schema(data, split, columns, notify, params.get("objective"))
@@ -124,7 +137,7 @@ class Tables:
             _check_review(workflow, schema, columns.names)
             rule = training_rule(with_objective(params, schema, data), schema, parent)
             ordered_by = split.column if split else None
-            known = parent.known if parent else None
+            known = parent.known(schema) if parent else None
             return Encoder.of(
                 schema, data, columns, rule, training=True, ordered_by=ordered_by, known=known
             )
@@ -139,11 +152,14 @@ class Tables:
         table = self.read("train", data, encoder_for, key)
         schema = table.dataset.table_schema
         if is_new and not table.files:
-            if self.origin:
-                table = self.ingested["train"] = replace(table, types=self.origin.types)
-            _check_stored(workflow, table.dataset, self.cluster)
+            origin = self.origin or self.store.origin(table.dataset)
+            table = self.ingested["train"] = replace(table, types=origin.types if origin else None)
+            stored_datasets.check_columns(workflow, table.dataset)
+            stored_datasets.check_options("data", data, table.dataset, origin, self.store)
             if parent and parent.checked(schema) != schema:
                 raise InputError("The stored dataset has fewer sparse features than the parent.")
+            if parent:
+                stored_datasets.check_types("data", table.dataset, table.types, parent.types)
         _check_review(workflow, schema, table.columns)
         unchosen = _unchosen_features(data, schema, self.frames.get("train"))
         refuse_text_ids(unchosen, table.warnings)
@@ -165,20 +181,26 @@ class Tables:
         Besides what scoring needs, it stores those of the `segments` that it has.
         """
         needed = schema.for_scoring()
-        if _lacks_margins(self.frames.get(name), schema):
-            self.cluster.notify(f"{name} has no base_margin, so its rows start from the intercept.")
-            needed = needed.only("feature", "label", "weight", "group")
         known = self.known or Known.of(self.types, schema, categories)
+        if _lacks_margins(self.frames.get(name), schema):
+            if not known.replay:
+                raise InputError(
+                    f"{name} has no base_margin, but the model's rows start from theirs. Give it "
+                    'as (X, {"label": y, "base_margin": margins}), or to an estimator as '
+                    "base_margin_eval_set."
+                )
+            needed = needed.only("feature", "label", "weight", "group")
         key: dict[str, Any] = {
             "source": _options(source),
             "schema": needed.plain(),
             "labels": asdict(rule),
-            "known": [plain_types(known.types), digest_of(known.categories)],
+            "known": known.key,
         }
         if segments:
             key["segments"] = [column.plain() for column in segments]
 
         def encoder_for(columns: Columns) -> Encoder:
+            columns.match_case([column.name for column in segments])
             stored = [*needed.columns, *(c for c in segments if columns.has(c.name))]
             wanted = needed.model_copy(update={"columns": stored})
             return Encoder.of(wanted, source, columns, rule, known=known)
@@ -186,6 +208,10 @@ class Tables:
         is_new = name not in self.ingested
         table = self.read(name, source, encoder_for, key)
         table.remember(self.store)
+        if is_new and not table.files and not known.replay:
+            origin = self.store.origin(table.dataset)
+            stored_datasets.check_options(name, source, table.dataset, origin, self.store)
+            stored_datasets.check_types(name, table.dataset, table.types, known.types)
         for segment in segments:
             if is_new and not column_named(table.dataset.table_schema, segment.name):
                 self.cluster.notify(
@@ -203,6 +229,8 @@ class Tables:
         if by_query and census.scattered_groups:
             raise InputError(f"{name}: {SPLIT_QUERY}")
         for column, count in census.unseen.items():
+            if not (table.files or known.replay):
+                stored_datasets.check_category(name, column, table.types, known.types)
             self.cluster.notify(f"{name}: {unseen_notice(column, count)}")
         return census.training
 
@@ -216,16 +244,24 @@ class Tables:
             source = self._sources[name]
             rest = schema.only("label", "group", "id").columns
             needed = schema.model_copy(update={"columns": [*schema.dense_features[:1], *rest]})
-            types = plain_types(self.types)
-            key = {"source": _options(source), "schema": needed.plain(), "types": types}
-            known = Known(self.types)
+            known = Known(self.types, self._some_ids(schema))
+            key = {"source": _options(source), "schema": needed.plain(), "known": known.key}
             encoder_for = partial(Encoder.of, needed, source, training=True, known=known)
-            if set(schema.names("id")) <= set(self.ingested[name].columns):
+            held = set(map(str.casefold, self.ingested[name].columns))
+            if held.issuperset(map(str.casefold, schema.names("id"))):
                 with suppress(InputError):
                     table = self._ingest(name, source, encoder_for, key)
                     table.remember(self.store)
                     self._with_ids[name] = RowSet(self.store, table.dataset, None, False, [])
         return self._with_ids[name]
+
+    def _some_ids(self, schema: Schema) -> dict[str, Vocabulary]:
+        """Return the ids and groups of one training chunk, which show how all are written."""
+        chunk = read_chunk(self.store, self.ingested["train"].dataset.chunks[0], schema)
+        places = [*schema.positions("id"), *schema.positions("group")]
+        return {
+            schema.columns[at].name: Vocabulary(chunk.vocabularies[at].to_pylist()) for at in places
+        }
 
 
 def segments_of(workflow: Workflow, schema: Schema) -> list[Column]:
@@ -280,36 +316,6 @@ def _shapes(split: Split | None) -> list[str | None]:
 
 def _options(source: Source) -> dict[str, Any]:
     return {key: value for key, value in source.plain().items() if key != "path"}
-
-
-def _check_stored(workflow: Workflow, dataset: Dataset, cluster: Cluster) -> None:
-    """Refuse a workflow that asks for other columns than a stored dataset has."""
-    data, schema = workflow.data, dataset.table_schema
-    features = [feature.name for feature in schema.scalar_features]
-    texts = {c.name for c in schema.columns if c.is_text}
-    agrees: dict[str, bool] = {
-        role: names in ([], schema.names(role)) for role, names in named_roles(data).items()
-    }
-    agrees["keep"] = set(data.keep or ()) <= set(schema.names("keep"))
-    dropped = set(expand_list_columns(data.drop or (), schema))
-    listed = expand_list_columns(data.features or (), schema)
-    if schema.vector:
-        features, listed = sorted([schema.vector.name, *features]), sorted(listed)
-    agrees["features"] = data.features is None or listed == features
-    agrees["drop"] = not dropped & set(features)
-    categorical = set(expand_list_columns(data.categorical or (), schema))
-    agrees["categorical"] = categorical & set(features) <= texts
-    differing = [key for key, agreed in agrees.items() if not agreed]
-    if differing:
-        raise InputError(
-            f"data.{differing[0]} differs from what dataset {dataset.id[:12]} was stored with. "
-            "Train from the table itself to change it."
-        )
-    name = split_column(workflow.split)
-    if name and name not in texts:
-        raise InputError(f"validation: dataset {dataset.id[:12]} does not keep {quoted(name)}.")
-    if data.filter:
-        cluster.notify("A stored dataset is taken whole: data.filter is not applied again.")
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from orchestrator.exact.arrays import F32, F64, Matrix
 from orchestrator.ingest.shards import Rows
 from orchestrator.model.forest import Forest
 from orchestrator.objectives.metrics import defined
+from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.recipe import has_vector_leaves
 from orchestrator.records.schema import Column
 from orchestrator.results.assessment import Contribution, Dependence, Explanation
@@ -67,11 +68,15 @@ class Sample:
 
     def _contributions(self, used: list[int], outputs: list[int]) -> list[tuple[int, Contribution]]:
         """Return the features' positions and contributions, the largest first."""
-        scored = self.scored
+        scored, params = self.scored, self.model.scoring.params
+        is_sorted = OBJECTIVES[params["objective"]].link == "sorted"
         step = max(_BLOCK_CELLS // len(self.features) // scored.margin.shape[1], 1)
         values = np.empty((len(self.rows), len(outputs), len(used)), np.float32)
         for start in range(0, len(self.rows), step):
             each = self.model.contributions(self.rows.features[start : start + step])
+            if is_sorted:  # a row's quantiles are its margins in ascending order
+                ranks = scored.margin[start : start + step].argsort(axis=1, kind="stable")
+                each = np.take_along_axis(each, ranks[:, :, None], axis=1)
             values[start : start + step] = each[:, outputs][:, :, used]
         cells = len(outputs) * len(used)
         sizes = (np.abs(values) * scored.weight[:, None, None]).ravel()

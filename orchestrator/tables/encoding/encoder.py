@@ -17,12 +17,13 @@ from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding import checks
 from orchestrator.tables.encoding.checks import LabelRule, located
 from orchestrator.tables.encoding.filters import RowFilter
-from orchestrator.tables.encoding.holding import Known, type_of
+from orchestrator.tables.encoding.held import Held, held_columns
+from orchestrator.tables.encoding.holding import Known, position_order, types_of
 from orchestrator.tables.encoding.packed import sparse_names
 from orchestrator.tables.encoding.roles import ListFeatures, lists_to_read
 from orchestrator.tables.readers.parts import Batch
 from orchestrator.tables.values import cells, lists, sparse
-from orchestrator.tables.values.cells import BadCell
+from orchestrator.tables.values.cells import BadCell, kind_of
 
 _NEVER_MISSING = ("label", "weight", "base_margin", "exposure", "group")
 _FEW_ROWS = 256
@@ -50,6 +51,10 @@ class Encoder:
     """The list and vector columns whose positions are features."""
     types: Types
     """What each stored or filtered column holds, and how this table's text spells it."""
+    held: dict[Column, Held]
+    """What each column's cells are held to. A model without types holds them to nothing."""
+    moved: dict[str, list[int]]
+    """For a vector whose names are in another order, where each trained position is."""
 
     @classmethod
     def of(
@@ -87,11 +92,18 @@ class Encoder:
             elif spelling == "time" and column.role in ("id", "group"):
                 respelled[column.name] = "time"
         listed = lists_to_read(schema, columns, training)
-        stored = [*schema.columns, *schema.beside]
-        codes = {column.name for column in stored if column.kind == "category"}
-        names = [c.name for c in stored if c.name in codes or columns.has(c.name)]
-        names += [*row_filter.kinds, *listed, *([schema.vector.name] if schema.vector else [])]
-        types = {name: type_of(name, columns, known, name in codes) for name in names}
+        vectors = [*listed, *([schema.vector.name] if schema.vector else [])]
+        stored, compared = [*schema.columns, *schema.beside], [*row_filter.kinds]
+        types = types_of(
+            stored, [*compared, *filter(None, [ordered_by])], vectors, columns, known, training
+        )
+        known = known or Known()
+        if labels and labels.classes and schema.label.is_text:
+            known = known.with_categories(schema.label.name, list(map(str, labels.classes)))
+        held = held_columns(
+            [*stored, *map(_compared, compared)], types, source, columns, known, training
+        )
+        orders = {name: position_order(name, columns, known) for name in vectors}
         return cls(
             schema,
             source,
@@ -103,6 +115,8 @@ class Encoder:
             training,
             listed,
             types,
+            held,
+            {name: order for name, order in orders.items() if order},
         )
 
     @property
@@ -140,19 +154,30 @@ class Encoder:
         for name, features in self.listed.items():
             with located(batch, rows, name):
                 arrays = lists.spread(table[name], features.length)
+            if name in self.moved:
+                arrays = [arrays[at] for at in lists.reordered(self.moved[name], features.length)]
             columns |= {feature: arrays[at] for feature, at in features.positions.items()}
         vector = self.schema.vector
         if vector:
             with located(batch, rows, vector.name):
                 matrix = lists.without_zeros(table[vector.name], self.schema.vector_size)
+            if vector.name in self.moved:
+                order = lists.reordered(self.moved[vector.name], self.schema.vector_size)
+                matrix = matrix[:, order].sorted_indices()
             columns[sparse.COLUMN] = sparse.table_of(matrix)[sparse.COLUMN]
         return pa.table(columns)
 
-    def encode(self, batch: Batch) -> tuple[pa.Table, I64]:
-        """Return the encoded rows that pass the filter, and each one's row number in its file."""
+    def encode(
+        self, batch: Batch, exact: dict[int, pa.Array] | None = None
+    ) -> tuple[pa.Table, I64]:
+        """Return the encoded rows that pass the filter, and each one's row number in its file.
+
+        `exact` is given each number and time column by its position, before it is rounded.
+        """
         table = self.spread(batch)
         rows = np.arange(batch.first_row, batch.first_row + table.num_rows)
         if self.source.filter:
+            self._check_compared(batch, table, rows)
             kept = self.row_filter.passing(batch, table)
             table, rows = cells.without_views(table).filter(kept), rows[kept]
         arrays: list[pa.Array] = []
@@ -162,17 +187,16 @@ class Encoder:
                 arrays.append(together[at])
                 continue
             with located(batch, rows, column.name):
-                reading = self._reading(column)
-                values = self._clean(batch, table[column.name], column.name, reading)
-                kind = self.respelled.get(column.name) if batch.part.is_untyped else None
-                as_typed = kind == "boolean" or column.role != "feature"
-                if kind and as_typed and column.kind == "category":
-                    # Words such as NA are not of that kind, and stay as they are.
-                    typed = cells.as_text(cells.parse(values, kind, self.source))
-                    values = pc.coalesce(typed, values)
+                if column.is_text:
+                    arrays.append(self._text(batch, table[column.name], column))
+                    continue
+                values = self._clean(batch, table[column.name], column)
+                parsed = cells.parse(values, column.kind, self._reading(column))
+                if exact is not None:
+                    exact[at] = parsed
                 bound = column.role == "label" and self.schema.has_bounds
                 upper = bound and at != self.schema.position("label")
-                arrays.append(self._canonical(values, column, upper, batch.part.is_untyped))
+                arrays.append(self._numbers(parsed, column, upper))
                 if upper:
                     checks.check_bounds(arrays[-2].to_numpy(), arrays[-1].to_numpy())
         columns = {str(at): array for at, array in enumerate(arrays)}
@@ -197,43 +221,61 @@ class Encoder:
         by_type: dict[pa.DataType, dict[int, pa.ChunkedArray]] = {}
         for at, column in enumerate(self.columns):
             if column.role == "feature" and not column.is_text and column.kind != "time":
-                values = table.column(column.name)
-                by_type.setdefault(values.type, {})[at] = values
-        for type, own in by_type.items():
+                values, own = table.column(column.name), self.types.get(column.name)
+                if own is None or own.holds in ("number", kind_of(values.type)):
+                    by_type.setdefault(values.type, {})[at] = values
+        for type, alike in by_type.items():
             if pa.types.is_floating(type) or pa.types.is_integer(type) or pa.types.is_boolean(type):
-                joined = pa.concat_arrays([chunk for each in own.values() for chunk in each.chunks])
+                joined = pa.concat_arrays(
+                    [chunk for each in alike.values() for chunk in each.chunks]
+                )
                 with suppress(BadCell):
                     parsed = cells.parse(cells.clean(joined, self.source), "number", self.source)
                     numbers = pa.array(cells.as_float32(parsed))
-                    encoded |= {at: numbers.slice(n * rows, rows) for n, at in enumerate(own)}
+                    encoded |= {at: numbers.slice(n * rows, rows) for n, at in enumerate(alike)}
         return encoded
 
+    def _check_compared(self, batch: Batch, table: pa.Table, rows: I64) -> None:
+        for name in self.row_filter.kinds:
+            held = self.held.get(_compared(name))
+            if held and held.type.holds != "text":
+                with located(batch, rows, name):
+                    held.checked(cells.clean(table[name], held.reading), table[name].type)
+
     def _reading(self, column: Column) -> Reading:
-        reading, type = self.source.for_role(column.role), self.types.get(column.name)
-        return type.reading(reading) if type else reading
+        held = self.held.get(column)
+        return held.reading if held else self.source.for_role(column.role)
 
-    def _clean(
-        self, batch: Batch, column: pa.ChunkedArray, name: str, reading: Reading
-    ) -> pa.Array:
-        values = cells.clean(column, reading)
-        if batch.part.is_untyped and name in self.whole:
-            return cells.clean(cells.without_point_zero(values), reading)
-        return values
+    def _clean(self, batch: Batch, given: pa.ChunkedArray, column: Column) -> pa.Array:
+        reading, held = self._reading(column), self.held.get(column)
+        values = cells.clean(given, reading)
+        if batch.part.is_untyped and column.name in self.whole:
+            values = cells.clean(cells.without_point_zero(values), reading)
+        return held.checked(values, given.type) if held else values
 
-    def _canonical(self, values: pa.Array, column: Column, upper: bool, untyped: bool) -> pa.Array:
-        reading = self._reading(column)
-        if column.is_text:
-            if column.kind == "number" and column.name in self.whole:
-                text = cells.as_text(cells.without_usually_missing(values))
-            else:
-                text = cells.as_text(cells.parse(values, column.kind, reading))
-            self._check_present(text, column)
-            if column.role == "label" and self.labels:
-                self._check_text_label(text, self.labels, untyped)
-            return text
-        parsed = cells.parse(values, column.kind, reading)
+    def _text(self, batch: Batch, given: pa.ChunkedArray, column: Column) -> pa.Array:
+        values, untyped = self._clean(batch, given, column), batch.part.is_untyped
+        kind = self.respelled.get(column.name) if untyped and column.kind == "category" else None
+        if kind and (kind == "boolean" or column.role != "feature"):
+            # Words such as NA are not of that kind, and stay as they are.
+            text = pc.coalesce(cells.as_text(cells.parse(values, kind, self.source)), values)
+        elif column.kind == "number" and column.name in self.whole:
+            text = cells.as_text(cells.without_usually_missing(values))
+        else:
+            text = cells.as_text(cells.parse(values, column.kind, self._reading(column)))
+        held = self.held.get(column)
+        if held and held.is_category:
+            text = held.as_category(text, given.type, untyped)
+        self._check_present(text, column)
+        if column.role == "label" and self.labels:
+            self._check_text_label(text, self.labels, untyped)
+        return text
+
+    def _numbers(self, parsed: pa.Array, column: Column, upper: bool) -> pa.Array:
         self._check_present(parsed, column)
         numbers = cells.as_float32(parsed, infinite=upper)
+        if column in self.held:
+            self.held[column].check_numbers(numbers)
         checks.check_role(numbers, column.role)
         if column.role == "label" and self.labels:
             self.labels.check(numbers)
@@ -257,6 +299,11 @@ class Encoder:
             problem = "the label {} looks missing. List it under data.missing, or set that to []"
             cells.refuse(doubtful, text, problem + " if it is a class")
         rule.check(text)
+
+
+def _compared(name: str) -> Column:
+    """Return a stand-in for a column of the filter, which need not be stored."""
+    return Column(name=name, role="keep", kind="number")
 
 
 def _whole_classes(labels: LabelRule | None) -> bool:

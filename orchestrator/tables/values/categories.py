@@ -6,10 +6,7 @@ import pyarrow.compute as pc
 
 from orchestrator.errors import quoted
 from orchestrator.exact.arrays import F32, I32, I64, U8
-from orchestrator.records.workflow import Reading
-from orchestrator.tables.values.cells import spellings, without_point_zero
-
-_MANY = 32
+from orchestrator.tables.values.cells import without_point_zero
 
 
 def factorise(text: pa.Array) -> tuple[I32, pa.Array]:
@@ -51,20 +48,4 @@ def unseen_notice(name: str, rows: int) -> str:
     return (
         f"Column {quoted(name)}: {rows:,} row(s) have a category that training did not see. "
         "It counts as missing."
-    )
-
-
-def numbers_notice(name: str, words: list[str]) -> str | None:
-    """Return a notice if a column's many categories are mostly numbers, which is seldom meant."""
-    if len(words) < _MANY:
-        return None
-    text = pa.array(words, pa.large_string())
-    numeric = spellings(pc.utf8_trim_whitespace(text), Reading()).get("number")
-    if numeric is None or numeric.sum() < max(len(words) / 2, _MANY):
-        return None
-    odd = "" if numeric.all() else f", but not {quoted(words[int(numeric.argmin())])}"
-    return (
-        f"Column {quoted(name)} is text, so it is trained on as {len(words):,} categories, though "
-        f"{int(numeric.sum()):,} of them are numbers{odd}. Make it numeric, or else list it under "
-        "data.categorical."
     )

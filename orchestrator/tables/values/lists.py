@@ -6,6 +6,7 @@ sparse. Its size alone decides, so the meaning of a row never depends on the oth
 
 import json
 import re
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from scipy.sparse import csr_matrix
 
 from orchestrator.errors import listed, quoted
 from orchestrator.exact.arrays import Array
-from orchestrator.records.base import digest_of
+from orchestrator.records.schema import MAX_SPARSE_FEATURES
 from orchestrator.tables.values import cells
 
 WIDEST_DENSE = 4096
@@ -138,6 +139,11 @@ def without_zeros(column: pa.ChunkedArray, size: int) -> csr_matrix:
     return matrix
 
 
+def reordered(order: list[int], length: int) -> list[int]:
+    """Complete an order of the named positions. Those after them stay where they are."""
+    return [at for at in order if at < length] + list(range(len(order), length))
+
+
 def _matrix(vectors: pa.Array, size: int) -> csr_matrix:
     forms, indices, values = (_field(vectors, name) for name in ("type", "indices", "values"))
     forms, present = _floats(forms), cells.mask_of(vectors.is_valid())
@@ -160,14 +166,21 @@ def _matrix(vectors: pa.Array, size: int) -> csr_matrix:
 
 
 class SparkNames(NamedTuple):
-    """A digest of the names that Spark ML gives a vector's positions, and the first of them.
+    """The names that Spark ML gives a vector's positions, and a legend of the first of them.
 
     They cannot name our features: pandas, Polars, Dask and many of Spark's steps lose them, and
-    the same rows would then have another dataset id. They do tell when two files disagree.
+    the same rows would then have another dataset id. They do tell when two tables disagree.
     """
 
-    digest: str
+    packed: bytes
+    """The names, compressed: the driver gets those of every file."""
     legend: str
+
+    @property
+    def names(self) -> list[str]:
+        """Each position's name, which is empty if it has none."""
+        named = dict(json.loads(zlib.decompress(self.packed)))
+        return [named.get(at, "") for at in range(max(named) + 1)]
 
 
 def spark_names(metadata: Mapping[bytes, bytes] | None) -> dict[str, SparkNames]:
@@ -177,8 +190,12 @@ def spark_names(metadata: Mapping[bytes, bytes] | None) -> dict[str, SparkNames]
         for field in json.loads((metadata or {})[_SPARK_METADATA])["fields"]:
             groups = field["metadata"].get("ml_attr", {}).get("attrs", {}).values()
             names = sorted((a["idx"], a["name"]) for group in groups for a in group if "name" in a)
+            names = [
+                (int(at), str(name)) for at, name in names if int(at) in range(MAX_SPARSE_FEATURES)
+            ]
             if names:
                 first = names[: _NAMES_SHOWN + 1]
                 shown = [f"{position_name(field['name'], at)} {quoted(name)}" for at, name in first]
-                found[field["name"]] = SparkNames(digest_of(names), listed(shown, _NAMES_SHOWN))
+                packed = zlib.compress(json.dumps(names).encode())
+                found[field["name"]] = SparkNames(packed, listed(shown, _NAMES_SHOWN))
     return found
