@@ -99,7 +99,7 @@ Names = Annotated[list[Name], BeforeValidator(lambda value: _listed(_builtin(val
 Outputs = Annotated[Name | list[Name], BeforeValidator(_one_or_several)]
 Labels = Annotated[Name | tuple[Name, ...], BeforeValidator(_one_or_several)]
 Scalar = Annotated[bool | int | float | str, BeforeValidator(_builtin)]
-FileFormat = Literal["parquet", "csv", "arrow", "libsvm"]
+FileFormat = Literal["parquet", "csv", "arrow", "libsvm", "jsonl"]
 Operator = Literal["=", "==", "!=", "<", "<=", ">", ">=", "in", "not in"]
 Condition = tuple[Name, Operator, Scalar | list[Scalar] | None]
 Conditions = Annotated[list[Condition], Field(min_length=1)]
@@ -126,6 +126,10 @@ class Use(Record):
     inherited: tuple[str, ...] = ()
     """The counts of lines that were set for another table, and so may not fit this one."""
 
+    @property
+    def replays_release(self) -> bool:
+        return self.replaying and self.released
+
 
 class Reading(Record):
     """The options for reading files."""
@@ -147,6 +151,11 @@ class Reading(Record):
     @property
     def use(self) -> Use:
         return Use()
+
+    @property
+    def refuses_footers(self) -> bool:
+        """Whether a note or a row of totals is refused. skip_footer=0 says that all are rows."""
+        return self.skip_footer != 0 and not (self.use.predicting or self.use.replaying)
 
     def for_role(self, role: str) -> Self:
         """Return the options for such a column: `missing` may be for the features alone."""

@@ -119,7 +119,8 @@ class Columns:
     def _require_everywhere(self, name: str, why: str) -> None:
         self._wanted.add(name)
         for found in self._surveys:
-            if name not in found.columns:
+            is_null = found.part.format == "jsonl" and self.has(name)  # nulls need no key
+            if name not in found.columns and not is_null:
                 raise InputError(_no_such_column(name, why, found))
 
     def require_features(self, names: Iterable[str], why: str) -> None:

@@ -15,6 +15,7 @@ from orchestrator.tables.readers.formats import READERS, read, stored_batches
 from orchestrator.tables.readers.frames import DASK_FRAME
 from orchestrator.tables.readers.parts import Batch, Part, in_other_case
 from orchestrator.tables.tally import Tally, tally_of
+from orchestrator.tables.totals import Totals
 from orchestrator.tables.values import cells, lists, sparse
 from orchestrator.tables.values.lists import SparkNames, spark_names
 
@@ -90,19 +91,23 @@ class Survey:
 
 def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
     describe = READERS[part.format].describe if table is None else None
+    totals = Totals(part, reading)
     if describe:
         types, rows, pieces, index = describe(part)
         found = Survey(part, _evidence_of_types(types, part), rows, pieces, index=index)
         found.unread = reading
+        totals.read(types, rows)
     else:
         found = Survey(part, {}, 0, [part])
         for batch in stored_batches(part, table, reading, []):
             _add_batch(found, batch, reading)
+            totals.add(batch.table)
         if part.location.startswith("the Dask"):
             names = [name for name, seen in found.columns.items() if seen.has_typed_text]
             found.typed_text = tally_typed_text(part, table, reading, names)
         elif not part.is_untyped:
             found.unread, found.table = reading, table
+    found.part, *found.pieces = totals.marked([part, *found.pieces])
     _add_spark_names(found, table)
     for name, value in part.keys:
         if name not in found.columns:

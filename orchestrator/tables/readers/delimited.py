@@ -1,8 +1,7 @@
 """Reading delimited text. Every cell stays text here; types are decided from all files."""
 
-import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, reduce
 from typing import IO, TYPE_CHECKING
 
@@ -10,26 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from orchestrator.errors import InputError, first_line, quoted
-from orchestrator.records.workflow import Reading
-from orchestrator.tables.readers.parts import (
-    BATCH_CELLS,
-    Batch,
-    Part,
-    check_column_count,
-    check_distinct,
-)
+from orchestrator.records.workflow import Data, Reading
+from orchestrator.tables.readers.layout import TableLines, footer_length, table_lines
+from orchestrator.tables.readers.parts import BATCH_CELLS, Batch, Part, check_distinct
+from orchestrator.tables.readers.signatures import refuse_other_format
 from orchestrator.tables.scratch import scratch_file, writing_scratch
 
 if TYPE_CHECKING:  # a Predictor does not need DuckDB
     from duckdb import DuckDBPyConnection
 
 _DIALECT = """header = false, skip = 0, quote = '"', escape = '"', comment = ''"""
+_MAY_BE_NO_TEXT = re.compile(r"\s*[{[<@%]|HEADER RECORD|.*[\x00-\x08]")
 
 
-def batches(part: Part, reading: Reading, *unused: object) -> Iterator[Batch]:
-    """Yield the file's rows, trimmed, without empty rows and without columns that have no name."""
-    names, row = reading.columns, 0
-    for columns, skipped in _cells(part, reading):
+def batches(part: Part, reading: Reading, wanted: Sequence[str] = ()) -> Iterator[Batch]:
+    """Yield the file's rows, trimmed. Only a prediction gets those that are empty."""
+    names, row, table = reading.columns, 0, None
+    for columns in _cells(part, reading):
         if names is None:
             names = [column[0].as_py() or "" for column in columns]
             columns = [column[1:] for column in columns]
@@ -40,9 +36,62 @@ def batches(part: Part, reading: Reading, *unused: object) -> Iterator[Batch]:
             )
         remedy = "Rename them, or set data.columns if the file has no header"
         check_distinct([name for name in names if name], part.name, remedy)
-        table = pa.table({name: cells for name, cells in zip(names, columns, strict=True) if name})
-        yield Batch(part, table, row, skipped)
+        table = _named(part, reading, names, columns, wanted)
+        yield Batch(part, table, row)
         row += table.num_rows
+    if table is not None and table.num_columns > 1 and reading.refuses_footers:
+        _refuse_note(Batch(part, table, row - table.num_rows), reading)
+
+
+def _refuse_note(batch: Batch, reading: Reading) -> None:
+    """Refuse a last row that is a sentence in the first cell, as a spreadsheet saves a note."""
+    table, last = batch.table, batch.table.num_rows - 1
+    if last < 1 or getattr(reading, "filter", None):
+        return
+    text = table[0][last].as_py() or ""
+    if not re.search(r"[^\W\d].*[ :]", text) or any(c[last].as_py() for c in table.columns[1:]):
+        return
+    if pc.index(table[0], text).as_py() == last:
+        raise InputError(
+            f"{batch.part.place(batch.first_row + last)}: {quoted(text)} is a note, and not a "
+            "row. Set data.skip_footer to the number of lines below the table, or to 0 if it is."
+        )
+
+
+def _named(
+    part: Part, reading: Reading, names: list[str], columns: list[pa.Array], wanted: Sequence[str]
+) -> pa.Table:
+    """Return the columns that have a name, and under pandas' names the others with values."""
+    table: dict[str, pa.Array] = {}
+    for at, (name, cells) in enumerate(zip(names, columns, strict=True)):
+        if name:
+            table[name] = cells
+            continue
+        name = f"Unnamed: {at}"
+        if name in names or not (name in wanted or _is_filled(cells).true_count):
+            continue
+        if not isinstance(reading, Data) or name in reading.names:
+            table[name] = cells
+        elif not reading.features and reading.columns is None and (table or not _is_index(cells)):
+            value = cells.filter(_is_filled(cells))[0].as_py()
+            raise InputError(
+                f"{part.name}: column {at + 1} has no name, but holds values such as "
+                f"{quoted(value)}. Name it in the header, or list {quoted(name)} under "
+                "data.features or data.drop."
+            )
+    return pa.table(table)
+
+
+def _is_filled(cells: pa.Array) -> pa.Array:
+    return pc.not_equal(cells, "").fill_null(False)
+
+
+def _is_index(cells: pa.Array) -> bool:
+    """Return whether these could be the labels of rows, and not fractions or a few categories."""
+    if pc.match_substring_regex(cells, r"^-?\d*[.,]\d*[1-9]").true_count:
+        return bool(pc.match_substring_regex(cells, r"[.,:].*[.,:]").true_count)  # dates
+    has_digits = pc.match_substring_regex(cells, r"\d").true_count
+    return bool(has_digits or 2 * len(cells.unique()) > len(cells))
 
 
 @cache
@@ -55,55 +104,56 @@ def _database() -> "DuckDBPyConnection":
     return duckdb.connect(config={**off, "threads": 1})
 
 
-def _cells(part: Part, reading: Reading) -> Iterator[tuple[list[pa.Array], int]]:
+def _cells(part: Part, reading: Reading) -> Iterator[list[pa.Array]]:
     import duckdb
 
     with writing_scratch(), scratch_file() as (file, plain), _database().cursor() as db:
-        if not _copy_as_utf8(part, reading, file):
-            return
         try:
-            for batch in _parse(db, plain, reading.separator):
+            table = table_lines(part, reading)
+            first = _copy_as_utf8(table, file)
+        except InputError:
+            refuse_other_format(part)
+            raise
+        if not first:
+            return
+        if _MAY_BE_NO_TEXT.match(first) or table.above:
+            refuse_other_format(part)
+        separator, width, begun = table.separator or ",", 0, reading.columns is not None
+        try:
+            separator, width = _sniff(db, plain, table.separator)
+            for batch in _parse(db, plain, separator, width):
                 columns = [pc.utf8_trim_whitespace(column) for column in batch.columns]
-                filled = reduce(pc.or_, (pc.not_equal(c, "").fill_null(False) for c in columns))
-                if filled.true_count:
-                    yield [column.filter(filled) for column in columns], filled.false_count
-        except (duckdb.Error, OSError, pa.ArrowException) as error:
-            raise InputError(_explain(error, part, reading)) from None
-
-
-def _copy_as_utf8(part: Part, reading: Reading, target: IO[bytes]) -> bool:
-    """Copy the text to a plain local file for DuckDB. Return whether any line is not blank."""
-    anything, begun = False, False
-    with open(target.fileno(), "w", encoding="utf-8", newline="", closefd=False) as copy:
-        for line in part.lines(reading):
-            blank = line.isspace()
-            if not anything:  # the sniffer would take minutes over a line of a million cells
-                check_column_count(
-                    max(map(line.count, reading.separator or ",;|\t")) + 1, part.name
-                )
-            if not (begun or blank or line.startswith("%")):  # which starts a comment in ARFF
-                _refuse_other_formats(line, part, reading)
+                kept = reduce(pc.or_, map(_is_filled, columns))
+                if not kept.true_count and not (begun and reading.use.predicting):
+                    continue
+                if reading.use.predicting:
+                    start = 0 if begun else pc.index(kept, True).as_py()
+                    yield [column[start:] for column in columns]
+                else:
+                    yield [column.filter(kept) for column in columns]
                 begun = True
-            anything = anything or not blank
-            copy.write("\n" if blank else line)
-    return anything
+        except (duckdb.Error, OSError, pa.ArrowException) as error:
+            below = footer_length(part, reading, separator, width)
+            raise InputError(_explain(error, part, table.above, below)) from None
 
 
-def _refuse_other_formats(first: str, part: Part, reading: Reading) -> None:
-    if re.match(r"(?i)\s*@relation\s", first):
-        raise InputError(
-            f"{part.name} is in Weka's ARFF format, which is not read. Save it as CSV, or load it "
-            "with scipy.io.arff.loadarff and pass that as a pandas frame."
-        )
-    if hint := re.fullmatch(r'(?i)"?sep=(.)"?\1*\n?', first):
-        raise InputError(
-            f"{part.name} starts with Excel's line {quoted(first.strip())}, and not with a header. "
-            f"Set data.skip_rows to {(reading.skip_rows or 0) + 1} and data.separator to "
-            f"{json.dumps(hint[1])}."
-        )
+def _copy_as_utf8(table: TableLines, target: IO[bytes]) -> str:
+    """Copy the text to a plain local file for DuckDB. Return the first line that is not blank.
+
+    Blank lines at the end are left out: in a file of one column they would be rows.
+    """
+    first, blanks = "", 0
+    with open(target.fileno(), "w", encoding="utf-8", newline="", closefd=False) as copy:
+        for line in table.lines:
+            if line.isspace():
+                blanks += 1
+            else:
+                copy.write("\n" * blanks + line)
+                first, blanks = first or line, 0
+    return first
 
 
-def _parse(db: "DuckDBPyConnection", path: str, separator: str | None) -> pa.RecordBatchReader:
+def _sniff(db: "DuckDBPyConnection", path: str, separator: str | None) -> tuple[str, int]:
     # The sniffer may skip broken lines. Otherwise it takes a file with one for a single column.
     sniffed = db.execute(
         f"select Delimiter, len(Columns) from sniff_csv(?, {_DIALECT}, all_varchar = true, "
@@ -111,22 +161,29 @@ def _parse(db: "DuckDBPyConnection", path: str, separator: str | None) -> pa.Rec
         [path, separator] if separator else [path],
     )
     ((delimiter, width),) = sniffed.fetchall()
+    return delimiter, width
+
+
+def _parse(db: "DuckDBPyConnection", path: str, separator: str, width: int) -> pa.RecordBatchReader:
     rows = db.sql(
         f"from read_csv(?, {_DIALECT}, auto_detect = false, delim = ?, columns = ?)",
-        params=[path, delimiter, {str(at): "VARCHAR" for at in range(width)}],
+        params=[path, separator, {str(at): "VARCHAR" for at in range(width)}],
     )
     return rows.to_arrow_reader(max(BATCH_CELLS // (4 * width), 1))
 
 
-def _explain(error: Exception, part: Part, reading: Reading) -> str:
+def _explain(error: Exception, part: Part, above: int, below: int) -> str:
     text = str(error)
     line = re.search(r"CSV Error on Line: (\d+)", text)
-    place = f"{part.name}, line {int(line[1]) + (reading.skip_rows or 0)}" if line else part.name
-    if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", text):
+    place = f"{part.name}, line {int(line[1]) + above}" if line else part.name
+    counts = re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", text)
+    if counts:
+        remedy = "data.separator, or data.skip_rows or data.skip_footer for lines around the table"
+        if below:
+            remedy = f"data.skip_footer to {below} for the lines below the table"
         return (
             f"{place}: it has {'more' if int(counts[2]) > int(counts[1]) else 'fewer'} cells than "
-            f"the {counts[1]} of other lines. Mend the line, or set data.separator, or "
-            "data.skip_rows for lines above the table."
+            f"the {counts[1]} of other lines. Mend the line, or set {remedy}."
         )
     if "unterminated quote" in text:
         return f"{place}: a quote is not closed, or is followed by other text."

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.readers import arrow_ipc, delimited, lakes, libsvm, parquet
+from orchestrator.tables.readers import arrow_ipc, delimited, json_lines, lakes, libsvm, parquet
 from orchestrator.tables.readers.parts import (
     BATCH_CELLS,
     Batch,
@@ -38,6 +38,7 @@ READERS: dict[Format, Reader] = {
     "csv": Reader(("csv", "tsv"), delimited.batches),
     "arrow": Reader(("arrow", "arrows", "feather", "ipc"), arrow_ipc.batches),
     "libsvm": Reader(("libsvm", "svm", "svmlight"), libsvm.batches, companion=".query"),
+    "jsonl": Reader(("jsonl", "ndjson"), json_lines.batches),
     "delta": Reader((), lakes.batches, lakes.describe),
     "iceberg": Reader((), lakes.batches, lakes.describe),
 }

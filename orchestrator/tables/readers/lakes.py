@@ -23,16 +23,33 @@ from numpy.typing import NDArray
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.locations import join, public
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.readers import parquet
-from orchestrator.tables.readers.parts import Batch, Description, Part, View, explaining_failure
+from orchestrator.tables.readers import parquet, streams
+from orchestrator.tables.readers.parts import (
+    Batch,
+    Description,
+    Part,
+    View,
+    explaining_failure,
+    in_other_case,
+)
 from orchestrator.tables.readers.walking import is_web
 
-TableFormat = Literal["delta", "iceberg"]
+TableFormat = Literal["delta", "iceberg", "hudi", "stream"]
+_LOGS: dict[str, TableFormat] = {
+    ".hoodie": "hudi",
+    streams.LOG: "stream",
+    "metadata": "iceberg",
+    "_delta_log": "delta",
+}
+"""The folder that marks each format. A table that has several is of the last."""
 
 FIELD_ID = b"PARQUET:field_id"
 _DELTA_ID, _DELTA_NAME = b"delta.columnMapping.id", b"delta.columnMapping.physicalName"
 _METADATA = r"(?:v(\d+)|(\d+)-[0-9a-f-]{36})(?:\.gz)?\.metadata\.json"
-_MARK = re.compile(rf"(.*?)/(?:(_delta_log)/.+|metadata/{_METADATA}(?:\.gz)?)")
+_MARK = re.compile(
+    rf"(.*?)/(_delta_log/.+|metadata/{_METADATA}(?:\.gz)?"
+    rf"|\.hoodie/hoodie\.properties|{streams.LOG}/{streams.BATCH})"
+)
 
 
 def is_metadata_file(location: str) -> bool:
@@ -47,26 +64,25 @@ def _children(system: Any, folder: str) -> list[str]:
 
 
 def _marked(names: Iterable[str]) -> dict[str, TableFormat]:
-    """Return the tables whose log or metadata is among these files. Delta's log may have both."""
-    marks = list(filter(None, map(_MARK.fullmatch, names)))
-    return {m[1]: "delta" if m[2] else "iceberg" for m in sorted(marks, key=lambda m: bool(m[2]))}
+    """Return the tables whose log or metadata is among these files."""
+    marks = {(m[1], m[2].partition("/")[0]) for m in filter(None, map(_MARK.fullmatch, names))}
+    return {table: _LOGS[log] for log in _LOGS for table, own in marks if own == log}
 
 
 def _format_at(system: Any, folder: str) -> TableFormat | None:
     if is_web(system):
         return None
-    names = (
-        n for inner in ("_delta_log", "metadata") for n in _children(system, join(folder, inner))
-    )
+    names = (name for log in _LOGS for name in _children(system, join(folder, log)))
     return next(iter(_marked(names).values()), None)
 
 
 def table_format(location: str) -> TableFormat | None:
-    """Return the format of the table that `location` names, if it names one."""
+    """Return the format of the Delta or Iceberg table that `location` names, if it names one."""
     if is_metadata_file(location):
         return "iceberg"
     system, path = fsspec.url_to_fs(location, use_listings_cache=False)
-    return _format_at(system, path) if not is_web(system) and system.isdir(path) else None
+    format = _format_at(system, path) if not is_web(system) and system.isdir(path) else None
+    return format if format in ("delta", "iceberg") else None
 
 
 def metadata_files(folder: str) -> dict[str, int]:
@@ -79,10 +95,10 @@ def metadata_files(folder: str) -> dict[str, int]:
     return found
 
 
-def refuse_table_files(
-    path: str, system: Any, files: Iterable[str], searched: Iterable[str], seen: Iterable[str]
-) -> None:
-    """Refuse `files` if any lies in a table. `seen` are all files below the folders `searched`."""
+def tables_holding(
+    system: Any, files: Iterable[str], searched: Iterable[str], seen: Iterable[str]
+) -> dict[str, TableFormat]:
+    """Return the tables in which `files` lie. `seen` are all files below the folders `searched`."""
     tables, known = _marked(seen), {folder.rstrip("/") for folder in searched}
     folders: set[str] = set()
     unknown: set[str] = set()
@@ -95,16 +111,7 @@ def refuse_table_files(
     with ThreadPoolExecutor(8) as pool:
         probed = dict(zip(unknown, pool.map(partial(_format_at, system), unknown), strict=True))
     reached = probed | {folder: tables[folder] for folder in folders & tables.keys()}
-    for folder, format in sorted(reached.items()):
-        if format:
-            table = (
-                folder if isinstance(system, LocalFileSystem) else system.unstrip_protocol(folder)
-            )
-            raise InputError(
-                f"{public(path)} reaches files of the {format.title()} table {public(table)}, "
-                "which can hold deleted and superseded rows. Give the table's own folder as the "
-                "only path, and choose rows with data.filter."
-            )
+    return {folder: format for folder, format in sorted(reached.items()) if format}
 
 
 def _upwards(folder: str) -> list[str]:
@@ -176,7 +183,7 @@ def batches(part: Part, reading: Reading, names: Sequence[str]) -> Iterator[Batc
     """Yield the rows that are not deleted. Only those are counted in row numbers."""
     assert part.view
     view, deleted, row = part.view, _unpack(part.view.deleted), part.first_row
-    sources, asked = _sources(part, view), set(names)
+    sources, asked = _sources(part, view), {*names, *in_other_case(view.schema.names, names)}
     fields = [field for field in view.schema if field.name in asked]
     wanted = [sources[field.name].name for field in fields if field.name in sources]
     whole = replace(part, first_row=part.first_row + part.deleted_before)

@@ -2,27 +2,43 @@
 
 import re
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from glob import has_magic
+from os.path import basename
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import fsspec
+from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
 from orchestrator.errors import InputError
 from orchestrator.records.locations import is_url, public
-from orchestrator.records.workflow import Reading, Source
-from orchestrator.tables.readers import delta, sql, walking
+from orchestrator.records.workflow import Data, Reading, Source
+from orchestrator.tables.readers import delta, signatures, sql, streams, walking
 from orchestrator.tables.readers.formats import READERS
-from orchestrator.tables.readers.lakes import refuse_table_files, table_format
+from orchestrator.tables.readers.lakes import table_format, tables_holding
 from orchestrator.tables.readers.parts import Format, Part, explaining_failure, require_extra
 
 _FORMATS = {extension: name for name, reader in READERS.items() for extension in reader.extensions}
 _COMPANIONS = [reader.companion for reader in READERS.values() if reader.companion]
 _HIDDEN = re.compile(r"/[._]")
+_NO_DATA = re.compile(
+    r"(?i)/(readme|licen[cs]e|notice|changelog|manifest|schema|metadata|thumbs)(\.\w+)?$"
+    r"|(\.(md|rst|pdf|docx?|html?|png|jpe?g|svg|py|r|ipynb|sh|sql|ya?ml|toml|ini|names"
+    r"|crc|md5|sha\d+|dvc)|_\$folder\$)$"
+)
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 Keys = tuple[tuple[str, str], ...]
+
+
+class _File(NamedTuple):
+    path: str
+    """Its path within its file system."""
+    top: int
+    """How much of that the user spelled out."""
 
 
 def list_files(paths: Sequence[str], reading: Source, notify: Callable[[str], None]) -> list[Part]:
@@ -30,22 +46,23 @@ def list_files(paths: Sequence[str], reading: Source, notify: Callable[[str], No
     table = _table_parts(paths, reading)
     if table is not None:
         return table
-    found: dict[str, Keys] = {}
+    found: dict[str, _File] = {}
     for path in paths:
         with explaining_failure(f"{public(path)} cannot be listed"):
-            found = _expand(path, reading, notify) | found
-    unread = {_keys(path) for path, keys in found.items() if not keys}
-    if len(unread) > 1:
-        name = min(keys[0][0] for keys in unread if keys)
-        notify(
-            f"The folders called {name}=... are not read as a column, since the files are named "
-            "one by one. Give their top folder, or a glob in quotes."
-        )
+            found = _expand(path, reading) | found
+    locations = sorted(found)
+    if not reading.use.replays_release:  # a shell may have expanded the glob
+        locations = _without_documents(locations)
+    keys = _keys_of({name: found[name] for name in locations}, reading)
+    unknown = [] if reading.format else [name for name in locations if not _format_of(name)]
+    told = {name: signatures.format_of(start) for name, start in _starts(unknown).items()}
     parts = []
-    for number, (location, keys) in enumerate(sorted(found.items())):
-        format = _format_of(location) or reading.format or "csv"
+    for number, location in enumerate(locations):
+        format = _format_of(location) or reading.format or told[location] or "csv"
         companion = _companion(location, format)
-        parts.append(Part(location, format, keys=keys, number=number, companion=companion))
+        parts.append(
+            Part(location, format, keys=keys[location], number=number, companion=companion)
+        )
     return parts
 
 
@@ -78,6 +95,10 @@ def _may_be_a_tables(name: str) -> bool:
     return _format_of(name) in ("parquet", None)
 
 
+def _is_sparks(name: str) -> bool:
+    return basename(name).startswith("part-")
+
+
 def _uncompressed(location: str) -> str:
     return location.rpartition(".")[0] if infer_compression(public(location)) else location
 
@@ -98,13 +119,13 @@ def _companion(location: str, format: Format) -> Part | None:
     return None
 
 
-def _expand(path: str, reading: Reading, notify: Callable[[str], None]) -> dict[str, Keys]:
+def _expand(path: str, reading: Reading) -> dict[str, _File]:
     system, inner = fsspec.url_to_fs(path, use_listings_cache=False)
     kind = walking.kind_of(system, inner)
     folder = kind == "directory"
     if kind and not folder:
-        refuse_table_files(path, system, filter(_may_be_a_tables, [inner]), [], [])
-        return {path: ()}
+        _outside_tables(path, system, [inner], set(), [], reading)
+        return {path: _File(inner, len(inner))}
     roots = {inner: True} if folder else {}
     if not folder and has_magic(inner):
         roots = walking.glob(system, inner)
@@ -118,14 +139,7 @@ def _expand(path: str, reading: Reading, notify: Callable[[str], None]) -> dict[
         if len(_HIDDEN.findall(name, top)) <= len(_HIDDEN.findall(inner, top))
         and not name.endswith((*_COMPANIONS, "/"))
     ]
-    refuse_table_files(path, system, filter(_may_be_a_tables, found), searched, seen)
-    tables = [name for name in found if _format_of(name)]
-    if folder and tables and len(tables) < len(found) and reading.format is None:
-        other = next(name for name in found if not _format_of(name))
-        notify(f"Skipping {len(found) - len(tables)} file(s) that are not tables, such as {other}.")
-        found = tables
-    if not found:
-        raise InputError(f"{public(path)}: no such file, or no file in it.")
+    found = _outside_tables(path, system, found, searched, seen, reading)
     start = path.find(inner)  # what precedes it may hold a host and a login
 
     def location(name: str) -> str:
@@ -133,10 +147,98 @@ def _expand(path: str, reading: Reading, notify: Callable[[str], None]) -> dict[
             return name
         return path[:start] + name if start > 0 else str(system.unstrip_protocol(name))
 
-    return {location(name): _keys(name[top:]) for name in found}
+    files = {location(name): _File(name, top) for name in found}
+    data = _data_files(list(files), reading, folder)
+    if not data:
+        raise InputError(f"{public(path)}: no such file, or no file in it.")
+    return {name: files[name] for name in data}
+
+
+def _outside_tables(
+    path: str, system: Any, files: list[str], searched: set[str], seen: list[str], reading: Reading
+) -> list[str]:
+    """Refuse the files of a table, and leave out those that a stream did not commit."""
+    suspects = [name for name in files if _may_be_a_tables(name) or _is_sparks(name)]
+    for folder, format in tables_holding(system, suspects, searched, seen).items():
+        if reading.use.replays_release and format in ("hudi", "stream"):
+            continue
+        # The folder may have been reached through a link.
+        own = [name for name in suspects if name.startswith(f"{folder}/")] or suspects
+        is_local = isinstance(system, LocalFileSystem)
+        table = public(folder if is_local else system.unstrip_protocol(folder))
+        if format == "stream":
+            names = streams.committed_names(system, folder)
+            lost = names - set(map(basename, own))
+            if lost and any(f"{folder}/".startswith(f"{root}/") for root in searched):
+                raise InputError(f"{table} lacks {min(lost)}, which Spark's streaming log lists.")
+            failed = {name for name in own if _is_sparks(name) and basename(name) not in names}
+            if failed and not seen:
+                raise InputError(
+                    f"{public(path)} is not in Spark's streaming log of {table}, so a task that "
+                    "failed may have written it. Give that folder, or a glob in quotes."
+                )
+            files = [name for name in files if name not in failed]
+        elif any(map(_may_be_a_tables, own)):
+            remedy = (
+                "Give the table's own folder as the only path, and choose rows with data.filter"
+            )
+            if format == "hudi":
+                remedy = "Hudi is not read: export a snapshot to Parquet, with Spark say"
+            raise InputError(
+                f"{public(path)} reaches files of the {format.title()} table {table}, "
+                f"which can hold deleted and superseded rows. {remedy}."
+            )
+    return files
+
+
+def _without_documents(files: list[str]) -> list[str]:
+    return [name for name in files if _format_of(name) or not _NO_DATA.search(name)] or files
+
+
+def _data_files(files: list[str], reading: Reading, in_folder: bool) -> list[str]:
+    """Leave out the files that are plainly no tables. Refuse one that may be, but is unlike all."""
+    known = [name for name in files if _format_of(name)]
+    if reading.use.replays_release:
+        known = [name for name in known if _format_of(name) != "jsonl"]
+        return known if known and in_folder and reading.format is None else files
+    files = _without_documents(files)
+    if not (known and in_folder) or reading.format:
+        return files
+    for name, start in _starts([name for name in files if not _format_of(name)]).items():
+        has_extension = re.search(r"\.(?!c\d+$)[^./]*$", name)  # Spark ends some names in .c000
+        if signatures.format_of(start) in ("parquet", "arrow") and not has_extension:
+            known.append(name)
+        elif signatures.may_be_table(start) and not name.endswith(".log"):
+            raise InputError(
+                f"{public(name)} may be a table, but is not named like {public(known[0])}. To "
+                "leave it out, give a glob in quotes. To read it, rename it or set data.format."
+            )
+    return known
+
+
+def _starts(locations: list[str]) -> dict[str, bytes]:
+    with ThreadPoolExecutor(8) as pool:
+        starts = pool.map(lambda name: Part(name, "csv").start(signatures.START), locations)
+        return dict(zip(locations, starts, strict=True))
+
+
+def _keys_of(files: dict[str, _File], reading: Reading) -> dict[str, Keys]:
+    """Return each file's columns from folders: those below its path, and those that tell it apart.
+
+    A table other than the training data gets all, since only the model's columns are taken.
+    """
+    if reading.use.replays_release:
+        return {name: _keys(path[top:]) for name, (path, top) in files.items()}
+    paths = [file.path for file in files.values()] or [""]
+    first, last, shared = min(paths), max(paths), 0
+    if isinstance(reading, Data):
+        ends = (slash.start() for slash in re.finditer("/", first))
+        shared = max((end for end in ends if last.startswith(first[: end + 1])), default=0)
+    return {name: _keys(path[min(top, shared) :]) for name, (path, top) in files.items()}
 
 
 def _keys(below: str) -> Keys:
     """Return the columns and values that Hive's `column=value` folders spell out."""
     pairs = (folder.split("=", 1) for folder in below.split("/")[:-1] if "=" in folder[1:])
-    return tuple((unquote(name), "" if v == _NO_VALUE else unquote(v)) for name, v in pairs)
+    found = {unquote(name): "" if v == _NO_VALUE else unquote(v) for name, v in pairs}
+    return tuple(found.items())

@@ -23,6 +23,7 @@ from orchestrator.errors import (
     quoted,
     read_error,
 )
+from orchestrator.exact.arrays import I64
 from orchestrator.records.locations import public, without_secrets
 from orchestrator.records.schema import MAX_COLUMNS
 from orchestrator.records.workflow import FileFormat, Reading
@@ -102,6 +103,8 @@ class Part:
     """How many deleted rows of the file come before this part. `first_row` leaves them out."""
     offset: int = 0
     """How many rows of a query's result come before this file."""
+    totals: tuple[int, ...] = ()
+    """The rows that add up others, counted from `first_row`. A filter may yet leave them out."""
 
     @property
     def name(self) -> str:
@@ -120,6 +123,26 @@ class Part:
     def place(self, row: int) -> str:
         """Name a row's place for a message. Rows count from 1, and a header is not a row."""
         return f"{self.name}, row {self.offset + row + 1}"
+
+    def refuse_totals(self, rows: I64) -> None:
+        """Refuse to use these rows if one of them is a row of totals."""
+        for row in (self.first_row + total for total in self.totals):
+            if row in rows:
+                remedy = "Remove it, or leave it out with data.filter"
+                if self.is_untyped:
+                    remedy += ", or set data.skip_footer to the number of lines from it to the end"
+                raise InputError(
+                    f"{self.place(row)} is a row of totals: its numbers are the sums of other "
+                    f"rows. {remedy}. If it is a true row, set data.skip_footer to 0."
+                )
+
+    def start(self, size: int) -> bytes:
+        """Return the file's first bytes, uncompressed unless it is a zip."""
+        compression = None if self.compression == "zip" else self.compression
+        with explaining_failure(f"{self.name} cannot be read as {self.format}"):
+            system, path = fsspec.url_to_fs(self.location, use_listings_cache=False)
+            with system.open(path, block_size=2**16, compression=compression) as file:
+                return bytes(file.read(size))
 
     @contextmanager
     def open(self, mode: str = "rb", **options: Any) -> Iterator[IO[Any]]:

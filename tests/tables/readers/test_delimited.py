@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestrator.errors import InputError
-from orchestrator.records.workflow import Reading
+from orchestrator.records.workflow import Data
 from orchestrator.tables.readers import delimited
 from orchestrator.tables.readers.parts import Part
 from tests.tables.pipeline import encoded, write
@@ -13,7 +13,7 @@ PLAIN = "town,y\nKöln,1\nBonn,2\n"
 
 
 def rows(path, content, **reading):
-    batches = delimited.batches(Part(str(write(path, content)), "csv"), Reading(**reading))
+    batches = delimited.batches(Part(str(write(path, content)), "csv"), Data(label="y", **reading))
     return [row for batch in batches for row in batch.table.to_pylist()]
 
 
@@ -56,7 +56,7 @@ def test_cells_may_hold_separators_quotes_and_line_breaks(tmp_path):
     [
         ("x,y\n1,1\n2\n3,1\n", {}, "a.csv, line 3: it has fewer cells than the 2"),
         ("title\nx,y\n1,1\n2,1,1\n3,1\n", {"skip_rows": 1}, "a.csv, line 4: it has more cells"),
-        ("title\n\nx,y\n1,1\n2,1\n", {}, "data.skip_rows"),
+        ("title\n\nx,y\n1,1\n2,1\n", {"skip_rows": 0}, "data.skip_rows"),
         ('x,y\n"a,1\nb,1\nc,1\n', {}, "quote"),
         (PLAIN.encode("cp1252"), {}, "a.csv is not utf-8 text. Set data.encoding"),
         (PLAIN, {"encoding": "klingon"}, "unknown encoding"),

@@ -1,9 +1,10 @@
 import fsspec
+import pandas as pd
 import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.events import ignore
-from orchestrator.records.workflow import Source
+from orchestrator.records.workflow import Data, Source
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part
 from tests.tables.pipeline import write
@@ -14,10 +15,10 @@ def listed(tmp_path):
     """Creates files, and lists paths, in a folder that is itself hidden."""
     root = tmp_path / ".data"
 
-    def run(files, *paths, notify=ignore, **reading):
+    def run(files, *paths, **reading):
         for name in files:
             write(root / name, "")
-        parts = list_files([str(root / path) for path in paths], Source(**reading), notify)
+        parts = list_files([str(root / path) for path in paths], Source(**reading), ignore)
         return [(part.location.removeprefix(f"{root}/"), part.format) for part in parts]
 
     return run
@@ -47,12 +48,37 @@ def test_a_name_that_looks_like_a_pattern_is_first_taken_as_it_stands(listed):
     assert listed(["a[1].csv", "a1.csv"], "a[1].csv") == [("a[1].csv", "csv")]
 
 
-def test_other_files_in_a_folder_are_skipped_with_a_notice(listed):
-    notices = []
-    assert listed(["year=2013/a.pq", "README.md"], "", notify=notices.append) == [
-        ("year=2013/a.pq", "parquet")
-    ]
-    assert "README.md" in notices[0]
+@pytest.mark.parametrize("paths", [[""], ["*"], ["a.pq", "README.md", "LICENSE"]])
+def test_documents_are_not_data(listed, paths):
+    assert listed(["a.pq", "README.md", "LICENSE"], *paths) == [("a.pq", "parquet")]
+
+
+def test_no_table_in_a_folder_is_left_out(listed, tmp_path):
+    write(tmp_path / ".data/000000_0", pd.DataFrame({"x": [1]}).to_parquet())
+    write(tmp_path / ".data/notes.txt", "Sales, by town.\nAsk Ann.\n")
+    write(tmp_path / ".data/info.json", '{"rows": 2}')
+    assert listed(["a.pq"], "") == [("000000_0", "parquet"), ("a.pq", "parquet")]
+    write(tmp_path / ".data/more.txt", "x,y\n1,2\n")
+    with pytest.raises(InputError, match=r"more\.txt may be a table.*glob.*data\.format"):
+        listed([], "")
+    assert listed([], "*.pq") == [("a.pq", "parquet")]
+    assert ("more.txt", "csv") in listed([], "", format="csv")
+    released = Source().in_place_of(Source(), released=True)
+    assert len(list_files([str(tmp_path / ".data")], released, ignore)) == 1
+
+
+@pytest.mark.parametrize("end", ["", "/a.csv"])
+def test_folders_that_tell_listed_paths_apart_are_columns(tmp_path, end):
+    folders = [write(tmp_path / f"run=7/year={n}/a.csv", "").parent for n in (1, 2)]
+    paths, data = [f"{folder}{end}" for folder in folders], Data(label="y")
+
+    def keys(paths, source):
+        return [dict(part.keys) for part in list_files(paths, source, ignore)]
+
+    assert keys(paths, data) == [{"year": "1"}, {"year": "2"}]
+    assert keys(paths[:1], data) == [{}]
+    assert keys(paths[:1], Source().like(data)) == [{"run": "7", "year": "1"}]
+    assert keys(paths, Source().in_place_of(data, released=True)) == [{}, {}]
 
 
 def test_a_file_with_no_telling_extension_is_text_unless_a_format_is_set(listed):

@@ -137,15 +137,15 @@ def test_symbols_leave_categories_alone(tmp_path):
 
 
 @pytest.mark.parametrize("first", ["sep=;", '"sep=;"', "SEP=;;"])
-def test_excels_separator_line_is_named_with_its_remedy(first, tmp_path):
+def test_excels_separator_line_needs_no_option(first, tmp_path):
     path = write(tmp_path / "a.csv", f"{first}\r\nx;y;z\r\n1;2;3\r\n4;5;6\r\n")
-    assert following_the_advice(path) == ([1, 4], {"skip_rows": 1, "separator": ";"})
+    assert following_the_advice(path) == ([1, 4], {})
 
 
 def test_arff_is_named_and_scipy_reads_it_for_us(tmp_path):
     head = "% a comment\n\n@RELATION r\n@ATTRIBUTE x NUMERIC\n@ATTRIBUTE y {a,b}\n@DATA\n"
     path = write(tmp_path / "rows.arff", head + "1.5,a\n?,b\n")
-    with pytest.raises(InputError, match=r"ARFF format.*scipy\.io\.arff\.loadarff"):
+    with pytest.raises(InputError, match=r"ARFF file.*scipy\.io\.arff\.loadarff"):
         encoded(path)
     assert encoded(pd.DataFrame(scipy.io.arff.loadarff(path)[0])) == {
         "x": [1.5, None],

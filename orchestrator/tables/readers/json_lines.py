@@ -1,0 +1,91 @@
+"""Reading JSON Lines: an object on each line. A key that a line lacks is missing in its row."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from orchestrator.errors import InputError, first_line
+from orchestrator.records.workflow import Reading
+from orchestrator.tables.readers.frames import array_of
+from orchestrator.tables.readers.parts import (
+    BATCH_CELLS,
+    Batch,
+    Part,
+    check_column_count,
+    in_other_case,
+)
+from orchestrator.tables.readers.signatures import refuse_other_format
+
+Record = dict[str, Any]
+
+
+def batches(part: Part, reading: Reading, wanted: Sequence[str] = ()) -> Iterator[Batch]:
+    """Yield the rows. Python parses them, since Arrow rounds integers past 2^63."""
+    records: list[Record] = []
+    row, size = 0, 0
+    for number, line in enumerate(part.lines(reading), (reading.skip_rows or 0) + 1):
+        if line.isspace():
+            continue
+        records.append(_record(line, part, number))
+        size += len(line)
+        if size > BATCH_CELLS:
+            yield Batch(part, _table(records, part, wanted), row)
+            records, row, size = [], row + len(records), 0
+    if row + len(records) == 1 and records and _is_document(records[0]):
+        refuse_other_format(part)
+    if records:
+        yield Batch(part, _table(records, part, wanted), row)
+
+
+def _record(line: str, part: Part, number: int) -> Record:
+    try:
+        record = json.loads(line)
+        if isinstance(record, dict):
+            return record
+        problem = "it should be an object of column names and values"
+    except (ValueError, RecursionError) as error:
+        problem = f"it is not JSON ({getattr(error, 'msg', first_line(error))})"
+    if number == 1:
+        refuse_other_format(part)
+    raise InputError(f"{part.name}, line {number}: {problem}.")
+
+
+def _is_document(record: Record) -> bool:
+    """Return whether this is a whole table, as pandas writes one by default."""
+    has_columns = all(isinstance(value, dict) for value in record.values())
+    return has_columns or (isinstance(record.get("data"), list) and len(record) <= 3)
+
+
+def _names(records: list[Record]) -> list[str]:
+    """Return all keys in their writer's order, whichever of them the first line lacks."""
+    fullest, *others = sorted(dict.fromkeys(map(tuple, records)), key=len, reverse=True)
+    names, known = list(fullest), set(fullest)
+    for keys in others:
+        for at, key in enumerate(keys):
+            if key not in known:
+                later = next((other for other in keys[at:] if other in known), None)
+                names.insert(len(names) if later is None else names.index(later), key)
+                known.add(key)
+    return names
+
+
+def _table(records: list[Record], part: Part, wanted: Sequence[str]) -> pa.Table:
+    names = _names(records)
+    check_column_count(len(names), part.name)
+    columns = {name: _array([record.get(name) for record in records]) for name in names}
+    present = {*names, *in_other_case(names, wanted).values(), *dict(part.keys)}
+    return pa.table(columns | {n: pa.nulls(len(records)) for n in wanted if n not in present})
+
+
+def _array(values: list[Any]) -> pa.Array:
+    for type in (None, pa.uint64()):
+        try:
+            return pa.array(values, type, from_pandas=True)
+        except OverflowError:
+            continue
+        except (pa.ArrowException, TypeError):
+            break
+    return array_of(pd.Series(values, dtype=object))

@@ -1,0 +1,180 @@
+"""Finding the rows of a part whose numbers are the sums of its other rows.
+
+A few small numbers add up by chance, so each column that agrees counts by how unlikely that is.
+All evidence is in digits: 6 stands for one in a million.
+"""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orchestrator.exact.arrays import F64, Mask
+from orchestrator.records.workflow import Reading
+from orchestrator.tables.readers.formats import stored_batches
+from orchestrator.tables.readers.layout import TOTAL
+from orchestrator.tables.readers.parts import Part
+from orchestrator.tables.values.cells import kind_of, mask_of
+
+_MOST_ROWS = 2**20
+"""As many as a spreadsheet has."""
+_MOST_ROWS_TO_READ = 2**16
+_COLUMNS_AT_EACH_END = 8
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+_TOLERANCE = 1e-3
+"""The cells may have been rounded after they were added up."""
+_ENOUGH, _CALLED_TOTAL, _ODD_CELL, _DISAGREES = 6, 5, 3, -0.5
+
+
+@dataclass(frozen=True)
+class _Cells:
+    numbers: F64
+    """NaN where the cell is no number."""
+    empty: Mask
+    called_total: Mask
+
+
+class Totals:
+    """It takes a part's batches in order, and keeps the numbers of its outermost columns."""
+
+    def __init__(self, part: Part, reading: Reading) -> None:
+        self._part, self._reading = part, reading
+        self._columns: dict[str, list[_Cells]] = {}
+        self._rows = 0
+        self._looks = reading.refuses_footers and not part.first_row
+
+    def add(self, table: pa.Table) -> None:
+        if not self._looks or not table.num_rows:
+            return
+        names = {field.name: None for field in table.schema if not field.type.num_fields}
+        if not self._rows:
+            self._columns = {name: [] for name in _outermost([*names])}
+        self._rows += table.num_rows
+        for name in list(self._columns):
+            if self._rows > _MOST_ROWS or name not in names:
+                del self._columns[name]
+            else:
+                array = table[name].combine_chunks()
+                self._columns[name].append(_cells(array, self._reading.decimal))
+
+    def read(self, types: Mapping[str, pa.DataType], rows: int) -> None:
+        """Add the rows of a file that is surveyed by its metadata, if that costs little."""
+        names = _outermost([name for name, type in types.items() if kind_of(type)])
+        if self._looks and names and not self._part.number and rows <= _MOST_ROWS_TO_READ:
+            for batch in stored_batches(self._part, None, self._reading, names):
+                self.add(batch.table)
+
+    def marked(self, pieces: list[Part]) -> list[Part]:
+        """Refuse a row of totals. If a filter may leave it out, note it in the pieces instead."""
+        rows = self._found()
+        if not rows:
+            return pieces
+        if not getattr(self._reading, "filter", None):
+            replace(self._part, totals=rows).refuse_totals(np.array(rows))
+        return [replace(p, totals=tuple(row - p.first_row for row in rows)) for p in pieces]
+
+    def _found(self) -> tuple[int, ...]:
+        """Return the rows that add up all those above them, or all others."""
+        columns = [
+            _Cells(*map(np.concatenate, zip(*(vars(c).values() for c in batches), strict=True)))
+            for batches in self._columns.values()
+        ]
+        evidence: dict[tuple[int, int], list[float]] = {}
+        with np.errstate(all="ignore"):
+            for column in columns:
+                for span, digits in _sums(column.numbers).items():
+                    evidence.setdefault(span, []).append(digits)
+        found = {
+            row
+            for (row, end), digits in evidence.items()
+            if sum(digits) + _other_evidence(columns, row, end, len(digits)) >= _ENOUGH
+        }
+        return tuple(sorted(found))
+
+
+def _outermost(names: list[str]) -> list[str]:
+    return [*dict.fromkeys(names[:_COLUMNS_AT_EACH_END] + names[-_COLUMNS_AT_EACH_END:])]
+
+
+def _cells(array: pa.Array, decimal: str | None) -> _Cells:
+    if pa.types.is_dictionary(array.type) and array.type.value_type in _TEXT:
+        array = array.dictionary.cast(pa.large_string()).take(array.indices)
+    types, empty = pa.types, mask_of(array.is_null(nan_is_null=True))
+    numbers, called_total = np.full(len(array), np.nan), np.zeros(len(array), np.bool_)
+    if (
+        types.is_integer(array.type)
+        or types.is_floating(array.type)
+        or types.is_decimal(array.type)
+    ):
+        numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    elif array.type in _TEXT:
+        text = array.cast(pa.large_string())
+        empty = empty | mask_of(pc.equal(text, ""))
+        if pc.match_substring_regex(text.drop_null()[:50], r"^[^\pL]*\d[^\pL]*$").true_count:
+            numbers = _numbers(text, decimal).to_numpy(zero_copy_only=False)
+        words = np.isnan(numbers) & ~empty
+        called_total[words] = mask_of(pc.match_substring_regex(text.filter(words), TOTAL))
+    return _Cells(numbers, empty, called_total)
+
+
+def _numbers(text: pa.Array, decimal: str | None) -> pa.Array:
+    """Parse what can be. The column's spelling is not yet known, and a wrong guess only misses."""
+    with suppress(pa.ArrowInvalid):
+        text[:100].cast(pa.float64())
+        return text.cast(pa.float64())
+    has_commas = pc.match_substring_regex(text[:1000], r",(\d\d?|\d{4,})\D*$|\..*,").true_count
+    point, group = (",", ".") if decimal == "," or has_commas else (".", ",")
+    text = pc.replace_substring_regex(text, rf"[{group}'%\p{{Sc}}\pZ]", "")
+    text = pc.replace_substring(text, point, ".")
+    is_number = pc.match_substring_regex(text, r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
+    return pc.if_else(is_number, text, None).cast(pa.float64())
+
+
+def _sums(numbers: F64) -> dict[tuple[int, int], float]:
+    """Return the evidence for each row that is the sum of the others before some end."""
+    values = np.where(np.isfinite(numbers), numbers, 0)
+    if np.count_nonzero(values) < 3:
+        return {}
+    sizes, running, count = np.abs(values), values.cumsum(), len(values)
+    adds_up = np.abs(running - 2 * values) < _TOLERANCE * sizes
+    # A sum of mixed signs meets a cell now and then, and in a series that doubles it always does.
+    spans = {
+        (row, row + 1)
+        for row in np.flatnonzero(adds_up)[:20].tolist()
+        if sizes[row] > sizes[:row].max() and adds_up[max(row - 1, 0) : row + 2].sum() == 1
+    }
+    for row in (0, int(sizes.argmax()), count - 1):
+        doubles = row > 0 and adds_up[row - 1]
+        if abs(running[-1] - 2 * values[row]) < _TOLERANCE * sizes[row] and not doubles:
+            spans.add((row, count))
+    return {(row, end): _digits(values[:end], row) for row, end in spans}
+
+
+def _digits(values: F64, row: int) -> float:
+    """Return to how many digits the sum agrees, and by how many it stands out."""
+    total, terms = values[row], np.delete(values, row)
+    if np.count_nonzero(terms) < 3:
+        return float(np.count_nonzero(terms) == 2) / 2
+    step = np.diff(np.unique(np.append(values, 0))).min()
+    # Two cells with one huge placeholder agree, however the rest adds up.
+    rest = abs(total - terms[np.abs(terms - total).argmin()])
+    agreement = min(rest, abs(total)) / max(step, 2 * abs(total - terms.sum()))
+    return math.log10(max(agreement, 1)) + math.log10(max(abs(total) / np.abs(terms).max(), 1))
+
+
+def _other_evidence(columns: list[_Cells], row: int, end: int, agreeing: int) -> float:
+    """Weigh the row's label, its numbers that are no sums, and the rows that could have matched."""
+    numbers = [column for column in columns if not np.isnan(column.numbers[row])]
+    digits = _DISAGREES * (len(numbers) - agreeing)
+    if row not in (0, len(columns[0].numbers) - 1):
+        digits -= math.log10(end)
+    if any(column.called_total[row] for column in columns):
+        return digits + _CALLED_TOTAL
+    gaps = (gap[:end] for column in columns for gap in (column.empty, np.isnan(column.numbers)))
+    if end > 5 and any(gap[row] and gap.sum() == 1 for gap in gaps):
+        return digits + _ODD_CELL
+    return digits
