@@ -235,16 +235,30 @@ class Columns:
             self._read_text([name, *self._wanted])
         return self._tallies[name]
 
-    def tallies(self) -> dict[str, Tally]:
+    @cached_property
+    def _free_tallies(self) -> dict[str, Tally]:
+        """The tallies of all columns but those that are said to be categorical."""
         self._read_text(self._evidence)
-        return {name: self.tally(name) for name in self._evidence if not self.has_positions(name)}
+        tallies = {name: self.tally(name) for name in self._evidence}
+        return {n: t for n, t in tallies.items() if n not in _listed(t, "categorical")}
 
     @cached_property
     def _habits(self) -> Habits:
-        tallies = self.tallies().items()
-        return habits_of(
-            t for n, t in tallies if n not in (getattr(t.reading, "categorical", None) or ())
-        )
+        return habits_of(self._free_tallies.values())
+
+    @cached_property
+    def is_untyped(self) -> bool:
+        """Whether the table is typed as text throughout, even its amounts, so no type was meant."""
+
+        def holds_amounts(name: str, tally: Tally) -> bool:
+            is_class = name in _listed(tally, "labels") and tally.are_whole and tally.has_few
+            is_code = is_class or tally.are_padded or tally.have_one_width
+            return bool(tally.counts) and not is_code and decide(tally).type.holds == "number"
+
+        types = {type for seen in self._evidence.values() for type in seen.types}
+        if any(pa.types.is_dictionary(type) or not is_typed_text(type) for type in types):
+            return False
+        return any(starmap(holds_amounts, self._free_tallies.items()))
 
     def _read_text(self, names: Iterable[str]) -> None:
         new = {n: Tally() for n in names if self.has(n) and self._evidence[n].has_typed_text}
@@ -345,6 +359,11 @@ class Columns:
         if kinds <= {"number", "boolean"}:
             return "boolean" if kinds == {"boolean"} else "number"
         return kinds.pop() if len(kinds) == 1 else "category"
+
+
+def _listed(tally: Tally, key: str) -> list[str]:
+    """Return the columns that a training table's options list under `key`."""
+    return getattr(tally.reading, key, None) or []
 
 
 def _holds(type: pa.DataType) -> Holds:

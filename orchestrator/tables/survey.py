@@ -133,7 +133,9 @@ def tally_typed_text(
 
 
 def _tally_typed(batch: Batch, name: str, reading: Reading) -> Tally:
-    column = batch.table[name].cast(pa.large_string())
+    column = batch.table[name]
+    is_coded = pa.types.is_dictionary(column.type)
+    column = cells.clean(column, reading) if is_coded else column.cast(pa.large_string())
     given, counts = pc.value_counts(column).flatten()
     distinct = cells.trimmed(cells.clean(given, reading), reading)
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from orchestrator.exact.arrays import I64, Mask
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.values import cells, dates
+from orchestrator.tables.values import cells, dates, numerals
 from orchestrator.tables.values.cells import Spelling
 
 FEW = 12
@@ -71,6 +71,21 @@ class Tally:
     def has_few(self) -> bool:
         return len(self.values) <= FEW
 
+    @property
+    def are_whole(self) -> bool:
+        """Whether the cells that are not words are all plain whole numbers."""
+        return self.counts.keys() - {"category"} == {"number"} and "fraction" not in self.traits
+
+    @property
+    def are_padded(self) -> bool:
+        return self.are_whole and "padded" in self.traits
+
+    @property
+    def have_one_width(self) -> bool:
+        """Whether they are whole numbers of one length, as postcodes are. Years do not count."""
+        width = max(self.lengths) if self.are_whole and len(self.lengths) == 1 else 0
+        return width > 4 or (width == 4 and "not a year" in self.traits)
+
     def add(self, other: "Tally") -> None:
         self.reading = self.reading or other.reading
         self.counts += other.counts
@@ -124,7 +139,7 @@ def tally_of(
     if typed:
         unread &= found.get("date", nothing)
         if found.get("numeral", nothing).any():
-            unread |= found["numeral"] & ~cells.matching(distinct, cells.AMOUNT)
+            unread |= found["numeral"] & ~cells.matching(distinct, numerals.AMOUNT)
         found = {spelling: mask & ~unread for spelling, mask in found.items()}
         found["category"] |= unread
         tally.words = set(distinct.filter(found["category"])[: _STRAY_WORDS + 1].to_pylist())
@@ -142,7 +157,7 @@ def tally_of(
         tally.lengths = set(pc.min_max(pc.utf8_length(values)).as_py().values())
     numbers, times = among("number", "digits", "numeral"), among(*cells.DATES)
     if numbers.any():
-        _note_numbers(cells.without_symbols(distinct, reading), numbers, tally, note)
+        _note_numbers(numerals.bare(distinct, reading), numbers, tally, note)
     if times.any():
         format = reading.date_format or ""
         zoned = cells.mask_of(dates.has_zone(distinct, format))
@@ -168,10 +183,11 @@ def _note_numbers(
         return
     note("has .", numbers & cells.mask_of(pc.match_substring(text, ".")))
     if tally.counts["numeral"]:
+        text = numerals.with_plain_sign(text)
         note("has ,", numbers & cells.mask_of(pc.match_substring(text, ",")))
-        note("unfit for .", numbers & ~cells.matching(text, cells.NUMBERS["."]))
+        note("unfit for .", numbers & ~cells.matching(text, numerals.NUMBERS["."]))
     if tally.counts["numeral"] or "has ." in tally.traits:
-        note("unfit for ,", numbers & ~cells.matching(text, cells.NUMBERS[","]))
+        note("unfit for ,", numbers & ~cells.matching(text, numerals.NUMBERS[","]))
     if "unfit for ," not in tally.traits:
         note("short", numbers & cells.matching(text, r"^[1-9]\d\d?$"))
         if "has ." in tally.traits:

@@ -107,7 +107,7 @@ def test_several_readings_are_refused_until_one_is_chosen(given, cause, options,
         (["13/01/2024", "14/01/2024", "31/02/2024"], 'row 3.*"31/02/2024" is not a date'),
         (["1,5", "2,5", "n.a."], 'row 3.*"n.a." is not a number'),
         (["2024-01-01T05:00Z", "2024-01-01T05:00"], "row 2.*has no time zone"),
-        (["$5", "$6"], "data.symbols"),
+        (["$5.50", "$6"], "data.symbols"),
     ],
 )
 def test_the_cell_that_spoils_a_reading_is_named(given, message, table):

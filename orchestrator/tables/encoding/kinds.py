@@ -1,6 +1,6 @@
 """Deciding how a column is stored, from its role and from what its cells hold."""
 
-from weakref import WeakKeyDictionary
+import re
 
 import pyarrow as pa
 
@@ -10,12 +10,9 @@ from orchestrator.records.schema import TEXT_ROLES, Kind, Role
 from orchestrator.records.workflow import Data, Split
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.order import kept_kind
-from orchestrator.tables.spelling import TEXT, decide
-from orchestrator.tables.survey import is_typed_text
+from orchestrator.tables.spelling import TEXT
 from orchestrator.tables.tally import Tally
 from orchestrator.tables.values import cells
-
-_untyped: WeakKeyDictionary[Columns, bool] = WeakKeyDictionary()
 
 
 def stored_kind(
@@ -49,7 +46,7 @@ def stored_kind(
             return "category"
         if role == "label":
             return _text_label_kind(name, data, columns, objective)
-        if _are_codes(columns.tally(name), data, columns):
+        if _are_codes(name, columns):
             return "category"
     elif role == "label" and _classifies(data, objective):
         tally = columns.tally(name)
@@ -76,42 +73,28 @@ def _classifies(data: Data, objective: str | None) -> bool:
     return facts.classifies if facts else data.positive is not None
 
 
-def _are_whole(tally: Tally) -> bool:
-    """Return whether the cells that are not words are all plain whole numbers."""
-    return tally.counts.keys() - {"category"} == {"number"} and "fraction" not in tally.traits
-
-
-def _have_a_codes_form(tally: Tally) -> bool:
-    """Return whether the numbers are padded with zeros, or all of one length, as postcodes are."""
-    if not _are_whole(tally):
-        return False
-    width = max(tally.lengths) if len(tally.lengths) == 1 else 0
-    return "padded" in tally.traits or width > 4 or (width == 4 and "not a year" in tally.traits)
-
-
-def _are_codes(tally: Tally, data: Data, columns: Columns) -> bool:
-    """Return whether typed text that could be read as numbers or booleans is meant as text."""
-    if _are_whole(tally) and "padded" in tally.traits:
+def _are_codes(name: str, columns: Columns) -> bool:
+    """Return whether typed text that resembles numbers or booleans is meant as text."""
+    tally = columns.tally(name)
+    spellings = tally.counts.keys() - {"category"}
+    if tally.is_wordy or not spellings or tally.are_padded:
         return True
-    are_flags = tally.counts.keys() - {"category"} == {"boolean"}
-    may_be = are_flags or _have_a_codes_form(tally) or (_are_whole(tally) and tally.has_few)
-    return may_be and not _is_untyped(data, columns)
+    are_levels = tally.has_few and (tally.are_whole or _are_versions(tally) or _are_tiers(tally))
+    may_be = are_levels or tally.have_one_width or spellings == {"boolean"}
+    return may_be and not columns.is_untyped
 
 
-def _is_untyped(data: Data, columns: Columns) -> bool:
-    """Return whether the table is text throughout, even its numbers, so that no type was meant."""
+def _are_versions(tally: Tally) -> bool:
+    """Return whether a few cells differ as text though not as numbers, as 1.1 and 1.10 do."""
+    cells = {cell for cell in tally.values if re.fullmatch(r"\d+\.\d+", cell)}
+    return cells == tally.values and len(set(map(float, cells))) < len(cells)
 
-    def holds_amounts(name: str, tally: Tally) -> bool:
-        is_class = name in data.labels and _are_whole(tally) and tally.has_few
-        if not tally.counts or is_class or _have_a_codes_form(tally):
-            return False
-        return name not in (data.categorical or ()) and decide(tally).type.holds == "number"
 
-    if columns not in _untyped:
-        types = {type for name in columns.names for type in columns.seen(name).types}
-        is_text = all(is_typed_text(type) and not pa.types.is_dictionary(type) for type in types)
-        _untyped[columns] = is_text and any(holds_amounts(*t) for t in columns.tallies().items())
-    return _untyped[columns]
+def _are_tiers(tally: Tally) -> bool:
+    """Return whether a few cells, such as 10% and 20%, have symbols that no option takes away."""
+    has_options = tally.reading and (tally.reading.symbols or tally.reading.decimal)
+    is_marked = "numeral" in tally.counts and not has_options
+    return is_marked and all(re.fullmatch(r"[$€£]?\d+%?", cell) for cell in tally.values)
 
 
 def _text_label_kind(name: str, data: Data, columns: Columns, objective: str | None) -> Kind:
@@ -121,9 +104,9 @@ def _text_label_kind(name: str, data: Data, columns: Columns, objective: str | N
         is_binary = objective in OBJECTIVES and OBJECTIVES[objective].task == "binary"
         are_shares = is_binary and "fraction" in tally.traits and len(tally.values) > 2
         return "number" if are_shares and columns.type(name) != TEXT else "category"
-    if objective or len(data.labels) > 1 or not _are_codes(tally, data, columns):
+    if objective or len(data.labels) > 1 or not _are_codes(name, columns):
         return columns.kind(name)
-    are_numbers = set(tally.counts) == {"number"} and "padded" not in tally.traits
+    are_numbers = tally.are_whole and not tally.are_padded and not tally.counts["category"]
     if are_numbers and len(tally.values) > 2:
         place, cell = tally.examples["number"]
         raise InputError(

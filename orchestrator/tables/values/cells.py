@@ -1,6 +1,5 @@
 """Cleaning and parsing one column's values into their canonical form: float32, or text."""
 
-from contextlib import suppress
 from functools import lru_cache
 from typing import Literal
 
@@ -13,7 +12,7 @@ from orchestrator.errors import quoted
 from orchestrator.exact.arrays import F32, Mask
 from orchestrator.records.schema import Kind
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.values import dates, durations
+from orchestrator.tables.values import dates, durations, numerals
 from orchestrator.tables.values.dates import DAY
 
 Spelling = Literal[
@@ -49,25 +48,6 @@ USUALLY_MISSING = pa.array(
 """Words that mean missing among numbers, booleans or times. Among categories they are text."""
 
 WHOLE = r"^-?\d+(\.0+)?$"
-_NUMBER = r"(?i)^[-+]?((\d+{point}?\d*|{point}\d+)(e[-+]?\d+)?|inf|infinity{grouped})$"
-_GROUPS = r"|[1-9]\d{{0,2}}({mark}\d{{3}})+({point}\d+)?"
-_SPACE = r"[\pZ'\x{2019}]"
-_INDIAN = r"|[1-9]\d?(,\d\d)+,\d{3}(\.\d+)?"
-
-
-def _number_pattern(point: str, marks: tuple[str, ...] = (), other: str = "") -> str:
-    grouped = "".join(_GROUPS.format(mark=mark, point=point) for mark in marks)
-    return _NUMBER.format(point=point, grouped=grouped + other)
-
-
-NUMBERS = {
-    None: _number_pattern(r"\."),
-    ".": _number_pattern(r"\.", (",", _SPACE), _INDIAN),
-    ",": _number_pattern(",", (r"\.", _SPACE)),
-}
-"""The numbers that are read with each decimal mark."""
-AMOUNT = rf"{NUMBERS['.']}|{NUMBERS[',']}|[\p{{Sc}}%=\x{{2212}}]|[A-Z]{{3}}$|[.,]\d\d[-)]$"
-"""The numerals that are numbers in some spelling, unlike 1.2.3 or 114 55."""
 _SPAN = r"^(-?\d+ days?|-?P(\d+[WD]|(\d+D)?T(\d+H|\d+M|\d+H\d+M)))$"
 _BOOLEAN = r"(?i)^(true|false)$"
 _WITH_DIGITS: dict[Spelling, str] = {
@@ -75,10 +55,7 @@ _WITH_DIGITS: dict[Spelling, str] = {
     "slashed": dates.SLASHED,
     "written": dates.WRITTEN,
     "date": dates.OTHER,
-    "numeral": (
-        r"^(=\")?['(]?[-+\x{2212}]?\p{Sc}?\pZ?-?[.,]?\p{Nd}[\p{Nd}.,'_\x{2019}\pZ]*"
-        r"([eE][-+]?\d+)?(%|\p{Sc}|USD|EUR|GBP|CHF)?[-)\"]?$"
-    ),
+    "numeral": numerals.NUMERAL,
     "month": dates.MONTH,
     "duration": durations.PATTERN,
     "span": _SPAN,
@@ -243,7 +220,9 @@ def spellings(text: pa.Array, reading: Reading) -> dict[Spelling, Mask]:
     """Return, for each spelling, a mask of the cells that are in it. Missing cells are in none."""
     left = mask_of(without_usually_missing(text).is_valid())
     found: dict[Spelling, Mask] = {}
-    found["number"] = left & matching(without_symbols(text, reading), NUMBERS[reading.decimal])
+    found["number"] = left & matching(
+        numerals.bare(text, reading), numerals.NUMBERS[reading.decimal]
+    )
     left = left & ~found["number"]
     if left.any():
         found["boolean"] = left & matching(text, _BOOLEAN)
@@ -260,14 +239,6 @@ def spellings(text: pa.Array, reading: Reading) -> dict[Spelling, Mask]:
         found = {spelling: mask & ~fits for spelling, mask in found.items()}
         found |= {"digits": digits, "time": iso | (fits & ~digits)}
     return found
-
-
-def without_symbols(text: pa.Array, reading: Reading) -> pa.Array:
-    if not reading.symbols:
-        return text
-    for symbol in sorted(reading.symbols, key=len, reverse=True):
-        text = pc.replace_substring(text, symbol, "")
-    return pc.utf8_trim_whitespace(text)
 
 
 def parse(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
@@ -290,29 +261,15 @@ def parse(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
     if truth.true_count:
         digits = pc.equal(pc.utf8_lower(text), "true").cast(pa.int8()).cast(pa.large_string())
         text = pc.if_else(truth, digits, text)
-    given, text = text, without_symbols(text, reading)
-    numeric = matching(text, NUMBERS[reading.decimal])
+    given, text = text, numerals.bare(text, reading)
+    numeric = matching(text, numerals.NUMBERS[reading.decimal])
     if not numeric.any() and matching(text, f"{durations.PATTERN}|{_SPAN}").any():
         spans = durations.parse(text)
         refuse(present & ~mask_of(spans.is_valid()), given, "{} is not a duration")
         return _days(spans)
     refuse(present & ~numeric, given, problem)
-    if reading.decimal:
-        grouping = r"\." if reading.decimal == "," else ","
-        text = pc.replace_substring_regex(text, f"{grouping}|{_SPACE}", "")
-        text = pc.replace_substring(text, ",", ".")
-    numbers = _without_missing_numbers(_numbers(text), reading)
+    numbers = _without_missing_numbers(numerals.parse(text, reading.decimal), reading)
     return numbers.cast(pa.bool_()) if kind == "boolean" and truth.true_count else numbers
-
-
-def _numbers(text: pa.Array) -> pa.Array:
-    """Parse numbers, as integers where all cells are, so that large ones stay apart."""
-    for type in (pa.int64(), pa.uint64()):
-        # A cast goes on past a cell that fails, slowly, so a few cells are tried first.
-        with suppress(pa.ArrowInvalid):
-            text[:100].cast(type)
-            return text.cast(type)
-    return text.cast(pa.float64())
 
 
 def _microseconds(times: pa.Array) -> pa.Array:

@@ -50,6 +50,8 @@ def test_a_table_of_text_throughout_has_the_dataset_id_of_its_csv(tmp_path, trai
         (["1", "2", "3"], "category"),
         (["0", "1", "2", "3+"], "category"),
         (["true", "false"], "category"),
+        (["2.1", "2.2", "2.10"], "category"),
+        (["0", "10%", "20%"], "category"),
         (["NA"], "category"),
         (["10.0.0.1", "192.168.1.1", "1.2.3"], "category"),
         (["12-34-56", "40-47-84"], "category"),

@@ -63,12 +63,12 @@ def test_hive_folders_are_columns(tmp_path):
 
 
 def test_times_do_not_depend_on_the_machines_zone(tmp_path):
-    file = write(tmp_path / "a.csv", "y,at\n1,1970-01-01 06:00:00\n2,1970-01-01T08:00:00+02:00\n")
+    file = write(tmp_path / "a.csv", "y,at,in\n1,1970-01-01 06:00:00,1970-01-01T08:00:00+02:00\n")
     try:
         with pytest.MonkeyPatch.context() as patch:
             patch.setitem(os.environ, "TZ", "Asia/Tokyo")
             time.tzset()
-            assert encoded(file)["at"] == [0.25, 0.25]
+            assert encoded(file) == {"at": [0.25], "in": [0.25], "y": [1]}
     finally:
         time.tzset()
 
@@ -96,9 +96,9 @@ def test_both_unicode_spellings_are_one_category(tmp_path):
 
 @pytest.mark.parametrize("day", ["31 Jan 24", "1-Feb-24", '"Mar. 5, 2024"'])
 def test_dates_with_month_names_are_not_taken_for_categories(day, tmp_path):
-    with pytest.raises(InputError, match=r'row 1, column "day": .* is a date'):
-        encoded(write(tmp_path / "a.csv", f"y,day,month\n1,{day},May\n"))
-    assert encoded(tmp_path / "a.csv", drop=["day"])["month"] == ["May"]
+    found = encoded(write(tmp_path / "a.csv", f"y,day,month\n1,{day},May\n"))
+    assert found["day"] == [(pd.Timestamp(day.strip('"')) - pd.Timestamp(0)).days]
+    assert found["month"] == ["May"]
 
 
 def test_input_past_a_limit_is_refused(tmp_path):

@@ -120,9 +120,10 @@ def test_following_the_advice_for_a_number_mends_the_file(spell, tmp_path):
 
 
 @pytest.mark.parametrize("cell", ["(5.00)", "5.00-", "\u22125.00"])
-def test_no_option_is_suggested_that_would_drop_a_sign(cell, tmp_path):
+def test_a_ledgers_sign_is_read(cell, tmp_path):
+    assert encoded(csv(tmp_path, ["1.5", cell]))["x"] == [1.5, -5]
     with pytest.raises(InputError, match="Write it as a plain number"):
-        encoded(csv(tmp_path, ["1.5", cell]))
+        encoded(csv(tmp_path, ["1.5", "(-5.00)"]))
 
 
 def test_the_options_for_numbers_and_dates_apply_to_typed_text():

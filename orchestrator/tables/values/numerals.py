@@ -1,0 +1,63 @@
+"""Reading numbers from text, with either decimal mark, grouped thousands and ledgers' signs."""
+
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orchestrator.records.workflow import Reading
+
+_SPACE = r"[\pZ'\x{2019}]"
+_INDIAN = r"|[1-9]\d?(,\d\d)+,\d{3}(\.\d+)?"
+
+
+def _pattern(point: str, groupings: tuple[str, ...] = (), other: str = "") -> str:
+    plain = rf"(\d+{point}?\d*|{point}\d+)(e[-+]?\d+)?|inf|infinity"
+    grouped = "".join(rf"|[1-9]\d{{0,2}}({mark}\d{{3}})+({point}\d+)?" for mark in groupings)
+    return rf"(?i)^[-+]?({plain}{grouped}{other})$"
+
+
+NUMBERS = {
+    None: _pattern(r"\."),
+    ".": _pattern(r"\.", (",", _SPACE), _INDIAN),
+    ",": _pattern(",", (r"\.", _SPACE)),
+}
+"""The numbers that are read with each decimal mark."""
+NUMERAL = (
+    r"^(=\")?['(]?[-+\x{2212}]?\p{Sc}?\pZ?-?[.,]?\p{Nd}[\p{Nd}.,'_\x{2019}\pZ]*"
+    r"([eE][-+]?\d+)?(%|\p{Sc}|USD|EUR|GBP|CHF)?[-)\"]?$"
+)
+"""Whatever resembles a number."""
+AMOUNT = rf"{NUMBERS['.']}|{NUMBERS[',']}|[\p{{Sc}}%=\x{{2212}}]|[A-Z]{{3}}$|[.,]\d+[-)]$"
+"""The numerals that are numbers in some spelling, unlike 1.2.3 or 114 55."""
+
+
+def bare(text: pa.Array, reading: Reading) -> pa.Array:
+    """Take away the `symbols`. With a decimal mark, also give negative numbers a plain sign."""
+    if reading.symbols:
+        for symbol in sorted(reading.symbols, key=len, reverse=True):
+            text = pc.replace_substring(text, symbol, "")
+        text = pc.utf8_trim_whitespace(text)
+    return with_plain_sign(text) if reading.decimal else text
+
+
+def with_plain_sign(text: pa.Array) -> pa.Array:
+    """Rewrite (5), 5- and Unicode's minus as -5."""
+    negative = r"^(?:\((.+)\)|(.+)-|\x{2212}(.+))$"
+    if not pc.match_substring_regex(text, negative).true_count:  # many times faster
+        return text
+    return pc.replace_substring_regex(text, negative, r"-\1\2\3")
+
+
+def parse(text: pa.Array, decimal: str | None) -> pa.Array:
+    """Parse bare numbers, as integers where all cells are, so that large ones stay apart."""
+    if decimal:
+        grouping = r"\." if decimal == "," else ","
+        text = pc.replace_substring_regex(text, f"{grouping}|{_SPACE}", "")
+        text = pc.replace_substring(text, ",", ".")
+    for type in (pa.int64(), pa.uint64()):
+        # A cast goes on past a cell that fails, slowly, so a few cells are tried first.
+        with suppress(pa.ArrowInvalid):
+            text[:100].cast(type)
+            return text.cast(type)
+    return text.cast(pa.float64())
