@@ -27,6 +27,10 @@ def refuse_ignored(workflow: Workflow, given: Mapping[str, Any]) -> None:
         if name not in used and any(value != parameter.default for value in values.get(name, ())):
             place = "search.space" if name in space else "params"
             raise InputError(f"{place}.{name} would be ignored: {_remedy(name, objective)}")
+    if workflow.eta_schedule and "eta" in space:
+        raise InputError(
+            "search.space.eta would be ignored: eta_schedule takes its place. Keep one of them."
+        )
     weights = workflow.feature_weights or []
     distinct = {1, *weights.values()} if isinstance(weights, dict) else set(weights)
     shares = [share for name in COLUMN_SHARES for share in values.get(name, ())]

@@ -9,7 +9,6 @@ from orchestrator import InputError
 from orchestrator.compat import xgboost_versions
 from orchestrator.compat.xgboost_versions import NEWEST, OLDEST
 from orchestrator.events import Notice
-from tests.clusters import notices
 from tests.generated import table
 
 ROOT = Path(__file__).parents[2]
@@ -38,13 +37,16 @@ def test_a_pinned_objective_trains_as_in_stock_xgboost_or_its_release_is_named(n
 
 
 @pytest.mark.contract
-def test_a_pinned_run_says_so_if_xgboost_ignores_scale_pos_weight(train, events):
-    given = {"features": ["x"], "rounds": 1, "guarantee": "pinned"}
-    plain, scaled = (
-        train(table(300), "yes", **given, params={"scale_pos_weight": scale}) for scale in (1, 9)
-    )
-    said = any("ignores scale_pos_weight" in text for text in notices(events))
-    assert said == (plain.digest == scaled.digest)
+def test_which_objectives_xgboost_ignores_scale_pos_weight_for():
+    rows = xgboost.DMatrix([[0], [0], [1], [1]], [1, 2, 1, 3])
+    for name in ("reg:squarederror", "reg:gamma"):
+        plain, scaled = (
+            xgboost.train({"objective": name, "scale_pos_weight": scale, "verbosity": 0}, rows, 1)
+            .predict(rows)
+            .tolist()
+            for scale in (1, 9)
+        )
+        assert (plain == scaled) == (name in xgboost_versions.UNSCALED_OBJECTIVES)
 
 
 def test_a_later_release_is_named_before_any_work(train, events, monkeypatch):

@@ -54,6 +54,8 @@ def test_a_search_may_have_settings_that_only_some_trials_use():
     assert resolved(feature_weights=[1, 2, 3], search={"space": {"colsample_bytree": [1, 0.5]}})
     with pytest.raises(InputError, match=r"search\.space\.huber_slope would be ignored"):
         resolved(search={"space": {"huber_slope": [1, 2]}})
+    with pytest.raises(InputError, match=r"search\.space\.eta would be ignored"):
+        resolved(eta_schedule=[0.3, 0.1], search={"space": {"learning_rate": [0.1, 0.2]}})
 
 
 @pytest.mark.thorough
