@@ -181,13 +181,15 @@ def _note_numbers(
             note("not a year", numbers & ~cells.matching(text, r"^(19|20)"))
     if decimal:
         return
-    note("has .", numbers & cells.mask_of(pc.match_substring(text, ".")))
+    dotted = numbers & cells.mask_of(pc.match_substring(text, "."))
+    note("has .", dotted)
     if tally.counts["numeral"]:
         text = numerals.with_plain_sign(text)
         note("has ,", numbers & cells.mask_of(pc.match_substring(text, ",")))
         note("unfit for .", numbers & ~cells.matching(text, numerals.NUMBERS["."]))
-    if tally.counts["numeral"] or "has ." in tally.traits:
         note("unfit for ,", numbers & ~cells.matching(text, numerals.NUMBERS[","]))
+    elif dotted.any():
+        note("unfit for ,", dotted & ~cells.matching(text, r"^[-+]?[1-9]\d?\d?\.\d{3}$"))
     if "unfit for ," not in tally.traits:
         note("short", numbers & cells.matching(text, r"^[1-9]\d\d?$"))
         if "has ." in tally.traits:

@@ -56,7 +56,7 @@ def test_a_month_is_its_first_day(format, table):
 
 
 def test_a_midnight_may_lack_its_clock_and_an_offset_counts(table):
-    assert encoded(table(x=["13/01/1970", "14/01/1970 6:00 PM"]))["x"] == [12, 13.75]
+    assert encoded(table(x=["13/01/1970", "NA", "14/01/1970 6:00 PM"]))["x"] == [12, None, 13.75]
     assert encoded(table(x=["13/01/1970 12:00 +06:00", "14/01/1970 12:00 GMT"]))["x"] == [
         12.25,
         13.5,
@@ -142,7 +142,9 @@ def test_a_literal_is_read_as_a_column_of_one_cell():
     assert type_of_literal("07/01/2024", Reading(), None) is None
 
 
-@pytest.mark.parametrize("given", [["2011-12", "2012-13"], ["30 days", "60 days"], ["02:00:00"]])
+@pytest.mark.parametrize(
+    "given", [["2011-12", "2012-13"], ["30 days", "60 days"], ["02:00:00"], ["Junior 10-12"]]
+)
 def test_words_that_resemble_times_stay_categories(given, table):
     assert encoded(table(x=given))["x"] == given
 

@@ -50,6 +50,8 @@ USUALLY_MISSING = pa.array(
 WHOLE = r"^-?\d+(\.0+)?$"
 _SPAN = r"^(-?\d+ days?|-?P(\d+[WD]|(\d+D)?T(\d+H|\d+M|\d+H\d+M)))$"
 _BOOLEAN = r"(?i)^(true|false)$"
+_NO_PLAIN_WORD = rf"(?i)^([^a-z]|(p[-t\d]|{dates.NAME}|{dates.WEEKDAY}).*\d|p\d)"
+"""What all the spellings below match. It spares a column of words their passes."""
 _WITH_DIGITS: dict[Spelling, str] = {
     "time": dates.ISO,
     "slashed": dates.SLASHED,
@@ -227,9 +229,9 @@ def spellings(text: pa.Array, reading: Reading) -> dict[Spelling, Mask]:
     if left.any():
         found["boolean"] = left & matching(text, _BOOLEAN)
         left = left & ~found["boolean"]
-        with_digits = matching(text, r"\p{Nd}")
+        may_be = matching(text, _NO_PLAIN_WORD)
         for spelling, pattern in _WITH_DIGITS.items():
-            if (left & with_digits).any():
+            if (left & may_be).any():
                 found[spelling] = left & matching(text, pattern)
                 left = left & ~found[spelling]
     found["category"] = left

@@ -33,13 +33,13 @@ _REWRITES = {
 WRITTEN = "|".join(_REWRITES)
 """2023/1/31, 31 Jan 2023 and January 31, 2023, in none of which day and month can be confused."""
 
-_NAME = rf"({'|'.join(_SHORT_MONTHS)})[a-z]*"
-_WEEKDAY = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+NAME = rf"({'|'.join(_SHORT_MONTHS)})[a-z]*"
+WEEKDAY = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _DAY = r"\d\d?(st|nd|rd|th)?"
 OTHER = (
-    rf"(?i)^({_WEEKDAY})?(\d\d?[-/.] ?\d\d?[-/.] ?(\d\d|\d{{4}})|\d{{4}}[-/.]\d\d?[-/.]\d\d?"
-    rf"|({_DAY}[-./ ]+{_NAME}[-.,/ ]+|{_NAME}[-.,/ ]+{_DAY}(,? |[-/]))(\d\d|\d{{4}})"
-    rf"|\d\d{_MONTH}\d{{4}}|\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?)([T ,:].*)?$"
+    rf"(?i)^({WEEKDAY})?(\d\d?[-/.] ?\d\d?[-/.] ?(\d\d|\d{{4}})|\d{{4}}[-/.]\d\d?[-/.]\d\d?"
+    rf"|({_DAY}[-./ ]+{NAME}[-.,/ ]+|{NAME}[-., ]+{_DAY},? |{_MONTH}[-/]\d\d?[-/])(\d\d|\d{{4}})"
+    rf"|\d\d{_MONTH}\d{{4}}|\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?)([T ].*|[,:] ?\d\d?:\d\d.*)?$"
 )
 """A date whose format must be found from all cells of its column."""
 _YEAR = r"(19|20)\d\d"
@@ -155,8 +155,8 @@ def _days(text: pa.Array) -> tuple[list[str], pa.Array]:
     """Return the distinct days with no clock, weekday or long name, and each cell's position."""
     encoded = pc.replace_substring_regex(text, _ANY_CLOCK, "").dictionary_encode()
     days = pc.utf8_lower(encoded.dictionary)
-    days = pc.replace_substring_regex(days, rf"^{_WEEKDAY}|(\d)(?:st|nd|rd|th)\b", r"\2")
-    days = pc.replace_substring_regex(days, rf"{_NAME}(?:\.( ))?", r"\1\2")
+    days = pc.replace_substring_regex(days, rf"^{WEEKDAY}|(\d)(?:st|nd|rd|th)\b", r"\2")
+    days = pc.replace_substring_regex(days, rf"{NAME}(?:\.( ))?", r"\1\2")
     return days.to_pylist(), encoded.indices
 
 
