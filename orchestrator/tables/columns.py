@@ -1,40 +1,24 @@
 """The columns of a whole source. Their kinds are decided from all parts, not the first alone."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Collection, Iterable, Sequence
 from itertools import starmap
-from typing import Any, cast
+from typing import cast
 
 import pyarrow as pa
 
 from orchestrator.errors import InputError, listed, quoted, suggest
-from orchestrator.records.column_types import ColumnType, Holds
+from orchestrator.records.column_types import ColumnType
 from orchestrator.records.schema import Kind
+from orchestrator.tables.contents import Contents, Starmap
 from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.frames import type_problem
-from orchestrator.tables.spelling import TEXT, Habits, Verdict, decide, habits_of, released_kind
-from orchestrator.tables.survey import (
-    Evidence,
-    Survey,
-    first_length,
-    is_typed_text,
-    tally_typed_text,
-)
+from orchestrator.tables.spelling import released_kind
+from orchestrator.tables.survey import Evidence, Survey, first_length
 from orchestrator.tables.tally import Tally
 from orchestrator.tables.values import cells, lists
 from orchestrator.tables.values.cells import Spelling
 
 _LISTED_KINDS = ("number", "boolean")
-_KINDS: dict[Holds, Kind] = {
-    "number": "number",
-    "duration": "number",
-    "boolean": "boolean",
-    "date": "time",
-    "time": "time",
-    "zoned time": "time",
-}
-_ALIKE: dict[Holds, Holds] = {"boolean": "number", "date": "time"}
-_NOUNS = {"text": "category", "zoned time": "time with a zone"}
 _UTC = ("UTC", "Etc/UTC", "GMT", "Z", "+00:00")
 DASK_TEXT = "Dask turns lists into text unless its option dataframe.convert-string is False."
 OTHER_DATES: tuple[Spelling, ...] = ("slashed", "written")
@@ -43,13 +27,10 @@ OTHER_DATES: tuple[Spelling, ...] = ("slashed", "written")
 class Columns:
     """The columns of a whole source, in the order of its first part."""
 
-    def __init__(
-        self, surveys: Sequence[Survey], starmap: Callable[..., Iterable[Any]] = starmap
-    ) -> None:
+    def __init__(self, surveys: Sequence[Survey], starmap: Starmap = starmap) -> None:
         """`starmap` runs the tasks that read typed text in files, if a decision needs it."""
         self._starmap = starmap
         self._wanted: set[str] = set()
-        self._tallies: dict[str, Tally] = {}
         self._surveys = [found for found in surveys if found.rows] or list(surveys[:1])
         self.index = surveys[0].index
         self._gather()
@@ -68,6 +49,7 @@ class Columns:
             found.match_case(self.names)
             for name, evidence in found.columns.items():
                 self._evidence.setdefault(name, Evidence()).add(evidence)
+        self.contents = Contents(self._surveys, self._evidence, self._wanted, self._starmap)
 
     def match_case(self, names: Collection[str]) -> None:
         """Give these names to the columns whose own differ from them only in letter case."""
@@ -228,54 +210,7 @@ class Columns:
 
     def tally(self, name: str) -> Tally:
         """Return what has been seen in all of a column's text, be it delimited or typed."""
-        seen = self.seen(name)
-        if not (seen.has_typed_text and self.has(name)):
-            return seen.text or Tally()
-        if name not in self._tallies:
-            self._read_text([name, *self._wanted])
-        return self._tallies[name]
-
-    @cached_property
-    def _free_tallies(self) -> dict[str, Tally]:
-        """The tallies of all columns but those that are said to be categorical."""
-        self._read_text(self._evidence)
-        tallies = {name: self.tally(name) for name in self._evidence}
-        return {n: t for n, t in tallies.items() if n not in _listed(t, "categorical")}
-
-    @cached_property
-    def _habits(self) -> Habits:
-        return habits_of(self._free_tallies.values())
-
-    @cached_property
-    def is_untyped(self) -> bool:
-        """Whether the table is typed as text throughout, even its amounts, so no type was meant."""
-
-        def holds_amounts(name: str, tally: Tally) -> bool:
-            is_class = name in _listed(tally, "labels") and tally.are_whole and tally.has_few
-            is_code = is_class or tally.are_padded or tally.have_one_width
-            return bool(tally.counts) and not is_code and decide(tally).type.holds == "number"
-
-        types = {type for seen in self._evidence.values() for type in seen.types}
-        if any(pa.types.is_dictionary(type) or not is_typed_text(type) for type in types):
-            return False
-        return any(starmap(holds_amounts, self._free_tallies.items()))
-
-    def _read_text(self, names: Iterable[str]) -> None:
-        new = {n: Tally() for n in names if self.has(n) and self._evidence[n].has_typed_text}
-        new = {name: tally for name, tally in new.items() if name not in self._tallies}
-        calls: list[tuple[Any, ...]] = []
-        results = [found.typed_text for found in self._surveys]
-        for found in self._surveys:
-            own = [n for n in new if n in found.columns and found.columns[n].has_typed_text]
-            if own and found.unread:
-                calls += [(piece, found.table, found.unread, own) for piece in found.pieces]
-        results += self._starmap(tally_typed_text, calls) if calls else []
-        for tallies in results:
-            for name in new.keys() & tallies.keys():
-                new[name].add(tallies[name])
-        for name, tally in new.items():
-            tally.add(self._evidence[name].text or Tally())
-        self._tallies |= new
+        return self.contents.tally(name)
 
     def type(self, name: str, known: ColumnType | None = None) -> ColumnType:
         """Return what the column's cells hold, whatever its role, and how their text is written.
@@ -285,51 +220,12 @@ class Columns:
         """
         if self.has_positions(name):
             return ColumnType(holds="vector")
-        held, verdict = self._held(name, known)
-        if not held:
-            return known or ColumnType(holds="number")
-        kinds = {_KINDS.get(_ALIKE.get(holds, holds)) for holds in held}
-        if len(kinds) > 1 or None in kinds:
-            return TEXT
-        widest: tuple[Holds, ...] = ("zoned time", "time", "date", "duration", "number", "boolean")
-        holds = next(holds for holds in widest if holds in held)
-        return (
-            verdict.type.model_copy(update={"holds": holds}) if verdict else ColumnType(holds=holds)
-        )
+        content = self.contents.of(name, self.seen(name), known)
+        return known if known and not content.held else content.type
 
     def doubt(self, name: str, known: ColumnType | None = None) -> InputError | None:
         """Return the error for a column that looks like numbers or times but has no one reading."""
-        held, verdict = self._held(name, known)
-        if verdict and verdict.problem:
-            (place, cell), cause, remedy = verdict.problem
-            return InputError(
-                f"{place}, column {quoted(name)}: {quoted(cell)} {cause}. "
-                f"{remedy}, or list the column under data.categorical."
-            )
-        unlike = {_ALIKE.get(holds, holds): (holds, where) for holds, where in held.items()}
-        if len(unlike) > 1:
-            (one, here), (other, there), *_ = unlike.values()
-            return InputError(
-                f"Column {quoted(name)} is a {_NOUNS.get(one, one)} in {here} but a "
-                f"{_NOUNS.get(other, other)} in {there}. "
-                "Give it one type, or list it under data.categorical."
-            )
-        return None
-
-    def _held(self, name: str, known: ColumnType | None) -> tuple[dict[Holds, str], Verdict | None]:
-        """Return each thing that the column's parts hold with a place, and its text's verdict."""
-        seen = self.seen(name)
-        held = {_holds(type): at for type, at in seen.types.items() if not is_typed_text(type)}
-        typed = next((at for type, at in seen.types.items() if is_typed_text(type)), None)
-        if typed and known and known.holds == "text":
-            return held | {"text": typed}, None
-        tally = self.tally(name)
-        if not tally.counts:  # typed text of nothing but words such as NA
-            return held or ({"text": typed} if typed and not known else {}), None
-
-        verdict = Verdict(TEXT) if known == TEXT else decide(tally, known, lambda: self._habits)
-        held.setdefault(verdict.type.holds, typed or next(iter(tally.examples.values()))[0])
-        return held, verdict
+        return self.contents.of(name, self.seen(name), known).doubt(name)
 
     def is_utc(self, name: str) -> bool:
         """Return whether all of the column's times that have a zone are in UTC."""
@@ -345,37 +241,19 @@ class Columns:
         its type or the options tell otherwise. `dates` are then the spellings that count as times,
         besides ISO 8601 and `date_format`.
         """
+        seen = self.seen(name)
         if strict:
-            doubt = self.doubt(name)
+            content = self.contents.of(name, seen, None)
+            doubt = content.doubt(name)
             if doubt:
                 raise doubt
-            held = self._held(name, None)[0]
-            kinds = {_KINDS.get(holds, "category") for holds in held}
-        else:
-            seen = self.seen(name)
-            kinds = {cast(Kind, cells.kind_of(type)) for type in seen.types}
-            if seen.text and seen.text.counts:
-                kinds.add(released_kind(seen.text, dates))
+            return content.kind
+        kinds = {cast(Kind, cells.kind_of(type)) for type in seen.types}
+        if seen.text and seen.text.counts:
+            kinds.add(released_kind(seen.text, dates))
         if kinds <= {"number", "boolean"}:
             return "boolean" if kinds == {"boolean"} else "number"
         return kinds.pop() if len(kinds) == 1 else "category"
-
-
-def _listed(tally: Tally, key: str) -> list[str]:
-    """Return the columns that a training table's options list under `key`."""
-    return getattr(tally.reading, key, None) or []
-
-
-def _holds(type: pa.DataType) -> Holds:
-    type = type.value_type if pa.types.is_dictionary(type) else type
-    if pa.types.is_duration(type):
-        return "duration"
-    if pa.types.is_date(type):
-        return "date"
-    if getattr(type, "tz", None):
-        return "zoned time"
-    kind = cells.kind_of(type)
-    return "text" if kind is None or kind == "category" else kind
 
 
 def _length_in(surveys: list[Survey], name: str) -> tuple[int, str] | None:

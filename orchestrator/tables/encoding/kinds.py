@@ -81,7 +81,7 @@ def _are_codes(name: str, columns: Columns) -> bool:
         return True
     are_levels = tally.has_few and (tally.are_whole or _are_versions(tally) or _are_tiers(tally))
     may_be = are_levels or tally.have_one_width or spellings == {"boolean"}
-    return may_be and not columns.is_untyped
+    return may_be and not columns.contents.is_untyped
 
 
 def _are_versions(tally: Tally) -> bool:
