@@ -67,6 +67,8 @@ class Tree:
             vectors = np.array(tree["leaf_weights"], np.float32).reshape(-1, width)
             values = vectors[np.where(left < 0, right, 0)]
         spans = (tree[f"categories_{name}"] for name in ("nodes", "segments", "sizes"))
+        codes = tree["categories"]
+        codes = codes.tolist() if isinstance(codes, np.ndarray) else codes
         return cls(
             output,
             left,
@@ -75,7 +77,7 @@ class Tree:
             threshold,
             np.array(tree["default_left"], np.bool_),
             {
-                node: sorted(tree["categories"][start : start + size])
+                node: sorted(codes[start : start + size])
                 for node, start, size in zip(*spans, strict=True)
             },
             values,

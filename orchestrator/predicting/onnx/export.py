@@ -16,7 +16,9 @@ from orchestrator.events import Listener, Progress, ignore
 from orchestrator.exact.arrays import Array, Mask
 from orchestrator.model.forest import Forest
 from orchestrator.predicting.onnx import model
-from orchestrator.predicting.onnx.graph import NO_TIME, TYPES, Input
+from orchestrator.predicting.onnx.graph import MOST_BYTES, refuse
+from orchestrator.predicting.onnx.inputs import NO_TIME, NUMBERED, TYPES, Input
+from orchestrator.predicting.onnx.spellings import misspelled
 from orchestrator.predicting.options import PredictOptions
 from orchestrator.predicting.predictor import BatchPredictor
 from orchestrator.records.locations import Location, absolute, parent
@@ -32,7 +34,6 @@ from orchestrator.tables.values.dates import DAY
 
 TOLERANCE = 1e-4
 """The difference that is allowed in a column, as a share of the column's largest value."""
-_MOST_BYTES = 2**31 - 1
 STORED_ROWS, MADE_ROWS = 10_000, 1_000
 _FEWEST_CHUNKS, _MOST_CHUNKS = 4, 200
 
@@ -52,11 +53,12 @@ def export(
     dataset = manifest.result.inputs.dataset
     predictor = BatchPredictor(bundle, ignore)
     outputs = predictor.empty_columns()
-    inputs = model.inputs_of(dataset.table_schema, predictor.categories)
+    types = manifest.provenance.types or {}
+    inputs = model.inputs_of(dataset.table_schema, predictor.categories, types)
     forest = Forest.of_file(bundle.model)
     converted = model.convert(manifest, forest, inputs, outputs)
-    if converted.ByteSize() > _MOST_BYTES:
-        raise model.refuse("a model of over 2 GiB")
+    if converted.ByteSize() > MOST_BYTES:
+        raise refuse("a model of over 2 GiB")
     content = converted.SerializeToString()
     onnx.checker.check_model(content)
     feeds = [_stored_rows(opened.store(store_at), dataset, inputs)] if with_data else []
@@ -65,10 +67,10 @@ def export(
         _made_rows(forest, dataset.table_schema, inputs, manifest.provenance.workflow.data)
     )
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    differences = []
+    differences, reference = [], _in_stored_units(bundle, inputs)
     for done, feed in enumerate(feeds, 1):
         computed = dict(zip(outputs, session.run(list(outputs), feed), strict=True))
-        differences.append(_compare(bundle, _as_table(feed, inputs), computed))
+        differences.append(_compare(reference, _as_table(feed, inputs), computed))
         listener(Progress("Checking", done, len(feeds)))
     path = absolute(out)
     Folder(parent(path)).write(path.rpartition("/")[2], content)
@@ -80,6 +82,24 @@ def export(
         made_rows=MADE_ROWS,
         largest_difference=max(differences),
     )
+
+
+def _is_plain(column: Input, reading: Reading) -> bool:
+    """Return whether `predict` reads the input's values as they stand, by their recorded type."""
+    type = column.type
+    if type is None or type.holds == "text":
+        return type is not None
+    return type.holds in NUMBERED and type.reading(reading).decimal != ","
+
+
+def _in_stored_units(bundle: Bundle, inputs: dict[str, Input]) -> Bundle:
+    """Return the run without the types for which `predict` wants a unit or a zone spelled out."""
+    provenance = bundle.manifest.provenance
+    if provenance.types is None:
+        return bundle
+    types = {n: c.type for n, c in inputs.items() if _is_plain(c, provenance.workflow.data)}
+    provenance = provenance.model_copy(update={"types": types})
+    return Bundle(bundle.manifest.model_copy(update={"provenance": provenance}), bundle.model)
 
 
 def _as_table(feed: Feed, inputs: dict[str, Input]) -> pa.Table:
@@ -189,7 +209,7 @@ def _made_rows(forest: Forest, schema: Schema, inputs: dict[str, Input], reading
             feed[name] = random.choice(usual, MADE_ROWS)
             continue
         if column.form in ("text", "whole"):
-            usual = _of_words(column, column.words or [""])
+            usual = _of_words(column, _made_words(column, reading, random))
             odd = _of_words(column, ["", "987654321.5"])
         else:
             edges = np.array(thresholds[at] or [1], np.float32)
@@ -200,6 +220,20 @@ def _made_rows(forest: Forest, schema: Schema, inputs: dict[str, Input], reading
         rare = random.choice(np.concatenate([odd, markers]), MADE_ROWS)
         feed[name] = np.where(random.random(MADE_ROWS) < 0.1, rare, random.choice(usual, MADE_ROWS))
     return feed
+
+
+def _made_words(column: Input, reading: Reading, random: np.random.Generator) -> list[str]:
+    """Return some of the categories, and other spellings of theirs."""
+
+    def some(words: list[str]) -> list[str]:
+        return [words[at] for at in random.integers(len(words), size=MADE_ROWS)] if words else []
+
+    made = some(column.words or [""])
+    if column.form == "text":
+        accented = some([word for word in column.words if not word.isascii()])
+        made += [misspelled(word, random) for word in accented]
+        made += some(list(column.aliases(reading)) if _is_plain(column, reading) else [])
+    return made
 
 
 def _of_words(column: Input, words: list[str]) -> Array:

@@ -80,13 +80,13 @@ def test_markers_of_times_and_of_narrow_floats_are_inside(train, tmp_path):
 
 
 def test_a_wrong_model_is_not_written(tmp_path, monkeypatch):
-    from orchestrator.predicting.onnx import model
+    from orchestrator.predicting.onnx import trees
 
-    def with_ties_to_the_left(*arguments, sound=model.tree_ensemble):
+    def with_ties_to_the_left(*arguments, sound=trees.tree_ensemble):
         found = sound(*arguments)
         return found | {"nodes_modes": [m.replace("_LT", "_LEQ") for m in found["nodes_modes"]]}
 
-    monkeypatch.setattr(model, "tree_ensemble", with_ties_to_the_left)
+    monkeypatch.setattr(trees, "tree_ensemble", with_ties_to_the_left)
     with pytest.raises(InternalError, match="differs from predict's"):
         orchestrator.export(MODELS / "squared", tmp_path / "m.onnx", data=False)
     assert not list(tmp_path.iterdir())
