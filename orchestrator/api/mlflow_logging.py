@@ -13,10 +13,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from orchestrator.compat.mlflow_insides import chosen_experiment
 from orchestrator.errors import InputError, StoreError, first_line
 from orchestrator.events import ignore
 from orchestrator.model import model_file
 from orchestrator.predicting.predictor import BatchPredictor, RawColumns
+from orchestrator.records.column_types import plain_types
 from orchestrator.records.locations import without_secrets
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import XGBOOST_BUILDS, installed
@@ -46,9 +48,7 @@ def log(bundle: Bundle, experiment: str | None, tracking_uri: str | None) -> str
         if active:
             _log_into(client, active.info.run_id, bundle)
             return str(active.info.run_id)
-        name = experiment or mlflow.environment_variables.MLFLOW_EXPERIMENT_NAME.get() or "Default"
-        known = client.get_experiment_by_name(name)
-        home = known.experiment_id if known else client.create_experiment(name)
+        home = _experiment_id(mlflow, client, experiment)
         run = client.create_run(home, run_name=bundle.manifest.result.run[:12]).info.run_id
         status = "FAILED"
         try:
@@ -59,6 +59,19 @@ def log(bundle: Bundle, experiment: str | None, tracking_uri: str | None) -> str
         return str(run)
     except Exception as error:  # every kind of MLflow store has its own errors
         raise StoreError(f"Cannot log to MLflow: {without_secrets(first_line(error))}.") from None
+
+
+def _experiment_id(mlflow: Any, client: Any, name: str | None) -> Any:
+    """Return the experiment of this name, or else the one that `mlflow.start_run` would take."""
+    variables, chosen = mlflow.environment_variables, chosen_experiment()
+    if not name and chosen and client.tracking_uri != mlflow.get_tracking_uri():
+        name = mlflow.get_experiment(chosen).name  # on another server its id is another's
+    id = chosen or variables.MLFLOW_EXPERIMENT_ID.get()
+    if id and not name:
+        return id
+    name = name or variables.MLFLOW_EXPERIMENT_NAME.get() or "Default"
+    known = client.get_experiment_by_name(name)
+    return known.experiment_id if known else client.create_experiment(name)
 
 
 def _metrics(manifest: Manifest) -> list[tuple[str, float, int]]:
@@ -114,7 +127,10 @@ def save_model(bundle: Bundle, folder: Path) -> None:
         str(folder),
         signature=_signature(bundle),
         pip_requirements=_requirements(),
-        metadata={"orchestrator.model": bundle.manifest.result.model.digest},
+        metadata={
+            "orchestrator.model": bundle.manifest.result.model.digest,
+            "orchestrator.types": plain_types(bundle.manifest.provenance.types),
+        },
         model_format="ubj",
     )
     bundle.save(folder / _DATA)
@@ -154,7 +170,7 @@ def _signature(bundle: Bundle) -> Any:
     raw = RawColumns.of(table_schema)
     required = set(raw.scalars) - set(raw.positions)
     # With a narrower type MLflow would refuse, or cast, columns that the encoder reads: int64 is
-    # not a double to it, nor a pandas categorical a string.
+    # not a double to it, nor a pandas categorical a string, and its datetime has no zone.
     inputs = [ColSpec(AnyType(), name, required=name in required) for name in raw.names]
     outputs = [ColSpec(AnyType(), name, required=False) for name in raw.ids]
     for name, column in BatchPredictor(bundle, ignore).empty_columns().items():
@@ -168,8 +184,10 @@ def _signature(bundle: Bundle) -> Any:
 
 
 def _takes_arrays(schema: Schema) -> bool:
-    """Return whether the model was trained on an array, which named columns would shut out."""
+    """Return whether the model's rows are a matrix of numbers, with no need for named columns."""
     if schema.sparse:
         return not schema.vector
-    unnamed = all(f.name == sparse_name(at) for at, f in enumerate(schema.features))
-    return unnamed and not (schema.names("base_margin") or schema.names("exposure"))
+    unnamed = all(
+        f.name == sparse_name(at) and not f.is_text for at, f in enumerate(schema.features)
+    )
+    return unnamed and not schema.only("base_margin", "exposure", "id").columns

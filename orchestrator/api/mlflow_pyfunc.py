@@ -19,8 +19,10 @@ class Pyfunc:
         carried = str(Path(folder, "orchestrator.zip"))
         if carried not in sys.path:
             sys.path.append(carried)
+        from orchestrator.api.mlflow_requests import accept
         from orchestrator.api.predictor import Predictor
 
+        accept(Path(folder).parent)
         self._default = Predictor(folder)
         self._variant = lru_cache(4)(self._default._asked)
 
@@ -30,13 +32,14 @@ class Pyfunc:
     def predict(self, rows: Any, params: Mapping[str, Any] | None = None) -> Any:
         from mlflow.exceptions import MlflowException
 
+        from orchestrator.api.mlflow_requests import answer
         from orchestrator.errors import InputError
 
         output = (params or {}).get("output", "prediction")
         rounds = tuple((params or {}).get("iteration_range", (0, 0)))
         try:
             is_default = (output, rounds) == ("prediction", (0, 0))
-            return (self._default if is_default else self._variant(output, rounds)).predict(rows)
+            return answer(self._default if is_default else self._variant(output, rounds), rows)
         except InputError as error:  # the server tells its client the reason only for this class
             raise MlflowException.invalid_parameter_value(str(error)) from None
 

@@ -176,7 +176,8 @@ class Run:
         """Log the parameters, metrics, dataset id, manifest and model. Return MLflow's run id.
 
         They go to a new run of `experiment` on the server at `tracking_uri`. With neither argument,
-        they go to the active MLflow run, if there is one.
+        they go to the active MLflow run, if there is one. The default experiment is MLflow's own:
+        that of `mlflow.set_experiment`, MLFLOW_EXPERIMENT_ID or MLFLOW_EXPERIMENT_NAME.
         """
         from orchestrator.api import mlflow_logging
 

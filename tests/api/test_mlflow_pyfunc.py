@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 
@@ -93,6 +94,8 @@ def test_a_real_server_gives_what_predict_does(train, tmp_path):
         split = {"columns": list(records[0]), "data": [list(row.values()) for row in records]}
         wanted = {"output": "margin", "iteration_range": [0, 2]}
         assert_same(post(json={"dataframe_split": split, "params": wanted}), **wanted)
+        as_csv = pd.DataFrame(records).to_csv(index=False).encode()
+        assert_same(post(data=as_csv, headers={"Content-Type": "text/csv"}))
         refused = post(json={"dataframe_records": [records[0] | {"day": "soon"}]})
         assert refused.status_code == 400
         assert 'column "day": "soon" is not a date' in refused.json()["message"]
