@@ -4,6 +4,8 @@ import inspect
 import logging
 import os
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -55,6 +57,7 @@ class Predictor:
         self._reading = self._model.source_to_read(Source())
         self._raw = RawColumns.of(self._schema)
         self._names = dict.fromkeys(self._raw.names)
+        self._folded = set(map(str.casefold, self._names))
         self._plain = set(self._raw.scalars) - set(self._raw.ids)
         self._plans: dict[Hashable, ReadingPlan] = {}
 
@@ -96,16 +99,41 @@ class Predictor:
             A dict that is one row, a list of such dicts, a dict of columns, or the JSON text of any
             of these; a pandas, Polars or Arrow table; or a NumPy or SciPy array.
         """
-        table, name = self._table(rows)
+        tables, name = self._tables(rows)
+        predicted, done = [], 0
+        for table in tables:
+            predicted.append(self._predicted(table, name, done))
+            done += table.num_rows
+        features = rows[0] if arrays.is_paired(rows) else rows
+        if all(table.schema == predicted[0].schema for table in predicted[1:]):
+            return as_pandas(pa.concat_tables(predicted), features, self._raw.ids)
+        ids = self._raw.ids  # they differ in type, and each keeps its own
+        pieces = [as_pandas(table, None, ids) for table in predicted]
+        boxed = dict.fromkeys(pieces[0].columns.intersection(ids), object)
+        return pd.concat([piece.astype(boxed) for piece in pieces], ignore_index=True)
+
+    def _predicted(self, table: pa.Table, name: str, first_row: int) -> pa.Table:
+        """Predict a table. How to read it is worked out once for each shape of request."""
         parts = frames.slices(table, name)
-        plan = self._plan(table, parts)
+        if first_row:
+            parts = [(replace(p, first_row=first_row + p.first_row), rows) for p, rows in parts]
+        shape = self._shape(table)
+        if shape in self._plans:
+            with suppress(InputError):  # these cells may tell of another spelling
+                return self._by_plan(self._plans[shape], parts)
+        columns = Columns([survey(*part, self._reading) for part in parts])
+        plan = self._model.plan(self._reading, columns)
+        if plan.is_reusable and len(self._plans) < _MOST_PLANS:
+            self._plans[shape] = plan
+        return self._by_plan(plan, parts)
+
+    def _by_plan(self, plan: ReadingPlan, parts: list[tuple[Part, pa.Table]]) -> pa.Table:
         names = plan.names
         read = (batch for part in parts for batch in formats.read(*part, self._reading, names))
         tables = list(self._model.predict_batches(plan, read)) or [self._model.empty_result(plan)]
-        features = rows[0] if arrays.is_paired(rows) else rows
-        return as_pandas(pa.concat_tables(tables), features, self._raw.ids)
+        return pa.concat_tables(tables)
 
-    def _table(self, rows: Any) -> tuple[pa.Table, str]:
+    def _tables(self, rows: Any) -> tuple[list[pa.Table], str]:
         """Return the rows in Arrow, and what messages call them."""
         rows = requests.from_json(rows) if isinstance(rows, str | bytes) else rows
         rows = rows.to_dict() if isinstance(rows, pd.Series) else rows
@@ -113,7 +141,7 @@ class Predictor:
         if isinstance(rows, Mapping | list | tuple):
             if self._schema.sparse and not self._schema.vector:
                 matrix = requests.to_sparse(rows, self._schema.sparse)
-                return frames.to_arrow(matrix, requests.NAME), requests.NAME
+                return [frames.to_arrow(matrix, requests.NAME)], requests.NAME
             return requests.to_arrow(rows, self._names, self._raw.nested), requests.NAME
         if frames.is_dask(rows):
             raise InputError("A Predictor takes rows in memory. For Dask data, use run.predict.")
@@ -124,24 +152,16 @@ class Predictor:
                 "Rows should be a dict, a list of dicts, JSON text, a table or a two-dimensional "
                 f"array, not a {type(rows).__name__}."
             ) from None
-        return frames.to_arrow(rows, name), name
+        return [frames.to_arrow(rows, name)], name
 
-    def _plan(self, table: pa.Table, parts: list[tuple[Part, pa.Table]]) -> ReadingPlan:
-        """Return how to read the table. That is worked out once for each shape of request."""
+    def _shape(self, table: pa.Table) -> Hashable:
         key: list[Hashable] = [sparse.width_of(table.schema), table.num_rows > 0]
         for name, type in zip(table.schema.names, table.schema.types, strict=True):
             if name in self._plain and (pa.types.is_null(type) or kind_of(type)):
                 key.append(name)  # the model decides its kind, and each cell is checked later
-            elif name in self._names:
+            elif name.casefold() in self._folded:
                 key.append((name, type, table[name].null_count == table.num_rows))
-        shape = tuple(key)
-        plan = self._plans.get(shape)
-        if plan is None:
-            columns = Columns([survey(*part, self._reading) for part in parts])
-            plan = self._model.plan(self._reading, columns)
-            if len(self._plans) < _MOST_PLANS:
-                self._plans[shape] = plan
-        return plan
+        return tuple(key)
 
 
 Predictor.__doc__ = with_parameters(

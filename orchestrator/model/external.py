@@ -26,6 +26,7 @@ from orchestrator.model import model_checks, model_file, stock
 from orchestrator.model.forest import Forest
 from orchestrator.model.model_checks import UnsoundModel
 from orchestrator.records.base import Record
+from orchestrator.records.column_types import Types
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.schema import ClassValue, Column, Schema, sparse_name
 from orchestrator.records.workflow import Reading
@@ -46,6 +47,7 @@ class Encoding(Record):
     classes: list[ClassValue] | None = None
     targets: list[Column] | None = None
     """The labels, if there are several."""
+    types: Types | None = None
 
 
 @dataclass(frozen=True)

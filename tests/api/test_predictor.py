@@ -80,7 +80,7 @@ def test_an_unseen_category_is_logged(predictor, caplog):
     ("change", "message"),
     [
         ({"narrow": float("inf")}, 'row 2, column "narrow": inf is not finite'),
-        ({"narrow": "many"}, 'column "narrow" holds values of no single type'),
+        ({"narrow": "many"}, 'row 2, column "narrow": "many" is not a number'),
         ({"whole": 10**30}, 'column "whole" holds values of no single type'),
         ({"day": "soon"}, 'row 2, column "day": "soon" is not a date'),
         ({"years": None}, 'row 2, column "years": the exposure is missing'),

@@ -48,6 +48,7 @@ class FittedModel:
             reading=Reading(missing=data.missing, missing_in=data.missing_in),
             classes=result.model.classes,
             targets=result.inputs.dataset.table_schema.targets or None,
+            types=bundle.manifest.provenance.types,
         )
         return cls(bundle.model, result.inputs.recipe.params, result.model.start_margin, encoding)
 
@@ -125,7 +126,7 @@ class FittedModel:
         manifest = _part(
             Manifest,
             result=_part(Result, inputs=inputs, model=model),
-            provenance=_part(Provenance, workflow=_part(Workflow, data=data)),
+            provenance=_part(Provenance, workflow=_part(Workflow, data=data), types=encoding.types),
         )
         return Bundle(manifest, self.content)
 
