@@ -157,6 +157,11 @@ class Reading(Record):
         """Whether a note or a row of totals is refused. skip_footer=0 says that all are rows."""
         return self.skip_footer != 0 and not (self.use.predicting or self.use.replaying)
 
+    @property
+    def footer_key(self) -> str:
+        """What a message calls skip_footer. That of `data` would cut the training rows."""
+        return "data.skip_footer" if isinstance(self, Data) else "this table's own skip_footer"
+
     def for_role(self, role: str) -> Self:
         """Return the options for such a column: `missing` may be for the features alone."""
         if self.missing_in == "features" and role != "feature":

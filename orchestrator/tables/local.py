@@ -40,6 +40,7 @@ class LocalSource:
 
     def batches(self, names: list[str]) -> Iterator[Batch]:
         """Yield the batches that have rows, in the source's order."""
-        for (part, table), found in zip(self._parts, self.surveys, strict=True):
+        for (_, table), found in zip(self._parts, self.surveys, strict=True):
             if found.rows:
-                yield from (b for b in read(part, table, self._source, names) if b.table.num_rows)
+                batches = read(found.part, table, self._source, names)
+                yield from (batch for batch in batches if batch.table.num_rows)

@@ -70,8 +70,6 @@ class Survey:
     """The part, cut into pieces of a size that suits one task."""
     width: int | None = None
     """For sparse data, one more than the highest feature index."""
-    skipped: int = 0
-    """The number of lines that held nothing but separators."""
     index: set[str] = field(default_factory=set)
     unread: Reading | None = None
     """If a typed part's cells have not been looked at, the options to read them with."""
@@ -159,7 +157,6 @@ def refuse_empty(name: str, surveys: list[Survey]) -> None:
 def _add_batch(found: Survey, batch: Batch, reading: Reading) -> None:
     table = batch.table
     found.rows += table.num_rows
-    found.skipped += batch.skipped
     width = sparse.width_of(table.schema)
     if width is not None:
         found.width, table = max(found.width or 0, width), table.drop_columns(sparse.COLUMN)

@@ -20,14 +20,15 @@ from orchestrator.tables.readers.layout import TOTAL
 from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.values.cells import kind_of, mask_of
 
-_MOST_ROWS = 2**20
+_MOST_LINES = 2**20
 """As many as a spreadsheet has."""
-_MOST_ROWS_TO_READ = 2**16
+_MOST_TYPED_ROWS = 2**17
+"""A typed table is read so fast that the sums of a larger one would be felt."""
 _COLUMNS_AT_EACH_END = 8
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _TOLERANCE = 1e-3
 """The cells may have been rounded after they were added up."""
-_ENOUGH, _CALLED_TOTAL, _ODD_CELL, _DISAGREES = 6, 5, 3, -0.5
+_ENOUGH, _CALLED_TOTAL, _ODD_CELL, _IS_LAST, _DISAGREES = 6, 5, 2, 1, -0.5
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Totals:
     def __init__(self, part: Part, reading: Reading) -> None:
         self._part, self._reading = part, reading
         self._columns: dict[str, list[_Cells]] = {}
-        self._rows = 0
+        self._rows, self._most = 0, _MOST_LINES if part.is_untyped else _MOST_TYPED_ROWS
         self._looks = reading.refuses_footers and not part.first_row
 
     def add(self, table: pa.Table) -> None:
@@ -55,7 +56,7 @@ class Totals:
             self._columns = {name: [] for name in _outermost([*names])}
         self._rows += table.num_rows
         for name in list(self._columns):
-            if self._rows > _MOST_ROWS or name not in names:
+            if self._rows > self._most or name not in names:
                 del self._columns[name]
             else:
                 array = table[name].combine_chunks()
@@ -64,7 +65,7 @@ class Totals:
     def read(self, types: Mapping[str, pa.DataType], rows: int) -> None:
         """Add the rows of a file that is surveyed by its metadata, if that costs little."""
         names = _outermost([name for name, type in types.items() if kind_of(type)])
-        if self._looks and names and not self._part.number and rows <= _MOST_ROWS_TO_READ:
+        if self._looks and names and not self._part.number and rows <= self._most:
             for batch in stored_batches(self._part, None, self._reading, names):
                 self.add(batch.table)
 
@@ -74,7 +75,7 @@ class Totals:
         if not rows:
             return pieces
         if not getattr(self._reading, "filter", None):
-            replace(self._part, totals=rows).refuse_totals(np.array(rows))
+            replace(self._part, totals=rows).refuse_totals(np.array(rows), self._reading)
         return [replace(p, totals=tuple(row - p.first_row for row in rows)) for p in pieces]
 
     def _found(self) -> tuple[int, ...]:
@@ -137,15 +138,13 @@ def _numbers(text: pa.Array, decimal: str | None) -> pa.Array:
 def _sums(numbers: F64) -> dict[tuple[int, int], float]:
     """Return the evidence for each row that is the sum of the others before some end."""
     values = np.where(np.isfinite(numbers), numbers, 0)
-    if np.count_nonzero(values) < 3:
-        return {}
     sizes, running, count = np.abs(values), values.cumsum(), len(values)
-    adds_up = np.abs(running - 2 * values) < _TOLERANCE * sizes
+    adds_up = np.abs(running / values - 2) < _TOLERANCE
     # A sum of mixed signs meets a cell now and then, and in a series that doubles it always does.
     spans = {
         (row, row + 1)
         for row in np.flatnonzero(adds_up)[:20].tolist()
-        if sizes[row] > sizes[:row].max() and adds_up[max(row - 1, 0) : row + 2].sum() == 1
+        if row and sizes[row] > sizes[:row].max() and adds_up[max(row - 1, 0) : row + 2].sum() == 1
     }
     for row in (0, int(sizes.argmax()), count - 1):
         doubles = row > 0 and adds_up[row - 1]
@@ -160,6 +159,8 @@ def _digits(values: F64, row: int) -> float:
     if np.count_nonzero(terms) < 3:
         return float(np.count_nonzero(terms) == 2) / 2
     step = np.diff(np.unique(np.append(values, 0))).min()
+    if not np.allclose(values / step, np.round(values / step), rtol=0, atol=0.01):
+        step /= 10  # the values lie on a finer grid, or on none
     # Two cells with one huge placeholder agree, however the rest adds up.
     rest = abs(total - terms[np.abs(terms - total).argmin()])
     agreement = min(rest, abs(total)) / max(step, 2 * abs(total - terms.sum()))
@@ -170,7 +171,9 @@ def _other_evidence(columns: list[_Cells], row: int, end: int, agreeing: int) ->
     """Weigh the row's label, its numbers that are no sums, and the rows that could have matched."""
     numbers = [column for column in columns if not np.isnan(column.numbers[row])]
     digits = _DISAGREES * (len(numbers) - agreeing)
-    if row not in (0, len(columns[0].numbers) - 1):
+    if row == len(columns[0].numbers) - 1:
+        digits += _IS_LAST
+    elif row:
         digits -= math.log10(end)
     if any(column.called_total[row] for column in columns):
         return digits + _CALLED_TOTAL

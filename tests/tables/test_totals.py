@@ -26,7 +26,8 @@ def with_total(frame, label="Total", **others):
 @pytest.mark.parametrize("label", ["Total", "Yhteensä", None])
 @pytest.mark.parametrize("role", [{}, {"id": ["shop"]}, {"drop": ["shop"]}])
 def test_the_footer_option_mends_a_total_of_any_label_and_role(tmp_path, label, role):
-    with_total(sales(), label).to_csv(path := tmp_path / "a.csv", index=False)
+    path = tmp_path / "a.csv"
+    with_total(sales(), label).to_csv(path, index=False)
     with pytest.raises(InputError, match=r"row 61 is a row of totals.*data\.skip_footer"):
         encoded(path, **role)
     assert encoded(path, skip_footer=1, **role) == encoded(sales(), **role)
@@ -66,6 +67,19 @@ def test_a_filter_that_leaves_the_total_out_is_enough():
     assert orchestrator.show(frame, "y", filter=[("shop", "!=", "Total")]).rows == 60
     with pytest.raises(InputError, match="row 61 is a row of totals"):
         orchestrator.show(frame, "y", filter=[("shop", "!=", "a")])
+
+
+def test_a_footer_is_cut_only_from_the_tables_that_have_one(train, tmp_path):
+    frame = sales(120)
+    tables = {"a": with_total(frame[:60]), "b": with_total(frame[60:90]), "c": frame[90:]}
+    for name, table in tables.items():
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    scored = {"validation": tmp_path / "b.csv", "holdouts": {"c": tmp_path / "c.csv"}}
+    run = train(tmp_path / "a.csv", "y", skip_footer=1, rounds=1, **scored)
+    assert run.rows()["set"].value_counts().to_dict() == {"train": 60, "validation": 30, "c": 30}
+    assert [len(run.predict(tmp_path / f"{name}.csv")) for name in "bc"] == [30, 30]
+    with pytest.raises(InputError, match="this table's own skip_footer"):
+        train(tmp_path / "c.csv", "y", validation=tmp_path / "b.csv")
 
 
 def rows_of(columns, reading=None):

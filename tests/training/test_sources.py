@@ -219,11 +219,14 @@ def test_too_many_categories_are_refused(train):
         train(frame, "y", categorical=["name"])
 
 
-def test_lines_of_separators_get_a_notice_at_prediction(train, events, tmp_path):
+def test_lines_of_separators_get_a_prediction(train, tmp_path):
     run = train(table(200), "value", features=["x", "steps"], rounds=1)
-    (tmp_path / "a.csv").write_text("x,steps\n1,2\n,\n3,4\n")
-    assert len(run.predict(tmp_path / "a.csv", progress=events.append)) == 2
-    assert "1 line(s) of only separators are not rows, and get no prediction." in notices(events)
+    path = tmp_path / "a.csv"
+    path.write_text("x,steps\n1,2\n,\n3,4\n")
+    expected = run.predict(pd.read_csv(path)).prediction.tolist()
+    assert len(expected) == 3
+    assert run.predict(path).prediction.tolist() == expected
+    assert run.predict(path, lazy=True).compute().prediction.tolist() == expected
 
 
 def test_a_zip_is_read_only_if_it_holds_one_table(train, tmp_path):
@@ -256,8 +259,8 @@ def test_what_is_probably_not_meant_gets_a_notice(train, events, tmp_path):
     frame = table(200)[["skewed", "shop", "value"]]
     for day in (1, 2):
         write(frame, tmp_path / f"day={day}")
-    elsewhere = frame.assign(shop="another")
-    train(sorted(tmp_path.glob("day=*/*")), "value", validation=elsewhere, rounds=1)
+    elsewhere = frame.assign(shop="another", day=3)
+    run = train(sorted(tmp_path.glob("day=*/*")), "value", validation=elsewhere, rounds=1)
     said = "\n".join(notices(events))
     assert 'validation: Column "shop": 200 row(s) have a category that training did not' in said
-    assert "folders called day=... are not read" in said
+    assert "day" in run.booster.feature_names

@@ -180,6 +180,7 @@ class Encoder:
             self._check_compared(batch, table, rows)
             kept = self.row_filter.passing(batch, table)
             table, rows = cells.without_views(table).filter(kept), rows[kept]
+            batch.part.refuse_totals(rows, self.source)
         arrays: list[pa.Array] = []
         together = self._numbers_together(table)
         for at, column in enumerate(self.columns):

@@ -54,7 +54,8 @@ def _refuse_note(batch: Batch, reading: Reading) -> None:
     if pc.index(table[0], text).as_py() == last:
         raise InputError(
             f"{batch.part.place(batch.first_row + last)}: {quoted(text)} is a note, and not a "
-            "row. Set data.skip_footer to the number of lines below the table, or to 0 if it is."
+            f"row. Set {reading.footer_key} to the number of lines below the table, or to 0 if "
+            "it is a row."
         )
 
 
@@ -134,7 +135,7 @@ def _cells(part: Part, reading: Reading) -> Iterator[list[pa.Array]]:
                 begun = True
         except (duckdb.Error, OSError, pa.ArrowException) as error:
             below = footer_length(part, reading, separator, width)
-            raise InputError(_explain(error, part, table.above, below)) from None
+            raise InputError(_explain(error, part, reading, table.above, below)) from None
 
 
 def _copy_as_utf8(table: TableLines, target: IO[bytes]) -> str:
@@ -172,7 +173,7 @@ def _parse(db: "DuckDBPyConnection", path: str, separator: str, width: int) -> p
     return rows.to_arrow_reader(max(BATCH_CELLS // (4 * width), 1))
 
 
-def _explain(error: Exception, part: Part, above: int, below: int) -> str:
+def _explain(error: Exception, part: Part, reading: Reading, above: int, below: int) -> str:
     text = str(error)
     line = re.search(r"CSV Error on Line: (\d+)", text)
     place = f"{part.name}, line {int(line[1]) + above}" if line else part.name
@@ -180,7 +181,7 @@ def _explain(error: Exception, part: Part, above: int, below: int) -> str:
     if counts:
         remedy = "data.separator, or data.skip_rows or data.skip_footer for lines around the table"
         if below:
-            remedy = f"data.skip_footer to {below} for the lines below the table"
+            remedy = f"{reading.footer_key} to {below} for the lines below the table"
         return (
             f"{place}: it has {'more' if int(counts[2]) > int(counts[1]) else 'fewer'} cells than "
             f"the {counts[1]} of other lines. Mend the line, or set {remedy}."

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
@@ -81,11 +82,11 @@ def _table(records: list[Record], part: Part, wanted: Sequence[str]) -> pa.Table
 
 
 def _array(values: list[Any]) -> pa.Array:
-    for type in (None, pa.uint64()):
-        try:
-            return pa.array(values, type, from_pandas=True)
-        except OverflowError:
-            continue
-        except (pa.ArrowException, TypeError):
-            break
-    return array_of(pd.Series(values, dtype=object))
+    """Return the values in their one type. A mix, such as numbers and "n/a", becomes text."""
+    types = set(map(type, values))
+    if types & {dict, list}:
+        return array_of(pd.Series(values, dtype=object))
+    for to in (None,) if float in types else (None, pa.uint64()):
+        with suppress(pa.ArrowException, TypeError, OverflowError):
+            return pa.array(values, to, from_pandas=True)
+    return pa.array([v if v is None or isinstance(v, str) else json.dumps(v) for v in values])

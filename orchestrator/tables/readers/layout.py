@@ -60,9 +60,8 @@ class _Sample:
         self.separator = max(runs, key=lambda m: (widths[m] > 1, len(runs[m]), widths[m]))
         self.rows, self.width = splits[self.separator], widths[self.separator]
         body = runs[self.separator]
-        body = body[max(len(body) // 4, min(len(body) - 1, 1)) :]  # titles may be as wide
-        cells = zip(*(row.cells for row in body if row.cells != self.rows[0].cells), strict=True)
-        self.columns = list(cells) or [(cell,) for row in body[:1] for cell in row.cells]
+        self._body = body[max(len(body) // 4, min(len(body) - 1, 1)) :]  # titles may be as wide
+        self.columns = list(zip(*(row.cells for row in self._body), strict=True))
         self.used = [at for at, column in enumerate(self.columns) if any(column)]
         self.numeric = [at for at in self.used if _mostly_numbers(self.columns[at])]
 
@@ -80,10 +79,20 @@ class _Sample:
         cells = [row.cells[at] for at in self.numeric if row.cells[at].lower() not in _NO_VALUE]
         if cells:
             return all(map(_NUMBER.fullmatch, cells))
-        return len(self.columns[0]) > 1 and any(self.recurs(row, at) for at in self.used)
+        return any(self.recurs(row, at) for at in self.used)
+
+    def may_be_data(self, row: _Row) -> bool:
+        """Return whether any cell is like those of its column. Names such as 0, 1, 2 are not."""
+        if not self.fits(row):
+            return False
+        numbers = [row.cells[at] for at in self.numeric if _NUMBER.fullmatch(row.cells[at])]
+        if len(numbers) > 2 and all(map(str.isdecimal, numbers)):
+            return any(int(b) - int(a) != 1 for a, b in pairwise(numbers))
+        return bool(numbers) or any(self.recurs(row, at) for at in self.used)
 
     def recurs(self, row: _Row, at: int) -> bool:
-        return bool(row.cells[at]) and row.cells[at] in self.columns[at]
+        others = (other.cells for other in self._body if other.cells[at] == row.cells[at] != "")
+        return any(cells != row.cells for cells in others)
 
     def is_header(self, row: _Row) -> bool:
         """Return whether the row could hold names. Years and wavelengths come in order."""
@@ -163,7 +172,9 @@ def _inherited_skip(head: list[str], count: int, reading: Reading) -> int:
         return count if first and (sample.is_header(first[0]) or not sample.fits(first[0])) else 0
     sample = sample if sample.rows else _Sample(head, reading.separator)
     skipped = (_rows([line], sample.separator) for line in head[:count])
-    return next((at for at, rows in enumerate(skipped) if any(map(sample.is_data, rows))), count)
+    return next(
+        (at for at, rows in enumerate(skipped) if any(map(sample.may_be_data, rows))), count
+    )
 
 
 def _first_row(sample: _Sample, reading: Reading) -> _Row | None:
@@ -174,15 +185,21 @@ def _first_row(sample: _Sample, reading: Reading) -> _Row | None:
     if reading.columns is not None:
         titles = (len(row.cells) == 1 and not _NUMBER.fullmatch(row.cells[0]) for row in rows)
         return next((row for row, title in zip(rows, titles, strict=True) if not title), None)
+    full = next((row for row in rows if row.filled >= len(sample.used) and sample.fits(row)), None)
     for row, below in zip(rows, [*rows[1:], None], strict=True):
-        stands_apart = below and below.line > row.line + 1 and sample.numeric
-        if below and stands_apart and not sample.is_note(below) and not sample.is_data(below):
+        is_set_off = below and (below.line > row.line + 1 or row.cells[0].startswith("#"))
+        names = below if is_set_off else full
+        if names and names.line > row.line and row.cells[0] and _holds_names(sample, names):
             continue
         if below and _has_row_names(sample, row) and not sample.is_header(below):
             return row
         if not sample.is_note(row):
             return row if sample.is_header(row) else rows[0]
     return rows[0]
+
+
+def _holds_names(sample: _Sample, row: _Row) -> bool:
+    return bool(sample.numeric) and not (sample.is_note(row) or sample.may_be_data(row))
 
 
 def _has_row_names(sample: _Sample, header: _Row) -> bool:
@@ -224,7 +241,9 @@ def _refuse_headerless(part: Part, reading: Reading, sample: _Sample, first: _Ro
         return
     words = [at for at in sample.used if at not in sample.numeric]
     if words:
-        is_row = all(sample.recurs(first, at) for at in words)
+        numbers = [first.cells[at] for at in sample.numeric]
+        may_be_names = numbers and all(re.fullmatch(r"((19|20)\d\d)?", cell) for cell in numbers)
+        is_row = not may_be_names and all(sample.recurs(first, at) for at in words)
     else:
         has_fractions = any(re.fullmatch(r"-?\d+[.,]\d+", cell) for cell in first.cells)
         is_row = has_fractions and not sample.is_header(first)

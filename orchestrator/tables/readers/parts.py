@@ -124,16 +124,16 @@ class Part:
         """Name a row's place for a message. Rows count from 1, and a header is not a row."""
         return f"{self.name}, row {self.offset + row + 1}"
 
-    def refuse_totals(self, rows: I64) -> None:
+    def refuse_totals(self, rows: I64, reading: Reading) -> None:
         """Refuse to use these rows if one of them is a row of totals."""
         for row in (self.first_row + total for total in self.totals):
             if row in rows:
                 remedy = "Remove it, or leave it out with data.filter"
                 if self.is_untyped:
-                    remedy += ", or set data.skip_footer to the number of lines from it to the end"
+                    remedy += f", or set {reading.footer_key} to the number of lines from there on"
                 raise InputError(
                     f"{self.place(row)} is a row of totals: its numbers are the sums of other "
-                    f"rows. {remedy}. If it is a true row, set data.skip_footer to 0."
+                    f"rows. {remedy}. If it is a true row, set {reading.footer_key} to 0."
                 )
 
     def start(self, size: int) -> bytes:
@@ -217,8 +217,6 @@ class Batch:
     part: Part
     table: pa.Table
     first_row: int
-    skipped: int = 0
-    """The number of lines that were left out because they held nothing but separators."""
 
 
 class Description(NamedTuple):

@@ -44,17 +44,24 @@ def test_types_and_keys_come_from_all_batches_and_files(tmp_path, monkeypatch):
     assert encoded(tmp_path, **ROLES) == encoded(TABLE, **ROLES)
 
 
+def test_a_word_for_missing_may_stand_among_numbers(tmp_path):
+    path = write(tmp_path / "a.jsonl", '{"x": 1.5, "y": 0}\n{"x": "n/a", "y": 1}\n')
+    assert encoded(path)["x"] == [1.5, None]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ('{"x": 1, "y"', "line 2: it is not JSON"),
-        ("[1, 2]", "line 2: it should be an object"),
-        ('{"x": "n.a.", "y": 1}', 'column "x" holds values of no single type'),
+        ('{"x": 1, "y"', "line 51: it is not JSON"),
+        ("[1, 2]", "line 51: it should be an object"),
+        ('{"x": "n.a.", "y": 1}', 'row 51, column "x": "n.a." is not a number'),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, line, message):
     with pytest.raises(InputError, match=message):
-        encoded(write(tmp_path / "a.jsonl", '{"x": 1, "y": 0}\n' + line))
+        encoded(
+            write(tmp_path / "a.jsonl", lines(pa.table({"x": range(50), "y": range(50)})) + line)
+        )
 
 
 @pytest.mark.parametrize("options", [{}, {"orient": "records"}, {"indent": 2}])
