@@ -26,7 +26,7 @@ from orchestrator.objectives.interface import (
     unambiguous_intercept,
 )
 from orchestrator.objectives.regression import Squared
-from orchestrator.objectives.residual_scales import ResidualScales
+from orchestrator.objectives.residual_scales import ResidualScales, Scale
 from orchestrator.records.recipe import output_levels
 
 _WIDTH = 0.04
@@ -59,10 +59,15 @@ class Absolute(FusedObjective):
 
     @once
     def terms(self) -> tuple[F64, ...]:
-        return _absolute(self.margin, self.label, self.totals[0])
+        return _absolute(self.margin, self.label, self.totals[0].size)
+
+    @once
+    def loss(self) -> F64:
+        return self.loss_as_of(self) if self.totals[0].is_capped else self.terms[2]
 
     def loss_as_of(self, earlier: Self) -> F64:
-        return _absolute(self.margin, self.label, earlier.totals[0])[2]
+        (scale,) = earlier.totals
+        return _absolute(self.margin, scale.within_reach(self.label, earlier.margin), scale.size)[2]
 
 
 class _Levels(Objective):
@@ -158,31 +163,33 @@ class Quantile(_Levels):
             _add_pinball(predicted, self.label, float(level), total)
         return total / len(self._levels)
 
-    def _tails_at(self, scales: list[float]) -> list[F64]:
-        return [_tails(m, self.label, s) for m, s in zip(self._margins, scales, strict=True)]
+    def _tails_at(self, scales: list[Scale]) -> list[F64]:
+        return [_tails(m, self.label, s.size) for m, s in zip(self._margins, scales, strict=True)]
 
     @once
     def _own_tails(self) -> list[F64]:
         return self._tails_at(self.totals)
 
-    def _loss_at(self, scales: list[float], tails: list[F64]) -> F64:
+    def _loss_at(self, start: Self, tails: list[F64]) -> F64:
         total = np.zeros_like(self.label)
         for at, level in enumerate(map(float, self._levels)):
-            _add_quantile_loss(self._margins[at], self.label, tails[at], level, scales[at], total)
+            scale = start.totals[at]
+            label = scale.within_reach(self.label, start._margins[at])
+            _add_quantile_loss(self._margins[at], label, tails[at], level, scale.size, total)
         return total
 
     @once
     def loss(self) -> F64:
-        return self._loss_at(self.totals, self._own_tails)
+        return self._loss_at(self, self._own_tails)
 
     def loss_as_of(self, earlier: Self) -> F64:
-        return self._loss_at(earlier.totals, self._tails_at(earlier.totals))
+        return self._loss_at(earlier, self._tails_at(earlier.totals))
 
     def pair(self) -> tuple[F64, F64]:
         gradient, hessian = np.empty((2, *self._margins.shape))
         for at, level in enumerate(map(float, self._levels)):
-            arguments = self._margins[at], self.label, self._own_tails[at], level, self.totals[at]
-            _quantile_pairs(*arguments, gradient[at], hessian[at])
+            arguments = self._margins[at], self.label, self._own_tails[at], level
+            _quantile_pairs(*arguments, self.totals[at].size, gradient[at], hessian[at])
         return self._by_row(gradient), self._by_row(hessian)
 
 

@@ -9,7 +9,7 @@ of the rows are fitted, as with many zeros, and the steps of all other rows woul
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,22 @@ _CAP = 32.0
 """The largest residual that counts in full, in spreads of the labels."""
 _TOLERATED = 2.0
 """By what factor the cap must lower the mean to be used. Long tails then keep XGBoost's scale."""
+_REACH = 4096.0
+"""How far away a label can be for the guard, in capped scales. Few steps are as long."""
 _RUN = 2**15
+
+
+class Scale(NamedTuple):
+    size: float
+    is_capped: bool
+
+    def within_reach(self, label: F64, margin: F64) -> F64:
+        """Draw wild labels in, whose loss would hide a rise in that of all others from the guard.
+
+        That far out the loss is a straight line, so this takes only a constant from it.
+        """
+        reach = _REACH * self.size
+        return np.clip(label, margin - reach, margin + reach) if self.is_capped else label
 
 
 @kernel
@@ -69,7 +84,7 @@ class ResidualScales(SetTotals):
             return centre, math.inf
         return centre, order.weighted_quantiles(distance, weight, [0.5], allreduce)[0]
 
-    def at(self, margin: F32, round: int | None) -> list[float] | None:
+    def at(self, margin: F32, round: int | None) -> list[Scale] | None:
         if round is None:
             return None
         centre, spread = self._centre_and_spread
@@ -86,6 +101,7 @@ class ResidualScales(SetTotals):
         scales = []
         for both in self.comm.allreduce(tallies):
             plain, capped = (sums.value(tally) / self._total_weight for tally in both)
-            mean = capped if plain > _TOLERATED * capped else plain
-            scales.append(mean * mean)
+            is_capped = plain > _TOLERATED * capped
+            mean = capped if is_capped else plain
+            scales.append(Scale(mean * mean, is_capped))
         return scales

@@ -36,7 +36,7 @@ def spoilt(frame, label):
 def scale(label, margin, arithmetic, weight=None):
     label, margin = np.float32(label), np.full((len(label), 1), margin, np.float32)
     rows = Rows(label, np.arange(len(label), dtype=np.uint64), label, weight=weight)
-    return ResidualScales(rows, {"arithmetic": arithmetic}, ALONE).at(margin, 0)[0]
+    return ResidualScales(rows, {"arithmetic": arithmetic}, ALONE).at(margin, 0)[0].size
 
 
 @pytest.mark.parametrize("label", ["normal", "skewed", "zeros"])
@@ -81,6 +81,20 @@ def test_the_held_out_loss_is_scikit_learns(case, train):
         for predicted in (run.predict(new)["prediction"], theirs)
     )
     assert ours < 1.15 * theirs
+    assert run.manifest.result.repairs == []
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("params", [ABSOLUTE, QUANTILE])
+def test_wild_labels_hide_no_overshoot_from_the_guard(params, train):
+    options = {"features": FEATURES, "params": params | {"eta": 40, "max_depth": 3}, "rounds": 6}
+    frame = table(4000)
+    clean, wild = (train(f, "normal", **options) for f in (frame, spoilt(frame, "normal")))
+    assert wild.manifest.result.repairs[0].round == 0
+    errors = [
+        (r.predict(frame)["prediction"] - frame["normal"]).abs().mean() for r in (clean, wild)
+    ]
+    assert errors[1] < 1.5 * errors[0]
 
 
 @pytest.mark.exactness

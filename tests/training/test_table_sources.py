@@ -59,7 +59,7 @@ def test_the_same_rows_have_one_dataset_id(tmp_path, train, store):
         table = lake.create_table("lake.t", rows.schema)
         table.append(rows[7000:]), table.append(rows[:7000])
     expected = id_of(plain)
-    assert id_of(tmp_path / "delta") == id_of(table.location()) == expected
+    assert id_of(tmp_path / "delta") == id_of(table.metadata_location) == expected
     with postgres() as url:
         with psycopg.connect(url) as connection:
             connection.execute(
