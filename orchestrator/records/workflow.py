@@ -1,12 +1,6 @@
 """The workflow: what to train, on which data. Where it runs is not part of it."""
 
-import json
-import math
-import os
-import re
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import UTC, date, datetime
 from typing import Annotated, Any, Literal, Self
 
 import fsspec
@@ -18,98 +12,37 @@ from orchestrator.records.base import Digest, Record
 from orchestrator.records.custom import NamedCode
 from orchestrator.records.locations import Location, absolute, without_secrets
 from orchestrator.records.search import Search
+from orchestrator.records.workflow_values import (
+    as_list,
+    builtin,
+    checked_date_format,
+    checked_symbol,
+    filter_alternatives,
+    json_params,
+    missing_markers,
+    name_text,
+    one_or_several,
+)
 
 MAX_FOLDS = 100
 
 
-def _listed(value: Any) -> Any:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _builtin(value: Any) -> Any:
-    """Convert dates, paths and NumPy values to types that YAML and JSON can hold."""
-    if isinstance(value, date):
-        return value.isoformat()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, dict):
-        return {key: _builtin(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | range):
-        return [_builtin(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(map(_builtin, value), key=repr)
-    return _builtin(value.tolist()) if hasattr(value, "tolist") else value
-
-
-def _name(value: Any) -> Any:
-    """Convert a column's name to text: YAML reads a column called 2013 as a number."""
-    value = _builtin(value)
-    return str(value) if type(value) is int else value
-
-
-def _one_or_several(value: Any) -> Any:
-    names = _listed(_builtin(value))
-    return names if names[1:] else next(iter(names), None)
-
-
-def _params(value: Any) -> Any:
-    params = {} if value is None else _builtin(value) or {}
-    try:
-        json.dumps(params)
-    except TypeError:
-        raise ValueError("a parameter should be a number, text, or a list of those") from None
-    return params
-
-
-def _markers(value: Any) -> Any:
-    """List the values that mean missing. JSON has no infinity, and YAML reads null as no value."""
-    markers = ["null" if item is None else item for item in _listed(_builtin(value))]
-    return [str(m) if isinstance(m, float) and not math.isfinite(m) else m for m in markers]
-
-
-def _alternatives(value: Any) -> Any:
-    """Like pyarrow, take one list of conditions as well as a list of such lists."""
-    match _builtin(value):
-        case [[str() | int(), str(), _], *_] as conditions:
-            return [conditions]
-        case [[list(), *_], *_] | [] as alternatives:
-            return alternatives
-    raise ValueError("it should be a list of [column, operator, value] conditions")
-
-
-def _date_format(format: str) -> str:
-    moment = datetime(2001, 2, 3, tzinfo=UTC)
-    with suppress(ValueError, re.error):
-        again = datetime.strptime(moment.strftime(format), format)
-        if (again.year, again.month) == (moment.year, moment.month):
-            return format
-    raise ValueError(
-        'it should spell the year and the month in strptime\'s codes, as "%d/%m/%Y" does'
-    )
-
-
-def _symbol(symbol: str) -> str:
-    if not symbol or re.search(r"[-\d.,()\u2212]", symbol):
-        raise ValueError("a symbol cannot be empty, or hold a digit, a sign, a comma or a point")
-    return symbol
-
-
-Name = Annotated[str, BeforeValidator(_name)]
-Names = Annotated[list[Name], BeforeValidator(lambda value: _listed(_builtin(value)))]
-Outputs = Annotated[Name | list[Name], BeforeValidator(_one_or_several)]
-Labels = Annotated[Name | tuple[Name, ...], BeforeValidator(_one_or_several)]
-Scalar = Annotated[bool | int | float | str, BeforeValidator(_builtin)]
+Name = Annotated[str, BeforeValidator(name_text)]
+Names = Annotated[list[Name], BeforeValidator(lambda value: as_list(builtin(value)))]
+Outputs = Annotated[Name | list[Name], BeforeValidator(one_or_several)]
+Labels = Annotated[Name | tuple[Name, ...], BeforeValidator(one_or_several)]
+Scalar = Annotated[bool | int | float | str, BeforeValidator(builtin)]
 FileFormat = Literal["parquet", "csv", "arrow", "libsvm", "jsonl"]
 Operator = Literal["=", "==", "!=", "<", "<=", ">", ">=", "in", "not in"]
 Condition = tuple[Name, Operator, Scalar | list[Scalar] | None]
 Conditions = Annotated[list[Condition], Field(min_length=1)]
-Filter = Annotated[list[Conditions], BeforeValidator(_alternatives)]
-Params = Annotated[dict[str, Any], BeforeValidator(_params)]
-Count = Annotated[int, BeforeValidator(_builtin), Field(ge=1, strict=True)]
-Version = Annotated[int, BeforeValidator(_builtin), Field(ge=0, lt=2**63, strict=True)]
+Filter = Annotated[list[Conditions], BeforeValidator(filter_alternatives)]
+Params = Annotated[dict[str, Any], BeforeValidator(json_params)]
+Count = Annotated[int, BeforeValidator(builtin), Field(ge=1, strict=True)]
+Version = Annotated[int, BeforeValidator(builtin), Field(ge=0, lt=2**63, strict=True)]
 _Size = Annotated[float, Field(ge=0, le=3e38)]
-Sizes = Annotated[list[_Size], BeforeValidator(_builtin), Field(min_length=1)]
-SizesByName = Annotated[dict[Name, _Size], BeforeValidator(_builtin)]
+Sizes = Annotated[list[_Size], BeforeValidator(builtin), Field(min_length=1)]
+SizesByName = Annotated[dict[Name, _Size], BeforeValidator(builtin)]
 SELECTORS = ("version", "schema_id", "query")
 """The keys that say what to read at one path. No other source inherits them."""
 
@@ -136,16 +69,17 @@ class Reading(Record):
 
     format: FileFormat | None = None
     columns: Names | None = None
-    missing: Annotated[list[Scalar], BeforeValidator(_markers)] | None = None
+    missing: Annotated[list[Scalar], BeforeValidator(missing_markers)] | None = None
     missing_in: Literal["all", "features"] | None = None
     separator: Annotated[str, Field(min_length=1, max_length=4)] | None = None
     decimal: Literal[".", ","] | None = None
     skip_rows: Annotated[int, Field(ge=0)] | None = None
     skip_footer: Annotated[int, Field(ge=0)] | None = None
     encoding: str | None = None
-    date_format: Annotated[str, AfterValidator(_date_format)] | None = None
+    date_format: Annotated[str, AfterValidator(checked_date_format)] | None = None
     symbols: (
-        Annotated[list[Annotated[str, AfterValidator(_symbol)]], BeforeValidator(_listed)] | None
+        Annotated[list[Annotated[str, AfterValidator(checked_symbol)]], BeforeValidator(as_list)]
+        | None
     ) = None
 
     @property
@@ -237,7 +171,7 @@ class Data(Source):
 
     @property
     def labels(self) -> list[str]:
-        return _listed(self.label)  # type: ignore[no-any-return]
+        return as_list(self.label)  # type: ignore[no-any-return]
 
     @property
     def names(self) -> list[str]:
@@ -255,7 +189,7 @@ class Data(Source):
     @property
     def base_margins(self) -> list[str]:
         """The columns of margins to start from: none, or one for each of the model's outputs."""
-        return _listed(self.base_margin or [])  # type: ignore[no-any-return]
+        return as_list(self.base_margin or [])  # type: ignore[no-any-return]
 
 
 class Split(Record):
@@ -321,7 +255,7 @@ class Review(Record):
 
     purpose: str | None = None
     owner: str | None = None
-    limitations: Annotated[list[str], BeforeValidator(_listed)] | None = None
+    limitations: Annotated[list[str], BeforeValidator(as_list)] | None = None
     by: Names | None = None
 
 
@@ -380,7 +314,7 @@ class Workflow(Record):
     params: Params = Field(default={})
     rounds: Count | None = None
     early_stopping: Count | None = None
-    min_delta: Annotated[_Size, BeforeValidator(_builtin)] | None = None
+    min_delta: Annotated[_Size, BeforeValidator(builtin)] | None = None
     eta_schedule: Sizes | None = None
     column_sampling: Literal["xgboost", "keyed"] | None = None
     feature_weights: Sizes | SizesByName | None = None
@@ -391,7 +325,7 @@ class Workflow(Record):
     guard: Literal["repair", "stop", "off"] = "repair"
     parent: str | None = None
     custom: NamedCode | None = None
-    search: Annotated[Search | None, BeforeValidator(_builtin)] = None
+    search: Annotated[Search | None, BeforeValidator(builtin)] = None
     upstream: Names | None = None
     review: Review | None = None
 

@@ -20,7 +20,7 @@ def sales(rows=60):
 
 def with_total(frame, label="Total", **others):
     total = {"shop": label, "x": frame.x.sum(), "y": frame.y.sum(), **others}
-    return pd.concat([frame, pd.DataFrame([total])], ignore_index=True)
+    return pd.DataFrame([*frame.to_dict("records"), total])
 
 
 @pytest.mark.parametrize("label", ["Total", "Yhteensä", None])

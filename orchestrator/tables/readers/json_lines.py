@@ -27,7 +27,7 @@ def batches(part: Part, reading: Reading, wanted: Sequence[str] = ()) -> Iterato
     """Yield the rows. Python parses them, since Arrow rounds integers past 2^63."""
     records: list[Record] = []
     row, size = 0, 0
-    for number, line in enumerate(part.lines(reading), (reading.skip_rows or 0) + 1):
+    for number, line in enumerate(part.lines(reading, r"\s*\{"), 1):
         if line.isspace():
             continue
         records.append(_record(line, part, number))

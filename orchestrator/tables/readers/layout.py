@@ -223,7 +223,13 @@ def _is_unmistakable(sample: _Sample, header: _Row) -> bool:
     """Return whether a line that equals the header cannot be a row."""
     if header.filled < 2 or not sample.fits(header):
         return False
-    return not sample.is_data(header) if sample.numeric else max(map(len, header.cells)) > 2
+    if any(len(name) > 2 and not _NUMBER.fullmatch(name) for name in header.cells):
+        return True
+    if sample.is_data(header):  # 0,1,2 is a row, unless the rows have fractions
+        others = ({*sample.columns[at]} - {header.cells[at]} for at in sample.numeric)
+        fractions = (cells and all("." in cell for cell in cells) for cells in others)
+        return header.filled > 2 and "." not in "".join(header.cells) and any(fractions)
+    return bool(sample.numeric)
 
 
 def _without(header: str, lines: Iterator[str]) -> Iterator[str]:
@@ -246,13 +252,23 @@ def _refuse_headerless(part: Part, reading: Reading, sample: _Sample, first: _Ro
         is_row = not may_be_names and all(sample.recurs(first, at) for at in words)
     else:
         has_fractions = any(re.fullmatch(r"-?\d+[.,]\d+", cell) for cell in first.cells)
-        is_row = has_fractions and not sample.is_header(first)
+        is_row = (has_fractions or _is_in_range(sample, first)) and not sample.is_header(first)
     if is_row:
         raise InputError(
             f"{part.name} has no header: its first line, "
             f"{quoted(sample.separator.join(first.cells))}, is like the rows below it. Name the "
             "columns in data.columns, or set data.skip_rows to 0 if those are their names."
         )
+
+
+def _is_in_range(sample: _Sample, row: _Row) -> bool:
+    """Return whether whole numbers are out of order, and each within its column's range."""
+    with suppress(ValueError):
+        numbers = [int(row.cells[at]) for at in sample.used]
+        columns = ([float(cell) for cell in sample.columns[at] if cell] for at in sample.used)
+        within = (min(c) <= n <= max(c) for n, c in zip(numbers, columns, strict=True))
+        return sorted(numbers) not in (numbers, list(range(len(numbers)))) and all(within)
+    return False
 
 
 def _is_empty(line: str) -> bool:

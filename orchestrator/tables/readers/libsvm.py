@@ -55,7 +55,7 @@ def batches(part: Part, reading: Reading, *unused: object) -> Iterator[Batch]:
 
 def _blocks(part: Part, reading: Reading) -> Iterator[tuple[I64, pa.Array]]:
     """Yield blocks of lines with their line numbers, without comments and empty lines."""
-    first, size = (reading.skip_rows or 0) + 1, 0
+    first, size = 1, 0
     block: list[str] = []
 
     def cleaned() -> Iterator[tuple[I64, pa.Array]]:
@@ -64,7 +64,7 @@ def _blocks(part: Part, reading: Reading) -> Iterator[tuple[I64, pa.Array]]:
         if filled.any():
             yield first + np.flatnonzero(filled), lines.filter(filled)
 
-    for line in part.lines(reading):
+    for line in part.lines(reading, r"\s*[-+.\d]\S*\s+\w+:\S"):
         block.append(line)
         size += len(line)
         if size > _BLOCK_BYTES:

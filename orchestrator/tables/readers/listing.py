@@ -27,7 +27,7 @@ _HIDDEN = re.compile(r"/[._]")
 _NO_DATA = re.compile(
     r"(?i)/(readme|licen[cs]e|notice|changelog|manifest|schema|metadata|thumbs)(\.\w+)?$"
     r"|(\.(md|rst|pdf|docx?|html?|png|jpe?g|svg|py|r|ipynb|sh|sql|ya?ml|toml|ini|names"
-    r"|crc|md5|sha\d+|dvc)|_\$folder\$)$"
+    r"|crc|md5|sha\d+|dvc)|_\$folder\$|/_success|/_(common_)?metadata|/_spark_metadata/.*)$"
 )
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 

@@ -173,8 +173,13 @@ class Part:
             with io.TextIOWrapper(archive.open(names[0]), encoding) as text:
                 yield text
 
-    def lines(self, reading: Reading) -> Iterator[str]:
-        """Yield the lines after the skipped ones, whatever the compression and encoding."""
+    def lines(self, reading: Reading, row: str | None = None) -> Iterator[str]:
+        """Yield the lines, whatever the compression and encoding. Skipped ones are blank.
+
+        A line that starts with the pattern `row` is not skipped by another table's count.
+        """
+        if "skip_rows" not in reading.use.inherited or reading.use.replays_release:
+            row = None
         encoding = reading.encoding or "utf-8"
         encoding = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
         with self._open_text(encoding) as file:
@@ -184,8 +189,8 @@ class Part:
                         f"{self.name}, line {number}: "
                         f"the line is longer than {MAX_LINE:,} characters."
                     )
-                if number > (reading.skip_rows or 0):
-                    yield line
+                is_kept = number > (reading.skip_rows or 0) or (row and re.match(row, line))
+                yield line if is_kept else "\n"
 
 
 def require_extra(package: str, extra: str, why: str) -> None:

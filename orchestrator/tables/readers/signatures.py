@@ -11,6 +11,9 @@ from orchestrator.tables.readers.parts import Part
 START = 4096
 """How many bytes tell a format."""
 _JSON = rb"(\xef\xbb\xbf)?\s*"
+_CONTAINERS = rb"PK\x03\x04|Obj\x01|\x89HDF|SQLite format|\x93NUMPY"
+_NUMBERS = rb"[-+.:\deqid\s]+"
+"""A line of libsvm, or of numbers between spaces."""
 _OURS: dict[FileFormat, bytes] = {
     "parquet": rb"PAR1[\x00-\x1f]",
     "arrow": rb"ARROW1\0|\xff\xff\xff\xff",
@@ -48,14 +51,19 @@ def may_be_table(start: bytes) -> bool:
     format, other = format_of(start), _other_format(start)
     if format == "jsonl":
         return _has_records(start)
-    if format or other:
-        return bool(format) or (other is not None and other[0] != "a pickle")
-    lines = re.sub(rb'"[^"]*"', b"", start).splitlines()[: -1 if len(start) == START else None]
+    if format or re.match(_CONTAINERS, start):
+        return True
+    if other:
+        return other[0] != "a pickle"  # which is mostly a model
+    lines = re.sub(rb'"[^"]*"|\0', b"", start).splitlines()
+    if len(start) == START:
+        if len(lines) < 3:  # the lines of a wide table
+            return b"\0" not in start
+        lines.pop()
     lines = [line for line in lines if line.strip()][-10:]
     counts = ({line.count(mark) for line in lines} for mark in b",;|\t")
-    if len(start) == START and len(lines) < 2:  # the lines of a wide table
-        return b"\0" not in start
-    return len(lines) > 1 and any(len(count) == 1 and count != {0} for count in counts)
+    is_even = any(len(count) == 1 and count != {0} for count in counts)
+    return len(lines) > 1 and (is_even or all(re.fullmatch(_NUMBERS, line) for line in lines[1:]))
 
 
 def _other_format(start: bytes) -> tuple[str, str] | None:

@@ -7,6 +7,7 @@ from orchestrator.errors import InputError
 from orchestrator.records.workflow import Data, Source
 from orchestrator.tables.readers import delimited
 from orchestrator.tables.readers.parts import Part
+from orchestrator.tables.survey import survey
 from tests.tables.pipeline import encoded, write
 
 NAMES = ["town", "x", "y"]
@@ -77,6 +78,12 @@ def test_an_odd_header_is_still_the_header(rows, tmp_path, content):
     assert rows(content) == pd.read_csv(tmp_path / "a.csv", dtype=str).to_dict("records")
 
 
+@pytest.mark.parametrize("header", ["0,1,2\n", "land,2019,2020\n"])
+def test_a_repeated_header_of_numbers_is_no_row(rows, header):
+    body = "5,0.5,1\n7,1.5,0\n"
+    assert rows(2 * (header + body)) == rows(header + 2 * body)
+
+
 def test_rows_above_a_broken_line_are_no_titles(rows):
     with pytest.raises(InputError, match="line 5: it has fewer cells"):
         rows("Sales\n" + TABLE.replace("Köln,0.5,1", "Köln,0.5"))
@@ -85,6 +92,8 @@ def test_rows_above_a_broken_line_are_no_titles(rows):
 def test_a_first_row_is_not_lost_as_names(rows):
     with pytest.raises(InputError, match=r"has no header.*data\.columns.*skip_rows to 0"):
         rows(BODY)
+    with pytest.raises(InputError, match="has no header"):
+        rows("12,7,1\n3,3,1\n40,9,0\n5,2,1\n")
     assert rows(BODY, columns=NAMES) == ROWS
     assert len(rows(BODY, skip_rows=0)) == len(ROWS) - 1
 
@@ -109,6 +118,14 @@ def test_a_footer_is_refused_with_the_option_that_reads_it(rows, footer, count, 
 def test_counts_of_lines_from_another_table_drop_no_row(rows, above, header, below):
     data = Data(label="y", skip_rows=2, skip_footer=2, columns=None if header else NAMES)
     assert rows(above + header + BODY + below, Source().like(data)) == ROWS
+
+
+@pytest.mark.parametrize(("name", "line"), [("a.jsonl", '{"x": 1}\n'), ("a.libsvm", "1 3:2\n")])
+@pytest.mark.parametrize("above", ["", "Sales\n"])
+def test_nor_do_they_in_other_formats(tmp_path, name, line, above):
+    source = Source().like(Data(label="y", skip_rows=2))
+    part = Part(str(write(tmp_path / name, above + 3 * line)), name[2:])
+    assert survey(part, None, source).rows == 3
 
 
 def test_a_tables_own_counts_and_a_replays_are_exact(rows):

@@ -67,6 +67,15 @@ def test_no_table_in_a_folder_is_left_out(listed, tmp_path):
     assert len(list_files([str(tmp_path / ".data")], released, ignore)) == 1
 
 
+@pytest.mark.parametrize(
+    "content", ["1 3:0.5\n0 1:2 4:1\n", "x\ty\n1\t2\n".encode("utf-16"), b"Obj\x01"]
+)
+def test_other_tables_are_told_from_prose(listed, tmp_path, content):
+    write(tmp_path / ".data/more", content)
+    with pytest.raises(InputError, match="more may be a table"):
+        listed(["a.csv"], "")
+
+
 @pytest.mark.parametrize("end", ["", "/a.csv"])
 def test_folders_that_tell_listed_paths_apart_are_columns(tmp_path, end):
     folders = [write(tmp_path / f"run=7/year={n}/a.csv", "").parent for n in (1, 2)]
