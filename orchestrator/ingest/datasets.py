@@ -17,6 +17,7 @@ from orchestrator.ingest.batching import batched, chunk_batches
 from orchestrator.ingest.shuffle import LabelCounts
 from orchestrator.ingest.sources import Surveyed, parts_of, survey_files, survey_frame
 from orchestrator.records.column_types import ColumnType, Types, agreed, plain_types
+from orchestrator.records.findings import Finding
 from orchestrator.records.lineage import Origin, SourceFile, Upstream
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
 from orchestrator.records.workflow import Source
@@ -26,13 +27,13 @@ from orchestrator.store.leases import new_spill, remove_spill
 from orchestrator.store.store import Store
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.quality import Quality
+from orchestrator.tables.quality import Quality, Report
 from orchestrator.tables.readers import fingerprints
 from orchestrator.tables.readers.parts import Part
 
 Spilled = tuple[list[shuffle.Segment], LabelCounts, Quality]
-Sorted = tuple[list[ChunkRef], LabelCounts, list[str]]
-"""A table's chunks, its labels, and the warnings about its columns."""
+Sorted = tuple[list[ChunkRef], LabelCounts, Report]
+"""A table's chunks, its labels, and what is wrong with its columns."""
 
 _ADDED_AT_ONCE = 32
 _MOST_NARROWINGS = 4
@@ -47,6 +48,7 @@ class Ingested:
     memo: tuple[str, list[int]] | None = None
     """The key to cache the dataset under, and the rows in each file before the filter."""
     warnings: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
     """All columns of the source, also those that were not stored."""
     types: Types | None = None
@@ -57,6 +59,7 @@ class Ingested:
             filter=source.filter,
             upstream=upstream,
             warnings=self.warnings or None,
+            findings=self.findings or None,
             types=self.types,
             missing=source.missing,
             missing_in=source.missing_in,
@@ -76,6 +79,7 @@ class Ingested:
             key, rows = self.memo
             answer: dict[str, Any] = {"dataset": self.dataset.id, "rows": rows}
             answer |= {"warnings": self.warnings, "columns": self.columns}
+            answer["findings"] = [finding.plain() for finding in self.findings]
             answer["types"] = plain_types(self.types)
             memos.remember(store, key, answer, [f"datasets/{self.dataset.id}.json"])
 
@@ -125,6 +129,7 @@ def ingest(
                     store.dataset(known["dataset"]),
                     files(known["rows"]),
                     warnings=known["warnings"],
+                    findings=[Finding(**finding) for finding in known["findings"]],
                     columns=known["columns"],
                     types={name: ColumnType(**type) for name, type in known["types"].items()},
                 )
@@ -156,13 +161,13 @@ def _sort(
             result = _sort_pieces(cluster, store, folder, set_name, surveyed, encoder)
     finally:
         remove_spill(store, folder)
-    chunks, labels, warnings = result
+    chunks, labels, (warnings, findings) = result
     if not chunks:
         raise InputError(f"{surveyed.name}: no row passes the filter.")
     dataset = Dataset.of(encoder.schema, chunks)
     store.put_dataset(dataset)
-    names = surveyed.columns.names
-    return Ingested(dataset, labels=labels, warnings=warnings, columns=names, types=encoder.types)
+    ingested = Ingested(dataset, labels=labels, warnings=warnings, findings=findings)
+    return replace(ingested, columns=surveyed.columns.names, types=encoder.types)
 
 
 def _suits_one_task(surveyed: Surveyed, schema: Schema) -> bool:
@@ -177,7 +182,7 @@ def _sort_piece(
 ) -> Sorted:
     segments, labels, quality = shuffle.spill(part, table, encoder, store, folder)
     chunks = shuffle.merge_each(shuffle.plan(segments), encoder.schema, store)
-    return chunks, labels, quality.warnings()
+    return chunks, labels, quality.report()
 
 
 def _sort_pieces(
@@ -188,7 +193,7 @@ def _sort_pieces(
         cluster.submit(shuffle.spill, part, table, encoder, store, folder)
         for part, table in surveyed.pieces
     ]
-    warnings_task = cluster.submit(Quality.warnings, _total_quality(cluster, tasks))
+    report_task = cluster.submit(Quality.report, _total_quality(cluster, tasks))
     tasks = [cluster.submit(_without_quality, task) for task in tasks]
     try:
         segments, labels = [], LabelCounts()
@@ -204,11 +209,11 @@ def _sort_pieces(
         merges = batched(shuffle.plan(segments), lambda bucket: bucket.cells)
         tasks = [cluster.submit(shuffle.merge_each, buckets, schema, store) for buckets in merges]
         chunks = [ref for refs in cluster.gather(tasks, f"Sorting {set_name}") for ref in refs]
-        (warnings,) = cluster.gather([warnings_task])
+        (report,) = cluster.gather([report_task])
     finally:
-        for task in (*tasks, warnings_task):
+        for task in (*tasks, report_task):
             task.release()
-    return chunks, labels, warnings
+    return chunks, labels, report
 
 
 def _without_quality(spilled: Spilled) -> tuple[list[shuffle.Segment], LabelCounts]:

@@ -106,13 +106,15 @@ def spill(
     schema = encoder.schema
     segments, labels, quality = [], LabelCounts(), Quality()
     for batch in read(part, table, encoder.source, encoder.names):
-        encoded, rows = encoder.encode(batch)
+        exact: dict[int, pa.Array] = {}
+        encoded, rows = encoder.encode(batch, exact)
         if not encoded.num_rows:
             continue
         if encoder.labels and encoder.labels.counted:
             labels.count(encoded[str(schema.positions("label")[0])], rows, part)
         if encoder.training:
-            quality.observe(encoder, batch, encoded, rows)
+            quality.observe(encoder, encoded, exact)
+        del exact
         segments += _write_run(keys.with_keys(encoded, schema), schema, store, folder)
         del batch, encoded
         pa.default_memory_pool().release_unused()

@@ -9,6 +9,7 @@ from pydantic import Field
 from orchestrator.errors import quoted
 from orchestrator.records.base import Digest, Record
 from orchestrator.records.column_types import Types
+from orchestrator.records.findings import Finding
 from orchestrator.records.workflow import Count, Filter, Scalar, Source
 
 
@@ -52,6 +53,8 @@ class Origin(Record):
     filter: Filter | None = None
     upstream: list[Upstream] | None = None
     warnings: list[str] | None = None
+    findings: list[Finding] | None = None
+    """What a run with finer bins would refuse."""
     types: Types | None = None
     missing: list[Scalar] | None = None
     missing_in: Literal["all", "features"] | None = None

@@ -32,7 +32,7 @@ class Columns:
         self._starmap = starmap
         self._wanted: set[str] = set()
         self._surveys = [found for found in surveys if found.rows] or list(surveys[:1])
-        self.index = surveys[0].index
+        self.indexes = [found.indexes for found in self._surveys]
         self._gather()
         widths = {found.width is None: found for found in self._surveys}
         if len(widths) > 1:

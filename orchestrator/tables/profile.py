@@ -1,6 +1,6 @@
 """A source's profile: each column's role, type and spread, and what looks wrong."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -10,9 +10,9 @@ from orchestrator.records.schema import Column, sparse_name
 from orchestrator.records.workflow import Data, Split
 from orchestrator.results.data import ColumnProfile, Profile
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.encoding.roles import build_schema
+from orchestrator.tables.encoding.roles import build_schema, is_apart
 from orchestrator.tables.local import LocalSource
-from orchestrator.tables.quality import Quality
+from orchestrator.tables.quality import Quality, max_bin_of
 from orchestrator.tables.survey import refuse_empty
 from orchestrator.tables.values import sparse
 
@@ -41,24 +41,26 @@ def profile(
     split: Split | None,
     frame: Any,
     notify: Callable[[str], None],
-    objective: str | None = None,
+    params: Mapping[str, Any],
 ) -> Profile:
     """Read the source through the training encoder, so that it fails as training would."""
     source = LocalSource(data, frame, notify)
     refuse_empty(source.surveys[0].part.name, source.surveys)
     source.columns.refuse_one_column()
-    schema = build_schema(data, split, source.columns, notify, objective)
+    objective, apart = params.get("objective"), is_apart(frame, data)
+    schema = build_schema(data, split, source.columns, notify, objective, apart=apart)
     ordered_by = split.column if split else None
     encoder = Encoder.of(schema, data, source.columns, training=True, ordered_by=ordered_by)
     counters, rows, entries = [_ColumnStatistics(column) for column in encoder.columns], 0, 0
     quality = Quality()
     for batch in source.batches(encoder.names):
-        encoded, numbers = encoder.encode(batch)
+        exact: dict[int, pa.Array] = {}
+        encoded, _ = encoder.encode(batch, exact)
         rows += encoded.num_rows
         entries += sparse.count_entries(encoded[sparse.COLUMN]) if schema.sparse else 0
         for counter, values in zip(counters, encoded.columns, strict=False):
             counter.add(values.combine_chunks())
-        quality.observe(encoder, batch, encoded, numbers)
+        quality.observe(encoder, encoded, exact)
     columns = [counter.summary(rows) for counter in counters]
     if schema.sparse:
         name = f"{sparse_name(0)} to {sparse_name(schema.vector_size - 1)}"
@@ -68,6 +70,8 @@ def profile(
         columns.insert(0, ColumnProfile(name, "feature", "sparse", missing))
     used = {column.name for column in encoder.columns} | set(encoder.listed)
     used |= {schema.vector.name} if schema.vector else set()
-    columns += [ColumnProfile(name, "unused") for name in source.columns.names if name not in used]
+    names = [*source.columns.names, *source.columns.later_names]
+    columns += [ColumnProfile(name, "unused") for name in names if name not in used]
     files = len(source.surveys) if frame is None and not data.query else 0
-    return Profile(rows, source.rows, files, columns, quality.warnings())
+    warnings, _ = quality.report(max_bin_of(params))
+    return Profile(rows, source.rows, files, columns, warnings)

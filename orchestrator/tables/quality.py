@@ -1,127 +1,164 @@
-"""Warnings about columns that train without an error, but probably not as was meant.
+"""Finding the columns that would train without an error, but not as was meant.
 
 Each part of a table is observed where it is encoded. Observations are small, and add up to the
 same in any order.
 """
 
-import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from orchestrator.errors import InputError, quoted
-from orchestrator.exact import hashing
-from orchestrator.exact.arrays import I64, U64, Array, flat
-from orchestrator.records.schema import Column
+from orchestrator.errors import InputError, listed, quoted
+from orchestrator.exact.arrays import F64
+from orchestrator.records.findings import Finding
+from orchestrator.records.parameters import GENERAL, normalise
+from orchestrator.records.schema import Column, Schema
+from orchestrator.records.workflow import Data
+from orchestrator.tables import identifiers, rounding
+from orchestrator.tables.distinct import Distinct, count_numbers
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.readers.parts import Batch
-from orchestrator.tables.values import cells
-from orchestrator.tables.values.categories import utf8_buffers
+from orchestrator.tables.encoding.roles import expand_list_columns
+from orchestrator.tables.values.dates import DAY
 
-_SKETCH = 2**13
-"""Distinct values are counted exactly up to this many, and beyond it to about one percent."""
-_ID_LIKE, _FEWEST_ROWS = 0.95, 50
-_EXACT = 2**24
-"""A 32-bit float holds every whole number up to this one."""
-_SAVED_INDEX = re.compile(r"Unnamed: \d+(\.\d+)?")
+Report = tuple[list[str], list[Finding]]
+
+_MAX_BIN = GENERAL["max_bin"].default
+_PLACEHOLDERS = {0, -1, -9, -99, -999, -9999, np.inf}
+_NARROW = 0.01
+"""Fractions have a large offset if their range is at most this share of their size."""
 
 
 @dataclass
 class _Observed:
     column: Column
+    is_duration: bool
     rows: int = 0
-    present: int = 0
     whole: bool = True
-    """Whether all values are text or whole numbers."""
-    hashes: U64 = field(default_factory=lambda: np.empty(0, np.uint64))
-    """The smallest hashes of the distinct values. Of fractions, only the extremes are hashed."""
-    large: Array = field(default_factory=lambda: np.empty(0))
-    """The smallest of the distinct whole numbers that may be rounded, as they were given."""
-    merged: set[int] = field(default_factory=set)
-    """Some whole numbers that are rounded to the same float as another."""
+    low: float = np.inf
+    high: float = -np.inf
+    """The range of the numbers, apart from those that often stand for no value."""
+    distinct: Distinct | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it holds fractions with no large offset, of which float32 rounds only noise.
+
+        More rows cannot change that, so such a column needs no further look.
+        """
+        wide = self.high - self.low > _NARROW * max(abs(self.low), abs(self.high))
+        return wide and not self.whole and not self.is_duration
+
+    def observe(self, values: pa.Array) -> None:
+        self.rows += len(values)
+        if self.column.is_text:
+            self._count(identifiers.distinct_text(values))
+            return
+        numbers = values.cast(pa.int64()) if pa.types.is_timestamp(values.type) else values
+        self._measure(numbers[:100].to_numpy(zero_copy_only=False).astype(np.float64))
+        if self.is_plain:
+            self.distinct = None
+            return
+        distinct, counts = count_numbers(numbers)
+        self._measure(distinct.astype(np.float64))
+        self._count(Distinct.of_numbers(distinct, counts))
+
+    def _measure(self, numbers: F64) -> None:
+        self.whole = self.whole and not (np.floor(numbers) < numbers).any()
+        low, high = _range(numbers)
+        while not _PLACEHOLDERS.isdisjoint((low, high)) and low <= high:
+            numbers = numbers[numbers != (low if low in _PLACEHOLDERS else high)]
+            low, high = _range(numbers)
+        self.low, self.high = min(self.low, low), max(self.high, high)
+
+    def _count(self, more: Distinct | None) -> None:
+        if self.is_plain or more is None:
+            self.distinct = None
+        else:
+            self.distinct = more if self.distinct is None else self.distinct + more
 
     def add(self, other: "_Observed") -> None:
-        self.rows, self.present = self.rows + other.rows, self.present + other.present
+        self.rows += other.rows
         self.whole &= other.whole
-        self.hashes = np.union1d(self.hashes, other.hashes)[:_SKETCH]
-        if other.large.size:
-            self.merged |= other.merged
-            self.look_for_merged(np.r_[self.large, other.large] if self.large.size else other.large)
-
-    def look_for_merged(self, exact: Array) -> None:
-        large = np.unique(exact[np.abs(exact) > _EXACT])
-        rounded = large.astype(np.float32)
-        self.merged |= set(map(int, large[:-1][rounded[1:] == rounded[:-1]][:1]))
-        self.large = large[:_SKETCH]
+        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+        self._count(other.distinct)
 
     def warning(self) -> str | None:
-        name, is_feature = quoted(self.column.name), self.column.role == "feature"
-        levels = float(len(self.hashes))
-        if levels == _SKETCH:  # the closer together the smallest hashes lie, the more there are
-            levels *= 2.0**64 / float(self.hashes[-1])
-        namelike = is_feature and self.column.kind in ("category", "number") and self.whole
-        is_id = namelike and self.present >= _FEWEST_ROWS and levels >= _ID_LIKE * self.present
-        if is_id and self.column.is_text:
-            return _id_warning(self.column)
-        if is_feature and _SAVED_INDEX.fullmatch(self.column.name):
-            return (
-                f"Column {name} looks like a row number that pandas saved. If the rows were "
-                "sorted, it gives the label away. List it under data.drop."
-            )
-        if self.merged and self.whole:
-            return (
-                f"Column {name} has whole numbers, such as {min(self.merged)}, that a 32-bit float "
-                "cannot tell from others. List it under data.id or data.categorical, or subtract "
-                'an offset. Dates such as 20240103 in a text file take data.date_format: "%Y%m%d".'
-            )
+        """Return what is odd about the column, though it does no harm."""
+        name, distinct = quoted(self.column.name), self.distinct
+        is_feature = self.column.role == "feature"
         remedy = "List it under data.drop" if is_feature else "Check data.label and data.filter"
-        if levels == 0:
+        if distinct is not None and len(distinct) == 0:
             return f"Column {name} is always missing. {remedy}."
-        if levels == 1 and self.present == self.rows > 1:
+        if distinct is not None and len(distinct) == 1 and distinct.rows == self.rows > 1:
             return f"Column {name} is constant. {remedy}."
-        return _id_warning(self.column) if is_id else None
+        return None
 
+    def finding(self) -> Finding | None:
+        column, distinct = self.column, self.distinct
+        if distinct is None or len(distinct) < 2:
+            return None
+        name, unit = quoted(column.name), DAY if column.kind == "time" else 1
+        found = partial(Finding, column=column.name, chosen_by="data.features")
+        if column.role == "label":
+            if column.is_text or not rounding.loses_spread(distinct, unit):
+                return None
+            return found(
+                text=f"Column {name} has labels from {self._shown(self.low)} to "
+                f"{self._shown(self.high)}, too close together for a 32-bit float. Subtract an "
+                "offset or, if they are classes, list the column under data.categorical.",
+                chosen_by=None,
+            )
+        if column.is_text:
+            if not identifiers.text_is_id(column.name, distinct):
+                return None
+            return found(
+                text=f"Column {name} looks like an id. Trees can only memorise it, and since "
+                f"{name} is text, the model's file would list all its values. List it under "
+                "data.id or data.drop.",
+                chosen_by="data.categorical or data.features",
+            )
+        is_whole = column.kind == "number" and self.whole and not self.is_duration
+        if is_whole and identifiers.numbers_are_id(column.name, distinct):
+            return found(
+                text=f"Column {name} looks like an id or a serial number. If the rows were sorted "
+                "when they were numbered, it gives the label away. List it under data.id or "
+                "data.drop."
+            )
+        merge = rounding.find_merge(distinct, unit)
+        if merge is None:
+            return None
+        what, remedy = self._merged()
+        return found(
+            text=f"Column {name} has {what}, such as {self._shown(merge.low)} and "
+            f"{self._shown(merge.high)}, that a 32-bit float cannot tell apart, though the bins "
+            f"could. {remedy}.",
+            bins=merge.bins,
+        )
 
-def _id_warning(column: Column) -> str:
-    return (
-        f"Column {quoted(column.name, len(column.name))} looks like an id: nearly every row has a "
-        "value of its own. List it under data.id or data.drop."
-    )
+    def _shown(self, value: float) -> str:
+        if self.column.kind == "time":
+            return str(np.datetime64(int(value), "us")).replace("T", " ").removesuffix(".000000")
+        return repr(float(value)).removesuffix(".0") + (" days" if self.is_duration else "")
 
-
-def refuse_text_ids(features: Iterable[Column], warnings: Collection[str]) -> None:
-    """Refuse those of the features that are text, and that the warnings about a table call ids."""
-    names = [quoted(c.name) for c in features if c.is_text and _id_warning(c) in warnings]
-    if names:
-        others = f" The same holds for {', '.join(names[1:])}." if names[1:] else ""
-        raise InputError(
-            f"Column {names[0]} is text, and nearly every row has a value of its own. Trees can "
-            "only memorise such a feature, and the model's file would list all its values. List it "
-            "under data.id or data.drop. To train on it all the same, name it in data.categorical "
-            f"or data.features.{others}"
+    def _merged(self) -> tuple[str, str]:
+        """Return what the column holds, and how to keep such values apart."""
+        if self.column.kind == "time" or self.is_duration:
+            remedy = "Replace it by two columns, of its whole days and of the seconds left over"
+            return "durations" if self.is_duration else "times", remedy
+        if not self.whole:
+            return "numbers", "Subtract an offset"
+        return "whole numbers", (
+            "Subtract an offset, or list it under data.id or data.categorical. Dates such as "
+            '20240103 in text take data.date_format: "%Y%m%d"'
         )
 
 
-def _observed(column: Column, values: pa.Array) -> _Observed:
-    found = _Observed(column, len(values))
-    if column.is_text:
-        found.present = len(values) - values.null_count
-        content, offsets = utf8_buffers(pc.unique(values).drop_null())
-        words = hashing.text_words(flat(content, np.uint8), offsets)
-    else:
-        numbers = values.to_numpy()
-        absent = np.isnan(numbers)
-        numbers = numbers[~absent] if absent.any() else numbers
-        found.present = len(numbers)
-        found.whole = all((np.floor(some) == some).all() for some in (numbers[:100], numbers))
-        distinct = pc.unique(numbers) if found.whole else [numbers.min(), numbers.max()]
-        words = hashing.number_words(np.asarray(distinct, np.float32))
-    found.hashes = np.unique(hashing.draw(words, hashing.BINS))[:_SKETCH]
-    return found
+def _range(numbers: F64) -> tuple[float, float]:
+    return np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
 
 
 @dataclass
@@ -130,25 +167,55 @@ class Quality:
 
     columns: dict[int, _Observed] = field(default_factory=dict)
 
-    def observe(self, encoder: Encoder, batch: Batch, encoded: pa.Table, rows: I64) -> None:
-        """Take in the `encoded` rows, whose numbers in the batch's file are `rows`."""
-        table = cache(lambda: encoder.spread(batch))
+    def observe(self, encoder: Encoder, encoded: pa.Table, exact: Mapping[int, pa.Array]) -> None:
+        """Take in `encoded` rows, whose numbers and times were `exact` before they were rounded."""
         for at, column in enumerate(encoder.columns):
-            if column.role not in ("feature", "label") or not len(rows):
-                continue
-            values = encoded[at].combine_chunks()
-            found = _observed(column, values)
-            is_whole = column.kind == "number" and found.whole and not column.is_text
-            if is_whole and (np.abs(values.to_numpy()) >= _EXACT).any():
-                given = cells.clean(table()[column.name], encoder.source)
-                exact = cells.parse(given.take(rows - batch.first_row), "number", encoder.source)
-                numbers = exact.drop_null().to_numpy(zero_copy_only=False)
-                found.look_for_merged(numbers[np.isfinite(numbers)])
-            self.columns.setdefault(at, _Observed(column)).add(found)
+            if column.role in ("feature", "label") and encoded.num_rows:
+                if at not in self.columns:
+                    type = encoder.types.get(column.name)
+                    self.columns[at] = _Observed(column, bool(type and type.holds == "duration"))
+                values = encoded[at].combine_chunks() if column.is_text else exact[at]
+                self.columns[at].observe(values)
 
     def add(self, other: "Quality") -> None:
         for at, found in other.columns.items():
-            self.columns.setdefault(at, _Observed(found.column)).add(found)
+            self.columns.setdefault(at, _Observed(found.column, found.is_duration)).add(found)
 
-    def warnings(self) -> list[str]:
-        return list(filter(None, (found.warning() for found in self.columns.values())))
+    def report(self, max_bin: int = _MAX_BIN) -> Report:
+        """Return the warnings for a run with this `max_bin`, and the findings for any run."""
+        warnings, findings = [], []
+        for observed in self.columns.values():
+            finding = observed.finding()
+            holds = finding and finding.holds(max_bin)
+            warnings.append(finding.text if finding and holds else observed.warning())
+            findings.append(finding)
+        return list(filter(None, warnings)), list(filter(None, findings))
+
+
+def max_bin_of(params: Mapping[str, Any]) -> int:
+    given = {name: value for name, value in params.items() if name == "max_bin"}
+    return int(normalise(given, lambda _: None).get("max_bin", _MAX_BIN))
+
+
+def unchosen(findings: Iterable[Finding], data: Data, schema: Schema, apart: bool) -> list[Finding]:
+    """Leave out the findings about features that the user named, or passed `apart` from labels."""
+    named = set(expand_list_columns(data.categorical or (), schema))
+    chosen = apart or data.features
+    return [
+        found for found in findings if not (found.chosen_by and (chosen or found.column in named))
+    ]
+
+
+def refuse(findings: Iterable[Finding], params: Mapping[str, Any]) -> None:
+    """Raise for the first of the findings that holds under these parameters."""
+    held = [found for found in findings if found.holds(max_bin_of(params))]
+    if not held:
+        return
+    first, *others = held
+    message = first.text
+    if first.chosen_by:
+        message += f" To train on it all the same, name it in {first.chosen_by}."
+    if others:
+        names = listed([quoted(found.column) for found in others], 8)
+        message += f" Much the same holds for {names}, as `show` explains."
+    raise InputError(message)

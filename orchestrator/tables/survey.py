@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from orchestrator.errors import InputError
 from orchestrator.records.workflow import Reading
+from orchestrator.tables.indexes import SavedIndexes
 from orchestrator.tables.readers import parquet
 from orchestrator.tables.readers.formats import READERS, read, stored_batches
 from orchestrator.tables.readers.frames import DASK_FRAME
@@ -70,7 +71,7 @@ class Survey:
     """The part, cut into pieces of a size that suits one task."""
     width: int | None = None
     """For sparse data, one more than the highest feature index."""
-    index: set[str] = field(default_factory=set)
+    indexes: SavedIndexes = field(default_factory=SavedIndexes)
     unread: Reading | None = None
     """If a typed part's cells have not been looked at, the options to read them with."""
     table: pa.Table | None = None
@@ -92,7 +93,8 @@ def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
     totals = Totals(part, reading)
     if describe:
         types, rows, pieces, index = describe(part)
-        found = Survey(part, _evidence_of_types(types, part), rows, pieces, index=index)
+        found = Survey(part, _evidence_of_types(types, part), rows, pieces)
+        found.indexes.read(pieces, list(types), index, reading)
         found.unread = reading
         totals.read(types, rows)
     else:
@@ -172,8 +174,8 @@ def _add_batch(found: Survey, batch: Batch, reading: Reading) -> None:
             elif batch.part.location == DASK_FRAME and pa.types.is_large_string(type):
                 seen[name].printed = bool(_PRINTED.match(pc.first(table[name]).as_py()))
     for name, evidence in seen.items():
-        if not parquet.UNNAMED_INDEX.fullmatch(name):
-            found.columns.setdefault(name, Evidence()).add(evidence)
+        found.columns.setdefault(name, Evidence()).add(evidence)
+    found.indexes.observe(batch, reading)
 
 
 def first_length(batch: Batch, name: str) -> tuple[int, str] | None:

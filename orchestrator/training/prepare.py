@@ -28,7 +28,8 @@ def prepare_data(
     store = Store.prepare(store_at)
     data = workflow.data
     upstream = hash_upstream(workflow.upstream)
-    params = {k: v for k, v in workflow.params.items() if k in ("objective", "ndcg_exp_gain")}
+    relevant = ("objective", "ndcg_exp_gain", "max_bin")
+    params = {name: value for name, value in workflow.params.items() if name in relevant}
     with connect(placement, listener) as cluster, job_lease(store, cluster.notify):
         check_workers(cluster, store)
         try:

@@ -22,16 +22,16 @@ from orchestrator.records.workflow import Data, Source, Split, Workflow
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.leases import job_lease
 from orchestrator.store.store import Store
+from orchestrator.tables import quality
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.holding import Known
 from orchestrator.tables.encoding.roles import (
     build_schema,
-    expand_list_columns,
+    is_apart,
     split_column,
 )
-from orchestrator.tables.quality import refuse_text_ids
 from orchestrator.tables.readers.frames import Joined, columns_of, is_dask
 from orchestrator.tables.scratch import scratch_folder
 from orchestrator.tables.values.categories import unseen_notice
@@ -130,9 +130,11 @@ class Tables:
         parent = stored_parent(self.store, workflow.parent) if workflow.parent else None
         if parent:
             data, params = parent.data(data), parent.params(params)
+        apart = is_apart(self.frames.get("train"), data)
 
         def encoder_for(columns: Columns) -> Encoder:
-            schema = build_schema(data, split, columns, notify, params.get("objective"))
+            objective = params.get("objective")
+            schema = build_schema(data, split, columns, notify, objective, apart=apart)
             schema = parent.checked(schema) if parent else schema
             _check_review(workflow, schema, columns.names)
             rule = training_rule(with_objective(params, schema, data), schema, parent)
@@ -153,7 +155,8 @@ class Tables:
         schema = table.dataset.table_schema
         if is_new and not table.files:
             origin = self.origin or self.store.origin(table.dataset)
-            table = self.ingested["train"] = replace(table, types=origin.types if origin else None)
+            if origin:
+                table = replace(table, types=origin.types, findings=origin.findings or [])
             stored_datasets.check_columns(workflow, table.dataset)
             stored_datasets.check_options("data", data, table.dataset, origin, self.store)
             if parent and parent.checked(schema) != schema:
@@ -161,8 +164,9 @@ class Tables:
             if parent:
                 stored_datasets.check_types("data", table.dataset, table.types, parent.types)
         _check_review(workflow, schema, table.columns)
-        unchosen = _unchosen_features(data, schema, self.frames.get("train"))
-        refuse_text_ids(unchosen, table.warnings)
+        findings = quality.unchosen(table.findings, data, schema, apart)
+        quality.refuse(findings, params)
+        table = self.ingested["train"] = replace(table, findings=findings)
         return TrainingTable(table, workflow, data, params, parent)
 
     def scored(
@@ -287,17 +291,6 @@ def _check_review(workflow: Workflow, schema: Schema, in_source: Sequence[str]) 
                 "data.keep. Stored columns decide a random split, so the model may then differ."
             )
         raise InputError(f"review.by names the column {quoted(name)}, which {problem}")
-
-
-def _unchosen_features(data: Data, schema: Schema, frame: Any) -> list[Column]:
-    """Return the columns that are features only for want of another role.
-
-    The user chooses one by naming it, or by passing the features apart from the labels.
-    """
-    if data.features or (isinstance(frame, Joined) and data.labels[0] in frame.columns):
-        return []
-    named = set(expand_list_columns(data.categorical or (), schema))
-    return [feature for feature in schema.dense_features if feature.name not in named]
 
 
 def _lacks_margins(frame: Any, schema: Schema) -> bool:

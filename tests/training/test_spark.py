@@ -131,10 +131,11 @@ def test_estimators_take_lists_and_vectors(client, store, plain):
 
 
 @pytest.mark.thorough
-def test_lists_that_dask_turned_into_text_are_named(train, events):
+def test_lists_that_dask_turned_into_text_are_named(train):
     frame = pd.DataFrame({"e": [np.array([at, 0.5]) for at in range(8)], "y": range(8)})
     lazy = dd.from_pandas(frame, npartitions=2)
-    train(lazy, "y", params=PARAMS)
-    assert any("convert-string" in getattr(event, "text", "") for event in events)
+    with pytest.raises(InputError, match=r"convert-string.* data.categorical"):
+        train(lazy, "y", params=PARAMS)
+    assert train(lazy, "y", categorical=["e"], params=PARAMS).booster.feature_names == ["e"]
     with pytest.raises(InputError, match="convert-string"):
         train(frame, "y", params=PARAMS).predict(lazy, lazy=False)

@@ -14,18 +14,18 @@ from tests.generated import write
 ROWS = 30_000
 FRAME = pd.DataFrame(
     {
-        "Unnamed: 0": np.arange(ROWS) % 10_000,
+        "row": np.arange(ROWS),
         "customer": [f"c{n}" for n in range(ROWS)],
         "day": np.repeat([20240103, 20240104], [ROWS // 4, ROWS - ROWS // 4]),
         "same": "x",
-        "often": np.arange(ROWS) % (ROWS * 9 // 10),
+        "often": np.arange(ROWS) % (ROWS * 8 // 10),
         "large": 2**30 * (np.arange(ROWS) % 5),
         "x": np.linspace(0, 1, ROWS),
         "y": np.linspace(0, 1, ROWS) ** 2,
     }
 )
 GISTS = [
-    '"Unnamed: 0" looks like a row number',
+    '"row" looks like an id or a serial number',
     '"customer" looks like an id',
     '"day" has whole numbers, such as 20240103',
     '"same" is constant',
@@ -49,12 +49,12 @@ def test_train_says_what_show_says_each_time_and_keeps_it(files, train, events, 
     shown = orchestrator.show(files, "y").warnings
     assert [gist in text for gist, text in zip(GISTS, shown, strict=True)] == [True] * 4
     for data, rounds in ((files, 1), (files, 2), (files, 2), (FRAME, 1)):
-        run = train(data, "y", categorical=["customer"], rounds=rounds, workers=3)
+        run = train(data, "y", features=list(FRAME)[:-1], rounds=rounds, workers=3)
         assert said(events) == run.summary()["warnings"] == shown
     again = train(workflow=run.workflow, rounds=3)
     assert said(events) == again.manifest.provenance.warnings == shown
     orchestrator.report(again, tmp_path / "report.html", validate=False)
-    assert "looks like a row number" in (tmp_path / "report.html").read_text()
+    assert "or a serial number" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.thorough
@@ -69,7 +69,7 @@ def test_cv_and_search_say_it_once(client, store, events):
 
 @pytest.mark.thorough
 def test_each_remedy_ends_its_warning(files, train, events):
-    mended = {"drop": ["Unnamed: 0", "same"], "id": "customer", "rounds": 1}
+    mended = {"drop": ["row", "same"], "id": "customer", "rounds": 1}
     for remedy in ({"categorical": ["day"]}, {"date_format": "%Y%m%d"}):
         assert train(files, "y", **mended, **remedy).summary()["warnings"] == said(events) == []
 

@@ -53,9 +53,8 @@ def show(
     if frame is None and not described.path:
         raise InputError("data.path is missing. A stored dataset's columns are in its manifest.")
     with listening(progress) as listener:
-        objective = resolved.params.get("objective")
         return profile(
-            described, resolved.split, frame, lambda text: listener(Notice(text)), objective
+            described, resolved.split, frame, lambda text: listener(Notice(text)), resolved.params
         )
 
 

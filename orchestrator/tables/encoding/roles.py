@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.schema import (
@@ -16,7 +17,9 @@ from orchestrator.records.schema import (
 from orchestrator.records.workflow import Data, Split
 from orchestrator.tables.columns import DASK_TEXT, Columns
 from orchestrator.tables.encoding.kinds import stored_kind
+from orchestrator.tables.indexes import UNNAMED_INDEX, index_columns
 from orchestrator.tables.readers import libsvm
+from orchestrator.tables.readers.frames import Joined
 from orchestrator.tables.readers.parts import check_column_count
 from orchestrator.tables.values import lists, sparse
 
@@ -39,14 +42,24 @@ def split_column(split: Split | None) -> str | None:
     return (split.by or split.column) if split else None
 
 
+def is_apart(frame: Any, data: Data) -> bool:
+    """Tell whether a table in memory had its labels passed beside it."""
+    return isinstance(frame, Joined) and any(label in frame.columns for label in data.labels)
+
+
 def build_schema(
     data: Data,
     split: Split | None,
     columns: Columns,
     notify: Callable[[str], None],
     objective: str | None = None,
+    *,
+    apart: bool = False,
 ) -> Schema:
-    """Return the columns to store. The objective tells two targets from a survival's bounds."""
+    """Return the columns to store. The objective tells two targets from a survival's bounds.
+
+    Features that were passed `apart` from the labels are all meant, whatever they look like.
+    """
     columns.match_case([*data.names, *filter(None, [split_column(split)])])
     several = data.has_targets(objective)
     if columns.width is not None and data.group is None and columns.has(libsvm.QUERY):
@@ -55,9 +68,7 @@ def build_schema(
     if columns.width is not None:
         _check_sparse(data, named, columns.width)
     _check_names(data, named, columns, several)
-    if (data.date_format or data.symbols) and not columns.has_text:
-        notify("data.date_format and data.symbols apply only to delimited text, not to this data.")
-    features = [] if columns.width else _features(data, named, columns, notify)
+    features = [] if columns.width else _features(data, named, columns, notify, apart)
     roles: list[tuple[str, Role]] = [(name, "feature") for name in features]
     roles += [(name, role) for role, names in named.items() for name in names]
 
@@ -72,6 +83,11 @@ def build_schema(
         # A split reads the column's exact values, which a float32 feature does not hold.
         if not any(each.name == name and each.is_text for each in stored):
             stored.append(column(name, "keep"))
+    if data.date_format and not columns.has_text and all(c.kind != "time" for c in stored):
+        raise InputError(
+            "data.date_format reads dates from text, and this table has no text. Convert its "
+            "dates, as pandas.to_datetime does, or remove the setting."
+        )
     schema = schema_of(stored, columns, notify)
     return schema.model_copy(update={"several_labels": True}) if several else schema
 
@@ -117,23 +133,36 @@ def _check_names(data: Data, named: dict[Role, list[str]], columns: Columns, sev
 
 
 def _features(
-    data: Data, named: dict[Role, list[str]], columns: Columns, notify: Callable[[str], None]
+    data: Data,
+    named: dict[Role, list[str]],
+    columns: Columns,
+    notify: Callable[[str], None],
+    apart: bool,
 ) -> list[str]:
     features = data.features
     if features is None:
         taken = {name for role, names in named.items() if role != "partition" for name in names}
         taken.update(data.drop or [])
-        for name in sorted(columns.index.intersection(columns.names) - taken):
-            notify(f"Column {quoted(name)} is a pandas index, so it is a feature only if listed.")
-        taken |= columns.index
-        features = [name for name in columns.names if name not in taken]
-        columns.require_features(features, "a feature, since the first file has it")
-        extra = [name for name in columns.later_names if name not in taken]
-        if extra:
-            notify(f"Column {quoted(extra[0])} is not in the first file, so it is not a feature.")
+        names = [*columns.names, *columns.later_names]
+        indexes = set(filter(UNNAMED_INDEX.fullmatch, names))
+        indexes |= set() if apart else index_columns(columns.indexes)
+        taken |= indexes - set(data.categorical or ())
+        features = [name for name in names if name not in taken]
+        why = "a feature, since another file has it, unless it is listed under data.drop"
+        columns.require_features(features, why)
+        if indexes and not features:
+            raise InputError(
+                f"No column is left to be a feature: {quoted(min(indexes))} is a saved row index. "
+                "To train on it all the same, name it in data.features."
+            )
     dropped = set(data.drop or ())
     features = [n for n in spread_names(features, columns, notify) if n not in dropped]
     for name, count in Counter(features).items():
+        if columns.is_printed(name) and name not in (data.categorical or ()):
+            raise InputError(
+                f"Column {quoted(name)} is text that looks like lists of numbers. {DASK_TEXT} "
+                "Set that before you make the frame, or list the column under data.categorical."
+            )
         column, _ = columns.position(name) or (name, 0)
         if count > 1 or column in dropped:
             raise InputError(
@@ -157,8 +186,6 @@ def spread_names(names: list[str], columns: Columns, notify: Callable[[str], Non
     """Replace each list column by its positions. A wide vector keeps its own name."""
     spread = []
     for name in names:
-        if columns.is_printed(name):
-            notify(f"Column {quoted(name)} is text that looks like lists of numbers. {DASK_TEXT}")
         if not columns.has_positions(name) or columns.is_wide(name):
             spread.append(name)
             continue

@@ -1,6 +1,5 @@
 """Reading Parquet."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import IO
@@ -19,7 +18,6 @@ from orchestrator.tables.readers.parts import (
 )
 
 _PART_CELLS = 4 * BATCH_CELLS
-UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 def _reader(file: IO[bytes]) -> pq.ParquetFile:
@@ -67,7 +65,6 @@ def describe(part: Part) -> Description:
     types = {
         field.name: field.type if field.name in filled or field.type.num_fields else pa.null()
         for field in schema
-        if not UNNAMED_INDEX.fullmatch(field.name)
     }
     parts: list[Part] = []
     row, cells = 0, len(types) + _in_lists(metadata, schema, schema.names)

@@ -57,9 +57,8 @@ def test_refusals(options, message):
 def test_a_column_that_only_some_files_have(tmp_path):
     write(tmp_path / "b.csv", "x,y\n1,1\n")
     write(tmp_path / "c.csv", "x,new,y\n1,1,1\n")
-    notices = []
-    assert len(Surveyed(tmp_path).schema(notify=notices.append).features) == 1
-    assert '"new" is not in the first file' in notices[0]
+    with pytest.raises(InputError, match=r'b\.csv has no column "new".* data.drop'):
+        encoded(tmp_path)
     write(tmp_path / "a.csv", "x,new,y\n1,1,1\n")
     with pytest.raises(InputError, match=r'b\.csv has no column "new"'):
         encoded(tmp_path)

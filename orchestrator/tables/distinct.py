@@ -1,0 +1,93 @@
+"""A column's distinct values with their counts, in a summary that adds up the same in any order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orchestrator.exact.arrays import F64, I64, U64, Array
+
+SKETCH = 2**13
+_EXACT_IN_FLOAT64 = 2**53
+_FEWEST_REPEATS = 17
+"""Where chance would repeat this many values, it repeats almost none less than once in 100,000."""
+
+
+def count_numbers(column: pa.Array) -> tuple[Array, I64]:
+    distinct, counts = pc.value_counts(column.drop_null()).flatten()
+    return distinct.to_numpy(zero_copy_only=False), counts.to_numpy()
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """All distinct values, or of more than `size` a fair sample: those with the smallest hashes."""
+
+    hashes: U64
+    values: F64
+    counts: I64
+    """The number of rows that have each value. It is exact in a sample too."""
+    size: int
+
+    @classmethod
+    def of(cls, hashes: U64, values: F64, counts: I64, size: int = SKETCH) -> "Distinct":
+        """Summarise values that may be listed more than once."""
+        hashes, first, places = np.unique(hashes, return_index=True, return_inverse=True)
+        totals = np.bincount(places, counts).astype(np.int64)
+        return cls(hashes[:size].copy(), values[first[:size]], totals[:size].copy(), size)
+
+    @classmethod
+    def of_numbers(cls, given: Array, counts: I64, size: int = SKETCH) -> "Distinct":
+        """Summarise numbers of any width. Integers that even a float64 merges stay apart."""
+        values = given.astype(np.float64) + 0.0
+        hashes = pd.util.hash_array(values.view(np.uint64) + np.uint64(1))
+        if given.dtype.kind in "iu":
+            with np.errstate(invalid="ignore"):
+                left_over = given - values.astype(given.dtype)
+            hashes += left_over.astype(np.uint64)
+        kept = np.flatnonzero(~np.isnan(values))
+        if len(kept) > size:
+            kept = kept[np.argpartition(hashes[kept], size)[:size]]
+        return cls.of(hashes[kept], values[kept], counts[kept], size)
+
+    def __add__(self, other: "Distinct") -> "Distinct":
+        return Distinct.of(
+            np.concatenate([self.hashes, other.hashes]),
+            np.concatenate([self.values, other.values]),
+            np.concatenate([self.counts, other.counts]),
+            self.size,
+        )
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+    @property
+    def is_sample(self) -> bool:
+        return len(self) == self.size
+
+    @property
+    def rows(self) -> int:
+        """The number of rows that have the values which are held."""
+        return int(self.counts.sum())
+
+    @property
+    def step(self) -> int:
+        """The largest step in which these whole numbers could have been counted."""
+        return int(np.gcd.reduce((self.values - self.values[0]).astype(np.int64)))
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether these whole numbers were handed out, and not measured.
+
+        Measurements that lie close together repeat by chance. Serial numbers do not, whatever
+        their start, step, gaps and order.
+        """
+        repeated = np.count_nonzero(self.counts > 1)
+        if len(self) < 2 or np.abs(self.values).max() >= _EXACT_IN_FLOAT64:
+            return False
+        held = float(self.hashes[-1]) / 2.0**64 if self.is_sample else 1
+        usual_gap = held * np.median(np.diff(np.sort(self.values))) / self.step
+        by_chance = len(self) * np.log(2) / usual_gap / 2
+        mostly_single = 2 * (len(self) - repeated) >= self.rows
+        return bool(mostly_single and by_chance >= max(_FEWEST_REPEATS, 6 * repeated))
