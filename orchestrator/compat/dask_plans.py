@@ -20,26 +20,27 @@ from orchestrator.compat.dask_graphs import unordered_steps
 
 _BY_PARTITION = (_expr.Split, _expr.Sample, _expr.Partitions, _expr.Head, _expr.Tail)
 """The steps whose rows depend on where the partitions end."""
+_SEE_PARTITIONS = (*_BY_PARTITION, _expr.MapPartitions, _expr.ResetIndex)
+"""Those, and the steps through which later ones can depend on it."""
 
 
 def optimised(selections: Sequence[Any]) -> list[Any]:
-    """Optimise frames and series that have the same rows.
+    """Optimise frames and series that have the same rows, if that could change the rows.
 
     Their steps are not fused, so that any which they share with other frames keep their keys.
     """
     exprs = [selection.expr for selection in selections]
+    if not _has(_steps(exprs), _SEE_PARTITIONS):
+        return list(selections)
     fork = _fork(exprs)
     if fork is None:
-        dependent = (*_BY_PARTITION, _expr.MapPartitions)
-        return [
-            selection.optimize(fuse=False) if _has(_steps([expr]), dependent) else selection
-            for selection, expr in zip(selections, exprs, strict=True)
-        ]
+        return [selection.optimize(fuse=False) for selection in selections]
     later = _steps(exprs, down_to=fork)
     if _has(later, _BY_PARTITION) and not unordered_steps(new_collection(fork)):
         return [selection.optimize(fuse=False) for selection in selections]
-    table = _used_part(fork, exprs, later).optimize(fuse=False)
-    done = {fork._name: table}
+    if not _has(_steps([fork]), _SEE_PARTITIONS):
+        return list(selections)
+    done = {fork._name: fork.optimize(fuse=False)}
     return [new_collection(_rebuilt(expr, done)) for expr in exprs]
 
 
@@ -97,18 +98,3 @@ def _rebuilt(step: Any, done: dict[str, Any]) -> Any:
         same = all(map(operator.is_, operands, step.operands))
         done[step._name] = step if same else type(step)(*operands)
     return done[step._name]
-
-
-def _used_part(fork: Any, exprs: Sequence[Any], later: dict[str, Any]) -> Any:
-    """Return the table with only the columns that are selected, if nothing else is done to it.
-
-    Fewer columns give other partitions, so it stays whole if a step could tell the difference.
-    """
-    if _has(_steps([fork]), (*_BY_PARTITION, _expr.ResetIndex)):
-        return fork
-    users = [s for s in later.values() if any(d._name == fork._name for d in s.dependencies())]
-    whole = fork.ndim != 2 or any(expr._name == fork._name for expr in exprs)
-    if whole or not all(isinstance(user, _expr.Projection) for user in users):
-        return fork
-    used = {column for user in users for column in user.columns}
-    return fork[[column for column in fork.columns if column in used]]

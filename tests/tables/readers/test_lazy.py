@@ -142,10 +142,11 @@ def test_a_random_step_draws_the_rows_of_compute(files, source, draw):
         assert paired(*pair) == expected
 
 
-def test_rows_that_are_chosen_by_their_place_are_those_of_the_whole_table(files):
-    numbered = SOURCES["parquet"](files).reset_index(drop=True)
-    table = numbered[numbered.index % 5 > 0]
-    assert paired(table[FEATURES], table.y) == computed(table)
+def test_row_numbers_within_partitions_are_those_of_compute(files):
+    numbered = SOURCES["columns"](files).reset_index(drop=True).reset_index()
+    assert numbered.compute(scheduler="sync")["index"].max() > len(LEFT) / 9
+    rows = dask.compute(*partitions(Joined(numbered, {"label": numbered.y})), scheduler="sync")
+    assert pd.concat([block.features for block in rows]).equals(numbered.compute(scheduler="sync"))
 
 
 def test_the_optimiser_joins_these_files(files):
