@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 from xgboost import Booster
@@ -25,7 +26,7 @@ from orchestrator.records.locations import Location
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.schema import Column, Schema, sparse_name
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.readers.frames import frame_of, is_dask
+from orchestrator.tables.readers.frames import columns_of, frame_of, is_dask
 
 _IMPORTANCES = ("total_gain", "gain", "weight", "cover", "total_cover")
 
@@ -67,7 +68,9 @@ class Predicting(HasClient, Parameters):
         if hasattr(X, "columns"):
             if not (reset or hasattr(self, "feature_names_in_")):
                 return self._without_names(X)
-            validate_data(self, empty_like(X), reset=reset, skip_check_array=True)
+            # Which other tables scikit-learn finds the names of depends on its version.
+            header = empty_like(X) if hasattr(X, "iloc") else pd.DataFrame(columns=columns_of(X))
+            validate_data(self, header, reset=reset, skip_check_array=True)
             return X
         return validate_data(
             self, X, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan"

@@ -169,7 +169,7 @@ def test_a_polars_lazy_frame_is_collected_once(make, fitted, train, client):
         assert train(features, label, rounds=5).digest == run.digest
     model = make(Regressor).fit(features, y.collect()["y"], eval_set=[(features, Y)])
     assert model.run_.digest == run.digest
-    assert model.score(features, y) == fitted.score(X, Y)
+    assert model.score(features, y) == fitted.score(X, y.collect())
     assert np.array_equal(model.predict(features), fitted.predict(X))
     for predicted in (run.predict(table), Predictor(run).predict(table)):
         assert np.array_equal(predicted.prediction, fitted.predict(X))
