@@ -18,7 +18,7 @@ from orchestrator.tables.columns import Columns
 from orchestrator.tables.readers import frames, lazy, sql
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part
-from orchestrator.tables.survey import refuse_empty, survey
+from orchestrator.tables.survey import Survey, refuse_empty, survey
 
 _WITH_ITS_TASK = 2**22
 """A table of up to this many bytes travels with its task, which saves a round trip."""
@@ -57,7 +57,7 @@ def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
         (frame,) = compute_together(cluster, [frame], source.use)
     if isinstance(frame, Computed):
         name, tables = frame.name, frame.tables
-        surveys = cluster.starmap(survey, [(Part(name, "memory"), t, source) for t in tables])
+        surveys = cluster.starmap(_survey_block, [(name, table, source) for table in tables])
     else:
         name = frames.frame_name(frame)
         slices = frames.slices(frames.to_arrow(frame, name), name)
@@ -66,10 +66,19 @@ def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
     refuse_empty(name, surveys)
     pieces, rows = [], 0
     for result, table in zip(surveys, tables, strict=True):
+        result.pieces = [replace(result.part, first_row=rows)]
+        if result.table is None:
+            result.table = table
         if result.rows:
-            pieces.append((replace(result.part, first_row=rows), table))
+            pieces.append((result.pieces[0], table))
         rows += result.rows
-    return Surveyed(name, Columns(surveys), pieces, [rows])
+    columns = Columns(surveys, cluster.starmap) if isinstance(frame, Computed) else Columns(surveys)
+    return Surveyed(name, columns, pieces, [rows])
+
+
+def _survey_block(name: str, table: pa.Table, source: Source) -> Survey:
+    """Survey a Dask table's block. Its rows stay on the worker."""
+    return replace(survey(Part(name, "memory"), table, source), table=None)
 
 
 def _send(cluster: Cluster, table: pa.Table) -> Future[Any] | pa.Table:

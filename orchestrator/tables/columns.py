@@ -261,9 +261,10 @@ def _length_in(surveys: list[Survey], name: str) -> tuple[int, str] | None:
         evidence = found.columns.get(name, Evidence())
         if evidence.length:
             return evidence.length
-        if found.unread and any(map(lists.has_positions, evidence.types)):
+        is_file = found.table is None  # a table's lengths were surveyed
+        if found.unread and is_file and any(map(lists.has_positions, evidence.types)):
             for piece in found.pieces:
-                for batch in read(piece, found.table, found.unread, [name]):
+                for batch in read(piece, None, found.unread, [name]):
                     length = first_length(batch, name)
                     if length:
                         return length

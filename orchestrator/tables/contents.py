@@ -104,15 +104,13 @@ class Contents:
         unread = (name for name in names if name in self.evidence and name not in self._tallies)
         new = {name: Tally() for name in unread if self.evidence[name].has_typed_text}
         calls: list[tuple[Any, ...]] = []
-        results = [found.typed_text for found in self.surveys]
         for found in self.surveys:
             own = [n for n in new if n in found.columns and found.columns[n].has_typed_text]
             if own and found.unread:
                 calls += [(piece, found.table, found.unread, own) for piece in found.pieces]
-        results += self.starmap(tally_typed_text, calls) if calls else []
-        for tallies in results:
-            for name in new.keys() & tallies.keys():
-                new[name].add(tallies[name])
+        for tallies in self.starmap(tally_typed_text, calls) if calls else ():
+            for name, tally in tallies.items():
+                new[name].add(tally)
         for name, tally in new.items():
             tally.add(self.evidence[name].text or Tally())
         self._tallies |= new

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -74,17 +75,14 @@ class Survey:
     indexes: SavedIndexes = field(default_factory=SavedIndexes)
     unread: Reading | None = None
     """If a typed part's cells have not been looked at, the options to read them with."""
-    table: pa.Table | None = None
-    """The rows of a part that is in this process's memory."""
-    typed_text: dict[str, Tally] = field(default_factory=dict)
-    """The tallies of a Dask table's text. Other parts are tallied only when that is needed."""
+    table: Any = None
+    """The rows of a part that is in memory: an Arrow table, or its future if a worker has it."""
 
     def match_case(self, wanted: Collection[str]) -> bool:
         """Rename the columns that are wanted in another letter case. Return whether any is."""
         new = in_other_case(self.columns, wanted)
         if new:
             self.columns = {new.get(name, name): seen for name, seen in self.columns.items()}
-            self.typed_text = {new.get(name, name): t for name, t in self.typed_text.items()}
         return bool(new)
 
 
@@ -102,10 +100,7 @@ def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
         for batch in stored_batches(part, table, reading, []):
             _add_batch(found, batch, reading)
             totals.add(batch.table)
-        if part.location.startswith("the Dask"):
-            names = [name for name, seen in found.columns.items() if seen.has_typed_text]
-            found.typed_text = tally_typed_text(part, table, reading, names)
-        elif not part.is_untyped:
+        if not part.is_untyped:
             found.unread, found.table = reading, table
     found.part, *found.pieces = totals.marked([part, *found.pieces])
     _add_spark_names(found, table)

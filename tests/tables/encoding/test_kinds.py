@@ -38,6 +38,12 @@ def test_a_table_of_text_throughout_has_the_dataset_id_of_its_csv(tmp_path, trai
     assert len({run.digest for run in runs}) == 1
 
 
+def test_a_stray_word_in_a_dask_frame_is_named_by_its_row(train):
+    frame = pd.DataFrame({"x": [*AMOUNTS, "n.a."], "y": range(31)})
+    with pytest.raises(InputError, match='the Dask frame, row 31, column "x"'):
+        train(dask.dataframe.from_pandas(frame, 3), "y", rounds=1)
+
+
 @pytest.mark.parametrize(
     ("cells", "kind"),
     [
