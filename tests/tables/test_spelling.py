@@ -189,3 +189,6 @@ def test_long_decimals_beside_a_fraction_keep_their_digits():
     given = ["100000000000000000001", "100000000000000000002.5", "0.5"]
     column = pa.array(map(Decimal, given), pa.decimal128(30, 2))
     assert cells.as_text(cells.clean(column, Reading())).to_pylist() == given
+    given = ["123456789012345.001", "123456789012345.002", "0.5"]
+    column = pa.array(map(Decimal, given), pa.decimal128(30, 5))
+    assert cells.clean(column, Reading(), exact=True).to_pylist() == given

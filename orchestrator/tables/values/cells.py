@@ -48,6 +48,9 @@ USUALLY_MISSING = pa.array(
 """Words that mean missing among numbers, booleans or times. Among categories they are text."""
 
 WHOLE = r"^-?\d+(\.0+)?$"
+_LONG_WHOLE = r"^-?\d{16}"
+_LONG = rf"{_LONG_WHOLE}|[1-9](\.?\d){{14,}}\.?[1-9]"
+"""Decimals with more digits than the 15 that a float holds."""
 _SPAN = r"^(-?\d+ days?|-?P(\d+[WD]|(\d+D)?T(\d+H|\d+M|\d+H\d+M)))$"
 _BOOLEAN = r"(?i)^(true|false)$"
 _NO_PLAIN_WORD = rf"(?i)^([^a-z]|(p[-t\d]|{dates.NAME}|{dates.WEEKDAY}).*\d|p\d)"
@@ -117,15 +120,18 @@ def is_text(array: pa.Array) -> bool:
     return bool(pa.types.is_large_string(array.type))
 
 
-def clean(column: pa.Array | pa.ChunkedArray, reading: Reading) -> pa.Array:
-    """Return one plain array, in which empty text and the values of `reading.missing` are null."""
+def clean(column: pa.Array | pa.ChunkedArray, reading: Reading, *, exact: bool = False) -> pa.Array:
+    """Return one plain array, in which empty text and the values of `reading.missing` are null.
+
+    With `exact`, as for ids, no decimal's fraction is rounded.
+    """
     array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if array.null_count == len(array):
         return pa.nulls(len(array), pa.large_string())
     if pa.types.is_dictionary(array.type):
-        return clean(array.dictionary, reading).take(array.indices)
+        return clean(array.dictionary, reading, exact=exact).take(array.indices)
     if pa.types.is_decimal(array.type):
-        array = _from_decimal(array)
+        array = _from_decimal(array, reading, exact)
     if pa.types.is_duration(array.type):
         array = _days(array)
     if pa.types.is_float16(array.type):
@@ -155,17 +161,17 @@ def _markers(*texts: str) -> tuple[pa.Array, pa.Array]:
     return pa.array(["", *texts], pa.large_string()), pa.array(numbers.astype(float))
 
 
-def _from_decimal(array: pa.Array) -> pa.Array:
+def _from_decimal(array: pa.Array, reading: Reading, exact: bool) -> pa.Array:
     """Return decimals as digits if all are whole or a float would round one, and else as floats."""
     text = pc.replace_substring_regex(without_point_zero(array.cast(pa.string())), "^0E.*", "0")
     if not pc.match_substring_regex(text, WHOLE).false_count:
         return text
     floats = text.cast(pa.float64())  # from text, the nearest float is found
-    long = pc.match_substring_regex(text, r"^-?\d{16}")
-    if not long.true_count:
+    long = pc.match_substring_regex(text, _LONG if exact else _LONG_WHOLE)
+    if not long.true_count or reading.use.released:
         return floats
-    exact = pc.replace_substring_regex(text, r"(\.\d*[1-9])0+$", r"\1").cast(pa.large_string())
-    return pc.if_else(long, exact, as_text(floats))
+    digits = pc.replace_substring_regex(text, r"(\.\d*[1-9])0+$", r"\1").cast(pa.large_string())
+    return pc.if_else(long, digits, as_text(floats))
 
 
 def _days(durations: pa.Array) -> pa.Array:
