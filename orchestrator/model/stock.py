@@ -85,6 +85,8 @@ def restore(document: Document) -> dict[int, list[str]]:
         for at, codes in kept.features.items()
     }
     model_file.renumber(document, changes)
+    if any(0 in tree["categories_sizes"] for tree in model_of(document)["trees"]):
+        raise ValueError(f"its attribute {ATTRIBUTE} does not fit its trees")
     return {at: list(codes) for at, codes in kept.features.items()}
 
 

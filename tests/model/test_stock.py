@@ -102,3 +102,10 @@ def test_what_cannot_be_a_code_is_refused(codes, fit, tmp_path):
     model.run_.save(tmp_path / "run")
     kept = orchestrator.load(tmp_path / "run").predict(rows)["prediction"]
     assert np.array_equal(kept, model.predict(rows))
+
+
+def test_codes_that_do_not_fit_the_trees_are_refused(fit):
+    booster = fit(np.c_[X, CODES], ["q", "c"]).get_booster()
+    booster.set_attr(orchestrator_codes='{"trees": 4, "features": {"1": {"7": 9999}}}')
+    with pytest.raises(orchestrator.OrchestratorError, match="does not fit its trees"):
+        Regressor().load_model(booster.save_raw())
