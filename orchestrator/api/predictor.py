@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from orchestrator.api.recorded import Recorded
 
 _MOST_PLANS = 64
+_USUAL = {type.id for type in (pa.null(), pa.float64(), pa.int64(), pa.string())}
 
 
 class Predictor:
@@ -114,8 +115,10 @@ class Predictor:
 
     def _predicted(self, table: pa.Table, name: str, first_row: int) -> pa.Table:
         """Predict a table. How to read it is worked out once for each shape of request."""
-        parts = frames.slices(table, name)
-        if first_row:
+        if table.num_rows == 1:  # measuring it would take a twentieth of the time
+            parts = [(Part(name, "memory", first_row), table)]
+        else:
+            parts = frames.slices(table, name)
             parts = [(replace(p, first_row=first_row + p.first_row), rows) for p, rows in parts]
         shape = self._shape(table)
         if shape in self._plans:
@@ -157,7 +160,7 @@ class Predictor:
     def _shape(self, table: pa.Table) -> Hashable:
         key: list[Hashable] = [sparse.width_of(table.schema), table.num_rows > 0]
         for name, type in zip(table.schema.names, table.schema.types, strict=True):
-            if name in self._plain and (pa.types.is_null(type) or kind_of(type)):
+            if name in self._plain and (type.id in _USUAL or kind_of(type)):
                 key.append(name)  # the model decides its kind, and each cell is checked later
             elif name.casefold() in self._folded:
                 key.append((name, type, table[name].null_count == table.num_rows))
