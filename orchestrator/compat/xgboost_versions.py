@@ -25,8 +25,6 @@ MISREADS_NON_ASCII = INSTALLED < READS_NON_ASCII_SINCE
 """Whether non-ASCII categories of a pandas frame are cut at the wrong bytes."""
 SLICES_DROP_CATEGORIES = INSTALLED < (3, 4) or xgboost.__version__ == "3.4.0"
 """Whether `booster[a:b]` forgets what the codes of its categories stand for."""
-SORTS_QUANTILES = INSTALLED >= (3, 4)
-"""Whether a row's predicted quantiles are sorted, so that they never cross."""
 _SINCE = {"reg:expectileerror": (3, 3), "reg:squaredlog1perror": (3, 5)}
 LACKED_OBJECTIVES = {name: f"{a}.{b}" for name, (a, b) in _SINCE.items() if (a, b) > INSTALLED}
 """The objectives that only later releases have, with the first such release."""

@@ -13,7 +13,7 @@ from sklearn import metrics
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.compat.xgboost_versions import INSTALLED, LACKED_OBJECTIVES, SORTS_QUANTILES
+from orchestrator.compat.xgboost_versions import INSTALLED, LACKED_OBJECTIVES
 from orchestrator.ingest.shards import Rows
 from orchestrator.model.forest import Forest
 from orchestrator.objectives.evaluator import Evaluator
@@ -242,7 +242,7 @@ def test_a_runs_curve_is_scikit_learns_score_of_its_predictions(case, train):
     assert curve.iloc[-1] < curve.iloc[0]
     assert run.manifest.result.repairs == []
     if case == "quantiles":
-        assert (np.diff(predicted) >= 0).all() == SORTS_QUANTILES
+        assert (np.diff(predicted) >= 0).all() == (INSTALLED >= (3, 4))  # XGBoost sorts them
 
 
 @pytest.mark.thorough
