@@ -49,7 +49,7 @@ def _sample_column(
 
 
 def ordered_values(
-    cluster: Cluster, store: Folder, dataset: Dataset, name: str
+    cluster: Cluster, store: Folder, dataset: Dataset, name: str, with_zone: bool
 ) -> tuple[pa.Array, I64]:
     """Return a sample's distinct values in order, spelled as split points, and the rows of each."""
     schema = dataset.table_schema
@@ -61,8 +61,10 @@ def ordered_values(
     values = text
     with suppress(cells.BadCell):
         values = cells.parse(text, "number" if kind == "category" else kind, Reading())
-    if values is text:
-        cluster.notify(f"Column {quoted(name)} is text, so it is put in alphabetical order.")
     ranks = np.asarray(pc.rank(values, tiebreaker="dense"))
     _, firsts, counts = np.unique(ranks, return_index=True, return_counts=True)
-    return (text if kind == "time" else values).take(firsts), counts
+    if kind != "time":
+        return values.take(firsts), counts
+    if with_zone:
+        return pc.strftime(values.take(firsts), "%Y-%m-%dT%H:%M:%SZ"), counts
+    return text.take(firsts), counts

@@ -28,6 +28,7 @@ from orchestrator.training.planning import (
 )
 from orchestrator.training.recording import record, record_reuse
 from orchestrator.training.session import Session
+from orchestrator.training.split_points import with_plain_points
 
 
 def train(session: Session) -> Bundle:
@@ -45,7 +46,8 @@ def ingest_and_plan(session: Session, workflow: Workflow, params: Mapping[str, A
     cluster, store, tables = session.cluster, session.store, session.tables
     code = session.request.code
     # 1. Read: the workers encode the source, and sort its rows into chunks.
-    table = stratified(tables.read_training(workflow, params))
+    as_given = stratified(tables.read_training(workflow, params))
+    table = with_plain_points(tables, as_given)
     # 2. Split and bins: one pass over the chunks sets validation rows aside and finds the edges.
     rows = choose_bins(tables, table)
     if table.parent_state:  # the census has stored them without the parent's categories
@@ -62,7 +64,7 @@ def ingest_and_plan(session: Session, workflow: Workflow, params: Mapping[str, A
     tables.release()
     files = [file for ingested in tables.ingested.values() for file in ingested.files]
     job = replace(job, checkpoints=store)
-    return Plan(job, with_dataset_ids(table.workflow, tables), holdouts, files, findings)
+    return Plan(job, with_dataset_ids(as_given.workflow, tables), holdouts, files, findings)
 
 
 def complete_run(session: Session, plan: Plan, out: Location | None = None) -> Bundle:

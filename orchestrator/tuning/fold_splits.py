@@ -24,8 +24,10 @@ def forward_splits(session: Session, folds: int, column: str) -> Splits:
     """Cut a column's values into stretches of about equal rows. Equal values stay together."""
     ordered = Validation.parse({"column": column, "from": 0}, "forward")
     workflow = session.request.workflow.model_copy(update={"validation": ordered})
-    dataset = session.tables.read_training(workflow, session.request.params).ingested.dataset
-    values, counts = ordered_values(session.cluster, session.store, dataset, column)
+    table = session.tables.read_training(workflow, session.request.params).ingested
+    type = (table.types or {}).get(column)
+    is_local = bool(type and type.local)
+    values, counts = ordered_values(session.cluster, session.store, table.dataset, column, is_local)
     if len(values) <= folds:
         raise InputError(
             f"{folds} forward folds need {folds + 1} distinct values, "

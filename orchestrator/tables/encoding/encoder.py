@@ -93,7 +93,7 @@ class Encoder:
                 respelled[column.name] = "time"
         listed = lists_to_read(schema, columns, training)
         vectors = [*listed, *([schema.vector.name] if schema.vector else [])]
-        stored, compared = [*schema.columns, *schema.beside], [*row_filter.kinds]
+        stored, compared = [*schema.columns, *schema.beside], [*row_filter.names]
         types = types_of(
             stored, [*compared, *filter(None, [ordered_by])], vectors, columns, known, training
         )
@@ -127,7 +127,7 @@ class Encoder:
     @property
     def _scalars(self) -> list[str]:
         spread = {name for features in self.listed.values() for name in features.positions}
-        names = dict.fromkeys([*(column.name for column in self.columns), *self.row_filter.kinds])
+        names = dict.fromkeys([*(column.name for column in self.columns), *self.row_filter.names])
         return [name for name in names if name not in spread]
 
     @property
@@ -237,7 +237,7 @@ class Encoder:
         return encoded
 
     def _check_compared(self, batch: Batch, table: pa.Table, rows: I64) -> None:
-        for name in self.row_filter.kinds:
+        for name in self.row_filter.names:
             held = self.held.get(_compared(name))
             if held and held.type.holds != "text":
                 with located(batch, rows, name):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,24 @@ import pyarrow.compute as pc
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact.arrays import Mask
+from orchestrator.records.column_types import Types
 from orchestrator.records.schema import Kind, Schema
 from orchestrator.records.workflow import Condition, Reading, Source
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.checks import located
 from orchestrator.tables.encoding.holding import Known
+from orchestrator.tables.encoding.order import (
+    YEAR_OR_MONTH,
+    Value,
+    check_alphabet,
+    kind_of_values,
+    plain_value,
+)
 from orchestrator.tables.readers.parts import Batch
-from orchestrator.tables.values import cells
+from orchestrator.tables.spelling import TEXT, type_of_literal
+from orchestrator.tables.survey import Evidence
+from orchestrator.tables.tally import Tally
+from orchestrator.tables.values import cells, dates
 
 _COMPARISONS = {
     "=": pc.equal,
@@ -27,48 +39,162 @@ _COMPARISONS = {
     ">": pc.greater,
     ">=": pc.greater_equal,
 }
+_ORDERINGS = ("<", "<=", ">", ">=")
+
+
+@dataclass(frozen=True)
+class _Test:
+    """A condition whose values are plainly spelled, and how its column is read for it."""
+
+    condition: Condition
+    kind: Kind
+    reading: Reading
+    whole: bool = False
+    """Whether 3.0 in delimited text is the code 3."""
+    digits: bool = False
+    """Whether whole numbers are compared as their digits: none is rounded, and 007 is 7."""
+    alphabetical: bool = False
+    """Whether to refuse text that the alphabet may put in the wrong order."""
+
+    def values(self, batch: Batch, column: pa.ChunkedArray) -> pa.Array:
+        values = cells.clean(column, self.reading)
+        if batch.part.is_untyped and self.whole:
+            values = cells.clean(cells.without_point_zero(values), self.reading)
+        if self.alphabetical:
+            check_alphabet(cells.as_text(values), str(self.condition[2]))
+        if self.digits and batch.part.is_untyped and self.kind == "number":
+            values = cells.without_usually_missing(values)
+        return _digits(values) if self.digits else cells.parse(values, self.kind, self.reading)
 
 
 @dataclass(frozen=True)
 class RowFilter:
-    """A source's filter, with the kind that each of its columns is compared as."""
+    """A source's filter: a row passes if it meets every test of one of the alternatives."""
 
-    source: Source
-    kinds: dict[str, Kind]
-    whole: frozenset[str]
+    alternatives: list[list[_Test]]
 
     @classmethod
     def of(
-        cls,
-        source: Source,
-        schema: Schema,
-        columns: Columns,
-        known: Known | None = None,
+        cls, source: Source, schema: Schema, columns: Columns, known: Known | None = None
     ) -> "RowFilter":
         """`known` tells of the training data, if this is a later table."""
-        names = [name for conditions in source.filter or [] for name, _, _ in conditions]
-        columns.require(names, "data.filter")
-        stored = {column.name: column.kind for column in schema.only("feature", "label").columns}
-        texts = [column.name for column in schema.columns if column.is_text]
-        unsure = {*texts, *(getattr(source, "categorical", None) or [])}
-        kinds = {n: stored.get(n) or columns.kind(n, strict=n not in unsure) for n in names}
-        return cls(source, kinds, frozenset(n for n in names if n in texts and columns.is_whole(n)))
+        alternatives = source.filter or []
+        columns.require([name for some in alternatives for name, _, _ in some], "data.filter")
+        if known and known.as_released:
+            make = partial(_test_as_released, source=source, schema=schema, columns=columns)
+        else:
+            types = (known and known.types) or {}
+            make = partial(_test, source=source, schema=schema, columns=columns, types=types)
+        return cls([[make(condition) for condition in some] for some in alternatives])
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(test.condition[0] for some in self.alternatives for test in some))
 
     def passing(self, batch: Batch, table: pa.Table) -> Mask:
-        """Return which rows meet every condition of some alternative."""
         rows = np.arange(batch.first_row, batch.first_row + table.num_rows)
 
-        def met(condition: Condition) -> Mask:
-            name = condition[0]
+        def met(test: _Test) -> Mask:
+            name = test.condition[0]
             with located(batch, rows, name):
-                values = cells.clean(table[name], self.source)
-                if batch.part.is_untyped and name in self.whole:
-                    values = cells.clean(cells.without_point_zero(values), self.source)
-                values = cells.parse(values, self.kinds[name], self.source)
-            return meets(values, self.kinds[name], condition, "data.filter")
+                values = test.values(batch, table[name])
+            kind = "category" if test.digits else test.kind
+            return meets(values, kind, test.condition, "data.filter")
 
-        each = [np.logical_and.reduce([*map(met, some)]) for some in self.source.filter or []]
+        each = [np.logical_and.reduce([*map(met, some)]) for some in self.alternatives]
         return np.asarray(np.logical_or.reduce(each))
+
+
+def _trained_kind(name: str, schema: Schema) -> Kind | None:
+    return next((c.kind for c in schema.only("feature", "label").columns if c.name == name), None)
+
+
+def _is_stored_as_text(name: str, schema: Schema) -> bool:
+    return any(column.name == name and column.is_text for column in schema.columns)
+
+
+def _test_as_released(
+    condition: Condition, *, source: Source, schema: Schema, columns: Columns
+) -> _Test:
+    """Choose the rows of a manifest that has no types. Text went by the alphabet there."""
+    name = condition[0]
+    kind = _trained_kind(name, schema) or columns.kind(name, strict=False)
+    return _Test(
+        condition, kind, source, _is_stored_as_text(name, schema) and columns.is_whole(name)
+    )
+
+
+def _test(
+    condition: Condition, *, source: Source, schema: Schema, columns: Columns, types: Types
+) -> _Test:
+    name, operator, operand = condition
+    theirs = types[name] if name in types and types[name].holds != "text" else None
+    type, tally, seen = columns.type(name, theirs), columns.tally(name), columns.seen(name)
+    type = type.model_copy(update={"local": not columns.is_utc(name) or None})
+    is_feature = any(feature.name == name for feature in schema.scalar_features)
+    options = source.for_role("feature" if is_feature else "keep")
+    kind, reading = kind_of_values(type), type.reading(options)
+    is_listed = name in (getattr(source, "categorical", None) or ())
+    is_code = seen.has_typed_text or is_listed or _is_stored_as_text(name, schema)
+    values = operand if isinstance(operand, list) else [] if operand is None else [operand]
+    is_ordering = operator in _ORDERINGS
+
+    doubt = columns.doubt(name, theirs)
+    if doubt and (is_ordering or not is_code or _is_misspelt(values, tally)):
+        raise doubt
+    if not values:
+        is_category = _trained_kind(name, schema) == "category"
+        return _Test(condition, "category" if is_category else kind, reading)
+
+    def with_values(new: list[Value]) -> Condition:
+        return name, operator, new if isinstance(operand, list) else new[0]
+
+    texts = [value for value in values if isinstance(value, str)]
+    if kind == "category" and not tally.counts["boolean"] and isinstance(values[0], bool):
+        raise InputError(f"data.filter: column {quoted(name)} is text, and never true or false.")
+    if not is_ordering and is_code and kind != "category":
+        has_word = any(type_of_literal(text, options, type) == TEXT for text in texts)
+        if has_word or (texts == values and _may_spell_twice(tally, seen)):
+            kind = "category"
+    if not is_ordering:
+        are_whole = all(re.match(cells.WHOLE, str(value)) for value in values)
+        has_number = kind == "category" and texts != values and not isinstance(values[0], bool)
+        if has_number or (kind == "number" and are_whole and _may_be_long(tally, seen)):
+            digits = _digits(pa.array(list(map(str, values)), pa.large_string())).to_pylist()
+            return _Test(with_values(digits), kind, reading, digits=True)
+    if kind == "category":
+        return _Test(condition, kind, reading, alphabetical=is_ordering)
+    try:
+        plain = [plain_value(value, type, options) for value in values]
+    except cells.BadCell as error:
+        raise _incomparable("data.filter", name, error) from None
+    return _Test(with_values(plain), kind, reading)
+
+
+def _is_misspelt(values: list[Value], tally: Tally) -> bool:
+    """Return whether a date is sought among dates that are written in some other way."""
+    return bool(tally.counts["date"]) and any(re.match(dates.ISO, str(v)) for v in values)
+
+
+def _may_spell_twice(tally: Tally, seen: Evidence) -> bool:
+    """Return whether two codes may be one number, as 0123 and 123 are, or 1.10 and 1.1."""
+    if "fraction" in tally.traits:
+        return seen.has_typed_text
+    return "padded" in tally.traits and len(tally.lengths) > 1
+
+
+def _may_be_long(tally: Tally, seen: Evidence) -> bool:
+    """Return whether a column may have whole numbers that no 64-bit type holds."""
+    is_long = max(tally.lengths, default=0) > 18 and not tally.counts["numeral"]
+    return (is_long and "fraction" not in tally.traits) or any(map(pa.types.is_decimal, seen.types))
+
+
+def _digits(values: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(cells.as_text(values), r"^(-?)0*(\d+)(\.0+)?$", r"\1\2")
+
+
+def _incomparable(key: str, name: str, error: cells.BadCell) -> InputError:
+    return InputError(f"{key}, for column {quoted(name)}: {error.problem}.")
 
 
 def meets(values: pa.Array, kind: Kind, condition: Condition, key: str) -> Mask:
@@ -82,6 +208,10 @@ def meets(values: pa.Array, kind: Kind, condition: Condition, key: str) -> Mask:
         if operator not in ("=", "==", "!="):
             raise InputError(f"{key}: on {quoted(name)}, null goes with == and != only.")
         return present if operator == "!=" else ~present
+    if isinstance(operand, list) and kind == "category":
+        wanted = [_comparable(values, kind, item)[1] for item in operand]
+        found = cells.mask_of(pc.is_in(values, pa.array(wanted, pa.large_string())))
+        return found if operator == "in" else ~found
     if isinstance(operand, list):
         found = np.zeros(len(values), np.bool_)
         for item in operand:
@@ -90,9 +220,7 @@ def meets(values: pa.Array, kind: Kind, condition: Condition, key: str) -> Mask:
     try:
         left, right = _comparable(values, kind, operand)
     except cells.BadCell as error:
-        raise InputError(
-            f"{key}: {error.problem}, so it cannot be compared with column {quoted(name)}."
-        ) from None
+        raise _incomparable(key, name, error) from None
     return present & cells.mask_of(_COMPARISONS[operator](left, right))
 
 
@@ -100,7 +228,7 @@ def _comparable(values: pa.Array, kind: Kind, operand: Any) -> tuple[pa.Array, p
     if kind == "category":
         return values, pc.utf8_normalize(cells.as_text(pa.array([operand])), "NFC")[0]
     text = str(operand)
-    if kind == "time" and re.fullmatch(r"\d{4}([-/]\d\d)?", text):  # stands for its first day
+    if kind == "time" and YEAR_OR_MONTH.fullmatch(text):
         text = text.replace("/", "-") + "-01-01"[: 10 - len(text)]
     right = cells.parse(pa.array([text], pa.large_string()), kind, Reading())
     if kind == "time":

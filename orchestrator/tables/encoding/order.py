@@ -1,16 +1,143 @@
-"""The order of a column's values, by which splits and filters compare them."""
+"""Holding the values that filters and splits name to the type and the order of their column."""
 
 import re
 
+import pyarrow as pa
+
+from orchestrator.errors import quoted
+from orchestrator.records.column_types import ColumnType
 from orchestrator.records.schema import Kind
-from orchestrator.records.workflow import Split
-from orchestrator.tables.columns import OTHER_DATES, Columns
+from orchestrator.records.workflow import Reading, Split
+from orchestrator.tables.columns import Columns
+from orchestrator.tables.spelling import type_of_literal
+from orchestrator.tables.tally import Tally
+from orchestrator.tables.values import cells, dates
+from orchestrator.tables.values.cells import BadCell
+
+Value = bool | int | float | str
+_TIMES = ("date", "time", "zoned time")
+_DURATION = ColumnType(holds="duration")
+YEAR_OR_MONTH = re.compile(r"\d{4}([-/]\d\d)?")
+"""As a value to compare times with, these stand for their first day."""
+
+
+def kind_of_values(type: ColumnType) -> Kind:
+    """Return the kind that the values of such a column are compared as."""
+    if type.holds in _TIMES:
+        return "time"
+    if type.holds == "boolean":
+        return "boolean"
+    return "category" if type.holds == "text" else "number"
+
+
+def plain_value(value: Value, type: ColumnType, options: Reading) -> Value:
+    """Return a value of the column's type in the spelling that is read with no option.
+
+    A time with a zone comes back in UTC. A value with another or no one meaning is a `BadCell`.
+    """
+    kind, text = kind_of_values(type), str(value).strip()
+    if kind != "time" and not isinstance(value, str):
+        return value
+    options = options.model_copy(update={"missing": None})
+    is_month = kind == "time" and YEAR_OR_MONTH.fullmatch(text)
+    own = ColumnType(holds="date") if is_month else type_of_literal(text, options, type)
+    if own is None:
+        example = "YYYY-MM-DD" if kind == "time" else "a plain number"
+        raise BadCell(0, f"{quoted(text)} has no one reading. Write it as {example}")
+    if type_of_literal(text, options, _DURATION) == _DURATION and type.holds != "duration":
+        raise BadCell(0, f"{quoted(text)} is a duration, and the column is not")
+    if kind == "time" and own.holds in _TIMES:
+        _check_zone(text, own, type)
+    if is_month:
+        return value
+    reading = own.reading(options) if kind_of_values(own) == kind else options
+    parsed = cells.parse(pa.array([text], pa.large_string()), kind, reading)
+    if parsed.null_count:
+        raise BadCell(0, f"{quoted(text)} is no value. For a missing one, write null")
+    if kind == "time":
+        return text if re.match(dates.ISO, text) else str(cells.as_text(parsed)[0])
+    number: Value = parsed[0].as_py()
+    return number
+
+
+def _check_zone(text: str, own: ColumnType, type: ColumnType) -> None:
+    if own.holds == "zoned time" and type.holds != "zoned time":
+        raise BadCell(0, f"{quoted(text)} has a time zone, and the column has none. Leave it out")
+    if own.holds != "zoned time" and type.local:
+        raise BadCell(
+            0,
+            f"{quoted(text)} has no time zone, and the column's is not UTC. "
+            "Give it an offset, as in 2024-07-01T00:00+02:00, or Z for UTC",
+        )
+
+
+def form_of(value: str) -> str | None:
+    """Return a pattern for the texts that the alphabet orders rightly against `value`, if any.
+
+    Their digits and single letters stand where its own do, and of several numbers the largest
+    unit is the first: 2024-Q3, FY24 and 09:30 sort rightly, but not Q3-2024, 9 beside 10, or May.
+    """
+    if len(value) == 1 and value.isalpha():
+        return ""
+    first, *later = re.findall(r"\d+", value) or [""]
+    if later and len(first) < 4 and not re.fullmatch(r"[\d:]+", value):
+        return None
+
+    def pattern(piece: str) -> str:
+        if piece.isdigit():
+            return rf"\d{{{len(piece)}}}"
+        return r"\pL" if len(piece) == 1 and piece.isalpha() else rf"\Q{piece}\E"
+
+    pieces = re.findall(r"\d+|[^\W\d_]+|[^\\]", value)
+    return "^" + "".join(map(pattern, pieces)) + r"($|\D)"
+
+
+def check_alphabet(text: pa.Array, value: str) -> None:
+    """Raise a `BadCell` for a text whose place in the alphabet need not be its place in order."""
+    form = form_of(value)
+    unlike = cells.mask_of(text.is_valid())
+    if form is not None:
+        unlike = unlike & ~cells.matching(text, form)
+    if unlike.any():
+        at = int(unlike.argmax())
+        raise BadCell(
+            at,
+            f"{quoted(text[at].as_py())} is text, and only the alphabet could put it before or "
+            f"after {quoted(value)}. Give the column numbers or dates, and no place under data.id "
+            "or data.categorical, or choose its rows with a filter's in",
+        )
 
 
 def kept_kind(name: str, split: Split | None, columns: Columns) -> Kind:
-    """Return the kind of a column that is kept, or that rows are partitioned or split by."""
-    # Released dataset ids hold such dates as text. A split by their order needs them as times.
-    ordered = split is not None and split.column == name
-    if ordered and split and columns.spelling(name) == "slashed":
-        ordered = isinstance(split.start, str) and not re.match(r"\d{4}(/\d\d|$)", split.start)
-    return columns.kind(name, strict=False, dates=OTHER_DATES if ordered else ())
+    """Return the kind of a column that is kept, or that rows are partitioned or split by.
+
+    Dataset ids hold text as it is written, so it stays so unless a split needs its values.
+    """
+    kind = columns.kind(name, strict=False, dates=())
+    if kind != "category" or not split or split.column != name:
+        return kind
+    doubt = columns.doubt(name)
+    if doubt:
+        raise doubt
+    type, tally = columns.type(name), columns.tally(name)
+    if type.holds in _TIMES:
+        points = [point for point in (split.start, split.until) if isinstance(point, str)]
+        return "category" if _sorts_as_text(tally, type, points) else "time"
+    reading = type.reading(tally.reading or Reading())
+    is_spelled = type.holds == "number" and (reading.decimal or reading.symbols)
+    return "number" if is_spelled or type.holds == "duration" else "category"
+
+
+def _sorts_as_text(tally: Tally, type: ColumnType, points: list[str]) -> bool:
+    """Return whether the alphabet orders these dates rightly, and the `points` among them."""
+    if len(tally.counts) != 1:
+        return False
+    (spelling,), ((_, cell),) = tally.counts, tally.examples.values()
+    if spelling not in ("time", "slashed") and len(tally.lengths) > 1:
+        return False
+    if not re.match(r"\d{4}\W\d\d($|\W\d\d)", cell) or (type.date_format or "%Y")[1] != "Y":
+        return False
+    example = pa.array([cell[: min(tally.lengths)]], pa.large_string())
+    if "offset" in tally.traits and any(re.search(r":\d\d[-+Z]", point) for point in points):
+        return False
+    return all(cells.matching(example, form_of(point) or "^$").all() for point in points)

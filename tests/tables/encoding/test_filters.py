@@ -50,7 +50,7 @@ def test_a_filter_keeps_the_same_rows_of_a_table_and_of_text(tmp_path, filter, k
     ("condition", "message"),
     [
         (["twon", "==", 1], 'no column "twon" (data.filter). Did you mean "town"?'),
-        (["number", "==", "many"], '"many" is not a number, so it cannot be compared'),
+        (["number", "==", "many"], 'for column "number": "many" is not a number'),
         (["day", "<", "soon"], '"soon" is not a date or a time'),
         (["town", "in", "Ulm"], "a list goes with in and not in"),
         (["number", "<", None], "null goes with == and != only"),
