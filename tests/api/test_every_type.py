@@ -37,8 +37,14 @@ VALUES = {
 }
 HOLDS = {
     **{name: name for name in ("number", "boolean", "text", "date", "time")},
-    "padded": "text", "integer": "integer code", "float32": "decimal code", "day": "date",
-    "decimal": "decimal code", "zoned": "zoned time", "wait": "duration", "emb": "vector",
+    "padded": "text",
+    "integer": "integer code",
+    "float32": "decimal code",
+    "day": "date",
+    "decimal": "decimal code",
+    "zoned": "zoned time",
+    "wait": "duration",
+    "emb": "vector",
 }
 OPTIONS = {"categorical": ["padded", "integer", "float32", "decimal", "day"], "rounds": 12}
 
