@@ -159,10 +159,8 @@ class Tables:
                 table = replace(table, types=origin.types, findings=origin.findings or [])
             stored_datasets.check_columns(workflow, table.dataset)
             stored_datasets.check_options("data", data, table.dataset, origin, self.store)
-            if parent and parent.checked(schema) != schema:
-                raise InputError("The stored dataset has fewer sparse features than the parent.")
             if parent:
-                stored_datasets.check_types("data", table.dataset, table.types, parent.types)
+                stored_datasets.check_parent(table.dataset, table.types, parent)
         _check_review(workflow, schema, table.columns)
         findings = quality.unchosen(table.findings, data, schema, apart)
         quality.refuse(findings, params)

@@ -11,6 +11,7 @@ from orchestrator.store.store import Store
 from orchestrator.tables.encoding.holding import difference
 from orchestrator.tables.encoding.roles import expand_list_columns, named_roles, split_column
 from orchestrator.tables.values.codes import family_held
+from orchestrator.training.parent_state import ParentState
 
 
 def markers(source: Source) -> object:
@@ -29,13 +30,12 @@ def check_options(
         filtered = not source.filter or source.filter == earlier.filter
         if filtered and (lacks_markers or markers(source) in (None, markers(earlier))):
             return
-    option = (
-        "filter" if source.filter and (not origin or source.filter != origin.filter) else "missing"
-    )
+    is_filtered = not source.filter or source.filter == (origin and origin.filter)
+    option = "missing" if is_filtered else "filter"
     raise InputError(
         f"{key}: dataset {dataset.id[:12]} was not stored with this {option} setting, and its rows "
         f"are taken as they are. Give {option} to prepare, or name the table itself. To take the "
-        f"stored rows, set {key}.{option} to []."
+        f"stored rows, set its {option} to []."
     )
 
 
@@ -73,6 +73,17 @@ def check_category(key: str, name: str, ours: Types | None, theirs: Types | None
             f"{key}: in the stored dataset, column {quoted(name)} has the type {one.holds}, and "
             f"not {other.holds} as in the model's data. Name the table itself."
         )
+
+
+def check_parent(dataset: Dataset, types: Types | None, parent: ParentState) -> None:
+    """Refuse rows that would have been read otherwise, had the parent been known."""
+    schema = dataset.table_schema
+    if parent.checked(schema) != schema:
+        raise InputError("The stored dataset has fewer sparse features than the parent.")
+    check_types("data", dataset, types, parent.types)
+    for name, vocabulary in parent.known(schema).categories.items():
+        if vocabulary.has_idle_zeros:
+            check_category("data", name, types, parent.types)
 
 
 def check_columns(workflow: Workflow, dataset: Dataset) -> None:

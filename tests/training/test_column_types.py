@@ -68,7 +68,7 @@ def test_types_outlast_the_cache_and_the_store(train, prepare, tmp_path):
 
 
 @pytest.mark.thorough
-def test_a_child_is_held_to_its_parent_and_replays(train, replay):
+def test_a_child_is_held_to_its_parent_and_replays(train, replay, prepare):
     parent, later = train(table(), "y"), table(90, 90)
     with pytest.raises(InputError, match=NO_ZONE):
         train(plain(later), "y", parent=parent)
@@ -76,6 +76,8 @@ def test_a_child_is_held_to_its_parent_and_replays(train, replay):
     assert child.digest == train(later, "y", parent=parent).digest
     given = {"data": plain(numbered(later)), "validation": numbered(table(30, 180))}
     assert replay(child, **given).identical
+    with pytest.raises(InputError, match="integer code, and not text"):
+        train(prepare(numbered(later), categorical="zip"), parent=parent)
     with pytest.raises(InputError, match="keeps its parent's"):
         train(later, "y", parent=parent, params={"base_score": 9})
 
@@ -111,6 +113,7 @@ def test_a_stored_dataset_takes_only_the_options_that_it_was_stored_with(train, 
     for option in ({"filter": positive}, {"missing": [0]}):
         with pytest.raises(InputError, match=f"not stored with this {next(iter(option))}"):
             train(prepare(rows), **option)
+    assert len(train(prepare(rows), filter=[]).rows()) == len(rows)
     assert len(train(prepare(rows, filter=positive)).rows()) == (rows.x > 0).sum()
     # These rows were first stored under another filter, and the validation rows have no origin.
     run = train(rows, "y", filter=[["x", ">", 1e-9]], validation=table(30, 90))

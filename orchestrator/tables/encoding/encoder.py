@@ -223,7 +223,7 @@ class Encoder:
         for at, column in enumerate(self.columns):
             if column.role == "feature" and not column.is_text and column.kind != "time":
                 values, own = table.column(column.name), self.types.get(column.name)
-                if own is None or own.holds in ("number", kind_of(values.type)):
+                if own is None or own.holds == "number" or own.holds == kind_of(values.type):
                     by_type.setdefault(values.type, {})[at] = values
         for type, alike in by_type.items():
             if pa.types.is_floating(type) or pa.types.is_integer(type) or pa.types.is_boolean(type):

@@ -64,14 +64,14 @@ class Match:
         family, words = self._family, self.words
         if family == "text":
             return
-        if not self._by_value:
-            example = quoted(self.vocabulary.words[0]).replace("{", "{{").replace("}", "}}")
+        if 2 * len(self._by_value) < len(self.vocabulary.words):
+            example = quoted(self.vocabulary.words[-1]).replace("{", "{{").replace("}", "}}")
             yield (
-                [w for w in words if self._values[w] and w not in self.vocabulary.spelled],
-                f"{{}} is {NOUNS[family]}, but none of the training data's categories is. "
+                [word for word in words if self._values[word] and not self._found(word)],
+                f"{{}} is {NOUNS[family]}, but the training data's categories are other text. "
                 f"Give it as they are written, such as {example}",
             )
-        elif self._is_typed:
+        if self._is_typed:
             yield (
                 [word for word in words if _are_apart(self._found(word))],
                 "{} could stand for several of the training data's categories. Give it as text",
