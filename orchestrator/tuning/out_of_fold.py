@@ -25,6 +25,7 @@ from orchestrator.tables.encoding import packed
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.parts import Part
+from orchestrator.training.parent_state import stored_parent
 from orchestrator.training.session import Session
 
 ROW = "row"
@@ -87,7 +88,9 @@ def _read_source(session: Session, bundle: Bundle) -> list[Future[list[pa.Table]
     else:
         surveyed = survey_frame(cluster, data, frame)
     schema = bundle.manifest.result.inputs.dataset.table_schema
-    encoder = Encoder.of(schema, data, surveyed.columns, training=True)
+    parent = session.request.workflow.parent
+    known = stored_parent(session.store, parent).known(schema) if parent else None
+    encoder = Encoder.of(schema, data, surveyed.columns, training=True, known=known)
     ids = {name: surveyed.columns.natural_type(name) for name in schema.names("id")}
     before = np.cumsum([0, *surveyed.rows]).tolist()
     return [

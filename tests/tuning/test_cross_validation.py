@@ -193,3 +193,12 @@ def test_fewer_folds_leave_nothing_of_the_earlier_ones(cv, frame, tmp_path):
     cv(frame, "value", **SMALL | {"folds": 3}, out=(out := tmp_path / "out"))
     cv(frame, "value", **SMALL | {"folds": np.int64(2)}, predictions=False, out=out)
     assert {file.parent.name for file in out.rglob("*.*")} == {"fold-0", "fold-1"}
+
+
+@pytest.mark.thorough
+def test_folds_of_a_continued_run_read_the_source_as_its_parent_did(cv, train, frame):
+    numbered = frame[["x", "value"]].assign(code=frame.index % 5)
+    padded = numbered.assign(code=numbered["code"].map("{:05}".format))
+    parent = train(padded, "value", categorical=["code"], rounds=1)
+    found = [cv(rows, "value", folds=2, rounds=1, parent=parent) for rows in (numbered, padded)]
+    assert found[0].predictions.equals(found[1].predictions)
