@@ -24,6 +24,7 @@ from orchestrator.tables.encoding.roles import ListFeatures, lists_to_read
 from orchestrator.tables.readers.parts import Batch
 from orchestrator.tables.values import cells, lists, sparse
 from orchestrator.tables.values.cells import BadCell, kind_of
+from orchestrator.tables.values.codes import family_of
 
 _NEVER_MISSING = ("label", "weight", "base_margin", "exposure", "group")
 _FEW_ROWS = 256
@@ -249,18 +250,19 @@ class Encoder:
 
     def _clean(self, batch: Batch, given: pa.ChunkedArray, column: Column) -> pa.Array:
         reading, held = self._reading(column), self.held.get(column)
-        values = cells.clean(given, reading)
+        values = cells.clean(given, reading, exact=column.role in ("id", "group"))
         if batch.part.is_untyped and column.name in self.whole:
             values = cells.clean(cells.without_point_zero(values), reading)
         return held.checked(values, given.type) if held else values
 
     def _text(self, batch: Batch, given: pa.ChunkedArray, column: Column) -> pa.Array:
         values, untyped = self._clean(batch, given, column), batch.part.is_untyped
+        is_typed_text = not untyped and family_of(given.type) == "text"
         kind = self.respelled.get(column.name) if untyped and column.kind == "category" else None
         if kind and (kind == "boolean" or column.role != "feature"):
             # Words such as NA are not of that kind, and stay as they are.
             text = pc.coalesce(cells.as_text(cells.parse(values, kind, self.source)), values)
-        elif column.kind == "number" and column.name in self.whole:
+        elif column.kind == "number" and column.name in self.whole and not is_typed_text:
             text = cells.as_text(cells.without_usually_missing(values))
         else:
             text = cells.as_text(cells.parse(values, column.kind, self._reading(column)))
