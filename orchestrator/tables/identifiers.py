@@ -23,7 +23,7 @@ _ID_NAME = re.compile(
     r" ?(id|key|number|num|no|nr)$"
 )
 _TIME_NAME = re.compile(
-    r"time|date\b|epoch|\b(unix|ts|at|seconds?|minutes?|hours?|days?|weeks?|months?|years?)\b"
+    r"time|epoch|\b(date|unix|ts|at|seconds?|minutes?|hours?|days?|weeks?|months?|years?)\b"
 )
 _MANY, _SEVERAL, _FEW = 50, 20, 5
 

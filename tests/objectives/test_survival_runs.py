@@ -85,7 +85,7 @@ def test_the_estimator_takes_survival_labels(name, small, client, store):
 
 def test_the_guard_leaves_a_long_step_that_lowers_the_cox_loss(train):
     """With the baseline hazard held still, the loss of this first round rises."""
-    frame = pd.DataFrame({"x": np.arange(2_000), "time": np.arange(2_000) + 1.0})
+    frame = pd.DataFrame({"x": np.arange(2_000) / 2, "time": np.arange(2_000) + 1.0})
     run = train(frame, "time", params=COX | {"max_bin": 64}, rounds=3, guard="stop")
     assert len(run.history) == 3
     assert run.history["train_cox-nloglik"][0] < np.log(np.arange(1, 2_001)).mean()

@@ -38,7 +38,7 @@ def texts(pattern, numbers):
 
 
 IDS = {
-    "rows": np.arange(50),
+    "candidate": np.arange(50),
     "shuffled": random.permutation(600) + 10_000,
     "steps": 7 * np.arange(600) + 3,
     "gaps": random.integers(1, 9, 600).cumsum(),
