@@ -24,3 +24,19 @@ def unordered_steps(values: Any) -> set[str]:
     )
     names = {str(key[0] if isinstance(key, tuple) else key) for key in after}
     return {name for name in names if not name.startswith("rechunk")}
+
+
+def shuffled_otherwise(first: Any, second: Any) -> bool:
+    """Tell whether two collections have shuffles of their own, into unequal numbers of blocks.
+
+    Even a shuffle that repeats then leaves their rows in different orders.
+    """
+    if not hasattr(second, "to_delayed"):
+        return False
+    counts = {getattr(v, "numblocks", [v.npartitions])[0] for v in (first, second)}
+    return len(counts) > 1 and _shuffles(first) != _shuffles(second)
+
+
+def _shuffles(values: Any) -> set[str]:
+    names = {str(key[0]) for key in values.__dask_graph__() if isinstance(key, tuple)}
+    return {name for name in names if "taskshuffle-" in name}

@@ -11,7 +11,7 @@ import dask
 import numpy as np
 import pandas as pd
 
-from orchestrator.compat.dask_graphs import unordered_steps
+from orchestrator.compat.dask_graphs import shuffled_otherwise, unordered_steps
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.workflow import Use
 from orchestrator.tables.readers.frames import FROM_ONE, Joined, unmasked
@@ -72,7 +72,11 @@ def _paired(frame: Joined) -> list[Any]:
     sizes = getattr(frame.features, "chunks", [[np.nan]])[0]
     columns = {name: _cut(given, name, sizes, blocks) for name, given in frame.columns.items()}
     steps = unordered_steps(frame.features)
-    apart = [name for name, given in frame.columns.items() if unordered_steps(given) != steps]
+    apart = [
+        name
+        for name, given in frame.columns.items()
+        if unordered_steps(given) != steps or shuffled_otherwise(frame.features, given)
+    ]
     return [
         _task(Joined)(block, {name: cut[at] for name, cut in columns.items()}, apart, True)
         for at, block in enumerate(blocks)

@@ -192,6 +192,15 @@ def test_a_split_with_no_seed_keeps_its_draw_if_the_optimiser_leaves_it(client):
     assert sorted([*rows, *test.compute(scheduler=client).a]) == sorted(LEFT.a)
 
 
+def test_an_array_whose_shuffle_has_other_partitions_is_refused(files):
+    table = SOURCES["parquet"](files).drop_duplicates("a", shuffle_method="tasks")
+    X = table[FEATURES]
+    assert X.values.npartitions != table.y.npartitions
+    with pytest.raises(InputError, match=r"shuffles .* apart.* persist"):
+        paired(X.values, table.y)
+    assert paired(X, table.y.repartition(npartitions=2)) == sorted(LEFT.a)
+
+
 def test_a_replay_is_not_refused_and_reads_as_its_release_did(files):
     train = SOURCES["columns"](files).random_split([0.5, 0.5])[0]
     table = Joined(train[FEATURES], {"label": train.y})
