@@ -1,4 +1,4 @@
-"""A PostgreSQL session whose rows do not depend on who asks. Import this only with psycopg."""
+"""A PostgreSQL session with fixed settings and types. Import this only if psycopg is installed."""
 
 import re
 from collections.abc import Iterator

@@ -109,7 +109,7 @@ class _Column:
             values = [None if type(v) is str and v in self._blank else v for v in values]
             types = set(map(type, values))
         array = self._typed(values, types, first_row)
-        if any(markers):  # only the column's role tells whether they are missing
+        if any(markers) and self._kind is not bytes:  # the role decides whether they are missing
             return pc.coalesce(pa.array(markers), array.cast(pa.string()))
         return array
 

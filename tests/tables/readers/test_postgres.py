@@ -16,8 +16,8 @@ from tests.tables.lakes import rows_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.extras]
 
-HOURS = """SELECT n, extract(hour FROM at) AS hour, n::money AS price, 'a'::char(3) AS code,
-    sin(n) AS y FROM generate_series(1, 300) n, LATERAL (
+HOURS = """SELECT n, extract(hour FROM at) AS hour, (n % 7)::money AS price,
+    'a'::char(3) AS code, sin(n) AS y FROM generate_series(1, 300) n, LATERAL (
     SELECT timestamptz '2024-05-30 00:00Z' + n * interval '20 min' AS at) t
     WHERE at >= '2024-06-01'"""
 
@@ -54,6 +54,14 @@ def test_a_numeric_is_not_rounded_beside_any_other(server, large, other):
     ids = f"(0, {other}::numeric), (1, {large}), (2, {large + 1})"
     rows = rows_of(server, query=f"SELECT * FROM (VALUES {ids}) t (n, id)")
     assert [Decimal(row["id"]) for row in rows] == [Decimal(other.strip("'")), large, large + 1]
+
+
+@pytest.mark.parametrize(
+    "id", ["CASE n WHEN 1 THEN 0.5 ELSE 1e20 + n END", "123456789012345 + n / 1000.0"]
+)
+def test_a_run_keeps_numeric_ids_apart(server, train, id):
+    query = f"SELECT {id} AS id, sin(n) AS x, cos(n) AS y FROM generate_series(1, 300) n"
+    assert train(server, "y", query=query, id="id", rounds=1).rows()["id"].nunique() == 300
 
 
 def test_the_sessions_settings_change_no_row(server, monkeypatch):
