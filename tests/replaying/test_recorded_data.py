@@ -35,7 +35,7 @@ def test_a_select_that_changes_postgresql_runs_only_when_allowed(train, replay, 
         "WHERE (SELECT count(*) FROM pg_create_physical_replication_slot('planted')) = 1"
     )
     with postgres() as url, psycopg.connect(url, autocommit=True) as server:
-        train(url, "y", query=query, rounds=1, out=(saved := tmp_path / "run"))
+        train(url, "y", features="n", query=query, rounds=1, out=(saved := tmp_path / "run"))
         server.execute("SELECT pg_drop_replication_slot('planted')")
         done = command("replay", saved, "--data", url)
         assert (done.returncode, "--allow-code" in done.stderr) == (2, True)
@@ -48,7 +48,9 @@ def test_a_select_that_changes_postgresql_runs_only_when_allowed(train, replay, 
 
 def test_every_check_asks_for_every_table(database, train, where, tmp_path):
     source = {"path": str(database), "query": ALL}
-    run = train(database, "y", query=ALL, validation=source, holdouts={"h": source}, rounds=1)
+    run = train(
+        database, "y", drop="n", query=ALL, validation=source, holdouts={"h": source}, rounds=1
+    )
     checks = [
         *(orchestrator.replay, orchestrator.audit, orchestrator.validate),
         partial(orchestrator.audit, independent=True),
@@ -71,7 +73,7 @@ def test_every_check_asks_for_every_table(database, train, where, tmp_path):
 
 
 def test_a_search_on_prepared_rows_asks_too(database, store, where):
-    prepared = orchestrator.prepare(database, "y", query=ALL, store=store, **where)
+    prepared = orchestrator.prepare(database, "y", drop="n", query=ALL, store=store, **where)
     settings = {"space": {"max_depth": [1]}, "sampler": "grid", "validation": 0.3, "rounds": 1}
     search = orchestrator.search(prepared, **settings, **where)
     with pytest.raises(InputError, match=REFUSED):
@@ -81,7 +83,9 @@ def test_a_search_on_prepared_rows_asks_too(database, store, where):
 
 def test_the_workflow_of_a_loaded_run_asks_for_each_query_that_it_keeps(database, train, tmp_path):
     holdouts = {"h": {"path": str(database), "query": f"{ALL} LIMIT 9"}}
-    run = train(database, "y", query=ALL, holdouts=holdouts, rounds=1, out=tmp_path / "run")
+    run = train(
+        database, "y", drop="n", query=ALL, holdouts=holdouts, rounds=1, out=tmp_path / "run"
+    )
     loaded = orchestrator.load(tmp_path / "run").workflow
     assert loaded == run.workflow
     for function in (train, orchestrator.cv, orchestrator.prepare, orchestrator.show):
@@ -95,7 +99,7 @@ def test_the_workflow_of_a_loaded_run_asks_for_each_query_that_it_keeps(database
 
 
 def test_the_commands_of_a_report_allow_the_query_that_it_shows(database, train, where, tmp_path):
-    run = train(database, "y", query=f"{ALL} WHERE n < 90", rounds=1)
+    run = train(database, "y", drop="n", query=f"{ALL} WHERE n < 90", rounds=1)
     orchestrator.export(run, bare := tmp_path / "bare.zip", data=False)
 
     def commands(subject, **options):

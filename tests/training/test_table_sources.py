@@ -112,7 +112,7 @@ def test_every_operation(growing, tmp_path, train, replay, client, store):
     expected = run.predict(numbered(0, 300))
     assert run.predict(path, **options).equals(expected)
     assert run.evaluate(path, **options, **where).metrics == run.metrics["same"]
-    prepared = orchestrator.prepare(path, "y", store=store, **options, **where)
+    prepared = orchestrator.prepare(path, "y", drop="n", store=store, **options, **where)
     later = train(prepared, rounds=1)
     assert later.manifest.provenance.prepared["train"].sources[0].description == source.description
     if not options:
@@ -140,7 +140,7 @@ def test_folds_see_one_state_of_a_source_that_changes(growing, client, store):
 def test_a_recorded_query_runs_only_on_a_database_that_is_named(tmp_path, train, replay, events):
     file = write_sqlite(tmp_path / "t.db", numbered(0, 300))
     validation = {"path": str(file), "query": ALL + " WHERE n >= 200"}
-    run = train(file, "y", query=ALL + " WHERE n < 200", validation=validation, rounds=2)
+    run = train(file, "y", drop="n", query=ALL + " WHERE n < 200", validation=validation, rounds=2)
     run.save(saved := tmp_path / "run")
     orchestrator.report(
         saved, tmp_path / "report.html", replay=False, progress=False, validate=False
@@ -165,12 +165,12 @@ def test_a_repeated_command_is_answered_only_while_the_table_is_the_same(tmp_pat
     write_deltalake(folder := tmp_path / "t", numbered(0, 100))
     said = []
     options = {"rounds": 1, "workers": 1, "store": tmp_path / "store", "progress": said.append}
-    first = orchestrator.train(folder, "y", **options)
+    first = orchestrator.train(folder, "y", drop="n", **options)
     said.clear()
-    assert orchestrator.train(folder, "y", **options).digest == first.digest
+    assert orchestrator.train(folder, "y", drop="n", **options).digest == first.digest
     assert len(said) == len(notices(said))  # nothing was hashed on a cluster
     DeltaTable(folder).delete("n < 10")
-    assert orchestrator.train(folder, "y", **options).manifest.result.rows["train"] == 90
+    assert orchestrator.train(folder, "y", drop="n", **options).manifest.result.rows["train"] == 90
 
 
 @pytest.mark.slow
@@ -202,10 +202,10 @@ def test_tables_in_a_bucket(has_private_ca, tmp_path, monkeypatch, train):
         found = command_json(
             *("train", "s3://bucket/d", "--label", "y", "--rounds", 2, "--workers", 2),
             *("--set", f"validation.path={table.location()}", "--store", "s3://bucket/store"),
-            *("--out", tmp_path / "out"),
+            *("--out", tmp_path / "out", "--set", "data.drop=n"),
             *("--set", f"holdouts.q.path={file}", "--set", f"holdouts.q.query={ALL}"),
         )
-        local = train(live, "y", rounds=2, validation=rows, holdouts={"q": rows})
+        local = train(live, "y", drop="n", rounds=2, validation=rows, holdouts={"q": rows})
         assert (found["model"], found["metrics"]) == (local.digest, local.metrics)
         for path in ("s3://bucket/d/k=c", "s3://bucket/lake/t/data/*.parquet"):
             with pytest.raises(InputError, match="reaches files of the"):

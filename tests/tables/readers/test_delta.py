@@ -128,9 +128,9 @@ def test_deletion_vectors_hold_across_the_pieces_of_a_file(tmp_path, monkeypatch
 @pytest.mark.thorough
 def test_no_cache_hides_a_deletion_that_changes_no_data_file(tmp_path, train):
     write_deltalake(folder := tmp_path / "t", numbered(0, 100))
-    assert train(folder, "y", rounds=1).manifest.result.rows["train"] == 100
+    assert train(folder, "y", drop="n", rounds=1).manifest.result.rows["train"] == 100
     delete_with_a_vector(folder, [3, 4])
-    assert train(folder, "y", rounds=1).manifest.result.rows["train"] == 98
+    assert train(folder, "y", drop="n", rounds=1).manifest.result.rows["train"] == 98
 
 
 @pytest.mark.parametrize(

@@ -229,10 +229,10 @@ def test_its_files_are_never_read_as_plain_files(table, monkeypatch):
 def test_a_replay_has_the_schema_that_was_current(table, train, replay):
     with table.update_schema() as schema:  # this makes no snapshot
         schema.rename_column("x", "z")
-    run = train(table.metadata_location, "y", rounds=2)
+    run = train(table.metadata_location, "y", drop="n", rounds=2)
     with table.update_schema() as schema:
         schema.rename_column("z", "w")
-    assert "w" in train(table.metadata_location, "y", rounds=2).booster.feature_names
+    assert "w" in train(table.metadata_location, "y", drop="n", rounds=2).booster.feature_names
     table.append(numbered(50, 60).rename_columns(["n", "w", "y"]))
     verdict = replay(run, data=table.location(), workers=1)
     assert (verdict.identical, verdict.changes) == (True, [])
