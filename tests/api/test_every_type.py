@@ -32,7 +32,7 @@ VALUES = {
     "day": [date(2024, 2, 28) + timedelta(days) for days in range(3)],
     "time": pd.date_range("2024-01-08 09:00", periods=3, freq="h", unit="us"),
     "zoned": pd.date_range("2024-01-08 09:00", periods=3, freq="h", unit="us", tz="Asia/Tokyo"),
-    "wait": pd.to_timedelta([26, 2, -5], "h").as_unit("us"),
+    "wait": pd.to_timedelta([26, 2, -5], "h").as_unit("ns"),  # pandas 2 misprints other units
     "emb": [[0.5, 1.0], [1.5, 0.0], [2.5, 0.5]],
 }
 HOLDS = {
