@@ -121,7 +121,7 @@ def compute_together(
     return [Computed(name, [next(left) for _ in blocks]) for name, blocks in named]
 
 
-def parts_of(cluster: Cluster, store: Store, source: Source, quiet: bool = False) -> list[Part]:
+def parts_of(cluster: Cluster, store: Store, source: Source) -> list[Part]:
     """Return the source's parts. Those of a table or a query stay the same while `cluster` lasts.
 
     A query runs on the driver, and its rows wait for the workers in the store.
@@ -137,7 +137,7 @@ def parts_of(cluster: Cluster, store: Store, source: Source, quiet: bool = False
             source, join(store.location, folder), lambda name: store.create(f"{folder}/{name}")
         )
     else:
-        parts = list_files(source.path or [], source, (lambda _: None) if quiet else cluster.notify)
+        parts = list_files(source.path or [], source)
     if parts[0].whole:
         cluster.snapshots[key] = parts
     return parts

@@ -52,7 +52,7 @@ def predictions(
         if frame is None and lazy is not False and not source.query:
             predictor = BatchPredictor(bundle, listener, options)
             reading = predictor.source_to_read(source)
-            parts = list_files(reading.path or [], reading, lambda _: None)
+            parts = list_files(reading.path or [], reading)
             if lazy or sum(map(_size, parts)) > LAZY_BYTES:
                 if not lazy:
                     listener(Notice("The files are large, so the result is a lazy Dask frame."))

@@ -104,7 +104,7 @@ class BatchPredictor:
     def predict_source(self, source: Source, frame: Any = None) -> Iterator[pa.Table]:
         """Yield at least one table of predictions, for `frame` or else the files of `source`."""
         reading = self.source_to_read(source)
-        local = LocalSource(reading, frame, self._notify)
+        local = LocalSource(reading, frame)
         plan = self.plan(reading, local.columns)
         done = 0
         for table in self.predict_batches(plan, local.batches(plan.names)):

@@ -179,7 +179,7 @@ def refuse_inputs(out: Location, files: Iterable[str], tables: Iterable[Source] 
         if table.path:
             files = [*files, *table.path]
             with suppress(InputError):  # reading the table will say what is wrong with it
-                files += [part.location for part in list_files(table.path, table, lambda _: None)]
+                files += [part.location for part in list_files(table.path, table)]
     if any(_is_same_file(path, file) for file in files):
         raise InputError(
             f"{public(path)} is an input of this command or one of the run's sources, and the "

@@ -1,7 +1,7 @@
 """Reading a source in this process, for the operations that need no cluster."""
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -20,7 +20,7 @@ from orchestrator.tables.survey import survey
 class LocalSource:
     """A surveyed source: `frame` if there is one, and otherwise what the source names."""
 
-    def __init__(self, source: Source, frame: Any, notify: Callable[[str], None]) -> None:
+    def __init__(self, source: Source, frame: Any) -> None:
         self._source = source
         self._parts: list[tuple[Part, pa.Table | None]]
         if frame is None and source.query:
@@ -30,7 +30,7 @@ class LocalSource:
                 weakref.finalize(self, stack.pop_all().close)
             self._parts = [(part, None) for part in parts]
         elif frame is None:
-            self._parts = [(part, None) for part in list_files(source.path or [], source, notify)]
+            self._parts = [(part, None) for part in list_files(source.path or [], source)]
         else:
             name = frames.frame_name(frame)
             self._parts = [*frames.slices(frames.to_arrow(frame, name), name)]

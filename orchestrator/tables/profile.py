@@ -44,7 +44,7 @@ def profile(
     params: Mapping[str, Any],
 ) -> Profile:
     """Read the source through the training encoder, so that it fails as training would."""
-    source = LocalSource(data, frame, notify)
+    source = LocalSource(data, frame)
     refuse_empty(source.surveys[0].part.name, source.surveys)
     source.columns.refuse_one_column()
     objective, apart = params.get("objective"), is_apart(frame, data)

@@ -125,7 +125,7 @@ def _same_files(workflow: Workflow, earlier: Manifest) -> bool:
     current: list[SourceFile] = []
     with ThreadPoolExecutor(min(CPU_COUNT, 8)) as pool:
         for name, source in _sources(workflow).items():
-            files = files_of(list_files(source.path or [], source, lambda _: None))
+            files = files_of(list_files(source.path or [], source))
             recorded = [file for file in earlier.provenance.sources if file.set == name]
             if files[0].whole:
                 same = [files[0].whole.version] == [file.version for file in recorded]

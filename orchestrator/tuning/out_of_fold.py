@@ -83,7 +83,7 @@ def _read_source(session: Session, bundle: Bundle) -> list[Future[list[pa.Table]
     cluster, data = session.cluster, session.request.workflow.data
     frame = session.request.frames.get("train")
     if frame is None:
-        parts = parts_of(cluster, session.store, data, quiet=True)
+        parts = parts_of(cluster, session.store, data)
         surveyed = survey_files(cluster, "train", data, parts)
     else:
         surveyed = survey_frame(cluster, data, frame)

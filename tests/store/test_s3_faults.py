@@ -102,7 +102,7 @@ def set_policy(server, *undeletable):
 
 
 def rows_at(path):
-    source = LocalSource(Source(path=path), None, lambda _: None)
+    source = LocalSource(Source(path=path), None)
     return source.columns.names, sum(len(b.table) for b in source.batches(source.columns.names))
 
 

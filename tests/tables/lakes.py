@@ -27,7 +27,7 @@ def in_order(rows):
 
 
 def rows_of(path, notify=ignore, **options):
-    source = LocalSource(Source(path=str(path), **options), None, notify)
+    source = LocalSource(Source(path=str(path), **options), None)
     rows = [
         row for batch in source.batches(source.columns.names) for row in batch.table.to_pylist()
     ]

@@ -21,7 +21,7 @@ class Surveyed:
     def __init__(self, source, *, label="y", **options):
         self.data = Data(label=label, **options)
         if isinstance(source, os.PathLike):
-            parts = [(part, None) for part in list_files([str(source)], self.data, ignore)]
+            parts = [(part, None) for part in list_files([str(source)], self.data)]
         else:
             name = frames.frame_name(source)
             parts = frames.slices(frames.to_arrow(source, name), name)

@@ -46,7 +46,7 @@ def read_csv_without_proc(folder):
 
 def read_query(folder):
     path = write_sqlite(folder / "rows.db", numbered(0, 5))
-    yield LocalSource(Source(path=str(path), query="SELECT * FROM t"), None, ignore)
+    yield LocalSource(Source(path=str(path), query="SELECT * FROM t"), None)
 
 
 def write_output(folder):

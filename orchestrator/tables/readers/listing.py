@@ -1,7 +1,7 @@
 """Listing the parts that files, folders, globs and URLs name."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from glob import has_magic
@@ -41,7 +41,7 @@ class _File(NamedTuple):
     """How much of that the user spelled out."""
 
 
-def list_files(paths: Sequence[str], reading: Source, notify: Callable[[str], None]) -> list[Part]:
+def list_files(paths: Sequence[str], reading: Source) -> list[Part]:
     """Return a part for each file that `paths` name, once each, in the order of their paths."""
     table = _table_parts(paths, reading)
     if table is not None:

@@ -14,7 +14,6 @@ from deltalake import DeltaTable, WriterProperties, write_deltalake
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.events import ignore
 from orchestrator.records.workflow import Source
 from orchestrator.tables.readers import parquet
 from orchestrator.tables.readers.formats import read
@@ -116,7 +115,7 @@ def test_deletion_vectors_hold_across_the_pieces_of_a_file(tmp_path, monkeypatch
     os.symlink(shutil.copytree(tmp_path / "t", folder := tmp_path / "a b"), tmp_path / "link")
     assert rows_of(folder) == rows_of(tmp_path / "link") == expected
     monkeypatch.setattr(parquet, "_PART_CELLS", 1)
-    (part,) = list_files([str(folder)], Source(), ignore)
+    (part,) = list_files([str(folder)], Source())
     pieces = survey(part, None, Source()).pieces
     batches = [batch for piece in pieces for batch in read(piece, None, Source(), ["n"])]
     found = {b.first_row + at: n for b in batches for at, n in enumerate(b.table["n"].to_pylist())}

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 from orchestrator.errors import InputError
-from orchestrator.events import ignore
 from orchestrator.records.workflow import Data, Source
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part
@@ -18,7 +17,7 @@ def listed(tmp_path):
     def run(files, *paths, **reading):
         for name in files:
             write(root / name, "")
-        parts = list_files([str(root / path) for path in paths], Source(**reading), ignore)
+        parts = list_files([str(root / path) for path in paths], Source(**reading))
         return [(part.location.removeprefix(f"{root}/"), part.format) for part in parts]
 
     return run
@@ -64,7 +63,7 @@ def test_no_table_in_a_folder_is_left_out(listed, tmp_path):
     assert listed([], "*.pq") == [("a.pq", "parquet")]
     assert ("more.txt", "csv") in listed([], "", format="csv")
     released = Source().in_place_of(Source(), released=True)
-    assert len(list_files([str(tmp_path / ".data")], released, ignore)) == 1
+    assert len(list_files([str(tmp_path / ".data")], released)) == 1
 
 
 @pytest.mark.parametrize(
@@ -82,7 +81,7 @@ def test_folders_that_tell_listed_paths_apart_are_columns(tmp_path, end):
     paths, data = [f"{folder}{end}" for folder in folders], Data(label="y")
 
     def keys(paths, source):
-        return [dict(part.keys) for part in list_files(paths, source, ignore)]
+        return [dict(part.keys) for part in list_files(paths, source)]
 
     assert keys(paths, data) == [{"year": "1"}, {"year": "2"}]
     assert keys(paths[:1], data) == [{}]
@@ -105,14 +104,14 @@ def test_a_path_that_names_nothing_is_an_error_even_beside_others(listed, path):
 def test_files_found_under_a_url_can_be_opened(tmp_path, path):
     folder = f"memory://{tmp_path.name}"
     fsspec.filesystem("memory").pipe_file(f"{folder}/a.csv", b"content")
-    (part,) = list_files([folder + path], Source(), ignore)
+    (part,) = list_files([folder + path], Source())
     with part.open() as file:
         assert file.read() == b"content"
 
 
 def test_errors_do_not_repeat_the_secrets_of_a_url():
     with pytest.raises(InputError, match=r"^nosuch://host/a\.csv cannot be listed"):
-        list_files(["nosuch://ann:secret@host/a.csv"], Source(), ignore)
+        list_files(["nosuch://ann:secret@host/a.csv"], Source())
     with pytest.raises(InputError) as raised, Part("memory://a.csv?sig=secret", "csv").open():
         pass
     assert "secret" not in str(raised.value)

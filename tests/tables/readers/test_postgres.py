@@ -8,7 +8,6 @@ import psycopg
 import pytest
 
 from orchestrator import InputError, Manifest
-from orchestrator.events import ignore
 from orchestrator.records.workflow import Source
 from orchestrator.tables.local import LocalSource
 from tests.postgres import postgres
@@ -80,7 +79,7 @@ def test_a_date_that_sessions_read_differently_needs_the_usual_order(server, mon
     with pytest.raises(InputError, match=r'"01.06.2024".*PGDATESTYLE=MDY'):
         rows_of(server, query=query)
     replayed = Source(path=server, query=query).used_for(replaying=True)
-    (batch,) = LocalSource(replayed, None, ignore).batches(["day"])
+    (batch,) = LocalSource(replayed, None).batches(["day"])
     monkeypatch.setenv("PGDATESTYLE", "MDY")
     assert rows_of(server, query=query)[0]["day"] == date(2024, 1, 6)
     assert batch.table["day"].to_pylist() == [date(2024, 1, 6)]

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 from orchestrator.errors import InputError
-from orchestrator.events import ignore
 from orchestrator.records.workflow import Source
 from orchestrator.tables.readers.listing import list_files
 from tests.tables.pipeline import encoded, write
@@ -35,7 +34,7 @@ def stream(tmp_path):
 @pytest.mark.parametrize("path", PATHS)
 def test_a_stream_has_only_its_committed_files(tmp_path, stream, path):
     assert encoded(tmp_path / path)["y"] == [0, 1, 3]
-    assert len(list_files([str(tmp_path / path)], RELEASED, ignore)) == 4
+    assert len(list_files([str(tmp_path / path)], RELEASED)) == 4
 
 
 def test_a_file_that_was_not_committed_or_is_lost_is_refused(stream):
@@ -56,4 +55,4 @@ def test_hudi_is_refused_by_name(tmp_path, path):
     write(tmp_path / "lake/t/.hoodie/hoodie.properties", "hoodie.table.name=t\n")
     with pytest.raises(InputError, match=r"Hudi table .*lake/t,"):
         encoded(tmp_path / path)
-    assert len(list_files([str(tmp_path / path)], RELEASED, ignore)) == 1
+    assert len(list_files([str(tmp_path / path)], RELEASED)) == 1
