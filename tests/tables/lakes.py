@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap
 
-from orchestrator.events import ignore
 from orchestrator.records.workflow import Source
 from orchestrator.tables.local import LocalSource
 
@@ -26,7 +25,7 @@ def in_order(rows):
     return sorted(rows, key=lambda row: row["n"])
 
 
-def rows_of(path, notify=ignore, **options):
+def rows_of(path, **options):
     source = LocalSource(Source(path=str(path), **options), None)
     rows = [
         row for batch in source.batches(source.columns.names) for row in batch.table.to_pylist()

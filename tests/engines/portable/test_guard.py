@@ -84,7 +84,8 @@ def assert_untouched(train, *arguments, **options):
 
 @pytest.mark.parametrize("objective", ["reg:squarederror", "reg:tweedie"])
 def test_labels_near_1e9_do_not_trip_it(objective, frame, train):
-    frame, params = frame.assign(value=1e9 + 40 * frame["value"]), {"objective": objective}
+    frame = frame.assign(value=(1e9 + 40 * frame["value"]).astype("float32"))
+    params = {"objective": objective}
     assert_untouched(train, frame, "value", features=FEATURES, params=params, rounds=15)
 
 
