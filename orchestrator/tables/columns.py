@@ -7,13 +7,13 @@ from typing import cast
 import pyarrow as pa
 
 from orchestrator.errors import InputError, listed, quoted, suggest
-from orchestrator.records.column_types import ColumnType
+from orchestrator.records.column_types import ColumnType, Types
 from orchestrator.records.schema import Kind
 from orchestrator.tables.contents import Contents, Starmap
 from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.frames import type_problem
 from orchestrator.tables.spelling import released_kind
-from orchestrator.tables.survey import Evidence, Survey, first_length
+from orchestrator.tables.survey import Evidence, Survey, first_length, refuse_grand_total
 from orchestrator.tables.tally import Tally
 from orchestrator.tables.values import cells, lists
 from orchestrator.tables.values.cells import Spelling
@@ -31,8 +31,10 @@ class Columns:
         """`starmap` runs the tasks that read typed text in files, if a decision needs it."""
         self._starmap = starmap
         self._wanted: set[str] = set()
+        self._trained: Types = {}
         self._surveys = [found for found in surveys if found.rows] or list(surveys[:1])
         self.indexes = [found.indexes for found in self._surveys]
+        refuse_grand_total(self._surveys)
         self._gather()
         widths = {found.width is None: found for found in self._surveys}
         if len(widths) > 1:
@@ -49,7 +51,13 @@ class Columns:
             found.match_case(self.names)
             for name, evidence in found.columns.items():
                 self._evidence.setdefault(name, Evidence()).add(evidence)
-        self.contents = Contents(self._surveys, self._evidence, self._wanted, self._starmap)
+        self.contents = Contents(
+            self._surveys, self._evidence, self._wanted, self._starmap, self._trained
+        )
+
+    def follow(self, trained: Types | None) -> None:
+        """Take the training table's types, before any column's type is asked for."""
+        self._trained.update(trained or {})
 
     def match_case(self, names: Collection[str]) -> None:
         """Give these names to the columns whose own differ from them only in letter case."""

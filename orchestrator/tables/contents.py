@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from orchestrator.errors import InputError, quoted
-from orchestrator.records.column_types import ColumnType, Holds
+from orchestrator.records.column_types import ColumnType, Holds, Types
 from orchestrator.records.schema import Kind
 from orchestrator.tables.spelling import TEXT, Habits, Verdict, decide, habits_of
 from orchestrator.tables.survey import Evidence, Survey, is_typed_text, tally_typed_text
@@ -78,6 +78,8 @@ class Contents:
     wanted: Collection[str]
     """The columns in use, whose text is read in one pass."""
     starmap: Starmap
+    trained: Types
+    """The training table's types, if this is a later one."""
     _tallies: dict[str, Tally] = field(default_factory=dict)
 
     def of(self, name: str, seen: Evidence, known: ColumnType | None) -> Content:
@@ -124,7 +126,12 @@ class Contents:
 
     @cached_property
     def _habits(self) -> Habits:
-        return habits_of(self._free_tallies.values())
+        if self.trained:
+            held = {n: type for n, type in self.trained.items() if type.holds in _KINDS}
+            self._read(held)
+            return habits_of((self.tally(name), type) for name, type in held.items())
+        tallies = self._free_tallies.items()
+        return habits_of((tally, None) for name, tally in tallies if _is_witness(name, tally))
 
     @cached_property
     def is_untyped(self) -> bool:
@@ -133,6 +140,13 @@ class Contents:
         if any(pa.types.is_dictionary(type) or not is_typed_text(type) for type in types):
             return False
         return any(_holds_amounts(name, tally) for name, tally in self._free_tallies.items())
+
+
+def _is_witness(name: str, tally: Tally) -> bool:
+    """Return whether a column tells how others are spelled. An unused 1,2 may be a list."""
+    unused = name in (*_listed(tally, "drop"), *_listed(tally, "id"), *_listed(tally, "keep"))
+    unused |= name not in [*(_listed(tally, "features") or [name]), *_listed(tally, "labels")]
+    return not (unused and tally.are_few_like(r"\d+|[1-9]\d?[.,][1-9]\d?"))
 
 
 def _holds_amounts(name: str, tally: Tally) -> bool:

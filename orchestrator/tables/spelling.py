@@ -25,6 +25,7 @@ _NOUNS: dict[Spelling, str] = {
     "time": "a date",
     "duration": "a duration",
 }
+_TIMES = ("date", "time", "zoned time")
 _NOT_PART_OF_A_NUMBER = re.compile(r"USD|EUR|GBP|CHF|[^\d.,eE+\-()\u2212'\u2019\s]")
 
 
@@ -51,14 +52,18 @@ Others = Callable[[], Habits]
 """Gives the habits of the table's other columns, which may have to be read first."""
 
 
-def habits_of(tallies: Iterable[Tally]) -> Habits:
+def habits_of(tallies: Iterable[tuple[Tally, ColumnType | None]]) -> Habits:
+    """Gather the habits of columns, each with its type in training.
+
+    One that is still written as it was then does not show that another has changed.
+    """
     marks: set[Mark] = set()
     formats: set[str] = set()
-    for tally in tallies:
+    for tally, known in tallies:
         if set(tally.counts) <= {"number", "numeral"} and len(_marks(tally)) == 1:
-            marks.update(_marks(tally))
+            marks |= set(_marks(tally)) - {known and (known.decimal or ".")}
         if not tally.is_wordy and len(_fitting(tally)) == 1:
-            formats.update(set(_fitting(tally)) - tally.unlikely)
+            formats |= set(_fitting(tally)) - tally.unlikely - {known and known.date_format}
     return Habits(frozenset(marks), frozenset(formats))
 
 
@@ -90,7 +95,8 @@ def _meanings(tally: Tally, known: ColumnType | None) -> dict[Spelling, Spelling
     meant: dict[Spelling, Spelling] = dict.fromkeys(cells.DATES, "time")
     meant["numeral"] = "number"
     meant["digits"] = "number" if counts["number"] > counts["digits"] else "time"
-    if "no month" in tally.traits:  # such as the season 2012-13
+    are_months = "no period" in tally.traits or (known and known.holds in _TIMES)
+    if "no month" in tally.traits or not are_months:
         meant["month"] = "category"
     timed = bool(counts["duration"] or (known and known.holds == "duration"))
     meant["clock"] = "duration" if timed else "category"
@@ -126,6 +132,9 @@ def _numbers(tally: Tally, known: ColumnType | None, others: Others) -> Verdict:
     is_plain = not tally.counts["numeral"]
     if not is_plain and (reading.decimal or not marks):
         return Verdict(TEXT, _unread_number(tally, reading))
+    if not (is_plain or known) and tally.are_few_like(r"\(?\d[-)]?"):
+        cause, remedy = "may be a grade or a negative number", "Write it as a plain number"
+        return Verdict(TEXT, Problem(tally.examples["numeral"], cause, remedy))
     marked = traits.get("has ,") or traits.get("has .")
     if marked and len(marks) > 1:
         proven = others().marks

@@ -1,7 +1,7 @@
 """Surveying one part of a source: its rows, and the types and spellings in each column."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +17,7 @@ from orchestrator.tables.readers.formats import READERS, read, stored_batches
 from orchestrator.tables.readers.frames import DASK_FRAME
 from orchestrator.tables.readers.parts import Batch, Part, in_other_case
 from orchestrator.tables.tally import Tally, tally_of
-from orchestrator.tables.totals import Totals
+from orchestrator.tables.totals import Excerpt, Totals, grand_total
 from orchestrator.tables.values import cells, lists, sparse
 from orchestrator.tables.values.lists import SparkNames, spark_names
 
@@ -77,6 +77,7 @@ class Survey:
     """If a typed part's cells have not been looked at, the options to read them with."""
     table: Any = None
     """The rows of a part that is in memory: an Arrow table, or its future if a worker has it."""
+    excerpt: Excerpt | None = None
 
     def match_case(self, wanted: Collection[str]) -> bool:
         """Rename the columns that are wanted in another letter case. Return whether any is."""
@@ -103,6 +104,7 @@ def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
         if not part.is_untyped:
             found.unread, found.table = reading, table
     found.part, *found.pieces = totals.marked([part, *found.pieces])
+    found.excerpt = totals.excerpt()
     _add_spark_names(found, table)
     for name, value in part.keys:
         if name not in found.columns:
@@ -149,6 +151,16 @@ def is_typed_text(type: pa.DataType) -> bool:
 def refuse_empty(name: str, surveys: list[Survey]) -> None:
     if not any(found.rows for found in surveys):
         raise InputError(f"{name}: the table has no rows.")
+
+
+def refuse_grand_total(surveys: Sequence[Survey]) -> None:
+    """Refuse a row that adds up all parts. `survey` has seen to the totals of each alone."""
+    excerpts = [found.excerpt for found in surveys if found.excerpt]
+    total = grand_total(excerpts) if len(excerpts) == len(surveys) > 1 else None
+    if total:
+        at, row = total
+        piece = surveys[at].pieces[0]
+        raise piece.totals_error(piece.first_row + row, excerpts[at].reading)
 
 
 def _add_batch(found: Survey, batch: Batch, reading: Reading) -> None:
@@ -210,7 +222,7 @@ def _evidence_of_text(batch: Batch, name: str, reading: Reading, times: int = 1)
         whole = not pc.match_substring_regex(
             present, cells.whole_pattern(reading.decimal)
         ).false_count
-    return Evidence(text=tally, whole=whole, plain=_survive_int64(distinct))
+    return Evidence(text=tally, whole=whole, plain=whole and _survive_int64(distinct))
 
 
 def _survive_int64(text: pa.Array) -> bool:

@@ -1,8 +1,11 @@
 """Counting the spellings in a column of text. Tallies add up alike in any order."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import Literal
 
 import numpy as np
@@ -34,6 +37,8 @@ Trait = Literal[
     "no zone",
     "offset",
     "no month",
+    "no period",
+    "not round",
 ]
 """What a single cell can prove about its column. It is unfit for a decimal mark that fails it."""
 Example = tuple[str, str]
@@ -82,9 +87,18 @@ class Tally:
 
     @property
     def have_one_width(self) -> bool:
-        """Whether they are whole numbers of one length, as postcodes are. Years do not count."""
+        """Whether they are whole numbers of one length, as postcodes are.
+
+        Years do not count, and neither do many round amounts.
+        """
+        if not self.has_few and "not round" not in self.traits:
+            return False
         width = max(self.lengths) if self.are_whole and len(self.lengths) == 1 else 0
         return width > 4 or (width == 4 and "not a year" in self.traits)
+
+    def are_few_like(self, pattern: str) -> bool:
+        """Return whether the cells that are not words are few, and all match."""
+        return self.has_few and all(re.fullmatch(pattern, cell) for cell in self.values)
 
     def add(self, other: "Tally") -> None:
         self.reading = self.reading or other.reading
@@ -115,9 +129,13 @@ def tally_of(
     """
     tally = Tally(reading)
 
+    placed: dict[int, Example] = {}
+
     def example(mask: Mask) -> Example:
-        cell = distinct[int(mask.argmax())]
-        return place(cell), cell.as_py()
+        at = int(mask.argmax())
+        if at not in placed:
+            placed[at] = place(distinct[at]), distinct[at].as_py()
+        return placed[at]
 
     def note(trait: Trait, mask: Mask) -> None:
         if mask.any():
@@ -135,7 +153,9 @@ def tally_of(
             tally.misfits[format] = example(dated & ~fits)
         if "%y" in format and years.max() >= dates.DOUBTFUL_YEAR:
             tally.unlikely.add(format)
-    note("no month", unread & found.get("month", nothing))
+    if found.get("month", nothing).any():
+        note("no month", found["month"] & unread)
+        note("no period", found["month"] & ~cells.matching(distinct, dates.PERIOD))
     if typed:
         unread &= found.get("date", nothing)
         if found.get("numeral", nothing).any():
@@ -149,12 +169,13 @@ def tally_of(
             tally.examples[spelling] = example(mask)
 
     def among(*spellings: Spelling) -> Mask:
-        return np.asarray(np.logical_or.reduce([found.get(s, nothing) for s in spellings]))
+        return reduce(or_, (found[s] for s in spellings if s in found), nothing)
 
     values = distinct.filter(among(*found) & ~found["category"])
     if len(values):
         tally.values = set(values[: FEW + 1].to_pylist())
-        tally.lengths = set(pc.min_max(pc.utf8_length(values)).as_py().values())
+        lengths = pc.utf8_length(values).to_numpy()
+        tally.lengths = {int(lengths.min()), int(lengths.max())}
     numbers, times = among("number", "digits", "numeral"), among(*cells.DATES)
     if numbers.any():
         _note_numbers(numerals.bare(distinct, reading), numbers, tally, note)
@@ -177,6 +198,8 @@ def _note_numbers(
     note("fraction", numbers & ~cells.matching(text, cells.whole_pattern(decimal)))
     if "fraction" not in tally.traits:
         note("padded", numbers & cells.matching(text, r"^-?0\d"))
+        if min(tally.lengths) > 3:  # shorter numbers are no postcodes
+            note("not round", numbers & ~cells.mask_of(pc.ends_with(text, "0")))
         if tally.lengths == {4}:
             note("not a year", numbers & ~cells.matching(text, r"^(19|20)"))
     if decimal:

@@ -1,26 +1,28 @@
-"""Finding the rows of a part whose numbers are the sums of its other rows.
+"""Finding the rows of a table whose numbers are the sums of its other rows.
 
 A few small numbers add up by chance, so each column that agrees counts by how unlikely that is.
 All evidence is in digits: 6 stands for one in a million.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator.exact.arrays import F64, Mask
+from orchestrator.exact.arrays import F64, I64, Mask
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers.formats import stored_batches
 from orchestrator.tables.readers.layout import TOTAL
 from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.values.cells import kind_of, mask_of
 
-_MOST_LINES = 2**20
+_MOST_ROWS = 2**20
 """As many as a spreadsheet has."""
 _MOST_TYPED_ROWS = 2**17
 """A typed table is read so fast that the sums of a larger one would be felt."""
@@ -31,12 +33,19 @@ _TOLERANCE = 1e-3
 _ENOUGH, _CALLED_TOTAL, _ODD_CELL, _IS_LAST, _DISAGREES = 6, 5, 2, 1, -0.5
 
 
-@dataclass(frozen=True)
-class _Cells:
+class _Cells(NamedTuple):
     numbers: F64
     """NaN where the cell is no number."""
     empty: Mask
     called_total: Mask
+
+
+class Excerpt(NamedTuple):
+    """The rows of a part that could be the total of a whole table, below the sum of the rest."""
+
+    reading: Reading
+    rows: I64
+    columns: dict[str, _Cells]
 
 
 class Totals:
@@ -44,57 +53,89 @@ class Totals:
 
     def __init__(self, part: Part, reading: Reading) -> None:
         self._part, self._reading = part, reading
-        self._columns: dict[str, list[_Cells]] = {}
-        self._rows, self._most = 0, _MOST_LINES if part.is_untyped else _MOST_TYPED_ROWS
-        self._looks = reading.refuses_footers and not part.first_row
+        self._batches: dict[str, list[_Cells]] = {}
+        self._rows, self._most = 0, _MOST_ROWS if part.is_untyped else _MOST_TYPED_ROWS
 
     def add(self, table: pa.Table) -> None:
-        if not self._looks or not table.num_rows:
+        if not self._reading.refuses_footers or not table.num_rows:
             return
         names = {field.name: None for field in table.schema if not field.type.num_fields}
         if not self._rows:
-            self._columns = {name: [] for name in _outermost([*names])}
+            self._batches = {name: [] for name in _outermost([*names])}
         self._rows += table.num_rows
-        for name in list(self._columns):
+        for name in list(self._batches):
             if self._rows > self._most or name not in names:
-                del self._columns[name]
+                del self._batches[name]
             else:
                 array = table[name].combine_chunks()
-                self._columns[name].append(_cells(array, self._reading.decimal))
+                self._batches[name].append(_cells(array, self._reading.decimal))
 
     def read(self, types: Mapping[str, pa.DataType], rows: int) -> None:
         """Add the rows of a file that is surveyed by its metadata, if that costs little."""
         names = _outermost([name for name, type in types.items() if kind_of(type)])
-        if self._looks and names and not self._part.number and rows <= self._most:
+        is_small = rows <= self._most and rows * self._part.files <= _MOST_ROWS
+        if self._reading.refuses_footers and names and is_small:
             for batch in stored_batches(self._part, None, self._reading, names):
                 self.add(batch.table)
 
+    @cached_property
+    def _columns(self) -> dict[str, _Cells]:
+        return {name: _joined(batches) for name, batches in self._batches.items()}
+
     def marked(self, pieces: list[Part]) -> list[Part]:
         """Refuse a row of totals. If a filter may leave it out, note it in the pieces instead."""
-        rows = self._found()
+        rows = sorted(self._part.first_row + row for row, _ in _totals([*self._columns.values()]))
         if not rows:
             return pieces
         if not getattr(self._reading, "filter", None):
-            replace(self._part, totals=rows).refuse_totals(np.array(rows), self._reading)
+            raise self._part.totals_error(rows[0], self._reading)
         return [replace(p, totals=tuple(row - p.first_row for row in rows)) for p in pieces]
 
-    def _found(self) -> tuple[int, ...]:
-        """Return the rows that add up all those above them, or all others."""
-        columns = [
-            _Cells(*map(np.concatenate, zip(*(vars(c).values() for c in batches), strict=True)))
-            for batches in self._columns.values()
-        ]
-        evidence: dict[tuple[int, int], list[float]] = {}
-        with np.errstate(all="ignore"):
-            for column in columns:
-                for span, digits in _sums(column.numbers).items():
-                    evidence.setdefault(span, []).append(digits)
-        found = {
-            row
-            for (row, end), digits in evidence.items()
-            if sum(digits) + _other_evidence(columns, row, end, len(digits)) >= _ENOUGH
-        }
-        return tuple(sorted(found))
+    def excerpt(self) -> Excerpt | None:
+        if not self._columns or getattr(self._reading, "filter", None):
+            return None
+        values = {name: _finite(cells.numbers) for name, cells in self._columns.items()}
+        largest = (np.abs(each).argmax() for each in values.values())
+        rows = np.unique([*range(min(self._rows, 8)), *largest, self._rows - 1])
+        columns = {}
+        for name, cells in self._columns.items():
+            with np.errstate(all="ignore"):
+                rest = values[name].sum() - values[name][rows].sum()
+            rest = np.nan if np.isnan(cells.numbers).all() else rest
+            summed = _Cells(np.array([rest]), np.array([False]), np.array([False]))
+            columns[name] = _joined([summed, _Cells(*(each[rows] for each in cells))])
+        return Excerpt(self._reading, rows, columns)
+
+
+def grand_total(excerpts: Sequence[Excerpt]) -> tuple[int, int] | None:
+    """Return the part and the row of a total of all parts' other rows, if there is one."""
+    names = [name for name in excerpts[0].columns if all(name in e.columns for e in excerpts)]
+    columns = [_joined([each.columns[name] for each in excerpts]) for name in names]
+    places = [(at, row) for at, each in enumerate(excerpts) for row in [None, *each.rows.tolist()]]
+    found = (places[total] for total, end in _totals(columns) if end == len(places))
+    return next(((at, row) for at, row in found if row is not None), None)
+
+
+def _joined(parts: Sequence[_Cells]) -> _Cells:
+    return _Cells(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _finite(numbers: F64) -> F64:
+    return np.where(np.isfinite(numbers), numbers, 0)
+
+
+def _totals(columns: list[_Cells]) -> list[tuple[int, int]]:
+    """Return each row that adds up the others before some end, with that end."""
+    evidence: dict[tuple[int, int], list[float]] = {}
+    with np.errstate(all="ignore"):
+        for column in columns:
+            for span, digits in _sums(column.numbers).items():
+                evidence.setdefault(span, []).append(digits)
+    return [
+        (row, end)
+        for (row, end), digits in evidence.items()
+        if sum(digits) + _other_evidence(columns, row, end, len(digits)) >= _ENOUGH
+    ]
 
 
 def _outermost(names: list[str]) -> list[str]:
@@ -137,7 +178,7 @@ def _numbers(text: pa.Array, decimal: str | None) -> pa.Array:
 
 def _sums(numbers: F64) -> dict[tuple[int, int], float]:
     """Return the evidence for each row that is the sum of the others before some end."""
-    values = np.where(np.isfinite(numbers), numbers, 0)
+    values = _finite(numbers)
     sizes, running, count = np.abs(values), values.cumsum(), len(values)
     adds_up = np.abs(running / values - 2) < _TOLERANCE
     # A sum of mixed signs meets a cell now and then, and in a series that doubles it always does.

@@ -137,13 +137,51 @@ def test_a_later_table_follows_training_unless_its_cells_prove_otherwise(table):
     assert spelling(["1.25"], holds="number", decimal=",") is None
 
 
+@pytest.mark.parametrize("role", [{"drop": "z"}, {"keep": "z"}, {"features": "x"}])
+def test_an_unused_column_that_may_hold_lists_settles_nothing(role, table):
+    assert encoded(table(x=["1.125", "2.250"], z=["1,2", "3"]), **role)["x"] == [1.125, 2.25]
+    assert encoded(table(x=["1.125", "2.250"], z=["0,25", "3"]), **role)["x"] == [1125, 2250]
+
+
+def test_only_a_column_whose_spelling_has_changed_overrules_training(table):
+    def spelling(x, z, x_was, z_was):
+        columns = Surveyed(table(x=[x], z=[z])).columns
+        columns.follow({"x": x_was, "z": z_was})
+        return columns.type("x", x_was).spelling
+
+    us, uk = (ColumnType(holds="date", date_format=f) for f in ("%m/%d/%Y", "%d/%m/%Y"))
+    assert spelling("01/02/2024", "01/13/2024", uk, us) == uk.spelling
+    assert spelling("01/02/2024", "01/13/2024", uk, uk) == us.spelling
+    plain = ColumnType(holds="number")
+    assert spelling("1.125", "0,5", plain, ColumnType(holds="text")) == {}
+    assert spelling("1.125", "0,5", plain, plain) == {"decimal": ","}
+
+
+def test_grades_are_no_negative_numbers(tmp_path):
+    with pytest.raises(InputError, match='"1-" may be a grade'):
+        encoded(write(tmp_path / "a.csv", "x,y\n1,0\n1-,0\n2,1\n"))
+
+
+def test_a_month_that_may_be_a_season_is_one_where_training_had_months(table):
+    columns = Surveyed(table(x=["2011-12"])).columns
+    assert columns.type("x", ColumnType(holds="date")).date_format == "%Y-%m"
+
+
 def test_a_literal_is_read_as_a_column_of_one_cell():
     assert type_of_literal("2024-9", Reading(), None).date_format == "%Y-%m"
     assert type_of_literal("07/01/2024", Reading(), None) is None
 
 
 @pytest.mark.parametrize(
-    "given", [["2011-12", "2012-13"], ["30 days", "60 days"], ["02:00:00"], ["Junior 10-12"]]
+    "given",
+    [
+        ["2011-12", "2012-13"],
+        ["2009-10", "2010-11"],
+        ["2019-1", "2019-2"],
+        ["30 days", "60 days"],
+        ["02:00:00"],
+        ["Junior 10-12"],
+    ],
 )
 def test_words_that_resemble_times_stay_categories(given, table):
     assert encoded(table(x=given))["x"] == given

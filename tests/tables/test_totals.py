@@ -1,3 +1,4 @@
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -9,7 +10,7 @@ from orchestrator.records.workflow import Data, Source
 from orchestrator.tables.readers import delimited
 from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.survey import survey
-from tests.tables.pipeline import encoded
+from tests.tables.pipeline import encoded, write
 
 
 def sales(rows=60):
@@ -80,6 +81,36 @@ def test_a_footer_is_cut_only_from_the_tables_that_have_one(train, tmp_path):
     assert [len(run.predict(tmp_path / f"{name}.csv")) for name in "bc"] == [30, 30]
     with pytest.raises(InputError, match="this table's own skip_footer"):
         train(tmp_path / "c.csv", "y", validation=tmp_path / "b.csv")
+
+
+@pytest.mark.parametrize("label", ["Total", None])
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+@pytest.mark.parametrize("names", ["abc", "cba"])
+def test_the_total_of_several_files_is_found_in_any_of_them(tmp_path, label, kind, names):
+    frame = with_total(sales(599), label)
+    for at, name in enumerate(names):
+        getattr(frame[200 * at :][:200], f"to_{kind}")(tmp_path / f"{name}.{kind}", index=False)
+    with pytest.raises(InputError, match=rf"{names[2]}\.{kind}, row 200 is a row of totals"):
+        encoded(tmp_path)
+    assert len(encoded(tmp_path, skip_footer=0)["y"]) == 600
+
+
+def test_so_is_that_of_a_dask_frames_partitions(train):
+    with pytest.raises(InputError, match="row 61 is a row of totals"):
+        train(dask.dataframe.from_pandas(with_total(sales()), 4), "y", rounds=1)
+
+
+def test_files_with_equal_sums_hold_no_total(tmp_path):
+    for name in "ab":
+        sales().to_csv(tmp_path / f"{name}.csv", index=False)
+    assert len(encoded(tmp_path)["y"]) == 120
+
+
+@pytest.mark.parametrize("footer", ["Total,3,4", "Mean,3,4", ",3,4", "a,90000,2700", "60 rows"])
+def test_a_footer_is_cut_only_from_the_files_that_have_one(tmp_path, footer):
+    write(tmp_path / "a.csv", sales(120)[:60].to_csv(index=False) + footer)
+    write(tmp_path / "b.csv", sales(120)[60:].to_csv(index=False))
+    assert encoded(tmp_path, skip_footer=1) == encoded(sales(120))
 
 
 def rows_of(columns, reading=None):

@@ -14,6 +14,14 @@ from orchestrator.tables.spelling import TEXT
 from orchestrator.tables.tally import Tally
 from orchestrator.tables.values import cells
 
+_AMOUNT = re.compile(
+    r"(?i)^(?!.*(code|id|no|key)$).*(amount|price|cost|salary|wage|income|revenue|sales|balance"
+    r"|value|total|weight|mileage|distance|population)"
+)
+"""Names under which numbers of one length are no codes."""
+_THREE_PARTS = re.compile(r"(?=.*\b\d\b)\d+([.,]\d+){2,}")
+"""One part has a single digit, unlike those of most dates."""
+
 
 def stored_kind(
     name: str,
@@ -79,22 +87,24 @@ def _are_codes(name: str, columns: Columns) -> bool:
     spellings = tally.counts.keys() - {"category"}
     if tally.is_wordy or not spellings or tally.are_padded:
         return True
-    are_levels = tally.has_few and (tally.are_whole or _are_versions(tally) or _are_tiers(tally))
-    may_be = are_levels or tally.have_one_width or spellings == {"boolean"}
+    are_levels = (tally.has_few and tally.are_whole) or _are_versions(tally) or _are_tiers(tally)
+    are_postcodes = tally.have_one_width and not _AMOUNT.search(name)
+    may_be = are_levels or are_postcodes or spellings == {"boolean"}
     return may_be and not columns.contents.is_untyped
 
 
 def _are_versions(tally: Tally) -> bool:
-    """Return whether a few cells differ as text though not as numbers, as 1.1 and 1.10 do."""
-    cells = {cell for cell in tally.values if re.fullmatch(r"\d+\.\d+", cell)}
-    return cells == tally.values and len(set(map(float, cells))) < len(cells)
+    """Return whether a few cells are versions or lists, as 1.2.10, 1,2,3, or 1.1 and 1.10 are."""
+    if tally.are_few_like(r"\d+\.\d+") and len(set(map(float, tally.values))) < len(tally.values):
+        return True
+    has_three_parts = any(map(_THREE_PARTS.fullmatch, tally.values | tally.words))
+    return has_three_parts and tally.are_few_like(r"[1-9]?\d([.,][1-9]?\d)*")
 
 
 def _are_tiers(tally: Tally) -> bool:
     """Return whether a few cells, such as 10% and 20%, have symbols that no option takes away."""
     has_options = tally.reading and (tally.reading.symbols or tally.reading.decimal)
-    is_marked = "numeral" in tally.counts and not has_options
-    return is_marked and all(re.fullmatch(r"[$€£]?\d+%?", cell) for cell in tally.values)
+    return "numeral" in tally.counts and not has_options and tally.are_few_like(r"[$€£]?\d+%?")
 
 
 def _text_label_kind(name: str, data: Data, columns: Columns, objective: str | None) -> Kind:

@@ -14,7 +14,8 @@ from orchestrator.tables.readers.parts import Part, check_column_count
 
 SEPARATORS = ",;|\t"
 TOTAL = r"(?i)^\W*(grand |sub-? ?)?(totals?|sum|summe|gesamt\w*|totale|totaal)\b|.* total$"
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 2**18
+_SUMMARY = r"(?i)\W*(all|overall|mean|average|avg|median|count|min|max)\W*"
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 2**16
 _NUMBER = re.compile(r"\W{0,2}\d[-+\d.,:/ eETZ]*\W?")
 """It takes in dates too. All that matters here is that the cell is no name."""
 _NO_VALUE = {"", "?", "-", "na", "n/a", "nan", "null", "none", "inf", "-inf"}
@@ -48,6 +49,13 @@ def _longest_run(rows: list[_Row]) -> list[_Row]:
     return max(runs[::-1], key=lambda run: (len(run[0].cells) > 1, len(run)), default=[])
 
 
+def _merit(run: list[_Row]) -> tuple[bool, int, float, int]:
+    """Rank the rows that one separator gives: by their count, and then their share of numbers."""
+    cells = run[-1].cells if run else [""]
+    numbers = len(list(filter(_NUMBER.fullmatch, cells)))
+    return len(cells) > 1, len(run), numbers / len(cells), len(cells)
+
+
 class _Sample:
     """Some lines, and the shape of the table that most of them belong to."""
 
@@ -56,10 +64,11 @@ class _Sample:
         marks = [separator] if separator else [mark for mark in SEPARATORS if mark in text]
         splits = {mark: _rows(lines, mark) for mark in marks or ","}
         runs = {mark: _longest_run(rows) for mark, rows in splits.items()}
-        widths = {mark: len(run[0].cells) if run else 0 for mark, run in runs.items()}
-        self.separator = max(runs, key=lambda m: (widths[m] > 1, len(runs[m]), widths[m]))
-        self.rows, self.width = splits[self.separator], widths[self.separator]
-        body = runs[self.separator]
+        self.separator = max(runs, key=lambda mark: _merit(runs[mark]))
+        self.rows, body = splits[self.separator], runs[self.separator]
+        self.width = len(body[0].cells) if body else 0
+        self.commas_mislead = self.separator != "," and len(runs.get(",", ())) == len(body)
+        """Whether commas split the lines as evenly, as decimal commas can."""
         self._body = body[max(len(body) // 4, min(len(body) - 1, 1)) :]  # titles may be as wide
         self.columns = list(zip(*(row.cells for row in self._body), strict=True))
         self.used = [at for at, column in enumerate(self.columns) if any(column)]
@@ -136,6 +145,8 @@ def table_lines(part: Part, reading: Reading) -> TableLines:
     first = _first_row(sample, reading)
     if first is None:
         return TableLines(chain(head[above:], lines), above, separator)
+    if sample.commas_mislead and len(first.cells) == sample.width > 1:
+        separator = sample.separator
     start = above + first.line
     header = head[start]
     rest: Iterator[str] = chain(head[start + 1 :], lines)
@@ -147,7 +158,7 @@ def table_lines(part: Part, reading: Reading) -> TableLines:
         header, rest, start = "", _without(header, rest), start + 1
     elif first is sample.rows[0]:  # empty rows at the top may be wanted
         header, rest, start = "", chain(head[above:start], [header], rest), above
-    rest = _without_footer(rest, reading, sample) if reading.skip_footer else rest
+    rest = _without_footer(rest, part, reading, sample) if reading.skip_footer else rest
     return TableLines(chain([header] if header else [], rest), start, separator)
 
 
@@ -156,7 +167,7 @@ def _some(lines: Iterator[str]) -> Iterator[str]:
     for count, line in enumerate(lines, 1):
         yield line
         size += len(line)
-        if count == _SAMPLE_LINES or (size > _SAMPLE_CHARACTERS and count > 4):
+        if count == _SAMPLE_LINES or (size > _SAMPLE_CHARACTERS and count > 8):
             return
 
 
@@ -275,18 +286,50 @@ def _is_empty(line: str) -> bool:
     return not line.strip(f' "\n{SEPARATORS}')
 
 
-def _without_footer(lines: Iterator[str], reading: Reading, sample: _Sample) -> Iterator[str]:
-    """Leave out the last lines. Empty ones at the very end do not count."""
+def _without_footer(
+    lines: Iterator[str], part: Part, reading: Reading, sample: _Sample
+) -> Iterator[str]:
+    """Leave out the last lines. Empty ones at the very end do not count.
+
+    A count that was set for another table, or for several files, may be too high for this one.
+    """
     count = reading.skip_footer or 0
     last: deque[str] = deque()
+    above: deque[str] = deque(maxlen=_SAMPLE_LINES)
     for line in lines:
         last.append(line)
         while len(last) > count and not _is_empty(line):
-            yield last.popleft()
+            above.append(last.popleft())
+            yield above[-1]
+    footer = list(last)
+    rows = _rows(footer, sample.separator)
     if "skip_footer" in reading.use.inherited:
-        footer = list(last)
-        notes = (row.line for row in _rows(footer, sample.separator) if _is_footer(sample, row))
-        yield from footer[: next(notes, len(footer))]
+        yield from footer[: next((r.line for r in rows if _is_footer(sample, r)), len(footer))]
+    elif part.files > 1:
+        sample = _Sample(above, sample.separator) if above else sample
+        ends = (r.line for r in rows if _is_footer(sample, r) or _stands_out(sample, r))
+        yield from footer[: next(ends, len(footer))]
+
+
+def _stands_out(sample: _Sample, row: _Row) -> bool:
+    """Return whether a cell is unlike its column's, or most numbers lie far above theirs."""
+    high = []
+    for at in sample.used:
+        cell, column = row.cells[at], sample.columns[at]
+        if at in sample.numeric and _NUMBER.fullmatch(cell):
+            high.append(_size(cell) > 2 * max(map(_size, column)))
+        elif cell not in column:
+            are_levels = 10 * len(set(column)) < len(column)
+            if not cell or are_levels or re.fullmatch(_SUMMARY, cell):
+                return True
+    return 2 * high.count(True) >= len(high) > 0
+
+
+def _size(cell: str) -> float:
+    """Return a number's magnitude, taking the last of its marks for the decimal one."""
+    with suppress(ValueError):
+        return float(re.sub(r"[^\d.]|\.(?=.*\.)", "", cell.replace(",", ".")))
+    return 0
 
 
 def _is_footer(sample: _Sample, row: _Row) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from glob import has_magic
 from os.path import basename
 from typing import Any, NamedTuple
@@ -45,7 +46,7 @@ def list_files(paths: Sequence[str], reading: Source) -> list[Part]:
     """Return a part for each file that `paths` name, once each, in the order of their paths."""
     table = _table_parts(paths, reading)
     if table is not None:
-        return table
+        return [replace(part, files=len(table)) for part in table]
     found: dict[str, _File] = {}
     for path in paths:
         with explaining_failure(f"{public(path)} cannot be listed"):
@@ -60,9 +61,8 @@ def list_files(paths: Sequence[str], reading: Source) -> list[Part]:
     for number, location in enumerate(locations):
         format = _format_of(location) or reading.format or told[location] or "csv"
         companion = _companion(location, format)
-        parts.append(
-            Part(location, format, keys=keys[location], number=number, companion=companion)
-        )
+        part = Part(location, format, keys=keys[location], companion=companion)
+        parts.append(replace(part, number=number, files=len(locations)))
     return parts
 
 

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
 from typing import IO, Any, Literal, NamedTuple, cast
 
@@ -94,6 +95,8 @@ class Part:
     """The columns that the file's folders spell out, with their values."""
     number: int = 0
     """The file's position among its source's."""
+    files: int = field(default=1, compare=False)
+    """How many files its source has."""
     companion: "Part | None" = None
     """The .query file beside a libsvm file."""
     whole: SourceVersion | None = None
@@ -128,13 +131,16 @@ class Part:
         """Refuse to use these rows if one of them is a row of totals."""
         for row in (self.first_row + total for total in self.totals):
             if row in rows:
-                remedy = "Remove it, or leave it out with data.filter"
-                if self.is_untyped:
-                    remedy += f", or set {reading.footer_key} to the number of lines from there on"
-                raise InputError(
-                    f"{self.place(row)} is a row of totals: its numbers are the sums of other "
-                    f"rows. {remedy}. If it is a true row, set {reading.footer_key} to 0."
-                )
+                raise self.totals_error(row, reading)
+
+    def totals_error(self, row: int, reading: Reading) -> InputError:
+        remedy = "Remove it, or leave it out with data.filter"
+        if self.is_untyped:
+            remedy += f", or set {reading.footer_key} to the number of lines from there on"
+        return InputError(
+            f"{self.place(row)} is a row of totals: its numbers are the sums of other rows. "
+            f"{remedy}. If it is a true row, set {reading.footer_key} to 0."
+        )
 
     def start(self, size: int) -> bytes:
         """Return the file's first bytes, uncompressed unless it is a zip."""
@@ -180,17 +186,16 @@ class Part:
         """
         if "skip_rows" not in reading.use.inherited or reading.use.replays_release:
             row = None
-        encoding = reading.encoding or "utf-8"
+        encoding, skipped = reading.encoding or "utf-8", reading.skip_rows or 0
         encoding = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
         with self._open_text(encoding) as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
+            for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
                 if len(line) > MAX_LINE:
                     raise InputError(
                         f"{self.name}, line {number}: "
                         f"the line is longer than {MAX_LINE:,} characters."
                     )
-                is_kept = number > (reading.skip_rows or 0) or (row and re.match(row, line))
-                yield line if is_kept else "\n"
+                yield line if number > skipped or (row and re.match(row, line)) else "\n"
 
 
 def require_extra(package: str, extra: str, why: str) -> None:

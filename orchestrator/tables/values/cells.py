@@ -89,7 +89,8 @@ def refuse(bad: Mask, values: pa.Array | F32, problem: str) -> None:
 
 
 def mask_of(flags: pa.Array) -> Mask:
-    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False), np.bool_)
+    flags = flags.fill_null(False) if flags.null_count else flags
+    return np.asarray(flags.to_numpy(zero_copy_only=False), np.bool_)
 
 
 def matching(text: pa.Array, pattern: str) -> Mask:

@@ -45,6 +45,9 @@ OTHER = (
 _YEAR = r"(19|20)\d\d"
 MONTH = rf"^({_MONTH}([-/ ,.]{{1,2}}{_YEAR}|-\d\d)|{_YEAR}[-/ ](\d\d?|{_MONTH})|\d\d?[-/]{_YEAR})$"
 """Dec-2011, Dec-11, 2011-12 and 12/2011, which stand for the month's first day."""
+_SEASONS = "|".join(f"{year}[-/]{(year + 1) % 100:02}" for year in range(2000, 2012))
+PERIOD = rf"^({_SEASONS}|\d{{4}}\W[1-4]|[1-4]\W\d{{4}})$"
+"""The months that may as well be a season, as 2010-11, or a term or a quarter, as 2019-2."""
 UTC = r"(Z|UTC|GMT|[-+]00(:?00)?)$"
 DOUBTFUL_YEAR = 2030
 """From here on, a year that was written in two digits may as well be a century earlier."""

@@ -53,6 +53,10 @@ def test_a_stray_word_in_a_dask_frame_is_named_by_its_row(train):
         (["2024-01-31"], "time"),
         ([f"{n:03d}" for n in range(200)], "category"),
         ([str(n) for n in range(94100, 94200)], "category"),
+        ([str(n) for n in range(30000, 90000, 500)], "number"),
+        (["1.2.10", "1.13.11"], "category"),
+        (["1", "1,2", "1,2,3"], "category"),
+        (["1.2.2010", "13.2.2010"], "time"),
         (["1", "2", "3"], "category"),
         (["0", "1", "2", "3+"], "category"),
         (["true", "false"], "category"),
@@ -73,6 +77,12 @@ def test_the_kind_of_text_beside_true_numbers(cells, kind):
 def test_a_table_of_words_and_codes_alone_keeps_its_categories():
     columns = {"doors": ["2", "3", "5more"], "zip": ["94107"] * 3, "y": ["0", "1", "1"]}
     assert set(kinds(pa.table(columns)).values()) == {"category"}
+
+
+def test_numbers_of_one_length_are_amounts_under_the_name_of_one():
+    cells = [str(n) for n in range(31001, 32000, 37)]
+    found = kinds(pa.table({"Salary": cells, "cost_code": cells, "y": range(len(cells))}))
+    assert (found["Salary"], found["cost_code"]) == ("number", "category")
 
 
 def test_ids_and_kept_columns_stay_text():

@@ -84,6 +84,12 @@ def test_a_repeated_header_of_numbers_is_no_row(rows, header):
     assert rows(2 * (header + body)) == rows(header + 2 * body)
 
 
+def test_decimal_commas_in_every_line_are_no_separators(rows):
+    body, names = "0,5;1,5;0\n2,5;3,5;1\n", ["x, m", "z, kg", "y"]
+    first = dict(zip(names, ["0,5", "1,5", "0"], strict=True))
+    assert rows(body, columns=names)[0] == rows(";".join(names) + "\n" + body)[0] == first
+
+
 def test_rows_above_a_broken_line_are_no_titles(rows):
     with pytest.raises(InputError, match="line 5: it has fewer cells"):
         rows("Sales\n" + TABLE.replace("Köln,0.5,1", "Köln,0.5"))
