@@ -1,8 +1,10 @@
 """Reading JSON Lines: an object on each line. A key that a line lacks is missing in its row."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from types import NoneType
 from typing import Any
 
 import pandas as pd
@@ -19,8 +21,10 @@ from orchestrator.tables.readers.parts import (
     in_other_case,
 )
 from orchestrator.tables.readers.signatures import refuse_other_format
+from orchestrator.tables.values.cells import USUALLY_MISSING
 
 Record = dict[str, Any]
+_NO_NUMBER = {"", *USUALLY_MISSING.to_pylist()}
 
 
 def batches(part: Part, reading: Reading, wanted: Sequence[str] = ()) -> Iterator[Batch]:
@@ -82,11 +86,21 @@ def _table(records: list[Record], part: Part, wanted: Sequence[str]) -> pa.Table
 
 
 def _array(values: list[Any]) -> pa.Array:
-    """Return the values in their one type. A mix, such as numbers and "n/a", becomes text."""
+    """Return the values in their one type. A mix, such as numbers and words, becomes text."""
     types = set(map(type, values))
     if types & {dict, list}:
         return array_of(pd.Series(values, dtype=object))
-    for to in (None,) if float in types else (None, pa.uint64()):
-        with suppress(pa.ArrowException, TypeError, OverflowError):
-            return pa.array(values, to, from_pandas=True)
-    return pa.array([v if v is None or isinstance(v, str) else json.dumps(v) for v in values])
+    if str in types and types & {int, float}:
+        numbers = [None if value in _NO_NUMBER else value for value in values]
+        if str not in map(type, numbers):
+            return _array(numbers)
+    if len(types - {NoneType}) <= 1 or types <= {int, float, NoneType}:
+        for to in (None,) if float in types else (None, pa.uint64()):
+            with suppress(pa.ArrowException, TypeError, OverflowError, UnicodeError):
+                return pa.array(values, to, from_pandas=True)
+    return pa.array([None if value is None else _text(value) for value in values])
+
+
+def _text(value: Any) -> str:
+    """Return a value as text. Half an emoji, which a cut in UTF-16 leaves, becomes U+FFFD."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", value) if type(value) is str else json.dumps(value)

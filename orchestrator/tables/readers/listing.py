@@ -26,7 +26,8 @@ _FORMATS = {extension: name for name, reader in READERS.items() for extension in
 _COMPANIONS = [reader.companion for reader in READERS.values() if reader.companion]
 _HIDDEN = re.compile(r"/[._]")
 _NO_DATA = re.compile(
-    r"(?i)/(readme|licen[cs]e|notice|changelog|manifest|schema|metadata|thumbs)(\.\w+)?$"
+    r"(?i)/(readme|licen[cs]e|notice|changelog|manifest|schema|metadata|thumbs|codebook"
+    r"|(data[-_ ]?)?(dictionary|description))(\.\w+)?$"
     r"|(\.(md|rst|pdf|docx?|html?|png|jpe?g|svg|py|r|ipynb|sh|sql|ya?ml|toml|ini|names"
     r"|crc|md5|sha\d+|dvc)|_\$folder\$|/_success|/_(common_)?metadata|/_spark_metadata/.*)$"
 )

@@ -11,7 +11,8 @@ from orchestrator.tables.readers.parts import Part
 START = 4096
 """How many bytes tell a format."""
 _JSON = rb"(\xef\xbb\xbf)?\s*"
-_CONTAINERS = rb"PK\x03\x04|Obj\x01|\x89HDF|SQLite format|\x93NUMPY"
+_BY_PANDAS = rb'\{\s*"[^"]*":\s*\{\s*"\d+":'
+_CONTAINERS = rb"PK\x03\x04|Obj\x01|\x89HDF|SQLite format|\x93NUMPY|\x28\xb5\x2f\xfd|\x04\x22M\x18"
 _NUMBERS = rb"[-+.:\deqid\s]+"
 """A line of libsvm, or of numbers between spaces."""
 _OURS: dict[FileFormat, bytes] = {
@@ -49,8 +50,9 @@ def format_of(start: bytes) -> FileFormat | None:
 def may_be_table(start: bytes) -> bool:
     """Return whether a file that starts so may hold rows, unlike prose or a JSON document."""
     format, other = format_of(start), _other_format(start)
-    if format == "jsonl":
-        return _has_records(start)
+    if re.match(_JSON + rb"\{", start):
+        is_long = len(start) == START and b"\n" not in start
+        return is_long or _has_records(start) or bool(re.match(_BY_PANDAS, start))
     if format or re.match(_CONTAINERS, start):
         return True
     if other:

@@ -70,3 +70,22 @@ def test_a_json_document_is_named(tmp_path, options, name):
     pd.DataFrame({"x": [1, 2], "y": [0, 1]}).to_json(tmp_path / name, **options)
     with pytest.raises(InputError, match=r"is a JSON file.*pandas\.read_json"):
         encoded(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("cells", "read"),
+    [
+        (["1", '"n/a"', '""', "2"], [1, None, None, 2]),
+        (['"a\\ud83d"', '"b"'], ["a\ufffd", "b"]),
+    ],
+)
+def test_odd_cells_are_read(tmp_path, cells, read):
+    lines = "".join(f'{{"x": {cell}, "y": 1}}\n' for cell in cells)
+    assert encoded(write(tmp_path / "a.jsonl", lines))["x"] == read
+
+
+@pytest.mark.parametrize("cells", [("true", "2.5"), ("2.5", "true")])
+def test_a_boolean_among_numbers_is_refused_in_any_order(tmp_path, cells):
+    lines = "".join(f'{{"x": {cell}, "y": 1}}\n' for cell in cells)
+    with pytest.raises(InputError, match='"true" is not a number'):
+        encoded(write(tmp_path / "a.jsonl", lines))

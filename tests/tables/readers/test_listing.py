@@ -6,7 +6,7 @@ from orchestrator.errors import InputError
 from orchestrator.records.workflow import Data, Source
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part
-from tests.tables.pipeline import write
+from tests.tables.pipeline import encoded, write
 
 
 @pytest.fixture
@@ -115,3 +115,23 @@ def test_errors_do_not_repeat_the_secrets_of_a_url():
     with pytest.raises(InputError) as raised, Part("memory://a.csv?sig=secret", "csv").open():
         pass
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("dataset_info.json", '{\n "title": "x"\n}'), ("data_dictionary.txt", "a, b\nc, d\n")],
+)
+def test_a_description_beside_a_table_is_no_table(tmp_path, name, content):
+    write(tmp_path / "a.csv", "x,y\n1,2\n")
+    write(tmp_path / name, content)
+    assert encoded(tmp_path) == {"x": [1], "y": [2]}
+
+
+@pytest.mark.parametrize(
+    "content", [b"\x28\xb5\x2f\xfd\0", '{"x":{"0":1},"y":{"0":2}}', '{"x": "' + "a" * 5000]
+)
+def test_packed_rows_and_tables_in_json_are_not_left_out(tmp_path, content):
+    write(tmp_path / "a.csv", "x,y\n1,2\n")
+    write(tmp_path / "b.data", content)
+    with pytest.raises(InputError, match="may be a table"):
+        encoded(tmp_path)
