@@ -14,14 +14,21 @@ from numbers import Integral
 from typing import Any
 
 from dask._collections import new_collection
-from dask.dataframe.dask_expr import _expr
+from dask.dataframe.dask_expr import _expr, _shuffle
 
 from orchestrator.compat.dask_graphs import unordered_steps
+from orchestrator.errors import InputError
 
 _BY_PARTITION = (_expr.Split, _expr.Sample, _expr.Partitions, _expr.Head, _expr.Tail)
 """The steps whose rows depend on where the partitions end."""
 _SEE_PARTITIONS = (*_BY_PARTITION, _expr.MapPartitions, _expr.ResetIndex)
 """Those, and the steps through which later ones can depend on it."""
+_SORTS = (_shuffle.SortIndexBlockwise, _shuffle.SortValuesBlockwise)
+_SPLITS_ANEW = (
+    "The Dask frame is a part of a random_split that draws other rows each time, as it follows a "
+    "shuffle or has no random_state. The other parts would share rows with it. Give a "
+    "random_state, and after a shuffle call persist() on the frame before the split."
+)
 
 
 def optimised(selections: Sequence[Any]) -> list[Any]:
@@ -30,39 +37,63 @@ def optimised(selections: Sequence[Any]) -> list[Any]:
     Their steps are not fused, so that any which they share with other frames keep their keys.
     """
     exprs = [selection.expr for selection in selections]
-    if not _has(_steps(exprs), _SEE_PARTITIONS):
+    if not _of_kind(_steps(exprs), _SEE_PARTITIONS):
         return list(selections)
     fork = _fork(exprs)
     if fork is None:
         return [selection.optimize(fuse=False) for selection in selections]
-    later = _steps(exprs, down_to=fork)
-    if _has(later, _BY_PARTITION) and not unordered_steps(new_collection(fork)):
-        return [selection.optimize(fuse=False) for selection in selections]
-    if not _has(_steps([fork]), _SEE_PARTITIONS):
+    own = [_steps([expr], down_to=fork) for expr in exprs]
+    draws = any(_of_kind(steps, _BY_PARTITION) for steps in own)
+    may_draw = all(_of_kind(steps, _expr.MapPartitions) for steps in own)
+    if (draws or may_draw) and not _shuffles(fork):
+        apart = [selection.optimize(fuse=False) for selection in selections]
+        if draws or len({plan.npartitions for plan in apart}) == 1:
+            return apart
+    if not _of_kind(_steps([fork]), _SEE_PARTITIONS):
         return list(selections)
     done = {fork._name: fork.optimize(fuse=False)}
     return [new_collection(_rebuilt(expr, done)) for expr in exprs]
 
 
-def splits_anew(given: Sequence[Any], plans: Sequence[Any]) -> bool:
-    """Tell whether `plans` take only some parts of a `random_split` that would not repeat.
+def with_splits_checked(given: Sequence[Any], plans: Sequence[Any]) -> list[Any]:
+    """Refuse `plans` if they take only some parts of a `random_split` that would not repeat.
 
-    It draws other rows each time after a shuffle, or if it has no seed and the optimiser has made
-    a copy of it. `given` are the frames before they were optimised.
+    It draws other rows each time if it has no seed and the optimiser has made a copy of it, or
+    after a shuffle. A sort undoes a shuffle unless its keys tie, which the returned plans check as
+    they run. `given` are the frames before they were optimised.
     """
     originals = _steps([frame.expr for frame in given])
     steps = _steps([plan.expr for plan in plans])
     taken = defaultdict(set)
-    for step in steps.values():
-        if isinstance(step, _expr.SplitTake) and isinstance(step.frame, _expr.Split):
-            taken[step.frame._name].add(step.i)
-    for name, parts in taken.items():
-        split = steps[name]
-        if len(parts) < len(split.frac):
-            seeded = isinstance(split.random_state, Integral) or name in originals
-            if not seeded or unordered_steps(new_collection(split.frame)):
-                return True
-    return False
+    checked: dict[str, Any] = {}
+    for part in _of_kind(steps, _expr.SplitTake):
+        taken[part.frame._name].add(part.i)
+    for split in _of_kind(steps, _expr.Split):
+        if len(taken[split._name]) == len(split.frac):
+            continue
+        shuffles, sorts = _shuffles(split.frame), _of_kind(_steps([split.frame]), _SORTS)
+        if not isinstance(split.random_state, Integral):
+            if shuffles or split._name not in originals:
+                raise InputError(_SPLITS_ANEW)
+        elif shuffles.difference(*map(_shuffles, sorts)):
+            raise InputError(_SPLITS_ANEW)
+        checked |= {sort._name: _refusing_ties(sort) for sort in filter(_shuffles, sorts)}
+    return [new_collection(_rebuilt(p.expr, checked)) for p in plans] if checked else list(plans)
+
+
+def _refusing_ties(sort: Any) -> Any:
+    by = sort.sort_kwargs["by"] if isinstance(sort, _shuffle.SortValuesBlockwise) else None
+    return new_collection(sort).map_partitions(_without_ties, by, meta=sort._meta).expr
+
+
+def _without_ties(rows: Any, by: Any) -> Any:
+    if (rows.index if by is None else rows[by]).duplicated().any():
+        raise InputError(_SPLITS_ANEW)
+    return rows
+
+
+def _shuffles(step: Any) -> set[str]:
+    return unordered_steps(new_collection(step))
 
 
 def _steps(exprs: Sequence[Any], down_to: Any = None) -> dict[str, Any]:
@@ -77,8 +108,8 @@ def _steps(exprs: Sequence[Any], down_to: Any = None) -> dict[str, Any]:
     return steps
 
 
-def _has(steps: dict[str, Any], kinds: tuple[type, ...]) -> bool:
-    return any(isinstance(step, kinds) for step in steps.values())
+def _of_kind(steps: dict[str, Any], kinds: type | tuple[type, ...]) -> list[Any]:
+    return [step for step in steps.values() if isinstance(step, kinds)]
 
 
 def _fork(exprs: Sequence[Any]) -> Any:

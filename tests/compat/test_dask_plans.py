@@ -4,8 +4,9 @@ import dask.dataframe
 import pandas as pd
 import pytest
 
+from orchestrator import InputError
 from orchestrator.compat.dask_graphs import unordered_steps
-from orchestrator.compat.dask_plans import optimised, splits_anew
+from orchestrator.compat.dask_plans import optimised, with_splits_checked
 
 pytestmark = pytest.mark.contract
 TABLE = dask.dataframe.from_pandas(pd.DataFrame({name: range(8) for name in "xyz"}), npartitions=4)
@@ -18,8 +19,8 @@ def test_optimised_selections_share_a_shuffle():
 
 
 def test_a_split_with_no_seed_repeats_unless_the_optimiser_copies_it():
-    for table, copied in ((TABLE, False), (TABLE[["x"]], True)):
-        parts = table.random_split([0.5, 0.5])
-        plans = [optimised([part])[0] for part in parts]
-        assert splits_anew(parts[:1], plans[:1]) == copied
-        assert not splits_anew(parts, plans)
+    kept, copied = (table.random_split([0.5, 0.5]) for table in (TABLE, TABLE[["x"]]))
+    for parts in (kept[:1], copied):
+        assert len(with_splits_checked(parts, [optimised([p])[0] for p in parts])) == len(parts)
+    with pytest.raises(InputError, match="random_state"):
+        with_splits_checked(copied[:1], optimised(copied[:1]))

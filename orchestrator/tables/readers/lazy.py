@@ -5,6 +5,7 @@ A frame's rows are those that its `compute()` gives. Selections from one frame, 
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import dask
@@ -27,9 +28,9 @@ def partitions(table: Any) -> list[Any]:
 def partitions_of_all(tables: Sequence[Any], use: Use | None = None) -> list[list[Any]]:
     """Return each table's blocks, to be computed in one graph."""
     use = use or Use()
-    plans = tables if use.replaying and use.released else _planned(tables, use)
+    plans = tables if use.replays_release else _planned(tables, use)
     if len(tables) == 1 and not isinstance(tables[0], Joined):
-        return [_blocks(tables[0], optimise=True)]
+        return [_blocks(plans[0], optimise=plans[0] is tables[0])]
     return [_paired(plan) if isinstance(plan, Joined) else _blocks(plan) for plan in plans]
 
 
@@ -37,25 +38,17 @@ def _planned(tables: Sequence[Any], use: Use) -> list[Any]:
     """Return the tables with their frames optimised. Dask did that when it made any array."""
     from orchestrator.compat import dask_plans  # it loads dask.dataframe
 
-    given, plans, planned = [], [], []
-    for table in tables:
-        parts = [table.features, *table.columns.values()] if isinstance(table, Joined) else [table]
-        lazy = {at: part for at, part in enumerate(parts) if hasattr(part, "map_partitions")}
-        if lazy:
-            for at, plan in zip(lazy, dask_plans.optimised([*lazy.values()]), strict=True):
-                given.append(parts[at])
-                plans.append(plan)
-                parts[at] = plan
+    parts = [[t.features, *t.columns.values()] if isinstance(t, Joined) else [t] for t in tables]
+    frames = [[part for part in own if hasattr(part, "map_partitions")] for own in parts]
+    plans = [plan for own in frames for plan in dask_plans.optimised(own)]
+    if not use.replaying:
+        plans = dask_plans.with_splits_checked([*chain(*frames)], plans)
+    left, planned = iter(plans), []
+    for table, own in zip(tables, parts, strict=True):
+        first, *beside = (next(left) if hasattr(part, "map_partitions") else part for part in own)
         if isinstance(table, Joined):
-            planned.append(Joined(parts[0], dict(zip(table.columns, parts[1:], strict=True))))
-        else:
-            planned.append(parts[0])
-    if not use.replaying and dask_plans.splits_anew(given, plans):
-        raise InputError(
-            "The Dask frame is a part of a random_split that draws other rows each time, as it "
-            "follows a shuffle or has no random_state. The other parts would share rows with it. "
-            "Give a random_state, and after a shuffle call persist() on the frame before the split."
-        )
+            first = Joined(first, dict(zip(table.columns, beside, strict=True)))
+        planned.append(first)
     return planned
 
 

@@ -186,6 +186,25 @@ def test_a_split_that_does_not_repeat_is_taken_whole_or_refused(files, steps, se
     assert sorted(paired(train[FEATURES], train.y) + computed(test)) == computed(table)
 
 
+@pytest.mark.parametrize("sort", ["set_index", "sort_values"])
+def test_a_split_after_a_sort_repeats_unless_its_keys_tie(files, sort):
+    def train(key):
+        table = getattr(SOURCES["columns"](files), sort)(key, shuffle_method="disk")
+        return table.random_split([0.5, 0.5], random_state=0)[0]
+
+    with dask.config.set(scheduler="sync"):
+        distinct, tied = train("w"), train("g")
+        assert paired(distinct[FEATURES], distinct.y) == computed(distinct)
+        with pytest.raises(InputError, match=r"random_split .* persist\(\)"):
+            ids(tied)
+
+
+def test_selections_that_a_function_samples_apart_have_the_rows_of_compute(files):
+    table = SOURCES["columns"](files)
+    X, y = (DRAWS["own"](table[names], None) for names in (["a"], ["y"]))
+    assert paired(X, y) == computed(X)
+
+
 def test_a_split_with_no_seed_keeps_its_draw_if_the_optimiser_leaves_it(client):
     train, test = SOURCES["pandas"](None).random_split([0.5, 0.5])
     rows = paired(train[FEATURES], train.y)
@@ -220,6 +239,17 @@ def test_features_of_many_steps_are_paired():
 def test_columns_that_are_named_by_numbers_are_selected():
     table = dask.dataframe.from_dask_array(dask.array.from_array(LEFT[["a", "y"]].values, 700))
     assert paired(table[[0]], table[1]) == sorted(LEFT.a)
+
+
+@pytest.mark.thorough
+def test_a_sorted_split_has_the_rows_of_compute_on_a_cluster(client, files, store):
+    table = SOURCES["columns"](files)
+    with client.as_current():
+        part, tied = (table.sort_values(by).random_split([0.5, 0.5], 0)[0] for by in "ag")
+        lazy, eager = (stored(client, store, t, label="y") for t in (part, part.compute()))
+        assert lazy == eager
+        with pytest.raises(InputError, match=r"^The Dask frame is a part of a random_split"):
+            stored(client, store, tied, label="y")
 
 
 @pytest.mark.thorough
