@@ -19,27 +19,17 @@ from orchestrator.records.workflow import Use
 _AS_TEXT = ("uuid", "json", "jsonb", "time", "timetz", "inet", "cidr")
 _OUTPUT = {"extra_float_digits": "3", "DateStyle": "ISO", "IntervalStyle": "postgres"}
 """With these, the server neither rounds a float nor writes a time that psycopg cannot parse."""
-_MEANING = {
-    "TimeZone": "UTC",
-    "timezone_abbreviations": "Default",
-    "DateStyle": "ISO, MDY",
-    "bytea_output": "hex",
-}
-"""These decide what a query's literals and casts mean."""
-_YEAR_LAST = re.compile(r"'(\d\d?[-./]\d\d?[-./]\d\d(?:\d\d)?)[' ]")
+_MEANING = {"TimeZone": "UTC", "timezone_abbreviations": "Default", "bytea_output": "hex"}
+"""These decide what a query's literals and casts mean. The order of day and month stays the
+session's, since a column of text has its database's."""
+_TWO_WAYS = re.compile(r"'((0?[1-9]|1[012])[-./](?!\2\b)(?:0?[1-9]|1[012])[-./](?:\d\d){1,2})[' ]")
+"""A date whose day and month could change places."""
 _DOMAINS = "SELECT typname, typbasetype, typarray FROM pg_catalog.pg_type WHERE typtype = 'd'"
 
 
 class _Money(Loader):
     def load(self, data: Buffer) -> Decimal:
         return Decimal(bytes(data).translate(None, b"$,").decode())
-
-
-class _Unpadded(Loader):
-    """The spaces that fill a char(n) are no part of its value, as PostgreSQL compares it."""
-
-    def load(self, data: Buffer) -> str:
-        return bytes(data).decode().rstrip(" ")
 
 
 @contextmanager
@@ -52,8 +42,14 @@ def execute(connection: Connection[Any], query: str, use: Use) -> Iterator[Serve
     if not use.released:
         asked = "SELECT current_setting('DateStyle'), scale(1::money::numeric)"
         ((style, decimals),) = connection.execute(asked)
-        if "MDY" not in style and not use.replaying:
-            _refuse_year_last(query, style)
+        if "MDY" not in style and (literal := _TWO_WAYS.search(query)):
+            if not use.replaying:
+                raise InputError(
+                    f"The query has the date {quoted(literal[1])}, which this session (DateStyle "
+                    f"{style}) and others read differently. Write it as YYYY-MM-DD, or set "
+                    "PGDATESTYLE=MDY to read the month first."
+                )
+            _set(connection, {"DateStyle": "MDY"})  # no other order could have recorded it
         # Money is stored as a count of its smallest unit, which only lc_monetary names.
         has_other_money = decimals != 2
         _set(connection, _MEANING if has_other_money else _MEANING | {"lc_monetary": "C"})
@@ -72,20 +68,10 @@ def _set(connection: Connection[Any], settings: dict[str, str]) -> None:
 
 def _register_loaders(connection: Connection[Any]) -> None:
     connection.adapters.register_loader("money", _Money)
-    connection.adapters.register_loader("bpchar", _Unpadded)
     # The server reports a domain as its base type, but not in an array.
     for name, base, array in connection.execute(_DOMAINS).fetchall():
         if array:
             register_array(TypeInfo(name, base, array), connection)
-
-
-def _refuse_year_last(query: str, style: str) -> None:
-    if literal := _YEAR_LAST.search(query):
-        raise InputError(
-            f"The query has the date {quoted(literal[1])}, which this session (DateStyle {style}) "
-            "and others read differently. Write it as YYYY-MM-DD, or set PGDATESTYLE=MDY to read "
-            "the month first."
-        )
 
 
 def _refuse_money(cursor: ServerCursor[Any]) -> None:

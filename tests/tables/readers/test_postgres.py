@@ -36,8 +36,7 @@ def test_types(server):
         "3::money::price": 3,
         "ARRAY[0.5::share, 2]::share[]": [0.5, 2],
         "ARRAY[3::money]": [3],
-        "' a'::char(5)": " a",
-        "' '::char(5)": None,
+        "' a'::char(5)": " a   ",
         "'a '::varchar(5)": "a ",
         "interval '1 month -1 day 1 second'": timedelta(29, 1),
         "'10:00+02'::timetz": "10:00:00+02",
@@ -85,6 +84,13 @@ def test_a_date_that_sessions_read_differently_needs_the_usual_order(server, mon
     assert batch.table["day"].to_pylist() == [date(2024, 1, 6)]
 
 
+def test_text_is_cast_to_dates_in_the_order_of_its_database(server):
+    query = "SELECT 0 AS n, concat('01.', '06.2024')::date AS day, date '13.06.2024' AS later"
+    assert rows_of(server, query=query) == [
+        {"n": 0, "day": date(2024, 6, 1), "later": date(2024, 6, 13)}
+    ]
+
+
 def test_a_run_replays_in_another_time_zone(server, train, replay, monkeypatch):
     run = train(server, "y", query=HOURS, id="n", rounds=2)
     types = dict(zip(run.booster.feature_names, run.booster.feature_types, strict=True))
@@ -95,7 +101,7 @@ def test_a_run_replays_in_another_time_zone(server, train, replay, monkeypatch):
 
 
 def test_a_run_of_an_earlier_release_has_the_rows_that_it_had(server, train, replay):
-    """That release read what a plain client does: Tokyo's hours, and money and padding as text."""
+    """That release read what a plain client does: Tokyo's hours, and money as text."""
     with psycopg.connect(server) as connection:
         cursor = connection.execute(HOURS)
         frame = pd.DataFrame(cursor.fetchall(), columns=[c.name for c in cursor.description])
