@@ -23,6 +23,8 @@ from orchestrator.records.manifest import ARITHMETIC, ROBUST_SCALE
 
 _CAP = 32.0
 """The largest residual that counts in full, in spreads of the labels."""
+_LOW = 0.05
+"""The quantile that is the spread if most distances are the largest, as a placeholder's can be."""
 _TOLERATED = 2.0
 """By what factor the cap must lower the mean to be used. Long tails then keep XGBoost's scale."""
 _REACH = 4096.0
@@ -82,7 +84,8 @@ class ResidualScales(SetTotals):
         weight = np.where(distance > 0, loss_weights(rows, self.params), 0).astype(np.float32)
         if not allreduce(np.array([np.count_nonzero(weight)]))[0]:
             return centre, math.inf
-        return centre, order.weighted_quantiles(distance, weight, [0.5], allreduce)[0]
+        low, median, largest = order.weighted_quantiles(distance, weight, [_LOW, 0.5, 1], allreduce)
+        return centre, median if median < largest else low
 
     def at(self, margin: F32, round: int | None) -> list[Scale] | None:
         if round is None:

@@ -58,6 +58,12 @@ def test_the_cap_is_32_weighted_spreads_or_32_times_the_predictions_move():
     assert scale([3, 3], 7, 2) == 4
 
 
+def test_a_placeholder_may_outnumber_the_other_labels_off_the_median():
+    claims = [0] * 91 + [1, 2, 4]
+    assert scale(claims + [WILD] * 6, 0, 2) < 1
+    assert scale([0] * 94 + [WILD] * 6, 0, 2) == scale([0] * 94 + [WILD] * 6, 0, 1)
+
+
 CASES = [
     f"{label}, {loss}, wild"
     for label in ("normal", "skewed", "zeros")
