@@ -150,7 +150,8 @@ def _chosen(folder: str, source: Source) -> str:
             raise ValueError(
                 f"{chosen} and {name} give different rows, and only its catalog knows which was "
                 "committed. Give the path of the metadata file that the catalog names "
-                "(table.metadata_location in PyIceberg), or set version to a snapshot's id"
+                "(table.metadata_location in PyIceberg), or set version to a snapshot's id. If no "
+                f"commit has failed, that file is likely {public(join(inside, names[0]))}"
             )
     return join(inside, chosen)
 

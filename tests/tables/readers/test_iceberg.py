@@ -163,6 +163,13 @@ def test_a_folder_is_read_while_its_files_agree_on_the_rows(table):
         rows_of(table.location())
 
 
+def test_a_refusal_names_a_file_that_can_be_read(table):
+    table.append(numbered(50, 60))
+    with pytest.raises(InputError, match=DOUBTFUL) as refusal:
+        rows_of(table.location())
+    assert rows_of(str(refusal.value).split()[-1].rstrip(".")) == oracle(table)
+
+
 def test_a_failed_commit_is_never_read(table, lake):
     committed, folder = table.metadata_location, path(table.location())
     table.append(numbered(50, 60))
