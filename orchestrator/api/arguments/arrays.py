@@ -12,7 +12,14 @@ from orchestrator.compat.polars_plans import is_lazy_frame, may_reorder
 from orchestrator.errors import InputError, first_line, quoted, suggest
 from orchestrator.records.locations import without_secrets
 from orchestrator.records.workflow import Data
-from orchestrator.tables.readers.frames import ALIGN, Joined, columns_of, frame_of, unmasked
+from orchestrator.tables.readers.frames import (
+    ALIGN,
+    Joined,
+    columns_of,
+    frame_of,
+    same_index,
+    unmasked,
+)
 
 ROLES = ("label", "weight", "base_margin", "exposure", "group")
 _BOUNDS = ["label_lower", "label_upper"]
@@ -88,7 +95,9 @@ def check_order(features: Any, beside: Mapping[str, Any]) -> None:
 
 
 def is_reordered(ours: "pd.Index[Any]", theirs: "pd.Index[Any]") -> bool:
-    return len(ours) == len(theirs) and not ours.equals(theirs) and set(ours) == set(theirs)
+    if (len(ours), ours.nlevels) != (len(theirs), theirs.nlevels) or same_index(ours, theirs):
+        return False
+    return bool(ours.isin(theirs).all() and theirs.isin(ours).all())
 
 
 def default_names(

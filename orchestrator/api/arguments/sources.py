@@ -119,6 +119,7 @@ def workflow_of(
     objective = workflow.params.get("objective")
     if "label" in beside:
         features = frames["train"][0]
+        survival.refuse_events_as_bounds(beside["label"], objective)
         beside["label"] = survival.as_label(beside["label"], objective)
         bounds = not (targets or workflow.data.has_targets(objective))
         label = arrays.default_names(beside, features, bounds=bounds)["label"]

@@ -63,6 +63,20 @@ def as_label(labels: Any, objective: str | None) -> Any:
     return np.stack([time, np.where(seen, time, np.inf)], axis=1)
 
 
+def refuse_events_as_bounds(labels: Any, objective: str | None) -> None:
+    """Refuse events written as 0 and 1 beside their times, which AFT would take for two bounds."""
+    labels = as_records(labels, objective)
+    if objective != _AFT or hasattr(labels, "to_delayed") or np.shape(labels)[1:] != (2,):
+        return
+    first, second = (set(pd.unique(column)) for column in np.asarray(labels).T)
+    if first == {0, 1} and len(second) > 2 and np.inf not in second:
+        raise InputError(
+            "The first label is always 0 or 1, like an event beside its time, but two numbers are "
+            f"the bounds of {_AFT}. Give a frame whose event column is boolean, with astype(bool). "
+            "If they are bounds, add them to the table, and give train their names as the label."
+        )
+
+
 def _checked(time: F64, seen: Array, name: str) -> F64:
     """Refuse the times whose sign Cox would take for censoring, and masked cells."""
     if np.ma.is_masked(time) or np.ma.is_masked(seen):

@@ -83,7 +83,7 @@ class Predicting(HasClient, Parameters):
         names = self._fitted_names()
         if set(given) == set(names):
             return X
-        if given in ([spell(at) for at in range(len(given))] for spell in (str, sparse_name)):
+        if _are_positions(given) or (_are_positions(names) and _are_numbered(given)):
             return inputs.renamed(X, names)
         raise Invalid(
             f"X has named columns, such as {quoted(given[0])}, but the model was fitted without "
@@ -201,7 +201,7 @@ class Predicting(HasClient, Parameters):
         self._loaded, features = model, model.encoding.layout.features
         names = [feature.name for feature in features]
         self.n_features_in_: int = len(names)
-        if names not in ([spell(at) for at in range(len(names))] for spell in (str, sparse_name)):
+        if not _are_positions(names):
             self.feature_names_in_ = np.array(names, object)
 
     def _check_loaded(self, model: FittedModel) -> None:
@@ -239,6 +239,16 @@ class Predicting(HasClient, Parameters):
         names = booster.feature_names or map(sparse_name, range(booster.num_features()))
         sizes = np.array([scores.get(name, 0) for name in names], np.float64)
         return sizes / sizes.sum() if 0 < sizes.sum() < np.inf else np.zeros_like(sizes)
+
+
+def _are_positions(names: list[str]) -> bool:
+    return names in ([spell(at) for at in range(len(names))] for spell in (str, sparse_name))
+
+
+def _are_numbered(names: list[str]) -> bool:
+    """Tell whether these are, in their order, the numbers that pandas or Polars give for names."""
+    numbers = [name.removeprefix("column_") for name in names]
+    return all(map(str.isdecimal, numbers)) and numbers == sorted(numbers, key=int)
 
 
 def _with_margins(layout: Schema, table: inputs.Table, outputs: int) -> Schema:

@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 
 from orchestrator.api.arguments import survival
 from orchestrator.api.arguments.arrays import default_names, joined
-from orchestrator.api.estimators.inputs import Invalid, Table, checked
+from orchestrator.api.estimators.inputs import Invalid, Table, checked, computed
 from orchestrator.exact.arrays import F64, Array
 from orchestrator.records.workflow import Data
 from orchestrator.tables.readers.frames import Joined, is_dask, to_arrow
@@ -30,6 +30,8 @@ class Scored:
         With several labels, a row is right if all of its labels are, and R² is the labels' mean.
         For scikit-survival's `(event, time)`, the score is the concordance.
         """
+        if not is_dask(X):
+            y, sample_weight = computed(y, None), computed(sample_weight, None)
         X, arrays = checked(X, {"label": y, "weight": sample_weight})
         y = self._in_order(arrays["label"], reset=False)
         survives = survival.is_record(survival.as_records(y, self._objective()))

@@ -17,7 +17,7 @@ from orchestrator.tables.values import lists, sparse
 
 DASK_FRAME = "the Dask frame"
 ALIGN = "Align them with .loc, or pass .to_numpy() if the rows do match by position."
-FROM_ONE = "Select both from one Dask frame, and call persist() on that first."
+FROM_ONE = "Split or sample one Dask frame, persist() it if it was shuffled, then select both."
 _ONE_EACH = "It needs one value for each row."
 _UNREADABLE = pa.struct([])
 """The stand-in type of a column that Arrow cannot hold, which matters only if it is used."""
@@ -141,8 +141,15 @@ def _check_rows_match(frame: Joined, values: Any, both: str, apart: bool) -> Non
     vouches = indexed and values.index.is_unique and not isinstance(values.index, pd.RangeIndex)
     if apart and len(values) > 1 and not vouches:
         raise InputError(f"Dask shuffles {both} apart, so their rows need not match. {FROM_ONE}")
-    if indexed and not values.index.equals(features.index):
+    if indexed and not same_index(values.index, features.index):
         raise InputError(f"{both} have different indexes. {FROM_ONE if frame.of_dask else ALIGN}")
+
+
+def same_index(ours: "pd.Index[Any]", theirs: "pd.Index[Any]") -> bool:
+    """Compare by value. To `equals`, Int64 is not int64, and a time differs in another zone."""
+    if ours.equals(theirs):
+        return True
+    return bool(ours.dtype != theirs.dtype and ours.astype(object).equals(theirs.astype(object)))
 
 
 def array_of(series: pd.Series) -> pa.Array:

@@ -1,6 +1,7 @@
 """Tables and arrays in memory are paired and named rightly, or refused."""
 
 import dask.array
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -40,6 +41,8 @@ def test_a_reordered_index_is_refused_everywhere(make, fitted, train):
         lambda: make(Ranker).fit(X, ones, qid=2 - qid, sample_weight=pd.Series([1, 2, 3])),
         lambda: fitted.score(back, Y),
         lambda: fitted.score(X, Y, ones[::-1]),
+        lambda: fitted.score(back, dask.dataframe.from_pandas(Y, 2)),
+        lambda: fitted.score(X.rename({0: np.nan}), Y.rename({0: np.nan})[::-1]),
         lambda: fitted.predict(back, base_margin=ones),
         lambda: fitted.run_.evaluate((back, Y)),
         lambda: train(back, Y),
@@ -49,6 +52,12 @@ def test_a_reordered_index_is_refused_everywhere(make, fitted, train):
     for call in calls:
         with pytest.raises(InputError, match=r"in another order.*to_numpy"):
             call()
+
+
+def test_an_index_is_compared_by_value(fitted):
+    days, expected = pd.date_range("2024", periods=300, tz="UTC"), fitted.score(X, Y)
+    for ours, theirs in ((X.index.astype("Int64"), X.index), (days, days.tz_convert("Asia/Tokyo"))):
+        assert fitted.score(X.set_axis(ours), Y.set_axis(theirs)) == expected
 
 
 @pytest.mark.thorough
@@ -97,7 +106,7 @@ def test_records_of_event_and_time_are_survival_labels(make, train, client, obje
 
 
 def test_other_records_are_refused_as_labels(make, fitted, train):
-    cox = {"params": {"objective": "survival:cox"}}
+    cox, aft = ({"params": {"objective": f"survival:{name}"}} for name in ("cox", "aft"))
     for call, message in (
         (lambda: train(X, OUTCOME), "set the objective to survival:cox"),
         (lambda: make(Regressor).fit(X, OUTCOME), "set the objective to survival:cox"),
@@ -105,6 +114,7 @@ def test_other_records_are_refused_as_labels(make, fitted, train):
         (lambda: make(Classifier).fit(X, OUTCOME), "use a Regressor"),
         (lambda: train(X, np.rec.fromarrays([TIME, TIME]), **cox), "needs two fields"),
         (lambda: train(X, np.rec.fromarrays([SEEN, -TIME]), **cox), "cannot be negative"),
+        (lambda: train(X, np.c_[SEEN, TIME + 1], **aft), r"0 or 1.*astype\(bool\)"),
         (lambda: train(X, Y, weight=OUTCOME), r"shape \(300, 2\)"),
     ):
         with pytest.raises(InputError, match=message):
@@ -145,7 +155,12 @@ def test_a_named_frame_is_refused_by_a_model_of_an_array(make, tmp_path):
             with pytest.raises(ValueError, match=r"named columns.*validate_features=False"):
                 estimator.predict(frame)
         assert np.array_equal(estimator.predict(named, validate_features=False), expected)
-        assert np.array_equal(estimator.predict(pd.DataFrame(rows)), expected)
+        for numbered in (
+            pd.DataFrame(rows),
+            pd.DataFrame(rows, columns=[2, 10]),
+            pl.DataFrame(rows),
+        ):
+            assert np.array_equal(estimator.predict(numbered), expected)
         by_name = pd.DataFrame(rows).add_prefix("f")[["f1", "f0"]]
         assert np.array_equal(estimator.predict(by_name), expected)
     with pytest.raises(ValueError, match="named columns"):
