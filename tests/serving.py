@@ -85,3 +85,12 @@ def as_feed(frame, session):
         ),
     }
     return {each.name: forms[each.type](frame[each.name]) for each in session.get_inputs()}
+
+
+def post(model, body, type="application/json"):
+    """Return what MLflow's scoring server answers."""
+    from mlflow.pyfunc import scoring_server
+
+    text = json.dumps(body) if isinstance(body, dict) else body
+    reply = scoring_server.invocations(text, type, model, model.metadata.get_input_schema())
+    return json.loads(reply.response)["predictions"]

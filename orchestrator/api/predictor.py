@@ -126,7 +126,7 @@ class Predictor:
                 return self._by_plan(self._plans[shape], parts)
         columns = Columns([survey(*part, self._reading) for part in parts])
         plan = self._model.plan(self._reading, columns)
-        if plan.is_reusable and len(self._plans) < _MOST_PLANS:
+        if plan.encoder.is_reusable and len(self._plans) < _MOST_PLANS:
             self._plans[shape] = plan
         return self._by_plan(plan, parts)
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.encoding.holding import Known
+from orchestrator.tables.encoding.training_types import Known
 from orchestrator.tables.local import LocalSource
 from orchestrator.tables.readers.frames import Joined
 from orchestrator.tables.readers.parts import Batch
@@ -39,10 +40,8 @@ class ReadingPlan:
 
     encoder: Encoder
     ids: dict[str, pa.DataType]
-    is_reusable: bool
-    """Whether it suits other rows too, because no spelling in it was told by these rows' cells."""
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.encoder.names, *self.ids]))
 
@@ -97,9 +96,7 @@ class BatchPredictor:
             self._notify(
                 f"Features from {sparse_name(width)} on were not in training, and are not used."
             )
-        recorded = self._known.types or {}
-        alike = (type.spelling == recorded[name].spelling for name, type in encoder.types.items())
-        return ReadingPlan(encoder, ids, all(alike) and not encoder.moved)
+        return ReadingPlan(encoder, ids)
 
     def predict_source(self, source: Source, frame: Any = None) -> Iterator[pa.Table]:
         """Yield at least one table of predictions, for `frame` or else the files of `source`."""

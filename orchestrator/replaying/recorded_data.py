@@ -23,7 +23,7 @@ from orchestrator.runs.bundle import UnverifiedRun
 from orchestrator.store.store import Store
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.encoding.holding import Known
+from orchestrator.tables.encoding.training_types import Known
 from orchestrator.tables.readers.lakes import table_format
 from orchestrator.tables.readers.parts import explaining_failure
 from orchestrator.tables.readers.sql import is_database, refused_query

@@ -24,7 +24,7 @@ from orchestrator.replaying import changes
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.store import MARKER, Store
-from orchestrator.tables.values.dates import DAY
+from orchestrator.tables.values import codes, dates
 
 SET, UNUSED = "set", "unused"
 _SPARSE = {
@@ -155,9 +155,7 @@ class StoredRows:
             inner = StoppingSplit(**piece.split.plain())
             side[sides(chunk, table_schema, inner, piece.strata)[1]] = len(names)
             names.append(STOPPING)
-        columns = [
-            _cells(chunk, table_schema, c, self.schema.field(c.name).type) for c in self._columns
-        ]
+        columns = [self._cells(chunk, table_schema, column) for column in self._columns]
         columns += _sparse_lists(chunk.features) if table_schema.sparse else []
         columns.append(pa.array(names, pa.large_string()).take(side))
         predictor = self._predictor
@@ -170,29 +168,42 @@ class StoredRows:
         is_kept = np.array([name in self.sets for name in names])[side]
         return pa.table(columns, schema=self.schema).filter(is_kept)
 
+    def _cells(self, chunk: Chunk, table_schema: Schema, column: Column) -> pa.Array:
+        """Return a column's values. A scored table need not store one that is no feature."""
+        type = self.schema.field(column.name).type
+        alike = (at for at, c in enumerate(table_schema.columns) if c.name == column.name)
+        at = next((at for at in alike if table_schema.columns[at].is_text == column.is_text), None)
+        if at is None:
+            return pa.nulls(len(chunk.key), type)
+        if not column.is_text:
+            return _numbers(chunk.others[at] if at in chunk.others else chunk.features[:, at], type)
+        words, places = chunk.vocabularies[at], chunk.codes(at)
+        if type != words.type:
+            provenance = self.bundle.manifest.provenance
+            reading = (provenance.types or {})[column.name].reading(provenance.workflow.data)
+            if pa.types.is_timestamp(type):
+                words = dates.parse(words, reading.date_format).cast(type)
+            else:
+                days = codes.values_of(words.to_pylist(), "duration", reading)
+                words = _numbers(np.array([each or "nan" for each in days], np.float64), type)
+        return words.take(pa.array(places, mask=places < 0))
+
 
 def _type_of(column: Column, type: ColumnType | None) -> pa.DataType:
-    if column.is_text:
-        return pa.large_string()
+    """A category is text, unless that has lost its zone or its unit, which `predict` needs."""
     holds = type and type.holds
-    if column.kind == "time":
+    if column.is_text and not (column.role == "feature" and holds in ("zoned time", "duration")):
+        return pa.large_string()
+    if column.kind == "time" or holds == "zoned time":
         return pa.timestamp("us", "UTC" if holds == "zoned time" else None)
     return pa.duration("us") if holds == "duration" else pa.float32()
 
 
-def _cells(chunk: Chunk, table_schema: Schema, column: Column, type: pa.DataType) -> pa.Array:
-    """Return a column's values. A scored table need not store one that the model does not use."""
-    alike = (at for at, c in enumerate(table_schema.columns) if c.name == column.name)
-    at = next((at for at in alike if table_schema.columns[at].is_text == column.is_text), None)
-    if at is None:
-        return pa.nulls(len(chunk.key), type)
-    if column.is_text:
-        codes = chunk.codes(at)
-        return chunk.vocabularies[at].take(pa.array(codes, mask=codes < 0))
-    values = chunk.others[at] if at in chunk.others else chunk.features[:, at]
+def _numbers(values: np.ndarray, type: pa.DataType) -> pa.Array:
+    """Convert stored numbers, in which times and durations are days."""
     if type == pa.float32():
         return pa.array(values, mask=np.isnan(values))
-    microseconds = np.rint(np.nan_to_num(values).astype(np.float64) * DAY).astype(np.int64)
+    microseconds = np.rint(np.nan_to_num(values).astype(np.float64) * dates.DAY).astype(np.int64)
     return pa.array(microseconds, type, mask=np.isnan(values))
 
 

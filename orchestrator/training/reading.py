@@ -26,12 +26,12 @@ from orchestrator.tables import quality
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.encoding.holding import Known
 from orchestrator.tables.encoding.roles import (
     build_schema,
     is_apart,
     split_column,
 )
+from orchestrator.tables.encoding.training_types import Known
 from orchestrator.tables.readers.frames import Joined, columns_of, is_dask
 from orchestrator.tables.scratch import scratch_folder
 from orchestrator.tables.values.categories import unseen_notice

@@ -65,7 +65,10 @@ def _check_texts(tables: Tables, table: TrainingTable, name: str, point: str) ->
     calls = [(tables.store, refs, table.schema, name, point) for refs in chunk_batches(dataset)]
     problems = cluster.retrying(lambda: cluster.starmap(_problem_in, calls))
     if any(problems):
-        raise BadCell(0, next(filter(None, problems)))
+        problem = next(filter(None, problems))
+        if table.data.dataset:
+            problem += ". If it holds dates, prepare the table with a validation by this column"
+        raise BadCell(0, problem)
     memos.remember(tables.store, key, {"sorts": True}, [f"datasets/{dataset.id}.json"])
 
 

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 import orchestrator
 from orchestrator.cli.app import app
-from tests.serving import as_feed
+from tests.serving import as_feed, post
 from tests.tables.lakes import write_sqlite
 
 VALUES = {
@@ -33,6 +33,8 @@ VALUES = {
     "time": pd.date_range("2024-01-08 09:00", periods=3, freq="h", unit="us"),
     "zoned": pd.date_range("2024-01-08 09:00", periods=3, freq="h", unit="us", tz="Asia/Tokyo"),
     "wait": pd.to_timedelta([26, 2, -5], "h").as_unit("ns"),  # pandas 2 misprints other units
+    "shift": pd.date_range("2024-01-08 01:00", periods=3, freq="8h", unit="us", tz="Asia/Tokyo"),
+    "term": pd.to_timedelta([25, 2, 48], "h").as_unit("ns"),
     "emb": [[0.5, 1.0], [1.5, 0.0], [2.5, 0.5]],
 }
 HOLDS = {
@@ -44,9 +46,12 @@ HOLDS = {
     "decimal": "decimal code",
     "zoned": "zoned time",
     "wait": "duration",
+    "shift": "zoned time",
+    "term": "duration",
     "emb": "vector",
 }
-OPTIONS = {"categorical": ["padded", "integer", "float32", "decimal", "day"], "rounds": 12}
+CODES = ["padded", "integer", "float32", "decimal", "day", "shift", "term"]
+OPTIONS = {"categorical": CODES, "rounds": 12}
 
 
 def table(rows, seed):
@@ -58,6 +63,8 @@ def table(rows, seed):
 
 def flat(frame):
     """Return the rows for a format that has no lists."""
+    if "emb" not in frame:
+        return frame
     return frame.drop(columns="emb").assign(**{f"emb_{at}": frame.emb.str[at] for at in range(2)})
 
 
@@ -84,12 +91,12 @@ def json_lines(frame, path):
 
 def delta(frame, path):
     """Delta has no durations."""
-    pytest.importorskip("deltalake").write_deltalake(path, frame.astype({"wait": str}))
+    pytest.importorskip("deltalake").write_deltalake(path, frame.astype({"wait": str, "term": str}))
     return path
 
 
 def sql(frame, path):
-    texts = dict.fromkeys(("decimal", "date", "day", "time", "zoned", "wait"), str)
+    texts = dict.fromkeys(("decimal", "date", "day", "time", "zoned", "wait", "shift", "term"), str)
     rows = pa.table(flat(frame).astype(texts))
     return {"path": write_sqlite(path.with_suffix(".db"), rows), "query": "SELECT * FROM t"}
 
@@ -108,18 +115,27 @@ FILES = {f.__name__: f for f in (csv, parquet, arrow, json_lines, delta, sql)}
 FRAMES = {
     "pandas": lambda frame, _: frame,
     "reread": reread,
+    "table": lambda frame, _: pa.table(frame),
     "polars": lambda frame, _: pytest.importorskip("polars").from_pandas(frame),
 }
 REQUESTS = {
     "dicts": lambda frame, _: frame.to_dict("records"),
     "json": lambda frame, _: frame.to_json(orient="records", date_format="iso"),
 }
-WAYS_IN = FILES | FRAMES | {"dask": lazy} | REQUESTS
+TABLES = FILES | FRAMES | {"dask": lazy}
+WAYS_IN = TABLES | REQUESTS
+POSTS = {
+    "dataframe_records": REQUESTS["json"],
+    "dataframe_split": lambda frame, _: frame.to_json(orient="split", date_format="iso"),
+    "csv": lambda frame, _: flat(frame).to_csv(index=False),
+}
 
 LOSSES = {
     "zoned": (lambda times: times.dt.tz_localize(None), "has no time zone"),
     "time": (lambda times: times.dt.tz_localize("UTC"), "has a time zone"),
     "wait": (lambda waits: waits // pd.Timedelta(1, "ms"), "is no duration"),
+    "shift": (lambda times: times.dt.tz_localize(None), "has no time zone"),
+    "term": (lambda waits: waits // pd.Timedelta(1, "ms"), "is no duration"),
     "date": (lambda days: days.map(date.toordinal), "is not a date"),
     "day": (lambda days: days.map(date.toordinal), "categories"),
     "text": (lambda words: pd.factorize(words)[0], "categories"),
@@ -201,7 +217,7 @@ def test_every_way_in_and_out_gives_the_same_predictions(way, model, tmp_path):
         assert found == (expected if isinstance(found, list) else pytest.approx(error)), way_out
 
 
-@pytest.mark.parametrize("way", some(FILES | FRAMES | {"dask": lazy}, ()))
+@pytest.mark.parametrize("way", some(TABLES, ()))
 def test_a_model_from_every_way_in_takes_the_original_rows(way, model, tmp_path):
     data, options = _apart(WAYS_IN[way](model.first, tmp_path / "first"))
     run = model.train(data, "y", **options)
@@ -220,11 +236,55 @@ def test_what_a_table_has_lost_is_refused(way, model, tmp_path):
                 way_out(given)
 
 
+@pytest.mark.parametrize("way", some(["csv", "reread"], ()))
+def test_a_child_run_from_every_way_in_keeps_its_parents_types(way, model, tmp_path):
+    def child(rows, way):
+        data, options = _apart(TABLES[way](rows, tmp_path / "rows"))
+        return model.train(data, "y", parent=model.run, **options)
+
+    found, expected = (child(model.first, each) for each in (way, "pandas"))
+    assert found.predict(model.rows).equals(expected.predict(model.rows))
+
+
+def test_a_runs_own_rows_are_predicted_as_they_were(model):
+    rows = model.run.rows(predictions=True)
+    assert model.by_predict(rows) == rows.prediction.tolist()
+
+
+def check(model, way_out, way_in, losses=LOSSES):
+    """Check a way out that takes features alone."""
+    rows, path = model.rows.drop(columns="y"), model.folder / "features"
+    for given in (rows, rows.astype({"padded": int, "float32": float})):
+        assert np.asarray(way_out(way_in(given, path))).tolist() == model.by_predict(model.rows)
+    for name, (lose, problem) in losses.items():
+        with pytest.raises(Exception, match=f'column "{name}".*{problem}'):
+            np.asarray(way_out(way_in(rows.assign(**{name: lose(rows[name])}), path)))
+
+
+@pytest.fixture(scope="module")
+def estimators(model):
+    """Return a fitted estimator, and one that was loaded from its file."""
+    fitted = orchestrator.Regressor(n_estimators=12, store=model.folder / "store", workers=1)
+    fitted.client = model.placed["client"]
+    coded = flat(model.first).astype(dict.fromkeys(CODES, "category"))
+    fitted.fit(coded.drop(columns="y"), coded.y).save_model(model.folder / "model.ubj")
+    loaded = orchestrator.Regressor()
+    loaded.load_model(model.folder / "model.ubj")
+    loaded.client = fitted.client
+    return fitted, loaded
+
+
+@pytest.mark.parametrize("way", some([*FRAMES, "dask"], ()))
+def test_an_estimator_takes_every_frame(way, model, estimators):
+    for estimator in estimators:
+        check(model, estimator.predict, lambda rows, path: TABLES[way](flat(rows), path))
+
+
 @pytest.mark.thorough
+@pytest.mark.extras
 @pytest.mark.filterwarnings("ignore")  # MLflow's own deprecations
-def test_an_estimator_mlflow_and_onnx_give_the_same_predictions(model, tmp_path, monkeypatch):
+def test_mlflow_takes_every_frame_and_request(model, tmp_path, monkeypatch):
     import mlflow.pyfunc
-    import onnxruntime
 
     from orchestrator.api import mlflow_logging
 
@@ -232,25 +292,29 @@ def test_an_estimator_mlflow_and_onnx_give_the_same_predictions(model, tmp_path,
     monkeypatch.setattr(sys, "path", [*sys.path])
     mlflow_logging.save_model(model.run._bundle, tmp_path / "model")
     pyfunc = mlflow.pyfunc.load_model(str(tmp_path / "model"), suppress_warnings=True)
-    estimator = orchestrator.Regressor(n_estimators=12, store=tmp_path / "store", workers=1)
-    coded = model.first.astype(dict.fromkeys(OPTIONS["categorical"], "category"))
-    estimator.client = model.placed["client"]
-    estimator.fit(coded.drop(columns="y"), coded.y).save_model(tmp_path / "model.ubj")
-    loaded = orchestrator.Regressor()
-    loaded.load_model(tmp_path / "model.ubj")
-    ways_out = [estimator.predict, lambda rows: pyfunc.predict(rows).prediction]
-    ways_out.append(lambda rows: loaded.predict(flat(rows)))
-    rows, expected = model.rows.drop(columns="y"), model.by_predict(model.rows)
-    sent = pd.DataFrame(json.loads(REQUESTS["json"](rows, None)))
-    for way_out in ways_out:
-        for given in (rows, sent, rows.astype({"padded": int, "float32": float})):
-            assert way_out(given).tolist() == expected
-        for name, (lose, problem) in LOSSES.items():
-            with pytest.raises(Exception, match=problem):
-                way_out(rows.assign(**{name: lose(rows[name])}))
+
+    def served(form, text):
+        body = (text, "text/csv") if form == "csv" else ({form: json.loads(text)},)
+        return [row["prediction"] for row in post(pyfunc, *body)]
+
+    for way_in in (FRAMES["pandas"], reread, REQUESTS["dicts"]):
+        check(model, lambda rows: pyfunc.predict(rows).prediction, way_in)
+    for form, written in POSTS.items():
+        # The cells of a CSV request are text, in which a number is just a new category.
+        losses = {name: loss for name, loss in LOSSES.items() if (form, name) != ("csv", "text")}
+        check(model, partial(served, form), written, losses)
+
+
+@pytest.mark.thorough
+@pytest.mark.extras
+def test_onnx_takes_each_type_in_the_form_that_it_names(model, tmp_path):
+    import onnxruntime
 
     orchestrator.export(model.run, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    as_stored = rows.assign(decimal=rows.decimal.map(lambda d: f"{float(d):g}"))
-    (found,) = session.run(["prediction"], as_feed(as_stored, session))
-    assert found.tolist() == pytest.approx(expected, abs=1e-5)
+    rows = model.rows.assign(
+        shift=model.rows["shift"].dt.tz_convert("UTC"), term=model.rows.term / pd.Timedelta(days=1)
+    )
+    for given in (rows, rows.astype({"padded": int, "float32": float})):
+        (found,) = session.run(["prediction"], as_feed(given, session))
+        assert found.tolist() == pytest.approx(model.by_predict(model.rows), abs=1e-5)

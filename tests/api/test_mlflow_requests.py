@@ -1,6 +1,5 @@
 """What MLflow's scoring server makes of each form of request, and where a run is logged."""
 
-import json
 import os
 import sys
 
@@ -13,6 +12,7 @@ import pytest
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 from orchestrator.api import mlflow_logging
+from tests.serving import post
 
 pytestmark = [pytest.mark.thorough, pytest.mark.extras, pytest.mark.filterwarnings("ignore")]
 BIG = 2**60
@@ -41,14 +41,6 @@ def loaded(tmp_path, monkeypatch):
         return mlflow.pyfunc.load_model(str(tmp_path / "model"), suppress_warnings=True)
 
     return load
-
-
-def post(model, body, type="application/json"):
-    from mlflow.pyfunc import scoring_server
-
-    text = json.dumps(body) if isinstance(body, dict) else body
-    reply = scoring_server.invocations(text, type, model, model.metadata.get_input_schema())
-    return json.loads(reply.response)["predictions"]
 
 
 def test_every_form_of_request_arrives_intact(train, loaded):

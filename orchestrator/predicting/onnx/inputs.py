@@ -108,12 +108,16 @@ class Input:
 
     def aliases(self, reading: Reading) -> dict[str, str]:
         """Return the word for each usual way to write a value, in a column of codes or times."""
-        if self.type is None or self.type.holds in ("text", "duration"):
+        if self.type is None or self.type.holds == "duration":
             return {}
-        holds = self.type.holds
-        family: codes.Family = "number" if holds in NUMBERED else "time"
-        written = _written_numbers if family == "number" else _written_times
-        by_value = codes.Vocabulary(self.words).by_value(family, self.type.reading(reading))
+        holds, vocabulary = self.type.holds, codes.Vocabulary(self.words)
+        if holds == "text":  # a number has lost the zeros of its code
+            bare = [word.lstrip("0") or "0" for word in self.words if word.startswith("0")]
+            match = codes.Match(bare, pa.string(), reading, frozenset(), self.type, vocabulary)
+            by_value = {value: [word] for value, word in match.spellings().items()}
+        else:
+            by_value = vocabulary.by_value(codes.family_held(self.type), self.type.reading(reading))
+        written = _written_times if codes.family_held(self.type) == "time" else _written_numbers
         taken = {*self.words, *self.markers(reading)}
         return {
             alias: word
@@ -152,12 +156,10 @@ class Input:
 
 
 def _written_numbers(value: str, holds: Holds) -> list[str]:
-    if holds == "boolean":
-        return [value, f"{value}.0"]
     whole, _, fraction = value.partition(".")
     if not re.fullmatch(r"-?\d+(\.\d+)?", value):
         return [value]
-    if holds == "integer code":
+    if holds != "decimal code":
         return [value, f"{value}.0"]
     wide = repr(float(np.float32(value))) if fraction else value
     widened = [wide] if fraction and codes.narrowed([wide]) == [value] else []

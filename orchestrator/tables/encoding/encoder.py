@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +13,15 @@ from orchestrator.errors import quoted
 from orchestrator.exact.arrays import I64
 from orchestrator.records.column_types import Types
 from orchestrator.records.schema import Column, Kind, Schema
-from orchestrator.records.workflow import Reading, Source
+from orchestrator.records.workflow import Source
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding import checks
 from orchestrator.tables.encoding.checks import LabelRule, located
 from orchestrator.tables.encoding.filters import RowFilter
-from orchestrator.tables.encoding.held import Held, held_columns
-from orchestrator.tables.encoding.holding import Known, position_order, types_of
 from orchestrator.tables.encoding.packed import sparse_names
 from orchestrator.tables.encoding.roles import ListFeatures, lists_to_read
+from orchestrator.tables.encoding.training_types import Known, position_order, types_of
+from orchestrator.tables.encoding.type_rules import TypeRule, rules_for
 from orchestrator.tables.readers.parts import Batch
 from orchestrator.tables.values import cells, lists, sparse
 from orchestrator.tables.values.cells import BadCell, kind_of
@@ -52,8 +53,10 @@ class Encoder:
     """The list and vector columns whose positions are features."""
     types: Types
     """What each stored or filtered column holds, and how this table's text spells it."""
-    held: dict[Column, Held]
-    """What each column's cells are held to. A model without types holds them to nothing."""
+    rules: list[TypeRule]
+    """What the cells of each of the `columns` are held to."""
+    filtered: dict[str, TypeRule]
+    """The same for the columns of the filter, which need not be stored."""
     moved: dict[str, list[int]]
     """For a vector whose names are in another order, where each trained position is."""
 
@@ -69,6 +72,8 @@ class Encoder:
         ordered_by: str | None = None,
         known: Known | None = None,
     ) -> "Encoder":
+        known = known or Known()
+        columns.follow(known.types)
         if schema.vector:
             columns.require_vectors(schema.vector.name)
         else:
@@ -94,16 +99,13 @@ class Encoder:
                 respelled[column.name] = "time"
         listed = lists_to_read(schema, columns, training)
         vectors = [*listed, *([schema.vector.name] if schema.vector else [])]
-        stored, compared = [*schema.columns, *schema.beside], [*row_filter.names]
-        types = types_of(
-            stored, [*compared, *filter(None, [ordered_by])], vectors, columns, known, training
-        )
-        known = known or Known()
+        stored = [*schema.columns, *schema.beside]
+        compared = [*row_filter.names, *filter(None, [ordered_by])]
+        types = types_of(stored, compared, vectors, columns, known, training)
         if labels and labels.classes and schema.label.is_text:
             known = known.with_categories(schema.label.name, list(map(str, labels.classes)))
-        held = held_columns(
-            [*stored, *map(_compared, compared)], types, source, columns, known, training
-        )
+        stand_ins = [Column(name=name, role="keep", kind="number") for name in row_filter.names]
+        rules = rules_for([*stored, *stand_ins], types, source, columns, known, training)
         orders = {name: position_order(name, columns, known) for name in vectors}
         return cls(
             schema,
@@ -116,7 +118,8 @@ class Encoder:
             training,
             listed,
             types,
-            held,
+            rules[: len(stored)],
+            dict(zip(row_filter.names, rules[len(stored) :], strict=True)),
             {name: order for name, order in orders.items() if order},
         )
 
@@ -126,12 +129,17 @@ class Encoder:
         return self.schema.columns + self.schema.beside
 
     @property
+    def is_reusable(self) -> bool:
+        """Whether it suits other rows with these columns, because their cells told it nothing."""
+        return not self.moved and all(rule.is_reusable for rule in self.rules)
+
+    @property
     def _scalars(self) -> list[str]:
         spread = {name for features in self.listed.values() for name in features.positions}
         names = dict.fromkeys([*(column.name for column in self.columns), *self.row_filter.names])
         return [name for name in names if name not in spread]
 
-    @property
+    @cached_property
     def _stored(self) -> list[str]:
         vector = [self.schema.vector.name] if self.schema.vector else sparse_names(self.schema)
         return [*dict.fromkeys([*self._scalars, *self.listed, *vector])]
@@ -178,27 +186,27 @@ class Encoder:
         table = self.spread(batch)
         rows = np.arange(batch.first_row, batch.first_row + table.num_rows)
         if self.source.filter:
-            self._check_compared(batch, table, rows)
+            self._check_filtered(batch, table, rows)
             kept = self.row_filter.passing(batch, table)
             table, rows = cells.without_views(table).filter(kept), rows[kept]
             batch.part.refuse_totals(rows, self.source)
         arrays: list[pa.Array] = []
         together = self._numbers_together(table)
-        for at, column in enumerate(self.columns):
+        for at, (column, rule) in enumerate(zip(self.columns, self.rules, strict=True)):
             if at in together:
                 arrays.append(together[at])
                 continue
             with located(batch, rows, column.name):
                 if column.is_text:
-                    arrays.append(self._text(batch, table[column.name], column))
+                    arrays.append(self._text(batch, table[column.name], column, rule))
                     continue
-                values = self._clean(batch, table[column.name], column)
-                parsed = cells.parse(values, column.kind, self._reading(column))
+                values = self._clean(batch, table[column.name], column, rule)
+                parsed = cells.parse(values, column.kind, rule.reading)
                 if exact is not None:
                     exact[at] = parsed
                 bound = column.role == "label" and self.schema.has_bounds
                 upper = bound and at != self.schema.position("label")
-                arrays.append(self._numbers(parsed, column, upper))
+                arrays.append(self._numbers(parsed, column, rule, upper))
                 if upper:
                     checks.check_bounds(arrays[-2].to_numpy(), arrays[-1].to_numpy())
         columns = {str(at): array for at, array in enumerate(arrays)}
@@ -223,8 +231,8 @@ class Encoder:
         by_type: dict[pa.DataType, dict[int, pa.ChunkedArray]] = {}
         for at, column in enumerate(self.columns):
             if column.role == "feature" and not column.is_text and column.kind != "time":
-                values, own = table.column(column.name), self.types.get(column.name)
-                if own is None or own.holds == "number" or own.holds == kind_of(values.type):
+                values, holds = table.column(column.name), self.rules[at].type.holds
+                if holds in ("number", "text") or holds == kind_of(values.type):
                     by_type.setdefault(values.type, {})[at] = values
         for type, alike in by_type.items():
             if pa.types.is_floating(type) or pa.types.is_integer(type) or pa.types.is_boolean(type):
@@ -237,26 +245,24 @@ class Encoder:
                     encoded |= {at: numbers.slice(n * rows, rows) for n, at in enumerate(alike)}
         return encoded
 
-    def _check_compared(self, batch: Batch, table: pa.Table, rows: I64) -> None:
-        for name in self.row_filter.names:
-            held = self.held.get(_compared(name))
-            if held and held.type.holds != "text":
+    def _check_filtered(self, batch: Batch, table: pa.Table, rows: I64) -> None:
+        for name, rule in self.filtered.items():
+            if rule.type.holds != "text":
                 with located(batch, rows, name):
-                    held.checked(cells.clean(table[name], held.reading), table[name].type)
+                    rule.checked(cells.clean(table[name], rule.reading), table[name].type)
 
-    def _reading(self, column: Column) -> Reading:
-        held = self.held.get(column)
-        return held.reading if held else self.source.for_role(column.role)
-
-    def _clean(self, batch: Batch, given: pa.ChunkedArray, column: Column) -> pa.Array:
-        reading, held = self._reading(column), self.held.get(column)
-        values = cells.clean(given, reading, exact=column.role in ("id", "group"))
+    def _clean(
+        self, batch: Batch, given: pa.ChunkedArray, column: Column, rule: TypeRule
+    ) -> pa.Array:
+        values = cells.clean(given, rule.reading, exact=column.role in ("id", "group"))
         if batch.part.is_untyped and column.name in self.whole:
-            values = cells.clean(cells.without_point_zero(values), reading)
-        return held.checked(values, given.type) if held else values
+            values = cells.clean(cells.without_point_zero(values), rule.reading)
+        return rule.checked(values, given.type)
 
-    def _text(self, batch: Batch, given: pa.ChunkedArray, column: Column) -> pa.Array:
-        values, untyped = self._clean(batch, given, column), batch.part.is_untyped
+    def _text(
+        self, batch: Batch, given: pa.ChunkedArray, column: Column, rule: TypeRule
+    ) -> pa.Array:
+        values, untyped = self._clean(batch, given, column, rule), batch.part.is_untyped
         is_typed_text = not untyped and family_of(given.type) == "text"
         kind = self.respelled.get(column.name) if untyped and column.kind == "category" else None
         if kind and (kind == "boolean" or column.role != "feature"):
@@ -265,20 +271,18 @@ class Encoder:
         elif column.kind == "number" and column.name in self.whole and not is_typed_text:
             text = cells.as_text(cells.without_usually_missing(values))
         else:
-            text = cells.as_text(cells.parse(values, column.kind, self._reading(column)))
-        held = self.held.get(column)
-        if held and held.is_category:
-            text = held.as_category(text, given.type, untyped)
+            text = cells.as_text(cells.parse(values, column.kind, rule.reading))
+        if rule.is_category:
+            text = rule.as_category(text, given.type, untyped)
         self._check_present(text, column)
         if column.role == "label" and self.labels:
             self._check_text_label(text, self.labels, untyped)
         return text
 
-    def _numbers(self, parsed: pa.Array, column: Column, upper: bool) -> pa.Array:
+    def _numbers(self, parsed: pa.Array, column: Column, rule: TypeRule, upper: bool) -> pa.Array:
         self._check_present(parsed, column)
         numbers = cells.as_float32(parsed, infinite=upper)
-        if column in self.held:
-            self.held[column].check_numbers(numbers)
+        rule.check_numbers(numbers)
         checks.check_role(numbers, column.role)
         if column.role == "label" and self.labels:
             self.labels.check(numbers)
@@ -302,11 +306,6 @@ class Encoder:
             problem = "the label {} looks missing. List it under data.missing, or set that to []"
             cells.refuse(doubtful, text, problem + " if it is a class")
         rule.check(text)
-
-
-def _compared(name: str) -> Column:
-    """Return a stand-in for a column of the filter, which need not be stored."""
-    return Column(name=name, role="keep", kind="number")
 
 
 def _whole_classes(labels: LabelRule | None) -> bool:

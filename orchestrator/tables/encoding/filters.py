@@ -11,12 +11,11 @@ import pyarrow.compute as pc
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact.arrays import Mask
-from orchestrator.records.column_types import Types
+from orchestrator.records.column_types import ColumnType
 from orchestrator.records.schema import Kind, Schema
 from orchestrator.records.workflow import Condition, Reading, Source
 from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.checks import located
-from orchestrator.tables.encoding.holding import Known
 from orchestrator.tables.encoding.order import (
     YEAR_OR_MONTH,
     Value,
@@ -24,6 +23,7 @@ from orchestrator.tables.encoding.order import (
     kind_of_values,
     plain_value,
 )
+from orchestrator.tables.encoding.training_types import Known
 from orchestrator.tables.readers.parts import Batch
 from orchestrator.tables.spelling import TEXT, type_of_literal
 from orchestrator.tables.survey import Evidence
@@ -74,18 +74,11 @@ class RowFilter:
     alternatives: list[list[_Test]]
 
     @classmethod
-    def of(
-        cls, source: Source, schema: Schema, columns: Columns, known: Known | None = None
-    ) -> "RowFilter":
-        """`known` tells of the training data, if this is a later table."""
+    def of(cls, source: Source, schema: Schema, columns: Columns, known: Known) -> "RowFilter":
         alternatives = source.filter or []
         columns.require([name for some in alternatives for name, _, _ in some], "data.filter")
-        if known and known.as_released:
-            make = partial(_test_as_released, source=source, schema=schema, columns=columns)
-        else:
-            types = (known and known.types) or {}
-            make = partial(_test, source=source, schema=schema, columns=columns, types=types)
-        return cls([[make(condition) for condition in some] for some in alternatives])
+        make = _test_as_released if known.as_released else partial(_test, known=known)
+        return cls([[make(c, source, schema, columns) for c in some] for some in alternatives])
 
     @property
     def names(self) -> list[str]:
@@ -114,7 +107,7 @@ def _is_stored_as_text(name: str, schema: Schema) -> bool:
 
 
 def _test_as_released(
-    condition: Condition, *, source: Source, schema: Schema, columns: Columns
+    condition: Condition, source: Source, schema: Schema, columns: Columns
 ) -> _Test:
     """Choose the rows of a manifest that has no types. Text went by the alphabet there."""
     name = condition[0]
@@ -125,50 +118,50 @@ def _test_as_released(
 
 
 def _test(
-    condition: Condition, *, source: Source, schema: Schema, columns: Columns, types: Types
+    condition: Condition, source: Source, schema: Schema, columns: Columns, known: Known
 ) -> _Test:
     name, operator, operand = condition
-    theirs = types[name] if name in types and types[name].holds != "text" else None
-    type, tally, seen = columns.type(name, theirs), columns.tally(name), columns.seen(name)
-    type = type.model_copy(update={"local": not columns.is_utc(name) or None})
+    values = operand if isinstance(operand, list) else [] if operand is None else [operand]
+    theirs = None if known.type(name) == TEXT else known.type(name)
+    tally, seen, is_ordering = columns.tally(name), columns.seen(name), operator in _ORDERINGS
+    is_listed = name in (getattr(source, "categorical", None) or ())
+    is_code = not is_ordering and (
+        seen.has_typed_text or is_listed or _is_stored_as_text(name, schema)
+    )
+    doubt = columns.doubt(name, theirs)
+    if doubt and (not is_code or _is_misspelt(values, tally)):
+        raise doubt
+
+    type = columns.type(name, theirs).model_copy(update={"local": not columns.is_utc(name) or None})
     is_feature = any(feature.name == name for feature in schema.scalar_features)
     options = source.for_role("feature" if is_feature else "keep")
     kind, reading = kind_of_values(type), type.reading(options)
-    is_listed = name in (getattr(source, "categorical", None) or ())
-    is_code = seen.has_typed_text or is_listed or _is_stored_as_text(name, schema)
-    values = operand if isinstance(operand, list) else [] if operand is None else [operand]
-    is_ordering = operator in _ORDERINGS
-
-    doubt = columns.doubt(name, theirs)
-    if doubt and (is_ordering or not is_code or _is_misspelt(values, tally)):
-        raise doubt
     if not values:
         is_category = _trained_kind(name, schema) == "category"
         return _Test(condition, "category" if is_category else kind, reading)
-
-    def with_values(new: list[Value]) -> Condition:
-        return name, operator, new if isinstance(operand, list) else new[0]
-
-    texts = [value for value in values if isinstance(value, str)]
     if kind == "category" and not tally.counts["boolean"] and isinstance(values[0], bool):
         raise InputError(f"data.filter: column {quoted(name)} is text, and never true or false.")
-    if not is_ordering and is_code and kind != "category":
-        has_word = any(type_of_literal(text, options, type) == TEXT for text in texts)
-        if has_word or (texts == values and _may_spell_twice(tally, seen)):
-            kind = "category"
-    if not is_ordering:
-        are_whole = all(re.match(cells.WHOLE, str(value)) for value in values)
-        has_number = kind == "category" and texts != values and not isinstance(values[0], bool)
-        if has_number or (kind == "number" and are_whole and _may_be_long(tally, seen)):
-            digits = _digits(pa.array(list(map(str, values)), pa.large_string())).to_pylist()
-            return _Test(with_values(digits), kind, reading, digits=True)
+    if (
+        is_code
+        and kind != "category"
+        and _are_sought_as_written(values, type, options, tally, seen)
+    ):
+        kind = "category"
+    if not is_ordering and _are_sought_as_digits(values, kind, tally, seen):
+        digits = _digits(pa.array(list(map(str, values)), pa.large_string())).to_pylist()
+        return _Test(_with_values(condition, digits), kind, reading, digits=True)
     if kind == "category":
         return _Test(condition, kind, reading, alphabetical=is_ordering)
     try:
         plain = [plain_value(value, type, options) for value in values]
     except cells.BadCell as error:
         raise _incomparable("data.filter", name, error) from None
-    return _Test(with_values(plain), kind, reading)
+    return _Test(_with_values(condition, plain), kind, reading)
+
+
+def _with_values(condition: Condition, values: list[Value]) -> Condition:
+    name, operator, operand = condition
+    return name, operator, values if isinstance(operand, list) else values[0]
 
 
 def _is_misspelt(values: list[Value], tally: Tally) -> bool:
@@ -176,15 +169,24 @@ def _is_misspelt(values: list[Value], tally: Tally) -> bool:
     return bool(tally.counts["date"]) and any(re.match(dates.ISO, str(v)) for v in values)
 
 
-def _may_spell_twice(tally: Tally, seen: Evidence) -> bool:
-    """Return whether two codes may be one number, as 0123 and 123 are, or 1.10 and 1.1."""
-    if "fraction" in tally.traits:
-        return seen.has_typed_text
-    return "padded" in tally.traits and len(tally.lengths) > 1
+def _are_sought_as_written(
+    values: list[Value], type: ColumnType, options: Reading, tally: Tally, seen: Evidence
+) -> bool:
+    """Return whether a word is sought, or text where two codes may be one number: 0123 and 123."""
+    texts = [value for value in values if isinstance(value, str)]
+    if any(type_of_literal(text, options, type) == TEXT for text in texts):
+        return True
+    if "fraction" in tally.traits:  # 1.10 and 1.1
+        return texts == values and seen.has_typed_text
+    return texts == values and "padded" in tally.traits and len(tally.lengths) > 1
 
 
-def _may_be_long(tally: Tally, seen: Evidence) -> bool:
-    """Return whether a column may have whole numbers that no 64-bit type holds."""
+def _are_sought_as_digits(values: list[Value], kind: Kind, tally: Tally, seen: Evidence) -> bool:
+    """Return whether numbers are sought among text, or among ones that no 64-bit type holds."""
+    if kind == "category":
+        return not all(isinstance(value, str | bool) for value in values)
+    if kind != "number" or not all(re.match(cells.WHOLE, str(value)) for value in values):
+        return False
     is_long = max(tally.lengths, default=0) > 18 and not tally.counts["numeral"]
     return (is_long and "fraction" not in tally.traits) or any(map(pa.types.is_decimal, seen.types))
 

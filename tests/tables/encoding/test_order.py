@@ -104,8 +104,16 @@ def test_a_split_with_no_one_order_is_refused(column, value, message, tmp_path, 
 def test_a_stored_dataset_is_split_by_its_text_only_if_that_sorts(client, store, train):
     frame = pd.DataFrame({"a": day("%m/%d/%Y"), "b": day("%Y-%m"), "x": ROWS % 7, "y": ROWS})
     stored = orchestrator.prepare(frame, "y", keep=["a", "b"], client=client, store=store)
-    with pytest.raises(InputError, match="only the alphabet"):
-        train(stored, validation={"column": "a", "from": "07/01/2024"}, rounds=1)
+    split = {"column": "a", "from": "07/01/2024"}
+    with pytest.raises(InputError, match=r"only the alphabet.*prepare the table with a validation"):
+        train(stored, validation=split, rounds=1)
+    again = orchestrator.prepare(
+        frame, "y", keep=["a", "b"], validation=split, client=client, store=store
+    )
+    assert (
+        validation_rows(train(again, validation=split, rounds=1))
+        == ROWS[DAYS >= "2024-07"].tolist()
+    )
     run = train(stored, validation={"column": "b", "from": "2024-07"}, rounds=1)
     assert validation_rows(run) == ROWS[DAYS >= "2024-07"].tolist()
 

@@ -5,6 +5,7 @@ well as a later table, and no request depends on an earlier one.
 """
 
 import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,60 +17,70 @@ from orchestrator.records.column_types import ColumnType, Types
 from orchestrator.records.schema import Column, Role
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.columns import Columns
-from orchestrator.tables.encoding import matching
-from orchestrator.tables.encoding.holding import Known, stored_types
-from orchestrator.tables.values import cells, dates, durations
+from orchestrator.tables.encoding.training_types import Known, stored_types
+from orchestrator.tables.spelling import TEXT
+from orchestrator.tables.values import cells, codes, dates, durations
+from orchestrator.tables.values.cells import Spelling
 from orchestrator.tables.values.codes import Family, Vocabulary, family_held, family_of
 
-_WRITTEN: dict[str | None, Family] = {
+_WRITTEN: dict[Spelling, Family] = {
     **dict.fromkeys(("number", "boolean"), "number"),
     **dict.fromkeys(("time", "slashed", "written"), "time"),
     "duration": "duration",
-    "category": "text",
 }
 _UTC_MIDNIGHT = r"[T ]00:00(:00(\.0+)?)?\s?(Z|UTC|[-+]00(:?00)?)$"
 
 
 @dataclass(frozen=True)
-class Held:
+class TypeRule:
     """What the cells of a column must be. Columns that are alike can share one."""
 
     role: Role
     is_category: bool
     type: ColumnType
+    """Text, which holds cells to nothing, if the column has no type."""
     reading: Reading
     recorded: ColumnType | None
     """The training table's type, if this is a later one."""
     vocabulary: Vocabulary | None
     parts: tuple[pa.DataType, ...]
-    """For a category, the types of the table's typed parts."""
-    written: Family | None
-    """For a category in delimited text, the family of all its cells, if they have one."""
+    """For a category of a training table, the types of its typed parts."""
+    written: frozenset[Family]
+    """For a category of a later table, the families in its text."""
     training: bool
-    replay: bool
+    refuses: bool
 
     @classmethod
     def of(
         cls,
         column: Column,
-        type: ColumnType,
-        reading: Reading,
+        type: ColumnType | None,
+        source: Reading,
         columns: Columns,
         known: Known,
         training: bool,
-    ) -> "Held":
-        name, is_category = column.name, column.kind == "category"
+    ) -> "TypeRule":
+        name, reading = column.name, source.for_role(column.role)
+        is_category = type is not None and column.kind == "category"
+        recorded = known.type(name) if type else None
+        vocabulary = known.categories.get(name) if is_category else None
+        written: Collection[Spelling] = ()
+        if vocabulary:
+            is_text = (recorded or type) == TEXT  # then typed text need not be read
+            tally = columns.seen(name).text if is_text else columns.tally(name)
+            written = tally.counts if tally else ()
+        only_names_rows = column.role in ("id", "group") and recorded
         return cls(
             column.role,
             is_category,
-            type,
-            type.reading(reading),
-            (known.types or {}).get(name),
-            known.categories.get(name) if is_category else None,
-            tuple(stored_types(name, columns)) if is_category else (),
-            _WRITTEN.get(columns.spelling(name)) if is_category else None,
+            type or TEXT,
+            (type or TEXT).reading(reading),
+            recorded,
+            vocabulary,
+            tuple(stored_types(name, columns)) if is_category and training else (),
+            frozenset(_WRITTEN.get(spelling, "text") for spelling in written),
             training,
-            known.replay,
+            not (known.replay or only_names_rows),
         )
 
     @property
@@ -77,23 +88,24 @@ class Held:
         return family_held(self.type)
 
     @property
-    def _only_names_rows(self) -> bool:
-        """Whether the model never sees it, so that a value of another type does no harm."""
-        return self.role in ("id", "group") and self.recorded is not None
+    def is_reusable(self) -> bool:
+        """Whether it suits other rows too, because these rows' cells told it nothing."""
+        is_spelled_alike = not self.recorded or self.recorded.spelling == self.type.spelling
+        return is_spelled_alike and self.written <= {self._family}
 
     @property
     def _subject(self) -> str:
         return "in training the column held" if self.recorded else "elsewhere the column holds"
 
     def _refuse(self, bad: Mask, values: pa.Array, problem: str) -> None:
-        if not (self.replay or self._only_names_rows):
+        if self.refuses:
             cells.refuse(bad, values, problem)
 
     def checked(self, values: pa.Array, given: pa.DataType) -> pa.Array:
         """Check cleaned cells whose Arrow type was `given`. A duration's text becomes days."""
-        family = family_of(given)
-        if values.null_count == len(values) or self._family == "text":
+        if self._family == "text" or values.null_count == len(values):
             return values
+        family = family_of(given)
         is_duration = family == "duration" or self._is_written_duration(values)
         if is_duration and self._family != "duration":
             problem = f"this is a duration, but {self._subject} {self._family}s"
@@ -112,10 +124,14 @@ class Held:
 
     def _is_written_duration(self, values: pa.Array) -> bool:
         """Tell whether text would be read as days, which it is only if no cell is a number."""
-        if not (self.recorded and cells.is_text(values)) or self.is_category:
+        if (
+            self.is_category
+            or self._family == "time"
+            or not (self.recorded and cells.is_text(values))
+        ):
             return False
         first = pc.first(cells.without_usually_missing(values)).as_py() or ""
-        return bool(re.match(rf"{durations.PATTERN}|-?\d+ days?$", first.strip()))
+        return bool(re.match(r"-?(P[-T\d]|\d+ days?)", first.strip()))
 
     def _durations(self, values: pa.Array) -> pa.Array:
         text = cells.without_usually_missing(cells.trimmed(cells.as_text(values), self.reading))
@@ -154,46 +170,45 @@ class Held:
         """Return a category's text, as the training table or this table's other parts spell it."""
         given, vocabulary = getattr(given, "value_type", given), self.vocabulary
         if vocabulary and vocabulary.words:
-            words = matching.distinct(text)
+            words = codes.distinct(text)
             is_doubtful = family_of(given) != "text" and vocabulary.has_idle_zeros
             if vocabulary.spelled.issuperset(words) and not (is_doubtful or given == pa.float32()):
                 return text
-            written = self.written if untyped else "text"
             type = self.recorded or self.type
-            match = matching.Match(words, given, self.reading, written, type, vocabulary)
+            written = self.written if untyped or type != TEXT else frozenset()
+            match = codes.Match(words, given, self.reading, written, type, vocabulary)
             spellings, problems = match.spellings(), list(match.problems())
             if spellings and self.role == "feature" and not self.training:
-                spellings = matching.beyond_recoding(spellings)
-        elif self.training:
-            spellings, problems = matching.as_other_parts(text, given, self.parts, self.reading)
+                spellings = codes.beyond_recoding(spellings)
+        elif self.parts:
+            spellings, problems = codes.as_other_parts(text, given, self.parts, self.reading)
         else:
             return text
         for odd, problem in problems:
             if odd:
                 self._refuse(cells.mask_of(pc.is_in(text, pa.array(odd, text.type))), text, problem)
-        return matching.replaced(text, spellings)
+        return codes.replaced(text, spellings)
 
 
-def held_columns(
-    stored: list[Column],
+def rules_for(
+    stored: Sequence[Column],
     types: Types,
     source: Reading,
     columns: Columns,
     known: Known,
     training: bool,
-) -> dict[Column, Held]:
-    held: dict[Column, Held] = {}
-    shared: dict[object, Held] = {}
+) -> list[TypeRule]:
+    rules = []
+    shared: dict[object, TypeRule] = {}  # a wide table's encoder is sent to every task
     for column in stored:
         type = types.get(column.name)
-        if type and type.holds != "vector":
-            recorded = (known.types or {}).get(column.name)
-            key = column if column.kind == "category" else (column.role, type, recorded)
-            if key not in shared:
-                reading = source.for_role(column.role)
-                shared[key] = Held.of(column, type, reading, columns, known, training)
-            held[column] = shared[key]
-    return held
+        type = None if type and type.holds == "vector" else type
+        is_own = type and column.kind == "category"
+        key = column if is_own else (column.role, type, type and known.type(column.name))
+        if key not in shared:
+            shared[key] = TypeRule.of(column, type, source, columns, known, training)
+        rules.append(shared[key])
+    return rules
 
 
 def _present(values: pa.Array) -> Mask:

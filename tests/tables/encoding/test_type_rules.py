@@ -13,7 +13,7 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.encoding.holding import Known
+from orchestrator.tables.encoding.training_types import Known
 from orchestrator.tables.values import durations, sparse
 from orchestrator.tables.values.categories import recode
 from tests.tables.pipeline import Surveyed, write
@@ -81,6 +81,7 @@ def both(source, first, later, **options):
         (Csv(["02134", "90210"]), [2134, 90210]),
         (Csv(["02134", "90210"]), Csv(["2134.0", "90210.0"])),
         ([2134, 90210], ["02134", "90210"]),
+        ([2134, 90210], [" 2134", "90210 "]),
         (TENTHS, TENTHS.astype(float)),
         (TENTHS.astype(float), TENTHS),
         (TENTHS, json.loads(pd.Series(TENTHS).to_json(orient="values"))),
@@ -112,6 +113,7 @@ def test_what_has_one_meaning_is_converted(first, later, categorical, source):
         (WAITS, ["P1M"], "is no duration"),
         ([1.5, 2.5], WAITS, "this is a duration"),
         ([1.5, 2.5], Csv(WAITS), "this is a duration|is not a number"),
+        ([1, 2], ["P2D"], "this is a duration|is not a number"),
         ([1, 2], ["red"], '"red" is not a number'),
     ],
 )
@@ -130,6 +132,9 @@ def test_the_rest_is_refused(first, later, problem, categorical, source):
         (["007", "07"], Csv(["07", "7"]), [1, None]),
         (["red", "blue"], ["7", "red"], [None, 1]),
         ([1, 2], Csv(["2", "V12"]), [1, None]),
+        ([1, 2], ["2", "unknown"], [1, None]),
+        ([2134, 90210], ["K1A 0B1"], [None]),
+        (["7", "A1", "B2"], Csv(["8"]), [None]),
         ([2**60, 2**60 + 1], Csv([f"0{2**60 + 1}", 2**60 + 2]), [1, None]),
         ([1234567.01, 1.5], [1234567.02, 1.5], [None, 0]),
     ],
@@ -147,6 +152,8 @@ def test_a_new_category_stays_new(first, later, codes, source):
         (["red", "blue"], [0], 'is a number, but .* such as "red"'),
         (["red", "blue"], Csv([0, 1]), "is a number, but the"),
         (["0", "a", "b"], [0, 1], "row 2.*is a number, but the"),
+        ([7, 8], ["store 7"], "is not a number"),
+        ([7, 8], ["2024-01-30"], "is not a number"),
         (["yes", "no"], [True], "categories are other text"),
         (["red", "blue"], DAYS, "is a date or a time, but the"),
         ([2**24 + 1, 2**24 + 2], np.float32([2**24 + 2]), "may have rounded"),

@@ -1,4 +1,4 @@
-"""Deciding what each column of a table is held to: the training table's type, or else its own."""
+"""The types of a training table's columns, and what later tables are told of them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +11,7 @@ from orchestrator.records.base import digest_of
 from orchestrator.records.column_types import ColumnType, Types, plain_types
 from orchestrator.records.schema import Column, Schema
 from orchestrator.tables.columns import Columns
+from orchestrator.tables.spelling import TEXT
 from orchestrator.tables.values.codes import Vocabulary, family_of
 
 _UNITS = {"date": "time", "time": "time", "zoned time": "UTC", "duration": "days"}
@@ -39,6 +40,9 @@ class Known:
         features = zip(schema.dense_features, categories, strict=False)
         return cls(types, {c.name: Vocabulary(words) for c, words in features if c.is_text}, replay)
 
+    def type(self, name: str) -> ColumnType | None:
+        return self.types.get(name) if self.types else None
+
     def with_categories(self, name: str, words: Sequence[str]) -> "Known":
         return replace(self, categories={**self.categories, name: Vocabulary(words)})
 
@@ -59,7 +63,7 @@ def types_of(
     compared: Sequence[str],
     vectors: Sequence[str],
     columns: Columns,
-    known: Known | None,
+    known: Known,
     training: bool,
 ) -> Types:
     """Return the types of a table's columns. `compared` are those of a filter or an ordered split.
@@ -68,27 +72,25 @@ def types_of(
     """
     codes = {column.name for column in stored if column.kind == "category"}
     names = [column.name for column in stored if column.name in codes or columns.has(column.name)]
-    recorded = (known.types or {}) if known else {}
-    decides = training and not (known and known.replay)
+    recorded, decides = known.types or {}, training and not known.replay
     types: Types = {}
     shared: dict[object, ColumnType] = {}  # a wide table's encoder is sent to every task
     for name in dict.fromkeys([*names, *compared, *vectors]):
         if name in recorded or decides:
             as_written = name in codes and name not in compared and name not in recorded
             if as_written and _is_written_code(name, columns):
-                type = ColumnType(holds="text")
+                type = TEXT
             else:
-                type = type_of(name, columns, known, name in codes)
+                type = _type_of(name, columns, known.type(name), name in codes)
             types[name] = type if type.names else shared.setdefault(type, type)
     return types
 
 
-def type_of(name: str, columns: Columns, known: Known | None, is_category: bool) -> ColumnType:
+def _type_of(
+    name: str, columns: Columns, theirs: ColumnType | None, is_category: bool
+) -> ColumnType:
     """Return what a column is to hold, with the spelling that this table has for it."""
-    theirs = (known.types or {}).get(name) if known else None
     own = columns.type(name, theirs)
-    if known and known.as_released:
-        return ColumnType(holds=own.holds)
     if theirs:
         if own.holds == "text":  # no spelling fits all cells, and the odd one is yet to be named
             return theirs
@@ -122,11 +124,11 @@ def _position_names(name: str, columns: Columns) -> list[str] | None:
     return next((found.names for found in columns.seen(name).spark_names), None)
 
 
-def position_order(name: str, columns: Columns, known: Known | None) -> list[int] | None:
+def position_order(name: str, columns: Columns, known: Known) -> list[int] | None:
     """Return where each position of the training data's vector is in this one, if any has moved."""
-    type = (known.types or {}).get(name) if known else None
+    type = known.type(name)
     ours = _position_names(name, columns) if type and type.names else None
-    if not (known and type and type.names and ours) or ours == type.names:
+    if not (type and type.names and ours) or ours == type.names:
         return None
     if sorted(ours) == sorted(type.names) and len(set(ours)) == len(ours):
         places = {position: at for at, position in enumerate(ours)}
