@@ -43,7 +43,8 @@ def _warnings(lines: list[str]) -> Html | None:
 def _prepared_data(data: PreparedData) -> str:
     size = f"{data.rows:,} rows in {len(data.dataset.chunks):,} chunk(s)"
     known = facts([("Dataset", code(data.id)), ("Size", size), ("Store", data.store)])
-    return framed(known, plots.columns_table(data.dataset.table_schema))
+    types = data.origin.types if data.origin else None
+    return framed(known, plots.columns_table(data.dataset.table_schema, types))
 
 
 @html_of.register

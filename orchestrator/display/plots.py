@@ -6,6 +6,7 @@ from orchestrator.display import charts, text
 from orchestrator.display.charts import Axis, Mark, Series, Values
 from orchestrator.display.markup import Html, joined, numeric, table, tag
 from orchestrator.records.base import Metrics
+from orchestrator.records.column_types import Types
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Schema
 from orchestrator.records.search import Range
@@ -126,8 +127,9 @@ def metrics_table(manifest: Manifest, marks: Mapping[str, Html] | None = None) -
     return table(["Set", "Rows ", *numeric(names)], rows)
 
 
-def columns_table(schema: Schema) -> Html:
-    rows = [[column.name, column.role, column.kind] for column in schema.columns]
+def columns_table(schema: Schema, types: Types | None) -> Html:
+    holds = {name: type.holds for name, type in (types or {}).items()}
+    rows = [[c.name, c.role, text.type_text(c.kind, holds.get(c.name))] for c in schema.columns]
     if schema.sparse:
         rows.insert(0, [f"{schema.sparse:,} sparse features", "feature", "number"])
     return table(["Column", "Role", "Type"], rows)

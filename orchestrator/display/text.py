@@ -59,7 +59,7 @@ def metrics_text(metrics: Mapping[str, float | None]) -> str:
 
 
 def round_note(metrics: Mapping[str, Mapping[str, float | None]]) -> str:
-    """Return a round's metrics on the set that decides, to stand beside the progress bar."""
+    """Return a round's metrics on one set, to stand beside the progress bar."""
     name = "validation" if "validation" in metrics else list(metrics)[-1]
     return f"{name} {metrics_text(metrics[name])}"
 
@@ -300,6 +300,13 @@ def diff_lines(diff: Diff) -> list[str]:
     return lines
 
 
+def type_text(kind: str, holds: str | None) -> str:
+    """Return how a column is stored, and what it holds if that says more."""
+    if holds is None or holds == "text":
+        return kind
+    return holds if kind in holds else f"{kind} ({holds})"
+
+
 def profile_parts(profile: Profile) -> tuple[str, list[tuple[str, str, str, str, str]]]:
     """Return a profile's headline, and a row of cells for each column."""
     headline = f"{profile.rows:,} rows"
@@ -312,7 +319,8 @@ def profile_parts(profile: Profile) -> tuple[str, list[tuple[str, str, str, str,
         missing = "" if column.missing is None else f"{column.missing:.1%}"
         uncounted = "" if column.type in (None, "sparse") else "many"
         levels = uncounted if column.levels is None else f"{column.levels:,}"
-        rows.append((printable(column.name), column.role, column.type or "", missing, levels))
+        type = type_text(column.type or "", column.holds)
+        rows.append((printable(column.name), column.role, type, missing, levels))
     return headline, rows
 
 
@@ -320,7 +328,8 @@ def profile_lines(profile: Profile) -> list[str]:
     headline, rows = profile_parts(profile)
     rows.insert(0, ("column", "role", "type", "missing", "levels"))
     width = max(len(row[0]) for row in rows)
-    table = [f"{n:{width}}  {role:11}  {kind:8}  {m:>7}  {lv:>7}" for n, role, kind, m, lv in rows]
+    types = max(8, *(len(row[2]) for row in rows))
+    table = [f"{n:{width}}  {role:11}  {t:{types}}  {m:>7}  {lv:>7}" for n, role, t, m, lv in rows]
     return [headline, *map(str.rstrip, table), *(f"Warning: {text}" for text in profile.warnings)]
 
 

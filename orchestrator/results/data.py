@@ -23,6 +23,8 @@ class ColumnProfile:
     """The share of the rows that have no value."""
     levels: int | None = None
     """How many distinct values. None if there are more than 100,000, or the column is not read."""
+    holds: str | None = field(default=None, compare=False)
+    """Its logical type, such as "date" or "duration". `type` is how that is stored."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Profile(HasNotebookView):
     rows, source_rows, files
         How many rows pass the filter, how many there were before it, and in how many files.
     columns
-        Each column's `name`, `role`, `type`, `missing` share and number of `levels`.
+        Each column's `name`, `role`, `type`, what it `holds`, `missing` share and `levels`.
     warnings
         What looks wrong with the table.
     """

@@ -1,6 +1,7 @@
 """A column's distinct values with their counts, in a summary that adds up the same in any order."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -83,11 +84,63 @@ class Distinct:
         Measurements that lie close together repeat by chance. Serial numbers do not, whatever
         their start, step, gaps and order.
         """
-        repeated = np.count_nonzero(self.counts > 1)
-        if len(self) < 2 or np.abs(self.values).max() >= _EXACT_IN_FLOAT64:
+        if len(self) < _FEWEST_REPEATS or np.abs(self.values).max() >= _EXACT_IN_FLOAT64:
             return False
+        repeated = np.count_nonzero(self.counts > 1)
         held = float(self.hashes[-1]) / 2.0**64 if self.is_sample else 1
         usual_gap = held * np.median(np.diff(np.sort(self.values))) / self.step
         by_chance = len(self) * np.log(2) / usual_gap / 2
         mostly_single = 2 * (len(self) - repeated) >= self.rows
         return bool(mostly_single and by_chance >= max(_FEWEST_REPEATS, 6 * repeated))
+
+    @property
+    def are_times(self) -> bool:
+        """Whether they are like 2024, 202401 or 20240131, or Unix times of 2004 to 2039."""
+        values = self.values
+        low, high = values.min(), values.max()
+        for unit in (1, 10**3, 10**6):
+            earliest = 1.1e9 if self.step % (60 * unit) else 1e8  # whole minutes from 1973
+            if earliest * unit <= low and high <= 2.2e9 * unit:
+                return True
+        for digits, most in ((8, 31), (6, 12)):
+            if low >= 10 ** (digits - 1):
+                values, part = np.divmod(values, 100)
+                if not 1 <= part.min() <= part.max() <= most:
+                    return False
+        return bool(values.min() >= 1700 and values.max() <= 2040)
+
+
+@dataclass(frozen=True)
+class Common:
+    """The numbers that many rows have, which a sample of the distinct ones would miss.
+
+    A number that is common in a table is so in one of its parts. A count-min sketch has its rows,
+    also those of the parts in which it is rare.
+    """
+
+    RAREST: ClassVar = 2**11
+    values: F64
+    sketch: F64
+
+    @classmethod
+    def of(cls, values: F64, counts: I64) -> "Common":
+        sketch = np.bincount(_slots(values).ravel(), np.tile(counts, 2), 2 * SKETCH)
+        return cls(values[counts * cls.RAREST >= counts.sum()], sketch)
+
+    def __add__(self, other: "Common") -> "Common":
+        both = Common(np.union1d(self.values, other.values), self.sketch + other.sketch)
+        return Common(both.values[both.counts * self.RAREST >= both.rows], both.sketch)
+
+    @property
+    def rows(self) -> int:
+        return int(self.sketch[:SKETCH].sum())
+
+    @property
+    def counts(self) -> I64:
+        counts: I64 = self.sketch[_slots(self.values)].min(axis=0).astype(np.int64)
+        return counts
+
+
+def _slots(values: F64) -> I64:
+    hashes = pd.util.hash_array(values).view(np.int64)
+    return np.stack([hashes % SKETCH, (hashes >> 32) % SKETCH + SKETCH])

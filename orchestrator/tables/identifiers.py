@@ -19,13 +19,16 @@ _FORMS = {
 }
 _ID_NAME = re.compile(
     r"^id |\b(id|uuid|guid|serial)$"
-    r"|\b(row|serial|customer|client|user|account|order|invoice|record|case)"
-    r" ?(id|key|number|num|no|nr)$"
+    r"|\b(row|serial|customer|client|user|account|order|invoice|record|case|patient|employee"
+    r"|member|transaction) ?(id|key|number|num|no|nr)$"
 )
-_TIME_NAME = re.compile(
-    r"time|epoch|\b(date|unix|ts|at|seconds?|minutes?|hours?|days?|weeks?|months?|years?)\b"
+_SCALE_NAME = re.compile(
+    r"\b(date|time|timestamp|datetime|unix(time)?|epoch|ts|at|yr|(day|week)of[a-z]+|(time)?step"
+    r"|(second|minute|hour|day|week|month|quarter|year|period)s?|trend"
+    r"|age|rank|total|cum|cumulative|depth|distance)\b"
 )
-_MANY, _SEVERAL, _FEW = 50, 20, 5
+"""The names of what is measured in steps, and so looks like a serial number."""
+_CROWD, _MANY, _SEVERAL, _FEW = 100, 50, 20, 5
 
 
 def distinct_text(column: pa.Array) -> Distinct:
@@ -56,8 +59,11 @@ def text_is_id(name: str, text: Distinct) -> bool:
 
 
 def numbers_are_id(name: str, numbers: Distinct) -> bool:
-    """Tell whether whole numbers are serial numbers. Times come in steps too, and are not."""
-    return _is_named_id(name, numbers) or (numbers.is_serial and not _are_times(name, numbers))
+    """Tell whether whole numbers are serial numbers. A scale comes in steps too, and is not."""
+    if _is_named_id(name, numbers):
+        return True
+    is_scale = name in ("x", "t") or _SCALE_NAME.search(_words(name))
+    return not is_scale and numbers.is_serial and not numbers.are_times
 
 
 def _words(name: str) -> str:
@@ -65,15 +71,7 @@ def _words(name: str) -> str:
 
 
 def _is_named_id(name: str, distinct: Distinct) -> bool:
-    seldom_repeated = len(distinct) >= _SEVERAL and distinct.rows <= 3 * len(distinct)
-    return seldom_repeated and bool(_ID_NAME.search(_words(name)))
-
-
-def _are_times(name: str, numbers: Distinct) -> bool:
-    """Go by the name, or take for Unix times those of 2004 to 2039, or whole minutes from 1973."""
-    low, high = numbers.values.min(), numbers.values.max()
-    for unit in (1, 10**3, 10**6):
-        earliest = 1.1e9 if numbers.step % (60 * unit) else 1e8
-        if earliest * unit <= low and high <= 2.2e9 * unit:
-            return True
-    return bool(_TIME_NAME.search(_words(name)))
+    """Go by the name. In a small table, a few dozen shops also have few rows each."""
+    levels, rows = len(distinct), distinct.rows
+    is_rare = rows <= 3 * levels if levels >= _CROWD else levels >= max(_SEVERAL, 0.9 * rows)
+    return is_rare and bool(_ID_NAME.search(_words(name)))

@@ -8,7 +8,9 @@ from itertools import takewhile
 from operator import add
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from orchestrator.records.workflow import Data, Reading
 from orchestrator.tables.distinct import Distinct, count_numbers
@@ -23,6 +25,7 @@ _ROW_NAMES = re.compile(r"(?i)unnamed[:_ ]+0([._]\d+)*(_[xy])?|\.\.\.1|row[._]?n
 _INDEX = re.compile(r"(index|level_0)(_[xy])?")
 _FIRST_COLUMN = re.compile(r"X(\.\d+)?|V1|_c0|column0+")
 """What R, Spark and DuckDB call a first column with no name, whatever it holds."""
+_FRACTION = r"^\s*-?\d*[.,]\d*[1-9]\d*([eE]-\d+)?\s*$"
 _SKETCH, _MANY = 2**10, 20
 
 
@@ -33,7 +36,7 @@ class SavedIndexes:
     marked: set[str] = field(default_factory=set)
     """The columns that pandas' metadata calls the index."""
     numbers: dict[str, Distinct | None] = field(default_factory=dict)
-    """The values of the columns with an index's name. None, unless they could be row numbers."""
+    """The values of the columns with an index's name. None, unless they could name rows."""
 
     def read(
         self, pieces: Iterable[Part], names: list[str], marked: set[str], reading: Reading
@@ -55,10 +58,11 @@ class SavedIndexes:
 
     def _count(self, table: pa.Table, names: list[str]) -> None:
         for name in names:
+            count = _row_names if _ROW_NAMES.fullmatch(name) else _row_numbers
             if name not in self.numbers:
-                self.numbers[name] = _row_numbers(table[name])
+                self.numbers[name] = count(table[name])
             elif self.numbers[name] is not None:
-                self.numbers[name] = _total([self.numbers[name], _row_numbers(table[name])])
+                self.numbers[name] = _total([self.numbers[name], count(table[name])])
 
 
 def _candidates(names: list[str], reading: Reading) -> list[str]:
@@ -69,8 +73,21 @@ def _candidates(names: list[str], reading: Reading) -> list[str]:
     return [*named, *takewhile(_FIRST_COLUMN.fullmatch, (n for n in names if n not in named))]
 
 
+def _row_names(column: pa.ChunkedArray) -> Distinct | None:
+    """Count a few of the values, which may be words or dates too, unless one is a fraction."""
+    try:
+        values, counts = pc.value_counts(column.drop_null()).flatten()
+        text = (values[:_MANY] if pa.types.is_integer(values.type) else values).cast(pa.string())
+    except pa.ArrowException:
+        return None
+    if pc.match_substring_regex(text, _FRACTION).true_count:
+        return None
+    hashes = pd.util.hash_array(text[:_MANY].to_numpy(zero_copy_only=False))
+    return Distinct.of(hashes, np.zeros(len(hashes)), counts[:_MANY].to_numpy(), _MANY)
+
+
 def _row_numbers(column: pa.ChunkedArray) -> Distinct | None:
-    """Count the values, unless one is not a whole number of 0 or more. R saves them as text."""
+    """Count the values, unless one is not a whole number of 0 or more. R saves those as text."""
     if column.null_count == len(column):
         return Distinct.of_numbers(np.empty(0), np.empty(0, np.int64), _SKETCH)
     kind = cells.kind_of(column.type)
@@ -106,13 +123,12 @@ def _numbers_rows(name: str, numbers: Distinct) -> bool:
     """Tell whether the content bears the name out. The commoner the name, the more it takes."""
     if _ROW_NAMES.fullmatch(name):
         return len(numbers) >= _MANY or numbers.rows <= 3 * len(numbers)
-    if numbers.is_serial:
-        return True
     order = np.argsort(numbers.values)
     values, counts = numbers.values[order], numbers.counts[order]
     if _FIRST_COLUMN.fullmatch(name):
-        return values[0] <= 1 and values[-1] - values[0] + 1 == numbers.rows == len(numbers) > 2
+        counted = values[0] <= 1 and values[-1] - values[0] + 1 == numbers.rows == len(numbers) > 2
+        return bool(counted or (numbers.is_serial and numbers.step == 1 and not numbers.are_times))
     # A sample of the rows still starts near 0. Of stacked tables, fewer reach each higher number.
     near_zero = values[0] * len(values) <= 10 * (values[-1] - values[0])
     stacked = len(numbers) >= _MANY and (np.diff(counts) <= 0).all()
-    return bool(near_zero and (stacked or numbers.rows == len(numbers)))
+    return bool(numbers.is_serial or (near_zero and (stacked or numbers.rows == len(numbers))))

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from orchestrator.records.column_types import ColumnType
 from orchestrator.records.schema import Column, sparse_name
 from orchestrator.records.workflow import Data, Split
 from orchestrator.results.data import ColumnProfile, Profile
@@ -30,10 +31,11 @@ class _ColumnStatistics:
         if len(self.distinct) <= MAX_LEVELS:
             self.distinct = pc.unique(pa.concat_arrays([self.distinct, present]))
 
-    def summary(self, rows: int) -> ColumnProfile:
+    def summary(self, rows: int, type: ColumnType | None) -> ColumnProfile:
         column, missing = self.column, self.missing / max(rows, 1)
         levels = len(self.distinct) if len(self.distinct) <= MAX_LEVELS else None
-        return ColumnProfile(column.name, column.role, column.kind, missing, levels)
+        holds = type.holds if type else None
+        return ColumnProfile(column.name, column.role, column.kind, missing, levels, holds)
 
 
 def profile(
@@ -61,7 +63,7 @@ def profile(
         for counter, values in zip(counters, encoded.columns, strict=False):
             counter.add(values.combine_chunks())
         quality.observe(encoder, encoded, exact)
-    columns = [counter.summary(rows) for counter in counters]
+    columns = [each.summary(rows, encoder.types.get(each.column.name)) for each in counters]
     if schema.sparse:
         name = f"{sparse_name(0)} to {sparse_name(schema.vector_size - 1)}"
         name = f"{schema.vector.name} ({name})" if schema.vector else name

@@ -19,7 +19,7 @@ from orchestrator.records.parameters import GENERAL, normalise
 from orchestrator.records.schema import Column, Schema
 from orchestrator.records.workflow import Data
 from orchestrator.tables import identifiers, rounding
-from orchestrator.tables.distinct import Distinct, count_numbers
+from orchestrator.tables.distinct import Common, Distinct, count_numbers
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.roles import expand_list_columns
 from orchestrator.tables.values.dates import DAY
@@ -30,6 +30,9 @@ _MAX_BIN = GENERAL["max_bin"].default
 _PLACEHOLDERS = {0, -1, -9, -99, -999, -9999, np.inf}
 _NARROW = 0.01
 """Fractions have a large offset if their range is at most this share of their size."""
+_LARGE = 2**20
+"""So have those that all lie past this, where a float32 has eighths at best."""
+_EXACT_IN_FLOAT32 = 2**24
 
 
 @dataclass
@@ -42,6 +45,8 @@ class _Observed:
     high: float = -np.inf
     """The range of the numbers, apart from those that often stand for no value."""
     distinct: Distinct | None = None
+    common: Common | None = None
+    """Of the numbers that may be rounded, if it has any."""
 
     @property
     def is_plain(self) -> bool:
@@ -50,7 +55,7 @@ class _Observed:
         More rows cannot change that, so such a column needs no further look.
         """
         wide = self.high - self.low > _NARROW * max(abs(self.low), abs(self.high))
-        return wide and not self.whole and not self.is_duration
+        return wide and self.low < _LARGE and not self.whole and not self.is_duration
 
     def observe(self, values: pa.Array) -> None:
         self.rows += len(values)
@@ -58,13 +63,17 @@ class _Observed:
             self._count(identifiers.distinct_text(values))
             return
         numbers = values.cast(pa.int64()) if pa.types.is_timestamp(values.type) else values
-        self._measure(numbers[:100].to_numpy(zero_copy_only=False).astype(np.float64))
+        if not self.is_plain:
+            self._measure(numbers[:100].to_numpy(zero_copy_only=False).astype(np.float64))
         if self.is_plain:
-            self.distinct = None
+            self._count(None)
             return
         distinct, counts = count_numbers(numbers)
-        self._measure(distinct.astype(np.float64))
-        self._count(Distinct.of_numbers(distinct, counts))
+        floats = distinct.astype(np.float64)
+        self._measure(floats)
+        at_risk = (np.abs(floats) >= _EXACT_IN_FLOAT32) | (np.floor(floats) < floats)
+        common = Common.of(floats[at_risk], counts[at_risk]) if at_risk.any() else None
+        self._count(Distinct.of_numbers(distinct, counts), common)
 
     def _measure(self, numbers: F64) -> None:
         self.whole = self.whole and not (np.floor(numbers) < numbers).any()
@@ -74,17 +83,18 @@ class _Observed:
             low, high = _range(numbers)
         self.low, self.high = min(self.low, low), max(self.high, high)
 
-    def _count(self, more: Distinct | None) -> None:
+    def _count(self, more: Distinct | None, common: Common | None = None) -> None:
         if self.is_plain or more is None:
-            self.distinct = None
-        else:
-            self.distinct = more if self.distinct is None else self.distinct + more
+            self.distinct = self.common = None
+            return
+        self.distinct = more if self.distinct is None else self.distinct + more
+        self.common = self.common + common if self.common and common else self.common or common
 
     def add(self, other: "_Observed") -> None:
         self.rows += other.rows
         self.whole &= other.whole
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
-        self._count(other.distinct)
+        self._count(other.distinct, other.common)
 
     def warning(self) -> str | None:
         """Return what is odd about the column, though it does no harm."""
@@ -128,7 +138,12 @@ class _Observed:
                 "when they were numbered, it gives the label away. List it under data.id or "
                 "data.drop."
             )
-        merge = rounding.find_merge(distinct, unit)
+        if self.common is None:
+            return None
+        merges = [rounding.find_merge(distinct, unit, self.whole)]
+        if distinct.is_sample:
+            merges.append(rounding.find_common_merge(self.common, self.rows, unit, self.whole))
+        merge = min(filter(None, merges), key=lambda merge: merge.bins, default=None)
         if merge is None:
             return None
         what, remedy = self._merged()

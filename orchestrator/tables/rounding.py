@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.exact.arrays import F64, Mask
-from orchestrator.tables.distinct import Distinct
+from orchestrator.exact.arrays import F64, I64, Mask
+from orchestrator.tables.distinct import Common, Distinct
 
 _MOST_BINS = 2**16
 _STRAYS = 0.05
-"""Up to this share of the rows may merge unremarked, if each has a value of its own."""
+"""Up to this share of the rows may meet in one float by chance."""
 _CROWD = 16
 """In a sample, fewer values than this can meet in one float by chance."""
 
@@ -29,38 +29,61 @@ def _is_noise(low: F64, high: F64) -> Mask:
     return (high - low <= np.minimum(1e-11 * size, 1e-3)) & (size < 2**53)
 
 
-def find_merge(numbers: Distinct, unit: float) -> Merge | None:
+class _Floats:
+    """The floats that values are stored as, with the rows that lose their value to a commoner."""
+
+    def __init__(self, values: F64, counts: I64, unit: float) -> None:
+        order = np.argsort(values)
+        values, counts = values[order], counts[order]
+        _, starts, sizes = np.unique(
+            (values / unit).astype(np.float32), return_index=True, return_counts=True
+        )
+        self.low, self.high = values[starts], values[starts + sizes - 1]
+        self.commonest = np.maximum.reduceat(counts, starts)
+        self.lost = np.add.reduceat(counts, starts) - self.commonest
+        self.lost[_is_noise(self.low, self.high)] = 0
+
+    def excuse_strays(self, rows: int, any_value: bool) -> None:
+        """Overlook a few single rows, or a few rows of `any_value`."""
+        strays = (self.commonest == 1) | any_value
+        if self.lost[strays].sum() <= _STRAYS * rows:
+            self.lost[strays] = 0
+
+    def worst(self, rows: int, levels: int, least: float = 1) -> Merge | None:
+        """Return the largest loss, if bins could tell its values apart.
+
+        They could if they outnumber the `levels`, or if the rows, `least` or more, fill one.
+        """
+        at = int(self.lost.argmax())
+        lost, bins = int(self.lost[at]), levels + 1
+        if lost >= least:
+            bins = min(bins, -(-rows // lost))
+        return Merge(self.low[at], self.high[at], bins) if lost and bins <= _MOST_BINS else None
+
+
+def find_merge(numbers: Distinct, unit: float, whole: bool) -> Merge | None:
     """Look for values that become one float32 when they are stored as multiples of `unit`.
 
-    Bins would have told them apart if some are left unused, or if the rows that lose their value
-    to a commoner one would fill a bin.
+    Among many fractions, such as the coordinates of addresses, repeated ones also meet by chance.
     """
-    order = np.argsort(numbers.values)
-    values = numbers.values[order]
-    counts = np.ones(len(order), np.int64) if numbers.is_sample else numbers.counts[order]
-    _, starts, sizes = np.unique(
-        (values / unit).astype(np.float32), return_index=True, return_counts=True
-    )
-    if len(starts) == len(values):
+    if not numbers.is_sample:
+        floats = _Floats(numbers.values, numbers.counts, unit)
+        floats.excuse_strays(numbers.rows, not whole and len(numbers) * _STRAYS >= 1)
+        return floats.worst(numbers.rows, len(floats.lost))
+    floats = _Floats(numbers.values, np.ones(len(numbers), np.int64), unit)
+    levels = len(floats.lost)
+    if 2 * levels > len(numbers):  # it misses many floats, but the fewer, the more it repeats
+        levels = len(numbers) ** 2 // max(2 * int(floats.lost.sum()), 1)
+    return floats.worst(len(numbers), levels, _CROWD)
+
+
+def find_common_merge(common: Common, rows: int, unit: float, whole: bool) -> Merge | None:
+    """Look for such values among the common ones, in a column of very many."""
+    if not len(common.values):
         return None
-    low, high = values[starts], values[starts + sizes - 1]
-    commonest = np.maximum.reduceat(counts, starts)
-    lost = np.where(_is_noise(low, high), 0, np.add.reduceat(counts, starts) - commonest)
-    rows, worst = int(counts.sum()), int(lost.argmax())
-    levels = len(starts)
-    if numbers.is_sample:
-        if 2 * levels > rows:  # the sample misses many floats, but the fewer, the more it repeats
-            levels = rows**2 // max(2 * int(lost.sum()), 1)
-        crowded = lost[worst] >= _CROWD
-    else:
-        if lost[commonest == 1].sum() < _STRAYS * rows:
-            lost[commonest == 1] = 0
-        worst = int(lost.argmax())
-        crowded = True
-    if not lost[worst]:
-        return None
-    bins = min(levels + 1, -(-rows // int(lost[worst]))) if crowded else levels + 1
-    return Merge(low[worst], high[worst], bins) if bins <= _MOST_BINS else None
+    floats = _Floats(common.values, common.counts, unit)
+    floats.excuse_strays(rows, not whole)
+    return floats.worst(rows, _MOST_BINS, 2 * rows / Common.RAREST)
 
 
 def loses_spread(labels: Distinct, unit: float) -> bool:

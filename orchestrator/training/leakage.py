@@ -52,11 +52,11 @@ def _refuse_leak(name: str, overlap: Overlap, job: Job) -> None:
     ids = ", ".join(map(quoted, training.dataset.table_schema.names("id")))
     if overlap.parent_rows == overlap.rows:
         source, remedy = "of a run that this continues", "Score rows that it has not seen."
-    elif name == "validation" and training.split:
+    elif name == "validation" and training.split and not training.split.column:
         source = "of this run"
         remedy = "Keep an id's rows together with validation.by, or in cv with by."
     else:
-        source, remedy = "of this run", "Remove them from one of the tables."
+        source, remedy = "of this run", "Remove them from one of the sets."
     where = "validation" if name == "validation" else f"holdouts.{name}"
     raise InputError(
         f"{where}: {overlap.rows:,} of {overlap.of:,} rows have the id ({ids}) of a training row "
@@ -102,7 +102,7 @@ def _count(tables: Tables, trained: list[RowSet], scored: dict[str, RowSet]) -> 
     for name in recurring:
         copies = by_content[name]
         mostly = copies.rows / copies.of > (1 + (copies.repeated or 0)) / 2
-        if mostly and copies.is_leak and (copies.parent_rows or scored[name].split is None):
+        if mostly and copies.is_leak:
             del by_content[name]  # so the rows are the same ones after all
     return by_id | by_content
 

@@ -1,5 +1,6 @@
 """Cross-validation: each fold is an ordinary run, with a split and bins of its own."""
 
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -135,11 +136,18 @@ def cross_validate(
             "validation is a table, which cv would ignore: the folds take its place. List it "
             "under holdouts to score each fold on it, or leave it out (--set validation=null)."
         )
+    split = request.workflow.split or Split()
+    if split.until is not None:
+        condition = json.dumps([split.column, "<", split.until], ensure_ascii=False)
+        raise InputError(
+            "validation.until leaves rows out, and cv would ignore it: the folds take the split's "
+            f"place. Remove it (--set validation.until=null), and add {condition} to data.filter."
+        )
     drawing = {key: value for key, value in drawing.items() if value is not None}
     if forward and drawing:
         raise InputError("Forward folds are not drawn, so by, seed and stratified do not apply.")
-    if not (forward or drawing) and request.workflow.split:
-        forward = request.workflow.split.column
+    if not (forward or drawing):
+        forward = split.column
     if request.out is not None:
         _check_out(request, request.out, folds)
     listener = among_many(
@@ -152,7 +160,7 @@ def cross_validate(
         if forward:
             splits = forward_splits(session, folds, forward)
         else:
-            splits = drawn_splits(request.workflow.split or Split(), folds, drawing)
+            splits = drawn_splits(split, folds, drawing)
         plans = [_plan(session, splits, fold) for fold in range(folds)]
         bundles = _train(session, plans)
         held = [plan.job.sets["validation"] for plan in plans]

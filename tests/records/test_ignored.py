@@ -94,6 +94,16 @@ def test_cv_refuses_a_validation_table(client, store):
         orchestrator.cv(table(99), "value", validation=table(50, 1), client=client, store=store)
 
 
+def test_cv_refuses_to_train_on_the_rows_past_until(client, store):
+    given = {"features": ["x"], "rounds": 1, "folds": 2, "client": client, "store": store}
+    given["validation"] = {"column": "day", "from": 5, "until": 8}
+    frame = table(100).assign(day=lambda f: f.index // 10)
+    with pytest.raises(InputError, match=r'until=null.* \["day", "<", 8\] to data.filter'):
+        orchestrator.cv(frame, "value", **given)
+    remedy = {"settings": {"validation.until": None}, "filter": [["day", "<", 8]]}
+    assert orchestrator.cv(frame, "value", **given, **remedy).predictions.index.max() == 79
+
+
 def test_two_labels_need_an_objective(train):
     x = np.linspace(1, 2, 60)
     frame = pd.DataFrame({"x": x, "low": x, "high": 2 * x})

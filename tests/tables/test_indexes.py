@@ -47,6 +47,14 @@ def test_each_librarys_name_for_it(name):
     assert features(table, features=[name, "x"]) == [name, "x"]
 
 
+@pytest.mark.parametrize(
+    "index", [pd.date_range("2020", periods=ROWS), FRAME.index.map("r{}".format), FRAME.index - 5]
+)
+def test_dates_and_words_that_pandas_saved_and_read_again(index, tmp_path):
+    FRAME.set_axis(index).to_csv(tmp_path / "rows.csv")
+    assert features(tmp_path / "rows.csv") == features(pd.read_csv(tmp_path / "rows.csv")) == ["x"]
+
+
 @pytest.mark.parametrize("name", ["Unnamed: 0", "index"])
 def test_of_a_sample_and_of_stacked_tables(name):
     assert features(led_by(name, random.choice(10**7, 50, replace=False))) == ["x"]
@@ -58,7 +66,11 @@ def test_of_a_sample_and_of_stacked_tables(name):
     [
         ("Unnamed: 0", random.normal(size=ROWS)),
         ("Unnamed: 0", np.arange(ROWS) % 7),
-        ("Unnamed: 0", pd.date_range("2020-01-01", periods=ROWS)),
+        ("Unnamed: 0", ["low", "high"] * 20),
+        ("Unnamed: 0", pd.Categorical(["low", "high"] * 20)),
+        ("index", pd.date_range("2020-01-01", periods=ROWS)),
+        ("X", np.arange(1900, 2024)),
+        ("V1", np.arange(1900, 2024)),
         ("index", random.integers(0, 300, ROWS)),
         ("index", random.choice(np.arange(10_000, 90_000), 100, replace=False)),
         ("index", ["low", "high"] * 20),

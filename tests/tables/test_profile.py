@@ -4,7 +4,7 @@ import pytest
 from scipy.sparse import csr_matrix
 
 import orchestrator
-from orchestrator.display.text import profile_lines
+from orchestrator.display.text import profile_lines, profile_parts
 from orchestrator.results.data import ColumnProfile
 from tests.tables.pipeline import write
 
@@ -67,3 +67,10 @@ def test_it_refuses_what_training_would(tmp_path):
         orchestrator.show(write(tmp_path / "a.txt", "1 3:1 10:1\n0 4:1\n"))
     with pytest.raises(orchestrator.InputError, match='row 3, column "x": "oops" is not a number'):
         orchestrator.show(write(tmp_path / "a.csv", "x,y\n1,1\n2,1\noops,1\n"))
+
+
+def test_it_says_what_a_stored_number_or_time_holds():
+    days = pd.date_range("2024-01-01", periods=3)
+    frame = pd.DataFrame({"a": days - days[0], "b": days.date, "c": days.tz_localize("UTC")})
+    _, rows = profile_parts(orchestrator.show(frame.assign(y=[1, 2, 3]), "y"))
+    assert [row[2] for row in rows] == ["number (duration)", "time (date)", "zoned time", "number"]

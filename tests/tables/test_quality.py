@@ -58,6 +58,10 @@ IDS = {
     "few addresses": texts("ann{}@example.org", np.arange(12) // 2),
     "hexadecimal": [str(uuid.UUID(int=n // 2)) for n in range(300)],
     "session_id": texts("s{}", np.arange(300) // 2),
+    "lifetime_no": np.arange(600),
+    "patientid": random.choice(10**7, 30, replace=False),
+    "from 2001": 2001 + np.arange(60),
+    "from 202401": 202401 + np.arange(60),
 }
 
 
@@ -97,6 +101,15 @@ HONEST = {
     "both widths": [0.1, float(np.float32(0.1)), 0.5] * 100,
     "latitude": random.uniform(40.6, 40.9, 20_000),
     "far apart": 2**30 * (np.arange(400) % 5),
+    **dict.fromkeys(("t", "trend", "Age", "rank", "dayofyear", "total_sold"), np.arange(90)),
+    "Jahr": np.arange(1900, 2024),
+    "Monat": pd.date_range(START, periods=120, freq="MS").strftime("%Y%m").astype(int),
+    "Tag": pd.date_range(START, periods=1095).strftime("%Y%m%d").astype(int),
+    "shop_id": np.arange(60) % 33,
+    "stations": np.repeat([*np.linspace(-122.5, -122.3, 100), -122.500001], 5),
+    "two common times": times(20_000, 365).append(
+        pd.Index([START, START + pd.Timedelta("1D")] * 500)
+    ),
 }
 
 
@@ -110,7 +123,9 @@ MERGED = {
     "past float64": 2**60 + PAIR,
     "one row": np.r_[np.full(399, 20240103), 20240104],
     "among many": np.r_[20240103 + PAIR, random.integers(0, 1_000, 1_000)],
+    "past the sample": np.r_[20240103 + PAIR, random.integers(0, 10**6, 12_000)],
     "fractions": 1e9 + PAIR / 4,
+    "fractions far apart": 1e9 * (1 + np.arange(400) // 100) + PAIR / 4,
     "or a placeholder": np.r_[5000 + PAIR / 10**5, 0, -999],
     "spread": 1e9 + random.normal(size=20_000),
     "minutes": START + pd.to_timedelta(60 * PAIR + 86_400 * (np.arange(400) // 40), "s"),
@@ -131,7 +146,9 @@ def test_merging_follows_max_bin(rows):
     assert [bool(warnings(values, max_bin=bins)) for bins in (128, 1024)] == [False, True]
 
 
-@pytest.mark.parametrize("name", ["past the sketch", "much text", "spread", "or a placeholder"])
+@pytest.mark.parametrize(
+    "name", ["past the sketch", "much text", "spread", "or a placeholder", "past the sample"]
+)
 def test_neither_order_nor_parts_matter(name):
     table = table_of((IDS | MERGED)[name])
     source = Surveyed(table)

@@ -67,6 +67,8 @@ def test_ids_may_recur_in_a_split_by_time_but_rows_may_not(train):
         train(frame, **given, holdouts={"old": frame[:50]})
     with pytest.raises(InputError, match="validation: 100 of 100"):
         train(frame, **given, parent=train(frame, **SMALL))
+    with pytest.raises(InputError, match=r"validation: 50 of 50 .* Remove them"):
+        train(pd.concat([frame[:100], frame[:50].assign(month=3)]), **given)
 
 
 @pytest.mark.thorough

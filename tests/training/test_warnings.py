@@ -101,8 +101,8 @@ def test_every_way_to_train_refuses_it(client, store, tmp_path):
     ]:
         with pytest.raises(InputError, match=REFUSED):
             orchestrator.train(table, "y", **options, **where)
-    saved = PEOPLE.assign(**{"Unnamed: 0": PEOPLE["customer"]})
-    with pytest.raises(InputError, match=r'"customer" is text.* same holds for "Unnamed: 0"'):
+    saved = PEOPLE.assign(index=PEOPLE["customer"])
+    with pytest.raises(InputError, match=r'"customer" is text.* same holds for "index"'):
         orchestrator.train(saved, "y", **where)
     assert '"customer" looks like an id' in orchestrator.show(files, "y").warnings[0]
 
