@@ -127,9 +127,13 @@ def metrics_table(manifest: Manifest, marks: Mapping[str, Html] | None = None) -
     return table(["Set", "Rows ", *numeric(names)], rows)
 
 
-def columns_table(schema: Schema, types: Types | None) -> Html:
+def columns_table(schema: Schema, types: Types | None, mark: Html | None = None) -> Html:
+    """Build the table of the stored columns. `mark` follows what only `types` say."""
     holds = {name: type.holds for name, type in (types or {}).items()}
-    rows = [[c.name, c.role, text.type_text(c.kind, holds.get(c.name))] for c in schema.columns]
+    rows: list[list[object]] = []
+    for column in schema.columns:
+        type = text.type_text(column.kind, holds.get(column.name))
+        rows.append([column.name, column.role, [type, None if type == column.kind else mark]])
     if schema.sparse:
         rows.insert(0, [f"{schema.sparse:,} sparse features", "feature", "number"])
     return table(["Column", "Role", "Type"], rows)

@@ -101,7 +101,7 @@ def _parent(parent: Parent | None) -> Html | None:
 
 def columns(evidence: Evidence) -> Html:
     schema = evidence.manifest.result.inputs.dataset.table_schema
-    listed = plots.columns_table(schema, evidence.manifest.provenance.types)
+    listed = plots.columns_table(schema, evidence.manifest.provenance.types, Html(f" {CLAIMED}"))
     size = len(schema.columns)
     return listed if size <= 25 else folded(count(size, "column"), listed)
 

@@ -99,7 +99,7 @@ def forged_claims(value, name=""):
     counted = {"rows": 987, "cores": 987, "from_round": 987}.get(name, value)
     return (
         "FORGED"
-        if isinstance(value, str) and name not in ("sha256", "by", "xgboost_build", "code")
+        if isinstance(value, str) and name not in ("sha256", "by", "xgboost_build", "code", "holds")
         else counted
     )
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.records.schema import (
     MAX_COLUMNS,
     Column,
+    Kind,
     Role,
     Schema,
     WideVector,
@@ -55,10 +56,12 @@ def build_schema(
     objective: str | None = None,
     *,
     apart: bool = False,
+    inherited: Mapping[str, Kind] | None = None,
 ) -> Schema:
     """Return the columns to store. The objective tells two targets from a survival's bounds.
 
     Features that were passed `apart` from the labels are all meant, whatever they look like.
+    A parent's features keep its kinds, which are `inherited`.
     """
     columns.match_case([*data.names, *filter(None, [split_column(split)])])
     several = data.has_targets(objective)
@@ -73,7 +76,8 @@ def build_schema(
     roles += [(name, role) for role, names in named.items() for name in names]
 
     def column(name: str, role: Role) -> Column:
-        kind = stored_kind(name, role, data, split, columns, objective)
+        kind = (inherited or {}).get(name) if role == "feature" else None
+        kind = kind or stored_kind(name, role, data, split, columns, objective)
         return Column(name=name, role=role, kind=kind)
 
     stored = [column(name, role) for name, role in roles]
