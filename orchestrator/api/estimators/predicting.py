@@ -22,6 +22,7 @@ from orchestrator.model import model_file
 from orchestrator.model.forest import Forest
 from orchestrator.predicting.options import IterationRange, Output, PredictOptions
 from orchestrator.predicting.predict import predictions
+from orchestrator.predicting.predictor import RawColumns
 from orchestrator.records.locations import Location
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.schema import Column, Schema, sparse_name
@@ -68,6 +69,8 @@ class Predicting(HasClient, Parameters):
         if hasattr(X, "columns"):
             if not (reset or hasattr(self, "feature_names_in_")):
                 return self._without_names(X)
+            if "_loaded" in vars(self) and self._has_lists(X):
+                return X
             # Which other tables scikit-learn finds the names of depends on its version.
             header = empty_like(X) if hasattr(X, "iloc") else pd.DataFrame(columns=columns_of(X))
             validate_data(self, header, reset=reset, skip_check_array=True)
@@ -75,6 +78,11 @@ class Predicting(HasClient, Parameters):
         return validate_data(
             self, X, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan"
         )
+
+    def _has_lists(self, X: Any) -> bool:
+        """A model file names only a list's positions, which prediction finds by those names."""
+        others = set(columns_of(X)).difference(self.feature_names_in_)
+        return bool(others and others & {*RawColumns.of(self._loaded.encoding.layout).nested})
 
     def _without_names(self, X: Any) -> Any:
         """Validate a table for a model whose features have positions or numbers for names."""

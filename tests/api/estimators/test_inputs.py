@@ -172,6 +172,17 @@ def test_a_named_frame_is_refused_by_a_model_of_an_array(make, tmp_path):
 
 
 @pytest.mark.thorough
+def test_a_loaded_model_takes_the_lists_that_it_was_fitted_on(make, tmp_path):
+    rows = pd.DataFrame({"pair": list(X.to_numpy()), "time": TIME})
+    model, loaded = make(Regressor).fit(rows, Y), Regressor()
+    model.save_model(tmp_path / "model.json")
+    loaded.load_model(tmp_path / "model.json")
+    assert np.array_equal(loaded.predict(rows), model.predict(rows))
+    with pytest.raises(ValueError, match="time"):
+        loaded.predict(rows[["pair"]])
+
+
+@pytest.mark.thorough
 def test_a_polars_lazy_frame_is_collected_once(make, fitted, train, client):
     calls = []
     table = pl.from_pandas(X.assign(y=Y)).lazy()
