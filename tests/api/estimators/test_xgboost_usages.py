@@ -173,8 +173,10 @@ def test_boosting_from_margins(make, client):
     rest.fit(dX, dy, base_margin=margin, base_margin_eval_set=[margin], **scored)
     whole = curve(make(Classifier, n_estimators=4).fit(dX, dy, **scored), "logloss")
     assert curve(first, "logloss") + curve(rest, "logloss") == pytest.approx(whole, rel=1e-4)
-    without = make(Classifier, n_estimators=2).fit(dX, dy, base_margin=margin, **scored)
-    assert all(np.less(curve(rest, "logloss"), curve(without, "logloss")))
+    with pytest.raises(ValueError, match="base_margin_eval_set"):
+        rest.fit(dX, dy, base_margin=margin, **scored)
+    without = rest.fit(dX, dy, base_margin=margin, base_margin_eval_set=[margin * 0], **scored)
+    assert all(np.less(whole[2:], curve(without, "logloss")))
 
 
 def test_margins_only_when_predicting(make, client):
