@@ -17,7 +17,7 @@ from orchestrator.records.column_types import Types, agreed, plain_types
 from orchestrator.records.custom import Custom
 from orchestrator.records.manifest import Manifest, Parent, Result
 from orchestrator.records.recipe import booster_of
-from orchestrator.records.schema import Bins, ClassValue, Schema
+from orchestrator.records.schema import Bins, ClassValue, Kind, Schema
 from orchestrator.records.workflow import Data
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.parents import ancestors, stored_run
@@ -80,6 +80,12 @@ class ParentState:
         names = {column.name for column in used.columns + used.beside}
         types = {n: t for n, t in (self.types or {}).items() if n in names or t.holds == "vector"}
         return Known.of(types, schema, model_file.categories_of(model_file.load(self.model)))
+
+    def kinds(self, data: Data) -> dict[str, Kind]:
+        """Return the kinds of the features whose cells can be held to a recorded type."""
+        features = self._schema.scalar_features if self._schema else []
+        typed = (self.types or {}).keys() - set(data.categorical or ())
+        return {feature.name: feature.kind for feature in features if feature.name in typed}
 
     def params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Return `params` with the parent's intercept, and its parameters that shape the model."""

@@ -134,7 +134,11 @@ class Tables:
 
         def encoder_for(columns: Columns) -> Encoder:
             objective = params.get("objective")
-            schema = build_schema(data, split, columns, notify, objective, apart=apart)
+            columns.follow(parent.types if parent else None)
+            kinds = parent.kinds(data) if parent else None
+            schema = build_schema(
+                data, split, columns, notify, objective, apart=apart, inherited=kinds
+            )
             schema = parent.checked(schema) if parent else schema
             _check_review(workflow, schema, columns.names)
             rule = training_rule(with_objective(params, schema, data), schema, parent)

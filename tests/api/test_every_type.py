@@ -63,8 +63,6 @@ def table(rows, seed):
 
 def flat(frame):
     """Return the rows for a format that has no lists."""
-    if "emb" not in frame:
-        return frame
     return frame.drop(columns="emb").assign(**{f"emb_{at}": frame.emb.str[at] for at in range(2)})
 
 
@@ -236,7 +234,7 @@ def test_what_a_table_has_lost_is_refused(way, model, tmp_path):
                 way_out(given)
 
 
-@pytest.mark.parametrize("way", some(["csv", "reread"], ()))
+@pytest.mark.parametrize("way", some(TABLES, ()))
 def test_a_child_run_from_every_way_in_keeps_its_parents_types(way, model, tmp_path):
     def child(rows, way):
         data, options = _apart(TABLES[way](rows, tmp_path / "rows"))
@@ -244,6 +242,20 @@ def test_a_child_run_from_every_way_in_keeps_its_parents_types(way, model, tmp_p
 
     found, expected = (child(model.first, each) for each in (way, "pandas"))
     assert found.predict(model.rows).equals(expected.predict(model.rows))
+
+
+@pytest.mark.thorough
+def test_a_child_run_reads_a_few_rows_as_its_parent_did(model, tmp_path):
+    days = pd.Series(pd.date_range("2024-01-01", periods=60))
+    first = pd.DataFrame({"day": days.dt.strftime("%d/%m/%Y"), "gap": days, "y": days.dt.day / 2})
+    train = partial(orchestrator.train, label="y", store=model.folder / "store", **model.placed)
+    parent = train(first, rounds=1)
+    few = first[:10].assign(gap=None)  # no cell tells the day from the month, or what a gap is
+    child = train(few, parent=parent, rounds=1)
+    assert sorted(child.rows().day) == days[:10].tolist()
+    assert orchestrator.replay(child, few, **model.placed).identical
+    with pytest.raises(orchestrator.InputError, match=r'row 1, column "gap".*not a date'):
+        train(few.assign(gap=1.5), parent=parent, rounds=1)
 
 
 def test_a_runs_own_rows_are_predicted_as_they_were(model):
@@ -266,7 +278,7 @@ def estimators(model):
     """Return a fitted estimator, and one that was loaded from its file."""
     fitted = orchestrator.Regressor(n_estimators=12, store=model.folder / "store", workers=1)
     fitted.client = model.placed["client"]
-    coded = flat(model.first).astype(dict.fromkeys(CODES, "category"))
+    coded = model.first.astype(dict.fromkeys(CODES, "category"))
     fitted.fit(coded.drop(columns="y"), coded.y).save_model(model.folder / "model.ubj")
     loaded = orchestrator.Regressor()
     loaded.load_model(model.folder / "model.ubj")
@@ -274,10 +286,10 @@ def estimators(model):
     return fitted, loaded
 
 
-@pytest.mark.parametrize("way", some([*FRAMES, "dask"], ()))
+@pytest.mark.parametrize("way", some(["pandas", "table", "polars", "dask"], ()))
 def test_an_estimator_takes_every_frame(way, model, estimators):
     for estimator in estimators:
-        check(model, estimator.predict, lambda rows, path: TABLES[way](flat(rows), path))
+        check(model, estimator.predict, TABLES[way])
 
 
 @pytest.mark.thorough
