@@ -53,7 +53,7 @@ def test_it_trains_and_replays(origin, tmp_path):
     run(uv, "pip", "install", "--python", tools / "python", "-c", "locked.txt", package, cwd=work)
     shutil.rmtree(source)
 
-    table().drop(columns="upper").to_csv(work / "rows.csv", index=False)
+    table().drop(columns=["upper", "query"]).to_csv(work / "rows.csv", index=False)
     line = "train rows.csv --label value --rounds 3 --workers 3 --out out --json"
     assert json.loads(run(tools / "orchestrator", *line.split(), cwd=work))["ranks"] == 3
     (work / "script.py").write_text(UNGUARDED_SCRIPT)

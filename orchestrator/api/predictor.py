@@ -21,10 +21,10 @@ from orchestrator.records.locations import Location, is_id
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
-from orchestrator.tables.columns import Columns
 from orchestrator.tables.readers import formats, frames, requests
 from orchestrator.tables.readers.parts import Part
-from orchestrator.tables.survey import survey
+from orchestrator.tables.surveying.columns import Columns
+from orchestrator.tables.surveying.survey import survey
 from orchestrator.tables.values import sparse
 from orchestrator.tables.values.cells import kind_of
 

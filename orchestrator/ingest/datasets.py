@@ -25,11 +25,11 @@ from orchestrator.store import memos
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.leases import new_spill, remove_spill
 from orchestrator.store.store import Store
-from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.quality import Quality, Report
+from orchestrator.tables.quality.findings import Quality, Report
 from orchestrator.tables.readers import fingerprints
 from orchestrator.tables.readers.parts import Part
+from orchestrator.tables.surveying.columns import Columns
 
 Spilled = tuple[list[shuffle.Segment], LabelCounts, Quality]
 Sorted = tuple[list[ChunkRef], LabelCounts, Report]

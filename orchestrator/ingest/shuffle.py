@@ -22,7 +22,7 @@ from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store.chunks import Chunk, write_chunk
 from orchestrator.store.folder import Folder
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.quality import Quality
+from orchestrator.tables.quality.findings import Quality
 from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.values import sparse

@@ -14,11 +14,11 @@ from orchestrator.records.locations import join, without_secrets
 from orchestrator.records.workflow import Source, Use
 from orchestrator.store.leases import new_spill, remove_spill
 from orchestrator.store.store import Store
-from orchestrator.tables.columns import Columns
 from orchestrator.tables.readers import frames, lazy, sql
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part
-from orchestrator.tables.survey import Survey, refuse_empty, survey
+from orchestrator.tables.surveying.columns import Columns
+from orchestrator.tables.surveying.survey import Survey, refuse_empty, survey
 
 _WITH_ITS_TASK = 2**22
 """A table of up to this many bytes travels with its task, which saves a round trip."""

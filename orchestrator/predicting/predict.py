@@ -16,13 +16,13 @@ from orchestrator.predicting.options import PredictOptions
 from orchestrator.predicting.predictor import BatchPredictor, ReadingPlan, as_pandas
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
-from orchestrator.tables.columns import Columns
 from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.frames import is_dask
 from orchestrator.tables.readers.lazy import partitions
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part, explaining_failure
-from orchestrator.tables.survey import survey
+from orchestrator.tables.surveying.columns import Columns
+from orchestrator.tables.surveying.survey import survey
 
 LAZY_BYTES = 2**30
 _task: Any = dask.delayed  # type: ignore[attr-defined]

@@ -22,12 +22,12 @@ from orchestrator.records.recipe import output_levels
 from orchestrator.records.schema import MAX_COLUMNS, Schema, sparse_name
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
-from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.encoding.training_types import Known
 from orchestrator.tables.local import LocalSource
 from orchestrator.tables.readers.frames import Joined
 from orchestrator.tables.readers.parts import Batch
+from orchestrator.tables.surveying.columns import Columns
+from orchestrator.tables.types.recorded import Known
 from orchestrator.tables.values import cells, lists, sparse
 from orchestrator.tables.values.categories import recode, unseen_notice
 

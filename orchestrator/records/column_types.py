@@ -49,7 +49,7 @@ Types = dict[str, ColumnType]
 
 
 def agreed(tables: Iterable[Types | None]) -> Types | None:
-    """Return the types on which tables with the same rows agree.
+    """Return the first table's types, but for those that another with the same rows contradicts.
 
     Times in UTC and times with no zone, for example, are stored alike and have one dataset id.
     """
@@ -60,7 +60,7 @@ def agreed(tables: Iterable[Types | None]) -> Types | None:
     return {
         name: type
         for name, type in first.items()
-        if all(_meaning(other.get(name)) == _meaning(type) for other in others)
+        if all(_meaning(other.get(name, type)) == _meaning(type) for other in others)
     }
 
 

@@ -23,10 +23,10 @@ from orchestrator.runs.bundle import UnverifiedRun
 from orchestrator.store.store import Store
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.encoding.training_types import Known
 from orchestrator.tables.readers.lakes import table_format
 from orchestrator.tables.readers.parts import explaining_failure
 from orchestrator.tables.readers.sql import is_database, refused_query
+from orchestrator.tables.types.recorded import Known
 from orchestrator.training.jobs import build_job, split_and_bin
 from orchestrator.training.label_rules import scoring_rule, training_rule
 from orchestrator.training.parent_state import ParentState

@@ -40,7 +40,7 @@ from orchestrator.reviewing.assessment.scored import Scored
 from orchestrator.runs.bundle import Bundle
 from orchestrator.store.chunks import Chunk
 from orchestrator.store.store import Store
-from orchestrator.tables.encoding.training_types import Known, difference
+from orchestrator.tables.types.recorded import Known, difference
 from orchestrator.tables.values.categories import recode, unseen_notice
 from orchestrator.tables.values.codes import Vocabulary
 from orchestrator.training.label_rules import scoring_rule

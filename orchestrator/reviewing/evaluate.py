@@ -14,7 +14,7 @@ from orchestrator.records.schema import Schema
 from orchestrator.records.workflow import Source
 from orchestrator.results.data import Evaluation
 from orchestrator.runs.bundle import Bundle
-from orchestrator.tables.encoding.training_types import Known
+from orchestrator.tables.types.recorded import Known
 from orchestrator.training.label_rules import scoring_rule
 from orchestrator.training.reading import Tables, workspace
 from orchestrator.training.scoring import Scoring, score, scoring_of

@@ -8,13 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 from orchestrator.records.workflow import Source
-from orchestrator.tables.columns import Columns
 from orchestrator.tables.readers import frames, sql
 from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Batch, Part
 from orchestrator.tables.scratch import scratch_folder, writing_scratch
-from orchestrator.tables.survey import survey
+from orchestrator.tables.surveying.columns import Columns
+from orchestrator.tables.surveying.survey import survey
 
 
 class LocalSource:

@@ -13,8 +13,8 @@ from orchestrator.results.data import ColumnProfile, Profile
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.roles import build_schema, is_apart
 from orchestrator.tables.local import LocalSource
-from orchestrator.tables.quality import Quality, max_bin_of
-from orchestrator.tables.survey import refuse_empty
+from orchestrator.tables.quality.findings import Quality, max_bin_of
+from orchestrator.tables.surveying.survey import refuse_empty
 from orchestrator.tables.values import sparse
 
 MAX_LEVELS = 100_000

@@ -22,7 +22,7 @@ from orchestrator.records.workflow import Data
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.parents import ancestors, stored_run
 from orchestrator.store.store import Store
-from orchestrator.tables.encoding.training_types import Known
+from orchestrator.tables.types.recorded import Known
 
 _SHAPING = ("objective", "num_parallel_tree", "multi_strategy", "quantile_alpha", "expectile_alpha")
 

@@ -22,8 +22,6 @@ from orchestrator.records.workflow import Data, Source, Split, Workflow
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.leases import job_lease
 from orchestrator.store.store import Store
-from orchestrator.tables import quality
-from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.roles import (
@@ -31,9 +29,11 @@ from orchestrator.tables.encoding.roles import (
     is_apart,
     split_column,
 )
-from orchestrator.tables.encoding.training_types import Known
+from orchestrator.tables.quality import findings
 from orchestrator.tables.readers.frames import Joined, columns_of, is_dask
 from orchestrator.tables.scratch import scratch_folder
+from orchestrator.tables.surveying.columns import Columns
+from orchestrator.tables.types.recorded import Known
 from orchestrator.tables.values.categories import unseen_notice
 from orchestrator.tables.values.codes import Vocabulary
 from orchestrator.training import stored_datasets
@@ -166,9 +166,9 @@ class Tables:
             if parent:
                 stored_datasets.check_parent(table.dataset, table.types, parent)
         _check_review(workflow, schema, table.columns)
-        findings = quality.unchosen(table.findings, data, schema, apart)
-        quality.refuse(findings, params)
-        table = self.ingested["train"] = replace(table, findings=findings)
+        unchosen = findings.unchosen(table.findings, data, schema, apart)
+        findings.refuse(unchosen, params)
+        table = self.ingested["train"] = replace(table, findings=unchosen)
         return TrainingTable(table, workflow, data, params, parent)
 
     def scored(

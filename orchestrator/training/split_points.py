@@ -9,7 +9,7 @@ from orchestrator.records.schema import ChunkRef, Kind, Schema
 from orchestrator.store import memos
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.folder import Folder
-from orchestrator.tables.encoding.order import (
+from orchestrator.tables.types.literals import (
     Value,
     check_alphabet,
     form_of,

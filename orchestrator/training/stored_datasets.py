@@ -9,7 +9,7 @@ from orchestrator.records.schema import Dataset
 from orchestrator.records.workflow import Source, Workflow
 from orchestrator.store.store import Store
 from orchestrator.tables.encoding.roles import expand_list_columns, named_roles, split_column
-from orchestrator.tables.encoding.training_types import difference
+from orchestrator.tables.types.recorded import difference
 from orchestrator.tables.values.codes import family_held
 from orchestrator.training.parent_state import ParentState
 

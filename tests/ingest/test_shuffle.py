@@ -12,12 +12,12 @@ from orchestrator.ingest.splits import sides
 from orchestrator.records.workflow import Data, Split
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.folder import Folder
-from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.roles import build_schema
 from orchestrator.tables.readers.frames import to_arrow
 from orchestrator.tables.readers.parts import Part
-from orchestrator.tables.survey import survey
+from orchestrator.tables.surveying.columns import Columns
+from orchestrator.tables.surveying.survey import survey
 from tests.generated import FEATURES, shuffled, table
 
 

@@ -6,13 +6,13 @@ import pyarrow as pa
 
 from orchestrator.events import ignore
 from orchestrator.records.workflow import Data
-from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.roles import build_schema
 from orchestrator.tables.readers import frames
 from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.listing import list_files
-from orchestrator.tables.survey import survey
+from orchestrator.tables.surveying.columns import Columns
+from orchestrator.tables.surveying.survey import survey
 
 
 class Surveyed:

@@ -14,15 +14,15 @@ from orchestrator.exact.arrays import I64
 from orchestrator.records.column_types import Types
 from orchestrator.records.schema import Column, Kind, Schema
 from orchestrator.records.workflow import Source
-from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding import checks
 from orchestrator.tables.encoding.checks import LabelRule, located
 from orchestrator.tables.encoding.filters import RowFilter
 from orchestrator.tables.encoding.packed import sparse_names
 from orchestrator.tables.encoding.roles import ListFeatures, lists_to_read
-from orchestrator.tables.encoding.training_types import Known, position_order, types_of
-from orchestrator.tables.encoding.type_rules import TypeRule, rules_for
 from orchestrator.tables.readers.parts import Batch
+from orchestrator.tables.surveying.columns import Columns
+from orchestrator.tables.types.recorded import Known, position_order, types_of
+from orchestrator.tables.types.rules import TypeRule, rules_for
 from orchestrator.tables.values import cells, lists, sparse
 from orchestrator.tables.values.cells import BadCell, kind_of
 from orchestrator.tables.values.codes import family_of

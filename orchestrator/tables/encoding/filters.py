@@ -14,20 +14,20 @@ from orchestrator.exact.arrays import Mask
 from orchestrator.records.column_types import ColumnType
 from orchestrator.records.schema import Kind, Schema
 from orchestrator.records.workflow import Condition, Reading, Source
-from orchestrator.tables.columns import Columns
 from orchestrator.tables.encoding.checks import located
-from orchestrator.tables.encoding.order import (
+from orchestrator.tables.readers.parts import Batch
+from orchestrator.tables.surveying.columns import Columns
+from orchestrator.tables.surveying.spelling import TEXT, type_of_literal
+from orchestrator.tables.surveying.survey import Evidence
+from orchestrator.tables.surveying.tally import Tally
+from orchestrator.tables.types.literals import (
     YEAR_OR_MONTH,
     Value,
     check_alphabet,
     kind_of_values,
     plain_value,
 )
-from orchestrator.tables.encoding.training_types import Known
-from orchestrator.tables.readers.parts import Batch
-from orchestrator.tables.spelling import TEXT, type_of_literal
-from orchestrator.tables.survey import Evidence
-from orchestrator.tables.tally import Tally
+from orchestrator.tables.types.recorded import Known
 from orchestrator.tables.values import cells, dates
 
 _COMPARISONS = {

@@ -5,13 +5,14 @@ import re
 import pyarrow as pa
 
 from orchestrator.errors import InputError, quoted
+from orchestrator.records.column_types import ColumnType
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.schema import TEXT_ROLES, Kind, Role
-from orchestrator.records.workflow import Data, Split
-from orchestrator.tables.columns import Columns
-from orchestrator.tables.encoding.order import kept_kind
-from orchestrator.tables.spelling import TEXT
-from orchestrator.tables.tally import Tally
+from orchestrator.records.workflow import Data, Reading, Split
+from orchestrator.tables.surveying.columns import Columns
+from orchestrator.tables.surveying.spelling import TEXT
+from orchestrator.tables.surveying.tally import Tally
+from orchestrator.tables.types.literals import _TIMES, form_of
 from orchestrator.tables.values import cells
 
 _AMOUNT = re.compile(
@@ -125,3 +126,38 @@ def _text_label_kind(name: str, data: Data, columns: Columns, objective: str | N
             "classes, or to reg:squarederror for amounts."
         )
     return "category"
+
+
+def kept_kind(name: str, split: Split | None, columns: Columns) -> Kind:
+    """Return the kind of a column that is kept, or that rows are partitioned or split by.
+
+    Dataset ids hold text as it is written, so it stays so unless a split needs its values.
+    """
+    kind = columns.kind(name, strict=False, dates=())
+    if kind != "category" or not split or split.column != name:
+        return kind
+    doubt = columns.doubt(name)
+    if doubt:
+        raise doubt
+    type, tally = columns.type(name), columns.tally(name)
+    if type.holds in _TIMES:
+        points = [point for point in (split.start, split.until) if isinstance(point, str)]
+        return "category" if _sorts_as_text(tally, type, points) else "time"
+    reading = type.reading(tally.reading or Reading())
+    is_spelled = type.holds == "number" and (reading.decimal or reading.symbols)
+    return "number" if is_spelled or type.holds == "duration" else "category"
+
+
+def _sorts_as_text(tally: Tally, type: ColumnType, points: list[str]) -> bool:
+    """Return whether the alphabet orders these dates rightly, and the `points` among them."""
+    if len(tally.counts) != 1:
+        return False
+    (spelling,), ((_, cell),) = tally.counts, tally.examples.values()
+    if spelling not in ("time", "slashed") and len(tally.lengths) > 1:
+        return False
+    if not re.match(r"\d{4}\W\d\d($|\W\d\d)", cell) or (type.date_format or "%Y")[1] != "Y":
+        return False
+    example = pa.array([cell[: min(tally.lengths)]], pa.large_string())
+    if "offset" in tally.traits and any(re.search(r":\d\d[-+Z]", point) for point in points):
+        return False
+    return all(cells.matching(example, form_of(point) or "^$").all() for point in points)

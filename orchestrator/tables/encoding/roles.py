@@ -16,12 +16,12 @@ from orchestrator.records.schema import (
     WideVector,
 )
 from orchestrator.records.workflow import Data, Split
-from orchestrator.tables.columns import DASK_TEXT, Columns
 from orchestrator.tables.encoding.kinds import stored_kind
-from orchestrator.tables.indexes import UNNAMED_INDEX, index_columns
 from orchestrator.tables.readers import libsvm
 from orchestrator.tables.readers.frames import Joined
 from orchestrator.tables.readers.parts import check_column_count
+from orchestrator.tables.surveying.columns import DASK_TEXT, Columns
+from orchestrator.tables.surveying.indexes import UNNAMED_INDEX, index_columns
 from orchestrator.tables.values import lists, sparse
 
 

@@ -18,7 +18,7 @@ from orchestrator.records.workflow import Source
 from orchestrator.tables.readers import parquet
 from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.listing import list_files
-from orchestrator.tables.survey import survey
+from orchestrator.tables.surveying.survey import survey
 from tests.tables.lakes import (
     commit,
     delete_with_a_vector,

@@ -131,6 +131,9 @@ def test_each_parquet_testing_column_is_read_truly_or_refused_by_name(real_data)
     assert len(files) == 31
     for file in files:
         table = pq.ParquetFile(file, coerce_int96_timestamp_unit="us").read()
+        if file.stem == "alltypes_tiny_pages":  # its text of dates is read as dates
+            days = pd.to_datetime(table["date_string_col"].to_pandas(), format="%m/%d/%y")
+            table = table.drop_columns("date_string_col").append_column("date_string_col", [days])
         surveyed = Surveyed(file)
         for name in table.column_names:
             surveyed.data = surveyed.data.model_copy(update={"label": (), "features": [name]})

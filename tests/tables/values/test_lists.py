@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 import orchestrator
 from orchestrator.errors import InputError
-from orchestrator.tables import survey
 from orchestrator.tables.readers import formats, parquet
+from orchestrator.tables.surveying import survey
 from orchestrator.tables.values import lists, sparse
 from tests.tables.pipeline import Surveyed, encoded
 

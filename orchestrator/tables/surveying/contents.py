@@ -10,9 +10,9 @@ import pyarrow as pa
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.column_types import ColumnType, Holds, Types
 from orchestrator.records.schema import Kind
-from orchestrator.tables.spelling import TEXT, Habits, Verdict, decide, habits_of
-from orchestrator.tables.survey import Evidence, Survey, is_typed_text, tally_typed_text
-from orchestrator.tables.tally import Tally
+from orchestrator.tables.surveying.spelling import TEXT, Habits, Verdict, decide, habits_of
+from orchestrator.tables.surveying.survey import Evidence, Survey, is_typed_text, tally_typed_text
+from orchestrator.tables.surveying.tally import Tally
 from orchestrator.tables.values import cells
 
 Starmap = Callable[..., Iterable[Any]]

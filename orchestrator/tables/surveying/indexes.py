@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from orchestrator.records.workflow import Data, Reading
-from orchestrator.tables.distinct import Distinct, count_numbers
 from orchestrator.tables.readers.formats import stored_batches
 from orchestrator.tables.readers.parts import Batch, Part
 from orchestrator.tables.values import cells
+from orchestrator.tables.values.distinct import Distinct, count_numbers
 
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 """The names that Arrow and Dask give an index, and that nothing else has."""

@@ -9,12 +9,12 @@ import pyarrow as pa
 from orchestrator.errors import InputError, listed, quoted, suggest
 from orchestrator.records.column_types import ColumnType, Types
 from orchestrator.records.schema import Kind
-from orchestrator.tables.contents import Contents, Starmap
 from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.frames import type_problem
-from orchestrator.tables.spelling import released_kind
-from orchestrator.tables.survey import Evidence, Survey, first_length, refuse_grand_total
-from orchestrator.tables.tally import Tally
+from orchestrator.tables.surveying.contents import Contents, Starmap
+from orchestrator.tables.surveying.spelling import released_kind
+from orchestrator.tables.surveying.survey import Evidence, Survey, first_length, refuse_grand_total
+from orchestrator.tables.surveying.tally import Tally
 from orchestrator.tables.values import cells, lists
 from orchestrator.tables.values.cells import Spelling
 

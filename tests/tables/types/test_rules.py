@@ -13,7 +13,7 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.encoding.training_types import Known
+from orchestrator.tables.types.recorded import Known
 from orchestrator.tables.values import durations, sparse
 from orchestrator.tables.values.categories import recode
 from tests.tables.pipeline import Surveyed, write

@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 
 from orchestrator.errors import InputError
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.indexes import SavedIndexes
 from orchestrator.tables.readers import parquet
 from orchestrator.tables.readers.formats import READERS, read, stored_batches
 from orchestrator.tables.readers.frames import DASK_FRAME
 from orchestrator.tables.readers.parts import Batch, Part, in_other_case
-from orchestrator.tables.tally import Tally, tally_of
-from orchestrator.tables.totals import Excerpt, Totals, grand_total
+from orchestrator.tables.surveying.indexes import SavedIndexes
+from orchestrator.tables.surveying.tally import Tally, tally_of
+from orchestrator.tables.surveying.totals import Excerpt, Totals, grand_total
 from orchestrator.tables.values import cells, lists, sparse
 from orchestrator.tables.values.lists import SparkNames, spark_names
 

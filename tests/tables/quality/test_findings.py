@@ -10,7 +10,7 @@ import pytest
 import orchestrator
 from orchestrator import InputError
 from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.quality import Quality
+from orchestrator.tables.quality.findings import Quality
 from orchestrator.tables.readers.parts import Batch, Part
 from tests.generated import write
 from tests.tables.pipeline import Surveyed

@@ -9,7 +9,7 @@ from orchestrator.errors import InputError
 from orchestrator.records.workflow import Data, Source
 from orchestrator.tables.readers import delimited
 from orchestrator.tables.readers.parts import Part
-from orchestrator.tables.survey import survey
+from orchestrator.tables.surveying.survey import survey
 from tests.tables.pipeline import encoded, write
 
 

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import flat
-from orchestrator.tables.distinct import SKETCH, Distinct
 from orchestrator.tables.values.categories import utf8_buffers
 from orchestrator.tables.values.cells import mask_of
+from orchestrator.tables.values.distinct import SKETCH, Distinct
 
 _E_MAIL, _UUID = 1, 2
 _FORMS = {

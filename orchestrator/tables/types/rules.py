@@ -16,9 +16,9 @@ from orchestrator.exact.arrays import F32, Mask
 from orchestrator.records.column_types import ColumnType, Types
 from orchestrator.records.schema import Column, Role
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.columns import Columns
-from orchestrator.tables.encoding.training_types import Known, stored_types
-from orchestrator.tables.spelling import TEXT
+from orchestrator.tables.surveying.columns import Columns
+from orchestrator.tables.surveying.spelling import TEXT
+from orchestrator.tables.types.recorded import Known, stored_types
 from orchestrator.tables.values import cells, codes, dates, durations
 from orchestrator.tables.values.cells import Spelling
 from orchestrator.tables.values.codes import Family, Vocabulary, family_held, family_of

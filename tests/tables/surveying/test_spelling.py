@@ -11,7 +11,7 @@ import pytest
 from orchestrator import InputError
 from orchestrator.records.column_types import ColumnType
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.spelling import type_of_literal
+from orchestrator.tables.surveying.spelling import type_of_literal
 from orchestrator.tables.values import cells
 from tests.tables.pipeline import Surveyed, encoded, write
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from orchestrator.exact.arrays import F64, I64, Mask
-from orchestrator.tables.distinct import Common, Distinct
+from orchestrator.tables.values.distinct import Common, Distinct
 
 _MOST_BINS = 2**16
 _STRAYS = 0.05

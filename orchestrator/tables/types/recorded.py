@@ -10,8 +10,8 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.records.base import digest_of
 from orchestrator.records.column_types import ColumnType, Types, plain_types
 from orchestrator.records.schema import Column, Schema
-from orchestrator.tables.columns import Columns
-from orchestrator.tables.spelling import TEXT
+from orchestrator.tables.surveying.columns import Columns
+from orchestrator.tables.surveying.spelling import TEXT
 from orchestrator.tables.values.codes import Vocabulary, family_of
 
 _UNITS = {"date": "time", "time": "time", "zoned time": "UTC", "duration": "days"}

@@ -18,11 +18,11 @@ from orchestrator.records.findings import Finding
 from orchestrator.records.parameters import GENERAL, normalise
 from orchestrator.records.schema import Column, Schema
 from orchestrator.records.workflow import Data
-from orchestrator.tables import identifiers, rounding
-from orchestrator.tables.distinct import Common, Distinct, count_numbers
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.roles import expand_list_columns
+from orchestrator.tables.quality import identifiers, rounding
 from orchestrator.tables.values.dates import DAY
+from orchestrator.tables.values.distinct import Common, Distinct, count_numbers
 
 Report = tuple[list[str], list[Finding]]
 
@@ -147,9 +147,10 @@ class _Observed:
         if merge is None:
             return None
         what, remedy = self._merged()
+        examples = " and ".join(dict.fromkeys(map(self._shown, (merge.low, merge.high))))
         return found(
-            text=f"Column {name} has {what}, such as {self._shown(merge.low)} and "
-            f"{self._shown(merge.high)}, that a 32-bit float cannot tell apart, though the bins "
+            text=f"Column {name} has {what}, such as {examples}, that a 32-bit float cannot tell "
+            "apart, though the bins "
             f"could. {remedy}.",
             bins=merge.bins,
         )
