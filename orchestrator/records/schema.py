@@ -22,11 +22,13 @@ Role = Literal[
     "keep",
     "partition",
     "segment",
+    "order",
 ]
-"""A segment is a scored table's column to give metrics by. It has no part in a row's key."""
+"""A segment is a scored table's column to give metrics by. An order holds the values of a split's
+column whose text does not sort as they do. Neither has a part in a row's key."""
 ClassValue = bool | int | float | str
 
-TEXT_ROLES = ("group", "id", "keep", "partition", "segment")
+TEXT_ROLES = ("group", "id", "keep", "partition", "segment", "order")
 """Columns in these roles are stored as text, so that they never pass through a float."""
 
 MAX_COLUMNS = 50_000
@@ -123,8 +125,9 @@ class Schema(Record):
         return next(iter(self.positions(role)), None)
 
     def text_position(self, name: str) -> int:
-        """Return the position at which the column `name` is stored as text."""
-        return next(at for at, c in enumerate(self.columns) if c.name == name and c.is_text)
+        """Return the position at which the column `name` is stored as text, in order if it can."""
+        texts = [at for at, c in enumerate(self.columns) if c.name == name and c.is_text]
+        return max(texts, key=lambda at: self.columns[at].role == "order")
 
     def only(self, *roles: Role) -> "Schema":
         columns = [column for column in self.columns if column.role in roles]
@@ -197,4 +200,4 @@ class Bins(Record):
 def column_named(schema: Schema, name: str) -> Column | None:
     """Find a column. If it is stored twice, its text is taken, which float32 has not rounded."""
     named = [column for column in (*schema.columns, *schema.features) if column.name == name]
-    return max(named, key=lambda column: column.is_text, default=None)
+    return max(named, key=lambda column: (column.is_text, column.role == "order"), default=None)

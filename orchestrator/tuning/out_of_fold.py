@@ -90,7 +90,11 @@ def _read_source(session: Session, bundle: Bundle) -> list[Future[list[pa.Table]
     schema = bundle.manifest.result.inputs.dataset.table_schema
     parent = session.request.workflow.parent
     known = stored_parent(session.store, parent).known(schema) if parent else None
-    encoder = Encoder.of(schema, data, surveyed.columns, training=True, known=known)
+    split = bundle.manifest.result.inputs.recipe.split
+    ordered_by = split.column if split else None
+    encoder = Encoder.of(
+        schema, data, surveyed.columns, training=True, ordered_by=ordered_by, known=known
+    )
     ids = {name: surveyed.columns.natural_type(name) for name in schema.names("id")}
     before = np.cumsum([0, *surveyed.rows]).tolist()
     return [

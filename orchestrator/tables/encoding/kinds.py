@@ -12,7 +12,7 @@ from orchestrator.records.workflow import Data, Reading, Split
 from orchestrator.tables.surveying.columns import Columns
 from orchestrator.tables.surveying.spelling import TEXT
 from orchestrator.tables.surveying.tally import Tally
-from orchestrator.tables.types.literals import _TIMES, form_of
+from orchestrator.tables.types.literals import form_of, kind_of_values
 from orchestrator.tables.values import cells
 
 _AMOUNT = re.compile(
@@ -47,7 +47,7 @@ def stored_kind(
     if role in ("id", "group") or any(n in (data.categorical or []) for n in (name, column)):
         return "category"
     if role in TEXT_ROLES:
-        return kept_kind(name, split, columns)
+        return _kept_kind(name, split, columns)
     seen = columns.seen(name)
     typed_as_text = {cells.kind_of(type) for type in seen.types} == {"category"}
     if typed_as_text and not (seen.text and seen.text.counts):
@@ -128,24 +128,27 @@ def _text_label_kind(name: str, data: Data, columns: Columns, objective: str | N
     return "category"
 
 
-def kept_kind(name: str, split: Split | None, columns: Columns) -> Kind:
-    """Return the kind of a column that is kept, or that rows are partitioned or split by.
+def _kept_kind(name: str, split: Split | None, columns: Columns) -> Kind:
+    """Return the kind of a column that is kept, or that rows are partitioned or split by."""
+    # Released dataset ids hold such dates as text, unless a split needed their order.
+    ordered = split is not None and split.column == name
+    if ordered and split and columns.spelling(name) == "slashed":
+        ordered = isinstance(split.start, str) and not re.match(r"\d{4}(/\d\d|$)", split.start)
+    return columns.kind(name, strict=False, dates=("slashed", "written") if ordered else ())
 
-    Dataset ids hold text as it is written, so it stays so unless a split needs its values.
-    """
-    kind = columns.kind(name, strict=False, dates=())
-    if kind != "category" or not split or split.column != name:
-        return kind
+
+def order_kind(name: str, split: Split, data: Data, columns: Columns) -> Kind | None:
+    """Return the kind to store a split's column in besides its text, if that does not sort."""
     doubt = columns.doubt(name)
-    if doubt:
+    if doubt and name not in (*(data.id or ()), *(data.categorical or ())):
         raise doubt
     type, tally = columns.type(name), columns.tally(name)
-    if type.holds in _TIMES:
+    if kind_of_values(type) == "time":
         points = [point for point in (split.start, split.until) if isinstance(point, str)]
-        return "category" if _sorts_as_text(tally, type, points) else "time"
+        return None if _sorts_as_text(tally, type, points) else "time"
     reading = type.reading(tally.reading or Reading())
     is_spelled = type.holds == "number" and (reading.decimal or reading.symbols)
-    return "number" if is_spelled or type.holds == "duration" else "category"
+    return "number" if is_spelled or type.holds == "duration" else None
 
 
 def _sorts_as_text(tally: Tally, type: ColumnType, points: list[str]) -> bool:

@@ -16,7 +16,7 @@ from orchestrator.records.schema import (
     WideVector,
 )
 from orchestrator.records.workflow import Data, Split
-from orchestrator.tables.encoding.kinds import stored_kind
+from orchestrator.tables.encoding.kinds import order_kind, stored_kind
 from orchestrator.tables.readers import libsvm
 from orchestrator.tables.readers.frames import Joined
 from orchestrator.tables.readers.parts import check_column_count
@@ -87,6 +87,11 @@ def build_schema(
         # A split reads the column's exact values, which a float32 feature does not hold.
         if not any(each.name == name and each.is_text for each in stored):
             stored.append(column(name, "keep"))
+    if split and split.column:
+        text = next(each for each in stored if each.name == split.column and each.is_text)
+        kind = order_kind(text.name, split, data, columns) if text.kind == "category" else None
+        if kind:
+            stored.append(Column(name=text.name, role="order", kind=kind))
     if data.date_format and not columns.has_text and all(c.kind != "time" for c in stored):
         raise InputError(
             "data.date_format reads dates from text, and this table has no text. Convert its "

@@ -101,6 +101,6 @@ def check_alphabet(text: pa.Array, value: str) -> None:
         raise BadCell(
             at,
             f"{quoted(text[at].as_py())} is text, and only the alphabet could put it before or "
-            f"after {quoted(value)}. Give the column numbers or dates, and no place under data.id "
-            "or data.categorical, or choose its rows with a filter's in",
+            f"after {quoted(value)}. Give the column numbers or dates, "
+            "or choose its rows with a filter's in",
         )

@@ -101,6 +101,22 @@ def test_a_split_with_no_one_order_is_refused(column, value, message, tmp_path, 
         train(frame, "y", features=["x"], validation={"column": "at", "from": value}, rounds=1)
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("role", ["keep", "id", "categorical"])
+def test_a_column_that_is_split_by_its_dates_keeps_its_text(role, train, replay, client):
+    frame = pd.DataFrame({"at": day("%m/%d/%Y"), "x": ROWS % 7, "y": ROWS})
+    split = {"column": "at", "from": "07/01/2024"}
+    options = {role: ["at"], "holdouts": {"later": frame.assign(at="12/31/2025")}}
+    run = train(frame, "y", **options, validation=split, review={"by": ["at"]}, rounds=1)
+    assert validation_rows(run) == ROWS[DAYS >= "2024-07"].tolist()
+    assert (
+        run.rows().query("set != 'later'").sort_values("y")["at"].tolist() == frame["at"].tolist()
+    )
+    assert replay(run, data=frame).identical
+    assert len(run.predict(frame)) == len(frame)
+    assert list(orchestrator.validate(run, client=client).segments) == ["at"]
+
+
 def test_a_stored_dataset_is_split_by_its_text_only_if_that_sorts(client, store, train):
     frame = pd.DataFrame({"a": day("%m/%d/%Y"), "b": day("%Y-%m"), "x": ROWS % 7, "y": ROWS})
     stored = orchestrator.prepare(frame, "y", keep=["a", "b"], client=client, store=store)
