@@ -85,6 +85,8 @@ def test_every_way_out_gives_the_same_predictions(objective, train, tmp_path, mo
         assert np.allclose(expected.filter(like="probability"), softmax(margins, axis=1))
     elif objective == "binary:logistic":
         assert np.allclose(expected["probability_on time"], expit(margins[:, 0]))
+    elif objective == "reg:quantileerror":  # which XGBoost sorts only from 3.4 on
+        assert np.array_equal(expected.filter(like="prediction"), np.sort(values))
     else:
         assert np.array_equal(expected.filter(like="prediction"), values)
 
