@@ -121,7 +121,10 @@ def test_stock_xgboost_loads_the_model_and_predicts_alike(case, train, where, tm
     np.testing.assert_array_equal(run.predict(rows, output="margin"), margins)
     predicted = run.predict(rows)
     if predicted.filter(like="probability").empty:  # test_against_stock.py has the classifiers
-        np.testing.assert_array_equal(predicted, stock.predict(matrix, strict_shape=True))
+        theirs = stock.predict(matrix, strict_shape=True)
+        if objective == "reg:quantileerror":  # which XGBoost sorts only from 3.4 on
+            theirs = np.sort(theirs)
+        np.testing.assert_array_equal(predicted, theirs)
 
 
 @for_cases(OBJECTIVES, in_ci=ONE_OF_EACH)

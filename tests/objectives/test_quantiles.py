@@ -242,7 +242,7 @@ def test_a_runs_curve_is_scikit_learns_score_of_its_predictions(case, train):
     assert curve.iloc[-1] < curve.iloc[0]
     assert run.manifest.result.repairs == []
     if case == "quantiles":
-        assert (np.diff(predicted) >= 0).all() == (INSTALLED >= (3, 4))  # XGBoost sorts them
+        assert (np.diff(predicted) >= 0).all()
 
 
 @pytest.mark.thorough
