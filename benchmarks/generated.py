@@ -21,10 +21,44 @@ def dense(rows, seed, width=28, classes=2):
     return pd.DataFrame(x.T).add_prefix("x").assign(label=np.digitize(signal, cuts))
 
 
-def write_dense(folder, rows, files=8, **shape):
+def holed(rows, seed):
+    """The dense table, with a tenth of the cells missing in every fourth feature."""
+    frame, random = dense(rows, seed), np.random.default_rng([3, seed])
+    for name in frame.columns[:-1:4]:
+        frame[name] = frame[name].mask(random.random(rows) < 0.1)
+    return frame
+
+
+def skewed(rows, seed):
+    """The dense table, with a third of its features as amounts and a third as counts."""
+    frame = dense(rows, seed)
+    amounts, counts = frame.columns[:-1:3], frame.columns[1:-1:3]
+    frame[amounts] = np.exp(2 * frame[amounts].astype(np.float64) + 4).round(2)
+    frame[counts] = np.exp(frame[counts] + 1).astype(np.int64)
+    return frame
+
+
+def mixed(rows, seed):
+    """Twelve numbers and six texts of 2 to 2,000 levels. Four numbers and a text have holes."""
+    random, effects = np.random.default_rng([4, seed]), np.random.default_rng(0)
+    x = random.standard_normal((12, rows))
+    signal = x[0] * x[1] + np.sin(2 * x[2]) + x[3:8].sum(axis=0) / 3 + random.logistic(size=rows)
+    numbers = [*x[:6].round(3), *np.exp(x[6:9] + 4).round(2), *np.exp(x[9:] + 1).astype(np.int64)]
+    frame = pd.DataFrame({f"x{at}": column for at, column in enumerate(numbers)})
+    for at, levels in enumerate([2, 5, 12, 50, 300, 2_000]):
+        shares = 1 / np.arange(1, levels + 1)
+        codes = random.choice(levels, rows, p=shares / shares.sum())
+        signal += effects.normal(0, 0.4, levels)[codes]
+        frame[f"t{at}"] = pd.Index([f"{'abcdef'[at]}v{level}" for level in range(levels)])[codes]
+    for name, share in {"x1": 0.02, "x4": 0.1, "x6": 0.3, "x7": 0.001, "t2": 0.05}.items():
+        frame[name] = frame[name].mask(random.random(rows) < share)
+    return frame.assign(label=(signal > 0).astype(np.int64))
+
+
+def write_dense(folder, rows, files=8, table=dense, **shape):
     folder.mkdir(parents=True)
     for number in range(files):
-        dense(rows // files, number, **shape).to_parquet(folder / f"{number:03}.parquet")
+        table(rows // files, number, **shape).to_parquet(folder / f"{number:03}.parquet")
 
 
 def _effects():
