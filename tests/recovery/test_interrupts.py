@@ -13,6 +13,9 @@ from distributed import MultiLock
 from benchmarks.faults.drivers import PATIENCE, Driver, kill, until
 from benchmarks.faults.traps import Trap
 from orchestrator.cli import entry
+from orchestrator.cluster.local.start import local_client
+from orchestrator.cluster.placement import Placement
+from orchestrator.compat.multiprocess import spawning
 from tests.recovery.harm import bare_cluster, slow, train, wait_until_idle, when_held
 
 ROUND_7 = Trap("boost", 7, "1")
@@ -145,4 +148,21 @@ def test_an_interrupt_ends_the_workers_that_train_started(bench, tmp_path, event
     with pytest.raises(KeyboardInterrupt):
         train(bench, "portable", tmp_path, events, rounds=1000)
     watcher.join()
+    assert not _grandchildren() - earlier
+
+
+def test_an_interrupt_while_a_thread_starts_leaves_no_cluster_starting(monkeypatch):
+    def start_and_interrupt(thread):
+        start(thread)
+        is_ours = threading.current_thread() is threading.main_thread()
+        if is_ours and thread.name.startswith("ThreadPoolExecutor") and not interrupted:
+            interrupted.append(thread)
+            raise KeyboardInterrupt
+
+    start, interrupted, earlier = threading.Thread.start, [], _grandchildren()
+    monkeypatch.setattr(threading.Thread, "start", start_and_interrupt)
+    with spawning(fork=True):  # as while another cluster runs
+        with pytest.raises(KeyboardInterrupt), local_client(Placement(workers=1)):
+            pass
+        interrupted[0].join()
     assert not _grandchildren() - earlier

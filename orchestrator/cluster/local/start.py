@@ -74,6 +74,7 @@ def local_client(placement: Placement, *, dashboard: int | None = None) -> Itera
             wait_until_warm()
         # An interrupt only reaches the main thread. There it would orphan a half-started cluster.
         with ThreadPoolExecutor(1) as pool:
+            pool.submit(int).result()  # the pool would not wait for a thread whose start is cut
             cluster = pool.submit(start).result()
         with connect_client(cluster) as client:
             yield client
