@@ -1,5 +1,6 @@
 """Array arithmetic that gives the same bits on every CPU and in every order of the rows.
 
 Start with `sums.py` and `grid.py`, which make sums exact. `functions.py` has `exp` and `log`.
+`order.py` and `areas.py` rank the rows of all ranks.
 Prediction runs without numba, so it uses only `arrays.py`, `series.py` and `links.py`.
 """

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, F64, I64, Allreduce, flat
+from orchestrator.exact.arrays import F32, I64, Allreduce, flat
 from orchestrator.exact.kernels import kernel
 
 EXPONENTS = 256
@@ -49,17 +49,24 @@ def quantum(counts: I64) -> float:
     return math.ldexp(1.0, max(highest + (ones > 1) - 126 - 52, -126))
 
 
+@kernel
+def _snap(values: F32, spacing: float) -> F32:
+    out = np.empty_like(values)
+    for at in range(values.size):
+        out[at] = np.rint(np.float64(values[at]) * (1 / spacing)) * spacing
+    return out
+
+
 def snap(values: F32, spacing: float) -> F32:
     """Round the values to the nearest multiples of `spacing`. Each is still a float32."""
-    steps = np.rint(values.astype(np.float64) * (1 / spacing))
-    return (steps * spacing).astype(np.float32)
+    return _snap(flat(values, np.float32), spacing).reshape(values.shape)
 
 
 def on_grid(values: F32, allreduce: Allreduce) -> F32:
     return snap(values, quantum(allreduce(count_exponents(values))))
 
 
-def on_grids(arrays: list[F32], allreduce: Allreduce) -> list[F64]:
+def on_grids(arrays: list[F32], allreduce: Allreduce) -> list[F32]:
     """Put each array on a grid of its own, with one allreduce for all."""
     counts = allreduce(np.stack([count_exponents(values) for values in arrays]))
-    return [snap(v, quantum(c)).astype(np.float64) for v, c in zip(arrays, counts, strict=True)]
+    return [snap(v, quantum(c)) for v, c in zip(arrays, counts, strict=True)]

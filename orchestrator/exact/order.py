@@ -1,19 +1,17 @@
-"""Quantiles, curve areas and sorted places over all ranks' rows, with nothing but allreduce.
+"""Quantiles and sorted places over all ranks' rows, with nothing but allreduce.
 
 Sorted keys pass by in windows, so a rank holds its own and one window, never all of them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from orchestrator.exact import sums
-from orchestrator.exact.arrays import F32, F64, I64, Allreduce, Array
-from orchestrator.exact.grid import on_grid, on_grids
+from orchestrator.exact.arrays import F32, F64, I64, U32, Allreduce, Array, flat
+from orchestrator.exact.grid import on_grid
+from orchestrator.exact.kernels import kernel
 
 WINDOW = 2**20
 """About how many keys, or values that belong to keys, the ranks exchange at a time."""
@@ -22,10 +20,18 @@ _SOME = 1e-300
 _BUCKET_BITS = 18
 
 
-def _sortable(values: F32) -> NDArray[np.uint32]:
-    """Map floats to integers that sort in the same order."""
-    bits = (values + np.float32(0)).view(np.uint32)
-    return np.where(bits >> 31, ~bits, bits | np.uint32(2**31))
+@kernel
+def _falling_keys(values: F32) -> U32:
+    keys = np.empty(values.size, np.uint32)
+    for at in range(values.size):
+        bits = np.float32(values[at] + np.float32(0)).view(np.int32)
+        keys[at] = bits if bits < 0 else bits ^ (2**31 - 1)
+    return keys
+
+
+def falling_keys(values: F32) -> U32:
+    """Map floats to integers that sort in the opposite order. The two zeros are one."""
+    return _falling_keys(flat(values, np.float32))
 
 
 def weighted_quantiles(
@@ -35,12 +41,12 @@ def weighted_quantiles(
 
     A share of 0 gives the smallest value that has any weight.
     """
-    keys, mass = _sortable(values), on_grid(weights, allreduce).astype(np.float64)
+    keys, mass = ~falling_keys(values), on_grid(weights, allreduce).astype(np.float64)
     total = allreduce(np.array([mass.sum()]))[0]
     return [_select(keys, mass, max(share * total, _SOME), allreduce) for share in shares]
 
 
-def _select(keys: NDArray[np.uint32], mass: F64, target: float, allreduce: Allreduce) -> float:
+def _select(keys: U32, mass: F64, target: float, allreduce: Allreduce) -> float:
     """Find, a byte at a time, the value at which the running sum of `mass` reaches `target`."""
     key = 0
     for shift in (24, 16, 8, 0):
@@ -54,39 +60,6 @@ def _select(keys: NDArray[np.uint32], mass: F64, target: float, allreduce: Allre
     return float(np.uint32(bits).view(np.float32))
 
 
-class Areas(NamedTuple):
-    roc: float
-    precision: float
-    """The average precision."""
-    positives: float
-    """The weight of the positive class."""
-    ks: float
-    """The Kolmogorov-Smirnov statistic: the widest gap between the two classes' distributions."""
-
-
-def curve_areas(
-    scores: F32, positive: F32, negative: F32, allreduce: Allreduce, rank: int, ranks: int
-) -> Areas:
-    """Measure how well the scores rank. `positive` and `negative` are a row's weight as either."""
-    masses = on_grids([positive, negative], allreduce)
-    pairs, precisions = np.zeros(sums.TALLY, np.int64), np.zeros(sums.TALLY, np.int64)
-    all_hits, all_alarms = allreduce(np.array([mass.sum() for mass in masses])).tolist()
-    hits, alarms, gap = 0.0, 0.0, 0.0
-    for _, (hit, alarm) in _windows(*_merge(~_sortable(scores), masses), allreduce, rank, ranks):
-        # The weights are on a grid, so these running sums are exact.
-        true_positives, false_positives = hits + np.cumsum(hit), alarms + np.cumsum(alarm)
-        pairs += sums.tally(alarm * (true_positives - hit / 2))
-        some = hit > 0
-        retrieved = true_positives[some] + false_positives[some]
-        precisions += sums.tally(hit[some] * (true_positives[some] / retrieved))
-        gaps = np.abs(true_positives * all_alarms - false_positives * all_hits)
-        gap = max(gap, float(gaps.max()))
-        hits, alarms = float(true_positives[-1]), float(false_positives[-1])
-    both = hits * alarms or np.nan
-    precision = sums.value(precisions) / hits if hits else np.nan
-    return Areas(sums.value(pairs) / both, precision, hits, gap / both)
-
-
 def standings(
     scores: F32, masses: list[F64], allreduce: Allreduce, rank: int, ranks: int
 ) -> tuple[F64, F64]:
@@ -94,47 +67,59 @@ def standings(
 
     Both are masses by rows, and a row ties with itself. The masses must be on a grid.
     """
-    local_keys, which = np.unique(~_sortable(scores), return_inverse=True)
-    merged = [np.bincount(which, mass, len(local_keys)).astype(np.float64) for mass in masses]
-    above, tied = np.empty((2, len(masses), len(local_keys)))
+    local_keys, which, merged = _merge(falling_keys(scores), masses)
+    above, tied = np.empty((2, *merged.shape))
     before = np.zeros((len(masses), 1))
-    for keys, window in _windows(local_keys, merged, allreduce, rank, ranks):
+    for keys, window in windows(local_keys, merged, allreduce, rank, ranks):
+        if ranks > 1:
+            keys, _, window = _merge(keys, window)
         inside = slice(
             np.searchsorted(local_keys, keys[0]), np.searchsorted(local_keys, keys[-1], "right")
         )
         places = np.searchsorted(keys, local_keys[inside])
         through = before + np.cumsum(window, axis=1)
-        tied[:, inside] = np.array(window)[:, places]
+        tied[:, inside] = window[:, places]
         above[:, inside] = through[:, places] - tied[:, inside]
         before = through[:, -1:]
     return above.take(which, axis=1), tied.take(which, axis=1)
 
 
-def _windows(
-    keys: Array, merged: list[F64], allreduce: Allreduce, rank: int, ranks: int
-) -> Iterator[tuple[Array, list[F64]]]:
-    """Yield all ranks' distinct keys with their masses, in ascending windows, from this rank's."""
+def _merge(keys: U32, masses: Iterable[Array]) -> tuple[U32, I64, F64]:
+    """Return the distinct keys, which of them each key is, and their masses."""
+    distinct, which = np.unique(keys, return_inverse=True)
+    return distinct, which, np.array([np.bincount(which, mass) for mass in masses], np.float64)
+
+
+def windows(
+    keys: U32, masses: F64, allreduce: Allreduce, rank: int, ranks: int
+) -> Iterator[tuple[U32, Array]]:
+    """Yield all ranks' keys with their masses, a range of keys at a time, from the lowest.
+
+    This rank's `keys` are distinct and ascend. In a window, each rank's follow those of the last.
+    """
     if ranks == 1:
         if keys.size:
-            yield keys, merged
+            yield keys, masses
         return
-    buckets = keys >> 20
-    everyone = allreduce(np.bincount(buckets, minlength=2**12))
-    windows = (np.cumsum(everyone) - everyone) // WINDOW
-    window_of = windows[buckets]
-    for window in np.unique(windows[everyone > 0]):
-        inside = window_of == window
-        sizes = allreduce(np.eye(1, ranks, rank, np.int64)[0] * inside.sum())
-        start = sizes[:rank].sum()
-        shared = np.zeros((1 + len(merged), sizes.sum()))
-        shared[:, start : start + sizes[rank]] = [keys[inside], *(mass[inside] for mass in merged)]
-        gathered = allreduce(shared)
-        yield _merge(gathered[0].astype(np.uint32), list(gathered[1:]))
-
-
-def _merge(keys: Array, masses: list[F64]) -> tuple[Array, list[F64]]:
-    distinct, which = np.unique(keys, return_inverse=True)
-    return distinct, [np.bincount(which, mass).astype(np.float64) for mass in masses]
+    starts = np.r_[keys.searchsorted(np.arange(2**12, dtype=np.uint32) << 20), len(keys)]
+    own = np.zeros((ranks, starts.size), np.int64)
+    own[rank] = starts
+    all_starts = allreduce(own)
+    passed = all_starts.sum(axis=0)
+    size = min(max(passed[-1] // ranks + 1, WINDOW // 64), WINDOW)
+    cuts = np.flatnonzero(np.diff(passed // size, prepend=-1))
+    for low, high in pairwise([*cuts, 2**12]):
+        ends = np.r_[0, np.cumsum(all_starts[:, high] - all_starts[:, low])]
+        if ends[-1]:
+            inside, offered = slice(starts[low], starts[high]), slice(*ends[rank : rank + 2])
+            shared = np.zeros(ends[-1] + 1, np.uint32)
+            shared[offered] = keys[inside]
+            # Most masses are small counts, and travel as bytes unless some rank objects.
+            shared[-1] = (masses[:, inside].clip(0, 255).round() != masses[:, inside]).any()
+            shared = allreduce(shared)
+            table = np.zeros((len(masses), ends[-1]), np.float64 if shared[-1] else np.uint8)
+            table[:, offered] = masses[:, inside]
+            yield shared[:-1], allreduce(table)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.exact import sums
+from orchestrator.exact.areas import Spread
 from orchestrator.exact.arrays import F32, F64, I64, Array
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives import metrics
@@ -52,7 +53,7 @@ class Evaluator:
         code: bytes | None = None,
     ) -> None:
         self.functions = UserFunctions(code)
-        self.rows, self.params, self._comm, self._pool = rows, params, comm, pool
+        self.rows, self.params, self._comm = rows, params, comm
         takes_whole_set = self.functions.measures_whole_sets(params)
         self._custom_of_set = [
             name for name in names if takes_whole_set and name.startswith(PREFIX)
@@ -72,6 +73,8 @@ class Evaluator:
         if self.by_group and cuts:  # each cut moves back to the start of its group
             cuts = np.unique(np.searchsorted(rows.queries, rows.queries[cuts])).tolist()
         self._blocks = [slice(*ends) for ends in pairwise([*cuts, len(rows)])]
+        threaded = comm.threads > 1 and len(self._blocks) > 3  # fewer do not repay a thread
+        self._spread: Spread = pool.map if threaded else map
         self._block_rows = {block.start: rows[block] for block in self._blocks}
         self.largest_block = max(map(len, self._block_rows.values()), default=0)
         weight = np.array([len(rows)]) if rows.weight is None else rows.weight
@@ -84,9 +87,7 @@ class Evaluator:
             with np.errstate(all="ignore"):
                 return work(block)
 
-        if self._comm.threads < 2 or len(self._blocks) < 4:  # so few do not repay a thread
-            return list(map(quietly, self._blocks))
-        return list(self._pool.map(quietly, self._blocks))
+        return list(self._spread(quietly, self._blocks))
 
     def objective(self, margin: F32, block: slice, totals: Any) -> Objective:
         rows = self._block_rows[block.start]
@@ -144,7 +145,7 @@ class Evaluator:
                 values[name] = metrics.from_mean(name, sums.value(tally) / self._total_weight)
         label, weight = self.rows.label, self.rows.weight
         if self._has_areas:
-            values |= metrics.areas(local.scores, label, weight, self._comm)
+            values |= metrics.areas(local.scores, label, weight, self._comm, self._spread)
         if local.predicted is not None:
             value = self.functions.of_whole_set(self.rows, local.predicted, self._comm)
             values[self._custom_of_set[0]] = metrics.defined(value)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.cluster.collective.communicator import Communicator
-from orchestrator.exact import order
+from orchestrator.exact.areas import Spread, curve_areas
 from orchestrator.exact.arrays import F32, F64
 from orchestrator.exact.functions import log, log1p, log_factorial, x_log_x
 from orchestrator.objectives.interface import Objective
@@ -78,23 +78,24 @@ def defined(value: float) -> float | None:
 
 
 def areas(
-    scores: F32, label: F32, weight: F32 | None, comm: Communicator
+    scores: F32, label: F32, weight: F32 | None, comm: Communicator, spread: Spread
 ) -> dict[str, float | None]:
     """Return ROC AUC, average precision, the KS statistic and the Gini coefficient.
 
     Several classes are one-vs-rest, weighted by size. Several labels count equally.
     """
     if label.ndim > 1:
-        labels = [areas(scores[:, [at]], column, weight, comm) for at, column in enumerate(label.T)]
+        labels = [
+            areas(scores[:, [at]], column, weight, comm, spread)
+            for at, column in enumerate(label.T)
+        ]
         values = {name: np.array([one[name] for one in labels], np.float64) for name in AREAS}
         return {name: defined(math.fsum(values[name]) / len(labels)) for name in AREAS}
-    weight = np.ones_like(label) if weight is None else weight
     several = scores.shape[1] > 1
     curves = []
     for output, score in enumerate(scores.T):
         truth = (label == output).astype(np.float32) if several else label
-        positive, negative = weight * truth, weight * (1 - truth)
-        curve = order.curve_areas(score, positive, negative, comm.allreduce, comm.rank, comm.size)
+        curve = curve_areas(score, truth, weight, comm.allreduce, comm.rank, comm.size, spread)
         if curve.positives or not several:
             curves.append(curve)
     each_class = [(curve.roc, curve.precision, curve.ks, 2 * curve.roc - 1) for curve in curves]

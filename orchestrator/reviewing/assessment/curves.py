@@ -33,7 +33,7 @@ class Separation:
     def __init__(self, key: F32, truth: F64, weight: F64, comm: Communicator) -> None:
         sides = (weight * truth, weight * (1 - truth))
         masses = on_grids([side.astype(np.float32) for side in sides], comm.allreduce)
-        self._masses, self._comm = np.array(masses), comm
+        self._masses, self._comm = np.array(masses, np.float64), comm
         local = np.array([self._masses.sum(axis=1), np.count_nonzero(self._masses, axis=1)])
         self._totals, self._counts = comm.allreduce(local)
         above, tied = order.standings(key, list(self._masses), comm.allreduce, comm.rank, comm.size)
