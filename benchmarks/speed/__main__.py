@@ -70,12 +70,14 @@ def run(case, options):
     print(
         f"\n{case.title}, {rounds} rounds" + f", scaled by {options.scale}" * (options.scale != 1)
     )
-    print("\n| | Seconds | Range | Ratio | Peak GB | Ratio | Held-out loss |\n|---|" + "--:|" * 6)
+    print("\n| | Seconds | Range | Ratio | Target | Peak GB | Ratio | Held-out loss |")
+    print("|---|" + "--:|" * 7)
     for who, found in measured.items():
         times = [m.seconds for m in found]
         print(
             f"| {who} | {seconds[who]:.1f} | {min(times):.1f} to {max(times):.1f} "
-            f"| {seconds[who] / seconds['xgboost.dask']:.2f} | {memory[who]:.2f} "
+            f"| {seconds[who] / seconds['xgboost.dask']:.2f} | {case.targets.get(who, '')} "
+            f"| {memory[who]:.2f} "
             f"| {memory[who] / memory['xgboost.dask']:.2f} | {losses[who]:.4f} |"
         )
     print(f"\nagain / cold: {seconds['again'] / seconds['cold']:.3f}", flush=True)

@@ -1,10 +1,11 @@
 """What is trained. Each case writes its files, and returns rows that are held out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from benchmarks import generated
+from benchmarks.ratios.by_hand import categorised
 from workflows.fetch_flights import flights
 
 LOGISTIC = {"objective": "binary:logistic", "max_depth": 8, "eta": 0.1}
@@ -18,11 +19,13 @@ class Case:
     write: Callable
     params: dict
     rounds: int
+    targets: dict = field(default_factory=dict)
+    """Ratios to the time of xgboost.dask."""
 
 
-def _dense(folder, scale, rows, **shape):
-    generated.write_dense(folder, int(rows * scale), **shape)
-    held = generated.dense(100_000, 1_000, **shape)
+def _dense(folder, scale, rows=2_000_000, table=generated.dense, **shape):
+    generated.write_dense(folder, int(rows * scale), table=table, **shape)
+    held = categorised(table(100_000, 1_000, **shape))
     return held.drop(columns="label"), held["label"]
 
 
@@ -44,7 +47,28 @@ def _sparse(folder, scale):
 
 
 CASES = {
-    "main": Case("2M x 28, binary", partial(_dense, rows=2_000_000), LOGISTIC, 100),
+    "main": Case(
+        "2M x 18, with text and holes",
+        partial(_dense, table=generated.mixed),
+        LOGISTIC,
+        100,
+        {"cold": 0.5, "warm": 0.5},
+    ),
+    "holes": Case(
+        "2M x 28, with holes in 7 columns",
+        partial(_dense, table=generated.holed),
+        LOGISTIC,
+        100,
+        {"cold": 0.7, "warm": 0.6},
+    ),
+    "skewed": Case(
+        "2M x 28, with amounts and counts",
+        partial(_dense, table=generated.skewed),
+        LOGISTIC,
+        100,
+        {"cold": 0.8, "warm": 0.7},
+    ),
+    "complete": Case("2M x 28, complete", _dense, LOGISTIC, 100),
     "flights": Case("262k real flights x 9, binary", _flights, LOGISTIC, 100),
     "multiclass": Case(
         "500k x 28, 7 classes",

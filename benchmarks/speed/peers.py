@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 CORES = len(os.sched_getaffinity(0))
+_TEXT = ["object", "string", "category"]
 
 
 def _is_sparse(folder):
@@ -32,6 +33,7 @@ def _read(folder):
     import pandas as pd
 
     frame = pd.read_parquet(folder)
+    frame = frame.astype(dict.fromkeys(frame.select_dtypes(_TEXT), "category"))
     return frame, frame.pop("label")
 
 
@@ -54,7 +56,7 @@ def dask_matrix(client, folder):
         features, labels = dask.array.concatenate(features), dask.array.concatenate(labels)
     else:
         frame = dask.dataframe.read_parquet(folder).persist()
-        if len(frame.select_dtypes("category").columns):
+        if len(frame.select_dtypes(_TEXT).columns):
             frame = frame.categorize().persist()
         features, labels = frame.drop(columns="label"), frame["label"]
     return xgboost.dask.DaskQuantileDMatrix(client, features, labels, enable_categorical=True)
