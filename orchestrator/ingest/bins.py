@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,8 @@ from orchestrator.records.schema import Bins, Schema
 from orchestrator.store.chunks import Chunk
 
 MAX_CATEGORIES = 2**20
+_BLOCKS_PER_THREAD = 4
+_NO_EDGES = np.empty(0, np.float32)
 
 
 def sample_size(cells: int) -> int:
@@ -25,15 +28,25 @@ def sample_size(cells: int) -> int:
 
 
 @kernel
-def extremes(rows: F32) -> tuple[F32, F32]:
-    """Return each column's lowest and highest value, or inf and -inf if it has none."""
+def extremes(rows: F32, chosen: Mask) -> tuple[F32, F32]:
+    """Return each column's lowest and highest value in the `chosen` rows, or inf and -inf."""
     low = np.full(rows.shape[1], np.inf, np.float32)
     high = np.full(rows.shape[1], -np.inf, np.float32)
-    for row in range(rows.shape[0]):
+    for row in np.flatnonzero(chosen):
         for at in range(rows.shape[1]):
             low[at] = rows[row, at] if rows[row, at] < low[at] else low[at]
             high[at] = rows[row, at] if rows[row, at] > high[at] else high[at]
     return low, high
+
+
+@kernel
+def count_missing(rows: F32, chosen: Mask) -> I64:
+    """Return how many of the `chosen` rows lack each column."""
+    counts = np.zeros(rows.shape[1], np.int64)
+    for row in np.flatnonzero(chosen):
+        for at in range(rows.shape[1]):
+            counts[at] += 1 if np.isnan(rows[row, at]) else 0
+    return counts
 
 
 @kernel
@@ -53,7 +66,7 @@ def edges_of(sample: F32, low: float, high: float, max_bin: int) -> F32:
     Each but the last starts a bin. With few distinct values, every one is an edge.
     """
     if not low <= high:
-        return np.empty(0, np.float32)  # the feature is always missing
+        return _NO_EDGES  # the feature is always missing
     ordered = np.concatenate([sample, np.array([low, high], np.float32)])
     ordered.sort()
     return _edges_of_sorted(ordered, max_bin)
@@ -106,20 +119,22 @@ class FeatureSample:
 def sample_features(chunk: Chunk, schema: Schema, training: Mask, share: float) -> FeatureSample:
     draws = hashing.draw(chunk.identities, hashing.BINS)
     sampled = training & hashing.below(draws, share)
-    values = _rows_where(chunk.features, training)
     categories = {
-        at: chunk.vocabularies[at].take(np.setdiff1d(chunk.codes(at)[training], [-1]))
-        for at, feature in enumerate(schema.dense_features)
-        if feature.is_text
+        at: words.take(np.flatnonzero(np.bincount(chunk.codes(at)[training] + 1)[1:]))
+        for at, words in chunk.vocabularies.items()
+        if schema.columns[at].role == "feature"
     }
     if schema.sparse:
+        values = _rows_where(chunk.features, training)
+        entries = values.size
         low, high = sparse_extremes(
             flat(values.indices, np.int32), flat(values.data, np.float32), schema.sparse
         )
     else:
-        low, high = extremes(np.require(values, np.float32, ["C", "W"]))
+        entries = int(np.count_nonzero(training)) * chunk.features.shape[1]
+        low, high = extremes(chunk.features, training)
     sample = _rows_where(chunk.features, sampled)
-    return FeatureSample(share, draws[sampled], values.size, sample, low, high, categories)
+    return FeatureSample(share, draws[sampled], entries, sample, low, high, categories)
 
 
 def _rows_where(features: Matrix, mask: Mask) -> Matrix:
@@ -131,25 +146,31 @@ def _rows_where(features: Matrix, mask: Mask) -> Matrix:
 def choose_bins(schema: Schema, parts: list[FeatureSample], share: float, max_bin: int) -> Bins:
     """Return each feature's edges or categories, from `share` of the training rows."""
     samples = [_rows_where(part.sample, hashing.below(part.draws, share)) for part in parts]
-    columns: Matrix
-    if schema.sparse:
-        by_feature = stack(samples).tocsc()
-        columns = np.split(by_feature.data, by_feature.indptr[1:-1])
-    else:
-        columns = np.empty((samples[0].shape[1], sum(map(len, samples))), np.float32)
-        np.concatenate([sample.T for sample in samples], axis=1, out=columns)
     low = reduce(np.minimum, (part.low for part in parts))
     high = reduce(np.maximum, (part.high for part in parts))
     features = schema.features
 
-    def edges_at(at: int) -> F32:
-        if features[at].is_text:
-            return np.empty(0, np.float32)
-        return edges_of(columns[at], low[at], high[at], max_bin)
+    def edges_from(first: int, columns: Matrix) -> list[F32]:
+        return [
+            _NO_EDGES if features[at].is_text else edges_of(column, low[at], high[at], max_bin)
+            for at, column in enumerate(columns, first)
+        ]
 
-    # The worker has no other task meanwhile. Sparse columns are too short to repay a thread.
-    with ThreadPoolExecutor(get_worker().state.nthreads) as pool:
-        edges = list((map if schema.sparse else pool.map)(edges_at, range(len(features))))
+    def edges_between(ends: tuple[int, int]) -> list[F32]:
+        first, stop = ends
+        columns = np.empty((stop - first, sum(map(len, samples))), np.float32)
+        np.concatenate([sample[:, first:stop].T for sample in samples], axis=1, out=columns)
+        return edges_from(first, columns)
+
+    if schema.sparse:  # its columns are too short to repay a thread
+        by_feature = stack(samples).tocsc()
+        edges = edges_from(0, np.split(by_feature.data, by_feature.indptr[1:-1]))
+    else:
+        threads = get_worker().state.nthreads  # it has no other task meanwhile
+        step = -(-len(features) // (_BLOCKS_PER_THREAD * threads))
+        blocks = pairwise([*range(0, len(features), step), len(features)])
+        with ThreadPoolExecutor(threads) as pool:
+            edges = [each for block in pool.map(edges_between, blocks) for each in block]
     categories: list[list[str]] = []
     for at, feature in enumerate(features):
         if not feature.is_text:

@@ -14,8 +14,8 @@ import pyarrow as pa
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import DamagedError, InputError, quoted
 from orchestrator.exact.arrays import I64, U64, Mask
+from orchestrator.ingest import bins
 from orchestrator.ingest.batching import chunk_batches
-from orchestrator.ingest.bins import FeatureSample, choose_bins, sample_features, sample_size
 from orchestrator.ingest.folds import find_strata
 from orchestrator.ingest.keys import group_words
 from orchestrator.ingest.shards import RowSet
@@ -56,6 +56,8 @@ class Census:
 class _SideCount:
     rows: int
     present: int
+    holed: Mask
+    """Which of the dense features some of the rows lack."""
     has_weight: bool
     starts: I64
     """Some of the rows, after the first, at which a group starts."""
@@ -69,7 +71,7 @@ class _ChunkCount:
     labels: list[LabelValue]
     groups: U64 | None
     """With partitions, the hash of each run of rows that share a group."""
-    features: FeatureSample | None
+    features: bins.FeatureSample | None
     unseen: Counter[str]
 
 
@@ -149,7 +151,7 @@ def _count_chunk(request: _Request, ref: ChunkRef) -> _ChunkCount:
     features = None
     if request.max_bin:
         share = request.share or _likely_share(chunk, request)
-        features = sample_features(chunk, schema, training, share)
+        features = bins.sample_features(chunk, schema, training, share)
     return _ChunkCount(
         (_count_side(chunk, schema, groups, training), _count_side(chunk, schema, groups, held)),
         _checked_labels(chunk, schema, request.rule),
@@ -169,23 +171,22 @@ def _count_unseen(chunk: Chunk, schema: Schema, known: list[list[str]]) -> Count
 
 
 def _count_side(chunk: Chunk, schema: Schema, groups: U64 | None, on_side: Mask) -> _SideCount:
-    rows = int(on_side.sum())
+    rows = int(np.count_nonzero(on_side))
     weight = schema.position("weight")
     has_weight = bool(rows if weight is None else chunk.others[weight][on_side].any())
-    if not rows:
-        present = 0
-    elif schema.sparse:
+    if schema.sparse:
+        missing = np.zeros(0, np.int64)
         present = int(np.diff(chunk.features.indptr)[on_side].sum())
     else:
-        holes = np.isnan(chunk.features)
-        missing = int(np.count_nonzero(holes[on_side])) if holes.any() else 0
-        present = rows * holes.shape[1] - missing
+        missing = bins.count_missing(chunk.features, on_side)
+        present = rows * missing.size - int(missing.sum())
+    counted = rows, present, missing > 0, has_weight
     if groups is None or not rows:
-        return _SideCount(rows, present, has_weight, np.zeros(0, np.int64), (0, 0))
+        return _SideCount(*counted, np.zeros(0, np.int64), (0, 0))
     groups = groups[on_side]
     starts = np.flatnonzero(groups[1:] != groups[:-1]) + 1
     step = max(-(-starts.size // _STARTS_PER_CHUNK), 1)
-    return _SideCount(rows, present, has_weight, starts[::step], (int(groups[0]), int(groups[-1])))
+    return _SideCount(*counted, starts[::step], (int(groups[0]), int(groups[-1])))
 
 
 def _checked_labels(chunk: Chunk, schema: Schema, rule: LabelRule) -> list[LabelValue]:
@@ -206,7 +207,7 @@ def _likely_share(chunk: Chunk, request: _Request) -> float:
     """Guess the share to sample. Where a split or sparse rows leave doubt, take twice as much."""
     cells_per_row = max(chunk.features.size // len(chunk.key), 1)
     margin = 2 if request.split or request.schema.sparse else 1
-    return margin * sample_size(cells_per_row) / request.rows
+    return margin * bins.sample_size(cells_per_row) / request.rows
 
 
 def _combine(
@@ -229,19 +230,24 @@ def _combine(
             raise InputError(f"data.weight: all of the {name} rows have a weight of zero.")
         starts = None if request.schema.position("group") is None else _group_starts(sides)
         present = sum(side.present for side in sides)
-        return RowSet(store, dataset, split, held, rows, starts, present, request.strata)
+        holed = tuple(np.flatnonzero(np.any([side.holed for side in sides], axis=0)).tolist())
+        return RowSet(store, dataset, split, held, rows, starts, present, request.strata, holed)
 
     training = row_set(False)
     features = [count.features for count in counts if count.features]
     cells_per_row = max(sum(part.entries for part in features) // training.rows, 1)
-    share = sample_size(cells_per_row) / training.rows
+    share = bins.sample_size(cells_per_row) / training.rows
     enough = all(min(share, 1) <= part.share for part in features)
+    validation = row_set(True) if split else None
+    chosen = None
+    if max_bin and enough:
+        chosen = bins.choose_bins(request.schema, features, share, max_bin)
     census = Census(
         training,
-        row_set(True) if split else None,
+        validation,
         {label for count in counts for label in count.labels},
         _are_scattered([count.groups for count in counts if count.groups is not None]),
-        choose_bins(request.schema, features, share, max_bin) if max_bin and enough else None,
+        chosen,
         dict(sum((count.unseen for count in counts), Counter[str]())),
     )
     return census, share
@@ -292,8 +298,8 @@ def cached_census(
             memos.remember(store, strata_key, {"starts": sorted(strata.items())}, needs)
 
     def row_set(held: bool, side: list[Any]) -> RowSet:
-        counts, starts, present = side
-        return RowSet(store, dataset, split, held, counts, starts, present, strata)
+        counts, starts, present, holed = side
+        return RowSet(store, dataset, split, held, counts, starts, present, strata, tuple(holed))
 
     answer = memos.recall(store, key) if reuse else None
     if answer and store.lists_chunks_of(dataset):
@@ -301,8 +307,8 @@ def cached_census(
         validation = row_set(True, answer["sides"][1]) if split else None
         labels, scattered = set(answer["labels"]), answer["scattered"]
         with suppress(DamagedError):
-            bins = store.bins(answer["bins"]) if answer["bins"] else None
-            return Census(training, validation, labels, scattered, bins, answer["unseen"])
+            chosen = store.bins(answer["bins"]) if answer["bins"] else None
+            return Census(training, validation, labels, scattered, chosen, answer["unseen"])
     census = take_census(cluster, store, dataset, rule, split, max_bin, known, strata)
     if census.bins:
         store.put_bins(census.bins)
@@ -314,7 +320,7 @@ def cached_census(
 def _as_memo(census: Census) -> dict[str, Any]:
     sides = (census.training, census.validation)
     return {
-        "sides": [side and [side.counts, side.starts, side.present] for side in sides],
+        "sides": [side and [side.counts, side.starts, side.present, side.holed] for side in sides],
         "labels": sorted(census.labels),
         "scattered": census.scattered_groups,
         "unseen": census.unseen,

@@ -94,6 +94,8 @@ class RowSet:
     present: int = 0
     """The number of feature values that are not missing."""
     strata: Strata | None = None
+    holed: tuple[int, ...] = ()
+    """The dense features that some of these rows lack. Empty if that is not known."""
 
     @property
     def rows(self) -> int:

@@ -1,7 +1,7 @@
 """The one form of zarr group that a chunk may take, and the checks that need no decoding.
 
-Each array is a single block, compressed by Blosc and followed by its CRC-32C. A file's metadata must
-be what is made here, so that it can ask for no other codec and no shape that its block lacks.
+Each array is a single block, compressed by Blosc and followed by its CRC-32C. A file's metadata
+must be what is made here, so that it can ask for no other codec and no shape that its block lacks.
 A run that is taken from the store imports this, so it imports nothing that decodes a chunk.
 """
 

@@ -76,7 +76,7 @@ class Chunk:
         """Return a text column as positions in its vocabulary, with -1 for missing."""
         if at in self.others:
             return self.others[at]
-        return np.asarray(np.nan_to_num(self.features[:, at], nan=-1), np.int32)
+        return np.asarray(np.fmax(self.features[:, at].copy(), -1), np.int32)
 
     def arrays(self) -> dict[str, Array]:
         """Return the arrays that are stored and hashed. One with no elements is left out."""

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.ingest.bins import edges_of
+from orchestrator.ingest.bins import count_missing, edges_of, extremes
 from orchestrator.model.matrices import binned
 from orchestrator.records.schema import Bins
 
@@ -38,3 +38,10 @@ def test_missing_values_move_no_edge_and_few_values_are_all_edges(numbers, max_b
     distinct = np.unique([*present, -2e6, 2e6])
     if len(distinct) <= max_bin:
         assert edges == distinct.tolist()
+
+
+def test_extremes_and_holes_are_those_of_the_chosen_rows():
+    rows = np.array([[1, np.nan, np.nan], [-9, 9, 0], [3, 2, np.nan]], np.float32)
+    chosen = np.array([True, False, True])
+    assert np.array(extremes(rows, chosen)).tolist() == [[1, 2, np.inf], [3, 2, -np.inf]]
+    assert count_missing(rows, chosen).tolist() == [0, 1, 2]

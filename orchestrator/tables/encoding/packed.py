@@ -8,7 +8,6 @@ from orchestrator.records.schema import Schema
 from orchestrator.tables.values import sparse
 
 _NUMBERS = "numbers"
-_TILE_CELLS = 2**15
 
 
 def number_positions(schema: Schema) -> list[int]:
@@ -30,20 +29,12 @@ def pack(table: pa.Table, schema: Schema) -> pa.Table:
     columns = {}
     for name, type in fields(schema):
         if name == _NUMBERS:
-            values = [table.column(at).to_numpy() for at in number_positions(schema)]
-            content = pa.py_buffer(_side_by_side(values))
+            rows = table.select(number_positions(schema)).to_tensor(null_to_nan=True)
+            content = pa.py_buffer(rows)
             columns[name] = pa.Array.from_buffers(type, table.num_rows, [None, content])
         else:
             columns[name] = table[name].cast(type)
     return pa.table(columns)
-
-
-def _side_by_side(columns: list[F32]) -> F32:
-    rows = np.empty((len(columns[0]), len(columns)), np.float32)
-    step = max(_TILE_CELLS // len(columns), 1024)  # a tile stays in the cache
-    for start in range(0, len(rows), step):
-        rows[start : start + step] = np.stack([c[start : start + step] for c in columns]).T
-    return rows
 
 
 def numbers_of(table: pa.Table) -> F32:
