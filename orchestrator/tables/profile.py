@@ -26,6 +26,7 @@ class _ColumnStatistics:
         self.distinct = pa.array([], pa.large_string() if column.is_text else pa.float32())
 
     def add(self, encoded: pa.Array) -> None:
+        encoded = encoded.cast(self.distinct.type)
         present = encoded.filter(pc.invert(pc.is_null(encoded, nan_is_null=True)))
         self.missing += len(encoded) - len(present)
         if len(self.distinct) <= MAX_LEVELS:

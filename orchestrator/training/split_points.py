@@ -9,11 +9,11 @@ from orchestrator.records.schema import ChunkRef, Kind, Schema
 from orchestrator.store import memos
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.folder import Folder
+from orchestrator.tables.surveying.spelling import kind_of_values
 from orchestrator.tables.types.literals import (
     Value,
     check_alphabet,
     form_of,
-    kind_of_values,
     plain_value,
 )
 from orchestrator.tables.values.cells import BadCell

@@ -2,8 +2,6 @@
 
 import os
 
-import pyarrow as pa
-
 from orchestrator.events import ignore
 from orchestrator.records.workflow import Data
 from orchestrator.tables.encoding.encoder import Encoder
@@ -45,10 +43,10 @@ class Surveyed:
 
     def values(self, schema=None, labels=None, **options):
         """The encoded values by column name, with None for missing."""
-        table = pa.concat_tables(table for table, _ in self.batches(schema, labels, **options))
+        tables = [table for table, _ in self.batches(schema, labels, **options)]
         return {
-            column.name: [value if value == value else None for value in array.to_pylist()]
-            for column, array in zip((schema or self.schema()).columns, table.columns, strict=True)
+            column.name: [v if v == v else None for table in tables for v in table[at].to_pylist()]
+            for at, column in enumerate((schema or self.schema()).columns)
         }
 
 

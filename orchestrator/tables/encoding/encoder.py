@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from orchestrator.errors import quoted
 from orchestrator.exact.arrays import I64
-from orchestrator.records.column_types import Types
+from orchestrator.records.column_types import Holds, Types
 from orchestrator.records.schema import Column, Kind, Schema
 from orchestrator.records.workflow import Source
 from orchestrator.tables.encoding import checks
@@ -26,16 +26,19 @@ from orchestrator.tables.types.rules import TypeRule, rules_for
 from orchestrator.tables.values import cells, lists, sparse
 from orchestrator.tables.values.cells import BadCell, kind_of
 from orchestrator.tables.values.codes import family_of
+from orchestrator.tables.values.texts import HEAD
 
 _NEVER_MISSING = ("label", "weight", "base_margin", "exposure", "group")
-_FEW_ROWS = 256
+_PLAIN_TYPES = (pa.float32(), pa.float64(), pa.bool_())
+_BLOCK_CELLS = 2**16
+"""Short columns are encoded as one array of about this size, which stays in the cache."""
 
 
 @dataclass(frozen=True)
 class Encoder:
     """An encoder turns a batch into one float32 or text column for each of the schema's columns.
 
-    Sparse features follow them, in a column of their own.
+    A feature's text may be dictionary-encoded. Sparse features follow, in a column of their own.
     """
 
     schema: Schema
@@ -123,7 +126,7 @@ class Encoder:
             {name: order for name, order in orders.items() if order},
         )
 
-    @property
+    @cached_property
     def columns(self) -> list[Column]:
         """The encoded columns. Those beside a wide vector are among the sparse features too."""
         return self.schema.columns + self.schema.beside
@@ -144,7 +147,7 @@ class Encoder:
         vector = [self.schema.vector.name] if self.schema.vector else sparse_names(self.schema)
         return [*dict.fromkeys([*self._scalars, *self.listed, *vector])]
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """The columns to read, and the positions of the lists, by which batches are sized."""
         own = (lists.position_name(n, at) for n, f in self.listed.items() for at in range(f.length))
@@ -191,16 +194,17 @@ class Encoder:
             table, rows = cells.without_views(table).filter(kept), rows[kept]
             batch.part.refuse_totals(rows, self.source)
         arrays: list[pa.Array] = []
-        together = self._numbers_together(table)
+        together = self._numbers_together(table, exact)
         for at, (column, rule) in enumerate(zip(self.columns, self.rules, strict=True)):
             if at in together:
                 arrays.append(together[at])
                 continue
             with located(batch, rows, column.name):
+                given = cells.joined(table[column.name])
                 if column.is_text:
-                    arrays.append(self._text(batch, table[column.name], column, rule))
+                    arrays.append(self._coded(batch, column, rule, given))
                     continue
-                values = self._clean(batch, table[column.name], column, rule)
+                values = self._clean(batch, column, rule, given)
                 parsed = cells.parse(values, column.kind, rule.reading)
                 if exact is not None:
                     exact[at] = parsed
@@ -219,30 +223,45 @@ class Encoder:
                 columns[sparse.COLUMN] = sparse.canonical(entries, self.schema.sparse, self.source)
         return pa.table(columns), rows
 
-    def _numbers_together(self, table: pa.Table) -> dict[int, pa.Array]:
-        """Encode a few rows' numeric features of each type as one array, to save the calls.
+    @cached_property
+    def _plain_features(self) -> list[tuple[int, str, Holds]]:
+        """The position, name and type of each feature that needs no check but for its size."""
+        return [
+            (at, column.name, rule.type.holds)
+            for at, (column, rule) in enumerate(zip(self.columns, self.rules, strict=True))
+            if column.role == "feature" and column.kind in ("number", "boolean")
+            if column.name != self.ordered_by
+        ]
 
-        Those of a type with a bad cell are left out, so that the error names the cell's column.
+    def _numbers_together(
+        self, table: pa.Table, exact: dict[int, pa.Array] | None
+    ) -> dict[int, pa.Array]:
+        """Encode short numeric features of one type in blocks, to save the calls.
+
+        A block with a bad cell is left out, so that the error names the cell's column.
         """
         rows = table.num_rows
-        if self.training or self.ordered_by or not 0 < rows <= _FEW_ROWS:
-            return {}
         encoded: dict[int, pa.Array] = {}
-        by_type: dict[pa.DataType, dict[int, pa.ChunkedArray]] = {}
-        for at, column in enumerate(self.columns):
-            if column.role == "feature" and not column.is_text and column.kind != "time":
-                values, holds = table.column(column.name), self.rules[at].type.holds
-                if holds in ("number", "text") or holds == kind_of(values.type):
-                    by_type.setdefault(values.type, {})[at] = values
+        width = _BLOCK_CELLS // rows if rows else 0
+        by_type: dict[pa.DataType, list[tuple[int, pa.Array]]] = {}
+        for at, name, holds in self._plain_features if width > 1 else ():
+            values = cells.joined(table.column(name))
+            if holds in ("number", "text") or holds == kind_of(values.type):
+                by_type.setdefault(values.type, []).append((at, values))
         for type, alike in by_type.items():
-            if pa.types.is_floating(type) or pa.types.is_integer(type) or pa.types.is_boolean(type):
-                joined = pa.concat_arrays(
-                    [chunk for each in alike.values() for chunk in each.chunks]
-                )
-                with suppress(BadCell):
-                    parsed = cells.parse(cells.clean(joined, self.source), "number", self.source)
-                    numbers = pa.array(cells.as_float32(parsed))
-                    encoded |= {at: numbers.slice(n * rows, rows) for n, at in enumerate(alike)}
+            if type in _PLAIN_TYPES or pa.types.is_integer(type):
+                for block in (dict(alike[at : at + width]) for at in range(0, len(alike), width)):
+                    joined = cells.clean(pa.concat_arrays(block.values()), self.source)
+                    with suppress(BadCell):
+                        parsed = cells.parse(joined, "number", self.source)
+                        numbers = pa.array(cells.as_float32(parsed))
+                        encoded |= {at: numbers.slice(n * rows, rows) for n, at in enumerate(block)}
+                        if exact is not None and self.source.missing:
+                            exact |= {
+                                at: parsed.slice(n * rows, rows) for n, at in enumerate(block)
+                            }
+                        elif exact is not None:
+                            exact |= block
         return encoded
 
     def _check_filtered(self, batch: Batch, table: pa.Table, rows: I64) -> None:
@@ -251,18 +270,22 @@ class Encoder:
                 with located(batch, rows, name):
                     rule.checked(cells.clean(table[name], rule.reading), table[name].type)
 
-    def _clean(
-        self, batch: Batch, given: pa.ChunkedArray, column: Column, rule: TypeRule
-    ) -> pa.Array:
+    def _clean(self, batch: Batch, column: Column, rule: TypeRule, given: pa.Array) -> pa.Array:
         values = cells.clean(given, rule.reading, exact=column.role in ("id", "group"))
         if batch.part.is_untyped and column.name in self.whole:
             values = cells.clean(cells.without_point_zero(values), rule.reading)
         return rule.checked(values, given.type)
 
-    def _text(
-        self, batch: Batch, given: pa.ChunkedArray, column: Column, rule: TypeRule
-    ) -> pa.Array:
-        values, untyped = self._clean(batch, given, column, rule), batch.part.is_untyped
+    def _coded(self, batch: Batch, column: Column, rule: TypeRule, given: pa.Array) -> pa.Array:
+        text = partial(self._text, batch, column, rule)
+        if column.role == "id" or len(given) <= HEAD:
+            return text(given)
+        if column.role == "feature":
+            return cells.by_distinct(lambda some: text(some).dictionary_encode(), given)
+        return cells.by_distinct(text, given)
+
+    def _text(self, batch: Batch, column: Column, rule: TypeRule, given: pa.Array) -> pa.Array:
+        values, untyped = self._clean(batch, column, rule, given), batch.part.is_untyped
         is_typed_text = not untyped and family_of(given.type) == "text"
         kind = self.respelled.get(column.name) if untyped and column.kind == "category" else None
         if kind and (kind == "boolean" or column.role != "feature"):

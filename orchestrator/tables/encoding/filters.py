@@ -17,14 +17,13 @@ from orchestrator.records.workflow import Condition, Reading, Source
 from orchestrator.tables.encoding.checks import located
 from orchestrator.tables.readers.parts import Batch
 from orchestrator.tables.surveying.columns import Columns
-from orchestrator.tables.surveying.spelling import TEXT, type_of_literal
+from orchestrator.tables.surveying.spelling import TEXT, kind_of_values, type_of_literal
 from orchestrator.tables.surveying.survey import Evidence
 from orchestrator.tables.surveying.tally import Tally
 from orchestrator.tables.types.literals import (
     YEAR_OR_MONTH,
     Value,
     check_alphabet,
-    kind_of_values,
     plain_value,
 )
 from orchestrator.tables.types.recorded import Known

@@ -10,9 +10,9 @@ from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.schema import TEXT_ROLES, Kind, Role
 from orchestrator.records.workflow import Data, Reading, Split
 from orchestrator.tables.surveying.columns import Columns
-from orchestrator.tables.surveying.spelling import TEXT
+from orchestrator.tables.surveying.spelling import TEXT, kind_of_values
 from orchestrator.tables.surveying.tally import Tally
-from orchestrator.tables.types.literals import form_of, kind_of_values
+from orchestrator.tables.types.literals import form_of
 from orchestrator.tables.values import cells
 
 _AMOUNT = re.compile(

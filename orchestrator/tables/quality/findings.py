@@ -21,6 +21,7 @@ from orchestrator.records.workflow import Data
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.encoding.roles import expand_list_columns
 from orchestrator.tables.quality import identifiers, rounding
+from orchestrator.tables.values.cells import joined
 from orchestrator.tables.values.dates import DAY
 from orchestrator.tables.values.distinct import Common, Distinct, count_numbers
 
@@ -63,7 +64,7 @@ class _Observed:
             self._count(identifiers.distinct_text(values))
             return
         numbers = values.cast(pa.int64()) if pa.types.is_timestamp(values.type) else values
-        if not self.is_plain:
+        if pa.types.is_floating(values.type) and not self.is_plain:
             self._measure(numbers[:100].to_numpy(zero_copy_only=False).astype(np.float64))
         if self.is_plain:
             self._count(None)
@@ -190,7 +191,7 @@ class Quality:
                 if at not in self.columns:
                     type = encoder.types.get(column.name)
                     self.columns[at] = _Observed(column, bool(type and type.holds == "duration"))
-                values = encoded[at].combine_chunks() if column.is_text else exact[at]
+                values = joined(encoded[at]) if column.is_text else exact[at]
                 self.columns[at].observe(values)
 
     def add(self, other: "Quality") -> None:

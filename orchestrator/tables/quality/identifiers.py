@@ -33,7 +33,9 @@ _CROWD, _MANY, _SEVERAL, _FEW = 100, 50, 20, 5
 
 def distinct_text(column: pa.Array) -> Distinct:
     """Summarise text. Of each value, only its hash and its form are held."""
-    words, counts = pc.value_counts(column.drop_null()).flatten()
+    words, counts = pc.value_counts(column).flatten()
+    words, counts = words.drop_null(), counts.filter(words.is_valid())
+    words = words.cast(pa.large_string())
     content, offsets = utf8_buffers(words)
     hashes = hashing.text_words(flat(content, np.uint8), offsets)
     kept = np.argsort(hashes)[:SKETCH]

@@ -12,7 +12,7 @@ from orchestrator.records.schema import Kind
 from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.frames import type_problem
 from orchestrator.tables.surveying.contents import Contents, Starmap
-from orchestrator.tables.surveying.spelling import released_kind
+from orchestrator.tables.surveying.spelling import kind_of_values, released_kind
 from orchestrator.tables.surveying.survey import Evidence, Survey, first_length, refuse_grand_total
 from orchestrator.tables.surveying.tally import Tally
 from orchestrator.tables.values import cells, lists
@@ -255,7 +255,7 @@ class Columns:
             doubt = content.doubt(name)
             if doubt:
                 raise doubt
-            return content.kind
+            return kind_of_values(content.type)
         kinds = {cast(Kind, cells.kind_of(type)) for type in seen.types}
         if seen.text and seen.text.counts:
             kinds.add(released_kind(seen.text, dates))

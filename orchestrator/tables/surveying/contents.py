@@ -9,22 +9,15 @@ import pyarrow as pa
 
 from orchestrator.errors import InputError, quoted
 from orchestrator.records.column_types import ColumnType, Holds, Types
-from orchestrator.records.schema import Kind
-from orchestrator.tables.surveying.spelling import TEXT, Habits, Verdict, decide, habits_of
+from orchestrator.tables.surveying.spelling import TEXT, TIMES, Habits, Verdict, decide, habits_of
 from orchestrator.tables.surveying.survey import Evidence, Survey, is_typed_text, tally_typed_text
 from orchestrator.tables.surveying.tally import Tally
 from orchestrator.tables.values import cells
 
 Starmap = Callable[..., Iterable[Any]]
-_KINDS: dict[Holds, Kind] = {
-    "zoned time": "time",
-    "time": "time",
-    "date": "time",
-    "duration": "number",
-    "number": "number",
-    "boolean": "boolean",
-}
+_VALUES: tuple[Holds, ...] = (*TIMES, "duration", "number", "boolean")
 """Of two things that one column holds, the earlier covers the later."""
+_TYPES = {holds: ColumnType(holds=holds) for holds in _VALUES}
 _ALIKE: dict[Holds, Holds] = {"boolean": "number", "date": "time"}
 _NOUNS = {"text": "category", "zoned time": "time with a zone"}
 
@@ -40,16 +33,13 @@ class Content:
 
     @property
     def type(self) -> ColumnType:
-        kinds = {_KINDS.get(_ALIKE.get(holds, holds)) for holds in self.held}
-        if len(kinds) > 1 or None in kinds:
+        if "text" in self.held or len({holds in TIMES for holds in self.held}) > 1:
             return TEXT
-        holds: Holds = next((holds for holds in _KINDS if holds in self.held), "number")
-        spelled = self.verdict.type if self.verdict else TEXT
+        holds: Holds = next((holds for holds in _VALUES if holds in self.held), "number")
+        if not self.verdict:
+            return _TYPES[holds]
+        spelled = self.verdict.type
         return spelled if spelled.holds == holds else spelled.model_copy(update={"holds": holds})
-
-    @property
-    def kind(self) -> Kind:
-        return _KINDS.get(self.type.holds, "category")
 
     def doubt(self, name: str) -> InputError | None:
         if self.verdict and self.verdict.problem:
@@ -127,7 +117,7 @@ class Contents:
     @cached_property
     def _habits(self) -> Habits:
         if self.trained:
-            held = {n: type for n, type in self.trained.items() if type.holds in _KINDS}
+            held = {n: type for n, type in self.trained.items() if type.holds in _VALUES}
             self._read(held)
             return habits_of((self.tally(name), type) for name, type in held.items())
         tallies = self._free_tallies.items()

@@ -25,7 +25,7 @@ _NOUNS: dict[Spelling, str] = {
     "time": "a date",
     "duration": "a duration",
 }
-_TIMES = ("date", "time", "zoned time")
+TIMES: tuple[Holds, ...] = ("zoned time", "time", "date")
 _NOT_PART_OF_A_NUMBER = re.compile(r"USD|EUR|GBP|CHF|[^\d.,eE+\-()\u2212'\u2019\s]")
 
 
@@ -95,7 +95,7 @@ def _meanings(tally: Tally, known: ColumnType | None) -> dict[Spelling, Spelling
     meant: dict[Spelling, Spelling] = dict.fromkeys(cells.DATES, "time")
     meant["numeral"] = "number"
     meant["digits"] = "number" if counts["number"] > counts["digits"] else "time"
-    are_months = "no period" in tally.traits or (known and known.holds in _TIMES)
+    are_months = "no period" in tally.traits or (known and known.holds in TIMES)
     if "no month" in tally.traits or not are_months:
         meant["month"] = "category"
     timed = bool(counts["duration"] or (known and known.holds == "duration"))
@@ -103,6 +103,15 @@ def _meanings(tally: Tally, known: ColumnType | None) -> dict[Spelling, Spelling
     # Terms of "30 days" and "60 days" are categories, but pandas writes whole days so too.
     meant["span"] = "duration" if timed or not tally.has_few else "category"
     return meant
+
+
+def kind_of_values(type: ColumnType) -> Kind:
+    """Return the kind that the values of such a column are compared as."""
+    if type.holds in TIMES:
+        return "time"
+    if type.holds == "boolean":
+        return "boolean"
+    return "category" if type.holds == "text" else "number"
 
 
 def released_kind(tally: Tally, dates: Sequence[Spelling]) -> Kind:

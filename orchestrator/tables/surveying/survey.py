@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,9 +15,9 @@ from orchestrator.tables.readers.formats import READERS, read, stored_batches
 from orchestrator.tables.readers.frames import DASK_FRAME
 from orchestrator.tables.readers.parts import Batch, Part, in_other_case
 from orchestrator.tables.surveying.indexes import SavedIndexes
-from orchestrator.tables.surveying.tally import Tally, tally_of
-from orchestrator.tables.surveying.totals import Excerpt, Totals, grand_total
-from orchestrator.tables.values import cells, lists, sparse
+from orchestrator.tables.surveying.tally import Tally, tally_of, tally_of_fractions
+from orchestrator.tables.surveying.totals import Cells, Excerpt, Totals, cells_of, grand_total
+from orchestrator.tables.values import cells, lists, sparse, texts
 from orchestrator.tables.values.lists import SparkNames, spark_names
 
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,18})$"
@@ -99,8 +98,9 @@ def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
     else:
         found = Survey(part, {}, 0, [part])
         for batch in stored_batches(part, table, reading, []):
-            _add_batch(found, batch, reading)
-            totals.add(batch.table)
+            seen, summed = _look(batch, reading, totals)
+            _add_batch(found, batch, reading, seen)
+            totals.add(batch.table, summed)
         if not part.is_untyped:
             found.unread, found.table = reading, table
     found.part, *found.pieces = totals.marked([part, *found.pieces])
@@ -109,7 +109,7 @@ def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
     for name, value in part.keys:
         if name not in found.columns:
             cell = Batch(part, pa.table({name: pa.array([value], pa.large_string())}), 0)
-            found.columns[name] = _evidence_of_text(cell, name, reading, max(found.rows, 1))
+            found.columns[name] = _evidence_of_text(cell, name, reading, max(found.rows, 1))[0]
     return found
 
 
@@ -163,25 +163,41 @@ def refuse_grand_total(surveys: Sequence[Survey]) -> None:
         raise piece.totals_error(piece.first_row + row, excerpts[at].reading)
 
 
-def _add_batch(found: Survey, batch: Batch, reading: Reading) -> None:
-    table = batch.table
-    found.rows += table.num_rows
-    width = sparse.width_of(table.schema)
-    if width is not None:
-        found.width, table = max(found.width or 0, width), table.drop_columns(sparse.COLUMN)
+def _look(
+    batch: Batch, reading: Reading, totals: Totals
+) -> tuple[dict[str, Evidence], dict[str, Cells]]:
+    """Return what a batch shows, and its cells for `totals`. Threads may call this in any order."""
+    table, seen, summed = batch.table, {}, {}
+    if sparse.width_of(table.schema) is not None:
+        table = table.drop_columns(sparse.COLUMN)
     if batch.part.is_untyped:
-        seen = {name: _evidence_of_text(batch, name, reading) for name in table.column_names}
-    else:
-        columns = zip(table.column_names, table.columns, strict=True)
-        types = {name: c.type if c.null_count < len(c) else pa.null() for name, c in columns}
-        seen = _evidence_of_types(types, batch.part)
-        for name, type in types.items():
-            if lists.has_positions(type):
-                seen[name].length = first_length(batch, name)
-            elif batch.part.location == DASK_FRAME and pa.types.is_large_string(type):
-                seen[name].printed = bool(_PRINTED.match(pc.first(table[name]).as_py()))
+        wanted = totals.wanted(batch)
+        for name in table.column_names:
+            seen[name], numbers = _evidence_of_text(batch, name, reading)
+            if name in wanted:
+                summed[name] = cells_of(table[name], reading, numbers)
+        return seen, summed
+    columns = zip(table.column_names, table.columns, strict=True)
+    types = {name: c.type if c.null_count < len(c) else pa.null() for name, c in columns}
+    seen = _evidence_of_types(types, batch.part)
+    for name, type in types.items():
+        if lists.has_positions(type):
+            seen[name].length = first_length(batch, name)
+        elif batch.part.location == DASK_FRAME and pa.types.is_large_string(type):
+            seen[name].printed = bool(_PRINTED.match(pc.first(table[name]).as_py()))
+    return seen, summed
+
+
+def _add_batch(found: Survey, batch: Batch, reading: Reading, seen: dict[str, Evidence]) -> None:
+    found.rows += batch.table.num_rows
+    width = sparse.width_of(batch.table.schema)
+    if width is not None:
+        found.width = max(found.width or 0, width)
     for name, evidence in seen.items():
-        found.columns.setdefault(name, Evidence()).add(evidence)
+        if name in found.columns:
+            found.columns[name].add(evidence)
+        else:
+            found.columns[name] = evidence
     found.indexes.observe(batch, reading)
 
 
@@ -208,13 +224,19 @@ def _evidence_of_types(types: dict[str, pa.DataType], part: Part) -> dict[str, E
     }
 
 
-def _evidence_of_text(batch: Batch, name: str, reading: Reading, times: int = 1) -> Evidence:
+def _evidence_of_text(
+    batch: Batch, name: str, reading: Reading, times: int = 1
+) -> tuple[Evidence, pa.Array | None]:
+    """Return what a column's text shows, and its numbers if they were parsed on the way."""
     text = cells.clean(batch.table[name], reading)
-    distinct, counts = pc.value_counts(text).flatten()
 
     def place(cell: pa.Scalar) -> str:
         return batch.part.place(batch.first_row + pc.index(text, cell).as_py())
 
+    fractions = tally_of_fractions(text, reading, place)
+    if fractions:
+        return Evidence(text=fractions[0], whole=False, plain=False), fractions[1]
+    distinct, counts = pc.value_counts(text).flatten()
     tally = tally_of(distinct, times * counts.to_numpy(), reading, place)
     whole = "fraction" not in tally.traits
     if whole and (reading.symbols or set(tally.counts) - {"number"}):
@@ -222,12 +244,9 @@ def _evidence_of_text(batch: Batch, name: str, reading: Reading, times: int = 1)
         whole = not pc.match_substring_regex(
             present, cells.whole_pattern(reading.decimal)
         ).false_count
-    return Evidence(text=tally, whole=whole, plain=whole and _survive_int64(distinct))
+    return Evidence(text=tally, whole=whole, plain=whole and _survive_int64(distinct)), None
 
 
 def _survive_int64(text: pa.Array) -> bool:
-    if not pc.match_substring_regex(text, _PLAIN_INTEGER).false_count:
-        with suppress(pa.ArrowInvalid):
-            text.cast(pa.int64())
-            return True
-    return False
+    is_plain = not pc.match_substring_regex(text, _PLAIN_INTEGER).false_count
+    return is_plain and texts.cast_to_first(text, [pa.int64()]) is not None

@@ -14,13 +14,14 @@ import pyarrow.compute as pc
 
 from orchestrator.exact.arrays import I64, Mask
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.values import cells, dates, numerals
+from orchestrator.tables.values import cells, dates, numerals, texts
 from orchestrator.tables.values.cells import Spelling
 
 FEW = 12
 """Up to this many distinct whole numbers may be codes rather than amounts."""
 _STRAY_WORDS = 32
 """Typed text with more distinct words than this is text, whatever its other cells are."""
+_FITS_NO_NUMBER = re.compile(r"[/:]|%.[-.]%.[-.]%")
 
 Trait = Literal[
     "fraction",
@@ -61,7 +62,7 @@ class Tally:
     unlikely: set[str] = field(default_factory=set)
     """The formats that give a two-digit year whose century is in doubt."""
     lengths: set[int] = field(default_factory=set)
-    """The least and the greatest length of the cells that are not words, among others."""
+    """The extreme lengths of the cells that are not words, among others. Not so for fractions."""
     values: set[str] = field(default_factory=set)
     """The distinct cells that are not words, until there are more than a few."""
     words: set[str] = field(default_factory=set)
@@ -188,6 +189,24 @@ def tally_of(
         if zoned.any():
             note("offset", times & zoned & ~cells.matching(distinct, dates.UTC))
     return tally
+
+
+def tally_of_fractions(
+    text: pa.Array, reading: Reading, place: Callable[[pa.Scalar], str]
+) -> tuple[Tally, pa.Array] | None:
+    """Tally and parse cleaned cells, if all are plain numbers and the first few tell all else."""
+    if not numerals.has_point(text) or not _FITS_NO_NUMBER.search(reading.date_format or "/"):
+        return None
+    numbers = numerals.plain(cells.without_usually_missing(text), reading)
+    if numbers is None:
+        return None
+    head = pc.unique(text[: texts.HEAD])
+    tally = tally_of(head, np.ones(len(head), np.int64), reading, place)
+    has_one_mark = reading.decimal or "unfit for ," in tally.traits
+    if tally.has_few or "fraction" not in tally.traits or not has_one_mark:
+        return None
+    tally.counts["number"] = len(numbers) - numbers.null_count
+    return tally, numbers
 
 
 def _note_numbers(

@@ -6,7 +6,6 @@ All evidence is in digits: 6 stands for one in a million.
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -19,8 +18,9 @@ from orchestrator.exact.arrays import F64, I64, Mask
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers.formats import stored_batches
 from orchestrator.tables.readers.layout import TOTAL
-from orchestrator.tables.readers.parts import Part
-from orchestrator.tables.values.cells import kind_of, mask_of
+from orchestrator.tables.readers.parts import Batch, Part
+from orchestrator.tables.values import texts
+from orchestrator.tables.values.cells import joined, kind_of, mask_of, matching
 
 _MOST_ROWS = 2**20
 """As many as a spreadsheet has."""
@@ -28,12 +28,13 @@ _MOST_TYPED_ROWS = 2**17
 """A typed table is read so fast that the sums of a larger one would be felt."""
 _COLUMNS_AT_EACH_END = 8
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
+_NOTHING = pa.scalar("", pa.large_string())
 _TOLERANCE = 1e-3
 """The cells may have been rounded after they were added up."""
 _ENOUGH, _CALLED_TOTAL, _ODD_CELL, _IS_LAST, _DISAGREES = 6, 5, 2, 1, -0.5
 
 
-class _Cells(NamedTuple):
+class Cells(NamedTuple):
     numbers: F64
     """NaN where the cell is no number."""
     empty: Mask
@@ -45,7 +46,7 @@ class Excerpt(NamedTuple):
 
     reading: Reading
     rows: I64
-    columns: dict[str, _Cells]
+    columns: dict[str, Cells]
 
 
 class Totals:
@@ -53,10 +54,16 @@ class Totals:
 
     def __init__(self, part: Part, reading: Reading) -> None:
         self._part, self._reading = part, reading
-        self._batches: dict[str, list[_Cells]] = {}
+        self._batches: dict[str, list[Cells]] = {}
         self._rows, self._most = 0, _MOST_ROWS if part.is_untyped else _MOST_TYPED_ROWS
 
-    def add(self, table: pa.Table) -> None:
+    def wanted(self, batch: Batch) -> list[str]:
+        """Return the columns of delimited text whose cells `add` will most likely need."""
+        rows = batch.first_row - self._part.first_row + batch.table.num_rows
+        is_summed = self._reading.refuses_footers and rows <= self._most
+        return _outermost(batch.table.column_names) if is_summed else []
+
+    def add(self, table: pa.Table, ready: Mapping[str, Cells]) -> None:
         if not self._reading.refuses_footers or not table.num_rows:
             return
         names = {field.name: None for field in table.schema if not field.type.num_fields}
@@ -67,8 +74,7 @@ class Totals:
             if self._rows > self._most or name not in names:
                 del self._batches[name]
             else:
-                array = table[name].combine_chunks()
-                self._batches[name].append(_cells(array, self._reading.decimal))
+                self._batches[name].append(ready.get(name) or cells_of(table[name], self._reading))
 
     def read(self, types: Mapping[str, pa.DataType], rows: int) -> None:
         """Add the rows of a file that is surveyed by its metadata, if that costs little."""
@@ -76,10 +82,10 @@ class Totals:
         is_small = rows <= self._most and rows * self._part.files <= _MOST_ROWS
         if self._reading.refuses_footers and names and is_small:
             for batch in stored_batches(self._part, None, self._reading, names):
-                self.add(batch.table)
+                self.add(batch.table, {})
 
     @cached_property
-    def _columns(self) -> dict[str, _Cells]:
+    def _columns(self) -> dict[str, Cells]:
         return {name: _joined(batches) for name, batches in self._batches.items()}
 
     def marked(self, pieces: list[Part]) -> list[Part]:
@@ -102,8 +108,8 @@ class Totals:
             with np.errstate(all="ignore"):
                 rest = values[name].sum() - values[name][rows].sum()
             rest = np.nan if np.isnan(cells.numbers).all() else rest
-            summed = _Cells(np.array([rest]), np.array([False]), np.array([False]))
-            columns[name] = _joined([summed, _Cells(*(each[rows] for each in cells))])
+            summed = Cells(np.array([rest]), np.array([False]), np.array([False]))
+            columns[name] = _joined([summed, Cells(*(each[rows] for each in cells))])
         return Excerpt(self._reading, rows, columns)
 
 
@@ -116,20 +122,22 @@ def grand_total(excerpts: Sequence[Excerpt]) -> tuple[int, int] | None:
     return next(((at, row) for at, row in found if row is not None), None)
 
 
-def _joined(parts: Sequence[_Cells]) -> _Cells:
-    return _Cells(*map(np.concatenate, zip(*parts, strict=True)))
+def _joined(parts: Sequence[Cells]) -> Cells:
+    return parts[0] if len(parts) == 1 else Cells(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _finite(numbers: F64) -> F64:
-    return np.where(np.isfinite(numbers), numbers, 0)
+    finite = np.isfinite(numbers)
+    return numbers if finite.all() else np.where(finite, numbers, 0)
 
 
-def _totals(columns: list[_Cells]) -> list[tuple[int, int]]:
+def _totals(columns: list[Cells]) -> list[tuple[int, int]]:
     """Return each row that adds up the others before some end, with that end."""
     evidence: dict[tuple[int, int], list[float]] = {}
     with np.errstate(all="ignore"):
         for column in columns:
-            for span, digits in _sums(column.numbers).items():
+            sums = {} if np.isnan(column.numbers).all() else _sums(column.numbers)
+            for span, digits in sums.items():
                 evidence.setdefault(span, []).append(digits)
     return [
         (row, end)
@@ -142,45 +150,59 @@ def _outermost(names: list[str]) -> list[str]:
     return [*dict.fromkeys(names[:_COLUMNS_AT_EACH_END] + names[-_COLUMNS_AT_EACH_END:])]
 
 
-def _cells(array: pa.Array, decimal: str | None) -> _Cells:
-    if pa.types.is_dictionary(array.type) and array.type.value_type in _TEXT:
+def cells_of(column: pa.ChunkedArray, reading: Reading, parsed: pa.Array | None = None) -> Cells:
+    """`parsed` are the plain numbers of a column of text, if they are known."""
+    array, types = joined(column), pa.types
+    if types.is_dictionary(array.type) and array.type.value_type in _TEXT:
         array = array.dictionary.cast(pa.large_string()).take(array.indices)
-    types, empty = pa.types, mask_of(array.is_null(nan_is_null=True))
-    numbers, called_total = np.full(len(array), np.nan), np.zeros(len(array), np.bool_)
-    if (
-        types.is_integer(array.type)
-        or types.is_floating(array.type)
-        or types.is_decimal(array.type)
-    ):
+    if array.type in _TEXT:
+        return _cells_of_text(array.cast(pa.large_string()), reading, parsed)
+    if kind_of(array.type) == "number" and not types.is_duration(array.type):
         numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    elif array.type in _TEXT:
-        text = array.cast(pa.large_string())
-        empty = empty | mask_of(pc.equal(text, ""))
-        if pc.match_substring_regex(text.drop_null()[:50], r"^[^\pL]*\d[^\pL]*$").true_count:
-            numbers = _numbers(text, decimal).to_numpy(zero_copy_only=False)
-        words = np.isnan(numbers) & ~empty
-        called_total[words] = mask_of(pc.match_substring_regex(text.filter(words), TOTAL))
-    return _Cells(numbers, empty, called_total)
+        return Cells(numbers, np.isnan(numbers), np.zeros(len(array), np.bool_))
+    empty = mask_of(array.is_null(nan_is_null=True))
+    return Cells(np.full(len(array), np.nan), empty, np.zeros(len(array), np.bool_))
+
+
+def _cells_of_text(text: pa.Array, reading: Reading, parsed: pa.Array | None) -> Cells:
+    empty = ~mask_of(pc.not_equal(text, _NOTHING))
+    head = text[: 4 * texts.HEAD].drop_null()
+    head = (head if len(head) >= 50 else text.drop_null())[:50]
+    letter = "a-zA-Z" if texts.is_ascii(head) else r"\pL"  # which is slow to compile
+    if not matching(head, rf"^[^{letter}]*\d[^{letter}]*$").any():
+        distinct, places = texts.distinct_cells(text)
+        called_total = matching(distinct, TOTAL)[places.to_numpy()]
+        return Cells(np.full(len(text), np.nan), empty, called_total)
+    if parsed is None or reading.missing or pc.starts_with(text, "+").true_count:
+        parsed = _numbers(text, reading.decimal)
+    numbers, called_total = parsed.to_numpy(zero_copy_only=False), np.zeros(len(text), np.bool_)
+    words = np.isnan(numbers) & ~empty
+    if words.any():
+        called_total[words] = matching(text.filter(words), TOTAL)
+    return Cells(numbers, empty, called_total)
 
 
 def _numbers(text: pa.Array, decimal: str | None) -> pa.Array:
     """Parse what can be. The column's spelling is not yet known, and a wrong guess only misses."""
-    with suppress(pa.ArrowInvalid):
-        text[:100].cast(pa.float64())
-        return text.cast(pa.float64())
-    has_commas = pc.match_substring_regex(text[:1000], r",(\d\d?|\d{4,})\D*$|\..*,").true_count
+    numbers = texts.cast_to_first(text, [pa.float64()])
+    if numbers is not None:
+        return numbers
+    has_commas = matching(text[:1000], r",(\d\d?|\d{4,})\D*$|\..*,").any()
     point, group = (",", ".") if decimal == "," or has_commas else (".", ",")
+    text, places = texts.distinct_cells(text)
     text = pc.replace_substring_regex(text, rf"[{group}'%\p{{Sc}}\pZ]", "")
     text = pc.replace_substring(text, point, ".")
     is_number = pc.match_substring_regex(text, r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
-    return pc.if_else(is_number, text, None).cast(pa.float64())
+    return pc.if_else(is_number, text, None).cast(pa.float64()).take(places)
 
 
 def _sums(numbers: F64) -> dict[tuple[int, int], float]:
     """Return the evidence for each row that is the sum of the others before some end."""
     values = _finite(numbers)
     sizes, running, count = np.abs(values), values.cumsum(), len(values)
-    adds_up = np.abs(running / values - 2) < _TOLERANCE
+    excess = running / values
+    excess -= 2
+    adds_up = np.abs(excess, out=excess) < _TOLERANCE
     # A sum of mixed signs meets a cell now and then, and in a series that doubles it always does.
     spans = {
         (row, row + 1)
@@ -208,7 +230,7 @@ def _digits(values: F64, row: int) -> float:
     return math.log10(max(agreement, 1)) + math.log10(max(abs(total) / np.abs(terms).max(), 1))
 
 
-def _other_evidence(columns: list[_Cells], row: int, end: int, agreeing: int) -> float:
+def _other_evidence(columns: list[Cells], row: int, end: int, agreeing: int) -> float:
     """Weigh the row's label, its numbers that are no sums, and the rows that could have matched."""
     numbers = [column for column in columns if not np.isnan(column.numbers[row])]
     digits = _DISAGREES * (len(numbers) - agreeing)

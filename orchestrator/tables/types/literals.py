@@ -6,26 +6,15 @@ import pyarrow as pa
 
 from orchestrator.errors import quoted
 from orchestrator.records.column_types import ColumnType
-from orchestrator.records.schema import Kind
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.surveying.spelling import type_of_literal
+from orchestrator.tables.surveying.spelling import TIMES, kind_of_values, type_of_literal
 from orchestrator.tables.values import cells, dates
 from orchestrator.tables.values.cells import BadCell
 
 Value = bool | int | float | str
-_TIMES = ("date", "time", "zoned time")
 _DURATION = ColumnType(holds="duration")
 YEAR_OR_MONTH = re.compile(r"\d{4}([-/]\d\d)?")
 """As a value to compare times with, these stand for their first day."""
-
-
-def kind_of_values(type: ColumnType) -> Kind:
-    """Return the kind that the values of such a column are compared as."""
-    if type.holds in _TIMES:
-        return "time"
-    if type.holds == "boolean":
-        return "boolean"
-    return "category" if type.holds == "text" else "number"
 
 
 def plain_value(value: Value, type: ColumnType, options: Reading) -> Value:
@@ -44,7 +33,7 @@ def plain_value(value: Value, type: ColumnType, options: Reading) -> Value:
         raise BadCell(0, f"{quoted(text)} has no one reading. Write it as {example}")
     if type_of_literal(text, options, _DURATION) == _DURATION and type.holds != "duration":
         raise BadCell(0, f"{quoted(text)} is a duration, and the column is not")
-    if kind == "time" and own.holds in _TIMES:
+    if kind == "time" and own.holds in TIMES:
         _check_zone(text, own, type)
     if is_month:
         return value

@@ -7,16 +7,22 @@ import pyarrow.compute as pc
 from orchestrator.errors import quoted
 from orchestrator.exact.arrays import F32, I32, I64, U8
 from orchestrator.tables.values.cells import without_point_zero
+from orchestrator.tables.values.texts import distinct_cells
 
 
 def factorise(text: pa.Array) -> tuple[I32, pa.Array]:
     """Return codes, with -1 for missing, and the vocabulary sorted by code point."""
-    vocabulary = pc.unique(text).drop_null().sort()
-    return pc.index_in(text, vocabulary).fill_null(-1).to_numpy(), vocabulary
+    distinct, places = distinct_cells(text)
+    distinct = distinct.cast(pa.large_string())
+    vocabulary = pc.unique(distinct).drop_null().sort()
+    return pc.index_in(distinct, vocabulary).fill_null(-1).take(places).to_numpy(), vocabulary
 
 
 def recode(text: pa.Array, vocabulary: pa.Array) -> F32:
     """Return each text's position in `vocabulary`, or NaN where it is missing or unseen."""
+    if pa.types.is_dictionary(text.type):
+        codes = pa.array(recode(text.dictionary, vocabulary)).take(text.indices)
+        return np.asarray(codes.to_numpy(zero_copy_only=False))
     codes = pc.index_in(text, vocabulary)
     if codes.null_count > text.null_count:
         codes = pc.coalesce(codes, pc.index_in(respelled(text), respelled(vocabulary)))

@@ -1,5 +1,6 @@
 """Cleaning and parsing one column's values into their canonical form: float32, or text."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Literal
 
@@ -12,7 +13,7 @@ from orchestrator.errors import quoted
 from orchestrator.exact.arrays import F32, Mask
 from orchestrator.records.schema import Kind
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.values import dates, durations, numerals
+from orchestrator.tables.values import dates, durations, numerals, texts
 from orchestrator.tables.values.dates import DAY
 
 Spelling = Literal[
@@ -88,6 +89,24 @@ def refuse(bad: Mask, values: pa.Array | F32, problem: str) -> None:
         raise BadCell(index, problem.format(shown))
 
 
+def by_distinct(convert: Callable[[pa.Array], pa.Array], array: pa.Array) -> pa.Array:
+    """Convert each distinct cell once. The first bad cell is still the one that is named."""
+    if len(array) <= texts.HEAD or array.null_count == len(array):
+        return convert(array)
+    distinct, places = texts.distinct_cells(array)
+    try:
+        return convert(distinct).take(places)
+    except BadCell as error:
+        raise BadCell(max(pc.index(places, error.index).as_py(), 0), error.problem) from None
+
+
+def joined(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return one array. `combine_chunks` would copy a single chunk too."""
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def mask_of(flags: pa.Array) -> Mask:
     flags = flags.fill_null(False) if flags.null_count else flags
     return np.asarray(flags.to_numpy(zero_copy_only=False), np.bool_)
@@ -101,6 +120,7 @@ def whole_pattern(decimal: str | None) -> str:
     return r"^-?\d+$" if decimal == "," else WHOLE  # 1.000 can be a thousand
 
 
+@lru_cache(64)
 def kind_of(type: pa.DataType) -> Kind | None:
     """Return the kind of a column of this Arrow type, or None if it cannot be used."""
     types = pa.types
@@ -126,7 +146,7 @@ def clean(column: pa.Array | pa.ChunkedArray, reading: Reading, *, exact: bool =
 
     With `exact`, as for ids, no decimal's fraction is rounded.
     """
-    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    array = joined(column)
     if array.null_count == len(array):
         return pa.nulls(len(array), pa.large_string())
     if pa.types.is_dictionary(array.type):
@@ -137,12 +157,11 @@ def clean(column: pa.Array | pa.ChunkedArray, reading: Reading, *, exact: bool =
         array = _days(array)
     if pa.types.is_float16(array.type):
         array = array.cast(pa.float32())
-    words = missing_words(reading)
     if kind_of(array.type) == "category":
         text = _decoded(array)
-        return _null_where(text, pc.is_in(text, words))
+        return _null_where(text, pc.is_in(text, missing_words(reading)))
     if kind_of(array.type) == "time" and reading.missing:
-        return _null_where(array, pc.is_in(as_text(array), words))
+        return _null_where(array, pc.is_in(as_text(array), missing_words(reading)))
     return _without_missing_numbers(array, reading)
 
 
@@ -157,9 +176,9 @@ def missing_numbers(reading: Reading) -> pa.Array:
 
 
 @lru_cache(16)
-def _markers(*texts: str) -> tuple[pa.Array, pa.Array]:
-    numbers = pd.to_numeric(pd.Series(texts, dtype=object), errors="coerce").dropna()
-    return pa.array(["", *texts], pa.large_string()), pa.array(numbers.astype(float))
+def _markers(*words: str) -> tuple[pa.Array, pa.Array]:
+    numbers = pd.to_numeric(pd.Series(words, dtype=object), errors="coerce").dropna()
+    return pa.array(["", *words], pa.large_string()), pa.array(numbers.astype(float))
 
 
 def _from_decimal(array: pa.Array, reading: Reading, exact: bool) -> pa.Array:
@@ -201,12 +220,14 @@ def trimmed(text: pa.Array, reading: Reading) -> pa.Array:
 
 
 def without_usually_missing(array: pa.Array) -> pa.Array:
-    return _null_where(array, pc.is_in(array, USUALLY_MISSING)) if is_text(array) else array
+    has_words = is_text(array) and texts.has_letters(array)
+    return _null_where(array, pc.is_in(array, USUALLY_MISSING)) if has_words else array
 
 
 def _decoded(array: pa.Array) -> pa.Array:
     try:
-        return pc.utf8_normalize(array.cast(pa.large_string()), "NFC")  # é has two spellings
+        text = array if is_text(array) else array.cast(pa.large_string())
+        return text if texts.is_ascii(text) else pc.utf8_normalize(text, "NFC")  # é has two forms
     except pa.ArrowInvalid:
         cells = [cell or b"" for cell in array.to_pylist()]
         broken = (cell.decode(errors="ignore").encode() != cell for cell in cells)
@@ -227,11 +248,12 @@ def _without_missing_numbers(array: pa.Array, reading: Reading) -> pa.Array:
 
 def spellings(text: pa.Array, reading: Reading) -> dict[Spelling, Mask]:
     """Return, for each spelling, a mask of the cells that are in it. Missing cells are in none."""
-    left = mask_of(without_usually_missing(text).is_valid())
-    found: dict[Spelling, Mask] = {}
-    found["number"] = left & matching(
-        numerals.bare(text, reading), numerals.NUMBERS[reading.decimal]
-    )
+    present = without_usually_missing(text)
+    left = mask_of(present.is_valid())
+    found: dict[Spelling, Mask] = {"number": left}
+    if numerals.plain(present, reading) is None:
+        bare = numerals.bare(text, reading)
+        found["number"] = left & matching(bare, numerals.NUMBERS[reading.decimal])
     left = left & ~found["number"]
     if left.any():
         found["boolean"] = left & matching(text, _BOOLEAN)
@@ -259,6 +281,13 @@ def parse(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
             first = int(mask_of(array.is_valid()).argmax())
             raise BadCell(first, f"{quoted(array[first])} is not {_NOUNS[kind]}")
         return _microseconds(array) if kind == "time" else array
+    numbers = None if kind == "time" else numerals.plain(without_usually_missing(array), reading)
+    if numbers is None:
+        return by_distinct(lambda text: _parse_text(text, kind, reading), array)
+    return _without_missing_numbers(numbers, reading)
+
+
+def _parse_text(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
     text = without_usually_missing(trimmed(array, reading))
     present = mask_of(text.is_valid())
     problem = f"{{}} is not {_NOUNS[kind]}"
@@ -295,16 +324,18 @@ def as_float32(parsed: pa.Array, *, infinite: bool = False) -> F32:
     """Convert to float32 with one NaN and no negative zero. Times become days since 1970."""
     if pa.types.is_timestamp(parsed.type):
         parsed = pc.divide(parsed.cast(pa.int64()).cast(pa.float64(), safe=False), float(DAY))
-    if parsed.type != pa.float32():
+    if not pa.types.is_floating(parsed.type):
         parsed = parsed.cast(pa.float64(), safe=False)
     with np.errstate(over="ignore", invalid="ignore"):
-        values: F32 = parsed.to_numpy(zero_copy_only=False).astype(np.float32) + np.float32(0)
-    if not np.isfinite(values).all():
+        values: F32 = np.add(parsed.to_numpy(zero_copy_only=False), 0, dtype=np.float32)
+    if np.isfinite(values).all():
+        return values
+    if np.isinf(values).any():
         given = mask_of(pc.is_inf(parsed))
         refuse(np.isinf(values) & ~given, parsed, "{} is too large for a 32-bit float")
         if not infinite:
             refuse(given, parsed, "{} is not finite. Mend it, or list it under data.missing")
-        values[np.isnan(values)] = np.nan
+    values[np.isnan(values)] = np.nan
     return values
 
 
@@ -318,9 +349,11 @@ def as_text(parsed: pa.Array) -> pa.Array:
     if kind_of(parsed.type) == "time":
         text = _microseconds(parsed).cast(pa.large_string())
         return pc.replace_substring_regex(text, r"( 00:00:00)?\.0+$", "")
-    return parsed.cast(pa.large_string())
+    return parsed if is_text(parsed) else parsed.cast(pa.large_string())
 
 
 def without_point_zero(text: pa.Array) -> pa.Array:
     """Rewrite 3.0 as 3: pandas writes whole numbers that way in a column with missing values."""
+    if not pc.match_substring(text, ".0").true_count:  # many times faster
+        return text
     return pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")

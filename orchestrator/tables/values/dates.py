@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from orchestrator.exact.arrays import I64, Mask
+from orchestrator.tables.values.texts import cast_to_first
 
 DAY = 86_400_000_000
 """The microseconds in a day."""
@@ -129,6 +130,9 @@ def _from_iso(text: pa.Array) -> pa.Array:
     pandas 2 takes only the years 1678 to 2261. The calendar repeats every 400 years, so each year
     is moved into that range and back.
     """
+    usual = cast_to_first(text, [pa.timestamp("us"), pa.timestamp("us", "UTC")])
+    if usual is not None:
+        return usual.cast(pa.timestamp("us"))
     years = pc.utf8_slice_codeunits(text, 0, 4).cast(pa.int64()).fill_null(2000).to_numpy()
     cycles, year = np.divmod(years - 1800, 400)
     rest = pc.replace_substring(pc.utf8_slice_codeunits(text, 4), " UTC", "Z")

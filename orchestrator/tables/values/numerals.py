@@ -1,11 +1,10 @@
 """Reading numbers from text, with either decimal mark, grouped thousands and ledgers' signs."""
 
-from contextlib import suppress
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from orchestrator.records.workflow import Reading
+from orchestrator.tables.values.texts import HEAD, cast_to_first, has_letters
 
 _SPACE = r"[\pZ'\x{2019}]"
 _INDIAN = r"|[1-9]\d?(,\d\d)+,\d{3}(\.\d+)?"
@@ -49,15 +48,26 @@ def with_plain_sign(text: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(text, negative, r"-\1\2\3")
 
 
-def parse(text: pa.Array, decimal: str | None) -> pa.Array:
+def parse(text: pa.Array, decimal: str | None) -> pa.Array | None:
     """Parse bare numbers, as integers where all cells are, so that large ones stay apart."""
     if decimal:
         grouping = r"\." if decimal == "," else ","
         text = pc.replace_substring_regex(text, f"{grouping}|{_SPACE}", "")
         text = pc.replace_substring(text, ",", ".")
-    for type in (pa.int64(), pa.uint64()):
-        # A cast goes on past a cell that fails, slowly, so a few cells are tried first.
-        with suppress(pa.ArrowInvalid):
-            text[:100].cast(type)
-            return text.cast(type)
-    return text.cast(pa.float64())
+    types = [pa.float64()] if has_point(text) else [pa.int64(), pa.uint64(), pa.float64()]
+    return cast_to_first(text, types)
+
+
+def plain(text: pa.Array, reading: Reading) -> pa.Array | None:
+    """Parse the cells if all are finite numbers that no option bears on. That takes no pattern."""
+    numbers = None if reading.symbols or reading.decimal == "," else parse(text, None)
+    if numbers is None or not has_letters(text):
+        return numbers
+    # Arrow also reads nan, inf, and the integer 0x10.
+    is_finite = pa.types.is_floating(numbers.type) and not pc.is_finite(numbers).false_count
+    return numbers if is_finite else None
+
+
+def has_point(text: pa.Array) -> bool:
+    """Tell whether one of the first cells has a point."""
+    return bool(pc.match_substring(text[:HEAD], ".").true_count)
