@@ -1,8 +1,11 @@
 """Listing a source's parts, and surveying them on the cluster for the kind of each column."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from itertools import chain, pairwise
+from typing import IO, Any
 
 import dask
 import pyarrow as pa
@@ -15,13 +18,15 @@ from orchestrator.records.workflow import Source, Use
 from orchestrator.store.leases import new_spill, remove_spill
 from orchestrator.store.store import Store
 from orchestrator.tables.readers import frames, lazy, sql
+from orchestrator.tables.readers.kept import sharing
 from orchestrator.tables.readers.listing import list_files
-from orchestrator.tables.readers.parts import Part
+from orchestrator.tables.readers.parts import Part, Shelf
 from orchestrator.tables.surveying.columns import Columns
 from orchestrator.tables.surveying.survey import Survey, refuse_empty, survey
 
 _WITH_ITS_TASK = 2**22
 """A table of up to this many bytes travels with its task, which saves a round trip."""
+_TASKS_PER_THREAD, _MOST_IN_A_TASK = 8, 32
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Surveyed:
     """Each piece to read. If it is not a file, its table is on a worker, unless it is small."""
     rows: list[int]
     """The number of rows in each file, or in the one frame."""
+    sizes: list[int]
+    """The number of rows in each piece."""
 
 
 @dataclass(frozen=True)
@@ -42,14 +49,43 @@ class Computed:
     tables: list[Future[Any]]
 
 
-def survey_files(cluster: Cluster, set_name: str, source: Source, parts: list[Part]) -> Surveyed:
-    calls = [(part, None, source) for part in parts]
-    surveys = cluster.starmap(survey, calls, f"Surveying {set_name}")
+def survey_files(
+    cluster: Cluster, set_name: str, source: Source, parts: list[Part], shelf: Shelf | None = None
+) -> Surveyed:
+    """Survey the files. With a `shelf`, large text files are kept there in pieces, as parsed."""
+    threads = [worker.threads for worker in cluster.workers()]
+    each = max(sum(threads) // len(parts), 1)
+    parts = sharing(parts, each if cluster.is_ours else min(each, *threads), shelf)
+    # A task costs more than the survey of a small file.
+    step = min(len(parts) // (_TASKS_PER_THREAD * sum(threads)) + 1, _MOST_IN_A_TASK)
+    calls = [(parts[at : at + step], source) for at in range(0, len(parts), step)]
+    surveys = [*chain(*cluster.starmap(_survey_each, calls, f"Surveying {set_name}"))]
     name = parts[0].name + (f" and {len(parts) - 1} more file(s)" if parts[1:] else "")
     name = parts[0].whole.name if parts[0].whole else name
     refuse_empty(name, surveys)
     pieces = [(piece, None) for result in surveys if result.rows for piece in result.pieces]
-    return Surveyed(name, Columns(surveys, cluster.starmap), pieces, [s.rows for s in surveys])
+    rows = [result.rows for result in surveys]
+    return Surveyed(name, Columns(surveys, cluster.starmap), pieces, rows, _sizes(surveys))
+
+
+def _survey_each(parts: list[Part], source: Source) -> list[Survey]:
+    return [survey(part, None, source) for part in parts]
+
+
+def _sizes(surveys: list[Survey]) -> list[int]:
+    sizes = []
+    for result in filter(lambda result: result.rows, surveys):
+        starts = [piece.first_row - result.pieces[0].first_row for piece in result.pieces]
+        sizes += [stop - start for start, stop in pairwise([*starts, result.rows])]
+    return sizes
+
+
+def shelf_in(store: Store, folder: str) -> Shelf:
+    return Shelf(join(store.location, folder), partial(_create, store, folder))
+
+
+def _create(store: Store, folder: str, name: str) -> AbstractContextManager[IO[bytes]]:
+    return store.create(f"{folder}/{name}")
 
 
 def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
@@ -73,7 +109,7 @@ def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
             pieces.append((result.pieces[0], table))
         rows += result.rows
     columns = Columns(surveys, cluster.starmap) if isinstance(frame, Computed) else Columns(surveys)
-    return Surveyed(name, columns, pieces, [rows])
+    return Surveyed(name, columns, pieces, [rows], _sizes(surveys))
 
 
 def _survey_block(name: str, table: pa.Table, source: Source) -> Survey:
@@ -133,9 +169,7 @@ def parts_of(cluster: Cluster, store: Store, source: Source) -> list[Part]:
     if source.query:
         folder = new_spill()
         cluster.at_exit.callback(remove_spill, store, folder)
-        parts = sql.spool(
-            source, join(store.location, folder), lambda name: store.create(f"{folder}/{name}")
-        )
+        parts = sql.spool(source, *shelf_in(store, folder))
     else:
         parts = list_files(source.path or [], source)
     if parts[0].whole:

@@ -1,8 +1,14 @@
-"""Reading delimited text. Every cell stays text here; types are decided from all files."""
+"""Reading delimited text. Every cell stays text here; types are decided from all files.
+
+Arrow parses plain text. DuckDB tells the separator where that is in doubt, reads the files that
+take liberties, such as a quote within a cell, and finds the line at which one is broken.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
-from functools import cache, reduce
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from itertools import chain
 from typing import IO, TYPE_CHECKING
 
 import pyarrow as pa
@@ -10,7 +16,8 @@ import pyarrow.compute as pc
 
 from orchestrator.errors import InputError, first_line, quoted
 from orchestrator.records.workflow import Data, Reading
-from orchestrator.tables.readers.layout import TableLines, footer_length, table_lines
+from orchestrator.tables.readers import plain_csv
+from orchestrator.tables.readers.layout import SEPARATORS, blanked, footer_length, table_lines
 from orchestrator.tables.readers.parts import BATCH_CELLS, Batch, Part, check_distinct
 from orchestrator.tables.readers.signatures import refuse_other_format
 from orchestrator.tables.scratch import scratch_file, writing_scratch
@@ -106,12 +113,69 @@ def _database() -> "DuckDBPyConnection":
 
 
 def _cells(part: Part, reading: Reading) -> Iterator[list[pa.Array]]:
+    begun = reading.columns is not None
+    for table in _tables(part, reading):
+        columns = table.combine_chunks().to_batches()[0].columns if table.num_rows else []
+        kept = pa.repeat(False, table.num_rows)
+        for column in columns:
+            kept = pc.or_(kept, _is_filled(column))
+            if not kept.false_count:
+                break
+        if not (kept.true_count or (columns and begun and reading.use.predicting)):
+            continue
+        if not reading.use.predicting:
+            yield [column.filter(kept) for column in columns] if kept.false_count else columns
+        else:
+            start = 0 if begun else pc.index(kept, True).as_py()
+            yield [column[start:] for column in columns]
+        begun = True
+
+
+def _tables(part: Part, reading: Reading) -> Iterator[pa.Table]:
+    """Yield all rows, trimmed. DuckDB starts at the top, and takes over where Arrow stopped."""
+    done, separator = 0, None
+    with suppress(plain_csv.Irregular, InputError):
+        separator, tables = _plain_tables(part, reading)
+        for table in tables:
+            done += table.num_rows
+            yield table
+        return
+    for table in _lenient_tables(part, reading, separator if done else None):
+        yield table.slice(min(done, table.num_rows))
+        done = max(done - table.num_rows, 0)
+
+
+def _plain_tables(part: Part, reading: Reading) -> tuple[str, Iterator[pa.Table]]:
+    table = table_lines(part, reading)
+    blocks = plain_csv.blocks_of_rows(table.lines)
+    first = next(blocks, "")
+    if _MAY_BE_NO_TEXT.match(first) or first[:1].isspace() or table.above:
+        refuse_other_format(part)
+    marks = [table.separator] if table.separator else [m for m in SEPARATORS if m in first]
+    separator = marks[0] if len(marks) == 1 else _separator_of(first)
+    width = plain_csv.width_of(first, separator)
+    blocks = chain(iter([first]), blocks)
+    return separator, plain_csv.tables(blocks, separator, width, part.threads // 2)
+
+
+def _separator_of(text: str) -> str:
+    import duckdb
+
+    with writing_scratch(), scratch_file() as (file, plain), _database().cursor() as db:
+        _copy_as_utf8([text], file)
+        try:
+            return _sniff(db, plain, None)[0]
+        except duckdb.Error:
+            raise plain_csv.Irregular from None
+
+
+def _lenient_tables(part: Part, reading: Reading, known: str | None) -> Iterator[pa.Table]:
     import duckdb
 
     with writing_scratch(), scratch_file() as (file, plain), _database().cursor() as db:
         try:
             table = table_lines(part, reading)
-            first = _copy_as_utf8(table, file)
+            first = _copy_as_utf8(table.lines, file)
         except InputError:
             refuse_other_format(part)
             raise
@@ -119,38 +183,29 @@ def _cells(part: Part, reading: Reading) -> Iterator[list[pa.Array]]:
             return
         if _MAY_BE_NO_TEXT.match(first) or table.above:
             refuse_other_format(part)
-        separator, width, begun = table.separator or ",", 0, reading.columns is not None
+        separator, width = table.separator or ",", 0
         try:
-            separator, width = _sniff(db, plain, table.separator)
+            separator, width = _sniff(db, plain, known or table.separator)
             for batch in _parse(db, plain, separator, width):
-                columns = [pc.utf8_trim_whitespace(column) for column in batch.columns]
-                kept = reduce(pc.or_, map(_is_filled, columns))
-                if not kept.true_count and not (begun and reading.use.predicting):
-                    continue
-                if reading.use.predicting:
-                    start = 0 if begun else pc.index(kept, True).as_py()
-                    yield [column[start:] for column in columns]
-                else:
-                    yield [column.filter(kept) for column in columns]
-                begun = True
+                yield plain_csv.trimmed(pa.table(batch))
         except (duckdb.Error, OSError, pa.ArrowException) as error:
             below = footer_length(part, reading, separator, width)
             raise InputError(_explain(error, part, reading, table.above, below)) from None
 
 
-def _copy_as_utf8(table: TableLines, target: IO[bytes]) -> str:
+def _copy_as_utf8(lines: Iterable[str], target: IO[bytes]) -> str:
     """Copy the text to a plain local file for DuckDB. Return the first line that is not blank.
 
     Blank lines at the end are left out: in a file of one column they would be rows.
     """
-    first, blanks = "", 0
+    first, blanks = "", ""
     with open(target.fileno(), "w", encoding="utf-8", newline="", closefd=False) as copy:
-        for line in table.lines:
-            if line.isspace():
-                blanks += 1
-            else:
-                copy.write("\n" * blanks + line)
-                first, blanks = first or line, 0
+        for text in map(blanked, lines):
+            filled = text[: len(text.rstrip("\n")) + 1] if text.strip("\n") else ""
+            if filled:
+                copy.write(blanks + filled)
+                first, blanks = first or filled.lstrip("\n").partition("\n")[0], ""
+            blanks += text[len(filled) :]
     return first
 
 

@@ -6,7 +6,15 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.readers import arrow_ipc, delimited, json_lines, lakes, libsvm, parquet
+from orchestrator.tables.readers import (
+    arrow_ipc,
+    delimited,
+    json_lines,
+    kept,
+    lakes,
+    libsvm,
+    parquet,
+)
 from orchestrator.tables.readers.parts import (
     BATCH_CELLS,
     Batch,
@@ -50,6 +58,8 @@ def stored_batches(
     """Yield what the file itself holds, or else `table` if the part is in memory."""
     if table is not None:
         return iter([Batch(part, table, part.first_row)])
+    if part.kept:
+        return kept.batches(part, names)
     return READERS[part.format].batches(part, reading, names)
 
 

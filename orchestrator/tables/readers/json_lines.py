@@ -18,7 +18,7 @@ from orchestrator.tables.readers.parts import (
     Batch,
     Part,
     check_column_count,
-    in_other_case,
+    with_nulls,
 )
 from orchestrator.tables.readers.signatures import refuse_other_format
 from orchestrator.tables.values.cells import USUALLY_MISSING
@@ -81,8 +81,7 @@ def _table(records: list[Record], part: Part, wanted: Sequence[str]) -> pa.Table
     names = _names(records)
     check_column_count(len(names), part.name)
     columns = {name: _array([record.get(name) for record in records]) for name in names}
-    present = {*names, *in_other_case(names, wanted).values(), *dict(part.keys)}
-    return pa.table(columns | {n: pa.nulls(len(records)) for n in wanted if n not in present})
+    return with_nulls(pa.table(columns), part, wanted)
 
 
 def _array(values: list[Any]) -> pa.Array:

@@ -19,6 +19,8 @@ _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 2**16
 _NUMBER = re.compile(r"\W{0,2}\d[-+\d.,:/ eETZ]*\W?")
 """It takes in dates too. All that matters here is that the cell is no name."""
 _NO_VALUE = {"", "?", "-", "na", "n/a", "nan", "null", "none", "inf", "-inf"}
+_BLANK = re.compile(r"\n[^\S\n]+(?![^\n])")
+_EMPTY = f' "\n{SEPARATORS}'
 _EXCELS_HINT = re.compile(r'(?i)"?sep=(.)"?\1*\n?')
 
 
@@ -121,6 +123,7 @@ def _mostly_numbers(column: Sequence[str]) -> bool:
 @dataclass(frozen=True)
 class TableLines:
     lines: Iterator[str]
+    """The first lines come one by one, and the others many at a time."""
     above: int
     """How many lines of the file come before them."""
     separator: str | None
@@ -130,7 +133,7 @@ class TableLines:
 def table_lines(part: Part, reading: Reading) -> TableLines:
     """Return the header and the rows. A repeated header becomes an empty line."""
     above, separator = reading.skip_rows or 0, reading.separator
-    lines = part.lines(reading.model_copy(update={"skip_rows": None}))
+    lines = part.lines(reading.model_copy(update={"skip_rows": None}), singly=above + _SAMPLE_LINES)
     head = [*islice(lines, above), *_some(lines)]
     if reading.use.replays_release:
         return TableLines(chain(head[above:], lines), above, separator)
@@ -243,12 +246,22 @@ def _is_unmistakable(sample: _Sample, header: _Row) -> bool:
     return bool(sample.numeric)
 
 
-def _without(header: str, lines: Iterator[str]) -> Iterator[str]:
+def _without(header: str, texts: Iterator[str]) -> Iterator[str]:
     header = header.rstrip("\n").lower()
-    lengths = range(len(header), len(header) + 3)
-    for line in lines:
-        is_header = len(line) in lengths and line.strip("\ufeff\n").lower() == header
-        yield "\n" if is_header else line
+    start = re.split(r"[^ -~]", header[:32])[0]
+    alike = re.compile(rf"\n\ufeff*+{re.escape(start)}.*(?=(\n?))", re.IGNORECASE)
+
+    def unless_header(found: re.Match[str]) -> str:
+        line = found[0][1:] + found[1]
+        is_header = len(line) < len(header) + 3 and line.strip("\ufeff\n").lower() == header
+        return "\n" if is_header else found[0]
+
+    return (alike.sub(unless_header, "\n" + text)[1:] for text in texts)
+
+
+def blanked(text: str) -> str:
+    """Empty the lines that hold only white space."""
+    return _BLANK.sub("\n", "\n" + text)[1:]
 
 
 def _refuse_headerless(part: Part, reading: Reading, sample: _Sample, first: _Row) -> None:
@@ -283,7 +296,7 @@ def _is_in_range(sample: _Sample, row: _Row) -> bool:
 
 
 def _is_empty(line: str) -> bool:
-    return not line.strip(f' "\n{SEPARATORS}')
+    return not line.strip(_EMPTY)
 
 
 def _without_footer(
@@ -296,7 +309,14 @@ def _without_footer(
     count = reading.skip_footer or 0
     last: deque[str] = deque()
     above: deque[str] = deque(maxlen=_SAMPLE_LINES)
-    for line in lines:
+    tail = ""
+    for text in lines:
+        tail += text
+        early, *late = tail.rstrip(_EMPTY).rsplit("\n", count + _SAMPLE_LINES)
+        if len(late) == count + _SAMPLE_LINES:
+            yield tail[: len(early) + 1]
+            tail = tail[len(early) + 1 :]
+    for line in re.findall(r".*\n|.+", tail):
         last.append(line)
         while len(last) > count and not _is_empty(line):
             above.append(last.popleft())

@@ -17,7 +17,7 @@ from orchestrator.tables.readers.parts import (
     in_other_case,
 )
 
-_PART_CELLS = 4 * BATCH_CELLS
+_PART_CELLS = BATCH_CELLS // 2
 
 
 def _reader(file: IO[bytes]) -> pq.ParquetFile:

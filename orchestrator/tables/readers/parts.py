@@ -4,12 +4,13 @@ import hashlib
 import io
 import re
 import zipfile
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
+from itertools import islice
 from typing import IO, Any, Literal, NamedTuple, cast
 
 import fsspec
@@ -33,6 +34,7 @@ Format = FileFormat | Literal["memory", "delta", "iceberg"]
 BATCH_CELLS = 2**23
 
 MAX_LINE = 2_000_000
+_READ_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,13 @@ def _described(field: pa.Field) -> list[object]:
     return [field.name, str(field.type), sorted((field.metadata or {}).items()), inner]
 
 
+class Shelf(NamedTuple):
+    """A temporary folder that all who read a source can reach, and how to write a file in it."""
+
+    location: str
+    create: Callable[[str], AbstractContextManager[IO[bytes]]]
+
+
 @dataclass(frozen=True)
 class Part:
     location: str
@@ -108,6 +117,12 @@ class Part:
     """How many rows of a query's result come before this file."""
     totals: tuple[int, ...] = ()
     """The rows that add up others, counted from `first_row`. A filter may yet leave them out."""
+    threads: int = field(default=1, compare=False)
+    """How many threads the file may keep busy."""
+    shelf: Shelf | None = field(default=None, compare=False, repr=False)
+    """Where the survey may keep what it has parsed."""
+    kept: str | None = field(default=None, repr=False)
+    """The file on the shelf that holds this piece."""
 
     @property
     def name(self) -> str:
@@ -179,23 +194,32 @@ class Part:
             with io.TextIOWrapper(archive.open(names[0]), encoding) as text:
                 yield text
 
-    def lines(self, reading: Reading, row: str | None = None) -> Iterator[str]:
+    def lines(
+        self, reading: Reading, row: str | None = None, singly: int | None = None
+    ) -> Iterator[str]:
         """Yield the lines, whatever the compression and encoding. Skipped ones are blank.
 
         A line that starts with the pattern `row` is not skipped by another table's count.
+        After the first `singly` lines, each text holds many.
         """
         if "skip_rows" not in reading.use.inherited or reading.use.replays_release:
             row = None
         encoding, skipped = reading.encoding or "utf-8", reading.skip_rows or 0
         encoding = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
         with self._open_text(encoding) as file:
-            for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
+            lines = iter(partial(file.readline, MAX_LINE + 1), "")
+            for number, line in enumerate(islice(lines, singly), 1):
                 if len(line) > MAX_LINE:
                     raise InputError(
                         f"{self.name}, line {number}: "
                         f"the line is longer than {MAX_LINE:,} characters."
                     )
                 yield line if number > skipped or (row and re.match(row, line)) else "\n"
+            while text := file.read(_READ_AT_ONCE):
+                rest = next(lines, "")
+                if len(text) - text.rfind("\n") - 1 + len(rest) > MAX_LINE:
+                    deque(self.lines(reading), 0)  # which refuses the line by its number
+                yield text + rest
 
 
 def require_extra(package: str, extra: str, why: str) -> None:
@@ -250,6 +274,14 @@ def in_other_case(held: Collection[str], wanted: Collection[str]) -> dict[str, s
     spare = _by_folded(set(held).difference(wanted)) if lacking else {}
     pairs = ((spare[folded], lacking[folded]) for folded in spare.keys() & lacking.keys())
     return {have[0]: want[0] for have, want in pairs if len(have) == len(want) == 1}
+
+
+def with_nulls(table: pa.Table, part: Part, wanted: Sequence[str]) -> pa.Table:
+    """Add a column of nulls for each wanted one that neither the rows nor the folders give."""
+    names = table.column_names
+    present = {*names, *in_other_case(names, wanted).values(), *dict(part.keys)}
+    lacking = {name: pa.nulls(table.num_rows) for name in wanted if name not in present}
+    return pa.table([*table.columns, *lacking.values()], [*names, *lacking])
 
 
 def _by_folded(names: Iterable[str]) -> dict[str, list[str]]:

@@ -5,7 +5,7 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.records.workflow import Data
-from orchestrator.tables.readers import delimited
+from orchestrator.tables.readers import delimited, plain_csv
 from orchestrator.tables.readers.parts import Part
 from tests.tables.pipeline import encoded, write
 
@@ -71,7 +71,7 @@ def test_a_broken_file_is_explained(tmp_path, content, reading, message):
 
 
 def test_kinds_and_row_numbers_span_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BATCH_CELLS", 8 * 2048)
+    monkeypatch.setattr(plain_csv, "BATCH_CELLS", 512)
     start = "x,y\n" + "1,0\n" * 5000
     assert encoded(write(tmp_path / "a.csv", start + "0.5,1\n"))["x"][-2:] == [1, 0.5]
     with pytest.raises(InputError, match='row 5001, column "x": "oops"'):

@@ -7,7 +7,7 @@ import pytest
 import orchestrator
 from orchestrator.errors import InputError
 from orchestrator.records.workflow import Data, Source
-from orchestrator.tables.readers import delimited
+from orchestrator.tables.readers import plain_csv
 from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.surveying.survey import survey
 from tests.tables.pipeline import encoded, write
@@ -57,7 +57,7 @@ def test_totals_are_found_wherever_they_are_and_however_saved(tmp_path, frame):
 
 
 def test_sums_span_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BATCH_CELLS", 12 * 2048)
+    monkeypatch.setattr(plain_csv, "BATCH_CELLS", 2**14)
     with_total(sales(5000), "All").to_csv(tmp_path / "a.csv", index=False)
     with pytest.raises(InputError, match="row 5001 is a row of totals"):
         encoded(tmp_path / "a.csv")
