@@ -1,11 +1,11 @@
 """Ingesting a source: its files or its frame become a dataset in the store."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
-import pyarrow as pa
 from distributed import Future
 
 from orchestrator.cluster.cluster import Cluster
@@ -13,8 +13,8 @@ from orchestrator.cluster.worker_checks import check_sources
 from orchestrator.errors import InputError
 from orchestrator.events import Progress
 from orchestrator.ingest import shuffle
-from orchestrator.ingest.batching import batched, chunk_batches
-from orchestrator.ingest.shuffle import LabelCounts
+from orchestrator.ingest.batching import batched, chunk_batches, likely_cells, spread
+from orchestrator.ingest.shuffle import LabelCounts, Spill, Spilled
 from orchestrator.ingest.sources import Surveyed, parts_of, survey_files, survey_frame
 from orchestrator.records.column_types import ColumnType, Types, agreed, plain_types
 from orchestrator.records.findings import Finding
@@ -31,7 +31,6 @@ from orchestrator.tables.readers import fingerprints
 from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.surveying.columns import Columns
 
-Spilled = tuple[list[shuffle.Segment], LabelCounts, Quality]
 Sorted = tuple[list[ChunkRef], LabelCounts, Report]
 """A table's chunks, its labels, and what is wrong with its columns."""
 
@@ -106,17 +105,23 @@ def ingest(
         key = {"train": "data", "validation": "validation"}.get(set_name, f"holdouts.{set_name}")
         raise InputError(f"{key}.path is missing.")
 
+    def sort(surveyed: Surveyed, folder: str) -> Ingested:
+        how = Spill(encoder_for(surveyed.columns), store, folder, sum(surveyed.rows))
+        return _sort(cluster, store, set_name, surveyed, how)
+
     def from_frame() -> Ingested:
         surveyed = survey_frame(cluster, source, frame)
-        ingested = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
+        with _spill_folder(store) as folder:
+            ingested = sort(surveyed, folder)
         file = SourceFile(set=set_name, location=surveyed.name, rows=surveyed.rows[0])
         return replace(ingested, files=[file])
 
     def from_files() -> Ingested:
         parts = parts_of(cluster, store, source)
         check_sources(cluster, parts)
-        tasks = [cluster.submit(fingerprints.fingerprint, f) for f in fingerprints.files_of(parts)]
-        hashed = cluster.gather(tasks, f"Hashing {set_name}")
+        threads = sum(worker.threads for worker in cluster.workers())
+        calls = [(some,) for some in spread(fingerprints.files_of(parts), threads)]
+        hashed = [*chain(*cluster.starmap(_fingerprint, calls, f"Hashing {set_name}"))]
         key = memos.memo_key("source", [fingerprints.identity(hashed), request])
 
         def files(rows: list[int]) -> list[SourceFile]:
@@ -133,8 +138,9 @@ def ingest(
                     columns=known["columns"],
                     types={name: ColumnType(**type) for name, type in known["types"].items()},
                 )
-        surveyed = survey_files(cluster, set_name, source, parts)
-        ingested = _sort(cluster, store, set_name, surveyed, encoder_for(surveyed.columns))
+        with _spill_folder(store) as folder:
+            surveyed = survey_files(cluster, set_name, source, parts)
+            ingested = sort(surveyed, folder)
         checks = batched(hashed, lambda _: 0)
         cluster.gather([cluster.submit(_check_unchanged, some) for some in checks])
         entry = (key, surveyed.rows) if request else None
@@ -143,24 +149,40 @@ def ingest(
     return cluster.retrying(from_files if frame is None else from_frame)
 
 
+def _fingerprint(files: Sequence[Part]) -> list[fingerprints.Fingerprint]:
+    return list(map(fingerprints.fingerprint, files))
+
+
 def _check_unchanged(files: list[fingerprints.Fingerprint]) -> None:
     for file in files:
         fingerprints.check_unchanged(file)
 
 
-def _sort(
-    cluster: Cluster, store: Store, set_name: str, surveyed: Surveyed, encoder: Encoder
-) -> Ingested:
+@contextmanager
+def _spill_folder(store: Store) -> Iterator[str]:
     folder = new_spill()
     try:
-        if _suits_one_task(surveyed, encoder.schema):
-            task = cluster.submit(_sort_piece, *surveyed.pieces[0], encoder, store, folder)
-            (result,) = cluster.gather([task], f"Encoding {set_name}")
-            cluster.listener(Progress(f"Sorting {set_name}", 1, 1))
-        else:
-            result = _sort_pieces(cluster, store, folder, set_name, surveyed, encoder)
+        yield folder
     finally:
         remove_spill(store, folder)
+
+
+def _sort(
+    cluster: Cluster, store: Store, set_name: str, surveyed: Surveyed, how: Spill
+) -> Ingested:
+    encoder, width = how.encoder, likely_cells(how.encoder.schema)
+    sizes = [how.rows // len(surveyed.pieces)] * len(surveyed.pieces)  # until the survey has them
+    sized = batched(zip(surveyed.pieces, sizes, strict=True), lambda pair: pair[1] * width)
+    shares = [[piece for piece, _ in pairs] for pairs in sized]
+    # With fewer tasks than threads, each takes several, but no more than it has chunks' worth.
+    threads = [worker.threads for worker in cluster.workers()]
+    useful = min(sum(threads), -(-how.rows * width // shuffle.CHUNK_CELLS))
+    how = replace(how, threads=min(max(useful // len(shares), 1), *threads))
+    if len(shares) == 1 and _suits_one_task(how.rows, encoder.schema):
+        (result,) = cluster.starmap(_sort_table, [(shares[0], how)], f"Encoding {set_name}")
+        cluster.listener(Progress(f"Sorting {set_name}", 1, 1))
+    else:
+        result = _sort_pieces(cluster, set_name, shares, how)
     chunks, labels, (warnings, findings) = result
     if not chunks:
         raise InputError(f"{surveyed.name}: no row passes the filter.")
@@ -170,29 +192,23 @@ def _sort(
     return replace(ingested, columns=surveyed.columns.names, types=encoder.types)
 
 
-def _suits_one_task(surveyed: Surveyed, schema: Schema) -> bool:
-    """Tell whether there is one piece to spill and one merge, so that no worker could help."""
-    cells = sum(surveyed.rows) * (len(schema.columns) + (schema.sparse or 0))
-    unpartitioned = schema.position("partition") is None
-    return len(surveyed.pieces) == 1 and unpartitioned and cells <= 2 * shuffle.CHUNK_CELLS
+def _suits_one_task(rows: int, schema: Schema) -> bool:
+    """Tell whether there are at most two chunks to merge, so that more tasks would not pay."""
+    cells = rows * (len(schema.columns) + (schema.sparse or 0))
+    return schema.position("partition") is None and cells <= 2 * shuffle.CHUNK_CELLS
 
 
-def _sort_piece(
-    part: Part, table: pa.Table | None, encoder: Encoder, store: Store, folder: str
-) -> Sorted:
-    segments, labels, quality = shuffle.spill(part, table, encoder, store, folder)
-    chunks = shuffle.merge_each(shuffle.plan(segments), encoder.schema, store)
+def _sort_table(pieces: list[tuple[Part, Any]], how: Spill) -> Sorted:
+    segments, labels, quality = shuffle.spill(pieces, how)
+    chunks = shuffle.merge_each(shuffle.plan(segments), how.encoder.schema, how.store, how.threads)
     return chunks, labels, quality.report()
 
 
 def _sort_pieces(
-    cluster: Cluster, store: Store, folder: str, set_name: str, surveyed: Surveyed, encoder: Encoder
+    cluster: Cluster, set_name: str, shares: list[list[tuple[Part, Any]]], how: Spill
 ) -> Sorted:
-    schema = encoder.schema
-    tasks = [
-        cluster.submit(shuffle.spill, part, table, encoder, store, folder)
-        for part, table in surveyed.pieces
-    ]
+    schema, store = how.encoder.schema, how.store
+    tasks = [cluster.submit(shuffle.spill, pieces, how) for pieces in shares]
     report_task = cluster.submit(Quality.report, _total_quality(cluster, tasks))
     tasks = [cluster.submit(_without_quality, task) for task in tasks]
     try:
@@ -204,7 +220,7 @@ def _sort_pieces(
             segments, groups = shuffle.too_wide(segments)
             if not groups:
                 break
-            tasks = [cluster.submit(shuffle.narrow, g, schema, store, folder) for g in groups]
+            tasks = [cluster.submit(shuffle.narrow, group, how) for group in groups]
             segments += [s for run in cluster.gather(tasks, f"Grouping {set_name}") for s in run]
         merges = batched(shuffle.plan(segments), lambda bucket: bucket.cells)
         tasks = [cluster.submit(shuffle.merge_each, buckets, schema, store) for buckets in merges]

@@ -82,8 +82,8 @@ def _ascending(table: pa.Table, names: list[str]) -> I64:
     return np.array(pc.sort_indices(table, [(name, "ascending") for name in names]), np.int64)
 
 
-def in_order(table: pa.Table, schema: Schema) -> pa.Table:
-    """Sort one partition's packed rows by route, group and key. Ties break on the content."""
+def canonical_order(table: pa.Table, schema: Schema) -> I64:
+    """Order one partition's packed rows by route, group and key. Ties break on the content."""
     route, key = table["route"].to_numpy(), table["key"].to_numpy()
     groups = list(map(str, schema.positions("group")))
     names = ["route", *groups, "key"]
@@ -96,7 +96,7 @@ def in_order(table: pa.Table, schema: Schema) -> pa.Table:
         names += [name for name in rows.column_names if name not in names]
         rows = rows.append_column("route", [route[tied]]).append_column("key", [key[tied]])
         order[tied] = order[tied][_ascending(rows, names)]
-    return table.take(order)
+    return order
 
 
 def occurrences(key: U64) -> U64:

@@ -1,13 +1,14 @@
 """A sort through the store: pieces are spilled as runs, and runs merge into chunks.
 
-Nothing but descriptions passes through the driver or stays in a worker's memory. A run is cut into
-about 128 segments by the prefix of its rows' routes. Where there are many more merges than that,
-segments are first gathered into narrower runs, so that no merge has to open every run.
+Nothing but descriptions passes through the driver or stays in a worker's memory. A run is cut by
+the prefix of its rows' routes, into a segment for each merge, up to about 128. Where there are many
+more merges, segments are first gathered into narrower runs, so that no merge has to open every run.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from secrets import token_hex
 
@@ -15,8 +16,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator.exact.arrays import I64
+from orchestrator.exact.arrays import I64, U64
 from orchestrator.ingest import keys
+from orchestrator.ingest.batching import in_threads
 from orchestrator.records.classes import MAX_CLASSES, LabelValue
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store.chunks import Chunk, write_chunk
@@ -24,14 +26,16 @@ from orchestrator.store.folder import Folder
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.quality.findings import Quality
 from orchestrator.tables.readers.formats import read
-from orchestrator.tables.readers.parts import Part
+from orchestrator.tables.readers.parts import Batch, Part
 from orchestrator.tables.values import sparse
 from orchestrator.tables.values.categories import factorise
 
 CHUNK_CELLS = 2**21
 """Chunks hold this many cells or fewer on average. Dataset ids depend on it."""
-_MERGE_BITS = 1
-"""One merge writes the chunks of 2 to this power prefixes."""
+_MERGE_BITS, _FEWEST_MERGES_BITS = 2, 6
+"""One merge writes the chunks of up to 2^2 prefixes, as long as that leaves 2^6 merges."""
+_RUN_BYTES = 2**21
+"""Batches with fewer bytes than this share a run."""
 _SEGMENT_CELLS = 2**15
 _RUN_CELLS = 2**22
 _REREADS = 4
@@ -81,10 +85,13 @@ class LabelCounts:
     first: dict[LabelValue, str] = field(default_factory=dict)
 
     def count(self, labels: pa.ChunkedArray, rows: I64, part: Part) -> None:
-        distinct = pc.unique(labels).sort()
-        codes = pc.index_in(labels, distinct).to_numpy()
-        _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
-        for at in labels_to_keep(len(distinct)):
+        coded = labels.combine_chunks().dictionary_encode()  # numbered as they first occur
+        distinct, codes = coded.dictionary, coded.indices.to_numpy()
+        counts = np.bincount(codes)
+        firsts = np.searchsorted(
+            np.maximum.accumulate(codes), np.arange(counts.size, dtype=np.int32)
+        )
+        for at in pc.sort_indices(distinct).to_numpy()[labels_to_keep(len(distinct))]:
             value = distinct[int(at)].as_py()
             self.counts[value] += int(counts[at])
             self.first.setdefault(value, part.place(int(rows[firsts[at]])))
@@ -100,43 +107,83 @@ class LabelCounts:
         return {value: self.first[value] for value in rarest_first}
 
 
-def spill(
-    part: Part, table: pa.Table | None, encoder: Encoder, store: Folder, folder: str
-) -> tuple[list[Segment], LabelCounts, Quality]:
-    schema = encoder.schema
+Spilled = tuple[list[Segment], LabelCounts, Quality]
+
+
+@dataclass(frozen=True)
+class Spill:
+    """What the tasks that spill one table have in common."""
+
+    encoder: Encoder
+    store: Folder
+    folder: str
+    rows: int
+    """The table's rows, which tell how finely the merges need a run to be cut."""
+    threads: int = 1
+    """How many threads each task may use."""
+
+
+def spill(pieces: Sequence[tuple[Part, pa.Table | None]], how: Spill) -> Spilled:
+    source, names = how.encoder.source, how.encoder.names
+    batches = (batch for part, table in pieces for batch in read(part, table, source, names))
+    calls = (partial(_spill_run, some, how) for some in _for_each_run(batches))
     segments, labels, quality = [], LabelCounts(), Quality()
-    for batch in read(part, table, encoder.source, encoder.names):
+    for written, counted, observed in in_threads(calls, how.threads):
+        segments += written
+        labels.add(counted)
+        quality.add(observed)
+    pa.default_memory_pool().release_unused()
+    return segments, labels, quality
+
+
+def _for_each_run(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
+    some, size = [], 0
+    for batch in batches:
+        some.append(batch)
+        size += batch.table.get_total_buffer_size()
+        del batch
+        if size >= _RUN_BYTES:
+            yield some
+            some, size = [], 0
+    if some:
+        yield some
+
+
+def _spill_run(batches: list[Batch], how: Spill) -> Spilled:
+    """Write the batches as one run. The list is emptied, so that each is freed once it is used."""
+    encoder, schema = how.encoder, how.encoder.schema
+    tables, labels, quality = [], LabelCounts(), Quality()
+    while batches:
+        batch = batches.pop(0)
         exact: dict[int, pa.Array] = {}
         encoded, rows = encoder.encode(batch, exact)
         if not encoded.num_rows:
             continue
         if encoder.labels and encoder.labels.counted:
-            labels.count(encoded[str(schema.positions("label")[0])], rows, part)
+            labels.count(encoded[str(schema.positions("label")[0])], rows, batch.part)
         if encoder.training:
             quality.observe(encoder, encoded, exact)
-        del exact
-        segments += _write_run(keys.with_keys(encoded, schema), schema, store, folder)
-        del batch, encoded
-        pa.default_memory_pool().release_unused()
-    return segments, labels, quality
+        del batch, exact
+        tables.append(keys.with_keys(encoded, schema))
+        del encoded
+    return _write_run(pa.concat_tables(tables), how) if tables else [], labels, quality
 
 
-def _write_run(table: pa.Table, schema: Schema, store: Folder, folder: str) -> list[Segment]:
-    name = f"{folder}/{token_hex(16)}.run"
+def _write_run(table: pa.Table, how: Spill) -> list[Segment]:
+    name = f"{how.folder}/{token_hex(16)}.run"
     segments, start = [], 0
-    with store.create(name) as file:
-        for partition, batch in _cut(table, schema):
-            content = batch.serialize()
-            file.write(content)
-            low, high = batch["route"][0].as_py(), batch["route"][-1].as_py()
-            stop = start + content.size
-            cells = _cells(batch, schema)
+    with how.store.create(name) as file:
+        for partition, routes, batch in _cut(table, how.encoder.schema, how.rows):
+            stop = start + file.write(batch.serialize())
+            low, high = int(routes[0]), int(routes[-1])
+            cells = _cells(batch, how.encoder.schema)
             segments.append(Segment(name, start, stop, partition, low, high, batch.num_rows, cells))
             start = stop
     return segments
 
 
-def _cut(table: pa.Table, schema: Schema) -> Iterator[tuple[str, pa.RecordBatch]]:
+def _cut(table: pa.Table, schema: Schema, in_all: int) -> Iterator[tuple[str, U64, pa.RecordBatch]]:
+    """Yield each segment's partition, routes and rows. The whole table has `in_all` rows."""
     route = table["route"].to_numpy()
     order = np.argsort(route)
     partitions, bounds = [""], [0, table.num_rows]
@@ -146,14 +193,15 @@ def _cut(table: pa.Table, schema: Schema) -> Iterator[tuple[str, pa.RecordBatch]
         order = order[np.argsort(codes[order], kind="stable")]
         partitions, bounds = vocabulary.to_pylist(), [0, *np.cumsum(np.bincount(codes)).tolist()]
     (whole,) = table.combine_chunks().to_batches()
-    width = _cells(whole, schema) / table.num_rows
+    cells = _cells(whole, schema)
+    finest = _merge_shift(_chunk_shift(in_all, _usual_rows(table.num_rows, cells)))
     for partition, (start, stop) in zip(partitions, pairwise(bounds), strict=True):
         rows = order[start:stop]
         routes = route[rows]
-        bits = int(len(rows) * width / _SEGMENT_CELLS).bit_length()
-        shift = max(int(routes[-1] - routes[0]).bit_length() - bits, 0)
+        bits = (len(rows) * cells // (table.num_rows * _SEGMENT_CELLS)).bit_length()
+        shift = max(int(routes[-1] - routes[0]).bit_length() - bits, finest)
         for piece in _by_prefix(routes, shift):
-            yield partition, whole.take(rows[piece])
+            yield partition, routes[piece], whole.take(rows[piece])
 
 
 def _by_prefix(routes: np.ndarray, shift: int) -> list[slice]:
@@ -167,7 +215,9 @@ def _cells(rows: pa.RecordBatch, schema: Schema) -> int:
     return int(rows.num_rows * len(schema.columns) + entries)
 
 
-def _read(segments: Sequence[Segment], schema: Schema, store: Folder) -> list[pa.RecordBatch]:
+def _read(
+    segments: Sequence[Segment], schema: Schema, store: Folder
+) -> Iterator[tuple[Segment, pa.RecordBatch]]:
     """Read the segments, fetching those that lie side by side in one request."""
     stretches: list[list[Segment]] = []
     for segment in sorted(segments, key=lambda segment: (segment.file, segment.start)):
@@ -176,15 +226,25 @@ def _read(segments: Sequence[Segment], schema: Schema, store: Folder) -> list[pa
             stretches.append([])
         stretches[-1].append(segment)
     arrow_schema = keys.keyed_schema(schema)
-    batches = []
     for stretch in stretches:
         first = stretch[0].start
         content = pa.py_buffer(store.read_part(stretch[0].file, first, stretch[-1].stop))
-        batches += [
-            pa.ipc.read_record_batch(content[s.start - first : s.stop - first], arrow_schema)
-            for s in stretch
-        ]
-    return batches
+        for segment in stretch:
+            message = content[segment.start - first : segment.stop - first]
+            yield segment, pa.ipc.read_record_batch(message, arrow_schema)
+
+
+def _usual_rows(rows: int, cells: int) -> int:
+    return max(CHUNK_CELLS * rows // cells, 1)
+
+
+def _chunk_shift(rows: int, usual: int) -> int:
+    return 64 - ((rows - 1) // usual).bit_length()
+
+
+def _merge_shift(chunk_shift: int) -> int:
+    """Return the bit above which the routes of one merge agree."""
+    return chunk_shift + min(max(64 - chunk_shift - _FEWEST_MERGES_BITS, 0), _MERGE_BITS)
 
 
 def _partitions(segments: Sequence[Segment]) -> Iterator[tuple[list[Segment], int, int]]:
@@ -194,13 +254,13 @@ def _partitions(segments: Sequence[Segment]) -> Iterator[tuple[list[Segment], in
         partitions[segment.partition].append(segment)
     for _, members in sorted(partitions.items()):
         rows = sum(segment.rows for segment in members)
-        usual = max(CHUNK_CELLS * rows // sum(segment.cells for segment in members), 1)
-        yield members, usual, 64 - ((rows - 1) // usual).bit_length()
+        usual = _usual_rows(rows, sum(segment.cells for segment in members))
+        yield members, usual, _chunk_shift(rows, usual)
 
 
 def _prefixes(segment: Segment, shift: int) -> range:
     """Return the prefixes of the merges that need the segment."""
-    shift += _MERGE_BITS
+    shift = _merge_shift(shift)
     return range(segment.low >> shift, (segment.high >> shift) + 1)
 
 
@@ -226,8 +286,9 @@ def too_wide(segments: Sequence[Segment]) -> tuple[list[Segment], list[list[Segm
     return staying, groups
 
 
-def narrow(group: list[Segment], schema: Schema, store: Folder, folder: str) -> list[Segment]:
-    return _write_run(pa.Table.from_batches(_read(group, schema, store)), schema, store, folder)
+def narrow(group: list[Segment], how: Spill) -> list[Segment]:
+    batches = [batch for _, batch in _read(group, how.encoder.schema, how.store)]
+    return _write_run(pa.Table.from_batches(batches), how)
 
 
 def plan(segments: Sequence[Segment]) -> list[Bucket]:
@@ -243,26 +304,36 @@ def plan(segments: Sequence[Segment]) -> list[Bucket]:
     return buckets
 
 
-def merge_each(buckets: list[Bucket], schema: Schema, store: Folder) -> list[ChunkRef]:
-    return [ref for bucket in buckets for ref in merge(bucket, schema, store)]
+def merge_each(
+    buckets: list[Bucket], schema: Schema, store: Folder, threads: int = 1
+) -> list[ChunkRef]:
+    calls = (partial(merge, bucket, schema, store) for bucket in buckets)
+    return [ref for refs in in_threads(calls, min(threads, len(buckets) or 1)) for ref in refs]
+
+
+def _rows_of(bucket: Bucket, schema: Schema, store: Folder) -> pa.Table:
+    batches = []
+    for segment, batch in _read(bucket.segments, schema, store):
+        if len(_prefixes(segment, bucket.shift)) > 1:
+            prefixes = batch["route"].to_numpy() >> np.uint64(_merge_shift(bucket.shift))
+            start, stop = prefixes.searchsorted(np.array([0, 1], np.uint64) + bucket.prefix)
+            batches.append(batch[start:stop])
+        else:
+            batches.append(batch)
+    return pa.Table.from_batches(batches).combine_chunks()
 
 
 def merge(bucket: Bucket, schema: Schema, store: Folder) -> list[ChunkRef]:
     """Write a chunk for each prefix, or several if equal keys or a large group have swollen it."""
-    pieces = defaultdict(list)
-    for batch in _read(bucket.segments, schema, store):
-        route = batch["route"].to_numpy()
-        for piece in _by_prefix(route, bucket.shift):
-            prefix = int(route[piece.start]) >> bucket.shift
-            if prefix >> _MERGE_BITS == bucket.prefix:
-                pieces[prefix].append(batch[piece])
+    table = _rows_of(bucket, schema, store)
+    order = keys.canonical_order(table, schema)
     refs = []
-    for prefix in sorted(pieces):
-        table = keys.in_order(pa.Table.from_batches(pieces.pop(prefix)).combine_chunks(), schema)
-        key = table["key"].to_numpy()
+    for piece in _by_prefix(table["route"].to_numpy()[order], bucket.shift) if order.size else ():
+        rows = order[piece]
+        key = table["key"].to_numpy()[rows]
         occurrence = keys.occurrences(key)
         most = bucket.most_rows
         for cut in (slice(start, start + most) for start in range(0, len(key), most)):
-            chunk = Chunk.from_table(table[cut], key[cut], occurrence[cut], schema)
+            chunk = Chunk.from_table(table.take(rows[cut]), key[cut], occurrence[cut], schema)
             refs.append(write_chunk(store, chunk))
     return refs

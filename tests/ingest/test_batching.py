@@ -48,7 +48,7 @@ def test_a_small_table_takes_one_task_to_sort_and_one_to_count(train, tasks, mon
     frame = table(2_000).assign(same=1.0)
     given = {"features": [*FEATURES, "same"], "rounds": 1}
     alone = train(frame, "value", **given).manifest
-    assert (tasks["_sort_piece"], tasks["_count_table"], tasks["spill"]) == (1, 1, 0)
+    assert (tasks["_sort_table"], tasks["_count_table"], tasks["spill"]) == (1, 1, 0)
     monkeypatch.setattr(datasets, "_suits_one_task", lambda *_: False)
     spread = train(frame, "value", **given, store=tmp_path / "spread").manifest
     assert tasks["spill"] == 1

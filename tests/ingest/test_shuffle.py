@@ -33,14 +33,15 @@ def sort(tmp_path, monkeypatch):
         columns = Columns([survey(part, to_arrow(frame, "frame"), data)])
         schema = build_schema(data, None, columns, print)
         encoder = Encoder.of(schema, data, columns, training=True)
-        segments = []
+        segments, how = [], shuffle.Spill(encoder, store, "tmp", len(frame))
         for start in range(pieces):
             rows = to_arrow(frame.iloc[start::pieces], "frame")
-            segments += shuffle.spill(part, rows, encoder, store, "tmp")[0]
+            segments += shuffle.spill([(part, rows)], how)[0]
         for _ in range(narrowings):
             segments, groups = shuffle.too_wide(segments)
-            segments += [s for group in groups for s in shuffle.narrow(group, schema, store, "tmp")]
+            segments += [s for group in groups for s in shuffle.narrow(group, how)]
         buckets = shuffle.plan(segments)
+        chunks_of.merges = len(buckets)
         chunks_of.reads = sum(len(bucket.segments) for bucket in buckets)
         refs = [ref for bucket in buckets for ref in shuffle.merge(bucket, schema, store)]
         return {ref.id: read_chunk(store, ref, schema) for ref in refs}, schema
@@ -64,7 +65,7 @@ def test_chunks_do_not_depend_on_order_or_pieces(roles, sort):
 def test_narrowing_spares_each_merge_most_files_and_changes_no_chunk(sort):
     frame = table(8_000)
     direct = list(sort(frame, 150)[0])
-    merges, reads = len(direct) // 2, sort.reads
+    merges, reads = sort.merges, sort.reads
     assert reads > 50 * merges
     assert list(sort(frame, 150, narrowings=4)[0]) == direct
     assert sort.reads < reads / 3
