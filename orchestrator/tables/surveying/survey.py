@@ -13,7 +13,9 @@ from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers import parquet
 from orchestrator.tables.readers.formats import READERS, read, stored_batches
 from orchestrator.tables.readers.frames import DASK_FRAME
+from orchestrator.tables.readers.kept import keep, pieces_of
 from orchestrator.tables.readers.parts import Batch, Part, in_other_case
+from orchestrator.tables.readers.threads import in_threads
 from orchestrator.tables.surveying.indexes import SavedIndexes
 from orchestrator.tables.surveying.tally import Tally, tally_of, tally_of_fractions
 from orchestrator.tables.surveying.totals import Cells, Excerpt, Totals, cells_of, grand_total
@@ -96,11 +98,15 @@ def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
         found.unread = reading
         totals.read(types, rows)
     else:
-        found = Survey(part, {}, 0, [part])
-        for batch in stored_batches(part, table, reading, []):
-            seen, summed = _look(batch, reading, totals)
+        found = Survey(part, {}, 0, [])
+        batches = stored_batches(part, table, reading, [])
+        for batch, (seen, summed), piece in in_threads(
+            lambda batch: (batch, _look(batch, reading, totals), keep(batch)), batches, part.threads
+        ):
             _add_batch(found, batch, reading, seen)
             totals.add(batch.table, summed)
+            found.pieces.append(piece)
+        found.pieces = pieces_of(part, found.pieces)
         if not part.is_untyped:
             found.unread, found.table = reading, table
     found.part, *found.pieces = totals.marked([part, *found.pieces])
