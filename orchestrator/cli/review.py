@@ -166,8 +166,6 @@ def diff(
     **options: Any,
 ) -> Output:
     """Explain why two runs differ. Exits 0 for the same model, and otherwise 1."""
-    if data:
-        o.warm_up_for(options)
     result = orchestrator.diff(a, b, data=data or None, metrics=metric, store=store, **options)
     return Output(result.summary(), text.diff_lines(result), result.same_model)
 
@@ -175,7 +173,6 @@ def diff(
 @command(o.recorded_rows, _ON_CPUS, o.reading, o.progress)
 def validate(manifest: o.ManifestPath, by: _By = None, **options: Any) -> Output:
     """Measure a model on its stored rows. Exits 1 if the manifest records other metrics."""
-    o.warm_up_for(options)
     result = orchestrator.validate(manifest, by=by or None, **options)
     return Output(result.summary(), text.assessment_lines(result), not result.contradictions)
 
@@ -197,7 +194,7 @@ def report(
     **options: Any,
 ) -> Output:
     """Write one offline page for a reviewer. Exits 1 if the run fails one of its checks."""
-    if validate or replay or independent or options["data"]:
+    if replay or independent:
         o.warm_up_for(options)
     options |= {"independent": independent, "parents": parents, "key": key or None}
     options |= {"validate": validate, "by": by or None}

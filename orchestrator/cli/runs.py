@@ -67,7 +67,7 @@ def predict(
     return Output({"model": run.digest, "rows": rows}, [f"Wrote {rows:,} prediction(s)."])
 
 
-@command(o.placement("device"), o.reading, o.progress)
+@command(o.placement("device", warm=False), o.reading, o.progress)
 def evaluate(
     manifest: o.ManifestPath,
     data: o.DataPaths,

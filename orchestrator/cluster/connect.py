@@ -12,6 +12,7 @@ from distributed import Client, get_worker, worker_client
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.demand import Demand
 from orchestrator.cluster.gpus import require_gpus
+from orchestrator.cluster.in_process import InProcess
 from orchestrator.cluster.local import persistent
 from orchestrator.cluster.local.start import local_client
 from orchestrator.cluster.placement import Placement
@@ -32,12 +33,22 @@ _DASHBOARD_LINK = "distributed.dashboard.link"
 
 
 @contextmanager
-def connect(placement: Placement, listener: Listener) -> Iterator[Cluster]:
-    """Yield the cluster that `placement` asks for. What is started here is stopped here."""
+def connect(
+    placement: Placement, listener: Listener, *, in_process: bool = False
+) -> Iterator[Cluster]:
+    """Yield the cluster that `placement` asks for. What is started here is stopped here.
+
+    With `in_process`, the operation needs no Dask of its own, and gets none unless it is asked for.
+    """
     warn_if_untested(listener)
     warn_if_dask_is_untested(listener)
     scratch.sweep()
     one_thread_after_fork()
+    if in_process and placement.asks_for_no_workers and not _is_task():
+        here = InProcess(placement, listener)
+        with here.at_exit:
+            yield here
+        return
     with ExitStack() as stack:
         client = placement.client
         own_client = persistent.own_client()

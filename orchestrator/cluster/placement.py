@@ -99,6 +99,10 @@ class Placement:
                 f"{_LONGEST_WAIT:,} seconds."
             )
 
+    @property
+    def asks_for_no_workers(self) -> bool:
+        return not (self.client or self.scheduler or self.workers or self.device == "cuda")
+
     def filled_from(self, params: Mapping[str, Any]) -> "Placement":
         """Return a copy whose unset threads and device are taken from XGBoost's `params`."""
         nthread = params.get("nthread", 0)

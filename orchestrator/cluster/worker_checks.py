@@ -20,6 +20,7 @@ from orchestrator.cluster import on_worker
 from orchestrator.cluster.cluster import Cluster, Worker
 from orchestrator.cluster.collective.network import check_network
 from orchestrator.cluster.gpus import gpu_facts
+from orchestrator.cluster.in_process import InProcess
 from orchestrator.errors import ClusterError, StoreError, first_line
 from orchestrator.records.base import digest_of
 from orchestrator.records.locations import parent, without_secrets
@@ -44,7 +45,8 @@ _SAMPLED_FOLDERS = 8
 
 def check_workers(cluster: Cluster, store: Store) -> None:
     """Check all of the cluster's workers, before an operation gives them any work."""
-    cluster.retrying(lambda: inspect_workers(cluster, cluster.workers(), store))
+    if not isinstance(cluster, InProcess):
+        cluster.retrying(lambda: inspect_workers(cluster, cluster.workers(), store))
 
 
 def inspect_workers(

@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from distributed import get_worker
 
+from orchestrator.cluster.in_process import task_threads
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import F32, I32, I64, U64, Mask, Matrix, flat, stack
@@ -166,7 +166,7 @@ def choose_bins(schema: Schema, parts: list[FeatureSample], share: float, max_bi
         by_feature = stack(samples).tocsc()
         edges = edges_from(0, np.split(by_feature.data, by_feature.indptr[1:-1]))
     else:
-        threads = get_worker().state.nthreads  # it has no other task meanwhile
+        threads = task_threads()  # it has no other task meanwhile
         step = -(-len(features) // (_BLOCKS_PER_THREAD * threads))
         blocks = pairwise([*range(0, len(features), step), len(features)])
         with ThreadPoolExecutor(threads) as pool:

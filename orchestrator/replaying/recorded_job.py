@@ -98,10 +98,18 @@ def store_with_rows(opened: UnverifiedRun, request: ReplayRequest) -> Store:
 
 @contextmanager
 def recorded_data(
-    opened: UnverifiedRun, request: ReplayRequest, store: Store, differences: list[Change]
+    opened: UnverifiedRun,
+    request: ReplayRequest,
+    store: Store,
+    differences: list[Change],
+    *,
+    in_process: bool = False,
 ) -> Iterator[RecordedData]:
     """Connect to a cluster that can read the run's rows. Its reads add to `differences`."""
-    with connect(request.placement, request.listener) as cluster, ExitStack() as stack:
+    with (
+        connect(request.placement, request.listener, in_process=in_process) as cluster,
+        ExitStack() as stack,
+    ):
         if "train" not in request.sources:
             check_workers(cluster, store)
         scratch = cache(lambda: stack.enter_context(workspace(cluster, request.store)))

@@ -35,6 +35,7 @@ from orchestrator.reviewing.assessment.segments import (
     survey,
 )
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
+from orchestrator.tables.readers.frames import is_dask
 from orchestrator.training.scoring import Scoring, on_all_workers, scoring_of
 
 MOST_OUTPUTS = 12
@@ -61,7 +62,8 @@ def assess(
     recorded = scoring_of(result, bundle.model, coding)
     scoring = replace(recorded, params=recipe.params, metrics=[*main, *others])
     on_cpus = replace(request, placement=replace(request.placement, device="cpu"))
-    with recorded_data(opened, on_cpus, store, differing) as data:
+    lazy = any(is_dask(frame) for _, frame in request.sources.values())
+    with recorded_data(opened, on_cpus, store, differing, in_process=not lazy) as data:
         sets, bins = data.sets(recipe, BUCKETS)
         if differing:
             raise InputError(f"The run cannot be validated, because {differing[0].detail}.")

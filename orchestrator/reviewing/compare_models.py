@@ -40,6 +40,7 @@ from orchestrator.reviewing.assessment.scored import Scored
 from orchestrator.runs.bundle import Bundle
 from orchestrator.store.chunks import Chunk
 from orchestrator.store.store import Store
+from orchestrator.tables.readers.frames import is_dask
 from orchestrator.tables.types.recorded import Known, difference
 from orchestrator.tables.values.categories import recode, unseen_notice
 from orchestrator.tables.values.codes import Vocabulary
@@ -87,7 +88,8 @@ def compare_models(
         )
     rule = scoring_rule(recipe.params, schema, a.model.classes)
     known = _known_to_both(bundles, contestants)
-    with connect(request.placement, request.listener) as cluster, workspace(cluster, None) as store:
+    connection = connect(request.placement, request.listener, in_process=not is_dask(request.frame))
+    with connection as cluster, workspace(cluster, None) as store:
         if source.filter and request.source.filter is None:
             cluster.notify(
                 "The filter of A's training data applies. Set filter to [] to score all rows."

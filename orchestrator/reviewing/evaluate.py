@@ -14,6 +14,7 @@ from orchestrator.records.schema import Schema
 from orchestrator.records.workflow import Source
 from orchestrator.results.data import Evaluation
 from orchestrator.runs.bundle import Bundle
+from orchestrator.tables.readers.frames import is_dask
 from orchestrator.tables.types.recorded import Known
 from orchestrator.training.label_rules import scoring_rule
 from orchestrator.training.reading import Tables, workspace
@@ -40,7 +41,10 @@ def evaluate(
     source = table.like(bundle.manifest.provenance.workflow.data)
     source = source.used_for(released=bundle.manifest.provenance.types is None)
     rule = scoring_rule(recipe.params, schema, result.model.classes)
-    with connect(placement, listener) as cluster, workspace(cluster, store_at) as store:
+    with (
+        connect(placement, listener, in_process=not is_dask(frame)) as cluster,
+        workspace(cluster, store_at) as store,
+    ):
         if source.filter and table.filter is None:
             cluster.notify(
                 "The training data's filter applies. Set filter to [] to score all rows."
@@ -65,6 +69,9 @@ def evaluate_ranking(
     names = resolve_metrics(params["eval_metric"], params)
     scoring = Scoring(None, params, [0.0], [0.0], Coding([[]], None), names)
     rule = scoring_rule(params, schema, None)
-    with connect(placement, ignore) as cluster, workspace(cluster, store_at) as store:
+    with (
+        connect(placement, ignore, in_process=not is_dask(frame)) as cluster,
+        workspace(cluster, store_at) as store,
+    ):
         tables = Tables(cluster, store, {"evaluation": frame})
         return score(cluster, scoring, tables.scored("evaluation", Source(), schema, rule))

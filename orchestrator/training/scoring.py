@@ -11,6 +11,7 @@ import xgboost
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.cluster.collective.worker_group import RankTask, reserve_workers
+from orchestrator.cluster.in_process import InProcess
 from orchestrator.engines.matrix_inputs import label_arguments
 from orchestrator.exact.arrays import F32
 from orchestrator.ingest.shards import Coding, Rows, RowSet
@@ -70,6 +71,8 @@ def score(cluster: Cluster, scoring: Scoring, rows: RowSet) -> dict[str, float |
 
 def on_all_workers(cluster: Cluster, function: RankTask[T], task: Any, most_ranks: int) -> T:
     """Run a rank on each worker, again after a loss, and return the first rank's result."""
+    if isinstance(cluster, InProcess):
+        return cluster.run_rank(function, task)
 
     def attempt() -> T:
         workers = cluster.workers()[: min(most_ranks, cluster.placement.workers or most_ranks)]
