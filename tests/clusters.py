@@ -8,7 +8,8 @@ from unittest.mock import patch
 
 from distributed import Security
 
-from orchestrator.cluster.connect import connect
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.local.start import local_client
 from orchestrator.cluster.placement import Placement
 from orchestrator.events import Notice, ignore
 
@@ -16,9 +17,10 @@ from orchestrator.events import Notice, ignore
 @contextmanager
 def local_cluster(workers, threads=1):
     """A client of fresh worker processes."""
-    with connect(Placement(workers=workers, threads=threads), ignore) as cluster:
-        cluster.workers(workers)
-        yield cluster.client
+    placement = Placement(workers=workers, threads=threads)
+    with local_client(placement) as client:
+        Cluster(client, placement, ignore).workers(workers)
+        yield client
 
 
 @contextmanager

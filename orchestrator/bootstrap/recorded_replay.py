@@ -10,6 +10,7 @@ import sys
 import threading
 from typing import Any, TextIO
 
+from orchestrator.cluster.local import idle
 from orchestrator.compat import startup
 from orchestrator.compat.multiprocess import cool_down, warm_up
 from orchestrator.errors import InternalError, OrchestratorError, first_line
@@ -47,6 +48,7 @@ def main() -> None:
         warm_up()
         _serve(answers)
     finally:
+        idle.stop()
         cool_down()
         startup.freeze_heap()
 

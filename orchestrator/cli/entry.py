@@ -17,6 +17,7 @@ from orchestrator.cli import training, review, runs  # noqa: F401
 
 # isort: on
 from orchestrator.cli.app import app
+from orchestrator.cluster.local import idle
 from orchestrator.compat import startup
 from orchestrator.compat.multiprocess import cool_down
 from orchestrator.display.text import printable
@@ -93,6 +94,7 @@ def main() -> None:
         traceback.print_exc()  # Python would exit 1, which is a verdict
         _fail(f"This is a bug in orchestrator: {first_line(error)}.", _BUG)
     finally:
+        idle.stop()
         cool_down()
         startup.freeze_heap()
 

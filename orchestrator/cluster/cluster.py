@@ -8,7 +8,7 @@ import concurrent.futures
 import pickle
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -42,6 +42,7 @@ _DEADLOCK_SECONDS = 10.0
 """How long a worker is given to confirm that its rank is deadlocked, and to leave."""
 _BEAT_SECONDS = 5.0
 """A worker that keeps up sends its heartbeats more often than this."""
+_answers: WeakKeyDictionary[Client, dict[tuple[object, str, str], Any]] = WeakKeyDictionary()
 
 
 class Interrupted(ClusterError):
@@ -56,6 +57,13 @@ class Worker:
     host: str
     memory_limit: int
     """Dask's memory limit for the worker, in bytes, or 0 if it has none."""
+    folder: str = ""
+    """Its own temporary folder, which tells it from an earlier worker with the same address."""
+
+    @classmethod
+    def of(cls, address: str, info: Mapping[str, Any]) -> "Worker":
+        size = info["nthreads"], info["host"], info["memory_limit"] or 0
+        return cls(address, str(info["name"]), *size, info["local_directory"])
 
 
 @dataclass(frozen=True)
@@ -123,7 +131,7 @@ class Cluster:
             present = self._worker_info()
             silent = self.heartbeats.silent(present)
             answering = [
-                Worker(address, str(w["name"]), w["nthreads"], w["host"], w["memory_limit"] or 0)
+                Worker.of(address, w)
                 for address, w in present.items()
                 if not w["status"].startswith("clos") and address not in silent
             ]
@@ -272,6 +280,18 @@ class Cluster:
     def ask(self, addresses: list[str], function: Callable[..., T], *arguments: Any) -> list[T]:
         """Run a slow function in a thread on each worker, blocking no task and no heartbeat."""
         return self.run(addresses, on_worker.call_pickled, pickle.dumps((function, arguments)))
+
+    def ask_once(self, workers: Sequence[Worker], function: Callable[[], T]) -> list[T]:
+        """Ask for what stays the same in a worker's life, unless this client has had the answer."""
+        answers = _answers.setdefault(self.client, {})
+        keys = [(function, worker.address, worker.folder) for worker in workers]
+        new = [key for key in keys if key not in answers]
+        if new:
+            answers.update(zip(new, self.ask([key[1] for key in new], function), strict=True))
+        return [answers[key] for key in keys]
+
+    def has_answered(self, worker: Worker, function: Callable[[], object]) -> bool:
+        return (function, worker.address, worker.folder) in _answers.get(self.client, ())
 
     def _unanswered(self, address: str, error: OSError) -> ClusterError:
         if not never_connected(error):

@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 import dask.config
 from distributed import Client, get_worker, worker_client
 
+from orchestrator.cluster import spares
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.demand import Demand
 from orchestrator.cluster.gpus import require_gpus
 from orchestrator.cluster.in_process import InProcess
-from orchestrator.cluster.local import persistent
-from orchestrator.cluster.local.start import local_client
+from orchestrator.cluster.local import idle, persistent
 from orchestrator.cluster.placement import Placement
 from orchestrator.compat.dask_client import (
     connect_client,
@@ -36,7 +36,7 @@ _DASHBOARD_LINK = "distributed.dashboard.link"
 def connect(
     placement: Placement, listener: Listener, *, in_process: bool = False
 ) -> Iterator[Cluster]:
-    """Yield the cluster that `placement` asks for. What is started here is stopped here.
+    """Yield the cluster that `placement` asks for. One that is started here does not stay long.
 
     With `in_process`, the operation needs no Dask of its own, and gets none unless it is asked for.
     """
@@ -60,7 +60,7 @@ def connect(
         elif client is None and in_notebook():
             client = persistent.fitting(placement, listener)
         elif client is None:
-            client = stack.enter_context(local_client(placement))
+            client = stack.enter_context(idle.borrowed(placement))
         elif not isinstance(client, Client) or client.asynchronous:
             raise InputError("client should be a synchronous distributed.Client.")
         elif client.status != "running":
@@ -69,6 +69,7 @@ def connect(
             client = stack.enter_context(_reconnected(client))
         if in_notebook():
             announce_dashboard(client, listener)
+        stack.enter_context(spares.kept_beside(client))
         cluster = Cluster(client, placement, listener)
         if not cluster.is_ours or _is_task():
             cluster.demand = Demand(client, placement.workers, placement.worker_timeout)

@@ -58,10 +58,11 @@ def inspect_workers(
     """
     addresses = [worker.address for worker in workers]
     new = [address for address in addresses if address not in cluster.inspected]
-    if new and not cluster.is_ours:
-        _check_versions(cluster, new)
-        _import_tasks(cluster, new)
-    machines = cluster.ask(addresses, this_machine)
+    strangers = [w.address for w in workers if not cluster.has_answered(w, this_machine)]
+    if strangers and not cluster.is_ours:
+        _check_versions(cluster, strangers)
+        _import_tasks(cluster, strangers)
+    machines = cluster.ask_once(workers, this_machine)
     for earlier in cluster.stores if new else ():
         _check_store(cluster, new, earlier)
     if store is not None and store not in cluster.stores:

@@ -10,6 +10,8 @@ from orchestrator.records.base import Digest, Record, canonical_json, digest_of,
 from orchestrator.records.manifest import ARITHMETIC
 from orchestrator.store.folder import Folder
 
+_version = cache(version)
+
 
 class Memo(Record):
     answer: dict[str, Any]
@@ -25,7 +27,7 @@ def code_digest(package: Path = Path(__file__).parents[1]) -> str:
 
 
 def memo_key(kind: str, question: Any) -> str:
-    return digest_of([kind, question, ARITHMETIC, version("orchestrator"), code_digest()])
+    return digest_of([kind, question, ARITHMETIC, _version("orchestrator"), code_digest()])
 
 
 def remember(store: Folder, key: str, answer: dict[str, Any], needs: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from orchestrator.cluster.local import persistent
+from orchestrator.cluster.local import idle, persistent
 from orchestrator.cluster.placement import Placement
 from orchestrator.compat import ipython
 from orchestrator.display.progress import listening
@@ -40,11 +40,13 @@ def start_cluster(
 
     placement = Placement(workers=workers, threads=threads, device=device)
     with listening(ipython.in_notebook()) as listener:
+        idle.stop()
         client = persistent.start(placement, listener)
         announce_dashboard(client, listener)
     return client
 
 
 def stop_cluster() -> None:
-    """Stop the cluster that `start_cluster` or a notebook's cell started, if there is one."""
+    """Stop the cluster that `start_cluster` or an earlier call has left, if there is one."""
+    idle.stop()
     persistent.stop()

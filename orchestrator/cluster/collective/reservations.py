@@ -133,6 +133,10 @@ async def reserve(
     return None
 
 
+def release(client: str, *, dask_scheduler: Scheduler) -> None:
+    _reservations(dask_scheduler).remove_client(dask_scheduler, client)
+
+
 async def tracker_hosts(
     chosen: str | None, workers: list[str], *, dask_scheduler: Scheduler
 ) -> list[str]:

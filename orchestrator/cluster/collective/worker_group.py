@@ -6,7 +6,7 @@ import pickle
 import queue
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from secrets import token_hex
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from distributed import Client, Future
 from distributed.comm.core import CommClosedError
 from xgboost.core import XGBoostError
 
+from orchestrator.cluster import spares
 from orchestrator.cluster.cluster import Cluster, Interrupted, Worker, guarded
 from orchestrator.cluster.collective import network, reservations
 from orchestrator.cluster.collective.communicator import Abandoned, Communicator, Kept
@@ -169,12 +170,26 @@ def _rank(function: RankTask[T], job: bytes, comm: Communicator) -> T | Exceptio
 
 
 @contextmanager
+def _attempt_client(cluster: Cluster) -> Iterator[AttemptClient]:
+    """Yield a client, and close it with all that it began. A lone rank that ends leaves nothing."""
+    client = spares.take(cluster.client) or AttemptClient.beside(cluster.client)
+    with ExitStack() as stack:
+        stack.callback(client.close)
+        yield client
+        if client.tracker is None:
+            with suppress(OSError):
+                client.run_on_scheduler(reservations.release, client.id)
+                stack.pop_all()
+                spares.keep(cluster.client, client)
+
+
+@contextmanager
 def reserve_workers(
     cluster: Cluster, workers: Sequence[Worker], keep: Keeper = lambda work: None
 ) -> Iterator[WorkerGroup]:
     """Reserve `workers`, once no other job holds them. Leaving the block cancels what runs."""
     cluster.deadlocks.report()
-    with AttemptClient.beside(cluster.client) as client:
+    with _attempt_client(cluster) as client:
         worker_group = WorkerGroup(cluster, client, workers, keep)
         addresses, placement = worker_group.addresses, cluster.placement
         refused = 0

@@ -1,1 +1,4 @@
-"""A cluster on this machine: start.py starts one, and persistent.py keeps it between calls."""
+"""A cluster on this machine, which start.py starts.
+
+persistent.py keeps one for a notebook or a user, and idle.py for a script's next call.
+"""

@@ -16,8 +16,9 @@ from typing import Any
 
 import dask.config
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Scheduler, SchedulerPlugin
+from distributed import Client, LocalCluster, Scheduler, SchedulerPlugin, Status
 
+from orchestrator.cluster import spares
 from orchestrator.cluster.gpus import NO_EXTRA
 from orchestrator.cluster.local.preload import ClusterKey
 from orchestrator.cluster.placement import Placement
@@ -43,9 +44,22 @@ class _PrivateDashboard(SchedulerPlugin):
         admit_only_this_user(scheduler)
 
 
+class _Nanny(ImpatientNanny):
+    async def instantiate(self) -> Status:
+        with spawning(fork=True):  # a worker may have to be replaced while its cluster is idle
+            return await super().instantiate()
+
+
 @contextmanager
 def local_client(placement: Placement, *, dashboard: int | None = None) -> Iterator[Client]:
     """Yield a new cluster's client. `dashboard` is the port to prefer, or 0 for any."""
+    with spawning(fork=placement.device != "cuda"), bare_client(placement, dashboard) as client:
+        yield client
+
+
+@contextmanager
+def bare_client(placement: Placement, dashboard: int | None = None) -> Iterator[Client]:
+    """Do as `local_client`, for a caller that holds the settings of `spawning` itself."""
     fork = placement.device != "cuda"
     options = _LOCAL | {
         "scheduler_kwargs": {
@@ -63,7 +77,7 @@ def local_client(placement: Placement, *, dashboard: int | None = None) -> Itera
         stack.callback(cluster.sync, kill_workers, cluster)
         return cluster
 
-    with spawning(fork=fork), ExitStack() as stack:
+    with ExitStack() as stack:
         # Killed workers do not clear their folders, which hold rows when they train from disk.
         options["local_directory"] = stack.enter_context(
             scratch_folder(dask.config.get("temporary-directory", None))
@@ -76,7 +90,7 @@ def local_client(placement: Placement, *, dashboard: int | None = None) -> Itera
         with ThreadPoolExecutor(1) as pool:
             pool.submit(int).result()  # the pool would not wait for a thread whose start is cut
             cluster = pool.submit(start).result()
-        with connect_client(cluster) as client:
+        with connect_client(cluster) as client, spares.kept_beside(client):
             yield client
 
 
@@ -99,7 +113,7 @@ def _cpu(placement: Placement, options: dict[str, Any]) -> LocalCluster:
         n_workers=workers,
         threads_per_worker=threads_of(placement, workers),
         processes=True,
-        worker_class=ImpatientNanny,
+        worker_class=_Nanny,
         patience=max(placement.worker_timeout, _START_SECONDS),
         env=dict(os.environ),  # the fork server's may be older
         **options,
