@@ -1,7 +1,6 @@
 """The one encoder that training, scoring and prediction share."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -14,7 +13,7 @@ from orchestrator.exact.arrays import I64
 from orchestrator.records.column_types import Holds, Types
 from orchestrator.records.schema import Column, Kind, Schema
 from orchestrator.records.workflow import Source
-from orchestrator.tables.encoding import checks
+from orchestrator.tables.encoding import blocks, checks
 from orchestrator.tables.encoding.checks import LabelRule, located
 from orchestrator.tables.encoding.filters import RowFilter
 from orchestrator.tables.encoding.packed import sparse_names
@@ -24,14 +23,11 @@ from orchestrator.tables.surveying.columns import Columns
 from orchestrator.tables.types.recorded import Known, position_order, types_of
 from orchestrator.tables.types.rules import TypeRule, rules_for
 from orchestrator.tables.values import cells, lists, sparse
-from orchestrator.tables.values.cells import BadCell, kind_of
+from orchestrator.tables.values.cells import BadCell
 from orchestrator.tables.values.codes import family_of
 from orchestrator.tables.values.texts import HEAD
 
 _NEVER_MISSING = ("label", "weight", "base_margin", "exposure", "group")
-_PLAIN_TYPES = (pa.float32(), pa.float64(), pa.bool_())
-_BLOCK_CELLS = 2**16
-"""Short columns are encoded as one array of about this size, which stays in the cache."""
 
 
 @dataclass(frozen=True)
@@ -194,7 +190,7 @@ class Encoder:
             table, rows = cells.without_views(table).filter(kept), rows[kept]
             batch.part.refuse_totals(rows, self.source)
         arrays: list[pa.Array] = []
-        together = self._numbers_together(table, exact)
+        together = blocks.encode(table, self._plain_features, self.source, exact)
         for at, (column, rule) in enumerate(zip(self.columns, self.rules, strict=True)):
             if at in together:
                 arrays.append(together[at])
@@ -230,39 +226,8 @@ class Encoder:
             (at, column.name, rule.type.holds)
             for at, (column, rule) in enumerate(zip(self.columns, self.rules, strict=True))
             if column.role == "feature" and column.kind in ("number", "boolean")
-            if column.name != self.ordered_by
+            if column.name != self.ordered_by and not rule.type.spelling
         ]
-
-    def _numbers_together(
-        self, table: pa.Table, exact: dict[int, pa.Array] | None
-    ) -> dict[int, pa.Array]:
-        """Encode short numeric features of one type in blocks, to save the calls.
-
-        A block with a bad cell is left out, so that the error names the cell's column.
-        """
-        rows = table.num_rows
-        encoded: dict[int, pa.Array] = {}
-        width = _BLOCK_CELLS // rows if rows else 0
-        by_type: dict[pa.DataType, list[tuple[int, pa.Array]]] = {}
-        for at, name, holds in self._plain_features if width > 1 else ():
-            values = cells.joined(table.column(name))
-            if holds in ("number", "text") or holds == kind_of(values.type):
-                by_type.setdefault(values.type, []).append((at, values))
-        for type, alike in by_type.items():
-            if type in _PLAIN_TYPES or pa.types.is_integer(type):
-                for block in (dict(alike[at : at + width]) for at in range(0, len(alike), width)):
-                    joined = cells.clean(pa.concat_arrays(block.values()), self.source)
-                    with suppress(BadCell):
-                        parsed = cells.parse(joined, "number", self.source)
-                        numbers = pa.array(cells.as_float32(parsed))
-                        encoded |= {at: numbers.slice(n * rows, rows) for n, at in enumerate(block)}
-                        if exact is not None and self.source.missing:
-                            exact |= {
-                                at: parsed.slice(n * rows, rows) for n, at in enumerate(block)
-                            }
-                        elif exact is not None:
-                            exact |= block
-        return encoded
 
     def _check_filtered(self, batch: Batch, table: pa.Table, rows: I64) -> None:
         for name, rule in self.filtered.items():

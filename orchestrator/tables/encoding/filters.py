@@ -85,13 +85,16 @@ class RowFilter:
 
     def passing(self, batch: Batch, table: pa.Table) -> Mask:
         rows = np.arange(batch.first_row, batch.first_row + table.num_rows)
+        values: dict[object, pa.Array] = {}
 
         def met(test: _Test) -> Mask:
-            name = test.condition[0]
-            with located(batch, rows, name):
-                values = test.values(batch, table[name])
+            name, _, operand = test.condition
+            way = (name, test.kind, test.digits, str(operand) if test.alphabetical else None)
+            if way not in values:
+                with located(batch, rows, name):
+                    values[way] = test.values(batch, table[name])
             kind = "category" if test.digits else test.kind
-            return meets(values, kind, test.condition, "data.filter")
+            return meets(values[way], kind, test.condition, "data.filter")
 
         each = [np.logical_and.reduce([*map(met, some)]) for some in self.alternatives]
         return np.asarray(np.logical_or.reduce(each))

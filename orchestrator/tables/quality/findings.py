@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from orchestrator.errors import InputError, listed, quoted
-from orchestrator.exact.arrays import F64
+from orchestrator.exact.arrays import F64, I64, Array
 from orchestrator.records.findings import Finding
 from orchestrator.records.parameters import GENERAL, normalise
 from orchestrator.records.schema import Column, Schema
@@ -23,7 +23,7 @@ from orchestrator.tables.encoding.roles import expand_list_columns
 from orchestrator.tables.quality import identifiers, rounding
 from orchestrator.tables.values.cells import joined
 from orchestrator.tables.values.dates import DAY
-from orchestrator.tables.values.distinct import Common, Distinct, count_numbers
+from orchestrator.tables.values.distinct import Common, Distinct, count_numbers, count_small
 
 Report = tuple[list[str], list[Finding]]
 
@@ -48,6 +48,8 @@ class _Observed:
     distinct: Distinct | None = None
     common: Common | None = None
     """Of the numbers that may be rounded, if it has any."""
+    small: I64 | None = None
+    """The rows that have each number, of the batches that have only whole ones from 0 to 255."""
 
     @property
     def is_plain(self) -> bool:
@@ -69,7 +71,25 @@ class _Observed:
         if self.is_plain:
             self._count(None)
             return
-        distinct, counts = count_numbers(numbers)
+        small = count_small(numbers)
+        if small is None:
+            self._take(*count_numbers(numbers))
+        else:
+            self._add_small(small)
+
+    def _add_small(self, counts: I64) -> None:
+        fewer, more = sorted([counts, counts[:0] if self.small is None else self.small], key=len)
+        self.small = more.copy()
+        self.small[: len(fewer)] += fewer
+
+    def settle(self) -> None:
+        """Take in the small numbers, which were only counted since that is many times cheaper."""
+        if self.small is not None:
+            distinct = np.flatnonzero(self.small)
+            self._take(distinct, self.small[distinct])
+            self.small = None
+
+    def _take(self, distinct: Array, counts: I64) -> None:
         floats = distinct.astype(np.float64)
         self._measure(floats)
         at_risk = (np.abs(floats) >= _EXACT_IN_FLOAT32) | (np.floor(floats) < floats)
@@ -85,17 +105,19 @@ class _Observed:
         self.low, self.high = min(self.low, low), max(self.high, high)
 
     def _count(self, more: Distinct | None, common: Common | None = None) -> None:
-        if self.is_plain or more is None:
+        if self.is_plain:
             self.distinct = self.common = None
-            return
-        self.distinct = more if self.distinct is None else self.distinct + more
-        self.common = self.common + common if self.common and common else self.common or common
+        elif more is not None:
+            self.distinct = more if self.distinct is None else self.distinct + more
+            self.common = self.common + common if self.common and common else self.common or common
 
     def add(self, other: "_Observed") -> None:
         self.rows += other.rows
         self.whole &= other.whole
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
         self._count(other.distinct, other.common)
+        if other.small is not None:
+            self._add_small(other.small)
 
     def warning(self) -> str | None:
         """Return what is odd about the column, though it does no harm."""
@@ -202,6 +224,7 @@ class Quality:
         """Return the warnings for a run with this `max_bin`, and the findings for any run."""
         warnings, findings = [], []
         for observed in self.columns.values():
+            observed.settle()
             finding = observed.finding()
             holds = finding and finding.holds(max_bin)
             warnings.append(finding.text if finding and holds else observed.warning())

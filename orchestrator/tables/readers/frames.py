@@ -12,12 +12,14 @@ import scipy.sparse
 
 from orchestrator.compat.dask_graphs import unordered_steps
 from orchestrator.errors import InputError, first_line, quoted
-from orchestrator.tables.readers.parts import BATCH_CELLS, Part, check_distinct
+from orchestrator.exact.arrays import Array
+from orchestrator.tables.readers.parts import BATCH_CELLS, Part, check_column_count, check_distinct
 from orchestrator.tables.values import lists, sparse
 
 DASK_FRAME = "the Dask frame"
 ALIGN = "Align them with .loc, or pass .to_numpy() if the rows do match by position."
 FROM_ONE = "Split or sample one Dask frame, persist() it if it was shuffled, then select both."
+_TILE_CELLS = 2**15
 _ONE_EACH = "It needs one value for each row."
 _UNREADABLE = pa.struct([])
 """The stand-in type of a column that Arrow cannot hold, which matters only if it is used."""
@@ -84,6 +86,10 @@ def to_arrow(frame: Any, name: str) -> pa.Table:
             matrix = matrix.copy()
             matrix.sum_duplicates()
         return sparse.table_of(matrix)
+    if type(frame) is np.ndarray and _is_plain(frame.dtype):
+        check_column_count(frame.shape[1], name)
+        arrays = [pa.array(column, from_pandas=True) for column in _transposed(frame)]
+        return pa.Table.from_arrays(arrays, [f"f{at}" for at in range(len(arrays))])
     if isinstance(frame, np.ndarray):
         frame = frame_of(frame)
     if not isinstance(frame, pd.DataFrame):
@@ -92,6 +98,21 @@ def to_arrow(frame: Any, name: str) -> pa.Table:
     names = [str(column) for column in frame.columns]
     check_distinct(names, name)
     return pa.Table.from_arrays([array_of(series) for _, series in frame.items()], names)
+
+
+def _is_plain(type: Any) -> bool:
+    return isinstance(type, np.dtype) and type.char in "?bBhHiIlLqQfd" and type.isnative
+
+
+def _transposed(rows: Array) -> Array:
+    """Return contiguous columns. Taken one by one, each would read all of the array's memory."""
+    if rows.flags.f_contiguous:
+        return rows.T
+    columns = np.empty(rows.shape[::-1], rows.dtype)
+    step = max(_TILE_CELLS // max(len(columns), 1), 64)
+    for start in range(0, len(rows), step):
+        columns[:, start : start + step] = rows[start : start + step].T
+    return columns
 
 
 def unmasked(values: Any) -> Any:
@@ -130,7 +151,8 @@ def _joined(frame: Joined, name: str) -> pa.Table:
                 f"{name} has {table.num_rows:,} rows, but {quoted(column)} has the shape "
                 f"{values.shape}. {FROM_ONE if frame.of_dask and values.ndim == 1 else _ONE_EACH}"
             )
-        table = table.append_column(column, array_of(pd.DataFrame(values).iloc[:, 0]))
+        series = values if isinstance(values, pd.Series) else pd.DataFrame(values).iloc[:, 0]
+        table = table.append_column(column, array_of(series))
     return table
 
 
@@ -153,8 +175,7 @@ def same_index(ours: "pd.Index[Any]", theirs: "pd.Index[Any]") -> bool:
 
 
 def array_of(series: pd.Series) -> pa.Array:
-    type = series.dtype
-    if isinstance(type, np.dtype) and type.char in "?ilqfd" and type.isnative:
+    if _is_plain(series.dtype):
         return pa.array(series.values, from_pandas=True)  # for one row, several times faster
     if isinstance(series.dtype, pd.SparseDtype):
         series = series.sparse.to_dense()

@@ -17,7 +17,7 @@ from orchestrator.tables.readers.kept import keep, pieces_of
 from orchestrator.tables.readers.parts import Batch, Part, in_other_case
 from orchestrator.tables.readers.threads import in_threads
 from orchestrator.tables.surveying.indexes import SavedIndexes
-from orchestrator.tables.surveying.tally import Tally, tally_of, tally_of_fractions
+from orchestrator.tables.surveying.tally import Tally, tally_of, tally_of_numbers
 from orchestrator.tables.surveying.totals import Cells, Excerpt, Totals, cells_of, grand_total
 from orchestrator.tables.values import cells, lists, sparse, texts
 from orchestrator.tables.values.lists import SparkNames, spark_names
@@ -239,18 +239,19 @@ def _evidence_of_text(
     def place(cell: pa.Scalar) -> str:
         return batch.part.place(batch.first_row + pc.index(text, cell).as_py())
 
-    fractions = tally_of_fractions(text, reading, place)
-    if fractions:
-        return Evidence(text=fractions[0], whole=False, plain=False), fractions[1]
-    distinct, counts = pc.value_counts(text).flatten()
-    tally = tally_of(distinct, times * counts.to_numpy(), reading, place)
+    numbers = tally_of_numbers(text, reading, place) if times == 1 else None
+    if numbers:
+        tally, parsed, distinct = numbers
+    else:
+        distinct, counts = pc.value_counts(text).flatten()
+        tally, parsed = tally_of(distinct, times * counts.to_numpy(), reading, place), None
     whole = "fraction" not in tally.traits
     if whole and (reading.symbols or set(tally.counts) - {"number"}):
         present = cells.without_usually_missing(distinct)
         whole = not pc.match_substring_regex(
             present, cells.whole_pattern(reading.decimal)
         ).false_count
-    return Evidence(text=tally, whole=whole, plain=whole and _survive_int64(distinct)), None
+    return Evidence(text=tally, whole=whole, plain=whole and _survive_int64(distinct)), parsed
 
 
 def _survive_int64(text: pa.Array) -> bool:

@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
+from itertools import filterfalse
 from operator import or_
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,8 @@ FEW = 12
 _STRAY_WORDS = 32
 """Typed text with more distinct words than this is text, whatever its other cells are."""
 _FITS_NO_NUMBER = re.compile(r"[/:]|%.[-.]%.[-.]%")
+"""Formats of dates, such as %d/%m/%Y, that no plain number fits."""
+_SHORT_LIST = 256
 
 Trait = Literal[
     "fraction",
@@ -44,6 +47,8 @@ Trait = Literal[
 """What a single cell can prove about its column. It is unfit for a decimal mark that fails it."""
 Example = tuple[str, str]
 """The place and the text of a cell."""
+First = Callable[[str, bool], Example | None]
+"""Gives the first number that matches a pattern, or the first that does not."""
 
 
 @dataclass
@@ -97,6 +102,14 @@ class Tally:
         width = max(self.lengths) if self.are_whole and len(self.lengths) == 1 else 0
         return width > 4 or (width == 4 and "not a year" in self.traits)
 
+    @property
+    def decimal(self) -> str | None:
+        return self.reading.decimal if self.reading else None
+
+    def note(self, trait: Trait, example: Example | None) -> None:
+        if example:
+            self.traits[trait] = example
+
     def are_few_like(self, pattern: str) -> bool:
         """Return whether the cells that are not words are few, and all match."""
         return self.has_few and all(re.fullmatch(pattern, cell) for cell in self.values)
@@ -139,8 +152,7 @@ def tally_of(
         return placed[at]
 
     def note(trait: Trait, mask: Mask) -> None:
-        if mask.any():
-            tally.traits[trait] = example(mask)
+        tally.note(trait, example(mask) if mask.any() else None)
 
     found = cells.spellings(distinct, reading)
     nothing = np.zeros(len(distinct), np.bool_)
@@ -179,7 +191,15 @@ def tally_of(
         tally.lengths = {int(lengths.min()), int(lengths.max())}
     numbers, times = among("number", "digits", "numeral"), among(*cells.DATES)
     if numbers.any():
-        _note_numbers(numerals.bare(distinct, reading), numbers, tally, note)
+        text = numerals.bare(distinct, reading)
+        signed = numerals.with_plain_sign(text) if tally.counts["numeral"] else text
+
+        def first(among: pa.Array, pattern: str, matches: bool) -> Example | None:
+            mask = numbers & (cells.matching(among, pattern) == matches)
+            return example(mask) if mask.any() else None
+
+        _note_digits(tally, partial(first, text))
+        _note_marks(tally, partial(first, signed))
     if times.any():
         format = reading.date_format or ""
         zoned = cells.mask_of(dates.has_zone(distinct, format))
@@ -191,48 +211,82 @@ def tally_of(
     return tally
 
 
-def tally_of_fractions(
+class Numbers(NamedTuple):
+    tally: Tally
+    parsed: pa.Array
+    distinct: pa.Array
+    """The distinct cells, or the first of them if some are fractions."""
+
+
+def tally_of_numbers(
     text: pa.Array, reading: Reading, place: Callable[[pa.Scalar], str]
-) -> tuple[Tally, pa.Array] | None:
-    """Tally and parse cleaned cells, if all are plain numbers and the first few tell all else."""
-    if not numerals.has_point(text) or not _FITS_NO_NUMBER.search(reading.date_format or "/"):
+) -> Numbers | None:
+    """Tally cleaned cells in a few calls, if all are plain numbers.
+
+    Either the distinct ones must be few, or the first must show all that a decision can use.
+    """
+    if not _FITS_NO_NUMBER.search(reading.date_format or "/"):
         return None
-    numbers = numerals.plain(cells.without_usually_missing(text), reading)
-    if numbers is None:
+    parsed = numerals.plain(cells.without_usually_missing(text), reading)
+    if parsed is None or parsed.null_count == len(parsed):
         return None
-    head = pc.unique(text[: texts.HEAD])
-    tally = tally_of(head, np.ones(len(head), np.int64), reading, place)
-    has_one_mark = reading.decimal or "unfit for ," in tally.traits
-    if tally.has_few or "fraction" not in tally.traits or not has_one_mark:
-        return None
-    tally.counts["number"] = len(numbers) - numbers.null_count
-    return tally, numbers
+    for some in (text[: texts.HEAD], text) if pa.types.is_floating(parsed.type) else (text,):
+        distinct = pc.unique(some)
+        if len(distinct) > _SHORT_LIST:
+            return None
+        tally = _tally_of_list(distinct, reading, place)
+        has_one_mark = reading.decimal or "unfit for ," in tally.traits
+        if has_one_mark and "fraction" in tally.traits and not tally.has_few:
+            break
+    tally.counts["number"] = len(parsed) - parsed.null_count
+    return Numbers(tally, parsed, distinct)
 
 
-def _note_numbers(
-    text: pa.Array, numbers: Mask, tally: Tally, note: Callable[[Trait, Mask], None]
-) -> None:
+def _tally_of_list(
+    distinct: pa.Array, reading: Reading, place: Callable[[pa.Scalar], str]
+) -> Tally:
+    listed = distinct.to_pylist()
+    words = [word for word in listed if word and word not in cells.NA_WORDS]
+    tally = Tally(reading, values=set(words[: FEW + 1]))
+    placed: dict[str, Example] = {}
+
+    def first(pattern: str, matches: bool) -> Example | None:
+        for word in (filter if matches else filterfalse)(re.compile(pattern).search, words):
+            if word not in placed:
+                placed[word] = place(distinct[listed.index(word)]), word
+            return placed[word]
+        return None
+
+    example = first("", True)
+    if example:
+        tally.examples["number"], tally.lengths = example, set(map(len, words))
+        _note_digits(tally, first)
+        _note_marks(tally, first)
+    return tally
+
+
+def _note_digits(tally: Tally, first: First) -> None:
     """Note the traits of numbers, but none that can no longer bear on how the column is read."""
-    decimal = tally.reading.decimal if tally.reading else None
-    note("fraction", numbers & ~cells.matching(text, cells.whole_pattern(decimal)))
+    tally.note("fraction", first(cells.whole_pattern(tally.decimal), False))
     if "fraction" not in tally.traits:
-        note("padded", numbers & cells.matching(text, r"^-?0\d"))
+        tally.note("padded", first(r"^-?0\d", True))
         if min(tally.lengths) > 3:  # shorter numbers are no postcodes
-            note("not round", numbers & ~cells.mask_of(pc.ends_with(text, "0")))
+            tally.note("not round", first("0$", False))
         if tally.lengths == {4}:
-            note("not a year", numbers & ~cells.matching(text, r"^(19|20)"))
-    if decimal:
+            tally.note("not a year", first("^(19|20)", False))
+
+
+def _note_marks(tally: Tally, first: First) -> None:
+    if tally.decimal:
         return
-    dotted = numbers & cells.mask_of(pc.match_substring(text, "."))
-    note("has .", dotted)
+    tally.note("has .", first(r"\.", True))
     if tally.counts["numeral"]:
-        text = numerals.with_plain_sign(text)
-        note("has ,", numbers & cells.mask_of(pc.match_substring(text, ",")))
-        note("unfit for .", numbers & ~cells.matching(text, numerals.NUMBERS["."]))
-        note("unfit for ,", numbers & ~cells.matching(text, numerals.NUMBERS[","]))
-    elif dotted.any():
-        note("unfit for ,", dotted & ~cells.matching(text, r"^[-+]?[1-9]\d?\d?\.\d{3}$"))
+        tally.note("has ,", first(",", True))
+        tally.note("unfit for .", first(numerals.NUMBERS["."], False))
+        tally.note("unfit for ,", first(numerals.NUMBERS[","], False))
+    elif "has ." in tally.traits:
+        tally.note("unfit for ,", first(r"^([^.]*|[-+]?[1-9]\d?\d?\.\d{3})$", False))
     if "unfit for ," not in tally.traits:
-        note("short", numbers & cells.matching(text, r"^[1-9]\d\d?$"))
+        tally.note("short", first(r"^[1-9]\d\d?$", True))
         if "has ." in tally.traits:
-            note("ends in 0", numbers & cells.matching(text, r"\.\d\d0$"))
+            tally.note("ends in 0", first(r"\.\d\d0$", True))

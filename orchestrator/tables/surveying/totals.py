@@ -28,7 +28,6 @@ _MOST_TYPED_ROWS = 2**17
 """A typed table is read so fast that the sums of a larger one would be felt."""
 _COLUMNS_AT_EACH_END = 8
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
-_NOTHING = pa.scalar("", pa.large_string())
 _TOLERANCE = 1e-3
 """The cells may have been rounded after they were added up."""
 _ENOUGH, _CALLED_TOTAL, _ODD_CELL, _IS_LAST, _DISAGREES = 6, 5, 2, 1, -0.5
@@ -98,7 +97,8 @@ class Totals:
         return [replace(p, totals=tuple(row - p.first_row for row in rows)) for p in pieces]
 
     def excerpt(self) -> Excerpt | None:
-        if not self._columns or getattr(self._reading, "filter", None):
+        is_alone = self._part.is_untyped and self._part.files == 1
+        if is_alone or not self._columns or getattr(self._reading, "filter", None):
             return None
         values = {name: _finite(cells.numbers) for name, cells in self._columns.items()}
         largest = (np.abs(each).argmax() for each in values.values())
@@ -165,7 +165,7 @@ def cells_of(column: pa.ChunkedArray, reading: Reading, parsed: pa.Array | None 
 
 
 def _cells_of_text(text: pa.Array, reading: Reading, parsed: pa.Array | None) -> Cells:
-    empty = ~mask_of(pc.not_equal(text, _NOTHING))
+    empty = ~mask_of(pc.invert(texts.are_empty(text)))
     head = text[: 4 * texts.HEAD].drop_null()
     head = (head if len(head) >= 50 else text.drop_null())[:50]
     letter = "a-zA-Z" if texts.is_ascii(head) else r"\pL"  # which is slow to compile
@@ -175,7 +175,8 @@ def _cells_of_text(text: pa.Array, reading: Reading, parsed: pa.Array | None) ->
         return Cells(np.full(len(text), np.nan), empty, called_total)
     if parsed is None or reading.missing or pc.starts_with(text, "+").true_count:
         parsed = _numbers(text, reading.decimal)
-    numbers, called_total = parsed.to_numpy(zero_copy_only=False), np.zeros(len(text), np.bool_)
+    numbers = parsed.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    called_total = np.zeros(len(text), np.bool_)
     words = np.isnan(numbers) & ~empty
     if words.any():
         called_total[words] = matching(text.filter(words), TOTAL)

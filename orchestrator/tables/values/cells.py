@@ -39,14 +39,12 @@ A time is in ISO 8601 or in `date_format`, and `digits` are a number as well as 
 """
 DATES: tuple[Spelling, ...] = ("time", "digits", "slashed", "written", "date", "month")
 
-USUALLY_MISSING = pa.array(
-    [
-        *("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-NaN", "-nan", "NaT"),
-        *("null", "NULL", "None", "\\N"),
-    ],
-    pa.large_string(),
-)
+NA_WORDS = {
+    *("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-NaN", "-nan", "NaT"),
+    *("null", "NULL", "None", "\\N"),
+}
 """Words that mean missing among numbers, booleans or times. Among categories they are text."""
+USUALLY_MISSING = pa.array(sorted(NA_WORDS), pa.large_string())
 
 WHOLE = r"^-?\d+(\.0+)?$"
 _LONG_WHOLE = r"^-?\d{16}"
@@ -159,7 +157,8 @@ def clean(column: pa.Array | pa.ChunkedArray, reading: Reading, *, exact: bool =
         array = array.cast(pa.float32())
     if kind_of(array.type) == "category":
         text = _decoded(array)
-        return _null_where(text, pc.is_in(text, missing_words(reading)))
+        words = missing_words(reading)
+        return _null_where(text, pc.is_in(text, words) if len(words) > 1 else texts.are_empty(text))
     if kind_of(array.type) == "time" and reading.missing:
         return _null_where(array, pc.is_in(as_text(array), missing_words(reading)))
     return _without_missing_numbers(array, reading)
@@ -281,10 +280,16 @@ def parse(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:
             first = int(mask_of(array.is_valid()).argmax())
             raise BadCell(first, f"{quoted(array[first])} is not {_NOUNS[kind]}")
         return _microseconds(array) if kind == "time" else array
-    numbers = None if kind == "time" else numerals.plain(without_usually_missing(array), reading)
+    numbers = None if kind == "time" else plain_numbers(array, reading)
     if numbers is None:
         return by_distinct(lambda text: _parse_text(text, kind, reading), array)
-    return _without_missing_numbers(numbers, reading)
+    return numbers
+
+
+def plain_numbers(text: pa.Array, reading: Reading) -> pa.Array | None:
+    """Parse cleaned text, if a cast is all that takes."""
+    numbers = numerals.plain(without_usually_missing(text), reading)
+    return None if numbers is None else _without_missing_numbers(numbers, reading)
 
 
 def _parse_text(array: pa.Array, kind: Kind, reading: Reading) -> pa.Array:

@@ -33,7 +33,6 @@ _FAMILIES: dict[Holds, Family] = {
 _PADDED = r"^0\d+$"
 _WHOLE = re.compile(r"(-?)0*([0-9]+)(\.0+)?")
 _TRUTH = {"true": "1", "false": "0"}
-_USUALLY_MISSING = frozenset(cells.USUALLY_MISSING.to_pylist())
 _JSON_ROUNDING = 5.1e-11
 """pandas' `to_json` keeps ten decimals."""
 
@@ -209,7 +208,7 @@ class Match:
 
     def _may_name_a_code(self, word: str) -> bool:
         """Tell whether a word may stand for a known code, as "red" and "store 7" may for 7."""
-        if self._values[word] or word in self.vocabulary.spelled or word in _USUALLY_MISSING:
+        if self._values[word] or word in self.vocabulary.spelled or word in cells.NA_WORDS:
             return False
         digits = re.sub(r"[^0-9]", "", word)
         is_code = digits and self._family == "number" and self.written == {"text"}

@@ -21,6 +21,14 @@ def count_numbers(column: pa.Array) -> tuple[Array, I64]:
     return distinct.to_numpy(zero_copy_only=False), counts.to_numpy()
 
 
+def count_small(column: pa.Array) -> I64 | None:
+    """Return how often each number occurs, if all are whole ones from 0 to 255."""
+    numbers = (column.drop_null() if column.null_count else column).to_numpy(zero_copy_only=False)
+    with np.errstate(invalid="ignore"):
+        small = numbers.astype(np.uint8)
+    return np.bincount(small) if np.array_equal(small, numbers) else None
+
+
 @dataclass(frozen=True)
 class Distinct:
     """All distinct values, or of more than `size` a fair sample: those with the smallest hashes."""

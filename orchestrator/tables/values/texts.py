@@ -5,9 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 HEAD = 64
 """How many cells are tried before all are."""
+_ZERO = pa.scalar(0)
 
 
 def _highest_byte(text: pa.Array) -> int:
@@ -26,6 +28,10 @@ def is_ascii(text: pa.Array) -> bool:
 def has_letters(text: pa.Array) -> bool:
     """Tell whether some character comes after the digits, as all letters do."""
     return _highest_byte(text) > ord("9")
+
+
+def are_empty(text: pa.Array) -> pa.Array:
+    return pc.equal(pc.binary_length(text), _ZERO)
 
 
 def cast_to_first(text: pa.Array, types: Iterable[pa.DataType]) -> pa.Array | None:
