@@ -1,10 +1,15 @@
-"""Fitting work to tasks: small items share a task, and a task with large ones uses idle threads."""
+"""Keeping tasks few and light. Each costs the driver milliseconds, whatever the workers' number."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+import pickle
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import Any, TypeVar
 
+import cloudpickle
+
+from orchestrator.cluster.cluster import Cluster
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
 
 T = TypeVar("T")
@@ -12,13 +17,24 @@ T = TypeVar("T")
 _TASK_CELLS = 2**20
 _MOST_IN_A_TASK = 16
 """In a bucket each chunk takes a request for each of its files, so they must stay spread out."""
-_TASKS_PER_THREAD = 8
+_TASKS_PER_THREAD = 4
 _LIKELY_ENTRIES = 256
 """A dataset's record does not say how many entries its sparse rows have."""
 
 
-def batched(items: Iterable[T], cells: Callable[[T], int]) -> list[list[T]]:
-    """Cut the items, in order, into the work of one task each. A large item stays alone."""
+def spread(items: Sequence[T], cluster: Cluster) -> list[Sequence[T]]:
+    """Cut the items, in order, into the work of one task each, so that each thread gets a few."""
+    step = 1
+    if len(items) > _TASKS_PER_THREAD:
+        tasks = _TASKS_PER_THREAD * sum(worker.threads for worker in cluster.workers())
+        step = min(-(-len(items) // tasks), _MOST_IN_A_TASK)
+    return [items[start : start + step] for start in range(0, len(items), step)]
+
+
+def batched(
+    items: Iterable[T], cells: Callable[[T], int], cluster: Cluster | None = None
+) -> list[list[T]]:
+    """Gather small items, in order, into a task's worth each. With a `cluster`, `spread` those."""
     batches: list[list[T]] = []
     room = 0
     for item in items:
@@ -28,13 +44,7 @@ def batched(items: Iterable[T], cells: Callable[[T], int]) -> list[list[T]]:
             room = _TASK_CELLS
         batches[-1].append(item)
         room -= size
-    return batches
-
-
-def spread(items: Sequence[T], threads: int) -> list[Sequence[T]]:
-    """Cut items of unknown size into tasks. They share one only if each thread still gets many."""
-    step = min(len(items) // (_TASKS_PER_THREAD * threads) + 1, _MOST_IN_A_TASK)
-    return [items[start : start + step] for start in range(0, len(items), step)]
+    return [[*chain(*some)] for some in spread(batches, cluster)] if cluster else batches
 
 
 def likely_cells(schema: Schema) -> int:
@@ -42,21 +52,30 @@ def likely_cells(schema: Schema) -> int:
     return len(schema.columns) + min(schema.sparse or 0, _LIKELY_ENTRIES)
 
 
-def chunk_batches(dataset: Dataset) -> list[list[ChunkRef]]:
+def chunk_batches(dataset: Dataset, cluster: Cluster | None = None) -> list[list[ChunkRef]]:
     width = likely_cells(dataset.table_schema)
-    return batched(dataset.chunks, lambda ref: ref.rows * width)
+    return batched(dataset.chunks, lambda ref: ref.rows * width, cluster)
 
 
-def in_threads(calls: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
-    """Yield the calls' results in order. At most `threads` are under way, or wait to be taken."""
-    if threads == 1:
-        yield from (call() for call in calls)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[T]] = deque()
-        for call in calls:
-            pending.append(pool.submit(call))
-            if len(pending) == threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+@dataclass(frozen=True)
+class Shared:
+    """An argument of many tasks, which each process pickles or unpickles only once.
+
+    The client, the scheduler and the worker would each go through all columns for every task.
+    """
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return bytes(cloudpickle.dumps((type(self), values)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._pickled,)
+
+
+@lru_cache(2)
+def _unpickled(pickled: bytes) -> Any:
+    kind, values = pickle.loads(pickled)
+    shared = kind(**values)
+    vars(shared)["_pickled"] = pickled
+    return shared

@@ -15,7 +15,7 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import DamagedError, InputError, quoted
 from orchestrator.exact.arrays import I64, U64, Mask
 from orchestrator.ingest import bins
-from orchestrator.ingest.batching import chunk_batches
+from orchestrator.ingest.batching import Shared, chunk_batches
 from orchestrator.ingest.folds import find_strata
 from orchestrator.ingest.keys import group_words
 from orchestrator.ingest.shards import RowSet
@@ -76,7 +76,7 @@ class _ChunkCount:
 
 
 @dataclass(frozen=True)
-class _Request:
+class _Request(Shared):
     store: Folder
     schema: Schema
     rows: int
@@ -105,13 +105,13 @@ def take_census(
     """
     if split and split.stratified and strata is None:
         strata = find_strata(cluster, store, dataset, split)
-    batches = chunk_batches(dataset)
     stage = "Choosing bins" if max_bin else "Checking chunks"
 
     def count_all(share: float | None) -> tuple[Census, float]:
         request = _Request(
             store, dataset.table_schema, dataset.rows, split, rule, max_bin, share, known, strata
         )
+        batches = chunk_batches(dataset, cluster)
         if len(batches) == 1:
             return cluster.starmap(_count_table, [(request, dataset)], stage)[0]
         counts = [cluster.submit(_count_chunks, request, refs) for refs in batches]

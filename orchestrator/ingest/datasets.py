@@ -15,7 +15,7 @@ from orchestrator.events import Progress
 from orchestrator.ingest import shuffle
 from orchestrator.ingest.batching import batched, chunk_batches, likely_cells, spread
 from orchestrator.ingest.shuffle import LabelCounts, Spill, Spilled
-from orchestrator.ingest.sources import Surveyed, parts_of, survey_files, survey_frame
+from orchestrator.ingest.sources import Surveyed, parts_of, shelf_in, survey_files, survey_frame
 from orchestrator.records.column_types import ColumnType, Types, agreed, plain_types
 from orchestrator.records.findings import Finding
 from orchestrator.records.lineage import Origin, SourceFile, Upstream
@@ -35,6 +35,8 @@ Sorted = tuple[list[ChunkRef], LabelCounts, Report]
 """A table's chunks, its labels, and what is wrong with its columns."""
 
 _ADDED_AT_ONCE = 32
+_MOST_THREADS = 4
+"""In a task, one thread reads the batches for all that encode them."""
 _MOST_NARROWINGS = 4
 """Each narrowing pass makes the spilled segments about a hundred times narrower."""
 
@@ -119,8 +121,7 @@ def ingest(
     def from_files() -> Ingested:
         parts = parts_of(cluster, store, source)
         check_sources(cluster, parts)
-        threads = sum(worker.threads for worker in cluster.workers())
-        calls = [(some,) for some in spread(fingerprints.files_of(parts), threads)]
+        calls = [(some,) for some in spread(fingerprints.files_of(parts), cluster)]
         hashed = [*chain(*cluster.starmap(_fingerprint, calls, f"Hashing {set_name}"))]
         key = memos.memo_key("source", [fingerprints.identity(hashed), request])
 
@@ -139,9 +140,9 @@ def ingest(
                     types={name: ColumnType(**type) for name, type in known["types"].items()},
                 )
         with _spill_folder(store) as folder:
-            surveyed = survey_files(cluster, set_name, source, parts)
+            surveyed = survey_files(cluster, set_name, source, parts, shelf_in(store, folder))
             ingested = sort(surveyed, folder)
-        checks = batched(hashed, lambda _: 0)
+        checks = batched(hashed, lambda _: 0, cluster)
         cluster.gather([cluster.submit(_check_unchanged, some) for some in checks])
         entry = (key, surveyed.rows) if request else None
         return replace(ingested, files=files(surveyed.rows), memo=entry)
@@ -171,13 +172,13 @@ def _sort(
     cluster: Cluster, store: Store, set_name: str, surveyed: Surveyed, how: Spill
 ) -> Ingested:
     encoder, width = how.encoder, likely_cells(how.encoder.schema)
-    sizes = [how.rows // len(surveyed.pieces)] * len(surveyed.pieces)  # until the survey has them
-    sized = batched(zip(surveyed.pieces, sizes, strict=True), lambda pair: pair[1] * width)
-    shares = [[piece for piece, _ in pairs] for pairs in sized]
-    # With fewer tasks than threads, each takes several, but no more than it has chunks' worth.
-    threads = [worker.threads for worker in cluster.workers()]
-    useful = min(sum(threads), -(-how.rows * width // shuffle.CHUNK_CELLS))
-    how = replace(how, threads=min(max(useful // len(shares), 1), *threads))
+    tasks = batched(range(len(surveyed.pieces)), lambda at: surveyed.sizes[at] * width, cluster)
+    shares = [[surveyed.pieces[at] for at in task] for task in tasks]
+    if how.rows * width > shuffle.CHUNK_CELLS:  # with fewer tasks than threads, each takes several
+        threads = [worker.threads for worker in cluster.workers()]
+        how = replace(
+            how, threads=min(max(sum(threads) // len(shares), 1), *threads, _MOST_THREADS)
+        )
     if len(shares) == 1 and _suits_one_task(how.rows, encoder.schema):
         (result,) = cluster.starmap(_sort_table, [(shares[0], how)], f"Encoding {set_name}")
         cluster.listener(Progress(f"Sorting {set_name}", 1, 1))
@@ -200,14 +201,13 @@ def _suits_one_task(rows: int, schema: Schema) -> bool:
 
 def _sort_table(pieces: list[tuple[Part, Any]], how: Spill) -> Sorted:
     segments, labels, quality = shuffle.spill(pieces, how)
-    chunks = shuffle.merge_each(shuffle.plan(segments), how.encoder.schema, how.store, how.threads)
+    chunks = shuffle.merge_each(shuffle.plan(segments), how)
     return chunks, labels, quality.report()
 
 
 def _sort_pieces(
     cluster: Cluster, set_name: str, shares: list[list[tuple[Part, Any]]], how: Spill
 ) -> Sorted:
-    schema, store = how.encoder.schema, how.store
     tasks = [cluster.submit(shuffle.spill, pieces, how) for pieces in shares]
     report_task = cluster.submit(Quality.report, _total_quality(cluster, tasks))
     tasks = [cluster.submit(_without_quality, task) for task in tasks]
@@ -222,8 +222,8 @@ def _sort_pieces(
                 break
             tasks = [cluster.submit(shuffle.narrow, group, how) for group in groups]
             segments += [s for run in cluster.gather(tasks, f"Grouping {set_name}") for s in run]
-        merges = batched(shuffle.plan(segments), lambda bucket: bucket.cells)
-        tasks = [cluster.submit(shuffle.merge_each, buckets, schema, store) for buckets in merges]
+        merges = batched(shuffle.plan(segments), lambda bucket: bucket.cells, cluster)
+        tasks = [cluster.submit(shuffle.merge_each, buckets, how) for buckets in merges]
         chunks = [ref for refs in cluster.gather(tasks, f"Sorting {set_name}") for ref in refs]
         (report,) = cluster.gather([report_task])
     finally:
@@ -236,9 +236,9 @@ def _without_quality(spilled: Spilled) -> tuple[list[shuffle.Segment], LabelCoun
     return spilled[:2]
 
 
-def _total_quality(cluster: Cluster, spills: list[Future[Any]]) -> Future[Any]:
+def _total_quality(cluster: Cluster, spills: list[Future[Any]]) -> Any:
     """Add up the spills' observations on the workers. Together they would fill the driver."""
-    total = cluster.submit(Quality)
+    total: Any = Quality()
     for start in range(0, len(spills), _ADDED_AT_ONCE):
         total = cluster.submit(_add_quality, total, spills[start : start + _ADDED_AT_ONCE])
     return total
@@ -257,7 +257,9 @@ def _check_chunks(store: Store, refs: list[ChunkRef], schema: Schema) -> None:
 
 
 def check_chunks(cluster: Cluster, store: Store, datasets: list[Dataset]) -> None:
-    calls = [
-        (store, refs, table.table_schema) for table in datasets for refs in chunk_batches(table)
-    ]
-    cluster.retrying(lambda: cluster.starmap(_check_chunks, calls, "Checking chunks"))
+    def check() -> None:
+        batches = [(table, refs) for table in datasets for refs in chunk_batches(table, cluster)]
+        calls = [(store, refs, table.table_schema) for table, refs in batches]
+        cluster.starmap(_check_chunks, calls, "Checking chunks")
+
+    cluster.retrying(check)

@@ -55,7 +55,7 @@ def ordered_values(
     schema = dataset.table_schema
     share = _SAMPLED_ROWS / dataset.rows
     at = schema.text_position(name)
-    calls = [(store, refs, schema, at, share) for refs in chunk_batches(dataset)]
+    calls = [(store, refs, schema, at, share) for refs in chunk_batches(dataset, cluster)]
     text = pa.concat_arrays(cluster.retrying(lambda: cluster.starmap(_sample_column, calls)))
     kind = schema.columns[at].kind
     values = text

@@ -5,19 +5,20 @@ scored rows are gathered on a worker, and each chunk of training rows is looked 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from distributed import Future
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import I64, U64
-from orchestrator.ingest.batching import chunk_batches
+from orchestrator.ingest.batching import Shared, chunk_batches
 from orchestrator.ingest.keys import column_hashes, content_hashes, hash_text
 from orchestrator.ingest.shards import RowSet
 from orchestrator.ingest.splits import Strata, sides
@@ -29,12 +30,13 @@ from orchestrator.store.folder import Folder
 from orchestrator.tables.values import cells, dates
 from orchestrator.tables.values.categories import respelled
 
+_STAGE = "Comparing rows"
 _NO_KEY = 0
 _SAMPLED_CHUNKS, _SAMPLED_ROWS = 4, 2**14
 
 
 @dataclass(frozen=True)
-class _Table:
+class _Table(Shared):
     """What a task needs of a table and its split. That leaves out its long list of chunks."""
 
     store: Folder
@@ -62,48 +64,59 @@ def count_overlap(
     Content is compared in `columns`, by default each table's features and label.
     """
 
+    sets = [*scored.values()]
+
     def count() -> list[Overlap]:
-        keys: dict[tuple[str, Split | None], list[Future[_Keys]]] = {}
-        for rows in (*scored.values(), *trained):  # the two sides of a split share one pass
-            name = (rows.dataset.id, rows.split)
-            if name not in keys:
-                schema = rows.dataset.table_schema
-                table = _Table(rows.store, schema, rows.split, rows.strata, by_id, columns)
-                keys[name] = [
-                    cluster.submit(_keys, table, refs) for refs in chunk_batches(rows.dataset)
-                ]
-
-        def gathered(rows: RowSet, step: int = 1, most: int | None = None) -> Future[U64]:
-            """Bring together the keys in every `step`-th chunk."""
-            parts, first = [], 0
-            batches = chunk_batches(rows.dataset)
-            for batch, refs in zip(keys[rows.dataset.id, rows.split], batches, strict=True):
-                start = -first % step
-                if start < len(refs):
-                    parts.append(cluster.submit(_of_side, batch, rows.held, start, step))
-                first += len(refs)
-            return cluster.submit(_joined, parts, most)
-
-        def sample(rows: RowSet) -> Future[U64]:
-            return gathered(rows, -(-len(rows.dataset.chunks) // _SAMPLED_CHUNKS), _SAMPLED_ROWS)
-
-        def looked_up(rows: RowSet) -> Future[I64]:
-            batches = keys[rows.dataset.id, rows.split]
-            hits = [cluster.submit(_look_up, batch, rows.held, sought) for batch in batches]
-            return cluster.submit(_total_hits, sought, hits)
-
-        sets = [gathered(rows) for rows in scored.values()]
-        samples = [sample(rows) for rows in trained]
-        sought = cluster.submit(_distinct, [*sets, *samples])
-        trained_counts = list(map(looked_up, trained))
-        keys.clear()  # a batch's keys then go as soon as they have been looked up
-        tasks = [
-            cluster.submit(_tally, scored_keys, sought, trained_counts, samples, by_id)
-            for scored_keys in sets
-        ]
-        return cluster.gather(tasks, "Comparing rows")
+        batches = {r.dataset.id: chunk_batches(r.dataset, cluster) for r in (*sets, *trained)}
+        question = trained, sets, batches, by_id, columns
+        if any(len(some) > 1 for some in batches.values()):
+            return cluster.gather(_overlaps(cluster.submit, *question), _STAGE)
+        return cluster.starmap(_overlaps, [(operator.call, *question)], _STAGE)[0]
 
     return dict(zip(scored, cluster.retrying(count), strict=True))
+
+
+def _overlaps(
+    submit: Callable[..., Any],
+    trained: Sequence[RowSet],
+    scored: Sequence[RowSet],
+    batches: Mapping[str, list[list[ChunkRef]]],
+    by_id: bool,
+    columns: Sequence[Column] | None,
+) -> list[Any]:
+    """Give each step to `submit`, which starts a task, or for small tables just takes the step."""
+    keys: dict[tuple[str, Split | None], list[Any]] = {}
+    for rows in (*scored, *trained):  # the two sides of a split share one pass
+        name = (rows.dataset.id, rows.split)
+        if name not in keys:
+            schema = rows.dataset.table_schema
+            table = _Table(rows.store, schema, rows.split, rows.strata, by_id, columns)
+            keys[name] = [submit(_keys, table, refs) for refs in batches[rows.dataset.id]]
+
+    def gathered(rows: RowSet, step: int = 1, most: int | None = None) -> Any:
+        """Bring together the keys in every `step`-th chunk."""
+        parts, first, id = [], 0, rows.dataset.id
+        for batch, refs in zip(keys[id, rows.split], batches[id], strict=True):
+            start = -first % step
+            if start < len(refs):
+                parts.append(submit(_of_side, batch, rows.held, start, step))
+            first += len(refs)
+        return submit(_joined, parts, most)
+
+    def sample(rows: RowSet) -> Any:
+        return gathered(rows, -(-len(rows.dataset.chunks) // _SAMPLED_CHUNKS), _SAMPLED_ROWS)
+
+    def looked_up(rows: RowSet) -> Any:
+        of_table = keys[rows.dataset.id, rows.split]
+        hits = [submit(_look_up, batch, rows.held, sought) for batch in of_table]
+        return submit(_total_hits, sought, hits)
+
+    sets = [gathered(rows) for rows in scored]
+    samples = [sample(rows) for rows in trained]
+    sought = submit(_distinct, [*sets, *samples])
+    counts = list(map(looked_up, trained))
+    keys.clear()  # a batch's keys then go as soon as they have been looked up
+    return [submit(_tally, scored_keys, sought, counts, samples, by_id) for scored_keys in sets]
 
 
 def _comparable(words: pa.Array, column: Column) -> pa.Array:

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from orchestrator.exact.arrays import I64, U64
 from orchestrator.ingest import keys
-from orchestrator.ingest.batching import in_threads
+from orchestrator.ingest.batching import Shared
 from orchestrator.records.classes import MAX_CLASSES, LabelValue
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store.chunks import Chunk, write_chunk
@@ -27,6 +27,7 @@ from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.quality.findings import Quality
 from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.parts import Batch, Part
+from orchestrator.tables.readers.threads import in_threads
 from orchestrator.tables.values import sparse
 from orchestrator.tables.values.categories import factorise
 
@@ -111,8 +112,8 @@ Spilled = tuple[list[Segment], LabelCounts, Quality]
 
 
 @dataclass(frozen=True)
-class Spill:
-    """What the tasks that spill one table have in common."""
+class Spill(Shared):
+    """What the tasks that sort one table have in common."""
 
     encoder: Encoder
     store: Folder
@@ -126,9 +127,9 @@ class Spill:
 def spill(pieces: Sequence[tuple[Part, pa.Table | None]], how: Spill) -> Spilled:
     source, names = how.encoder.source, how.encoder.names
     batches = (batch for part, table in pieces for batch in read(part, table, source, names))
-    calls = (partial(_spill_run, some, how) for some in _for_each_run(batches))
+    runs = in_threads(partial(_spill_run, how=how), _for_each_run(batches), how.threads)
     segments, labels, quality = [], LabelCounts(), Quality()
-    for written, counted, observed in in_threads(calls, how.threads):
+    for written, counted, observed in runs:
         segments += written
         labels.add(counted)
         quality.add(observed)
@@ -304,11 +305,9 @@ def plan(segments: Sequence[Segment]) -> list[Bucket]:
     return buckets
 
 
-def merge_each(
-    buckets: list[Bucket], schema: Schema, store: Folder, threads: int = 1
-) -> list[ChunkRef]:
-    calls = (partial(merge, bucket, schema, store) for bucket in buckets)
-    return [ref for refs in in_threads(calls, min(threads, len(buckets) or 1)) for ref in refs]
+def merge_each(buckets: list[Bucket], how: Spill) -> list[ChunkRef]:
+    merge_one = partial(merge, schema=how.encoder.schema, store=how.store)
+    return [ref for refs in in_threads(merge_one, buckets, how.threads) for ref in refs]
 
 
 def _rows_of(bucket: Bucket, schema: Schema, store: Folder) -> pa.Table:

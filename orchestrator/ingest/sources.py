@@ -13,6 +13,7 @@ from distributed import Future
 
 from orchestrator.cluster.cluster import Cluster, guarded
 from orchestrator.errors import InputError, OrchestratorError, StoreError, first_line, is_outage
+from orchestrator.ingest.batching import spread
 from orchestrator.records.locations import join, without_secrets
 from orchestrator.records.workflow import Source, Use
 from orchestrator.store.leases import new_spill, remove_spill
@@ -26,7 +27,6 @@ from orchestrator.tables.surveying.survey import Survey, refuse_empty, survey
 
 _WITH_ITS_TASK = 2**22
 """A table of up to this many bytes travels with its task, which saves a round trip."""
-_TASKS_PER_THREAD, _MOST_IN_A_TASK = 8, 32
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,7 @@ def survey_files(
     threads = [worker.threads for worker in cluster.workers()]
     each = max(sum(threads) // len(parts), 1)
     parts = sharing(parts, each if cluster.is_ours else min(each, *threads), shelf)
-    # A task costs more than the survey of a small file.
-    step = min(len(parts) // (_TASKS_PER_THREAD * sum(threads)) + 1, _MOST_IN_A_TASK)
-    calls = [(parts[at : at + step], source) for at in range(0, len(parts), step)]
+    calls = [(some, source) for some in spread(parts, cluster)]
     surveys = [*chain(*cluster.starmap(_survey_each, calls, f"Surveying {set_name}"))]
     name = parts[0].name + (f" and {len(parts) - 1} more file(s)" if parts[1:] else "")
     name = parts[0].whole.name if parts[0].whole else name
@@ -68,7 +66,7 @@ def survey_files(
     return Surveyed(name, Columns(surveys, cluster.starmap), pieces, rows, _sizes(surveys))
 
 
-def _survey_each(parts: list[Part], source: Source) -> list[Survey]:
+def _survey_each(parts: Sequence[Part], source: Source) -> list[Survey]:
     return [survey(part, None, source) for part in parts]
 
 
