@@ -1,5 +1,6 @@
 """The evaluator, which computes a rank's metrics in one threaded pass over blocks of its rows."""
 
+import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from itertools import pairwise
@@ -22,6 +23,7 @@ from orchestrator.records.recipe import output_count
 T = TypeVar("T")
 
 _BLOCK_CELLS = 2**15
+_MOST_GROWTH = 4
 
 
 class MetricSums(NamedTuple):
@@ -40,6 +42,13 @@ class MetricSums(NamedTuple):
 def weighted(values: F64, weight: Array | None) -> F64:
     """Return the weighted values. A row of weight 0 gives 0, even if its value is not finite."""
     return values if weight is None else np.where(weight > 0, values * weight, 0.0)
+
+
+def _block_size(rows: int, outputs: int, threads: int) -> int:
+    """Return the rows in a block. Each costs the GIL, so more threads take larger, equal shares."""
+    least = max(_BLOCK_CELLS // outputs, 256)
+    turns = math.ceil(rows / (threads * least * min(threads, _MOST_GROWTH)))
+    return max(math.ceil(rows / (threads * max(turns, 1))), least)
 
 
 class Evaluator:
@@ -69,11 +78,11 @@ class Evaluator:
         self._objective = objective_of(params)
         self._totals = self._objective.set_totals(rows, params, comm)
         self.by_group = self._objective.by_group or "objective" in self.functions.per_query
-        cuts = list(range(0, len(rows), max(_BLOCK_CELLS // self.outputs, 256)))
+        cuts = list(range(0, len(rows), _block_size(len(rows), self.outputs, comm.threads)))
         if self.by_group and cuts:  # each cut moves back to the start of its group
             cuts = np.unique(np.searchsorted(rows.queries, rows.queries[cuts])).tolist()
         self._blocks = [slice(*ends) for ends in pairwise([*cuts, len(rows)])]
-        threaded = comm.threads > 1 and len(self._blocks) > 3  # fewer do not repay a thread
+        threaded = comm.threads > 1 and len(rows) * self.outputs > 3 * _BLOCK_CELLS
         self._spread: Spread = pool.map if threaded else map
         self._block_rows = {block.start: rows[block] for block in self._blocks}
         self.largest_block = max(map(len, self._block_rows.values()), default=0)
@@ -81,7 +90,7 @@ class Evaluator:
         (self._total_weight,) = sums.totals([weight.astype(np.float64)], comm.allreduce)
 
     def map_blocks(self, work: Callable[[slice], T]) -> list[T]:
-        """Run `work` on each block of rows, in threads. A block fits in a core's cache."""
+        """Run `work` on each block of rows, in threads. A block fits in the CPU's caches."""
 
         def quietly(block: slice) -> T:
             with np.errstate(all="ignore"):
