@@ -17,7 +17,8 @@ from orchestrator.compat.mlflow_insides import chosen_experiment
 from orchestrator.errors import InputError, StoreError, first_line
 from orchestrator.events import ignore
 from orchestrator.model import model_file
-from orchestrator.predicting.predictor import BatchPredictor, RawColumns
+from orchestrator.predicting.features import RawColumns
+from orchestrator.predicting.predictor import BatchPredictor
 from orchestrator.records.column_types import plain_types
 from orchestrator.records.locations import without_secrets
 from orchestrator.records.manifest import Manifest

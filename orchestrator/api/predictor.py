@@ -3,9 +3,7 @@
 import inspect
 import logging
 import os
-from collections.abc import Hashable, Mapping
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -15,24 +13,16 @@ from orchestrator.api.arguments import arrays
 from orchestrator.api.arguments.docstrings import with_parameters
 from orchestrator.errors import InputError
 from orchestrator.events import Event, Notice
+from orchestrator.predicting.features import Encoded
 from orchestrator.predicting.options import IterationRange, Output, PredictOptions
-from orchestrator.predicting.predictor import BatchPredictor, RawColumns, ReadingPlan, as_pandas
+from orchestrator.predicting.predictor import BatchPredictor, LoadedModel, as_pandas
 from orchestrator.records.locations import Location, is_id
 from orchestrator.records.manifest import Manifest
-from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
-from orchestrator.tables.readers import formats, frames, requests
-from orchestrator.tables.readers.parts import Part
-from orchestrator.tables.surveying.columns import Columns
-from orchestrator.tables.surveying.survey import survey
-from orchestrator.tables.values import sparse
-from orchestrator.tables.values.cells import kind_of
+from orchestrator.tables.readers import frames, requests
 
 if TYPE_CHECKING:
     from orchestrator.api.recorded import Recorded
-
-_MOST_PLANS = 64
-_USUAL = {type.id for type in (pa.null(), pa.float64(), pa.int64(), pa.string())}
 
 
 class Predictor:
@@ -50,17 +40,13 @@ class Predictor:
         iteration_range: IterationRange | None = None,
         store: Location | None = None,
     ) -> None:
-        self._prepare(_bundle_of(manifest, store), PredictOptions(output, iteration_range))
+        model = LoadedModel(_bundle_of(manifest, store))
+        self._prepare(model, PredictOptions(output, iteration_range))
 
-    def _prepare(self, bundle: Bundle, options: PredictOptions) -> None:
-        self._model = BatchPredictor(bundle, _log, options)
-        self._schema = bundle.manifest.result.inputs.dataset.table_schema
-        self._reading = self._model.source_to_read(Source())
-        self._raw = RawColumns.of(self._schema)
+    def _prepare(self, model: LoadedModel, options: PredictOptions) -> None:
+        self._predictor = BatchPredictor(model, _log, options)
+        self._raw = self._predictor.reader.raw
         self._names = dict.fromkeys(self._raw.names)
-        self._folded = set(map(str.casefold, self._names))
-        self._plain = set(self._raw.scalars) - set(self._raw.ids)
-        self._plans: dict[Hashable, ReadingPlan] = {}
 
     def _asked(self, output: Output, iteration_range: IterationRange) -> "Predictor":
         """Return a predictor of the same model, for another output or other rounds.
@@ -68,15 +54,16 @@ class Predictor:
         Logged MLflow models call this, by this name.
         """
         other = object.__new__(Predictor)
-        other._prepare(self._model.bundle, PredictOptions(output, iteration_range))
+        other._prepare(self._predictor.model, PredictOptions(output, iteration_range))
         return other
 
     def __getstate__(self) -> tuple[Bundle, PredictOptions]:
         """Leave out the booster: its pickle is sound only for the XGBoost that wrote it."""
-        return self._model.bundle, self._model.options
+        return self._predictor.model.bundle, self._predictor.options
 
     def __setstate__(self, state: tuple[Bundle, PredictOptions]) -> None:
-        self._prepare(*state)
+        bundle, options = state
+        self._prepare(LoadedModel(bundle), options)
 
     def __repr__(self) -> str:
         return f"<Predictor of model {self.digest[:12]}>"
@@ -84,7 +71,7 @@ class Predictor:
     @property
     def manifest(self) -> Manifest:
         """The record of the run that trained the model."""
-        return self._model.bundle.manifest
+        return self._predictor.model.bundle.manifest
 
     @property
     def digest(self) -> str:
@@ -100,11 +87,7 @@ class Predictor:
             A dict that is one row, a list of such dicts, a dict of columns, or the JSON text of any
             of these; a pandas, Polars or Arrow table; or a NumPy or SciPy array.
         """
-        tables, name = self._tables(rows)
-        predicted, done = [], 0
-        for table in tables:
-            predicted.append(self._predicted(table, name, done))
-            done += table.num_rows
+        predicted = list(self._predictor.tables(self._encoded(rows)))
         features = rows[0] if arrays.is_paired(rows) else rows
         if all(table.schema == predicted[0].schema for table in predicted[1:]):
             return as_pandas(pa.concat_tables(predicted), features, self._raw.ids)
@@ -113,58 +96,32 @@ class Predictor:
         boxed = dict.fromkeys(pieces[0].columns.intersection(ids), object)
         return pd.concat([piece.astype(boxed) for piece in pieces], ignore_index=True)
 
-    def _predicted(self, table: pa.Table, name: str, first_row: int) -> pa.Table:
-        """Predict a table. How to read it is worked out once for each shape of request."""
-        if table.num_rows == 1:  # measuring it would take a twentieth of the time
-            parts = [(Part(name, "memory", first_row), table)]
-        else:
-            parts = frames.slices(table, name)
-            parts = [(replace(p, first_row=first_row + p.first_row), rows) for p, rows in parts]
-        shape = self._shape(table)
-        if shape in self._plans:
-            with suppress(InputError):  # these cells may tell of another spelling
-                return self._by_plan(self._plans[shape], parts)
-        columns = Columns([survey(*part, self._reading) for part in parts])
-        plan = self._model.plan(self._reading, columns)
-        if plan.encoder.is_reusable and len(self._plans) < _MOST_PLANS:
-            self._plans[shape] = plan
-        return self._by_plan(plan, parts)
-
-    def _by_plan(self, plan: ReadingPlan, parts: list[tuple[Part, pa.Table]]) -> pa.Table:
-        names = plan.names
-        read = (batch for part in parts for batch in formats.read(*part, self._reading, names))
-        tables = list(self._model.predict_batches(plan, read)) or [self._model.empty_result(plan)]
-        return pa.concat_tables(tables)
-
-    def _tables(self, rows: Any) -> tuple[list[pa.Table], str]:
-        """Return the rows in Arrow, and what messages call them."""
+    def _encoded(self, rows: Any) -> Iterable[Encoded]:
         rows = requests.from_json(rows) if isinstance(rows, str | bytes) else rows
         rows = rows.to_dict() if isinstance(rows, pd.Series) else rows
         rows = arrays.joined(rows, self.manifest.provenance.workflow.data)
         if isinstance(rows, Mapping | list | tuple):
-            if self._schema.sparse and not self._schema.vector:
-                matrix = requests.to_sparse(rows, self._schema.sparse)
-                return [frames.to_arrow(matrix, requests.NAME)], requests.NAME
-            return requests.to_arrow(rows, self._names, self._raw.nested), requests.NAME
+            return self._of_records(rows)
         if frames.is_dask(rows):
             raise InputError("A Predictor takes rows in memory. For Dask data, use run.predict.")
         try:
-            name = frames.frame_name(rows)
+            frames.frame_name(rows)
         except InputError:
             raise InputError(
                 "Rows should be a dict, a list of dicts, JSON text, a table or a two-dimensional "
                 f"array, not a {type(rows).__name__}."
             ) from None
-        return [frames.to_arrow(rows, name)], name
+        return self._predictor.reader.of_frame(rows, _log)
 
-    def _shape(self, table: pa.Table) -> Hashable:
-        key: list[Hashable] = [sparse.width_of(table.schema), table.num_rows > 0]
-        for name, type in zip(table.schema.names, table.schema.types, strict=True):
-            if name in self._plain and (type.id in _USUAL or kind_of(type)):
-                key.append(name)  # the model decides its kind, and each cell is checked later
-            elif name.casefold() in self._folded:
-                key.append((name, type, table[name].null_count == table.num_rows))
-        return tuple(key)
+    def _of_records(self, rows: requests.Records) -> Iterable[Encoded]:
+        schema, done = self._predictor.model.schema, 0
+        if schema.sparse and not schema.vector:
+            tables = [frames.to_arrow(requests.to_sparse(rows, schema.sparse), requests.NAME)]
+        else:
+            tables = requests.to_arrow(rows, self._names, self._raw.nested)
+        for table in tables:
+            yield from self._predictor.reader.of_table(table, requests.NAME, done, _log)
+            done += table.num_rows
 
 
 Predictor.__doc__ = with_parameters(

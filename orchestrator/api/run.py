@@ -43,6 +43,7 @@ from orchestrator.tables.readers.frames import is_dask
 if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoost and Dask to load
     from xgboost import Booster
 
+    from orchestrator.predicting.predictor import LoadedModel
     from orchestrator.reviewing.stored_rows import Piece, StoredRows
 
 
@@ -64,8 +65,9 @@ class Run:
         return run_view(self.manifest)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out the cached booster: its pickle is sound only for the XGBoost that wrote it."""
-        return {key: value for key, value in vars(self).items() if not key.endswith("booster")}
+        """Leave out the cached boosters: a pickle is sound only for the XGBoost that wrote it."""
+        cached = ("booster", "_booster", "_loaded")
+        return {key: value for key, value in vars(self).items() if key not in cached}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(current_fields(Run, state))
@@ -87,6 +89,12 @@ class Run:
         from orchestrator.model import model_file
 
         return model_file.load(self._bundle.model)
+
+    @cached_property
+    def _loaded(self) -> "LoadedModel":
+        from orchestrator.predicting.predictor import LoadedModel
+
+        return LoadedModel(self._bundle)
 
     @property
     def digest(self) -> str:
@@ -203,7 +211,7 @@ class Run:
 
         source, frame = source_of(data, reading, self.manifest)
         options = PredictOptions(output, iteration_range)
-        return predictions(self._bundle, source, frame, options, lazy, progress)
+        return predictions(self._loaded, source, frame, options, lazy, progress)
 
     @documented
     def predict_to(
@@ -231,7 +239,7 @@ class Run:
         refuse_inputs(out, files_of(self._origin), [source])
         with listening(progress) as listener:
             options = PredictOptions(output, iteration_range)
-            predictor = BatchPredictor(self._bundle, listener, options)
+            predictor = BatchPredictor(self._loaded, listener, options)
             return write_predictions(predictor.predict_source(source, frame), out, self.digest)
 
     @documented

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
+from functools import cached_property
 
 from rich import progress as bars
 from rich.console import Console
@@ -19,11 +20,18 @@ class _Display:
     """A listener that draws bars on a terminal, or logs a line now and then and as a stage ends."""
 
     def __init__(self, show_bars: bool) -> None:
-        self._console = Console(
-            stderr=True, markup=False, highlight=False, emoji=False, force_jupyter=False
-        )
         self._quiet = not show_bars
-        self.bars = bars.Progress(
+        self._tasks: dict[str, bars.TaskID] = {}
+        self._logged = time.monotonic()
+
+    @cached_property
+    def _console(self) -> Console:
+        """Made when it is needed, since that takes longer than predicting a row."""
+        return Console(stderr=True, markup=False, highlight=False, emoji=False, force_jupyter=False)
+
+    @cached_property
+    def bars(self) -> bars.Progress:
+        return bars.Progress(
             bars.TextColumn("{task.description}", markup=False),
             bars.BarColumn(20),
             bars.MofNCompleteColumn(),
@@ -33,10 +41,11 @@ class _Display:
             redirect_stdout=False,
             redirect_stderr=False,
             refresh_per_second=5,
-            disable=self._quiet or not self._console.is_terminal,
         )
-        self._tasks: dict[str, bars.TaskID] = {}
-        self._logged = time.monotonic()
+
+    @property
+    def draws(self) -> bool:
+        return not self._quiet and self._console.is_terminal
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -48,7 +57,7 @@ class _Display:
                 self._advance("Training", round + 1, total, round_note(metrics))
 
     def _advance(self, stage: str, done: int, total: int, note: str) -> None:
-        if not self.bars.disable:
+        if self.draws:
             if stage not in self._tasks:
                 self._tasks[stage] = self.bars.add_task(stage, note="")
             self.bars.update(self._tasks[stage], completed=done, total=total, note=note)
@@ -95,5 +104,5 @@ def _display(progress: bool | Listener) -> Iterator[Listener]:
             yield live
     else:
         display = _Display(progress)
-        with nullcontext() if display.bars.disable else display.bars:
+        with display.bars if display.draws else nullcontext():
             yield display

@@ -1,6 +1,7 @@
 """Where `predict` starts: it predicts here into a pandas frame, or lazily on Dask's workers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import dask
@@ -12,10 +13,10 @@ from orchestrator.compat.dask_graphs import empty_like
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError
 from orchestrator.events import Listener, Notice, ignore
+from orchestrator.predicting.features import Encoded, ReadingPlan
 from orchestrator.predicting.options import PredictOptions
-from orchestrator.predicting.predictor import BatchPredictor, ReadingPlan, as_pandas
+from orchestrator.predicting.predictor import BatchPredictor, LoadedModel, as_pandas
 from orchestrator.records.workflow import Source
-from orchestrator.runs.bundle import Bundle
 from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.frames import is_dask
 from orchestrator.tables.readers.lazy import partitions
@@ -29,7 +30,7 @@ _task: Any = dask.delayed  # type: ignore[attr-defined]
 
 
 def predictions(
-    bundle: Bundle,
+    model: LoadedModel,
     source: Source,
     frame: Any,
     options: PredictOptions,
@@ -42,22 +43,25 @@ def predictions(
     files give a Dask frame.
     """
     if is_dask(frame):
-        result = _predict_partitions(frame, bundle, source, options)
+        meta = pa.table(BatchPredictor(model, ignore, options).empty_columns()).to_pandas()
+        has_ids = model.schema.positions("id")  # their types are only known from a first block
+        predict = partial(_predict_partition, source, options)
+        result = on_partitions(predict, frame, model, None if has_ids else meta)
         return result.compute() if lazy is False else result
     if frame is not None and lazy:
         raise InputError("lazy needs files or Dask data.")
     if source.query and lazy:
         raise InputError("lazy needs files or Dask data. predict_to streams a query into a file.")
     with listening(progress) as listener:
+        predictor = BatchPredictor(model, listener, options)
         if frame is None and lazy is not False and not source.query:
-            predictor = BatchPredictor(bundle, listener, options)
-            reading = predictor.source_to_read(source)
+            reading = predictor.reader.source_to_read(source)
             parts = list_files(reading.path or [], reading)
             if lazy or sum(map(_size, parts)) > LAZY_BYTES:
                 if not lazy:
                     listener(Notice("The files are large, so the result is a lazy Dask frame."))
                 return _predict_files(parts, reading, predictor)
-        return _predict_table(frame, bundle, source, options, listener)
+        return _predict_table(predictor, source, frame)
 
 
 def _size(part: Part) -> int:
@@ -66,32 +70,34 @@ def _size(part: Part) -> int:
         return int(system.size(path) or 0)
 
 
-def _predict_table(
-    frame: Any,
-    bundle: Bundle,
-    source: Source,
-    options: PredictOptions,
-    progress: bool | Listener = False,
+def _predict_table(predictor: BatchPredictor, source: Source, frame: Any) -> pd.DataFrame:
+    table = pa.concat_tables(predictor.predict_source(source, frame))
+    return as_pandas(table, frame, predictor.reader.raw.ids)
+
+
+def _predict_partition(
+    source: Source, options: PredictOptions, frame: Any, model: LoadedModel
 ) -> pd.DataFrame:
-    with listening(progress) as listener:
-        table = pa.concat_tables(
-            BatchPredictor(bundle, listener, options).predict_source(source, frame)
-        )
-    return as_pandas(table, frame, bundle.manifest.result.inputs.dataset.table_schema.names("id"))
+    with listening(False) as listener:
+        return _predict_table(BatchPredictor(model, listener, options), source, frame)
 
 
-def _predict_partitions(frame: Any, bundle: Bundle, source: Source, options: PredictOptions) -> Any:
+def on_partitions(
+    predict: Callable[[Any, LoadedModel], pd.DataFrame],
+    frame: Any,
+    model: LoadedModel,
+    meta: pd.DataFrame | None,
+) -> Any:
+    """Return the Dask frame of what `predict` gives for each block. Each worker loads one model.
+
+    `meta` is the result for no rows. It is needed only for a table that is no plain Dask frame.
+    """
     import dask.dataframe
 
+    shared = _task(model, traverse=False)
     if hasattr(frame, "map_partitions"):
-        meta = _predict_table(empty_like(frame), bundle, source, options)
-        return frame.map_partitions(_predict_table, bundle, source, options, meta=meta)
-    model, reading = _task(bundle, traverse=False), _task(source, traverse=False)
-    blocks = [_task(_predict_table)(block, model, reading, options) for block in partitions(frame)]
-    # With ids, their types are only known from a first block.
-    meta = None
-    if not bundle.manifest.result.inputs.dataset.table_schema.positions("id"):
-        meta = pa.table(BatchPredictor(bundle, ignore, options).empty_columns()).to_pandas()
+        return frame.map_partitions(predict, shared, meta=predict(empty_like(frame), model))
+    blocks = [_task(predict)(block, shared) for block in partitions(frame)]
     return dask.dataframe.from_delayed(blocks, meta)
 
 
@@ -103,12 +109,12 @@ def _as_frame(table: pa.Table, first_row: int) -> pd.DataFrame:
 
 
 def _predict_piece(
-    piece: Part, first_row: int, plan: ReadingPlan, bundle: Bundle, options: PredictOptions
+    piece: Part, first_row: int, plan: ReadingPlan, model: LoadedModel, options: PredictOptions
 ) -> pd.DataFrame:
     with listening(False) as listener:
-        predictor = BatchPredictor(bundle, listener, options)
+        predictor = BatchPredictor(model, listener, options)
         batches = read(piece, None, plan.encoder.source, plan.names)
-        tables = [predictor.empty_result(plan), *predictor.predict_batches(plan, batches)]
+        tables = list(predictor.tables(predictor.reader.of_batches(plan, batches, 0, listener)))
     return _as_frame(pa.concat_tables(tables), first_row)
 
 
@@ -121,8 +127,8 @@ def _predict_files(parts: list[Part], reading: Source, predictor: BatchPredictor
     import dask.dataframe
 
     surveys = _starmap(survey, [(part, None, reading) for part in parts])
-    plan = predictor.plan(reading, Columns(surveys, _starmap))
-    shared = [_task(value, traverse=False) for value in (plan, predictor.bundle)]
+    plan = predictor.reader.plan(reading, Columns(surveys, _starmap), predictor.listener)
+    shared = [_task(value, traverse=False) for value in (plan, predictor.model)]
     blocks, first = [], 0
     for surveyed in surveys:
         if not surveyed.rows:
@@ -132,5 +138,5 @@ def _predict_files(parts: list[Part], reading: Source, predictor: BatchPredictor
             row = first + piece.first_row
             blocks.append(_task(_predict_piece)(part, row, *shared, predictor.options))
         first += surveyed.rows
-    meta = _as_frame(predictor.empty_result(plan), 0)
+    meta = _as_frame(next(predictor.tables([Encoded.empty(plan)])), 0)
     return dask.dataframe.from_delayed(blocks, meta) if blocks else dask.dataframe.from_pandas(meta)

@@ -1,191 +1,177 @@
-"""Predicting a batch at a time, in the input's order, through the encoder that training uses."""
+"""Predicting a batch at a time, in the input's order."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from xgboost import DMatrix
+from xgboost import Booster, DMatrix
 
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import InputError, quoted
-from orchestrator.events import Listener, Notice, Progress
-from orchestrator.exact.arrays import F32, Matrix, side_by_side
+from orchestrator.events import Listener
+from orchestrator.exact.arrays import F32, Array, Matrix
 from orchestrator.exact.links import predict_from
 from orchestrator.model import boosters, matrices, model_file
+from orchestrator.predicting.features import Encoded, FeatureReader
+from orchestrator.predicting.features import as_id as as_id
 from orchestrator.predicting.options import PredictOptions
 from orchestrator.records.recipe import output_levels
-from orchestrator.records.schema import MAX_COLUMNS, Schema, sparse_name
+from orchestrator.records.schema import MAX_COLUMNS
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
-from orchestrator.tables.encoding.encoder import Encoder
-from orchestrator.tables.local import LocalSource
 from orchestrator.tables.readers.frames import Joined
-from orchestrator.tables.readers.parts import Batch
-from orchestrator.tables.surveying.columns import Columns
-from orchestrator.tables.types.recorded import Known
-from orchestrator.tables.values import cells, lists, sparse
-from orchestrator.tables.values.categories import recode, unseen_notice
 
 _DEFAULTS = PredictOptions()
+_WIDEST_IN_PLACE = 2**15
+"""In place, XGBoost spreads out 64 sparse rows at once, which must fit in the processor's cache."""
 
 
-@dataclass(frozen=True)
-class ReadingPlan:
-    """The encoder and the id columns for all parts of one source."""
+class LoadedModel:
+    """What all predictions of a model share. Nobody else gets its booster, so that never changes.
 
-    encoder: Encoder
-    ids: dict[str, pa.DataType]
+    A pickle has only the bundle: that of a booster is sound only for the XGBoost that wrote it.
+    """
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle = bundle
+        self.schema = bundle.manifest.result.inputs.dataset.table_schema
+
+    def __reduce__(self) -> tuple[type, tuple[Bundle]]:
+        return LoadedModel, (self.bundle,)
 
     @cached_property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.encoder.names, *self.ids]))
+    def booster(self) -> Booster:
+        return model_file.load(self.bundle.model)
+
+    @cached_property
+    def rounds(self) -> int:
+        return self.booster.num_boosted_rounds()
+
+    @cached_property
+    def categories(self) -> list[list[str]]:
+        return model_file.categories_of(self.booster)
+
+    @cached_property
+    def reader(self) -> FeatureReader:
+        schema = self.schema.only("feature", "base_margin", "exposure")
+        return FeatureReader(self.bundle.manifest, schema, self.categories)
+
+    @cached_property
+    def leaf_reader(self) -> FeatureReader:
+        """No offset changes which leaf a row falls into."""
+        return FeatureReader(self.bundle.manifest, self.schema.only("feature"), self.categories)
 
 
 class BatchPredictor:
-    """A run's model, loaded once. The public `orchestrator.Predictor` wraps one.
+    """One kind of output of a model. Given a `LoadedModel`, it costs nothing to make.
 
-    `tables` predicts a source. A caller with batches of its own takes its steps: `reading`, `plan`
-    and `predict_batches`. `columns` predicts rows that are already encoded.
+    `values` gives the numbers for encoded rows, and `tables` names them and adds the ids.
     """
 
     def __init__(
-        self, bundle: Bundle, listener: Listener, options: PredictOptions = _DEFAULTS
+        self, model: LoadedModel | Bundle, listener: Listener, options: PredictOptions = _DEFAULTS
     ) -> None:
         warn_if_untested(listener)
-        self._listener = listener
-        self.bundle, self.options = bundle, options
-        result = bundle.manifest.result
-        self._recipe, self._model = result.inputs.recipe, result.model
-        schema = result.inputs.dataset.table_schema
-        self._schema = schema.only("feature", "base_margin", "exposure")
-        if options.output == "leaves":  # no offset changes which leaf a row falls into
-            self._schema = schema.only("feature")
-        self._targets = schema.targets
-        self._ids = schema.names("id")
+        self.model = model if isinstance(model, LoadedModel) else LoadedModel(model)
+        self.listener, self.options = listener, options
+        result = self.model.bundle.manifest.result
+        self._recipe, self._recorded = result.inputs.recipe, result.model
+        self._targets = self.model.schema.targets
         self._has_probabilities = self._recipe.objective.link != "step"
         self._is_sorted = self._recipe.objective.link == "sorted"
-        self._booster = model_file.load(bundle.model)
-        self.categories = model_file.categories_of(self._booster)
-        self._vocabularies = [pa.array(words, pa.large_string()) for words in self.categories]
-        self._known = Known.of(bundle.manifest.provenance.types, schema, self.categories)
-        total = self._booster.num_boosted_rounds()
-        rounds = options.rounds(total)
-        if len(rounds) < total:
-            self._booster = model_file.sliced(self._booster, rounds.start, rounds.stop)
+        self._rounds = options.rounds(self.model.rounds)
 
-    def source_to_read(self, source: Source) -> Source:
-        if source.filter:
-            raise InputError("predict takes no filter: its rows are the input's, one for one.")
-        reading = source.like(self.bundle.manifest.provenance.workflow.data)
-        return reading.model_copy(update={"filter": None}).used_for(
-            predicting=True, released=self._known.types is None
-        )
+    @property
+    def categories(self) -> list[list[str]]:
+        return self.model.categories
 
-    def plan(self, reading: Source, columns: Columns) -> ReadingPlan:
-        encoder = Encoder.of(self._schema, reading, columns, known=self._known)
-        width = self._schema.sparse
-        columns.match_case(self._ids)
-        ids = {name: columns.natural_type(name) for name in self._ids if columns.has(name)}
-        columns.require(ids, "data.id")
-        if width and columns.width and columns.width > width:
-            self._notify(
-                f"Features from {sparse_name(width)} on were not in training, and are not used."
-            )
-        return ReadingPlan(encoder, ids)
+    @property
+    def reader(self) -> FeatureReader:
+        return self.model.leaf_reader if self.options.output == "leaves" else self.model.reader
+
+    @cached_property
+    def _booster(self) -> Booster:
+        """The rounds that were asked for."""
+        if len(self._rounds) == self.model.rounds:
+            return self.model.booster
+        return model_file.sliced(self.model.booster, self._rounds.start, self._rounds.stop)
 
     def predict_source(self, source: Source, frame: Any = None) -> Iterator[pa.Table]:
         """Yield at least one table of predictions, for `frame` or else the files of `source`."""
-        reading = self.source_to_read(source)
-        local = LocalSource(reading, frame)
-        plan = self.plan(reading, local.columns)
-        done = 0
-        for table in self.predict_batches(plan, local.batches(plan.names)):
-            yield table
-            done += table.num_rows
-            self._listener(Progress("Predicting", done, local.rows))
-        if not local.rows:
-            yield self.empty_result(plan)
+        yield from self.tables(self.reader.of_source(source, frame, self.listener))
 
-    def predict_batches(self, plan: ReadingPlan, batches: Iterable[Batch]) -> Iterator[pa.Table]:
-        unseen: Counter[str] = Counter()
-        for batch in batches:
-            if batch.table.num_rows:
-                yield self._predict(batch, plan, unseen)
-        for name, count in (+unseen).items():
-            self._notify(unseen_notice(name, count))
-
-    def empty_result(self, plan: ReadingPlan) -> pa.Table:
-        ids = {name: pa.array([], type) for name, type in plan.ids.items()}
-        return pa.table(ids | self.empty_columns())
-
-    def _notify(self, text: str) -> None:
-        self._listener(Notice(text))
+    def tables(self, batches: Iterable[Encoded]) -> Iterator[pa.Table]:
+        for rows in batches:
+            predicted = self._named(self.values(rows))
+            clashes = rows.ids.keys() & predicted.keys()
+            if clashes and rows.features.shape[0]:
+                name = min(clashes)
+                raise InputError(f"The id column {quoted(name)} has the name of an output column.")
+            yield pa.table(rows.ids | predicted)
 
     def empty_columns(self) -> dict[str, pa.Array]:
         """Return the prediction columns, with no rows."""
-        row = np.full((1, len(self._schema.features)), np.nan, np.float32)
-        return {name: column[:0] for name, column in self.predict_encoded(row, None, None).items()}
-
-    def _predict(self, batch: Batch, plan: ReadingPlan, unseen: Counter[str]) -> pa.Table:
-        encoded, _ = plan.encoder.encode(batch)
-        features = np.empty((len(self._schema.dense_features), encoded.num_rows), np.float32)
-        for at, feature in enumerate(self._schema.dense_features):
-            if not feature.is_text:
-                features[at] = encoded.column(at).to_numpy()
-                continue
-            values = encoded.column(at).combine_chunks()
-            features[at] = recode(values, self._vocabularies[at])
-            unseen[feature.name] += int(np.isnan(features[at]).sum()) - values.null_count
-        base_margin, exposure = (
-            side_by_side([encoded[at].to_numpy() for at in self._schema.positions(role)])
-            for role in ("base_margin", "exposure")
-        )
-        if self._schema.sparse:
-            matrix = sparse.matrix_of(encoded[sparse.COLUMN], self._schema.sparse)
-        else:
-            matrix = np.ascontiguousarray(features.T)
-        predicted = self.predict_encoded(matrix, base_margin, exposure)
-        clashes = plan.ids.keys() & predicted.keys()
-        if clashes:
-            name = min(clashes)
-            raise InputError(f"The id column {quoted(name)} has the name of an output column.")
-        ids = {n: as_id(batch, n, type, plan.encoder.source) for n, type in plan.ids.items()}
-        return pa.table(ids | predicted)
+        return self._named(self.values(Encoded.empty()))
 
     def predict_encoded(
         self, features: Matrix, base_margin: F32 | None, exposure: F32 | None
     ) -> dict[str, pa.Array]:
-        classes = self._model.classes
-        offset = boosters.offsets(base_margin, exposure, self._model.start_margin)
-        matrix = matrices.plain(features, self.categories, -1, offset)
+        return self._named(self.values(Encoded(features, base_margin, exposure)))
+
+    def values(self, rows: Encoded) -> Array:
+        """Return a row of numbers for each row. Of two classes, only the second may have one."""
+        if not rows.features.shape[0]:
+            row = np.full((1, len(self.categories)), np.nan, np.float32)
+            return self.values(Encoded(row))[:0]
+        offset = boosters.offsets(rows.base_margin, rows.exposure, self._recorded.start_margin)
         if self.options.output == "margin":
-            return self._by_output("margin", boosters.margins(self._booster, matrix))
-        if self.options.output == "contributions":
-            return self._contributions(matrix)
-        if self.options.output == "leaves":
-            return self._leaves(matrix)
+            return self._sums(rows.features, offset, margin=True)
+        if self.options.output != "prediction":
+            matrix = matrices.plain(rows.features, self.categories, -1, offset)
+            is_leaves = self.options.output == "leaves"
+            return self._leaves(matrix) if is_leaves else self._contributions(matrix)
         objective = self._recipe.params["objective"]
         if objective in ("binary:logitraw", "multi:softmax"):  # XGBoost gives a margin or a class
-            values = predict_from(objective, boosters.margins(self._booster, matrix))
-        else:
-            values = self._booster.predict(matrix, strict_shape=True, validate_features=False)
-        if self._is_sorted:  # which XGBoost does only from 3.4
-            values = np.sort(values, axis=1)
+            return predict_from(objective, self._sums(rows.features, offset, margin=True))
+        values = self._sums(rows.features, offset, margin=False)
+        return np.sort(values, axis=1) if self._is_sorted else values  # XGBoost sorts from 3.4
+
+    def _sums(self, features: Matrix, offset: F32 | None, *, margin: bool) -> F32:
+        """Return XGBoost's margins or predictions. In place, DART's would be rounded otherwise."""
+        is_wide = not isinstance(features, np.ndarray) and features.shape[1] > _WIDEST_IN_PLACE
+        if is_wide or self._recipe.params["booster"] == "dart":
+            matrix = matrices.plain(features, self.categories, -1, offset)
+            return self._booster.predict(
+                matrix, output_margin=margin, strict_shape=True, validate_features=False
+            )
+        sums: F32 = self.model.booster.inplace_predict(
+            features,
+            iteration_range=(self._rounds.start, self._rounds.stop),
+            predict_type="margin" if margin else "value",
+            validate_features=False,
+            base_margin=offset,
+            strict_shape=True,
+        )
+        return sums
+
+    def _named(self, values: Array) -> dict[str, pa.Array]:
+        output, classes = self.options.output, self._recorded.classes
+        if output == "margin":
+            return self._by_output("margin", values)
+        if output == "contributions":
+            return _columns(self._contribution_names, values)
+        if output == "leaves":
+            return _columns([f"leaf_{tree}" for tree in range(values.shape[1])], values)
         if self._targets and self._recipe.objective.classifies:
             return self._by_label(values)
         if classes is None:
             return self._by_output("prediction", values)
-        if values.shape[1] == 1:
-            values = np.hstack([1 - values, values])
-        columns = {"prediction": pa.array(classes).take(values.argmax(axis=1))}
+        columns = {"prediction": pa.array(classes).take(likeliest(values))}
         if self._has_probabilities:
-            for name, probability in zip(classes, values.T, strict=True):
-                columns[f"probability_{name}"] = pa.array(probability)
+            columns |= _columns([f"probability_{name}" for name in classes], by_class(values))
         return columns
 
     def _by_label(self, chances: F32) -> dict[str, pa.Array]:
@@ -199,32 +185,35 @@ class BatchPredictor:
         return columns
 
     def _by_output(self, prefix: str, values: F32) -> dict[str, pa.Array]:
-        names = [prefix + suffix for suffix in self._suffixes()]
-        return dict(zip(names, map(pa.array, values.T), strict=True))
+        return _columns([prefix + suffix for suffix in self._suffixes()], values)
 
     def _suffixes(self) -> list[str]:
         """Return the ending of the column names for each of the model's outputs."""
         if self._targets:
             return [f"_{target.name}" for target in self._targets]
         params, levels = self._recipe.params, output_levels(self._recipe.params)
-        outputs = self._model.classes or [] if params.get("num_class") else levels
+        outputs = self._recorded.classes or [] if params.get("num_class") else levels
         return [f"_{output}" for output in outputs] if len(outputs) > 1 else [""]
 
-    def _leaves(self, matrix: DMatrix) -> dict[str, pa.Array]:
+    def _leaves(self, matrix: DMatrix) -> Array:
         """Return the node at which each row ends in each tree, in the order of the model file."""
         leaves = self._booster.predict(matrix, pred_leaf=True, validate_features=False)
-        leaves = leaves.reshape(matrix.num_row(), -1).astype(np.int32)
-        return {f"leaf_{tree}": pa.array(nodes) for tree, nodes in enumerate(leaves.T)}
+        return leaves.reshape(matrix.num_row(), -1).astype(np.int32)
 
-    def _contributions(self, matrix: DMatrix) -> dict[str, pa.Array]:
+    @cached_property
+    def _contribution_names(self) -> list[str]:
+        names, features = [], self.model.schema.features
+        for suffix in self._suffixes():
+            names += [f"contribution{suffix}_{feature.name}" for feature in features]
+            names.append(f"bias{suffix}")
+        return names
+
+    def _contributions(self, matrix: DMatrix) -> F32:
         """Return the SHAP values. With the bias, those of an output add up to its margin.
 
         A row's quantiles are its margins in ascending order, and their SHAP values follow them.
         """
-        names = []
-        for suffix in self._suffixes():
-            names += [f"contribution{suffix}_{feature.name}" for feature in self._schema.features]
-            names.append(f"bias{suffix}")
+        names = self._contribution_names
         if len(names) > MAX_COLUMNS or len(set(names)) < len(names):
             raise InputError(
                 f"The contributions need {len(names):,} distinct column names, of at most "
@@ -238,7 +227,23 @@ class BatchPredictor:
         if self._is_sorted:
             order = boosters.margins(self._booster, matrix).argsort(axis=1, kind="stable")
             values = np.take_along_axis(values, order[:, :, None], axis=1)
-        return dict(zip(names, map(pa.array, values.reshape(len(values), -1).T), strict=True))
+        return values.reshape(len(values), -1)
+
+
+def by_class(chances: F32) -> F32:
+    """Return a probability for each class. For two, a model may give only that of the second."""
+    return np.hstack([1 - chances, chances]) if chances.shape[1] == 1 else chances
+
+
+def likeliest(chances: F32) -> Array:
+    """Return the position of each row's likeliest class, or of the first among equals."""
+    if chances.shape[1] == 1:
+        return (chances[:, 0] > 0.5).astype(np.intp)
+    return np.asarray(chances.argmax(axis=1))
+
+
+def _columns(names: list[str], values: Array) -> dict[str, pa.Array]:
+    return dict(zip(names, map(pa.array, np.ascontiguousarray(values.T)), strict=True))
 
 
 def index_of(rows: Any) -> "pd.Index | None":
@@ -260,37 +265,3 @@ def _values(column: pa.ChunkedArray) -> Any:
     if pa.types.is_floating(column.type):  # the usual case, and many times faster
         return column.to_numpy()
     return column.to_pandas(integer_object_nulls=True).array
-
-
-def as_id(batch: Batch, name: str, type: pa.DataType, source: Source) -> pa.Array:
-    column = batch.table[name].combine_chunks()
-    if batch.part.is_untyped:
-        column = cells.clean(column, source)
-    return column.cast(type)
-
-
-@dataclass(frozen=True)
-class RawColumns:
-    """A manifest does not say whether the feature `emb_7` was a column, or a position of `emb`."""
-
-    scalars: list[str]
-    """The features and the offsets."""
-    positions: list[str]
-    """Those of them that may come from a list."""
-    nested: list[str]
-    """The list and vector columns that may stand in for features."""
-    ids: list[str]
-
-    @classmethod
-    def of(cls, schema: Schema) -> "RawColumns":
-        features = [feature.name for feature in schema.scalar_features]
-        offsets = schema.names("base_margin") + schema.names("exposure")
-        scalars = dict.fromkeys(features + offsets)
-        lists_of = {name: where[0] for name in features if (where := lists.position_of(name))}
-        owners = {name: owner for name, owner in lists_of.items() if owner not in scalars}
-        nested = [*dict.fromkeys(owners.values()), *([schema.vector.name] if schema.vector else [])]
-        return cls(list(scalars), list(owners), nested, schema.names("id"))
-
-    @property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.scalars, *self.nested, *self.ids]))

@@ -1,5 +1,6 @@
 """The classifiers."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from orchestrator.api.estimators.fitting import Estimator
 from orchestrator.api.estimators.inputs import Invalid
 from orchestrator.api.estimators.model_files import FittedModel
 from orchestrator.api.estimators.parameters import with_shared_docstring
-from orchestrator.api.estimators.predicting import as_array
+from orchestrator.api.estimators.predicting import Finish, chosen
 from orchestrator.api.estimators.scores import Scored
 from orchestrator.exact.arrays import Array
 from orchestrator.predicting.options import IterationRange, Output
+from orchestrator.predicting.predictor import by_class
 from orchestrator.records.objectives import OBJECTIVES
 
 _LOGISTIC = "reg:logistic"
@@ -83,10 +85,14 @@ class Classifier(Scored, ClassifierMixin, Estimator):  # type: ignore[misc]
         self.classes_ = np.array(model.encoding.classes or [0, 1])
         self.classes_ = self.classes_.astype(bool) if kinds == {"boolean"} else self.classes_
 
-    def _values(self, frame: Any, X: Any, output: Output) -> Any:
+    def _finish(self, output: Output) -> Finish:
         if output == "margin":
-            return as_array(frame, X)
-        return as_array(self._by_class(frame)[0], X).astype(self.classes_.dtype)
+            return np.asarray
+        model = self._model()
+        _check_objective(model.params["objective"])
+        if model.encoding.targets or not model.encoding.classes:
+            return partial(_applying, self.classes_.dtype)
+        return partial(chosen, np.array(model.encoding.classes, object).astype(self.classes_.dtype))
 
     def predict_proba(
         self,
@@ -96,23 +102,20 @@ class Classifier(Scored, ClassifierMixin, Estimator):  # type: ignore[misc]
         iteration_range: IterationRange | None = None,
     ) -> Any:
         """Return the probabilities, with a column for each of `classes_`, or of several labels."""
-        frame = self._predicted(X, "prediction", base_margin, iteration_range, validate_features)
-        frame = self._by_class(frame)[1]
-        if not len(frame.columns):
-            raise Invalid("This objective gives no probabilities.")
-        return self._returned(as_array(frame, X))
-
-    def _by_class(self, frame: Any) -> tuple[Any, Any]:
-        """Return predictions as the classes and their probabilities, whichever the objective."""
         name = self._model().params["objective"]
         _check_objective(name)
-        if name != _LOGISTIC:
-            decided = [column for column in frame.columns if column.startswith("prediction")]
-            return frame[decided], frame.drop(columns=decided)
-        if len(frame.columns) > 1:
-            return frame > 0.5, frame
-        chance = frame["prediction"]
-        return frame > 0.5, frame.assign(no=1 - chance, yes=chance)[["no", "yes"]]
+        if OBJECTIVES[name].link == "step":
+            raise Invalid("This objective gives no probabilities.")
+        return self._returned(
+            self._predicted(
+                X, "prediction", by_class, base_margin, iteration_range, validate_features
+            )
+        )
+
+
+def _applying(type: Any, chances: Array) -> Array:
+    """Return whether each label applies."""
+    return (chances > 0.5).astype(type)
 
 
 def _type_of_several(y: Any) -> Any:

@@ -40,6 +40,16 @@ def is_sparse(X: Any) -> bool:
     return bool(scipy.sparse.issparse(empty_like(X) if is_dask(X) else X))
 
 
+def is_sound(X: Any) -> bool:
+    """Tell whether scikit-learn's checks, which take longer than a row's prediction, would pass."""
+    if type(X) not in (np.ndarray, scipy.sparse.csr_matrix, scipy.sparse.csr_array):
+        return False
+    if X.ndim != 2 or not X.size or X.dtype.kind not in "biuf":
+        return False
+    cells = X if isinstance(X, np.ndarray) else X.data
+    return bool(np.fmin.reduce(cells, None) > -np.inf and np.fmax.reduce(cells, None) < np.inf)
+
+
 def column_names(X: Any) -> list[str]:
     """Return the names that training gives the columns of a table or an array."""
     return columns_of(X) or list(map(sparse_name, range(X.shape[1])))

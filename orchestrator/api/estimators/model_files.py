@@ -3,7 +3,8 @@
 import json
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -17,6 +18,7 @@ from orchestrator.errors import InputError
 from orchestrator.model import boosters, model_file, stock
 from orchestrator.model.external import ATTRIBUTE, GARBLING, Encoding, ExternalModel
 from orchestrator.model.model_checks import read_model_file
+from orchestrator.predicting.predictor import LoadedModel
 from orchestrator.records.base import Record, sha256
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.manifest import Inputs, Manifest, Model, Provenance, Result
@@ -39,6 +41,10 @@ class FittedModel:
     encoding: Encoding
     given: stock.Given | None = None
     """The form of the categories in a model file."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what predicting has cached."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def of_run(cls, bundle: Bundle) -> "FittedModel":
@@ -86,8 +92,7 @@ class FittedModel:
 
     def for_stock(self, booster: Booster, fitted: Mapping[str, pa.Array | None]) -> Booster:
         """Return `booster`, which is this model, for categories in the form that was `fitted`."""
-        names = [feature.name for feature in self.encoding.layout.dense_features]
-        given = {at: fitted[name] for at, name in enumerate(names) if name in fitted}
+        given = {at: fitted[name] for at, name in enumerate(self.names) if name in fitted}
         return stock.renumbered(booster, self.given or given)
 
     def save(self, booster: Booster, file: Location) -> None:
@@ -100,13 +105,39 @@ class FittedModel:
         finally:
             booster.set_attr(**{ATTRIBUTE: None})
 
-    def with_layout(self, layout: Schema) -> "FittedModel":
-        return replace(self, encoding=self.encoding.model_copy(update={"layout": layout}))
+    @cached_property
+    def names(self) -> list[str]:
+        """The names of the dense features."""
+        return [feature.name for feature in self.encoding.layout.dense_features]
 
-    def as_bundle(self) -> Bundle:
+    @cached_property
+    def is_positional(self) -> bool:
+        """Whether those are the names that an array's columns get."""
+        return self.names == list(map(sparse_name, range(len(self.names))))
+
+    @cached_property
+    def _loaded(self) -> dict[object, LoadedModel]:
+        return {}
+
+    def loaded(self, *, sparse: bool = False, margins: tuple[str, ...] = ()) -> LoadedModel:
+        """Return the model to predict with, which is loaded once for each kind of input.
+
+        With `sparse`, a model of numbers takes a sparse matrix, which a file cannot say it wants.
+        `margins` name the columns to start from, whether or not training had any.
+        """
+        if (sparse, margins) not in self._loaded:
+            layout = self.encoding.layout
+            if sparse and not any(column.is_text for column in layout.columns):
+                layout = Schema(columns=[], sparse=len(layout.features))
+            if margins:
+                more = [Column(name=name, role="base_margin", kind="number") for name in margins]
+                layout = layout.model_copy(update={"columns": layout.dense_features + more})
+            self._loaded[sparse, margins] = LoadedModel(self._as_bundle(layout))
+        return self._loaded[sparse, margins]
+
+    def _as_bundle(self, layout: Schema) -> Bundle:
         """Return a bundle to predict from. Its manifest has only the fields that this needs."""
         encoding = self.encoding
-        layout = encoding.layout
         margins = layout.names("base_margin")
         if encoding.targets:
             columns = layout.columns + encoding.targets
@@ -165,8 +196,8 @@ def _named(file: Location) -> Location:
     return file
 
 
-def _part(kind: type[Record], **fields: Any) -> Any:
-    return kind.model_construct(**fields)
+def _part(kind: type[Record], **given: Any) -> Any:
+    return kind.model_construct(**given)
 
 
 def _encoding_of(external: ExternalModel, reading: Reading) -> Encoding:

@@ -1,6 +1,9 @@
 """What an estimator does once it has a model: predicting, saving and loading."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -8,28 +11,34 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 from xgboost import Booster
 
-from orchestrator.api.arguments.arrays import default_names
-from orchestrator.api.arguments.sources import source_of
+from orchestrator.api.arguments.arrays import default_names, joined
 from orchestrator.api.estimators import inputs
 from orchestrator.api.estimators.inputs import Invalid, as_value_errors
 from orchestrator.api.estimators.model_files import FittedModel
 from orchestrator.api.estimators.parameters import HasClient, Parameters
 from orchestrator.api.run import Run
 from orchestrator.compat.dask_graphs import empty_like
+from orchestrator.display.progress import listening
 from orchestrator.errors import quoted
+from orchestrator.events import ignore
 from orchestrator.exact.arrays import Array
 from orchestrator.model import model_file
 from orchestrator.model.forest import Forest
+from orchestrator.predicting.features import Encoded
 from orchestrator.predicting.options import IterationRange, Output, PredictOptions
-from orchestrator.predicting.predict import predictions
-from orchestrator.predicting.predictor import RawColumns
+from orchestrator.predicting.predict import on_partitions
+from orchestrator.predicting.predictor import BatchPredictor, LoadedModel, index_of, likeliest
 from orchestrator.records.locations import Location
 from orchestrator.records.objectives import OBJECTIVES
-from orchestrator.records.schema import Column, Schema, sparse_name
+from orchestrator.records.schema import sparse_name
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers.frames import columns_of, frame_of, is_dask
 
 _IMPORTANCES = ("total_gain", "gain", "weight", "cover", "total_cover")
+_MODELS: WeakKeyDictionary[Run, FittedModel] = WeakKeyDictionary()
+"""The model of each run in use. scikit-learn requires that predicting set no attribute."""
+Finish = Callable[[Array], Array]
+"""A function from the model's values for some rows to what a method returns for them."""
 
 
 class Predicting(HasClient, Parameters):
@@ -51,7 +60,10 @@ class Predicting(HasClient, Parameters):
     def _model(self) -> FittedModel:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} needs fit or load_model first.")
-        return vars(self).get("_loaded") or FittedModel.of_run(self.run_._bundle)
+        if "_loaded" in vars(self):
+            return self._loaded
+        run = self.run_
+        return _MODELS.get(run) or _MODELS.setdefault(run, FittedModel.of_run(run._bundle))
 
     def _fitted_run(self) -> Run:
         self._model()
@@ -75,14 +87,13 @@ class Predicting(HasClient, Parameters):
             header = empty_like(X) if hasattr(X, "iloc") else pd.DataFrame(columns=columns_of(X))
             validate_data(self, header, reset=reset, skip_check_array=True)
             return X
-        return validate_data(
-            self, X, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan"
-        )
+        options = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
+        return validate_data(self, X, reset=reset, skip_check_array=inputs.is_sound(X), **options)
 
     def _has_lists(self, X: Any) -> bool:
         """A model file names only a list's positions, which prediction finds by those names."""
         others = set(columns_of(X)).difference(self.feature_names_in_)
-        return bool(others and others & {*RawColumns.of(self._loaded.encoding.layout).nested})
+        return bool(others and others & {*self._loaded.loaded().reader.raw.nested})
 
     def _without_names(self, X: Any) -> Any:
         """Validate a table for a model whose features have positions or numbers for names."""
@@ -106,38 +117,54 @@ class Predicting(HasClient, Parameters):
             return self._columns or list(map(sparse_name, range(self.n_features_in_)))
         return [feature.name for feature in self._model().encoding.layout.features]
 
-    def _predicted(
-        self,
-        X: Any,
-        output: Output,
-        base_margin: Any = None,
-        iteration_range: IterationRange | None = None,
-        validate_features: bool = True,
-    ) -> Any:
-        """Return the frame that `Run.predict` would. An array's columns go by position."""
+    def _rows(
+        self, X: Any, base_margin: Any = None, validate_features: bool = True
+    ) -> tuple[Any, LoadedModel]:
+        """Return validated rows, and the model for them. An array's columns go by position."""
         model = self._model()
-        layout = model.encoding.layout
         X, beside = inputs.checked(X, {"base_margin": base_margin})
-        base_margin = beside["base_margin"]
-        names = [feature.name for feature in layout.dense_features]
         by_position = not validate_features and hasattr(X, "columns")
         if by_position and len(X.columns) == self.n_features_in_:
             X = inputs.renamed(X, list(getattr(self, "feature_names_in_", self._fitted_names())))
         X = self._features(X, reset=False)
-        if inputs.is_sparse(X):
-            if "_loaded" in vars(self) and not any(column.is_text for column in layout.columns):
-                layout = Schema(columns=[], sparse=self.n_features_in_)
-        elif len(names) == self.n_features_in_ and not hasattr(X, "columns"):
-            X = inputs.renamed(X, names)
+        is_sparse = inputs.is_sparse(X)
+        has_names = is_sparse or model.is_positional or hasattr(X, "columns")
+        if not has_names and len(model.names) == self.n_features_in_:
+            X = inputs.renamed(X, model.names)
+        sparse = is_sparse and "_loaded" in vars(self)
+        if base_margin is None:
+            return X, model.loaded(sparse=sparse)
+        arrays = {"base_margin": inputs.without_index(beside["base_margin"])}
         with as_value_errors():
-            if base_margin is not None:
-                X = X, {"base_margin": inputs.without_index(base_margin)}
-                layout = _with_margins(layout, X, len(model.start_margin))
-            bundle = model.with_layout(layout).as_bundle()
-            source, frame = source_of(X, {}, bundle.manifest)
-            return predictions(
-                bundle, source, frame, PredictOptions(output, iteration_range), None, False
-            )
+            names = tuple(np.atleast_1d(default_names(arrays, X)["base_margin"]).tolist())
+            if len(names) != len(model.start_margin):
+                raise Invalid(
+                    f"base_margin has {len(names)} column(s), for a model of "
+                    f"{len(model.start_margin)} output(s)."
+                )
+            loaded = model.loaded(sparse=sparse, margins=names)
+            return joined((X, arrays), loaded.bundle.manifest.provenance.workflow.data), loaded
+
+    def _predicted(
+        self,
+        X: Any,
+        output: Output,
+        finish: Finish = np.asarray,
+        base_margin: Any = None,
+        iteration_range: IterationRange | None = None,
+        validate_features: bool = True,
+    ) -> Any:
+        """Return the finished values, which have one dimension if they have one column."""
+        rows, model = self._rows(X, base_margin, validate_features)
+        with as_value_errors():
+            options = PredictOptions(output, iteration_range)
+            if not is_dask(rows):
+                values = _values(finish, options, rows, model)
+                return values[:, 0] if values.shape[1:] == (1,) else values
+            empty = finish(BatchPredictor(model, ignore, options).values(Encoded.empty()))
+            predict = partial(_values_as_frame, finish, options)
+            frame = on_partitions(predict, rows, model, _as_frame(empty, None))
+        return as_array(frame, X).astype(empty.dtype)
 
     def predict(
         self,
@@ -154,25 +181,27 @@ class Predicting(HasClient, Parameters):
         applies. Any other estimator gives one probability a row for a binary objective.
         """
         output: Output = "margin" if output_margin else "prediction"
-        frame = self._predicted(X, output, base_margin, iteration_range, validate_features)
-        return self._returned(self._values(frame, X, output))
+        finish = self._finish(output)
+        return self._returned(
+            self._predicted(X, output, finish, base_margin, iteration_range, validate_features)
+        )
 
-    def _values(self, frame: Any, X: Any, output: Output) -> Any:
-        """Return the columns of `frame` that `predict` gives, as an array."""
-        probabilities = [name for name in frame.columns if name.startswith("probability_")]
+    def _finish(self, output: Output) -> Finish:
+        """Return the function that gives what `predict` returns."""
         model = self._model()
-        if OBJECTIVES[model.params["objective"]].task == "binary" and not model.encoding.targets:
-            probabilities = probabilities[1:]
-        values = as_array(frame[probabilities] if probabilities else frame, X)
-        # scikit-learn requires this type of a regressor with several outputs.
-        return values.astype("float64") if model.encoding.targets else values
+        if model.encoding.targets:  # scikit-learn requires this of a regressor with several
+            return partial(np.asarray, dtype=np.float64)
+        has_no_probabilities = OBJECTIVES[model.params["objective"]].link == "step"
+        if output == "prediction" and model.encoding.classes and has_no_probabilities:
+            return partial(chosen, pd.Series(model.encoding.classes).to_numpy())
+        return np.asarray
 
     def _predict_block(self, X: Any) -> Any:
-        return self._values(self._predicted(X, "prediction"), X, "prediction")
+        return self._predicted(X, "prediction", self._finish("prediction"))
 
     def apply(self, X: Any, iteration_range: IterationRange | None = None) -> Any:
         """Return the leaf that each row ends in, with a column for each tree."""
-        return self._returned(as_array(self._predicted(X, "leaves", None, iteration_range), X))
+        return self._returned(self._predicted(X, "leaves", iteration_range=iteration_range))
 
     def _booster(self) -> Booster:
         """Return the model on its own codes, which is enough to describe it."""
@@ -259,22 +288,33 @@ def _are_numbered(names: list[str]) -> bool:
     return all(map(str.isdecimal, numbers)) and numbers == sorted(numbers, key=int)
 
 
-def _with_margins(layout: Schema, table: inputs.Table, outputs: int) -> Schema:
-    """Return `layout` with columns for these margins, whether or not training had any."""
-    X, arrays = table
-    names = np.atleast_1d(default_names(arrays, X)["base_margin"]).tolist()
-    if len(names) != outputs:
-        raise Invalid(
-            f"base_margin has {len(names)} column(s), for a model of {outputs} output(s)."
-        )
-    margins = [Column(name=name, role="base_margin", kind="number") for name in names]
-    return layout.model_copy(update={"columns": layout.dense_features + margins})
+def chosen(classes: Array, chances: Array) -> Array:
+    """Return each row's likeliest class."""
+    return classes.take(likeliest(chances))
+
+
+def _values(finish: Finish, options: PredictOptions, rows: Any, model: LoadedModel) -> Array:
+    with listening(False) as listener:
+        predictor = BatchPredictor(model, listener, options)
+        blocks = [finish(predictor.values(b)) for b in predictor.reader.of_frame(rows, listener)]
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
+def _values_as_frame(
+    finish: Finish, options: PredictOptions, rows: Any, model: LoadedModel
+) -> pd.DataFrame:
+    return _as_frame(_values(finish, options, rows, model), index_of(rows))
+
+
+def _as_frame(values: Array, index: Any) -> pd.DataFrame:
+    """Dask's optimiser fails on a selected column whose name is a number."""
+    return pd.DataFrame(values, index, copy=False).rename(columns=sparse_name)
 
 
 def as_array(frame: Any, X: Any) -> Any:
     """Convert predictions for `X` to an array, which has one dimension if they have one column."""
-    chosen = frame[frame.columns[0]] if len(frame.columns) == 1 else frame
-    if not inputs.is_lazy(chosen):
-        return chosen.to_numpy(copy=True)
+    columns = frame[frame.columns[0]] if len(frame.columns) == 1 else frame
+    if not inputs.is_lazy(columns):
+        return columns.to_numpy()
     sizes = getattr(X, "chunks", [[np.nan]])[0]
-    return chosen.to_dask_array(None if np.isnan(sizes).any() else sizes)
+    return columns.to_dask_array(None if np.isnan(sizes).any() else sizes)

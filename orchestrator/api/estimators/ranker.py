@@ -16,11 +16,13 @@ from orchestrator.api.estimators.fitting import Estimator, Rows, evaluation_rows
 from orchestrator.api.estimators.inputs import Invalid, as_value_errors
 from orchestrator.api.estimators.parameters import with_shared_docstring
 from orchestrator.api.estimators.predicting import as_array
+from orchestrator.predicting.options import PredictOptions
+from orchestrator.predicting.predict import predictions
 from orchestrator.records.custom import ROLES
 from orchestrator.records.objectives import DEFAULT_TOP, OBJECTIVES
 from orchestrator.records.parameters import normalise
 from orchestrator.records.schema import Column, Schema, sparse_name
-from orchestrator.records.workflow import Data
+from orchestrator.records.workflow import Data, Source
 from orchestrator.reviewing.evaluate import evaluate_ranking
 from orchestrator.tables.readers.frames import ALIGN
 from orchestrator.training.user_functions import per_query
@@ -89,7 +91,9 @@ class Ranker(Estimator):
 
     def _score_loaded(self, X: Any, arrays: dict[str, Any]) -> float | None:
         """A model file has no run to evaluate, so measure its predictions."""
-        scores = self._predicted(X, "margin")
+        rows, model = self._rows(X)
+        with as_value_errors():
+            scores = predictions(model, Source(), rows, PredictOptions("margin"), None, False)
         if len(scores.columns) > 1:
             raise Invalid(f"The model gives a row {len(scores.columns)} scores, and not one.")
         name = scores.columns[0]
