@@ -184,7 +184,9 @@ def _spooled(job: Job, comm: Communicator, file: IO[bytes]) -> _Spooled:
     needed = max(_ORDERED_ROWS * _REPAYING_TREES / (stop - start), _FEWEST_TREES)
     repaid = job.matrix_cache_key or trees >= needed
     worthwhile = repaid and _ORDERED_ROWS <= stop - start < 2**32
-    pilot = Pilot(head, comm.threads) if movable and worthwhile else None
+    pilot = None
+    if movable and worthwhile:
+        pilot = Pilot(head, job.bins.categories, comm.threads, holes=True)
     spool = MergingSpool(file, head.features.shape[1]) if pilot else Spool(file)
 
     def prepared(read: Callable[[], Rows]) -> tuple[Rows, Matrix, Array | None]:
