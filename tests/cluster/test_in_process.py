@@ -7,6 +7,7 @@ import pytest
 import orchestrator
 from orchestrator.cluster import connect
 from orchestrator.cluster.in_process import InProcess, task_threads
+from orchestrator.cluster.local import idle
 from orchestrator.cluster.placement import Placement
 from orchestrator.errors import InputError
 from orchestrator.events import Progress
@@ -58,7 +59,7 @@ def test_measurements_start_no_cluster_and_equal_a_clusters(train, client, tmp_p
     params = {"objective": "binary:logistic", "eval_metric": ["auc", "logloss"], "max_depth": 3}
     run = train(frame, "yes", features=FEATURES, params=params, rounds=3, validation=0.3)
     there = run.evaluate(frame, client=client, workers=3), run.validate(client=client, workers=3)
-    monkeypatch.setattr(connect, "local_client", refuse)
+    monkeypatch.setattr(idle, "borrowed", refuse)
     assert run.evaluate(frame) == there[0]
     assert run.evaluate(path) == run.evaluate(path, client=client)
     assert asdict(run.validate()) == asdict(there[1])
