@@ -55,6 +55,11 @@ class HeldRows:
     """What a single rank uses of a RowSet."""
 
     block: Rows
+    holed: tuple[int, ...] = ()
+
+    @property
+    def rows(self):
+        return len(self.block)
 
     @property
     def present(self):
@@ -102,7 +107,7 @@ def bins_of(features, categories, max_bin):
     edges = [
         [] if words else edges_of(values, low, high, max_bin)
         for values, words, low, high in zip(
-            features.T, categories, *extremes(features), strict=True
+            features.T, categories, *extremes(features, np.ones(len(features), bool)), strict=True
         )
     ]
     return Bins(edges=edges, categories=categories)
@@ -115,7 +120,9 @@ def schema_of(drawn, categories):
     ]
     count = drawn.label[0].size
     labels = [Column(name=f"label_{at}", role="label", kind="number") for at in range(count)]
-    return Schema(columns=features + labels, several_labels=drawn.has_several_labels or None)
+    sparse = len(features) if scipy.sparse.issparse(drawn.features) else None
+    columns = labels if sparse else features + labels
+    return Schema(columns=columns, sparse=sparse, several_labels=drawn.has_several_labels or None)
 
 
 def job_of(drawn, settings):

@@ -5,7 +5,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from xgboost import Booster
@@ -84,7 +84,9 @@ def grow_again(
     bare = model_file.bare(finished, model_file.categories_of(finished))
     added = model_file.sliced(bare, result.inputs.inherited_rounds, finished.num_boosted_rounds())
     plan = AuditPlan(model_file.to_bytes(added), rounds, halvings_of(result))
-    return on_ranks(cluster, audit_rank, job, plan)
+    # Without twins: a recorded tree may split anywhere, and the plain layout is their test.
+    sets = job.sets | {"train": replace(job.sets["train"], holed=())}
+    return on_ranks(cluster, audit_rank, replace(job, sets=sets), plan)
 
 
 def halvings_of(result: Result) -> dict[int, int]:

@@ -7,7 +7,7 @@ import io
 import json
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -31,6 +31,10 @@ LEVEL_SECTIONS = {
 }
 """Where a model's objective keeps its levels."""
 _VERSION = re.compile(rb"version\[#L\0{7}\x03i(.)i(.)i(.)\}\Z", re.DOTALL)
+_NODE_ARRAYS = (
+    *("left_children", "right_children", "parents", "base_weights", "loss_changes", "sum_hessian"),
+    *("split_indices", "split_conditions", "split_type", "default_left"),
+)
 _FORBIDDEN = {"[": "(", "]": ")", "<": "_lt_"}
 
 
@@ -142,6 +146,35 @@ def weights_of(document: Document) -> list[float]:
     """Return DART's weight for each tree, or none."""
     beside = document["learner"]["gradient_booster"].get("weight_drop")
     return list(beside or model_of(document).get("weight_drop") or ())
+
+
+def exchange_children(tree: Document, nodes: Collection[int]) -> None:
+    """Exchange the children of some nodes in a tree of scalar leaves, as `from_ubjson` reads it.
+
+    The nodes are then numbered as XGBoost grows them depthwise: by level, and from left to right.
+    """
+    left, right = tree["left_children"].tolist(), tree["right_children"].tolist()
+    for node in nodes:
+        left[node], right[node] = right[node], left[node]
+    old = [0]
+    for node in old:  # it grows meanwhile
+        if left[node] >= 0:
+            old += left[node], right[node]
+    order = np.array(old)
+    for name in _NODE_ARRAYS:
+        tree[name] = tree[name][order]
+    splits = np.flatnonzero(tree["left_children"] >= 0)
+    tree["left_children"][splits] = np.arange(1, len(order), 2)
+    tree["right_children"][splits] = np.arange(2, len(order), 2)
+    tree["parents"][1:] = splits.repeat(2)
+    if len(tree["categories_nodes"]):
+        sets = np.split(tree["categories"], tree["categories_segments"][1:])
+        renumbered = order.argsort()[tree["categories_nodes"]].astype(np.int32)
+        by_node = renumbered.argsort()
+        sizes = tree["categories_sizes"][by_node]
+        tree["categories"] = np.concatenate([sets[at] for at in by_node])
+        tree["categories_nodes"] = renumbered[by_node]
+        tree["categories_segments"], tree["categories_sizes"] = sizes.cumsum() - sizes, sizes
 
 
 def numbers_in(text: str) -> list[float]:

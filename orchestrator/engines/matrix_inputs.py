@@ -54,6 +54,12 @@ def reads_of(job: Job, name: str, comm: Communicator) -> list[Callable[[], Rows]
     return [partial(continued, read) for read in reads]
 
 
+def is_routed(job: Job) -> bool:
+    """Tell whether the portable engine sends the scored rows down the trees without XGBoost."""
+    sparse = job.inputs.dataset.table_schema.sparse
+    return job.inputs.device == "cpu" and not (sparse or job.on_disk)
+
+
 def weigh_columns(matrix: DMatrix, recipe: Recipe, round: int) -> None:
     """Set the feature weights that XGBoost draws this round's columns by."""
     if recipe.column_sampling:

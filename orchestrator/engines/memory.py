@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from orchestrator.cluster.cluster import Cluster, Worker
 from orchestrator.compat.dask_workers import machine_memory
 from orchestrator.engines.job import Job
+from orchestrator.engines.matrix_inputs import is_routed
+from orchestrator.engines.portable.twins import twinned
 from orchestrator.errors import ClusterError
 from orchestrator.model import boosters
 from orchestrator.records.recipe import output_count
@@ -53,6 +55,7 @@ def estimate(
         edges = [of_feature[: max_bin + 1] for of_feature in bins.edges]
         bins = Bins.model_construct(edges=edges, categories=bins.categories)
     outputs = output_count(params)
+    holed = () if on_disk else twinned(job, 1)  # more ranks may do without them
     portable = job.inputs.guarantee == "portable"
     nodes = min(boosters.most_leaves(params), training.rows)
     nodes = nodes if full_trees else min(nodes, boosters.LIKELY_LEAVES)
@@ -67,16 +70,21 @@ def estimate(
             size = 1 if params["max_bin"] <= 256 else 2
             by_column = min(cells * (size + 0.125), present * (size + 8))
             matrix = (cells * size if present == cells else 4 * present) + by_column
+            if holed:  # by row and by column, with a bin more for what is missing
+                size = 1 if params["max_bin"] < 256 else 2
+                matrix = max(matrix, (cells + rows.rows * len(holed)) * (2 * size + 0.125))
             per_row = 64 + 40 * outputs
         else:
             matrix, per_row = 0, 32 + 12 * outputs
         if portable and sorts:
             per_row += _SORTED_ROW
-        if not portable or name != "train":  # the values: XGBoost's copy, and ours as it is made
+        if portable and name != "train" and is_routed(job):
+            matrix = 4 * cells
+        elif not portable or name != "train":  # the values: XGBoost's copy, and ours as it is made
             ours = 8 * present if training.dataset.table_schema.sparse else 4 * cells
             matrix += 8 * present + ours
         shared += rows.rows * per_row + (0 if on_disk else matrix)
-    histogram = boosters.histogram_bytes(bins, params)
+    histogram = boosters.histogram_bytes(bins, params) * (1 + len(holed) / len(bins.edges))
     return Need(_PROCESS + held * histogram, shared, sent * histogram)
 
 

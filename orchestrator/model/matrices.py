@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -82,10 +83,8 @@ def paged(
     return DMatrix(passes, nthread=threads, enable_categorical=True)
 
 
-def binned(
-    blocks: Iterable[Matrix], bins: Bins, max_bin: int, threads: int, folder: str | None = None
-) -> DMatrix:
-    """Return a matrix quantised at our bin edges. With `folder` it is kept there, not in memory."""
+def _reference(bins: Bins, max_bin: int, threads: int) -> DMatrix:
+    """Return a matrix of the bin edges alone, which XGBoost cuts at just those."""
     columns = [
         np.array(edges or range(len(words)), np.float32)
         for edges, words in zip(bins.edges, bins.categories, strict=True)
@@ -93,17 +92,43 @@ def binned(
     sizes = [len(column) for column in columns]
     rows, column_starts = np.concatenate(list(map(np.arange, sizes))), np.cumsum([0, *sizes])
     edges_alone = scipy.sparse.csc_matrix((np.concatenate(columns), rows, column_starts)).tocsr()
+    options = _options(max_bin, threads)
+    return QuantileDMatrix(edges_alone, feature_types=_types(bins), **options)
+
+
+def _options(max_bin: int, threads: int) -> dict[str, Any]:
+    return {"max_bin": max_bin, "nthread": threads, "enable_categorical": True}
+
+
+def _types(bins: Bins) -> list[str] | None:
     # XGBoost copies the types in every round, which tells on wide data. By default all are numbers.
-    types = feature_types(bins.categories) if any(bins.categories) else None
-    options: dict[str, Any] = {"max_bin": max_bin, "nthread": threads, "enable_categorical": True}
-    reference = QuantileDMatrix(edges_alone, feature_types=types, **options)
-    kind = ExtMemQuantileDMatrix if folder else QuantileDMatrix
-    matrix = kind(
-        _BlockIter(blocks, types, folder and f"{folder}/binned"), ref=reference, **options
-    )
-    starts, cuts = matrix.get_quantile_cut()
+    return feature_types(bins.categories) if any(bins.categories) else None
+
+
+def _checked_cuts(matrix: DMatrix, bins: Bins, max_bin: int) -> list[F32]:
+    starts, joined = matrix.get_quantile_cut()
+    cuts = [joined[start:stop] for start, stop in pairwise(starts.tolist())]
     for at, edges in enumerate(bins.edges):
-        inner_cuts = cuts[starts[at] + 1 : starts[at + 1] - 1].tolist()
-        if len(edges) > 1 and inner_cuts != edges[1:max_bin].tolist():
+        if len(edges) > 1 and cuts[at][1:-1].tolist() != edges[1:max_bin].tolist():
             raise EngineFault(f"Engine fault: XGBoost did not cut feature {at} at the bin edges.")
+    return cuts
+
+
+def bounds_of(bins: Bins, max_bin: int) -> list[F32]:
+    """Return where XGBoost lets each bin of each feature start, and the last one end."""
+    cuts = _checked_cuts(_reference(bins, max_bin, 1), bins, max_bin)
+    return [
+        np.arange(len(words) + 1, dtype=np.float32) if words else own
+        for own, words in zip(cuts, bins.categories, strict=True)
+    ]
+
+
+def binned(
+    blocks: Iterable[Matrix], bins: Bins, max_bin: int, threads: int, folder: str | None = None
+) -> DMatrix:
+    """Return a matrix quantised at our bin edges. With `folder` it is kept there, not in memory."""
+    kind = ExtMemQuantileDMatrix if folder else QuantileDMatrix
+    passes = _BlockIter(blocks, _types(bins), folder and f"{folder}/binned")
+    matrix = kind(passes, ref=_reference(bins, max_bin, threads), **_options(max_bin, threads))
+    _checked_cuts(matrix, bins, max_bin)
     return matrix

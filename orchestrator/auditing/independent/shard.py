@@ -15,7 +15,7 @@ from orchestrator.auditing.independent.bin_codes import Cuts, Page, Router, page
 from orchestrator.auditing.independent.column_sampling import Scores
 from orchestrator.cluster.collective.communicator import Abandoned, Communicator
 from orchestrator.engines.job import Job
-from orchestrator.engines.portable.loading import read_ahead
+from orchestrator.engines.portable.spools import read_ahead
 from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import F32, F64, I32, I64, Array, Mask
 from orchestrator.exact.kernels import inlined, kernel

@@ -1,14 +1,12 @@
 """Loading a rank's rows from the store into XGBoost's matrices, a chunk at a time."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from tempfile import SpooledTemporaryFile, TemporaryDirectory, mkdtemp
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, NamedTuple
 
 import numpy as np
 from distributed import get_worker
@@ -17,16 +15,16 @@ from xgboost import DMatrix
 from orchestrator.cluster.collective.communicator import Abandoned, Communicator
 from orchestrator.compat.allocators import release_freed_memory
 from orchestrator.engines.job import Job
-from orchestrator.engines.matrix_inputs import reads_of
-from orchestrator.engines.portable.row_order import MergingSpool, Pilot, Spool, stable_order
+from orchestrator.engines.matrix_inputs import is_routed, reads_of
+from orchestrator.engines.portable.row_order import Pilot, stable_order
+from orchestrator.engines.portable.spools import MergingSpool, Spool, read_ahead
+from orchestrator.engines.portable.twins import Twins, twinned
 from orchestrator.errors import ClusterError
-from orchestrator.exact.arrays import I64, Array, Matrix, stack
+from orchestrator.exact.arrays import F32, I64, Array, Matrix, stack
 from orchestrator.ingest.shards import Rows
 from orchestrator.model import matrices
 from orchestrator.objectives.registry import objective_of
 from orchestrator.records.recipe import output_count
-
-T = TypeVar("T")
 
 _PROBE_ROWS = 512
 _ORDERED_ROWS = 2**15
@@ -36,7 +34,6 @@ _REPAYING_TREES = 256
 _FEWEST_TREES = 16
 """However many the rows, fewer trees do not repay their sorting."""
 _SPOOLED_BYTES = 2**25
-_READERS = 4
 _IDLE_SECONDS = 120
 """A cached shard is dropped after this long without a trial, in case its driver has died."""
 
@@ -47,26 +44,17 @@ class Shard:
 
     rows: dict[str, Rows]
     """The rows of each set, without their features."""
+    routed: dict[str, list[F32]]
+    """The features, in blocks, of each scored set whose margins need no XGBoost."""
     matrices: dict[str, DMatrix]
-    """The matrix of each set. A rank that has no rows of a scored set has no such matrix."""
+    """The matrix of each other set. A rank that has no rows of a scored set has none for it."""
+    twins: Twins | None
+    """What the columns of the training matrix are, if they are not the features."""
     probe: Rows
     """A few training rows with their features, to try saved models on."""
     probed: Array
     stored: Callable[[], Iterator[tuple[slice | Array, Rows]]]
     """Reads the training rows from the store again, each block with where its rows are held."""
-
-
-def read_ahead(reads: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
-    """Yield the results in order, reading a few ahead while the caller works on one."""
-    ahead = min(threads, _READERS)
-    with ThreadPoolExecutor(ahead) as pool:
-        pending: deque[Future[T]] = deque()
-        for read in reads:
-            pending.append(pool.submit(read))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
 
 
 class _Cached(NamedTuple):
@@ -88,7 +76,7 @@ def loaded(job: Job, comm: Communicator) -> Iterator[Shard]:
     recipe = job.inputs.recipe
     # A matrix keeps the feature weights that a keyed draw gives it.
     shape = recipe.params["max_bin"], recipe.column_sampling, comm.rank, comm.size, job.on_disk
-    key = job.matrix_cache_key and (job.matrix_cache_key, *shape)
+    key = job.matrix_cache_key and (job.matrix_cache_key, *shape, twinned(job, comm.size))
     address = get_worker().address
     cached = _take_cached(address)
     if cached and cached.key != key:
@@ -140,15 +128,26 @@ def _loading(job: Job, comm: Communicator) -> Iterator[Shard]:
 
 
 def _load(job: Job, comm: Communicator, scratch: str, cache: str | None) -> Shard:
+    bins, max_bin = job.bins, job.inputs.recipe.params["max_bin"]
+    holed = twinned(job, comm.size)
+    twins = Twins(bins, max_bin, holed) if holed else None
+    if twins:
+        bins, max_bin = twins.bins, twins.max_bin
     with SpooledTemporaryFile(_SPOOLED_BYTES, dir=scratch) as file:
-        spool, training, probe, probed, places = _spooled(job, comm, file)
-        max_bin = job.inputs.recipe.params["max_bin"]
-        built = {"train": matrices.binned(spool, job.bins, max_bin, comm.threads, cache)}
-    rows = {"train": training}
+        spool, training, probe, probed, places = _spooled(job, comm, file, twins)
+        built = {"train": matrices.binned(spool, bins, max_bin, comm.threads, cache)}
+    rows, routed = {"train": training}, {}
+    # Rows to score stay unbinned, so that values out of range go as in the saved model.
     for name in (name for name in job.sets if name != "train"):
-        rows[name], matrix = _scored(job, name, comm, cache and mkdtemp(dir=cache), probe)
-        if matrix is not None:
-            built[name] = matrix
+        blocks = _Scored(job, name, comm)
+        if is_routed(job):
+            routed[name] = [np.require(block, np.float32, ["C", "W"]) for block in blocks]
+        elif blocks.reads and cache:
+            folder = mkdtemp(dir=cache)
+            built[name] = matrices.paged(blocks, job.bins.categories, comm.threads, folder)
+        elif blocks.reads:
+            built[name] = matrices.plain(stack(list(blocks)), job.bins.categories, comm.threads)
+        rows[name] = Rows.join(blocks.light or [_stripped(job, probe[:0], False)])
     if job.inputs.recipe.uses_queries:
         for name in rows:
             job.sets[name].check_query_weights(rows[name])
@@ -159,7 +158,9 @@ def _load(job: Job, comm: Communicator, scratch: str, cache: str | None) -> Shar
             at = slice(at.stop, at.stop + len(block))
             yield at if places is None else places[at], block
 
-    return Shard(rows, built, probe, probed if places is None else places[probed], stored)
+    return Shard(
+        rows, routed, built, twins, probe, probed if places is None else places[probed], stored
+    )
 
 
 class _Spooled(NamedTuple):
@@ -172,7 +173,7 @@ class _Spooled(NamedTuple):
     """Where each row is held, if that is not in the stored order."""
 
 
-def _spooled(job: Job, comm: Communicator, file: IO[bytes]) -> _Spooled:
+def _spooled(job: Job, comm: Communicator, file: IO[bytes], twins: Twins | None) -> _Spooled:
     """Read the training rows, and put their features into `file`."""
     params = job.inputs.recipe.params
     reads = reads_of(job, "train", comm)
@@ -186,15 +187,16 @@ def _spooled(job: Job, comm: Communicator, file: IO[bytes]) -> _Spooled:
     worthwhile = repaid and _ORDERED_ROWS <= stop - start < 2**32
     pilot = None
     if movable and worthwhile:
-        pilot = Pilot(head, job.bins.categories, comm.threads, holes=True)
-    spool = MergingSpool(file, head.features.shape[1]) if pilot else Spool(file)
+        pilot = Pilot(head, job.bins.categories, comm.threads, holes=twins is None)
+    spool = MergingSpool(file, comm.threads) if pilot else Spool(file)
 
     def prepared(read: Callable[[], Rows]) -> tuple[Rows, Matrix, Array | None]:
         block = read()
+        features = twins.codes(block.features) if twins else block.features
         if pilot is None:
-            return block, block.features, None
+            return block, features, None
         keys = pilot.keys(block.features)
-        return block, block.features.take(stable_order(keys), axis=0), keys
+        return block, features.take(stable_order(keys), axis=0), keys
 
     sampled = params["subsample"] < 1 or bool(job.matrix_cache_key)
     steps = [partial(prepared, read) for read in (lambda: head, *reads[1:])]
@@ -232,23 +234,16 @@ def _stripped(job: Job, block: Rows, sampled: bool) -> Rows:
     return replace(block.without_features(), identities=identities, group=group)
 
 
-def _scored(
-    job: Job, name: str, comm: Communicator, cache: str | None, probe: Rows
-) -> tuple[Rows, DMatrix | None]:
-    """Load rows to score, unbinned, so that values out of range go as in the saved model."""
-    reads = reads_of(job, name, comm)
-    if not reads:
-        return _stripped(job, probe[:0], False), None
-    light: dict[int, Rows] = {}
+class _Scored:
+    """The features of a rank's rows to score, in blocks. A pass leaves the rest in `light`."""
 
-    class Blocks:
-        def __iter__(self) -> Iterator[Matrix]:
-            for at, block in enumerate(read_ahead(reads, comm.threads)):
-                light[at] = _stripped(job, block, False)
-                yield block.features
+    def __init__(self, job: Job, name: str, comm: Communicator) -> None:
+        self._job, self._threads = job, comm.threads
+        self.reads = reads_of(job, name, comm)
+        self.light: list[Rows] = []
 
-    if cache:
-        matrix = matrices.paged(Blocks(), job.bins.categories, comm.threads, cache)
-    else:
-        matrix = matrices.plain(stack(list(Blocks())), job.bins.categories, comm.threads)
-    return Rows.join(list(light.values())), matrix
+    def __iter__(self) -> Iterator[Matrix]:
+        for at, block in enumerate(read_ahead(self.reads, self._threads)):
+            if at == len(self.light):
+                self.light.append(_stripped(self._job, block, False))
+            yield block.features

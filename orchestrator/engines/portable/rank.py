@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from xgboost import Booster
 
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.cluster.collective.worker_group import WorkerGroup
+from orchestrator.compat.model_document import from_ubjson, to_ubjson
 from orchestrator.compat.xgboost_booster import reseed_column_sampler
 from orchestrator.engines.divergence import Fault, blow_up
 from orchestrator.engines.job import Job, TrainingResult
@@ -27,7 +29,8 @@ from orchestrator.engines.portable.loading import Shard, loaded
 from orchestrator.exact.arrays import I64
 from orchestrator.model import boosters, matrices, model_file
 from orchestrator.model.boosters import RunningMargins, offsets
-from orchestrator.model.forest import Forest
+from orchestrator.model.forest import Forest, Tree
+from orchestrator.model.routing import RoutedMargins
 from orchestrator.objectives.evaluator import MetricSums
 from orchestrator.objectives.registry import fit_base_score
 from orchestrator.records.manifest import Repair
@@ -36,6 +39,8 @@ AHEAD_SECONDS = 0.05
 """For how long a single rank grows rounds before it reads their trees."""
 _THREADED_CELLS = 2**13
 """With fewer values than this on a rank, a second thread costs more than it saves."""
+_THREADED_ROWS = 2**15
+"""So it does in routing fewer rows than this."""
 
 
 def train_portable(worker_group: WorkerGroup, job: Job) -> TrainingResult:
@@ -56,8 +61,6 @@ class _Grown(NamedTuple):
     pairs: GradientPairs
     old: RawGradients
     new: RawGradients
-    sums: dict[str, MetricSums]
-    """This rank's part of each set's metrics."""
 
 
 class PortableRank:
@@ -67,7 +70,7 @@ class PortableRank:
     """
 
     def __init__(self, job: Job, comm: Communicator, shard: Shard, pool: Executor) -> None:
-        self._job, self._comm, self._shard = job, comm, shard
+        self._job, self._comm, self._shard, self._pool = job, comm, shard, pool
         self._recipe = recipe = job.inputs.recipe
         self._monitor = RoundMonitor(job, comm)
         self._evaluators = {
@@ -79,9 +82,15 @@ class PortableRank:
         self._base_score = fit_base_score(shard.rows["train"], recipe.params, comm.allreduce)
         self._start = boosters.start_margin(recipe.params, self._base_score)
         ours = {"base_score": self._base_score, "subsample": 1.0, "sampling_method": "uniform"}
-        ours["max_cached_hist_node"] = boosters.cached_histograms(job.bins, recipe.params)
-        self._params = boosters.engine_params(recipe.params | ours, comm.threads, job.inputs.device)
-        self._rewind(model_file.load(job.resume.model) if job.resume else None)
+        twins, params = shard.twins, recipe.params | ours
+        resumed = job.resume.model if job.resume else None
+        if twins:
+            params = twins.params(params)
+            resumed = resumed and to_ubjson(twins.on_columns(from_ubjson(resumed)))
+        bins = twins.bins if twins else job.bins
+        params["max_cached_hist_node"] = boosters.cached_histograms(bins, params)
+        self._params = boosters.engine_params(params, comm.threads, job.inputs.device)
+        self._rewind(model_file.load(resumed) if resumed else None)
         boosters.confirm_device(self._booster, job.inputs.device)
         # This also fills XGBoost's cache of margins, which boost() would restart at the intercept.
         round = self._monitor.round
@@ -98,21 +107,38 @@ class PortableRank:
 
     def _follow(self, booster: Booster) -> None:
         """Take each set's margins from `booster` from now on."""
-        self._running = {}
-        for name, matrix in self._shard.matrices.items():
-            rows = self._shard.rows[name]
+        shard, device = self._shard, self._job.inputs.device
+        self._running, self._routed = {}, {}
+        for name, rows in shard.rows.items():
             offset = offsets(rows.base_margin, rows.exposure, self._start)
-            self._running[name] = RunningMargins(booster, matrix, offset, self._job.inputs.device)
+            if name in shard.matrices:
+                self._running[name] = RunningMargins(booster, shard.matrices[name], offset, device)
+            elif name in shard.routed:
+                start = np.empty((len(rows), len(self._start)), np.float32)
+                start.T[:] = np.c_[self._start] if offset is None else offset.T
+                threaded = self._comm.threads > 1 and len(rows) >= _THREADED_ROWS
+                read, spread = partial(self._read, booster), self._pool.map if threaded else map
+                self._routed[name] = RoutedMargins(shard.routed[name], start, read, spread)
+
+    def _read(self, booster: Booster, start: int, stop: int) -> Forest:
+        """Return a range of the booster's rounds, as they will be saved."""
+        part, twins = model_file.sliced(booster, start, stop), self._shard.twins
+        if twins is None:
+            return Forest.of(part)
+        return Forest.from_document(twins.on_features(from_ubjson(model_file.to_bytes(part))))
 
     def _configured(self, booster: Booster) -> Booster:
         return boosters.to_grow_on(booster, self._params, self._start)
 
     def _boost(self, booster: Booster, round: int, pairs: GradientPairs) -> None:
         reseed_column_sampler(booster, self._params)
-        weigh_columns(self._shard.matrices["train"], self._recipe, round)
+        if self._shard.twins is None:  # with twins, no columns are drawn
+            weigh_columns(self._shard.matrices["train"], self._recipe, round)
         booster.boost(self._shard.matrices["train"], round, grad=pairs.gradient, hess=pairs.hessian)
 
-    def _margins(self, name: str, rounds: int) -> np.ndarray:
+    def _margins(self, name: str, rounds: int, last: list[Tree] | None = None) -> np.ndarray:
+        if name in self._routed:
+            return self._routed[name].after(rounds, last)
         if name not in self._shard.matrices:
             return np.empty((0, len(self._start)), np.float32)
         return self._running[name].after(rounds)
@@ -150,7 +176,7 @@ class PortableRank:
         """
         first = self._monitor.round
         grown = self._grow_ahead()
-        forest = Forest.of(model_file.sliced(self._booster, first, first + len(grown)))
+        forest = self._read(self._booster, first, first + len(grown))
         for step, trees in zip(grown, forest.rounds, strict=True):
             if not self._settle(step, replace(forest, rounds=[trees])) or self._monitor.is_over:
                 return
@@ -175,10 +201,7 @@ class PortableRank:
     def _grow(self, round: int, pairs: GradientPairs, old: RawGradients) -> _Grown:
         self._boost(self._booster, round, pairs)
         new = self._gradients.compute(round + 1, self._margins("train", round + 1), old)
-        sums = {"train": new.metric_sums}
-        for name, evaluator in list(self._evaluators.items())[1:]:
-            sums[name] = evaluator.evaluate(self._margins(name, round + 1))
-        return _Grown(pairs, old, new, sums)
+        return _Grown(pairs, old, new)
 
     def _settle(self, grown: _Grown, forest: Forest) -> bool:
         """Judge the next round, repair it if need be, and record it. Return whether it stood."""
@@ -190,7 +213,10 @@ class PortableRank:
         for retakes in range(guard.MAX_RETAKES + 1):
             attempt = Attempt(forest.rounds[0], pairs, old, grown.new, round, eta)
             digest = monitor.digest(forest)
-            evidence, tallies = self._exchange(grown, attempt, digest)
+            sums = {"train": grown.new.metric_sums}
+            for name, evaluator in list(self._evaluators.items())[1:]:
+                sums[name] = evaluator.evaluate(self._margins(name, round + 1, attempt.trees))
+            evidence, tallies = self._exchange(attempt, digest, sums)
             objection = self._guard.objection(attempt, evidence) if self._guard else None
             if self._guard is None or objection is None:
                 break
@@ -204,7 +230,7 @@ class PortableRank:
             eta /= 2
             self._booster.set_param({"eta": eta})
             grown = self._grow(round, pairs, old)
-            forest = Forest.of_round(self._booster, round)
+            forest = self._read(self._booster, round, round + 1)
         check_columns(forest.rounds[0], recipe, round, len(self._job.bins.edges))
         if first_objection:
             self._booster.set_param("eta", recipe.params["eta"])
@@ -213,16 +239,18 @@ class PortableRank:
         self._now = grown.new
         metrics = {
             name: self._evaluators[name].metrics(local, tally)
-            for (name, local), tally in zip(grown.sums.items(), tallies, strict=True)
+            for (name, local), tally in zip(sums.items(), tallies, strict=True)
         }
         monitor.record(forest, digest, metrics)
         return first_objection is None
 
-    def _exchange(self, grown: _Grown, attempt: Attempt, digest: str) -> tuple[I64, list[I64]]:
+    def _exchange(
+        self, attempt: Attempt, digest: str, sums: dict[str, MetricSums]
+    ) -> tuple[I64, list[I64]]:
         """Make the round's one allreduce. Return the guard's evidence, and each set's tallies."""
         evidence = self._guard.evidence(attempt, digest) if self._guard else np.empty(0, np.int64)
-        parts = [self._monitor.votes(), grown.new.exponents, evidence]
-        parts += [local.tallies for local in grown.sums.values()]
+        parts = [self._monitor.votes(), attempt.new.exponents, evidence]
+        parts += [local.tallies for local in sums.values()]
         votes, self._exponents, evidence, *tallies = self._comm.allreduce_together(parts)
         self._checkpoint_due = self._monitor.heed(votes)
         return evidence, tallies
@@ -232,6 +260,8 @@ class PortableRank:
         if not self._monitor.round:
             return None
         model = model_file.to_bytes(self._booster)
+        if self._shard.twins:
+            model = to_ubjson(self._shard.twins.on_features(from_ubjson(model)))
         if self._guard:
             probe, categories = self._shard.probe, self._job.bins.categories
             offset = offsets(probe.base_margin, probe.exposure, self._start)

@@ -7,19 +7,14 @@ CPU foresees its branches. Sums are exact, so the order changes no tree. On a mi
 
 In a matrix with holes, XGBoost searches each row for a feature, and its loops are as long as the
 row. So there the rows are first sorted by which values they lack.
-
-The features wait in a spool, a file with no name, for XGBoost to pass over several times.
 """
 
-import pickle
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import IO, Any
+from collections.abc import Sequence
 
 import numpy as np
 import xgboost
 
-from orchestrator.exact.arrays import F32, I64, U32, Array, Matrix
+from orchestrator.exact.arrays import F32, I64, U32, Array
 from orchestrator.exact.kernels import kernel
 from orchestrator.ingest.shards import Rows
 
@@ -30,7 +25,6 @@ _LEVELS = 2**_FEATURE_BITS
 _HOLE_BITS, _FEWEST_HOLES = 7, 0.005
 _PRIOR_ROWS = 10
 _TILE = 256
-_BAND_CELLS = 2**22
 
 
 @kernel
@@ -132,48 +126,3 @@ def stable_order(keys: Array) -> I64:
     numbered.sort()
     numbered &= 2**32 - 1
     return numbered
-
-
-class Spool:
-    """Blocks of features, which come back as they went in."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._count = file, 0
-
-    def add(self, features: Matrix) -> None:
-        pickle.dump(features, self._file, pickle.HIGHEST_PROTOCOL)
-        self._count += 1
-
-    def __iter__(self) -> Iterator[Matrix]:
-        self._file.seek(0)
-        return (pickle.load(self._file) for _ in range(self._count))
-
-
-class MergingSpool:
-    """Dense blocks that are each sorted, and come back merged, without all being in memory."""
-
-    def __init__(self, file: Any, width: int) -> None:
-        self._file, self._width = file, width
-        self._places: list[Array] = []
-
-    def add(self, features: F32) -> None:
-        self._file.write(np.ascontiguousarray(features, np.float32).data)
-
-    def merge(self, places: list[Array]) -> None:
-        """Say where in the whole each block's rows belong. Within a block those places ascend."""
-        self._places = places
-
-    def __iter__(self) -> Iterator[F32]:
-        row = np.dtype((np.void, 4 * self._width))  # NumPy moves such rows in one piece
-        rows = sum(map(len, self._places))
-        cuts = np.r_[0 : rows : max(_BAND_CELLS // self._width, 1), rows].astype(np.uint32)
-        for start, stop in pairwise(cuts):
-            band = np.empty(stop - start, row)
-            first = 0
-            for places in self._places:
-                low, high = places.searchsorted(np.array([start, stop])).tolist()
-                self._file.seek((first + low) * row.itemsize)
-                read = self._file.read((high - low) * row.itemsize)
-                band[places[low:high] - start] = np.frombuffer(read, row)
-                first += len(places)
-            yield band.view(np.float32).reshape(-1, self._width)

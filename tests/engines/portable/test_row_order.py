@@ -1,10 +1,7 @@
-from tempfile import TemporaryFile
-
 import numpy as np
 import pytest
 import xgboost
 
-from orchestrator.engines.portable import row_order
 from orchestrator.engines.portable.row_order import Pilot, stable_order
 from orchestrator.ingest.shards import Rows
 
@@ -86,19 +83,3 @@ def test_labels_of_any_size_and_shape_are_taken(features):
     label = np.stack([np.where(features[:, 4] > 0, np.inf, -3e38), features[:, 0]], axis=1)
     keys = pilot(features, label).keys(features)
     assert keys[features[:, 4] > 0.1].min() > keys[features[:, 4] < -0.1].max()
-
-
-def test_a_merging_spool_gives_the_rows_in_the_order_of_their_keys(monkeypatch):
-    monkeypatch.setattr(row_order, "_BAND_CELLS", 3 * 170)
-    random = np.random.default_rng(0)
-    rows, keys = random.random((1_000, 3), np.float32), random.integers(9, size=1_000) ** 2 // 30
-    order = np.argsort(keys, kind="stable")
-    blocks = np.split(np.arange(1_000), [1, 400, 410])
-    with TemporaryFile() as file:
-        merging = row_order.MergingSpool(file, 3)
-        for block in blocks:
-            merging.add(rows[block][np.argsort(keys[block], kind="stable")])
-        merging.merge([np.sort(np.argsort(order)[block]).astype(np.uint32) for block in blocks])
-        for _ in range(2):
-            assert list(map(len, merging)) == [170] * 5 + [150]
-            np.testing.assert_array_equal(np.concatenate(list(merging)), rows[order])
