@@ -1,7 +1,5 @@
 """Distributed XGBoost training that replays exactly."""
 
-from importlib import metadata
-
 import lazy_loader
 
 from orchestrator import released
@@ -9,5 +7,12 @@ from orchestrator import released
 released.install()
 
 # Dask and XGBoost take seconds to import, so each name in __init__.pyi is loaded at its first use.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__version__ = metadata.version(__name__)
+_lazily, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> object:
+    if name != "__version__":
+        return _lazily(name)
+    from importlib import metadata
+
+    return metadata.version(__name__)

@@ -4,6 +4,19 @@ training.py, review.py and runs.py have the commands, which app.py adds to the T
 entry.py runs one.
 """
 
-from orchestrator.cli.entry import main
+import sys
 
-__all__ = ["main"]
+from orchestrator.compat.multiprocess import warm_up
+
+_WITH_WORKERS = ("train", "cv", "search", "replay", "audit")
+_OTHERWISE = ("--scheduler", "--workers", "--device", "--help", "-h")
+
+
+def main() -> None:
+    """Run the command. Its workers' imports take the longest, so they begin before our own."""
+    command, *arguments = sys.argv[1:] or [""]
+    if command in _WITH_WORKERS and not any(each.startswith(_OTHERWISE) for each in arguments):
+        warm_up(for_one_rank=True)
+    from orchestrator.cli import entry
+
+    entry.main()

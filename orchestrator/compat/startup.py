@@ -21,7 +21,7 @@ def reveal_sklearn() -> None:
 
 def collect_rarely() -> None:
     """Keep the collector from searching the heap again and again while imports fill it."""
-    gc.set_threshold(200_000)
+    gc.set_threshold(500_000)
 
 
 def freeze_heap() -> None:

@@ -95,7 +95,16 @@ def finish(trained: Booster, schema: Schema, categories: list[list[str]]) -> byt
 
     content = named(trained)
     # A trip through JSON drops the sign of a NaN, and keeps every other number.
-    return named(load(bytes(trained.save_raw("json")))) if _SIGNED_NAN in content else content
+    return named(load(bytes(trained.save_raw("json")))) if _has_signed_nan(content) else content
+
+
+def _has_signed_nan(content: bytes) -> bool:
+    if _SIGNED_NAN not in content:  # but in most large files, two numbers spell it between them
+        return False
+    members = (each for tree in model_of(from_ubjson(content))["trees"] for each in tree.values())
+    floats = [each for each in members if isinstance(each, np.ndarray) and each.dtype.kind == "f"]
+    numbers = np.concatenate(floats)
+    return bool(np.signbit(numbers[np.isnan(numbers)]).any())
 
 
 def categories_of(booster: Booster) -> list[list[str]]:

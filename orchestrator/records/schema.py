@@ -45,6 +45,15 @@ class Column(Record):
         """Whether it is stored as text. The other columns are float32."""
         return self.kind == "category" or self.role in TEXT_ROLES
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Each task has the schema. Building a wide one anew for each would outlast the task."""
+        return _shared_column, (self.name, self.role, self.kind)
+
+
+@lru_cache(MAX_COLUMNS)
+def _shared_column(name: str, role: Role, kind: Kind) -> Column:
+    return Column(name=name, role=role, kind=kind)
+
 
 def sparse_name(index: int) -> str:
     return f"f{index}"

@@ -159,7 +159,8 @@ class UnverifiedRun:
 
     def attachments(self, store: Store | None = None) -> dict[str, bytes]:
         """Return the files that go wherever the run goes: its signatures, and who trained it."""
-        files = with_copies(signatures_on(self.folder, self.file), self.folder)
+        signatures = signatures_on(self.folder, self.file) if self.folder else []
+        files = with_copies(signatures, self.folder)
         if files:  # they hold for these very bytes
             files[MANIFEST] = self.file
         trainer = self.trainer(store)

@@ -5,14 +5,16 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, cached_property, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from orchestrator.cluster.on_worker import in_thread
 from orchestrator.records.base import digest_of, sha256
 from orchestrator.records.environment import Environment
 from orchestrator.records.lineage import Upstream
@@ -37,6 +39,14 @@ class Invocation:
     upstream: list[Upstream] | None = None
     started: str = field(default_factory=now)
 
+    @cached_property
+    def _git(self) -> Future[Git | None]:
+        return in_thread(partial(git_state, self.folder, self.workflow_file))
+
+    def look_ahead(self) -> None:
+        """Begin to find what a manifest will say of the commit and the packages."""
+        self._git.add_done_callback(lambda _: this_environment())
+
     def stamp(self, store: Folder) -> dict[str, Any]:
         """Return the fields of a provenance that describe this invocation, which ends here."""
         return {
@@ -44,7 +54,7 @@ class Invocation:
             "started": self.started,
             "finished": now(),
             "store": str(store),
-            "git": git_state(self.folder, self.workflow_file),
+            "git": self._git.result(),
             "upstream": self.upstream,
             "tags": {str(key): str(value) for key, value in self.tags.items()},
         }

@@ -72,6 +72,7 @@ def in_session(request: Request, work: Callable[[Session], T]) -> T:
     When this returns, the store holds all that a replay of the recorded runs needs.
     """
     store = request.store
+    request.invocation.look_ahead()
     with (
         connect(request.placement, request.listener) as cluster,
         job_lease(store, cluster.notify) as lease,

@@ -17,7 +17,8 @@ from orchestrator.exact.arrays import U64
 from orchestrator.ingest.keys import content_hashes
 from orchestrator.ingest.shards import Coding, RowSet, decoded
 from orchestrator.ingest.sources import parts_of, survey_files, survey_frame
-from orchestrator.predicting.predictor import BatchPredictor, as_id
+from orchestrator.predicting.features import as_id
+from orchestrator.predicting.predictor import BatchPredictor
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.runs.bundle import Bundle
 from orchestrator.store.chunks import Chunk, read_chunk

@@ -1,3 +1,6 @@
+from dataclasses import replace
+from uuid import uuid4
+
 import pytest
 
 from orchestrator import ClusterError
@@ -48,3 +51,12 @@ def test_which_differences_matter(changed, on_worker, on_scheduler):
     for scheduler, expected in ((False, on_worker), (True, on_scheduler)):
         found = disagreement(DRIVER, DRIVER | changed, scheduler=scheduler)
         assert (found and found.partition(", but")[0]) == (expected and f"has {expected}")
+
+
+def test_a_worker_is_asked_for_its_machine_once_in_its_life(client):
+    first, later = (Cluster(client, Placement(client=client), ignore) for _ in range(2))
+    one, other = first.workers()[:2]
+    (answer,) = first.ask_once([one], uuid4)
+    answers = later.ask_once([other, one, replace(one, folder="a later worker's")], uuid4)
+    assert answers[1] == answer
+    assert len(set(answers)) == 3

@@ -107,6 +107,16 @@ def test_the_file_is_that_of_the_first_release_which_went_through_json(words, na
     assert model_file.categories_of(model_file.load(content)) == [[], words]
 
 
+def test_numbers_that_spell_a_signed_nan_between_them_need_no_trip_through_json(monkeypatch):
+    layout = schema(age="number", tree="number")
+    trained = with_leaves(trained_on_codes(np.arange(8)), [0x3E4EFFC0, 0])
+    assert b"\xff\xc0\x00\x00" in model_file.to_bytes(trained)
+    through_json = model_file.load(bytes(trained.save_raw("json")))
+    monkeypatch.delattr(model_file, "load")
+    content = model_file.finish(trained, layout, [[], []])
+    assert content == model_file.finish(through_json, layout, [[], []])
+
+
 def test_categories_may_be_spelled_like_the_members_around_them():
     words = sorted(ubjson_key(name).decode() for name in ("cats", "gbtree_model_param"))
     layout = schema(age="number", tree="category")

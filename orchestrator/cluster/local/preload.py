@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from distributed import Security, Worker
 
+from orchestrator.compat.dask_streams import make_prompt
 from orchestrator.compat.dask_workers import admit_only_this_user
 
 _loaded: WeakKeyDictionary[Security, dict[str, dict[str, Any]]] = WeakKeyDictionary()
@@ -15,6 +16,7 @@ _loaded: WeakKeyDictionary[Security, dict[str, dict[str, Any]]] = WeakKeyDiction
 
 def dask_setup(worker: Worker) -> None:
     admit_only_this_user(worker)
+    make_prompt(worker)
     # Between GPUs XGBoost uses NCCL, which would listen on an interface that faces the network.
     os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     # A terminal sends Ctrl-C to the workers too. The driver alone acts on it, and stops them.

@@ -23,6 +23,7 @@ from orchestrator.cluster.gpus import NO_EXTRA
 from orchestrator.cluster.local.preload import ClusterKey
 from orchestrator.cluster.placement import Placement
 from orchestrator.compat.dask_client import connect_client
+from orchestrator.compat.dask_streams import PromptScheduler
 from orchestrator.compat.dask_workers import ImpatientNanny, admit_only_this_user, kill_workers
 from orchestrator.compat.multiprocess import spawning, wait_until_warm
 from orchestrator.errors import ClusterError, first_line
@@ -64,7 +65,7 @@ def bare_client(placement: Placement, dashboard: int | None = None) -> Iterator[
     options = _LOCAL | {
         "scheduler_kwargs": {
             "dashboard": dashboard is not None and bool(find_spec("bokeh")),
-            "plugins": [_PrivateDashboard()],
+            "plugins": [_PrivateDashboard(), PromptScheduler()],
         },
         "dashboard_address": f"127.0.0.1:{dashboard if dashboard and _is_free(dashboard) else 0}",
     }
