@@ -8,6 +8,7 @@ from orchestrator.cluster.cluster import ATTEMPTS, Cluster, Interrupted, Worker,
 from orchestrator.cluster.collective.worker_group import WorkerGroup, reserve_workers
 from orchestrator.cluster.gpus import require_gpus
 from orchestrator.cluster.worker_checks import inspect_workers
+from orchestrator.compat.joblib_workers import share_of_cores
 from orchestrator.engines.job import Job, TrainingResult
 from orchestrator.engines.memory import must_use_disk
 from orchestrator.engines.portable.rank import train_portable
@@ -120,9 +121,10 @@ def choose_workers(cluster: Cluster, job: Job) -> tuple[list[Worker], list[Machi
     if job.inputs.device == "cuda":  # a replacement may have joined since the first check
         require_gpus(cluster, workers)
     fixed = layout or cluster.slot
+    asked = cluster.placement.threads or (share_of_cores() if cluster.is_ours else None)
     chosen = []
     for worker, machine in zip(workers, machines, strict=True):
-        threads = fixed.threads if fixed else cluster.placement.threads or worker.threads
+        threads = fixed.threads if fixed else asked or worker.threads
         if layout and threads > machine.cores:
             raise ClusterError(
                 f"The run is pinned to {threads} threads, but worker {worker.address} has "

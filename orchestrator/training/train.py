@@ -5,11 +5,13 @@ The answer from the store needs neither a cluster nor XGBoost, so this file impo
 
 import os
 import platform
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from dask.system import CPU_COUNT
 
+from orchestrator.compat.multiprocess import warm_up
 from orchestrator.errors import InputError, listed
 from orchestrator.model.recorded import check_recorded
 from orchestrator.records.lineage import SourceFile, cautions
@@ -38,6 +40,8 @@ def train_or_reuse(request: Request) -> Bundle:
         request = replace(request, workflow=request.workflow.model_copy(update={"search": None}))
     bundle = _recall(request)
     if bundle is None:
+        if request.placement.asks_for_no_workers and "distributed" not in sys.modules:
+            warm_up()  # the local workers' imports then overlap with these
         from orchestrator.engines.history import refuse_blind_stop
         from orchestrator.training import pipeline, session
 

@@ -1,4 +1,5 @@
 import hashlib
+import pickle
 
 from orchestrator.records.schema import ChunkRef, Column, Dataset, Schema
 
@@ -33,3 +34,9 @@ def test_a_changed_dataset_no_longer_matches_its_id():
     assert Dataset.parse(dataset.plain(), "here").matches_its_id
     assert not dataset.model_copy(update={"chunks": CHUNKS[::-1]}).matches_its_id
     assert not dataset.model_copy(update={"table_schema": SCHEMA.for_scoring()}).matches_its_id
+
+
+def test_unpickled_schemas_are_equal_and_share_their_columns():
+    one, other = (pickle.loads(pickle.dumps(SCHEMA)) for _ in range(2))
+    assert one == SCHEMA
+    assert one.columns[2] is other.columns[2]

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import joblib
 import psutil
 import pytest
 from dask.system import CPU_COUNT
@@ -53,12 +54,17 @@ def test_cuda_never_falls_back_to_the_cpu(store):
 
 
 @pytest.mark.thorough
-def test_the_workers_of_joblib_start_clusters_of_their_own(store):
+def test_the_workers_of_joblib_start_clusters_of_their_own_and_share_the_cores(store):
     script = f"""
 import numpy as np, orchestrator
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import cross_validate
 X = np.random.default_rng(0).random((300, 2))
 model = orchestrator.Classifier(n_estimators=2, store={str(store)!r})
-print(cross_val_score(model, X, X[:, 0] > 0.5, cv=2, n_jobs=2, error_score="raise").min())
+done = cross_validate(model, X, X[:, 0] > 0.5, cv=2, n_jobs=2, return_estimator=True)
+print(done["test_score"].min(), done["estimator"][0].run_.manifest.provenance.ranks[0].threads)
 """
-    assert float(subprocess.check_output([sys.executable, "-c", script], timeout=240)) > 0.9
+    plain = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    printed = subprocess.check_output([sys.executable, "-c", script], timeout=240, env=plain)
+    score, threads = map(float, printed.split())
+    assert score > 0.9
+    assert threads == max(joblib.cpu_count() // 2, 1)
