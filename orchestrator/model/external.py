@@ -19,6 +19,7 @@ from orchestrator.compat.model_document import (
     numbers_in,
     stock_names,
     to_ubjson,
+    weights_of,
 )
 from orchestrator.compat.xgboost_versions import READS_NON_ASCII_SINCE
 from orchestrator.errors import InputError, quoted
@@ -93,11 +94,11 @@ class ExternalModel:
             ) from None
         with xgboost.config_context(verbosity=0):
             learner = json.loads(booster.save_config())["learner"]
-        forest = Forest.of(booster)
+        forest = Forest.of_round(booster, 0) if booster.num_boosted_rounds() else Forest.of(booster)
         if not forest.rounds or forest.objective not in OBJECTIVES:
             problem = f"the unknown objective {quoted(forest.objective)}"
             raise InputError(f"{where} has {problem if forest.rounds else 'no trees'}.")
-        params = _shaping_params(learner, forest)
+        params = _shaping_params(learner, forest, weights_of(sound.document))
         names = list(booster.feature_names or ())
         if names == list(map(sparse_name, range(len(names)))):
             names = []
@@ -170,11 +171,14 @@ def _parse_encoding(text: str, where: str) -> Encoding:
         raise InputError(f"{where} has an attribute {ATTRIBUTE} that cannot be read.") from None
 
 
-def _shaping_params(learner: dict[str, Any], forest: Forest) -> dict[str, Any]:
+def _shaping_params(
+    learner: dict[str, Any], forest: Forest, weights: list[float]
+) -> dict[str, Any]:
+    """`forest` need hold only the first round. `weights` are DART's, for all trees."""
     trees = forest.rounds[0]
     params: dict[str, Any] = {
         "objective": forest.objective,
-        "booster": "gbtree" if all(weight == 1 for weight in forest.weights) else "dart",
+        "booster": "gbtree" if all(np.float32(weight) == 1 for weight in weights) else "dart",
         "num_parallel_tree": len(trees) // len({tree.output for tree in trees}),
         "multi_strategy": "multi_output_tree"
         if trees[0].values.shape[1] > 1

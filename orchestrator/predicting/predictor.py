@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from xgboost import Booster, DMatrix
 
+from orchestrator.compat.openmp import one_thread_after_fork
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
@@ -16,7 +17,6 @@ from orchestrator.exact.arrays import F32, Array, Matrix
 from orchestrator.exact.links import predict_from
 from orchestrator.model import boosters, matrices, model_file
 from orchestrator.predicting.features import Encoded, FeatureReader
-from orchestrator.predicting.features import as_id as as_id
 from orchestrator.predicting.options import PredictOptions
 from orchestrator.records.recipe import output_levels
 from orchestrator.records.schema import MAX_COLUMNS
@@ -44,6 +44,7 @@ class LoadedModel:
 
     @cached_property
     def booster(self) -> Booster:
+        one_thread_after_fork()
         return model_file.load(self.bundle.model)
 
     @cached_property

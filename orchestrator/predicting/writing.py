@@ -39,6 +39,8 @@ def _escape_formulas(table: pa.Table) -> pa.Table:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
 
     def guarded(text: pa.Array) -> pa.Array:
+        if not any(pc.any(pc.starts_with(text, sign)).as_py() for sign in "-+=@\t\r"):
+            return text  # which takes a tenth of the time to tell
         number = pc.match_substring_regex(text, r"^[-+]?\d+(\.\d+)?$")
         return pc.if_else(number, text, pc.replace_substring_regex(text, r"^([-+=@\t\r])", r"'\1"))
 

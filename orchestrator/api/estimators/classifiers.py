@@ -102,15 +102,14 @@ class Classifier(Scored, ClassifierMixin, Estimator):  # type: ignore[misc]
         iteration_range: IterationRange | None = None,
     ) -> Any:
         """Return the probabilities, with a column for each of `classes_`, or of several labels."""
+        chances = self._predicted(
+            X, "prediction", by_class, base_margin, iteration_range, validate_features
+        )
         name = self._model().params["objective"]
         _check_objective(name)
         if OBJECTIVES[name].link == "step":
             raise Invalid("This objective gives no probabilities.")
-        return self._returned(
-            self._predicted(
-                X, "prediction", by_class, base_margin, iteration_range, validate_features
-            )
-        )
+        return self._returned(chances)
 
 
 def _applying(type: Any, chances: Array) -> Array:

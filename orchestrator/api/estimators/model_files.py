@@ -19,7 +19,7 @@ from orchestrator.model import boosters, model_file, stock
 from orchestrator.model.external import ATTRIBUTE, GARBLING, Encoding, ExternalModel
 from orchestrator.model.model_checks import read_model_file
 from orchestrator.predicting.predictor import LoadedModel
-from orchestrator.records.base import Record, sha256
+from orchestrator.records.base import Record
 from orchestrator.records.locations import Location, absolute, public
 from orchestrator.records.manifest import Inputs, Manifest, Model, Provenance, Result
 from orchestrator.records.objectives import OBJECTIVES
@@ -147,12 +147,7 @@ class FittedModel:
             dataset=_part(Dataset, table_schema=layout),
             recipe=_part(Recipe, params=self.params),
         )
-        model = _part(
-            Model,
-            digest=sha256(self.content),
-            classes=encoding.classes,
-            start_margin=self.start_margin,
-        )
+        model = _part(Model, classes=encoding.classes, start_margin=self.start_margin)
         data = Data(**encoding.reading.plain(), label="label", base_margin=margins or None)
         manifest = _part(
             Manifest,

@@ -204,14 +204,15 @@ class Predicting(HasClient, Parameters):
         return self._returned(self._predicted(X, "leaves", iteration_range=iteration_range))
 
     def _booster(self) -> Booster:
-        """Return the model on its own codes, which is enough to describe it."""
-        return model_file.load(self._model().content)
+        """Return the model on its own codes, to describe it. Predictions use the same object."""
+        return self._model().loaded().booster
 
     def get_booster(self) -> Booster:
         """Return the model as a plain `xgboost.Booster`, for input such as `fit` was given."""
-        booster = self.run_._booster if hasattr(self, "run_") else self._booster()
+        model = self._model()
+        booster = self.run_._booster if hasattr(self, "run_") else model_file.load(model.content)
         with as_value_errors():
-            booster = self._model().for_stock(booster, vars(self).get("_given", {}))
+            booster = model.for_stock(booster, vars(self).get("_given", {}))
         unnamed = list(map(sparse_name, range(booster.num_features())))
         if booster.feature_names == unnamed and not hasattr(self, "feature_names_in_"):
             booster.feature_names = None  # or it would refuse the arrays that it was trained on

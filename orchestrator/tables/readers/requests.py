@@ -83,6 +83,8 @@ def _changes_of_type(values: Any) -> Iterator[int]:
     types = set(map(type, values)) - {NoneType}
     if len(types) == 1 and types <= {str, int, float, bool}:
         return
+    if types == {str, float} and all(cell != cell for cell in values if type(cell) is float):
+        return  # pandas has NaN for missing text
     earlier = None
     for at, kind in enumerate(map(_kind_of, values)):
         if kind is not None:
