@@ -25,7 +25,7 @@ from orchestrator.store.chunks import Chunk, write_chunk
 from orchestrator.store.folder import Folder
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.quality.findings import Quality
-from orchestrator.tables.readers.formats import read
+from orchestrator.tables.readers.formats import read_each
 from orchestrator.tables.readers.parts import Batch, Part
 from orchestrator.tables.readers.threads import in_threads
 from orchestrator.tables.values import sparse
@@ -126,7 +126,7 @@ class Spill(Shared):
 
 def spill(pieces: Sequence[tuple[Part, pa.Table | None]], how: Spill) -> Spilled:
     source, names = how.encoder.source, how.encoder.names
-    batches = (batch for part, table in pieces for batch in read(part, table, source, names))
+    batches = read_each(pieces, source, names)
     runs = in_threads(partial(_spill_run, how=how), _for_each_run(batches), how.threads)
     segments, labels, quality = [], LabelCounts(), Quality()
     for written, counted, observed in runs:

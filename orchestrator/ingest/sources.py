@@ -23,7 +23,7 @@ from orchestrator.tables.readers.kept import sharing
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part, Shelf
 from orchestrator.tables.surveying.columns import Columns
-from orchestrator.tables.surveying.survey import Survey, refuse_empty, survey
+from orchestrator.tables.surveying.survey import Survey, refuse_empty, survey, survey_each
 
 _WITH_ITS_TASK = 2**22
 """A table of up to this many bytes travels with its task, which saves a round trip."""
@@ -54,20 +54,16 @@ def survey_files(
 ) -> Surveyed:
     """Survey the files. With a `shelf`, large text files are kept there in pieces, as parsed."""
     threads = [worker.threads for worker in cluster.workers()]
-    each = max(sum(threads) // len(parts), 1)
+    each = -(-sum(threads) // len(parts))
     parts = sharing(parts, each if cluster.is_ours else min(each, *threads), shelf)
     calls = [(some, source) for some in spread(parts, cluster)]
-    surveys = [*chain(*cluster.starmap(_survey_each, calls, f"Surveying {set_name}"))]
+    surveys = [*chain(*cluster.starmap(survey_each, calls, f"Surveying {set_name}"))]
     name = parts[0].name + (f" and {len(parts) - 1} more file(s)" if parts[1:] else "")
     name = parts[0].whole.name if parts[0].whole else name
     refuse_empty(name, surveys)
     pieces = [(piece, None) for result in surveys if result.rows for piece in result.pieces]
     rows = [result.rows for result in surveys]
     return Surveyed(name, Columns(surveys, cluster.starmap), pieces, rows, _sizes(surveys))
-
-
-def _survey_each(parts: Sequence[Part], source: Source) -> list[Survey]:
-    return [survey(part, None, source) for part in parts]
 
 
 def _sizes(surveys: list[Survey]) -> list[int]:

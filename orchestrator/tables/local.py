@@ -11,13 +11,13 @@ import pyarrow as pa
 from orchestrator.errors import StoreError
 from orchestrator.records.workflow import Source
 from orchestrator.tables.readers import frames, sql
-from orchestrator.tables.readers.formats import read
+from orchestrator.tables.readers.formats import read_each
 from orchestrator.tables.readers.kept import sharing
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Batch, Part, Shelf
 from orchestrator.tables.scratch import scratch_folder, writing_scratch
 from orchestrator.tables.surveying.columns import Columns
-from orchestrator.tables.surveying.survey import survey
+from orchestrator.tables.surveying.survey import survey, survey_each
 
 
 class LocalSource:
@@ -28,10 +28,11 @@ class LocalSource:
         self._parts: list[tuple[Part, pa.Table | None]]
         if frame is None:
             self._parts = [(part, None) for part in self._files()]
+            self.surveys = survey_each([part for part, _ in self._parts], source)
         else:
             name = frames.frame_name(frame)
             self._parts = [*frames.slices(frames.to_arrow(frame, name), name)]
-        self.surveys = [survey(part, table, source) for part, table in self._parts]
+            self.surveys = [survey(part, table, source) for part, table in self._parts]
         self.columns = Columns(self.surveys)
         self.rows = sum(found.rows for found in self.surveys)
 
@@ -54,7 +55,6 @@ class LocalSource:
 
     def batches(self, names: list[str]) -> Iterator[Batch]:
         """Yield the batches that have rows, in the source's order."""
-        for (_, table), found in zip(self._parts, self.surveys, strict=True):
-            for piece in found.pieces if found.rows else ():
-                batches = read(piece, table, self._source, names)
-                yield from (batch for batch in batches if batch.table.num_rows)
+        surveyed = zip(self._parts, self.surveys, strict=True)
+        pieces = [(p, table) for (_, table), found in surveyed if found.rows for p in found.pieces]
+        return (batch for batch in read_each(pieces, self._source, names) if batch.table.num_rows)

@@ -1,6 +1,6 @@
 """The reader of each format, and reading a part with it. `__init__.py` says how to add one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from orchestrator.tables.readers import (
     libsvm,
     parquet,
 )
+from orchestrator.tables.readers.joining import joined, runs_of
 from orchestrator.tables.readers.parts import (
     BATCH_CELLS,
     Batch,
@@ -77,6 +78,14 @@ def read(part: Part, table: pa.Table | None, reading: Reading, names: list[str])
                 column = pa.repeat(pa.scalar(value, pa.large_string()), rows.num_rows)
                 rows = rows.append_column(name, column)
         yield from _small_enough(replace(batch, table=rows), names)
+
+
+def read_each(
+    pieces: Iterable[tuple[Part, pa.Table | None]], reading: Reading, names: list[str]
+) -> Iterator[Batch]:
+    """Read the pieces in turn, and join the batches of small files."""
+    batches = (batch for part, table in pieces for batch in read(part, table, reading, names))
+    return map(joined, runs_of(batches))
 
 
 def _small_enough(batch: Batch, names: list[str]) -> Iterator[Batch]:

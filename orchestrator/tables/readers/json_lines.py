@@ -2,13 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from types import NoneType
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from orchestrator.errors import InputError, first_line
 from orchestrator.records.workflow import Reading
@@ -21,28 +24,77 @@ from orchestrator.tables.readers.parts import (
     with_nulls,
 )
 from orchestrator.tables.readers.signatures import refuse_other_format
+from orchestrator.tables.readers.threads import in_threads
 from orchestrator.tables.values.cells import USUALLY_MISSING
 
 Record = dict[str, Any]
+_HEAD = 256
+_PLAIN = {pa.bool_(), pa.int64(), pa.float64(), pa.string(), pa.null()}
 _NO_NUMBER = {"", *USUALLY_MISSING.to_pylist()}
 
 
 def batches(part: Part, reading: Reading, wanted: Sequence[str] = ()) -> Iterator[Batch]:
-    """Yield the rows. Python parses them, since Arrow rounds integers past 2^63."""
-    records: list[Record] = []
-    row, size = 0, 0
+    row = 0
+    for table in in_threads(partial(_parse, part), _blocks(part, reading), part.threads):
+        if row or table.num_columns or wanted:  # a file of empty objects has no rows
+            yield Batch(part, with_nulls(table, part, wanted), row)
+        row += table.num_rows
+
+
+def _blocks(part: Part, reading: Reading) -> Iterator[dict[int, str]]:
+    """Yield the lines of each batch by their numbers, without the empty ones."""
+    lines, size, is_first = {}, 0, True
     for number, line in enumerate(part.lines(reading, r"\s*\{"), 1):
         if line.isspace():
             continue
-        records.append(_record(line, part, number))
+        lines[number] = line
         size += len(line)
         if size > BATCH_CELLS:
-            yield Batch(part, _table(records, part, wanted), row)
-            records, row, size = [], row + len(records), 0
-    if row + len(records) == 1 and records and _is_document(records[0]):
+            yield lines
+            lines, size, is_first = {}, 0, False
+    if is_first and len(lines) == 1 and _is_document(_records(lines.items(), part)[0]):
         refuse_other_format(part)
-    if records:
-        yield Batch(part, _table(records, part, wanted), row)
+    if lines:
+        yield lines
+
+
+def _parse(part: Part, lines: dict[int, str]) -> pa.Table:
+    """Python has the last word, since Arrow rounds integers past 2^63 and takes no mixed types."""
+    records = _records(islice(lines.items(), _HEAD), part)
+    head = _table(records, part)
+    if len(lines) <= _HEAD:
+        return head
+    has_all_keys = head.num_columns in map(len, records)  # so that the head settles their order
+    table = _parse_like(head, list(lines.values())) if has_all_keys else None
+    return _table(_records(lines.items(), part), part) if table is None else table
+
+
+def _parse_like(head: pa.Table, lines: list[str]) -> pa.Table | None:
+    """Parse the lines with Arrow, if all have the plain types of the first ones."""
+    from pyarrow import json as arrow_json  # a Predictor does not need it
+
+    if not set(head.schema.types) <= _PLAIN:
+        return None
+    text = "".join(lines)
+    are_objects = all(line[0] == "{" and line.endswith(("}\n", "}")) for line in lines)
+    if not are_objects or re.search(r"-0[\s,}]", text):  # to Python, -0 is the integer 0
+        return None
+    try:
+        table = arrow_json.read_json(
+            pa.BufferReader(text.encode()),
+            arrow_json.ReadOptions(use_threads=False),
+            arrow_json.ParseOptions(head.schema, unexpected_field_behavior="error"),
+        ).combine_chunks()
+        table.validate(full=True)
+    except pa.ArrowException:
+        return None
+    floats = [column for column in table.columns if column.type == pa.float64()]
+    are_exact = all(pc.all(pc.less(pc.abs(column), 2.0**53)).as_py() for column in floats)
+    return table if are_exact and table.num_rows == len(lines) else None
+
+
+def _records(lines: Iterable[tuple[int, str]], part: Part) -> list[Record]:
+    return [_record(line, part, number) for number, line in lines]
 
 
 def _record(line: str, part: Part, number: int) -> Record:
@@ -77,11 +129,11 @@ def _names(records: list[Record]) -> list[str]:
     return names
 
 
-def _table(records: list[Record], part: Part, wanted: Sequence[str]) -> pa.Table:
+def _table(records: list[Record], part: Part) -> pa.Table:
     names = _names(records)
     check_column_count(len(names), part.name)
     columns = {name: _array([record.get(name) for record in records]) for name in names}
-    return with_nulls(pa.table(columns), part, wanted)
+    return pa.table(columns) if columns else pa.table({"": pa.nulls(len(records))}).select([])
 
 
 def _array(values: list[Any]) -> pa.Array:

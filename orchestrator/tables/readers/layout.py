@@ -40,9 +40,9 @@ def _rows(lines: Iterable[str], separator: str) -> list[_Row]:
     reader = csv.reader((text.replace(separator, "\x1f") for text in lines), delimiter="\x1f")
     with suppress(csv.Error):
         for cells in reader:
-            rows.append(_Row(line, [cell.strip() for cell in cells]))
+            rows.append(_Row(line, list(map(str.strip, cells))))
             line = reader.line_num
-    return [row for row in rows if row.filled]
+    return [row for row in rows if any(row.cells)]
 
 
 def _longest_run(rows: list[_Row]) -> list[_Row]:

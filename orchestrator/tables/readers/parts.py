@@ -123,6 +123,8 @@ class Part:
     """Where the survey may keep what it has parsed."""
     kept: str | None = field(default=None, repr=False)
     """The file on the shelf that holds this piece."""
+    spans: "tuple[tuple[Part, int, int], ...]" = field(default=(), repr=False)
+    """If it stands for small files that were joined: each, with its first row and its rows."""
 
     @property
     def name(self) -> str:
@@ -140,6 +142,10 @@ class Part:
 
     def place(self, row: int) -> str:
         """Name a row's place for a message. Rows count from 1, and a header is not a row."""
+        for part, first_row, rows in self.spans:
+            if row < rows:
+                return part.place(first_row + row)
+            row -= rows
         return f"{self.name}, row {self.offset + row + 1}"
 
     def refuse_totals(self, rows: I64, reading: Reading) -> None:

@@ -23,7 +23,7 @@ def in_threads(function: Callable[[T], R], items: Iterable[T], threads: int) -> 
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
             running.append(pool.submit(function, item))
-            if len(running) > threads:
+            if len(running) == threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

@@ -1,16 +1,17 @@
 """Surveying one part of a source: its rows, and the types and spellings in each column."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import chain, groupby
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from orchestrator.errors import InputError
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.readers import parquet
+from orchestrator.tables.readers import joining, parquet
 from orchestrator.tables.readers.formats import READERS, read, stored_batches
 from orchestrator.tables.readers.frames import DASK_FRAME
 from orchestrator.tables.readers.kept import keep, pieces_of
@@ -88,7 +89,40 @@ class Survey:
         return bool(new)
 
 
-def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
+class _Look(NamedTuple):
+    batch: Batch
+    seen: dict[str, Evidence]
+    summed: dict[str, Cells]
+    piece: Part
+
+
+def survey_each(parts: Sequence[Part], reading: Reading) -> list[Survey]:
+    """Survey files. What is seen in small CSV files that are joined counts for the first."""
+    text = [part for part in parts if part.is_untyped]
+    batches = (batch for part in text for batch in stored_batches(part, None, reading, []))
+    looks = groupby(_looks(batches, reading, parts[0].threads), lambda look: look.batch.part)
+    found = {part: survey(part, None, reading, own) for part, own in looks}
+    return [found.get(part) or survey(part, None, reading) for part in parts]
+
+
+def _looks(batches: Iterator[Batch], reading: Reading, threads: int) -> Iterator[_Look]:
+    def look_at(run: list[Batch]) -> list[_Look]:
+        whole, looks, start = joining.joined(run), [], 0
+        seen, summed = _look(whole, reading, Totals(whole.part, reading))
+        for batch in run:
+            rows = slice(start, start + batch.table.num_rows)
+            own = {name: Cells._make(each[rows] for each in summed[name]) for name in summed}
+            seen = {name: Evidence() for name in seen} if start else seen
+            looks.append(_Look(batch, seen, own, keep(batch)))
+            start = rows.stop
+        return looks
+
+    return chain.from_iterable(in_threads(look_at, joining.runs_of(batches), threads))
+
+
+def survey(
+    part: Part, table: pa.Table | None, reading: Reading, looks: Iterator[_Look] | None = None
+) -> Survey:
     describe = READERS[part.format].describe if table is None else None
     totals = Totals(part, reading)
     if describe:
@@ -99,10 +133,8 @@ def survey(part: Part, table: pa.Table | None, reading: Reading) -> Survey:
         totals.read(types, rows)
     else:
         found = Survey(part, {}, 0, [])
-        batches = stored_batches(part, table, reading, [])
-        for batch, (seen, summed), piece in in_threads(
-            lambda batch: (batch, _look(batch, reading, totals), keep(batch)), batches, part.threads
-        ):
+        looks = looks or _looks(stored_batches(part, table, reading, []), reading, part.threads)
+        for batch, seen, summed, piece in looks:
             _add_batch(found, batch, reading, seen)
             totals.add(batch.table, summed)
             found.pieces.append(piece)
