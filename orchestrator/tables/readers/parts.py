@@ -287,7 +287,7 @@ def with_nulls(table: pa.Table, part: Part, wanted: Sequence[str]) -> pa.Table:
     names = table.column_names
     present = {*names, *in_other_case(names, wanted).values(), *dict(part.keys)}
     lacking = {name: pa.nulls(table.num_rows) for name in wanted if name not in present}
-    return pa.table([*table.columns, *lacking.values()], [*names, *lacking])
+    return pa.table([*table.columns, *lacking.values()], [*names, *lacking]) if lacking else table
 
 
 def _by_folded(names: Iterable[str]) -> dict[str, list[str]]:
