@@ -57,4 +57,5 @@ class LocalSource:
         """Yield the batches that have rows, in the source's order."""
         surveyed = zip(self._parts, self.surveys, strict=True)
         pieces = [(p, table) for (_, table), found in surveyed if found.rows for p in found.pieces]
-        return (batch for batch in read_each(pieces, self._source, names) if batch.table.num_rows)
+        batches = read_each(pieces, self._source, names)
+        yield from (batch for batch in batches if batch.table.num_rows)

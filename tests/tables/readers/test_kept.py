@@ -48,8 +48,9 @@ def test_a_file_is_not_read_again_and_its_copy_goes_with_its_source(tmp_path, te
     source = LocalSource(Data(label="y", path=str(path)), None)
     path.unlink()
     assert len(source.surveys[0].pieces) > 3
-    assert column(source.batches(["x"]), "x") == NUMBERS
+    batches = source.batches(["x"])
     del source
+    assert column(batches, "x") == NUMBERS
     assert list(temporary.iterdir()) == []
 
 
