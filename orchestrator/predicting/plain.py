@@ -15,6 +15,8 @@ from orchestrator.tables.readers.frames import columns_of
 from orchestrator.tables.types.recorded import Known
 
 _BLOCK_CELLS = 2**21
+_TOO_LARGE = 2.0**128 - 2.0**103
+"""From here on, a number is rounded to float32's infinity."""
 _NUMBERS = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
 _BOOLEANS = frozenset([np.dtype(bool)])
 
@@ -52,16 +54,21 @@ class PlainNumbers:
         return all(isinstance(type, np.dtype) and type in wanted for type, wanted in given)
 
     def blocks(self, rows: Any) -> Iterator[Matrix]:
-        """Yield the rows that it `takes` as float32, up to the first block with an infinity."""
+        """Yield the rows that it `takes`, up to the first block with a cell that is too large."""
         count = rows.shape[0]
         size = max(_BLOCK_CELLS * count // max(rows.size, count), 1)
         for start in range(0, count, size):
-            block = rows if size >= count else getattr(rows, "iloc", rows)[start : start + size]
-            with np.errstate(over="ignore", invalid="ignore"):
-                block = _as_float32(block)
-            if np.isinf(block.data if self._sparse else block).any():
+            block = _as_floats(rows if size >= count else _sliced(rows, start, start + size))
+            if not fits_float32(block):
                 return
             yield block
+
+
+def fits_float32(rows: Any) -> bool:
+    """Tell whether no cell of an array or a CSR matrix is infinite once it is rounded."""
+    cells = rows if isinstance(rows, np.ndarray) else rows.data
+    least, most = (float(pick.reduce(cells, None, initial=0)) for pick in (np.fmin, np.fmax))
+    return not (least <= -_TOO_LARGE or most >= _TOO_LARGE)
 
 
 def _types_for(feature: Column, recorded: ColumnType | None) -> frozenset[Any]:
@@ -71,12 +78,20 @@ def _types_for(feature: Column, recorded: ColumnType | None) -> frozenset[Any]:
     return {"number": _NUMBERS, "boolean": _BOOLEANS}.get(feature.kind, frozenset())
 
 
-def _as_float32(block: Any) -> Any:
-    """Round as the encoder does, which takes a dense table's integers by way of float64."""
-    if isinstance(block, pd.DataFrame):
-        block = block.to_numpy(np.float64)
-    elif isinstance(block, csr_array | csr_matrix):
-        return csr_matrix(block).astype(np.float32, copy=False)
-    elif block.dtype.kind in "iu":
-        block = block.astype(np.float64)
-    return block.astype(np.float32, copy=False)
+def _sliced(rows: Any, start: int, stop: int) -> Any:
+    if not isinstance(rows, csr_array | csr_matrix):
+        return getattr(rows, "iloc", rows)[start:stop]
+    starts = rows.indptr[start : stop + 1]  # SciPy's own slices take ten times as long
+    entries = slice(starts[0], starts[-1])
+    parts = rows.data[entries], rows.indices[entries], starts - starts[0]
+    return csr_matrix(parts, (len(starts) - 1, rows.shape[1]))
+
+
+def _as_floats(block: Any) -> Any:
+    """Return cells that XGBoost rounds as the encoder does: dense integers by way of float64."""
+    if isinstance(block, csr_array | csr_matrix):
+        with np.errstate(over="ignore", invalid="ignore"):
+            return csr_matrix(block).astype(np.float32, copy=False)
+    types = block.dtypes.tolist() if isinstance(block, pd.DataFrame) else [block.dtype]
+    type = np.float32 if set(types) == {np.dtype(np.float32)} else np.float64
+    return block.to_numpy(type) if isinstance(block, pd.DataFrame) else np.asarray(block, type)

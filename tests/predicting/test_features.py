@@ -83,7 +83,10 @@ def test_plain_frames_keep_their_refusals(fit):
     assert run.predict(FRAME).equals(run.predict(FRAME, **SURVEYED))
     with pytest.raises(InputError, match='"flag": 2 is not 0 or 1'):
         run.predict(FRAME.assign(flag=2))
-    for cell, problem in ((np.inf, "is not finite"), (1e300, "is too large")):
+    least_too_large = 2.0**128 - 2.0**103
+    largest = FRAME.assign(a=FRAME["a"].mask(FRAME.index == 300, np.nextafter(least_too_large, 0)))
+    assert run.predict(largest).equals(run.predict(largest, **SURVEYED))
+    for cell, problem in ((np.inf, "is not finite"), (-least_too_large, "is too large")):
         with pytest.raises(InputError, match=f'row 301, column "a": .* {problem}'):
             run.predict(FRAME.assign(a=FRAME["a"].mask(FRAME.index == 300, cell)))
 

@@ -13,6 +13,7 @@ from sklearn.utils.validation import column_or_1d
 from orchestrator.api.arguments import arrays, survival
 from orchestrator.compat.dask_graphs import empty_like
 from orchestrator.errors import InputError, quoted
+from orchestrator.predicting.plain import fits_float32
 from orchestrator.records.schema import sparse_name
 from orchestrator.tables.readers.frames import columns_of, is_dask
 
@@ -44,10 +45,7 @@ def is_sound(X: Any) -> bool:
     """Tell whether scikit-learn's checks, which take longer than a row's prediction, would pass."""
     if type(X) not in (np.ndarray, scipy.sparse.csr_matrix, scipy.sparse.csr_array):
         return False
-    if X.ndim != 2 or not X.size or X.dtype.kind not in "biuf":
-        return False
-    cells = X if isinstance(X, np.ndarray) else X.data
-    return bool(np.fmin.reduce(cells, None) > -np.inf and np.fmax.reduce(cells, None) < np.inf)
+    return bool(X.ndim == 2 and X.size and X.dtype.kind in "biuf" and fits_float32(X))
 
 
 def column_names(X: Any) -> list[str]:
