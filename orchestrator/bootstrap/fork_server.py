@@ -8,7 +8,7 @@ from orchestrator.compat import allocators, startup
 def _prepare() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver alone acts on Ctrl-C
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-    allocators.share_arenas()
+    allocators.share_heaps()
     startup.hide_sklearn()
     startup.collect_rarely()
     from orchestrator.bootstrap import kernels, tasks  # noqa: F401

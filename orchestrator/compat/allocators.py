@@ -1,27 +1,44 @@
-"""Keeping freed memory from piling up in Arrow's allocator and in glibc's."""
+"""Having freed memory used again, and not pile up in Arrow's allocator or in glibc's."""
 
 import ctypes
 import os
 import sys
 
 _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
-_M_ARENA_MAX = -8
 _CORES_PER_ARENA = 4
 
 
-def share_arenas() -> None:
-    """Have threads share glibc's heaps. This changes the whole process, so call it at its start.
+def share_heaps() -> None:
+    """Set up a worker's allocators. This changes the whole process, so call it at its start.
 
-    By default each thread has a heap, whose top keeps up to 64 MB that even a trim leaves there.
+    Arrow shares glibc's heaps with NumPy and XGBoost, and threads share them with each other: by
+    default each has a heap, whose top keeps up to 64 MB that even a trim leaves there. A batch's
+    memory stays for the next batch, where mapping it anew would take a lock that all threads need.
     """
-    if _LIBC and hasattr(_LIBC, "malloc_trim") and "MALLOC_ARENA_MAX" not in os.environ:
-        _LIBC.mallopt(_M_ARENA_MAX, -(-(os.cpu_count() or 1) // _CORES_PER_ARENA))
+    if not (_LIBC and hasattr(_LIBC, "malloc_trim")):
+        return
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    settings = {  # with their numbers in malloc.h
+        "MALLOC_TOP_PAD_": (-2, 2**26),
+        "MALLOC_MMAP_THRESHOLD_": (-3, 2**25),
+        "MALLOC_ARENA_MAX": (-8, -(-(os.cpu_count() or 1) // _CORES_PER_ARENA)),
+    }
+    for name, setting in settings.items():
+        if name not in os.environ:
+            _LIBC.mallopt(*setting)
+
+
+def release_arrow_memory() -> None:
+    """Give back what Arrow has freed, if it has an allocator that nothing else can use."""
+    import pyarrow as pa  # it would choose its allocator before `share_heaps` is called
+
+    pool = pa.default_memory_pool()
+    if pool.backend_name != "system":
+        pool.release_unused()
 
 
 def release_freed_memory() -> None:
-    """Give freed memory back between phases: what one allocator keeps, the other cannot use."""
-    import pyarrow as pa  # its threads would take their heaps before `share_arenas` is called
-
-    pa.default_memory_pool().release_unused()
+    """Give all freed memory back, between phases."""
+    release_arrow_memory()
     if _LIBC and hasattr(_LIBC, "malloc_trim"):
         _LIBC.malloc_trim(ctypes.c_size_t(0))

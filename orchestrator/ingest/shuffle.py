@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from orchestrator.compat.allocators import release_arrow_memory
 from orchestrator.exact.arrays import I64, U64
 from orchestrator.ingest import keys
 from orchestrator.ingest.batching import Shared
@@ -133,7 +134,7 @@ def spill(pieces: Sequence[tuple[Part, pa.Table | None]], how: Spill) -> Spilled
         segments += written
         labels.add(counted)
         quality.add(observed)
-    pa.default_memory_pool().release_unused()
+    release_arrow_memory()
     return segments, labels, quality
 
 

@@ -17,7 +17,7 @@ import ctypes, os, threading
 from orchestrator.compat import allocators
 
 os.cpu_count = lambda: 8
-allocators.share_arenas()
+allocators.share_heaps()
 together = threading.Barrier(6)
 threads = [threading.Thread(target=lambda: (bytearray(9999), together.wait())) for _ in range(6)]
 for step in (threading.Thread.start, threading.Thread.join):
@@ -32,3 +32,27 @@ def test_threads_share_a_heap_for_every_four_cores_unless_the_user_has_chosen(ch
     line = [sys.executable, "-c", THREADS]
     done = subprocess.run(line, capture_output=True, text=True, env=others | chosen)
     assert done.stderr.count("Arena ") == heaps, done.stderr
+
+
+BATCHES = """
+import resource
+from orchestrator.compat import allocators
+
+allocators.share_heaps()
+import pyarrow as pa
+
+def faults_in_a_batch():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    batch = [pa.repeat(1.0, 2**20) for _ in range(6)]
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+faults_in_a_batch(), faults_in_a_batch()
+print(pa.default_memory_pool().backend_name, faults_in_a_batch() < 20)
+"""
+
+
+def test_arrow_takes_a_batch_from_what_glibc_kept_of_the_one_before():
+    plain = {k: v for k, v in os.environ.items() if not k.startswith(("MALLOC_", "ARROW_"))}
+    line = [sys.executable, "-c", BATCHES]
+    done = subprocess.run(line, capture_output=True, text=True, env=plain)
+    assert done.stdout.split() == ["system", "True"], done.stderr
