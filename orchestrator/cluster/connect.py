@@ -23,7 +23,7 @@ from orchestrator.compat.dask_client import (
     warn_if_dask_is_untested,
 )
 from orchestrator.compat.ipython import in_notebook
-from orchestrator.compat.multiprocess import one_thread_after_fork
+from orchestrator.compat.openmp import one_thread_after_fork
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import ClusterError, InputError
 from orchestrator.events import Dashboard, Listener

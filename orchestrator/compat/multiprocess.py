@@ -11,7 +11,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import cache, partial
 from importlib.machinery import ModuleSpec
 from multiprocessing import forkserver, resource_tracker
 
@@ -164,16 +163,3 @@ def _children_allowed() -> Iterator[None]:
         yield
     finally:
         config.update(earlier)
-
-
-@cache
-def one_thread_after_fork() -> None:
-    """From now on, give XGBoost one thread in a forked process. Its workers are not affected.
-
-    GNU OpenMP keeps a pool of threads. A forked process has the pool but not the threads, and waits
-    for them as soon as it loads a model. With one thread, OpenMP leaves the pool alone.
-    """
-    import xgboost
-
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=partial(xgboost.set_config, nthread=1))

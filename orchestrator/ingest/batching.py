@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from itertools import chain
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import cloudpickle
 
-from orchestrator.cluster.cluster import Cluster
 from orchestrator.records.schema import ChunkRef, Dataset, Schema
+
+if TYPE_CHECKING:  # `rows` needs no Dask
+    from orchestrator.cluster.cluster import Cluster
 
 T = TypeVar("T")
 
@@ -22,7 +24,7 @@ _LIKELY_ENTRIES = 256
 """A dataset's record does not say how many entries its sparse rows have."""
 
 
-def spread(items: Sequence[T], cluster: Cluster) -> list[Sequence[T]]:
+def spread(items: Sequence[T], cluster: "Cluster") -> list[Sequence[T]]:
     """Cut the items, in order, into the work of one task each, so that each thread gets a few."""
     step = 1
     if len(items) > _TASKS_PER_THREAD:
@@ -32,7 +34,7 @@ def spread(items: Sequence[T], cluster: Cluster) -> list[Sequence[T]]:
 
 
 def batched(
-    items: Iterable[T], cells: Callable[[T], int], cluster: Cluster | None = None
+    items: Iterable[T], cells: Callable[[T], int], cluster: "Cluster | None" = None
 ) -> list[list[T]]:
     """Gather small items, in order, into a task's worth each. With a `cluster`, `spread` those."""
     batches: list[list[T]] = []
@@ -52,7 +54,7 @@ def likely_cells(schema: Schema) -> int:
     return len(schema.columns) + min(schema.sparse or 0, _LIKELY_ENTRIES)
 
 
-def chunk_batches(dataset: Dataset, cluster: Cluster | None = None) -> list[list[ChunkRef]]:
+def chunk_batches(dataset: Dataset, cluster: "Cluster | None" = None) -> list[list[ChunkRef]]:
     width = likely_cells(dataset.table_schema)
     return batched(dataset.chunks, lambda ref: ref.rows * width, cluster)
 

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import starmap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact.arrays import I64, U64
 from orchestrator.ingest.batching import chunk_batches
@@ -17,6 +16,9 @@ from orchestrator.records.schema import ChunkRef, Dataset, Schema
 from orchestrator.records.workflow import Split
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.folder import Folder
+
+if TYPE_CHECKING:  # `rows` needs no Dask
+    from orchestrator.cluster.cluster import Cluster
 
 _BITS = 10
 """The first so many bits of a draw are its bucket."""
@@ -46,7 +48,7 @@ def _near_cuts(
     return {name: d[np.isin(d >> _SHIFT, cut_buckets[name])] for name, d in drawn().items()}
 
 
-def find_strata(cluster: Cluster, store: Folder, dataset: Dataset, split: Split) -> Strata:
+def find_strata(cluster: "Cluster", store: Folder, dataset: Dataset, split: Split) -> Strata:
     """Cut each class's random draws into equal parts, to within one row.
 
     No process sees all the draws. One pass counts them by their first bits, and a second fetches

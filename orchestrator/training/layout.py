@@ -42,16 +42,20 @@ def local_workers(cores: int, memory: int, rows: int, columns: int, bins: int) -
 def laid_out(request: Request) -> Request:
     """Return the request with several workers, if nothing has settled them and they should pay."""
     placement, params = request.placement, request.params
-    is_open = placement.asks_for_no_workers and not placement.threads and placement.device != "cuda"
+    is_open = placement.asks_for_no_workers and not placement.threads
     # A notebook would replace the cluster that it keeps whenever the table changes.
     if not is_open or in_notebook() or CPU_COUNT < 2 * _FEWEST_THREADS:
         return request
     depth, bins = (params.get(name, GENERAL[name].default) for name in ("max_depth", "max_bin"))
-    if not depth or request.code or is_pinned(request.workflow, params):
+    workflow = request.workflow
+    # Whether a pinned section counts depends on the objective, which the labels may yet decide.
+    if not depth or request.code or workflow.pinned or is_pinned(workflow, params):
         return request
     shape = _dense_shape(request)
     workers = local_workers(int(CPU_COUNT), machine_memory(), *shape, bins * 2 ** min(depth, 32))
-    return replace(request, placement=replace(placement, workers=workers)) if workers > 1 else request
+    return (
+        replace(request, placement=replace(placement, workers=workers)) if workers > 1 else request
+    )
 
 
 def _dense_shape(request: Request) -> tuple[int, int]:
@@ -60,8 +64,9 @@ def _dense_shape(request: Request) -> tuple[int, int]:
     frame = frame.features if isinstance(frame, frames.Joined) else frame
     if data.filter or frames.is_dask(frame) or scipy.sparse.issparse(frame):
         return 0, 0
-    if len(getattr(frame, "shape", ())) == 2:
-        return frame.shape[0], frame.shape[1]
+    shape: tuple[int, ...] = getattr(frame, "shape", ())
+    if len(shape) == 2:
+        return shape[0], shape[1]
     # Ingest reports what is wrong with the files.
     with suppress(OrchestratorError), explaining_failure("The table cannot be read"):
         parts = list_files(data.path, data) if data.path and not data.query else []

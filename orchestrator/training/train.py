@@ -43,9 +43,9 @@ def train_or_reuse(request: Request) -> Bundle:
         if request.placement.asks_for_no_workers and "distributed" not in sys.modules:
             warm_up()  # the local workers' imports then overlap with these
         from orchestrator.engines.history import refuse_blind_stop
-        from orchestrator.training import pipeline, session
+        from orchestrator.training import layout, pipeline, session
 
-        bundle = session.in_session(request, pipeline.train)
+        bundle = session.in_session(layout.laid_out(request), pipeline.train)
         refuse_blind_stop(bundle.manifest.result)
         _remember(request, bundle.manifest)
     _warn_of_flagged_rounds(bundle.manifest.result, request)
