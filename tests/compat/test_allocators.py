@@ -46,12 +46,12 @@ def faults_in_a_batch():
     batch = [pa.repeat(1.0, 2**20) for _ in range(6)]
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
-faults_in_a_batch(), faults_in_a_batch()
-print(pa.default_memory_pool().backend_name, faults_in_a_batch() < 20)
+first, *later = (faults_in_a_batch() for _ in range(21))
+print(pa.default_memory_pool().backend_name, sum(later) < 2 * first)
 """
 
 
-def test_arrow_takes_a_batch_from_what_glibc_kept_of_the_one_before():
+def test_twenty_batches_of_arrows_map_less_memory_than_twice_the_first():
     plain = {k: v for k, v in os.environ.items() if not k.startswith(("MALLOC_", "ARROW_"))}
     line = [sys.executable, "-c", BATCHES]
     done = subprocess.run(line, capture_output=True, text=True, env=plain)

@@ -1,6 +1,9 @@
 """How the work on chunks is cut into tasks changes no dataset, no bins and no count."""
 
+import pickle
 from collections import Counter
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -28,6 +31,25 @@ def test_small_items_share_a_task_in_order_and_large_ones_stay_alone():
     large = batching._TASK_CELLS
     assert batching.batched([1, 2, large, large + 1, 3], int) == [[1, 2], [large], [large + 1], [3]]
     assert list(map(len, batching.batched([0] * 40, int))) == [16, 16, 8]
+
+
+def test_each_thread_gets_a_few_tasks():
+    cluster = SimpleNamespace(workers=lambda: [SimpleNamespace(threads=2)])
+    assert batching.spread(range(7), cluster) == [range(at, at + 1) for at in range(7)]
+    assert batching.spread(range(24), cluster) == [range(at, at + 3) for at in range(0, 24, 3)]
+
+
+@dataclass(frozen=True)
+class Names(batching.Shared):
+    names: list[str]
+
+
+def test_a_shared_argument_is_unpickled_once_and_a_changed_copy_anew():
+    shared = Names(["a"])
+    first, second = (pickle.loads(pickle.dumps(shared)) for _ in range(2))
+    assert first is second
+    assert first == shared
+    assert pickle.loads(pickle.dumps(replace(first, names=["b"]))).names == ["b"]
 
 
 @pytest.mark.thorough

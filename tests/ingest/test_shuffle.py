@@ -101,3 +101,12 @@ def test_shares_start_at_groups_and_none_is_empty(sizes, ranks):
     assert set(bounds) <= set(starts)
     assert (bounds[0], bounds[-1]) == (0, starts[-1])
     assert (np.diff(bounds) > 0).tolist() == [rank < len(sizes) for rank in range(ranks)]
+
+
+@pytest.mark.parametrize("roles", [{}, {"group": "query", "id": ["steps"]}])
+def test_merges_of_several_chunks_write_the_same_ones(roles, sort, monkeypatch):
+    frame = table(1_500)
+    apart, merges = list(sort(frame, 3, **roles)[0]), sort.merges
+    monkeypatch.setattr(shuffle, "_FEWEST_MERGES_BITS", 0)
+    assert list(sort(frame, 3, **roles)[0]) == apart
+    assert sort.merges <= merges / 3
