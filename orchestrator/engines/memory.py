@@ -100,13 +100,11 @@ def _fitting_max_bin(job: Job, ranks: int, room: float, **how: bool) -> int | No
 
 def rooms(cluster: Cluster, workers: list[Worker]) -> list[float]:
     """Return the bytes that each worker may use, from its Dask limit or its part of the machine."""
-    unlimited = [worker.address for worker in workers if not worker.memory_limit]
-    machines = {}
-    if unlimited:
-        machines = dict(zip(unlimited, cluster.run(unlimited, machine_memory), strict=True))
+    unlimited = [worker for worker in workers if not worker.memory_limit]
+    machines = dict(zip(unlimited, cluster.ask_once(unlimited, machine_memory), strict=True))
     neighbours = Counter(worker.host for worker in workers)
     return [
-        _USABLE * (worker.memory_limit or machines[worker.address] / neighbours[worker.host])
+        _USABLE * (worker.memory_limit or machines[worker] / neighbours[worker.host])
         for worker in workers
     ]
 

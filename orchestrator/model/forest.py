@@ -9,7 +9,6 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic_core import from_json
 
 from orchestrator.compat.model_document import (
     Document,
@@ -46,8 +45,8 @@ class Tree:
     feature: I32
     threshold: F32
     missing_left: Mask
-    categories: dict[int, list[int]]
-    """At a categorical split, the codes that go right."""
+    categories: dict[int, I32]
+    """At a categorical split, the codes that go right, ascending."""
     values: F32
     """The leaf values, as nodes by outputs. The rows of splits mean nothing."""
     cover: F32
@@ -66,9 +65,9 @@ class Tree:
         if width > 1:
             vectors = np.array(tree["leaf_weights"], np.float32).reshape(-1, width)
             values = vectors[np.where(left < 0, right, 0)]
-        spans = (tree[f"categories_{name}"] for name in ("nodes", "segments", "sizes"))
-        codes = tree["categories"]
-        codes = codes.tolist() if isinstance(codes, np.ndarray) else codes
+        names = "nodes", "segments", "sizes"
+        spans = (np.asarray(tree[f"categories_{name}"]).tolist() for name in names)
+        codes = np.array(tree["categories"], np.int32)
         return cls(
             output,
             left,
@@ -77,7 +76,7 @@ class Tree:
             threshold,
             np.array(tree["default_left"], np.bool_),
             {
-                node: sorted(codes[start : start + size])
+                node: np.sort(codes[start : start + size], kind="stable")
                 for node, start, size in zip(*spans, strict=True)
             },
             values,
@@ -133,12 +132,13 @@ class Tree:
     def meaning(self) -> bytes:
         """Serialise all that decides a prediction, and nothing else, for the digest."""
         splits = numeric = self.nodes[self._is_split]
-        categorical, sets = bytes(splits.size), list[int]()
+        categorical, sets = bytes(splits.size), list[bytes]()
         if self.categories:
             mask = np.array([node in self.categories for node in splits.tolist()], np.bool_)
             categorical, numeric = mask.tobytes(), splits[~mask]
             for node in splits[mask].tolist():
-                sets += len(self.categories[node]), *self.categories[node]
+                codes = np.asarray(self.categories[node], _INTEGER)
+                sets += struct.pack("<i", codes.size), codes.tobytes()
         leaves = self.values.take(self.leaves, 0) + _ZERO
         if math.isnan(self.worst_leaf[1]):  # all NaNs count as one
             leaves[np.isnan(leaves)] = np.nan
@@ -149,7 +149,7 @@ class Tree:
             self.missing_left[splits].tobytes(),
             categorical,
             (self.threshold[numeric] + _ZERO).astype(_FLOAT).tobytes(),
-            struct.pack(f"<{len(sets)}i", *sets),
+            *sets,
             leaves.astype(_FLOAT).tobytes(),
         )
         return b"".join(parts)
@@ -228,9 +228,7 @@ class Forest:
 
     @classmethod
     def of(cls, booster: "Booster") -> "Forest":
-        if booster.feature_names:  # XGBoost's JSON is invalid for a name such as C:\users
-            return cls.of_file(bytes(booster.save_raw("ubj")))
-        return cls.from_document(from_json(booster.save_raw("json")))  # quickest for a small tree
+        return cls.of_file(bytes(booster.save_raw("ubj")))
 
     @classmethod
     def of_file(cls, content: bytes) -> "Forest":

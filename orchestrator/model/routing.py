@@ -59,7 +59,8 @@ def leaf_adder(tree: Tree) -> Callable[[F32, F32], None]:
     codes = max((own[-1] + 1 for own in sets.values() if len(own)), default=0)
     subsets = np.zeros((len(sets) + 1, codes + 1), np.bool_)  # the first and the last stay empty
     for at, (node, own) in enumerate(sets.items(), 1):
-        subset[node], threshold[node], subsets[at, own] = at, np.nan, True
+        subset[node], threshold[node] = at, np.nan
+        subsets[at].put(own, True)
     feature = np.where(tree.left < 0, np.int32(0), tree.feature)
     splits = tree.left, feature, threshold, tree.missing_left, subset, subsets
     return partial(_add_leaves, *splits, np.ascontiguousarray(tree.values), tree.output)

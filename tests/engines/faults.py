@@ -108,7 +108,7 @@ def add_an_unreachable_nan(tree):
 
 def wrong_file(booster, save_raw, raw_format="ubj"):
     """The model in memory is sound, but what is saved of it is not."""
-    if raw_format == "ubj":
+    if booster.num_boosted_rounds() > 1:  # several ranks read their trees a round at a time
         return _edited(save_raw(booster, "json"), negate_the_leaves)
     return save_raw(booster, raw_format)
 

@@ -228,8 +228,8 @@ class Router:
         for at, node in enumerate(tree.nodes.tolist() if tree.categories else ()):
             if node in tree.categories and self.is_split[at]:
                 table = np.zeros(cuts.sizes[self.feature[at]], np.uint8)
-                right = [code + 1 for code in tree.categories[node] if 0 <= code < table.size - 1]
-                table[right] = 1
+                right = np.asarray(tree.categories[node])
+                table[right[(right >= 0) & (right < table.size - 1)] + 1] = 1
                 table[MISSING] = not tree.missing_left[node]
                 self.table_at[at] = size
                 size += table.size

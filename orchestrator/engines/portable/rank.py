@@ -122,10 +122,9 @@ class PortableRank:
 
     def _read(self, booster: Booster, start: int, stop: int) -> Forest:
         """Return a range of the booster's rounds, as they will be saved."""
-        part, twins = model_file.sliced(booster, start, stop), self._shard.twins
-        if twins is None:
-            return Forest.of(part)
-        return Forest.from_document(twins.on_features(from_ubjson(model_file.to_bytes(part))))
+        document = from_ubjson(model_file.to_bytes(model_file.sliced(booster, start, stop)))
+        twins = self._shard.twins
+        return Forest.from_document(twins.on_features(document) if twins else document)
 
     def _configured(self, booster: Booster) -> Booster:
         return boosters.to_grow_on(booster, self._params, self._start)

@@ -135,7 +135,7 @@ def _nodes(
             yield at, "BRANCH_LT", feature, float(tree.threshold[node]), left, right, missing_left
             continue
         # A chain of tests, each of which goes right or else to the next. No code is -1.
-        codes = tree.categories[node] or [-1]
+        codes = tree.categories[node].tolist() or [-1]
         for step, code in enumerate(codes, 1):
             onward = at + step if step < len(codes) else left
             yield at + step - 1, "BRANCH_EQ", feature, float(code), right, onward, 1 - missing_left

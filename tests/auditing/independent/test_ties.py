@@ -109,7 +109,7 @@ def test_categories_that_no_row_has(kinds, outputs):
         bench = bench_of(LEVELS, [9, 8, 0, 0, -7, -9], outputs, kinds)
         honest = stump(bench)
         forged = replace(honest, categories={0: sorted([*honest.categories[0], 2])})
-    assert honest.categories != forged.categories
+    assert list(honest.categories[0]) != list(forged.categories[0])
     assert_refused(bench, forged)
 
 
