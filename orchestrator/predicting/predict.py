@@ -94,7 +94,7 @@ def on_partitions(
     """
     import dask.dataframe
 
-    shared = _task(model, traverse=False)
+    shared = _task(model, pure=True, traverse=False)
     if hasattr(frame, "map_partitions"):
         return frame.map_partitions(predict, shared, meta=predict(empty_like(frame), model))
     blocks = [_task(predict)(block, shared) for block in partitions(frame)]

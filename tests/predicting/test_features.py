@@ -4,10 +4,12 @@ import os
 import pickle
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xgboost
 from scipy.sparse import csr_matrix
@@ -113,6 +115,15 @@ def test_batches_on_threads_keep_their_order_and_their_notice(fit, events, monke
     assert [text[:23] for text in notices(events)] == ['Column "side": 4 row(s)']
     records = rows.assign(side=rows["side"].mask(rows["side"] == "new")).to_dict("records")
     assert Predictor(run).predict(records).equals(whole)
+
+
+def test_a_plan_is_not_reused_for_a_vector_whose_positions_have_moved(train):
+    spark = Path(__file__).parents[1] / "fixtures" / "spark"
+    usual, moved = (pq.read_table(spark / name) for name in ("assembled", "reordered"))
+    run = train(usual, "label", features=["features"], rounds=5)
+    run.predict(usual)
+    assert run.predict(moved).equals(run.predict(spark / "reordered"))
+    assert not run.predict(moved).equals(run.predict(moved.replace_schema_metadata()))
 
 
 def test_a_loaded_model_is_never_stale_or_pickled(of_array, tmp_path):
