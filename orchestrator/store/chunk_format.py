@@ -1,7 +1,7 @@
 """The one form of zarr group that a chunk may take, and the checks that need no decoding.
 
-Each array is a single block, compressed by Blosc and followed by its CRC-32C. A file's metadata
-must be what is made here, so that it can ask for no other codec and no shape that its block lacks.
+Each array is a single block, compressed by Blosc and followed by its CRC-32C. zarr would load any
+codec that a file names, and allocate any shape, so it is only given metadata that is made here.
 A run that is taken from the store imports this, so it imports nothing that decodes a chunk.
 """
 
@@ -22,8 +22,7 @@ Fetch = Callable[[str], bytes]
 METADATA = "zarr.json"
 _ITEM_BYTES = {"uint8": 1, "int32": 4, "int64": 8, "uint64": 8, "float32": 4}
 _MOST_ELEMENTS = 2**31
-_BLOSC_HEADER_BYTES = 16
-CHECKSUM_BYTES = 4
+_BLOSC_HEADER_BYTES, _CHECKSUM_BYTES = 16, 4
 
 
 def array_metadata(dtype: str, shape: list[int]) -> Metadata:
@@ -92,7 +91,7 @@ def _without_blosc(metadata: Metadata) -> Metadata:
 
 def has_its_size(block: bytes, metadata: Metadata) -> bool:
     """Hold Blosc's header to the shape and to the block. Blosc reads and trusts it unchecked."""
-    elements, packed_bytes = math.prod(metadata["shape"]), len(block) - CHECKSUM_BYTES
+    elements, packed_bytes = math.prod(metadata["shape"]), len(block) - _CHECKSUM_BYTES
     stated = [int.from_bytes(block[at : at + 4], "little") for at in (4, 12)]
     expected = [elements * _ITEM_BYTES[metadata["data_type"]], packed_bytes]
     return elements <= _MOST_ELEMENTS and packed_bytes >= _BLOSC_HEADER_BYTES and stated == expected

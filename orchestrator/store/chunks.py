@@ -1,8 +1,8 @@
 """A chunk: rows in canonical order, as a zarr group named by the hash of its decoded content.
 
-The calling thread runs zarr's codecs itself, without the GIL, where zarr's arrays would pass each
-block through one event loop that all threads share. The files go through `Folder`, so they appear
-whole and with the store's modes, and a zip can be read.
+zarr encodes and decodes in memory, and the calling thread reads and writes the files through
+`Folder`. So they appear whole and with the store's modes, a zip can be read, and no wait for a
+bucket holds up zarr's one event loop, which all threads share.
 """
 
 import hashlib
@@ -10,11 +10,10 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
 
-import google_crc32c
 import numpy as np
 import pyarrow as pa
-from numcodecs import blosc
 from scipy.sparse import csr_matrix
 
 from orchestrator.errors import DamagedError
@@ -22,14 +21,14 @@ from orchestrator.exact import hashing
 from orchestrator.exact.arrays import U64, Array, Matrix
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store import chunk_format
-from orchestrator.store.chunk_format import CHECKSUM_BYTES, METADATA, Metadata, block_key
+from orchestrator.store.chunk_format import METADATA, Metadata, block_key
 from orchestrator.store.folder import Folder
 from orchestrator.tables.encoding import packed
 from orchestrator.tables.values import sparse
 from orchestrator.tables.values.categories import factorise, utf8_buffers
 
-# As zarr has it. Blosc's own threads write a block's parts in any order, and no fork has them.
-blosc.use_threads = False
+if TYPE_CHECKING:
+    import zarr
 
 
 @dataclass(frozen=True)
@@ -125,14 +124,10 @@ class Chunk:
         return cls(arrays["key"], arrays["occurrence"], features, others, vocabularies)
 
 
-def _little_endian(array: Array) -> Array:
-    return np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-
-
 def content_id(arrays: Mapping[str, Array]) -> str:
     digest = hashlib.sha256()
     for name in sorted(arrays):
-        array = _little_endian(arrays[name])
+        array = np.ascontiguousarray(arrays[name], arrays[name].dtype.newbyteorder("<"))
         digest.update(f"{name} {array.dtype.name} {','.join(map(str, array.shape))}\n".encode())
         digest.update(array.data)
     return digest.hexdigest()
@@ -148,7 +143,7 @@ def write_chunk(store: Folder, chunk: Chunk) -> ChunkRef:
         described = {}
         for name, array in arrays.items():
             metadata = chunk_format.array_metadata(array.dtype.name, list(array.shape))
-            store.write(f"chunks/{ref.id}/{name}/{block_key(metadata)}", _encode(array))
+            store.write(f"chunks/{ref.id}/{name}/{block_key(metadata)}", _encode(array, metadata))
             described[name] = metadata
         # Signed zips are held to these bytes, and those that zarr writes vary with its version.
         for name, metadata in chunk_format.metadata_files(described).items():
@@ -195,23 +190,33 @@ def _read_checked(store: Folder, ref: ChunkRef) -> tuple[dict[str, Array], dict[
     raise DamagedError(f"Chunk {ref.id} in {store} is damaged: it does not match its hash.")
 
 
-def _checksum(content: bytes | memoryview) -> bytes:
-    return int(google_crc32c.value(content)).to_bytes(CHECKSUM_BYTES, "little")
+def _encode(array: Array, metadata: Metadata) -> bytes:
+    from zarr.buffer import cpu
 
-
-def _encode(array: Array) -> bytes:
-    content = blosc.compress(_little_endian(array), b"lz4", 5, blosc.SHUFFLE)
-    return b"".join([content, _checksum(content)])  # unlike +, this lets go of the GIL
+    blocks: dict[str, cpu.Buffer] = {}
+    _zarr_array(metadata, blocks).set_basic_selection(..., array, prototype=cpu.buffer_prototype)
+    return blocks[block_key(metadata)].to_bytes()
 
 
 def _decode(block: bytes, metadata: Metadata) -> Array:
-    """Raise ValueError for damage. Blosc sees only a block whose size and checksum are right."""
-    content, checksum = memoryview(block)[:-CHECKSUM_BYTES], block[-CHECKSUM_BYTES:]
-    if not chunk_format.has_its_size(block, metadata) or _checksum(content) != checksum:
-        raise ValueError("foreign block")
-    array = np.empty(metadata["shape"], np.dtype(metadata["data_type"]).newbyteorder("<"))
+    """Raise ValueError for damage. zarr tests the checksum before Blosc sees the block."""
+    from zarr.buffer import cpu
+
+    if not chunk_format.has_its_size(block, metadata):
+        raise ValueError("foreign size")
+    array = _zarr_array(metadata, {block_key(metadata): cpu.Buffer.from_bytes(block)})
     try:
-        blosc.decompress(content, array)
+        return np.asarray(array.get_basic_selection(..., prototype=cpu.buffer_prototype))
     except RuntimeError as error:
+        if "blosc" not in str(error).lower():  # a thread that cannot start is no damage
+            raise
         raise ValueError(error) from None
-    return array
+
+
+def _zarr_array(metadata: Metadata, blocks: dict[str, Any]) -> "zarr.Array[Any]":
+    """Return an array over `blocks`, whatever the program has set in `zarr.config`."""
+    import zarr  # slow to load, and most commands decode no chunk
+
+    place = zarr.storage.StorePath(zarr.storage.MemoryStore(blocks))
+    config: Any = {"order": "C", "write_empty_chunks": True}
+    return zarr.Array(zarr.AsyncArray(cast(Any, metadata), place, config))

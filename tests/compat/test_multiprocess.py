@@ -56,7 +56,7 @@ def _preloaded():
     import signal
 
     return (
-        {"orchestrator.bootstrap.fork_server", "numcodecs"} <= set(sys.modules),
+        {"orchestrator.bootstrap.fork_server", "zarr"} <= set(sys.modules),
         gc.get_freeze_count() > 0,
         sys.modules.get("sklearn", "absent") is not None,
         signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, []),

@@ -127,7 +127,7 @@ def test_the_settings_that_a_program_gives_zarr_change_nothing(store, ref, tmp_p
 
 @pytest.mark.contract
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_threads_and_forked_processes_read_too(store, ref):
+def test_threads_and_forked_processes_read_after_zarr_has_started_its_event_loop(store, ref):
     def read(_=None):
         assert rows_of(read_chunk(store, ref, SCHEMA)) == ROWS
 
@@ -156,11 +156,9 @@ def test_the_format_can_be_read_and_checked_with_plain_zarr(ref, tmp_path):
 
 
 @pytest.mark.contract
-@pytest.mark.parametrize("rows", [ROWS, ROWS * 40_000], ids=["one part", "several of Blosc's"])
-def test_what_the_zarr_library_writes_is_read_and_has_our_blocks(store, tmp_path, rows):
-    chunk = chunk_of(rows)
-    arrays = chunk.arrays()
-    ref = ChunkRef(id=content_id(arrays), rows=len(rows))
+def test_what_the_zarr_library_wrote_for_earlier_releases_is_read(store, tmp_path):
+    arrays = chunk_of(ROWS).arrays()
+    ref = ChunkRef(id=content_id(arrays), rows=len(ROWS))
     group = zarr.create_group(tmp_path / "chunks" / ref.id, attributes={"arrays": sorted(arrays)})
     for name, array in arrays.items():
         group.create_array(
@@ -171,12 +169,7 @@ def test_what_the_zarr_library_writes_is_read_and_has_our_blocks(store, tmp_path
             compressors=[BloscCodec(cname="lz4", shuffle="shuffle"), Crc32cCodec()],
             config={"write_empty_chunks": True},
         )
-    np.testing.assert_equal(read_chunk(store, ref, SCHEMA).arrays(), arrays)
-    other = Folder(str(tmp_path / "other"))
-    ours = chunks.chunk_objects(other, write_chunk(other, chunk))
-    blocks = {name: content for name, content in ours.items() if not name.endswith(".json")}
-    assert len(blocks) == len(arrays)
-    assert blocks.items() <= chunks.chunk_objects(store, ref).items()
+    assert rows_of(read_chunk(store, ref, SCHEMA)) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -240,11 +233,20 @@ def test_a_block_that_blosc_cannot_unpack_is_refused(store):
         read_chunk(store, ref, SCHEMA)
 
 
-def test_a_block_that_unpacks_to_more_than_its_shape_never_reaches_blosc(store, ref, monkeypatch):
+def test_a_block_that_unpacks_to_more_than_its_shape_never_reaches_zarr(store, ref, monkeypatch):
     first = min(chunk_of(ROWS).arrays())
     store.write(f"chunks/{ref.id}/{first}/c.0.0", sealed(blosc.compress(bytes(2**20), b"lz4", 5)))
-    monkeypatch.delattr(blosc, "decompress")
+    monkeypatch.delattr(zarr, "Array")
     with pytest.raises(DamagedError, match="does not match its hash"):
+        read_chunk(store, ref, SCHEMA)
+
+
+def test_a_thread_that_cannot_start_is_not_taken_for_damage(store, ref, monkeypatch):
+    def refuse(*arguments, **options):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(zarr.Array, "get_basic_selection", refuse)
+    with pytest.raises(RuntimeError, match="new thread"):
         read_chunk(store, ref, SCHEMA)
 
 

@@ -18,7 +18,7 @@ SMALL = {"label": "value", "features": FEATURES, "rounds": 2, "validation": 0.2}
 AGAIN = """
 import json, sys, orchestrator
 run = orchestrator.train(**json.loads(sys.argv[1]), tags={"by": "a script"})
-heavy = sorted({"xgboost", "distributed", "zarr", "numcodecs"} & set(sys.modules))
+heavy = sorted({"xgboost", "distributed", "zarr"} & set(sys.modules))
 print(json.dumps([run.manifest.plain(), heavy]))
 """
 
