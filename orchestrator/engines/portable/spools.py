@@ -15,7 +15,7 @@ from orchestrator.tables.readers.threads import in_threads
 
 T = TypeVar("T")
 
-_READERS = 8
+_READERS = 4
 _BAND_CELLS = 2**21
 
 
