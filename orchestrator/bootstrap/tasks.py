@@ -1,10 +1,9 @@
 """The modules that training's tasks need. A worker imports them in a thread, before any task."""
 
-import duckdb
 import zarr
 
 from orchestrator.engines import retries
 from orchestrator.ingest import census, datasets, overlap
 from orchestrator.training import scoring
 
-__all__ = ["census", "datasets", "duckdb", "overlap", "retries", "scoring", "zarr"]
+__all__ = ["census", "datasets", "overlap", "retries", "scoring", "zarr"]
