@@ -15,7 +15,7 @@ from orchestrator.events import Progress
 from orchestrator.ingest import shuffle
 from orchestrator.ingest.batching import batched, chunk_batches, likely_cells, spread
 from orchestrator.ingest.shuffle import LabelCounts, Spill, Spilled
-from orchestrator.ingest.sources import Surveyed, parts_of, shelf_in, survey_files, survey_frame
+from orchestrator.ingest.sources import Surveyed, parsed_once, parts_of, survey_files, survey_frame
 from orchestrator.records.column_types import ColumnType, Types, agreed, plain_types
 from orchestrator.records.findings import Finding
 from orchestrator.records.lineage import Origin, SourceFile, Upstream
@@ -139,8 +139,8 @@ def ingest(
                     columns=known["columns"],
                     types={name: ColumnType(**type) for name, type in known["types"].items()},
                 )
-        with _spill_folder(store) as folder:
-            surveyed = survey_files(cluster, set_name, source, parts, shelf_in(store, folder))
+        with _spill_folder(store) as folder, parsed_once(cluster, parts) as shelved:
+            surveyed = survey_files(cluster, set_name, source, shelved)
             ingested = sort(surveyed, folder)
         checks = batched(hashed, lambda _: 0, cluster)
         cluster.gather([cluster.submit(_check_unchanged, some) for some in checks])

@@ -1,11 +1,10 @@
 """Listing a source's parts, and surveying them on the cluster for the kind of each column."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain, pairwise
-from typing import IO, Any
+from typing import Any
 
 import dask
 import pyarrow as pa
@@ -19,9 +18,9 @@ from orchestrator.records.workflow import Source, Use
 from orchestrator.store.leases import new_spill, remove_spill
 from orchestrator.store.store import Store
 from orchestrator.tables.readers import frames, lazy, sql
-from orchestrator.tables.readers.kept import sharing
+from orchestrator.tables.readers.kept import on_threads, shelved
 from orchestrator.tables.readers.listing import list_files
-from orchestrator.tables.readers.parts import Part, Shelf
+from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.surveying.columns import Columns
 from orchestrator.tables.surveying.survey import Survey, refuse_empty, survey, survey_each
 
@@ -49,13 +48,20 @@ class Computed:
     tables: list[Future[Any]]
 
 
-def survey_files(
-    cluster: Cluster, set_name: str, source: Source, parts: list[Part], shelf: Shelf | None = None
-) -> Surveyed:
-    """Survey the files. With a `shelf`, large text files are kept there in pieces, as parsed."""
+def _is_here(cluster: Cluster) -> bool:
+    """Tell whether the workers are this process's own. Within a Dask task they are not."""
+    return cluster.is_ours and cluster.demand is None
+
+
+def parsed_once(cluster: Cluster, parts: list[Part]) -> AbstractContextManager[list[Part]]:
+    """Yield the parts so that their survey keeps what it parses, if all workers can reach that."""
+    return shelved(parts) if _is_here(cluster) else nullcontext(parts)
+
+
+def survey_files(cluster: Cluster, set_name: str, source: Source, parts: list[Part]) -> Surveyed:
     threads = [worker.threads for worker in cluster.workers()]
     each = -(-sum(threads) // len(parts))
-    parts = sharing(parts, each if cluster.is_ours else min(each, *threads), shelf)
+    parts = on_threads(parts, each if _is_here(cluster) else min(each, *threads))
     calls = [(some, source) for some in spread(parts, cluster)]
     surveys = [*chain(*cluster.starmap(survey_each, calls, f"Surveying {set_name}"))]
     name = parts[0].name + (f" and {len(parts) - 1} more file(s)" if parts[1:] else "")
@@ -72,14 +78,6 @@ def _sizes(surveys: list[Survey]) -> list[int]:
         starts = [piece.first_row - result.pieces[0].first_row for piece in result.pieces]
         sizes += [stop - start for start, stop in pairwise([*starts, result.rows])]
     return sizes
-
-
-def shelf_in(store: Store, folder: str) -> Shelf:
-    return Shelf(join(store.location, folder), partial(_create, store, folder))
-
-
-def _create(store: Store, folder: str, name: str) -> AbstractContextManager[IO[bytes]]:
-    return store.create(f"{folder}/{name}")
 
 
 def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
@@ -163,7 +161,9 @@ def parts_of(cluster: Cluster, store: Store, source: Source) -> list[Part]:
     if source.query:
         folder = new_spill()
         cluster.at_exit.callback(remove_spill, store, folder)
-        parts = sql.spool(source, *shelf_in(store, folder))
+        parts = sql.spool(
+            source, join(store.location, folder), lambda name: store.create(f"{folder}/{name}")
+        )
     else:
         parts = list_files(source.path or [], source)
     if parts[0].whole:

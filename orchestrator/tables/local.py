@@ -3,18 +3,17 @@
 import os
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 import pyarrow as pa
 
-from orchestrator.errors import StoreError
 from orchestrator.records.workflow import Source
 from orchestrator.tables.readers import frames, sql
 from orchestrator.tables.readers.formats import read_each
-from orchestrator.tables.readers.kept import sharing
+from orchestrator.tables.readers.kept import on_threads, shelved
 from orchestrator.tables.readers.listing import list_files
-from orchestrator.tables.readers.parts import Batch, Part, Shelf
+from orchestrator.tables.readers.parts import Batch, Part
 from orchestrator.tables.scratch import scratch_folder, writing_scratch
 from orchestrator.tables.surveying.columns import Columns
 from orchestrator.tables.surveying.survey import survey, survey_each
@@ -27,8 +26,11 @@ class LocalSource:
         self._source = source
         self._parts: list[tuple[Part, pa.Table | None]]
         if frame is None:
-            self._parts = [(part, None) for part in self._files()]
-            self.surveys = survey_each([part for part, _ in self._parts], source)
+            with ExitStack() as stack:
+                files = self._files(stack)
+                self._parts = [(part, None) for part in files]
+                self.surveys = survey_each(files, source)
+                weakref.finalize(self, stack.pop_all().close)
         else:
             name = frames.frame_name(frame)
             self._parts = [*frames.slices(frames.to_arrow(frame, name), name)]
@@ -36,22 +38,15 @@ class LocalSource:
         self.columns = Columns(self.surveys)
         self.rows = sum(found.rows for found in self.surveys)
 
-    def _files(self) -> list[Part]:
+    def _files(self, stack: ExitStack) -> list[Part]:
+        """Return the source's files. Any temporary ones last until `stack` is closed."""
         source = self._source
         if source.query:
             with writing_scratch():
-                return sql.spool(source, *self._shelf())
-        parts, shelf = list_files(source.path or [], source), None
-        with suppress(StoreError):  # the files can also be parsed twice
-            shelf = self._shelf()
-        return sharing(parts, os.cpu_count() or 1, shelf)
-
-    def _shelf(self) -> Shelf:
-        """Return a scratch folder that lasts as long as this object."""
-        stack = ExitStack()
-        folder = stack.enter_context(scratch_folder())
-        weakref.finalize(self, stack.close)
-        return Shelf(folder, lambda name: open(f"{folder}/{name}", "wb"))
+                folder = stack.enter_context(scratch_folder())
+                return sql.spool(source, folder, lambda name: open(f"{folder}/{name}", "wb"))
+        parts = on_threads(list_files(source.path or [], source), os.cpu_count() or 1)
+        return stack.enter_context(shelved(parts))
 
     def batches(self, names: list[str]) -> Iterator[Batch]:
         """Yield the batches that have rows, in the source's order."""

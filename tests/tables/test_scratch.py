@@ -49,6 +49,11 @@ def read_query(folder):
     yield LocalSource(Source(path=str(path), query="SELECT * FROM t"), None)
 
 
+def keep_batches(folder):
+    path = write(folder / "rows.csv", "n,m\n" + "12345678,12345678\n" * 60_000)
+    yield LocalSource(Source(path=str(path)), None)
+
+
 def write_output(folder):
     with Folder(str(folder / "out")).create("scores.csv") as file:
         file.write(b"n\n1\n")
@@ -94,7 +99,7 @@ def test_each_csv_file_is_read_anew_though_its_copy_has_the_same_path(tmp_path):
         assert rows_of(write(tmp_path / "rows.csv", f"n\n{n}\n")) == [{"n": str(n)}]
 
 
-@pytest.mark.parametrize("work", [read_csv_without_proc, read_query])
+@pytest.mark.parametrize("work", [read_csv_without_proc, read_query, keep_batches])
 def test_the_next_run_sweeps_up_after_a_kill_and_spares_a_live_run(work, temporary, tmp_path):
     with killed_afterwards(work, tmp_path):
         scratch.sweep()

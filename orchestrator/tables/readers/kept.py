@@ -1,80 +1,82 @@
 """Keeping the batches of a large text file as Arrow IPC, so that it is parsed only once.
 
-Each kept batch is a piece of the file that any worker can read.
+Each kept batch is a piece of the file that any worker on this machine can read. It holds the
+columns that are dropped and the rows that are filtered out, so it must never reach a store.
 """
 
+import os
+import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
-import fsspec
 import pyarrow as pa
 
-from orchestrator.errors import DamagedError, StoreError, is_outage
-from orchestrator.records.locations import is_url, join
-from orchestrator.tables.readers.parts import (
-    Batch,
-    Part,
-    Shelf,
-    explaining_failure,
-    with_nulls,
-)
+from orchestrator.errors import DamagedError, StoreError
+from orchestrator.tables.readers.parts import Batch, Part, Shelf, explaining_failure, with_nulls
+from orchestrator.tables.scratch import scratch_folder
 
+_TEXT = ("csv", "jsonl", "libsvm")
 _MOST_THREADS = 8
 """Each holds a batch, and one thread reads the text for all of them."""
 _MOST_FILES = 64
-"""More files than this keep all workers busy as they are, and their copy could fill a disk."""
+"""More files than this keep all workers busy as they are."""
 _LEAST_BYTES = 2**20
 """A smaller file is parsed again as fast as it is fetched."""
+_SHARE_OF_ROOM = 1 / 8
+"""Of the temporary folder's free space, which may be memory, or be needed for the sort."""
 
 
-def sharing(parts: Sequence[Part], threads: int, shelf: Shelf | None) -> list[Part]:
-    """Return the parts, each to be read on up to `threads` threads, and kept if that pays."""
-    shelf = shelf if len(parts) <= _MOST_FILES else None
-    return [replace(part, threads=min(threads, _MOST_THREADS), shelf=shelf) for part in parts]
+def on_threads(parts: Sequence[Part], threads: int) -> list[Part]:
+    """Return the parts, each to be read on up to `threads` threads."""
+    return [replace(part, threads=min(threads, _MOST_THREADS)) for part in parts]
+
+
+@contextmanager
+def shelved(parts: list[Part]) -> Iterator[list[Part]]:
+    """Yield the parts, with private scratch for their batches if that pays and there is any."""
+    with ExitStack() as stack:
+        if len(parts) <= _MOST_FILES and any(part.format in _TEXT for part in parts):
+            with suppress(OSError, StoreError):
+                folder = stack.enter_context(scratch_folder())
+                shelf = Shelf(folder, int(shutil.disk_usage(folder).free * (1 - _SHARE_OF_ROOM)))
+                parts = [replace(p, shelf=shelf) if p.format in _TEXT else p for p in parts]
+        yield parts
 
 
 def keep(batch: Batch) -> Part:
     """Return the piece that holds the batch, which is its whole part unless it could be kept."""
     part, table = batch.part, batch.table
-    if not part.shelf or part.format not in ("csv", "jsonl", "libsvm"):
+    if not part.shelf or (not batch.first_row and table.get_total_buffer_size() < _LEAST_BYTES):
         return part
-    if batch.first_row or table.get_total_buffer_size() >= _LEAST_BYTES:
-        name = f"{part.number}-{batch.first_row}-{table.num_rows}.arrows"
-        with suppress(OSError, StoreError):  # on a full disk, the file is parsed again
-            with part.shelf.create(name) as file, pa.ipc.new_stream(file, table.schema) as writer:
+    path = os.path.join(part.shelf.folder, f"{part.number}-{batch.first_row}-{table.num_rows}")
+    with suppress(OSError):
+        if shutil.disk_usage(part.shelf.folder).free - table.nbytes >= part.shelf.least_free:
+            with open(path, "wb") as file, pa.ipc.new_stream(file, table.schema) as writer:
                 writer.write_table(table)
-            kept = join(part.shelf.location, name)
-            return replace(part, first_row=batch.first_row, kept=kept)
+            return replace(part, first_row=batch.first_row, kept=path)
     return part
 
 
 def pieces_of(part: Part, pieces: list[Part]) -> list[Part]:
     """Return what `keep` gave for each of the part's batches, or the part unless all are kept."""
-    kept = [piece.kept for piece in pieces if piece.kept]
-    if pieces and len(kept) == len(pieces):
+    if pieces and all(piece.kept for piece in pieces):
         return pieces
-    for location in kept:
+    if part.shelf:
         with suppress(OSError):
-            system, path = fsspec.url_to_fs(location)
-            system.rm_file(path)
+            for file in Path(part.shelf.folder).glob(f"{part.number}-*"):  # half-written ones too
+                file.unlink()
     return [part]
 
 
 def batches(piece: Part, wanted: Sequence[str]) -> Iterator[Batch]:
     """Yield the kept batch."""
-    assert piece.kept is not None
     with explaining_failure(f"The temporary copy of {piece.name} cannot be read"):
         try:
-            if is_url(piece.kept):
-                system, path = fsspec.url_to_fs(piece.kept, use_listings_cache=False)
-                table = pa.ipc.open_stream(system.cat_file(path)).read_all()
-            else:
-                with pa.memory_map(piece.kept) as file:
-                    table = pa.ipc.open_stream(file).read_all()
-        except FileNotFoundError as error:
-            if is_outage(error):
-                raise
+            with pa.memory_map(piece.kept) as file:
+                table = pa.ipc.open_stream(file).read_all()
+        except FileNotFoundError:
             raise DamagedError(f"The temporary copy of {piece.name} is missing.") from None
     # In these two cases, only the file's other batches may have had a column.
     wanted = [name for name in wanted if piece.format == "jsonl" or name.startswith("Unnamed: ")]

@@ -5,8 +5,8 @@ import io
 import re
 import zipfile
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
@@ -86,10 +86,10 @@ def _described(field: pa.Field) -> list[object]:
 
 
 class Shelf(NamedTuple):
-    """A temporary folder that all who read a source can reach, and how to write a file in it."""
+    """Private scratch on this machine, and how many bytes of its disk must stay free."""
 
-    location: str
-    create: Callable[[str], AbstractContextManager[IO[bytes]]]
+    folder: str
+    least_free: int
 
 
 @dataclass(frozen=True)

@@ -2,22 +2,31 @@
 
 import gzip
 import json
+import multiprocessing
 import tempfile
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pyarrow import csv as pa_csv
 
+import orchestrator
+from orchestrator.cluster.connect import connect
+from orchestrator.cluster.placement import Placement
 from orchestrator.errors import DamagedError, InputError
-from orchestrator.events import Progress
+from orchestrator.events import Progress, ignore
+from orchestrator.ingest.sources import parsed_once
 from orchestrator.records.workflow import Data
 from orchestrator.tables.local import LocalSource
 from orchestrator.tables.readers import json_lines, kept, parts, plain_csv
 from orchestrator.tables.readers.formats import read, read_each
 from orchestrator.tables.readers.listing import list_files
-from orchestrator.tables.readers.parts import Part, Shelf
+from orchestrator.tables.readers.parts import Part
+from orchestrator.tables.scratch import scratch_folder
 from orchestrator.tables.surveying.columns import Columns
 from orchestrator.tables.surveying.survey import survey, survey_each
 from tests.tables.pipeline import write
@@ -61,16 +70,42 @@ def test_a_key_that_a_kept_batch_lacks_is_null(tmp_path, temporary):
     assert column(source.batches(["x", "z"]), "z") == [None] * 1300 + [2]
 
 
-def test_on_a_full_disk_the_file_is_parsed_again(tmp_path, temporary):
-    def create(name):
-        if len(list(temporary.iterdir())) == 2:
-            raise OSError(28, "No space left on device")
-        return open(temporary / name, "wb")
+def files_in(folder):
+    return [file for file in folder.rglob("*") if file.is_file() and file.stat().st_size]
 
-    part = Part(str(write(tmp_path / "a.csv", TEXT)), "csv", shelf=Shelf(str(temporary), create))
-    (piece,) = survey(part, None, DATA).pieces
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="it stands for the full disk")
+def test_on_a_full_disk_the_file_is_parsed_again(tmp_path, temporary):
+    with kept.shelved([Part(str(write(tmp_path / "a.csv", TEXT)), "csv")]) as (part,):
+        third = Path(survey(part, None, DATA).pieces[2].kept)
+        third.unlink()
+        third.symlink_to("/dev/full")
+        (piece,) = survey(part, None, DATA).pieces
+        assert [file.name for file in third.parent.iterdir()] == [".lock"]
+        assert column(read(piece, None, DATA, ["x"]), "x") == NUMBERS
+
+
+@pytest.mark.parametrize(("free", "fits"), [(40_000, False), (400_000, True)])
+def test_a_copy_takes_at_most_an_eighth_of_the_room(tmp_path, temporary, monkeypatch, free, fits):
+    taken = []
+
+    def disk_usage(folder):
+        taken.append(sum(file.stat().st_size for file in files_in(temporary)))
+        return SimpleNamespace(free=free - taken[-1])
+
+    monkeypatch.setattr(kept.shutil, "disk_usage", disk_usage)
+    monkeypatch.setattr(kept, "_MOST_THREADS", 1)
+    source = LocalSource(Data(label="y", path=str(write(tmp_path / "a.csv", TEXT))), None)
+    assert 0 < max(taken) <= free / 8
+    assert bool(files_in(temporary)) == fits
+    assert column(source.batches(["x"]), "x") == NUMBERS
+
+
+def test_a_refused_file_leaves_no_copy_while_its_error_is_held(tmp_path, temporary):
+    with pytest.raises(InputError, match="line 1002") as held:
+        LocalSource(Data(label="y", path=str(write(tmp_path / "a.csv", TEXT + "1\n1,1\n"))), None)
+    assert held.traceback
     assert list(temporary.iterdir()) == []
-    assert column(read(piece, None, DATA, ["x"]), "x") == NUMBERS
 
 
 def test_a_lost_copy_is_damage_and_no_loss_of_rows(tmp_path, temporary):
@@ -117,16 +152,66 @@ def test_arrow_and_python_agree_on_json_lines(tmp_path, monkeypatch, usual, late
     assert repr(fast.table.to_pydict()) == repr(general.table.to_pydict())
 
 
-@pytest.mark.thorough
-def test_workers_share_one_file_and_store_the_frames_dataset(train, events, store, tmp_path):
+def shares_a_disk_with_its_workers():
+    files = [Part("a.csv", "csv")]
+    with connect(Placement(), ignore) as cluster, parsed_once(cluster, files) as (part,):
+        return part.shelf is not None
+
+
+def test_a_run_within_a_task_keeps_nothing(client):
+    assert not client.submit(shares_a_disk_with_its_workers, pure=False).result()
+
+
+@pytest.fixture
+def people(tmp_path):
+    """A file of several batches, and its frame."""
     draw = np.random.default_rng(0)
-    frame = pd.DataFrame(draw.normal(size=(150_000, 15)).round(6)).add_prefix("x")
+    frame = pd.DataFrame(draw.normal(size=(100_000, 12)).round(6)).add_prefix("x")
     frame["note"] = pa.array(["a\nb", 'say "c"', "d,e"]).take(draw.integers(3, size=len(frame)))
-    frame["y"] = frame["x0"] > 0
-    frame.to_csv(tmp_path / "a.csv", index=False)
-    run = train(str(tmp_path / "a.csv"), label="y", rounds=1, workers=3)
-    tasks = [e.total for e in events if isinstance(e, Progress) and e.stage == "Encoding train"]
-    assert tasks[-1] >= 3
-    assert [file for file in (store / "tmp").rglob("*") if file.is_file()] == []
-    same = train(frame, label="y", rounds=1)
+    frame["ssn"], frame["y"] = "078-05-1120", frame["x0"] > 0
+    pa_csv.write_csv(pa.table(frame), tmp_path / "a.csv")
+    return str(tmp_path / "a.csv"), frame
+
+
+def with_secret(folder):
+    return [file for file in files_in(folder) if b"078-05-1120" in file.read_bytes()]
+
+
+def is_surveyed(event):
+    return event == Progress("Surveying train", 1, 1)
+
+
+def test_a_dropped_column_is_kept_nowhere_for_a_users_cluster(train, people, store, temporary):
+    found = []
+
+    def look(event):
+        if is_surveyed(event):
+            found.append(with_secret(store) + with_secret(temporary))
+
+    train(people[0], label="y", drop=["ssn"], rounds=1, progress=look)
+    assert found
+    assert not any(found)
+
+
+@pytest.mark.thorough
+def test_local_workers_share_a_private_copy_and_survive_a_kill(train, people, store, tmp_path):
+    orchestrator.stop_cluster()
+    others, copies = multiprocessing.active_children(), []
+
+    def kill_a_worker(event):
+        if is_surveyed(event) and not copies:
+            assert with_secret(store) == []
+            copies.extend(with_secret(tmp_path / "scratch"))
+            assert {file.parent.stat().st_mode & 0o777 for file in copies} == {0o700}
+            next(p for p in multiprocessing.active_children() if p not in others).kill()
+
+    (tmp_path / "scratch").mkdir()
+    options = {"label": "y", "drop": ["ssn"], "rounds": 1}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kept, "scratch_folder", partial(scratch_folder, str(tmp_path / "scratch")))
+        run = train(people[0], client=None, workers=3, progress=kill_a_worker, **options)
+    orchestrator.stop_cluster()
+    assert len(copies) > 1
+    assert list((tmp_path / "scratch").iterdir()) == []
+    same = train(people[1], **options)
     assert run.manifest.result.inputs.dataset == same.manifest.result.inputs.dataset
