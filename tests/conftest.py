@@ -15,6 +15,7 @@ from orchestrator.compat.multiprocess import warm_up
 warm_up()
 
 import orchestrator  # noqa: E402
+from orchestrator.cluster.local import idle  # noqa: E402
 from tests.clusters import keyless_cluster  # noqa: E402
 
 settings.register_profile(
@@ -66,6 +67,14 @@ def all_tests(pytestconfig):
 @pytest.fixture
 def exhaustive_list():
     return _EXHAUSTIVE
+
+
+@pytest.fixture(autouse=True)
+def no_idle_cluster():
+    """No test inherits the cluster that another test's call, or a wider fixture's, has left."""
+    idle.stop()
+    yield
+    idle.stop()
 
 
 @pytest.fixture(scope="session")
