@@ -50,7 +50,10 @@ class LocalSource:
 
     def batches(self, names: list[str]) -> Iterator[Batch]:
         """Yield the batches that have rows, in the source's order."""
-        surveyed = zip(self._parts, self.surveys, strict=True)
-        pieces = [(p, table) for (_, table), found in surveyed if found.rows for p in found.pieces]
+        pieces: list[tuple[Part, pa.Table | None]] = []
+        for (_, table), found in zip(self._parts, self.surveys, strict=True):
+            if found.rows:  # for each piece of a Parquet file, its footer would be parsed again
+                own = found.pieces if found.pieces[0].kept else [found.part]
+                pieces += [(piece, table) for piece in own]
         batches = read_each(pieces, self._source, names)
         yield from (batch for batch in batches if batch.table.num_rows)

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 from types import NoneType
 from typing import Any
@@ -35,7 +34,10 @@ _NO_NUMBER = {"", *USUALLY_MISSING.to_pylist()}
 
 def batches(part: Part, reading: Reading, wanted: Sequence[str] = ()) -> Iterator[Batch]:
     row = 0
-    for table in in_threads(partial(_parse, part), _blocks(part, reading), part.threads):
+    blocks = _blocks(part, reading)
+    for lines, plain in in_threads(lambda some: (some, _plain(part, some)), blocks, part.threads):
+        # On threads, Python's parser would be no faster, and each would hold a batch of objects.
+        table = _table(_records(lines.items(), part), part) if plain is None else plain
         if row or table.num_columns or wanted:  # a file of empty objects has no rows
             yield Batch(part, with_nulls(table, part, wanted), row)
         row += table.num_rows
@@ -58,15 +60,14 @@ def _blocks(part: Part, reading: Reading) -> Iterator[dict[int, str]]:
         yield lines
 
 
-def _parse(part: Part, lines: dict[int, str]) -> pa.Table:
-    """Python has the last word, since Arrow rounds integers past 2^63 and takes no mixed types."""
+def _plain(part: Part, lines: dict[int, str]) -> pa.Table | None:
+    """Parse the lines if they are few or alike. Arrow rounds large integers, and takes no mix."""
     records = _records(islice(lines.items(), _HEAD), part)
     head = _table(records, part)
     if len(lines) <= _HEAD:
         return head
     has_all_keys = head.num_columns in map(len, records)  # so that the head settles their order
-    table = _parse_like(head, list(lines.values())) if has_all_keys else None
-    return _table(_records(lines.items(), part), part) if table is None else table
+    return _parse_like(head, list(lines.values())) if has_all_keys else None
 
 
 def _parse_like(head: pa.Table, lines: list[str]) -> pa.Table | None:

@@ -4,6 +4,7 @@ import gzip
 import json
 import multiprocessing
 import tempfile
+import threading
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,7 +23,7 @@ from orchestrator.events import Progress, ignore
 from orchestrator.ingest.sources import parsed_once
 from orchestrator.records.workflow import Data
 from orchestrator.tables.local import LocalSource
-from orchestrator.tables.readers import json_lines, kept, parts, plain_csv
+from orchestrator.tables.readers import json_lines, kept, parquet, parts, plain_csv
 from orchestrator.tables.readers.formats import read, read_each
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part
@@ -150,6 +151,30 @@ def test_arrow_and_python_agree_on_json_lines(tmp_path, monkeypatch, usual, late
     (general,) = json_lines.batches(part, DATA)
     assert fast.table.schema == general.table.schema
     assert repr(fast.table.to_pydict()) == repr(general.table.to_pydict())
+
+
+def test_only_one_thread_holds_a_batch_of_python_objects(tmp_path, temporary, monkeypatch):
+    table, threads = json_lines._table, set()
+
+    def noting(records, part):
+        if len(records) > json_lines._HEAD:
+            threads.add(threading.current_thread())
+        return table(records, part)
+
+    monkeypatch.setattr(json_lines, "_table", noting)
+    monkeypatch.setattr(json_lines, "_HEAD", 8)
+    path = write(tmp_path / "a.jsonl", "".join(f'{{"x": [{at}]}}\n' for at in range(1000)))
+    batches = json_lines.batches(Part(str(path), "jsonl", threads=4), DATA)
+    assert column(batches, "x") == [[at] for at in range(1000)]
+    assert threads == {threading.current_thread()}
+
+
+def test_one_process_reads_a_parquet_file_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_PART_CELLS", 100)
+    pd.DataFrame({"x": NUMBERS}).to_parquet(tmp_path / "a.parquet", row_group_size=100)
+    source = LocalSource(Data(label="x", path=str(tmp_path / "a.parquet")), None)
+    assert len(source.surveys[0].pieces) == 10
+    assert {batch.part for batch in source.batches(["x"])} == {source.surveys[0].part}
 
 
 def shares_a_disk_with_its_workers():
