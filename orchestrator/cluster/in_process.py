@@ -14,8 +14,10 @@ from distributed import get_worker
 from orchestrator.cluster.cluster import Cluster, Worker, guarded
 from orchestrator.cluster.collective.communicator import Communicator, Kept
 from orchestrator.cluster.placement import Placement
+from orchestrator.compat.joblib_workers import share_of_cores
 from orchestrator.errors import OrchestratorError
 from orchestrator.events import Event, Listener, Progress, ignore
+from orchestrator.tables.readers.threads import given_up
 
 T = TypeVar("T")
 
@@ -31,6 +33,10 @@ class _Task(Future[Any]):
     """A future that can be given up as Dask's can."""
 
     release = Future.cancel
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.given_up = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -57,12 +63,13 @@ class InProcess(Cluster):
 
     def __init__(self, placement: Placement, listener: Listener) -> None:
         super().__init__(cast(Any, None), placement, listener)
-        self._threads = threads = placement.threads or int(CPU_COUNT)
+        self._threads = threads = placement.threads or share_of_cores() or int(CPU_COUNT)
         self._pool = ThreadPoolExecutor(
             threads, "orchestrator", setattr, (_in_pool, "threads", threads)
         )
         self._tasks: WeakSet[_Task] = WeakSet()
         self.at_exit.callback(self._pool.shutdown)
+        self.at_exit.callback(self._end_tasks)
 
     def workers(self, at_least: int = 1) -> list[Worker]:
         return [Worker("this process", "0", self._threads, "localhost", 0)]
@@ -72,6 +79,7 @@ class InProcess(Cluster):
 
         def run() -> None:
             if task.set_running_or_notify_cancel():
+                given_up.set(task.given_up)
                 try:
                     task.set_result(guarded(function, *map(_resolved, arguments)))
                 except BaseException as error:
@@ -97,11 +105,18 @@ class InProcess(Cluster):
                 results.append(future.result())
                 if isinstance(results[-1], OrchestratorError):
                     raise results[-1]
-        except BaseException:  # no task may go on writing to a store that is about to be removed
-            wait([task for task in self._tasks if not task.cancel()])
+        except BaseException:
+            self._end_tasks()
             raise
         report()
         return results
+
+    def _end_tasks(self) -> None:
+        """No task may go on writing to a store that is about to be removed."""
+        begun = [task for task in self._tasks if not task.cancel()]
+        for task in begun:
+            task.given_up.set()
+        wait(begun)
 
     def run_rank(self, function: Callable[[Any, Communicator], T], job: Any) -> T:
         """Run `function(job, comm)` as the only rank, in the calling thread."""

@@ -1,3 +1,4 @@
+import multiprocessing
 import threading
 from dataclasses import asdict
 
@@ -11,6 +12,9 @@ from orchestrator.cluster.local import idle
 from orchestrator.cluster.placement import Placement
 from orchestrator.errors import InputError
 from orchestrator.events import Progress
+from orchestrator.tables.readers.fingerprints import fingerprint
+from orchestrator.tables.readers.parts import Part
+from orchestrator.tables.readers.threads import GivenUp, given_up, in_threads
 from tests.generated import FEATURES, table
 
 
@@ -47,6 +51,42 @@ def test_the_first_listed_error_is_raised_once_no_task_runs(here):
 def test_a_bug_in_a_task_reaches_the_caller_through_later_tasks(here):
     with pytest.raises(ZeroDivisionError):
         here.gather([here.submit(len, here.submit(divmod, 1, 0))])
+
+
+@pytest.mark.parametrize("gathering", [True, False])
+@pytest.mark.parametrize(
+    "read",
+    [lambda _: list(in_threads(abs, range(9), 2)), lambda path: fingerprint(Part(path, "csv"))],
+    ids=["batches", "hash"],
+)
+def test_an_interrupt_ends_a_running_task_at_its_next_batch(read, gathering):
+    started = threading.Event()
+
+    def task():
+        started.set()
+        assert given_up.get().wait(60)
+        read(__file__)
+
+    def interrupt(_):
+        if started.is_set():
+            raise KeyboardInterrupt
+
+    connection = connect.connect(Placement(threads=1), interrupt, in_process=True)
+    with pytest.raises(KeyboardInterrupt), connection as here:  # noqa: PT012
+        running, queued = here.submit(task), here.submit(int)
+        started.wait()
+        if gathering:
+            here.gather([running], "Reading")
+        raise KeyboardInterrupt
+    assert isinstance(running.exception(), GivenUp)
+    assert queued.cancelled()
+
+
+def test_a_worker_of_joblib_measures_on_its_share_of_the_cores(monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "name", "LokyProcess-1")
+    monkeypatch.setenv("OMP_NUM_THREADS", "37")
+    with connect.connect(Placement(), print, in_process=True) as here:
+        assert here.gather([here.submit(task_threads)]) == [37]
 
 
 @pytest.mark.exactness

@@ -13,6 +13,7 @@ from orchestrator.records.base import digest_of
 from orchestrator.records.lineage import SourceFile
 from orchestrator.records.locations import public
 from orchestrator.tables.readers.parts import Part, explaining_failure
+from orchestrator.tables.readers.threads import unless_given_up
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def fingerprint(part: Part) -> Fingerprint:
     stamp, digest = _stamp(part), hashlib.sha256()
     with part.open() as file:
         while block := file.read(2**20):
-            digest.update(block)
+            digest.update(unless_given_up(block))
     if part.view:
         digest.update(part.view.digest.encode())
     return Fingerprint(part, digest.hexdigest(), stamp)
