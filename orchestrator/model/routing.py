@@ -4,66 +4,76 @@ XGBoost would hold twice the bytes, and unpack every row again for each round.
 """
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, I32, Array, Mask
+from orchestrator.exact.arrays import F32, U8, U32, Array
 from orchestrator.exact.kernels import kernel
 from orchestrator.model.forest import Forest, Tree
 
-_TILE = 64
+_TILE, _PIECE_ROWS = 64, 2**13
+_FEATURE, _THRESHOLD, _SUBSET, _LEFT, _MISSING, _FIELDS = np.arange(6, dtype=np.uint64)
+"""The places of a node's words. A missing value's child directly follows the left one."""
 
 
 @kernel
-def _add_leaves(
-    left: I32,
-    feature: I32,
-    threshold: F32,
-    missing_left: Mask,
-    subset: I32,
-    subsets: Mask,
-    values: F32,
-    output: int,
-    rows: F32,
-    margins: F32,
-) -> None:
-    """Add each row's leaf. At a categorical node, `subsets[subset[node]]` has what goes right."""
-    nodes, last_code = np.empty(_TILE, np.uint32), np.float32(subsets.shape[1] - 1)
+def _add_leaves(nodes: U32, subsets: U8, values: F32, output: int, rows: F32, margins: F32) -> None:
+    """Add each row's leaf. At a categorical node, its row of `subsets` has what goes right."""
+    places, thresholds = np.empty(_TILE, np.uint32), nodes.view(np.float32)
+    last_code, members = np.float32(subsets.shape[1] - 1).view(np.uint32), subsets.ravel()
+    has_subsets, width = len(subsets) > 1, np.uint64(rows.shape[1])
     for start in range(0, len(rows), _TILE):  # level by level, so that no row waits for another
-        tile = rows[start : start + _TILE]
-        nodes[:] = 0
-        moved = left[0] >= 0
-        while moved:
-            moved = False
-            for row in range(len(tile)):
-                node = nodes[row]
-                value = tile[row, np.uint32(feature[node])]
-                right = value >= threshold[node]
-                if len(subsets) > 1:
-                    code = value if (value >= 0) & (value < last_code) else last_code
-                    right |= subsets[np.uint32(subset[node]), np.uint32(code)]
-                right |= np.isnan(value) & ~missing_left[node]
-                child = np.uint32(left[node] + np.int32(right))
-                nodes[row] = child if left[node] >= 0 else node
-                moved |= left[nodes[row]] >= 0
+        size, tile = min(_TILE, len(rows) - start), rows[start : start + _TILE].ravel()
+        places[:] = 0
+        arrived = 0
+        while arrived < size:
+            for row in range(size):  # with no branch, since none could be foreseen
+                node = places[row] * _FIELDS
+                value = tile[np.uint64(row) * width + nodes[node + _FEATURE]]
+                child = nodes[node + _LEFT + np.uint64(value != value)]
+                child += np.uint32(value >= thresholds[node + _THRESHOLD])
+                if has_subsets:  # by their bits, NaN and negative numbers are past all codes
+                    code = np.uint32(min(np.float32(value).view(np.uint32), last_code))
+                    child += members[nodes[node + _SUBSET] + np.uint32(code.view(np.float32))]
+                places[row] = child
+            while arrived < size and nodes[places[arrived] * _FIELDS + _LEFT] == places[arrived]:
+                arrived += 1
         for column in range(values.shape[1]):
-            for row in range(len(tile)):
-                margins[start + row, output + column] += values[nodes[row], column]
+            for row in range(size):
+                margins[start + row, output + column] += values[places[row], column]
 
 
 def leaf_adder(tree: Tree) -> Callable[[F32, F32], None]:
     """Return a function that adds the tree's leaves for some rows to their margins."""
-    sets, threshold = tree.categories, tree.threshold.copy()
-    subset = np.zeros(len(tree.left), np.int32)
-    codes = max((own[-1] + 1 for own in sets.values() if len(own)), default=0)
-    subsets = np.zeros((len(sets) + 1, codes + 1), np.bool_)  # the first and the last stay empty
+    sets, is_split = tree.categories, tree.left >= 0
+    nodes = np.zeros((len(is_split), int(_FIELDS)), np.uint32)
+    feature, threshold, subset, left, missing = nodes.T
+    feature[:] = np.where(is_split, tree.feature, 0)
+    threshold = threshold.view(np.float32)
+    threshold[:] = np.where(is_split, tree.threshold, np.nan)
+    left[:] = np.where(is_split, tree.left, np.arange(len(nodes)))  # a leaf leads to itself
+    missing[:] = np.where(is_split & ~tree.missing_left, left + 1, left)
+    codes = max((int(own[-1]) + 1 for own in sets.values() if len(own)), default=0)
+    subsets = np.zeros((len(sets) + 1, codes + 1), np.uint8)  # the first and the last stay empty
     for at, (node, own) in enumerate(sets.items(), 1):
-        subset[node], threshold[node] = at, np.nan
-        subsets[at].put(own, True)
-    feature = np.where(tree.left < 0, np.int32(0), tree.feature)
-    splits = tree.left, feature, threshold, tree.missing_left, subset, subsets
-    return partial(_add_leaves, *splits, np.ascontiguousarray(tree.values), tree.output)
+        subset[node], threshold[node] = at * (codes + 1), np.nan
+        subsets[at].put(own, 1)
+    values = np.ascontiguousarray(tree.values)
+    return partial(_add_leaves, nodes.ravel(), subsets, values, tree.output)
+
+
+def routed(adders: list[Callable[[F32, F32], None]], rows: F32, margins: F32, threads: int) -> F32:
+    """Add all trees' leaves to `margins`, for as many rows at a time as stay in a core's cache."""
+    rows = np.require(rows, np.float32, ["C", "W"])
+    starts = range(0, len(rows), _PIECE_ROWS)
+    pieces = [rows[start : start + _PIECE_ROWS] for start in starts]
+    ends = [start + len(piece) for start, piece in zip(starts, pieces, strict=True)]
+    with ThreadPoolExecutor(threads) as pool:  # it starts none until it is used
+        spread = pool.map if min(threads, len(pieces)) > 1 else map
+        list(spread(partial(_add_all, adders, margins), pieces, ends))
+    return margins
 
 
 class RoutedMargins:

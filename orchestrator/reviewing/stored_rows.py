@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,6 @@ from orchestrator.ingest.folds import strata_of
 from orchestrator.ingest.shards import Coding, decoded
 from orchestrator.ingest.splits import StoppingSplit, Strata, sides
 from orchestrator.predicting.options import Output, PredictOptions
-from orchestrator.predicting.predictor import BatchPredictor
 from orchestrator.records.column_types import ColumnType
 from orchestrator.records.locations import Location
 from orchestrator.records.recipe import STOPPING, sets_aside
@@ -25,6 +25,9 @@ from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.store import MARKER, Store
 from orchestrator.tables.values import codes, dates
+
+if TYPE_CHECKING:
+    from orchestrator.predicting.predictor import BatchPredictor
 
 SET, UNUSED = "set", "unused"
 _SPARSE = {
@@ -83,12 +86,12 @@ class StoredRows:
         return {key: value for key, value in vars(self).items() if key != "_predictor"}
 
     @cached_property
-    def _predictor(self) -> BatchPredictor | None:
-        return (
-            BatchPredictor(self.bundle, ignore, PredictOptions(self.output))
-            if self.output
-            else None
-        )
+    def _predictor(self) -> "BatchPredictor | None":
+        if not self.output:
+            return None
+        from orchestrator.predicting.predictor import BatchPredictor  # it loads XGBoost
+
+        return BatchPredictor(self.bundle, ignore, PredictOptions(self.output))
 
     @cached_property
     def _columns(self) -> list[Column]:

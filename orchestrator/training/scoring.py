@@ -17,6 +17,8 @@ from orchestrator.exact.arrays import F32
 from orchestrator.ingest.shards import Coding, Rows, RowSet
 from orchestrator.model import boosters, matrices, model_file
 from orchestrator.model.boosters import offsets
+from orchestrator.model.forest import Forest
+from orchestrator.model.routing import leaf_adder, routed
 from orchestrator.objectives.evaluator import Evaluator
 from orchestrator.objectives.metrics import defined
 from orchestrator.records.custom import PREFIX
@@ -31,6 +33,10 @@ from orchestrator.records.objectives import (
 from orchestrator.records.recipe import is_scored_by_xgboost, output_count
 
 T = TypeVar("T")
+
+_PROBE_ROWS = 64
+_SUBSET_BYTES = 2**26
+"""A model whose sets of categories would take more than this as tables is left to XGBoost."""
 
 
 @dataclass(frozen=True)
@@ -88,15 +94,39 @@ def predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
         return lambda block: np.asarray(block.features)
     booster = model_file.load(scoring.model)
     booster.set_param({"nthread": threads})
-    return lambda block: margins_of(booster, scoring, block, threads)
+    adders = _adders(scoring.model) if any(scoring.coding.categories) else None
+
+    def by_xgboost(block: Rows) -> F32:
+        offset = offsets(block.base_margin, block.exposure, scoring.start_margin)
+        matrix = matrices.plain(block.features, scoring.coding.categories, threads, offset)
+        return boosters.margins(booster, matrix)
+
+    def predict(block: Rows) -> F32:
+        margins = np.empty((len(block), output_count(scoring.params)), np.float32)
+        if not len(block):
+            return margins
+        if adders and isinstance(block.features, np.ndarray):
+            offset = offsets(block.base_margin, block.exposure, scoring.start_margin)
+            margins.T[:] = np.c_[scoring.start_margin] if offset is None else offset.T
+            routed(adders, block.features, margins, threads)
+            # Another platform's XGBoost may start one float32 step from the recorded margin.
+            if np.array_equal(margins[:_PROBE_ROWS], by_xgboost(block[:_PROBE_ROWS])):
+                return margins
+        return by_xgboost(block)
+
+    return predict
 
 
-def margins_of(booster: xgboost.Booster, scoring: Scoring, block: Rows, threads: int) -> F32:
-    if not len(block):
-        return np.empty((0, output_count(scoring.params)), np.float32)
-    offset = offsets(block.base_margin, block.exposure, scoring.start_margin)
-    matrix = matrices.plain(block.features, scoring.coding.categories, threads, offset)
-    return boosters.margins(booster, matrix)
+def _adders(model: bytes) -> list[Callable[[F32, F32], None]] | None:
+    """Return the trees to route rows down, which XGBoost is slow at if it meets categories."""
+    forest = Forest.of_file(model)
+    trees = [tree for trees in forest.rounds for tree in trees]
+    cells = sum(
+        len(tree.categories) * max(int(own[-1]) for own in tree.categories.values())
+        for tree in trees
+        if tree.categories
+    )
+    return None if forest.weights or cells > _SUBSET_BYTES else list(map(leaf_adder, trees))
 
 
 def _score_rank(task: tuple[Scoring, RowSet], comm: Communicator) -> dict[str, float | None]:

@@ -90,6 +90,7 @@ def test_a_worker_of_joblib_measures_on_its_share_of_the_cores(monkeypatch):
 
 
 @pytest.mark.exactness
+@pytest.mark.thorough
 def test_measurements_start_no_cluster_and_equal_a_clusters(train, client, tmp_path, monkeypatch):
     def refuse(placement):
         raise RuntimeError("a cluster was started")

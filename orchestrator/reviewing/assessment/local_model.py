@@ -10,7 +10,7 @@ import xgboost
 from orchestrator.exact.arrays import F32, Matrix
 from orchestrator.ingest.shards import Rows
 from orchestrator.model import matrices, model_file
-from orchestrator.training.scoring import Scoring, margins_of
+from orchestrator.training.scoring import Scoring, predictor
 
 T = TypeVar("T")
 
@@ -28,6 +28,7 @@ class LocalModel:
         self.scoring, self._threads, self._thread = scoring, threads, thread
         self._booster = self._call(lambda: model_file.load(content))
         self._call(lambda: self._booster.set_param({"nthread": threads}))
+        self._predict = self._call(lambda: predictor(scoring, threads))
 
     def _call(self, function: Callable[[], T]) -> T:
         def configured() -> T:
@@ -37,7 +38,7 @@ class LocalModel:
         return self._thread.submit(configured).result()
 
     def margins(self, rows: Rows) -> F32:
-        return self._call(lambda: margins_of(self._booster, self.scoring, rows, self._threads))
+        return self._call(lambda: self._predict(rows))
 
     def contributions(self, features: Matrix) -> F32:
         """Return the SHAP values, as rows by outputs by features and the bias."""
