@@ -13,7 +13,8 @@ from orchestrator.errors import quoted
 from orchestrator.records.column_types import ColumnType, Holds
 from orchestrator.records.schema import Kind
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.surveying.tally import Example, Tally, tally_of
+from orchestrator.tables.surveying.counting import tally_of
+from orchestrator.tables.surveying.tally import Example, Tally
 from orchestrator.tables.values import cells
 from orchestrator.tables.values.cells import Spelling
 

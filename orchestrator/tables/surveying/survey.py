@@ -17,8 +17,9 @@ from orchestrator.tables.readers.frames import DASK_FRAME
 from orchestrator.tables.readers.kept import keep, pieces_of
 from orchestrator.tables.readers.parts import Batch, Part, in_other_case
 from orchestrator.tables.readers.threads import in_threads
+from orchestrator.tables.surveying.counting import tally_of, tally_of_numbers
 from orchestrator.tables.surveying.indexes import SavedIndexes
-from orchestrator.tables.surveying.tally import Tally, tally_of, tally_of_numbers
+from orchestrator.tables.surveying.tally import Tally
 from orchestrator.tables.surveying.totals import Cells, Excerpt, Totals, cells_of, grand_total
 from orchestrator.tables.values import cells, lists, sparse, texts
 from orchestrator.tables.values.lists import SparkNames, spark_names

@@ -178,7 +178,7 @@ def _cells_of_text(text: pa.Array, reading: Reading, parsed: pa.Array | None) ->
     numbers = parsed.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     called_total = np.zeros(len(text), np.bool_)
     words = np.isnan(numbers) & ~empty
-    if words.any():
+    if words.any() and texts.has_letters(text):
         called_total[words] = matching(text.filter(words), TOTAL)
     return Cells(numbers, empty, called_total)
 
@@ -190,11 +190,12 @@ def _numbers(text: pa.Array, decimal: str | None) -> pa.Array:
         return numbers
     has_commas = matching(text[:1000], r",(\d\d?|\d{4,})\D*$|\..*,").any()
     point, group = (",", ".") if decimal == "," or has_commas else (".", ",")
-    text, places = texts.distinct_cells(text)
-    text = pc.replace_substring_regex(text, rf"[{group}'%\p{{Sc}}\pZ]", "")
+    is_time = pc.match_substring_regex(text, r"^\d+[-/:]")
+    text = pc.if_else(is_time, None, text) if is_time.true_count else text
+    text = texts.replaced(text, rf"[{group}'%\p{{Sc}}\pZ]", "")
     text = pc.replace_substring(text, point, ".")
     is_number = pc.match_substring_regex(text, r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
-    return pc.if_else(is_number, text, None).cast(pa.float64()).take(places)
+    return pc.if_else(is_number, text, None).cast(pa.float64())
 
 
 def _sums(numbers: F64) -> dict[tuple[int, int], float]:

@@ -65,6 +65,8 @@ _WITH_DIGITS: dict[Spelling, str] = {
     "span": _SPAN,
     "clock": r"^-?\d+:\d\d:\d\d(\.\d+)?$",
 }
+_ANY_SPELLING, _MANY = "|".join(f"(?:{pattern})" for pattern in _WITH_DIGITS.values()), 2**13
+"""It spares ids and codes those passes too, but only among many cells is it worth compiling."""
 _NOUNS = {"number": "a number", "boolean": "true or false", "time": "a date or a time"}
 _IN_A_DAY = {"s": 86_400, "ms": 86_400_000, "us": DAY, "ns": 1000 * DAY}
 FIRST_DAY, LAST_DAY = -719_163, 2_932_898
@@ -182,10 +184,14 @@ def _markers(*words: str) -> tuple[pa.Array, pa.Array]:
 
 def _from_decimal(array: pa.Array, reading: Reading, exact: bool) -> pa.Array:
     """Return decimals as digits if all are whole or a float would round one, and else as floats."""
-    text = pc.replace_substring_regex(without_point_zero(array.cast(pa.string())), "^0E.*", "0")
+    text = array.cast(pa.string())
+    floats = text.cast(pa.float64())  # from text, the nearest float is found
+    has_fractions = pc.not_equal(pc.floor(floats), floats).true_count
+    if has_fractions and not exact and pc.max(pc.abs(floats)).as_py() < 1e14:
+        return floats
+    text = texts.replaced(without_point_zero(text), "^0E.*", "0")
     if not pc.match_substring_regex(text, WHOLE).false_count:
         return text
-    floats = text.cast(pa.float64())  # from text, the nearest float is found
     long = pc.match_substring_regex(text, _LONG if exact else _LONG_WHOLE)
     if not long.true_count or reading.use.released:
         return floats
@@ -257,7 +263,7 @@ def spellings(text: pa.Array, reading: Reading) -> dict[Spelling, Mask]:
     if left.any():
         found["boolean"] = left & matching(text, _BOOLEAN)
         left = left & ~found["boolean"]
-        may_be = matching(text, _NO_PLAIN_WORD)
+        may_be = matching(text, _ANY_SPELLING if len(text) > _MANY else _NO_PLAIN_WORD)
         for spelling, pattern in _WITH_DIGITS.items():
             if (left & may_be).any():
                 found[spelling] = left & matching(text, pattern)
@@ -359,6 +365,4 @@ def as_text(parsed: pa.Array) -> pa.Array:
 
 def without_point_zero(text: pa.Array) -> pa.Array:
     """Rewrite 3.0 as 3: pandas writes whole numbers that way in a column with missing values."""
-    if not pc.match_substring(text, ".0").true_count:  # many times faster
-        return text
-    return pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+    return texts.replaced(text, r"^(-?\d+)\.0+$", r"\1")

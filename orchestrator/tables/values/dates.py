@@ -46,6 +46,7 @@ OTHER = (
 _YEAR = r"(19|20)\d\d"
 MONTH = rf"^({_MONTH}([-/ ,.]{{1,2}}{_YEAR}|-\d\d)|{_YEAR}[-/ ](\d\d?|{_MONTH})|\d\d?[-/]{_YEAR})$"
 """Dec-2011, Dec-11, 2011-12 and 12/2011, which stand for the month's first day."""
+ANY_MONTH = MONTH.replace(_YEAR, r"\d{4}")
 _SEASONS = "|".join(f"{year}[-/]{(year + 1) % 100:02}" for year in range(2000, 2012))
 PERIOD = rf"^({_SEASONS}|\d{{4}}\W[1-4]|[1-4]\W\d{{4}})$"
 """The months that may as well be a season, as 2010-11, or a term or a quarter, as 2019-2."""
@@ -84,8 +85,11 @@ def parse(text: pa.Array, format: str | None) -> pa.Array:
     if given is not None and given.null_count == text.null_count:
         return given
     iso = pc.match_substring_regex(text, ISO)
+    if iso.false_count and format:
+        text = pc.coalesce(_with_iso_day(text, format), text)
+        iso = pc.match_substring_regex(text, ISO)
     if iso.false_count:
-        text = _as_iso(pc.coalesce(_with_iso_day(text, format), text) if format else text)
+        text = _as_iso(text)
         iso = pc.match_substring_regex(text, ISO)
     times = _from_iso(pc.if_else(iso, text, None))
     return times if given is None else pc.coalesce(given, times)

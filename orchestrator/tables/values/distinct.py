@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from orchestrator.exact.arrays import F64, I64, U64, Array
 
@@ -17,13 +16,17 @@ _FEWEST_REPEATS = 17
 
 
 def count_numbers(column: pa.Array) -> tuple[Array, I64]:
-    distinct, counts = pc.value_counts(column.drop_null()).flatten()
-    return distinct.to_numpy(zero_copy_only=False), counts.to_numpy()
+    return np.unique(_present(column), return_counts=True)
+
+
+def _present(column: pa.Array) -> Array:
+    present = column.drop_null() if column.null_count else column
+    return np.asarray(present.to_numpy(zero_copy_only=False))
 
 
 def count_small(column: pa.Array) -> I64 | None:
     """Return how often each number occurs, if all are whole ones from 0 to 255."""
-    numbers = (column.drop_null() if column.null_count else column).to_numpy(zero_copy_only=False)
+    numbers = _present(column)
     with np.errstate(invalid="ignore"):
         small = numbers.astype(np.uint8)
     return np.bincount(small) if np.array_equal(small, numbers) else None
@@ -151,4 +154,4 @@ class Common:
 
 def _slots(values: F64) -> I64:
     hashes = pd.util.hash_array(values).view(np.int64)
-    return np.stack([hashes % SKETCH, (hashes >> 32) % SKETCH + SKETCH])
+    return np.stack([hashes & (SKETCH - 1), ((hashes >> 32) & (SKETCH - 1)) + SKETCH])

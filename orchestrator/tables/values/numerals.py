@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from orchestrator.records.workflow import Reading
-from orchestrator.tables.values.texts import HEAD, cast_to_first, has_letters
+from orchestrator.tables.values.texts import HEAD, cast_to_first, has_letters, replaced
 
 _SPACE = r"[\pZ'\x{2019}]"
 _INDIAN = r"|[1-9]\d?(,\d\d)+,\d{3}(\.\d+)?"
@@ -42,32 +42,27 @@ def bare(text: pa.Array, reading: Reading) -> pa.Array:
 
 def with_plain_sign(text: pa.Array) -> pa.Array:
     """Rewrite (5), 5- and Unicode's minus as -5."""
-    negative = r"^(?:\((.+)\)|(.+)-|\x{2212}(.+))$"
-    if not pc.match_substring_regex(text, negative).true_count:  # many times faster
-        return text
-    return pc.replace_substring_regex(text, negative, r"-\1\2\3")
+    return replaced(text, r"^(?:\((.+)\)|(.+)-|\x{2212}(.+))$", r"-\1\2\3")
 
 
 def parse(text: pa.Array, decimal: str | None) -> pa.Array | None:
     """Parse bare numbers, as integers where all cells are, so that large ones stay apart."""
     if decimal:
         grouping = r"\." if decimal == "," else ","
-        text = pc.replace_substring_regex(text, f"{grouping}|{_SPACE}", "")
+        text = replaced(text, f"{grouping}|{_SPACE}", "")
         text = pc.replace_substring(text, ",", ".")
-    types = [pa.float64()] if has_point(text) else [pa.int64(), pa.uint64(), pa.float64()]
+    has_point = pc.match_substring(text[:HEAD], ".").true_count
+    types = [pa.float64()] if has_point else [pa.int64(), pa.uint64(), pa.float64()]
     return cast_to_first(text, types)
 
 
 def plain(text: pa.Array, reading: Reading) -> pa.Array | None:
-    """Parse the cells if all are finite numbers that no option bears on. That takes no pattern."""
-    numbers = None if reading.symbols or reading.decimal == "," else parse(text, None)
+    """Parse the cells if all are finite numbers with no symbol or group. That takes no pattern."""
+    if reading.symbols or (reading.decimal == "," and pc.match_substring(text, ".").true_count):
+        return None
+    numbers = parse(pc.replace_substring(text, ",", ".") if reading.decimal == "," else text, None)
     if numbers is None or not has_letters(text):
         return numbers
     # Arrow also reads nan, inf, and the integer 0x10.
     is_finite = pa.types.is_floating(numbers.type) and not pc.is_finite(numbers).false_count
     return numbers if is_finite else None
-
-
-def has_point(text: pa.Array) -> bool:
-    """Tell whether one of the first cells has a point."""
-    return bool(pc.match_substring(text[:HEAD], ".").true_count)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 HEAD = 64
 """How many cells are tried before all are."""
+_ONES = bytes.maketrans(b"23456789", b"11111111")
 _ZERO = pa.scalar(0)
 
 
@@ -26,12 +27,25 @@ def is_ascii(text: pa.Array) -> bool:
 
 
 def has_letters(text: pa.Array) -> bool:
-    """Tell whether some character comes after the digits, as all letters do."""
-    return _highest_byte(text) > ord("9")
+    """Tell whether some character may be a letter."""
+    return _highest_byte(text) >= ord("A")
+
+
+def shapes(text: pa.Array) -> pa.Array:
+    """Return the text with 1 for each digit but 0."""
+    valid, offsets, content = text.buffers()
+    buffers = [valid, offsets, pa.py_buffer(content.to_pybytes().translate(_ONES))]
+    return pa.Array.from_buffers(text.type, len(text), buffers, offset=text.offset)
 
 
 def are_empty(text: pa.Array) -> pa.Array:
     return pc.equal(pc.binary_length(text), _ZERO)
+
+
+def replaced(text: pa.Array, pattern: str, replacement: str) -> pa.Array:
+    """Replace a pattern that most columns lack. Looking for it is many times faster."""
+    is_there = pc.match_substring_regex(text, pattern).true_count
+    return pc.replace_substring_regex(text, pattern, replacement) if is_there else text
 
 
 def cast_to_first(text: pa.Array, types: Iterable[pa.DataType]) -> pa.Array | None:
