@@ -48,8 +48,9 @@ def laid_out(request: Request) -> Request:
         return request
     depth, bins = (params.get(name, GENERAL[name].default) for name in ("max_depth", "max_bin"))
     workflow = request.workflow
-    # Whether a pinned section counts depends on the objective, which the labels may yet decide.
-    if not depth or request.code or workflow.pinned or is_pinned(workflow, params):
+    # The labels may yet decide whether a pinned section counts, and a parent adds its parameters.
+    may_be_pinned = workflow.pinned or workflow.parent or is_pinned(workflow, params)
+    if not depth or request.code or may_be_pinned:
         return request
     shape = _dense_shape(request)
     workers = local_workers(int(CPU_COUNT), machine_memory(), *shape, bins * 2 ** min(depth, 32))

@@ -115,7 +115,7 @@ def search(request: Request) -> Searched:
 def _with_local_workers(request: Request, search: Search) -> Placement:
     """Ask for several local workers: parallel trials use the cores better than threads do."""
     placement = request.placement
-    if placement.client or placement.scheduler or placement.workers or placement.device == "cuda":
+    if not placement.asks_for_no_workers:
         return placement
     cores = max(CPU_COUNT // (placement.threads or 1), 1)
     return replace(placement, workers=min(cores, search.batch, search.trials or 1))

@@ -66,6 +66,7 @@ def test_the_size_is_that_of_a_dense_frame_or_of_parquet_files(workers_for, tmp_
 def test_a_pinned_run_and_a_chosen_layout_are_left_alone(workers_for, monkeypatch):
     assert workers_for(guarantee="pinned") is None
     assert workers_for(params={"tree_method": "approx"}) is None
+    assert workers_for(params={"subsample": 0.5}, parent="0" * 64) is None  # it may be a forest
     assert workers_for(placement={"workers": 3}) == 3
     for placement in ({"threads": 16}, {"scheduler": "tcp://127.0.0.1:1"}, {"device": "cuda"}):
         assert workers_for(placement=placement) is None
