@@ -4,6 +4,7 @@ training.py, review.py and runs.py have the commands, which app.py adds to the T
 entry.py runs one.
 """
 
+import os
 import sys
 
 from orchestrator.compat.multiprocess import warm_up
@@ -14,6 +15,8 @@ _OTHERWISE = ("--scheduler", "--workers", "--device", "--help", "-h")
 
 def main() -> None:
     """Run the command. Its workers' imports take the longest, so they begin before our own."""
+    # Jupyter passes on a backend that this Python may lack, and matplotlib would refuse to load.
+    os.environ.pop("MPLBACKEND", None)
     command, *arguments = sys.argv[1:] or [""]
     if command in _WITH_WORKERS and not any(each.startswith(_OTHERWISE) for each in arguments):
         warm_up(for_one_rank=True)

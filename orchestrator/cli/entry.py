@@ -3,7 +3,6 @@
 import _thread
 import json
 import logging
-import os
 import signal
 import sys
 import threading
@@ -73,8 +72,6 @@ def _take_over_process() -> None:
     # Dask logs a lost worker at length. We report it ourselves, in one line.
     logging.disable(logging.CRITICAL)
     sys.unraisablehook = _unraisable
-    # Jupyter passes on a backend that this Python may lack, and matplotlib would refuse to load.
-    os.environ.pop("MPLBACKEND", None)
     startup.collect_rarely()
     if "--allow-code" not in sys.argv:  # the user's code may need it
         startup.hide_sklearn()
