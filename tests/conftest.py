@@ -27,6 +27,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+idle.SECONDS = 86_400  # no clock decides whether a call leaves its cluster, or when that ends
 
 _LINES = Path(__file__).with_name("exhaustive.txt").read_text().splitlines()
 _EXHAUSTIVE = tuple(f"tests/{line}" for line in _LINES if line and not line.startswith("#"))

@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -132,7 +133,12 @@ def test_a_killed_drivers_workers_exit(bench):
 
 
 def _grandchildren():
-    return set(psutil.Process().children(recursive=True)) - set(psutil.Process().children())
+    """A child that ends between two listings, such as git, must not count as one."""
+    found = set()
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            found.update(child.children(recursive=True))
+    return found
 
 
 @pytest.mark.usefixtures("keyboard")

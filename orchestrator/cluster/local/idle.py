@@ -1,10 +1,11 @@
 """The local cluster that a short call leaves for the next one.
 
 Starting one takes longer than a small fit, and a grid search makes hundreds of those. One call has
-it at a time. While it waits, it holds none of the process's settings.
+it at a time. While it waits, it holds none of the process's settings, but Dask's log stays silent.
 """
 
 import atexit
+import multiprocessing
 import os
 import sys
 import tempfile
@@ -13,6 +14,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing.util import Finalize
 from typing import TYPE_CHECKING
 
@@ -45,11 +47,14 @@ def borrowed(placement: Placement) -> Iterator["Client"]:
     from orchestrator.cluster.local.start import bare_client
 
     began, on_cpu = time.monotonic(), placement.device != "cuda"
+    # A daemonic process, such as a Pool's, is killed at its end, and could not clear up.
+    may_stay = on_cpu and not multiprocessing.current_process().daemon
     with spawning(fork=on_cpu), ExitStack() as stack:
         client = _take(placement, stack) or stack.enter_context(bare_client(placement))
+        settings = _settings(placement)  # only now, as a cluster's start sets some variables
         yield client
-        if on_cpu and time.monotonic() - began < SECONDS:
-            _leave(client, placement, stack)
+        if may_stay and time.monotonic() - began < SECONDS:
+            _leave(client, settings, stack)
 
 
 def _settings(placement: Placement) -> tuple[object, ...]:
@@ -57,7 +62,10 @@ def _settings(placement: Placement) -> tuple[object, ...]:
     import dask.config
 
     shape = placement.workers, placement.threads, placement.device, placement.worker_timeout
-    folders = os.getcwd(), tempfile.tempdir, *sys.path
+    here = os.stat(os.curdir)  # not its path, at which there may be a new folder by now
+    # Each cluster puts folders of its own there.
+    imports = [entry for entry in sys.path if "dask-scratch-space" not in str(entry)]
+    folders = here.st_dev, here.st_ino, tempfile.tempdir, imports
     return shape, folders, dict(os.environ), repr(dask.config.config)
 
 
@@ -72,14 +80,14 @@ def _take(placement: Placement, stack: ExitStack) -> "Client | None":
         return idle.client if idle and fits else None
 
 
-def _leave(client: "Client", placement: Placement, stack: ExitStack) -> None:
+def _leave(client: "Client", settings: tuple[object, ...], stack: ExitStack) -> None:
     global _idle
+    _stop_before_forks()
     timer = threading.Timer(SECONDS, lambda: _expire(timer))
     timer.daemon = True
     with _lock, suppress(RuntimeError):  # no thread starts while Python exits
         stop()
         timer.start()
-        settings = _settings(placement)  # only now, as a cluster's start and stop change some
         # This must run before Dask's own handlers. multiprocessing's children run none of those.
         atexit.unregister(stop)
         atexit.register(stop)
@@ -107,10 +115,26 @@ def stop() -> None:
                 idle.stack.close()
 
 
+@cache
+def _stop_before_forks() -> None:
+    """A fork would copy its sockets, and locks that threads hold.
+
+    The handler that came last runs first. Those of logging and concurrent.futures must be older
+    than ours, as they take locks that stopping needs.
+    """
+
+    def before() -> None:
+        _lock.acquire()  # or another thread could leave a cluster in the meantime
+        stop()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=before, after_in_parent=lambda: _lock.release())
+
+
 def _forget() -> None:
     global _idle, _lock
     _idle, _lock = None, threading.RLock()
 
 
-if hasattr(os, "register_at_fork"):  # a fork would copy its sockets, and locks that threads hold
-    os.register_at_fork(before=stop, after_in_child=_forget)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget)

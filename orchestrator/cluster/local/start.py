@@ -33,7 +33,6 @@ _START_SECONDS = 30.0
 """The least time that a local worker is given to start."""
 _LOCAL: dict[str, Any] = {
     "host": "127.0.0.1",
-    "silence_logs": logging.CRITICAL,
     # Dask pauses a worker near its limit, which would stall the other ranks for good.
     "memory_limit": 0,
     "preload": ["orchestrator.cluster.local.preload"],
@@ -47,8 +46,25 @@ class _PrivateDashboard(SchedulerPlugin):
 
 class _Nanny(ImpatientNanny):
     async def instantiate(self) -> Status:
+        self.silence_logs = logging.CRITICAL  # for the worker; `_silence` is for this process
         with spawning(fork=True):  # a worker may have to be replaced while its cluster is idle
             return await super().instantiate()
+
+
+def _silence(stack: ExitStack) -> None:
+    """Drop Dask's log until `stack` closes.
+
+    Dask would set levels and put them back, which goes wrong unless clusters end in reverse order.
+    """
+
+    def is_critical(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.CRITICAL
+
+    for name in ("distributed", "bokeh"):
+        for handler in logging.getLogger(name).handlers:
+            if isinstance(handler, logging.StreamHandler):
+                handler.addFilter(is_critical)
+                stack.callback(handler.removeFilter, is_critical)
 
 
 @contextmanager
@@ -79,6 +95,7 @@ def bare_client(placement: Placement, dashboard: int | None = None) -> Iterator[
         return cluster
 
     with ExitStack() as stack:
+        _silence(stack)
         # Killed workers do not clear their folders, which hold rows when they train from disk.
         options["local_directory"] = stack.enter_context(
             scratch_folder(dask.config.get("temporary-directory", None))
@@ -115,6 +132,7 @@ def _cpu(placement: Placement, options: dict[str, Any]) -> LocalCluster:
         threads_per_worker=threads_of(placement, workers),
         processes=True,
         worker_class=_Nanny,
+        silence_logs=False,
         patience=max(placement.worker_timeout, _START_SECONDS),
         env=dict(os.environ),  # the fork server's may be older
         **options,
@@ -148,7 +166,7 @@ def _cuda(placement: Placement, options: dict[str, Any]) -> LocalCluster:
     threads = threads_of(placement, workers)
     try:
         cluster: LocalCluster = LocalCUDACluster(
-            n_workers=workers, threads_per_worker=threads, **options
+            n_workers=workers, threads_per_worker=threads, silence_logs=logging.CRITICAL, **options
         )
     except pynvml.NVMLError_NoPermission:  # it asks for the memory of the whole card
         raise ClusterError(

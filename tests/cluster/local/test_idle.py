@@ -1,5 +1,8 @@
 """The local cluster that a call leaves for the next one."""
 
+import io
+import logging
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -7,6 +10,7 @@ from functools import partial
 
 import psutil
 import pytest
+from distributed import LocalCluster
 
 import orchestrator
 from benchmarks.faults.drivers import until
@@ -16,14 +20,6 @@ from orchestrator.cluster.placement import Placement
 from tests.generated import table
 
 ONE = Placement(workers=1, threads=1)
-
-
-@pytest.fixture(autouse=True)
-def patient(monkeypatch):
-    monkeypatch.setattr(idle, "SECONDS", 600)
-    idle.stop()
-    yield
-    idle.stop()
 
 
 def worker(placement=ONE):
@@ -47,6 +43,36 @@ def test_other_settings_or_an_error_end_it(monkeypatch):
     with pytest.raises(InputError), idle.borrowed(ONE):
         raise InputError("refused")
     assert not psutil.pid_exists(second)
+
+
+@pytest.mark.thorough
+def test_a_change_during_a_call_or_a_new_folder_at_the_same_path_ends_it(monkeypatch, tmp_path):
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    with idle.borrowed(ONE):
+        monkeypatch.setenv("AWS_PROFILE", "another")
+    with idle.borrowed(ONE) as client:
+        assert [*client.run(os.getenv, "AWS_PROFILE").values()] == ["another"]
+    (tmp_path / "work").rmdir()
+    (tmp_path / "work").mkdir()
+    os.chdir(tmp_path / "work")
+    with idle.borrowed(ONE) as client:
+        assert [*client.run(os.getcwd).values()] == [os.getcwd()]
+
+
+def test_a_daemonic_process_keeps_none(monkeypatch):
+    monkeypatch.setitem(multiprocessing.current_process()._config, "daemon", True)
+    assert not psutil.pid_exists(worker())
+
+
+def test_dasks_log_is_left_as_it_was_when_a_users_cluster_outlives_it(monkeypatch):
+    handler = logging.StreamHandler(io.StringIO())
+    monkeypatch.setattr(logging.getLogger("distributed"), "handlers", [handler])
+    worker()
+    with LocalCluster(n_workers=0, dashboard_address="127.0.0.1:0"):
+        idle.stop()
+        assert handler.level == logging.WARNING
+    assert (handler.level, handler.filters) == (logging.NOTSET, [])
 
 
 @pytest.mark.thorough
