@@ -71,7 +71,6 @@ def test_other_outputs_and_rounds_survive_a_pickle(output, run):
 
 
 def test_an_unseen_category_is_logged(predictor, caplog):
-    caplog.set_level("WARNING")  # the cluster has silenced pytest's handler
     predictor.predict(RECORDS[0] | {"word": "100%s new"})
     assert 'Column "word": 1 row(s) have a category that training did not see' in caplog.text
 

@@ -56,15 +56,16 @@ def _silence(stack: ExitStack) -> None:
 
     Dask would set levels and put them back, which goes wrong unless clusters end in reverse order.
     """
+    names = "distributed", "bokeh"
 
-    def is_critical(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.CRITICAL
+    def is_shown(record: logging.LogRecord) -> bool:  # a handler may serve other loggers too
+        return record.levelno >= logging.CRITICAL or record.name.partition(".")[0] not in names
 
-    for name in ("distributed", "bokeh"):
+    for name in names:
         for handler in logging.getLogger(name).handlers:
             if isinstance(handler, logging.StreamHandler):
-                handler.addFilter(is_critical)
-                stack.callback(handler.removeFilter, is_critical)
+                handler.addFilter(is_shown)
+                stack.callback(handler.removeFilter, is_shown)
 
 
 @contextmanager

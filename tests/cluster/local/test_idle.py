@@ -69,6 +69,9 @@ def test_dasks_log_is_left_as_it_was_when_a_users_cluster_outlives_it(monkeypatc
     handler = logging.StreamHandler(io.StringIO())
     monkeypatch.setattr(logging.getLogger("distributed"), "handlers", [handler])
     worker()
+    for name in ("distributed.scheduler", "mine"):
+        handler.handle(logging.makeLogRecord({"name": name, "levelno": logging.ERROR, "msg": name}))
+    assert handler.stream.getvalue() == "mine\n"
     with LocalCluster(n_workers=0, dashboard_address="127.0.0.1:0"):
         idle.stop()
         assert handler.level == logging.WARNING
