@@ -202,3 +202,16 @@ def test_an_array_is_converted_as_its_frame_is(type):
         array[array == 2] = np.nan
     for view in (array, np.asfortranarray(array), array[::-2, 1::3], array[:0]):
         assert frames.to_arrow(view, "x").equals(frames.to_arrow(frames.frame_of(view), "x"))
+
+
+@pytest.mark.parametrize("rows", [5, 200])
+def test_a_bad_entry_of_a_dictionary_is_named_by_its_row(rows):
+    codes = pa.array([1] * (rows - 1) + [0], pa.int8())
+    table = pa.table({"x": pa.DictionaryArray.from_arrays(codes, [b"\xff", b"a"]), "y": codes})
+    with pytest.raises(InputError, match=f'row {rows}, column "x": the bytes are not UTF-8'):
+        encoded(table)
+
+
+def test_a_filter_may_leave_no_row_of_a_batch_with_coded_dates():
+    days = pa.array([18_000, 18_001], pa.date32()).dictionary_encode()
+    assert encoded(pa.table({"x": days, "y": [0, 1]}), filter=[["y", ">", 1]])["x"] == []

@@ -1,7 +1,7 @@
 """Cleaning and parsing one column's values into their canonical form: float32, or text."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Literal
 
 import numpy as np
@@ -93,9 +93,12 @@ def by_distinct(convert: Callable[[pa.Array], pa.Array], array: pa.Array) -> pa.
     """Convert each distinct cell once. The first bad cell is still the one that is named."""
     if len(array) <= texts.HEAD or array.null_count == len(array):
         return convert(array)
-    distinct, places = texts.distinct_cells(array)
+    return _spread(convert, *texts.distinct_cells(array))
+
+
+def _spread(convert: Callable[[pa.Array], pa.Array], cells: pa.Array, places: pa.Array) -> pa.Array:
     try:
-        return convert(distinct).take(places)
+        return convert(cells).take(places)
     except BadCell as error:
         raise BadCell(max(pc.index(places, error.index).as_py(), 0), error.problem) from None
 
@@ -104,6 +107,8 @@ def joined(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Return one array. `combine_chunks` would copy a single chunk too."""
     if isinstance(column, pa.Array):
         return column
+    if not column.num_chunks:  # Arrow cannot combine none, if they are of coded dates
+        return pa.nulls(0, column.type)
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
@@ -150,7 +155,8 @@ def clean(column: pa.Array | pa.ChunkedArray, reading: Reading, *, exact: bool =
     if array.null_count == len(array):
         return pa.nulls(len(array), pa.large_string())
     if pa.types.is_dictionary(array.type):
-        return clean(array.dictionary, reading, exact=exact).take(array.indices)
+        each = partial(clean, reading=reading, exact=exact)
+        return _spread(each, array.dictionary, array.indices)
     if pa.types.is_decimal(array.type):
         array = _from_decimal(array, reading, exact)
     if pa.types.is_duration(array.type):
