@@ -1,6 +1,7 @@
 """A matrix with twins in place of holes gives the bytes of the plain one."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
 
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 from xgboost import Booster
 
+import orchestrator
 from benchmarks.campaign.cases import case
 from benchmarks.campaign.running import SINGLE_RANK, bins_of, job_of
 from orchestrator.compat.model_document import from_ubjson, to_ubjson
@@ -21,10 +23,12 @@ from orchestrator.model.forest import Forest
 from orchestrator.records.parameters import GENERAL
 from orchestrator.store.checkpoints import Checkpoint
 from tests.clusters import model_bytes
+from tests.engines import blow_ups
 from tests.engines.portable.test_loading import constant
 from tests.generated import shuffled, table
 
 DEFAULTS = {name: GENERAL[name].default for name in GENERAL if GENERAL[name].default is not None}
+FEATURES = ["x", "skewed", "steps", "sparse", "flag", "shop"]
 UNLIKE = [
     {"colsample_bytree": 0.5},
     {"colsample_bylevel": 0.5},
@@ -60,6 +64,7 @@ def random_params(random):
         "lambda": [0, 1],
         "min_child_weight": [1e-3, 1, 5],
         "max_delta_step": [0, 0, 0.3],
+        "num_parallel_tree": [1, 1, 2],
         "interaction_constraints": [None, None, [[0, 3, 10], [3, 4, 8]]],
     }
     params = {name: some[random.integers(len(some))] for name, some in choices.items()}
@@ -95,7 +100,7 @@ def compare_layouts(seed):
     dense = grown([layout.codes(features)], layout.bins, layout.params(params), gradients)
     assert to_ubjson(layout.on_features(from_ubjson(dense))) == plain
     assert to_ubjson(layout.on_columns(from_ubjson(plain))) == dense
-    trees = [tree for (tree,) in Forest.of_file(plain).rounds]
+    trees = [trees[0] for trees in Forest.of_file(plain).rounds]
     return sum(tree.missing_left[tree.feature < 9].sum() for tree in trees)
 
 
@@ -161,24 +166,75 @@ def _count_twins(on):
     return calls
 
 
-@pytest.mark.exactness
-def test_ranks_with_different_holes_give_the_plain_model(train, client, tmp_path):
-    frame = table(24_000)
-    frame.loc[7, "skewed"] = frame.loc[[8, 9], "steps"] = np.nan  # some ranks have none of these
-    given = {"features": ["x", "skewed", "steps", "sparse", "flag", "shop"], "validation": 0.1}
-    given |= {"params": {"max_depth": 7, "subsample": 0.8}, "rounds": 6}
-    plain = train(frame, "yes", **given, store=tmp_path / "plain")
+@contextmanager
+def with_twins(client):
+    """Give twins to small tables too. Afterwards, the list says how often each worker made some."""
+    calls = []
     with (
         constant(client, "twins", "_ROWS_PER_LEAF", 0),
-        constant(client, "twins", "_MOST_CELLS", 3),
+        constant(client, "twins", "_MOST_CELLS", 5),
         constant(client, "loading", "_ORDERED_ROWS", 1),
         constant(client, "loading", "_FEWEST_TREES", 1),
     ):
         client.run(_count_twins, True)
         try:
-            dense = train(shuffled(frame), "yes", **given, workers=3)
+            yield calls
         finally:
-            calls = client.run(_count_twins, False)
-    assert sum(calls.values()) == 3
+            calls += client.run(_count_twins, False).values()
+
+
+@pytest.mark.exactness
+def test_ranks_with_different_holes_give_the_plain_model(train, client, tmp_path):
+    frame = table(24_000)
+    frame.loc[7, "skewed"] = frame.loc[[8, 9], "steps"] = np.nan  # some ranks have none of these
+    given = {"features": FEATURES, "validation": 0.1}
+    given |= {"params": {"max_depth": 7, "subsample": 0.8}, "rounds": 6}
+    plain = train(frame, "yes", **given, store=tmp_path / "plain")
+    with with_twins(client) as calls:
+        dense = train(shuffled(frame), "yes", **given, workers=3)
+    assert sum(calls) == 3
     assert model_bytes(dense, tmp_path / "a") == model_bytes(plain, tmp_path / "b")
     assert dense.manifest.result == plain.manifest.result
+
+
+@pytest.mark.thorough
+def test_repairs_and_an_early_stop_are_those_of_the_plain_layout(train, client, tmp_path):
+    label, params = blow_ups.CASES["rare positives, no damping"]
+    given = {"features": blow_ups.FEATURES, "params": params | {"subsample": 0.9}, "rounds": 60}
+    given |= {"validation": 0.2, "early_stopping": 4}
+    frame = blow_ups.table(blow_ups.ROWS)
+    plain = train(frame, label, **given).manifest.result
+    assert plain.repairs
+    assert len(plain.history) < 60
+    for workers in (1, 3):
+        with with_twins(client) as calls:
+            dense = train(frame, label, **given, workers=workers, store=tmp_path / str(workers))
+        assert sum(calls) == workers
+        assert dense.manifest.result == plain
+
+
+@pytest.mark.thorough
+def test_a_child_with_other_bins_and_holes_is_the_plain_one(train, client, tmp_path):
+    later = table(seed=1).query("shop != 'shop 3'").assign(sparse=np.nan, x=lambda rows: rows.x * 3)
+    given = {"features": FEATURES, "rounds": 3, "validation": 0.1}
+
+    def child(**where):
+        parent = train(table(), "kind", **given, params={"max_bin": 16}, **where)
+        return train(later, "kind", **given, params={"max_bin": 300}, parent=parent, **where)
+
+    plain = child(store=tmp_path / "plain").manifest.result
+    with with_twins(client) as calls:
+        assert child(workers=3).manifest.result == plain
+    assert sum(calls) == 6
+
+
+@pytest.mark.thorough
+def test_trials_that_share_a_shard_each_get_the_layout_that_suits_them(client, events, tmp_path):
+    space = {"colsample_bynode": [1, 0.5], "max_bin": [16, 256], "max_depth": [2, 4]}
+    given = {"features": FEATURES, "rounds": 3, "validation": 0.1, "space": space}
+    given |= {"sampler": "grid", "client": client, "workers": 1, "progress": events.append}
+    plain = orchestrator.search(table(), "yes", **given, store=tmp_path / "plain")
+    with with_twins(client) as calls:
+        mixed = orchestrator.search(table(), "yes", **given, store=tmp_path / "mixed")
+    assert sum(calls) >= 2
+    assert mixed.manifest.result == plain.manifest.result
