@@ -86,13 +86,10 @@ class Pilot:
         holed = [at for at in np.argsort(-rarity)[:_HOLE_BITS] if rarity[at] >= _FEWEST_HOLES]
         effects = [np.zeros(0, np.float32)] * len(categories)
         for at in np.flatnonzero(list(map(len, categories))).tolist():
-            codes = np.nan_to_num(sample.features[:, at] + 1).astype(
-                np.int64
-            )  # missing comes first
+            codes = np.nan_to_num(sample.features[:, at] + 1).astype(np.int64)  # 0 for missing
             rows = np.bincount(codes, minlength=len(categories[at]) + 1) + _PRIOR_ROWS
-            effects[at] = (np.bincount(codes, label - label.mean(), len(rows)) / rows).astype(
-                np.float32
-            )
+            excess = np.bincount(codes, label - label.mean(), len(rows))
+            effects[at] = (excess / rows).astype(np.float32)
             values[:, at] = effects[at][codes[:size]]
         gains = _gains(values, label[:size], threads)
         # What a feature has left to tell, a variance, falls to a quarter with each halving.
