@@ -201,7 +201,7 @@ class FeatureReader:
 
 
 def as_id(batch: Batch, name: str, type: pa.DataType, source: Source) -> pa.Array:
-    column = batch.table[name].combine_chunks()
+    column = cells.joined(batch.table[name])
     if batch.part.is_untyped:
         column = cells.clean(column, source)
     return column.cast(type)

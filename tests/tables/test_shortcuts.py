@@ -215,3 +215,13 @@ def test_a_bad_entry_of_a_dictionary_is_named_by_its_row(rows):
 def test_a_filter_may_leave_no_row_of_a_batch_with_coded_dates():
     days = pa.array([18_000, 18_001], pa.date32()).dictionary_encode()
     assert encoded(pa.table({"x": days, "y": [0, 1]}), filter=[["y", ">", 1]])["x"] == []
+
+
+def test_chunks_whose_dictionaries_hold_a_null_are_read_as_their_text():
+    chunks = [pa.array(["a", "b", None] * 40), pa.array(["c", None, "a"] * 40)]
+    coded = [chunk.dictionary_encode(null_encoding="encode") for chunk in chunks]
+    plain, found = (
+        encoded(pa.table({"c": pa.chunked_array(column), "y": [0, 1] * 120}), label="y")
+        for column in (chunks, coded)
+    )
+    assert found == plain

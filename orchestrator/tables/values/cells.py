@@ -109,7 +109,20 @@ def joined(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         return column
     if not column.num_chunks:  # Arrow cannot combine none, if they are of coded dates
         return pa.nulls(0, column.type)
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    if pa.types.is_dictionary(column.type):
+        column = pa.chunked_array(map(_without_null_entry, column.chunks), column.type)
+    return column.combine_chunks()
+
+
+def _without_null_entry(coded: pa.DictionaryArray) -> pa.DictionaryArray:
+    """Mark missing cells in the codes. Arrow cannot join dictionaries that hold a null."""
+    if not coded.dictionary.null_count:
+        return coded
+    entries = coded.dictionary.drop_null()
+    codes = pc.index_in(coded.dictionary, entries).take(coded.indices).cast(coded.type.index_type)
+    return pa.DictionaryArray.from_arrays(codes, entries, ordered=coded.type.ordered)
 
 
 def mask_of(flags: pa.Array) -> Mask:
