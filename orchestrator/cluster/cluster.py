@@ -28,6 +28,7 @@ from orchestrator.compat.dask_workers import rank_order
 from orchestrator.compat.xgboost_stuck_ranks import is_due_to_restart
 from orchestrator.errors import ClusterError, OrchestratorError, first_line
 from orchestrator.events import Listener, Notice, Progress
+from orchestrator.interrupts import raise_kept_interrupt
 from orchestrator.records.locations import without_secrets
 from orchestrator.store.store import Store
 from orchestrator.tables.readers.parts import Part
@@ -231,6 +232,7 @@ class Cluster:
         for future in watched:
             future.add_done_callback(lambda _: self._news.set())
         while not done():
+            raise_kept_interrupt()
             self._news.wait(_TICK)
             self._news.clear()
             if time.monotonic() - self._polled > _POLL:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from orchestrator.cluster.cluster import Cluster, Slot, Worker
 from orchestrator.errors import ClusterError
 from orchestrator.events import Event
+from orchestrator.interrupts import raise_kept_interrupt
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -79,6 +80,7 @@ def run_in_parallel(
         futures = [pool.submit(in_lane, item) for item in items]
         while True:
             done, pending = wait(futures, 0.1, FIRST_EXCEPTION)
+            raise_kept_interrupt()
             while not events.empty():
                 cluster.listener(events.get())
             results = [future.result() for future in futures if future in done]

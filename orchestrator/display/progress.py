@@ -12,6 +12,7 @@ from orchestrator.compat.ipython import in_notebook
 from orchestrator.display.text import printable, round_note
 from orchestrator.errors import InputError, interrupted_in_brief, quoted
 from orchestrator.events import EarlierRounds, Event, Listener, Notice, Progress, RoundDone
+from orchestrator.interrupts import keeping_interrupts
 
 _LOG_SECONDS = 10.0
 
@@ -87,7 +88,11 @@ def logging_rounds(listener: Listener, period: int | None) -> Iterator[Listener]
 @contextmanager
 def listening(progress: bool | Listener) -> Iterator[Listener]:
     """Yield the listener that `progress` asks for. Without bars, notices are still shown."""
-    with interrupted_in_brief() if in_notebook() else nullcontext(), _display(progress) as listener:
+    with (
+        interrupted_in_brief() if in_notebook() else nullcontext(),
+        keeping_interrupts(),
+        _display(progress) as listener,
+    ):
         yield listener
 
 

@@ -1,7 +1,9 @@
 """What a cell is given to show, where that needs no browser."""
 
 import pickle
+import signal
 import socket
+import weakref
 from types import SimpleNamespace
 
 import dask.config
@@ -86,6 +88,17 @@ def test_an_interrupt_promises_to_resume_only_where_it_does(
     assert raised.type is KeyboardInterrupt
     (line,) = raised.value._render_traceback_()
     assert advice in line
+
+
+def test_an_interrupt_that_lands_in_a_finaliser_still_stops_the_training(train, in_notebook):
+    def interrupt(event):
+        if event == Progress("Training", 0, 2000):
+            weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt) as raised:
+        train(table(200), "value", features=["x"], rounds=2000, progress=interrupt)
+    (line,) = raised.value._render_traceback_()
+    assert "resumes from the last checkpoint" in line
 
 
 def test_an_error_from_a_users_module_brings_its_frames_from_a_worker():
