@@ -83,6 +83,8 @@ class Cluster:
         self.heartbeats = Heartbeats(placement.worker_timeout)
         self._futures: WeakKeyDictionary[Future[Any], list[str] | None] = WeakKeyDictionary()
         """The operation's futures, each with the workers that it is restricted to, if it is."""
+        self._folders: dict[str, str] = {}
+        """The folder of each worker that `workers` last gave. One that comes back has another."""
         self.attempt: str | None = None
         """The id of the client through which ranks run, while they do."""
         self._empty_for = 0.0
@@ -140,6 +142,7 @@ class Cluster:
             if self.demand:
                 self.demand.state(at_least + len(silent), [worker.address for worker in answering])
             if len(answering) >= at_least:
+                self._folders = {worker.address: worker.folder for worker in answering}
                 return answering
             spared = self._evict(silent)
             if time.monotonic() > deadline:
@@ -205,7 +208,9 @@ class Cluster:
         for future, allowed in list(self._futures.items()):
             if allowed and present.keys().isdisjoint(allowed) and not future.done():
                 raise Interrupted(f"worker {allowed[0]} was lost")
-        lost = [address for address in needed if address not in present]
+        folders = {address: info["local_directory"] for address, info in present.items()}
+        same = {a for a, folder in folders.items() if self._folders.get(a, folder) == folder}
+        lost = [address for address in needed if address not in same]
         if lost:
             raise Interrupted(f"worker {lost[0]} was lost")
         self._empty_for = 0.0 if present else self._empty_for + elapsed

@@ -36,9 +36,9 @@ def train(bench, engine, place, events=None, **options):
     )
 
 
-def _work(address, name):
+def _work(address, name, port):
     async def serve():
-        async with Worker(address, name=name, nthreads=1, memory_limit=0) as worker:
+        async with Worker(address, port=port, name=name, nthreads=1, memory_limit=0) as worker:
             await worker.finished()
 
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
@@ -50,8 +50,8 @@ def bare_cluster(workers):
     """A client of workers that nothing restarts, and a function that starts one more."""
     processes = []
 
-    def add():
-        arguments = (cluster.scheduler_address, str(len(processes)))
+    def add(port=None):
+        arguments = (cluster.scheduler_address, str(len(processes)), port)
         processes.append(
             multiprocessing.get_context("forkserver").Process(None, _work, None, arguments)
         )

@@ -1,5 +1,7 @@
 """Workers that die, freeze or dawdle, on a cluster where nothing replaces them."""
 
+import os
+import threading
 import time
 
 import dask.dataframe
@@ -10,6 +12,7 @@ from benchmarks.faults.drivers import freeze, kill, until
 from benchmarks.faults.traps import Trap
 from orchestrator import ClusterError, InputError, Notice, Progress
 from orchestrator.cli import main
+from orchestrator.cluster import cluster
 from orchestrator.cluster.cluster import ATTEMPTS
 from orchestrator.cluster.local import start
 from orchestrator.engines import retries
@@ -168,4 +171,31 @@ def test_a_frame_that_was_lost_with_its_worker_is_sent_again(bench, journal, tmp
         frame = dask.dataframe.from_pandas(frame, npartitions=3)
     with bare_cluster(3) as (client, _), when_held(client, journal, Trap("spill"), kill):
         train(bench, "portable", tmp_path, data=frame, client=client)
+    bench.compare("portable", tmp_path / "out")
+
+
+@pytest.mark.thorough
+def test_a_worker_that_comes_back_at_its_address_counts_as_lost(
+    bench, journal, tmp_path, monkeypatch
+):
+    def replace(pid):
+        with looking:  # so that the driver never finds the address missing
+            addresses = set(client.nthreads())
+            (lost,) = (a for a, own in client.run(os.getpid).items() if own == pid)
+            kill(pid)
+            until(lambda: lost not in client.nthreads(), "the worker to go")
+            add(int(lost.rpartition(":")[2]))
+            until(lambda: set(client.nthreads()) == addresses, "the worker to come back")
+
+    def worker_info(*arguments):
+        with looking:
+            return look(*arguments)
+
+    looking, look = threading.Lock(), cluster.worker_info
+    monkeypatch.setattr(cluster, "worker_info", worker_info)
+    last_checkpoint = Trap("checkpoint", 3, "0")  # the other ranks have ended, and notice nothing
+    with bare_cluster(3) as (client, add), when_held(client, journal, last_checkpoint, replace):
+        run = train(bench, "portable", tmp_path, client=client)
+    (restart,) = run.manifest.provenance.restarts
+    assert restart.reason.endswith("was lost")
     bench.compare("portable", tmp_path / "out")
