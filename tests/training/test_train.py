@@ -110,7 +110,8 @@ def test_the_objective_follows_from_a_text_label(frame, train, events):
 
 def test_events_tell_of_each_stage_and_round(frame, train, events, tmp_path):
     run = train(write(frame, tmp_path / "files", 2), **SMALL, workers=2)
-    assert Progress("Encoding train", 2, 2) in events
+    assert Progress("Surveying train", 2, 2) in events
+    assert Progress("Encoding train", 1, 1) in events  # small files share a task
     assert [event for event in events if isinstance(event, RoundDone)] == [
         RoundDone(round, 2, entry.metrics)
         for round, entry in enumerate(run.manifest.result.history)

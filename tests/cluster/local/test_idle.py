@@ -2,11 +2,11 @@
 
 import io
 import logging
-import multiprocessing
 import os
 import subprocess
 import sys
 from functools import partial
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -61,7 +61,9 @@ def test_a_change_during_a_call_or_a_new_folder_at_the_same_path_ends_it(monkeyp
 
 
 def test_a_daemonic_process_keeps_none(monkeypatch):
-    monkeypatch.setitem(multiprocessing.current_process()._config, "daemon", True)
+    # Only in idle's eyes: another test's cluster may hold the settings that allow children.
+    daemonic = SimpleNamespace(current_process=lambda: SimpleNamespace(daemon=True))
+    monkeypatch.setattr(idle, "multiprocessing", daemonic)
     assert not psutil.pid_exists(worker())
 
 
