@@ -88,15 +88,15 @@ def on_partitions(
     model: LoadedModel,
     meta: pd.DataFrame | None,
 ) -> Any:
-    """Return the Dask frame of what `predict` gives for each block. Each worker loads one model.
+    """Return the Dask frame of what `predict` gives for each block.
 
     `meta` is the result for no rows. It is needed only for a table that is no plain Dask frame.
     """
     import dask.dataframe
 
+    if hasattr(frame, "map_partitions"):  # Dask may fail to fuse a delayed argument of this
+        return frame.map_partitions(predict, model, meta=predict(empty_like(frame), model))
     shared = _task(model, pure=True, traverse=False)
-    if hasattr(frame, "map_partitions"):
-        return frame.map_partitions(predict, shared, meta=predict(empty_like(frame), model))
     blocks = [_task(predict)(block, shared) for block in partitions(frame)]
     return dask.dataframe.from_delayed(blocks, meta)
 
