@@ -169,6 +169,7 @@ def _drive(arguments, environment, journal, trap, settings, main):
     for number, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(os.open(journal.folder / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
     traps.lay(trap, journal)
+    traps.a_task_for_each_file().start()
     for change in settings:
         change()
     _start_helpers()

@@ -14,12 +14,14 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import xgboost
 
 from orchestrator.cluster.local import preload
 from orchestrator.engines import monitor as monitoring
 from orchestrator.engines import retries
+from orchestrator.ingest import batching
 from orchestrator.ingest.shards import RowSet
 from orchestrator.model import matrices
 from orchestrator.runs import replacing
@@ -136,6 +138,11 @@ def lay(trap, journal, name=None):
     for matrix in (xgboost.DMatrix, xgboost.QuantileDMatrix):
         _precede(matrix, "__init__", lambda *_, **__: name and reach("matrix"))
     before_each_round(boost)
+
+
+def a_task_for_each_file():
+    """Return a patch for the driver, under which every worker has part of a small table to read."""
+    return patch.object(batching, "_TASK_CELLS", 0)
 
 
 def checkpoint_by_rounds():

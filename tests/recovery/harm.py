@@ -92,7 +92,7 @@ def when_held(client, journal, trap, act):
             journal.raise_flag("released")
 
     client.run(_lay, trap, journal)
-    with ThreadPoolExecutor(1) as pool:
+    with traps.a_task_for_each_file(), ThreadPoolExecutor(1) as pool:
         acted = pool.submit(watch)
         try:
             yield acted
