@@ -1,0 +1,4 @@
+"""The same arithmetic on a GPU, with the CPU's bits.
+
+`device.py` is all that calls CuPy, and `prelude.cuh` stands before each kernel.
+"""
