@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, F64, Array
+from orchestrator.exact.arrays import F64, Array
 
 LOWEST_POWER, HIGHEST_POWER = -708.0, 709.0
 SQRT_2 = float.fromhex("0x1.6a09e667f3bcdp+0")
@@ -53,8 +53,8 @@ def exp(values: Array) -> F64:
     return result
 
 
-def log(values: F32) -> F64:
-    """Return what `functions.log` does, for float32 values that are finite and above 0."""
+def log(values: Array) -> F64:
+    """Return what `functions.log` does, for finite values above 1e-300."""
     bits = values.astype(np.float64).view(np.int64)
     mantissa = ((bits & MANTISSA) | ONE).view(np.float64)
     high = mantissa > SQRT_2

@@ -27,6 +27,7 @@ from orchestrator.model import model_checks, model_file, stock
 from orchestrator.model.forest import Forest
 from orchestrator.model.model_checks import UnsoundModel
 from orchestrator.records.base import Record
+from orchestrator.records.calibration import Calibration, Threshold
 from orchestrator.records.column_types import Types
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.schema import ClassValue, Column, Schema, sparse_name
@@ -49,6 +50,8 @@ class Encoding(Record):
     targets: list[Column] | None = None
     """The labels, if there are several."""
     types: Types | None = None
+    calibration: Calibration | None = None
+    threshold: Threshold | None = None
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,8 @@ def terms(name: str, objective: Objective) -> Any:
         case "logloss" | "mlogloss":
             return objective.loss
         case "error":
-            return np.where(objective.mean > float(argument or 0.5), 1 - label, label)
+            threshold = float(argument or objective.params.get("threshold", 0.5))
+            return np.where(objective.mean > threshold, 1 - label, label)
         case "merror":
             return (objective.margin.argmax(axis=1) != label).astype(np.float64)
         case "brier" if objective.mean.ndim > 1:

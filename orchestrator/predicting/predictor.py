@@ -14,7 +14,7 @@ from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
 from orchestrator.exact.arrays import F32, Array, Matrix
-from orchestrator.exact.links import predict_from
+from orchestrator.exact.calibration import is_positive, predictions
 from orchestrator.model import boosters, matrices, model_file
 from orchestrator.predicting.features import Encoded, FeatureReader
 from orchestrator.predicting.options import PredictOptions
@@ -84,6 +84,12 @@ class BatchPredictor:
         self._has_probabilities = self._recipe.objective.link != "step"
         self._is_sorted = self._recipe.objective.link == "sorted"
         self._rounds = options.rounds(self.model.rounds)
+        is_partial = len(self._rounds) < self.model.rounds
+        if result.model.calibration and is_partial and options.output == "prediction":
+            raise InputError(
+                "iteration_range leaves rounds out, and the calibration holds only for all of "
+                "them. Leave it out, or ask for the margins."
+            )
 
     @property
     def categories(self) -> list[list[str]]:
@@ -134,9 +140,11 @@ class BatchPredictor:
             matrix = matrices.plain(rows.features, self.categories, -1, offset)
             is_leaves = self.options.output == "leaves"
             return self._leaves(matrix) if is_leaves else self._contributions(matrix)
-        objective = self._recipe.params["objective"]
-        if objective in ("binary:logitraw", "multi:softmax"):  # XGBoost gives a margin or a class
-            return predict_from(objective, self._sums(rows.features, offset, margin=True))
+        objective, calibration = self._recipe.params["objective"], self._recorded.calibration
+        # For these two, XGBoost gives a margin or a class.
+        if calibration or objective in ("binary:logitraw", "multi:softmax"):
+            margins = self._sums(rows.features, offset, margin=True)
+            return predictions(objective, calibration, margins)
         values = self._sums(rows.features, offset, margin=False)
         return np.sort(values, axis=1) if self._is_sorted else values  # XGBoost sorts from 3.4
 
@@ -170,7 +178,7 @@ class BatchPredictor:
             return self._by_label(values)
         if classes is None:
             return self._by_output("prediction", values)
-        columns = {"prediction": pa.array(classes).take(likeliest(values))}
+        columns = {"prediction": pa.array(classes).take(likeliest(values, self._recipe.threshold))}
         if self._has_probabilities:
             columns |= _columns([f"probability_{name}" for name in classes], by_class(values))
         return columns
@@ -178,7 +186,8 @@ class BatchPredictor:
     def _by_label(self, chances: F32) -> dict[str, pa.Array]:
         """Return whether each of several labels applies, and then the probability of each."""
         columns = {}
-        for target, applies in zip(self._targets, chances.T > 0.5, strict=True):
+        decisions = is_positive(chances.T, self._recipe.threshold)
+        for target, applies in zip(self._targets, decisions, strict=True):
             type = np.bool_ if target.kind == "boolean" else np.int64
             columns[f"prediction_{target.name}"] = pa.array(applies.astype(type))
         if self._has_probabilities:
@@ -236,10 +245,10 @@ def by_class(chances: F32) -> F32:
     return np.hstack([1 - chances, chances]) if chances.shape[1] == 1 else chances
 
 
-def likeliest(chances: F32) -> Array:
-    """Return the position of each row's likeliest class, or of the first among equals."""
+def likeliest(chances: F32, threshold: float | None) -> Array:
+    """Return the position of each row's class: the first likeliest, or of two by `threshold`."""
     if chances.shape[1] == 1:
-        return (chances[:, 0] > 0.5).astype(np.intp)
+        return is_positive(chances[:, 0], threshold).astype(np.intp)
     return np.asarray(chances.argmax(axis=1))
 
 

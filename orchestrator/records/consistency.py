@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from orchestrator.errors import DamagedError, InputError
+from orchestrator.records.calibration import check_objective
 from orchestrator.records.manifest import Manifest, Result
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES, Parameter
@@ -28,7 +29,8 @@ def _contradictions(result: Result) -> Iterator[str]:
     """Yield what is wrong. Each check relies on the earlier ones."""
     recipe, schema, model = result.inputs.recipe, result.inputs.dataset.table_schema, result.model
     yield from _in_params(recipe.params)
-    if recipe.split and not _is_possible(recipe.split, schema):
+    splits = filter(None, [recipe.split, *(recipe.calibration_splits or ())])
+    if not all(_is_possible(split, schema) for split in splits):
         yield "its split is not one of its table"
     if (len(schema.targets) or None) != recipe.params.get("num_target"):
         yield "its labels do not fit its number of targets"
@@ -36,8 +38,23 @@ def _contradictions(result: Result) -> Iterator[str]:
         yield f"its model has {model.rounds:,} rounds, and its history {len(result.history):,}"
     if len(model.start_margin) not in (1, output_count(recipe.params)):
         yield "its start margin does not fit its outputs"
+    if not _is_calibrated_as_asked(result):
+        yield "its calibration or its threshold does not fit its recipe"
     if "train" not in result.rows:
         yield "it does not count its training rows"
+
+
+def _is_calibrated_as_asked(result: Result) -> bool:
+    recipe, fitted = result.inputs.recipe, result.model.calibration
+    try:
+        check_objective(recipe.params, recipe.calibration, recipe.threshold)
+    except InputError:
+        return False
+    if fitted is None:
+        return not (recipe.calibration or recipe.calibration_splits)
+    has_rows = bool(recipe.split or result.inputs.validation) != bool(recipe.calibration_splits)
+    shape = fitted.method, len(fitted.curves)
+    return has_rows and shape == (recipe.calibration, output_count(recipe.params))
 
 
 def _in_params(params: Mapping[str, Any]) -> Iterator[str]:

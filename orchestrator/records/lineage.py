@@ -65,6 +65,28 @@ class Origin(Record):
         return Source(filter=self.filter, missing=self.missing, missing_in=self.missing_in)
 
 
+class Refit(Record):
+    """Where a refit's parameters and its number of rounds came from."""
+
+    kind: Literal["run", "search", "cv"]
+    id: Digest
+    """The id of that run, search or cross-validation."""
+    trial: int | None = None
+    """The number of a search's winning trial."""
+    runs: list[Digest]
+    """The run, or the folds, whose best round was taken."""
+    erased: Count | None = None
+    """How many of their table's rows have been erased since, and are left out."""
+
+    @property
+    def description(self) -> str:
+        kind = "cross-validation" if self.kind == "cv" else self.kind
+        trial = "" if self.trial is None else f"trial {self.trial} of "
+        erased = f", less {self.erased:,} erased row(s)" if self.erased else ""
+        source = f"{trial}{kind} {self.id[:12]}"
+        return f"on all rows{erased}, with the parameters and rounds of {source}"
+
+
 class Overlap(Record):
     """How many rows of a validation or holdout set were also trained on."""
 

@@ -7,9 +7,10 @@ from pydantic import Field
 
 from orchestrator.errors import InputError, first_line
 from orchestrator.records.base import Digest, Metrics, Record, digest_of, unique_keys
+from orchestrator.records.calibration import Calibration
 from orchestrator.records.column_types import Types
 from orchestrator.records.environment import Environment
-from orchestrator.records.lineage import Origin, Overlap, SourceFile, Upstream
+from orchestrator.records.lineage import Origin, Overlap, Refit, SourceFile, Upstream
 from orchestrator.records.recipe import Guarantee, Recipe
 from orchestrator.records.schema import ClassValue, Dataset
 from orchestrator.records.workflow import Count, WorkflowInManifest
@@ -86,9 +87,10 @@ class Inputs(Record):
 
     @property
     def checkpoint_id(self) -> str:
-        """The run id without `rounds`. Runs that differ only there share their first rounds."""
+        """The run id without what no round depends on. Runs that agree in it share rounds."""
         identity = self._identity()
-        del identity["recipe"]["rounds"]
+        for name in ("rounds", "calibration", "calibration_splits", "threshold"):
+            identity["recipe"].pop(name, None)
         return digest_of(identity)
 
 
@@ -117,6 +119,8 @@ class Model(Record):
     base_score: list[float]
     start_margin: list[float]
     """The margin that the booster derives from `base_score`."""
+    calibration: Calibration | None = None
+    """What turns the trees' probabilities into the run's. It is in neither digest above."""
 
 
 class Result(Record):
@@ -130,7 +134,7 @@ class Result(Record):
     rows: dict[str, int]
     """The number of rows in each set."""
     metrics: Metrics
-    """The metrics of the saved model."""
+    """The metrics of the saved model, with any calibration and threshold."""
     history: Annotated[list[Round], Field(min_length=1)]
     """Every round that was trained, also those past the best one."""
     repairs: list[Repair]
@@ -208,6 +212,7 @@ class Provenance(Record):
     environment: Environment | None = None
     types: Types | None = None
     """The logical types of the training table's columns. Every later table is held to them."""
+    refit: Refit | None = None
 
 
 class Sealed(Record):

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.records.base import Record
+from orchestrator.records.calibration import Method, Threshold, check_objective
 from orchestrator.records.custom import Custom
 from orchestrator.records.ignored import refuse_ignored
 from orchestrator.records.objectives import (
@@ -22,13 +23,17 @@ from orchestrator.records.objectives import (
 )
 from orchestrator.records.parameters import COLUMN_SHARES, DART, GENERAL, OF_OBJECTIVES
 from orchestrator.records.schema import ClassValue, Schema
-from orchestrator.records.workflow import Count, Sizes, Split, Workflow
+from orchestrator.records.workflow import Count, Sizes, Split, Splits, Workflow
 from orchestrator.released import FIRST_LOSSES
 
 DEFAULT_ROUNDS = 100
 STOPPING = "stopping"
 """The name of the rows that a split takes from its training side, to decide early stopping."""
 _BY_QUERY = (*RANKING_METRICS, "auc", "aucpr")
+_NEEDS_VALIDATION = (
+    "needs validation data. Add validation: {fraction: 0.2}. To train on all rows after that, "
+    "use refit."
+)
 Guarantee = Literal["portable", "pinned"]
 
 
@@ -48,6 +53,10 @@ class Recipe(Record):
     """Whether we draw the columns of `colsample_bytree`, and not XGBoost."""
     feature_weights: Sizes | None = None
     """How likely each feature is to be drawn, relative to the others."""
+    calibration: Method | None = None
+    calibration_splits: Splits | None = None
+    """If set, it is fitted on these splits' held-out rows, by a model for each. See `refit`."""
+    threshold: Threshold | None = None
 
     def eta_at(self, round: int) -> float:
         """Return the learning rate of a round. The last of a schedule holds for all later ones."""
@@ -66,7 +75,7 @@ class Recipe(Record):
 
     @property
     def stopping_set(self) -> str:
-        """The name of the set whose rows decide early stopping."""
+        """The name of the set whose rows decide early stopping and the calibration."""
         return STOPPING if sets_aside(self.split) else "validation"
 
     def maximises(self, metric: str) -> bool:
@@ -170,15 +179,23 @@ def resolve(
         eta_schedule=workflow.eta_schedule,
         column_sampling="keyed" if keyed else None,
         feature_weights=_feature_weights(workflow.feature_weights, schema),
+        calibration=workflow.calibration,
+        calibration_splits=workflow.calibration and workflow.calibration_splits,
+        threshold=workflow.threshold,
     )
     if recipe.min_delta and not recipe.early_stopping:
         raise InputError("min_delta goes with early_stopping, which is not set.")
     if recipe.early_stopping and workflow.validation is None:
-        raise InputError("early_stopping needs validation data. Add validation: {fraction: 0.2}.")
-    if sets_aside(recipe.split) and not recipe.early_stopping:
+        raise InputError(f"early_stopping {_NEEDS_VALIDATION}")
+    if sets_aside(recipe.split) and not (recipe.early_stopping or recipe.calibration):
         raise InputError(
             "validation.stop_fraction and stop_from go with early_stopping, which is not set."
         )
+    check_objective(params, recipe.calibration, recipe.threshold)
+    if recipe.calibration and not (workflow.validation or recipe.calibration_splits):
+        raise InputError(f"calibration {_NEEDS_VALIDATION}")
+    if recipe.calibration_splits and workflow.validation:
+        raise InputError("calibration_splits is for a run with no validation. Keep one of them.")
     check_roles(recipe, schema)
     refuse_ignored(workflow, given)
     if not is_pinned(workflow, recipe.params):

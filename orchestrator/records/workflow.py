@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 
 from orchestrator.errors import StoreError, first_line, quoted
 from orchestrator.records.base import Digest, Record
+from orchestrator.records.calibration import Method, Threshold
 from orchestrator.records.custom import NamedCode
 from orchestrator.records.locations import Location, absolute, without_secrets
 from orchestrator.records.search import Search
@@ -243,6 +244,18 @@ class Validation(Split, Source):
         return None if self.column is None else Split(**given)
 
 
+def _whole_split(split: Split) -> Split:
+    whole = Validation.model_validate(split.plain()).split
+    if whole is None:
+        raise ValueError("it should be a split, such as {fraction: 0.2}")
+    return whole
+
+
+Splits = Annotated[
+    list[Annotated[Split, AfterValidator(_whole_split)]], Field(min_length=1, max_length=MAX_FOLDS)
+]
+
+
 class Pin(Record):
     """The layout that a pinned run is exact on."""
 
@@ -284,6 +297,12 @@ class Workflow(Record):
         Who draws the columns of `colsample_bytree`. A keyed draw is alike under every XGBoost.
     feature_weights : list or mapping, optional
         How likely each feature is to be drawn, in order or by name. One not named has 1.
+    calibration : {"isotonic", "sigmoid"}, optional
+        How to calibrate the probabilities, on the validation rows.
+    calibration_splits : list of mapping, optional
+        Calibrate on these splits of `data` instead, each by a model of its own. `refit` sets it.
+    threshold : float, optional
+        The probability above which the positive class is predicted. The default is 0.5.
     watch : list of str, optional
         The holdouts to score in each round, and not only at the end.
     log_every : int, optional
@@ -318,6 +337,9 @@ class Workflow(Record):
     eta_schedule: Sizes | None = None
     column_sampling: Literal["xgboost", "keyed"] | None = None
     feature_weights: Sizes | SizesByName | None = None
+    calibration: Method | None = None
+    calibration_splits: Splits | None = None
+    threshold: Threshold | None = None
     watch: Names | None = None
     log_every: Count | None = None
     guarantee: Literal["auto", "portable", "pinned"] = "auto"

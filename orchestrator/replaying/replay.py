@@ -5,11 +5,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from orchestrator.engines.job import TrainingResult
 from orchestrator.engines.retries import train_job
 from orchestrator.errors import EngineFault, InputError
 from orchestrator.events import Notice
+from orchestrator.ingest.census import take_census
 from orchestrator.model.comparing import NamedForest, first_other_cover
 from orchestrator.model.forest import Forest
 from orchestrator.model.model_checks import UnsoundModel
@@ -23,6 +25,7 @@ from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.runs.invocation import Invocation
 from orchestrator.runs.parents import ancestors, home_of
 from orchestrator.runs.saving import announce_replacing, folder_for_replay
+from orchestrator.training.jobs import calibration_jobs
 from orchestrator.training.parent_state import ParentState
 from orchestrator.training.recording import finish_model, provenance_of, with_holdouts
 
@@ -54,9 +57,11 @@ def replay_here(run: OneRun, request: ReplayRequest) -> Replay:
         first = _first_difference(manifest.result, trained)
         bundle = None
         if first is None or (run.out and not trained.history.failure):
-            result, model = finish_model(data.cluster, job, trained)
+            store = job.sets["train"].store
+            folds = calibration_jobs(partial(take_census, data.cluster, store), job, parent_state)
+            result, model = finish_model(data.cluster, job, trained, folds)
             result = with_holdouts(data.cluster, result, model, job, data.holdouts(job))
-            store = job.sets["train"].store if request.store else data.store
+            store = store if request.store else data.store
             workflow = manifest.provenance.workflow
             provenance = provenance_of(invocation, store, workflow, data.files, trained)
             provenance = provenance.model_copy(update={"types": manifest.provenance.types})

@@ -140,7 +140,8 @@ def model_problems(
         return
     last = result.history[: result.model.rounds][-1].metrics
     agrees = all(result.metrics.get(name) == last[name] for name in last)
-    if result.inputs.guarantee == "portable" and not agrees:
+    is_rescored = result.inputs.recipe.calibration or result.inputs.recipe.threshold
+    if result.inputs.guarantee == "portable" and not (agrees or is_rescored):
         yield "model: its metrics are not those of its last round."
     if problem:
         yield f"model: {problem}."

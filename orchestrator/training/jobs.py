@@ -1,7 +1,7 @@
 """Building a job from stored rows. Train, replay and audit share this, so they cannot disagree."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -26,6 +26,8 @@ from orchestrator.training.label_rules import training_rule
 from orchestrator.training.parent_state import ParentState
 from orchestrator.training.user_functions import Code
 
+Count = Callable[[Dataset, LabelRule, Split | None, int | None], Census]
+
 
 @dataclass(frozen=True)
 class BinnedRows:
@@ -40,7 +42,7 @@ class BinnedRows:
 
 
 def split_and_bin(
-    count: Callable[[Dataset, LabelRule, Split | None, int | None], Census],
+    count: Count,
     table: Ingested,
     params: Mapping[str, Any],
     split: Split | None,
@@ -112,3 +114,23 @@ def build_job(
     )
     job = Job(inputs, rows.bins, rows.classes, rows.sets, code=code.pickled if code else None)
     return rows.parent_state.attach_to(job) if rows.parent_state else job
+
+
+def calibration_jobs(count: Count, job: Job, parent_state: ParentState | None) -> list[Job]:
+    """Return `job` as it trains on each of its `calibration_splits`, with bins of its own."""
+    inputs, recipe = job.inputs, job.inputs.recipe
+    plain = dict.fromkeys(("calibration", "calibration_splits", "threshold"))
+    positive = None if job.classes == [0, 1] else recipe.positive
+    jobs = []
+    for split in recipe.calibration_splits or ():
+        table = Ingested(inputs.dataset)
+        rows = split_and_bin(count, table, recipe.params, split, positive, parent_state)
+        own: dict[str, Any] = {"watched": None}
+        own |= {"recipe": recipe.model_copy(update=plain | {"split": split})}
+        if inputs.pinned:
+            ranks = min(inputs.pinned.ranks, *(each.most_ranks for each in rows.sets.values()))
+            own["pinned"] = Layout(ranks=ranks, threads=inputs.pinned.threads)
+        fold = Job(inputs.model_copy(update=own), rows.bins, job.classes, rows.sets, code=job.code)
+        fold = replace(fold, checkpoints=job.checkpoints)
+        jobs.append(parent_state.attach_to(fold) if parent_state else fold)
+    return jobs

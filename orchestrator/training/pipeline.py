@@ -21,9 +21,11 @@ from orchestrator.training.planning import (
     Plan,
     choose_bins,
     make_job,
+    plan_calibration,
     read_sets_to_score,
     settle_recipe,
     stratified,
+    with_calibration_splits,
     with_dataset_ids,
 )
 from orchestrator.training.recording import record, record_reuse
@@ -47,7 +49,7 @@ def ingest_and_plan(session: Session, workflow: Workflow, params: Mapping[str, A
     code = session.request.code
     # 1. Read: the workers encode the source, and sort its rows into chunks.
     as_given = stratified(tables.read_training(workflow, params))
-    table = with_plain_points(tables, as_given)
+    table = with_calibration_splits(tables, with_plain_points(tables, as_given))
     # 2. Split and bins: one pass over the chunks sets validation rows aside and finds the edges.
     rows = choose_bins(tables, table)
     if table.parent_state:  # the census has stored them without the parent's categories
@@ -64,7 +66,8 @@ def ingest_and_plan(session: Session, workflow: Workflow, params: Mapping[str, A
     tables.release()
     files = [file for ingested in tables.ingested.values() for file in ingested.files]
     job = replace(job, checkpoints=store)
-    return Plan(job, with_dataset_ids(as_given.workflow, tables), holdouts, files, findings)
+    folds = plan_calibration(tables, table, job)
+    return Plan(job, with_dataset_ids(as_given.workflow, tables), holdouts, files, findings, folds)
 
 
 def complete_run(session: Session, plan: Plan, out: Location | None = None) -> Bundle:

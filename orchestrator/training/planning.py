@@ -1,6 +1,6 @@
 """Settling what a new run is: its split, its bins, its recipe, and the job for its ranks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,10 +16,13 @@ from orchestrator.ingest.shards import RowSet
 from orchestrator.records.lineage import SourceFile
 from orchestrator.records.manifest import Layout, arithmetic_of
 from orchestrator.records.recipe import Guarantee, Recipe, resolve
-from orchestrator.records.workflow import Pin, Workflow
-from orchestrator.training.jobs import BinnedRows, build_job, split_and_bin
+from orchestrator.records.workflow import Pin, Validation, Workflow
+from orchestrator.tables.encoding.roles import split_column
+from orchestrator.training.calibration import check_held_out
+from orchestrator.training.jobs import BinnedRows, build_job, calibration_jobs, split_and_bin
 from orchestrator.training.label_rules import scoring_rule, training_rule, with_objective
 from orchestrator.training.reading import Tables, TrainingTable, segments_of
+from orchestrator.training.split_points import with_plain_points
 from orchestrator.training.stopping import check_stopping
 from orchestrator.training.user_functions import Code
 
@@ -34,6 +37,8 @@ class Plan:
     files: list[SourceFile]
     findings: Mapping[str, Any]
     """The fields of the provenance that `inspect_rows` gives."""
+    calibrating: Sequence[Job] = ()
+    """The run's `calibration_jobs`."""
 
 
 def stratified(table: TrainingTable) -> TrainingTable:
@@ -79,6 +84,10 @@ def settle_recipe(
             f"The parent was trained with the objective {quoted(theirs.objective.path)}, "
             f"and this run goes on with {params['objective']}."
         )
+    earlier = table.parent_state and table.parent_state.result
+    for key in ("calibration", "threshold"):
+        if earlier and getattr(earlier.inputs.recipe, key) and not getattr(table.workflow, key):
+            notify(f"The parent has a {key}, and this run has none unless you set {key} again.")
     return resolve(table.workflow, params, table.schema, rows.classes, notify, custom)
 
 
@@ -125,6 +134,34 @@ def make_job(
     refuse_gpu_defects(job.inputs)
     check_stopping(cluster, job)
     return job
+
+
+def plan_calibration(tables: Tables, table: TrainingTable, job: Job) -> list[Job]:
+    """Return the jobs of the models that calibrate a run with no validation rows, if any."""
+    if not job.inputs.recipe.calibration:
+        return []
+    count = partial(cached_census, tables.cluster, tables.store, reuse=tables.reuse)
+    folds = calibration_jobs(count, job, table.parent_state)
+    check_held_out(tables.cluster, job, folds)
+    return folds
+
+
+def with_calibration_splits(tables: Tables, table: TrainingTable) -> TrainingTable:
+    """Return the table with those splits settled as its `validation` would be."""
+    texts = {None, *(column.name for column in table.schema.columns if column.is_text)}
+    settled = []
+    for split in table.workflow.calibration_splits or ():
+        name = split_column(split)
+        if name not in texts:
+            raise InputError(
+                f"calibration_splits: the rows are stored without the exact values of "
+                f"{quoted(name)}. Train with that validation, and then use refit."
+            )
+        workflow = table.workflow.model_copy(update={"validation": Validation(**split.plain())})
+        one = with_plain_points(tables, stratified(replace(table, workflow=workflow)))
+        settled.append(one.workflow.split)
+    workflow = table.workflow.model_copy(update={"calibration_splits": settled or None})
+    return replace(table, workflow=workflow)
 
 
 def _pinned_layout(cluster: Cluster, pin: Pin, recipe: Recipe, sets: dict[str, RowSet]) -> Layout:

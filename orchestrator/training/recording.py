@@ -8,6 +8,7 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.worker_checks import this_machine
 from orchestrator.engines.history import flagged_rounds
 from orchestrator.engines.job import Job, TrainingResult
+from orchestrator.engines.retries import train_job
 from orchestrator.errors import DamagedError, DivergedError, EngineFault, InputError, StoreError
 from orchestrator.events import Progress
 from orchestrator.ingest.datasets import check_chunks
@@ -24,6 +25,7 @@ from orchestrator.runs.invocation import Invocation, this_environment
 from orchestrator.runs.saving import LAST_SOUND
 from orchestrator.store.folder import Folder
 from orchestrator.store.run_claims import drop_begun
+from orchestrator.training.calibration import fit_calibration
 from orchestrator.training.planning import Plan
 from orchestrator.training.request import ALREADY_DONE
 from orchestrator.training.scoring import Scoring, score, scoring_of
@@ -78,7 +80,8 @@ def record_reuse(session: Session, plan: Plan, finished: Bundle) -> Bundle:
 
 def _store_trained(session: Session, plan: Plan, job: Job, trained: TrainingResult) -> Bundle:
     cluster, request = session.cluster, session.request
-    result, model = finish_model(cluster, job, trained)
+    folds = [fold.ending_at(job.inputs.recipe.rounds) for fold in plan.calibrating]
+    result, model = finish_model(cluster, job, trained, folds)
     result = with_holdouts(cluster, result, model, job, plan.holdouts)
     workflow = _workflow_of(plan, result)
     provenance = provenance_of(request.invocation, request.store, workflow, plan.files, trained)
@@ -127,8 +130,39 @@ def _diverged(
     return error
 
 
-def finish_model(cluster: Cluster, job: Job, trained: TrainingResult) -> tuple[Result, bytes]:
-    """Return the manifest's result, as yet without holdouts, and the content of model.ubj."""
+def finish_model(
+    cluster: Cluster, job: Job, trained: TrainingResult, folds: Sequence[Job]
+) -> tuple[Result, bytes]:
+    """Return the manifest's result, as yet without holdouts, and the content of model.ubj.
+
+    `folds` are the run's `calibration_jobs`.
+    """
+    result, content = _of_trees(job, trained)
+    recipe = job.inputs.recipe
+    if folds:
+        cluster.notify(f"Training {len(folds)} more model(s), to calibrate on rows they hold out.")
+    if recipe.calibration:
+        held_out = [_held_out(cluster, fold) for fold in folds] or [
+            (scoring_of(result, content, job.coding), job.sets[recipe.stopping_set])
+        ]
+        fitted = {"calibration": fit_calibration(cluster, recipe.calibration, held_out)}
+        result = result.model_copy(update={"model": result.model.model_copy(update=fitted)})
+    # In a pinned run, XGBoost's AUC on a cluster is a mean over the ranks.
+    if job.inputs.guarantee == "pinned" or recipe.calibration or recipe.threshold:
+        metrics = _scores(cluster, scoring_of(result, content, job.coding, job.code), job.sets)
+        result = result.model_copy(update={"metrics": metrics})
+    return result, content
+
+
+def _held_out(cluster: Cluster, fold: Job) -> tuple[Scoring, RowSet]:
+    """Train a model that serves only to calibrate."""
+    trained = train_job(cluster, fold)
+    if trained.history.failure:
+        raise DivergedError(f"In a model for the calibration: {trained.history.failure.message}")
+    return scoring_of(*_of_trees(fold, trained), fold.coding), fold.sets["validation"]
+
+
+def _of_trees(job: Job, trained: TrainingResult) -> tuple[Result, bytes]:
     inputs, history = job.inputs, trained.history
     params = inputs.recipe.params
     assert trained.model is not None
@@ -161,9 +195,6 @@ def finish_model(cluster: Cluster, job: Job, trained: TrainingResult) -> tuple[R
         repairs=history.repairs,
         flagged_rounds=flagged_rounds(history.rounds),
     )
-    if inputs.guarantee == "pinned":  # XGBoost's AUC on a cluster is a mean over the ranks
-        metrics = _scores(cluster, scoring_of(result, content, job.coding), job.sets)
-        result = result.model_copy(update={"metrics": metrics})
     return result, content
 
 

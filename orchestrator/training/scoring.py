@@ -14,6 +14,7 @@ from orchestrator.cluster.collective.worker_group import RankTask, reserve_worke
 from orchestrator.cluster.in_process import InProcess
 from orchestrator.engines.matrix_inputs import label_arguments
 from orchestrator.exact.arrays import F32
+from orchestrator.exact.calibration import calibrated_margins
 from orchestrator.ingest.shards import Coding, Rows, RowSet
 from orchestrator.model import boosters, matrices, model_file
 from orchestrator.model.boosters import offsets
@@ -21,6 +22,7 @@ from orchestrator.model.forest import Forest
 from orchestrator.model.routing import leaf_adder, routed
 from orchestrator.objectives.evaluator import Evaluator
 from orchestrator.objectives.metrics import defined
+from orchestrator.records.calibration import Calibration
 from orchestrator.records.custom import PREFIX
 from orchestrator.records.manifest import Result
 from orchestrator.records.objectives import (
@@ -50,11 +52,17 @@ class Scoring:
     metrics: list[str]
     code: bytes | None = None
     pinned: bool = False
+    calibration: Calibration | None = None
 
     @property
     def exact(self) -> list[str]:
         """The metrics that we compute. XGBoost computes the rest."""
         return [name for name in self.metrics if self._is_exact(name)]
+
+    def calibrated(self, margins: F32) -> F32:
+        if self.calibration is None:
+            return margins
+        return calibrated_margins(self.params["objective"], self.calibration, margins)
 
     def _is_exact(self, name: str) -> bool:
         # A pinned run keeps XGBoost's figure wherever a released manifest has it, for its replay.
@@ -65,8 +73,9 @@ class Scoring:
 
 def scoring_of(result: Result, model: bytes, coding: Coding, code: bytes | None = None) -> Scoring:
     recipe, facts = result.inputs.recipe, result.model
-    settings = recipe.params, facts.base_score, facts.start_margin, coding, recipe.metrics
-    return Scoring(model, *settings, code, pinned=result.inputs.guarantee == "pinned")
+    params = recipe.params | ({"threshold": recipe.threshold} if recipe.threshold else {})
+    settings = params, facts.base_score, facts.start_margin, coding, recipe.metrics
+    return Scoring(model, *settings, code, result.inputs.guarantee == "pinned", facts.calibration)
 
 
 def score(cluster: Cluster, scoring: Scoring, rows: RowSet) -> dict[str, float | None]:
@@ -89,7 +98,15 @@ def on_all_workers(cluster: Cluster, function: RankTask[T], task: Any, most_rank
 
 
 def predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
-    """Return a function for a block's margins, rows by outputs, outside `comm.connected()`."""
+    """Return a function for a block's margins, rows by outputs, outside `comm.connected()`.
+
+    With a calibration, they are those of the calibrated probabilities.
+    """
+    by_trees = _tree_predictor(scoring, threads)
+    return lambda block: scoring.calibrated(by_trees(block))
+
+
+def _tree_predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
     if scoring.model is None:
         return lambda block: np.asarray(block.features)
     booster = model_file.load(scoring.model)

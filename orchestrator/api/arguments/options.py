@@ -134,6 +134,13 @@ class RunOptions(TrainOptions, CodeOptions, total=False):
         Sequence[float] | Mapping[str, float] | None,
         Help("How likely each feature is to be drawn, in order or by name."),
     ]
+    calibration: Annotated[
+        Literal["isotonic", "sigmoid"] | None,
+        Help('How to calibrate the probabilities on the validation rows: "isotonic" or "sigmoid".'),
+    ]
+    threshold: Annotated[
+        float | None, Help("The probability above which the positive class is predicted.")
+    ]
     watch: Annotated[Sequence[str] | None, Help("The holdouts to score in each round.")]
     log_every: Annotated[int | None, Help("Report the metrics of every this many rounds.")]
     guarantee: Annotated[

@@ -18,6 +18,7 @@ from orchestrator.api.estimators.parameters import with_shared_docstring
 from orchestrator.api.estimators.predicting import Finish, chosen
 from orchestrator.api.estimators.scores import Scored
 from orchestrator.exact.arrays import Array
+from orchestrator.exact.calibration import is_positive
 from orchestrator.predicting.options import IterationRange, Output
 from orchestrator.predicting.predictor import by_class
 from orchestrator.records.objectives import OBJECTIVES
@@ -90,9 +91,11 @@ class Classifier(Scored, ClassifierMixin, Estimator):  # type: ignore[misc]
             return np.asarray
         model = self._model()
         _check_objective(model.params["objective"])
-        if model.encoding.targets or not model.encoding.classes:
-            return partial(_applying, self.classes_.dtype)
-        return partial(chosen, np.array(model.encoding.classes, object).astype(self.classes_.dtype))
+        encoding, type = model.encoding, self.classes_.dtype
+        if encoding.targets or not encoding.classes:
+            return partial(_applying, type, encoding.threshold)
+        classes = np.array(encoding.classes, object).astype(type)
+        return partial(chosen, classes, threshold=encoding.threshold)
 
     def predict_proba(
         self,
@@ -112,9 +115,9 @@ class Classifier(Scored, ClassifierMixin, Estimator):  # type: ignore[misc]
         return self._returned(chances)
 
 
-def _applying(type: Any, chances: Array) -> Array:
+def _applying(type: Any, threshold: float | None, chances: Array) -> Array:
     """Return whether each label applies."""
-    return (chances > 0.5).astype(type)
+    return is_positive(chances, threshold).astype(type)
 
 
 def _type_of_several(y: Any) -> Any:

@@ -55,6 +55,8 @@ class FittedModel:
             classes=result.model.classes,
             targets=result.inputs.dataset.table_schema.targets or None,
             types=bundle.manifest.provenance.types,
+            calibration=result.model.calibration,
+            threshold=result.inputs.recipe.threshold,
         )
         return cls(bundle.model, result.inputs.recipe.params, result.model.start_margin, encoding)
 
@@ -145,9 +147,14 @@ class FittedModel:
         inputs = _part(
             Inputs,
             dataset=_part(Dataset, table_schema=layout),
-            recipe=_part(Recipe, params=self.params),
+            recipe=_part(Recipe, params=self.params, threshold=encoding.threshold),
         )
-        model = _part(Model, classes=encoding.classes, start_margin=self.start_margin)
+        model = _part(
+            Model,
+            classes=encoding.classes,
+            start_margin=self.start_margin,
+            calibration=encoding.calibration,
+        )
         data = Data(**encoding.reading.plain(), label="label", base_margin=margins or None)
         manifest = _part(
             Manifest,

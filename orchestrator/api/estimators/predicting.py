@@ -289,9 +289,9 @@ def _are_numbered(names: list[str]) -> bool:
     return all(map(str.isdecimal, numbers)) and numbers == sorted(numbers, key=int)
 
 
-def chosen(classes: Array, chances: Array) -> Array:
-    """Return each row's likeliest class."""
-    return classes.take(likeliest(chances))
+def chosen(classes: Array, chances: Array, threshold: float | None = None) -> Array:
+    """Return each row's predicted class."""
+    return classes.take(likeliest(chances, threshold))
 
 
 def _values(finish: Finish, options: PredictOptions, rows: Any, model: LoadedModel) -> Array:

@@ -39,6 +39,7 @@ from orchestrator.training.train import train_or_reuse
 _TOP_LEVEL = (
     *("rounds", "early_stopping", "min_delta", "eta_schedule", "column_sampling"),
     *("feature_weights", "watch", "log_every", "guarantee", "pinned", "guard", "upstream"),
+    *("calibration", "threshold"),
 )
 _XGBOOSTS_BOUNDS = ["label_lower_bound", "label_upper_bound"]
 _NOT_OF_THE_DATA = RunOptions.__annotations__.keys() - TrainOptions.__annotations__.keys()
