@@ -9,14 +9,17 @@ import numpy as np
 from xgboost import DMatrix
 
 from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.compat.xgboost_versions import is_mended
 from orchestrator.engines.divergence import Fault
 from orchestrator.engines.job import Job
-from orchestrator.exact.arrays import I64
+from orchestrator.exact.arrays import F32, I64, Matrix
+from orchestrator.exact.gpu.device import Gpu, gpu_for
 from orchestrator.exact.hashing import keyed_columns
 from orchestrator.ingest.shards import Rows
 from orchestrator.model import boosters, matrices, model_file
 from orchestrator.model.boosters import offsets
-from orchestrator.model.forest import Tree
+from orchestrator.model.forest import Forest, Tree
+from orchestrator.model.gpu_routing import GpuRows, GpuTree, cell_type
 from orchestrator.records.recipe import Recipe
 
 _CERTAIN, _LEAST_SHARE = 1e30, 1e-6
@@ -40,24 +43,80 @@ def reads_of(job: Job, name: str, comm: Communicator) -> list[Callable[[], Rows]
         return reads
     params = job.inputs.recipe.params
     start = boosters.start_margin(params, params["base_score"])
-    parent = model_file.load(job.inherited)
-    parent.set_param({"nthread": 1})
+    inherited = _inherited_margins(job, job.inherited, start)
 
     def continued(read: Callable[[], Rows]) -> Rows:
         rows = read()
-        offset = offsets(rows.base_margin, rows.exposure, start)
-        matrix = matrices.plain(rows.features, job.bins.categories, 1, offset)
-        margin = boosters.margins(parent, matrix)
+        margin = inherited(rows.features, offsets(rows.base_margin, rows.exposure, start))
         margin = margin if margin.shape[1] > 1 else margin[:, 0]
         return replace(rows, base_margin=margin, exposure=None)
 
     return [partial(continued, read) for read in reads]
 
 
+def _inherited_margins(
+    job: Job, model: bytes, start: list[float]
+) -> Callable[[Matrix, F32 | None], F32]:
+    """Return a function that gives the parent's margins, for a block's features and offsets."""
+    gpu = gpu_of(job)
+    if gpu is None:
+        parent = model_file.load(model)
+        parent.set_param({"nthread": 1})
+        return lambda features, offset: boosters.margins(
+            parent, matrices.plain(features, job.bins.categories, 1, offset)
+        )
+    trees = [GpuTree.of(gpu, tree) for trees in Forest.of_file(model).rounds for tree in trees]
+
+    def on_gpu(features: F32, offset: F32 | None) -> F32:
+        rows = GpuRows(gpu, features.shape)
+        rows.add(features)
+        first = gpu.to_device(boosters.first_margins(len(features), start, offset))
+        return gpu.to_host(rows.with_leaves(first, [trees]))
+
+    return on_gpu
+
+
 def is_routed(job: Job) -> bool:
-    """Tell whether the portable engine sends the scored rows down the trees without XGBoost."""
-    sparse = job.inputs.dataset.table_schema.sparse
-    return job.inputs.device == "cpu" and not (sparse or job.on_disk)
+    """Tell whether the portable engine sends rows down the trees without XGBoost.
+
+    On a CPU those are the scored rows, and on a GPU all. Before 3.5, XGBoost's GPU adds up a
+    forest's trees first, so those runs keep to its margins.
+    """
+    inputs = job.inputs
+    is_forest = inputs.recipe.params["num_parallel_tree"] > 1
+    adds_otherwise = inputs.device == "cuda" and is_forest and not is_mended(inputs.xgboost)
+    return not (inputs.dataset.table_schema.sparse or job.on_disk or adds_otherwise)
+
+
+def gpu_of(job: Job) -> Gpu | None:
+    """Return the GPU on which the job's rows and rounds stay, if they do."""
+    stays = job.inputs.guarantee == "portable" and is_routed(job)
+    return gpu_for(job.inputs.device) if stays else None
+
+
+def training_cell(job: Job) -> type[np.generic]:
+    """Return the type in which a GPU holds a training row's features."""
+    rows, bins, max_bin = job.sets["train"], job.bins, job.inputs.recipe.params["max_bin"]
+    most = max(min(max(map(len, bins.edges)), max_bin), *map(len, bins.categories))
+    return cell_type(most if rows.present == rows.rows * len(bins.edges) else most + 1)
+
+
+def gpu_rows(job: Job, comm: Communicator) -> dict[str, GpuRows]:
+    """Return the room on the GPU for a rank's rows of each set, or nothing if they are not kept."""
+    gpu = gpu_of(job)
+    if gpu is None:
+        return {}
+    bins, max_bin = job.bins, job.inputs.recipe.params["max_bin"]
+    lows = [
+        edges[:max_bin] or range(len(words))
+        for edges, words in zip(bins.edges, bins.categories, strict=True)
+    ]
+    rooms = {}
+    for name, rows in job.sets.items():
+        start, stop = rows.bounds(comm.size)[comm.rank : comm.rank + 2]
+        binning = (training_cell(job), lows) if name == "train" else ()
+        rooms[name] = GpuRows(gpu, (stop - start, len(lows)), *binning)
+    return rooms
 
 
 def weigh_columns(matrix: DMatrix, recipe: Recipe, round: int) -> None:

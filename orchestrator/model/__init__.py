@@ -7,6 +7,6 @@ and `stock.py` numbers the categories of one that goes there.
 Without XGBoost: `forest.py` has the trees as arrays, and their digests. `model_checks.py` checks a
 file before XGBoost sees it, and `recorded.py` holds a run's file to its manifest.
 
-`routing.py` adds up the trees' leaves for dense rows, with numba.
+`routing.py` adds up the trees' leaves for dense rows, with numba, and `gpu_routing.py` on a GPU.
 `comparing.py` says where two models differ.
 """

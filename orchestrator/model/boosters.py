@@ -120,6 +120,13 @@ def offsets(base_margin: F32 | None, exposure: F32 | None, start: list[float]) -
     return np.add.outer(log(exposure), start if len(start) > 1 else start[0]).astype(np.float32)
 
 
+def first_margins(rows: int, start: list[float], offset: F32 | None) -> F32:
+    """Return the margins before any tree, rows by outputs."""
+    margins = np.empty((rows, len(start)), np.float32)
+    margins.T[:] = np.c_[start] if offset is None else offset.T
+    return margins
+
+
 class RunningMargins:
     """One booster's margins on one matrix. They only move forward.
 

@@ -6,10 +6,12 @@ XGBoost would hold twice the bytes, and unpack every row again for each round.
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, U8, U32, Array
+from orchestrator.exact.arrays import F32, U8, U32
 from orchestrator.exact.kernels import kernel
 from orchestrator.model.forest import Forest, Tree
 
@@ -45,8 +47,8 @@ def _add_leaves(nodes: U32, subsets: U8, values: F32, output: int, rows: F32, ma
                 margins[start + row, output + column] += values[places[row], column]
 
 
-def leaf_adder(tree: Tree) -> Callable[[F32, F32], None]:
-    """Return a function that adds the tree's leaves for some rows to their margins."""
+def tables_of(tree: Tree) -> tuple[U32, U8]:
+    """Return the words of the nodes, and for each categorical one the codes that go right."""
     sets, is_split = tree.categories, tree.left >= 0
     nodes = np.zeros((len(is_split), int(_FIELDS)), np.uint32)
     feature, threshold, subset, left, missing = nodes.T
@@ -60,8 +62,12 @@ def leaf_adder(tree: Tree) -> Callable[[F32, F32], None]:
     for at, (node, own) in enumerate(sets.items(), 1):
         subset[node], threshold[node] = at * (codes + 1), np.nan
         subsets[at].put(own, 1)
-    values = np.ascontiguousarray(tree.values)
-    return partial(_add_leaves, nodes.ravel(), subsets, values, tree.output)
+    return nodes.ravel(), subsets
+
+
+def leaf_adder(tree: Tree) -> Callable[[F32, F32], None]:
+    """Return a function that adds the tree's leaves for some rows to their margins."""
+    return partial(_add_leaves, *tables_of(tree), np.ascontiguousarray(tree.values), tree.output)
 
 
 def routed(adders: list[Callable[[F32, F32], None]], rows: F32, margins: F32, threads: int) -> F32:
@@ -76,31 +82,36 @@ def routed(adders: list[Callable[[F32, F32], None]], rows: F32, margins: F32, th
     return margins
 
 
+def with_leaves(
+    blocks: list[F32], spread: Callable[..., Iterator[None]], margins: F32, rounds: list[list[Tree]]
+) -> F32:
+    """Return new margins, with each tree's leaves added in turn. `spread` is `map` or a pool's."""
+    margins, ends = margins.copy(), list(accumulate(map(len, blocks)))
+    for trees in rounds:
+        list(spread(partial(_add_all, list(map(leaf_adder, trees)), margins), blocks, ends))
+    return margins
+
+
 class RoutedMargins:
-    """One model's margins on blocks of dense rows, with the bits of `RunningMargins`."""
+    """One model's margins on dense rows, on either device, with the bits of `RunningMargins`."""
 
     def __init__(
         self,
-        blocks: list[F32],
-        start: F32,
+        with_leaves: Callable[[Any, list[list[Tree]]], Any],
+        start: Any,
         read: Callable[[int, int], Forest],
-        spread: Callable[..., Iterator[None]],
     ) -> None:
-        """`read` gives a range of the model's rounds, and `spread` is `map` or a pool's."""
-        self._blocks, self._read, self._spread = blocks, read, spread
-        self._ends = np.cumsum([len(block) for block in blocks], dtype=np.int64).tolist()
+        """`read` gives a range of the model's rounds."""
+        self._with_leaves, self._read = with_leaves, read
         self._margins, self._rounds = start, 0
 
-    def after(self, rounds: int, last: list[Tree] | None = None) -> F32:
+    def after(self, rounds: int, last: list[Tree] | None = None) -> Any:
         """Return the margins after `rounds`. The trees of the `last` one need not be read again."""
         unread = rounds - 1 if last else rounds
         earlier = self._read(self._rounds, unread).rounds if self._rounds < unread else []
-        margins: Array = self._margins.copy()
-        for trees in [*earlier, last or []]:
-            adders = list(map(leaf_adder, trees))
-            list(self._spread(partial(_add_all, adders, margins), self._blocks, self._ends))
-        self._margins, self._rounds = margins, rounds
-        return margins
+        self._margins = self._with_leaves(self._margins, [*earlier, last or []])
+        self._rounds = rounds
+        return self._margins
 
 
 def _add_all(adders: list[Callable[[F32, F32], None]], margins: F32, block: F32, end: int) -> None:

@@ -1,13 +1,18 @@
 """Routed margins have the bits of XGBoost's predictor, whatever the rows hold."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import xgboost
 
 from orchestrator.model import boosters, matrices
 from orchestrator.model.forest import Forest
-from orchestrator.model.routing import RoutedMargins
+from orchestrator.model.gpu_routing import GpuRows
+from orchestrator.model.routing import RoutedMargins, with_leaves
+from tests.host_gpu import HostGpu
 
+GPU = HostGpu()
 CATEGORIES = [[], [], ["a", "b", "c"], [f"{code:03}" for code in range(200)]]
 ODD_NUMBERS = [np.nan, 0.0, -0.0, 1e-45, -1e-45, 3.4e38, -3.4e38]
 ODD_CODES = [np.nan, -1, 3, 199, 200, 255, 256, 2**24, 2**32, 3e38]
@@ -26,7 +31,8 @@ CLASSES = {"objective": "multi:softprob", "num_class": 3}
     ],
     ids=str,
 )
-def test_the_margins_are_xgboosts(params):
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_the_margins_are_xgboosts(params, on_gpu):
     random = np.random.default_rng(0)
     numbers, codes = random.normal(size=(2, 1_500)), random.integers([[3], [200]], size=(2, 1_500))
     rows = np.stack([numbers[0], numbers[1].round(), *codes], axis=1, dtype=np.float32)
@@ -44,9 +50,14 @@ def test_the_margins_are_xgboosts(params):
         rows[random.integers(len(rows), size=300), at] = random.choice(odd, 300)
     start = random.normal(size=(len(rows), params.get("num_class", 1))).astype(np.float32)
     scored = matrices.plain(rows, categories, 1, start)
-    routed = RoutedMargins(
-        np.split(rows, [1, 65, 65, 700]), start, lambda *ends: Forest.of(booster[slice(*ends)]), map
-    )
+    blocks = np.split(rows, [1, 65, 65, 700])
+    add, fetch = partial(with_leaves, blocks, map), np.asarray
+    if on_gpu:
+        held = GpuRows(GPU, rows.shape)
+        for block in blocks:
+            held.add(block)
+        add, fetch, start = held.with_leaves, GPU.to_host, GPU.to_device(start)
+    routed = RoutedMargins(add, start, lambda *ends: Forest.of(booster[slice(*ends)]))
     for rounds, last in [(1, None), (3, forest.rounds[2]), (4, forest.rounds[3])]:
         expected = boosters.margins(booster, scored, (0, rounds))
-        assert routed.after(rounds, last).tobytes() == expected.tobytes()
+        assert fetch(routed.after(rounds, last)).tobytes() == expected.tobytes()

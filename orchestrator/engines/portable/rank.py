@@ -4,7 +4,7 @@ import time
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from xgboost import Booster
@@ -30,7 +30,7 @@ from orchestrator.exact.arrays import I64
 from orchestrator.model import boosters, matrices, model_file
 from orchestrator.model.boosters import RunningMargins, offsets
 from orchestrator.model.forest import Forest, Tree
-from orchestrator.model.routing import RoutedMargins
+from orchestrator.model.routing import RoutedMargins, with_leaves
 from orchestrator.objectives.evaluator import MetricSums
 from orchestrator.objectives.registry import fit_base_score
 from orchestrator.records.manifest import Repair
@@ -114,11 +114,10 @@ class PortableRank:
             if name in shard.matrices:
                 self._running[name] = RunningMargins(booster, shard.matrices[name], offset, device)
             elif name in shard.routed:
-                start = np.empty((len(rows), len(self._start)), np.float32)
-                start.T[:] = np.c_[self._start] if offset is None else offset.T
+                start = boosters.first_margins(len(rows), self._start, offset)
                 threaded = self._comm.threads > 1 and len(rows) >= _THREADED_ROWS
-                read, spread = partial(self._read, booster), self._pool.map if threaded else map
-                self._routed[name] = RoutedMargins(shard.routed[name], start, read, spread)
+                add = partial(with_leaves, shard.routed[name], self._pool.map if threaded else map)
+                self._routed[name] = RoutedMargins(add, start, partial(self._read, booster))
 
     def _read(self, booster: Booster, start: int, stop: int) -> Forest:
         """Return a range of the booster's rounds, as they will be saved."""
@@ -135,7 +134,7 @@ class PortableRank:
             weigh_columns(self._shard.matrices["train"], self._recipe, round)
         booster.boost(self._shard.matrices["train"], round, grad=pairs.gradient, hess=pairs.hessian)
 
-    def _margins(self, name: str, rounds: int, last: list[Tree] | None = None) -> np.ndarray:
+    def _margins(self, name: str, rounds: int, last: list[Tree] | None = None) -> Any:
         if name in self._routed:
             return self._routed[name].after(rounds, last)
         if name not in self._shard.matrices:
