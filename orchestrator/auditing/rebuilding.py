@@ -13,6 +13,7 @@ from xgboost import Booster
 from orchestrator.auditing.findings import Facts, Findings, on_ranks
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.compat.xgboost_booster import ready_to_boost
 from orchestrator.engines.job import Job
 from orchestrator.engines.portable import guard
 from orchestrator.engines.portable.gradients import GradientPairs, RawGradients
@@ -118,7 +119,7 @@ class _Auditor(PortableRank):
             pairs = self._gradients.quantise(old, self._comm.allreduce)
             booster = recorded
             if round < in_model:
-                booster = self._configured(recorded[:round]) if round else self._booster
+                booster = self._up_to(recorded, round)
             booster.set_param({"eta": self._recipe.eta_at(round) * 0.5**retakes})
             self._boost(booster, round, pairs)
             grown = Forest.of_round(booster, round)
@@ -132,6 +133,14 @@ class _Auditor(PortableRank):
             rebuilt.metrics[round] = scored
             self._comm.send(Progress("Auditing", len(rebuilt.metrics), len(plan.rounds)))
         return rebuilt
+
+    def _up_to(self, recorded: Booster, round: int) -> Booster:
+        """Return a booster with the rounds before `round`, to grow that one on."""
+        if not round:  # recorded[:0] would be the whole model
+            return self._booster
+        booster = self._configured(recorded[:round])
+        ready_to_boost(booster, self._shard.matrices["train"])
+        return booster
 
     def _before(self, round: int) -> RawGradients:
         return self._gradients.compute(round, self._margins("train", round)) if round else self._now

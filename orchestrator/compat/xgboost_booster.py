@@ -47,6 +47,17 @@ def device_of(booster: Booster) -> str:
     return device.partition(":")[0]
 
 
+def ready_to_boost(booster: Booster, matrix: DMatrix) -> None:
+    """Have a loaded or sliced booster on a GPU predict once, so that it can `boost` with offsets.
+
+    Otherwise `DoBoost` in gbtree.cc fills its cache by copying the `base_margin`. That moves the
+    cache to the CPU, and the check `device_.ordinal >= 0` fails when it is next used.
+    """
+    if device_of(booster) == "cuda":
+        first = (0, 1)
+        booster.predict(matrix, output_margin=True, validate_features=False, iteration_range=first)
+
+
 def intercept_rounds(booster: Booster, stand_in: Any) -> None:
     """Have `xgboost.train` call `update` and `eval_set` of `stand_in`, or with None its own again.
 

@@ -20,7 +20,11 @@ ARITHMETIC = 1
 """The version of our keys, bins, gradients and sums that a new run gets."""
 ROBUST_SCALE = 2
 """The version in which wild labels do not set the smoothing of the quantile and absolute losses."""
-RELEASED_ARITHMETIC = {ARITHMETIC, ROBUST_SCALE}
+RECORDED_START = 3
+"""The version in which a GPU starts from the recorded margin, and not from its own logarithm."""
+GPU_START = 4
+"""The version of a CPU's replay of an earlier GPU run, which starts as that GPU did."""
+RELEASED_ARITHMETIC = {ARITHMETIC, ROBUST_SCALE, RECORDED_START, GPU_START}
 """The versions that replay. A change adds one, and the code chooses by `Inputs.arithmetic`."""
 
 Device = Literal["cpu", "cuda"]

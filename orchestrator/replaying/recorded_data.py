@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.engines.job import Job
+from orchestrator.engines.start import has_gpu_start
 from orchestrator.errors import InputError, quoted
 from orchestrator.ingest.census import take_census
 from orchestrator.ingest.datasets import Ingested, ingest
@@ -113,6 +114,7 @@ class RecordedData:
             layout=inputs.pinned,
             arithmetic=inputs.arithmetic,
             parent=inputs.parent,
+            gpu_start=has_gpu_start(inputs),
         )
         return replace(job, expected=[entry.digest for entry in result.history])
 

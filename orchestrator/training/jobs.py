@@ -9,6 +9,7 @@ import xgboost
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.engines.job import Job
+from orchestrator.engines.start import with_start
 from orchestrator.errors import DamagedError, InputError
 from orchestrator.ingest.census import SPLIT_QUERY, Census
 from orchestrator.ingest.datasets import Ingested
@@ -93,6 +94,7 @@ def build_job(
     layout: Layout | None,
     arithmetic: int,
     parent: Parent | None,
+    gpu_start: bool = False,
 ) -> Job:
     """Return the job for these rows, with the installed XGBoost and the cluster's device."""
     if recipe.uses_queries and rows.scattered_groups:
@@ -112,6 +114,7 @@ def build_job(
         parent=parent,
         watched=watched or None,
     )
+    inputs = with_start(inputs, gpu_start=gpu_start)
     job = Job(inputs, rows.bins, rows.classes, rows.sets, code=code.pickled if code else None)
     return rows.parent_state.attach_to(job) if rows.parent_state else job
 

@@ -16,6 +16,7 @@ from orchestrator.auditing.rebuilding import grow_again, halvings_of
 from orchestrator.engines.history import flagged_rounds
 from orchestrator.engines.job import Job
 from orchestrator.engines.portable.guard import MAX_RETAKES
+from orchestrator.engines.start import gpu_start_of
 from orchestrator.errors import InputError, quoted
 from orchestrator.model import model_checks
 from orchestrator.model.forest import Forest, Tree
@@ -56,6 +57,7 @@ def prove(
         retakes=halvings_of(result),
         growth=Growth.of(result.inputs.xgboost, result.inputs.device),
         holdouts={name: rows for name, rows in holdouts.items() if name not in job.sets},
+        gpu_start=gpu_start_of(result.inputs, forest.base_score),
         past_best=len(past),
     )
     proof, machines = on_ranks(data.cluster, check_rank, job, plan)

@@ -45,6 +45,8 @@ class CheckPlan:
     growth: Growth
     holdouts: dict[str, RowSet]
     """The sets to score once, with the whole model."""
+    gpu_start: list[float] | None = None
+    """In an earlier GPU run, where all but the `holdouts` started, in place of `start_margin`."""
     past_best: int = 0
     """How many of the last `rounds` are not in the model."""
     resume: "Proof | None" = None
@@ -73,13 +75,15 @@ def check_rank(task: tuple[Job, CheckPlan], comm: Communicator) -> Proof:
     job, plan = task
     categories, max_bin = job.bins.categories, job.inputs.recipe.params["max_bin"]
     theirs = Cuts.of_trees(plan.inherited, categories)
-    start = Start(plan.start_margin, theirs, [Router(tree, theirs) for tree in plan.inherited])
+    inherited = [Router(tree, theirs) for tree in plan.inherited]
     # Other rows than the training rows can lie outside the bins, so they get cuts of their own.
     binned, exact = Cuts.of_bins(job.bins, max_bin), Cuts.of_trees(chain(*plan.rounds), categories)
     with ThreadPoolExecutor(comm.threads) as pool:
         shards = {}
         for name, rows in (job.sets | plan.holdouts).items():
             cuts = binned if name == "train" else exact
+            gpu_start = plan.gpu_start if name in job.sets else None
+            start = Start(gpu_start or plan.start_margin, theirs, inherited)
             shards[name] = CodedShard(load(job, rows, cuts, start, comm), cuts, comm, pool)
         with comm.connected():
             return _Checker(job, plan, shards, comm, pool).check()

@@ -26,9 +26,10 @@ from orchestrator.engines.portable.gradients import (
 )
 from orchestrator.engines.portable.guard import Attempt, Guard
 from orchestrator.engines.portable.loading import Shard, loaded
+from orchestrator.engines.start import offsets_of, start_of
 from orchestrator.exact.arrays import I64
 from orchestrator.model import boosters, matrices, model_file
-from orchestrator.model.boosters import RunningMargins, offsets
+from orchestrator.model.boosters import RunningMargins
 from orchestrator.model.forest import Forest, Tree
 from orchestrator.model.routing import RoutedMargins, with_leaves
 from orchestrator.objectives.evaluator import MetricSums
@@ -80,7 +81,7 @@ class PortableRank:
         self._gradients = Gradients(self._evaluators["train"], guarded=guarded)
         self._guard = Guard(job, comm, self._gradients, shard) if guarded else None
         self._base_score = fit_base_score(shard.rows["train"], recipe.params, comm.allreduce)
-        self._start = boosters.start_margin(recipe.params, self._base_score)
+        self._start = start_of(job.inputs, self._base_score)
         ours = {"base_score": self._base_score, "subsample": 1.0, "sampling_method": "uniform"}
         twins, params = shard.twins, recipe.params | ours
         resumed = job.resume.model if job.resume else None
@@ -110,7 +111,7 @@ class PortableRank:
         shard, device = self._shard, self._job.inputs.device
         self._running, self._routed = {}, {}
         for name, rows in shard.rows.items():
-            offset = offsets(rows.base_margin, rows.exposure, self._start)
+            offset = offsets_of(self._job.inputs, rows, self._start)
             if name in shard.matrices:
                 self._running[name] = RunningMargins(booster, shard.matrices[name], offset, device)
             elif name in shard.routed:
@@ -262,7 +263,7 @@ class PortableRank:
             model = to_ubjson(self._shard.twins.on_features(from_ubjson(model)))
         if self._guard:
             probe, categories = self._shard.probe, self._job.bins.categories
-            offset = offsets(probe.base_margin, probe.exposure, self._start)
+            offset = offsets_of(self._job.inputs, probe, self._start)
             matrix = matrices.plain(probe.features, categories, 1, offset)
             saved = boosters.margins(model_file.load(model), matrix)
             trained = self._now.margin[self._shard.probed]
