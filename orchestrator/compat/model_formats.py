@@ -118,13 +118,14 @@ def with_categories_of(content: bytes, donor: bytes) -> bytes:
 
 
 def with_categories(content: bytes, categories: list[list[str]]) -> bytes:
-    """Put `categories` into the .ubj of a model on bare codes, with no names or attributes."""
+    """Put `categories` into the .ubj of a model on bare codes."""
     first, following = ubjson_key("cats"), ubjson_key("gbtree_model_param")
     donor = _model_with(categories)
     try:
         stored = donor[donor.index(first) : donor.rindex(following)]
-        start = content.index(first)
-        return content[:start] + stored + content[content.index(following, start) :]
+        stop = content.rindex(following)  # the names of features come earlier, and may be any
+        whole = memoryview(content)
+        return b"".join([whole[: content.rindex(first, 0, stop)], stored, whole[stop:]])
     except ValueError:
         version = xgboost.__version__
         raise InternalError(f"XGBoost {version} stores categories in a new way.") from None

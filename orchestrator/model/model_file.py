@@ -85,8 +85,6 @@ def finish(trained: Booster, schema: Schema, categories: list[list[str]]) -> byt
     The file holds nothing of the cluster.
     """
     trained.set_attr(**dict.fromkeys(trained.attributes()))
-    if any(categories):
-        trained = load(model_formats.with_categories(to_bytes(trained), categories))
 
     def named(booster: Booster) -> bytes:
         booster.feature_names = stock_names(schema)
@@ -94,8 +92,9 @@ def finish(trained: Booster, schema: Schema, categories: list[list[str]]) -> byt
         return to_bytes(booster)
 
     content = named(trained)
-    # A trip through JSON drops the sign of a NaN, and keeps every other number.
-    return named(load(bytes(trained.save_raw("json")))) if _has_signed_nan(content) else content
+    if _has_signed_nan(content):  # a trip through JSON drops that sign, and keeps all other numbers
+        content = named(load(bytes(trained.save_raw("json"))))
+    return model_formats.with_categories(content, categories) if any(categories) else content
 
 
 def _has_signed_nan(content: bytes) -> bool:

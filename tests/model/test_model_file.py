@@ -122,3 +122,11 @@ def test_categories_may_be_spelled_like_the_members_around_them():
     layout = schema(age="number", tree="category")
     content = model_file.finish(trained_on_codes(np.arange(2)), layout, [[], words])
     assert model_file.categories_of(model_file.load(content)) == [[], words]
+
+
+def test_the_file_is_as_xgboost_would_save_it_whatever_the_features_are_called():
+    names = (ubjson_key(name).decode() for name in ("cats", "gbtree_model_param"))
+    layout = schema(**dict(zip(names, ["number", "category"], strict=True)))
+    content = model_file.finish(trained_on_codes(np.arange(2)), layout, [[], ["ash", "birch"]])
+    assert model_file.categories_of(model_file.load(content)) == [[], ["ash", "birch"]]
+    assert model_file.to_bytes(model_file.load(content)) == content
