@@ -40,6 +40,8 @@ _RUN_BYTES = 2**21
 """Batches with fewer bytes than this share a run."""
 _SEGMENT_CELLS = 2**15
 _RUN_CELLS = 2**22
+_CODED_ROWS = 2**16
+"""A run of one batch with so many rows moves its text as codes, and spells it for each segment."""
 _REREADS = 4
 """How often the merges may read the spilled rows before narrowing them first is cheaper."""
 
@@ -168,6 +170,8 @@ def _spill_run(batches: list[Batch], how: Spill) -> Spilled:
         del batch, exact
         tables.append(keys.with_keys(encoded, schema))
         del encoded
+    if len(tables) > 1 or sum(map(len, tables)) < _CODED_ROWS:
+        tables = [table.cast(keys.keyed_schema(schema)) for table in tables]
     return _write_run(pa.concat_tables(tables), how) if tables else [], labels, quality
 
 
@@ -195,7 +199,8 @@ def _cut(table: pa.Table, schema: Schema, in_all: int) -> Iterator[tuple[str, U6
         order = order[np.argsort(codes[order], kind="stable")]
         partitions, bounds = vocabulary.to_pylist(), [0, *np.cumsum(np.bincount(codes)).tolist()]
     (whole,) = table.combine_chunks().to_batches()
-    cells = _cells(whole, schema)
+    cells, spelled = _cells(whole, schema), keys.keyed_schema(schema)
+    is_coded = whole.schema != spelled
     finest = _merge_shift(_chunk_shift(in_all, _usual_rows(table.num_rows, cells)))
     for partition, (start, stop) in zip(partitions, pairwise(bounds), strict=True):
         rows = order[start:stop]
@@ -203,7 +208,8 @@ def _cut(table: pa.Table, schema: Schema, in_all: int) -> Iterator[tuple[str, U6
         bits = (len(rows) * cells // (table.num_rows * _SEGMENT_CELLS)).bit_length()
         shift = max(int(routes[-1] - routes[0]).bit_length() - bits, finest)
         for piece in _by_prefix(routes, shift):
-            yield partition, routes[piece], whole.take(rows[piece])
+            segment = whole.take(rows[piece])
+            yield partition, routes[piece], segment.cast(spelled) if is_coded else segment
 
 
 def _by_prefix(routes: np.ndarray, shift: int) -> list[slice]:

@@ -40,6 +40,6 @@ def test_a_key_folds_in_each_column_in_order(rows, kinds):
     keyed = keys.with_keys(table, schema)
     assert keyed["key"].to_pylist() == expected.tolist()
     coded = [array if array.type == pa.float32() else array.dictionary_encode() for array in arrays]
-    assert keys.with_keys(pa.table(coded, table.column_names), schema) == keyed
+    assert keys.with_keys(pa.table(coded, table.column_names), schema).cast(keyed.schema) == keyed
     chunk = Chunk.from_table(keyed, expected, expected, schema)
     assert keys.content_hashes(chunk, schema).tolist() == expected.tolist()

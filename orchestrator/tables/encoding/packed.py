@@ -32,8 +32,9 @@ def pack(table: pa.Table, schema: Schema) -> pa.Table:
             rows = table.select(number_positions(schema)).to_tensor(null_to_nan=True)
             content = pa.py_buffer(rows)
             columns[name] = pa.Array.from_buffers(type, table.num_rows, [None, content])
-        else:
-            columns[name] = table[name].cast(type)
+        else:  # coded text stays so
+            is_coded = pa.types.is_dictionary(table[name].type)
+            columns[name] = table[name] if is_coded else table[name].cast(type)
     return pa.table(columns)
 
 
