@@ -7,7 +7,6 @@ All evidence is in digits: 6 stands for one in a million.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers.formats import stored_batches
 from orchestrator.tables.readers.layout import TOTAL
 from orchestrator.tables.readers.parts import Batch, Part
+from orchestrator.tables.readers.threads import in_threads
 from orchestrator.tables.values import texts
 from orchestrator.tables.values.cells import joined, kind_of, mask_of, matching
 
@@ -83,13 +83,10 @@ class Totals:
             for batch in stored_batches(self._part, None, self._reading, names):
                 self.add(batch.table, {})
 
-    @cached_property
-    def _columns(self) -> dict[str, Cells]:
-        return {name: _joined(batches) for name, batches in self._batches.items()}
-
     def marked(self, pieces: list[Part]) -> list[Part]:
         """Refuse a row of totals. If a filter may leave it out, note it in the pieces instead."""
-        rows = sorted(self._part.first_row + row for row, _ in _totals([*self._columns.values()]))
+        totals = _totals([*self._batches.values()], self._part.threads)
+        rows = sorted(self._part.first_row + row for row, _ in totals)
         if not rows:
             return pieces
         if not getattr(self._reading, "filter", None):
@@ -98,13 +95,14 @@ class Totals:
 
     def excerpt(self) -> Excerpt | None:
         is_alone = self._part.is_untyped and self._part.files == 1
-        if is_alone or not self._columns or getattr(self._reading, "filter", None):
+        if is_alone or not self._batches or getattr(self._reading, "filter", None):
             return None
-        values = {name: _finite(cells.numbers) for name, cells in self._columns.items()}
+        whole = {name: _joined(batches) for name, batches in self._batches.items()}
+        values = {name: _finite(cells.numbers) for name, cells in whole.items()}
         largest = (np.abs(each).argmax() for each in values.values())
         rows = np.unique([*range(min(self._rows, 8)), *largest, self._rows - 1])
         columns = {}
-        for name, cells in self._columns.items():
+        for name, cells in whole.items():
             with np.errstate(all="ignore"):
                 rest = values[name].sum() - values[name][rows].sum()
             rest = np.nan if np.isnan(cells.numbers).all() else rest
@@ -116,7 +114,7 @@ class Totals:
 def grand_total(excerpts: Sequence[Excerpt]) -> tuple[int, int] | None:
     """Return the part and the row of a total of all parts' other rows, if there is one."""
     names = [name for name in excerpts[0].columns if all(name in e.columns for e in excerpts)]
-    columns = [_joined([each.columns[name] for each in excerpts]) for name in names]
+    columns = [[each.columns[name] for each in excerpts] for name in names]
     places = [(at, row) for at, each in enumerate(excerpts) for row in [None, *each.rows.tolist()]]
     found = (places[total] for total, end in _totals(columns) if end == len(places))
     return next(((at, row) for at, row in found if row is not None), None)
@@ -131,14 +129,21 @@ def _finite(numbers: F64) -> F64:
     return numbers if finite.all() else np.where(finite, numbers, 0)
 
 
-def _totals(columns: list[Cells]) -> list[tuple[int, int]]:
+def _totals(in_parts: list[list[Cells]], threads: int = 1) -> list[tuple[int, int]]:
     """Return each row that adds up the others before some end, with that end."""
+
+    def sums_of(parts: list[Cells]) -> dict[tuple[int, int], float]:
+        if all(np.isnan(part.numbers).all() for part in parts):
+            return {}
+        with np.errstate(all="ignore"):
+            return _sums(np.concatenate([part.numbers for part in parts]))
+
     evidence: dict[tuple[int, int], list[float]] = {}
-    with np.errstate(all="ignore"):
-        for column in columns:
-            sums = {} if np.isnan(column.numbers).all() else _sums(column.numbers)
-            for span, digits in sums.items():
-                evidence.setdefault(span, []).append(digits)
+    is_large = any(len(parts) > 1 for parts in in_parts)
+    for sums in in_threads(sums_of, in_parts, threads if is_large else 1):
+        for span, digits in sums.items():
+            evidence.setdefault(span, []).append(digits)
+    columns = list(map(_joined, in_parts)) if evidence else []
     return [
         (row, end)
         for (row, end), digits in evidence.items()
