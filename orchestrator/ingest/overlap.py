@@ -191,7 +191,7 @@ def _total_hits(sought: U64, hits: list[tuple[I64, I64]]) -> I64:
 def _tally(
     keys: U64, sought: U64, trained_counts: list[I64], samples: list[U64], by_id: bool
 ) -> Overlap:
-    places = np.searchsorted(sought, keys)
+    places = np.searchsorted(sought, np.sort(keys))  # in order, they are found much faster
     in_run, *inherited = (counts[places] > 0 for counts in trained_counts)
     rows, groups = np.logical_or.reduce([in_run, *inherited])
     repeated = [

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -133,15 +134,17 @@ def _load(job: Job, comm: Communicator, scratch: str, cache: str | None) -> Shar
     twins = Twins(bins, max_bin, holed) if holed else None
     if twins:
         bins, max_bin = twins.bins, twins.max_bin
-    with SpooledTemporaryFile(_SPOOLED_BYTES, dir=scratch) as file:
+    # Rows to score stay unbinned, so that values out of range go as in the saved model.
+    scored = {name: _Scored(job, name, comm) for name in job.sets if name != "train"}
+    with SpooledTemporaryFile(_SPOOLED_BYTES, dir=scratch) as file, ThreadPoolExecutor(1) as aside:
         spool, training, probe, probed, places = _spooled(job, comm, file, twins)
+        # XGBoost builds much of a matrix on one thread, so these are read meanwhile.
+        read = {name: aside.submit(scored[name].to_route) for name in scored if is_routed(job)}
         built = {"train": matrices.binned(spool, bins, max_bin, comm.threads, cache)}
     rows, routed = {"train": training}, {}
-    # Rows to score stay unbinned, so that values out of range go as in the saved model.
-    for name in (name for name in job.sets if name != "train"):
-        blocks = _Scored(job, name, comm)
-        if is_routed(job):
-            routed[name] = [np.require(block, np.float32, ["C", "W"]) for block in blocks]
+    for name, blocks in scored.items():
+        if name in read:
+            routed[name] = read[name].result()
         elif blocks.reads and cache:
             folder = mkdtemp(dir=cache)
             built[name] = matrices.paged(blocks, job.bins.categories, comm.threads, folder)
@@ -247,3 +250,6 @@ class _Scored:
             if at == len(self.light):
                 self.light.append(_stripped(self._job, block, False))
             yield block.features
+
+    def to_route(self) -> list[F32]:
+        return [np.require(block, np.float32, ["C", "W"]) for block in self]
