@@ -15,7 +15,14 @@ from orchestrator.events import Progress
 from orchestrator.ingest import shuffle
 from orchestrator.ingest.batching import batched, chunk_batches, likely_cells, spread
 from orchestrator.ingest.shuffle import LabelCounts, Spill, Spilled
-from orchestrator.ingest.sources import Surveyed, parsed_once, parts_of, survey_files, survey_frame
+from orchestrator.ingest.sources import (
+    Surveyed,
+    parsed_once,
+    parts_of,
+    survey_files,
+    survey_frame,
+    within_reach,
+)
 from orchestrator.records.column_types import ColumnType, Types, agreed, plain_types
 from orchestrator.records.findings import Finding
 from orchestrator.records.lineage import Origin, SourceFile, Upstream
@@ -109,7 +116,8 @@ def ingest(
 
     def sort(surveyed: Surveyed, folder: str) -> Ingested:
         how = Spill(encoder_for(surveyed.columns), store, folder, sum(surveyed.rows))
-        return _sort(cluster, store, set_name, surveyed, how)
+        with within_reach(cluster, surveyed.pieces, how.encoder.names) as pieces:
+            return _sort(cluster, store, set_name, replace(surveyed, pieces=pieces), how)
 
     def from_frame() -> Ingested:
         surveyed = survey_frame(cluster, source, frame)

@@ -1,13 +1,14 @@
 """Listing a source's parts, and surveying them on the cluster for the kind of each column."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from typing import Any
 
 import dask
 import pyarrow as pa
+from dask.system import CPU_COUNT
 from distributed import Future
 
 from orchestrator.cluster.cluster import Cluster, guarded
@@ -18,22 +19,26 @@ from orchestrator.records.workflow import Source, Use
 from orchestrator.store.leases import new_spill, remove_spill
 from orchestrator.store.store import Store
 from orchestrator.tables.readers import frames, lazy, sql
-from orchestrator.tables.readers.kept import on_threads, shelved
+from orchestrator.tables.readers.kept import keep, new_shelf, on_threads, shelved
 from orchestrator.tables.readers.listing import list_files
-from orchestrator.tables.readers.parts import Part
+from orchestrator.tables.readers.parts import Batch, Part
+from orchestrator.tables.readers.threads import in_threads
 from orchestrator.tables.surveying.columns import Columns
 from orchestrator.tables.surveying.survey import Survey, refuse_empty, survey, survey_each
 
 _WITH_ITS_TASK = 2**22
 """A table of up to this many bytes travels with its task, which saves a round trip."""
+_DRIVER_THREADS = min(CPU_COUNT, 8)
+
+Piece = tuple[Part, "Future[Any] | pa.Table | None"]
+"""A piece to read. One that is not a file has its table, here or on a worker."""
 
 
 @dataclass(frozen=True)
 class Surveyed:
     name: str
     columns: Columns
-    pieces: Sequence[tuple[Part, Future[Any] | pa.Table | None]]
-    """Each piece to read. If it is not a file, its table is on a worker, unless it is small."""
+    pieces: Sequence[Piece]
     rows: list[int]
     """The number of rows in each file, or in the one frame."""
     sizes: list[int]
@@ -89,8 +94,8 @@ def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
     else:
         name = frames.frame_name(frame)
         slices = frames.slices(frames.to_arrow(frame, name), name)
-        surveys = [survey(part, table, source) for part, table in slices]
-        tables = [_send(cluster, table) for _, table in slices]
+        surveys = list(in_threads(lambda one: survey(*one, source), slices, _DRIVER_THREADS))
+        tables = [table for _, table in slices]
     refuse_empty(name, surveys)
     pieces, rows = [], 0
     for result, table in zip(surveys, tables, strict=True):
@@ -109,9 +114,30 @@ def _survey_block(name: str, table: pa.Table, source: Source) -> Survey:
     return replace(survey(Part(name, "memory"), table, source), table=None)
 
 
-def _send(cluster: Cluster, table: pa.Table) -> Future[Any] | pa.Table:
+@contextmanager
+def within_reach(
+    cluster: Cluster, pieces: Sequence[Piece], names: list[str]
+) -> Iterator[list[Piece]]:
+    """Yield the pieces as workers can get them. Of a large table here, they get only `names`."""
+    large = {
+        at: Batch(part, _with_only(table, names), part.first_row)
+        for at, (part, table) in enumerate(pieces)
+        if isinstance(table, pa.Table) and table.get_total_buffer_size() > _WITH_ITS_TASK
+    }
     cluster.workers()
-    return table if table.get_total_buffer_size() <= _WITH_ITS_TASK else cluster.scatter(table)
+    with new_shelf(bool(large) and _is_here(cluster)) as shelf:
+        offered = (
+            replace(batch, part=replace(batch.part, shelf=shelf)) for batch in large.values()
+        )
+        reached = list(pieces)
+        for at, piece in zip(large, in_threads(keep, offered, _DRIVER_THREADS), strict=True):
+            reached[at] = piece, None if piece.kept else cluster.scatter(large[at].table)
+        yield reached
+
+
+def _with_only(table: pa.Table, names: list[str]) -> pa.Table:
+    wanted = {name.casefold() for name in names}
+    return table.select([name for name in table.column_names if name.casefold() in wanted])
 
 
 def compute_together(

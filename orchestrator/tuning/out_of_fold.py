@@ -16,7 +16,7 @@ from orchestrator.events import ignore
 from orchestrator.exact.arrays import U64
 from orchestrator.ingest.keys import content_hashes
 from orchestrator.ingest.shards import Coding, RowSet, decoded
-from orchestrator.ingest.sources import parts_of, survey_files, survey_frame
+from orchestrator.ingest.sources import parts_of, survey_files, survey_frame, within_reach
 from orchestrator.predicting.features import as_id
 from orchestrator.predicting.predictor import BatchPredictor
 from orchestrator.records.schema import ChunkRef, Schema
@@ -98,9 +98,10 @@ def _read_source(session: Session, bundle: Bundle) -> list[Future[list[pa.Table]
     )
     ids = {name: surveyed.columns.natural_type(name) for name in schema.names("id")}
     before = np.cumsum([0, *surveyed.rows]).tolist()
+    reach = within_reach(cluster, surveyed.pieces, encoder.names)
     return [
         cluster.submit(_read_rows, part, table, encoder, ids, before[part.number])
-        for part, table in surveyed.pieces
+        for part, table in cluster.at_exit.enter_context(reach)
     ]
 
 

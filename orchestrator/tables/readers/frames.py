@@ -213,7 +213,8 @@ def slices(table: pa.Table, name: str) -> list[tuple[Part, pa.Table]]:
     cells = lists.row_cells(table)
     if sparse.width_of(table.schema) is not None and table.num_rows:
         cells += 2 * sparse.count_entries(table[sparse.COLUMN]) // table.num_rows
-    size = max(BATCH_CELLS // cells, 1)
+    doublings = (max(table.num_rows - 1, 0) // max(BATCH_CELLS // cells, 1)).bit_length()
+    size = max(-(-table.num_rows // 2**doublings), 1)  # threads then get equal shares
     return [
         (Part(name, "memory", start), table.slice(start, size))
         for start in range(0, max(table.num_rows, 1), size)

@@ -1,7 +1,7 @@
-"""Keeping the batches of a large text file as Arrow IPC, so that it is parsed only once.
+"""Keeping batches as Arrow IPC, so that a large text file is parsed once and a frame is not sent.
 
-Each kept batch is a piece of the file that any worker on this machine can read. It holds the
-columns that are dropped and the rows that are filtered out, so it must never reach a store.
+Each kept batch is a piece that any worker on this machine can read. It holds the rows that are
+filtered out, and a file's dropped columns, so it must never reach a store.
 """
 
 import os
@@ -34,15 +34,22 @@ def on_threads(parts: Sequence[Part], threads: int) -> list[Part]:
 
 
 @contextmanager
-def shelved(parts: list[Part]) -> Iterator[list[Part]]:
-    """Yield the parts, with private scratch for their batches if that pays and there is any."""
+def new_shelf(wanted: bool) -> Iterator[Shelf | None]:
+    """Yield private scratch for batches, if it is wanted and there is any."""
     with ExitStack() as stack:
-        if len(parts) <= _MOST_FILES and any(part.format in _TEXT for part in parts):
+        shelf = None
+        if wanted:
             with suppress(OSError, StoreError):
                 folder = stack.enter_context(scratch_folder())
                 shelf = Shelf(folder, int(shutil.disk_usage(folder).free * (1 - _SHARE_OF_ROOM)))
-                parts = [replace(p, shelf=shelf) if p.format in _TEXT else p for p in parts]
-        yield parts
+        yield shelf
+
+
+@contextmanager
+def shelved(parts: list[Part]) -> Iterator[list[Part]]:
+    """Yield the parts, with a shelf for their batches if that pays."""
+    with new_shelf(len(parts) <= _MOST_FILES and any(p.format in _TEXT for p in parts)) as shelf:
+        yield [replace(part, shelf=shelf) if part.format in _TEXT else part for part in parts]
 
 
 def keep(batch: Batch) -> Part:
@@ -79,5 +86,6 @@ def batches(piece: Part, wanted: Sequence[str]) -> Iterator[Batch]:
         except FileNotFoundError:
             raise DamagedError(f"The temporary copy of {piece.name} is missing.") from None
     # In these two cases, only the file's other batches may have had a column.
-    wanted = [name for name in wanted if piece.format == "jsonl" or name.startswith("Unnamed: ")]
+    if piece.format != "jsonl":
+        wanted = [name for name in wanted if piece.is_untyped and name.startswith("Unnamed: ")]
     yield Batch(piece, with_nulls(table, piece, wanted) if wanted else table, piece.first_row)

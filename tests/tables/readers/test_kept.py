@@ -20,10 +20,11 @@ from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
 from orchestrator.errors import DamagedError, InputError
 from orchestrator.events import Progress, ignore
+from orchestrator.ingest import sources
 from orchestrator.ingest.sources import parsed_once
 from orchestrator.records.workflow import Data
 from orchestrator.tables.local import LocalSource
-from orchestrator.tables.readers import json_lines, kept, parquet, parts, plain_csv
+from orchestrator.tables.readers import frames, json_lines, kept, parquet, parts, plain_csv
 from orchestrator.tables.readers.formats import read, read_each
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part
@@ -240,3 +241,28 @@ def test_local_workers_share_a_private_copy_and_survive_a_kill(train, people, st
     assert list((tmp_path / "scratch").iterdir()) == []
     same = train(people[1], **options)
     assert run.manifest.result.inputs.dataset == same.manifest.result.inputs.dataset
+
+
+@pytest.mark.thorough
+def test_local_workers_get_a_frames_used_columns_from_a_private_copy(
+    train, people, temporary, monkeypatch
+):
+    frame, copies = people[1].astype({"note": "category"}), []
+    monkeypatch.setattr(frames, "BATCH_CELLS", 2**19)
+    monkeypatch.setattr(sources, "_WITH_ITS_TASK", 0)
+
+    def look(event):
+        if getattr(event, "stage", None) == "Encoding train":
+            copies.extend(file for file in files_in(temporary) if file.name.startswith("0-"))
+            assert with_secret(temporary) == []
+
+    options = {"label": "y", "drop": ["ssn"], "rounds": 1}
+    run = train(frame, client=None, progress=look, **options)
+    assert len(set(copies)) == 4
+    assert not any(file.exists() for file in copies)
+    for same in (train(frame, **options), train(people[0], **options)):
+        assert run.manifest.result.inputs.dataset == same.manifest.result.inputs.dataset
+    frame.loc[80_000, "x3"] = np.inf
+    with pytest.raises(InputError, match='the pandas frame, row 80001, column "x3"'):
+        train(frame, client=None, **options)
+    orchestrator.stop_cluster()
