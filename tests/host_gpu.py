@@ -146,6 +146,9 @@ class HostGpu(device.Gpu):
     def for_xgboost(self, array):
         return array._values
 
+    def memory(self):
+        return 16 * 2**30
+
     def release(self):
         pass
 

@@ -23,6 +23,7 @@ from orchestrator.compat.xgboost_versions import INSTALLED
 from orchestrator.records.manifest import Manifest
 from tests.clusters import notices
 from tests.generated import table
+from tests.pretended_gpus import as_gpus
 
 ROOT = Path(__file__).parents[2]
 H100 = {"model": "NVIDIA H100", "driver": "580.1", "uuid": "GPU-1"}
@@ -114,9 +115,8 @@ def test_a_local_cluster_on_a_mig_slice_says_what_to_do(monkeypatch):
 @pytest.fixture
 def own_gpus(client):
     """Each worker passes for one with a GPU of its own, until XGBoost is to use it."""
-    client.run(lambda dask_worker: _replace("try_gpu", (None, dask_worker.address)))
-    yield
-    client.run(_replace, "try_gpu", None)
+    with as_gpus(client, fooling_the_booster=False):
+        yield
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

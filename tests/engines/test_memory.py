@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +15,8 @@ from orchestrator.model import boosters, matrices
 from orchestrator.records.schema import Bins
 from tests.clusters import model_bytes, notices
 from tests.generated import FEATURES, SAMPLED, table
+from tests.marks import thorough
+from tests.pretended_gpus import as_gpus
 
 
 @pytest.fixture
@@ -146,3 +149,35 @@ def test_a_page_that_will_not_fit_on_the_disk_is_not_given_to_xgboost(tmp_path, 
     monkeypatch.setattr(matrices.shutil, "disk_usage", lambda _: SimpleNamespace(free=1_000))
     with pytest.raises(OSError, match="No space left"):
         matrices.paged([np.ones((100, 2), np.float32)], [[], []], 1, str(tmp_path))
+
+
+@pytest.fixture
+def gpu_room(client, monkeypatch):
+    """Sets the megabytes that each worker's GPU has, beyond those that any run takes."""
+
+    def limit(megabytes):
+        size = memory._GPU_RUN + megabytes * 1e6
+        monkeypatch.setattr(memory, "gpu_rooms", lambda cluster, workers: [size] * len(workers))
+
+    with as_gpus(client):
+        yield limit
+
+
+@pytest.mark.parametrize("guarantee", thorough(["portable", "pinned"], but=["portable"]))
+def test_a_refusal_names_a_number_of_gpus_that_does_do(guarantee, gpu_room, train, events):
+    gpu_room(0.15)
+    given = {"features": FEATURES, "rounds": 1, "guarantee": guarantee, "device": "cuda"}
+    run = partial(train, table(3_000), "value", **given, params={"max_depth": 1, "max_bin": 16})
+    with pytest.raises(ClusterError, match=r"about .* GPU of worker tcp://.* has room") as error:
+        run()
+    assert not any(getattr(event, "stage", None) == "Training" for event in events)
+    enough = int(re.search(r"(\d+) GPUs of this size would do", str(error.value))[1])
+    with pytest.raises(ClusterError, match=f"{enough} GPUs"):
+        run(workers=enough - 1)
+    assert len(run(workers=enough).manifest.provenance.ranks) == enough
+
+
+def test_no_number_of_gpus_makes_up_for_histograms_that_are_too_large(gpu_room, train):
+    gpu_room(0.5)
+    with pytest.raises(ClusterError, match=r"Use larger GPUs.* With max_bin=\d+ the run would fit"):
+        train(table(2_000), "value", features=FEATURES, device="cuda")

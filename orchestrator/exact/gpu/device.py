@@ -63,6 +63,10 @@ class Gpu:
         """Return what XGBoost reads in place, as features or as gradients."""
         return array
 
+    def memory(self) -> int:
+        """Return the bytes of the whole GPU, or of its MIG slice."""
+        return int(self._cupy.cuda.runtime.memGetInfo()[1])
+
     def release(self) -> None:
         """Give back the memory of dropped arrays, which CuPy would keep from XGBoost."""
         self._cupy.get_default_memory_pool().free_all_blocks()
