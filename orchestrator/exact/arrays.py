@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from orchestrator.exact.tracing import Traced
+
 F32 = NDArray[np.float32]
 F64 = NDArray[np.float64]
 I32 = NDArray[np.int32]
@@ -24,6 +26,8 @@ Allreduce = Callable[[Array], Array]
 
 def flat(values: Array, dtype: DTypeLike) -> Array:
     """Return `values` contiguous, writable and 1-D, so that a kernel is compiled only once."""
+    if isinstance(values, Traced):
+        return values.ravel()
     array = np.ascontiguousarray(values, dtype)
     return (array if array.flags.writeable else array.copy()).ravel()
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.exact import series
 from orchestrator.exact.arrays import F64, Array, flat
-from orchestrator.exact.kernels import inlined, kernel
+from orchestrator.exact.kernels import inlined, row_wise
 from orchestrator.exact.series import HIGHEST_POWER, LOWEST_POWER, MANTISSA, ONE, SQRT_2
 
 HALF_LOG_TAU = float.fromhex("0x1.d67f1c864beb5p-1")
@@ -39,7 +39,7 @@ def log_of(x: float) -> float:
     return result if x > 0 else (-np.inf if x == 0 else np.nan)
 
 
-@kernel
+@row_wise
 def _exp(values: F64) -> F64:
     out = np.empty_like(values)
     for at in range(values.size):
@@ -47,7 +47,7 @@ def _exp(values: F64) -> F64:
     return out
 
 
-@kernel
+@row_wise
 def _log(values: F64) -> F64:
     out = np.empty_like(values)
     for at in range(values.size):
@@ -84,7 +84,7 @@ def log1p_of(x: float) -> float:
     return log_of(rounded) + (x - (rounded - 1)) / rounded
 
 
-@kernel
+@row_wise
 def _log1p(values: F64) -> F64:
     out = np.empty_like(values)
     for at in range(values.size):

@@ -61,19 +61,28 @@ def text_words(content: U8, offsets: I64) -> U64:
     return out
 
 
+def salt(*stream: int) -> np.uint64:
+    state = np.zeros(1, np.uint64)
+    for part in stream:
+        state = absorb(state, np.array([part % 2**64], np.uint64))
+    return np.uint64(state[0])
+
+
 def draw(identities: U64, *stream: int) -> U64:
     """Return a uniform random word for each row. `stream` is the purpose, then a seed and so on."""
-    salt = np.zeros(1, np.uint64)
-    for part in stream:
-        salt = absorb(salt, np.array([part % 2**64], np.uint64))
-    return absorb(identities, np.full(identities.size, salt[0]))
+    return absorb(identities, np.full(identities.size, salt(*stream)))
+
+
+def limit(share: float) -> np.uint64:
+    """Return the word below which lies a `share` of all words. It must be less than 1."""
+    return np.uint64(int(share * 2.0**64))
 
 
 def below(words: U64, share: float) -> Mask:
     """Return which of the uniform `words` fall in the lowest `share` of their range."""
     if share >= 1:
         return np.ones(words.size, np.bool_)
-    return words < np.uint64(int(share * 2.0**64))
+    return words < limit(share)
 
 
 def keyed_columns(

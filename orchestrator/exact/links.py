@@ -10,6 +10,7 @@ import numpy as np
 
 from orchestrator.exact import series
 from orchestrator.exact.arrays import F32, F64, Array
+from orchestrator.exact.tracing import suspects
 from orchestrator.records.objectives import OBJECTIVES, LinkName
 
 Exp = Callable[[Array], F64]
@@ -87,7 +88,7 @@ class Sorted(Link):
     def inverse(self, margin: F64, exp: Exp = series.exp) -> Array:
         if margin.ndim == 1:
             return margin
-        crossed = np.flatnonzero((margin[:, 1:] < margin[:, :-1]).any(axis=1))
+        crossed = suspects(margin[:, 1:] < margin[:, :-1])
         if crossed.size:
             margin = margin.copy(order="K")
             margin[crossed] = np.sort(margin[crossed], axis=1)

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from orchestrator.exact.arrays import F64, I64, Allreduce, Array, flat
-from orchestrator.exact.kernels import kernel
+from orchestrator.exact.kernels import inlined, kernel
 
 _DIGITS = 68
 TALLY = _DIGITS + 1
@@ -57,26 +57,38 @@ def _condensed(terms: F64) -> F64:
     return out[:size]
 
 
+@inlined
+def digits_of(word: int) -> tuple[int, int, int, int]:
+    """Return the first digit that a finite float with these bits reaches, and its three parts."""
+    exponent = (word >> 52) & 2047
+    mantissa = (word & (2**52 - 1)) | ((exponent > 0) << 52)
+    position = max(exponent - 1, 0)
+    digit, shift = position >> 5, position & 31
+    low, high = (mantissa & _LOW) << shift, (mantissa >> 32) << shift
+    sign = (word >> 63) | 1
+    return digit, sign * (low & _LOW), sign * ((low >> 32) + (high & _LOW)), sign * (high >> 32)
+
+
+@kernel
+def _carry(digits: I64) -> None:
+    for digit in range(_DIGITS - 1):
+        digits[digit + 1] += digits[digit] >> 32
+        digits[digit] &= _LOW
+
+
 @kernel
 def _add_digits(bits: I64) -> I64:
     digits = np.zeros(TALLY, np.int64)
     for start in range(0, bits.size, 2**28):
         for word in bits[start : start + 2**28]:
-            exponent = (word >> 52) & 2047
-            if exponent == 2047:
+            if (word >> 52) & 2047 == 2047:
                 digits[_DIGITS] += 1
                 continue
-            mantissa = (word & (2**52 - 1)) | ((exponent > 0) << 52)
-            position = max(exponent - 1, 0)
-            digit, shift = position >> 5, position & 31
-            low, high = (mantissa & _LOW) << shift, (mantissa >> 32) << shift
-            sign = (word >> 63) | 1
-            digits[digit] += sign * (low & _LOW)
-            digits[digit + 1] += sign * ((low >> 32) + (high & _LOW))
-            digits[digit + 2] += sign * (high >> 32)
-        for digit in range(_DIGITS - 1):
-            digits[digit + 1] += digits[digit] >> 32
-            digits[digit] &= _LOW
+            digit, low, middle, high = digits_of(word)
+            digits[digit] += low
+            digits[digit + 1] += middle
+            digits[digit + 2] += high
+        _carry(digits)
     return digits
 
 
@@ -88,6 +100,14 @@ def _tally(terms: F64) -> I64:
 def tally(terms: Array) -> I64:
     """Return the exact sum of `terms`. Up to 2^30 tallies can be added together."""
     return _tally(flat(terms, np.float64))
+
+
+def carried(tallies: I64) -> I64:
+    """Return a list of tallies with their carries made, so that equal sums have equal digits."""
+    result = tallies.copy()
+    for digits in result:
+        _carry(digits)
+    return result
 
 
 def value(digits: I64) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 from orchestrator.exact import sums
 from orchestrator.exact.arrays import F32, F64, Allreduce, flat
 from orchestrator.exact.functions import exp_of, log, log1p_of, log_of, sigmoid, x_log_x
-from orchestrator.exact.kernels import kernel
+from orchestrator.exact.kernels import row_wise
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives.interface import (
     SMALLEST_HESSIAN,
@@ -28,7 +28,7 @@ _WRONG_CLASS = float.fromhex("0x1.26bb1bbb55516p+5")
 """XGBoost's log loss of a prediction that is certain and wrong: -log(1e-16)."""
 
 
-@kernel
+@row_wise
 def _logistic_terms(margin: F32, label: F32) -> tuple[F64, F64, F64, F64]:
     """Return the gradient, the hessian, the loss and the probability."""
     mean, loss = np.empty(margin.size), np.empty(margin.size)
@@ -69,7 +69,7 @@ class Logistic(FusedObjective):
         return -(x_log_x(self.label) + x_log_x(1 - self.label))
 
 
-@kernel
+@row_wise
 def _softmax_terms(margin: F64, label: F64) -> tuple[F64, F64, F64, F64]:
     """Return what `_logistic_terms` does. All but the loss are classes by rows, as `margin` is."""
     classes, rows = margin.shape
@@ -109,7 +109,7 @@ class Softmax(FusedObjective):
 
     @once
     def terms(self) -> tuple[F64, ...]:
-        by_class = _softmax_terms(np.ascontiguousarray(self.margin.T), self.label)
+        by_class = _softmax_terms(self.margin.T, self.label)
         return tuple(values.T for values in by_class)
 
     @once

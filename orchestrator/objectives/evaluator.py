@@ -72,11 +72,11 @@ class Evaluator:
         others = [name for name in names if name not in (*kinds, *self._custom_of_set)]
         self.means = [name for name in others if name not in metrics.AREAS]
         """The metrics that are a mean over the rows, in the order of their tallies."""
-        self._names = names
+        self.names = names
         self._has_areas = others != self.means
         self.outputs = output_count(params)
         self._objective = objective_of(params)
-        self._totals = self._objective.set_totals(rows, params, comm)
+        self.totals = self._objective.set_totals(rows, params, comm)
         self.by_group = self._objective.by_group or "objective" in self.functions.per_query
         cuts = list(range(0, len(rows), _block_size(len(rows), self.outputs, comm.threads)))
         if self.by_group and cuts:  # each cut moves back to the start of its group
@@ -107,16 +107,18 @@ class Evaluator:
         margin: F32,
         on_block: Callable[[slice, Objective], None] | None = None,
         round: int | None = None,
+        known: Mapping[str, I64] | None = None,
     ) -> MetricSums:
         """Sum this rank's metrics.
 
         `on_block` gets each block while it is in the CPU cache, to take the gradients of `round`.
+        `known` has the tallies of means that were taken elsewhere.
         """
         ranked_by_probability = self.params.get("num_class", 1) > 1 and self._has_areas
         scores = np.empty_like(margin) if ranked_by_probability else margin
         shape = margin.shape if self.outputs > 1 else len(margin)
         predicted = np.empty(shape) if self._custom_of_set else None
-        totals = self._totals.at(margin, round)
+        totals = self.totals.at(margin, round)
 
         def work(block: slice) -> I64:
             objective = self.objective(margin, block, totals)
@@ -127,8 +129,10 @@ class Evaluator:
             if predicted is not None:
                 predicted[block] = objective.mean
             weight = None if self.rows.weight is None else self.rows.weight[block]
-            tallies = np.empty((len(self.means), sums.TALLY), np.int64)
+            tallies = np.zeros((len(self.means), sums.TALLY), np.int64)
             for at, name in enumerate(self.means):
+                if known and name in known:
+                    continue
                 if name.startswith(PREFIX):
                     terms = self.functions.terms(objective)
                 else:
@@ -136,8 +140,10 @@ class Evaluator:
                 tallies[at] = sums.tally(weighted(terms, weight))
             return tallies
 
-        none = np.zeros((len(self.means), sums.TALLY), np.int64)
-        return MetricSums(margin, scores, sum(self.map_blocks(work), none), totals, predicted)
+        start = np.zeros((len(self.means), sums.TALLY), np.int64)
+        for name, tally in (known or {}).items():
+            start[self.means.index(name)] = tally
+        return MetricSums(margin, scores, sum(self.map_blocks(work), start), totals, predicted)
 
     def metrics(self, local: MetricSums, tallies: I64 | None = None) -> dict[str, float | None]:
         """Combine this rank's sums with those of the others, and return each metric's value.
@@ -158,4 +164,4 @@ class Evaluator:
         if local.predicted is not None:
             value = self.functions.of_whole_set(self.rows, local.predicted, self._comm)
             values[self._custom_of_set[0]] = metrics.defined(value)
-        return {name: values[name] for name in self._names}
+        return {name: values[name] for name in self.names}

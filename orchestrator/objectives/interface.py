@@ -47,6 +47,10 @@ class SetTotals:
     def __init__(self, rows: Rows, params: Mapping[str, Any], comm: Communicator) -> None:
         self.rows, self.params, self.comm = rows, params, comm
 
+    def parts(self) -> "list[SetTotals]":
+        """Return the totals of each label."""
+        return [self]
+
     def at(self, margin: F32, round: int | None) -> Any:
         """Return the `totals` that each block gets at these margins. Later calls must not alter it.
 
@@ -80,6 +84,11 @@ class Objective(ABC):
 
     several_outputs: ClassVar[bool] = False
     """Whether `margin` is rows by outputs, and not one value for each row."""
+    row_wise: ClassVar[bool] = True
+    """Whether a row needs no others but through `ResidualScales`, so that a GPU can run this code.
+
+    It is traced for that: see `exact/tracing.py` for the operations, and `row_wise` for kernels.
+    """
     by_group: ClassVar[bool] = False
     """Whether each block must hold whole groups, in their stored order, with `rows.group` set."""
     set_totals: ClassVar[type[SetTotals]] = SetTotals

@@ -13,7 +13,7 @@ import numpy as np
 from orchestrator.exact import sums
 from orchestrator.exact.arrays import F32, F64, Allreduce
 from orchestrator.exact.functions import exp, exp_of, log1p_of, log_of
-from orchestrator.exact.kernels import inlined, kernel
+from orchestrator.exact.kernels import inlined, row_wise
 from orchestrator.exact.links import EXPECTILE_GAP
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives import metrics
@@ -36,7 +36,7 @@ _LEAST_CURVATURE = 3e-4
 _LEAST_GAP = float(EXPECTILE_GAP)
 
 
-@kernel
+@row_wise
 def _absolute(margin: F64, label: F64, scale: float) -> tuple[F64, F64, F64]:
     """Return the gradient, the hessian and the loss, which is pseudo-Huber's with this slope."""
     gradient, hessian, loss = np.empty_like(margin), np.empty_like(margin), np.empty_like(margin)
@@ -63,7 +63,7 @@ class Absolute(FusedObjective):
 
     @once
     def loss(self) -> F64:
-        return self.loss_as_of(self) if self.totals[0].is_capped else self.terms[2]
+        return self.terms[2] if self.totals[0].reach is None else self.loss_as_of(self)
 
     def loss_as_of(self, earlier: Self) -> F64:
         (scale,) = earlier.totals
@@ -107,13 +107,13 @@ def _pinball_of(residual: float, level: float) -> float:
     return residual * (-level if residual < 0 else 1 - level)
 
 
-@kernel
+@row_wise
 def _add_pinball(predicted: F64, label: F64, level: float, total: F64) -> None:
     for at in range(label.size):
         total[at] += _pinball_of(predicted[at] - label[at], level)
 
 
-@kernel
+@row_wise
 def _tails(margin: F64, label: F64, scale: float) -> F64:
     """Return exp(-2|x|), where x is the residual in widths. tanh and log cosh follow from it."""
     tails, rate = np.empty_like(margin), -2 / (_WIDTH * scale)
@@ -123,7 +123,7 @@ def _tails(margin: F64, label: F64, scale: float) -> F64:
     return tails
 
 
-@kernel
+@row_wise
 def _quantile_pairs(
     margin: F64, label: F64, tails: F64, level: float, scale: float, gradient: F64, hessian: F64
 ) -> None:
@@ -136,7 +136,7 @@ def _quantile_pairs(
         hessian[at] = 0.5 / _WIDTH * (ratio if ratio > _LEAST_CURVATURE else _LEAST_CURVATURE)
 
 
-@kernel
+@row_wise
 def _add_quantile_loss(
     margin: F64, label: F64, tails: F64, level: float, scale: float, total: F64
 ) -> None:
@@ -186,14 +186,14 @@ class Quantile(_Levels):
         return self._loss_at(earlier, self._tails_at(earlier.totals))
 
     def pair(self) -> tuple[F64, F64]:
-        gradient, hessian = np.empty((2, *self._margins.shape))
+        gradient, hessian = np.empty_like(self._margins), np.empty_like(self._margins)
         for at, level in enumerate(map(float, self._levels)):
             arguments = self._margins[at], self.label, self._own_tails[at], level
             _quantile_pairs(*arguments, self.totals[at].size, gradient[at], hessian[at])
         return self._by_row(gradient), self._by_row(hessian)
 
 
-@kernel
+@row_wise
 def _step_up(below: F64, margin: F64, predicted: F64, slope: F64) -> None:
     """Put an expectile softplus(margin) above the one below it, and give that step's slope."""
     for at in range(margin.size):
@@ -205,7 +205,7 @@ def _step_up(below: F64, margin: F64, predicted: F64, slope: F64) -> None:
         slope[at] = (slope[at] if margin[at] < 0 else 1.0) / (1 + slope[at])
 
 
-@kernel
+@row_wise
 def _expectile(predicted: F64, slopes: F64, label: F64, levels: F64) -> tuple[F64, F64, F64]:
     """Return the gradient, the hessian and the loss. A margin moves all the levels from its own."""
     gradient, hessian = np.empty_like(predicted), np.empty_like(predicted)
@@ -255,7 +255,7 @@ class Expectile(_Levels):
 
     @once
     def _steps(self) -> tuple[F64, F64]:
-        predicted, slopes = self._margins.copy(), np.ones(self._margins.shape)
+        predicted, slopes = self._margins.copy(), np.ones_like(self._margins)
         for at in range(1, len(predicted)):
             _step_up(predicted[at - 1], self._margins[at], predicted[at], slopes[at])
         return predicted, slopes

@@ -10,8 +10,9 @@ import numpy as np
 
 from orchestrator.exact.arrays import F32, F64, Allreduce
 from orchestrator.exact.functions import exp, log, log1p, x_log_x
-from orchestrator.exact.kernels import kernel
+from orchestrator.exact.kernels import row_wise
 from orchestrator.exact.links import LOG1P_RANGE
+from orchestrator.exact.tracing import suspects
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives.interface import (
     FusedObjective,
@@ -28,7 +29,7 @@ _LOWEST_MARGIN = float(np.float32(-1) + np.float32(1e-6))
 _SMALLEST_LOG_HESSIAN = 1e-6
 
 
-@kernel
+@row_wise
 def _squared_terms(margin: F32, label: F32) -> tuple[F64, F64, F64, F64]:
     """Return the gradient, the hessian, the loss and the squared residual."""
     residual, square = np.empty(margin.size), np.empty(margin.size)
@@ -163,7 +164,7 @@ class _SquaredLog(Objective):
         return np.square(self._error) / 2
 
 
-@kernel
+@row_wise
 def _squared_log_pairs(margin: F64, error: F64) -> tuple[F64, F64]:
     gradient, hessian = np.empty_like(margin), np.empty_like(margin)
     for at in range(margin.size):
@@ -189,7 +190,7 @@ class SquaredLog(_SquaredLog):
         """Reuse the loss's logarithms for `rmsle`, in the rows where they are the metric's too."""
         if metric != "rmsle":
             return None
-        terms, low = np.square(self._error), self.margin < _LOWEST_MARGIN
+        terms, low = np.square(self._error), suspects(self.margin < _LOWEST_MARGIN)
         terms[low] = np.square(log1p(self.margin[low]) - log1p(self.label[low]))
         return terms
 

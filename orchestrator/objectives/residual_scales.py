@@ -15,8 +15,8 @@ import numpy as np
 
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.exact import order, sums
-from orchestrator.exact.arrays import F32, F64, flat
-from orchestrator.exact.kernels import kernel
+from orchestrator.exact.arrays import F32, F64, I64, flat
+from orchestrator.exact.kernels import row_wise
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives.interface import SetTotals, label_quantiles, loss_weights, once
 from orchestrator.records.manifest import ARITHMETIC, ROBUST_SCALE
@@ -34,34 +34,35 @@ _RUN = 2**15
 
 class Scale(NamedTuple):
     size: float
-    is_capped: bool
+    reach: float | None
+    """How far from its margin a label counts for the guard, if the scale is capped."""
 
     def within_reach(self, label: F64, margin: F64) -> F64:
         """Draw wild labels in, whose loss would hide a rise in that of all others from the guard.
 
         That far out the loss is a straight line, so this takes only a constant from it.
         """
-        reach = _REACH * self.size
-        return np.clip(label, margin - reach, margin + reach) if self.is_capped else label
+        reach = self.reach
+        return label if reach is None else np.clip(label, margin - reach, margin + reach)
 
 
-@kernel
-def _roots(margin: F32, label: F32, weight: F32, centre: float, spread: float) -> tuple[F64, int]:
+@row_wise
+def roots(margin: F32, label: F32, weight: F32, centre: float, spread: float) -> tuple[F64, int]:
     """Return the weighted root of each capped residual, and how many were capped.
 
     A row's cap widens as its prediction leaves the centre, so large labels that the features
     explain soon count in full. Without weights, `weight` is empty.
     """
-    roots, capped = np.empty(label.size), 0
+    terms, capped = np.empty(label.size), 0
     for at in range(label.size):
         predicted = np.float64(margin[at])
         size, moved = abs(predicted - np.float64(label[at])), abs(predicted - centre)
         cap = _CAP * (moved if moved > spread else spread)
         capped += 1 if size > cap else 0
-        roots[at] = np.sqrt(cap if size > cap else size)
+        terms[at] = np.sqrt(cap if size > cap else size)
     for at in range(weight.size):
-        roots[at] = roots[at] * weight[at] if weight[at] > 0 else 0.0
-    return roots, capped
+        terms[at] = terms[at] * weight[at] if weight[at] > 0 else 0.0
+    return terms, capped
 
 
 class ResidualScales(SetTotals):
@@ -73,7 +74,7 @@ class ResidualScales(SetTotals):
         self._weight = flat(np.empty(0) if rows.weight is None else rows.weight, np.float32)
 
     @once
-    def _centre_and_spread(self) -> tuple[float, float]:
+    def centre_and_spread(self) -> tuple[float, float]:
         """The labels' median, and the median distance from it of those that differ from it."""
         if self.params.get("arithmetic", ARITHMETIC) < ROBUST_SCALE:
             return 0.0, math.inf
@@ -90,21 +91,25 @@ class ResidualScales(SetTotals):
     def at(self, margin: F32, round: int | None) -> list[Scale] | None:
         if round is None:
             return None
-        centre, spread = self._centre_and_spread
+        centre, spread = self.centre_and_spread
         tallies = np.zeros((margin.shape[1], 2, sums.TALLY), np.int64)
         for start in range(0, len(margin), _RUN):
             run = slice(start, start + _RUN)
             label = flat(self.rows.label[run], np.float32)
             for (plain, capped), column in zip(tallies, margin[run].T, strict=True):
                 rows = flat(column, np.float32), label, self._weight[run]
-                roots, any_capped = _roots(*rows, centre, spread)
-                tally = sums.tally(roots)
+                terms, any_capped = roots(*rows, centre, spread)
+                tally = sums.tally(terms)
                 capped += tally
-                plain += sums.tally(_roots(*rows, centre, math.inf)[0]) if any_capped else tally
+                plain += sums.tally(roots(*rows, centre, math.inf)[0]) if any_capped else tally
+        return self.of(tallies)
+
+    def of(self, tallies: I64) -> list[Scale]:
+        """Return the scales, given each output's tallies of this rank's plain and capped roots."""
         scales = []
         for both in self.comm.allreduce(tallies):
             plain, capped = (sums.value(tally) / self._total_weight for tally in both)
             is_capped = plain > _TOLERATED * capped
             mean = capped if is_capped else plain
-            scales.append(Scale(mean * mean, is_capped))
+            scales.append(Scale(mean * mean, _REACH * (mean * mean) if is_capped else None))
         return scales

@@ -28,7 +28,7 @@ def _single_label_params(params: Mapping[str, Any]) -> dict[str, Any]:
 
 def _columns(values: Iterable[F64]) -> F64:
     """Return the values as rows by labels, with each label's together in memory."""
-    return np.array(list(values)).T
+    return np.stack(list(values)).T
 
 
 class EachLabel(Objective):
@@ -85,6 +85,9 @@ def for_each_label(objective: type[Objective]) -> type[Objective]:
                 objective.set_totals(label_rows, single, comm) for label_rows in _by_label(rows)
             ]
 
+        def parts(self) -> list[SetTotals]:
+            return self._by_label
+
         def at(self, margin: F32, round: int | None) -> list[Any]:
             return [
                 totals.at(margin[:, at : at + 1], round) for at, totals in enumerate(self._by_label)
@@ -94,5 +97,6 @@ def for_each_label(objective: type[Objective]) -> type[Objective]:
         one = objective
         set_totals = Totals
         loss_moves = objective.loss_moves
+        row_wise = objective.row_wise
 
     return Each

@@ -6,15 +6,15 @@ the metrics. Once the ranks agree on a grid, the second rounds them to it.
 
 from concurrent.futures import Executor
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.engines.job import Job
 from orchestrator.errors import InputError
-from orchestrator.exact import grid, hashing
-from orchestrator.exact.arrays import F32, F64, I64, Allreduce, Mask, flat
+from orchestrator.exact import grid, hashing, sums
+from orchestrator.exact.arrays import F32, F64, I64, Allreduce, Array, Mask, flat
 from orchestrator.exact.kernels import kernel, unordered
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives.custom import CustomObjective
@@ -56,16 +56,51 @@ class GradientPairs(NamedTuple):
     """This rank's largest |g/h|, for each output."""
 
 
+def params_of(job: Job) -> dict[str, Any]:
+    """Return the params for the objective, which finds the run's arithmetic among them."""
+    return job.inputs.recipe.params | {"arithmetic": job.inputs.arithmetic}
+
+
 def evaluator_for(job: Job, rows: Rows, comm: Communicator, pool: Executor) -> Evaluator:
-    """Return the evaluator of a set. Its objective finds the run's arithmetic among the params."""
-    recipe = job.inputs.recipe
-    params = recipe.params | {"arithmetic": job.inputs.arithmetic}
-    return Evaluator(rows, params, recipe.metrics, comm, pool, job.code)
+    return Evaluator(rows, params_of(job), job.inputs.recipe.metrics, comm, pool, job.code)
 
 
-def _by_label(values: F64) -> F64:
+def by_label(values: F64) -> F64:
     """Return values for each row, or for each row and label, as labels by rows."""
-    return np.ascontiguousarray(values.T if values.ndim > 1 else values[None])
+    return np.require(values.T if values.ndim > 1 else values[None], requirements="C")
+
+
+def rise_terms(
+    label: int, losses: tuple[F64, F64], least: F64, weight: F64, step: tuple[Array, Array, Array]
+) -> list[F64]:
+    """Return a label's half deviance at both `losses`, and what rounding can add to it.
+
+    That is the rounding of the margins to float32, and of the deviance to float64. `step` has the
+    old margins and their pairs, as rows by outputs. The other arrays are labels by rows.
+    """
+    margin, gradient, hessian = (values[:, label :: len(weight)] for values in step)
+    spacing = np.spacing(np.abs(margin)).astype(np.float64)
+    slack = np.abs(gradient) * spacing + hessian * spacing * spacing
+    noise = 2.0**-50 * weight[label] * np.abs(least[label])
+    excesses = (np.maximum(loss[label] - least[label], 0) for loss in losses)
+    return [*(weighted(excess, weight[label]) for excess in excesses), slack, noise]
+
+
+class GradientSource(Protocol):
+    """What the rounds ask of `Gradients`, or of those on a GPU, where the rows' arrays stay."""
+
+    evaluator: Evaluator
+    labels: int
+
+    def compute(
+        self, round: int, margin: F32, before: RawGradients | None = None
+    ) -> RawGradients: ...
+
+    def snap(self, raw: RawGradients, exponents: I64) -> GradientPairs: ...
+
+    def rise_tallies(
+        self, pairs: GradientPairs, old: RawGradients, new: RawGradients, label: int
+    ) -> I64: ...
 
 
 class Gradients:
@@ -77,7 +112,7 @@ class Gradients:
     def __init__(self, evaluator: Evaluator, *, guarded: bool) -> None:
         self.evaluator, self._guarded = evaluator, guarded
         rows = evaluator.rows
-        weight = _by_label(loss_weights(rows, evaluator.params))
+        weight = by_label(loss_weights(rows, evaluator.params))
         self._weight = None if (weight == 1).all() else weight
         self._counted = weight[0] > 0
         self.labels = len(weight)
@@ -87,7 +122,7 @@ class Gradients:
             least = evaluator.map_blocks(
                 lambda at: evaluator.objective(zeros, at, None).least_loss()
             )
-            self._least = _by_label(np.concatenate(least)) if any(map(np.any, least)) else None
+            self._least = by_label(np.concatenate(least)) if any(map(np.any, least)) else None
         self._ones = np.ones(self.labels * evaluator.largest_block)
         self._zeros = np.zeros(self.labels * evaluator.largest_block)
         groups = rows.group if evaluator.by_group else None
@@ -107,7 +142,7 @@ class Gradients:
         return np.ascontiguousarray(values[:, block])
 
     def _objective(self, at: RawGradients, block: slice) -> Objective:
-        return self.evaluator.objective(at.margin, block, at.metric_sums.totals)
+        return self.evaluator.objective(at.metric_sums.margin, block, at.metric_sums.totals)
 
     def _loss(
         self, objective: Objective | CustomObjective, as_of: RawGradients | None, block: slice
@@ -122,9 +157,26 @@ class Gradients:
         Where each round has a loss of its own, `as_of` names an earlier round to take it from.
         """
         objective = self.evaluator.functions.in_place_of(self._objective(at, block))
-        loss = _by_label(self._loss(objective, as_of, block))
+        loss = by_label(self._loss(objective, as_of, block))
         excess = np.maximum(loss - self.least_loss(block), 0)
         return weighted(excess, self.weight(block))
+
+    def rise_tallies(
+        self, pairs: GradientPairs, old: RawGradients, new: RawGradients, label: int
+    ) -> I64:
+        """Return the tallies of the `rise_terms` of this rank's sampled rows."""
+
+        def tallies(block: slice) -> I64:
+            before, after = (
+                self.evaluator.functions.in_place_of(self._objective(at, block))
+                for at in (old, new)
+            )
+            losses = by_label(before.loss), by_label(self._loss(after, old, block))
+            step = old.metric_sums.margin[block], pairs.gradient[block], pairs.hessian[block]
+            terms = rise_terms(label, losses, self.least_loss(block), self.weight(block), step)
+            return np.stack([sums.tally(values[pairs.sampled[block]]) for values in terms])
+
+        return reduce(np.add, self.evaluator.map_blocks(tallies))
 
     def compute(self, round: int, margin: F32, before: RawGradients | None = None) -> RawGradients:
         """Compute the gradients for `round` at `margin`. `before` is the previous round's."""
@@ -133,7 +185,7 @@ class Gradients:
         sampled = self._counted.copy() if evaluator.params["subsample"] < 1 else self._counted
         earlier = before.sampled if before else sampled
         exponents = []
-        deviances = [[(0.0, 0.0)] for _ in range(self.labels)]
+        by_block = [[(0.0, 0.0)] for _ in range(self.labels)]
         flaws: dict[int, str] = {}
 
         def work(block: slice, built_in: Objective) -> None:
@@ -148,18 +200,18 @@ class Gradients:
                 raise ValueError("an objective's pairs are not shaped like its margins")
             exponents.append(_take(gradient, hessian, weight, drawn, values, block.start))
             if self._guarded:
-                least, losses = self.least_loss(block), _by_label(objective.loss)
+                least, losses = self.least_loss(block), by_label(objective.loss)
                 moved = self._loss(objective, before, block)
-                for label, of_blocks in enumerate(deviances):
+                for label, of_blocks in enumerate(by_block):
                     terms = least[label], weight[label], drawn, earlier[block]
-                    now, previous = _deviances(losses[label], *terms)
+                    now, previous = deviances(losses[label], *terms)
                     if moved is not objective.loss:
-                        previous = _deviances(_by_label(moved)[label], *terms)[1]
+                        previous = deviances(by_label(moved)[label], *terms)[1]
                     of_blocks.append((now, previous))
 
         metric_sums = evaluator.evaluate(margin, work, round)
-        now = [sum(pair[0] for pair in of_blocks) for of_blocks in deviances]
-        previous = [sum(pair[1] for pair in of_blocks) for of_blocks in deviances]
+        now = [sum(pair[0] for pair in of_blocks) for of_blocks in by_block]
+        previous = [sum(pair[1] for pair in of_blocks) for of_blocks in by_block]
         flaw = flaws[min(flaws)] if flaws else None
         counts = reduce(np.add, exponents)
         return RawGradients(margin, metric_sums, values, sampled, counts, now, previous, flaw)
@@ -188,7 +240,7 @@ class Gradients:
 
 
 @kernel
-def _weigh(values: F64, weight: F64, sampled: Mask, out: F32) -> None:
+def weigh(values: F64, weight: F64, sampled: Mask, out: F32) -> None:
     for row in range(out.size):
         value = values[row] * weight[row]
         value = _LARGEST if value > _LARGEST else value
@@ -203,13 +255,13 @@ def _take(gradient: F64, hessian: F64, weights: F64, sampled: Mask, values: F32,
     for side, terms in enumerate((gradient, hessian)):
         for output in range(values.shape[1]):
             out, label = values[side, output, start : start + size], output % len(weights)
-            _weigh(terms[output * size : (output + 1) * size], weights[label], sampled, out)
+            weigh(terms[output * size : (output + 1) * size], weights[label], sampled, out)
             grid.add_exponents(out, counts[label, side])
     return counts
 
 
 @kernel
-def _round_to_grid(
+def round_to_grid(
     gradient: F32, hessian: F32, sampled: Mask, gradient_step: float, hessian_step: float
 ) -> None:
     for row in range(sampled.size):
@@ -219,7 +271,7 @@ def _round_to_grid(
 
 
 @unordered
-def _extent(gradient: F32, hessian: F32) -> tuple[float, float]:
+def extent(gradient: F32, hessian: F32) -> tuple[float, float]:
     """Return the sum of the hessians, which the grid makes exact, and the largest |g/h|."""
     total, largest = 0.0, 0
     for row in range(gradient.size):
@@ -232,19 +284,19 @@ def _extent(gradient: F32, hessian: F32) -> tuple[float, float]:
 
 @kernel
 def _snap(values: F32, sampled: Mask, start: int, stop: int, exponents: I64) -> F64:
-    """Round a block of `values` to each label's grid. Return the `_extent` of each output."""
+    """Round a block of `values` to each label's grid. Return the `extent` of each output."""
     extents = np.empty((2, values.shape[1]))
     for output in range(values.shape[1]):
         gradient, hessian = values[0, output, start:stop], values[1, output, start:stop]
         counts = exponents[output % len(exponents)]
         steps = grid.quantum(counts[0]), grid.quantum(counts[1])
-        _round_to_grid(gradient, hessian, sampled[start:stop], steps[0], steps[1])
-        extents[0, output], extents[1, output] = _extent(gradient, hessian)
+        round_to_grid(gradient, hessian, sampled[start:stop], steps[0], steps[1])
+        extents[0, output], extents[1, output] = extent(gradient, hessian)
     return extents
 
 
 @unordered
-def _deviances(loss: F64, least: F64, weight: F64, now: Mask, before: Mask) -> tuple[float, float]:
+def deviances(loss: F64, least: F64, weight: F64, now: Mask, before: Mask) -> tuple[float, float]:
     """Return the rough deviance of the rows that are sampled `now`, and of those `before`."""
     first, second = 0.0, 0.0
     for row in range(loss.size):

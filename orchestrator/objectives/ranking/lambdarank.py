@@ -88,6 +88,7 @@ class _Rounds(SetTotals):
 class LambdaRank(Objective):
     """A subclass says how much swapping two rows would change the metric that it aims at."""
 
+    row_wise = False
     by_group = True
     loss_moves = True
     set_totals = _Rounds

@@ -14,7 +14,7 @@ import numpy as np
 from orchestrator.exact import sums
 from orchestrator.exact.arrays import F64, Allreduce
 from orchestrator.exact.functions import exp, log
-from orchestrator.exact.kernels import kernel
+from orchestrator.exact.kernels import row_wise
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives.interface import SMALLEST_HESSIAN, Objective, loss_weights, once
 from orchestrator.objectives.survival.distributions import DISTRIBUTIONS
@@ -30,7 +30,7 @@ _SEARCH_STEPS, _SEARCH_TOLERANCE = 64, 1e-7
 _SEARCH_ROWS = 2**15
 
 
-@kernel
+@row_wise
 def _pairs(low: F64, high: F64, slope: F64, curvature: F64, scale: float) -> tuple[F64, F64]:
     gradient, hessian = np.empty_like(low), np.empty_like(low)
     for at in range(low.size):

@@ -184,6 +184,7 @@ class Cox(FusedObjective):
     which the true loss of all rows has risen.
     """
 
+    row_wise = False
     set_totals = RiskSets
     loss_moves = True
     totals: Baseline

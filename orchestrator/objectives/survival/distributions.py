@@ -16,7 +16,7 @@ import numpy as np
 
 from orchestrator.exact.arrays import F64
 from orchestrator.exact.functions import HALF_LOG_TAU, exp_of, log_of
-from orchestrator.exact.kernels import inlined, kernel
+from orchestrator.exact.kernels import inlined, row_wise
 
 # The Chebyshev interpolant of (x + 4) * mills_ratio(x), as a polynomial in (x - 4) / (x + 4),
 # highest power first. It is within 1e-17 of that function for all x >= 0.
@@ -79,7 +79,7 @@ def _normal_interval(near: float, far: float, width: float) -> tuple[float, floa
     return left_out - log_of(chance), slope, min(max(curvature, 0.0), 1.0)
 
 
-@kernel
+@row_wise
 def _normal(low: F64, high: F64, width: F64) -> F64:
     out = np.zeros((3, low.size))
     for at in range(low.size):
@@ -100,7 +100,7 @@ def _filled(width: float) -> float:
     return width * decay_ratio(width) if 0 < width < np.inf else 1.0
 
 
-@kernel
+@row_wise
 def _logistic(low: F64, high: F64, width: F64) -> F64:
     """Use that the probability is sigmoid(-low) * sigmoid(high) * (1 - exp(-width))."""
     out = np.empty((3, low.size))
@@ -118,7 +118,7 @@ def _logistic(low: F64, high: F64, width: F64) -> F64:
     return out
 
 
-@kernel
+@row_wise
 def _extreme(low: F64, high: F64, width: F64) -> F64:
     """Use that the probability is exp(-before) * (1 - exp(-within)), for these two hazards."""
     out = np.empty((3, low.size))
@@ -138,7 +138,7 @@ def _extreme(low: F64, high: F64, width: F64) -> F64:
     return out
 
 
-@kernel
+@row_wise
 def _extreme_low(width: F64) -> F64:
     out = np.empty_like(width)
     for at in range(width.size):
