@@ -9,6 +9,7 @@ from .api.functions.clusters import start_cluster as start_cluster
 from .api.functions.clusters import stop_cluster as stop_cluster
 from .api.functions.data import prepare as prepare
 from .api.functions.data import show as show
+from .api.functions.refitting import refit as refit
 from .api.functions.replay import audit as audit
 from .api.functions.replay import replay as replay
 from .api.functions.review import diff as diff

@@ -9,7 +9,7 @@ import sys
 
 from orchestrator.compat.multiprocess import warm_up
 
-_WITH_WORKERS = ("train", "cv", "search", "replay", "audit")
+_WITH_WORKERS = ("train", "cv", "search", "refit", "replay", "audit")
 _OTHERWISE = ("--scheduler", "--workers", "--device", "--help", "-h")
 
 

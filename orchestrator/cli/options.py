@@ -25,6 +25,9 @@ Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Set a workflow key, such as params.eta=0.1."),
 ]
+Tags = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="A note to record in the manifest.")
+]
 AllowCode = Annotated[
     bool, Option("--allow-code", help="Allow the functions and the SQL that the run records.")
 ]
@@ -39,6 +42,13 @@ RecordedStore = Annotated[
 def data_or_workflow(source: list[str]) -> tuple[list[str] | None, str | None]:
     is_workflow = len(source) == 1 and source[0].lower().endswith((".yaml", ".yml"))
     return (None, source[0]) if is_workflow else (source, None)
+
+
+def tags_of(pairs: list[str] | None) -> dict[str, str]:
+    for pair in pairs or []:
+        if "=" not in pair:
+            raise InputError(f"--tag takes KEY=VALUE, not {quoted(pair)}.")
+    return dict(pair.split("=", 1) for pair in pairs or [])
 
 
 def progress(
@@ -123,9 +133,7 @@ def training(
         list[str] | None, Option(metavar="NAME=VALUE", help="Set an XGBoost parameter.")
     ] = None,
     settings: Settings = None,
-    tag: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="A note to record in the manifest.")
-    ] = None,
+    tag: Tags = None,
     upstream: Annotated[
         list[str] | None,
         Option(metavar="PATH", help="A file or script behind the data, to hash into the manifest."),
@@ -141,17 +149,13 @@ def training(
     data, workflow = data_or_workflow(source)
     if data and not label and "data.label" not in keys:
         raise InputError(f"{quoted(source[0])} is not a .yaml workflow, so --label is needed.")
-    for pair in tag or []:
-        if "=" not in pair:
-            raise InputError(f"--tag takes KEY=VALUE, not {quoted(pair)}.")
-    return {
+    given = {"rounds": rounds, "upstream": upstream or None}  # None would remove a workflow's key
+    return {name: value for name, value in given.items() if value is not None} | {
         "data": data,
         "workflow": workflow,
         "settings": keys,
-        "rounds": rounds,
         "label": label or None,
-        "tags": dict(pair.split("=", 1) for pair in tag or []),
-        "upstream": upstream or None,
+        "tags": tags_of(tag),
         "allow_code": allow_code,
         "store": store,
     }

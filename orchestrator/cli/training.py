@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import orchestrator
 from orchestrator.cli import options as o
@@ -26,7 +26,9 @@ def train(
         from orchestrator.api.mlflow_logging import require_mlflow
 
         require_mlflow()
-    run = orchestrator.train(parent=parent, out=out, **options)
+    if parent is not None:
+        options["parent"] = parent
+    run = orchestrator.train(out=out, **options)
     fields, lines = run.summary(), text.run_lines(run.manifest)
     if mlflow:
         fields["mlflow"] = run.log_to_mlflow()
@@ -71,3 +73,26 @@ def search(
     """Try the parameters of the workflow's search section. An interrupted search resumes."""
     result = orchestrator.search(out=out, **options)
     return Output(result.summary(), result.lines())
+
+
+@command(o.placement(), o.progress)
+def refit(
+    manifest: Annotated[
+        str, Argument(metavar="RUN", help="A run, a search or a cross-validation, as replay takes.")
+    ],
+    out: Annotated[str, Option(metavar="DIR|URL", help="Where to save the manifest and model.")],
+    data: Annotated[
+        list[str] | None, Option(metavar="PATH", help="Train on these rows, not the stored ones.")
+    ] = None,
+    rounds: Annotated[
+        int | None, Option(metavar="N", help="How many rounds.", show_default="the best")
+    ] = None,
+    tag: o.Tags = None,
+    store: o.RecordedStore = None,
+    allow_code: o.AllowCode = False,
+    **options: Any,
+) -> Output:
+    """Train on all rows, with the best parameters and round."""
+    options |= {"out": out, "tags": o.tags_of(tag), "store": store, "allow_code": allow_code}
+    run = orchestrator.refit(manifest, data=data or None, rounds=rounds, **options)
+    return Output(run.summary(), text.run_lines(run.manifest))

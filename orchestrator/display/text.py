@@ -87,6 +87,12 @@ def run_facts(manifest: Manifest) -> list[tuple[str, str]]:
         ("guarantee", f"{result.inputs.guarantee}, trained on {ranks} rank(s)"),
         ("rounds", f"{kept}" + (f", the best of {trained}" if kept < trained else "")),
     ]
+    if manifest.provenance.refit:
+        rows.append(("refitted", manifest.provenance.refit.description))
+    if result.model.calibration:
+        rows.append(("calibrated", result.model.calibration.description))
+    if result.inputs.recipe.threshold:
+        rows.append(("threshold", f"{result.inputs.recipe.threshold:g}"))
     if result.repairs:
         rows.append(("repaired", "round(s) " + ", ".join(str(r.round) for r in result.repairs)))
     custom = result.inputs.recipe.custom

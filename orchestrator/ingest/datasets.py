@@ -121,7 +121,7 @@ def ingest(
 
     def from_frame() -> Ingested:
         surveyed = survey_frame(cluster, source, frame)
-        with _spill_folder(store) as folder:
+        with spill_folder(store) as folder:
             ingested = sort(surveyed, folder)
         file = SourceFile(set=set_name, location=surveyed.name, rows=surveyed.rows[0])
         return replace(ingested, files=[file])
@@ -147,7 +147,7 @@ def ingest(
                     columns=known["columns"],
                     types={name: ColumnType(**type) for name, type in known["types"].items()},
                 )
-        with _spill_folder(store) as folder, parsed_once(cluster, parts) as shelved:
+        with spill_folder(store) as folder, parsed_once(cluster, parts) as shelved:
             surveyed = survey_files(cluster, set_name, source, shelved)
             ingested = sort(surveyed, folder)
         checks = batched(hashed, lambda _: 0, cluster)
@@ -168,7 +168,7 @@ def _check_unchanged(files: list[fingerprints.Fingerprint]) -> None:
 
 
 @contextmanager
-def _spill_folder(store: Store) -> Iterator[str]:
+def spill_folder(store: Store) -> Iterator[str]:
     folder = new_spill()
     try:
         yield folder

@@ -176,13 +176,19 @@ def _spill_run(batches: list[Batch], how: Spill) -> Spilled:
 
 
 def _write_run(table: pa.Table, how: Spill) -> list[Segment]:
-    name = f"{how.folder}/{token_hex(16)}.run"
+    return write_run(table, how.encoder.schema, how.store, how.folder, how.rows)
+
+
+def write_run(
+    table: pa.Table, schema: Schema, store: Folder, folder: str, in_all: int
+) -> list[Segment]:
+    name = f"{folder}/{token_hex(16)}.run"
     segments, start = [], 0
-    with how.store.create(name) as file:
-        for partition, routes, batch in _cut(table, how.encoder.schema, how.rows):
+    with store.create(name) as file:
+        for partition, routes, batch in _cut(table, schema, in_all):
             stop = start + file.write(batch.serialize())
             low, high = int(routes[0]), int(routes[-1])
-            cells = _cells(batch, how.encoder.schema)
+            cells = _cells(batch, schema)
             segments.append(Segment(name, start, stop, partition, low, high, batch.num_rows, cells))
             start = stop
     return segments

@@ -45,6 +45,10 @@ class Calibration(Record):
     def method(self) -> Method:
         return "isotonic" if isinstance(self.curves[0], Isotonic) else "sigmoid"
 
+    @property
+    def description(self) -> str:
+        return f"{self.method}, on {self.rows:,} held-out rows"
+
 
 def check_objective(
     params: Mapping[str, Any], calibration: Method | None, threshold: float | None

@@ -1,6 +1,7 @@
 """The manifest: what was computed (the result), and by which invocation (the provenance)."""
 
 import json
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
@@ -149,6 +150,11 @@ class Result(Record):
     def datasets(self) -> list[Dataset]:
         given = (self.inputs.dataset, self.inputs.validation, *self.holdouts.values())
         return [dataset for dataset in given if dataset]
+
+
+def refit_rounds(results: Sequence[Result]) -> int:
+    """Return the rounds of a refit: those of a run's model, or their mean over its folds."""
+    return round(sum(result.model.rounds for result in results) / len(results))
 
 
 class Machine(Record):

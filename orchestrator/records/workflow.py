@@ -129,6 +129,10 @@ class Source(Reading):
         use = self.use.model_copy(update={"inherited": (*self.use.inherited, *counts)})
         return Source(**inherited | own)._used(use)
 
+    def stored_as(self, dataset: str) -> Self:
+        """Return this source with its rows named by their dataset."""
+        return self.model_copy(update=dict.fromkeys(("path", *SELECTORS)) | {"dataset": dataset})
+
     def used_for(self, **facts: bool) -> "Source":
         """Return this source with more facts of its `Use`."""
         return self._used(self.use.model_copy(update=facts))

@@ -125,6 +125,8 @@ def equal_in(out: Location, bundle: Bundle) -> Bundle | None:
 
 def adds_notes(new: Provenance | SearchProvenance, old: Provenance | SearchProvenance) -> bool:
     """Return whether the user asks to record tags, upstream files or a review that `old` lacks."""
+    if isinstance(new, Provenance) and new.refit not in (None, getattr(old, "refit", None)):
+        return True
     if new.workflow.review not in (None, old.workflow.review):
         return True
     upstream = set(new.upstream or ()) <= set(old.upstream or ())

@@ -36,11 +36,15 @@ from orchestrator.training.split_points import with_plain_points
 def train(session: Session) -> Bundle:
     """Take the session's request from its sources to a model and a manifest in the store."""
     request = session.request
-    plan = ingest_and_plan(session, request.workflow, request.params)
+    return train_planned(session, ingest_and_plan(session, request.workflow, request.params))
+
+
+def train_planned(session: Session, plan: Plan) -> Bundle:
+    """Complete the session's only run."""
     # Lease the rows and the bins, so that gc may remove all else while the rounds go on.
     needs = needs_of(plan.job.inputs, [rows.dataset for rows in plan.holdouts.values()])
     session.lease.renew(sorted(needs | {f"bins/{plan.job.bins.id}.json"}))
-    return complete_run(session, plan, request.out)
+    return complete_run(session, plan, session.request.out)
 
 
 def ingest_and_plan(session: Session, workflow: Workflow, params: Mapping[str, Any]) -> Plan:

@@ -9,7 +9,7 @@ from orchestrator.cluster.worker_checks import check_workers
 from orchestrator.errors import DamagedError
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location
-from orchestrator.records.workflow import SELECTORS, Workflow
+from orchestrator.records.workflow import Workflow
 from orchestrator.results.data import PreparedData
 from orchestrator.store.leases import job_lease
 from orchestrator.store.store import Store
@@ -49,7 +49,6 @@ def prepare_data(
             store.put_origin(table.dataset, origin)
         with advising("Run the same command again."):
             restore_datasets(Store.prepare(store.location), [table.dataset])
-    applied = dict.fromkeys(("path", "filter", *SELECTORS))
-    stored = data.model_copy(update=applied | {"dataset": table.dataset.id})
+    stored = data.stored_as(table.dataset.id).model_copy(update={"filter": None})
     named = workflow.model_copy(update={"data": stored, "upstream": None})
     return PreparedData(table.dataset, store.location, named, origin)

@@ -8,62 +8,80 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, quoted
+from orchestrator.ingest.joining import join_datasets, places_in
 from orchestrator.records.lineage import Refit
-from orchestrator.records.manifest import Manifest
+from orchestrator.records.manifest import Manifest, refit_rounds
 from orchestrator.records.parameters import normalise
-from orchestrator.records.workflow import SELECTORS, Source, Split, Workflow
-from orchestrator.training.pipeline import ingest_and_plan
+from orchestrator.records.workflow import Pin, Split, Workflow
+from orchestrator.runs.bundle import Bundle
+from orchestrator.store.erased import remaining
+from orchestrator.training.pipeline import ingest_and_plan, train_planned
 from orchestrator.training.planning import Plan
-from orchestrator.training.session import Session
+from orchestrator.training.request import Request
+from orchestrator.training.session import Session, in_session
+from orchestrator.training.train import with_result_saved
 
-_AS_REQUESTED = ("parent", "custom", "upstream", "review", "watch", "calibration", "threshold")
-"""The keys that are the request's, and not the earlier run's. So are the tables."""
+_AS_REQUESTED = (
+    *("holdouts", "watch", "parent", "custom", "upstream", "review", "calibration", "threshold"),
+)
+"""The keys that are the request's, and not the earlier run's."""
+_GIVE_ROWS = "Give refit all the rows to train on, as its data."
 
 
 def refuse_refit(workflow: Workflow) -> None:
-    """Refuse a workflow whose rows a refit could not tell."""
+    """Refuse a workflow that stores rows which are not meant to be trained on."""
     if workflow.split and workflow.split.until is not None:
         raise InputError(
-            "validation.until leaves rows out, and a refit would train on them too. Leave them "
-            "out with data.filter instead, or give refit the rows to train on as its data."
+            "validation.until leaves rows out, and a refit would train on them too. "
+            f"Leave them out with data.filter instead. Or: {_GIVE_ROWS}"
         )
-    if workflow.validation and not workflow.split:
-        raise InputError(
-            "validation is a table of its own, which a refit cannot add to the training rows. "
-            "Give refit both tables as its data, or keep them in one and use a split."
-        )
+
+
+def train_refit(
+    request: Request, runs: Sequence[Manifest], source: Refit, rounds: int | None
+) -> Bundle:
+    """Refit in a session of its own, and save the run in any `out`."""
+
+    def work(session: Session) -> Bundle:
+        return train_planned(session, plan_refit(session, runs, source, rounds))
+
+    return with_result_saved(request, in_session(request, work))
 
 
 def plan_refit(
     session: Session, runs: Sequence[Manifest], source: Refit, rounds: int | None = None
 ) -> Plan:
-    """Plan the refit of a run, or of all its folds, on the tables of the session's request.
-
-    By default it has as many rounds as their models have on average.
-    """
-    asked, earlier = session.request.workflow, runs[-1].provenance.workflow
+    """Plan the refit of a run, or of all its folds, on the tables of the session's request."""
+    asked, last = session.request.workflow, runs[-1]
+    earlier, layout = last.provenance.workflow, last.result.inputs.pinned
     params = normalise(earlier.params, lambda _: None)
     params = {key: params[key] for key in params if key not in ("rounds", "early_stopping")}
     # The table is stored with its split's column, as the earlier runs had it.
-    validation = earlier.validation if earlier.split else None
-    with_split = asked.model_copy(update={"validation": validation})
+    with_split = asked.model_copy(update={"validation": earlier.split and earlier.validation})
     table = session.tables.read_training(with_split, params)
-    keys: dict[str, Any] = {key: getattr(asked, key) for key in (*_AS_REQUESTED, "holdouts")}
+    id = table.ingested.dataset.id
+    if asked.validation and not asked.split:
+        id, tables = _with_validation(session, last), session.tables
+        others = {n: t for n, t in tables.ingested.items() if n not in ("train", "validation")}
+        frames = {name: frame for name, frame in tables.frames.items() if name != "train"}
+        session = replace(
+            session,
+            request=replace(session.request, origin=None),
+            tables=replace(tables, ingested=others, frames=frames, origin=None),
+        )
+    splits = [split for run in runs for split in _splits(run)] if asked.calibration else None
+    keys: dict[str, Any] = {key: getattr(asked, key) for key in _AS_REQUESTED}
     keys |= dict.fromkeys(("validation", "early_stopping", "min_delta", "search"))
     keys |= {
-        "data": stored(table.workflow.data, table.ingested.dataset.id),
+        "data": table.workflow.data.stored_as(id),
         "params": params,
-        "rounds": rounds or round(sum(run.result.model.rounds for run in runs) / len(runs)),
-        "calibration_splits": asked.calibration and [s for run in runs for s in _splits(run)],
+        "rounds": rounds or refit_rounds([run.result for run in runs]),
+        "pinned": layout and Pin(**layout.plain()),
+        "calibration_splits": splits,
     }
     plan = ingest_and_plan(session, earlier.model_copy(update=keys), params)
     return replace(plan, findings={**plan.findings, "refit": source})
-
-
-def stored(source: Source, id: str) -> Any:
-    """Return `source` with its rows named by their dataset. Later tables inherit its options."""
-    return source.model_copy(update=dict.fromkeys(("path", *SELECTORS)) | {"dataset": id})
 
 
 def _splits(run: Manifest) -> list[Split]:
@@ -74,3 +92,36 @@ def _splits(run: Manifest) -> list[Split]:
     if recipe.calibration_splits:
         return recipe.calibration_splits
     return [Split(fraction=rows["validation"] / (rows["train"] + rows["validation"]), seed=0)]
+
+
+def _with_validation(session: Session, run: Manifest) -> str:
+    """Store the training rows together with those of the validation table, and return their id."""
+    store, request, inputs = session.store, session.request, run.result.inputs
+    training = session.tables.ingested["train"]
+    held = inputs.validation and remaining(store, inputs.validation)
+    if held is None:
+        return training.dataset.id
+    overlap = (run.provenance.overlap or {}).get("validation")
+    if overlap and overlap.group_rows and inputs.recipe.uses_queries:
+        raise InputError(
+            "The validation table has queries with the names of training queries, and a refit "
+            f"would take each pair for one. {_GIVE_ROWS}"
+        )
+    for table in (held,):
+        places = places_in(table.table_schema, training.dataset.table_schema)
+        lacking = [column.name for column, at in places.items() if at is None]
+        if not lacking:
+            break
+    else:
+        raise InputError(
+            f"The validation table is stored without the column {quoted(lacking[0])}, so a refit "
+            f"cannot add it to the training rows. {_GIVE_ROWS}"
+        )
+    joined = join_datasets(session.cluster, store, [training.dataset, table])
+    origin = request.origin or store.origin(training.dataset)
+    if origin and not store.origin(joined):
+        other = session.tables.ingested.get("validation")
+        stored = store.origin(held)
+        files = (other and other.files) or (stored and stored.sources) or []
+        store.put_origin(joined, origin.model_copy(update={"sources": [*origin.sources, *files]}))
+    return joined.id

@@ -48,6 +48,11 @@ def train_or_reuse(request: Request) -> Bundle:
         bundle = session.in_session(layout.laid_out(request), pipeline.train)
         refuse_blind_stop(bundle.manifest.result)
         _remember(request, bundle.manifest)
+    return with_result_saved(request, bundle)
+
+
+def with_result_saved(request: Request, bundle: Bundle) -> Bundle:
+    """Save a finished run in any `out`, and return the one that is then there."""
     _warn_of_flagged_rounds(bundle.manifest.result, request)
     if request.out is None:
         return bundle

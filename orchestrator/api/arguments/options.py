@@ -94,6 +94,9 @@ class RecordedTables(TypedDict, total=False):
 class ReplayOptions(RecordedTables, SourceOptions, CodeOptions): ...
 
 
+class RefitOptions(PlacementOptions, CodeOptions): ...
+
+
 class ValidateOptions(RecordedTables, SourceOptions, total=False):
     allow_code: Annotated[
         bool, Help("Whether to run the recorded query, on a database that is given.", default=False)

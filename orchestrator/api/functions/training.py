@@ -1,11 +1,12 @@
 """`train`, and the request that `train`, `cv` and `search` make of their arguments."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Unpack
 
 from orchestrator.api.arguments.docstrings import documented
+from orchestrator.api.arguments.nones import refuse_if_stored, removed_keys, without_nones
 from orchestrator.api.arguments.options import (
     Label,
     RunOptions,
@@ -27,7 +28,7 @@ from orchestrator.records.locations import absolute, parent
 from orchestrator.records.parameters import normalise
 from orchestrator.records.recipe import is_pinned
 from orchestrator.results.data import PreparedData
-from orchestrator.runs.bundle import UnverifiedRun
+from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.runs.invocation import Invocation
 from orchestrator.runs.output_folder import check_out
 from orchestrator.runs.parents import adopt
@@ -50,29 +51,34 @@ def train(data: Table = None, label: Label = None, **options: Unpack[RunOptions]
     """Train a model that replays exactly.
 
     A finished run is taken from the store, and an unfinished one resumes. `data` may also be what
-    `prepare` returned. Most arguments have the name and the meaning of a workflow's key.
+    `prepare` returned. Most arguments have the name and the meaning of a workflow's key. One
+    that is given as None takes that key out of `workflow`.
     """
     with requested(data, label, options) as request:
-        check_out_for_run(request.out)
-        try:
-            bundle = train_or_reuse(request)
-            return Run(bundle, saved_in(request.out, bundle))
-        except DivergedError as error:
-            error.last_sound = error.last_sound and Run(error.last_sound)
-            raise
+        return as_run(request, train_or_reuse)
+
+
+def as_run(request: Request, work: Callable[[Request], Bundle]) -> Run:
+    check_out_for_run(request.out)
+    try:
+        bundle = work(request)
+        return Run(bundle, saved_in(request.out, bundle))
+    except DivergedError as error:
+        error.last_sound = error.last_sound and Run(error.last_sound)
+        raise
 
 
 @contextmanager
 def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator[Request]:
     """Yield the request, checked as far as it can be without the data, and show its progress."""
-    options = from_xgboost(options, RunOptions.__annotations__)
+    given, options = options, from_xgboost(options, RunOptions.__annotations__)
     base, store, out = options.get("workflow"), options.get("store"), options.get("out")
     file = absolute(base) if isinstance(base, str | os.PathLike) else None
     folder = parent(file) if file else "."
     user_code, others = split_code(options, folder)
     placement, others = split_placement(others)
     data_keys = {key: value for key, value in others.items() if key not in _NOT_OF_THE_DATA}
-    origin = None
+    origin, prepared = None, data if isinstance(data, PreparedData) else None
     if isinstance(data, PreparedData):
         store = store or data.store
         origin = data.origin
@@ -83,16 +89,26 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
         data = None
     store = store or DEFAULT_STORE
     settings = _settings(label, data_keys, options)
+    removed = removed_keys(given) if base is not None else {}
     earlier = None if options.get("parent") is None else open_parent(options["parent"], store)
     workflow, frames = workflow_of(
         base,
         data,
         options.get("validation"),
         options.get("holdouts"),
-        settings,
+        removed | settings,
         targets=_has_targets(earlier),
         allow_code=user_code.allow_code,
     )
+    if base is not None:
+        workflow = without_nones(workflow, given, settings)
+    if workflow.data.dataset and any(key.startswith("data.") for key in removed):
+        stored = (
+            prepared.workflow
+            if prepared
+            else workflow_of(base, None, None, None, settings, allow_code=True)[0]
+        )
+        refuse_if_stored(stored.data, removed)
     custom = user_code.laid_over(workflow.custom, options.get("maximize"))
     workflow = workflow.model_copy(update={"custom": custom})
     code = user_code.code(custom)

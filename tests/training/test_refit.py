@@ -1,0 +1,199 @@
+"""A refit is the run that its parameters and best round give on all rows."""
+
+import shutil
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import orchestrator
+from orchestrator import DamagedError, InputError
+from tests.marks import thorough
+from tests.training.test_calibration import loans
+
+PARAMS = {"eta": 0.8, "max_depth": 4, "subsample": 0.8}
+FEATURES = {"features": [*"abc"]}
+TUNING = {"params": PARAMS, "rounds": 30, "early_stopping": 2, **FEATURES}
+
+
+@pytest.fixture
+def refit(client, events):
+    return partial(orchestrator.refit, client=client, workers=1, progress=events.append)
+
+
+def test_trains_on_all_rows_up_to_the_best_round(train, refit, replay, tmp_path):
+    loans().to_csv(tmp_path / "loans.csv", index=False)
+    holdouts = {"later": loans(seed=1)}
+    tuned = train(tmp_path / "loans.csv", "bad", validation=0.2, holdouts=holdouts, **TUNING)
+    best = tuned.manifest.result.model.rounds
+    assert best < len(tuned.history) < 30
+    (tmp_path / "loans.csv").unlink()
+    run = refit(tuned, out=tmp_path / "refit", tags={"for": "production"})
+    by_hand = train(
+        loans(),
+        "bad",
+        params=PARAMS,
+        rounds=best,
+        holdouts=holdouts,
+        store=tmp_path / "other",
+        **FEATURES,
+    )
+    assert (run.digest, run.metrics) == (by_hand.digest, by_hand.metrics)
+    assert run.manifest.result.rows == {"train": 3000, "later": 3000}
+    id = tuned.manifest.result.run
+    assert run.summary()["refit"] == {"kind": "run", "id": id, "runs": [id]}
+    assert run.manifest.provenance.prepared["train"].sources == [
+        file for file in tuned.manifest.provenance.sources if file.set == "train"
+    ]
+    assert f"with the parameters and rounds of run {id[:12]}" in repr(run)
+    assert replay(tmp_path / "refit").identical
+
+
+def with_own_table(seed, first):
+    table = loans(seed=seed)
+    return table.assign(loan=np.arange(len(table)) + first, grade=table.grade.mask(table.a > 2))
+
+
+@pytest.mark.parametrize("roles", thorough([{}], but=[{}]), ids=str)
+def test_a_validation_table_joins_the_training_rows(train, refit, replay, roles):
+    tables = [with_own_table(0, 0), with_own_table(1, 10**6)]
+    options = {"features": [*"ab", "grade"], "weight": "w", "params": PARAMS, **roles}
+    run = refit(train(tables[0], "bad", validation=tables[1], rounds=3, **options))
+    assert run.manifest.result.rows == {"train": 6000}
+    assert replay(run, data=pd.concat(tables)).identical
+    sets = [file.rows for file in run.manifest.provenance.prepared["train"].sources]
+    assert sets == [3000, 3000]
+
+
+def grouped(table):
+    return table.assign(query=np.arange(len(table)) // 10, day=np.arange(len(table)) % 5)
+
+
+def squared(label, margin):
+    return margin - label, np.ones_like(margin)
+
+
+KINDS = {
+    "classes": {"label": "grade", "weight": "w"},
+    "labels": {"label": ["bad", "late"], "objective": "binary:logistic"},
+    "quantiles": {"label": "w", "objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]},
+    "ranking": {"label": "late", "objective": "rank:ndcg", "group": "query"},
+    "survival": {"label": "query", "objective": "survival:cox", "filter": [("query", ">", 0)]},
+    "exposure": {
+        "label": "late",
+        "objective": "count:poisson",
+        "exposure": "query",
+        "filter": [("query", ">", 0)],
+    },
+    "partitioned": {"label": "bad", "partition_by": "day"},
+    "pinned": {
+        "label": "bad",
+        "pinned": {"ranks": 2, "threads": 1},
+        "guarantee": "pinned",
+        "workers": None,
+    },
+    "own code": {"label": "w", "objective": squared},
+    "schedule": {"label": "bad", "eta_schedule": [0.5, 0.2]},
+}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_run(train, refit, kind):
+    options = {"n_estimators": 3, **FEATURES, **KINDS[kind]}
+    table = grouped(loans(600))
+    tuned = train(table, validation=0.3, **options)
+    given = {"objective": squared} if kind == "own code" else {}
+    run = refit(tuned, workers=options.get("workers", 1), **given)
+    assert not run.cached
+    assert train(table, **options).manifest.result == run.manifest.result
+
+
+@pytest.mark.thorough
+def test_sparse_rows_of_two_tables(train, refit):
+    from scipy.sparse import csr_matrix
+
+    table = loans(600)
+    features, labels = csr_matrix(table[[*"abc"]].clip(lower=0)), table.bad.to_numpy()
+    tuned = train(features[:400], labels[:400], validation=(features[400:], labels[400:]), rounds=2)
+    assert refit(tuned).digest == train(features, labels, rounds=2).digest
+
+
+@pytest.mark.thorough
+def test_from_a_bundle_of_a_continued_run_and_from_other_rows(
+    train, refit, replay, store, tmp_path
+):
+    parent = train(loans(seed=3), "bad", rounds=2, **FEATURES)
+    table = loans().assign(month=np.arange(3000) % 12)
+    options = {"rounds": 3, "parent": parent, "calibration": "sigmoid", **FEATURES}
+    tuned = train(table, "bad", validation={"column": "month", "from": 9}, **options)
+    expected = refit(tuned).manifest.result
+    orchestrator.export(tuned, tmp_path / "whole.zip")
+    orchestrator.export(tuned, tmp_path / "bare.zip", data=False)
+    shutil.rmtree(store)
+    run = refit(tmp_path / "whole.zip", store=tmp_path / "second")
+    assert run.manifest.result == expected
+    assert replay(run, parents=False).identical
+    assert replay(run, parents=False, data=table).identical
+    with pytest.raises(InputError, match="train rows are not in .*give refit the rows"):
+        refit(tmp_path / "bare.zip", store=tmp_path / "third")
+    again = refit(tmp_path / "bare.zip", data=table, store=tmp_path / "third")
+    assert again.manifest.result == expected
+
+
+def test_a_calibration_is_fitted_on_what_the_split_holds_out(train, refit, replay):
+    options = {"calibration": "isotonic", "threshold": 0.3, **TUNING}
+    tuned = train(loans(), "bad", validation=0.3, **options)
+    run = refit(tuned)
+    assert run.digest != tuned.digest
+    assert run.manifest.result.model.calibration == tuned.manifest.result.model.calibration
+    assert run.manifest.result.inputs.recipe.threshold == 0.3
+    assert replay(run).identical
+    assert refit(run).manifest.result == train(workflow=run.workflow).manifest.result
+
+
+def test_what_cannot_be_refitted(train, refit, tmp_path):
+    table = grouped(loans(600))
+    split = {"column": "day", "from": 3, "until": 4}
+    run = train(table, "bad", validation=split, rounds=1, out=tmp_path / "run", **FEATURES)
+    with pytest.raises(InputError, match="until leaves rows out"):
+        refit(run)
+    with pytest.raises(InputError, match='no argument "params"'):
+        refit(run, params={})
+    with pytest.raises(InputError, match="rounds"):
+        refit(run, data=table, rounds=0)
+    manifest = tmp_path / "run/manifest.json"
+    manifest.write_text(manifest.read_text().replace('"guard": "repair"', '"guard": "off"'))
+    with pytest.raises(DamagedError, match="was edited"):
+        refit(manifest, data=table)
+    ranking = {"objective": "rank:ndcg", "group": "query", "rounds": 1, **FEATURES}
+    run = train(table, "late", validation=grouped(loans(600, 1)), **ranking)
+    with pytest.raises(InputError, match="names of training queries"):
+        refit(run)
+
+
+def test_none_takes_a_key_out_of_the_workflow(train, tmp_path):
+    loans(600).to_csv(tmp_path / "loans.csv", index=False)
+    data = {"path": str(tmp_path / "loans.csv"), "label": "bad", **FEATURES}
+    workflow = {
+        "data": data | {"weight": "w", "filter": [["a", ">", 0]]},
+        "validation": {"fraction": 0.2},
+        "holdouts": {"again": {"path": data["path"]}},
+        "watch": ["again"],
+        "params": {"learning_rate": 0.9, "max_depth": 2, "early_stopping_rounds": 1},
+        "custom": {"objective": "no_module:function"},
+        "rounds": 3,
+        "guard": "off",
+        "threshold": 0.2,
+        "parent": "0" * 64,
+    }
+    names = "weight filter validation holdouts early_stopping objective guard threshold parent"
+    nones = dict.fromkeys(names.split())
+    run = train(workflow=workflow, params={"eta": None}, **nones)
+    plain = train(workflow={"data": data, "rounds": 3, "params": {"max_depth": 2}})
+    assert run.workflow == plain.workflow
+    assert run.manifest.result.rows == {"train": 600}
+    weighted = train(loans(600), "bad", weight="w", rounds=1, **FEATURES)
+    with pytest.raises(InputError, match="weight is None, but dataset .* was stored with it"):
+        train(workflow=weighted.workflow, weight=None)
