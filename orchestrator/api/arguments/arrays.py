@@ -1,5 +1,6 @@
 """Labels and other columns given as arrays beside the features, as in `train(X, y)`."""
 
+import re
 from collections.abc import Mapping
 from itertools import combinations
 from typing import Any
@@ -23,6 +24,8 @@ from orchestrator.tables.readers.frames import (
 
 ROLES = ("label", "weight", "base_margin", "exposure", "group")
 _BOUNDS = ["label_lower", "label_upper"]
+_OF_ARRAYS = r"f\d+|qid"
+"""The names that have a meaning beside an array's or a sparse matrix's columns."""
 
 
 def is_array(value: Any, role: str, table: Any = None) -> bool:
@@ -105,7 +108,7 @@ def default_names(
 ) -> dict[str, Any]:
     """Return a column name for each role's array, chosen so that no feature has it.
 
-    Several labels keep the names that their frame gives them. With `bounds`, two are a survival's.
+    Labels keep the names of their series or frame. With `bounds`, two are a survival's.
     """
     taken = set(columns_of(features))
 
@@ -121,7 +124,20 @@ def default_names(
         taken.update(n for role in names.keys() - {"label"} for n in np.atleast_1d(names[role]))
         label_names = columns_of(arrays["label"]) or [f"label_{at}" for at in range(labels)]
         names["label"] = list(map(free, _BOUNDS if bounds and labels == 2 else label_names))
+        return names
+    own = name_of(arrays.get("label"))
+    others = {name for role in names.keys() - {"label"} for name in np.atleast_1d(names[role])}
+    if own and own not in taken | others and (taken or not re.fullmatch(_OF_ARRAYS, own)):
+        names["label"] = own
     return names
+
+
+def name_of(labels: Any) -> str | None:
+    """Return the name of a series, or of a frame's only column, if that is text."""
+    is_series = type(labels).__name__ == "Series"  # of pandas, Polars or Dask
+    header = "column_names" if hasattr(labels, "column_names") else "columns"
+    names = [labels.name] if is_series else list(getattr(labels, header, ()))
+    return names[0] if len(names) == 1 and isinstance(names[0], str) else None
 
 
 def _width(values: Any) -> int:
