@@ -179,6 +179,8 @@ def _signature(bundle: Bundle) -> Any:
     params = [
         ParamSpec("output", "string", "prediction"),
         ParamSpec("iteration_range", "long", [0, 0], (-1,)),
+        ParamSpec("reasons", "long", 0),
+        ParamSpec("unseen", "boolean", False),
     ]
     named = None if _takes_arrays(table_schema) else Schema(inputs)
     return ModelSignature(named, Schema(outputs), ParamSchema(params))

@@ -35,11 +35,14 @@ class Pyfunc:
         from orchestrator.api.mlflow_requests import answer
         from orchestrator.errors import InputError
 
-        output = (params or {}).get("output", "prediction")
-        rounds = tuple((params or {}).get("iteration_range", (0, 0)))
+        params = params or {}
+        output = params.get("output", "prediction")
+        rounds = tuple(params.get("iteration_range", (0, 0)))
+        more = {name: params[name] for name in ("reasons", "unseen") if params.get(name)}
         try:
-            is_default = (output, rounds) == ("prediction", (0, 0))
-            return answer(self._default if is_default else self._variant(output, rounds), rows)
+            is_default = (output, rounds) == ("prediction", (0, 0)) and not more
+            predictor = self._default if is_default else self._variant(output, rounds, **more)
+            return answer(predictor, rows)
         except InputError as error:  # the server tells its client the reason only for this class
             raise MlflowException.invalid_parameter_value(str(error)) from None
 

@@ -30,6 +30,12 @@ class Predictor:
 
     It needs no cluster, and no store if model.ubj is beside the manifest. Threads can share one.
     Notices, such as of a category that training did not see, go to the logger `orchestrator`.
+
+    Parameters
+    ----------
+    unseen
+        Whether to add the column `unseen`, which lists the columns in which a row has a category
+        that training did not see.
     """
 
     def __init__(
@@ -38,23 +44,26 @@ class Predictor:
         *,
         output: Output = "prediction",
         iteration_range: IterationRange | None = None,
+        reasons: int = 0,
+        unseen: bool = False,
         store: Location | None = None,
     ) -> None:
         model = LoadedModel(_bundle_of(manifest, store))
-        self._prepare(model, PredictOptions(output, iteration_range))
+        options = PredictOptions(output, iteration_range, reasons=reasons, unseen=unseen)
+        self._prepare(model, options)
 
     def _prepare(self, model: LoadedModel, options: PredictOptions) -> None:
         self._predictor = BatchPredictor(model, _log, options)
         self._raw = self._predictor.reader.raw
         self._names = dict.fromkeys(self._raw.names)
 
-    def _asked(self, output: Output, iteration_range: IterationRange) -> "Predictor":
-        """Return a predictor of the same model, for another output or other rounds.
+    def _asked(self, output: Output, iteration_range: IterationRange, **more: Any) -> "Predictor":
+        """Return a predictor of the same model, with other options.
 
         Logged MLflow models call this, by this name.
         """
         other = object.__new__(Predictor)
-        other._prepare(self._predictor.model, PredictOptions(output, iteration_range))
+        other._prepare(self._predictor.model, PredictOptions(output, iteration_range, **more))
         return other
 
     def __getstate__(self) -> tuple[Bundle, PredictOptions]:

@@ -26,7 +26,7 @@ from orchestrator.display.progress import listening
 from orchestrator.display.text import printable, run_lines
 from orchestrator.errors import InputError
 from orchestrator.events import Listener
-from orchestrator.predicting.options import IterationRange, Output, PredictOptions
+from orchestrator.predicting.options import Carry, IterationRange, Output, PredictOptions
 from orchestrator.predicting.writing import write_predictions
 from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location, absolute, public
@@ -201,19 +201,21 @@ class Run:
         *,
         output: Output = "prediction",
         iteration_range: IterationRange | None = None,
+        carry: Carry = None,
+        reasons: int = 0,
         lazy: bool | None = None,
         progress: bool | Listener = False,
         **reading: Unpack[ReadingOptions],
     ) -> Any:
         """Return a frame with a row for each of `data`'s, in its order and with its index.
 
-        It has the `id` columns, then `prediction` and for classes `probability_<class>`, or the
-        margins, the SHAP contributions, or `leaf_<tree>` for each tree.
+        It has the `id` columns and the carried ones, then `prediction` and for classes
+        `probability_<class>`, or the margins, the SHAP contributions or each tree's leaf.
         """
         from orchestrator.predicting.predict import predictions
 
         source, frame = source_of(data, reading, self.manifest)
-        options = PredictOptions(output, iteration_range)
+        options = PredictOptions(output, iteration_range, carry, reasons)
         return predictions(self._loaded, source, frame, options, lazy, progress)
 
     @documented
@@ -224,25 +226,41 @@ class Run:
         *,
         output: Output = "prediction",
         iteration_range: IterationRange | None = None,
+        carry: Carry = None,
+        reasons: int = 0,
         progress: bool | Listener = False,
-        **reading: Unpack[ReadingOptions],
+        **options: Unpack[SourceOptions],
     ) -> int:
-        """Write predictions to a file a batch at a time, and return the number of rows.
+        """Write predictions a batch at a time, and return the number of rows.
 
         Parameters
         ----------
         out
-            The .parquet or .csv file to write.
+            The .parquet or .csv file that this process writes, or the folder in which the workers
+            write Parquet files. A folder's name has no extension, or ends in a slash.
         """
-        from orchestrator.predicting.predictor import BatchPredictor
+        from orchestrator.predicting import folders
+        from orchestrator.predicting.routed import TablePredictor
 
+        placement, reading = split_placement(options)
         source, frame = source_of(data, reading, self.manifest)
-        if is_dask(frame):
-            raise InputError("For Dask data, use predict(data).to_parquet(...).")
-        refuse_inputs(out, files_of(self._origin), [source])
+        asked = PredictOptions(output, iteration_range, carry, reasons)
         with listening(progress) as listener:
-            options = PredictOptions(output, iteration_range)
-            predictor = BatchPredictor(self._loaded, listener, options)
+            predictor = TablePredictor(self._loaded, listener, asked)
+            if folders.names_a_folder(out):
+                from orchestrator.api.folders import predict_into
+
+                return predict_into(
+                    out, predictor, source, frame, placement, files_of(self._origin)
+                )
+            if is_dask(frame) or any(
+                map(options.get, ("client", "scheduler", "workers", "threads"))
+            ):
+                raise InputError(
+                    f"{public(absolute(out))} is one file, which only this process can write. For "
+                    "Dask data or workers, name a folder, such as scores/."
+                )
+            refuse_inputs(out, files_of(self._origin), [source])
             return write_predictions(predictor.predict_source(source, frame), out, self.digest)
 
     @documented

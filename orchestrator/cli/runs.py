@@ -46,11 +46,28 @@ _AnyStore = Annotated[
 ]
 
 
-@command(o.reading, o.progress)
+_NO_RANKS = ("device", "tracker_host", "tracker_port", "tracker_timeout")
+
+
+@command(o.placement(*_NO_RANKS, warm=False), o.reading, o.progress)
 def predict(
     manifest: o.ManifestPath,
     data: o.DataPaths,
-    out: Annotated[str, Option(metavar="FILE", help="The .parquet or .csv file to write.")],
+    out: Annotated[
+        str,
+        Option(
+            metavar="FILE|DIR", help="A .parquet or .csv file, or a folder for the workers' files."
+        ),
+    ],
+    carry: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="An input column to copy. Repeat it for more."),
+    ] = None,
+    carry_all: Annotated[bool, Option("--carry-all", help="Copy all input columns.")] = False,
+    reasons: Annotated[
+        int,
+        Option(metavar="N", help="Add each row's N largest contributions, with their features."),
+    ] = 0,
     output: Annotated[
         PredictOutput, Option(help="What to compute. Contributions are SHAP values.")
     ] = "prediction",
@@ -63,6 +80,7 @@ def predict(
 ) -> Output:
     """Write a prediction for each row, in the input's order."""
     run = orchestrator.load(manifest, store=store)
+    options |= {"carry": carry_all or carry, "reasons": reasons}
     rows = run.predict_to(data, out, output=output, iteration_range=iteration_range, **options)
     return Output({"model": run.digest, "rows": rows}, [f"Wrote {rows:,} prediction(s)."])
 

@@ -1,6 +1,8 @@
 """Starting a cluster on this machine, or joining one that exists."""
 
 import os
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
@@ -30,6 +32,8 @@ from orchestrator.events import Dashboard, Listener
 from orchestrator.tables import scratch
 
 _DASHBOARD_LINK = "distributed.dashboard.link"
+_CONNECTING = threading.Lock()
+"""A worker's tasks share one client, which the first of them makes."""
 
 
 @contextmanager
@@ -53,7 +57,9 @@ def connect(
         client = placement.client
         own_client = persistent.own_client()
         if _is_task():  # the work needs the thread that this task holds
-            own_client = stack.enter_context(worker_client())
+            with _CONNECTING:
+                own_client = stack.enter_context(worker_client())
+            _await_start(own_client, placement.worker_timeout)
             client = client or (None if placement.scheduler else own_client)
         if client is None and placement.scheduler:
             client = stack.enter_context(_joined(placement.scheduler, own_client))
@@ -79,6 +85,13 @@ def connect(
         if placement.device == "cuda":
             cluster.retrying(lambda: require_gpus(cluster, cluster.workers()))
         yield cluster
+
+
+def _await_start(client: Client, seconds: float) -> None:
+    """Dask hands out a worker's client while a task of the user's own is still connecting it."""
+    deadline = time.monotonic() + seconds
+    while client.status in ("newly-created", "connecting") and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
 def _joined(address: str, own_client: Client | None) -> Client:

@@ -16,6 +16,8 @@ from orchestrator.exact.kernels import kernel
 from orchestrator.model.forest import Forest, Tree
 
 _TILE, _PIECE_ROWS = 64, 2**13
+_SUBSET_BYTES = 2**26
+"""A model whose sets of categories would take more than this as tables is left to XGBoost."""
 _FEATURE, _THRESHOLD, _SUBSET, _LEFT, _MISSING, _FIELDS = np.arange(6, dtype=np.uint64)
 """The places of a node's words. A missing value's child directly follows the left one."""
 
@@ -68,6 +70,17 @@ def tables_of(tree: Tree) -> tuple[U32, U8]:
 def leaf_adder(tree: Tree) -> Callable[[F32, F32], None]:
     """Return a function that adds the tree's leaves for some rows to their margins."""
     return partial(_add_leaves, *tables_of(tree), np.ascontiguousarray(tree.values), tree.output)
+
+
+def adders_of(forest: Forest) -> list[Callable[[F32, F32], None]] | None:
+    """Return the trees to route rows down, which XGBoost is slow at if it meets categories."""
+    trees = [tree for trees in forest.rounds for tree in trees]
+    cells = sum(
+        len(tree.categories) * max(int(own[-1]) for own in tree.categories.values())
+        for tree in trees
+        if tree.categories
+    )
+    return None if forest.weights or cells > _SUBSET_BYTES else list(map(leaf_adder, trees))
 
 
 def routed(adders: list[Callable[[F32, F32], None]], rows: F32, margins: F32, threads: int) -> F32:

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, first_line, quoted
 from orchestrator.events import Listener, Notice, Progress
-from orchestrator.exact.arrays import F32, Matrix, side_by_side
+from orchestrator.exact.arrays import F32, Mask, Matrix, side_by_side
+from orchestrator.predicting.options import DEFAULTS, PredictOptions
 from orchestrator.predicting.plain import PlainNumbers
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Schema, sparse_name
@@ -36,14 +37,15 @@ _USUAL = {type.id for type in (pa.null(), pa.float64(), pa.int64(), pa.string())
 
 @dataclass(frozen=True)
 class ReadingPlan:
-    """The encoder and the id columns for all parts of one source."""
+    """The encoder, and the columns that are passed on, for all parts of one source."""
 
     encoder: Encoder
     ids: dict[str, pa.DataType]
+    carried: dict[str, pa.DataType]
 
     @cached_property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.encoder.names, *self.ids]))
+        return list(dict.fromkeys([*self.encoder.names, *self.ids, *self.carried]))
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,20 @@ class Encoded:
     base_margin: F32 | None = None
     exposure: F32 | None = None
     ids: dict[str, pa.Array] = field(default_factory=dict)
-    unseen: dict[str, int] = field(default_factory=dict)
-    """For each column of categories, how many rows have one that training did not see."""
+    """The id columns, and then those that are carried."""
+    is_unseen: dict[str, Mask] = field(default_factory=dict)
+    """For each column with categories that training did not see, which rows have one."""
+    table_rows: int = 0
+    """How many rows this process is to predict, in this batch and the others."""
+
+    @property
+    def unseen(self) -> dict[str, int]:
+        return {name: int(rows.sum()) for name, rows in self.is_unseen.items()}
 
     @classmethod
     def empty(cls, plan: ReadingPlan | None = None) -> "Encoded":
-        ids = {name: pa.array([], type) for name, type in plan.ids.items()} if plan else {}
+        types = plan.ids | plan.carried if plan else {}
+        ids = {name: pa.nulls(0, type) for name, type in types.items()}
         return cls(np.empty((0, 0), np.float32), ids=ids)
 
 
@@ -94,24 +104,36 @@ class FeatureReader:
         reading = source.like(self._data).model_copy(update={"filter": None})
         return reading.used_for(predicting=True, released=self._known.types is None)
 
-    def plan(self, reading: Source, columns: Columns, listener: Listener) -> ReadingPlan:
+    def plan(
+        self,
+        reading: Source,
+        columns: Columns,
+        listener: Listener,
+        options: PredictOptions = DEFAULTS,
+    ) -> ReadingPlan:
         encoder = Encoder.of(self._schema, reading, columns, known=self._known)
         width = self._schema.sparse
         columns.match_case(self.raw.ids)
         ids = {name: columns.natural_type(name) for name in self.raw.ids if columns.has(name)}
         columns.require(ids, "data.id")
+        names = options.carried([*columns.names, *columns.later_names])
+        columns.match_case(names)
+        carried = {name: columns.carried_type(name) for name in names if name not in ids}
         if width and columns.width and columns.width > width:
             text = f"Features from {sparse_name(width)} on were not in training, and are not used."
             listener(Notice(text))
-        return ReadingPlan(encoder, ids)
+        return ReadingPlan(encoder, ids, carried)
 
-    def of_source(self, source: Source, frame: Any, listener: Listener) -> Iterator[Encoded]:
+    def of_source(
+        self, source: Source, frame: Any, listener: Listener, options: PredictOptions = DEFAULTS
+    ) -> Iterator[Encoded]:
         """Read `frame`, or else the files or the query of `source`."""
-        if frame is not None and all(option is None for option in vars(source).values()):
+        as_trained = all(option is None for option in vars(source).values())
+        if frame is not None and as_trained and not options.carry:
             return self.of_frame(frame, listener)
         reading = self.source_to_read(source)
         local = LocalSource(reading, frame)
-        plan = self.plan(reading, local.columns, listener)
+        plan = self.plan(reading, local.columns, listener, options)
         return self.of_batches(plan, local.batches(plan.names), local.rows, listener)
 
     def of_frame(self, frame: Any, listener: Listener) -> Iterator[Encoded]:
@@ -119,7 +141,7 @@ class FeatureReader:
         if self._plain.takes(frame):
             done = 0
             for block in self._plain.blocks(frame):
-                yield Encoded(block)
+                yield Encoded(block, table_rows=frame.shape[0])
                 done += block.shape[0]
                 listener(Progress("Predicting", done, frame.shape[0]))
             if done == frame.shape[0]:  # or else the encoder names the cell that stopped them
@@ -169,17 +191,17 @@ class FeatureReader:
         unseen: Counter[str] = Counter()
         done, threads = 0, min(pa.cpu_count(), _MOST_THREADS)
         filled = (batch for batch in batches if batch.table.num_rows)
-        for encoded in in_threads(partial(self._encode, plan), filled, threads):
+        for encoded in in_threads(partial(self._encode, plan, rows), filled, threads):
             yield encoded
             unseen.update(encoded.unseen)
             done += encoded.features.shape[0]
             listener(Progress("Predicting", done, rows))
-        for name, count in (+unseen).items():
+        for name, count in unseen.items():
             listener(Notice(unseen_notice(name, count)))
         if not done:
             yield Encoded.empty(plan)
 
-    def _encode(self, plan: ReadingPlan, batch: Batch) -> Encoded:
+    def _encode(self, plan: ReadingPlan, rows: int, batch: Batch) -> Encoded:
         encoded, _ = plan.encoder.encode(batch)
         by_feature = np.empty((len(self._features), encoded.num_rows), np.float32)
         unseen = {}
@@ -189,7 +211,9 @@ class FeatureReader:
                 continue
             values = encoded.column(at).combine_chunks()
             by_feature[at] = recode(values, self._vocabularies[at])
-            unseen[feature.name] = np.count_nonzero(np.isnan(by_feature[at])) - values.null_count
+            has_no_code = np.isnan(by_feature[at])
+            if np.count_nonzero(has_no_code) > values.null_count:
+                unseen[feature.name] = has_no_code & cells.mask_of(values.is_valid())
         base_margin, exposure = (
             side_by_side([encoded[at].to_numpy() for at in places]) for places in self._offsets
         )
@@ -197,7 +221,8 @@ class FeatureReader:
         if self._schema.sparse:
             features = sparse.matrix_of(encoded[sparse.COLUMN], self._schema.sparse)
         ids = {n: as_id(batch, n, type, plan.encoder.source) for n, type in plan.ids.items()}
-        return Encoded(features, base_margin, exposure, ids, unseen)
+        ids |= {name: _carried(batch, name, type) for name, type in plan.carried.items()}
+        return Encoded(features, base_margin, exposure, ids, unseen, rows)
 
 
 def as_id(batch: Batch, name: str, type: pa.DataType, source: Source) -> pa.Array:
@@ -205,6 +230,19 @@ def as_id(batch: Batch, name: str, type: pa.DataType, source: Source) -> pa.Arra
     if batch.part.is_untyped:
         column = cells.clean(column, source)
     return column.cast(type)
+
+
+def _carried(batch: Batch, name: str, type: pa.DataType) -> pa.Array:
+    column = cells.joined(batch.table[name])
+    if column.null_count == len(column):
+        return pa.nulls(len(column), type)
+    try:
+        return column.cast(type)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"{batch.part.name}: column {quoted(name)} has another type elsewhere in the table, "
+            f"and cannot be carried as {type}: {first_line(error)}."
+        ) from None
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,10 @@ from orchestrator.events import Listener, Notice, ignore
 from orchestrator.predicting.features import Encoded, ReadingPlan
 from orchestrator.predicting.options import PredictOptions
 from orchestrator.predicting.predictor import BatchPredictor, LoadedModel, as_pandas
+from orchestrator.predicting.routed import TablePredictor
 from orchestrator.records.workflow import Source
 from orchestrator.tables.readers.formats import read
-from orchestrator.tables.readers.frames import is_dask
+from orchestrator.tables.readers.frames import Joined, columns_of, is_dask
 from orchestrator.tables.readers.lazy import partitions
 from orchestrator.tables.readers.listing import list_files
 from orchestrator.tables.readers.parts import Part, explaining_failure
@@ -44,7 +45,7 @@ def predictions(
     """
     if is_dask(frame):
         meta = pa.table(BatchPredictor(model, ignore, options).empty_columns()).to_pandas()
-        has_ids = model.schema.positions("id")  # their types are only known from a first block
+        has_ids = model.schema.positions("id") or options.carry  # only a block tells their types
         predict = partial(_predict_partition, source, options)
         result = on_partitions(predict, frame, model, None if has_ids else meta)
         return result.compute() if lazy is False else result
@@ -53,7 +54,7 @@ def predictions(
     if source.query and lazy:
         raise InputError("lazy needs files or Dask data. predict_to streams a query into a file.")
     with listening(progress) as listener:
-        predictor = BatchPredictor(model, listener, options)
+        predictor = TablePredictor(model, listener, options)
         if frame is None and lazy is not False and not source.query:
             reading = predictor.reader.source_to_read(source)
             parts = list_files(reading.path or [], reading)
@@ -72,14 +73,16 @@ def _size(part: Part) -> int:
 
 def _predict_table(predictor: BatchPredictor, source: Source, frame: Any) -> pd.DataFrame:
     table = pa.concat_tables(predictor.predict_source(source, frame))
-    return as_pandas(table, frame, predictor.reader.raw.ids)
+    rows = frame.features if isinstance(frame, Joined) else frame
+    carried = predictor.options.carried(columns_of(rows))
+    return as_pandas(table, frame, {*predictor.reader.raw.ids, *carried})
 
 
 def _predict_partition(
     source: Source, options: PredictOptions, frame: Any, model: LoadedModel
 ) -> pd.DataFrame:
     with listening(False) as listener:
-        return _predict_table(BatchPredictor(model, listener, options), source, frame)
+        return _predict_table(TablePredictor(model, listener, options), source, frame)
 
 
 def on_partitions(
@@ -101,10 +104,12 @@ def on_partitions(
     return dask.dataframe.from_delayed(blocks, meta)
 
 
-def _as_frame(table: pa.Table, first_row: int) -> pd.DataFrame:
-    """Convert one partition. Its ids are nullable, so that all partitions have the same types."""
+def _as_frame(table: pa.Table, first_row: int, plan: ReadingPlan) -> pd.DataFrame:
+    """Convert one partition, to types that do not depend on whether it has missing values."""
     nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
-    frame = table.to_pandas(types_mapper=nullable.get)
+    frame = table.drop_columns(list(plan.carried)).to_pandas(types_mapper=nullable.get)
+    for at, name in enumerate(plan.carried, len(plan.ids)):
+        frame.insert(at, name, pd.arrays.ArrowExtensionArray(table[name]))
     return frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
 
 
@@ -115,7 +120,7 @@ def _predict_piece(
         predictor = BatchPredictor(model, listener, options)
         batches = read(piece, None, plan.encoder.source, plan.names)
         tables = list(predictor.tables(predictor.reader.of_batches(plan, batches, 0, listener)))
-    return _as_frame(pa.concat_tables(tables), first_row)
+    return _as_frame(pa.concat_tables(tables), first_row, plan)
 
 
 def _starmap(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> Any:
@@ -127,7 +132,8 @@ def _predict_files(parts: list[Part], reading: Source, predictor: BatchPredictor
     import dask.dataframe
 
     surveys = _starmap(survey, [(part, None, reading) for part in parts])
-    plan = predictor.reader.plan(reading, Columns(surveys, _starmap), predictor.listener)
+    columns = Columns(surveys, _starmap)
+    plan = predictor.reader.plan(reading, columns, predictor.listener, predictor.options)
     shared = [_task(value, traverse=False) for value in (plan, predictor.model)]
     blocks, first = [], 0
     for surveyed in surveys:
@@ -138,5 +144,5 @@ def _predict_files(parts: list[Part], reading: Source, predictor: BatchPredictor
             row = first + piece.first_row
             blocks.append(_task(_predict_piece)(part, row, *shared, predictor.options))
         first += surveyed.rows
-    meta = _as_frame(next(predictor.tables([Encoded.empty(plan)])), 0)
+    meta = _as_frame(next(predictor.tables([Encoded.empty(plan)])), 0, plan)
     return dask.dataframe.from_delayed(blocks, meta) if blocks else dask.dataframe.from_pandas(meta)

@@ -1,6 +1,6 @@
 """Predicting a batch at a time, in the input's order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -16,15 +16,18 @@ from orchestrator.events import Listener
 from orchestrator.exact.arrays import F32, Array, Matrix
 from orchestrator.exact.calibration import is_positive, predictions
 from orchestrator.model import boosters, matrices, model_file
+from orchestrator.predicting import reasons
 from orchestrator.predicting.features import Encoded, FeatureReader
-from orchestrator.predicting.options import PredictOptions
+from orchestrator.predicting.options import DEFAULTS, PredictOptions
 from orchestrator.records.recipe import output_levels
 from orchestrator.records.schema import MAX_COLUMNS
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import Bundle
 from orchestrator.tables.readers.frames import Joined
 
-_DEFAULTS = PredictOptions()
+_CONTRIBUTION_CELLS = 2**22
+"""So many contributions are held at a time, to choose reasons from."""
+UNSEEN = "unseen"
 _WIDEST_IN_PLACE = 2**15
 """In place, XGBoost spreads out 64 sparse rows at once, which must fit in the processor's cache."""
 
@@ -56,6 +59,10 @@ class LoadedModel:
         return model_file.categories_of(self.booster)
 
     @cached_property
+    def feature_names(self) -> pa.Array:
+        return pa.array([feature.name for feature in self.schema.features], pa.string())
+
+    @cached_property
     def reader(self) -> FeatureReader:
         schema = self.schema.only("feature", "base_margin", "exposure")
         return FeatureReader(self.bundle.manifest, schema, self.categories)
@@ -73,7 +80,7 @@ class BatchPredictor:
     """
 
     def __init__(
-        self, model: LoadedModel | Bundle, listener: Listener, options: PredictOptions = _DEFAULTS
+        self, model: LoadedModel | Bundle, listener: Listener, options: PredictOptions = DEFAULTS
     ) -> None:
         warn_if_untested(listener)
         self.model = model if isinstance(model, LoadedModel) else LoadedModel(model)
@@ -90,6 +97,9 @@ class BatchPredictor:
                 "iteration_range leaves rounds out, and the calibration holds only for all of "
                 "them. Leave it out, or ask for the margins."
             )
+        explains = options.reasons or options.output == "contributions"
+        if explains and self._recipe.params["multi_strategy"] != "one_output_per_tree":
+            raise InputError("There are no contributions for trees with vector leaves.")
 
     @property
     def categories(self) -> list[list[str]]:
@@ -108,20 +118,32 @@ class BatchPredictor:
 
     def predict_source(self, source: Source, frame: Any = None) -> Iterator[pa.Table]:
         """Yield at least one table of predictions, for `frame` or else the files of `source`."""
-        yield from self.tables(self.reader.of_source(source, frame, self.listener))
+        yield from self.tables(self.reader.of_source(source, frame, self.listener, self.options))
 
     def tables(self, batches: Iterable[Encoded]) -> Iterator[pa.Table]:
         for rows in batches:
-            predicted = self._named(self.values(rows))
+            predicted = self._answers(rows)
             clashes = rows.ids.keys() & predicted.keys()
             if clashes and rows.features.shape[0]:
                 name = min(clashes)
-                raise InputError(f"The id column {quoted(name)} has the name of an output column.")
+                kind = "id" if name in self.reader.raw.ids else "carried"
+                raise InputError(
+                    f"The {kind} column {quoted(name)} has the name of an output column."
+                )
             yield pa.table(rows.ids | predicted)
 
     def empty_columns(self) -> dict[str, pa.Array]:
         """Return the prediction columns, with no rows."""
-        return self._named(self.values(Encoded.empty()))
+        return self._answers(Encoded.empty())
+
+    def _answers(self, rows: Encoded) -> dict[str, pa.Array]:
+        values = self.values(rows)
+        columns = self._named(values)
+        if self.options.reasons:
+            columns |= self._reasons(rows, values)
+        if self.options.unseen:
+            columns[UNSEEN] = _unseen_columns(rows)
+        return columns
 
     def predict_encoded(
         self, features: Matrix, base_margin: F32 | None, exposure: F32 | None
@@ -135,7 +157,7 @@ class BatchPredictor:
             return self.values(Encoded(row))[:0]
         offset = boosters.offsets(rows.base_margin, rows.exposure, self._recorded.start_margin)
         if self.options.output == "margin":
-            return self._sums(rows.features, offset, margin=True)
+            return self._sums(rows, offset, margin=True)
         if self.options.output != "prediction":
             matrix = matrices.plain(rows.features, self.categories, -1, offset)
             is_leaves = self.options.output == "leaves"
@@ -143,22 +165,26 @@ class BatchPredictor:
         objective, calibration = self._recipe.params["objective"], self._recorded.calibration
         # For these two, XGBoost gives a margin or a class.
         if calibration or objective in ("binary:logitraw", "multi:softmax"):
-            margins = self._sums(rows.features, offset, margin=True)
+            margins = self._sums(rows, offset, margin=True)
             return predictions(objective, calibration, margins)
-        values = self._sums(rows.features, offset, margin=False)
+        values = self._sums(rows, offset, margin=False)
         return np.sort(values, axis=1) if self._is_sorted else values  # XGBoost sorts from 3.4
 
-    def _sums(self, features: Matrix, offset: F32 | None, *, margin: bool) -> F32:
+    def _sums(self, rows: Encoded, offset: F32 | None, *, margin: bool) -> F32:
         """Return XGBoost's margins or predictions. In place, DART's would be rounded otherwise."""
+        features = rows.features
         is_wide = not isinstance(features, np.ndarray) and features.shape[1] > _WIDEST_IN_PLACE
         if is_wide or self._recipe.params["booster"] == "dart":
             matrix = matrices.plain(features, self.categories, -1, offset)
             return self._booster.predict(
                 matrix, output_margin=margin, strict_shape=True, validate_features=False
             )
+        return self._in_place(rows, offset, self._rounds, margin)
+
+    def _in_place(self, rows: Encoded, offset: F32 | None, rounds: range, margin: bool) -> F32:
         sums: F32 = self.model.booster.inplace_predict(
-            features,
-            iteration_range=(self._rounds.start, self._rounds.stop),
+            rows.features,
+            iteration_range=(rounds.start, rounds.stop),
             predict_type="margin" if margin else "value",
             validate_features=False,
             base_margin=offset,
@@ -219,25 +245,56 @@ class BatchPredictor:
         return names
 
     def _contributions(self, matrix: DMatrix) -> F32:
-        """Return the SHAP values. With the bias, those of an output add up to its margin.
-
-        A row's quantiles are its margins in ascending order, and their SHAP values follow them.
-        """
         names = self._contribution_names
         if len(names) > MAX_COLUMNS or len(set(names)) < len(names):
             raise InputError(
                 f"The contributions need {len(names):,} distinct column names, of at most "
                 f"{MAX_COLUMNS:,}. Use run.booster.predict(..., pred_contribs=True)."
             )
-        if self._recipe.params["multi_strategy"] != "one_output_per_tree":
-            raise InputError("There are no contributions for trees with vector leaves.")
+        return self._shap_values(matrix).reshape(matrix.num_row(), -1)
+
+    def _shap_values(self, matrix: DMatrix) -> F32:
+        """Return rows by outputs by features. With the bias, which is last, they add up to margins.
+
+        A row's quantiles are its margins in ascending order, and their SHAP values follow them.
+        """
         values = self._booster.predict(
             matrix, pred_contribs=True, strict_shape=True, validate_features=False
         )
-        if self._is_sorted:
+        if self._is_sorted and self.options.output != "margin":
             order = boosters.margins(self._booster, matrix).argsort(axis=1, kind="stable")
             values = np.take_along_axis(values, order[:, :, None], axis=1)
-        return values.reshape(len(values), -1)
+        return values
+
+    def _reasons(self, rows: Encoded, predicted: Array) -> dict[str, pa.Array]:
+        """Return the reasons for each output, or of several classes for the likeliest."""
+        names, outputs = self.model.feature_names, self._suffixes()
+        has_classes = bool(self._recipe.params.get("num_class"))
+        suffixes = [""] if has_classes else outputs
+        shape = len(predicted), len(suffixes), min(self.options.reasons, len(names))
+        places, values = np.empty(shape, np.int64), np.empty(shape, np.float32)
+        offset = boosters.offsets(rows.base_margin, rows.exposure, self._recorded.start_margin)
+        step = max(_CONTRIBUTION_CELLS // (len(names) * len(outputs)), 1)
+        for start in range(0, len(predicted), step):
+            some = slice(start, start + step)
+            own = None if offset is None else offset[some]
+            matrix = matrices.plain(rows.features[some], self.categories, -1, own)
+            shap = self._shap_values(matrix)[:, :, :-1]
+            if has_classes:
+                shap = np.take_along_axis(
+                    shap, predicted[some].argmax(axis=1)[:, None, None], axis=1
+                )
+            places[some], values[some] = reasons.leading(shap, shape[2])
+        return reasons.as_columns(places, values, names, suffixes)
+
+
+def _unseen_columns(rows: Encoded) -> pa.Array:
+    """Return for each row the columns in which it has a category that training did not see."""
+    lists: list[list[str]] = [[] for _ in range(rows.features.shape[0])]
+    for name, is_unseen in rows.is_unseen.items():
+        for row in np.flatnonzero(is_unseen):
+            lists[row].append(name)
+    return pa.array(lists, pa.list_(pa.string()))
 
 
 def by_class(chances: F32) -> F32:
@@ -262,8 +319,8 @@ def index_of(rows: Any) -> "pd.Index | None":
     return rows.index if isinstance(rows, pd.DataFrame) else None
 
 
-def as_pandas(table: pa.Table, rows: Any, ids: list[str]) -> pd.DataFrame:
-    """Convert predictions. If `rows` is a pandas frame, they get its index and its id columns."""
+def as_pandas(table: pa.Table, rows: Any, ids: Collection[str]) -> pd.DataFrame:
+    """Convert predictions. If `rows` is a pandas frame, they get its index and its own `ids`."""
     rows = rows.features if isinstance(rows, Joined) else rows
     columns = dict(zip(table.column_names, map(_values, table.columns), strict=True))
     if ids and isinstance(rows, pd.DataFrame):
@@ -274,4 +331,6 @@ def as_pandas(table: pa.Table, rows: Any, ids: list[str]) -> pd.DataFrame:
 def _values(column: pa.ChunkedArray) -> Any:
     if pa.types.is_floating(column.type):  # the usual case, and many times faster
         return column.to_numpy()
+    if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
+        return pd.Series(column.to_pylist(), dtype=object).array  # in NumPy, a null would round
     return column.to_pandas(integer_object_nulls=True).array

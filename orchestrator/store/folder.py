@@ -190,6 +190,11 @@ class Folder:
             return sum(entry["size"] for entry in system.find(path, detail=True).values())
         return 0
 
+    def move(self, name: str, new_name: str) -> None:
+        """Rename a file. A bucket copies it, and sends none of it here."""
+        with self._at(name, "move") as (system, path):
+            system.mv(path, path.removesuffix(name) + new_name)
+
     def remove(self, name: str) -> None:
         """Remove a file, or a folder with all in it. It need not exist."""
         with self._at(name, "remove") as (system, path):

@@ -19,7 +19,7 @@ from orchestrator.ingest.shards import Coding, Rows, RowSet
 from orchestrator.model import boosters, matrices, model_file
 from orchestrator.model.boosters import offsets
 from orchestrator.model.forest import Forest
-from orchestrator.model.routing import leaf_adder, routed
+from orchestrator.model.routing import adders_of, routed
 from orchestrator.objectives.evaluator import Evaluator
 from orchestrator.objectives.metrics import defined
 from orchestrator.records.calibration import Calibration
@@ -37,8 +37,6 @@ from orchestrator.records.recipe import is_scored_by_xgboost, output_count
 T = TypeVar("T")
 
 _PROBE_ROWS = 64
-_SUBSET_BYTES = 2**26
-"""A model whose sets of categories would take more than this as tables is left to XGBoost."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +109,7 @@ def _tree_predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
         return lambda block: np.asarray(block.features)
     booster = model_file.load(scoring.model)
     booster.set_param({"nthread": threads})
-    adders = _adders(scoring.model) if any(scoring.coding.categories) else None
+    adders = adders_of(Forest.of_file(scoring.model)) if any(scoring.coding.categories) else None
 
     def by_xgboost(block: Rows) -> F32:
         offset = offsets(block.base_margin, block.exposure, scoring.start_margin)
@@ -132,18 +130,6 @@ def _tree_predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
         return by_xgboost(block)
 
     return predict
-
-
-def _adders(model: bytes) -> list[Callable[[F32, F32], None]] | None:
-    """Return the trees to route rows down, which XGBoost is slow at if it meets categories."""
-    forest = Forest.of_file(model)
-    trees = [tree for trees in forest.rounds for tree in trees]
-    cells = sum(
-        len(tree.categories) * max(int(own[-1]) for own in tree.categories.values())
-        for tree in trees
-        if tree.categories
-    )
-    return None if forest.weights or cells > _SUBSET_BYTES else list(map(leaf_adder, trees))
 
 
 def _score_rank(task: tuple[Scoring, RowSet], comm: Communicator) -> dict[str, float | None]:

@@ -15,6 +15,7 @@ import scipy.sparse
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
+from orchestrator import Predictor
 from orchestrator.api import mlflow_logging
 from tests.serving import OPTIONS, as_json, typed
 
@@ -96,6 +97,14 @@ def test_a_real_server_gives_what_predict_does(train, tmp_path):
         assert_same(post(json={"dataframe_split": split, "params": wanted}), **wanted)
         as_csv = pd.DataFrame(records).to_csv(index=False).encode()
         assert_same(post(data=as_csv, headers={"Content-Type": "text/csv"}))
+        new = [
+            records[0] | {"word": "never seen", "code": 2},
+            records[1] | {"word": None, "code": 2},
+        ]
+        answers = post(json={"dataframe_records": new, "params": {"unseen": True, "reasons": 1}})
+        first, second = answers.json()["predictions"]
+        assert (first["unseen"], second["unseen"]) == (["word"], [])
+        assert second["reason_1"] == Predictor(run, reasons=1).predict(new)["reason_1"][1]
         refused = post(json={"dataframe_records": [records[0] | {"day": "soon"}]})
         assert refused.status_code == 400
         assert 'column "day": "soon" is not a date' in refused.json()["message"]

@@ -73,6 +73,9 @@ def test_from_a_workflow_to_predictions(cli, tmp_path):
     assert cli("verify run --expect", "0" * 64)[0] == 1
     assert cli("predict run/manifest.json project/rows.csv --out p.csv")[0] == 0
     assert list(pd.read_csv("p.csv")) == ["month", "prediction", "probability_0", "probability_1"]
+    line = "predict run project/rows.csv --out scores/ --carry kind --reasons 1 --json"
+    assert json.loads(cli(line)[1])["rows"] == 1_000
+    assert list(pd.read_parquet("scores").columns[[1, -2]]) == ["kind", "reason_1"]
     code, out, _ = cli("evaluate run project/rows.csv --metric auc --json")
     assert json.loads(out)["metrics"]["auc"] > 0.7
 

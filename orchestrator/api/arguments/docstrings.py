@@ -19,6 +19,8 @@ COMMON = {
     "upstream": "Files and scripts that the data was made from or by, to hash into the manifest.",
     "output": 'What to compute: "prediction", "margin", "contributions" (SHAP values) or "leaves".',
     "iteration_range": "The rounds to use, from `start` to before `stop`. The default is all.",
+    "carry": "Input columns to give unchanged beside the predictions, or True for all of them.",
+    "reasons": "How many of each row's largest contributions to give, with their features.",
     "lazy": "Whether to return a Dask frame. The default is yes for Dask data or over 1 GiB.",
     "by": "Stored columns to give the metrics by. The default is the workflow's `review.by`.",
     "key": "A public key's PEM file, or several. Each must have signed the manifest.",

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from numpy.typing import ArrayLike
 
+from orchestrator.api.arguments.clients import active_client
 from orchestrator.api.arguments.docstrings import COMMON
 from orchestrator.cluster.local import persistent
 from orchestrator.cluster.placement import Help, Placement, PlacementOptions
@@ -191,7 +192,7 @@ def split_code(options: Mapping[str, Any], folder: str = ".") -> tuple[UserCode,
 def split_placement(options: Mapping[str, Any]) -> tuple[Placement, dict[str, Any]]:
     where, others = _split(options, PlacementOptions)
     if where.get("client") is None and where.get("scheduler") is None:
-        where["client"] = persistent.users_client()
+        where["client"] = persistent.users_client() or active_client()
     return Placement(**where), others
 
 

@@ -9,6 +9,7 @@ from distributed import Client
 from sklearn.utils import Tags
 
 from orchestrator.api.arguments import survival
+from orchestrator.api.arguments.arrays import is_paired, name_of, unpaired
 from orchestrator.api.arguments.xgboost_callbacks import stopping_set
 from orchestrator.api.arguments.xgboost_keywords import verbosity_options
 from orchestrator.api.estimators import inputs
@@ -74,7 +75,9 @@ class Estimator(Predicting):
         options = self._train_options() | verbosity_options(verbose) | {"parent": parent}
         options |= self._scored_options(table, [self._table(pair, reset=False) for pair in scored])
         if self.feature_types is not None:
-            options["categorical"] = inputs.categorical(table[0], self.feature_types) or None
+            others = self._not_features()
+            names = [name for name in inputs.column_names(table[0]) if name not in others]
+            options["categorical"] = inputs.categorical(names, self.feature_types) or None
         self._given = given_categories(table[0], set(options.get("categorical") or ()))
         if self._is_forest:
             options["params"] = _as_forest(options)
@@ -83,8 +86,9 @@ class Estimator(Predicting):
         def work(client: Client | None) -> Estimator:
             options["feature_weights"] = inputs.computed(weights, client)
             self._choose_objective(options, table[1]["label"], client)
+            named = inputs.with_label_name(table, name_of(rows[1]["label"]))
             with as_value_errors():
-                self.run_ = train(table, client=client, **options)
+                self.run_ = train(named, client=client, **options)
             self._after_fit()
             return self
 
@@ -123,20 +127,38 @@ class Estimator(Predicting):
     def _scored_options(self, table: Table, scored: list[Table]) -> dict[str, Any]:
         """Return the options that make one table the validation set, and watch the others."""
         named = {f"validation_{at}": pair for at, pair in enumerate(scored)}
+        holdouts = self._holdouts()
+        if "weight" in table[1]:
+            for _, arrays in [*scored, *filter(is_paired, holdouts.values())]:
+                arrays.setdefault("weight", inputs.ones_like(arrays["label"]))
         if not named:
-            return {}
+            return {"holdouts": holdouts or None}
         if self.validation is not None:
             raise Invalid("Both validation and eval_set give the validation rows. Leave one out.")
-        if "weight" in table[1]:
-            for _, arrays in scored:
-                arrays.setdefault("weight", inputs.ones_like(arrays["label"]))
+        for name in named.keys() & holdouts.keys():
+            raise Invalid(
+                f"{quoted(name)} names a pair of eval_set. Give the holdout another name."
+            )
         deciding = stopping_set(self.callbacks or ()) or list(named)[-1]
         if deciding not in named:
             raise Invalid(
                 f"EarlyStopping watches {quoted(deciding)}, but eval_set gives {', '.join(named)}."
             )
         validation = named.pop(deciding)
-        return {"validation": validation, "holdouts": named or None, "watch": list(named) or None}
+        watch = list(named) or None
+        return {"validation": validation, "holdouts": (named | holdouts) or None, "watch": watch}
+
+    def _holdouts(self) -> dict[str, Any]:
+        """Return the holdouts, with each pair checked as those of `eval_set` are."""
+        if not isinstance(self.holdouts, Mapping | None):
+            raise Invalid("holdouts should map names to (X, y) pairs or to labelled tables.")
+        return {
+            name: self._held_out(unpaired(rows)) if is_paired(rows) else rows
+            for name, rows in (self.holdouts or {}).items()
+        }
+
+    def _held_out(self, rows: Rows) -> Table:
+        return self._table(rows, reset=False)
 
     def _choose_objective(self, options: dict[str, Any], y: Any, client: Client | None) -> None:
         """Settle the objective in `train`'s options. A run that continues has its parent's."""

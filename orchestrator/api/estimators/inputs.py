@@ -12,7 +12,7 @@ from sklearn.utils.validation import column_or_1d
 
 from orchestrator.api.arguments import arrays, survival
 from orchestrator.compat.dask_graphs import empty_like
-from orchestrator.errors import InputError, quoted
+from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.predicting.plain import fits_float32
 from orchestrator.records.schema import sparse_name
 from orchestrator.tables.readers.frames import columns_of, is_dask
@@ -104,9 +104,26 @@ def pairs_of(eval_set: Any) -> Sequence[tuple[Any, Any]]:
     return pairs
 
 
-def categorical(X: Any, feature_types: Any) -> list[str]:
-    """Return the names of the columns that `feature_types` marks as categories."""
-    names = column_names(X)
+def require_columns(X: Any, names: list[str]) -> None:
+    """Refuse a table that lacks the columns which `id` and `exposure` name."""
+    columns = X.column_names if hasattr(X, "column_names") else list(getattr(X, "columns", ()))
+    for name in names:
+        if name not in columns:
+            hint = suggest(name, columns_of(X)) if columns else " Give a frame, not an array."
+            raise Invalid(f"X has no column {quoted(name)}, which id or exposure names.{hint}")
+
+
+def with_label_name(table: Table, name: str | None) -> Table:
+    """Give one label in memory its name again, which the checks have taken off."""
+    X, y = table[0], table[1]["label"]
+    if not (name and isinstance(y, np.ndarray) and y.ndim == 1) or survival.is_record(y):
+        return table
+    index = X.index if isinstance(X, pd.DataFrame) and len(X) == len(y) else None
+    return X, table[1] | {"label": pd.Series(y, index, name=name, copy=False)}
+
+
+def categorical(names: list[str], feature_types: Any) -> list[str]:
+    """Return those of the features' names that `feature_types` marks as categories."""
     listed = np.ndim(feature_types) == 1 and len(feature_types) == len(names)
     if not listed or not {*map(str, feature_types)} <= {"c", "q", "i", "int", "float"}:
         raise Invalid(

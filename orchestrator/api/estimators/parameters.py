@@ -3,14 +3,14 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self, TypeVar, cast
 
 import numpy as np
-from distributed import Client, default_client
+from distributed import Client
 from sklearn.base import BaseEstimator
 
+from orchestrator.api.arguments.clients import active_client
 from orchestrator.api.arguments.docstrings import with_parameters
 from orchestrator.api.arguments.options import RunOptions
 from orchestrator.api.estimators.inputs import Invalid
@@ -28,6 +28,7 @@ _NOT_OF_TRAINING = (
 _TRAIN_OPTIONS = (
     *("guarantee", "guard", "maximize", "store", "workers", "scheduler", "validation"),
     *("callbacks", "feature_weights", "column_sampling"),
+    *("id", "exposure", "holdouts", "tags", "review", "upstream", "calibration", "threshold"),
 )
 
 
@@ -74,6 +75,10 @@ class _Named:
         Any other parameters of XGBoost, by name. They can be keywords too.
     kwargs
         Any other parameters of XGBoost.
+    id, exposure
+        The columns of `X` that name a row, and its column of exposures. They are not features.
+    holdouts
+        Named `(X, y)` pairs, or labelled tables, to score the final model on.
     store
         The store's folder or URL. The default is `.orchestrator`.
     """
@@ -125,6 +130,14 @@ class _Named:
     feature_weights: Any = None
     importance_type: str | None = None
     column_sampling: Literal["xgboost", "keyed"] | None = None
+    id: str | Sequence[str] | None = None
+    exposure: str | None = None
+    holdouts: Mapping[str, Any] | None = None
+    tags: Mapping[str, str] | None = None
+    review: Mapping[str, Any] | None = None
+    upstream: Sequence[Location] | None = None
+    calibration: Literal["isotonic", "sigmoid"] | None = None
+    threshold: float | None = None
 
 
 _NAMES = frozenset(field.name for field in fields(_Named))
@@ -214,9 +227,7 @@ class HasClient:
     def client(self) -> Client | None:
         """The client that was set, or else Dask's default. With none, `fit` starts a cluster."""
         client: Client | None = vars(self).get("_client")
-        with suppress(ValueError):
-            return client or (None if self.scheduler else default_client())
-        return None
+        return client or (None if self.scheduler else active_client(asynchronous=True))
 
     @client.setter
     def client(self, client: Client | None) -> None:

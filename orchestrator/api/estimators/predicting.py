@@ -28,6 +28,7 @@ from orchestrator.predicting.features import Encoded
 from orchestrator.predicting.options import IterationRange, Output, PredictOptions
 from orchestrator.predicting.predict import on_partitions
 from orchestrator.predicting.predictor import BatchPredictor, LoadedModel, index_of, likeliest
+from orchestrator.predicting.routed import TablePredictor
 from orchestrator.records.locations import Location
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.schema import sparse_name
@@ -75,6 +76,9 @@ class Predicting(HasClient, Parameters):
         """Validate `X`. Tables are not converted, as they may hold text, times and categories."""
         if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:
             X = frame_of(X)
+        beside = self._not_features()
+        if reset:
+            inputs.require_columns(X, beside)
         if is_dask(X) and not hasattr(X, "columns"):
             validate_data(self, np.empty((0, X.shape[1])), reset=reset, skip_check_array=True)
             return X
@@ -85,10 +89,22 @@ class Predicting(HasClient, Parameters):
                 return X
             # Which other tables scikit-learn finds the names of depends on its version.
             header = empty_like(X) if hasattr(X, "iloc") else pd.DataFrame(columns=columns_of(X))
+            header = header.drop(columns=beside, errors="ignore") if beside else header
             validate_data(self, header, reset=reset, skip_check_array=True)
             return X
         options = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
         return validate_data(self, X, reset=reset, skip_check_array=inputs.is_sound(X), **options)
+
+    def _not_features(self) -> list[str]:
+        """Return the names of the columns of `X` that have another role."""
+        names: list[Any] = [] if self.exposure is None else [self.exposure]
+        if self.id is not None:
+            names += self.id if isinstance(self.id, list | tuple) else [self.id]
+        if not all(isinstance(name, str) for name in names):
+            raise Invalid("id and exposure take the names of columns. Put their values into X.")
+        return names + (
+            self._loaded.encoding.layout.names("exposure") if "_loaded" in vars(self) else []
+        )
 
     def _has_lists(self, X: Any) -> bool:
         """A model file names only a list's positions, which prediction finds by those names."""
@@ -296,7 +312,7 @@ def chosen(classes: Array, chances: Array, threshold: float | None = None) -> Ar
 
 def _values(finish: Finish, options: PredictOptions, rows: Any, model: LoadedModel) -> Array:
     with listening(False) as listener:
-        predictor = BatchPredictor(model, listener, options)
+        predictor = TablePredictor(model, listener, options)
         blocks = [finish(predictor.values(b)) for b in predictor.reader.of_frame(rows, listener)]
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 

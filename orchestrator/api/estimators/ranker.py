@@ -13,7 +13,7 @@ from orchestrator.api.arguments.arrays import is_reordered, joined
 from orchestrator.api.arguments.options import split_placement
 from orchestrator.api.estimators import inputs
 from orchestrator.api.estimators.fitting import Estimator, Rows, evaluation_rows
-from orchestrator.api.estimators.inputs import Invalid, as_value_errors
+from orchestrator.api.estimators.inputs import Invalid, Table, as_value_errors
 from orchestrator.api.estimators.parameters import with_shared_docstring
 from orchestrator.api.estimators.predicting import as_array
 from orchestrator.predicting.options import PredictOptions
@@ -80,6 +80,9 @@ class Ranker(Estimator):
 
     def _features(self, X: Any, *, reset: bool) -> Any:
         return super()._features(X.drop(columns=_QID) if _has_queries(X) else X, reset=reset)
+
+    def _held_out(self, rows: Rows) -> Table:
+        return super()._held_out(_in_queries(rows, rows[1].get("group"), None))
 
     def score(self, X: Any, y: Any, *, qid: Any = None) -> float | None:
         """Return the last metric. The queries are `qid`, or else the column of `X` so named."""

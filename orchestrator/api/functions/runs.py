@@ -4,19 +4,21 @@ import os
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+from orchestrator.api.arguments.clients import in_place_of_xgboosts
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import ReadingOptions, RowsOptions, SourceOptions, Table
 from orchestrator.api.recorded import Recorded, load, open_recorded
 from orchestrator.api.run import stored_rows
 from orchestrator.display.progress import listening
 from orchestrator.events import Listener, Notice
-from orchestrator.predicting.options import IterationRange, Output
+from orchestrator.predicting.options import Carry, IterationRange, Output
 from orchestrator.records.locations import Location, is_url
 from orchestrator.results.data import Collection, Evaluation, StoredRun, StoredRuns
 from orchestrator.runs import cleanup, removal
 from orchestrator.store.store import DEFAULT_STORE
 
 
+@in_place_of_xgboosts("predict(run, X)")
 @documented
 def predict(
     manifest: Recorded,
@@ -24,6 +26,8 @@ def predict(
     *,
     output: Output = "prediction",
     iteration_range: IterationRange | None = None,
+    carry: Carry = None,
+    reasons: int = 0,
     lazy: bool | None = None,
     store: Location | None = None,
     progress: bool | Listener = False,
@@ -41,6 +45,8 @@ def predict(
         data,
         output=output,
         iteration_range=iteration_range,
+        carry=carry,
+        reasons=reasons,
         lazy=lazy,
         progress=progress,
         **reading,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Unpack
 
+from orchestrator.api.arguments.clients import in_place_of_xgboosts
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.nones import refuse_if_stored, removed_keys, without_nones
 from orchestrator.api.arguments.options import (
@@ -46,6 +47,7 @@ _XGBOOSTS_BOUNDS = ["label_lower_bound", "label_upper_bound"]
 _NOT_OF_THE_DATA = RunOptions.__annotations__.keys() - TrainOptions.__annotations__.keys()
 
 
+@in_place_of_xgboosts("train(X, y, params=params, rounds=100, validation=(X_valid, y_valid))")
 @documented
 def train(data: Table = None, label: Label = None, **options: Unpack[RunOptions]) -> Run:
     """Train a model that replays exactly.

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Unpack
 
+from orchestrator.api.arguments.clients import in_place_of_xgboosts
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import Label, RunOptions, Table, dotted
 from orchestrator.api.cross_validation import CrossValidation
@@ -12,6 +13,7 @@ from orchestrator.predicting.predictor import index_of
 from orchestrator.tuning.cross_validation import cross_validate
 
 
+@in_place_of_xgboosts("cv(X, y, params=params, rounds=100, folds=5)")
 @documented
 def cv(
     data: Table = None,

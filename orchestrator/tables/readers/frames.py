@@ -202,9 +202,14 @@ def _as_one_type(series: pd.Series) -> pd.Series:
     return pd.to_datetime(series) if date in types else series
 
 
+def is_unreadable(type: pa.DataType) -> bool:
+    """Tell whether this is the type that stands in for a column that Arrow cannot hold."""
+    return bool(pa.types.is_struct(type) and type.num_fields == 1 and type[0].type == _UNREADABLE)
+
+
 def type_problem(name: str, type: pa.DataType) -> str:
     """Explain why a column of this type cannot be used."""
-    if pa.types.is_struct(type) and type.num_fields == 1 and type[0].type == _UNREADABLE:
+    if is_unreadable(type):
         return f"column {quoted(name)} holds values of no single type ({type[0].name})"
     return f"column {quoted(name)} is of type {type}, which is not a number, a time or text"
 

@@ -1,6 +1,7 @@
 """The columns of a whole source. Their kinds are decided from all parts, not the first alone."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from itertools import starmap
 from typing import cast
 
@@ -215,6 +216,20 @@ class Columns:
         if evidence.text and evidence.text.counts:
             types.add(pa.int64() if evidence.plain else pa.large_string())
         return types.pop() if len(types) == 1 else pa.large_string()
+
+    def carried_type(self, name: str) -> pa.DataType:
+        """Return the type in which any column stays as it is. Delimited text stays text."""
+        self._require_everywhere(name, "to carry")
+        evidence = self._evidence[name]
+        types = {t.value_type if pa.types.is_dictionary(t) else t for t in evidence.types}
+        if len(types) == 1 and not evidence.text:
+            return types.pop()
+        would_round = any(map(pa.types.is_floating, types)) and any(map(pa.types.is_integer, types))
+        if types and not (evidence.text or would_round):
+            with suppress(pa.ArrowException):
+                schemas = [pa.schema({name: type}) for type in sorted(types, key=str)]
+                return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        return pa.large_string()
 
     def tally(self, name: str) -> Tally:
         """Return what has been seen in all of a column's text, be it delimited or typed."""

@@ -1,0 +1,143 @@
+import multiprocessing
+import os
+import shutil
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from distributed import get_task_stream
+
+from orchestrator import InputError, StoreError
+from orchestrator.predicting import folders
+from orchestrator.store.folder import Folder
+from tests.clusters import notices
+from tests.generated import table, write
+from tests.store.test_s3 import minio  # noqa: F401
+
+ROWS = table(300)
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize(
+    "form", ["parquet", pytest.param("csv", marks=pytest.mark.thorough), "dask"]
+)
+def test_workers_write_what_one_process_does(form, scorer, client, events, tmp_path):
+    rows, asked = table(20_000).replace({"tree": {"ash": "alder"}}), {"carry": "kind", "reasons": 1}
+    source = write(rows, tmp_path / "in", 4, "csv" if form == "csv" else "parquet")
+    scorer.predict_to(source, tmp_path / "one.parquet", **asked)
+    data = dd.read_parquet(source) if form == "dask" else source
+    with get_task_stream(client) as stream:
+        count = scorer.predict_to(
+            data, tmp_path / "out", client=client, progress=events.append, **asked
+        )
+    written, expected = (pq.read_table(tmp_path / name) for name in ("out", "one.parquet"))
+    assert (count, written.to_pydict()) == (20_000, expected.to_pydict())
+    assert written.schema.metadata == {b"orchestrator.model": scorer.digest.encode()}
+    assert sum(str(task["key"]).startswith("write_part") for task in stream.data) == 4
+    assert [name[:10] for name in sorted(os.listdir(tmp_path / "out"))] == [
+        "_SUCCESS",
+        *(f"part-0000{number}" for number in range(4)),
+    ]
+    (notice,) = notices(events)
+    assert f"{(rows['tree'] == 'alder').sum():,} row(s) have a category" in notice
+
+
+def test_a_result_replaces_the_one_before_unless_it_fails(scorer, tmp_path, monkeypatch):
+    good, out = write(ROWS, tmp_path / "good", 3), tmp_path / "out"
+    bad = write(ROWS.assign(x=ROWS["x"].mask(ROWS.index == 299, np.inf)), tmp_path / "bad", 3)
+    with pytest.raises(InputError, match='column "x"'):
+        scorer.predict_to(bad, out)
+    assert not out.exists()
+    scorer.predict_to(good, out)
+    scorer.predict_to(ROWS[:10], out)
+    before = contents(out)
+    assert len(pd.read_parquet(out)) == 10
+    with pytest.raises(InputError, match='column "x"'):
+        scorer.predict_to(bad, out)
+    assert contents(out) == before
+    move = Folder.move
+
+    def failing(folder, name, new):
+        move(folder, f"{name}-gone" if name.endswith("/1") else name, new)
+
+    monkeypatch.setattr(Folder, "move", failing)
+    with pytest.raises(StoreError, match="Cannot move"):
+        scorer.predict_to(good, out)
+    assert contents(out) == before
+
+
+def _killed_at(step, out):
+    """Publish two drafts, and end the process before its `step`th change to the folder."""
+    steps = iter(range(100))
+
+    def fatal(method):
+        return lambda *given: os._exit(9) if next(steps) == step else method(*given)
+
+    for name in ("write", "move", "remove"):
+        setattr(Folder, name, fatal(getattr(Folder, name)))
+    with folders.drafting(Folder(str(out))) as drafts:
+        for number in range(2):
+            pq.write_table(pa.table({"n": [number]}), out / drafts.place / str(number))
+        drafts.publish(2)
+    os._exit(0)
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+@pytest.mark.thorough
+@pytest.mark.parametrize("has_earlier", [False, True])
+def test_a_kill_leaves_a_whole_result_or_one_that_cannot_be_read(has_earlier, scorer, tmp_path):
+    scorer.predict_to(write(ROWS, tmp_path / "in", 2), tmp_path / "earlier")
+    for step in range(100):
+        out = tmp_path / str(step)
+        if has_earlier:
+            shutil.copytree(tmp_path / "earlier", out)
+        child = multiprocessing.get_context("fork").Process(target=_killed_at, args=(step, out))
+        child.start()
+        child.join()
+        if (out / folders.UNFINISHED).exists():
+            with pytest.raises(pa.ArrowInvalid, match="UNFINISHED"):
+                pd.read_parquet(out)
+            tokens = [part.stem[-16:] for part in out.glob("part-*")]
+            assert not has_earlier or 2 in map(tokens.count, tokens)
+        elif out.exists():
+            assert len(pd.read_parquet(out)) in (2, 300)
+        scorer.predict_to(ROWS[:5], out)
+        assert (len(pd.read_parquet(out)), len(os.listdir(out))) == (5, 2)
+        if child.exitcode != 9:
+            break
+    assert (child.exitcode, step > 7) == (0, True)
+
+
+def test_no_other_file_is_replaced(scorer, tmp_path):
+    source, out = write(ROWS, tmp_path / "in"), tmp_path / "out"
+    scorer.predict_to(source, out, carry=True)
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=r'"part-0\.parquet", which predict did not write'):
+        scorer.predict_to(ROWS, source)
+    with pytest.raises(InputError, match="is an input"):
+        scorer.predict_to(out / "*.parquet", out)
+    with pytest.raises(InputError, match="name a folder"):
+        scorer.predict_to(source, tmp_path / "out.csv", workers=2)
+    assert contents(tmp_path) == before
+
+
+def test_a_worker_must_see_the_drivers_folder(scorer, client, tmp_path):
+    with pytest.raises(StoreError, match="folder that all workers share"):
+        scorer.predict_to(ROWS, f"memory://{tmp_path.name}/", client=client)
+
+
+@pytest.mark.extras
+@pytest.mark.slow
+def test_a_bucket_takes_a_folder(minio, scorer, tmp_path):  # noqa: F811
+    minio.files.clear_instance_cache()  # one of another test would have its address
+    for rows in (write(ROWS[:50], tmp_path / "in", 3), ROWS):
+        scorer.predict_to(rows, "s3://bucket/scores")
+    minio.files.get("bucket/scores/", f"{tmp_path}/copy/", recursive=True)
+    assert len(os.listdir(tmp_path / "copy")) == 2
+    assert pd.read_parquet(tmp_path / "copy").equals(scorer.predict(ROWS))
