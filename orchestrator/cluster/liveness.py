@@ -75,13 +75,16 @@ class Deadlocks:
             new = events[self._told :]
             self._told += len(new)
         for _, deadlock in new:
+            where = f"on worker {deadlock['address']}"
+            if deadlock["gpu"]:
+                cause, held = f"A rank {where} was left waiting for another GPU", "its GPU"
+            else:
+                cause = f"XGBoost deadlocked {where} when a connection broke"
+                held = "that rank's rows"
             if deadlock["restarted"]:
-                outcome = "The worker was restarted, to free that rank's rows."
+                outcome = f"The worker was restarted, to free {held}."
             elif deadlock["nanny"]:
                 outcome = "The worker will restart once no task or data would be lost with it."
             else:
-                outcome = (
-                    "The worker has no nanny, so restart it yourself to free that rank's rows."
-                )
-            where = f"on worker {deadlock['address']}"
-            self._notify(f"XGBoost deadlocked {where} when a connection broke. {outcome}")
+                outcome = f"The worker has no nanny, so restart it yourself to free {held}."
+            self._notify(f"{cause}. {outcome}")

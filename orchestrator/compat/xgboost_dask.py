@@ -33,6 +33,8 @@ class AttemptClient(Client):
     """The addresses by which the ranks know each other, if they are on several hosts."""
     deadlock_topic: str | None = None
     """Where a worker reports a deadlocked rank. None until there is a collective."""
+    on_gpus = False
+    """Whether the ranks may wait for each other in NCCL."""
     xgboost_ranks: tuple[Future[Any], ...] = ()
     """The tasks of `xgboost.dask.train`. It raises the error of whichever is heard from first."""
 
@@ -62,7 +64,7 @@ class AttemptClient(Client):
         if options.get("workers"):
             # Under XGBoost's name for it, the task would be taken for one of a plain job.
             name = "train_rank" if is_xgboosts else getattr(func, "__name__", type(func).__name__)
-            func = _Seceding(func, name, self.hosts, self.deadlock_topic)
+            func = _Seceding(func, name, self.hosts, self.deadlock_topic, self.on_gpus)
             options["allow_other_workers"] = False
         future = super().submit(func, *arguments, **options)
         if is_xgboosts:
@@ -90,9 +92,15 @@ class _Seceding:
     """A task that leaves the thread pool, so that a rank stuck on a lost peer blocks no retry."""
 
     def __init__(
-        self, function: Callable[..., Any], name: str, hosts: frozenset[str], topic: str | None
+        self,
+        function: Callable[..., Any],
+        name: str,
+        hosts: frozenset[str],
+        topic: str | None,
+        on_gpu: bool,
     ) -> None:
         self._function, self.__name__, self._hosts, self._topic = function, name, hosts, topic
+        self._on_gpu = on_gpu
 
     def __call__(self, *arguments: Any) -> Any:
         secede()
@@ -100,7 +108,7 @@ class _Seceding:
             if self._hosts:
                 stack.enter_context(freed_if_cancelled(self._hosts))
             if self._topic:
-                stack.enter_context(restarted_if_deadlocked(self._topic))
+                stack.enter_context(restarted_if_deadlocked(self._topic, self._on_gpu))
             relayed = [
                 stack.enter_context(on_loopback(a)) if _is_tracker(a) else a for a in arguments
             ]

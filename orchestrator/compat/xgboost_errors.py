@@ -8,7 +8,14 @@ from xgboost.core import XGBoostError
 from orchestrator.errors import ClusterError, InputError, InternalError, OrchestratorError
 
 _COLLECTIVE = re.compile(r"collective/|socket|[Tt]racker|[Cc]onnection|NCCL|[Aa]llreduce")
-_TIMEOUT = re.compile(r"Poll timeout|Failed to receive the rank")
+_TIMEOUT = re.compile(
+    r"Poll timeout|Failed to receive the rank|NCCL (future )?timeout|Timeout, elapsed"
+)
+_NCCL_UNFIT = re.compile(
+    r"Failed to load NCCL|NCCL version too old|running on same CUDA|[Oo]ut of memory"
+    r"|NCCL failure: (invalid|internal)"
+)
+"""What another attempt would meet again, though it comes from the collective's code."""
 _RESOURCES = re.compile(r"bad_alloc|[Oo]ut of memory|cuda[A-Z]\w+")
 _REFUSAL = re.compile(
     r"not (yet )?(implemented|supported)|(doesn't|does not) support|Only the hist tree method"
@@ -29,7 +36,13 @@ def gist(error: Exception) -> str:
 
 
 def is_from_collective(error: XGBoostError) -> bool:
-    return bool(_COLLECTIVE.search(_message(error)))
+    """Tell whether the error may mean no more than that a peer is lost, or late."""
+    text = _message(error)
+    return bool(_COLLECTIVE.search(text) or is_timeout(error)) and not _NCCL_UNFIT.search(text)
+
+
+def is_from_nccl(error: Exception) -> bool:
+    return "nccl" in _message(error).lower()
 
 
 def is_timeout(error: XGBoostError) -> bool:
@@ -38,7 +51,7 @@ def is_timeout(error: XGBoostError) -> bool:
 
 def explained(error: XGBoostError) -> OrchestratorError:
     """Return our error for one of XGBoost's. The input is blamed only for a known refusal."""
-    if _RESOURCES.search(str(error)):
+    if _RESOURCES.search(str(error)) or _NCCL_UNFIT.search(_message(error)):
         return ClusterError(f"XGBoost failed on a worker: {gist(error)}.")
     if _REFUSAL.search(_message(error)):
         return InputError(f"XGBoost refused the data or the settings: {gist(error)}.")

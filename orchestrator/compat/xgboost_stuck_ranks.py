@@ -1,18 +1,23 @@
-"""Freeing the memory of a cancelled rank that is stuck inside XGBoost. That happens in two ways.
+"""Freeing the memory of a cancelled rank that is stuck inside XGBoost. That happens in three ways.
 
 A host that is cut off closes no connection. Its peers would stay in their allreduce until the
 tracker timeout, with their rows in memory beside those of the next attempt. We break their
 connections.
 
-The other is a deadlock, for which we restart the worker. XGBoost's sockets are served by a loop
+The second is a deadlock, for which we restart the worker. XGBoost's sockets are served by a loop
 thread (`collective/loop.cc`). When a connection breaks, that thread first wakes the rank, and only
 then records the error. A rank that wakes in between takes its step of the allreduce for a success.
 At the next step it queues its work, sees the error, tells the loop thread to stop, and waits for
 the queued work, which nobody will now do. That wait has no timeout, and no socket can end it. The
 rank's C++ stack holds its matrices, so only the end of the process frees them.
+
+The third is a GPU whose peer is lost, for which we restart the worker too. `AsyncLaunch` in
+`collective/coll.cu` waits for NCCL's kernel before it polls for errors. So it sees none until the
+tracker timeout, and meanwhile the kernel holds up other work on that GPU.
 """
 
 import asyncio
+import signal
 import sys
 import threading
 import time
@@ -21,6 +26,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from secrets import token_hex
+from types import FrameType
 
 from distributed import Worker, get_worker
 from distributed.utils import sync
@@ -35,12 +41,20 @@ LOOP = ">lw"
 _LOOK_SECONDS = 1.0
 _ENDING_SECONDS = 0.6
 """Time enough to break a cancelled rank's connections, but not yet to restart its worker."""
+_NCCL_LOOKS = 5
+"""A cancelled rank on a GPU is stuck if so many looks find it in one call to XGBoost."""
+_LEAVING_LOOKS = 30
+"""The same for leaving the collective, which sleeps for 6 s if the tracker has gone."""
+_EXIT_SECONDS = 5
 
 
 class RankThread:
     """The calling thread, given a name that the threads it starts inherit on Linux."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_gpu: bool = False) -> None:
+        self.on_gpu = on_gpu
+        self._call: FrameType | None = None
+        self._looks = 0
         self._ident, self._native_id = threading.get_ident(), threading.get_native_id()
         self._name = f"rank{token_hex(4)}"
         self._sleeps: int | None = None
@@ -68,12 +82,28 @@ class RankThread:
         """Tell whether it sleeps in XGBoost with no loop thread, which may yet be by chance."""
         return self._sleeps_if_stranded() is not None
 
-    def _sleeps_if_stranded(self) -> int | None:
-        """Return how often it has gone to sleep, or None if something is left that can wake it."""
+    def is_stuck_on_gpu(self) -> bool:
+        """Take a look, and tell whether too many in a row have found it in one call to XGBoost."""
+        before, self._call = self._call, self._call_to_xgboost()
+        self._looks = self._looks + 1 if self._call is before else 1
+        if not (self.on_gpu and self._call):
+            return False
+        return self._looks >= (_LEAVING_LOOKS if _is_leaving(self._call) else _NCCL_LOOKS)
+
+    def may_wait_on_gpu(self) -> bool:
+        call = self._call_to_xgboost()
+        return self.on_gpu and call is not None and not _is_leaving(call)
+
+    def _call_to_xgboost(self) -> FrameType | None:
         frame = sys._current_frames().get(self._ident)
         in_xgboost = frame and frame.f_globals.get("__name__", "").startswith("xgboost.")
+        return frame if in_xgboost else None
+
+    def _sleeps_if_stranded(self) -> int | None:
+        """Return how often it has gone to sleep, or None if something is left that can wake it."""
+        call = self._call_to_xgboost()
         # Leaving the collective sleeps between its calls to a tracker that has gone, but ends.
-        if not frame or not in_xgboost or frame.f_code.co_name == "finalize":
+        if call is None or _is_leaving(call):
             return None
         threads = self.threads()
         threads.pop(threading.get_native_id(), None)
@@ -83,12 +113,16 @@ class RankThread:
         return None if sleeps is None else int(sleeps)
 
 
+def _is_leaving(call: FrameType) -> bool:
+    return call.f_code.co_name == "finalize"
+
+
 _watched: dict[RankThread, str] = {}
 """The ranks that run in this process, each with its topic."""
 
 
 async def is_due_to_restart(topic: str, *, dask_worker: Worker) -> bool:
-    """Tell whether a rank under `topic` looks deadlocked, on a worker that has a nanny.
+    """Tell whether a rank under `topic` looks stuck for good, on a worker that has a nanny.
 
     One that still runs is given a moment, since it may deadlock as its connections are broken.
     """
@@ -103,25 +137,25 @@ async def is_due_to_restart(topic: str, *, dask_worker: Worker) -> bool:
     deadline = time.monotonic() + _ENDING_SECONDS
     while ranks() and time.monotonic() < deadline:
         await asyncio.sleep(0.02)
-    return any(rank.is_stranded() for rank in ranks())
+    return any(rank.is_stranded() or rank.may_wait_on_gpu() for rank in ranks())
 
 
 @contextmanager
-def restarted_if_deadlocked(topic: str) -> Iterator[None]:
+def restarted_if_deadlocked(topic: str, on_gpu: bool) -> Iterator[None]:
     """If this task is cancelled and then deadlocks, restart its worker and say so on `topic`."""
     worker = get_worker()
     key = worker.get_current_task()
-    rank = RankThread()
+    rank = RankThread(on_gpu)
     ended = threading.Event()
 
     def watch() -> None:
         is_told = False
         while not ended.wait(_LOOK_SECONDS):
-            if is_cancelled(worker, key) and rank.is_deadlocked():
-                if sync(worker.loop, _restart, worker, topic):
+            if is_cancelled(worker, key) and (rank.is_stuck_on_gpu() or rank.is_deadlocked()):
+                if sync(worker.loop, _restart, worker, topic, on_gpu):
                     return
                 if not is_told:
-                    worker.log_event(topic, _report(worker, restarted=False))
+                    worker.log_event(topic, _report(worker, on_gpu, restarted=False))
                     is_told = True
 
     threading.Thread(target=watch, daemon=True, name="orchestrator-deadlock").start()
@@ -133,7 +167,7 @@ def restarted_if_deadlocked(topic: str) -> Iterator[None]:
         ended.set()
 
 
-async def _restart(worker: Worker, topic: str) -> bool:
+async def _restart(worker: Worker, topic: str, on_gpu: bool) -> bool:
     """Have the nanny replace the worker, unless a task, an actor or data would be lost with it."""
     is_busy = not all(is_cancelled(worker, task.key) for task in worker.state.all_running_tasks)
     if not worker.nanny or is_busy or worker.state.actors:
@@ -142,14 +176,17 @@ async def _restart(worker: Worker, topic: str) -> bool:
     retire = partial(worker.scheduler.retire_workers, workers=[worker.address], close_workers=False)
     if not await retire(remove=False):
         return False
-    await worker.scheduler.log_event(topic=topic, msg=_report(worker, restarted=True))
+    await worker.scheduler.log_event(topic=topic, msg=_report(worker, on_gpu, restarted=True))
     await retire(remove=True)
+    if on_gpu:  # as the process exits, CUDA may wait for the kernel. This signal ends it anyhow.
+        signal.alarm(_EXIT_SECONDS)
     worker.loop.add_callback(worker.close, nanny=False, reason="xgboost-deadlock")
     return True
 
 
-def _report(worker: Worker, *, restarted: bool) -> dict[str, object]:
-    return {"address": worker.address, "restarted": restarted, "nanny": bool(worker.nanny)}
+def _report(worker: Worker, on_gpu: bool, *, restarted: bool) -> dict[str, object]:
+    nanny = bool(worker.nanny)
+    return {"address": worker.address, "restarted": restarted, "nanny": nanny, "gpu": on_gpu}
 
 
 class _ConnectedRank:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from orchestrator.cluster.cluster import ATTEMPTS, Cluster, Interrupted, Worker, given_up
+from orchestrator.cluster.collective.nccl import check_nccl
 from orchestrator.cluster.collective.worker_group import WorkerGroup, reserve_workers
 from orchestrator.cluster.gpus import require_gpus
 from orchestrator.cluster.worker_checks import inspect_workers
@@ -90,6 +91,12 @@ def _attempts(cluster: Cluster, job: Job) -> TrainingResult:
         except Interrupted as error:
             interruption = error
             cluster.slot = None  # runs that shared the worker may have used up its memory
+        except ClusterError as error:
+            # A full GPU does not kill its worker, as full memory does.
+            if not (cluster.slot and job.inputs.device == "cuda" and "memory" in str(error)):
+                raise
+            interruption = Interrupted("the runs that shared its GPU used up the memory")
+            cluster.slot = None
 
 
 def _checkpoint(cluster: Cluster, job: Job) -> Checkpoint | None:
@@ -116,10 +123,14 @@ def choose_workers(cluster: Cluster, job: Job) -> tuple[list[Worker], list[Machi
 
     workers = available()
     if cluster.wait_out_deadlocks(workers):
+        if job.inputs.device == "cuda":  # all were restarted, and the first back may be too small
+            with suppress(ClusterError):
+                cluster.workers(len(workers))
         workers = available()
     machines = inspect_workers(cluster, workers)
     if job.inputs.device == "cuda":  # a replacement may have joined since the first check
         require_gpus(cluster, workers)
+        check_nccl(cluster, workers)
     fixed = layout or cluster.slot
     asked = cluster.placement.threads or (share_of_cores() if cluster.is_ours else None)
     chosen = []

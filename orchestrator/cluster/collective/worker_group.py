@@ -74,6 +74,7 @@ class WorkerGroup:
         )
         client.tracker = tracker | {"dmlc_timeout": math.ceil(cluster.placement.tracker_timeout)}
         client.hosts, client.deadlock_topic = route.hosts, cluster.deadlocks.topic
+        client.on_gpus = cluster.placement.device == "cuda"
         return client.tracker
 
     def attend(self, call: Callable[[], T]) -> T:
@@ -108,7 +109,9 @@ class WorkerGroup:
         tracker = self.start_tracker() if len(self.workers) > 1 else None
         return self.results(self.start(function, job, tracker))
 
-    def results(self, futures: Sequence[Future[Any]]) -> list[Any]:
+    def results(
+        self, futures: Sequence[Future[Any]], tick: Callable[[], None] = lambda: None
+    ) -> list[Any]:
         """Wait for the result of each rank. If any fails, raise the error that `blame` picks."""
         by_rank: dict[int, Any] = {}
         failed_at = None
@@ -121,6 +124,7 @@ class WorkerGroup:
                     if isinstance(by_rank[rank], Exception):
                         failed_at = failed_at or time.monotonic()
             self.relay()
+            tick()
             overdue = failed_at is not None and time.monotonic() > failed_at + _GRACE
             return overdue or len(by_rank) == len(futures)
 
