@@ -112,6 +112,14 @@ def _checkpoint(cluster: Cluster, job: Job) -> Checkpoint | None:
     return checkpoint
 
 
+def _await_restarted(cluster: Cluster, before: list[Worker]) -> None:
+    """Wait for the workers that have just left. A lost GPU takes all of its peers with it."""
+    present = cluster.workers(0)
+    expected = min(len({*present, *before}), cluster.most_workers)
+    with suppress(ClusterError):  # the run may do with fewer
+        cluster.workers(expected)
+
+
 def choose_workers(cluster: Cluster, job: Job) -> tuple[list[Worker], list[Machine]]:
     """Return the checked workers of an attempt, with the threads to use, and their machines."""
     layout = job.inputs.pinned
@@ -123,9 +131,8 @@ def choose_workers(cluster: Cluster, job: Job) -> tuple[list[Worker], list[Machi
 
     workers = available()
     if cluster.wait_out_deadlocks(workers):
-        if job.inputs.device == "cuda":  # all were restarted, and the first back may be too small
-            with suppress(ClusterError):
-                cluster.workers(len(workers))
+        if job.inputs.device == "cuda":
+            _await_restarted(cluster, workers)
         workers = available()
     machines = inspect_workers(cluster, workers)
     if job.inputs.device == "cuda":  # a replacement may have joined since the first check

@@ -26,7 +26,7 @@ from tests.generated import table
 from tests.pretended_gpus import as_gpus
 
 ROOT = Path(__file__).parents[2]
-H100 = {"model": "NVIDIA H100", "driver": "580.1", "uuid": "GPU-1"}
+H100 = {"model": "NVIDIA H100", "driver": "580.1"}
 SMALL = {"label": "value", "features": ["x"], "rounds": 1}
 
 pytestmark = pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="there is a GPU")
@@ -60,6 +60,10 @@ def test_a_gpu_that_xgboost_cannot_use_is_refused(train, pretend):
 def test_a_gpu_is_known_by_its_uuid_whatever_its_pod_is_called(monkeypatch):
     monkeypatch.setattr(gpus, "_first_gpu", lambda: H100)
     monkeypatch.setattr(gpus, "device_of", lambda booster: "cuda")
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert gpus.try_gpu()[0].startswith(gpus.NO_EXTRA)
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace())
+    install_cuda(monkeypatch, uuid="GPU-1")
     assert gpus.try_gpu() == (None, "GPU-1")
 
 
@@ -71,8 +75,13 @@ class NoPermission(NVMLError):
     pass
 
 
-def install_nvml(monkeypatch, slices):
-    """Stand in for NVML, with one card whose MIG slices are those given by their index."""
+def install_cuda(monkeypatch, **device):
+    core = SimpleNamespace(Device={0: SimpleNamespace(**device)}.get)
+    monkeypatch.setitem(sys.modules, "cuda.core", core)
+
+
+def install_nvml(monkeypatch, slices, cards=("H100",)):
+    """Stand in for NVML, with cards whose MIG slices are those given by their index."""
 
     def slice_at(card, index):
         if index not in slices:
@@ -85,20 +94,29 @@ def install_nvml(monkeypatch, slices):
         NVMLError_NoPermission=NoPermission,
         nvmlInit=lambda: None,
         nvmlSystemGetDriverVersion=lambda: "580.1",
-        nvmlDeviceGetHandleByIndex=lambda index: "GPU-1",
+        nvmlDeviceGetCount=lambda: len(cards),
+        nvmlDeviceGetHandleByIndex=cards.__getitem__,
         nvmlDeviceGetMaxMigDeviceCount=lambda card: 7,
         nvmlDeviceGetMigDeviceHandleByIndex=slice_at,
         nvmlDeviceGetName=str,
-        nvmlDeviceGetUUID=str,
     )
     monkeypatch.setitem(sys.modules, "pynvml", nvml)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
 
 
-@pytest.mark.parametrize(("slices", "uuid"), [({}, "GPU-1"), ({3: "MIG-3"}, "MIG-3")])
-def test_slices_of_one_card_are_not_one_gpu(slices, uuid, monkeypatch):
-    install_nvml(monkeypatch, slices)
-    assert gpus._first_gpu.__wrapped__()["uuid"] == uuid
+@pytest.mark.parametrize(
+    ("cards", "slices", "model"),
+    [
+        (["H100", "H100"], {}, "H100"),
+        (["H100"], {3: "H100 MIG 1g"}, "H100 MIG 1g"),
+        (["T4", "H100"], {}, "CUDA's first"),
+        (["H100"], {0: "H100 MIG 1g", 3: "H100 MIG 3g"}, "CUDA's first"),
+    ],
+)
+def test_cuda_is_asked_for_the_model_only_if_there_are_several(cards, slices, model, monkeypatch):
+    install_nvml(monkeypatch, slices, cards)
+    install_cuda(monkeypatch, name="CUDA's first")
+    assert gpus._first_gpu.__wrapped__()["model"] == model
 
 
 def test_a_local_cluster_on_a_mig_slice_says_what_to_do(monkeypatch):

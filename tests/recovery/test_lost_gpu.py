@@ -1,0 +1,77 @@
+"""Ranks that wait for a lost peer inside XGBoost, where no socket can reach them, as in NCCL."""
+
+import ctypes
+import os
+import threading
+
+import pytest
+from distributed import get_worker
+from xgboost.core import _LIB
+
+from benchmarks.faults import traps
+from benchmarks.faults.drivers import is_gone, until
+from orchestrator import ClusterError
+from orchestrator.cluster import gpus, on_worker
+from orchestrator.cluster.collective import nccl
+from tests.cluster import pretend_gpus as pretending
+from tests.cluster.pretend_gpus import pretend_gpus
+from tests.clusters import local_cluster, notices
+from tests.recovery.harm import bare_cluster, train
+
+pytestmark = pytest.mark.slow
+
+
+def _hang_in_xgboost():
+    """The next round never returns from C, the GPU does no other work, and an exit would hang."""
+    _LIB.XGBoosterTrainOneIter = _LIB.XGBoosterUpdateOneIter = ctypes.CDLL(None).pause
+    pretending.device.acquire()
+    threading.Thread(target=pretending.device.acquire, daemon=False).start()
+
+
+def _lose_worker_0(journal, ranks):
+    def before_a_round(booster, rows, *_, **__):
+        if rows.num_row() > 100:  # not the check of NCCL
+            name = str(get_worker().name)
+            journal.note("rank", name=name)
+            until(lambda: len(journal.entries("rank")) >= ranks, "all ranks")
+            if name == "0":
+                os._exit(1)
+            _hang_in_xgboost()
+
+    traps.before_each_round(before_a_round)
+
+
+@pytest.mark.parametrize("engine", ["portable", "pinned"])
+def test_the_others_are_restarted_and_train_again(engine, bench, journal, tmp_path, events):
+    with local_cluster(3) as client, pretend_gpus(client):
+        (theirs,) = client.scatter(["not ours"], workers=[client.cluster.workers[1].worker_address])
+        client.run(_lose_worker_0, journal, 3)
+        run = train(bench, engine, tmp_path, events, client=client, device="cuda")
+        assert theirs.result() == "not ours"
+        assert all(is_gone(entry["pid"]) for entry in journal.entries("rank"))
+        assert run.digest == train(bench, engine, tmp_path / "cpu", client=client).digest
+    assert len(run.manifest.provenance.ranks) >= 2  # the lost one may not be back yet
+    assert sum("restarted, to free its GPU" in text for text in notices(events)) == 2
+
+
+def test_one_that_nothing_would_restart_is_named(bench, journal, tmp_path, events, monkeypatch):
+    monkeypatch.setattr(gpus, "_ANSWER_SECONDS", 8)
+    with bare_cluster(2) as (client, _), pretend_gpus(client):
+        client.run(_lose_worker_0, journal, 2)
+        options = {"client": client, "device": "cuda", "workers": 2, "worker_timeout": 8}
+        with pytest.raises(ClusterError, match="GPU did not answer in 8 s") as caught:
+            train(bench, "portable", tmp_path, events, **options)
+        (survivor,) = client.nthreads()
+        assert survivor in str(caught.value)
+
+
+def test_gpus_that_never_meet_stop_the_run_and_are_freed(bench, tmp_path, monkeypatch):
+    monkeypatch.setattr(nccl, "_MEETING_SECONDS", 2)
+    with local_cluster(2) as client, pretend_gpus(client):
+        client.run(traps.before_each_round, lambda *_, **__: _hang_in_xgboost())
+        pids = client.run(os.getpid).values()
+        client.run(on_worker.load_module, "xgboost.dask")
+        with pytest.raises(ClusterError, match="NCCL did not connect the 2 GPUs within 2 s"):
+            train(bench, "portable", tmp_path, client=client, device="cuda", workers=2)
+        until(lambda: all(map(is_gone, pids)), "both workers to be restarted")
+        client.wait_for_workers(2, timeout=60)
