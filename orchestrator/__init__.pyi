@@ -13,6 +13,7 @@ from .api.functions.refitting import refit as refit
 from .api.functions.replay import audit as audit
 from .api.functions.replay import replay as replay
 from .api.functions.review import diff as diff
+from .api.functions.review import drift as drift
 from .api.functions.review import report as report
 from .api.functions.review import validate as validate
 from .api.functions.review import verify as verify
@@ -53,6 +54,7 @@ from .results.data import Evaluation as Evaluation
 from .results.data import PreparedData as PreparedData
 from .results.data import Profile as Profile
 from .results.differences import Diff as Diff
+from .results.drift import DriftReport as DriftReport
 from .results.verdicts import Audit as Audit
 from .results.verdicts import Replay as Replay
 from .results.verdicts import SearchReplay as SearchReplay

@@ -58,6 +58,20 @@ job:
   tolerations: []
   affinity: {}
 
+# CronJobs that check a run on new tables. Each is off without a schedule, such as "0 6 * * *".
+# Their pods have the Job's retries, limits, resources, labels and placement.
+monitor:
+  manifest: "" # the run to check. The default is the manifest in job.out.
+  timeZone: "" # of the schedules, such as Europe/Paris. The default is the cluster's.
+  drift: # needs no labels, fails if something has shifted, and writes drift.html to job.out
+    schedule: ""
+    data: [] # files, folders, globs or URLs
+    extraArgs: [] # such as --threshold=0.1
+  validate: # measures the model on a labelled table
+    schedule: ""
+    data: []
+    extraArgs: [] # such as --by=month
+
 scheduler:
   extraArgs: []
   resources: # and 1Gi of ephemeral-storage

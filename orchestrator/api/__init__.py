@@ -5,4 +5,4 @@ they are given with `recorded.py`, and call the folder that does the work. The c
 hold are beside this file, and the scikit-learn ones are in `estimators/`.
 """
 
-import orchestrator.display.notebook_views  # noqa: F401  (it gives the results their notebook views)
+from orchestrator.display import drift, notebook_views  # noqa: F401  (they give results their views)

@@ -15,7 +15,6 @@ from orchestrator.api.arguments.options import (
     SourceOptions,
     Table,
     ValidateOptions,
-    segment_columns,
     split_placement,
 )
 from orchestrator.api.arguments.sources import source_of
@@ -35,6 +34,7 @@ from orchestrator.records.workflow import Workflow
 from orchestrator.released import current_fields
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.data import Evaluation
+from orchestrator.results.drift import MAJOR, DriftReport
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.runs.removal import note_copies
 from orchestrator.runs.saving import files_of, refuse_inputs
@@ -302,6 +302,7 @@ class Run:
     @documented
     def validate(
         self,
+        later: Table = None,
         *,
         by: str | Sequence[str] | None = None,
         data: Table = None,
@@ -316,11 +317,33 @@ class Run:
         data
             A table to read in place of the stored training rows.
         """
-        from orchestrator.api.arguments.replays import recorded_run_request
-        from orchestrator.reviewing.assess import assess
+        from orchestrator.api.measuring import validate_run
 
-        with recorded_run_request(self._origin, data, store, progress, options) as request:
-            return assess(self._origin, request, segment_columns(by))
+        return validate_run(self._origin, later, by, data, store, progress, options)
+
+    @documented
+    def drift(
+        self,
+        data: Table,
+        *,
+        threshold: float = MAJOR,
+        out: Location | None = None,
+        store: Location | None = None,
+        progress: bool | Listener = False,
+        **options: Unpack[SourceOptions],
+    ) -> DriftReport:
+        """Measure how far a table is from the training rows, as `orchestrator.drift` does.
+
+        Parameters
+        ----------
+        threshold
+            The population stability index (PSI) from which a feature or a score has shifted.
+        out
+            An .html file to write the result to, as one offline page.
+        """
+        from orchestrator.api.measuring import drift_of
+
+        return drift_of(self._origin, data, threshold, out, store, progress, options)
 
 
 def stored_rows(

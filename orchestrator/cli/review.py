@@ -1,4 +1,4 @@
-"""The commands for a model review: replay, audit, verify, sign, rows, diff, validate and report."""
+"""The commands for a model review, from replay, audit and verify to validate, drift and report."""
 
 import re
 from dataclasses import asdict
@@ -171,10 +171,37 @@ def diff(
 
 
 @command(o.recorded_rows, _ON_CPUS, o.reading, o.progress)
-def validate(manifest: o.ManifestPath, by: _By = None, **options: Any) -> Output:
+def validate(
+    manifest: o.ManifestPath,
+    later: Annotated[
+        list[str] | None,
+        Argument(metavar="[LATER...]", help="A labelled table to measure it on as well."),
+    ] = None,
+    by: _By = None,
+    **options: Any,
+) -> Output:
     """Measure a model on its stored rows. Exits 1 if the manifest records other metrics."""
-    result = orchestrator.validate(manifest, by=by or None, **options)
+    result = orchestrator.validate(manifest, later or None, by=by or None, **options)
     return Output(result.summary(), text.assessment_lines(result), not result.contradictions)
+
+
+@command(_ON_CPUS, o.reading, o.progress)
+def drift(
+    manifest: o.ManifestPath,
+    data: o.DataPaths,
+    threshold: Annotated[
+        float, Option(metavar="PSI", help="The index from which a feature or a score has shifted.")
+    ] = 0.25,
+    out: Annotated[str | None, Option(metavar="FILE.html", help="Also write a page.")] = None,
+    store: o.RecordedStore = None,
+    **options: Any,
+) -> Output:
+    """Compare a table's features and scores with those of training. Exits 1 if one has shifted."""
+    from orchestrator.display.drift import lines
+
+    options |= {"threshold": threshold, "out": out, "store": store}
+    result = orchestrator.drift(manifest, data, **options)
+    return Output(result.summary(), lines(result), result.ok)
 
 
 @command(o.recorded_rows, _WHERE, o.reading, o.progress)

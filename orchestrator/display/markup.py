@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from html import escape, unescape
+from importlib.resources import files
 
 from orchestrator.display.labels import width
 from orchestrator.display.text import printable
@@ -41,6 +42,18 @@ def tag(name: str, /, *children: object, **attributes: object) -> Html:
     spelled |= {"class": " ".join(classes)} if classes else {}
     inside = "".join(f' {key}="{escape(str(value))}"' for key, value in spelled.items())
     return Html(f"<{name}{inside}>{joined(children)}</{name}>")
+
+
+def document(title: str, body: object) -> str:
+    """Build a whole page, which loads nothing and runs nothing."""
+    meta = Html(
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+        '<meta http-equiv="Content-Security-Policy" '
+        "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+    )
+    style = Html(files(__package__).joinpath("report.css").read_text())
+    head = tag("head", meta, tag("title", title), tag("style", style))
+    return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
 
 
 def unbroken(text: str) -> Html:

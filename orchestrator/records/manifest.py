@@ -13,6 +13,7 @@ from orchestrator.records.column_types import Types
 from orchestrator.records.environment import Environment
 from orchestrator.records.lineage import Origin, Overlap, Refit, SourceFile, Upstream
 from orchestrator.records.recipe import Guarantee, Recipe
+from orchestrator.records.reference import Reference
 from orchestrator.records.schema import ClassValue, Dataset
 from orchestrator.records.workflow import Count, WorkflowInManifest
 
@@ -219,6 +220,8 @@ class Provenance(Record):
     """What looks wrong with the training table's columns."""
     overlap: dict[str, Overlap] | None = None
     """For each validation or holdout set, how many of its rows were also trained on."""
+    reference: Reference | None = None
+    """How the features and the scores were distributed. A trial or a fold has none."""
     environment: Environment | None = None
     types: Types | None = None
     """The logical types of the training table's columns. Every later table is held to them."""

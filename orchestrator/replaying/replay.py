@@ -28,6 +28,7 @@ from orchestrator.runs.saving import announce_replacing, folder_for_replay
 from orchestrator.training.jobs import calibration_jobs
 from orchestrator.training.parent_state import ParentState
 from orchestrator.training.recording import finish_model, provenance_of, with_holdouts
+from orchestrator.training.reference import take_reference
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,12 @@ def replay_here(run: OneRun, request: ReplayRequest) -> Replay:
             store = store if request.store else data.store
             workflow = manifest.provenance.workflow
             provenance = provenance_of(invocation, store, workflow, data.files, trained)
-            provenance = provenance.model_copy(update={"types": manifest.provenance.types})
+            facts: dict[str, object] = {"types": manifest.provenance.types}
+            if run.out:
+                facts["reference"] = take_reference(
+                    data.cluster, result, model, job.coding, job.sets
+                )
+            provenance = provenance.model_copy(update=facts)
             bundle = Bundle(Manifest.seal(result, provenance), model)
         differences = [*data.changes, *changes.environment(manifest, job.inputs, trained.machines)]
     if parent_state and parent_state.parent != manifest.result.inputs.parent:

@@ -10,6 +10,7 @@ from orchestrator.records.lineage import cautions
 from orchestrator.reporting import checks, record
 from orchestrator.reporting.evidence import CLAIMED, Evidence, claimed
 from orchestrator.results.assessment import ModelValidation
+from orchestrator.results.drift import MODERATE
 
 _WARNINGS_SHOWN, _MOST_WARNINGS = 3, 200
 
@@ -76,7 +77,7 @@ def _tiles(assessment: ModelValidation) -> Iterator[Html]:
         yield _tile("coverage", percent(widest.covered.value), metrics.covering(widest), nominal)
     if name != "train" and assessment.scores:
         psi = max(score.psi[name] for score in assessment.scores)
-        moved = sum(feature.psi[name] >= stability.MODERATE for feature in assessment.features)
+        moved = sum(feature.psi[name] >= MODERATE for feature in assessment.features)
         yield _tile(
             "PSI of the score" if len(assessment.scores) == 1 else "highest PSI of a score",
             f"{psi:.3f}",

@@ -4,10 +4,9 @@ To add a section, write its function and list it in `SECTIONS`.
 """
 
 from collections.abc import Callable
-from importlib.resources import files
 
 from orchestrator.display.assessment import explanations, metrics, outcomes, stability
-from orchestrator.display.markup import Html, tag
+from orchestrator.display.markup import document, tag
 from orchestrator.records.manifest import Manifest
 from orchestrator.reporting import checks, commands, record
 from orchestrator.reporting.evidence import CLAIMED, Evidence
@@ -46,13 +45,6 @@ SECTIONS: list[tuple[str, Section]] = [
 """Each heading and the function that makes its HTML, in page order. An empty one is left out."""
 
 
-_HEAD = Html(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    '<meta http-equiv="Content-Security-Policy" '
-    "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-)
-
-
 def page(evidence: Evidence) -> str:
     inputs = evidence.manifest.result.inputs
     schema = inputs.dataset.table_schema
@@ -72,9 +64,7 @@ def page(evidence: Evidence) -> str:
             for heading, anchor, content in sections
         ],
     ]
-    style = Html(files(__package__).joinpath("report.css").read_text())
-    head = tag("head", _HEAD, tag("title", title), tag("style", style))
-    return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
+    return document(title, body)
 
 
 def _who(evidence: Evidence) -> str:

@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.errors import DamagedError, InputError, quoted, suggest
+from orchestrator.cluster.connect import connect
+from orchestrator.cluster.in_process import InProcess
+from orchestrator.errors import DamagedError, InputError, StoreError, is_outage, quoted, suggest
 from orchestrator.ingest.shards import Coding, RowSet
 from orchestrator.model import model_file
 from orchestrator.model.forest import Forest
 from orchestrator.records.manifest import Manifest, Result
 from orchestrator.records.recipe import Recipe, output_levels
 from orchestrator.records.schema import Column, Schema, column_named
+from orchestrator.records.workflow import Review, Source
 from orchestrator.replaying import changes
 from orchestrator.replaying.recorded_job import (
     ReplayRequest,
@@ -24,7 +29,6 @@ from orchestrator.replaying.recorded_job import (
 from orchestrator.results.assessment import ModelValidation, SetFigures
 from orchestrator.results.verdicts import Change
 from orchestrator.reviewing.assessment import metric_choice
-from orchestrator.reviewing.assessment.drift import BUCKETS
 from orchestrator.reviewing.assessment.explanations import sample_rows
 from orchestrator.reviewing.assessment.rank import MOST_CONFUSED, Task, assess_rank
 from orchestrator.reviewing.assessment.segments import (
@@ -34,10 +38,15 @@ from orchestrator.reviewing.assessment.segments import (
     segmentation,
     survey,
 )
+from orchestrator.reviewing.evaluate import read_to_score
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
+from orchestrator.store.store import Store
 from orchestrator.tables.readers.frames import is_dask
+from orchestrator.training.buckets import BUCKETS
+from orchestrator.training.reading import segments_of, workspace
 from orchestrator.training.scoring import Scoring, on_all_workers, scoring_of
 
+LATER = "later"
 MOST_OUTPUTS = 12
 _MOST_UNASKED = 4
 _TOLERANCE = 1e-4
@@ -45,16 +54,22 @@ _TOLERANCE = 1e-4
 
 
 def assess(
-    opened: UnverifiedRun, request: ReplayRequest, by: Sequence[str] | None
+    opened: UnverifiedRun,
+    request: ReplayRequest,
+    by: Sequence[str] | None,
+    later: tuple[Source, Any] | None = None,
 ) -> ModelValidation:
-    """Measure the model on each set. With no `by`, the workflow or else the stored columns say."""
+    """Measure the model on each set. With no `by`, the workflow or else the stored columns say.
+
+    `later` is one more table, which is measured alone if the training rows are not at hand.
+    """
     bundle, recipe = Bundle.of(opened, request.store), checked_recipe(opened)
     manifest, result = bundle.manifest, bundle.manifest.result
     edits = list(changes.edits(manifest, None))
     if edits:
         raise DamagedError(f"{opened.name} was edited: {edits[0].detail}.")
     asked = asked_columns(manifest, by)
-    store = store_with_rows(opened, request)
+    is_alone = later and not (request.sources or stored_training_rows(opened, request))
     differing: list[Change] = []
     booster = model_file.load(bundle.model)
     coding = Coding(model_file.categories_of(booster), result.model.classes)
@@ -62,14 +77,32 @@ def assess(
     recorded = scoring_of(result, bundle.model, coding)
     scoring = replace(recorded, params=recipe.params, metrics=[*main, *others])
     on_cpus = replace(request, placement=replace(request.placement, device="cpu"))
-    lazy = any(is_dask(frame) for _, frame in request.sources.values())
-    with recorded_data(opened, on_cpus, store, differing, in_process=not lazy) as data:
-        sets, bins = data.sets(recipe, BUCKETS)
+    store = None if is_alone else store_with_rows(opened, request)
+    lazy = any(is_dask(table[1]) for table in (*request.sources.values(), later) if table)
+    with ExitStack() as stack:
+        sets: dict[str, RowSet] = {}
+        if store is None:
+            bins, placement = None, on_cpus.placement
+            cluster = stack.enter_context(connect(placement, request.listener, in_process=not lazy))
+        else:
+            reading = recorded_data(opened, on_cpus, store, differing, in_process=not lazy)
+            data = stack.enter_context(reading)
+            cluster, (sets, bins) = data.cluster, data.sets(recipe, BUCKETS)
         if differing:
             raise InputError(f"The run cannot be validated, because {differing[0].detail}.")
-        segments, dates = _segments_and_dates(data.cluster, sets, asked)
-        deciding = next((name for name in sets if name in result.holdouts), list(sets)[-1])
-        classes, outputs = _class_names(result), _output_names(result, recipe)
+        if later:
+            deciding = LATER if LATER not in result.rows else f"{LATER} (given)"
+            # Its rows go to a store that lasts, only if the workers might not reach another.
+            scratch = None if isinstance(cluster, InProcess) else request.store
+            into = stack.enter_context(workspace(cluster, scratch))
+            by_columns = _later_segments(manifest, asked)
+            sets[deciding] = read_to_score(
+                cluster, into, manifest, recipe, coding, deciding, *later, by_columns
+            )
+        else:
+            deciding = next((name for name in sets if name in result.holdouts), list(sets)[-1])
+        segments, dates = _segments_and_dates(cluster, manifest, sets, asked)
+        classes, outputs = _class_names(result), output_names(result, recipe)
         task = Task(
             scoring=scoring,
             sets=sets,
@@ -84,9 +117,13 @@ def assess(
                 Forest.of_file(bundle.model), booster.num_features(), len(result.model.start_margin)
             ),
         )
-        figures = on_all_workers(data.cluster, assess_rank, task, sets["train"].most_ranks)
+        figures = on_all_workers(cluster, assess_rank, task, next(iter(sets.values())).most_ranks)
     assert figures is not None
-    objections = {n: list(_against_record(n, f, result, recorded)) for n, f in figures.sets.items()}
+    objections = {
+        name: list(_against_record(name, own, result, recorded))
+        for name, own in figures.sets.items()
+        if not (later and name == deciding)
+    }
     checks_all = set(recipe.metrics) <= {*recorded.exact} & {*scoring.metrics}
     return ModelValidation(
         model=result.model.digest,
@@ -106,6 +143,22 @@ def assess(
     )
 
 
+def stored_training_rows(opened: UnverifiedRun, request: ReplayRequest) -> Store | None:
+    """Return the run's store, if that can be read and has its training rows."""
+    try:
+        store = opened.store(request.store)
+        return store if store.lists_chunks_of(opened.manifest.result.inputs.dataset) else None
+    except StoreError as error:
+        if request.store is not None or is_outage(error):
+            raise
+        return None
+
+
+def _later_segments(manifest: Manifest, asked: list[str] | None) -> list[Column]:
+    workflow = manifest.provenance.workflow.model_copy(update={"review": Review(by=asked or None)})
+    return segments_of(workflow, manifest.result.inputs.dataset.table_schema)
+
+
 def asked_columns(manifest: Manifest, by: Sequence[str] | None) -> list[str] | None:
     """Return the columns that `by` or else the workflow names, and refuse any not stored."""
     review = manifest.provenance.workflow.review
@@ -122,10 +175,10 @@ def asked_columns(manifest: Manifest, by: Sequence[str] | None) -> list[str] | N
 
 
 def _segments_and_dates(
-    cluster: Cluster, sets: Mapping[str, RowSet], asked: list[str] | None
+    cluster: Cluster, manifest: Manifest, sets: Mapping[str, RowSet], asked: list[str] | None
 ) -> tuple[dict[str, Segmentation], dict[str, dict[str, tuple[str, str]]]]:
     """Unasked, metrics go by the columns that are stored for no other use, if they are narrow."""
-    schema = sets["train"].dataset.table_schema
+    schema = manifest.result.inputs.dataset.table_schema
     times = [column.name for column in schema.columns if column.kind == "time"]
     names = [*schema.names("partition"), *schema.names("keep"), *times] if asked is None else asked
     kinds = {name: c.kind for name in (*names, *times) if (c := column_named(schema, name))}
@@ -155,7 +208,7 @@ def _class_names(result: Result) -> list[str] | None:
     return None if several or not result.model.classes else list(map(str, result.model.classes))
 
 
-def _output_names(result: Result, recipe: Recipe) -> list[str]:
+def output_names(result: Result, recipe: Recipe) -> list[str]:
     schema, classes = result.inputs.dataset.table_schema, _class_names(result)
     levels = output_levels(recipe.params)
     if levels:
@@ -190,7 +243,9 @@ def _notes(
         yield "With no validation set or holdout, nothing shows how it does on new rows."
     elif task.explained == recipe.stopping_set and recipe.early_stopping:
         yield "The validation rows chose the best round, which flatters their figures a little."
-    for name in result.holdouts:
+    if "train" not in sets:
+        yield "The run's own rows are not at hand, so there is no PSI here. drift gives it."
+    for name in result.holdouts if "train" in sets else ():
         if name not in sets:
             yield f"Holdout {quoted(name)} is not in the store, and is left out."
     for metric in recipe.metrics:

@@ -1,19 +1,23 @@
 """Computing a model's metrics on other data."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
 from orchestrator.events import Listener, ignore
-from orchestrator.ingest.shards import Coding
+from orchestrator.ingest.shards import Coding, RowSet
 from orchestrator.model import model_file
 from orchestrator.records.locations import Location
-from orchestrator.records.recipe import check_roles, resolve_metrics
-from orchestrator.records.schema import Schema
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.recipe import Recipe, check_roles, resolve_metrics
+from orchestrator.records.schema import Column, Schema
 from orchestrator.records.workflow import Source
 from orchestrator.results.data import Evaluation
 from orchestrator.runs.bundle import Bundle
+from orchestrator.store.store import Store
 from orchestrator.tables.readers.frames import is_dask
 from orchestrator.tables.types.recorded import Known
 from orchestrator.training.label_rules import scoring_rule
@@ -38,24 +42,44 @@ def evaluate(
     check_roles(asked, schema)
     coding = Coding(model_file.categories_of(model_file.load(bundle.model)), result.model.classes)
     scoring = replace(scoring_of(result, bundle.model, coding), metrics=names)
-    source = table.like(bundle.manifest.provenance.workflow.data)
-    source = source.used_for(released=bundle.manifest.provenance.types is None)
-    rule = scoring_rule(recipe.params, schema, result.model.classes)
     with (
         connect(placement, listener, in_process=not is_dask(frame)) as cluster,
         workspace(cluster, store_at) as store,
     ):
-        if source.filter and table.filter is None:
-            cluster.notify(
-                "The training data's filter applies. Set filter to [] to score all rows."
-            )
-        known = Known.of(bundle.manifest.provenance.types, schema, coding.categories)
-        tables = Tables(cluster, store, {"evaluation": frame}, known=known)
-        rows = tables.scored(
-            "evaluation", source, schema, rule, coding.categories, by_query=asked.uses_queries
+        rows = read_to_score(
+            cluster, store, bundle.manifest, asked, coding, "evaluation", table, frame
         )
         scores = score(cluster, scoring, rows)
         return Evaluation(result.model.digest, rows.dataset.id, rows.rows, scores)
+
+
+def read_to_score(
+    cluster: Cluster,
+    store: Store,
+    manifest: Manifest,
+    recipe: Recipe,
+    coding: Coding,
+    name: str,
+    table: Source,
+    frame: Any,
+    segments: Sequence[Column] = (),
+) -> RowSet:
+    """Read a labelled table that the run does not know, as its own were read."""
+    provenance, schema = manifest.provenance, manifest.result.inputs.dataset.table_schema
+    source = table.like(provenance.workflow.data).used_for(released=provenance.types is None)
+    if source.filter and table.filter is None:
+        cluster.notify("The training data's filter applies. Set filter to [] to score all rows.")
+    known = Known.of(provenance.types, schema, coding.categories)
+    rule = scoring_rule(recipe.params, schema, coding.classes)
+    return Tables(cluster, store, {name: frame}, known=known).scored(
+        name,
+        source,
+        schema,
+        rule,
+        coding.categories,
+        by_query=recipe.uses_queries,
+        segments=segments,
+    )
 
 
 def evaluate_ranking(

@@ -44,7 +44,7 @@ def train_planned(session: Session, plan: Plan) -> Bundle:
     # Lease the rows and the bins, so that gc may remove all else while the rounds go on.
     needs = needs_of(plan.job.inputs, [rows.dataset for rows in plan.holdouts.values()])
     session.lease.renew(sorted(needs | {f"bins/{plan.job.bins.id}.json"}))
-    return complete_run(session, plan, session.request.out)
+    return complete_run(session, replace(plan, takes_reference=True), session.request.out)
 
 
 def ingest_and_plan(session: Session, workflow: Workflow, params: Mapping[str, Any]) -> Plan:

@@ -39,6 +39,8 @@ class Plan:
     """The fields of the provenance that `inspect_rows` gives."""
     calibrating: Sequence[Job] = ()
     """The run's `calibration_jobs`."""
+    takes_reference: bool = False
+    """Whether to record the distributions for `drift`. Trials and folds are spared that pass."""
 
 
 def stratified(table: TrainingTable) -> TrainingTable:

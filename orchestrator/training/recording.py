@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
@@ -24,9 +25,10 @@ from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.invocation import Invocation, this_environment
 from orchestrator.runs.saving import LAST_SOUND
 from orchestrator.store.folder import Folder
-from orchestrator.store.run_claims import drop_begun
+from orchestrator.store.run_claims import drop_begun, note_name
 from orchestrator.training.calibration import fit_calibration
 from orchestrator.training.planning import Plan
+from orchestrator.training.reference import take_reference
 from orchestrator.training.request import ALREADY_DONE
 from orchestrator.training.scoring import Scoring, score, scoring_of
 from orchestrator.training.session import Session
@@ -74,6 +76,7 @@ def record_reuse(session: Session, plan: Plan, finished: Bundle) -> Bundle:
         sources=plan.files,
         computed_by=finished.manifest.digest,
         environment=earlier.environment,
+        reference=earlier.reference,
     )
     return _store(session, plan, result, provenance, finished.model)
 
@@ -91,8 +94,24 @@ def _store_trained(session: Session, plan: Plan, job: Job, trained: TrainingResu
 def _store(
     session: Session, plan: Plan, result: Result, provenance: Provenance, model: bytes
 ) -> Bundle:
-    manifest = Manifest.seal(result, provenance.model_copy(update=plan.findings))
-    return session.keep(Bundle.stored(manifest, model, session.store), plan.job.bins)
+    findings, job = dict(plan.findings), plan.job
+    if plan.takes_reference and not provenance.reference:
+        findings["reference"] = take_reference(session.cluster, result, model, job.coding, job.sets)
+    manifest = Manifest.seal(result, provenance.model_copy(update=findings))
+    return session.keep(Bundle.stored(manifest, model, session.store), job.bins)
+
+
+def with_reference(session: Session, plan: Plan, winner: Bundle) -> Bundle:
+    """Record a search's winner anew, with the reference that its trial went without."""
+    old = winner.manifest
+    if old.provenance.reference:
+        return winner
+    plan = replace(plan, findings={}, takes_reference=True)
+    bundle = _store(session, plan, old.result, old.provenance, winner.model)
+    del session.runs[old.digest]
+    session.store.remove(f"runs/{old.result.run}/{old.digest}.json")
+    session.store.remove(note_name(old.result.run, old.digest, "claim"))
+    return bundle
 
 
 def _workflow_of(plan: Plan, result: Result) -> Workflow:

@@ -81,7 +81,7 @@ def plan_refit(
         "calibration_splits": splits,
     }
     plan = ingest_and_plan(session, earlier.model_copy(update=keys), params)
-    return replace(plan, findings={**plan.findings, "refit": source})
+    return replace(plan, findings={**plan.findings, "refit": source}, takes_reference=True)
 
 
 def _splits(run: Manifest) -> list[Split]:

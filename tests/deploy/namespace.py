@@ -6,7 +6,11 @@ import json
 from tests.deploy.programs import DEPLOY, eventually
 
 COMPONENT = "app.kubernetes.io/component"
-_GROUPS = {"jobs": "apis/batch/v1", "networkpolicies": "apis/networking.k8s.io/v1"}
+_GROUPS = {
+    "jobs": "apis/batch/v1",
+    "cronjobs": "apis/batch/v1",
+    "networkpolicies": "apis/networking.k8s.io/v1",
+}
 
 
 def matches(selector, labels):

@@ -138,6 +138,8 @@ def test_a_cluster_alone_needs_no_workflow(namespace):
         ({"workers": {"resources": {"limits": {"memory": None}}}}, "memory"),
         ({"job": {"workflow": {"rounds": 3}}}, "workflow"),
         ({"job": {"workflow": ""}}, "--set-file job.workflow=FILE"),
+        ({"monitor": {"drift": {"schedule": "@daily"}}}, "monitor.drift.data"),
+        ({"monitor": {"replay": {"schedule": "@daily"}}}, "replay"),
         ({"storage": {"url": "s3://key:secret@bucket"}}, "url"),
         ({"storage": {"url": "s3://bucket/store?token=secret"}}, "url"),
         ({"s3": {"endpoint": "https://host?token=secret"}}, "endpoint"),

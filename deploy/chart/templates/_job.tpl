@@ -6,6 +6,15 @@
 {{ .Release.Name | trunc 47 | trimAll "-." }}-{{ .Values.job.mode }}-{{ $hash }}
 {{- end }}
 
+{{/* (list $ "check"): at most 52 characters, as the names of its Jobs add 11. */}}
+{{- define "orchestrator.cronJobName" -}}
+{{- $release := (first .).Release.Name }}
+{{- if gt (len $release) 43 }}
+{{- $release = print (trunc 35 $release) (sha256sum $release | trunc 8) }}
+{{- end -}}
+{{ $release }}-{{ last . }}
+{{- end }}
+
 {{/* Where the Job writes its manifest. */}}
 {{- define "orchestrator.jobOut" -}}
 {{ include "orchestrator.out" . }}{{ if eq .Values.job.mode "replay" }}/replay{{ end }}
@@ -14,6 +23,9 @@
 {{/* What the Job's Secret holds besides arguments and variables. */}}
 {{- define "orchestrator.jobTexts" -}}
 {{- $texts := dict "out" (include "orchestrator.jobOut" .) }}
+{{- with .Check }}
+{{- $_ := set $texts "check" . }}
+{{- end }}
 {{- $_ := set $texts "wait_for_workers.py" (.Files.Get "files/wait_for_workers.py") }}
 {{- if eq .Values.job.mode "train" }}
 {{- $advice := "Give a workflow with --set-file job.workflow=FILE, or set job.mode to replay or none." }}
@@ -32,7 +44,16 @@
 {{- end }}
 {{- else }}
 {{- $manifest := $job.manifest | default (print (include "orchestrator.out" .) "/manifest.json") }}
-{{- $args = prepend $args (include "orchestrator.place" (list . $manifest)) }}
+{{- $paths := list }}
+{{- range prepend ($job.data | default list) $manifest }}
+{{- $paths = append $paths (include "orchestrator.place" (list $ .)) }}
+{{- end }}
+{{- if eq $job.mode "drift" }}
+{{- $args = list (print (first $args) "/drift.html") }}
+{{- else if eq $job.mode "validate" }}
+{{- $args = list }}
+{{- end }}
+{{- $args = concat $paths $args }}
 {{- end }}
 {{- concat $args $job.extraArgs | toJson }}
 {{- end }}
@@ -63,7 +84,7 @@ template:
   metadata:
     {{- $annotations := dict "kubectl.kubernetes.io/default-container" "driver" }}
     {{- $pod := dict "podLabels" $job.podLabels "podAnnotations" (merge $annotations $job.podAnnotations) }}
-    {{- include "orchestrator.podMetadata" (list . "job" $pod) | nindent 4 }}
+    {{- include "orchestrator.podMetadata" (list . (.Check | default "job") $pod) | nindent 4 }}
   spec:
     {{- include "orchestrator.pod" (list . $job) | nindent 4 }}
     restartPolicy: Never
@@ -93,7 +114,9 @@ template:
           - {{ include "orchestrator.literal" (print "--store=" (include "orchestrator.place" (list . "store"))) }}
           - --scheduler={{ include "orchestrator.schedulerAddress" . }}
           - --workers={{ int .Values.workers.replicas }}
+          {{- if not .Check }}
           - --device={{ .Values.workers.device }}
+          {{- end }}
           - --json
           {{- include "orchestrator.privateArgs" $this | indent 10 }}
         env:

@@ -22,6 +22,7 @@ COMMON = {
     "carry": "Input columns to give unchanged beside the predictions, or True for all of them.",
     "reasons": "How many of each row's largest contributions to give, with their features.",
     "lazy": "Whether to return a Dask frame. The default is yes for Dask data or over 1 GiB.",
+    "later": "A labelled table to measure it on as well. That needs no stored rows.",
     "by": "Stored columns to give the metrics by. The default is the workflow's `review.by`.",
     "key": "A public key's PEM file, or several. Each must have signed the manifest.",
     "metrics": "The names of the metrics to compute. The default is those of the run.",

@@ -1,4 +1,4 @@
-"""The functions for a model review: verify, diff, validate and report."""
+"""The functions for a model review: verify, diff, validate, drift and report."""
 
 import os
 from collections.abc import Sequence
@@ -15,17 +15,19 @@ from orchestrator.api.arguments.options import (
 )
 from orchestrator.api.arguments.replays import recorded_run_request
 from orchestrator.api.arguments.sources import source_of
+from orchestrator.api.measuring import drift_of, page_path, validate_run
 from orchestrator.api.recorded import Recorded, open_recorded, open_run_or_search
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
-from orchestrator.records.locations import Location, absolute, public
+from orchestrator.records.locations import Location
 from orchestrator.records.schema import ChunkRef
 from orchestrator.reporting.report import ReportOptions, check_and_write_report
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.differences import Diff
+from orchestrator.results.drift import MAJOR, DriftReport
 from orchestrator.results.verdicts import Replay, Verification
-from orchestrator.reviewing.assess import asked_columns, assess
+from orchestrator.reviewing.assess import asked_columns
 from orchestrator.reviewing.compare_models import ComparisonRequest
 from orchestrator.reviewing.diff import diff as diff_runs
 from orchestrator.runs.bundle import UnverifiedRun, UnverifiedSearch, run_of
@@ -124,6 +126,7 @@ def diff(
 @documented
 def validate(
     manifest: Recorded,
+    later: Table = None,
     *,
     by: str | Sequence[str] | None = None,
     data: Table = None,
@@ -139,8 +142,31 @@ def validate(
         A table to read in place of the stored training rows.
     """
     opened = run_of(open_run_or_search(manifest, store))
-    with recorded_run_request(opened, data, store, progress, options) as request:
-        return assess(opened, request, segment_columns(by))
+    return validate_run(opened, later, by, data, store, progress, options)
+
+
+@documented
+def drift(
+    manifest: Recorded,
+    data: Table,
+    *,
+    threshold: float = MAJOR,
+    out: Location | None = None,
+    store: Location | None = None,
+    progress: bool | Listener = False,
+    **options: Unpack[SourceOptions],
+) -> DriftReport:
+    """Measure how far a table's features and scores are from those of training, with no labels.
+
+    Parameters
+    ----------
+    threshold
+        The population stability index (PSI) from which a feature or a score has shifted.
+    out
+        An .html file to write the result to, as one offline page.
+    """
+    opened = open_recorded(manifest, store)
+    return drift_of(opened, data, threshold, out, store, progress, options)
 
 
 @documented
@@ -185,9 +211,7 @@ def report(
     """
     recorded = open_run_or_search(manifest, store)
     opened = run_of(recorded)
-    path = absolute(out)
-    if not path.lower().endswith((".html", ".htm")):
-        raise InputError(f"{public(path)}: the report's name should end in .html.")
+    path = page_path(out)
     if by and not validate:
         raise InputError('The option "by" is of no use with validate off.')
     keys = _keys(key)

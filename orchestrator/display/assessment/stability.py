@@ -1,6 +1,6 @@
 """How the sets differ: PSI, sizes, dates, class balance and missing shares."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from orchestrator.display import charts, markup
 from orchestrator.display.assessment.parts import percent
@@ -8,9 +8,8 @@ from orchestrator.display.charts import Axis, Mark, Values
 from orchestrator.display.markup import Html, charts_of, figure, listing, table, tag, unbroken
 from orchestrator.display.text import count
 from orchestrator.results.assessment import Drift, ModelValidation
+from orchestrator.results.drift import MAJOR, MODERATE
 
-MODERATE, MAJOR = 0.1, 0.25
-"""The usual marks for a population stability index."""
 _MOST_DOTS, _MOST_DISTRIBUTIONS = 60, 3
 
 
@@ -61,16 +60,24 @@ def _psi(psi: float) -> object:
 
 
 def _distribution(assessment: ModelValidation, subject: str, drift: Drift) -> Html:
-    """Compare train with the set that is furthest from it, in the buckets that have rows."""
+    """Compare train with the set that is furthest from it."""
     names = ["train", max(drift.psi, key=drift.psi.__getitem__)]
-    used = [at for at in range(len(drift.buckets)) if any(drift.shares[n][at] for n in names)]
-    series = [
-        Values(name, [drift.shares[name][at] for at in used], list(assessment.sets).index(name))
-        for name in names
-    ]
-    buckets, across = [drift.buckets[at] for at in used], Axis("share of the rows", "share")
-    chart = charts.rows(f"Distribution of {subject}", buckets, series, across, bars=True)
+    shares, colours = {n: drift.shares[n] for n in names}, map(list(assessment.sets).index, names)
+    chart = distribution(subject, drift.buckets, shares, list(colours))
     return figure(chart, f"The buckets behind its PSI of {_largest(drift):.3f} on {names[1]}.")
+
+
+def distribution(
+    subject: str, buckets: list[str], shares: Mapping[str, list[float]], colours: list[int]
+) -> Html:
+    """Draw each set's shares, in the buckets that have rows."""
+    used = [at for at in range(len(buckets)) if any(own[at] for own in shares.values())]
+    series = [
+        Values(name, [own[at] for at in used], colour)
+        for (name, own), colour in zip(shares.items(), colours, strict=True)
+    ]
+    names, across = [buckets[at] for at in used], Axis("share of the rows", "share")
+    return charts.rows(f"Distribution of {subject}", names, series, across, bars=True)
 
 
 def sets(assessment: ModelValidation) -> list[Html]:

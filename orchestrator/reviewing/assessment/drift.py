@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from orchestrator.exact import order
-from orchestrator.exact.arrays import F32, I32, I64, Array, flat
+from orchestrator.exact.arrays import F32, F64, I32, I64, Array, flat
 from orchestrator.exact.functions import log
 from orchestrator.exact.kernels import inlined, kernel
 from orchestrator.records.schema import Bins, Column, Schema
@@ -17,13 +17,12 @@ from orchestrator.reviewing.assessment.scored import Scored
 from orchestrator.reviewing.assessment.segments import MISSING, OTHER, range_names, spelled
 from orchestrator.store.chunks import Chunk
 from orchestrator.tables.values.categories import recode
+from orchestrator.training import buckets
 
-BUCKETS = 10
 LEAST_SHARE = 1e-4
 """A smaller share counts as this, or one empty bucket would make the index infinite."""
 UNSEEN = "(not in training)"
-_MOST_CATEGORIES = 20
-_MOST_IN_DETAIL = 200
+MOST_IN_DETAIL = 200
 """Of more features, only those that moved most keep their buckets in the result."""
 
 
@@ -52,21 +51,13 @@ def _count_entries(
         counts[places[at] + _bucket(values[entry], cuts, starts[at], starts[at + 1])] += 1
 
 
-def cuts_of(edges: F32) -> F32:
-    """Return where each bucket but the first starts. A constant gets a bucket on either side."""
-    if len(edges) == 1:
-        with np.errstate(over="ignore"):
-            return np.append(edges, np.nextafter(edges[0], np.float32("inf")))
-    return edges[1:-1] if len(edges) > BUCKETS else edges[1:]
-
-
 class FeatureBuckets:
     """The buckets of all features, side by side. Each feature's missing rows are what is left."""
 
     def __init__(self, schema: Schema, bins: Bins) -> None:
-        """`bins` are those of the training rows, with `BUCKETS` as their `max_bin`."""
+        """`bins` are those of the training rows, with `buckets.BUCKETS` as their `max_bin`."""
         self._features, self._is_sparse, self._bins = schema.features, bool(schema.sparse), bins
-        self._each = [cuts_of(np.array(edges, np.float32)) for edges in bins.edges]
+        self._each = [buckets.cuts_of(np.array(edges, np.float32)) for edges in bins.edges]
         self._cuts = np.concatenate(self._each)
         self._starts = np.cumsum([0, *map(len, self._each)])
         sizes = (
@@ -104,65 +95,78 @@ class FeatureBuckets:
         for at, feature in enumerate(self._features):
             by_bucket = table[:, self._places[at] : self._places[at + 1]]
             if by_bucket.any() or not self._is_sparse:
-                names, merged = self._named(at, feature, by_bucket)
-                with_missing = np.c_[merged, totals - merged.sum(axis=1)]
+                words, ranked = self._bins.categories[at], []
+                if feature.is_text:
+                    ranked = buckets.most_frequent(by_bucket[0, :-1]).tolist()
+                    own, unseen = by_bucket[:, ranked], by_bucket[:, -1]
+                    by_bucket = np.c_[own, by_bucket[:, :-1].sum(axis=1) - own.sum(axis=1), unseen]
+                with_missing = np.c_[by_bucket, totals - by_bucket.sum(axis=1)]
                 by_set = dict(zip(counts, with_missing, strict=True))
-                missing = {name: int(each[-1]) / rows[name] for name, each in by_set.items()}
                 cuts = self._each[at].tolist()
-                drifts.append(_drift(feature.name, [*names, MISSING], cuts, by_set, missing))
+                drifts.append(feature_drift(feature, cuts, words, ranked, by_set))
         moved = sorted(range(len(drifts)), key=lambda at: -max(drifts[at].psi.values(), default=0))
-        for at in moved[_MOST_IN_DETAIL:]:
+        for at in moved[MOST_IN_DETAIL:]:
             drifts[at] = replace(drifts[at], buckets=[], cuts=[], shares={})
         return drifts
 
-    def _named(self, at: int, feature: Column, counts: I64) -> tuple[list[str], I64]:
-        """Name a feature's buckets. The rarer of many categories become one."""
-        if not feature.is_text:
-            edges, cuts = self._bins.edges[at], self._each[at].tolist()
-            if len(edges) == 1:
-                only = spelled(edges[0], feature.kind)
-                return [f"< {only}", only, f"> {only}"], counts
-            if feature.kind == "boolean" and list(edges) == [0, 1]:
-                return ["false", "true"], counts
-            return range_names(cuts, feature.kind), counts
-        words = self._bins.categories[at]
-        ranked = np.argsort(-counts[0, :-1], kind="stable")[:_MOST_CATEGORIES]
-        names, merged = [words[code] for code in ranked], counts[:, ranked]
-        if len(ranked) < len(words):
-            names.append(OTHER)
-            merged = np.c_[merged, counts[:, :-1].sum(axis=1) - merged.sum(axis=1)]
-        return [*names, UNSEEN], np.c_[merged, counts[:, -1]]
+
+def feature_drift(
+    feature: Column,
+    cuts: list[float],
+    words: list[str],
+    codes: list[int],
+    counts: Mapping[str, I64],
+) -> Drift:
+    """Describe a feature from each set's counts, which are laid out as a `Distribution`'s."""
+    missing = {name: int(each[-1]) / int(each.sum()) for name, each in counts.items()}
+    if not feature.is_text:
+        return _drift(feature.name, [*_number_names(feature, cuts), MISSING], cuts, counts, missing)
+    names = [*(words[code] for code in codes), OTHER, UNSEEN, MISSING]
+    if len(codes) == len(words):
+        del names[-3]
+        counts = {name: np.delete(each, -3) for name, each in counts.items()}
+    return _drift(feature.name, names, cuts, counts, missing)
+
+
+def _number_names(feature: Column, cuts: list[float]) -> list[str]:
+    if cuts and cuts == buckets.cuts_of(np.array(cuts[:1], np.float32)).tolist():
+        only = spelled(cuts[0], feature.kind)
+        return [f"< {only}", only, f"> {only}"]
+    if feature.kind == "boolean" and cuts == [1]:
+        return ["false", "true"]
+    return range_names(cuts, feature.kind)
 
 
 def score_cuts(training: Scored, output: int) -> list[float]:
     """Return the deciles of the training rows' scores, each as where a bucket starts."""
-    score, comm = training.scores[:, output], training.comm
-    shares = [0, *(at / BUCKETS for at in range(1, BUCKETS))]
-    lowest, *deciles = order.weighted_quantiles(score, np.ones_like(score), shares, comm.allreduce)
-    cuts = np.array(sorted({cut for cut in deciles if lowest < cut < math.inf}), np.float32)
-    return list((cuts if cuts.size else cuts_of(np.array([lowest], np.float32))).tolist())
+    score, allreduce = training.scores[:, output], training.comm.allreduce
+    deciles = order.weighted_quantiles(score, np.ones_like(score), buckets.DECILES, allreduce)
+    return buckets.score_cuts(deciles)
 
 
 def count_scores(scored: Scored, output: int, cuts: list[float]) -> I64:
-    bucket = np.searchsorted(np.array(cuts, np.float32), scored.scores[:, output], "right")
-    return scored.comm.allreduce(np.bincount(bucket, minlength=len(cuts) + 1))
+    return scored.comm.allreduce(buckets.count_between(scored.scores[:, output], cuts))
 
 
 def score_drift(name: str, cuts: list[float], counts: Mapping[str, I64]) -> Drift:
     return _drift(name, range_names(cuts, "number"), cuts, counts, dict.fromkeys(counts, 0.0))
 
 
+def psi(before: F64, now: F64) -> float:
+    """Return the index of two lists of shares."""
+    before, now = np.maximum(before, LEAST_SHARE), np.maximum(now, LEAST_SHARE)
+    return math.fsum((now - before) * log(now / before))
+
+
 def _drift(
     name: str,
-    buckets: list[str],
+    names: list[str],
     cuts: list[float],
     counts: Mapping[str, I64],
     missing: dict[str, float],
 ) -> Drift:
     shares = {set_name: each / each.sum() for set_name, each in counts.items()}
-    floored = {set_name: np.maximum(each, LEAST_SHARE) for set_name, each in shares.items()}
-    before = floored.pop("train")
-    psi = {s: math.fsum((now - before) * log(now / before)) for s, now in floored.items()}
+    moved = {s: psi(shares["train"], each) for s, each in shares.items() if s != "train"}
     return Drift(
-        name, psi, missing, buckets, cuts, {s: each.tolist() for s, each in shares.items()}
+        name, moved, missing, names, cuts, {s: each.tolist() for s, each in shares.items()}
     )

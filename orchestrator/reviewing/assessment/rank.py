@@ -32,8 +32,9 @@ MOST_CONFUSED = 100
 class Task:
     scoring: Scoring
     sets: dict[str, RowSet]
-    """`train` comes first."""
-    bins: Bins
+    """`train` comes first, if it is there."""
+    bins: Bins | None
+    """Those of `train`. Without them there is no PSI."""
     main_metrics: list[str]
     classes: list[str] | None
     outputs: dict[int, str]
@@ -65,7 +66,8 @@ class _Share:
 
 def assess_rank(task: Task, comm: Communicator) -> Figures | None:
     """Return the figures, which every rank has, from the first rank alone."""
-    buckets = drift.FeatureBuckets(task.sets["train"].dataset.table_schema, task.bins)
+    schema = next(iter(task.sets.values())).dataset.table_schema
+    buckets = drift.FeatureBuckets(schema, task.bins) if task.bins else None
     sets, feature_counts = {}, {}
     explanation = None
     steps = len(task.sets)
@@ -90,6 +92,8 @@ def assess_rank(task: Task, comm: Communicator) -> Figures | None:
     comm.send(Progress("Validating", steps, steps))
     if comm.rank:
         return None
+    if not buckets:
+        return Figures(sets, [], [], explanation)
     features = buckets.drifts(
         feature_counts, {name: figures.rows for name, figures in sets.items()}
     )
@@ -101,7 +105,7 @@ def _read(
     task: Task,
     name: str,
     model: LocalModel,
-    buckets: drift.FeatureBuckets,
+    buckets: drift.FeatureBuckets | None,
     comm: Communicator,
     pool: Executor,
 ) -> _Share:
@@ -124,7 +128,7 @@ def _read(
         blocks.append(block.without_features())
         drawn = hashing.below(hashing.draw(block.identities, hashing.REVIEW), share)
         sampled.append(block[np.flatnonzero(drawn)])
-        in_chunk = buckets.count(chunk, which)
+        in_chunk = buckets.count(chunk, which) if buckets else np.zeros(1, np.int64)
         counts = in_chunk if counts is None else counts + in_chunk
         for by, column in stored.items():
             segments[by].append(task.segments[by].of(values_in(chunk, schema, column)[which]))

@@ -1,0 +1,129 @@
+"""The buckets of a population stability index: choosing them from rows, and counting rows in them.
+
+Nothing here depends on the order of the rows.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from orchestrator.exact.arrays import F32, I64, Matrix
+from orchestrator.exact.links import predict_from
+from orchestrator.ingest.bins import edges_of
+from orchestrator.ingest.shards import Coding, Rows
+from orchestrator.records.manifest import Result
+from orchestrator.records.recipe import output_count
+from orchestrator.records.reference import Distribution
+from orchestrator.training.scoring import predictor, scoring_of
+
+BUCKETS = 10
+DECILES = [at / BUCKETS for at in range(BUCKETS)]
+_MOST_CATEGORIES = 20
+Scorer = Callable[[Matrix, F32 | None], F32]
+
+
+def cuts_of(edges: F32) -> F32:
+    """Return where each bucket but the first starts. A constant gets a bucket on either side."""
+    if len(edges) == 1:
+        with np.errstate(over="ignore"):
+            return np.append(edges, np.nextafter(edges[0], np.float32("inf")))
+    return edges[1:-1] if len(edges) > BUCKETS else edges[1:]
+
+
+def score_cuts(deciles: Sequence[float]) -> list[float]:
+    """Return where each bucket of a score starts, given its quantiles at `DECILES`."""
+    lowest, *others = deciles
+    cuts = np.array(sorted({cut for cut in others if lowest < cut < math.inf}), np.float32)
+    return list((cuts if cuts.size else cuts_of(np.array([lowest], np.float32))).tolist())
+
+
+def most_frequent(counts: I64) -> I64:
+    """Return the codes of the categories that get a bucket of their own."""
+    return np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
+
+
+def present_values(features: Matrix, positions: Sequence[int]) -> Iterator[F32]:
+    """Yield the values of some features, without those that are missing."""
+    if isinstance(features, np.ndarray):
+        columns: Iterable[F32] = (np.ascontiguousarray(features[:, at]) for at in positions)
+    else:
+        chosen = features[:, list(positions)].tocsc()
+        columns = np.split(chosen.data, chosen.indptr[1:])[:-1]
+    for column in columns:
+        missing = np.isnan(column)
+        yield column[~missing] if missing.any() else column
+
+
+def count_between(values: F32, cuts: Sequence[float]) -> I64:
+    with np.errstate(over="ignore"):
+        reaching = [np.count_nonzero(values >= cut) for cut in np.array(cuts, np.float32)]
+    return -np.diff([len(values), *reaching, 0])
+
+
+def count_feature(buckets: Distribution, values: F32, rows: int, unseen: int = 0) -> I64:
+    """Count `rows` rows. They have these `values`, or else an unseen category or nothing."""
+    missing = rows - len(values) - unseen
+    if buckets.codes is None:
+        return np.append(count_between(values, buckets.cuts or []), missing)
+    own = [np.count_nonzero(values == code) for code in buckets.codes]
+    return np.array([*own, len(values) - sum(own), unseen, missing], np.int64)
+
+
+def of_number(position: int, values: F32, rows: int) -> Distribution:
+    low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+    edges = edges_of(values, low, high, BUCKETS)
+    buckets = Distribution(position=position, cuts=_finite(cuts_of(edges).tolist()), counts=[])
+    return buckets.model_copy(update={"counts": count_feature(buckets, values, rows).tolist()})
+
+
+def of_category(position: int, values: F32, rows: int, most_new: float) -> Distribution:
+    """About as many new rows have a new category as rows here are alone in theirs.
+
+    That is the Good-Turing estimate. It is too high for a sample, so `most_new` limits the share.
+    """
+    by_code = np.bincount(values.astype(np.int64))
+    codes = [code for code in most_frequent(by_code).tolist() if by_code[code]]
+    buckets = Distribution(position=position, codes=codes, counts=[])
+    *own, other, _, missing = counts = count_feature(buckets, values, rows).tolist()
+    new = min(int(np.count_nonzero(by_code == 1)), other, math.ceil(most_new * rows))
+    held_out = [*own, other - new, new, missing] if new else None
+    return buckets.model_copy(update={"counts": counts, "held_out": held_out})
+
+
+def of_score(position: int, scores: F32, held_out: F32 | None) -> Distribution:
+    with np.errstate(invalid="ignore"):
+        cuts = _finite(score_cuts(np.quantile(scores, DECILES, method="inverted_cdf").tolist()))
+    return Distribution(
+        position=position,
+        cuts=cuts,
+        counts=count_between(scores, cuts).tolist(),
+        held_out=None if held_out is None else count_between(held_out, cuts).tolist(),
+    )
+
+
+def _finite(cuts: list[float]) -> list[float]:
+    return [cut + 0.0 for cut in cuts if math.isfinite(cut)]
+
+
+def scorer(result: Result, model: bytes, coding: Coding, threads: int) -> Scorer:
+    """Return a function from features and base margins to scores, for a unit of exposure.
+
+    Many rows may share the score at a cut, so one bit would move them all. Hence the margins
+    start from the recorded one and pass through our own link, alike on every platform.
+    """
+    scoring = scoring_of(result, model, coding)
+    predict = predictor(scoring, threads)
+    outputs = output_count(scoring.params)
+
+    def scores(features: Matrix, base_margin: F32 | None) -> F32:
+        rows = features.shape[0]
+        if base_margin is None:
+            shape = (rows, outputs) if outputs > 1 else (rows,)
+            base_margin = np.full(shape, scoring.start_margin, np.float32)
+        labels = np.empty(rows, np.float32)
+        block = Rows(features, np.empty(0, np.uint64), labels, base_margin=base_margin)
+        with np.errstate(all="ignore"):
+            return predict_from(scoring.params["objective"], predict(block))
+
+    return scores
