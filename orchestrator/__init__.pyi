@@ -9,6 +9,8 @@ from .api.functions.clusters import start_cluster as start_cluster
 from .api.functions.clusters import stop_cluster as stop_cluster
 from .api.functions.data import prepare as prepare
 from .api.functions.data import show as show
+from .api.functions.erasure import erase as erase
+from .api.functions.erasure import find as find
 from .api.functions.refitting import refit as refit
 from .api.functions.replay import audit as audit
 from .api.functions.replay import replay as replay
@@ -55,6 +57,8 @@ from .results.data import PreparedData as PreparedData
 from .results.data import Profile as Profile
 from .results.differences import Diff as Diff
 from .results.drift import DriftReport as DriftReport
+from .results.erasure import Erasure as Erasure
+from .results.erasure import Holdings as Holdings
 from .results.verdicts import Audit as Audit
 from .results.verdicts import Replay as Replay
 from .results.verdicts import SearchReplay as SearchReplay

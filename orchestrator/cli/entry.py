@@ -12,7 +12,7 @@ from types import FrameType
 
 # Each of these adds its commands, which --help lists in this order.
 # isort: off
-from orchestrator.cli import training, review, runs  # noqa: F401
+from orchestrator.cli import training, review, runs, erasure  # noqa: F401
 
 # isort: on
 from orchestrator.cli.app import app

@@ -33,6 +33,8 @@ def _verification_lines(verification: Verification) -> list[str]:
         return ["Not verified:", *(f"  {line}" for line in verification.problems), *signatures]
     manifest, chunks = verification.manifest, verification.chunks
     headline = f"Verified: manifest {manifest}, its model and {chunks} chunk(s)."
+    if not verification.model:
+        headline = f"Verified: the record of erasure {manifest}."
     if verification.not_checked:
         headline += f" Not checked: {'; '.join(verification.not_checked)}."
     return [headline, *signatures]

@@ -226,6 +226,8 @@ class Provenance(Record):
     types: Types | None = None
     """The logical types of the training table's columns. Every later table is held to them."""
     refit: Refit | None = None
+    with_ids: dict[str, Dataset] | None = None
+    """For each validation or holdout table that had ids, its rows with those."""
 
 
 class Sealed(Record):
@@ -292,6 +294,11 @@ class Manifest(Sealed):
     digest: Digest
     result: Result
     provenance: Provenance
+
+    @property
+    def datasets(self) -> list[Dataset]:
+        """All stored tables of the run."""
+        return [*self.result.datasets, *(self.provenance.with_ids or {}).values()]
 
     @classmethod
     def seal(cls, result: Result, provenance: Provenance) -> "Manifest":

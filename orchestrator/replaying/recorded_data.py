@@ -21,6 +21,7 @@ from orchestrator.records.schema import Bins, Dataset
 from orchestrator.records.workflow import Source
 from orchestrator.results.verdicts import Change
 from orchestrator.runs.bundle import UnverifiedRun
+from orchestrator.store.erased import refuse_erased, tombstone_of
 from orchestrator.store.store import Store
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
@@ -98,6 +99,7 @@ class RecordedData:
         for name, watched in (inputs.watched or {}).items():
             held = self._holdout(name, watched, rule)
             if held is None:
+                refuse_erased(self.store, [watched.id])
                 raise InputError(
                     f"Holdout {quoted(name)} was scored in each round, and is not in the store. "
                     "Give it too, with --holdout NAME=PATH."
@@ -140,6 +142,7 @@ class RecordedData:
         recorded = manifest.result.inputs.dataset
         schema = recorded.table_schema
         if "train" not in self.sources:
+            refuse_erased(self.store, [recorded.id])
             return self.store, recorded
         given, frame = self.sources["train"]
         source = self._in_place_of("train", given, manifest.provenance.workflow.data)
@@ -246,8 +249,10 @@ class RecordedData:
             if rows:
                 holdouts[name] = rows
             else:
+                erased = tombstone_of(self.store, dataset.id)
+                why = f"has lost rows, {erased.story(self.store)}" if erased else None
                 self.cluster.notify(
-                    f"Holdout {name} is not in the store; its metrics go unchecked."
+                    f"Holdout {name} {why or 'is not in the store'}; its metrics go unchecked."
                 )
         return holdouts
 

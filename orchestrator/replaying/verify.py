@@ -19,6 +19,7 @@ from orchestrator.results.verdicts import PROVENANCE, Verification
 from orchestrator.runs.bundle import TRAINED_BY, UnverifiedRun
 from orchestrator.runs.parents import ancestors
 from orchestrator.store.chunks import read_chunk
+from orchestrator.store.erased import refuse_erased
 from orchestrator.store.store import MARKER, Store
 
 _UNTRAINED = "whether the rows give these trees and metrics, which a replay shows"
@@ -50,7 +51,7 @@ def verify(
     if lack:
         problems.append(f"{lack} Say --no-data to verify the rest.")
     if store and not lack:
-        chunks = {ref: table.table_schema for table in result.datasets for ref in table.chunks}
+        chunks = {ref: table.table_schema for table in manifest.datasets for ref in table.chunks}
         problems += _problems_of(partial(_read_parents, store, manifest, gaps))
         problems += _problems_of(partial(store.bins, result.bins))
         problems += _chunk_problems(store, chunks, listener)
@@ -66,7 +67,8 @@ def _lack_of_rows(opened: UnverifiedRun, store: Store, store_at: Location | None
         return f"There is no store at {store}, so the rows cannot be checked."
     if store_at is None and opened.lacks_rows(store):
         return "The bundle was exported without its rows, so they cannot be checked."
-    return None
+    ids = [dataset.id for dataset in opened.manifest.datasets]
+    return next(iter(_problems_of(partial(refuse_erased, store, ids))), None)
 
 
 def _trainer_problems(opened: UnverifiedRun) -> Iterator[str]:

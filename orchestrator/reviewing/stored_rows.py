@@ -7,29 +7,33 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.sparse import csr_matrix
 
-from orchestrator.errors import DamagedError, InputError, quoted, suggest
+from orchestrator.errors import DamagedError, InputError, StoreError, quoted, suggest
 from orchestrator.events import Listener, Notice, Progress, ignore
 from orchestrator.ingest.folds import strata_of
 from orchestrator.ingest.shards import Coding, decoded
-from orchestrator.ingest.splits import StoppingSplit, Strata, sides
+from orchestrator.ingest.splits import Strata
 from orchestrator.predicting.options import Output, PredictOptions
-from orchestrator.records.column_types import ColumnType
+from orchestrator.records.column_types import ColumnType, Types
 from orchestrator.records.locations import Location
-from orchestrator.records.recipe import STOPPING, sets_aside
+from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import ChunkRef, Column, Dataset, Schema
 from orchestrator.records.workflow import Split
 from orchestrator.replaying import changes
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
+from orchestrator.runs.parents import ancestors, home_of
+from orchestrator.runs.sets import UNUSED, set_of_each_row, set_prefix, tables_of
 from orchestrator.store.chunks import Chunk, read_chunk
+from orchestrator.store.erased import refuse_erased, tombstone_of
 from orchestrator.store.store import MARKER, Store
 from orchestrator.tables.values import codes, dates
 
 if TYPE_CHECKING:
     from orchestrator.predicting.predictor import BatchPredictor
 
-SET, UNUSED = "set", "unused"
+SET = "set"
 _SPARSE = {
     "feature_indices": pa.large_list(pa.int32()),
     "feature_values": pa.large_list(pa.float32()),
@@ -37,10 +41,24 @@ _SPARSE = {
 
 
 @dataclass(frozen=True)
+class _Table:
+    """A table of the run or of one that it continues, whose sets' names start with `prefix`."""
+
+    prefix: str
+    name: str
+    dataset: Dataset
+    store: Store
+    split: Split | None
+    sets: list[str]
+
+
+@dataclass(frozen=True)
 class Piece:
     """One chunk of a table. `name` is the set of its rows, unless `split` divides them."""
 
+    prefix: str
     name: str
+    store: Store
     table_schema: Schema
     ref: ChunkRef
     split: Split | None
@@ -50,10 +68,12 @@ class Piece:
 @dataclass(frozen=True)
 class StoredRows:
     bundle: Bundle
-    store: Store
+    sources: list[_Table]
     sets: list[str]
+    types: Types
     output: Output | None
     """The predictions to add, if any."""
+    notices: list[str]
 
     @classmethod
     def of(
@@ -71,15 +91,25 @@ class StoredRows:
             raise InputError(f"There is no store at {store}. Say where it is.")
         if store_at is None and opened.lacks_rows(store):
             raise InputError(f"{opened.folder} was exported without its rows.")
-        split = bundle.manifest.result.inputs.recipe.split
-        known = list(bundle.manifest.result.rows)
-        if split and split.until is not None:
-            known.append(UNUSED)
+        tables, notices = list(_tables_of(bundle.manifest, store, "")), []
+        types = bundle.manifest.provenance.types or {}
+        try:
+            for generation, parent in enumerate(ancestors(store, bundle.manifest), 1):
+                home, prefix = home_of(parent.manifest, store), set_prefix(generation)
+                types = (parent.manifest.provenance.types or {}) | types
+                for table in _tables_of(parent.manifest, home, prefix):
+                    if sets or home.lists_chunks_of(table.dataset):
+                        tables.append(table)
+                    else:
+                        notices.append(_why_left_out(table))
+        except (InputError, StoreError) as error:
+            notices.append(f"The rows of a run that this one continues are left out. {error}")
+        known = [name for table in tables for name in table.sets]
         name = next((name for name in sets or () if name not in known), None)
         if name is not None:
             hint = suggest(name, known) or f" It has {', '.join(map(quoted, known))}."
             raise InputError(f"The run has no set {quoted(name)}.{hint}")
-        return cls(bundle, store, list(sets or known), output)
+        return cls(bundle, tables, list(sets or known), types, output, notices)
 
     def __getstate__(self) -> dict[str, object]:
         """Leave out the predictor, which each process makes for itself."""
@@ -95,10 +125,12 @@ class StoredRows:
 
     @cached_property
     def _columns(self) -> list[Column]:
-        """The training table's columns. One that is stored for two roles is given once."""
+        """The training tables' columns. One that is stored for two roles is given once."""
         first: dict[str, Column] = {}
-        for column in self.bundle.manifest.result.inputs.dataset.table_schema.columns:
-            first.setdefault(column.name, column)
+        for table in self.sources:
+            if table.name == "train" and (not table.prefix or self._is_wanted(table)):
+                for column in table.dataset.table_schema.columns:
+                    first.setdefault(column.name, column)
         return list(first.values())
 
     @cached_property
@@ -111,13 +143,15 @@ class StoredRows:
     @cached_property
     def schema(self) -> pa.Schema:
         """The columns of every table. An added one whose name is taken gets underscores first."""
-        types = self.bundle.manifest.provenance.types or {}
-        fields = {column.name: _type_of(column, types.get(column.name)) for column in self._columns}
+        fields = {c.name: _type_of(c, self.types.get(c.name)) for c in self._columns}
         for name, type in self._added.items():
             while name in fields:
                 name = f"_{name}"
             fields[name] = type
         return pa.schema(fields)
+
+    def _is_wanted(self, table: _Table) -> bool:
+        return not set(table.sets).isdisjoint(self.sets)
 
     def pieces(self, listener: Listener) -> list[Piece]:
         """Return the chunks that hold the wanted sets, those of the training table first."""
@@ -126,18 +160,16 @@ class StoredRows:
                 listener(
                     Notice(f"The data has a column {quoted(name)}, so ours is {quoted(written)}.")
                 )
-        result = self.bundle.manifest.result
-        inputs, pieces = result.inputs, []
-        apart = {"validation": inputs.validation} if inputs.validation else {}
-        apart |= result.holdouts
-        tables: list[tuple[str, Dataset, Split | None]] = []
-        if any(name not in apart for name in self.sets):
-            tables.append(("train", inputs.dataset, inputs.recipe.split))
-        tables += [(name, dataset, None) for name, dataset in apart.items() if name in self.sets]
-        for name, dataset, split in tables:
-            strata = strata_of(self.store, dataset, split) if split and split.stratified else None
+        for text in self.notices:
+            listener(Notice(text))
+        pieces = []
+        for table in filter(self._is_wanted, self.sources):
+            store, dataset, split = table.store, table.dataset, table.split
+            refuse_erased(store, [dataset.id])
+            strata = strata_of(store, dataset, split) if split and split.stratified else None
             pieces += [
-                Piece(name, dataset.table_schema, ref, split, strata) for ref in dataset.chunks
+                Piece(table.prefix, table.name, store, dataset.table_schema, ref, split, strata)
+                for ref in dataset.chunks
             ]
         return pieces
 
@@ -150,25 +182,22 @@ class StoredRows:
     def table(self, piece: Piece) -> pa.Table:
         """Read a chunk, check it against its hash, and return its rows that are wanted."""
         table_schema = piece.table_schema
-        chunk = read_chunk(self.store, piece.ref, table_schema)
-        training, held = sides(chunk, table_schema, piece.split, piece.strata)
-        names = [piece.name, "validation", UNUSED]
-        side = np.select([training, held], [0, 1], 2)
-        if piece.split and sets_aside(piece.split):
-            inner = StoppingSplit(**piece.split.plain())
-            side[sides(chunk, table_schema, inner, piece.strata)[1]] = len(names)
-            names.append(STOPPING)
+        chunk = read_chunk(piece.store, piece.ref, table_schema)
+        names = set_of_each_row(piece.name, chunk, table_schema, piece.split, piece.strata)
+        names = pc.utf8_replace_slice(names, 0, 0, piece.prefix)
         columns = [self._cells(chunk, table_schema, column) for column in self._columns]
         columns += _sparse_lists(chunk.features) if table_schema.sparse else []
-        columns.append(pa.array(names, pa.large_string()).take(side))
+        columns.append(names)
         predictor = self._predictor
         if predictor:
             coding = Coding(predictor.categories, self.bundle.manifest.result.model.classes)
+            if table_schema.sparse:  # a parent may have had fewer features
+                chunk.features.resize(len(chunk.key), self.sources[0].dataset.table_schema.sparse)
             rows = decoded(chunk, table_schema, coding.vocabularies(table_schema), coding.classes)
             columns += predictor.predict_encoded(
                 rows.features, rows.base_margin, rows.exposure
             ).values()
-        is_kept = np.array([name in self.sets for name in names])[side]
+        is_kept = pc.is_in(names, pa.array(self.sets, names.type))
         return pa.table(columns, schema=self.schema).filter(is_kept)
 
     def _cells(self, chunk: Chunk, table_schema: Schema, column: Column) -> pa.Array:
@@ -182,14 +211,35 @@ class StoredRows:
             return _numbers(chunk.others[at] if at in chunk.others else chunk.features[:, at], type)
         words, places = chunk.vocabularies[at], chunk.codes(at)
         if type != words.type:
-            provenance = self.bundle.manifest.provenance
-            reading = (provenance.types or {})[column.name].reading(provenance.workflow.data)
+            reading = self.types[column.name].reading(self.bundle.manifest.provenance.workflow.data)
             if pa.types.is_timestamp(type):
                 words = dates.parse(words, reading.date_format).cast(type)
             else:
                 days = codes.values_of(words.to_pylist(), "duration", reading)
                 words = _numbers(np.array([each or "nan" for each in days], np.float64), type)
         return words.take(pa.array(places, mask=places < 0))
+
+
+def _tables_of(manifest: Manifest, store: Store, prefix: str) -> Iterator[_Table]:
+    """Yield a run's tables. A scored one is taken with its ids, if the store has those."""
+    result = manifest.result
+    split = result.inputs.recipe.split
+    tables = tables_of(result.inputs, result.holdouts)
+    divided = [name for name in result.rows if name == "train" or name not in tables]
+    if split and split.until is not None:
+        divided.append(UNUSED)
+    yield _Table(prefix, "train", tables.pop("train"), store, split, [prefix + n for n in divided])
+    recorded = manifest.provenance.with_ids or {}
+    for name, scored in tables.items():
+        copies = [recorded[name]] if name in recorded else store.with_ids(scored)
+        dataset = next(filter(store.lists_chunks_of, copies), scored)
+        yield _Table(prefix, name, dataset, store, None, [prefix + name])
+
+
+def _why_left_out(table: _Table) -> str:
+    erased = tombstone_of(table.store, table.dataset.id)
+    why = f"some were {erased.story(table.store)}" if erased else f"{table.store} lacks them"
+    return f"The rows of {', '.join(map(quoted, table.sets))} are left out: {why}."
 
 
 def _type_of(column: Column, type: ColumnType | None) -> pa.DataType:

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from orchestrator.errors import DamagedError, InputError, StoreError, is_outage, quoted
 from orchestrator.records.locations import Location
-from orchestrator.records.manifest import Inputs
+from orchestrator.records.manifest import Inputs, Manifest
 from orchestrator.records.schema import Dataset
 from orchestrator.results.data import Collection, StoredRun
+from orchestrator.store.erased import remaining
 from orchestrator.store.leases import Lease, read_leases
 from orchestrator.store.memos import read_memo
 from orchestrator.store.run_claims import Note, note_name, notes_by_run
@@ -90,12 +91,9 @@ def collect(location: Location, dry_run: bool) -> Collection:
         live, garbage = read_leases(store)
         jobs = [state for state in live if state.holder == "job"]
         if all(job.needs is not None for job in jobs):
-            needed = _referred_to(store, {name for job in jobs for name in job.needs or ()})
+            names = unneeded(store, {name for job in jobs for name in job.needs or ()})
             # A running job writes its model before the manifest that refers to it.
-            for folder in (folder for folder in COLLECTED if folder != "models" or not jobs):
-                ours = matching(store.children(folder), COLLECTED[folder])
-                names = (f"{folder}/{leaf}" for leaf in ours)
-                garbage += [name for name in names if name not in needed]
+            garbage += [name for name in names if not (jobs and name.startswith("models/"))]
         if not live or (len(live) == 1 and not dry_run):
             runs = set(store.runs())
             for run, notes in notes_by_run(store).items():
@@ -130,29 +128,55 @@ def _remove(store: Store, garbage: list[str], lease: Lease) -> int:
     return size
 
 
+def unneeded(store: Store, needed: set[str]) -> list[str]:
+    """Return what neither a run nor the `needed` names refer to, in the order to remove it in."""
+    needed = _referred_to(store, needed)
+    names = (
+        f"{folder}/{leaf}"
+        for folder, patterns in COLLECTED.items()
+        for leaf in matching(store.children(folder), patterns)
+    )
+    return [name for name in names if name not in needed]
+
+
+def all_manifests(store: Store, run: str) -> list[Manifest]:
+    """Return a run's manifests. Refuse a damaged one."""
+    names, manifests = store.manifest_names(run), store.manifests(run)
+    present = set(names) & set(store.manifest_names(run))
+    if len(manifests) < len(present):
+        damaged = min(present - {f"{manifest.digest}.json" for manifest in manifests})
+        raise DamagedError(
+            f"Run {run} in {store} has a damaged manifest, so what it needs is unknown. "
+            f"Remove the run first, or give rm only that file, {store}/runs/{run}/{damaged}."
+        )
+    return manifests
+
+
 def _referred_to(store: Store, needed: set[str]) -> set[str]:
     datasets = [store.dataset(n.split("/")[1][:64]) for n in needed if n.startswith("datasets/")]
     for run in store.runs():
-        names, manifests = store.manifest_names(run), store.manifests(run)
-        present = set(names) & set(store.manifest_names(run))
-        if len(manifests) < len(present):
-            damaged = min(present - {f"{manifest.digest}.json" for manifest in manifests})
-            raise DamagedError(
-                f"Run {run} in {store} has a damaged manifest, so what it needs is unknown. "
-                f"Remove the run first, or give rm only that file, {store}/runs/{run}/{damaged}."
-            )
-        needed |= {f"runs/{run}/{name}" for name in names}
-        inputs = store.inputs(run)
+        manifests, inputs = all_manifests(store, run), store.inputs(run)
         if inputs:
             needed |= needs_of(inputs)
             datasets += inputs.datasets
-        for result in (manifest.result for manifest in manifests):
-            needed |= needs_of(result.inputs, result.holdouts.values())
+        for manifest in manifests:
+            result = manifest.result
+            needed |= needs_of(result.inputs)
             needed |= {f"bins/{result.bins}.json", f"models/{result.model.sha256}.ubj"}
-            datasets += result.datasets
+            needed.add(f"runs/{run}/{manifest.digest}.json")
+            datasets += manifest.datasets
+    kept = {dataset.id: dataset for dataset in datasets}
+    # A refit needs what erasures have left, and erase needs the ids of the scored tables.
+    left = [remaining(store, dataset) for dataset in kept.values()]
+    kept |= {dataset.id: dataset for dataset in left if dataset}
+    for scored, with_ids in store.id_links():
+        if scored in kept:
+            with suppress(InputError):
+                kept[with_ids] = store.dataset(with_ids)
+                needed.add(f"ids/{scored}.{with_ids}")
+    needed |= {f"{folder}/{id}.json" for folder in ("datasets", "origins") for id in kept}
     for leaf in store.children("memos"):
         memo = read_memo(store, leaf.removesuffix(".json"))
         if memo and needed.issuperset(memo.needs):
             needed.add(f"memos/{leaf}")
-    needed |= {f"origins/{dataset.id}.json" for dataset in datasets}
-    return needed | {f"chunks/{ref.id}" for dataset in datasets for ref in dataset.chunks}
+    return needed | {f"chunks/{ref.id}" for dataset in kept.values() for ref in dataset.chunks}

@@ -150,7 +150,7 @@ def _rows(
     if name not in written:
         written.add(name)
         yield name, canonical_json(store.bins(result.bins).plain())
-    for dataset in result.datasets:
+    for dataset in manifest.datasets:
         name = f"datasets/{dataset.id}.json"
         if name in written:
             continue

@@ -15,6 +15,7 @@ from orchestrator.records.manifest import Manifest
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.runs.output_folder import MANIFEST, parsed
 from orchestrator.runs.signature_files import SIGNATURES, SignatureFile, signatures_on
+from orchestrator.store.erased import tombstone_of
 from orchestrator.store.store import Store
 
 SIGNED = "signed"
@@ -143,5 +144,6 @@ def _as_foreign(manifest: Manifest) -> Manifest:
 
 def home_of(ancestor: Manifest, store: Store) -> Store:
     """Return the store with an ancestor's rows: its descendant's, or else the one it records."""
-    here = store.exists(f"datasets/{ancestor.result.inputs.dataset.id}.json")
+    id = ancestor.result.inputs.dataset.id
+    here = store.exists(f"datasets/{id}.json") or tombstone_of(store, id)
     return store if here or type(store) is not Store else UnverifiedRun(ancestor).store(None)

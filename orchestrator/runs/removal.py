@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from orchestrator.errors import InputError, StoreError, quoted
 from orchestrator.records.locations import Location, absolute, is_url, public
@@ -97,7 +98,7 @@ def give_up_all(store: Store, run: str) -> Removal:
 
 def give_up_copy(store: Store, opened: UnverifiedRun) -> Removal:
     """Give up the claims of the caller's commands that gave this manifest."""
-    digest = opened.manifest.digest
+    digest = _digest_in(store, opened.manifest)
 
     def choose(claims: list[RunClaim]) -> list[RunClaim]:
         chosen, originals = [], []
@@ -118,6 +119,13 @@ def give_up_copy(store: Store, opened: UnverifiedRun) -> Removal:
 
     refusal = f"With {opened.name} you have no claim on run"
     return _give_up(store, opened.manifest.result.run, choose, refusal)
+
+
+def _digest_in(store: Store, manifest: Manifest) -> str:
+    """Return a manifest's digest in the store, where erase may have sealed it anew."""
+    stamp = attrgetter("provenance.user", "provenance.started", "provenance.finished")
+    same = [m.digest for m in store.manifests(manifest.result.run) if stamp(m) == stamp(manifest)]
+    return same[0] if len(same) == 1 else manifest.digest
 
 
 def _is_copy(opened: UnverifiedRun, saved_in: str) -> bool:

@@ -72,7 +72,9 @@ def with_signatures(
     for key in keys:
         by_key = list(filter(key.signed, on_manifest))
         if not by_key:
-            problems.append(f"signature: {_why_not(key, files, text, verdict.manifest, unread)}.")
+            problems.append(
+                f"signature: {why_unsigned(key, files, text, verdict.manifest, unread)}."
+            )
         elif isinstance(folder, Archive):
             checks = (ZipCheck(folder, f.subjects, f.predicate.files, read) for f in by_key)
             best = min(checks, key=lambda check: (len(check.problems), len(check.gaps)))
@@ -128,7 +130,7 @@ def _outside_a_folders_signature(run: UnverifiedRun, folder: Folder | None) -> I
         yield f"{REQUIREMENTS} and any other files in the folder, which are checked only in a zip"
 
 
-def _why_not(
+def why_unsigned(
     key: PublicKey, files: list[SignatureFile], text: bytes, digest: str, unread: list[str]
 ) -> str:
     """Say why none of `files` is the key's signature on the manifest file `text`."""
@@ -188,10 +190,10 @@ class ZipCheck:
         texts = self._run.file, self._zip.read(FILE) or self._run.file
         allowed = {file.name for file in signatures_on(self._zip, *texts)}
         chunks: dict[ChunkRef, None] = {}
-        results = [manifest.result for manifest in (self._run.manifest, *parents, *trials)]
-        for result in results if self._store.children("chunks") else ():
-            hashes[f"{STORE_IN_ZIP}bins/{result.bins}.json"] = result.bins
-            for dataset in result.datasets:
+        manifests = (self._run.manifest, *parents, *trials)
+        for run in manifests if self._store.children("chunks") else ():
+            hashes[f"{STORE_IN_ZIP}bins/{run.result.bins}.json"] = run.result.bins
+            for dataset in run.datasets:
                 name = f"{STORE_IN_ZIP}datasets/{dataset.id}.json"
                 hashes[name] = sha256(canonical_json(dataset.plain()))
                 chunks |= dict.fromkeys(dataset.chunks)

@@ -7,7 +7,7 @@ bucket holds up zarr's one event loop, which all threads share.
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
@@ -16,12 +16,13 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_matrix
 
-from orchestrator.errors import DamagedError
+from orchestrator.errors import DamagedError, InputError
 from orchestrator.exact import hashing
-from orchestrator.exact.arrays import U64, Array, Matrix
+from orchestrator.exact.arrays import U64, Array, Mask, Matrix
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store import chunk_format
 from orchestrator.store.chunk_format import METADATA, Metadata, block_key
+from orchestrator.store.erased import refuse_erased, tombstone_of
 from orchestrator.store.folder import Folder
 from orchestrator.tables.encoding import packed
 from orchestrator.tables.values import sparse
@@ -77,6 +78,20 @@ class Chunk:
             return self.others[at]
         return np.asarray(np.fmax(self.features[:, at].copy(), -1), np.int32)
 
+    def where(self, kept: Mask) -> "Chunk":
+        """Return some of the rows, with no word that only the others had."""
+        features = self.features[kept]
+        others = {at: values[kept] for at, values in self.others.items()}
+        vocabularies = {}
+        for at, words in self.vocabularies.items():
+            places = self.codes(at)[kept]
+            codes, vocabularies[at] = factorise(words.take(pa.array(places, mask=places < 0)))
+            if at in others:
+                others[at] = codes
+            else:
+                features[:, at] = np.where(codes < 0, np.nan, codes)
+        return Chunk(self.key[kept], self.occurrence[kept], features, others, vocabularies)
+
     def arrays(self) -> dict[str, Array]:
         """Return the arrays that are stored and hashed. One with no elements is left out."""
         arrays: dict[str, Array] = {"key": self.key, "occurrence": self.occurrence}
@@ -105,12 +120,7 @@ class Chunk:
         others |= zip([at for at in texts if at >= width], arrays.get("codes", ()), strict=True)
         vocabularies = {}
         if texts:
-            offsets, content = arrays["text_offsets"], arrays.get("text", b"")
-            words = pa.LargeStringArray.from_buffers(
-                len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(content)
-            )
-            words.validate(full=True)
-            bounds = arrays["vocabulary_offsets"]
+            words, bounds = _words(arrays), arrays["vocabulary_offsets"]
             for at, start, stop in zip(texts, bounds[:-1], bounds[1:], strict=True):
                 vocabularies[at] = words[start:stop]
         if schema.sparse:
@@ -122,6 +132,15 @@ class Chunk:
         else:
             features = arrays["features"].reshape(len(arrays["key"]), width)
         return cls(arrays["key"], arrays["occurrence"], features, others, vocabularies)
+
+
+def _words(arrays: Mapping[str, Array]) -> pa.Array:
+    offsets, content = arrays["text_offsets"], arrays.get("text", b"")
+    words = pa.LargeStringArray.from_buffers(
+        len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(content)
+    )
+    words.validate(full=True)
+    return words
 
 
 def content_id(arrays: Mapping[str, Array]) -> str:
@@ -140,6 +159,12 @@ def write_chunk(store: Folder, chunk: Chunk) -> ChunkRef:
     try:
         _read_checked(store, ref)
     except DamagedError:
+        tombstone = tombstone_of(store, ref.id)
+        if tombstone:
+            raise InputError(
+                f"The data still has a row that was {tombstone.story(store)}, so it is not stored "
+                "again. Remove the row from the source, or give `orchestrator refit` the run."
+            ) from None
         described = {}
         for name, array in arrays.items():
             metadata = chunk_format.array_metadata(array.dtype.name, list(array.shape))
@@ -163,18 +188,30 @@ def read_chunk(store: Folder, ref: ChunkRef, schema: Schema) -> Chunk:
     return chunk
 
 
+def chunk_words(store: Folder, ref: ChunkRef) -> pa.Array:
+    """Return the words of all of a chunk's text columns. Only their checksums are tested."""
+    arrays, _ = _read_checked(store, ref, ("text", "text_offsets"))
+    try:
+        return _words(arrays)
+    except (KeyError, ValueError):
+        raise DamagedError(f"Chunk {ref.id} in {store} does not fit its schema.") from None
+
+
 def chunk_objects(store: Folder, ref: ChunkRef) -> dict[str, bytes]:
     """Return the chunk's files as they are stored, checked against its id."""
     return _read_checked(store, ref)[1]
 
 
-def _read_checked(store: Folder, ref: ChunkRef) -> tuple[dict[str, Array], dict[str, bytes]]:
+def _read_checked(
+    store: Folder, ref: ChunkRef, only: Collection[str] = ()
+) -> tuple[dict[str, Array], dict[str, bytes]]:
     """Return the chunk's arrays and the files that they came from, or raise DamagedError."""
     files = {}
 
     def fetch(name: str) -> bytes:
         content = store.read(f"chunks/{ref.id}/{name}")
         if content is None:
+            refuse_erased(store, [ref.id])
             problem = "is missing" if name == METADATA else f"is damaged: it lacks {name}"
             raise DamagedError(f"Chunk {ref.id} in {store} {problem}.")
         files[name] = content
@@ -184,8 +221,9 @@ def _read_checked(store: Folder, ref: ChunkRef) -> tuple[dict[str, Array], dict[
         arrays = {
             name: _decode(fetch(f"{name}/{block_key(metadata)}"), metadata)
             for name, metadata in chunk_format.checked_metadata(fetch)
+            if name in only or not only
         }
-        if content_id(arrays) == ref.id:
+        if only or content_id(arrays) == ref.id:
             return arrays, files
     raise DamagedError(f"Chunk {ref.id} in {store} is damaged: it does not match its hash.")
 

@@ -12,6 +12,8 @@ from orchestrator.records.schema import Dataset
 from orchestrator.store.folder import Folder
 
 ERASED, ERASURES = "erased", "erasures"
+BLANK = "[erased]"
+"""What stands in a record in place of an erased id."""
 
 
 class Tombstone(Record):
@@ -26,6 +28,10 @@ class Tombstone(Record):
 
 def put_tombstone(store: Folder, id: str, tombstone: Tombstone) -> None:
     store.write(f"{ERASED}/{id}.json", canonical_json(tombstone.plain()))
+
+
+def drop_tombstone(store: Folder, id: str) -> None:
+    store.remove(f"{ERASED}/{id}.json")
 
 
 def tombstone_of(store: Folder, id: str) -> Tombstone | None:
@@ -49,7 +55,9 @@ def refuse_erased(store: Folder, ids: Iterable[str]) -> None:
     for id in ids:
         tombstone = tombstone_of(store, id)
         if tombstone:
+            left = tombstone.successor and remaining(store, tombstone.successor)
+            which = f", which are dataset {left.id}" if left else ""
             raise DamagedError(
                 f"Some of the recorded rows were {tombstone.story(store)}. `orchestrator refit` "
-                "trains a run again on the rows that are left."
+                f"trains a run again on those that are left{which}."
             )

@@ -9,12 +9,14 @@ no space, so gc works on a full disk. A lease that the store refuses to remove i
 """
 
 import math
+import random
 import re
 import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from typing import Literal
 
 from orchestrator.errors import StoreError, is_outage
@@ -137,6 +139,27 @@ def new_spill() -> str:
 def remove_spill(store: Folder, name: str) -> None:
     with suppress(StoreError):  # gc removes what is left
         store.remove(name)
+
+
+@contextmanager
+def sole_lease(store: Folder, notify: Callable[[str], None]) -> Iterator[Lease]:
+    """Have the store to oneself. To a job this is gc, and to gc a job that may need anything.
+
+    A job that waits for gc holds its lease, so this gives up its own while it waits.
+    """
+    for waited in count():
+        if not read_leases(store)[0]:
+            lease = Lease(store, "job")
+            with lease.held(), Lease(store, "gc").held():
+                if len(read_leases(store)[0]) <= 2:
+                    yield lease
+                    return
+        if waited == 2:
+            notify(
+                f"Waiting for the jobs in {store} to end. One that was killed counts for "
+                f"{EXPIRY:g} seconds."
+            )
+        time.sleep(random.uniform(1, 5) * _PAUSE)  # or two that wait might keep meeting
 
 
 @contextmanager

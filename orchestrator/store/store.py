@@ -16,6 +16,7 @@ from orchestrator.records.manifest import Inputs, Manifest, Result
 from orchestrator.records.schema import Bins, Dataset
 from orchestrator.released import SPILL_FOLDER
 from orchestrator.store import access, run_claims
+from orchestrator.store.erased import ERASED, ERASURES, refuse_erased
 from orchestrator.store.folder import Folder
 
 DEFAULT_STORE = ".orchestrator"
@@ -28,6 +29,7 @@ _ID = "[0-9a-f]" * 64
 _TOKEN = "[0-9a-f]" * 32
 COLLECTED = {
     "memos": [f"{_ID}.json"],
+    "ids": [f"{_ID}.{_ID}"],
     "datasets": [f"{_ID}.json"],
     "origins": [f"{_ID}.json"],
     "checkpoints": [_ID],
@@ -40,7 +42,12 @@ COLLECTED = {
 
 Datasets come before chunks, so that a dataset that is there has all its chunks.
 """
-_NAMES = COLLECTED | {"runs": [_ID, f"{_ID}.*"], "signed": [_ID]}
+_NAMES = COLLECTED | {
+    "runs": [_ID, f"{_ID}.*"],
+    "signed": [_ID],
+    ERASED: [f"{_ID}.json"],
+    ERASURES: [_ID],
+}
 """The names that are ours in a store's folder, which it may share with a user's files."""
 _DRAFT = f".*.{'[0-9a-f]' * 16}.partial"
 
@@ -113,12 +120,29 @@ class Store(Folder):
     def dataset(self, id: str) -> Dataset:
         content = self.read(f"datasets/{id}.json")
         if content is None:
+            refuse_erased(self, [id])
             raise InputError(f"The store {self} has no dataset {id}.")
         with suppress(ValueError):
             dataset = Dataset.model_validate_json(content)
             if dataset.id == id and dataset.matches_its_id:
                 return dataset
         raise DamagedError(f"Dataset {id} in {self} is damaged: it does not match its hash.")
+
+    def link_ids(self, scored: Dataset, with_ids: Dataset) -> None:
+        """Note that a validation or holdout table, which has no ids, has the rows of `with_ids`."""
+        self.write(f"ids/{scored.id}.{with_ids.id}", b"")
+
+    def id_links(self) -> list[tuple[str, str]]:
+        """Return the ids of each pair of datasets that `link_ids` was given."""
+        return [(leaf[:64], leaf[65:]) for leaf in matching(self.children("ids"), COLLECTED["ids"])]
+
+    def with_ids(self, scored: Dataset) -> list[Dataset]:
+        """Return the tables that have the same rows as a scored one, with their ids."""
+        found = []
+        for id in (other for own, other in self.id_links() if own == scored.id):
+            with suppress(InputError):
+                found.append(self.dataset(id))
+        return found
 
     def put_origin(self, dataset: Dataset, origin: Origin) -> None:
         self.write(f"origins/{dataset.id}.json", canonical_json(origin.plain()))
@@ -145,6 +169,7 @@ class Store(Folder):
     def _checked(self, name: str, expected: str) -> bytes:
         content = self.read(name)
         if content is None:
+            refuse_erased(self, [expected])
             raise DamagedError(f"{name} in {self} is missing.")
         if sha256(content) != expected:
             raise DamagedError(f"{name} in {self} is damaged: it does not match its hash.")

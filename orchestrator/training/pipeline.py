@@ -119,6 +119,7 @@ def inspect_rows(session: Session, job: Job, holdouts: Mapping[str, RowSet]) -> 
         "warnings": warnings or None,
         "overlap": overlap or None,
         "types": tables.types or {},
+        "with_ids": tables.all_with_ids() or None,
     }
 
 

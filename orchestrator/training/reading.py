@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
@@ -17,7 +16,7 @@ from orchestrator.ingest.sources import Computed, compute_together
 from orchestrator.records.column_types import Types
 from orchestrator.records.lineage import Origin
 from orchestrator.records.locations import Location
-from orchestrator.records.schema import Column, Schema, column_named
+from orchestrator.records.schema import Column, Dataset, Schema, column_named
 from orchestrator.records.workflow import Data, Source, Split, Workflow
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.leases import job_lease
@@ -77,7 +76,8 @@ class Tables:
     """How the training table came into the store, if it is prepared data."""
     ingested: dict[str, Ingested] = field(default_factory=dict)
     """The tables that have been read, by set."""
-    _sources: dict[str, Source] = field(default_factory=dict)
+    _scored: dict[str, tuple[Source, LabelRule, Known]] = field(default_factory=dict)
+    """How each scored table was read."""
     _with_ids: dict[str, RowSet | None] = field(default_factory=dict)
     _computed: dict[str, Computed] = field(default_factory=dict)
 
@@ -104,7 +104,6 @@ class Tables:
         """Store one set's rows, unless this operation has done so already."""
         if name not in self.ingested:
             self.ingested[name] = self._ingest(name, source, encoder_for, key)
-            self._sources[name] = source
         return self.ingested[name]
 
     def _ingest(self, name: str, source: Source, encoder_for: EncoderFor, key: Key) -> Ingested:
@@ -214,6 +213,7 @@ class Tables:
         is_new = name not in self.ingested
         table = self.read(name, source, encoder_for, key)
         table.remember(self.store)
+        self._scored[name] = source, rule, known
         if is_new and not table.files and not known.replay:
             origin = self.store.origin(table.dataset)
             stored_datasets.check_options(name, source, table.dataset, origin, self.store)
@@ -241,25 +241,59 @@ class Tables:
         return census.training
 
     def with_ids(self, name: str, schema: Schema) -> RowSet | None:
-        """Read a scored table again with the id columns of `schema`, if it has them.
+        """Read a scored table again with the id and keep columns of `schema`, if it has the ids.
 
         Its own dataset cannot hold them: they would change its id, and with it the run's.
         """
         if name not in self._with_ids:
             self._with_ids[name] = None
-            source = self._sources[name]
-            rest = schema.only("label", "group", "id").columns
-            needed = schema.model_copy(update={"columns": [*schema.dense_features[:1], *rest]})
-            known = Known(self.types, self._some_ids(schema))
-            key = {"source": _options(source), "schema": needed.plain(), "known": known.key}
-            encoder_for = partial(Encoder.of, needed, source, training=True, known=known)
-            held = set(map(str.casefold, self.ingested[name].columns))
-            if held.issuperset(map(str.casefold, schema.names("id"))):
-                with suppress(InputError):
-                    table = self._ingest(name, source, encoder_for, key)
-                    table.remember(self.store)
-                    self._with_ids[name] = RowSet(self.store, table.dataset, None, False, [])
+            scored = self.ingested[name]
+            held = set(map(str.casefold, scored.columns))
+            ids = schema.only("id").columns
+            texts = {c.name for c in scored.dataset.table_schema.columns if c.is_text}
+            kept = schema.only("keep", "partition").columns
+            kept = [c for c in kept if c.name.casefold() in held and c.name not in texts]
+            if held.issuperset(column.name.casefold() for column in ids):
+                for added in (ids + kept, ids) if kept else (ids,):
+                    with suppress(InputError):
+                        table = self._read_adding(name, schema, added)
+                        self.store.link_ids(scored.dataset, table)
+                        self._with_ids[name] = RowSet(self.store, table, None, False, [])
+                        break
         return self._with_ids[name]
+
+    def _read_adding(self, name: str, schema: Schema, added: list[Column]) -> Dataset:
+        """Store a scored table's columns as before, and others as training would spell them."""
+        source, rule, known = self._scored[name]
+        known = replace(known, categories={**self._some_ids(schema), **known.categories})
+        own = self.ingested[name].dataset.table_schema
+        added = [c if c.role == "id" else c.model_copy(update={"role": "keep"}) for c in added]
+        needed = own.model_copy(update={"columns": [*own.columns, *added]})
+
+        def encoder_for(columns: Columns) -> Encoder:
+            columns.match_case([column.name for column in needed.columns])
+            encoder = Encoder.of(needed, source, columns, rule, known=known)
+            bare = Schema(columns=added, sparse=own.sparse, vector=own.vector)
+            trained = Encoder.of(bare, source, columns, training=True, known=known)
+            whole = encoder.whole | trained.whole
+            return replace(encoder, whole=whole, respelled=trained.respelled)
+
+        key = {"source": _options(source), "schema": needed.plain(), "known": known.key}
+        table = self._ingest(name, source, encoder_for, key | {"labels": asdict(rule)})
+        table.remember(self.store)
+        return table.dataset
+
+    def all_with_ids(self) -> dict[str, Dataset]:
+        """Return what `with_ids` has read, or for a table taken from the store, what that has."""
+        tables = {}
+        for name, rows in self._with_ids.items():
+            scored = self.ingested[name]
+            if rows:
+                tables[name] = rows.dataset
+            elif not scored.files:
+                for linked in self.store.with_ids(scored.dataset):
+                    tables[name] = linked
+        return tables
 
     def _some_ids(self, schema: Schema) -> dict[str, Vocabulary]:
         """Return the ids and groups of one training chunk, which show how all are written."""

@@ -92,7 +92,7 @@ def test_what_cannot_be_given_is_refused(run, tmp_path):
     with pytest.raises(InputError, match="without its rows"):
         orchestrator.rows(tmp_path / "bare.zip")
     store = shutil.copytree(run.manifest.provenance.store, tmp_path / "store")
-    (store / "chunks" / run.manifest.result.holdouts["later"].chunks[0].id / "key/c.0").unlink()
+    (store / "chunks" / run.manifest.provenance.with_ids["later"].chunks[0].id / "key/c.0").unlink()
     with pytest.raises(DamagedError, match="is damaged"):
         orchestrator.rows(run, tmp_path / "r.csv", store=store)
     assert not (tmp_path / "r.csv").exists()

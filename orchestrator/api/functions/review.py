@@ -33,6 +33,7 @@ from orchestrator.reviewing.diff import diff as diff_runs
 from orchestrator.runs.bundle import UnverifiedRun, UnverifiedSearch, run_of
 from orchestrator.runs.saving import files_of, refuse_inputs
 from orchestrator.signing.checking import with_signatures
+from orchestrator.signing.erasures import ErasureFile
 from orchestrator.signing.keys import PublicKey
 from orchestrator.tuning.search_replay import verify_run_or_search
 
@@ -51,6 +52,8 @@ def verify(
 ) -> Verification:
     """Rehash a manifest and its model, bins and chunks, and check signatures, with no training.
 
+    It also takes the record of an erasure, and checks that its store still lacks those rows.
+
     Parameters
     ----------
     expect
@@ -61,6 +64,9 @@ def verify(
     if not isinstance(data, bool):
         raise InputError("data is True or False here. To check a table, give it to replay.")
     keys = _keys(key)
+    erasure = ErasureFile.at(manifest)
+    if erasure:
+        return erasure.verify(expect, keys, store, data)
     recorded = open_run_or_search(manifest, store)
     with listening(progress) as listener:
         hashed = verify_run_or_search(recorded, expect, store, listener, data)

@@ -79,7 +79,8 @@ def rows(manifest: Recorded, out: Location | None = None, **options: Unpack[Rows
     """Give the rows that a run stored, with a column `set` that says what each was used for.
 
     They are in the store's order and as the model saw them: numbers and booleans are float32, and
-    categories, ids and groups are text. Each chunk is checked against its hash.
+    categories, ids and groups are text. The sets of the runs that it continues follow, with names
+    such as "parent/train" and "parent-2/train". Each chunk is checked against its hash.
 
     Parameters
     ----------

@@ -91,6 +91,7 @@ def sign(
     ----------
     manifest
         A manifest.json or its folder, a search.json, a .zip, or a Run that came from one of them.
+        Or the record of an erasure.
     key
         A private key's PEM file. ORCHESTRATOR_KEY_PASSPHRASE holds its passphrase, if it has one.
     signer
@@ -98,10 +99,14 @@ def sign(
     """
     # Imported here, so that `export` does not wait for them.
     from orchestrator.signing import sign as signing
+    from orchestrator.signing.erasures import ErasureFile
     from orchestrator.signing.keys import PrivateKey
     from orchestrator.tuning.search_replay import verify_run_or_search
 
     private = PrivateKey.at(key)
+    erasure = ErasureFile.at(manifest)
+    if erasure:
+        return erasure.sign(private, signer or user_name())
     recorded = open_run_or_search(manifest, store)
     opened = run_of(recorded)
     folder = recorded.folder

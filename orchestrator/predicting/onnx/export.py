@@ -27,6 +27,7 @@ from orchestrator.records.workflow import Reading, Source
 from orchestrator.results.data import ExportedOnnx
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.store.chunks import Chunk, read_chunk
+from orchestrator.store.erased import refuse_erased
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import MARKER, Store
 from orchestrator.tables.values.cells import FIRST_DAY, LAST_DAY
@@ -163,6 +164,7 @@ def _near_a_tie(bundle: Bundle, rows: pa.Table, margin: str) -> Mask:
 def _stored_rows(store: Store, dataset: Dataset, inputs: dict[str, Input]) -> Feed:
     """Return rows from several of the dataset's chunks, turned back into raw values."""
     if not store.exists(MARKER) or not store.lists_chunks_of(dataset):
+        refuse_erased(store, [dataset.id])
         raise InputError(
             f"The ONNX model is checked on the run's rows, which are not in {store}. Say where its "
             "store is, or leave the data out."

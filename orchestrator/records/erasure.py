@@ -1,0 +1,41 @@
+"""The record of an erasure. It holds nothing that was computed from the id alone."""
+
+from typing import Literal
+
+from orchestrator.records.base import Digest, Record, digest_of
+from orchestrator.records.manifest import FORMAT, Sealed
+
+FILE = "erasure.json"
+
+
+class Replaced(Record):
+    dataset: Digest
+    rows: int
+    """How many of its rows were erased."""
+    successor: Digest | None = None
+    """The dataset with its other rows, if it had any."""
+
+
+class Erased(Record):
+    user: str
+    started: str
+    tags: dict[str, str]
+    datasets: list[Replaced]
+    runs: list[Digest]
+    """The runs that had such rows, or continue one that had."""
+    redacted: int
+    """The number of manifests and origins in which a filter, a query or a path named the id."""
+    not_reached: list[str]
+
+
+class ErasureRecord(Sealed):
+    format: Literal[1]
+    kind: Literal["erasure"]
+    digest: Digest
+    """SHA-256 of the canonical JSON of the other fields."""
+    result: Erased
+
+    @classmethod
+    def seal(cls, result: Erased) -> "ErasureRecord":
+        body = {"format": FORMAT, "kind": "erasure", "result": result.plain()}
+        return cls.model_validate(body | {"digest": digest_of(body)})
