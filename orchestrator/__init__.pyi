@@ -60,6 +60,7 @@ from .results.drift import DriftReport as DriftReport
 from .results.erasure import Erasure as Erasure
 from .results.erasure import Holdings as Holdings
 from .results.verdicts import Audit as Audit
+from .results.verdicts import CrossValidationReplay as CrossValidationReplay
 from .results.verdicts import Replay as Replay
 from .results.verdicts import SearchReplay as SearchReplay
 from .results.verdicts import Signature as Signature

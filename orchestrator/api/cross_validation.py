@@ -1,9 +1,8 @@
 """The result of `cv`."""
 
-import math
-import statistics
+from copy import deepcopy
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -13,11 +12,14 @@ from orchestrator.display.markup import table
 from orchestrator.display.notebook_frame import framed
 from orchestrator.errors import InputError
 from orchestrator.records.base import Metrics
+from orchestrator.records.cv_manifest import CV_FILE, CvManifest
 from orchestrator.records.locations import Location, absolute, join, public
-from orchestrator.runs.output_folder import MANIFEST, PREDICTIONS
+from orchestrator.records.parts import Part
+from orchestrator.runs.output_folder import MANIFEST, PREDICTIONS, ROW
 from orchestrator.runs.removal import note_copies
-from orchestrator.tuning.cross_validation import Folded, folder_of
-from orchestrator.tuning.out_of_fold import ROW
+
+if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoost and Dask to load
+    from orchestrator.tuning.cross_validation import Folded
 
 
 class CrossValidation:
@@ -29,9 +31,9 @@ class CrossValidation:
         The run that was trained for each fold.
     """
 
-    def __init__(self, folded: Folded, out: Location | None, index: "pd.Index | None") -> None:
+    def __init__(self, folded: "Folded", out: Location | None, index: "pd.Index | None") -> None:
         self._folded = folded
-        self._out = out and absolute(out)
+        self._out = absolute(out) if out else None
         self._index = index
         self.folds = [Run(bundle) for bundle in folded.bundles]
 
@@ -42,24 +44,24 @@ class CrossValidation:
         head, *rows = self._rows()
         return framed(table([head[0], *(f"{name} " for name in head[1:-1]), head[-1]], rows))
 
-    def _across_folds(self, statistic: Any) -> Metrics:
-        def combined(values: list[Any]) -> float | None:
-            return None if None in values else statistic(values)
+    @cached_property
+    def manifest(self) -> CvManifest:
+        """The record of the cross-validation, which is saved as cv.json."""
+        return self._folded.manifest
 
-        return {
-            name: {m: combined([run.metrics[name][m] for run in self.folds]) for m in metrics}
-            for name, metrics in self.folds[0].metrics.items()
-        }
+    @property
+    def _parts(self) -> dict[Part, Run]:
+        return dict(zip(self.manifest.result.runs, self.folds, strict=True))
 
     @property
     def metrics(self) -> Metrics:
         """The mean of each metric over the folds, by set and then by name."""
-        return self._across_folds(lambda values: math.fsum(values) / len(values))
+        return deepcopy(self.manifest.result.metrics)
 
     @property
     def std(self) -> Metrics:
         """The sample standard deviation of each metric over the folds, arranged as `metrics`."""
-        return self._across_folds(statistics.stdev)
+        return deepcopy(self.manifest.result.std)
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
@@ -76,22 +78,13 @@ class CrossValidation:
         return frame if self._index is None else frame.set_axis(self._index[frame.index])
 
     def save(self, out: Location) -> None:
-        """Write each fold's run to `fold-N` in the folder `out`, and the predictions beside."""
+        """Write cv.json, the predictions and each fold's run, as `fold-N`, to the folder `out`."""
         self._folded.save(out)
         note_copies(self._folded.bundles, self._folded.folders_in(out))
         self._out = absolute(out)
 
     def _rows(self) -> list[list[str]]:
-        def numbers(metrics: Metrics) -> list[str]:
-            return list(map(text.number, metrics["validation"].values()))
-
-        rows = [["fold", "train rows", "held rows", *self.metrics["validation"], "model"]]
-        for fold, run in enumerate(self.folds):
-            sizes = (f"{run.manifest.result.rows[name]:,}" for name in ("train", "validation"))
-            rows.append([str(fold), *sizes, *numbers(run.metrics), run.digest[:12]])
-        rows.append(["mean", "", "", *numbers(self.metrics), ""])
-        rows.append(["std", "", "", *numbers(self.std), ""])
-        return rows
+        return text.fold_rows(self.manifest.result, [run.manifest.result for run in self.folds])
 
     def lines(self) -> list[str]:
         """Return the table of folds that `orchestrator cv` prints."""
@@ -104,11 +97,13 @@ class CrossValidation:
             manifest, out = run.manifest, self._out
             name = f"runs/{manifest.result.run}/{manifest.digest}.json"
             stored = join(manifest.provenance.store, name)
-            path = join(folder_of(out, fold), MANIFEST) if out else stored
+            path = join(out, f"{Part(fold=fold).folder}/{MANIFEST}") if out else stored
             split = manifest.result.inputs.recipe.plain()["split"]
             folds.append({"fold": fold, **run.summary(), "manifest": public(path), "split": split})
         saved = self._out if self._folded.predictions is not None else None
         return {
+            "cv": self.manifest.digest,
+            "manifest": self._out and public(join(self._out, CV_FILE)),
             "folds": folds,
             "metrics": self.metrics,
             "std": self.std,

@@ -1,4 +1,4 @@
-"""Opening a run or a search, in whichever way the user has named it."""
+"""Opening a run, a search or a cross-validation, in whichever way the user has named it."""
 
 import os
 import re
@@ -7,36 +7,39 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.api.arguments.docstrings import documented
+from orchestrator.api.cross_validation import CrossValidation
 from orchestrator.api.run import Run
 from orchestrator.api.search_run import SearchRun
 from orchestrator.errors import InputError, OrchestratorError, StoreError
 from orchestrator.model.model_checks import read_model_file
 from orchestrator.records.locations import Location, absolute, is_id, join
 from orchestrator.records.manifest import Manifest
-from orchestrator.records.search_manifest import FILE, SearchManifest
+from orchestrator.records.parts import NO_ONE_MODEL
 from orchestrator.runs.bundle import (
     MANIFEST,
     STORE_IN_ZIP,
     Bundle,
     ManifestFile,
     UnverifiedRun,
-    UnverifiedSearch,
 )
 from orchestrator.runs.cleanup import existing_store, find_run
+from orchestrator.runs.experiments import UnverifiedExperiment
 from orchestrator.store.archive import Archive
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import DEFAULT_STORE
 
-Recorded = Run | SearchRun | Manifest | Location
+Recorded = Run | SearchRun | CrossValidation | Manifest | Location
 """A run, its manifest, the manifest's file or folder, an exported .zip, or the start of its id.
 
-Where only a run will do, a `SearchRun` or its folder stands for its winner.
+Where only a run will do, a `SearchRun` or its folder stands for its refit, or else its winner.
 """
 
 
 def open_recorded(recorded: Recorded, store: Location | None) -> UnverifiedRun:
     if isinstance(recorded, SearchRun):
         return recorded.best._origin
+    if isinstance(recorded, CrossValidation):
+        raise InputError(f"This {NO_ONE_MODEL}")
     if isinstance(recorded, Run):
         return recorded._origin
     if isinstance(recorded, Manifest):
@@ -79,34 +82,43 @@ def open_parent(parent: Any, store: Location) -> UnverifiedRun | bytes | str:
 
 def open_run_or_search(
     recorded: Recorded, store: Location | None
-) -> UnverifiedRun | UnverifiedSearch:
-    """Open a search or a search's manifest as the whole search, and anything else as a run."""
-    if isinstance(recorded, SearchRun):
-        trials = [run._origin if run else None for run in recorded.runs]
-        search = UnverifiedSearch(recorded.manifest, trials)
+) -> UnverifiedRun | UnverifiedExperiment:
+    """Open a search, a cross-validation or the manifest of one whole, and all else as a run."""
+    if isinstance(recorded, SearchRun | CrossValidation):
+        manifest = recorded.manifest
+        whole = UnverifiedExperiment(manifest, {p: r._origin for p, r in recorded._parts.items()})
         with suppress(InputError, StoreError):  # its folder may have its signatures
-            saved = ManifestFile.at(join(os.fspath(recorded._out), FILE)) if recorded._out else None
-            if saved and SearchManifest.from_json(saved.content, FILE) == search.manifest:
-                return replace(search, folder=saved.folder, text=saved.content)
-        return search
-    if isinstance(recorded, Run | Manifest) or is_id(recorded):
+            if recorded._out:
+                saved = ManifestFile.at(join(os.fspath(recorded._out), manifest.file_name))
+                if manifest.from_json(saved.content, saved.name) == manifest:
+                    return replace(whole, folder=saved.folder, text=saved.content)
+        return whole
+    if not isinstance(recorded, str | os.PathLike) or is_id(recorded):
         return open_recorded(recorded, store)
     file = ManifestFile.at(recorded)
-    if not file.is_search:
+    if file.kind is None:
         return open_recorded(recorded, store)
     if file.held_in is None:
-        return UnverifiedSearch.of(file, store)
-    search = UnverifiedSearch.of(file, None)
-    trials = [trial and _in_zip(trial, file, trial is search.winner) for trial in search.trials]
-    return replace(search, trials=trials)
+        return UnverifiedExperiment.of(file, store)
+    whole = UnverifiedExperiment.of(file, None)
+    at_top = whole.lead if file.kind == "search" else None
+    return replace(whole, runs={p: _in_zip(r, file, r is at_top) for p, r in whole.runs.items()})
 
 
-def _in_zip(trial: UnverifiedRun, search: ManifestFile, won: bool) -> UnverifiedRun:
-    """Give a trial its model from the zip, whichever store its rows are to be read from."""
-    if won:
-        return replace(trial, folder=search.folder, name=join(str(search.folder), MANIFEST))
-    name = f"{STORE_IN_ZIP}models/{trial.manifest.result.model.sha256}.ubj"
-    return replace(trial, content=search.folder.read(name) or trial.model(None))
+def open_model(recorded: Recorded, store: Location | None) -> UnverifiedRun:
+    """Open a run, or the one that a search stands for, also if it is named by its search.json."""
+    opened = open_run_or_search(recorded, store)
+    if isinstance(opened, UnverifiedRun):
+        return opened
+    return opened.lead if opened.manifest.kind == "search" else open_recorded(recorded, store)
+
+
+def _in_zip(run: UnverifiedRun, whole: ManifestFile, at_top: bool) -> UnverifiedRun:
+    """Give a run its model from the zip, whichever store its rows are to be read from."""
+    if at_top:
+        return replace(run, folder=whole.folder, name=join(str(whole.folder), MANIFEST))
+    name = f"{STORE_IN_ZIP}models/{run.manifest.result.model.sha256}.ubj"
+    return replace(run, content=whole.folder.read(name) or run.model(None))
 
 
 @documented

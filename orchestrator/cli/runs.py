@@ -8,7 +8,7 @@ from typer import Argument, Option
 import orchestrator
 from orchestrator.cli import options as o
 from orchestrator.cli.app import Output, command
-from orchestrator.display import text
+from orchestrator.display import listing, text
 from orchestrator.predicting.options import Output as PredictOutput
 from orchestrator.results.data import ExportedOnnx
 
@@ -26,7 +26,7 @@ def export(
     store: o.RecordedStore = None,
     **options: Any,
 ) -> Output:
-    """Write a run or a search to a .zip that replays with no store, or its model to ONNX."""
+    """Write a run, a search or a cv to a .zip that replays with no store, or a model to ONNX."""
     done = orchestrator.export(
         manifest, out, format=format, data=not no_data, store=store, **options
     )
@@ -38,6 +38,7 @@ def export(
         return Output(asdict(done), [f"Wrote {done.bytes / 1e6:,.1f} MB. {checked}"])
     rows = "It holds no rows." if no_data else f"It holds your rows, in {done.chunks:,} chunk(s)."
     search = f", a search of {done.trials:,} trial(s)" if done.trials else ""
+    search += f", a cross-validation of {done.folds:,} folds" if done.folds else ""
     return Output(asdict(done), [f"Wrote {done.bytes / 1e6:,.1f} MB{search}. {rows}"])
 
 
@@ -136,10 +137,13 @@ def show(
 
 @command(name="ls")
 def list_runs(store: o.NewStore = o.STORE) -> Output:
-    """List the runs in a store, finished or not."""
+    """List the models in a store, newest first, with folds and trials under their parents."""
     runs = orchestrator.list_runs(store=store)
-    lines = text.columns(text.stored_run_rows(runs)) if runs else ["The store holds no run."]
-    return Output({"runs": list(map(asdict, runs))}, lines)
+    lines = text.columns(listing.stored_run_rows(runs)) if runs else ["The store holds no run."]
+    return Output(
+        {"runs": [asdict(run) | {"part_of": run.part_of and run.part_of.plain()} for run in runs]},
+        lines,
+    )
 
 
 @command()
@@ -148,7 +152,8 @@ def rm(
         str,
         Argument(
             help="A manifest, for the claim of the command that gave it. Or 6 or more digits of a "
-            "run id, for all your claims. Or the store's folder runs/ID, for everybody's."
+            "run id, for all your claims. Or the store's folder runs/ID, for everybody's. "
+            "A cv's folder, a search.json or the id of either stands for all of its runs."
         ),
     ],
     store: _AnyStore = None,

@@ -40,13 +40,17 @@ def train(
 def cv(
     folds: Annotated[int, Option(metavar="K", help="How many folds.")] = 5,
     out: Annotated[
-        str | None, Option(metavar="DIR|URL", help="Save each fold's run and the predictions here.")
+        str | None, Option(metavar="DIR|URL", help="Save cv.json, the folds and predictions here.")
     ] = None,
     by: Annotated[
         str | None, Option(metavar="COLUMN", help="Keep rows with the same value in one fold.")
     ] = None,
     forward: Annotated[
         str | None, Option(metavar="COLUMN", help="Train on its earlier values, score later ones.")
+    ] = None,
+    gap: Annotated[
+        str | None,
+        Option(metavar="SPAN", help='End training this long before each fold: 2, or "90 days".'),
     ] = None,
     seed: Annotated[int | None, Option(metavar="N", help="The seed that assigns folds.")] = None,
     stratified: Annotated[
@@ -58,7 +62,7 @@ def cv(
     """Cross-validate. Each fold is an ordinary run, so finished ones are taken from the store."""
     options |= {"out": out, "predictions": predictions and out is not None}
     result = orchestrator.cv(
-        folds=folds, by=by, forward=forward, seed=seed, stratified=stratified, **options
+        folds=folds, by=by, forward=forward, gap=gap, seed=seed, stratified=stratified, **options
     )
     return Output(result.summary(), result.lines())
 

@@ -3,9 +3,19 @@
 import re
 from collections import Counter
 
-from orchestrator.display import markup, plots, text, verdicts
+from orchestrator.display import listing, markup, plots, text, verdicts
 from orchestrator.display.assessment import metrics, outcomes
-from orchestrator.display.markup import Html, bullets, code, facts, joined, table, tag, verdict_box
+from orchestrator.display.markup import (
+    Html,
+    bullets,
+    code,
+    facts,
+    joined,
+    table,
+    tag,
+    unbroken,
+    verdict_box,
+)
 from orchestrator.display.notebook_frame import file_link, framed
 from orchestrator.records.lineage import cautions
 from orchestrator.records.manifest import Manifest
@@ -123,6 +133,7 @@ def _exported(exported: Exported) -> str:
     rows = f"your rows, in {exported.chunks:,} chunk(s)" if exported.chunks else "no rows"
     parents = f" It also holds {exported.parents} earlier run(s)." if exported.parents else ""
     trials = f" It has the runs of {exported.trials:,} trial(s)." if exported.trials else ""
+    trials += f" It has the runs of {exported.folds:,} folds." if exported.folds else ""
     holds = tag("p", f"It holds {rows}.{parents}{trials}")
     box = verdict_box(None, f"Exported {_size(exported.bytes)}", holds)
     return framed(box, facts([("Manifest", code(exported.manifest))]))
@@ -155,9 +166,9 @@ def _stored_run(run: StoredRun) -> str:
 
 @html_of.register
 def _stored_runs(runs: StoredRuns) -> str:
-    titles, *rows = text.stored_run_rows(runs)
+    titles, *rows = listing.stored_run_rows(runs)
     head = ["Rounds " if title == "rounds" else title[0].upper() + title[1:] for title in titles]
-    listed = table(head, [[code(run), *cells] for run, *cells in rows])
+    listed = table(head, [[code(unbroken(run)), *cells] for run, *cells in rows])
     return framed(listed if runs else "The store holds no run.")
 
 

@@ -11,12 +11,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from orchestrator.records.base import Metrics
+    from orchestrator.records.cv_manifest import CvResult
     from orchestrator.records.lineage import SourceFile, Upstream
-    from orchestrator.records.manifest import Manifest, Provenance
+    from orchestrator.records.manifest import Manifest, Provenance, Result
     from orchestrator.records.search_manifest import SearchResult
     from orchestrator.records.workflow import Review
     from orchestrator.results.assessment import Estimate, ModelValidation
-    from orchestrator.results.data import Profile, StoredRun
+    from orchestrator.results.data import Profile
     from orchestrator.results.differences import Comparison, Diff
 
 
@@ -177,24 +179,16 @@ def _review_rows(review: Review | None) -> Iterator[tuple[str, str]]:
         yield from ((name, " ".join(text.split())) for name, text in rows if text)
 
 
-def stored_run_rows(runs: list[StoredRun]) -> list[list[str]]:
-    rows = [["run", "finished (UTC)", "user", "label", "objective", "rounds", "metrics", "tags"]]
-    for run in runs:
-        when = (run.finished or "unfinished")[:16].replace("T", " ")
-        name = "validation" if "validation" in (run.metrics or ()) else "train"
-        scores = run.metrics and f"{name} {metrics_text(run.metrics.get(name, {}))}"
-        tags = "  ".join(f"{key}={value(text, 60)}" for key, text in run.tags.items())
-        label = run.label and value(run.label, 40)
-        cells = [run.run[:12], when, run.user, label, run.objective, run.rounds, scores]
-        rows.append([*(printable(str(cell or "-")) for cell in cells), printable(tags)])
-    return rows
-
-
 def search_headline(result: SearchResult) -> str:
     states = Counter(trial.state for trial in result.trials)
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
     score = f"{result.search.metric} {number(result.trials[result.best].value)}"
-    return f"Trial {result.best} wins, with {score}. Trials by {result.search.sampler}: {counts}."
+    model = " The model is its refit on all rows." if result.refit else ""
+    if result.search.folds:
+        score = f"a mean {score} over {result.search.folds} folds"
+        model = model or " The model is its last fold's. A refit trains one on all rows."
+    trials = f"Trials by {result.search.sampler}: {counts}."
+    return f"Trial {result.best} wins, with {score}. {trials}{model}"
 
 
 def trial_rows(result: SearchResult) -> list[list[str]]:
@@ -204,10 +198,28 @@ def trial_rows(result: SearchResult) -> list[list[str]]:
         enumerate(result.trials),
         key=lambda p: (p[1].state != "complete", p[1].value is None, sign * (p[1].value or 0)),
     )
-    rows = [["trial", "state", "rounds", str(result.search.metric), *names]]
+    steps = "folds" if result.search.folds else "rounds"
+    rows = [["trial", "state", steps, str(result.search.metric), *names]]
     for at, trial in ranked:
         params = [value(trial.params.get(name), 40) for name in names]
-        rows.append([str(at), trial.state, str(trial.rounds or ""), number(trial.value), *params])
+        trained = len(trial.folds) if trial.folds else trial.rounds
+        rows.append([str(at), trial.state, str(trained or ""), number(trial.value), *params])
+    return rows
+
+
+def fold_rows(result: CvResult, folds: list[Result]) -> list[list[str]]:
+    """Return a table of the folds' metrics on their held rows, with the mean and the deviation."""
+    names = list(result.metrics.get("validation", ()))
+
+    def numbers(metrics: Metrics) -> list[str]:
+        return [number(metrics.get("validation", {}).get(name)) for name in names]
+
+    rows = [["fold", "train rows", "held rows", *names, "model"]]
+    for at, fold in enumerate(folds):
+        sizes = (f"{fold.rows.get(name, 0):,}" for name in ("train", "validation"))
+        rows.append([str(at), *sizes, *numbers(fold.metrics), fold.model.digest[:12]])
+    rows.append(["mean", "", "", *numbers(result.metrics), ""])
+    rows.append(["std", "", "", *numbers(result.std), ""])
     return rows
 
 

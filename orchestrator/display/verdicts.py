@@ -50,22 +50,38 @@ def _signature_line(signature: Signature) -> str:
 
 
 def _replay_lines(replay: Replay) -> Iterator[str]:
-    from orchestrator.results.verdicts import PROVENANCE, SearchReplay
+    from orchestrator.results.verdicts import PROVENANCE
 
     # What is said of the model and went unchecked qualifies "Identical", so it shares that line.
     limits = [gap for gap in replay.not_checked if gap != PROVENANCE] if replay.identical else []
     yield _replay_headline(replay) + (f". Not checked: {'; '.join(limits)}." if limits else "")
-    if isinstance(replay, SearchReplay):
-        if replay.identical:
-            yield f"  That is the winner. The rounds are those of all {replay.trials} trial(s)."
-        elif replay.differing_trial is not None:
-            yield f"  That is in trial {replay.differing_trial}."
+    yield from _among_many(replay)
     yield from (f"  Replayed under {packages}." for packages in replay.replayed_under)
     yield from _causes(replay)
     yield from (f"  Not checked: {gap}." for gap in replay.not_checked if gap not in limits)
     if replay.saved:
         advice = "" if replay.identical else " diff shows how far it is from the record."
         yield f"  The retrained run is in {replay.saved}.{advice}"
+
+
+def _among_many(replay: Replay) -> Iterator[str]:
+    """Say which run of a search or a cross-validation the headline is about."""
+    from orchestrator.records.parts import Part
+    from orchestrator.results.verdicts import CrossValidationReplay, SearchReplay
+
+    if isinstance(replay, SearchReplay):
+        lead, others = "the refit" if replay.refit else "the winner", f"{replay.trials} trial(s)"
+        others += " and the refit" if replay.refit else ""
+        part = Part(replay.differing_trial, replay.differing_fold)
+    elif isinstance(replay, CrossValidationReplay):
+        lead, others = "the last fold", f"{replay.folds} folds"
+        part = Part(fold=replay.differing_fold)
+    else:
+        return
+    if replay.identical:
+        yield f"  That is {lead}. The rounds are those of all {others}."
+    elif part != Part() or replay.first_difference is not None:
+        yield f"  That is in {part}."
 
 
 def _replay_headline(replay: Replay) -> str:

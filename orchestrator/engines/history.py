@@ -113,7 +113,7 @@ class PruningThreshold:
     sign: int
     """1 if a lower score is better, and -1 if a higher one is."""
     limits: dict[int, float]
-    """The score to reach, by number of rounds, in ascending order of rounds."""
+    """The score to reach, by number of rounds or of folds, in ascending order."""
 
     @classmethod
     def of(
@@ -135,4 +135,12 @@ class PruningThreshold:
             values = (_score(entry, self.metric) for entry in reversed(history[:rung]))
             if not any(v is not None and self.sign * v <= self.sign * limit for v in values):
                 return rung
+        return None
+
+    def drops(self, means: Sequence[float | None]) -> int | None:
+        """Return the first number of folds whose mean misses its limit, if the rungs are folds."""
+        for rung, limit in self.limits.items():
+            for value in means[rung - 1 : rung]:
+                if value is None or self.sign * value > self.sign * limit:
+                    return rung
         return None

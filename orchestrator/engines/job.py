@@ -38,6 +38,8 @@ class Job:
     """For a search trial, the scores that it must reach so as not to be pruned."""
     matrix_cache_key: str | None = None
     """Jobs with the same value here have the same rows, so a worker keeps its matrices for them."""
+    matrix_slot: int = 0
+    """A worker keeps one shard in each slot, so that folds need not take each other's place."""
 
     @property
     def coding(self) -> Coding:

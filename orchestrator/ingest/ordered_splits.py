@@ -1,6 +1,7 @@
 """Splitting rows by the order of a column: at a given value, or into forward folds."""
 
 from contextlib import suppress
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +23,11 @@ _SAMPLED_ROWS = 2**18
 
 
 def from_start(
-    chunk: Chunk, schema: Schema, name: str, start: bool | int | float | str | None
+    chunk: Chunk,
+    schema: Schema,
+    name: str,
+    start: bool | int | float | str | None,
+    operator: Literal[">=", ">"] = ">=",
 ) -> Mask:
     at = schema.text_position(name)
     kind = schema.columns[at].kind
@@ -34,7 +39,7 @@ def from_start(
         raise InputError(
             f"validation.from is a number, but in column {quoted(name)} {error.problem}."
         ) from None
-    later = meets(values, kind, (name, ">=", start), "validation.from")
+    later = meets(values, kind, (name, operator, start), "validation.from")
     return np.append(later, False)[chunk.codes(at)]
 
 

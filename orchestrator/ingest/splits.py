@@ -49,12 +49,14 @@ def sides(
         held = reaches(split.start)
         if split.until is not None:
             unused = held & reaches(split.until)
+        if split.train_through is not None:
+            unused = unused | (reaches(split.train_through, ">") & ~held)
         if split.stop_from is not None:
             stopping = reaches(split.stop_from)
         elif split.stop_fraction:
             stopping = hashing.below(draws(chunk, schema, split), split.stop_fraction)
-    training = ~(held | stopping)
-    return training, stopping & ~held if isinstance(split, StoppingSplit) else held & ~unused
+    scored = stopping & ~held if isinstance(split, StoppingSplit) else held
+    return ~(held | stopping | unused), scored & ~unused
 
 
 def draws(chunk: Chunk, schema: Schema, split: Split) -> U64:

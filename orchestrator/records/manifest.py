@@ -12,6 +12,7 @@ from orchestrator.records.calibration import Calibration
 from orchestrator.records.column_types import Types
 from orchestrator.records.environment import Environment
 from orchestrator.records.lineage import Origin, Overlap, Refit, SourceFile, Upstream
+from orchestrator.records.parts import NO_ONE_MODEL, PartOf
 from orchestrator.records.recipe import Guarantee, Recipe
 from orchestrator.records.reference import Reference
 from orchestrator.records.schema import ClassValue, Dataset
@@ -158,6 +159,17 @@ def refit_rounds(results: Sequence[Result]) -> int:
     return round(sum(result.model.rounds for result in results) / len(results))
 
 
+class RunRef(Record):
+    """How a search or a cross-validation names one of its runs."""
+
+    run: Digest
+    model: Digest
+
+    @classmethod
+    def of(cls, result: Result) -> Self:
+        return cls(run=result.run, model=result.model.digest)
+
+
 class Machine(Record):
     host: str
     platform: str
@@ -228,6 +240,7 @@ class Provenance(Record):
     refit: Refit | None = None
     with_ids: dict[str, Dataset] | None = None
     """For each validation or holdout table that had ids, its rows with those."""
+    part_of: PartOf | None = None
 
 
 class Sealed(Record):
@@ -254,6 +267,8 @@ class Sealed(Record):
             )
         if value.get("kind") == "search" and "kind" not in cls.model_fields:
             raise InputError(f"{where} is a search. Its winner is the manifest.json beside it.")
+        if value.get("kind") == "cv" and "kind" not in cls.model_fields:
+            raise InputError(f"{where} {NO_ONE_MODEL}")
         record = cls.parse(value, where)
         try:
             record.plain()

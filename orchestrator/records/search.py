@@ -69,6 +69,21 @@ class Search(Record):
     batch: Annotated[int, Field(ge=1, strict=True)] = 4
     """How many trials are chosen at once. It is part of the search, unlike the workers."""
     pruning: bool = True
+    folds: Annotated[int, Field(ge=2, strict=True)] | None = None
+    """Score each trial by so many folds. The next four keys are the arguments of `cv`."""
+    forward: str | None = None
+    gap: int | float | str | None = None
+    by: str | None = None
+    stratified: bool | None = None
+    refit: bool | None = None
+    """Whether to end by training on all rows, with the winner's parameters and round."""
+
+    @model_validator(mode="after")
+    def _has_folds(self) -> Self:
+        for name in ("forward", "gap", "by", "stratified"):
+            if getattr(self, name) is not None and self.folds is None:
+                raise ValueError(f"{name} goes with folds, which is not set")
+        return self
 
     def settled(self) -> "Search":
         """Return the search with canonical, sorted names, canonical values and a trial count."""
@@ -86,7 +101,8 @@ class Search(Record):
                     f"search: the grid has {points:,} points. The limits are {MAX_GRID:,} points "
                     f"and {MAX_TRIALS:,} trials. Use sampler: random, or tpe."
                 )
-        return self.model_copy(update={"space": dict(sorted(space.items())), "trials": trials})
+        keys = {"space": dict(sorted(space.items())), "trials": trials, "refit": self.refit or None}
+        return self.model_copy(update=keys)
 
 
 def _grid_size(name: str, dimension: Range | list[Any]) -> int:

@@ -207,6 +207,8 @@ class Split(Record):
     start: Scalar | None = Field(None, alias="from")
     until: Scalar | None = None
     """Rows from this value on are on neither side."""
+    train_through: Scalar | None = None
+    """The last value that is trained on. Rows between it and `from` are on neither side."""
     folds: Annotated[Count, Field(ge=2, le=MAX_FOLDS)] | None = None
     fold: Annotated[int, Field(ge=0, strict=True)] | None = None
     stratified: bool | None = None
@@ -225,7 +227,7 @@ class Validation(Split, Source):
         if "fraction" in given:
             form, allowed = "fraction", {"fraction", "by", "seed"}
         elif given & {"column", "from"}:
-            form, allowed = "column and from", {"column", "from", "until"}
+            form, allowed = "column and from", {"column", "from", "until", "train_through"}
             allowed.add("stop_from" if "stop_from" in given else "stop_fraction")
             if not {"column", "from"} <= given:
                 raise ValueError("column and from go together")

@@ -55,7 +55,8 @@ def _causes(check: Replay, lines: list[str]) -> Html | None:
 def scope(evidence: Evidence) -> list[Html]:
     manifest = evidence.manifest
     guarantee = f"Guarantee: {manifest.result.inputs.guarantee}"
-    digests = [("Model", code(manifest.result.model.digest)), ("Manifest", code(evidence.digest))]
+    model = "Last fold's model" if evidence.cv else "Model"
+    digests = [(model, code(manifest.result.model.digest)), ("Manifest", code(evidence.digest))]
     return [
         _gaps(evidence),
         verdict_box(None, guarantee, tag("p", _promise(manifest))),

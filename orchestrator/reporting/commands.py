@@ -15,7 +15,6 @@ from orchestrator.display.markup import Html, bullets, code, joined, tag
 from orchestrator.errors import quoted
 from orchestrator.records.custom import ROLES, CodeRole, Function
 from orchestrator.records.manifest import Manifest
-from orchestrator.records.search_manifest import FILE
 from orchestrator.reporting.evidence import CLAIMED, Evidence
 
 _TABLE_ARGUMENTS = {"train": "data", "validation": "validation"}
@@ -44,7 +43,8 @@ def section(evidence: Evidence) -> list[object]:
 
 def _commands(evidence: Evidence) -> Iterator[tuple[str, Html]]:
     # A search's folder or zip stands for its winner, which is what an audit takes.
-    subject = _Variable(_RUN.name, f"/{FILE}") if evidence.search else _RUN
+    whole = evidence.search or evidence.cv
+    subject = _Variable(_RUN.name, f"/{whole.file_name}") if whole else _RUN
     rehash = {"data": False} if evidence.tables_to_supply else {}
     expected = _command("verify", subject, {"expect": evidence.digest, **rehash})
     yield "Rehash it, against the digest on this page:", expected
@@ -54,19 +54,25 @@ def _commands(evidence: Evidence) -> Iterator[tuple[str, Html]]:
     reading = _table_arguments(evidence)
     if _recorded_queries(evidence):
         reading["allow_code"] = True
-    if evidence.assessment:
+    if evidence.cv:  # validate and audit take one model
+        by = next(([*each.segments] for _, each in evidence.folds if each), [])
+        proving = {"independent": True} if evidence.audited else {}
+        arguments = {"out": "again.html", "by": by, **proving, **reading}
+        own = _functions([evidence.manifest] if proving else [])
+        yield "Make this page again:", _command("report", subject, arguments, own)
+    elif evidence.assessment:
         measure = _command("validate", subject, {"by": [*evidence.assessment.segments], **reading})
         yield "Compute this page's figures again:", measure
     elif evidence.tables_to_supply or evidence.verified.ok:
         yield "Measure the model on its rows:", _command("validate", subject, reading)
 
-    if evidence.audited:
+    if evidence.audited and not evidence.cv:
         proof = {"independent": True, "rounds": "all", **reading}
         audit = _command("audit", _RUN, proof, _functions([evidence.manifest]))
         yield "Prove every tree from the rows:", audit
     functions = _replay_functions(evidence)
     training = {"parents": False, **reading} if _leaves_out_parents(evidence) else reading
-    what = "every trial" if evidence.search else "it"
+    what = "every trial" if evidence.search else "every fold" if evidence.cv else "it"
     where = " on a GPU" if evidence.manifest.result.inputs.device == "cuda" else ""
     replay = _command("replay", subject, training, functions)
     yield f"Train {what} again{where}, and compare every round:", replay
@@ -80,7 +86,8 @@ def _commands(evidence: Evidence) -> Iterator[tuple[str, Html]]:
 
 def _to_supply(evidence: Evidence) -> Iterator[list[object]]:
     """Yield a sentence for each thing that the commands need from the reader."""
-    what = "search" if evidence.search else "run"
+    whole = evidence.search or evidence.cv
+    what = whole.noun if whole else "run"
     yield _set(_RUN, f"the folder or the exported .zip in which you keep this {what}.")
     yield ["If its rows are in a store that its manifest does not name, add ", code("--store"), "."]
     sources = text.sources_of(evidence.manifest.provenance)

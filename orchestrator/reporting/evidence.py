@@ -1,9 +1,10 @@
 """What the report knows of a run, and the marks for what it knows only from the manifest."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator.display.markup import Html, tag
+from orchestrator.records.cv_manifest import CvManifest
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import SearchManifest
 from orchestrator.results.assessment import ModelValidation
@@ -21,7 +22,7 @@ class Evidence:
     trainer: Manifest | None
     """For a cached run, the manifest of its training, if that is at hand."""
     search: SearchManifest | None
-    """The search that the run won, if the report is on a search."""
+    """The search that the run won or is the refit of, if the report is on a search."""
     tables_to_supply: list[str]
     """The sets that a check has to be given, since the store lacks their rows."""
     ancestors: list[Manifest] | None
@@ -38,10 +39,14 @@ class Evidence:
     assessment: ModelValidation | None
     why_not_assessed: str | None
     """If there is no assessment, a sentence that says why."""
+    cv: CvManifest | None = None
+    """The cross-validation, if the report is on one. The run is then its last fold."""
+    folds: Sequence[tuple[Manifest, ModelValidation | None]] = ()
+    """Its folds, each with any assessment."""
 
     @property
     def digest(self) -> str:
-        return (self.search or self.manifest).digest
+        return (self.search or self.cv or self.manifest).digest
 
     @property
     def confirmed(self) -> list[str]:

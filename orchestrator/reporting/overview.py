@@ -7,7 +7,7 @@ from orchestrator.display.assessment.parts import amount, bias, percent
 from orchestrator.display.markup import Html, bullets, facts, folded, tag
 from orchestrator.display.text import count, cut_short
 from orchestrator.records.lineage import cautions
-from orchestrator.reporting import checks, record
+from orchestrator.reporting import checks, folds, record
 from orchestrator.reporting.evidence import CLAIMED, Evidence, claimed
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.drift import MODERATE
@@ -16,9 +16,20 @@ _WARNINGS_SHOWN, _MOST_WARNINGS = 3, 200
 
 
 def overview(evidence: Evidence) -> list[object]:
-    figures = _key_figures(evidence.assessment) if evidence.assessment else _unassessed(evidence)
     scope = tag("a.scope", "What this verdict leaves open", href="#scope-of-the-verdict")
-    return [checks.overall(evidence), scope, _warnings(evidence), figures, _purpose(evidence)]
+    return [
+        checks.overall(evidence),
+        scope,
+        _warnings(evidence),
+        _figures(evidence),
+        _purpose(evidence),
+    ]
+
+
+def _figures(evidence: Evidence) -> object:
+    if evidence.cv:
+        return folds.figures(evidence)
+    return _key_figures(evidence.assessment) if evidence.assessment else _unassessed(evidence)
 
 
 def _warnings(evidence: Evidence) -> Html | None:

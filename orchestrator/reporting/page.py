@@ -8,7 +8,7 @@ from collections.abc import Callable
 from orchestrator.display.assessment import explanations, metrics, outcomes, stability
 from orchestrator.display.markup import document, tag
 from orchestrator.records.manifest import Manifest
-from orchestrator.reporting import checks, commands, record
+from orchestrator.reporting import checks, commands, folds, record
 from orchestrator.reporting.evidence import CLAIMED, Evidence
 from orchestrator.reporting.overview import overview
 from orchestrator.results.assessment import ModelValidation
@@ -43,16 +43,30 @@ SECTIONS: list[tuple[str, Section]] = [
     ("Check it yourself", commands.section),
 ]
 """Each heading and the function that makes its HTML, in page order. An empty one is left out."""
+OF_FOLDS: list[tuple[str, Section]] = [
+    ("Folds", folds.splits),
+    ("Metrics", folds.measured),
+    ("Segments", folds.of_each(metrics.by_segment)),
+    ("Training", folds.training),
+    ("Lineage of the last fold", record.lineage),
+    ("Columns", record.columns),
+    ("Recipe of the last fold", record.recipe),
+    ("Environment", record.environment),
+    ("Scope of the verdict", checks.scope),
+    ("Check it yourself", commands.section),
+]
+"""The same for a cross-validation."""
 
 
 def page(evidence: Evidence) -> str:
     inputs = evidence.manifest.result.inputs
     schema = inputs.dataset.table_schema
-    title = f"Model of {', '.join(schema.columns[at].name for at in schema.positions('label'))}"
+    labels = ", ".join(schema.columns[at].name for at in schema.positions("label"))
+    title = f"{'Cross-validation' if evidence.cv else 'Model'} of {labels}"
     byline = [f"{inputs.recipe.params.get('objective')}, {_who(evidence)} ", CLAIMED]
     sections = [
         (heading, heading.lower().replace(" ", "-"), content)
-        for heading, section in SECTIONS
+        for heading, section in (OF_FOLDS if evidence.cv else SECTIONS)
         if (content := section(evidence))
     ]
     body = [

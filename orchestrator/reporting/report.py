@@ -20,11 +20,12 @@ from orchestrator.reporting.page import page
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.verdicts import Replay, Verification
 from orchestrator.reviewing.assess import assess
-from orchestrator.runs.bundle import UnverifiedRun, UnverifiedSearch, run_of
+from orchestrator.runs.bundle import UnverifiedRun
+from orchestrator.runs.experiments import UnverifiedExperiment, run_of
 from orchestrator.runs.parents import ancestors, home_of
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import MARKER, Store
-from orchestrator.tuning.search_replay import replay_search
+from orchestrator.tuning.checking import replay_experiment
 
 
 @dataclass(frozen=True)
@@ -39,29 +40,34 @@ class ReportOptions:
 
 
 def check_and_write_report(
-    recorded: UnverifiedRun | UnverifiedSearch,
+    recorded: UnverifiedRun | UnverifiedExperiment,
     path: str,
     request: ReplayRequest,
     options: ReportOptions,
     verified: Verification,
     signature_gaps: list[str],
 ) -> Verification | Replay:
-    """Write the page on a run or a search that has been rehashed, and return the verdict.
+    """Write the page on a run or an experiment that has been rehashed, and return the verdict.
 
     `signature_gaps` are the checks of signatures that were not made. Every verdict lists them.
     """
     run = run_of(recorded)
-    search = None if isinstance(recorded, UnverifiedRun) else recorded
+    whole = None if isinstance(recorded, UnverifiedRun) else recorded
+    search = whole.manifest if whole and whole.manifest.kind == "search" else None
+    cv = whole.manifest if whole and whole.manifest.kind == "cv" else None
+    models = whole.chosen if whole and cv else [run]
     audited = replayed = None
     if verified.ok and options.independent:
-        audited = audit(run, request, "all", None, True)
+        audits = [audit(model, request, "all", None, True) for model in reversed(models)]
+        audited = min(audits, key=lambda check: check.identical)
     if verified.ok and (options.replay or (request.sources and not options.independent)):
-        again = partial(replay_search, search) if search else partial(replay_run, run)
+        again = partial(replay_experiment, whole) if whole else partial(replay_run, run)
         replayed = again(request, None, options.parents)
-    assessment, why_not_assessed = _assessment(run, request, options, verified)
-    if assessment and assessment.contradictions:
-        problems = [*verified.problems, *assessment.contradictions]
-        verified = replace(verified, ok=False, problems=problems)
+    assessed = [_assessment(model, request, options, verified) for model in models]
+    assessment, why_not_assessed = assessed[-1]
+    problems = [problem for each, _ in assessed if each for problem in each.contradictions]
+    if problems:
+        verified = replace(verified, ok=False, problems=[*verified.problems, *problems])
 
     checks = [_leaving_open(replayed, signature_gaps)] if replayed else []
     if audited:
@@ -73,7 +79,7 @@ def check_and_write_report(
     evidence = Evidence(
         manifest=run.manifest,
         trainer=run.trainer(store if verified.chunks else None),
-        search=search.manifest if search else None,
+        search=search,
         tables_to_supply=_tables_to_supply(run, store, request),
         ancestors=_stored_ancestors(run.manifest, store) if options.parents else None,
         verified=verified,
@@ -84,12 +90,14 @@ def check_and_write_report(
         importance=_importance(run, request.store),
         assessment=assessment,
         why_not_assessed=why_not_assessed,
+        cv=cv,
+        folds=[(fold.manifest, each) for fold, (each, _) in zip(models, assessed, strict=True)],
     )
     Folder(parent(path)).write(path.rpartition("/")[2], page(evidence).encode())
     verdict = min(checks, key=lambda check: check.identical, default=verified)
     if not verified.ok and all(check.identical for check in checks):
         verdict = verified
-    return replace(verdict, page=public(path), validation=assessment)
+    return replace(verdict, page=public(path), validation=None if cv else assessment)
 
 
 def _assessment(

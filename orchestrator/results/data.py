@@ -10,6 +10,7 @@ from orchestrator.results.view import HasNotebookView
 if TYPE_CHECKING:  # --help loads this module, and should not wait for the records
     from orchestrator.records.base import Metrics
     from orchestrator.records.lineage import Origin
+    from orchestrator.records.parts import PartOf
     from orchestrator.records.schema import Dataset
     from orchestrator.records.workflow import Workflow
 
@@ -112,6 +113,8 @@ class StoredRun(HasNotebookView):
     """The label column, or the columns with commas between."""
     user: str | None = None
     tags: dict[str, str] = field(default_factory=dict, hash=False)
+    part_of: PartOf | None = None
+    """The search or the cross-validation that last asked for it, with its `trial` and `fold`."""
 
 
 class StoredRuns(HasNotebookView, list[StoredRun]):
@@ -138,7 +141,7 @@ class Exported(HasNotebookView):
     """A zip file that has been written, with all that a replay needs."""
 
     manifest: str
-    """The digest of the run's manifest. A search's run is its winner."""
+    """The digest of the run's manifest. A search's run is its winner. For folds, cv.json's."""
     chunks: int
     parents: int
     bytes: int
@@ -146,6 +149,8 @@ class Exported(HasNotebookView):
     """For a search, how many trials have a run in the zip."""
     search: str | None = None
     """The digest of the search's own manifest."""
+    folds: int = 0
+    """For a cross-validation, how many folds it has."""
 
 
 @dataclass(frozen=True)

@@ -179,11 +179,31 @@ class SearchReplay(Replay):
         How many trials were trained again, and the one in which `first_difference` lies.
     diverged
         The trials that left no run, and so were not checked.
+    differing_fold
+        With folds, the one of that trial.
+    refit
+        Whether the search ended with a refit. `model` is then that one's, and it is trained first.
     """
 
     trials: int
     differing_trial: int | None
     diverged: list[int]
+    differing_fold: int | None = None
+    refit: bool = False
+
+
+@dataclass(frozen=True)
+class CrossValidationReplay(Replay):
+    """The verdict on a cross-validation. `model` is the last fold's, and `rounds` counts all.
+
+    Attributes
+    ----------
+    folds, differing_fold
+        How many folds were trained again, and the one in which `first_difference` lies.
+    """
+
+    folds: int
+    differing_fold: int | None
 
 
 @dataclass(frozen=True)

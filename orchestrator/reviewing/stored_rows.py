@@ -226,7 +226,7 @@ def _tables_of(manifest: Manifest, store: Store, prefix: str) -> Iterator[_Table
     split = result.inputs.recipe.split
     tables = tables_of(result.inputs, result.holdouts)
     divided = [name for name in result.rows if name == "train" or name not in tables]
-    if split and split.until is not None:
+    if split and (split.until, split.train_through) != (None, None):
         divided.append(UNUSED)
     yield _Table(prefix, "train", tables.pop("train"), store, split, [prefix + n for n in divided])
     recorded = manifest.provenance.with_ids or {}

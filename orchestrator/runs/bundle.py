@@ -1,7 +1,7 @@
-"""Opening a saved run or search.
+"""Opening a saved run.
 
-`ManifestFile` finds a manifest's bytes. `UnverifiedRun` and `UnverifiedSearch` have parsed them,
-and may have been edited. A `Bundle` is a manifest with the model that it describes.
+`ManifestFile` finds a manifest's bytes. `UnverifiedRun` has parsed them, and may have been edited.
+A `Bundle` is a manifest with the model that it describes.
 """
 
 import json
@@ -17,9 +17,10 @@ from orchestrator.model import model_checks
 from orchestrator.model.recorded import check_recorded
 from orchestrator.records.base import sha256
 from orchestrator.records.consistency import consistent
+from orchestrator.records.cv_manifest import CV_FILE
 from orchestrator.records.locations import Location, absolute, is_url, join, parent, public
 from orchestrator.records.manifest import Manifest
-from orchestrator.records.search_manifest import FILE, SearchManifest
+from orchestrator.records.search_manifest import FILE
 from orchestrator.runs.output_folder import MANIFEST as MANIFEST
 from orchestrator.runs.output_folder import MODEL as MODEL
 from orchestrator.runs.output_folder import TRAINED_BY as TRAINED_BY
@@ -31,11 +32,12 @@ from orchestrator.store.folder import Folder
 from orchestrator.store.store import MARKER, Store
 
 STORE_IN_ZIP = "store/"
+_IN_ZIP = (f".zip/{FILE}", f".zip/{CV_FILE}")
 
 
 @dataclass(frozen=True)
 class ManifestFile:
-    """The bytes of a run's or a search's manifest, and where they were found."""
+    """The bytes of a run's or an experiment's manifest, and where they were found."""
 
     content: bytes
     folder: Folder
@@ -45,16 +47,20 @@ class ManifestFile:
     """Whether it is the stand-in for a manifest, from a save that has not ended."""
 
     @property
-    def is_search(self) -> bool:
+    def kind(self) -> str | None:
+        """The kind of experiment, if it is one's."""
         with suppress(ValueError, AttributeError, RecursionError):
-            return b'"search"' in self.content and json.loads(self.content).get("kind") == "search"
-        return False
+            if b'"search"' in self.content or b'"cv"' in self.content:
+                kind = json.loads(self.content).get("kind")
+                return str(kind) if kind in ("search", "cv") else None
+        return None
 
     @classmethod
     def at(cls, location: Location) -> "ManifestFile":
         """Read a manifest from its file, the folder that holds it, or an exported zip.
 
         Like its folder, a search's zip gives the winner's. `x.zip/search.json` is the search's.
+        A cross-validation has no winner, so its folder and its zip give cv.json.
         """
         path = absolute(location)
         try:
@@ -81,11 +87,14 @@ class ManifestFile:
         held_in = None
         try:
             if leaf.lower().endswith(".zip"):
-                folder, leaf, held_in = Archive(path), MANIFEST, Archive(path, STORE_IN_ZIP)
-            elif path.lower().endswith(f".zip/{FILE}") and not folder.exists(leaf):
+                folder, held_in = Archive(path), Archive(path, STORE_IN_ZIP)
+                leaf = next(filter(folder.exists, (MANIFEST, CV_FILE)), MANIFEST)
+            elif path.lower().endswith(_IN_ZIP) and not folder.exists(leaf):
                 folder, held_in = Archive(parent(path)), Archive(parent(path), STORE_IN_ZIP)
             elif Folder(path).exists(MANIFEST):
                 folder, leaf = Folder(path), MANIFEST
+            elif not leaf.endswith(".json") and Folder(path).exists(CV_FILE):
+                folder, leaf = Folder(path), CV_FILE
             name = join(str(folder), leaf)
             if not folder.exists(leaf) or os.path.isdir(join(folder.location, leaf)):
                 raise InputError(f"{public(path)}: there is no manifest.")
@@ -137,7 +146,7 @@ class UnverifiedRun:
             return Store.at(location)
         if self.held_in is not None:
             return self.held_in
-        return _nearest_store(self.manifest.provenance.store, self.folder)
+        return nearest_store(self.manifest.provenance.store, self.folder)
 
     def lacks_rows(self, store: Store) -> bool:
         """Return whether the run came from a zip, and `store` has no rows for it."""
@@ -193,67 +202,6 @@ class UnverifiedRun:
         if sha256(content) != expected:
             raise DamagedError(f"{name} is not the model that {self.name} records.")
         return content, name
-
-
-@dataclass(frozen=True)
-class UnverifiedSearch:
-    """A search's manifest as it was found, with those of its trials. A diverged one has None."""
-
-    manifest: SearchManifest
-    trials: list[UnverifiedRun | None]
-    folder: Folder | None = None
-    text: bytes | None = None
-    """The search's file, if it was read from one."""
-
-    @property
-    def file(self) -> bytes:
-        return self.text or self.manifest.to_json()
-
-    @classmethod
-    def of(cls, file: ManifestFile, store_at: Location | None) -> "UnverifiedSearch":
-        """Open a search, with each trial's manifest from beside it, or else from the store."""
-        manifest = SearchManifest.from_json(file.content, file.name)
-        result, digests = manifest.result, manifest.provenance.manifests
-        finished = [trial.run is not None for trial in result.trials]
-        whole = finished == [digest is not None for digest in digests]
-        if not (whole and any(finished[result.best : result.best + 1]) and result.search.metric):
-            raise InputError(f"{file.name} cannot be used: its trials contradict each other.")
-
-        def home() -> Store:
-            recorded = manifest.provenance.store
-            return Store.at(store_at) if store_at else _nearest_store(recorded, file.folder)
-
-        store = None
-        with suppress(StoreError):  # what lies beside the search can be read without it
-            store = home()
-
-        def open_trial(number: int, run: str | None, digest: str | None) -> UnverifiedRun | None:
-            if run is None:
-                return None
-            if file.folder.exists(f"trials/{number}/{MANIFEST}"):
-                beside = UnverifiedRun.at(join(file.folder.location, f"trials/{number}"))
-                if beside.manifest.digest == digest or not file.stands_in:
-                    return replace(beside, held_in=store)
-            name = f"runs/{run}/{digest}.json"
-            content = (store or home()).read(name)
-            if content is None:
-                raise DamagedError(f"Trial {number} is neither beside {file.name} nor in {store}.")
-            stored = consistent(Manifest.from_json(content, name), name)
-            return UnverifiedRun(stored, name=f"trial {number}", held_in=store)
-
-        trials = [open_trial(at, trial.run, digests[at]) for at, trial in enumerate(result.trials)]
-        return cls(manifest, trials, file.folder, file.content)
-
-    @property
-    def winner(self) -> UnverifiedRun:
-        winner = self.trials[self.manifest.result.best]
-        assert winner is not None
-        return winner
-
-
-def run_of(recorded: UnverifiedRun | UnverifiedSearch) -> UnverifiedRun:
-    """Return a run itself, or a search's winner."""
-    return recorded if isinstance(recorded, UnverifiedRun) else recorded.winner
 
 
 @dataclass(frozen=True)
@@ -315,7 +263,7 @@ class Bundle:
         replace_files(out, self.in_folder())
 
 
-def _nearest_store(written: str, folder: Folder | None) -> Store:
+def nearest_store(written: str, folder: Folder | None) -> Store:
     """Return the recorded store, or one of the same name that was moved along with `folder`."""
     if isinstance(folder, Archive):  # a zip does not get to name a store outside itself
         return Archive(folder.location, STORE_IN_ZIP)

@@ -1,12 +1,13 @@
 """ls and gc: listing a store's runs, and removing what no run refers to."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from orchestrator.errors import DamagedError, InputError, StoreError, is_outage, quoted
-from orchestrator.records.locations import Location
+from orchestrator.records.locations import Location, is_id
 from orchestrator.records.manifest import Inputs, Manifest
 from orchestrator.records.schema import Dataset
 from orchestrator.results.data import Collection, StoredRun
@@ -48,8 +49,10 @@ def _describe(store: Store, run: str, notes: list[str]) -> StoredRun:
     result = manifests[0].result
     asked = [m.provenance for m in manifests if note_name(run, m.digest, "ended") not in notes]
     keys = dict.fromkeys(key for provenance in asked for key in provenance.tags)
+    latest = asked[-1] if asked else None
     return replace(
         unfinished,
+        part_of=latest.part_of if latest else None,
         model=result.model.digest,
         finished=manifests[0].provenance.finished,
         rounds=result.model.rounds,
@@ -72,6 +75,21 @@ def find_run(store: Store, prefix: str) -> str:
     if len(runs) != 1:
         raise InputError(f"The store {store} has {len(runs)} runs whose id starts {prefix}.")
     return runs[0]
+
+
+def runs_of_experiment(store: Store, prefix: str) -> list[Manifest]:
+    """Return the manifests that were made for the search or cross-validation with this id."""
+    if not is_id(prefix) or any(run.startswith(prefix) for run in store.runs()):
+        return []
+    by_id = defaultdict(list)
+    notes = notes_by_run(store)
+    for run in store.runs():
+        for manifest in store.manifests(run):
+            part_of = manifest.provenance.part_of
+            is_claimed = note_name(run, manifest.digest, "ended") not in notes[run]
+            if is_claimed and part_of and part_of.id.startswith(prefix):
+                by_id[part_of.id].append(manifest)
+    return next(iter(by_id.values())) if len(by_id) == 1 else []
 
 
 def needs_of(inputs: Inputs, holdouts: Iterable[Dataset] = ()) -> set[str]:

@@ -1,4 +1,4 @@
-"""Exporting a run or a search as one zip file that holds all that a replay needs.
+"""Exporting a run or an experiment as one zip file that holds all that a replay needs.
 
 The manifest has no hash of its *lineage files*: its parents' manifests and signatures, an external
 model, and the checkpoint with the rounds past its best one. A signature lists their hashes, and an
@@ -9,6 +9,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from orchestrator.errors import DamagedError, InputError, StoreError, is_outage, quoted
 from orchestrator.events import Listener, Progress
@@ -16,9 +17,9 @@ from orchestrator.records.base import canonical_json, sha256
 from orchestrator.records.locations import Location, absolute, is_url, parent, public
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import requirements_file
-from orchestrator.records.search_manifest import FILE
 from orchestrator.results.data import Exported
-from orchestrator.runs.bundle import STORE_IN_ZIP, Bundle, UnverifiedRun, UnverifiedSearch, run_of
+from orchestrator.runs.bundle import STORE_IN_ZIP, Bundle, UnverifiedRun
+from orchestrator.runs.experiments import UnverifiedExperiment, named_runs, run_of
 from orchestrator.runs.parents import ancestors, home_of, kept_signatures
 from orchestrator.runs.signature_files import (
     COPIES,
@@ -41,7 +42,7 @@ _LISTABLE = re.compile(
 
 
 def export(
-    recorded: UnverifiedRun | UnverifiedSearch,
+    recorded: UnverifiedRun | UnverifiedExperiment,
     store_at: Location | None,
     out: Location,
     with_data: bool,
@@ -52,23 +53,25 @@ def export(
     if not path.lower().endswith(".zip"):
         raise InputError(f"{public(path)}: the bundle's name should end in .zip.")
     opened = run_of(recorded)
-    search = recorded if isinstance(recorded, UnverifiedSearch) else None
+    whole = recorded if isinstance(recorded, UnverifiedExperiment) else None
     bundle = Bundle.of(opened, store_at)
     store = _store_of(opened, store_at, with_data)
-    trials = [Bundle.of(trial, store_at) for trial in search.trials if trial] if search else []
-    members = bundle.attach(opened.attachments(store)).files() | fixed_files(bundle.manifest)
-    if search:
-        members |= _search_files(search)
+    parts = [Bundle.of(run, store_at) for run in whole.runs.values()] if whole else []
+    members = fixed_files(bundle.manifest)
+    if not (whole and whole.manifest.kind == "cv"):  # no fold stands for the others
+        members = bundle.attach(opened.attachments(store)).files() | members
+    if whole:
+        members |= _experiment_files(whole)
     copies = {name: members.pop(name) for name in list(members) if name.startswith(f"{COPIES}/")}
     signed = [name for name in members if name.startswith(f"{SIGNATURES}/")]
     signatures = [SignatureFile.parse(name, members[name]) for name in signed]
     members |= lineage_files(bundle.manifest, store, signatures, copies)
     parents = [_as_in(members, run) for run in ancestors(store, bundle.manifest)] if store else []
-    members |= {model_member(run.manifest): run.model for run in (*parents, *trials)}
-    members |= {manifest_member(run.manifest): run.manifest.to_json() for run in trials}
+    members |= {model_member(run.manifest): run.model for run in (*parents, *parts)}
+    members |= {manifest_member(run.manifest): run.manifest.to_json() for run in parts}
     homes = []
     if with_data and store:
-        homes = [(run.manifest, store) for run in trials or [bundle]]
+        homes = [(run.manifest, store) for run in parts or [bundle]]
         homes += [(run.manifest, home_of(run.manifest, store)) for run in parents]
     folder, leaf = Folder(parent(path)), path.rpartition("/")[2]
     written: set[str] = set()
@@ -84,13 +87,17 @@ def export(
             for name, content in _rows(manifest, home, written, listener):
                 archive.writestr(zipfile.ZipInfo(STORE_IN_ZIP + name), content)
     chunks = sum(name.startswith("chunks/") for name in written)
-    size = folder.size(leaf)
-    digest = search.manifest.digest if search else None
-    return Exported(opened.manifest.digest, chunks, len(parents), size, len(trials), digest)
+    done = Exported(opened.manifest.digest, chunks, len(parents), folder.size(leaf))
+    if whole is None:
+        return done
+    if whole.manifest.kind == "cv":
+        return replace(done, manifest=whole.manifest.digest, folds=len(parts))
+    trials = {part.trial for part in whole.runs} - {None}
+    return replace(done, trials=len(trials), search=whole.manifest.digest)
 
 
 def model_member(manifest: Manifest) -> str:
-    """Return the name in a zip of a parent's or a trial's model."""
+    """Return the name in a zip of the model of a parent, a trial or a fold."""
     return f"{STORE_IN_ZIP}models/{manifest.result.model.sha256}.ubj"
 
 
@@ -128,15 +135,20 @@ def fixed_files(manifest: Manifest) -> dict[str, bytes]:
     return {REQUIREMENTS: requirements_file(manifest).encode(), STORE_IN_ZIP + MARKER: marker}
 
 
-def _search_files(search: UnverifiedSearch) -> dict[str, bytes]:
-    """Return a search's manifest, and the signatures on it or on its winner."""
-    if not search.manifest.is_sealed:
-        raise DamagedError(f"{FILE} was edited: it does not match its own digest.")
-    for number, trial in enumerate(search.trials):
-        if trial and trial.holds_another_model():
-            raise DamagedError(f"The model file of trial {number} is not the recorded one.")
-    signatures = signatures_on(search.folder, search.file, search.winner.file)
-    return {FILE: search.file} | with_copies(signatures, search.folder)
+def _experiment_files(whole: UnverifiedExperiment) -> dict[str, bytes]:
+    """Return an experiment's manifest, and the signatures on it or on a search's winner."""
+    name = whole.manifest.file_name
+    if not whole.manifest.is_sealed:
+        raise DamagedError(f"{name} was edited: it does not match its own digest.")
+    for part, (_, digest) in named_runs(whole.manifest).items():
+        if whole.runs[part].holds_another_model():
+            raise DamagedError(f"The model file of {part} is not the recorded one.")
+        if whole.runs[part].manifest.digest != digest:
+            raise DamagedError(f"The manifest of {part} is not the one that {name} names.")
+    if whole.manifest.kind == "cv":
+        return {name: whole.file}
+    signatures = signatures_on(whole.folder, whole.file, whole.lead.file)
+    return {name: whole.file} | with_copies(signatures, whole.folder)
 
 
 def _rows(

@@ -17,6 +17,7 @@ from typing import NamedTuple, TypeVar
 
 from orchestrator.errors import InputError, StoreError, is_outage
 from orchestrator.records.base import sha256
+from orchestrator.records.cv_manifest import CV_FILE, CvManifest
 from orchestrator.records.locations import Location, absolute, is_url, join
 from orchestrator.records.manifest import Manifest, Sealed
 from orchestrator.records.search_manifest import FILE, SearchManifest
@@ -28,9 +29,17 @@ TRAINED_BY = "trained-by.json"
 """Beside a cached run's manifest, the manifest of the invocation that trained it."""
 RUN_FILES = (MANIFEST, MODEL, TRAINED_BY)
 PREDICTIONS = "predictions.parquet"
+ROW = "row"
+"""The column of those predictions that counts the source's rows."""
 FOLD_MODELS = b"orchestrator.model"
 """In the metadata of a cross-validation's predictions, the digests of the folds' models."""
 
+_RECORDS: dict[str, type[Sealed]] = {
+    MANIFEST: Manifest,
+    TRAINED_BY: Manifest,
+    FILE: SearchManifest,
+    CV_FILE: CvManifest,
+}
 BELONGS_TO = {MANIFEST: MODEL, FILE: MANIFEST}
 LOCK = ".orchestrator.saving"
 HIDDEN = re.compile(r"\..+\.[0-9a-f]{32}\.saving")
@@ -180,8 +189,8 @@ def _is_ours(folder: Folder, name: str, contents: Contents) -> bool:
         return _is_manifest_of(contents.opened[manifest], content) or _is_manifest_of(
             folder.read(stand_in(manifest, content)), content
         )
-    if leaf in (MANIFEST, TRAINED_BY, FILE) and name != f"{SIGNATURES}/{leaf}":
-        return parsed(SearchManifest if leaf == FILE else Manifest, content) is not None
+    if leaf in _RECORDS and name != f"{SIGNATURES}/{leaf}":
+        return parsed(_RECORDS[leaf], content) is not None
     with suppress(ValueError):
         return name == PREDICTIONS or bool(SignatureFile.parse(name, content))
     return False

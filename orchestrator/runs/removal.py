@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -37,8 +37,13 @@ class Removal:
     run: str
     stays: list[str] = field(default_factory=list)
     """The reasons why the run is still in the store, if it is."""
+    parts: int | None = None
+    """For a search or a cross-validation, how many of its runs have gone."""
 
     def __str__(self) -> str:
+        if self.parts is not None:
+            done = f"Forgot {self.parts:,} run(s) of {self.run}. gc frees what only they needed."
+            return " ".join([done, *self.stays])
         if not self.stays:
             return f"Forgot run {self.run}. gc frees what only it needed."
         return f"Gave up the claim on run {self.run[:12]}, which stays. {' '.join(self.stays)}"
@@ -128,6 +133,24 @@ def _digest_in(store: Store, manifest: Manifest) -> str:
     return same[0] if len(same) == 1 else manifest.digest
 
 
+def give_up_parts(store: Store, id: str, runs: Iterable[UnverifiedRun]) -> Removal:
+    """Give up the claims of a search or a cross-validation on those runs that the store has."""
+    present = set(store.runs())
+    distinct = {run.manifest.digest: run for run in runs if run.manifest.result.run in present}
+    outcomes: dict[str, str] = {}
+    refusals = []
+    for opened in distinct.values():
+        try:
+            done = give_up_copy(store, opened)
+            outcomes[done.run] = str(done) if done.stays else ""
+        except InputError as error:
+            refusals.append(str(error))
+    if not outcomes:
+        raise InputError(next(iter(refusals), f"The store {store} has no run of {id[:12]}."))
+    stays = list(filter(None, outcomes.values()))
+    return Removal(id, stays + refusals, len(outcomes) - len(stays))
+
+
 def _is_copy(opened: UnverifiedRun, saved_in: str) -> bool:
     """Return whether the run was saved in another folder than `opened` is from, and is there."""
     if opened.folder is None:
@@ -136,7 +159,7 @@ def _is_copy(opened: UnverifiedRun, saved_in: str) -> bool:
         name.rstrip("/") if is_url(name) else os.path.realpath(name)
         for name in (saved_in, str(opened.folder))
     )
-    if there == here or there.startswith(f"{here}/trials/"):  # a search's folder has its winner
+    if there == here or there.startswith((f"{here}/trials/", f"{here}/refit")):  # a search's lead
         return False
     with suppress(InputError, StoreError):
         return UnverifiedRun.at(saved_in).manifest.digest == opened.manifest.digest

@@ -12,6 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from orchestrator.errors import StoreError, is_outage
+from orchestrator.records.cv_manifest import CV_FILE
 from orchestrator.records.locations import Location, is_url, join
 from orchestrator.records.search_manifest import FILE
 from orchestrator.runs.output_folder import (
@@ -88,7 +89,7 @@ def _steps(old: Contents, new: Files) -> Iterator[_Step]:
     def put(*names: str) -> Iterator[_Step]:
         yield from (_Step(name, new[name]) for name in names if new[name] is not None)
 
-    about_all = [name for name in (FILE, PREDICTIONS) if name in new and changed]
+    about_all = [name for name in (FILE, CV_FILE, PREDICTIONS) if name in new and changed]
     runs = [run_files(place) for place in _places(new) if posixpath.join(place, MODEL) in new]
     of_runs = {name for names in runs for name in names}
     yield from put(*(name for name in changed if name not in of_runs and name not in about_all))

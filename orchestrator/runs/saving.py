@@ -4,7 +4,7 @@ The checks come before the work: an output replaces no file of the user's, and n
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from orchestrator.errors import InputError, StoreError
@@ -12,20 +12,23 @@ from orchestrator.records.column_types import agreed
 from orchestrator.records.lineage import Origin
 from orchestrator.records.locations import Location, absolute, is_url, join, public
 from orchestrator.records.manifest import Manifest, Provenance
+from orchestrator.records.parts import REFIT, Part
+from orchestrator.records.search import Search
 from orchestrator.records.search_manifest import FILE, SearchManifest, SearchProvenance
 from orchestrator.records.workflow import Source
 from orchestrator.runs.bundle import MANIFEST, MODEL, Bundle, UnverifiedRun
 from orchestrator.runs.output_folder import (
     RUN_FILES,
-    Files,
     check_ours,
     check_out,
+    folder_at,
     inside,
     is_unfinished,
     parsed,
     read_record,
     run_files,
 )
+from orchestrator.runs.replacing import replace_files
 from orchestrator.runs.signature_files import signatures_on
 from orchestrator.store.folder import Folder
 from orchestrator.tables.readers.listing import list_files
@@ -63,25 +66,32 @@ def check_out_for_run(out: Location | None) -> None:
     check_ours(out, run_files("", LAST_SOUND))
 
 
-def check_out_for_search(out: Location | None, trials: int) -> None:
+def check_out_for_search(out: Location | None, search: Search) -> None:
     if out is None:
         return
-    check_ours(out, [FILE, *RUN_FILES])
+    check_ours(out, [FILE, *RUN_FILES, *(run_files(REFIT.folder) if search.refit else ())])
     check_out(join(absolute(out), "trials"))
     present = set(Folder(absolute(out)).children("trials"))
-    check_ours(out, run_files(*(f"trials/{n}" for n in range(trials) if str(n) in present)))
+    trials = [number for number in range(search.trials or 0) if str(number) in present]
+    folds = range(search.folds) if search.folds else [None]
+    check_ours(out, run_files(*(Part(trial, fold).folder for trial in trials for fold in folds)))
 
 
-def search_in_folder(
-    manifest: SearchManifest, text: bytes, trials: Sequence[Bundle | None]
-) -> Files:
-    """Return the files of a search. The winner's come first: with them, it is the new search."""
-    winner = trials[manifest.result.best]
-    assert winner is not None
-    files = {**winner.in_folder(), FILE: text}
-    for number, bundle in enumerate(trials):
-        files |= inside(f"trials/{number}", bundle.in_folder() if bundle else {})
-    return files
+def save_search(out: Location, manifest: SearchManifest, runs: Mapping[Part, Bundle]) -> None:
+    """Save a search, and remove an earlier one's refit and folds, which could pass for its own."""
+    # The lead's files come first: with them, it is the new search.
+    files = {**runs[manifest.result.lead].in_folder(), FILE: manifest.to_json()}
+    for part, bundle in runs.items():
+        files |= inside(part.folder, bundle.in_folder())
+
+    def outdated() -> list[str]:
+        folder = folder_at(out)
+        old = parsed(SearchManifest, read_record(folder, FILE))
+        parts = [part for part in old.result.runs if part not in runs] if old else []
+        places = [part.folder for part in parts if part == REFIT or part.fold is not None]
+        return run_files(*(at for at in places if _saved(Folder(join(folder.location, at)))))
+
+    replace_files(out, files, outdated)
 
 
 def folder_for_replay(out: Location, recorded: Manifest) -> str:

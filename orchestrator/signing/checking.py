@@ -7,6 +7,7 @@ from itertools import islice
 
 from orchestrator.errors import DamagedError, InputError, StoreError, quoted
 from orchestrator.records.base import canonical_json, sha256
+from orchestrator.records.cv_manifest import CV_FILE
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import ChunkRef
 from orchestrator.records.search_manifest import FILE, SearchManifest
@@ -16,10 +17,10 @@ from orchestrator.runs.bundle import (
     MODEL,
     STORE_IN_ZIP,
     TRAINED_BY,
+    ManifestFile,
     UnverifiedRun,
-    UnverifiedSearch,
-    run_of,
 )
+from orchestrator.runs.experiments import UnverifiedExperiment, named_runs, run_of
 from orchestrator.runs.export import (
     CHECKPOINTS,
     REQUIREMENTS,
@@ -43,7 +44,7 @@ _MOST_PROBLEMS = 20
 
 def with_signatures(
     verdict: Verification,
-    recorded: UnverifiedRun | UnverifiedSearch,
+    recorded: UnverifiedRun | UnverifiedExperiment,
     keys: Sequence[PublicKey],
     known: bool,
     read: Collection[ChunkRef] | None,
@@ -170,7 +171,9 @@ class ZipCheck:
         self._zip, self._store = bundle, Archive(bundle.location, STORE_IN_ZIP)
         self._subjects, self._files = subjects, files
         try:
-            self._run = UnverifiedRun.at(bundle.location)
+            file = ManifestFile.at(bundle.location)
+            self._folds = UnverifiedExperiment.of(file, None) if file.kind == "cv" else None
+            self._run = self._folds.lead if self._folds else UnverifiedRun.at(bundle.location)
             self._names = set(bundle.names())
             for problem in islice(self._compare(read), _MOST_PROBLEMS):
                 self.problems.append(f"bundle: {problem}.")
@@ -179,7 +182,7 @@ class ZipCheck:
 
     def _compare(self, read: Collection[ChunkRef] | None) -> Iterator[str]:
         yield from self._zip.irregularities()
-        if sha256(self._run.file) not in self._subjects:
+        if sha256((self._folds or self._run).file) not in self._subjects:
             yield f"{MANIFEST} has changed since it was signed"
             return
         parents = [parent.manifest for parent in ancestors(self._store, self._run.manifest)]
@@ -221,7 +224,11 @@ class ZipCheck:
 
     def _top_level_hashes(self) -> dict[str, str]:
         run = self._run
-        files = {MANIFEST: run.file, **fixed_files(run.manifest)}
+        files = fixed_files(run.manifest)
+        if self._folds:
+            files[CV_FILE] = self._folds.file
+            return {name: sha256(content) for name, content in files.items()}
+        files[MANIFEST] = run.file
         trainer = run.trainer()
         if trainer:
             files[TRAINED_BY] = trainer.to_json()
@@ -235,16 +242,17 @@ class ZipCheck:
         return hashes | {MODEL: run.manifest.result.model.sha256}
 
     def _trials(self, hashes: Mapping[str, str]) -> Iterator[Manifest]:
+        if self._folds:
+            yield from (fold.manifest for fold in self._folds.chosen)
         if FILE not in hashes:
             return
         search = SearchManifest.from_json(self._zip.read(FILE) or b"", f"{self._zip}/{FILE}")
-        for trial, digest in zip(search.result.trials, search.provenance.manifests, strict=False):
-            if trial.run and digest:
-                name = f"runs/{trial.run}/{digest}.json"
-                manifest = Manifest.from_json(self._store.read(name) or b"", name)
-                if not (manifest.is_sealed and manifest.digest == digest):
-                    raise DamagedError(f"{name} is not the manifest that the search names.")
-                yield manifest
+        for run, digest in named_runs(search).values():
+            name = f"runs/{run}/{digest}.json"
+            manifest = Manifest.from_json(self._store.read(name) or b"", name)
+            if not (manifest.is_sealed and manifest.digest == digest):
+                raise DamagedError(f"{name} is not the manifest that the search names.")
+            yield manifest
 
     def _chunk_files(self, ref: ChunkRef, with_rows: bool) -> list[str]:
         if with_rows:
@@ -266,6 +274,8 @@ class ZipCheck:
 
 
 def is_won_by(text: bytes, run: Manifest) -> bool:
-    """Return whether a file is the manifest of a search that has this run as its winner."""
+    """Return whether a file is the manifest of a search that stands for this run."""
     search = parsed(SearchManifest, text)
-    return bool(search and search.provenance.manifests[search.result.best :][:1] == [run.digest])
+    if search is None or not search.result.chosen:
+        return False
+    return named_runs(search).get(search.result.lead) == (run.result.run, run.digest)

@@ -14,9 +14,8 @@ from orchestrator.runs.bundle import (
     STORE_IN_ZIP,
     TRAINED_BY,
     UnverifiedRun,
-    UnverifiedSearch,
-    run_of,
 )
+from orchestrator.runs.experiments import UnverifiedExperiment, run_of
 from orchestrator.runs.export import lineage_files, needs_lineage
 from orchestrator.runs.invocation import now
 from orchestrator.runs.parents import KeptSignature
@@ -37,7 +36,7 @@ from orchestrator.store.folder import Folder
 
 
 def sign(
-    recorded: UnverifiedRun | UnverifiedSearch,
+    recorded: UnverifiedRun | UnverifiedExperiment,
     folder: Folder,
     store_at: Location | None,
     key: PrivateKey,

@@ -72,16 +72,19 @@ def plan_refit(
         )
     splits = [split for run in runs for split in _splits(run)] if asked.calibration else None
     keys: dict[str, Any] = {key: getattr(asked, key) for key in _AS_REQUESTED}
-    keys |= dict.fromkeys(("validation", "early_stopping", "min_delta", "search"))
+    keys |= dict.fromkeys(("validation", "early_stopping", "min_delta"))
     keys |= {
         "data": table.workflow.data.stored_as(id),
         "params": params,
         "rounds": rounds or refit_rounds([run.result for run in runs]),
         "pinned": layout and Pin(**layout.plain()),
         "calibration_splits": splits,
+        "search": asked.search,  # it tells which settings were there for the other trials
     }
     plan = ingest_and_plan(session, earlier.model_copy(update=keys), params)
-    return replace(plan, findings={**plan.findings, "refit": source}, takes_reference=True)
+    workflow = plan.workflow.model_copy(update={"search": None})
+    findings = {**plan.findings, "refit": source}
+    return replace(plan, workflow=workflow, findings=findings, takes_reference=True)
 
 
 def _splits(run: Manifest) -> list[Split]:

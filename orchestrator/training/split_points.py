@@ -40,8 +40,8 @@ def with_plain_points(tables: Tables, table: TrainingTable) -> TrainingTable:
     kind = table.schema.columns[table.schema.text_position(name)].kind
     type = (table.ingested.types or {}).get(name) or _UNTYPED[kind]
     points: dict[str, Value] = {}
-    for field, key in (("start", "from"), ("until", "until"), ("stop_from", "stop_from")):
-        point = getattr(split, field)
+    for field in ("start", "until", "train_through", "stop_from"):
+        key, point = "from" if field == "start" else field, getattr(split, field)
         if point is None:
             continue
         try:

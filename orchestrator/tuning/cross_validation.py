@@ -1,13 +1,9 @@
 """Cross-validation: each fold is an ordinary run, with a split and bins of its own."""
 
-import json
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from io import BytesIO
 from itertools import count, takewhile
-from numbers import Integral
-from typing import Any
 
 import pyarrow as pa
 from pyarrow.parquet import read_table, write_table
@@ -15,12 +11,13 @@ from pyarrow.parquet import read_table, write_table
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.parallel_runs import run_in_parallel
 from orchestrator.engines.history import refuse_blind_stop
-from orchestrator.errors import DivergedError, InputError
+from orchestrator.errors import DivergedError
 from orchestrator.events import Progress, among_many
-from orchestrator.ingest.splits import TooFewToStop
+from orchestrator.records.cv_manifest import CV_FILE, CvManifest, cv_id
+from orchestrator.records.folds import Folds
 from orchestrator.records.locations import Location, absolute, join
 from orchestrator.records.manifest import Manifest
-from orchestrator.records.workflow import MAX_FOLDS, Split, Validation
+from orchestrator.records.parts import Part, PartOf
 from orchestrator.runs import saving
 from orchestrator.runs.bundle import MANIFEST, Bundle
 from orchestrator.runs.output_folder import (
@@ -37,16 +34,13 @@ from orchestrator.runs.removal import note_saved
 from orchestrator.runs.replacing import replace_files
 from orchestrator.runs.saving import refuse_inputs
 from orchestrator.store.folder import Folder
-from orchestrator.training.pipeline import complete_run, ingest_and_plan
+from orchestrator.training.pipeline import complete_run
 from orchestrator.training.planning import Plan
 from orchestrator.training.request import Request
 from orchestrator.training.session import Session, in_session
 from orchestrator.tuning import out_of_fold
-from orchestrator.tuning.fold_splits import Splits, drawn_splits, forward_splits
+from orchestrator.tuning.fold_splits import plan_folds, splits_of
 from orchestrator.tuning.waves import waves_for
-
-_STOP_FRACTIONS = (0.2, 0.5, 0.8)
-"""The share of a fold's training rows that decide early stopping: the first that is enough."""
 
 
 @dataclass(frozen=True)
@@ -55,14 +49,18 @@ class Folded:
     predictions: pa.Table | None
     """The out-of-fold predictions. Their `row` counts the source's rows before the filter."""
 
+    @property
+    def manifest(self) -> CvManifest:
+        return CvManifest.of([bundle.manifest for bundle in self.bundles])
+
     def folders_in(self, out: Location) -> list[str]:
         return [folder_of(out, fold) for fold in range(len(self.bundles))]
 
     def save(self, out: Location) -> None:
         """Save the folds in place of any earlier ones in `out`, of which there may be more."""
-        files = {PREDICTIONS: self._table_file()}
+        files = {PREDICTIONS: self._table_file(), CV_FILE: self.manifest.to_json()}
         for fold, bundle in enumerate(self.bundles):
-            files |= inside(f"fold-{fold}", bundle.in_folder())
+            files |= inside(Part(fold=fold).folder, bundle.in_folder())
         replace_files(out, files, lambda: run_files(*_extra_folds(out, len(self.bundles))))
 
     def keep_or_save(self, out: Location, notify: saving.Notify) -> "Folded":
@@ -76,7 +74,8 @@ class Folded:
         if extra:
             notify(f"Removing {len(extra)} fold(s) of an earlier cross-validation from {folder}.")
         folded = replace(self, bundles=[kept[fold] or b for fold, b in enumerate(self.bundles)])
-        if new or extra or is_unfinished(folder) or self._lacks_predictions(folder):
+        is_whole = folder.read(CV_FILE) == folded.manifest.to_json() and not is_unfinished(folder)
+        if new or extra or not is_whole or self._lacks_predictions(folder):
             folded.save(out)
         else:
             notify(saving.left_alone(out, "cross-validation"))
@@ -103,65 +102,38 @@ class Folded:
 def _extra_folds(out: Location, folds: int) -> list[str]:
     """Return the later folds of an earlier cross-validation, the last one first."""
     folder = Folder(absolute(out))
-    names = (f"fold-{fold}" for fold in count(folds))
+    names = (Part(fold=fold).folder for fold in count(folds))
     saved = takewhile(lambda n: parsed(Manifest, read_record(folder, f"{n}/{MANIFEST}")), names)
     return list(saved)[::-1]
 
 
 def _check_out(request: Request, out: Location, folds: int) -> None:
-    places = [f"fold-{fold}" for fold in range(folds)] + _extra_folds(out, folds)
-    check_ours(out, [PREDICTIONS, *run_files(*places)])
+    places = [Part(fold=fold).folder for fold in range(folds)] + _extra_folds(out, folds)
+    check_ours(out, [PREDICTIONS, CV_FILE, *run_files(*places)])
     workflow = request.workflow
     tables = [workflow.data, *(workflow.holdouts or {}).values()]
     refuse_inputs(join(absolute(out), PREDICTIONS), workflow.upstream or (), tables)
 
 
 def folder_of(out: Location, fold: int) -> str:
-    return join(absolute(out), f"fold-{fold}")
+    return join(absolute(out), Part(fold=fold).folder)
 
 
-def cross_validate(
-    request: Request, folds: int, forward: str | None, drawing: Mapping[str, Any], *, predict: bool
-) -> Folded:
-    """Train on folds that follow the column `forward`, or else are drawn as `drawing` says.
-
-    That has a split's `by`, `seed` and `stratified`. With none of these options, the folds are of
-    the same kind as the workflow's split.
-    """
-    if not isinstance(folds, Integral) or not 2 <= folds <= MAX_FOLDS:
-        raise InputError(f"folds is {folds}, but it should be from 2 to {MAX_FOLDS}.")
-    folds = int(folds)
-    if request.workflow.validation and not request.workflow.split:
-        raise InputError(
-            "validation is a table, which cv would ignore: the folds take its place. List it "
-            "under holdouts to score each fold on it, or leave it out (--set validation=null)."
-        )
-    split = request.workflow.split or Split()
-    if split.until is not None:
-        condition = json.dumps([split.column, "<", split.until], ensure_ascii=False)
-        raise InputError(
-            "validation.until leaves rows out, and cv would ignore it: the folds take the split's "
-            f"place. Remove it (--set validation.until=null), and add {condition} to data.filter."
-        )
-    drawing = {key: value for key, value in drawing.items() if value is not None}
-    if forward and drawing:
-        raise InputError("Forward folds are not drawn, so by, seed and stratified do not apply.")
-    if not (forward or drawing):
-        forward = split.column
+def cross_validate(request: Request, folds: Folds, *, predict: bool) -> Folded:
+    folds = folds.settled(request.workflow)
     if request.out is not None:
-        _check_out(request, request.out, folds)
+        _check_out(request, request.out, folds.count)
     listener = among_many(
         request.listener, "Training", "Scoring", "Choosing bins", "Comparing rows"
     )
     request = replace(request, listener=listener)
 
     def work(session: Session) -> Folded:
-        listener(Progress("Folds", 0, folds))
-        if forward:
-            splits = forward_splits(session, folds, forward)
-        else:
-            splits = drawn_splits(split, folds, drawing)
-        plans = [_plan(session, splits, fold) for fold in range(folds)]
+        listener(Progress("Folds", 0, folds.count))
+        workflow = request.workflow.model_copy(update={"search": None})
+        plans = plan_folds(session, workflow, request.params, splits_of(session, folds))
+        id = cv_id([plan.job.inputs.run_id for plan in plans])
+        plans = [as_part(plan, PartOf(kind="cv", id=id, fold=at)) for at, plan in enumerate(plans)]
         bundles = _train(session, plans)
         held = [plan.job.sets["validation"] for plan in plans]
         return Folded(bundles, out_of_fold.predict(session, bundles, held) if predict else None)
@@ -174,18 +146,9 @@ def cross_validate(
     return kept
 
 
-def _plan(session: Session, splits: Splits, fold: int) -> Plan:
-    """Plan a fold's run. It stops early on some of its training rows, and not on the fold."""
-    request = session.request
-    stops_early = request.workflow.early_stopping or "early_stopping" in request.params
-    for fraction in _STOP_FRACTIONS if stops_early else [None]:
-        split = Validation.parse(splits(fold, fraction), "The folds")
-        workflow = request.workflow.model_copy(update={"validation": split, "search": None})
-        try:
-            return ingest_and_plan(session, workflow, request.params)
-        except TooFewToStop as error:
-            problem = str(error)
-    raise InputError(f"Fold {fold}: {problem}")
+def as_part(plan: Plan, part_of: PartOf) -> Plan:
+    """Return the plan of a run whose manifest names the experiment that asked for it."""
+    return replace(plan, findings={**plan.findings, "part_of": part_of})
 
 
 def _train(session: Session, plans: list[Plan]) -> list[Bundle]:

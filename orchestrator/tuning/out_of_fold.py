@@ -21,6 +21,7 @@ from orchestrator.predicting.features import as_id
 from orchestrator.predicting.predictor import BatchPredictor
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.runs.bundle import Bundle
+from orchestrator.runs.output_folder import ROW
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.tables.encoding import packed
 from orchestrator.tables.encoding.encoder import Encoder
@@ -29,7 +30,6 @@ from orchestrator.tables.readers.parts import Part
 from orchestrator.training.parent_state import stored_parent
 from orchestrator.training.session import Session
 
-ROW = "row"
 _CONTENT = "\0content"
 _HASHED_CELLS = 2**19
 

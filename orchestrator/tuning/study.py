@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from orchestrator.engines.history import PruningThreshold, curve
-from orchestrator.records.manifest import Result
+from orchestrator.records.manifest import Result, RunRef
+from orchestrator.records.parts import mean
 from orchestrator.records.search import Range, Search
 from orchestrator.records.search_manifest import Trial
 
@@ -29,6 +30,14 @@ class Proposal:
     number: int
     params: dict[str, Any]
     threshold: PruningThreshold | None
+
+    def pruned_at(self, runs: Sequence[Result], by_folds: bool) -> int | None:
+        """Return after how many folds, or rounds of its one run, the trial falls behind."""
+        if self.threshold is None:
+            return None
+        if by_folds:
+            return self.threshold.drops(running_means(runs, self.threshold.metric))
+        return self.threshold.stops(runs[0].history)
 
 
 @contextmanager
@@ -66,6 +75,20 @@ def _listed(dimension: Range | list[Any]) -> list[Any]:
         return dimension
     step = dimension.step or 1
     return [_value(dimension, dimension.low + at * step) for at in range(dimension.size or 0)]
+
+
+def running_means(folds: Sequence[Result], metric: str) -> list[float | None]:
+    """Return the mean of the first fold's score, of the first two, and so on."""
+    scores = [_score(fold, metric) for fold in folds]
+    return [mean(scores[: at + 1]) for at in range(len(scores))]
+
+
+def _score(run: Result, metric: str) -> float | None:
+    """Return a run's score. A calibration that was fitted on the same rows would flatter it."""
+    recipe = run.inputs.recipe
+    if recipe.calibration and recipe.stopping_set == "validation":
+        return curve(run.history, metric)[run.model.rounds - 1]
+    return run.metrics.get("validation", {}).get(metric)
 
 
 class Study:
@@ -109,36 +132,46 @@ class Study:
         return proposals
 
     def threshold(self, params: dict[str, Any]) -> PruningThreshold | None:
-        rounds = self._rounds or params["rounds"]
+        """Return the scores to reach after so many rounds, or with folds after so many of them."""
+        steps = self._search.folds or self._rounds or params["rounds"]
         if not self._search.pruning:
             return None
-        return PruningThreshold.of(self._completed, rounds, self._metric, self._sign)
+        return PruningThreshold.of(self._completed, steps, self._metric, self._sign)
 
-    def tell(self, proposals: Sequence[Proposal], results: Sequence[Result | None]) -> None:
-        """Take in a batch's results, where None stands for a run that diverged."""
-        for proposal, result in zip(proposals, results, strict=True):
+    def tell(self, proposals: Sequence[Proposal], results: Sequence[Sequence[Result]]) -> None:
+        """Take in the results of each trial's run or folds. One that diverged has none."""
+        for proposal, runs in zip(proposals, results, strict=True):
             trial, state = Trial(params=proposal.params, state="diverged"), TrialState.FAIL
             asked = self._asked[proposal.number]
-            if result is not None:
-                pruned = proposal.threshold is not None and proposal.threshold.stops(result.history)
-                trial = Trial(
-                    params=proposal.params,
-                    state="pruned" if pruned else "complete",
-                    value=result.metrics.get("validation", {}).get(self._metric),
-                    rounds=len(result.history),
-                    run=result.run,
-                    model=result.model.digest,
-                )
-                if not pruned:
-                    self._completed.append(curve(result.history, self._metric))
+            if runs:
+                trial, scores = self._judged(proposal, runs)
+                if trial.state == "complete":
+                    self._completed.append(scores)
                 if trial.value is not None:
-                    state = TrialState.PRUNED if pruned else TrialState.COMPLETE
-                    asked.report(trial.value, len(result.history))
+                    state = TrialState.COMPLETE if trial.state == "complete" else TrialState.PRUNED
+                    asked.report(trial.value, len(scores))
             self.trials.append(trial)
             if self._search.sampler == "tpe":  # the others learn nothing
                 value = trial.value if state == TrialState.COMPLETE else None
                 with _quietly():
                     self._study.tell(asked, value, state)
+
+    def _judged(
+        self, proposal: Proposal, runs: Sequence[Result]
+    ) -> tuple[Trial, list[float | None]]:
+        """Return a trial's record, and its score after each round or fold."""
+        scores = running_means(runs, self._metric)
+        named = list(map(RunRef.of, runs))
+        fields: dict[str, Any] = {"value": scores[-1], "rounds": sum(len(r.history) for r in runs)}
+        if self._search.folds:
+            fields["folds"] = named
+        else:
+            scores = curve(runs[0].history, self._metric)
+            fields |= named[0].plain()
+        end = proposal.pruned_at(runs, by_folds=bool(self._search.folds))
+        return Trial(
+            params=proposal.params, state="pruned" if end else "complete", **fields
+        ), scores
 
     @property
     def best(self) -> int | None:

@@ -32,10 +32,11 @@ def test_the_commands_list_forget_and_collect(stored, store):
         done = CliRunner().invoke(app, [*arguments, "--store", str(store)], catch_exceptions=False)
         return json.loads(done.stdout) if "--json" in arguments else done.stdout.splitlines()
 
+    first, second = (stored.manifests(run.id)[0].result.model.digest for run in (FIRST, SECOND))
     assert [line.split() for line in ask("ls")[1:]] == [
-        [FIRST.id[:12], "2026-01", "ann", "-", "reg:gamma", "1", "-"],
-        [SECOND.id[:12], "2026-02", "ann", "-", "reg:gamma", "1", "-"],
-        [UNFINISHED.id[:12], "unfinished", "-", "-", "reg:gamma", "-", "-"],
+        [UNFINISHED.id[:12], "model", "-", "unfinished", "-", "-", "reg:gamma", "-", "-"],
+        [SECOND.id[:12], "model", second[:12], "2026-02", "ann", "-", "reg:gamma", "1", "-"],
+        [FIRST.id[:12], "model", first[:12], "2026-01", "ann", "-", "reg:gamma", "1", "-"],
     ]
     assert ask("gc", "--json")["removed"] == [f"bins/{UNFINISHED.bins.id}.json"]
     assert ask("rm", FIRST.id[:6], "--json") == {"run": FIRST.id}

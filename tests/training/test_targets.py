@@ -232,7 +232,10 @@ def test_cross_validation_and_search(client, store):
     )
     space = {"space": {"eta": [1e-6, 0.5]}, "sampler": "grid", "validation": HELD}
     searched = orchestrator.search(FRAME, FLAGS, **space, **given)
-    assert searched.best_params == {"eta": 0.5}
+    assert searched.best_params == {
+        "eta": 0.5,
+        "rounds": searched.best.manifest.result.model.rounds,
+    }
 
 
 def squared(label, margin):

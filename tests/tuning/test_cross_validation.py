@@ -192,7 +192,7 @@ def test_folds_that_cannot_be_drawn_are_refused(options, message, cv, frame):
 def test_fewer_folds_leave_nothing_of_the_earlier_ones(cv, frame, tmp_path):
     cv(frame, "value", **SMALL | {"folds": 3}, out=(out := tmp_path / "out"))
     cv(frame, "value", **SMALL | {"folds": np.int64(2)}, predictions=False, out=out)
-    assert {file.parent.name for file in out.rglob("*.*")} == {"fold-0", "fold-1"}
+    assert {file.parent.name for file in out.rglob("*.*")} == {"out", "fold-0", "fold-1"}
 
 
 @pytest.mark.thorough

@@ -2,11 +2,15 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.metrics import log_loss
+from sklearn.model_selection import TimeSeriesSplit
 
 import orchestrator
 from orchestrator import InputError
+from orchestrator.records.folds import Gap
+from orchestrator.tuning.fold_splits import values_before
 from tests.generated import FEATURES, SAMPLED, shuffled, table
 from tests.marks import thorough
 
@@ -108,3 +112,57 @@ def test_forward_folds_stop_on_their_latest_training_rows(days, cv, replay):
 def test_what_cannot_stop_a_fold_is_refused(options, message, cv):
     with pytest.raises(InputError, match=message):
         cv(table(90).assign(yes=lambda f: f.index == 7), "yes", **SMALL, **options)
+
+
+MONTH_ENDS = pd.date_range("2023-10-31", periods=8, freq="ME")
+
+
+@pytest.mark.parametrize(
+    ("values", "gap", "trained"),
+    [
+        (range(1, 9), 2, 4),
+        ([0.5, 1, 1.5, 2, 2.5, 3, 3.5], "1.25", 4),
+        ([1, 2, 3, 4, 10, 20, 30], 10, 5),
+        (MONTH_ENDS.strftime("%Y-%m-%d"), "2 months", 4),
+        (MONTH_ENDS.strftime("%Y-%m-%d"), "61 Days", 4),
+        (MONTH_ENDS.strftime("%Y-%m-%dT23:00:00Z"), "9 weeks", 4),
+        (MONTH_ENDS.strftime("%Y/%m"), "4 months", 2),
+        (MONTH_ENDS.strftime("%Y%m").astype(int), "4 months", 2),
+        (MONTH_ENDS.strftime("%Y%m%d").astype(float), "1 month", 5),
+        (MONTH_ENDS.strftime("%Y-%m"), "99999 years", 0),
+        ([f"202{year}-Q{quarter}" for year in "34" for quarter in "1234"], 3, 3),
+    ],
+)
+def test_a_gap_is_measured_as_its_column_is(values, gap, trained):
+    assert values_before(pa.array(list(values)), 6, Gap.parse(gap), "when") == trained
+
+
+@pytest.mark.parametrize(
+    ("values", "gap", "message"),
+    [
+        ([202311, 202312, 202401], 1, "Give the gap a unit"),
+        (["2023-11-30", "2023-12-31", "2024-01-31"], 1, "Give the gap a unit"),
+        ([1, 2, 3], "1 month", "a plain number"),
+        ([1, 2, 3], -1, "a number from 0"),
+        ([1, 2, 3], "3m", "a number from 0"),
+    ],
+)
+def test_a_gap_with_no_one_meaning_is_refused(values, gap, message):
+    with pytest.raises(InputError, match=message):
+        values_before(pa.array(values), 2, Gap.parse(gap), "when")
+
+
+@pytest.mark.parametrize("zone", thorough([None, "Asia/Tokyo"], but=[None]))
+def test_a_gap_leaves_out_the_rows_that_scikit_learn_does(zone, cv, replay):
+    days = pd.date_range("2024-01-01", periods=120, tz=zone)
+    frame = table(120).assign(day=days, sample=range(120))
+    options = SMALL | {"folds": 2, "forward": "day", "id": "sample", "predictions": False}
+    found = cv(shuffled(frame), "value", **options, gap="10 days")
+    expected = TimeSeriesSplit(2, gap=10).split(frame)
+    for run, (fit, held) in zip(found.folds, expected, strict=True):
+        sets = {name: sorted(rows["sample"].astype(int)) for name, rows in sets_of(run).items()}
+        assert (sets["train"] + sets["stopping"], sets["validation"]) == (list(fit), list(held))
+        assert sets["unused"][:10] == list(range(len(fit), len(fit) + 10))
+    assert replay(run, workers=1).identical
+    with pytest.raises(InputError, match="leaves fold 0 no training rows"):
+        cv(frame, "value", **options, gap="40 days")

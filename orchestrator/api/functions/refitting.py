@@ -87,9 +87,13 @@ def _chosen(
         runs, about = [opened], {"kind": "run", "id": opened.manifest.result.run}
         workflow = opened.manifest.provenance.workflow
     else:
-        runs, search = [opened.winner], opened.manifest
-        about = {"kind": "search", "id": search.digest, "trial": search.result.best}
+        runs, whole = opened.chosen, opened.manifest
+        about = {"kind": whole.kind, "id": whole.id}
         workflow = runs[-1].manifest.provenance.workflow
+        if whole.kind == "search":  # its trials may have gone without these keys
+            about["trial"], asked = whole.result.best, whole.provenance.workflow
+            keys = {key: getattr(asked, key) for key in ("calibration", "threshold", "search")}
+            workflow = workflow.model_copy(update=keys)
     for run in runs:
         result = run.manifest.result
         is_sound = run.manifest.is_sealed and result.inputs.run_id == result.run

@@ -14,8 +14,8 @@ from orchestrator.records.locations import Location
 from orchestrator.replaying.recorded_packages import under_recorded_packages
 from orchestrator.replaying.replay import replay as replay_run
 from orchestrator.results.verdicts import Audit, Replay
-from orchestrator.runs.bundle import UnverifiedSearch, run_of
-from orchestrator.tuning.search_replay import replay_search
+from orchestrator.runs.experiments import UnverifiedExperiment, run_of
+from orchestrator.tuning.checking import replay_experiment
 
 
 @documented
@@ -30,7 +30,7 @@ def replay(
     progress: bool | Listener = True,
     **options: Unpack[ReplayOptions],
 ) -> Replay:
-    """Train a recorded run, or each trial of a search, again. Stop at the first difference.
+    """Train a recorded run again, or every run of a search or a `cv`. Stop at a difference.
 
     The rows come from the store, unless `data` is given. An objective or a metric of the user's
     runs only if it is passed in, or with `allow_code`. A recorded query needs `allow_code` too.
@@ -48,8 +48,8 @@ def replay(
         environment is built with uv, and kept. Tables must then be given by their paths.
     """
     recorded = open_run_or_search(manifest, store)
-    if isinstance(recorded, UnverifiedSearch):
-        again: Callable[..., Replay] = partial(replay_search, recorded)
+    if isinstance(recorded, UnverifiedExperiment):
+        again: Callable[..., Replay] = partial(replay_experiment, recorded)
     else:
         again = partial(replay_run, recorded)
     with recorded_run_request(run_of(recorded), data, store, progress, options) as request:

@@ -16,7 +16,7 @@ from orchestrator.api.arguments.options import (
 from orchestrator.api.arguments.replays import recorded_run_request
 from orchestrator.api.arguments.sources import source_of
 from orchestrator.api.measuring import drift_of, page_path, validate_run
-from orchestrator.api.recorded import Recorded, open_recorded, open_run_or_search
+from orchestrator.api.recorded import Recorded, open_model, open_recorded, open_run_or_search
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
@@ -30,12 +30,13 @@ from orchestrator.results.verdicts import Replay, Verification
 from orchestrator.reviewing.assess import asked_columns
 from orchestrator.reviewing.compare_models import ComparisonRequest
 from orchestrator.reviewing.diff import diff as diff_runs
-from orchestrator.runs.bundle import UnverifiedRun, UnverifiedSearch, run_of
+from orchestrator.runs.bundle import UnverifiedRun
+from orchestrator.runs.experiments import UnverifiedExperiment, run_of
 from orchestrator.runs.saving import files_of, refuse_inputs
 from orchestrator.signing.checking import with_signatures
 from orchestrator.signing.erasures import ErasureFile
 from orchestrator.signing.keys import PublicKey
-from orchestrator.tuning.search_replay import verify_run_or_search
+from orchestrator.tuning.checking import verify_run_or_search
 
 Keys = Location | Sequence[Location] | None
 
@@ -75,7 +76,7 @@ def verify(
 
 
 def _chunks_read(
-    recorded: UnverifiedRun | UnverifiedSearch, store: Location | None, rows: bool
+    recorded: UnverifiedRun | UnverifiedExperiment, store: Location | None, rows: bool
 ) -> set[ChunkRef] | None:
     """Return the chunks of a zip that verifying it reads, or None if the rows are left out."""
     run = run_of(recorded)
@@ -147,7 +148,7 @@ def validate(
     data
         A table to read in place of the stored training rows.
     """
-    opened = run_of(open_run_or_search(manifest, store))
+    opened = open_model(manifest, store)
     return validate_run(opened, later, by, data, store, progress, options)
 
 
@@ -191,7 +192,7 @@ def report(
     progress: bool | Listener = False,
     **options: Unpack[ReplayOptions],
 ) -> Verification | Replay:
-    """Verify a run or a search, and write one offline HTML page about it for a reviewer.
+    """Verify a run, a search or a `cv`, and write one offline HTML page on it for a reviewer.
 
     Parameters
     ----------

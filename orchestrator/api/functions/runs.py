@@ -7,14 +7,17 @@ from typing import Any, Unpack
 from orchestrator.api.arguments.clients import in_place_of_xgboosts
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import ReadingOptions, RowsOptions, SourceOptions, Table
-from orchestrator.api.recorded import Recorded, load, open_recorded
+from orchestrator.api.recorded import Recorded, load, open_recorded, open_run_or_search
 from orchestrator.api.run import stored_rows
+from orchestrator.api.search_run import SearchRun
 from orchestrator.display.progress import listening
 from orchestrator.events import Listener, Notice
 from orchestrator.predicting.options import Carry, IterationRange, Output
 from orchestrator.records.locations import Location, is_url
 from orchestrator.results.data import Collection, Evaluation, StoredRun, StoredRuns
 from orchestrator.runs import cleanup, removal
+from orchestrator.runs.bundle import UnverifiedRun
+from orchestrator.runs.experiments import run_of
 from orchestrator.store.store import DEFAULT_STORE
 
 
@@ -104,7 +107,8 @@ def list_runs(*, store: Location = DEFAULT_STORE) -> list[StoredRun]:
     list of StoredRun
         Each has a `run` id, a `label` and an `objective`. A finished one also has a `model` digest,
         `finished`, `rounds`, `metrics`, `user` and `tags`. Where several commands have a claim on
-        one run, their users, and a tag's different values, have commas between them.
+        one run, their users, and a tag's different values, have commas between them. A fold
+        or a trial is `part_of` a search or a cross-validation. The oldest run comes first.
     """
     return StoredRuns(cleanup.list_runs(store))
 
@@ -120,11 +124,12 @@ def rm(run: Recorded, *, store: Location | None = None) -> str:
     run
         A Run or its manifest, for the claim of the command that gave it. Or 6 or more digits of
         its id, for all your claims. Or its folder `runs/<id>` in the store, for everybody's.
+        A cross-validation, a search.json or the id of either stands for all of its runs.
 
     Returns
     -------
     str
-        The full id of the run.
+        The full id of the run, the search or the cross-validation.
     """
     done = give_up(run, store)
     if done.stays:
@@ -140,9 +145,17 @@ def give_up(run: Recorded, store: Location | None) -> removal.Removal:
         return removed
     if isinstance(run, str) and not is_url(run) and not os.path.exists(run):
         home = cleanup.existing_store(store or DEFAULT_STORE)
+        asked = cleanup.runs_of_experiment(home, run)
+        if asked and asked[0].provenance.part_of:
+            id = asked[0].provenance.part_of.id
+            return removal.give_up_parts(home, id, map(UnverifiedRun, asked))
         return removal.give_up_all(home, cleanup.find_run(home, run))
-    opened = open_recorded(run, store)
-    return removal.give_up_copy(cleanup.existing_store(opened.store(store).location), opened)
+    # Like its folder, a SearchRun stands for one run. Its search.json stands for all.
+    opened = open_run_or_search(run.best if isinstance(run, SearchRun) else run, store)
+    home = cleanup.existing_store(run_of(opened).store(store).location)
+    if isinstance(opened, UnverifiedRun):
+        return removal.give_up_copy(home, opened)
+    return removal.give_up_parts(home, opened.manifest.id, opened.runs.values())
 
 
 @documented

@@ -4,17 +4,19 @@ from importlib.util import find_spec
 from typing import Literal
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.recorded import Recorded, open_run_or_search
+from orchestrator.api.recorded import Recorded, open_model, open_run_or_search
 from orchestrator.api.run import Run
 from orchestrator.display.progress import listening
 from orchestrator.errors import DamagedError, InputError, quoted
 from orchestrator.events import Listener, Notice, ignore
 from orchestrator.records.locations import Location, absolute, public
-from orchestrator.records.search_manifest import FILE
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.search_manifest import FILE, SearchManifest
 from orchestrator.results.data import Exported, ExportedOnnx
 from orchestrator.results.verdicts import Signature
 from orchestrator.runs import export as exporting
-from orchestrator.runs.bundle import MANIFEST, Bundle, run_of
+from orchestrator.runs.bundle import MANIFEST, Bundle
+from orchestrator.runs.experiments import run_of
 from orchestrator.runs.saving import files_of, refuse_inputs
 from orchestrator.store.run_claims import user_name
 
@@ -32,7 +34,8 @@ def export(
     """Write a run and its rows to one .zip, which replays with no store, or its model to ONNX.
 
     The zip of a `SearchRun` or a search.json also holds the search, with every trial. Like a
-    search's folder, `x.zip` stands for the winner, and `x.zip/search.json` for the search.
+    search's folder, `x.zip` stands for the winner, and `x.zip/search.json` for the search. That
+    of a cross-validation holds every fold, and stands for them all.
 
     Parameters
     ----------
@@ -47,8 +50,8 @@ def export(
     -------
     Exported or ExportedOnnx
         The `manifest` digest and the file's `bytes`. For a zip, how many `chunks`, `parents` and
-        `trials` it holds, and the digest of any `search`. For ONNX, the `largest_difference`
-        from `predict` in `stored_rows` and `made_rows`.
+        `trials` it holds, and the digest of any `search`, or how many `folds`. For ONNX, the
+        `largest_difference` from `predict` in `stored_rows` and `made_rows`.
     """
     if format not in (None, "zip", "onnx"):
         raise InputError(f'format is {quoted(format)}, not "zip" or "onnx".')
@@ -72,7 +75,7 @@ def export(
             )
         from orchestrator.predicting.onnx import export as to_onnx
 
-        return to_onnx.export(opened, store, out, data, listener)
+        return to_onnx.export(open_model(manifest, store), store, out, data, listener)
 
 
 @documented
@@ -101,7 +104,7 @@ def sign(
     from orchestrator.signing import sign as signing
     from orchestrator.signing.erasures import ErasureFile
     from orchestrator.signing.keys import PrivateKey
-    from orchestrator.tuning.search_replay import verify_run_or_search
+    from orchestrator.tuning.checking import verify_run_or_search
 
     private = PrivateKey.at(key)
     erasure = ErasureFile.at(manifest)
@@ -109,6 +112,8 @@ def sign(
         return erasure.sign(private, signer or user_name())
     recorded = open_run_or_search(manifest, store)
     opened = run_of(recorded)
+    if not isinstance(recorded.manifest, Manifest | SearchManifest):
+        raise InputError("A cross-validation has no one model to sign. Sign a fold, or a refit.")
     folder = recorded.folder
     if folder is None or folder.location.endswith(f"/runs/{opened.manifest.result.run}"):
         raise InputError("A signature is kept beside saved files. Save them, and give their path.")

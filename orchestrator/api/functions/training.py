@@ -24,10 +24,11 @@ from orchestrator.api.run import Run
 from orchestrator.cluster.local import persistent
 from orchestrator.display.progress import listening, logging_rounds
 from orchestrator.errors import DivergedError, InputError, if_interrupted
-from orchestrator.events import Notice
+from orchestrator.events import Listener, Notice
 from orchestrator.records.locations import absolute, parent
-from orchestrator.records.parameters import normalise
+from orchestrator.records.parameters import canonical_name, normalise
 from orchestrator.records.recipe import is_pinned
+from orchestrator.records.workflow import Workflow
 from orchestrator.results.data import PreparedData
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.runs.invocation import Invocation
@@ -121,6 +122,7 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
         logging_rounds(display, workflow.log_every) as listener,
         if_interrupted("resumes from what the store has kept"),
     ):
+        workflow = _with_one_round_count(workflow, listener)
         params = normalise(workflow.params, lambda text: listener(Notice(text)))
         if not (workflow.data.path or workflow.data.dataset or "train" in frames):
             raise InputError("data.path is missing.")
@@ -139,6 +141,18 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
         yield Request(
             workflow, params, frames, home, out, placement, invocation, listener, code, origin
         )
+
+
+def _with_one_round_count(workflow: Workflow, listener: Listener) -> Workflow:
+    """Let the `rounds` in a search's `best_params` yield to any that are set besides."""
+    params = dict(workflow.params)
+    best = params.pop("rounds", None)
+    others = [workflow.rounds, *(v for key, v in params.items() if canonical_name(key) == "rounds")]
+    asked = next(filter(None, others), best)
+    if best in (None, asked):
+        return workflow
+    listener(Notice(f"The rounds are set to {asked}, so params.rounds={best} is not used."))
+    return workflow.model_copy(update={"params": params})
 
 
 def _settings(

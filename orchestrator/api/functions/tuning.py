@@ -10,6 +10,7 @@ from orchestrator.api.cross_validation import CrossValidation
 from orchestrator.api.functions.training import requested
 from orchestrator.api.search_run import SearchRun
 from orchestrator.predicting.predictor import index_of
+from orchestrator.records.folds import Folds
 from orchestrator.tuning.cross_validation import cross_validate
 
 
@@ -22,6 +23,7 @@ def cv(
     folds: int = 5,
     by: str | None = None,
     forward: str | None = None,
+    gap: float | str | None = None,
     seed: int | None = None,
     stratified: bool | None = None,
     predictions: bool = True,
@@ -37,6 +39,9 @@ def cv(
         A column whose equal values stay in one fold, as groups do.
     forward
         A column to order by. Each fold trains on earlier values and is scored on the next ones.
+    gap
+        How long before each forward fold its training rows end, for labels that mature late: a
+        span such as "3 months" for dates, and otherwise a number in the column's units.
     seed
         The seed of the random assignment of rows to folds.
     stratified
@@ -45,8 +50,8 @@ def cv(
         Whether to compute the out-of-fold predictions.
     """
     with requested(data, label, options) as request:
-        drawing = {"by": by or None, "seed": seed, "stratified": stratified}
-        folded = cross_validate(request, folds, forward, drawing, predict=predictions)
+        asked = Folds(folds, forward, gap, by or None, seed, stratified)
+        folded = cross_validate(request, asked, predict=predictions)
     return CrossValidation(folded, request.out, index_of(request.frames.get("train")))
 
 
@@ -61,6 +66,12 @@ def search(
     seed: int | None = None,
     batch: int | None = None,
     pruning: bool | None = None,
+    folds: int | None = None,
+    by: str | None = None,
+    forward: str | None = None,
+    gap: float | str | None = None,
+    stratified: bool | None = None,
+    refit: bool | None = None,
     **options: Unpack[RunOptions],
 ) -> SearchRun:
     """Find the best parameters in `space`. The trials and winner are the same on any cluster.
@@ -76,16 +87,23 @@ def search(
     sampler
         How Optuna chooses the parameters: "tpe" (the default), "random" or "grid".
     seed
-        The sampler's seed.
+        The sampler's seed, and that of the folds.
     batch
         How many trials are chosen at a time, and can run side by side. The default is 4.
     pruning
         Whether a trial that falls behind the median ends early.
+    folds
+        Score each trial by its mean over so many folds, in place of one validation set.
+    by, forward, gap, stratified
+        The kind of folds, as in `cv`.
+    refit
+        Whether to end by training on all rows, with the winner's parameters and round.
     """
     from orchestrator.tuning import search as searching
 
     section: dict[str, Any] = {"space": space and dict(space), "trials": trials, "sampler": sampler}
-    section |= {"seed": seed, "batch": batch, "pruning": pruning}
+    section |= {"seed": seed, "batch": batch, "pruning": pruning, "refit": refit}
+    section |= {"folds": folds, "by": by, "forward": forward, "gap": gap, "stratified": stratified}
     keywords: dict[str, Any] = dict(options)
     if isinstance(keywords.get("metric"), str):
         section["metric"] = keywords.pop("metric")

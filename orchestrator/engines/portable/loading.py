@@ -58,55 +58,69 @@ class Shard:
     """Reads the training rows from the store again, each block with where its rows are held."""
 
 
-class _Cached(NamedTuple):
-    """A shard that a worker keeps between the trials of a search."""
-
+class _Held(NamedTuple):
     key: Hashable
     shard: Shard
     stack: ExitStack
+
+
+class _Cached(NamedTuple):
+    """The shards that a worker keeps between the trials of a search, by their slots."""
+
+    search: str
+    slots: dict[int, _Held]
     expiry: threading.Timer
 
 
 _cache: dict[str, _Cached] = {}
-"""The shard of each worker address. One that is in use is taken out, so no two tasks hold it."""
+"""The shards of each worker address. While one is in use all are taken out, for that task alone."""
 
 
 @contextmanager
 def loaded(job: Job, comm: Communicator) -> Iterator[Shard]:
     """Load or reuse a shard. Not inside the collective: XGBoost would merge the ranks' sketches."""
-    recipe = job.inputs.recipe
+    recipe, address = job.inputs.recipe, get_worker().address
     # A matrix keeps the feature weights that a keyed draw gives it.
     shape = recipe.params["max_bin"], recipe.column_sampling, comm.rank, comm.size, job.on_disk
-    key = job.matrix_cache_key and (job.matrix_cache_key, *shape, twinned(job, comm.size))
-    address = get_worker().address
-    cached = _take_cached(address)
-    if cached and cached.key != key:
-        cached.stack.close()
-        cached = None
-    with cached.stack if cached else ExitStack() as stack:
-        shard = cached.shard if cached else stack.enter_context(_loading(job, comm))
-        yield shard
-        if key is not None:
+    key = recipe.split, *shape, twinned(job, comm.size)
+    slots = _take_cached(address, job.matrix_cache_key)
+    try:
+        if job.matrix_slot in slots and slots[job.matrix_slot].key != key:
+            slots.pop(job.matrix_slot).stack.close()
+        if job.matrix_slot not in slots:
+            stack = ExitStack()
+            slots[job.matrix_slot] = _Held(key, stack.enter_context(_loading(job, comm)), stack)
+        yield slots[job.matrix_slot].shard
+        if job.matrix_cache_key:
             release_shards(address)
             expiry = threading.Timer(_IDLE_SECONDS, release_shards, [address])
             expiry.daemon = True
-            _cache[address] = _Cached(key, shard, stack.pop_all(), expiry)
+            _cache[address], slots = _Cached(job.matrix_cache_key, slots, expiry), {}
             expiry.start()
+    finally:
+        _close(slots)
 
 
-def _take_cached(address: str) -> _Cached | None:
+def _take_cached(address: str, search: str | None) -> dict[int, _Held]:
+    """Take out a worker's shards if they are this search's, and otherwise drop them."""
     cached = _cache.pop(address, None)
     if cached:
         cached.expiry.cancel()
-    return cached
+        if cached.search == search:
+            return cached.slots
+        _close(cached.slots)
+    return {}
+
+
+def _close(slots: dict[int, _Held]) -> None:
+    while slots:
+        slots.popitem()[1].stack.close()
 
 
 def release_shards(address: str | None = None) -> None:
-    """Drop the cached shard of one worker, or of all in this process."""
+    """Drop the cached shards of one worker, or of all in this process."""
     for worker in [address] if address else list(_cache):
-        cached = _take_cached(worker)
-        if cached:
-            cached.stack.close()
+        _take_cached(worker, None)
 
 
 @contextmanager
