@@ -10,10 +10,10 @@ from xgboost.core import XGBoostError
 from orchestrator import ClusterError
 from orchestrator.cluster.collective import nccl
 from orchestrator.compat import xgboost_errors
-from tests.cluster.pretend_gpus import pretend_gpus
 from tests.clusters import notices
 from tests.engines.faults import injected
 from tests.generated import table
+from tests.pretended_gpus import as_gpus
 
 SMALL = {"label": "value", "features": ["x"], "rounds": 1, "device": "cuda", "workers": 2}
 PLACE = "[12:00:00] /xgboost/src/collective/result.cc:78: \n- [coll.cu:174|12:00:00]: "
@@ -50,7 +50,7 @@ def test_only_some_errors_mean_a_lost_peer(text, kind):
 @pytest.fixture
 def gpus(client, monkeypatch):
     monkeypatch.setattr(nccl, "_have_met", {})
-    with pretend_gpus(client):
+    with as_gpus(client):
         yield
 
 

@@ -5,7 +5,7 @@ import os
 import threading
 
 import pytest
-from distributed import get_worker
+from distributed import WorkerPlugin, get_worker
 from xgboost.core import _LIB
 
 from benchmarks.faults import traps
@@ -13,19 +13,33 @@ from benchmarks.faults.drivers import is_gone, until
 from orchestrator import ClusterError
 from orchestrator.cluster import gpus, on_worker
 from orchestrator.cluster.collective import nccl
-from tests.cluster import pretend_gpus as pretending
-from tests.cluster.pretend_gpus import pretend_gpus
 from tests.clusters import local_cluster, notices
+from tests.pretended_gpus import pretend
 from tests.recovery.harm import bare_cluster, train
 
 pytestmark = pytest.mark.slow
+
+_GPU = threading.Lock()
+"""Stands for this process's GPU, which a stuck kernel keeps from all other work."""
+
+
+class _OwnGpu(WorkerPlugin):
+    """A worker that is restarted has one too."""
+
+    def setup(self, worker):
+        def in_turn():
+            with _GPU:
+                return try_gpu()
+
+        pretend(worker)
+        try_gpu, gpus.try_gpu = gpus.try_gpu, in_turn
 
 
 def _hang_in_xgboost():
     """The next round never returns from C, the GPU does no other work, and an exit would hang."""
     _LIB.XGBoosterTrainOneIter = _LIB.XGBoosterUpdateOneIter = ctypes.CDLL(None).pause
-    pretending.device.acquire()
-    threading.Thread(target=pretending.device.acquire, daemon=False).start()
+    _GPU.acquire()
+    threading.Thread(target=_GPU.acquire, daemon=False).start()
 
 
 def _lose_worker_0(journal, ranks):
@@ -43,7 +57,8 @@ def _lose_worker_0(journal, ranks):
 
 @pytest.mark.parametrize("engine", ["portable", "pinned"])
 def test_the_others_are_restarted_and_train_again(engine, bench, journal, tmp_path, events):
-    with local_cluster(3) as client, pretend_gpus(client):
+    with local_cluster(3) as client:
+        client.register_plugin(_OwnGpu())
         (theirs,) = client.scatter(["not ours"], workers=[client.cluster.workers[1].worker_address])
         client.run(_lose_worker_0, journal, 3)
         run = train(bench, engine, tmp_path, events, client=client, device="cuda")
@@ -56,7 +71,8 @@ def test_the_others_are_restarted_and_train_again(engine, bench, journal, tmp_pa
 
 def test_one_that_nothing_would_restart_is_named(bench, journal, tmp_path, events, monkeypatch):
     monkeypatch.setattr(gpus, "_ANSWER_SECONDS", 8)
-    with bare_cluster(2) as (client, _), pretend_gpus(client):
+    with bare_cluster(2) as (client, _):
+        client.register_plugin(_OwnGpu())
         client.run(_lose_worker_0, journal, 2)
         options = {"client": client, "device": "cuda", "workers": 2, "worker_timeout": 8}
         with pytest.raises(ClusterError, match="GPU did not answer in 8 s") as caught:
@@ -67,7 +83,8 @@ def test_one_that_nothing_would_restart_is_named(bench, journal, tmp_path, event
 
 def test_gpus_that_never_meet_stop_the_run_and_are_freed(bench, tmp_path, monkeypatch):
     monkeypatch.setattr(nccl, "_MEETING_SECONDS", 2)
-    with local_cluster(2) as client, pretend_gpus(client):
+    with local_cluster(2) as client:
+        client.register_plugin(_OwnGpu())
         client.run(traps.before_each_round, lambda *_, **__: _hang_in_xgboost())
         pids = client.run(os.getpid).values()
         client.run(on_worker.load_module, "xgboost.dask")
