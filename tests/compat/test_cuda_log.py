@@ -15,6 +15,7 @@ COMPARISONS = {"lt": operator.lt, "eq": operator.eq}
 TYPES = {"f32": np.float32, "s32": np.int32, "b32": np.int32, "u32": np.uint32}
 
 
+@np.errstate(over="ignore")
 def rounded(exact, towards_zero=False):
     near = exact.astype(np.float32)
     too_far = towards_zero & (np.abs(near) > np.abs(exact))
