@@ -86,7 +86,8 @@ def sharing(client, folder, device):
         searched = orchestrator.search(
             table(), "label", space=space, trials=4, batch=4, validation=0.2, **options
         )
-        return [run.digest for run in folded.folds], [t.model for t in searched.trials]
+        trials = searched.manifest.result.trials
+        return [run.digest for run in folded.folds], [trial.model for trial in trials]
 
     for what, ours, cpus in zip(("folds", "trials"), digests(device), digests("cpu"), strict=True):
         yield f"four {what} on one GPU have the CPU's digests", ours == cpus

@@ -56,7 +56,9 @@ def _lose_worker_0(journal, ranks):
 
 
 @pytest.mark.parametrize("engine", ["portable", "pinned"])
-def test_the_others_are_restarted_and_train_again(engine, bench, journal, tmp_path, events, monkeypatch):
+def test_the_others_are_restarted_and_train_again(
+    engine, bench, journal, tmp_path, events, monkeypatch
+):
     monkeypatch.setattr(gpus, "is_mended", lambda version: True)  # the bench's rows have weights
     with local_cluster(3) as client:
         client.register_plugin(_OwnGpu())
@@ -65,7 +67,8 @@ def test_the_others_are_restarted_and_train_again(engine, bench, journal, tmp_pa
         run = train(bench, engine, tmp_path, events, client=client, device="cuda")
         assert theirs.result() == "not ours"
         assert all(is_gone(entry["pid"]) for entry in journal.entries("rank"))
-    bench.compare(engine, tmp_path / "out")
+    undisturbed = bench.undisturbed(engine) / "model.ubj"
+    assert (tmp_path / "out/model.ubj").read_bytes() == undisturbed.read_bytes()
     assert len(run.manifest.provenance.ranks) >= 2  # the lost one may not be back yet
     assert sum("restarted, to free its GPU" in text for text in notices(events)) == 2
 
