@@ -29,6 +29,8 @@ _Sample = dict[str, list[Rows]]
 class _Request(Shared):
     sets: dict[str, RowSet]
     """Sides of one dataset."""
+    chunks: int
+    """How many of its chunks the sample is drawn from."""
     coding: Coding
 
 
@@ -40,11 +42,13 @@ def take_reference(
     for name in ("train", "validation"):
         if name in sets:
             tables.setdefault(sets[name].dataset.id, {})[name] = sets[name]
-    reads = [
-        (request, refs)
-        for request in (_Request(sides, coding) for sides in tables.values())
-        for refs in chunk_batches(next(iter(request.sets.values())).dataset, cluster)
-    ]
+    reads = []
+    for sides in tables.values():
+        dataset = next(iter(sides.values())).dataset
+        chunks = max(_chunks_to_read(name, rows) for name, rows in sides.items())
+        first = dataset.model_copy(update={"chunks": dataset.chunks[:chunks]})
+        request = _Request(sides, chunks, coding)
+        reads += [(request, refs) for refs in chunk_batches(first, cluster)]
 
     def attempt() -> Reference:
         # The last task reads a batch itself, so that a small table takes just one.
@@ -63,6 +67,21 @@ def _sample_rows(name: str, rows: RowSet) -> int:
     return min(max(_MOST_CELLS // max(cells, 1), _LEAST_ROWS), most)
 
 
+def _chunks_to_read(name: str, rows: RowSet) -> int:
+    """Return how many chunks, from the first, stand for the set.
+
+    A chunk is a range of the rows' hashes, and so a random sample, unless rows belong together. If
+    they are copies, that shows in chunks whose sizes differ by more than chance.
+    """
+    schema, sizes = rows.dataset.table_schema, np.array([ref.rows for ref in rows.dataset.chunks])
+    is_even = len(sizes) > 4 and np.abs(sizes - sizes.mean()).max() < 5 * np.sqrt(sizes.mean())
+    if not is_even or schema.positions("partition") or schema.positions("group"):
+        return len(sizes)
+    return min(
+        int(np.searchsorted(np.cumsum(rows.counts), _sample_rows(name, rows))) + 1, len(sizes)
+    )
+
+
 def _sample(request: _Request, refs: list[ChunkRef]) -> _Sample:
     table, coding = next(iter(request.sets.values())), request.coding
     schema = table.dataset.table_schema
@@ -72,7 +91,8 @@ def _sample(request: _Request, refs: list[ChunkRef]) -> _Sample:
         block = decoded(chunk, schema, vocabularies, coding.classes)
         draws = hashing.draw(block.identities, hashing.REVIEW)
         for name, rows in request.sets.items():
-            drawn = hashing.below(draws, _sample_rows(name, rows) / rows.rows)
+            share = _sample_rows(name, rows) / sum(rows.counts[: request.chunks])
+            drawn = hashing.below(draws, share)
             sample[name].append(block[np.flatnonzero(drawn & rows.mask(chunk))])
     return sample
 

@@ -164,6 +164,18 @@ def test_the_reference_and_the_figures_are_the_same_on_any_cluster(train, client
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize("copies", [0, 15_000])
+def test_a_few_chunks_stand_for_all_unless_rows_are_copies(copies, train):
+    features = np.random.default_rng(0).normal(size=(30_000, 300)).astype(np.float32)
+    features[:copies] = 9
+    run = train(features, features[:, 0], rounds=1, params={"max_depth": 1, "max_bin": 8})
+    assert len(run.manifest.result.inputs.dataset.chunks) > 4
+    found = run.drift(features)
+    assert found.training_rows == approx(2**22 / 301, rel=0.03)
+    assert max(shift.psi for shift in found.features) < 0.01
+
+
+@pytest.mark.thorough
 def test_a_calibrated_run_has_its_calibrated_score(train, frame, later):
     params = {"objective": "binary:logistic", "scale_pos_weight": 8, "max_depth": 3}
     options = {"validation": 0.3, "params": params, "settings": {"calibration": "sigmoid"}}
