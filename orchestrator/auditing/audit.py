@@ -192,6 +192,8 @@ def _not_checked(result: Result, audited: list[int], findings: Findings) -> Iter
     unchecked = [round for round in later if round not in findings.metrics]
     if unchecked:
         yield f"round(s) {spans(unchecked)}, past the best one, and so whether it is the best"
+    if result.inputs.recipe.calibration or result.inputs.recipe.threshold:
+        yield "any calibration, and the final metrics, which follow from it and the threshold"
     yield from findings.not_checked
     link = result.inputs.parent
     if link:

@@ -226,6 +226,8 @@ def fold_rows(result: CvResult, folds: list[Result]) -> list[list[str]]:
 def diff_headline(diff: Diff) -> str:
     if diff.same_model:
         return f"The same model: {diff.a}"
+    if diff.a == diff.b and diff.first_difference is None:
+        return f"The same trees ({diff.a[:12]}), but another calibration or threshold."
     if diff.a == diff.b:
         return f"The same predictions ({diff.a[:12]}), but other contributions."
     return f"Different models: A is {diff.a[:12]}, and B is {diff.b[:12]}."

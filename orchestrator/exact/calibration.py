@@ -19,9 +19,8 @@ _LEAST_CALIBRATED = 2.0**-52
 
 def predictions(objective: str, calibration: Calibration | None, margins: F32) -> F32:
     """Return what a run predicts from its trees' margins, as rows by outputs."""
-    if calibration is None:
-        return predict_from(objective, margins)
-    return _calibrated(objective, calibration, margins).astype(np.float32)
+    values = predict_from(objective, margins)
+    return calibrate(objective, calibration, values).astype(np.float32) if calibration else values
 
 
 def calibrated_margins(objective: str, calibration: Calibration, margins: F32) -> F32:
@@ -29,7 +28,7 @@ def calibrated_margins(objective: str, calibration: Calibration, margins: F32) -
 
     They are rounded down, so that a step of the curve that lies at a threshold is not above it.
     """
-    chances = _calibrated(objective, calibration, margins)
+    chances = calibrate(objective, calibration, predict_from(objective, margins))
     if OBJECTIVES[objective].link == "softmax":
         return series.log(chances.clip(_LEAST_CALIBRATED)).astype(np.float32)
     rounded = log_odds(chances, _LEAST_CALIBRATED).astype(np.float32)
@@ -45,11 +44,10 @@ def log_odds(chances: Array, least: float = LEAST_CHANCE) -> F64:
     return series.log(clipped / (1 - clipped))
 
 
-def _calibrated(objective: str, calibration: Calibration, margins: F32) -> F64:
-    """Classes are calibrated each against the rest, and then scaled to add up to 1."""
+def calibrate(objective: str, calibration: Calibration, chances: F32) -> F64:
+    """Calibrate the trees' probabilities. Those of several classes are then scaled to add to 1."""
     curves: Sequence[Isotonic | Sigmoid] = calibration.curves
-    pairs = zip(curves, predict_from(objective, margins).T, strict=True)
-    columns = np.array([_along(curve, chances) for curve, chances in pairs])
+    columns = np.array([_along(*pair) for pair in zip(curves, chances.T, strict=True)])
     if OBJECTIVES[objective].link == "softmax":
         columns[:, ~columns.any(axis=0)] = 1
         columns /= reduce(np.add, columns)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import xgboost
+
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import DamagedError, InputError, quoted
 from orchestrator.events import Listener, Progress
@@ -23,6 +25,7 @@ from orchestrator.store.erased import refuse_erased
 from orchestrator.store.store import MARKER, Store
 
 _UNTRAINED = "whether the rows give these trees and metrics, which a replay shows"
+_CALIBRATION = "whether the rows give this calibration"
 
 
 def verify(
@@ -55,11 +58,35 @@ def verify(
         problems += _problems_of(partial(_read_parents, store, manifest, gaps))
         problems += _problems_of(partial(store.bins, result.bins))
         problems += _chunk_problems(store, chunks, listener)
+        if not problems:
+            problems += _calibration_problems(result, content, store, listener, gaps)
     else:
         earlier = ", and the model that it continues" if result.inputs.parent else ""
         gaps.insert(0, f"the stored rows and bins{earlier}")
+        if result.model.calibration:
+            gaps.insert(1, _CALIBRATION)
     model = result.model.digest
     return Verification(not problems, manifest.digest, model, len(chunks), problems, gaps)
+
+
+def _calibration_problems(
+    result: Result, model: bytes, store: Store, listener: Listener, gaps: list[str]
+) -> Iterator[str]:
+    """Fit any calibration again, or add to `gaps` why that cannot tell."""
+    recorded = result.model.calibration
+    if recorded is None:
+        return
+    if result.inputs.recipe.calibration_splits:
+        gaps.insert(1, f"{_CALIBRATION}, for which a replay trains a model on each split")
+        return
+    from orchestrator.replaying.verify_calibration import fitted_again  # it loads Dask and numba
+
+    if fitted_again(recorded.method, result, model, store, listener) == recorded:
+        return
+    if result.inputs.xgboost == xgboost.__version__:
+        yield "model: its calibration is not the one that its held-out rows give."
+    else:
+        gaps.insert(1, f"{_CALIBRATION}: under this other XGBoost, they do not")
 
 
 def _lack_of_rows(opened: UnverifiedRun, store: Store, store_at: Location | None) -> str | None:

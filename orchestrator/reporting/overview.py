@@ -20,6 +20,7 @@ def overview(evidence: Evidence) -> list[object]:
     return [
         checks.overall(evidence),
         scope,
+        record.refit(evidence),
         _warnings(evidence),
         _figures(evidence),
         _purpose(evidence),

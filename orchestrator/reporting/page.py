@@ -25,6 +25,7 @@ SECTIONS: list[tuple[str, Section]] = [
     ("Quantile coverage", _if_assessed(metrics.coverage)),
     ("Ranking by cutoff", _if_assessed(metrics.cutoffs)),
     ("Calibration", _if_assessed(outcomes.calibration)),
+    ("Before and after calibration", record.calibration),
     ("Separation", _if_assessed(outcomes.separation)),
     ("Confusion matrix", _if_assessed(outcomes.confusion_matrix)),
     ("Residuals", _if_assessed(outcomes.residuals)),

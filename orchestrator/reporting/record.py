@@ -1,6 +1,7 @@
 """The sections on what the manifest records: training, lineage, recipe and environment."""
 
 from orchestrator.display import plots, text
+from orchestrator.display.assessment.calibration import before_and_after
 from orchestrator.display.markup import Html, charts_of, code, facts, figure, folded, table, tag
 from orchestrator.display.text import count
 from orchestrator.records.environment import Environment
@@ -15,6 +16,25 @@ def search(evidence: Evidence) -> object:
     reading = "Each dot is a trial. Where the dots slope, that parameter mattered to the metric."
     trials = [plots.trials(evidence.search), tag("p.muted", reading)]
     return trials if evidence.replayed and evidence.replayed.identical else claimed(trials)
+
+
+def calibration(evidence: Evidence) -> list[object] | None:
+    result = evidence.manifest.result
+    fitted, splits = result.model.calibration, result.inputs.recipe.calibration_splits
+    if fitted is None:
+        return None
+    how = f"The calibration is {fitted.description}. "
+    if splits:
+        how += f"They were scored by {count(len(splits), 'other model')}, not trained on them. "
+    how += "The figures in the other sections include it, but for the history and SHAP values."
+    return [tag("p", how), evidence.assessment and before_and_after(evidence.assessment)]
+
+
+def refit(evidence: Evidence) -> Html | None:
+    source = evidence.manifest.provenance.refit
+    if source is None:
+        return None
+    return tag("p", f"This model was refitted {source.description}. ", CLAIMED)
 
 
 def recorded_metrics(evidence: Evidence) -> Html:
@@ -78,6 +98,7 @@ def lineage(evidence: Evidence) -> list[Html | None]:
     known = [
         *((name.capitalize(), who) for name, who in people),
         *text.filters_of(provenance),
+        ("Refit of", provenance.refit and code(", ".join(provenance.refit.runs))),
         ("Store", provenance.store),
         ("Git commit", commit),
         *((f"Tag {key}", value) for key, value in provenance.tags.items()),

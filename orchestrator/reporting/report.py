@@ -125,6 +125,8 @@ def _confirmed_sets(
     result, inputs = run.manifest.result, run.manifest.result.inputs
     engine = (xgboost.__version__, request.placement.device or inputs.device)
     comparable = not inputs.pinned or engine == (inputs.xgboost, inputs.device)
+    if inputs.recipe.calibration or inputs.recipe.threshold:  # an audit stops at the trees
+        audited = None
     if not (comparable and any(check and check.identical for check in (replayed, audited))):
         return frozenset()
     store, held = run.store(request.store), result.holdouts.items()

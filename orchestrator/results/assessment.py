@@ -115,6 +115,15 @@ class Segment:
 
 
 @dataclass(frozen=True)
+class Uncalibrated:
+    """The figures of a calibrated run's trees alone."""
+
+    metrics: dict[str, Estimate]
+    bands: list[list[Band]]
+    """Those of each outcome."""
+
+
+@dataclass(frozen=True)
 class SetFigures:
     """The figures of one set. What does not fit the task is empty or None."""
 
@@ -135,6 +144,7 @@ class SetFigures:
     cutoffs: list[Cutoff]
     segments: dict[str, list[Segment]]
     """By column. A column that the set does not store is left out, and so is an empty segment."""
+    uncalibrated: Uncalibrated | None = None
 
 
 @dataclass(frozen=True)
@@ -214,6 +224,8 @@ class ModelValidation(HasNotebookView):
         The sets whose recorded metrics came out again, and a sentence for each that did not.
     notes
         What was left out, and why.
+    threshold
+        The run's threshold, by which `error` and the confusion matrix go. None stands for 0.5.
     """
 
     model: str
@@ -230,6 +242,7 @@ class ModelValidation(HasNotebookView):
     confirmed: list[str]
     contradictions: list[str]
     notes: list[str]
+    threshold: float | None = None
 
     def __repr__(self) -> str:
         metrics = self.sets[self.deciding_set].metrics

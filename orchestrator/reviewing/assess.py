@@ -75,7 +75,7 @@ def assess(
     coding = Coding(model_file.categories_of(booster), result.model.classes)
     main, others = metric_choice.main_and_others(recipe)
     recorded = scoring_of(result, bundle.model, coding)
-    scoring = replace(recorded, params=recipe.params, metrics=[*main, *others])
+    scoring = replace(recorded, params=recorded.params | recipe.params, metrics=[*main, *others])
     on_cpus = replace(request, placement=replace(request.placement, device="cpu"))
     store = None if is_alone else store_with_rows(opened, request)
     lazy = any(is_dask(table[1]) for table in (*request.sources.values(), later) if table)
@@ -140,6 +140,7 @@ def assess(
         confirmed=[name for name, sentences in objections.items() if checks_all and not sentences],
         contradictions=[sentence for sentences in objections.values() for sentence in sentences],
         notes=list(_notes(result, recipe, task, figures.sets, outputs)),
+        threshold=recipe.threshold,
     )
 
 
@@ -243,6 +244,8 @@ def _notes(
         yield "With no validation set or holdout, nothing shows how it does on new rows."
     elif task.explained == recipe.stopping_set and recipe.early_stopping:
         yield "The validation rows chose the best round, which flatters their figures a little."
+    if recipe.calibration and not recipe.calibration_splits and recipe.stopping_set in sets:
+        yield "The calibration was fitted on the validation rows, which flatters it there."
     if "train" not in sets:
         yield "The run's own rows are not at hand, so there is no PSI here. drift gives it."
     for name in result.holdouts if "train" in sets else ():

@@ -67,6 +67,8 @@ def diff(
     ]
     same = old.model.digest == new.model.digest
     parting = first_other_cover(models[0], models[1].forest) if same else first_difference(*models)
+    after_trees = [(x.model.calibration, x.inputs.recipe.threshold) for x in (old, new)]
+    same = same and after_trees[0] == after_trees[1]
     comparison = compare_models(bundles, stores, table) if table else None
     notes, rows, effect = [], {}, None
     pairs = {

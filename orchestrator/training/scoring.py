@@ -100,11 +100,11 @@ def predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
 
     With a calibration, they are those of the calibrated probabilities.
     """
-    by_trees = _tree_predictor(scoring, threads)
+    by_trees = tree_predictor(scoring, threads)
     return lambda block: scoring.calibrated(by_trees(block))
 
 
-def _tree_predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
+def tree_predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
     if scoring.model is None:
         return lambda block: np.asarray(block.features)
     booster = model_file.load(scoring.model)

@@ -6,7 +6,16 @@ import pytest
 from scipy.special import logit
 from sklearn.calibration import _SigmoidCalibration
 from sklearn.isotonic import IsotonicRegression
+from sklearn.metrics import brier_score_loss, confusion_matrix
 
+import orchestrator
+from orchestrator import DamagedError, InputError
+from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.records.calibration import Isotonic
+from orchestrator.runs.bundle import Bundle
+from orchestrator.training import calibration
+from tests.forgery import resealed
+from tests.keys import key_pair
 from tests.marks import thorough
 
 OVERFITTING = {"params": {"eta": 1.0, "max_depth": 4}, "rounds": 6}
@@ -67,3 +76,155 @@ def test_agrees_with_scikit_learn(train, kind, method):
     predicted = run.predict(new).filter(like="probability").to_numpy()[:, -expected.shape[1] :]
     np.testing.assert_allclose(predicted, expected, atol=2e-5)
     assert abs(predicted - uncalibrated(run, new)).max() > 0.05
+
+
+@pytest.mark.parametrize("method", thorough(["isotonic", "sigmoid"]))
+def test_the_same_bytes_on_any_cluster(train, replay, tmp_path, method):
+    table = loans(40_000)
+    options = {"validation": 0.5, "weight": "w", "calibration": method, "features": [*"abc"]}
+    one = train(table, "bad", **options, **OVERFITTING)
+    three = train(table[::-1], "bad", workers=3, store=tmp_path / "other", **options, **OVERFITTING)
+    assert len(three.manifest.provenance.ranks) == 3
+    assert three.manifest.result == one.manifest.result
+    assert replay(one, workers=4).identical
+
+
+def test_a_curve_of_many_steps_is_cut_down():
+    chances = np.linspace(0.01, 0.99, 5000, dtype=np.float32)
+    masses = np.array([np.arange(5000.0), 4999 - np.arange(5000.0)])
+    curve = calibration.isotonic(chances, masses, Communicator(0, 1, 1, ""), most_steps=100)
+    assert len(curve.x) == 200
+    assert abs(np.interp(chances, curve.x, curve.y) - masses[0] / 4999).max() < 0.005
+
+
+@pytest.mark.parametrize("chances", [[0.3] * 4, [0, 1e-9, 1, 1]], ids=["equal", "parted"])
+def test_a_sigmoid_of_scores_that_tell_nothing_or_all(chances):
+    chances, truth = np.float32(chances * 10), np.array([0.0, 0, 1, 1] * 10)
+    curve = calibration.platt(chances, np.array([truth, 1 - truth]), Communicator(0, 1, 1, ""))
+    margins = curve.slope * logit(np.float64(chances).clip(2**-23, 1 - 2**-23)) + curve.intercept
+    expected = by_sklearn("sigmoid", chances, truth, None, chances)
+    np.testing.assert_allclose(1 / (1 + np.exp(-margins)), expected, atol=1e-5)
+
+
+def test_predictions_metrics_and_the_report_follow_it(train, tmp_path):
+    later = loans(seed=2)
+    options = {"validation": 0.3, "features": [*"abc"], "holdouts": {"later": later}}
+    options |= {"eval_metric": ["error", "brier"], **OVERFITTING}
+    plain = train(loans(), "bad", **options)
+    # The threshold is one of the curve's own steps, on which many rows lie.
+    fitted = train(loans(), "bad", calibration="isotonic", **options)
+    chances = fitted.predict(later).probability_True
+    steps = fitted.manifest.result.model.calibration.curves[0].y
+    threshold = min(steps, key=lambda y: abs(y - 0.2))
+    assert (chances == np.float32(threshold)).sum() > 20
+    run = train(loans(), "bad", calibration="isotonic", threshold=threshold, **options)
+    assert run.booster.save_raw() == plain.booster.save_raw()
+    predicted = run.predict(later)
+    assert predicted.prediction.equals(chances > np.float32(threshold))
+    pd.testing.assert_frame_equal(orchestrator.Predictor(run).predict(later), predicted)
+    expected = {
+        "error": (predicted.prediction != later.bad).mean(),
+        "brier": brier_score_loss(later.bad, chances),
+    }
+    assert run.metrics["later"] == run.evaluate(later).metrics == pytest.approx(expected, 1e-6)
+    verdict = orchestrator.report(run, tmp_path / "page.html", replay=False, progress=False)
+    figures = verdict.validation.sets["later"]
+    assert verdict.ok
+    assert "later" in verdict.validation.confirmed
+    assert figures.confusion == confusion_matrix(later.bad, predicted.prediction).tolist()
+    assert figures.uncalibrated.metrics["brier"].value == plain.metrics["later"]["brier"]
+    assert ">Before<" in (tmp_path / "page.html").read_text()
+    differences = orchestrator.diff(fitted, run)
+    assert not differences.same_model
+    assert "another calibration or threshold" in str(differences)
+    with pytest.raises(InputError, match="holds only for all"):
+        run.predict(later, iteration_range=(0, 2))
+
+
+@pytest.mark.thorough
+def test_an_estimator_and_its_file(client, store, tmp_path):
+    rows, held = loans(), loans(seed=1)
+    X, new = rows[[*"abc"]], held[[*"abc"]]
+    options = {"calibration": "sigmoid", "threshold": 0.2, "client": client, "store": store}
+    model = orchestrator.Classifier(n_estimators=5, learning_rate=1, **options)
+    model.fit(X, rows.bad, eval_set=[(new, held.bad)], verbose=False)
+    raw = uncalibrated(model.run_, new)[:, 0]
+    model.save_model(tmp_path / "model.json")
+    loaded = orchestrator.Classifier()
+    loaded.load_model(tmp_path / "model.json")
+    expected = by_sklearn("sigmoid", raw, np.float64(held.bad), None, raw)
+    for each in (model, loaded):
+        np.testing.assert_allclose(each.predict_proba(new)[:, 1], expected, atol=1e-5)
+        assert (each.predict(new) == (expected > 0.2)).all()
+
+
+@pytest.mark.thorough
+@pytest.mark.extras
+@pytest.mark.parametrize("method", ["isotonic", "sigmoid"])
+@pytest.mark.parametrize("kind", ["binary", "classes", "labels"])
+def test_onnx(train, tmp_path, kind, method):
+    from tests.predicting.onnx.test_onnx_export import outputs
+
+    options = KINDS[kind] | OVERFITTING | {"threshold": None if kind == "classes" else 0.27}
+    run = train(loans(), validation=0.5, calibration=method, features=[*"abc"], **options)
+    orchestrator.export(run, tmp_path / "model.onnx")
+    new = loans(seed=2)
+    pd.testing.assert_frame_equal(
+        outputs(tmp_path / "model.onnx", new), run.predict(new), check_dtype=False, atol=1e-4
+    )
+
+
+@pytest.mark.thorough
+@pytest.mark.extras
+def test_mlflow(train, tmp_path):
+    import mlflow
+
+    from orchestrator.api.mlflow_logging import save_model
+
+    options = {"validation": 0.5, "calibration": "isotonic", "threshold": 0.2, **OVERFITTING}
+    run, new = train(loans(), "bad", features=[*"abc"], **options), loans(seed=2)[[*"abc"]]
+    save_model(run._bundle, tmp_path / "model")
+    served = mlflow.pyfunc.load_model(str(tmp_path / "model")).predict(new)
+    pd.testing.assert_frame_equal(served, run.predict(new))
+
+
+@pytest.mark.thorough
+def test_a_forged_one_is_found(train, replay, tmp_path):
+    keys, folder = key_pair(tmp_path, "owner"), tmp_path / "run"
+    split = {"folds": 3, "fold": 0, "stop_fraction": 0.3}
+    run = train(loans(), "bad", validation=split, calibration="isotonic", out=folder, **OVERFITTING)
+    model = run.manifest.result.model
+    assert model.calibration.rows == run.manifest.result.rows["stopping"]
+    orchestrator.sign(folder, key=keys.private)
+    assert orchestrator.verify(folder, key=keys.public, progress=False).ok
+
+    def forge(fitted):
+        forged = resealed(run.manifest, model=model.model_copy(update={"calibration": fitted}))
+        Bundle(forged, run._bundle.model).save(folder)
+
+    forge(model.calibration.model_copy(update={"curves": [Isotonic(x=[0, 1], y=[0, 0.5])]}))
+    assert "calibration is not the one" in orchestrator.verify(folder, progress=False).problems[0]
+    assert not orchestrator.verify(folder, key=keys.public, data=False, progress=False).ok
+    assert "model.calibration" in str(replay(folder).changes)
+    forge(None)
+    with pytest.raises(DamagedError, match="calibration or its threshold does not fit"):
+        orchestrator.load(folder)
+
+
+WITHOUT_Y = loans(300).query("grade != 'y'")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"label": "w", "calibration": "sigmoid"}, "reg:squarederror gives none"),
+        ({"label": "grade", "threshold": 0.2}, "which multi:softprob does not"),
+        ({"threshold": 1}, "threshold is .* less than 1"),
+        ({"calibration": "sigmoid", "validation": None}, "calibration needs validation data"),
+        ({"label": "grade", "calibration": "isotonic", "validation": WITHOUT_Y}, 'without "y"'),
+    ],
+)
+def test_what_is_refused_before_any_round(train, events, options, message):
+    with pytest.raises(InputError, match=message):
+        train(loans(300), **{"label": "bad", "validation": 0.3, "features": [*"abc"]} | options)
+    assert not any(isinstance(event, orchestrator.RoundDone) for event in events)

@@ -136,7 +136,7 @@ def test_from_a_bundle_of_a_continued_run_and_from_other_rows(
     assert run.manifest.result == expected
     assert replay(run, parents=False).identical
     assert replay(run, parents=False, data=table).identical
-    with pytest.raises(InputError, match="train rows are not in .*give refit the rows"):
+    with pytest.raises(InputError, match=r"train rows are not in .*give refit the rows"):
         refit(tmp_path / "bare.zip", store=tmp_path / "third")
     again = refit(tmp_path / "bare.zip", data=table, store=tmp_path / "third")
     assert again.manifest.result == expected
@@ -195,5 +195,5 @@ def test_none_takes_a_key_out_of_the_workflow(train, tmp_path):
     assert run.workflow == plain.workflow
     assert run.manifest.result.rows == {"train": 600}
     weighted = train(loans(600), "bad", weight="w", rounds=1, **FEATURES)
-    with pytest.raises(InputError, match="weight is None, but dataset .* was stored with it"):
+    with pytest.raises(InputError, match=r"weight is None, but dataset .* was stored with it"):
         train(workflow=weighted.workflow, weight=None)

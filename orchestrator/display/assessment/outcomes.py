@@ -256,7 +256,8 @@ def confusion_matrix(assessment: ModelValidation) -> list[Html] | None:
     if not (deciding.confusion or any(each.confusion for each in deciding.outcomes)):
         return None
     is_multiclass = assessment.task == "multiclass"
-    rule = "its likeliest class" if is_multiclass else "positive above a score of 0.5"
+    above = f"positive above a score of {assessment.threshold or 0.5:g}"
+    rule = "its likeliest class" if is_multiclass else above
     reading = f"A row is taken as {rule}. With a weight column, the counts are sums of weights."
     shown = [tag("p", reading)]
     if deciding.confusion and len(classes) <= _MOST_AS_NUMBERS:

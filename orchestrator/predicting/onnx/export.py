@@ -13,7 +13,9 @@ import pyarrow as pa
 
 from orchestrator.errors import InputError, InternalError, quoted
 from orchestrator.events import Listener, Progress, ignore
-from orchestrator.exact.arrays import Array, Mask
+from orchestrator.exact.arrays import F64, Array, Mask
+from orchestrator.exact.calibration import calibrate
+from orchestrator.exact.links import predict_from
 from orchestrator.model.forest import Forest
 from orchestrator.predicting.onnx import model
 from orchestrator.predicting.onnx.graph import MOST_BYTES, refuse
@@ -35,6 +37,7 @@ from orchestrator.tables.values.dates import DAY
 
 TOLERANCE = 1e-4
 """The difference that is allowed in a column, as a share of the column's largest value."""
+_MARGIN_ROUNDING = 1e-5
 STORED_ROWS, MADE_ROWS = 10_000, 1_000
 _FEWEST_CHUNKS, _MOST_CHUNKS = 4, 200
 
@@ -121,18 +124,18 @@ def _compare(bundle: Bundle, rows: pa.Table, computed: Feed) -> float:
     predicted = _predicted(bundle, rows, PredictOptions())
     largest = 0.0
     classifies = bundle.manifest.result.inputs.recipe.objective.classifies
+    slack = _rounding_of_chances(bundle, rows)
     for name, values in computed.items():
         expected = predicted[name].to_numpy()
         if name.startswith("prediction") and classifies:
-            margin = name.replace("prediction", "margin", 1)
-            wrong = (values != expected) & ~_near_a_tie(bundle, rows, margin)
+            wrong = (values != expected) & ~_near_a_tie(bundle, rows, predicted, name, slack)
         else:
             with np.errstate(invalid="ignore"):
                 apart = np.where(
                     values == expected, 0, np.abs(values - expected.astype(np.float64))
                 )
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-            wrong = ~(apart <= TOLERANCE * scale)
+            wrong = ~(apart <= TOLERANCE * scale + slack)
             largest = max(largest, float(apart.max()))
         if wrong.any():
             at = int(wrong.argmax())
@@ -151,14 +154,45 @@ def _predicted(bundle: Bundle, rows: pa.Table, options: PredictOptions) -> pa.Ta
     )
 
 
-def _near_a_tie(bundle: Bundle, rows: pa.Table, margin: str) -> Mask:
-    """Return the rows whose class rounding may decide. A yes or no has one column, `margin`."""
-    table = _predicted(bundle, rows, PredictOptions("margin"))
-    binary = margin in table.column_names
-    margins = np.column_stack([table[margin], np.zeros(len(table))] if binary else table.columns)
-    second, best = np.sort(margins)[:, -2:].T
-    near: Mask = best - second <= TOLERANCE * np.abs(margins).max()
+def _margins(bundle: Bundle, rows: pa.Table) -> pa.Table:
+    return _predicted(bundle, rows, PredictOptions("margin"))
+
+
+def _near_a_tie(bundle: Bundle, rows: pa.Table, predicted: pa.Table, name: str, slack: F64) -> Mask:
+    """Return the rows whose class, in the column `name`, rounding may decide."""
+    recipe = bundle.manifest.result.inputs.recipe
+    if recipe.calibration or recipe.threshold:
+        prefix, edge = "probability", recipe.threshold or 0.5
+        table = predicted.select([n for n in predicted.column_names if n.startswith(prefix)])
+    else:
+        prefix, edge, table = "margin", 0.0, _margins(bundle, rows)
+    scores = np.column_stack(table.columns)
+    if not recipe.params.get("num_class"):  # a yes or no goes by its own column, or the last
+        own = name.replace("prediction", prefix, 1)
+        at = table.column_names.index(own) if own in table.column_names else -1
+        scores = np.column_stack([scores[:, at], np.full(len(table), edge)])
+    second, best = np.sort(scores)[:, -2:].T
+    near: Mask = best - second <= TOLERANCE * np.abs(scores).max() + 2 * slack
     return near
+
+
+def _rounding_of_chances(bundle: Bundle, rows: pa.Table) -> F64:
+    """Return how far rounding in the margins may move each row's calibrated probabilities.
+
+    Between two of its steps an isotonic curve is steep, and magnifies the last bits.
+    """
+    result = bundle.manifest.result
+    calibration = result.model.calibration
+    if calibration is None:
+        return np.zeros(len(rows))
+    objective = result.inputs.recipe.params["objective"]
+    margins = np.column_stack(_margins(bundle, rows).columns)
+    chances, slack = predict_from(objective, margins), np.zeros(len(margins))
+    usual = calibrate(objective, calibration, chances)
+    for step in np.eye(margins.shape[1]) * _MARGIN_ROUNDING * max(np.abs(margins).max(), 1):
+        for moved in (chances * (1 - step), chances * (1 + step)):
+            slack += np.abs(calibrate(objective, calibration, moved) - usual).max(axis=1)
+    return slack
 
 
 def _stored_rows(store: Store, dataset: Dataset, inputs: dict[str, Input]) -> Feed:

@@ -9,6 +9,7 @@ from onnx import ModelProto
 from orchestrator.errors import quoted
 from orchestrator.exact.links import EXPECTILE_GAP
 from orchestrator.model.forest import Forest
+from orchestrator.predicting.onnx.calibration import calibrated
 from orchestrator.predicting.onnx.graph import Graph, refuse
 from orchestrator.predicting.onnx.inputs import TYPES, Input
 from orchestrator.predicting.onnx.trees import summed_leaves
@@ -51,21 +52,29 @@ def convert(
     if link == "sorted" and result.inputs.dataset.table_schema.targets:
         link = "identity"  # each output has a label of its own
     values = _linked(graph, _margins(graph, manifest, forest, inputs, width), link, width)
+    if result.model.calibration:
+        values = calibrated(graph, values, result.model.calibration, link == "softmax")
     names = list(outputs)
+
+    def is_positive(at: int) -> str:
+        threshold = graph.constant(result.inputs.recipe.threshold or 0.5)
+        return graph.add("Greater", graph.column(values, at), threshold)
+
     if classes:
         if width == 1:
+            best = graph.cast(is_positive(0), np.int64)
             other = graph.add("Sub", graph.constant(1), values)
             values = graph.add("Concat", other, values, axis=1)
+        else:
+            best = graph.add("ArgMax", values, axis=1, keepdims=0)
         name = names.pop(0)
         type = outputs[name].to_numpy(zero_copy_only=False).dtype
-        best = graph.add("ArgMax", values, axis=1, keepdims=0)
         graph.output(name, graph.add("Gather", graph.constant(classes, type), best), type)
     elif objective.classifies:  # several labels, each of which may apply
         for at in range(width):
             name = names.pop(0)
             type = outputs[name].to_numpy(zero_copy_only=False).dtype
-            applies = graph.add("Greater", graph.column(values, at), graph.constant(0.5))
-            graph.output(name, graph.cast(applies, type), type)
+            graph.output(name, graph.cast(is_positive(at), type), type)
     for at, name in enumerate(names):
         graph.output(name, graph.column(values, at), np.float32)
     facts = {"model": result.model.digest, "manifest": manifest.digest}

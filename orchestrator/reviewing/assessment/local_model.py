@@ -10,7 +10,7 @@ import xgboost
 from orchestrator.exact.arrays import F32, Matrix
 from orchestrator.ingest.shards import Rows
 from orchestrator.model import matrices, model_file
-from orchestrator.training.scoring import Scoring, predictor
+from orchestrator.training.scoring import Scoring, tree_predictor
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ class LocalModel:
         self.scoring, self._threads, self._thread = scoring, threads, thread
         self._booster = self._call(lambda: model_file.load(content))
         self._call(lambda: self._booster.set_param({"nthread": threads}))
-        self._predict = self._call(lambda: predictor(scoring, threads))
+        self._predict = self._call(lambda: tree_predictor(scoring, threads))
 
     def _call(self, function: Callable[[], T]) -> T:
         def configured() -> T:
@@ -38,6 +38,9 @@ class LocalModel:
         return self._thread.submit(configured).result()
 
     def margins(self, rows: Rows) -> F32:
+        return self.scoring.calibrated(self.tree_margins(rows))
+
+    def tree_margins(self, rows: Rows) -> F32:
         return self._call(lambda: self._predict(rows))
 
     def contributions(self, features: Matrix) -> F32:

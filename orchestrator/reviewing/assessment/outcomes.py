@@ -84,7 +84,8 @@ def bands(scored: Scored, output: int) -> list[Band]:
 def _decisions(scored: Scored, output: int) -> Array:
     if scored.params.get("num_class"):
         return np.asarray(scored.margin.argmax(axis=1) == output)
-    return scored.predicted[:, output] > 0.5
+    threshold: float = scored.params.get("threshold", 0.5)
+    return scored.predicted[:, output] > threshold
 
 
 def _against_the_rest(scored: Scored, output: int) -> list[list[float]]:

@@ -16,7 +16,7 @@ from orchestrator.model.boosters import offsets
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.recipe import output_levels
 from orchestrator.records.schema import Bins, column_named
-from orchestrator.results.assessment import Drift, Explanation, Segment, SetFigures
+from orchestrator.results.assessment import Drift, Explanation, Segment, SetFigures, Uncalibrated
 from orchestrator.reviewing.assessment import drift, outcomes
 from orchestrator.reviewing.assessment.explanations import Sample
 from orchestrator.reviewing.assessment.local_model import LocalModel, local_model
@@ -62,6 +62,7 @@ class _Share:
     """For each column that the set stores, each row's segment."""
     feature_counts: I64
     sample: Sample | None
+    tree_margins: F32
 
 
 def assess_rank(task: Task, comm: Communicator) -> Figures | None:
@@ -120,7 +121,7 @@ def _read(
     segments: dict[str, list[Array]] = {by: [] for by in stored}
     for chunk, which in row_set.chunks(comm.rank, comm.size):
         block = decoded(chunk, schema, vocabularies, scoring.coding.classes)[which]
-        margins.append(model.margins(block))
+        margins.append(model.tree_margins(block))
         if block.exposure is not None:
             rates.append(model.margins(replace(block, exposure=None)))
         if related is not None:
@@ -137,7 +138,8 @@ def _read(
     def scored(rows: Rows, margin: F32) -> Scored:
         return Scored.of(rows.without_features(), margin, scoring.params, comm, pool)
 
-    sample, whole = Rows.join(sampled), scored(Rows.join(blocks), np.concatenate(margins))
+    sample, by_trees = Rows.join(sampled), np.concatenate(margins)
+    whole = scored(Rows.join(blocks), scoring.calibrated(by_trees))
     return _Share(
         replace(whole, rates=_joined(rates), clusters=_joined(clusters)),
         {by: np.concatenate(parts) for by, parts in segments.items()},
@@ -145,6 +147,7 @@ def _read(
         Sample(sample, scored(sample, model.margins(sample)), model, schema.features)
         if share
         else None,
+        by_trees,
     )
 
 
@@ -184,7 +187,14 @@ def _figures(task: Task, name: str, share: _Share) -> SetFigures:
             by: list(_segments(task, task.segments[by], scored, codes, len(compared) == 1))
             for by, codes in share.segments.items()
         },
+        uncalibrated=_uncalibrated(task, share) if task.scoring.calibration else None,
     )
+
+
+def _uncalibrated(task: Task, share: _Share) -> Uncalibrated:
+    scored = replace(share.scored, margin=share.tree_margins)
+    bands = [outcomes.bands(scored, output) for output in task.outputs]
+    return Uncalibrated(scored.estimates(task.scoring.metrics), bands)
 
 
 def _without_trees(scored: Scored, scoring: Scoring) -> Scored:
