@@ -16,7 +16,7 @@ from orchestrator.runs.bundle import UnverifiedRun
 from orchestrator.runs.parents import adopt, stored_run
 from orchestrator.store.chunk_format import missing_chunks
 from orchestrator.store.chunks import read_chunk, write_chunk
-from orchestrator.store.erased import ERASURES, remaining
+from orchestrator.store.erased import BLANK, ERASURES, remaining
 from orchestrator.store.store import Store
 
 
@@ -85,6 +85,27 @@ def _parent(run: UnverifiedRun, store: Store) -> str | None:
 def _stored(
     run: UnverifiedRun, store: Store, name: str, dataset: Dataset, source: Source
 ) -> Source | None:
+    left = _fetched(run, store, dataset)
+    if left is None:
+        return None
+    with_ids = (run.manifest.provenance.with_ids or {}).get(name)
+    with_ids = with_ids and _fetched(run, store, with_ids)
+    if with_ids:
+        store.link_ids(left, with_ids)
+    # A manifest outside the store may still name an id that has been erased from it.
+    result, digest = run.manifest.result, run.manifest.digest
+    is_current = store.exists(f"runs/{result.run}/{digest}.json") or not store.children(ERASURES)
+    origin = store.origin(left)
+    if origin is None and left == dataset and is_current:
+        origin = _origin(run.manifest.provenance, name, source)
+        store.put_origin(left, origin)
+    keeps_filter = origin and origin.filter == source.filter and BLANK not in str(source.filter)
+    stored = source.stored_as(left.id)
+    return stored if keeps_filter else stored.model_copy(update={"filter": source.filter and []})
+
+
+def _fetched(run: UnverifiedRun, store: Store, dataset: Dataset) -> Dataset | None:
+    """Return what erasures have left of a dataset, once `store` has it. None if nothing has."""
     left = remaining(store, dataset)
     if left and missing_chunks(store, [left]):
         home = run.store(None)
@@ -93,19 +114,9 @@ def _stored(
             return None
         for ref in left.chunks:
             write_chunk(store, read_chunk(home, ref, left.table_schema))
-    if left is None:
-        return None
-    store.put_dataset(left)
-    # A manifest outside the store may still name an id that has been erased from it.
-    result, digest = run.manifest.result, run.manifest.digest
-    is_current = store.exists(f"runs/{result.run}/{digest}.json") or not store.children(ERASURES)
-    origin = store.origin(left)
-    if origin is None and left == dataset and is_current:
-        origin = _origin(run.manifest.provenance, name, source)
-        store.put_origin(left, origin)
-    keeps_filter = origin and origin.filter == source.filter
-    stored = source.stored_as(left.id)
-    return stored if keeps_filter else stored.model_copy(update={"filter": source.filter and []})
+    if left:
+        store.put_dataset(left)
+    return left
 
 
 def _origin(provenance: Provenance, name: str, source: Source) -> Origin:

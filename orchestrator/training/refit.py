@@ -110,12 +110,11 @@ def _with_validation(session: Session, run: Manifest) -> str:
             "The validation table has queries with the names of training queries, and a refit "
             f"would take each pair for one. {_GIVE_ROWS}"
         )
-    for table in (held,):
-        places = places_in(table.table_schema, training.dataset.table_schema)
-        lacking = [column.name for column, at in places.items() if at is None]
-        if not lacking:
-            break
-    else:
+    with_ids = (run.provenance.with_ids or {}).get("validation")
+    table = (with_ids and remaining(store, with_ids)) or held
+    places = places_in(table.table_schema, training.dataset.table_schema)
+    lacking = [column.name for column, at in places.items() if at is None]
+    if lacking:
         raise InputError(
             f"The validation table is stored without the column {quoted(lacking[0])}, so a refit "
             f"cannot add it to the training rows. {_GIVE_ROWS}"

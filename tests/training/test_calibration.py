@@ -1,5 +1,7 @@
 """A calibration against scikit-learn's, on any cluster, and in every way that a model is used."""
 
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from sklearn.metrics import brier_score_loss, confusion_matrix
 import orchestrator
 from orchestrator import DamagedError, InputError
 from orchestrator.cluster.collective.communicator import Communicator
+from orchestrator.display.text import diff_headline
 from orchestrator.records.calibration import Isotonic
 from orchestrator.runs.bundle import Bundle
 from orchestrator.training import calibration
@@ -136,7 +139,7 @@ def test_predictions_metrics_and_the_report_follow_it(train, tmp_path):
     assert ">Before<" in (tmp_path / "page.html").read_text()
     differences = orchestrator.diff(fitted, run)
     assert not differences.same_model
-    assert "another calibration or threshold" in str(differences)
+    assert "another calibration or threshold" in diff_headline(differences)
     with pytest.raises(InputError, match="holds only for all"):
         run.predict(later, iteration_range=(0, 2))
 
@@ -145,8 +148,9 @@ def test_predictions_metrics_and_the_report_follow_it(train, tmp_path):
 def test_an_estimator_and_its_file(client, store, tmp_path):
     rows, held = loans(), loans(seed=1)
     X, new = rows[[*"abc"]], held[[*"abc"]]
-    options = {"calibration": "sigmoid", "threshold": 0.2, "client": client, "store": store}
+    options = {"calibration": "sigmoid", "threshold": 0.2, "workers": 1, "store": store}
     model = orchestrator.Classifier(n_estimators=5, learning_rate=1, **options)
+    model.client = client
     model.fit(X, rows.bad, eval_set=[(new, held.bad)], verbose=False)
     raw = uncalibrated(model.run_, new)[:, 0]
     model.save_model(tmp_path / "model.json")
@@ -176,11 +180,14 @@ def test_onnx(train, tmp_path, kind, method):
 
 @pytest.mark.thorough
 @pytest.mark.extras
-def test_mlflow(train, tmp_path):
-    import mlflow
+@pytest.mark.filterwarnings("ignore")
+def test_mlflow(train, tmp_path, monkeypatch):
+    import mlflow.pyfunc
 
     from orchestrator.api.mlflow_logging import save_model
 
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
     options = {"validation": 0.5, "calibration": "isotonic", "threshold": 0.2, **OVERFITTING}
     run, new = train(loans(), "bad", features=[*"abc"], **options), loans(seed=2)[[*"abc"]]
     save_model(run._bundle, tmp_path / "model")

@@ -1,14 +1,17 @@
 """A refit is the run that its parameters and best round give on all rows."""
 
+import json
 import shutil
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import orchestrator
 from orchestrator import DamagedError, InputError
+from orchestrator.cli.entry import app
 from tests.marks import thorough
 from tests.training.test_calibration import loans
 
@@ -55,7 +58,9 @@ def with_own_table(seed, first):
     return table.assign(loan=np.arange(len(table)) + first, grade=table.grade.mask(table.a > 2))
 
 
-@pytest.mark.parametrize("roles", thorough([{}], but=[{}]), ids=str)
+@pytest.mark.parametrize(
+    "roles", thorough([{}, {"id": "loan", "keep": ["late"]}], but=[{}]), ids=str
+)
 def test_a_validation_table_joins_the_training_rows(train, refit, replay, roles):
     tables = [with_own_table(0, 0), with_own_table(1, 10**6)]
     options = {"features": [*"ab", "grade"], "weight": "w", "params": PARAMS, **roles}
@@ -197,3 +202,58 @@ def test_none_takes_a_key_out_of_the_workflow(train, tmp_path):
     weighted = train(loans(600), "bad", weight="w", rounds=1, **FEATURES)
     with pytest.raises(InputError, match=r"weight is None, but dataset .* was stored with it"):
         train(workflow=weighted.workflow, weight=None)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("validation", ["split", "table"])
+def test_without_erased_rows(train, refit, replay, store, tmp_path, validation):
+    def tuned(gone, **where):
+        first, second, later = (
+            table[~table.loan.isin(gone)]
+            for table in (with_own_table(n, n * 10**6) for n in range(3))
+        )
+        held = 0.3 if validation == "split" else second
+        options = {"id": "loan", "calibration": "sigmoid", "rounds": 2, **FEATURES, **where}
+        return train(first, "bad", validation=held, holdouts={"later": later}, **options)
+
+    gone = [1777, 1_001_777, 2_001_777][:: 2 if validation == "split" else 1]
+    tuned([], out=tmp_path / "run", filter=[("loan", "!=", 2555)])
+    for id in (*gone, 2555):
+        orchestrator.erase(id=id, store=store, yes=True, progress=False)
+    run = refit(tmp_path / "run")
+    expected = refit(tuned([*gone, 2555], store=tmp_path / "other"))
+    assert (run.digest, run.manifest.result.rows) == (
+        expected.digest,
+        expected.manifest.result.rows,
+    )
+    assert run.manifest.provenance.refit.erased == len(gone) - 1
+    assert not run.workflow.data.filter
+    assert "2555" not in str([each.filter for each in run.manifest.provenance.prepared.values()])
+    assert replay(run).identical
+
+
+@pytest.mark.thorough
+def test_the_command(tmp_path, store, client):
+    def command(*arguments):
+        where = ["--scheduler", client.scheduler.address, "--workers", "1", "--json"]
+        done = CliRunner().invoke(app, [*map(str, arguments), *where], catch_exceptions=False)
+        return json.loads(done.stdout)
+
+    loans().to_csv(tmp_path / "loans.csv", index=False)
+    (tmp_path / "search.yaml").write_text(
+        "data: {path: loans.csv, label: bad, features: [a, b, c]}\n"
+        "validation: {fraction: 0.3}\nrounds: 7\ncalibration: isotonic\n"
+        "search: {space: {max_depth: [1, 3]}, sampler: grid}\n"
+    )
+    found = command("search", tmp_path / "search.yaml", "--store", store, "--out", tmp_path / "s")
+    run = command("refit", tmp_path / "s/search.json", "--out", tmp_path / "r", "--tag", "a=b")
+    assert (run["set_rows"], run["rounds"], run["calibration"]) == ({"train": 3000}, 7, "isotonic")
+    assert (run["refit"]["kind"], run["refit"]["trial"]) == ("search", found["best"]["trial"])
+    loaded = orchestrator.load(tmp_path / "r")
+    assert loaded.workflow.params["max_depth"] == found["best"]["params"]["max_depth"]
+    orchestrator.report(loaded, tmp_path / "page.html", replay=False, progress=False)
+    page = (tmp_path / "page.html").read_text()
+    assert (
+        f"refitted on all rows, with the parameters and rounds of trial {run['refit']['trial']}"
+        in page
+    )
