@@ -8,7 +8,7 @@ from itertools import count
 from secrets import token_hex
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.parallel_runs import run_in_parallel
+from orchestrator.cluster.parallel_runs import Sharing, run_in_parallel
 from orchestrator.engines.memory import estimate, rooms
 from orchestrator.engines.portable import loading
 from orchestrator.errors import ClusterError, DivergedError, EngineFault
@@ -20,6 +20,7 @@ from orchestrator.training.pipeline import complete_run
 from orchestrator.training.planning import Plan
 from orchestrator.training.session import Session
 from orchestrator.tuning.study import Proposal
+from orchestrator.tuning.waves import fit_on_one, gpu_sharing
 
 STAGE = "Trials"
 _KEPT_ROOM = 0.5
@@ -56,6 +57,7 @@ class Trainer:
         self._matrix_cache_key = token_hex(16)
         self._slots = 1
         """For how many folds a worker keeps the matrices."""
+        self._sharing: Sharing | None = None
         self._done = count(1)
         self.failures: dict[tuple[int, int], DivergedError] = {}
         """By trial and fold, why a run diverged."""
@@ -70,12 +72,12 @@ class Trainer:
         # In this order a task waits only for tasks that have begun, and seldom for those.
         tasks = [(each, fold) for fold in range(len(batch[0].plans)) for each in firsts.values()]
         plans = [attempt.plans[fold] for attempt, fold in tasks]
-        lanes, slots = cluster.retrying(lambda: self._lanes(plans))
-        if slots < self._slots:
+        lanes, slots, sharing = cluster.retrying(lambda: self._lanes(plans))
+        if slots < self._slots or sharing != self._sharing:
             self.release_matrices()
-        self._slots = slots
+        self._slots, self._sharing = slots, sharing
         if lanes:
-            run_in_parallel(cluster, lanes, self._take, tasks)
+            run_in_parallel(cluster, lanes, self._take, tasks, sharing)
         else:
             for task in tasks:
                 self._take(cluster, task)
@@ -86,25 +88,26 @@ class Trainer:
             addresses = [worker.address for worker in self._cluster.workers(0)]
             self._cluster.ask(addresses, loading.release_shards)
 
-    def _lanes(self, plans: list[Plan]) -> tuple[int, int]:
-        """Return how many runs can train at once, and how many folds a worker can keep loaded.
+    def _lanes(self, plans: list[Plan]) -> tuple[int, int, Sharing | None]:
+        """Return how many workers train, how many folds each keeps loaded, and how a GPU is shared.
 
         The first is 0 if a run needs more than one worker.
         """
         cluster, workers = self._cluster, self._cluster.workers_or_survivors()
         room, slots = min(rooms(cluster, workers)), self._search.folds or 1
-        for job in (plan.job for plan in plans):
-            if job.inputs.pinned and job.inputs.pinned.ranks > 1:
-                return 0, 1
-            if estimate(job).on(1) > room and workers[1:]:
-                cluster.notify("A trial does not fit on one worker, so each uses all of them.")
-                return 0, 1
+        jobs = [plan.job for plan in plans]
+        if any(job.inputs.pinned and job.inputs.pinned.ranks > 1 for job in jobs):
+            return 0, 1, None
+        if workers[1:] and not fit_on_one(cluster, workers, jobs):
+            cluster.notify("A trial does not fit on one worker, so each uses all of them.")
+            return 0, 1, None
+        for job in jobs:
             need = estimate(job, full_trees=True)
             spare = max(room - need.on(1), 0) if job.inputs.device == "cpu" else 0
             slots = min(slots, 1 + int(spare * _KEPT_ROOM / need.shared))
         if len(plans) == self._search.batch < len(workers):
             cluster.notify(f"Only {len(plans)} workers are used. search.batch sets how many.")
-        return min(len(workers), len(plans)), slots
+        return min(len(workers), len(plans)), slots, gpu_sharing(cluster, workers, jobs)
 
     def _take(self, cluster: Cluster, task: tuple[Attempt, int]) -> None:
         attempt, fold = task

@@ -42,7 +42,7 @@ def test_the_cpu_image_has_bytecode_and_nothing_for_gpus_or_tests(image):
 def test_the_gpu_image_refuses_to_train_without_a_gpu(tmp_path):
     """No container here is given one, whatever the machine has."""
     image = built("gpu")
-    assert "dask-cuda" in checked_packages(image)
+    assert {"dask-cuda", "cupy-cuda13x", "nvidia-cuda-runtime"} <= checked_packages(image)
     table(300)[["x", "value"]].to_parquet(rows := tmp_path / "rows.parquet")
     train = ("orchestrator", "train", "/rows.parquet", "--label=value", "--device=cuda")
     done = call(*CONFINED, f"--volume={rows}:/rows.parquet:ro", image, *train, "--out=out")

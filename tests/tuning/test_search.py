@@ -10,7 +10,6 @@ import orchestrator
 from orchestrator import DivergedError, InputError, Progress
 from orchestrator.engines.portable import loading
 from orchestrator.records.search_manifest import SearchManifest
-from orchestrator.tuning import trials as training
 from tests import own_code
 from tests.clusters import notices
 from tests.generated import FEATURES, shuffled, table
@@ -221,7 +220,7 @@ def test_trials_that_do_not_fit_one_worker_use_them_all(
     search, frame, monkeypatch, events, tmp_path
 ):
     beside = search(frame, "value", **SMALL, store=tmp_path / "beside")
-    monkeypatch.setattr(training, "rooms", lambda _, workers: [1.0] * len(workers))
+    monkeypatch.setattr("orchestrator.tuning.waves.rooms", lambda _, workers: [1.0] * len(workers))
     across = search(frame, "value", **SMALL, workers=3)
     assert [len(run.manifest.provenance.ranks) for run in across.runs] == [3, 3]
     assert across.manifest.result == beside.manifest.result

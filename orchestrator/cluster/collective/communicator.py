@@ -37,6 +37,8 @@ class Communicator:
     topic: str
     """The Dask topic on which the driver listens for events."""
     tracker: dict[str, Any] | None = None
+    lane: int | None = None
+    """Which of the runs that share its worker this is. None if it has the worker to itself."""
 
     def allreduce(self, array: Array) -> Array:
         """Sum `array` over all ranks. The collective is thread-local: call this from the task."""

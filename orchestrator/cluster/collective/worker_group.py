@@ -81,8 +81,9 @@ class WorkerGroup:
         return self.cluster.attend(call, self.addresses, self.relay)
 
     def comm(self, rank: int, tracker: dict[str, Any] | None = None) -> Communicator:
-        threads = self.workers[rank].threads
-        return Communicator(rank, len(self.workers), threads, self.topic, tracker)
+        threads, slot = self.workers[rank].threads, self.cluster.slot
+        lane = slot.number if slot else None
+        return Communicator(rank, len(self.workers), threads, self.topic, tracker, lane)
 
     def start(
         self, function: RankTask[Any], job: Any, tracker: dict[str, Any] | None = None

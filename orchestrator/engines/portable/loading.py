@@ -72,8 +72,10 @@ class _Cached(NamedTuple):
     expiry: threading.Timer
 
 
-_cache: dict[str, _Cached] = {}
-"""The shards of each worker address. While one is in use all are taken out, for that task alone."""
+_Lane = tuple[str, int]
+"""A worker's address, and a number for each of the trials that share it."""
+_cache: dict[_Lane, _Cached] = {}
+"""The shards of each lane. While one is in use all are taken out, for that task alone."""
 
 
 @contextmanager
@@ -83,7 +85,10 @@ def loaded(job: Job, comm: Communicator) -> Iterator[Shard]:
     # A matrix keeps the feature weights that a keyed draw gives it.
     shape = recipe.params["max_bin"], recipe.column_sampling, comm.rank, comm.size, job.on_disk
     key = recipe.split, *shape, twinned(job, comm.size)
-    slots = _take_cached(address, job.matrix_cache_key)
+    lane = address, comm.lane or 0
+    slots = _take_cached(lane, job.matrix_cache_key)
+    if comm.lane is None:  # it may need all of the worker's memory
+        release_shards(address)
     try:
         if job.matrix_slot in slots and slots[job.matrix_slot].key != key:
             slots.pop(job.matrix_slot).stack.close()
@@ -92,18 +97,18 @@ def loaded(job: Job, comm: Communicator) -> Iterator[Shard]:
             slots[job.matrix_slot] = _Held(key, stack.enter_context(_loading(job, comm)), stack)
         yield slots[job.matrix_slot].shard
         if job.matrix_cache_key:
-            release_shards(address)
-            expiry = threading.Timer(_IDLE_SECONDS, release_shards, [address])
+            _take_cached(lane, None)
+            expiry = threading.Timer(_IDLE_SECONDS, _take_cached, [lane, None])
             expiry.daemon = True
-            _cache[address], slots = _Cached(job.matrix_cache_key, slots, expiry), {}
+            _cache[lane], slots = _Cached(job.matrix_cache_key, slots, expiry), {}
             expiry.start()
     finally:
         _close(slots)
 
 
-def _take_cached(address: str, search: str | None) -> dict[int, _Held]:
-    """Take out a worker's shards if they are this search's, and otherwise drop them."""
-    cached = _cache.pop(address, None)
+def _take_cached(lane: _Lane, search: str | None) -> dict[int, _Held]:
+    """Take out a lane's shards if they are this search's, and otherwise drop them."""
+    cached = _cache.pop(lane, None)
     if cached:
         cached.expiry.cancel()
         if cached.search == search:
@@ -119,8 +124,9 @@ def _close(slots: dict[int, _Held]) -> None:
 
 def release_shards(address: str | None = None) -> None:
     """Drop the cached shards of one worker, or of all in this process."""
-    for worker in [address] if address else list(_cache):
-        _take_cached(worker, None)
+    for lane in list(_cache):
+        if address in (None, lane[0]):
+            _take_cached(lane, None)
 
 
 @contextmanager
