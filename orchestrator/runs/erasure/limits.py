@@ -74,8 +74,8 @@ def _models(held: Inventory, search: RowSearch) -> Iterator[str]:
     if trained:
         yield (
             f"The models of {len(trained):,} run(s), and of any that continue them, stay as they "
-            "were trained. A threshold may equal one of the rows' values, and a manifest keeps the "
-            "hashes of the chunks that held them."
+            "were trained. A threshold, or a cut in a manifest's distributions, may equal one of "
+            "the rows' values, and a manifest keeps the hashes of the chunks that held them."
         )
     results = {id: run.manifests[0].result for id, run in runs if run.manifests}
     naming = [id for id, result in results.items() if _names_it(result, search)]
