@@ -51,10 +51,7 @@ def _sections(found: Holdings) -> list[tuple[str, list[str]]]:
     sections = [
         ("Finished an erasure that had been interrupted", getattr(found, "finished", [])),
         ("Datasets", datasets),
-        (
-            "Runs to refit, since they cannot replay without the rows" if is_erasure else "Runs",
-            runs,
-        ),
+        ("Runs, which refit trains without the rows" if is_erasure else "Runs", runs),
         ("Records", found.records),
         ("Spelled otherwise, and so not taken for the id", similar),
         ("Not reached", found.not_reached),

@@ -10,7 +10,7 @@ class HoldingDataset:
     dataset: str
     rows: int
     columns: list[str]
-    """The columns that have the id. A scored table has none: its rows are found by their copies."""
+    """The columns that have the id. With none, the rows were found as copies of others."""
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,14 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+import s3fs
 import zarr
 
 import orchestrator
 from orchestrator import DamagedError, InputError
+from orchestrator.records.lineage import Origin, SourceFile
+from orchestrator.runs.erasure.mentions import Redactor
+from orchestrator.runs.erasure.sought import Sought
 from orchestrator.store import leases
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.erased import remaining
@@ -24,6 +28,7 @@ from orchestrator.store.folder import Folder
 from orchestrator.store.store import _NAMES, Store
 from tests.clusters import notices
 from tests.keys import key_pair
+from tests.minio import Minio
 
 WHO, NOTE, INCOME = "P-0007", "lives on Elm Street", np.float32(98_765.43)
 ROLES = {"id": "person", "keep": "note", "rounds": 2}
@@ -138,6 +143,7 @@ def test_find_lists_every_role_and_changes_nothing(built, store):
     assert files_of(store) == before
 
 
+@pytest.mark.extras
 def test_no_object_of_the_store_keeps_a_byte_of_the_row(built, store, tmp_path):
     saved = shutil.copytree(built.folder / "filtered", tmp_path / "filtered")
     orchestrator.sign(saved, key_pair(tmp_path, "key").private, store=store)
@@ -288,6 +294,7 @@ def test_it_waits_for_jobs_and_holds_off_jobs_and_gc(store, monkeypatch):
     assert traces(store) == set()
 
 
+@pytest.mark.extras
 def test_the_record_can_be_signed_and_verified(built, store, tmp_path):
     key, other = key_pair(tmp_path, "key"), key_pair(tmp_path, "other")
     with pytest.raises(InputError, match="A tag has the id"):
@@ -366,13 +373,114 @@ def test_a_scored_table_loses_the_row_and_not_its_lookalikes(train, empty):
 def test_it_says_what_it_cannot_reach(train, empty):
     frame = people(0, 40)
     named = train(frame, "y", categorical=["person"], rounds=1, store=empty)
-    blind = train(frame[["income", "y"]], "y", rounds=1, store=empty)
+    blind = train(frame[["income", "y"]][1:], "y", rounds=1, store=empty)
     done = orchestrator.erase(WHO, yes=True, store=empty)
     assert [each.columns for each in done.datasets] == [["person"]]
     said = "\n".join(done.not_reached)
     assert f"cannot be searched: {blind.manifest.result.inputs.dataset.id[:12]}." in said
     assert f"a category, a class or the point of a split in run(s) {run_id(named)[:12]}" in said
     assert traces(empty, WHO.encode()) == {"models"}
+
+
+def test_a_table_without_ids_is_reached_if_it_surely_has_the_same_rows(prepare, empty):
+    frame = people(0, 40).assign(age=np.arange(40) % 7, debt=np.arange(40) % 5 / 2)
+    prepare(frame, "y", id="person", features=["income", "region"])
+    same = prepare(frame, "y", features=["debt", "income"])
+    fewer = prepare(frame, "y", features=["region"])
+    vague = prepare(frame, "y", features=["region", "age"])
+    other = prepare(frame.assign(y=[1 - frame["y"][0], *frame["y"][1:]]), "y", features=["income"])
+    orchestrator.erase(WHO, yes=True, store=empty)
+    left = [remaining(Store.at(empty), data.dataset) for data in (same, fewer, vague, other)]
+    assert [dataset.rows for dataset in left] == [39, 39, 40, 40]
+    assert (
+        left[0] == prepare(frame[frame["person"] != WHO], "y", features=["debt", "income"]).dataset
+    )
+
+
+@pytest.mark.parametrize(
+    ("id", "text", "blanked"),
+    [
+        ("O'Neil", "WHERE name <> 'O''Neil' OR 'O''Neill'", "WHERE name <> '#' OR 'O''Neill'"),
+        ("a@b.se", "/data/mail=a%40b.se/0.parquet", "/data/mail=#/0.parquet"),
+        (7, "Customer NOT IN (17, 7) AND age > 7", "Customer NOT IN (17, #) AND age > 7"),
+        (7, "/data/customer=7/7.parquet", "/data/customer=#/7.parquet"),
+        (2**53 + 1, f"/{2**53 + 1}/{2**53 + 1}0.csv", f"/#/{2**53 + 1}0.csv"),
+    ],
+)
+def test_queries_and_paths_lose_the_id_and_nothing_else(id, text, blanked):
+    origin = Origin(sources=[SourceFile(set="train", location=text, query=text, rows=7)])
+    (file,) = Redactor(Sought.of(id), None, {"customer"}).record(origin).sources
+    assert file.location == file.query == blanked.replace("#", "[erased]")
+
+
+@pytest.mark.thorough
+def test_a_refit_is_the_run_on_the_other_rows(built, store, train, client, tmp_path):
+    orchestrator.erase(WHO, yes=True, store=store)
+    orchestrator.gc(store=store)
+    refit = partial(orchestrator.refit, store=store, client=client, workers=1, progress=False)
+    rest = people(0).query("person != @WHO")
+    assert run_id(refit(built.folder / "split")) == run_id(
+        train(rest, "y", **ROLES, store=tmp_path / "other")
+    )
+    rows = refit(built.folder / "holdout").rows(sets="earlier")
+    assert sorted(rows["person"]) == rest["person"].tolist()
+    refit(built.folder / "filtered")
+    assert traces(store) == set()
+
+
+@pytest.mark.thorough
+def test_folds_and_trials_are_found_on_their_side(client, empty):
+    place = {"client": client, "workers": 1, "store": empty, "progress": False}
+    settings = {"params": {"objective": "binary:logistic"}, **ROLES, **place}
+    folds = orchestrator.cv(people(0), "y", folds=3, **settings)
+    space = {"search.trials": 2, "search.space": {"max_depth": [2, 3]}}
+    trials = orchestrator.search(people(0), "y", validation=0.3, settings=space, **settings)
+    found = {each.run: each for each in orchestrator.find(WHO, store=empty).runs}
+    for run in (*folds.runs, *trials.runs):
+        side = run.rows().set_index("person").loc[WHO, "set"]
+        assert found[run_id(run)].sets == {side: 1}
+    assert found[run_id(folds.runs[1])].role.startswith("fold 1")
+    orchestrator.erase(WHO, yes=True, store=empty)
+    assert traces(empty) == set()
+
+
+@pytest.mark.thorough
+def test_a_released_store_loses_a_query(tmp_path):
+    fixture = Path(__file__).parents[1] / "fixtures/format-1"
+    store = shutil.copytree(fixture / "store", tmp_path / "store")
+    queries = pd.read_csv(fixture / "rows.csv", dtype=str)["query"]
+    id, runs = queries[0], Store.at(store).runs()
+    assert traces(store, id.encode()) == {"chunks"}
+    done = command_json("erase", "--id", id, "--yes", "--store", store)
+    by_id = [each["rows"] for each in done["datasets"] if each["columns"]]
+    assert by_id == [(queries == id).sum()] * 2
+    assert traces(store, id.encode()) == set()
+    assert "The id was not found" in command("find", "--id", id, "--store", store).stdout
+    assert Store.at(store).runs() == runs
+    assert all(orchestrator.load(run, store=store) for run in runs[::8])
+
+
+@pytest.mark.slow
+@pytest.mark.extras
+def test_a_bucket_keeps_no_byte_either(built, tmp_path, monkeypatch):
+    server, key = Minio(tmp_path), key_pair(tmp_path, "key")
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
+    server.start()
+    try:
+        files = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+        files.mkdir("bucket")
+        files.put(str(built.folder / "store"), "bucket/store", recursive=True)
+        done = command_json("erase", "--id", WHO, "--yes", "--store", "s3://bucket/store")
+        command_json("sign", done["record"], "--key", key.private)
+        assert command_json("verify", done["record"], "--key", key.public)["ok"]
+        files.get("bucket/store", str(tmp_path / "copy"), recursive=True)
+    finally:
+        server.stop()
+    assert (done["rows"], len(done["records"])) == (2, 3)
+    assert "old versions" in done["not_reached"][-1]
+    assert traces(tmp_path / "copy") == set()
+    assert len(Store.at(tmp_path / "copy").runs()) == 4
 
 
 @pytest.mark.thorough

@@ -20,7 +20,7 @@ def not_reached(held: Inventory, search: RowSearch) -> Iterator[str]:
         yield "An erasure was interrupted, and its rows may still be there. erase --yes ends it."
     yield from _datasets(held, search)
     yield from _models(held, search)
-    yield "Sources, exported zips, output folders and written rows or predictions are outside it."
+    yield "Sources, zips, output folders and files of rows or predictions are outside the store."
     if is_url(held.store.location):
         yield "A bucket may keep old versions, replicas and unfinished uploads of removed objects."
     else:
@@ -32,12 +32,7 @@ def _named(ids: Collection[str]) -> str:
 
 
 def _datasets(held: Inventory, search: RowSearch) -> Iterator[str]:
-    def has_ids(id: str) -> bool:
-        schema = held.datasets[id].table_schema
-        columns = (schema.columns[at] for at in search.places_in(schema))
-        return id in search.hits or any(c.name.casefold() in search.id_columns for c in columns)
-
-    blind = {id for id in held.datasets if not has_ids(id)}
+    blind = {id for id, dataset in held.datasets.items() if not search.sees(dataset)}
     blind -= {scored for scored, with_ids in held.links if with_ids not in blind}
     scored = {
         id

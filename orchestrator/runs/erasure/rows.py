@@ -1,17 +1,18 @@
 """Finding an id's rows in the datasets, a chunk at a time.
 
 A validation or holdout table has no ids. Its rows are those with the content of the id's rows in
-the table that `Store.link_ids` has paired with it.
+the table that `Store.link_ids` has paired with it. Any other table without ids is paired with one
+that has them only if all their rows agree.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import reduce
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from orchestrator.errors import DamagedError
@@ -25,6 +26,8 @@ from orchestrator.store.store import Store
 from orchestrator.tables.values.categories import respelled
 
 THREADS = 4
+_Key = tuple[str, bool]
+"""A column's name, and whether it is stored as text."""
 
 
 @dataclass
@@ -68,6 +71,12 @@ class RowSearch:
             if column.is_text or (column.name.casefold() in numbers and column.name not in texts)
         ]
 
+    def sees(self, dataset: Dataset) -> bool:
+        """Tell whether a dataset has a column for the id, or has been found to hold it."""
+        schema = dataset.table_schema
+        names = (schema.columns[at].name.casefold() for at in self.places_in(schema))
+        return dataset.id in self.hits or any(name in self.id_columns for name in names)
+
     def search(self, datasets: Iterable[Dataset], present: set[str], listener: Listener) -> None:
         """Look for the id in those of the datasets' chunks that are `present`."""
         chunks = [
@@ -109,22 +118,51 @@ class RowSearch:
         return np.append(is_id, False)[chunk.codes(at)]
 
     def follow(self, links: Iterable[tuple[str, str]], datasets: Mapping[str, Dataset]) -> None:
-        """Add the copies of the rows that were found, in the tables that are linked to theirs."""
+        """Add the copies of the rows that were found, in the other tables with the same rows."""
         families = defaultdict(list)
         for scored, with_ids in links:
             families[scored].append(with_ids)
         for scored, others in families.items():
             family = [datasets[id] for id in (scored, *others)]
-            contents = partial(self._contents, datasets[scored].table_schema)
-            try:
-                found = [Counter(self._found(dataset, contents)) for dataset in family]
-                wanted = Counter[int]()
-                for counts in found:
-                    wanted |= counts
-                for dataset, counts in zip(family, found, strict=True):
-                    self._take(dataset, wanted - counts, contents)
-            except DamagedError:
-                self.unread.add(scored)
+            self._align(family, list(_places(datasets[scored].table_schema)))
+        for holder in list(self.hits.values()):
+            for dataset in datasets.values():
+                if dataset.rows == holder.dataset.rows and not self.sees(dataset):
+                    with suppress(DamagedError):
+                        common = self._columns_that_pair(holder, dataset)
+                        if common:
+                            self._align([holder.dataset, dataset], common)
+
+    def _columns_that_pair(self, holder: Hits, other: Dataset) -> list[_Key] | None:
+        """Return the columns of both tables, if all rows agree in them and they tell the id's."""
+        schema = other.table_schema
+        ours, theirs = _places(holder.dataset.table_schema), _places(schema)
+        common = [key for key in theirs if key in ours]
+        has_feature = schema.sparse or any(theirs[key] < len(schema.features) for key in common)
+        if not has_feature or schema.sparse != holder.dataset.table_schema.sparse:
+            return None
+        wanted = np.array(list(self._found(holder.dataset, common)), np.uint64)
+
+        def tally(dataset: Dataset) -> tuple[int, int]:
+            total = alike = 0
+            for hashes in (self._contents(dataset, ref, common) for ref in dataset.chunks):
+                total += int(hashes.sum())
+                alike += int(np.isin(hashes, wanted).sum())
+            return total % 2**64, alike
+
+        total, alike = tally(other)
+        is_certain = alike == holder.rows or len(common) == len(theirs)
+        return common if alike and is_certain and tally(holder.dataset) == (total, alike) else None
+
+    def _align(self, family: list[Dataset], columns: list[_Key]) -> None:
+        """Take from each of some tables with the same rows those that any of them has given."""
+        try:
+            found = [Counter(self._found(dataset, columns)) for dataset in family]
+            wanted = reduce(Counter.__or__, found)
+            for dataset, counts in zip(family, found, strict=True):
+                self._take(dataset, wanted - counts, columns)
+        except (DamagedError, KeyError):
+            self.unread.add(family[0].id)
 
     def share(self, datasets: Iterable[Dataset]) -> None:
         """Add the rows that were found to each dataset that has the same chunk, ids or not."""
@@ -136,27 +174,27 @@ class RowSearch:
             for ref in filter(found.__contains__, dataset.chunks):
                 self.hits.setdefault(dataset.id, Hits(dataset)).add(ref, np.concatenate(found[ref]))
 
-    def _contents(self, scored: Schema, dataset: Dataset, ref: ChunkRef) -> U64:
-        """Hash the columns that a scored table has. With its ids, its codes may be respelled."""
+    def _contents(self, dataset: Dataset, ref: ChunkRef, columns: list[_Key]) -> U64:
+        """Hash each row's `columns`. Training and scoring may have spelled their codes apart."""
         schema = dataset.table_schema
-        chunk = read_chunk(self.store, ref, schema)
+        chunk, places = read_chunk(self.store, ref, schema), _places(schema)
         words = {at: respelled(words) for at, words in chunk.vocabularies.items()}
-        words |= {at: _without_zeros(words[at]) for at in schema.positions("group")}
+        words |= {at: pc.utf8_ltrim(words[at], "0") for at in schema.positions("group")}
         return content_hashes(
-            replace(chunk, vocabularies=words), schema, range(len(scored.columns))
+            replace(chunk, vocabularies=words), schema, map(places.__getitem__, columns)
         )
 
-    def _found(self, dataset: Dataset, contents: "partial[U64]") -> Iterator[int]:
+    def _found(self, dataset: Dataset, columns: list[_Key]) -> Iterator[int]:
         for ref, places in self.hits.get(dataset.id, Hits(dataset)).places.items():
-            yield from contents(dataset, ref)[places].tolist()
+            yield from self._contents(dataset, ref, columns)[places].tolist()
 
-    def _take(self, dataset: Dataset, lacking: Counter[int], contents: "partial[U64]") -> None:
+    def _take(self, dataset: Dataset, lacking: Counter[int], columns: list[_Key]) -> None:
         """Take a row for each content. Its lookalikes are other people's, and stay."""
         hits = self.hits.get(dataset.id, Hits(dataset))
         for ref in reversed(dataset.chunks):  # the last of equal rows leaves no gap in `occurrence`
             if not lacking.total():
                 break
-            hashes = contents(dataset, ref)
+            hashes = self._contents(dataset, ref, columns)
             alike = np.flatnonzero(np.isin(hashes, np.array(list(lacking), np.uint64)))
             taken = []
             for place in np.setdiff1d(alike, hits.places.get(ref, []))[::-1]:
@@ -169,5 +207,7 @@ class RowSearch:
             self.unread.add(dataset.id)
 
 
-def _without_zeros(words: pa.Array) -> pa.Array:
-    return pc.utf8_ltrim(words, "0")
+def _places(schema: Schema) -> dict[_Key, int]:
+    """Return where each column is. Of one that is stored twice alike, the first is taken."""
+    numbered = reversed(list(enumerate(schema.columns)))
+    return {(column.name, column.is_text): at for at, column in numbered}
