@@ -16,13 +16,13 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_matrix
 
-from orchestrator.errors import DamagedError, InputError
+from orchestrator.errors import DamagedError
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import U64, Array, Mask, Matrix
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store import chunk_format
 from orchestrator.store.chunk_format import METADATA, Metadata, block_key
-from orchestrator.store.erased import refuse_erased, tombstone_of
+from orchestrator.store.erased import StillHasErased, refuse_erased, tombstone_of
 from orchestrator.store.folder import Folder
 from orchestrator.tables.encoding import packed
 from orchestrator.tables.values import sparse
@@ -161,7 +161,7 @@ def write_chunk(store: Folder, chunk: Chunk) -> ChunkRef:
     except DamagedError:
         tombstone = tombstone_of(store, ref.id)
         if tombstone:
-            raise InputError(
+            raise StillHasErased(
                 f"The data still has a row that was {tombstone.story(store)}, so it is not stored "
                 "again. Remove the row from the source, or give `orchestrator refit` the run."
             ) from None

@@ -6,7 +6,7 @@ only while its erasure's folder holds something, so that an erasure begins with 
 
 from collections.abc import Iterable
 
-from orchestrator.errors import DamagedError
+from orchestrator.errors import DamagedError, InputError
 from orchestrator.records.base import Digest, Record, canonical_json
 from orchestrator.records.schema import Dataset
 from orchestrator.store.folder import Folder
@@ -14,6 +14,10 @@ from orchestrator.store.folder import Folder
 ERASED, ERASURES = "erased", "erasures"
 BLANK = "[erased]"
 """What stands in a record in place of an erased id."""
+
+
+class StillHasErased(InputError):
+    """A table would bring an erased row back into the store."""
 
 
 class Tombstone(Record):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from orchestrator.records.locations import Location
 from orchestrator.records.schema import Column, Dataset, Schema, column_named
 from orchestrator.records.workflow import Data, Source, Split, Workflow
 from orchestrator.store.chunks import read_chunk
+from orchestrator.store.erased import StillHasErased
 from orchestrator.store.leases import job_lease
 from orchestrator.store.store import Store
 from orchestrator.tables.encoding.checks import LabelRule
@@ -255,11 +256,15 @@ class Tables:
             kept = [c for c in kept if c.name.casefold() in held and c.name not in texts]
             if held.issuperset(column.name.casefold() for column in ids):
                 for added in (ids + kept, ids) if kept else (ids,):
-                    with suppress(InputError):
+                    try:
                         table = self._read_adding(name, schema, added)
-                        self.store.link_ids(scored.dataset, table)
-                        self._with_ids[name] = RowSet(self.store, table, None, False, [])
-                        break
+                    except StillHasErased:
+                        raise
+                    except InputError:
+                        continue
+                    self.store.link_ids(scored.dataset, table)
+                    self._with_ids[name] = RowSet(self.store, table, None, False, [])
+                    break
         return self._with_ids[name]
 
     def _read_adding(self, name: str, schema: Schema, added: list[Column]) -> Dataset:

@@ -17,6 +17,7 @@ from orchestrator.records.schema import Bins, Dataset
 from orchestrator.runs.bundle import Bundle
 from orchestrator.runs.parents import home_of
 from orchestrator.store.chunk_format import missing_chunks
+from orchestrator.store.erased import tombstone_of
 from orchestrator.store.leases import Lease, job_lease
 from orchestrator.store.store import Store
 from orchestrator.training.parent_state import ancestry_of
@@ -154,8 +155,12 @@ class Ancestry:
         whole = {d.id: d for d in datasets if gone.isdisjoint(ref.id for ref in d.chunks)}
         for manifest, result in zip(manifests, results, strict=True):
             if result.inputs.dataset.id not in whole and home_of(manifest, store) == store:
+                erased = tombstone_of(store, result.inputs.dataset.id)
                 request.notify(
-                    f"The store {store} lacks the rows of run {result.run[:12]}, which this "
+                    f"Rows of run {result.run[:12]}, which this one continues, were "
+                    f"{erased.story(store)}. A replay needs --no-parents."
+                    if erased
+                    else f"The store {store} lacks the rows of run {result.run[:12]}, which this "
                     "one continues. Until that is trained again, a replay needs --no-parents."
                 )
         files = [f"models/{result.model.sha256}.ubj" for result in results]

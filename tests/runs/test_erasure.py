@@ -26,7 +26,7 @@ from orchestrator.store.chunks import read_chunk
 from orchestrator.store.erased import remaining
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import _NAMES, Store
-from tests.clusters import notices
+from tests.clusters import command, command_json, notices
 from tests.keys import key_pair
 from tests.minio import Minio
 
@@ -147,6 +147,7 @@ def test_find_lists_every_role_and_changes_nothing(built, store):
 def test_no_object_of_the_store_keeps_a_byte_of_the_row(built, store, tmp_path):
     saved = shutil.copytree(built.folder / "filtered", tmp_path / "filtered")
     orchestrator.sign(saved, key_pair(tmp_path, "key").private, store=store)
+    orchestrator.evaluate(built.runs.split, people(0, 20), store=store)
     chunk = built.runs.split.manifest.result.inputs.dataset.chunks[0].id
     shutil.copytree(store / "chunks" / chunk, store / "chunks" / ("0" * 64))
     for name in (f"tmp/{'0' * 32}.spill/a.run", f"datasets/.a.json.{'0' * 16}.partial"):
@@ -234,7 +235,7 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("step", [7, pytest.param(1, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("step", [9, pytest.param(1, marks=pytest.mark.thorough)])
 def test_a_kill_at_any_step_loses_nothing_else(built, tmp_path, monkeypatch, step):
     def state(store):
         orchestrator.gc(store=store)
@@ -414,6 +415,16 @@ def test_queries_and_paths_lose_the_id_and_nothing_else(id, text, blanked):
 
 
 @pytest.mark.thorough
+def test_an_erased_table_does_not_come_back_as_a_holdout(train, empty):
+    train(people(0), "y", **ROLES, store=empty)
+    orchestrator.erase(WHO, yes=True, store=empty)
+    with pytest.raises(InputError, match="still has a row that was erased"):
+        train(people(1_000), "y", holdouts={"earlier": people(0)}, **ROLES, store=empty)
+    orchestrator.erase(WHO, yes=True, store=empty)
+    assert traces(empty) == set()
+
+
+@pytest.mark.thorough
 def test_a_refit_is_the_run_on_the_other_rows(built, store, train, client, tmp_path):
     orchestrator.erase(WHO, yes=True, store=store)
     orchestrator.gc(store=store)
@@ -436,10 +447,10 @@ def test_folds_and_trials_are_found_on_their_side(client, empty):
     space = {"search.trials": 2, "search.space": {"max_depth": [2, 3]}}
     trials = orchestrator.search(people(0), "y", validation=0.3, settings=space, **settings)
     found = {each.run: each for each in orchestrator.find(WHO, store=empty).runs}
-    for run in (*folds.runs, *trials.runs):
+    for run in (*folds.folds, *trials.runs):
         side = run.rows().set_index("person").loc[WHO, "set"]
         assert found[run_id(run)].sets == {side: 1}
-    assert found[run_id(folds.runs[1])].role.startswith("fold 1")
+    assert found[run_id(folds.folds[1])].role.startswith("fold 1 of cv")
     orchestrator.erase(WHO, yes=True, store=empty)
     assert traces(empty) == set()
 
@@ -486,7 +497,7 @@ def test_a_bucket_keeps_no_byte_either(built, tmp_path, monkeypatch):
 @pytest.mark.thorough
 @pytest.mark.parametrize("kind", ["group", "partition", "repeated"])
 def test_every_layout_is_rewritten_as_its_source_would_be(prepare, empty, tmp_path, kind):
-    frame = pd.concat([people(0, 40)] * 3, ignore_index=True).assign(loan=np.arange(120) // 2)
+    frame = pd.concat([people(4, 8)] * 3, ignore_index=True).assign(loan=np.arange(24) // 2)
     kept = (frame["person"] != WHO).to_numpy()
     roles = {
         "group": {"group": "person", "drop": ["note", "loan"]},

@@ -199,11 +199,11 @@ def _finish(store: Store, folder: str, lease: Lease) -> str:
             store.remove(name)
 
     remove(pending.remove)
-    # What gc would remove cannot be searched, but for whole datasets. Those stay.
+    # Of what gc would remove, only datasets can be searched. The prepared ones stay.
     held = Inventory(store)
-    lists = {f"datasets/{id}.json" for id in held.ids_in("datasets") if id in held.datasets}
+    kept = (held.datasets.keys() & held.ids_in("datasets")) - held.spare
     remove([f"memos/{id}.json" for id in held.ids_in("memos")])
-    remove(unneeded(store, lists))
+    remove(unneeded(store, {f"datasets/{id}.json" for id in kept}))
     remove(store.unfinished())
     store.write(f"{folder}/{FILE}", pending.record.to_json())
     store.remove(f"{folder}/{PENDING}")

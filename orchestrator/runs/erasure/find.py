@@ -174,5 +174,5 @@ class Search:
 
 
 def _role(run: HeldRun) -> str | None:
-    split = run.inputs.recipe.split
-    return f"fold {split.fold}" if split and split.folds else None
+    parts = filter(None, (manifest.provenance.part_of for manifest in run.manifests))
+    return next((f"{each.part} of {each.kind} {each.id[:12]}" for each in parts), None)

@@ -74,6 +74,14 @@ class Inventory:
         return left.id if left else ""
 
     @cached_property
+    def spare(self) -> set[str]:
+        """The tables without ids that were only scored, as by `evaluate`, and that no run needs."""
+        needed = {self.id_of(table) for run in self.runs.values() for _, table in run.tables}
+        needed.update(self.ids_in("origins"), *self.links)
+        schemas = {id: d.table_schema for id, d in self.datasets.items() if id not in needed}
+        return {id for id, schema in schemas.items() if not schema.only("id", "keep").columns}
+
+    @cached_property
     def id_columns(self) -> set[str]:
         """The names of the id columns in lower case, or if there are none, those of the groups."""
         schemas = [dataset.table_schema for dataset in self.datasets.values()]

@@ -34,6 +34,9 @@ def _named(ids: Collection[str]) -> str:
 def _datasets(held: Inventory, search: RowSearch) -> Iterator[str]:
     blind = {id for id, dataset in held.datasets.items() if not search.sees(dataset)}
     blind -= {scored for scored, with_ids in held.links if with_ids not in blind}
+    spare, blind = blind & held.spare, blind - held.spare
+    if spare:
+        yield f"{len(spare):,} scored table(s) of no run have no ids, so erase removes them whole."
     scored = {
         id
         for id, run in held.runs.items()
