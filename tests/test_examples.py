@@ -6,12 +6,15 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import nbclient
 import nbformat
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
 import orchestrator
@@ -20,7 +23,8 @@ from orchestrator.cluster.local import persistent
 from orchestrator.records.workflow_file import load_workflow
 from tests.clusters import local_cluster
 from tests.generated import table
-from workflows import fetch_flights
+from tests.keys import key_pair
+from workflows import fetch_flights, production
 
 pytestmark = pytest.mark.slow
 
@@ -44,7 +48,8 @@ def workflows(tmp_path_factory):
 
 
 def test_each_workflow_is_run_here_or_by_the_demo():
-    assert {file.stem for file in ROOT.glob("workflows/*.yaml")} == {*BOUNDS, "flights", "search"}
+    others = ("flights", "search", "production")
+    assert {file.stem for file in ROOT.glob("workflows/*.yaml")} == {*BOUNDS, *others}
 
 
 @pytest.mark.parametrize("name", BOUNDS)
@@ -59,6 +64,47 @@ def test_the_search_beats_its_first_trial(workflows, client, store):
         workflow=workflows / "search.yaml", client=client, workers=2, store=store
     )
     assert search.best.metrics["validation"]["logloss"] < search.trials["value"][0] < 0.55
+
+
+@pytest.mark.extras
+def test_from_a_search_to_an_erasure_with_the_same_digests_on_1_and_3_workers(
+    workflows, client, tmp_path
+):
+    keys = key_pair(tmp_path, "team")
+    december = pd.read_parquet(workflows / "data/jfk-december.parquet")
+    needle, found = production.ERASED.encode(), []
+    for workers in (1, 3):
+        out = tmp_path / str(workers)
+        steps = production.run(workflows, out, keys.private, client=client, workers=workers)
+        model, again = steps.model.manifest, steps.refitted.manifest
+        assert [len(each.provenance.ranks) for each in (model, again)] == [workers] * 2
+        assert model.result.rows["train"] == again.result.rows["train"] + 1 > 20_000
+        assert orchestrator.verify(out / "model.zip", key=keys.public, data=False).ok
+
+        scores = pd.read_parquet(out / "scores")
+        expected = steps.model.predict(december)
+        assert scores["flight_id"].tolist() == december["flight_id"].tolist()
+        assert scores["probability_True"].tolist() == expected["probability_True"].tolist()
+        assert steps.drift.shifted == ["temp"]
+        labelled = december["late"].notna()
+        auc = roc_auc_score(december["late"][labelled], expected["probability_True"][labelled])
+        assert steps.validation.sets["later"].metrics["auc"].value == pytest.approx(auc)
+        assert auc > 0.6
+
+        assert steps.erasure.rows
+        assert not orchestrator.find(production.ERASED, store=out / "store").rows
+        files = [path for path in (out / "store").rglob("*") if path.is_file()]
+        assert not [path for path in files if needle in path.read_bytes()]
+        with pytest.raises(orchestrator.InputError, match="erased"):
+            orchestrator.replay(out / "model", client=client)
+        assert orchestrator.replay(out / "refitted", client=client, workers=2).identical
+        assert steps.model.drift(december) == replace(steps.drift, page=None)
+
+        results = [steps.search.manifest.result, model.result, again.result]
+        references = [each.provenance.reference for each in (model, again)]
+        figures = [replace(steps.drift, page=None), steps.validation, scores.to_csv()]
+        found.append([*results, *references, *figures])
+    assert found[0] == found[1]
 
 
 @pytest.mark.extras
