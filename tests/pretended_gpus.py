@@ -19,13 +19,13 @@ def pretend(dask_worker, fooling_the_booster=True):
     def own_gpu():
         return None, dask_worker.address
 
-    def cuda(booster):
-        return "cuda"
+    def confirm(booster, device):
+        pass
 
     _patches.enter_context(mock.patch.dict(device.GPUS, cuda=HostGpu))
     _patches.enter_context(mock.patch.object(gpus, "try_gpu", own_gpu))
     if fooling_the_booster:
-        _patches.enter_context(mock.patch.object(boosters, "device_of", cuda))
+        _patches.enter_context(mock.patch.object(boosters, "confirm_device", confirm))
         _patches.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "(?s).*(No visible GPU|Device is changed from GPU)")
 

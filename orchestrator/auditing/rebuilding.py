@@ -3,8 +3,7 @@
 `rebuild` runs on the driver, and `_Auditor` on each rank.
 """
 
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,10 +17,9 @@ from orchestrator.engines.job import Job
 from orchestrator.engines.portable import guard
 from orchestrator.engines.portable.gradients import GradientPairs, RawGradients
 from orchestrator.engines.portable.guard import MAX_RETAKES
-from orchestrator.engines.portable.loading import loaded
-from orchestrator.engines.portable.rank import PortableRank
+from orchestrator.engines.portable.rank import PortableRank, on_rank
 from orchestrator.events import Progress
-from orchestrator.exact.arrays import F64, I32
+from orchestrator.exact.arrays import F32, F64, I32
 from orchestrator.model import model_file
 from orchestrator.model.forest import Forest, Tree, cover_tolerance
 from orchestrator.records.base import Metrics
@@ -98,8 +96,7 @@ def halvings_of(result: Result) -> dict[int, int]:
 
 def audit_rank(task: tuple[Job, AuditPlan], comm: Communicator) -> Rebuilt:
     job, plan = task
-    with loaded(job, comm) as shard, comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
-        return _Auditor(job, comm, shard, pool).audit(plan)
+    return on_rank(job, comm, lambda *held: _Auditor(job, comm, *held).audit(plan))
 
 
 class _Auditor(PortableRank):
@@ -116,7 +113,7 @@ class _Auditor(PortableRank):
                 self._monitor.keep(rebuilt)
             old = self._before(round)
             retakes = plan.retakes.get(round, 0)
-            pairs = self._gradients.quantise(old, self._comm.allreduce)
+            pairs = self._gradients.snap(old, self._comm.allreduce(old.exponents))
             booster = recorded
             if round < in_model:
                 booster = self._up_to(recorded, round)
@@ -158,20 +155,30 @@ class _Auditor(PortableRank):
         self, trees: list[Tree], pairs: GradientPairs, old: RawGradients, round: int, retakes: int
     ) -> bool:
         """Tell whether the guard halves `eta` just that often. Or else any round could be muted."""
-        leaves = np.empty((len(trees), len(old.margin)), np.int32)
-        for block, rows in self._shard.stored():
-            leaves[:, block] = [tree.route(rows.features) for tree in trees]
+        with_leaves = self._shard.on_gpu["train"].with_leaves if self._gpu else self._routing(trees)
 
         def tried(scale: float) -> RawGradients:
-            margin = old.margin.copy()
-            for tree, of_rows in zip(trees, leaves, strict=True):
-                with np.errstate(over="ignore", invalid="ignore"):
-                    margin[:, tree.outputs] += tree.scaled(scale).values[of_rows]
+            margin = with_leaves(old.margin, [[tree.scaled(scale) for tree in trees]])
             return self._gradients.compute(round + 1, margin, old)
 
         step = guard.Step(trees, pairs, old, tried(1))
         wrongs, _ = guard.review(step, retakes, tried, self._gradients, self._comm.allreduce)
         return not wrongs
+
+    def _routing(self, trees: list[Tree]) -> Callable[[F32, list[list[Tree]]], F32]:
+        """Find the stored rows' leaves once. Return what adds those of trees with these splits."""
+        leaves = np.empty((len(trees), len(self._shard.rows["train"])), np.int32)
+        for block, rows in self._shard.stored():
+            leaves[:, block] = [tree.route(rows.features) for tree in trees]
+
+        def with_leaves(margin: F32, rounds: list[list[Tree]]) -> F32:
+            margin = margin.copy()
+            for tree, of_rows in zip(*rounds, leaves, strict=True):
+                with np.errstate(over="ignore", invalid="ignore"):
+                    margin[:, tree.outputs] += tree.values[of_rows]
+            return margin
+
+        return with_leaves
 
 
 def _compare(grown: list[Tree], recorded: Booster, round: int, rebuilt: Rebuilt) -> None:

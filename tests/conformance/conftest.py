@@ -9,6 +9,7 @@ from orchestrator.events import ignore
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cpu_only: a conformance test that `--cuda` does not repeat")
+    config.addinivalue_line("markers", "gpu_rounds: a longer test that `make test-gpu` runs too")
 
 
 def pytest_generate_tests(metafunc):

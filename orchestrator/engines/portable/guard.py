@@ -7,8 +7,10 @@ import ctypes
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from xgboost import Booster
 
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.engines.divergence import (
@@ -19,11 +21,13 @@ from orchestrator.engines.divergence import (
     non_finite_leaf,
 )
 from orchestrator.engines.job import Job
-from orchestrator.engines.portable.gradients import GradientPairs, Gradients, RawGradients
+from orchestrator.engines.portable.gradients import GradientPairs, GradientSource, RawGradients
 from orchestrator.engines.portable.loading import Shard
-from orchestrator.exact import sums
-from orchestrator.exact.arrays import F32, I64, Allreduce
+from orchestrator.exact import grid, sums
+from orchestrator.exact.arrays import F32, F64, I64, Allreduce
+from orchestrator.model import boosters, matrices
 from orchestrator.model.forest import Tree
+from orchestrator.model.gpu_routing import GpuRows
 
 MAX_RETAKES = 32
 _DIGEST_WORDS = 4
@@ -52,7 +56,7 @@ class Attempt(Step):
 
 
 def rejection(
-    step: Step, old: list[float], new: list[float], gradients: Gradients, allreduce: Allreduce
+    step: Step, old: list[float], new: list[float], gradients: GradientSource, allreduce: Allreduce
 ) -> str | None:
     """Return why the rule rejects a round, if it does, given each label's rough deviances."""
     reason = non_finite_leaf(step.trees)
@@ -65,7 +69,7 @@ def review(
     step: Step,
     retakes: int,
     tried: Callable[[float], RawGradients],
-    gradients: Gradients,
+    gradients: GradientSource,
     allreduce: Allreduce,
 ) -> tuple[list[str], str | None]:
     """Take a recorded round's decisions again. Return what is wrong, and why it was first rejected.
@@ -105,23 +109,9 @@ def may_have_risen(old: list[float], new: list[float]) -> list[int]:
     return [at for at, was in enumerate(old) if not new[at] <= (1 + _RISE) / 2 * was < 1e300]
 
 
-def _rise(step: Step, label: int, gradients: Gradients, allreduce: Allreduce) -> str | None:
+def _rise(step: Step, label: int, gradients: GradientSource, allreduce: Allreduce) -> str | None:
     """Describe the rise in a label's exact training deviance, if it is more than is allowed."""
-    pairs, outputs = step.pairs, slice(label, None, gradients.labels)
-
-    def tallies(block: slice) -> np.ndarray:
-        sampled = pairs.sampled[block]
-        # What rounding the margins to float32, and the deviance to float64, can cost.
-        spacing = np.spacing(np.abs(step.old.margin[block, outputs])).astype(np.float64)
-        gradient, hessian = pairs.gradient[block, outputs], pairs.hessian[block, outputs]
-        slack = np.abs(gradient) * spacing + hessian * spacing * spacing
-        noise = 2.0**-50 * gradients.weight(block) * np.abs(gradients.least_loss(block))
-        old = gradients.deviance(step.old, block)
-        new = gradients.deviance(step.new, block, step.old)
-        terms = (old[label], new[label], slack, noise[label])
-        return np.stack([sums.tally(values[sampled]) for values in terms])
-
-    totals = allreduce(np.sum(gradients.evaluator.map_blocks(tallies), axis=0))
+    totals = allreduce(gradients.rise_tallies(step.pairs, step.old, step.new, label))
     old, new, slack, noise = map(sums.value, totals)
     if new <= _RISE * old + slack + noise:
         return None
@@ -131,9 +121,11 @@ def _rise(step: Step, label: int, gradients: Gradients, allreduce: Allreduce) ->
 
 
 class Guard:
-    def __init__(self, job: Job, comm: Communicator, gradients: Gradients, shard: Shard) -> None:
+    def __init__(
+        self, job: Job, comm: Communicator, gradients: GradientSource, shard: Shard
+    ) -> None:
         self._job, self._comm, self._gradients, self._shard = job, comm, gradients, shard
-        self._params = job.inputs.recipe.params
+        self._params, self._on_gpu = job.inputs.recipe.params, shard.on_gpu.get("train")
 
     def evidence(self, attempt: Attempt, digest: str) -> I64:
         """Return what this rank knows of an attempt. `objection` takes its sum over all ranks."""
@@ -182,6 +174,9 @@ class Guard:
 
         They come from the stored rows: neither XGBoost's bins nor its sums are trusted.
         """
+        if self._on_gpu:  # its margins are ours, from the same leaves
+            self._check_leaves(attempt, self._leaf_sums_on_gpu(attempt, self._on_gpu))
+            return
         trees, pairs = attempt.trees, attempt.pairs
         totals = [np.zeros((*tree.values.shape, 2)) for tree in trees]
         margin = attempt.old.margin.copy()
@@ -194,11 +189,25 @@ class Guard:
                         total[:, column, side] += np.bincount(leaves, terms, len(total))
                 with np.errstate(over="ignore", invalid="ignore"):
                     margin[block, tree.outputs] += tree.values[leaves]
-        for at, tree in enumerate(trees):
+        self._check_leaves(attempt, totals)
+        self._check_margins(attempt.round, "this round's model", margin, attempt.new.margin)
+
+    def _leaf_sums_on_gpu(self, attempt: Attempt, rows: GpuRows) -> list[F64]:
+        by_label = self._comm.allreduce(attempt.old.exponents)
+        steps = [list(map(grid.quantum, counts)) for counts in by_label]
+        by_output = np.resize(steps, (self._gradients.evaluator.outputs, 2))
+        sides = list(zip((attempt.pairs.gradient, attempt.pairs.hessian), by_output.T, strict=True))
+        return [
+            np.stack([rows.sums_by_leaf(tree, *side) for side in sides], axis=2)
+            for tree in attempt.trees
+        ]
+
+    def _check_leaves(self, attempt: Attempt, totals: list[F64]) -> None:
+        """Check each tree, given this rank's sums of pairs, as nodes by outputs by two."""
+        for at, tree in enumerate(attempt.trees):
             by_leaf = self._comm.allreduce(totals[at][tree.leaves]).tolist()
             for leaf, by_output in zip(tree.leaves.tolist(), by_leaf, strict=True):
                 self._check_leaf(attempt, at, leaf, by_output)
-        self.check_margins(attempt.round, "this round's model", margin, attempt.new.margin)
 
     def _check_leaf(self, attempt: Attempt, at: int, leaf: int, pairs: list[list[float]]) -> None:
         """Raise Fault unless a leaf follows from the sums of its rows' `pairs` for each output."""
@@ -231,11 +240,39 @@ class Guard:
             directions[tree.feature[node]] for node, _ in tree.path(leaf)
         )
 
-    def check_margins(self, round: int, what: str, predicted: F32, trained: F32) -> None:
+    def check_rewind(self, round: int, rewound: F32, trained: F32) -> None:
+        """Raise Fault unless the model that went back to before `round` has the margins of then."""
+        if self._on_gpu:
+            rewound, trained = map(self._probed, (rewound, trained))
+        self._check_margins(round, "the model before this round", rewound, trained)
+
+    def check_saved(
+        self, round: int, saved: Booster, offset: F32 | None, trained: F32, growing: Booster
+    ) -> None:
+        """Raise Fault unless the `saved` model, on a CPU, gives the probe rows' `trained` margins.
+
+        On a GPU those are our own. So it must also give the margins that the `growing` booster has
+        kept, which show how it divided the rows in every round. They have no offsets.
+        """
+        shard, what = self._shard, "the saved model"
+        probe = partial(matrices.plain, shard.probe.features, self._job.bins.categories, 1)
+        predicted = boosters.margins(saved, probe(offset))
+        self._check_margins(round, what, predicted, self._probed(trained))
+        if self._on_gpu:
+            kept = boosters.margins(growing, shard.matrices["train"])[shard.probed]
+            self._check_margins(round, what, boosters.margins(saved, probe()), kept, ours=False)
+
+    def _probed(self, margin: F32) -> F32:
+        places = self._shard.probed
+        return self._on_gpu.fetch(margin, places) if self._on_gpu else margin[places]
+
+    def _check_margins(
+        self, round: int, what: str, predicted: F32, trained: F32, *, ours: bool = True
+    ) -> None:
         """Raise Fault if the `predicted` margins of the model `what` are not those of training."""
-        if self._job.inputs.device == "cpu":
+        if self._job.inputs.device == "cpu" or (self._on_gpu and ours):
             wrong = predicted != trained
-        else:  # the GPU predictor may add up the trees in another order
+        else:  # XGBoost's GPU may start a step away, and add up the trees in another order
             scale = np.abs(trained[np.isfinite(trained)]).max(initial=0)
             wrong = ~np.isclose(predicted, trained, rtol=1e-4, atol=1e-4 * scale)
         wrong &= ~(np.isnan(predicted) & np.isnan(trained))

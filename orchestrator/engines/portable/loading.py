@@ -16,7 +16,7 @@ from xgboost import DMatrix
 from orchestrator.cluster.collective.communicator import Abandoned, Communicator
 from orchestrator.compat.allocators import release_freed_memory
 from orchestrator.engines.job import Job
-from orchestrator.engines.matrix_inputs import is_routed, reads_of
+from orchestrator.engines.matrix_inputs import gpu_rows, is_routed, reads_of
 from orchestrator.engines.portable.row_order import Pilot, stable_order
 from orchestrator.engines.portable.spools import MergingSpool, Spool, read_ahead
 from orchestrator.engines.portable.twins import Twins, twinned
@@ -24,6 +24,7 @@ from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import F32, I64, Array, Matrix, stack
 from orchestrator.ingest.shards import Rows
 from orchestrator.model import matrices
+from orchestrator.model.gpu_routing import GpuRows
 from orchestrator.objectives.registry import objective_of
 from orchestrator.records.recipe import output_count
 
@@ -56,6 +57,8 @@ class Shard:
     probed: Array
     stored: Callable[[], Iterator[tuple[slice | Array, Rows]]]
     """Reads the training rows from the store again, each block with where its rows are held."""
+    on_gpu: dict[str, GpuRows]
+    """The features of every set, if the rounds stay on a GPU."""
 
 
 class _Held(NamedTuple):
@@ -150,21 +153,27 @@ def _loading(job: Job, comm: Communicator) -> Iterator[Shard]:
 
 def _load(job: Job, comm: Communicator, scratch: str, cache: str | None) -> Shard:
     bins, max_bin = job.bins, job.inputs.recipe.params["max_bin"]
-    holed = twinned(job, comm.size)
+    on_gpu = gpu_rows(job, comm)
+    holed = () if on_gpu else twinned(job, comm.size)
     twins = Twins(bins, max_bin, holed) if holed else None
     if twins:
         bins, max_bin = twins.bins, twins.max_bin
     # Rows to score stay unbinned, so that values out of range go as in the saved model.
     scored = {name: _Scored(job, name, comm) for name in job.sets if name != "train"}
     with SpooledTemporaryFile(_SPOOLED_BYTES, dir=scratch) as file, ThreadPoolExecutor(1) as aside:
-        spool, training, probe, probed, places = _spooled(job, comm, file, twins)
+        spooled = _spooled(job, comm, file, twins, on_gpu.get("train"))
+        spool, training, probe, probed, places = spooled
         # XGBoost builds much of a matrix on one thread, so these are read meanwhile.
-        read = {name: aside.submit(scored[name].to_route) for name in scored if is_routed(job)}
+        on_host = scored if is_routed(job) and not on_gpu else {}
+        read = {name: aside.submit(blocks.to_route) for name, blocks in on_host.items()}
         built = {"train": matrices.binned(spool, bins, max_bin, comm.threads, cache)}
     rows, routed = {"train": training}, {}
     for name, blocks in scored.items():
         if name in read:
             routed[name] = read[name].result()
+        elif on_gpu:
+            for block in blocks:
+                on_gpu[name].add(block)
         elif blocks.reads and cache:
             folder = mkdtemp(dir=cache)
             built[name] = matrices.paged(blocks, job.bins.categories, comm.threads, folder)
@@ -181,9 +190,8 @@ def _load(job: Job, comm: Communicator, scratch: str, cache: str | None) -> Shar
             at = slice(at.stop, at.stop + len(block))
             yield at if places is None else places[at], block
 
-    return Shard(
-        rows, routed, built, twins, probe, probed if places is None else places[probed], stored
-    )
+    probed = probed if places is None else places[probed]
+    return Shard(rows, routed, built, twins, probe, probed, stored, on_gpu)
 
 
 class _Spooled(NamedTuple):
@@ -196,8 +204,10 @@ class _Spooled(NamedTuple):
     """Where each row is held, if that is not in the stored order."""
 
 
-def _spooled(job: Job, comm: Communicator, file: IO[bytes], twins: Twins | None) -> _Spooled:
-    """Read the training rows, and put their features into `file`."""
+def _spooled(
+    job: Job, comm: Communicator, file: IO[bytes], twins: Twins | None, on_gpu: GpuRows | None
+) -> _Spooled:
+    """Read the training rows, and put their features `on_gpu`, or else into `file`."""
     params = job.inputs.recipe.params
     reads = reads_of(job, "train", comm)
     start, stop = job.sets["train"].bounds(comm.size)[comm.rank : comm.rank + 2]
@@ -209,9 +219,9 @@ def _spooled(job: Job, comm: Communicator, file: IO[bytes], twins: Twins | None)
     repaid = job.matrix_cache_key or trees >= needed
     worthwhile = repaid and _ORDERED_ROWS <= stop - start < 2**32
     pilot = None
-    if movable and worthwhile:
+    if movable and worthwhile and not on_gpu:
         pilot = Pilot(head, job.bins.categories, comm.threads, holes=twins is None)
-    spool = MergingSpool(file, comm.threads) if pilot else Spool(file)
+    spool = MergingSpool(file, comm.threads) if pilot else on_gpu or Spool(file)
 
     def prepared(read: Callable[[], Rows]) -> tuple[Rows, Matrix, Array | None]:
         block = read()
@@ -235,7 +245,7 @@ def _spooled(job: Job, comm: Communicator, file: IO[bytes], twins: Twins | None)
             keys.append(block_keys)
         first += len(block)
     rows, probe = Rows.join(light), Rows.join(probes)
-    if isinstance(spool, Spool):
+    if not isinstance(spool, MergingSpool):
         return _Spooled(spool, rows, probe, probed, None)
     order = stable_order(np.concatenate(keys))
     places = np.empty(first, np.uint32)

@@ -1,10 +1,14 @@
-"""One rank's rounds: XGBoost grows the trees, from our bins and our exact gradients."""
+"""One rank's rounds: XGBoost grows the trees, from our bins and our exact gradients.
+
+The loop is the same on either device. Where the shard is on a GPU, so are all margins and pairs.
+"""
 
 import time
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from xgboost import Booster
@@ -15,9 +19,10 @@ from orchestrator.compat.model_document import from_ubjson, to_ubjson
 from orchestrator.compat.xgboost_booster import reseed_column_sampler
 from orchestrator.engines.divergence import Fault, blow_up
 from orchestrator.engines.job import Job, TrainingResult
-from orchestrator.engines.matrix_inputs import check_columns, weigh_columns
+from orchestrator.engines.matrix_inputs import check_columns, gpu_of, weigh_columns
 from orchestrator.engines.monitor import RoundMonitor
 from orchestrator.engines.portable import guard
+from orchestrator.engines.portable.gpu_gradients import gpu_gradients
 from orchestrator.engines.portable.gradients import (
     GradientPairs,
     Gradients,
@@ -25,16 +30,21 @@ from orchestrator.engines.portable.gradients import (
     evaluator_for,
 )
 from orchestrator.engines.portable.guard import Attempt, Guard
+from orchestrator.engines.portable.kernel_check import check_kernels
 from orchestrator.engines.portable.loading import Shard, loaded
+from orchestrator.engines.portable.twins import Twins
 from orchestrator.engines.start import offsets_of, start_of
 from orchestrator.exact.arrays import I64
-from orchestrator.model import boosters, matrices, model_file
+from orchestrator.model import boosters, model_file
 from orchestrator.model.boosters import RunningMargins
 from orchestrator.model.forest import Forest, Tree
 from orchestrator.model.routing import RoutedMargins, with_leaves
-from orchestrator.objectives.evaluator import MetricSums
+from orchestrator.objectives.evaluator import Evaluator, MetricSums
+from orchestrator.objectives.gpu_evaluator import GpuEvaluator
 from orchestrator.objectives.registry import fit_base_score
 from orchestrator.records.manifest import Repair
+
+T = TypeVar("T")
 
 AHEAD_SECONDS = 0.05
 """For how long a single rank grows rounds before it reads their trees."""
@@ -52,8 +62,26 @@ def train_portable(worker_group: WorkerGroup, job: Job) -> TrainingResult:
 def _train_rank(job: Job, comm: Communicator) -> TrainingResult:
     if job.sets["train"].present < _THREADED_CELLS * comm.size:
         comm = replace(comm, threads=1)
+    return on_rank(job, comm, lambda *held: PortableRank(job, comm, *held).train())
+
+
+def on_rank(job: Job, comm: Communicator, work: Callable[[Shard, Executor], T]) -> T:
+    """Load a rank's rows, join the other ranks, and do `work` with the rows and the threads."""
+    gpu = gpu_of(job)
     with loaded(job, comm) as shard, comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
-        return PortableRank(job, comm, shard, pool).train()
+        if gpu:
+            gpu.release()
+        result = work(shard, pool)
+    del shard
+    if gpu:
+        gpu.release()
+    return result
+
+
+def _read(twins: Twins | None, booster: Booster, start: int, stop: int) -> Forest:
+    """Return a range of the booster's rounds, as they will be saved."""
+    document = from_ubjson(model_file.to_bytes(model_file.sliced(booster, start, stop)))
+    return Forest.from_document(twins.on_features(document) if twins else document)
 
 
 class _Grown(NamedTuple):
@@ -62,6 +90,8 @@ class _Grown(NamedTuple):
     pairs: GradientPairs
     old: RawGradients
     new: RawGradients
+    forest: Forest | None
+    """The trees, if the new margins came from reading them."""
 
 
 class PortableRank:
@@ -74,11 +104,15 @@ class PortableRank:
         self._job, self._comm, self._shard, self._pool = job, comm, shard, pool
         self._recipe = recipe = job.inputs.recipe
         self._monitor = RoundMonitor(job, comm)
-        self._evaluators = {
-            name: evaluator_for(job, rows, comm, pool) for name, rows in shard.rows.items()
-        }
+        self._gpu = gpu = gpu_of(job)
         guarded = recipe.guard != "off"
-        self._gradients = Gradients(self._evaluators["train"], guarded=guarded)
+        hosts = {name: evaluator_for(job, rows, comm, pool) for name, rows in shard.rows.items()}
+        self._evaluators: Mapping[str, Evaluator | GpuEvaluator]
+        if gpu:
+            self._evaluators = on_gpu = {name: GpuEvaluator(gpu, hosts[name]) for name in hosts}
+            self._gradients = gpu_gradients(on_gpu["train"], guarded=guarded)
+        else:
+            self._evaluators, self._gradients = hosts, Gradients(hosts["train"], guarded=guarded)
         self._guard = Guard(job, comm, self._gradients, shard) if guarded else None
         self._base_score = fit_base_score(shard.rows["train"], recipe.params, comm.allreduce)
         self._start = start_of(job.inputs, self._base_score)
@@ -99,32 +133,35 @@ class PortableRank:
 
     def _rewind(self, booster: Booster | None) -> None:
         """Go on from `booster`, without what lies past the recorded rounds."""
+        matrix = self._shard.matrices["train"]
         if booster is None or not self._monitor.round:  # booster[:0] would be the whole model
-            matrix = self._shard.matrices["train"]
             self._booster = boosters.to_grow(self._params, self._start, matrix)
         else:
             self._booster = self._configured(booster[: self._monitor.round])
+            if self._gpu and self._guard:  # no round fills XGBoost's own margins, which are checked
+                boosters.margins(self._booster, matrix)
         self._follow(self._booster)
 
     def _follow(self, booster: Booster) -> None:
         """Take each set's margins from `booster` from now on."""
         shard, device = self._shard, self._job.inputs.device
         self._running, self._routed = {}, {}
+        read = partial(_read, shard.twins, booster)  # a method would make a cycle, and hold memory
         for name, rows in shard.rows.items():
             offset = offsets_of(self._job.inputs, rows, self._start)
-            if name in shard.matrices:
+            first = partial(boosters.first_margins, len(rows), self._start, offset)
+            if self._gpu:
+                start = self._gpu.to_device(first())
+                self._routed[name] = RoutedMargins(shard.on_gpu[name].with_leaves, start, read)
+            elif name in shard.matrices:
                 self._running[name] = RunningMargins(booster, shard.matrices[name], offset, device)
             elif name in shard.routed:
-                start = boosters.first_margins(len(rows), self._start, offset)
                 threaded = self._comm.threads > 1 and len(rows) >= _THREADED_ROWS
                 add = partial(with_leaves, shard.routed[name], self._pool.map if threaded else map)
-                self._routed[name] = RoutedMargins(add, start, partial(self._read, booster))
+                self._routed[name] = RoutedMargins(add, first(), read)
 
-    def _read(self, booster: Booster, start: int, stop: int) -> Forest:
-        """Return a range of the booster's rounds, as they will be saved."""
-        document = from_ubjson(model_file.to_bytes(model_file.sliced(booster, start, stop)))
-        twins = self._shard.twins
-        return Forest.from_document(twins.on_features(document) if twins else document)
+    def _read(self, start: int, stop: int) -> Forest:
+        return _read(self._shard.twins, self._booster, start, stop)
 
     def _configured(self, booster: Booster) -> Booster:
         return boosters.to_grow_on(booster, self._params, self._start)
@@ -133,7 +170,10 @@ class PortableRank:
         reseed_column_sampler(booster, self._params)
         if self._shard.twins is None:  # with twins, no columns are drawn
             weigh_columns(self._shard.matrices["train"], self._recipe, round)
-        booster.boost(self._shard.matrices["train"], round, grad=pairs.gradient, hess=pairs.hessian)
+        gradient, hessian = pairs.gradient, pairs.hessian
+        if self._gpu:
+            gradient, hessian = map(self._gpu.for_xgboost, (gradient, hessian))
+        booster.boost(self._shard.matrices["train"], round, grad=gradient, hess=hessian)
 
     def _margins(self, name: str, rounds: int, last: list[Tree] | None = None) -> Any:
         if name in self._routed:
@@ -150,6 +190,8 @@ class PortableRank:
         monitor = self._monitor
         model = None
         try:
+            if self._gpu:
+                check_kernels(self._gpu, self._job, self._shard.rows, self._start, self._comm)
             self._exponents = self._comm.allreduce(self._now.exponents)
             self._checkpoint_due = monitor.synchronise()
             while not monitor.is_over:
@@ -175,7 +217,7 @@ class PortableRank:
         """
         first = self._monitor.round
         grown = self._grow_ahead()
-        forest = self._read(self._booster, first, first + len(grown))
+        forest = grown[0].forest or self._read(first, first + len(grown))
         for step, trees in zip(grown, forest.rounds, strict=True):
             if not self._settle(step, replace(forest, rounds=[trees])) or self._monitor.is_over:
                 return
@@ -183,7 +225,8 @@ class PortableRank:
     def _grow_ahead(self) -> list[_Grown]:
         recipe, old, exponents = self._recipe, self._now, self._exponents
         # Several ranks compare each round anyway, and a user's code must see no needless round.
-        alone = self._comm.size == 1 and self._job.code is None
+        # A GPU needs each round's trees for its margins.
+        alone = self._comm.size == 1 and self._job.code is None and not self._gpu
         until = time.monotonic() + (AHEAD_SECONDS if alone else 0)
         grown = []
         for round in range(self._monitor.round, recipe.rounds):
@@ -199,8 +242,9 @@ class PortableRank:
 
     def _grow(self, round: int, pairs: GradientPairs, old: RawGradients) -> _Grown:
         self._boost(self._booster, round, pairs)
-        new = self._gradients.compute(round + 1, self._margins("train", round + 1), old)
-        return _Grown(pairs, old, new)
+        forest = self._read(round, round + 1) if self._gpu else None
+        margin = self._margins("train", round + 1, forest.rounds[0] if forest else None)
+        return _Grown(pairs, old, self._gradients.compute(round + 1, margin, old), forest)
 
     def _settle(self, grown: _Grown, forest: Forest) -> bool:
         """Judge the next round, repair it if need be, and record it. Return whether it stood."""
@@ -222,14 +266,14 @@ class PortableRank:
             first_objection = first_objection or (attempt.trees, objection)
             self._rewind(self._booster)
             before = self._margins("train", self._booster.num_boosted_rounds())
-            self._guard.check_margins(round, "the model before this round", before, old.margin)
+            self._guard.check_rewind(round, before, old.margin)
             if recipe.guard == "stop" or retakes == guard.MAX_RETAKES:
                 monitor.history.failure = blow_up(self._job, round, *first_objection, retakes)
                 return False
             eta /= 2
             self._booster.set_param({"eta": eta})
             grown = self._grow(round, pairs, old)
-            forest = self._read(self._booster, round, round + 1)
+            forest = grown.forest or self._read(round, round + 1)
         check_columns(forest.rounds[0], recipe, round, len(self._job.bins.edges))
         if first_objection:
             self._booster.set_param("eta", recipe.params["eta"])
@@ -262,12 +306,9 @@ class PortableRank:
         if self._shard.twins:
             model = to_ubjson(self._shard.twins.on_features(from_ubjson(model)))
         if self._guard:
-            probe, categories = self._shard.probe, self._job.bins.categories
-            offset = offsets_of(self._job.inputs, probe, self._start)
-            matrix = matrices.plain(probe.features, categories, 1, offset)
-            saved = boosters.margins(model_file.load(model), matrix)
-            trained = self._now.margin[self._shard.probed]
-            self._guard.check_margins(self._monitor.round - 1, "the saved model", saved, trained)
+            offset = offsets_of(self._job.inputs, self._shard.probe, self._start)
+            saved, round = model_file.load(model), self._monitor.round - 1
+            self._guard.check_saved(round, saved, offset, self._now.margin, self._booster)
         else:  # XGBoost may report a broken allreduce only at the next one, so there must be one
             self._comm.allreduce(np.zeros(1, np.int64))
         self._monitor.checkpoint(model)
