@@ -11,6 +11,7 @@ UV := .tools/bin/uv
 BIN := $(VENV)/bin
 SYNC := UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --locked --inexact --python $(PYTHON)
 NEW_VENV := $(UV) venv --quiet --allow-existing --python $(PYTHON) $(VENV)
+GPU_TESTS := .venv-gpu/bin/pytest --numprocesses $(JOBS) --dist load
 PIP_INSTALL := $(UV) pip install --quiet --python $(VENV)
 
 # Each of these takes the dependency groups to add.
@@ -43,8 +44,11 @@ test: $(UV)
 
 test-gpu: $(UV)
 	UV_PROJECT_ENVIRONMENT=.venv-gpu $(UV) sync --locked --python $(PYTHON) --extra gpu --group test
-	.venv-gpu/bin/python -m benchmarks.gpu
-	.venv-gpu/bin/pytest --cuda -k cuda tests/conformance
+	status=0; \
+	ORCHESTRATOR_TEST_GPU=1 $(GPU_TESTS) tests/engines/portable/test_gpu_gradients.py || status=1; \
+	$(GPU_TESTS) --cuda -k cuda -m "gpu_rounds or not thorough" tests/conformance || status=1; \
+	.venv-gpu/bin/python -m benchmarks.gpu || status=1; \
+	exit $$status
 
 benchmark: $(UV)
 	$(SYNC) --group benchmark

@@ -5,24 +5,25 @@ Exits 1 if two runs that must give the same model do not, or if the CPU cannot p
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
 import time
+import traceback
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import dask.dataframe
 import numpy as np
 import pandas as pd
-import xgboost.dask
+import xgboost
 
 import orchestrator
+from benchmarks import gpu_operations
+from benchmarks.gpu_speed import Speed
 from benchmarks.measure import hardware
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.gpus import try_gpu
+from orchestrator.cluster.local import idle
 from orchestrator.cluster.placement import Placement
 from orchestrator.compat.xgboost_versions import is_mended
 from orchestrator.events import ignore
@@ -153,27 +154,12 @@ def proofs(train, client, folder):
 
 
 def identities(cluster, device):
-    """NVML names each worker's own card or MIG slice, as the driver's own listing does."""
+    """CUDA names each worker's own card or MIG slice, as the driver's own listing does."""
     if device == "cuda":
         listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
         found = [uuid for _, uuid in cluster.client.run(try_gpu).values()]
-        known = all(uuid and f"(UUID: {uuid})" in listed for uuid in found)
+        known = all(uuid and uuid in listed for uuid in found)
         yield "each worker has a UUID of its own", known and len(set(found)) == len(found)
-
-
-def stock(client, folder, device, rounds):
-    with client.as_current():
-        frame = client.persist(dask.dataframe.read_parquet(folder / "rows"))
-        matrix = xgboost.dask.DaskQuantileDMatrix(
-            client, frame.drop(columns="label"), frame["label"]
-        )
-        xgboost.dask.train(client, PARAMS | {"num_class": 7, "device": device}, matrix, rounds)
-
-
-def seconds(work):
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
 
 
 def check(cluster, folder, options):
@@ -193,35 +179,40 @@ def check(cluster, folder, options):
     machine = run.manifest.provenance.machines[run.manifest.provenance.ranks[0].machine]
     print(f"{options.rows:,} x 54, 7 classes, {options.rounds} rounds; {hardware()}")
     print(f"{workers} x {machine.gpu}, driver {machine.gpu_driver}, CUDA {machine.cuda}")
-    passed = True
-    for what, holds in chain(
+    speed = Speed(folder / "timed", options)
+    passed = report(
+        speed.rounds(cluster.client),
         exactness(train, cluster.client, folder, workers, options.rounds),
         defects(train, folder, options.device),
         intercepts(train, folder, options.rounds),
         proofs(train, cluster.client, folder),
         identities(cluster, options.device),
-    ):
-        print(f"{'ok' if holds else 'FAILED':6} {what}", flush=True)
-        passed &= holds
-    unsampled = partial(train, folder / "rows", params=PARAMS | ALL_COLUMNS)
-    histories = (r.manifest.result.history for r in (unsampled(), unsampled(device="cpu")))
-    same = sum(ours.digest == cpus.digest for ours, cpus in zip(*histories, strict=True))
-    print(f"Without column sampling, the CPU gives the same trees for {same} round(s).")
-    ours = partial(train, folder / "rows")
-    theirs = partial(stock, cluster.client, folder, options.device, options.rounds)
-    pairs = [(seconds(ours), seconds(theirs)) for _ in range(options.repeats)]
-    mine, peer = map(statistics.median, zip(*pairs, strict=True))
-    print(
-        f"From Parquet: {mine:.1f} s, xgboost.dask {peer:.1f} s, ratio {mine / peer:.2f} (aim: 1)"
+        gpu_operations.checks(train, cluster, folder, options.device),  # it may kill a worker
     )
+    return passed, partial(speed.print_table, workers)
+
+
+def report(*groups):
+    """Print each check, and return whether all held. An error ends only its own group."""
+    passed, began = True, time.perf_counter()
+    for group in groups:
+        try:
+            for what, holds in group:
+                seconds = time.perf_counter() - began
+                print(f"{'ok' if holds else 'FAILED':6} {seconds:3.0f} s  {what}", flush=True)
+                passed &= holds
+        except Exception:
+            print(f"FAILED {group.__name__}\n{traceback.format_exc()}", flush=True)
+            passed = False
     return passed
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
-    parser.add_argument("--rows", type=int, default=581_012)
-    parser.add_argument("--rounds", type=int, default=50)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--timed-rows", type=int, default=10_000_000)
+    parser.add_argument("--timed-rounds", type=int, default=500)
     parser.add_argument("--workers", type=int, help="the default is one for each GPU")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--scheduler", help="of workers that run on this machine already")
@@ -230,11 +221,15 @@ def main(arguments=None):
         workers=options.workers, device=options.device, scheduler=options.scheduler
     )
     try:
-        with TemporaryDirectory() as name, connect(placement, ignore) as cluster:
-            return 0 if check(cluster, Path(name), options) else 1
+        with TemporaryDirectory() as name:
+            with connect(placement, ignore) as cluster:
+                passed, print_table = check(cluster, Path(name), options)
+            idle.stop()
+            print_table()
     except orchestrator.OrchestratorError as error:
         print(f"Error: {error}", file=sys.stderr)
         return error.exit_code
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":

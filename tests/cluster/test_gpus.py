@@ -203,9 +203,11 @@ def test_a_replay_on_another_kind_of_device_says_so_first(train, replay, events)
 
 @pytest.mark.slow
 def test_the_gpu_check_itself_runs_on_the_cpu(capsys):
-    line = "--device cpu --workers 3 --rows 20000 --rounds 2 --repeats 1"
+    line = "--device cpu --workers 3 --rows 20000 --rounds 2 --timed-rows 32000 --timed-rounds 20"
     assert gpu_check.main(line.split()) == 0
-    assert capsys.readouterr().out.count("\nok ") == 21
+    printed = capsys.readouterr().out
+    assert printed.count("\nok ") == 32
+    assert all(f"\n| {row}" in printed for row in ("Cold", "Warm", "A round"))
 
 
 @pytest.mark.slow
