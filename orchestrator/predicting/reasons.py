@@ -10,7 +10,10 @@ from orchestrator.exact.arrays import F32, I64
 
 def leading(contributions: F32, count: int) -> tuple[I64, F32]:
     """Return the places and the values of the largest along the last axis. Ties go to the first."""
-    places = np.argsort(-np.abs(contributions), axis=-1, kind="stable")[..., :count].copy()
+    matters = contributions.any(axis=(0, 1))  # of wide data's features, most add nothing
+    matters[:count] = True
+    ranked = np.argsort(-np.abs(contributions[..., matters]), axis=-1, kind="stable")
+    places = np.flatnonzero(matters)[ranked[..., :count]]
     return places, np.take_along_axis(contributions, places, axis=-1)
 
 

@@ -29,11 +29,8 @@ def write_predictions(tables: Iterator[pa.Table], out: Location, digest: str) ->
 def write_tables(tables: Iterator[pa.Table], folder: Folder, name: str, digest: str) -> int:
     """Write CSV if the name says so, and else Parquet with the model's `digest` in its metadata."""
     as_csv = name.lower().endswith(".csv")
-    tables = map(_for_csv, tables) if as_csv else tables
+    tables = map(_for_csv if as_csv else _readable, tables)
     first, rows = next(tables), 0
-    for field in first.schema:
-        if is_unreadable(field.type):
-            raise InputError(f"The carried {type_problem(field.name, field.type)}. Convert it.")
     schema = first.schema.with_metadata({"orchestrator.model": digest})
     writer_of = pyarrow.csv.CSVWriter if as_csv else pyarrow.parquet.ParquetWriter
     with folder.create(name, private=True) as file, writer_of(file, schema) as writer:
@@ -43,8 +40,15 @@ def write_tables(tables: Iterator[pa.Table], folder: Folder, name: str, digest: 
     return rows
 
 
+def _readable(table: pa.Table) -> pa.Table:
+    for field in table.schema:
+        if is_unreadable(field.type):
+            raise InputError(f"The carried {type_problem(field.name, field.type)}. Convert it.")
+    return table
+
+
 def _for_csv(table: pa.Table) -> pa.Table:
-    columns = map(_cells, table.column_names, table.columns)
+    columns = map(_cells, table.column_names, _readable(table).columns)
     return pa.table(list(columns), _without_formulas(pa.array(table.column_names)).to_pylist())
 
 
