@@ -2,7 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
+
+import pyarrow as pa
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.connect import connect
@@ -19,6 +22,7 @@ from orchestrator.runs.saving import refuse_inputs
 from orchestrator.store.folder import Folder
 from orchestrator.tables.readers.frames import is_dask
 from orchestrator.tables.readers.listing import list_files
+from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.values.categories import unseen_notice
 
 
@@ -55,6 +59,8 @@ def predict_into(
                     table = survey_files(cluster, "the rows", reading, parts)
                 else:
                     table = survey_frame(cluster, reading, frame)
+                if not table.pieces:  # one file still says what the columns are
+                    table = replace(table, pieces=[(Part(table.name, "memory"), pa.table({}))])
                 _write_parts(cluster, predictor, reading, table, drafts)
                 drafts.publish(len(table.pieces))
             return sum(table.rows)

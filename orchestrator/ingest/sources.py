@@ -9,7 +9,7 @@ from typing import Any
 import dask
 import pyarrow as pa
 from dask.system import CPU_COUNT
-from distributed import Future
+from distributed import Future, futures_of
 
 from orchestrator.cluster.cluster import Cluster, guarded
 from orchestrator.errors import InputError, OrchestratorError, StoreError, first_line, is_outage
@@ -71,7 +71,8 @@ def survey_files(cluster: Cluster, set_name: str, source: Source, parts: list[Pa
     surveys = [*chain(*cluster.starmap(survey_each, calls, f"Surveying {set_name}"))]
     name = parts[0].name + (f" and {len(parts) - 1} more file(s)" if parts[1:] else "")
     name = parts[0].whole.name if parts[0].whole else name
-    refuse_empty(name, surveys)
+    if not source.use.predicting:
+        refuse_empty(name, surveys)
     pieces = [(piece, None) for result in surveys if result.rows for piece in result.pieces]
     rows = [result.rows for result in surveys]
     return Surveyed(name, Columns(surveys, cluster.starmap), pieces, rows, _sizes(surveys))
@@ -96,7 +97,8 @@ def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
         slices = frames.slices(frames.to_arrow(frame, name), name)
         surveys = list(in_threads(lambda one: survey(*one, source), slices, _DRIVER_THREADS))
         tables = [table for _, table in slices]
-    refuse_empty(name, surveys)
+    if not source.use.predicting:
+        refuse_empty(name, surveys)
     pieces, rows = [], 0
     for result, table in zip(surveys, tables, strict=True):
         result.pieces = [replace(result.part, first_row=rows)]
@@ -163,6 +165,7 @@ def compute_together(
     except OrchestratorError:
         for table in tables:
             table.release()
+        _refuse_other_clusters(cluster, dask_tables)
         raise
     except Exception as error:  # the frame's graph is the user's code
         message = f"{names[0]} cannot be computed: {without_secrets(first_line(error))}."
@@ -173,6 +176,14 @@ def compute_together(
         ) from error
     left = iter(tables)
     return [Computed(name, [next(left) for _ in blocks]) for name, blocks in named]
+
+
+def _refuse_other_clusters(cluster: Cluster, dask_tables: Sequence[Any]) -> None:
+    """To the scheduler, what was persisted on another cluster looks like data that was lost."""
+    features = [t.features if isinstance(t, frames.Joined) else t for t in dask_tables]
+    clients: set[Any] = {cluster.client, *(future.client for future in futures_of(features))}
+    if len({client.scheduler.address for client in clients if client and client.scheduler}) > 1:
+        raise InputError("The Dask table is persisted on another cluster. Pass its client=.")
 
 
 def parts_of(cluster: Cluster, store: Store, source: Source) -> list[Part]:

@@ -114,6 +114,12 @@ def test_a_kill_leaves_a_whole_result_or_one_that_cannot_be_read(has_earlier, sc
     assert (child.exitcode, step > 7) == (0, True)
 
 
+def test_no_rows_give_the_columns(scorer, tmp_path):
+    for rows in (ROWS[:0], write(ROWS[:0], tmp_path / "in", 2, "csv")):
+        assert scorer.predict_to(rows, tmp_path / "out", carry="kind") == 0
+        assert list(pd.read_parquet(tmp_path / "out")) == list(scorer.predict(ROWS, carry="kind"))
+
+
 def test_no_other_file_is_replaced(scorer, tmp_path):
     source, out = write(ROWS, tmp_path / "in"), tmp_path / "out"
     scorer.predict_to(source, out, carry=True)

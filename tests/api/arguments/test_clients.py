@@ -25,6 +25,13 @@ def test_the_functions_use_the_active_client(client, store):
         assert stream.data
 
 
+@pytest.mark.thorough
+def test_a_table_on_another_cluster_is_not_called_lost(client, store):
+    rows = client.persist(dd.from_pandas(ROWS[["x", "yes"]], npartitions=2))
+    with pytest.raises(InputError, match="persisted on another cluster"):
+        orchestrator.train(rows, "yes", store=store, progress=False)
+
+
 def _fit(seed, store):
     model = orchestrator.Regressor(n_estimators=1, random_state=seed, store=store)
     return model.fit(X, ROWS["value"]).run_.manifest.result.model.rounds
