@@ -13,7 +13,13 @@ from orchestrator.cluster.in_process import InProcess
 from orchestrator.cluster.placement import Placement
 from orchestrator.cluster.worker_checks import check_sources, inspect_workers
 from orchestrator.errors import InputError
-from orchestrator.ingest.sources import Surveyed, parsed_once, survey_files, survey_frame
+from orchestrator.ingest.sources import (
+    Surveyed,
+    parsed_once,
+    survey_files,
+    survey_frame,
+    within_reach,
+)
 from orchestrator.predicting.folders import Drafts, PartWriter, drafting, earlier_parts, write_part
 from orchestrator.predicting.predictor import BatchPredictor
 from orchestrator.records.locations import Location, absolute, join
@@ -79,7 +85,8 @@ def _write_parts(
     writer = cluster.scatter(
         PartWriter(predictor.model, predictor.options, plan, drafts, rows, threads)
     )
-    calls = [(writer, number, *piece) for number, piece in enumerate(table.pieces)]
-    unseen = sum(cluster.starmap(write_part, calls, "Predicting"), Counter[str]())
+    with within_reach(cluster, table.pieces, plan.names) as pieces:
+        calls = [(writer, number, *piece) for number, piece in enumerate(pieces)]
+        unseen = sum(cluster.starmap(write_part, calls, "Predicting"), Counter[str]())
     for name, count in unseen.items():
         cluster.notify(unseen_notice(name, count))

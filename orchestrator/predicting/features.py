@@ -60,7 +60,7 @@ class Encoded:
     is_unseen: dict[str, Mask] = field(default_factory=dict)
     """For each column with categories that training did not see, which rows have one."""
     table_rows: int = 0
-    """How many rows this process is to predict, in this batch and the others."""
+    """About how many rows there are to predict, in this batch and the others."""
 
     @property
     def unseen(self) -> dict[str, int]:

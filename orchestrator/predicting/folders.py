@@ -62,10 +62,23 @@ class Drafts:
 
     folder: Folder
     token: str
+    is_new: bool
+    """Whether the folder was made for them."""
 
     @property
     def place(self) -> str:
         return f"_drafts-{self.token}"
+
+    def are_wanted(self) -> bool:
+        return self.folder.exists(f"{self.place}/{_OPEN}")
+
+    def discard(self) -> None:
+        self.folder.remove(f"{self.place}/{_OPEN}")
+        self.folder.remove(self.place)
+        if self.folder.children("") == [UNFINISHED]:
+            self.folder.remove(UNFINISHED)
+        if self.is_new:
+            self.folder.remove_if_empty("")
 
     def publish(self, count: int) -> None:
         """Put `count` drafts in place of the earlier result, which goes only once all are in."""
@@ -108,21 +121,15 @@ def _each(action: Callable[..., None], *names: Iterable[str]) -> None:
 @contextmanager
 def drafting(folder: Folder) -> Iterator[Drafts]:
     """Yield new drafts. If the block fails before it publishes them, nothing is left of them."""
-    drafts, is_new = Drafts(folder, secrets.token_hex(8)), not folder.exists()
-    is_empty = not earlier_parts(folder)
+    drafts = Drafts(folder, secrets.token_hex(8), not folder.exists())
     try:
-        if is_empty:  # it would read as a result of no rows
+        if not earlier_parts(folder):  # it would read as a result of no rows
             folder.write(UNFINISHED, _WARNING)
         folder.write(f"{drafts.place}/{_OPEN}", b"")
         yield drafts
     except BaseException:
         with suppress(StoreError):
-            folder.remove(f"{drafts.place}/{_OPEN}")
-            folder.remove(drafts.place)
-            if is_empty and folder.children("") == [UNFINISHED]:
-                folder.remove(UNFINISHED)
-            if is_new:
-                folder.remove_if_empty("")
+            drafts.discard()
         raise
 
 
@@ -142,11 +149,11 @@ def write_part(
     writer: PartWriter, number: int, piece: Part, table: pa.Table | None
 ) -> Counter[str]:
     """Write one draft. Return for each column how many of its rows have an unseen category."""
-    folder, plan, unseen = writer.drafts.folder, writer.plan, Counter[str]()
-    if not folder.exists(f"{writer.drafts.place}/{_OPEN}"):
+    drafts, plan, unseen = writer.drafts, writer.plan, Counter[str]()
+    if not drafts.are_wanted():
         raise StoreError(
-            f"A worker does not find what the driver has written to {folder}. Give a folder that "
-            "all workers share, and that no other command is writing to."
+            f"A worker does not find what the driver has written to {drafts.folder}. Give a folder "
+            "that all workers share, and that no other command is writing to."
         )
     predictor = TablePredictor(writer.model, ignore, writer.options)
 
@@ -156,10 +163,12 @@ def write_part(
             unseen.update(rows.unseen)
             yield rows
 
-    name, digest = (
-        f"{writer.drafts.place}/{number}",
-        writer.model.bundle.manifest.result.model.digest,
-    )
-    with xgboost.config_context(nthread=writer.threads):
-        write_tables(predictor.tables(encoded()), folder, name, digest)
+    digest = writer.model.bundle.manifest.result.model.digest
+    try:
+        with xgboost.config_context(nthread=writer.threads):
+            tables = predictor.tables(encoded())
+            write_tables(tables, drafts.folder, f"{drafts.place}/{number}", digest)
+    finally:
+        if not drafts.are_wanted():  # the driver has cleared up meanwhile
+            drafts.discard()
     return unseen

@@ -114,12 +114,17 @@ def _as_frame(table: pa.Table, first_row: int, plan: ReadingPlan) -> pd.DataFram
 
 
 def _predict_piece(
-    piece: Part, first_row: int, plan: ReadingPlan, model: LoadedModel, options: PredictOptions
+    piece: Part,
+    first_row: int,
+    rows: int,
+    plan: ReadingPlan,
+    model: LoadedModel,
+    options: PredictOptions,
 ) -> pd.DataFrame:
     with listening(False) as listener:
-        predictor = BatchPredictor(model, listener, options)
+        predictor = TablePredictor(model, listener, options)
         batches = read(piece, None, plan.encoder.source, plan.names)
-        tables = list(predictor.tables(predictor.reader.of_batches(plan, batches, 0, listener)))
+        tables = list(predictor.tables(predictor.reader.of_batches(plan, batches, rows, listener)))
     return _as_frame(pa.concat_tables(tables), first_row, plan)
 
 
@@ -135,14 +140,14 @@ def _predict_files(parts: list[Part], reading: Source, predictor: BatchPredictor
     columns = Columns(surveys, _starmap)
     plan = predictor.reader.plan(reading, columns, predictor.listener, predictor.options)
     shared = [_task(value, traverse=False) for value in (plan, predictor.model)]
-    blocks, first = [], 0
+    blocks, first, rows = [], 0, sum(surveyed.rows for surveyed in surveys)
     for surveyed in surveys:
         if not surveyed.rows:
             continue
         for piece in surveyed.pieces:
             part = _task(piece, traverse=False)
             row = first + piece.first_row
-            blocks.append(_task(_predict_piece)(part, row, *shared, predictor.options))
+            blocks.append(_task(_predict_piece)(part, row, rows, *shared, predictor.options))
         first += surveyed.rows
     meta = _as_frame(next(predictor.tables([Encoded.empty(plan)])), 0, plan)
     return dask.dataframe.from_delayed(blocks, meta) if blocks else dask.dataframe.from_pandas(meta)

@@ -114,6 +114,21 @@ def test_a_kill_leaves_a_whole_result_or_one_that_cannot_be_read(has_earlier, sc
     assert (child.exitcode, step > 7) == (0, True)
 
 
+def test_a_task_that_outlasts_its_command_leaves_nothing(scorer, tmp_path, monkeypatch):
+    write_tables = folders.write_tables
+
+    def late(tables, folder, *rest):
+        shutil.rmtree(folder.location)
+        write_tables(tables, folder, *rest)
+        found.extend(os.listdir(folder.location))
+
+    found = []
+    monkeypatch.setattr(folders, "write_tables", late)
+    monkeypatch.setattr(folders.Drafts, "publish", lambda *_: None)
+    scorer.predict_to(ROWS, tmp_path / "out")
+    assert (len(found), list(tmp_path.iterdir())) == (1, [])
+
+
 def test_no_rows_give_the_columns(scorer, tmp_path):
     for rows in (ROWS[:0], write(ROWS[:0], tmp_path / "in", 2, "csv")):
         assert scorer.predict_to(rows, tmp_path / "out", carry="kind") == 0
