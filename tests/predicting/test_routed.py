@@ -1,4 +1,5 @@
 import pytest
+import xgboost
 
 from orchestrator.model import routing
 from orchestrator.predicting import routed
@@ -22,6 +23,8 @@ KINDS = {
 @pytest.mark.parametrize("kind", thorough(KINDS, but=["binary"]))
 def test_routed_rows_get_xgboosts_bytes(kind, train, monkeypatch):
     label, params, more = KINDS[kind]
+    if kind == "vectors" and xgboost.__version__ < "3.4":
+        pytest.skip("this XGBoost has no categories in trees with vector leaves")
     run = train(table(2_000), label, features=FEATURES, params=params, rounds=7, **more)
     rows = table(20_000, seed=1).replace({"shop": {"shop 3": "a new shop"}})
     asked = [{}, {"output": "margin"}, {"iteration_range": (2, 6)}]
