@@ -1,9 +1,11 @@
 // As much of CUDA as the kernels use, for g++. A block's threads take turns, each running until it
 // ends or waits in __syncthreads, so a missing barrier gives a wrong result.
 
-#include <math.h>
 #include <string.h>
 #include <ucontext.h>
+
+// math.h would take longer to compile than a kernel.
+extern "C" double fabs(double), sqrt(double), rint(double);
 
 #define __global__
 #define __device__

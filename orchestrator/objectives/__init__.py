@@ -1,6 +1,7 @@
 """The objectives and metrics that we compute ourselves, so that they are alike on any cluster.
 
-Start with `Objective` in `interface.py`. `evaluator.py` runs one over a rank's rows.
+Start with `Objective` in `interface.py`. `evaluator.py` runs one over a rank's rows, and
+`gpu_evaluator.py` traces the same code into kernels for a GPU.
 
 To add an objective:
 
@@ -12,6 +13,8 @@ To add an objective:
    `records/parameters.py`.
 4. Add labels for it to `LABELS` in `tests/generated.py`. `tests/objectives/test_losses.py` then
    compares its gradients with XGBoost's.
+5. Mark its kernels `row_wise` and add it to `CASES` in `tests/kernel_cases.py`, so that a GPU can
+   run it. If a row's gradient needs other rows, set the class's `row_wise` to False instead.
 
 To add a metric, list it in `records/objectives.py`. If it is a mean over the rows, write its
 formula in `metrics.py`, and otherwise subclass `SetMetric`.

@@ -28,7 +28,8 @@ def _single_label_params(params: Mapping[str, Any]) -> dict[str, Any]:
 
 def _columns(values: Iterable[F64]) -> F64:
     """Return the values as rows by labels, with each label's together in memory."""
-    return np.stack(list(values)).T
+    columns = list(values)
+    return np.array(columns, like=columns[0]).T  # traced values stay traced
 
 
 class EachLabel(Objective):

@@ -67,7 +67,7 @@ def evaluator_for(job: Job, rows: Rows, comm: Communicator, pool: Executor) -> E
 
 def by_label(values: F64) -> F64:
     """Return values for each row, or for each row and label, as labels by rows."""
-    return np.require(values.T if values.ndim > 1 else values[None], requirements="C")
+    return np.asanyarray(values.T if values.ndim > 1 else values[None], order="C")
 
 
 def rise_terms(
