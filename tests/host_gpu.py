@@ -16,6 +16,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+from xgboost import collective
 
 from orchestrator.exact.gpu import device
 
@@ -156,6 +157,18 @@ class HostGpu(device.Gpu):
         with _one_at_a_time:
             sources.add(source)
             return _launcher(source)
+
+
+class FlawedGpu(HostGpu):
+    """On the last rank, it compiles other text than it is given."""
+
+    def __init__(self, right, wrong):
+        super().__init__()
+        self._edit = right, wrong
+
+    def _compiled(self, source):
+        is_last = collective.get_rank() == collective.get_world_size() - 1
+        return _launcher(source.replace(*self._edit) if is_last else source)
 
 
 def install(kind=HostGpu):

@@ -19,12 +19,13 @@ from orchestrator.objectives.residual_scales import ResidualScales, Scale, roots
 from orchestrator.records.custom import PREFIX
 from orchestrator.records.recipe import output_count
 
-MOST_OUTPUTS = 128
-"""A kernel spells out each output, so one for more would take too long to compile."""
+MOST_CLASSES, MOST_OUTPUTS = 128, 32
+"""A kernel spells out each class, label or level. For more, it would take too long to compile."""
 
 
 def has_kernels(params: Mapping[str, Any]) -> bool:
-    return objective_of(params).row_wise and output_count(params) <= MOST_OUTPUTS
+    most = MOST_CLASSES if params.get("num_class") else MOST_OUTPUTS
+    return objective_of(params).row_wise and output_count(params) <= most
 
 
 def kernel_metrics(names: list[str], params: Mapping[str, Any]) -> list[str]:

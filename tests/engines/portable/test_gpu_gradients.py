@@ -15,7 +15,7 @@ from orchestrator.engines.portable.gradients import Gradients
 from orchestrator.engines.portable.kernel_check import differences
 from orchestrator.exact.gpu.device import Gpu
 from orchestrator.objectives.evaluator import Evaluator
-from orchestrator.objectives.gpu_evaluator import MOST_OUTPUTS, GpuEvaluator, has_kernels
+from orchestrator.objectives.gpu_evaluator import MOST_CLASSES, GpuEvaluator, has_kernels
 from orchestrator.records.objectives import OBJECTIVES
 from tests import host_gpu
 from tests.kernel_cases import CASES, margins_for, mean_metrics, rows_for
@@ -102,7 +102,7 @@ def test_a_round_fetches_sums_and_counts_but_nothing_of_single_rows(monkeypatch)
 
 @pytest.mark.parametrize(
     "params",
-    [{"objective": "survival:cox"}, {"objective": "multi:softprob", "num_class": MOST_OUTPUTS + 1}],
+    [{"objective": "survival:cox"}, {"objective": "multi:softprob", "num_class": MOST_CLASSES + 1}],
     ids=["cox", "many classes"],
 )
 def test_gradients_that_have_no_kernel_are_computed_on_the_cpu_and_sent_back(gpu, params):
