@@ -120,3 +120,16 @@ def test_gradients_that_have_no_kernel_are_computed_on_the_cpu_and_sent_back(gpu
         arrays = [fetch(values) for values in (pairs.gradient, pairs.hessian, new.margin)]
         found.append([a.tobytes() for a in (*arrays, gradients.rise_tallies(pairs, old, new, 0))])
     assert found[0] == found[1]
+
+
+def test_a_sample_and_other_trials_have_the_same_kernels_as_a_run(monkeypatch):
+    """Or else the check at the start would say nothing of the kernels that train."""
+    found = []
+    for count, share, positives in ((2, 0.7, 3.3), (700, 0.4, 1)):
+        monkeypatch.setattr(host_gpu, "sources", set())
+        params = CASES["logistic"] | {"subsample": share, "scale_pos_weight": positives, "seed": count}
+        rows, margins = rows_for(params, count, weighted=True), margins_for(params, count)
+        differences(host_gpu.HostGpu(), rows, params, mean_metrics(params), margins[:2], True)
+        found.append(host_gpu.sources)
+    assert len(found[0]) == 3
+    assert found[0] == found[1]
