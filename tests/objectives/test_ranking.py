@@ -12,6 +12,7 @@ from sklearn import metrics as sk
 from orchestrator import InputError
 from orchestrator.compat.xgboost_versions import INSTALLED
 from orchestrator.engines.portable.gradients import Gradients
+from orchestrator.exact import sums
 from orchestrator.ingest.shards import Rows
 from orchestrator.model.forest import Forest
 from orchestrator.objectives import evaluator
@@ -126,7 +127,7 @@ def test_the_guards_loss_is_the_one_that_the_round_descends(objective, given):
     up, down = (gradients.compute(1, margin + sign * step, old) for sign in (1, -1))
     slope = (up.previous_sample_deviance[0] - down.previous_sample_deviance[0]) / 2
     assert slope == pytest.approx(old.values[0, 0] @ step[:, 0], rel=1e-3)
-    exact = gradients.deviance(up, slice(0, len(rows)), old).sum()
+    exact = sums.value(gradients.rise_tallies(gradients.snap(old, old.exponents), old, up, 0)[1])
     assert exact == pytest.approx(up.previous_sample_deviance[0])
 
 

@@ -151,16 +151,6 @@ class Gradients:
             return objective.loss_as_of(self._objective(as_of, block))
         return objective.loss
 
-    def deviance(self, at: RawGradients, block: slice, as_of: RawGradients | None = None) -> F64:
-        """Return the weighted half deviance, as labels by rows. The gradient is its derivative.
-
-        Where each round has a loss of its own, `as_of` names an earlier round to take it from.
-        """
-        objective = self.evaluator.functions.in_place_of(self._objective(at, block))
-        loss = by_label(self._loss(objective, as_of, block))
-        excess = np.maximum(loss - self.least_loss(block), 0)
-        return weighted(excess, self.weight(block))
-
     def rise_tallies(
         self, pairs: GradientPairs, old: RawGradients, new: RawGradients, label: int
     ) -> I64:

@@ -127,7 +127,11 @@ def test_a_sample_and_other_trials_have_the_same_kernels_as_a_run(monkeypatch):
     found = []
     for count, share, positives in ((2, 0.7, 3.3), (700, 0.4, 1)):
         monkeypatch.setattr(host_gpu, "sources", set())
-        params = CASES["logistic"] | {"subsample": share, "scale_pos_weight": positives, "seed": count}
+        params = CASES["logistic"] | {
+            "subsample": share,
+            "scale_pos_weight": positives,
+            "seed": count,
+        }
         rows, margins = rows_for(params, count, weighted=True), margins_for(params, count)
         differences(host_gpu.HostGpu(), rows, params, mean_metrics(params), margins[:2], True)
         found.append(host_gpu.sources)

@@ -21,7 +21,11 @@ RUN = {
 }
 FLAWS = {
     "the last bit of a logarithm": ("0x1.62e42fee00000p-1", "0x1.62e42fee00001p-1", "metrics"),
-    "flushed subnormals": ("= narrow(value);", "= fabs(value) < 0x1p-126 ? 0 : value;", "gradients"),
+    "flushed subnormals": (
+        "= narrow(value);",
+        "= fabs(value) < 0x1p-126 ? 0 : value;",
+        "gradients",
+    ),
     "another draw": ("(unsigned long long)salt", "(unsigned long long)salt + 1", "sampled rows"),
     "a lost count": ("& 255), 1);", "& 255), threadIdx.x > 0);", "exponents"),
     "no maximum": ("atomicMax(largest + at, maxima[at])", "", "rounded gradients"),
