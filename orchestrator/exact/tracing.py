@@ -140,6 +140,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.where: partial(_each, choose),
     np.clip: lambda values, low, high: np.minimum(np.maximum(values, low), high),
     np.sort: _sort,
+    np.array: np.stack,  # it comes here only with `like`, to join arrays
 }
 
 
