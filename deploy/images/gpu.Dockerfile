@@ -17,6 +17,7 @@ FROM ${BASE}
 RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home orchestrator
 COPY --from=build /opt/orchestrator /opt/orchestrator
 ENV PATH=/opt/orchestrator/bin:$PATH PYTHONUNBUFFERED=1 NUMBA_CACHE_DIR=/tmp/numba-cache
+ENV CUPY_CACHE_DIR=/tmp/cupy-cache
 # NVIDIA_VISIBLE_DEVICES is left to the device plugin, so that a pod sees only the GPU it asked for.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # GKE mounts the driver here, and leaves it to the image to look there.

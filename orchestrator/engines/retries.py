@@ -11,12 +11,13 @@ from orchestrator.cluster.gpus import require_gpus
 from orchestrator.cluster.worker_checks import inspect_workers
 from orchestrator.compat.joblib_workers import share_of_cores
 from orchestrator.engines.job import Job, TrainingResult
+from orchestrator.engines.matrix_inputs import is_routed
 from orchestrator.engines.memory import must_use_disk
 from orchestrator.engines.portable.rank import train_portable
 from orchestrator.errors import ClusterError, StoreError, if_interrupted
 from orchestrator.events import EarlierRounds, Progress
 from orchestrator.model import model_checks
-from orchestrator.records.manifest import Inputs, Machine, Restart
+from orchestrator.records.manifest import Machine, Restart
 from orchestrator.store.checkpoints import Checkpoint, latest_checkpoint
 
 _RESUMES = "resumes from the last checkpoint, if the run has reached one"
@@ -29,7 +30,7 @@ def train_job(cluster: Cluster, job: Job) -> TrainingResult:
     A job with no store for checkpoints, such as a replay, has them kept here in memory. So it
     can resume only from what it has itself computed.
     """
-    if not _can_resume(job.inputs):
+    if not _can_resume(job):
         job = replace(job, checkpoints=None)
     elif job.checkpoints is None:
         job = replace(job, sends_checkpoints=True)
@@ -37,15 +38,17 @@ def train_job(cluster: Cluster, job: Job) -> TrainingResult:
         return _attempts(cluster, job)
 
 
-def _can_resume(inputs: Inputs) -> bool:
+def _can_resume(job: Job) -> bool:
     """Tell whether a checkpoint holds all that the later rounds depend on."""
-    params = inputs.recipe.params
+    inputs, params = job.inputs, job.inputs.recipe.params
     if inputs.guarantee == "pinned":
         # DART, `approx` and sampled pairs keep state between rounds that a saved model lacks.
         stateless = (params["booster"], params["tree_method"]) == ("gbtree", "hist")
         if not stateless or params.get("lambdarank_pair_method") == "mean":
             return False
-    # A GPU's margins can be restored only a round at a time, and a forest adds single trees.
+    elif is_routed(job):
+        return True
+    # XGBoost restores a GPU's margins only a round at a time, and a forest adds single trees.
     return inputs.device == "cpu" or params["num_parallel_tree"] == 1
 
 

@@ -230,3 +230,13 @@ def test_a_cluster_started_for_gpus_does_not_train_on_the_cpu(client, store, mon
     )
     with pytest.raises(ClusterError, match="Device cuda"):
         orchestrator.train(table(50), **SMALL, store=store, progress=False)
+
+
+@pytest.mark.thorough
+def test_a_forest_resumes_where_its_rounds_stay_on_the_gpu(train, client):
+    settings = SMALL | {"params": {"num_parallel_tree": 2}, "rounds": 3}
+    with as_gpus(client):
+        train(table(300), **settings | {"rounds": 2}, device="cuda")
+        run = train(table(300), **settings, device="cuda")
+    assert run.manifest.provenance.resumed_from == (2 if INSTALLED >= (3, 5) else None)
+    assert run.digest == train(table(300), **settings).digest
