@@ -7,6 +7,7 @@ import xgboost
 
 import orchestrator
 from tests.marks import thorough
+from tests.pretended_gpus import as_gpus
 
 pytestmark = pytest.mark.exactness
 
@@ -33,3 +34,8 @@ if xgboost.__version__.startswith("3.5."):  # earlier ones order categories anot
     def test_a_cpu_replays_it_unless_xgboost_drew_its_columns(name, replay):
         verdict = replay(FOLDER / f"{name}.zip", device="cpu", workers=3)
         assert verdict.identical == (name in AS_ON_A_CPU), verdict
+
+    def test_the_rounds_for_a_gpu_take_the_start_of_the_one_that_trained_it(replay, client):
+        with as_gpus(client):
+            verdict = replay(FOLDER / "aft.zip", workers=1)
+        assert verdict.identical, verdict
