@@ -33,7 +33,7 @@ def on_stored_tables(
     With `has_data`, other rows will take the place of the training and validation tables.
     """
     result, data = run.manifest.result, workflow.data
-    keys: dict[str, Any] = {"upstream": None, "search": None, "parent": _parent(run, store)}
+    keys: dict[str, Any] = {"upstream": None, "parent": _parent(run, store)}
 
     def needed(name: str, dataset: Dataset, source: Source) -> Source:
         stored = _stored(run, store, name, dataset, source)
@@ -64,11 +64,12 @@ def on_stored_tables(
     return workflow.model_copy(update=keys)
 
 
-def erased_rows(run: UnverifiedRun, store: Store) -> int:
-    """Count the run's training and validation rows that `store` has erased."""
+def erased_rows(run: UnverifiedRun, stored: Workflow, store: Store) -> int:
+    """Count the run's training and validation rows that `on_stored_tables` has not found."""
     inputs = run.manifest.result.inputs
-    tables = [(d, remaining(store, d)) for d in (inputs.dataset, inputs.validation) if d]
-    return sum(dataset.rows - (left.rows if left else 0) for dataset, left in tables)
+    ids = [source.dataset for source in (stored.data, stored.validation) if source]
+    left = sum(store.dataset(id).rows for id in ids if id)
+    return sum(dataset.rows for dataset in (inputs.dataset, inputs.validation) if dataset) - left
 
 
 def _parent(run: UnverifiedRun, store: Store) -> str | None:
@@ -85,37 +86,42 @@ def _parent(run: UnverifiedRun, store: Store) -> str | None:
 def _stored(
     run: UnverifiedRun, store: Store, name: str, dataset: Dataset, source: Source
 ) -> Source | None:
-    left = _fetched(run, store, dataset)
+    left = remaining(store, dataset)
+    home = run.store(None) if left and missing_chunks(store, [left]) else store
+    left = _fetched(dataset, home, store)
     if left is None:
         return None
-    with_ids = (run.manifest.provenance.with_ids or {}).get(name)
-    with_ids = with_ids and _fetched(run, store, with_ids)
+    manifest = run.manifest
+    with_ids = (manifest.provenance.with_ids or {}).get(name)
+    with_ids = with_ids and _fetched(with_ids, home, store)
     if with_ids:
         store.link_ids(left, with_ids)
-    # A manifest outside the store may still name an id that has been erased from it.
-    result, digest = run.manifest.result, run.manifest.digest
-    is_current = store.exists(f"runs/{result.run}/{digest}.json") or not store.children(ERASURES)
     origin = store.origin(left)
-    if origin is None and left == dataset and is_current:
-        origin = _origin(run.manifest.provenance, name, source)
-        store.put_origin(left, origin)
+    if origin is None:
+        # A manifest outside a store may still name an id that has been erased from it.
+        file = f"runs/{manifest.result.run}/{manifest.digest}.json"
+        is_current = all(s.exists(file) or not s.children(ERASURES) for s in (home, store))
+        origin = (
+            _origin(manifest.provenance, name, source)
+            if is_current and left == dataset
+            else home.origin(left)
+        )
+        if origin:
+            store.put_origin(left, origin)
     keeps_filter = origin and origin.filter == source.filter and BLANK not in str(source.filter)
     stored = source.stored_as(left.id)
     return stored if keeps_filter else stored.model_copy(update={"filter": source.filter and []})
 
 
-def _fetched(run: UnverifiedRun, store: Store, dataset: Dataset) -> Dataset | None:
-    """Return what erasures have left of a dataset, once `store` has it. None if nothing has."""
+def _fetched(dataset: Dataset, home: Store, store: Store) -> Dataset | None:
+    """Return what erasures have left of a dataset, once `store` has it. None if neither has."""
     left = remaining(store, dataset)
-    if left and missing_chunks(store, [left]):
-        home = run.store(None)
-        left = remaining(home, left)
-        if left is None or not home.lists_chunks_of(left):
-            return None
-        for ref in left.chunks:
-            write_chunk(store, read_chunk(home, ref, left.table_schema))
-    if left:
-        store.put_dataset(left)
+    left = left and remaining(home, left)
+    if left is None or not home.lists_chunks_of(left):
+        return None
+    for ref in left.chunks if home != store else ():
+        write_chunk(store, read_chunk(home, ref, left.table_schema))
+    store.put_dataset(left)
     return left
 
 

@@ -12,10 +12,9 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.ingest.joining import join_datasets, places_in
 from orchestrator.records.lineage import Refit
 from orchestrator.records.manifest import Manifest, refit_rounds
-from orchestrator.records.parameters import normalise
+from orchestrator.records.parameters import DART, OF_OBJECTIVES, normalise
 from orchestrator.records.workflow import Pin, Split, Workflow
 from orchestrator.runs.bundle import Bundle
-from orchestrator.store.erased import remaining
 from orchestrator.training.pipeline import ingest_and_plan, train_planned
 from orchestrator.training.planning import Plan
 from orchestrator.training.request import Request
@@ -56,7 +55,11 @@ def plan_refit(
     asked, last = session.request.workflow, runs[-1]
     earlier, layout = last.provenance.workflow, last.result.inputs.pinned
     params = normalise(earlier.params, lambda _: None)
-    params = {key: params[key] for key in params if key not in ("rounds", "early_stopping")}
+    # A search's workflow may have parameters that only its other trials read.
+    unused = (DART | OF_OBJECTIVES).keys() - last.result.inputs.recipe.params.keys()
+    params = {
+        key: params[key] for key in params if key not in (*unused, "rounds", "early_stopping")
+    }
     # The table is stored with its split's column, as the earlier runs had it.
     with_split = asked.model_copy(update={"validation": earlier.split and earlier.validation})
     table = session.tables.read_training(with_split, params)
@@ -101,9 +104,9 @@ def _with_validation(session: Session, run: Manifest) -> str:
     """Store the training rows together with those of the validation table, and return their id."""
     store, request, inputs = session.store, session.request, run.result.inputs
     training = session.tables.ingested["train"]
-    held = inputs.validation and remaining(store, inputs.validation)
-    if held is None:
-        return training.dataset.id
+    named = request.workflow.validation and request.workflow.validation.dataset
+    held = store.dataset(named) if named else inputs.validation
+    assert held is not None
     overlap = (run.provenance.overlap or {}).get("validation")
     if overlap and overlap.group_rows and inputs.recipe.uses_queries:
         raise InputError(
@@ -111,7 +114,8 @@ def _with_validation(session: Session, run: Manifest) -> str:
             f"would take each pair for one. {_GIVE_ROWS}"
         )
     with_ids = (run.provenance.with_ids or {}).get("validation")
-    table = (with_ids and remaining(store, with_ids)) or held
+    linked = store.with_ids(held)  # tables that differ only in their ids share a scored one
+    table = next(iter(sorted(linked, key=lambda each: each != with_ids)), held)
     places = places_in(table.table_schema, training.dataset.table_schema)
     lacking = [column.name for column, at in places.items() if at is None]
     if lacking:

@@ -13,7 +13,7 @@ import orchestrator
 from orchestrator import DamagedError, InputError
 from orchestrator.cli.entry import app
 from tests.marks import thorough
-from tests.training.test_calibration import loans
+from tests.training.test_calibration import by_sklearn, loans, uncalibrated
 
 PARAMS = {"eta": 0.8, "max_depth": 4, "subsample": 0.8}
 FEATURES = {"features": [*"abc"]}
@@ -167,7 +167,7 @@ def test_what_cannot_be_refitted(train, refit, tmp_path):
     with pytest.raises(InputError, match='no argument "params"'):
         refit(run, params={})
     with pytest.raises(InputError, match="rounds"):
-        refit(run, data=table, rounds=0)
+        refit(run, data=table, rounds=0, store=tmp_path / "new")
     manifest = tmp_path / "run/manifest.json"
     manifest.write_text(manifest.read_text().replace('"guard": "repair"', '"guard": "off"'))
     with pytest.raises(DamagedError, match="was edited"):
@@ -230,6 +230,10 @@ def test_without_erased_rows(train, refit, replay, store, tmp_path, validation):
     assert not run.workflow.data.filter
     assert "2555" not in str([each.filter for each in run.manifest.provenance.prepared.values()])
     assert replay(run).identical
+    elsewhere = refit(tmp_path / "run", store=tmp_path / "third").manifest
+    assert elsewhere.result == run.manifest.result
+    assert elsewhere.provenance.refit == run.manifest.provenance.refit
+    assert not elsewhere.provenance.workflow.data.filter
 
 
 @pytest.mark.thorough
@@ -246,7 +250,7 @@ def test_the_command(tmp_path, store, client):
         "search: {space: {max_depth: [1, 3]}, sampler: grid}\n"
     )
     found = command("search", tmp_path / "search.yaml", "--store", store, "--out", tmp_path / "s")
-    run = command("refit", tmp_path / "s/search.json", "--out", tmp_path / "r", "--tag", "a=b")
+    run = command("refit", tmp_path / "s", "--out", tmp_path / "r", "--tag", "a=b")
     assert (run["set_rows"], run["rounds"], run["calibration"]) == ({"train": 3000}, 7, "isotonic")
     assert (run["refit"]["kind"], run["refit"]["trial"]) == ("search", found["best"]["trial"])
     loaded = orchestrator.load(tmp_path / "r")
@@ -257,3 +261,28 @@ def test_the_command(tmp_path, store, client):
         f"refitted on all rows, with the parameters and rounds of trial {run['refit']['trial']}"
         in page
     )
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("method", ["isotonic", "sigmoid"])
+def test_folds_calibrate_it_on_their_pooled_predictions(client, store, refit, replay, method):
+    """That is what scikit-learn's CalibratedClassifierCV does with ensemble=False."""
+    table, new = grouped(loans()), loans(seed=2)
+    options = {"params": PARAMS, "folds": 3, "client": client, "workers": 1, "store": store}
+    options |= {
+        "progress": False,
+        **FEATURES,
+        **({"forward": "query"} if method == "sigmoid" else {}),
+    }
+    tuned = orchestrator.cv(
+        table, "bad", rounds=20, early_stopping=2, calibration=method, **options
+    )
+    rounds = round(np.mean([fold.manifest.result.model.rounds for fold in tuned.folds]))
+    run = refit(tuned)
+    assert (run.manifest.result.model.rounds, run.summary()["refit"]["kind"]) == (rounds, "cv")
+    folds = orchestrator.cv(table, "bad", rounds=rounds, **options).folds
+    held = [fold.rows(sets="validation") for fold in folds]
+    chances = np.concatenate([uncalibrated(*pair)[:, 0] for pair in zip(folds, held, strict=True)])
+    expected = by_sklearn(method, chances, pd.concat(held).bad, None, uncalibrated(run, new)[:, 0])
+    np.testing.assert_allclose(run.predict(new).probability_True, expected, atol=2e-5)
+    assert replay(run, workers=3).identical

@@ -12,9 +12,11 @@ from orchestrator.api.run import Run
 from orchestrator.errors import DamagedError, InputError, quoted, suggest
 from orchestrator.events import Listener
 from orchestrator.records.lineage import Refit
-from orchestrator.records.locations import Location
+from orchestrator.records.locations import Location, join
+from orchestrator.records.search_manifest import FILE
 from orchestrator.records.workflow import Workflow
 from orchestrator.runs.bundle import UnverifiedRun
+from orchestrator.runs.experiments import run_of
 from orchestrator.store.leases import job_lease
 from orchestrator.store.store import DEFAULT_STORE, MARKER, Store
 
@@ -42,6 +44,8 @@ def refit(
         A table to train on in place of the stored training and validation rows.
     rounds
         How many rounds. The default is the best round, or its mean over the folds.
+    store
+        The store to train in. By default the run's, but for a zip or with `data`, `.orchestrator`.
     out
         A folder or URL to save the run in.
     tags
@@ -57,12 +61,13 @@ def refit(
     last = runs[-1]
     if data is None:
         refuse_refit(workflow)
-    home = Store.prepare(store or _writable_store(last))
+    # A manifest does not get to choose where new rows are sent.
+    home = Store.prepare(store or (_own_store(last) if data is None else DEFAULT_STORE))
     notices: list[str] = []
     with job_lease(home, notices.append):
         workflow = on_stored_tables(last, workflow, home, notices.append, has_data=data is not None)
         if data is None:
-            source = source.model_copy(update={"erased": erased_rows(last, home) or None})
+            source = source.model_copy(update={"erased": erased_rows(last, workflow, home) or None})
         layout = last.manifest.result.inputs.pinned
         given: dict[str, Any] = {"rounds": rounds, "out": out, "tags": tags, **options}
         given = {name: value for name, value in given.items() if value is not None}
@@ -82,6 +87,10 @@ def _chosen(
 ) -> tuple[list[UnverifiedRun], Workflow, Refit]:
     """Return the runs whose parameters and rounds were best, their workflow, and what they are."""
     opened = open_run_or_search(recorded, store)
+    if isinstance(opened, UnverifiedRun) and opened.folder and opened.folder.exists(FILE):
+        # A search's folder stands for its winner, which may be only one of that trial's folds.
+        search = open_run_or_search(join(opened.folder.location, FILE), store)
+        opened = search if run_of(search).manifest == opened.manifest else opened
     about: dict[str, Any]
     if isinstance(opened, UnverifiedRun):
         runs, about = [opened], {"kind": "run", "id": opened.manifest.result.run}
@@ -102,7 +111,7 @@ def _chosen(
     return runs, workflow, Refit(**about, runs=[run.manifest.result.run for run in runs])
 
 
-def _writable_store(run: UnverifiedRun) -> Location:
+def _own_store(run: UnverifiedRun) -> Location:
     """Return the run's store, unless it is a zip or gone. The refit then goes into the default."""
     home = run.store(None)
     return home.location if type(home) is Store and home.exists(MARKER) else DEFAULT_STORE
