@@ -30,5 +30,6 @@ class Reference(Record):
     """The distributions in the training rows, or in a keyed sample of many."""
 
     rows: Annotated[int, Field(ge=1, le=2**40)]
+    """How many rows the features were counted in. The scores are of a few thousand of those."""
     features: list[Distribution]
     scores: list[Distribution]

@@ -28,7 +28,7 @@ from orchestrator.runs.saving import announce_replacing, folder_for_replay
 from orchestrator.training.jobs import calibration_jobs
 from orchestrator.training.parent_state import ParentState
 from orchestrator.training.recording import finish_model, provenance_of, with_holdouts
-from orchestrator.training.reference import take_reference
+from orchestrator.training.reference import Sampling
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,8 @@ def replay_here(run: OneRun, request: ReplayRequest) -> Replay:
             provenance = provenance_of(invocation, store, workflow, data.files, trained)
             facts: dict[str, object] = {"types": manifest.provenance.types}
             if run.out:
-                facts["reference"] = take_reference(
-                    data.cluster, result, model, job.coding, job.sets
-                )
+                sampling = Sampling(data.cluster, job.sets, job.coding)
+                facts["reference"] = sampling.reference(result, model)
             provenance = provenance.model_copy(update=facts)
             bundle = Bundle(Manifest.seal(result, provenance), model)
         differences = [*data.changes, *changes.environment(manifest, job.inputs, trained.machines)]

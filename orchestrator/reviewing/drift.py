@@ -30,7 +30,7 @@ from orchestrator.reviewing.tally import Counter
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.tables.readers.frames import is_dask
 from orchestrator.training.label_rules import scoring_rule
-from orchestrator.training.reference import take_reference, watched_features
+from orchestrator.training.reference import Sampling, watched_features
 
 _FALSE_ALARMS = 0.001
 """How often a table from the source of the training rows may have a shift that is called real."""
@@ -127,7 +127,7 @@ def _from_the_store(
     if apart and store.lists_chunks_of(apart):
         sets["validation"] = take_census(cluster, store, apart, rule).training
     present = {name: rows for name, rows in sets.items() if rows}
-    return take_reference(cluster, result, bundle.model, coding, present)
+    return Sampling(cluster, present, coding).reference(result, bundle.model)
 
 
 def _one_bucket_each(bundle: Bundle) -> Iterator[Distribution]:

@@ -12,10 +12,11 @@ from orchestrator.exact.arrays import F32, I64, Matrix
 from orchestrator.exact.links import predict_from
 from orchestrator.ingest.bins import edges_of
 from orchestrator.ingest.shards import Coding, Rows
+from orchestrator.model import boosters, matrices, model_file
 from orchestrator.records.manifest import Result
 from orchestrator.records.recipe import output_count
 from orchestrator.records.reference import Distribution
-from orchestrator.training.scoring import predictor, scoring_of
+from orchestrator.training.scoring import Scoring, predictor, scoring_of
 
 BUCKETS = 10
 DECILES = [at / BUCKETS for at in range(BUCKETS)]
@@ -106,14 +107,16 @@ def _finite(cuts: list[float]) -> list[float]:
     return [cut + 0.0 for cut in cuts if math.isfinite(cut)]
 
 
-def scorer(result: Result, model: bytes, coding: Coding, threads: int) -> Scorer:
+def scorer(
+    result: Result, model: bytes, coding: Coding, threads: int, *, few_rows: bool = False
+) -> Scorer:
     """Return a function from features and base margins to scores, for a unit of exposure.
 
     Many rows may share the score at a cut, so one bit would move them all. Hence the margins
     start from the recorded one and pass through our own link, alike on every platform.
     """
     scoring = scoring_of(result, model, coding)
-    predict = predictor(scoring, threads)
+    predict = _by_xgboost(scoring, model, threads) if few_rows else predictor(scoring, threads)
     outputs = output_count(scoring.params)
 
     def scores(features: Matrix, base_margin: F32 | None) -> F32:
@@ -127,3 +130,15 @@ def scorer(result: Result, model: bytes, coding: Coding, threads: int) -> Scorer
             return predict_from(scoring.params["objective"], predict(block))
 
     return scores
+
+
+def _by_xgboost(scoring: Scoring, model: bytes, threads: int) -> Callable[[Rows], F32]:
+    """Return what `predictor` does, but without reading the trees first."""
+    booster = model_file.load(model)
+    booster.set_param({"nthread": threads})
+
+    def predict(rows: Rows) -> F32:
+        matrix = matrices.plain(rows.features, scoring.coding.categories, threads, rows.base_margin)
+        return scoring.calibrated(boosters.margins(booster, matrix))
+
+    return predict

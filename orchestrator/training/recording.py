@@ -28,7 +28,7 @@ from orchestrator.store.folder import Folder
 from orchestrator.store.run_claims import drop_begun, note_name
 from orchestrator.training.calibration import fit_calibration
 from orchestrator.training.planning import Plan
-from orchestrator.training.reference import take_reference
+from orchestrator.training.reference import Sampling
 from orchestrator.training.request import ALREADY_DONE
 from orchestrator.training.scoring import Scoring, score, scoring_of
 from orchestrator.training.session import Session
@@ -84,10 +84,13 @@ def record_reuse(session: Session, plan: Plan, finished: Bundle) -> Bundle:
 def _store_trained(session: Session, plan: Plan, job: Job, trained: TrainingResult) -> Bundle:
     cluster, request = session.cluster, session.request
     folds = [fold.ending_at(job.inputs.recipe.rounds) for fold in plan.calibrating]
+    sampling = Sampling(cluster, job.sets, job.coding) if plan.takes_reference else None
     result, model = finish_model(cluster, job, trained, folds)
     result = with_holdouts(cluster, result, model, job, plan.holdouts)
     workflow = _workflow_of(plan, result)
     provenance = provenance_of(request.invocation, request.store, workflow, plan.files, trained)
+    if sampling:
+        provenance = provenance.model_copy(update={"reference": sampling.reference(result, model)})
     return _store(session, plan, result, provenance, model)
 
 
@@ -96,7 +99,9 @@ def _store(
 ) -> Bundle:
     findings, job = dict(plan.findings), plan.job
     if plan.takes_reference and not provenance.reference:
-        findings["reference"] = take_reference(session.cluster, result, model, job.coding, job.sets)
+        findings["reference"] = Sampling(session.cluster, job.sets, job.coding).reference(
+            result, model
+        )
     manifest = Manifest.seal(result, provenance.model_copy(update=findings))
     return session.keep(Bundle.stored(manifest, model, session.store), job.bins)
 

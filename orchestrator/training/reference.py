@@ -1,26 +1,27 @@
-"""Taking a run's reference distribution from a keyed sample of its rows, on the workers."""
+"""Taking a run's reference distribution from a keyed sample of its rows."""
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.in_process import task_threads
 from orchestrator.exact import hashing
 from orchestrator.ingest.batching import Shared, chunk_batches
 from orchestrator.ingest.shards import Coding, Rows, RowSet, decoded
 from orchestrator.model.forest import Forest
 from orchestrator.records.manifest import Result
-from orchestrator.records.reference import Reference
+from orchestrator.records.reference import Distribution, Reference
 from orchestrator.records.schema import ChunkRef
 from orchestrator.store.chunks import read_chunk
 from orchestrator.training import buckets
 
 MOST_FEATURES, MOST_OUTPUTS = 2000, 100
-_MOST_ROWS, _LEAST_ROWS, _MOST_CELLS = 2**15, 2**12, 2**22
-_VALIDATION_ROWS = 2**13
+_DESCRIBED, _SCORED = 2**15, {"train": 2**12, "validation": 2**11}
+"""How many rows to take the features' and the scores' distributions from."""
+_NARROW = 128
 
 _Sample = dict[str, list[Rows]]
 
@@ -34,37 +35,63 @@ class _Request(Shared):
     coding: Coding
 
 
-def take_reference(
-    cluster: Cluster, result: Result, model: bytes, coding: Coding, sets: Mapping[str, RowSet]
-) -> Reference:
-    """Describe the rows of `train`, and the scores of any in `validation`."""
-    tables: dict[str, dict[str, RowSet]] = {}
-    for name in ("train", "validation"):
-        if name in sets:
-            tables.setdefault(sets[name].dataset.id, {})[name] = sets[name]
-    reads = []
-    for sides in tables.values():
-        dataset = next(iter(sides.values())).dataset
-        chunks = max(_chunks_to_read(name, rows) for name, rows in sides.items())
-        first = dataset.model_copy(update={"chunks": dataset.chunks[:chunks]})
-        request = _Request(sides, chunks, coding)
-        reads += [(request, refs) for refs in chunk_batches(first, cluster)]
+class Sampling:
+    """The workers describe the features, and the driver scores a few rows with the finished model.
 
-    def attempt() -> Reference:
+    The workers start at once, so that they are done by the time that the model is.
+    """
+
+    def __init__(self, cluster: Cluster, sets: Mapping[str, RowSet], coding: Coding) -> None:
+        self._cluster, self._coding = cluster, coding
+        self._sets = {name: sets[name] for name in ("train", "validation") if name in sets}
+        self._width = len(sets["train"].dataset.table_schema.features)
+        self._begun = []
+        if self._width <= MOST_FEATURES:
+            self._begun.append(cluster.retrying(lambda: self._submit(list(range(self._width)))))
+
+    def _submit(self, positions: list[int]) -> Any:
+        tables: dict[str, dict[str, RowSet]] = {}
+        for name, rows in self._sets.items():
+            tables.setdefault(rows.dataset.id, {})[name] = rows
+        reads = []
+        for sides in tables.values():
+            dataset = next(iter(sides.values())).dataset
+            chunks = max(_chunks_to_read(name, rows) for name, rows in sides.items())
+            first = dataset.model_copy(update={"chunks": dataset.chunks[:chunks]})
+            request = _Request(sides, chunks, self._coding)
+            reads += [(request, refs) for refs in chunk_batches(first, self._cluster)]
         # The last task reads a batch itself, so that a small table takes just one.
-        samples = [cluster.submit(_sample, *read) for read in reads[1:]]
-        described = cluster.submit(_describe, result, model, *reads[0], samples)
-        reference: Reference = cluster.gather([described])[0]
-        return reference
+        samples = [self._cluster.submit(_sample, *read) for read in reads[1:]]
+        return self._cluster.submit(_describe, positions, *reads[0], samples)
 
-    return cluster.retrying(attempt)
+    def reference(self, result: Result, model: bytes) -> Reference:
+        """Describe the rows of `train`, and the scores of any in `validation`."""
+
+        def attempt() -> Any:
+            begun = self._begun.pop() if self._begun else None
+            described = begun or self._submit(watched_features(model, self._width))
+            return self._cluster.gather([described])[0]
+
+        rows, features, samples = self._cluster.retrying(attempt)
+        score = buckets.scorer(result, model, self._coding, 1, few_rows=True)
+        scores = {name: score(few.features, few.base_margin).T for name, few in samples.items()}
+        held_out = scores.get("validation")
+        described = [
+            buckets.of_score(at, own, None if held_out is None else held_out[at])
+            for at, own in enumerate(scores["train"][:MOST_OUTPUTS])
+        ]
+        return Reference(rows=rows, features=features, scores=described)
 
 
 def _sample_rows(name: str, rows: RowSet) -> int:
+    return _affordable(_DESCRIBED if name == "train" else _SCORED[name], rows)
+
+
+def _affordable(most: int, rows: RowSet) -> int:
+    """Return `most`, or for wide rows as few as an eighth of that."""
     schema = rows.dataset.table_schema
     cells = rows.present // rows.rows if schema.sparse else len(schema.columns)
-    most = _MOST_ROWS if name == "train" else _VALIDATION_ROWS
-    return min(max(_MOST_CELLS // max(cells, 1), _LEAST_ROWS), most)
+    return max(most * _NARROW // max(cells, _NARROW), most // 8)
 
 
 def _chunks_to_read(name: str, rows: RowSet) -> int:
@@ -98,37 +125,24 @@ def _sample(request: _Request, refs: list[ChunkRef]) -> _Sample:
 
 
 def _describe(
-    result: Result, model: bytes, request: _Request, refs: list[ChunkRef], others: list[_Sample]
-) -> Reference:
-    parts, coding = [_sample(request, refs), *others], request.coding
-    blocks = {
-        name: [block for part in parts for block in part.get(name, ())]
-        for name in ("train", "validation")
-    }
+    positions: list[int], request: _Request, refs: list[ChunkRef], others: list[_Sample]
+) -> tuple[int, list[Distribution], dict[str, Rows]]:
+    """Return the sample's size, its features' distributions, and each set's rows to score."""
+    parts, table = [_sample(request, refs), *others], request.sets["train"]
+    blocks = {name: [block for part in parts for block in part.get(name, ())] for name in _SCORED}
     samples = {name: Rows.join(own) for name, own in blocks.items() if own}
-    score = buckets.scorer(result, model, coding, task_threads())
-    scores = {name: score(rows.features, rows.base_margin).T for name, rows in samples.items()}
-    held_out = scores.get("validation")
-
-    training, features = samples["train"], []
-    kinds = result.inputs.dataset.table_schema.features
-    positions = watched_features(model, len(kinds))
-    for at, values in zip(
-        positions, buckets.present_values(training.features, positions), strict=True
-    ):
-        if kinds[at].is_text:
-            most_new = len(coding.categories[at]) / result.rows["train"]
-            features.append(buckets.of_category(at, values, len(training), most_new))
+    rows, columns, features = len(samples["train"]), table.dataset.table_schema.features, []
+    present = buckets.present_values(samples["train"].features, positions)
+    for at, values in zip(positions, present, strict=True):
+        if columns[at].is_text:
+            most_new = len(request.coding.categories[at]) / table.rows
+            features.append(buckets.of_category(at, values, rows, most_new))
         else:
-            features.append(buckets.of_number(at, values, len(training)))
-    return Reference(
-        rows=len(training),
-        features=features,
-        scores=[
-            buckets.of_score(at, own, None if held_out is None else held_out[at])
-            for at, own in enumerate(scores["train"][:MOST_OUTPUTS])
-        ],
-    )
+            features.append(buckets.of_number(at, values, rows))
+    for name, sample in samples.items():
+        draws = hashing.draw(sample.identities, hashing.REVIEW)
+        samples[name] = sample[np.argsort(draws)[: _affordable(_SCORED[name], table)]]
+    return rows, features, samples
 
 
 def watched_features(model: bytes, features: int) -> list[int]:

@@ -41,7 +41,10 @@ class _Panel:
 
 
 def _is_by_class(assessment: ModelValidation) -> bool:
-    return len(assessment.sets["train"].outcomes) > 1 and assessment.task != "regression"
+    return (
+        len(assessment.sets[assessment.deciding_set].outcomes) > 1
+        and assessment.task != "regression"
+    )
 
 
 def _panels(assessment: ModelValidation) -> list[_Panel]:
@@ -77,7 +80,7 @@ def _reference(name: str, x: Sequence[float], y: Sequence[float]) -> Series:
 
 
 def calibration(assessment: ModelValidation) -> list[Html]:
-    if not any(outcome.bands for outcome in assessment.sets["train"].outcomes):
+    if not any(outcome.bands for outcome in next(iter(assessment.sets.values())).outcomes):
         return []
     unit = per_unit(assessment)
     tenth = "the exposure" if assessment.exposure else "the rows"
