@@ -67,7 +67,8 @@ def record_reuse(session: Session, plan: Plan, finished: Bundle) -> Bundle:
     workflow = _workflow_of(plan, result).with_paths(public)
     for bundle, _ in list(session.runs.values()):
         if (bundle.manifest.result, bundle.manifest.provenance.workflow) == (result, workflow):
-            return session.keep(bundle, job.bins)  # a second attempt makes no second claim
+            kept = session.keep(bundle, job.bins)  # a second attempt makes no second claim
+            return with_reference(session, plan, kept) if plan.takes_reference else kept
     earlier = finished.manifest.provenance
     provenance = Provenance(
         **session.request.invocation.stamp(store),
@@ -78,6 +79,9 @@ def record_reuse(session: Session, plan: Plan, finished: Bundle) -> Bundle:
         environment=earlier.environment,
         reference=earlier.reference,
     )
+    if plan.takes_reference and not earlier.reference:
+        rows = Sampling(cluster, job.sets, job.coding)
+        provenance = _described(provenance, rows, result, finished.model)
     return _store(session, plan, result, provenance, finished.model)
 
 
@@ -90,29 +94,34 @@ def _store_trained(session: Session, plan: Plan, job: Job, trained: TrainingResu
     workflow = _workflow_of(plan, result)
     provenance = provenance_of(request.invocation, request.store, workflow, plan.files, trained)
     if sampling:
-        provenance = provenance.model_copy(update={"reference": sampling.reference(result, model)})
+        provenance = _described(provenance, sampling, result, model)
     return _store(session, plan, result, provenance, model)
+
+
+def _described(provenance: Provenance, rows: Sampling, result: Result, model: bytes) -> Provenance:
+    """Add the reference. If rows have gone, the trees are still stored, and the session goes on."""
+    with suppress(DamagedError):
+        return provenance.model_copy(update={"reference": rows.reference(result, model)})
+    return provenance
 
 
 def _store(
     session: Session, plan: Plan, result: Result, provenance: Provenance, model: bytes
 ) -> Bundle:
-    findings, job = dict(plan.findings), plan.job
-    if plan.takes_reference and not provenance.reference:
-        findings["reference"] = Sampling(session.cluster, job.sets, job.coding).reference(
-            result, model
-        )
-    manifest = Manifest.seal(result, provenance.model_copy(update=findings))
-    return session.keep(Bundle.stored(manifest, model, session.store), job.bins)
+    manifest = Manifest.seal(result, provenance.model_copy(update=plan.findings))
+    return session.keep(Bundle.stored(manifest, model, session.store), plan.job.bins)
 
 
-def with_reference(session: Session, plan: Plan, winner: Bundle) -> Bundle:
-    """Record a search's winner anew, with the reference that its trial went without."""
-    old = winner.manifest
+def with_reference(session: Session, plan: Plan, recorded: Bundle) -> Bundle:
+    """Replace a manifest of this session that has no reference, such as a search's winner's."""
+    old, job = recorded.manifest, plan.job
     if old.provenance.reference:
-        return winner
-    plan = replace(plan, findings={}, takes_reference=True)
-    bundle = _store(session, plan, old.result, old.provenance, winner.model)
+        return recorded
+    rows = Sampling(session.cluster, job.sets, job.coding)
+    provenance = _described(old.provenance, rows, old.result, recorded.model)
+    if not provenance.reference:
+        return recorded
+    bundle = _store(session, replace(plan, findings={}), old.result, provenance, recorded.model)
     del session.runs[old.digest]
     session.store.remove(f"runs/{old.result.run}/{old.digest}.json")
     session.store.remove(note_name(old.result.run, old.digest, "claim"))
