@@ -95,28 +95,27 @@ def _trained(
     evaluator: GpuEvaluator, margins: list[F32], guarded: bool
 ) -> Iterator[tuple[str, bool]]:
     gpu = evaluator.gpu
-    cpu, kernels = (
-        Gradients(evaluator.host, guarded=guarded),
-        GpuGradients(evaluator, guarded=guarded),
-    )
-    old: tuple[Any, ...] = ()
+    cpu = Gradients(evaluator.host, guarded=guarded)
+    kernels = GpuGradients(evaluator, guarded=guarded)
+    wanted_before, got_before, wanted_pairs, got_pairs = None, None, None, None
     for round, margin in enumerate(margins):
-        want = cpu.compute(round, margin, old[1] if old else None)
-        got = kernels.compute(round, gpu.to_device(margin), old[3] if old else None)
+        want = cpu.compute(round, margin, wanted_before)
+        got = kernels.compute(round, gpu.to_device(margin), got_before)
         yield "metrics", _same_sums(want.metric_sums, got.metric_sums)
         yield "sampled rows", _same(want.sampled, gpu.to_host(got.sampled))
         yield "gradients", _same(want.values, gpu.to_host(got.values))
         yield "exponents", _same(want.exponents, got.exponents)
         yield "deviances", _close(want, got)
-        for label in range(cpu.labels) if old and guarded else ():
-            exact = cpu.rise_tallies(old[0], old[1], want, label)
-            found = kernels.rise_tallies(old[2], old[3], got, label)
-            yield "deviances", _same(sums.carried(exact), found)
-        wanted, pairs = cpu.snap(want, want.exponents), kernels.snap(got, want.exponents)
+        if guarded and wanted_before and got_before and wanted_pairs and got_pairs:
+            for label in range(cpu.labels):
+                exact = cpu.rise_tallies(wanted_pairs, wanted_before, want, label)
+                found = kernels.rise_tallies(got_pairs, got_before, got, label)
+                yield "deviances", _same(sums.carried(exact), found)
+        wanted_pairs, got_pairs = cpu.snap(want, want.exponents), kernels.snap(got, want.exponents)
         yield "rounded gradients", _same(want.values, gpu.to_host(got.values))
-        yield "rounded gradients", _same(wanted.hessian_sums, pairs.hessian_sums)
-        yield "rounded gradients", _same(wanted.largest_ratios, pairs.largest_ratios)
-        old = wanted, want, pairs, got
+        yield "rounded gradients", _same(wanted_pairs.hessian_sums, got_pairs.hessian_sums)
+        yield "rounded gradients", _same(wanted_pairs.largest_ratios, got_pairs.largest_ratios)
+        wanted_before, got_before = want, got
 
 
 def _same(first: Array, second: Array) -> bool:

@@ -27,13 +27,15 @@ pytestmark = pytest.mark.exactness
 ROWS = 20_000
 ALONE = Communicator(rank=0, size=1, threads=1, topic="")
 DRAWN, WHOLE = {"subsample": 0.7, "seed": -3}, {"subsample": 1}
+ON_A_GPU = bool(os.environ.get("ORCHESTRATOR_TEST_GPU"))
+watches_the_stand_in = pytest.mark.skipif(ON_A_GPU, reason="it needs g++, and no GPU")
 
 
 @pytest.fixture
 def gpu(monkeypatch):
     """The GPU. After the test, each kernel that the stand-in ran is compiled for CUDA."""
     monkeypatch.setattr(host_gpu, "sources", set())
-    yield Gpu() if os.environ.get("ORCHESTRATOR_TEST_GPU") else host_gpu.HostGpu()
+    yield Gpu() if ON_A_GPU else host_gpu.HostGpu()
     for source in host_gpu.sources:
         check_ptx(source)
 
@@ -89,6 +91,7 @@ def test_a_rank_may_have_none_of_a_sets_rows(gpu):
     assert (len(tallies), tallies.any()) == (1, False)
 
 
+@watches_the_stand_in
 def test_a_round_fetches_sums_and_counts_but_nothing_of_single_rows(monkeypatch):
     gpu, params = host_gpu.HostGpu(), CASES["quantile"] | DRAWN
     _, on_gpu = both(gpu, params, mean_metrics(params), rows_for(params, ROWS, weighted=True))
@@ -122,6 +125,7 @@ def test_gradients_that_have_no_kernel_are_computed_on_the_cpu_and_sent_back(gpu
     assert found[0] == found[1]
 
 
+@watches_the_stand_in
 def test_a_sample_and_other_trials_have_the_same_kernels_as_a_run(monkeypatch):
     """Or else the check at the start would say nothing of the kernels that train."""
     found = []
