@@ -11,7 +11,6 @@ UV := .tools/bin/uv
 BIN := $(VENV)/bin
 SYNC := UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --locked --inexact --python $(PYTHON)
 NEW_VENV := $(UV) venv --quiet --allow-existing --python $(PYTHON) $(VENV)
-GPU_TESTS := .venv-gpu/bin/pytest --numprocesses $(JOBS) --dist load
 PIP_INSTALL := $(UV) pip install --quiet --python $(VENV)
 
 # Each of these takes the dependency groups to add.
@@ -24,6 +23,11 @@ INSTALL_floors := $(NEW_VENV) \
 	&& $(PIP_INSTALL) --requirements $(VENV)/floors.txt --editable .
 INSTALL_newest := $(NEW_VENV) && $(UV) build --quiet --wheel --out-dir $(VENV)/dist \
 	&& $(PIP_INSTALL) --upgrade --reinstall-package orchestrator $(VENV)/dist/*.whl
+
+# The XGBoost that test-gpu checks. The lock has an older one than the GPU fixtures need.
+XGBOOST ?= xgboost<3.6
+# A warning from CUDA's libraries is shown, but fails no test.
+GPU_TESTS := .venv-gpu/bin/pytest --numprocesses $(JOBS) --dist load -W default
 
 .PHONY: demo test test-gpu benchmark notebook lint docs
 
@@ -44,6 +48,7 @@ test: $(UV)
 
 test-gpu: $(UV)
 	UV_PROJECT_ENVIRONMENT=.venv-gpu $(UV) sync --locked --python $(PYTHON) --extra gpu --group test
+	$(UV) pip install --quiet --python .venv-gpu --upgrade-package xgboost "$(XGBOOST)"
 	status=0; \
 	ORCHESTRATOR_TEST_GPU=1 $(GPU_TESTS) tests/engines/portable/test_gpu_gradients.py || status=1; \
 	$(GPU_TESTS) --cuda -k cuda -m "gpu_rounds or not thorough" tests/conformance || status=1; \

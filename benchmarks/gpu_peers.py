@@ -1,4 +1,4 @@
-"""Stock XGBoost on CuPy, as its users would run it: `gpu_peers.py WHAT FOLDER PARAMS ROUNDS ...`.
+"""Stock XGBoost on CuPy, as its users would run it: `gpu_peers WHAT FOLDER PARAMS ROUNDS ...`.
 
 With the device "cpu" among the parameters it takes NumPy, so that it can be tried without a GPU.
 """

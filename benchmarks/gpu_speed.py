@@ -1,12 +1,13 @@
 """A large run's time and memory on the GPUs, beside stock XGBoost's. `gpu.py` calls this."""
 
 import json
+import math
 import sys
 import time
 from unittest import mock
 
 import orchestrator
-from benchmarks import generated, gpu_peers
+from benchmarks import generated
 from benchmarks.measure import measure
 from orchestrator.engines import memory
 from orchestrator.events import RoundDone
@@ -19,7 +20,7 @@ class Speed:
     def __init__(self, folder, options):
         self._folder, self._options = folder, options
         generated.write_dense(folder / "rows", options.timed_rows, FILES)
-        self.round = None
+        self._round = math.nan
 
     def rounds(self, client):
         """Time the rounds of one rank, and check that it takes no more memory than was planned."""
@@ -38,11 +39,11 @@ class Speed:
         given |= {"store": self._folder / "rounds", "client": client, "workers": 1}
         with mock.patch.object(memory, "estimate", wraps=memory.estimate) as estimate:
             orchestrator.train(self._folder / "rows", "label", **given, progress=listen)
-        self.round = (times[-1] - times[0]) / (len(times) - 1)
+        self._round = (times[-1] - times[0]) / (len(times) - 1)
         if on_gpu:
             planned = memory.estimate(estimate.call_args.args[0], on_gpu=True).on(1)
             sizes = f"{max(used) / 1e9:.2f} GB of the GPU, and {planned / 1e9:.2f} GB were planned"
-            yield f"the large run took {sizes}", max(used) <= planned
+            yield f"the large run took {sizes}", 0 < max(used) <= planned
 
     def _ours(self, seed, workers):
         """Time a whole process. With no sampling, another seed is another run of the same work."""
@@ -60,19 +61,20 @@ class Speed:
     def _peer(self, what, *others):
         options = self._options
         params = json.dumps(PARAMS | {"device": options.device})
-        line = [sys.executable, gpu_peers.__file__, what, self._folder / "rows", params]
+        line = [sys.executable, "-m", "benchmarks.gpu_peers", what, self._folder / "rows", params]
         return measure([*line, options.timed_rounds, *filter(None, others)])
 
     def print_table(self, workers):
         """A warm run finds its rows sorted in the store. No other cluster may hold the GPUs."""
         options = self._options
-        peer = self._peer("xgboost.dask", workers, options.scheduler).seconds
         cold, warm = self._ours(0, workers), self._ours(1, workers)
+        print(f"Cold {cold:.1f} s, warm {warm:.1f} s. Now timing stock XGBoost.", flush=True)
+        peer = self._peer("xgboost.dask", workers, options.scheduler).seconds
         stock = float(self._peer("round").stdout.split()[-1])
         rows = {
             "Cold": (peer, cold, "s", 1.25),
             "Warm": (peer, warm, "s", 1.0),
-            "A round, beside stock XGBoost's": (1e3 * stock, 1e3 * self.round, "ms", 1.2),
+            "A round, beside stock XGBoost's": (1e3 * stock, 1e3 * self._round, "ms", 1.2),
         }
         title = f"{options.timed_rows:,} x 28 from Parquet, depth 8, {options.timed_rounds} rounds"
         arrays = "CuPy" if options.device == "cuda" else "NumPy"

@@ -19,7 +19,7 @@ from tests.conformance.checks import assert_trained_on
 from tests.generated import write
 from tests.pretended_gpus import as_gpus
 
-pytestmark = [pytest.mark.exactness, pytest.mark.gpu_rounds]
+pytestmark = pytest.mark.gpu_rounds
 
 
 @pytest.fixture(scope="module")
@@ -83,18 +83,34 @@ def assert_the_cpus(device, where, tmp_path, request):
     return check
 
 
-@for_cases(CASES, quick=["binary-logistic"])
-def test_every_objective_gives_the_cpus_digests(
-    name, source, shared, device, where, on_gpus, on_a_cpu, assert_the_cpus
-):
-    options = options_of(name) | {"store": shared / device}
-    run = on_gpus(source, **options)
-    assert_trained_on(run, where["workers"], run.manifest.provenance.ranks[0].threads)
-    assert_the_cpus(run, on_a_cpu(source, **options), **CASES[name].code)
+@pytest.fixture
+def compare_case(name, source, shared, device, where, on_gpus, on_a_cpu, assert_the_cpus):
+    def compare():
+        options = options_of(name) | {"store": shared / device}
+        run = on_gpus(source, **options)
+        assert_trained_on(run, where["workers"], run.manifest.provenance.ranks[0].threads)
+        assert_the_cpus(run, on_a_cpu(source, **options), **CASES[name].code)
+
+    return compare
 
 
-KINDS = ("lossguide-exposure", "multi-softprob", "vector-flags", "ndcg-topk")
-"""With offsets, with several trees in a round, with vector leaves, and with the CPU's gradients."""
+_FIRSTS = {case.params["objective"]: name for name, case in reversed(CASES.items())}
+EVERY_OBJECTIVE = (*sorted(_FIRSTS.values()), "own", "several-binary-logistic", "forest")
+
+
+@pytest.mark.exactness
+@for_cases(EVERY_OBJECTIVE, quick=["binary-logistic"])
+def test_every_objective_gives_the_cpus_digests(compare_case):
+    compare_case()
+
+
+@for_cases([name for name in CASES if name not in EVERY_OBJECTIVE], in_ci=())
+def test_their_other_settings_do_too(compare_case):
+    compare_case()
+
+
+KINDS = ("lossguide-exposure", "vector-classes", "multi-softprob", "ndcg-topk")
+"""With offsets, with vector leaves, with several trees in a round, and with the CPU's gradients."""
 
 
 @for_cases(KINDS, in_ci=KINDS[:2])
