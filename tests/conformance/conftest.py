@@ -21,8 +21,8 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="session")
 def gpu_client():
-    """A worker for each GPU."""
-    with connect(Placement(device="cuda"), ignore) as cluster:
+    """A worker for each GPU, with one thread, as those of the shared cluster have."""
+    with connect(Placement(device="cuda", threads=1), ignore) as cluster:
         cluster.workers(1)
         yield cluster.client
 

@@ -13,6 +13,7 @@ import orchestrator
 from orchestrator.compat.xgboost_versions import INSTALLED
 from orchestrator.engines import monitor
 from orchestrator.exact.gpu import device as devices
+from orchestrator.tuning import waves
 from tests.clusters import model_bytes
 from tests.conformance.cases import CASES, LARGE, ROUNDS, SMALL, for_cases, table
 from tests.conformance.checks import assert_trained_on
@@ -88,7 +89,7 @@ def compare_case(name, source, shared, device, where, on_gpus, on_a_cpu, assert_
     def compare():
         options = options_of(name) | {"store": shared / device}
         run = on_gpus(source, **options)
-        assert_trained_on(run, where["workers"], run.manifest.provenance.ranks[0].threads)
+        assert_trained_on(run, where["workers"])
         assert_the_cpus(run, on_a_cpu(source, **options), **CASES[name].code)
 
     return compare
@@ -218,3 +219,16 @@ def _route_otherwise(source):
 def test_a_kernel_that_differs_is_an_engine_fault(edit, problem, client, on_gpus):
     with watched(client, edit), pytest.raises(orchestrator.EngineFault, match=problem):
         on_gpus(table(SMALL), **options_of("binary-logistic", eta=0.05))
+
+
+@pytest.mark.thorough
+def test_trials_do_not_reuse_rows_that_were_loaded_for_other_rounds(where, store, monkeypatch):
+    """Before XGBoost 3.5, a forest's rounds stay on the host, and a single tree's do not."""
+    monkeypatch.setattr(waves, "runs_per_gpu", lambda *_: 1)
+    options = options_of("reg-squarederror", subsample=1) | where | {"workers": 1, "store": store}
+    space = {"num_parallel_tree": [1, 2], "max_depth": [2, 3]}
+    del options["params"]["max_depth"]
+    search = orchestrator.search(
+        table(SMALL), **options, space=space, sampler="grid", pruning=False, device="cuda"
+    )
+    assert search.trials["value"].nunique() == 4

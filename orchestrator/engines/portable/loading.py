@@ -87,7 +87,7 @@ def loaded(job: Job, comm: Communicator) -> Iterator[Shard]:
     recipe, address = job.inputs.recipe, get_worker().address
     # A matrix keeps the feature weights that a keyed draw gives it.
     shape = recipe.params["max_bin"], recipe.column_sampling, comm.rank, comm.size, job.on_disk
-    key = recipe.split, *shape, twinned(job, comm.size)
+    key = recipe.split, *shape, twinned(job, comm.size), is_routed(job)
     lane = address, comm.lane or 0
     slots = _take_cached(lane, job.matrix_cache_key)
     if comm.lane is None:  # it may need all of the worker's memory
