@@ -104,7 +104,9 @@ def _names_it(result: Result, search: RowSearch) -> bool:
     features = [at for at in places if schema.columns[at].role == "feature"]
     if features:
         with suppress(InputError):
-            categories = checked(search.store.model(result.model.sha256), "").categories
+            model = search.store.model(result.model.sha256)
+            may_have_it = sought.text.encode() in model or not sought.text.isascii()
+            categories = checked(model, "").categories if may_have_it else []
             words = [word for at in features if categories for word in categories[at]]
             if sought.among(pa.array(words, pa.large_string())).any():
                 return True
