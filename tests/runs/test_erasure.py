@@ -415,6 +415,29 @@ def test_queries_and_paths_lose_the_id_and_nothing_else(id, text, blanked):
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize(
+    "roles",
+    [
+        {"group": "query", "params": {"objective": "rank:ndcg"}},
+        {"partition_by": "month", "settings": {"review.by": ["note"]}},
+    ],
+)
+def test_a_holdout_that_spells_its_codes_otherwise_loses_the_row(train, empty, tmp_path, roles):
+    def coded(start):
+        numbers = start + np.arange(40)
+        return people(start, 40).assign(person=numbers, query=numbers // 5, month=numbers % 2)
+
+    padded = {name: coded(1_000)[name].map("{:06}".format) for name in ("person", "query")}
+    coded(1_000).assign(**padded).to_csv(tmp_path / "rows.csv", index=False)
+    roles = {"features": ["income", "region", "month"], **ROLES, **roles}
+    run = train(tmp_path / "rows.csv", "y", holdouts={"h": coded(2_000)}, store=empty, **roles)
+    income = coded(2_000)["income"].to_numpy()[7]
+    assert run.rows().set_index("person").loc["002007", "income"] == income
+    assert orchestrator.erase("002007", yes=True, store=empty).rows == 2
+    assert traces(empty, b"002007", income.tobytes()) == set()
+
+
+@pytest.mark.thorough
 def test_an_erased_table_does_not_come_back_as_a_holdout(train, empty):
     train(people(0), "y", **ROLES, store=empty)
     orchestrator.erase(WHO, yes=True, store=empty)
