@@ -47,13 +47,14 @@ class Search:
             for old, new in self.redactor.manifests(run.manifests).items()
         }
         """By their old digests, the manifests that replace those that name the id."""
-        origins = ((id, self._origin(id)) for id in held.ids_in("origins"))
-        self.origins = {id: origin for id, origin in origins if origin}
+        origins = {id: self._origin(id) for id in held.ids_in("origins")}
+        self.origins = {id: origin for id, origin in origins.items() if origin}
         blanked = ((id, self.redactor.record(origin)) for id, origin in self.origins.items())
         self.blanked = {id: origin for id, origin in blanked if origin is not self.origins[id]}
         self.signed = list(self._signed_copies())
         self._check_columns()
         self.rows = RowSearch(store, sought, chosen, self.id_columns)
+        self.rows.unread |= origins.keys() - self.origins.keys()
         self.rows.search(held.datasets.values(), held.chunks, listener)
         self.rows.follow(held.links, held.datasets)
         self.rows.share(held.datasets.values())
