@@ -88,7 +88,8 @@ class CrossValidation:
 
     def lines(self) -> list[str]:
         """Return the table of folds that `orchestrator cv` prints."""
-        return text.columns(self._rows())
+        facts = [("cv", self.manifest.digest), ("id", self.manifest.id)]
+        return text.columns(self._rows()) + text.aligned(facts)
 
     def summary(self) -> dict[str, Any]:
         """Return what `orchestrator cv --json` prints. Until `save`, its paths are the store's."""
@@ -103,6 +104,7 @@ class CrossValidation:
         saved = self._out if self._folded.predictions is not None else None
         return {
             "cv": self.manifest.digest,
+            "id": self.manifest.id,
             "manifest": self._out and public(join(self._out, CV_FILE)),
             "folds": folds,
             "metrics": self.metrics,

@@ -12,6 +12,7 @@ from orchestrator.api.run import Run
 from orchestrator.api.search_run import SearchRun
 from orchestrator.errors import InputError, OrchestratorError, StoreError
 from orchestrator.model.model_checks import read_model_file
+from orchestrator.records.cv_manifest import CV_FILE
 from orchestrator.records.locations import Location, absolute, is_id, join
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.parts import NO_ONE_MODEL
@@ -80,7 +81,7 @@ def open_parent(parent: Any, store: Location) -> UnverifiedRun | bytes | str:
     return model or open_recorded(parent, None)
 
 
-def open_run_or_search(
+def open_run_or_experiment(
     recorded: Recorded, store: Location | None
 ) -> UnverifiedRun | UnverifiedExperiment:
     """Open a search, a cross-validation or the manifest of one whole, and all else as a run."""
@@ -107,7 +108,7 @@ def open_run_or_search(
 
 def open_model(recorded: Recorded, store: Location | None) -> UnverifiedRun:
     """Open a run, or the one that a search stands for, also if it is named by its search.json."""
-    opened = open_run_or_search(recorded, store)
+    opened = open_run_or_experiment(recorded, store)
     if isinstance(opened, UnverifiedRun):
         return opened
     return opened.lead if opened.manifest.kind == "search" else open_recorded(recorded, store)
@@ -138,5 +139,5 @@ def names_a_run(name: str) -> bool:
         return True
     with suppress(OrchestratorError):
         container = Archive if name.lower().endswith(".zip") else Folder
-        return container(absolute(name)).exists(MANIFEST)
+        return any(map(container(absolute(name)).exists, (MANIFEST, CV_FILE)))
     return False

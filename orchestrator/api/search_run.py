@@ -108,7 +108,8 @@ class SearchRun:
         lines = [text.search_headline(result), *text.columns(text.trial_rows(result)[: _SHOWN + 1])]
         if len(result.trials) > _SHOWN:
             lines.append(f"and {len(result.trials) - _SHOWN:,} more")
-        facts = [("model", self.best.digest), ("search", self.manifest.digest)]
+        manifest = self.manifest
+        facts = [("model", self.best.digest), ("search", manifest.digest), ("id", manifest.id)]
         return lines + text.aligned([*facts, ("best_params", text.value(self.best_params, 2000))])
 
     def summary(self) -> dict[str, Any]:
@@ -139,6 +140,7 @@ class SearchRun:
         at_top = {"manifest": path(MANIFEST)}
         return {
             "search": self.manifest.digest,
+            "id": self.manifest.id,
             "manifest": path(FILE),
             "metric": result.search.metric,
             "model": self.best.digest,

@@ -117,11 +117,11 @@ class PruningThreshold:
 
     @classmethod
     def of(
-        cls, completed: Sequence[Sequence[float | None]], rounds: int, metric: str, sign: int
+        cls, completed: Sequence[Sequence[float | None]], rungs: set[int], metric: str, sign: int
     ) -> "PruningThreshold":
-        """Take the median of the `completed` curves at 1/4, 1/2 and 3/4 of `rounds`."""
+        """Take the median of the `completed` curves after each of these numbers of steps."""
         limits = {}
-        for rung in sorted({rounds * quarter // 4 for quarter in (1, 2, 3)} - {0}):
+        for rung in sorted(rungs):
             values = [v for scores in completed for v in scores[rung - 1 : rung] if v is not None]
             if len(values) >= _MIN_TRIALS:
                 limits[rung] = statistics.median(values)

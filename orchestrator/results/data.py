@@ -114,7 +114,7 @@ class StoredRun(HasNotebookView):
     user: str | None = None
     tags: dict[str, str] = field(default_factory=dict, hash=False)
     part_of: PartOf | None = None
-    """The search or the cross-validation that last asked for it, with its `trial` and `fold`."""
+    """The search or the cross-validation that last asked for it, unless it was asked for alone."""
 
 
 class StoredRuns(HasNotebookView, list[StoredRun]):

@@ -49,10 +49,10 @@ def _describe(store: Store, run: str, notes: list[str]) -> StoredRun:
     result = manifests[0].result
     asked = [m.provenance for m in manifests if note_name(run, m.digest, "ended") not in notes]
     keys = dict.fromkeys(key for provenance in asked for key in provenance.tags)
-    latest = asked[-1] if asked else None
+    parts = [provenance.part_of for provenance in asked]
     return replace(
         unfinished,
-        part_of=latest.part_of if latest else None,
+        part_of=parts[-1] if parts and all(parts) else None,
         model=result.model.digest,
         finished=manifests[0].provenance.finished,
         rounds=result.model.rounds,

@@ -89,7 +89,8 @@ def _steps(old: Contents, new: Files) -> Iterator[_Step]:
     def put(*names: str) -> Iterator[_Step]:
         yield from (_Step(name, new[name]) for name in names if new[name] is not None)
 
-    about_all = [name for name in (FILE, CV_FILE, PREDICTIONS) if name in new and changed]
+    about_all = [name for name in (FILE, PREDICTIONS) if name in new and changed]
+    about_all += [CV_FILE] if CV_FILE in changed else []  # it changes if any fold does
     runs = [run_files(place) for place in _places(new) if posixpath.join(place, MODEL) in new]
     of_runs = {name for names in runs for name in names}
     yield from put(*(name for name in changed if name not in of_runs and name not in about_all))

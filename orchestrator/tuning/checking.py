@@ -10,7 +10,7 @@ from orchestrator.events import Listener, Notice, Progress, among_many
 from orchestrator.records.cv_manifest import CvManifest
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest
-from orchestrator.records.parts import Part
+from orchestrator.records.parts import REFIT, Part
 from orchestrator.records.search_manifest import SearchResult
 from orchestrator.replaying.recorded_job import ReplayRequest
 from orchestrator.replaying.replay import Replayer, replay, replay_here
@@ -28,7 +28,7 @@ from orchestrator.runs.output_folder import PREDICTIONS, read_record
 from orchestrator.tuning.contradictions import contradictions
 
 
-def verify_run_or_search(
+def verify_run_or_experiment(
     recorded: UnverifiedRun | UnverifiedExperiment,
     expect: str | None,
     store_at: Location | None,
@@ -47,7 +47,8 @@ def verify_run_or_search(
         if run is recorded.lead:
             continue
         if part in manifest.result.chosen:
-            found = verify(run, None, store_at, among_many(listener), False).problems
+            is_other = run.manifest.result.datasets != recorded.lead.manifest.result.datasets
+            found = verify(run, None, store_at, among_many(listener), rows and is_other).problems
             problems += [f"In {part}, {problem}" for problem in found]
         elif run.holds_another_model():
             problems.append(f"model: the file of {part} is not the recorded one.")
@@ -172,7 +173,12 @@ def _replay_each(
             placement = replace(placement, client=cluster.client, scheduler=None)
         shared = replace(request, placement=placement, listener=listener)
         for part in parts:
-            verdicts[part] = replay(whole.runs[part], shared, out, parents, replayer)
+            sources = dict(request.sources)
+            if part == REFIT and whole.chosen[0].manifest.result.inputs.validation:
+                # Its rows are those of two tables together, which only the store has.
+                sources = {n: s for n, s in sources.items() if n not in ("train", "validation")}
+            own = replace(shared, sources=sources)
+            verdicts[part] = replay(whole.runs[part], own, out, parents, replayer)
             if not verdicts[part].identical:
                 break
             out, parents = None, False

@@ -61,6 +61,8 @@ def _are_folds(runs: Sequence[Result]) -> bool:
 
 def _is_refit(named: RunRef, refit: Result, winner: Sequence[Result]) -> bool:
     ours, theirs = settings(refit.inputs), settings(winner[-1].inputs)
+    if winner[-1].inputs.validation:  # a table of its own joins the training rows
+        del theirs["dataset"]
     return (
         named == RunRef.of(refit)
         and all(ours[name] == theirs[name] for name in (ours.keys() & theirs.keys()) - _DERIVED)

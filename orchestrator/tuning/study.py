@@ -1,5 +1,6 @@
 """Choosing the trials and the winner with Optuna, from the trials' results and nothing else."""
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -133,10 +134,14 @@ class Study:
 
     def threshold(self, params: dict[str, Any]) -> PruningThreshold | None:
         """Return the scores to reach after so many rounds, or with folds after so many of them."""
-        steps = self._search.folds or self._rounds or params["rounds"]
         if not self._search.pruning:
             return None
-        return PruningThreshold.of(self._completed, steps, self._metric, self._sign)
+        if self._search.folds:  # the folds between two rungs can train side by side
+            rungs = {1, math.ceil(self._search.folds / 2)}
+        else:
+            rounds = self._rounds or params["rounds"]
+            rungs = {rounds * quarter // 4 for quarter in (1, 2, 3)} - {0}
+        return PruningThreshold.of(self._completed, rungs, self._metric, self._sign)
 
     def tell(self, proposals: Sequence[Proposal], results: Sequence[Sequence[Result]]) -> None:
         """Take in the results of each trial's run or folds. One that diverged has none."""

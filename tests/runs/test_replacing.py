@@ -206,7 +206,8 @@ def test_folds_replace_only_folds_and_their_own_predictions(made, tmp_path, monk
         two.save(folder)
         assert contents(folder) == contents(out)
     assert {name.partition("/")[0] for name in contents(out)} == {
-        *("fold-0", "fold-1", "fold-3", "predictions.parquet")
+        "cv.json",
+        *("fold-0", "fold-1", "fold-3", "predictions.parquet"),
     }
     made.cached.predict_to(ROWS, out / "predictions.parquet")
     with pytest.raises(InputError, match="is not the predictions of a cross-validation"):

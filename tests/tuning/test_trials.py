@@ -229,3 +229,15 @@ def test_rounds_beside_best_params_hold(search, train, frame, events):
 def test_folds_that_make_no_sense_are_refused(options, message, search, frame):
     with pytest.raises(InputError, match=message):
         search(frame, "value", **SMALL | options)
+
+
+@pytest.mark.thorough
+def test_a_refit_takes_in_a_validation_table_and_what_only_other_trials_read(search, frame, replay):
+    space = {"colsample_bytree": [0.5, 1]}
+    options = SMALL | {"folds": None, "space": space, "feature_weights": [0.001, 1], "refit": True}
+    found = search(frame[:600], "value", **options, validation=frame[600:])
+    assert found.best_params["colsample_bytree"] == 1
+    assert found.refit.manifest.result.rows == {"train": 900}
+    assert orchestrator.verify(found).problems == []
+    assert replay(found, frame[:600], validation=frame[600:], workers=1).identical
+    assert orchestrator.refit(found, **search.keywords).digest == found.refit.digest

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import RefitOptions, Table
 from orchestrator.api.functions.training import as_run, requested
-from orchestrator.api.recorded import Recorded, open_run_or_search
+from orchestrator.api.recorded import Recorded, open_run_or_experiment
 from orchestrator.api.run import Run
 from orchestrator.errors import DamagedError, InputError, quoted, suggest
 from orchestrator.events import Listener
@@ -86,10 +86,10 @@ def _chosen(
     recorded: Recorded, store: Location | None
 ) -> tuple[list[UnverifiedRun], Workflow, Refit]:
     """Return the runs whose parameters and rounds were best, their workflow, and what they are."""
-    opened = open_run_or_search(recorded, store)
+    opened = open_run_or_experiment(recorded, store)
     if isinstance(opened, UnverifiedRun) and opened.folder and opened.folder.exists(FILE):
         # A search's folder stands for its winner, which may be only one of that trial's folds.
-        search = open_run_or_search(join(opened.folder.location, FILE), store)
+        search = open_run_or_experiment(join(opened.folder.location, FILE), store)
         opened = search if run_of(search).manifest == opened.manifest else opened
     about: dict[str, Any]
     if isinstance(opened, UnverifiedRun):

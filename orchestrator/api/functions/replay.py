@@ -7,7 +7,7 @@ from typing import Literal, Unpack
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import ReplayOptions, Table
 from orchestrator.api.arguments.replays import recorded_run_request
-from orchestrator.api.recorded import Recorded, open_recorded, open_run_or_search
+from orchestrator.api.recorded import Recorded, open_recorded, open_run_or_experiment
 from orchestrator.errors import InputError
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location
@@ -47,7 +47,7 @@ def replay(
         Whether to replay each run under its recorded Python and packages, on a local cluster. The
         environment is built with uv, and kept. Tables must then be given by their paths.
     """
-    recorded = open_run_or_search(manifest, store)
+    recorded = open_run_or_experiment(manifest, store)
     if isinstance(recorded, UnverifiedExperiment):
         again: Callable[..., Replay] = partial(replay_experiment, recorded)
     else:

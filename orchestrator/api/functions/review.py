@@ -16,7 +16,7 @@ from orchestrator.api.arguments.options import (
 from orchestrator.api.arguments.replays import recorded_run_request
 from orchestrator.api.arguments.sources import source_of
 from orchestrator.api.measuring import drift_of, page_path, validate_run
-from orchestrator.api.recorded import Recorded, open_model, open_recorded, open_run_or_search
+from orchestrator.api.recorded import Recorded, open_model, open_recorded, open_run_or_experiment
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
@@ -36,7 +36,7 @@ from orchestrator.runs.saving import files_of, refuse_inputs
 from orchestrator.signing.checking import with_signatures
 from orchestrator.signing.erasures import ErasureFile
 from orchestrator.signing.keys import PublicKey
-from orchestrator.tuning.checking import verify_run_or_search
+from orchestrator.tuning.checking import verify_run_or_experiment
 
 Keys = Location | Sequence[Location] | None
 
@@ -68,9 +68,9 @@ def verify(
     erasure = ErasureFile.at(manifest)
     if erasure:
         return erasure.verify(expect, keys, store, data)
-    recorded = open_run_or_search(manifest, store)
+    recorded = open_run_or_experiment(manifest, store)
     with listening(progress) as listener:
-        hashed = verify_run_or_search(recorded, expect, store, listener, data)
+        hashed = verify_run_or_experiment(recorded, expect, store, listener, data)
     chunks = _chunks_read(recorded, store, data)
     return with_signatures(hashed, recorded, keys, expect is not None, chunks)
 
@@ -216,7 +216,7 @@ def report(
         verification, whichever is the first of them that was made. Its `page` is the file's
         location, and its `validation` has the page's figures.
     """
-    recorded = open_run_or_search(manifest, store)
+    recorded = open_run_or_experiment(manifest, store)
     opened = run_of(recorded)
     path = page_path(out)
     if by and not validate:
@@ -227,7 +227,7 @@ def report(
     with recorded_run_request(opened, data, store, progress, options) as request:
         sources = [source for source, _ in request.sources.values()]
         refuse_inputs(path, [*files_of(opened), *(key.path for key in keys)], sources)
-        hashed = verify_run_or_search(recorded, None, store, request.listener, data is None)
+        hashed = verify_run_or_experiment(recorded, None, store, request.listener, data is None)
         chunks = _chunks_read(recorded, store, data is None)
         verified = with_signatures(hashed, recorded, keys, False, chunks)
         signature_gaps = [gap for gap in verified.not_checked if gap not in hashed.not_checked]

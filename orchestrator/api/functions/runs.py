@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from orchestrator.api.arguments.clients import in_place_of_xgboosts
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import ReadingOptions, RowsOptions, SourceOptions, Table
-from orchestrator.api.recorded import Recorded, load, open_recorded, open_run_or_search
+from orchestrator.api.recorded import Recorded, load, open_recorded, open_run_or_experiment
 from orchestrator.api.run import stored_rows
 from orchestrator.api.search_run import SearchRun
 from orchestrator.display.progress import listening
@@ -151,7 +151,7 @@ def give_up(run: Recorded, store: Location | None) -> removal.Removal:
             return removal.give_up_parts(home, id, map(UnverifiedRun, asked))
         return removal.give_up_all(home, cleanup.find_run(home, run))
     # Like its folder, a SearchRun stands for one run. Its search.json stands for all.
-    opened = open_run_or_search(run.best if isinstance(run, SearchRun) else run, store)
+    opened = open_run_or_experiment(run.best if isinstance(run, SearchRun) else run, store)
     home = cleanup.existing_store(run_of(opened).store(store).location)
     if isinstance(opened, UnverifiedRun):
         return removal.give_up_copy(home, opened)

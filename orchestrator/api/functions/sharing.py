@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from typing import Literal
 
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.recorded import Recorded, open_model, open_run_or_search
+from orchestrator.api.recorded import Recorded, open_model, open_run_or_experiment
 from orchestrator.api.run import Run
 from orchestrator.display.progress import listening
 from orchestrator.errors import DamagedError, InputError, quoted
@@ -59,7 +59,7 @@ def export(
     if format == "onnx" and not named_onnx:
         raise InputError(f"{public(absolute(out))}: an ONNX model's name should end in .onnx.")
     with listening(progress) as listener:
-        recorded = open_run_or_search(manifest, store)
+        recorded = open_run_or_experiment(manifest, store)
         opened = run_of(recorded)
         refuse_inputs(out, files_of(opened))
         if format == "zip" or not named_onnx:
@@ -104,13 +104,13 @@ def sign(
     from orchestrator.signing import sign as signing
     from orchestrator.signing.erasures import ErasureFile
     from orchestrator.signing.keys import PrivateKey
-    from orchestrator.tuning.checking import verify_run_or_search
+    from orchestrator.tuning.checking import verify_run_or_experiment
 
     private = PrivateKey.at(key)
     erasure = ErasureFile.at(manifest)
     if erasure:
         return erasure.sign(private, signer or user_name())
-    recorded = open_run_or_search(manifest, store)
+    recorded = open_run_or_experiment(manifest, store)
     opened = run_of(recorded)
     if not isinstance(recorded.manifest, Manifest | SearchManifest):
         raise InputError("A cross-validation has no one model to sign. Sign a fold, or a refit.")
@@ -119,7 +119,7 @@ def sign(
         raise InputError("A signature is kept beside saved files. Save them, and give their path.")
     if isinstance(manifest, Run) and folder.read(MANIFEST) != opened.file:
         raise InputError(f"{folder} no longer holds this run. Save it, and give its path.")
-    verdict = verify_run_or_search(recorded, None, store, ignore, rows=False)
+    verdict = verify_run_or_experiment(recorded, None, store, ignore, rows=False)
     if not verdict.ok:
         raise DamagedError(f"{folder} does not verify, so it is not signed: {verdict.problems[0]}")
     signature = signing.sign(recorded, folder, store, private, signer or user_name())
