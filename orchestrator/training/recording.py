@@ -188,8 +188,13 @@ def finish_model(
 
 
 def _held_out(cluster: Cluster, fold: Job) -> tuple[Scoring, RowSet]:
-    """Train a model that serves only to calibrate."""
-    trained = train_job(cluster, fold)
+    """Train a model that serves only to calibrate. Its rounds and checkpoints are not the run's."""
+    listener = cluster.listener
+    cluster.listener = lambda event: listener(event) if isinstance(event, Progress) else None
+    try:
+        trained = train_job(cluster, fold)
+    finally:
+        cluster.listener = listener
     if trained.history.failure:
         raise DivergedError(f"In a model for the calibration: {trained.history.failure.message}")
     return scoring_of(*_of_trees(fold, trained), fold.coding), fold.sets["validation"]

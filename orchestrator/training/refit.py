@@ -33,7 +33,7 @@ def refuse_refit(workflow: Workflow) -> None:
     if workflow.split and workflow.split.until is not None:
         raise InputError(
             "validation.until leaves rows out, and a refit would train on them too. "
-            f"Leave them out with data.filter instead. Or: {_GIVE_ROWS}"
+            "Leave them out with data.filter instead, or give refit the rows as its data."
         )
 
 

@@ -147,11 +147,13 @@ def test_from_a_bundle_of_a_continued_run_and_from_other_rows(
     assert again.manifest.result == expected
 
 
-def test_a_calibration_is_fitted_on_what_the_split_holds_out(train, refit, replay):
+def test_a_calibration_is_fitted_on_what_the_split_holds_out(train, refit, replay, events):
     options = {"calibration": "isotonic", "threshold": 0.3, **TUNING}
     tuned = train(loans(), "bad", validation=0.3, **options)
+    events.clear()
     run = refit(tuned)
     assert run.digest != tuned.digest
+    assert "Resuming" not in str(events)
     assert run.manifest.result.model.calibration == tuned.manifest.result.model.calibration
     assert run.manifest.result.inputs.recipe.threshold == 0.3
     assert replay(run).identical
@@ -193,7 +195,9 @@ def test_none_takes_a_key_out_of_the_workflow(train, tmp_path):
         "threshold": 0.2,
         "parent": "0" * 64,
     }
-    names = "weight filter validation holdouts early_stopping objective guard threshold parent"
+    names = (
+        "sample_weight filter validation holdouts early_stopping objective guard threshold parent"
+    )
     nones = dict.fromkeys(names.split())
     run = train(workflow=workflow, params={"eta": None}, **nones)
     plain = train(workflow={"data": data, "rounds": 3, "params": {"max_depth": 2}})

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from orchestrator.api.arguments.xgboost_keywords import RENAMED
 from orchestrator.errors import InputError
 from orchestrator.records.custom import ROLES, NamedCode
 from orchestrator.records.parameters import canonical_name
@@ -21,7 +22,7 @@ def _nones(given: Mapping[str, Any]) -> list[str]:
 
 def removed_keys(options: Mapping[str, Any]) -> dict[str, None]:
     """Return the dotted workflow keys that the options set to None."""
-    names = _nones(options)
+    names = [RENAMED.get(name) or canonical_name(name) for name in _nones(options)]
     keys = [name for name in names if name in Workflow.model_fields]
     keys += [f"data.{name}" for name in names if name in Data.model_fields]
     review = options.get("review")

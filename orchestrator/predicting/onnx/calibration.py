@@ -16,10 +16,12 @@ def calibrated(graph: Graph, chances: str, calibration: Calibration, add_to_1: b
     """Return the calibrated probabilities, which like `chances` are rows by outputs."""
     wide, columns = graph.cast(chances, np.float64), []
     for at, curve in enumerate(calibration.curves):
+        # Older runtimes fuse such nodes under the first one's name, which must not recur.
+        column = graph.add("Gather", wide, graph.constant(at, np.int64), axis=1, name=f"curve {at}")
         if isinstance(curve, Isotonic):
-            columns.append(_isotonic(graph, graph.column(wide, at), curve))
+            columns.append(_isotonic(graph, column, curve))
         elif isinstance(curve, Sigmoid):
-            columns.append(_sigmoid(graph, graph.column(wide, at), curve))
+            columns.append(_sigmoid(graph, column, curve))
     if add_to_1:
         total = reduce(partial(graph.add, "Add"), columns)
         has_any = graph.add("Greater", total, graph.constant(0, np.float64))
