@@ -13,11 +13,13 @@ from orchestrator.auditing.findings import Facts, Findings, on_ranks
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.compat.xgboost_booster import ready_to_boost
+from orchestrator.engines.divergence import Fault
 from orchestrator.engines.job import Job
 from orchestrator.engines.portable import guard
 from orchestrator.engines.portable.gradients import GradientPairs, RawGradients
 from orchestrator.engines.portable.guard import MAX_RETAKES
 from orchestrator.engines.portable.rank import PortableRank, on_rank
+from orchestrator.errors import EngineFault
 from orchestrator.events import Progress
 from orchestrator.exact.arrays import F32, F64, I32
 from orchestrator.model import model_file
@@ -101,6 +103,10 @@ def audit_rank(task: tuple[Job, AuditPlan], comm: Communicator) -> Rebuilt:
 
 class _Auditor(PortableRank):
     def audit(self, plan: AuditPlan) -> Rebuilt:
+        try:
+            self._check_kernels()
+        except Fault as fault:  # or else an honest run would be said to differ
+            raise EngineFault(fault.failure.message) from None
         recorded = self._configured(model_file.load(plan.model))
         rebuilt = plan.resume or Rebuilt(self._base_score)
         in_model = recorded.num_boosted_rounds()

@@ -5,6 +5,8 @@ import pytest
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
 from orchestrator.events import ignore
+from tests.conformance.cases import LARGE, table
+from tests.generated import write
 
 
 def pytest_configure(config):
@@ -17,6 +19,17 @@ def pytest_generate_tests(metafunc):
         is_cpu_only = metafunc.definition.get_closest_marker("cpu_only")
         on_gpus = metafunc.config.getoption("cuda") and not is_cpu_only
         metafunc.parametrize("device", ["cpu", "cuda"] if on_gpus else ["cpu"])
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """A folder for what the cases share. In a store there, each table is sorted only once."""
+    return tmp_path_factory.mktemp("conformance")
+
+
+@pytest.fixture(scope="module")
+def source(shared):
+    return write(table(LARGE), shared / "rows")
 
 
 @pytest.fixture(scope="session")

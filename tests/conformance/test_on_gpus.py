@@ -17,21 +17,9 @@ from orchestrator.tuning import waves
 from tests.clusters import model_bytes
 from tests.conformance.cases import CASES, LARGE, ROUNDS, SMALL, for_cases, table
 from tests.conformance.checks import assert_trained_on
-from tests.generated import write
 from tests.pretended_gpus import as_gpus
 
 pytestmark = pytest.mark.gpu_rounds
-
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    """A folder for what the cases share. In a store there, each table is sorted only once."""
-    return tmp_path_factory.mktemp("gpus")
-
-
-@pytest.fixture(scope="module")
-def source(shared):
-    return write(table(LARGE), shared / "rows")
 
 
 @pytest.fixture
@@ -219,6 +207,13 @@ def _route_otherwise(source):
 def test_a_kernel_that_differs_is_an_engine_fault(edit, problem, client, on_gpus):
     with watched(client, edit), pytest.raises(orchestrator.EngineFault, match=problem):
         on_gpus(table(SMALL), **options_of("binary-logistic", eta=0.05))
+
+
+@pytest.mark.thorough
+def test_an_audit_blames_such_a_kernel_and_not_the_run(client, where, on_gpus):
+    run = on_gpus(table(SMALL), **options_of("binary-logistic"))
+    with watched(client, _round_otherwise), pytest.raises(orchestrator.EngineFault, match="GPU"):
+        orchestrator.audit(run, **where)
 
 
 @pytest.mark.thorough

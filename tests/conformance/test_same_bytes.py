@@ -33,17 +33,6 @@ THREADS = {2: 1, 3: 2, 5: 1}
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    """A folder for what the cases share. In a store there, each table is sorted only once."""
-    return tmp_path_factory.mktemp("conformance")
-
-
-@pytest.fixture(scope="module")
-def source(shared):
-    return write(table(LARGE), shared / "rows")
-
-
-@pytest.fixture(scope="module")
 def shuffled_sources(shared):
     """The same rows for each number of ranks, in an order of its own, and in as many files."""
     return {

@@ -186,12 +186,15 @@ class PortableRank:
         evaluator = self._evaluators[name]
         return evaluator.metrics(evaluator.evaluate(self._margins(name, rounds)))
 
+    def _check_kernels(self) -> None:
+        if self._gpu:
+            check_kernels(self._gpu, self._job, self._shard.rows, self._start, self._comm)
+
     def train(self) -> TrainingResult:
         monitor = self._monitor
         model = None
         try:
-            if self._gpu:
-                check_kernels(self._gpu, self._job, self._shard.rows, self._start, self._comm)
+            self._check_kernels()
             self._exponents = self._comm.allreduce(self._now.exponents)
             self._checkpoint_due = monitor.synchronise()
             while not monitor.is_over:
