@@ -13,6 +13,7 @@ from orchestrator.display import text
 from orchestrator.display.verdicts import verdict
 from orchestrator.errors import InputError, quoted
 from orchestrator.predicting.options import Output as PredictOutput
+from orchestrator.results.drift import MAJOR
 
 _Parents = Annotated[bool, Option(help="First replay the runs that it continues.")]
 
@@ -191,7 +192,7 @@ def drift(
     data: o.DataPaths,
     threshold: Annotated[
         float, Option(metavar="PSI", help="The index from which a feature or a score has shifted.")
-    ] = 0.25,
+    ] = MAJOR,
     out: Annotated[str | None, Option(metavar="FILE.html", help="Also write a page.")] = None,
     store: o.RecordedStore = None,
     **options: Any,
