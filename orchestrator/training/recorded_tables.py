@@ -44,7 +44,9 @@ def on_stored_tables(
             )
         return stored
 
-    if not has_data:
+    if has_data:  # which the recorded query or version was not meant for
+        keys["data"] = data.stored_as(result.inputs.dataset.id)
+    else:
         keys["data"] = needed("train", result.inputs.dataset, data)
     if result.inputs.validation:
         is_wanted = not has_data and remaining(store, result.inputs.validation)

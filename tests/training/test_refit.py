@@ -290,3 +290,16 @@ def test_folds_calibrate_it_on_their_pooled_predictions(client, store, refit, re
     expected = by_sklearn(method, chances, pd.concat(held).bad, None, uncalibrated(run, new)[:, 0])
     np.testing.assert_allclose(run.predict(new).probability_True, expected, atol=2e-5)
     assert replay(run, workers=3).identical
+
+
+@pytest.mark.thorough
+def test_other_rows_are_read_without_the_recorded_query(train, refit, store, tmp_path):
+    run = train(loans(600), "bad", validation=0.3, rounds=1, **FEATURES)
+    provenance = run.manifest.provenance
+    workflow = provenance.workflow.plain()
+    workflow["data"] |= {"dataset": None, "path": "loans.sqlite", "query": "SELECT 1"}
+    provenance = provenance.model_copy(update={"workflow": orchestrator.Workflow(**workflow)})
+    loans(500).to_csv(tmp_path / "new.csv", index=False)
+    manifest = orchestrator.Manifest.seal(run.manifest.result, provenance)
+    again = refit(manifest, data=tmp_path / "new.csv", store=store)
+    assert (again.manifest.result.rows, again.workflow.data.query) == ({"train": 500}, None)
