@@ -43,7 +43,6 @@ def _sections(found: Holdings) -> list[tuple[str, list[str]]]:
     ]
     runs = [
         f"{each.run[:12]}  {', '.join(f'{name}: {rows:,}' for name, rows in each.sets.items())}"
-        + (f"  ({each.role})" if each.role else "")
         for each in found.runs
     ]
     is_erasure = isinstance(found, Erasure)
@@ -55,6 +54,5 @@ def _sections(found: Holdings) -> list[tuple[str, list[str]]]:
         ("Records", found.records),
         ("Spelled otherwise, and so not taken for the id", similar),
         ("Not reached", found.not_reached),
-        ("Look outside the store in", found.outside),
     ]
     return [(title, lines) for title, lines in sections if lines]

@@ -24,7 +24,7 @@ class Erased(Record):
     runs: list[Digest]
     """The runs that had such rows, or continue one that had."""
     redacted: int
-    """The number of manifests and origins in which a filter, a query or a path named the id."""
+    """The number of manifests, origins and claims that named the id."""
     not_reached: list[str]
 
 

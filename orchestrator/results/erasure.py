@@ -18,8 +18,6 @@ class HoldingRun:
     run: str
     sets: dict[str, int]
     """The number of rows in each set, by the names that `rows` gives them."""
-    role: str | None = None
-    """What the run is a part of, if it is a fold or a trial."""
 
 
 @dataclass(frozen=True)
@@ -31,13 +29,11 @@ class Holdings(HasNotebookView):
     datasets
         Each has a `dataset` id, the number of such `rows`, and the `columns` that have the id.
     runs
-        Each has a `run` id, its number of such rows in `sets`, and a `role` as a fold or a trial.
+        Each has a `run` id and its number of such rows in `sets`.
     records
-        The store's manifests and origins in which a filter, a query, a path or a tag names the id.
+        The store's records in which a filter, a query, a path, a tag or a warning has the id.
     not_reached
         What cannot be searched or erased, in sentences.
-    outside
-        The sources and output folders that the store knows of, for those datasets and runs.
     similar
         Values that differ from the id only in their leading zeros or their case, and are not taken.
     """
@@ -46,7 +42,6 @@ class Holdings(HasNotebookView):
     runs: list[HoldingRun]
     records: list[str]
     not_reached: list[str]
-    outside: list[str]
     similar: list[str]
 
     @property

@@ -45,3 +45,12 @@ def read_memo(store: Folder, key: str) -> Memo | None:
 def recall(store: Folder, key: str) -> dict[str, Any] | None:
     memo = read_memo(store, key)
     return memo.answer if memo and all(map(store.exists, memo.needs)) else None
+
+
+def note_scratch(store: Folder, dataset: str) -> None:
+    """Note that a dataset is itself a cache: nobody asked for it to be stored."""
+    remember(store, digest_of(["scratch", dataset]), {}, [f"datasets/{dataset}.json"])
+
+
+def is_scratch(store: Folder, dataset: str) -> bool:
+    return recall(store, digest_of(["scratch", dataset])) is not None

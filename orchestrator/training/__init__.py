@@ -6,4 +6,5 @@ calibration, and `refit.py` plans a run on all rows of the `recorded_tables.py`.
 nothing, so that a run that is taken from the store waits for neither XGBoost nor a cluster.
 
 `reference.py` and `buckets.py` record the distributions that `drift` compares with.
+`with_ids.py` stores the ids of scored tables.
 """

@@ -15,6 +15,7 @@ from orchestrator.runs.parents import home_of
 from orchestrator.store import memos
 from orchestrator.training.parent_state import ancestry_of
 from orchestrator.training.reading import Tables
+from orchestrator.training.with_ids import read_with_ids
 
 
 def find_overlap(tables: Tables, job: Job, holdouts: Mapping[str, RowSet]) -> dict[str, Overlap]:
@@ -87,9 +88,12 @@ def _count(tables: Tables, trained: list[RowSet], scored: dict[str, RowSet]) -> 
     schema = trained[0].dataset.table_schema
     named: dict[str, RowSet] = {}
     for name, rows in scored.items() if ids else ():
-        with_ids = rows if ids_of(rows) == ids else tables.with_ids(name, schema)
+        if ids_of(rows) == ids:
+            named[name] = rows
+            continue
+        with_ids = read_with_ids(tables, name, schema)
         if with_ids:
-            named[name] = with_ids
+            named[name] = RowSet(tables.store, with_ids, None, False, [])
     alike = [rows for rows in trained if ids_of(rows) == ids]
     by_id = {
         name: overlap

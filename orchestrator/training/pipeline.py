@@ -31,6 +31,7 @@ from orchestrator.training.planning import (
 from orchestrator.training.recording import record, record_reuse
 from orchestrator.training.session import Session
 from orchestrator.training.split_points import with_plain_points
+from orchestrator.training.with_ids import all_with_ids
 
 
 def train(session: Session) -> Bundle:
@@ -119,7 +120,7 @@ def inspect_rows(session: Session, job: Job, holdouts: Mapping[str, RowSet]) -> 
         "warnings": warnings or None,
         "overlap": overlap or None,
         "types": tables.types or {},
-        "with_ids": tables.all_with_ids() or None,
+        "with_ids": all_with_ids(tables) or None,
     }
 
 

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.worker_checks import check_workers
-from orchestrator.errors import InputError, quoted, suggest
+from orchestrator.errors import InputError, StoreError, quoted, suggest
 from orchestrator.ingest.census import SPLIT_QUERY, cached_census
 from orchestrator.ingest.datasets import Ingested, ingest
 from orchestrator.ingest.shards import RowSet
@@ -18,9 +18,8 @@ from orchestrator.records.lineage import Origin
 from orchestrator.records.locations import Location
 from orchestrator.records.schema import Column, Dataset, Schema, column_named
 from orchestrator.records.workflow import Data, Source, Split, Workflow
-from orchestrator.store.chunks import read_chunk
-from orchestrator.store.erased import StillHasErased
 from orchestrator.store.leases import job_lease
+from orchestrator.store.memos import note_scratch
 from orchestrator.store.store import Store
 from orchestrator.tables.encoding.checks import LabelRule
 from orchestrator.tables.encoding.encoder import Encoder
@@ -35,7 +34,6 @@ from orchestrator.tables.scratch import scratch_folder
 from orchestrator.tables.surveying.columns import Columns
 from orchestrator.tables.types.recorded import Known
 from orchestrator.tables.values.categories import unseen_notice
-from orchestrator.tables.values.codes import Vocabulary
 from orchestrator.training import stored_datasets
 from orchestrator.training.label_rules import training_rule, with_objective
 from orchestrator.training.parent_state import ParentState, stored_parent
@@ -77,9 +75,10 @@ class Tables:
     """How the training table came into the store, if it is prepared data."""
     ingested: dict[str, Ingested] = field(default_factory=dict)
     """The tables that have been read, by set."""
-    _scored: dict[str, tuple[Source, LabelRule, Known]] = field(default_factory=dict)
+    readings: dict[str, tuple[Source, LabelRule, Known]] = field(default_factory=dict)
     """How each scored table was read."""
-    _with_ids: dict[str, RowSet | None] = field(default_factory=dict)
+    with_ids: dict[str, Dataset | None] = field(default_factory=dict)
+    """What `read_with_ids` has given for each scored table."""
     _computed: dict[str, Computed] = field(default_factory=dict)
 
     @property
@@ -104,10 +103,10 @@ class Tables:
     def read(self, name: str, source: Source, encoder_for: EncoderFor, key: Key = None) -> Ingested:
         """Store one set's rows, unless this operation has done so already."""
         if name not in self.ingested:
-            self.ingested[name] = self._ingest(name, source, encoder_for, key)
+            self.ingested[name] = self.ingest(name, source, encoder_for, key)
         return self.ingested[name]
 
-    def _ingest(self, name: str, source: Source, encoder_for: EncoderFor, key: Key) -> Ingested:
+    def ingest(self, name: str, source: Source, encoder_for: EncoderFor, key: Key) -> Ingested:
         frame = self._frame(name)
         return ingest(self.cluster, self.store, name, source, frame, encoder_for, key, self.reuse)
 
@@ -149,7 +148,7 @@ class Tables:
             )
 
         key = {
-            "data": _options(data),
+            "data": options_of(data),
             "split": [split_column(split), split and split.column, *_shapes(split)],
             "labels": [params.get("objective"), params.get("ndcg_exp_gain")],
             "parent": parent and parent.key,
@@ -197,7 +196,7 @@ class Tables:
                 )
             needed = needed.only("feature", "label", "weight", "group")
         key: dict[str, Any] = {
-            "source": _options(source),
+            "source": options_of(source),
             "schema": needed.plain(),
             "labels": asdict(rule),
             "known": known.key,
@@ -214,7 +213,7 @@ class Tables:
         is_new = name not in self.ingested
         table = self.read(name, source, encoder_for, key)
         table.remember(self.store)
-        self._scored[name] = source, rule, known
+        self.readings[name] = source, rule, known
         if is_new and not table.files and not known.replay:
             origin = self.store.origin(table.dataset)
             stored_datasets.check_options(name, source, table.dataset, origin, self.store)
@@ -240,73 +239,6 @@ class Tables:
                 stored_datasets.check_category(name, column, table.types, known.types)
             self.cluster.notify(f"{name}: {unseen_notice(column, count)}")
         return census.training
-
-    def with_ids(self, name: str, schema: Schema) -> RowSet | None:
-        """Read a scored table again with the id and keep columns of `schema`, if it has the ids.
-
-        Its own dataset cannot hold them: they would change its id, and with it the run's.
-        """
-        if name not in self._with_ids:
-            self._with_ids[name] = None
-            scored = self.ingested[name]
-            held = set(map(str.casefold, scored.columns))
-            ids = schema.only("id").columns
-            texts = {c.name for c in scored.dataset.table_schema.columns if c.is_text}
-            kept = schema.only("keep", "partition").columns
-            kept = [c for c in kept if c.name.casefold() in held and c.name not in texts]
-            if held.issuperset(column.name.casefold() for column in ids):
-                for added in (ids + kept, ids) if kept else (ids,):
-                    try:
-                        table = self._read_adding(name, schema, added)
-                    except StillHasErased:
-                        raise
-                    except InputError:
-                        continue
-                    self.store.link_ids(scored.dataset, table)
-                    self._with_ids[name] = RowSet(self.store, table, None, False, [])
-                    break
-        return self._with_ids[name]
-
-    def _read_adding(self, name: str, schema: Schema, added: list[Column]) -> Dataset:
-        """Store a scored table's columns as before, and others as training would spell them."""
-        source, rule, known = self._scored[name]
-        known = replace(known, categories={**self._some_ids(schema), **known.categories})
-        own = self.ingested[name].dataset.table_schema
-        added = [c if c.role == "id" else c.model_copy(update={"role": "keep"}) for c in added]
-        needed = own.model_copy(update={"columns": [*own.columns, *added]})
-
-        def encoder_for(columns: Columns) -> Encoder:
-            columns.match_case([column.name for column in needed.columns])
-            encoder = Encoder.of(needed, source, columns, rule, known=known)
-            bare = Schema(columns=added, sparse=own.sparse, vector=own.vector)
-            trained = Encoder.of(bare, source, columns, training=True, known=known)
-            whole = encoder.whole | trained.whole
-            return replace(encoder, whole=whole, respelled=trained.respelled)
-
-        key = {"source": _options(source), "schema": needed.plain(), "known": known.key}
-        table = self._ingest(name, source, encoder_for, key | {"labels": asdict(rule)})
-        table.remember(self.store)
-        return table.dataset
-
-    def all_with_ids(self) -> dict[str, Dataset]:
-        """Return what `with_ids` has read, or for a table taken from the store, what that has."""
-        tables = {}
-        for name, rows in self._with_ids.items():
-            scored = self.ingested[name]
-            if rows:
-                tables[name] = rows.dataset
-            elif not scored.files:
-                for linked in self.store.with_ids(scored.dataset):
-                    tables[name] = linked
-        return tables
-
-    def _some_ids(self, schema: Schema) -> dict[str, Vocabulary]:
-        """Return the ids and groups of one training chunk, which show how all are written."""
-        chunk = read_chunk(self.store, self.ingested["train"].dataset.chunks[0], schema)
-        places = [*schema.positions("id"), *schema.positions("group")]
-        return {
-            schema.columns[at].name: Vocabulary(chunk.vocabularies[at].to_pylist()) for at in places
-        }
 
 
 def segments_of(workflow: Workflow, schema: Schema) -> list[Column]:
@@ -348,7 +280,7 @@ def _shapes(split: Split | None) -> list[str | None]:
     return [re.sub(r"\d", "0", point) if isinstance(point, str) else None for point in points]
 
 
-def _options(source: Source) -> dict[str, Any]:
+def options_of(source: Source) -> dict[str, Any]:
     return {key: value for key, value in source.plain().items() if key != "path"}
 
 
@@ -359,4 +291,10 @@ def workspace(cluster: Cluster, location: Location | None) -> Iterator[Store]:
         store = Store.prepare(location or stack.enter_context(scratch_folder()))
         stack.enter_context(job_lease(store, cluster.notify))
         check_workers(cluster, store)
-        yield store
+        before = set(store.children("datasets"))
+        try:
+            yield store
+        finally:
+            with suppress(StoreError):
+                for leaf in set(store.children("datasets")) - before:
+                    note_scratch(store, leaf.removesuffix(".json"))

@@ -134,7 +134,6 @@ def test_find_lists_every_role_and_changes_nothing(built, store):
     }
     assert sorted(dataset.columns for dataset in found.datasets) == [[], ["person"]]
     assert sorted(name.split("/")[0] for name in found.records) == ["origins", "runs", "runs"]
-    assert {str(built.january), str(built.folder / "split")} <= set(found.outside)
     plan = orchestrator.erase(WHO, store=store)
     assert (plan.datasets, plan.record) == (found.datasets, None)
     assert "Would erase 2 row(s)" in plan._repr_html_()
@@ -363,6 +362,49 @@ def test_a_number_is_erased_only_where_it_is_the_id(prepare, empty):
     assert Store.at(empty).origin(left).filter == [[("customer", "<", "[erased]"), *conditions[1:]]]
 
 
+def test_other_peoples_rows_with_the_value_go_only_if_their_column_is_named(prepare, empty):
+    prepare(
+        people(0, 20).assign(referrer=[WHO, "P-0001"] * 10),
+        "y",
+        id="person",
+        keep="referrer",
+        drop="note",
+    )
+    erase = partial(orchestrator.erase, yes=True, store=empty)
+    for value, column in ((WHO, "referrer"), ("north", "region")):
+        with pytest.raises(InputError, match=f'"{column}" .* --column'):
+            erase(value)
+    assert [erase(WHO, column="person").rows, erase("P-0008").rows] == [1, 1]
+
+
+def test_a_dataset_with_no_ids_no_origin_and_no_run_stays(built, store, client):
+    frame = people(2_000, 20)[["income", "region", "y"]]
+    data = orchestrator.prepare(frame, "y", client=client, workers=1, store=store, progress=False)
+    (store / f"origins/{data.dataset.id}.json").unlink()  # as a release without origins left it
+    orchestrator.evaluate(built.runs.split, frame, store=store)
+    done = orchestrator.erase(WHO, yes=True, store=store)
+    assert f"cannot be searched: {data.dataset.id[:12]}." in done.not_reached[0]
+    assert Store.at(store).lists_chunks_of(Store.at(store).dataset(data.dataset.id))
+
+
+@pytest.mark.parametrize(
+    ("values", "example"),
+    [
+        ([2**30 + 1, 2**30 + 2], b"1073741825"),
+        (pd.to_datetime(["2024-01-03 12:00:01", "2024-01-03 12:00:02"]), b"12:00:01"),
+    ],
+)
+def test_a_warning_and_a_claim_lose_what_they_quote(train, empty, tmp_path, values, example):
+    frame = people(0, 40).assign(seen=[*values] * 20)
+    out = tmp_path / f"with-{WHO}"
+    train(frame, "y", features=["income", "seen"], **ROLES, store=empty, out=out)
+    assert traces(empty, example) >= {"origins", "runs"}
+    orchestrator.erase(WHO, yes=True, store=empty)
+    assert traces(empty, example) == traces(empty) == set()
+    orchestrator.rm(out, store=empty)
+    assert not Store.at(empty).runs()
+
+
 def test_a_scored_table_loses_the_row_and_not_its_lookalikes(train, empty):
     alike = people(0, 20).assign(income=1.0, region="north", y=[0, 1] * 10)
     run = train(people(1_000), "y", validation=alike, **ROLES, store=empty)
@@ -373,13 +415,13 @@ def test_a_scored_table_loses_the_row_and_not_its_lookalikes(train, empty):
 
 def test_it_says_what_it_cannot_reach(train, empty):
     frame = people(0, 40)
-    named = train(frame, "y", categorical=["person"], rounds=1, store=empty)
+    train(frame, "y", categorical=["person"], rounds=1, store=empty)
     blind = train(frame[["income", "y"]][1:], "y", rounds=1, store=empty)
-    done = orchestrator.erase(WHO, yes=True, store=empty)
+    done = orchestrator.erase(WHO, column="person", yes=True, store=empty)
     assert [each.columns for each in done.datasets] == [["person"]]
     said = "\n".join(done.not_reached)
     assert f"cannot be searched: {blind.manifest.result.inputs.dataset.id[:12]}." in said
-    assert f"a category, a class or the point of a split in run(s) {run_id(named)[:12]}" in said
+    assert "or the id if that was trained on" in said
     assert traces(empty, WHO.encode()) == {"models"}
 
 
@@ -473,7 +515,6 @@ def test_folds_and_trials_are_found_on_their_side(client, empty):
     for run in (*folds.folds, *trials.runs):
         side = run.rows().set_index("person").loc[WHO, "set"]
         assert found[run_id(run)].sets == {side: 1}
-    assert found[run_id(folds.folds[1])].role.startswith("fold 1 of cv")
     orchestrator.erase(WHO, yes=True, store=empty)
     assert traces(empty) == set()
 
@@ -528,7 +569,7 @@ def test_every_layout_is_rewritten_as_its_source_would_be(prepare, empty, tmp_pa
         "repeated": {"id": "loan", "keep": ["person", "note"]},
     }[kind]
     whole = prepare(frame, "y", **roles)
-    assert orchestrator.erase(WHO, yes=True, store=empty).rows == 3
+    assert orchestrator.erase(WHO, column="person", yes=True, store=empty).rows == 3
     fresh = prepare(frame[kept], "y", **roles, store=tmp_path / "other")
     assert remaining(Store.at(empty), whole.dataset) == fresh.dataset
     assert traces(empty) == set()

@@ -62,8 +62,8 @@ def erase(
     id
         The value, as the table has it. Leading zeros and case count.
     column
-        The columns to erase it from. It is needed for a short number or a date that may mean
-        something else in a column that has it.
+        The columns to erase it from. It is needed if a column that is no id has the value, or if
+        a short number or a date may be an id of another kind.
     yes
         Whether to do it. Otherwise the result says what would be done.
     tags

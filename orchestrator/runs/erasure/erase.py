@@ -96,6 +96,7 @@ def _begin(search: Search, found: Holdings, tags: Mapping[str, str], listener: L
         put_tombstone(store, id, tombstone)
     remove = [
         *(f"{folder}/{id}.json" for folder in ("datasets", "origins") for id in successors),
+        *(f"datasets/{id}.json" for id in sorted(search.held.scratch)),
         *(f"chunks/{id}" for id in chunks),
         *(f"bins/{id}.json" for id in bins),
         *(f"checkpoints/{id}" for id in checkpoints),
@@ -141,13 +142,14 @@ def _without(store: Store, hits: Hits, listener: Listener) -> Dataset | None:
 
 
 def _describe(search: Search, successors: Mapping[str, Dataset | None]) -> None:
-    """Blank the id in the origins, and give each new dataset its old one's origin and links."""
-    store, origins = search.store, search.origins | search.blanked
-    for id, origin in search.blanked.items():
-        store.write(f"origins/{id}.json", canonical_json(origin.plain()))
+    """Blank the id in origins and claims, and give each new dataset its origin and links."""
+    store = search.store
+    for name, record in search.blanked.items():
+        store.write(name, canonical_json(record.plain()))
     for id, left in successors.items():
-        if left and id in origins and left.id not in origins:
-            store.put_origin(left, origins[id])
+        origin = store.origin(search.held.datasets[id])
+        if left and origin and not store.origin(left):
+            store.put_origin(left, origin)
     for pair in search.held.links:
         scored, with_ids = (successors.get(id, search.held.datasets[id]) for id in pair)
         if scored and with_ids and not successors.keys().isdisjoint(pair):
@@ -199,9 +201,9 @@ def _finish(store: Store, folder: str, lease: Lease) -> str:
             store.remove(name)
 
     remove(pending.remove)
-    # Of what gc would remove, only datasets can be searched. The prepared ones stay.
+    # Of what gc would remove, only datasets can be searched. They stay: they may be prepared.
     held = Inventory(store)
-    kept = (held.datasets.keys() & held.ids_in("datasets")) - held.spare
+    kept = held.datasets.keys() & held.ids_in("datasets")
     remove([f"memos/{id}.json" for id in held.ids_in("memos")])
     remove(unneeded(store, {f"datasets/{id}.json" for id in kept}))
     remove(store.unfinished())

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 
 from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.events import Listener
 from orchestrator.ingest.folds import strata_of
 from orchestrator.ingest.splits import Strata
+from orchestrator.records.base import Record
 from orchestrator.records.lineage import Origin
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.schema import Dataset
@@ -24,7 +26,7 @@ from orchestrator.runs.output_folder import parsed
 from orchestrator.runs.parents import SIGNED
 from orchestrator.runs.sets import set_of_each_row, set_prefix
 from orchestrator.store.chunks import read_chunk
-from orchestrator.store.run_claims import Note, note_name
+from orchestrator.store.run_claims import Note, notes_by_run
 from orchestrator.store.store import Store
 
 StrataFor = Callable[[str, Split], Strata]
@@ -40,27 +42,34 @@ class Search:
         self.held = held = Inventory(store)
         chosen = set(map(str.casefold, columns)) or None
         self.id_columns = chosen or held.id_columns
-        self.redactor = Redactor(sought, chosen, self.id_columns)
+        self.rows = RowSearch(store, sought, chosen, self.id_columns)
+        self.rows.search(held.datasets.values(), held.chunks, listener)
+        self.rows.follow(held.links, held.datasets)
+        self.rows.share(held.datasets.values())
+        self.redactor = Redactor(sought, chosen, self.id_columns, self.rows.numbers)
         self.manifests = {
             old: new
             for run in held.runs.values()
             for old, new in self.redactor.manifests(run.manifests).items()
         }
         """By their old digests, the manifests that replace those that name the id."""
-        origins = {id: self._origin(id) for id in held.ids_in("origins")}
-        self.origins = {id: origin for id, origin in origins.items() if origin}
-        blanked = ((id, self.redactor.record(origin)) for id, origin in self.origins.items())
-        self.blanked = {id: origin for id, origin in blanked if origin is not self.origins[id]}
+        self.blanked = dict(self._blanked())
+        """By their names, the origins and claims that name the id, as they are to be."""
         self.signed = list(self._signed_copies())
         self._check_columns()
-        self.rows = RowSearch(store, sought, chosen, self.id_columns)
-        self.rows.unread |= origins.keys() - self.origins.keys()
-        self.rows.search(held.datasets.values(), held.chunks, listener)
-        self.rows.follow(held.links, held.datasets)
-        self.rows.share(held.datasets.values())
 
-    def _origin(self, id: str) -> Origin | None:
-        return self.store.read_record(f"origins/{id}.json", Origin)
+    def _blanked(self) -> Iterator[tuple[str, Record]]:
+        kinds: dict[str, type[Record]] = {}
+        kinds |= {f"origins/{id}.json": Origin for id in self.held.ids_in("origins")}
+        notes = chain(*notes_by_run(self.store).values())
+        kinds |= {name: Note for name in notes if name.endswith(".claim")}
+        for name, kind in kinds.items():
+            record = self.store.read_record(name, kind)
+            blanked = record and self.redactor.record(record)
+            if blanked and blanked is not record:
+                yield name, blanked
+            elif record is None and kind is Origin:
+                self.rows.unread.add(name.removeprefix("origins/"))
 
     def _signed_copies(self) -> Iterator[str]:
         """Yield the folders of signatures whose manifests would have to change."""
@@ -82,19 +91,19 @@ class Search:
                 )
 
     def refuse_chance(self) -> None:
-        """Refuse to erase what may only have the same number, unless its column is named."""
-        if self.asked or self.sought.is_distinctive:
-            return
+        """Refuse to erase what may be another person's row, unless its column is named."""
         rows = sum((hits.columns for hits in self.rows.hits.values()), Counter[str]())
-        sure = self.id_columns if len(self.id_columns) == 1 else set()
-        names = sorted({*rows, *self.redactor.filtered})
-        if not sure.issuperset(map(str.casefold, names)):
+        names, sure = sorted(rows), self.id_columns
+        if not self.sought.is_distinctive:  # 7 may be a loan, a customer, and in a filter a month
+            names = sorted({*rows, *self.redactor.filtered})
+            sure = sure if len(sure) == 1 else set()
+        if not (self.asked or sure.issuperset(map(str.casefold, names))):
             places = [
                 f"{quoted(name)} ({f'{rows[name]:,} row(s)' if rows[name] else 'a filter'})"
                 for name in names
             ]
             raise InputError(
-                f"{quoted(self.sought.text)} may mean something else than the id in some of the "
+                f"{quoted(self.sought.text)} may not be the row's own id in some of the "
                 f"columns that have it: {', '.join(places)}. Name each column to erase it from "
                 "with --column, or in Python with column."
             )
@@ -105,13 +114,11 @@ class Search:
     def holdings(self) -> Holdings:
         hits = self.rows.hits
         names = [f"runs/{new.result.run}/{old}.json" for old, new in self.manifests.items()]
-        names += [f"origins/{id}.json" for id in self.blanked]
         return Holdings(
             [HoldingDataset(id, hits[id].rows, sorted(hits[id].columns)) for id in sorted(hits)],
             list(self._runs()),
-            names + [f"{folder}/{MANIFEST}" for folder in self.signed],
+            [*names, *self.blanked, *(f"{folder}/{MANIFEST}" for folder in self.signed)],
             list(not_reached(self.held, self.rows)),
-            sorted(set(self._outside())),
             sorted(self.rows.similar),
         )
 
@@ -130,7 +137,7 @@ class Search:
                 for name, rows in own[each].items()
             }
             if sets:
-                yield HoldingRun(id, sets, _role(run))
+                yield HoldingRun(id, sets)
 
     def _sets(self, run: HeldRun, strata_for: StrataFor) -> Counter[str]:
         sets = Counter[str]()
@@ -158,22 +165,3 @@ class Search:
                     sets.update(names.take(places).to_pylist())
                 return sets
         return Counter({"train or validation": hits.rows})
-
-    def _outside(self) -> Iterator[str]:
-        for id in self.rows.hits.keys() & self.origins.keys():
-            yield from (
-                file.location for file in self.origins[id].sources if file.sha256 or file.kind
-            )
-        for id, run in self.held.runs.items():
-            names = {name for name, dataset in run.tables if self.hits_in(dataset)}
-            for manifest in run.manifests:
-                files = manifest.provenance.sources
-                yield from (f.location for f in files if f.set in names and (f.sha256 or f.kind))
-                if names or manifest.digest in self.manifests:
-                    note = self.store.read_record(note_name(id, manifest.digest, "claim"), Note)
-                    yield from note.saved_in if note else ()
-
-
-def _role(run: HeldRun) -> str | None:
-    parts = filter(None, (manifest.provenance.part_of for manifest in run.manifests))
-    return next((f"{each.part} of {each.kind} {each.id[:12]}" for each in parts), None)

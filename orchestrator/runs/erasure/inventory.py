@@ -11,6 +11,7 @@ from orchestrator.records.schema import Dataset
 from orchestrator.runs.cleanup import all_manifests
 from orchestrator.runs.sets import tables_of
 from orchestrator.store.erased import ERASURES, remaining
+from orchestrator.store.memos import is_scratch
 from orchestrator.store.store import COLLECTED, Store, matching
 
 PENDING = "pending.json"
@@ -74,12 +75,11 @@ class Inventory:
         return left.id if left else ""
 
     @cached_property
-    def spare(self) -> set[str]:
-        """The tables without ids that were only scored, as by `evaluate`, and that no run needs."""
+    def scratch(self) -> set[str]:
+        """The tables that were stored only to be scored, as by `evaluate`, and are not needed."""
         needed = {self.id_of(table) for run in self.runs.values() for _, table in run.tables}
         needed.update(self.ids_in("origins"), *self.links)
-        schemas = {id: d.table_schema for id, d in self.datasets.items() if id not in needed}
-        return {id for id, schema in schemas.items() if not schema.only("id", "keep").columns}
+        return {id for id in self.datasets.keys() - needed if is_scratch(self.store, id)}
 
     @cached_property
     def id_columns(self) -> set[str]:

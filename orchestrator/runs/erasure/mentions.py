@@ -4,19 +4,29 @@ Only a manifest's provenance is rewritten, so the run's id and its result stay a
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
+
+import numpy as np
 
 from orchestrator.records.base import Record
 from orchestrator.records.manifest import Manifest
 from orchestrator.runs.erasure.sought import Sought
 from orchestrator.store.erased import BLANK
+from orchestrator.tables.values.dates import DAY
 
 R = TypeVar("R", bound=Record)
 
-_TEXTS = {"query", "path", "location", "upstream", "warnings", "text", "purpose", "limitations"}
+_TEXTS = {
+    *("query", "path", "location", "upstream", "saved_in"),
+    *("warnings", "text", "purpose", "limitations"),
+}
 """The keys under which a record has free text."""
+_EXAMPLES = re.compile(r", such as ([^,]+),(?= that a 32-bit float)")
+"""The cells that a finding about a column quotes."""
 _SELECTING = ("=", "==", "!=", "in", "not in")
 
 
@@ -27,6 +37,8 @@ class Redactor:
     """The columns whose filters count, in lower case. By default, all."""
     id_columns: Collection[str]
     """The columns in whose filters a bound counts too, and after whose names a number is the id."""
+    numbers: Callable[[], Iterable[np.float32]] = tuple
+    """Gives the values in the id's rows."""
     filtered: set[str] = field(default_factory=set)
     """The columns of the filters in which it has been found."""
     seen: set[str] = field(default_factory=set)
@@ -52,8 +64,16 @@ class Redactor:
                 new[manifest.digest] = Manifest.seal(manifest.result, provenance)
         return new
 
+    @cached_property
+    def _numbers(self) -> set[np.float32]:
+        return set(self.numbers())
+
+    def _unless_own(self, examples: re.Match[str]) -> str:
+        quoted = map(_as_stored, examples[1].split(" and "))
+        return examples[0] if self._numbers.isdisjoint(quoted) else ""
+
     def text(self, text: str) -> str:
-        token = self.sought.token
+        token, text = self.sought.token, _EXAMPLES.sub(self._unless_own, text)
         if self.sought.is_distinctive:
             return BLANK.join(token.sub(BLANK, part) for part in text.split(BLANK))
         if not self.id_columns:
@@ -87,3 +107,12 @@ class Redactor:
             self.filtered.add(column)
         values = [BLANK if found else value for value, found in zip(values, is_id, strict=True)]
         return [column, operator, values if isinstance(operand, list) else values[0]]
+
+
+def _as_stored(example: str) -> np.float32 | None:
+    """Return the stored form of a number, a duration or a time that a finding quotes."""
+    with suppress(ValueError):
+        if ":" in example:
+            return np.float32(np.datetime64(example, "us").astype(np.int64) / DAY)
+        return np.float32(example.removesuffix(" days"))
+    return None

@@ -174,6 +174,13 @@ class RowSearch:
             for ref in filter(found.__contains__, dataset.chunks):
                 self.hits.setdefault(dataset.id, Hits(dataset)).add(ref, np.concatenate(found[ref]))
 
+    def numbers(self) -> Iterator[np.float32]:
+        """Yield the values of the dense features in the rows that were found."""
+        for hits in self.hits.values():
+            schema = hits.dataset.table_schema
+            for ref, places in () if schema.sparse else hits.places.items():
+                yield from read_chunk(self.store, ref, schema).features[places].flat
+
     def _contents(self, dataset: Dataset, ref: ChunkRef, columns: list[_Key]) -> U64:
         """Hash each row's `columns`. Training and scoring may have spelled their codes apart."""
         schema = dataset.table_schema
