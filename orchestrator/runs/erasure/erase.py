@@ -6,7 +6,6 @@ works through the list, for which it needs no id.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Annotated
 
@@ -23,7 +22,7 @@ from orchestrator.results.erasure import Erasure, Holdings
 from orchestrator.runs.cleanup import unneeded
 from orchestrator.runs.erasure.find import Search
 from orchestrator.runs.erasure.inventory import PENDING, Inventory, pending_erasures
-from orchestrator.runs.erasure.rows import THREADS, Hits
+from orchestrator.runs.erasure.rows import Hits
 from orchestrator.runs.erasure.sought import Sought
 from orchestrator.runs.invocation import now
 from orchestrator.store.chunks import content_id, read_chunk, write_chunk
@@ -51,18 +50,12 @@ def erase(
 ) -> Erasure:
     if any(map(sought.token.search, (*tags, *tags.values()))):
         raise InputError("A tag has the id, which the record must not hold.")
-
-    def searched() -> Search:
-        search = Search(store, sought, columns, listener)
-        search.refuse_chance()
-        return search
-
     if not yes:
-        return Erasure(**vars(searched().holdings()))
+        return Erasure(**vars(Search(store, sought, columns, listener).to_erase()))
     with sole_lease(store, lambda text: listener(Notice(text))) as lease:
         finished = [_finish(store, folder, lease) for folder in pending_erasures(store)]
-        search = searched()
-        found = search.holdings()
+        search = Search(store, sought, columns, listener)
+        found = search.to_erase()
         if finished and not (found.datasets or found.records):
             return Erasure(**vars(found), record=finished[-1], finished=finished)
         folder = _begin(search, found, tags, listener)
@@ -128,10 +121,9 @@ def _without(store: Store, hits: Hits, listener: Listener) -> Dataset | None:
         return write_chunk(store, chunk)
 
     new = {}
-    with ThreadPoolExecutor(THREADS) as pool:
-        for ref, other in zip(hits.places, pool.map(rewritten, hits.places), strict=True):
-            new[ref] = other
-            listener(Progress("Rewriting chunks", len(new), len(hits.places)))
+    for ref in hits.places:
+        new[ref] = rewritten(ref)
+        listener(Progress("Rewriting chunks", len(new), len(hits.places)))
     refs = list(filter(None, (new.get(ref, ref) for ref in hits.dataset.chunks)))
     if not refs:
         return None

@@ -1,7 +1,7 @@
 """find: all that a store holds of an id, and what it cannot speak for."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import chain
@@ -9,7 +9,6 @@ from itertools import chain
 from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.events import Listener
 from orchestrator.ingest.folds import strata_of
-from orchestrator.ingest.splits import Strata
 from orchestrator.records.base import Record
 from orchestrator.records.lineage import Origin
 from orchestrator.records.manifest import Manifest
@@ -28,8 +27,6 @@ from orchestrator.runs.sets import set_of_each_row, set_prefix
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.run_claims import Note, notes_by_run
 from orchestrator.store.store import Store
-
-StrataFor = Callable[[str, Split], Strata]
 
 
 class Search:
@@ -56,6 +53,7 @@ class Search:
         self.blanked = dict(self._blanked())
         """By their names, the origins and claims that name the id, as they are to be."""
         self.signed = list(self._signed_copies())
+        self._strata = cache(lambda id, split: strata_of(store, held.datasets[id], split))
         self._check_columns()
 
     def _blanked(self) -> Iterator[tuple[str, Record]]:
@@ -90,8 +88,8 @@ class Search:
                     f"Nothing in {self.store} has a column {quoted(name)}.{suggest(name, names)}"
                 )
 
-    def refuse_chance(self) -> None:
-        """Refuse to erase what may be another person's row, unless its column is named."""
+    def to_erase(self) -> Holdings:
+        """Return what was found. Refuse what may be another's row, unless its column is named."""
         rows = sum((hits.columns for hits in self.rows.hits.values()), Counter[str]())
         names, sure = sorted(rows), self.id_columns
         if not self.sought.is_distinctive:  # 7 may be a loan, a customer, and in a filter a month
@@ -107,6 +105,7 @@ class Search:
                 f"columns that have it: {', '.join(places)}. Name each column to erase it from "
                 "with --column, or in Python with column."
             )
+        return self.holdings()
 
     def hits_in(self, dataset: Dataset) -> Hits | None:
         return self.rows.hits.get(self.held.id_of(dataset))
@@ -124,8 +123,7 @@ class Search:
 
     def _runs(self) -> Iterator[HoldingRun]:
         runs = self.held.runs
-        strata = cache(lambda id, split: strata_of(self.store, self.held.datasets[id], split))
-        own = {id: self._sets(run, strata) for id, run in runs.items()}
+        own = {id: self._sets(run) for id, run in runs.items()}
         for id, run in runs.items():
             line, link = [id], run.inputs.parent
             while link and link.run in runs and link.run not in line:
@@ -139,7 +137,7 @@ class Search:
             if sets:
                 yield HoldingRun(id, sets)
 
-    def _sets(self, run: HeldRun, strata_for: StrataFor) -> Counter[str]:
+    def _sets(self, run: HeldRun) -> Counter[str]:
         sets = Counter[str]()
         for name, dataset in run.tables:
             hits = self.hits_in(dataset)
@@ -147,18 +145,16 @@ class Search:
             if hits and not split:
                 sets[name] += hits.rows
             elif hits and split:
-                sets += self._sides(hits, dataset, split, strata_for)
+                sets += self._sides(hits, dataset, split)
         return sets
 
-    def _sides(
-        self, hits: Hits, recorded: Dataset, split: Split, strata_for: StrataFor
-    ) -> Counter[str]:
+    def _sides(self, hits: Hits, recorded: Dataset, split: Split) -> Counter[str]:
         schema, sets = recorded.table_schema, Counter[str]()
         # Stratified folds go by all of a table's rows, so an earlier erasure has blurred them.
         with suppress(InputError):
             if hits.dataset == recorded or not split.stratified:
                 draw = Split(folds=split.folds, seed=split.seed)
-                strata = strata_for(recorded.id, draw) if split.stratified else None
+                strata = self._strata(recorded.id, draw) if split.stratified else None
                 for ref, places in hits.places.items():
                     chunk = read_chunk(self.store, ref, schema)
                     names = set_of_each_row("train", chunk, schema, split, strata)

@@ -7,8 +7,6 @@ from orchestrator.records.locations import is_url
 from orchestrator.runs.erasure.inventory import Inventory, pending_erasures
 from orchestrator.runs.erasure.rows import RowSearch
 
-_MOST_NAMED = 8
-
 
 def not_reached(held: Inventory, search: RowSearch) -> Iterator[str]:
     if pending_erasures(held.store):
@@ -28,7 +26,7 @@ def not_reached(held: Inventory, search: RowSearch) -> Iterator[str]:
 
 
 def _named(ids: Collection[str]) -> str:
-    return listed([id[:12] for id in sorted(ids)], _MOST_NAMED)
+    return listed([id[:12] for id in sorted(ids)], 8)
 
 
 def _datasets(held: Inventory, search: RowSearch) -> Iterator[str]:

@@ -25,7 +25,7 @@ from orchestrator.store.chunks import Chunk, chunk_words, read_chunk
 from orchestrator.store.store import Store
 from orchestrator.tables.values.categories import respelled
 
-THREADS = 4
+_THREADS = 4
 _Key = tuple[str, bool]
 """A column's name, and whether it is stored as text."""
 
@@ -86,7 +86,7 @@ class RowSearch:
             for ref in dataset.chunks
             if ref.id in present
         ]
-        with ThreadPoolExecutor(THREADS) as pool:
+        with ThreadPoolExecutor(_THREADS) as pool:
             for done, found in enumerate(pool.map(lambda job: self._in_chunk(*job), chunks)):
                 dataset, _, ref = chunks[done]
                 for column, places in found.items():
