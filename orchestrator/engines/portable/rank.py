@@ -15,6 +15,7 @@ from xgboost import Booster
 
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.cluster.collective.worker_group import WorkerGroup
+from orchestrator.compat.allocators import release_freed_memory
 from orchestrator.compat.model_document import from_ubjson, to_ubjson
 from orchestrator.compat.xgboost_booster import reseed_column_sampler
 from orchestrator.engines.divergence import Fault, blow_up
@@ -198,13 +199,15 @@ class PortableRank:
             self._exponents = self._comm.allreduce(self._now.exponents)
             self._checkpoint_due = monitor.synchronise()
             while not monitor.is_over:
-                if self._checkpoint_due:
-                    self._checkpoint()
+                if self._checkpoint_due and monitor.round:
+                    # A booster holds on to what it has saved, so a copy is saved.
+                    self._checkpoint(model_file.sliced(self._booster, 0, monitor.round))
+                    release_freed_memory()
                 self._take_rounds()
                 monitor.report()
-            if self._booster.num_boosted_rounds() > monitor.round:  # it grew past an early stop
+            if not self._gpu:  # this drops any rounds past an early stop, and XGBoost's buffers
                 self._rewind(self._booster)
-            model = self._checkpoint()
+            model = self._checkpoint(self._booster)
         except Fault as fault:
             monitor.history.failure = fault.failure
             monitor.report()
@@ -301,11 +304,11 @@ class PortableRank:
         self._checkpoint_due = self._monitor.heed(votes)
         return evidence, tallies
 
-    def _checkpoint(self) -> bytes | None:
+    def _checkpoint(self, booster: Booster) -> bytes | None:
         """Check the model as it will be saved, put it in a checkpoint, and return it."""
         if not self._monitor.round:
             return None
-        model = model_file.to_bytes(self._booster)
+        model = model_file.to_bytes(booster)
         if self._shard.twins:
             model = to_ubjson(self._shard.twins.on_features(from_ubjson(model)))
         if self._guard:
