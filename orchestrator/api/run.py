@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
-import pyarrow as pa
 
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import (
@@ -18,17 +17,16 @@ from orchestrator.api.arguments.options import (
     split_placement,
 )
 from orchestrator.api.arguments.sources import source_of
+from orchestrator.api.rows import stored_rows
 from orchestrator.display import plots
 from orchestrator.display.charts import Figure, stacked
 from orchestrator.display.notebook_views import run_view
 from orchestrator.display.progress import listening
 from orchestrator.display.text import printable, run_lines
-from orchestrator.errors import InputError
 from orchestrator.events import Listener
 from orchestrator.predicting.options import Carry, IterationRange, Output, PredictOptions
-from orchestrator.predicting.writing import write_predictions
 from orchestrator.records.base import Metrics
-from orchestrator.records.locations import Location, absolute, public
+from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.workflow import Workflow
 from orchestrator.released import current_fields
@@ -37,14 +35,11 @@ from orchestrator.results.data import Evaluation
 from orchestrator.results.drift import MAJOR, DriftReport
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.runs.removal import note_copies
-from orchestrator.runs.saving import files_of, refuse_inputs
-from orchestrator.tables.readers.frames import is_dask
 
 if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoost and Dask to load
     from xgboost import Booster
 
     from orchestrator.predicting.predictor import LoadedModel
-    from orchestrator.reviewing.stored_rows import Piece, StoredRows
 
 
 class Run:
@@ -239,29 +234,10 @@ class Run:
             The .parquet or .csv file that this process writes, or the folder in which the workers
             write Parquet files. A folder's name has no extension, or ends in a slash.
         """
-        from orchestrator.predicting import folders
-        from orchestrator.predicting.routed import TablePredictor
+        from orchestrator.api.writing import predict_to
 
-        placement, reading = split_placement(options)
-        source, frame = source_of(data, reading, self.manifest)
         asked = PredictOptions(output, iteration_range, carry, reasons)
-        with listening(progress) as listener:
-            predictor = TablePredictor(self._loaded, listener, asked)
-            if folders.names_a_folder(out):
-                from orchestrator.api.folders import predict_into
-
-                return predict_into(
-                    out, predictor, source, frame, placement, files_of(self._origin)
-                )
-            if is_dask(frame) or any(
-                map(options.get, ("client", "scheduler", "workers", "threads"))
-            ):
-                raise InputError(
-                    f"{public(absolute(out))} is one file, which only this process can write. For "
-                    "Dask data or workers, name a folder, such as scores/."
-                )
-            refuse_inputs(out, files_of(self._origin), [source])
-            return write_predictions(predictor.predict_source(source, frame), out, self.digest)
+        return predict_to(self._origin, self._loaded, data, out, asked, progress, options)
 
     @documented
     def rows(self, out: Location | None = None, **options: Unpack[RowsOptions]) -> Any:
@@ -344,42 +320,3 @@ class Run:
         from orchestrator.api.measuring import drift_of
 
         return drift_of(self._origin, data, threshold, out, store, progress, options)
-
-
-def stored_rows(
-    run: UnverifiedRun,
-    out: Location | None,
-    *,
-    sets: Sequence[str] | None = None,
-    predictions: bool | Output = False,
-    lazy: bool = False,
-    store: Location | None = None,
-    progress: bool | Listener = False,
-) -> Any:
-    """Do the work of `Run.rows` and `orchestrator.rows`."""
-    from orchestrator.reviewing.stored_rows import StoredRows
-
-    output = "prediction" if predictions is True else predictions or None
-    stored = StoredRows.of(run, store, [sets] if isinstance(sets, str) else sets, output)
-    result = run.manifest.result
-    with listening(progress) as listener:
-        if out is not None:
-            path = absolute(out)
-            if lazy:
-                raise InputError("Give out or lazy, not both.")
-            if result.inputs.dataset.table_schema.sparse and path.lower().endswith(".csv"):
-                raise InputError(f"{public(path)}: sparse features need a .parquet file.")
-            refuse_inputs(path, files_of(run))
-            return write_predictions(stored.tables(listener), out, result.model.digest)
-        if not lazy:
-            return pa.concat_tables(stored.tables(listener)).to_pandas()
-        import dask.dataframe
-
-        task: Any = dask.delayed  # type: ignore[attr-defined]
-        shared = task(stored, traverse=False)
-        blocks = [task(_frame)(shared, task(p, traverse=False)) for p in stored.pieces(listener)]
-        return dask.dataframe.from_delayed(blocks, stored.schema.empty_table().to_pandas())
-
-
-def _frame(stored: "StoredRows", piece: "Piece") -> pd.DataFrame:
-    return stored.table(piece).to_pandas()

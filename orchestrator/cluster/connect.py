@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
@@ -23,15 +24,18 @@ from orchestrator.compat.dask_client import (
     is_inherited,
     same_scheduler,
     warn_if_dask_is_untested,
+    worker_info,
 )
 from orchestrator.compat.ipython import in_notebook
 from orchestrator.compat.openmp import one_thread_after_fork
 from orchestrator.compat.xgboost_versions import warn_if_untested
 from orchestrator.errors import ClusterError, InputError
-from orchestrator.events import Dashboard, Listener
+from orchestrator.events import Dashboard, Listener, Notice
 from orchestrator.tables import scratch
 
 _DASHBOARD_LINK = "distributed.dashboard.link"
+_ON_ACTIVE = "This runs on Dask's active client. For a local cluster, call start_cluster first."
+_NOT_ON_ACTIVE = "This runs here. To use the workers of Dask's active client, pass it as client=."
 _CONNECTING = threading.Lock()
 """A worker's tasks share one client, which the first of them makes."""
 
@@ -48,6 +52,10 @@ def connect(
     warn_if_dask_is_untested(listener)
     scratch.sweep()
     one_thread_after_fork()
+    if placement.is_implied and not _is_task() and not _works_here(placement):
+        if in_process:  # its store is often a temporary folder, which they would not see
+            placement = replace(placement, client=None, is_implied=False)
+        listener(Notice(_NOT_ON_ACTIVE if in_process else _ON_ACTIVE))
     if in_process and placement.asks_for_no_workers and not _is_task():
         here = InProcess(placement, listener)
         with here.at_exit:
@@ -85,6 +93,15 @@ def connect(
         if placement.device == "cuda":
             cluster.retrying(lambda: require_gpus(cluster, cluster.workers()))
         yield cluster
+
+
+def _works_here(placement: Placement) -> bool:
+    """Tell whether the client has enough workers, which surely see this machine's files."""
+    client = placement.client
+    if client is None or is_inherited(client):
+        return False
+    hosts = [w["host"] for w in (worker_info(client, placement.worker_timeout) or {}).values()]
+    return set(hosts) == {"127.0.0.1"} and len(hosts) >= (placement.workers or 1)
 
 
 def _await_start(client: Client, seconds: float) -> None:

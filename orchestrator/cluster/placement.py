@@ -67,6 +67,8 @@ class Placement:
     tracker_host: str | None = None
     tracker_port: int | None = None
     tracker_timeout: float = TRACKER_TIMEOUT
+    is_implied: bool = False
+    """Whether `client` was not asked for, but is Dask's active one."""
 
     def __post_init__(self) -> None:
         if self.client is not None and not hasattr(self.client, "scheduler_info"):

@@ -98,11 +98,12 @@ class FeatureReader:
         self._plain = PlainNumbers(schema, self.raw.ids, self._known, self._as_trained)
         self._plans: dict[Hashable, ReadingPlan] = {}
 
-    def source_to_read(self, source: Source) -> Source:
+    def source_to_read(self, source: Source, options: PredictOptions = DEFAULTS) -> Source:
         if source.filter:
             raise InputError("predict takes no filter: its rows are the input's, one for one.")
         reading = source.like(self._data).model_copy(update={"filter": None})
-        return reading.used_for(predicting=True, released=self._known.types is None)
+        released = self._known.types is None
+        return reading.used_for(predicting=True, carrying=bool(options.carry), released=released)
 
     def plan(
         self,
@@ -131,7 +132,7 @@ class FeatureReader:
         as_trained = all(option is None for option in vars(source).values())
         if frame is not None and as_trained and not options.carry:
             return self.of_frame(frame, listener)
-        reading = self.source_to_read(source)
+        reading = self.source_to_read(source, options)
         local = LocalSource(reading, frame)
         plan = self.plan(reading, local.columns, listener, options)
         return self.of_batches(plan, local.batches(plan.names), local.rows, listener)
@@ -233,7 +234,8 @@ def as_id(batch: Batch, name: str, type: pa.DataType, source: Source) -> pa.Arra
 
 
 def _carried(batch: Batch, name: str, type: pa.DataType) -> pa.Array:
-    column = cells.joined(batch.table[name])
+    padded = formats.padded_name(name)
+    column = cells.joined(batch.table[padded if padded in batch.table.column_names else name])
     if column.null_count == len(column):
         return pa.nulls(len(column), type)
     try:

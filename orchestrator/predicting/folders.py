@@ -9,10 +9,11 @@ import os
 import re
 import secrets
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 import pyarrow as pa
 import xgboost
@@ -32,7 +33,7 @@ from orchestrator.tables.readers.parts import Part
 SUCCESS, UNFINISHED = "_SUCCESS", "UNFINISHED.parquet"
 _OPEN = "_open"
 """The file among the drafts that tells a task that they are still wanted."""
-_PART = re.compile(r"part-\d+-[0-9a-f]{16}\.parquet")
+_PART = re.compile(r"(.*/)?part-\d+-[0-9a-f]{16}\.parquet")
 _DRAFTS = re.compile(r"_drafts-[0-9a-f]{16}")
 _WARNING = b"These predictions are not complete. If no command is writing them, run it again.\n"
 
@@ -46,14 +47,33 @@ def earlier_parts(folder: Folder) -> list[str]:
     """Return the files of an earlier result. Refuse a folder that holds anything else."""
     if not is_url(folder.location) and os.path.isfile(folder.location):
         raise InputError(f"{folder} is a file, and not a folder.")
-    names = [name for name in folder.children("") if not name.startswith((".", "_"))]
-    for name in names:
-        if not (_PART.fullmatch(name) or name == UNFINISHED):
+    parts = []
+    for name in _contents(folder):
+        if _PART.fullmatch(name):
+            parts.append(name)
+        elif name not in (SUCCESS, UNFINISHED) and not _DRAFTS.fullmatch(name):
             raise InputError(
                 f"{folder} holds {quoted(name)}, which predict did not write. Give a new or an "
                 "empty folder, or a name that ends in .parquet or .csv."
             )
-    return [name for name in names if name != UNFINISHED]
+    return parts
+
+
+def _contents(folder: Folder, place: str = "") -> Iterator[str]:
+    """Yield what is not hidden. Of a `column=value` folder, yield what it holds."""
+    for name in folder.children(place):
+        if "=" in name and not f"/{place}".endswith(f"/{name}/"):  # a file lists itself
+            yield from _contents(folder, f"{place}{name}/")
+        elif not name.startswith("."):
+            yield place + name
+
+
+def _remove(folder: Folder, parts: Collection[str]) -> None:
+    """Remove files, and the `column=value` folders that are then empty."""
+    _each(folder.remove, parts)
+    places = {str(place) for part in parts for place in PurePosixPath(part).parents[:-1]}
+    for place in sorted(places, reverse=True):
+        folder.remove_if_empty(place)
 
 
 @dataclass(frozen=True)
@@ -80,10 +100,14 @@ class Drafts:
         if self.is_new:
             self.folder.remove_if_empty("")
 
-    def publish(self, count: int) -> None:
-        """Put `count` drafts in place of the earlier result, which goes only once all are in."""
-        folder, digits = self.folder, max(len(str(count)), 5)
-        names = [f"part-{number:0{digits}}-{self.token}.parquet" for number in range(count)]
+    def write(self, number: int, tables: Iterator[pa.Table], digest: str) -> int:
+        return write_tables(tables, self.folder, f"{self.place}/{number}", digest)
+
+    def publish(self, places: list[str]) -> None:
+        """Move each draft to its subfolder. The earlier result goes only once all are in."""
+        folder, count = self.folder, len(places)
+        digits = max(len(str(count)), 5)
+        names = [f"{at}part-{n:0{digits}}-{self.token}.parquet" for n, at in enumerate(places)]
         self._require(len(folder.children(self.place)) == count + 1)
         was_whole = not folder.exists(UNFINISHED)
         try:
@@ -92,12 +116,12 @@ class Drafts:
             _each(folder.move, [f"{self.place}/{number}" for number in range(count)], names)
         except BaseException:
             with suppress(StoreError):
-                _each(folder.remove, names)
+                _remove(folder, names)
                 if was_whole:
                     self._mark_whole()
             raise
-        _each(folder.remove, set(filter(_PART.fullmatch, folder.children(""))).difference(names))
-        self._require(list(filter(_PART.fullmatch, folder.children(""))) == names)
+        _remove(folder, set(filter(_PART.fullmatch, _contents(folder))).difference(names))
+        self._require(set(filter(_PART.fullmatch, _contents(folder))) == set(names))
         self._mark_whole()
         for name in filter(_DRAFTS.fullmatch, folder.children("")):
             folder.remove(name)
@@ -141,6 +165,8 @@ class PartWriter:
     options: PredictOptions
     plan: ReadingPlan
     drafts: Drafts
+    keys: list[str]
+    """The columns that subfolders give. Readers refuse a file that has them too."""
     rows: int
     threads: int
 
@@ -163,11 +189,11 @@ def write_part(
             unseen.update(rows.unseen)
             yield rows
 
-    digest = writer.model.bundle.manifest.result.model.digest
+    keys = [name for name in writer.keys if name in plan.ids | plan.carried]
     try:
         with xgboost.config_context(nthread=writer.threads):
-            tables = predictor.tables(encoded())
-            write_tables(tables, drafts.folder, f"{drafts.place}/{number}", digest)
+            tables = (table.drop_columns(keys) for table in predictor.tables(encoded()))
+            drafts.write(number, tables, writer.model.digest)
     finally:
         if not drafts.are_wanted():  # the driver has cleared up meanwhile
             drafts.discard()

@@ -56,7 +56,7 @@ def predictions(
     with listening(progress) as listener:
         predictor = TablePredictor(model, listener, options)
         if frame is None and lazy is not False and not source.query:
-            reading = predictor.reader.source_to_read(source)
+            reading = predictor.reader.source_to_read(source, options)
             parts = list_files(reading.path or [], reading)
             if lazy or sum(map(_size, parts)) > LAZY_BYTES:
                 if not lazy:

@@ -45,6 +45,10 @@ class LoadedModel:
     def __reduce__(self) -> tuple[type, tuple[Bundle]]:
         return LoadedModel, (self.bundle,)
 
+    @property
+    def digest(self) -> str:
+        return self.bundle.manifest.result.model.digest
+
     @cached_property
     def booster(self) -> Booster:
         one_thread_after_fork()

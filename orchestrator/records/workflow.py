@@ -53,6 +53,8 @@ class Use(Record):
 
     predicting: bool = False
     """Whether each line must give a row, so that predictions stay beside their input."""
+    carrying: bool = False
+    """Whether delimited cells are also wanted with the white space around them."""
     replaying: bool = False
     """Whether the rows are those of a recorded run, which no check may refuse."""
     released: bool = False

@@ -157,7 +157,8 @@ class Folder:
                 entries = system.ls(path, detail=False)
             except FileNotFoundError:
                 return []
-            names = (entry.rstrip("/").rpartition("/")[2] for entry in entries)
+            inside = (entry for entry in entries if entry != f"{path}/")  # a bucket's folder marker
+            names = (entry.rstrip("/").rpartition("/")[2] for entry in inside)
             return sorted(name for name in names if not name.endswith(PARTIAL))
 
     def unfinished(self) -> list[str]:
@@ -193,7 +194,10 @@ class Folder:
     def move(self, name: str, new_name: str) -> None:
         """Rename a file. A bucket copies it, and sends none of it here."""
         with self._at(name, "move") as (system, path):
-            system.mv(path, path.removesuffix(name) + new_name)
+            target = path.removesuffix(name) + new_name
+            if isinstance(system, LocalFileSystem):
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+            system.mv(path, target)
 
     def remove(self, name: str) -> None:
         """Remove a file, or a folder with all in it. It need not exist."""

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from orchestrator import InputError
+from orchestrator.tables.readers import kept
 from tests.generated import FEATURES, table
 
 ROWS = table(4)[FEATURES]
@@ -16,6 +17,7 @@ TEXT = {
     "zip": ["02134", "00501", "", "10001"],
     "large": ["18446744073709551617", "9007199254740993", "", "1"],
     "day": ["03/04/2024", "2024-03-04", "", "31JAN2023"],
+    "padded": [" A1", "A1  ", " ", "A1"],
     "amount": ["1.50", "-1e-05", "-1.234,50", "NA"],
 }
 TYPED = pa.table(
@@ -48,6 +50,19 @@ def test_a_text_files_cells_keep_their_spelling(scorer, tmp_path):
     assert list(written) == [*read, "prediction", "probability_0", "probability_1"]
     assert {name: written[name] for name in read} == read
     assert scorer.predict(source, carry="zip")["zip"].fillna("").tolist() == TEXT["zip"]
+
+
+@pytest.mark.parametrize("stray", ["", '5" nail'])
+def test_padding_is_carried_but_changes_no_score(stray, scorer, tmp_path, monkeypatch):
+    monkeypatch.setattr(kept, "_LEAST_BYTES", 0)
+    rows = ROWS.assign(query=7, note=stray)
+    clean = rows.to_csv(index=False).replace('"5"" nail"', stray)
+    (source := tmp_path / "in.csv").write_text(clean.replace(",", ", "))
+    expected = scorer.predict(rows).assign(tree=" " + rows["tree"].astype(object).fillna(""))
+    scorer.predict_to(source, tmp_path / "out", carry="tree")
+    lazy = scorer.predict(source, carry="tree", lazy=True).compute(scheduler="sync")
+    for found in (scorer.predict(source, carry=True), pd.read_parquet(tmp_path / "out"), lazy):
+        assert found[list(expected)].to_dict("list") == expected.to_dict("list")
 
 
 def test_typed_columns_keep_their_types(scorer, tmp_path):

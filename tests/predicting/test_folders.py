@@ -1,11 +1,14 @@
 import multiprocessing
 import os
 import shutil
+import sqlite3
+from contextlib import closing
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 from distributed import get_task_stream
@@ -84,7 +87,7 @@ def _killed_at(step, out):
     with folders.drafting(Folder(str(out))) as drafts:
         for number in range(2):
             pq.write_table(pa.table({"n": [number]}), out / drafts.place / str(number))
-        drafts.publish(2)
+        drafts.publish(["", ""])
     os._exit(0)
 
 
@@ -135,6 +138,42 @@ def test_no_rows_give_the_columns(scorer, tmp_path):
         assert list(pd.read_parquet(tmp_path / "out")) == list(scorer.predict(ROWS, carry="kind"))
 
 
+def test_the_inputs_partitions_are_the_outputs(scorer, tmp_path):
+    rows = ROWS.assign(area=["a/b", "c", None] * 100, n=range(300))
+    source, out = tmp_path / "day=1", tmp_path / "out"
+    pq.write_to_dataset(pa.table(rows), source, ["area"])
+    scorer.predict_to(source, out, carry=["area", "n"])
+    assert set(os.listdir(out)) == {"_SUCCESS", *os.listdir(source)}
+    written = ds.dataset(out, partitioning="hive").to_table().sort_by("n").to_pandas()
+    expected = scorer.predict(rows, carry=["area", "n"])
+    assert written[list(expected)].fillna("?").equals(expected.fillna("?"))
+    assert scorer.predict(source, carry="area")["area"].isna().sum() == 100
+    with pytest.raises(InputError, match="is an input"):
+        scorer.predict_to(out, out)
+    scorer.predict_to(source / "area=c*", out)
+    assert sorted(os.listdir(out)) == ["_SUCCESS", "area=c"]
+    scorer.predict_to(source / "area=c", out)
+    assert [name[:5] for name in sorted(os.listdir(out))] == ["_SUCC", "part-"]
+
+
+def test_the_driver_writes_a_querys_rows(scorer, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "db.sqlite")) as db:
+        ROWS.to_sql("t", db, index=False)
+    scorer.predict_to(tmp_path / "db.sqlite", tmp_path / "out", query="select * from t")
+    assert pd.read_parquet(tmp_path / "out").equals(scorer.predict(ROWS))
+
+
+@pytest.mark.parametrize("name", ["_delta_log/0.json", "day=1/_SUCCESS", "day=1/a.txt", "a=b.txt"])
+def test_a_folder_that_is_not_just_a_result_is_kept(name, scorer, tmp_path):
+    scorer.predict_to(ROWS, tmp_path)
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).touch()
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match="which predict did not write"):
+        scorer.predict_to(ROWS, tmp_path)
+    assert contents(tmp_path) == before
+
+
 def test_no_other_file_is_replaced(scorer, tmp_path):
     source, out = write(ROWS, tmp_path / "in"), tmp_path / "out"
     scorer.predict_to(source, out, carry=True)
@@ -143,6 +182,8 @@ def test_no_other_file_is_replaced(scorer, tmp_path):
         scorer.predict_to(ROWS, source)
     with pytest.raises(InputError, match="is an input"):
         scorer.predict_to(out / "*.parquet", out)
+    with pytest.raises(InputError, match="lies in the input"):
+        scorer.predict_to(source, source / "scores")
     with pytest.raises(InputError, match="name a folder"):
         scorer.predict_to(source, tmp_path / "out.csv", workers=2)
     assert contents(tmp_path) == before
@@ -157,7 +198,9 @@ def test_a_worker_must_see_the_drivers_folder(scorer, client, tmp_path):
 @pytest.mark.slow
 def test_a_bucket_takes_a_folder(minio, scorer, tmp_path):  # noqa: F811
     minio.files.clear_instance_cache()  # one of another test would have its address
-    for rows in (write(ROWS[:50], tmp_path / "in", 3), ROWS):
+    minio.files.call_s3("put_object", Bucket="bucket", Key="scores/")  # as a console makes folders
+    pq.write_to_dataset(pa.table(ROWS), tmp_path / "in", ["kind"])
+    for rows in (tmp_path / "in", ROWS):
         scorer.predict_to(rows, "s3://bucket/scores")
     minio.files.get("bucket/scores/", f"{tmp_path}/copy/", recursive=True)
     assert len(os.listdir(tmp_path / "copy")) == 2

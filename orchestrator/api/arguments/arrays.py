@@ -22,7 +22,7 @@ from orchestrator.tables.readers.frames import (
     unmasked,
 )
 
-ROLES = ("label", "weight", "base_margin", "exposure", "group")
+ROLES = ("label", "weight", "base_margin", "exposure", "group", "id")
 _BOUNDS = ["label_lower", "label_upper"]
 _OF_ARRAYS = r"f\d+|qid"
 """The names that have a meaning beside an array's or a sparse matrix's columns."""
@@ -34,7 +34,7 @@ def is_array(value: Any, role: str, table: Any = None) -> bool:
         return is_lazy_frame(value) or len(getattr(value, "shape", ())) > 0
     if not all(isinstance(item, str) for item in value):
         return True
-    if len(value) <= 2 or role == "base_margin":
+    if len(value) <= 2 or role in ("base_margin", "id"):
         return False
     if role != "label":
         return True
@@ -116,6 +116,8 @@ def default_names(
         return free(f"{name}_") if name in taken else name
 
     names: dict[str, Any] = {role: free(role) for role in arrays}
+    if _width(arrays.get("id")) > 1:
+        raise InputError("An id of several parts needs columns in the table. Give their names.")
     outputs = _width(arrays.get("base_margin"))
     if outputs > 1:
         names["base_margin"] = [free(f"base_margin_{at}") for at in range(outputs)]
@@ -184,6 +186,8 @@ def joined(table: Any, data: Data, objective: str | None = None) -> Any:
         name = getattr(data, role)
         if name is None:
             raise InputError(f"There is an array for {role}, but the training data has no {role}.")
+        if role == "id" and len(name) == 1:
+            (name,) = name
         if isinstance(name, str):
             columns[name] = values
         elif _width(values) == len(name):

@@ -53,7 +53,7 @@ class DataOptions(ReadingOptions, total=False):
     features: Annotated[Sequence[str], Help("The features. By default, all columns with no role.")]
     drop: Annotated[Sequence[str], Help("Columns to leave out.")]
     categorical: Annotated[Sequence[str], Help("Columns to read as categories, even if numeric.")]
-    id: Annotated[str | Sequence[str], Help("Columns that name a row. Predictions carry them.")]
+    id: Annotated[Column, Help("Columns or an array that name a row. Predictions carry them.")]
     keep: Annotated[Sequence[str], Help("Columns to store, but not to train on.")]
     weight: Annotated[Column, Help("A column or an array of row weights.")]
     base_margin: Annotated[Label, Help("Margins to start from: a column or array for each output.")]
@@ -192,7 +192,9 @@ def split_code(options: Mapping[str, Any], folder: str = ".") -> tuple[UserCode,
 def split_placement(options: Mapping[str, Any]) -> tuple[Placement, dict[str, Any]]:
     where, others = _split(options, PlacementOptions)
     if where.get("client") is None and where.get("scheduler") is None:
-        where["client"] = persistent.users_client() or active_client()
+        started = persistent.users_client()
+        where["client"] = started or active_client()
+        where["is_implied"] = where["client"] is not started
     return Placement(**where), others
 
 

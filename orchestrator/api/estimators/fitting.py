@@ -45,9 +45,12 @@ class Estimator(Predicting):
         sample_weight: Any = None,
         *,
         base_margin: Any = None,
+        exposure: Any = None,
+        id: Any = None,
         eval_set: Sequence[tuple[Any, Any]] | None = None,
         sample_weight_eval_set: Sequence[Any] | None = None,
         base_margin_eval_set: Sequence[Any] | None = None,
+        exposure_eval_set: Sequence[Any] | None = None,
         verbose: bool | int = False,
         xgb_model: Any = None,
         feature_weights: Any = None,
@@ -56,11 +59,14 @@ class Estimator(Predicting):
 
         `y` may have a column for each of several labels. Each `(X, y)` pair of `eval_set` is scored
         in each round, and the last decides early stopping. `xgb_model` is a model to add rounds to:
-        an estimator, a booster, a file or a run.
+        an estimator, a booster, a file or a run. `exposure` and `id` have a value for each row.
         """
-        rows = X, {"label": y, "weight": sample_weight, "base_margin": base_margin}
-        scored = evaluation_rows(eval_set, sample_weight_eval_set, base_margin_eval_set)
-        return self._fit(rows, scored, verbose, xgb_model, feature_weights)
+        arrays = {"label": y, "weight": sample_weight, "base_margin": base_margin}
+        arrays |= {"exposure": exposure, "id": id}
+        scored = evaluation_rows(
+            eval_set, sample_weight_eval_set, base_margin_eval_set, exposure_eval_set
+        )
+        return self._fit((X, arrays), scored, verbose, xgb_model, feature_weights)
 
     def _fit(
         self, rows: Rows, scored: list[Rows], verbose: Any, parent: Any, feature_weights: Any
@@ -68,6 +74,9 @@ class Estimator(Predicting):
         if rows[1]["label"] is None:
             name = type(self).__name__
             raise Invalid(f"{name} requires y to be passed, but the target y is None.")
+        for role in ("id", "exposure"):
+            if getattr(self, role) is not None and rows[1].get(role) is not None:
+                raise Invalid(f"{role} names a column of X, and fit is given one. Leave one out.")
         if parent is self:  # it is about to forget its model
             parent = getattr(self, "run_", None) or self.get_booster()
         self._forget()
@@ -200,13 +209,14 @@ class Estimator(Predicting):
         return self.evals_result()
 
 
-def evaluation_rows(eval_set: Any, weights: Any, margins: Any) -> list[Rows]:
+def evaluation_rows(eval_set: Any, weights: Any, margins: Any, exposures: Any = None) -> list[Rows]:
     pairs = inputs.pairs_of(eval_set)
     weights = inputs.for_each_pair("sample_weight_eval_set", weights, len(pairs))
     margins = inputs.for_each_pair("base_margin_eval_set", margins, len(pairs))
+    exposures = inputs.for_each_pair("exposure_eval_set", exposures, len(pairs))
     return [
-        (X, {"label": y, "weight": weight, "base_margin": margin})
-        for (X, y), weight, margin in zip(pairs, weights, margins, strict=True)
+        (X, {"label": y, "weight": weight, "base_margin": margin, "exposure": exposure})
+        for (X, y), weight, margin, exposure in zip(pairs, weights, margins, exposures, strict=True)
     ]
 
 

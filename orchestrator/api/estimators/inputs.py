@@ -109,7 +109,7 @@ def require_columns(X: Any, names: list[str]) -> None:
     columns = X.column_names if hasattr(X, "column_names") else list(getattr(X, "columns", ()))
     for name in names:
         if name not in columns:
-            hint = suggest(name, columns_of(X)) if columns else " Give a frame, not an array."
+            hint = suggest(name, columns_of(X)) if columns else " Give a frame, or an array to fit."
             raise Invalid(f"X has no column {quoted(name)}, which id or exposure names.{hint}")
 
 

@@ -130,7 +130,9 @@ class FittedModel:
         if (sparse, margins) not in self._loaded:
             layout = self.encoding.layout
             if sparse and not any(column.is_text for column in layout.columns):
-                layout = Schema(columns=[], sparse=len(layout.features))
+                layout = Schema(
+                    columns=layout.only("exposure").columns, sparse=len(layout.features)
+                )
             if margins:
                 more = [Column(name=name, role="base_margin", kind="number") for name in margins]
                 layout = layout.model_copy(update={"columns": layout.dense_features + more})
@@ -155,7 +157,9 @@ class FittedModel:
             start_margin=self.start_margin,
             calibration=encoding.calibration,
         )
-        data = Data(**encoding.reading.plain(), label="label", base_margin=margins or None)
+        offsets = {"base_margin": margins, "exposure": "".join(layout.names("exposure"))}
+        given = {role: names for role, names in offsets.items() if names}
+        data = Data(**encoding.reading.plain() | given, label="label")
         manifest = _part(
             Manifest,
             result=_part(Result, inputs=inputs, model=model),

@@ -101,7 +101,7 @@ class Predicting(HasClient, Parameters):
         if self.id is not None:
             names += self.id if isinstance(self.id, list | tuple) else [self.id]
         if not all(isinstance(name, str) for name in names):
-            raise Invalid("id and exposure take the names of columns. Put their values into X.")
+            raise Invalid("id and exposure take the names of columns. Give arrays to fit.")
         return names + (
             self._loaded.encoding.layout.names("exposure") if "_loaded" in vars(self) else []
         )
@@ -134,11 +134,11 @@ class Predicting(HasClient, Parameters):
         return [feature.name for feature in self._model().encoding.layout.features]
 
     def _rows(
-        self, X: Any, base_margin: Any = None, validate_features: bool = True
+        self, X: Any, base_margin: Any = None, validate_features: bool = True, exposure: Any = None
     ) -> tuple[Any, LoadedModel]:
         """Return validated rows, and the model for them. An array's columns go by position."""
         model = self._model()
-        X, beside = inputs.checked(X, {"base_margin": base_margin})
+        X, beside = inputs.checked(X, {"base_margin": base_margin, "exposure": exposure})
         by_position = not validate_features and hasattr(X, "columns")
         if by_position and len(X.columns) == self.n_features_in_:
             X = inputs.renamed(X, list(getattr(self, "feature_names_in_", self._fitted_names())))
@@ -148,12 +148,12 @@ class Predicting(HasClient, Parameters):
         if not has_names and len(model.names) == self.n_features_in_:
             X = inputs.renamed(X, model.names)
         sparse = is_sparse and "_loaded" in vars(self)
-        if base_margin is None:
+        arrays = {role: inputs.without_index(v) for role, v in beside.items() if v is not None}
+        if not arrays:
             return X, model.loaded(sparse=sparse)
-        arrays = {"base_margin": inputs.without_index(beside["base_margin"])}
         with as_value_errors():
-            names = tuple(np.atleast_1d(default_names(arrays, X)["base_margin"]).tolist())
-            if len(names) != len(model.start_margin):
+            names = tuple(np.atleast_1d(default_names(arrays, X).get("base_margin", [])).tolist())
+            if names and len(names) != len(model.start_margin):
                 raise Invalid(
                     f"base_margin has {len(names)} column(s), for a model of "
                     f"{len(model.start_margin)} output(s)."
@@ -169,9 +169,10 @@ class Predicting(HasClient, Parameters):
         base_margin: Any = None,
         iteration_range: IterationRange | None = None,
         validate_features: bool = True,
+        exposure: Any = None,
     ) -> Any:
         """Return the finished values, which have one dimension if they have one column."""
-        rows, model = self._rows(X, base_margin, validate_features)
+        rows, model = self._rows(X, base_margin, validate_features, exposure)
         with as_value_errors():
             options = PredictOptions(output, iteration_range)
             if not is_dask(rows):
@@ -189,6 +190,7 @@ class Predicting(HasClient, Parameters):
         output_margin: bool = False,
         validate_features: bool = True,
         base_margin: Any = None,
+        exposure: Any = None,
         iteration_range: IterationRange | None = None,
     ) -> Any:
         """Return an array of predictions or of margins, which is lazy for Dask data.
@@ -199,7 +201,9 @@ class Predicting(HasClient, Parameters):
         output: Output = "margin" if output_margin else "prediction"
         finish = self._finish(output)
         return self._returned(
-            self._predicted(X, output, finish, base_margin, iteration_range, validate_features)
+            self._predicted(
+                X, output, finish, base_margin, iteration_range, validate_features, exposure
+            )
         )
 
     def _finish(self, output: Output) -> Finish:

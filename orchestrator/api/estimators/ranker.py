@@ -46,6 +46,7 @@ class Ranker(Estimator):
         qid: Any = None,
         sample_weight: Any = None,
         base_margin: Any = None,
+        id: Any = None,
         eval_set: Sequence[tuple[Any, Any]] | None = None,
         eval_group: Sequence[Any] | None = None,
         eval_qid: Sequence[Any] | None = None,
@@ -60,7 +61,7 @@ class Ranker(Estimator):
         The queries are given by `qid`, in any order, by a column of `X` with that name, or by their
         sizes in `group`. A weight is a query's: give it for each row, or once for each query.
         """
-        rows: Rows = X, {"label": y, "weight": sample_weight, "base_margin": base_margin}
+        rows: Rows = X, {"label": y, "weight": sample_weight, "base_margin": base_margin, "id": id}
         scored = evaluation_rows(eval_set, sample_weight_eval_set, base_margin_eval_set)
         qids = inputs.for_each_pair("eval_qid", eval_qid, len(scored))
         groups = inputs.for_each_pair("eval_group", eval_group, len(scored))

@@ -8,7 +8,7 @@ from orchestrator.api.arguments.clients import in_place_of_xgboosts
 from orchestrator.api.arguments.docstrings import documented
 from orchestrator.api.arguments.options import ReadingOptions, RowsOptions, SourceOptions, Table
 from orchestrator.api.recorded import Recorded, load, open_recorded, open_run_or_experiment
-from orchestrator.api.run import stored_rows
+from orchestrator.api.rows import stored_rows
 from orchestrator.api.search_run import SearchRun
 from orchestrator.display.progress import listening
 from orchestrator.events import Listener, Notice

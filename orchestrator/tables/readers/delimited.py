@@ -30,11 +30,11 @@ _MAY_BE_NO_TEXT = re.compile(r"\s*[{[<@%]|HEADER RECORD|.*[\x00-\x08]")
 
 
 def batches(part: Part, reading: Reading, wanted: Sequence[str] = ()) -> Iterator[Batch]:
-    """Yield the file's rows, trimmed. Only a prediction gets those that are empty."""
+    """Yield the file's rows, trimmed unless they are carried. Only a prediction gets empty ones."""
     names, row, table = reading.columns, 0, None
     for columns in _cells(part, reading):
         if names is None:
-            names = [column[0].as_py() or "" for column in columns]
+            names = [pc.utf8_trim_whitespace(column[0]).as_py() or "" for column in columns]
             columns = [column[1:] for column in columns]
         if len(names) != len(columns):
             raise InputError(
@@ -117,7 +117,7 @@ def _cells(part: Part, reading: Reading) -> Iterator[list[pa.Array]]:
     for table in _tables(part, reading):
         columns = table.combine_chunks().to_batches()[0].columns if table.num_rows else []
         kept = pa.repeat(False, table.num_rows)
-        for column in columns:
+        for column in map(pc.utf8_trim_whitespace, columns) if reading.use.carrying else columns:
             kept = pc.or_(kept, _is_filled(column))
             if not kept.false_count:
                 break
@@ -132,7 +132,7 @@ def _cells(part: Part, reading: Reading) -> Iterator[list[pa.Array]]:
 
 
 def _tables(part: Part, reading: Reading) -> Iterator[pa.Table]:
-    """Yield all rows, trimmed. DuckDB starts at the top, and takes over where Arrow stopped."""
+    """Yield all rows. DuckDB starts at the top, and takes over where Arrow stopped."""
     done, separator = 0, None
     with suppress(plain_csv.Irregular, InputError):
         separator, tables = _plain_tables(part, reading)
@@ -155,7 +155,8 @@ def _plain_tables(part: Part, reading: Reading) -> tuple[str, Iterator[pa.Table]
     separator = marks[0] if len(marks) == 1 else _separator_of(first)
     width = plain_csv.width_of(first, separator)
     blocks = chain(iter([first]), blocks)
-    return separator, plain_csv.tables(blocks, separator, width, part.threads // 2)
+    trims = not reading.use.carrying
+    return separator, plain_csv.tables(blocks, separator, width, part.threads // 2, trims)
 
 
 def _separator_of(text: str) -> str:
@@ -187,7 +188,8 @@ def _lenient_tables(part: Part, reading: Reading, known: str | None) -> Iterator
         try:
             separator, width = _sniff(db, plain, known or table.separator)
             for batch in _parse(db, plain, separator, width):
-                yield plain_csv.trimmed(pa.table(batch))
+                rows = pa.table(batch)
+                yield rows if reading.use.carrying else plain_csv.trimmed(rows)
         except (duckdb.Error, OSError, pa.ArrowException) as error:
             below = footer_length(part, reading, separator, width)
             raise InputError(_explain(error, part, reading, table.above, below)) from None

@@ -24,6 +24,7 @@ from orchestrator.tables.readers.parts import (
     Part,
     in_other_case,
 )
+from orchestrator.tables.readers.plain_csv import trimmed
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,11 @@ def stored_batches(
     """Yield what the file itself holds, or else `table` if the part is in memory."""
     if table is not None:
         return iter([Batch(part, table, part.first_row)])
-    if part.kept:
-        return kept.batches(part, names)
-    return READERS[part.format].batches(part, reading, names)
+    own = READERS[part.format].batches
+    batches = kept.batches(part, names) if part.kept else own(part, reading, names)
+    if reading.use.carrying and part.is_untyped:
+        return (replace(b, table=trimmed(b.table), padded=b.table) for b in batches)
+    return batches
 
 
 def read(part: Part, table: pa.Table | None, reading: Reading, names: list[str]) -> Iterator[Batch]:
@@ -72,12 +75,21 @@ def read(part: Part, table: pa.Table | None, reading: Reading, names: list[str])
         renamed = in_other_case(rows.column_names, names)
         if renamed:
             rows = rows.rename_columns(renamed)
+        if batch.padded:
+            both = [*rows.column_names, *map(padded_name, rows.column_names)]
+            rows = pa.table([*rows.columns, *batch.padded.columns], both)
         for key, value in part.keys:
             name = keys.get(key, key)
             if name in names and name not in rows.column_names:
-                column = pa.repeat(pa.scalar(value, pa.large_string()), rows.num_rows)
+                cell = None if reading.use.predicting and not value else value
+                column = pa.repeat(pa.scalar(cell, pa.large_string()), rows.num_rows)
                 rows = rows.append_column(name, column)
-        yield from _small_enough(replace(batch, table=rows), names)
+        yield from _small_enough(Batch(batch.part, rows, batch.first_row), names)
+
+
+def padded_name(name: str) -> str:
+    """Return the name under which `read` gives a column untrimmed. No header can have it."""
+    return f" {name}\0"
 
 
 def read_each(

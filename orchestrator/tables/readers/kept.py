@@ -54,7 +54,7 @@ def shelved(parts: list[Part]) -> Iterator[list[Part]]:
 
 def keep(batch: Batch) -> Part:
     """Return the piece that holds the batch, which is its whole part unless it could be kept."""
-    part, table = batch.part, batch.table
+    part, table = batch.part, batch.padded or batch.table
     if not part.shelf or (not batch.first_row and table.get_total_buffer_size() < _LEAST_BYTES):
         return part
     path = os.path.join(part.shelf.folder, f"{part.number}-{batch.first_row}-{table.num_rows}")

@@ -1,14 +1,14 @@
 """Listing the parts that files, folders, globs and URLs name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from glob import has_magic
 from os.path import basename
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -55,7 +55,7 @@ def list_files(paths: Sequence[str], reading: Source) -> list[Part]:
     locations = sorted(found)
     if not reading.use.replays_release:  # a shell may have expanded the glob
         locations = _without_documents(locations)
-    keys = _keys_of({name: found[name] for name in locations}, reading)
+    keys = _keys_by_file({name: found[name] for name in locations}, reading)
     unknown = [] if reading.format else [name for name in locations if not _format_of(name)]
     told = {name: signatures.format_of(start) for name, start in _starts(unknown).items()}
     parts = []
@@ -223,23 +223,28 @@ def _starts(locations: list[str]) -> dict[str, bytes]:
         return dict(zip(locations, starts, strict=True))
 
 
-def _keys_of(files: dict[str, _File], reading: Reading) -> dict[str, Keys]:
+def _keys_by_file(files: dict[str, _File], reading: Reading) -> dict[str, Keys]:
     """Return each file's columns from folders: those below its path, and those that tell it apart.
 
     A table other than the training data gets all, since only the model's columns are taken.
     """
     if reading.use.replays_release:
-        return {name: _keys(path[top:]) for name, (path, top) in files.items()}
+        return {name: keys_of(path[top:]) for name, (path, top) in files.items()}
     paths = [file.path for file in files.values()] or [""]
     first, last, shared = min(paths), max(paths), 0
     if isinstance(reading, Data):
         ends = (slash.start() for slash in re.finditer("/", first))
         shared = max((end for end in ends if last.startswith(first[: end + 1])), default=0)
-    return {name: _keys(path[min(top, shared) :]) for name, (path, top) in files.items()}
+    return {name: keys_of(path[min(top, shared) :]) for name, (path, top) in files.items()}
 
 
-def _keys(below: str) -> Keys:
+def keys_of(below: str) -> Keys:
     """Return the columns and values that Hive's `column=value` folders spell out."""
     pairs = (folder.split("=", 1) for folder in below.split("/")[:-1] if "=" in folder[1:])
     found = {unquote(name): "" if v == _NO_VALUE else unquote(v) for name, v in pairs}
     return tuple(found.items())
+
+
+def folders_of(keys: Iterable[tuple[str, str]]) -> str:
+    """Return the folders from which `keys_of` gives these, each with a slash after it."""
+    return "".join(f"{quote(name, '')}={quote(value, '') or _NO_VALUE}/" for name, value in keys)

@@ -257,6 +257,8 @@ class Batch:
     part: Part
     table: pa.Table
     first_row: int
+    padded: pa.Table | None = None
+    """Delimited cells before they were trimmed, if they are carried."""
 
 
 class Description(NamedTuple):

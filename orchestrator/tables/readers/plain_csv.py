@@ -58,14 +58,16 @@ def width_of(text: str, separator: str) -> int:
     return re.sub('"[^"]*"', "", first[0] if first else "").count(separator) + 1
 
 
-def tables(blocks: Iterable[str], separator: str, width: int, threads: int) -> Iterator[pa.Table]:
-    """Yield each block's cells, trimmed."""
+def tables(
+    blocks: Iterable[str], separator: str, width: int, threads: int, trims: bool
+) -> Iterator[pa.Table]:
+    """Yield each block's cells."""
     if separator not in set(SEPARATORS) or width < 2:  # in one column, empty lines are rows
         raise Irregular
-    return in_threads(partial(_parse, separator, width), blocks, threads)
+    return in_threads(partial(_parse, separator, width, trims), blocks, threads)
 
 
-def _parse(separator: str, width: int, text: str) -> pa.Table:
+def _parse(separator: str, width: int, trims: bool, text: str) -> pa.Table:
     from pyarrow import csv  # a Predictor does not need it
 
     if text.startswith("\ufeff"):  # Arrow would drop it
@@ -90,7 +92,7 @@ def _parse(separator: str, width: int, text: str) -> pa.Table:
         ).combine_chunks()
     except pa.ArrowInvalid:
         raise Irregular from None
-    return trimmed(table) if may_be_padded else table
+    return trimmed(table) if may_be_padded and trims else table
 
 
 def _check(content: bytes, separator: str) -> bool:
@@ -111,4 +113,5 @@ def _check(content: bytes, separator: str) -> bool:
 
 
 def trimmed(table: pa.Table) -> pa.Table:
-    return pa.table(list(map(pc.utf8_trim_whitespace, table.columns)), table.column_names)
+    columns = [c if c.null_count == len(c) else pc.utf8_trim_whitespace(c) for c in table.columns]
+    return pa.table(columns, table.column_names)

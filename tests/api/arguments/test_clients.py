@@ -9,7 +9,7 @@ from distributed import Client, get_task_stream
 import orchestrator
 from orchestrator import InputError
 from orchestrator.api.arguments.arrays import default_names
-from tests.clusters import local_cluster
+from tests.clusters import local_cluster, notices
 from tests.generated import table
 
 ROWS = table(300)
@@ -23,6 +23,13 @@ def test_the_functions_use_the_active_client(client, store):
         with get_task_stream(active) as stream:
             assert run.evaluate(ROWS).metrics == run.metrics["train"]
         assert stream.data
+
+
+def test_a_measurement_does_not_wait_for_an_active_clients_workers(train, events):
+    run = train(X, ROWS["value"], rounds=2)
+    with Client(n_workers=0, dashboard_address="127.0.0.1:0", host="127.0.0.1"):
+        assert run.evaluate(ROWS, progress=events.append).metrics == run.metrics["train"]
+    assert "pass it as client=" in notices(events)[0]
 
 
 @pytest.mark.thorough
