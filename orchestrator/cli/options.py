@@ -149,13 +149,14 @@ def training(
     data, workflow = data_or_workflow(source)
     if data and not label and "data.label" not in keys:
         raise InputError(f"{quoted(source[0])} is not a .yaml workflow, so --label is needed.")
-    given = {"rounds": rounds, "upstream": upstream or None}  # None would remove a workflow's key
-    return {name: value for name, value in given.items() if value is not None} | {
+    return {
         "data": data,
         "workflow": workflow,
         "settings": keys,
+        "rounds": rounds,
         "label": label or None,
         "tags": tags_of(tag),
+        "upstream": upstream or None,
         "allow_code": allow_code,
         "store": store,
     }

@@ -26,9 +26,7 @@ def train(
         from orchestrator.api.mlflow_logging import require_mlflow
 
         require_mlflow()
-    if parent is not None:
-        options["parent"] = parent
-    run = orchestrator.train(out=out, **options)
+    run = orchestrator.train(out=out, parent=parent, **options)
     fields, lines = run.summary(), text.run_lines(run.manifest)
     if mlflow:
         fields["mlflow"] = run.log_to_mlflow()

@@ -64,8 +64,6 @@ def overridden(content: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[
             if not isinstance(section, dict):
                 raise InputError(f"Cannot set {quoted(key)}: {quoted(name)} is not a section.")
         section[last] = value
-        if value is None and not sections:  # which gives it its default
-            del section[last]
         if last in ("path", "dataset") and value is not None:
             section.pop("dataset" if last == "path" else "path", None)
         if (last, value is None) in (("path", True), ("dataset", False)):

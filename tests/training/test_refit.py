@@ -180,32 +180,15 @@ def test_what_cannot_be_refitted(train, refit, tmp_path):
         refit(run)
 
 
-def test_none_takes_a_key_out_of_the_workflow(train, tmp_path):
-    loans(600).to_csv(tmp_path / "loans.csv", index=False)
-    data = {"path": str(tmp_path / "loans.csv"), "label": "bad", **FEATURES}
-    workflow = {
-        "data": data | {"weight": "w", "filter": [["a", ">", 0]]},
-        "validation": {"fraction": 0.2},
-        "holdouts": {"again": {"path": data["path"]}},
-        "watch": ["again"],
-        "params": {"learning_rate": 0.9, "max_depth": 2, "early_stopping_rounds": 1},
-        "custom": {"objective": "no_module:function"},
-        "rounds": 3,
-        "guard": "off",
-        "threshold": 0.2,
-        "parent": "0" * 64,
-    }
-    names = (
-        "sample_weight filter validation holdouts early_stopping objective guard threshold parent"
-    )
-    nones = dict.fromkeys(names.split())
-    run = train(workflow=workflow, params={"eta": None}, **nones)
-    plain = train(workflow={"data": data, "rounds": 3, "params": {"max_depth": 2}})
-    assert run.workflow == plain.workflow
-    assert run.manifest.result.rows == {"train": 600}
-    weighted = train(loans(600), "bad", weight="w", rounds=1, **FEATURES)
-    with pytest.raises(InputError, match=r"weight is None, but dataset .* was stored with it"):
-        train(workflow=weighted.workflow, weight=None)
+def test_none_takes_out_a_workflows_validation_and_nothing_else(train, tmp_path):
+    table = loans(600)
+    table.to_csv(tmp_path / "loans.csv", index=False)
+    data = {"path": str(tmp_path / "loans.csv"), "label": "bad", "drop": ["late", "grade"]}
+    workflow = {"data": data | {"weight": "w", "filter": [["a", ">", 0]]}, "rounds": 2}
+    defaults = dict.fromkeys(("validation", "drop", "weight", "filter", "rounds"))
+    run = train(workflow=workflow | {"validation": {"fraction": 0.2}}, **defaults)
+    assert run.workflow == train(workflow=workflow).workflow
+    assert run.manifest.result.rows == {"train": (table.a > 0).sum()}
 
 
 @pytest.mark.thorough

@@ -10,7 +10,7 @@ from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.records.parameters import KNOWN_NAMES, canonical_name
 from orchestrator.records.workflow import Data, Workflow
 
-RENAMED = {"xgb_model": "parent", "sample_weight": "weight", "qid": "group"}
+_RENAMED = {"xgb_model": "parent", "sample_weight": "weight", "qid": "group"}
 _VALIDATION = "Give one table as validation=, and others as holdouts= with their names in watch=."
 _INSTEAD = {
     **dict.fromkeys(("evals", "eval_set", "eval_qid", "eval_group"), _VALIDATION),
@@ -50,8 +50,8 @@ def from_xgboost(keywords: Mapping[str, Any], ours: Collection[str]) -> dict[str
     params = _as_mapping(options.get("params"))
     callbacks = pasted.pop("callbacks", None)
     for name, value in pasted.items():
-        if name in RENAMED:
-            _set_once(options, RENAMED[name], name, value)
+        if name in _RENAMED:
+            _set_once(options, _RENAMED[name], name, value)
         elif name in ("verbose", "verbose_eval"):
             options |= verbosity_options(value)
         elif name in KNOWN_NAMES and isinstance(params, dict):

@@ -5,7 +5,6 @@ from typing import Any, Unpack
 
 from orchestrator.api.arguments import arrays
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.nones import removed_keys
 from orchestrator.api.arguments.options import (
     DataOptions,
     Label,
@@ -40,9 +39,7 @@ def show(
 
     It also warns of what looks wrong. The label may be left out, and nothing is stored.
     """
-    keys = (
-        removed_keys(options) | dotted("data", {"label": label, **options}) | dict(settings or {})
-    )
+    keys = dotted("data", {"label": label, **options}) | dict(settings or {})
     unlabelled = workflow is None and "data.label" not in keys and not arrays.is_paired(data)
     if unlabelled:
         keys = {"data.label": ""} | keys  # a workflow must have one
@@ -87,7 +84,7 @@ def prepare(
     from orchestrator.training.prepare import prepare_data
 
     placement, columns = split_placement(options)
-    keys = removed_keys(columns) | dotted("data", {"label": label, **columns})
+    keys = dotted("data", {"label": label, **columns})
     if upstream is not None:
         keys["upstream"] = upstream
     resolved, frames = workflow_of(workflow, data, validation, None, keys)

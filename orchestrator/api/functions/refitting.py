@@ -70,7 +70,6 @@ def refit(
             source = source.model_copy(update={"erased": erased_rows(last, workflow, home) or None})
         layout = last.manifest.result.inputs.pinned
         given: dict[str, Any] = {"rounds": rounds, "out": out, "tags": tags, **options}
-        given = {name: value for name, value in given.items() if value is not None}
         given |= {"store": home.location, "progress": progress}
         given["workflow"] = workflow.plain() | ({"pinned": layout.plain()} if layout else {})
         with requested(data, None, given) as request:

@@ -7,7 +7,6 @@ from typing import Any, Unpack
 
 from orchestrator.api.arguments.clients import in_place_of_xgboosts
 from orchestrator.api.arguments.docstrings import documented
-from orchestrator.api.arguments.nones import refuse_if_stored, removed_keys, without_nones
 from orchestrator.api.arguments.options import (
     Label,
     RunOptions,
@@ -54,8 +53,8 @@ def train(data: Table = None, label: Label = None, **options: Unpack[RunOptions]
     """Train a model that replays exactly.
 
     A finished run is taken from the store, and an unfinished one resumes. `data` may also be what
-    `prepare` returned. Most arguments have the name and the meaning of a workflow's key. One
-    that is given as None takes that key out of `workflow`.
+    `prepare` returned. Most arguments have the name and the meaning of a workflow's key.
+    One that is None leaves `workflow`'s as it is, but `validation=None` trains on all rows.
     """
     with requested(data, label, options) as request:
         return as_run(request, train_or_reuse)
@@ -74,14 +73,14 @@ def as_run(request: Request, work: Callable[[Request], Bundle]) -> Run:
 @contextmanager
 def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator[Request]:
     """Yield the request, checked as far as it can be without the data, and show its progress."""
-    given, options = options, from_xgboost(options, RunOptions.__annotations__)
+    options = from_xgboost(options, RunOptions.__annotations__)
     base, store, out = options.get("workflow"), options.get("store"), options.get("out")
     file = absolute(base) if isinstance(base, str | os.PathLike) else None
     folder = parent(file) if file else "."
     user_code, others = split_code(options, folder)
     placement, others = split_placement(others)
     data_keys = {key: value for key, value in others.items() if key not in _NOT_OF_THE_DATA}
-    origin, prepared = None, data if isinstance(data, PreparedData) else None
+    origin = None
     if isinstance(data, PreparedData):
         store = store or data.store
         origin = data.origin
@@ -92,26 +91,18 @@ def requested(data: Table, label: Label, options: Mapping[str, Any]) -> Iterator
         data = None
     store = store or DEFAULT_STORE
     settings = _settings(label, data_keys, options)
-    removed = removed_keys(given) if base is not None else {}
+    if "validation" in options and options["validation"] is None:
+        settings = {"validation": None} | settings
     earlier = None if options.get("parent") is None else open_parent(options["parent"], store)
     workflow, frames = workflow_of(
         base,
         data,
         options.get("validation"),
         options.get("holdouts"),
-        removed | settings,
+        settings,
         targets=_has_targets(earlier),
         allow_code=user_code.allow_code,
     )
-    if base is not None:
-        workflow = without_nones(workflow, given, settings)
-    if workflow.data.dataset and any(key.startswith("data.") for key in removed):
-        stored = (
-            prepared.workflow
-            if prepared
-            else workflow_of(base, None, None, None, settings, allow_code=True)[0]
-        )
-        refuse_if_stored(stored.data, removed)
     custom = user_code.laid_over(workflow.custom, options.get("maximize"))
     workflow = workflow.model_copy(update={"custom": custom})
     code = user_code.code(custom)
