@@ -86,9 +86,6 @@ def refit(
     data: Annotated[
         list[str] | None, Option(metavar="PATH", help="Train on these rows, not the stored ones.")
     ] = None,
-    rounds: Annotated[
-        int | None, Option(metavar="N", help="How many rounds.", show_default="the best")
-    ] = None,
     tag: o.Tags = None,
     store: o.RecordedStore = None,
     allow_code: o.AllowCode = False,
@@ -96,5 +93,5 @@ def refit(
 ) -> Output:
     """Train on all rows, with the best parameters and round."""
     options |= {"out": out, "tags": o.tags_of(tag), "store": store, "allow_code": allow_code}
-    run = orchestrator.refit(manifest, data=data or None, rounds=rounds, **options)
+    run = orchestrator.refit(manifest, data=data or None, **options)
     return Output(run.summary(), text.run_lines(run.manifest))

@@ -12,9 +12,7 @@ from orchestrator.records.calibration import Calibration, Isotonic, Sigmoid
 from orchestrator.records.objectives import OBJECTIVES
 
 LEAST_CHANCE = 2.0**-23
-"""As in scikit-learn, a sigmoid takes a probability that is nearer to 0 or 1 as this near."""
-_LEAST_CALIBRATED = 2.0**-52
-"""An isotonic curve can reach 0 or 1, whose margin and loss would be infinite."""
+"""As in scikit-learn, a sigmoid and a log loss take a float32 nearer to 0 or 1 as this near."""
 
 
 def predictions(objective: str, calibration: Calibration | None, margins: F32) -> F32:
@@ -30,17 +28,16 @@ def calibrated_margins(objective: str, calibration: Calibration, margins: F32) -
     """
     chances = calibrate(objective, calibration, predict_from(objective, margins))
     if OBJECTIVES[objective].link == "softmax":
-        return series.log(chances.clip(_LEAST_CALIBRATED)).astype(np.float32)
-    rounded = log_odds(chances, _LEAST_CALIBRATED).astype(np.float32)
-    return np.nextafter(rounded, np.float32(-np.inf))
+        return series.log(chances.clip(LEAST_CHANCE)).astype(np.float32)
+    return np.nextafter(log_odds(chances).astype(np.float32), np.float32(-np.inf))
 
 
 def is_positive(chances: F32, threshold: float | None) -> Mask:
     return chances > np.float32(threshold or 0.5)
 
 
-def log_odds(chances: Array, least: float = LEAST_CHANCE) -> F64:
-    clipped = chances.astype(np.float64).clip(least, 1 - least)
+def log_odds(chances: Array) -> F64:
+    clipped = chances.astype(np.float64).clip(LEAST_CHANCE, 1 - LEAST_CHANCE)
     return series.log(clipped / (1 - clipped))
 
 

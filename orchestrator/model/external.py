@@ -3,6 +3,7 @@
 import json
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -30,6 +31,7 @@ from orchestrator.records.base import Record
 from orchestrator.records.calibration import Calibration, Threshold
 from orchestrator.records.column_types import Types
 from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.records.recipe import output_count
 from orchestrator.records.schema import ClassValue, Column, Schema, sparse_name
 from orchestrator.records.workflow import Reading
 
@@ -106,7 +108,7 @@ class ExternalModel:
         if names == list(map(sparse_name, range(len(names)))):
             names = []
         saved = attributes.get(ATTRIBUTE)
-        encoding = _parse_encoding(saved, where) if saved else None
+        encoding = _parse_encoding(saved, params, where) if saved else None
         is_early = tuple(sound.document["version"]) < READS_NON_ASCII_SINCE
         garbled = is_early and not encoding and not all(map(bytes.isascii, words))
         given: dict[int, pa.Array | None] = dict.fromkeys(restored)
@@ -167,11 +169,12 @@ def _is_utf8(word: bytes) -> bool:
     return word.decode(errors="ignore").encode() == word
 
 
-def _parse_encoding(text: str, where: str) -> Encoding:
-    try:
-        return Encoding.model_validate_json(text)
-    except ValueError:
-        raise InputError(f"{where} has an attribute {ATTRIBUTE} that cannot be read.") from None
+def _parse_encoding(text: str, params: dict[str, Any], where: str) -> Encoding:
+    with suppress(ValueError):
+        encoding = Encoding.model_validate_json(text)
+        if not encoding.calibration or len(encoding.calibration.curves) == output_count(params):
+            return encoding
+    raise InputError(f"{where} has an attribute {ATTRIBUTE} that cannot be read.")
 
 
 def _shaping_params(

@@ -1,6 +1,7 @@
 """A fitted calibration, and which runs may have one or a threshold."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -23,7 +24,9 @@ class Isotonic(Record):
 
     @model_validator(mode="after")
     def _rises(self) -> Self:
-        if len(self.x) != len(self.y) or self.x != sorted(set(self.x)) or self.y != sorted(self.y):
+        # No two float32 values are nearer, so each slope is finite.
+        is_spaced = all(high - low >= 2.0**-149 for low, high in pairwise(self.x))
+        if len(self.x) != len(self.y) or not is_spaced or self.y != sorted(self.y):
             raise ValueError("x and y should have one length, and ascend")
         return self
 

@@ -20,12 +20,15 @@ def search(evidence: Evidence) -> object:
 
 def calibration(evidence: Evidence) -> list[object] | None:
     result = evidence.manifest.result
-    fitted, splits = result.model.calibration, result.inputs.recipe.calibration_splits
+    fitted, recipe = result.model.calibration, result.inputs.recipe
     if fitted is None:
         return None
     how = f"The calibration is {fitted.description}. "
-    if splits:
-        how += f"They were scored by {count(len(splits), 'other model')}, not trained on them. "
+    if recipe.calibration_splits:
+        models = count(len(recipe.calibration_splits), "other model")
+        how += f"They were scored by {models}, not trained on them. "
+    else:
+        how += f"It was fitted on the {recipe.stopping_set} rows, which flatters their figures. "
     how += "The figures in the other sections include it, but for the history and SHAP values."
     return [tag("p", how), evidence.assessment and before_and_after(evidence.assessment)]
 

@@ -245,7 +245,7 @@ def _notes(
     elif task.explained == recipe.stopping_set and recipe.early_stopping:
         yield "The validation rows chose the best round, which flatters their figures a little."
     if recipe.calibration and not recipe.calibration_splits and recipe.stopping_set in sets:
-        yield "The calibration was fitted on the validation rows, which flatters it there."
+        yield f"The calibration was fitted on the {recipe.stopping_set} rows, which flatters it."
     if "train" not in sets:
         yield "The run's own rows are not at hand, so there is no PSI here. drift gives it."
     for name in result.holdouts if "train" in sets else ():

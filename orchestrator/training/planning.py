@@ -143,7 +143,10 @@ def plan_calibration(tables: Tables, table: TrainingTable, job: Job) -> list[Job
     if not job.inputs.recipe.calibration:
         return []
     count = partial(cached_census, tables.cluster, tables.store, reuse=tables.reuse)
-    folds = calibration_jobs(count, job, table.parent_state)
+    try:
+        folds = calibration_jobs(count, job, table.parent_state)
+    except InputError as error:
+        raise type(error)(f"To calibrate, a refit splits its rows as before. {error}") from None
     check_held_out(tables.cluster, job, folds)
     return folds
 

@@ -48,6 +48,7 @@ def on_stored_tables(
         keys["data"] = data.stored_as(result.inputs.dataset.id)
     else:
         keys["data"] = needed("train", result.inputs.dataset, data)
+    keys["validation"] = workflow.split and workflow.validation
     if result.inputs.validation:
         is_wanted = not has_data and remaining(store, result.inputs.validation)
         source = (workflow.validation or Validation()).like(data)

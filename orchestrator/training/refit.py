@@ -13,7 +13,7 @@ from orchestrator.ingest.joining import join_datasets, places_in
 from orchestrator.records.lineage import Refit
 from orchestrator.records.manifest import Manifest, refit_rounds
 from orchestrator.records.parameters import DART, OF_OBJECTIVES, normalise
-from orchestrator.records.workflow import Pin, Split, Workflow
+from orchestrator.records.workflow import Pin, Split, Validation, Workflow
 from orchestrator.runs.bundle import Bundle
 from orchestrator.training.pipeline import ingest_and_plan, train_planned
 from orchestrator.training.planning import Plan
@@ -37,20 +37,16 @@ def refuse_refit(workflow: Workflow) -> None:
         )
 
 
-def train_refit(
-    request: Request, runs: Sequence[Manifest], source: Refit, rounds: int | None
-) -> Bundle:
+def train_refit(request: Request, runs: Sequence[Manifest], source: Refit) -> Bundle:
     """Refit in a session of its own, and save the run in any `out`."""
 
     def work(session: Session) -> Bundle:
-        return train_planned(session, plan_refit(session, runs, source, rounds))
+        return train_planned(session, plan_refit(session, runs, source))
 
     return with_result_saved(request, in_session(request, work))
 
 
-def plan_refit(
-    session: Session, runs: Sequence[Manifest], source: Refit, rounds: int | None = None
-) -> Plan:
+def plan_refit(session: Session, runs: Sequence[Manifest], source: Refit) -> Plan:
     """Plan the refit of a run, or of all its folds, on the tables of the session's request."""
     asked, last = session.request.workflow, runs[-1]
     earlier, layout = last.provenance.workflow, last.result.inputs.pinned
@@ -61,7 +57,8 @@ def plan_refit(
         key: params[key] for key in params if key not in (*unused, "rounds", "early_stopping")
     }
     # The table is stored with its split's column, as the earlier runs had it.
-    with_split = asked.model_copy(update={"validation": earlier.split and earlier.validation})
+    split = earlier.calibration_splits[0] if earlier.calibration_splits else earlier.split
+    with_split = asked.model_copy(update={"validation": split and Validation(**split.plain())})
     table = session.tables.read_training(with_split, params)
     id = table.ingested.dataset.id
     if asked.validation and not asked.split:
@@ -73,13 +70,13 @@ def plan_refit(
             request=replace(session.request, origin=None),
             tables=replace(tables, ingested=others, frames=frames, origin=None),
         )
-    splits = [split for run in runs for split in _splits(run)] if asked.calibration else None
+    splits = [each for run in runs for each in _splits(run)] if asked.calibration else None
     keys: dict[str, Any] = {key: getattr(asked, key) for key in _AS_REQUESTED}
     keys |= dict.fromkeys(("validation", "early_stopping", "min_delta"))
     keys |= {
         "data": table.workflow.data.stored_as(id),
         "params": params,
-        "rounds": rounds or refit_rounds([run.result for run in runs]),
+        "rounds": refit_rounds([run.result for run in runs]),
         "pinned": layout and Pin(**layout.plain()),
         "calibration_splits": splits,
         "search": asked.search,  # it tells which settings were there for the other trials

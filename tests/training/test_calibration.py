@@ -1,14 +1,16 @@
 """A calibration against scikit-learn's, on any cluster, and in every way that a model is used."""
 
+import json
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
 from scipy.special import logit
 from sklearn.calibration import _SigmoidCalibration
 from sklearn.isotonic import IsotonicRegression
-from sklearn.metrics import brier_score_loss, confusion_matrix
+from sklearn.metrics import brier_score_loss, confusion_matrix, log_loss
 
 import orchestrator
 from orchestrator import DamagedError, InputError
@@ -100,6 +102,12 @@ def test_a_curve_of_many_steps_is_cut_down():
     assert abs(np.interp(chances, curve.x, curve.y) - masses[0] / 4999).max() < 0.005
 
 
+@pytest.mark.parametrize("x", [[0.5, 0.2], [0.5, 0.5], [0, 5e-324], [0.5]])
+def test_a_curve_that_could_give_no_number_is_refused(x):
+    with pytest.raises(InputError, match="one length, and ascend"):
+        Isotonic.parse({"x": x, "y": [0, 1]}, "The curve")
+
+
 @pytest.mark.parametrize("chances", [[0.3] * 4, [0, 1e-9, 1, 1]], ids=["equal", "parted"])
 def test_a_sigmoid_of_scores_that_tell_nothing_or_all(chances):
     chances, truth = np.float32(chances * 10), np.array([0.0, 0, 1, 1] * 10)
@@ -111,8 +119,9 @@ def test_a_sigmoid_of_scores_that_tell_nothing_or_all(chances):
 
 def test_predictions_metrics_and_the_report_follow_it(train, tmp_path):
     later = loans(seed=2)
+    later["bad"] ^= later.index % 3 == 0
     options = {"validation": 0.3, "features": [*"abc"], "holdouts": {"later": later}}
-    options |= {"eval_metric": ["error", "brier"], **OVERFITTING}
+    options |= {"eval_metric": ["error", "brier", "logloss"], **OVERFITTING}
     plain = train(loans(), "bad", **options)
     # The threshold is one of the curve's own steps, on which many rows lie.
     fitted = train(loans(), "bad", calibration="isotonic", **options)
@@ -128,7 +137,9 @@ def test_predictions_metrics_and_the_report_follow_it(train, tmp_path):
     expected = {
         "error": (predicted.prediction != later.bad).mean(),
         "brier": brier_score_loss(later.bad, chances),
+        "logloss": log_loss(later.bad, chances),
     }
+    assert (chances == ~later.bad).any()  # it was certain, and wrong
     assert run.metrics["later"] == run.evaluate(later).metrics == pytest.approx(expected, 1e-6)
     verdict = orchestrator.report(run, tmp_path / "page.html", replay=False, progress=False)
     figures = verdict.validation.sets["later"]
@@ -136,7 +147,9 @@ def test_predictions_metrics_and_the_report_follow_it(train, tmp_path):
     assert "later" in verdict.validation.confirmed
     assert figures.confusion == confusion_matrix(later.bad, predicted.prediction).tolist()
     assert figures.uncalibrated.metrics["brier"].value == plain.metrics["later"]["brier"]
-    assert ">Before<" in (tmp_path / "page.html").read_text()
+    page = (tmp_path / "page.html").read_text()
+    assert ">Before<" in page
+    assert "fitted on the validation rows, which flatters their figures" in page
     differences = orchestrator.diff(fitted, run)
     assert not differences.same_model
     assert "another calibration or threshold" in diff_headline(differences)
@@ -160,6 +173,12 @@ def test_an_estimator_and_its_file(client, store, tmp_path):
     for each in (model, loaded):
         np.testing.assert_allclose(each.predict_proba(new)[:, 1], expected, atol=1e-5)
         assert (each.predict(new) == (expected > 0.2)).all()
+    booster = xgboost.Booster(model_file=tmp_path / "model.json")
+    encoding = json.loads(booster.attr("orchestrator"))
+    encoding["calibration"]["curves"] *= 2
+    booster.set_attr(orchestrator=json.dumps(encoding))
+    with pytest.raises(InputError, match="attribute orchestrator that cannot be read"):
+        loaded.load_model(booster.save_raw())
 
 
 @pytest.mark.thorough

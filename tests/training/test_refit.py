@@ -160,6 +160,18 @@ def test_a_calibration_is_fitted_on_what_the_split_holds_out(train, refit, repla
     assert refit(run).manifest.result == train(workflow=run.workflow).manifest.result
 
 
+@pytest.mark.thorough
+def test_a_calibrated_refit_is_refitted_on_new_rows(train, refit, store):
+    split, new = {"column": "day", "from": 3}, grouped(loans(700, seed=1))
+    options = {"validation": split, "calibration": "sigmoid", "rounds": 1, **FEATURES}
+    tuned = train(grouped(loans(600)), "bad", **options)
+    result = refit(refit(tuned), data=new, store=store).manifest.result
+    assert (result.rows, result.model.calibration.rows) == ({"train": 700}, 280)
+    assert result == refit(tuned, data=new, store=store).manifest.result
+    with pytest.raises(InputError, match=r"splits its rows as before.*no training rows"):
+        refit(tuned, data=new.assign(day=new.day + 5), store=store)
+
+
 def test_what_cannot_be_refitted(train, refit, tmp_path):
     table = grouped(loans(600))
     split = {"column": "day", "from": 3, "until": 4}
@@ -168,8 +180,6 @@ def test_what_cannot_be_refitted(train, refit, tmp_path):
         refit(run)
     with pytest.raises(InputError, match='no argument "params"'):
         refit(run, params={})
-    with pytest.raises(InputError, match="rounds"):
-        refit(run, data=table, rounds=0, store=tmp_path / "new")
     manifest = tmp_path / "run/manifest.json"
     manifest.write_text(manifest.read_text().replace('"guard": "repair"', '"guard": "off"'))
     with pytest.raises(DamagedError, match="was edited"):

@@ -26,7 +26,6 @@ def refit(
     manifest: Recorded,
     *,
     data: Table = None,
-    rounds: int | None = None,
     store: Location | None = None,
     out: Location | None = None,
     tags: Mapping[str, str] | None = None,
@@ -42,8 +41,6 @@ def refit(
     ----------
     data
         A table to train on in place of the stored training and validation rows.
-    rounds
-        How many rounds. The default is the best round, or its mean over the folds.
     store
         The store to train in. By default the run's, but for a zip or with `data`, `.orchestrator`.
     out
@@ -69,16 +66,14 @@ def refit(
         if data is None:
             source = source.model_copy(update={"erased": erased_rows(last, workflow, home) or None})
         layout = last.manifest.result.inputs.pinned
-        given: dict[str, Any] = {"rounds": rounds, "out": out, "tags": tags, **options}
-        given |= {"store": home.location, "progress": progress}
+        given: dict[str, Any] = {"out": out, "tags": tags, "progress": progress, **options}
+        given["store"] = home.location
         given["workflow"] = workflow.plain() | ({"pinned": layout.plain()} if layout else {})
         with requested(data, None, given) as request:
             for text in notices:
                 request.notify(text)
-            manifests, count = [run.manifest for run in runs], rounds and request.workflow.rounds
-            return as_run(
-                request, partial(train_refit, runs=manifests, source=source, rounds=count)
-            )
+            manifests = [run.manifest for run in runs]
+            return as_run(request, partial(train_refit, runs=manifests, source=source))
 
 
 def _chosen(
