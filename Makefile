@@ -29,7 +29,7 @@ XGBOOST ?= xgboost<3.6
 # A warning from CUDA's libraries is shown, but fails no test.
 GPU_TESTS := .venv-gpu/bin/pytest --numprocesses $(JOBS) --dist load -W default
 
-.PHONY: demo test test-gpu benchmark notebook lint docs
+.PHONY: demo test gpu-environment test-gpu benchmark notebook lint docs
 
 demo: $(UV)
 	$(INSTALL_$(PACKAGES)) --group demo
@@ -46,9 +46,13 @@ test: $(UV)
 	$(INSTALL_$(PACKAGES)) --group test
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup $(TESTS)
 
-test-gpu: $(UV)
-	UV_PROJECT_ENVIRONMENT=.venv-gpu $(UV) sync --locked --python $(PYTHON) --extra gpu --group test
-	$(UV) pip install --quiet --python .venv-gpu --upgrade-package xgboost "$(XGBOOST)"
+# The lock keeps the test group apart from the gpu extra, so the test tools come by name.
+gpu-environment: $(UV)
+	UV_PROJECT_ENVIRONMENT=.venv-gpu $(UV) sync --locked --python $(PYTHON) --extra gpu
+	$(UV) pip install --quiet --python .venv-gpu --upgrade-package xgboost "$(XGBOOST)" \
+		hypothesis pytest pytest-xdist
+
+test-gpu: gpu-environment
 	status=0; \
 	ORCHESTRATOR_TEST_GPU=1 $(GPU_TESTS) tests/engines/portable/test_gpu_gradients.py || status=1; \
 	$(GPU_TESTS) --cuda -k cuda -m "gpu_rounds or not thorough" tests/conformance || status=1; \
