@@ -20,7 +20,8 @@ from orchestrator.model import boosters, matrices, model_file
 from orchestrator.model.boosters import offsets
 from orchestrator.model.forest import Forest, Tree
 from orchestrator.model.gpu_routing import GpuRows, GpuTree, cell_type
-from orchestrator.records.recipe import Recipe
+from orchestrator.records.manifest import RECORDED_START, Inputs
+from orchestrator.records.recipe import Recipe, output_count
 
 _CERTAIN, _LEAST_SHARE = 1e30, 1e-6
 """XGBoost takes a weight of 0 as 1e-6. Beside that, even 1e24 wins every draw."""
@@ -79,13 +80,22 @@ def _inherited_margins(
 def is_routed(job: Job) -> bool:
     """Tell whether the portable engine sends rows down the trees without XGBoost.
 
-    On a CPU those are the scored rows, and on a GPU all. Before 3.5, XGBoost's GPU adds up a
-    forest's trees first, so those runs keep to its margins.
+    On a CPU those are the scored rows, and on a GPU all.
     """
     inputs = job.inputs
-    is_forest = inputs.recipe.params["num_parallel_tree"] > 1
-    adds_otherwise = inputs.device == "cuda" and is_forest and not is_mended(inputs.xgboost)
-    return not (inputs.dataset.table_schema.sparse or job.on_disk or adds_otherwise)
+    return not (inputs.dataset.table_schema.sparse or job.on_disk or _adds_forest_first(inputs))
+
+
+def _adds_forest_first(inputs: Inputs) -> bool:
+    """Tell whether runs with these inputs have had a round's trees added up first, by XGBoost.
+
+    Its GPU does so before 3.5, and since then where it predicts a single output.
+    """
+    params = inputs.recipe.params
+    if inputs.device == "cpu" or params["num_parallel_tree"] == 1:
+        return False
+    has_records = output_count(params) == 1 and inputs.arithmetic != RECORDED_START
+    return has_records or not is_mended(inputs.xgboost)
 
 
 def gpu_of(job: Job) -> Gpu | None:

@@ -63,9 +63,9 @@ def start_of(inputs: Inputs, base_score: list[float]) -> list[float]:
     return start or boosters.start_margin(inputs.recipe.params, base_score)
 
 
-def offsets_of(inputs: Inputs, rows: Rows, start: list[float]) -> F32 | None:
-    """Return the `base_margin` with which XGBoost begins at `start`, unless it needs none."""
-    if _depends_on_device(inputs) and (inputs.device == "cuda" or has_gpu_start(inputs)):
+def offsets_of(inputs: Inputs, rows: Rows, start: list[float], device: str) -> F32 | None:
+    """Return the `base_margin` that XGBoost needs on `device` to begin at `start`, if any."""
+    if _depends_on_device(inputs) and (device == "cuda") != has_gpu_start(inputs):
         shape = (len(rows), len(start)) if len(start) > 1 else len(rows)
         return np.full(shape, start, np.float32)
     return boosters.offsets(rows.base_margin, rows.exposure, start)

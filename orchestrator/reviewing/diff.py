@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator.engines.start import has_gpu_start
 from orchestrator.errors import DamagedError
 from orchestrator.events import ignore
 from orchestrator.model.comparing import NamedForest, first_difference, first_other_cover
 from orchestrator.predicting.predictor import BatchPredictor
 from orchestrator.records.locations import Location
-from orchestrator.records.manifest import Manifest
+from orchestrator.records.manifest import ARITHMETIC, GPU_START, RECORDED_START, Manifest
 from orchestrator.records.schema import Schema
 from orchestrator.replaying import changes
 from orchestrator.results.differences import Diff, Difference, Effect
@@ -31,7 +32,11 @@ def _differences(
 
 
 def _recipe(manifest: Manifest) -> dict[str, Any]:
-    settings = changes.settings(manifest.result.inputs)
+    inputs = manifest.result.inputs
+    settings = changes.settings(inputs)
+    if settings["arithmetic"] in (RECORDED_START, GPU_START):  # the other device calls it this
+        settings["arithmetic"] = ARITHMETIC
+    settings["start margin"] = "a GPU's own" if has_gpu_start(inputs) else "as recorded"
     settings["classes"] = manifest.result.model.classes
     settings |= {f"custom.{key}": value for key, value in settings.pop("custom", {}).items()}
     shown_elsewhere = ("dataset", "validation", "xgboost", "device")

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import SimpleNamespace
@@ -211,10 +212,14 @@ def test_the_gpu_check_itself_runs_on_the_cpu(capsys):
 
 
 @pytest.mark.slow
-def test_with_dask_cuda_installed_the_missing_gpu_is_named(tmp_path):
-    environment = os.environ | {"UV_PROJECT_ENVIRONMENT": str(ROOT / ".venv-gpu")}
-    sync = [find_uv_bin(), "sync", "--frozen", "--extra", "gpu", "--no-compile-bytecode"]
-    subprocess.run(sync, cwd=ROOT, env=environment, check=True, capture_output=True)
+def test_with_dask_cuda_installed_the_gpu_tests_load_and_the_missing_gpu_is_named(tmp_path):
+    settings = [f"UV={find_uv_bin()}", f"PYTHON={sys.executable}"]
+    environment = os.environ | {"UV_COMPILE_BYTECODE": "0"}
+    run = partial(subprocess.run, cwd=ROOT, env=environment, check=True, capture_output=True)
+    run(["make", "gpu-environment", *settings])
+    tests = ["tests/engines/portable/test_gpu_gradients.py", "tests/conformance"]
+    run([".venv-gpu/bin/pytest", "--collect-only", "--cuda", *tests])
+    run([".venv-gpu/bin/python", "-c", "import benchmarks.gpu, cuda.core, cupy"])
     table(50).to_csv(tmp_path / "rows.csv")
     line = "train rows.csv --label value --device cuda --out out --json"
     program = ROOT / ".venv-gpu/bin/orchestrator"
@@ -233,10 +238,21 @@ def test_a_cluster_started_for_gpus_does_not_train_on_the_cpu(client, store, mon
 
 
 @pytest.mark.thorough
-def test_a_forest_resumes_where_its_rounds_stay_on_the_gpu(train, client):
-    settings = SMALL | {"params": {"num_parallel_tree": 2}, "rounds": 3}
+@pytest.mark.parametrize(
+    ("label", "objective", "is_routed"),
+    [
+        ("yes", "binary:logistic", INSTALLED >= (3, 5)),
+        ("kind", "multi:softprob", INSTALLED >= (3, 5)),
+        ("value", "reg:squarederror", False),
+    ],
+)
+def test_a_forest_resumes_unless_its_records_have_xgboosts_margins(
+    label, objective, is_routed, train, client
+):
+    params = {"objective": objective, "num_parallel_tree": 2}
+    settings = SMALL | {"label": label, "params": params, "rounds": 3}
     with as_gpus(client):
         train(table(300), **settings | {"rounds": 2}, device="cuda")
         run = train(table(300), **settings, device="cuda")
-    assert run.manifest.provenance.resumed_from == (2 if INSTALLED >= (3, 5) else None)
+    assert run.manifest.provenance.resumed_from == (2 if is_routed else None)
     assert run.digest == train(table(300), **settings).digest

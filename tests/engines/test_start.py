@@ -10,6 +10,7 @@ import orchestrator
 from orchestrator.auditing.independent.xgboost_growth import Growth
 from orchestrator.compat import xgboost_booster
 from orchestrator.engines import start
+from orchestrator.ingest.shards import Rows
 from orchestrator.model import boosters
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.objectives import OBJECTIVES
@@ -87,6 +88,9 @@ def test_each_run_is_held_to_the_one_start_that_its_inputs_name(
             saved = claimed(run, folder, device="cuda", arithmetic=arithmetic)
             assert audit(saved, independent=True).identical == (arithmetic == honest)
             assert replay(saved, device="cpu", workers=1).identical == (arithmetic == honest)
+    assert orchestrator.diff(plain, tmp_path / "3 as 3").recipe == []
+    (other,) = orchestrator.diff(tmp_path / "1 as 1", tmp_path / "3 as 3").recipe
+    assert (other.name, other.a, other.b) == ("start margin", "a GPU's own", "as recorded")
     assert not audit(claimed(early, tmp_path / "cpu", arithmetic=1), independent=True).identical
     assert audit(tmp_path / "1 as 1", device="cpu").identical
     replay(tmp_path / "1 as 1", device="cpu", workers=1, out=tmp_path / "again")
@@ -112,6 +116,19 @@ def test_only_a_gpu_run_that_took_a_logarithm_gets_a_new_id(settings, arithmetic
     on_a_gpu = start.with_start(inputs.model_copy(update={"device": "cuda"}), gpu_start=False)
     assert on_a_gpu.arithmetic == arithmetic
     assert not start.has_gpu_start(on_a_gpu)
+
+
+def test_xgboost_is_given_offsets_only_where_it_would_derive_another_start(train):
+    """From 3.5 they turn off its cache, without which an earlier forest would not replay."""
+    params = {"objective": "count:poisson"}
+    inputs = train(
+        table(50), "count", features=["x"], rounds=1, params=params
+    ).manifest.result.inputs
+    rows = Rows(None, np.empty(2, np.uint64), np.ones(2, np.float32))
+    for gpu_start, other_device in ((True, "cpu"), (False, "cuda")):
+        run = start.with_start(inputs.model_copy(update={"device": "cuda"}), gpu_start=gpu_start)
+        given = [on for on in ("cpu", "cuda") if start.offsets_of(run, rows, [0.5], on) is not None]
+        assert given == [other_device]
 
 
 def note_prediction(booster, predict, matrix, **options):

@@ -149,7 +149,7 @@ class PortableRank:
         self._running, self._routed = {}, {}
         read = partial(_read, shard.twins, booster)  # a method would make a cycle, and hold memory
         for name, rows in shard.rows.items():
-            offset = offsets_of(self._job.inputs, rows, self._start)
+            offset = offsets_of(self._job.inputs, rows, self._start, device)
             first = partial(boosters.first_margins, len(rows), self._start, offset)
             if self._gpu:
                 start = self._gpu.to_device(first())
@@ -312,7 +312,7 @@ class PortableRank:
         if self._shard.twins:
             model = to_ubjson(self._shard.twins.on_features(from_ubjson(model)))
         if self._guard:
-            offset = offsets_of(self._job.inputs, self._shard.probe, self._start)
+            offset = offsets_of(self._job.inputs, self._shard.probe, self._start, "cpu")
             saved, round = model_file.load(model), self._monitor.round - 1
             self._guard.check_saved(round, saved, offset, self._now.margin, self._booster)
         else:  # XGBoost may report a broken allreduce only at the next one, so there must be one
