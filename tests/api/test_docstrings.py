@@ -78,4 +78,5 @@ def test_an_estimator_shows_where_it_runs(name):
 
 
 def test_the_placement_options_are_the_fields_of_placement():
-    assert list(PlacementOptions.__annotations__) == [field.name for field in fields(Placement)]
+    names = [field.name for field in fields(Placement)]
+    assert [*PlacementOptions.__annotations__, "is_implied"] == names
