@@ -4,7 +4,8 @@
     openssl genpkey -algorithm ed25519 -out private.pem
     python workflows/production.py private.pem
 
-It writes to out/production. Signing needs the `sign` extra.
+Signing needs the `sign` extra. It writes to out/production. Remove that before another run, since
+its store refuses a table with the erased flight.
 """
 
 import sys
@@ -54,5 +55,13 @@ def run(workflows: Path, out: Path, key: Path, **cluster: Any) -> SimpleNamespac
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
     steps = run(Path(__file__).parent, Path("out/production"), Path(sys.argv[1]))
-    print(*vars(steps).values(), sep="\n\n")
+    print(steps.search, steps.model, "In December:", sep="\n\n")
+    for shift in (*steps.drift.scores, *steps.drift.features):
+        print(f"  {shift.name:<15} PSI {shift.psi:.3f}  {shift.state}")
+    for name, figures in steps.validation.sets.items():
+        print(f"  AUC on {name}: {figures.metrics['auc'].value:.3f}")
+    print(f"\nErased {steps.erasure.rows} row(s). The record is in {steps.erasure.record}.")
+    print(steps.refitted)

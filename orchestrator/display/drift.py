@@ -20,17 +20,15 @@ def headline(report: DriftReport) -> str:
     rows = text.count(report.rows, "row")
     if report.shifted:
         return f"Shifted in {rows}: {listed(list(map(quoted, report.shifted)), 5)}."
-    if not report.ok:
-        return f"Not judged: there is nothing to compare {rows} with."
     return f"No shift in {rows}, at a PSI of {report.threshold:g}."
 
 
 def _rows(report: DriftReport) -> list[list[str]]:
     def row(shift: Shift, name: str, is_feature: bool) -> list[str]:
-        shares = [shift.missing, shift.missing_in_training, shift.unseen] if is_feature else []
-        cells = ["-" if share is None else percent(share) for share in shares] or [""] * 3
-        psi = "-" if shift.psi is None else f"{shift.psi:.4f}"
-        return [text.printable(name), psi, *cells, _STATES.get(shift.state, shift.state)]
+        shares = shift.missing, shift.missing_in_training, shift.unseen
+        cells = [percent(share) if is_feature else "" for share in shares]
+        state = _STATES.get(shift.state, shift.state)
+        return [text.printable(name), f"{shift.psi:.4f}", *cells, state]
 
     return [
         ["", "PSI", "missing", "in training", "unseen", ""],
@@ -49,8 +47,7 @@ def lines(report: DriftReport) -> Iterator[str]:
 
 
 def _verdict(report: DriftReport) -> Html:
-    good = report.ok if report.ok or report.shifted else None
-    return markup.verdict_box(good, headline(report), bullets(report.notes))
+    return markup.verdict_box(report.ok, headline(report), bullets(report.notes))
 
 
 def _table(report: DriftReport, most: int) -> Html:
@@ -64,8 +61,6 @@ def _table(report: DriftReport, most: int) -> Html:
 
 def _charts(report: DriftReport, most: int) -> Iterator[Html]:
     """Draw the largest PSIs, and the buckets of the first score and of up to `most` features."""
-    if report.training_rows is None:
-        return
     named = [(f"({score.name})", score) for score in report.scores[:3]]
     named += [(feature.name, feature) for feature in report.features[:_MOST_DOTS]]
     series = [Values("PSI", [shift.psi for _, shift in named], 1)]
@@ -73,7 +68,7 @@ def _charts(report: DriftReport, most: int) -> Iterator[Html]:
     names = [name for name, _ in named]
     chart = charts.rows("PSI against train", names, series, Axis(includes=[0]), marks)
     yield figure(chart, "The line is the threshold.")
-    moved = [f for f in report.features if f.state == "shifted" or (f.psi or 0) >= MODERATE]
+    moved = [f for f in report.features if f.state == "shifted" or f.psi >= MODERATE]
     for shift in (*report.scores[:1], *moved[:most]):
         chart = distribution(shift.name, shift.buckets, shift.shares, [0, 1])
         yield figure(chart, f"The buckets behind its PSI of {shift.psi:.3f}.")
@@ -88,7 +83,7 @@ def _view(report: DriftReport) -> str:
 
 def page(report: DriftReport, label: str, source: str) -> str:
     title = f"Drift of the model of {label}"
-    compared = report.training_rows and text.count(report.training_rows, "training row")
+    compared = text.count(report.training_rows, "training row")
     reading = (
         "The population stability index (PSI) says how far a distribution is from that in "
         f"training. A shift counts from {report.threshold:g}, unless chance explains it. "

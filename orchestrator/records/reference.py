@@ -24,6 +24,8 @@ class Distribution(Record):
     held_out: Counts | None = None
     """The counts to expect of new rows from the same source, where those would differ: they have
     some new categories, and the model is less sure of them."""
+    design_effect: Annotated[int, Field(ge=1, le=2**40)] | None = None
+    """How many rows tell as much as one independent row, where a group's rows are alike."""
 
 
 class Reference(Record):

@@ -19,9 +19,9 @@ class Shift:
     state: State
     """Past the threshold, it is `shifted`, unless `chance` in so few rows explains that, or it is
     `expected` of any new rows. It is `unknown` if the run holds too little to tell."""
-    psi: float | None
+    psi: float
     missing: float = 0.0
-    missing_in_training: float | None = None
+    missing_in_training: float = 0.0
     unseen: float = 0.0
     """The share with a category that the model does not know."""
     buckets: list[str] = field(default_factory=list)
@@ -38,11 +38,11 @@ class DriftReport(HasNotebookView):
     Attributes
     ----------
     ok, shifted
-        Whether all is known to be in order, and the names of what has shifted.
+        Whether nothing has shifted, and the names of what has.
     model, threshold
         The model's digest, and the PSI from which a shift counts.
     rows, training_rows
-        The rows of the table, and those that it is compared with. None if the run holds none.
+        The rows of the table, and those that it is compared with.
     features, scores
         Each one's `state`, `psi`, `missing` and `unseen` shares, and `buckets` with their `shares`.
         Those that have shifted come first, and then the largest PSI.
@@ -57,7 +57,7 @@ class DriftReport(HasNotebookView):
     model: str
     threshold: float
     rows: int
-    training_rows: int | None
+    training_rows: int
     features: list[Shift]
     scores: list[Shift]
     notes: list[str]

@@ -115,9 +115,8 @@ class Counter(Shared):
             buckets.count_feature(feature, values, rows, unseen.get(name, 0))
             for feature, name, values in zip(self.features, self._names, columns, strict=True)
         ]
-        if self.scores:
-            scores = self._score(batch.features, batch.base_margin).T
-            counts += [buckets.count_between(scores[s.position], s.cuts or []) for s in self.scores]
+        scores = self._score(batch.features, batch.base_margin).T
+        counts += [buckets.count_between(scores[s.position], s.cuts or []) for s in self.scores]
         return Tally(rows, counts)
 
     @cached_property

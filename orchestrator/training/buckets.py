@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, I64, Matrix
+from orchestrator.exact.arrays import F32, I64, U64, Matrix
 from orchestrator.exact.links import predict_from
 from orchestrator.ingest.bins import edges_of
 from orchestrator.ingest.shards import Coding, Rows
@@ -21,6 +21,8 @@ from orchestrator.training.scoring import Scoring, predictor, scoring_of
 BUCKETS = 10
 DECILES = [at / BUCKETS for at in range(BUCKETS)]
 _MOST_CATEGORIES = 20
+_FEWEST_ROWS = 5
+"""A manifest is handed on, and outlasts an erasure, so it has no value that marks fewer rows."""
 Scorer = Callable[[Matrix, F32 | None], F32]
 
 
@@ -72,10 +74,18 @@ def count_feature(buckets: Distribution, values: F32, rows: int, unseen: int = 0
 
 
 def of_number(position: int, values: F32, rows: int) -> Distribution:
-    low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
-    edges = edges_of(values, low, high, BUCKETS)
-    buckets = Distribution(position=position, cuts=_finite(cuts_of(edges).tolist()), counts=[])
+    buckets = Distribution(position=position, cuts=_number_cuts(np.sort(values)), counts=[])
     return buckets.model_copy(update={"counts": count_feature(buckets, values, rows).tolist()})
+
+
+def _number_cuts(ordered: F32) -> list[float]:
+    """Return the cuts of ascending values. Those among the few most extreme ones move inwards."""
+    if len(ordered) < 2 * _FEWEST_ROWS:
+        return []
+    cuts = cuts_of(edges_of(ordered, float(ordered[0]), float(ordered[-1]), BUCKETS))
+    low, high = ordered[_FEWEST_ROWS - 1], ordered[-_FEWEST_ROWS]
+    above = high + 1 if float(high).is_integer() else cuts_of(np.array([high]))[1]
+    return _finite(np.unique(cuts.clip(low, above)).tolist())
 
 
 def of_category(position: int, values: F32, rows: int, most_new: float) -> Distribution:
@@ -84,12 +94,36 @@ def of_category(position: int, values: F32, rows: int, most_new: float) -> Distr
     That is the Good-Turing estimate. It is too high for a sample, so `most_new` limits the share.
     """
     by_code = np.bincount(values.astype(np.int64))
-    codes = [code for code in most_frequent(by_code).tolist() if by_code[code]]
+    codes = [code for code in most_frequent(by_code).tolist() if by_code[code] >= _FEWEST_ROWS]
     buckets = Distribution(position=position, codes=codes, counts=[])
     *own, other, _, missing = counts = count_feature(buckets, values, rows).tolist()
     new = min(int(np.count_nonzero(by_code == 1)), other, math.ceil(most_new * rows))
     held_out = [*own, other - new, new, missing] if new else None
     return buckets.model_copy(update={"counts": counts, "held_out": held_out})
+
+
+def design_effects(
+    described: list[Distribution], features: Matrix, groups: U64, share: float
+) -> Iterator[int]:
+    """Yield Kish's design effect of each feature, from a `share` of the rows, sorted by group.
+
+    The likeness within groups is Cohen's kappa of the buckets of neighbouring rows.
+    """
+    pairs = np.flatnonzero(groups[1:] == groups[:-1])
+    sizes = np.unique(groups, return_counts=True)[1]
+    fellows = int(sizes @ (sizes - 1)) / len(groups) / share
+    for each in described:
+        column = features[:, each.position]
+        if not isinstance(column, np.ndarray):
+            column = column.toarray().ravel()
+            column[column == 0] = np.nan
+        places = column if each.cuts is None else np.searchsorted(each.cuts, column, "right")
+        places = np.where(np.isnan(column), 0, places + 1).astype(np.int64)
+        counts = np.bincount(places)
+        by_chance = len(pairs) * (int(counts @ counts) / len(places) ** 2)
+        agreeing = np.count_nonzero(places[pairs] == places[pairs + 1])
+        kappa = (agreeing - by_chance) / (len(pairs) - by_chance) if agreeing > by_chance else 0
+        yield round(1 + fellows * kappa)
 
 
 def of_score(position: int, scores: F32, held_out: F32 | None) -> Distribution:

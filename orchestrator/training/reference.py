@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,10 @@ from orchestrator.store.chunks import read_chunk
 from orchestrator.training import buckets
 
 MOST_FEATURES, MOST_OUTPUTS = 2000, 100
-_DESCRIBED, _SCORED = 2**15, {"train": 2**12, "validation": 2**11}
+_DESCRIBED, _SCORED = 2**15, 2**11
 """How many rows to take the features' and the scores' distributions from."""
 _NARROW = 128
+_SETS = "train", "validation"
 
 _Sample = dict[str, list[Rows]]
 
@@ -43,11 +45,10 @@ class Sampling:
 
     def __init__(self, cluster: Cluster, sets: Mapping[str, RowSet], coding: Coding) -> None:
         self._cluster, self._coding = cluster, coding
-        self._sets = {name: sets[name] for name in ("train", "validation") if name in sets}
-        self._width = len(sets["train"].dataset.table_schema.features)
-        self._begun = []
-        if self._width <= MOST_FEATURES:
-            self._begun.append(cluster.retrying(lambda: self._submit(list(range(self._width)))))
+        self._sets = {name: sets[name] for name in _SETS if name in sets}
+        width = len(sets["train"].dataset.table_schema.features)
+        self._all = list(range(width)) if width <= MOST_FEATURES else None
+        self._begun = [cluster.retrying(partial(self._submit, self._all))] if self._all else []
 
     def _submit(self, positions: list[int]) -> Any:
         tables: dict[str, dict[str, RowSet]] = {}
@@ -69,7 +70,7 @@ class Sampling:
 
         def attempt() -> Any:
             begun = self._begun.pop() if self._begun else None
-            described = begun or self._submit(watched_features(model, self._width))
+            described = begun or self._submit(self._all or _most_split_on(model))
             return self._cluster.gather([described])[0]
 
         rows, features, samples = self._cluster.retrying(attempt)
@@ -84,7 +85,7 @@ class Sampling:
 
 
 def _sample_rows(name: str, rows: RowSet) -> int:
-    return _affordable(_DESCRIBED if name == "train" else _SCORED[name], rows)
+    return _affordable(_DESCRIBED if name == "train" else _SCORED, rows)
 
 
 def _affordable(most: int, rows: RowSet) -> int:
@@ -129,7 +130,7 @@ def _describe(
 ) -> tuple[int, list[Distribution], dict[str, Rows]]:
     """Return the sample's size, its features' distributions, and each set's rows to score."""
     parts, table = [_sample(request, refs), *others], request.sets["train"]
-    blocks = {name: [block for part in parts for block in part.get(name, ())] for name in _SCORED}
+    blocks = {name: [block for part in parts for block in part.get(name, ())] for name in _SETS}
     samples = {name: Rows.join(own) for name, own in blocks.items() if own}
     rows, columns, features = len(samples["train"]), table.dataset.table_schema.features, []
     present = buckets.present_values(samples["train"].features, positions)
@@ -139,16 +140,20 @@ def _describe(
             features.append(buckets.of_category(at, values, rows, most_new))
         else:
             features.append(buckets.of_number(at, values, rows))
+    train = samples["train"]
+    if train.group is not None:
+        effects = buckets.design_effects(features, train.features, train.group, rows / table.rows)
+        features = [
+            each.model_copy(update={"design_effect": effect})
+            for each, effect in zip(features, effects, strict=True)
+        ]
     for name, sample in samples.items():
         draws = hashing.draw(sample.identities, hashing.REVIEW)
-        samples[name] = sample[np.argsort(draws)[: _affordable(_SCORED[name], table)]]
+        samples[name] = sample[np.argsort(draws)[: _affordable(_SCORED, table)]]
     return rows, features, samples
 
 
-def watched_features(model: bytes, features: int) -> list[int]:
-    """Return all features' positions, or of very many, those that the model splits on most."""
-    if features <= MOST_FEATURES:
-        return list(range(features))
+def _most_split_on(model: bytes) -> list[int]:
     splits: Counter[int] = Counter()
     for trees in Forest.of_file(model).rounds:
         for tree in trees:

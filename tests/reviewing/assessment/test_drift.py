@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import orchestrator
 from orchestrator import DamagedError, InputError, Manifest
 from orchestrator.cli.entry import app
-from orchestrator.training import reference
+from orchestrator.training import buckets, reference
 from tests.browser import chromium
 from tests.generated import FEATURES, table
 from tests.marks import thorough
@@ -128,6 +128,37 @@ def test_what_any_new_rows_would_show_is_no_shift(train):
     assert "rare" in lost.shifted
 
 
+@pytest.mark.parametrize("sparse", thorough([False, True], but=[False]))
+def test_a_few_queries_are_not_taken_for_many_rows(sparse, train):
+    def rows(queries, seed, shift=(0, 0)):
+        random, query = np.random.default_rng(seed), np.repeat(np.arange(queries), 40)
+        features = np.c_[random.normal(size=queries)[query], random.normal(size=len(query))] + shift
+        return scipy.sparse.csr_matrix(features) if sparse else features
+
+    features = rows(300, 0)
+    label = features @ np.ones(2) > 0
+    options = {"params": {"objective": "rank:ndcg"}, "rounds": 3}
+    run = train(features, label.astype(int), group=np.repeat(np.arange(300), 40), **options)
+    assert [f.design_effect for f in run.manifest.provenance.reference.features] == [40, 1]
+    for seed in range(1, 6):
+        found = run.drift(rows(10, seed))
+        assert (found.ok, by_name(found.features)["f0"].state) == (True, "chance")
+    assert "f1" in run.drift(rows(10, 1, (0, 1))).shifted
+    assert "f0" in run.drift(rows(100, 1, (1, 0))).shifted
+
+
+def test_the_reference_has_no_value_of_just_a_few_rows():
+    def cuts(*values):
+        return buckets.of_number(0, np.array(values, np.float32), 200).cuts
+
+    assert cuts(31.125, 7777.25, 123456.5) == cuts(5.5) == []
+    assert cuts(*[0] * 100, 7777.25, 123456.5) == cuts(*[0] * 100, 1) == [1]
+    assert cuts(-99.5, -7.25, *[2] * 50, *[3] * 50) == [2, 3]
+    assert max(cuts(*[0.25] * 50, *[0.5] * 50, 0.75)) == np.nextafter(np.float32(0.5), 1)
+    towns = buckets.of_category(0, np.array([0] * 9 + [1, 2, 2], np.float32), 12, 1)
+    assert (towns.codes, towns.counts) == ([0], [9, 3, 0, 0])
+
+
 def test_a_bundle_without_rows_gives_the_same_and_the_command_exits_1(trained, later, tmp_path):
     run, bundle, data = trained("plain"), tmp_path / "run.zip", tmp_path / "later.csv"
     orchestrator.export(run, bundle, data=False)
@@ -214,19 +245,14 @@ def test_a_run_with_no_reference_takes_it_from_its_store(trained, later):
 
 
 @pytest.mark.parametrize("guarantee", thorough(["portable", "pinned"], but=["portable"]))
-def test_a_released_bundle_gives_what_it_holds(guarantee, tmp_path):
+def test_a_released_bundle_needs_its_rows(guarantee, tmp_path):
     bundle = FIXTURES / f"release-0.1.0/xgboost-3.2.0/{guarantee}.zip"
     rows = pd.read_csv(FIXTURES / "format-1/rows.csv")
     found = orchestrator.drift(bundle, rows)
     assert (found.ok, found.scores[0].state) == (True, "stable")
     orchestrator.export(bundle, tmp_path / "bare.zip", data=False)
-    bare = orchestrator.drift(tmp_path / "bare.zip", rows)
-    assert (bare.ok, bare.shifted, bare.scores) == (False, [], [])
-    assert "earlier release" in bare.notes[0]
-    assert {(s.name, s.missing, None) for s in found.features} == {
-        (s.name, s.missing, s.psi) for s in bare.features
-    }
-    assert orchestrator.drift(tmp_path / "bare.zip", rows.assign(tree="elm")).shifted == ["tree"]
+    with pytest.raises(InputError, match=r"earlier release.*save the run anew"):
+        orchestrator.drift(tmp_path / "bare.zip", rows)
 
 
 @pytest.mark.parametrize(
