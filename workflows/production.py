@@ -61,7 +61,6 @@ if __name__ == "__main__":
     print(steps.search, steps.model, "In December:", sep="\n\n")
     for shift in (*steps.drift.scores, *steps.drift.features):
         print(f"  {shift.name:<15} PSI {shift.psi:.3f}  {shift.state}")
-    for name, figures in steps.validation.sets.items():
-        print(f"  AUC on {name}: {figures.metrics['auc'].value:.3f}")
+    print(f"The AUC there is {steps.validation.sets['later'].metrics['auc'].value:.3f}.")
     print(f"\nErased {steps.erasure.rows} row(s). The record is in {steps.erasure.record}.")
     print(steps.refitted)
