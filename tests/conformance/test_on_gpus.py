@@ -145,7 +145,8 @@ def _watch(edit):
 
         def empty(self, shape, dtype):
             array = super().empty(shape, dtype)
-            _watched["made"].append(weakref.ref(array))
+            memory = getattr(array, "_values", array)  # which its views and XGBoost hold too
+            _watched["made"].append(weakref.ref(memory))
             return array
 
         def _compiled(self, source):
