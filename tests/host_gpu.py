@@ -137,8 +137,6 @@ def _launcher(source):
 
 
 class HostGpu(device.Gpu):
-    name = "cpu"
-
     def __init__(self):
         self._cupy = SimpleNamespace(
             empty=_unset, zeros=lambda shape, dtype: HostArray(np.zeros(shape, dtype))

@@ -1,14 +1,14 @@
 """Running a kernel's Python on the symbols of `tracing.py`, in place of its compiled code.
 
 Loops are unrolled, so the one over the rows leaves a single row's arithmetic. Both sides of a
-branch are taken, and each assignment holds only where its conditions do.
+branch are taken, and each assignment holds only where its conditions do. Conditions are joined
+with `&` and `|`, since `and` and `or` would ask whether one is true.
 """
 
 import ast
 import inspect
 from collections.abc import Callable
 from functools import cache, partial, reduce
-from itertools import pairwise
 from types import CodeType, SimpleNamespace
 from typing import Any
 
@@ -36,8 +36,6 @@ _IN_PLACE_OF = {
     "max": lambda *values: reduce(lambda most, new: choose(new > most, new, most), values),
     "min": lambda *values: reduce(lambda least, new: choose(new < least, new, least), values),
     "_choose": choose,
-    "_all": lambda *tests: reduce(np.logical_and, tests),
-    "_any": lambda *tests: reduce(np.logical_or, tests),
 }
 
 
@@ -106,30 +104,17 @@ def _compiled(expression: ast.expr) -> CodeType:
 
 @cache
 def _parsed(function: Callable[..., Any]) -> ast.FunctionDef:
-    module = _WithoutShortCuts().visit(ast.parse(inspect.getsource(function)))
+    module = _Plain().visit(ast.parse(inspect.getsource(function)))
     definition: ast.FunctionDef = module.body[0]
     return definition
 
 
-class _WithoutShortCuts(ast.NodeTransformer):
-    """Rewrites each expression for which Python would ask whether a value is true."""
-
-    def _call(self, name: str, *arguments: ast.expr) -> ast.Call:
-        return ast.Call(ast.Name(name), [self.visit(argument) for argument in arguments], [])
+class _Plain(ast.NodeTransformer):
+    """Rewrites `a if b else c` as a call, and `a += b` as an assignment."""
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        return self._call("_choose", node.test, node.body, node.orelse)
-
-    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        return self._call("_all" if isinstance(node.op, ast.And) else "_any", *node.values)
-
-    def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        if len(node.ops) == 1:
-            return self.generic_visit(node)
-        steps = zip(node.ops, pairwise([node.left, *node.comparators]), strict=True)
-        return self._call(
-            "_all", *(ast.Compare(left, [op], [right]) for op, (left, right) in steps)
-        )
+        parts = [self.visit(part) for part in (node.test, node.body, node.orelse)]
+        return ast.Call(ast.Name("_choose"), parts, [])
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
         value = ast.BinOp(node.target, node.op, self.visit(node.value))

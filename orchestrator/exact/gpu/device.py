@@ -31,9 +31,6 @@ def with_prelude(source: str) -> str:
 class Gpu:
     """This process's GPU. Threads may share it, and their work runs in the order of their calls."""
 
-    name = "cuda"
-    """What XGBoost calls the device that holds these arrays."""
-
     def __init__(self) -> None:
         self._cupy = import_module("cupy")
 

@@ -87,7 +87,7 @@ def _normal(low: F64, high: F64, width: F64) -> F64:
         if width[at] * (1 + abs(middle)) < _NARROW:
             loss = 0.5 * middle * middle + HALF_LOG_TAU - (log_of(width[at]) if width[at] else 0.0)
             out[0, at], out[1, at], out[2, at] = loss, middle, 1.0
-        elif low[at] != -np.inf or high[at] != np.inf:
+        elif (low[at] != -np.inf) | (high[at] != np.inf):
             near, far = (-high[at], -low[at]) if middle < 0 else (low[at], high[at])
             loss, slope, curvature = _normal_interval(near, far, width[at])
             out[0, at], out[1, at], out[2, at] = loss, -slope if middle < 0 else slope, curvature
@@ -97,7 +97,7 @@ def _normal(low: F64, high: F64, width: F64) -> F64:
 @inlined
 def _filled(width: float) -> float:
     """Return 1 - exp(-width), or 1 for an exact time."""
-    return width * decay_ratio(width) if 0 < width < np.inf else 1.0
+    return width * decay_ratio(width) if (width > 0) & (width < np.inf) else 1.0
 
 
 @row_wise
