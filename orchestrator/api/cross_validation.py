@@ -88,7 +88,7 @@ class CrossValidation:
 
     def lines(self) -> list[str]:
         """Return the table of folds that `orchestrator cv` prints."""
-        facts = [("cv", self.manifest.digest), ("id", self.manifest.id)]
+        facts = [("cv id", self.manifest.id), ("manifest", self.manifest.digest)]
         return text.columns(self._rows()) + text.aligned(facts)
 
     def summary(self) -> dict[str, Any]:

@@ -108,8 +108,8 @@ class SearchRun:
         lines = [text.search_headline(result), *text.columns(text.trial_rows(result)[: _SHOWN + 1])]
         if len(result.trials) > _SHOWN:
             lines.append(f"and {len(result.trials) - _SHOWN:,} more")
-        manifest = self.manifest
-        facts = [("model", self.best.digest), ("search", manifest.digest), ("id", manifest.id)]
+        facts = [("model", self.best.digest), ("search id", self.manifest.id)]
+        facts += [("manifest", self.manifest.digest)]
         return lines + text.aligned([*facts, ("best_params", text.value(self.best_params, 2000))])
 
     def summary(self) -> dict[str, Any]:

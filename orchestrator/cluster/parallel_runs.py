@@ -3,7 +3,7 @@
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from itertools import product
 from secrets import token_hex
@@ -57,7 +57,8 @@ def run_in_parallel(
 ) -> list[R]:
     """Call `work` on each item, on so many `workers` at a time, and return the results in order.
 
-    Events reach the listener on the calling thread. The first error ends all of the work.
+    Events reach the listener on the calling thread. The first error ends all of the work. The work
+    on an item may wait for that on earlier ones, which has always begun.
     """
     events = queue.SimpleQueue[Event]()
     ended = threading.Event()
@@ -76,8 +77,9 @@ def run_in_parallel(
             free.put(lane)
 
     pool = ThreadPoolExecutor(free.qsize(), "orchestrator-lane")
+    futures: list[Future[R]] = []
     try:
-        futures = [pool.submit(in_lane, item) for item in items]
+        futures.extend(pool.submit(in_lane, item) for item in items)
         while True:
             done, pending = wait(futures, 0.1, FIRST_EXCEPTION)
             raise_kept_interrupt()
@@ -88,4 +90,6 @@ def run_in_parallel(
                 return results
     finally:
         ended.set()
-        pool.shutdown(cancel_futures=True)
+        while futures and futures.pop().cancel():  # from the last, and none before one that runs
+            pass
+        pool.shutdown()

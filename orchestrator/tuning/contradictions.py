@@ -6,7 +6,9 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from orchestrator.records.cv_manifest import CvManifest, CvResult
+from orchestrator.records.folds import Gap
 from orchestrator.records.manifest import Result, RunRef, refit_rounds
+from orchestrator.records.search import Search
 from orchestrator.records.search_manifest import SearchResult
 from orchestrator.records.workflow import Split
 from orchestrator.replaying.changes import settings
@@ -33,6 +35,9 @@ def contradictions(whole: UnverifiedExperiment) -> Iterator[Change]:
     results: dict[int | None, list[Result]] = defaultdict(list)
     for part, run in whole.runs.items():
         results[part.trial].append(run.manifest.result)
+        made_as = run.manifest.provenance.part_of
+        if made_as and part.fold is not None and made_as.fold not in (None, part.fold):
+            yield Change("recipe", f"{part} was trained as fold {made_as.fold}")
     if isinstance(manifest, CvManifest):
         if not _are_folds(results[None]):
             yield Change("recipe", "the runs are not all the folds of one cross-validation")
@@ -51,12 +56,25 @@ def _are_folds(runs: Sequence[Result]) -> bool:
     """Return whether the runs differ only in their splits, and those are all of one division."""
     first, *others = (settings(run.inputs) | {"split": None, "pinned": None} for run in runs)
     splits = [run.inputs.recipe.split or Split() for run in runs]
-    kinds = {(s.folds, s.by, s.seed, s.stratified, s.column) for s in splits}
+    kinds = {
+        (s.folds, s.by, s.seed, s.stratified, s.column, s.train_through is None) for s in splits
+    }
     if any(other != first for other in others) or len(kinds) > 1:
         return False
     if splits[0].column is None:
         return splits[0].folds == len(runs) and all(s.fold == at for at, s in enumerate(splits))
     return splits[-1].until is None and all(a.until == b.start for a, b in pairwise(splits))
+
+
+def _are_as_asked(search: Search, folds: Sequence[Result]) -> bool:
+    """Return whether the folds are of the search's kind. The size of a gap is not checked."""
+    split = folds[0].inputs.recipe.split or Split()
+    asked = [(search.forward, split.column), (search.by, split.by)]
+    return (
+        _are_folds(folds)
+        and all(name in (None, column) for name, column in asked)
+        and bool(Gap.parse(search.gap or 0).amount) == (split.train_through is not None)
+    )
 
 
 def _is_refit(named: RunRef, refit: Result, winner: Sequence[Result]) -> bool:
@@ -85,7 +103,7 @@ def _in_trials(recorded: SearchResult, results: list[list[Result]]) -> Iterator[
         and recorded.maximize == winner[0].inputs.recipe.maximises(str(plan.metric))
         and recorded.dataset == winner[0].inputs.dataset.id
         and len(winner) == (plan.folds or 1)
-        and (plan.folds is None or _are_folds(winner))
+        and (plan.folds is None or _are_as_asked(plan, winner))
     ):
         yield Change("recipe", "the search's settings do not fit its trials")
         return

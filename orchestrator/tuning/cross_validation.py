@@ -54,7 +54,7 @@ class Folded:
         return CvManifest.of([bundle.manifest for bundle in self.bundles])
 
     def folders_in(self, out: Location) -> list[str]:
-        return [folder_of(out, fold) for fold in range(len(self.bundles))]
+        return [join(absolute(out), Part(fold=fold).folder) for fold in range(len(self.bundles))]
 
     def save(self, out: Location) -> None:
         """Save the folds in place of any earlier ones in `out`, of which there may be more."""
@@ -65,12 +65,12 @@ class Folded:
 
     def keep_or_save(self, out: Location, notify: saving.Notify) -> "Folded":
         """Save the folds that `out` holds no equal of. Return the folds that are then there."""
-        folder = Folder(absolute(out))
-        kept = list(map(saving.equal_in, self.folders_in(out), self.bundles))
+        folder, places = Folder(absolute(out)), self.folders_in(out)
+        kept = list(map(saving.equal_in, places, self.bundles))
         new = [fold for fold, equal in enumerate(kept) if equal is None]
         extra = _extra_folds(out, len(kept))
         for fold in new:
-            saving.announce_replacing(folder_of(out, fold), self.bundles[fold], notify)
+            saving.announce_replacing(places[fold], self.bundles[fold], notify)
         if extra:
             notify(f"Removing {len(extra)} fold(s) of an earlier cross-validation from {folder}.")
         folded = replace(self, bundles=[kept[fold] or b for fold, b in enumerate(self.bundles)])
@@ -113,10 +113,6 @@ def _check_out(request: Request, out: Location, folds: int) -> None:
     workflow = request.workflow
     tables = [workflow.data, *(workflow.holdouts or {}).values()]
     refuse_inputs(join(absolute(out), PREDICTIONS), workflow.upstream or (), tables)
-
-
-def folder_of(out: Location, fold: int) -> str:
-    return join(absolute(out), Part(fold=fold).folder)
 
 
 def cross_validate(request: Request, folds: Folds, *, predict: bool) -> Folded:

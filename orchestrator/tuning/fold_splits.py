@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -120,7 +121,8 @@ def values_before(values: pa.Array, start: int, gap: Gap, column: str) -> int:
         return bisect_left(values, end, hi=start, key=lambda value: _moment(value.as_py()) or end)
     if isinstance(first, str):  # such as a quarter's name, so the gap counts values
         return max(start - math.ceil(gap.amount), 0)
-    return bisect_left(values, first - gap.amount, hi=start, key=lambda value: value.as_py())
+    last = Decimal(str(first)) - Decimal(str(gap.amount))  # as floats, 0.8 - 0.1 is above 0.7
+    return bisect_left(values, last, hi=start, key=lambda value: Decimal(str(value.as_py())))
 
 
 def _moment(value: object) -> datetime | None:

@@ -64,6 +64,9 @@ def test_verify_finds_a_fold_that_was_changed_or_left_out(made, tmp_path):
     fewer = CvManifest.of([run.manifest for run in made.cv.folds[:2]])
     (tmp_path / "cv.json").write_bytes(fewer.to_json())
     assert "not all the folds" in orchestrator.verify(tmp_path).problems[0]
+    later = orchestrator.cv(ROWS, "value", folds=3, forward="month", **made.options).folds[1:]
+    (tmp_path / "cv.json").write_bytes(CvManifest.of([run.manifest for run in later]).to_json())
+    assert "fold 0 was trained as fold 1" in orchestrator.verify(tmp_path).problems[0]
     edited = json.loads(made.cv.manifest.to_json())
     edited["result"]["metrics"]["validation"]["rmse"] = 0.1
     (tmp_path / "cv.json").write_text(json.dumps(edited))

@@ -123,6 +123,7 @@ MONTH_ENDS = pd.date_range("2023-10-31", periods=8, freq="ME")
         (range(1, 9), 2, 4),
         ([0.5, 1, 1.5, 2, 2.5, 3, 3.5], "1.25", 4),
         ([1, 2, 3, 4, 10, 20, 30], 10, 5),
+        ([0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8], 0.1, 5),
         (MONTH_ENDS.strftime("%Y-%m-%d"), "2 months", 4),
         (MONTH_ENDS.strftime("%Y-%m-%d"), "61 Days", 4),
         (MONTH_ENDS.strftime("%Y-%m-%dT23:00:00Z"), "9 weeks", 4),

@@ -122,10 +122,20 @@ def _with_a_fold_as_refit(result, provenance):
     return {"refit": result.trials[0].folds[0]}, {"manifests": manifests}
 
 
+def _claiming(keys, result, provenance):
+    return {"search": result.search.model_copy(update=keys)}, {}
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize(
     ("edit", "problem"),
-    [(_without_last_fold, "was not run as"), (_with_a_fold_as_refit, "the refit does not have")],
+    [
+        (_without_last_fold, "was not run as"),
+        (_with_a_fold_as_refit, "the refit does not have"),
+        (partial(_claiming, {"gap": None}), "settings do not fit"),
+        (partial(_claiming, {"forward": "steps"}), "settings do not fit"),
+        (partial(_claiming, {"by": "shop"}), "settings do not fit"),
+    ],
 )
 def test_an_edited_search_is_caught_though_resealed(edit, problem, done, tmp_path):
     parts = done[0].manifest.result, done[0].manifest.provenance
