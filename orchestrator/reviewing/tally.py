@@ -63,7 +63,8 @@ class Counter(Shared):
     def _reading(self) -> Source:
         """The table's own filter applies. That of training may name the label, or a past month."""
         unfiltered = self._reader.source_to_read(self.source.model_copy(update={"filter": None}))
-        return unfiltered.model_copy(update={"filter": self.source.filter})
+        filtered = unfiltered.model_copy(update={"filter": self.source.filter})
+        return filtered.used_for(predicting=False)  # a blank line or a footer is no row
 
     def count(self, cluster: Cluster, frame: Any) -> Tally:
         """Count `frame`, or else the source. Dask's blocks and files go to any workers."""

@@ -266,6 +266,19 @@ def test_an_edited_reference_is_refused(change, trained, later):
         orchestrator.drift(recording(run, edited), later)
 
 
+def test_a_spreadsheets_blank_lines_and_totals_are_no_rows(trained, later, tmp_path):
+    run, path = trained("plain"), tmp_path / "later.csv"
+    text, blank = later[FEATURES].to_csv(index=False), "," * (len(FEATURES) - 1) + "\n"
+    path.write_text(text + blank * 500)
+    found = run.drift(path)
+    assert found.rows == len(later)
+    assert by_name(found.features)["x"].missing == approx(later.x.isna().mean())
+    amounts = later[FEATURES].assign(amount=np.arange(len(later)) * 1.25)
+    path.write_text(f"{amounts.to_csv(index=False)}{blank[:-1]},{amounts.amount.sum()}\n")
+    with pytest.raises(InputError, match="row of totals"):
+        run.drift(path)
+
+
 def test_bad_input_is_named(trained, later, tmp_path):
     run = trained("plain")
     for data, options, message in (
