@@ -252,7 +252,7 @@ def test_a_child_run_reads_a_few_rows_as_its_parent_did(model, tmp_path):
     parent = train(first, rounds=1)
     few = first[:10].assign(gap=None)  # no cell tells the day from the month, or what a gap is
     child = train(few, parent=parent, rounds=1)
-    assert sorted(child.rows().day) == days[:10].tolist()
+    assert sorted(child.rows(sets=["train"]).day) == days[:10].tolist()
     assert orchestrator.replay(child, few, **model.placed).identical
     with pytest.raises(orchestrator.InputError, match=r'row 1, column "gap".*not a date'):
         train(few.assign(gap=1.5), parent=parent, rounds=1)

@@ -95,7 +95,7 @@ def test_arrays_with_labels_beside_them(train, replay, client):
         (x, y, w),
         (frame, pd.Series(y), w.tolist()),
         (da.from_array(x, chunks=(250, 2)), da.from_array(y, chunks=100), w),
-        (lazy[["f0", "f1", "f2"]], lazy["y"], lazy["w"]),
+        (lazy[["f0", "f1", "f2"]], lazy["y"].rename("label"), lazy["w"]),
     ):
         assert (
             train(features, labels, weight=weights, rounds=2).manifest.result

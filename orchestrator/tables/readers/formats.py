@@ -60,8 +60,10 @@ def stored_batches(
     """Yield what the file itself holds, or else `table` if the part is in memory."""
     if table is not None:
         return iter([Batch(part, table, part.first_row)])
-    own = READERS[part.format].batches
-    batches = kept.batches(part, names) if part.kept else own(part, reading, names)
+    if part.kept:
+        batches = kept.batches(part, names)
+    else:
+        batches = READERS[part.format].batches(part, reading, names)
     if reading.use.carrying and part.is_untyped:
         return (replace(b, table=trimmed(b.table), padded=b.table) for b in batches)
     return batches

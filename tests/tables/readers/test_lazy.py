@@ -296,8 +296,8 @@ def test_a_random_step_runs_once_for_features_and_labels(fit):
 @pytest.mark.thorough
 def test_arrays_that_dask_has_cut_apart_are_matched_by_position(client, files, store):
     table = dask.dataframe.read_parquet(files / "rows")
-    expected = stored(client, store, LEFT[FEATURES], label=LEFT.y)
     for label in (table.y.values, table.y.repartition(npartitions=2), table.y.to_dask_array()):
+        expected = stored(client, store, LEFT[FEATURES], label=label.compute())
         assert stored(client, store, table[FEATURES], label=label) == expected
     with pytest.raises(InputError, match=r"features have 3,000 rows, but .label. has"):
         stored(client, store, table[FEATURES], label=table.y.partitions[:2].values)
