@@ -3,9 +3,12 @@
 Each imports only what it needs, and uses all cores.
 """
 
+import os
 import sys
 
-PARAMS = {"objective": "binary:logistic", "eta": 0.1, "eval_metric": "auc"}
+SPLITS = {"max_cat_to_onehot": 4} if os.environ.get("SAME_SPLITS") else {}
+"""XGBoost 3.5 splits off one category at a time, unless it is given our default."""
+PARAMS = {"objective": "binary:logistic", "eta": 0.1, "eval_metric": "auc", **SPLITS}
 ROUNDS = 100
 TUNING_ROUNDS = 20
 SPACE = {"max_depth": [4, 6, 8], "eta": [0.1, 0.3]}

@@ -19,7 +19,7 @@ def _estimators(table):
     """Functions that make ours and XGBoost's."""
     return (
         lambda: orchestrator.Classifier(store=table.new()),
-        lambda: xgboost.XGBClassifier(enable_categorical=True),
+        lambda: xgboost.XGBClassifier(enable_categorical=True, **by_hand.SPLITS),
     )
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from benchmarks import generated
-from benchmarks.ratios.by_hand import categorised
+from benchmarks.ratios.by_hand import SPLITS, categorised
 from workflows.fetch_flights import flights
 
-LOGISTIC = {"objective": "binary:logistic", "max_depth": 8, "eta": 0.1}
+LOGISTIC = {"objective": "binary:logistic", "max_depth": 8, "eta": 0.1, **SPLITS}
 TIMETABLE = ["month", "day", "sched_dep_time", "sched_arr_time", "distance"]
 NAMES = ["weekday", "carrier", "origin", "dest"]
 
