@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from orchestrator.records.base import Digest, Metrics, Record, digest_of
-from orchestrator.records.manifest import FORMAT, Manifest, Result, RunRef, Sealed
+from orchestrator.records.manifest import Manifest, Result, RunRef, Sealed
 from orchestrator.records.parts import Part, mean
 from orchestrator.records.workflow import MAX_FOLDS
 
@@ -88,6 +88,4 @@ class CvManifest(Sealed):
         digests = [fold.digest for fold in folds]
         provenance = CvProvenance(store=folds[-1].provenance.store, manifests=digests)
         result = CvResult.of([fold.result for fold in folds])
-        body = {"format": FORMAT, "kind": "cv"}
-        body |= {"result": result.plain(), "provenance": provenance.plain()}
-        return cls.model_validate(body | {"digest": digest_of(body)})
+        return cls.of_kind("cv", result=result, provenance=provenance)

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from orchestrator.records.base import Digest, Record, digest_of
-from orchestrator.records.manifest import FORMAT, Sealed
+from orchestrator.records.base import Digest, Record
+from orchestrator.records.manifest import Sealed
 
 FILE = "erasure.json"
 
@@ -37,5 +37,4 @@ class ErasureRecord(Sealed):
 
     @classmethod
     def seal(cls, result: Erased) -> "ErasureRecord":
-        body = {"format": FORMAT, "kind": "erasure", "result": result.plain()}
-        return cls.model_validate(body | {"digest": digest_of(body)})
+        return cls.of_kind("erasure", result=result)

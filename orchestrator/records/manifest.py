@@ -283,6 +283,12 @@ class Sealed(Record):
     def to_json(self) -> bytes:
         return json.dumps(self.plain(), indent=1, allow_nan=False).encode() + b"\n"
 
+    @classmethod
+    def of_kind(cls, kind: str, **parts: Record) -> Self:
+        """Seal a file that names its `kind`, as all but a run's manifest do."""
+        body = {"format": FORMAT, "kind": kind, **{name: parts[name].plain() for name in parts}}
+        return cls.model_validate(body | {"digest": digest_of(body)})
+
     @property
     def is_sealed(self) -> bool:
         """Whether the content is still what the digest was computed from."""

@@ -4,9 +4,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from orchestrator.records.base import Digest, Record, digest_of
+from orchestrator.records.base import Digest, Record
 from orchestrator.records.lineage import Upstream
-from orchestrator.records.manifest import FORMAT, Git, RunRef, Sealed
+from orchestrator.records.manifest import Git, RunRef, Sealed
 from orchestrator.records.parts import REFIT, Part
 from orchestrator.records.search import Search
 from orchestrator.records.workflow import Count, WorkflowInManifest
@@ -98,6 +98,4 @@ class SearchManifest(Sealed):
 
     @classmethod
     def seal(cls, result: SearchResult, provenance: SearchProvenance) -> "SearchManifest":
-        body = {"format": FORMAT, "kind": "search"}
-        body |= {"result": result.plain(), "provenance": provenance.plain()}
-        return cls.model_validate(body | {"digest": digest_of(body)})
+        return cls.of_kind("search", result=result, provenance=provenance)
