@@ -1,6 +1,5 @@
 import json
 import shutil
-from functools import partial
 
 import dask.config
 import optuna
@@ -27,13 +26,6 @@ SMALL = {
     "space": {"max_depth": [1, 3]},
     "sampler": "grid",
 }
-
-
-@pytest.fixture
-def search(client, store, events):
-    return partial(
-        orchestrator.search, client=client, workers=2, store=store, progress=events.append
-    )
 
 
 @pytest.fixture(scope="module")

@@ -25,13 +25,6 @@ SMALL = {"features": ["x", "steps"], "rounds": 2, "space": {"max_depth": [1, 3]}
 SMALL |= {"sampler": "grid"}
 
 
-@pytest.fixture
-def search(client, store, events):
-    return partial(
-        orchestrator.search, client=client, workers=2, store=store, progress=events.append
-    )
-
-
 @pytest.fixture(scope="module")
 def frame():
     return table(900)
