@@ -5,7 +5,7 @@ A figure that is not defined, such as the AUC of one class alone, is None.
 """
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from orchestrator.results.view import HasNotebookView
 
@@ -39,6 +39,8 @@ class Band:
     """The share of the set's weight, and of its labels' sum, in this band and those above it."""
     lift: float | None
     """`actual`, relative to the whole set's. Like `gain`, it is None if a label is negative."""
+    interval: tuple[float, float] | None = None
+    """The 95% interval of `actual`, for these predictions. Chance explains an `expected` in it."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ class Outcome:
     confusion: list[list[float]] | None = None
     """For a class against all others: [[true no, false yes], [false no, true yes]]."""
     residuals: Residuals | None = None
+    interval: tuple[float, float] | None = None
+    """As in `Band`."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,28 @@ class Cutoff:
 
 
 @dataclass(frozen=True)
+class Skill:
+    """Whether a model beats no trees on a set, by more than chance."""
+
+    state: Literal["better", "no better", "worse", "unclear"]
+    """It is `unclear` if the set has too few rows to tell."""
+    metric: str
+    """The metric that shows it."""
+    gain: Estimate
+    """By how much that is better than the baseline, with a paired interval. Below 0 is worse."""
+
+
+@dataclass(frozen=True)
+class Weakness:
+    """What a weak segment falls short of: the mean of its column's other segments, by rows."""
+
+    metric: str
+    others: float
+    """Their value of the metric."""
+    others_skill: float
+
+
+@dataclass(frozen=True)
 class Segment:
     """The rows of one set that have one value of a column, or a range of values."""
 
@@ -112,6 +138,13 @@ class Segment:
     actual: float | None
     expected: float | None
     """As in `Outcome`, if the model has only one."""
+    interval: tuple[float, float] | None = None
+    baseline: float | None = None
+    """The first main metric, if the trees gave all of the segment's rows their mean."""
+    skill: Estimate = Estimate(None)
+    """The share of the way from `baseline` to a perfect score that the model goes."""
+    weakness: Weakness | None = None
+    """Set if it scores worse than the others, with under half of their skill, beyond chance."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +178,7 @@ class SetFigures:
     segments: dict[str, list[Segment]]
     """By column. A column that the set does not store is left out, and so is an empty segment."""
     uncalibrated: Uncalibrated | None = None
+    skill: Skill | None = None
 
 
 @dataclass(frozen=True)
@@ -226,6 +260,8 @@ class ModelValidation(HasNotebookView):
         What was left out, and why.
     threshold
         The run's threshold, by which `error` and the confusion matrix go. None stands for 0.5.
+    searched
+        The features that were searched for a weak segment. Only those with one are in `segments`.
     """
 
     model: str
@@ -243,6 +279,7 @@ class ModelValidation(HasNotebookView):
     contradictions: list[str]
     notes: list[str]
     threshold: float | None = None
+    searched: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
         metrics = self.sets[self.deciding_set].metrics
