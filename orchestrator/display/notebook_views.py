@@ -17,7 +17,7 @@ from orchestrator.display.markup import (
     verdict_box,
 )
 from orchestrator.display.notebook_frame import file_link, framed
-from orchestrator.records.lineage import cautions
+from orchestrator.records.cautions import cautions
 from orchestrator.records.manifest import Manifest
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.data import (
@@ -61,7 +61,7 @@ def _prepared_data(data: PreparedData) -> str:
 def _profile(profile: Profile) -> str:
     headline, rows = text.profile_parts(profile)
     head = ["Column", "Role", "Type", "Missing ", "Levels "]
-    return framed(tag("strong", headline), table(head, rows), _warnings(profile.warnings))
+    return framed(tag("strong", headline), table(head, rows), _warnings(cautions(profile.warnings)))
 
 
 @html_of.register

@@ -152,7 +152,7 @@ def run_lines(
     for name, metrics in result.metrics.items():
         rows.append((name, f"{result.rows.get(name, 0):,} rows  {metrics_text(metrics)}"))
     if in_full:
-        from orchestrator.records.lineage import cautions
+        from orchestrator.records.cautions import cautions
 
         sources = [" ".join(file.description.splitlines()) for file in sources_of(provenance)]
         inputs, schema = result.inputs, result.inputs.dataset.table_schema
@@ -345,12 +345,15 @@ def profile_parts(profile: Profile) -> tuple[str, list[tuple[str, str, str, str,
 
 
 def profile_lines(profile: Profile) -> list[str]:
+    from orchestrator.records.cautions import cautions
+
     headline, rows = profile_parts(profile)
     rows.insert(0, ("column", "role", "type", "missing", "levels"))
     width = max(len(row[0]) for row in rows)
     types = max(8, *(len(row[2]) for row in rows))
     table = [f"{n:{width}}  {role:11}  {t:{types}}  {m:>7}  {lv:>7}" for n, role, t, m, lv in rows]
-    return [headline, *map(str.rstrip, table), *(f"Warning: {text}" for text in profile.warnings)]
+    warnings = [f"Warning: {text}" for text in cautions(profile.warnings)]
+    return [headline, *map(str.rstrip, table), *warnings]
 
 
 def metrics_by_set(assessment: ModelValidation, names: Iterable[str]) -> list[list[str]]:

@@ -1,16 +1,21 @@
 """The records of where a run's rows came from, and of what was noticed about them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from orchestrator.errors import quoted
 from orchestrator.records.base import Digest, Record
 from orchestrator.records.column_types import Types
 from orchestrator.records.findings import Finding
 from orchestrator.records.workflow import Count, Filter, Scalar, Source
+
+_CRITICAL_G = 10.83
+"""Chance passes this once in 1,000 times, and in only half of those with too many matches."""
+_LEAST_ODDS = 1.5
+"""A set that has merely drifted towards the common rows matches somewhat more often too."""
+_LEAST_OLD_SAMPLE = 2**13
+"""Older records lack `sampled`. They took at least so many of a larger table's training rows."""
 
 
 class SourceFile(Record):
@@ -102,52 +107,36 @@ class Overlap(Record):
     """The rows whose group also has training rows."""
     repeated: Annotated[float, Field(ge=0, le=1)] | None = None
     """By content, the share of rows that would match by chance, going by the training rows."""
+    sampled: Count | None = None
+    """How many training rows `repeated` rests on."""
+    copies: int | None = None
+    """Those of `rows` whose values are too rare to meet by chance, however many others repeat."""
     without_id: int | None = None
     """By id, the rows whose id is missing, and which were therefore not compared."""
     unchecked: list[Digest] | None = None
     """The earlier runs whose rows could not be read, and so were not compared."""
-
-    def findings(self, name: str) -> Iterator[str]:
-        """Yield a sentence or two for each thing that a reader of the set's metrics should know."""
-        where = "Validation" if name == "validation" else f"Holdout {quoted(name)}"
-        if self.rows:
-            same = "the id" if self.by == "id" else "the features and the label"
-            earlier = (
-                self.parent_rows and f" ({self.parent_rows:,} only in a run that this continues)"
-            )
-            found = f"{self._share(self.rows)} have {same} of a training row{earlier or ''}"
-            yield f"{where}: {found}. {self._meaning()}"
-        if self.group_rows:
-            yield (
-                f"{where}: {self._share(self.group_rows)} are in a group that also has training "
-                "rows. Its metrics do not show how the model does on new groups."
-            )
-        if self.without_id:
-            yield f"{where}: {self._share(self.without_id)} have no id, and were not compared."
-        for run in self.unchecked or ():
-            yield f"{where} was not compared with the rows of run {run[:12]}, which cannot be read."
-
-    def _share(self, rows: int) -> str:
-        return f"{rows:,} of {self.of:,} rows ({rows / self.of:.1%})"
+    in_validation: "Overlap | None" = None
+    """For a holdout, the same counts with the validation rows in place of the training rows."""
 
     @property
     def is_leak(self) -> bool:
-        """Whether more rows match than chance would explain."""
-        chance = self.repeated or 0
-        return self.rows > chance * self.of + 3 * math.sqrt(chance * (1 - chance) * self.of)
+        return self.exceeds_chance or bool(self.copies)
 
-    def _meaning(self) -> str:
-        chance = self.repeated or 0
-        if self.is_leak:
-            beyond = "" if self.by == "id" else f" Chance would explain {chance:.1%}."
-            return f"That is a leak, which flatters its metrics.{beyond} Remove them from one set."
-        return (
-            f"Repeats among the training rows suggest {chance:.1%}, so this may be chance, as in "
-            "data with few distinct values. Set data.id to tell true copies from lookalikes."
-        )
+    @property
+    def exceeds_chance(self) -> bool:
+        """Whether the set's rows match clearly more often than training rows match each other."""
+        if self.by == "id":
+            return self.rows > 0
+        share, chance = min(self.rows / self.of, 1), self.repeated or 0
+        if share * (1 - chance) <= _LEAST_ODDS * chance * (1 - share):
+            return False
+        # A G-test of the two shares. Training rows repeat in pairs, so they count for half.
+        pairs = (self.sampled or min(self.of, _LEAST_OLD_SAMPLE)) / 2
+        pooled = (share * self.of + chance * pairs) / (self.of + pairs)
+        g = 2 * (self.of * _divergence(share, pooled) + pairs * _divergence(chance, pooled))
+        return g > _CRITICAL_G
 
 
-def cautions(warnings: Sequence[str] | None, overlap: Mapping[str, Overlap] | None) -> list[str]:
-    """Return all that was noticed about a run's rows, in words."""
-    sets = (overlap or {}).items()
-    return [*(warnings or ()), *(text for name, found in sets for text in found.findings(name))]
+def _divergence(share: float, expected: float) -> float:
+    outcomes = (share, expected), (1 - share, 1 - expected)
+    return sum(p * math.log(p / q) for p, q in outcomes if p > 0 and q > 0)

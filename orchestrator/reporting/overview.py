@@ -6,7 +6,7 @@ from orchestrator.display.assessment import metrics, stability
 from orchestrator.display.assessment.parts import amount, bias, percent
 from orchestrator.display.markup import Html, bullets, facts, folded, tag
 from orchestrator.display.text import count, cut_short
-from orchestrator.records.lineage import cautions
+from orchestrator.records.cautions import cautions
 from orchestrator.reporting import checks, folds, record
 from orchestrator.reporting.evidence import CLAIMED, Evidence, claimed
 from orchestrator.results.assessment import ModelValidation

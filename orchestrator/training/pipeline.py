@@ -9,7 +9,7 @@ from orchestrator.engines.job import Job
 from orchestrator.engines.retries import train_job
 from orchestrator.ingest.shards import RowSet
 from orchestrator.model.recorded import check_recorded
-from orchestrator.records.lineage import cautions
+from orchestrator.records.cautions import cautions
 from orchestrator.records.locations import Location
 from orchestrator.records.workflow import Workflow
 from orchestrator.runs.bundle import Bundle

@@ -8,6 +8,7 @@ from orchestrator.cluster.placement import Placement
 from orchestrator.cluster.worker_checks import check_workers
 from orchestrator.errors import DamagedError
 from orchestrator.events import Listener
+from orchestrator.records.cautions import cautions
 from orchestrator.records.locations import Location
 from orchestrator.records.workflow import Workflow
 from orchestrator.results.data import PreparedData
@@ -40,7 +41,7 @@ def prepare_data(
             cluster.snapshots.clear()  # a query's rows were in the store too
             table = Tables(cluster, store, frames).read_training(workflow, params).ingested
         table.remember(store)
-        for warning in table.warnings:
+        for warning in cautions(table.warnings):
             cluster.notify(warning)
         origin = table.origin(data, upstream) if table.files else store.origin(table.dataset)
         if "train" in frames and not upstream:  # which tells less than an earlier origin may

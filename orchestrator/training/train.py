@@ -14,7 +14,8 @@ from dask.system import CPU_COUNT
 from orchestrator.compat.multiprocess import warm_up
 from orchestrator.errors import InputError, listed
 from orchestrator.model.recorded import check_recorded
-from orchestrator.records.lineage import SourceFile, cautions
+from orchestrator.records.cautions import cautions
+from orchestrator.records.lineage import SourceFile
 from orchestrator.records.manifest import Manifest, Result
 from orchestrator.records.packages import RECORDED, XGBOOST_BUILDS, installed
 from orchestrator.records.workflow import Source, Workflow
