@@ -112,14 +112,14 @@ def _store(
     return session.keep(Bundle.stored(manifest, model, session.store), plan.job.bins)
 
 
-def with_reference(session: Session, plan: Plan, recorded: Bundle) -> Bundle:
-    """Replace a manifest of this session that has no reference, such as a search's winner's."""
+def with_reference(session: Session, plan: Plan, recorded: Bundle, **facts: object) -> Bundle:
+    """Replace a manifest of this session by one with a reference, and with these other `facts`."""
     old, job = recorded.manifest, plan.job
-    if old.provenance.reference:
-        return recorded
-    rows = Sampling(session.cluster, job.sets, job.coding)
-    provenance = _described(old.provenance, rows, old.result, recorded.model)
+    provenance = old.provenance.model_copy(update=facts)
     if not provenance.reference:
+        rows = Sampling(session.cluster, job.sets, job.coding)
+        provenance = _described(provenance, rows, old.result, recorded.model)
+    if provenance == old.provenance:
         return recorded
     bundle = _store(session, replace(plan, findings={}), old.result, provenance, recorded.model)
     del session.runs[old.digest]
