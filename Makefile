@@ -35,8 +35,7 @@ demo: $(UV)
 	$(INSTALL_$(PACKAGES)) --group demo
 	$(BIN)/python workflows/fetch_flights.py
 	$(BIN)/orchestrator train workflows/flights.yaml --workers 2 --out out/flights
-	$(BIN)/orchestrator replay out/flights/manifest.json --workers 3
-	$(BIN)/orchestrator report out/flights --out out/flights/report.html
+	$(BIN)/orchestrator report out/flights --replay --workers 3 --out out/flights/report.html
 
 notebook: $(UV)
 	$(SYNC) --group demo --extra notebook

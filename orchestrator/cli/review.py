@@ -182,8 +182,11 @@ def validate(
     **options: Any,
 ) -> Output:
     """Measure a model on its stored rows. Exits 1 if the manifest records other metrics."""
+    from orchestrator.display import findings
+
     result = orchestrator.validate(manifest, later or None, by=by or None, **options)
-    return Output(result.summary(), text.assessment_lines(result), not result.contradictions)
+    lines = [*findings.lines(result.findings), *text.assessment_lines(result)]
+    return Output(result.summary(), lines, not result.contradictions)
 
 
 @command(_ON_CPUS, o.reading, o.progress)
@@ -222,12 +225,16 @@ def report(
     **options: Any,
 ) -> Output:
     """Write one offline page for a reviewer. Exits 1 if the run fails one of its checks."""
+    from orchestrator.display import findings
+
     if replay or independent:
         o.warm_up_for(options)
     options |= {"independent": independent, "parents": parents, "key": key or None}
     options |= {"validate": validate, "by": by or None}
     result = orchestrator.report(manifest, out, replay=replay, **options)
     ok, lines = verdict(result)
+    found = findings.lines([each for each in result.findings if each.kind != "check"])
+    lines = [*found, *lines] if ok else [*lines, *found]
     return Output(
         result.summary() | {"ok": ok}, [*lines, f"Wrote the report to {result.page}."], ok
     )

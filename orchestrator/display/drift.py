@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from orchestrator.display import charts, markup, text
 from orchestrator.display.assessment.parts import percent
-from orchestrator.display.assessment.stability import distribution
+from orchestrator.display.assessment.stability import GRADES, distribution
 from orchestrator.display.charts import Axis, Mark, Values
 from orchestrator.display.markup import Html, bullets, charts_of, code, facts, figure, tag
 from orchestrator.display.notebook_frame import file_link, framed
@@ -13,7 +13,7 @@ from orchestrator.results.drift import MODERATE, DriftReport, Shift
 from orchestrator.results.view import html_of
 
 _MOST_LINES, _MOST_DOTS = 30, 15
-_STATES = {"chance": "may be chance", "expected": "as on any new rows", "unknown": "not judged"}
+_STATES = GRADES | {"shifted": "shifted"}
 
 
 def headline(report: DriftReport) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from orchestrator.display import listing, markup, plots, text, verdicts
+from orchestrator.display import findings, listing, markup, plots, text, verdicts
 from orchestrator.display.assessment import metrics, outcomes
 from orchestrator.display.markup import (
     Html,
@@ -71,32 +71,33 @@ def _verdict(result: Replay | Verification) -> str:
     if rest:
         details.insert(0, rest)
     page = result.page and tag("p", tag("strong", "The report: "), file_link(result.page))
-    box = verdict_box(good, headline + stop, bullets(map(str.strip, details)))
+    warnings = findings.box(result.findings)
+    colour = None if good and warnings else good
+    box = verdict_box(colour, headline + stop, bullets(map(str.strip, details)))
     assessment = result.validation
     rows = assessment and text.metrics_by_set(assessment, assessment.main_metrics)
-    return framed(box, page, rows and markup.numbers_table(rows))
+    return framed(warnings, box, page, rows and markup.numbers_table(rows))
 
 
 @html_of.register
 def _diff(diff: Diff) -> str:
-    findings = bullets(text.diff_findings(diff))
+    found = bullets(text.diff_findings(diff))
     tables = [table([title, "A", "B"], rows) for title, rows in text.diff_tables(diff).items()]
     if diff.comparison:
         tables.insert(0, markup.numbers_table(text.comparison_rows(diff.comparison)))
-    return framed(verdict_box(diff.same_model or None, text.diff_headline(diff), findings), tables)
+    return framed(verdict_box(diff.same_model or None, text.diff_headline(diff), found), tables)
 
 
 @html_of.register
 def _assessment(assessment: ModelValidation) -> str:
-    problems = bullets(assessment.contradictions)
     names = assessment.sets[assessment.deciding_set].metrics
     return framed(
-        problems and verdict_box(False, "The recorded metrics did not come out again", problems),
+        findings.box(assessment.findings),
         tag("p", "Model ", code(assessment.model[:12]), ", with 95% intervals"),
         markup.numbers_table(text.metrics_by_set(assessment, names)),
         tag("div", _deciding_charts(assessment)),
         [markup.numbers_table(rows, _MOST_SEGMENTS) for rows in text.segment_tables(assessment)],
-        bullets(assessment.notes),
+        findings.notes(assessment.findings, assessment.notes, None),
     )
 
 

@@ -372,7 +372,7 @@ def segment_tables(assessment: ModelValidation) -> Iterator[list[list[str]]]:
 def assessment_lines(assessment: ModelValidation) -> Iterator[str]:
     """Yield the metrics, those by segment on the deciding set, and what has moved most."""
     yield f"Model {assessment.model}, with 95% intervals"
-    yield from (f"  {line}" for line in (*assessment.contradictions, *assessment.notes))
+    yield from (f"  {line}" for line in assessment.notes)
     metrics = metrics_by_set(assessment, assessment.sets[assessment.deciding_set].metrics)
     for rows in (metrics, *segment_tables(assessment)):
         yield from ("", *columns(rows))

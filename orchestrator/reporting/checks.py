@@ -1,49 +1,52 @@
 """The verdict, and what it rests on: the digests, the guarantee, signatures and the gaps."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from orchestrator.display import text, verdicts
 from orchestrator.display.markup import Html, bullets, code, facts, table, tag, verdict_box
 from orchestrator.display.text import count
-from orchestrator.errors import quoted
+from orchestrator.errors import listed, quoted
 from orchestrator.records.manifest import Manifest
 from orchestrator.reporting.evidence import CLAIMED, Evidence
 from orchestrator.results.verdicts import Audit, Replay, Signature
 
 
-def overall(evidence: Evidence) -> list[Html | None]:
+@dataclass(frozen=True)
+class Check:
+    passed: bool
+    headline: str
+    details: list[Html | None]
+
+
+def made(evidence: Evidence) -> list[Check]:
+    """Return the checks that were made for the page, with any that failed first."""
     verified, replayed, audited = evidence.verified, evidence.replayed, evidence.audited
     if not verified.ok:
-        return [verdict_box(False, "Not verified", bullets(verified.problems[:20]))]
+        return [Check(False, "Not verified", [bullets(verified.problems[:20])])]
     what = f"The manifest, the model and its {count(verified.chunks, 'chunk')}"
     hashes = f"{what if verified.chunks else 'The manifest and the model'} match their hashes."
-    signed = {each.key for each in verified.signatures if each.verified and not each.parent}
-    if signed:
-        hashes += f" The manifest is signed with the {count(len(signed), 'key')} given."
-    if replayed is None and audited is None:
-        gap = "The run was not trained again for this report."
-        return [verdict_box(True, "Verified, not replayed", tag("p", f"{hashes} {gap}"))]
-    return [
-        _replayed(replayed, hashes) if replayed else None,
-        _audited(audited, None if replayed else hashes) if audited else None,
-    ]
+    checks = [_replayed(replayed, hashes)] if replayed else []
+    if audited:
+        checks.append(_audited(audited, None if replayed else hashes))
+    gap = tag("p", f"{hashes} The run was not trained again for this report.")
+    unreplayed = Check(True, "Verified, not replayed", [gap])
+    return sorted(checks, key=lambda check: check.passed) or [unreplayed]
 
 
-def _replayed(replayed: Replay, hashes: str) -> Html:
+def _replayed(replayed: Replay, hashes: str) -> Check:
     identical, (first, *others) = verdicts.verdict(replace(replayed, not_checked=[]))
     if identical:
         ranks = count(replayed.ranks, "rank")
         first = f"Training again, on {ranks}, gave the recorded trees in every round."
     headline = "Replayed: identical" if identical else "Replayed: not identical"
-    details = [tag("p", hashes), tag("p", first), _causes(replayed, others)]
-    return verdict_box(identical, headline, details)
+    return Check(identical, headline, [tag("p", f"{hashes} {first}"), _causes(replayed, others)])
 
 
-def _audited(audited: Audit, hashes: str | None) -> Html:
-    passed, (first, *others) = verdicts.verdict(replace(audited, not_checked=[]))
+def _audited(audited: Audit, hashes: str | None) -> Check:
+    passed, (first, *others) = verdicts.verdict(replace(audited, not_checked=[], checked=[]))
     headline = f"Independent check: {'passed' if passed else 'failed'}"
-    details = [hashes and tag("p", hashes), tag("p", first), _causes(audited, others)]
-    return verdict_box(passed, headline, details)
+    opening = tag("p", hashes and f"{hashes} ", first)
+    return Check(passed, headline, [opening, _causes(audited, others)])
 
 
 def _causes(check: Replay, lines: list[str]) -> Html | None:
@@ -52,20 +55,26 @@ def _causes(check: Replay, lines: list[str]) -> Html | None:
     return bullets([line, " ", CLAIMED] if any(w in line for w in was) else line for line in lines)
 
 
-def scope(evidence: Evidence) -> list[Html]:
+def scope(evidence: Evidence) -> list[object]:
     manifest = evidence.manifest
     guarantee = f"Guarantee: {manifest.result.inputs.guarantee}"
     model = "Last fold's model" if evidence.cv else "Model"
     digests = [(model, code(manifest.result.model.digest)), ("Manifest", code(evidence.digest))]
+    checked = evidence.audited and bullets(map(_sentence, evidence.audited.checked))
     return [
         _gaps(evidence),
+        checked and verdict_box(None, "Checked independently", checked),
         verdict_box(None, guarantee, tag("p", _promise(manifest))),
         facts(digests),
     ]
 
 
+def _sentence(words: str) -> str:
+    return f"{words[:1].upper()}{words[1:]}."
+
+
 def _gaps(evidence: Evidence) -> Html:
-    items = (f"{gap[:1].upper()}{gap[1:]}." for gap in evidence.not_checked)
+    items = map(_sentence, evidence.not_checked)
     marks = tag("p.muted", "On this page, what only the manifest says is marked ", CLAIMED, ".")
     return verdict_box(None, "Not checked", bullets(items), _confirmed(evidence), marks)
 
@@ -97,6 +106,16 @@ def _promise(manifest: Manifest) -> str:
 def _signer(signature: Signature) -> str:
     name, parent = text.value(signature.signer), signature.parent
     return f"{name}, on the earlier run {parent[:12]}" if parent else name
+
+
+def signers(evidence: Evidence) -> Html | None:
+    """Name those whose signature on this manifest was verified with a key that was given."""
+    verified = (each for each in evidence.verified.signatures if each.verified and not each.parent)
+    names = [text.value(each.signer, 40) for each in verified]
+    if not names:
+        return None
+    keys = "the key" if len(names) == 1 else "the keys"
+    return tag("p", "Signed by ", tag("strong", listed(names, 5)), f", with {keys} given.")
 
 
 def signatures(evidence: Evidence) -> list[Html | None] | None:

@@ -42,7 +42,7 @@ class Evidence:
     cv: CvManifest | None = None
     """The cross-validation, if the report is on one. The run is then its last fold."""
     folds: Sequence[tuple[Manifest, ModelValidation | None]] = ()
-    """Its folds, each with any assessment."""
+    """Its folds, or else the run alone, each with any assessment."""
 
     @property
     def digest(self) -> str:

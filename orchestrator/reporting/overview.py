@@ -1,28 +1,53 @@
-"""The report's first screen: the verdict, warnings, the figures that decide, and the purpose."""
+"""The report's first screen: the warnings, the verdict, the main figures, and the purpose."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from orchestrator.display import text
 from orchestrator.display.assessment import metrics, stability
 from orchestrator.display.assessment.parts import amount, bias, percent
-from orchestrator.display.markup import Html, bullets, facts, folded, tag
-from orchestrator.display.text import count, cut_short
-from orchestrator.records.cautions import cautions
+from orchestrator.display.findings import first_screen, notes
+from orchestrator.display.markup import Html, bullets, facts, tag, verdict_box
+from orchestrator.display.text import count
 from orchestrator.reporting import checks, folds, record
 from orchestrator.reporting.evidence import CLAIMED, Evidence, claimed
 from orchestrator.results.assessment import ModelValidation
-from orchestrator.results.drift import MODERATE
+from orchestrator.results.findings import Finding, merged, ranked, warnings_among
+from orchestrator.reviewing.findings import recorded
 
-_WARNINGS_SHOWN, _MOST_WARNINGS = 3, 200
+
+def findings(evidence: Evidence) -> list[Finding]:
+    """Return the failed checks and the findings of the run, or of all its folds, worst first."""
+    failed = [Finding("check", f"{c.headline}.") for c in checks.made(evidence) if not c.passed]
+    of_runs: list[Finding] = []
+    for fold, (manifest, assessment) in enumerate(evidence.folds):
+        for each in assessment.findings if assessment else recorded(manifest):
+            opening = f"Fold {fold}: " if evidence.cv and each.set else ""
+            if each.kind != "check":  # a contradiction has failed the verification
+                of_runs.append(replace(each, headline=opening + each.headline))
+    return ranked([*failed, *(merged(of_runs, "fold(s)") if evidence.cv else of_runs)])
 
 
 def overview(evidence: Evidence) -> list[object]:
-    scope = tag("a.scope", "What this verdict leaves open", href="#scope-of-the-verdict")
+    found = findings(evidence)
+    warnings = warnings_among(found)
+    # A check that passed is green only if nothing speaks against the model.
+    boxes = [
+        verdict_box(
+            None if check.passed and warnings else check.passed, check.headline, check.details
+        )
+        for check in checks.made(evidence)
+    ]
+    only_checks = all(each.kind == "check" for each in warnings)
+    assessment = None if evidence.cv else evidence.assessment
+    slight = notes(found, assessment.notes if assessment else [], CLAIMED)
     return [
-        checks.overall(evidence),
-        scope,
+        None if only_checks else first_screen(found, CLAIMED),
+        boxes,
+        tag("a.scope", "What this verdict leaves open", href="#scope-of-the-verdict"),
         record.refit(evidence),
-        _warnings(evidence),
         _figures(evidence),
+        slight and tag("div.notes", slight),
         _purpose(evidence),
     ]
 
@@ -33,30 +58,15 @@ def _figures(evidence: Evidence) -> object:
     return _key_figures(evidence.assessment) if evidence.assessment else _unassessed(evidence)
 
 
-def _warnings(evidence: Evidence) -> Html | None:
-    """List the warnings, with any leak first, since it undoes the figures below."""
-    provenance = evidence.manifest.provenance
-    overlaps = provenance.overlap or {}
-    leaks = cautions(None, {name: each for name, each in overlaps.items() if each.is_leak})
-    warnings = list(dict.fromkeys([*leaks, *cautions(provenance.warnings, overlaps)]))
-    if not warnings:
-        return None
-    rest = cut_short(warnings, _MOST_WARNINGS)[_WARNINGS_SHOWN:]
-    more = folded(f"{len(warnings) - _WARNINGS_SHOWN:,} more", bullets(rest)) if rest else None
-    heading = tag("p", tag("strong", "Warnings about the data"), " ", CLAIMED)
-    return tag("div.claims.warnings", heading, bullets(warnings[:_WARNINGS_SHOWN]), more)
-
-
 def _unassessed(evidence: Evidence) -> list[Html]:
     reason = tag("p", f"The model was not measured for this page. {evidence.why_not_assessed}")
     return [tag("h2", "Recorded metrics"), record.recorded_metrics(evidence), reason]
 
 
-def _key_figures(assessment: ModelValidation) -> list[Html | None]:
+def _key_figures(assessment: ModelValidation) -> list[Html]:
     rows = count(assessment.sets[assessment.deciding_set].rows, "row")
     heading = tag("h2", f"On {assessment.deciding_set} ", tag("span.muted", f"({rows})"))
-    notes = bullets(assessment.notes)
-    return [heading, tag("div.tiles", list(_tiles(assessment))), notes and tag("div.notes", notes)]
+    return [heading, tag("div.tiles", list(_tiles(assessment)))]
 
 
 def _tile(name: str, value: str, *details: str | None) -> Html:
@@ -88,14 +98,24 @@ def _tiles(assessment: ModelValidation) -> Iterator[Html]:
         nominal = f"should be {percent(widest.nominal)}"
         yield _tile("coverage", percent(widest.covered.value), metrics.covering(widest), nominal)
     if name != "train" and assessment.scores:
-        psi = max(score.psi[name] for score in assessment.scores)
-        moved = sum(feature.psi[name] >= MODERATE for feature in assessment.features)
-        yield _tile(
-            "PSI of the score" if len(assessment.scores) == 1 else "highest PSI of a score",
-            f"{psi:.3f}",
-            f"{stability.shift(psi) or 'little shift'} from train",
-            f"{moved:,} of {count(len(assessment.features), 'feature')} shifted",
-        )
+        yield _drift_tile(assessment)
+
+
+def _drift_tile(assessment: ModelValidation) -> Html:
+    """Give the score's worst shift in any set, and count the features that shifted in any."""
+    pairs = [(score, name) for score in assessment.scores for name in score.psi]
+    score, name = max(pairs, key=lambda p: (p[0].states.get(p[1]) == "shifted", p[0].psi[p[1]]))
+    moved = sum(
+        not {"shifted", "moderate"}.isdisjoint(f.states.values()) for f in assessment.features
+    )
+    where = "" if len(score.psi) == 1 else f"on {text.value(name, 30)}: "
+    words = stability.GRADES.get(score.states.get(name, "stable"))
+    return _tile(
+        "PSI of the score" if len(pairs) == 1 else "highest PSI of a score",
+        f"{score.psi[name]:.3f}",
+        f"{where}{words or 'the score is stable'}",
+        f"{moved:,} of {count(len(assessment.features), 'feature')} shifted",
+    )
 
 
 def _purpose(evidence: Evidence) -> Html | None:

@@ -65,13 +65,14 @@ def page(evidence: Evidence) -> str:
     labels = ", ".join(schema.columns[at].name for at in schema.positions("label"))
     title = f"{'Cross-validation' if evidence.cv else 'Model'} of {labels}"
     byline = [f"{inputs.recipe.params.get('objective')}, {_who(evidence)} ", CLAIMED]
+    about = [tag("p.muted", byline), checks.signers(evidence), record.winner(evidence)]
     sections = [
         (heading, heading.lower().replace(" ", "-"), content)
         for heading, section in (OF_FOLDS if evidence.cv else SECTIONS)
         if (content := section(evidence))
     ]
     body = [
-        tag("header", tag("h1", title), tag("p.muted", byline)),
+        tag("header", tag("h1", title), about),
         overview(evidence),
         tag("nav", [tag("a", heading, href=f"#{anchor}") for heading, anchor, _ in sections]),
         [

@@ -2,12 +2,40 @@
 
 from orchestrator.display import plots, text
 from orchestrator.display.assessment.calibration import before_and_after
+from orchestrator.display.assessment.parts import amount
 from orchestrator.display.markup import Html, charts_of, code, facts, figure, folded, table, tag
 from orchestrator.display.text import count
+from orchestrator.errors import listed
 from orchestrator.records.environment import Environment
 from orchestrator.records.manifest import Manifest, Parent
 from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
 from orchestrator.reporting.evidence import CLAIMED, Evidence, claimed
+
+
+def winner(evidence: Evidence) -> Html | None:
+    """Name a search's winner, and say that the score which chose it flatters it."""
+    if evidence.search is None:
+        return None
+    result = evidence.search.result
+    won = result.trials[result.best]
+    params = [f"{name}={_short(setting)}" for name, setting in won.params.items()]
+    score = f"{result.search.metric} of {amount(won.value)}"
+    folds = result.search.folds
+    score = f"mean {score} over {folds} folds" if folds else f"validation {score}"
+    this = " This is its last fold's model." if folds and not result.refit else ""
+    is_checked = evidence.replayed and evidence.replayed.identical
+    return tag(
+        "p",
+        tag("strong", f"Trial {result.best} won"),
+        f" among {count(len(result.trials), 'trial')}, with {listed(params, 4)}. Its {score} ",
+        tag("strong", "chose the winner, and so is optimistic."),
+        this,
+        None if is_checked else [" ", CLAIMED],
+    )
+
+
+def _short(setting: object) -> str:
+    return f"{setting:.3g}" if isinstance(setting, float) else text.value(setting, 20)
 
 
 def search(evidence: Evidence) -> object:
@@ -125,9 +153,9 @@ def _parent(parent: Parent | None) -> Html | None:
 
 def columns(evidence: Evidence) -> Html:
     schema = evidence.manifest.result.inputs.dataset.table_schema
-    listed = plots.columns_table(schema, evidence.manifest.provenance.types, Html(f" {CLAIMED}"))
+    whole = plots.columns_table(schema, evidence.manifest.provenance.types, Html(f" {CLAIMED}"))
     size = len(schema.columns)
-    return listed if size <= 25 else folded(count(size, "column"), listed)
+    return whole if size <= 25 else folded(count(size, "column"), whole)
 
 
 _DEFAULTS = {name: p.default for name, p in (GENERAL | DART | OF_OBJECTIVES).items()}

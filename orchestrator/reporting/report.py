@@ -16,6 +16,7 @@ from orchestrator.records.schema import Dataset
 from orchestrator.replaying.recorded_job import ReplayRequest
 from orchestrator.replaying.replay import replay as replay_run
 from orchestrator.reporting.evidence import Evidence
+from orchestrator.reporting.overview import findings
 from orchestrator.reporting.page import page
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.verdicts import Replay, Verification
@@ -97,7 +98,8 @@ def check_and_write_report(
     verdict = min(checks, key=lambda check: check.identical, default=verified)
     if not verified.ok and all(check.identical for check in checks):
         verdict = verified
-    return replace(verdict, page=public(path), validation=None if cv else assessment)
+    shown = None if cv else assessment
+    return replace(verdict, page=public(path), validation=shown, findings=findings(evidence))
 
 
 def _assessment(

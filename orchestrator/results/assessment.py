@@ -7,6 +7,8 @@ A figure that is not defined, such as the AUC of one class alone, is None.
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from orchestrator.results.drift import Grade
+from orchestrator.results.findings import Finding
 from orchestrator.results.view import HasNotebookView
 
 
@@ -194,6 +196,8 @@ class Drift:
     """For a number, the value at which each bucket but the first starts."""
     shares: dict[str, list[float]] = field(default_factory=dict)
     """Each set's share in each bucket. The last bucket of a feature holds the missing values."""
+    states: dict[str, Grade] = field(default_factory=dict)
+    """Whether each set but `train` has shifted, as a `Shift` has it."""
 
 
 @dataclass(frozen=True)
@@ -238,6 +242,8 @@ class ModelValidation(HasNotebookView):
 
     Attributes
     ----------
+    findings
+        What would change a decision, from all sets and worst first, and then some notes.
     model, task, classes
         The model's digest; `regression`, `binary`, `multiclass`, `ranking` or `survival`; and the
         names of the classes, if one label has them.
@@ -280,6 +286,7 @@ class ModelValidation(HasNotebookView):
     notes: list[str]
     threshold: float | None = None
     searched: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
     def __repr__(self) -> str:
         metrics = self.sets[self.deciding_set].metrics

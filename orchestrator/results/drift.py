@@ -9,6 +9,8 @@ MODERATE, MAJOR = 0.1, 0.25
 """The usual marks for a population stability index."""
 
 State = Literal["stable", "shifted", "chance", "expected", "unknown"]
+Grade = State | Literal["moderate"]
+"""An assessment has no threshold to choose. It tells a moderate shift from a major one."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.packages import recreating_command
 from orchestrator.results.assessment import ModelValidation
+from orchestrator.results.findings import Finding
 from orchestrator.results.view import HasNotebookView
 
 _CONTRADICTIONS = ("manifest", "recipe", "data", "result", "parent")
@@ -32,11 +33,13 @@ class Reportable(HasNotebookView):
         default=None, kw_only=True, compare=False, repr=False
     )
     """The figures on that page, if it has any."""
+    findings: list[Finding] = field(default_factory=list, kw_only=True, compare=False, repr=False)
+    """The findings on that page, worst first."""
 
     def summary(self) -> dict[str, Any]:
         """Return the fields that the command prints with `--json`."""
         fields = asdict(self)
-        of_report = {name: fields.pop(name) for name in ("page", "validation")}
+        of_report = {name: fields.pop(name) for name in ("page", "validation", "findings")}
         return fields | of_report if self.page else fields
 
 

@@ -39,6 +39,7 @@ from orchestrator.reviewing.assessment.segments import (
     survey,
 )
 from orchestrator.reviewing.evaluate import read_to_score
+from orchestrator.reviewing.findings import with_findings
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.store.store import Store
 from orchestrator.tables.readers.frames import is_dask
@@ -125,7 +126,7 @@ def assess(
         if not (later and name == deciding)
     }
     checks_all = set(recipe.metrics) <= {*recorded.exact} & {*scoring.metrics}
-    return ModelValidation(
+    assessment = ModelValidation(
         model=result.model.digest,
         task=recipe.objective.task,
         classes=classes,
@@ -142,6 +143,7 @@ def assess(
         notes=list(_notes(result, recipe, task, figures.sets, outputs)),
         threshold=recipe.threshold,
     )
+    return with_findings(assessment, bundle)
 
 
 def stored_training_rows(opened: UnverifiedRun, request: ReplayRequest) -> Store | None:

@@ -6,37 +6,32 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtrc, xlogy
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.connect import connect
 from orchestrator.cluster.worker_checks import check_workers
 from orchestrator.errors import DamagedError, InputError
-from orchestrator.exact.arrays import F64, I64
+from orchestrator.exact.arrays import I64
 from orchestrator.ingest.census import take_census
 from orchestrator.ingest.shards import Coding
 from orchestrator.model import model_file
-from orchestrator.model.forest import Forest
 from orchestrator.records.manifest import Result
 from orchestrator.records.reference import Distribution, Reference
 from orchestrator.records.schema import Column
 from orchestrator.records.workflow import Source
 from orchestrator.replaying.recorded_job import ReplayRequest, checked_recipe
 from orchestrator.results.assessment import Drift
-from orchestrator.results.drift import MAJOR, DriftReport, Shift, State
+from orchestrator.results.drift import DriftReport, Shift, State
 from orchestrator.reviewing.assess import output_names, stored_training_rows
-from orchestrator.reviewing.assessment.drift import MOST_IN_DETAIL, feature_drift, psi, score_drift
+from orchestrator.reviewing.assessment.drift import MOST_IN_DETAIL, feature_drift, score_drift
+from orchestrator.reviewing.assessment.shifts import Judge, may_overfit
 from orchestrator.reviewing.tally import Counter
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.tables.readers.frames import is_dask
 from orchestrator.training.label_rules import scoring_rule
 from orchestrator.training.reference import Sampling
 
-_FALSE_ALARMS = 0.001
-"""How often a table from the source of the training rows may have a shift that is called real."""
-_BLENDS = np.linspace(0, 1, 11)
 _FEW_ROWS = 200
-_ROWS_PER_LEAF = 10
 
 
 def drift(
@@ -60,18 +55,18 @@ def drift(
             f"The table has no rows{' that pass the filter' if source.filter else ''}."
         )
 
-    judge = _Judge(threshold, _FALSE_ALARMS / max(len(tally.counts), 1))
+    judge = Judge(threshold, len(tally.counts))
     like_features = {"design_effect": max((f.design_effect or 1 for f in features), default=1)}
     of_features, of_scores = [], []
     for known, counts in zip(features, tally.counts, strict=False):
         column, words = columns[known.position], coding.categories[known.position]
-        of_features.append(judge.feature(column, words, known, counts))
+        of_features.append(_feature(judge, column, words, known, counts))
     for known, counts in zip(scores, tally.counts[len(features) :], strict=True):
         name = "score" if len(outputs) == 1 else f"score of {outputs[known.position]}"
-        of_scores.append(judge.score(name, known.model_copy(update=like_features), counts))
+        of_scores.append(_score(judge, name, known.model_copy(update=like_features), counts))
     of_features, of_scores = _ranked(of_features), _ranked(of_scores)
     in_doubt = not _any_shifted(of_features) and _any_shifted(of_scores) and not scores[0].held_out
-    if in_doubt and _may_overfit(bundle, len(outputs)):
+    if in_doubt and may_overfit(bundle, len(outputs)):
         of_scores = [replace(s, state="unknown") if s.state == "shifted" else s for s in of_scores]
     shifted = [shift.name for shift in (*of_scores, *of_features) if shift.state == "shifted"]
     return DriftReport(
@@ -131,56 +126,18 @@ def _from_the_store(
     return Sampling(cluster, present, coding).reference(result, bundle.model)
 
 
-class _Judge:
-    def __init__(self, threshold: float, level: float) -> None:
-        """A shift counts from a PSI of `threshold`, if its p-value is under `level`."""
-        self._threshold, self._level = threshold, level
-
-    def feature(self, column: Column, words: list[str], known: Distribution, now: I64) -> Shift:
-        counts = {"train": np.array(known.counts), "data": now}
-        moved = feature_drift(column, known.cuts or [], words, known.codes or [], counts)
-        blank = 2 if column.is_text else 1
-        unseen = int(now[-2]) / int(now.sum()) if column.is_text else 0.0
-        return _shift(moved, self._state(known, now, blank), unseen)
-
-    def score(self, name: str, known: Distribution, now: I64) -> Shift:
-        counts = {"train": np.array(known.counts), "data": now}
-        return _shift(score_drift(name, known.cuts or [], counts), self._state(known, now, 0))
-
-    def _state(self, known: Distribution, now: I64, blank: int) -> State:
-        """Rows that are like the training rows, held-out ones or a mix have not shifted."""
-        effect = known.design_effect or 1
-        before, after = np.array(known.counts) / effect, now / effect
-        state = self._against(before, after, blank)
-        if state != "shifted" or known.held_out is None:
-            return state
-        held_out = np.array(known.held_out) / effect
-        rows = min(before.sum(), held_out.sum())
-        blends = (
-            rows * (part * held_out / held_out.sum() + (1 - part) * before / before.sum())
-            for part in _BLENDS[1:]
-        )
-        is_real = all(self._against(blend, after, blank) == "shifted" for blend in blends)
-        return "shifted" if is_real else "expected"
-
-    def _against(self, before: F64, now: F64, blank: int) -> State:
-        """The last `blank` buckets hold no value that the model can use."""
-        index, chance = psi(before / before.sum(), now / now.sum()), _p_value(before, now)
-        if blank and before[:-blank].any() and not now[:-blank].any():
-            # Losing all values is a major shift, even of a feature that few rows ever had.
-            as_blank = (before[-blank:].sum() + 1) / (before.sum() + 1)
-            index, chance = max(index, MAJOR), min(chance, as_blank ** now.sum())
-        if index < self._threshold:
-            return "stable"
-        return "shifted" if chance < self._level else "chance"
+def _feature(
+    judge: Judge, column: Column, words: list[str], known: Distribution, now: I64
+) -> Shift:
+    counts = {"train": np.array(known.counts), "data": now}
+    moved = feature_drift(column, known.cuts or [], words, known.codes or [], counts)
+    unseen = int(now[-2]) / int(now.sum()) if column.is_text else 0.0
+    return _shift(moved, judge.state(known, now, 2 if column.is_text else 1), unseen)
 
 
-def _p_value(before: F64, now: F64) -> float:
-    """Return how often two samples of one population differ this much, by the G-test."""
-    table = np.array([before, now])[:, before + now > 0]
-    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
-    statistic = max(2 * xlogy(table, table / expected).sum(), 0)
-    return float(chdtrc(max(table.shape[1] - 1, 1), statistic))
+def _score(judge: Judge, name: str, known: Distribution, now: I64) -> Shift:
+    counts = {"train": np.array(known.counts), "data": now}
+    return _shift(score_drift(name, known.cuts or [], counts), judge.state(known, now, 0))
 
 
 def _shift(moved: Drift, state: State, unseen: float = 0.0) -> Shift:
@@ -191,13 +148,6 @@ def _shift(moved: Drift, state: State, unseen: float = 0.0) -> Shift:
 
 def _any_shifted(shifts: list[Shift]) -> bool:
     return any(shift.state == "shifted" for shift in shifts)
-
-
-def _may_overfit(bundle: Bundle, outputs: int) -> bool:
-    """Return whether the model has enough leaves to score its training rows unlike any others."""
-    trees = [tree for trees in Forest.of_file(bundle.model).rounds for tree in trees]
-    leaves = sum(tree.values[tree.leaves].size for tree in trees) / outputs
-    return leaves * _ROWS_PER_LEAF > bundle.manifest.result.rows["train"]
 
 
 def _ranked(shifts: list[Shift]) -> list[Shift]:

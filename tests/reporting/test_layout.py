@@ -139,7 +139,7 @@ def test_a_crowded_page_is_small_and_inert_and_leads_with_what_decides(pages, ta
     ids = tab.evaluate("[...document.querySelectorAll('[id]')].map(each => each.id)")
     assert len(set(ids)) == len(ids)
     tops = [
-        tab.locator(part).first.bounding_box()["y"] for part in (".verdict", ".warnings", ".tile")
+        tab.locator(part).first.bounding_box()["y"] for part in (".warnings", ".scope", ".tile")
     ]
     assert tops == sorted(tops)
     assert tops[-1] < 600

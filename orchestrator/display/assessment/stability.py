@@ -11,22 +11,29 @@ from orchestrator.results.assessment import Drift, ModelValidation
 from orchestrator.results.drift import MAJOR, MODERATE
 
 _MOST_DOTS, _MOST_DISTRIBUTIONS = 60, 3
-
-
-def shift(psi: float) -> str | None:
-    return "major shift" if psi >= MAJOR else "moderate shift" if psi >= MODERATE else None
+GRADES = {
+    "shifted": "major shift",
+    "moderate": "moderate shift",
+    "chance": "may be chance",
+    "expected": "as on any new rows",
+    "unknown": "not judged",
+}
 
 
 def _largest(drift: Drift) -> float:
     return max(drift.psi.values())
 
 
+def _severity(drift: Drift) -> tuple[bool, float]:
+    return "shifted" in drift.states.values(), _largest(drift)
+
+
 def section(assessment: ModelValidation) -> list[Html] | None:
     others = list(assessment.sets)[1:]
     if not others:
         return None
-    scores = sorted(assessment.scores, key=_largest, reverse=True)
-    features = sorted(assessment.features, key=_largest, reverse=True)
+    scores = sorted(assessment.scores, key=_severity, reverse=True)
+    features = sorted(assessment.features, key=_severity, reverse=True)
     named = [("(the score)" if len(scores) == 1 else f"(score of {d.name})", d) for d in scores]
     drawn = named[:3] + [(d.name, d) for d in features[: min(_MOST_DOTS // len(others), 15)]]
     named += [(each.name, each) for each in features]
@@ -40,23 +47,24 @@ def section(assessment: ModelValidation) -> list[Html] | None:
     chart = charts.rows(title, [name for name, _ in drawn], series, Axis(includes=[0]), marks)
     reading = (
         "The population stability index says how far a distribution is from that in train. By "
-        f"custom, {MODERATE} is a moderate shift and {MAJOR} a major one."
+        f"custom, {MODERATE} is a moderate shift and {MAJOR} a major one, unless chance explains "
+        "it. A feature that is wholly missing or unseen is a major shift."
     )
     moved = [d for d in features if d.buckets and _largest(d) >= MODERATE][:_MOST_DISTRIBUTIONS]
     figures = [figure(chart, reading)]
     if scores:
         figures.append(_distribution(assessment, named[0][0].strip("()"), scores[0]))
     figures += [_distribution(assessment, drift.name, drift) for drift in moved]
-    rows = [[name, *(_psi(each.psi[other]) for other in others)] for name, each in named]
+    rows = [[name, *(_psi(each, other) for other in others)] for name, each in named]
     head = ["Score or feature", *(f"PSI of {name} " for name in others)]
-    return [charts_of(figures), listing("The PSI of each, the largest first", head, rows)]
+    return [charts_of(figures), listing("The PSI of each, the worst first", head, rows)]
 
 
-def _psi(psi: float) -> object:
-    words = shift(psi)
-    if not words:
-        return f"{psi:.4f}"
-    return [tag("small.shift", unbroken(words)), " ", tag("strong", f"{psi:.4f}")]
+def _psi(drift: Drift, name: str) -> object:
+    psi, state = f"{drift.psi[name]:.4f}", drift.states.get(name, "stable")
+    if state in ("shifted", "moderate"):
+        return [tag("small.shift", unbroken(GRADES[state])), " ", tag("strong", psi)]
+    return psi if state == "stable" else [psi, " ", tag("small", unbroken(GRADES[state]))]
 
 
 def _distribution(assessment: ModelValidation, subject: str, drift: Drift) -> Html:

@@ -111,6 +111,7 @@ def test_of_very_many_features_those_that_moved_are_shown(assessed):
     features = [
         Drift(f"f{at}", {"validation": 0.0, "later": at / 1e5}, still) for at in range(21_692)
     ]
+    features[-1] = replace(features[-1], states={"later": "moderate"})
     wide = replace(found, features=features)
     shown = tag("div", stability.section(wide), stability.sets(wide))
     rows = rows_of(parsed(shown))

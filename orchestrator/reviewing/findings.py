@@ -1,0 +1,228 @@
+"""Drawing a run's findings from its manifest and from the figures of all of its sets.
+
+A warning needs an effect that is large enough to decide on, and that chance does not explain.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from orchestrator.display.assessment import metrics, parts
+from orchestrator.display.assessment.parts import amount, percent
+from orchestrator.errors import listed, quoted
+from orchestrator.records.cautions import cautions_of
+from orchestrator.records.manifest import Manifest
+from orchestrator.records.objectives import is_maximised
+from orchestrator.results.assessment import Band, Drift, ModelValidation, Outcome, SetFigures
+from orchestrator.results.findings import Finding, Kind, merged, ranked
+from orchestrator.reviewing.assessment.drift import UNSEEN
+from orchestrator.reviewing.assessment.shifts import with_states
+from orchestrator.runs.bundle import Bundle
+
+_OF_CAUTION: dict[str, Kind] = {"leak": "leak", "groups": "leak", "chosen": "leak", "idle": "note"}
+_WIDER = 3.29 / 1.96
+"""From a 95% interval to one of 99.9%, since a page makes many comparisons."""
+_BIAS, _BIAS_IN_DEVIATIONS, _MISCALIBRATION, _MISCOVERAGE = 0.1, 0.5, 0.1, 0.05
+_PREDICT_MEANS = ("squared", "logistic", "softmax", "poisson", "gamma", "tweedie")
+_NAME = 30
+"""The characters of a name that a headline has room for."""
+
+
+def recorded(manifest: Manifest) -> list[Finding]:
+    """Return what was noticed about the rows when the run was trained."""
+    return [
+        Finding(
+            _OF_CAUTION.get(each.kind, "data"),
+            each.headline,
+            each.detail,
+            each.set,
+            subject=f"{each.kind} {each.set or each.headline}",
+            size=each.share,
+            claimed=True,
+        )
+        for each in cautions_of(manifest.provenance.warnings, manifest.provenance.overlap)
+    ]
+
+
+def with_findings(assessment: ModelValidation, bundle: Bundle) -> ModelValidation:
+    assessment = with_states(assessment, bundle)
+    headline = "A recorded figure did not come out again."
+    found = [Finding("check", headline, text, subject=text) for text in assessment.contradictions]
+    found += recorded(bundle.manifest)
+    # The training rows flatter a model, so they speak only where no others do.
+    held = {n: s for n, s in assessment.sets.items() if n != "train"} or assessment.sets
+    predicts_means = bundle.manifest.result.inputs.recipe.objective.loss in _PREDICT_MEANS
+    unskilled: list[Finding] = []
+    segments: list[Finding] = []
+    for name, figures in held.items():
+        unskilled += [*_no_skill(name, figures)] or _lost_skill(assessment, name, held)
+        segments += _weak_segments(name, figures)
+        found += [*_drift(assessment, name), *_coverage(name, figures)]
+        if predicts_means:
+            found += ranked(_miscalibration(assessment, name))[:1]
+    if not unskilled and "train" in assessment.sets:
+        unskilled += _no_skill("train", assessment.sets["train"])
+    return replace(assessment, findings=ranked([*found, *unskilled, *merged(segments, "set(s)")]))
+
+
+def _on(name: str) -> str:
+    return name if name in ("train", "validation") else quoted(name, _NAME)
+
+
+def _skill(figures: SetFigures, metric: str, value: float | None) -> float | None:
+    """Return the share of the way from no trees to a perfect score that `value` goes."""
+    baseline, perfect = figures.baseline.get(metric), 1 if is_maximised(metric) else 0
+    if value is None or baseline is None or baseline == perfect:
+        return None
+    return (value - baseline) / (perfect - baseline)
+
+
+def _no_skill(name: str, figures: SetFigures) -> Iterator[Finding]:
+    skill = figures.skill
+    if skill is None or skill.state == "better":
+        return
+    value, baseline = figures.metrics[skill.metric].value, figures.baseline[skill.metric]
+    detail = f"Its {skill.metric} is {amount(value)}, and with no trees {amount(baseline)}."
+    if skill.state == "unclear":
+        headline = f"On {_on(name)}, there are too few rows to show that the model beats no trees."
+        yield Finding("note", headline, detail, name, f"unclear {name}")
+    else:
+        headline = f"The model is {skill.state} than no trees on {_on(name)}."
+        size = -(_skill(figures, skill.metric, value) or 0)
+        yield Finding("skill", headline, detail, name, f"{skill.state} {name}", size)
+
+
+def _lost_skill(
+    assessment: ModelValidation, name: str, held: dict[str, SetFigures]
+) -> Iterator[Finding]:
+    """Find a set on which the model has under half of the skill that it has on another."""
+    own = held[name]
+    metric = next((m for m in assessment.main_metrics if own.metrics[m].low is not None), None)
+    if metric is None:
+        return
+    ranges = {n: ends for n, figures in held.items() if (ends := _skill_range(figures, metric))}
+    if name not in ranges:
+        return
+    best = max(ranges, key=lambda n: ranges[n][0])
+    if 0 < 2 * ranges[name][1] < ranges[best][0]:
+        here, there = (amount(held[n].metrics[metric].value) for n in (name, best))
+        headline = f"The model is much weaker on {_on(name)} than on {_on(best)}."
+        detail = f"Its {metric} is {here} against {there}: under half the gain over no trees."
+        yield Finding("skill", headline, detail, name, f"weaker {name}", -ranges[name][1])
+
+
+def _skill_range(figures: SetFigures, metric: str) -> list[float] | None:
+    estimate = figures.metrics[metric]
+    value, *ends = (
+        _skill(figures, metric, v) for v in (estimate.value, estimate.low, estimate.high)
+    )
+    if value is None or None in ends:
+        return None
+    return sorted(value + _WIDER * (end - value) for end in ends if end is not None)
+
+
+def _weak_segments(name: str, figures: SetFigures) -> Iterator[Finding]:
+    for column, segments in figures.segments.items():
+        for each in segments:
+            if each.weakness:
+                subject = f"{quoted(column, _NAME)} is {quoted(each.name, _NAME)}"
+                share = each.rows / figures.rows
+                metric, others = each.weakness.metric, amount(each.weakness.others)
+                weak = f"{metric} {amount(each.metrics[metric].value)}, against {others} elsewhere"
+                detail = f"Its {each.rows:,} rows ({percent(share)}) have {weak}."
+                size = share * (each.weakness.others_skill - (each.skill.value or 0))
+                headline = f"Weak segment on {_on(name)}, where {subject}."
+                yield Finding("segment", headline, detail, name, f"{column} {each.name}", size)
+
+
+def _drift(assessment: ModelValidation, name: str) -> Iterator[Finding]:
+    """Tell all that has shifted in a set as one finding, and what has shifted less as a note."""
+    several = len(assessment.scores) > 1
+    named = [(f"the score of {quoted(d.name, _NAME)}" if several else "the score", d)
+             for d in assessment.scores]  # fmt: skip
+    named += [(quoted(each.name, _NAME), each) for each in assessment.features]
+    grades: dict[str, tuple[Kind, str]] = {
+        "shifted": ("drift", "Major shift"),
+        "moderate": ("note", "Moderate shift"),
+        "unknown": ("note", "A shift that cannot be judged"),
+    }
+    for state, (kind, words) in grades.items():
+        moved = [(subject, each) for subject, each in named if each.states.get(name) == state]
+        moved.sort(key=lambda pair: (not _loss(pair[1], name), -pair[1].psi[name]))
+        # One score stands for all, so that those of many classes do not hide the features.
+        scores = [pair for pair in moved if pair[1] in assessment.scores]
+        features = [pair for pair in moved if pair not in scores]
+        told = [
+            f"{subject} ({_loss(each, name) or f'PSI {each.psi[name]:.2f}'})"
+            for subject, each in (*features[:1], *scores[:1], *features[1:], *scores[1:])
+        ]
+        if told:
+            more = f", and {len(told) - 2:,} more" if told[2:] else ""
+            headline = f"{words} in {_on(name)}: {', '.join(told[:2])}{more}."
+            detail = f"The others are {listed(told[2:], 8)}." if told[2:] else ""
+            size = max(each.psi[name] for _, each in moved)
+            yield Finding(kind, headline, detail, name, f"{state} {name}", size)
+
+
+def _loss(drift: Drift, name: str) -> str | None:
+    """Say so if a feature has no value left that the model knows."""
+    if drift.missing[name] == 1:
+        return "wholly missing"
+    is_text = drift.buckets[-2:-1] == [UNSEEN]
+    return "wholly unseen" if is_text and not any(drift.shares[name][:-2]) else None
+
+
+def _beyond_chance(value: float, expected: float, low: float, high: float) -> float:
+    """Return how far `expected` lies outside the widened interval of `value`."""
+    below, above = (value + _WIDER * (end - value) for end in (low, high))
+    return max(below - expected, expected - above, 0)
+
+
+def _gap(part: Outcome | Band) -> float:
+    if part.actual is None or part.expected is None or part.interval is None:
+        return 0.0
+    return _beyond_chance(part.actual, part.expected, *part.interval)
+
+
+def _miscalibration(assessment: ModelValidation, name: str) -> Iterator[Finding]:
+    outcomes, unit = assessment.sets[name].outcomes, parts.per_unit(assessment)
+    for outcome in (each for each in outcomes if each.bands):
+        of = f" for {quoted(outcome.name, _NAME)}" if len(outcomes) > 1 else ""
+        actual, expected, gap = outcome.actual or 0, outcome.expected or 0, _gap(outcome)
+        limits = [_BIAS * expected] if outcome.bands[0].lift is not None else []
+        if outcome.residuals and outcome.residuals.kind == "raw":
+            limits.append(_BIAS_IN_DEVIATIONS * outcome.residuals.deviation)
+        if gap > min(limits, default=gap):
+            side = "high" if expected > actual else "low"
+            headline = f"Predictions{of} are too {side} on {_on(name)}."
+            detail = f"Their mean is {amount(expected)}{unit}, and the actual one {amount(actual)}."
+            size = gap / max(abs(actual), abs(expected))
+            yield Finding("calibration", headline, detail, name, f"mean {name}", size)
+        elif outcome.curve:
+            weight = sum(band.weight for band in outcome.bands)
+            gap = sum(band.weight * _gap(band) for band in outcome.bands) / weight
+            if gap > _MISCALIBRATION:
+                worst = max(outcome.bands, key=_gap)
+                headline = f"Probabilities{of} are miscalibrated on {_on(name)}."
+                detail = f"Where it says {percent(worst.expected)}, it is {percent(worst.actual)}."
+                yield Finding("calibration", headline, detail, name, f"bands {name}", gap)
+
+
+def _coverage(name: str, figures: SetFigures) -> list[Finding]:
+    found = []
+    for each in figures.coverage:
+        share, low, high = each.covered.value, each.covered.low, each.covered.high
+        if share is None:
+            continue
+        if low is None or high is None:
+            if 0 < share < 1:
+                continue
+            # All rows are on one side. By the rule of three, the true share may be this far off.
+            reach = 3 / (figures.groups or figures.rows)
+            low, high = share - reach, share + reach
+        gap = _beyond_chance(share, each.nominal, low, high)
+        if gap > min(_MISCOVERAGE, each.nominal, 1 - each.nominal):
+            headline = f"Coverage on {_on(name)} is {percent(share)}, not {percent(each.nominal)}."
+            detail = f"That is the share of the labels {'in ' if each.levels[1:] else ''}"
+            detail += f"{metrics.covering(each)}."
+            found.append(Finding("calibration", headline, detail, name, f"coverage {name}", gap))
+    return ranked(found)[:1]
