@@ -2,8 +2,10 @@
 
 import lazy_loader
 
-from orchestrator import released
+from orchestrator import interrupts, released
+from orchestrator.compat import imports as _imports
 
+_imports.around_imports(interrupts.whole_import)
 released.install()
 
 # Dask and XGBoost take seconds to import, so each name in __init__.pyi is loaded at its first use.
@@ -11,8 +13,14 @@ _lazily, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def __getattr__(name: str) -> object:
-    if name != "__version__":
-        return _lazily(name)
-    from importlib import metadata
+    if name == "__version__":
+        from importlib import metadata
 
-    return metadata.version(__name__)
+        return metadata.version(__name__)
+    try:
+        return _lazily(name)
+    except KeyboardInterrupt:
+        from orchestrator.errors import interrupted_in_brief
+
+        with interrupted_in_brief():
+            raise

@@ -72,6 +72,10 @@ class EarlierRounds:
     total: int
 
 
+class RoundLine(Notice):
+    """A round's metrics, for `log_every`. A `progress` function gets it as a plain notice."""
+
+
 Event = Notice | Progress | RoundDone | Dashboard | EarlierRounds
 Listener = Callable[[Event], None]
 

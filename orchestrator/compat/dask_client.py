@@ -23,6 +23,8 @@ C = TypeVar("C", bound=Client)
 
 NEWEST_DASK = (2026, 11)
 """The last monthly release whose insides the tests have seen. pyproject.toml has the same cap."""
+LOOP_THREAD = "IO loop"
+"""The name of each thread that runs the event loop of a client or a local cluster."""
 _inherited: WeakSet[Client] = WeakSet()
 _CA, _CERT, _KEY = (
     f"DASK_DISTRIBUTED__COMM__TLS__{name}" for name in ("CA_FILE", "CLIENT__CERT", "CLIENT__KEY")

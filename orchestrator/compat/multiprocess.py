@@ -16,6 +16,8 @@ from multiprocessing import forkserver, resource_tracker
 
 import psutil
 
+from orchestrator.interrupts import holding_interrupts
+
 _CAN_FORK = sys.platform == "linux"
 START_METHOD = "distributed.worker.multiprocessing-method"
 DASK_SETTINGS: dict[str, object] = {
@@ -72,6 +74,7 @@ if _CAN_FORK:
     os.register_at_fork(after_in_child=_start_afresh)
 
 
+@holding_interrupts()
 def warm_up(*, for_one_rank: bool = False) -> None:
     """Start the fork server, unless it runs. It imports while the caller does."""
     if _CAN_FORK:

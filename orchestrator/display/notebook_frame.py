@@ -1,6 +1,6 @@
 """Markup and links to files that work in any notebook, trusted or not, and in any theme.
 
-From a notebook that it does not trust, Jupyter removes style sheets, classes and inline SVG. It
+From a notebook that it does not trust, Jupyter removes style sheets and inline SVG. It
 keeps `style` attributes and images, so a view is made of those. Text takes the theme's colour.
 """
 
@@ -48,6 +48,7 @@ _STYLES = {
     "background-color:rgba(133,144,158,0.1)",
     ".good": "border-left-color:#1a9850;background-color:rgba(26,152,80,0.1)",
     ".bad": "border-left-color:#d7263d;background-color:rgba(215,38,61,0.1)",
+    ".warnings": "border-left-color:#b7791f;background-color:rgba(232,163,61,0.14)",
 }
 """By element and by class. Jupyter drops any declaration that it does not know to be harmless."""
 _IMAGE = "max-width:100%;height:auto;margin:6px 8px 0 0;vertical-align:top"
@@ -57,7 +58,12 @@ def framed(*content: object) -> str:
     """Return the HTML of a view. `tag` has escaped all text, so each `<` starts an element."""
     markup = re.sub(r"<svg\b.*?</svg>", lambda svg: picture(svg[0]), joined(content), flags=re.S)
     markup = re.sub("</?d[ldt]>", lambda mark: _AS_TABLE[mark[0]], markup)
-    return f"<div>{re.sub(r'<([a-z][a-z0-9]*)([^>]*)>', _styled, markup)}</div>"
+    return str(as_text(Html(re.sub("<([a-z][a-z0-9]*)([^>]*)>", _styled, markup))))
+
+
+def as_text(markup: Html) -> Html:
+    """Keep MathJax from typesetting `$0-$500`. nbconvert has its version 2, and Jupyter a later."""
+    return tag("div.tex2jax_ignore.mathjax_ignore", markup)
 
 
 def picture(svg: str) -> Html:

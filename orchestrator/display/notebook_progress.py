@@ -6,14 +6,23 @@ from typing import Any
 from orchestrator.display import plots
 from orchestrator.display.markup import Html, bullets, tag
 from orchestrator.display.notebook_frame import framed, picture
-from orchestrator.display.text import cut_short, round_note
-from orchestrator.events import Dashboard, EarlierRounds, Event, Notice, Progress, RoundDone
+from orchestrator.display.text import round_note
+from orchestrator.events import (
+    Dashboard,
+    EarlierRounds,
+    Event,
+    Notice,
+    Progress,
+    RoundDone,
+    RoundLine,
+)
 from orchestrator.records.base import Metrics
 
 _REDRAW_SECONDS = 0.4
 _CHART_SHARE = 0.05
 """How much of the time may go into drawing the curves. The bar moves on in between."""
-_MOST_NOTICES = 12
+_LATEST = 30
+"""How many notices, and how many rounds' lines, a redraw sends. The last one sends them all."""
 
 
 class Live:
@@ -26,6 +35,8 @@ class Live:
         self._link = ""
         self._drawn = 0.0
         self._notices: list[str] = []
+        self._lines: list[str] = []
+        self._lines_due = 0.0
         self._history: list[Metrics] = []
         self._rounds = 0
         self._charts: list[Html] = []
@@ -33,11 +44,18 @@ class Live:
         self._is_stale = False
 
     def __call__(self, event: Event) -> None:
+        now = time.monotonic()
+        is_due = now > self._drawn + _REDRAW_SECONDS
         match event:
+            case RoundLine(text):
+                self._lines.append(text)
+                if now >= self._lines_due:  # Jupyter drops a cell's output if it comes too fast
+                    is_due, self._lines_due = True, now + _REDRAW_SECONDS
             case Notice(text):
                 self._notices.append(text)
+                is_due = True
             case Dashboard(link):
-                self._link = link
+                self._link, is_due = link, True
             case Progress(stage, done, total):
                 self._stage = stage, done, total, ""
             case EarlierRounds(metrics, total):
@@ -46,12 +64,11 @@ class Live:
                 self._history[round:] = [{}] * (round - len(self._history)) + [metrics]
                 self._rounds, self._is_stale = total, True
                 self._stage = "Training", round + 1, total, round_note(metrics)
-        is_due = time.monotonic() > self._drawn + _REDRAW_SECONDS
-        if is_due or isinstance(event, Notice | Dashboard):
+        if is_due:
             self._draw(running=True)
 
     def close(self) -> None:
-        """Leave only the notices and the link, since the result has a view of its own."""
+        """Leave only the messages and the link, since the result has a view of its own."""
         self._draw(running=False)
 
     def _curves(self) -> list[Html]:
@@ -74,11 +91,30 @@ class Live:
             parts.append(tag("div", self._curves()))
         if self._link and self._show_progress:
             parts.append(tag("a", "Dask dashboard", href=self._link, target="_blank"))
-        parts.append(bullets(cut_short(self._notices, _MOST_NOTICES)))
-        content = {"text/html": framed(parts), "text/plain": "\n".join(self._notices)}
+        lines, notices = self._lines, self._notices
+        if running:
+            lines, notices = _latest(lines), _latest(notices)
+        elif len(lines) > _LATEST:
+            earlier, lines = lines[:-_LATEST], lines[-_LATEST:]
+            summary = tag("summary", f"{len(earlier):,} earlier line(s)")
+            parts.append(tag("details", summary, _log(earlier)))
+        parts += [_log(lines), bullets(notices)]
+        plain = [*(lines if running else self._lines), *notices]
+        content = {"text/html": framed(parts), "text/plain": "\n".join(plain)}
         show: Any = display
         if self._handle is not None:
             self._handle.update(content, raw=True)
         elif any(parts):
             self._handle = show(content, raw=True, display_id=True)
         self._drawn = time.monotonic()
+
+
+def _latest(messages: list[str]) -> list[str]:
+    earlier = len(messages) - _LATEST
+    if earlier <= 0:
+        return messages
+    return [f"{earlier:,} earlier line(s) will be shown at the end.", *messages[earlier:]]
+
+
+def _log(lines: list[str]) -> Html | None:
+    return tag("div", [tag("div", line) for line in lines]) if lines else None

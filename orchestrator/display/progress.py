@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 
 from rich import progress as bars
 from rich.console import Console
@@ -11,7 +11,15 @@ from rich.console import Console
 from orchestrator.compat.ipython import in_notebook
 from orchestrator.display.text import printable, round_note
 from orchestrator.errors import InputError, interrupted_in_brief, quoted
-from orchestrator.events import EarlierRounds, Event, Listener, Notice, Progress, RoundDone
+from orchestrator.events import (
+    EarlierRounds,
+    Event,
+    Listener,
+    Notice,
+    Progress,
+    RoundDone,
+    RoundLine,
+)
 from orchestrator.interrupts import keeping_interrupts
 
 _LOG_SECONDS = 10.0
@@ -76,7 +84,7 @@ def logging_rounds(listener: Listener, period: int | None) -> Iterator[Listener]
         listener(event)
         if isinstance(event, RoundDone) and period:
             notes = (round_note({name: scores}) for name, scores in event.metrics.items())
-            unreported[:] = [Notice(f"Round {event.round}: {'; '.join(notes)}")]
+            unreported[:] = [RoundLine(f"Round {event.round}: {'; '.join(notes)}")]
             if event.round % period == 0:
                 listener(unreported.pop())
 
@@ -101,7 +109,7 @@ def _display(progress: bool | Listener) -> Iterator[Listener]:
     if not isinstance(progress, bool):
         if not callable(progress):
             raise InputError(f"progress is {quoted(progress)}, not True, False or a function.")
-        yield lambda event: None if isinstance(event, EarlierRounds) else progress(event)
+        yield partial(_tell_user, progress)
     elif in_notebook():
         from orchestrator.display.notebook_progress import Live
 
@@ -111,3 +119,10 @@ def _display(progress: bool | Listener) -> Iterator[Listener]:
         display = _Display(progress)
         with display.bars if display.draws else nullcontext():
             yield display
+
+
+def _tell_user(progress: Listener, event: Event) -> None:
+    if isinstance(event, RoundLine):
+        progress(Notice(event.text))
+    elif not isinstance(event, EarlierRounds):
+        progress(event)

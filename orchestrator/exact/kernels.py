@@ -8,13 +8,21 @@ import numba
 
 from orchestrator.exact.interpreter import interpret
 from orchestrator.exact.tracing import Traced
+from orchestrator.interrupts import holding_interrupts
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+def _compiled(function: _Function, **options: Any) -> _Function:
+    dispatcher = numba.njit(error_model="numpy", **options)(function)
+    if dispatcher is not function:  # as it is under NUMBA_DISABLE_JIT
+        dispatcher.compile = holding_interrupts()(dispatcher.compile)
+    return cast(_Function, dispatcher)
+
+
 def kernel(function: _Function) -> _Function:
     """Compile without fastmath, so that no operation is reordered or fused."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _compiled(function, cache=True, nogil=True)
 
 
 def row_wise(function: _Function) -> _Function:
@@ -35,10 +43,9 @@ def row_wise(function: _Function) -> _Function:
 
 def inlined(function: _Function) -> _Function:
     """Compile a scalar function so that it is inlined into each kernel that calls it."""
-    return cast(_Function, numba.njit(forceinline=True, error_model="numpy")(function))
+    return _compiled(function, forceinline=True)
 
 
 def unordered(function: _Function) -> _Function:
     """Compile a kernel that may add in any order, for sums that are exact or decide nothing."""
-    compile = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
-    return cast(_Function, compile(function))
+    return _compiled(function, cache=True, nogil=True, fastmath={"reassoc"})

@@ -1,6 +1,7 @@
 """What a cell is given to show, where that needs no browser."""
 
 import pickle
+import re
 import signal
 import socket
 import weakref
@@ -66,6 +67,40 @@ def test_slow_charts_take_a_small_share_of_the_time(drawn, monkeypatch):
         clock.now += 0.1
         view(RoundDone(round, 1000, {"train": {"rmse": 1.0}}))
     assert 0.03 < clock.drawing / clock.now < 0.06
+
+
+def test_a_long_log_loses_no_line_hides_no_notice_and_is_not_sent_for_each_round(
+    in_notebook, monkeypatch
+):
+    sent = []
+    handle = SimpleNamespace(update=lambda content, **_: sent.append(content))
+    monkeypatch.setattr("IPython.display.display", lambda *_, **__: handle)
+    clock = SimpleNamespace(now=1.0)
+    monkeypatch.setattr(notebook_progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    with progress.listening(False) as display, progress.logging_rounds(display, 1) as listener:
+        for round in range(2000):
+            clock.now += 0.001 if round < 1998 else 60
+            listener(RoundDone(round, 2000, {"train": {"rmse": 1.0}}))
+            if round % 50 == 49:
+                listener(Notice(f"Repaired {round}."))
+                assert f"Repaired {round}." in sent[-1]["text/html"]
+            elif round == 1998:
+                assert "Round 1998:" in sent[-1]["text/html"]
+    assert len(sent) < 100
+    assert max(len(content["text/html"]) for content in sent[:-1]) < 5000
+    for text in sent[-1].values():
+        assert re.findall(r"Round (\d+):", text) == list(map(str, range(2000)))
+    unfolded = sent[-1]["text/html"].partition("</details>")[2]
+    assert "Round 1999:" in unfolded
+    assert re.findall(r"Repaired (\d+)", unfolded) == list(map(str, range(49, 2000, 50)))
+
+
+def test_a_terminal_and_a_listener_get_each_line_of_the_log(train, events, capsys):
+    given = {"data": table(200), "label": "value", "features": ["x"], "rounds": 40}
+    train(**given, progress=False, verbose_eval=1)
+    assert re.findall(r"Round (\d+):", capsys.readouterr().err) == list(map(str, range(40)))
+    train(**given, params={"eta": 0.1}, log_every=1)
+    assert sum(type(event) is Notice and "Round" in event.text for event in events) == 40
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from tests.notebooks.lab import PREFIX, Lab, server
 pytestmark = [pytest.mark.slow, pytest.mark.extras, pytest.mark.filterwarnings("ignore")]
 
 START = f"""
-import os, sys, time
+import gc, os, sys, time
 sys.path.append({str(Path(__file__).parents[2])!r})
 import orchestrator
 from tests.generated import table
@@ -157,6 +157,50 @@ def test_a_search_says_that_it_replaces_the_cluster_and_the_first_link_lives_on(
     assert before != after
     for tab in tabs:
         tab.close()
+
+
+def test_a_tab_that_outlives_its_cluster_prints_nothing(lab):
+    from bokeh.util.token import generate_jwt_token
+
+    start = "client = orchestrator.start_cluster(1, threads=1)"
+    address = text_of(lab.run(f"{start}\nprint(client.dashboard_link)"), "http://").split()[-1]
+    tab = lab.page.context.new_page()
+    with tab.expect_websocket() as opened:
+        tab.goto(address)
+    tab.locator("canvas").first.wait_for()
+    lab.run(f"{start}\ngc.collect();")
+    # The tab connects again with its token, which expires five minutes after it was opened.
+    token = generate_jwt_token("old", expiration=-1)
+    connect = """([url, token]) => new Promise(closed => {
+        const socket = new WebSocket(url, ['bokeh', token]);
+        socket.onopen = () => socket.onclose = () => closed(true);
+        socket.onerror = () => closed(false);
+    })"""
+    assert tab.evaluate(connect, [opened.value.url, token])
+    lab.run("client.close()\nclient.cluster.close()\norchestrator.stop_cluster()\ngc.collect();")
+    tab.close()
+    assert "tornado.application" not in str(lab.snapshot())
+
+
+MONEY = r"$0-$500 \(x\) \begin{a}b\end{a} $$c$$"
+
+
+def test_users_text_is_not_typeset_here_or_in_a_colleagues_copy(lab):
+    lab.run(f"money = {MONEY!r}\nbands = frame.assign(**{{money: 1}})")
+    options = "features=['x', money], validation=0.25, threads=1, rounds=2, store='prices'"
+    sources = [
+        f"priced = orchestrator.train(bands, 'value', {options}, tags={{'band': money}})\npriced",
+        "priced.validate(by=money, threads=1)",
+        "orchestrator.list_runs(store='prices')",
+        "orchestrator.show(bands, 'value')",
+    ]
+    control = "from IPython.display import HTML\nHTML('<p>$0-$500</p>')"
+    own = {source: lab.run(source) for source in (*sources, control)}
+    for outputs in (own, lab.colleagues_copy(lab.snapshot())):
+        outputs[control].locator("mjx-container").wait_for(state="attached")
+        for source in sources:
+            assert MONEY in text_of(outputs[source], "$500"), source
+            assert outputs[source].locator("mjx-container").count() == 0, source
 
 
 def test_the_reports_link_opens_it_even_from_another_folder(lab):

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.cluster.placement import Placement
 from orchestrator.compat.multiprocess import spawning
+from orchestrator.interrupts import holding_interrupts
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -102,6 +103,7 @@ def _expire(timer: threading.Timer) -> None:
             stop()
 
 
+@holding_interrupts()
 def stop() -> None:
     """Stop the idle cluster, if there is one."""
     global _idle

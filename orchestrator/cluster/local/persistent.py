@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.cluster.placement import Placement
 from orchestrator.events import Listener, Notice
+from orchestrator.interrupts import holding_interrupts
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -111,6 +112,7 @@ def fitting(placement: Placement, listener: Listener) -> "Client":
         return start(placement, listener, shape)
 
 
+@holding_interrupts()
 def stop() -> None:
     global _current
     with _lock:

@@ -22,11 +22,12 @@ from orchestrator.cluster import spares
 from orchestrator.cluster.gpus import NO_EXTRA
 from orchestrator.cluster.local.preload import ClusterKey
 from orchestrator.cluster.placement import Placement
-from orchestrator.compat.dask_client import connect_client
+from orchestrator.compat.dask_client import LOOP_THREAD, connect_client
 from orchestrator.compat.dask_streams import PromptScheduler
 from orchestrator.compat.dask_workers import ImpatientNanny, admit_only_this_user, kill_workers
 from orchestrator.compat.multiprocess import spawning, wait_until_warm
 from orchestrator.errors import ClusterError, first_line
+from orchestrator.interrupts import holding_interrupts
 from orchestrator.tables.scratch import scratch_folder
 
 _START_SECONDS = 30.0
@@ -56,10 +57,14 @@ def _silence(stack: ExitStack) -> None:
 
     Dask would set levels and put them back, which goes wrong unless clusters end in reverse order.
     """
-    names = "distributed", "bokeh"
+    names = "distributed", "bokeh", "tornado"
 
     def is_shown(record: logging.LogRecord) -> bool:  # a handler may serve other loggers too
-        return record.levelno >= logging.CRITICAL or record.name.partition(".")[0] not in names
+        library = record.name.partition(".")[0]
+        # Tornado logs each try of a tab whose cluster is gone. Off Dask's thread, it serves others.
+        if library == "tornado" and record.threadName != LOOP_THREAD:
+            return True
+        return record.levelno >= logging.CRITICAL or library not in names
 
     for name in names:
         for handler in logging.getLogger(name).handlers:
@@ -92,7 +97,7 @@ def bare_client(placement: Placement, dashboard: int | None = None) -> Iterator[
     def start() -> LocalCluster:
         cluster = (_cpu if fork else _cuda)(placement, options)
         stack.enter_context(cluster)
-        stack.callback(cluster.sync, kill_workers, cluster)
+        stack.callback(_kill_workers, cluster)
         return cluster
 
     with ExitStack() as stack:
@@ -105,12 +110,17 @@ def bare_client(placement: Placement, dashboard: int | None = None) -> Iterator[
         options["security"] = ClusterKey.temporary()  # type: ignore[no-untyped-call]
         if fork:
             wait_until_warm()
-        # An interrupt only reaches the main thread. There it would orphan a half-started cluster.
-        with ThreadPoolExecutor(1) as pool:
+        # A signal would orphan a half-started cluster. Even one that is not held spares a thread.
+        with holding_interrupts(), ThreadPoolExecutor(1) as pool:
             pool.submit(int).result()  # the pool would not wait for a thread whose start is cut
-            cluster = pool.submit(start).result()
-        with connect_client(cluster) as client, spares.kept_beside(client):
+            client = stack.enter_context(connect_client(pool.submit(start).result()))
+        with spares.kept_beside(client):
             yield client
+
+
+def _kill_workers(cluster: LocalCluster) -> None:
+    if cluster.status != Status.closed:  # the user may have closed it, and its event loop with it
+        cluster.sync(kill_workers, cluster)
 
 
 def _is_free(port: int) -> bool:
