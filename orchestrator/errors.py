@@ -1,16 +1,19 @@
 """The errors a user can expect. Each carries the exit code that the command line gives it."""
 
 import errno
+import inspect
 import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
-from functools import partial
+from functools import partial, wraps
 from ssl import SSLCertVerificationError
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _OUTAGE_ERRNOS = {
     getattr(errno, name)
@@ -65,6 +68,10 @@ class InputError(OrchestratorError):
     """The data, the workflow or a manifest is wrong or missing. Trying again will not help."""
 
     exit_code = 2
+
+
+class UnknownArgument(InputError, TypeError):
+    """A keyword that a function does not take. Python itself would raise a TypeError."""
 
 
 class DamagedError(InputError):
@@ -224,6 +231,29 @@ def suggest(name: str, known: Iterable[str]) -> str:
     spelled = {option.casefold(): option for option in known}
     nearest = get_close_matches(name.casefold(), spelled, n=1, cutoff=0.5)
     return f" Did you mean {quoted(spelled[nearest[0]])}?" if nearest else ""
+
+
+def refuse_unknown(given: Iterable[str], known: Collection[str], owner: str) -> None:
+    """Refuse a keyword that `owner` does not take, and offer the nearest that it does."""
+    for name in given:
+        if name not in known:
+            raise UnknownArgument(f"{owner} has no argument {quoted(name)}.{suggest(name, known)}")
+
+
+def suggesting_keywords(function: F) -> F:
+    """Have a function refuse a keyword that its signature lacks, unless it takes any."""
+    parameters = inspect.signature(function).parameters
+    if any(each.kind == each.VAR_KEYWORD for each in parameters.values()):
+        return function
+    known = parameters.keys() - {"self"}
+    owner = function.__qualname__.removesuffix(".__init__").rpartition(".")[2]
+
+    @wraps(function)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        refuse_unknown(keywords, known, owner)
+        return function(*arguments, **keywords)
+
+    return cast(F, checked)
 
 
 def quoted(value: object, limit: int = 60) -> str:

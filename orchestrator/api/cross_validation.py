@@ -15,6 +15,7 @@ from orchestrator.records.base import Metrics
 from orchestrator.records.cv_manifest import CV_FILE, CvManifest
 from orchestrator.records.locations import Location, absolute, join, public
 from orchestrator.records.parts import Part
+from orchestrator.records.wording import methods_from_python
 from orchestrator.runs.output_folder import MANIFEST, PREDICTIONS, ROW
 from orchestrator.runs.removal import note_copies
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoos
     from orchestrator.tuning.cross_validation import Folded
 
 
+@methods_from_python()
 class CrossValidation:
     """The result of a cross-validation: the folds' runs, metrics and out-of-fold predictions.
 

@@ -18,6 +18,7 @@ from orchestrator.predicting.options import IterationRange, Output, PredictOptio
 from orchestrator.predicting.predictor import BatchPredictor, LoadedModel, as_pandas
 from orchestrator.records.locations import Location, is_id
 from orchestrator.records.manifest import Manifest
+from orchestrator.records.wording import from_python, in_python, methods_from_python
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.tables.readers import frames, requests
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from orchestrator.api.recorded import Recorded
 
 
+@methods_from_python()
 class Predictor:
     """A saved model that turns raw rows into what `Run.predict` gives, with little delay.
 
@@ -38,6 +40,7 @@ class Predictor:
         that training did not see.
     """
 
+    @from_python
     def __init__(
         self,
         manifest: "Recorded",
@@ -148,4 +151,4 @@ def _bundle_of(manifest: "Recorded", store: Location | None) -> Bundle:
 
 def _log(event: Event) -> None:
     if isinstance(event, Notice):
-        logging.getLogger("orchestrator").warning(event.text)
+        logging.getLogger("orchestrator").warning(in_python(event.text))

@@ -28,6 +28,7 @@ from orchestrator.predicting.options import Carry, IterationRange, Output, Predi
 from orchestrator.records.base import Metrics
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest
+from orchestrator.records.wording import methods_from_python
 from orchestrator.records.workflow import Workflow
 from orchestrator.released import current_fields
 from orchestrator.results.assessment import ModelValidation
@@ -42,6 +43,7 @@ if TYPE_CHECKING:  # a run that is taken from the store does not wait for XGBoos
     from orchestrator.predicting.predictor import LoadedModel
 
 
+@methods_from_python()
 class Run:
     """A trained model, with its metrics and the manifest from which it replays.
 

@@ -13,6 +13,7 @@ from orchestrator.records.locations import Location, absolute, join, public
 from orchestrator.records.manifest import refit_rounds
 from orchestrator.records.parts import REFIT, Part
 from orchestrator.records.search_manifest import FILE, SearchManifest
+from orchestrator.records.wording import methods_from_python
 from orchestrator.runs.bundle import MANIFEST
 from orchestrator.runs.removal import note_copies
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _SHOWN = 10
 
 
+@methods_from_python()
 class SearchRun:
     """A finished search: its trials as runs, and the winner.
 

@@ -10,6 +10,7 @@ from typer.core import TyperCommand, TyperGroup
 
 import orchestrator
 from orchestrator.display.text import printable
+from orchestrator.records.wording import COMMAND_LINE, called_by
 
 F = TypeVar("F", bound=Callable[..., Any])
 _AsJson = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
@@ -61,7 +62,8 @@ def command(*groups: Callable[..., dict[str, Any]], name: str | None = None) -> 
             options: dict[str, Any] = {}
             for group in groups:
                 options |= group(**{flag.name: values.pop(flag.name) for flag in _flags_of(group)})
-            fields, lines, ok = function(**values, **options)
+            with called_by(COMMAND_LINE):
+                fields, lines, ok = function(**values, **options)
             print(json.dumps(fields) if as_json else "\n".join(map(printable, lines)))
             if not ok:
                 raise Exit(1)

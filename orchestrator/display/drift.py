@@ -9,8 +9,8 @@ from orchestrator.display.charts import Axis, Mark, Values
 from orchestrator.display.markup import Html, bullets, charts_of, code, facts, figure, tag
 from orchestrator.display.notebook_frame import file_link, framed
 from orchestrator.errors import listed, quoted
+from orchestrator.records.view import html_of
 from orchestrator.results.drift import MODERATE, DriftReport, Shift
-from orchestrator.results.view import html_of
 
 _MOST_LINES, _MOST_DOTS = 30, 15
 _STATES = GRADES | {"shifted": "shifted"}

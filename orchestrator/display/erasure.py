@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from orchestrator.display.markup import bullets, tag, verdict_box
 from orchestrator.display.notebook_frame import framed
 from orchestrator.errors import listed, quoted
+from orchestrator.records.view import html_of
+from orchestrator.records.wording import in_python
 from orchestrator.results.erasure import Erasure, Holdings
-from orchestrator.results.view import html_of
 
 
 def holdings_lines(found: Holdings) -> Iterator[str]:
@@ -19,7 +20,7 @@ def holdings_lines(found: Holdings) -> Iterator[str]:
 @html_of.register
 def _view(found: Holdings) -> str:
     sections = [[tag("p", tag("strong", title)), bullets(each)] for title, each in _sections(found)]
-    return framed(verdict_box(None, _headline(found)), *sections)
+    return framed(verdict_box(None, in_python(_headline(found))), *sections)
 
 
 def _headline(found: Holdings) -> str:
@@ -30,7 +31,7 @@ def _headline(found: Holdings) -> str:
         return f"Found {what}, and the id in {records}." if is_held else "The id was not found."
     if found.record is None:
         plan = f"Would erase {what}, blank the id in {records}, and clear the caches and leftovers."
-        return f"{plan} Nothing was changed. To do it, add --yes, or in Python yes=True."
+        return f"{plan} Nothing was changed. To do it, add --yes."
     done = f"Erased {what}, and blanked the id in {records}."
     return f"{done if is_held else 'The id was not found.'} The record is in {found.record}."
 

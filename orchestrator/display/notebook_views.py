@@ -19,6 +19,9 @@ from orchestrator.display.markup import (
 from orchestrator.display.notebook_frame import file_link, framed
 from orchestrator.records.cautions import cautions
 from orchestrator.records.manifest import Manifest
+from orchestrator.records.view import html_of
+from orchestrator.records.wording import in_python
+from orchestrator.records.workflow import Workflow
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.data import (
     Collection,
@@ -32,7 +35,6 @@ from orchestrator.results.data import (
 )
 from orchestrator.results.differences import Diff
 from orchestrator.results.verdicts import Replay, Signature, Verification
-from orchestrator.results.view import html_of
 
 _MOST_SEGMENTS = 24
 
@@ -46,7 +48,17 @@ def run_view(manifest: Manifest) -> str:
 
 
 def _warnings(lines: list[str]) -> Html | None:
-    return verdict_box(None, "Warnings", bullets(lines)) if lines else None
+    return verdict_box(None, "Warnings", bullets(map(in_python, lines))) if lines else None
+
+
+@html_of.register
+def _workflow(workflow: Workflow) -> str:
+    rows = []
+    for key, setting in workflow.shown().items():
+        parts = setting.items() if isinstance(setting, dict) and setting else [("", setting)]
+        lines = [tag("div", name and f"{name}: ", code(text.value(v, 500))) for name, v in parts]
+        rows.append((key, lines))
+    return framed(facts(rows))
 
 
 @html_of.register
@@ -81,7 +93,7 @@ def _verdict(result: Replay | Verification) -> str:
 
 @html_of.register
 def _diff(diff: Diff) -> str:
-    found = bullets(text.diff_findings(diff))
+    found = bullets(map(in_python, text.diff_findings(diff)))
     tables = [table([title, "A", "B"], rows) for title, rows in text.diff_tables(diff).items()]
     if diff.comparison:
         tables.insert(0, markup.numbers_table(text.comparison_rows(diff.comparison)))

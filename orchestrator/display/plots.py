@@ -1,6 +1,8 @@
 """The charts and tables of a run and of a search, which a notebook and the report share."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from orchestrator.display import charts, text
 from orchestrator.display.charts import Axis, Mark, Series, Values
@@ -77,10 +79,19 @@ def trial_charts(result: SearchResult) -> list[Html]:
         if isinstance(dimension, Range):
             drawn.append(_scatter(result, name, values, log=bool(dimension.log)))
         else:
-            names = list(map(text.value, dimension))
+            names = list(dict.fromkeys(map(text.value, sorted(dimension, key=_by_size))))
             places = {value: at for at, value in enumerate(names)}
             drawn.append(_scatter(result, name, [places.get(text.value(v)) for v in values], names))
     return drawn
+
+
+def _by_size(choice: object) -> float:
+    """Put numbers in their order, also those typed as text. Other values follow, as listed."""
+    with suppress(ValueError):
+        size = float(str(choice))
+        if math.isfinite(size):
+            return size
+    return math.inf
 
 
 def _scatter(

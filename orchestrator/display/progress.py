@@ -21,6 +21,7 @@ from orchestrator.events import (
     RoundLine,
 )
 from orchestrator.interrupts import keeping_interrupts
+from orchestrator.records.wording import worded
 
 _LOG_SECONDS = 10.0
 
@@ -101,7 +102,7 @@ def listening(progress: bool | Listener) -> Iterator[Listener]:
         keeping_interrupts(),
         _display(progress) as listener,
     ):
-        yield listener
+        yield worded(listener)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from orchestrator.predicting.features import Encoded, ReadingPlan
 from orchestrator.predicting.options import PredictOptions
 from orchestrator.predicting.predictor import BatchPredictor, LoadedModel, as_pandas
 from orchestrator.predicting.routed import TablePredictor
+from orchestrator.records.wording import Caller, called_by
 from orchestrator.records.workflow import Source
 from orchestrator.tables.readers.formats import read
 from orchestrator.tables.readers.frames import Joined, columns_of, is_dask
@@ -27,6 +28,8 @@ from orchestrator.tables.surveying.columns import Columns
 from orchestrator.tables.surveying.survey import survey
 
 LAZY_BYTES = 2**30
+_LAZILY = Caller(Source.model_fields)
+"""Only Python asks for a lazy result, which is computed after the call has returned."""
 _task: Any = dask.delayed  # type: ignore[attr-defined]
 
 
@@ -81,7 +84,7 @@ def _predict_table(predictor: BatchPredictor, source: Source, frame: Any) -> pd.
 def _predict_partition(
     source: Source, options: PredictOptions, frame: Any, model: LoadedModel
 ) -> pd.DataFrame:
-    with listening(False) as listener:
+    with called_by(_LAZILY), listening(False) as listener:
         return _predict_table(TablePredictor(model, listener, options), source, frame)
 
 
@@ -121,7 +124,7 @@ def _predict_piece(
     model: LoadedModel,
     options: PredictOptions,
 ) -> pd.DataFrame:
-    with listening(False) as listener:
+    with called_by(_LAZILY), listening(False) as listener:
         predictor = TablePredictor(model, listener, options)
         batches = read(piece, None, plan.encoder.source, plan.names)
         tables = list(predictor.tables(predictor.reader.of_batches(plan, batches, rows, listener)))

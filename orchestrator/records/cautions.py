@@ -66,7 +66,7 @@ def _about_columns(warnings: Sequence[str]) -> Iterator[Caution]:
         name, fault = "", text
         if match := _ABOUT_A_COLUMN.match(text):
             name, fault = match.groups()
-            if fault == "has labels" or text.endswith("data.filter."):
+            if fault == "has labels" or text.endswith(("data.filter.", "filter=.")):
                 kind = "label"
             elif fault.startswith("is "):
                 kind = "idle"

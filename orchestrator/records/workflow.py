@@ -1,18 +1,21 @@
 """The workflow: what to train, on which data. Where it runs is not part of it."""
 
 from collections.abc import Callable
+from os.path import splitext
+from pprint import pformat
 from typing import Annotated, Any, Literal, Self
 
 import fsspec
 from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator, model_validator
 from ruamel.yaml import YAML
 
-from orchestrator.errors import StoreError, first_line, quoted
+from orchestrator.errors import InputError, StoreError, first_line, quoted, suggesting_keywords
 from orchestrator.records.base import Digest, Record
 from orchestrator.records.calibration import Method, Threshold
 from orchestrator.records.custom import NamedCode
-from orchestrator.records.locations import Location, absolute, without_secrets
+from orchestrator.records.locations import Location, absolute, public, without_secrets
 from orchestrator.records.search import Search
+from orchestrator.records.view import html_of
 from orchestrator.records.workflow_values import (
     as_list,
     builtin,
@@ -391,11 +394,34 @@ class Workflow(Record):
             plain["upstream"] = list(map(change, self.upstream))
         return Workflow.model_validate(plain)
 
+    def __repr__(self) -> str:
+        """Spell the keys that are set, as the call that makes this workflow."""
+        spelled = (
+            f"{key}={pformat(value, width=92 - len(key), compact=True, sort_dicts=False)}".replace(
+                "\n", "\n" + " " * (len(key) + 5)
+            )
+            for key, value in self.shown().items()
+        )
+        return "Workflow(\n" + "".join(f"    {each},\n" for each in spelled) + ")"
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str | None:
+        return html_of(self)
+
+    def shown(self) -> dict[str, Any]:
+        """Return the keys that differ from their defaults, with no password in a path."""
+        safe = self.with_paths(public)
+        return safe.model_dump(mode="json", exclude_none=True, exclude_defaults=True)
+
+    @suggesting_keywords
     def save(self, path: Location) -> None:
         """Write this workflow as a YAML file that `train` accepts."""
         yaml = YAML(typ="safe", pure=True)
         yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
         location = absolute(path)
+        if splitext(location)[1].lower() not in ("", ".yaml", ".yml"):
+            raise InputError(f"{public(location)}: a workflow's name should end in .yaml or .yml.")
         try:
             with fsspec.open(location, "wt", encoding="utf-8", expand=False) as file:
                 yaml.dump(self.plain(), file)

@@ -51,8 +51,7 @@ def consented_query(
     if given.query or not (read and read.query and given.path and is_database(given.path[0])):
         return None
     if not allow_code:
-        remedy = "If you trust it, use --allow-code. In Python, pass allow_code=True."
-        raise refused_query(read.query, remedy)
+        raise refused_query(read.query, "If you trust it, use --allow-code.")
     return read.query
 
 

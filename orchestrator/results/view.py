@@ -3,20 +3,14 @@
 import re
 import reprlib
 from dataclasses import fields
-from functools import singledispatch
 from typing import Any
 
+from orchestrator.records.view import html_of
 from orchestrator.released import current_fields
 
 _LONGEST = 400
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlist, _BRIEF.maxstring, _BRIEF.maxother = 3, 120, 80
-
-
-@singledispatch
-def html_of(result: object) -> str | None:
-    """Return a result's HTML. `display.notebook_views` registers a function for each type."""
-    return None
 
 
 class HasNotebookView:

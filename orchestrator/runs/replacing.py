@@ -179,10 +179,10 @@ def _tidy(folder: Folder, place: str) -> None:
 @contextmanager
 def _turn(folder: Folder) -> Iterator[bool]:
     """Wait until no other save is in the folder. Yield False if it has no locks, as in a bucket."""
+    check_out(folder.location)
     if is_url(folder.location) or sys.platform == "win32":
         yield False
         return
-    check_out(folder.location)
     path = join(folder.location, LOCK)
     while True:
         with _writing(folder.location):

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
-from orchestrator.errors import InputError, first_line, quoted
+from orchestrator.errors import InputError, first_line, quoted, suggesting_keywords
 from orchestrator.records.custom import ROLES, Custom, Function, NamedCode
 
 UserFunction = Callable[..., Any]
@@ -95,7 +95,7 @@ class UserCode:
         if not self.allow_code:
             raise InputError(
                 f"The {role} is the function {quoted(path)}, and no code is run unasked. If you "
-                f"trust it, use --allow-code. In Python, pass {role}= or allow_code=True."
+                f"trust the {role}, use --allow-code."
             )
         searched = sys.path[:]
         sys.path[:0] = map(os.path.abspath, self.folders)
@@ -104,7 +104,7 @@ class UserCode:
         except Exception as error:  # the module is the user's
             raise InputError(
                 f"Cannot import the {role} {quoted(path)}: {first_line(error)}. Put its module in "
-                f"the current folder or on PYTHONPATH, or pass {role}= in Python."
+                "the current folder or on PYTHONPATH."
             ) from None
         finally:
             sys.path[:] = searched
@@ -138,6 +138,7 @@ class PerQuery:
         return self.function(*arguments, **keywords)
 
 
+@suggesting_keywords
 def per_query(function: Callable[..., Any]) -> Callable[..., Any]:
     """Mark an objective or a metric of your own as one that takes a whole query at a time.
 

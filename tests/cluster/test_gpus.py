@@ -145,7 +145,7 @@ def own_gpus(client):
     [
         ({"params": {"interaction_constraints": [["x"]]}}, "interaction_constraints"),
         ({"params": {"tree_method": "approx"}}, "tree_method=approx"),
-        ({"weight": "weight", "guarantee": "pinned"}, "data.weight"),
+        ({"weight": "weight", "guarantee": "pinned"}, "with weight="),
         ({"weight": "weight", "guarantee": "portable"}, None),
     ],
 )

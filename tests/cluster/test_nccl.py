@@ -78,7 +78,7 @@ def test_it_is_checked_once_and_only_for_several_gpus(train, client, events):
 def test_a_timeout_in_a_round_is_not_tried_again(train, client, events):
     with (
         injected(client, "boost", fail, text="NCCL timeout: 1800s."),
-        pytest.raises(ClusterError, match="Raise --tracker-timeout"),
+        pytest.raises(ClusterError, match="Raise tracker_timeout="),
     ):
         train(table(200), **SMALL)
     assert not any("Restarting" in text for text in notices(events))

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import matplotlib
@@ -11,7 +12,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from orchestrator.display import charts, labels, plots
+from orchestrator.display import charts, labels, plots, text
 from orchestrator.display.charts import Axis, Series, canvas
 from tests.generated import table
 
@@ -146,3 +147,23 @@ def test_a_backend_that_jupyter_passed_on_does_not_stop_a_report(train, tmp_path
         line, env=os.environ | {"MPLBACKEND": "module://ipympl.backend_nbagg"}, check=True
     )
     assert "<svg" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("listed", "shown"),
+    [
+        ([10, 2, 6.5], ["2", "6.5", "10"]),
+        ([0.1, "1e-3", 1, 0.01], ["1e-3", "0.01", "0.1", "1"]),
+        (["b", 8, None, "a", -4, True], ["-4", "8", "b", "null", "a", "true"]),
+    ],
+)
+def test_a_search_plots_listed_numbers_in_their_order(listed, shown):
+    trials = [SimpleNamespace(params={"p": v}, value=0.5, state="complete") for v in listed]
+    search = SimpleNamespace(space={"p": listed}, metric="rmse")
+    _, chart = plots.trial_charts(SimpleNamespace(search=search, trials=trials, best=0))
+    assert texts(chart)[: len(shown)] == shown
+    root = ElementTree.fromstring(chart)
+    dots = [g for g in root.findall(".//{*}g") if g.findtext("{*}title", "").startswith("Trial")]
+    places = {g.findtext("{*}title"): float(g.find(".//{*}use").get("x")) for g in dots}
+    order = [listed[int(tip.split()[1].rstrip(":"))] for tip in sorted(places, key=places.get)]
+    assert list(map(text.value, order)) == shown

@@ -80,7 +80,7 @@ def test_our_error_is_its_message_and_the_traceback_is_kept(lab):
     failed = lab.run("pass\norchestrator.train(frame, 'yess', **given)", fails=True)
     lines = text_of(failed, "InputError").splitlines()
     assert lines[-2:] == [
-        'InputError: the pandas frame has no column "yess" (data.label). Did you mean "yes"?',
+        'InputError: the pandas frame has no column "yess" (label=). Did you mean "yes"?',
         "Raised by line 2 of the cell. %tb shows the full traceback.",
     ]
     assert len(lines) <= 4

@@ -95,7 +95,7 @@ def test_the_model_is_the_one_that_stock_xgboost_grows_from_the_function(train, 
     frame = table(2_000).sort_values("query")[["steps", "month", "grade", "query"]]
     params = {"objective": "rank:ndcg", "max_depth": 2, "base_score": 0}
     given = {"params": params, "rounds": 3, "objective": softmax_of_query}
-    with pytest.raises(InputError, match=r"set data\.group"):
+    with pytest.raises(InputError, match="set group="):
         train(frame, "grade", drop=["query"], **given | {"params": {}})
     run = train(frame, "grade", group="query", workers=2, **given)
 

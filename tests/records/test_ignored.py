@@ -98,7 +98,7 @@ def test_cv_refuses_to_train_on_the_rows_past_until(client, store):
     given = {"features": ["x"], "rounds": 1, "folds": 2, "client": client, "store": store}
     given["validation"] = {"column": "day", "from": 5, "until": 8}
     frame = table(100).assign(day=lambda f: f.index // 10)
-    with pytest.raises(InputError, match=r'until=null.* \["day", "<", 8\] to data.filter'):
+    with pytest.raises(InputError, match=r'until": None.* \["day", "<", 8\] to filter='):
         orchestrator.cv(frame, "value", **given)
     remedy = {"settings": {"validation.until": None}, "filter": [["day", "<", 8]]}
     assert orchestrator.cv(frame, "value", **given, **remedy).predictions.index.max() == 79
@@ -108,7 +108,7 @@ def test_two_labels_need_an_objective(train):
     x = np.linspace(1, 2, 60)
     frame = pd.DataFrame({"x": x, "low": x, "high": 2 * x})
     for data in ((frame, ["low", "high"]), (frame[["x"]], frame[["low", "high"]].to_numpy())):
-        with pytest.raises(InputError, match=r"params\.objective: reg:squared.* or survival:aft"):
+        with pytest.raises(InputError, match=r"objective.\]: reg:squared.* or survival:aft"):
             train(*data)
     both = train(frame, ["low", "high"], rounds=1, objective="reg:squarederror")
     more = train(frame, ["low", "high"], rounds=1, parent=both)

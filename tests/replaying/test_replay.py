@@ -311,8 +311,8 @@ def test_other_packages_and_hardware_are_reported(moved, replay):
     assert verdict.next_steps == []
     edit(moved, EDITS["eta"][0], reseal=True)
     said = "\n".join(in_words(replay(moved, workers=1))[1])
-    assert "replay --recorded-packages" in said
-    assert "audit --independent" in said
+    assert "replay(run, recorded_packages=True)" in said
+    assert 'audit(run, independent=True, rounds="all")' in said
 
 
 @pytest.mark.parametrize(

@@ -160,7 +160,7 @@ def test_the_report_keeps_the_gaps_of_the_check_that_passed(train, client, tmp_p
     monkeypatch.setattr("orchestrator.reporting.report.replay_run", lambda *_: differing)
     page, checks = tmp_path / "r.html", {"replay": True, "independent": True, "validate": False}
     found = orchestrator.report(run, page, client=client, workers=1, **checks)
-    assert (found.identical, "--key or --expect" in found.not_checked[-1]) == (False, True)
+    assert (found.identical, "key= or expect=" in found.not_checked[-1]) == (False, True)
     shown = unmarked(page.read_text())
     for words in ("Independent check: passed", "Which columns XGBoost drew", "past the best one"):
         assert words in shown

@@ -372,7 +372,7 @@ def test_other_peoples_rows_with_the_value_go_only_if_their_column_is_named(prep
     )
     erase = partial(orchestrator.erase, yes=True, store=empty)
     for value, column in ((WHO, "referrer"), ("north", "region")):
-        with pytest.raises(InputError, match=f'"{column}" .* --column'):
+        with pytest.raises(InputError, match=f'"{column}" .* column='):
             erase(value)
     assert [erase(WHO, column="person").rows, erase("P-0008").rows] == [1, 1]
 

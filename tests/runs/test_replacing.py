@@ -198,7 +198,7 @@ def test_folds_replace_only_folds_and_their_own_predictions(made, tmp_path, monk
     assert stat.S_IMODE((out / "predictions.parquet").stat().st_mode) == 0o600
     (out / "fold-3").mkdir()
     (out / "fold-3/manifest.json").write_text("mine")
-    with pytest.raises(InputError, match="is an input of this command"):
+    with pytest.raises(InputError, match="is an input of this call"):
         cv(out / "*.parquet", folds=2, out=out)
     two = cv(ROWS, folds=2)
     for folder in after_each_change(two.save, out, monkeypatch):

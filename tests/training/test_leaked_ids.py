@@ -63,7 +63,7 @@ def test_ids_may_recur_in_a_split_by_time_but_rows_may_not(train):
     given = SMALL | {"validation": {"column": "month", "from": 3}}
     overlap = train(frame, **given, holdouts={"next": later}).manifest.provenance.overlap
     assert [(found.by, found.rows) for found in overlap.values()] == [("content", 0)] * 2
-    with pytest.raises(InputError, match=r"holdouts\.old: 50 of 50"):
+    with pytest.raises(InputError, match=r"holdouts\[.old.\]: 50 of 50"):
         train(frame, **given, holdouts={"old": frame[:50]})
     with pytest.raises(InputError, match="validation: 100 of 100"):
         train(frame, **given, parent=train(frame, **SMALL))
@@ -74,7 +74,7 @@ def test_ids_may_recur_in_a_split_by_time_but_rows_may_not(train):
 @pytest.mark.thorough
 def test_the_remedies_for_ids_that_recur_in_another_table_work(train):
     frame, given = panel([1, 2]), SMALL | {"validation": panel([3], seed=1)}
-    with pytest.raises(InputError, match=r"data\.id, or list it under data\.keep"):
+    with pytest.raises(InputError, match="to id=, or list it under keep="):
         train(frame, **given)
     for remedy in (
         {"id": ["customer", "month"]},
@@ -87,7 +87,7 @@ def test_the_remedies_for_ids_that_recur_in_another_table_work(train):
 @pytest.mark.thorough
 def test_a_random_split_that_parts_an_ids_rows_is_refused(train, client, store):
     frame = panel(range(6))
-    with pytest.raises(InputError, match=r"validation: .* validation\.by, or in cv with by"):
+    with pytest.raises(InputError, match=r"validation: .* validation\[.by.\], or in cv with by"):
         train(frame, **SMALL, validation=0.2)
     run = train(frame, **SMALL, validation={"fraction": 0.2, "by": "customer"})
     assert run.manifest.provenance.overlap["validation"].rows == 0

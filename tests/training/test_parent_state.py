@@ -121,5 +121,5 @@ def test_a_parents_own_objective_is_passed_to_its_childs_replay(train, replay, e
     assert any("goes on with reg:squarederror" in text for text in notices(events))
     assert replay(child, workers=1, objective=own_code.lopsided).identical
     orchestrator.export(child, tmp_path / "bare.zip", data=False)
-    with pytest.raises(InputError, match="say --no-parents"):
+    with pytest.raises(InputError, match="say parents=False"):
         replay(tmp_path / "bare.zip", data=table(900, 1), workers=1)

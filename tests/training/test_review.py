@@ -34,7 +34,7 @@ def test_a_changed_review_rewrites_the_output_and_a_child_inherits_it(fit, tmp_p
 
 @pytest.mark.parametrize(
     ("by", "message"),
-    [("tree", "list it under data.keep"), ("moth", 'does not have. Did you mean "month"')],
+    [("tree", "list it under keep="), ("moth", 'does not have. Did you mean "month"')],
 )
 def test_a_column_that_is_not_stored_is_refused_before_training(fit, store, by, message):
     with pytest.raises(InputError, match=message):

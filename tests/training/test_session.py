@@ -106,7 +106,7 @@ def test_prepared_rows_that_go_are_an_error_and_the_trees_stay(
 @pytest.mark.parametrize(("call", "fails"), [(1, False), (2, True)])
 def test_prepare_reads_again_or_fails(losing, client, store, call, fails):
     losing("", prepare, "restore_datasets", call)
-    with pytest.raises(DamagedError, match="same command") if fails else nullcontext():
+    with pytest.raises(DamagedError, match="same call") if fails else nullcontext():
         orchestrator.prepare(TABLE, "value", features=["x"], client=client, store=store)
     assert bool(Store.at(store).children("chunks")) != fails
 
@@ -125,7 +125,7 @@ def test_the_loss_of_a_parents_files_is_an_error(train, losing, replay, store, e
     events.clear()
     if lost == "rows":
         train(TABLE, "value", parent=first, rounds=2)
-        assert any("--no-parents" in event.text for event in events if isinstance(event, Notice))
+        assert any("parents=False" in event.text for event in events if isinstance(event, Notice))
     parent()
     events.clear()
     child = train(TABLE, "value", parent=first, rounds=2)

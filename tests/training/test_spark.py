@@ -134,7 +134,7 @@ def test_estimators_take_lists_and_vectors(client, store, plain):
 def test_lists_that_dask_turned_into_text_are_named(train):
     frame = pd.DataFrame({"e": [np.array([at, 0.5]) for at in range(8)], "y": range(8)})
     lazy = dd.from_pandas(frame, npartitions=2)
-    with pytest.raises(InputError, match=r"convert-string.* data.categorical"):
+    with pytest.raises(InputError, match=r"convert-string.* categorical="):
         train(lazy, "y", params=PARAMS)
     assert train(lazy, "y", categorical=["e"], params=PARAMS).booster.feature_names == ["e"]
     with pytest.raises(InputError, match="convert-string"):

@@ -77,6 +77,6 @@ def test_a_metric_of_ones_own_must_have_a_value_in_some_round(train, client, sto
 def test_a_search_by_an_undefined_metric_is_refused_before_any_trial(client, store):
     given = {"features": ["x"], "objective": "binary:logistic", "space": {"max_depth": [1, 2]}}
     where = {"client": client, "store": store, "progress": False}
-    with pytest.raises(InputError, match=r"search: auc is not defined.*search\.metric"):
+    with pytest.raises(InputError, match=r"search: auc is not defined.*another metric="):
         orchestrator.search(rows(0), "y", **given, **where, validation=rows(1)[:1], metric="auc")
     assert not list(store.glob("models/*"))

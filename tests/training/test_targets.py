@@ -111,7 +111,7 @@ def test_two_labels_are_bounds_or_targets_as_the_objective_says(train, store, cl
     aft = SMALL | {"objective": "survival:aft"}
     bounds = train(FRAME, ["lower", "upper"], **aft, guarantee="pinned").manifest.result.inputs
     assert "several_labels" not in bounds.dataset.table_schema.plain()
-    with pytest.raises(InputError, match=r"no survival bounds, set params\.objective"):
+    with pytest.raises(InputError, match=r"no survival bounds, set params\[.objective"):
         train(FRAME, ["lower", "cost"], **aft)
     squared = {"params": {"objective": "reg:squarederror"}, "rounds": 1}
     run = train(FRAME[NUMBERS], FRAME[["lower", "cost"]], **squared)
@@ -129,10 +129,10 @@ def test_two_labels_are_bounds_or_targets_as_the_objective_says(train, store, cl
 @pytest.mark.parametrize(
     ("labels", "options", "message"),
     [
-        (["yes", "rare", "yes"], {}, 'data.label lists "yes" twice'),
+        (["yes", "rare", "yes"], {}, '^label lists "yes" twice'),
         (["yes", "rare", "kind"], {}, 'The label "kind" is text'),
         (["yes", "rare", "lat"], {}, '"lat"'),
-        (FLAGS, {"positive": 1}, "data.positive goes with one label"),
+        (FLAGS, {"positive": 1}, "^positive goes with one label"),
         (FLAGS, {"params": {"objective": "multi:softprob"}}, "one column for multi:softprob"),
         (FLAGS, {"params": {"objective": "survival:aft"}}, r"two columns, \[lower, upper\]"),
         (FLAGS, {"params": {"num_target": 2}}, "there are 3 label"),

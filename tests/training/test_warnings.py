@@ -8,6 +8,8 @@ import pytest
 
 import orchestrator
 from orchestrator import InputError
+from orchestrator.records.cautions import cautions
+from orchestrator.records.wording import in_python
 from tests.clusters import notices
 from tests.generated import write
 
@@ -50,9 +52,11 @@ def test_train_says_what_show_says_each_time_and_keeps_it(files, train, events, 
     assert [gist in text for gist, text in zip(GISTS, shown, strict=True)] == [True] * 4
     for data, rounds in ((files, 1), (files, 2), (files, 2), (FRAME, 1)):
         run = train(data, "y", features=list(FRAME)[:-1], rounds=rounds, workers=3)
-        assert said(events) == run.summary()["warnings"] == shown
+        assert said(events) == cautions(shown)
+        assert list(map(in_python, run.summary()["warnings"])) == shown
     again = train(workflow=run.workflow, rounds=3)
-    assert said(events) == again.manifest.provenance.warnings == shown
+    assert said(events) == cautions(shown)
+    assert again.manifest.provenance.warnings == run.summary()["warnings"]
     orchestrator.report(again, tmp_path / "report.html", validate=False)
     assert "or a serial number" in (tmp_path / "report.html").read_text()
 
@@ -64,7 +68,8 @@ def test_cv_and_search_say_it_once(client, store, events):
     folds = orchestrator.cv(frame, "y", folds=2, **given).summary()["folds"]
     assert len(said(events)) == len(folds[1]["warnings"]) == 1
     found = orchestrator.search(frame, "y", space={"max_depth": [1, 2]}, validation=0.3, **given)
-    assert said(events) == found.summary()["warnings"] == folds[0]["warnings"]
+    assert found.summary()["warnings"] == folds[0]["warnings"]
+    assert said(events) == list(map(in_python, folds[0]["warnings"]))
 
 
 @pytest.mark.thorough
@@ -75,7 +80,7 @@ def test_each_remedy_ends_its_warning(files, train, events):
 
 
 PEOPLE = FRAME[["customer", "x", "y"]][:100]
-REFUSED = '"customer" is text.* data.id or data.drop.* data.categorical or data.features'
+REFUSED = '"customer" is text.* id= or drop=.* categorical= or features='
 
 
 def test_nearly_distinct_text_is_no_feature_unless_it_is_chosen(train, store):

@@ -261,7 +261,7 @@ def test_a_trial_that_diverges_is_left_out(search, frame, replay, tmp_path):
         ({"space": None, "sampler": None}, "nothing to search over"),
         ({"validation": None}, "needs validation data"),
         ({"space": {"max_dept": [1]}}, 'Did you mean "max_depth"'),
-        ({"space": {"subsample": {"low": 0, "high": 1}}}, "search.space: subsample is"),
+        ({"space": {"subsample": {"low": 0, "high": 1}}}, "^space: subsample is"),
         ({"space": {"eta": {"low": 0.1, "hi": 1}}}, "search.space.eta.hi"),
         ({"space": {"eta": {"low": 1, "high": 0.1}}}, "low should be below high"),
         ({"space": {"eta": 0.1}}, "a list of values, or a range"),
@@ -269,7 +269,7 @@ def test_a_trial_that_diverges_is_left_out(search, frame, replay, tmp_path):
         ({"space": {"eta": [1], "learning_rate": [2]}}, "lists eta twice"),
         ({"space": {"objective": ["reg:gamma"]}}, "cannot be searched over"),
         ({"space": {"seed": {"low": 0, "high": 10**9}}}, "The limits are"),
-        ({"metric": "rsme"}, 'search.metric: .* Did you mean "rmse"'),
+        ({"metric": "rsme"}, '^metric: .* Did you mean "rmse"'),
     ],
 )
 def test_a_search_that_makes_no_sense_is_refused(options, message, search, frame):

@@ -215,13 +215,13 @@ def test_rounds_beside_best_params_hold(search, train, frame, events):
     assert len(train(frame, "value", **common).history) == best["rounds"]
     longer = [train(frame, "value", **common, **{key: 31}) for key in ("rounds", "n_estimators")]
     assert [len(run.history) for run in longer] == [31, 31]
-    assert f"params.rounds={best['rounds']} is not used" in " ".join(notices(events))
+    assert f'params["rounds"]={best["rounds"]} is not used' in " ".join(notices(events))
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"folds": 1}, "search.folds is"),
+        ({"folds": 1}, "^folds is"),
         ({"folds": 101}, "from 2 to 100"),
         ({"folds": None, "validation": 0.2, "forward": "month"}, "forward goes with folds"),
         ({"gap": 1}, "gap goes with forward folds"),

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable
 from inspect import Parameter
 from typing import Any, TypeVar, get_args
 
+from orchestrator.api.arguments.xgboost_keywords import taking_xgboosts_keywords
+from orchestrator.records.wording import from_python
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 COMMON = {
@@ -34,6 +37,7 @@ def documented(function: F) -> F:
     """Spell out a function's `**options`, and add what its docstring does not describe.
 
     A result that is one of our classes is described by the first line of that class's docstring.
+    The function also checks its keywords, and its messages name Python's arguments.
     """
     signature = inspect.signature(function)
     parameters, options = dict(signature.parameters), {}
@@ -49,7 +53,9 @@ def documented(function: F) -> F:
         text += f"{_RETURNS}{result.__name__}\n    {summary}"
     function.__doc__ = text
     vars(function)["__signature__"] = signature.replace(parameters=list(parameters.values()))
-    return function
+    if "params" in options:
+        return from_python(function, check=taking_xgboosts_keywords)
+    return from_python(function)
 
 
 def with_parameters(docstring: str, names: Iterable[str], options: dict[str, Any]) -> str:

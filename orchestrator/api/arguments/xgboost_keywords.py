@@ -1,15 +1,18 @@
 """Checking the keywords of `train`, and translating those that come from XGBoost's interfaces."""
 
+import inspect
 import os
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from orchestrator.errors import InputError, quoted, suggest
+from orchestrator.errors import InputError, UnknownArgument, quoted, refuse_unknown
 from orchestrator.records.parameters import KNOWN_NAMES, canonical_name
 from orchestrator.records.workflow import Data, Workflow
 
+F = TypeVar("F", bound=Callable[..., Any])
 _RENAMED = {"xgb_model": "parent", "sample_weight": "weight", "qid": "group"}
 _VALIDATION = "Give one table as validation=, and others as holdouts= with their names in watch=."
 _INSTEAD = {
@@ -41,8 +44,23 @@ _TYPES: dict[str, tuple[Any, str]] = {
 }
 
 
+def taking_xgboosts_keywords(function: F) -> F:
+    """Have a function refuse a keyword that is neither its own nor one for `from_xgboost`."""
+    theirs = {*KNOWN_NAMES, *_RENAMED, *Data.model_fields, "callbacks", "verbose", "verbose_eval"}
+    known, owner = theirs.union(inspect.signature(function).parameters), function.__name__
+
+    @wraps(function)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        for name in filter(_INSTEAD.get, keywords):
+            raise UnknownArgument(f"{owner} has no argument {quoted(name)}. {_INSTEAD[name]}")
+        refuse_unknown(keywords, known, owner)
+        return function(*arguments, **keywords)
+
+    return cast(F, checked)
+
+
 def from_xgboost(keywords: Mapping[str, Any], ours: Collection[str]) -> dict[str, Any]:
-    """Return the options in our own words. A keyword that has no such words names the remedy."""
+    """Return the options in our own words."""
     options = {name: value for name, value in keywords.items() if name in ours}
     pasted = {name: value for name, value in keywords.items() if name not in ours}
     if isinstance(options.get("objective"), str):
@@ -56,11 +74,8 @@ def from_xgboost(keywords: Mapping[str, Any], ours: Collection[str]) -> dict[str
             options |= verbosity_options(value)
         elif name in KNOWN_NAMES and isinstance(params, dict):
             _set_once(params, name, name, value)
-        elif name in Data.model_fields:
-            options[name] = value
         else:
-            hint = _INSTEAD.get(name) or suggest(name, [*ours, *KNOWN_NAMES]).lstrip()
-            raise InputError(f"There is no argument {quoted(name)}. {hint}".rstrip())
+            options[name] = value
     options["params"] = params
     _check_types(options)
     if callbacks is not None:

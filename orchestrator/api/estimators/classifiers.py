@@ -14,7 +14,7 @@ from orchestrator.api.estimators import inputs
 from orchestrator.api.estimators.fitting import Estimator
 from orchestrator.api.estimators.inputs import Invalid
 from orchestrator.api.estimators.model_files import FittedModel
-from orchestrator.api.estimators.parameters import with_shared_docstring
+from orchestrator.api.estimators.parameters import ESTIMATOR, with_shared_docstring
 from orchestrator.api.estimators.predicting import Finish, chosen
 from orchestrator.api.estimators.scores import Scored
 from orchestrator.exact.arrays import Array
@@ -22,12 +22,14 @@ from orchestrator.exact.calibration import is_positive
 from orchestrator.predicting.options import IterationRange, Output
 from orchestrator.predicting.predictor import by_class
 from orchestrator.records.objectives import OBJECTIVES
+from orchestrator.records.wording import methods_from_python
 
 _LOGISTIC = "reg:logistic"
 """A regression objective, whose prediction is nevertheless the probability of the label 1."""
 
 
 @with_shared_docstring
+@methods_from_python(ESTIMATOR)
 class Classifier(Scored, ClassifierMixin, Estimator):  # type: ignore[misc]
     """A scikit-learn classifier that replays exactly, with the arguments of `XGBClassifier`."""
 

@@ -15,12 +15,14 @@ from orchestrator.api.arguments.xgboost_keywords import verbosity_options
 from orchestrator.api.estimators import inputs
 from orchestrator.api.estimators.inputs import Invalid, Table, as_value_errors
 from orchestrator.api.estimators.model_files import given_categories
+from orchestrator.api.estimators.parameters import ESTIMATOR
 from orchestrator.api.estimators.predicting import Predicting
 from orchestrator.api.functions.training import train
 from orchestrator.errors import quoted
 from orchestrator.records.custom import PREFIX
 from orchestrator.records.parameters import canonical_name
 from orchestrator.records.recipe import DEFAULT_ROUNDS
+from orchestrator.records.wording import called_by, methods_from_python
 from orchestrator.tables.readers.frames import columns_of
 
 History = dict[str, dict[str, list[float | None]]]
@@ -30,6 +32,7 @@ _FOREST = {"eta": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "lambda": 1e-5
 """The defaults of XGBoost's random forests."""
 
 
+@methods_from_python(ESTIMATOR)
 class Estimator(Predicting):
     _is_forest: ClassVar[bool] = False
 
@@ -37,6 +40,14 @@ class Estimator(Predicting):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+        """Put the run's view above scikit-learn's diagram. A pipeline's diagram does not ask."""
+        views: dict[str, str] = super()._repr_mimebundle_(**kwargs)
+        if "text/html" in views and hasattr(self, "run_"):
+            with called_by(ESTIMATOR):
+                views["text/html"] = self.run_._repr_html_() + views["text/html"]
+        return views
 
     def fit(
         self,

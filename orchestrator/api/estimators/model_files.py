@@ -99,9 +99,14 @@ class FittedModel:
 
     def save(self, booster: Booster, file: Location) -> None:
         """Write `booster`, which is this model, with the encoding as one of its attributes."""
+        if os.fspath(_named(file)).lower().endswith((".onnx", ".zip")):
+            raise InputError(
+                f"{file}: save_model writes XGBoost's .json or .ubj. For a .zip or an .onnx, use "
+                "orchestrator.export(model.run_, file)."
+            )
         booster.set_attr(**{ATTRIBUTE: json.dumps(self.encoding.plain())})
         try:
-            booster.save_model(os.fspath(_named(file)))
+            booster.save_model(os.fspath(file))
         except XGBoostError as error:
             raise InputError(f"{file} cannot be written: {xgboost_errors.gist(error)}.") from None
         finally:

@@ -13,10 +13,12 @@ from sklearn.base import BaseEstimator
 from orchestrator.api.arguments.clients import active_client
 from orchestrator.api.arguments.docstrings import with_parameters
 from orchestrator.api.arguments.options import RunOptions
-from orchestrator.api.estimators.inputs import Invalid
+from orchestrator.api.estimators.inputs import Invalid, as_value_errors
 from orchestrator.compat.dask_client import same_scheduler
-from orchestrator.errors import quoted
+from orchestrator.errors import quoted, refuse_unknown
 from orchestrator.records.locations import Location
+from orchestrator.records.parameters import KNOWN_NAMES
+from orchestrator.records.wording import Caller, called_by, methods_from_python
 from orchestrator.training.user_functions import UserFunction
 
 E = TypeVar("E", bound=type)
@@ -141,8 +143,25 @@ class _Named:
 
 
 _NAMES = frozenset(field.name for field in fields(_Named))
+_KEYWORDS = frozenset((*_NAMES, *KNOWN_NAMES, *_NOT_OF_TRAINING))
+ESTIMATOR = Caller(
+    _KEYWORDS | {"y", "sample_weight", "base_margin", "qid"},
+    {
+        "data.label=": "y",
+        "data.weight=": "sample_weight",
+        "data.group=": "qid",
+        "data.categorical=": "feature_types",
+        "early_stopping": "early_stopping_rounds",
+        "Add validation: {fraction: 0.2}": "Give fit an eval_set, or set validation=0.2",
+        "List it under data.drop": "Leave it out of X",
+        "List them under data.drop": "Leave them out of X",
+        "under data.id or data.drop": "under id=, or leave it out of X",
+    },
+    flat=("data", "params"),
+)
 
 
+@methods_from_python(ESTIMATOR)
 class Parameters(_Named, BaseEstimator):  # type: ignore[misc]
     """The named parameters, and any others in `kwargs`, which `clone` and grid searches see too."""
 
@@ -167,6 +186,9 @@ class Parameters(_Named, BaseEstimator):  # type: ignore[misc]
 
     def _train_options(self) -> dict[str, Any]:
         """Return the parameters as arguments of `train`."""
+        given = (name for name, value in self.kwargs.items() if value is not None)
+        with as_value_errors():
+            refuse_unknown(given, _KEYWORDS, type(self).__name__)
         named = {name: v for name, v in self.get_params(deep=False).items() if v is not None}
         rarer = named.pop("params", {})
         if not isinstance(rarer, Mapping):
@@ -253,7 +275,7 @@ class HasClient:
             return work(client)
 
         def with_own_client() -> T:
-            with same_scheduler(client) as blocking:
+            with called_by(ESTIMATOR), same_scheduler(client) as blocking:
                 return work(blocking)
 
         return cast(T, asyncio.to_thread(with_own_client))

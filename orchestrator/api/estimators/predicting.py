@@ -15,7 +15,7 @@ from orchestrator.api.arguments.arrays import default_names, joined
 from orchestrator.api.estimators import inputs
 from orchestrator.api.estimators.inputs import Invalid, as_value_errors
 from orchestrator.api.estimators.model_files import FittedModel
-from orchestrator.api.estimators.parameters import HasClient, Parameters
+from orchestrator.api.estimators.parameters import ESTIMATOR, HasClient, Parameters
 from orchestrator.api.run import Run
 from orchestrator.compat.dask_graphs import empty_like
 from orchestrator.display.progress import listening
@@ -32,6 +32,7 @@ from orchestrator.predicting.routed import TablePredictor
 from orchestrator.records.locations import Location
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.schema import sparse_name
+from orchestrator.records.wording import called_by, methods_from_python
 from orchestrator.records.workflow import Reading
 from orchestrator.tables.readers.frames import columns_of, frame_of, is_dask
 
@@ -42,6 +43,7 @@ Finish = Callable[[Array], Array]
 """A function from the model's values for some rows to what a method returns for them."""
 
 
+@methods_from_python(ESTIMATOR)
 class Predicting(HasClient, Parameters):
     run_: Run
     _loaded: FittedModel
@@ -324,7 +326,8 @@ def _values(finish: Finish, options: PredictOptions, rows: Any, model: LoadedMod
 def _values_as_frame(
     finish: Finish, options: PredictOptions, rows: Any, model: LoadedModel
 ) -> pd.DataFrame:
-    return _as_frame(_values(finish, options, rows, model), index_of(rows))
+    with called_by(ESTIMATOR):  # a lazy result is computed after `predict` has returned
+        return _as_frame(_values(finish, options, rows, model), index_of(rows))
 
 
 def _as_frame(values: Array, index: Any) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from orchestrator.api.arguments.options import split_placement
 from orchestrator.api.estimators import inputs
 from orchestrator.api.estimators.fitting import Estimator, Rows, evaluation_rows
 from orchestrator.api.estimators.inputs import Invalid, Table, as_value_errors
-from orchestrator.api.estimators.parameters import with_shared_docstring
+from orchestrator.api.estimators.parameters import ESTIMATOR, with_shared_docstring
 from orchestrator.api.estimators.predicting import as_array
 from orchestrator.predicting.options import PredictOptions
 from orchestrator.predicting.predict import predictions
@@ -22,6 +22,7 @@ from orchestrator.records.custom import ROLES
 from orchestrator.records.objectives import DEFAULT_TOP, OBJECTIVES
 from orchestrator.records.parameters import normalise
 from orchestrator.records.schema import Column, Schema, sparse_name
+from orchestrator.records.wording import methods_from_python
 from orchestrator.records.workflow import Data, Source
 from orchestrator.reviewing.evaluate import evaluate_ranking
 from orchestrator.tables.readers.frames import ALIGN
@@ -34,6 +35,7 @@ _UNSET = 2**32 - 1
 
 
 @with_shared_docstring
+@methods_from_python(ESTIMATOR)
 class Ranker(Estimator):
     """An estimator for ranking that replays exactly, with the arguments of `XGBRanker`."""
 

@@ -11,7 +11,9 @@ from sklearn.base import is_classifier
 from orchestrator.api.arguments import survival
 from orchestrator.api.arguments.arrays import default_names, joined
 from orchestrator.api.estimators.inputs import Invalid, Table, checked, computed
+from orchestrator.api.estimators.parameters import ESTIMATOR
 from orchestrator.exact.arrays import F64, Array
+from orchestrator.records.wording import methods_from_python
 from orchestrator.records.workflow import Data
 from orchestrator.tables.readers.frames import Joined, is_dask, to_arrow
 from orchestrator.tables.readers.lazy import partitions
@@ -21,6 +23,7 @@ Summary = Callable[[Array, Array, F64], list[Any]]
 _task: Any = dask.delayed  # type: ignore[attr-defined]
 
 
+@methods_from_python(ESTIMATOR)
 class Scored:
     """The `score` method. It goes before scikit-learn's mixin, which scores data in memory."""
 

@@ -6,11 +6,13 @@ from orchestrator.cluster.local import idle, persistent
 from orchestrator.cluster.placement import Placement
 from orchestrator.compat import ipython
 from orchestrator.display.progress import listening
+from orchestrator.records.wording import from_python
 
 if TYPE_CHECKING:
     from distributed import Client
 
 
+@from_python
 def start_cluster(
     workers: int | None = None,
     *,

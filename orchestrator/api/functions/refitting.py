@@ -9,7 +9,7 @@ from orchestrator.api.arguments.options import RefitOptions, Table
 from orchestrator.api.functions.training import as_run, requested
 from orchestrator.api.recorded import Recorded, open_run_or_experiment
 from orchestrator.api.run import Run
-from orchestrator.errors import DamagedError, InputError, quoted, suggest
+from orchestrator.errors import DamagedError
 from orchestrator.events import Listener
 from orchestrator.records.lineage import Refit
 from orchestrator.records.locations import Location, join
@@ -51,9 +51,6 @@ def refit(
     from orchestrator.training.recorded_tables import erased_rows, on_stored_tables
     from orchestrator.training.refit import refuse_refit, train_refit
 
-    for name in options.keys() - RefitOptions.__annotations__.keys():
-        hint = suggest(name, RefitOptions.__annotations__)
-        raise InputError(f"refit has no argument {quoted(name)}.{hint}")
     runs, workflow, source = _chosen(manifest, store)
     last = runs[-1]
     if data is None:

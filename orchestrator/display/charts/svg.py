@@ -11,7 +11,8 @@ from xml.etree.ElementTree import Element
 from orchestrator.display.markup import Html, tag
 from orchestrator.display.notebook_frame import picture
 from orchestrator.display.text import printable
-from orchestrator.records.locations import Location, absolute, parent
+from orchestrator.errors import InputError, suggesting_keywords
+from orchestrator.records.locations import Location, absolute, parent, public
 from orchestrator.store.folder import Folder
 
 _NAMESPACE = "http://www.w3.org/2000/svg"
@@ -38,9 +39,15 @@ class Figure:
     def _repr_svg_(self) -> str:
         return self.svg
 
+    @suggesting_keywords
     def save(self, file: Location) -> None:
-        """Write the picture to an .svg file."""
+        """Write the picture to an .svg file. Any other name is refused."""
         path = absolute(file)
+        if not path.lower().endswith(".svg"):
+            raise InputError(
+                f"{public(path)}: a chart is saved as SVG, so the name should end in .svg. "
+                "A converter such as rsvg-convert makes a PNG or a PDF of that."
+            )
         Folder(parent(path)).write(path.rpartition("/")[2], self.svg.encode())
 
 

@@ -103,7 +103,7 @@ class Search:
             raise InputError(
                 f"{quoted(self.sought.text)} may not be the row's own id in some of the "
                 f"columns that have it: {', '.join(places)}. Name each column to erase it from "
-                "with --column, or in Python with column."
+                "with --column."
             )
         return self.holdings()
 

@@ -47,7 +47,7 @@ def test_a_setting_that_cannot_be_right_is_bad_input(setting, message):
 
 def test_a_port_in_use_is_named_before_any_work(train, taken, events):
     port = taken.getsockname()[1]
-    with pytest.raises(ClusterError, match=rf"port {port}, .* in use\. Set another --tracker-port"):
+    with pytest.raises(ClusterError, match=rf"port {port}, .* in use\. Set another tracker_port="):
         train(tracker_port=port)
     assert not [event for event in events if isinstance(event, Progress)]
 
@@ -77,7 +77,7 @@ def test_a_timeout_shorter_than_a_round_is_named(train, tmp_path, events, engine
     with (
         bare_cluster(2) as (client, _),
         when_held(client, journal, Trap("boost", 1, "1"), wait),
-        pytest.raises(ClusterError, match=r"waited over 2 s .* Raise --tracker-timeout"),
+        pytest.raises(ClusterError, match=r"waited over 2 s .* Raise tracker_timeout="),
     ):
         train(client=client, guarantee=engine, tracker_timeout=2)
     assert not [text for text in notices(events) if "Restarting" in text]

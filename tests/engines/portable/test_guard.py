@@ -233,7 +233,7 @@ def test_stop_explains_itself_and_keeps_the_last_sound_model(
         f"Training diverged in round {first.round}: {first.reason}; tree 0 has a leaf of value "
         f"{tree.values[leaf, 0] * 2**first.retakes:.6g} and hessian {tree.cover[leaf]:.6g} at "
         f"{tree.describe_path(leaf, FEATURES, words)}. Try max_delta_step=1, eta below 1.9, "
-        "lambda above 0, min_child_weight above 1 or guard: repair. "
+        'lambda above 0, min_child_weight above 1 or guard="repair". '
         f"The model of the {first.round} sound round(s) is in {tmp_path}/out/last-sound."
     )
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["last-sound"]
@@ -277,7 +277,7 @@ def test_a_repair_that_cannot_succeed_stops(eta, reason, frame, train):
     assert not isinstance(caught.value, EngineFault)
     assert f"round 0: {reason}" in str(caught.value)
     assert f"even with eta halved {MAX_RETAKES} times" in str(caught.value)
-    assert "guard: repair" not in str(caught.value)
+    assert 'guard="repair"' not in str(caught.value)
 
 
 def test_a_huge_leaf_is_flagged_though_the_loss_fell(frame, train, events):
@@ -322,7 +322,7 @@ OVERFLOWING = AT_ONCE | ({"params": {"eta": 1e30}} if stock.NEW_HESSIANS else {}
 def test_a_pinned_run_stops_at_a_leaf_that_is_not_finite(costs, train, replay):
     with pytest.raises(DivergedError, match=r"round \d: a leaf is not finite") as caught:
         train(costs, **OVERFLOWING, guarantee="pinned", workers=2)
-    assert "guard: repair" not in str(caught.value)
+    assert 'guard="repair"' not in str(caught.value)
     sound = caught.value.last_sound
     assert sound.manifest.result.inputs.recipe.guard == "stop"
     assert np.isfinite(sound.history["largest_leaf"]).all()

@@ -387,7 +387,7 @@ def test_fewer_rows_than_ranks_and_one_class_leave_figures_undefined(train, clie
 
 
 def test_a_column_that_is_not_stored_is_refused_with_the_remedy(trained):
-    with pytest.raises(InputError, match=r'no column "region".*data\.keep'):
+    with pytest.raises(InputError, match=r'no column "region".*train.s keep='):
         orchestrator.validate(trained("plain"), by="region")
     with pytest.raises(InputError, match=r'no column "mnth".*"month"'):
         orchestrator.validate(trained("plain"), by="mnth")

@@ -182,11 +182,11 @@ BOTH = pd.DataFrame({"serial": np.arange(400), "day": 20240103 + PAIR, "y": 1.0 
 
 
 def test_training_refuses_them_unless_they_are_chosen(train):
-    with pytest.raises(InputError, match=r'"serial" .* data.features.* holds for "day"'):
+    with pytest.raises(InputError, match=r'"serial" .* features=.* holds for "day"'):
         train(BOTH, "y", rounds=1)
     named = train(BOTH, "y", features=["serial", "day"], rounds=1)
     assert named.digest == train(BOTH[["serial", "day"]], BOTH["y"], rounds=1).digest
-    with pytest.raises(InputError, match=r"Subtract an offset or, .* data.categorical.$"):
+    with pytest.raises(InputError, match=r"Subtract an offset or, .* categorical=.$"):
         train(BOTH[["y"]], BOTH["day"], rounds=1)
 
 

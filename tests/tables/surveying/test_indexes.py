@@ -120,7 +120,7 @@ def test_in_a_delta_table(tmp_path):
 def test_features_apart_from_the_labels_are_all_meant():
     table = SAMPLE.reset_index()
     assert features(table[["index", "x"]], table["y"]) == ["index", "x"]
-    with pytest.raises(InputError, match=r'"index" is a saved row index.* data.features'):
+    with pytest.raises(InputError, match=r'"index" is a saved row index.* features='):
         features(table[["index", "y"]])
 
 
