@@ -12,8 +12,6 @@ from orchestrator.records.workflow import Count, Filter, Scalar, Source
 
 _CRITICAL_G = 10.83
 """Chance passes this once in 1,000 times, and in only half of those with too many matches."""
-_LEAST_ODDS = 1.5
-"""A set that has merely drifted towards the common rows matches somewhat more often too."""
 _LEAST_OLD_SAMPLE = 2**13
 """Older records lack `sampled`. They took at least so many of a larger table's training rows."""
 
@@ -128,12 +126,15 @@ class Overlap(Record):
         if self.by == "id":
             return self.rows > 0
         share, chance = min(self.rows / self.of, 1), self.repeated or 0
-        if share * (1 - chance) <= _LEAST_ODDS * chance * (1 - share):
+        # A set that has merely drifted towards the common rows matches somewhat more often too.
+        if share <= chance + min(chance / 2, 0.1):
             return False
-        # A G-test of the two shares. Training rows repeat in pairs, so they count for half.
-        pairs = (self.sampled or min(self.of, _LEAST_OLD_SAMPLE)) / 2
-        pooled = (share * self.of + chance * pairs) / (self.of + pairs)
-        g = 2 * (self.of * _divergence(share, pooled) + pairs * _divergence(chance, pooled))
+        # A G-test of the two shares. Training rows repeat in pairs, and in larger sets where most
+        # do, so they are worth fewer independent draws.
+        together = 2 - math.log(1 - chance)
+        draws = (self.sampled or min(self.of, _LEAST_OLD_SAMPLE)) / together
+        pooled = (share * self.of + chance * draws) / (self.of + draws)
+        g = 2 * (self.of * _divergence(share, pooled) + draws * _divergence(chance, pooled))
         return g > _CRITICAL_G
 
 

@@ -1,4 +1,4 @@
-"""Looking for validation and holdout rows among the training rows of a run and its ancestors."""
+"""Looking for scored rows among those that a run or its ancestors were trained or chosen on."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -101,14 +101,27 @@ def _count(tables: Tables, trained: list[RowSet], scored: dict[str, RowSet]) -> 
         if overlap.rows or (len(alike) == len(trained) and overlap.without_id != overlap.of)
     }
     recurring = _recurring(by_id, trained[0].split)
-    others = {name: rows for name, rows in scored.items() if name in recurring or name not in by_id}
-    by_content = _cached(tables, trained, others, False)
+    others = {name for name in scored if name in recurring or name not in by_id}
+    # A holdout's ids tell nothing about validation rows that have none, or ones that recur.
+    unnamed = {
+        name
+        for name, overlap in by_id.items()
+        if "validation" in others or _in_other_groups(overlap.in_validation)
+    }
+    by_content = _cached(tables, trained, scored if others or unnamed else {}, False)
     for name in recurring:
         copies = by_content[name]
         mostly = copies.rows / copies.of > (1 + (copies.repeated or 0)) / 2
         if mostly and copies.is_leak:
-            del by_content[name]  # so the rows are the same ones after all
-    return by_id | by_content
+            others.remove(name)  # so the rows are the same ones after all
+    for name in unnamed:
+        shared = by_content[name].in_validation
+        by_id[name] = by_id[name].model_copy(update={"in_validation": shared})
+    return by_id | {name: by_content[name] for name in others}
+
+
+def _in_other_groups(overlap: Overlap | None) -> bool:
+    return bool(overlap and overlap.rows and overlap.group_rows == 0)
 
 
 def _recurring(by_id: Mapping[str, Overlap], split: Split | None) -> list[str]:
@@ -121,7 +134,7 @@ def _recurring(by_id: Mapping[str, Overlap], split: Split | None) -> list[str]:
     in_both = False
     if split and held and (split.column or split.by or held.group_rows is not None):
         in_both = held.rows > (held.parent_rows or 0)
-    return [name for name, o in by_id.items() if o.rows and (in_both or o.group_rows == 0)]
+    return [name for name, o in by_id.items() if (o.rows and in_both) or _in_other_groups(o)]
 
 
 def _cached(

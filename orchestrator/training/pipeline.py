@@ -48,8 +48,10 @@ def train_planned(session: Session, plan: Plan) -> Bundle:
     return complete_run(session, replace(plan, takes_reference=True), session.request.out)
 
 
-def ingest_and_plan(session: Session, workflow: Workflow, params: Mapping[str, Any]) -> Plan:
-    """Take the steps before the rounds."""
+def ingest_and_plan(
+    session: Session, workflow: Workflow, params: Mapping[str, Any], *, warn: bool = True
+) -> Plan:
+    """Take the steps before the rounds. Without `warn`, what is found is only recorded."""
     cluster, store, tables = session.cluster, session.store, session.tables
     code = session.request.code
     # 1. Read: the workers encode the source, and sort its rows into chunks.
@@ -68,6 +70,8 @@ def ingest_and_plan(session: Session, workflow: Workflow, params: Mapping[str, A
     # 4. Inspect: warn of doubtful columns and of leakage.
     holdouts = {name: held for name, held in scored.items() if name != "validation"}
     findings = inspect_rows(session, job, holdouts)
+    for text in cautions(findings["warnings"], findings["overlap"]) if warn else ():
+        cluster.notify(text)
     tables.release()
     files = [file for ingested in tables.ingested.values() for file in ingested.files]
     job = replace(job, checkpoints=store)
@@ -113,8 +117,6 @@ def inspect_rows(session: Session, job: Job, holdouts: Mapping[str, RowSet]) -> 
         prepared["train"] = request.origin
     warnings = (prepared.get("train") or tables.ingested["train"]).warnings or []
     overlap = find_overlap(tables, job, holdouts)
-    for text in cautions(warnings, overlap):
-        session.cluster.notify(text)
     return {
         "prepared": prepared or None,
         "warnings": warnings or None,

@@ -18,6 +18,7 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.ingest.bins import bin_starts
 from orchestrator.ingest.ordered_splits import ordered_values
 from orchestrator.ingest.splits import TooFewToStop
+from orchestrator.records.cautions import across_folds, cautions_of
 from orchestrator.records.folds import Folds, Gap
 from orchestrator.records.workflow import Validation, Workflow
 from orchestrator.training.pipeline import ingest_and_plan
@@ -42,14 +43,17 @@ def plan_folds(
         for fraction in _STOP_FRACTIONS if sets_aside else [None]:
             split = Validation.parse(splits[fold](fraction), "The folds")
             try:
-                return ingest_and_plan(
-                    session, workflow.model_copy(update={"validation": split}), params
-                )
+                with_split = workflow.model_copy(update={"validation": split})
+                return ingest_and_plan(session, with_split, params, warn=False)
             except TooFewToStop as error:
                 problem = str(error)
         raise InputError(f"Fold {fold}: {problem}")
 
-    return list(map(plan, range(len(splits))))
+    plans = list(map(plan, range(len(splits))))
+    found = [cautions_of(each.findings["warnings"], each.findings["overlap"]) for each in plans]
+    for caution in across_folds(found):
+        session.cluster.notify(caution.text)
+    return plans
 
 
 def splits_of(session: Session, folds: Folds) -> Splits:

@@ -75,7 +75,7 @@ def test_a_holdout_that_is_the_training_file_is_called_a_leak(train, events, tmp
 
 
 @pytest.mark.thorough
-def test_lookalikes_are_counted_but_not_called_a_leak(train, events):
+def test_lookalikes_are_counted_and_get_no_warning(train, events):
     random = np.random.default_rng(0)
     for levels in (3, 12, 40):
         frame = pd.DataFrame(random.integers(0, levels, (6_000, 3)), columns=["a", "b", "y"])
@@ -86,24 +86,24 @@ def test_lookalikes_are_counted_but_not_called_a_leak(train, events):
         assert found.repeated == pytest.approx(
             frame[:4_000].duplicated(keep=False).mean(), abs=1e-6
         )
-        (notice,) = about_overlap(events)
-        assert "may be chance" in notice
-        assert "leak" not in notice
+        assert about_overlap(events) == []
 
 
 def test_chance_counts_the_rows_of_a_parent_too(train, events):
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.integers(0, 12, (7_000, 4)), columns=["a", "b", "c", "y"])
     parent = train(frame[:3_000], "y", rounds=1)
-    train(frame[3_000:6_000], "y", rounds=1, parent=parent, validation=frame[6_000:])
-    assert "may be chance" in about_overlap(events)[0]
+    run = train(frame[3_000:6_000], "y", rounds=1, parent=parent, validation=frame[6_000:])
+    assert run.manifest.provenance.overlap["validation"].parent_rows > 50
+    assert about_overlap(events) == []
 
 
 def test_clean_sets_get_zeros_and_no_notice(train, events):
     given = SMALL | {"id": "customer", "group": "household", "validation": 0.2}
     run = train(rows(0, 900), **given, holdouts={"later": rows(900, 1_000, 1)})
     overlap = run.summary()["overlap"]
-    assert overlap["later"] == {"rows": 0, "of": 100, "by": "id", "group_rows": 0}
+    clean = {"rows": 0, "of": 100, "by": "id", "group_rows": 0}
+    assert overlap["later"] == clean | {"in_validation": clean}
     assert (overlap["validation"]["rows"], overlap["validation"]["group_rows"]) == (0, 0)
     assert about_overlap(events) == []
 
@@ -135,7 +135,8 @@ def test_sparse_rows_are_compared_by_their_entries(train):
     matrix = scipy.sparse.random(300, 40, 0.3, "csr", random_state=0)
     labels = np.arange(300) % 2
     run = train(matrix[:200], labels[:200], rounds=1, validation=(matrix[180:], labels[180:]))
-    assert run.manifest.provenance.overlap["validation"].rows == 20
+    found = run.manifest.provenance.overlap["validation"]
+    assert found.rows == found.copies == 20
 
 
 @pytest.mark.thorough
@@ -158,7 +159,8 @@ def test_a_parent_whose_rows_are_gone_is_named(train, events, tmp_path):
     shutil.rmtree(tmp_path / "old/chunks")
     run = train(rows(300, 600, 1), **SMALL, parent=tmp_path / "parent", validation=rows(0, 300)[:9])
     assert run.manifest.provenance.overlap["validation"].unchecked == [parent.manifest.result.run]
-    assert "was not compared" in about_overlap(events)[0]
+    (notice,) = (text for text in notices(events) if "not compared" in text)
+    assert parent.manifest.result.run[:12] in notice
 
 
 @pytest.mark.thorough
@@ -173,3 +175,65 @@ def test_the_two_sides_of_a_split_in_many_chunks_are_compared_as_pandas_does(tra
     assert found.repeated == pytest.approx(
         frame[~later].duplicated(columns, False).mean(), abs=0.03
     )
+
+
+def test_a_holdout_is_compared_with_the_validation_rows(train, events):
+    frame, validation = rows(0, 600), rows(600, 900, 1)
+    later = pd.concat([validation[:30], rows(895, 1_000, 2)])
+    given = SMALL | {"group": "household", "validation": validation, "holdouts": {"later": later}}
+    for ids, columns in (({}, [*FEATURES, "y"]), ({"id": "customer"}, ["customer"])):
+        events.clear()
+        found = train(frame, **given, **ids).manifest.provenance.overlap["later"]
+        assert (found.rows, found.group_rows) == (0, 0)
+        assert found.in_validation.rows == shared(later, validation, columns)
+        assert found.in_validation.group_rows == shared(later, validation, ["household"]) == 35
+        assert "of a validation row" in " ".join(about_overlap(events))
+
+
+@pytest.mark.thorough
+def test_ids_that_validation_rows_lack_or_that_recur_give_way_to_content(train):
+    frame, validation = rows(0, 300), rows(300, 500, 1)
+    copied = {"validation": validation.drop(columns="customer"), "holdouts": {"h": validation[:9]}}
+    elsewhere = rows(300, 400, 2).assign(household=-1)  # as documents are in other queries
+    recurring = {"validation": validation, "holdouts": {"h": elsewhere}, "group": "household"}
+    for given, count in ((copied, 9), (recurring, 0)):
+        found = train(frame, **SMALL, id="customer", **given).manifest.provenance.overlap["h"]
+        assert (found.by, found.in_validation.by) == ("id", "content")
+        assert found.in_validation.rows == count
+
+
+def test_duplicates_that_a_random_split_parts_are_a_leak_though_training_rows_repeat(train, events):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(2_000, 5)), columns=[*"abcdy"])
+    run = train(pd.concat([frame, frame[:100]]), "y", rounds=1, validation=0.2)
+    found = run.manifest.provenance.overlap["validation"]
+    assert not found.exceeds_chance
+    assert found.copies == found.rows > 20
+    (notice,) = about_overlap(events)
+    assert "That is a leak" in notice
+
+
+@pytest.mark.thorough
+def test_a_row_that_fills_one_chunk_is_sampled_like_any_other(train, events, monkeypatch):
+    monkeypatch.setattr(shuffle, "CHUNK_CELLS", 2**11)
+    random = np.random.default_rng(0)
+    cells = random.normal(size=(12_000, 5)) * (random.random((12_000, 1)) < 0.7)
+    frame = pd.DataFrame(cells, columns=[*"abcdy"])
+    holdouts = {"some": pd.concat([frame[:30], frame[9_000:]])}
+    run = train(frame[:6_000], "y", rounds=1, validation=frame[6_000:9_000], holdouts=holdouts)
+    assert len(run.manifest.result.inputs.dataset.chunks) > 8
+    overlap = run.manifest.provenance.overlap
+    assert overlap["validation"].repeated == pytest.approx((frame.y[:6_000] == 0).mean(), abs=1e-6)
+    assert overlap["some"].copies == (frame.y[:30] != 0).sum()
+    assert [text.split(":")[0] for text in about_overlap(events)] == ['Holdout "some"']
+
+
+@pytest.mark.thorough
+def test_folds_tell_of_a_leak_once_and_of_a_single_duplicate_never(client, store, events):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(3_000, 5)), columns=[*"abcdy"])
+    given = {"client": client, "store": store, "workers": 1, "progress": events.append, "rounds": 1}
+    folds = orchestrator.cv(pd.concat([frame, frame[:2]]), "y", folds=3, **given).summary()["folds"]
+    assert any(fold["overlap"]["validation"]["rows"] for fold in folds)
+    assert about_overlap(events) == []
+    orchestrator.cv(pd.concat([frame, frame[:200]]), "y", folds=3, **given)
+    (notice,) = about_overlap(events)
+    assert "Found in 3 of 3 folds" in notice
