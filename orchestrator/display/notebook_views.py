@@ -17,11 +17,12 @@ from orchestrator.display.markup import (
     verdict_box,
 )
 from orchestrator.display.notebook_frame import file_link, framed
+from orchestrator.records.base import Record
 from orchestrator.records.cautions import cautions
+from orchestrator.records.locations import without_secrets
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.view import html_of
 from orchestrator.records.wording import in_python
-from orchestrator.records.workflow import Workflow
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.data import (
     Collection,
@@ -39,6 +40,7 @@ from orchestrator.results.verdicts import Replay, Signature, Verification
 _MOST_SEGMENTS = 24
 
 
+@html_of.register
 def run_view(manifest: Manifest) -> str:
     rows = [(name.capitalize(), value) for name, value in text.run_facts(manifest)]
     shown = [(name, code(value) if at < 3 else value) for at, (name, value) in enumerate(rows)]
@@ -52,12 +54,20 @@ def _warnings(lines: list[str]) -> Html | None:
 
 
 @html_of.register
-def _workflow(workflow: Workflow) -> str:
+def _record(record: Record) -> str:
+    """List what a workflow, or a part of a manifest, sets. A long value is cut short."""
+
+    def line(name: str, value: object) -> Html:
+        return tag(
+            "div",
+            name and f"{name}: ",
+            code(text.value(without_secrets(text.value(value, 10_000)), 300)),
+        )
+
     rows = []
-    for key, setting in workflow.shown().items():
-        parts = setting.items() if isinstance(setting, dict) and setting else [("", setting)]
-        lines = [tag("div", name and f"{name}: ", code(text.value(v, 500))) for name, v in parts]
-        rows.append((key, lines))
+    for key, value in record.model_dump(mode="json", exclude_defaults=True).items():
+        parts = value.items() if isinstance(value, dict) and value else [("", value)]
+        rows.append((key, [line(*part) for part in parts]))
     return framed(facts(rows))
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from orchestrator.errors import InputError, quoted, suggest
 from orchestrator.records.locations import without_secrets
+from orchestrator.records.view import html_of
 from orchestrator.released import current_fields
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
@@ -50,6 +51,9 @@ class Record(BaseModel):
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         super().__setstate__(state | {"__dict__": current_fields(type(self), state["__dict__"])})
+
+    def _repr_html_(self) -> str | None:
+        return html_of(self)
 
     def plain(self) -> dict[str, Any]:
         """Return the record as JSON values, without the fields that are None."""

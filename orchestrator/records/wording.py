@@ -67,6 +67,7 @@ _YAML = {
     "its pinned section": "pinned=",
     "its workflow lists it": "it is listed",
     "null goes with": "None goes with",
+    "take data.date_format: ": "take date_format=",
     "the pinned section": "pinned=",
     "validation: {fraction: 0.2}": "validation=0.2",
     "write null": "write None",
@@ -182,7 +183,7 @@ def worded(listener: Listener) -> Listener:
     """Wrap `listener` to get notices in the caller's terms, whichever thread sends them."""
     caller = _caller.get() or COMMAND_LINE
     return lambda event: listener(
-        Notice(caller.says(event.text)) if isinstance(event, Notice) else event
+        replace(event, text=caller.says(event.text)) if isinstance(event, Notice) else event
     )
 
 

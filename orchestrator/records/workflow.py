@@ -15,7 +15,6 @@ from orchestrator.records.calibration import Method, Threshold
 from orchestrator.records.custom import NamedCode
 from orchestrator.records.locations import Location, absolute, public, without_secrets
 from orchestrator.records.search import Search
-from orchestrator.records.view import html_of
 from orchestrator.records.workflow_values import (
     as_list,
     builtin,
@@ -395,24 +394,15 @@ class Workflow(Record):
         return Workflow.model_validate(plain)
 
     def __repr__(self) -> str:
-        """Spell the keys that are set, as the call that makes this workflow."""
-        spelled = (
-            f"{key}={pformat(value, width=92 - len(key), compact=True, sort_dicts=False)}".replace(
-                "\n", "\n" + " " * (len(key) + 5)
-            )
-            for key, value in self.shown().items()
-        )
-        return "Workflow(\n" + "".join(f"    {each},\n" for each in spelled) + ")"
+        """Spell the call that makes this workflow, with no defaults and no password in a path."""
+        safe = self.with_paths(public)
+        lines = []
+        for key, value in safe.model_dump(mode="json", exclude_defaults=True).items():
+            spelled = pformat(value, width=92 - len(key), compact=True, sort_dicts=False)
+            lines.append(f"    {key}={spelled},".replace("\n", "\n" + " " * len(f"    {key}=")))
+        return "\n".join(["Workflow(", *lines, ")"])
 
     __str__ = __repr__
-
-    def _repr_html_(self) -> str | None:
-        return html_of(self)
-
-    def shown(self) -> dict[str, Any]:
-        """Return the keys that differ from their defaults, with no password in a path."""
-        safe = self.with_paths(public)
-        return safe.model_dump(mode="json", exclude_none=True, exclude_defaults=True)
 
     @suggesting_keywords
     def save(self, path: Location) -> None:

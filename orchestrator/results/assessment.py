@@ -159,7 +159,7 @@ class Uncalibrated:
 
 
 @dataclass(frozen=True)
-class SetFigures:
+class SetFigures(HasNotebookView):
     """The figures of one set. What does not fit the task is empty or None."""
 
     rows: int

@@ -8,6 +8,7 @@ from contextlib import closing
 import dask.dataframe
 import pandas as pd
 import pytest
+import sklearn
 from sklearn.pipeline import make_pipeline
 from typer.testing import CliRunner
 
@@ -136,11 +137,21 @@ def test_a_fitted_estimator_shows_its_run_and_a_pipeline_its_diagram(model):
     assert f"{model.best_score:.6g}" in view
     assert 'alt="rmse"' in view
     assert "Leave it out of X" in view
+    assert 'alt="rmse"' in model._repr_html_()
+    with sklearn.config_context(display="text"):
+        assert list(model._repr_mimebundle_()) == ["text/plain"]
     assert "sk-estimator" in view
     for other in (make_pipeline(model), orchestrator.Regressor()):
         diagram = other._repr_mimebundle_()["text/html"]
         assert "sk-estimator" in diagram
         assert 'alt="rmse"' not in diagram
+
+
+def test_a_manifest_and_its_parts_have_a_view(model):
+    manifest = model.run_.manifest
+    assert manifest._repr_html_() == model.run_._repr_html_()
+    assert manifest.result.run in manifest.result._repr_html_()
+    assert manifest.provenance.finished in manifest.provenance._repr_html_()
 
 
 def test_a_workflow_shows_what_is_set_and_no_password():

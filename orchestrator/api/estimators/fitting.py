@@ -1,6 +1,6 @@
 """Fitting an estimator: its arrays and parameters become one call of `train`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Any, ClassVar, Self, cast
 
@@ -18,6 +18,8 @@ from orchestrator.api.estimators.model_files import given_categories
 from orchestrator.api.estimators.parameters import ESTIMATOR
 from orchestrator.api.estimators.predicting import Predicting
 from orchestrator.api.functions.training import train
+from orchestrator.display.markup import Html
+from orchestrator.display.notebook_frame import as_text
 from orchestrator.errors import quoted
 from orchestrator.records.custom import PREFIX
 from orchestrator.records.parameters import canonical_name
@@ -41,13 +43,21 @@ class Estimator(Predicting):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
         """Put the run's view above scikit-learn's diagram. A pipeline's diagram does not ask."""
-        views: dict[str, str] = super()._repr_mimebundle_(**kwargs)
-        if "text/html" in views and hasattr(self, "run_"):
+        diagram = super()._repr_html_  # absent if scikit-learn is set to show text
+
+        def view() -> str:
             with called_by(ESTIMATOR):
-                views["text/html"] = self.run_._repr_html_() + views["text/html"]
-        return views
+                run = self.run_._repr_html_() if hasattr(self, "run_") else ""
+            return run + as_text(Html(diagram()))
+
+        return view
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+        view = getattr(self, "_repr_html_", None)
+        return {"text/plain": repr(self)} | ({"text/html": view()} if view else {})
 
     def fit(
         self,

@@ -284,7 +284,7 @@ class Encoder:
                 raise BadCell(
                     int(missing.argmax()),
                     f"the {what} is missing. Mend it, or leave such rows out with "
-                    f'data.filter: [[{quoted(column.name)}, "!=", null]]',
+                    f'data.filter set to [[{quoted(column.name)}, "!=", null]]',
                 )
 
     def _check_text_label(self, text: pa.Array, rule: LabelRule, untyped: bool) -> None:
