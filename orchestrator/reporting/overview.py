@@ -13,7 +13,7 @@ from orchestrator.reporting import checks, folds, record
 from orchestrator.reporting.evidence import CLAIMED, Evidence, claimed
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.findings import Finding, merged, ranked, warnings_among
-from orchestrator.reviewing.findings import recorded
+from orchestrator.reviewing.findings import as_a_trial, recorded
 
 
 def findings(evidence: Evidence) -> list[Finding]:
@@ -23,7 +23,8 @@ def findings(evidence: Evidence) -> list[Finding]:
     for fold, (manifest, assessment) in enumerate(evidence.folds):
         for each in assessment.findings if assessment else recorded(manifest):
             opening = f"Fold {fold}: " if evidence.cv and each.set else ""
-            if each.kind != "check":  # a contradiction has failed the verification
+            # A contradiction has failed the verification, and the header speaks of a trial.
+            if each.kind != "check" and each != as_a_trial(manifest):
                 of_runs.append(replace(each, headline=opening + each.headline))
     return ranked([*failed, *(merged(of_runs, "fold(s)") if evidence.cv else of_runs)])
 

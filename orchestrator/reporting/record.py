@@ -10,12 +10,14 @@ from orchestrator.records.environment import Environment
 from orchestrator.records.manifest import Manifest, Parent
 from orchestrator.records.parameters import DART, GENERAL, OF_OBJECTIVES
 from orchestrator.reporting.evidence import CLAIMED, Evidence, claimed
+from orchestrator.reviewing.findings import as_a_trial
 
 
 def winner(evidence: Evidence) -> Html | None:
     """Name a search's winner, and say that the score which chose it flatters it."""
     if evidence.search is None:
-        return None
+        trial = as_a_trial(evidence.manifest)
+        return trial and tag("p", tag("strong", trial.headline), f" {trial.detail} ", CLAIMED)
     result = evidence.search.result
     won = result.trials[result.best]
     params = [f"{name}={_short(setting)}" for name, setting in won.params.items()]

@@ -43,11 +43,21 @@ def recorded(manifest: Manifest) -> list[Finding]:
     ]
 
 
+def as_a_trial(manifest: Manifest) -> Finding | None:
+    """A search's folder stands for its winner, whose own manifest knows only that it competed."""
+    part_of = manifest.provenance.part_of
+    if part_of is None or part_of.trial is None:
+        return None
+    headline = f"This is trial {part_of.trial} of search {part_of.id[:12]}."
+    detail = "Validation scores chose the winner, so the winner's is optimistic."
+    return Finding("note", headline, detail, subject="trial", claimed=True)
+
+
 def with_findings(assessment: ModelValidation, bundle: Bundle) -> ModelValidation:
     assessment = with_states(assessment, bundle)
     headline = "A recorded figure did not come out again."
     found = [Finding("check", headline, text, subject=text) for text in assessment.contradictions]
-    found += recorded(bundle.manifest)
+    found += filter(None, [*recorded(bundle.manifest), as_a_trial(bundle.manifest)])
     # The training rows flatter a model, so they speak only where no others do.
     held = {n: s for n, s in assessment.sets.items() if n != "train"} or assessment.sets
     predicts_means = bundle.manifest.result.inputs.recipe.objective.loss in _PREDICT_MEANS

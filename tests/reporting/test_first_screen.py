@@ -123,14 +123,16 @@ def test_a_search_names_its_winner_and_its_signer(client, store, first_screen, t
     found = orchestrator.search(
         frame, "y", space=space, trials=2, rounds=3, validation=0.3, out=out, **where
     )
-    orchestrator.sign(out, key.private, signer="Model risk")
+    orchestrator.sign(out / "search.json", key.private, signer="Model risk")
     result = found.manifest.result
     depth = result.trials[result.best].params["max_depth"]
-    _, seen = first_screen(out, key=key.public)
+    _, seen = first_screen(out / "search.json", key=key.public)
     assert f"Trial {result.best} won among 2 trials, with max_depth={depth}." in seen
     assert "chose the winner, and so is optimistic" in seen
     assert "Signed by Model risk" in seen
-    assert "Model risk" not in first_screen(out, validate=False)[1]
+    assert "Model risk" not in first_screen(out / "search.json", validate=False)[1]
+    # The folder stands for the winner alone.
+    assert re.search(f"This is trial {result.best} of search.*optimistic", first_screen(out)[1])
 
 
 def test_a_failed_check_comes_before_a_leak(train, first_screen, phone, tmp_path):
