@@ -1,14 +1,17 @@
 """Ranked findings as lines of text and as a box, for the terminal, a notebook and the report."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from textwrap import wrap
 
 from orchestrator.display.markup import Html, bullets, folded, tag
 from orchestrator.display.text import count, printable
 from orchestrator.results.findings import Finding, warnings_among
 
-_ON_A_PHONE, _IN_FULL_ON_A_PHONE = 7, 3
-"""How many headlines fit a first screen, and how many with their details."""
+_LINES, _LETTERS = 21, 42
+"""The lines that a phone's first screen has for headlines, and about how long each is."""
+_IN_FULL = 3
+"""So few warnings fit there with their details."""
 _ON_A_DESK, _MOST = 20, 200
 
 
@@ -48,12 +51,22 @@ def first_screen(findings: Sequence[Finding], claimed: Html) -> Html | None:
     """Build the report's box of warnings, with `claimed` after those that only a manifest says."""
     warnings = warnings_among(findings)
     in_full = _list(leading(warnings, _MOST), claimed)
-    if len(warnings) <= _IN_FULL_ON_A_PHONE:
-        return _box(warnings, _ON_A_PHONE, in_full)
-    shown = leading(warnings, _ON_A_PHONE)
+    if (
+        len(warnings) <= _IN_FULL
+        and _height(f"{w.headline} {w.detail}" for w in warnings) <= _LINES
+    ):
+        return _box(warnings, _IN_FULL, in_full)
+    most = min(len(warnings), _LINES)
+    while most > 1 and _height(each.headline for each in leading(warnings, most)) > _LINES:
+        most -= 1
+    shown = leading(warnings, most)
     headlines = [tag("li", each.headline, _mark(each, claimed)) for each in shown]
     summary = f"{'The first' if warnings[_MOST:] else 'All'} {len(warnings[:_MOST])}, in full"
-    return _box(warnings, _ON_A_PHONE, tag("ol", headlines), folded(summary, in_full))
+    return _box(warnings, most, tag("ol", headlines), folded(summary, in_full))
+
+
+def _height(texts: Iterable[str]) -> int:
+    return sum(len(wrap(text, _LETTERS)) for text in texts)
 
 
 def notes(findings: Sequence[Finding], others: Sequence[str], claimed: Html | None) -> Html | None:

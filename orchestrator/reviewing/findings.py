@@ -13,7 +13,7 @@ from orchestrator.records.cautions import cautions_of
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.objectives import is_maximised
 from orchestrator.results.assessment import Band, Drift, ModelValidation, Outcome, SetFigures
-from orchestrator.results.findings import Finding, Kind, merged, ranked
+from orchestrator.results.findings import Finding, Kind, merged, ranked, warnings_among
 from orchestrator.reviewing.assessment.drift import UNSEEN
 from orchestrator.reviewing.assessment.shifts import with_states
 from orchestrator.runs.bundle import Bundle
@@ -61,17 +61,20 @@ def with_findings(assessment: ModelValidation, bundle: Bundle) -> ModelValidatio
     # The training rows flatter a model, so they speak only where no others do.
     held = {n: s for n, s in assessment.sets.items() if n != "train"} or assessment.sets
     predicts_means = bundle.manifest.result.inputs.recipe.objective.loss in _PREDICT_MEANS
-    unskilled: list[Finding] = []
+    leaky = {each.set for each in found if each.kind == "leak"}
+    honest = {name: figures for name, figures in held.items() if name not in leaky}
     segments: list[Finding] = []
     for name, figures in held.items():
-        unskilled += [*_no_skill(name, figures)] or _lost_skill(assessment, name, held)
+        unskilled = [*_no_skill(name, figures)] or [*_lost_skill(assessment, name, honest)]
         segments += _weak_segments(name, figures)
-        found += [*_drift(assessment, name), *_coverage(name, figures)]
-        if predicts_means:
-            found += ranked(_miscalibration(assessment, name))[:1]
-    if not unskilled and "train" in assessment.sets:
-        unskilled += _no_skill("train", assessment.sets["train"])
-    return replace(assessment, findings=ranked([*found, *unskilled, *merged(segments, "set(s)")]))
+        found += [*unskilled, *_drift(assessment, name)]
+        if not warnings_among(unskilled):  # of a useless model, the rest goes without saying
+            off = _miscalibration(assessment, name) if predicts_means else _coverage(name, figures)
+            found += ranked(off)[:1]
+    on_train = assessment.sets.get("train")
+    if on_train and not any(each.kind == "skill" for each in found):
+        found += warnings_among(_no_skill("train", on_train))
+    return replace(assessment, findings=ranked([*found, *merged(segments, "set(s)")]))
 
 
 def _on(name: str) -> str:
@@ -102,19 +105,20 @@ def _no_skill(name: str, figures: SetFigures) -> Iterator[Finding]:
 
 
 def _lost_skill(
-    assessment: ModelValidation, name: str, held: dict[str, SetFigures]
+    assessment: ModelValidation, name: str, honest: dict[str, SetFigures]
 ) -> Iterator[Finding]:
     """Find a set on which the model has under half of the skill that it has on another."""
-    own = held[name]
+    own = assessment.sets[name]
     metric = next((m for m in assessment.main_metrics if own.metrics[m].low is not None), None)
     if metric is None:
         return
-    ranges = {n: ends for n, figures in held.items() if (ends := _skill_range(figures, metric))}
+    every = {n: _skill_range(figures, metric) for n, figures in honest.items()}
+    ranges = {n: ends for n, ends in every.items() if ends}
     if name not in ranges:
         return
     best = max(ranges, key=lambda n: ranges[n][0])
-    if 0 < 2 * ranges[name][1] < ranges[best][0]:
-        here, there = (amount(held[n].metrics[metric].value) for n in (name, best))
+    if max(2 * ranges[name][1], 0) < ranges[best][0]:
+        here, there = (amount(honest[n].metrics[metric].value) for n in (name, best))
         headline = f"The model is much weaker on {_on(name)} than on {_on(best)}."
         detail = f"Its {metric} is {here} against {there}: under half the gain over no trees."
         yield Finding("skill", headline, detail, name, f"weaker {name}", -ranges[name][1])
@@ -147,29 +151,31 @@ def _weak_segments(name: str, figures: SetFigures) -> Iterator[Finding]:
 def _drift(assessment: ModelValidation, name: str) -> Iterator[Finding]:
     """Tell all that has shifted in a set as one finding, and what has shifted less as a note."""
     several = len(assessment.scores) > 1
-    named = [(f"the score of {quoted(d.name, _NAME)}" if several else "the score", d)
-             for d in assessment.scores]  # fmt: skip
-    named += [(quoted(each.name, _NAME), each) for each in assessment.features]
+
+    def tell(each: Drift, is_score: bool) -> str:
+        subject = quoted(each.name, _NAME)
+        if is_score:
+            subject = f"the score of {subject}" if several else "the score"
+        return f"{subject} ({_loss(each, name) or f'PSI {each.psi[name]:.2f}'})"
+
+    def worst_first(drifts: list[Drift], state: str) -> list[Drift]:
+        moved = (each for each in drifts if each.states.get(name) == state)
+        return sorted(moved, key=lambda each: (not _loss(each, name), -each.psi[name]))
+
     grades: dict[str, tuple[Kind, str]] = {
         "shifted": ("drift", "Major shift"),
         "moderate": ("note", "Moderate shift"),
         "unknown": ("note", "A shift that cannot be judged"),
     }
     for state, (kind, words) in grades.items():
-        moved = [(subject, each) for subject, each in named if each.states.get(name) == state]
-        moved.sort(key=lambda pair: (not _loss(pair[1], name), -pair[1].psi[name]))
+        features, scores = (worst_first(d, state) for d in (assessment.features, assessment.scores))
         # One score stands for all, so that those of many classes do not hide the features.
-        scores = [pair for pair in moved if pair[1] in assessment.scores]
-        features = [pair for pair in moved if pair not in scores]
-        told = [
-            f"{subject} ({_loss(each, name) or f'PSI {each.psi[name]:.2f}'})"
-            for subject, each in (*features[:1], *scores[:1], *features[1:], *scores[1:])
-        ]
+        told = [tell(each, True) for each in scores[:1]] + [tell(each, False) for each in features]
         if told:
             more = f", and {len(told) - 2:,} more" if told[2:] else ""
             headline = f"{words} in {_on(name)}: {', '.join(told[:2])}{more}."
             detail = f"The others are {listed(told[2:], 8)}." if told[2:] else ""
-            size = max(each.psi[name] for _, each in moved)
+            size = max(each.psi[name] for each in (*scores, *features))
             yield Finding(kind, headline, detail, name, f"{state} {name}", size)
 
 
@@ -217,8 +223,7 @@ def _miscalibration(assessment: ModelValidation, name: str) -> Iterator[Finding]
                 yield Finding("calibration", headline, detail, name, f"bands {name}", gap)
 
 
-def _coverage(name: str, figures: SetFigures) -> list[Finding]:
-    found = []
+def _coverage(name: str, figures: SetFigures) -> Iterator[Finding]:
     for each in figures.coverage:
         share, low, high = each.covered.value, each.covered.low, each.covered.high
         if share is None:
@@ -234,5 +239,4 @@ def _coverage(name: str, figures: SetFigures) -> list[Finding]:
             headline = f"Coverage on {_on(name)} is {percent(share)}, not {percent(each.nominal)}."
             detail = f"That is the share of the labels {'in ' if each.levels[1:] else ''}"
             detail += f"{metrics.covering(each)}."
-            found.append(Finding("calibration", headline, detail, name, f"coverage {name}", gap))
-    return ranked(found)[:1]
+            yield Finding("calibration", headline, detail, name, f"coverage {name}", gap)
