@@ -21,7 +21,12 @@ from orchestrator.runs.bundle import Bundle
 _OF_CAUTION: dict[str, Kind] = {"leak": "leak", "groups": "leak", "chosen": "leak", "idle": "note"}
 _WIDER = 3.29 / 1.96
 """From a 95% interval to one of 99.9%, since a page makes many comparisons."""
-_BIAS, _BIAS_IN_DEVIATIONS, _MISCALIBRATION, _MISCOVERAGE = 0.1, 0.5, 0.1, 0.05
+_SLIGHT_GAIN, _SLIGHT_SAVING = 0.1, 0.025
+"""The skill of an AUC of 0.55, and the share of a loss that is as little."""
+_BIAS, _BIAS_IN_DEVIATIONS = 0.1, 0.5
+"""How far a mean may be off: as a share of itself, and in standard deviations of the residuals."""
+_MISCALIBRATION, _MISCOVERAGE = 0.1, 0.05
+"""How far probabilities may be off on average, and how far a quantile's coverage."""
 _PREDICT_MEANS = ("squared", "logistic", "softmax", "poisson", "gamma", "tweedie")
 _NAME = 30
 """The characters of a name that a headline has room for."""
@@ -63,9 +68,12 @@ def with_findings(assessment: ModelValidation, bundle: Bundle) -> ModelValidatio
     predicts_means = bundle.manifest.result.inputs.recipe.objective.loss in _PREDICT_MEANS
     leaky = {each.set for each in found if each.kind == "leak"}
     honest = {name: figures for name, figures in held.items() if name not in leaky}
+    is_proven = any(each.skill and each.skill.state == "better" for each in honest.values())
     segments: list[Finding] = []
     for name, figures in held.items():
-        unskilled = [*_no_skill(name, figures)] or [*_lost_skill(assessment, name, honest)]
+        unskilled = [*_no_skill(name, figures, is_proven)] or [
+            *_lost_skill(assessment, name, honest)
+        ]
         segments += _weak_segments(name, figures)
         found += [*unskilled, *_drift(assessment, name)]
         if not warnings_among(unskilled):  # of a useless model, the rest goes without saying
@@ -73,7 +81,7 @@ def with_findings(assessment: ModelValidation, bundle: Bundle) -> ModelValidatio
             found += ranked(off)[:1]
     on_train = assessment.sets.get("train")
     if on_train and not any(each.kind == "skill" for each in found):
-        found += warnings_among(_no_skill("train", on_train))
+        found += warnings_among(_no_skill("train", on_train, True))
     return replace(assessment, findings=ranked([*found, *merged(segments, "set(s)")]))
 
 
@@ -89,19 +97,23 @@ def _skill(figures: SetFigures, metric: str, value: float | None) -> float | Non
     return (value - baseline) / (perfect - baseline)
 
 
-def _no_skill(name: str, figures: SetFigures) -> Iterator[Finding]:
+def _no_skill(name: str, figures: SetFigures, is_proven: bool) -> Iterator[Finding]:
+    """Too few rows are no warning, unless they look bad and no other set shows any skill."""
     skill = figures.skill
     if skill is None or skill.state == "better":
         return
     value, baseline = figures.metrics[skill.metric].value, figures.baseline[skill.metric]
     detail = f"Its {skill.metric} is {amount(value)}, and with no trees {amount(baseline)}."
-    if skill.state == "unclear":
+    share, state = _skill(figures, skill.metric, value) or 0, skill.state
+    slight = _SLIGHT_GAIN if is_maximised(skill.metric) else _SLIGHT_SAVING
+    if state == "unclear" and not is_proven and skill.gain.low is not None and share < slight:
+        state, detail = "no better", f"{detail} So few rows leave room for some skill."
+    if state == "unclear":
         headline = f"On {_on(name)}, there are too few rows to show that the model beats no trees."
         yield Finding("note", headline, detail, name, f"unclear {name}")
     else:
-        headline = f"The model is {skill.state} than no trees on {_on(name)}."
-        size = -(_skill(figures, skill.metric, value) or 0)
-        yield Finding("skill", headline, detail, name, f"{skill.state} {name}", size)
+        headline = f"The model is {state} than no trees on {_on(name)}."
+        yield Finding("skill", headline, detail, name, f"skill {name}", -share)
 
 
 def _lost_skill(
