@@ -184,7 +184,7 @@ class SetFigures(HasNotebookView):
 
 
 @dataclass(frozen=True)
-class Drift:
+class Drift(HasNotebookView):
     """How a feature or a score is distributed in each set. All shares count rows."""
 
     name: str
