@@ -84,8 +84,8 @@ class Verification(Reportable):
         What the manifest says that `ok` does not speak for, in words.
     signatures
         The signatures on this manifest, and in a zip on its parents, verified or not.
-    page, validation
-        From `report`: where the page was written, and the figures on it.
+    page, validation, findings
+        From `report`: where the page was written, and the figures and the findings on it.
     """
 
     ok: bool
@@ -132,8 +132,8 @@ class Replay(Reportable):
         With the recorded packages, each Python and XGBoost that was used, from the earliest run on.
     saved
         Where the retrained run was saved, if it was.
-    page, validation
-        From `report`: where the page was written, and the figures on it.
+    page, validation, findings
+        From `report`: where the page was written, and the figures and the findings on it.
     """
 
     identical: bool

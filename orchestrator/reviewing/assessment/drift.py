@@ -10,7 +10,7 @@ import pyarrow as pa
 from orchestrator.exact import order
 from orchestrator.exact.arrays import F32, F64, I32, I64, Array, flat
 from orchestrator.exact.functions import log
-from orchestrator.exact.kernels import inlined, kernel
+from orchestrator.exact.kernels import kernel
 from orchestrator.records.schema import Bins, Column, Schema
 from orchestrator.results.assessment import Drift
 from orchestrator.reviewing.assessment.scored import Scored
@@ -26,29 +26,16 @@ MOST_IN_DETAIL = 200
 """Of more features, only those that moved most keep their buckets in the result."""
 
 
-@inlined
-def _bucket(value: float, cuts: F32, first: int, stop: int) -> int:
-    passed = 0
-    for at in range(first, stop):
-        passed += value >= cuts[at]
-    return passed
-
-
-@kernel
-def _count_rows(rows: F32, cuts: F32, starts: I64, places: I64, counts: I64) -> None:
-    for row in range(rows.shape[0]):
-        for at in range(rows.shape[1]):
-            value = rows[row, at]
-            counts[places[at] + _bucket(value, cuts, starts[at], starts[at + 1])] += value == value
-
-
 @kernel
 def _count_entries(
     indices: I32, values: F32, cuts: F32, starts: I64, places: I64, counts: I64
 ) -> None:
     for entry in range(values.size):
-        at = indices[entry]
-        counts[places[at] + _bucket(values[entry], cuts, starts[at], starts[at + 1])] += 1
+        at, value = indices[entry], values[entry]
+        bucket = places[at]
+        for cut in range(starts[at], starts[at + 1]):
+            bucket += value >= cuts[cut]
+        counts[bucket] += value == value
 
 
 class FeatureBuckets:
@@ -72,13 +59,12 @@ class FeatureBuckets:
 
     def count(self, chunk: Chunk, which: slice | Array) -> I64:
         features, counts = chunk.features[which], np.zeros(self._places[-1], np.int64)
-        tables = self._cuts, self._starts, self._places, counts
-        if not isinstance(features, np.ndarray):
-            _count_entries(
-                flat(features.indices, np.int32), flat(features.data, np.float32), *tables
-            )
-            return counts
-        _count_rows(np.require(features, np.float32, ["C", "W"]), *tables)
+        if isinstance(features, np.ndarray):
+            indices = np.tile(np.arange(features.shape[1], dtype=np.int32), len(features))
+        else:
+            indices, features = features.indices, features.data
+        entries = flat(indices, np.int32), flat(features, np.float32)
+        _count_entries(*entries, self._cuts, self._starts, self._places, counts)
         for at, known in self._words.items():
             places = np.nan_to_num(recode(chunk.vocabularies[at], known), nan=len(known))
             codes = chunk.codes(at)[which]
