@@ -17,7 +17,9 @@ def winner(evidence: Evidence) -> Html | None:
     """Name a search's winner, and say that the score which chose it flatters it."""
     if evidence.search is None:
         trial = as_a_trial(evidence.manifest)
-        return trial and tag("p", tag("strong", trial.headline), f" {trial.detail} ", CLAIMED)
+        if trial is None:
+            return None
+        return tag("p", tag("strong", trial.headline), f" {trial.detail} ", CLAIMED)
     result = evidence.search.result
     won = result.trials[result.best]
     params = [f"{name}={_short(setting)}" for name, setting in won.params.items()]
