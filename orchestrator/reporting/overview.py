@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from orchestrator.display import text
 from orchestrator.display.assessment import metrics, stability
-from orchestrator.display.assessment.parts import amount, bias, percent
+from orchestrator.display.assessment.parts import against, amount, per_unit, percent
 from orchestrator.display.findings import first_screen, notes
 from orchestrator.display.markup import Html, bullets, facts, tag, verdict_box
 from orchestrator.display.text import count
@@ -88,12 +88,16 @@ def _tiles(assessment: ModelValidation) -> Iterator[Html]:
         )
     if len(figures.outcomes) == 1:
         (outcome,) = figures.outcomes
-        means = f"actual: {amount(outcome.actual)}", f"expected: {amount(outcome.expected)}"
-        title, spell = bias(assessment)
-        relative = spell(outcome.actual, outcome.expected)
-        if relative != "undefined":
-            ideal = 1 if "/" in title else 0
-            yield _tile(title, relative, *means, f"{ideal} is unbiased")
+        title, relative = against(assessment, outcome)
+        if relative.value is not None:
+            low, high = amount(relative.low), amount(relative.high)
+            yield _tile(
+                title,
+                amount(relative.value),
+                None if relative.low is None else f"95%: {low} to {high}",
+                f"actual: {amount(outcome.actual)}{per_unit(assessment)}",
+                f"expected: {amount(outcome.expected)}{per_unit(assessment)}",
+            )
     if figures.coverage:
         widest = max(figures.coverage, key=lambda each: (len(each.levels), each.nominal))
         nominal = f"should be {percent(widest.nominal)}"

@@ -5,7 +5,14 @@ To add a section, write its function and list it in `SECTIONS`.
 
 from collections.abc import Callable
 
-from orchestrator.display.assessment import explanations, metrics, outcomes, stability
+from orchestrator.display.assessment import (
+    confusion,
+    explanations,
+    metrics,
+    outcomes,
+    segments,
+    stability,
+)
 from orchestrator.display.markup import document, tag
 from orchestrator.records.manifest import Manifest
 from orchestrator.reporting import checks, commands, folds, record
@@ -27,9 +34,9 @@ SECTIONS: list[tuple[str, Section]] = [
     ("Calibration", _if_assessed(outcomes.calibration)),
     ("Before and after calibration", record.calibration),
     ("Separation", _if_assessed(outcomes.separation)),
-    ("Confusion matrix", _if_assessed(outcomes.confusion_matrix)),
+    ("Confusion matrix", _if_assessed(confusion.confusion_matrix)),
     ("Residuals", _if_assessed(outcomes.residuals)),
-    ("Segments", _if_assessed(metrics.by_segment)),
+    ("Segments", _if_assessed(segments.by_segment)),
     ("Stability", _if_assessed(stability.section)),
     ("The sets", _if_assessed(stability.sets)),
     ("What the model uses", lambda e: explanations.section(e.assessment, e.importance)),
@@ -47,7 +54,7 @@ SECTIONS: list[tuple[str, Section]] = [
 OF_FOLDS: list[tuple[str, Section]] = [
     ("Folds", folds.splits),
     ("Metrics", folds.measured),
-    ("Segments", folds.of_each(metrics.by_segment)),
+    ("Segments", folds.of_each(segments.by_segment)),
     ("Training", folds.training),
     ("Lineage of the last fold", record.lineage),
     ("Columns", record.columns),

@@ -142,11 +142,11 @@ class Segment:
     """As in `Outcome`, if the model has only one."""
     interval: tuple[float, float] | None = None
     baseline: float | None = None
-    """The first main metric, if the trees gave all of the segment's rows their mean."""
+    """The assessment's `skill_metric`, if the trees gave all of the segment's rows their mean."""
     skill: Estimate = Estimate(None)
     """The share of the way from `baseline` to a perfect score that the model goes."""
     weakness: Weakness | None = None
-    """Set if it scores worse than the others, with under half of their skill, beyond chance."""
+    """Set if it scores worse than the others, and has little of their skill, beyond chance."""
 
 
 @dataclass(frozen=True)
@@ -247,8 +247,8 @@ class ModelValidation(HasNotebookView):
     model, task, classes
         The model's digest; `regression`, `binary`, `multiclass`, `ranking` or `survival`; and the
         names of the classes, if one label has them.
-    exposure
-        The name of the exposure column, if there is one.
+    objective, exposure, weight
+        XGBoost's name for the objective, and the names of those columns if the run has them.
     deciding_set, main_metrics
         The set that says most about new data, and the few metrics to read first.
     sets
@@ -268,6 +268,8 @@ class ModelValidation(HasNotebookView):
         The run's threshold, by which `error` and the confusion matrix go. None stands for 0.5.
     searched
         The features that were searched for a weak segment. Only those with one are in `segments`.
+    skill_metric
+        The main metric that a segment's baseline and skill are of.
     """
 
     model: str
@@ -287,6 +289,9 @@ class ModelValidation(HasNotebookView):
     threshold: float | None = None
     searched: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    skill_metric: str | None = None
+    objective: str | None = None
+    weight: str | None = None
 
     def __repr__(self) -> str:
         metrics = self.sets[self.deciding_set].metrics

@@ -17,7 +17,7 @@ from orchestrator.model import model_file
 from orchestrator.model.forest import Forest
 from orchestrator.records.manifest import Manifest, Result
 from orchestrator.records.recipe import Recipe, output_levels
-from orchestrator.records.schema import Column, Schema, column_named
+from orchestrator.records.schema import Bins, Column, Schema, column_named
 from orchestrator.records.workflow import Review, Source
 from orchestrator.replaying import changes
 from orchestrator.replaying.recorded_job import (
@@ -50,6 +50,8 @@ from orchestrator.training.scoring import Scoring, on_all_workers, scoring_of
 LATER = "later"
 MOST_OUTPUTS = 12
 _MOST_UNASKED = 4
+_MOST_SEARCHED = 12
+_MOST_WORDS_SEARCHED = 30
 _TOLERANCE = 1e-4
 """Another XGBoost or device may add the trees up in another order, and move a metric a little."""
 
@@ -102,16 +104,19 @@ def assess(
             )
         else:
             deciding = next((name for name in sets if name in result.holdouts), list(sets)[-1])
-        segments, dates = _segments_and_dates(cluster, manifest, sets, asked)
+        narrow = _narrow_features(manifest, coding, bins) if asked is None else []
+        segments, searched, dates = _segments_and_dates(cluster, manifest, sets, asked, narrow)
         classes, outputs = _class_names(result), output_names(result, recipe)
         task = Task(
             scoring=scoring,
             sets=sets,
             bins=bins,
             main_metrics=main,
+            judges=metric_choice.judges(recipe, main),
             classes=classes,
             outputs=dict(list(enumerate(outputs))[:MOST_OUTPUTS]),
             segments=segments,
+            searched=searched,
             dates=dates,
             explained=deciding,
             sample_rows=sample_rows(
@@ -134,7 +139,11 @@ def assess(
         deciding_set=deciding,
         main_metrics=main,
         sets=figures.sets,
-        segments={name: each.names for name, each in segments.items()},
+        segments={
+            name: each.names
+            for name, each in segments.items()
+            if name not in searched or any(name in own.segments for own in figures.sets.values())
+        },
         features=figures.features,
         scores=figures.scores,
         explanation=figures.explanation,
@@ -142,6 +151,10 @@ def assess(
         contradictions=[sentence for sentences in objections.values() for sentence in sentences],
         notes=list(_notes(result, recipe, task, figures.sets, outputs)),
         threshold=recipe.threshold,
+        searched=searched,
+        skill_metric=task.judges[0],
+        objective=recipe.params["objective"],
+        weight=next(iter(result.inputs.dataset.table_schema.names("weight")), None),
     )
     return with_findings(assessment, bundle)
 
@@ -177,14 +190,34 @@ def asked_columns(manifest: Manifest, by: Sequence[str] | None) -> list[str] | N
     return None if asked is None else list(dict.fromkeys(asked))
 
 
+def _narrow_features(manifest: Manifest, coding: Coding, bins: Bins | None) -> list[str]:
+    """Return the first features that have few values in the training rows, categories first."""
+    features = manifest.result.inputs.dataset.table_schema.dense_features
+    words = zip(features, coding.categories, strict=False)
+    numbers = zip(features, bins.edges if bins else (), strict=False)
+    return [
+        *(feature.name for feature, each in words if 1 < len(each) <= _MOST_WORDS_SEARCHED),
+        *(feature.name for feature, edges in numbers if 1 < len(edges) <= BUCKETS),
+    ][:_MOST_SEARCHED]
+
+
 def _segments_and_dates(
-    cluster: Cluster, manifest: Manifest, sets: Mapping[str, RowSet], asked: list[str] | None
-) -> tuple[dict[str, Segmentation], dict[str, dict[str, tuple[str, str]]]]:
-    """Unasked, metrics go by the columns that are stored for no other use, if they are narrow."""
+    cluster: Cluster,
+    manifest: Manifest,
+    sets: Mapping[str, RowSet],
+    asked: list[str] | None,
+    features: list[str],
+) -> tuple[dict[str, Segmentation], list[str], dict[str, dict[str, tuple[str, str]]]]:
+    """Unasked, metrics go by the columns that are stored for no other use, if they are narrow.
+
+    Those of `features` that are narrow in all sets are added, and named in the second result.
+    """
     schema = manifest.result.inputs.dataset.table_schema
     times = [column.name for column in schema.columns if column.kind == "time"]
     names = [*schema.names("partition"), *schema.names("keep"), *times] if asked is None else asked
-    kinds = {name: c.kind for name in (*names, *times) if (c := column_named(schema, name))}
+    kinds = {
+        name: c.kind for name in (*names, *times, *features) if (c := column_named(schema, name))
+    }
 
     def stored_in(table_schema: Schema) -> list[Column]:
         columns = (column_named(table_schema, name) for name in kinds)
@@ -192,9 +225,11 @@ def _segments_and_dates(
 
     stored = {name: stored_in(rows.dataset.table_schema) for name, rows in sets.items()}
     spreads = survey(cluster, sets, stored)
-    whole = {n: sum((each[n] for each in spreads.values() if n in each), Spread()) for n in names}
+    whole = {n: sum((each[n] for each in spreads.values() if n in each), Spread()) for n in kinds}
     if asked is None:
-        names = [n for n in whole if whole[n].is_narrow or kinds[n] == "time"][:_MOST_UNASKED]
+        fitting = (n for n in dict.fromkeys(names) if whole[n].is_narrow or kinds[n] == "time")
+        names = list(fitting)[:_MOST_UNASKED]
+    searched = [name for name in features if name not in names and whole[name].is_narrow]
     dates = {
         set_name: {
             name: (day_of(spread.lowest[0]).isoformat(), day_of(spread.highest).isoformat())
@@ -203,7 +238,8 @@ def _segments_and_dates(
         }
         for set_name, each in spreads.items()
     }
-    return {name: segmentation(name, kinds[name], whole[name]) for name in names}, dates
+    segments = {name: segmentation(name, kinds[name], whole[name]) for name in (*names, *searched)}
+    return segments, searched, dates
 
 
 def _class_names(result: Result) -> list[str] | None:
@@ -258,7 +294,7 @@ def _notes(
             yield f"The metric {quoted(metric)} is not computed again here. A replay does that."
     for column in task.segments:
         lacking = [quoted(name) for name, figures in sets.items() if column not in figures.segments]
-        if lacking:
+        if lacking and column not in task.searched:
             yield (
                 f"Column {quoted(column)} is not stored for {', '.join(lacking)}. "
                 "A run stores it there if its workflow lists it under review.by."

@@ -152,9 +152,7 @@ def _weak_segments(name: str, figures: SetFigures) -> Iterator[Finding]:
             if each.weakness:
                 subject = f"{quoted(column, _NAME)} is {quoted(each.name, _NAME)}"
                 share = each.rows / figures.rows
-                metric, others = each.weakness.metric, amount(each.weakness.others)
-                weak = f"{metric} {amount(each.metrics[metric].value)}, against {others} elsewhere"
-                detail = f"Its {each.rows:,} rows ({percent(share)}) have {weak}."
+                detail = f"Its {each.rows:,} rows ({percent(share)}) have {parts.weak(each)}."
                 size = share * (each.weakness.others_skill - (each.skill.value or 0))
                 headline = f"Weak segment on {_on(name)}, where {subject}."
                 yield Finding("segment", headline, detail, name, f"{column} {each.name}", size)

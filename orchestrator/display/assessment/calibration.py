@@ -1,7 +1,7 @@
 """A calibrated run's figures before and after its calibration."""
 
 from orchestrator.display import charts
-from orchestrator.display.assessment.parts import estimate, most_telling_first
+from orchestrator.display.assessment.parts import estimate, mass, most_telling_first
 from orchestrator.display.charts import Axis, Series
 from orchestrator.display.markup import Html, charts_of, figure, listing
 from orchestrator.results.assessment import Band, ModelValidation
@@ -15,8 +15,8 @@ def before_and_after(assessment: ModelValidation) -> list[Html]:
     if deciding.uncalibrated is None:
         return []
     caption = (
-        "Each dot is about a tenth of the rows. The nearer to the dotted line, the better the "
-        "probabilities can be taken at their word."
+        f"Each dot is about a tenth of {mass(assessment)}, with its 95% interval. Where those meet "
+        "the dotted line, the probabilities can be taken at their word."
     )
     figures = []
     for at, outcome in enumerate(deciding.outcomes[:_MOST_CHARTS]):
@@ -39,4 +39,5 @@ def before_and_after(assessment: ModelValidation) -> list[Html]:
 
 
 def _dots(name: str, bands: list[Band], colour: int) -> Series:
-    return Series(name, [b.expected for b in bands], [b.actual for b in bands], colour, "joined")
+    points = [band.expected for band in bands], [band.actual for band in bands]
+    return Series(name, *points, colour, "joined", intervals=[band.interval for band in bands])

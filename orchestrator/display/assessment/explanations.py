@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.display import charts, plots
-from orchestrator.display.assessment.parts import amount, per_unit
+from orchestrator.display.assessment.parts import amount, prediction
 from orchestrator.display.charts import Axis, Mark, Series, Values
 from orchestrator.display.markup import Html, charts_of, figure, tag
 from orchestrator.display.text import count
@@ -14,26 +14,26 @@ _LEADING = 15
 
 def section(assessment: ModelValidation | None, importance: Mapping[str, float]) -> list[Html]:
     explanation = assessment.explanation if assessment else None
-    figures = list(_shap(explanation)) if explanation else []
+    predicted = prediction(assessment) if assessment else ""
+    figures = list(_shap(explanation, predicted)) if explanation else []
     if importance:
         reading = "How much the splits on each feature lowered the loss on the training rows."
         figures.append(figure(plots.importance(importance, _LEADING), reading))
     shown = [charts_of(figures)] if figures else []
-    if assessment and explanation and explanation.dependences:
-        unit = per_unit(assessment)
+    if explanation and explanation.dependences:
         reading = (
-            f"The mean prediction{unit} if each of {count(explanation.rows, 'row')} of "
+            f"The mean {predicted} if each of {count(explanation.rows, 'row')} of "
             f"{explanation.set} had one value of a feature, and kept its others. It shows what the "
             "model does, not what causes the label. The charts share one scale."
         )
         means = [m for each in explanation.dependences for curve in each.predictions for m in curve]
-        scale = Axis(f"mean prediction{unit}", includes=[m for m in means if m is not None])
+        scale = Axis(f"mean {predicted}", includes=[m for m in means if m is not None])
         drawn = [_dependence(each, explanation.outputs, scale) for each in explanation.dependences]
         shown += [tag("h3", "Partial dependence"), tag("p", reading), charts_of(drawn)]
     return shown
 
 
-def _shap(explanation: Explanation) -> Iterator[Html]:
+def _shap(explanation: Explanation, predicted: str) -> Iterator[Html]:
     leading = explanation.contributions[:_LEADING]
     if not leading:
         return
@@ -53,7 +53,7 @@ def _shap(explanation: Explanation) -> Iterator[Html]:
         yield figure(
             charts.rows("Direction of the SHAP values", names, series, Axis(), marks),
             "The mean SHAP value where a numeric feature is low, and where it is high. To the "
-            "right of the dashed line, it raises the prediction.",
+            f"right of the dashed line, it raises the {predicted}.",
         )
 
 

@@ -1,7 +1,8 @@
-"""Predictions against labels: calibration, gains, ROC curves, residuals and confusion."""
+"""Predictions against labels: calibration, gains, ROC curves and residuals."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Literal
 
@@ -9,14 +10,11 @@ from orchestrator.display import charts
 from orchestrator.display.assessment import parts
 from orchestrator.display.assessment.parts import amount, most_telling_first, per_unit, percent
 from orchestrator.display.charts import Axis, Series
-from orchestrator.display.markup import Html, aside, charts_of, figure, folded, listing, table, tag
+from orchestrator.display.markup import Html, charts_of, figure, folded, listing, table, tag
 from orchestrator.display.text import count
-from orchestrator.results.assessment import Band, ModelValidation, Outcome, SetFigures
+from orchestrator.results.assessment import ModelValidation, Outcome
 
 _MOST_SETS_BY_CLASS = 3
-_MOST_AS_NUMBERS = 6
-_MOST_MISTAKES = 10
-_Matrix = Sequence[Sequence[float]]
 _Points = tuple[Sequence[float | None], Sequence[float | None]]
 
 
@@ -38,6 +36,19 @@ class _Panel:
     ) -> list[Series]:
         named = enumerate(self.outcomes.items())
         return [Series(name, *points(each), at, style) for at, (name, each) in named]
+
+    def actual_by_expected(self, *, less_expected: bool = False) -> list[Series]:
+        series = []
+        for at, (name, outcome) in enumerate(self.outcomes.items()):
+            xs, ys, intervals = [], [], []
+            for band in outcome.bands:
+                if band.actual is not None and band.expected is not None:
+                    origin, ends = band.expected if less_expected else 0.0, band.interval
+                    xs.append(band.expected)
+                    ys.append(band.actual - origin)
+                    intervals.append(ends and (ends[0] - origin, ends[1] - origin))
+            series.append(Series(name, xs, ys, at, "joined", intervals=intervals))
+        return series
 
 
 def _is_by_class(assessment: ModelValidation) -> bool:
@@ -82,19 +93,21 @@ def _reference(name: str, x: Sequence[float], y: Sequence[float]) -> Series:
 def calibration(assessment: ModelValidation) -> list[Html]:
     if not any(outcome.bands for outcome in next(iter(assessment.sets.values())).outcomes):
         return []
-    unit = per_unit(assessment)
-    tenth = "the exposure" if assessment.exposure else "the rows"
+    unit, tenth = per_unit(assessment), parts.mass(assessment)
+    if assessment.task != "regression":
+        unit = f" share{parts.of_positive(assessment)}"
     kind: Literal["number", "share"] = "number" if assessment.task == "regression" else "share"
 
     def draw(panel: _Panel) -> Iterator[Html]:
-        series = panel.series(_actual_by_expected)
+        series = panel.actual_by_expected()
         known = [value for each in series for value in (*each.x, *each.y) if value is not None]
         ends = [min(known, default=0.0), max(known, default=1.0)]
         series.append(_reference("perfect", ends, ends))
         axes = Axis(f"expected{unit}", kind), Axis(f"actual{unit}", kind)
         caption = (
             f"Each dot is about a tenth of {tenth}, by prediction, or more where many predictions "
-            "tie. Above the dotted line the model predicts too little, and below it too much."
+            "tie. Where its interval lies wholly above the dotted line the model predicts too "
+            f"little, and below it too much. {parts.BY_CHANCE}"
         )
         yield panel.plot("Actual against expected", *axes, series, caption)
         if not any(b.gain is not None for each in panel.outcomes.values() for b in each.bands):
@@ -109,16 +122,13 @@ def calibration(assessment: ModelValidation) -> list[Html]:
         yield panel.plot("Gains", taken, Axis(f"share of {caught}", "share"), series, caption)
         series = [*panel.series(_lift), _reference("random", (0, 1), (1, 1))]
         caption = (
-            "The actual mean in each tenth, over the whole set's. It should fall to the right."
+            f"The actual mean{per_unit(assessment)} in each tenth, over the whole set's. It should "
+            "fall to the right."
         )
         yield panel.plot("Lift", taken, Axis("times the mean", includes=[0]), series, caption)
 
     drawn = _drawn(assessment, draw)
     return drawn and [*drawn, *_tables(assessment)]
-
-
-def _actual_by_expected(outcome: Outcome) -> _Points:
-    return [band.expected for band in outcome.bands], [band.actual for band in outcome.bands]
 
 
 def _gains(outcome: Outcome) -> _Points:
@@ -132,21 +142,17 @@ def _lift(outcome: Outcome) -> _Points:
 
 
 def _tables(assessment: ModelValidation) -> Iterator[Html]:
-    title, spell = parts.bias(assessment)
-    means = ["Actual ", "Expected ", f"{title.capitalize()} "]
-
-    def mean_cells(rows: Outcome | Band) -> list[str]:
-        return [amount(rows.actual), amount(rows.expected), spell(rows.actual, rows.expected)]
-
     caption = "The means in each set"
     outcomes = [(name, o) for name, figures in assessment.sets.items() for o in figures.outcomes]
+    means = parts.means_head(assessment, outcomes[0][1])
+    mean_cells = partial(parts.means_cells, assessment)
     if len(assessment.sets[assessment.deciding_set].outcomes) > 1:
         head = ["Set", "Class" if assessment.classes else "Label", *means]
         yield listing(caption, head, [[name, o.name, *mean_cells(o)] for name, o in outcomes])
         return
     yield listing(caption, ["Set", *means], [[name, *mean_cells(o)] for name, o in outcomes])
     sizes = ["Rows ", "Exposure "] if assessment.exposure else ["Rows "]
-    head = ["Predictions", *sizes, *means, "Gain ", "Lift "]
+    head = [f"Predictions{per_unit(assessment)}", *sizes, *means, "Gain ", "Lift "]
     for name in most_telling_first(assessment):
         rows = [
             [
@@ -177,7 +183,11 @@ def separation(assessment: ModelValidation) -> list[Html]:
         rates = zip(curve.recall, curve.false_positive_rate, strict=True)
         return curve.threshold, [caught - false for caught, false in rates]
 
-    against = " Each class stands against all others." if assessment.task == "multiclass" else ""
+    against = ""
+    if assessment.task == "multiclass":
+        against = " Each class stands against all others."
+    elif assessment.classes:
+        against = f" The positive rows are those{parts.of_positive(assessment)}."
 
     def draw(panel: _Panel) -> Iterator[Html]:
         if not any(each.curve for each in panel.outcomes.values()):
@@ -214,10 +224,6 @@ def residuals(assessment: ModelValidation) -> list[Html]:
         heights = [share / (high - low) if high > low else share for (low, high), share in bins]
         return [edge for ends, _ in bins for edge in ends], [h for h in heights for _ in range(2)]
 
-    def bias(outcome: Outcome) -> _Points:
-        pairs = [(band.actual, band.expected) for band in outcome.bands]
-        return [e for _, e in pairs], [None if a is None or e is None else a - e for a, e in pairs]
-
     def spread(outcome: Outcome) -> _Points:
         return [band.expected for band in outcome.bands], [band.spread for band in outcome.bands]
 
@@ -230,16 +236,19 @@ def residuals(assessment: ModelValidation) -> list[Html]:
         caption = "The middle 99% of the rows' residuals. The sets should have much the same shape."
         yield panel.plot("Residuals", across, up, series, caption)
         across = Axis(f"expected{per_unit(assessment)}")
-        series = panel.series(bias)
+        series = panel.actual_by_expected(less_expected=True)
         known = [x for each in series for x in each.x if x is not None] or [0.0]
-        series.append(_reference("unbiased", (min(known), max(known)), (0, 0)))
+        series.append(_reference("perfect", (min(known), max(known)), (0, 0)))
         caption = (
-            "The mean error in each tenth. A slope or a bend is a pattern that the model missed."
+            "The mean error in each tenth. A slope or a bend that goes beyond the 95% intervals is "
+            "a pattern that the model missed."
         )
-        up = Axis("actual less expected")
-        yield panel.plot("Bias by prediction", across, up, series, caption)
+        up = Axis(f"actual less expected{per_unit(assessment)}")
+        yield panel.plot("Mean error by prediction", across, up, series, caption)
         up = Axis("root mean squared error", includes=[0])
         caption = "How far a single row's label typically lies from its prediction, in each tenth."
+        if assessment.exposure:
+            caption += f" These are for the row's whole {assessment.exposure}, and not for a unit."
         yield panel.plot("Spread by prediction", across, up, panel.series(spread), caption)
 
     rows = [
@@ -252,88 +261,3 @@ def residuals(assessment: ModelValidation) -> list[Html]:
         return []
     head = ["Set", "Label", "Residuals", "Mean ", "Standard deviation "]
     return [*_drawn(assessment, draw), listing("The residuals in each set", head, rows)]
-
-
-def confusion_matrix(assessment: ModelValidation) -> list[Html] | None:
-    deciding, classes = assessment.sets[assessment.deciding_set], assessment.classes or []
-    if not (deciding.confusion or any(each.confusion for each in deciding.outcomes)):
-        return None
-    is_multiclass = assessment.task == "multiclass"
-    above = f"positive above a score of {assessment.threshold or 0.5:g}"
-    rule = "its likeliest class" if is_multiclass else above
-    reading = f"A row is taken as {rule}. With a weight column, the counts are sums of weights."
-    shown = [tag("p", reading)]
-    if deciding.confusion and len(classes) <= _MOST_AS_NUMBERS:
-        each_set = [_as_numbers(n, classes, s.confusion or []) for n, s in assessment.sets.items()]
-        shown.append(tag("div.beside", each_set))
-    elif deciding.confusion:
-        shown.append(_as_shades(assessment.deciding_set, classes, deciding.confusion))
-    # Those of the deciding set come first, since a long table is cut short.
-    rows = [
-        [name, *row]
-        for name in most_telling_first(assessment)
-        for row in _precision_and_recall(assessment.sets[name], classes)
-    ]
-    head = ["Set", "Class" if classes else "Label", "Precision ", "Recall ", "AUC "]
-    return [*shown, listing("Precision and recall of each class", head, rows)]
-
-
-def _share(part: float, whole: float) -> float | None:
-    return part / whole if whole else None
-
-
-def _weight(weight: float) -> str:
-    return f"{weight:,.0f}" if weight % 1 == 0 and weight < 1e12 else amount(weight)
-
-
-def _as_numbers(name: str, classes: Sequence[str], matrix: _Matrix) -> Html:
-    def cell(row: int, column: int) -> list[object]:
-        weight = matrix[row][column]
-        spelled = tag("strong" if row == column else "span", _weight(weight))
-        return [spelled, " ", aside(percent(_share(weight, sum(matrix[row]))))]
-
-    places = range(len(classes))
-    rows = [[f"actual {classes[row]}", *(cell(row, at) for at in places)] for row in places]
-    head = ["", *(f"predicted {each} " for each in classes)]
-    return tag("div", tag("h3", name), table(head, rows))
-
-
-def _as_shades(name: str, classes: Sequence[str], matrix: _Matrix) -> Html:
-    shares = [[weight / (sum(row) or 1) for weight in row] for row in matrix]
-    chart = charts.grid(f"Confusion matrix: {name}", classes, shares, "predicted class, by number")
-    reading = (
-        "Each row is an actual class. The stronger a cell, the more of the class is predicted "
-        "there, and the diagonal is right. "
-        "The table has the most frequent mistakes, each with its share of the actual class."
-    )
-    mistakes = sorted(
-        (-weight, row, column)
-        for row, weights in enumerate(matrix)
-        for column, weight in enumerate(weights)
-        if weight and row != column
-    )
-    rows = [
-        [classes[row], classes[column], _weight(-weight), percent(shares[row][column])]
-        for weight, row, column in mistakes[:_MOST_MISTAKES]
-    ]
-    listed = table(["Actual", "Predicted", "Count ", "Share "], rows)
-    return tag("div.beside", charts_of(figure(chart, reading)), listed)
-
-
-def _precision_and_recall(figures: SetFigures, classes: Sequence[str]) -> Iterator[list[str]]:
-    """Yield each class's precision, recall and AUC. Of very many, only the first have an AUC."""
-    counts = {}
-    for outcome in figures.outcomes:
-        if outcome.confusion:
-            (_, false_yes), (false_no, true_yes) = outcome.confusion
-            counts[outcome.name] = true_yes, false_yes + true_yes, false_no + true_yes
-    matrix = figures.confusion
-    if matrix and len(classes) > 2:
-        counts = {
-            name: (matrix[at][at], sum(row[at] for row in matrix), sum(matrix[at]))
-            for at, name in enumerate(classes)
-        }
-    areas = {each.name: amount(each.curve.auc) for each in figures.outcomes if each.curve}
-    for name, (right, predicted, actual) in counts.items():
-        precision, recall = _share(right, predicted), _share(right, actual)
-        yield [name, percent(precision), percent(recall), areas.get(name, "")]

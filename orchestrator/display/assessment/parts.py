@@ -1,9 +1,9 @@
 """What all of an assessment's sections share: the order of the sets, and how figures read."""
 
-from collections.abc import Callable
+from orchestrator.display.markup import Html, aside, joined, numeric
+from orchestrator.results.assessment import Band, Estimate, ModelValidation, Outcome, Segment
 
-from orchestrator.display.markup import Html, aside, joined
-from orchestrator.results.assessment import Estimate, ModelValidation
+BY_CHANCE = "Chance alone makes about one in 20 of the 95% intervals miss."
 
 
 def most_telling_first(assessment: ModelValidation) -> list[str]:
@@ -15,6 +15,31 @@ def most_telling_first(assessment: ModelValidation) -> list[str]:
 def per_unit(assessment: ModelValidation) -> str:
     """Return the words that follow a mean, if it is a rate."""
     return f" per unit of {assessment.exposure}" if assessment.exposure else ""
+
+
+def mass(assessment: ModelValidation) -> str:
+    """Return what the bands divide into tenths, and what shares are of."""
+    if assessment.exposure:
+        return "the weighted exposure" if assessment.weight else "the exposure"
+    return "the weight" if assessment.weight else "the rows"
+
+
+def prediction(assessment: ModelValidation) -> str:
+    """Return a name for what the model gives."""
+    by_objective = {"survival:cox": "hazard ratio", "survival:aft": "predicted time"}
+    if assessment.task == "ranking":
+        return "score"
+    if assessment.objective in by_objective:
+        return by_objective[assessment.objective]
+    if assessment.task == "regression" or assessment.objective == "binary:hinge":
+        return f"prediction{per_unit(assessment)}"
+    return "probability" + of_positive(assessment)
+
+
+def of_positive(assessment: ModelValidation) -> str:
+    """Return the words that say which of two classes a share is of."""
+    classes = assessment.classes if assessment.task == "binary" else None
+    return f" of class {classes[-1]}" if classes else ""
 
 
 def amount(value: float | None) -> str:
@@ -33,19 +58,35 @@ def percent(share: float | None) -> str:
     return f"{share:.1%}"
 
 
-def bias(assessment: ModelValidation) -> tuple[str, Callable[[float | None, float | None], str]]:
-    """Return how to set actual against expected, and its name. A ratio needs labels of one sign."""
-    outcomes = [outcome for figures in assessment.sets.values() for outcome in figures.outcomes]
+def against(assessment: ModelValidation, rows: Outcome | Band | Segment) -> tuple[str, Estimate]:
+    """Return a name, and actual set against expected. A ratio needs labels of one sign."""
+    outcomes = (outcome for figures in assessment.sets.values() for outcome in figures.outcomes)
     bands = (band for outcome in outcomes for band in outcome.bands)
-    if assessment.task != "regression" or all(band.lift is not None for band in bands):
-        return "actual / expected", _ratio
-    return "actual less expected", lambda a, e: amount(None if a is None or e is None else a - e)
+    is_ratio = assessment.task != "regression" or all(band.lift is not None for band in bands)
+    title = "actual / expected" if is_ratio else "actual less expected"
+    actual, expected = rows.actual, rows.expected
+    if actual is None or expected is None or (is_ratio and (actual < 0 or expected <= 0)):
+        return title, Estimate(None)
+    values = (actual, *(rows.interval or ()))
+    return title, Estimate(*(v / expected if is_ratio else v - expected for v in values))
 
 
-def _ratio(actual: float | None, expected: float | None) -> str:
-    if actual is None or expected is None or actual < 0 or expected <= 0:
-        return "undefined"
-    return f"{actual / expected:.3f}" if actual < 1000 * expected else amount(actual / expected)
+def means_head(assessment: ModelValidation, rows: Outcome | Band | Segment) -> list[str]:
+    unit = per_unit(assessment)
+    return numeric([f"Actual{unit}", f"Expected{unit}", against(assessment, rows)[0].capitalize()])
+
+
+def means_cells(assessment: ModelValidation, rows: Outcome | Band | Segment) -> list[Html]:
+    actual = Estimate(rows.actual, *(rows.interval or ()))
+    return list(map(estimate, (actual, Estimate(rows.expected), against(assessment, rows)[1])))
+
+
+def weak(segment: Segment) -> str:
+    """Say how a weak segment compares with the others."""
+    assert segment.weakness is not None
+    metric, others = segment.weakness.metric, amount(segment.weakness.others)
+    own = amount(segment.metrics[metric].value)
+    return f"{metric} {own}, against {others} elsewhere"
 
 
 def estimate(measured: Estimate, as_share: bool = False) -> Html:

@@ -15,7 +15,7 @@ from orchestrator.display.markup import Html
 _WIDEST_BESIDE = 140
 _ACROSS = (WIDTH - 2 * MARGIN) / FONT
 _SHADES = 8
-_MOST_NAMED = 18
+_SMALLEST_FONT = 7
 _FAINTEST = 0.01
 _TALL = 165
 _MOST_POINTS = 800
@@ -32,6 +32,8 @@ class Series:
     style: Literal["line", "dots", "joined", "reference"] = "line"
     tips: Sequence[str] = ()
     """A tooltip for each of the dots."""
+    intervals: Sequence[tuple[float, float] | None] = ()
+    """Those of `y`."""
 
 
 def _pen(series: Series, points: int) -> dict[str, Any]:
@@ -57,6 +59,11 @@ def plot(
             if not known.size:
                 continue
             xs, ys, pen = xs[known], ys[known], _pen(each, known.size)
+            if each.intervals:
+                ends = (each.intervals[at] or (None, None) for at in known.tolist())
+                lows, highs = (y.usable(side) for side in zip(*ends, strict=True))
+                axes.vlines(xs, lows, highs, color=pen["color"], linewidth=1, alpha=0.7)
+                all_ys += [lows, highs]
             if each.tips:
                 dots = axes.scatter(xs, ys, 40, color=pen["color"], alpha=0.85, linewidths=0)
                 dots.set_urls([svg.tooltip(each.tips[at]) for at in known.tolist()])
@@ -174,27 +181,49 @@ def rows(
         return chart.finish(left, right, tall, axis.label)
 
 
-def grid(title: str, names: Sequence[str], shares: Sequence[Sequence[float]], across: str) -> Html:
-    """Shade each cell by its share, from 1% up. A column has the number of the row of its name."""
-    size = len(names)
-    named = range(0, size, math.ceil(size / _MOST_NAMED))
-    short = labels.told_apart(names, 9)
-    headings = {at: f"{short[at]} ({at})" for at in named}
-    left = MARGIN + 4 + max(map(labels.width, headings.values())) * FONT
+def grid(
+    title: str,
+    names: Sequence[str],
+    shares: Sequence[Sequence[float]],
+    texts: Sequence[Sequence[str]],
+    axes: tuple[str, str],
+) -> Html:
+    """Shade each cell by its share, from 1% up, and write the texts if they all fit.
+
+    Rows and columns have the same names. `axes` says what either stand for.
+    """
+    size, short = len(names), labels.told_apart(names, 9)
+    widest = max(map(labels.width, short)) * FONT
+    left = MARGIN + 4 + widest
     side = WIDTH - MARGIN - left
+    cell = side / size
+    named = range(0, size, math.ceil(FONT / cell))
+    is_upright = widest + 2 > cell * named.step
+    font = min((cell - 3) / max(labels.width(text) for row in texts for text in row), cell, FONT)
     cells: dict[int, list[tuple[int, int]]] = {}
     for row, row_shares in enumerate(shares):
         for column in (at for at, share in enumerate(row_shares) if share >= _FAINTEST):
             cells.setdefault(math.ceil(row_shares[column] * _SHADES), []).append((column, row))
     with canvas.canvas(title) as chart:
         for shade, places in sorted(cells.items()):
-            pen = {"marker": "s", "markersize": side / size, "alpha": min(shade / _SHADES, 1)}
+            pen = {"marker": "s", "markersize": cell, "alpha": 0.6 * min(shade / _SHADES, 1)}
             columns, rows = zip(*places, strict=True)
             chart.axes.plot(columns, rows, "s", color=canvas.colour(0), clip_on=False)[0].set(**pen)
-        canvas.scale(chart.axes, "x", Axis(kind="whole", includes=(0, size - 1)), [], side)
-        chart.axes.set(xlim=(-0.5, size - 0.5), ylim=(size - 0.5, -0.5), yticks=[])
-        chart.top += 7
-        for at, heading in headings.items():
-            base = chart.top + side * (at + 0.5) / size + 3.5
-            chart.text(heading, left - 4, base, names[at], ha="right")
-        return chart.finish(left, WIDTH - MARGIN, side, across)
+        chart.axes.set(xlim=(-0.5, size - 0.5), ylim=(size - 0.5, -0.5), xticks=[], yticks=[])
+        chart.top += LINE
+        chart.text(f"↓ {axes[0]}", MARGIN, chart.top, style="italic")
+        chart.text(f"{axes[1]} →", WIDTH - MARGIN, chart.top, style="italic", ha="right")
+        chart.top += 10 + (widest if is_upright else FONT)
+        for at in named:
+            middle = cell * (at + 0.5)
+            chart.text(short[at], left - 4, chart.top + middle + 3.5, names[at], ha="right")
+            if is_upright:
+                turned = {"rotation": 90, "rotation_mode": "anchor"}
+                chart.text(short[at], left + middle + 3.5, chart.top - 4, names[at], **turned)
+            else:
+                chart.text(short[at], left + middle, chart.top - 4, names[at], ha="center")
+        for row, row_texts in enumerate(texts if font >= _SMALLEST_FONT else ()):
+            base = chart.top + cell * (row + 0.5) + font / 3
+            for column, text in enumerate(row_texts):
+                chart.text(text, left + cell * (column + 0.5), base, size=font, ha="center")
+        return chart.finish(left, WIDTH - MARGIN, side, "")

@@ -65,6 +65,12 @@ class Concordance(SetMetric):
         self._weight = loss_weights(rows, params)[self._timeline.rows]
 
     def value(self, margin: F32, totals: Any) -> float | None:
+        unordered = margin[np.isnan(margin)].astype(np.float64)
+        right, pairs, flaw = sums.totals([*self.pairs(margin), unordered], self.comm.allreduce)
+        return defined(right / pairs + flaw) if pairs else None
+
+    def pairs(self, margin: F32) -> F64:
+        """Return the weight of the concordant and of all pairs in which each row is the later."""
         timeline, scores = self._timeline, self._sign * margin[:, 0]
         levels, level = np.unique(scores[timeline.rows], return_inverse=True)
         tree, ties = np.zeros(len(levels) + 1), np.zeros(len(levels))
@@ -81,10 +87,9 @@ class Concordance(SetMetric):
             )
             running = passed + np.cumsum(weight, dtype=np.float64)
             comparable[rows], passed = running[follows - 1], running[-1]
-        unordered = scores[np.isnan(scores)].astype(np.float64)
-        terms = [self._weight * concordant, self._weight * comparable, unordered]
-        right, pairs, flaw = sums.totals(terms, self.comm.allreduce)
-        return defined(right / pairs + flaw) if pairs else None
+        by_row = np.empty((2, len(scores)))
+        by_row[:, timeline.rows] = self._weight * concordant, self._weight * comparable
+        return by_row
 
     def _events(self, scores: F32, start: int, stop: int) -> F32:
         """Return the scores and the weights of all ranks' events at these positions in time."""

@@ -10,6 +10,7 @@ from orchestrator.records.recipe import Recipe
 _MAIN = 3
 _USUAL = {
     "binary": ["auc", "ks", "brier", "logloss", "gini", "aucpr", "error"],
+    "labels": ["auc", "logloss", "ks", "brier", "gini", "aucpr", "error"],
     "multiclass": ["mlogloss", "merror", "auc", "brier"],
     "regression": ["rmse", "mae"],
     "ranking": ["ndcg@10"],
@@ -37,6 +38,8 @@ def main_and_others(recipe: Recipe) -> tuple[list[str], list[str]]:
         name for name in recipe.params["eval_metric"] if metric_family(name) in EXACT_METRICS
     ]
     usual = _USUAL.get(objective.loss) or _USUAL[objective.task]
+    if _has_several_labels(recipe):
+        usual = _USUAL["labels"]
     if objective.task == "ranking" and any(metric_family(name) == "ndcg" for name in in_recipe):
         usual = []
     # A likelihood says no more than its deviance, and has no natural zero.
@@ -44,6 +47,20 @@ def main_and_others(recipe: Recipe) -> tuple[list[str], list[str]]:
     names = list(dict.fromkeys([*usual[:1], *deciding, *usual[1:], *in_recipe]))
     main = [name for name in names if name != "cox-nloglik"][:_MAIN]  # it grows with the rows
     return main, [name for name in names if name not in main]
+
+
+def _has_several_labels(recipe: Recipe) -> bool:
+    objective = recipe.objective
+    has_chances = objective.task == "binary" and objective.loss != "hinge"
+    return has_chances and bool(recipe.params.get("num_target"))
+
+
+def judges(recipe: Recipe, main: list[str]) -> list[str]:
+    """Return the main metric that skill is measured in, and then any that training went by."""
+    first = "logloss" if _has_several_labels(recipe) else main[0]  # their AUC has no interval
+    return list(
+        dict.fromkeys([first, *(m for m in recipe.params["eval_metric"][-1:] if m in main)])
+    )
 
 
 def shared(a: Recipe, b: Recipe) -> list[str]:

@@ -14,6 +14,7 @@ from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.recipe import output_levels
 from orchestrator.results.assessment import Band, Coverage, Cutoff, Outcome, Residuals
 from orchestrator.reviewing.assessment.curves import extremes_by
+from orchestrator.reviewing.assessment.means import Means, means
 from orchestrator.reviewing.assessment.scored import Scored
 
 BANDS = 10
@@ -31,22 +32,18 @@ def _only_decides(scored: Scored) -> bool:
     return bool(scored.params["objective"] == "binary:hinge")
 
 
-def actual_and_expected(scored: Scored, output: int) -> tuple[float | None, float | None]:
-    """Return the mean label and the mean prediction, for a unit of exposure."""
-    if _only_decides(scored):
-        return None, None
-    each_row = (scored.truth(output), scored.predicted[:, output], scored.exposure)
-    actual, expected, weight = scored.totals(*(weighted(each, scored.weight) for each in each_row))
-    return _ratio(actual, weight), _ratio(expected, weight)
+def actual_and_expected(scored: Scored, output: int) -> Means:
+    return Means() if _only_decides(scored) else means(scored, output)
 
 
 def outcome(scored: Scored, output: int, name: str) -> Outcome:
-    means = actual_and_expected(scored, output)
+    actual, expected, interval = actual_and_expected(scored, output)
     tenths = [] if _only_decides(scored) else bands(scored, output)
+    found = Outcome(name, actual, expected, tenths, interval=interval)
     if not OBJECTIVES[scored.params["objective"]].classifies:
-        return Outcome(name, *means, tenths, residuals=residuals(scored, output))
+        return replace(found, residuals=residuals(scored, output))
     curve = scored.separation(output).curve(scored.scores[:, output])
-    return Outcome(name, *means, tenths, curve, _against_the_rest(scored, output))
+    return replace(found, curve=curve, confusion=_against_the_rest(scored, output))
 
 
 def bands(scored: Scored, output: int) -> list[Band]:
@@ -76,6 +73,7 @@ def bands(scored: Scored, output: int) -> list[Band]:
             share=float(reached[at] / reached[-1]),
             gain=_ratio(gained[at], whole),
             lift=_ratio(actual[at] / units[at], whole / reached[-1]),
+            interval=means(scored, output, np.flatnonzero(band == at)).interval,
         )
         for at in np.flatnonzero(units > 0)
     ]

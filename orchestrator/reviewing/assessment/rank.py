@@ -1,8 +1,8 @@
 """A rank's work in an assessment: it reads its share of each set in turn, and measures it."""
 
-from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.recipe import output_levels
 from orchestrator.records.schema import Bins, column_named
 from orchestrator.results.assessment import Drift, Explanation, Segment, SetFigures, Uncalibrated
-from orchestrator.reviewing.assessment import drift, outcomes
+from orchestrator.reviewing.assessment import drift, outcomes, skill
 from orchestrator.reviewing.assessment.explanations import Sample
 from orchestrator.reviewing.assessment.local_model import LocalModel, local_model
+from orchestrator.reviewing.assessment.means import Means
 from orchestrator.reviewing.assessment.scored import Scored, clusters_of
 from orchestrator.reviewing.assessment.segments import Segmentation, values_in
 from orchestrator.training.scoring import Scoring
@@ -36,13 +37,21 @@ class Task:
     bins: Bins | None
     """Those of `train`. Without them there is no PSI."""
     main_metrics: list[str]
+    judges: list[str]
+    """Those of them that tell a useless model. The first tells a weak segment, too."""
     classes: list[str] | None
     outputs: dict[int, str]
     """The outputs that get figures of their own, by position."""
     segments: dict[str, Segmentation]
+    searched: list[str]
+    """Those of `segments` that are only searched for a weak one."""
     dates: dict[str, dict[str, tuple[str, str]]]
     explained: str
     sample_rows: int
+
+    def is_judged(self, name: str) -> bool:
+        """Tell whether a set is searched for weak segments. Training rows flatter some more."""
+        return name != "train" or len(self.sets) == 1
 
 
 @dataclass(frozen=True)
@@ -113,7 +122,8 @@ def _read(
     row_set, scoring = task.sets[name], task.scoring
     schema = row_set.dataset.table_schema
     vocabularies = scoring.coding.vocabularies(schema)
-    stored = {by: column for by in task.segments if (column := column_named(schema, by))}
+    wanted = [by for by in task.segments if task.is_judged(name) or by not in task.searched]
+    stored = {by: column for by in wanted if (column := column_named(schema, by))}
     share = task.sample_rows / row_set.rows if name == task.explained else 0.0
     blocks, margins, rates, clusters, sampled = [], [], [], [], []
     counts = None
@@ -172,22 +182,28 @@ def _figures(task: Task, name: str, share: _Share) -> SetFigures:
     is_partitioned = task.sets[name].dataset.table_schema.positions("partition")
     whole_groups = objective.task == "ranking" or not is_partitioned
     units = scored.units if whole_groups else None
+    measured = scored.measure(task.scoring.metrics)
+    base = untrained.measure(task.judges)
+    others = untrained.values([metric for metric in measured if metric not in base])
+    segments = {}
+    for by, codes in share.segments.items():
+        divide = partial(_segments, task, name, by, codes, scored, untrained)
+        if by not in task.searched or any(each.weakness for each in divide(task.judges[:1], False)):
+            segments[by] = divide(task.main_metrics, len(compared) == 1)
     return SetFigures(
         rows=task.sets[name].rows,
         groups=None if units is None else scored.count(len(np.unique(units))),
-        metrics=scored.estimates(task.scoring.metrics),
-        baseline=untrained.values(task.scoring.metrics),
+        metrics={m: each.of_metric(m, scored.comm.allreduce) for m, each in measured.items()},
+        baseline={m: base[m].value if m in base else others[m] for m in measured},
         balance=outcomes.balance(scored, task.classes),
         dates=task.dates[name],
         outcomes=[outcomes.outcome(scored, at, output) for at, output in compared.items()],
         confusion=outcomes.confusion(scored) if has_matrix else None,
         coverage=outcomes.coverage(scored) if objective.loss == "quantile" else [],
         cutoffs=outcomes.cutoffs(scored) if objective.task == "ranking" else [],
-        segments={
-            by: list(_segments(task, task.segments[by], scored, codes, len(compared) == 1))
-            for by, codes in share.segments.items()
-        },
+        segments=segments,
         uncalibrated=_uncalibrated(task, share) if task.scoring.calibration else None,
+        skill=skill.of_set(scored, measured, base),
     )
 
 
@@ -206,13 +222,27 @@ def _without_trees(scored: Scored, scoring: Scoring) -> Scored:
 
 
 def _segments(
-    task: Task, segmentation: Segmentation, scored: Scored, codes: Array, with_means: bool
-) -> Iterator[Segment]:
-    local_counts = np.bincount(codes, minlength=len(segmentation.names))
+    task: Task,
+    set_name: str,
+    by: str,
+    codes: Array,
+    scored: Scored,
+    untrained: Scored,
+    metrics: list[str],
+    with_means: bool,
+) -> list[Segment]:
+    names, judge, allreduce = task.segments[by].names, task.judges[0], scored.comm.allreduce
+    local_counts = np.bincount(codes, minlength=len(names))
     members = np.split(np.argsort(codes, kind="stable"), local_counts.cumsum()[:-1])
-    counts = scored.comm.allreduce(local_counts).tolist()
-    for name, count, which in zip(segmentation.names, counts, members, strict=True):
-        if count:
-            part = scored[which]
-            means = outcomes.actual_and_expected(part, 0) if with_means else (None, None)
-            yield Segment(name, count, part.estimates(task.main_metrics), *means)
+    segments = []
+    for name, count, which in zip(names, allreduce(local_counts).tolist(), members, strict=True):
+        if not count:
+            continue
+        part = scored[which]
+        measured = part.measure(metrics)
+        estimates = {metric: each.of_metric(metric, allreduce) for metric, each in measured.items()}
+        means = outcomes.actual_and_expected(part, 0) if with_means else Means()
+        base = skill.levelled(part, untrained[which]).measure([judge])[judge]
+        share = skill.share_of_room(judge, measured[judge], base).estimate(allreduce)
+        segments.append(Segment(name, count, estimates, *means, base.value, share))
+    return skill.with_weaknesses(segments, judge) if task.is_judged(set_name) else segments

@@ -22,17 +22,20 @@ from orchestrator.objectives import metrics
 from orchestrator.objectives.evaluator import Evaluator, weighted
 from orchestrator.objectives.interface import Objective, once
 from orchestrator.objectives.ranking.metrics import QueryMetric
+from orchestrator.objectives.ranking.queries import query_starts
 from orchestrator.objectives.registry import objective_of, set_metric_of
+from orchestrator.objectives.survival.concordance import Concordance
 from orchestrator.records.objectives import OBJECTIVES, metric_family
 from orchestrator.results.assessment import Estimate
+from orchestrator.reviewing.assessment import pairs
 from orchestrator.reviewing.assessment.curves import Separation
 
 LEAST_UNITS = 30
 """With fewer rows or groups, the normal approximation is too poor to give an interval."""
-_NORMAL_975 = 1.959963984540054
+NORMAL_975 = 1.959963984540054
 _ON_LOGIT_SCALE = {"auc": 0.0, "gini": -1.0, "error": 0.0, "merror": 0.0, "coverage": 0.0}
 """Metrics whose errors are skewed near the ends of their range, with the lower end of each."""
-_AT_MOST_1 = ("ndcg", "map", "aucpr", "interval-regression-accuracy")
+_AT_MOST_1 = ("ndcg", "map", "pre", "aucpr", "concordance", "interval-regression-accuracy")
 _MAY_BE_NEGATIVE = ("gamma-nloglik", "tweedie-nloglik", "aft-nloglik")
 _CLUSTERS = 2**14
 
@@ -78,7 +81,7 @@ class Measured:
         squares, units = sums.totals([np.square(self.influence), local_units], allreduce)
         if units < LEAST_UNITS or not math.isfinite(squares):
             return Estimate(self.value)
-        reach = _NORMAL_975 * math.sqrt(squares * units / (units - 1))
+        reach = NORMAL_975 * math.sqrt(squares * units / (units - 1))
         return Estimate(self.value, self.value - reach, self.value + reach)
 
 
@@ -106,6 +109,8 @@ class Scored:
     """Where related rows do not lie together, each row's cluster, from `clusters_of`."""
     rates: F32 | None = None
     """With an exposure, the margins without it. Dividing by it would part equal rates."""
+    part_of: "tuple[Scored, Array] | None" = None
+    """The whole set that these rows were taken from, and their places in it."""
 
     @classmethod
     def of(
@@ -120,7 +125,8 @@ class Scored:
             for each in (self.units, self.clusters, self.rates)
         )
         rows, margin = self.rows[which], self.margin[which]
-        return replace(self, rows=rows, margin=margin, units=units, clusters=clusters, rates=rates)
+        part = replace(self, rows=rows, margin=margin, units=units, clusters=clusters, rates=rates)
+        return replace(part, part_of=(self, which))
 
     @once
     def weight(self) -> F64:
@@ -154,9 +160,9 @@ class Scored:
         """The predictions for a unit of exposure, as rows by outputs."""
         return (self.predicted if self.rates is None else exp(self.rates)).astype(np.float32)
 
-    def truth(self, output: int) -> F64:
+    def truth(self, output: int, which: slice | Array = slice(None)) -> F64:
         """Return what an output should have predicted: a label, or 1 for the rows of a class."""
-        label = self.rows.label
+        label = self.rows.label[which]
         if self.params.get("num_class"):
             return np.asarray(label == output, np.float64)
         return (label[:, output] if label.ndim > 1 else label).astype(np.float64)
@@ -180,7 +186,7 @@ class Scored:
 
     def values(self, names: Sequence[str]) -> dict[str, float | None]:
         """Return the metrics as training computes them."""
-        if not self.total_weight:
+        if not (names and self.total_weight):
             return dict.fromkeys(names)
         evaluator = Evaluator(self.rows, self.params, list(names), self.comm, self.pool)
         return evaluator.metrics(evaluator.evaluate(self.margin))
@@ -191,10 +197,15 @@ class Scored:
 
     def measure(self, names: Sequence[str]) -> dict[str, Measured]:
         """Return each metric, with the influences on it where they are known."""
-        return {
-            name: Measured(value, None if value is None else self._influence(name, value))
-            for name, value in self.values(names).items()
-        }
+        by_query = [name for name in names if self._is_by_query(name)]
+        measured = {name: self._over_queries(name) for name in by_query}
+        for name, value in self.values([name for name in names if name not in by_query]).items():
+            influence = None if value is None else self._influence(name, value)
+            measured[name] = Measured(value, influence)
+        return {name: measured[name] for name in names}
+
+    def _is_by_query(self, metric: str) -> bool:
+        return issubclass(set_metric_of(metric, self.params) or object, QueryMetric)
 
     def mean(self, terms: F64) -> Measured:
         """Return the weighted mean of each row's term."""
@@ -202,34 +213,57 @@ class Scored:
         return Measured(metrics.defined(value), self._on_mean(terms, value))
 
     def _on_mean(self, terms: F64, mean: float) -> F64:
-        return self._by_unit(weighted(terms - mean, self.weight) / self.total_weight)
+        return self.by_unit(weighted(terms - mean, self.weight) / self.total_weight)
 
     def _influence(self, name: str, value: float) -> F64 | None:
         kind = set_metric_of(name, self.params)
+        if kind is Concordance:
+            metric = Concordance(name, self.rows, self.params, self.comm)
+            each_row = pairs.influence(metric, self.margin, value)
+            return None if each_row is None else self.by_unit(each_row)
         if kind:
-            if not issubclass(kind, QueryMetric):
-                return None
-            return self._on_queries(kind(name, self.rows, self.params, self.comm), value)
+            return None
         if name in metrics.AREAS:
             each_row = self.separation(0).influence(name) if self.margin.shape[1] == 1 else None
-            return None if each_row is None else self._by_unit(each_row)
+            return None if each_row is None else self.by_unit(each_row)
         terms = metrics.terms(name, self.objective)
         if name not in metrics.ROOTED:
             return self._on_mean(terms, value)
         return self._on_mean(terms, value * value) / (2 * value) if value else None
 
-    def _on_queries(self, metric: QueryMetric, value: float) -> F64:
-        each = metric.each(self.margin)
-        weight = np.where(np.isnan(each), 0.0, metric.weights)
-        return weighted(each - value, weight) / self.totals(weight)[0]
+    @once
+    def _of_queries(self) -> dict[str, tuple[F64, F64, F64]]:
+        """For the metrics so far: each query's value, its weight and its number of rows."""
+        return {}
 
-    def _by_unit(self, each_row: F64) -> F64:
+    def _over_queries(self, name: str) -> Measured:
+        """Measure whole queries. In a part of a set, each counts by the share of its rows there."""
+        whole, which = self.part_of or (self, slice(None))
+        if name not in whole._of_queries:
+            kind = set_metric_of(name, self.params)
+            assert kind is not None
+            assert issubclass(kind, QueryMetric)
+            metric = kind(name, whole.rows, self.params, self.comm)
+            each, sizes = metric.each(whole.margin), np.diff(query_starts(whole.rows))
+            weights = np.where(np.isnan(each), 0.0, metric.weights)
+            whole._of_queries[name] = each, weights, sizes.astype(np.float64)
+        assert whole.units is not None
+        (each, weights, rows), query = whole._of_queries[name], whole.units[which]
+        counted = weights * (np.bincount(query, minlength=len(each)) / rows)
+        total, weight = self.totals(weighted(each, counted), counted)
+        if not weight:
+            return Measured(None)
+        each_row = weighted(each - total / weight, weights / rows)[query] / weight
+        return Measured(metrics.defined(total / weight), self.by_unit(each_row))
+
+    def by_unit(self, each_row: F64, which: slice | Array = slice(None)) -> F64:
         """Add up each group's rows. They lie on one rank in one order, so the sum is the same."""
         if self.clusters is not None:
-            terms = [np.ones(len(each_row)), each_row]
-            rows, totals = sums.totals_by(self.clusters, _CLUSTERS, terms, self.comm.allreduce)
+            terms, clusters = [np.ones(len(each_row)), each_row], self.clusters[which]
+            rows, totals = sums.totals_by(clusters, _CLUSTERS, terms, self.comm.allreduce)
             return np.compress((rows > 0) & (self.comm.rank == 0), totals)
-        if self.units is None or not len(self.units):
+        if self.units is None or not len(each_row):
             return each_row
-        dense = np.cumsum(np.r_[False, self.units[1:] != self.units[:-1]])
+        units = self.units[which]
+        dense = np.cumsum(np.r_[False, units[1:] != units[:-1]])
         return np.bincount(dense, each_row).astype(np.float64)

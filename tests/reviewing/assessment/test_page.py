@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 import orchestrator
-from orchestrator.display.assessment import metrics, outcomes, parts, stability
+from orchestrator.display.assessment import confusion, metrics, outcomes, parts, segments, stability
 from orchestrator.display.markup import tag
 from orchestrator.results.assessment import Drift, Estimate
 from tests.reviewing.assessment.conftest import TASKS
@@ -54,7 +54,7 @@ def test_each_task_has_the_sections_that_fit_it(assessed, task):
         "Ranking by cutoff": metrics.cutoffs,
         "Calibration": outcomes.calibration,
         "Separation": outcomes.separation,
-        "Confusion matrix": outcomes.confusion_matrix,
+        "Confusion matrix": confusion.confusion_matrix,
         "Residuals": outcomes.residuals,
     }
     assert [name for name, section in every.items() if section(found)] == list(SECTIONS[task])
@@ -134,7 +134,7 @@ def test_undefined_figures_are_called_so(assessed):
 
     found = replace(found, sets={name: emptied(figures) for name, figures in found.sets.items()})
     assert not outcomes.separation(found)
-    for section in (metrics.by_set, outcomes.calibration, metrics.by_segment):
+    for section in (metrics.by_set, outcomes.calibration, segments.by_segment):
         shown = words(parsed(section(found)))
         assert "undefined" in shown
         assert not re.search(r"\b(None|nan)\b", shown)
