@@ -192,14 +192,14 @@ def test_users_text_is_not_typeset_here_or_in_a_colleagues_copy(lab):
         f"priced = orchestrator.train(bands, 'value', {options}, tags={{'band': money}})\npriced",
         "priced.validate(by=money, threads=1)",
         "orchestrator.list_runs(store='prices')",
-        "orchestrator.show(bands, 'value')",
+        "orchestrator.show(bands[['value', money]], 'value')",
     ]
     control = "from IPython.display import HTML\nHTML('<p>$0-$500</p>')"
     own = {source: lab.run(source) for source in (*sources, control)}
     for outputs in (own, lab.colleagues_copy(lab.snapshot())):
         outputs[control].locator("mjx-container").wait_for(state="attached")
         for source in sources:
-            assert MONEY in text_of(outputs[source], "$500"), source
+            outputs[source].get_by_text(MONEY).first.wait_for(state="attached")
             assert outputs[source].locator("mjx-container").count() == 0, source
 
 
