@@ -98,7 +98,8 @@ def count_overlap(
     If one of the sets is "validation", the others are compared with that too. Content is compared
     in `columns`, by default each table's features and label.
     """
-    trained = list({(rows.dataset.id, rows.split): rows for rows in trained}.values())
+    names = [(rows.dataset.id, rows.split) for rows in trained]
+    trained = [trained[names.index(name)] for name in dict.fromkeys(names)]  # the same rows once
 
     def count() -> list[Overlap]:
         sets = (*scored.values(), *trained)

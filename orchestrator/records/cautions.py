@@ -157,8 +157,8 @@ def _why_and_remedy(found: Overlap) -> str:
     if found.exceeds_chance:
         return f"Chance would explain {found.repeated or 0:.1%}. Remove them from one set."
     return (
-        f"At least {found.copies:,} have values too rare to meet by chance. Drop the duplicates "
-        "before the rows are split."
+        f"At least {found.copies:,} have values too rare to meet by chance. Remove them from one "
+        "set, or drop the duplicates before the rows are split."
     )
 
 

@@ -1,5 +1,6 @@
 """Looking for scored rows among those that a run or its ancestors were trained or chosen on."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -109,15 +110,18 @@ def _count(tables: Tables, trained: list[RowSet], scored: dict[str, RowSet]) -> 
         if "validation" in others or _in_other_groups(overlap.in_validation)
     }
     by_content = _cached(tables, trained, scored if others or unnamed else {}, False)
-    for name in recurring:
-        copies = by_content[name]
-        mostly = copies.rows / copies.of > (1 + (copies.repeated or 0)) / 2
-        if mostly and copies.is_leak:
-            others.remove(name)  # so the rows are the same ones after all
+    others -= {name for name in recurring if _mostly_copies(by_content[name])}
     for name in unnamed:
         shared = by_content[name].in_validation
         by_id[name] = by_id[name].model_copy(update={"in_validation": shared})
     return by_id | {name: by_content[name] for name in others}
+
+
+def _mostly_copies(overlap: Overlap) -> bool:
+    """Return whether rows with shared ids are the same ones after all, going by their content."""
+    share, chance = overlap.rows / overlap.of, overlap.repeated or 0
+    spread = math.sqrt(chance * (1 - chance) / overlap.of)
+    return share - chance > max((1 - chance) / 2, 3 * spread)
 
 
 def _in_other_groups(overlap: Overlap | None) -> bool:

@@ -237,3 +237,34 @@ def test_folds_tell_of_a_leak_once_and_of_a_single_duplicate_never(client, store
     orchestrator.cv(pd.concat([frame, frame[:200]]), "y", folds=3, **given)
     (notice,) = about_overlap(events)
     assert "Found in 3 of 3 folds" in notice
+
+
+KINDS = {
+    "quantile": {"label": "y", "params": {"objective": "reg:quantileerror", "quantile_alpha": 0.9}},
+    "survival": {"label": ["y", "upper"], "params": {"objective": "survival:aft"}},
+    "labels": {"label": ["event", "other"], "params": {"objective": "binary:logistic"}},
+    "weighted": {"label": "event", "weight": "upper"},
+    "ranking": {"label": "event", "group": "query", "params": {"objective": "rank:ndcg"}},
+}
+
+
+def of_every_kind(count, levels, seed):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.integers(0, levels, (count, 4)) / 8, columns=[*"abcd"])
+    frame[["y", "event", "other"]] = random.integers(0, 2, (count, 3))
+    return frame.assign(y=frame.y + 1, upper=frame.y + 2, query=np.arange(count) // 10)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_run_tells_copies_from_chance(train, events, kind):
+    given = KINDS[kind] | {"features": [*"abcd"], "rounds": 1}
+    columns = [*"abcd", *np.atleast_1d(given["label"])]
+    for levels, warned in ((9, []), (10**5, ['Holdout "copied"'])):
+        frame = of_every_kind(3_000, levels, 0)
+        trained, clean = frame[:2_000], frame[2_000:]
+        copied = pd.concat([clean, trained[:10].assign(query=-1)])
+        events.clear()
+        run = train(trained, **given, holdouts={"clean": clean, "copied": copied})
+        assert run.manifest.provenance.overlap["copied"].rows == shared(copied, trained, columns)
+        assert [text.split(":")[0] for text in about_overlap(events)] == warned

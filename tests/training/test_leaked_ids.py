@@ -24,8 +24,8 @@ def test_one_row_with_a_training_rows_id_is_refused_before_any_round(train, even
     frame[199:].assign(x=0.5).to_parquet(later := tmp_path / "later.parquet")
     for place, given in (
         ("validation", {"validation": later}),
-        (r"holdouts\.test", {"holdouts": {"test": later}}),
-        (r"holdouts\.test", {"holdouts": {"test": later}, "watch": ["test"]}),
+        (r'holdouts\["test"\]', {"holdouts": {"test": later}}),
+        (r'holdouts\["test"\]', {"holdouts": {"test": later}, "watch": ["test"]}),
     ):
         with pytest.raises(InputError, match=rf'{place}: 1 of 101 rows have the id \("customer"\)'):
             train(first, **SMALL, **given)
