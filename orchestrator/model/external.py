@@ -218,8 +218,4 @@ def _with_text_categories(booster: Booster, categories: list[list[Any]], where: 
         [w.decode() if isinstance(w, bytes) else str(w) for w in column] for column in categories
     ]
     words = [[unicodedata.normalize("NFC", text) for text in column] for column in texts]
-    names, types = booster.feature_names, booster.feature_types
-    booster.feature_names = booster.feature_types = None
-    spelled = model_file.load(model_formats.with_categories(model_file.to_bytes(booster), words))
-    spelled.feature_names, spelled.feature_types = names, types
-    return spelled
+    return model_file.load(model_formats.with_categories(model_file.to_bytes(booster), words))
