@@ -1,7 +1,7 @@
-import multiprocessing
 import os
 import shutil
 import sqlite3
+import threading
 from contextlib import closing
 
 import dask.dataframe as dd
@@ -75,34 +75,38 @@ def test_a_result_replaces_the_one_before_unless_it_fails(scorer, tmp_path, monk
     assert contents(out) == before
 
 
-def _killed_at(step, out):
-    """Publish two drafts, and end the process before its `step`th change to the folder."""
-    steps = iter(range(100))
+def _left_by_kills(out):
+    """Publish two drafts. Return what a kill would leave before each change, and the end."""
+    copies, in_turn = [], threading.RLock()
 
-    def fatal(method):
-        return lambda *given: os._exit(9) if next(steps) == step else method(*given)
+    def copying(method):
+        def change(*given):
+            with in_turn:
+                copies.append(out.with_name(str(len(copies))))
+                if out.exists():
+                    shutil.copytree(out, copies[-1])
+                method(*given)
 
-    for name in ("write", "move", "remove"):
-        setattr(Folder, name, fatal(getattr(Folder, name)))
-    with folders.drafting(Folder(str(out))) as drafts:
-        for number in range(2):
-            pq.write_table(pa.table({"n": [number]}), out / drafts.place / str(number))
-        drafts.publish(["", ""])
-    os._exit(0)
+        return change
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("write", "move", "remove"):
+            patch.setattr(Folder, name, copying(getattr(Folder, name)))
+        with folders.drafting(Folder(str(out))) as drafts:
+            for number in range(2):
+                pq.write_table(pa.table({"n": [number]}), out / drafts.place / str(number))
+            drafts.publish(["", ""])
+    return [*copies, out]
 
 
-@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 @pytest.mark.thorough
 @pytest.mark.parametrize("has_earlier", [False, True])
 def test_a_kill_leaves_a_whole_result_or_one_that_cannot_be_read(has_earlier, scorer, tmp_path):
-    scorer.predict_to(write(ROWS, tmp_path / "in", 2), tmp_path / "earlier")
-    for step in range(100):
-        out = tmp_path / str(step)
-        if has_earlier:
-            shutil.copytree(tmp_path / "earlier", out)
-        child = multiprocessing.get_context("fork").Process(target=_killed_at, args=(step, out))
-        child.start()
-        child.join()
+    if has_earlier:
+        scorer.predict_to(write(ROWS, tmp_path / "in", 2), tmp_path / "out")
+    left = _left_by_kills(tmp_path / "out")
+    assert len(left) > 8
+    for out in left:
         if (out / folders.UNFINISHED).exists():
             with pytest.raises(pa.ArrowInvalid, match="UNFINISHED"):
                 pd.read_parquet(out)
@@ -112,9 +116,6 @@ def test_a_kill_leaves_a_whole_result_or_one_that_cannot_be_read(has_earlier, sc
             assert len(pd.read_parquet(out)) in (2, 300)
         scorer.predict_to(ROWS[:5], out)
         assert (len(pd.read_parquet(out)), len(os.listdir(out))) == (5, 2)
-        if child.exitcode != 9:
-            break
-    assert (child.exitcode, step > 7) == (0, True)
 
 
 def test_a_task_that_outlasts_its_command_leaves_nothing(scorer, tmp_path, monkeypatch):

@@ -3,6 +3,8 @@
 import ctypes
 import os
 import threading
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from distributed import WorkerPlugin, get_worker
@@ -11,7 +13,7 @@ from xgboost.core import _LIB
 from benchmarks.faults import traps
 from benchmarks.faults.drivers import is_gone, until
 from orchestrator import ClusterError
-from orchestrator.cluster import gpus, on_worker
+from orchestrator.cluster import gpus
 from orchestrator.cluster.collective import nccl
 from tests.clusters import local_cluster, notices
 from tests.pretended_gpus import pretend
@@ -85,14 +87,22 @@ def test_one_that_nothing_would_restart_is_named(bench, journal, tmp_path, event
         assert survivor in str(caught.value)
 
 
-def test_gpus_that_never_meet_stop_the_run_and_are_freed(bench, tmp_path, monkeypatch):
-    monkeypatch.setattr(nccl, "_MEETING_SECONDS", 2)
+def test_gpus_that_never_meet_stop_the_run_and_are_freed(bench, journal, tmp_path, monkeypatch):
+    def hang(*_, **__):
+        _hang_in_xgboost()
+        journal.note("stuck")
+
+    def clock():
+        """It stands still until both ranks are stuck, however long they take to start."""
+        return next(hours) if len(journal.entries("stuck")) == 2 else 0
+
+    hours = count(0, 3600)
+    monkeypatch.setattr(nccl, "time", SimpleNamespace(monotonic=clock))
     with local_cluster(2) as client:
         client.register_plugin(_OwnGpu())
-        client.run(traps.before_each_round, lambda *_, **__: _hang_in_xgboost())
+        client.run(traps.before_each_round, hang)
         pids = client.run(os.getpid).values()
-        client.run(on_worker.load_module, "xgboost.dask")
-        with pytest.raises(ClusterError, match="NCCL did not connect the 2 GPUs within 2 s"):
+        with pytest.raises(ClusterError, match="NCCL did not connect the 2 GPUs within 120 s"):
             train(bench, "portable", tmp_path, client=client, device="cuda", workers=2)
         until(lambda: all(map(is_gone, pids)), "both workers to be restarted")
         client.wait_for_workers(2, timeout=60)

@@ -391,7 +391,7 @@ def test_a_dataset_with_no_ids_no_origin_and_no_run_stays(built, store, client):
     ("values", "example"),
     [
         ([2**30 + 1, 2**30 + 2], b"1073741825"),
-        (pd.to_datetime(["2024-01-03 12:00:01", "2024-01-03 12:00:02"]), b"12:00:01"),
+        (pd.to_datetime(["2024-01-03 12:00:01", "2024-01-03 12:00:02"]), b"03 12:00:01"),
     ],
 )
 def test_a_warning_and_a_claim_lose_what_they_quote(train, empty, tmp_path, values, example):

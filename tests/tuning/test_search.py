@@ -7,7 +7,6 @@ import pytest
 
 import orchestrator
 from orchestrator import DivergedError, InputError, Progress
-from orchestrator.engines.portable import loading
 from orchestrator.records.search_manifest import SearchManifest
 from tests import own_code
 from tests.clusters import notices
@@ -162,23 +161,11 @@ def test_other_rows_or_another_optuna_are_named(search, replay, frame, monkeypat
     assert (verdict.identical, verdict.differing_trial) == (False, found.manifest.result.best)
 
 
-def _count_loads():
-    def counted(*arguments, real=loading._load):
-        loading.loads += 1
-        return real(*arguments)
-
-    if not hasattr(loading, "loads"):
-        loading._load = counted
-    before, loading.loads = getattr(loading, "loads", 0), 0
-    return before, len(loading._cache)
-
-
 @pytest.mark.thorough
-def test_a_grid_tries_each_point_and_loads_the_rows_once_for_each_worker(search, frame, client):
+def test_a_grid_tries_each_point_and_loads_the_rows_once_for_each_worker(search, frame, loads):
     space = {"max_depth": {"low": 1, "high": 3}, "eta": {"low": 0.1, "high": 0.3, "step": 0.2}}
-    client.run(_count_loads)
     found = search(frame, "kind", **SMALL | {"space": space}, metric="auc", pruning=False)
-    assert sorted(client.run(_count_loads).values())[-3:] == [(0, 0), (1, 0), (1, 0)]
+    assert loads()[-3:] == [(0, 0), (1, 0), (1, 0)]
     points = sorted(zip(found.trials["max_depth"], found.trials["eta"], strict=True))
     assert points == [(depth, eta) for depth in (1, 2, 3) for eta in (0.1, 0.3)]
     assert found.best.metrics["validation"]["auc"] == found.trials["value"].max()
@@ -233,6 +220,13 @@ def test_pinned_trials_do_not_depend_on_the_workers(search, frame, replay, tmp_p
     assert one.manifest.result == three.manifest.result
     assert replay(three).identical
     assert dask.config.get("scheduler", None) is None
+
+
+def test_a_trial_that_goes_on_from_anothers_rounds_is_not_called_resumed(search, frame, events):
+    options = SMALL | {"rounds": None, "space": {"rounds": [2, 4]}, "batch": 1, "workers": 1}
+    found = search(frame, "value", **options)
+    assert [run.manifest.provenance.resumed_from for run in found.runs] == [None, 2]
+    assert "Resuming" not in " ".join(notices(events))
 
 
 def test_a_metric_of_ones_own_can_decide(search, frame, replay):

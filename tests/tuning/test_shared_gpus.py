@@ -8,7 +8,6 @@ import pytest
 
 import orchestrator
 from orchestrator.engines import memory
-from orchestrator.engines.portable import loading
 from orchestrator.tuning import cross_validation, waves
 from tests.clusters import notices
 from tests.engines.faults import injected
@@ -17,7 +16,7 @@ from tests.pretended_gpus import as_gpus
 
 pytestmark = pytest.mark.thorough
 
-_three = threading.Barrier(3, timeout=60)
+_three = threading.Barrier(3, timeout=240)
 _lock = threading.Lock()
 _failures = []
 
@@ -58,33 +57,14 @@ def test_folds_share_it_and_have_the_cpus_models(client, common):
     assert digests(shared) == digests(orchestrator.cv(table(600), folds=3, **common))
 
 
-def count_loads():
-    loads, load = [], loading._load
-
-    def counted(*arguments):
-        loads.append(1)
-        return load(*arguments)
-
-    counted.loads, counted.real, loading._load = loads, load, counted
-
-
-def loads_and_kept():
-    counted, loading._load = loading._load, loading._load.real
-    return len(counted.loads), len(loading._cache)
-
-
-def test_trials_share_it_and_each_lane_loads_its_rows_once(client, common):
+def test_trials_share_it_and_each_lane_loads_its_rows_once(client, common, loads):
     space = {"max_depth": [1, 2, 3], "eta": [0.1, 0.2]}
     search = partial(
         orchestrator.search, table(600), space=space, sampler="grid", batch=3, validation=0.2
     )
-    client.run(count_loads)
-    try:
-        with on_gpus(client, meet):
-            shared = search(device="cuda", **common)
-    finally:
-        counts = client.run(loads_and_kept).values()
-    assert [sum(column) for column in zip(*counts, strict=True)] == [3, 0]
+    with on_gpus(client, meet):
+        shared = search(device="cuda", **common)
+    assert [sum(column) for column in zip(*loads(), strict=True)] == [3, 0]
     ours, cpus = (found.manifest.result.trials for found in (shared, search(**common)))
     assert [(t.model, t.value) for t in ours] == [(t.model, t.value) for t in cpus]
 

@@ -12,7 +12,6 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 import orchestrator
 from orchestrator import InputError, Progress
-from orchestrator.engines.portable import loading
 from orchestrator.records.search_manifest import SearchManifest
 from orchestrator.tuning import trials as training
 from tests.clusters import notices
@@ -94,6 +93,7 @@ def test_the_refit_is_the_searchs_model_in_every_form(done, train, replay, tmp_p
     assert orchestrator.export(out / "search.json", zipped).trials == 8
     assert {orchestrator.load(place).digest for place in (out, zipped, found)} == {by_hand.digest}
     assert orchestrator.verify(zipped / "search.json", expect=found.manifest.digest).problems == []
+    assert "size of the gap" in " ".join(orchestrator.verify(out / "search.json").not_checked)
     verdict = replay(zipped / "search.json", workers=1)
     assert (verdict.identical, verdict.model, verdict.trials) == (True, by_hand.digest, 8)
     runs = [found.refit, *(run for runs in found.folds for run in runs)]
@@ -137,23 +137,11 @@ def test_an_edited_search_is_caught_though_resealed(edit, problem, done, tmp_pat
     assert problem in " ".join(orchestrator.verify(tmp_path / "search.json").problems)
 
 
-def _count_loads():
-    def counted(*arguments, real=loading._load):
-        loading.fold_loads += 1
-        return real(*arguments)
-
-    if not hasattr(loading, "fold_loads"):
-        loading._load = counted
-    before, loading.fold_loads = getattr(loading, "fold_loads", 0), 0
-    return before
-
-
-def test_trials_share_each_folds_matrix_and_score_as_stock_xgboost_does(search, frame, client):
+def test_trials_share_each_folds_matrix_and_score_as_stock_xgboost_does(search, frame, loads):
     rows = frame.assign(x=frame["x"].round(1))  # so few values that XGBoost's bins are ours
     params = {"objective": "binary:logistic", "base_score": 0.5}
-    client.run(_count_loads)
     found = search(rows, "yes", **SMALL, params=params, batch=1, workers=1)
-    assert sum(client.run(_count_loads).values()) == 2
+    assert sum(count for count, _ in loads()) == 2
     for runs, (_, trial) in zip(found.folds, found.trials.iterrows(), strict=True):
         losses = []
         for run in runs:
