@@ -75,7 +75,8 @@ def _attempts(cluster: Cluster, job: Job) -> TrainingResult:
             cluster.listener(EarlierRounds(earlier, job.inputs.recipe.rounds))
         if interruption is None and round:
             resumed_from = round
-            cluster.notify(f"Resuming from the checkpoint at round {round}.")
+            if job.matrix_cache_key is None:  # a trial also goes on from a shorter one's rounds
+                cluster.notify(f"Resuming from the checkpoint at round {round}.")
         elif interruption is not None:
             fruitless = 1 if round > furthest else fruitless + 1
             if fruitless == ATTEMPTS:
