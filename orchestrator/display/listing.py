@@ -41,7 +41,8 @@ def _rows_of(id: str, family: list[StoredRun]) -> Iterator[list[str]]:
         yield _row(whole, f"search of {count(len(trials), 'trial')}")
     for part, run in parts:
         numbers = [f"{noun} {at}" for noun, at in part._asdict().items() if at is not None]
-        yield _row(run, ", ".join(numbers) or "refit", INDENT)
+        mark = " (winner)" if run.part_of and run.part_of.won else ""
+        yield _row(run, (", ".join(numbers) or "refit") + mark, INDENT)
 
 
 def _row(run: StoredRun, what: str, indent: str = "") -> list[str]:

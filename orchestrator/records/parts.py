@@ -45,6 +45,8 @@ class PartOf(Record):
     """A hash of its rows and settings, so it is the same when the command is given again."""
     trial: Number | None = None
     fold: Number | None = None
+    won: Literal[True] | None = None
+    """Whether its trial won. A manifest has it only if the search's folder stands for its run."""
 
     @property
     def part(self) -> Part:

@@ -28,14 +28,24 @@ def existing_store(location: Location) -> Store:
 def list_runs(location: Location) -> list[StoredRun]:
     """Return the finished runs, oldest first, and then the unfinished ones."""
     store = existing_store(location)
-    notes = notes_by_run(store)
-    runs = (_describe(store, run, notes[run]) for run in store.runs())
+    notes, runs = notes_by_run(store), []
+    winners: dict[str, int | None] = {}
+    for id in store.runs():
+        manifests = store.manifests(id)
+        runs.append(_describe(store, id, manifests, notes[id]))
+        for provenance in (manifest.provenance for manifest in manifests):
+            part_of, refit = provenance.part_of, provenance.refit
+            told = part_of if part_of and part_of.won else refit
+            if told and told.trial is not None:
+                winners[told.id] = told.trial
+    for at, run in enumerate(runs):
+        if run.part_of and winners.get(run.part_of.id, -1) == run.part_of.trial:
+            runs[at] = replace(run, part_of=run.part_of.model_copy(update={"won": True}))
     return sorted(runs, key=lambda run: (run.finished is None, run.finished))
 
 
-def _describe(store: Store, run: str, notes: list[str]) -> StoredRun:
+def _describe(store: Store, run: str, manifests: list[Manifest], notes: list[str]) -> StoredRun:
     """Describe a run by its first manifest, with the users and tags of all claims on it."""
-    manifests = store.manifests(run)
     inputs = manifests[0].result.inputs if manifests else store.inputs(run)
     if inputs is None:
         return StoredRun(run, None)

@@ -54,19 +54,23 @@ def verify_run_or_experiment(
             problems.append(f"model: the file of {part} is not the recorded one.")
     gaps = list(lead.not_checked)
     if isinstance(manifest, CvManifest):
-        gaps += ["the bins of all but the last fold", *_unchecked_predictions(recorded)]
+        gaps.append("the bins of all but the last fold")
     else:
         problems += _foreign_lead(recorded)
         gaps += _unchecked_trials(manifest.result, listener)
+    gaps += _unchecked_of_folds(recorded)
     problems += digest_problems(manifest.digest, expect) + lead.problems
     return replace(
         lead, ok=not problems, manifest=manifest.digest, problems=problems, not_checked=gaps
     )
 
 
-def _unchecked_predictions(folds: UnverifiedExperiment) -> list[str]:
-    is_there = folds.folder and folds.folder.exists(PREDICTIONS)
-    return [f"{PREDICTIONS}, which follows the order of the source"] if is_there else []
+def _unchecked_of_folds(whole: UnverifiedExperiment) -> Iterator[str]:
+    split = whole.chosen[0].manifest.result.inputs.recipe.split
+    if split and split.train_through is not None:
+        yield "the size of the gap between training and validation rows"
+    if whole.manifest.kind == "cv" and whole.folder and whole.folder.exists(PREDICTIONS):
+        yield f"{PREDICTIONS}, which follows the order of the source"
 
 
 def _unchecked_trials(result: SearchResult, listener: Listener) -> Iterator[str]:
@@ -121,10 +125,11 @@ def replay_experiment(
         next_steps=last.next_steps,
     )
     gaps = [gap for v in verdicts for gap in v.not_checked if gap != PROVENANCE]
+    gaps += _unchecked_of_folds(whole)
     differing = Part() if last.identical else list(replayed)[-1]
     left = len(distinct) - len(replayed)
     if isinstance(manifest, CvManifest):
-        gaps += [f"the other {left} fold(s)"] if left else _unchecked_predictions(whole)
+        gaps += [f"the other {left} fold(s)"] if left else []
         verdict = CrossValidationReplay(
             **vars(verdict), folds=len(replayed), differing_fold=differing.fold
         )

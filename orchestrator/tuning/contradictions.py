@@ -67,7 +67,7 @@ def _are_folds(runs: Sequence[Result]) -> bool:
 
 
 def _are_as_asked(search: Search, folds: Sequence[Result]) -> bool:
-    """Return whether the folds are of the search's kind. The size of a gap is not checked."""
+    """Return whether the folds are of the search's kind. Only the rows tell a gap's size."""
     split = folds[0].inputs.recipe.split or Split()
     asked = [(search.forward, split.column), (search.by, split.by)]
     return (

@@ -175,7 +175,9 @@ class _Searcher:
             named = RunRef.of(refit.manifest.result)
         else:
             old, plan = trials[best][-1], self._plans(study.trials[best].params)[-1]
-            lead = with_reference(self._session, plan, old)
+            fold = search.folds and search.folds - 1
+            part_of = PartOf(kind="search", id=id, trial=best, fold=fold, won=True)
+            lead = with_reference(self._session, plan, old, part_of=part_of)
             bundles = [lead if run and run.manifest == old.manifest else run for run in bundles]
         result = SearchResult(
             search=search,

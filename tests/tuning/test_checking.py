@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,7 @@ from orchestrator import InputError
 from orchestrator.cli.entry import app
 from orchestrator.records.cv_manifest import CvManifest
 from tests.generated import table
+from tests.marks import thorough
 
 ROWS = table(600)
 
@@ -43,6 +45,18 @@ def test_its_zip_verifies_and_replays_with_no_store(made, replay, tmp_path):
     with zipfile.ZipFile(zipped, "a") as archive:
         archive.writestr("model.ubj", b"stray")
     assert "not a file of the bundle" in orchestrator.verify(zipped, expect=digest).problems[0]
+
+
+def test_a_verdict_names_the_gap_and_the_predictions_as_not_checked(made, replay):
+    def named(verdict):
+        text = " ".join(verdict.not_checked)
+        return [words for words in ("size of the gap", "predictions.parquet") if words in text]
+
+    options = made.options | {"folds": 2, "forward": "month", "gap": 1, "predictions": False}
+    gapped = orchestrator.cv(ROWS, "value", **options)
+    for check in (orchestrator.verify, partial(replay, workers=1)):
+        assert named(check(made.out)) == ["predictions.parquet"]
+        assert named(check(gapped)) == ["size of the gap"]
 
 
 def test_no_fold_passes_for_its_model(made, tmp_path):
@@ -86,6 +100,21 @@ def test_its_report_has_every_fold(made, client, tmp_path):
     assert "$RUN/cv.json" in text
 
 
+@pytest.mark.parametrize(
+    "kind", thorough([{"validation": 0.3}, {"folds": 2}], but=[{"validation": 0.3}]), ids=str
+)
+def test_ls_marks_the_winner_also_of_a_search_that_is_given_again(kind, search, store):
+    options = {"features": ["x"], "rounds": 2, "space": {"eta": [0.01, 0.5, 0.02]}, **kind}
+    for _ in range(2):
+        found = search(ROWS, "value", **options, sampler="grid")
+        winner = found.folds[found.trials["value"].idxmin()]
+        marked = [line for line in ask("ls", "--store", store).splitlines() if "(winner)" in line]
+        assert [line.split()[0] for line in marked] == [r.manifest.result.run[:12] for r in winner]
+    runs = json.loads(ask("ls", "--store", store, "--json"))["runs"]
+    assert [run["model"] for run in runs if run["part_of"].get("won")].count(found.best.digest) == 1
+    assert orchestrator.verify(found).ok
+
+
 @pytest.mark.thorough
 def test_ls_nests_folds_and_trials_and_rm_takes_them_together(made, store, tmp_path):
     options = made.options | {"store": store}
@@ -96,7 +125,8 @@ def test_ls_nests_folds_and_trials_and_rm_takes_them_together(made, store, tmp_p
     head, *lines = ask("ls", "--store", store).splitlines()
     ids = [line[: head.index("what")].rstrip() for line in lines]
     assert [line[head.index("what") : head.index("model")].rstrip() for line in lines] == [
-        *("search of 1 trial", "  refit", "  trial 0, fold 0", "  trial 0, fold 1"),
+        *("search of 1 trial", "  refit"),
+        *("  trial 0, fold 0 (winner)", "  trial 0, fold 1 (winner)"),
         *("model", "cv of 2 folds", "  fold 0", "  fold 1"),
     ]
     assert [ids[0], ids[5]] == [found.manifest.id[:12], folded.manifest.id[:12]]
