@@ -14,7 +14,7 @@ from orchestrator.errors import InputError
 from orchestrator.events import Progress
 from orchestrator.ingest import shuffle
 from orchestrator.ingest.batching import batched, chunk_batches, likely_cells, spread
-from orchestrator.ingest.shuffle import LabelCounts, Spill, Spilled
+from orchestrator.ingest.shuffle import LabelCounts, SourceSpill, Spill, Spilled
 from orchestrator.ingest.sources import (
     Surveyed,
     parsed_once,
@@ -115,8 +115,9 @@ def ingest(
         raise InputError(f"{key}.path is missing.")
 
     def sort(surveyed: Surveyed, folder: str) -> Ingested:
-        how = Spill(encoder_for(surveyed.columns), store, folder, sum(surveyed.rows))
-        with within_reach(cluster, surveyed.pieces, how.encoder.names) as pieces:
+        encoder = encoder_for(surveyed.columns)
+        how = SourceSpill(encoder.schema, store, folder, sum(surveyed.rows), encoder=encoder)
+        with within_reach(cluster, surveyed.pieces, encoder.names) as pieces:
             return _sort(cluster, store, set_name, replace(surveyed, pieces=pieces), how)
 
     def from_frame() -> Ingested:
@@ -177,9 +178,9 @@ def spill_folder(store: Store) -> Iterator[str]:
 
 
 def _sort(
-    cluster: Cluster, store: Store, set_name: str, surveyed: Surveyed, how: Spill
+    cluster: Cluster, store: Store, set_name: str, surveyed: Surveyed, how: SourceSpill
 ) -> Ingested:
-    encoder, width = how.encoder, likely_cells(how.encoder.schema)
+    encoder, width = how.encoder, likely_cells(how.schema)
     tasks = batched(range(len(surveyed.pieces)), lambda at: surveyed.sizes[at] * width, cluster)
     shares = [[surveyed.pieces[at] for at in task] for task in tasks]
     if how.rows * width > shuffle.CHUNK_CELLS:  # with fewer tasks than threads, each takes several
@@ -207,14 +208,14 @@ def _suits_one_task(rows: int, schema: Schema) -> bool:
     return schema.position("partition") is None and cells <= 2 * shuffle.CHUNK_CELLS
 
 
-def _sort_table(pieces: list[tuple[Part, Any]], how: Spill) -> Sorted:
+def _sort_table(pieces: list[tuple[Part, Any]], how: SourceSpill) -> Sorted:
     segments, labels, quality = shuffle.spill(pieces, how)
     chunks = shuffle.merge_each(shuffle.plan(segments), how)
     return chunks, labels, quality.report()
 
 
 def _sort_pieces(
-    cluster: Cluster, set_name: str, shares: list[list[tuple[Part, Any]]], how: Spill
+    cluster: Cluster, set_name: str, shares: list[list[tuple[Part, Any]]], how: SourceSpill
 ) -> Sorted:
     tasks = [cluster.submit(shuffle.spill, pieces, how) for pieces in shares]
     report_task = cluster.submit(Quality.report, _total_quality(cluster, tasks))
@@ -224,20 +225,31 @@ def _sort_pieces(
         for spilled, counted in cluster.gather(tasks, f"Encoding {set_name}"):
             segments += spilled
             labels.add(counted)
-        for _ in range(_MOST_NARROWINGS):
-            segments, groups = shuffle.too_wide(segments)
-            if not groups:
-                break
-            tasks = [cluster.submit(shuffle.narrow, group, how) for group in groups]
-            segments += [s for run in cluster.gather(tasks, f"Grouping {set_name}") for s in run]
-        merges = batched(shuffle.plan(segments), lambda bucket: bucket.cells, cluster)
-        tasks = [cluster.submit(shuffle.merge_each, buckets, how) for buckets in merges]
-        chunks = [ref for refs in cluster.gather(tasks, f"Sorting {set_name}") for ref in refs]
+        chunks = merge_runs(cluster, set_name, segments, how)
         (report,) = cluster.gather([report_task])
     finally:
         for task in (*tasks, report_task):
             task.release()
     return chunks, labels, report
+
+
+def merge_runs(
+    cluster: Cluster, set_name: str, segments: list[shuffle.Segment], how: Spill
+) -> list[ChunkRef]:
+    tasks = []
+    try:
+        for _ in range(_MOST_NARROWINGS):
+            segments, groups = shuffle.too_wide(segments)
+            if not groups:
+                break
+            tasks = [cluster.submit(shuffle.narrow, group, how) for group in groups]
+            segments += chain(*cluster.gather(tasks, f"Grouping {set_name}"))
+        merges = batched(shuffle.plan(segments), lambda bucket: bucket.cells, cluster)
+        tasks = [cluster.submit(shuffle.merge_each, buckets, how) for buckets in merges]
+        return [*chain(*cluster.gather(tasks, f"Sorting {set_name}"))]
+    finally:
+        for task in tasks:
+            task.release()
 
 
 def _without_quality(spilled: Spilled) -> tuple[list[shuffle.Segment], LabelCounts]:

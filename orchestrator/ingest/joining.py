@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.ingest import keys, shuffle
-from orchestrator.ingest.batching import batched, chunk_batches
-from orchestrator.ingest.datasets import spill_folder
+from orchestrator.ingest.batching import chunk_batches
+from orchestrator.ingest.datasets import merge_runs, spill_folder
 from orchestrator.records.schema import ChunkRef, Column, Dataset, Schema
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.store import Store
@@ -26,27 +26,25 @@ def join_datasets(cluster: Cluster, store: Store, datasets: list[Dataset]) -> Da
 
     def attempt() -> list[ChunkRef]:
         with spill_folder(store) as folder:
+            how = shuffle.Spill(schema, store, folder, rows)
             spills = [
-                (refs, dataset.table_schema, schema, store, folder, rows)
+                (refs, dataset.table_schema, how)
                 for dataset in datasets
                 for refs in chunk_batches(dataset, cluster)
             ]
             segments = [*chain(*cluster.starmap(_spill, spills, "Joining rows"))]
-            buckets = batched(shuffle.plan(segments), lambda bucket: bucket.cells, cluster)
-            merges = [(some, schema, store) for some in buckets]
-            return [*chain(*cluster.starmap(_merge, merges, "Sorting train"))]
+            return merge_runs(cluster, "train", segments, how)
 
     joined = Dataset.of(schema, cluster.retrying(attempt))
     store.put_dataset(joined)
     return joined
 
 
-def _spill(
-    refs: list[ChunkRef], stored: Schema, schema: Schema, store: Store, folder: str, rows: int
-) -> list[shuffle.Segment]:
+def _spill(refs: list[ChunkRef], stored: Schema, how: shuffle.Spill) -> list[shuffle.Segment]:
+    schema = how.schema
     places, segments = places_in(stored, schema), []
     for ref in refs:
-        chunk = read_chunk(store, ref, stored)
+        chunk = read_chunk(how.store, ref, stored)
         columns = {}
         for position, column in enumerate(schema.columns):
             at = places[column]
@@ -59,10 +57,5 @@ def _spill(
             columns[str(position)] = cells
         if schema.sparse:
             columns[sparse.COLUMN] = sparse.table_of(chunk.features)[sparse.COLUMN]
-        table = keys.with_keys(pa.table(columns), schema)
-        segments += shuffle.write_run(table, schema, store, folder, rows)
+        segments += shuffle.write_run(keys.with_keys(pa.table(columns), schema), how)
     return segments
-
-
-def _merge(buckets: list[shuffle.Bucket], schema: Schema, store: Store) -> list[ChunkRef]:
-    return [ref for bucket in buckets for ref in shuffle.merge(bucket, schema, store)]

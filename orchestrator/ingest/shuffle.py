@@ -118,7 +118,7 @@ Spilled = tuple[list[Segment], LabelCounts, Quality]
 class Spill(Shared):
     """What the tasks that sort one table have in common."""
 
-    encoder: Encoder
+    schema: Schema
     store: Folder
     folder: str
     rows: int
@@ -127,7 +127,12 @@ class Spill(Shared):
     """How many threads each task may use."""
 
 
-def spill(pieces: Sequence[tuple[Part, pa.Table | None]], how: Spill) -> Spilled:
+@dataclass(frozen=True, kw_only=True)
+class SourceSpill(Spill):
+    encoder: Encoder
+
+
+def spill(pieces: Sequence[tuple[Part, pa.Table | None]], how: SourceSpill) -> Spilled:
     source, names = how.encoder.source, how.encoder.names
     batches = read_each(pieces, source, names)
     runs = in_threads(partial(_spill_run, how=how), _for_each_run(batches), how.threads)
@@ -153,9 +158,9 @@ def _for_each_run(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
         yield some
 
 
-def _spill_run(batches: list[Batch], how: Spill) -> Spilled:
+def _spill_run(batches: list[Batch], how: SourceSpill) -> Spilled:
     """Write the batches as one run. The list is emptied, so that each is freed once it is used."""
-    encoder, schema = how.encoder, how.encoder.schema
+    encoder, schema = how.encoder, how.schema
     tables, labels, quality = [], LabelCounts(), Quality()
     while batches:
         batch = batches.pop(0)
@@ -172,23 +177,17 @@ def _spill_run(batches: list[Batch], how: Spill) -> Spilled:
         del encoded
     if len(tables) > 1 or sum(map(len, tables)) < _CODED_ROWS:
         tables = [table.cast(keys.keyed_schema(schema)) for table in tables]
-    return _write_run(pa.concat_tables(tables), how) if tables else [], labels, quality
+    return write_run(pa.concat_tables(tables), how) if tables else [], labels, quality
 
 
-def _write_run(table: pa.Table, how: Spill) -> list[Segment]:
-    return write_run(table, how.encoder.schema, how.store, how.folder, how.rows)
-
-
-def write_run(
-    table: pa.Table, schema: Schema, store: Folder, folder: str, in_all: int
-) -> list[Segment]:
-    name = f"{folder}/{token_hex(16)}.run"
+def write_run(table: pa.Table, how: Spill) -> list[Segment]:
+    name = f"{how.folder}/{token_hex(16)}.run"
     segments, start = [], 0
-    with store.create(name) as file:
-        for partition, routes, batch in _cut(table, schema, in_all):
+    with how.store.create(name) as file:
+        for partition, routes, batch in _cut(table, how.schema, how.rows):
             stop = start + file.write(batch.serialize())
             low, high = int(routes[0]), int(routes[-1])
-            cells = _cells(batch, schema)
+            cells = _cells(batch, how.schema)
             segments.append(Segment(name, start, stop, partition, low, high, batch.num_rows, cells))
             start = stop
     return segments
@@ -301,8 +300,8 @@ def too_wide(segments: Sequence[Segment]) -> tuple[list[Segment], list[list[Segm
 
 
 def narrow(group: list[Segment], how: Spill) -> list[Segment]:
-    batches = [batch for _, batch in _read(group, how.encoder.schema, how.store)]
-    return _write_run(pa.Table.from_batches(batches), how)
+    batches = [batch for _, batch in _read(group, how.schema, how.store)]
+    return write_run(pa.Table.from_batches(batches), how)
 
 
 def plan(segments: Sequence[Segment]) -> list[Bucket]:
@@ -319,7 +318,7 @@ def plan(segments: Sequence[Segment]) -> list[Bucket]:
 
 
 def merge_each(buckets: list[Bucket], how: Spill) -> list[ChunkRef]:
-    merge_one = partial(merge, schema=how.encoder.schema, store=how.store)
+    merge_one = partial(merge, schema=how.schema, store=how.store)
     return [ref for refs in in_threads(merge_one, buckets, how.threads) for ref in refs]
 
 

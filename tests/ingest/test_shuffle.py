@@ -33,7 +33,7 @@ def sort(tmp_path, monkeypatch):
         columns = Columns([survey(part, to_arrow(frame, "frame"), data)])
         schema = build_schema(data, None, columns, print)
         encoder = Encoder.of(schema, data, columns, training=True)
-        segments, how = [], shuffle.Spill(encoder, store, "tmp", len(frame))
+        segments, how = [], shuffle.SourceSpill(schema, store, "tmp", len(frame), encoder=encoder)
         for start in range(pieces):
             rows = to_arrow(frame.iloc[start::pieces], "frame")
             segments += shuffle.spill([(part, rows)], how)[0]
