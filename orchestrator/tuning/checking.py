@@ -67,7 +67,7 @@ def verify_run_or_experiment(
 
 def _unchecked_of_folds(whole: UnverifiedExperiment) -> Iterator[str]:
     split = whole.chosen[0].manifest.result.inputs.recipe.split
-    if split and split.train_through is not None:
+    if whole.chosen[1:] and split and split.train_through is not None:
         yield "the size of the gap between training and validation rows"
     if whole.manifest.kind == "cv" and whole.folder and whole.folder.exists(PREDICTIONS):
         yield f"{PREDICTIONS}, which follows the order of the source"
