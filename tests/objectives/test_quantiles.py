@@ -291,7 +291,9 @@ def test_the_estimators_take_the_objective(case, client, store, tmp_path):
 
 
 def test_a_base_score_outside_the_link_is_refused(train):
-    with pytest.raises(InputError, match="base_score should be above -1 for reg:squaredlog1perror"):
+    with pytest.raises(
+        InputError, match=r"base_score.\] should be above -1 for reg:squaredlog1perror"
+    ):
         train(FRAME, **LEVELS["log1p"].options(base_score=-1))
 
 

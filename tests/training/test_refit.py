@@ -176,7 +176,7 @@ def test_what_cannot_be_refitted(train, refit, tmp_path):
     table = grouped(loans(600))
     split = {"column": "day", "from": 3, "until": 4}
     run = train(table, "bad", validation=split, rounds=1, out=tmp_path / "run", **FEATURES)
-    with pytest.raises(InputError, match="until leaves rows out"):
+    with pytest.raises(InputError, match=r"until.\] leaves rows out"):
         refit(run)
     with pytest.raises(InputError, match='no argument "params"'):
         refit(run, params={})
