@@ -11,7 +11,7 @@ from orchestrator.display.markup import Html, bullets, facts, tag, verdict_box
 from orchestrator.display.text import count
 from orchestrator.reporting import checks, folds, record
 from orchestrator.reporting.evidence import CLAIMED, Evidence, claimed
-from orchestrator.results.assessment import ModelValidation
+from orchestrator.results.assessment import Drift, ModelValidation
 from orchestrator.results.findings import Finding, merged, ranked, warnings_among
 from orchestrator.reviewing.findings import as_a_trial, recorded
 
@@ -107,16 +107,20 @@ def _tiles(assessment: ModelValidation) -> Iterator[Html]:
 
 
 def _drift_tile(assessment: ModelValidation) -> Html:
-    """Give the score's worst shift in any set, and count the features that shifted in any."""
-    pairs = [(score, name) for score in assessment.scores for name in score.psi]
-    score, name = max(pairs, key=lambda p: (p[0].states.get(p[1]) == "shifted", p[0].psi[p[1]]))
+    """Give the score's PSI, on any set where it has shifted, and count the features that have."""
+
+    def urgency(pair: tuple[Drift, str]) -> tuple[bool, bool, bool, float]:
+        state, psi = pair[0].states[pair[1]], pair[0].psi[pair[1]]
+        return state == "shifted", state == "moderate", pair[1] == assessment.deciding_set, psi
+
+    score, name = max(((s, name) for s in assessment.scores for name in s.psi), key=urgency)
     moved = sum(
         not {"shifted", "moderate"}.isdisjoint(f.states.values()) for f in assessment.features
     )
-    where = "" if len(score.psi) == 1 else f"on {text.value(name, 30)}: "
-    words = stability.GRADES.get(score.states.get(name, "stable"))
+    where = "" if name == assessment.deciding_set else f"on {text.value(name, 30)}: "
+    words = stability.GRADES.get(score.states[name])
     return _tile(
-        "PSI of the score" if len(pairs) == 1 else "highest PSI of a score",
+        "PSI of the score" if len(assessment.scores) == 1 else "highest PSI of a score",
         f"{score.psi[name]:.3f}",
         f"{where}{words or 'the score is stable'}",
         f"{moved:,} of {count(len(assessment.features), 'feature')} shifted",

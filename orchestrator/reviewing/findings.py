@@ -106,6 +106,8 @@ def _no_skill(name: str, figures: SetFigures, is_proven: bool) -> Iterator[Findi
     detail = f"Its {skill.metric} is {amount(value)}, and with no trees {amount(baseline)}."
     share, state = _skill(figures, skill.metric, value) or 0, skill.state
     slight = _SLIGHT_GAIN if is_maximised(skill.metric) else _SLIGHT_SAVING
+    if state == "unclear" and is_proven and share >= slight:
+        return
     if state == "unclear" and not is_proven and skill.gain.low is not None and share < slight:
         state, detail = "no better", f"{detail} So few rows leave room for some skill."
     if state == "unclear":

@@ -97,7 +97,7 @@ def test_each_fault_alone_is_named(train, first_screen, kind):
     )
     planted = {
         rf"Validation: [\d.]+% {LEAK}": fit(frame, validation=frame[:2_000]),
-        'Major shift in validation: "age"': fit(
+        'Major shift in validation: the score .*"age"': fit(
             frame, validation=other.assign(age=other["age"] + 2)
         ),
         USELESS + "validation": fit(healthy(kind, 12_000, 2, blind=REGIONS)),
