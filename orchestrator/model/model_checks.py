@@ -333,14 +333,16 @@ def _check_links(nodes: Nodes, features: int) -> None:
 
 def _check_sets(nodes: Nodes, known: Column) -> None:
     """Check the codes of each categorical split, given the number of each feature's categories."""
-    is_set, codes = nodes["split_type"] == 1, nodes["categories"]
-    owner = np.repeat(np.flatnonzero(is_set), nodes["categories_sizes"])
-    is_first = np.diff(owner, prepend=-1) > 0
-    limit = np.append(known, MAX_CODE)[np.minimum(nodes["split_indices"][owner], known.size)]
-    wrong = (codes < 0) | (codes >= limit) | (~is_first & (np.diff(codes, prepend=0) <= 0))
-    marked = np.bincount(owner[wrong], minlength=is_set.size) > 0
+    is_set, codes, sizes = nodes["split_type"] == 1, nodes["categories"], nodes["categories_sizes"]
+    ends = sizes.cumsum()
+    limit = np.append(known, MAX_CODE)[np.minimum(nodes["split_indices"][is_set], known.size)]
+    wrong = (codes[ends - sizes] < 0) | (codes[ends - 1] >= limit)
+    falls = np.flatnonzero(codes[1:] <= codes[:-1]) + 1
+    wrong[ends.searchsorted(falls[~np.isin(falls, ends)])] = True
+    marked = np.zeros_like(is_set)
+    marked[is_set] = wrong
     nodes.refuse(marked, "has codes that are not its feature's, in rising order")
-    bits = codes[np.roll(is_first, -1)].sum()
+    bits = codes[ends - 1].sum()
     _require(bits <= _MAX_CATEGORY_BITS, "its categorical splits would take over 4 GiB")
 
 

@@ -74,8 +74,10 @@ def count_feature(buckets: Distribution, values: F32, rows: int, unseen: int = 0
 
 
 def of_number(position: int, values: F32, rows: int) -> Distribution:
-    buckets = Distribution(position=position, cuts=_number_cuts(np.sort(values)), counts=[])
-    return buckets.model_copy(update={"counts": count_feature(buckets, values, rows).tolist()})
+    ordered = np.sort(values)
+    cuts = _number_cuts(ordered)
+    ends = [0, *ordered.searchsorted(np.array(cuts, np.float32)), len(ordered), rows]
+    return Distribution(position=position, cuts=cuts, counts=np.diff(ends).tolist())
 
 
 def _number_cuts(ordered: F32) -> list[float]:

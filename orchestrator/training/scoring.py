@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from operator import call
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,6 +34,7 @@ from orchestrator.records.objectives import (
     metric_family,
 )
 from orchestrator.records.recipe import is_scored_by_xgboost, output_count
+from orchestrator.tables.readers.threads import in_threads
 
 T = TypeVar("T")
 
@@ -136,7 +138,8 @@ def _score_rank(task: tuple[Scoring, RowSet], comm: Communicator) -> dict[str, f
     scoring, row_set = task
     predict = predictor(scoring, comm.threads)
     blocks, predicted = [], []
-    for block in row_set.shard(comm.rank, comm.size, scoring.coding):
+    reads = row_set.reads(comm.rank, comm.size, scoring.coding)
+    for block in in_threads(call, reads, min(comm.threads, 2)):  # the next is read meanwhile
         predicted.append(predict(block))
         blocks.append(block.without_features())
     rows, margin = Rows.join(blocks), np.concatenate(predicted)

@@ -89,6 +89,29 @@ def test_a_tree_may_be_as_deep_as_the_limit_and_no_deeper():
         model_checks.checked(chain(MAX_DEPTH + 1), "The model")
 
 
+@pytest.mark.parametrize("split", [0, 1, -1])
+@pytest.mark.parametrize("fault", ["exchanged", "repeated", "negative", "unknown"])
+def test_a_set_with_a_wrong_code_is_refused_and_named(fault, split):
+    codes = np.arange(400) % 60
+    booster = stock(pd.DataFrame({"size": pd.Categorical(codes)}), max_depth=2, max_cat_to_onehot=4)
+    document = json.loads(booster.save_raw("json"))
+    model_checks.checked(json.dumps(document).encode(), "The model")
+    tree = model_of(document)["trees"][-1]
+    node, first, size = (tree[f"categories_{n}"][split] for n in ("nodes", "segments", "sizes"))
+    members, last = tree["categories"], first + size - 1
+    assert size > 1
+    changes = {
+        "exchanged": {first: members[first + 1], first + 1: members[first]},
+        "repeated": {last: members[last - 1]},
+        "negative": {first: -1},
+        "unknown": {last: 60},
+    }
+    for at, code in changes[fault].items():
+        members[at] = code
+    with pytest.raises(UnsoundModel, match=f"node {node} of tree 2 has codes that are not its"):
+        model_checks.checked(json.dumps(document).encode(), "The model")
+
+
 def test_a_key_that_json_repeats_is_refused():
     text = bytes(stock(X[["a"]]).save_raw("json")).replace(b'"id":0', b'"id":0,"\\u0069d":0')
     with pytest.raises(UnsoundModel, match="a key is repeated"):
