@@ -54,11 +54,15 @@ def holding_interrupts() -> Iterator[None]:
 def whole_import(name: str) -> AbstractContextManager[None]:
     """Hold interrupts if the module is ours, or if a call of ours has led to its import."""
     frame = sys._getframe().f_back
-    while frame and not _is_ours(name):
-        if not frame.f_code.co_filename.startswith("<frozen"):  # the import's own frames
-            name = frame.f_globals.get("__name__", "")
+    while frame and _is_importing(frame):
         frame = frame.f_back
+    while frame and not _is_importing(frame) and not _is_ours(name):  # an outer import has asked
+        name, frame = frame.f_globals.get("__name__", ""), frame.f_back
     return holding_interrupts() if _is_ours(name) else nullcontext()
+
+
+def _is_importing(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith("<frozen importlib._bootstrap")
 
 
 def _is_ours(module: object) -> bool:
