@@ -1,14 +1,14 @@
 """Ranked findings as lines of text and as a box, for the terminal, a notebook and the report."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from textwrap import wrap
 
-from orchestrator.display.markup import Html, bullets, folded, tag
+from orchestrator.display.markup import Html, bullets, tag
 from orchestrator.display.text import count, printable
 from orchestrator.results.findings import Finding, warnings_among
 
-_LINES, _LETTERS = 21, 42
+_LINES, _LETTERS = 19, 42
 """The lines that a phone's first screen has for headlines, and about how long each is."""
 _IN_FULL = 3
 """So few warnings fit there with their details."""
@@ -50,23 +50,35 @@ def box(findings: Sequence[Finding]) -> Html | None:
 def first_screen(findings: Sequence[Finding], claimed: Html) -> Html | None:
     """Build the report's box of warnings, with `claimed` after those that only a manifest says."""
     warnings = warnings_among(findings)
-    in_full = _list(leading(warnings, _MOST), claimed)
-    if (
-        len(warnings) <= _IN_FULL
-        and _height(f"{w.headline} {w.detail}" for w in warnings) <= _LINES
-    ):
-        return _box(warnings, _IN_FULL, in_full)
+    if _fit_in_full(warnings):
+        return _box(warnings, _IN_FULL, _list(warnings, claimed))
     most = min(len(warnings), _LINES)
-    while most > 1 and _height(each.headline for each in leading(warnings, most)) > _LINES:
+    while most > 1 and _height(leading(warnings, most), False) > _LINES:
         most -= 1
-    shown = leading(warnings, most)
-    headlines = [tag("li", each.headline, _mark(each, claimed)) for each in shown]
-    summary = f"{'The first' if warnings[_MOST:] else 'All'} {len(warnings[:_MOST])}, in full"
-    return _box(warnings, most, tag("ol", headlines), folded(summary, in_full))
+    headlines = [tag("li", each.headline, _mark(each, claimed)) for each in leading(warnings, most)]
+    link = tag("p", tag("a", "All warnings, in full", href="#warnings"))
+    return _box(warnings, most, tag("ol", headlines), link)
 
 
-def _height(texts: Iterable[str]) -> int:
-    return sum(len(wrap(text, _LETTERS)) for text in texts)
+def section(findings: Sequence[Finding], claimed: Html) -> list[Html | None] | None:
+    """List the warnings in full, unless the first screen has room for that."""
+    warnings = warnings_among(findings)
+    if _fit_in_full(warnings):
+        return None
+    more = tag("p.muted", f"and {len(warnings) - _MOST:,} more") if warnings[_MOST:] else None
+    return [_list(leading(warnings, _MOST), claimed), more]
+
+
+def _fit_in_full(warnings: Sequence[Finding]) -> bool:
+    return len(warnings) <= _IN_FULL and _height(warnings, True) <= _LINES
+
+
+def _height(warnings: Sequence[Finding], in_full: bool) -> int:
+    def text(each: Finding) -> str:
+        detail, mark = each.detail if in_full else "", "(claimed)" if each.claimed else ""
+        return f"{each.headline} {detail} {mark}"
+
+    return sum(len(wrap(text(each), _LETTERS)) for each in warnings)
 
 
 def notes(findings: Sequence[Finding], others: Sequence[str], claimed: Html | None) -> Html | None:

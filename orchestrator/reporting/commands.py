@@ -16,6 +16,7 @@ from orchestrator.errors import quoted
 from orchestrator.records.custom import ROLES, CodeRole, Function
 from orchestrator.records.manifest import Manifest
 from orchestrator.reporting.evidence import CLAIMED, Evidence
+from orchestrator.results.assessment import ModelValidation
 
 _TABLE_ARGUMENTS = {"train": "data", "validation": "validation"}
 
@@ -55,13 +56,13 @@ def _commands(evidence: Evidence) -> Iterator[tuple[str, Html]]:
     if _recorded_queries(evidence):
         reading["allow_code"] = True
     if evidence.cv:  # validate and audit take one model
-        by = next(([*each.segments] for _, each in evidence.folds if each), [])
+        by = next((_by(each) for _, each in evidence.folds if each), [])
         proving = {"independent": True} if evidence.audited else {}
         arguments = {"out": "again.html", "by": by, **proving, **reading}
         own = _functions([evidence.manifest] if proving else [])
         yield "Make this page again:", _command("report", subject, arguments, own)
     elif evidence.assessment:
-        measure = _command("validate", subject, {"by": [*evidence.assessment.segments], **reading})
+        measure = _command("validate", subject, {"by": _by(evidence.assessment), **reading})
         yield "Compute this page's figures again:", measure
     elif evidence.tables_to_supply or evidence.verified.ok:
         yield "Measure the model on its rows:", _command("validate", subject, reading)
@@ -144,6 +145,11 @@ def _table_arguments(evidence: Evidence) -> dict[str, Any]:
         else:
             arguments.setdefault("holdouts", {})[name] = variable
     return arguments
+
+
+def _by(assessment: ModelValidation) -> list[str]:
+    """Naming columns would turn off the search for weak segments."""
+    return [] if assessment.searched else [*assessment.segments]
 
 
 def _recorded_queries(evidence: Evidence) -> list[str]:

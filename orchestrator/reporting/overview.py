@@ -6,7 +6,7 @@ from dataclasses import replace
 from orchestrator.display import text
 from orchestrator.display.assessment import metrics, stability
 from orchestrator.display.assessment.parts import against, amount, per_unit, percent
-from orchestrator.display.findings import first_screen, notes
+from orchestrator.display.findings import first_screen, notes, section
 from orchestrator.display.markup import Html, bullets, facts, tag, verdict_box
 from orchestrator.display.text import count
 from orchestrator.reporting import checks, folds, record
@@ -51,6 +51,10 @@ def overview(evidence: Evidence) -> list[object]:
         slight and tag("div.notes", slight),
         _purpose(evidence),
     ]
+
+
+def warnings_in_full(evidence: Evidence) -> object:
+    return section(findings(evidence), CLAIMED)
 
 
 def _figures(evidence: Evidence) -> object:

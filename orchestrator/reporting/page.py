@@ -17,7 +17,7 @@ from orchestrator.display.markup import document, tag
 from orchestrator.records.manifest import Manifest
 from orchestrator.reporting import checks, commands, folds, record
 from orchestrator.reporting.evidence import CLAIMED, Evidence
-from orchestrator.reporting.overview import overview
+from orchestrator.reporting.overview import overview, warnings_in_full
 from orchestrator.results.assessment import ModelValidation
 
 Section = Callable[[Evidence], object]
@@ -28,6 +28,7 @@ def _if_assessed(section: Callable[[ModelValidation], object]) -> Section:
 
 
 SECTIONS: list[tuple[str, Section]] = [
+    ("Warnings", warnings_in_full),
     ("Metrics", _if_assessed(metrics.by_set)),
     ("Quantile coverage", _if_assessed(metrics.coverage)),
     ("Ranking by cutoff", _if_assessed(metrics.cutoffs)),
@@ -52,6 +53,7 @@ SECTIONS: list[tuple[str, Section]] = [
 ]
 """Each heading and the function that makes its HTML, in page order. An empty one is left out."""
 OF_FOLDS: list[tuple[str, Section]] = [
+    ("Warnings", warnings_in_full),
     ("Folds", folds.splits),
     ("Metrics", folds.measured),
     ("Segments", folds.of_each(segments.by_segment)),

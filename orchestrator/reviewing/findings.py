@@ -112,7 +112,7 @@ def _no_skill(name: str, figures: SetFigures, is_proven: bool) -> Iterator[Findi
         state, detail = "no better", f"{detail} So few rows leave room for some skill."
     if state == "unclear":
         headline = f"On {_on(name)}, there are too few rows to show that the model beats no trees."
-        yield Finding("note", headline, detail, name, f"unclear {name}")
+        yield Finding("note", headline, "" if value is None else detail, name, f"unclear {name}")
     else:
         headline = f"The model is {state} than no trees on {_on(name)}."
         yield Finding("skill", headline, detail, name, f"skill {name}", -share)

@@ -143,7 +143,11 @@ def test_a_crowded_page_is_small_and_inert_and_leads_with_what_decides(pages, ta
     ]
     assert tops == sorted(tops)
     assert tops[-1] < 600
-    assert "That is a leak" in tab.locator(".warnings li").first.inner_text()
+    assert "which is a leak" in tab.locator(".warnings li").first.inner_text()
+    tab.set_viewport_size({"width": 390, "height": 664})
+    box = tab.locator(".warnings").bounding_box()
+    assert box["y"] + box["height"] < 664
+    assert tab.locator("#warnings li").count() > tab.locator(".warnings li").count()
     assert HOSTILE in tab.locator(".claims", has_text="Credit risk").inner_text()
     assert tab.locator("#lineage td", has_text="8,000").is_visible()
 

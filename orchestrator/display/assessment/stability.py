@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from orchestrator.display import charts, markup
-from orchestrator.display.assessment.parts import percent
+from orchestrator.display.assessment.parts import per_unit, percent
 from orchestrator.display.charts import Axis, Mark, Values
 from orchestrator.display.markup import Html, charts_of, figure, listing, table, tag, unbroken
 from orchestrator.display.text import count
@@ -53,7 +53,8 @@ def section(assessment: ModelValidation) -> list[Html] | None:
     moved = [d for d in features if d.buckets and _largest(d) >= MODERATE][:_MOST_DISTRIBUTIONS]
     figures = [figure(chart, reading)]
     if scores:
-        figures.append(_distribution(assessment, named[0][0].strip("()"), scores[0]))
+        subject = named[0][0].strip("()") + per_unit(assessment)
+        figures.append(_distribution(assessment, subject, scores[0]))
     figures += [_distribution(assessment, drift.name, drift) for drift in moved]
     rows = [[name, *(_psi(each, other) for other in others)] for name, each in named]
     head = ["Score or feature", *(f"PSI of {name} " for name in others)]
