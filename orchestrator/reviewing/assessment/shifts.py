@@ -111,7 +111,8 @@ class _Grader:
             if index < MODERATE and not is_lost:
                 continue
             effect = (recorded.design_effect or 1) if recorded else self._effect
-            usual = _with_new_categories(before, recorded) if blank == 2 else None
+            has_words = blank == 2 and len(before) > blank
+            usual = _with_new_categories(before, recorded) if has_words else None
             states[name] = self._grade(before, now, blank, usual, effect)
             by_design = name in self._drawn or drift.name == self._split_on
             if states[name] == "stable":  # its buckets were not kept
