@@ -25,6 +25,7 @@ from orchestrator.store.erased import refuse_erased
 from orchestrator.store.store import MARKER, Store
 
 _UNTRAINED = "whether the rows give these trees and metrics, which a replay shows"
+_GIVE_ROWS = "A replay or a report can read them from the training table, with --data."
 _CALIBRATION = "whether the rows give this calibration"
 
 
@@ -52,7 +53,7 @@ def verify(
     chunks: dict[ChunkRef, Schema] = {}
     lack = _lack_of_rows(opened, store, store_at) if store else None
     if lack:
-        problems.append(f"{lack} Say --no-data to verify the rest.")
+        problems.append(f"{lack} To check the rest, use verify with --no-data.")
     if store and not lack:
         chunks = {ref: table.table_schema for table in manifest.datasets for ref in table.chunks}
         problems += _problems_of(partial(_read_parents, store, manifest, gaps))
@@ -91,9 +92,9 @@ def _calibration_problems(
 
 def _lack_of_rows(opened: UnverifiedRun, store: Store, store_at: Location | None) -> str | None:
     if not store.exists(MARKER):
-        return f"There is no store at {store}, so the rows cannot be checked."
+        return f"There is no store at {store}, so the rows cannot be checked. {_GIVE_ROWS}"
     if store_at is None and opened.lacks_rows(store):
-        return "The bundle was exported without its rows, so they cannot be checked."
+        return f"The bundle was exported without its rows, so they cannot be checked. {_GIVE_ROWS}"
     ids = [dataset.id for dataset in opened.manifest.datasets]
     return next(iter(_problems_of(partial(refuse_erased, store, ids))), None)
 

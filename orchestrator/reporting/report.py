@@ -20,7 +20,7 @@ from orchestrator.reporting.overview import findings
 from orchestrator.reporting.page import page
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.verdicts import Replay, Verification
-from orchestrator.reviewing.assess import assess
+from orchestrator.reviewing.assess import assess, stored_training_rows
 from orchestrator.runs.bundle import UnverifiedRun
 from orchestrator.runs.experiments import UnverifiedExperiment, run_of
 from orchestrator.runs.parents import ancestors, home_of
@@ -45,13 +45,14 @@ def check_and_write_report(
     path: str,
     request: ReplayRequest,
     options: ReportOptions,
+    hashed: Verification,
     verified: Verification,
-    signature_gaps: list[str],
 ) -> Verification | Replay:
     """Write the page on a run or an experiment that has been rehashed, and return the verdict.
 
-    `signature_gaps` are the checks of signatures that were not made. Every verdict lists them.
+    `verified` adds the signatures to `hashed`. Every verdict lists what it leaves open of those.
     """
+    signature_gaps = [gap for gap in verified.not_checked if gap not in hashed.not_checked]
     run = run_of(recorded)
     whole = None if isinstance(recorded, UnverifiedRun) else recorded
     search = whole.manifest if whole and whole.manifest.kind == "search" else None
@@ -64,7 +65,7 @@ def check_and_write_report(
     if verified.ok and (options.replay or (request.sources and not options.independent)):
         again = partial(replay_experiment, whole) if whole else partial(replay_run, run)
         replayed = again(request, None, options.parents)
-    assessed = [_assessment(model, request, options, verified) for model in models]
+    assessed = [_assessment(model, request, options, hashed, verified) for model in models]
     assessment, why_not_assessed = assessed[-1]
     problems = [problem for each, _ in assessed if each for problem in each.contradictions]
     if problems:
@@ -103,15 +104,23 @@ def check_and_write_report(
 
 
 def _assessment(
-    run: UnverifiedRun, request: ReplayRequest, options: ReportOptions, verified: Verification
+    run: UnverifiedRun,
+    request: ReplayRequest,
+    options: ReportOptions,
+    hashed: Verification,
+    verified: Verification,
 ) -> tuple[ModelValidation | None, str | None]:
     """Return the assessment, or else why there is none. The page is still written then."""
     if not options.assess:
         return None, "It was not asked for."
-    if not verified.ok:
-        return None, "The run's files or rows are not the recorded ones."
     try:
-        return assess(run, request, options.by), None
+        if verified.ok:
+            return assess(run, request, options.by), None
+        if hashed.ok:
+            return None, "Its files match their hashes, but the check of its signature failed."
+        if not (request.sources or stored_training_rows(run, request)):
+            return None, "Its rows are not at hand."
+        return None, "The run's files or rows are not the recorded ones."
     except InputError as error:
         return None, str(error)
 

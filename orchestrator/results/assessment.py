@@ -122,12 +122,12 @@ class Skill:
 
 @dataclass(frozen=True)
 class Weakness:
-    """What a weak segment falls short of: the mean of its column's other segments, by rows."""
+    """What a weak segment falls short of: its column's other segments, by their rows."""
 
     metric: str
     others: float
-    """Their value of the metric."""
     others_skill: float
+    """Their median of the metric, and their mean skill."""
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class Segment:
     skill: Estimate = Estimate(None)
     """The share of the way from `baseline` to a perfect score that the model goes."""
     weakness: Weakness | None = None
-    """Set if it scores worse than the others, and has little of their skill, beyond chance."""
+    """Set if it scores worse than most others, and has little of their skill, beyond chance."""
 
 
 @dataclass(frozen=True)

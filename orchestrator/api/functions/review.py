@@ -230,5 +230,4 @@ def report(
         hashed = verify_run_or_experiment(recorded, None, store, request.listener, data is None)
         chunks = _chunks_read(recorded, store, data is None)
         verified = with_signatures(hashed, recorded, keys, False, chunks)
-        signature_gaps = [gap for gap in verified.not_checked if gap not in hashed.not_checked]
-        return check_and_write_report(recorded, path, request, contents, verified, signature_gaps)
+        return check_and_write_report(recorded, path, request, contents, hashed, verified)

@@ -28,7 +28,7 @@ def confusion_matrix(assessment: ModelValidation) -> list[Html] | None:
         for name in most_telling_first(assessment)
         for row in _precision_and_recall(assessment.sets[name], classes)
     ]
-    counts = ["Actual ", "Predicted ", "Both "]
+    counts = ["Actual ", "Predicted ", "Rightly predicted "]
     head = ["Set", "Class" if classes else "Label", "Precision ", "Recall ", "AUC ", *counts]
     return [*shown, listing("Precision and recall of each class", head, rows)]
 

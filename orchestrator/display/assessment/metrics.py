@@ -40,6 +40,8 @@ def _meaning(assessment: ModelValidation, metric: str) -> str | None:
     meaning = _MEANINGS.get(family)
     if task == "ranking" and family == "auc":
         return "The share of a group's pairs of unequal labels that are in the right order."
+    if family in ("ndcg", "map"):
+        return f"{meaning} A group with no relevant row scores {0 if metric.endswith('-') else 1}."
     if task == "multiclass" and family == "brier":
         return "The mean squared error of the probabilities, summed over the classes."
     if task == "multiclass" and family in ("auc", "aucpr", "ks", "gini"):

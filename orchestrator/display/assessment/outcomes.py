@@ -107,7 +107,7 @@ def calibration(assessment: ModelValidation) -> list[Html]:
         caption = (
             f"Each dot is about a tenth of {tenth}, by prediction, or more where many predictions "
             "tie. Where its interval lies wholly above the dotted line the model predicts too "
-            f"little, and below it too much. {parts.BY_CHANCE}"
+            f"little, and below it too much. {parts.BY_CHANCE} A bare dot has too few rows for one."
         )
         yield panel.plot("Actual against expected", *axes, series, caption)
         if not any(b.gain is not None for each in panel.outcomes.values() for b in each.bands):

@@ -86,7 +86,7 @@ def weak(segment: Segment) -> str:
     assert segment.weakness is not None
     metric, others = segment.weakness.metric, amount(segment.weakness.others)
     own = amount(segment.metrics[metric].value)
-    return f"{metric} {own}, against {others} elsewhere"
+    return f"{metric} {own}, against a median of {others} elsewhere"
 
 
 def estimate(measured: Estimate, as_share: bool = False) -> Html:

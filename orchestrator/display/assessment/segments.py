@@ -28,9 +28,9 @@ _MOST_ROWS_DRAWN = 24
 def by_segment(assessment: ModelValidation) -> list[Html]:
     shown = [part for column in assessment.segments for part in _by(assessment, column)]
     reading = (
-        f"A segment's skill is how much of the way to a perfect {assessment.skill_metric} the "
-        "trees go, from giving all of its rows their mean. It is weak if it scores worse than the "
-        "others and has little of their skill, beyond chance."
+        "A segment's skill is the share of the way to a perfect score that the model goes, in "
+        f"{assessment.skill_metric}, from one prediction for all of the segment's rows. A weak "
+        "segment scores worse than most others and has little of their skill, beyond chance."
     )
     if assessment.task == "ranking":
         reading += " Queries stay whole, and each counts by the share of its rows in the segment."
@@ -47,7 +47,8 @@ def _by(assessment: ModelValidation, column: str) -> Iterator[Html]:
     first, *others = sets
     drawn = [name for name in assessment.sets if name in sets[:_MOST_SETS_DRAWN]]
     means = list(_means(assessment, column, first))
-    metrics = assessment.main_metrics[: 1 if means else 2]
+    judge_first = sorted(assessment.main_metrics, key=lambda name: name != assessment.skill_metric)
+    metrics = judge_first[: 1 if means else 2]
     figures = [[list(_metric(assessment, column, name, drawn, first)) for name in metrics], means]
     yield tag("h3", f"By {column}")
     weak = bullets(
@@ -123,7 +124,7 @@ def _means(assessment: ModelValidation, column: str, name: str) -> Iterator[Html
         what = "share" if assessment.task == "binary" else "mean"
         reading = (
             f"The actual and the expected {what}{parts.of_positive(assessment)}{unit} on {name}. "
-            "A segment is predicted too high or too low only where the expected value lies outside "
+            "A segment is shown to be off only where the expected value lies outside "
             f"the actual one's interval. {parts.BY_CHANCE}"
         )
         title, names = f"Actual and expected by {column}", [each.name for each in segments]

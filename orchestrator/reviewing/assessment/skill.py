@@ -72,7 +72,7 @@ def share_of_room(metric: str, model: Measured, baseline: Measured) -> Measured:
 
 
 def with_weaknesses(segments: Sequence[Segment], metric: str) -> list[Segment]:
-    """Mark each segment that scores worse than the others and has little of their skill.
+    """Mark each segment that scores worse than most others and has little of their skill.
 
     More noise in the labels takes much from a loss's skill, so there the bar is lower.
     """
@@ -84,7 +84,7 @@ def with_weaknesses(segments: Sequence[Segment], metric: str) -> list[Segment]:
 
     def weakness(segment: Segment) -> Weakness | None:
         others = [each for each in judged if each is not segment]
-        value, value_error = _pooled([(each.metrics[metric], each.rows) for each in others])
+        value, value_error = _pooled([(_median(others, metric), 1)])
         skill, skill_error = _pooled([(each.skill, each.rows) for each in others])
         own, own_error = _pooled([(segment.metrics[metric], 1)])
         own_skill, own_skill_error = _pooled([(segment.skill, 1)])
@@ -96,6 +96,13 @@ def with_weaknesses(segments: Sequence[Segment], metric: str) -> list[Segment]:
         return Weakness(metric, value, skill) if is_weak else None
 
     return [replace(each, weakness=weakness(each)) if each in judged else each for each in segments]
+
+
+def _median(segments: Sequence[Segment], metric: str) -> Estimate:
+    """Return the median by rows. Unlike a mean, it is not set by one segment of large labels."""
+    ordered = sorted(segments, key=lambda each: each.metrics[metric].value or 0)
+    rows = np.cumsum([each.rows for each in ordered])
+    return ordered[int(np.searchsorted(rows, rows[-1] / 2))].metrics[metric]
 
 
 def _pooled(estimates: Sequence[tuple[Estimate, int]]) -> tuple[float, float]:

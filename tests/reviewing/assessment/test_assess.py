@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 import orchestrator
 from orchestrator import InputError
@@ -57,3 +59,21 @@ def test_the_text_and_the_json_have_the_figures(client, trained, assessed, tmp_p
     )
     assert json.dumps(verdict.summary()["validation"]) == json.dumps(found.summary())
     assert "validation" not in orchestrator.verify(trained("plain")).summary()
+
+
+def test_a_page_says_truly_why_the_model_was_not_measured(trained, tmp_path):
+    zipped, page = tmp_path / "model.zip", tmp_path / "page.html"
+    orchestrator.export(trained("plain"), zipped, data=False)
+    (problem,) = orchestrator.report(zipped, page).problems
+    assert problem.endswith("with data=. To check the rest, use verify with data=False.")
+    assert "Its rows are not at hand." in page.read_text()
+    assert orchestrator.verify(zipped, data=False).ok
+
+    key = Ed25519PrivateKey.generate().public_key()
+    (tmp_path / "key.pem").write_bytes(
+        key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+    )
+    whole = tmp_path / "whole.zip"
+    orchestrator.export(trained("plain"), whole)
+    assert not orchestrator.report(whole, page, key=tmp_path / "key.pem").ok
+    assert "Its files match their hashes, but the check of its signature failed" in page.read_text()

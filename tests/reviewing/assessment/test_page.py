@@ -5,11 +5,13 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
+from sklearn.metrics import confusion_matrix
 
 import orchestrator
 from orchestrator.display.assessment import confusion, metrics, outcomes, parts, segments, stability
 from orchestrator.display.markup import tag
 from orchestrator.results.assessment import Drift, Estimate
+from tests.browser import chromium
 from tests.reviewing.assessment.conftest import TASKS
 
 OF_CLASSES = ["Calibration", "Separation", "Confusion matrix"]
@@ -146,3 +148,35 @@ def test_figures_are_spelled_without_losing_their_size():
     assert list(map(parts.amount, values)) == spelled
     shares = ["0.0%", "<0.1%", "50.0%", ">99.9%", "100.0%"]
     assert list(map(parts.percent, [0, 1e-6, 0.5, 0.9999, 1])) == shares
+
+
+@pytest.mark.thorough
+def test_rates_say_their_unit_and_have_intervals(assessed):
+    found, _ = assessed("exposure")
+    for section in (outcomes.calibration, segments.by_segment):
+        head, first, *_ = rows_of(parsed(section(found)))
+        at = head.index("Actual per unit of years")
+        assert head[at + 1 : at + 3] == ["Expected per unit of years", "Actual / expected"]
+        actual, low, _, high = first[at].split()
+        assert float(low) < float(actual) < float(high)
+    assert "actual less expected per unit of years" in words(parsed(outcomes.residuals(found)))
+
+
+@pytest.mark.thorough
+def test_a_confusion_matrix_has_each_count_where_its_classes_names_meet(train, frame, tmp_path):
+    rows = frame[:2000].assign(grade=frame.value[:2000].rank(pct=True).mul(6.99).astype(int) + 1)
+    run = train(rows, label="grade", features=["x"], objective="multi:softprob", rounds=2)
+    orchestrator.report(run, tmp_path / "page.html")
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": 390, "height": 664})
+        page.goto((tmp_path / "page.html").as_uri())
+        drawn = page.locator("#confusion-matrix svg text").all()
+        texts = [(each.text_content(), each.bounding_box()) for each in drawn]
+    lines = {}
+    for text, box in sorted(texts, key=lambda each: each[1]["x"]):
+        if text.isdigit():
+            lines.setdefault(round(box["y"] + box["height"] / 2), []).append(int(text))
+    names, *counts = (lines[height] for height in sorted(lines))
+    assert names == list(range(1, 8))
+    expected = confusion_matrix(rows.grade, run.predict(rows).prediction).tolist()
+    assert counts == [[name, *row] for name, row in zip(names, expected, strict=True)]
