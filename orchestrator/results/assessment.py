@@ -146,7 +146,7 @@ class Segment:
     skill: Estimate = Estimate(None)
     """The share of the way from `baseline` to a perfect score that the model goes."""
     weakness: Weakness | None = None
-    """Set if it scores worse than most others, and has little of their skill, beyond chance."""
+    """Set if it has little of the others' skill, and is worse than they or its baseline are."""
 
 
 @dataclass(frozen=True)

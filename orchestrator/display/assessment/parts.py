@@ -82,10 +82,12 @@ def means_cells(assessment: ModelValidation, rows: Outcome | Band | Segment) -> 
 
 
 def weak(segment: Segment) -> str:
-    """Say how a weak segment compares with the others."""
+    """Say how a weak segment compares with its baseline if it is worse, or else with the others."""
     assert segment.weakness is not None
     metric, others = segment.weakness.metric, amount(segment.weakness.others)
     own = amount(segment.metrics[metric].value)
+    if (segment.skill.high or 0) < 0:
+        return f"{metric} {own}, against {amount(segment.baseline)} with one prediction for all"
     return f"{metric} {own}, against a median of {others} elsewhere"
 
 

@@ -30,7 +30,8 @@ def by_segment(assessment: ModelValidation) -> list[Html]:
     reading = (
         "A segment's skill is the share of the way to a perfect score that the model goes, in "
         f"{assessment.skill_metric}, from one prediction for all of the segment's rows. A weak "
-        "segment scores worse than most others and has little of their skill, beyond chance."
+        "segment has little of the others' skill, and scores worse than most of them or than that "
+        "one prediction, all beyond chance."
     )
     if assessment.task == "ranking":
         reading += " Queries stay whole, and each counts by the share of its rows in the segment."

@@ -72,8 +72,9 @@ def share_of_room(metric: str, model: Measured, baseline: Measured) -> Measured:
 
 
 def with_weaknesses(segments: Sequence[Segment], metric: str) -> list[Segment]:
-    """Mark each segment that scores worse than most others and has little of their skill.
+    """Mark each segment that has little of the others' skill, and scores worse than most of them.
 
+    One that scores worse than its own baseline need not, since their labels may be larger.
     More noise in the labels takes much from a loss's skill, so there the bar is lower.
     """
     judged = [each for each in segments if each.skill.low is not None]
@@ -88,9 +89,11 @@ def with_weaknesses(segments: Sequence[Segment], metric: str) -> list[Segment]:
         skill, skill_error = _pooled([(each.skill, each.rows) for each in others])
         own, own_error = _pooled([(segment.metrics[metric], 1)])
         own_skill, own_skill_error = _pooled([(segment.skill, 1)])
+        is_worse = sign * (value - own) > sure * math.hypot(own_error, value_error)
+        does_harm = own_skill < -sure * own_skill_error
         is_weak = (
             skill > sure * skill_error
-            and sign * (value - own) > sure * math.hypot(own_error, value_error)
+            and (is_worse or does_harm)
             and bar * skill - own_skill > sure * math.hypot(own_skill_error, bar * skill_error)
         )
         return Weakness(metric, value, skill) if is_weak else None
