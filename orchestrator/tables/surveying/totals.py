@@ -143,7 +143,12 @@ def _totals(in_parts: list[list[Cells]], threads: int = 1) -> list[tuple[int, in
     for sums in in_threads(sums_of, in_parts, threads if is_large else 1):
         for span, digits in sums.items():
             evidence.setdefault(span, []).append(digits)
-    columns = list(map(_joined, in_parts)) if evidence else []
+    if not evidence:
+        return []
+    # What adds up by chance does so early. One more row tells that it is not the last.
+    lengths = np.cumsum([len(part.numbers) for part in in_parts[0]])
+    needed = lengths.searchsorted(max(end for _, end in evidence), "right") + 1
+    columns = [_joined(parts[:needed]) for parts in in_parts]
     return [
         (row, end)
         for (row, end), digits in evidence.items()
