@@ -46,8 +46,3 @@ def stack(blocks: Sequence[Matrix]) -> Matrix:
     import scipy.sparse  # only sparse data waits for it to load
 
     return scipy.sparse.vstack(blocks, "csr")
-
-
-def identity_allreduce(array: Array) -> Array:
-    """Return `array` as it is, which is the allreduce of a single rank."""
-    return array

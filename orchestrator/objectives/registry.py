@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.exact.arrays import F32, Allreduce
+from orchestrator.exact.arrays import Allreduce
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives import classification, quantiles, regression
 from orchestrator.objectives.interface import Objective, SetMetric
@@ -57,11 +57,6 @@ def set_metric_of(name: str, params: Mapping[str, Any]) -> type[SetMetric] | Non
 def objective_of(params: Mapping[str, Any]) -> type[Objective]:
     objective = LOSSES[OBJECTIVES[params["objective"]].loss]
     return for_each_label(objective) if params.get("num_target") else objective
-
-
-def objective_at(margin: F32, label: F32, params: Mapping[str, Any]) -> Objective:
-    """Return a row-wise objective at these margins, for rows of which only the label is known."""
-    return objective_of(params)(margin, Rows(None, np.empty(0, np.uint64), label), params)
 
 
 def fit_base_score(rows: Rows, params: Mapping[str, Any], allreduce: Allreduce) -> list[float]:

@@ -138,12 +138,12 @@ class Folder:
         like = replaced if like_old else None
         return target, lambda draft: access.open_output(draft, like, target, private)
 
-    def write(self, name: str, content: bytes, *, private: bool = False) -> None:
+    def write(self, name: str, content: bytes) -> None:
         with self._at(name, "write") as (system, path):
             if not isinstance(system, LocalFileSystem):
                 system.pipe_file(path, content)  # one request, where create() takes several
                 return
-        with self.create(name, private=private) as file:
+        with self.create(name) as file:
             file.write(content)
 
     def exists(self, name: str = "") -> bool:

@@ -22,3 +22,8 @@ def on_ranks(ranks, work):
 
     with ThreadPoolExecutor(ranks) as pool:
         return list(pool.map(run, range(ranks)))
+
+
+def identity_allreduce(array):
+    """The allreduce of a single rank."""
+    return array

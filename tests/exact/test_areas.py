@@ -7,9 +7,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from orchestrator.exact import areas, order
 from orchestrator.exact.areas import curve_areas
-from orchestrator.exact.arrays import identity_allreduce
 from orchestrator.exact.grid import on_grid
-from tests.exact.ranks import on_ranks
+from tests.exact.ranks import identity_allreduce, on_ranks
 
 
 def scored_rows(decimals):

@@ -6,9 +6,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from orchestrator.exact.arrays import identity_allreduce
 from orchestrator.exact.grid import EXPONENTS, count_exponents, on_grid, quantum, snap
-from tests.exact.ranks import on_ranks
+from tests.exact.ranks import identity_allreduce, on_ranks
 
 pytestmark = pytest.mark.exactness
 floats = st.floats(width=32, allow_nan=False, allow_infinity=False)

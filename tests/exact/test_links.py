@@ -4,8 +4,8 @@ import pytest
 from orchestrator.exact import functions
 from orchestrator.exact.links import link_of, predict_from, start_margins
 from orchestrator.model import boosters
-from orchestrator.objectives.registry import objective_at
 from orchestrator.records.objectives import OBJECTIVES
+from tests.objectives.at_margins import objective_at
 
 LEVELS = [0.1, 0.5, 0.9]
 OWN = {

@@ -11,10 +11,11 @@ from orchestrator.engines.portable.gradients import Gradients
 from orchestrator.ingest.shards import Rows
 from orchestrator.model.forest import Forest
 from orchestrator.objectives.evaluator import Evaluator
-from orchestrator.objectives.registry import fit_base_score, objective_at
+from orchestrator.objectives.registry import fit_base_score
 from orchestrator.records.objectives import OBJECTIVES
 from tests.engines.stock import NEW_HESSIANS, formulas, intercept
 from tests.generated import LABELS, table
+from tests.objectives.at_margins import objective_at
 
 pytestmark = pytest.mark.exactness
 

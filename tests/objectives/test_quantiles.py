@@ -17,13 +17,14 @@ from orchestrator.compat.xgboost_versions import INSTALLED, LACKED_OBJECTIVES
 from orchestrator.ingest.shards import Rows
 from orchestrator.model.forest import Forest
 from orchestrator.objectives.evaluator import Evaluator
-from orchestrator.objectives.registry import fit_base_score, objective_at, objective_of
+from orchestrator.objectives.registry import fit_base_score, objective_of
 from orchestrator.records.base import sha256
 from orchestrator.records.objectives import OBJECTIVES
 from orchestrator.records.recipe import output_count, output_levels
 from tests.conformance.cases import LEVELS
 from tests.generated import table
 from tests.marks import thorough
+from tests.objectives.at_margins import objective_at
 from tests.objectives.test_losses import ALONE, PROBED, our_pairs, stock_pairs
 
 CASES = {

@@ -10,10 +10,10 @@ import xgboost
 
 from orchestrator.compat.xgboost_versions import INSTALLED
 from orchestrator.engines.portable.gradients import Gradients
-from orchestrator.exact.arrays import identity_allreduce
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives.evaluator import Evaluator
 from orchestrator.objectives.registry import fit_base_score
+from tests.exact.ranks import identity_allreduce
 from tests.several_labels import LABELS
 
 PARAMS = {"huber_slope": 1.0, "max_delta_step": 0.7, "tweedie_variance_power": 1.5}

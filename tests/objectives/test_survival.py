@@ -12,11 +12,10 @@ import scipy.stats
 import xgboost
 
 from orchestrator.exact import order
-from orchestrator.exact.arrays import identity_allreduce
 from orchestrator.ingest.shards import Rows
 from orchestrator.objectives.evaluator import Evaluator
 from orchestrator.objectives.registry import fit_base_score, objective_of
-from tests.exact.ranks import on_ranks
+from tests.exact.ranks import identity_allreduce, on_ranks
 
 NOISE = {
     "normal": scipy.stats.norm,

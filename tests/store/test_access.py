@@ -134,7 +134,8 @@ def test_a_draft_is_private_from_the_moment_that_it_is_made(tmp_path, monkeypatc
 
     made, create, folder = [], os.open, Folder(str(tmp_path))
     monkeypatch.setattr(os, "open", watched)
-    folder.write("rows", b"new", private=True)
+    with folder.create("rows", private=True) as file:
+        file.write(b"new")
     folder.write("rows", b"replaced")
     assert made == [0o600, 0o600]
 

@@ -13,7 +13,6 @@ from orchestrator.auditing.independent.xgboost_growth import Growth
 from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.compat.xgboost_booster import with_no_trees
 from orchestrator.exact import grid
-from orchestrator.exact.arrays import identity_allreduce
 from orchestrator.ingest.bins import edges_of
 from orchestrator.ingest.shards import Rows
 from orchestrator.model import boosters, matrices
@@ -21,6 +20,7 @@ from orchestrator.model.forest import Forest
 from orchestrator.records.parameters import GENERAL
 from orchestrator.records.recipe import Recipe
 from orchestrator.records.schema import Bins
+from tests.exact.ranks import identity_allreduce
 
 DEFAULTS = {name: each.default for name, each in GENERAL.items() if each.default is not None}
 
