@@ -37,8 +37,8 @@ def _rows_of(id: str, family: list[StoredRun]) -> Iterator[list[str]]:
     if newest.part_of.kind == "cv":
         yield _row(whole, f"cv of {count(len(parts), 'fold')}")
     else:
-        trials = {part.trial for part, _ in parts} - {None}
-        yield _row(whole, f"search of {count(len(trials), 'trial')}")
+        trials = newest.part_of.trials or len({part.trial for part, _ in parts} - {None})
+        yield _row(whole, f"search of {count(trials, 'trial')}")
     for part, run in parts:
         numbers = [f"{noun} {at}" for noun, at in part._asdict().items() if at is not None]
         mark = " (winner)" if run.part_of and run.part_of.won else ""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, get_args
 
 from orchestrator.errors import listed, quoted
@@ -49,34 +49,13 @@ def cautions_of(
     found = [*_about_columns(warnings or ()), *_about_ancestors(overlap or {})]
     for name, counts in (overlap or {}).items():
         found += _about_set(name, counts)
-    return sorted(found, key=_rank)
+    return sorted(found, key=lambda each: (get_args(Kind).index(each.kind), -each.share))
 
 
 def cautions(
     warnings: Sequence[str] | None, overlap: Mapping[str, Overlap] | None = None
 ) -> list[str]:
     return [caution.text for caution in cautions_of(warnings, overlap)]
-
-
-def across_folds(folds: Sequence[Sequence[Caution]]) -> list[Caution]:
-    """Return each of the folds' cautions once, as the fold where it is worst has it."""
-    alike: dict[tuple[Kind, str], dict[int, Caution]] = {}
-    for fold, found in enumerate(folds):
-        for caution in found:
-            subject = caution.kind, caution.set or caution.headline
-            alike.setdefault(subject, {}).setdefault(fold, caution)
-    merged = []
-    for by_fold in alike.values():
-        fold, worst = max(by_fold.items(), key=lambda each: each[1].share)
-        if worst.set is not None:
-            where = f"Found in {len(by_fold)} of {len(folds)} folds, and most in fold {fold}."
-            worst = replace(worst, detail=f"{worst.detail} {where}")
-        merged.append(worst)
-    return sorted(merged, key=_rank)
-
-
-def _rank(caution: Caution) -> tuple[int, float]:
-    return get_args(Kind).index(caution.kind), -caution.share
 
 
 def _about_columns(warnings: Sequence[str]) -> Iterator[Caution]:

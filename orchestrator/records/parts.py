@@ -47,6 +47,8 @@ class PartOf(Record):
     fold: Number | None = None
     won: Literal[True] | None = None
     """Whether its trial won. A manifest has it only if the search's folder stands for its run."""
+    trials: Number | None = None
+    """How many the search had, with those that repeat a run. Its winner or its refit has it."""
 
     @property
     def part(self) -> Part:

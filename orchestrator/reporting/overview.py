@@ -1,7 +1,6 @@
 """The report's first screen: the warnings, the verdict, the main figures, and the purpose."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from orchestrator.display import text
 from orchestrator.display.assessment import metrics, stability
@@ -12,21 +11,23 @@ from orchestrator.display.text import count
 from orchestrator.reporting import checks, folds, record
 from orchestrator.reporting.evidence import CLAIMED, Evidence, claimed
 from orchestrator.results.assessment import Drift, ModelValidation
-from orchestrator.results.findings import Finding, merged, ranked, warnings_among
+from orchestrator.results.findings import Finding, across_folds, ranked, warnings_among
 from orchestrator.reviewing.findings import as_a_trial, recorded
 
 
 def findings(evidence: Evidence) -> list[Finding]:
     """Return the failed checks and the findings of the run, or of all its folds, worst first."""
     failed = [Finding("check", f"{c.headline}.") for c in checks.made(evidence) if not c.passed]
-    of_runs: list[Finding] = []
-    for fold, (manifest, assessment) in enumerate(evidence.folds):
-        for each in assessment.findings if assessment else recorded(manifest):
-            opening = f"Fold {fold}: " if evidence.cv and each.set else ""
-            # A contradiction has failed the verification, and the header speaks of a trial.
-            if each.kind != "check" and each != as_a_trial(manifest):
-                of_runs.append(replace(each, headline=opening + each.headline))
-    return ranked([*failed, *(merged(of_runs, "fold(s)") if evidence.cv else of_runs)])
+    # A contradiction has failed the verification, and the header speaks of a trial.
+    of_runs = [
+        [
+            each
+            for each in (assessment.findings if assessment else recorded(manifest))
+            if each.kind != "check" and each != as_a_trial(manifest)
+        ]
+        for manifest, assessment in evidence.folds
+    ]
+    return ranked([*failed, *(across_folds(of_runs) if evidence.cv else of_runs[0])])
 
 
 def overview(evidence: Evidence) -> list[object]:
@@ -122,7 +123,7 @@ def _drift_tile(assessment: ModelValidation) -> Html:
         not {"shifted", "moderate"}.isdisjoint(f.states.values()) for f in assessment.features
     )
     where = "" if name == assessment.deciding_set else f"on {text.value(name, 30)}: "
-    words = stability.GRADES.get(score.states[name])
+    words = stability.grade(score, name)
     return _tile(
         "PSI of the score" if len(assessment.scores) == 1 else "highest PSI of a score",
         f"{score.psi[name]:.3f}",

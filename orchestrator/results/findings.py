@@ -4,8 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
+from orchestrator.records.cautions import Caution
+
 Kind = Literal["check", "leak", "skill", "drift", "segment", "calibration", "data", "note"]
 """Worst first. A failed check or a leak undoes the figures that the others rest on."""
+_OF_CAUTION: dict[str, Kind] = {"leak": "leak", "groups": "leak", "chosen": "leak", "idle": "note"}
 
 
 @dataclass(frozen=True)
@@ -32,14 +35,40 @@ def warnings_among(findings: Iterable[Finding]) -> list[Finding]:
     return [each for each in findings if each.kind != "note"]
 
 
-def merged(findings: Iterable[Finding], places: str) -> list[Finding]:
-    """Keep the worst of each kind and subject, and say in how many more `places` it was found."""
-    alike: dict[tuple[Kind, str], list[Finding]] = {}
-    for each in ranked(findings):
-        alike.setdefault((each.kind, each.subject), []).append(each)
+def of_cautions(cautions: Iterable[Caution]) -> list[Finding]:
+    """Return what was noticed about a run's rows when it was trained."""
     return [
-        replace(worst, headline=f"{worst.headline} Also in {len(others)} more {places}.")
-        if others and worst.set
-        else worst
-        for worst, *others in alike.values()
+        Finding(
+            _OF_CAUTION.get(each.kind, "data"),
+            each.headline,
+            each.detail,
+            each.set,
+            subject=f"{each.kind} {each.set or each.headline}",
+            size=each.share,
+            claimed=True,
+        )
+        for each in cautions
     ]
+
+
+def merged(places: Iterable[Iterable[Finding]], noun: str) -> list[Finding]:
+    """Keep the worst of each kind and subject, and say how many more of the `places` have it."""
+    alike: dict[tuple[Kind, str], dict[int, Finding]] = {}
+    for at, found in enumerate(places):
+        for each in ranked(found):
+            alike.setdefault((each.kind, each.subject), {}).setdefault(at, each)
+    told = []
+    for by_place in alike.values():
+        worst, *others = ranked(by_place.values())
+        also = f" Also in {len(others)} more {noun}{'s' if others[1:] else ''}."
+        is_repeated = others and worst.set
+        told.append(replace(worst, headline=worst.headline + also) if is_repeated else worst)
+    return ranked(told)
+
+
+def across_folds(folds: Iterable[Iterable[Finding]]) -> list[Finding]:
+    named = (
+        [replace(f, headline=f"Fold {at}: {f.headline}") if f.set else f for f in found]
+        for at, found in enumerate(folds)
+    )
+    return merged(named, "fold")

@@ -24,7 +24,7 @@ from orchestrator.results.assessment import Drift
 from orchestrator.results.drift import DriftReport, Shift, State
 from orchestrator.reviewing.assess import output_names, stored_training_rows
 from orchestrator.reviewing.assessment.drift import MOST_IN_DETAIL, feature_drift, score_drift
-from orchestrator.reviewing.assessment.shifts import Judge, may_overfit
+from orchestrator.reviewing.assessment.shifts import Judge, later_times, may_overfit
 from orchestrator.reviewing.tally import Counter
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.tables.readers.frames import is_dask
@@ -132,6 +132,9 @@ def _feature(
     counts = {"train": np.array(known.counts), "data": now}
     moved = feature_drift(column, known.cuts or [], words, known.codes or [], counts)
     unseen = int(now[-2]) / int(now.sum()) if column.is_text else 0.0
+    later = later_times(counts["train"], now) if column.kind == "time" else None
+    if later is not None:
+        known = known.model_copy(update={"held_out": later.tolist()})
     return _shift(moved, judge.state(known, now, 2 if column.is_text else 1), unseen)
 
 

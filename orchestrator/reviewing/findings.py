@@ -6,19 +6,18 @@ A warning needs an effect that is large enough to decide on, and that chance doe
 from collections.abc import Iterator
 from dataclasses import replace
 
-from orchestrator.display.assessment import metrics, parts
+from orchestrator.display.assessment import metrics, parts, stability
 from orchestrator.display.assessment.parts import amount, percent
 from orchestrator.errors import listed, quoted
 from orchestrator.records.cautions import cautions_of
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.objectives import is_maximised
 from orchestrator.results.assessment import Band, Drift, ModelValidation, Outcome, SetFigures
-from orchestrator.results.findings import Finding, Kind, merged, ranked, warnings_among
+from orchestrator.results.findings import Finding, Kind, merged, of_cautions, ranked, warnings_among
 from orchestrator.reviewing.assessment.drift import UNSEEN
 from orchestrator.reviewing.assessment.shifts import with_states
 from orchestrator.runs.bundle import Bundle
 
-_OF_CAUTION: dict[str, Kind] = {"leak": "leak", "groups": "leak", "chosen": "leak", "idle": "note"}
 _WIDER = 3.29 / 1.96
 """From a 95% interval to one of 99.9%, since a page makes many comparisons."""
 _SLIGHT_GAIN, _SLIGHT_SAVING = 0.1, 0.025
@@ -33,19 +32,7 @@ _NAME = 30
 
 
 def recorded(manifest: Manifest) -> list[Finding]:
-    """Return what was noticed about the rows when the run was trained."""
-    return [
-        Finding(
-            _OF_CAUTION.get(each.kind, "data"),
-            each.headline,
-            each.detail,
-            each.set,
-            subject=f"{each.kind} {each.set or each.headline}",
-            size=each.share,
-            claimed=True,
-        )
-        for each in cautions_of(manifest.provenance.warnings, manifest.provenance.overlap)
-    ]
+    return of_cautions(cautions_of(manifest.provenance.warnings, manifest.provenance.overlap))
 
 
 def as_a_trial(manifest: Manifest) -> Finding | None:
@@ -69,12 +56,10 @@ def with_findings(assessment: ModelValidation, bundle: Bundle) -> ModelValidatio
     leaky = {each.set for each in found if each.kind == "leak"}
     honest = {name: figures for name, figures in held.items() if name not in leaky}
     is_proven = any(each.skill and each.skill.state == "better" for each in honest.values())
-    segments: list[Finding] = []
     for name, figures in held.items():
         unskilled = [*_no_skill(name, figures, is_proven)] or [
             *_lost_skill(assessment, name, honest)
         ]
-        segments += _weak_segments(name, figures)
         found += [*unskilled, *_drift(assessment, name)]
         if not warnings_among(unskilled):  # of a useless model, the rest goes without saying
             off = _miscalibration(assessment, name) if predicts_means else _coverage(name, figures)
@@ -82,7 +67,8 @@ def with_findings(assessment: ModelValidation, bundle: Bundle) -> ModelValidatio
     on_train = assessment.sets.get("train")
     if on_train and not any(each.kind == "skill" for each in found):
         found += warnings_among(_no_skill("train", on_train, True))
-    return replace(assessment, findings=ranked([*found, *merged(segments, "set(s)")]))
+    found += merged((_weak_segments(name, figures) for name, figures in held.items()), "set")
+    return replace(assessment, findings=ranked(found))
 
 
 def _on(name: str) -> str:
@@ -168,7 +154,8 @@ def _drift(assessment: ModelValidation, name: str) -> Iterator[Finding]:
         subject = quoted(each.name, _NAME)
         if is_score:
             subject = f"the score of {subject}" if several else "the score"
-        return f"{subject} ({_loss(each, name) or f'PSI {each.psi[name]:.2f}'})"
+        partly = f", {stability.grade(each, name)}" if stability.is_partial(each, name) else ""
+        return f"{subject} ({_loss(each, name) or f'PSI {each.psi[name]:.2f}{partly}'})"
 
     def worst_first(drifts: list[Drift], state: str) -> list[Drift]:
         moved = (each for each in drifts if each.states.get(name) == state)
@@ -186,7 +173,7 @@ def _drift(assessment: ModelValidation, name: str) -> Iterator[Finding]:
         if told:
             more = f", and {len(told) - 2:,} more" if told[2:] else ""
             headline = f"{words} in {_on(name)}: {', '.join(told[:2])}{more}."
-            detail = f"The others are {listed(told[2:], 8)}." if told[2:] else ""
+            detail = f"Also {listed(told[2:], 8)}." if told[2:] else ""
             size = max(each.psi[name] for each in (*scores, *features))
             yield Finding(kind, headline, detail, name, f"{state} {name}", size)
 

@@ -30,6 +30,7 @@ def list_runs(location: Location) -> list[StoredRun]:
     store = existing_store(location)
     notes, runs = notes_by_run(store), []
     winners: dict[str, int | None] = {}
+    sizes: dict[str, int] = {}
     for id in store.runs():
         manifests = store.manifests(id)
         runs.append(_describe(store, id, manifests, notes[id]))
@@ -38,9 +39,13 @@ def list_runs(location: Location) -> list[StoredRun]:
             told = part_of if part_of and part_of.won else refit
             if told and told.trial is not None:
                 winners[told.id] = told.trial
+            if part_of and part_of.trials:
+                sizes[part_of.id] = part_of.trials
     for at, run in enumerate(runs):
-        if run.part_of and winners.get(run.part_of.id, -1) == run.part_of.trial:
-            runs[at] = replace(run, part_of=run.part_of.model_copy(update={"won": True}))
+        if run.part_of:
+            won = winners.get(run.part_of.id, -1) == run.part_of.trial
+            known = {"won": won or None, "trials": sizes.get(run.part_of.id)}
+            runs[at] = replace(run, part_of=run.part_of.model_copy(update=known))
     return sorted(runs, key=lambda run: (run.finished is None, run.finished))
 
 

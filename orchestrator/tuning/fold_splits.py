@@ -18,9 +18,10 @@ from orchestrator.errors import InputError, quoted
 from orchestrator.ingest.bins import bin_starts
 from orchestrator.ingest.ordered_splits import ordered_values
 from orchestrator.ingest.splits import TooFewToStop
-from orchestrator.records.cautions import across_folds, cautions_of
+from orchestrator.records.cautions import cautions_of
 from orchestrator.records.folds import Folds, Gap
 from orchestrator.records.workflow import Validation, Workflow
+from orchestrator.results.findings import across_folds, of_cautions
 from orchestrator.training.pipeline import ingest_and_plan
 from orchestrator.training.planning import Plan
 from orchestrator.training.session import Session
@@ -51,8 +52,8 @@ def plan_folds(
 
     plans = list(map(plan, range(len(splits))))
     found = [cautions_of(each.findings["warnings"], each.findings["overlap"]) for each in plans]
-    for caution in across_folds(found):
-        session.cluster.notify(caution.text)
+    for each in across_folds(map(of_cautions, found)):
+        session.cluster.notify(f"{each.headline} {each.detail}".rstrip())
     return plans
 
 

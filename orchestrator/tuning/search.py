@@ -15,7 +15,7 @@ from orchestrator.records.custom import PREFIX
 from orchestrator.records.folds import Folds
 from orchestrator.records.lineage import Refit
 from orchestrator.records.locations import Location, absolute, join, public
-from orchestrator.records.manifest import Manifest, RunRef
+from orchestrator.records.manifest import RunRef
 from orchestrator.records.objectives import METRIC_PARAMETERS
 from orchestrator.records.parts import Part, PartOf
 from orchestrator.records.recipe import is_pinned, resolve_metrics
@@ -170,13 +170,15 @@ class _Searcher:
             bundles += runs or [None]
         named = None
         if search.refit:
-            refit = self._refit(id, best, [run.manifest for run in trials[best]])
+            refit = self._refit(id, best, trials)
             bundles.append(refit)
             named = RunRef.of(refit.manifest.result)
         else:
             old, plan = trials[best][-1], self._plans(study.trials[best].params)[-1]
             fold = search.folds and search.folds - 1
-            part_of = PartOf(kind="search", id=id, trial=best, fold=fold, won=True)
+            part_of = PartOf(
+                kind="search", id=id, trial=best, fold=fold, won=True, trials=len(trials)
+            )
             lead = with_reference(self._session, plan, old, part_of=part_of)
             bundles = [lead if run and run.manifest == old.manifest else run for run in bundles]
         result = SearchResult(
@@ -220,11 +222,13 @@ class _Searcher:
             f"{search.metric} is undefined on the validation rows, so no trial can win."
         )
 
-    def _refit(self, id: str, best: int, winner: list[Manifest]) -> Bundle:
+    def _refit(self, id: str, best: int, trials: list[list[Bundle]]) -> Bundle:
+        winner = [run.manifest for run in trials[best]]
         source = Refit(kind="search", id=id, trial=best, runs=[run.result.run for run in winner])
         self._cluster.listener(Progress("Refitting", 0, 1))
         plan = plan_refit(self._session, winner, source)
-        refit = complete_run(self._session, as_part(plan, PartOf(kind="search", id=id)))
+        part_of = PartOf(kind="search", id=id, trials=len(trials))
+        refit = complete_run(self._session, as_part(plan, part_of))
         self._cluster.listener(Progress("Refitting", 1, 1))
         return refit
 

@@ -1,11 +1,14 @@
 """The findings of an assessment: their order, and which shifts and gaps are warnings."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import orchestrator
+from orchestrator.display.assessment.stability import grade
 from orchestrator.display.findings import leading
-from orchestrator.results.findings import Finding, merged, ranked, warnings_among
+from orchestrator.results.assessment import Drift
+from orchestrator.results.findings import Finding, across_folds, ranked, warnings_among
 from tests.reporting.planted import fitted, healthy
 
 
@@ -23,10 +26,33 @@ def test_many_of_one_kind_leave_room_for_the_worst_of_each_other():
 
 
 def test_like_findings_are_told_as_the_worst_of_them():
-    found = [
-        Finding("segment", f"In {n}.", set=n, subject="east", size=len(n)) for n in ("a", "bb")
-    ]
-    assert [each.headline for each in merged(found, "set(s)")] == ["In bb. Also in 1 more set(s)."]
+    small, large = (Finding("leak", f"In {n}.", set=n, size=len(n)) for n in ("a", "bb"))
+    (told,) = across_folds([[small], [], [small, large]])
+    assert told.headline == "Fold 2: In bb. Also in 1 more fold."
+
+
+@pytest.mark.thorough
+def test_later_dates_are_no_drift_but_earlier_or_lost_ones_are(train):
+    def table(seed, start):
+        days = pd.to_timedelta(np.random.default_rng(seed).integers(90, size=2_000), "D")
+        return healthy("binary", 2_000, seed).assign(day=pd.Timestamp(start) + days)
+
+    later = table(1, "2024-04-01")
+    tables = {
+        "later": later,
+        "earlier": table(2, "2023-01-01"),
+        "patchy": later.assign(day=later["day"].where(later.index % 2 == 0)),
+        "lost": later.assign(day=later["day"].where(later.index < 0)),
+    }
+    run = fitted(train, "binary", table(0, "2024-01-01"), holdouts=tables)
+    (day,) = (each for each in orchestrator.validate(run).features if each.name == "day")
+    assert [day.states[name] for name in tables] == ["expected", "shifted", "shifted", "shifted"]
+    assert [orchestrator.drift(run, t).ok for t in tables.values()] == [True, False, False, False]
+
+
+def test_a_major_psi_is_never_called_moderate():
+    drift = Drift("score", {"a": 0.2, "b": 0.27}, {}, states={"a": "moderate", "b": "moderate"})
+    assert [grade(drift, name) for name in "ab"] == ["moderate shift", "partly as on any new rows"]
 
 
 @pytest.mark.thorough

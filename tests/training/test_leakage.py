@@ -36,7 +36,7 @@ def shared(held, trained, columns):
 
 
 def about_overlap(events):
-    return [text for text in notices(events) if text.startswith(("Validation", "Holdout"))]
+    return [text for text in notices(events) if text.startswith(("Validation", "Holdout", "Fold"))]
 
 
 @pytest.mark.thorough
@@ -236,7 +236,7 @@ def test_folds_tell_of_a_leak_once_and_of_a_single_duplicate_never(client, store
     assert about_overlap(events) == []
     orchestrator.cv(pd.concat([frame, frame[:200]]), "y", folds=3, **given)
     (notice,) = about_overlap(events)
-    assert "Found in 3 of 3 folds" in notice
+    assert "which is a leak. Also in 2 more folds." in notice
 
 
 KINDS = {

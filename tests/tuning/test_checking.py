@@ -116,6 +116,16 @@ def test_ls_marks_the_winner_also_of_a_search_that_is_given_again(kind, search, 
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize("refit", [False, True])
+def test_ls_counts_the_trials_that_repeat_a_run(refit, search, store):
+    options = {"features": ["x"], "rounds": 2, "space": {"eta": [0.01, 0.5]}, "validation": 0.3}
+    found = search(ROWS, "value", **options, sampler="random", trials=6, refit=refit)
+    lines = ask("ls", "--store", store)
+    assert "search of 6 trials" in lines
+    assert f"trial {found.manifest.result.best} (winner)" in lines
+
+
+@pytest.mark.thorough
 def test_ls_nests_folds_and_trials_and_rm_takes_them_together(made, store, tmp_path):
     options = made.options | {"store": store}
     folded = orchestrator.cv(ROWS, "value", folds=2, out=tmp_path / "cv", **options)

@@ -20,6 +20,17 @@ GRADES = {
 }
 
 
+def is_partial(drift: Drift, name: str) -> bool:
+    """Return whether the PSI is major, but only moderate beyond what any new rows would show."""
+    return drift.states.get(name) == "moderate" and drift.psi[name] >= MAJOR
+
+
+def grade(drift: Drift, name: str) -> str | None:
+    if is_partial(drift, name):
+        return f"partly {GRADES['expected']}"
+    return GRADES.get(drift.states.get(name, "stable"))
+
+
 def _largest(drift: Drift) -> float:
     return max(drift.psi.values())
 
@@ -48,7 +59,8 @@ def section(assessment: ModelValidation) -> list[Html] | None:
     reading = (
         "The population stability index says how far a distribution is from that in train. By "
         f"custom, {MODERATE} is a moderate shift and {MAJOR} a major one, unless chance explains "
-        "it. A feature that is wholly missing or unseen is a major shift."
+        "it. What any new rows would show does not count, such as later dates, or scores like "
+        "those of the validation rows. A feature that is wholly missing or unseen is a major shift."
     )
     moved = [d for d in features if d.buckets and _largest(d) >= MODERATE][:_MOST_DISTRIBUTIONS]
     figures = [figure(chart, reading)]
@@ -62,10 +74,12 @@ def section(assessment: ModelValidation) -> list[Html] | None:
 
 
 def _psi(drift: Drift, name: str) -> object:
-    psi, state = f"{drift.psi[name]:.4f}", drift.states.get(name, "stable")
-    if state in ("shifted", "moderate"):
-        return [tag("small.shift", unbroken(GRADES[state])), " ", tag("strong", psi)]
-    return psi if state == "stable" else [psi, " ", tag("small", unbroken(GRADES[state]))]
+    psi, words = f"{drift.psi[name]:.4f}", grade(drift, name)
+    if words is None:
+        return psi
+    if drift.states[name] in ("shifted", "moderate"):
+        return [tag("small.shift", unbroken(words)), " ", tag("strong", psi)]
+    return [psi, " ", tag("small", unbroken(words))]
 
 
 def _distribution(assessment: ModelValidation, subject: str, drift: Drift) -> Html:

@@ -52,6 +52,13 @@ class Judge:
         return "shifted" if chance < self._level else "chance"
 
 
+def later_times(before: Array, now: Array) -> Array | None:
+    """If a set has only the latest times, return the counts to expect of any later rows."""
+    if now[:-2].any() or not now[-2]:
+        return None
+    return np.append(np.zeros_like(before[2:]), [before[:-1].sum(), before[-1]])
+
+
 def _is_lost(before: Array, now: Array, blank: int) -> bool:
     return bool(blank and before[:-blank].any() and not now[:-blank].any())
 
@@ -90,6 +97,7 @@ class _Grader:
         self._major, self._moderate = Judge(MAJOR, tests), Judge(MODERATE, tests)
         columns, split = result.inputs.dataset.table_schema.features, result.inputs.recipe.split
         self._texts = {column.name for column in columns if column.is_text}
+        self._times = {column.name for column in columns if column.kind == "time"}
         recorded = [f for f in reference.features if f.position < len(columns)] if reference else []
         self._recorded = {columns[each.position].name: each for each in recorded}
         train = self._sets["train"]
@@ -113,6 +121,8 @@ class _Grader:
             effect = (recorded.design_effect or 1) if recorded else self._effect
             has_words = blank == 2 and len(before) > blank
             usual = _with_new_categories(before, recorded) if has_words else None
+            if drift.name in self._times:
+                usual = later_times(before, now)
             states[name] = self._grade(before, now, blank, usual, effect)
             by_design = name in self._drawn or drift.name == self._split_on
             if states[name] == "stable":  # its buckets were not kept
