@@ -5,7 +5,6 @@ import lazy_loader
 from orchestrator import interrupts, released
 from orchestrator.compat import imports as _imports
 
-_imports.around_imports(interrupts.whole_import)
 released.install()
 
 # Dask and XGBoost take seconds to import, so each name in __init__.pyi is loaded at its first use.
@@ -17,6 +16,8 @@ def __getattr__(name: str) -> object:
         from importlib import metadata
 
         return metadata.version(__name__)
+    if name in __all__:  # a process that uses no public name, such as a worker, is left alone
+        _imports.around_imports(interrupts.whole_import)
     try:
         return _lazily(name)
     except KeyboardInterrupt:

@@ -8,18 +8,20 @@ has such a callback, which is the first code to run after an interrupt during a 
 interrupt is *kept* until the work next waits.
 """
 
+import ctypes
 import gc
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from types import FrameType
 
 _PATIENCE = 10.0
 """After an interrupt has been held for this many seconds, another is raised at once."""
 _kept = threading.local()
+_sigaction = (lambda *_: 0) if sys.platform == "win32" else ctypes.CDLL(None).sigaction
 
 
 @contextmanager
@@ -27,7 +29,8 @@ def holding_interrupts() -> Iterator[None]:
     """Let the block finish before an interrupt is raised."""
     handler = signal.getsignal(signal.SIGINT)
     # A handler of ours is an outer block's, or that of a command, whose process ends anyway.
-    if not callable(handler) or _is_ours(getattr(handler, "__module__", None)):
+    is_handled = _is_ours(getattr(handler, "__module__", None))
+    if is_handled or not callable(handler) or not _is_interruptible():
         yield
         return
     arrivals: list[float] = []
@@ -40,15 +43,25 @@ def holding_interrupts() -> Iterator[None]:
             handler(number, frame)
 
     try:
-        with suppress(ValueError):  # only the main thread may, and no other is interrupted
-            signal.signal(signal.SIGINT, hold)
+        with suppress(ValueError):  # as in a subinterpreter
+            _set_handler(hold)
         yield
     finally:
         if signal.getsignal(signal.SIGINT) is hold:  # a module may have set one of its own
-            signal.signal(signal.SIGINT, handler)
+            _set_handler(handler)
         is_over = True
         if arrivals:
             handler(signal.SIGINT, sys._getframe())
+
+
+def _set_handler(handler: Callable[[int, FrameType | None], object]) -> None:
+    """Replace Python's handler alone. `signal.signal` also removes a native one, like Polars's."""
+    action = (ctypes.c_uint64 * 64)()  # room for any system's struct sigaction
+    _sigaction(signal.SIGINT, None, action)
+    try:
+        signal.signal(signal.SIGINT, handler)
+    finally:
+        _sigaction(signal.SIGINT, action, None)
 
 
 def whole_import(name: str) -> AbstractContextManager[None]:
@@ -59,6 +72,10 @@ def whole_import(name: str) -> AbstractContextManager[None]:
     while frame and not _is_importing(frame) and not _is_ours(name):  # an outer import has asked
         name, frame = frame.f_globals.get("__name__", ""), frame.f_back
     return holding_interrupts() if _is_ours(name) else nullcontext()
+
+
+def _is_interruptible() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def _is_importing(frame: FrameType) -> bool:
@@ -72,7 +89,7 @@ def _is_ours(module: object) -> bool:
 @contextmanager
 def keeping_interrupts() -> Iterator[None]:
     """Keep a dropped interrupt for `raise_kept_interrupt`, or else for the end of the block."""
-    if threading.current_thread() is not threading.main_thread():
+    if not _is_interruptible():
         yield
         return
     earlier_hook = sys.unraisablehook

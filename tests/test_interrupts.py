@@ -1,9 +1,11 @@
 """An interrupt where it would do harm, or where Python cannot raise it."""
 
+import faulthandler
 import gc
 import signal
 import subprocess
 import sys
+import tempfile
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
@@ -121,6 +123,22 @@ def test_the_programs_handler_gets_a_held_interrupt_once_and_may_be_replaced_mea
     finally:
         signal.signal(signal.SIGINT, earlier)
     assert steps == ["ended", "handled"]
+
+
+def test_a_native_handler_outlasts_a_hold():
+    """faulthandler's stands for that of Polars, by which a query can be interrupted."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with tempfile.TemporaryFile() as log:
+        faulthandler.register(signal.SIGINT, log, all_threads=False, chain=True)
+        try:
+            with holding_interrupts():
+                pass
+            with pytest.raises(KeyboardInterrupt):
+                signal.raise_signal(signal.SIGINT)
+        finally:
+            faulthandler.unregister(signal.SIGINT)
+            signal.signal(signal.SIGINT, earlier)
+        assert log.tell()
 
 
 def test_another_thread_holds_nothing():

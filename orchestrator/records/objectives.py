@@ -163,7 +163,7 @@ def is_maximised(metric: str) -> bool:
     return metric_family(metric) in _MAXIMISED
 
 
-def check_metric(name: str, objective: str) -> None:
+def check_metric(name: str, objective: str, key: str = "params.eval_metric") -> None:
     """Refuse a metric that is unknown or that means nothing for `objective`."""
     facts = OBJECTIVES[objective]
     if objective in _OWN_METRICS:
@@ -178,6 +178,6 @@ def check_metric(name: str, objective: str) -> None:
     family = metric_family(name)
     if family not in fitting:
         hint = suggest(family, fitting) or f" It takes {', '.join(fitting)}."
-        raise InputError(f"params.eval_metric: {objective} has no metric {quoted(name)}.{hint}")
+        raise InputError(f"{key}: {objective} has no metric {quoted(name)}.{hint}")
     if not re.fullmatch(_ARGUMENTS.get(family, ""), name.removeprefix(family)):
-        raise InputError(f"params.eval_metric: what follows {family} in {quoted(name)} is wrong.")
+        raise InputError(f"{key}: what follows {family} in {quoted(name)} is wrong.")

@@ -288,9 +288,11 @@ def resolve_params(
     return {key: value for key, value in params.items() if value is not None}
 
 
-def resolve_metrics(names: list[str], params: Mapping[str, Any]) -> list[str]:
+def resolve_metrics(
+    names: list[str], params: Mapping[str, Any], key: str = "params.eval_metric"
+) -> list[str]:
     for name in names:
-        check_metric(name, params["objective"])
+        check_metric(name, params["objective"], key)
     tweedie = f"tweedie-nloglik@{params.get('tweedie_variance_power', 1.5):g}"
     spelled = [tweedie if name == "tweedie-nloglik" else name for name in names]
     return list(dict.fromkeys(reversed(spelled)))[::-1]
@@ -392,7 +394,7 @@ def check_roles(recipe: Recipe, schema: Schema) -> None:
         )
     for metric in recipe.metrics if schema.targets else ():
         if metric_family(metric) in (*RANKING_METRICS, "ams"):
-            raise InputError(f"params.eval_metric: {metric} takes one label, and not several.")
+            raise InputError(f"The metric {metric} takes one label, and not several.")
     if recipe.uses_queries and "group" not in roles:
         raise InputError("Ranking needs the column that tells the queries apart: set data.group.")
     if recipe.uses_queries and "weight" in roles:

@@ -76,6 +76,8 @@ _YAML = {
 }
 _QUOTED = r'(?<![^\s(\[])"[^"]*"(?:[^"]*(?<![\s(\[])")*'
 """It goes on to each quote that opens nothing, since a user's text may have quotes of its own."""
+_PATH = r'(?<![^\s(])(?:\w+:/)?/(?:(?![.:,;] )[^"])*(?:/|\.(?:csv|gz|json|parquet|tsv|xlsx|zip))'
+"""It may have spaces, so it goes on to the last slash or file's ending in its clause."""
 _ANOTHERS = r"(?s:\b(?:failed: |raised \w+ in |cannot be (?:computed|collected): ).*)"
 _KEY = r"(?:data|holdouts|params|pinned|review|search|validation)(?:\.\w+)+"
 _ADVICE = (
@@ -127,7 +129,8 @@ class Caller:
 def _pattern(phrases: tuple[str, ...]) -> re.Pattern[str]:
     longest_first = sorted((*phrases, *_PLACEMENT), key=len, reverse=True)
     names = f"(?P<phrase>{'|'.join(map(re.escape, longest_first))})|(?P<key>{_KEY})"
-    return re.compile(rf"(?<![^\s(])(?:{names})(?:(?<= )|(?![\w/-]|\.\w))|{_QUOTED}|{_ANOTHERS}")
+    kept = f"{_QUOTED}|{_PATH}|{_ANOTHERS}"
+    return re.compile(rf"(?<![^\s(])(?:{names})(?:(?<= )|(?![\w/-]|\.\w))|{kept}")
 
 
 def _is_key(text: str, after: str) -> bool:

@@ -1,7 +1,6 @@
 """The workflow: what to train, on which data. Where it runs is not part of it."""
 
 from collections.abc import Callable
-from os.path import splitext
 from pprint import pformat
 from typing import Annotated, Any, Literal, Self
 
@@ -410,7 +409,7 @@ class Workflow(Record):
         yaml = YAML(typ="safe", pure=True)
         yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
         location = absolute(path)
-        if splitext(location)[1].lower() not in ("", ".yaml", ".yml"):
+        if location.lower().endswith((".json", ".toml")):
             raise InputError(f"{public(location)}: a workflow's name should end in .yaml or .yml.")
         try:
             with fsspec.open(location, "wt", encoding="utf-8", expand=False) as file:

@@ -179,10 +179,7 @@ def _both_schemas(a: Result, b: Result) -> Schema:
 
 def _metrics(a: Result, b: Result, asked: list[str]) -> list[str]:
     recipes = a.inputs.recipe, b.inputs.recipe
-    try:
-        names = resolve_metrics(asked, recipes[0].params) or metric_choice.shared(*recipes)
-    except InputError as error:
-        raise InputError(str(error).replace("params.eval_metric", "metrics")) from None
+    names = resolve_metrics(asked, recipes[0].params, "metrics") or metric_choice.shared(*recipes)
     if not asked and not a.inputs.dataset.table_schema.names("group"):
         names = [name for name in names if metric_family(name) not in RANKING_METRICS]
     for name in names:

@@ -36,7 +36,7 @@ def evaluate(
 ) -> Evaluation:
     result = bundle.manifest.result
     recipe, schema = result.inputs.recipe, result.inputs.dataset.table_schema
-    names = resolve_metrics(metrics or recipe.params["eval_metric"], recipe.params)
+    names = resolve_metrics(metrics or recipe.params["eval_metric"], recipe.params, "metrics")
     params = recipe.params | {"eval_metric": names}
     asked = recipe.model_copy(update={"params": params})
     check_roles(asked, schema)

@@ -48,7 +48,6 @@ Files = Mapping[str, bytes | None]
 """Contents by path from the folder. None stands for no file."""
 T = TypeVar("T")
 S = TypeVar("S", bound=Sealed)
-_FILE_ENDINGS = (".zip", ".onnx", ".ubj", ".json", ".pkl", ".html", ".csv", ".parquet")
 
 
 def inside(place: str, files: Files) -> dict[str, bytes | None]:
@@ -124,8 +123,12 @@ def check_out(out: Location | None) -> None:
     """Refuse an output folder that cannot be written, before the work rather than after it."""
     if out is None:
         return
-    _check_folder_name(out)
     path = absolute(out)
+    if path.rstrip("/").lower().endswith(".zip") and not folder_at(out).children(""):
+        raise InputError(
+            f"{public(path)} would be opened as a zip, but the output is a folder. Give it another "
+            "name, or use export."
+        )
     if is_url(path):
         return
     while not os.path.lexists(path):
@@ -134,17 +137,6 @@ def check_out(out: Location | None) -> None:
         raise InputError(f"The output needs a folder, but {path} is a file.")
     if not os.access(path, os.W_OK):
         raise StoreError(f"Cannot write to {path}: permission denied.")
-
-
-def _check_folder_name(out: Location) -> None:
-    """Refuse to make a folder whose name says that it is a model's file, a bundle or a page."""
-    name = public(absolute(out)).rstrip("/")
-    ending = posixpath.splitext(name)[1].lower()
-    if ending in _FILE_ENDINGS and not folder_at(out).children(""):
-        raise InputError(
-            f"{name} is named like a {ending} file, but the output is a folder. Give it another "
-            "name. For one file, export writes a .zip or an .onnx."
-        )
 
 
 def check_ours(out: Location | None, names: Iterable[str]) -> None:

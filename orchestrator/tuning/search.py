@@ -264,11 +264,7 @@ class _Searcher:
         if "tweedie_variance_power" in self._search.space:  # a metric's name would follow it
             self._params["eval_metric"] = recipe.params["eval_metric"]
         if name not in recipe.metrics:
-            try:
-                (name,) = resolve_metrics([name], recipe.params)
-            except InputError as error:
-                message = str(error).replace("params.eval_metric", "search.metric")
-                raise InputError(message) from None
+            (name,) = resolve_metrics([name], recipe.params, "search.metric")
             self._params["eval_metric"] = [name, *recipe.params["eval_metric"]]
         return self._search.model_copy(update={"metric": name})
 

@@ -122,7 +122,7 @@ def test_no_file_is_written_under_another_formats_name(model, train, tmp_path):
         (figure.save, "h", ".svg"),
         (run.workflow.save, "w.json", ".yaml"),
         (run.save, "run.zip", "is a folder"),
-        (lambda out: train(ROWS, "value", out=out), "model.ubj", "is a folder"),
+        (lambda out: train(ROWS, "value", out=out), "run.zip", "is a folder"),
         (model.save_model, "m.onnx", ".ubj"),
     ]:
         with pytest.raises(InputError, match=ending):
@@ -130,6 +130,20 @@ def test_no_file_is_written_under_another_formats_name(model, train, tmp_path):
     assert list(folder.iterdir()) == []
     figure.save(folder / "h.SVG")
     assert (folder / "h.SVG").read_text().startswith("<svg")
+
+
+@pytest.mark.parametrize("name", ["sales.csv", "v1.2", "model.2027"])
+def test_a_dot_in_a_name_is_no_reason_to_refuse_it(model, name, tmp_path):
+    run = model.run_
+    run.save(tmp_path / "runs" / name)
+    assert orchestrator.load(tmp_path / "runs" / name).digest == run.digest
+    run.workflow.save(tmp_path / name)
+    assert "n_estimators: 3" in (tmp_path / name).read_text()
+
+
+def test_a_wrong_metric_is_put_down_to_the_argument_that_named_it(model):
+    with pytest.raises(InputError, match=r'^metrics: reg:squarederror has no metric "auc"'):
+        model.run_.evaluate(ROWS, metrics=["auc"])
 
 
 def test_a_fitted_estimator_shows_its_run_and_a_pipeline_its_diagram(model):

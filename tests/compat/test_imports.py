@@ -1,11 +1,27 @@
 """The wrapper around Python's imports must not show in what the user's own imports say."""
 
+import subprocess
 import sys
 import traceback
 
 import pytest
 
-import orchestrator  # noqa: F401  (it installs the wrapper)
+from orchestrator import InputError  # noqa: F401  (a public name installs the wrapper)
+
+
+def test_the_wrapper_waits_for_a_public_name_and_is_installed_once():
+    program = """
+import importlib
+def current(): return importlib._bootstrap._find_and_load
+original = current()
+import orchestrator.errors
+assert not hasattr(orchestrator, "__wrapped__") and current() is original
+orchestrator.InputError
+wrapper = current()
+importlib.reload(orchestrator).Notice
+assert current() is wrapper is not original
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_failed_import_has_only_the_importers_frames():

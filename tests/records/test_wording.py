@@ -70,6 +70,7 @@ def test_each_listed_phrase_is_in_some_message(messages):
         ("search.space.eta takes a list.", 'space["eta"] takes a list.'),
         ("Set params.objective, or search.folds.", 'Set params["objective"], or folds=.'),
         ("holdouts.q1: 3 rows", 'holdouts["q1"]: 3 rows'),
+        ("/a/b.csv lacks it (data.id).", "/a/b.csv lacks it (id=)."),
         ("Raise --tracker-timeout.", "Raise tracker_timeout=."),
         ("Add validation: {fraction: 0.2}.", "Add validation=0.2."),
         ("Try audit --independent.", "Try audit(run, independent=True)."),
@@ -86,6 +87,7 @@ def test_a_name_becomes_the_argument(written, said):
         'Column "--key" or "data.label" or "my data.label is" or "5" data.label"',
         'Column "say "hi" to data.label" or "{"a": "see --key"}"',
         "/srv/data.label /my data.label/x.csv s3://a/--key data.id.csv data.csv search.json",
+        "/srv/my data.label file.csv, s3://a/x (--data) this command/y",
         "holdouts.first quarter: 3 rows, --keys, metadata.label",
     ],
 )

@@ -63,7 +63,7 @@ class QueryMetric(SetMetric):
             wrong = self.rows.label[outside(self.rows.label)]
             if wrong.size:
                 raise InputError(
-                    f"params.eval_metric: {self.name} takes labels {rule}, but one is {wrong[0]:g}."
+                    f"The metric {self.name} takes labels {rule}, but one is {wrong[0]:g}."
                 )
 
     @abstractmethod
