@@ -126,12 +126,13 @@ class Overlap(Record):
         if self.by == "id":
             return self.rows > 0
         share, chance = min(self.rows / self.of, 1), self.repeated or 0
-        # A set that has merely drifted towards the common rows matches somewhat more often too.
-        if share <= chance + min(chance / 2, 0.1):
+        # A set that has merely drifted towards the common rows matches somewhat more often too,
+        # and in the coarsest tables always.
+        if chance > 0.99 or share <= chance + min(chance / 2, 0.1, (1 - chance) * 5 / 6):
             return False
         # A G-test of the two shares. Training rows repeat in pairs, and in larger sets where most
         # do, so they are worth fewer independent draws.
-        together = 2 - math.log(1 - chance)
+        together = 2 * (1 - math.log(1 - chance))
         draws = (self.sampled or min(self.of, _LEAST_OLD_SAMPLE)) / together
         pooled = (share * self.of + chance * draws) / (self.of + draws)
         g = 2 * (self.of * _divergence(share, pooled) + draws * _divergence(chance, pooled))

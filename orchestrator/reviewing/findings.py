@@ -32,7 +32,16 @@ _NAME = 30
 
 
 def recorded(manifest: Manifest) -> list[Finding]:
-    return of_cautions(cautions_of(manifest.provenance.warnings, manifest.provenance.overlap))
+    found = of_cautions(cautions_of(manifest.provenance.warnings, manifest.provenance.overlap))
+    for name, each in (manifest.provenance.overlap or {}).items():
+        if each.rows > each.of / 2 and not each.is_leak:
+            headline = f"The columns are too coarse to rule out a leak in {_on(name)}."
+            detail = (
+                f"{percent(each.rows / each.of)} of its rows equal a training row, and chance "
+                f"would explain {percent(each.repeated)}. A column of ids would tell copies apart."
+            )
+            found.append(Finding("note", headline, detail, name, "coarse", claimed=True))
+    return found
 
 
 def as_a_trial(manifest: Manifest) -> Finding | None:
