@@ -7,7 +7,8 @@ from orchestrator.display.assessment.parts import amount, most_telling_first, pe
 from orchestrator.display.markup import Html, aside, charts_of, figure, listing, table, tag
 from orchestrator.results.assessment import ModelValidation, SetFigures
 
-_MOST_AS_NUMBERS = 6
+_MOST_AS_NUMBERS = 3
+"""A table of more classes is too wide for a phone."""
 _MOST_MISTAKES = 10
 _Matrix = Sequence[Sequence[float]]
 
@@ -24,12 +25,12 @@ def confusion_matrix(assessment: ModelValidation) -> list[Html] | None:
         shown.append(_as_shades(assessment.deciding_set, classes, deciding.confusion))
     # Those of the deciding set come first, since a long table is cut short.
     rows = [
-        [name, *row]
+        [label, name, *row]
         for name in most_telling_first(assessment)
-        for row in _precision_and_recall(assessment.sets[name], classes)
+        for label, *row in _precision_and_recall(assessment.sets[name], classes)
     ]
     counts = ["Actual ", "Predicted ", "Rightly predicted "]
-    head = ["Set", "Class" if classes else "Label", "Precision ", "Recall ", "AUC ", *counts]
+    head = ["Class" if classes else "Label", "Set", "Precision ", "Recall ", "AUC ", *counts]
     return [*shown, listing("Precision and recall of each class", head, rows)]
 
 
