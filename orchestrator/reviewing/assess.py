@@ -35,6 +35,7 @@ from orchestrator.reviewing.assessment.segments import (
     Segmentation,
     Spread,
     day_of,
+    ranges_from,
     segmentation,
     survey,
 )
@@ -104,8 +105,8 @@ def assess(
             )
         else:
             deciding = next((name for name in sets if name in result.holdouts), list(sets)[-1])
-        narrow = _narrow_features(manifest, coding, bins) if asked is None else []
-        segments, searched, dates = _segments_and_dates(cluster, manifest, sets, asked, narrow)
+        features = _features_to_search(manifest, coding, bins) if asked is None else {}
+        segments, searched, dates = _segments_and_dates(cluster, manifest, sets, asked, features)
         classes, outputs = _class_names(result), output_names(result, recipe)
         task = Task(
             scoring=scoring,
@@ -190,15 +191,23 @@ def asked_columns(manifest: Manifest, by: Sequence[str] | None) -> list[str] | N
     return None if asked is None else list(dict.fromkeys(asked))
 
 
-def _narrow_features(manifest: Manifest, coding: Coding, bins: Bins | None) -> list[str]:
-    """Return the first features that have few values in the training rows, categories first."""
+def _features_to_search(
+    manifest: Manifest, coding: Coding, bins: Bins | None
+) -> dict[str, Segmentation | None]:
+    """Return the first features of few values, and then others with their training deciles."""
     features = manifest.result.inputs.dataset.table_schema.dense_features
     words = zip(features, coding.categories, strict=False)
-    numbers = zip(features, bins.edges if bins else (), strict=False)
-    return [
-        *(feature.name for feature, each in words if 1 < len(each) <= _MOST_WORDS_SEARCHED),
-        *(feature.name for feature, edges in numbers if 1 < len(edges) <= BUCKETS),
-    ][:_MOST_SEARCHED]
+    numbers = list(zip(features, bins.edges if bins else (), strict=False))
+    found = [
+        *((each.name, None) for each, known in words if 1 < len(known) <= _MOST_WORDS_SEARCHED),
+        *((each.name, None) for each, edges in numbers if 1 < len(edges) <= BUCKETS),
+        *(
+            (each.name, ranges_from(np.array(edges[1:-1], np.float32).tolist(), each.kind))
+            for each, edges in numbers
+            if len(edges) > BUCKETS
+        ),
+    ]
+    return dict(found[:_MOST_SEARCHED])
 
 
 def _segments_and_dates(
@@ -206,18 +215,17 @@ def _segments_and_dates(
     manifest: Manifest,
     sets: Mapping[str, RowSet],
     asked: list[str] | None,
-    features: list[str],
+    features: Mapping[str, Segmentation | None],
 ) -> tuple[dict[str, Segmentation], list[str], dict[str, dict[str, tuple[str, str]]]]:
     """Unasked, metrics go by the columns that are stored for no other use, if they are narrow.
 
-    Those of `features` that are narrow in all sets are added, and named in the second result.
+    `features` are added, and named in the second result.
     """
     schema = manifest.result.inputs.dataset.table_schema
     times = [column.name for column in schema.columns if column.kind == "time"]
     names = [*schema.names("partition"), *schema.names("keep"), *times] if asked is None else asked
-    kinds = {
-        name: c.kind for name in (*names, *times, *features) if (c := column_named(schema, name))
-    }
+    surveyed = [*names, *times, *(name for name, ranges in features.items() if not ranges)]
+    kinds = {name: c.kind for name in surveyed if (c := column_named(schema, name))}
 
     def stored_in(table_schema: Schema) -> list[Column]:
         columns = (column_named(table_schema, name) for name in kinds)
@@ -229,7 +237,12 @@ def _segments_and_dates(
     if asked is None:
         fitting = (n for n in dict.fromkeys(names) if whole[n].is_narrow or kinds[n] == "time")
         names = list(fitting)[:_MOST_UNASKED]
-    searched = [name for name in features if name not in names and whole[name].is_narrow]
+    segments = {name: segmentation(name, kinds[name], whole[name]) for name in names}
+    searched = {
+        name: ranges or segmentation(name, kinds[name], whole[name])
+        for name, ranges in features.items()
+        if name not in names and (ranges or whole[name].words is not None)
+    }
     dates = {
         set_name: {
             name: (day_of(spread.lowest[0]).isoformat(), day_of(spread.highest).isoformat())
@@ -238,8 +251,7 @@ def _segments_and_dates(
         }
         for set_name, each in spreads.items()
     }
-    segments = {name: segmentation(name, kinds[name], whole[name]) for name in (*names, *searched)}
-    return segments, searched, dates
+    return segments | searched, list(searched), dates
 
 
 def _class_names(result: Result) -> list[str] | None:

@@ -110,3 +110,23 @@ def test_labels_that_have_moved_are_found(train, kind, label, said):
     assert headlines(run, later) == []
     (headline,) = headlines(run, later.assign(y=label(later["y"])))
     assert headline.startswith(said)
+
+
+def test_a_weak_range_of_a_number_is_found_unasked(train):
+    later = healthy("binary", 6_000, 1)
+    later["y"] = later["y"].mask(later["noise"] > 1.2, later.index % 2 == 0)
+    run = fitted(train, "binary", healthy("binary", 3_000, 0), holdouts={"later": later})
+    (headline,) = headlines(run)
+    assert headline.startswith('Weak segment on "later", where "noise" is "≥ 1.')
+
+
+def test_in_a_coarse_table_a_copied_holdout_is_a_leak_and_a_fresh_one_a_note(train):
+    frame = healthy("binary", 8_000, 0)[["age", "income", "shop", "y"]]
+    frame[["age", "income"]] = (frame[["age", "income"]] * 2).round()
+    sets = {"validation": frame[6_000:], "holdouts": {"copied": frame[:2_000]}}
+    run = fitted(train, "binary", frame[:6_000], **sets)
+    assert 0.95 < run.manifest.provenance.overlap["copied"].repeated < 0.99
+    assert [each.headline for each in orchestrator.validate(run).findings] == [
+        'Holdout "copied": 100.0% of its rows were trained on, which is a leak.',
+        "The columns are too coarse to rule out a leak in validation.",
+    ]

@@ -242,7 +242,7 @@ def _segments(
         measured = part.measure(metrics)
         estimates = {metric: each.of_metric(metric, allreduce) for metric, each in measured.items()}
         means = outcomes.actual_and_expected(part, 0) if with_means else Means()
-        base = skill.levelled(part, untrained[which]).measure([judge])[judge]
+        base = skill.baseline_of(judge, measured[judge], part, untrained[which])
         share = skill.share_of_room(judge, measured[judge], base).estimate(allreduce)
         segments.append(Segment(name, count, estimates, *means, base.value, share))
     return skill.with_weaknesses(segments, judge) if task.is_judged(set_name) else segments

@@ -216,7 +216,10 @@ def segmentation(name: str, kind: Kind, spread: Spread) -> Segmentation:
         return Segmentation([*names, MISSING], distinct[1:])
     sample = np.sort(spread.sample if spread.sample.size else spread.lowest)
     deciles = np.unique(sample[np.arange(1, _RANGES) * len(sample) // _RANGES])
-    cuts = deciles[deciles > distinct[0]].tolist() or distinct[1:2]
+    return ranges_from(deciles[deciles > distinct[0]].tolist() or distinct[1:2], kind)
+
+
+def ranges_from(cuts: list[float], kind: Kind) -> Segmentation:
     return Segmentation([*range_names(cuts, kind), MISSING], cuts)
 
 

@@ -50,12 +50,18 @@ def of_set(scored: Scored, model: Mapping[str, Measured], base: Mapping[str, Mea
     return Skill("no better", first, gain)
 
 
-def levelled(scored: Scored, untrained: Scored) -> Scored:
-    """Return the rows as if the trees gave each of them their mean."""
+def baseline_of(metric: str, model: Measured, scored: Scored, untrained: Scored) -> Measured:
+    """Measure the rows as if the trees gave each of them their mean."""
+    rows = scored.rows
+    if metric in ("auc", "concordance") and rows.base_margin is None and rows.exposure is None:
+        # All rows tie. To measure that would double the ranks' waits for each other.
+        influence = None if model.influence is None else np.zeros_like(model.influence)
+        return Measured(None if model.value is None else 0.5, influence)
     added = scored.margin.astype(np.float64) - untrained.margin
     totals = scored.totals(*(weighted(each, scored.weight) for each in added.T))
     means = np.array(totals) / (scored.total_weight or 1)
-    return replace(untrained, margin=untrained.margin + means.astype(np.float32))
+    levelled = replace(untrained, margin=untrained.margin + means.astype(np.float32))
+    return levelled.measure([metric])[metric]
 
 
 def share_of_room(metric: str, model: Measured, baseline: Measured) -> Measured:

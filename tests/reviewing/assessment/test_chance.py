@@ -146,7 +146,7 @@ def test_only_a_segment_in_which_the_model_fails_is_weak(train, client, label, p
         rounds=20,
     )
     found = orchestrator.validate(run)
-    assert (found.searched, list(found.segments)) == (["region", "shop"], ["region"])
+    assert (found.searched, list(found.segments)) == (["region", "shop", "x"], ["region"])
     by_region = {name: figures.segments.get("region", ()) for name, figures in found.sets.items()}
     weak = [(name, each.name) for name in by_region for each in by_region[name] if each.weakness]
     assert weak == [("one", "b")]

@@ -44,7 +44,7 @@ def held(assessed, task):
     [t if t == "binary" else pytest.param(t, marks=pytest.mark.thorough) for t in TASKS],
 )
 def test_the_figures_have_the_same_bits_on_any_cluster(client, trained, task):
-    run, by = trained(task), ["tree"]
+    run, by = trained(task), None if task == "values" else ["tree"]
     one, several = (
         orchestrator.validate(run, by=by, client=client, workers=workers)
         for workers in (1, 5 if task == "plain" else 3)
