@@ -126,7 +126,7 @@ def test_a_silent_worker_that_the_run_needs_is_replaced_only_if_nobody_loses_by_
     with local_cluster(1) as client:
         with left_alone(client, 0) as only:
             only.suspend()
-            with pytest.raises(ClusterError, match=r"still has 0.*has other work.*worker-timeout"):
+            with pytest.raises(ClusterError, match=r"still has 0.*has other work.*worker_timeout="):
                 small_run(client, store, False)
         only.suspend()
         small_run(client, store, False)

@@ -48,7 +48,7 @@ UNORDERED = {
     "quarter first": (QUARTERS.str[5:] + "-" + QUARTERS.str[:4], "Q2-2024", "only the alphabet"),
     "months": (day("%b"), "Oct", "only the alphabet"),
     "levels": (pd.Series(["low", "medium", "high"] * 244)[:730], "low", "only the alphabet"),
-    "either order": (day("%m/01/%Y"), "07/01/2024", "data.date_format"),
+    "either order": (day("%m/01/%Y"), "07/01/2024", "Set date_format="),
     "a value in either order": (DAYS, "07/01/2024", "YYYY-MM-DD"),
     "no zone": (HOURS, "2024-07-01", "has no time zone"),
     "a zone": (DAYS, "2024-07-01T00:00+02:00", "has a time zone"),
