@@ -8,6 +8,7 @@ import pytest
 
 import orchestrator
 from orchestrator.errors import InputError
+from orchestrator.records.wording import in_python
 from orchestrator.records.workflow_file import parse_settings
 from tests.tables.pipeline import encoded
 
@@ -48,7 +49,7 @@ UNORDERED = {
     "quarter first": (QUARTERS.str[5:] + "-" + QUARTERS.str[:4], "Q2-2024", "only the alphabet"),
     "months": (day("%b"), "Oct", "only the alphabet"),
     "levels": (pd.Series(["low", "medium", "high"] * 244)[:730], "low", "only the alphabet"),
-    "either order": (day("%m/01/%Y"), "07/01/2024", "Set date_format="),
+    "either order": (day("%m/01/%Y"), "07/01/2024", "Set data.date_format"),
     "a value in either order": (DAYS, "07/01/2024", "YYYY-MM-DD"),
     "no zone": (HOURS, "2024-07-01", "has no time zone"),
     "a zone": (DAYS, "2024-07-01T00:00+02:00", "has a time zone"),
@@ -97,7 +98,7 @@ def test_a_split_goes_by_the_order_of_the_values(column, value, later, tmp_path,
 @pytest.mark.parametrize(("column", "value", "message"), UNORDERED.values(), ids=UNORDERED)
 def test_a_split_with_no_one_order_is_refused(column, value, message, tmp_path, train):
     frame, _, _ = sources(column, tmp_path)
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=in_python(message)):
         train(frame, "y", features=["x"], validation={"column": "at", "from": value}, rounds=1)
 
 
