@@ -74,10 +74,6 @@ def with_keys(table: pa.Table, schema: Schema) -> pa.Table:
     return rows.append_column("key", pa.array(key)).append_column("route", pa.array(route))
 
 
-def keyed_schema(schema: Schema) -> pa.Schema:
-    return pa.schema([*packed.fields(schema), ("key", pa.uint64()), ("route", pa.uint64())])
-
-
 def _ascending(table: pa.Table, names: list[str]) -> I64:
     return np.array(pc.sort_indices(table, [(name, "ascending") for name in names]), np.int64)
 

@@ -24,6 +24,7 @@ from orchestrator.records.classes import MAX_CLASSES, LabelValue
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store.chunks import Chunk, write_chunk
 from orchestrator.store.folder import Folder
+from orchestrator.tables.encoding import packed
 from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.quality.findings import Quality
 from orchestrator.tables.readers.formats import read_each
@@ -40,8 +41,6 @@ _RUN_BYTES = 2**21
 """Batches with fewer bytes than this share a run."""
 _SEGMENT_CELLS = 2**15
 _RUN_CELLS = 2**22
-_CODED_ROWS = 2**16
-"""A run of one batch with so many rows moves its text as codes, and spells it for each segment."""
 _REREADS = 4
 """How often the merges may read the spilled rows before narrowing them first is cheaper."""
 
@@ -175,9 +174,7 @@ def _spill_run(batches: list[Batch], how: SourceSpill) -> Spilled:
         del batch, exact
         tables.append(keys.with_keys(encoded, schema))
         del encoded
-    if len(tables) > 1 or sum(map(len, tables)) < _CODED_ROWS:
-        tables = [table.cast(keys.keyed_schema(schema)) for table in tables]
-    return write_run(pa.concat_tables(tables), how) if tables else [], labels, quality
+    return write_run(packed.joined(tables), how) if tables else [], labels, quality
 
 
 def write_run(table: pa.Table, how: Spill) -> list[Segment]:
@@ -185,7 +182,10 @@ def write_run(table: pa.Table, how: Spill) -> list[Segment]:
     segments, start = [], 0
     with how.store.create(name) as file:
         for partition, routes, batch in _cut(table, how.schema, how.rows):
-            stop = start + file.write(batch.serialize())
+            stream = pa.BufferOutputStream()
+            with pa.ipc.new_stream(stream, batch.schema) as writer:
+                writer.write_batch(batch)
+            stop = start + file.write(stream.getvalue())
             low, high = int(routes[0]), int(routes[-1])
             cells = _cells(batch, how.schema)
             segments.append(Segment(name, start, stop, partition, low, high, batch.num_rows, cells))
@@ -204,17 +204,18 @@ def _cut(table: pa.Table, schema: Schema, in_all: int) -> Iterator[tuple[str, U6
         order = order[np.argsort(codes[order], kind="stable")]
         partitions, bounds = vocabulary.to_pylist(), [0, *np.cumsum(np.bincount(codes)).tolist()]
     (whole,) = table.combine_chunks().to_batches()
-    cells, spelled = _cells(whole, schema), keys.keyed_schema(schema)
-    is_coded = whole.schema != spelled
+    cells, segments = _cells(whole, schema), []
     finest = _merge_shift(_chunk_shift(in_all, _usual_rows(table.num_rows, cells)))
     for partition, (start, stop) in zip(partitions, pairwise(bounds), strict=True):
         rows = order[start:stop]
         routes = route[rows]
         bits = (len(rows) * cells // (table.num_rows * _SEGMENT_CELLS)).bit_length()
         shift = max(int(routes[-1] - routes[0]).bit_length() - bits, finest)
-        for piece in _by_prefix(routes, shift):
-            segment = whole.take(rows[piece])
-            yield partition, routes[piece], segment.cast(spelled) if is_coded else segment
+        segments += [(partition, routes[at], rows[at]) for at in _by_prefix(routes, shift)]
+    # Each segment has its own copy of a column's dictionary.
+    whole = packed.spelled(whole, most_words=table.num_rows // (2 * len(segments)))
+    for partition, routes, rows in segments:
+        yield partition, routes, whole.take(rows)
 
 
 def _by_prefix(routes: np.ndarray, shift: int) -> list[slice]:
@@ -228,9 +229,7 @@ def _cells(rows: pa.RecordBatch, schema: Schema) -> int:
     return int(rows.num_rows * len(schema.columns) + entries)
 
 
-def _read(
-    segments: Sequence[Segment], schema: Schema, store: Folder
-) -> Iterator[tuple[Segment, pa.RecordBatch]]:
+def _read(segments: Sequence[Segment], store: Folder) -> Iterator[tuple[Segment, pa.Table]]:
     """Read the segments, fetching those that lie side by side in one request."""
     stretches: list[list[Segment]] = []
     for segment in sorted(segments, key=lambda segment: (segment.file, segment.start)):
@@ -238,13 +237,12 @@ def _read(
         if not last or (last.file, last.stop) != (segment.file, segment.start):
             stretches.append([])
         stretches[-1].append(segment)
-    arrow_schema = keys.keyed_schema(schema)
     for stretch in stretches:
         first = stretch[0].start
         content = pa.py_buffer(store.read_part(stretch[0].file, first, stretch[-1].stop))
         for segment in stretch:
-            message = content[segment.start - first : segment.stop - first]
-            yield segment, pa.ipc.read_record_batch(message, arrow_schema)
+            stream = content[segment.start - first : segment.stop - first]
+            yield segment, pa.ipc.open_stream(stream).read_all()
 
 
 def _usual_rows(rows: int, cells: int) -> int:
@@ -300,8 +298,7 @@ def too_wide(segments: Sequence[Segment]) -> tuple[list[Segment], list[list[Segm
 
 
 def narrow(group: list[Segment], how: Spill) -> list[Segment]:
-    batches = [batch for _, batch in _read(group, how.schema, how.store)]
-    return write_run(pa.Table.from_batches(batches), how)
+    return write_run(packed.joined([rows for _, rows in _read(group, how.store)]), how)
 
 
 def plan(segments: Sequence[Segment]) -> list[Bucket]:
@@ -322,21 +319,21 @@ def merge_each(buckets: list[Bucket], how: Spill) -> list[ChunkRef]:
     return [ref for refs in in_threads(merge_one, buckets, how.threads) for ref in refs]
 
 
-def _rows_of(bucket: Bucket, schema: Schema, store: Folder) -> pa.Table:
-    batches = []
-    for segment, batch in _read(bucket.segments, schema, store):
+def _rows_of(bucket: Bucket, store: Folder) -> pa.Table:
+    tables = []
+    for segment, rows in _read(bucket.segments, store):
         if len(_prefixes(segment, bucket.shift)) > 1:
-            prefixes = batch["route"].to_numpy() >> np.uint64(_merge_shift(bucket.shift))
+            prefixes = rows["route"].to_numpy() >> np.uint64(_merge_shift(bucket.shift))
             start, stop = prefixes.searchsorted(np.array([0, 1], np.uint64) + bucket.prefix)
-            batches.append(batch[start:stop])
+            tables.append(rows[start:stop])
         else:
-            batches.append(batch)
-    return pa.Table.from_batches(batches).combine_chunks()
+            tables.append(rows)
+    return packed.joined(tables)
 
 
 def merge(bucket: Bucket, schema: Schema, store: Folder) -> list[ChunkRef]:
     """Write a chunk for each prefix, or several if equal keys or a large group have swollen it."""
-    table = _rows_of(bucket, schema, store)
+    table = _rows_of(bucket, store)
     order = keys.canonical_order(table, schema)
     refs = []
     for piece in _by_prefix(table["route"].to_numpy()[order], bucket.shift) if order.size else ():

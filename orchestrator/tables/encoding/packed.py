@@ -18,24 +18,40 @@ def sparse_names(schema: Schema) -> list[str]:
     return [sparse.COLUMN] if schema.sparse else []
 
 
-def fields(schema: Schema) -> list[tuple[str, pa.DataType]]:
-    width = 4 * len(number_positions(schema))
-    texts = [(str(at), pa.large_string()) for at, c in enumerate(schema.columns) if c.is_text]
-    numbers = [(_NUMBERS, pa.binary(width))] if width else []
-    return numbers + texts + [(name, pa.large_binary()) for name in sparse_names(schema)]
-
-
 def pack(table: pa.Table, schema: Schema) -> pa.Table:
-    columns = {}
-    for name, type in fields(schema):
-        if name == _NUMBERS:
-            rows = table.select(number_positions(schema)).to_tensor(null_to_nan=True)
-            content = pa.py_buffer(rows)
-            columns[name] = pa.Array.from_buffers(type, table.num_rows, [None, content])
-        else:  # coded text stays so
-            is_coded = pa.types.is_dictionary(table[name].type)
-            columns[name] = table[name] if is_coded else table[name].cast(type)
+    """Pack encoded rows. Coded text stays so."""
+    columns, numeric = {}, number_positions(schema)
+    if numeric:
+        content = pa.py_buffer(table.select(numeric).to_tensor(null_to_nan=True))
+        type = pa.binary(4 * len(numeric))
+        columns[_NUMBERS] = pa.Array.from_buffers(type, table.num_rows, [None, content])
+    for name in (str(at) for at, column in enumerate(schema.columns) if column.is_text):
+        is_coded = pa.types.is_dictionary(table[name].type)
+        columns[name] = table[name] if is_coded else table[name].cast(pa.large_string())
+    columns |= {name: table[name].cast(pa.large_binary()) for name in sparse_names(schema)}
     return pa.table(columns)
+
+
+def joined(tables: list[pa.Table]) -> pa.Table:
+    """Return all the rows in one chunk. Text stays coded if it is so in each table."""
+    fields = zip(*(table.schema for table in tables), strict=True)
+    common = pa.schema(
+        first if all(map(first.equals, others)) else first.with_type(pa.large_string())
+        for first, *others in fields
+    )
+    alike = (table if table.schema == common else table.cast(common) for table in tables)
+    return pa.concat_tables(alike).combine_chunks()
+
+
+def spelled(rows: pa.RecordBatch, most_words: int) -> pa.RecordBatch:
+    """Return the rows with plain text in each column whose dictionary has more words."""
+    columns = [
+        column.dictionary_decode()
+        if pa.types.is_dictionary(column.type) and len(column.dictionary) > most_words
+        else column
+        for column in rows.columns
+    ]
+    return pa.record_batch(columns, rows.schema.names)
 
 
 def numbers_of(table: pa.Table) -> F32:
@@ -51,4 +67,6 @@ def numbers_of(table: pa.Table) -> F32:
 def unpack(table: pa.Table, schema: Schema) -> pa.Table:
     numbers = dict(zip(map(str, number_positions(schema)), numbers_of(table).T, strict=True))
     names = [*map(str, range(len(schema.columns))), *sparse_names(schema)]
-    return pa.table({name: numbers[name] if name in numbers else table[name] for name in names})
+    (rows,) = table.combine_chunks().to_batches()
+    rows = spelled(rows, -1)
+    return pa.table({name: numbers[name] if name in numbers else rows[name] for name in names})
