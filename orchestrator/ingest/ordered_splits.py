@@ -1,13 +1,12 @@
 """Splitting rows by the order of a column: at a given value, or into forward folds."""
 
 from contextlib import suppress
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator.cluster.cluster import Cluster
 from orchestrator.errors import InputError, quoted
 from orchestrator.exact import hashing
 from orchestrator.exact.arrays import I64, Mask
@@ -18,6 +17,9 @@ from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.folder import Folder
 from orchestrator.tables.encoding.filters import meets
 from orchestrator.tables.values import cells
+
+if TYPE_CHECKING:  # `rows` needs no Dask
+    from orchestrator.cluster.cluster import Cluster
 
 _SAMPLED_ROWS = 2**18
 
@@ -54,7 +56,7 @@ def _sample_column(
 
 
 def ordered_values(
-    cluster: Cluster, store: Folder, dataset: Dataset, name: str, with_zone: bool
+    cluster: "Cluster", store: Folder, dataset: Dataset, name: str, with_zone: bool
 ) -> tuple[pa.Array, I64]:
     """Return a sample's distinct values in order, spelled as split points, and the rows of each."""
     schema = dataset.table_schema

@@ -1,6 +1,6 @@
 """Listing a source's parts, and surveying them on the cluster for the kind of each column."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
@@ -107,8 +107,12 @@ def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
         if result.rows:
             pieces.append((result.pieces[0], table))
         rows += result.rows
-    columns = Columns(surveys, cluster.starmap) if isinstance(frame, Computed) else Columns(surveys)
+    columns = Columns(surveys, cluster.starmap if isinstance(frame, Computed) else _starmap_here)
     return Surveyed(name, columns, pieces, [rows], _sizes(surveys))
+
+
+def _starmap_here(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> Iterator[Any]:
+    return in_threads(lambda arguments: function(*arguments), calls, _DRIVER_THREADS)
 
 
 def _survey_block(name: str, table: pa.Table, source: Source) -> Survey:
@@ -139,7 +143,7 @@ def within_reach(
 
 def _with_only(table: pa.Table, names: list[str]) -> pa.Table:
     wanted = {name.casefold() for name in names}
-    return table.select([name for name in table.column_names if name.casefold() in wanted])
+    return table.select([at for at, n in enumerate(table.schema.names) if n.casefold() in wanted])
 
 
 def compute_together(

@@ -1,5 +1,7 @@
 """The sort through the store, with chunks small enough that a small table needs many."""
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -59,6 +61,23 @@ def test_chunks_do_not_depend_on_order_or_pieces(roles, sort):
     assert len(chunks) >= 3
     labels = np.concatenate([chunk.others[schema.position("label")] for chunk in chunks.values()])
     assert sorted(labels) == sorted(frame["value"].astype(np.float32))
+
+
+def test_text_is_stored_alike_whether_its_runs_code_or_spell_it(sort):
+    words = np.random.default_rng(0).choice(np.array(["b", "a", "é", None]), 900)
+    words[::3] = [f"rare {at % 200}" for at in range(300)]  # the first of three pieces is spelled
+    frame = table(900).assign(shop=words)
+    frame = pd.concat([frame, frame[:90]])  # copies tie, and are ordered by their content
+    chunks, schema = sort(frame, 3)
+    assert list(chunks) == list(sort(frame, 3, narrowings=2)[0]) == list(sort(frame, 16)[0])
+    at, label = schema.text_position("shop"), schema.position("label")
+    stored = Counter(
+        (value, chunk.vocabularies[at][code].as_py() if code >= 0 else "")
+        for chunk in chunks.values()
+        for value, code in zip(chunk.others[label], chunk.codes(at), strict=True)
+    )
+    given = zip(frame["value"].to_numpy(np.float32), frame["shop"].fillna(""), strict=True)
+    assert stored == Counter(given)
 
 
 @pytest.mark.thorough

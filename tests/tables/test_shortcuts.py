@@ -17,7 +17,7 @@ from orchestrator.tables.quality import findings
 from orchestrator.tables.readers import frames
 from orchestrator.tables.readers.formats import read
 from orchestrator.tables.surveying import counting
-from orchestrator.tables.values import cells, dates, numerals
+from orchestrator.tables.values import cells, dates, numerals, texts
 from orchestrator.tables.values.categories import factorise, recode
 from tests.tables.pipeline import Surveyed, encoded, write
 
@@ -72,10 +72,11 @@ def test_plain_numbers_are_tallied_as_any_text_is():
         for last in [None, *ODD]:
             for reading in READINGS[:3]:
                 given = column(spelling, 100, last)
-                quick = counting.tally_of_numbers(given, reading, str)
+                parsed = counting.numbers_in(given, reading)
+                quick = parsed and counting.tally_of_numbers(given, parsed, reading, str)
                 if quick:
                     general = counting.tally_of_each(*counted(given), reading, str)
-                    assert decisive(quick.tally) == decisive(general), (spelling, last, reading)
+                    assert decisive(quick[0]) == decisive(general), (spelling, last, reading)
                     taken += 1
     assert taken > 100
 
@@ -187,6 +188,14 @@ def test_categories_are_encoded_by_their_distinct_cells(coded):
     codes, vocabulary = factorise(values)
     assert (codes[:4].tolist(), vocabulary.to_pylist()) == ([0, -1, 1, -1], ["b", "\u00e9"])
     np.testing.assert_array_equal(recode(values, text(["\u00e9"]))[:3], [np.nan, np.nan, 0])
+
+
+@pytest.mark.parametrize("codes", [[], [None], [127, 3, None, 3], [1, 0], [*range(128), None]])
+def test_only_the_used_entries_of_a_dictionary_are_distinct_cells(codes):
+    given = pa.DictionaryArray.from_arrays(pa.array(codes, pa.int8()), text(map(str, range(128))))
+    distinct, places = texts.distinct_cells(given)
+    assert len(distinct) == len(set(codes))
+    assert distinct.take(places).to_pylist() == given.to_pylist()
 
 
 def test_the_first_bad_row_is_named_though_cells_repeat():

@@ -18,7 +18,7 @@ from orchestrator.tables.encoding.checks import LabelRule, located
 from orchestrator.tables.encoding.filters import RowFilter
 from orchestrator.tables.encoding.packed import sparse_names
 from orchestrator.tables.encoding.roles import ListFeatures, lists_to_read
-from orchestrator.tables.readers.parts import Batch
+from orchestrator.tables.readers.parts import Batch, parsed_name
 from orchestrator.tables.surveying.columns import Columns
 from orchestrator.tables.types.recorded import Known, position_order, types_of
 from orchestrator.tables.types.rules import TypeRule, rules_for
@@ -149,10 +149,35 @@ class Encoder:
         own = (lists.position_name(n, at) for n, f in self.listed.items() for at in range(f.length))
         return [*dict.fromkeys([*self._stored, *own])]
 
+    def _stored_in(self, batch: Batch) -> pa.Table:
+        """Select the columns. For a feature's text, take what the survey parsed, if that suits."""
+        if not (batch.part.kept and batch.part.is_untyped):
+            return batch.table.select(self._stored)
+        types = dict(zip(batch.table.column_names, batch.table.schema.types, strict=True))
+        parsed = {
+            name: parsed_name(name)
+            for name, is_text in self._as_surveyed.items()
+            if parsed_name(name) in types
+            if pa.types.is_dictionary(types[parsed_name(name)]) == is_text
+        }
+        chosen = batch.table.select([parsed.get(name, name) for name in self._stored])
+        return chosen.rename_columns(self._stored)
+
+    @cached_property
+    def _as_surveyed(self) -> dict[str, bool]:
+        """The features that are only read as the survey reads them, and whether each is text."""
+        others = {*self.row_filter.names, *(c.name for c in self.columns if c.role != "feature")}
+        return {
+            column.name: column.is_text
+            for column, rule in zip(self.columns, self.rules, strict=True)
+            if column.name not in others and not rule.type.spelling
+            if column.is_text or column.kind == rule.type.holds == "number"
+        }
+
     def spread(self, batch: Batch) -> pa.Table:
         """Return the batch's columns, with one for each feature that is a position in a list."""
         if batch.table.num_rows:
-            table = batch.table.select(self._stored)
+            table = self._stored_in(batch)
         else:  # a file without rows need not have the columns
             table = pa.table(dict.fromkeys(self._stored, pa.nulls(0)))
         if not self.listed and not self.schema.vector:

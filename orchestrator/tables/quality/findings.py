@@ -28,7 +28,8 @@ from orchestrator.tables.values.distinct import Common, Distinct, count_numbers,
 Report = tuple[list[str], list[Finding]]
 
 _MAX_BIN = GENERAL["max_bin"].default
-_PLACEHOLDERS = {0, -1, -9, -99, -999, -9999, np.inf}
+_PLACEHOLDERS = [0, -1, -9, -99, -999, -9999, np.inf]
+_HEAD = 100
 _NARROW = 0.01
 """Fractions have a large offset if their range is at most this share of their size."""
 _LARGE = 2**20
@@ -65,12 +66,10 @@ class _Observed:
         if self.column.is_text:
             self._count(identifiers.distinct_text(values))
             return
-        numbers = values.cast(pa.int64()) if pa.types.is_timestamp(values.type) else values
-        if pa.types.is_floating(values.type) and not self.is_plain:
-            self._measure(numbers[:100].to_numpy(zero_copy_only=False).astype(np.float64))
         if self.is_plain:
             self._count(None)
             return
+        numbers = values.cast(pa.int64()) if pa.types.is_timestamp(values.type) else values
         small = count_small(numbers)
         if small is None:
             self._take(*count_numbers(numbers))
@@ -91,18 +90,17 @@ class _Observed:
 
     def _take(self, distinct: Array, counts: I64) -> None:
         floats = distinct.astype(np.float64)
-        self._measure(floats)
+        self.widen(*_extents(floats[None])[0])
         at_risk = (np.abs(floats) >= _EXACT_IN_FLOAT32) | (np.floor(floats) < floats)
         common = Common.of(floats[at_risk], counts[at_risk]) if at_risk.any() else None
         self._count(Distinct.of_numbers(distinct, counts), common)
 
-    def _measure(self, numbers: F64) -> None:
-        self.whole = self.whole and not (np.floor(numbers) < numbers).any()
-        low, high = _range(numbers)
-        while not _PLACEHOLDERS.isdisjoint((low, high)) and low <= high:
-            numbers = numbers[numbers != (low if low in _PLACEHOLDERS else high)]
-            low, high = _range(numbers)
-        self.low, self.high = min(self.low, low), max(self.high, high)
+    def widen(self, low: float, high: float, whole: bool) -> None:
+        self.low, self.high, self.whole = (
+            min(self.low, low),
+            max(self.high, high),
+            self.whole & whole,
+        )
 
     def _count(self, more: Distinct | None, common: Common | None = None) -> None:
         if self.is_plain:
@@ -113,8 +111,7 @@ class _Observed:
 
     def add(self, other: "_Observed") -> None:
         self.rows += other.rows
-        self.whole &= other.whole
-        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+        self.widen(other.low, other.high, other.whole)
         self._count(other.distinct, other.common)
         if other.small is not None:
             self._add_small(other.small)
@@ -196,8 +193,23 @@ class _Observed:
         )
 
 
-def _range(numbers: F64) -> tuple[float, float]:
-    return np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
+def _extents(columns: F64) -> list[tuple[float, float, bool]]:
+    """Return each column's range without placeholders, and whether its numbers are whole."""
+    counted = ~np.isin(columns, _PLACEHOLDERS)
+    low = np.fmin.reduce(columns, 1, initial=np.inf, where=counted)
+    high = np.fmax.reduce(columns, 1, initial=-np.inf, where=counted)
+    whole = ~(np.floor(columns) < columns).any(1)
+    return list(zip(low.tolist(), high.tolist(), whole.tolist(), strict=True))
+
+
+def _extents_of_heads(exact: Mapping[int, pa.Array]) -> dict[int, tuple[float, float, bool]]:
+    """Measure the first rows of all floats at once. They show most columns to be plain."""
+    floats = {at: values for at, values in exact.items() if pa.types.is_floating(values.type)}
+    if not floats:
+        return {}
+    heads = pa.record_batch([*floats.values()], [*map(str, floats)])[:_HEAD]
+    columns = heads.to_tensor(null_to_nan=True).to_numpy().T.astype(np.float64)
+    return dict(zip(floats, _extents(columns), strict=True))
 
 
 @dataclass
@@ -208,17 +220,24 @@ class Quality:
 
     def observe(self, encoder: Encoder, encoded: pa.Table, exact: Mapping[int, pa.Array]) -> None:
         """Take in `encoded` rows, whose numbers and times were `exact` before they were rounded."""
+        if not encoded.num_rows:
+            return
+        extents = _extents_of_heads(exact)
         for at, column in enumerate(encoder.columns):
-            if column.role in ("feature", "label") and encoded.num_rows:
+            if column.role in ("feature", "label"):
                 if at not in self.columns:
                     type = encoder.types.get(column.name)
                     self.columns[at] = _Observed(column, bool(type and type.holds == "duration"))
+                if at in extents:
+                    self.columns[at].widen(*extents[at])
                 values = joined(encoded[at]) if column.is_text else exact[at]
                 self.columns[at].observe(values)
 
     def add(self, other: "Quality") -> None:
         for at, found in other.columns.items():
-            self.columns.setdefault(at, _Observed(found.column, found.is_duration)).add(found)
+            if at not in self.columns:
+                self.columns[at] = _Observed(found.column, found.is_duration)
+            self.columns[at].add(found)
 
     def report(self, max_bin: int = _MAX_BIN) -> Report:
         """Return the warnings for a run with this `max_bin`, and the findings for any run."""

@@ -6,7 +6,7 @@ filtered out, and a file's dropped columns, so it must never reach a store.
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,14 @@ from pathlib import Path
 import pyarrow as pa
 
 from orchestrator.errors import DamagedError, StoreError
-from orchestrator.tables.readers.parts import Batch, Part, Shelf, explaining_failure, with_nulls
+from orchestrator.tables.readers.parts import (
+    Batch,
+    Part,
+    Shelf,
+    explaining_failure,
+    parsed_name,
+    with_nulls,
+)
 from orchestrator.tables.scratch import scratch_folder
 
 _TEXT = ("csv", "jsonl", "libsvm")
@@ -24,6 +31,7 @@ _MOST_FILES = 64
 """More files than this keep all workers busy as they are."""
 _LEAST_BYTES = 2**20
 """A smaller file is parsed again as fast as it is fetched."""
+_WRITTEN_AT_ONCE = 2**18
 _SHARE_OF_ROOM = 1 / 8
 """Of the temporary folder's free space, which may be memory, or be needed for the sort."""
 
@@ -52,18 +60,32 @@ def shelved(parts: list[Part]) -> Iterator[list[Part]]:
         yield [replace(part, shelf=shelf) if part.format in _TEXT else part for part in parts]
 
 
-def keep(batch: Batch) -> Part:
-    """Return the piece that holds the batch, which is its whole part unless it could be kept."""
+def keep(batch: Batch, parsed: Mapping[str, pa.Array] | None = None) -> Part:
+    """Return the piece that holds the batch, which is its whole part unless it could be kept.
+
+    The columns that the survey has `parsed` are kept beside their text, for the encoder.
+    """
     part, table = batch.part, batch.padded or batch.table
     if not part.shelf or (not batch.first_row and table.get_total_buffer_size() < _LEAST_BYTES):
         return part
+    if parsed and not batch.padded:
+        names = [*table.column_names, *map(parsed_name, parsed)]
+        table = pa.table([*table.columns, *parsed.values()], names)
     path = os.path.join(part.shelf.folder, f"{part.number}-{batch.first_row}-{table.num_rows}")
     with suppress(OSError):
-        if shutil.disk_usage(part.shelf.folder).free - table.nbytes >= part.shelf.least_free:
-            with open(path, "wb") as file, pa.ipc.new_stream(file, table.schema) as writer:
-                writer.write_table(table)
+        size = _write(table, pa.MockOutputStream())
+        if shutil.disk_usage(part.shelf.folder).free - size >= part.shelf.least_free:
+            _write(table, pa.output_stream(path, None, _WRITTEN_AT_ONCE))
             return replace(part, first_row=batch.first_row, kept=path)
     return part
+
+
+def _write(table: pa.Table, file: pa.NativeFile) -> int:
+    """Write the table and close the file. Return its size."""
+    with file:
+        with pa.ipc.new_stream(file, table.schema) as writer:
+            writer.write_table(table)
+        return int(file.tell())
 
 
 def pieces_of(part: Part, pieces: list[Part]) -> list[Part]:

@@ -261,6 +261,11 @@ class Batch:
     """Delimited cells before they were trimmed, if they are carried."""
 
 
+def parsed_name(name: str) -> str:
+    """Return the name of the numbers or codes that a kept batch has beside a column's text."""
+    return f" {name}\0parsed"
+
+
 class Description(NamedTuple):
     """The columns, rows and pieces of a file, as its metadata gives them."""
 

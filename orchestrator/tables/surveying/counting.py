@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import partial, reduce
 from itertools import filterfalse
 from operator import or_
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -130,23 +129,24 @@ def tally_of_each(
     return tally
 
 
-class Numbers(NamedTuple):
-    tally: Tally
-    parsed: pa.Array
-    distinct: pa.Array
-    """The distinct cells, or the first of them if some are fractions."""
-
-
-def tally_of_numbers(text: pa.Array, reading: Reading, place: Place) -> Numbers | None:
-    """Tally cleaned cells in a few calls, if all are plain numbers.
-
-    Either the distinct ones must be few, or the first must show all that a decision can use.
-    """
+def numbers_in(text: pa.Array, reading: Reading) -> pa.Array | None:
+    """Parse cleaned cells, if some are plain numbers and the rest are missing."""
     if not _FITS_NO_NUMBER.search(reading.date_format or "/"):
         return None
-    parsed = numerals.plain(cells.without_usually_missing(text), reading)
-    if parsed is None or parsed.null_count == len(parsed):
+    head = text[: texts.HEAD]
+    if texts.has_letters(head) and cells.plain_numbers(head, reading) is None:
         return None
+    parsed = numerals.plain(cells.without_usually_missing(text), reading)
+    return None if parsed is None or parsed.null_count == len(parsed) else parsed
+
+
+def tally_of_numbers(
+    text: pa.Array, parsed: pa.Array, reading: Reading, place: Place
+) -> tuple[Tally, pa.Array] | None:
+    """Tally plain numbers in a few calls, and return the distinct cells that were looked at.
+
+    Either those must be few, or the first must show all that a decision can use.
+    """
     for some in (text[: texts.HEAD], text) if pa.types.is_floating(parsed.type) else (text,):
         distinct = pc.unique(some)
         if len(distinct) > _SHORT_LIST:
@@ -156,7 +156,7 @@ def tally_of_numbers(text: pa.Array, reading: Reading, place: Place) -> Numbers 
         if has_one_mark and "fraction" in tally.traits and not tally.has_few:
             break
     tally.counts["number"] = len(parsed) - parsed.null_count
-    return Numbers(tally, parsed, distinct)
+    return tally, distinct
 
 
 def _tally_of_list(distinct: pa.Array, reading: Reading, place: Place) -> Tally:

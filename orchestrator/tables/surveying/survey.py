@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,7 +18,7 @@ from orchestrator.tables.readers.frames import DASK_FRAME
 from orchestrator.tables.readers.kept import keep, pieces_of
 from orchestrator.tables.readers.parts import Batch, Part, in_other_case
 from orchestrator.tables.readers.threads import in_threads
-from orchestrator.tables.surveying.counting import tally_of, tally_of_numbers
+from orchestrator.tables.surveying.counting import numbers_in, tally_of, tally_of_numbers
 from orchestrator.tables.surveying.indexes import SavedIndexes
 from orchestrator.tables.surveying.tally import Tally
 from orchestrator.tables.surveying.totals import Cells, Excerpt, Totals, cells_of, grand_total
@@ -109,12 +110,12 @@ def survey_each(parts: Sequence[Part], reading: Reading) -> list[Survey]:
 def _looks(batches: Iterator[Batch], reading: Reading, threads: int) -> Iterator[_Look]:
     def look_at(run: list[Batch]) -> list[_Look]:
         whole, looks, start = joining.joined(run), [], 0
-        seen, summed = _look(whole, reading, Totals(whole.part, reading))
+        seen, summed, parsed = _look(whole, reading, Totals(whole.part, reading))
         for batch in run:
             rows = slice(start, start + batch.table.num_rows)
             own = {name: Cells._make(each[rows] for each in summed[name]) for name in summed}
             seen = {name: Evidence() for name in seen} if start else seen
-            looks.append(_Look(batch, seen, own, keep(batch)))
+            looks.append(_Look(batch, seen, own, keep(batch, parsed if len(run) == 1 else None)))
             start = rows.stop
         return looks
 
@@ -204,18 +205,23 @@ def refuse_grand_total(surveys: Sequence[Survey]) -> None:
 
 def _look(
     batch: Batch, reading: Reading, totals: Totals
-) -> tuple[dict[str, Evidence], dict[str, Cells]]:
-    """Return what a batch shows, and its cells for `totals`. Threads may call this in any order."""
-    table, seen, summed = batch.table, {}, {}
+) -> tuple[dict[str, Evidence], dict[str, Cells], dict[str, pa.Array]]:
+    """Return what a batch shows, its cells for `totals`, and the columns that were parsed.
+
+    Threads may call this in any order.
+    """
+    table, seen, summed, parsed = batch.table, {}, {}, {}
     if sparse.width_of(table.schema) is not None:
         table = table.drop_columns(sparse.COLUMN)
     if batch.part.is_untyped:
         wanted = totals.wanted(batch)
         for name in table.column_names:
-            seen[name], numbers = _evidence_of_text(batch, name, reading)
+            seen[name], values = _evidence_of_text(batch, name, reading)
+            if values is not None:
+                parsed[name] = values
             if name in wanted:
-                summed[name] = cells_of(table[name], reading, numbers)
-        return seen, summed
+                summed[name] = cells_of(table[name], reading, values)
+        return seen, summed, parsed
     columns = zip(table.column_names, table.columns, strict=True)
     types = {name: c.type if c.null_count < len(c) else pa.null() for name, c in columns}
     seen = _evidence_of_types(types, batch.part)
@@ -224,7 +230,7 @@ def _look(
             seen[name].length = first_length(batch, name)
         elif batch.part.location == DASK_FRAME and pa.types.is_large_string(type):
             seen[name].printed = bool(_PRINTED.match(pc.first(table[name]).as_py()))
-    return seen, summed
+    return seen, summed, parsed
 
 
 def _add_batch(found: Survey, batch: Batch, reading: Reading, seen: dict[str, Evidence]) -> None:
@@ -257,8 +263,9 @@ def _add_spark_names(found: Survey, table: pa.Table | None) -> None:
 
 
 def _evidence_of_types(types: dict[str, pa.DataType], part: Part) -> dict[str, Evidence]:
+    place = part.name
     return {
-        name: Evidence({} if pa.types.is_null(type) else {type: part.name})
+        name: Evidence({} if pa.types.is_null(type) else {type: place})
         for name, type in types.items()
     }
 
@@ -266,18 +273,21 @@ def _evidence_of_types(types: dict[str, pa.DataType], part: Part) -> dict[str, E
 def _evidence_of_text(
     batch: Batch, name: str, reading: Reading, times: int = 1
 ) -> tuple[Evidence, pa.Array | None]:
-    """Return what a column's text shows, and its numbers if they were parsed on the way."""
+    """Return what a column's text shows, and any numbers or codes that were found on the way."""
     text = cells.clean(batch.table[name], reading)
 
     def place(cell: pa.Scalar) -> str:
         return batch.part.place(batch.first_row + pc.index(text, cell).as_py())
 
-    numbers = tally_of_numbers(text, reading, place) if times == 1 else None
+    parsed = numbers_in(text, reading) if times == 1 else None
+    numbers = None if parsed is None else tally_of_numbers(text, parsed, reading, place)
     if numbers:
-        tally, parsed, distinct = numbers
+        tally, distinct = numbers
     else:
-        distinct, counts = pc.value_counts(text).flatten()
-        tally, parsed = tally_of(distinct, times * counts.to_numpy(), reading, place), None
+        distinct, places = texts.distinct_cells(text)
+        tally = tally_of(distinct, times * np.bincount(places.to_numpy()), reading, place)
+        if parsed is None and 2 * len(distinct) <= len(text):
+            parsed = pa.DictionaryArray.from_arrays(places, distinct, safe=False)
     whole = "fraction" not in tally.traits
     if whole and (reading.symbols or set(tally.counts) - {"number"}):
         present = cells.without_usually_missing(distinct)

@@ -124,9 +124,10 @@ def _joined(parts: Sequence[Cells]) -> Cells:
     return parts[0] if len(parts) == 1 else Cells(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _finite(numbers: F64) -> F64:
-    finite = np.isfinite(numbers)
-    return numbers if finite.all() else np.where(finite, numbers, 0)
+def _finite(*parts: F64) -> F64:
+    values = np.concatenate(parts)
+    values[np.flatnonzero(~np.isfinite(values))] = 0
+    return values
 
 
 def _totals(in_parts: list[list[Cells]], threads: int = 1) -> list[tuple[int, int]]:
@@ -136,7 +137,7 @@ def _totals(in_parts: list[list[Cells]], threads: int = 1) -> list[tuple[int, in
         if all(np.isnan(part.numbers).all() for part in parts):
             return {}
         with np.errstate(all="ignore"):
-            return _sums(np.concatenate([part.numbers for part in parts]))
+            return _sums(_finite(*(part.numbers for part in parts)))
 
     evidence: dict[tuple[int, int], list[float]] = {}
     is_large = any(len(parts) > 1 for parts in in_parts)
@@ -161,29 +162,32 @@ def _outermost(names: list[str]) -> list[str]:
 
 
 def cells_of(column: pa.ChunkedArray, reading: Reading, parsed: pa.Array | None = None) -> Cells:
-    """`parsed` are the plain numbers of a column of text, if they are known."""
+    """`parsed` are the plain numbers or the codes of a column of text, if they are known."""
     array, types = joined(column), pa.types
     if types.is_dictionary(array.type) and array.type.value_type in _TEXT:
         array = array.dictionary.cast(pa.large_string()).take(array.indices)
     if array.type in _TEXT:
-        return _cells_of_text(array.cast(pa.large_string()), reading, parsed)
+        return _cells_of_text(
+            array.cast(pa.large_string()), reading, None if reading.missing else parsed
+        )
     if kind_of(array.type) == "number" and not types.is_duration(array.type):
         numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         return Cells(numbers, np.isnan(numbers), np.zeros(len(array), np.bool_))
     empty = mask_of(array.is_null(nan_is_null=True))
-    return Cells(np.full(len(array), np.nan), empty, np.zeros(len(array), np.bool_))
+    return Cells(np.broadcast_to(np.nan, len(array)), empty, np.zeros(len(array), np.bool_))
 
 
 def _cells_of_text(text: pa.Array, reading: Reading, parsed: pa.Array | None) -> Cells:
-    empty = ~mask_of(pc.invert(texts.are_empty(text)))
+    empty = texts.are_empty(text)
+    is_coded = parsed is not None and pa.types.is_dictionary(parsed.type)
     head = text[: 4 * texts.HEAD].drop_null()
     head = (head if len(head) >= 50 else text.drop_null())[:50]
     letter = "a-zA-Z" if texts.is_ascii(head) else r"\pL"  # which is slow to compile
     if not matching(head, rf"^[^{letter}]*\d[^{letter}]*$").any():
-        distinct, places = texts.distinct_cells(text)
-        called_total = matching(distinct, TOTAL)[places.to_numpy()]
-        return Cells(np.full(len(text), np.nan), empty, called_total)
-    if parsed is None or reading.missing or pc.starts_with(text, "+").true_count:
+        distinct, places = texts.distinct_cells(parsed if is_coded else text)
+        called_total = matching(distinct.cast(text.type), TOTAL).take(places.to_numpy())
+        return Cells(np.broadcast_to(np.nan, len(text)), empty, called_total)
+    if parsed is None or is_coded or pc.starts_with(text, "+").true_count:
         parsed = _numbers(text, reading.decimal)
     numbers = parsed.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     called_total = np.zeros(len(text), np.bool_)
@@ -208,13 +212,14 @@ def _numbers(text: pa.Array, decimal: str | None) -> pa.Array:
     return pc.if_else(is_number, text, None).cast(pa.float64())
 
 
-def _sums(numbers: F64) -> dict[tuple[int, int], float]:
+def _sums(values: F64) -> dict[tuple[int, int], float]:
     """Return the evidence for each row that is the sum of the others before some end."""
-    values = _finite(numbers)
-    sizes, running, count = np.abs(values), values.cumsum(), len(values)
-    excess = running / values
+    excess, count = values.cumsum(), len(values)
+    whole = excess[-1]
+    excess /= values
     excess -= 2
     adds_up = np.abs(excess, out=excess) < _TOLERANCE
+    sizes = np.abs(values, out=excess)
     # A sum of mixed signs meets a cell now and then, and in a series that doubles it always does.
     spans = {
         (row, row + 1)
@@ -223,7 +228,7 @@ def _sums(numbers: F64) -> dict[tuple[int, int], float]:
     }
     for row in (0, int(sizes.argmax()), count - 1):
         doubles = row > 0 and adds_up[row - 1]
-        if abs(running[-1] - 2 * values[row]) < _TOLERANCE * sizes[row] and not doubles:
+        if abs(whole - 2 * values[row]) < _TOLERANCE * sizes[row] and not doubles:
             spans.add((row, count))
     return {(row, end): _digits(values[:end], row) for row, end in spans}
 

@@ -1,6 +1,7 @@
 """Cleaning and parsing one column's values into their canonical form: float32, or text."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Literal
 
@@ -91,9 +92,11 @@ def refuse(bad: Mask, values: pa.Array | F32, problem: str) -> None:
 
 def by_distinct(convert: Callable[[pa.Array], pa.Array], array: pa.Array) -> pa.Array:
     """Convert each distinct cell once. The first bad cell is still the one that is named."""
-    if len(array) <= texts.HEAD or array.null_count == len(array):
-        return convert(array)
-    return _spread(convert, *texts.distinct_cells(array))
+    if len(array) > texts.HEAD and array.null_count < len(array):
+        distinct, places = texts.distinct_cells(array)
+        with suppress(BadCell):
+            return convert(distinct).take(places)
+    return convert(array)
 
 
 def _spread(convert: Callable[[pa.Array], pa.Array], cells: pa.Array, places: pa.Array) -> pa.Array:
@@ -179,7 +182,8 @@ def clean(column: pa.Array | pa.ChunkedArray, reading: Reading, *, exact: bool =
     if kind_of(array.type) == "category":
         text = _decoded(array)
         words = missing_words(reading)
-        return _null_where(text, pc.is_in(text, words) if len(words) > 1 else texts.are_empty(text))
+        is_clean = len(words) == 1 and np.count_nonzero(texts.are_empty(text)) == text.null_count
+        return text if is_clean else _null_where(text, pc.is_in(text, words))
     if kind_of(array.type) == "time" and reading.missing:
         return _null_where(array, pc.is_in(as_text(array), missing_words(reading)))
     return _without_missing_numbers(array, reading)

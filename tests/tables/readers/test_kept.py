@@ -23,6 +23,7 @@ from orchestrator.events import Progress, ignore
 from orchestrator.ingest import sources
 from orchestrator.ingest.sources import parsed_once
 from orchestrator.records.workflow import Data
+from orchestrator.tables.encoding.encoder import Encoder
 from orchestrator.tables.local import LocalSource
 from orchestrator.tables.readers import frames, json_lines, kept, parquet, parts, plain_csv
 from orchestrator.tables.readers.formats import read, read_each
@@ -31,7 +32,7 @@ from orchestrator.tables.readers.parts import Part
 from orchestrator.tables.scratch import scratch_folder
 from orchestrator.tables.surveying.columns import Columns
 from orchestrator.tables.surveying.survey import survey, survey_each
-from tests.tables.pipeline import write
+from tests.tables.pipeline import Surveyed, write
 
 DATA = Data(label="y")
 TEXT = "x,y\n" + "".join(f"{at},{at % 2}\n" for at in range(1000))
@@ -72,6 +73,43 @@ def test_a_key_that_a_kept_batch_lacks_is_null(tmp_path, temporary):
     assert column(source.batches(["x", "z"]), "z") == [None] * 1300 + [2]
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"missing": ["b", 3], "missing_in": "features"},
+        {"categorical": ["count", "mixed", "amount"]},
+        {"filter": [["count", ">", 2], ["word", "!=", "a"]]},
+        {"filter": [["y", "==", 1]], "id": ["long"], "weight": "count"},
+    ],
+)
+def test_what_the_survey_parsed_is_encoded_as_its_text_is(options, tmp_path, temporary):
+    rows = np.arange(400)
+    cells = {
+        "amount": np.where(rows % 7, (rows % 50 / 4).astype(str), "NA"),
+        "count": rows % 5,
+        "long": 2**60 + rows,
+        "word": np.array(["a", "", "b", "e\u0301", "\u00e9", "NA"])[rows % 6],
+        "mixed": np.where(rows < 300, "007", "x"),
+        "grouped": np.where(rows < 300, "1.500", "1.234,5"),
+        "late": np.where(rows < 200, "", "2"),
+        "y": rows % 2,
+    }
+    path = write(tmp_path / "a.csv", pd.DataFrame(cells).to_csv(index=False))
+    options = {"categorical": ["mixed"]} | options
+    source = LocalSource(Data(label="y", path=str(path), **options), None)
+    whole = Surveyed(path, **options)
+    encoder = Encoder.of(whole.schema(), whole.data, source.columns, training=True)
+    batches = list(source.batches(encoder.names))
+    assert {parts.parsed_name("amount"), parts.parsed_name("word")} < {
+        *batches[0].table.schema.names
+    }
+    tables = [encoder.encode(batch)[0] for batch in batches]
+    for at, expected in enumerate(zip(*(t.columns for t, _ in whole.batches()), strict=True)):
+        found = [cell for table in tables for cell in table[at].to_pylist()]
+        assert repr(found) == repr([cell for some in expected for cell in some.to_pylist()])
+
+
 def files_in(folder):
     return [file for file in folder.rglob("*") if file.is_file() and file.stat().st_size]
 
@@ -87,7 +125,7 @@ def test_on_a_full_disk_the_file_is_parsed_again(tmp_path, temporary):
         assert column(read(piece, None, DATA, ["x"]), "x") == NUMBERS
 
 
-@pytest.mark.parametrize(("free", "fits"), [(40_000, False), (400_000, True)])
+@pytest.mark.parametrize(("free", "fits"), [(60_000, False), (400_000, True)])
 def test_a_copy_takes_at_most_an_eighth_of_the_room(tmp_path, temporary, monkeypatch, free, fits):
     taken = []
 
