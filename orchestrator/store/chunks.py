@@ -1,8 +1,7 @@
 """A chunk: rows in canonical order, as a zarr group named by the hash of its decoded content.
 
 zarr encodes and decodes in memory, and the calling thread reads and writes the files through
-`Folder`. So they appear whole and with the store's modes, a zip can be read, and no wait for a
-bucket holds up zarr's one event loop, which all threads share.
+`Folder`. So they appear whole and with the store's modes, and a zip can be read.
 """
 
 import hashlib
@@ -24,6 +23,7 @@ from orchestrator.store import chunk_format
 from orchestrator.store.chunk_format import METADATA, Metadata, block_key
 from orchestrator.store.erased import StillHasErased, refuse_erased, tombstone_of
 from orchestrator.store.folder import Folder
+from orchestrator.store.own_loop import awaited
 from orchestrator.tables.encoding import packed
 from orchestrator.tables.values import sparse
 from orchestrator.tables.values.categories import factorise, utf8_buffers
@@ -232,7 +232,8 @@ def _encode(array: Array, metadata: Metadata) -> bytes:
     from zarr.buffer import cpu
 
     blocks: dict[str, cpu.Buffer] = {}
-    _zarr_array(metadata, blocks).set_basic_selection(..., array, prototype=cpu.buffer_prototype)
+    stored = _zarr_array(metadata, blocks)
+    awaited(lambda: stored.setitem(..., array, prototype=cpu.buffer_prototype))
     return blocks[block_key(metadata)].to_bytes()
 
 
@@ -244,17 +245,17 @@ def _decode(block: bytes, metadata: Metadata) -> Array:
         raise ValueError("foreign size")
     array = _zarr_array(metadata, {block_key(metadata): cpu.Buffer.from_bytes(block)})
     try:
-        return np.asarray(array.get_basic_selection(..., prototype=cpu.buffer_prototype))
+        return np.asarray(awaited(lambda: array.getitem(..., prototype=cpu.buffer_prototype)))
     except RuntimeError as error:
         if "blosc" not in str(error).lower():  # a thread that cannot start is no damage
             raise
         raise ValueError(error) from None
 
 
-def _zarr_array(metadata: Metadata, blocks: dict[str, Any]) -> "zarr.Array[Any]":
+def _zarr_array(metadata: Metadata, blocks: dict[str, Any]) -> "zarr.AsyncArray[Any]":
     """Return an array over `blocks`, whatever the program has set in `zarr.config`."""
     import zarr  # slow to load, and most commands decode no chunk
 
     place = zarr.storage.StorePath(zarr.storage.MemoryStore(blocks))
     config: Any = {"order": "C", "write_empty_chunks": True}
-    return zarr.Array(zarr.AsyncArray(cast(Any, metadata), place, config))
+    return zarr.AsyncArray(cast(Any, metadata), place, config)

@@ -1,3 +1,4 @@
+import asyncio
 import hashlib
 import json
 import multiprocessing
@@ -127,12 +128,16 @@ def test_the_settings_that_a_program_gives_zarr_change_nothing(store, ref, tmp_p
 
 @pytest.mark.contract
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_threads_and_forked_processes_read_after_zarr_has_started_its_event_loop(store, ref):
+def test_threads_coroutines_and_forked_processes_can_read(store, ref):
     def read(_=None):
         assert rows_of(read_chunk(store, ref, SCHEMA)) == ROWS
 
+    async def in_a_loop():
+        read()
+
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(read, range(16)))
+        pool.submit(asyncio.run, in_a_loop()).result()
     child = multiprocessing.get_context("fork").Process(target=read, daemon=True)
     child.start()
     child.join(120)
@@ -236,7 +241,7 @@ def test_a_block_that_blosc_cannot_unpack_is_refused(store):
 def test_a_block_that_unpacks_to_more_than_its_shape_never_reaches_zarr(store, ref, monkeypatch):
     first = min(chunk_of(ROWS).arrays())
     store.write(f"chunks/{ref.id}/{first}/c.0.0", sealed(blosc.compress(bytes(2**20), b"lz4", 5)))
-    monkeypatch.delattr(zarr, "Array")
+    monkeypatch.delattr(zarr, "AsyncArray")
     with pytest.raises(DamagedError, match="does not match its hash"):
         read_chunk(store, ref, SCHEMA)
 
@@ -245,7 +250,7 @@ def test_a_thread_that_cannot_start_is_not_taken_for_damage(store, ref, monkeypa
     def refuse(*arguments, **options):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(zarr.Array, "get_basic_selection", refuse)
+    monkeypatch.setattr(zarr.AsyncArray, "getitem", refuse)
     with pytest.raises(RuntimeError, match="new thread"):
         read_chunk(store, ref, SCHEMA)
 
