@@ -11,11 +11,28 @@ from orchestrator.exact.tracing import Traced
 from orchestrator.interrupts import holding_interrupts
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_NEWEST_NUMBA = (0, 68)
+"""The last release whose cache is known to need nothing of the compiler but its runtime."""
+
+
+def _load_without_compiler(cache: Any) -> None:
+    """Before it looks into its cache, numba would import and register all that it can compile."""
+
+    def load(signature: Any, context: Any) -> Any:
+        from numba.core.runtime import rtsys
+
+        rtsys.initialize(context)
+        with cache._guard_against_spurious_io_errors():
+            return cache._load_overload(signature, context)
+
+    cache.load_overload = load
 
 
 def _compiled(function: _Function, **options: Any) -> _Function:
     dispatcher = numba.njit(error_model="numpy", **options)(function)
     if dispatcher is not function:  # as it is under NUMBA_DISABLE_JIT
+        if options.get("cache") and numba.version_info.short <= _NEWEST_NUMBA:
+            _load_without_compiler(dispatcher._cache)
         dispatcher.compile = holding_interrupts()(dispatcher.compile)
     return cast(_Function, dispatcher)
 
