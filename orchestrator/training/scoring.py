@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache, partial
 from operator import call
 from typing import Any, TypeVar
 
@@ -106,17 +107,22 @@ def predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
     return lambda block: scoring.calibrated(by_trees(block))
 
 
+def booster_with_threads(model: bytes, threads: int) -> xgboost.Booster:
+    booster = model_file.load(model)
+    booster.set_param({"nthread": threads})
+    return booster
+
+
 def tree_predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
     if scoring.model is None:
         return lambda block: np.asarray(block.features)
-    booster = model_file.load(scoring.model)
-    booster.set_param({"nthread": threads})
+    booster_on = cache(partial(booster_with_threads, scoring.model))
     adders = adders_of(Forest.of_file(scoring.model)) if any(scoring.coding.categories) else None
 
-    def by_xgboost(block: Rows) -> F32:
+    def by_xgboost(block: Rows, threads: int) -> F32:
         offset = offsets(block.base_margin, block.exposure, scoring.start_margin)
         matrix = matrices.plain(block.features, scoring.coding.categories, threads, offset)
-        return boosters.margins(booster, matrix)
+        return boosters.margins(booster_on(threads), matrix)
 
     def predict(block: Rows) -> F32:
         margins = np.empty((len(block), output_count(scoring.params)), np.float32)
@@ -127,9 +133,10 @@ def tree_predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
             margins.T[:] = np.c_[scoring.start_margin] if offset is None else offset.T
             routed(adders, block.features, margins, threads)
             # Another platform's XGBoost may start one float32 step from the recorded margin.
-            if np.array_equal(margins[:_PROBE_ROWS], by_xgboost(block[:_PROBE_ROWS])):
+            # With more threads than one, it would leave them spinning beside ours.
+            if np.array_equal(margins[:_PROBE_ROWS], by_xgboost(block[:_PROBE_ROWS], 1)):
                 return margins
-        return by_xgboost(block)
+        return by_xgboost(block, threads)
 
     return predict
 
