@@ -23,7 +23,7 @@ from orchestrator.cluster.gpus import gpu_facts
 from orchestrator.cluster.in_process import InProcess
 from orchestrator.errors import ClusterError, StoreError, first_line
 from orchestrator.records.base import digest_of
-from orchestrator.records.locations import parent, without_secrets
+from orchestrator.records.locations import is_url, parent, without_secrets
 from orchestrator.records.manifest import Machine
 from orchestrator.records.packages import (
     MUST_AGREE,
@@ -193,6 +193,8 @@ def _look_at_store(store: Store, with_leases: bool, seconds: float) -> list[str]
 
 def _check_store(cluster: Cluster, addresses: list[str], store: Store) -> None:
     """Raise unless each worker sees the store. Leases tell it from an older one at that path."""
+    if cluster.is_ours and cluster.demand is None and not is_url(store.location):
+        return  # this process started them, on this machine
     before = _leases(store)
     views = cluster.ask(addresses, _look_at_store, store, bool(before), _storage_timeout(cluster))
     lasting = before and before & _leases(store)
