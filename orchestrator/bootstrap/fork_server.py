@@ -10,6 +10,8 @@ def _prepare() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     allocators.share_heaps()
     startup.hide_sklearn()
+    startup.let_blas_sleep()
+    startup.list_plugins_once()
     startup.collect_rarely()
     from orchestrator.bootstrap import kernels, tasks  # noqa: F401
 

@@ -7,6 +7,7 @@ entry.py runs one.
 import os
 import sys
 
+from orchestrator.compat import startup
 from orchestrator.compat.multiprocess import warm_up
 
 _WITH_WORKERS = ("train", "cv", "search", "refit", "replay", "audit")
@@ -17,6 +18,7 @@ def main() -> None:
     """Run the command. Its workers' imports take the longest, so they begin before our own."""
     # Jupyter passes on a backend that this Python may lack, and matplotlib would refuse to load.
     os.environ.pop("MPLBACKEND", None)
+    startup.let_blas_sleep()
     command, *arguments = sys.argv[1:] or [""]
     if command in _WITH_WORKERS and not any(each.startswith(_OTHERWISE) for each in arguments):
         warm_up(for_one_rank=True)

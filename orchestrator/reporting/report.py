@@ -26,7 +26,7 @@ from orchestrator.runs.experiments import UnverifiedExperiment, run_of
 from orchestrator.runs.parents import ancestors, home_of
 from orchestrator.store.folder import Folder
 from orchestrator.store.store import MARKER, Store
-from orchestrator.tuning.checking import replay_experiment
+from orchestrator.tuning.replaying import replay_experiment
 
 
 @dataclass(frozen=True)

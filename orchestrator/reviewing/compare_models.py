@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.collective.communicator import Communicator
@@ -15,7 +14,7 @@ from orchestrator.cluster.connect import connect
 from orchestrator.cluster.placement import Placement
 from orchestrator.errors import InputError, StoreError, quoted
 from orchestrator.events import Listener
-from orchestrator.exact.arrays import F32, Matrix, side_by_side
+from orchestrator.exact.arrays import F32
 from orchestrator.ingest.census import take_census
 from orchestrator.ingest.folds import find_strata
 from orchestrator.ingest.overlap import count_overlap
@@ -31,18 +30,18 @@ from orchestrator.records.objectives import (
     metric_family,
 )
 from orchestrator.records.recipe import check_roles, output_count, resolve_metrics
-from orchestrator.records.schema import Role, Schema
+from orchestrator.records.schema import Schema
 from orchestrator.records.workflow import Source
 from orchestrator.results.assessment import Estimate
 from orchestrator.results.differences import Comparison, Contest
 from orchestrator.reviewing.assessment import metric_choice
 from orchestrator.reviewing.assessment.scored import Scored
+from orchestrator.reviewing.stored_rows import inputs_for
 from orchestrator.runs.bundle import Bundle
-from orchestrator.store.chunks import Chunk
 from orchestrator.store.store import Store
 from orchestrator.tables.readers.frames import is_dask
 from orchestrator.tables.types.recorded import Known, difference
-from orchestrator.tables.values.categories import recode, unseen_notice
+from orchestrator.tables.values.categories import unseen_notice
 from orchestrator.tables.values.codes import Vocabulary
 from orchestrator.training.label_rules import scoring_rule
 from orchestrator.training.reading import Tables, workspace
@@ -231,30 +230,6 @@ def _leak_notes(overlaps: Mapping[str, Overlap | None]) -> Iterator[str]:
                 f"{overlap.rows:,} of the table's {overlap.of:,} rows have the features and the "
                 f"label of a row that {name} was trained on, which flatters it."
             )
-
-
-def inputs_for(
-    chunk: Chunk, stored: Schema, trained: Schema, categories: list[list[str]]
-) -> tuple[Matrix, F32 | None, F32 | None]:
-    """Return a chunk's features, base margin and exposure for a model with the `trained` schema."""
-    if trained.sparse:
-        features = chunk.features.copy()
-        features.resize(len(chunk.key), trained.sparse)
-    else:
-        places = {(c.name, c.is_text): at for at, c in enumerate(stored.dense_features)}
-        sources = [places[column.name, column.is_text] for column in trained.features]
-        features = chunk.features[:, sources]
-        for at, source in enumerate(sources):
-            if trained.features[at].is_text:
-                words = pa.array(categories[at], pa.large_string())
-                codes = np.append(recode(chunk.vocabularies[source], words), np.nan)
-                features[:, at] = codes[chunk.codes(source)]
-
-    def offset(role: Role) -> F32 | None:
-        columns = trained.only(role).columns
-        return side_by_side([chunk.others[stored.columns.index(column)] for column in columns])
-
-    return features, offset("base_margin"), offset("exposure")
 
 
 def compare_rank(task: tuple[list[Contestant], RowSet], comm: Communicator) -> list[Contest]:

@@ -1,7 +1,7 @@
 """Comparing two runs: why they differ, and by how much."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,11 +15,14 @@ from orchestrator.records.manifest import ARITHMETIC, GPU_START, RECORDED_START,
 from orchestrator.records.schema import Schema
 from orchestrator.replaying import changes
 from orchestrator.results.differences import Diff, Difference, Effect
-from orchestrator.reviewing.compare_models import ComparisonRequest, compare_models, inputs_for
 from orchestrator.reviewing.row_changes import other_rows, row_changes
+from orchestrator.reviewing.stored_rows import inputs_for
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
 from orchestrator.store.chunks import read_chunk
 from orchestrator.store.store import Store
+
+if TYPE_CHECKING:
+    from orchestrator.reviewing.compare_models import ComparisonRequest
 
 SAMPLE_ROWS = 100_000
 
@@ -62,7 +65,7 @@ def diff(
     a: UnverifiedRun,
     b: UnverifiedRun,
     store_at: Location | None,
-    table: ComparisonRequest | None = None,
+    table: "ComparisonRequest | None" = None,
 ) -> Diff:
     bundles = [Bundle.of(opened, store_at) for opened in (a, b)]
     stores = [opened.store(store_at) for opened in (a, b)]
@@ -74,7 +77,11 @@ def diff(
     parting = first_other_cover(models[0], models[1].forest) if same else first_difference(*models)
     after_trees = [(x.model.calibration, x.inputs.recipe.threshold) for x in (old, new)]
     same = same and after_trees[0] == after_trees[1]
-    comparison = compare_models(bundles, stores, table) if table else None
+    comparison = None
+    if table:
+        from orchestrator.reviewing.compare_models import compare_models  # it loads Dask
+
+        comparison = compare_models(bundles, stores, table)
     notes, rows, effect = [], {}, None
     pairs = {
         "train": (old.inputs.dataset, new.inputs.dataset),

@@ -12,6 +12,7 @@ from scipy.sparse import csr_matrix
 
 from orchestrator.errors import DamagedError, InputError, StoreError, quoted, suggest
 from orchestrator.events import Listener, Notice, Progress, ignore
+from orchestrator.exact.arrays import F32, Matrix, side_by_side
 from orchestrator.ingest.folds import strata_of
 from orchestrator.ingest.shards import Coding, decoded
 from orchestrator.ingest.splits import Strata
@@ -19,7 +20,7 @@ from orchestrator.predicting.options import Output, PredictOptions
 from orchestrator.records.column_types import ColumnType, Types
 from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest
-from orchestrator.records.schema import ChunkRef, Column, Dataset, Schema
+from orchestrator.records.schema import ChunkRef, Column, Dataset, Role, Schema
 from orchestrator.records.workflow import Split
 from orchestrator.replaying import changes
 from orchestrator.runs.bundle import Bundle, UnverifiedRun
@@ -29,6 +30,7 @@ from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.erased import refuse_erased, tombstone_of
 from orchestrator.store.store import MARKER, Store
 from orchestrator.tables.values import codes, dates
+from orchestrator.tables.values.categories import recode
 
 if TYPE_CHECKING:
     from orchestrator.predicting.predictor import BatchPredictor
@@ -264,3 +266,27 @@ def _sparse_lists(features: csr_matrix) -> list[pa.Array]:
     offsets = pa.array(features.indptr, pa.int64())
     entries = (pa.array(features.indices, pa.int32()), pa.array(features.data))
     return [pa.LargeListArray.from_arrays(offsets, values) for values in entries]
+
+
+def inputs_for(
+    chunk: Chunk, stored: Schema, trained: Schema, categories: list[list[str]]
+) -> tuple[Matrix, F32 | None, F32 | None]:
+    """Return a chunk's features, base margin and exposure for a model with the `trained` schema."""
+    if trained.sparse:
+        features = chunk.features.copy()
+        features.resize(len(chunk.key), trained.sparse)
+    else:
+        places = {(c.name, c.is_text): at for at, c in enumerate(stored.dense_features)}
+        sources = [places[column.name, column.is_text] for column in trained.features]
+        features = chunk.features[:, sources]
+        for at, source in enumerate(sources):
+            if trained.features[at].is_text:
+                words = pa.array(categories[at], pa.large_string())
+                codes = np.append(recode(chunk.vocabularies[source], words), np.nan)
+                features[:, at] = codes[chunk.codes(source)]
+
+    def offset(role: Role) -> F32 | None:
+        columns = trained.only(role).columns
+        return side_by_side([chunk.others[stored.columns.index(column)] for column in columns])
+
+    return features, offset("base_margin"), offset("exposure")

@@ -27,7 +27,7 @@ def awaited(start: Callable[[], Awaitable[T]]) -> T:
     """Return the result of the coroutine that `start` makes, which must wait for no other loop."""
     if not _may_run_a_loop():
         with ThreadPoolExecutor(1) as pool:
-            return pool.submit(awaited, start).result()
+            return pool.submit(lambda: awaited(start)).result()
     with closing(asyncio.SelectorEventLoop()) as loop:
         loop.set_default_executor(_AtOnce())
         return loop.run_until_complete(start())

@@ -232,3 +232,10 @@ def test_validating_and_comparing_on_one_table(cli):
     }.items():
         code, _, err = cli(line)
         assert (code, message in err) == (2, True), err
+
+
+def test_what_only_verifies_or_exports_a_run_loads_no_cluster_and_no_compiler():
+    program = "import sys; from orchestrator import export, verify; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "orchestrator.store.chunks" in loaded
+    assert {"distributed", "numba"}.isdisjoint(loaded)

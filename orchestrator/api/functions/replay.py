@@ -15,7 +15,7 @@ from orchestrator.replaying.recorded_packages import under_recorded_packages
 from orchestrator.replaying.replay import replay as replay_run
 from orchestrator.results.verdicts import Audit, Replay
 from orchestrator.runs.experiments import UnverifiedExperiment, run_of
-from orchestrator.tuning.checking import replay_experiment
+from orchestrator.tuning.replaying import replay_experiment
 
 
 @documented

@@ -1,4 +1,7 @@
-"""The functions for a model review: verify, diff, validate, drift and report."""
+"""The functions for a model review: verify, diff, validate, drift and report.
+
+Each imports what only it needs, so that `verify` and `diff` load no cluster.
+"""
 
 import os
 from collections.abc import Sequence
@@ -13,23 +16,17 @@ from orchestrator.api.arguments.options import (
     segment_columns,
     split_placement,
 )
-from orchestrator.api.arguments.replays import recorded_run_request
 from orchestrator.api.arguments.sources import source_of
-from orchestrator.api.measuring import drift_of, page_path, validate_run
 from orchestrator.api.recorded import Recorded, open_model, open_recorded, open_run_or_experiment
 from orchestrator.display.progress import listening
 from orchestrator.errors import InputError, quoted
 from orchestrator.events import Listener
 from orchestrator.records.locations import Location
 from orchestrator.records.schema import ChunkRef
-from orchestrator.reporting.report import ReportOptions, check_and_write_report
 from orchestrator.results.assessment import ModelValidation
 from orchestrator.results.differences import Diff
 from orchestrator.results.drift import MAJOR, DriftReport
 from orchestrator.results.verdicts import Replay, Verification
-from orchestrator.reviewing.assess import asked_columns
-from orchestrator.reviewing.compare_models import ComparisonRequest
-from orchestrator.reviewing.diff import diff as diff_runs
 from orchestrator.runs.bundle import UnverifiedRun
 from orchestrator.runs.experiments import UnverifiedExperiment, run_of
 from orchestrator.runs.saving import files_of, refuse_inputs
@@ -115,6 +112,8 @@ def diff(
     metrics
         The metrics to score them by. The default is the usual ones that fit both.
     """
+    from orchestrator.reviewing.diff import diff as diff_runs
+
     first, second = open_recorded(a, store), open_recorded(b, store)
     placement, reading = split_placement(options)
     if data is None:
@@ -122,6 +121,8 @@ def diff(
         if unused:
             raise InputError(f"The option {quoted(unused[0])} is of no use without data.")
         return diff_runs(first, second, store)
+    from orchestrator.reviewing.compare_models import ComparisonRequest
+
     names = [metrics] if isinstance(metrics, str) else list(metrics or ())
     with listening(progress) as listener:
         table = ComparisonRequest(
@@ -148,6 +149,8 @@ def validate(
     data
         A table to read in place of the stored training rows.
     """
+    from orchestrator.api.measuring import validate_run
+
     opened = open_model(manifest, store)
     return validate_run(opened, later, by, data, store, progress, options)
 
@@ -172,6 +175,8 @@ def drift(
     out
         An .html file to write the result to, as one offline page.
     """
+    from orchestrator.api.measuring import drift_of
+
     opened = open_recorded(manifest, store)
     return drift_of(opened, data, threshold, out, store, progress, options)
 
@@ -216,6 +221,11 @@ def report(
         verification, whichever is the first of them that was made. Its `page` is the file's
         location, and its `validation` has the page's figures.
     """
+    from orchestrator.api.arguments.replays import recorded_run_request
+    from orchestrator.api.measuring import page_path
+    from orchestrator.reporting.report import ReportOptions, check_and_write_report
+    from orchestrator.reviewing.assess import asked_columns
+
     recorded = open_run_or_experiment(manifest, store)
     opened = run_of(recorded)
     path = page_path(out)
