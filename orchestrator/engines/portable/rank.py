@@ -18,6 +18,7 @@ from orchestrator.cluster.collective.worker_group import WorkerGroup
 from orchestrator.compat.allocators import release_freed_memory
 from orchestrator.compat.model_document import from_ubjson, to_ubjson
 from orchestrator.compat.xgboost_booster import reseed_column_sampler
+from orchestrator.compat.xgboost_threads import XGBoostThreads
 from orchestrator.engines.divergence import Fault, blow_up
 from orchestrator.engines.job import Job, TrainingResult
 from orchestrator.engines.matrix_inputs import check_columns, gpu_of, weigh_columns
@@ -69,7 +70,8 @@ def _train_rank(job: Job, comm: Communicator) -> TrainingResult:
 def on_rank(job: Job, comm: Communicator, work: Callable[[Shard, Executor], T]) -> T:
     """Load a rank's rows, join the other ranks, and do `work` with the rows and the threads."""
     gpu = gpu_of(job)
-    with loaded(job, comm) as shard, comm.connected(), ThreadPoolExecutor(comm.threads) as pool:
+    threads = XGBoostThreads if job.code is None else ThreadPoolExecutor  # it may call XGBoost
+    with loaded(job, comm) as shard, comm.connected(), threads(comm.threads) as pool:
         if gpu:
             gpu.release()
         result = work(shard, pool)
