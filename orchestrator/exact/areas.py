@@ -5,8 +5,9 @@ parts, and ranks take turns with the windows. All running sums are exact, so nei
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,10 +16,15 @@ from orchestrator.exact.arrays import F32, F64, I64, U32, Allreduce, Array
 from orchestrator.exact.grid import on_grids
 from orchestrator.exact.kernels import kernel
 
+T = TypeVar("T")
+
 Spread = Callable[..., Iterable[Any]]
 """`map`, or that of a pool of threads."""
 
 _PART_ROWS = 2**16
+_MOST_PIECES = 16
+_COUNTED_ROWS = 2**27
+"""Among fewer rows, no product of two counts is rounded, so integers give the same area."""
 _LOW_BITS = 20
 _BUCKETS = 2 ** (32 - _LOW_BITS)
 _SIDES = np.array([[0, 1], [1, 0]], np.float32)
@@ -56,11 +62,17 @@ def curve_areas(
     rank: int,
     ranks: int,
     spread: Spread = map,
+    roc_only: bool = False,
 ) -> Areas:
-    """Measure how well the scores rank. `truth` is the share of a row that is positive."""
+    """Measure how well the scores rank. `truth` is the share of a row that is positive.
+
+    With `roc_only`, the average precision and the KS statistic may be left as NaN.
+    """
     keys, is_positive = order.falling_keys(scores), truth == 1
     unsure = len(truth) - np.count_nonzero(is_positive | (truth == 0))
     if weight is None and not allreduce(np.array([unsure]))[0]:
+        if roc_only and ranks == 1 and len(keys) < _COUNTED_ROWS:
+            return _counted_roc(keys, is_positive, spread)
         parts = _parts(keys, _SIDES, spread, is_positive)
     else:
         sides = [side if weight is None else weight * side for side in (truth, 1 - truth)]
@@ -84,6 +96,13 @@ def curve_areas(
     )
 
 
+def _counted_roc(keys: U32, sides: Array, spread: Spread) -> Areas:
+    halves = hits = alarms = 0
+    for own, hit, alarm in _sorted(keys, sides, spread, lambda words, *_: _count_pairs(words)):
+        halves, hits, alarms = halves + own + 2 * hits * alarm, hits + hit, alarms + alarm
+    return Areas(halves / 2 / (hits * alarms or np.nan), np.nan, float(hits), np.nan)
+
+
 def _turns(
     parts: list[_Part], allreduce: Allreduce, rank: int, ranks: int, spread: Spread
 ) -> Iterator[tuple[list[_Part], F64]]:
@@ -103,7 +122,16 @@ def _turns(
 
 
 def _parts(keys: U32, masses: Array, spread: Spread, sides: Array | None = None) -> list[_Part]:
-    """Sort the keys, and add up their `masses`, which are pairs of a positive and a negative.
+    """Sort the keys, and add up their `masses`, which are pairs of a positive and a negative."""
+    return _sorted(
+        keys, sides, spread, lambda words, shift, sign: _Part(*_merge(words, shift, sign, masses))
+    )
+
+
+def _sorted(
+    keys: U32, sides: Array | None, spread: Spread, work: Callable[[Array, int, int], T]
+) -> list[T]:
+    """Give `work` each part's sorted words, the bits below their keys, and the keys' sign.
 
     A key is sorted together with the place of its masses, which is its own place or else its side.
     A side takes one bit, that of the key's sign, so that NumPy sorts words of half the size.
@@ -112,18 +140,20 @@ def _parts(keys: U32, masses: Array, spread: Spread, sides: Array | None = None)
         places, shift, words = np.arange(len(keys), dtype=np.uint32), 32, np.empty(len(keys), "u8")
     else:
         places, shift, words = sides.view(np.uint8), 1, np.empty(len(keys), "u4")
-    starts = _deal(keys, places, shift, words)
-    first_negative = int(starts[_BUCKETS // 2])
-    cuts = starts[starts.searchsorted(np.arange(0, len(keys), _PART_ROWS))].tolist()
+    size = max(_PART_ROWS, len(keys) // _MOST_PIECES + 1)
+    pieces = [slice(start, start + size) for start in range(0, max(len(keys), 1), size)]
+    starts = list(spread(lambda at: _deal(keys[at], places[at], shift, words[at]), pieces))
+    passed, negative = reduce(np.add, starts), _BUCKETS // 2
+    cuts = passed.searchsorted(np.arange(_PART_ROWS, len(keys), _PART_ROWS)).tolist()
 
-    def part(ends: tuple[int, int]) -> _Part:
-        some = words[slice(*ends)]
+    def part(buckets: tuple[int, int]) -> T:
+        low, high = buckets
+        dealt = [words[at][own[low] : own[high]] for at, own in zip(pieces, starts, strict=True)]
+        some = np.concatenate(dealt)
         some.sort()
-        return _Part(*_merge(some, shift, 2**31 if ends[0] >= first_negative else 0, masses))
+        return work(some, shift, 2**31 if low >= negative else 0)
 
-    return list(
-        spread(part, pairwise([0, *sorted({*cuts, first_negative} - {0, len(keys)}), len(keys)]))
-    )
+    return list(spread(part, pairwise(sorted({0, *cuts, negative, _BUCKETS}))))
 
 
 @kernel
@@ -142,6 +172,28 @@ def _deal(keys: U32, places: Array, shift: int, words: Array) -> I64:
         words[free[at & 3, bucket]] = np.int64(keys[at]) << shift | np.int64(places[at])
         free[at & 3, bucket] += np.uint64(1)
     return starts
+
+
+@kernel
+def _count_pairs(words: U32) -> tuple[int, int, int]:
+    """Count in halves the pairs whose positive scores higher. Then the positives, and the others.
+
+    A tie is half a pair. Its positives come last, as their bit is set.
+    """
+    hits, places, ties = 0, 0, 0
+    for at in range(words.size):
+        hits += words[at] & 1
+        places += at if words[at] & 1 else 0
+    for at in range(1, words.size):
+        if words[at - 1] ^ words[at] == 1:
+            first, end = at - 1, at + 1
+            while first > 0 and words[first - 1] == words[at - 1]:
+                first -= 1
+            while end < words.size and words[end] == words[at]:
+                end += 1
+            ties += (at - first) * (end - at)
+    alarms, behind = words.size - hits, places - hits * (hits - 1) // 2
+    return 2 * (hits * alarms - behind) + ties, hits, alarms
 
 
 @kernel

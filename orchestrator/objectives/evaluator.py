@@ -158,9 +158,9 @@ class Evaluator:
             tallies = self._comm.allreduce(local.tallies) if tallies is None else tallies
             for name, tally in zip(self.means, tallies, strict=True):
                 values[name] = metrics.from_mean(name, sums.value(tally) / self._total_weight)
-        label, weight = self.rows.label, self.rows.weight
         if self._has_areas:
-            values |= metrics.areas(local.scores, label, weight, self._comm, self._spread)
+            ranked = local.scores, self.rows.label, self.rows.weight
+            values |= metrics.areas(self.names, *ranked, self._comm, self._spread)
         if local.predicted is not None:
             value = self.functions.of_whole_set(self.rows, local.predicted, self._comm)
             values[self._custom_of_set[0]] = metrics.defined(value)

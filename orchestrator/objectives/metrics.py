@@ -79,24 +79,31 @@ def defined(value: float) -> float | None:
 
 
 def areas(
-    scores: F32, label: F32, weight: F32 | None, comm: Communicator, spread: Spread
+    names: list[str],
+    scores: F32,
+    label: F32,
+    weight: F32 | None,
+    comm: Communicator,
+    spread: Spread,
 ) -> dict[str, float | None]:
-    """Return ROC AUC, average precision, the KS statistic and the Gini coefficient.
+    """Return those of ROC AUC, average precision, KS and Gini that are among `names`, or more.
 
     Several classes are one-vs-rest, weighted by size. Several labels count equally.
     """
     if label.ndim > 1:
         labels = [
-            areas(scores[:, [at]], column, weight, comm, spread)
+            areas(names, scores[:, [at]], column, weight, comm, spread)
             for at, column in enumerate(label.T)
         ]
         values = {name: np.array([one[name] for one in labels], np.float64) for name in AREAS}
         return {name: defined(math.fsum(values[name]) / len(labels)) for name in AREAS}
     several = scores.shape[1] > 1
+    roc_only = "aucpr" not in names and "ks" not in names
+    ranks = comm.allreduce, comm.rank, comm.size
     curves = []
     for output, score in enumerate(scores.T):
         truth = (label == output).astype(np.float32) if several else label
-        curve = curve_areas(score, truth, weight, comm.allreduce, comm.rank, comm.size, spread)
+        curve = curve_areas(score, truth, weight, *ranks, spread, roc_only)
         if curve.positives or not several:
             curves.append(curve)
     each_class = [(curve.roc, curve.precision, curve.ks, 2 * curve.roc - 1) for curve in curves]

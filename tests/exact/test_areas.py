@@ -77,6 +77,26 @@ def test_the_areas_have_the_same_bits_on_any_ranks(decimals, kind, cuts, size, m
     assert found == [by_definition(rows, weighted)] * ranks
 
 
+@pytest.mark.exactness
+@pytest.mark.parametrize("size", [7, 500, 2**16])
+@pytest.mark.parametrize("shift", [-50, 0, 50])
+@pytest.mark.parametrize("decimals", [-9, 0, 2, 7])
+def test_counting_pairs_gives_the_same_bits(decimals, shift, size, monkeypatch):
+    monkeypatch.setattr(areas, "_PART_ROWS", size)
+    rows = scored_rows(7)
+    rows[:, 0] = rows[:, 0].round(decimals) + shift
+    rows[:8, 0] = np.inf, -np.inf, 1e-45, -1e-45, 3e38, -3e38, 0.0, -0.0
+    scores, truth, _ = rows.T
+    found = curve_areas(scores, truth, None, identity_allreduce, 0, 1, roc_only=True)
+    assert (found.roc, found.positives) == by_definition(rows, False)[::2]
+
+
+@pytest.mark.parametrize("labels", [[], [0, 0], [1, 1]])
+def test_without_a_pair_to_count_the_area_is_undefined(labels):
+    truth = np.float32(labels)
+    assert math.isnan(curve_areas(truth, truth, None, identity_allreduce, 0, 1, roc_only=True).roc)
+
+
 @pytest.mark.parametrize("shift", [-50, 50])
 def test_scores_of_one_sign(shift):
     rows = scored_rows(2) + np.float32([shift, 0, 0])
