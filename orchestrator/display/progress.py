@@ -61,7 +61,7 @@ class _Display:
         match event:
             case Notice(text):
                 self._console.print(f"Note: {printable(text)}", soft_wrap=True)
-            case Progress(stage, done, total):
+            case Progress(stage, done, total) if not self._quiet:
                 self._advance(printable(stage), done, total, "")
             case RoundDone(round, total, metrics):
                 self._advance("Training", round + 1, total, round_note(metrics))

@@ -94,8 +94,12 @@ class Predicting(HasClient, Parameters):
             header = header.drop(columns=beside, errors="ignore") if beside else header
             validate_data(self, header, reset=reset, skip_check_array=True)
             return X
+        is_sound = inputs.is_sound(X)
+        is_unnamed = not (reset or hasattr(self, "feature_names_in_"))
+        if is_sound and is_unnamed and X.shape[1] == self.n_features_in_:
+            return X  # scikit-learn would only find, slowly, that it is no kind of frame
         options = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
-        return validate_data(self, X, reset=reset, skip_check_array=inputs.is_sound(X), **options)
+        return validate_data(self, X, reset=reset, skip_check_array=is_sound, **options)
 
     def _not_features(self) -> list[str]:
         """Return the names of the columns of `X` that have another role."""
