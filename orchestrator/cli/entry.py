@@ -17,7 +17,7 @@ from orchestrator.cli import training, review, runs, erasure  # noqa: F401
 # isort: on
 from orchestrator.cli.app import app
 from orchestrator.cluster.local import idle
-from orchestrator.compat import startup
+from orchestrator.compat import allocators, startup
 from orchestrator.compat.multiprocess import cool_down
 from orchestrator.display.text import printable
 from orchestrator.errors import OrchestratorError, first_line
@@ -73,6 +73,7 @@ def _take_over_process() -> None:
     logging.disable(logging.CRITICAL)
     sys.unraisablehook = _unraisable
     startup.collect_rarely()
+    allocators.share_heaps()
     # Typer would build the flags of every command, which takes longer than its own import.
     asked = [each for each in app.registered_commands if [each.name] == sys.argv[1:2]]
     if asked:

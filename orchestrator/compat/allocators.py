@@ -9,7 +9,7 @@ _CORES_PER_ARENA = 4
 
 
 def share_heaps() -> None:
-    """Set up a worker's allocators. This changes the whole process, so call it at its start.
+    """Set up a worker's or a command's allocators. Call it first: it changes the whole process.
 
     Arrow shares glibc's heaps with NumPy and XGBoost, and threads share them with each other: by
     default each has a heap, whose top keeps up to 64 MB that even a trim leaves there. A batch's
