@@ -44,11 +44,19 @@ class ImpatientNanny(Nanny):
         self._patience = patience
 
     async def instantiate(self) -> Status:
-        alarm = asyncio.get_running_loop().call_later(self._patience, _kill, self)
+        loop = asyncio.get_running_loop()
+        alarm = loop.call_later(self._patience, _kill, self)
+        loop.call_soon(_look_often, self)  # its process has been made by then
         try:
             return await super().instantiate()
         finally:
             alarm.cancel()
+
+
+def _look_often(nanny: Nanny) -> None:
+    """Dask looks every 50 ms whether a worker has started, which takes about as long."""
+    if nanny.process:
+        nanny.process._init_msg_interval = 0.005
 
 
 def _kill(nanny: Nanny) -> None:

@@ -173,5 +173,6 @@ def _model_with(categories: list[list[str]]) -> bytes:
         pa.table(columns, [str(at) for at in range(len(columns))]),
         np.zeros(1),
         enable_categorical=True,
+        nthread=1,
     )
     return bytes(xgboost.train({"max_depth": 1, "nthread": 1}, row, 1).save_raw("ubj"))

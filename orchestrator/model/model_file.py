@@ -98,7 +98,8 @@ def finish(trained: Booster, schema: Schema, categories: list[list[str]]) -> byt
 
 
 def _has_signed_nan(content: bytes) -> bool:
-    if _SIGNED_NAN not in content:  # but in most large files, two numbers spell it between them
+    # In most large files, two numbers spell it between them. Searching backwards skips more bytes.
+    if content.rfind(_SIGNED_NAN) < 0:
         return False
     members = (each for tree in model_of(from_ubjson(content))["trees"] for each in tree.values())
     floats = [each for each in members if isinstance(each, np.ndarray) and each.dtype.kind == "f"]

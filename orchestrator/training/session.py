@@ -10,7 +10,8 @@ from typing import TypeVar
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.connect import connect
-from orchestrator.cluster.worker_checks import check_workers
+from orchestrator.cluster.on_worker import in_thread
+from orchestrator.cluster.worker_checks import check_workers, this_machine
 from orchestrator.engines.job import TrainingResult
 from orchestrator.errors import DamagedError, InputError, StoreError
 from orchestrator.records.schema import Bins, Dataset
@@ -78,6 +79,7 @@ def in_session(request: Request, work: Callable[[Session], T]) -> T:
         connect(request.placement, request.listener) as cluster,
         job_lease(store, cluster.notify) as lease,
     ):
+        in_thread(this_machine)  # for the manifest, while the workers describe theirs
         check_workers(cluster, store)
         ancestry = Ancestry.of(request)
         tables = Tables(cluster, store, request.frames, reuse=True, origin=request.origin)

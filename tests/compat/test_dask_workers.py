@@ -6,6 +6,7 @@ import time
 import psutil
 import pytest
 from distributed import Event, Nanny, get_worker
+from distributed.nanny import WorkerProcess
 
 from benchmarks.faults.drivers import until
 from orchestrator.compat import dask_workers
@@ -49,6 +50,10 @@ def test_a_nanny_starts_each_worker_through_instantiate():
     assert inspect.iscoroutinefunction(Nanny.instantiate)
     for caller in (Nanny.start_unsafe, Nanny._on_worker_exit):
         assert "self.instantiate()" in inspect.getsource(caller)
+
+
+def test_a_nanny_polls_its_starting_worker_at_the_interval_that_we_shorten():
+    assert "sleep(self._init_msg_interval)" in inspect.getsource(WorkerProcess)
 
 
 def _task_id():
