@@ -32,8 +32,8 @@ def extremes(rows: F32, chosen: Mask) -> tuple[F32, F32]:
     """Return each column's lowest and highest value in the `chosen` rows, or inf and -inf."""
     low = np.full(rows.shape[1], np.inf, np.float32)
     high = np.full(rows.shape[1], -np.inf, np.float32)
-    for row in np.flatnonzero(chosen):
-        for at in range(rows.shape[1]):
+    for row in range(chosen.size):
+        for at in range(rows.shape[1] if chosen[row] else 0):
             low[at] = rows[row, at] if rows[row, at] < low[at] else low[at]
             high[at] = rows[row, at] if rows[row, at] > high[at] else high[at]
     return low, high
@@ -43,8 +43,8 @@ def extremes(rows: F32, chosen: Mask) -> tuple[F32, F32]:
 def count_missing(rows: F32, chosen: Mask) -> I64:
     """Return how many of the `chosen` rows lack each column."""
     counts = np.zeros(rows.shape[1], np.int64)
-    for row in np.flatnonzero(chosen):
-        for at in range(rows.shape[1]):
+    for row in range(chosen.size):
+        for at in range(rows.shape[1] if chosen[row] else 0):
             counts[at] += 1 if np.isnan(rows[row, at]) else 0
     return counts
 
@@ -97,7 +97,11 @@ def bin_starts(reached: I64, bins: int) -> I64:
         before = reached[starts[done - 1] - 1] if done > 1 else 0
         wanted = before + (reached[-1] - before + left - 1) // left
         # As many distinct values must stay as there are bins to fill.
-        starts[done] = min(np.searchsorted(reached, wanted) + 1, reached.size - (left - 1))
+        low, high = 0, reached.size - left
+        while low < high:  # np.searchsorted would have numba load scipy.linalg
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if reached[middle] < wanted else (low, middle)
+        starts[done] = low + 1
     starts[bins] = reached.size
     return starts
 
