@@ -33,12 +33,8 @@ def pack(table: pa.Table, schema: Schema) -> pa.Table:
 
 
 def joined(tables: list[pa.Table]) -> pa.Table:
-    """Return all the rows in one chunk. Text stays coded if it is so in each table."""
-    fields = zip(*(table.schema for table in tables), strict=True)
-    common = pa.schema(
-        first if all(map(first.equals, others)) else first.with_type(pa.large_string())
-        for first, *others in fields
-    )
+    """Return all the rows in one chunk, with text coded or spelled as the largest table has it."""
+    common = max(tables, key=len).schema
     alike = (table if table.schema == common else table.cast(common) for table in tables)
     return pa.concat_tables(alike).combine_chunks()
 
