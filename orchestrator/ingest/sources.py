@@ -1,6 +1,6 @@
 """Listing a source's parts, and surveying them on the cluster for the kind of each column."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
@@ -107,12 +107,8 @@ def survey_frame(cluster: Cluster, source: Source, frame: Any) -> Surveyed:
         if result.rows:
             pieces.append((result.pieces[0], table))
         rows += result.rows
-    columns = Columns(surveys, cluster.starmap if isinstance(frame, Computed) else _starmap_here)
+    columns = Columns(surveys, cluster.starmap) if isinstance(frame, Computed) else Columns(surveys)
     return Surveyed(name, columns, pieces, [rows], _sizes(surveys))
-
-
-def _starmap_here(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> Iterator[Any]:
-    return in_threads(lambda arguments: function(*arguments), calls, _DRIVER_THREADS)
 
 
 def _survey_block(name: str, table: pa.Table, source: Source) -> Survey:

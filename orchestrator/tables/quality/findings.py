@@ -28,7 +28,7 @@ from orchestrator.tables.values.distinct import Common, Distinct, count_numbers,
 Report = tuple[list[str], list[Finding]]
 
 _MAX_BIN = GENERAL["max_bin"].default
-_PLACEHOLDERS = [0, -1, -9, -99, -999, -9999, np.inf]
+_PLACEHOLDERS = np.array([0, -1, -9, -99, -999, -9999, np.inf])
 _HEAD = 100
 _NARROW = 0.01
 """Fractions have a large offset if their range is at most this share of their size."""
@@ -96,11 +96,8 @@ class _Observed:
         self._count(Distinct.of_numbers(distinct, counts), common)
 
     def widen(self, low: float, high: float, whole: bool) -> None:
-        self.low, self.high, self.whole = (
-            min(self.low, low),
-            max(self.high, high),
-            self.whole & whole,
-        )
+        self.low, self.high = min(self.low, low), max(self.high, high)
+        self.whole &= whole
 
     def _count(self, more: Distinct | None, common: Common | None = None) -> None:
         if self.is_plain:
@@ -195,7 +192,7 @@ class _Observed:
 
 def _extents(columns: F64) -> list[tuple[float, float, bool]]:
     """Return each column's range without placeholders, and whether its numbers are whole."""
-    counted = ~np.isin(columns, _PLACEHOLDERS)
+    counted = np.not_equal.outer(_PLACEHOLDERS, columns).all(0)
     low = np.fmin.reduce(columns, 1, initial=np.inf, where=counted)
     high = np.fmax.reduce(columns, 1, initial=-np.inf, where=counted)
     whole = ~(np.floor(columns) < columns).any(1)

@@ -167,9 +167,8 @@ def cells_of(column: pa.ChunkedArray, reading: Reading, parsed: pa.Array | None 
     if types.is_dictionary(array.type) and array.type.value_type in _TEXT:
         array = array.dictionary.cast(pa.large_string()).take(array.indices)
     if array.type in _TEXT:
-        return _cells_of_text(
-            array.cast(pa.large_string()), reading, None if reading.missing else parsed
-        )
+        parsed = None if reading.missing else parsed  # it has lost those cells
+        return _cells_of_text(array.cast(pa.large_string()), reading, parsed)
     if kind_of(array.type) == "number" and not types.is_duration(array.type):
         numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         return Cells(numbers, np.isnan(numbers), np.zeros(len(array), np.bool_))
