@@ -4,6 +4,7 @@ Each part of a table is observed where it is encoded. Observations are small, an
 same in any order.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from orchestrator.errors import InputError, listed, quoted
-from orchestrator.exact.arrays import F64, I64, Array
+from orchestrator.exact.arrays import I64, Array
 from orchestrator.records.findings import Finding
 from orchestrator.records.parameters import GENERAL, normalise
 from orchestrator.records.schema import Column, Schema
@@ -28,7 +29,7 @@ from orchestrator.tables.values.distinct import Common, Distinct, count_numbers,
 Report = tuple[list[str], list[Finding]]
 
 _MAX_BIN = GENERAL["max_bin"].default
-_PLACEHOLDERS = np.array([0, -1, -9, -99, -999, -9999, np.inf])
+_PLACEHOLDERS = [0, -1, -9, -99, -999, -9999, np.inf]
 _HEAD = 100
 _NARROW = 0.01
 """Fractions have a large offset if their range is at most this share of their size."""
@@ -89,9 +90,13 @@ class _Observed:
             self.small = None
 
     def _take(self, distinct: Array, counts: I64) -> None:
-        floats = distinct.astype(np.float64)
-        self.widen(*_extents(floats[None])[0])
-        at_risk = (np.abs(floats) >= _EXACT_IN_FLOAT32) | (np.floor(floats) < floats)
+        """Take in ascending numbers, which end with any NaN."""
+        floats, few = distinct.astype(np.float64), len(_PLACEHOLDERS) + 2
+        ends = floats[:few].tolist() + floats[-few:].tolist()
+        ends = [end for end in ends if end not in _PLACEHOLDERS and not math.isnan(end)]
+        fractions = np.floor(floats) < floats
+        self.widen(min(ends, default=np.inf), max(ends, default=-np.inf), not fractions.any())
+        at_risk = (np.abs(floats) >= _EXACT_IN_FLOAT32) | fractions
         common = Common.of(floats[at_risk], counts[at_risk]) if at_risk.any() else None
         self._count(Distinct.of_numbers(distinct, counts), common)
 
@@ -190,23 +195,21 @@ class _Observed:
         )
 
 
-def _extents(columns: F64) -> list[tuple[float, float, bool]]:
-    """Return each column's range without placeholders, and whether its numbers are whole."""
-    counted = np.not_equal.outer(_PLACEHOLDERS, columns).all(0)
-    low = np.fmin.reduce(columns, 1, initial=np.inf, where=counted)
-    high = np.fmax.reduce(columns, 1, initial=-np.inf, where=counted)
-    whole = ~(np.floor(columns) < columns).any(1)
-    return list(zip(low.tolist(), high.tolist(), whole.tolist(), strict=True))
-
-
 def _extents_of_heads(exact: Mapping[int, pa.Array]) -> dict[int, tuple[float, float, bool]]:
-    """Measure the first rows of all floats at once. They show most columns to be plain."""
+    """Return the range of each float's first rows, and whether they are whole.
+
+    That shows most columns to be plain, in a few calls for all of them.
+    """
     floats = {at: values for at, values in exact.items() if pa.types.is_floating(values.type)}
     if not floats:
         return {}
     heads = pa.record_batch([*floats.values()], [*map(str, floats)])[:_HEAD]
-    columns = heads.to_tensor(null_to_nan=True).to_numpy().T.astype(np.float64)
-    return dict(zip(floats, _extents(columns), strict=True))
+    rows = heads.to_tensor(null_to_nan=True).to_numpy()
+    counted = np.where(np.isin(rows, _PLACEHOLDERS), np.nan, rows)
+    low = np.fmin.reduce(counted, initial=np.inf).tolist()
+    high = np.fmax.reduce(counted, initial=-np.inf).tolist()
+    whole = (~(np.floor(rows) < rows).any(0)).tolist()
+    return dict(zip(floats, zip(low, high, whole, strict=True), strict=True))
 
 
 @dataclass
