@@ -5,7 +5,7 @@ It is cached in the store, so that new parameters cost no pass over the rows.
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from orchestrator.ingest import bins
 from orchestrator.ingest.batching import Shared, chunk_batches
 from orchestrator.ingest.folds import find_strata
 from orchestrator.ingest.keys import group_words
+from orchestrator.ingest.overlap import KeysInHand, chunk_keys
 from orchestrator.ingest.shards import RowSet
 from orchestrator.ingest.shuffle import labels_to_keep
 from orchestrator.ingest.splits import Strata, sides
@@ -73,6 +74,8 @@ class _ChunkCount:
     """With partitions, the hash of each run of rows that share a group."""
     features: bins.FeatureSample | None
     unseen: Counter[str]
+    keys: Any
+    """The overlap's keys, if they were asked for."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,8 @@ class _Request(Shared):
     """The share of the training rows to sample, if it is known."""
     known: list[list[str]] | None
     strata: Strata | None
+    keys_by_id: bool | None = None
+    """Whether the overlap's keys are of ids or of content, if they are to be made too."""
 
 
 def take_census(
@@ -98,10 +103,12 @@ def take_census(
     max_bin: int | None = None,
     known: list[list[str]] | None = None,
     strata: Strata | None = None,
+    in_hand: KeysInHand | None = None,
 ) -> Census:
     """Count the rows and check the labels. With `max_bin`, also choose the bins.
 
-    `known` is the categories of the model that these rows are to be scored by.
+    `known` is the categories of the model that these rows are to be scored by. With a split and
+    bins, the keys that compare the two sides are left `in_hand`, which saves a pass.
     """
     if split and split.stratified and strata is None:
         strata = find_strata(cluster, store, dataset, split)
@@ -114,11 +121,19 @@ def take_census(
         batches = chunk_batches(dataset, cluster)
         if len(batches) == 1:
             return cluster.starmap(_count_table, [(request, dataset)], stage)[0]
+        by_id, keys = bool(request.schema.positions("id")), []
+        if in_hand is not None and split and max_bin and share is None:
+            request = replace(request, keys_by_id=by_id)
         counts = [cluster.submit(_count_chunks, request, refs) for refs in batches]
         done = [cluster.submit(_raise_if_failed, count) for count in counts]
+        if request.keys_by_id is not None:  # they stay on their workers
+            keys = [cluster.submit(_keys_alone, count) for count in counts]
+            counts = [cluster.submit(_without_keys, count) for count in counts]
         combined = cluster.submit(_combine, request, dataset, counts)
         cluster.gather(done, stage)
         ((census, needed),) = cluster.gather([combined])
+        if in_hand is not None and keys:
+            in_hand[dataset.id, split, by_id] = keys
         return census, needed
 
     # The share to sample follows from what this pass counts, so the first pass goes by a guess.
@@ -132,6 +147,14 @@ def _raise_if_failed(counts: list[_ChunkCount]) -> None:
     """Do nothing: as a task, this brings a count's error to the driver without its sample."""
 
 
+def _keys_alone(counts: list[_ChunkCount]) -> list[Any]:
+    return [count.keys for count in counts]
+
+
+def _without_keys(counts: list[_ChunkCount]) -> list[_ChunkCount]:
+    return [replace(count, keys=None) for count in counts]
+
+
 def _count_table(request: _Request, dataset: Dataset) -> tuple[Census, float]:
     return _combine(request, dataset, [_count_chunks(request, dataset.chunks)])
 
@@ -141,7 +164,7 @@ def _count_chunks(request: _Request, refs: list[ChunkRef]) -> list[_ChunkCount]:
 
 
 def _count_chunk(request: _Request, ref: ChunkRef) -> _ChunkCount:
-    schema = request.schema
+    schema, by_id = request.schema, request.keys_by_id
     chunk = read_chunk(request.store, ref, schema)
     training, held = sides(chunk, schema, request.split, request.strata)
     groups = group_words(chunk, schema)
@@ -158,6 +181,7 @@ def _count_chunk(request: _Request, ref: ChunkRef) -> _ChunkCount:
         runs,
         features,
         _count_unseen(chunk, schema, request.known) if request.known else Counter(),
+        None if by_id is None else chunk_keys(chunk, schema, (training, held), by_id),
     )
 
 
@@ -282,6 +306,7 @@ def cached_census(
     known: list[list[str]] | None = None,
     *,
     reuse: bool,
+    in_hand: KeysInHand | None = None,
 ) -> Census:
     """Return what `take_census` would, from the cache if possible. Its bins are then stored."""
     question = [dataset.id, asdict(rule), split and split.plain(), max_bin, known]
@@ -309,7 +334,7 @@ def cached_census(
         with suppress(DamagedError):
             chosen = store.bins(answer["bins"]) if answer["bins"] else None
             return Census(training, validation, labels, scattered, chosen, answer["unseen"])
-    census = take_census(cluster, store, dataset, rule, split, max_bin, known, strata)
+    census = take_census(cluster, store, dataset, rule, split, max_bin, known, strata, in_hand)
     if census.bins:
         store.put_bins(census.bins)
         needs.append(f"bins/{census.bins.id}.json")

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.sparse import csr_matrix
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.exact import hashing
@@ -56,6 +55,8 @@ _Keys = dict[str, U64]
 """Some rows' keys: of the "row", which is its id or its content, its "group", and its `_HALVES`."""
 _Batch = list[tuple[_Keys, _Keys]]
 """For each chunk, the keys of its training rows and of its held-out rows."""
+KeysInHand = dict[tuple[str, Split | None, bool], list[Any]]
+"""The futures of batches that a census has made, by dataset, split and whether they are by id."""
 
 
 @dataclass(frozen=True)
@@ -92,11 +93,12 @@ def count_overlap(
     *,
     by_id: bool,
     columns: Sequence[Column] | None = None,
+    in_hand: KeysInHand | None = None,
 ) -> dict[str, Overlap]:
     """Compare each `scored` set with the `trained` rows: a run's own, and then its ancestors'.
 
     If one of the sets is "validation", the others are compared with that too. Content is compared
-    in `columns`, by default each table's features and label.
+    in `columns`, by default each table's features and label. Keys `in_hand` are used up.
     """
     names = [(rows.dataset.id, rows.split) for rows in trained]
     trained = [trained[names.index(name)] for name in dict.fromkeys(names)]  # the same rows once
@@ -106,8 +108,8 @@ def count_overlap(
         batches = {rows.dataset.id: chunk_batches(rows.dataset, cluster) for rows in sets}
         question = trained, scored, batches, by_id, columns
         if any(len(some) > 1 for some in batches.values()):
-            return cluster.gather(_overlaps(cluster.submit, *question), _STAGE)
-        return cluster.starmap(_overlaps, [(operator.call, *question)], _STAGE)[0]
+            return cluster.gather(_overlaps(cluster.submit, *question, in_hand or {}), _STAGE)
+        return cluster.starmap(_overlaps, [(operator.call, *question, {})], _STAGE)[0]
 
     return dict(zip(scored, cluster.retrying(count), strict=True))
 
@@ -119,6 +121,7 @@ def _overlaps(
     batches: Mapping[str, list[list[ChunkRef]]],
     by_id: bool,
     columns: Sequence[Column] | None,
+    in_hand: KeysInHand,
 ) -> list[Any]:
     """Give each step to `submit`, which starts a task, or for small tables just takes the step."""
     # Every scored row is gathered, and a sample of the training rows. That is taken from all
@@ -132,7 +135,8 @@ def _overlaps(
         if name not in keys:
             schema = rows.dataset.table_schema
             table = _Table(rows.store, schema, rows.split, rows.strata, by_id, columns)
-            keys[name] = [submit(_keys, table, refs) for refs in batches[rows.dataset.id]]
+            made = in_hand.pop((*name, by_id), None)
+            keys[name] = made or [submit(_keys, table, refs) for refs in batches[rows.dataset.id]]
             picks = [(r.held, step) for r, step in wanted if (r.dataset.id, r.split) == name]
             picked[name] = [submit(_pick, batch, picks) for batch in keys[name]]
     gathered = [submit(_gather, picked[r.dataset.id, r.split], r.held, step) for r, step in wanted]
@@ -165,23 +169,32 @@ def _comparable(words: pa.Array, column: Column) -> pa.Array:
 
 
 def _keys(table: _Table, refs: list[ChunkRef]) -> _Batch:
-    return [_chunk_keys(table, ref) for ref in refs]
+    def of_chunk(ref: ChunkRef) -> tuple[_Keys, _Keys]:
+        chunk = read_chunk(table.store, ref, table.schema)
+        masks = sides(chunk, table.schema, table.split, table.strata)
+        return chunk_keys(chunk, table.schema, masks, table.by_id, table.columns)
+
+    return list(map(of_chunk, refs))
 
 
-def _chunk_keys(table: _Table, ref: ChunkRef) -> tuple[_Keys, _Keys]:
-    schema = table.schema
-    chunk = read_chunk(table.store, ref, schema)
-    training, held = map(np.flatnonzero, sides(chunk, schema, table.split, table.strata))
+def chunk_keys(
+    chunk: Chunk,
+    schema: Schema,
+    masks: tuple[Mask, Mask],
+    by_id: bool,
+    columns: Sequence[Column] | None = None,
+) -> tuple[_Keys, _Keys]:
+    training, held = map(np.flatnonzero, masks)
     ids = sorted(schema.positions("id"), key=lambda at: schema.columns[at].name)
     content = [*schema.positions("feature"), *schema.positions("label")]
-    if table.columns is not None:
+    if columns is not None:
         places = {column: at for at, column in enumerate(schema.columns)}
-        content = [places[column] for column in table.columns]
-    used = {*(ids if table.by_id else content), *schema.positions("group")}
+        content = [places[column] for column in columns]
+    used = {*(ids if by_id else content), *schema.positions("group")}
     stored = chunk.vocabularies
     words = {at: _comparable(stored[at], schema.columns[at]) for at in used & stored.keys()}
     chunk = replace(chunk, vocabularies=words)
-    if table.by_id:
+    if by_id:
         keys = {"row": column_hashes(chunk, schema, ids)}
         keys["row"][np.logical_and.reduce([chunk.codes(at) < 0 for at in ids])] = _NO_KEY
     else:
@@ -198,7 +211,7 @@ def _content_keys(chunk: Chunk, schema: Schema, content: list[int]) -> _Keys:
         matrix = chunk.features
         cuts = np.repeat(matrix.indptr, 2)[:-1]
         cuts[1::2] += np.diff(matrix.indptr) // 2
-        halved = csr_matrix((matrix.data, matrix.indices, cuts), (len(cuts) - 1, schema.sparse))
+        halved = type(matrix)((matrix.data, matrix.indices, cuts), (len(cuts) - 1, schema.sparse))
         first, second = hash_text(sparse.table_of(halved)[0].combine_chunks()).reshape(-1, 2).T
     else:
         middle = len(features) // 2
