@@ -140,7 +140,7 @@ def _sorted(
         places, shift, words = np.arange(len(keys), dtype=np.uint32), 32, np.empty(len(keys), "u8")
     else:
         places, shift, words = sides.view(np.uint8), 1, np.empty(len(keys), "u4")
-    size = max(_PART_ROWS, len(keys) // _MOST_PIECES + 1)
+    size = max(_PART_ROWS, len(keys) // (1 if spread is map else _MOST_PIECES) + 1)
     pieces = [slice(start, start + size) for start in range(0, max(len(keys), 1), size)]
     starts = list(spread(lambda at: _deal(keys[at], places[at], shift, words[at]), pieces))
     passed, negative = reduce(np.add, starts), _BUCKETS // 2
@@ -149,7 +149,7 @@ def _sorted(
     def part(buckets: tuple[int, int]) -> T:
         low, high = buckets
         dealt = [words[at][own[low] : own[high]] for at, own in zip(pieces, starts, strict=True)]
-        some = np.concatenate(dealt)
+        some = np.concatenate(dealt) if len(dealt) > 1 else dealt[0]
         some.sort()
         return work(some, shift, 2**31 if low >= negative else 0)
 

@@ -87,8 +87,10 @@ def test_counting_pairs_gives_the_same_bits(decimals, shift, size, monkeypatch):
     rows[:, 0] = rows[:, 0].round(decimals) + shift
     rows[:8, 0] = np.inf, -np.inf, 1e-45, -1e-45, 3e38, -3e38, 0.0, -0.0
     scores, truth, _ = rows.T
-    found = curve_areas(scores, truth, None, identity_allreduce, 0, 1, roc_only=True)
-    assert (found.roc, found.positives) == by_definition(rows, False)[::2]
+    with ThreadPoolExecutor(2) as pool:
+        for spread in (map, pool.map):
+            found = curve_areas(scores, truth, None, identity_allreduce, 0, 1, spread, True)
+            assert (found.roc, found.positives) == by_definition(rows, False)[::2]
 
 
 @pytest.mark.parametrize("labels", [[], [0, 0], [1, 1]])
