@@ -151,7 +151,8 @@ def _cached(
     answer = memos.recall(tables.store, key) if tables.reuse else None
     if answer:
         return {name: Overlap(**fields) for name, fields in answer.items()}
-    overlaps = count_overlap(tables.cluster, trained, scored, by_id=by_id)
+    in_hand = tables.keys_in_hand
+    overlaps = count_overlap(tables.cluster, trained, scored, by_id=by_id, in_hand=in_hand)
     answer = {name: overlap.plain() for name, overlap in overlaps.items()}
     memos.remember(tables.store, key, answer, [f"datasets/{trained[0].dataset.id}.json"])
     return overlaps

@@ -11,6 +11,7 @@ from orchestrator.cluster.worker_checks import check_workers
 from orchestrator.errors import InputError, StoreError, quoted, suggest
 from orchestrator.ingest.census import SPLIT_QUERY, cached_census
 from orchestrator.ingest.datasets import Ingested, ingest
+from orchestrator.ingest.overlap import KeysInHand
 from orchestrator.ingest.shards import RowSet
 from orchestrator.ingest.sources import Computed, compute_together
 from orchestrator.records.column_types import Types
@@ -79,6 +80,7 @@ class Tables:
     """How each scored table was read."""
     with_ids: dict[str, Dataset | None] = field(default_factory=dict)
     """What `read_with_ids` has given for each scored table."""
+    keys_in_hand: KeysInHand = field(default_factory=dict)
     _computed: dict[str, Computed] = field(default_factory=dict)
 
     @property
@@ -97,8 +99,9 @@ class Tables:
         return self._computed.get(name, self.frames.get(name))
 
     def release(self) -> None:
-        """Free the workers of the Dask tables' blocks, once all have been read."""
+        """Free the workers of the Dask tables' blocks and of any keys, once all have been read."""
         self._computed.clear()
+        self.keys_in_hand.clear()
 
     def read(self, name: str, source: Source, encoder_for: EncoderFor, key: Key = None) -> Ingested:
         """Store one set's rows, unless this operation has done so already."""
