@@ -234,3 +234,10 @@ def test_chunks_whose_dictionaries_hold_a_null_are_read_as_their_text():
         for column in (chunks, coded)
     )
     assert found == plain
+
+
+def test_chunks_may_together_have_more_words_than_their_codes_can_count():
+    words = [f"word {at}" for at in range(200)]
+    halves = [pa.array(pd.Categorical(half)) for half in (words[:100], words[100:])]
+    assert halves[0].type.index_type == pa.int8()
+    assert encoded(pa.table({"c": pa.chunked_array(halves), "y": [0, 1] * 100}))["c"] == words

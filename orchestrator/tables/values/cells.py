@@ -115,17 +115,17 @@ def joined(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if column.num_chunks == 1:
         return column.chunk(0)
     if pa.types.is_dictionary(column.type):
-        column = pa.chunked_array(map(_without_null_entry, column.chunks), column.type)
+        column = pa.chunked_array(list(map(_joinable, column.chunks)))
     return column.combine_chunks()
 
 
-def _without_null_entry(coded: pa.DictionaryArray) -> pa.DictionaryArray:
-    """Mark missing cells in the codes. Arrow cannot join dictionaries that hold a null."""
-    if not coded.dictionary.null_count:
-        return coded
-    entries = coded.dictionary.drop_null()
-    codes = pc.index_in(coded.dictionary, entries).take(coded.indices).cast(coded.type.index_type)
-    return pa.DictionaryArray.from_arrays(codes, entries, ordered=coded.type.ordered)
+def _joinable(coded: pa.DictionaryArray) -> pa.DictionaryArray:
+    """Arrow cannot join dictionaries that hold a null, or that together outgrow their codes."""
+    codes, entries = coded.indices.cast(pa.int32()), coded.dictionary
+    if entries.null_count:
+        entries = entries.drop_null()
+        codes = pc.index_in(coded.dictionary, entries).take(codes)
+    return pa.DictionaryArray.from_arrays(codes, entries, ordered=coded.type.ordered, safe=False)
 
 
 def mask_of(flags: pa.Array) -> Mask:
