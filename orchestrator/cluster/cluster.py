@@ -110,6 +110,11 @@ class Cluster:
         """Whether the run started this cluster itself, on this machine."""
         return self.placement.client is None and self.placement.scheduler is None
 
+    @property
+    def is_here(self) -> bool:
+        """Whether the workers are this process's own. Within a Dask task they are not."""
+        return self.is_ours and self.demand is None
+
     def notify(self, text: str) -> None:
         self.listener(Notice(text))
 

@@ -193,8 +193,8 @@ def _look_at_store(store: Store, with_leases: bool, seconds: float) -> list[str]
 
 def _check_store(cluster: Cluster, addresses: list[str], store: Store) -> None:
     """Raise unless each worker sees the store. Leases tell it from an older one at that path."""
-    if cluster.is_ours and cluster.demand is None and not is_url(store.location):
-        return  # this process started them, on this machine
+    if cluster.is_here and not is_url(store.location):
+        return
     before = _leases(store)
     views = cluster.ask(addresses, _look_at_store, store, bool(before), _storage_timeout(cluster))
     lasting = before and before & _leases(store)

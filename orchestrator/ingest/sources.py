@@ -53,20 +53,15 @@ class Computed:
     tables: list[Future[Any]]
 
 
-def _is_here(cluster: Cluster) -> bool:
-    """Tell whether the workers are this process's own. Within a Dask task they are not."""
-    return cluster.is_ours and cluster.demand is None
-
-
 def parsed_once(cluster: Cluster, parts: list[Part]) -> AbstractContextManager[list[Part]]:
     """Yield the parts so that their survey keeps what it parses, if all workers can reach that."""
-    return shelved(parts) if _is_here(cluster) else nullcontext(parts)
+    return shelved(parts) if cluster.is_here else nullcontext(parts)
 
 
 def survey_files(cluster: Cluster, set_name: str, source: Source, parts: list[Part]) -> Surveyed:
     threads = [worker.threads for worker in cluster.workers()]
     each = -(-sum(threads) // len(parts))
-    parts = on_threads(parts, each if _is_here(cluster) else min(each, *threads))
+    parts = on_threads(parts, each if cluster.is_here else min(each, *threads))
     calls = [(some, source) for some in spread(parts, cluster)]
     surveys = [*chain(*cluster.starmap(survey_each, calls, f"Surveying {set_name}"))]
     name = parts[0].name + (f" and {len(parts) - 1} more file(s)" if parts[1:] else "")
@@ -127,7 +122,7 @@ def within_reach(
         if isinstance(table, pa.Table) and table.get_total_buffer_size() > _WITH_ITS_TASK
     }
     cluster.workers()
-    with new_shelf(bool(large) and _is_here(cluster)) as shelf:
+    with new_shelf(bool(large) and cluster.is_here) as shelf:
         offered = (
             replace(batch, part=replace(batch.part, shelf=shelf)) for batch in large.values()
         )

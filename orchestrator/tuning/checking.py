@@ -10,9 +10,7 @@ from orchestrator.records.locations import Location
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import SearchResult
 from orchestrator.replaying.verify import digest_problems, verify
-from orchestrator.results.verdicts import (
-    Verification,
-)
+from orchestrator.results.verdicts import Verification
 from orchestrator.runs.bundle import MANIFEST, UnverifiedRun
 from orchestrator.runs.experiments import UnverifiedExperiment
 from orchestrator.runs.output_folder import PREDICTIONS, read_record
