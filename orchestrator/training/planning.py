@@ -59,8 +59,9 @@ def stratified(table: TrainingTable) -> TrainingTable:
 def choose_bins(tables: Tables, table: TrainingTable) -> BinnedRows:
     """Split a training table as its workflow says, and choose its bins and classes."""
     data, schema, split = table.data, table.schema, table.workflow.split
-    count = partial(cached_census, tables.cluster, tables.store, reuse=tables.reuse)
-    count = partial(count, in_hand=tables.keys_in_hand)
+    count = partial(
+        cached_census, tables.cluster, tables.store, reuse=tables.reuse, in_hand=tables.keys_in_hand
+    )
     params = with_objective(table.params, schema, data)
     return split_and_bin(count, table.ingested, params, split, data.positive, table.parent_state)
 
