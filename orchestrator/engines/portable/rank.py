@@ -81,9 +81,14 @@ def on_rank(job: Job, comm: Communicator, work: Callable[[Shard, Executor], T]) 
     return result
 
 
+def _saved(booster: Booster, start: int, stop: int) -> bytes:
+    """Return a range of rounds as a file. A booster holds on to what it saves, so a copy does."""
+    return model_file.to_bytes(model_file.sliced(booster, start, stop))
+
+
 def _read(twins: Twins | None, booster: Booster, start: int, stop: int) -> Forest:
     """Return a range of the booster's rounds, as they will be saved."""
-    document = from_ubjson(model_file.to_bytes(model_file.sliced(booster, start, stop)))
+    document = from_ubjson(_saved(booster, start, stop))
     return Forest.from_document(twins.on_features(document) if twins else document)
 
 
@@ -202,14 +207,14 @@ class PortableRank:
             self._checkpoint_due = monitor.synchronise()
             while not monitor.is_over:
                 if self._checkpoint_due and monitor.round:
-                    # A booster holds on to what it has saved, so a copy is saved.
-                    self._checkpoint(model_file.sliced(self._booster, 0, monitor.round))
+                    self._checkpoint(_saved(self._booster, 0, monitor.round))
                     release_freed_memory()
                 self._take_rounds()
                 monitor.report()
             if not self._gpu:  # this drops any rounds past an early stop, and XGBoost's buffers
                 self._rewind(self._booster)
-            model = self._checkpoint(self._booster)
+            if monitor.round:
+                model = self._checkpoint(model_file.to_bytes(self._booster))
         except Fault as fault:
             monitor.history.failure = fault.failure
             monitor.report()
@@ -306,11 +311,8 @@ class PortableRank:
         self._checkpoint_due = self._monitor.heed(votes)
         return evidence, tallies
 
-    def _checkpoint(self, booster: Booster) -> bytes | None:
+    def _checkpoint(self, model: bytes) -> bytes:
         """Check the model as it will be saved, put it in a checkpoint, and return it."""
-        if not self._monitor.round:
-            return None
-        model = model_file.to_bytes(booster)
         if self._shard.twins:
             model = to_ubjson(self._shard.twins.on_features(from_ubjson(model)))
         if self._guard:
