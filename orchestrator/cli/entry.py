@@ -74,11 +74,6 @@ def _take_over_process() -> None:
     sys.unraisablehook = _unraisable
     startup.collect_rarely()
     allocators.share_heaps()
-    # Typer would build the flags of every command, which takes longer than its own import.
-    asked = [each for each in app.registered_commands if [each.name] == sys.argv[1:2]]
-    if asked:
-        app.registered_commands = asked
-        startup.list_plugins_once()
     if "--allow-code" not in sys.argv:  # the user's code may need it
         startup.hide_sklearn()
 

@@ -63,7 +63,6 @@ def _awkward_main():
         for _ in range(100):
             time.sleep(0.1)
 
-    app.registered_commands = []
     entry.app = app
     entry.main()
 
