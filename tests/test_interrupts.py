@@ -162,7 +162,7 @@ def test_numba_finishes_a_kernel_before_the_interrupt_is_raised():
     double = inlined(lambda x: 2 * x)
     with event.install_listener("numba:compile", Interrupting()), pytest.raises(KeyboardInterrupt):
         double(1)
-    assert len(double.signatures) == 1
+    assert len(double.dispatcher.signatures) == 1
     assert double(2) == 4
 
 

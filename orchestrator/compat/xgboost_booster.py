@@ -11,6 +11,8 @@ from orchestrator.compat.xgboost_versions import INSTALLED, SAMPLER_KEEPS_STATE
 
 SEED_STRIDE = 127
 """With `seed_per_iteration`, XGBoost seeds round k with `127 * seed + k`."""
+_OF_UPDATER = "tree_method", "max_cached_hist_node"
+"""From 3.5, a new updater knows only the settings that are given with its `tree_method`."""
 
 
 def with_no_trees(
@@ -36,9 +38,17 @@ def reseed_column_sampler(booster: Booster, params: Mapping[str, Any]) -> None:
     """
     shares = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
     if SAMPLER_KEEPS_STATE and any(params[name] < 1 for name in shares):
-        booster.set_param("tree_method", "approx" if params["tree_method"] == "hist" else "hist")
-        booster.save_config()
-        booster.set_param("tree_method", params["tree_method"])
+        renew_updater(booster, params)
+
+
+def renew_updater(booster: Booster, params: Mapping[str, Any]) -> None:
+    """Free the histograms and the partition of the rows, but keep the cache of margins.
+
+    `Booster.reset` would clear that too, and the next round would predict all earlier ones.
+    """
+    booster.set_param("tree_method", "approx" if params["tree_method"] == "hist" else "hist")
+    booster.save_config()
+    booster.set_param({name: params[name] for name in _OF_UPDATER if name in params})
 
 
 def device_of(booster: Booster) -> str:

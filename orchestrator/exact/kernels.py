@@ -1,10 +1,11 @@
-"""Decorators that compile loops with Numba."""
+"""Decorators that compile loops with Numba, which is imported when the first of them is used.
+
+So a driver, which names the workers' tasks and runs none, is spared its time and memory.
+"""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cached_property, update_wrapper, wraps
 from typing import Any, TypeVar, cast
-
-import numba
 
 from orchestrator.exact.interpreter import interpret
 from orchestrator.exact.tracing import Traced
@@ -28,18 +29,40 @@ def _load_without_compiler(cache: Any) -> None:
     cache.load_overload = load
 
 
-def _compiled(function: _Function, **options: Any) -> _Function:
-    dispatcher = numba.njit(error_model="numpy", **options)(function)
-    if dispatcher is not function:  # as it is under NUMBA_DISABLE_JIT
-        if options.get("cache") and numba.version_info.short <= _NEWEST_NUMBA:
-            _load_without_compiler(dispatcher._cache)
-        dispatcher.compile = holding_interrupts()(dispatcher.compile)
-    return cast(_Function, dispatcher)
+class _Kernel:
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        update_wrapper(self, function)
+        self.py_func, self._options = function, options
+
+    @cached_property
+    def dispatcher(self) -> Any:
+        import numba
+        from numba.extending import typeof_impl
+
+        # This lets one kernel call another.
+        typeof_impl.register(_Kernel, lambda called, _: numba.typeof(called.dispatcher))
+        dispatcher = numba.njit(error_model="numpy", **self._options)(self.py_func)
+        if dispatcher is not self.py_func:  # as it is under NUMBA_DISABLE_JIT
+            if self._options.get("cache") and numba.version_info.short <= _NEWEST_NUMBA:
+                _load_without_compiler(dispatcher._cache)
+            dispatcher.compile = holding_interrupts()(dispatcher.compile)
+        return vars(self).setdefault("dispatcher", dispatcher)  # another thread's may be in use
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.dispatcher(*arguments)
+
+
+def can_run(kernel: Any) -> bool:
+    """Tell whether numba has a folder that it may write the kernel's cache to."""
+    try:
+        return kernel.dispatcher is not None
+    except RuntimeError:
+        return False
 
 
 def kernel(function: _Function) -> _Function:
     """Compile without fastmath, so that no operation is reordered or fused."""
-    return _compiled(function, cache=True, nogil=True)
+    return cast(_Function, _Kernel(function, cache=True, nogil=True))
 
 
 def row_wise(function: _Function) -> _Function:
@@ -60,9 +83,9 @@ def row_wise(function: _Function) -> _Function:
 
 def inlined(function: _Function) -> _Function:
     """Compile a scalar function so that it is inlined into each kernel that calls it."""
-    return _compiled(function, forceinline=True)
+    return cast(_Function, _Kernel(function, forceinline=True))
 
 
 def unordered(function: _Function) -> _Function:
     """Compile a kernel that may add in any order, for sums that are exact or decide nothing."""
-    return _compiled(function, cache=True, nogil=True, fastmath={"reassoc"})
+    return cast(_Function, _Kernel(function, cache=True, nogil=True, fastmath={"reassoc"}))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.exact.arrays import F32, U8, U32
-from orchestrator.exact.kernels import kernel
+from orchestrator.exact.kernels import can_run, kernel
 from orchestrator.model.forest import Forest, Tree
 
 _TILE, _PIECE_ROWS = 64, 2**13
@@ -80,7 +80,8 @@ def adders_of(forest: Forest) -> list[Callable[[F32, F32], None]] | None:
         for tree in trees
         if tree.categories
     )
-    return None if forest.weights or cells > _SUBSET_BYTES else list(map(leaf_adder, trees))
+    suits = not forest.weights and cells <= _SUBSET_BYTES and can_run(_add_leaves)
+    return list(map(leaf_adder, trees)) if suits else None
 
 
 def routed(adders: list[Callable[[F32, F32], None]], rows: F32, margins: F32, threads: int) -> F32:

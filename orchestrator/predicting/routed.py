@@ -14,6 +14,7 @@ import xgboost
 
 from orchestrator.exact.arrays import F32
 from orchestrator.model.forest import Forest
+from orchestrator.model.routing import adders_of, routed
 from orchestrator.predicting.features import Encoded
 from orchestrator.predicting.predictor import BatchPredictor, LoadedModel
 
@@ -26,10 +27,6 @@ _ADDERS: WeakKeyDictionary[LoadedModel, dict[range, Adders | None]] = WeakKeyDic
 
 
 def _adders(model: LoadedModel, rounds: range) -> Adders | None:
-    try:
-        from orchestrator.model.routing import adders_of
-    except RuntimeError:  # numba has no folder that it may write to
-        return None
     known = _ADDERS.get(model, {})
     if rounds not in known:
         forest = Forest.of_file(model.bundle.model)
@@ -49,8 +46,6 @@ class TablePredictor(BatchPredictor):
         pays = share >= _LEAST_ROWS and share * trees >= _LEAST_LEAVES
         adders = _adders(self.model, rounds[1:-1]) if pays and any(self.categories) else None
         if adders:
-            from orchestrator.model.routing import routed
-
             first = super()._in_place(rows, offset, rounds[:1], True)
             offset, rounds = routed(adders, rows.features, first, threads), rounds[-1:]
         return super()._in_place(rows, offset, rounds, margin)

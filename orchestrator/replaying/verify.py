@@ -80,7 +80,7 @@ def _calibration_problems(
     if result.inputs.recipe.calibration_splits:
         gaps.insert(1, f"{_CALIBRATION}, for which a replay trains a model on each split")
         return
-    from orchestrator.replaying.verify_calibration import fitted_again  # it loads Dask and numba
+    from orchestrator.replaying.verify_calibration import fitted_again  # it loads Dask
 
     if fitted_again(recorded.method, result, model, store, listener) == recorded:
         return

@@ -16,6 +16,7 @@ import pyarrow as pa
 from scipy.sparse import csr_matrix
 
 from orchestrator.errors import DamagedError
+from orchestrator.exact import hashing
 from orchestrator.exact.arrays import U64, Array, Mask, Matrix
 from orchestrator.records.schema import ChunkRef, Schema
 from orchestrator.store import chunk_format
@@ -69,8 +70,6 @@ class Chunk:
     @property
     def identities(self) -> U64:
         """A 64-bit hash of each row, which tells identical rows apart too."""
-        from orchestrator.exact import hashing  # it loads numba, which copying a chunk can spare
-
         return hashing.absorb(self.key, self.occurrence)
 
     def codes(self, at: int) -> Array:

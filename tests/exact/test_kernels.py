@@ -23,7 +23,7 @@ assert doubled(np.arange(3)).tolist() == [0, 2, 4]
 try:
     doubled(np.arange(4))
 except ValueError as error:
-    print(error, len(doubled.stats.cache_hits), "numba.cpython.heapq" in sys.modules)
+    print(error, len(doubled.dispatcher.stats.cache_hits), "numba.cpython.heapq" in sys.modules)
 assert numba.njit(lambda values: values.max())(doubled(np.arange(3))) == 4
 """
 

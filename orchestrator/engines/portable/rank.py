@@ -17,7 +17,7 @@ from orchestrator.cluster.collective.communicator import Communicator
 from orchestrator.cluster.collective.worker_group import WorkerGroup
 from orchestrator.compat.allocators import release_freed_memory
 from orchestrator.compat.model_document import from_ubjson, to_ubjson
-from orchestrator.compat.xgboost_booster import reseed_column_sampler
+from orchestrator.compat.xgboost_booster import renew_updater, reseed_column_sampler
 from orchestrator.compat.xgboost_threads import XGBoostThreads
 from orchestrator.engines.divergence import Fault, blow_up
 from orchestrator.engines.job import Job, TrainingResult
@@ -207,12 +207,12 @@ class PortableRank:
             self._checkpoint_due = monitor.synchronise()
             while not monitor.is_over:
                 if self._checkpoint_due and monitor.round:
-                    self._checkpoint(_saved(self._booster, 0, monitor.round))
-                    release_freed_memory()
+                    self._checkpoint_between_rounds()
                 self._take_rounds()
                 monitor.report()
             if not self._gpu:  # this drops any rounds past an early stop, and XGBoost's buffers
                 self._rewind(self._booster)
+                release_freed_memory()
             if monitor.round:
                 model = self._checkpoint(model_file.to_bytes(self._booster))
         except Fault as fault:
@@ -310,6 +310,14 @@ class PortableRank:
         votes, self._exponents, evidence, *tallies = self._comm.allreduce_together(parts)
         self._checkpoint_due = self._monitor.heed(votes)
         return evidence, tallies
+
+    def _checkpoint_between_rounds(self) -> None:
+        """Saving takes three times the model's size, so XGBoost's buffers make room first."""
+        if not self._gpu:
+            renew_updater(self._booster, self._params)
+            release_freed_memory()
+        self._checkpoint(_saved(self._booster, 0, self._monitor.round))
+        release_freed_memory()
 
     def _checkpoint(self, model: bytes) -> bytes:
         """Check the model as it will be saved, put it in a checkpoint, and return it."""
