@@ -61,7 +61,9 @@ class _Display:
         match event:
             case Notice(text):
                 self._console.print(f"Note: {printable(text)}", soft_wrap=True)
-            case Progress(stage, done, total) if not self._quiet:
+            case _ if self._quiet:
+                pass
+            case Progress(stage, done, total):
                 self._advance(printable(stage), done, total, "")
             case RoundDone(round, total, metrics):
                 self._advance("Training", round + 1, total, round_note(metrics))
@@ -71,7 +73,7 @@ class _Display:
             if stage not in self._tasks:
                 self._tasks[stage] = self.bars.add_task(stage, note="")
             self.bars.update(self._tasks[stage], completed=done, total=total, note=note)
-        elif not self._quiet and (done == total or time.monotonic() > self._logged + _LOG_SECONDS):
+        elif done == total or time.monotonic() > self._logged + _LOG_SECONDS:
             self._console.print(f"{stage} {done}/{total}  {note}".rstrip(), soft_wrap=True)
             self._logged = time.monotonic()
 

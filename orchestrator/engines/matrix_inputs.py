@@ -61,8 +61,7 @@ def _inherited_margins(
     """Return a function that gives the parent's margins, for a block's features and offsets."""
     gpu = gpu_of(job)
     if gpu is None:
-        parent = model_file.load(model)
-        parent.set_param({"nthread": 1})
+        parent = model_file.load_with_threads(model, 1)
         return lambda features, offset: boosters.margins(
             parent, matrices.plain(features, job.bins.categories, 1, offset)
         )

@@ -34,6 +34,16 @@ def falling_keys(values: F32) -> U32:
     return _falling_keys(flat(values, np.float32))
 
 
+def stable_order(keys: U32) -> I64:
+    """Return the stable argsort of fewer than 2^32 keys. NumPy sorts plain numbers much faster."""
+    numbered = keys.astype(np.uint64)
+    numbered <<= 32
+    numbered |= np.arange(len(keys), dtype=np.uint32)
+    numbered.sort()
+    numbered &= 2**32 - 1
+    return numbered.view(np.int64)
+
+
 def weighted_quantiles(
     values: F32, weights: F32, shares: Sequence[float], allreduce: Allreduce
 ) -> list[float]:
@@ -71,12 +81,13 @@ def standings(
     above, tied = np.empty((2, *merged.shape))
     before = np.zeros((len(masses), 1))
     for keys, window in windows(local_keys, merged, allreduce, rank, ranks):
+        inside = slice(
+            local_keys.searchsorted(keys.min()), local_keys.searchsorted(keys.max(), "right")
+        )
+        places: slice | I64 = inside
         if ranks > 1:
             keys, _, window = _merge(keys, window)
-        inside = slice(
-            np.searchsorted(local_keys, keys[0]), np.searchsorted(local_keys, keys[-1], "right")
-        )
-        places = np.searchsorted(keys, local_keys[inside])
+            places = np.searchsorted(keys, local_keys[inside])
         through = before + np.cumsum(window, axis=1)
         tied[:, inside] = window[:, places]
         above[:, inside] = through[:, places] - tied[:, inside]
@@ -86,7 +97,10 @@ def standings(
 
 def _merge(keys: U32, masses: Iterable[Array]) -> tuple[U32, I64, F64]:
     """Return the distinct keys, which of them each key is, and their masses."""
-    distinct, which = np.unique(keys, return_inverse=True)
+    ascending = stable_order(keys)
+    ordered, which = keys[ascending], np.empty_like(ascending)
+    is_new = np.r_[True, ordered[1:] != ordered[:-1]][: len(keys)]
+    distinct, which[ascending] = ordered[is_new], is_new.cumsum() - 1
     return distinct, which, np.array([np.bincount(which, mass) for mass in masses], np.float64)
 
 

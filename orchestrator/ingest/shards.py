@@ -4,19 +4,28 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import starmap
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from orchestrator.errors import InputError, quoted
-from orchestrator.exact.arrays import F32, U64, Array, Mask, Matrix, side_by_side, stack
+from orchestrator.exact.arrays import F32, I64, U64, Array, Mask, Matrix, side_by_side, stack
+from orchestrator.exact.kernels import kernel
 from orchestrator.ingest.keys import group_words, hash_text
 from orchestrator.ingest.splits import Strata, sides
 from orchestrator.records.schema import ChunkRef, ClassValue, Dataset, Role, Schema
 from orchestrator.records.workflow import Split
 from orchestrator.store.chunks import Chunk, read_chunk
 from orchestrator.store.folder import Folder
+from orchestrator.tables.readers.threads import in_threads
 from orchestrator.tables.values.categories import recode
+
+T = TypeVar("T")
+
+READERS = 4
+"""The most chunks that a rank reads at once."""
 
 
 @dataclass(frozen=True)
@@ -131,14 +140,20 @@ class RowSet:
 
         return [partial(read, ref, span) for ref, span in self._share(rank, ranks)]
 
-    def chunks(self, rank: int, ranks: int) -> Iterator[tuple[Chunk, slice | Array]]:
-        """Yield each chunk that has some of a rank's rows, and where in it they are.
+    def map_chunks(
+        self, work: Callable[[Chunk, slice | Array], T], rank: int, ranks: int, threads: int
+    ) -> Iterator[T]:
+        """Give `work` each chunk that has some of a rank's rows, and where in it they are.
 
         A rank with no rows gets one chunk and no place, from which to make empty arrays.
         """
-        for ref, span in self._share(rank, ranks) or [(self.dataset.chunks[0], slice(0, 0))]:
-            chunk = read_chunk(self.store, ref, self.dataset.table_schema)
-            yield chunk, self._places(chunk, span)
+
+        def read(part: tuple[ChunkRef, slice]) -> T:
+            chunk = read_chunk(self.store, part[0], self.dataset.table_schema)
+            return work(chunk, self._places(chunk, part[1]))
+
+        share = self._share(rank, ranks) or [(self.dataset.chunks[0], slice(0, 0))]
+        return in_threads(read, share, min(threads, READERS))
 
     def _share(self, rank: int, ranks: int) -> list[tuple[ChunkRef, slice]]:
         """Return the chunks of a rank's rows, each with a range among the set's rows in it."""
@@ -195,26 +210,36 @@ def values_of(chunk: Chunk, schema: Schema, role: Role) -> F32 | None:
     return side_by_side([chunk.others[at] for at in schema.positions(role)])
 
 
+@kernel
+def _look_up(features: F32, columns: I64, starts: I64, tables: F32) -> None:
+    """Replace each column's codes from its table. The last entry is for all that are not in it."""
+    for row in features:
+        for at, column in enumerate(columns):
+            last, code = starts[at + 1] - starts[at] - 1, row[column]
+            row[column] = tables[starts[at] + int(code if 0 <= code < last else last)]
+
+
 def decoded(
     chunk: Chunk,
     schema: Schema,
     vocabularies: dict[int, pa.Array],
     classes: list[ClassValue] | None,
 ) -> Rows:
-    def recoded(at: int, vocabulary: pa.Array) -> F32:
-        positions = np.append(recode(chunk.vocabularies[at], vocabulary), np.float32("nan"))
-        result: F32 = positions[chunk.codes(at)]
-        return result
+    def positions(at: int, vocabulary: pa.Array) -> F32:
+        return np.append(recode(chunk.vocabularies[at], vocabulary), np.float32("nan"))
 
-    features = chunk.features.copy() if vocabularies else chunk.features
-    for at, vocabulary in vocabularies.items():
-        features[:, at] = recoded(at, vocabulary)
+    features = chunk.features
+    if vocabularies:
+        tables = list(starmap(positions, vocabularies.items()))
+        columns, starts = np.array(list(vocabularies)), np.cumsum([0, *map(len, tables)])
+        features = features.copy()
+        _look_up(features, columns, starts, np.concatenate(tables))
     at, *others = schema.positions("label")
     label = chunk.others[at]
     if schema.targets:
         label = np.stack([label, *(chunk.others[other] for other in others)], axis=1)
     elif schema.label.is_text:
-        label = recoded(at, pa.array(classes, pa.large_string()))
+        label = positions(at, pa.array(classes, pa.large_string()))[chunk.codes(at)]
     elif classes and classes != list(range(len(classes))):
         values = np.array(classes, np.float32)
         order = np.argsort(values)

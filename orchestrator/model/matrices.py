@@ -109,7 +109,7 @@ def _checked_cuts(matrix: DMatrix, bins: Bins, max_bin: int) -> list[F32]:
     starts, joined = matrix.get_quantile_cut()
     cuts = [joined[start:stop] for start, stop in pairwise(starts.tolist())]
     for at, edges in enumerate(bins.edges):
-        if len(edges) > 1 and cuts[at][1:-1].tolist() != edges[1:max_bin].tolist():
+        if len(edges) > 1 and not np.array_equal(cuts[at][1:-1], edges[1:max_bin]):
             raise EngineFault(f"Engine fault: XGBoost did not cut feature {at} at the bin edges.")
     return cuts
 

@@ -61,6 +61,12 @@ def load(content: bytes, *, from_elsewhere: bool = False) -> Booster:
     return booster
 
 
+def load_with_threads(content: bytes, threads: int) -> Booster:
+    booster = load(content)
+    booster.set_param({"nthread": threads})
+    return booster
+
+
 def to_bytes(booster: Booster) -> bytes:
     return bytes(booster.save_raw("ubj"))
 

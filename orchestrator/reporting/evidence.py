@@ -1,14 +1,13 @@
 """What the report knows of a run, and the marks for what it knows only from the manifest."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from orchestrator.display.markup import Html, tag
 from orchestrator.records.cv_manifest import CvManifest
 from orchestrator.records.manifest import Manifest
 from orchestrator.records.search_manifest import SearchManifest
 from orchestrator.results.assessment import ModelValidation
-from orchestrator.results.findings import Finding
 from orchestrator.results.verdicts import Audit, Replay, Verification
 
 CLAIMED = tag("span.claim", "claimed")
@@ -44,8 +43,6 @@ class Evidence:
     """The cross-validation, if the report is on one. The run is then its last fold."""
     folds: Sequence[tuple[Manifest, ModelValidation | None]] = ()
     """Its folds, or else the run alone, each with any assessment."""
-    findings: list[Finding] = field(default_factory=list)
-    """What `overview.findings` makes of all the above."""
 
     @property
     def digest(self) -> str:

@@ -31,7 +31,7 @@ def findings(evidence: Evidence) -> list[Finding]:
 
 
 def overview(evidence: Evidence) -> list[object]:
-    found = evidence.findings
+    found = findings(evidence)
     warnings = warnings_among(found)
     # A check that passed is green only if nothing speaks against the model.
     boxes = [
@@ -55,7 +55,7 @@ def overview(evidence: Evidence) -> list[object]:
 
 
 def warnings_in_full(evidence: Evidence) -> object:
-    return section(evidence.findings, CLAIMED)
+    return section(findings(evidence), CLAIMED)
 
 
 def _figures(evidence: Evidence) -> object:

@@ -95,13 +95,12 @@ def check_and_write_report(
         cv=cv,
         folds=[(fold.manifest, each) for fold, (each, _) in zip(models, assessed, strict=True)],
     )
-    evidence = replace(evidence, findings=findings(evidence))
     Folder(parent(path)).write(path.rpartition("/")[2], page(evidence).encode())
     verdict = min(checks, key=lambda check: check.identical, default=verified)
     if not verified.ok and all(check.identical for check in checks):
         verdict = verified
     shown = None if cv else assessment
-    return replace(verdict, page=public(path), validation=shown, findings=evidence.findings)
+    return replace(verdict, page=public(path), validation=shown, findings=findings(evidence))
 
 
 def _assessment(

@@ -238,7 +238,7 @@ def compare_rank(task: tuple[list[Contestant], RowSet], comm: Communicator) -> l
     predictors = [predictor(contestant.scoring, comm.threads) for contestant in contestants]
     blocks: list[Rows] = []
     margins: list[list[F32]] = [[] for _ in contestants]
-    for chunk, which in row_set.chunks(comm.rank, comm.size):
+    for chunk, which in row_set.map_chunks(lambda *read: read, comm.rank, comm.size, comm.threads):
         labels = replace(decoded(chunk, schema, {}, classes), base_margin=None, exposure=None)
         blocks.append(labels.without_features()[which])
         for contestant, margins_of, parts in zip(contestants, predictors, margins, strict=True):

@@ -6,10 +6,10 @@ zarr encodes and decodes in memory, and the calling thread reads and writes the 
 
 import hashlib
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,8 @@ from orchestrator.tables.values.categories import factorise, utf8_buffers
 
 if TYPE_CHECKING:
     import zarr
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -165,11 +167,12 @@ def write_chunk(store: Folder, chunk: Chunk) -> ChunkRef:
                 f"The data still has a row that was {tombstone.story(store)}, so it is not stored "
                 "again. Remove the row from the source, or give `orchestrator refit` the run."
             ) from None
-        described = {}
-        for name, array in arrays.items():
-            metadata = chunk_format.array_metadata(array.dtype.name, list(array.shape))
-            store.write(f"chunks/{ref.id}/{name}/{block_key(metadata)}", _encode(array, metadata))
-            described[name] = metadata
+        described = {
+            name: chunk_format.array_metadata(array.dtype.name, list(array.shape))
+            for name, array in arrays.items()
+        }
+        for name, block in awaited(lambda: _for_each(_encode, arrays, described)).items():
+            store.write(f"chunks/{ref.id}/{name}/{block_key(described[name])}", block)
         # Signed zips are held to these bytes, and those that zarr writes vary with its version.
         for name, metadata in chunk_format.metadata_files(described).items():
             store.write(f"chunks/{ref.id}/{name}", json.dumps(metadata).encode())
@@ -218,26 +221,33 @@ def _read_checked(
         return content
 
     with suppress(ValueError):
-        arrays = {
-            name: _decode(fetch(f"{name}/{block_key(metadata)}"), metadata)
-            for name, metadata in chunk_format.checked_metadata(fetch)
-            if name in only or not only
-        }
+        described = dict(chunk_format.checked_metadata(fetch))
+        wanted = (name for name in described if name in only or not only)
+        blocks = {name: fetch(f"{name}/{block_key(described[name])}") for name in wanted}
+        arrays = awaited(lambda: _for_each(_decode, blocks, described))
         if only or content_id(arrays) == ref.id:
             return arrays, files
     raise DamagedError(f"Chunk {ref.id} in {store} is damaged: it does not match its hash.")
 
 
-def _encode(array: Array, metadata: Metadata) -> bytes:
+async def _for_each(
+    convert: Callable[[Any, Metadata], Awaitable[T]],
+    contents: Mapping[str, Any],
+    described: Mapping[str, Metadata],
+) -> dict[str, T]:
+    """Convert all of a chunk's arrays on one event loop, which takes a while to set up."""
+    return {name: await convert(content, described[name]) for name, content in contents.items()}
+
+
+async def _encode(array: Array, metadata: Metadata) -> bytes:
     from zarr.buffer import cpu
 
     blocks: dict[str, cpu.Buffer] = {}
-    stored = _zarr_array(metadata, blocks)
-    awaited(lambda: stored.setitem(..., array, prototype=cpu.buffer_prototype))
+    await _zarr_array(metadata, blocks).setitem(..., array, prototype=cpu.buffer_prototype)
     return blocks[block_key(metadata)].to_bytes()
 
 
-def _decode(block: bytes, metadata: Metadata) -> Array:
+async def _decode(block: bytes, metadata: Metadata) -> Array:
     """Raise ValueError for damage. zarr tests the checksum before Blosc sees the block."""
     from zarr.buffer import cpu
 
@@ -245,7 +255,7 @@ def _decode(block: bytes, metadata: Metadata) -> Array:
         raise ValueError("foreign size")
     array = _zarr_array(metadata, {block_key(metadata): cpu.Buffer.from_bytes(block)})
     try:
-        return np.asarray(awaited(lambda: array.getitem(..., prototype=cpu.buffer_prototype)))
+        return np.asarray(await array.getitem(..., prototype=cpu.buffer_prototype))
     except RuntimeError as error:
         if "blosc" not in str(error).lower():  # a thread that cannot start is no damage
             raise

@@ -12,11 +12,11 @@ from orchestrator.exact.arrays import F32, I64, U64, Matrix
 from orchestrator.exact.links import predict_from
 from orchestrator.ingest.bins import edges_of
 from orchestrator.ingest.shards import Coding, Rows
-from orchestrator.model import boosters, matrices
+from orchestrator.model import boosters, matrices, model_file
 from orchestrator.records.manifest import Result
 from orchestrator.records.recipe import output_count
 from orchestrator.records.reference import Distribution
-from orchestrator.training.scoring import Scoring, booster_with_threads, predictor, scoring_of
+from orchestrator.training.scoring import Scoring, predictor, scoring_of
 
 BUCKETS = 10
 DECILES = [at / BUCKETS for at in range(BUCKETS)]
@@ -170,7 +170,7 @@ def scorer(
 
 def _by_xgboost(scoring: Scoring, model: bytes, threads: int) -> Callable[[Rows], F32]:
     """Return what `predictor` does, but without reading the trees first."""
-    booster = booster_with_threads(model, threads)
+    booster = model_file.load_with_threads(model, threads)
 
     def predict(rows: Rows) -> F32:
         matrix = matrices.plain(rows.features, scoring.coding.categories, threads, rows.base_margin)

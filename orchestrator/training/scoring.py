@@ -107,16 +107,10 @@ def predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
     return lambda block: scoring.calibrated(by_trees(block))
 
 
-def booster_with_threads(model: bytes, threads: int) -> xgboost.Booster:
-    booster = model_file.load(model)
-    booster.set_param({"nthread": threads})
-    return booster
-
-
 def tree_predictor(scoring: Scoring, threads: int) -> Callable[[Rows], F32]:
     if scoring.model is None:
         return lambda block: np.asarray(block.features)
-    booster_on = cache(partial(booster_with_threads, scoring.model))
+    booster_on = cache(partial(model_file.load_with_threads, scoring.model))
     adders = adders_of(Forest.of_file(scoring.model)) if any(scoring.coding.categories) else None
 
     def by_xgboost(block: Rows, threads: int) -> F32:

@@ -62,3 +62,9 @@ def test_places_are_those_of_one_sorted_array(sizes, window, monkeypatch):
         assert (each.count, each.distinct) == (len(everyone), len(set(everyone)))
         assert each.below.tolist() == np.searchsorted(np.sort(everyone), probes).tolist()
         assert each.distinct_below.tolist() == np.searchsorted(np.unique(everyone), probes).tolist()
+
+
+@pytest.mark.parametrize("top", [1, 7, 2**24, 2**32])
+def test_the_stable_order_is_numpys(top):
+    keys = np.random.default_rng(0).integers(top, size=20_000, dtype=np.uint32)
+    np.testing.assert_array_equal(order.stable_order(keys), np.argsort(keys, kind="stable"))

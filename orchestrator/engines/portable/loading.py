@@ -17,11 +17,12 @@ from orchestrator.cluster.collective.communicator import Abandoned, Communicator
 from orchestrator.compat.allocators import release_freed_memory
 from orchestrator.engines.job import Job
 from orchestrator.engines.matrix_inputs import gpu_rows, is_routed, reads_of
-from orchestrator.engines.portable.row_order import Pilot, stable_order
+from orchestrator.engines.portable.row_order import Pilot
 from orchestrator.engines.portable.spools import MergingSpool, Spool, read_ahead
 from orchestrator.engines.portable.twins import Twins, twinned
 from orchestrator.errors import ClusterError
 from orchestrator.exact.arrays import F32, I64, Array, Matrix, stack
+from orchestrator.exact.order import stable_order
 from orchestrator.ingest.shards import Rows
 from orchestrator.model import matrices
 from orchestrator.model.gpu_routing import GpuRows

@@ -214,7 +214,7 @@ class PortableRank:
                 self._rewind(self._booster)
                 release_freed_memory()
             if monitor.round:
-                model = self._checkpoint(model_file.to_bytes(self._booster))
+                model = self._checkpoint(_saved(self._booster, 0, monitor.round))
         except Fault as fault:
             monitor.history.failure = fault.failure
             monitor.report()

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 import xgboost
 
-from orchestrator.exact.arrays import F32, I64, U32, Array
+from orchestrator.exact.arrays import F32, I64, U32
 from orchestrator.exact.kernels import kernel
 from orchestrator.ingest.shards import Rows
 
@@ -113,13 +113,3 @@ class Pilot:
         """Return each row's place on the curve. A missing number counts as the lowest."""
         tables = self._features, self._starts, self._effects, self._cuts, self._bits
         return _keys(np.ascontiguousarray(features), *tables)
-
-
-def stable_order(keys: Array) -> I64:
-    """Return the stable argsort of fewer than 2^32 keys. NumPy sorts plain numbers much faster."""
-    numbered = keys.astype(np.int64)
-    numbered <<= 32
-    numbered |= np.arange(len(keys), dtype=np.uint32)
-    numbered.sort()
-    numbered &= 2**32 - 1
-    return numbered

@@ -11,17 +11,17 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from orchestrator.exact.arrays import Array, Matrix
+from orchestrator.ingest.shards import READERS
 from orchestrator.tables.readers.threads import in_threads
 
 T = TypeVar("T")
 
-_READERS = 4
 _BAND_CELLS = 2**21
 
 
 def read_ahead(reads: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
     """Yield the results in order, reading a few ahead while the caller works on one."""
-    return in_threads(call, reads, min(threads, _READERS))
+    return in_threads(call, reads, min(threads, READERS))
 
 
 class Spool:

@@ -1,6 +1,6 @@
 """What the predictions depend on: SHAP values and partial dependence, over a sample of rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -137,14 +137,22 @@ class Sample:
             names = grid = sorted(set(self._quantiles(column, _GRID)))
         (exposure,) = scored.totals(scored.weight * scored.exposure)
         means = []
-        for value in grid:
-            rows = replace(self.rows, features=_with(self.rows.features, at, value))
-            predicted = replace(scored, margin=self.model.margins(rows)).predicted
+        for margin in self._margins_with(at, grid):
+            predicted = replace(scored, margin=margin).predicted
             totals = scored.totals(*(scored.weight * predicted[:, output] for output in outputs))
             means.append([defined(total / exposure) for total in totals])
         return Dependence(
             feature.name, feature.kind, names, [list(m) for m in zip(*means, strict=True)]
         )
+
+    def _margins_with(self, at: int, grid: Sequence[float]) -> Iterator[F32]:
+        """Yield the rows' margins for each value of a feature. Several values share a call."""
+        rows = self.rows
+        step = max(_BLOCK_CELLS // max(rows.features.size, 1), 1)
+        for start in range(0, len(grid), step):
+            values = grid[start : start + step]
+            copies = [replace(rows, features=_with(rows.features, at, value)) for value in values]
+            yield from np.split(self.model.margins(Rows.join(copies)), len(copies))
 
 
 def _with(features: Matrix, at: int, value: float) -> Matrix:

@@ -26,8 +26,7 @@ class LocalModel:
         content = scoring.model
         assert content is not None
         self.scoring, self._threads, self._thread = scoring, threads, thread
-        self._booster = self._call(lambda: model_file.load(content))
-        self._call(lambda: self._booster.set_param({"nthread": threads}))
+        self._booster = self._call(lambda: model_file.load_with_threads(content, threads))
         self._predict = self._call(lambda: tree_predictor(scoring, threads))
 
     def _call(self, function: Callable[[], T]) -> T:

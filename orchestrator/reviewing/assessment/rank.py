@@ -23,6 +23,7 @@ from orchestrator.reviewing.assessment.local_model import LocalModel, local_mode
 from orchestrator.reviewing.assessment.means import Means
 from orchestrator.reviewing.assessment.scored import Scored, clusters_of
 from orchestrator.reviewing.assessment.segments import Segmentation, values_in
+from orchestrator.store.chunks import Chunk
 from orchestrator.training.scoring import Scoring
 
 MOST_CONFUSED = 100
@@ -129,8 +130,14 @@ def _read(
     counts = None
     related = _related_by(row_set)
     segments: dict[str, list[Array]] = {by: [] for by in stored}
-    for chunk, which in row_set.chunks(comm.rank, comm.size):
+
+    def prepared(chunk: Chunk, which: slice | Array) -> tuple[Chunk, slice | Array, Rows, I64]:
         block = decoded(chunk, schema, vocabularies, scoring.coding.classes)[which]
+        in_chunk = buckets.count(chunk, which) if buckets else np.zeros(1, np.int64)
+        return chunk, which, block, in_chunk
+
+    chunks = row_set.map_chunks(prepared, comm.rank, comm.size, comm.threads)
+    for chunk, which, block, in_chunk in chunks:
         margins.append(model.tree_margins(block))
         if block.exposure is not None:
             rates.append(model.margins(replace(block, exposure=None)))
@@ -139,7 +146,6 @@ def _read(
         blocks.append(block.without_features())
         drawn = hashing.below(hashing.draw(block.identities, hashing.REVIEW), share)
         sampled.append(block[np.flatnonzero(drawn)])
-        in_chunk = buckets.count(chunk, which) if buckets else np.zeros(1, np.int64)
         counts = in_chunk if counts is None else counts + in_chunk
         for by, column in stored.items():
             segments[by].append(task.segments[by].of(values_in(chunk, schema, column)[which]))

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import xgboost
 
-from orchestrator.engines.portable.row_order import Pilot, stable_order
+from orchestrator.engines.portable.row_order import Pilot
+from orchestrator.exact.order import stable_order
 from orchestrator.ingest.shards import Rows
 
 ROWS = 3_001
@@ -18,12 +19,6 @@ def pilot(features, label, levels=(), holes=False):
 @pytest.fixture
 def features():
     return np.random.default_rng(0).normal(size=(ROWS, 9)).astype(np.float32)
-
-
-@pytest.mark.parametrize("top", [1, 7, 2**24])
-def test_the_order_is_numpys_stable_one(top):
-    keys = np.random.default_rng(0).integers(top, size=ROWS, dtype=np.uint32)
-    np.testing.assert_array_equal(stable_order(keys), np.argsort(keys, kind="stable"))
 
 
 def test_one_feature_is_cut_into_sixteenths_with_the_missing_in_the_lowest(features):
