@@ -234,6 +234,16 @@ def test_validating_and_comparing_on_one_table(cli):
         assert (code, message in err) == (2, True), err
 
 
+def test_a_driver_leaves_the_compiler_to_its_workers(tmp_path):
+    program = f"""
+import sys, numpy, orchestrator
+rows = numpy.random.default_rng(0).normal(size=(500, 3))
+orchestrator.train(rows, rows[:, 0], rounds=2, validation=0.2, store={str(tmp_path)!r})
+print("distributed" in sys.modules, "numba" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True False\n"
+
+
 def test_what_only_verifies_or_exports_a_run_loads_no_cluster_and_no_compiler():
     program = "import sys; from orchestrator import export, verify; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()

@@ -1,5 +1,6 @@
 """The portable guarantee: however a case is trained, it gives the bytes of its reference run."""
 
+import math
 import sys
 
 import numpy as np
@@ -7,12 +8,13 @@ import pytest
 
 from benchmarks.faults.drivers import kill
 from benchmarks.faults.traps import Journal, Trap
-from orchestrator.engines import retries
+from orchestrator.engines import monitor, retries
 from orchestrator.records import objectives
 from tests.clusters import model_bytes
 from tests.conformance import without_vectors
 from tests.conformance.cases import (
     CASES,
+    HARD,
     LARGE,
     OBJECTIVES,
     ONE_OF_EACH,
@@ -74,6 +76,27 @@ def test_any_ranks_threads_row_order_and_files(
         run = train_case(f"{ranks}", shuffled_sources[ranks], workers=ranks, threads=threads)
         assert_trained_on(run, at_most(ranks), threads)
         assert_same(run, reference, tmp_path)
+
+
+@pytest.fixture
+def checkpoint_in_every_round(client):
+    def space(seconds, share):
+        monitor.CHECKPOINT_SECONDS, monitor._CHECKPOINT_SHARE = seconds, share
+
+    client.run(space, 0, math.inf)
+    yield
+    client.run(space, monitor.CHECKPOINT_SECONDS, monitor._CHECKPOINT_SHARE)
+
+
+@for_cases(CASES, quick=["binary-logistic"], in_ci=[*ONE_OF_EACH, *HARD])
+def test_checkpoints_between_the_rounds(
+    name, reference, checkpoint_in_every_round, train_case, at_most, shared, device, tmp_path
+):
+    run = train_case("checkpoints", workers=3)
+    assert_trained_on(run, at_most(3))
+    assert_same(run, reference, tmp_path)
+    folder = shared / device / "checkpoints/checkpoints" / run.manifest.result.inputs.checkpoint_id
+    assert sorted(int(file.stem) for file in folder.iterdir()) == [ROUNDS - 1, ROUNDS]
 
 
 @pytest.fixture(scope="module")

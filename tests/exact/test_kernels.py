@@ -1,9 +1,11 @@
-"""What exact/kernels.py assumes of numba's cache."""
+"""What exact/kernels.py assumes of numba and its cache."""
 
 import subprocess
 import sys
 
 import pytest
+
+from orchestrator.exact.kernels import can_run, inlined, kernel
 
 pytestmark = pytest.mark.contract
 
@@ -33,3 +35,13 @@ def test_a_cached_kernel_runs_without_the_compiler_which_can_still_be_used(tmp_p
     for expected in ("too many 0 True", "too many 1 False"):
         line = [sys.executable, tmp_path / "program.py"]
         assert subprocess.check_output(line, text=True).strip() == expected
+
+
+def test_a_kernel_calls_one_that_has_not_been_used():
+    double = inlined(lambda x: 2 * x)
+    assert inlined(lambda x: double(x) + 1)(3) == 7
+
+
+def test_a_kernel_with_no_place_for_its_cache_cannot_run():
+    assert can_run(kernel(lambda x: x))
+    assert not can_run(kernel(eval(compile("lambda x: x", "nowhere.py", "eval"))))
