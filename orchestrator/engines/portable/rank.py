@@ -76,6 +76,7 @@ def on_rank(job: Job, comm: Communicator, work: Callable[[Shard, Executor], T]) 
             gpu.release()
         result = work(shard, pool)
     del shard
+    release_freed_memory()  # sending the model takes several copies of it
     if gpu:
         gpu.release()
     return result
@@ -83,7 +84,7 @@ def on_rank(job: Job, comm: Communicator, work: Callable[[Shard, Executor], T]) 
 
 def _saved(booster: Booster, start: int, stop: int) -> bytes:
     """Return a range of rounds as a file. A booster holds on to what it saves, so a copy does."""
-    return model_file.to_bytes(model_file.sliced(booster, start, stop))
+    return bytes(model_file.sliced(booster, start, stop).save_raw("ubj"))
 
 
 def _read(twins: Twins | None, booster: Booster, start: int, stop: int) -> Forest:
@@ -312,12 +313,11 @@ class PortableRank:
         return evidence, tallies
 
     def _checkpoint_between_rounds(self) -> None:
-        """Saving takes three times the model's size, so XGBoost's buffers make room first."""
+        """Saving takes four times the model's size, so XGBoost's buffers make room first."""
         if not self._gpu:
             renew_updater(self._booster, self._params)
             release_freed_memory()
         self._checkpoint(_saved(self._booster, 0, self._monitor.round))
-        release_freed_memory()
 
     def _checkpoint(self, model: bytes) -> bytes:
         """Check the model as it will be saved, put it in a checkpoint, and return it."""
@@ -329,5 +329,6 @@ class PortableRank:
             self._guard.check_saved(round, saved, offset, self._now.margin, self._booster)
         else:  # XGBoost may report a broken allreduce only at the next one, so there must be one
             self._comm.allreduce(np.zeros(1, np.int64))
+        release_freed_memory()
         self._monitor.checkpoint(model)
         return model
