@@ -1,9 +1,11 @@
 """Decorators that compile loops with Numba, which is imported when the first of them is used.
 
-So a driver, which names the workers' tasks and runs none, is spared its time and memory.
+So a driver that leaves its tasks to workers is spared that time and memory.
 """
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, update_wrapper, wraps
 from typing import Any, TypeVar, cast
 
@@ -29,10 +31,18 @@ def _load_without_compiler(cache: Any) -> None:
     cache.load_overload = load
 
 
+def _edition(function: Callable[..., Any]) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = os.stat(function.__code__.co_filename)
+        return status.st_mtime_ns, status.st_size
+    return None
+
+
 class _Kernel:
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         update_wrapper(self, function)
         self.py_func, self._options = function, options
+        self._edition = _edition(function)
 
     @cached_property
     def dispatcher(self) -> Any:
@@ -41,9 +51,12 @@ class _Kernel:
 
         # This lets one kernel call another.
         typeof_impl.register(_Kernel, lambda called, _: numba.typeof(called.dispatcher))
-        dispatcher = numba.njit(error_model="numpy", **self._options)(self.py_func)
+        # After an upgrade, this code would be cached as that of the file that has replaced its own.
+        is_current = _edition(self.py_func) == self._edition
+        options = self._options if is_current else self._options | {"cache": False}
+        dispatcher = numba.njit(error_model="numpy", **options)(self.py_func)
         if dispatcher is not self.py_func:  # as it is under NUMBA_DISABLE_JIT
-            if self._options.get("cache") and numba.version_info.short <= _NEWEST_NUMBA:
+            if options.get("cache") and numba.version_info.short <= _NEWEST_NUMBA:
                 _load_without_compiler(dispatcher._cache)
             dispatcher.compile = holding_interrupts()(dispatcher.compile)
         return vars(self).setdefault("dispatcher", dispatcher)  # another thread's may be in use
@@ -53,7 +66,7 @@ class _Kernel:
 
 
 def can_run(kernel: Any) -> bool:
-    """Tell whether numba has a folder that it may write the kernel's cache to."""
+    """Tell whether numba takes the kernel, which needs a folder that it may write its cache to."""
     try:
         return kernel.dispatcher is not None
     except RuntimeError:

@@ -221,9 +221,10 @@ def _read_checked(
         return content
 
     with suppress(ValueError):
-        described = dict(chunk_format.checked_metadata(fetch))
-        wanted = (name for name in described if name in only or not only)
-        blocks = {name: fetch(f"{name}/{block_key(described[name])}") for name in wanted}
+        described, blocks = {}, {}
+        for name, metadata in chunk_format.checked_metadata(fetch):
+            if name in only or not only:
+                described[name], blocks[name] = metadata, fetch(f"{name}/{block_key(metadata)}")
         arrays = awaited(lambda: _for_each(_decode, blocks, described))
         if only or content_id(arrays) == ref.id:
             return arrays, files

@@ -52,7 +52,6 @@ def test_changing_the_tree_method_and_back_makes_a_rounds_draws_depend_on_its_nu
     assert len(set(whole.get_dump())) == 4
 
 
-@pytest.mark.skipif(CACHES_OFFSET_MARGINS, reason="only XGBoost 3.5 grows a booster for each round")
 def test_a_renewed_updater_has_the_settings_of_the_old_one(rows):
     params = PARAMS | {"max_cached_hist_node": 7}
     booster = xgboost.train(params, rows, 2)
@@ -62,6 +61,7 @@ def test_a_renewed_updater_has_the_settings_of_the_old_one(rows):
     assert booster.save_config() == before
 
 
+@pytest.mark.skipif(CACHES_OFFSET_MARGINS, reason="only XGBoost 3.5 grows a booster for each round")
 def test_a_round_is_seeded_with_127_times_the_seed_plus_its_number(rows):
     seed = xgboost_booster.SEED_STRIDE * PARAMS["seed"] + 3
     alone = xgboost_booster.with_no_trees(

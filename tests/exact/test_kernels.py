@@ -45,3 +45,12 @@ def test_a_kernel_calls_one_that_has_not_been_used():
 def test_a_kernel_with_no_place_for_its_cache_cannot_run():
     assert can_run(kernel(lambda x: x))
     assert not can_run(kernel(eval(compile("lambda x: x", "nowhere.py", "eval"))))
+
+
+def test_an_upgrade_before_a_kernels_first_call_leaves_no_old_code_in_the_cache(tmp_path):
+    module = "from orchestrator.exact.kernels import kernel\n@kernel\ndef f(x):\n    return x * 2.5"
+    (tmp_path / "scaling.py").write_text(module)
+    upgrade = f"pathlib.Path('scaling.py').write_text({module.replace('2.5', '30.5')!r})"
+    for step, expected in ((upgrade, "2.5"), ("pass", "30.5")):
+        line = [sys.executable, "-c", f"import pathlib, scaling; {step}; print(scaling.f(1))"]
+        assert subprocess.check_output(line, text=True, cwd=tmp_path).strip() == expected

@@ -83,7 +83,10 @@ def on_rank(job: Job, comm: Communicator, work: Callable[[Shard, Executor], T]) 
 
 
 def _saved(booster: Booster, start: int, stop: int) -> bytes:
-    """Return a range of rounds as a file. A booster holds on to what it saves, so a copy does."""
+    """Return a range of rounds as a file.
+
+    A booster holds on to what it saves, so a copy does, which is gone before the bytes are made.
+    """
     return bytes(model_file.sliced(booster, start, stop).save_raw("ubj"))
 
 
@@ -211,7 +214,7 @@ class PortableRank:
                     self._checkpoint_between_rounds()
                 self._take_rounds()
                 monitor.report()
-            if not self._gpu:  # this drops any rounds past an early stop, and XGBoost's buffers
+            if not self._gpu:  # this drops XGBoost's buffers
                 self._rewind(self._booster)
                 release_freed_memory()
             if monitor.round:

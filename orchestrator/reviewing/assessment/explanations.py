@@ -148,7 +148,7 @@ class Sample:
     def _margins_with(self, at: int, grid: Sequence[float]) -> Iterator[F32]:
         """Yield the rows' margins for each value of a feature. Several values share a call."""
         rows = self.rows
-        step = max(_BLOCK_CELLS // max(rows.features.size, 1), 1)
+        step = max(_BLOCK_CELLS // max(rows.features.size, self.scored.margin.size, 1), 1)
         for start in range(0, len(grid), step):
             values = grid[start : start + step]
             copies = [replace(rows, features=_with(rows.features, at, value)) for value in values]
