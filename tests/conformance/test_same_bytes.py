@@ -14,7 +14,6 @@ from tests.clusters import model_bytes
 from tests.conformance import without_vectors
 from tests.conformance.cases import (
     CASES,
-    HARD,
     LARGE,
     OBJECTIVES,
     ONE_OF_EACH,
@@ -88,7 +87,7 @@ def checkpoint_in_every_round(client):
     client.run(space, monitor.CHECKPOINT_SECONDS, monitor._CHECKPOINT_SHARE)
 
 
-@for_cases(CASES, quick=["binary-logistic"], in_ci=[*ONE_OF_EACH, *HARD])
+@for_cases(CASES, quick=["binary-logistic"])
 def test_checkpoints_between_the_rounds(
     name, reference, checkpoint_in_every_round, train_case, at_most, shared, device, tmp_path
 ):

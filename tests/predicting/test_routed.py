@@ -1,7 +1,6 @@
 import pytest
 import xgboost
 
-from orchestrator.model import routing
 from orchestrator.predicting import routed
 from tests.generated import FEATURES, table
 from tests.marks import thorough
@@ -29,8 +28,8 @@ def test_routed_rows_get_xgboosts_bytes(kind, train, monkeypatch):
     rows = table(20_000, seed=1).replace({"shop": {"shop 3": "a new shop"}})
     asked = [{}, {"output": "margin"}, {"iteration_range": (2, 6)}]
     theirs = [run.predict(rows, **options) for options in asked]
-    calls, route = [], routing.routed
-    monkeypatch.setattr(routing, "routed", lambda *given: calls.append(1) or route(*given))
+    calls, route = [], routed.routed
+    monkeypatch.setattr(routed, "routed", lambda *given: calls.append(1) or route(*given))
     monkeypatch.setattr(routed, "_LEAST_ROWS", 1)
     monkeypatch.setattr(routed, "_LEAST_LEAVES", 1)
     for options, expected in zip(asked, theirs, strict=True):
