@@ -18,7 +18,6 @@ def _prepare() -> None:
     kernels.load_kernels()
     startup.reveal_sklearn()
     startup.freeze_heap()
-    allocators.release_freed_memory()
 
 
 _prepare()

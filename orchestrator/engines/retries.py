@@ -9,7 +9,6 @@ from orchestrator.cluster.collective.nccl import check_nccl
 from orchestrator.cluster.collective.worker_group import WorkerGroup, reserve_workers
 from orchestrator.cluster.gpus import require_gpus
 from orchestrator.cluster.worker_checks import inspect_workers
-from orchestrator.compat.allocators import release_freed_memory
 from orchestrator.compat.joblib_workers import share_of_cores
 from orchestrator.engines.job import Job, TrainingResult
 from orchestrator.engines.matrix_inputs import is_routed
@@ -63,11 +62,6 @@ def _run_engine(worker_group: WorkerGroup, job: Job) -> TrainingResult:
 
 def _attempts(cluster: Cluster, job: Job) -> TrainingResult:
     sent = deque[Checkpoint](maxlen=1)
-
-    def keep(checkpoint: Checkpoint) -> None:
-        sent.append(checkpoint)
-        release_freed_memory()  # of the copies that it came in
-
     restarts: list[Restart] = []
     resumed_from = interruption = None
     furthest = fruitless = 0
@@ -93,7 +87,7 @@ def _attempts(cluster: Cluster, job: Job) -> TrainingResult:
         try:
             workers, machines = choose_workers(cluster, job)
             job = replace(job, on_disk=must_use_disk(cluster, job, workers))
-            with reserve_workers(cluster, workers, keep) as worker_group:
+            with reserve_workers(cluster, workers, sent.append) as worker_group:
                 cluster.listener(Progress("Training", round, job.inputs.recipe.rounds))
                 result = _run_engine(worker_group, job)
             result = replace(result, workers=workers, machines=machines, on_disk=job.on_disk)

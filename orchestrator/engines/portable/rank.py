@@ -218,7 +218,7 @@ class PortableRank:
                 self._rewind(self._booster)
                 release_freed_memory()
             if monitor.round:
-                model = self._checkpoint(_saved(self._booster, 0, monitor.round))
+                model = self._checkpoint()
         except Fault as fault:
             monitor.history.failure = fault.failure
             monitor.report()
@@ -320,10 +320,11 @@ class PortableRank:
         if not self._gpu:
             renew_updater(self._booster, self._params)
             release_freed_memory()
-        self._checkpoint(_saved(self._booster, 0, self._monitor.round))
+        self._checkpoint()
 
-    def _checkpoint(self, model: bytes) -> bytes:
+    def _checkpoint(self) -> bytes:
         """Check the model as it will be saved, put it in a checkpoint, and return it."""
+        model = _saved(self._booster, 0, self._monitor.round)
         if self._shard.twins:
             model = to_ubjson(self._shard.twins.on_features(from_ubjson(model)))
         if self._guard:
